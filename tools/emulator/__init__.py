@@ -1,7 +1,7 @@
 """Runs Linux x86-64 programs on an emulated CPU that has AVX-512. See docs/emulator.md."""
 
 from .errors import EmulatorError
-from .image import missing_packages
+from .host import missing_packages
 from .runner import run, run_bytes, start, stop
 
 __all__ = ["EmulatorError", "missing_packages", "run", "run_bytes", "start", "stop"]

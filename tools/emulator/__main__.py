@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 from .errors import EmulatorError
-from .image import missing_packages
+from .host import missing_packages
 from .runner import DEFAULT_TIMEOUT_S, run_bytes, start, stop
 
 # The statuses that timeout(1) uses.

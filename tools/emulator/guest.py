@@ -10,25 +10,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .bochs import BUILD_NAME, bochs_program
 from .channel import CYLINDERS, HEADS, SECTORS_PER_TRACK, Channel, Command, Reply
 from .errors import EmulatorError
-from .image import boot_cd, missing_packages, recipe_digest
+from .host import missing_packages
+from .image import INSTRUCTIONS_PER_GUEST_SECOND, boot_cd, recipe_digest
 from .mirror import Manifest, plan_update
 
 _BOOT_TIMEOUT_S = 600
 _CANCEL_TIMEOUT_S = 20
 _POLL_INTERVAL_S = 0.01
 _CONFIG = """\
-cpu: model=corei7_skylake_x, count=1, ips=200000000, reset_on_triple_fault=0, ignore_bad_msrs=1
+# for {bochs}
+cpu: model=corei7_skylake_x, count=1, ips={ips}, reset_on_triple_fault=0, ignore_bad_msrs=1
 memory: guest=1024, host=1024
 clock: sync=none, time0=utc
 romimage: file=/usr/share/bochs/BIOS-bochs-latest, options=fastboot
-vgaromimage: file=/usr/share/bochs/VGABIOS-lgpl-latest
-display_library: term
+vgaromimage: file=/usr/share/vgabios/vgabios.bin
+display_library: nogui
 vga: update_freq=1
-plugin_ctrl: speaker=0, parallel=0, gameport=0
-sound: driver=dummy
-ata0-master: type=disk, path=disk.img, mode=flat, cylinders={cylinders}, heads={heads}, spt={sectors}
+plugin_ctrl: speaker=0, parallel=0
+ata0-master: type=disk, path=disk.img, mode=flat, {geometry}
 ata1-master: type=cdrom, path={cd}, status=inserted
 boot: cdrom
 com1: enabled=1, mode=file, dev=console.log
@@ -52,12 +54,12 @@ class Guest:
     def start(self) -> None:
         """Boot, unless a sound and current guest is already waiting."""
         # A caller that died during a job leaves no manifest behind.
-        if self._pid() and self._manifest_file.exists() and recipe_digest() in self._config.read_text():
+        if self._pid() and self._manifest_file.exists() and self._is_current():
             return
         self.stop()
         if missing := missing_packages():
             raise EmulatorError(f"install the missing packages: apt-get install {' '.join(missing)}")
-        self._launch(boot_cd(self._folder))
+        self._launch(bochs_program(self._folder), boot_cd(self._folder))
         try:
             if not self._advance(_BOOT_TIMEOUT_S):
                 raise self._failure(f"did not boot in {_BOOT_TIMEOUT_S} s")
@@ -89,6 +91,10 @@ class Guest:
         stdout, stderr = (reply.stdout, reply.stderr) if reply else (None, None)
         raise subprocess.TimeoutExpired(command.argv, timeout or 0, stdout, stderr)
 
+    def _is_current(self) -> bool:
+        config = self._config.read_text()
+        return BUILD_NAME in config and recipe_digest() in config
+
     def _conclude(self, manifest: Manifest) -> Reply | None:
         """Collect the reply, killing the program if need be, and the guest if that fails."""
         with suppress(EmulatorError):
@@ -99,18 +105,18 @@ class Guest:
         self.stop()
         return None
 
-    def _launch(self, cd: Path) -> None:
-        self._config.write_text(_CONFIG.format(cd=cd.name, cylinders=CYLINDERS, heads=HEADS, sectors=SECTORS_PER_TRACK))
+    def _launch(self, bochs: Path, cd: Path) -> None:
+        geometry = f"cylinders={CYLINDERS}, heads={HEADS}, spt={SECTORS_PER_TRACK}"
+        config = _CONFIG.format(bochs=bochs.name, cd=cd.name, geometry=geometry, ips=INSTRUCTIONS_PER_GUEST_SECOND)
+        self._config.write_text(config)
         self._channel.reset()
         (self._folder / "console.log").write_text("")
-        # Debian's Bochs starts in its debugger.
-        (self._folder / "debugger.rc").write_text("continue\nquit\n")
         # The shell exits at once, so that Bochs is no child of the caller.
-        script = 'bochs-bin -q -f "$0" -rc debugger.rc </dev/null >bochs.out 2>&1 & echo $! >"$1"'
+        script = '"$0" -q -f "$1" </dev/null >bochs.out 2>&1 & echo $! >"$2"'
         subprocess.run(
-            ["sh", "-c", script, self._config, self._pid_file],
+            ["sh", "-c", script, bochs, self._config, self._pid_file],
             cwd=self._folder,
-            env={"PATH": os.defpath, "TERM": "vt100"},
+            env={},
             start_new_session=True,
             check=True,
         )

@@ -4,31 +4,23 @@ import hashlib
 import re
 import shutil
 import stat
-import subprocess
 import tempfile
 from pathlib import Path
 
 from .errors import EmulatorError
+from .host import call
 
 GUEST_HOME = "/.emulator"
-PACKAGES = (
-    "bochs",
-    "bochs-term",
-    "bochsbios",
-    "vgabios",
-    "isolinux",
-    "syslinux-common",
-    "xorriso",
-    "gcc",
-    "libc6-dev",
-)
+INSTRUCTIONS_PER_GUEST_SECOND = 200_000_000
 
 _AGENT_SOURCE = Path(__file__).with_name("agent.c")
 _BOOT_LOADER = ("/usr/lib/ISOLINUX/isolinux.bin", "/usr/lib/syslinux/modules/bios/ldlinux.c32")
 _KERNEL_OPTIONS = (
     f"rdinit={GUEST_HOME}/agent console=ttyS0,115200 quiet",
-    # Bochs reports a wrong size for the compacted XSAVE format, and Linux then turns AVX off.
-    "clearcpuid=xsaves,xsavec",
+    # With SMAP, Bochs walks the page tables for every word of a signal frame.
+    "clearcpuid=smap",
+    # CPUID claims 3.5 GHz, whatever the rate of the emulated clock.
+    f"tsc_early_khz={INSTRUCTIONS_PER_GUEST_SECOND // 1000}",
     "mitigations=off nopti nokaslr nosmp audit=0 nowatchdog tsc=reliable no_timer_check",
     "init_on_alloc=0 randomize_kstack_offset=0 cryptomgr.notests lsm=capability",
 )
@@ -37,15 +29,6 @@ _TIDY_SCRIPT = f"""\
 find / -xdev -path {GUEST_HOME} -prune -o ! -type d ! -type l -mtime -3650 -exec rm -f {{}} + \\
     -o -print0 > {GUEST_HOME}/listing
 """
-
-
-def missing_packages() -> list[str]:
-    """Return the Debian packages that have to be installed before the emulator can start."""
-    if not shutil.which("dpkg-query"):
-        return list(PACKAGES)
-    query = ["dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n", *PACKAGES]
-    lines = subprocess.run(query, capture_output=True, text=True, check=False).stdout.splitlines()
-    return [package for package in PACKAGES if f"{package} installed" not in lines]
 
 
 def recipe_digest() -> str:
@@ -61,7 +44,7 @@ def boot_cd(cache: Path) -> Path:
     kernel, busybox = _guest_software(cache)
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         agent, tree, built = (Path(scratch, name) for name in ("agent", "tree", "boot.iso"))
-        _call("gcc", "-O2", "-static", "-s", _AGENT_SOURCE, "-o", agent)
+        call("gcc", "-O2", "-static", "-s", _AGENT_SOURCE, "-o", agent)
         tree.mkdir()
         for file in _BOOT_LOADER:
             shutil.copy(file, tree)
@@ -69,32 +52,25 @@ def boot_cd(cache: Path) -> Path:
         (tree / "initrd").write_bytes(_initramfs(agent, busybox))
         (tree / "isolinux.cfg").write_text(f"DEFAULT /kernel initrd=/initrd {' '.join(_KERNEL_OPTIONS)}\n")
         bootable = ("-b", "isolinux.bin", "-no-emul-boot", "-boot-load-size", "4", "-boot-info-table")
-        _call("xorriso", "-as", "mkisofs", *bootable, "-o", built, tree)
+        call("xorriso", "-as", "mkisofs", *bootable, "-o", built, tree)
         for outdated in cache.glob("boot-*.iso"):
             outdated.unlink()
         built.rename(image)
     return image
 
 
-def _call(*command: str | Path, cwd: Path | None = None) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
-    if result.returncode:
-        raise EmulatorError(f"{' '.join(map(str, command))} failed:\n{result.stderr.strip()}")
-    return result.stdout
-
-
 def _guest_software(cache: Path) -> tuple[Path, Path]:
     kernel, busybox = cache / "vmlinuz", cache / "busybox"
     if kernel.exists() and busybox.exists():
         return kernel, busybox
-    current = re.search(r"linux-image-\d\S+", _call("apt-cache", "depends", "linux-image-cloud-amd64"))
+    current = re.search(r"linux-image-\d\S+", call("apt-cache", "depends", "linux-image-cloud-amd64"))
     if not current:
         raise EmulatorError("apt knows no linux-image-cloud-amd64; run apt-get update")
     with tempfile.TemporaryDirectory(dir=cache) as name:
         scratch = Path(name)
-        _call("apt-get", "download", current[0], "busybox-static", cwd=scratch)
+        call("apt-get", "download", current[0], "busybox-static", cwd=scratch)
         for package in list(scratch.glob("*.deb")):
-            _call("dpkg-deb", "--extract", package, scratch / "root")
+            call("dpkg-deb", "--extract", package, scratch / "root")
         next(scratch.glob("root/boot/vmlinuz-*")).rename(kernel)
         next(scratch.glob("root/**/bin/busybox")).rename(busybox)
     return kernel, busybox
