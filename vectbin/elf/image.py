@@ -1,0 +1,89 @@
+"""An ELF file as the loader would map it. Addresses are the file's own, before any load bias."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from vectbin.elf.headers import PT_GNU_RELRO, Headers
+from vectbin.elf.unwind import FrameTable
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: int
+    end: int
+    writable: bool
+    executable: bool
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A symbol that this file defines. An IFUNC counts as a function, and its address is the resolver's."""
+
+    name: str
+    address: int
+    size: int
+    is_function: bool
+    exported: bool
+    is_ifunc: bool
+
+
+@dataclass(frozen=True)
+class Relocation:
+    """What the loader puts in a slot.
+
+    `target` is the address in this file that the slot gets if nothing interposes, addend included. It is the
+    resolver for "ifunc", and None for imports and for "other" (TLS, COPY and the like). `size` is the symbol's.
+    """
+
+    kind: Literal["relative", "symbol", "ifunc", "other"]
+    target: int | None
+    symbol: str | None
+    size: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Image:
+    path: Path
+    data: bytes
+    fixed_address: bool
+    is_program: bool
+    entry: int
+    segments: tuple[Segment, ...]
+    symbols: tuple[Symbol, ...]
+    relocations: dict[int, Relocation]
+    code_ranges: list[tuple[int, int]]
+    initializers: tuple[int, ...]
+    frames: FrameTable
+    hardened: bool
+    headers: Headers
+    relocated_ranges: list[tuple[int, int]] = field(default_factory=list)  # sorted and disjoint
+
+    def __repr__(self) -> str:
+        return f"Image({str(self.path)!r})"
+
+    def segment_at(self, address: int) -> Segment | None:
+        for segment in self.segments:
+            if segment.start <= address < segment.end:
+                return segment
+        return None
+
+    def read(self, address: int, size: int) -> bytes:
+        """The bytes before relocation, with zeros for .bss. Fewer if the segment ends first."""
+        return self.headers.read(address, size)
+
+    def is_read_only(self, start: int, end: int) -> bool:
+        """Whether the range lies in one segment and cannot change once it is relocated."""
+        segment = self.segment_at(start)
+        if segment is None or end > segment.end:
+            return False
+        if not segment.writable:
+            return True
+        relro = self.headers.program(PT_GNU_RELRO)
+        return relro is not None and relro.address <= start and end <= relro.address + relro.size
+
+    def has_relocation(self, start: int, end: int) -> bool:
+        """Whether the loader writes any byte of the range."""
+        index = bisect_right(self.relocated_ranges, start, key=lambda span: span[1])
+        return start < end and index < len(self.relocated_ranges) and self.relocated_ranges[index][0] < end

@@ -1,0 +1,91 @@
+"""Symbols and relocations, read with LIEF."""
+
+import io
+from collections.abc import Iterator
+
+import lief
+
+from vectbin.elf.headers import PT_DYNAMIC, Headers
+from vectbin.elf.image import Relocation, Symbol
+from vectbin.errors import InputError
+
+_Kind = lief.ELF.Relocation.TYPE
+_Type = lief.ELF.Symbol.TYPE
+_SYMBOLIC = (_Kind.X86_64_GLOB_DAT, _Kind.X86_64_JUMP_SLOT, _Kind.X86_64_64)
+_VISIBLE = (lief.ELF.Symbol.VISIBILITY.DEFAULT, lief.ELF.Symbol.VISIBILITY.PROTECTED)
+_SHN_LORESERVE = 0xFF00
+
+
+def parse(data: bytes) -> lief.ELF.Binary:
+    lief.logging.disable()
+    config = lief.ELF.ParserConfig()
+    config.parse_notes = False
+    binary = lief.ELF.parse(io.BytesIO(data), config)
+    if binary is None:
+        raise InputError("corrupt headers: the ELF tables cannot be parsed")
+    return binary
+
+
+def read_symbols(binary: lief.ELF.Binary, code_ranges: list[tuple[int, int]]) -> tuple[Symbol, ...]:
+    found: dict[tuple[str, int], Symbol] = {}
+    for table, is_dynamic in ((binary.dynamic_symbols, True), (binary.symtab_symbols, False)):
+        for symbol in table:
+            kind = symbol.type
+            if not _is_defined(symbol) or kind not in (_Type.FUNC, _Type.GNU_IFUNC, _Type.OBJECT, _Type.NOTYPE):
+                continue
+            name, address = _name(symbol), symbol.value
+            is_global = symbol.binding != lief.ELF.Symbol.BINDING.LOCAL
+            exported = is_dynamic and is_global and symbol.visibility in _VISIBLE
+            is_function = kind in (_Type.FUNC, _Type.GNU_IFUNC)
+            # Hand-written assembly often exports a routine without giving it a type.
+            if kind == _Type.NOTYPE and exported:
+                is_function = any(start <= address < end for start, end in code_ranges)
+            if name:
+                entry = Symbol(name, address, symbol.size, is_function, exported, kind == _Type.GNU_IFUNC)
+                found.setdefault((name, address), entry)
+    return tuple(sorted(found.values(), key=lambda symbol: (symbol.address, symbol.name)))
+
+
+def read_relocations(binary: lief.ELF.Binary, headers: Headers) -> Iterator[tuple[int, int, Relocation]]:
+    """Each relocation that is applied at load, with its address and the number of bytes that it writes."""
+    if headers.program(PT_DYNAMIC):
+        entries = [*binary.dynamic_relocations, *binary.pltgot_relocations]
+    else:
+        # A static program applies these itself. Any others are the linker's leftovers.
+        entries = [entry for entry in binary.relocations if entry.type == _Kind.X86_64_IRELATIVE]
+    for entry in entries:
+        if entry.type == _Kind.X86_64_NONE:
+            continue
+        relocation = _relocation(entry, headers)
+        width = {_Kind.X86_64_COPY: relocation.size, _Kind.X86_64_TLSDESC: 16}.get(entry.type, 8)
+        yield entry.address, width, relocation
+
+
+def _relocation(entry: lief.ELF.Relocation, headers: Headers) -> Relocation:
+    kind = entry.type
+    if kind in (_Kind.X86_64_RELATIVE, _Kind.X86_64_IRELATIVE):
+        # RELR keeps the addend in the slot.
+        target = entry.addend if entry.is_rela else int.from_bytes(headers.read(entry.address, 8), "little")
+        return Relocation("relative" if kind == _Kind.X86_64_RELATIVE else "ifunc", target, None, 0)
+    symbol = entry.symbol
+    if symbol is None:
+        return Relocation("other", None, None, 0)
+    name = _name(symbol) or None
+    if kind not in _SYMBOLIC:
+        return Relocation("other", None, name, symbol.size)
+    if not _is_defined(symbol):
+        return Relocation("symbol", None, name, symbol.size)
+    if symbol.type == _Type.GNU_IFUNC:
+        return Relocation("ifunc", symbol.value, name, symbol.size)
+    return Relocation("symbol", symbol.value + (entry.addend if kind == _Kind.X86_64_64 else 0), name, symbol.size)
+
+
+def _is_defined(symbol: lief.ELF.Symbol) -> bool:
+    return 0 < symbol.shndx < _SHN_LORESERVE
+
+
+def _name(symbol: lief.ELF.Symbol) -> str:
+    name = symbol.name
+    text = name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+    # .symtab spells out the version that .dynsym keeps in a table of its own.
+    return text.partition("@")[0]

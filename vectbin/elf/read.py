@@ -1,0 +1,133 @@
+"""Load an ELF file, or say in one line why it cannot be used."""
+
+import stat
+import struct
+from pathlib import Path
+
+from vectbin.elf import headers as elf
+from vectbin.elf import linking
+from vectbin.elf.headers import Headers
+from vectbin.elf.image import Image, Relocation, Segment
+from vectbin.elf.unwind import FrameTable
+from vectbin.errors import InputError
+
+# Added code reaches the old code with 32-bit displacements.
+MAX_FILE_SIZE = 1 << 31
+
+# The preinit, init and fini arrays: their section type, and the dynamic tags of their address and size.
+_ARRAYS = ((16, 32, 33), (14, 25, 27), (15, 26, 28))
+
+
+def load(path: Path | str) -> Image:
+    path = Path(path)
+    try:
+        return _image(path, _contents(path))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if stat.S_ISDIR(status.st_mode):
+            raise InputError("a folder, not a file")
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError("not a regular file")
+        if status.st_size > MAX_FILE_SIZE:
+            raise InputError(f"larger than the limit of {MAX_FILE_SIZE >> 30} GiB")
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise InputError("no such file") from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+
+
+def _image(path: Path, data: bytes) -> Image:
+    headers = Headers(data)
+    dynamic = dict(headers.dynamic_entries())
+    _check_supported(headers, dynamic)
+    segments = tuple(
+        Segment(load.address, load.address + load.size, bool(load.flags & elf.PF_W), bool(load.flags & elf.PF_X))
+        for load in headers.loads
+    )
+    code_ranges = _code_ranges(headers)
+    binary = linking.parse(data)
+    entries = sorted(linking.read_relocations(binary, headers), key=lambda entry: entry[0])
+    relocations = {address: relocation for address, _, relocation in entries}
+    relocated_ranges = _merge([(address, address + width) for address, width, _ in entries])
+    for start, end in relocated_ranges:
+        if any(not s.writable and s.start < end and start < s.end for s in segments):
+            raise InputError(f"has text relocations (at {start:#x}), which are not supported; rebuild it with -fPIC")
+    return Image(
+        path=path,
+        data=data,
+        fixed_address=headers.file.type == elf.ET_EXEC,
+        is_program=_is_program(headers, dynamic),
+        entry=headers.file.entry,
+        segments=segments,
+        symbols=linking.read_symbols(binary, code_ranges),
+        relocations=relocations,
+        code_ranges=code_ranges,
+        initializers=_initializers(headers, dynamic, relocations),
+        frames=FrameTable(headers),
+        hardened=any(p.type == elf.PT_NOTE and data.startswith(elf.HARDENED_NOTE, p.offset) for p in _stored(headers)),
+        headers=headers,
+        relocated_ranges=relocated_ranges,
+    )
+
+
+def _stored(headers: Headers) -> list[elf.ProgramHeader]:
+    return [program for program in headers.programs if program.offset < len(headers.data)]
+
+
+def _check_supported(headers: Headers, dynamic: dict[int, int]) -> None:
+    if not headers.sections and b"UPX!" in headers.data[:1024]:
+        raise InputError("packed with UPX; unpack it first (upx -d)")
+    text = headers.section(".text")
+    if text and text.type == elf.SHT_NOBITS:
+        raise InputError("holds only debugging information, not the code itself")
+    if elf.DT_TEXTREL in dynamic or dynamic.get(elf.DT_FLAGS, 0) & elf.DF_TEXTREL:
+        raise InputError("has text relocations, which are not supported; rebuild it with -fPIC")
+    for address, size in ((elf.DT_RELA, elf.DT_RELASZ), (elf.DT_JMPREL, elf.DT_PLTRELSZ), (elf.DT_RELR, elf.DT_RELRSZ)):
+        if dynamic.get(size) and headers.offset_of(dynamic.get(address, -1), dynamic[size]) is None:
+            raise InputError("corrupt headers: a relocation table is outside the file")
+
+
+def _is_program(headers: Headers, dynamic: dict[int, int]) -> bool:
+    if headers.file.type == elf.ET_EXEC or not dynamic or dynamic.get(elf.DT_FLAGS_1, 0) & elf.DF_1_PIE:
+        return True
+    # Older linkers leave a PIE unflagged, and some libraries (libc, libcap) can also be run.
+    return headers.program(elf.PT_INTERP) is not None and elf.DT_DEBUG in dynamic
+
+
+def _code_ranges(headers: Headers) -> list[tuple[int, int]]:
+    flags = elf.SHF_ALLOC | elf.SHF_EXECINSTR
+    sections = [s for s in headers.sections if s.flags & flags == flags and s.size and s.type != elf.SHT_NOBITS]
+    if sections:
+        return sorted((section.address, section.address + section.size) for section in sections)
+    return [(load.address, load.address + load.file_size) for load in headers.loads if load.flags & elf.PF_X]
+
+
+def _initializers(headers: Headers, dynamic: dict[int, int], relocations: dict[int, Relocation]) -> tuple[int, ...]:
+    targets = [dynamic.get(elf.DT_INIT), dynamic.get(elf.DT_FINI)]
+    for section_type, address_tag, size_tag in _ARRAYS:
+        arrays = [(section.address, section.size) for section in headers.sections if section.type == section_type]
+        if address_tag in dynamic:
+            arrays = [(dynamic[address_tag], dynamic.get(size_tag, 0))]
+        for address, size in arrays:
+            if size and headers.offset_of(address, size) is None:
+                raise InputError("corrupt headers: an initializer array is outside the file")
+            for index, (stored,) in enumerate(struct.iter_unpack("<q", headers.read(address, size & ~7))):
+                relocation = relocations.get(address + 8 * index)
+                targets.append(relocation.target if relocation else stored)
+    return tuple(dict.fromkeys(target for target in targets if target is not None and target > 0))
+
+
+def _merge(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for start, end in ranges:
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        elif start < end:
+            merged.append((start, end))
+    return merged
