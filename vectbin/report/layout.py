@@ -1,0 +1,52 @@
+"""Share one screen among lists of any length."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vectbin.report.text import clip, count, printable
+
+COLUMNS = 100
+ROWS = 30
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    items: Sequence[Sequence[str]]
+    """The lines of each item, most important item first."""
+    noun: str
+    share: int = 1
+    """Items gained in each round of sharing out the rows."""
+
+    def lines(self, shown: int) -> list[str]:
+        lines = ["", self.heading, *(line for item in self.items[:shown] for line in item)]
+        if shown < len(self.items):
+            lines.append(f"  and {count(len(self.items) - shown, f'more {self.noun}')}")
+        return lines
+
+
+def fit(sections: Sequence[Section], rows: int) -> list[str]:
+    """At least one item of each section that has any, then more in turn while they fit."""
+    sections = [section for section in sections if section.items]
+    turns = [index for index, section in enumerate(sections) for _ in range(section.share)]
+
+    def lines(shown: list[int]) -> list[str]:
+        return [line for section, number in zip(sections, shown, strict=True) for line in section.lines(number)]
+
+    shown = [1] * len(sections)
+    for index in turns * rows:
+        more = [number + (other == index) for other, number in enumerate(shown)]
+        if len(lines(more)) <= rows:
+            shown = more
+    return lines(shown)
+
+
+def wrap(lead: str, text: str) -> list[str]:
+    """`text` after `lead`, on two lines at most."""
+    room = COLUMNS - len(lead)
+    first, *rest = textwrap.wrap(printable(text), room, break_long_words=False, break_on_hyphens=False) or [""]
+    lines = [lead + clip(first, room)]
+    if rest:
+        lines.append(" " * len(lead) + clip(" ".join(rest), room))
+    return lines
