@@ -1,0 +1,25 @@
+"""Make secret-dependent table lookups in x86-64 ELF files constant-time."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from vectbin.errors import InputError, InternalError, VectbinError
+
+if TYPE_CHECKING:
+    from vectbin.api import harden, scan
+    from vectbin.report.model import Report
+
+__all__ = ["InputError", "InternalError", "Report", "VectbinError", "harden", "scan"]
+
+_HOMES = {"Report": "vectbin.report.model", "harden": "vectbin.api", "scan": "vectbin.api"}
+
+# Hidden from type checkers, which would otherwise accept any attribute of the package.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
