@@ -1,0 +1,1 @@
+"""Builds and drives the programs and libraries of corpus/manifest.toml. See docs/corpus.md."""
