@@ -1,0 +1,1 @@
+"""Hardens the corpus and runs the results. See docs/corpus.md."""

@@ -1,0 +1,70 @@
+"""Each corpus file hardens as its manifest says, and then computes the same without the leaks."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+
+import vectbin
+from tests.support.run import run_native
+from tools.corpus import manifest
+from tools.corpus.driver import Verdict, answer_command, ask, digest_command, trace_command
+from tools.corpus.model import Target
+from vectbin.report.model import Report
+
+# One random secret, all zeros and all ones. Each further one costs the emulator a full trace.
+SECRETS = 3
+
+
+@pytest.fixture(params=manifest.load().values(), ids=lambda target: target.name)
+def target(request) -> Target:
+    return request.param
+
+
+@pytest.fixture
+def report(workspace, target) -> Report:
+    def harden(saved: Path) -> None:
+        original, output = workspace.original(target), workspace.hardened_path(target)
+        result = vectbin.harden(original, output, functions=target.functions, secrets=target.secrets)
+        saved.write_bytes(pickle.dumps(result))
+
+    return pickle.loads(workspace.once(Path(target.name, "report.pickle"), harden).read_bytes())
+
+
+@pytest.fixture
+def hardened(workspace, target, report) -> Path:
+    return workspace.hardened_path(target)
+
+
+def test_report(target, report):
+    expected = {(case.name, kind) for case in target.cases for kind in case.remaining}
+    details = "\n".join(f"{s.function} {s.address:#x} `{s.instruction}`: {s.reason}" for s in report.remaining)
+    assert {(site.function, site.kind) for site in report.remaining} == expected, details
+    assert report.exit_status == (1 if expected else 0)
+    assert {site.kind for site in report.sites} == {kind for case in target.cases for kind in case.finds}
+
+
+def test_report_has_the_leak_that_the_tracer_sees(workspace, target, report):
+    commands = [trace_command(case, SECRETS) for case in target.cases]
+    replies = ask(run_native, workspace.driver(target), workspace.original(target), commands)
+    sites = {(site.kind, site.address) for site in report.sites}
+    verdicts = {command: Verdict.parse(reply) for command, reply in replies.items()}
+    assert {command: replies[command] for command, v in verdicts.items() if (v.first, v.offset) not in sites} == {}
+
+
+def test_same_outputs(run_avx512, workspace, target, hardened):
+    driver = workspace.driver(target)
+    expected = ask(run_native, driver, workspace.original(target), map(digest_command, target.cases))
+    expected |= {answer_command(case, vector): vector.output.hex() for case in target.cases for vector in case.vectors}
+    assert ask(run_avx512, driver, hardened, expected) == expected
+
+
+def test_only_remaining_sites_leak(run_avx512, workspace, target, hardened):
+    commands = {case: trace_command(case, SECRETS) for case in target.cases}
+    replies = ask(run_avx512, workspace.driver(target), hardened, commands.values())
+    wrong = []
+    for case, command in commands.items():
+        verdict = Verdict.parse(replies[command])
+        if verdict.leaks != case.remaining or not (verdict.avx512 or case.remaining):
+            wrong.append(f"{command} {replies[command]}")
+    assert not wrong, "\n".join(wrong)
