@@ -11,12 +11,15 @@ ET_REL, ET_EXEC, ET_DYN, ET_CORE = 1, 2, 3, 4
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_PHDR = 1, 2, 3, 4, 6
 PT_GNU_EH_FRAME, PT_GNU_RELRO = 0x6474E550, 0x6474E552
 PF_X, PF_W, PF_R = 1, 2, 4
-SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS = 1, 2, 3, 4, 7, 8
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 4, 7, 8, 11
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
-DT_NULL, DT_PLTRELSZ, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_SYMENT = 0, 2, 6, 7, 8, 11
-DT_INIT, DT_FINI, DT_DEBUG, DT_TEXTREL, DT_JMPREL = 12, 13, 21, 22, 23
-DT_FLAGS, DT_RELRSZ, DT_RELR, DT_RELACOUNT, DT_FLAGS_1 = 30, 35, 36, 0x6FFFFFF9, 0x6FFFFFFB
+DT_NULL, DT_PLTRELSZ, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_SYMENT = 0, 2, 5, 6, 7, 8, 11
+DT_INIT, DT_FINI, DT_SONAME, DT_DEBUG, DT_TEXTREL, DT_JMPREL = 12, 13, 14, 21, 22, 23
+DT_FLAGS, DT_RELRSZ, DT_RELR = 30, 35, 36
+DT_GNU_HASH, DT_RELACOUNT, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF9, 0x6FFFFFFB
 DF_TEXTREL, DF_1_PIE = 4, 0x8000000
+
+SYMBOL = struct.Struct("<IBBHQQ")  # name, type and binding, visibility, section, value, size
 
 # The note that marks our outputs: an owner, type 1 and no contents.
 HARDENED_NOTE = struct.pack("<III8s", 8, 0, 1, b"vectbin")
@@ -26,6 +29,10 @@ _MACHINES = {
     2: "SPARC", 3: "i386", 8: "MIPS", 20: "PowerPC", 21: "PowerPC64", 22: "s390", 40: "ARM", 43: "SPARC V9",
     50: "IA-64", _X86_64: "x86-64", 183: "AArch64", 243: "RISC-V", 247: "BPF", 258: "LoongArch",
 }  # fmt: skip
+
+
+def align(value: int, alignment: int = PAGE) -> int:
+    return value + -value % alignment
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import stat
 import struct
+import warnings
 from pathlib import Path
 
 from vectbin.elf import headers as elf
@@ -52,7 +53,10 @@ def _image(path: Path, data: bytes) -> Image:
     )
     code_ranges = _code_ranges(headers)
     binary = linking.parse(data)
-    entries = sorted(linking.read_relocations(binary, headers), key=lambda entry: entry[0])
+    # LIEF warns of each value that it has no name for. Such a symbol is skipped, and such a relocation is "other".
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        symbols = linking.read_symbols(binary, code_ranges)
+        entries = sorted(linking.read_relocations(binary, headers), key=lambda entry: entry[0])
     relocations = {address: relocation for address, _, relocation in entries}
     relocated_ranges = _merge([(address, address + width) for address, width, _ in entries])
     for start, end in relocated_ranges:
@@ -65,19 +69,20 @@ def _image(path: Path, data: bytes) -> Image:
         is_program=_is_program(headers, dynamic),
         entry=headers.file.entry,
         segments=segments,
-        symbols=linking.read_symbols(binary, code_ranges),
+        symbols=symbols,
         relocations=relocations,
         code_ranges=code_ranges,
         initializers=_initializers(headers, dynamic, relocations),
         frames=FrameTable(headers),
-        hardened=any(p.type == elf.PT_NOTE and data.startswith(elf.HARDENED_NOTE, p.offset) for p in _stored(headers)),
+        hardened=_is_hardened(headers),
         headers=headers,
         relocated_ranges=relocated_ranges,
     )
 
 
-def _stored(headers: Headers) -> list[elf.ProgramHeader]:
-    return [program for program in headers.programs if program.offset < len(headers.data)]
+def _is_hardened(headers: Headers) -> bool:
+    notes = (program for program in headers.programs if program.type == elf.PT_NOTE)
+    return any(headers.read(note.address, len(elf.HARDENED_NOTE)) == elf.HARDENED_NOTE for note in notes)
 
 
 def _check_supported(headers: Headers, dynamic: dict[int, int]) -> None:
@@ -91,6 +96,13 @@ def _check_supported(headers: Headers, dynamic: dict[int, int]) -> None:
     for address, size in ((elf.DT_RELA, elf.DT_RELASZ), (elf.DT_JMPREL, elf.DT_PLTRELSZ), (elf.DT_RELR, elf.DT_RELRSZ)):
         if dynamic.get(size) and headers.offset_of(dynamic.get(address, -1), dynamic[size]) is None:
             raise InputError("corrupt headers: a relocation table is outside the file")
+    if elf.DT_GNU_HASH in dynamic:
+        # LIEF allocates what these counts ask for, and crashes on absurd ones.
+        table = dynamic[elf.DT_GNU_HASH]
+        buckets, first_symbol, filter_words = struct.unpack("<III", headers.read(table, 12).ljust(12, b"\0"))
+        is_inside = headers.offset_of(table, 16 + 8 * filter_words + 4 * buckets) is not None
+        if not is_inside or first_symbol * elf.SYMBOL.size > len(headers.data):
+            raise InputError("corrupt headers: the symbol hash table is outside the file")
 
 
 def _is_program(headers: Headers, dynamic: dict[int, int]) -> bool:

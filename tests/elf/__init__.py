@@ -1,0 +1,1 @@
+"""Tests of reading and writing ELF files, and of the assembler."""

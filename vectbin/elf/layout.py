@@ -1,0 +1,84 @@
+"""Where added segments go: above everything that the file has, so that no address in it changes.
+
+data_address     rw-  zeros, if any are asked for
+code_address     r-x  the added code
+after the code   r--  unwind tables
+last             r--  the new program header table, and the note that marks the file
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from vectbin.elf import headers as elf
+from vectbin.elf.cfi import Row
+from vectbin.elf.headers import align
+from vectbin.elf.image import Image
+from vectbin.elf.unwind import Frame
+from vectbin.errors import InputError
+
+MAX_DATA_SIZE = 64 << 10
+# What 32-bit displacements reach, less room for the added code.
+_MAX_SPAN = (1 << 31) - (1 << 28)
+# With the entries that we add, the table must fit the one page that kernels accept.
+_MAX_PROGRAM_HEADERS = 64
+_MAX_SECTIONS = 0xFE00
+
+
+@dataclass(frozen=True)
+class Layout:
+    data_address: int
+    code_address: int
+    old_startup: int | None  # what the startup routine must jump to: the old entry point or DT_INIT
+    name: str  # what to call the file in a message at run time
+
+
+@dataclass(frozen=True)
+class CopiedFrame:
+    """Added code from `start` to `end` that unwinds as `original` does."""
+
+    original: Frame
+    start: int
+    end: int
+    rows: Sequence[Row]  # (new address, the state from there on)
+    origins: Sequence[tuple[int, int]]  # (new address, address of the original instruction), sorted
+    pads: Mapping[int, int]  # old landing pad -> new; any other pad stays where it is
+
+
+@dataclass(frozen=True)
+class Addition:
+    code: bytes  # loaded at Layout.code_address
+    patches: Mapping[int, bytes]  # what to overwrite, by address
+    frames: Sequence[CopiedFrame]
+    startup: int  # runs at load, ahead of Layout.old_startup
+    redirects: Mapping[int, int] = field(default_factory=dict)  # old function -> new, in symbols and relocations
+    data_size: int = 0  # zeroed, writable bytes at Layout.data_address
+    names: Mapping[int, str] = field(default_factory=dict)  # start of a copy -> its name in debuggers and profilers
+
+
+def plan_layout(image: Image) -> Layout:
+    headers = image.headers
+    if image.hardened:
+        raise InputError(f"{image.path}: already hardened by vectbin; give the original file")
+    if len(headers.programs) > _MAX_PROGRAM_HEADERS or len(headers.sections) > _MAX_SECTIONS:
+        raise InputError(f"{image.path}: has more than {_MAX_PROGRAM_HEADERS} segments or {_MAX_SECTIONS} sections")
+    first = headers.loads[0]
+    # Staying above the end of the file too lets the new program header table's offset match its address: see `append.py`.
+    end = max(image.segments[-1].end, first.address - first.offset + len(image.data))
+    data_address = align(end)
+    if data_address - first.address > _MAX_SPAN:
+        raise InputError(f"{image.path}: spans more than {_MAX_SPAN >> 20} MiB, too far for added code to reach")
+
+    dynamic = dict(headers.dynamic_entries())
+    old_startup = image.entry if image.is_program else dynamic.get(elf.DT_INIT)
+    if old_startup is not None and not any(s.executable and s.start <= old_startup < s.end for s in image.segments):
+        raise InputError(f"{image.path}: corrupt headers: it starts at {old_startup:#x}, where there is no code")
+    return Layout(data_address, data_address + MAX_DATA_SIZE, old_startup, _name(image, dynamic))
+
+
+def _name(image: Image, dynamic: dict[int, int]) -> str:
+    # Not the file's name, so that the output depends on the input's contents alone.
+    if elf.DT_SONAME in dynamic and elf.DT_STRTAB in dynamic:
+        soname = image.read(dynamic[elf.DT_STRTAB] + dynamic[elf.DT_SONAME], 256).partition(b"\0")[0]
+        if soname:
+            return soname.decode(errors="replace")
+    return "this program" if image.is_program else "a library of this program"

@@ -1,0 +1,87 @@
+"""Write a file with code added to it. No address in the original changes."""
+
+import contextlib
+import os
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+
+from vectbin.elf import headers as elf
+from vectbin.elf.append import Appender
+from vectbin.elf.edit import edit
+from vectbin.elf.eh_frame import encode_tables
+from vectbin.elf.image import Image
+from vectbin.elf.layout import MAX_DATA_SIZE, Addition, CopiedFrame, Layout, plan_layout
+from vectbin.errors import InputError, InternalError
+
+__all__ = ["Addition", "CopiedFrame", "Layout", "build", "plan_layout", "write_atomically"]
+
+
+def build(image: Image, layout: Layout, addition: Addition) -> bytes:
+    _check(image, layout, addition)
+    code_section = len(image.headers.sections) or None  # the first that is added
+    appender = Appender(edit(image, addition, code_section))
+    appender.add_segment(".vectbin.text", layout.code_address, elf.PF_R | elf.PF_X, addition.code)
+    if addition.frames:
+        address = elf.align(layout.code_address + len(addition.code))
+        appender.add_unwind_tables(address, encode_tables(image.frames, addition.frames, address))
+    if addition.data_size:
+        appender.add_segment(".vectbin.data", layout.data_address, elf.PF_R | elf.PF_W, bytes(addition.data_size))
+    if code_section and addition.names:
+        appender.add_symbols(code_section, _functions(layout, addition))
+    return appender.finish()
+
+
+def write_atomically(path: Path | str, data: bytes, mode: int) -> None:
+    """Afterwards `path` is either complete or as it was, whatever interrupts the write."""
+    path = Path(path)
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
+        descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".vectbin-")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fchmod(descriptor, mode & 0o7777)
+                os.fsync(descriptor)
+            Path(temporary).replace(path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                Path(temporary).unlink()
+            raise
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _functions(layout: Layout, addition: Addition) -> list[tuple[str, int, int]]:
+    """Each name covers its frame or, without one, everything up to the next name."""
+    ends = {frame.start: frame.end for frame in addition.frames}
+    starts = [*sorted(addition.names), layout.code_address + len(addition.code)]
+    return [(addition.names[start], start, ends.get(start, limit) - start) for start, limit in pairwise(starts)]
+
+
+def _check(image: Image, layout: Layout, addition: Addition) -> None:
+    """Catch the mistakes that would otherwise show only when the output runs or throws."""
+    code = range(layout.code_address, layout.code_address + len(addition.code))
+    for address in (addition.startup, *addition.redirects.values(), *addition.names):
+        if address not in code:
+            raise InternalError(f"{address:#x} is not in the added code")
+    if addition.data_size > MAX_DATA_SIZE:
+        raise InternalError(f"{addition.data_size} bytes of added data exceed the {MAX_DATA_SIZE} reserved")
+
+    end = 0
+    for address, contents in sorted(addition.patches.items()):
+        if address < end or image.has_relocation(address, address + len(contents)):
+            raise InternalError(f"the patch at {address:#x} overlaps another patch or a relocation")
+        end = address + len(contents)
+
+    end = code.start
+    for frame in sorted(addition.frames, key=lambda frame: frame.start):
+        if not end <= frame.start < frame.end <= code.stop:
+            raise InternalError(f"the frame at {frame.start:#x} is empty, overlaps another or leaves the added code")
+        for entries in (frame.rows, frame.origins):
+            addresses = [frame.start, *(entry[0] for entry in entries), frame.end]
+            if addresses != sorted(addresses):
+                raise InternalError(f"the rows or origins of the frame at {frame.start:#x} are out of order")
+        end = frame.end

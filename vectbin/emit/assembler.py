@@ -1,0 +1,77 @@
+"""Assembly text to bytes, with LLVM's assembler."""
+
+import io
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+from vectbin.elf.headers import SHF_ALLOC, SYMBOL
+from vectbin.errors import InternalError
+
+_HERE = Path(__file__).resolve().parent
+# A wheel holds the stubs inside the package, and a checkout beside it.
+_STUB_FOLDERS = (_HERE.parent / "stubs", _HERE.parent.parent / "stubs")
+
+
+@dataclass(frozen=True)
+class Assembled:
+    code: bytes
+    labels: dict[str, int]  # offsets into the code; names that start with .L are left out
+
+
+def assemble(text: str) -> Assembled:
+    """Assemble Intel syntax without prefixes. The text must stay in .text and need no relocation."""
+    # The prologue shares the first line, so that LLVM's line numbers are those of `text`.
+    file = ELFFile(io.BytesIO(_run_llvm(f".intel_syntax noprefix; .text; {text}\n")))
+    table = file.get_section_by_name(".symtab")
+    relocations = file.get_section_by_name(".rela.text")
+    if relocations is not None and relocations.num_relocations():
+        first = relocations.get_relocation(0)
+        name = table.get_symbol(first["r_info_sym"]).name or "an absolute address"
+        raise InternalError(f"the assembler left a relocation against {name} at offset {first['r_offset']:#x}")
+    for section in file.iter_sections():
+        if section["sh_flags"] & SHF_ALLOC and section["sh_size"] and section.name != ".text":
+            raise InternalError(f"the assembly text puts bytes in {section.name}, but only .text is kept")
+
+    index = file.get_section_index(".text")
+    labels = {}
+    if table is not None:
+        names = table.stringtable.data()
+        # pyelftools takes seconds over the labels of a large library.
+        for start, _, _, section_index, value, _ in SYMBOL.iter_unpack(table.data()):
+            if start and section_index == index:
+                labels[names[start : names.index(0, start)].decode()] = value - (value >> 63 << 64)
+    return Assembled(file.get_section(index).data(), labels)
+
+
+def stub_source(*names: str) -> str:
+    """The text of files under stubs/, such as "avx512/tree.s", joined in order."""
+    texts = []
+    for name in names:
+        path = next((folder / name for folder in _STUB_FOLDERS if (folder / name).is_file()), None)
+        if path is None:
+            raise InternalError(f"stubs/{name} is missing from this installation")
+        texts.append(path.read_text(encoding="utf-8") + "\n")
+    return "".join(texts)
+
+
+def _run_llvm(text: str) -> bytes:
+    # The worker imports from where we do, but never from the working directory, which may hold a vendor's files.
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    command = [sys.executable, "-P", str(_HERE / "llvm_worker.py")]
+    try:
+        result = subprocess.run(command, input=text.encode(), capture_output=True, env=environment, check=False)
+    except OSError as error:
+        raise InternalError(f"cannot start the assembler: {error.strerror}") from None
+    lines = [" ".join(line.split()) for line in result.stderr.decode(errors="replace").splitlines() if line.strip()]
+    for number, line in enumerate(lines):
+        if "error:" in line:
+            # LLVM quotes the source on the next line.
+            raise InternalError("the assembler failed: " + ": ".join(lines[number : number + 2]))
+    if result.returncode:
+        raise InternalError(f"the assembler failed: {lines[-1] if lines else f'status {result.returncode}'}")
+    return result.stdout
