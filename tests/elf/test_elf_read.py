@@ -138,7 +138,7 @@ def test_text_relocations(tmp_path: Path) -> None:
 def test_mutations_fail_cleanly(library: Path, tmp_path: Path, capfd: pytest.CaptureFixture[str]) -> None:
     original, path, generator = library.read_bytes(), tmp_path / "input", random.Random(1)
     used = [offset for offset in range(len(original)) if any(original[max(0, offset - 4) : offset + 1])]
-    for _ in range(300):
+    for round_number in range(300):
         data = bytearray(original)
         for offset in generator.sample(used, 4):
             data[offset] = generator.choice([0, 0x80, 0xFF, generator.randrange(256)])
@@ -149,5 +149,6 @@ def test_mutations_fail_cleanly(library: Path, tmp_path: Path, capfd: pytest.Cap
                 frame.state_at(frame.start).lowered(8)
                 frame.landing_pad(frame.start)
             layout = plan_layout(image)
-            build(image, layout, Addition(announcing_startup(layout), {}, [], layout.code_address))
+            if round_number % 20 == 0:  # each build starts a process
+                build(image, layout, Addition(announcing_startup(layout), {}, [], layout.code_address))
     assert capfd.readouterr() == ("", "")

@@ -1,15 +1,17 @@
-"""Changes to the bytes that a file already has. LIEF applies them and writes the file out."""
+"""Changes to the bytes that a file already has."""
 
+import pickle
 import struct
 from collections.abc import Iterator, Mapping
-
-import lief
+from dataclasses import replace
+from pathlib import Path
 
 from vectbin.elf import headers as elf
 from vectbin.elf import linking
 from vectbin.elf.headers import SYMBOL, Headers
 from vectbin.elf.image import Image
 from vectbin.elf.layout import Addition
+from vectbin.elf.worker import run_worker
 from vectbin.errors import InputError, InternalError
 
 _Patch = tuple[int, bytes]
@@ -18,72 +20,43 @@ _RELA = struct.Struct("<QQQ")  # slot, symbol and type, addend
 _R_RELATIVE, _R_IRELATIVE = 8, 37
 _STT_TLS = 6
 
-# Left on, these make LIEF lay tables out afresh, which can move the rest of the file. `static_symtab` stays
-# on because LIEF reorders .strtab regardless.
-_REBUILDS = (
-    "android_rela", "coredump_notes", "dt_hash", "dyn_str", "dynamic_section", "fini_array", "init_array",
-    "interpreter", "jmprel", "notes", "preinit_array", "rela", "relr", "sym_verdef", "sym_verneed", "sym_versym",
-    "symtab",
-)  # fmt: skip
-
 
 def edit(image: Image, addition: Addition, code_section: int | None) -> bytes:
     """The file with its patches, redirects and startup hook. `code_section` will be the added code's index."""
-    binary = linking.parse(image.data)
     patches = list(addition.patches.items())
     if addition.redirects:
-        patches += _redirect_symbols(image, len(binary.dynamic_symbols), addition, code_section)
+        patches += _redirect_symbols(image, addition, code_section)
         patches += _redirect_relocations(image, addition.redirects)
-    if image.is_program:
-        binary.header.entrypoint = addition.startup
-    else:
+    if not image.is_program:
         patches.append(_set_init(image, addition.startup))
 
-    expected = bytearray(image.data)
+    patched = bytearray(image.data)
     for address, contents in patches:
         offset = image.headers.offset_of(address, len(contents))
         if offset is None:
             raise InternalError(f"the patch at {address:#x} is outside the file")
-        expected[offset : offset + len(contents)] = contents
-        binary.patch_address(address, list(contents), lief.Binary.VA_TYPES.VA)
+        patched[offset : offset + len(contents)] = contents
+    if not image.is_program:
+        return _write_with_lief(image, patches, patched) or bytes(patched)
+    # Not LIEF: it drops the undefined symbols from .gnu.hash. A program lists there the imports whose address it
+    # takes, so that a pointer to such a function is the same in every module.
+    patched[: elf.FileHeader.FORMAT.size] = replace(image.headers.file, entry=addition.startup).pack()
+    return bytes(patched)
 
-    config = lief.ELF.Builder.config_t()
-    config.skip_dynamic = True
-    for table in _REBUILDS:
-        setattr(config, table, False)
+
+def _write_with_lief(image: Image, patches: list[_Patch], patched: bytearray) -> bytes | None:
+    """None if LIEF fails, or moves or changes anything else that is loaded."""
+    result = run_worker(Path(__file__).with_name("lief_worker.py"), pickle.dumps((image.data, patches)))
+    if result.returncode:
+        return None
     try:
-        written = bytearray(binary.write_to_bytes(config))
-    except MemoryError:
-        raise InputError(f"{image.path}: corrupt headers: a table states an impossible size") from None
-    # LIEF always rebuilds this table and leaves out undefined symbols. A program lists there the imports whose
-    # address it takes, so that a pointer to such a function is the same in every module.
-    hashes = _gnu_hash_table(image.headers)
-    written[hashes] = expected[hashes]
-    if not _is_faithful(image.headers, expected, written):
-        raise InputError(f"{image.path}: corrupt or unusual headers: LIEF cannot write the file back as it was")
-    return bytes(written)
-
-
-def _gnu_hash_table(headers: Headers) -> slice:
-    """Its place in the file. It does not state its size, but runs up to the next table at most."""
-    dynamic = dict(headers.dynamic_entries())
-    start = dynamic.get(elf.DT_GNU_HASH, -1)
-    offset = headers.offset_of(start)
-    if offset is None:
-        return slice(0)
-    ends = [load.address + load.file_size for load in headers.loads]
-    ends += [dynamic.get(tag, 0) for tag in (elf.DT_SYMTAB, elf.DT_STRTAB, elf.DT_RELA, elf.DT_INIT)]
-    return slice(offset, offset + min(end for end in ends if end > start) - start)
-
-
-def _is_faithful(headers: Headers, expected: bytearray, written: bytearray) -> bool:
-    """Reports and the second scan rely on every other loaded byte being where and what it was."""
-    if headers.sections and elf.FileHeader.unpack(bytes(written[:64]), 0).section_count != len(headers.sections):
-        return False
-    loaded = [
-        slice(max(load.offset, elf.FileHeader.FORMAT.size), load.offset + load.file_size) for load in headers.loads
-    ]
-    return all(written[part] == expected[part] for part in loaded)
+        old, new = image.headers, Headers(result.stdout)
+    except InputError:
+        return None
+    if new.programs != old.programs or [s.address for s in new.sections] != [s.address for s in old.sections]:
+        return None
+    loaded = [slice(load.offset, load.offset + load.file_size) for load in old.loads]
+    return new.data if all(new.data[part] == patched[part] for part in loaded) else None
 
 
 def _set_init(image: Image, startup: int) -> _Patch:
@@ -103,8 +76,9 @@ def _set_init(image: Image, startup: int) -> _Patch:
     raise InputError(f"{image.path}: its dynamic table has no room for an initializer")
 
 
-def _redirect_symbols(image: Image, count: int, addition: Addition, code_section: int | None) -> Iterator[_Patch]:
+def _redirect_symbols(image: Image, addition: Addition, code_section: int | None) -> Iterator[_Patch]:
     table = dict(image.headers.dynamic_entries()).get(elf.DT_SYMTAB, -1)
+    count = len(linking.parse(image.data).dynamic_symbols)
     if image.headers.offset_of(table, count * SYMBOL.size) is None:
         return
     sizes = {frame.start: frame.end - frame.start for frame in addition.frames}

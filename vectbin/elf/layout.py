@@ -62,7 +62,7 @@ def plan_layout(image: Image) -> Layout:
     if len(headers.programs) > _MAX_PROGRAM_HEADERS or len(headers.sections) > _MAX_SECTIONS:
         raise InputError(f"{image.path}: has more than {_MAX_PROGRAM_HEADERS} segments or {_MAX_SECTIONS} sections")
     first = headers.loads[0]
-    # Staying above the end of the file too lets the new program header table's offset match its address: see `append.py`.
+    # Staying above the end of the file too lets `append.py` give the program headers an offset that matches.
     end = max(image.segments[-1].end, first.address - first.offset + len(image.data))
     data_address = align(end)
     if data_address - first.address > _MAX_SPAN:

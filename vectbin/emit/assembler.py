@@ -1,15 +1,13 @@
 """Assembly text to bytes, with LLVM's assembler."""
 
 import io
-import os
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
 from vectbin.elf.headers import SHF_ALLOC, SYMBOL
+from vectbin.elf.worker import run_worker
 from vectbin.errors import InternalError
 
 _HERE = Path(__file__).resolve().parent
@@ -60,13 +58,7 @@ def stub_source(*names: str) -> str:
 
 
 def _run_llvm(text: str) -> bytes:
-    # The worker imports from where we do, but never from the working directory, which may hold a vendor's files.
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    command = [sys.executable, "-P", str(_HERE / "llvm_worker.py")]
-    try:
-        result = subprocess.run(command, input=text.encode(), capture_output=True, env=environment, check=False)
-    except OSError as error:
-        raise InternalError(f"cannot start the assembler: {error.strerror}") from None
+    result = run_worker(_HERE / "llvm_worker.py", text.encode())
     lines = [" ".join(line.split()) for line in result.stderr.decode(errors="replace").splitlines() if line.strip()]
     for number, line in enumerate(lines):
         if "error:" in line:
