@@ -1,0 +1,1 @@
+"""Taint and value ranges: which sites depend on a secret, and what their addresses can reach."""

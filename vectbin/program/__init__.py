@@ -1,0 +1,1 @@
+"""Functions recovered from a file, in the one form that the analysis and every pass share."""

@@ -1,0 +1,170 @@
+"""Follow the calls of one function: direct, through the PLT, or through a pointer."""
+
+from typing import Protocol
+
+from vectbin.analysis import imports, ranges, roots, values
+from vectbin.analysis.execute import Executor
+from vectbin.analysis.labels import indirect
+from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
+from vectbin.analysis.rules import BLOCK_MOVES, FUNCTION_POINTERS
+from vectbin.analysis.state import State, merger
+from vectbin.analysis.substitute import Substitution
+from vectbin.analysis.summary import Call, Guess, Seeds, Summary
+from vectbin.analysis.values import Value
+from vectbin.program import registers
+from vectbin.program.function import Callee
+from vectbin.program.recover import Program
+from vectbin.program.registers import ARGUMENTS, RSP
+
+_SYSTEM_CALL_ARGUMENTS = (registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:])
+
+
+class Unavailable(Exception):
+    """A function has no summary. The message says why."""
+
+
+class Summaries(Protocol):
+    program: Program
+
+    def of(self, address: int, seeds: Seeds = ()) -> Summary: ...
+
+    def stored_in(self, slot: int) -> Value: ...
+
+
+class Caller:
+    def __init__(self, executor: Executor, summaries: Summaries) -> None:
+        self.executor = executor
+        self.summaries = summaries
+        self.program = summaries.program
+        self.calls: dict[tuple[int, int], Call] = {}
+        self.notes: dict[int, str] = {}
+        self.guesses: dict[tuple[str, str], int | None] = {}
+        self.has_open_calls = False
+        self.work = 0
+
+    def call(self, at: int, state: State, target: Callee | Value, tail: bool) -> tuple[State, bool]:
+        """The state after the call at `at`, and whether it can return."""
+        if self.executor.strict:
+            return self._forget(at, state, target), True
+        self.executor.observed.pop((at, "call"), None)
+        callees = [target] if isinstance(target, Callee) else self._resolve(target)
+        outcomes = [self._call_one(at, state, callee, tail) for callee in callees]
+        returning = [after for after, returns in outcomes if returns]
+        after, *others = returning or [after for after, _ in outcomes]
+        merge = merger(at, indirect(target.labels) if isinstance(target, Value) else 0)
+        for other in others:
+            after = self.executor.machine.combine(after, other, merge)
+        return after, bool(returning)
+
+    def system_call(self, at: int, state: State) -> None:
+        before = state.registers.copy()
+        if self.executor.strict:
+            self.executor.strict.forget(state.objects)
+            imports.clobber(self.executor, at, state, 0)
+        else:
+            self._show(at, imports.call_unknown(self.executor, at, state, _SYSTEM_CALL_ARGUMENTS), "a system call")
+        changed = {location: values.unknown(0, 64).named((at, location)) for location in (registers.RCX, registers.R11)}
+        state.registers = before | changed | {registers.RAX: state.registers[registers.RAX]}
+
+    def leave_for_unknown_code(self, at: int, state: State) -> State:
+        """A jump that may stay in the function, where any register and the whole frame are in reach."""
+        state = state.copy()
+        if not self.executor.strict:
+            shown = imports.call_unknown(self.executor, at, state, registers.GENERAL)
+            self._show(at, shown, "a jump whose targets are not all known")
+        return state
+
+    def listed_guesses(self) -> list[Guess]:
+        return [Guess(rule, detail, labels) for (rule, detail), labels in self.guesses.items()]
+
+    def _call_one(self, at: int, state: State, callee: Callee, tail: bool) -> tuple[State, bool]:
+        why = f"the import {callee.name}" if callee.name else "a call through an unknown pointer"
+        if callee.address is not None:
+            try:
+                return self._apply(at, state, self._summary(callee.address, state), tail)
+            except Unavailable as reason:
+                why = f"{self.program.name(callee.address)}, which {reason}"
+        state = state.copy()
+        shown = imports.call_import(self.executor, at, state, callee.name) if callee.name else None
+        if callee.name in imports.BLOCK_MOVES:
+            key = (BLOCK_MOVES, callee.name or "")
+            self.guesses[key] = (self.guesses.get(key) or 0) | self.executor.carried[at]
+        self._show(at, imports.call_unknown(self.executor, at, state) if shown is None else shown, why)
+        return state, True
+
+    def _apply(self, at: int, state: State, summary: Summary, tail: bool) -> tuple[State, bool]:
+        stack = self.executor.machine.get(state, RSP)
+        if not tail:
+            stack = values.apply("sub", stack, values.number(0, 64, ranges.exactly(8, 64)))
+        substitution = Substitution(self.executor, at, state, stack, summary)
+        self.calls[at, summary.function.address] = substitution.call()
+        self.has_open_calls |= summary.has_open_calls
+        after = substitution.after()
+        self.work += substitution.work // 8
+        return after, summary.returns
+
+    def _summary(self, address: int, state: State) -> Summary:
+        summary = self.summaries.of(address)
+        if not summary.has_open_calls:
+            return summary
+        known = ((location, self.executor.machine.get(state, location)) for location in ARGUMENTS)
+        seeds = tuple((location, Value(0, 64, value.parts)) for location, value in known if self._leads_to_code(value))
+        return self.summaries.of(address, seeds) if seeds else summary
+
+    def _leads_to_code(self, value: Value) -> bool:
+        """Whether it is a function's address, or that of a constant table that may hold some."""
+        if value.place is None or not value.place[0].in_file:
+            return False
+        address, image = value.place[0].key + value.place[1], self.program.image
+        table = image.is_read_only(address, address + 8) and image.has_relocation(address, address + 64)
+        return table or self.program.survey.is_code(address)
+
+    def _resolve(self, target: Value) -> list[Callee]:
+        self.executor.memory.note_use(target)
+        callees = [callee for part in target.pointers for callee in self._callees(*part)]
+        return list(dict.fromkeys(callees)) or [Callee()]
+
+    def _callees(self, root: Root, reach: ranges.Range) -> list[Callee]:
+        if reach.exact and root.in_file and self.program.survey.is_code(root.key + reach.low):
+            return [self.program.callee_at(root.key + reach.low)]
+        if root.kind is Kind.IMPORT:
+            return [Callee(name=root.key)]
+        try:
+            if root.kind is Kind.RESOLVED:
+                return self._all_callees(self.summaries.of(root.key).exit.registers.get(registers.RAX))
+            if root.kind is Kind.INPUT and root.parent == GLOBALS and reach == roots.ZERO and not root.is_many:
+                callees = self._all_callees(self.summaries.stored_in(root.key), root)
+                if Callee() not in callees:
+                    self.guesses[FUNCTION_POINTERS, f"the pointer at {self.program.name(root.key)}"] = None
+                return callees
+        except Unavailable:
+            return [Callee()]
+        self.has_open_calls |= root.kind is Kind.INPUT and root.lineage()[0] not in (GLOBALS, FRAME)
+        return [Callee()]
+
+    def _all_callees(self, value: Value | None, itself: Root | None = None) -> list[Callee]:
+        parts = [part for part in (value.pointers if value else ()) if part[0] != itself]
+        if not parts or any(root.kind is Kind.INPUT for root, _ in parts):
+            return [Callee()]
+        return [callee for part in parts for callee in self._callees(*part)]
+
+    def _show(self, at: int, labels: int, why: str) -> None:
+        if labels:
+            self.executor.observed[at, "call"] = self.executor.observed.get((at, "call"), 0) | labels
+            self.notes[at] = why
+
+    def _forget(self, at: int, state: State, target: Callee | Value) -> State:
+        """After a call, only what the callee is known to leave alone is still certain."""
+        assert self.executor.strict is not None
+        state = state.copy()
+        self.executor.strict.forget(state.objects)
+        changed = set(registers.members(registers.CALLER_SAVED & ~registers.AVX512_ONLY))
+        if isinstance(target, Callee) and target.address is not None:
+            try:
+                changed |= self.summaries.of(target.address).exit.registers.keys()
+            except Unavailable:
+                changed |= set(registers.CALLEE_SAVED)
+        for location in changed | state.registers.keys() - {RSP, *registers.CALLEE_SAVED}:
+            state.registers[location] = values.unknown(0, 64).named((at, location))
+        state.compared = None
+        return state

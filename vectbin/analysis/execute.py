@@ -1,0 +1,156 @@
+"""Run single instructions on an abstract state."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from vectbin.analysis import ranges, values
+from vectbin.analysis.guards import Guards
+from vectbin.analysis.roots import THREAD, Kind, Root
+from vectbin.analysis.state import Compared, Machine, State
+from vectbin.analysis.strict_memory import StrictMemory
+from vectbin.analysis.values import Value
+from vectbin.program import registers
+from vectbin.program.operation import Operation
+from vectbin.program.registers import RBP, RSP
+from vectbin.program.semantics import BINARY, Expr
+
+Channel = Literal["load", "store", "mask", "branch", "division", "call", "unanalysed"]
+
+
+class Executor:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.memory = machine.memory
+        self.strict = self.memory if isinstance(self.memory, StrictMemory) else None
+        self.guards = Guards(machine)
+        self.observed: dict[tuple[int, Channel], int] = {}
+        """The labels that an observer learns about at each instruction."""
+        self.carried: dict[int, int] = {}
+        """The labels of what each instruction produces."""
+        self.addresses: dict[int, Value] = {}
+        """The address of each instruction's first load."""
+        self.control = 0
+        """The labels of the branches that decide whether the current block runs."""
+
+    def evaluate(self, expr: Expr, state: State, loaded: Sequence[Value] = ()) -> Value:
+        op, width, args, number = expr
+        if op == "register":
+            value = state.registers.get(number) or self.machine.on_entry(number)
+            return value if width == value.width else values.truncate(value, width)
+        if op == "constant":
+            return self.memory.constants.immediate(number, width)
+        if op in BINARY:
+            return values.apply(op, self.evaluate(args[0], state, loaded), self.evaluate(args[1], state, loaded))
+        match op:
+            case "load":
+                return loaded[number]
+            case "zero_extend":
+                return values.zero_extend(self.evaluate(args[0], state, loaded), width)
+            case "sign_extend":
+                return values.sign_extend(self.evaluate(args[0], state, loaded), width)
+            case "truncate":
+                return values.truncate(self.evaluate(args[0], state, loaded), width)
+            case "address":
+                return self.memory.constants.address(number)
+            case "thread":
+                return values.pointer(0, THREAD)
+        operands = [self.evaluate(arg, state, loaded) for arg in args]
+        labels = values.labels_of(operands)
+        if op == "select":
+            return self._select(args[0], state, *operands)
+        if op == "remainder":
+            largest = ranges.unsigned(operands[1].number, operands[1].width).high
+            return values.number(labels, width, ranges.make(0, max(largest - 1, 0), 1, width))
+        return values.shuffle(labels, operands) if op == "shuffle" else values.unknown(labels, width)
+
+    def load(self, operation: Operation, state: State, forced: Value | None = None) -> list[Value]:
+        """The values of an instruction's loads. `forced` replaces the address of the first."""
+        loaded, labels = [], 0
+        for number, load in enumerate(operation.semantics.loads):
+            address = self.evaluate(load.address, state)
+            if number == 0:
+                self.addresses[operation.address] = address = forced or address
+            labels |= address.labels
+            value = self.memory.load(state.objects, address, load.size)
+            loaded.append(value if value.name else value.named((operation.address, ("load", number))))
+        self.observe(operation, "load", labels)
+        return loaded
+
+    def step(self, operation: Operation, state: State, forced: Value | None = None) -> list[Value]:
+        """Apply an instruction to `state`, and return what it loaded."""
+        semantics, at = operation.semantics, operation.address
+        loaded = self.load(operation, state, forced) if semantics.loads else []
+        results = [self.evaluate(write.data, state, loaded) for write in semantics.writes]
+        carried = 0
+        if semantics.flags or semantics.divides:
+            for source in semantics.inputs:
+                carried |= self.evaluate(source, state, loaded).labels
+            if semantics.divides:
+                self.observe(operation, "division", carried)
+        flags = Value(carried, 64, values.unknown(0, 64).parts, values.Name((at, "flags"), 64))
+        if semantics.mask:
+            self.observe(operation, "mask", self.evaluate(semantics.mask, state).labels)
+        comparison = semantics.comparison
+        if semantics.flags:
+            early = comparison and not comparison.afterwards
+            state.compared = self._compare(operation, state, loaded) if early else None
+        if semantics.stores:
+            carried |= self._store(operation, state, loaded)
+        for write, value in zip(semantics.writes, results, strict=True):
+            carried |= value.labels
+            self.write(state, at, write.field, value)
+        for flag in semantics.flags:
+            state.registers[flag] = flags
+        if comparison and comparison.afterwards:
+            state.compared = self._compare(operation, state, loaded)
+        self.carried[at] = carried
+        return loaded
+
+    def write(self, state: State, at: int, field: registers.Field, value: Value) -> None:
+        location = field.location
+        if value.name is None:
+            value = value.named((at, location))
+        if field.width < 64:
+            value = values.insert(self.machine.get(state, location), field.offset, value)
+            value = value if value.name else value._replace(name=values.Name((at, ("whole", location)), 64))
+        if location == RSP:
+            value = self.stack_pointer(value, at)
+        elif self.strict and location != RBP:
+            self.strict.expose(state.objects, value)
+        state.registers[location] = value
+
+    @staticmethod
+    def stack_pointer(value: Value, at: int) -> Value:
+        """After a realignment or an `alloca`, what lies at the stack pointer is an object of its own."""
+        if value.place and value.place[0].is_local:
+            return value
+        return values.pointer(value.labels, Root(Kind.STACK, at)).named((at, "stack"))
+
+    def observe(self, operation: Operation, channel: Channel, labels: int) -> None:
+        if labels:
+            self.observed[operation.address, channel] = labels
+
+    def _compare(self, operation: Operation, state: State, loaded: Sequence[Value]) -> Compared:
+        comparison = operation.semantics.comparison
+        assert comparison is not None
+        left, right = (self.evaluate(side, state, loaded) for side in comparison[:2])
+        return Compared(left, right, comparison.result_only)
+
+    def _store(self, operation: Operation, state: State, loaded: Sequence[Value]) -> int:
+        observed = stored = 0
+        for number, store in enumerate(operation.semantics.stores):
+            address, value = self.evaluate(store.address, state, loaded), self.evaluate(store.data, state, loaded)
+            if value.name is None:
+                value = value.named((operation.address, ("store", number)))
+            sure = store.certain and address.place is not None
+            self.memory.store(state.objects, address, store.size, value, None if sure else self.control)
+            observed |= address.labels
+            stored |= value.labels
+        self.observe(operation, "store", observed)
+        return stored
+
+    def _select(self, condition: Expr, state: State, chosen: Value, yes: Value, no: Value) -> Value:
+        if condition.op == "condition":
+            yes = self.guards.refine_value(state, yes, condition.value)
+            no = self.guards.refine_value(state, no, condition.value ^ 1)
+        return values.join(yes, no).tainted(chosen.labels)

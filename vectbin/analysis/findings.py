@@ -1,0 +1,107 @@
+"""Analyse a file under a policy."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from vectbin.analysis.calls import Unavailable
+from vectbin.analysis.execute import Channel
+from vectbin.analysis.inference import EntrySecrets, entry_secrets
+from vectbin.analysis.labels import Source, either
+from vectbin.analysis.roots import FAR
+from vectbin.analysis.rules import DISTINCT_ARGUMENTS
+from vectbin.analysis.secrets import Secrets, stores
+from vectbin.analysis.summarize import Summarizer
+from vectbin.analysis.summary import Summary
+from vectbin.analysis.wording import argument_index, describe_bytes
+from vectbin.policy.model import Policy
+from vectbin.program.recover import Program
+from vectbin.report.model import Assumption, Escape
+
+
+@dataclass(frozen=True)
+class Finding:
+    function: int
+    address: int
+    channel: Channel
+    note: str | None = None
+    """For a call or for code that was not analysed, what it is."""
+    witness: tuple[Summary, int] | None = None
+    """One context and one secret label in it that reaches the site."""
+
+
+@dataclass
+class Analysis:
+    summarizer: Summarizer
+    entries: tuple[int, ...]
+    secrets: Secrets
+    findings: list[Finding]
+    assumptions: set[Assumption] = field(default_factory=set)
+    escapes: set[Escape] = field(default_factory=set)
+
+    @property
+    def functions(self) -> set[int]:
+        return {summary.function.address for summary in self.secrets.labels}
+
+
+def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
+    """The named functions, or with none, the exports and the functions whose address is taken."""
+    if not policy.whole_file:
+        return tuple(sorted({*policy.inferred, *(secret.function for secret in policy.secrets)}))
+    image, survey = program.image, program.survey
+    exports = {symbol.address for symbol in image.symbols if symbol.exported and symbol.is_function}
+    taken = set(filter(program.may_be_function, survey.taken))
+    return tuple(sorted(filter(survey.is_code, exports | (taken - set(image.initializers)))))
+
+
+def analyse(
+    program: Program, policy: Policy, entries: tuple[int, ...], progress: Callable[[int, int], None]
+) -> Analysis:
+    summarizer = Summarizer(program)
+    declared: dict[Summary, EntrySecrets] = {}
+    findings: dict[tuple[int, int, Channel], Finding] = {}
+    for done, address in enumerate(entries):
+        progress(done, len(entries))
+        try:
+            summary = summarizer.of(address)
+        except Unavailable as reason:
+            findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", f"the function {reason}")
+        else:
+            declared[summary] = entry_secrets(summary, policy, policy.whole_file or address in policy.inferred)
+
+    secrets = Secrets(declared)
+    analysis = Analysis(summarizer, entries, secrets, [])
+    for summary in secrets.labels:
+        function = summary.function
+        for (address, channel), labels in summary.observed.items():
+            if bit := secrets.among(summary, labels):
+                note = summary.notes.get(address) if channel in ("call", "unanalysed") else None
+                finding = Finding(function.address, address, channel, note, (summary, bit))
+                findings.setdefault((function.address, address, channel), finding)
+        for rule, detail, shown in (*summary.guesses, *(declared[summary].guesses if summary in declared else ())):
+            if shown is None or secrets.among(summary, shown):
+                analysis.assumptions.add(Assumption(rule, function.name, detail))
+        if secrets.labels[summary] and summary.exit.objects and len(_pointer_arguments(summary)) > 1:
+            analysis.assumptions.add(Assumption(DISTINCT_ARGUMENTS, function.name))
+    for summary, secret in secrets.entries.items():
+        analysis.escapes.update(_escapes(summary, secret))
+    analysis.findings = [findings[key] for key in sorted(findings)]
+    return analysis
+
+
+def _pointer_arguments(summary: Summary) -> set[int]:
+    return {index for root in summary.roles.pointers if (index := argument_index(root)) is not None}
+
+
+def _escapes(summary: Summary, secret: int) -> Iterator[Escape]:
+    extents: dict[int, Source] = {}
+    for root, start, stop, value in stores(summary):
+        index = argument_index(root)
+        if index is not None and either(value.labels) & secret and root in summary.roles.pointers:
+            old = extents.get(index, Source("span", root, start, stop))
+            extents[index] = old._replace(start=min(old.start, start), stop=max(old.stop, stop))
+    alone = {argument_index(root) for root, sure in summary.roles.pointers.items() if sure}
+    for index, extent in extents.items():
+        if index in alone or not alone & extents.keys():
+            known = extent.start >= 0 and extent.stop - extent.start < 1 << 20
+            extent = extent if known else extent._replace(start=0, stop=FAR)
+            yield Escape(summary.function.name, f"{summary.function.name}:{describe_bytes(extent)}")

@@ -1,0 +1,155 @@
+"""What a comparison and a condition tell about the compared values and all that are related to them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+
+from vectbin.analysis import ranges, roots, values
+from vectbin.analysis.cells import EMPTY
+from vectbin.analysis.memory import Memory
+from vectbin.analysis.ranges import Range
+from vectbin.analysis.roots import FAR, NUMBER, Kind, Root
+from vectbin.analysis.state import Compared, Machine, State
+from vectbin.analysis.values import Name, Value
+
+# x86 condition codes: the relation, and whether it is signed. A code with its low bit flipped is the opposite.
+_RELATIONS = {
+    2: ("<", False), 3: (">=", False), 4: ("==", False), 5: ("!=", False), 6: ("<=", False), 7: (">", False),
+    8: ("<", True), 9: (">=", True), 12: ("<", True), 13: (">=", True), 14: ("<=", True), 15: (">", True),
+}  # fmt: skip
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
+_SIGN_TESTS = (8, 9)
+
+
+class Guards:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.limits: dict[Hashable, set[int]] = defaultdict(set)
+        """What each origin is compared with. A loop's counter is likely to stop there."""
+
+    def refine(self, state: State, condition: int) -> State:
+        """The state in which `condition` holds. An impossible condition teaches nothing: no path is ever dropped."""
+        for known in self._learn(state.compared, condition):
+            assert known.name is not None
+            state = self._with_input(state, known.name).changed(_narrower(known))
+        return state
+
+    def refine_value(self, state: State, value: Value, condition: int) -> Value:
+        for known in self._learn(state.compared, condition):
+            value = _narrower(known)(value)
+        return value
+
+    def _learn(self, compared: Compared | None, condition: int) -> list[Value]:
+        if compared is None or condition not in _RELATIONS:
+            return []
+        left, right, result_only = compared
+        relation, signed = _RELATIONS[condition]
+        if result_only and relation not in ("==", "!=") and condition not in _SIGN_TESTS:
+            return []
+        if condition in _SIGN_TESTS and _may_overflow(left, right):
+            return []
+        sides = ((left, relation, right), (right, _MIRRORED[relation], left))
+        return [known for side in sides if side[0].name and (known := self._bound(*side, signed))]
+
+    def _bound(self, value: Value, relation: str, other: Value, signed: bool) -> Value | None:
+        assert value.name is not None
+        width = value.width
+        root = _common_root(value, other)
+        if root is not None:
+            mine, theirs = value.parts[0][1], other.parts[0][1]
+            apart = other.parts[0][0].key - root.key if root.kind is Kind.IMAGE else 0
+            theirs = roots.shifted(theirs, Range(apart, apart, 0))
+            ordered = root.kind is not Kind.INPUT or relation in ("==", "!=") or type(self.machine.memory) is Memory
+            if not ordered or not roots.is_bounded(mine) or not roots.is_bounded(theirs):
+                return None
+        else:
+            if relation in ("==", "!="):
+                signed = value.number.low < 0 or other.number.low < 0
+            view = ranges.signed if signed else ranges.unsigned
+            mine, theirs = view(value.number, width), view(other.number, width)
+        self.limits[value.name.origin] |= {theirs.low - value.name.delta, theirs.high - value.name.delta}
+        bounded = _restrict(mine, relation, theirs)
+        if bounded is None or bounded == mine:
+            return None
+        if root is not None:
+            return value._replace(parts=((root, bounded),))
+        if value.pointers and (bounded.span >> 32 or relation == "==" or value.pointers[0][0].kind < Kind.UNKNOWN):
+            return None  # it may be a pointer, and that is worth more than this bound
+        return Value(value.labels, width, ((NUMBER, ranges.truncate(bounded, width)),), value.name)
+
+    def _with_input(self, state: State, name: Name) -> State:
+        """The state with a place for facts about the input `name`, if that input is still where it was."""
+        made_at, what = name.origin
+        if made_at is not None:
+            return state
+        state = state.copy()
+        if isinstance(what, int):
+            state.registers.setdefault(what, self.machine.on_entry(what))
+        elif isinstance(what, tuple) and isinstance(what[0], Root):
+            memory, root = self.machine.memory, what[0]
+            cell = memory.cell(state.objects.get(root, EMPTY), *what)
+            if cell.value.name and cell.value.name.origin == name.origin:
+                memory.put(state.objects, root, cell)
+        return state
+
+
+def _may_overflow(left: Value, right: Value) -> bool:
+    a, b = ranges.signed(left.number, left.width), ranges.signed(right.number, left.width)
+    return not -(1 << left.width - 1) <= a.low - b.high <= a.high - b.low < 1 << left.width - 1
+
+
+def _common_root(a: Value, b: Value) -> Root | None:
+    if len(a.parts) != 1 or len(b.parts) != 1 or a.parts[0][0] is NUMBER:
+        return None
+    first, second = a.parts[0][0], b.parts[0][0]
+    same = (first == second and not first.is_many) or first.kind is second.kind is Kind.IMAGE
+    return first if same else None
+
+
+def _restrict(mine: Range, relation: str, theirs: Range) -> Range | None:
+    if relation == "!=":
+        if not theirs.exact:
+            return mine
+        return ranges.clip(mine, mine.low + (mine.low == theirs.low), mine.high - (mine.high == theirs.low))
+    low = {">": theirs.low + 1, ">=": theirs.low, "==": theirs.low}.get(relation, mine.low)
+    high = {"<": theirs.high - 1, "<=": theirs.high, "==": theirs.high}.get(relation, mine.high)
+    return ranges.clip(mine, low, high)
+
+
+def _narrower(known: Value) -> Callable[[Value], Value]:
+    """A function that applies what is `known` to any value related to it."""
+    assert known.name is not None
+    origin, known_width, known_delta = known.name
+    root, bound = known.parts[0]
+
+    def narrow(value: Value) -> Value:
+        name = value.name
+        if name is None or name.origin != origin:
+            low = value.low and narrow(value.low)
+            return value if low is value.low else _with_low(value, low)
+        apart = name.delta - known_delta
+        if root is not NUMBER:
+            if name.width < 64 or len(value.parts) != 1 or value.parts[0][0] != root:
+                return value
+            reach = ranges.clip(value.parts[0][1], bound.low + apart, min(bound.high + apart, FAR))
+            return value._replace(parts=((root, reach),)) if reach else value
+        width = min(name.width, known_width)
+        cut = ranges.truncate(ranges.unsigned(bound, known.width) if known.width > known_width else bound, width)
+        moved = ranges.apply("add", cut, ranges.exactly(apart, width), width)
+        piece = values.truncate(value, width)
+        piece = Value(piece.labels, width, ((NUMBER, ranges.meet(piece.number, moved, width)),), piece.name, piece.low)
+        return piece if width == value.width else _with_low(value, piece)
+
+    return narrow
+
+
+def _with_low(value: Value, low: Value | None) -> Value:
+    """`value`, given better knowledge of its low bits."""
+    assert low is not None
+    whole = value.number
+    if not value.pointers and whole.low >= 0 and whole.high >> low.width == 0:
+        whole = ranges.meet(whole, ranges.zero_extend(low.number, low.width, value.width), value.width)
+    elif not value.pointers and -(1 << low.width - 1) <= whole.low <= whole.high < 1 << low.width - 1:
+        whole = ranges.meet(whole, ranges.sign_extend(low.number, low.width, value.width), value.width)
+    else:
+        return value._replace(low=low)
+    return value._replace(parts=((NUMBER, whole),), low=low)

@@ -1,0 +1,121 @@
+"""Calls into code that is not analysed: the parts of the C library that are modelled, and everything else."""
+
+from vectbin.analysis import block_moves, roots, values
+from vectbin.analysis.execute import Executor
+from vectbin.analysis.labels import Source
+from vectbin.analysis.roots import THREAD, Kind, Root
+from vectbin.analysis.state import State
+from vectbin.analysis.values import Value
+from vectbin.program import registers
+from vectbin.program.registers import ARGUMENTS, RAX, RDX
+
+_COPIES = {"memcpy", "memmove", "__memcpy_chk", "__memmove_chk"}
+_FILLS = {"memset", "__memset_chk"}
+_WIPES = {"explicit_bzero", "__explicit_bzero_chk", "bzero"}
+BLOCK_MOVES = _COPIES | _FILLS | _WIPES
+
+_ALLOCATORS = {"malloc": 1, "calloc": 2, "aligned_alloc": 2, "realloc": 2, "_Znwm": 1, "_Znam": 1}
+"""With the number of arguments, as below."""
+_BY_VALUE = {
+    **dict.fromkeys(("free", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "close", "sysconf", "getauxval"), 1),
+    **dict.fromkeys(("pthread_mutex_lock", "pthread_mutex_unlock"), 1),
+    **dict.fromkeys(("getpid", "getuid", "geteuid", "clock", "rand", "__cxa_finalize"), 0),
+}
+"""These look at nothing that their arguments point to, or at nothing but a lock."""
+_THREAD_LOCAL = {"__errno_location", "__tls_get_addr"}
+_READERS = {
+    **dict.fromkeys(("strlen", "getenv", "secure_getenv", "atoi"), (1, 1)),
+    **dict.fromkeys(("strcmp", "strcasecmp"), (2, 2)),
+    **dict.fromkeys(("memcmp", "bcmp", "strncmp", "strncasecmp"), (2, 3)),
+}
+"""These write nothing. The number of pointers that they read through, and of arguments; a third is a length."""
+_STREAMS = {"read": 1, "__read_chk": 1, "pread": 1, "pread64": 1, "recv": 1, "recvfrom": 1, "fread": 0, "fgets": 0}
+"""With the position of the buffer."""
+_STREAM_BYTES = {"getc", "fgetc", "getchar", "getc_unlocked", "_IO_getc"}
+
+_RESULTS = (RAX, RDX, *registers.vector_parts(0), *registers.vector_parts(1), registers.X87)
+_VECTOR_ARGUMENTS = tuple(part for number in range(8) for part in registers.vector_parts(number))
+_STACK_ARGUMENT_BYTES = 64
+
+
+def call_import(executor: Executor, at: int, state: State, name: str) -> int | None:
+    """Apply a modelled import to `state` and return the labels that it shows an observer. None if it has no model."""
+    args = [executor.machine.get(state, location) for location in ARGUMENTS[:3]]
+    memory = executor.memory
+    result, carried = values.unknown(0, 64), 0
+    if name in _COPIES:
+        carried = block_moves.copy(executor, state, at, *args)
+        result, shown = args[0], values.labels_of(args)
+    elif name in _FILLS or name in _WIPES:
+        byte, length = (values.truncate(args[1], 8), args[2]) if name in _FILLS else (values.unknown(0, 8), args[1])
+        block_moves.fill(executor, state, at, args[0], byte, length)
+        result, shown, carried = args[0], args[0].labels | length.labels, byte.labels
+    elif name in _ALLOCATORS:
+        result, shown = values.pointer(0, Root(Kind.HEAP, at)), values.labels_of(args[: _ALLOCATORS[name]])
+        result = values.join(result, args[0]) if name == "realloc" else result
+    elif name in _BY_VALUE:
+        shown = values.labels_of(args[: _BY_VALUE[name]])
+    elif name in _THREAD_LOCAL:
+        result, shown = values.pointer(0, THREAD, roots.EVERYWHERE if name == "__tls_get_addr" else roots.ZERO), 0
+    elif name in _READERS:
+        pointers, count = _READERS[name]
+        length = args[2] if count == 3 else values.unknown(0, 64)
+        read = [block_moves.read(executor, state, pointer, length) for pointer in args[:pointers]]
+        shown = values.labels_of([*read, *args[:count]])
+        result = values.pointer(shown, Root(Kind.HEAP, at)) if "getenv" in name else values.unknown(shown, 64)
+    elif name in _STREAMS or name in _STREAM_BYTES:
+        carried, shown = memory.labels.of(Source("stream")), 0
+        if name in _STREAMS:
+            length = args[2] if _STREAMS[name] else values.unknown(0, 64)
+            shorter = values.join(length, memory.constants.immediate(0, 64))
+            block_moves.fill(executor, state, at, args[_STREAMS[name]], values.unknown(carried, 8), shorter)
+            shown = values.labels_of(args)
+        result = values.unknown(0 if name in _STREAMS else carried, 64)
+    else:
+        return None
+    memory.roles.control |= shown if name not in _READERS else 0
+    clobber(executor, at, state, 0)
+    state.registers[RAX] = result if result.name else result.named((at, RAX))
+    executor.carried[at] = carried | result.labels
+    return shown
+
+
+def call_unknown(executor: Executor, at: int, state: State, locations: tuple[int, ...] = ARGUMENTS) -> int:
+    """Let unknown code read and write all that `locations` reach. Returns the labels of all that."""
+    memory = executor.memory
+    args = [executor.machine.get(state, location) for location in locations]
+    args += _stack_arguments(executor, state)
+    vectors = [state.registers[location] for location in _VECTOR_ARGUMENTS if location in state.registers]
+    reached, objects = memory.reachable(state.objects, [part for arg in args for part in memory.targets(arg)])
+    shown = reached | values.labels_of(args + vectors)
+    made = Root(Kind.HEAP, at)
+    written = values.shuffle(shown | executor.control, [values.pointer(0, made)])
+    memory.smear(state.objects, made, -roots.FAR, roots.FAR, written, True)
+    memory.scatter(state.objects, [part for part in objects if part[0] != roots.UNKNOWN], 1, written)
+    clobber(executor, at, state, shown)
+    state.registers[RAX] = written.named((at, RAX))
+    executor.carried[at] = shown
+    return shown
+
+
+def clobber(executor: Executor, at: int, state: State, results: int) -> None:
+    """Give up the registers that the ABI lets a callee change. Those that hold results get the labels `results`."""
+    state.compared = None
+    for location in {*state.registers, *_RESULTS, *ARGUMENTS}:
+        if registers.CALLER_SAVED >> location & 1:
+            state.registers[location] = values.unknown(results if location in _RESULTS else 0, 64).named((at, location))
+
+
+def _stack_arguments(executor: Executor, state: State) -> list[Value]:
+    """What was pushed in the run-up to this call."""
+    place = executor.machine.get(state, registers.RSP).place
+    contents = state.objects.get(place[0]) if place else None
+    if place is None or contents is None or registers.R9 not in state.registers:
+        return []
+    pushed, end = [], place[1]
+    for cell in contents.cells(place[1], place[1] + _STACK_ARGUMENT_BYTES):
+        if cell.start != end or cell.value.name in executor.memory.saved:
+            break
+        pushed.append(cell.value)
+        end += 8
+    return pushed

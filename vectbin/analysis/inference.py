@@ -1,0 +1,115 @@
+"""Which inputs of an entry point are secret: those declared, or those that nothing marks as bookkeeping."""
+
+from collections.abc import Container
+from dataclasses import dataclass, field
+
+from vectbin.analysis.labels import Source, either
+from vectbin.analysis.roots import FAR, FRAME, Root
+from vectbin.analysis.rules import PUBLIC_ARGUMENT, PUBLIC_FIELD
+from vectbin.analysis.summary import Guess, Summary
+from vectbin.analysis.wording import argument_index, by_value, describe_bytes
+from vectbin.policy.model import Argument, Policy
+
+_MAX_ARGUMENTS = 256
+
+
+@dataclass
+class EntrySecrets:
+    pointers: Container[int | None]
+    """The arguments that may point to secrets, whether or not the function reads them."""
+    labels: int = 0
+    guesses: list[Guess] = field(default_factory=list)
+
+
+def entry_secrets(summary: Summary, policy: Policy, inferred: bool) -> EntrySecrets:
+    address = summary.function.address
+    declared = [argument for argument in policy.secrets if argument.function == address]
+    public = [argument for argument in policy.public if argument.function == address]
+    result = EntrySecrets(range(_MAX_ARGUMENTS) if inferred else {secret.index for secret in declared if secret.pointee})
+    guessed: dict[int, Source] = {}
+    for number, source in enumerate(summary.labels.sources):
+        bit = 1 << 2 * number
+        if source.kind == "overlay" or _is_public(source, public):
+            continue
+        if source.kind == "unknown" or any(_overlaps(source, argument) for argument in declared):
+            result.labels |= bit
+        elif inferred and by_value(source) is not None:
+            guessed[bit] = source
+        elif inferred and (source.kind == "stream" or _argument_behind(source.root) is not None):
+            if _is_bookkeeping(summary, source, bit):
+                guessed[bit] = source
+            else:
+                result.labels |= bit
+    while overwritten := [bit for bit, source in guessed.items() if _stored(summary, source) & result.labels]:
+        for bit in overwritten:
+            result.labels |= bit
+            del guessed[bit]
+    steering = either(summary.roles.control | summary.roles.table_index | _divided(summary))
+    for bit, source in guessed.items():
+        if by_value(source) is None:
+            result.guesses.append(Guess(PUBLIC_FIELD, describe_bytes(source)))
+        elif bit & summary.relevant and (bit & steering or not _is_pointer(summary, source)):
+            result.guesses.append(Guess(PUBLIC_ARGUMENT, describe_bytes(source)))
+    return result
+
+
+def _argument_behind(root: Root) -> int | None:
+    """The argument through which an object is reached."""
+    return next((index for link in root.lineage() if (index := argument_index(link)) is not None), None)
+
+
+def _overlaps(source: Source, secret: Argument) -> bool:
+    if not secret.pointee:
+        return by_value(source) == secret.index
+    if source.kind == "register" or argument_index(source.root) != secret.index:
+        return False
+    start = -FAR if secret.start == 0 and secret.stop is None else secret.start
+    return source.start < (FAR if secret.stop is None else secret.stop) and start < source.stop
+
+
+def _is_public(source: Source, public: list[Argument]) -> bool:
+    for argument in public:
+        if not argument.pointee:
+            if by_value(source) == argument.index:
+                return True
+        elif source.kind != "register" and argument_index(source.root) == argument.index:
+            whole = argument.start == 0 and argument.stop is None
+            if whole or (argument.start <= source.start and source.stop <= (argument.stop or FAR)):
+                return True
+    return False
+
+
+def _is_bookkeeping(summary: Summary, source: Source, bit: int) -> bool:
+    size = source.stop - source.start
+    pointee = (source.root.pointee(source.start)[0],) if size == 8 and source.kind == "field" else ()
+    if pointee and summary.roles.pointers.get(pointee[0]):
+        return True
+    if source.kind != "field" or source.root.is_many or (size == 1 and source.start == 0):
+        return False
+    for other in summary.labels.sources:
+        if other.kind == "span" and other.root == source.root:
+            # An element of an array: the first, or any that a read of known extent covers.
+            covered = other.stop < FAR and other.start <= source.start < other.stop and other.stop - other.start < 1 << 16
+            if other.start == source.start or (covered and size == 1):
+                return False
+    return summary.roles.is_bookkeeping(bit, tuple(root for root in pointee if root.parent))
+
+
+def _stored(summary: Summary, source: Source) -> int:
+    """The labels of the data that the function is known to put in a field."""
+    contents = summary.exit.objects.get(source.root) if source.root != FRAME and source.kind == "field" else None
+    labels = 0
+    for cell in contents.cells(source.start, source.stop) if contents else ():
+        labels |= cell.value.labels
+    return labels
+
+
+def _divided(summary: Summary) -> int:
+    labels = 0
+    for (_, channel), shown in summary.observed.items():
+        labels |= shown if channel == "division" else 0
+    return labels
+
+
+def _is_pointer(summary: Summary, source: Source) -> bool:
+    return any(alone and argument_index(root) == by_value(source) for root, alone in summary.roles.pointers.items())

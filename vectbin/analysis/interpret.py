@@ -1,0 +1,245 @@
+"""Run a whole function on abstract states until they settle, following implicit flows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from iced_x86 import Mnemonic
+
+from vectbin.analysis import block_moves, widening
+from vectbin.analysis.calls import Caller, Summaries
+from vectbin.analysis.execute import Executor
+from vectbin.analysis.jumps import JumpChecker
+from vectbin.analysis.labels import OverBudget, Source, indirect
+from vectbin.analysis.memory import Memory
+from vectbin.analysis.roots import FRAME
+from vectbin.analysis.state import Machine, State, merger
+from vectbin.analysis.summary import Seeds
+from vectbin.analysis.values import Value
+from vectbin.program.function import Block, Ending, Function
+from vectbin.program.operation import Flow, Operation
+from vectbin.program.registers import RSP
+from vectbin.program.structure import EXIT, Loop
+
+BUDGET = 400_000
+"""Instructions and merges for one function. A count rather than a time, so that every run gives the same result."""
+_MAX_BLOCKS = 3000
+_MAX_ROUNDS = 40
+_MAX_SEPARATE_MERGES = 4
+
+
+class Interpreter:
+    def __init__(self, function: Function, memory: Memory, summaries: Summaries, seeds: Seeds = ()) -> None:
+        if len(function.blocks) > _MAX_BLOCKS:
+            raise OverBudget
+        self.function = function
+        self.structure = function.structure
+        self.machine = Machine(memory)
+        self.executor = Executor(self.machine)
+        self.caller = Caller(self.executor, summaries)
+        self.jumps = JumpChecker(self.executor, summaries.program)
+        self.entering: dict[int, State] = {}
+        """The state at the start of each block."""
+        self.returning: set[int] = set()
+        """The blocks from which the function returns."""
+
+        self._start = State()
+        for location, seed in seeds:
+            value = self.machine.on_entry(location)
+            low = seed.low and seed.low._replace(labels=value.labels)
+            self._start.registers[location] = value._replace(parts=seed.parts, low=low).named((None, location))
+        self._edges: dict[int, dict[int, State]] = defaultdict(dict)
+        self._steering: dict[int, int] = {}
+        """The labels of the branch that ends each block."""
+        self._steering_changes = 0
+        self._work = 0
+        self._sets_direction = any(op.instruction.mnemonic == Mnemonic.STD for op in function.operations())
+        self._controllers: dict[int, list[int]] = defaultdict(list)
+        self._merges: dict[int, list[tuple[int, frozenset[int]]]] = defaultdict(list)
+        for branch, region in () if self.executor.strict else self.structure.regions.items():
+            for block in region.blocks:
+                self._controllers[block].append(branch)
+            for block, sources in region.merges.items():
+                self._merges[block].append((branch, sources))
+
+    def run(self) -> State | None:
+        """The state on leaving the function, or None if it can only abort."""
+        self._run_all(self.structure.order)
+        exits = self._edges[EXIT]
+        for source in exits.keys() - self.returning if self.returning else ():
+            # Only the memory of a path that never returns is seen again.
+            exits[source] = State(exits[min(self.returning)].registers, exits[source].objects)
+        return self._merge(EXIT, exits)
+
+    def replay(self, block: Block) -> Iterator[tuple[Operation, State]]:
+        """Each operation of a block that was reached, with the settled state before it."""
+        state = self.entering[block.address]
+        for operation in block.operations:
+            yield operation, state
+            state = state.copy()
+            self._step(operation, state)
+
+    def _run_all(self, items: Iterable[int | Loop]) -> None:
+        for item in items:
+            if isinstance(item, Loop):
+                self._run_loop(item)
+            elif state := self._merge(item, self._edges[item], self._start if item == self.function.address else None):
+                self._run_block(self.function.blocks[item], state)
+
+    def _run_loop(self, loop: Loop) -> None:
+        head, edges = loop.head, self._edges[loop.head]
+        outside = {source: state for source, state in edges.items() if source not in loop.blocks}
+        state = self._merge(head, outside, self._start if head == self.function.address else None)
+        if state and head in self.entering:
+            state = self.machine.combine(state, self.entering[head], widening.resumer(head))
+        for round_ in range(_MAX_ROUNDS):
+            changes = self._steering_changes
+            if state:
+                self._run_block(self.function.blocks[head], state)
+            self._run_all(loop.body)
+            back = self._merge(head, {source: state for source, state in edges.items() if source in loop.blocks})
+            if back is None:
+                return
+            # A loop that a branch enters in two places: which way it was entered shows at its head.
+            entered = self._labels(b for b, sources in self._merges[head] if not sources <= loop.blocks and sources & loop.blocks)
+            merge = widening.widener(head, round_, self.executor.guards.limits, entered)
+            merged = self.machine.combine(state, back, merge) if state else back
+            if merged == state and changes == self._steering_changes:
+                return
+            state = merged
+        raise OverBudget
+
+    def _merge(self, block: int, edges: dict[int, State], extra: State | None = None) -> State | None:
+        """Join states. What differs between the outcomes of a branch depends on that branch."""
+        groups: dict[frozenset[int], int] = defaultdict(int)
+        for branch, sources in self._merges.get(block, ()):
+            present = sources.intersection(edges)
+            if len(present) > 1 and (labels := self._labels([branch])):
+                groups[present] |= labels
+        if len(groups) > _MAX_SEPARATE_MERGES:
+            groups = {frozenset().union(*groups): self._labels(branch for branch, _ in self._merges[block])}
+        grouped = frozenset().union(*groups)
+        states = [self._fold(block, [edges[at] for at in sorted(group)], labels) for group, labels in groups.items()]
+        states += [state for source, state in edges.items() if source not in grouped]
+        states += [extra] if extra else []
+        return self._fold(block, states, 0) if states else None
+
+    def _fold(self, block: int, states: list[State], labels: int) -> State:
+        merged, merge = states[0], merger(block, labels)
+        for state in states[1:]:
+            merged = self.machine.combine(merged, state, merge)
+            self._work += 4 + sum(len(contents.words) for contents in merged.objects.values()) // 8
+        return merged
+
+    def _labels(self, branches: Iterable[int]) -> int:
+        labels = 0
+        for branch in branches:
+            labels |= self._steering.get(branch, 0)
+        return labels
+
+    def _run_block(self, block: Block, state: State) -> None:
+        self._work += len(block.operations) + 1
+        if self._work + self.caller.work > BUDGET:
+            raise OverBudget
+        stack = self.machine.get(state, RSP)
+        if not stack.place and block.address not in block.successors:
+            state = state.copy()
+            state.registers[RSP] = self.executor.stack_pointer(stack, block.address)
+        self.entering[block.address] = state
+        state = state.copy()
+        self.executor.control = self._labels(self._controllers.get(block.address, ()))
+        target = None
+        for operation in block.operations:
+            target = self._step(operation, state)
+        self._leave(block, state, target)
+
+    def _step(self, operation: Operation, state: State) -> Value | None:
+        """Returns the condition or target of a control transfer."""
+        if operation.flow is Flow.SYSTEM_CALL:
+            self.caller.system_call(operation.address, state)
+        elif operation.instruction.is_string_instruction:
+            block_moves.run_string_instruction(self.executor, operation, state, self._sets_direction)
+        elif operation.flow is not Flow.INVALID:
+            loaded = self.executor.step(operation, state)
+            if control := operation.semantics.control:
+                return self.executor.evaluate(control, state, loaded)
+        return None
+
+    def _leave(self, block: Block, state: State, control: Value | None) -> None:
+        at = block.operations[-1].address if block.operations else block.address
+        if control is not None:
+            self._steer(block, control)
+        match block.ending:
+            case Ending.LOCAL:
+                self._branch(block, state)
+            case Ending.CALL | Ending.TAIL_CALL:
+                target = block.callee or control
+                assert target is not None
+                after, returns = self.caller.call(at, state, target, tail=block.ending is Ending.TAIL_CALL)
+                for successor in block.edges:
+                    self._follow(block, successor, after)
+                if block.may_exit:
+                    self._exit(block, after, returns and block.ending is Ending.TAIL_CALL)
+            case Ending.INDIRECT_JUMP:
+                assert control is not None
+                self._jump(block, state, control)
+            case Ending.RETURN:
+                self._exit(block, state, True)
+            case Ending.UNDECODABLE:
+                self.executor.observed[at, "unanalysed"] = self.machine.memory.labels.of(Source("unknown"))
+                self.caller.notes[at] = "these bytes are not an instruction that can be followed"
+
+    def _steer(self, block: Block, control: Value) -> None:
+        self.executor.observe(block.operations[-1], "branch", control.labels)
+        self.machine.memory.roles.control |= control.labels
+        labels = self._steering.get(block.address, 0) | indirect(control.labels)
+        if labels != self._steering.get(block.address, 0):
+            self._steering[block.address] = labels
+            self._steering_changes += 1
+
+    def _branch(self, block: Block, state: State) -> None:
+        condition = block.operations[-1].semantics.control
+        if condition is None or condition.op != "condition" or len(set(block.successors)) == 1:
+            for successor in block.successors:
+                self._follow(block, successor, state)
+            return
+        for flip, successor in enumerate(block.successors):
+            self._follow(block, successor, self.executor.guards.refine(state, condition.value ^ flip))
+
+    def _jump(self, block: Block, state: State, target: Value) -> None:
+        for successor in block.successors:
+            self._follow(block, successor, state)
+        at = block.operations[-1].address
+        if self.jumps.check(block, self.entering[block.address], target):
+            self.executor.observed.pop((at, "call"), None)
+            self._edges[EXIT].pop(block.address, None)
+            self.returning.discard(block.address)
+        elif not block.successors and self.machine.get(state, RSP).place == (FRAME, 0) and target.pointers:
+            self._exit(block, *self.caller.call(at, state, target, tail=True))
+        else:
+            self._exit(block, self.caller.leave_for_unknown_code(at, state), True)
+
+    def _exit(self, block: Block, state: State, returns: bool) -> None:
+        if returns:
+            self.returning.add(block.address)
+        self._follow(block, EXIT, state)
+
+    def _follow(self, block: Block, successor: int, state: State) -> None:
+        """Pass a state along an edge. What a loop computed depends, once it is left, on when it was left."""
+        cycles: dict[frozenset[int], int] = defaultdict(int)
+        for branch in self._controllers.get(block.address, ()):
+            cycle = self.structure.regions[branch].cycle
+            if block.address in cycle and successor not in cycle:
+                cycles[cycle] |= self._steering.get(branch, 0)
+        for cycle, labels in cycles.items():
+            state = self._after_cycle(state, cycle, labels) if labels else state
+        self._edges[successor][block.address] = state
+
+    def _after_cycle(self, state: State, cycle: frozenset[int], labels: int) -> State:
+        block_of = self.function.block_of
+
+        def mark(value: Value) -> Value:
+            made_at = value.name.origin[0] if value.name else None
+            inside = made_at in block_of and block_of[made_at].address in cycle  # type: ignore[index]
+            return value.tainted(labels) if inside and not value.place else value
+
+        return state.changed(mark)

@@ -1,0 +1,130 @@
+"""Taint labels: the inputs of one function that a value depends on.
+
+A function is analysed once, with a label for each input, and each caller substitutes its own labels. A set of
+labels is an int with two bits a label: the even bit for a flow of data, the odd bit for a flow through an address
+or a branch. Both make a value secret; only inference tells them apart.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from vectbin.analysis.roots import NUMBER, Kind, Root
+
+MAX_LABELS = 6000
+_DIRECT = int("01" * MAX_LABELS, 2)
+
+
+class OverBudget(Exception):
+    """The function is too large or too tangled to analyse."""
+
+
+SourceKind = Literal[
+    "register",  # location `start` on entry
+    "field",  # the bytes `start:stop` of `root` on entry, read at a fixed offset
+    "span",  # some of those bytes, read at a variable offset
+    "reach",  # all of `root`, and all that it points to
+    "overlay",  # whatever stores of unknown extent may have put in those bytes
+    "unknown",  # memory that the analysis cannot identify
+    "stream",  # bytes read from a file descriptor
+]
+
+
+class Source(NamedTuple):
+    kind: SourceKind
+    root: Root = NUMBER
+    start: int = 0
+    stop: int = 0
+
+
+def indirect(labels: int) -> int:
+    direct = labels & _DIRECT
+    return labels ^ direct | direct << 1
+
+
+def direct(labels: int) -> int:
+    return labels & _DIRECT
+
+
+def either(labels: int) -> int:
+    """The even bit of every label that is present in either way."""
+    return (labels | labels >> 1) & _DIRECT
+
+
+def positions(labels: int) -> Iterator[int]:
+    """The position of each bit. Half of it is the label's number."""
+    while labels:
+        position = labels.bit_length() - 1
+        yield position
+        labels ^= 1 << position
+
+
+@dataclass
+class Roles:
+    """What a function and its callees use their inputs for."""
+
+    control: int = 0
+    table_index: int = 0
+    output: int = 0
+    pointers: dict[Root, bool] = field(default_factory=dict)
+    """Inputs that are dereferenced: True if alone, False if only as one term of a sum."""
+
+    def is_bookkeeping(self, label: int, values: tuple[Root, ...]) -> bool:
+        """Whether a field serves only as a pointer, a count or a mode. `values` is what it may point to."""
+        if any(self.pointers.get(root) or root.kind not in (Kind.NUMBER, Kind.INPUT) for root in values):
+            return True
+        steers = label & self.control or any(root in self.pointers for root in values)
+        return bool(steers) and not label & (self.output | self.table_index)
+
+
+class Labels:
+    """The labels of one function."""
+
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self._bits: dict[Source, int] = {}
+        self._overlays: dict[int, tuple[int, tuple[Root, ...]]] = {}
+        self._meanings: dict[int, int] = {}
+        self._provisional = 0
+
+    def of(self, source: Source) -> int:
+        bit = self._bits.get(source)
+        if bit is None:
+            if len(self.sources) == MAX_LABELS:
+                raise OverBudget
+            bit = self._bits[source] = 1 << 2 * len(self.sources)
+            self.sources.append(source)
+        return bit
+
+    def existing(self, source: Source) -> int:
+        return self._bits.get(source, 0)
+
+    def overlay(self, source: Source, stored: int, values: tuple[Root, ...]) -> int:
+        """A label for a field that a store of unknown extent may or may not have hit; `settle` decides."""
+        bit = self.of(source)
+        before, roots = self._overlays.get(bit, (0, ()))
+        self._overlays[bit] = (before | stored, tuple({*roots, *values}))
+        self._provisional |= 3 * bit
+        return bit
+
+    def settle(self, roles: Roles) -> list[tuple[Source, int]]:
+        """Take the stores to have missed each field that is bookkeeping. Returns those fields and what missed them."""
+        self._meanings = dict.fromkeys(self._overlays, 0)
+        missed = set(self._overlays)
+        while hit := {bit for bit in missed if not roles.is_bookkeeping(bit, self._overlays[bit][1])}:
+            missed -= hit
+            for bit in hit:
+                stored = self._meanings[bit] = self._overlays[bit][0]
+                roles.output |= stored if bit & roles.output else 0
+                roles.table_index |= stored if bit & roles.table_index else 0
+        return [(self.sources[bit.bit_length() // 2], self.settled(self._overlays[bit][0])) for bit in sorted(missed)]
+
+    def settled(self, labels: int) -> int:
+        """The same labels with each overlay replaced by what it was found to mean."""
+        done = 0
+        while pending := labels & self._provisional & ~done:
+            done |= pending
+            for position in positions(pending):
+                meaning = self._meanings.get(1 << (position & ~1), 0)
+                labels |= indirect(meaning) if position & 1 else meaning
+        return labels & ~self._provisional

@@ -1,0 +1,250 @@
+"""Loads and stores on abstract memory, under the assumptions that taint is allowed to make."""
+
+from vectbin.analysis import roots, values
+from vectbin.analysis.cells import EMPTY, Cell, Contents, Smear, Writer
+from vectbin.analysis.constants import Constants
+from vectbin.analysis.labels import Labels, Roles, Source, SourceKind, indirect
+from vectbin.analysis.ranges import Range
+from vectbin.analysis.roots import ANYWHERE, FAR, FRAME, GLOBALS, THREAD, UNKNOWN, Kind, Root
+from vectbin.analysis.values import Name, Part, Value
+from vectbin.program import registers
+
+Objects = dict[Root, Contents]
+
+FIRST_STACK_ARGUMENT = 8
+_SMALLEST_FIELD = 4
+"""A store of unknown extent is never taken to miss anything narrower: that is more likely a byte of its buffer."""
+_KNOWN_EXTENT = 1 << 16
+
+
+def entry_name(location: int) -> Name:
+    return Name((None, location), 64)
+
+
+_CANARY = Name((None, (THREAD, 0x28, 0x30)), 64)
+_SAVED = frozenset((*map(entry_name, registers.CALLEE_SAVED), _CANARY))
+"""What a frame holds that is not part of any array."""
+
+
+class Memory:
+    def __init__(self, constants: Constants, labels: Labels) -> None:
+        self.constants = constants
+        self.image = constants.image
+        self.labels = labels
+        self.roles = Roles()
+        self.missed_spills = 0
+        """The labels of stores that were taken to miss a spill slot."""
+        self.lost = 0
+        """The labels of what was stored through a pointer that could not be followed."""
+        self.saved: set[Name] = set()
+        """The caller's registers that this function put on its stack."""
+
+    def targets(self, address: Value) -> list[Part]:
+        """The objects that an address may lie in, with the file as one object."""
+        found = []
+        for root, reach in address.pointers:
+            if root.in_file:
+                root, reach = GLOBALS, self._within_segment(root.key, reach)
+            found.append((root, reach))
+        return found
+
+    def note_use(self, address: Value, alone: bool = True) -> list[Part]:
+        """The targets of an address that is dereferenced."""
+        pointers = address.pointers
+        for root, reach in pointers:
+            if root.kind is Kind.INPUT:
+                self.roles.pointers[root] = self.roles.pointers.get(root) or (alone and len(pointers) == 1)
+            elif root.in_file and not reach.exact:
+                self.roles.table_index |= address.labels
+        return self.targets(address) or [(UNKNOWN, roots.EVERYWHERE)]
+
+    def load(self, objects: Objects, address: Value, size: int) -> Value:
+        found = None
+        for root, reach in self.note_use(address):
+            value = self.read(objects, root, reach, size)
+            found = value if found is None else values.join(found, value)
+        assert found is not None
+        return found.tainted(indirect(address.labels)) if address.labels else found
+
+    def read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
+        if root == GLOBALS and self.image.is_read_only(reach.low, reach.high + size):
+            return self.constants.entries(reach, size)
+        contents = objects.get(root, EMPTY)
+        if not reach.exact or size > 8:
+            return self._read_span(contents, root, reach.low, reach.high + size, size)
+        cell = self.cell(contents, root, reach.low, reach.low + size)
+        value = cell.value
+        if cell.overlay is None:
+            return value
+        if root.is_local and cell.writer is Writer.SELF:
+            self.missed_spills |= cell.overlay
+            return value
+        if size < _SMALLEST_FIELD or not value.parts:
+            return values.unknown(value.labels | cell.overlay, value.width)
+        source = Source("overlay", root, cell.start, cell.stop)
+        label = self.labels.overlay(source, cell.overlay, tuple(root for root, _ in value.parts))
+        return value.tainted(label) if value.pointers else values.unknown(value.labels | label, value.width)
+
+    def cell(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
+        """Up to eight bytes at a fixed offset, as one cell."""
+        pieces = [cell.cut(start, stop) for cell in contents.cells(start, stop)]
+        if sum(piece.stop - piece.start for piece in pieces) < stop - start:
+            pieces.append(self._uncovered(contents, root, start, stop))
+        if len(pieces) == 1:
+            return pieces[0]
+        labels, overlay = 0, None
+        for piece in pieces:
+            labels |= piece.value.labels
+            overlay = either_overlay(overlay, piece.overlay)
+        return Cell(start, stop, values.unknown(labels, 8 * (stop - start)), Writer.CALLEE, overlay)
+
+    def reachable(self, objects: Objects, pointers: list[Part]) -> tuple[int, list[Part]]:
+        """The labels of all that can be read by following these pointers, and the objects on the way."""
+        labels, seen, pending = 0, {}, list(pointers)
+        while pending:
+            root, reach = pending.pop()
+            if root in seen or (root == GLOBALS and self.image.is_read_only(reach.low, reach.low + 1)):
+                continue
+            start = reach.low if root.is_local or root == GLOBALS else -FAR
+            stop = self._within_segment(start, roots.ONWARDS).high + 1 if root == GLOBALS else FAR
+            seen[root] = Range(reach.low, stop, 1)
+            found = self._stored(objects.get(root, EMPTY), root, start, stop)
+            labels |= found.labels
+            if self._has_input(root, start):
+                labels |= self._label("reach", root, start, stop)
+            pending += self.targets(found)
+        return labels, list(seen.items())
+
+    def store(self, objects: Objects, address: Value, size: int, value: Value, doubt: int | None = None) -> None:
+        """`doubt` is None for a store that is sure to happen, else the labels on which that depends."""
+        if value.name in _SAVED and value.name and address.parts and address.parts[0][0].is_local:
+            self.saved.add(value.name)
+        targets = self.note_use(address)
+        place = address.place
+        if place and doubt is None and size <= 8 and place[0].kind is not Kind.NUMBER:
+            root, reach = targets[0]
+            self.put(objects, root, Cell(reach.low, reach.low + size, value, Writer.SELF))
+        else:
+            self.scatter(objects, targets, size, value.tainted((doubt or 0) | indirect(address.labels)))
+
+    def put(self, objects: Objects, root: Root, cell: Cell) -> None:
+        objects[root] = objects.get(root, EMPTY).put(cell)
+
+    def scatter(self, objects: Objects, targets: list[Part], size: int, value: Value) -> None:
+        """Store `value` at one of the targets, or at none."""
+        for root, reach in targets:
+            if root == UNKNOWN:
+                self.lost |= value.labels
+            elif root == GLOBALS and self.image.is_read_only(reach.low, reach.low + 1):
+                continue
+            elif reach.exact and size <= 8:
+                old = self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size)
+                either = values.join(old.value, value)._replace(name=None)
+                self.put(objects, root, old._replace(value=either, writer=Writer.CALLEE))
+            else:
+                stop = reach.high + size
+                bounded = stop - reach.low <= _KNOWN_EXTENT and not (root == FRAME and reach.low < 0 < stop)
+                if not bounded and reach.low > -FAR:
+                    self.smear(objects, root, reach.low, self._array_end(objects, root, reach.low, size), value, True)
+                self.smear(objects, root, reach.low, stop, value, bounded)
+
+    def smear(self, objects: Objects, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
+        """Any of these bytes may now hold part of `value`."""
+        if root == FRAME and start < 0:
+            stop = min(stop, 0)
+        stored = values.shuffle(value.labels, [value])
+
+        def hit(cell: Cell) -> Cell:
+            if cell.stop <= start or stop <= cell.start or (root.is_local and cell.value.name in _SAVED):
+                return cell
+            if not bounded:
+                return cell._replace(overlay=(cell.overlay or 0) | value.labels)
+            return cell._replace(value=_with_stored(cell.value, stored), writer=Writer.CALLEE)
+
+        objects[root] = objects.get(root, EMPTY).changed(hit).with_smear((start, bounded), Smear(stop, stored))
+
+    def _array_end(self, objects: Objects, root: Root, start: int, size: int) -> int:
+        """How far an array surely reaches: its first element, and on the stack, equal cells that follow unbroken."""
+        stop, step = start, None
+        for cell in objects.get(root, EMPTY).cells(start, FAR) if root.is_local else ():
+            if cell.start > stop or step not in (None, cell.stop - cell.start) or cell.value.pointers:
+                break
+            stop, step = cell.stop, cell.stop - cell.start
+        return max(stop, start + min(size, 8))
+
+    def _uncovered(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
+        value, overlay = self._on_entry(root, start, stop), None
+        for stored, bounded in contents.smeared(start, stop):
+            if bounded or not value.parts:
+                value = _with_stored(value, stored)
+            else:
+                overlay = either_overlay(overlay, stored.labels)
+        return Cell(start, stop, value, Writer.NOBODY, overlay)
+
+    def _on_entry(self, root: Root, start: int, stop: int) -> Value:
+        width = 8 * (stop - start)
+        if not self._has_input(root, start):
+            return Value(0, width, ())
+        label = self._label("field", root, start, stop)
+        value = Value(label, 64, (root.pointee(start),)) if width == 64 else values.unknown(label, width)
+        return value if root.is_many else value.named((None, (root, start, stop)))
+
+    def _read_span(self, contents: Contents, root: Root, start: int, stop: int, size: int) -> Value:
+        found = self._stored(contents, root, start, stop)
+        labels, parts = found.labels, list(found.parts)
+        if self._has_input(root, start):
+            labels |= self._label("span", root, start, stop)
+            parts.append(root.pointee(ANYWHERE))
+        return Value(labels, 64, values.gather(parts, 64)) if size == 8 else values.unknown(labels, min(8 * size, 64))
+
+    def _stored(self, contents: Contents, root: Root, start: int, stop: int) -> Value:
+        """All that this function and its callees may have put in these bytes."""
+        if root == FRAME and start < 0:
+            stop = min(stop, 0)
+        found = [stored for stored, _ in contents.smeared(start, stop)]
+        labels = 0
+        for cell in contents.cells(start, stop):
+            if cell.writer is not Writer.NOBODY and not (root.is_local and cell.value.name in _SAVED):
+                found.append(cell.value)
+                labels |= cell.overlay or 0
+        for value in found:
+            labels |= value.labels
+        pointers = [part for value in found for part in value.pointers]
+        return Value(labels, 64, values.gather([*values.unknown(0, 64).parts, *pointers], 64))
+
+    def _label(self, kind: SourceKind, root: Root, start: int, stop: int) -> int:
+        source = Source("unknown") if root == UNKNOWN else Source(kind, root, start, min(stop, FAR))
+        return self.labels.of(source)
+
+    @staticmethod
+    def _has_input(root: Root, start: int) -> bool:
+        """Whether the bytes had a value before the function was called."""
+        return start >= FIRST_STACK_ARGUMENT if root == FRAME else root.kind not in (Kind.STACK, Kind.HEAP)
+
+    def _within_segment(self, anchor: int, reach: Range) -> Range:
+        if roots.is_bounded(reach):
+            return Range(anchor + reach.low, anchor + reach.high, reach.step)
+        segment = self.image.segment_at(anchor)
+        start, end = (segment.start, segment.end) if segment else (anchor, anchor + 8)
+        low = max(start, min(anchor + reach.low, end - 8))
+        if self.image.is_read_only(anchor, anchor + 1) and not self.image.is_read_only(low, end):
+            end = self._read_only_end(anchor, end)
+        return Range(low, max(low + 1, min(anchor + reach.high, end - 16)), 1)
+
+    def _read_only_end(self, start: int, end: int) -> int:
+        """Where RELRO gives way to writable data."""
+        low, high = start + 1, end
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if self.image.is_read_only(start, middle) else (low, middle - 1)
+        return low
+
+
+def either_overlay(a: int | None, b: int | None) -> int | None:
+    return b if a is None else a | (b or 0)
+
+
+def _with_stored(value: Value, stored: Value) -> Value:
+    if value.width < 64:
+        return values.unknown(value.labels | stored.labels, value.width)
+    return Value(value.labels | stored.labels, 64, values.gather(value.parts + stored.parts, 64))

@@ -1,0 +1,99 @@
+"""What a pointer is an offset from, and the arithmetic of those offsets."""
+
+from enum import IntEnum
+from math import gcd
+from typing import Any, NamedTuple
+
+from vectbin.analysis.ranges import Range
+
+FAR = 1 << 62
+"""An offset without a bound."""
+_NEAR = 1 << 40
+_BOUNDED_SPAN = 1 << 20
+_MAX_DEPTH = 4
+ANYWHERE = FAR
+"""In place of a field's offset: any element of an array of pointers."""
+
+
+class Kind(IntEnum):
+    NUMBER = 0
+    FRAME = 1
+    """The stack pointer on entry."""
+    STACK = 2
+    """The stack pointer after the instruction `key` moved it by an unknown amount."""
+    IMAGE = 3
+    """The file's byte `key`, wherever the file is loaded."""
+    FIXED = 4
+    """The same, in a file that is always loaded at one address."""
+    BOUND = 5
+    """The file's byte `key`, or what another module interposes for it."""
+    RESOLVED = 6
+    """What the IFUNC resolver at `key` returned."""
+    IMPORT = 7
+    THREAD = 8
+    HEAP = 9
+    """What the call at `key` returned."""
+    UNKNOWN = 10
+    INPUT = 11
+    """The value on entry of register `key`, or with a parent, of the parent's field at offset `key`."""
+
+
+class Root(NamedTuple):
+    kind: Kind
+    key: Any = 0
+    parent: Any = ()
+    """A Root, or () so that roots sort."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.kind in (Kind.FRAME, Kind.STACK)
+
+    @property
+    def in_file(self) -> bool:
+        return self.kind in (Kind.IMAGE, Kind.FIXED, Kind.BOUND)
+
+    @property
+    def is_many(self) -> bool:
+        """Whether it stands for several objects, so that a store to one leaves the others as they were."""
+        if self.kind is Kind.INPUT:
+            return self.key == ANYWHERE or (bool(self.parent) and self.parent.is_many)
+        return self.kind in (Kind.HEAP, Kind.UNKNOWN)
+
+    def lineage(self) -> list["Root"]:
+        """From the outermost object to this one."""
+        return [*self.parent.lineage(), self] if self.parent else [self]
+
+    def pointee(self, offset: int) -> tuple["Root", Range]:
+        """What this object's field at `offset` pointed to on entry."""
+        if self.kind is Kind.UNKNOWN or len(self.lineage()) >= _MAX_DEPTH:
+            return UNKNOWN, EVERYWHERE
+        return Root(Kind.INPUT, offset, self), ZERO
+
+
+NUMBER = Root(Kind.NUMBER)
+FRAME = Root(Kind.FRAME)
+GLOBALS = Root(Kind.IMAGE)
+THREAD = Root(Kind.THREAD)
+UNKNOWN = Root(Kind.UNKNOWN)
+
+ZERO = Range(0, 0, 0)
+ONWARDS = Range(0, FAR, 1)
+EVERYWHERE = Range(-FAR, FAR, 1)
+
+
+def offsets(low: int, high: int, step: int) -> Range:
+    if low >= -_NEAR and high <= _NEAR:
+        return Range(low, high, step if high > low else 0)
+    return Range(low if abs(low) <= _NEAR else -FAR, high if abs(high) <= _NEAR else FAR, 1)
+
+
+def shifted(base: Range, by: Range) -> Range:
+    return offsets(base.low + by.low, base.high + by.high, gcd(base.step, by.step))
+
+
+def spread(a: Range, b: Range) -> Range:
+    return a if a == b else offsets(min(a.low, b.low), max(a.high, b.high), gcd(a.step, b.step, a.low - b.low))
+
+
+def is_bounded(reach: Range) -> bool:
+    return reach.span <= _BOUNDED_SPAN

@@ -1,0 +1,13 @@
+"""The assumptions that taint may rest on, as the report words them."""
+
+DISTINCT_ARGUMENTS = "Distinct pointer arguments point to distinct objects."
+MISSED_SLOTS = "A store of unknown extent misses spill slots, and fields that serve only as a pointer, count or mode."
+FUNCTION_POINTERS = "A global function pointer holds only its initial target or one that the file's code stores there."
+BLOCK_MOVES = "memcpy, memmove and memset with public addresses and length only move secrets."
+LOST_STORE = "A secret stored through a pointer that could not be followed is read back only through such pointers."
+ABORTING_PATHS = "What happens on a path that can only abort does not matter."
+PUBLIC_FIELD = "A field that serves only as a pointer, count or mode is public."
+PUBLIC_ARGUMENT = "An argument passed by value is public."
+READABLE_ARGUMENT = "An argument's object is readable up to the highest fixed offset that the function always accesses."
+RESIDENT_PAGES = "The pages within an index's reach of a table of unproven size are resident."
+CALLERS_RANGE = "An index keeps the range seen in the analysed calls; outside it, the original load runs."

@@ -1,0 +1,133 @@
+"""Spread the entry points' secrets through globals and down the calls."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from typing import NamedTuple
+
+from vectbin.analysis.inference import EntrySecrets
+from vectbin.analysis.labels import Source, either, positions
+from vectbin.analysis.roots import FAR, Kind, Root
+from vectbin.analysis.summary import Call, Summary
+from vectbin.analysis.values import Value
+from vectbin.analysis.wording import argument_index
+
+_SHARED = (Kind.IMAGE, Kind.THREAD, Kind.IMPORT)
+
+
+class Passed(NamedTuple):
+    """How a secret reached a function."""
+
+    caller: Summary
+    address: int
+    bit: int
+
+
+class Secrets:
+    """For each function that an entry point reaches, which of its labels are secret in some call."""
+
+    def __init__(self, entries: dict[Summary, EntrySecrets]) -> None:
+        self.entries = _with_globals(entries)
+        self.labels: dict[Summary, int] = dict(self.entries)
+        self.callers: dict[int, list[tuple[Summary, Call]]] = defaultdict(list)
+        """The calls of each function, by its address."""
+        self.came_by: dict[tuple[Summary, int], Passed] = {}
+        for summary in _callers_first(self.entries):
+            secret = self.labels[summary] = self.labels.get(summary, 0) | summary.labels.existing(Source("unknown"))
+            for call in summary.calls:
+                self.callers[call.callee.function.address].append((summary, call))
+                known = self.labels.get(call.callee, 0)
+                for bit, passed in call.passed.items():
+                    if not bit & known and (mine := either(passed) & secret):
+                        known |= bit
+                        self.came_by[call.callee, bit] = Passed(summary, call.address, _plainest(summary, mine))
+                self.labels[call.callee] = known
+
+    def among(self, summary: Summary, labels: int) -> int:
+        """One secret label among `labels`, or 0."""
+        found = either(labels) & self.labels[summary]
+        return found and _plainest(summary, found)
+
+
+def _plainest(summary: Summary, labels: int) -> int:
+    """The label that best explains a leak: any rather than unidentified memory."""
+    labels = labels & ~summary.labels.existing(Source("unknown")) or labels
+    return labels & -labels
+
+
+def _callers_first(entries: Iterable[Summary]) -> list[Summary]:
+    """Summaries only call ones that were finished before them, so there are no cycles."""
+    order: list[Summary] = []
+    seen: set[Summary] = set()
+
+    def visit(summary: Summary) -> None:
+        if summary not in seen:
+            seen.add(summary)
+            for call in summary.calls:
+                visit(call.callee)
+            order.append(summary)
+
+    for entry in entries:
+        visit(entry)
+    return order[::-1]
+
+
+def stores(summary: Summary) -> Iterator[tuple[Root, int, int, Value]]:
+    """All that a function leaves in memory: the object, the bytes and the value."""
+    for root, contents in summary.exit.objects.items():
+        for (start, _), smear in contents.smears.items():
+            yield root, start, smear.stop, smear.value
+        for cell in contents.cells(-FAR, FAR):
+            yield root, cell.start, cell.stop, cell.value
+
+
+def _with_globals(declared: dict[Summary, EntrySecrets]) -> dict[Summary, int]:
+    """A secret that one entry point leaves in a global, or behind a global pointer, is secret for all of them."""
+    entries = {summary: secrets.labels for summary, secrets in declared.items()}
+    held: set[tuple[Root, int, int]] = set()
+    led_to: set[tuple[Root, int, int]] = set()
+    while True:
+        before = len(held) + len(led_to)
+        for summary, secret in entries.items():
+            for root, start, stop, value in stores(summary):
+                if root.lineage()[0].kind in _SHARED:
+                    if either(value.labels) & secret:
+                        held.add((root, start, stop))
+                    arguments = declared[summary].pointers
+                    if any(_may_hold_secret(summary, secret, arguments, target) for target, _ in value.pointers):
+                        led_to.add((root, start, stop))
+        if len(held) + len(led_to) == before:
+            return entries
+        for summary in entries:
+            for number, source in enumerate(summary.labels.sources):
+                if source.root.lineage()[0].kind in _SHARED and _is_shared_secret(summary, source, held, led_to):
+                    entries[summary] |= 1 << 2 * number
+
+
+def _may_hold_secret(summary: Summary, secret: int, arguments: Container[int | None], target: Root) -> bool:
+    if any(root == target and either(value.labels) & secret for root, _, _, value in stores(summary)):
+        return True
+    read = [summary.labels.sources[position // 2].root for position in positions(secret)]
+    return target in read or any(argument_index(link) in arguments for link in target.lineage())
+
+
+def _is_shared_secret(
+    summary: Summary, source: Source, held: set[tuple[Root, int, int]], led_to: set[tuple[Root, int, int]]
+) -> bool:
+    if source.kind == "overlay":
+        return False
+    bit = summary.labels.existing(source)
+    pointee = (source.root.pointee(source.start)[0],) if source.stop - source.start == 8 else ()
+    bookkeeping = source.kind == "field" and summary.roles.is_bookkeeping(bit, pointee)
+    for root, start, stop in held:
+        overlaps = root == source.root and start < source.stop and source.start < stop
+        if overlaps and not (bookkeeping and start != source.start and stop - start > 1 << 12):
+            return True
+        if source.kind == "reach" and source.root in root.lineage()[:-1]:
+            return True
+    for root, start, stop in led_to:
+        if source.kind == "reach" and root == source.root:
+            return True
+        for link in source.root.lineage():
+            if link.parent == root and (link.is_many or start <= link.key < stop):
+                return not bookkeeping
+    return False

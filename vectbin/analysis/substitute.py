@@ -1,0 +1,152 @@
+"""Apply a callee's summary at one call, by putting the caller's values in place of the callee's inputs."""
+
+from vectbin.analysis import ranges, roots, values
+from vectbin.analysis.cells import Cell, Writer
+from vectbin.analysis.execute import Executor
+from vectbin.analysis.labels import Source, direct, indirect, positions
+from vectbin.analysis.ranges import Range
+from vectbin.analysis.roots import ANYWHERE, FRAME, GLOBALS, NUMBER, UNKNOWN, Kind, Root
+from vectbin.analysis.state import State
+from vectbin.analysis.summary import Call, Summary
+from vectbin.analysis.values import Part, Value
+from vectbin.program import registers
+
+
+class Substitution:
+    def __init__(self, executor: Executor, at: int, state: State, stack: Value, callee: Summary) -> None:
+        """`stack` is the callee's stack pointer on entry."""
+        self.executor = executor
+        self.memory = executor.memory
+        self.at = at
+        self.before = state
+        self.callee = callee
+        self._roots: dict[Root, Value] = {FRAME: stack._replace(labels=0)}
+        self._bits: dict[int, int] = {}
+        self._sets: dict[int, int] = {0: 0}
+        self.work = 0
+
+    def call(self) -> Call:
+        """The record of this call. It also passes on what the callee uses its inputs for."""
+        mine, theirs = self.memory.roles, self.callee.roles
+        mine.control |= self.labels(direct(theirs.control))
+        mine.table_index |= self.labels(direct(theirs.table_index))
+        for root, alone in theirs.pointers.items():
+            self.memory.note_use(self._root(root)._replace(labels=0), alone)
+        passed = {1 << position: self._label(position) for position in positions(self.callee.relevant)}
+        arguments = tuple(self.executor.machine.get(self.before, location) for location in registers.ARGUMENTS)
+        return Call(self.at, self.callee, passed, arguments)
+
+    def after(self) -> State:
+        state = self.before.copy()
+        state.compared = None
+        carried = 0
+        for location, value in self.callee.exit.registers.items():
+            state.registers[location] = value = self.value(value).named((self.at, location))
+            carried |= value.labels
+        for root, contents in self.callee.exit.objects.items():
+            for (start, bounded), smear in contents.smears.items():
+                stored = self.value(smear.value).tainted(self.executor.control)
+                carried |= stored.labels
+                self._smear(state, root, start, smear.stop, stored, bounded)
+        for root, contents in self.callee.exit.objects.items():
+            for cells in contents.words.values():
+                for cell in cells:
+                    carried |= self._store(state, root, cell)
+        self.executor.carried[self.at] = carried
+        return state
+
+    def labels(self, theirs: int) -> int:
+        mine = self._sets.get(theirs)
+        if mine is None:
+            mine = through_control = 0
+            for position in positions(theirs):
+                if position & 1:
+                    through_control |= self._label(position - 1)
+                else:
+                    mine |= self._label(position)
+            self.work += theirs.bit_count()
+            mine = self._sets[theirs] = mine | indirect(through_control)
+        return mine
+
+    def value(self, value: Value) -> Value:
+        parts = value.parts
+        if value.pointers:
+            parts = values.gather((part for root, reach in parts for part in self._parts(root, reach)), 64)
+        return Value(self.labels(value.labels), value.width, parts, None, value.low and self.value(value.low))
+
+    def _parts(self, root: Root, reach: Range) -> tuple[Part, ...]:
+        if root.kind is Kind.STACK:
+            return ()
+        if root.kind not in (Kind.INPUT, Kind.FRAME):
+            return ((root, reach),)
+        offset = ranges.truncate(reach, 64) if roots.is_bounded(reach) else ranges.anything(64)
+        return tuple(
+            (mine, ranges.apply("add", base, offset, 64) if mine is NUMBER else roots.shifted(base, reach))
+            for mine, base in self._root(root).parts
+        )
+
+    def _root(self, root: Root) -> Value:
+        """The caller's value of one of the callee's inputs."""
+        if root not in self._roots:
+            if not root.parent:
+                value = self.executor.machine.get(self.before, root.key)
+            else:
+                reach = roots.EVERYWHERE if root.key == ANYWHERE else Range(root.key, root.key, 0)
+                value = Value(0, 64, ())
+                for mine, offsets in self._targets(root.parent, reach):
+                    value = values.join(value, self.memory.read(self.before.objects, mine, offsets, 8))
+            self._roots[root] = value
+        return self._roots[root]
+
+    def _targets(self, root: Root, reach: Range) -> list[Part]:
+        if root == GLOBALS:
+            return [(root, reach)]
+        address = Value(0, 64, self._parts(root, reach))
+        targets = self.memory.targets(address)
+        # A number that the callee only adds to a pointer is a count; one that it follows is a pointer that was lost.
+        lost = not targets and self.callee.roles.pointers.get(root) and not (address.parts and address.number.exact)
+        return [(UNKNOWN, roots.EVERYWHERE)] if lost and address.parts else targets
+
+    def _label(self, position: int) -> int:
+        if position not in self._bits:
+            self._bits[position] = self._source(self.callee.labels.sources[position // 2])
+            self.work += 8
+        return self._bits[position]
+
+    def _source(self, source: Source) -> int:
+        kind, root, start, stop = source
+        objects = self.before.objects
+        match kind:
+            case "register":
+                return self.executor.machine.get(self.before, start).labels
+            case "field":
+                targets = self._targets(root, Range(start, start, 0))
+                return values.labels_of(self.memory.read(objects, *target, stop - start) for target in targets)
+            case "span":
+                targets = self._targets(root, roots.offsets(start, max(stop - 1, start + 1), 1))
+                return values.labels_of(self.memory.read(objects, *target, 1) for target in targets)
+            case "reach":
+                return self.memory.reachable(objects, self._targets(root, Range(max(start, 0), max(start, 0), 0)))[0]
+        return self.memory.labels.of(source)
+
+    def _smear(self, state: State, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
+        targets = self._targets(root, roots.offsets(start, max(stop - 1, start), 1))
+        for mine, reach in targets:
+            if bounded and mine != UNKNOWN and roots.is_bounded(reach) and not mine.is_local:
+                self.memory.smear(state.objects, mine, reach.low, reach.high + 1, value, True)
+            else:
+                self.memory.scatter(state.objects, [(mine, reach._replace(high=max(reach.high, reach.low + 1)))], 1, value)
+
+    def _store(self, state: State, root: Root, cell: Cell) -> int:
+        value, size = self.value(cell.value), cell.stop - cell.start
+        targets = self._targets(root, Range(cell.start, cell.start, 0))
+        if len(targets) == 1 and targets[0][1].exact and not targets[0][0].is_many and not root.is_many:
+            mine, start = targets[0][0], targets[0][1].low
+            overlay = None if cell.overlay is None else self.labels(cell.overlay) | self.executor.control
+            named = value.named((self.at, (mine, start)))
+            self.memory.put(state.objects, mine, Cell(start, start + size, named, Writer.CALLEE, overlay))
+        else:
+            chosen_by = indirect(self._root(root).labels) if root.kind is Kind.INPUT else 0
+            self.memory.scatter(state.objects, targets, size, value.tainted(self.executor.control | chosen_by))
+        self.work += 4
+        return value.labels

@@ -1,0 +1,188 @@
+"""Compute each function's summary once, when it is first needed."""
+
+from collections import Counter
+
+from vectbin.analysis import values
+from vectbin.analysis.calls import Unavailable
+from vectbin.analysis.cells import EMPTY, Cell, Contents, Smear, Writer
+from vectbin.analysis.constants import Constants
+from vectbin.analysis.interpret import Interpreter
+from vectbin.analysis.labels import Labels, OverBudget, Source, direct, either
+from vectbin.analysis.memory import Memory, entry_name
+from vectbin.analysis.ranges import Range
+from vectbin.analysis.roots import GLOBALS, Root
+from vectbin.analysis.rules import ABORTING_PATHS, LOST_STORE, MISSED_SLOTS
+from vectbin.analysis.state import State
+from vectbin.analysis.strict_memory import StrictMemory
+from vectbin.analysis.summary import Guess, Seeds, Summary
+from vectbin.analysis.values import Value
+from vectbin.analysis.wording import describe_bytes
+from vectbin.program.function import Ending, Function
+from vectbin.program.recover import Program
+from vectbin.program.registers import RAX, RSP
+
+MAX_DEPTH = 120
+_MAX_VARIANTS = 16
+_MAX_REDISCOVERIES = 8
+
+
+class Summarizer:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.constants = Constants(program.image)
+        self._done: dict[tuple[int, Seeds], Summary | None] = {}
+        self._active: set[int] = set()
+        self._variants: Counter[int] = Counter()
+
+    def of(self, address: int, seeds: Seeds = ()) -> Summary:
+        key = (address, seeds)
+        if key not in self._done:
+            if address in self._active:
+                raise Unavailable("is recursive")
+            if len(self._active) >= MAX_DEPTH:
+                raise Unavailable("is nested too deeply")
+            if seeds and self._variants[address] >= _MAX_VARIANTS:
+                return self.of(address)
+            self._variants[address] += 1
+            self._active.add(address)
+            try:
+                self._done[key] = _summarize(*self.interpret(address, seeds), seeds)
+            except OverBudget:
+                self._done[key] = None
+            finally:
+                self._active.remove(address)
+        summary = self._done[key]
+        if summary is None:
+            raise Unavailable("is past the analysis budget")
+        return summary
+
+    def interpret(self, address: int, seeds: Seeds = (), strict: bool = False) -> tuple[Interpreter, State | None]:
+        """Run a function, extending its graph for as long as that proves new targets of indirect jumps."""
+        function = self.program.function(address)
+        for _ in range(_MAX_REDISCOVERIES):
+            memory = (StrictMemory if strict else Memory)(self.constants, Labels())
+            interpreter = Interpreter(function, memory, self, seeds)
+            leaving = interpreter.run()
+            if strict or not interpreter.jumps.missing:
+                return interpreter, leaving
+            for jump, targets in interpreter.jumps.missing.items():
+                function = self.program.add_jump_targets(function, jump, targets)
+        raise OverBudget
+
+    def stored_in(self, slot: int) -> Value:
+        """What a global pointer starts as, or what any code that names it stores there."""
+        initial = self.constants.entries(Range(slot, slot, 0), 8)
+        for writer in sorted({self.program.survey.start_before(at) or at for at in self.program.survey.writers.get(slot, ())}):
+            contents = self.of(writer).exit.objects.get(GLOBALS, EMPTY)
+            for cell in contents.cells(slot, slot + 8):
+                initial = values.join(initial, cell.value if cell.value.width == 64 else values.unknown(0, 64))
+        return initial
+
+
+def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) -> Summary:
+    function, executor, caller = interpreter.function, interpreter.executor, interpreter.caller
+    memory = executor.memory
+    labels, roles = memory.labels, memory.roles
+    outside = _outliving(leaving or State(), memory)
+    roles.output = _outputs(outside, labels)
+    if RAX in outside.registers and _returns_a_value(function):
+        roles.output |= outside.registers[RAX].labels
+
+    guesses = [Guess(MISSED_SLOTS, describe_bytes(source), stored) for source, stored in labels.settle(roles)]
+    guesses += [Guess(MISSED_SLOTS, "spill slots", memory.missed_spills), Guess(LOST_STORE, "", memory.lost)]
+    guesses += caller.listed_guesses()
+    settled = labels.settled
+    observed = {}
+    for (at, channel), shown in executor.observed.items():
+        if channel != "unanalysed" and function.block_of[at].address in function.structure.doomed:
+            guesses.append(Guess(ABORTING_PATHS, "", shown))
+        elif shown := settled(shown):
+            observed[at, channel] = shown
+    roles.control, roles.table_index = direct(settled(roles.control)), direct(settled(roles.table_index))
+    roles.output = direct(settled(roles.output))
+    summary = Summary(
+        function=function,
+        seeds=seeds,
+        labels=labels,
+        roles=roles,
+        exit=_settled_state(outside, labels),
+        returns=bool(interpreter.returning),
+        observed=observed,
+        notes=caller.notes,
+        carried=executor.carried,
+        calls=[
+            call._replace(passed={bit: mine for bit, passed in call.passed.items() if (mine := settled(passed))})
+            for call in caller.calls.values()
+            if function.block_of[call.address].address not in function.structure.doomed
+        ],
+        guesses=[guess._replace(labels=guess.labels and settled(guess.labels)) for guess in guesses],
+        has_open_calls=caller.has_open_calls,
+    )
+    for shown in (*observed.values(), *(mine for call in summary.calls for mine in call.passed.values())):
+        summary.relevant |= shown
+    for guess in summary.guesses:
+        summary.relevant |= guess.labels or 0
+    summary.relevant = either(summary.relevant)
+    return summary
+
+
+def _outliving(state: State, memory: Memory) -> State:
+    """What a caller can see of a state."""
+    # A register that was pushed is taken to be restored, even where the stack pointer was lost in between.
+    changed = {
+        location: value
+        for location, value in state.registers.items()
+        if location != RSP and value.name != entry_name(location) and entry_name(location) not in memory.saved
+    }
+    objects = {}
+    for root, contents in state.objects.items():
+        if not root.is_local:
+            kept = (tuple(cell for cell in cells if cell.writer is not Writer.NOBODY) for cells in contents.words.values())
+            objects[root] = Contents({cells[0].start // 8: cells for cells in kept if cells}, contents.smears)
+    return State(changed, objects)
+
+
+def _outputs(state: State, labels: Labels) -> int:
+    """The labels of the data left in memory. A field that is only updated from itself, like a count, is not output."""
+    found = 0
+    for root, contents in state.objects.items():
+        found |= values.labels_of(smear.value for smear in contents.smears.values())
+        for cell in (cell for cells in contents.words.values() for cell in cells):
+            itself = labels.existing(Source("field", root, cell.start, cell.stop))
+            itself |= labels.existing(Source("overlay", root, cell.start, cell.stop))
+            found |= cell.value.labels & ~itself
+    return found
+
+
+def _returns_a_value(function: Function) -> bool:
+    """Whether `rax` is set for the caller's sake. A value that the function itself uses last is a leftover."""
+    pending = [at for at, block in function.blocks.items() if block.ending in (Ending.RETURN, Ending.TAIL_CALL)]
+    seen = set(pending)
+    while pending:
+        block = function.blocks[pending.pop()]
+        touches = (op.access for op in reversed(block.operations) if (op.access.reads | op.access.writes) >> RAX & 1)
+        last = next(touches, None)
+        if block.ending in (Ending.CALL, Ending.TAIL_CALL):
+            continue
+        if last is not None and last.writes >> RAX & 1:
+            return True
+        if last is None:
+            earlier = set(function.structure.predecessors[block.address]) - seen
+            seen |= earlier
+            pending += earlier
+    return False
+
+
+def _settled_state(state: State, labels: Labels) -> State:
+    def value(old: Value) -> Value:
+        return Value(labels.settled(old.labels), old.width, old.parts, None, old.low and value(old.low))
+
+    def cell(old: Cell) -> Cell:
+        return old._replace(value=value(old.value), overlay=old.overlay and labels.settled(old.overlay))
+
+    def contents(old: Contents) -> Contents:
+        smears = {key: Smear(smear.stop, value(smear.value)) for key, smear in old.smears.items()}
+        return Contents(old.changed(cell).words, smears)
+
+    objects: dict[Root, Contents] = {root: contents(old) for root, old in state.objects.items()}
+    return State({location: value(old) for location, old in state.registers.items()}, objects)

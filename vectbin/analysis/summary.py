@@ -1,0 +1,50 @@
+"""What a function does, in terms of its own inputs."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vectbin.analysis.execute import Channel
+from vectbin.analysis.labels import Labels, Roles
+from vectbin.analysis.state import State
+from vectbin.analysis.values import Value
+from vectbin.program.function import Function
+
+Seeds = tuple[tuple[int, Value], ...]
+"""What is known about some argument registers."""
+
+
+class Call(NamedTuple):
+    address: int
+    callee: "Summary"
+    passed: dict[int, int]
+    """For each of the callee's labels that matter, by its bit, the caller's labels."""
+    arguments: tuple[Value, ...]
+
+
+class Guess(NamedTuple):
+    """An assumption that is listed if its labels turn out secret, or always if it has none."""
+
+    rule: str
+    detail: str
+    labels: int | None = None
+
+
+@dataclass(eq=False)
+class Summary:
+    function: Function
+    seeds: Seeds
+    labels: Labels
+    roles: Roles
+    exit: State
+    """The registers that changed, and the memory that outlives the call."""
+    returns: bool
+    observed: dict[tuple[int, Channel], int]
+    notes: dict[int, str]
+    """Why the call or code at an address was not analysed."""
+    carried: dict[int, int]
+    calls: list[Call]
+    guesses: list[Guess]
+    has_open_calls: bool
+    """Whether it or a callee calls through a pointer that its caller may know."""
+    relevant: int = field(default=0)
+    """The labels that reach an observer, here or in a callee."""

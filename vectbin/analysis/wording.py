@@ -1,0 +1,47 @@
+"""Name a function's inputs the way `--secret` does."""
+
+from vectbin.analysis.labels import Source
+from vectbin.analysis.memory import FIRST_STACK_ARGUMENT
+from vectbin.analysis.roots import ANYWHERE, FAR, FRAME, GLOBALS, Kind, Root
+from vectbin.program import registers
+
+
+def argument_index(root: Root) -> int | None:
+    """Which argument a root is the value of."""
+    if root.kind is not Kind.INPUT:
+        return None
+    if root.parent == FRAME and root.key != ANYWHERE:
+        return len(registers.ARGUMENTS) + int(root.key - FIRST_STACK_ARGUMENT) // 8
+    return registers.ARGUMENTS.index(root.key) if not root.parent and root.key in registers.ARGUMENTS else None
+
+
+def by_value(source: Source) -> int | None:
+    """Which argument a source is the value of."""
+    if source.kind == "register":
+        return argument_index(Root(Kind.INPUT, source.start))
+    return argument_index(Root(Kind.INPUT, source.start, FRAME)) if source.root == FRAME else None
+
+
+def describe_object(root: Root) -> str:
+    index = argument_index(root)
+    if index is not None:
+        return f"arg{index}"
+    if root.kind is Kind.INPUT and root.parent:
+        field = (-FAR, FAR) if root.key == ANYWHERE else (root.key, root.key + 8)
+        return f"(*{describe_bytes(Source('field', root.parent, *field))})"
+    if root.kind is Kind.INPUT:
+        return registers.general_name(root.key)
+    return str(root.key) if root.kind is Kind.IMPORT else {Kind.FRAME: "stack"}.get(root.kind, root.kind.name.lower())
+
+
+def describe_bytes(source: Source) -> str:
+    if source.kind in ("unknown", "stream"):
+        return "memory behind a pointer that could not be followed" if source.kind == "unknown" else "bytes read"
+    index = by_value(source)
+    if index is not None and source.kind != "overlay":
+        return f"arg{index}"
+    if source.root == GLOBALS:
+        return f"the global at {source.start:#x}"
+    start = "" if source.start <= -FAR or (source.start == 0 and source.stop >= FAR) else source.start
+    stop = "" if source.stop >= FAR else source.stop
+    return f"{describe_object(source.root)}[{start}:{stop}]"

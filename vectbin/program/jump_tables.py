@@ -1,0 +1,51 @@
+"""Ask angr where a function's indirect jumps go."""
+
+import io
+import logging
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+from vectbin.elf.image import Image
+
+
+class JumpTables:
+    """angr's answers are proposals: it can miss entries, so the analysis checks each table against the index."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image
+
+    @cached_property
+    def _project(self) -> Any:
+        for name in ("angr", "cle", "claripy", "pyvex"):
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+        import angr  # takes over a second, and most functions have no jump table
+
+        options = {} if self.image.fixed_address else {"base_addr": 0}
+        return angr.Project(io.BytesIO(self.image.data), auto_load_libs=False, main_opts=options)
+
+    def propose(self, entry: int, regions: Collection[tuple[int, int]], jumps: Collection[int]) -> dict[int, set[int]]:
+        """Targets inside `regions` for each of `jumps`."""
+        try:
+            graph = self._project.analyses.CFGFast(
+                kb=type(self._project.kb)(self._project),
+                regions=sorted(regions),
+                function_starts=[entry],
+                normalize=True,
+                symbols=False,
+                function_prologues=False,
+                eh_frame=False,
+                start_at_entry=False,
+                force_smart_scan=False,
+                force_complete_scan=False,
+                data_references=False,
+            )
+        except Exception:  # angr fails in many ways on unusual code, and the analysis does not depend on its answer
+            return {}
+        return {
+            table.ins_addr: {
+                target for target in table.jumptable_entries or () if any(low <= target < high for low, high in regions)
+            }
+            for table in graph.jump_tables.values()
+            if table.ins_addr in jumps
+        }

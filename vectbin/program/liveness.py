@@ -1,0 +1,44 @@
+"""Which locations still matter at each instruction."""
+
+from vectbin.program import registers
+from vectbin.program.function import Ending, Function
+from vectbin.program.operation import Flow, Operation
+from vectbin.program.semantics import constant
+
+_SCRATCH_BY_ABI = registers.FLAGS | registers.AVX512_ONLY | registers.UPPER_HALVES
+
+
+def live_before(function: Function, kept: int) -> dict[int, int]:
+    """The live locations before each operation, by its address.
+
+    Code outside the function is taken to need every general and SSE register, since compilers and hand-written
+    code pass values in any of them. It needs wider state only where the function reads it too or it is in `kept`.
+    Flags count as live only where the function itself reads them.
+    """
+    touched = 0
+    for operation in function.operations():
+        touched |= operation.access.reads | _wide_results(operation)
+    outside = registers.EVERYTHING & ~_SCRATCH_BY_ABI | kept | touched & ~registers.FLAGS
+    live: dict[int, int] = {}
+    at_start = dict.fromkeys(function.blocks, 0)
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(function.blocks.values()):
+            current = 0 if block.ending is Ending.LOCAL else outside
+            for successor in block.edges:
+                current |= at_start[successor]
+            for operation in reversed(block.operations):
+                if operation.flow is Flow.SYSTEM_CALL:
+                    current |= outside
+                current = current & ~operation.access.writes | operation.access.reads
+                live[operation.address] = current = current | kept
+            changed |= current != at_start[block.address]
+            at_start[block.address] = current
+    return live
+
+
+def _wide_results(operation: Operation) -> int:
+    """A result in a ymm or zmm register may be an argument or a return value. Zeroing an upper half is not."""
+    zeroed = registers.bits(write.field.location for write in operation.semantics.writes if write.data == constant(0))
+    return operation.access.writes & ~(zeroed & registers.UPPER_HALVES)

@@ -1,0 +1,220 @@
+"""Recover functions on demand, by following the decoded bytes from an entry point."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from iced_x86 import Mnemonic
+
+from vectbin.elf.image import Image
+from vectbin.program.function import Block, Callee, Ending, Function, Outcome
+from vectbin.program.jump_tables import JumpTables
+from vectbin.program.operation import MAX_LENGTH, Flow, Operation
+from vectbin.program.survey import Survey
+
+_NEVER_RETURN = {
+    **dict.fromkeys(
+        (
+            *("abort", "__stack_chk_fail", "__assert_fail", "__assert_perror_fail", "__chk_fail", "__fortify_fail"),
+            *("__cxa_pure_virtual", "__cxa_call_unexpected", "_ZSt9terminatev"),
+        ),
+        Outcome.ABORTS,
+    ),
+    **dict.fromkeys(
+        (
+            *("exit", "_exit", "_Exit", "quick_exit", "pthread_exit", "err", "errx", "verr", "verrx"),
+            *("longjmp", "_longjmp", "siglongjmp", "__longjmp_chk", "__libc_start_main"),
+            *("__cxa_throw", "__cxa_rethrow", "_Unwind_Resume"),
+        ),
+        Outcome.LEAVES,
+    ),
+}
+_MAX_NESTING = 100
+"""Callees deeper than this are taken to return, which is always safe."""
+
+_ENDINGS = {
+    Flow.CALL: Ending.CALL,
+    Flow.INDIRECT_JUMP: Ending.INDIRECT_JUMP,
+    Flow.RETURN: Ending.RETURN,
+    Flow.TRAP: Ending.TRAP,
+    Flow.INVALID: Ending.UNDECODABLE,
+}
+
+
+class Program:
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self.survey = Survey(image)
+        self._tables = JumpTables(image)
+        self._operations: dict[int, Operation] = {}
+        self._functions: dict[int, Function] = {}
+        self._recovering: set[int] = set()
+        self._jump_targets: dict[int, set[int]] = defaultdict(set)
+        self._starts = set(self.survey.starts)
+        symbols = sorted(image.symbols, key=lambda symbol: (symbol.exported, -len(symbol.name), symbol.name))
+        self._names = {symbol.address: symbol.name for symbol in symbols if symbol.name}
+        self._exports = {symbol.address for symbol in image.symbols if symbol.is_function and symbol.exported}
+
+    def name(self, address: int) -> str:
+        """The symbol at an address, or the address as `--function` takes it."""
+        return self._names.get(address) or f"{address:#x}"
+
+    def operation(self, address: int) -> Operation:
+        if address not in self._operations:
+            segment = self.image.segment_at(address)
+            code = self.image.read(address, MAX_LENGTH) if segment and segment.executable else b""
+            self._operations[address] = Operation(address, code)
+        return self._operations[address]
+
+    def function(self, address: int) -> Function:
+        if address not in self._functions:
+            self._recovering.add(address)
+            try:
+                function = self._recover(address)
+                if self._ask_angr(function):
+                    function = self._recover(address)
+            finally:
+                self._recovering.remove(address)
+            self._functions[address] = function
+        return self._functions[address]
+
+    def add_jump_targets(self, function: Function, jump: int, targets: Iterable[int]) -> Function:
+        """Recover `function` again with more targets for one of its indirect jumps."""
+        self._jump_targets[jump].update(targets)
+        self._functions.pop(function.address, None)
+        return self.function(function.address)
+
+    def callee_at(self, address: int) -> Callee:
+        """What a call to `address` reaches, looking through the PLT."""
+        first = self.operation(address)
+        if first.instruction.mnemonic == Mnemonic.ENDBR64:
+            first = self.operation(first.end)
+        through_slot = self._slot_callee(first) if first.flow is Flow.INDIRECT_JUMP else None
+        return through_slot if through_slot and address not in self._exports else Callee(address)
+
+    def is_function_start(self, address: int) -> bool:
+        """Whether calls can lead here. The cold part of a function has an unwind entry too, but a stack in use."""
+        if address in self.survey.calls or address in self._exports or self.callee_at(address) != Callee(address):
+            return True
+        frame = self.image.frames.at(address)
+        return address in self._starts and (frame is None or frame.state_at(address).is_entry)
+
+    def may_be_function(self, address: int) -> bool:
+        """Whether a code address that the file holds as a value is a function, rather than a label or a table."""
+        if self.callee_at(address) != Callee(address):
+            return False
+        if address in self._starts or self.image.frames.at(address):
+            return self.is_function_start(address)
+        function = self.function(address)  # hand-written code has no unwind entry, and neither has data
+        endings = {block.ending for block in function.blocks.values()}
+        return Ending.UNDECODABLE not in endings and not any(op.instruction.is_privileged for op in function.operations())
+
+    def _slot_callee(self, operation: Operation) -> Callee | None:
+        """The target of a jump or call through a slot that the loader binds to a symbol."""
+        if not operation.instruction.is_ip_rel_memory_operand:
+            return None
+        address = operation.instruction.ip_rel_memory_address
+        slot = self.image.relocations.get(address)
+        if slot is None or slot.kind != "symbol" or address in self.survey.writers:
+            return None
+        return Callee(slot.target, slot.symbol if slot.target is None else None)
+
+    def _outcome(self, callee: Callee | None) -> Outcome:
+        if callee is None or callee.address is None:
+            name = (callee and callee.name) or ""
+            return Outcome.LEAVES if name.startswith("_ZSt") and "__throw_" in name else _NEVER_RETURN.get(name, Outcome.RETURNS)
+        if callee.address in self._recovering or len(self._recovering) > _MAX_NESTING:
+            return Outcome.RETURNS
+        return self.function(callee.address).outcome
+
+    def _recover(self, entry: int) -> Function:
+        steps: dict[int, Block] = {}
+        pending = [entry]
+        while pending:
+            address = pending.pop()
+            if address not in steps:
+                steps[address] = self._step(address, entry)
+                pending += steps[address].edges
+        return Function(entry, self.name(entry), _merge(entry, steps))
+
+    def _step(self, address: int, entry: int) -> Block:
+        """A block of one instruction."""
+        if address != entry and self._begins_other_function(address):
+            callee = self.callee_at(address)
+            return Block(address, [], Ending.TAIL_CALL, callee=callee, outcome=self._outcome(callee))
+        operation = self.operation(address)
+        block = Block(address, [operation], _ENDINGS.get(operation.flow, Ending.LOCAL))
+        match operation.flow:
+            case Flow.NEXT | Flow.SYSTEM_CALL:
+                block.successors = (operation.end,)
+            case Flow.BRANCH:
+                block.successors = (operation.target or 0, operation.end)
+            case Flow.JUMP:
+                block.successors = (operation.target or 0,)
+            case Flow.CALL:
+                self._follow_call(block, operation)
+            case Flow.INDIRECT_JUMP:
+                block.callee = self._slot_callee(operation)
+                block.outcome = self._outcome(block.callee)
+                block.ending = Ending.TAIL_CALL if block.callee else Ending.INDIRECT_JUMP
+                block.successors = tuple(sorted(self._jump_targets.get(address, ())))
+        return block
+
+    def _begins_other_function(self, address: int) -> bool:
+        known = address in self._starts or address in self.survey.jumps
+        return known and self.is_function_start(address)
+
+    def _follow_call(self, block: Block, call: Operation) -> None:
+        block.callee = self.callee_at(call.target) if call.target else self._slot_callee(call)
+        block.outcome = self._outcome(block.callee)
+        frame = self.image.frames.at(call.address)
+        block.landing_pad = frame.landing_pad(call.address) if frame else None
+        if block.outcome is Outcome.RETURNS:
+            if frame and frame.end == call.end:
+                block.outcome = Outcome.LEAVES  # the compiler knew that it does not return
+            else:
+                block.successors = (call.end,)
+
+    def _ask_angr(self, function: Function) -> bool:
+        """Whether angr has targets for indirect jumps that have none yet."""
+        jumps = [
+            block.operations[-1]
+            for block in function.blocks.values()
+            if block.ending is Ending.INDIRECT_JUMP and _may_be_table(block)
+        ]
+        unknown = {jump.address for jump in jumps} - self._jump_targets.keys()
+        frames = {self.image.frames.at(address) for address in (function.address, *unknown)}
+        regions = {(frame.start, frame.end) for frame in frames if frame}
+        if not unknown or not regions:
+            return False
+        proposed = self._tables.propose(function.address, regions, unknown)
+        for jump in unknown:
+            self._jump_targets[jump] = proposed.get(jump, set())
+        return any(proposed.values())
+
+
+def _may_be_table(block: Block) -> bool:
+    return any(op.instruction.memory_index and op.semantics.loads for op in block.operations)
+
+
+def _merge(entry: int, steps: dict[int, Block]) -> dict[int, Block]:
+    """Join single instructions into basic blocks, in address order."""
+
+    def falls_through(step: Block) -> bool:
+        return bool(step.operations) and step.operations[-1].flow is Flow.NEXT
+
+    leaders = {entry, *(address for address, step in steps.items() if not step.operations)}
+    fallen_into: set[int] = set()
+    for step in steps.values():
+        if not falls_through(step) or step.successors[0] in fallen_into:
+            leaders.update(step.edges)
+        fallen_into.update(step.successors if falls_through(step) else ())
+    blocks = {}
+    for address in sorted(leaders):
+        last = steps[address]
+        operations = list(last.operations)
+        while falls_through(last) and last.successors[0] not in leaders:
+            last = steps[last.successors[0]]
+            operations += last.operations
+        last.address, last.operations = address, operations
+        blocks[address] = last
+    return blocks

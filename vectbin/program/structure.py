@@ -1,0 +1,129 @@
+"""Loops, post-dominators and the region that each branch controls."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import networkx
+
+EXIT = -1
+"""The node that every way out of a function leads to."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    head: int
+    body: tuple["int | Loop", ...]
+    """The other blocks and inner loops, each after all that lead to it."""
+    blocks: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Region:
+    """What runs between a branch and the point where its paths meet for good."""
+
+    blocks: frozenset[int]
+    merges: dict[int, frozenset[int]]
+    """Blocks at which different outcomes of the branch meet, with the predecessors that bring them."""
+    cycle: frozenset[int]
+    """Blocks that run a number of times that depends on the branch."""
+
+
+class Structure:
+    def __init__(self, entry: int, edges: Mapping[int, tuple[int, ...]]) -> None:
+        self.entry = entry
+        self.successors = {node: tuple(dict.fromkeys(targets)) for node, targets in edges.items()} | {EXIT: ()}
+        self.predecessors: dict[int, list[int]] = defaultdict(list)
+        for node, targets in self.successors.items():
+            for target in targets:
+                self.predecessors[target].append(node)
+        self._graph = networkx.from_dict_of_lists(self.successors, create_using=networkx.DiGraph)
+        order = list(networkx.dfs_postorder_nodes(self._graph, entry))
+        self._rank = {node: rank for rank, node in enumerate(reversed(order))}
+
+    @cached_property
+    def order(self) -> tuple[int | Loop, ...]:
+        """Every block once, nested by loop."""
+        return self._nest(self._rank.keys() - {EXIT})
+
+    @cached_property
+    def doomed(self) -> frozenset[int]:
+        """Blocks from which the function can only abort."""
+        endless = [item.head for item in self.order if isinstance(item, Loop)]
+        return frozenset(self._rank.keys() - _reach([EXIT, *endless], self.predecessors))
+
+    @cached_property
+    def post_dominators(self) -> dict[int, int]:
+        """The next block on every path to the exit. Paths that abort do not count."""
+        return dict(networkx.immediate_dominators(self._graph.reverse(copy=False), EXIT))
+
+    @cached_property
+    def _dominators(self) -> dict[int, int]:
+        return dict(networkx.immediate_dominators(self._graph, self.entry))
+
+    def accompanies(self, block: int) -> set[int]:
+        """The blocks on every returning path through `block`."""
+        found = {block}
+        for tree in (self._dominators, self.post_dominators):
+            node = block
+            while tree.get(node, node) != node:
+                node = tree[node]
+                found.add(node)
+        return found - {EXIT}
+
+    @cached_property
+    def regions(self) -> dict[int, Region]:
+        """By the block that ends in the branch. One whose other arms only abort controls nothing."""
+        live = {node: [to for to in targets if to not in self.doomed] for node, targets in self.successors.items()}
+        return {node: self._region(node, live) for node in self._rank if len(live[node]) > 1}
+
+    def _nest(self, nodes: Collection[int]) -> tuple[int | Loop, ...]:
+        inside = {node: [to for to in self.successors[node] if to in nodes] for node in nodes}
+        if all(self._rank[to] > self._rank[node] for node, targets in inside.items() for to in targets):
+            return tuple(sorted(nodes, key=self._rank.__getitem__))
+        graph = networkx.from_dict_of_lists(inside, create_using=networkx.DiGraph)
+        parts = {min(part, key=self._rank.__getitem__): part for part in networkx.strongly_connected_components(graph)}
+        return tuple(
+            Loop(head, self._nest(parts[head] - {head}), frozenset(parts[head]))
+            if len(parts[head]) > 1 or head in inside[head]
+            else head
+            for head in sorted(parts, key=self._rank.__getitem__)
+        )
+
+    def _region(self, branch: int, live: Mapping[int, list[int]]) -> Region:
+        end = self.post_dominators.get(branch, EXIT)
+        reached = _reach(live[branch], live, stop=end)
+        blocks = reached - {end}
+
+        # Each block is coloured by the outcome that leads to it, or by itself where two colours meet.
+        colours: dict[int, tuple[int, bool]] = {}
+        merges: dict[int, frozenset[int]] = {}
+        order = sorted(reached, key=lambda node: (self._rank[node] <= self._rank[branch], self._rank[node]))
+        changed = True
+        while changed:
+            changed = False
+            for node in order:
+                sources = [p for p in self.predecessors[node] if p == branch or p in blocks]
+                arriving = {(node, False) if p == branch else colours.get(p) for p in sources} - {None, (node, True)}
+                if len(arriving) > 1:
+                    merges[node] = frozenset(sources)
+                colour = (node, True) if node in merges else next(iter(arriving), None)
+                if colour is not None and colours.get(node) != colour:
+                    colours[node], changed = colour, True
+
+        within = {node: [p for p in self.predecessors[node] if p in blocks] for node in blocks}
+        cycle = _reach([branch], within) if branch in blocks else ()
+        return Region(frozenset(blocks), merges, frozenset(cycle))
+
+
+def _reach(starts: Iterable[int], edges: Mapping[int, Iterable[int]], stop: int | None = None) -> set[int]:
+    seen = set(starts)
+    pending = list(seen)
+    while pending:
+        node = pending.pop()
+        if node != stop:
+            fresh = [target for target in edges.get(node, ()) if target not in seen]
+            seen.update(fresh)
+            pending += fresh
+    return seen
