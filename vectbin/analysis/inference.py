@@ -25,7 +25,9 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool) -> EntrySecr
     address = summary.function.address
     declared = [argument for argument in policy.secrets if argument.function == address]
     public = [argument for argument in policy.public if argument.function == address]
-    result = EntrySecrets(range(_MAX_ARGUMENTS) if inferred else {secret.index for secret in declared if secret.pointee})
+    result = EntrySecrets(
+        range(_MAX_ARGUMENTS) if inferred else {secret.index for secret in declared if secret.pointee}
+    )
     guessed: dict[int, Source] = {}
     for number, source in enumerate(summary.labels.sources):
         bit = 1 << 2 * number
@@ -89,7 +91,9 @@ def _is_bookkeeping(summary: Summary, source: Source, bit: int) -> bool:
     for other in summary.labels.sources:
         if other.kind == "span" and other.root == source.root:
             # An element of an array: the first, or any that a read of known extent covers.
-            covered = other.stop < FAR and other.start <= source.start < other.stop and other.stop - other.start < 1 << 16
+            covered = (
+                other.stop < FAR and other.start <= source.start < other.stop and other.stop - other.start < 1 << 16
+            )
             if other.start == source.start or (covered and size == 1):
                 return False
     return summary.roles.is_bookkeeping(bit, tuple(root for root in pointee if root.parent))

@@ -78,6 +78,12 @@ class Interpreter:
             state = state.copy()
             self._step(operation, state)
 
+    def loaded(self, operation: Operation, state: State) -> list[Value]:
+        return self.executor.load(operation, state)
+
+    def is_read_only(self, start: int, size: int) -> bool:
+        return self.machine.memory.image.is_read_only(start, start + size)
+
     def _run_all(self, items: Iterable[int | Loop]) -> None:
         for item in items:
             if isinstance(item, Loop):
@@ -100,7 +106,9 @@ class Interpreter:
             if back is None:
                 return
             # A loop that a branch enters in two places: which way it was entered shows at its head.
-            entered = self._labels(b for b, sources in self._merges[head] if not sources <= loop.blocks and sources & loop.blocks)
+            entered = self._labels(
+                b for b, sources in self._merges[head] if not sources <= loop.blocks and sources & loop.blocks
+            )
             merge = widening.widener(head, round_, self.executor.guards.limits, entered)
             merged = self.machine.combine(state, back, merge) if state else back
             if merged == state and changes == self._steering_changes:

@@ -20,7 +20,9 @@ _MAX_SEARCH = 400
 _ANY_ARGUMENT = registers.bits(registers.ARGUMENTS)
 
 
-def explain(secrets: Secrets, summary: Summary, address: int, channel: Channel, bit: int) -> tuple[str, tuple[Step, ...]]:
+def explain(
+    secrets: Secrets, summary: Summary, address: int, channel: Channel, bit: int
+) -> tuple[str, tuple[Step, ...]]:
     """The secret's name, and the path from it to the instruction at `address`."""
     steps: list[Step] = []
     while True:

@@ -147,7 +147,9 @@ def apply(op: Operator, a: Range, b: Range, width: int) -> Range:
     if a.exact and b.exact:
         return exactly(compute(op, width, a.ones, b.ones), width)
     if op == "add":
-        return make(a.low + b.low, a.high + b.high, gcd(a.step, b.step), width, -1 if a.ones & b.ones else a.ones | b.ones)
+        return make(
+            a.low + b.low, a.high + b.high, gcd(a.step, b.step), width, -1 if a.ones & b.ones else a.ones | b.ones
+        )
     if op == "sub":
         return make(a.low - b.high, a.high - b.low, gcd(a.step, b.step), width)
     if op == "mul":

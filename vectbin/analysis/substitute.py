@@ -135,7 +135,9 @@ class Substitution:
             if bounded and mine != UNKNOWN and roots.is_bounded(reach) and not mine.is_local:
                 self.memory.smear(state.objects, mine, reach.low, reach.high + 1, value, True)
             else:
-                self.memory.scatter(state.objects, [(mine, reach._replace(high=max(reach.high, reach.low + 1)))], 1, value)
+                self.memory.scatter(
+                    state.objects, [(mine, reach._replace(high=max(reach.high, reach.low + 1)))], 1, value
+                )
 
     def _store(self, state: State, root: Root, cell: Cell) -> int:
         value, size = self.value(cell.value), cell.stop - cell.start

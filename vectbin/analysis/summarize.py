@@ -72,7 +72,9 @@ class Summarizer:
     def stored_in(self, slot: int) -> Value:
         """What a global pointer starts as, or what any code that names it stores there."""
         initial = self.constants.entries(Range(slot, slot, 0), 8)
-        for writer in sorted({self.program.survey.start_before(at) or at for at in self.program.survey.writers.get(slot, ())}):
+        for writer in sorted(
+            {self.program.survey.start_before(at) or at for at in self.program.survey.writers.get(slot, ())}
+        ):
             contents = self.of(writer).exit.objects.get(GLOBALS, EMPTY)
             for cell in contents.cells(slot, slot + 8):
                 initial = values.join(initial, cell.value if cell.value.width == 64 else values.unknown(0, 64))
@@ -137,7 +139,9 @@ def _outliving(state: State, memory: Memory) -> State:
     objects = {}
     for root, contents in state.objects.items():
         if not root.is_local:
-            kept = (tuple(cell for cell in cells if cell.writer is not Writer.NOBODY) for cells in contents.words.values())
+            kept = (
+                tuple(cell for cell in cells if cell.writer is not Writer.NOBODY) for cells in contents.words.values()
+            )
             objects[root] = Contents({cells[0].start // 8: cells for cells in kept if cells}, contents.smears)
     return State(changed, objects)
 

@@ -200,13 +200,22 @@ def add_parts(a: Part, b: Part) -> tuple[Part, ...]:
 def _difference(a: Value, b: Value) -> tuple[Part, ...] | None:
     if not b.pointers:
         by = b.number
-        return _moved(a, Range(-by.high, -by.low, by.step)) if by.span < 1 << 40 else _backwards(a.pointers, by.low >= 0)
+        return (
+            _moved(a, Range(-by.high, -by.low, by.step)) if by.span < 1 << 40 else _backwards(a.pointers, by.low >= 0)
+        )
     if len(a.parts) == len(b.parts) == 1:
         (first, x), (second, y) = a.parts[0], b.parts[0]
         same = first == second and not first.is_many
         if (same or first.kind is second.kind is Kind.IMAGE) and roots.is_bounded(x) and roots.is_bounded(y):
             apart = 0 if same else first.key - second.key
-            return ((NUMBER, ranges.apply("sub", ranges.truncate(roots.shifted(x, Range(apart, apart, 0)), 64), ranges.truncate(y, 64), 64)),)
+            return (
+                (
+                    NUMBER,
+                    ranges.apply(
+                        "sub", ranges.truncate(roots.shifted(x, Range(apart, apart, 0)), 64), ranges.truncate(y, 64), 64
+                    ),
+                ),
+            )
     subtracted = {root for root, _ in b.parts}
     return _backwards(tuple(part for part in a.pointers if part[0] not in subtracted), True)
 
@@ -217,7 +226,9 @@ def _backwards(parts: tuple[Part, ...], only: bool) -> tuple[Part, ...]:
 
 def shuffle(labels: int, values: Iterable[Value]) -> Value:
     """Any of these values' pointers, moved by any amount, or any number."""
-    pointers = [(root, roots.spread(reach, roots.shifted(reach, roots.ONWARDS))) for v in values for root, reach in v.pointers]
+    pointers = [
+        (root, roots.spread(reach, roots.shifted(reach, roots.ONWARDS))) for v in values for root, reach in v.pointers
+    ]
     return Value(labels, 64, gather([*_anything(64), *pointers], 64))
 
 

@@ -22,7 +22,7 @@ _ARRAYS = ((16, 32, 33), (14, 25, 27), (15, 26, 28))
 def load(path: Path | str) -> Image:
     path = Path(path)
     try:
-        return _image(path, _contents(path))
+        return parse(path, _contents(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -43,7 +43,7 @@ def _contents(path: Path) -> bytes:
         raise InputError(f"cannot be read: {error.strerror}") from None
 
 
-def _image(path: Path, data: bytes) -> Image:
+def parse(path: Path, data: bytes) -> Image:
     headers = Headers(data)
     dynamic = dict(headers.dynamic_entries())
     _check_supported(headers, dynamic)

@@ -1,0 +1,1 @@
+"""From rewritten functions to bytes: scratch registers, assembly text, trampolines."""

@@ -78,6 +78,10 @@ class Operation:
     def text(self) -> str:
         return str(_FORMATTER.format(self.instruction))
 
+    @property
+    def is_fence(self) -> bool:
+        return self.instruction.mnemonic in (Mnemonic.MFENCE, Mnemonic.LFENCE, Mnemonic.SFENCE, Mnemonic.CPUID)
+
     @cached_property
     def access(self) -> Access:
         return self._meaning[0]

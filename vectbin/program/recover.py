@@ -1,7 +1,7 @@
 """Recover functions on demand, by following the decoded bytes from an entry point."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from iced_x86 import Mnemonic
 
@@ -41,8 +41,10 @@ _ENDINGS = {
 
 
 class Program:
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Image, dead_ends: Container[int] = ()) -> None:
+        """Control is not followed past the instructions at `dead_ends`."""
         self.image = image
+        self._dead_ends = dead_ends
         self.survey = Survey(image)
         self._tables = JumpTables(image)
         self._operations: dict[int, Operation] = {}
@@ -98,6 +100,14 @@ class Program:
         frame = self.image.frames.at(address)
         return address in self._starts and (frame is None or frame.state_at(address).is_entry)
 
+    def is_instruction(self, address: int) -> bool:
+        """False if decoding from the start of the unwind entry that covers `address` steps over it."""
+        frame = self.image.frames.at(address)
+        operation = self.operation(frame.start if frame else address)
+        while operation.raw and operation.address < address:
+            operation = self.operation(operation.end)
+        return operation.address == address and operation.flow is not Flow.INVALID
+
     def may_be_function(self, address: int) -> bool:
         """Whether a code address that the file holds as a value is a function, rather than a label or a table."""
         if self.callee_at(address) != Callee(address):
@@ -106,7 +116,9 @@ class Program:
             return self.is_function_start(address)
         function = self.function(address)  # hand-written code has no unwind entry, and neither has data
         endings = {block.ending for block in function.blocks.values()}
-        return Ending.UNDECODABLE not in endings and not any(op.instruction.is_privileged for op in function.operations())
+        return Ending.UNDECODABLE not in endings and not any(
+            op.instruction.is_privileged for op in function.operations()
+        )
 
     def _slot_callee(self, operation: Operation) -> Callee | None:
         """The target of a jump or call through a slot that the loader binds to a symbol."""
@@ -121,7 +133,11 @@ class Program:
     def _outcome(self, callee: Callee | None) -> Outcome:
         if callee is None or callee.address is None:
             name = (callee and callee.name) or ""
-            return Outcome.LEAVES if name.startswith("_ZSt") and "__throw_" in name else _NEVER_RETURN.get(name, Outcome.RETURNS)
+            return (
+                Outcome.LEAVES
+                if name.startswith("_ZSt") and "__throw_" in name
+                else _NEVER_RETURN.get(name, Outcome.RETURNS)
+            )
         if callee.address in self._recovering or len(self._recovering) > _MAX_NESTING:
             return Outcome.RETURNS
         return self.function(callee.address).outcome
@@ -142,6 +158,8 @@ class Program:
             callee = self.callee_at(address)
             return Block(address, [], Ending.TAIL_CALL, callee=callee, outcome=self._outcome(callee))
         operation = self.operation(address)
+        if operation.flow is Flow.INDIRECT_JUMP and address in self._dead_ends:
+            return Block(address, [operation], Ending.TRAP)
         block = Block(address, [operation], _ENDINGS.get(operation.flow, Ending.LOCAL))
         match operation.flow:
             case Flow.NEXT | Flow.SYSTEM_CALL:

@@ -23,18 +23,19 @@ class Survey:
         self.calls: dict[int, list[int]] = defaultdict(list)
         self.writers: dict[int, list[int]] = defaultdict(list)
         """The instructions that store a register at each fixed address."""
-        self.taken: set[int] = set()
-        """Code addresses that the file holds or computes as values."""
+        self.computed: set[int] = set()
+        """Addresses that an instruction makes as a value."""
         self._wide_uses: list[tuple[int, int]] = []
 
         self.declared = {symbol.address for symbol in image.symbols if symbol.is_function}
         self.declared |= {frame.start for frame in image.frames}
         for instruction in self._decode_all():
             self._note(instruction)
-        self.taken |= {slot.target for slot in image.relocations.values() if slot.target is not None}
+        taken = self.computed | {slot.target for slot in image.relocations.values() if slot.target is not None}
         if image.fixed_address:
-            self.taken |= self._stored_addresses()
-        self.taken = set(filter(self.is_code, self.taken))
+            taken |= self._stored_addresses()
+        self.taken = set(filter(self.is_code, taken))
+        """Code addresses that the file holds or computes as values."""
         self.starts = sorted(filter(self.is_code, self.declared | self.calls.keys()))
         self._callers_use: dict[int, int] | None = None
 
@@ -71,13 +72,13 @@ class Survey:
                 self._wide_uses.append((instruction.ip, wide))
         elif instruction.is_ip_rel_memory_operand:
             if instruction.mnemonic == Mnemonic.LEA:
-                self.taken.add(instruction.ip_rel_memory_address)
+                self.computed.add(instruction.ip_rel_memory_address)
             elif instruction.mnemonic == Mnemonic.MOV and instruction.op0_kind == OpKind.MEMORY:
                 self.writers[instruction.ip_rel_memory_address].append(instruction.ip)
         if self.image.fixed_address and instruction.mnemonic == Mnemonic.MOV:
             immediate = instruction.op1_kind in (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
             if immediate and instruction.immediate(1) in self.declared:
-                self.taken.add(instruction.immediate(1))
+                self.computed.add(instruction.immediate(1))
 
     def _stored_addresses(self) -> set[int]:
         """Function pointers in the data of a file that has no relocations for them."""

@@ -1,0 +1,1 @@
+"""Passes that turn findings into stubs. Their scratch registers stay virtual until emission."""

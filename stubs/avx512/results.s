@@ -1,0 +1,71 @@
+# Put the fetched pieces in order, and hand each element to the instruction that wanted it.
+
+# Move the bytes of each lane to where that lane's element has them.
+#   in:       zmm\column; \pattern, the address of a `vpshufb` control
+#   out:      zmm\out; with \merge, OR-ed into what it held
+#   clobbers: zmm\column
+.macro arrange out, column, pattern, merge
+  .if \merge
+    vpshufb zmm\column, zmm\column, zmmword ptr [\pattern]
+    vpord zmm\out, zmm\out, zmm\column
+  .else
+    vpshufb zmm\out, zmm\column, zmmword ptr [\pattern]
+  .endif
+.endm
+
+# Copy an element of 1, 2, 4 or 8 bytes to a general register, zero-extended.
+#   in:       zmm\results; \offset, in bytes, a multiple of \bytes
+#   out:      \out, named at 32 bits unless \bytes is 8
+#   clobbers: zmm\spare, if \offset is 16 or more
+.macro take_scalar out, results, offset, bytes, spare
+  .if \offset >= 16
+    valignd zmm\spare, zmm\results, zmm\results, \offset / 4
+    take_scalar \out, \spare, (\offset%4), \bytes, 0
+  .elseif \bytes == 1
+    vpextrb \out, xmm\results, \offset
+  .elseif \bytes == 2
+    vpextrw \out, xmm\results, \offset / 2
+  .elseif \bytes == 4 && \offset == 0
+    vmovd \out, xmm\results
+  .elseif \bytes == 4
+    vpextrd \out, xmm\results, \offset / 4
+  .elseif \offset == 0
+    vmovq \out, xmm\results
+  .else
+    vpextrq \out, xmm\results, 1
+  .endif
+.endm
+
+# Copy an element of up to 16 bytes to the bottom of an xmm register. What lies above it is unspecified.
+#   in:       zmm\results; \offset, in bytes; the element lies within one quarter
+#   out:      xmm\out
+#   clobbers: the rest of zmm\out
+.macro take_vector out, results, offset
+    vextracti32x4 xmm\out, zmm\results, \offset / 16
+  .if \offset % 16
+    vpsrldq xmm\out, xmm\out, \offset % 16
+  .endif
+.endm
+
+# Go to \outside unless an offset is within a table. In the analysed calls it always is, so this shows nothing.
+#   in:       \offset, a register; \span, the address of the highest valid offset, a qword
+#   out:      nothing
+#   clobbers: zmm\spare, k\kl, rcx
+.macro guard_offset offset, span, outside, spare, kl
+    vmovq xmm\spare, \offset
+    vpcmpuq k\kl, xmm\spare, qword ptr [\span]{1to2}, 6
+    kmovb ecx, k\kl
+    jrcxz 1f
+    jmp \outside
+1:
+.endm
+
+# The original load, for a caller that the guard turned away.
+#   in:       \address, a register; \bytes, 1 to 16
+#   out:      xmm\out
+#   clobbers: k\kl, rcx
+.macro load_plainly out, address, bytes, kl
+    mov ecx, (1 << \bytes) - 1
+    kmovw k\kl, ecx
+    vmovdqu8 xmm\out {k\kl}{z}, xmmword ptr [\address]
+.endm

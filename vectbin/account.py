@@ -1,0 +1,104 @@
+"""Turn findings and what became of them into a report."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from vectbin.analysis import paths, rules
+from vectbin.analysis.extents import Evidence, Reach
+from vectbin.analysis.findings import Analysis, Finding
+from vectbin.analysis.roots import Kind
+from vectbin.analysis.wording import describe_object
+from vectbin.plan import Plan
+from vectbin.program.recover import Program
+from vectbin.report import model
+from vectbin.report.model import Assumption, Extent, Report, Site
+from vectbin.rewrite.loads import Swept
+from vectbin.rewrite.stub import Refusal
+
+_NOT_HARDENED = {
+    "store": "stores at secret addresses are not hardened",
+    "branch": "branches on secrets are not hardened",
+    "division": "divisions of secrets are not hardened",
+    "mask": "the program's own accesses under a secret mask are not hardened",
+}
+
+
+def account(
+    command: Literal["scan", "harden"], program: Program, analysis: Analysis, plan: Plan, later: Sequence[Finding] = ()
+) -> Report:
+    """`later` holds what only the second scan found."""
+    stores = {(finding.function, finding.address) for finding in analysis.findings if finding.channel == "store"}
+    findings = [f for f in analysis.findings if f.channel != "load" or (f.function, f.address) not in stores]
+    sites = [_site(command, program, analysis, finding, plan.outcome(finding)) for finding in findings]
+    sites += [_site(command, program, analysis, finding, None) for finding in later]
+    exports = {symbol.address for symbol in program.image.symbols if symbol.exported and symbol.is_function}
+    assumptions = analysis.assumptions.union(_sweep_assumptions(program, plan))
+    return Report(
+        command=command,
+        input=str(program.image.path),
+        output=None,
+        entry_points=tuple(map(program.name, analysis.entries)),
+        functions_analysed=len(analysis.functions),
+        exports_not_analysed=tuple(sorted(map(program.name, exports - set(analysis.entries)))),
+        sites=tuple(sorted(sites, key=lambda site: (site.address, site.function, site.kind))),
+        assumptions=tuple(sorted(assumptions, key=lambda guess: (guess.rule, guess.function, guess.detail))),
+        escapes=tuple(sorted(analysis.escapes, key=lambda escape: escape.secret)),
+    )
+
+
+def _site(
+    command: str, program: Program, analysis: Analysis, finding: Finding, outcome: Swept | Refusal | None
+) -> Site:
+    operation = program.operation(finding.address)
+    secret, path = "not traced", ()
+    if finding.witness and finding.channel != "unanalysed":
+        summary, bit = finding.witness
+        secret, path = paths.explain(analysis.secrets, summary, finding.address, finding.channel, bit)
+    kind: model.Kind = (
+        ("store" if operation.semantics.stores else "load") if finding.channel == "mask" else finding.channel
+    )
+    common = (kind, program.name(finding.function), finding.address, operation.text)
+    if isinstance(outcome, Swept):
+        status: model.Status = "hardened" if command == "harden" else "remaining"
+        return Site(*common, status, secret, path, _extent(program, outcome), outcome.method)
+    if outcome is not None:
+        reason = str(outcome)
+    elif finding.channel == "call":
+        reason = f"a secret reaches {finding.note}"
+    else:
+        reason = finding.note or _NOT_HARDENED[finding.channel]
+    return Site(*common, "remaining", secret, path, reason=reason, remedy=_remedy(secret))
+
+
+def _remedy(secret: str) -> str | None:
+    """The policy line that settles a site if inference took a public field for a secret."""
+    declarable = ":arg" in secret and "(" not in secret.rpartition(":arg")[0]
+    return f"if that is not secret, add to the policy: public = [{json.dumps(secret)}]" if declarable else None
+
+
+def _extent(program: Program, swept: Swept) -> Extent:
+    reach = swept.reach
+    evidence: Literal["readable", "unproven"] = "unproven" if reach.evidence is Evidence.UNPROVEN else "readable"
+    return Extent(_base(program, reach), reach.span + swept.size, reach.step, swept.size, evidence)
+
+
+def _base(program: Program, reach: Reach) -> str:
+    if reach.place.place is None or reach.place.place[0].kind is Kind.NUMBER:
+        return "an address computed at run time"
+    root, offset = reach.place.place
+    if root.kind is Kind.BOUND:
+        return f"{program.name(root.key)}{offset:+#x}, through the GOT"
+    return f"{root.key + offset:#x}" if root.in_file else f"{describe_object(root)}{offset:+#x}"
+
+
+def _sweep_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
+    for (function, _), outcome in plan.outcomes.items():
+        if isinstance(outcome, Swept):
+            reach, name = outcome.reach, program.name(function)
+            if reach.evidence is Evidence.READABLE_BY_ARGUMENT:
+                yield Assumption(rules.READABLE_ARGUMENT, name, describe_object(reach.place.parts[0][0]))
+            if reach.evidence is Evidence.UNPROVEN:
+                yield Assumption(rules.RESIDENT_PAGES, name)
+            if reach.guarded:
+                yield Assumption(rules.CALLERS_RANGE, name)

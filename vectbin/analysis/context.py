@@ -1,0 +1,72 @@
+"""Run a function again, for the facts that rewriting it needs."""
+
+from collections import defaultdict
+
+from vectbin.analysis import roots, values
+from vectbin.analysis.findings import Analysis
+from vectbin.analysis.interpret import Interpreter
+from vectbin.analysis.ranges import Range
+from vectbin.analysis.roots import NUMBER
+from vectbin.analysis.summary import Seeds, Summary
+from vectbin.analysis.terms import Views
+from vectbin.analysis.values import Value
+from vectbin.program.registers import ARGUMENTS
+
+_MAX_CALLER_DEPTH = 4
+
+
+class Contexts:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis = analysis
+        self._summaries: dict[int, list[Summary]] = defaultdict(list)
+        for summary in analysis.secrets.labels:
+            self._summaries[summary.function.address].append(summary)
+
+    def views(self, function: int) -> Views:
+        """Raises OverBudget."""
+        labels = self.analysis.secrets.labels
+        tainted = [self._tainted(summary) for summary in self._summaries[function] if labels[summary]]
+        seeds = self._seeds(function)
+        likely = self._run(function, seeds) if seeds else tainted[0][0]
+        return Views(self._run(function, (), strict=True), likely, tainted)
+
+    def _tainted(self, summary: Summary) -> tuple[Interpreter, int]:
+        """A run like the one that was summarised, and which of its labels are secret."""
+        run = self._run(summary.function.address, summary.seeds)
+        secret, old = self.analysis.secrets.labels[summary], summary.labels
+        sources = enumerate(run.machine.memory.labels.sources)
+        # An input that the summary lacks is taken as secret; the second scan checks the result either way.
+        public = (n for n, source in sources if (bit := old.existing(source)) and not old.settled(bit) & secret)
+        return run, ~sum(1 << 2 * number for number in public)
+
+    def _run(self, function: int, seeds: Seeds, strict: bool = False) -> Interpreter:
+        return self.analysis.summarizer.interpret(function, seeds, strict)[0]
+
+    def _seeds(self, function: int) -> Seeds:
+        """What the analysed calls pass in each argument register, where that is a number or an address in the file."""
+        known = ((location, self._passed(function, location, _MAX_CALLER_DEPTH)) for location in ARGUMENTS)
+        return tuple((location, value) for location, value in known if value is not None)
+
+    def _passed(self, function: int, location: int, depth: int) -> Value | None:
+        calls = self.analysis.secrets.callers.get(function)
+        if not calls or not depth or function in self.analysis.entries:
+            return None
+        joined = None
+        for caller, call in calls:
+            value: Value | None = call.arguments[ARGUMENTS.index(location)]
+            assert value is not None
+            forwarded = value.name and value.name.origin[0] is None and value.name.origin[1] in ARGUMENTS
+            if value.name and forwarded and not value.name.delta:
+                inherited = self._passed(caller.function.address, value.name.origin[1], depth - 1)  # type: ignore[arg-type]
+                if inherited is not None and value.name.width < 64:
+                    inherited = values.zero_extend(values.truncate(inherited, value.name.width), 64)
+                value = inherited or value
+            if not value.parts or not all(_is_portable(*part) for part in value.parts):
+                return None
+            joined = value if joined is None else values.join(joined, value)
+        return joined and Value(0, 64, joined.parts, None, joined.low and joined.low._replace(name=None, low=None))
+
+
+def _is_portable(root: roots.Root, reach: Range) -> bool:
+    """Whether it means the same in the callee."""
+    return root is NUMBER or (root.in_file and roots.is_bounded(reach))

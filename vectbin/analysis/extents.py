@@ -1,0 +1,160 @@
+"""Give a secret address a public part and an extent, and say what may be read there."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from vectbin.analysis import ranges, roots, values
+from vectbin.analysis.linear import Splitter, Sum
+from vectbin.analysis.ranges import Range
+from vectbin.analysis.roots import FRAME, Kind, Root
+from vectbin.analysis.terms import BlockTerms, Term, Views
+from vectbin.analysis.values import Value
+from vectbin.program.registers import RSP
+
+LINE = 64
+MAX_BYTES = 1 << 20
+_PAGE = 4096
+_RED_ZONE = 128
+
+
+class Evidence(Enum):
+    CONSTANT = auto()
+    """Read-only bytes of the file that nothing can interpose, so they may be copied."""
+    READABLE = auto()
+    READABLE_BY_ARGUMENT = auto()
+    """Readable if an argument's object reaches as far as the function's fixed accesses to it."""
+    UNPROVEN = auto()
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The address is `start` plus one of `0, step, ..., span`."""
+
+    start: Sum
+    """Public terms only."""
+    near: Root | None
+    """A root that is added to `start`, and that some register must be found to hold."""
+    span: int
+    step: int
+    index: tuple[Term, int, Range] | None
+    """The one secret term that the address depends on, with its factor and its range."""
+    place: Value
+    """What is known of the start."""
+    evidence: Evidence
+    guarded: bool
+    """All this holds only for the analysed calls, so it must be checked at run time."""
+
+
+class Extents:
+    """For the addresses in one function."""
+
+    def __init__(self, views: Views) -> None:
+        self.views = views
+        self.constants = views.strict.machine.memory.constants
+        self.image = self.constants.image
+        self.certain = Splitter(lambda term: term.value)
+        self.likely = Splitter(lambda term: term.likely)
+        self._fixed_accesses: dict[int, dict[Root, int]] = {}
+
+    def reach(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
+        """None if the address has no bound."""
+        sure, likely = (self._reach(terms, position, size, guarded) for guarded in (False, True))
+        if sure is None or (likely is not None and sure.span > max(_PAGE, 4 * likely.span)):
+            return likely
+        return sure
+
+    def _reach(self, terms: BlockTerms, position: int, size: int, guarded: bool) -> Reach | None:
+        splitter, address = self.likely if guarded else self.certain, terms.addresses[position]
+        parts = splitter.split(address)
+        secret = splitter.reach(parts.secret)
+        start, near = Sum(parts.public, parts.constant + secret.low, parts.in_file), None
+        index = next(((term, factor, splitter.range_of(term)) for term, factor in parts.secret.items()), None)
+        hull = _hull(splitter.value_of(address))
+        usable = (
+            secret.span < MAX_BYTES and parts.in_file in (0, 1) and all(factor > 0 for factor in start.terms.values())
+        )
+        if usable and not (hull and hull[1].span < secret.span):
+            place = self._place(start, splitter)
+            index = index if len(parts.secret) == 1 and not guarded else None
+        elif hull:
+            (root, secret), index = hull, None
+            place = values.pointer(0, root, Range(secret.low, secret.low, 0))
+            if root.kind in (Kind.IMAGE, Kind.FIXED):
+                start = Sum({}, root.key + secret.low, int(root.kind is Kind.IMAGE))
+            else:
+                start, near = Sum({}, secret.low), root
+        else:
+            return None
+        if guarded and (start.terms or near):
+            evidence = Evidence.UNPROVEN
+        else:
+            evidence = self._evidence(terms, position, place, secret.span + size, copyable=index is not None)
+        return Reach(start, near, secret.span, 1 if guarded else secret.step or size, index, place, evidence, guarded)
+
+    def _place(self, start: Sum, splitter: Splitter) -> Value:
+        place = (
+            self.constants.address(start.constant)
+            if start.in_file
+            else self.constants.immediate(start.constant % (1 << 64), 64)
+        )
+        for term, factor in start.terms.items():
+            value = splitter.value_of(term)
+            if term.width < 64 or factor != 1:
+                reach = splitter.reach({term: factor})
+                value = values.number(0, 64, ranges.make(reach.low, reach.high, reach.step, 64))
+            place = values.apply("add", place, value)
+        return place
+
+    def _evidence(self, terms: BlockTerms, position: int, place: Value, size: int, copyable: bool) -> Evidence:
+        if len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
+            return Evidence.UNPROVEN
+        root, offsets = place.parts[0]
+        low, high = offsets.low, offsets.high + size + -size % LINE
+        if root.kind in (Kind.IMAGE, Kind.FIXED):
+            first, last = root.key + low, root.key + offsets.high + size
+            if copyable and offsets.exact and self.image.is_read_only(first, last):
+                if not self.image.has_relocation(first, last):
+                    return Evidence.CONSTANT
+            segment = self.image.segment_at(first)
+            readable = segment is not None and root.key + high <= segment.end + -segment.end % _PAGE
+        elif root.kind is Kind.BOUND:
+            sizes = (symbol.size for symbol in self.image.symbols if symbol.address == root.key and symbol.exported)
+            readable = low >= 0 and high <= min(sizes, default=0)
+        elif root == FRAME:
+            stack = self.views.strict.machine.get(terms.states[position], RSP).place
+            readable = stack is not None and stack[0] == FRAME and stack[1] - _RED_ZONE <= low and high <= 8
+        elif root.kind is Kind.INPUT and low >= 0 and high <= self._highest_access(terms.block.address, root):
+            return Evidence.READABLE_BY_ARGUMENT
+        else:
+            readable = False
+        return Evidence.READABLE if readable else Evidence.UNPROVEN
+
+    def _highest_access(self, block: int, root: Root) -> int:
+        """The end of the highest fixed access to `root` on every returning path through `block`."""
+        run = self.views.strict
+        blocks = run.structure.accompanies(block) & run.entering.keys()
+        return max((self._accesses_in(address).get(root, 0) for address in blocks), default=0)
+
+    def _accesses_in(self, block: int) -> dict[Root, int]:
+        if block not in self._fixed_accesses:
+            run = self.views.strict
+            ends = self._fixed_accesses[block] = {}
+            for operation, state in run.replay(run.function.blocks[block]):
+                for use in operation.access.memory:
+                    place = run.executor.evaluate(use.address, state).place if use.certain else None
+                    if place and not operation.semantics.mask:
+                        ends[place[0]] = max(ends.get(place[0], 0), place[1] + use.size)
+        return self._fixed_accesses[block]
+
+
+def _hull(address: Value) -> tuple[Root, Range] | None:
+    """One root and the offsets from it that cover every alternative of an address."""
+    if not address.parts or address.pointers != address.parts:
+        return None
+    root, reach = address.parts[0]
+    for other, offsets in address.parts[1:]:
+        if other.kind is not root.kind or root.kind not in (Kind.IMAGE, Kind.FIXED):
+            return None
+        apart = other.key - root.key
+        reach = roots.spread(reach, Range(offsets.low + apart, offsets.high + apart, offsets.step))
+    return (root, reach) if reach.span < MAX_BYTES and not root.is_many else None

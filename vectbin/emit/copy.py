@@ -1,0 +1,201 @@
+"""Lay out the copy of one function as assembly text."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from iced_x86 import Mnemonic, OpKind
+
+from vectbin.elf.unwind import FrameTable
+from vectbin.emit.relocate import relocated
+from vectbin.emit.scratch import Piece, Scratch
+from vectbin.program import registers
+from vectbin.program.function import Block, Ending
+from vectbin.program.operation import Flow, Operation
+from vectbin.rewrite import holders
+from vectbin.rewrite.stub import Assignment, Bank, Refusal, Rewritten, Stub, Tag, Virtual, old_address
+
+Role = Literal["original", "added", "barrier"]
+"""A barrier is an indirect jump none of whose known targets matched, which goes on in the old code."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A stretch of a copy, from its label to the next mark."""
+
+    label: str
+    origin: int
+    """The instruction that it stands for."""
+    role: Role
+    lowered: int = 0
+    tags: frozenset[Tag] = frozenset()
+
+
+@dataclass
+class Copy:
+    function: int
+    lines: list[str] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+    pads: dict[int, str] = field(default_factory=dict)
+    """The labels of the landing pads."""
+
+    @property
+    def label(self) -> str:
+        return entry_label(self.function)
+
+    @property
+    def end_label(self) -> str:
+        return f"end_{self.function:x}"
+
+
+def entry_label(function: int) -> str:
+    return f"copy_{function:x}"
+
+
+def lay_out(rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> Copy:
+    """`copied` holds the functions that calls may reach by their copies. Raises Refusal."""
+    return _Layout(rewritten, frames, copied).run()
+
+
+class _Layout:
+    def __init__(self, rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> None:
+        self.rewritten, self.function, self.frames, self.copied = rewritten, rewritten.function, frames, copied
+        self.copy = Copy(self.function.address)
+        self.scratch = Scratch(rewritten.free)
+        self.dirty = self._blocks_after_stubs()
+        self._exits: list[int] = []
+        """The lines before which scratch registers are wiped. Which ones is known only at the end."""
+
+    def run(self) -> Copy:
+        entry, copy = self.function.address, self.copy
+        blocks = [block for block in self.function.blocks.values() if block.operations]
+        blocks.sort(key=lambda block: (block.address < entry, block.address))
+        stand_ins = [block for block in self.function.blocks.values() if not block.operations]
+        copy.lines += [".p2align 4", f"{copy.label}:"]
+        for block, following in zip(blocks, [*blocks[1:], None], strict=True):
+            self._block(block, following)
+            for stand_in in [other for other in stand_ins if other.address in block.edges]:
+                stand_ins.remove(stand_in)
+                self._tail_call(stand_in, block)
+        copy.lines.append(f"{copy.end_label}:")
+        for line in reversed(self._exits):
+            copy.lines[line:line] = self.scratch.clearing()
+        return copy
+
+    def _blocks_after_stubs(self) -> set[int]:
+        """The blocks at whose end a scratch register may hold a secret."""
+        block_of = self.function.block_of
+        pending = [block_of[address] for address in (*self.rewritten.before, *self.rewritten.instead)]
+        dirty: set[int] = set()
+        while pending:
+            block = pending.pop()
+            if block.address not in dirty:
+                dirty.add(block.address)
+                pending += [self.function.blocks[to] for to in block.edges] if block.ending is not Ending.CALL else []
+        return dirty
+
+    def _label(self, block: int) -> str:
+        return f"block_{self.function.address:x}_{block:x}"
+
+    def _place_of(self, address: int) -> str:
+        return entry_label(address) if address in self.copied else old_address(address)
+
+    def _mark(self, origin: int, role: Role, piece: Piece) -> None:
+        mark = Mark(f"at_{self.function.address:x}_{len(self.copy.marks)}", origin, role, piece.lowered, piece.tags)
+        self.copy.marks.append(mark)
+        self.copy.lines += [f"{mark.label}:", *piece.lines]
+
+    def _leave(self, block: Block, origin: int, role: Role, lines: list[str]) -> None:
+        self._mark(origin, role, Piece([]))
+        if block.address in self.dirty:
+            self._exits.append(len(self.copy.lines))
+        self.copy.lines += lines
+
+    def _block(self, block: Block, following: Block | None) -> None:
+        if block.ending is Ending.UNDECODABLE:
+            raise Refusal("the function has bytes that cannot be decoded, so it cannot be copied")
+        if block.landing_pad is not None:
+            self.copy.pads[block.landing_pad] = self._label(block.landing_pad)
+        self.copy.lines.append(f"{self._label(block.address)}:")
+        before, instead = self.rewritten.before, self.rewritten.instead
+        sites = {
+            at: [*before.get(at, ()), *([instead[at]] if at in instead else ())]
+            for at in (operation.address for operation in block.operations)
+            if at in before or at in instead
+        }
+        labelled = [(f".L{self.function.address:x}_{at:x}", stubs) for at, stubs in sites.items()]
+        expanded = dict(zip(sites, self.scratch.expand(labelled), strict=True))
+        for operation in block.operations:
+            for piece in expanded.get(operation.address, ()):
+                self._mark(operation.address, "added", piece)
+            if operation.address not in instead:
+                self._original(block, operation)
+        self._fall_through(block, following)
+
+    def _original(self, block: Block, operation: Operation) -> None:
+        if operation.flow is Flow.INDIRECT_JUMP and block.successors:
+            self._dispatch(operation, sorted(block.successors), f".L{self.function.address:x}_{operation.address:x}")
+            self._leave(block, operation.address, "barrier", relocated(operation, old_address))
+        elif operation.flow in (Flow.CALL, Flow.RETURN, Flow.INDIRECT_JUMP):
+            self._leave(block, operation.address, "original", relocated(operation, self._place_of))
+        elif operation.instruction.mnemonic != Mnemonic.NOP:
+            self._mark(operation.address, "original", Piece(relocated(operation, self._label)))
+
+    def _fall_through(self, block: Block, following: Block | None) -> None:
+        last = block.operations[-1]
+        if last.flow in (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN):
+            return
+        if last.end not in block.successors:
+            # Not expected to be reached; and a call's return address must lie inside the copy.
+            frame = self.frames.at(last.address)
+            line = "ud2" if frame and frame.end == last.end else f"jmp {old_address(last.end)}"
+        elif (
+            following
+            and following.address == last.end
+            and all(self.function.blocks[to].operations for to in block.edges)
+        ):
+            return
+        else:
+            line = f"jmp {self._label(last.end)}"
+        self._mark(last.address, "original", Piece([line]))
+
+    def _tail_call(self, stand_in: Block, source: Block) -> None:
+        self.copy.lines.append(f"{self._label(stand_in.address)}:")
+        self._leave(stand_in, source.operations[-1].address, "original", [f"jmp {self._place_of(stand_in.address)}"])
+
+    def _dispatch(self, jump: Operation, targets: Sequence[int], label: str) -> None:
+        """A table holds old addresses, so search them for the one that the jump would go to."""
+        if any(self.rewritten.live.get(target, 0) & registers.FLAGS for target in targets):
+            raise Refusal("flags are live across an indirect jump, so the function cannot be copied")
+        pending: list[tuple[str | None, Sequence[int]]] = [(None, targets)]
+        while pending:
+            start, part = pending.pop()
+            middle = len(part) // 2
+            self.copy.lines += [f"{start}:"] if start else []
+            for piece in next(self.scratch.expand([(label, [self._comparison(jump, part[middle])])])):
+                self._mark(jump.address, "original", piece)
+            lines = [f"je {self._label(part[middle])}"]
+            if part[middle + 1 :]:
+                pending.append((f"{label}_above_{part[middle]:x}", part[middle + 1 :]))
+                lines.append(f"ja {pending[-1][0]}")
+            if part[:middle]:
+                pending.append((None, part[:middle]))
+            else:
+                lines.append(f"jmp {label}_unknown")
+            self._mark(jump.address, "original", Piece(lines))
+        self.copy.lines.append(f"{label}_unknown:")
+
+    def _comparison(self, jump: Operation, target: int) -> Stub:
+        address = Virtual(Bank.GENERAL)
+        if jump.instruction.op0_kind != OpKind.REGISTER:
+            holders.check_plain_address(jump)
+
+        def render(assigned: Assignment) -> list[str]:
+            if jump.instruction.op0_kind == OpKind.REGISTER:
+                operand = registers.general_name(registers.fields(jump.instruction.op0_register)[0].location)
+            else:
+                operand = holders.memory_operand(jump, assigned, 8)
+            name = assigned.name(address)
+            return [f"lea {name}, [rip+{old_address(target)}]", f"cmp {operand}, {name}"]
+
+        return Stub(render, (address,), ~self.rewritten.live[jump.address], jump.access.reads)

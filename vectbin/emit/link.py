@@ -1,0 +1,67 @@
+"""Assemble the copies and write them into the file."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from vectbin.elf.image import Image
+from vectbin.elf.write import Addition, CopiedFrame, build, plan_layout
+from vectbin.emit.assembler import assemble, stub_source
+from vectbin.emit.copy import Copy, Mark
+from vectbin.emit.startup import startup_assembly
+from vectbin.emit.trampolines import Trampoline
+from vectbin.rewrite.pool import Pool
+
+_MACROS = ("avx512/indices.s", "avx512/tree.s", "avx512/results.s")
+
+
+@dataclass(frozen=True)
+class Output:
+    data: bytes
+    entries: dict[int, int]
+    """Where each copied function now starts, if not where it did."""
+    marks: list[tuple[int, int, int, Mark]]
+    """The start, end and function of every stretch of the copies, in address order."""
+
+    def mark_at(self, address: int) -> tuple[int, Mark] | None:
+        """The function and mark of an address in a copy."""
+        position = bisect_right(self.marks, address, key=lambda entry: entry[0]) - 1
+        return self.marks[position][2:] if position >= 0 and address < self.marks[position][1] else None
+
+
+def link(
+    image: Image, copies: Sequence[Copy], trampolines: Mapping[int, Trampoline], pool: Pool, names: Mapping[int, str]
+) -> Output:
+    layout = plan_layout(image)
+    lines = [stub_source(*_MACROS), "origin:", f".set file, origin - {layout.code_address:#x}"]
+    lines += [line for copy in copies for line in copy.lines]
+    lines += [".p2align 4", startup_assembly(layout), *pool.assembly()]
+    assembled = assemble("\n".join(lines))
+    placed = {label: layout.code_address + offset for label, offset in assembled.labels.items()}
+
+    marks, frames, patches, redirects = [], [], {}, {}
+    for copy in copies:
+        starts = [placed[mark.label] for mark in copy.marks]
+        stretches = list(zip(starts, [*starts[1:], placed[copy.end_label]], copy.marks, strict=True))
+        marks += [(start, end, copy.function, mark) for start, end, mark in stretches if start < end]
+        frames += _frames(image, stretches, {pad: placed[label] for pad, label in copy.pads.items()})
+        patches |= trampolines[copy.function].patches(placed[copy.label])
+        if trampolines[copy.function].patch is None:
+            redirects[copy.function] = placed[copy.label]
+    symbols = {placed[copy.label]: f"{names[copy.function]}.hardened" for copy in copies}
+    addition = Addition(assembled.code, patches, frames, placed["startup"], redirects, names=symbols)
+    return Output(build(image, layout, addition), redirects, marks)
+
+
+def _frames(image: Image, stretches: list[tuple[int, int, Mark]], pads: dict[int, int]) -> Iterator[CopiedFrame]:
+    """One for each run of code that had the same unwind entry."""
+    filled = (stretch for stretch in stretches if stretch[0] < stretch[1])
+    for frame, members in groupby(filled, key=lambda stretch: image.frames.at(stretch[2].origin)):
+        if frame is not None:
+            run = list(members)
+            states = ((start, frame.state_at(mark.origin).lowered(mark.lowered)) for start, _, mark in run)
+            rows = [next(same) for _, same in groupby(states, key=lambda row: row[1])]
+            yield CopiedFrame(
+                frame, run[0][0], run[-1][1], rows, [(start, mark.origin) for start, _, mark in run], pads
+            )

@@ -1,0 +1,62 @@
+"""File -> program -> findings -> rewritten functions -> file -> second scan -> report."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from vectbin.account import account
+from vectbin.analysis.findings import Analysis, analyse, entry_points
+from vectbin.elf.image import Image
+from vectbin.emit.link import link
+from vectbin.errors import InputError
+from vectbin.plan import Plan, make_plan
+from vectbin.policy.model import Policy
+from vectbin.program.recover import Program
+from vectbin.recheck import recheck
+from vectbin.report.model import Report
+
+Progress = Callable[[str, int, int], None]
+
+_RECURSION_LIMIT = 10_000
+"""The analysis follows calls by recursion, to a depth that it limits itself."""
+
+
+def scan_image(image: Image, policy: Policy, progress: Progress) -> Report:
+    with _deep_recursion():
+        return account("scan", *_prepare(image, policy, progress))
+
+
+def harden_image(image: Image, policy: Policy, progress: Progress) -> tuple[bytes, Report]:
+    with _deep_recursion():
+        program, analysis, plan = _prepare(image, policy, progress)
+        if not plan.copies:
+            # With nothing to change, a CPU check would only keep the file from running.
+            return image.data, account("harden", program, analysis, plan)
+        progress("writing", 0, 1)
+        names = {copy.function: program.name(copy.function) for copy in plan.copies}
+        output = link(image, plan.copies, plan.trampolines, plan.pool, names)
+        later = recheck(image, policy, analysis, plan, output, partial(progress, "second scan"))
+        return output.data, account("harden", program, analysis, plan, later)
+
+
+def _prepare(image: Image, policy: Policy, progress: Progress) -> tuple[Program, Analysis, Plan]:
+    program = Program(image)
+    entries = entry_points(program, policy)
+    if not entries:
+        raise InputError(f"{image.path}: no exported or address-taken function was found; name one with --function")
+    for entry in () if policy.whole_file else entries:
+        if not program.is_instruction(entry):
+            raise InputError(f"{entry:#x} is not the start of an instruction")
+    analysis = analyse(program, policy, entries, partial(progress, "analysing"))
+    return program, analysis, make_plan(program, analysis, partial(progress, "rewriting"))
+
+
+@contextmanager
+def _deep_recursion() -> Iterator[None]:
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(before, _RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)

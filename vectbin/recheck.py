@@ -1,0 +1,75 @@
+"""The second scan: analyse the output afresh, and account for everything that it finds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from vectbin.analysis.execute import Channel
+from vectbin.analysis.findings import Analysis, Finding, analyse
+from vectbin.elf.image import Image
+from vectbin.elf.read import parse
+from vectbin.emit.copy import Mark
+from vectbin.emit.link import Output
+from vectbin.errors import InputError, InternalError
+from vectbin.plan import Plan
+from vectbin.policy.model import Policy
+from vectbin.program.operation import Operation
+from vectbin.program.recover import Program
+from vectbin.rewrite.loads import Swept
+
+_UNCONFIRMED = "the second scan could not show it to be free of secrets"
+
+
+def recheck(
+    image: Image, policy: Policy, first: Analysis, plan: Plan, output: Output, progress: Callable[[int, int], None]
+) -> list[Finding]:
+    """What the second scan finds in the program's own instructions and the first did not, by old address.
+
+    Raises InternalError if added code leaks, or if the old code of a hardened site can still be reached.
+    """
+    try:
+        hardened = parse(image.path, output.data)
+    except InputError as error:
+        raise InternalError(f"the output cannot be read back: {error}") from None
+    barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
+    program = Program(hardened, barriers)
+    entries = tuple(output.entries.get(entry, entry) for entry in first.entries)
+    second = analyse(program, _moved(policy, output.entries), entries, progress)
+
+    swept = {finding.address for finding in first.findings if isinstance(plan.outcome(finding), Swept)}
+    remaining = {(f.address, f.channel) for f in first.findings if not isinstance(plan.outcome(f), Swept)}
+    news = {}
+    for finding in second.findings:
+        function, mark = output.mark_at(finding.address) or (finding.function, None)
+        address = mark.origin if mark else finding.address
+        if mark and _is_tagged(mark, finding.channel, program.operation(finding.address)):
+            continue
+        if (address, finding.channel) in remaining and not (
+            mark and mark.role == "added" and finding.channel == "load"
+        ):
+            continue
+        if finding.channel in ("call", "unanalysed") or (mark.role != "added" if mark else address not in swept):
+            function = function if mark or function in first.functions else address
+            news[address, finding.channel] = Finding(function, address, finding.channel, finding.note or _UNCONFIRMED)
+            continue
+        where = f"the code added for {address:#x}" if mark else f"the old code at {address:#x}"
+        raise InternalError(
+            f"the second scan found a secret {finding.channel} in {where}: {program.operation(finding.address).text}"
+        )
+    return list(news.values())
+
+
+def _is_tagged(mark: Mark, channel: Channel, operation: Operation) -> bool:
+    """Whether a finding is one that the stub declared, in the form that it declared."""
+    if "masked" in mark.tags and channel == "mask":
+        return not operation.semantics.stores and not operation.instruction.is_vsib
+    if "guard" in mark.tags and channel == "branch":
+        return bool(operation.instruction.is_jcx_short)
+    return "guard" in mark.tags and channel == "load" and operation.text.startswith("vmovdqu8")
+
+
+def _moved(policy: Policy, entries: dict[int, int]) -> Policy:
+    secrets, public = (
+        tuple(replace(argument, function=entries.get(argument.function, argument.function)) for argument in arguments)
+        for arguments in (policy.secrets, policy.public)
+    )
+    return Policy(tuple(entries.get(function, function) for function in policy.inferred), secrets, public)

@@ -1,0 +1,95 @@
+"""Added code, and what it needs from emission."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
+
+from vectbin.program import registers
+from vectbin.program.function import Function
+
+ANY_GENERAL = registers.bits(registers.GENERAL) & ~registers.bits((registers.RSP, registers.RBP))
+
+Tag = Literal["masked", "guard"]
+"""What the second scan lets through: a load with a secret mask; a guard's branch and its fallback load."""
+
+
+class Bank(Enum):
+    GENERAL = auto()
+    VECTOR = auto()
+    MASK = auto()
+    SSE = auto()
+    """One of xmm0-15, for an instruction that cannot name the others."""
+
+
+@dataclass(eq=False, frozen=True)
+class Virtual:
+    """A scratch register. Only a vector register may carry a value from one stub to a later one in its block."""
+
+    bank: Bank
+    allowed: int = ANY_GENERAL
+    """For a general register, the locations that will do.
+
+    If that is a single one, it is borrowed even where it is reserved, so the stub must have read it by then.
+    """
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The real registers of one stub."""
+
+    numbers: dict[Virtual, int]
+    lowered: int
+    """How far emission has moved the stack pointer down. The stub's own bytes are at the new one."""
+    label: str
+    """A prefix for labels."""
+
+    def __getitem__(self, virtual: Virtual | None) -> int:
+        return 0 if virtual is None else self.numbers[virtual]
+
+    def name(self, virtual: Virtual, width: int = 64) -> str:
+        return registers.general_name(self.numbers[virtual], width)
+
+    def at(self, location: int, offset: int) -> str:
+        """An address relative to one of the program's registers."""
+        return f"{registers.general_name(location)}{offset + self.lowered * (location == registers.RSP):+}"
+
+
+Render = Callable[[Assignment], list[str]]
+
+
+@dataclass(frozen=True)
+class Stub:
+    render: Render
+    needs: tuple[Virtual, ...]
+    dead: int
+    """Locations whose values do not matter, which are scratch for free."""
+    reserved: int
+    """Locations that the stub reads or writes for the program, which cannot be borrowed."""
+    stack: int = 0
+    tags: frozenset[Tag] = frozenset()
+
+
+@dataclass
+class Rewritten:
+    """A function and the changes to make in its copy, by the address of the instruction concerned."""
+
+    function: Function
+    live: dict[int, int]
+    free: int
+    """AVX-512 registers that neither the function nor its callers use."""
+    before: dict[int, list[Stub]] = field(default_factory=dict)
+    instead: dict[int, Stub] = field(default_factory=dict)
+
+
+class Refusal(Exception):
+    """A site cannot be hardened. The message says why."""
+
+    def __init__(self, reason: str, remedy: str | None = None) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
+
+def old_address(address: int) -> str:
+    """An address of the input file, as the assembler takes it after `rip+` or a jump."""
+    return f"file+{address:#x}"
