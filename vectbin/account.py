@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from vectbin.analysis import paths, rules
-from vectbin.analysis.extents import Evidence, Reach
+from vectbin.analysis.extents import Evidence, Guard, Reach
 from vectbin.analysis.findings import Analysis, Finding
 from vectbin.analysis.roots import Kind
 from vectbin.analysis.wording import describe_object
@@ -21,6 +21,11 @@ _NOT_HARDENED = {
     "branch": "branches on secrets are not hardened",
     "division": "divisions of secrets are not hardened",
     "mask": "the program's own accesses under a secret mask are not hardened",
+}
+_GUARDS = {
+    Guard.CALLS: rules.CALLERS_RANGE,
+    Guard.SYMBOL: "An index stays within its table's symbol; outside it, the original load runs.",
+    Guard.DECLARED: "A table has the size that the policy declares; an index outside it traps.",
 }
 
 
@@ -68,7 +73,9 @@ def _site(
         reason = f"a secret reaches {finding.note}"
     else:
         reason = finding.note or _NOT_HARDENED[finding.channel]
-    return Site(*common, "remaining", secret, path, reason=reason, remedy=_remedy(secret))
+    return Site(
+        *common, "remaining", secret, path, reason=reason, remedy=(outcome and outcome.remedy) or _remedy(secret)
+    )
 
 
 def _remedy(secret: str) -> str | None:
@@ -93,12 +100,12 @@ def _base(program: Program, reach: Reach) -> str:
 
 
 def _sweep_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
-    for (function, _), outcome in plan.outcomes.items():
+    for (function, site), outcome in plan.outcomes.items():
         if isinstance(outcome, Swept):
             reach, name = outcome.reach, program.name(function)
             if reach.evidence is Evidence.READABLE_BY_ARGUMENT:
                 yield Assumption(rules.READABLE_ARGUMENT, name, describe_object(reach.place.parts[0][0]))
             if reach.evidence is Evidence.UNPROVEN:
                 yield Assumption(rules.RESIDENT_PAGES, name)
-            if reach.guarded:
-                yield Assumption(rules.CALLERS_RANGE, name)
+            if reach.guard:
+                yield Assumption(_GUARDS[reach.guard], name, f"{reach.span + outcome.size} bytes at {site:#x}")

@@ -49,7 +49,11 @@ def _prepare(image: Image, policy: Policy, progress: Progress) -> tuple[Program,
         if not program.is_instruction(entry):
             raise InputError(f"{entry:#x} is not the start of an instruction")
     analysis = analyse(program, policy, entries, partial(progress, "analysing"))
-    return program, analysis, make_plan(program, analysis, partial(progress, "rewriting"))
+    loads = {finding.address for finding in analysis.findings if finding.channel == "load"}
+    for address, _ in policy.tables:
+        if address not in loads:
+            raise InputError(f"the policy gives a table for {address:#x}, but no load there has a secret address")
+    return program, analysis, make_plan(program, policy, analysis, partial(progress, "rewriting"))
 
 
 @contextmanager

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from vectbin.analysis.context import Contexts
+from vectbin.analysis.extents import Extents
 from vectbin.analysis.findings import Analysis, Finding
 from vectbin.analysis.labels import OverBudget
 from vectbin.emit.copy import Copy, lay_out
 from vectbin.emit.trampolines import Trampoline, Trampolines
+from vectbin.policy.model import Policy
 from vectbin.program import registers
 from vectbin.program.liveness import live_before
 from vectbin.program.recover import Program
@@ -29,7 +31,7 @@ class Plan:
         return self.outcomes.get((finding.function, finding.address)) if finding.channel == "load" else None
 
 
-def make_plan(program: Program, analysis: Analysis, progress: Callable[[int, int], None]) -> Plan:
+def make_plan(program: Program, policy: Policy, analysis: Analysis, progress: Callable[[int, int], None]) -> Plan:
     stores = {(finding.function, finding.address) for finding in analysis.findings if finding.channel == "store"}
     loads: dict[int, list[int]] = defaultdict(list)
     for finding in analysis.findings:
@@ -46,7 +48,7 @@ def make_plan(program: Program, analysis: Analysis, progress: Callable[[int, int
             kept = program.survey.wide_state_kept_for(address)
             live = live_before(function, kept)
             rewritten = Rewritten(function, live, _never_live(live))
-            outcomes = harden_loads(rewritten, views, sites, plan.pool)
+            outcomes = harden_loads(rewritten, Extents(views, dict(policy.tables)), sites, plan.pool)
             if rewritten.instead:
                 lay_out(rewritten, program.image.frames, ())  # refuses now, before other copies come to call it
                 plan.trampolines[address] = trampolines.plan(function)

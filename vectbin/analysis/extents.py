@@ -1,5 +1,6 @@
 """Give a secret address a public part and an extent, and say what may be read there."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -26,6 +27,17 @@ class Evidence(Enum):
     UNPROVEN = auto()
 
 
+class Guard(Enum):
+    """What an extent rests on if it is not proven, and so why it is checked at run time."""
+
+    CALLS = auto()
+    """The analysed calls."""
+    SYMBOL = auto()
+    """The size of the table's symbol."""
+    DECLARED = auto()
+    """The user's word."""
+
+
 @dataclass(frozen=True)
 class Reach:
     """The address is `start` plus one of `0, step, ..., span`."""
@@ -41,41 +53,53 @@ class Reach:
     place: Value
     """What is known of the start."""
     evidence: Evidence
-    guarded: bool
-    """All this holds only for the analysed calls, so it must be checked at run time."""
+    guard: Guard | None
 
 
 class Extents:
     """For the addresses in one function."""
 
-    def __init__(self, views: Views) -> None:
+    def __init__(self, views: Views, declared: Mapping[int, int]) -> None:
+        """`declared` gives the size of the table at some instructions."""
         self.views = views
+        self.declared = declared
         self.constants = views.strict.machine.memory.constants
         self.image = self.constants.image
-        self.certain = Splitter(lambda term: term.value)
-        self.likely = Splitter(lambda term: term.likely)
+        self.certain = Splitter(lambda term: term.value, strides=True)
+        self.likely = Splitter(lambda term: term.likely, strides=False)
+        self._plain = Splitter(lambda term: term.value, strides=False)
         self._fixed_accesses: dict[int, dict[Root, int]] = {}
 
-    def reach(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
-        """None if the address has no bound."""
-        sure, likely = (self._reach(terms, position, size, guarded) for guarded in (False, True))
-        if sure is None or (likely is not None and sure.span > max(_PAGE, 4 * likely.span)):
-            return likely
-        return sure
+    def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
+        """Descriptions of a load's address, best first. The last needs no index. None if the address has no bound."""
+        sure = self._reach(terms, position, size, self.certain, indexed=True)
+        declared = self.declared.get(terms.block.operations[position].address)
+        if declared is not None and (sure is None or sure.span + size > declared):
+            yield from self._sized(terms, position, size, declared)
+            return
+        if sure is None or sure.span > _PAGE:
+            likely = self._reach(terms, position, size, self.likely, indexed=False)
+            likely = likely or next(self._sized(terms, position, size, None), None)
+            if likely and (sure is None or sure.span > 4 * likely.span):
+                yield likely
+                return
+        if sure:
+            yield sure
+            yield self._reach(terms, position, size, self._plain, indexed=True) or sure
+            yield self._reach(terms, position, size, self.certain, indexed=False) or sure
 
-    def _reach(self, terms: BlockTerms, position: int, size: int, guarded: bool) -> Reach | None:
-        splitter, address = self.likely if guarded else self.certain, terms.addresses[position]
+    def _reach(self, terms: BlockTerms, position: int, size: int, splitter: Splitter, indexed: bool) -> Reach | None:
+        address, guarded = terms.addresses[position], splitter is self.likely
         parts = splitter.split(address)
+        if splitter.reach(parts.secret).span > _PAGE and not guarded:
+            splitter.tighten(parts.secret)
         secret = splitter.reach(parts.secret)
         start, near = Sum(parts.public, parts.constant + secret.low, parts.in_file), None
         index = next(((term, factor, splitter.range_of(term)) for term, factor in parts.secret.items()), None)
         hull = _hull(splitter.value_of(address))
-        usable = (
-            secret.span < MAX_BYTES and parts.in_file in (0, 1) and all(factor > 0 for factor in start.terms.values())
-        )
-        if usable and not (hull and hull[1].span < secret.span):
+        if secret.span < MAX_BYTES and _is_computable(start) and not (hull and hull[1].span < secret.span):
             place = self._place(start, splitter)
-            index = index if len(parts.secret) == 1 and not guarded else None
+            index = index if len(parts.secret) == 1 and indexed else None
         elif hull:
             (root, secret), index = hull, None
             place = values.pointer(0, root, Range(secret.low, secret.low, 0))
@@ -89,7 +113,38 @@ class Extents:
             evidence = Evidence.UNPROVEN
         else:
             evidence = self._evidence(terms, position, place, secret.span + size, copyable=index is not None)
-        return Reach(start, near, secret.span, 1 if guarded else secret.step or size, index, place, evidence, guarded)
+        return Reach(
+            start,
+            near,
+            secret.span,
+            1 if guarded else secret.step or size,
+            index,
+            place,
+            evidence,
+            Guard.CALLS if guarded else None,
+        )
+
+    def _sized(self, terms: BlockTerms, position: int, size: int, declared: int | None) -> Iterator[Reach]:
+        """A table that starts where the secret part is zero, with the declared size or else that of its symbol."""
+        parts = self.likely.split(terms.addresses[position])
+        start = Sum(parts.public, parts.constant, parts.in_file)
+        place = self._place(start, self.likely)
+        table = declared or self._symbol_size(place)
+        if _is_computable(start) and (start.terms or place.pointers) and size <= table <= MAX_BYTES:
+            evidence = Evidence.UNPROVEN
+            if not start.terms or self._place(start, self.certain).parts == place.parts:
+                evidence = self._evidence(terms, position, place, table, copyable=False)
+            guard = Guard.DECLARED if declared else Guard.SYMBOL
+            yield Reach(start, None, table - size, 1, None, place, evidence, guard)
+
+    def _symbol_size(self, place: Value) -> int:
+        """The size of the data symbol that starts at an address, or 0."""
+        if place.place is None or not place.place[0].in_file:
+            return 0
+        address = place.place[0].key + place.place[1]
+        return min(
+            (s.size for s in self.image.symbols if s.address == address and s.size and not s.is_function), default=0
+        )
 
     def _place(self, start: Sum, splitter: Splitter) -> Value:
         place = (
@@ -112,14 +167,13 @@ class Extents:
         low, high = offsets.low, offsets.high + size + -size % LINE
         if root.kind in (Kind.IMAGE, Kind.FIXED):
             first, last = root.key + low, root.key + offsets.high + size
-            if copyable and offsets.exact and self.image.is_read_only(first, last):
-                if not self.image.has_relocation(first, last):
-                    return Evidence.CONSTANT
+            constant = self.image.is_read_only(first, last) and not self.image.has_relocation(first, last)
+            if constant and copyable and offsets.exact:
+                return Evidence.CONSTANT
             segment = self.image.segment_at(first)
             readable = segment is not None and root.key + high <= segment.end + -segment.end % _PAGE
         elif root.kind is Kind.BOUND:
-            sizes = (symbol.size for symbol in self.image.symbols if symbol.address == root.key and symbol.exported)
-            readable = low >= 0 and high <= min(sizes, default=0)
+            readable = low >= 0 and high <= self._symbol_size(values.pointer(0, root))
         elif root == FRAME:
             stack = self.views.strict.machine.get(terms.states[position], RSP).place
             readable = stack is not None and stack[0] == FRAME and stack[1] - _RED_ZONE <= low and high <= 8
@@ -145,6 +199,10 @@ class Extents:
                     if place and not operation.semantics.mask:
                         ends[place[0]] = max(ends.get(place[0], 0), place[1] + use.size)
         return self._fixed_accesses[block]
+
+
+def _is_computable(start: Sum) -> bool:
+    return start.in_file in (0, 1) and all(factor > 0 for factor in start.terms.values())
 
 
 def _hull(address: Value) -> tuple[Root, Range] | None:

@@ -1,10 +1,10 @@
 """Split an address into a public part and a secret part."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import gcd
 
-from vectbin.analysis import affine
+from vectbin.analysis import affine, exact
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import NUMBER, Kind
 from vectbin.analysis.terms import Term
@@ -43,14 +43,21 @@ class Sum:
 
 
 class Splitter:
-    def __init__(self, value_of: Callable[[Term], Value]) -> None:
+    def __init__(self, value_of: Callable[[Term], Value], strides: bool) -> None:
+        """With `strides`, an index such as `3 * x` counts as `x`, which the program may no longer hold."""
         self.value_of = value_of
+        self.strides = strides
         self._ranges: dict[Term, Range] = {}
 
     def range_of(self, term: Term) -> Range:
         if term not in self._ranges:
             self._ranges[term] = affine.bound(term, lambda part: self.value_of(part).number)
         return self._ranges[term]
+
+    def tighten(self, terms: Iterable[Term]) -> None:
+        """Try harder to bound these terms. It is too slow to do for all."""
+        for term in terms:
+            self._ranges[term] = exact.bound(term, lambda part: self.value_of(part).number) or self.range_of(term)
 
     def reach(self, terms: dict[Term, int]) -> Range:
         """The values of a sum of terms."""
@@ -72,11 +79,17 @@ class Splitter:
         parts = self._open(term, depth - 1) if depth and term.args and (term.secret or self._is_offset(term)) else None
         if parts is None:
             return whole
-        # Opening up an index that is all secret pays only if it shows a stride.
         if not parts.public and not parts.in_file and depth < _MAX_DEPTH and not self.value_of(term).pointers:
-            tighter = self.reach(parts.terms).span <= self.range_of(term).span
-            return parts if tighter and len(parts.terms) == 1 else whole
+            return parts if self._is_simpler(term, parts) else whole
         return parts
+
+    def _is_simpler(self, term: Term, parts: Sum) -> bool:
+        """Whether a sum of secrets alone is a better index than the term that it came from."""
+        if len(parts.terms) != 1 or self.reach(parts.terms).span > self.range_of(term).span:
+            return False
+        if term.op == "shl" and term.width == 64 and term.args[0] in parts.terms:
+            return True  # the operand's own scale
+        return self.strides and (set(parts.terms.values()) != {1} or parts.constant != 0)
 
     def _is_offset(self, term: Term) -> bool:
         """Whether it is a public pointer plus a constant, so that tables behind that pointer can be told equal."""

@@ -1,12 +1,14 @@
 """The values of one block as a graph of terms, with where each can be found at each instruction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
-from vectbin.analysis import roots
+from vectbin.analysis import roots, values
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.labels import either
+from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import GLOBALS, Kind, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import is_exposed, is_off_stack
@@ -30,6 +32,14 @@ class Home(NamedTuple):
     """It was put there by the instruction before, so it says nothing about earlier ones."""
 
 
+class Table(NamedTuple):
+    """Where a load at a variable offset from one root comes from."""
+
+    address: "Term"
+    read: Callable[[int], int | None]
+    """The number at an offset from that root, if it is certain."""
+
+
 @dataclass(eq=False)
 class Term:
     op: str
@@ -44,6 +54,7 @@ class Term:
     secret: bool
     homes: list[Home] = field(default_factory=list)
     loaded_by: int | None = None
+    table: Table | None = None
 
     def cores(self) -> Iterator["Term"]:
         """This term, and those that are its low bits."""
@@ -187,10 +198,17 @@ class BlockTerms:
             return known
         term = self._make("load", (), Expr("load", width, value=number))
         term.loaded_by = position if len(operation.semantics.loads) == 1 else None
+        if not place and len(address.value.parts) == 1 and address.value.pointers and load.size <= 8:
+            term.table = Table(address, partial(self._entry, position, address.value.parts[0][0], load.size))
         if key:
             term.homes.append(Home(position, key[0], key[1], since=False))
             self._slots[key] = term
         return term
+
+    def _entry(self, position: int, root: Root, size: int, offset: int) -> int | None:
+        address = values.pointer(0, root, Range(offset, offset, 0))
+        entry = self._views.strict.machine.memory.load(self.states[position].objects, address, size)
+        return entry.number.ones if entry.number.exact and not entry.pointers else None
 
     def _term(self, expr: Expr, loads: Sequence[Term]) -> Term:
         if expr.op == "load":

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from vectbin.errors import InputError
-from vectbin.policy.grammar import parse_argument, parse_function
+from vectbin.policy.grammar import parse_argument, parse_function, parse_table
 from vectbin.policy.request import Entry, Request, parse_entry
 from vectbin.policy.suggest import did_you_mean
 
 T = TypeVar("T")
 
 _VERSION = 1
-_KEYS = ("version", "functions", "secret", "public")
+_KEYS = ("version", "functions", "secret", "public", "tables")
 _LARGEST = 16 << 20
 
 
@@ -27,6 +27,7 @@ def read_policy(path: Path) -> Request:
         functions=source.entries("functions", parse_function),
         secrets=source.entries("secret", parse_argument),
         public=source.entries("public", parse_argument),
+        tables=source.entries("tables", parse_table),
     )
 
 

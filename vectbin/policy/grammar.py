@@ -79,3 +79,14 @@ def _parse_offset(text: str) -> int | None:
     if offset > _LAST_OFFSET:
         raise InputError(f"the offset {text} is larger than the address space")
     return offset
+
+
+def parse_table(text: str) -> tuple[int, int]:
+    """`ADDRESS:BYTES`: a load, and the size of its table."""
+    match = re.fullmatch(r"(0[xX][0-9a-fA-F]{1,16}):(0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20})", text.strip())
+    if match is None:
+        raise InputError("expected the address of a load and the size of its table in bytes, as in 0x1a2b:1024")
+    size = int(match[2], 16 if match[2][1:2] in ("x", "X") else 10)
+    if not 0 < size <= 1 << 20:
+        raise InputError("a table's size must be from 1 byte to 1 MiB")
+    return int(match[1], 16), size

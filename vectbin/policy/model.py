@@ -24,6 +24,8 @@ class Policy:
     """Declared secrets. Their functions are entry points too."""
     public: tuple[Argument, ...] = ()
     """Bytes declared public, which overrides both inference and a wider secret."""
+    tables: tuple[tuple[int, int], ...] = ()
+    """The address of a load, and the size in bytes of the table that it reads."""
 
     @property
     def whole_file(self) -> bool:

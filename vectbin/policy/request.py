@@ -23,9 +23,15 @@ class Request:
     functions: tuple[Entry[str | int], ...] = ()
     secrets: tuple[Entry[NamedArgument], ...] = ()
     public: tuple[Entry[NamedArgument], ...] = ()
+    tables: tuple[Entry[tuple[int, int]], ...] = ()
 
     def __add__(self, other: "Request") -> "Request":
-        return Request(self.functions + other.functions, self.secrets + other.secrets, self.public + other.public)
+        return Request(
+            self.functions + other.functions,
+            self.secrets + other.secrets,
+            self.public + other.public,
+            self.tables + other.tables,
+        )
 
 
 @contextmanager

@@ -25,7 +25,11 @@ def resolve(request: Request, image: Image) -> Policy:
         inferred=tuple(dict.fromkeys(functions.find(entry.value, entry.origin) for entry in request.functions)),
         secrets=tuple(dict.fromkeys(map(argument, request.secrets))),
         public=tuple(dict.fromkeys(map(argument, request.public))),
+        tables=tuple(dict.fromkeys(entry.value for entry in request.tables)),
     )
+    for table in request.tables:
+        if dict(policy.tables)[table.value[0]] != table.value[1]:
+            raise InputError(f"{table.origin}: that load is given two different sizes")
     if not policy.whole_file:
         entry_points = {*policy.inferred, *(secret.function for secret in policy.secrets)}
         for entry in request.public:

@@ -47,13 +47,13 @@ def group(terms: BlockTerms, lookups: Sequence[Lookup], live: Callable[[int], in
     waiting = list(lookups)
     while waiting:
         first = waiting.pop(0)
-        sources = _sources(terms, first, first.position, live(first.position))
-        batch = Batch([Member(first, sources[-1] if sources else None)])
+        found = sources(terms, first, first.position, live(first.position))
+        batch = Batch([Member(first, found[-1] if found else None)])
         unfinished = sum(other.members[-1].lookup.position > first.position for other in batches)
-        if sources and unfinished < limit:
+        if found and unfinished < limit:
             _fill(terms, batch, waiting, live(first.position))
-        if sources and len(batch.members) == 1:
-            batch.members = [Member(first, sources[0])]  # the index as it stands needs the least work
+        if found and len(batch.members) == 1:
+            batch.members = [Member(first, found[0])]  # the index as it stands needs the least work
         batches.append(batch)
     return batches
 
@@ -65,15 +65,15 @@ def _fill(terms: BlockTerms, batch: Batch, waiting: list[Lookup], live: int) -> 
         if lanes == LANES:
             return
         if lanes + batch.lanes_of(lookup) <= LANES and _same_sweep(terms, batch, lookup):
-            sources = _sources(terms, lookup, batch.first.position, live)
-            if sources and _slots([*batch.members, Member(lookup, sources[-1])]) <= LANES:
-                batch.members.append(Member(lookup, sources[-1]))
+            found = sources(terms, lookup, batch.first.position, live)
+            if found and _slots([*batch.members, Member(lookup, found[-1])]) <= LANES:
+                batch.members.append(Member(lookup, found[-1]))
                 waiting.remove(lookup)
 
 
-def _sources(terms: BlockTerms, lookup: Lookup, position: int, live: int) -> list[tuple[BitField, Holder]]:
-    found = ((field, holders.find(terms, field.word, position, live)) for field in lookup.fields())
-    return [(field, holder) for field, holder in found if holder is not None]
+def sources(terms: BlockTerms, lookup: Lookup, position: int, live: int) -> list[tuple[BitField, Holder]]:
+    held = ((field, holders.find(terms, field.word, position, live)) for field in lookup.fields())
+    return [(field, holder) for field, holder in held if holder is not None]
 
 
 def _slots(members: list[Member]) -> int:

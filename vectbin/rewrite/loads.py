@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from vectbin.analysis.extents import Extents, Reach
-from vectbin.analysis.terms import BlockTerms, Views
+from vectbin.analysis.terms import BlockTerms
 from vectbin.program import registers
 from vectbin.program.function import Block
 from vectbin.rewrite import bases, batches, consumers, lanes, sweeps
@@ -22,15 +22,16 @@ class Swept:
     method: str
 
 
-def harden_loads(rewritten: Rewritten, views: Views, sites: Collection[int], pool: Pool) -> dict[int, Swept | Refusal]:
+def harden_loads(
+    rewritten: Rewritten, extents: Extents, sites: Collection[int], pool: Pool
+) -> dict[int, Swept | Refusal]:
     """Add stubs for the loads at `sites`, and return what became of each."""
     by_block: dict[Block, set[int]] = defaultdict(set)
     for address in sites:
         by_block[rewritten.function.block_of[address]].add(address)
     outcomes: dict[int, Swept | Refusal] = {}
-    extents = Extents(views)
     for block, addresses in by_block.items():
-        _BlockPass(rewritten, BlockTerms(block, views), extents, pool, outcomes).run(addresses)
+        _BlockPass(rewritten, BlockTerms(block, extents.views), extents, pool, outcomes).run(addresses)
     return outcomes
 
 
@@ -69,16 +70,18 @@ class _BlockPass:
     def _lookup(self, position: int) -> Lookup:
         operation = self.terms.block.operations[position]
         size = consumers.element_size(operation)
-        reach = self.extents.reach(self.terms, position, size)
-        if reach is None:
-            raise Refusal("no bound was found for the secret part of the address")
-        return Lookup(operation, position, size, reach, self.extents.image)
+        for reach in self.extents.reaches(self.terms, position, size):
+            lookup = Lookup(operation, position, size, reach, self.extents.image)
+            if reach.index is None or batches.sources(self.terms, lookup, position, self.live[position]):
+                return lookup
+        remedy = f'add to the policy: tables = ["{operation.address:#x}:BYTES"], with the size of the table'
+        raise Refusal("no bound was found for the secret part of the address", remedy)
 
     def _sweep(self, batch: Batch) -> None:
         first, rewritten = batch.first, self.rewritten
         base = None
-        if not first.is_constant or batch.members[0].source is None:
-            splitter = self.extents.likely if first.reach.guarded else self.extents.certain
+        if not first.is_constant:
+            splitter = self.extents.likely if first.reach.guard else self.extents.certain
             fixed = self.extents.image.fixed_address
             base = bases.locate(self.terms, splitter, first.reach, first.position, self.live, fixed)
         sweep = sweeps.Sweep(batch, base, self.pool)

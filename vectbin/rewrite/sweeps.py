@@ -1,6 +1,6 @@
 """Answer a batch of lookups with permute trees over the whole table."""
 
-from vectbin.analysis.extents import LINE, Evidence
+from vectbin.analysis.extents import LINE, Evidence, Guard
 from vectbin.program import registers
 from vectbin.rewrite import columns, holders, lanes
 from vectbin.rewrite.bases import Base
@@ -29,7 +29,7 @@ class Sweep:
         kind = "masked permute tree" if self._masked else "permute tree"
         table = "a packed copy of the table" if self.base is None else "the table in place"
         shared = f", one sweep for {len(self.batch.members)} lookups" if len(self.batch.members) > 1 else ""
-        return f"{kind} over {table}{shared}{', behind a range guard' * self.batch.first.reach.guarded}"
+        return f"{kind} over {table}{shared}{', behind a range guard' * bool(self.batch.first.reach.guard)}"
 
     def stub(self, live: int) -> Stub:
         self._render(Assignment(_Anything(), 0, ""))  # a dry run shows which scratch registers it uses
@@ -37,7 +37,7 @@ class Sweep:
         for member in self.batch.members:
             reads |= member.source[1].reads if member.source else member.lookup.operation.access.reads
         tags: set[Tag] = {"masked"} if self._masked else set()
-        tags |= {"guard"} if self.batch.first.reach.guarded else set()
+        tags |= {"guard"} if self.batch.first.reach.guard else set()
         needs = (self.result, *(self.base.saved if self.base else ()), *self._scratch.values())
         return Stub(self._render, needs, ~live & ~reads, reads, tags=frozenset(tags))
 
@@ -99,15 +99,14 @@ class Sweep:
         lines += self._fetch(result, table, count, piece, last=True, fresh_masks=True)
         if piece == 1 and len(lanes.lanes_of(self.batch)) > 1:
             lines.append(f"vpmovdb xmm{result}, zmm{result}")
-        if reach.guarded:
-            lines += [
-                f"jmp {assigned.label}_done",
-                f"{assigned.label}_outside:",
-                f"lea {table}, [{table}+{self._general('spare')}]",
-                f"load_plainly {result}, {table}, {lookup.size}, {self._number('kl')}",
-                f"{assigned.label}_done:",
-            ]
-        return lines
+        if reach.guard is None:
+            return lines
+        outside = [
+            f"lea {table}, [{table}+{self._general('spare')}]",
+            f"load_plainly {result}, {table}, {lookup.size}, {self._number('kl')}",
+        ]
+        outside = ["ud2"] if reach.guard is Guard.DECLARED else outside
+        return [*lines, f"jmp {assigned.label}_done", f"{assigned.label}_outside:", *outside, f"{assigned.label}_done:"]
 
     def _offset_from_operand(self, assigned: Assignment, table: str) -> list[str]:
         lookup, offset = self.batch.first, self._general("spare")
@@ -117,7 +116,7 @@ class Sweep:
             f"lea {offset}, [{offset}+{table}]",
             f"not {offset}",
         ]
-        if lookup.reach.guarded:
+        if lookup.reach.guard:
             self._general("rcx")
             span, spare = self.pool.number(lookup.reach.span, 8), self._number("t1")
             lines.append(f"guard_offset {offset}, {span}, {assigned.label}_outside, {spare}, {self._number('kl')}")
