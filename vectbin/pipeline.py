@@ -1,5 +1,6 @@
 """File -> program -> findings -> rewritten functions -> file -> second scan -> report."""
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,15 +21,17 @@ Progress = Callable[[str, int, int], None]
 
 _RECURSION_LIMIT = 10_000
 """The analysis follows calls by recursion, to a depth that it limits itself."""
+_ALLOCATIONS_PER_COLLECTION = 200_000
+"""It also makes millions of small tuples, which the collector would otherwise keep revisiting."""
 
 
 def scan_image(image: Image, policy: Policy, progress: Progress) -> Report:
-    with _deep_recursion():
+    with _tuned_interpreter():
         return account("scan", *_prepare(image, policy, progress))
 
 
 def harden_image(image: Image, policy: Policy, progress: Progress) -> tuple[bytes, Report]:
-    with _deep_recursion():
+    with _tuned_interpreter():
         program, analysis, plan = _prepare(image, policy, progress)
         if not plan.copies:
             # With nothing to change, a CPU check would only keep the file from running.
@@ -57,10 +60,12 @@ def _prepare(image: Image, policy: Policy, progress: Progress) -> tuple[Program,
 
 
 @contextmanager
-def _deep_recursion() -> Iterator[None]:
-    before = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(before, _RECURSION_LIMIT))
+def _tuned_interpreter() -> Iterator[None]:
+    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, *thresholds[1:])
     try:
         yield
     finally:
-        sys.setrecursionlimit(before)
+        sys.setrecursionlimit(limit)
+        gc.set_threshold(*thresholds)

@@ -10,7 +10,7 @@ from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FRAME, Kind, Root
 from vectbin.analysis.terms import BlockTerms, Term, Views
 from vectbin.analysis.values import Value
-from vectbin.program.registers import RSP
+from vectbin.program.registers import EVERYTHING, RSP
 
 LINE = 64
 MAX_BYTES = 1 << 20
@@ -100,7 +100,7 @@ class Extents:
         if secret.span < MAX_BYTES and _is_computable(start) and not (hull and hull[1].span < secret.span):
             place = self._place(start, splitter)
             index = index if len(parts.secret) == 1 and indexed else None
-        elif hull:
+        elif hull and (hull[0].kind in (Kind.IMAGE, Kind.FIXED) or terms.register_near(hull[0], position, EVERYTHING)):
             (root, secret), index = hull, None
             place = values.pointer(0, root, Range(secret.low, secret.low, 0))
             if root.kind in (Kind.IMAGE, Kind.FIXED):

@@ -122,10 +122,11 @@ class BlockTerms:
                 yield home
 
     def register_near(self, root: Root, position: int, live: int) -> tuple[int, int] | None:
-        """A live register that is a known offset from `root`, and that offset."""
+        """A live, public register that is a known offset from `root`, and that offset."""
         for location in (registers.RSP, *registers.GENERAL):
             place = self._views.strict.machine.get(self.states[position], location).place
-            if place and place[0] == root and (live >> location & 1 or location == registers.RSP):
+            usable = live >> location & 1 or location == registers.RSP
+            if place and place[0] == root and usable and not self.registers[position][location].secret:
                 return location, place[1]
         return None
 
