@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import vectbin
 from tools import cpu
 from tools.corpus import manifest
 from tools.corpus.driver import ask, digest_command
+from tools.corpus.harden import harden_target
 from tools.corpus.model import CorpusError, Target
 from tools.corpus.workspace import Workspace
 from vectbin.errors import VectbinError
@@ -83,7 +83,7 @@ def _measure(workspace: Workspace, target: Target, rounds: int) -> Iterator[Timi
     print(f"hardening and timing {target.name}", file=sys.stderr)
     original, hardened, driver = workspace.original(target), workspace.hardened_path(target), workspace.driver(target)
     # A file that is wrong or only partly hardened would flatter the figures.
-    if vectbin.harden(original, hardened, functions=target.functions, secrets=target.secrets).remaining:
+    if harden_target(workspace, target).remaining:
         raise CorpusError(f"sites remain in {target.name}")
     digests = [digest_command(case) for case in target.cases]
     if ask(_run, driver, original, digests) != ask(_run, driver, hardened, digests):

@@ -57,7 +57,7 @@ uint64_t via_static_helper(const uint8_t *secret);
 uint64_t exported_helper(const uint32_t table[256], uint8_t index);
 uint64_t via_exported_helper(const uint8_t *secret);
 /* The caller keeps `index` inside `table`, which may have fewer than 256 entries. */
-uint64_t short_table(uint8_t index, const uint32_t *table);
+uint64_t short_table(unsigned index, const uint32_t *table);
 
 /* rounds.c */
 void rotated_tables(uint32_t state[4], const uint32_t round_keys[12]);

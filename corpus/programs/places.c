@@ -77,7 +77,7 @@ uint64_t via_exported_helper(const uint8_t *secret)
     return exported_helper(left, exported_helper(right, secret[0]) ^ secret[1]);
 }
 
-uint64_t short_table(uint8_t index, const uint32_t *table)
+uint64_t short_table(unsigned index, const uint32_t *table)
 {
-    return table[index];
+    return table[index & 255];
 }

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-import vectbin
 from tests.support.run import run_native
 from tools.corpus import manifest
 from tools.corpus.driver import Verdict, answer_command, ask, digest_command, trace_command
+from tools.corpus.harden import harden_target
 from tools.corpus.model import Target
 from vectbin.report.model import Report
 
@@ -24,9 +24,7 @@ def target(request) -> Target:
 @pytest.fixture
 def report(workspace, target) -> Report:
     def harden(saved: Path) -> None:
-        original, output = workspace.original(target), workspace.hardened_path(target)
-        result = vectbin.harden(original, output, functions=target.functions, secrets=target.secrets)
-        saved.write_bytes(pickle.dumps(result))
+        saved.write_bytes(pickle.dumps(harden_target(workspace, target)))
 
     return pickle.loads(workspace.once(Path(target.name, "report.pickle"), harden).read_bytes())
 

@@ -14,7 +14,7 @@ MANIFEST = CORPUS / "manifest.toml"
 VERSION = 1
 
 _KINDS = ("load", "store", "branch", "division")
-_CASE_KEYS = ("name", "functions", "secrets", "finds", "remaining", "vectors", "trace_key_setup")
+_CASE_KEYS = ("name", "functions", "secrets", "finds", "remaining", "vectors", "trace_key_setup", "table_bytes")
 
 _Vectors = Mapping[str, tuple[Vector, ...]]
 
@@ -100,6 +100,7 @@ def _case(table: Table, vectors: _Vectors) -> Case:
         remaining=_kinds(table, "remaining"),
         vectors=vectors.get(group, ()),
         trace_key_setup=table.get("trace_key_setup", bool, False),
+        table_bytes=table.get("table_bytes", int, 0),
     )
     if not case.functions and not case.secrets:
         raise table.error("give 'functions' or 'secrets'")

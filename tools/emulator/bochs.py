@@ -11,8 +11,8 @@ from pathlib import Path
 from .errors import EmulatorError
 from .host import call
 
-BUILD_NAME = "bochs-3.0-1"
-"""The name in the cache. Raise the last number after changing the options or the fix."""
+BUILD_NAME = "bochs-3.0-2"
+"""The name in the cache. Raise the last number after changing the options or the fixes."""
 
 _SUITE = "trixie"
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -29,6 +29,21 @@ _OPTIONS = (
     "--disable-readline",
     "--disable-plugins",
 )
+_FIXES = (
+    # Gathers and scatters indexed by zmm16-31 raise #UD: EVEX.V' is taken as the index's top bit, then rejected
+    # as part of an unused vvvv.
+    (
+        "cpu/decoder/fetchdecode32.cc",
+        b"i->setSibIndex(i->sibIndex() | (vvv & 0x10));",
+        b"i->setSibIndex(i->sibIndex() | (vvv & 0x10)); vvv &= 0xf;",
+    ),
+    # EVEX `vpinsrb` declares a word operand, so its 8-bit displacement is doubled.
+    (
+        "cpu/decoder/ia_opcodes_evex.def",
+        b"VPINSRB_VdqHdqEbIbR, BX_ISA_AVX512_BW, OP_Vdq, OP_Hdq, OP_Ew,",
+        b"VPINSRB_VdqHdqEbIbR, BX_ISA_AVX512_BW, OP_Vdq, OP_Hdq, OP_Eb,",
+    ),
+)
 
 
 def bochs_program(cache: Path) -> Path:
@@ -37,7 +52,7 @@ def bochs_program(cache: Path) -> Path:
     if not program.exists():
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             source = _fetch_source(Path(scratch))
-            _allow_high_gather_indexes(source)
+            _apply_fixes(source)
             call("./configure", *_OPTIONS, cwd=source)
             call("make", f"-j{len(os.sched_getaffinity(0))}", "bochs", cwd=source)
             (source / "bochs").rename(program)
@@ -66,13 +81,9 @@ def _fetch_source(scratch: Path) -> Path:
     return source
 
 
-def _allow_high_gather_indexes(source: Path) -> None:
-    """Stop gathers and scatters indexed by zmm16-31 from raising #UD.
-
-    The decoder takes EVEX.V' as the index's top bit, then rejects it as part of an unused vvvv.
-    """
-    decoder = source / "cpu/decoder/fetchdecode32.cc"
-    text, statement = decoder.read_bytes(), b"i->setSibIndex(i->sibIndex() | (vvv & 0x10));"
-    if text.count(statement) != 1:
-        raise EmulatorError("the gather fix does not apply to this version of Bochs")
-    decoder.write_bytes(text.replace(statement, statement + b" vvv &= 0xf;"))
+def _apply_fixes(source: Path) -> None:
+    for name, wrong, right in _FIXES:
+        text = (source / name).read_bytes()
+        if text.count(wrong) != 1:
+            raise EmulatorError(f"the fix to {name} does not apply to this version of Bochs")
+        (source / name).write_bytes(text.replace(wrong, right))
