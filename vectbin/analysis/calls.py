@@ -6,7 +6,7 @@ from vectbin.analysis import imports, ranges, roots, values
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import indirect
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
-from vectbin.analysis.rules import BLOCK_MOVES, FUNCTION_POINTERS
+from vectbin.analysis.rules import BLOCK_MOVES, DISTINCT_ARGUMENTS, FUNCTION_POINTERS
 from vectbin.analysis.state import State, merger
 from vectbin.analysis.substitute import Substitution
 from vectbin.analysis.summary import Call, Guess, Seeds, Summary
@@ -70,7 +70,8 @@ class Caller:
         """A jump that may stay in the function, where any register and the whole frame are in reach."""
         state = state.copy()
         if not self.executor.strict:
-            shown = imports.call_unknown(self.executor, at, state, registers.GENERAL)
+            everything = tuple({*registers.GENERAL, *state.registers})
+            shown = imports.call_unknown(self.executor, at, state, everything, in_file=True)
             self._show(at, shown, "a jump whose targets are not all known")
         return state
 
@@ -89,7 +90,9 @@ class Caller:
         if callee.name in imports.BLOCK_MOVES:
             key = (BLOCK_MOVES, callee.name or "")
             self.guesses[key] = (self.guesses.get(key) or 0) | self.executor.carried[at]
-        self._show(at, imports.call_unknown(self.executor, at, state) if shown is None else shown, why)
+        if shown is None:
+            shown = imports.call_unknown(self.executor, at, state, in_file=not callee.name)
+        self._show(at, shown, why)
         return state, True
 
     def _apply(self, at: int, state: State, summary: Summary, tail: bool) -> tuple[State, bool]:
@@ -100,6 +103,9 @@ class Caller:
         self.calls[at, summary.function.address] = substitution.call()
         self.has_open_calls |= summary.has_open_calls
         after = substitution.after()
+        if substitution.kept_apart:
+            key = (DISTINCT_ARGUMENTS, "")
+            self.guesses[key] = (self.guesses.get(key) or 0) | substitution.labels(substitution.kept_apart)
         self.work += substitution.work // 8
         return after, summary.returns
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from vectbin.analysis import ranges, values
+from vectbin.analysis import ranges, roots, values
 from vectbin.analysis.guards import Guards
 from vectbin.analysis.roots import THREAD, Kind, Root
 from vectbin.analysis.state import Compared, Machine, State
@@ -29,6 +29,8 @@ class Executor:
         """The labels of what each instruction produces."""
         self.addresses: dict[int, Value] = {}
         """The address of each instruction's first load."""
+        self.entering = State()
+        """The state at the start of the current block."""
         self.control = 0
         """The labels of the branches that decide whether the current block runs."""
 
@@ -114,6 +116,8 @@ class Executor:
             value = values.insert(self.machine.get(state, location), field.offset, value)
             value = value if value.name else value._replace(name=values.Name((at, ("whole", location)), 64))
         if location == RSP:
+            if any(root.is_local and not roots.is_bounded(reach) for root, reach in value.parts):
+                self.memory.allocas.add(Root(Kind.STACK, at))
             value = self.stack_pointer(value, at)
         elif self.strict and location != RBP:
             self.strict.expose(state.objects, value)

@@ -68,7 +68,7 @@ def analyse(
         else:
             declared[summary] = entry_secrets(summary, policy, policy.whole_file or address in policy.inferred)
 
-    secrets = Secrets(declared)
+    secrets = Secrets(declared, summarizer.constants)
     analysis = Analysis(summarizer, entries, secrets, [])
     for summary in secrets.labels:
         function = summary.function

@@ -1,6 +1,7 @@
 """Calls into code that is not analysed: the parts of the C library that are modelled, and everything else."""
 
 from vectbin.analysis import block_moves, roots, values
+from vectbin.analysis.cells import EMPTY, WORD
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source
 from vectbin.analysis.roots import THREAD, Kind, Root
@@ -80,14 +81,21 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     return shown
 
 
-def call_unknown(executor: Executor, at: int, state: State, locations: tuple[int, ...] = ARGUMENTS) -> int:
-    """Let unknown code read and write all that `locations` reach. Returns the labels of all that."""
+def call_unknown(
+    executor: Executor, at: int, state: State, locations: tuple[int, ...] = ARGUMENTS, in_file: bool = False
+) -> int:
+    """Let unknown code read and write all that `locations` reach. Returns the labels of all that.
+
+    With `in_file`, the code may be the file's own, and can read its variables too.
+    """
     memory = executor.memory
     args = [executor.machine.get(state, location) for location in locations]
     args += _stack_arguments(executor, state)
     vectors = [state.registers[location] for location in _VECTOR_ARGUMENTS if location in state.registers]
     reached, objects = memory.reachable(state.objects, [part for arg in args for part in memory.targets(arg)])
     shown = reached | values.labels_of(args + vectors)
+    if in_file:
+        shown |= memory.reachable(state.objects, memory.variables())[0]
     made = Root(Kind.HEAP, at)
     written = values.shuffle(shown | executor.control, [values.pointer(0, made)])
     memory.smear(state.objects, made, -roots.FAR, roots.FAR, written, True)
@@ -110,12 +118,17 @@ def _stack_arguments(executor: Executor, state: State) -> list[Value]:
     """What was pushed in the run-up to this call."""
     place = executor.machine.get(state, registers.RSP).place
     contents = state.objects.get(place[0]) if place else None
-    if place is None or contents is None or registers.R9 not in state.registers:
+    if place is None or contents is None:
+        return []
+    # A structure passed by value goes on the stack even if registers are free.
+    top = place[1] // WORD
+    fresh = contents.words.get(top) != executor.entering.objects.get(place[0], EMPTY).words.get(top)
+    if not fresh and registers.R9 not in state.registers:
         return []
     pushed, end = [], place[1]
     for cell in contents.cells(place[1], place[1] + _STACK_ARGUMENT_BYTES):
-        if cell.start != end or cell.value.name in executor.memory.saved:
+        if cell.start > end or cell.value.name in executor.memory.saved:
             break
         pushed.append(cell.value)
-        end += 8
+        end = cell.stop + -cell.stop % WORD
     return pushed

@@ -62,7 +62,9 @@ def _argument_behind(root: Root) -> int | None:
 
 def _overlaps(source: Source, secret: Argument) -> bool:
     if not secret.pointee:
-        return by_value(source) == secret.index
+        first = by_value(source)
+        last = by_value(source._replace(start=source.stop - 1)) if source.root == FRAME else first
+        return first is not None and last is not None and first <= secret.index <= last
     if source.kind == "register" or argument_index(source.root) != secret.index:
         return False
     start = -FAR if secret.start == 0 and secret.stop is None else secret.start

@@ -7,6 +7,7 @@ from iced_x86 import Mnemonic
 
 from vectbin.analysis import block_moves, widening
 from vectbin.analysis.calls import Caller, Summaries
+from vectbin.analysis.cells import EMPTY, Writer
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.jumps import JumpChecker
 from vectbin.analysis.labels import OverBudget, Source, indirect
@@ -152,7 +153,7 @@ class Interpreter:
         if not stack.place and block.address not in block.successors:
             state = state.copy()
             state.registers[RSP] = self.executor.stack_pointer(stack, block.address)
-        self.entering[block.address] = state
+        self.entering[block.address] = self.executor.entering = state
         state = state.copy()
         self.executor.control = self._labels(self._controllers.get(block.address, ()))
         target = None
@@ -191,10 +192,20 @@ class Interpreter:
                 assert control is not None
                 self._jump(block, state, control)
             case Ending.RETURN:
+                if (stored := self._return_address(state)) is not None:
+                    self._steer(block, stored)
+                    state = self.caller.leave_for_unknown_code(at, state)
                 self._exit(block, state, True)
             case Ending.UNDECODABLE:
                 self.executor.observed[at, "unanalysed"] = self.machine.memory.labels.of(Source("unknown"))
                 self.caller.notes[at] = "these bytes are not an instruction that can be followed"
+
+    def _return_address(self, state: State) -> Value | None:
+        """What the function itself put on top of the stack, which makes a return a jump."""
+        place = self.machine.get(state, RSP).place
+        cells = state.objects.get(place[0], EMPTY).cells(place[1], place[1] + 8) if place else ()
+        stored = (cell.value for cell in cells if cell.writer is Writer.SELF)
+        return next((value for value in stored if value.name not in self.machine.memory.saved), None)
 
     def _steer(self, block: Block, control: Value) -> None:
         self.executor.observe(block.operations[-1], "branch", control.labels)
@@ -247,7 +258,7 @@ class Interpreter:
 
         def mark(value: Value) -> Value:
             made_at = value.name.origin[0] if value.name else None
-            inside = made_at in block_of and block_of[made_at].address in cycle  # type: ignore[index]
+            inside = made_at in block_of and block_of[made_at].address in cycle
             return value.tainted(labels) if inside and not value.place else value
 
         return state.changed(mark)

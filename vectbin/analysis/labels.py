@@ -68,6 +68,8 @@ class Roles:
     output: int = 0
     pointers: dict[Root, bool] = field(default_factory=dict)
     """Inputs that are dereferenced: True if alone, False if only as one term of a sum."""
+    sums: set[frozenset[Root]] = field(default_factory=set)
+    """Inputs that make an address together, so that one of them is a pointer."""
 
     def is_bookkeeping(self, label: int, values: tuple[Root, ...]) -> bool:
         """Whether a field serves only as a pointer, a count or a mode. `values` is what it may point to."""

@@ -34,8 +34,14 @@ class Memory:
         self.roles = Roles()
         self.missed_spills = 0
         """The labels of stores that were taken to miss a spill slot."""
+        self.behind = 0
+        """The labels of what a negative index into the stack could have read or misplaced."""
         self.lost = 0
         """The labels of what was stored through a pointer that could not be followed."""
+        self.partly_followed = False
+        """Whether an address was used that may be a known pointer or else an unknown number."""
+        self.allocas: set[Root] = set()
+        self._is_variadic = False
         self.saved: set[Name] = set()
         """The caller's registers that this function put on its stack."""
 
@@ -45,12 +51,19 @@ class Memory:
         for root, reach in address.pointers:
             if root.in_file:
                 root, reach = GLOBALS, self._within_segment(root.key, reach)
+            elif root.is_local and not roots.is_bounded(reach):
+                # Compilers also reach the result of an `alloca` from the old stack pointer.
+                found += [(other, roots.ONWARDS) for other in sorted(self.allocas) if other != root]
             found.append((root, reach))
         return found
 
     def note_use(self, address: Value, alone: bool = True) -> list[Part]:
         """The targets of an address that is dereferenced."""
         pointers = address.pointers
+        if len(pointers) > 1 and all(root.kind is Kind.INPUT for root, _ in pointers):
+            self.roles.sums.add(frozenset(root for root, _ in pointers))
+        if alone and pointers and pointers != address.parts and not roots.is_bounded(address.parts[0][1]):
+            self.partly_followed = True
         for root, reach in pointers:
             if root.kind is Kind.INPUT:
                 self.roles.pointers[root] = self.roles.pointers.get(root) or (alone and len(pointers) == 1)
@@ -101,11 +114,13 @@ class Memory:
     def reachable(self, objects: Objects, pointers: list[Part]) -> tuple[int, list[Part]]:
         """The labels of all that can be read by following these pointers, and the objects on the way."""
         labels, seen, pending = 0, {}, list(pointers)
+        starts: dict[Root, int] = {}
         while pending:
             root, reach = pending.pop()
-            if root in seen or (root == GLOBALS and self.image.is_read_only(reach.low, reach.low + 1)):
-                continue
             start = reach.low if root.is_local or root == GLOBALS else -FAR
+            if starts.get(root, FAR) <= start or self._is_constant(root, reach):
+                continue
+            starts[root] = start = self._past_read_only(start) if root == GLOBALS else start
             stop = self._within_segment(start, roots.ONWARDS).high + 1 if root == GLOBALS else FAR
             seen[root] = Range(reach.low, stop, 1)
             found = self._stored(objects.get(root, EMPTY), root, start, stop)
@@ -115,12 +130,18 @@ class Memory:
             pending += self.targets(found)
         return labels, list(seen.items())
 
+    def variables(self) -> list[Part]:
+        """The file's writable data."""
+        return [(GLOBALS, Range(s.start, s.end - 1, 1)) for s in self.image.segments if s.writable]
+
     def store(self, objects: Objects, address: Value, size: int, value: Value, doubt: int | None = None) -> None:
         """`doubt` is None for a store that is sure to happen, else the labels on which that depends."""
         if value.name in _SAVED and value.name and address.parts and address.parts[0][0].is_local:
             self.saved.add(value.name)
         targets = self.note_use(address)
         place = address.place
+        if place and place[0] == FRAME and value.place and value.place[0] == FRAME:
+            self._is_variadic |= value.place[1] >= FIRST_STACK_ARGUMENT  # as `va_start` does
         if place and doubt is None and size <= 8 and place[0].kind is not Kind.NUMBER:
             root, reach = targets[0]
             self.put(objects, root, Cell(reach.low, reach.low + size, value, Writer.SELF))
@@ -135,7 +156,7 @@ class Memory:
         for root, reach in targets:
             if root == UNKNOWN:
                 self.lost |= value.labels
-            elif root == GLOBALS and self.image.is_read_only(reach.low, reach.low + 1):
+            elif self._is_constant(root, reach):
                 continue
             elif reach.exact and size <= 8:
                 old = self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size)
@@ -145,6 +166,7 @@ class Memory:
                 stop = reach.high + size
                 bounded = stop - reach.low <= _KNOWN_EXTENT and not (root == FRAME and reach.low < 0 < stop)
                 if not bounded and reach.low > -FAR:
+                    self.behind |= value.labels if root.is_local else 0
                     self.smear(objects, root, reach.low, self._array_end(objects, root, reach.low, size), value, True)
                 self.smear(objects, root, reach.low, stop, value, bounded)
 
@@ -192,6 +214,10 @@ class Memory:
     def _read_span(self, contents: Contents, root: Root, start: int, stop: int, size: int) -> Value:
         found = self._stored(contents, root, start, stop)
         labels, parts = found.labels, list(found.parts)
+        if root.is_local and start > -FAR and stop - start > _KNOWN_EXTENT:
+            self.behind |= self._stored(contents, root, -FAR, start).labels
+        if root == FRAME and self._is_variadic and start < FIRST_STACK_ARGUMENT < stop:
+            start = FIRST_STACK_ARGUMENT  # `va_arg` reads either the saved registers or the caller's stack
         if self._has_input(root, start):
             labels |= self._label("span", root, start, stop)
             parts.append(root.pointee(ANYWHERE))
@@ -227,9 +253,23 @@ class Memory:
         segment = self.image.segment_at(anchor)
         start, end = (segment.start, segment.end) if segment else (anchor, anchor + 8)
         low = max(start, min(anchor + reach.low, end - 8))
-        if self.image.is_read_only(anchor, anchor + 1) and not self.image.is_read_only(low, end):
-            end = self._read_only_end(anchor, end)
-        return Range(low, max(low + 1, min(anchor + reach.high, end - 16)), 1)
+        if self.image.is_read_only(anchor, anchor + 1):
+            # Room for the last element, so that a read of it still counts as one of read-only bytes.
+            end = self._read_only_end(anchor, end) - 15
+        else:
+            low = self._past_read_only(low)
+        return Range(low, max(low + 1, min(anchor + reach.high, end - 1)), 1)
+
+    def _is_constant(self, root: Root, reach: Range) -> bool:
+        """Whether an address starts in read-only bytes of the file, and cannot run on into writable ones."""
+        if root != GLOBALS or not (segment := self.image.segment_at(reach.low)):
+            return False
+        return self.image.is_read_only(reach.low, min(reach.high + 1, segment.end))
+
+    def _past_read_only(self, start: int) -> int:
+        segment = self.image.segment_at(start)
+        read_only = segment and self.image.is_read_only(start, start + 1)
+        return self._read_only_end(start, segment.end) if segment and read_only else start
 
     def _read_only_end(self, start: int, end: int) -> int:
         """Where RELRO gives way to writable data."""

@@ -2,9 +2,11 @@
 
 DISTINCT_ARGUMENTS = "Distinct pointer arguments point to distinct objects."
 MISSED_SLOTS = "A store of unknown extent misses spill slots, and fields that serve only as a pointer, count or mode."
+FORWARD_INDEX = "An index of unknown range into an array on the stack is not negative."
 FUNCTION_POINTERS = "A global function pointer holds only its initial target or one that the file's code stores there."
 BLOCK_MOVES = "memcpy, memmove and memset with public addresses and length only move secrets."
 LOST_STORE = "A secret stored through a pointer that could not be followed is read back only through such pointers."
+KNOWN_TARGETS = "A pointer that could be followed only in part points into the objects that were found for it."
 ABORTING_PATHS = "What happens on a path that can only abort does not matter."
 PUBLIC_FIELD = "A field that serves only as a pointer, count or mode is public."
 PUBLIC_ARGUMENT = "An argument passed by value is public."

@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
+from itertools import product
 from typing import NamedTuple
 
+from vectbin.analysis.constants import Constants
 from vectbin.analysis.inference import EntrySecrets
 from vectbin.analysis.labels import Source, either, positions
-from vectbin.analysis.roots import FAR, Kind, Root
+from vectbin.analysis.ranges import Range
+from vectbin.analysis.roots import FAR, GLOBALS, Kind, Root
 from vectbin.analysis.summary import Call, Summary
-from vectbin.analysis.values import Value
+from vectbin.analysis.values import Part, Value
 from vectbin.analysis.wording import argument_index
 
 _SHARED = (Kind.IMAGE, Kind.THREAD, Kind.IMPORT)
@@ -25,8 +28,8 @@ class Passed(NamedTuple):
 class Secrets:
     """For each function that an entry point reaches, which of its labels are secret in some call."""
 
-    def __init__(self, entries: dict[Summary, EntrySecrets]) -> None:
-        self.entries = _with_globals(entries)
+    def __init__(self, entries: dict[Summary, EntrySecrets], constants: Constants) -> None:
+        self.entries = _with_globals(entries, _GlobalPointers(entries, constants))
         self.labels: dict[Summary, int] = dict(self.entries)
         self.callers: dict[int, list[tuple[Summary, Call]]] = defaultdict(list)
         """The calls of each function, by its address."""
@@ -80,7 +83,28 @@ def stores(summary: Summary) -> Iterator[tuple[Root, int, int, Value]]:
             yield root, cell.start, cell.stop, cell.value
 
 
-def _with_globals(declared: dict[Summary, EntrySecrets]) -> dict[Summary, int]:
+class _GlobalPointers:
+    """The file's variables that each global pointer starts at, or that an entry point aims it at."""
+
+    def __init__(self, entries: Iterable[Summary], constants: Constants) -> None:
+        self._constants = constants
+        self._stored: dict[int, set[Part]] = defaultdict(set)
+        for summary in entries:
+            for root, start, _, value in stores(summary):
+                if root == GLOBALS:
+                    self._stored[start].update(value.pointers)
+
+    def aliases(self, root: Root, start: int, stop: int) -> Iterator[tuple[Root, int, int]]:
+        """These bytes, under each name that they have."""
+        yield root, start, stop
+        if root.parent == GLOBALS and not root.is_many:
+            initial = self._constants.entries(Range(root.key, root.key, 0), 8)
+            for target, reach in (*initial.pointers, *self._stored.get(root.key, ())):
+                if target.in_file and not self._constants.image.is_read_only(target.key, target.key + 1):
+                    yield GLOBALS, target.key + reach.low + start, target.key + reach.high + stop
+
+
+def _with_globals(declared: dict[Summary, EntrySecrets], pointers: _GlobalPointers) -> dict[Summary, int]:
     """A secret that one entry point leaves in a global, or behind a global pointer, is secret for all of them."""
     entries = {summary: secrets.labels for summary, secrets in declared.items()}
     held: set[tuple[Root, int, int]] = set()
@@ -91,7 +115,7 @@ def _with_globals(declared: dict[Summary, EntrySecrets]) -> dict[Summary, int]:
             for root, start, stop, value in stores(summary):
                 if root.lineage()[0].kind in _SHARED:
                     if either(value.labels) & secret:
-                        held.add((root, start, stop))
+                        held.update(pointers.aliases(root, start, stop))
                     arguments = declared[summary].pointers
                     if any(_may_hold_secret(summary, secret, arguments, target) for target, _ in value.pointers):
                         led_to.add((root, start, stop))
@@ -99,7 +123,8 @@ def _with_globals(declared: dict[Summary, EntrySecrets]) -> dict[Summary, int]:
             return entries
         for summary in entries:
             for number, source in enumerate(summary.labels.sources):
-                if source.root.lineage()[0].kind in _SHARED and _is_shared_secret(summary, source, held, led_to):
+                shared = source.root.lineage()[0].kind in _SHARED
+                if shared and _is_shared_secret(summary, source, pointers, held, led_to):
                     entries[summary] |= 1 << 2 * number
 
 
@@ -111,16 +136,20 @@ def _may_hold_secret(summary: Summary, secret: int, arguments: Container[int | N
 
 
 def _is_shared_secret(
-    summary: Summary, source: Source, held: set[tuple[Root, int, int]], led_to: set[tuple[Root, int, int]]
+    summary: Summary,
+    source: Source,
+    pointers: _GlobalPointers,
+    held: set[tuple[Root, int, int]],
+    led_to: set[tuple[Root, int, int]],
 ) -> bool:
     if source.kind == "overlay":
         return False
     bit = summary.labels.existing(source)
     pointee = (source.root.pointee(source.start)[0],) if source.stop - source.start == 8 else ()
     bookkeeping = source.kind == "field" and summary.roles.is_bookkeeping(bit, pointee)
-    for root, start, stop in held:
-        overlaps = root == source.root and start < source.stop and source.start < stop
-        if overlaps and not (bookkeeping and start != source.start and stop - start > 1 << 12):
+    for (name, first, last), (root, start, stop) in product(pointers.aliases(*source[1:]), held):
+        overlaps = root == name and start < last and first < stop
+        if overlaps and not (bookkeeping and start != first and stop - start > 1 << 12):
             return True
         if source.kind == "reach" and source.root in root.lineage()[:-1]:
             return True

@@ -1,9 +1,12 @@
 """Apply a callee's summary at one call, by putting the caller's values in place of the callee's inputs."""
 
+from collections import defaultdict
+from functools import cached_property
+
 from vectbin.analysis import ranges, roots, values
 from vectbin.analysis.cells import Cell, Writer
 from vectbin.analysis.execute import Executor
-from vectbin.analysis.labels import Source, direct, indirect, positions
+from vectbin.analysis.labels import Source, direct, either, indirect, positions
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import ANYWHERE, FRAME, GLOBALS, NUMBER, UNKNOWN, Kind, Root
 from vectbin.analysis.state import State
@@ -23,6 +26,9 @@ class Substitution:
         self._roots: dict[Root, Value] = {FRAME: stack._replace(labels=0)}
         self._bits: dict[int, int] = {}
         self._sets: dict[int, int] = {0: 0}
+        self._inputs: dict[int, tuple[int, int]] = {}
+        self.kept_apart = 0
+        """The callee's labels of stores that were taken to miss what it reaches through another of its inputs."""
         self.work = 0
 
     def call(self) -> Call:
@@ -32,6 +38,10 @@ class Substitution:
         mine.table_index |= self.labels(direct(theirs.table_index))
         for root, alone in theirs.pointers.items():
             self.memory.note_use(self._root(root)._replace(labels=0), alone)
+        for terms in theirs.sums:
+            known = frozenset(root for term in terms for root, _ in self._root(term).pointers)
+            if known and all(root.kind is Kind.INPUT for root in known):
+                mine.sums.add(known)
         passed = {1 << position: self._label(position) for position in positions(self.callee.relevant)}
         arguments = tuple(self.executor.machine.get(self.before, location) for location in registers.ARGUMENTS)
         return Call(self.at, self.callee, passed, arguments)
@@ -104,14 +114,63 @@ class Substitution:
         address = Value(0, 64, self._parts(root, reach))
         targets = self.memory.targets(address)
         # A number that the callee only adds to a pointer is a count; one that it follows is a pointer that was lost.
-        lost = not targets and self.callee.roles.pointers.get(root) and not (address.parts and address.number.exact)
-        return [(UNKNOWN, roots.EVERYWHERE)] if lost and address.parts else targets
+        lost = not targets and address.parts and not address.number.exact and self._is_followed(root)
+        return [(UNKNOWN, roots.EVERYWHERE)] if lost else targets
+
+    def _is_followed(self, root: Root) -> bool:
+        """Whether an input is dereferenced alone, or in a sum of which no other term is known to be the pointer."""
+        roles = self.callee.roles
+        return roles.pointers.get(root) or any(
+            root in terms and not any(self._root(term).pointers for term in terms) for terms in roles.sums
+        )
 
     def _label(self, position: int) -> int:
+        """What an input held before the call, and all that the callee may have stored in it under another name."""
         if position not in self._bits:
-            self._bits[position] = self._source(self.callee.labels.sources[position // 2])
-            self.work += 8
+            mine, seen, pending = 0, 0, 1 << position
+            while pending:
+                seen |= pending
+                for other in positions(pending):
+                    held, stored = self._input(other)
+                    mine, pending = mine | held, pending | either(stored)
+                pending &= ~seen
+            self._bits[position] = mine
         return self._bits[position]
+
+    def _input(self, position: int) -> tuple[int, int]:
+        if position not in self._inputs:
+            source = self.callee.labels.sources[position // 2]
+            stored = self._aliased(*source[1:]) if source.kind in ("field", "span", "reach") else None
+            self._inputs[position] = self._source(source), stored or 0
+            self.work += 8
+        return self._inputs[position]
+
+    @cached_property
+    def _writers(self) -> dict[Root, list[tuple[Root, Range]]]:
+        """For each of the caller's objects, the callee's objects that lie in it and are stored to, and where."""
+        found = defaultdict(list)
+        for root in self.callee.exit.objects:
+            for mine, base in self._targets(root, roots.ZERO):
+                found[mine].append((root, base))
+        return found
+
+    def _aliased(self, root: Root, start: int, stop: int) -> int | None:
+        """The callee's labels of its stores to these bytes through its other inputs. None if there are none."""
+        found: list[Value] = []
+        for mine, base in self._targets(root, roots.ZERO) if self._writers else ():
+            for other, other_base in self._writers.get(mine, ()):
+                if other == root:
+                    continue
+                low, high = start + base.low - other_base.high, stop + base.high - other_base.low
+                contents = self.callee.exit.objects[other]
+                stores = [(cell.value, True) for cell in contents.cells(low, high)]
+                for value, bounded in (*stores, *contents.smeared(low, high)):
+                    known = bounded and roots.is_bounded(Range(low, high, 1))
+                    if not mine.is_many and (known or (base.exact and base == other_base)):
+                        found.append(value)
+                    else:
+                        self.kept_apart |= value.labels
+        return values.labels_of(found) if found else None
 
     def _source(self, source: Source) -> int:
         kind, root, start, stop = source
@@ -142,7 +201,8 @@ class Substitution:
     def _store(self, state: State, root: Root, cell: Cell) -> int:
         value, size = self.value(cell.value), cell.stop - cell.start
         targets = self._targets(root, Range(cell.start, cell.start, 0))
-        if len(targets) == 1 and targets[0][1].exact and not targets[0][0].is_many and not root.is_many:
+        single = len(targets) == 1 and targets[0][1].exact and not targets[0][0].is_many and not root.is_many
+        if single and self._aliased(root, cell.start, cell.stop) is None:
             mine, start = targets[0][0], targets[0][1].low
             overlay = None if cell.overlay is None else self.labels(cell.overlay) | self.executor.control
             named = value.named((self.at, (mine, start)))

@@ -11,7 +11,7 @@ from vectbin.analysis.labels import Labels, OverBudget, Source, direct, either
 from vectbin.analysis.memory import Memory, entry_name
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import GLOBALS, Root
-from vectbin.analysis.rules import ABORTING_PATHS, LOST_STORE, MISSED_SLOTS
+from vectbin.analysis.rules import ABORTING_PATHS, FORWARD_INDEX, KNOWN_TARGETS, LOST_STORE, MISSED_SLOTS
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import StrictMemory
 from vectbin.analysis.summary import Guess, Seeds, Summary
@@ -92,7 +92,8 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
 
     guesses = [Guess(MISSED_SLOTS, describe_bytes(source), stored) for source, stored in labels.settle(roles)]
     guesses += [Guess(MISSED_SLOTS, "spill slots", memory.missed_spills), Guess(LOST_STORE, "", memory.lost)]
-    guesses += caller.listed_guesses()
+    guesses += [Guess(FORWARD_INDEX, "", memory.behind), *caller.listed_guesses()]
+    guesses += [Guess(KNOWN_TARGETS, "")] if memory.partly_followed else []
     settled = labels.settled
     observed = {}
     for (at, channel), shown in executor.observed.items():

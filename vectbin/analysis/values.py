@@ -39,7 +39,9 @@ class Value(NamedTuple):
         parts = self.parts
         if len(parts) == 1 and parts[0][0] is NUMBER:
             return parts[0][1]
-        if not parts or any(root.kind not in (Kind.NUMBER, Kind.FIXED) or reach.high == FAR for root, reach in parts):
+        if not parts or any(
+            root.kind not in (Kind.NUMBER, Kind.FIXED) or reach.span > FAR // 2 for root, reach in parts
+        ):
             return ranges.anything(self.width)
         numbers = [ranges.make(r.low + root.key, r.high + root.key, r.step, self.width) for root, r in parts]
         for other in numbers[1:]:

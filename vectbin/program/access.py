@@ -25,6 +25,7 @@ _WRITES = {OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.RE
 _MAYBE_WRITES = {OpAccess.COND_WRITE, OpAccess.READ_COND_WRITE}
 _SHIFTS = {getattr(Mnemonic, name) for name in "SHL SAL SHR SAR ROL ROR RCL RCR SHLD SHRD".split()}  # noqa: SIM905
 _CACHE_CONTROL = {code for name, code in vars(Mnemonic).items() if name.startswith(("PREFETCH", "CLFLUSH", "CLWB"))}
+_X87 = {code for name, code in vars(Mnemonic).items() if name.startswith("F")}
 _SAVE_AREA_BYTES = 4096
 
 
@@ -67,6 +68,9 @@ def describe(instruction: Instruction) -> Access:
             reads |= registers.bits(field.location for field in fields)
         elif use.access in _READS or kept:
             operands += fields
+    if instruction.mnemonic in _X87:  # iced lists neither the register that a load pushes nor the status word
+        operands.append(Field(registers.X87))
+        results.append(Field(registers.X87))
     if instruction.is_save_restore_instruction:
         state = map(Field, registers.members(registers.EVERYTHING >> registers.X87 << registers.X87))
         operands += state

@@ -14,6 +14,8 @@ def _mnemonics(*prefixes: str) -> frozenset[int]:
     return frozenset(code for name, code in vars(Mnemonic).items() if name.removeprefix("V").startswith(prefixes))
 
 
+KEEP_UPPER_HALF = (Mnemonic.BSF, Mnemonic.BSR, Mnemonic.CMPXCHG)
+"""A 32-bit destination that these leave alone keeps its upper half too, which VEX clears."""
 _WHOLE_MOVES = _mnemonics("MOVAP", "MOVUP", "MOVDQA", "MOVDQU", "LDDQU")
 _SCALAR_MOVES = {Mnemonic.MOVQ: 64, Mnemonic.VMOVQ: 64, Mnemonic.MOVD: 32, Mnemonic.VMOVD: 32}
 _PAIRINGS = _mnemonics("PUNPCKLQDQ", "MOVLHPS", "UNPCKLPD")
@@ -92,7 +94,8 @@ def _narrowed(instruction: Instruction, writes: list[Write], inputs: tuple[Expr,
     if not RegisterExt.is_gpr32(first) and instruction.mnemonic not in _EXTRACTED_BITS:
         return writes
     whole = Field(registers.fields(first)[0].location) if first else None
-    if whole is not None and whole.location in {arg.value for arg in inputs if arg.op == "register" and arg.width > 32}:
+    wide = {arg.value for arg in inputs if arg.op == "register" and arg.width > 32}
+    if instruction.mnemonic in KEEP_UPPER_HALF or (whole is not None and whole.location in wide):
         return writes  # it may keep its old value
     narrow = resize(Expr("mix", _EXTRACTED_BITS.get(instruction.mnemonic, 32), inputs), 64)
     return [Write(write.field, narrow) if write.field == whole else write for write in writes]

@@ -17,7 +17,7 @@ _FORMATTER.space_after_operand_separator = True
 _FORMATTER.branch_leading_zeros = _FORMATTER.show_branch_size = False
 
 # VEX routes a bit test through scratch memory below the stack, which would read as the program's own access.
-_NOT_FOR_VEX = {Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC, Mnemonic.XLATB}
+_NOT_FOR_VEX = {Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC, Mnemonic.XLATB, *opaque.KEEP_UPPER_HALF}
 _SCALAR = registers.bits(registers.GENERAL) | registers.FLAGS
 
 _known: dict[bytes, tuple[Access, Semantics]] = {}

@@ -85,5 +85,5 @@ def general_register(location: int, width: int = 64) -> int:
 
 
 def general_name(location: int, width: int = 64) -> str:
-    name = _NAMES[general_register(location, width)]
+    name: str = _NAMES[general_register(location, width)]
     return name[:-1] + "b" if width == 8 and location >= R8 else name

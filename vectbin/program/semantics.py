@@ -107,6 +107,9 @@ def resize(expr: Expr, width: int) -> Expr:
         return resize(expr.args[0], width)
     if expr.op == "shl" and expr.args[1].op == "constant" and expr.args[1].value < width:
         return binary("shl", resize(expr.args[0], width), expr.args[1])
+    if expr.op == "add" and expr.args[0].op == "register" and expr.args[1].op == "constant":
+        # As a narrow sum, `lea ecx, [rax - 10]` stays related to `eax`.
+        return binary("add", resize(expr.args[0], width), resize(expr.args[1], width))
     return Expr("truncate", width, (expr,))
 
 

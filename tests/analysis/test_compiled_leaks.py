@@ -1,0 +1,35 @@
+"""However C is compiled, a leak is a site or lies under an assumption that the report lists."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.build import shared_library
+from vectbin.analysis import rules
+from vectbin.analysis.findings import analyse
+from vectbin.elf.read import load
+from vectbin.policy.model import Argument, Policy
+from vectbin.program.recover import Program
+
+_SOURCE = Path(__file__).with_name("leaks.c")
+_EXCUSES = {
+    "leak_from_the_end": rules.FORWARD_INDEX,
+    "leak_copied_pointer": rules.KNOWN_TARGETS,
+    "leak_masked_or_plain": rules.KNOWN_TARGETS,
+}
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O1", "-O2", "-O3"])
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_leaks_are_found(compiler: str, level: str, tmp_path: Path) -> None:
+    program = Program(load(shared_library(tmp_path / "a.so", _SOURCE.read_text(), compiler=compiler, flags=[level])))
+    subjects = {s.name: s.address for s in program.image.symbols if s.name.startswith(("leak_", "safe_"))}
+    wrong = []
+    for name, address in subjects.items():
+        policy = Policy(secrets=(Argument(address, 0, pointee=True),))
+        analysis = analyse(program, policy, (address,), lambda done, total: None)
+        excused = any(guess.rule == _EXCUSES.get(name) for guess in analysis.assumptions)
+        if bool(analysis.findings or excused) != name.startswith("leak_"):
+            wrong.append(name)
+    assert subjects
+    assert not wrong, " ".join(sorted(wrong))
