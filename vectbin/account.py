@@ -56,7 +56,8 @@ def _site(
     command: str, program: Program, analysis: Analysis, finding: Finding, outcome: Swept | Refusal | None
 ) -> Site:
     operation = program.operation(finding.address)
-    secret, path = "not traced", ()
+    secret = "not traced"
+    path: tuple[model.Step, ...] = ()
     if finding.witness and finding.channel != "unanalysed":
         summary, bit = finding.witness
         secret, path = paths.explain(analysis.secrets, summary, finding.address, finding.channel, bit)

@@ -24,7 +24,7 @@ def recheck(
 ) -> list[Finding]:
     """What the second scan finds in the program's own instructions and the first did not, by old address.
 
-    Raises InternalError if added code leaks, or if the old code of a hardened site can still be reached.
+    Raises InternalError if added code leaks, or if the load of a hardened site can still run.
     """
     try:
         hardened = parse(image.path, output.data)
@@ -43,18 +43,15 @@ def recheck(
         address = mark.origin if mark else finding.address
         if mark and _is_tagged(mark, finding.channel, program.operation(finding.address)):
             continue
-        if (address, finding.channel) in remaining and not (
-            mark and mark.role == "added" and finding.channel == "load"
-        ):
+        added = mark is not None and mark.role == "added"
+        if (address, finding.channel) in remaining and not (added and finding.channel == "load"):
             continue
-        if finding.channel in ("call", "unanalysed") or (mark.role != "added" if mark else address not in swept):
-            function = function if mark or function in first.functions else address
-            news[address, finding.channel] = Finding(function, address, finding.channel, finding.note or _UNCONFIRMED)
-            continue
-        where = f"the code added for {address:#x}" if mark else f"the old code at {address:#x}"
-        raise InternalError(
-            f"the second scan found a secret {finding.channel} in {where}: {program.operation(finding.address).text}"
-        )
+        if added or (finding.channel == "load" and address in swept):
+            where = f"the code added for {address:#x}" if added else f"the hardened site at {address:#x}"
+            text = program.operation(finding.address).text
+            raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {text}")
+        function = function if mark or function in first.functions else address
+        news[address, finding.channel] = Finding(function, address, finding.channel, finding.note or _UNCONFIRMED)
     return list(news.values())
 
 

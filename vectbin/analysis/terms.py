@@ -115,9 +115,10 @@ class BlockTerms:
 
     def homes_of(self, term: Term, position: int) -> Iterator[Home]:
         for home in term.homes:
+            first, last = sorted((position, home.position))
             if home.root == GLOBALS or (
                 (position >= home.position or not home.since)
-                and not self._may_change(*sorted((position, home.position)), home.root, home.offset, term.width // 8)
+                and not self._may_change(first, last, home.root, home.offset, term.width // 8)
             ):
                 yield home
 
