@@ -27,6 +27,8 @@ class Mark:
     origin: int
     """The instruction that it stands for."""
     role: Role
+    unwinds_as: int
+    """The old address with the same stack: the origin, or its end once the instruction has run."""
     lowered: int = 0
     tags: frozenset[Tag] = frozenset()
 
@@ -86,6 +88,8 @@ class _Layout:
         """The blocks at whose end a scratch register may hold a secret."""
         block_of = self.function.block_of
         pending = [block_of[address] for address in (*self.rewritten.before, *self.rewritten.instead)]
+        # The search for an indirect jump's target parks a register of the program's.
+        pending += [b for b in self.function.blocks.values() if b.ending is Ending.INDIRECT_JUMP and b.successors]
         dirty: set[int] = set()
         while pending:
             block = pending.pop()
@@ -100,13 +104,15 @@ class _Layout:
     def _place_of(self, address: int) -> str:
         return entry_label(address) if address in self.copied else old_address(address)
 
-    def _mark(self, origin: int, role: Role, piece: Piece) -> None:
-        mark = Mark(f"at_{self.function.address:x}_{len(self.copy.marks)}", origin, role, piece.lowered, piece.tags)
+    def _mark(self, origin: Operation, role: Role, piece: Piece, has_run: bool = False) -> None:
+        label = f"at_{self.function.address:x}_{len(self.copy.marks)}"
+        unwinds_as = origin.end if has_run and origin.flow is Flow.NEXT else origin.address
+        mark = Mark(label, origin.address, role, unwinds_as, piece.lowered, piece.tags)
         self.copy.marks.append(mark)
         self.copy.lines += [f"{mark.label}:", *piece.lines]
 
-    def _leave(self, block: Block, origin: int, role: Role, lines: list[str]) -> None:
-        self._mark(origin, role, Piece([]))
+    def _leave(self, block: Block, origin: Operation, role: Role, lines: list[str]) -> None:
+        self._mark(origin, role, Piece([]), has_run=True)
         if block.address in self.dirty:
             self._exits.append(len(self.copy.lines))
         self.copy.lines += lines
@@ -127,7 +133,7 @@ class _Layout:
         expanded = dict(zip(sites, self.scratch.expand(labelled), strict=True))
         for operation in block.operations:
             for piece in expanded.get(operation.address, ()):
-                self._mark(operation.address, "added", piece)
+                self._mark(operation, "added", piece, has_run=piece.trailing and operation.address in instead)
             if operation.address not in instead:
                 self._original(block, operation)
         self._fall_through(block, following)
@@ -135,11 +141,11 @@ class _Layout:
     def _original(self, block: Block, operation: Operation) -> None:
         if operation.flow is Flow.INDIRECT_JUMP and block.successors:
             self._dispatch(operation, sorted(block.successors), f".L{self.function.address:x}_{operation.address:x}")
-            self._leave(block, operation.address, "barrier", relocated(operation, old_address))
+            self._leave(block, operation, "barrier", relocated(operation, old_address))
         elif operation.flow in (Flow.CALL, Flow.RETURN, Flow.INDIRECT_JUMP):
-            self._leave(block, operation.address, "original", relocated(operation, self._place_of))
+            self._leave(block, operation, "original", relocated(operation, self._place_of))
         elif operation.instruction.mnemonic != Mnemonic.NOP:
-            self._mark(operation.address, "original", Piece(relocated(operation, self._label)))
+            self._mark(operation, "original", Piece(relocated(operation, self._label)))
 
     def _fall_through(self, block: Block, following: Block | None) -> None:
         last = block.operations[-1]
@@ -157,11 +163,11 @@ class _Layout:
             return
         else:
             line = f"jmp {self._label(last.end)}"
-        self._mark(last.address, "original", Piece([line]))
+        self._mark(last, "original", Piece([line]), has_run=True)
 
     def _tail_call(self, stand_in: Block, source: Block) -> None:
         self.copy.lines.append(f"{self._label(stand_in.address)}:")
-        self._leave(stand_in, source.operations[-1].address, "original", [f"jmp {self._place_of(stand_in.address)}"])
+        self._leave(stand_in, source.operations[-1], "original", [f"jmp {self._place_of(stand_in.address)}"])
 
     def _dispatch(self, jump: Operation, targets: Sequence[int], label: str) -> None:
         """A table holds old addresses, so search them for the one that the jump would go to."""
@@ -173,7 +179,7 @@ class _Layout:
             middle = len(part) // 2
             self.copy.lines += [f"{start}:"] if start else []
             for piece in next(self.scratch.expand([(label, [self._comparison(jump, part[middle])])])):
-                self._mark(jump.address, "original", piece)
+                self._mark(jump, "original", piece)
             lines = [f"je {self._label(part[middle])}"]
             if part[middle + 1 :]:
                 pending.append((f"{label}_above_{part[middle]:x}", part[middle + 1 :]))
@@ -182,7 +188,7 @@ class _Layout:
                 pending.append((None, part[:middle]))
             else:
                 lines.append(f"jmp {label}_unknown")
-            self._mark(jump.address, "original", Piece(lines))
+            self._mark(jump, "original", Piece(lines))
         self.copy.lines.append(f"{label}_unknown:")
 
     def _comparison(self, jump: Operation, target: int) -> Stub:

@@ -60,7 +60,7 @@ def _frames(image: Image, stretches: list[tuple[int, int, Mark]], pads: dict[int
     for frame, members in groupby(filled, key=lambda stretch: image.frames.at(stretch[2].origin)):
         if frame is not None:
             run = list(members)
-            states = ((start, frame.state_at(mark.origin).lowered(mark.lowered)) for start, _, mark in run)
+            states = ((start, frame.state_at(mark.unwinds_as).lowered(mark.lowered)) for start, _, mark in run)
             rows = [next(same) for _, same in groupby(states, key=lambda row: row[1])]
             yield CopiedFrame(
                 frame, run[0][0], run[-1][1], rows, [(start, mark.origin) for start, _, mark in run], pads

@@ -19,6 +19,8 @@ class Piece(NamedTuple):
     lines: list[str]
     lowered: int = 0
     tags: frozenset[Tag] = frozenset()
+    trailing: bool = False
+    """It comes after the last stub of its site."""
 
 
 @dataclass
@@ -78,8 +80,9 @@ class Scratch:
         for n, plan in enumerate(plans):
             assigned = Assignment(numbers | plan.numbers, lowered, f"{label}_{n}")
             parking = [_parking(plan, virtual, assigned) for virtual in plan.parked]
-            lines = [*(park for park, _ in parking), *plan.stub.render(assigned), *(back for _, back in parking)]
-            pieces.append(Piece(lines, lowered, plan.stub.tags))
+            pieces.append(Piece([*(park for park, _ in parking), *plan.stub.render(assigned)], lowered, plan.stub.tags))
+            if parking:
+                pieces.append(Piece([back for _, back in parking], lowered, trailing=plan is plans[-1]))
         return [*pieces, Piece([*restores, f"lea rsp, [rsp+{lowered}]"], lowered)] if lowered else pieces
 
     def _assign_wide(

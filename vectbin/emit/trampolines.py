@@ -51,10 +51,8 @@ class Trampolines:
         island = self._island_near(start + _SHORT_JUMP)
         if island is not None and self._can_overwrite(function, start, _SHORT_JUMP):
             return Trampoline(self._claim(start, _SHORT_JUMP), self._claim(island, _LONG_JUMP))
-        named_in_code = function.address in self.survey.computed or self._entered_from_outside(
-            function, function.address
-        )
-        if not named_in_code and not self.program.image.fixed_address:
+        named_in_code = first.address in self.survey.computed or self._entered_from_outside(function, first.address)
+        if not (named_in_code or self._is_fallen_into(first.address) or self.program.image.fixed_address):
             return Trampoline(None)
         raise Refusal("there is no room for a jump at the function's entry")
 
@@ -83,6 +81,13 @@ class Trampolines:
             address != function.address and address in self.survey.declared and self.program.is_function_start(address)
         )
         return inside or address in self.survey.calls or next(foreign, None) is not None
+
+    def _is_fallen_into(self, address: int) -> bool:
+        """A call at the very end of a function is taken not to return."""
+        start = self.survey.start_before(address - 1)
+        before = self._decode(start, address) if start is not None else []
+        flows = [operation.flow for operation in before if operation.instruction.mnemonic != Mnemonic.NOP]
+        return bool(flows) and flows[-1] in (Flow.NEXT, Flow.BRANCH, Flow.SYSTEM_CALL)
 
     def _old_body_can_run(self, function: Function) -> bool:
         if any(block.ending is Ending.INDIRECT_JUMP for block in function.blocks.values()):
