@@ -1,0 +1,1 @@
+"""Each stub against the instruction that it replaces."""

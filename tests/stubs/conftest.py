@@ -1,0 +1,19 @@
+from pathlib import Path
+
+import pytest
+
+from tests.stubs import harness
+from tests.stubs.cases import CASES
+from tests.support import build
+
+
+@pytest.fixture(scope="session")
+def stub_library(tmp_path_factory: pytest.TempPathFactory) -> harness.Hardened:
+    return harness.harden(tmp_path_factory.mktemp("stubs"), list(CASES.values()))
+
+
+@pytest.fixture(scope="session")
+def comparer(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return build.program(
+        tmp_path_factory.mktemp("comparer") / "compare", Path(__file__).with_name("compare.c").read_text()
+    )

@@ -1,0 +1,117 @@
+"""Builds a library of tiny functions, hardens it, and compares the two with `compare.c`."""
+
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import vectbin
+from tests.support import build
+from tests.support.run import Runner
+from vectbin import pipeline
+from vectbin.elf.read import load
+from vectbin.emit.link import Output, link
+from vectbin.report.model import Report, Site
+
+AREA = 17 * 4096
+"""The bytes between two unmapped pages that rsi points into."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """A function whose first argument is secret. Its instructions are separated by semicolons."""
+
+    name: str
+    body: str
+    count: int = 256
+    """How many values the low bits of rdi take."""
+    method: str = ""
+    """Words that the report must use for some load, so that the case tests what it means to."""
+    offset: int = 4096
+    vectors: int = 0
+    """A bit for each zmm register that must be kept whole."""
+    masks: int = 0
+    helper: str = ""
+    """A local function named `helper`."""
+    analysed: bool = True
+
+    def assembly(self) -> str:
+        functions = build.asm_function(self.name, f"{self.body}; ret")
+        if self.helper:
+            functions += build.asm_function("helper", f"{self.helper}; ret", exported=False)
+        return re.sub(r"\bhelper\b", f"{self.name}_helper", functions)
+
+
+@dataclass(frozen=True)
+class Hardened:
+    cases: Sequence[Case]
+    original: Path
+    path: Path
+    report: Report
+    output: Output
+
+    def loads(self, case: Case) -> list[Site]:
+        """Those of the function and of its helper, which follows it."""
+        start, end = _bounds(self.original)[case.name]
+        return [site for site in self.report.sites if site.kind == "load" and start <= site.address < end]
+
+    def compare(self, driver: Path, run: Runner) -> dict[str, str]:
+        """For each case, "ok" or the first difference."""
+        words = [f"{case.name}:{case.count}:{case.offset}:{case.vectors}:{case.masks}" for case in self.cases]
+        result = run([driver, self.original, self.path, *words], files=[self.original, self.path])
+        assert (result.returncode, result.stderr) == (0, "")
+        return dict(line.split(" ", 1) for line in result.stdout.splitlines())
+
+
+def harden(folder: Path, cases: Sequence[Case]) -> Hardened:
+    source = "".join(case.assembly() for case in cases) + _tables()
+    original = build.shared_library(folder / "libcases.so", source, language="asm")
+    path, outputs = folder / "libcases.hardened.so", []
+
+    def keep(*arguments: Any) -> Output:
+        outputs.append(link(*arguments))
+        return outputs[-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "link", keep)
+        report = vectbin.harden(original, path, secrets=[f"{case.name}:arg0" for case in cases if case.analysed])
+    return Hardened(cases, original, path, report, outputs[0])
+
+
+@cache
+def _bounds(library: Path) -> dict[str, tuple[int, int]]:
+    starts = sorted((s.address, s.name) for s in load(library).symbols if s.exported and s.is_function)
+    return {name: (start, end) for (start, name), (end, _) in pairwise([*starts, (1 << 63, "")])}
+
+
+def _tables() -> str:
+    generator = random.Random(0)
+
+    def data(size: int) -> bytes:
+        return bytes(generator.choices(range(1, 256), k=size))  # no zero, so that any element can be a divisor
+
+    def table(label: str, content: bytes) -> str:
+        return f".p2align 6\n{label}: .byte {','.join(map(str, content))}\n"
+
+    words = [data(4) for _ in range(256)]
+    rotated = (b"".join(word[n:] + word[:n] for word in words) for n in range(4))
+    masked = (b"".join(bytes(n) + word[:1] + bytes(3 - n) for word in words) for n in range(4))
+    return "".join(
+        [
+            ".section .rodata\n",
+            table("constant", data(AREA)),
+            table("rotated", b"".join(rotated)),
+            table("masked", b"".join(masked)),
+            table("zeros", bytes(1024)),
+            ".data\n.globl exported\n.type exported, @object\n.size exported, 4096\n",
+            table("exported", data(4096)),
+            table("stored", data(2048)),
+            table("writable", data(AREA)),
+        ]
+    )
