@@ -1,0 +1,1 @@
+"""Copies, trampolines and the file that holds them."""
