@@ -106,6 +106,8 @@ class Caller:
         if substitution.kept_apart:
             key = (DISTINCT_ARGUMENTS, "")
             self.guesses[key] = (self.guesses.get(key) or 0) | substitution.labels(substitution.kept_apart)
+        if substitution.misses_pointers:
+            self.guesses[DISTINCT_ARGUMENTS, f"pointers stored by {summary.function.name}"] = None
         self.work += substitution.work // 8
         return after, summary.returns
 

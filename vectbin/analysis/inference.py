@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from vectbin.analysis.labels import Source, either
 from vectbin.analysis.roots import FAR, FRAME, Root
-from vectbin.analysis.rules import PUBLIC_ARGUMENT, PUBLIC_FIELD
+from vectbin.analysis.rules import FORWARD_INDEX, PUBLIC_ARGUMENT, PUBLIC_FIELD
 from vectbin.analysis.summary import Guess, Summary
 from vectbin.analysis.wording import argument_index, by_value, describe_bytes
 from vectbin.policy.model import Argument, Policy
@@ -35,6 +35,9 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool) -> EntrySecr
             continue
         if source.kind == "unknown" or any(_overlaps(source, argument) for argument in declared):
             result.labels |= bit
+        elif not inferred and source.stop >= FAR:
+            if any(_overlaps(source._replace(start=-FAR), argument) for argument in declared if argument.pointee):
+                result.guesses.append(Guess(FORWARD_INDEX, describe_bytes(source)))
         elif inferred and by_value(source) is not None:
             guessed[bit] = source
         elif inferred and (source.kind == "stream" or _argument_behind(source.root) is not None):

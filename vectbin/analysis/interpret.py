@@ -66,6 +66,8 @@ class Interpreter:
         """The state on leaving the function, or None if it can only abort."""
         self._run_all(self.structure.order)
         exits = self._edges[EXIT]
+        # Other threads and signal handlers see what a loop that never ends has stored.
+        exits |= {head: self.entering[head] for head in self.structure.endless if head in self.entering}
         for source in exits.keys() - self.returning if self.returning else ():
             # Only the memory of a path that never returns is seen again.
             exits[source] = State(exits[min(self.returning)].registers, exits[source].objects)

@@ -207,6 +207,8 @@ class Memory:
         width = 8 * (stop - start)
         if not self._has_input(root, start):
             return Value(0, width, ())
+        if (root, start, width) == (THREAD, 0, 64):
+            return values.pointer(0, THREAD)  # the ABI keeps the thread pointer there
         label = self._label("field", root, start, stop)
         value = Value(label, 64, (root.pointee(start),)) if width == 64 else values.unknown(label, width)
         return value if root.is_many else value.named((None, (root, start, stop)))

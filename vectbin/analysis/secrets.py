@@ -84,7 +84,7 @@ def stores(summary: Summary) -> Iterator[tuple[Root, int, int, Value]]:
 
 
 class _GlobalPointers:
-    """The file's variables that each global pointer starts at, or that an entry point aims it at."""
+    """The variables and allocations that each global pointer starts at, or that an entry point aims it at."""
 
     def __init__(self, entries: Iterable[Summary], constants: Constants) -> None:
         self._constants = constants
@@ -102,6 +102,11 @@ class _GlobalPointers:
             for target, reach in (*initial.pointers, *self._stored.get(root.key, ())):
                 if target.in_file and not self._constants.image.is_read_only(target.key, target.key + 1):
                     yield GLOBALS, target.key + reach.low + start, target.key + reach.high + stop
+                elif target.kind is Kind.HEAP:
+                    for slot, parts in self._stored.items():
+                        for there in (offsets for other, offsets in parts if other == target and slot != root.key):
+                            low, high = reach.low - there.high, reach.high - there.low
+                            yield GLOBALS.pointee(slot)[0], start + low, stop + high
 
 
 def _with_globals(declared: dict[Summary, EntrySecrets], pointers: _GlobalPointers) -> dict[Summary, int]:

@@ -29,6 +29,8 @@ class Substitution:
         self._inputs: dict[int, tuple[int, int]] = {}
         self.kept_apart = 0
         """The callee's labels of stores that were taken to miss what it reaches through another of its inputs."""
+        self.misses_pointers = False
+        """Whether the callee may follow a pointer that it stored through one input and loaded through another."""
         self.work = 0
 
     def call(self) -> Call:
@@ -170,6 +172,8 @@ class Substitution:
                         found.append(value)
                     else:
                         self.kept_apart |= value.labels
+        if root.pointee(start)[0] in self.callee.roles.pointers and any(value.pointers for value in found):
+            self.misses_pointers = True
         return values.labels_of(found) if found else None
 
     def _source(self, source: Source) -> int:

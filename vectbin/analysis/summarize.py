@@ -8,9 +8,9 @@ from vectbin.analysis.cells import EMPTY, Cell, Contents, Smear, Writer
 from vectbin.analysis.constants import Constants
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.labels import Labels, OverBudget, Source, direct, either
-from vectbin.analysis.memory import Memory, entry_name
+from vectbin.analysis.memory import FIRST_STACK_ARGUMENT, Memory, entry_name
 from vectbin.analysis.ranges import Range
-from vectbin.analysis.roots import GLOBALS, Root
+from vectbin.analysis.roots import FRAME, GLOBALS, Root
 from vectbin.analysis.rules import ABORTING_PATHS, FORWARD_INDEX, KNOWN_TARGETS, LOST_STORE, MISSED_SLOTS
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import StrictMemory
@@ -139,7 +139,11 @@ def _outliving(state: State, memory: Memory) -> State:
     }
     objects = {}
     for root, contents in state.objects.items():
-        if not root.is_local:
+        if root == FRAME:  # from the stack arguments up, it is the caller's
+            words = {index: cells for index, cells in contents.words.items() if 8 * index >= FIRST_STACK_ARGUMENT}
+            smears = {key: smear for key, smear in contents.smears.items() if key[0] >= FIRST_STACK_ARGUMENT}
+            contents = Contents(words, smears)
+        if not root.is_local or (root == FRAME and contents != EMPTY):
             kept = (
                 tuple(cell for cell in cells if cell.writer is not Writer.NOBODY) for cells in contents.words.values()
             )
@@ -151,6 +155,8 @@ def _outputs(state: State, labels: Labels) -> int:
     """The labels of the data left in memory. A field that is only updated from itself, like a count, is not output."""
     found = 0
     for root, contents in state.objects.items():
+        if root == FRAME:
+            continue
         found |= values.labels_of(smear.value for smear in contents.smears.values())
         for cell in (cell for cells in contents.words.values() for cell in cells):
             itself = labels.existing(Source("field", root, cell.start, cell.stop))

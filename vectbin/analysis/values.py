@@ -189,6 +189,8 @@ def add_parts(a: Part, b: Part) -> tuple[Part, ...]:
         if second.kind < Kind.UNKNOWN and x.low < -(1 << 20) and x.high > 1 << 20:
             # An index of unknown sign into an object whose start is known. The result is unbounded either way.
             x = roots.ONWARDS
+        elif x.low > 0 and x.high >> 64:  # it wraps around to zero
+            x = roots.ONWARDS
         return ((second, roots.shifted(y, x)),)
     # An input may be a pointer or a count. Beside a sure pointer it is a count, unless it is a difference of pointers.
     counted = first.kind not in (Kind.UNKNOWN, Kind.INPUT, Kind.FIXED) and second.kind >= Kind.UNKNOWN

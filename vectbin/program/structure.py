@@ -54,6 +54,12 @@ class Structure:
         return frozenset(self._rank.keys() - _reach([EXIT, *endless], self.predecessors))
 
     @cached_property
+    def endless(self) -> tuple[int, ...]:
+        """The heads of the loops from which the function never exits."""
+        exiting = _reach([EXIT], self.predecessors)
+        return tuple(item.head for item in self.order if isinstance(item, Loop) and item.head not in exiting)
+
+    @cached_property
     def post_dominators(self) -> dict[int, int]:
         """The next block on every path to the exit. Paths that abort do not count."""
         return dict(networkx.immediate_dominators(self._graph.reverse(copy=False), EXIT))
