@@ -5,7 +5,7 @@ function f
     movzx ecx, byte ptr [rdi]
     mov [r8], cl
     imul eax, ecx
-    mov byte ptr [r8 + rcx], 0              #! store "not hardened"
+    mov byte ptr [r8 + rcx], 0              #! store
     add [r8 + rcx], dl                      #! store
     prefetcht0 [r8 + rcx]                   #! load
     xor edx, edx
