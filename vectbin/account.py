@@ -7,21 +7,22 @@ from typing import Literal
 from vectbin.analysis import paths, rules
 from vectbin.analysis.extents import Evidence, Guard, Reach
 from vectbin.analysis.findings import Analysis, Finding
+from vectbin.analysis.ownership import Owner
 from vectbin.analysis.roots import Kind
 from vectbin.analysis.wording import describe_object
 from vectbin.plan import Plan
 from vectbin.program.recover import Program
 from vectbin.report import model
 from vectbin.report.model import Assumption, Extent, Report, Site
-from vectbin.rewrite.loads import Swept
+from vectbin.rewrite.accesses import Swept
 from vectbin.rewrite.stub import Refusal
 
 _NOT_HARDENED = {
-    "store": "stores at secret addresses are not hardened",
     "branch": "branches on secrets are not hardened",
     "division": "divisions of secrets are not hardened",
     "mask": "the program's own accesses under a secret mask are not hardened",
 }
+_DECLARED_EXTENT = "Declared bytes are writable and no other thread uses them; a store outside them traps."
 _GUARDS = {
     Guard.CALLS: rules.CALLERS_RANGE,
     Guard.SYMBOL: "An index stays within its table's symbol; outside it, the original load runs.",
@@ -87,7 +88,8 @@ def _remedy(secret: str) -> str | None:
 
 def _extent(program: Program, swept: Swept) -> Extent:
     reach = swept.reach
-    evidence: Literal["readable", "unproven"] = "unproven" if reach.evidence is Evidence.UNPROVEN else "readable"
+    evidence: model.Evidence = "unproven" if reach.evidence is Evidence.UNPROVEN else "readable"
+    evidence = "owned" if swept.owner else evidence
     return Extent(_base(program, reach), reach.span + swept.size, reach.step, swept.size, evidence)
 
 
@@ -104,6 +106,10 @@ def _sweep_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
     for (function, site), outcome in plan.outcomes.items():
         if isinstance(outcome, Swept):
             reach, name = outcome.reach, program.name(function)
+            if outcome.owner is Owner.DECLARED:
+                yield Assumption(_DECLARED_EXTENT, name, describe_object(reach.place.parts[0][0]))
+            if outcome.owner:
+                continue
             if reach.evidence is Evidence.READABLE_BY_ARGUMENT:
                 yield Assumption(rules.READABLE_ARGUMENT, name, describe_object(reach.place.parts[0][0]))
             if reach.evidence is Evidence.UNPROVEN:

@@ -14,7 +14,7 @@ from vectbin.plan import Plan
 from vectbin.policy.model import Policy
 from vectbin.program.operation import Operation
 from vectbin.program.recover import Program
-from vectbin.rewrite.loads import Swept
+from vectbin.rewrite.accesses import Swept
 
 _UNCONFIRMED = "the second scan could not show it to be free of secrets"
 
@@ -24,7 +24,7 @@ def recheck(
 ) -> list[Finding]:
     """What the second scan finds in the program's own instructions and the first did not, by old address.
 
-    Raises InternalError if added code leaks, or if the load of a hardened site can still run.
+    Raises InternalError if added code leaks, or if the access of a hardened site can still run.
     """
     try:
         hardened = parse(image.path, output.data)
@@ -44,9 +44,9 @@ def recheck(
         if mark and _is_tagged(mark, finding.channel, program.operation(finding.address)):
             continue
         added = mark is not None and mark.role == "added"
-        if (address, finding.channel) in remaining and not (added and finding.channel == "load"):
+        if (address, finding.channel) in remaining and not (added and finding.channel in ("load", "store")):
             continue
-        if added or (finding.channel == "load" and address in swept):
+        if added or (finding.channel in ("load", "store") and address in swept):
             where = f"the code added for {address:#x}" if added else f"the hardened site at {address:#x}"
             text = program.operation(finding.address).text
             raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {text}")

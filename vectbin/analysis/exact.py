@@ -2,35 +2,45 @@
 
 from collections.abc import Callable
 from math import prod
+from typing import NamedTuple, cast
 
 from vectbin.analysis import ranges
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.terms import Term
-from vectbin.program.semantics import BINARY, compute, signed
+from vectbin.program.semantics import BINARY, Operator, compute, signed
 
 _MAX_CASES = 1 << 16
 _MAX_WORK = 1 << 21
 _MAX_DEPTH = 200
 _CASTS = ("truncate", "zero_extend", "sign_extend")
+_CARRY_UPWARDS = ("add", "sub", "mul", "and", "or", "xor", *_CASTS)
+"""The low bits of their result depend only on the low bits of their operands."""
 
 
 class _Unknown(Exception):
     pass
 
 
+class _Need(NamedTuple):
+    """The low `bits` of a term."""
+
+    term: Term
+    bits: int
+
+
 def bound(term: Term, range_of: Callable[[Term], Range]) -> Range | None:
-    evaluation = _Evaluation(range_of)
-    inputs = evaluation.inputs(term, _MAX_DEPTH)
-    cases = prod(range_of(each).size for each in inputs)
+    evaluation, whole = _Evaluation(range_of), _Need(term, term.width)
+    inputs = evaluation.inputs(whole, _MAX_DEPTH)
+    cases = evaluation.cases(inputs)
     if term in inputs or term.value.pointers or cases > _MAX_CASES or cases * len(evaluation.made_from) > _MAX_WORK:
         return None
     period = 1
-    for each in sorted(inputs, key=list(evaluation.made_from).index):
+    for each in inputs:
         members = [value % (1 << each.width) for value in range_of(each).values()]
-        evaluation.columns[each] = [members[case // period % len(members)] for case in range(cases)]
+        evaluation.given[each] = [members[case // period % len(members)] for case in range(cases)]
         period *= len(members)
     try:
-        return ranges.of(evaluation.column(term, cases), term.width)
+        return ranges.of(evaluation.column(whole, cases), term.width)
     except _Unknown:
         return None
 
@@ -40,48 +50,83 @@ class _Evaluation:
 
     def __init__(self, range_of: Callable[[Term], Range]) -> None:
         self.range_of = range_of
-        self.made_from: dict[Term, frozenset[Term]] = {}
-        self.columns: dict[Term, list[int]] = {}
+        self.made_from: dict[_Need, frozenset[Term]] = {}
+        self.given: dict[Term, list[int]] = {}
+        self._columns: dict[_Need, list[int]] = {}
 
-    def inputs(self, term: Term, depth: int) -> frozenset[Term]:
+    def cases(self, inputs: frozenset[Term]) -> int:
+        return prod(self.range_of(each).size for each in inputs)
+
+    def inputs(self, need: _Need, depth: int) -> frozenset[Term]:
         """The earliest terms that it is computed from whose values are few enough to try."""
-        if term not in self.made_from:
-            found = frozenset([term])
-            if term.value.place:
+        if need not in self.made_from:
+            found = frozenset([need.term])
+            if need.term.value.place:
                 found = frozenset()
-            elif depth and (operands := _operands(term)):
+            elif depth and (operands := _operands(need)):
                 deeper = frozenset().union(*(self.inputs(operand, depth - 1) for operand in operands))
-                found = deeper if prod(self.range_of(each).size for each in deeper) <= _MAX_CASES else found
-            self.made_from[term] = found
-        return self.made_from[term]
+                found = deeper if self.cases(deeper) <= _MAX_CASES else found
+            self.made_from[need] = found
+        return self.made_from[need]
 
-    def column(self, term: Term, cases: int) -> list[int]:
-        if term not in self.columns:
-            self.columns[term] = self._compute(term, cases)
-        return self.columns[term]
+    def column(self, need: _Need, cases: int) -> list[int]:
+        if need not in self._columns:
+            self._columns[need] = self.given.get(need.term) or self._compute(need, cases)
+        return self._columns[need]
 
-    def _compute(self, term: Term, cases: int) -> list[int]:
+    def _compute(self, need: _Need, cases: int) -> list[int]:
+        term = need.term
         if place := term.value.place:
             return [place[1] % (1 << term.width)] * cases
-        operands = _operands(term)
-        first, *others = (self.column(operand, cases) for operand in operands)
+        operands = _operands(need)
+        columns = [self.column(operand, cases) for operand in operands]
         if term.table is not None:
-            entries = {offset: term.table.read(signed(offset, 64)) for offset in set(first)}
+            entries = {offset: term.table.read(signed(offset, 64)) for offset in set(columns[0])}
             if None in entries.values():
                 raise _Unknown
-            return [entries[offset] or 0 for offset in first]
-        pointers = sum(bool(operand.value.pointers) for operand in operands)
-        if pointers > (term.op == "add"):
+            return [entries[offset] or 0 for offset in columns[0]]
+        if sum(bool(operand.term.value.pointers) for operand in operands) > (term.op == "add"):
             raise _Unknown
-        if term.op in _CASTS:
-            width = operands[0].width
-            return [
-                (signed(value, width) if term.op == "sign_extend" else value) % (1 << term.width) for value in first
-            ]
-        return [compute(term.op, term.width, a, b) for a, b in zip(first, others[0], strict=True)]  # type: ignore[arg-type]
+        return list(map(_operator(term), *columns))
 
 
-def _operands(term: Term) -> tuple[Term, ...]:
+def _operands(need: _Need) -> list[_Need]:
+    term, bits = need
     if term.table is not None:
-        return (term.table.address,)
-    return term.args if term.op in BINARY or term.op in _CASTS else ()
+        return [_Need(term.table.address, 64)]
+    if term.op in _CARRY_UPWARDS or (term.op == "insert" and bits <= term.args[0].width):
+        return [_Need(arg, min(bits, arg.width)) for arg in term.args]
+    if term.op == "shl":
+        return [_Need(term.args[0], bits), _Need(term.args[1], term.args[1].width)]
+    return [_Need(arg, arg.width) for arg in term.args] if term.op in (*BINARY, "condition", "select") else []
+
+
+def _operator(term: Term) -> Callable[..., int]:
+    narrow, modulus = term.args[0].width, 1 << term.width
+    match term.op:
+        case "sign_extend":
+            return lambda value: signed(value, narrow) % modulus
+        case "truncate" | "zero_extend" | "insert":
+            return lambda value: value % modulus
+        case "select":
+            return lambda chosen, yes, no: yes if chosen else no
+        case "condition":
+            return lambda left, right: _holds(term.constant, left, right, narrow)
+    return lambda left, right: compute(cast(Operator, term.op), term.width, left, right)
+
+
+def _holds(condition: int, left: int, right: int, width: int) -> int:
+    """An x86 condition after `cmp left, right`."""
+    less, negative = signed(left, width) < signed(right, width), signed(left - right, width) < 0
+    parity = ((left - right) & 0xFF).bit_count() % 2 == 0
+    outcomes = (
+        less != negative,
+        left < right,
+        left == right,
+        left <= right,
+        negative,
+        parity,
+        less,
+        less or left == right,
+    )
+    return outcomes[condition >> 1] ^ condition & 1

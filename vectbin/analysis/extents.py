@@ -1,21 +1,23 @@
 """Give a secret address a public part and an extent, and say what may be read there."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from vectbin.analysis import ranges, roots, values
 from vectbin.analysis.linear import Splitter, Sum
+from vectbin.analysis.ownership import Owner, Ownership
 from vectbin.analysis.ranges import Range
-from vectbin.analysis.roots import FRAME, Kind, Root
+from vectbin.analysis.roots import Kind, Root
 from vectbin.analysis.terms import BlockTerms, Term, Views
 from vectbin.analysis.values import Value
-from vectbin.program.registers import EVERYTHING, RSP
+from vectbin.policy.model import Policy
+from vectbin.program.registers import ARGUMENTS, EVERYTHING
 
 LINE = 64
 MAX_BYTES = 1 << 20
 _PAGE = 4096
-_RED_ZONE = 128
 
 
 class Evidence(Enum):
@@ -59,16 +61,15 @@ class Reach:
 class Extents:
     """For the addresses in one function."""
 
-    def __init__(self, views: Views, declared: Mapping[int, int]) -> None:
-        """`declared` gives the size of the table at some instructions."""
+    def __init__(self, views: Views, policy: Policy) -> None:
         self.views = views
-        self.declared = declared
+        self.declared = dict(policy.tables)
+        self.ownership = Ownership(views.strict, _declared_extents(policy, views.strict.function.address))
         self.constants = views.strict.machine.memory.constants
         self.image = self.constants.image
         self.certain = Splitter(lambda term: term.value, strides=True)
         self.likely = Splitter(lambda term: term.likely, strides=False)
         self._plain = Splitter(lambda term: term.value, strides=False)
-        self._fixed_accesses: dict[int, dict[Root, int]] = {}
 
     def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
         """Descriptions of a load's address, best first. The last needs no index. None if the address has no bound."""
@@ -87,6 +88,24 @@ class Extents:
             yield sure
             yield self._reach(terms, position, size, self._plain, indexed=True) or sure
             yield self._reach(terms, position, size, self.certain, indexed=False) or sure
+
+    def owned(self, terms: BlockTerms, position: int, size: int) -> tuple[Reach | None, Owner | None]:
+        """A store's address, and why all that it can reach may be rewritten."""
+        address = terms.addresses[position]
+        self.certain.tighten(self.certain.split(address).secret)
+        reach = self._reach(terms, position, size, self.certain, indexed=False)
+        if reach and len(reach.place.parts) == 1 and roots.is_bounded(reach.place.parts[0][1]):
+            root, offsets = reach.place.parts[0]
+            stop = offsets.high + reach.span + size
+            if owner := self.ownership.owner(terms.block.address, terms.states[position], root, offsets.low, stop):
+                return reach, owner
+        parts = self.certain.split(address)
+        start = Sum(parts.public, parts.constant, parts.in_file)
+        place = self._place(start, self.certain)
+        room = self.ownership.declared_until(*place.place) - place.place[1] if place.place else 0
+        if _is_computable(start) and size <= room <= MAX_BYTES:
+            return Reach(start, None, room - size, 1, None, place, Evidence.UNPROVEN, Guard.DECLARED), Owner.DECLARED
+        return reach, None
 
     def _reach(self, terms: BlockTerms, position: int, size: int, splitter: Splitter, indexed: bool) -> Reach | None:
         address, guarded = terms.addresses[position], splitter is self.likely
@@ -174,31 +193,19 @@ class Extents:
             readable = segment is not None and root.key + high <= segment.end + -segment.end % _PAGE
         elif root.kind is Kind.BOUND:
             readable = low >= 0 and high <= self._symbol_size(values.pointer(0, root))
-        elif root == FRAME:
-            stack = self.views.strict.machine.get(terms.states[position], RSP).place
-            readable = stack is not None and stack[0] == FRAME and stack[1] - _RED_ZONE <= low and high <= 8
-        elif root.kind is Kind.INPUT and low >= 0 and high <= self._highest_access(terms.block.address, root):
+        elif root.kind is Kind.INPUT and low >= 0 and high <= self.ownership.highest_access(terms.block.address, root):
             return Evidence.READABLE_BY_ARGUMENT
         else:
-            readable = False
+            readable = self.ownership.in_frame(terms.states[position], root, low, high - 8)  # to the return address
         return Evidence.READABLE if readable else Evidence.UNPROVEN
 
-    def _highest_access(self, block: int, root: Root) -> int:
-        """The end of the highest fixed access to `root` on every returning path through `block`."""
-        run = self.views.strict
-        blocks = run.structure.accompanies(block) & run.entering.keys()
-        return max((self._accesses_in(address).get(root, 0) for address in blocks), default=0)
 
-    def _accesses_in(self, block: int) -> dict[Root, int]:
-        if block not in self._fixed_accesses:
-            run = self.views.strict
-            ends = self._fixed_accesses[block] = {}
-            for operation, state in run.replay(run.function.blocks[block]):
-                for use in operation.access.memory:
-                    place = run.executor.evaluate(use.address, state).place if use.certain else None
-                    if place and not operation.semantics.mask:
-                        ends[place[0]] = max(ends.get(place[0], 0), place[1] + use.size)
-        return self._fixed_accesses[block]
+def _declared_extents(policy: Policy, function: int) -> dict[Root, list[tuple[int, int]]]:
+    extents = defaultdict(list)
+    for secret in policy.secrets:
+        if secret.function == function and secret.stop is not None and secret.index < len(ARGUMENTS):
+            extents[Root(Kind.INPUT, ARGUMENTS[secret.index])].append((secret.start, secret.stop))
+    return extents
 
 
 def _is_computable(start: Sum) -> bool:

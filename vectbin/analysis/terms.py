@@ -18,7 +18,7 @@ from vectbin.program.function import Block
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.semantics import Expr
 
-_OPAQUE = ("mix", "shuffle", "select", "condition", "remainder")
+_OPAQUE = ("mix", "shuffle", "remainder")
 _KEEPS_LOW_BITS = ("zero_extend", "sign_extend", "insert")
 
 
@@ -88,11 +88,13 @@ class BlockTerms:
         self.registers: list[dict[int, Term]] = []
         self.states: list[State] = []
         self.addresses: dict[int, Term] = {}
-        """The address of each instruction's first load."""
+        """The address of each instruction's first load, or else of its first store."""
         self._views = views
         self._stores: list[_Store] = []
         self._shared: dict[tuple[object, ...], Term] = {}
         self._slots: dict[tuple[Root, int, int], Term] = {}
+        self._compared: tuple[Term, ...] = ()
+        """The flags are those of comparing these two, if that is known."""
         runs = [views.strict, views.likely, *(run for run, _ in views.tainted)]
         current: dict[int, Term] = {}
         for steps in zip(*(run.replay(block) for run in runs), strict=True):
@@ -161,6 +163,7 @@ class BlockTerms:
         after = {location: term for location, term in before.items() if not operation.access.writes >> location & 1}
         if operation.flow is Flow.SYSTEM_CALL or operation.instruction.is_string_instruction or operation.is_fence:
             self._stores.append(_Store(position, None, 0, exposed))
+            self._compared = ()
             return {} if operation.flow is Flow.SYSTEM_CALL else after
         loads = [self._load(number, operation, position) for number in range(len(semantics.loads))]
         stored = [
@@ -175,7 +178,12 @@ class BlockTerms:
                 else:
                     blank = Value(0, 64, ())
                     after[location] = Term("insert", 64, (data,), 0, blank, blank, True)
+        if semantics.flags:
+            comparison = semantics.comparison
+            plain = comparison and not comparison.afterwards and not comparison.result_only
+            self._compared = tuple(self._term(side, loads) for side in comparison[:2]) if comparison and plain else ()
         for address, data, store in stored:
+            self.addresses.setdefault(position, address)
             self._stores.append(_Store(position, address.value, store.size, exposed))
             place = address.value.place
             if place and place[0].is_local and store.certain and store.size <= 8 and len(stored) == 1:
@@ -215,6 +223,8 @@ class BlockTerms:
     def _term(self, expr: Expr, loads: Sequence[Term]) -> Term:
         if expr.op == "load":
             return loads[expr.value]
+        if expr.op == "condition":
+            return self._make("condition" if self._compared else "input", self._compared, expr)
         if expr.op in _OPAQUE or (expr.op == "register" and expr.value not in registers.GENERAL):
             return self._make("input", (), expr)
         if expr.op == "register":

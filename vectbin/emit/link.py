@@ -13,7 +13,7 @@ from vectbin.emit.startup import startup_assembly
 from vectbin.emit.trampolines import Trampoline
 from vectbin.rewrite.pool import Pool
 
-_MACROS = ("avx512/indices.s", "avx512/tree.s", "avx512/results.s")
+_MACROS = ("avx512/indices.s", "avx512/tree.s", "avx512/results.s", "avx512/blend.s")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,9 @@ def link(
     assembled = assemble("\n".join(lines))
     placed = {label: layout.code_address + offset for label, offset in assembled.labels.items()}
 
-    marks, frames, patches, redirects = [], [], {}, {}
+    marks, redirects = [], {}
+    frames: list[CopiedFrame] = []
+    patches: dict[int, bytes] = {}
     for copy in copies:
         starts = [placed[mark.label] for mark in copy.marks]
         stretches = list(zip(starts, [*starts[1:], placed[copy.end_label]], copy.marks, strict=True))

@@ -7,6 +7,7 @@ Kind = Literal["load", "store", "branch", "division", "call", "unanalysed"]
 """`call` hands a secret to code that was not analysed; `unanalysed` is such code itself."""
 
 Status = Literal["hardened", "remaining"]
+Evidence = Literal["owned", "readable", "unproven"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Extent:
     size: int
     stride: int
     element: int
-    evidence: Literal["readable", "unproven"]
+    evidence: Evidence
 
 
 @dataclass(frozen=True)

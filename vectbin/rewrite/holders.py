@@ -61,6 +61,12 @@ def memory_address(operation: Operation, assigned: Assignment) -> str:
     return f"{text}+{registers.general_name(index[0].location)}*{instruction.memory_index_scale}" if index else text
 
 
+def offset_from(operation: Operation, assigned: Assignment, start: str, into: str) -> list[str]:
+    """Subtract the register `start` from an instruction's address, without changing a flag."""
+    address = memory_address(operation, assigned)
+    return [f"lea {into}, [{address}]", f"not {into}", f"lea {into}, [{into}+{start}]", f"not {into}"]
+
+
 def check_plain_address(operation: Operation) -> None:
     instruction = operation.instruction
     used = (field for name in (instruction.memory_base, instruction.memory_index) for field in registers.fields(name))

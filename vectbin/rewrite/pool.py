@@ -1,6 +1,6 @@
 """Read-only data that stubs refer to. Equal data is stored once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from vectbin.analysis.extents import LINE
 
@@ -19,6 +19,9 @@ class Pool:
 
     def lanes(self, values: Sequence[int]) -> str:
         return self.address(b"".join((value % (1 << 32)).to_bytes(4, "little") for value in values))
+
+    def qwords(self, values: Iterable[int]) -> str:
+        return self.address(b"".join(value.to_bytes(8, "little", signed=True) for value in values))
 
     def assembly(self) -> list[str]:
         lines = [".p2align 6"]

@@ -110,12 +110,7 @@ class Sweep:
 
     def _offset_from_operand(self, assigned: Assignment, table: str) -> list[str]:
         lookup, offset = self.batch.first, self._general("spare")
-        lines = [
-            f"lea {offset}, [{holders.memory_address(lookup.operation, assigned)}]",
-            f"not {offset}",
-            f"lea {offset}, [{offset}+{table}]",
-            f"not {offset}",
-        ]
+        lines = holders.offset_from(lookup.operation, assigned, table, offset)
         if lookup.reach.guard:
             self._general("rcx")
             span, spare = self.pool.number(lookup.reach.span, 8), self._number("t1")
