@@ -70,7 +70,7 @@ SEQUENCES = {
 }
 
 
-def _index(count: int) -> str:
+def bounded_index(count: int) -> str:
     """Leaves 0 to `count - 1` in rdi, from the low bits of a power of two that is no smaller."""
     bits = (count - 1).bit_length()
     scaled = "" if count == 1 << bits else f"; imul edi, edi, {count}; shr edi, {bits}"
@@ -81,7 +81,7 @@ def _lookup(name: str, place: str, count: int, size: int, stride: int, offset: i
     start, method = PLACES[place]
     scaled = stride in (1, 2, 4, 8)
     address = f"[rbx+rdi*{stride}]" if scaled else "[rbx+rdi]"
-    steps = [start, _index(count), *[f"imul rdi, rdi, {stride}"] * (not scaled), LOADS[size].format(address)]
+    steps = [start, bounded_index(count), *[f"imul rdi, rdi, {stride}"] * (not scaled), LOADS[size].format(address)]
     return Case(f"{name}_{place}", "; ".join(steps), 1 << (count - 1).bit_length(), method, offset)
 
 
@@ -159,7 +159,7 @@ def _places() -> Iterator[Case]:
         load = LOADS[size].format(f"[rbx+rdi*{size}]")
         yield Case(f"got_{size}", f"mov rbx, [rip+exported@GOTPCREL]; movzx edi, dil; {load}", method="in place")
         for name, count in (("whole", 128), ("partial", 50)):
-            body = f"mov rbx, rsi; mov cl, [rbx+{count * size - 1}]; {_index(count)}; {load}"
+            body = f"mov rbx, rsi; mov cl, [rbx+{count * size - 1}]; {bounded_index(count)}; {load}"
             yield Case(f"argument_{name}_{size}", body, 128, "in place", AREA - count * size)
         yield Case(f"red_zone_{size}", f"and edi, {128 // size - 1}; {LOADS[size].format(f'[rsp+rdi*{size}-128]')}")
     yield Case("red_zone_to_stack_form", "and edi, 15; movhps xmm0, [rsp+rdi*8-128]", 16)
@@ -230,15 +230,16 @@ def _batches() -> Iterator[Case]:
     yield Case("slot_overwritten_by_alias", slot.format("and edx, 1; mov [rsp+rdx-8], al") + again)
 
 
-def _forms() -> Iterator[Case]:
-    def split(forms: str) -> dict[str, str]:
-        texts = (text.strip() for text in re.split("[;\n]", forms) if text.strip())
-        return {re.sub(r"\W+", "_", text.replace("@", "m").replace(" ptr", "")).strip("_"): text for text in texts}
+def named_forms(forms: str) -> dict[str, str]:
+    texts = (text.strip() for text in re.split("[;\n]", forms) if text.strip())
+    return {re.sub(r"\W+", "_", text.replace("@", "m").replace(" ptr", "")).strip("_"): text for text in texts}
 
+
+def _forms() -> Iterator[Case]:
     start = "lea rbx, [rip+{}]; and edi, 31; lea edi, [rdi+rdi]"
-    for name, text in (split(FORMS) | split(ALIGNED_FORMS) | SEQUENCES).items():
+    for name, text in (named_forms(FORMS) | named_forms(ALIGNED_FORMS) | SEQUENCES).items():
         yield Case(name, f"{start.format('constant')}; {text.replace('@', '[rbx+rdi*8]')}", 32)
-    for name, text in split(WIDE_FORMS).items():
+    for name, text in named_forms(WIDE_FORMS).items():
         vectors, masks = (1 << 17 if "xmm17" in text else 2), 2 * text.startswith("k")
         body = f"{start.format('writable')}; {text.replace('@', '[rbx+rdi*8]')}"
         yield Case(name, body, 32, vectors=vectors, masks=masks)
@@ -250,11 +251,11 @@ def _jump_tables() -> Iterator[Case]:
     jump = f"and edx, 1; lea rcx, [rip+6f]; movsxd rdx, [rcx+rdx*4]; add rdx, rcx; jmp rdx; {table}"
     arms = "7: xor edx, edx; ret; 8: lea rdx, [rip+constant]; movzx edi, dil; xor eax, [rdx+rdi*4]"
     yield Case("jump_table", f"{jump}; {arms}")
-    body = f"{jump}; {arms}; {_using(ALL_VECTORS, ALL_MASKS)}"
+    body = f"{jump}; {arms}; {using(ALL_VECTORS, ALL_MASKS)}"
     yield Case("full_jump_table", body, vectors=ALL_VECTORS, masks=ALL_MASKS)
 
 
-def _using(vectors: int, masks: int) -> str:
+def using(vectors: int, masks: int) -> str:
     uses = [f"vprold zmm{n}, zmm{n}, 1" for n in range(32) if vectors >> n & 1]
     return "; ".join([*uses, *(f"knotq k{n}, k{n}" for n in range(8) if masks >> n & 1)])
 
@@ -274,10 +275,10 @@ def _crowded(cases: dict[str, Case]) -> Iterator[Case]:
     )
     for case in map(cases.__getitem__, chosen):
         for name, vectors, masks in (("full", ALL_VECTORS, ALL_MASKS), ("half", 0x5555_FFFF, 0xAA)):
-            body = f"{case.body}; {_using(vectors, masks)}"
+            body = f"{case.body}; {using(vectors, masks)}"
             yield Case(f"{name}_{case.name}", body, case.count, offset=case.offset, vectors=vectors, masks=masks)
     for case in map(cases.__getitem__, ("element_8_unproven", "pxor_xmm15_m", "batch_3_of_4_constant")):
-        body = f"call helper; mov qword ptr [rsp-8], 0; {_using(ALL_VECTORS, ALL_MASKS)}"
+        body = f"call helper; mov qword ptr [rsp-8], 0; {using(ALL_VECTORS, ALL_MASKS)}"
         yield Case(f"caller_{case.name}", body, case.count, vectors=ALL_VECTORS, masks=ALL_MASKS, helper=case.body)
     for case in map(cases.__getitem__, ("element_1_unproven", "batch_8_of_4_constant", "folded_writable")):
         yield Case(f"at_call_{case.name}", f"{case.body}; call r9")

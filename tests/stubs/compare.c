@@ -1,10 +1,12 @@
 /* Runs functions of an original and a hardened library from the same random machine states.
  *
- * usage: compare ORIGINAL HARDENED NAME:COUNT:OFFSET:VECTORS:MASKS...
+ * usage: compare ORIGINAL HARDENED NAME:COUNT:OFFSET:VECTORS:MASKS:SIZE...
  *
  * rdi takes each of COUNT values in its low bits, rsi points OFFSET bytes into an area between two unmapped pages,
  * and r9 is a routine that ends the run at once, so that a function can show its state at a call. VECTORS and MASKS
  * have a bit for each register that must be kept whole. State that the ABI gives up may otherwise also be zero.
+ * A function may change SIZE bytes at rsi. They are compared, with a margin on both sides, and put back. Every fourth
+ * run has them just after an unmapped page, and every fourth just before one.
  * Prints "NAME ok" or the first difference.
  */
 #define _GNU_SOURCE
@@ -17,7 +19,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { PAGE = 4096, AREA = 17 * PAGE, POOL = 4096, STATUS_FLAGS = 0x8d5, RSP = 4, RSI = 6, RDI = 7, R9 = 9 };
+enum { PAGE = 4096, AREA = 17 * PAGE, MARGIN = 128, POOL = 4096, STATUS_FLAGS = 0x8d5 };
+enum { RSP = 4, RSI = 6, RDI = 7, R9 = 9 };
 
 struct state {
     uint64_t vector[32][8], general[16], mask[8], red_zone[16], flags;
@@ -109,9 +112,10 @@ static uint64_t secret(unsigned run, unsigned count, uint64_t salt) {
 static void compare(void *libraries[2], char *area, const char *description) {
     static volatile unsigned run, side;
     static struct state start, original;
+    static char before[AREA], expected[AREA];
     char name[100];
-    unsigned count, offset, vectors, masks;
-    sscanf(description, "%99[^:]:%u:%u:%u:%u", name, &count, &offset, &vectors, &masks);
+    unsigned count, offset, vectors, masks, size;
+    sscanf(description, "%99[^:]:%u:%u:%u:%u:%u", name, &count, &offset, &vectors, &masks, &size);
     void *functions[2] = {dlsym(libraries[0], name), dlsym(libraries[1], name)};
     seed = 0x9e3779b97f4a7c15;
     for (const char *letter = name; *letter; letter++) seed = next() + *letter;
@@ -125,16 +129,28 @@ static void compare(void *libraries[2], char *area, const char *description) {
         memcpy(&start, pool + next() % POOL, sizeof start);
         start.flags &= STATUS_FLAGS;
         start.general[RDI] = secret(run, count, salt);
-        start.general[RSI] = (uint64_t)(area + offset);
+        unsigned at = !size || run % 2 == 0 ? offset : run % 4 == 1 ? AREA - size : 0;
+        unsigned low = at < MARGIN ? 0 : at - MARGIN, high = at + size + MARGIN > AREA ? AREA : at + size + MARGIN;
+        size_t watched = size ? high - low : 0;
+        memcpy(before, area + low, watched);
+        start.general[RSI] = (uint64_t)(area + at);
         start.general[R9] = (uint64_t)escape;
         for (side = 0; side < 2; side++) {
             memcpy(&machine, &start, sizeof start);
             callee = functions[side];
             enter();
-            if (!side) memcpy(&original, &machine, sizeof start);
+            if (side) break;
+            memcpy(&original, &machine, sizeof start);
+            memcpy(expected, area + low, watched);
+            memcpy(area + low, before, watched);
         }
         int number;
         const char *what = difference(&original, &machine, vectors, masks, &number);
+        if (!what && memcmp(expected, area + low, watched)) {
+            for (number = 0; expected[number] == area[low + number];) number++;
+            what = "memory", number -= at - low;
+        }
+        memcpy(area + low, before, watched);
         if (what) {
             printf("%s index %u: %s %d differs\n", name, run, what, number);
             return;

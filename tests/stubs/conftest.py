@@ -4,12 +4,18 @@ import pytest
 
 from tests.stubs import harness
 from tests.stubs.cases import CASES
+from tests.stubs.store_cases import STORE_CASES
 from tests.support import build
 
 
 @pytest.fixture(scope="session")
 def stub_library(tmp_path_factory: pytest.TempPathFactory) -> harness.Hardened:
     return harness.harden(tmp_path_factory.mktemp("stubs"), list(CASES.values()))
+
+
+@pytest.fixture(scope="session")
+def store_library(tmp_path_factory: pytest.TempPathFactory) -> harness.Hardened:
+    return harness.harden(tmp_path_factory.mktemp("stores"), list(STORE_CASES.values()))
 
 
 @pytest.fixture(scope="session")

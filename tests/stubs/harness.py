@@ -17,7 +17,7 @@ from tests.support.run import Runner
 from vectbin import pipeline
 from vectbin.elf.read import load
 from vectbin.emit.link import Output, link
-from vectbin.report.model import Report, Site
+from vectbin.report.model import Kind, Report, Site
 
 AREA = 17 * 4096
 """The bytes between two unmapped pages that rsi points into."""
@@ -32,7 +32,7 @@ class Case:
     count: int = 256
     """How many values the low bits of rdi take."""
     method: str = ""
-    """Words that the report must use for some load, so that the case tests what it means to."""
+    """Words that the report must use for some site, so that the case tests what it means to."""
     offset: int = 4096
     vectors: int = 0
     """A bit for each zmm register that must be kept whole."""
@@ -40,6 +40,13 @@ class Case:
     helper: str = ""
     """A local function named `helper`."""
     analysed: bool = True
+    size: int = 0
+    """The bytes at rsi that the function may change."""
+    declared: bool = False
+    """Whether the policy gives those bytes as an extent."""
+
+    def secrets(self) -> list[str]:
+        return [f"{self.name}:arg0"] * self.analysed + [f"{self.name}:arg1[0:{self.size}]"] * self.declared
 
     def assembly(self) -> str:
         functions = build.asm_function(self.name, f"{self.body}; ret")
@@ -56,14 +63,14 @@ class Hardened:
     report: Report
     output: Output
 
-    def loads(self, case: Case) -> list[Site]:
+    def sites(self, case: Case, kind: Kind) -> list[Site]:
         """Those of the function and of its helper, which follows it."""
         start, end = _bounds(self.original)[case.name]
-        return [site for site in self.report.sites if site.kind == "load" and start <= site.address < end]
+        return [site for site in self.report.sites if site.kind == kind and start <= site.address < end]
 
     def compare(self, driver: Path, run: Runner) -> dict[str, str]:
         """For each case, "ok" or the first difference."""
-        words = [f"{case.name}:{case.count}:{case.offset}:{case.vectors}:{case.masks}" for case in self.cases]
+        words = [f"{c.name}:{c.count}:{c.offset}:{c.vectors}:{c.masks}:{c.size}" for c in self.cases]
         result = run([driver, self.original, self.path, *words], files=[self.original, self.path])
         assert (result.returncode, result.stderr) == (0, "")
         return dict(line.split(" ", 1) for line in result.stdout.splitlines())
@@ -80,7 +87,7 @@ def harden(folder: Path, cases: Sequence[Case]) -> Hardened:
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "link", keep)
-        report = vectbin.harden(original, path, secrets=[f"{case.name}:arg0" for case in cases if case.analysed])
+        report = vectbin.harden(original, path, secrets=[secret for case in cases for secret in case.secrets()])
     return Hardened(cases, original, path, report, outputs[0])
 
 

@@ -17,7 +17,7 @@ def verdicts(run_avx512: Runner, stub_library: Hardened, comparer: Path) -> dict
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.analysed])
 def test_is_hardened(name: str, stub_library: Hardened) -> None:
-    loads = stub_library.loads(CASES[name])
+    loads = stub_library.sites(CASES[name], "load")
     assert {(site.status, site.reason) for site in loads} == {("hardened", None)}
     assert any(CASES[name].method in str(site.method) for site in loads), loads[0].method
 
@@ -77,5 +77,5 @@ def test_what_cannot_be_swept_remains(tmp_path: Path) -> None:
     cases = [Case(f"f{n}", f"lea rbx, [rip+constant]; movzx edi, dil; {form}") for n, form in enumerate(forms)]
     hardened = harness.harden(tmp_path, [*cases, CASES["element_4_constant"]])
     for case, reason in zip(cases, forms.values(), strict=True):
-        (site,) = hardened.loads(case)
+        (site,) = hardened.sites(case, "load")
         assert site.status == "remaining" and site.reason and reason in site.reason, case.body

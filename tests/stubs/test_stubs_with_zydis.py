@@ -14,7 +14,7 @@ from tests.support import build
 from vectbin.elf.read import load
 from vectbin.emit.assembler import assemble
 
-_X86_64_V4 = re.compile(r"I86|I186|I386|LONGMODE|AVX2?|BMI[12]|AVX512(F|BW|CD|DQ)_(128N?|256|512|KOP|SCALAR)")
+_X86_64_V4 = re.compile(r"I86|I186|I386|PPRO|LONGMODE|AVX2?|BMI[12]|AVX512(F|BW|CD|DQ)_(128N?|256|512|KOP|SCALAR)")
 _FORBIDDEN = re.compile(r"pushf|popf|lahf|sahf|vperm[it]?2?b$|gather|scatter")
 
 
@@ -47,26 +47,32 @@ def objections(instruction: Decoded) -> set[str]:
     return {rule for rule, is_broken in broken.items() if is_broken}
 
 
+@pytest.fixture(scope="module", params=["stub_library", "store_library"])
+def library(request: pytest.FixtureRequest) -> Hardened:
+    hardened: Hardened = request.getfixturevalue(request.param)
+    return hardened
+
+
 @pytest.fixture(scope="module")
-def added(stub_library: Hardened) -> dict[int, bytes]:
+def added(library: Hardened) -> dict[int, bytes]:
     """The code that stands for each instruction of the original, by that instruction's address."""
-    image, code = load(stub_library.path), defaultdict[int, bytes](bytes)
-    for start, end, _, mark in stub_library.output.marks:
+    image, code = load(library.path), defaultdict[int, bytes](bytes)
+    for start, end, _, mark in library.output.marks:
         if mark.role == "added":
             code[mark.origin] += image.read(start, end - start)
-    assert {site.address for site in stub_library.report.hardened} <= code.keys()
+    assert {site.address for site in library.report.hardened} <= code.keys()
     return code
 
 
-def test_the_decoders_agree_on_every_copy(zydis: Path, stub_library: Hardened) -> None:
-    image = load(stub_library.path)
-    code = b"".join(image.read(start, end - start) for start, end, _, _ in stub_library.output.marks)
+def test_the_decoders_agree_on_every_copy(zydis: Path, library: Hardened) -> None:
+    image = load(library.path)
+    code = b"".join(image.read(start, end - start) for start, end, _, _ in library.output.marks)
     by_iced = [(instruction.ip, instruction.len) for instruction in Decoder(64, code)]
     assert [(one.offset, one.length) for one in decode(zydis, code)] == by_iced
 
 
-def test_added_code_keeps_the_rules(zydis: Path, stub_library: Hardened, added: dict[int, bytes]) -> None:
-    image = load(stub_library.original)
+def test_added_code_keeps_the_rules(zydis: Path, library: Hardened, added: dict[int, bytes]) -> None:
+    image = load(library.original)
     originals = b"".join(image.read(at, Decoder(64, image.read(at, 15)).decode().len) for at in added)
     owners = [origin for origin, code in added.items() for _ in code]
     objectionable = defaultdict(list)

@@ -13,7 +13,7 @@ from vectbin.analysis.roots import Kind, Root
 from vectbin.analysis.terms import BlockTerms, Term, Views
 from vectbin.analysis.values import Value
 from vectbin.policy.model import Policy
-from vectbin.program.registers import ARGUMENTS, EVERYTHING
+from vectbin.program.registers import EVERYTHING
 
 LINE = 64
 MAX_BYTES = 1 << 20
@@ -99,13 +99,33 @@ class Extents:
             stop = offsets.high + reach.span + size
             if owner := self.ownership.owner(terms.block.address, terms.states[position], root, offsets.low, stop):
                 return reach, owner
-        parts = self.certain.split(address)
-        start = Sum(parts.public, parts.constant, parts.in_file)
+        declared = self._within_declared(terms, position, size)
+        return (declared, Owner.DECLARED) if declared else (reach, None)
+
+    def origin(self, terms: BlockTerms, position: int) -> Value:
+        """What is known of an address when its secret part is zero."""
+        parts = self.certain.split(terms.addresses[position])
+        return self._place(Sum(parts.public, parts.constant, parts.in_file), self.certain)
+
+    def _within_declared(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
+        """The part of a store's reach that is in the declared object around its element 0, or else 1."""
+        parts, origin = self.certain.split(terms.addresses[position]), self.origin(terms, position).place
+        if origin is None:
+            return None
+        root, zero = origin
+        elements = (zero, zero + min(parts.secret.values(), key=abs, default=0))
+        spans = self.ownership.declared_spans(root)
+        around = next((span for at in elements for span in spans if span[0] <= at <= span[1] - size), None)
+        if around is None:
+            return None
+        (low, high), secret = around, self.certain.reach(parts.secret)
+        if secret.span < 1 << 63:  # a wider sum may wrap round to either side
+            low, high = max(low, zero + secret.low), min(high, zero + secret.high + size)
+        start = Sum(parts.public, parts.constant + low - zero, parts.in_file)
+        if not _is_computable(start) or not size <= high - low <= MAX_BYTES:
+            return None
         place = self._place(start, self.certain)
-        room = self.ownership.declared_until(*place.place) - place.place[1] if place.place else 0
-        if _is_computable(start) and size <= room <= MAX_BYTES:
-            return Reach(start, None, room - size, 1, None, place, Evidence.UNPROVEN, Guard.DECLARED), Owner.DECLARED
-        return reach, None
+        return Reach(start, None, high - low - size, 1, None, place, Evidence.UNPROVEN, Guard.DECLARED)
 
     def _reach(self, terms: BlockTerms, position: int, size: int, splitter: Splitter, indexed: bool) -> Reach | None:
         address, guarded = terms.addresses[position], splitter is self.likely
@@ -200,11 +220,11 @@ class Extents:
         return Evidence.READABLE if readable else Evidence.UNPROVEN
 
 
-def _declared_extents(policy: Policy, function: int) -> dict[Root, list[tuple[int, int]]]:
+def _declared_extents(policy: Policy, function: int) -> dict[int, list[tuple[int, int]]]:
     extents = defaultdict(list)
     for secret in policy.secrets:
-        if secret.function == function and secret.stop is not None and secret.index < len(ARGUMENTS):
-            extents[Root(Kind.INPUT, ARGUMENTS[secret.index])].append((secret.start, secret.stop))
+        if secret.function == function and secret.stop is not None:
+            extents[secret.index].append((secret.start, secret.stop))
     return extents
 
 

@@ -10,6 +10,7 @@ from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.values import Value
+from vectbin.analysis.wording import argument_index
 from vectbin.program.function import Block
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.registers import RCX, RDI, RDX, RSP
@@ -35,8 +36,8 @@ class _Access(NamedTuple):
 
 
 class Ownership:
-    def __init__(self, run: Interpreter, declared: Mapping[Root, Sequence[tuple[int, int]]]) -> None:
-        """`run` is a strict run. `declared` has the extents that the policy gives the function's arguments."""
+    def __init__(self, run: Interpreter, declared: Mapping[int, Sequence[tuple[int, int]]]) -> None:
+        """`run` is a strict run. `declared` has the extents that the policy gives each argument, by its index."""
         self.run = run
         self.declared = declared
         self._accesses: dict[int, list[_Access]] = {}
@@ -48,11 +49,17 @@ class Ownership:
         written = (access[1:3] for access in self._always(block) if access.writes and access.root == root)
         if covered_until(written, start) >= stop:
             return Owner.WRITTEN
-        return Owner.DECLARED if self.declared_until(root, start) >= stop else None
+        return Owner.DECLARED if covered_until(self.declared_spans(root), start) >= stop else None
 
-    def declared_until(self, root: Root, start: int) -> int:
-        """Where the declared bytes from `start` on end."""
-        return covered_until(self.declared.get(root, ()), start)
+    def declared_spans(self, root: Root) -> list[tuple[int, int]]:
+        """The declared bytes of an object, in order, with extents that touch made one."""
+        index = argument_index(root)
+        extents = () if index is None else self.declared.get(index, ())
+        spans: list[tuple[int, int]] = []
+        for start, _ in sorted(extents):
+            if not spans or start > spans[-1][1]:
+                spans.append((start, covered_until(extents, start)))
+        return spans
 
     def in_frame(self, state: State, root: Root, start: int, stop: int) -> bool:
         stack = self.run.machine.get(state, RSP).place

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from vectbin.analysis import roots
 from vectbin.analysis.extents import Extents, Reach
 from vectbin.analysis.ownership import Owner
 from vectbin.analysis.terms import BlockTerms
@@ -19,6 +20,7 @@ from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Bank, Refusal, Rewritten, Stub, Virtual
 
 _UNBOUNDED = "no bound was found for the secret part of the address"
+_SHARED = "another thread may be using the bytes that the store would have to rewrite"
 _CROWDED = "too few AVX-512 registers are free here"
 
 
@@ -119,7 +121,7 @@ class _BlockPass:
         size = blends.element_size(operation)
         reach, owner = self.extents.owned(self.terms, position, size)
         if reach is None or owner is None:
-            raise self._not_owned(reach, size)
+            raise self._not_owned(position, reach, size)
         base = self._base(reach, position)
         live = self.live[position] | self.live[position + 1] | base.reads
         stubs, old, value = [], None, Virtual(Bank.VECTOR)
@@ -132,14 +134,19 @@ class _BlockPass:
         method = "load, blend and store in place" + ", behind a range guard" * bool(reach.guard)
         self.outcomes[operation.address] = Swept(reach, size, method, owner)
 
-    def _not_owned(self, reach: Reach | None, size: int) -> Refusal:
-        if reach is None:
-            return Refusal(_UNBOUNDED)
-        place, remedy = reach.place.place, None
-        if place and place[1] >= 0 and (index := argument_index(place[0])) is not None:
-            extent = f"{self.rewritten.function.name}:arg{index}[{place[1]}:{place[1] + reach.span + size}]"
-            remedy = f"if no other thread uses these bytes, add --secret {quote(extent)}"
-        return Refusal("another thread may be using the bytes that the store would have to rewrite", remedy)
+    def _not_owned(self, position: int, reach: Reach | None, size: int) -> Refusal:
+        reason = _SHARED if reach else _UNBOUNDED
+        place = reach.place if reach else self.extents.origin(self.terms, position)
+        if len(place.parts) != 1:
+            return Refusal(reason)
+        root, offsets = place.parts[0]
+        index = argument_index(root)
+        if index is None or offsets.low < 0 or not (roots.is_bounded(offsets) if reach else offsets.exact):
+            return Refusal(reason)
+        stop = offsets.high + reach.span + size if reach else "END"
+        extent = quote(f"{self.rewritten.function.name}:arg{index}[{offsets.low}:{stop}]")
+        remedy = f"if no other thread uses these bytes, add --secret {extent}"
+        return Refusal(reason, remedy if reach else f"{remedy}, with the offset at which the object ends")
 
     def _base(self, reach: Reach, position: int) -> Base:
         splitter = self.extents.likely if reach.guard else self.extents.certain

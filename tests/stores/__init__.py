@@ -1,0 +1,1 @@
+"""Which stores are hardened, and what their sweeps may touch."""

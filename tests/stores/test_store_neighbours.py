@@ -1,0 +1,59 @@
+"""Hardened stores, run on memory that something else uses too."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+import vectbin
+from tests.support import build
+from tests.support.run import Runner, run_native
+
+Experiment = Callable[..., str]
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    source = Path(__file__).with_name("subjects.c").read_text()
+    return build.shared_library(tmp_path_factory.mktemp("subjects") / "libsubjects.so", source)
+
+
+@pytest.fixture(scope="module")
+def driver(original: Path) -> Path:
+    source = Path(__file__).with_name("neighbours.c").read_text()
+    return build.program(original.with_name("neighbours"), source, flags=["-O1", "-pthread"], libraries=[original])
+
+
+@pytest.fixture
+def experiment(run_avx512: Runner, original: Path, driver: Path, tmp_path: Path) -> Experiment:
+    def run(name: str, *secrets: str) -> str:
+        hardened = tmp_path / original.name
+        assert vectbin.harden(original, hardened, secrets=list(secrets)).exit_status == 0
+        result = run_avx512([driver, name], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[hardened])
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+    return run
+
+
+def test_a_thread_beside_the_object_loses_nothing(experiment: Experiment) -> None:
+    assert experiment("threads", "count:arg0", "count:arg1[0:100]") == "lost 0 before and 0 after, 0 bins wrong\n"
+
+
+@pytest.mark.parametrize(("size", "lost"), [(100, 0), (101, 1)], ids=["exact", "one byte too many"])
+def test_counting_between_all_instructions_loses_only_declared_bytes(
+    size: int, lost: int, experiment: Experiment
+) -> None:
+    assert experiment("stepped", "count:arg0", f"count:arg1[0:{size}]") == f"lost 0 before and {lost} after\n"
+
+
+@pytest.mark.parametrize(("name", "size", "fitting"), [("count", 100, 100), ("mark", 100, 25), ("mark", 99, 24)])
+def test_an_extent_declared_too_small_traps_and_corrupts_nothing(
+    name: str, size: int, fitting: int, experiment: Experiment
+) -> None:
+    assert experiment(name, f"{name}:arg0", f"{name}:arg1[0:{size}]") == "." * fitting + "T" * (256 - fitting)
+
+
+def test_aliased_arguments(experiment: Experiment, driver: Path) -> None:
+    printed = experiment("aliased", "shift:arg0", "shift:arg1[0:16]", "shift:arg2[0:16]")
+    assert printed and printed == run_native([driver, "aliased"]).stdout

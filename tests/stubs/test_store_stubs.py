@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+
+from tests.stubs import harness
+from tests.stubs.harness import Hardened
+from tests.stubs.store_cases import STORE_CASES
+from tests.support.run import Runner
+from vectbin.emit import link
+from vectbin.emit.assembler import stub_source
+
+
+@pytest.fixture(scope="module")
+def verdicts(run_avx512: Runner, store_library: Hardened, comparer: Path) -> dict[str, str]:
+    return store_library.compare(comparer, run_avx512)
+
+
+@pytest.mark.parametrize("name", STORE_CASES)
+def test_is_hardened(name: str, store_library: Hardened) -> None:
+    stores = store_library.sites(STORE_CASES[name], "store")
+    assert {(site.status, site.reason) for site in stores} == {("hardened", None)}
+    assert all(STORE_CASES[name].method in str(site.method) for site in stores), stores[0].method
+
+
+@pytest.mark.parametrize("name", STORE_CASES)
+def test_computes_the_same(name: str, verdicts: dict[str, str]) -> None:
+    assert verdicts[name] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "verdict"),
+    [
+        ("mov_32_of_4_stride_7", "zmm\\spill, 0xd8", "zmm\\spill, 0xf0", "memory"),
+        ("mov_3_of_4_stride_4", "[\\address] {k\\kt}, zmm", "[\\address], zmm", "memory 12 differs"),
+        # Without the mask the neighbours get their own values back, which only an unmapped page shows.
+        ("mov_100_of_1_stride_1", ".if \\kt\n    vmovdqu8 zmm", ".if 0\n    vmovdqu8 zmm", "signal 11 in the hardened"),
+    ],
+    ids=["straddling element", "canary", "rewritten neighbour"],
+)
+def test_a_broken_stub_is_caught(
+    name: str,
+    right: str,
+    wrong: str,
+    verdict: str,
+    run_avx512: Runner,
+    comparer: Path,
+    tmp_path: Path,
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    monkeypatch.setattr(link, "stub_source", lambda *names: stub_source(*names).replace(right, wrong))
+    assert verdict in harness.harden(tmp_path, [STORE_CASES[name]]).compare(comparer, run_avx512)[name]
