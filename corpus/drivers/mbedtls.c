@@ -1,5 +1,6 @@
 #include "driver.h"
 #include <mbedtls/aes.h>
+#include <mbedtls/arc4.h>
 #include <mbedtls/blowfish.h>
 #include <mbedtls/camellia.h>
 #include <mbedtls/des.h>
@@ -26,6 +27,13 @@ SET_KEY(des_key, mbedtls_des_setkey_enc(&des[0], key), mbedtls_des_setkey_dec(&d
 TRANSFORM(des_forward, mbedtls_des_crypt_ecb(&des[0], in, out))
 TRANSFORM(des_back, mbedtls_des_crypt_ecb(&des[1], in, out))
 
+/* One state for each direction, so that their key streams stay in step. */
+static mbedtls_arc4_context rc4[2];
+SET_KEY(rc4_key, mbedtls_arc4_setup(&rc4[0], key, 16), rc4[1] = rc4[0])
+TRANSFORM(rc4_forward, mbedtls_arc4_crypt(&rc4[0], size, in, out))
+TRANSFORM(rc4_back, mbedtls_arc4_crypt(&rc4[1], size, in, out))
+
 const struct subject subjects[] = {
-    CIPHER(aes, 16, 16), CIPHER(blowfish, 8, 8), CIPHER(camellia, 16, 16), CIPHER(des, 8, 8), {0},
+    CIPHER(aes, 16, 16), CIPHER(blowfish, 8, 8), CIPHER(camellia, 16, 16), CIPHER(des, 8, 8),
+    CIPHER(rc4, 16, 7),  {0},
 };
