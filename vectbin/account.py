@@ -22,12 +22,7 @@ _NOT_HARDENED = {
     "division": "divisions of secrets are not hardened",
     "mask": "the program's own accesses under a secret mask are not hardened",
 }
-_DECLARED_EXTENT = "Declared bytes are writable and no other thread uses them; a store outside them traps."
-_GUARDS = {
-    Guard.CALLS: rules.CALLERS_RANGE,
-    Guard.SYMBOL: "An index stays within its table's symbol; outside it, the original load runs.",
-    Guard.DECLARED: "A table has the size that the policy declares; an index outside it traps.",
-}
+_GUARDS = {Guard.CALLS: rules.CALLERS_RANGE, Guard.SYMBOL: rules.SYMBOL_RANGE, Guard.DECLARED: rules.DECLARED_TABLE}
 
 
 def account(
@@ -107,7 +102,7 @@ def _sweep_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
         if isinstance(outcome, Swept):
             reach, name = outcome.reach, program.name(function)
             if outcome.owner is Owner.DECLARED:
-                yield Assumption(_DECLARED_EXTENT, name, describe_object(reach.place.parts[0][0]))
+                yield Assumption(rules.DECLARED_EXTENT, name, describe_object(reach.place.parts[0][0]))
             if outcome.owner:
                 continue
             if reach.evidence is Evidence.READABLE_BY_ARGUMENT:

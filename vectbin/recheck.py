@@ -31,7 +31,7 @@ def recheck(
     except InputError as error:
         raise InternalError(f"the output cannot be read back: {error}") from None
     barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
-    program = Program(hardened, barriers)
+    program = Program(hardened, barriers, first.summarizer.program.proposals)
     entries = tuple(output.entries.get(entry, entry) for entry in first.entries)
     second = analyse(program, _moved(policy, output.entries), entries, progress)
 

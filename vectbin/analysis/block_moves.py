@@ -16,8 +16,9 @@ _MAX_EXACT_COPY = 512
 _COMPARISONS = {code for name, code in vars(Mnemonic).items() if name.startswith(("CMPS", "SCAS"))}
 
 
-def read(executor: Executor, state: State, start: Value, length: Value) -> Value:
-    """Any byte of the block."""
+def read(executor: Executor, state: State, start: Value, length: Value | None = None) -> Value:
+    """Any byte of the block, or with no `length`, of the string."""
+    length = length or values.unknown(0, 64)
     return executor.memory.load(state.objects, _covering(start, length), 1)
 
 

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from vectbin.analysis import imports, ranges, roots, values
 from vectbin.analysis.execute import Executor
-from vectbin.analysis.labels import indirect
+from vectbin.analysis.labels import indirect, positions
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.rules import BLOCK_MOVES, DISTINCT_ARGUMENTS, FUNCTION_POINTERS
 from vectbin.analysis.state import State, merger
@@ -17,6 +17,7 @@ from vectbin.program.recover import Program
 from vectbin.program.registers import ARGUMENTS, RSP
 
 _SYSTEM_CALL_ARGUMENTS = (registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:])
+_CALL_THROUGH_RAX = bytes((0xFF, 0x10))
 
 
 class Unavailable(Exception):
@@ -32,7 +33,8 @@ class Summaries(Protocol):
 
 
 class Caller:
-    def __init__(self, executor: Executor, summaries: Summaries) -> None:
+    def __init__(self, executor: Executor, summaries: Summaries, function: int) -> None:
+        self.function = function
         self.executor = executor
         self.summaries = summaries
         self.program = summaries.program
@@ -47,7 +49,14 @@ class Caller:
         if self.executor.strict:
             return self._forget(at, state, target), True
         self.executor.observed.pop((at, "call"), None)
+        if isinstance(target, Value) and self._is_tls_descriptor(at, state):
+            after = state.copy()
+            after.registers[registers.RAX] = values.unknown(0, 64).named((at, registers.RAX))
+            return after, True
         callees = [target] if isinstance(target, Callee) else self._resolve(target)
+        if tail and len(callees) > 1 and self._starts_over(state):
+            # A stub that fills its own slot and jumps through it again does nothing new the second time.
+            callees = [callee for callee in callees if callee.address != self.function]
         outcomes = [self._call_one(at, state, callee, tail) for callee in callees]
         returning = [after for after, returns in outcomes if returns]
         after, *others = returning or [after for after, _ in outcomes]
@@ -77,6 +86,24 @@ class Caller:
 
     def listed_guesses(self) -> list[Guess]:
         return [Guess(rule, detail, labels) for (rule, detail), labels in self.guesses.items()]
+
+    def _is_tls_descriptor(self, at: int, state: State) -> bool:
+        """Whether it is the call that finds a thread-local variable's offset, which changes no other register."""
+        place = self.executor.machine.get(state, registers.RAX).place
+        slot = self.program.image.relocations.get(place[0].key + place[1]) if place and place[0].in_file else None
+        return slot is not None and slot.kind == "other" and self.program.operation(at).raw == _CALL_THROUGH_RAX
+
+    def _starts_over(self, state: State) -> bool:
+        """Whether each argument register is as it was on entry, or holds nothing that came from the caller."""
+        sources = self.executor.memory.labels.sources
+        for location in ARGUMENTS:
+            value = self.executor.machine.get(state, location)
+            if value.name and value.name.origin == (None, location) and not value.name.delta:
+                continue
+            origins = (sources[position // 2] for position in positions(value.labels))
+            if any(source.kind == "register" or source.root.lineage()[0].kind is Kind.INPUT for source in origins):
+                return False
+        return True
 
     def _call_one(self, at: int, state: State, callee: Callee, tail: bool) -> tuple[State, bool]:
         why = f"the import {callee.name}" if callee.name else "a call through an unknown pointer"

@@ -5,6 +5,7 @@ from collections import defaultdict
 from vectbin.analysis import roots, values
 from vectbin.analysis.findings import Analysis
 from vectbin.analysis.interpret import Interpreter
+from vectbin.analysis.labels import either
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import NUMBER
 from vectbin.analysis.summary import Seeds, Summary
@@ -32,11 +33,12 @@ class Contexts:
 
     def _tainted(self, summary: Summary) -> tuple[Interpreter, int]:
         """A run like the one that was summarised, and which of its labels are secret."""
-        run = self._run(summary.function.address, summary.seeds)
+        key = (summary.function.address, summary.seeds)
+        run = self.analysis.summarizer.kept_runs.get(key) or self._run(*key)
         secret, old = self.analysis.secrets.labels[summary], summary.labels
         sources = enumerate(run.machine.memory.labels.sources)
         # An input that the summary lacks is taken as secret; the second scan checks the result either way.
-        public = (n for n, source in sources if (bit := old.existing(source)) and not old.settled(bit) & secret)
+        public = (n for n, source in sources if (bit := old.existing(source)) and not either(old.settled(bit)) & secret)
         return run, ~sum(1 << 2 * number for number in public)
 
     def _run(self, function: int, seeds: Seeds, strict: bool = False) -> Interpreter:

@@ -1,10 +1,12 @@
 """Calls into code that is not analysed: the parts of the C library that are modelled, and everything else."""
 
-from vectbin.analysis import block_moves, roots, values
+from vectbin.analysis import block_moves, printing, roots, values
 from vectbin.analysis.cells import EMPTY, WORD
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source
-from vectbin.analysis.roots import THREAD, Kind, Root
+from vectbin.analysis.memory import FIRST_STACK_ARGUMENT
+from vectbin.analysis.ranges import Range
+from vectbin.analysis.roots import FOREIGN, FRAME, THREAD, Kind, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.values import Value
 from vectbin.program import registers
@@ -26,16 +28,17 @@ _BY_VALUE = {
 _THREAD_LOCAL = {"__errno_location", "__tls_get_addr"}
 _READERS = {
     **dict.fromkeys(("strlen", "getenv", "secure_getenv", "atoi"), (1, 1)),
-    **dict.fromkeys(("strcmp", "strcasecmp"), (2, 2)),
+    **dict.fromkeys(("strcmp", "strcasecmp", "strspn", "strcspn"), (2, 2)),
     **dict.fromkeys(("memcmp", "bcmp", "strncmp", "strncasecmp"), (2, 3)),
 }
 """These write nothing. The number of pointers that they read through, and of arguments; a third is a length."""
+_SEARCHES = {"strchr": 1, "strrchr": 1, "strstr": 2}
+"""These return a pointer into their first argument. The number of strings that they read."""
 _STREAMS = {"read": 1, "__read_chk": 1, "pread": 1, "pread64": 1, "recv": 1, "recvfrom": 1, "fread": 0, "fgets": 0}
 """With the position of the buffer."""
 _STREAM_BYTES = {"getc", "fgetc", "getchar", "getc_unlocked", "_IO_getc"}
 
 _RESULTS = (RAX, RDX, *registers.vector_parts(0), *registers.vector_parts(1), registers.X87)
-_VECTOR_ARGUMENTS = tuple(part for number in range(8) for part in registers.vector_parts(number))
 _STACK_ARGUMENT_BYTES = 64
 
 
@@ -60,10 +63,17 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         result, shown = values.pointer(0, THREAD, roots.EVERYWHERE if name == "__tls_get_addr" else roots.ZERO), 0
     elif name in _READERS:
         pointers, count = _READERS[name]
-        length = args[2] if count == 3 else values.unknown(0, 64)
-        read = [block_moves.read(executor, state, pointer, length) for pointer in args[:pointers]]
+        read = [
+            block_moves.read(executor, state, pointer, args[2] if count == 3 else None) for pointer in args[:pointers]
+        ]
         shown = values.labels_of([*read, *args[:count]])
         result = values.pointer(shown, Root(Kind.HEAP, at)) if "getenv" in name else values.unknown(shown, 64)
+    elif name in _SEARCHES:
+        read = [block_moves.read(executor, state, pointer) for pointer in args[: _SEARCHES[name]]]
+        shown = values.labels_of([*read, *args[:2]])
+        result = values.shuffle(shown, args[:1])
+    elif (printed := printing.shown(executor, state, name)) is not None:
+        shown = printed
     elif name in _STREAMS or name in _STREAM_BYTES:
         carried, shown = memory.labels.of(Source("stream")), 0
         if name in _STREAMS:
@@ -74,7 +84,8 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         result = values.unknown(0 if name in _STREAMS else carried, 64)
     else:
         return None
-    memory.roles.control |= shown if name not in _READERS else 0
+    if any(name in by_value for by_value in (BLOCK_MOVES, _ALLOCATORS, _BY_VALUE, _STREAMS)):
+        memory.roles.control |= shown
     clobber(executor, at, state, 0)
     state.registers[RAX] = result if result.name else result.named((at, RAX))
     executor.carried[at] = carried | result.labels
@@ -90,15 +101,14 @@ def call_unknown(
     """
     memory = executor.memory
     args = [executor.machine.get(state, location) for location in locations]
-    args += _stack_arguments(executor, state)
-    vectors = [state.registers[location] for location in _VECTOR_ARGUMENTS if location in state.registers]
+    args += _stack_arguments(executor, state) + _inherited_arguments(executor, state)
+    vectors = [state.registers[location] for location in registers.VECTOR_ARGUMENTS if location in state.registers]
     reached, objects = memory.reachable(state.objects, [part for arg in args for part in memory.targets(arg)])
     shown = reached | values.labels_of(args + vectors)
     if in_file:
         shown |= memory.reachable(state.objects, memory.variables())[0]
-    made = Root(Kind.HEAP, at)
-    written = values.shuffle(shown | executor.control, [values.pointer(0, made)])
-    memory.smear(state.objects, made, -roots.FAR, roots.FAR, written, True)
+    written = values.shuffle(shown | executor.control, [values.pointer(0, FOREIGN)])
+    memory.smear(state.objects, FOREIGN, -roots.FAR, roots.FAR, written, True)
     memory.scatter(state.objects, [part for part in objects if part[0] != roots.UNKNOWN], 1, written)
     clobber(executor, at, state, shown)
     state.registers[RAX] = written.named((at, RAX))
@@ -112,6 +122,14 @@ def clobber(executor: Executor, at: int, state: State, results: int) -> None:
     for location in {*state.registers, *_RESULTS, *ARGUMENTS}:
         if registers.CALLER_SAVED >> location & 1:
             state.registers[location] = values.unknown(results if location in _RESULTS else 0, 64).named((at, location))
+
+
+def _inherited_arguments(executor: Executor, state: State) -> list[Value]:
+    """The function's own stack arguments, which a tail call passes on."""
+    if executor.machine.get(state, registers.RSP).place != (FRAME, 0):
+        return []
+    offsets = range(FIRST_STACK_ARGUMENT, FIRST_STACK_ARGUMENT + _STACK_ARGUMENT_BYTES, WORD)
+    return [executor.memory.read(state.objects, FRAME, Range(at, at, 0), WORD) for at in offsets]
 
 
 def _stack_arguments(executor: Executor, state: State) -> list[Value]:

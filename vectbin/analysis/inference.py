@@ -9,8 +9,10 @@ from vectbin.analysis.rules import FORWARD_INDEX, PUBLIC_ARGUMENT, PUBLIC_FIELD
 from vectbin.analysis.summary import Guess, Summary
 from vectbin.analysis.wording import argument_index, by_value, describe_bytes
 from vectbin.policy.model import Argument, Policy
+from vectbin.program.registers import VECTOR_ARGUMENTS
 
 _MAX_ARGUMENTS = 256
+_KNOWN_EXTENT = 1 << 16
 
 
 @dataclass
@@ -29,6 +31,7 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool) -> EntrySecr
         range(_MAX_ARGUMENTS) if inferred else {secret.index for secret in declared if secret.pointee}
     )
     guessed: dict[int, Source] = {}
+    steering = either(summary.roles.control | summary.roles.table_index | _divided(summary))
     for number, source in enumerate(summary.labels.sources):
         bit = 1 << 2 * number
         if source.kind == "overlay" or _is_public(source, public):
@@ -38,6 +41,8 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool) -> EntrySecr
         elif not inferred and source.stop >= FAR:
             if any(_overlaps(source._replace(start=-FAR), argument) for argument in declared if argument.pointee):
                 result.guesses.append(Guess(FORWARD_INDEX, describe_bytes(source)))
+        elif inferred and _is_vector_argument(source) and bit & steering:
+            result.guesses.append(Guess(PUBLIC_ARGUMENT, "in a vector register"))
         elif inferred and by_value(source) is not None:
             guessed[bit] = source
         elif inferred and (source.kind == "stream" or _argument_behind(source.root) is not None):
@@ -49,13 +54,16 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool) -> EntrySecr
         for bit in overwritten:
             result.labels |= bit
             del guessed[bit]
-    steering = either(summary.roles.control | summary.roles.table_index | _divided(summary))
     for bit, source in guessed.items():
         if by_value(source) is None:
             result.guesses.append(Guess(PUBLIC_FIELD, describe_bytes(source)))
         elif bit & summary.relevant and (bit & steering or not _is_pointer(summary, source)):
             result.guesses.append(Guess(PUBLIC_ARGUMENT, describe_bytes(source)))
     return result
+
+
+def _is_vector_argument(source: Source) -> bool:
+    return source.kind == "register" and source.start in VECTOR_ARGUMENTS
 
 
 def _argument_behind(root: Root) -> int | None:
@@ -91,16 +99,14 @@ def _is_bookkeeping(summary: Summary, source: Source, bit: int) -> bool:
     pointee = (source.root.pointee(source.start)[0],) if size == 8 and source.kind == "field" else ()
     if pointee and summary.roles.pointers.get(pointee[0]):
         return True
-    if source.kind != "field" or source.root.is_many or (size == 1 and source.start == 0):
-        return False
-    for other in summary.labels.sources:
-        if other.kind == "span" and other.root == source.root:
-            # An element of an array: the first, or any that a read of known extent covers.
-            covered = (
-                other.stop < FAR and other.start <= source.start < other.stop and other.stop - other.start < 1 << 16
-            )
-            if other.start == source.start or (covered and size == 1):
-                return False
+    others = [other for other in summary.labels.sources if other.root == source.root and other != source]
+    if source.kind != "field" or source.root.is_many or (size == 1 and source.start == 0 and not others):
+        return False  # a lone byte behind a pointer is the data itself
+    for other in () if bit & summary.roles.index else others:
+        # An element of an array, unless it counts the rest: the first, or a byte that a read of known extent covers.
+        covered = size == 1 and other.start <= source.start < other.stop < other.start + _KNOWN_EXTENT
+        if other.kind == "span" and (other.start == source.start or covered):
+            return False
     return summary.roles.is_bookkeeping(bit, tuple(root for root in pointee if root.parent))
 
 

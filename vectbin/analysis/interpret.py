@@ -36,7 +36,7 @@ class Interpreter:
         self.structure = function.structure
         self.machine = Machine(memory)
         self.executor = Executor(self.machine)
-        self.caller = Caller(self.executor, summaries)
+        self.caller = Caller(self.executor, summaries, function.address)
         self.jumps = JumpChecker(self.executor, summaries.program)
         self.entering: dict[int, State] = {}
         """The state at the start of each block."""
@@ -61,6 +61,10 @@ class Interpreter:
                 self._controllers[block].append(branch)
             for block, sources in region.merges.items():
                 self._merges[block].append((branch, sources))
+
+    @property
+    def work(self) -> int:
+        return self._work + self.caller.work + self.machine.memory.work // 8
 
     def run(self) -> State | None:
         """The state on leaving the function, or None if it can only abort."""
@@ -149,7 +153,7 @@ class Interpreter:
 
     def _run_block(self, block: Block, state: State) -> None:
         self._work += len(block.operations) + 1
-        if self._work + self.caller.work > BUDGET:
+        if self.work > BUDGET:
             raise OverBudget
         stack = self.machine.get(state, RSP)
         if not stack.place and block.address not in block.successors:

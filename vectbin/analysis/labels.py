@@ -64,7 +64,9 @@ class Roles:
     """What a function and its callees use their inputs for."""
 
     control: int = 0
+    index: int = 0
     table_index: int = 0
+    """Indices into tables in the file."""
     output: int = 0
     pointers: dict[Root, bool] = field(default_factory=dict)
     """Inputs that are dereferenced: True if alone, False if only as one term of a sum."""
@@ -113,13 +115,17 @@ class Labels:
         """Take the stores to have missed each field that is bookkeeping. Returns those fields and what missed them."""
         self._meanings = dict.fromkeys(self._overlays, 0)
         missed = set(self._overlays)
-        while hit := {bit for bit in missed if not roles.is_bookkeeping(bit, self._overlays[bit][1])}:
+        while hit := {bit for bit in missed if not roles.is_bookkeeping(bit | self._twin(bit), self._overlays[bit][1])}:
             missed -= hit
             for bit in hit:
                 stored = self._meanings[bit] = self._overlays[bit][0]
                 roles.output |= stored if bit & roles.output else 0
                 roles.table_index |= stored if bit & roles.table_index else 0
         return [(self.sources[bit.bit_length() // 2], self.settled(self._overlays[bit][0])) for bit in sorted(missed)]
+
+    def _twin(self, overlay: int) -> int:
+        """The label of the same bytes as they were on entry, whose uses tell what the field is for."""
+        return self.existing(self.sources[overlay.bit_length() // 2]._replace(kind="field"))
 
     def settled(self, labels: int) -> int:
         """The same labels with each overlay replaced by what it was found to mean."""

@@ -15,6 +15,7 @@ FIRST_STACK_ARGUMENT = 8
 _SMALLEST_FIELD = 4
 """A store of unknown extent is never taken to miss anything narrower: that is more likely a byte of its buffer."""
 _KNOWN_EXTENT = 1 << 16
+_FAR_BEHIND = 256
 
 
 def entry_name(location: int) -> Name:
@@ -32,6 +33,8 @@ class Memory:
         self.image = constants.image
         self.labels = labels
         self.roles = Roles()
+        self.work = 0
+        """The cells and smears that were visited, which counts towards the budget."""
         self.missed_spills = 0
         """The labels of stores that were taken to miss a spill slot."""
         self.behind = 0
@@ -60,6 +63,7 @@ class Memory:
     def note_use(self, address: Value, alone: bool = True) -> list[Part]:
         """The targets of an address that is dereferenced."""
         pointers = address.pointers
+        self.roles.index |= address.labels
         if len(pointers) > 1 and all(root.kind is Kind.INPUT for root, _ in pointers):
             self.roles.sums.add(frozenset(root for root, _ in pointers))
         if alone and pointers and pointers != address.parts and not roots.is_bounded(address.parts[0][1]):
@@ -163,6 +167,8 @@ class Memory:
                 either = values.join(old.value, value)._replace(name=None)
                 self.put(objects, root, old._replace(value=either, writer=Writer.CALLEE))
             else:
+                if root.kind is Kind.INPUT and reach.low < -_FAR_BEHIND and reach.high > 0:
+                    reach = roots.EVERYWHERE  # the range of the index, rather than the extent of any array
                 stop = reach.high + size
                 bounded = stop - reach.low <= _KNOWN_EXTENT and not (root == FRAME and reach.low < 0 < stop)
                 if not bounded and reach.low > -FAR:
@@ -179,11 +185,17 @@ class Memory:
         def hit(cell: Cell) -> Cell:
             if cell.stop <= start or stop <= cell.start or (root.is_local and cell.value.name in _SAVED):
                 return cell
-            if not bounded:
-                return cell._replace(overlay=(cell.overlay or 0) | value.labels)
+            if not bounded or self._counts(root, cell.start, cell.stop, value):
+                overlay = (cell.overlay or 0) | value.labels
+                return cell if overlay == cell.overlay else cell._replace(overlay=overlay)
             return cell._replace(value=_with_stored(cell.value, stored), writer=Writer.CALLEE)
 
+        self.work += len(objects.get(root, EMPTY).words)
         objects[root] = objects.get(root, EMPTY).changed(hit).with_smear((start, bounded), Smear(stop, stored))
+
+    def _counts(self, root: Root, start: int, stop: int, stored: Value) -> bool:
+        """Whether a field helped to say where a store goes, as the fill level of a buffer beside it does."""
+        return bool(indirect(self.labels.existing(Source("field", root, start, stop))) & stored.labels)
 
     def _array_end(self, objects: Objects, root: Root, start: int, size: int) -> int:
         """How far an array surely reaches: its first element, and on the stack, equal cells that follow unbroken."""
@@ -197,7 +209,7 @@ class Memory:
     def _uncovered(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
         value, overlay = self._on_entry(root, start, stop), None
         for stored, bounded in contents.smeared(start, stop):
-            if bounded or not value.parts:
+            if (bounded and not self._counts(root, start, stop, stored)) or not value.parts:
                 value = _with_stored(value, stored)
             else:
                 overlay = either_overlay(overlay, stored.labels)
@@ -214,10 +226,10 @@ class Memory:
         return value if root.is_many else value.named((None, (root, start, stop)))
 
     def _read_span(self, contents: Contents, root: Root, start: int, stop: int, size: int) -> Value:
-        found = self._stored(contents, root, start, stop)
+        found = self._stored(contents, root, start, stop, pointers=size == 8)
         labels, parts = found.labels, list(found.parts)
         if root.is_local and start > -FAR and stop - start > _KNOWN_EXTENT:
-            self.behind |= self._stored(contents, root, -FAR, start).labels
+            self.behind |= self._stored(contents, root, -FAR, start, pointers=False).labels
         if root == FRAME and self._is_variadic and start < FIRST_STACK_ARGUMENT < stop:
             start = FIRST_STACK_ARGUMENT  # `va_arg` reads either the saved registers or the caller's stack
         if self._has_input(root, start):
@@ -225,7 +237,7 @@ class Memory:
             parts.append(root.pointee(ANYWHERE))
         return Value(labels, 64, values.gather(parts, 64)) if size == 8 else values.unknown(labels, min(8 * size, 64))
 
-    def _stored(self, contents: Contents, root: Root, start: int, stop: int) -> Value:
+    def _stored(self, contents: Contents, root: Root, start: int, stop: int, pointers: bool = True) -> Value:
         """All that this function and its callees may have put in these bytes."""
         if root == FRAME and start < 0:
             stop = min(stop, 0)
@@ -235,10 +247,10 @@ class Memory:
             if cell.writer is not Writer.NOBODY and not (root.is_local and cell.value.name in _SAVED):
                 found.append(cell.value)
                 labels |= cell.overlay or 0
-        for value in found:
-            labels |= value.labels
-        pointers = [part for value in found for part in value.pointers]
-        return Value(labels, 64, values.gather([*values.unknown(0, 64).parts, *pointers], 64))
+        self.work += len(found)
+        anything = values.unknown(labels | values.labels_of(found), 64)
+        parts = {part for value in found for part in value.pointers} if pointers else ()
+        return anything._replace(parts=values.gather([*anything.parts, *parts], 64)) if parts else anything
 
     def _label(self, kind: SourceKind, root: Root, start: int, stop: int) -> int:
         source = Source("unknown") if root == UNKNOWN else Source(kind, root, start, min(stop, FAR))

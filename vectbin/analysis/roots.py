@@ -38,6 +38,10 @@ class Kind(IntEnum):
     """The value on entry of register `key`, or with a parent, of the parent's field at offset `key`."""
 
 
+_LOCAL = frozenset((Kind.FRAME, Kind.STACK))
+_IN_FILE = frozenset((Kind.IMAGE, Kind.FIXED, Kind.BOUND))
+
+
 class Root(NamedTuple):
     kind: Kind
     key: Any = 0
@@ -46,11 +50,11 @@ class Root(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        return self.kind in (Kind.FRAME, Kind.STACK)
+        return self.kind in _LOCAL
 
     @property
     def in_file(self) -> bool:
-        return self.kind in (Kind.IMAGE, Kind.FIXED, Kind.BOUND)
+        return self.kind in _IN_FILE
 
     @property
     def is_many(self) -> bool:
@@ -75,6 +79,8 @@ FRAME = Root(Kind.FRAME)
 GLOBALS = Root(Kind.IMAGE)
 THREAD = Root(Kind.THREAD)
 UNKNOWN = Root(Kind.UNKNOWN)
+FOREIGN = Root(Kind.HEAP)
+"""All that unknown code hands out."""
 
 ZERO = Range(0, 0, 0)
 ONWARDS = Range(0, FAR, 1)

@@ -1,4 +1,4 @@
-"""The assumptions that taint may rest on, as the report words them."""
+"""The assumptions that a result may rest on, as the report words them."""
 
 DISTINCT_ARGUMENTS = "Distinct pointer arguments point to distinct objects."
 MISSED_SLOTS = "A store of unknown extent misses spill slots, and fields that serve only as a pointer, count or mode."
@@ -13,3 +13,6 @@ PUBLIC_ARGUMENT = "An argument passed by value is public."
 READABLE_ARGUMENT = "An argument's object is readable up to the highest fixed offset that the function always accesses."
 RESIDENT_PAGES = "The pages within an index's reach of a table of unproven size are resident."
 CALLERS_RANGE = "An index keeps the range seen in the analysed calls; outside it, the original load runs."
+SYMBOL_RANGE = "An index stays within its table's symbol; outside it, the original load runs."
+DECLARED_TABLE = "A table has the size that the policy declares; an index outside it traps."
+DECLARED_EXTENT = "Declared bytes are writable and no other thread uses them; a store outside them traps."

@@ -6,7 +6,7 @@ from functools import cached_property
 from vectbin.analysis import ranges, roots, values
 from vectbin.analysis.cells import Cell, Writer
 from vectbin.analysis.execute import Executor
-from vectbin.analysis.labels import Source, direct, either, indirect, positions
+from vectbin.analysis.labels import Source, direct, indirect, positions
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import ANYWHERE, FRAME, GLOBALS, NUMBER, UNKNOWN, Kind, Root
 from vectbin.analysis.state import State
@@ -37,6 +37,7 @@ class Substitution:
         """The record of this call. It also passes on what the callee uses its inputs for."""
         mine, theirs = self.memory.roles, self.callee.roles
         mine.control |= self.labels(direct(theirs.control))
+        mine.index |= self.labels(direct(theirs.index))
         mine.table_index |= self.labels(direct(theirs.table_index))
         for root, alone in theirs.pointers.items():
             self.memory.note_use(self._root(root)._replace(labels=0), alone)
@@ -133,8 +134,9 @@ class Substitution:
             while pending:
                 seen |= pending
                 for other in positions(pending):
-                    held, stored = self._input(other)
-                    mine, pending = mine | held, pending | either(stored)
+                    held, stored = self._input(other & ~1)
+                    mine |= indirect(held) if other & 1 else held
+                    pending |= indirect(stored) if other & 1 else stored
                 pending &= ~seen
             self._bits[position] = mine
         return self._bits[position]

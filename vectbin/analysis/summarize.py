@@ -23,6 +23,7 @@ from vectbin.program.registers import RAX, RSP
 
 MAX_DEPTH = 120
 _MAX_VARIANTS = 16
+_WORTH_KEEPING = 3000
 _MAX_REDISCOVERIES = 8
 
 
@@ -31,6 +32,8 @@ class Summarizer:
         self.program = program
         self.constants = Constants(program.image)
         self._done: dict[tuple[int, Seeds], Summary | None] = {}
+        self.kept_runs: dict[tuple[int, Seeds], Interpreter] = {}
+        """The runs that would be slow to repeat for rewriting. Keeping all would take too much memory."""
         self._active: set[int] = set()
         self._variants: Counter[int] = Counter()
 
@@ -46,7 +49,10 @@ class Summarizer:
             self._variants[address] += 1
             self._active.add(address)
             try:
-                self._done[key] = _summarize(*self.interpret(address, seeds), seeds)
+                run, leaving = self.interpret(address, seeds)
+                self._done[key] = _summarize(run, leaving, seeds)
+                if run.work > _WORTH_KEEPING:
+                    self.kept_runs[key] = run
             except OverBudget:
                 self._done[key] = None
             finally:
@@ -85,7 +91,7 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
     function, executor, caller = interpreter.function, interpreter.executor, interpreter.caller
     memory = executor.memory
     labels, roles = memory.labels, memory.roles
-    outside = _outliving(leaving or State(), memory)
+    outside = _outliving(leaving or State(), function, memory)
     roles.output = _outputs(outside, labels)
     if RAX in outside.registers and _returns_a_value(function):
         roles.output |= outside.registers[RAX].labels
@@ -102,7 +108,7 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
         elif shown := settled(shown):
             observed[at, channel] = shown
     roles.control, roles.table_index = direct(settled(roles.control)), direct(settled(roles.table_index))
-    roles.output = direct(settled(roles.output))
+    roles.index, roles.output = direct(settled(roles.index)), direct(settled(roles.output))
     summary = Summary(
         function=function,
         seeds=seeds,
@@ -129,13 +135,15 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
     return summary
 
 
-def _outliving(state: State, memory: Memory) -> State:
+def _outliving(state: State, function: Function, memory: Memory) -> State:
     """What a caller can see of a state."""
-    # A register that was pushed is taken to be restored, even where the stack pointer was lost in between.
+    # A register that is pushed and later loaded is taken to be restored, even if the stack pointer was lost between.
+    loaded = {field.location for op in function.operations() if op.semantics.loads for field in op.access.results}
+    restored = {RSP, *(location for location in loaded if entry_name(location) in memory.saved)}
     changed = {
         location: value
         for location, value in state.registers.items()
-        if location != RSP and value.name != entry_name(location) and entry_name(location) not in memory.saved
+        if location not in restored and value.name != entry_name(location)
     }
     objects = {}
     for root, contents in state.objects.items():
@@ -152,7 +160,10 @@ def _outliving(state: State, memory: Memory) -> State:
 
 
 def _outputs(state: State, labels: Labels) -> int:
-    """The labels of the data left in memory. A field that is only updated from itself, like a count, is not output."""
+    """The labels of the data left in memory. A field that is only updated from itself, like a count, is not output.
+
+    Nor is a store that may have hit one field, merely because that field is copied to its like.
+    """
     found = 0
     for root, contents in state.objects.items():
         if root == FRAME:
@@ -161,7 +172,10 @@ def _outputs(state: State, labels: Labels) -> int:
         for cell in (cell for cells in contents.words.values() for cell in cells):
             itself = labels.existing(Source("field", root, cell.start, cell.stop))
             itself |= labels.existing(Source("overlay", root, cell.start, cell.stop))
-            found |= cell.value.labels & ~itself
+            data = direct(cell.value.labels) & ~itself
+            source = labels.sources[data.bit_length() // 2] if data.bit_count() == 1 else None
+            copied = source and source.kind == "overlay" and source.stop - source.start == cell.stop - cell.start >= 4
+            found |= 0 if copied else data
     return found
 
 

@@ -31,7 +31,10 @@ def live_before(function: Function, kept: int) -> dict[int, int]:
             for operation in reversed(block.operations):
                 if operation.flow is Flow.SYSTEM_CALL:
                     current |= outside
-                current = current & ~operation.access.writes | operation.access.reads
+                access = operation.access
+                # A shift by `cl` may keep a flag, which is no use of it.
+                passed = access.flags_read & ~registers.flag_locations(operation.instruction.rflags_read)
+                current = current & ~(access.writes & ~passed) | access.reads & ~passed
                 live[operation.address] = current = current | kept
             changed |= current != at_start[block.address]
             at_start[block.address] = current

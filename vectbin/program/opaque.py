@@ -52,11 +52,14 @@ def generic(instruction: Instruction, access: Access) -> Semantics:
         if use.reads:
             loads += _words(use.address, use.size) if shuffles and use.certain else [Load(use.address, use.size)]
     moves_stack = instruction.is_stack_instruction and instruction.stack_pointer_increment
-    inputs = (
+    inputs: tuple[Expr, ...] = (
         *(register(field) for field in access.operands if not (moves_stack and field.location == registers.RSP)),
         *(register(Field(flag)) for flag in registers.members(access.flags_read)),
         *(Expr("load", 8 * min(load.size, 8), value=number) for number, load in enumerate(loads)),
     )
+
+    if instruction.mnemonic == Mnemonic.CPUID:
+        inputs = ()  # most leaves ignore `ecx`, so callers leave anything in it
 
     def result(width: int) -> Expr:
         return Expr("shuffle" if shuffles and width == 64 else "mix", width, inputs)

@@ -41,12 +41,15 @@ _ENDINGS = {
 
 
 class Program:
-    def __init__(self, image: Image, dead_ends: Container[int] = ()) -> None:
-        """Control is not followed past the instructions at `dead_ends`."""
+    def __init__(self, image: Image, dead_ends: Container[int] = (), proposals: JumpTables | None = None) -> None:
+        """Control is not followed past the instructions at `dead_ends`.
+
+        `proposals` can be those of a file with the same old code, so that angr need not be asked again.
+        """
         self.image = image
         self._dead_ends = dead_ends
         self.survey = Survey(image)
-        self._tables = JumpTables(image)
+        self.proposals = proposals or JumpTables(image)
         self._operations: dict[int, Operation] = {}
         self._functions: dict[int, Function] = {}
         self._recovering: set[int] = set()
@@ -204,7 +207,7 @@ class Program:
         regions = {(frame.start, frame.end) for frame in frames if frame}
         if not unknown or not regions:
             return False
-        proposed = self._tables.propose(function.address, regions, unknown)
+        proposed = self.proposals.propose(function.address, regions, unknown)
         for jump in unknown:
             self._jump_targets[jump] = proposed.get(jump, set())
         return any(proposed.values())

@@ -40,6 +40,7 @@ def vector_parts(number: int) -> tuple[int, int, int]:
     return first, first + 1, first + 2
 
 
+VECTOR_ARGUMENTS = tuple(part for number in range(8) for part in vector_parts(number))
 FLAGS = bits((CARRY, OVERFLOW, ZERO, SIGN))
 EVERYTHING = (1 << COUNT) - 1
 AVX512_ONLY = bits([*map(mask_register, range(8)), *(part for n in range(16, 32) for part in vector_parts(n))])
