@@ -23,7 +23,7 @@
 enum { SECTOR = 512, BURST = 128, REQUEST_AT = 0, PULSE_AT = 1, REPLY_AT = 2, DATA_AT = 3 };
 enum { ATA = 0x1f0, ATA_STATUS = ATA + 7, ATA_CONTROL = 0x3f6, ATA_READ = 0x20, ATA_WRITE = 0x30 };
 enum { ATA_ERROR = 0x01, ATA_WANTS_DATA = 0x08, ATA_BUSY = 0x80, ATA_NO_INTERRUPTS = 0x02 };
-enum { BOCHS_SHUTDOWN_PORT = 0x8900, ABANDONED_AFTER_S = 60, ABANDONED_AFTER_POLLS = 20000 };
+enum { BOCHS_SHUTDOWN_PORT = 0x8900, ABANDONED_AFTER_S = 60 };
 
 typedef struct { uint32_t job, argc, envc, strings_size, script_size, archive_size; } WHOLE_SECTOR request;
 typedef struct { uint32_t beat, cancelled_job; } WHOLE_SECTOR pulse;
@@ -47,6 +47,7 @@ static void await_disk(int wanted) {
 }
 
 static void transfer(int command, uint32_t at, void *buffer, unsigned sectors) {
+    __asm__ volatile("" ::: "memory"); /* glibc's insl and outsl do not tell the compiler that they touch the buffer. */
     await_disk(0);
     outb(0xe0 | at >> 24, ATA + 6);
     outb(sectors, ATA + 2);
@@ -61,6 +62,7 @@ static void transfer(int command, uint32_t at, void *buffer, unsigned sectors) {
             outsl(ATA, data, SECTOR / 4);
     }
     await_disk(0);
+    __asm__ volatile("" ::: "memory");
 }
 
 static char burst[BURST * SECTOR];
@@ -90,17 +92,15 @@ static uint32_t send_file(uint32_t *at, const char *path) {
     return size;
 }
 
-/* A waiting host keeps changing the beat. Without one, the guest would spin for ever.
- * Polls are counted as well as seconds, since the guest's clock can leap ahead of the host's. */
+/* A waiting host keeps changing the beat. Without one, the guest would spin for ever. */
 static uint32_t cancelled_job(void) {
     static pulse now;
     static time_t changed;
-    static unsigned polls;
     uint32_t before = now.beat;
     transfer(ATA_READ, PULSE_AT, &now, 1);
     if (now.beat != before || !changed)
-        changed = time(NULL), polls = 0;
-    else if (++polls > ABANDONED_AFTER_POLLS && time(NULL) - changed > ABANDONED_AFTER_S)
+        changed = time(NULL);
+    else if (time(NULL) - changed > ABANDONED_AFTER_S)
         power_off("the host has gone");
     return now.cancelled_job;
 }
