@@ -33,7 +33,8 @@ def recheck(
     barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
     program = Program(hardened, barriers, first.summarizer.program.proposals)
     entries = tuple(output.entries.get(entry, entry) for entry in first.entries)
-    second = analyse(program, _moved(policy, output.entries), entries, progress)
+    decided = {output.entries.get(entry, entry): fields for entry, fields in first.decided.items()}
+    second = analyse(program, _moved(policy, output.entries), entries, progress, decided)
 
     swept = {finding.address for finding in first.findings if isinstance(plan.outcome(finding), Swept)}
     remaining = {(f.address, f.channel) for f in first.findings if not isinstance(plan.outcome(f), Swept)}

@@ -128,6 +128,8 @@ def _shapes() -> Iterator[Case]:
             "mov eax, [rbx+rcx*4]",
             "from_flag": "xor ecx, ecx; cmp dil, 100; setb cl; mov rax, [rbx+rcx*8]",
             "public_row": "and edx, 3; shl edx, 10; add rbx, rdx; movzx edi, dil; mov eax, [rbx+rdi*4]",
+            "public_row_in_lea": "and edx, 3; shl edx, 10; lea rbx, [rbx+rdx+64]; movzx edi, dil; mov eax, [rbx+rdi*4]",
+            "public_index_scaled": "and edx, 3; movzx edi, dil; add rbx, rdi; mov eax, [rbx+rdx*8]",
             "folded": "and edx, 3; shl edx, 8; movzx edi, dil; add edx, edi; mov eax, [rbx+rdx*4]",
             "folded_base": "movzx edi, dil; lea rbx, [rbx+rdi*4]; mov edi, 0; mov ebx, [rbx]",
             "folded_signed": "movsx rdx, dl; movzx edi, dil; add rdx, rdi; movzx eax, word ptr [rbx+rdx*2+256]",

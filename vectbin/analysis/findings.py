@@ -1,6 +1,6 @@
 """Analyse a file under a policy."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from vectbin.analysis.calls import Unavailable
@@ -33,6 +33,7 @@ class Finding:
 class Analysis:
     summarizer: Summarizer
     entries: tuple[int, ...]
+    decided: dict[int, dict[Source, bool]]
     secrets: Secrets
     findings: list[Finding]
     assumptions: set[Assumption] = field(default_factory=set)
@@ -54,8 +55,13 @@ def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
 
 
 def analyse(
-    program: Program, policy: Policy, entries: tuple[int, ...], progress: Callable[[int, int], None]
+    program: Program,
+    policy: Policy,
+    entries: tuple[int, ...],
+    progress: Callable[[int, int], None],
+    decided: Mapping[int, Mapping[Source, bool]],
 ) -> Analysis:
+    """`decided` fixes the outcome of inference, by entry point. A sweep would sway it, by making an index data."""
     summarizer = Summarizer(program)
     declared: dict[Summary, EntrySecrets] = {}
     findings: dict[tuple[int, int, Channel], Finding] = {}
@@ -66,10 +72,12 @@ def analyse(
         except Unavailable as reason:
             findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", f"the function {reason}")
         else:
-            declared[summary] = entry_secrets(summary, policy, policy.whole_file or address in policy.inferred)
+            inferred = policy.whole_file or address in policy.inferred
+            declared[summary] = entry_secrets(summary, policy, inferred, decided.get(address, {}))
 
     secrets = Secrets(declared, summarizer.constants)
-    analysis = Analysis(summarizer, entries, secrets, [])
+    decisions = {summary.function.address: found.inferred for summary, found in declared.items()}
+    analysis = Analysis(summarizer, entries, decisions, secrets, [])
     for summary in secrets.labels:
         function = summary.function
         for (address, channel), labels in summary.observed.items():

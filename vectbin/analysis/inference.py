@@ -1,6 +1,6 @@
 """Which inputs of an entry point are secret: those declared, or those that nothing marks as bookkeeping."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from vectbin.analysis.labels import Source, either
@@ -21,9 +21,12 @@ class EntrySecrets:
     """The arguments that may point to secrets, whether or not the function reads them."""
     labels: int = 0
     guesses: list[Guess] = field(default_factory=list)
+    inferred: dict[Source, bool] = field(default_factory=dict)
+    """For each input that inference decided on, whether it is public."""
 
 
-def entry_secrets(summary: Summary, policy: Policy, inferred: bool) -> EntrySecrets:
+def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Mapping[Source, bool]) -> EntrySecrets:
+    """`decided` holds what was inferred for the same function before it was hardened."""
     address = summary.function.address
     declared = [argument for argument in policy.secrets if argument.function == address]
     public = [argument for argument in policy.public if argument.function == address]
@@ -46,14 +49,15 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool) -> EntrySecr
         elif inferred and by_value(source) is not None:
             guessed[bit] = source
         elif inferred and (source.kind == "stream" or _argument_behind(source.root) is not None):
-            if _is_bookkeeping(summary, source, bit):
+            result.inferred[source] = decided[source] if source in decided else _is_bookkeeping(summary, source, bit)
+            if result.inferred[source]:
                 guessed[bit] = source
             else:
                 result.labels |= bit
     while overwritten := [bit for bit, source in guessed.items() if _stored(summary, source) & result.labels]:
         for bit in overwritten:
             result.labels |= bit
-            del guessed[bit]
+            result.inferred[guessed.pop(bit)] = False
     for bit, source in guessed.items():
         if by_value(source) is None:
             result.guesses.append(Guess(PUBLIC_FIELD, describe_bytes(source)))

@@ -76,10 +76,20 @@ class Splitter:
         if place and place[0].kind in (Kind.IMAGE, Kind.FIXED):
             return Sum({}, place[0].key + place[1], int(place[0].kind is Kind.IMAGE))
         whole = Sum({term: 1})
-        parts = self._open(term, depth - 1) if depth and term.args and (term.secret or self._is_offset(term)) else None
+        parts = (
+            self._open(term, depth - 1)
+            if depth and term.args and (term.secret or self._opens_though_public(term))
+            else None
+        )
         if parts is None:
             return whole
-        if not parts.public and not parts.in_file and depth < _MAX_DEPTH and not self.value_of(term).pointers:
+        if (
+            term.secret
+            and not parts.public
+            and not parts.in_file
+            and depth < _MAX_DEPTH
+            and not self.value_of(term).pointers
+        ):
             return parts if self._is_simpler(term, parts) else whole
         return parts
 
@@ -91,9 +101,10 @@ class Splitter:
             return True  # the operand's own scale
         return self.strides and (set(parts.terms.values()) != {1} or parts.constant != 0)
 
-    def _is_offset(self, term: Term) -> bool:
-        """Whether it is a public pointer plus a constant, so that tables behind that pointer can be told equal."""
-        return term.op == "add" and term.width == 64 and term.args[1].op == "constant"
+    def _opens_though_public(self, term: Term) -> bool:
+        """A pointer plus a constant is opened so that tables behind that pointer can be told equal."""
+        is_offset = term.op == "add" and term.width == 64 and term.args[1].op == "constant"
+        return term.transient or (is_offset and not term.args[0].transient)
 
     def _open(self, term: Term, depth: int) -> Sum | None:
         first, last = term.args[0], term.args[-1]

@@ -55,6 +55,8 @@ class Term:
     homes: list[Home] = field(default_factory=list)
     loaded_by: int | None = None
     table: Table | None = None
+    transient: bool = False
+    """It exists only inside an instruction, like the scaled index of an address, so no stub can read it."""
 
     def cores(self) -> Iterator["Term"]:
         """This term, and those that are its low bits."""
@@ -173,6 +175,8 @@ class BlockTerms:
             location = write.field.location
             if location in registers.GENERAL and not write.field.offset:
                 data = self._term(write.data, loads)
+                for core in data.cores():
+                    core.transient = False
                 if data.width == 64:
                     after[location] = data
                 else:
@@ -249,6 +253,7 @@ class BlockTerms:
         key = (op, expr.width, args, 0 if args else expr.value)
         if key not in self._shared:
             self._shared[key] = self._make(op, args, expr)
+            self._shared[key].transient = op != "truncate"
         return self._shared[key]
 
     def _make(self, op: str, args: tuple[Term, ...], expr: Expr) -> Term:
