@@ -33,7 +33,6 @@ def account(
     findings = [f for f in analysis.findings if f.channel != "load" or (f.function, f.address) not in stores]
     sites = [_site(command, program, analysis, finding, plan.outcome(finding)) for finding in findings]
     sites += [_site(command, program, analysis, finding, None) for finding in later]
-    exports = {symbol.address for symbol in program.image.symbols if symbol.exported and symbol.is_function}
     assumptions = analysis.assumptions.union(_sweep_assumptions(program, plan))
     return Report(
         command=command,
@@ -41,7 +40,7 @@ def account(
         output=None,
         entry_points=tuple(map(program.name, analysis.entries)),
         functions_analysed=len(analysis.functions),
-        exports_not_analysed=tuple(sorted(map(program.name, exports - set(analysis.entries)))),
+        exports_not_analysed=tuple(sorted(map(program.name, program.exports - set(analysis.entries)))),
         sites=tuple(sorted(sites, key=lambda site: (site.address, site.function, site.kind))),
         assumptions=tuple(sorted(assumptions, key=lambda guess: (guess.rule, guess.function, guess.detail))),
         escapes=tuple(sorted(analysis.escapes, key=lambda escape: escape.secret)),
@@ -103,6 +102,8 @@ def _sweep_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
             reach, name = outcome.reach, program.name(function)
             if outcome.owner is Owner.DECLARED:
                 yield Assumption(rules.DECLARED_EXTENT, name, describe_object(reach.place.parts[0][0]))
+            if outcome.owner is Owner.EXPOSED_FRAME:
+                yield Assumption(rules.PRIVATE_FRAME, name)
             if outcome.owner:
                 continue
             if reach.evidence is Evidence.READABLE_BY_ARGUMENT:

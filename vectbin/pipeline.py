@@ -51,7 +51,7 @@ def _prepare(image: Image, policy: Policy, progress: Progress) -> tuple[Program,
     for entry in () if policy.whole_file else entries:
         if not program.is_instruction(entry):
             raise InputError(f"{entry:#x} is not the start of an instruction")
-    analysis = analyse(program, policy, entries, partial(progress, "analysing"), {})
+    analysis = analyse(program, policy, entries, partial(progress, "analysing"))
     loads = {finding.address for finding in analysis.findings if finding.channel == "load"}
     for address, _ in policy.tables:
         if address not in loads:

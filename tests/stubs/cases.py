@@ -130,6 +130,10 @@ def _shapes() -> Iterator[Case]:
             "public_row": "and edx, 3; shl edx, 10; add rbx, rdx; movzx edi, dil; mov eax, [rbx+rdi*4]",
             "public_row_in_lea": "and edx, 3; shl edx, 10; lea rbx, [rbx+rdx+64]; movzx edi, dil; mov eax, [rbx+rdi*4]",
             "public_index_scaled": "and edx, 3; movzx edi, dil; add rbx, rdi; mov eax, [rbx+rdx*8]",
+            "public_row_far": "mov ecx, 0x90000000; add rcx, rcx; and edx, 3; add rdx, rcx; sub rbx, rcx; add rbx, rdx;"
+            "movzx edi, dil; movzx eax, byte ptr [rbx+rdi]",
+            "public_byte_wraps": "movzx edx, dl; imul edx, edx, 191; shr edx, 8; sub dl, 10; add dl, 10; movzx edx, dl;"
+            "movzx edi, dil; add edx, edi; movzx eax, byte ptr [rbx+rdx]",
             "folded": "and edx, 3; shl edx, 8; movzx edi, dil; add edx, edi; mov eax, [rbx+rdx*4]",
             "folded_base": "movzx edi, dil; lea rbx, [rbx+rdi*4]; mov edi, 0; mov ebx, [rbx]",
             "folded_signed": "movsx rdx, dl; movzx edi, dil; add rdx, rdi; movzx eax, word ptr [rbx+rdx*2+256]",

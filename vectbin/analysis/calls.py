@@ -4,7 +4,7 @@ from typing import Protocol
 
 from vectbin.analysis import imports, ranges, roots, values
 from vectbin.analysis.execute import Executor
-from vectbin.analysis.labels import indirect, positions
+from vectbin.analysis.labels import Source, indirect, positions
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.rules import BLOCK_MOVES, DISTINCT_ARGUMENTS, FUNCTION_POINTERS
 from vectbin.analysis.state import State, merger
@@ -120,6 +120,9 @@ class Caller:
         if shown is None:
             shown = imports.call_unknown(self.executor, at, state, in_file=not callee.name)
         self._show(at, shown, why)
+        if callee.name in imports.RETURNS_TWICE:
+            self.executor.observed[at, "unanalysed"] = self.executor.memory.labels.of(Source("unknown"))
+            self.notes[at] = f"the path by which {callee.name} returns a second time, which is not followed"
         return state, True
 
     def _apply(self, at: int, state: State, summary: Summary, tail: bool) -> tuple[State, bool]:
@@ -192,6 +195,8 @@ class Caller:
         """After a call, only what the callee is known to leave alone is still certain."""
         assert self.executor.strict is not None
         state = state.copy()
+        if isinstance(target, Callee) and target.name in imports.RETURNS_TWICE:
+            self.executor.strict.expose(state.objects, values.pointer(0, FRAME))
         self.executor.strict.forget(state.objects)
         changed = set(registers.members(registers.CALLER_SAVED & ~registers.AVX512_ONLY))
         if isinstance(target, Callee) and target.address is not None:

@@ -1,10 +1,11 @@
 """Bound a term by computing it for every value of its inputs, if those come to at most 16 bits."""
 
 from collections.abc import Callable
-from math import prod
+from functools import reduce
+from math import gcd, prod
+from operator import or_
 from typing import NamedTuple, cast
 
-from vectbin.analysis import ranges
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.terms import Term
 from vectbin.program.semantics import BINARY, Operator, compute, signed
@@ -28,7 +29,8 @@ class _Need(NamedTuple):
     bits: int
 
 
-def bound(term: Term, range_of: Callable[[Term], Range]) -> Range | None:
+def bound(term: Term, known: Range, range_of: Callable[[Term], Range]) -> Range | None:
+    """A part of `known`, so that the term counts as the same integer as before."""
     evaluation, whole = _Evaluation(range_of), _Need(term, term.width)
     inputs = evaluation.inputs(whole, _MAX_DEPTH)
     cases = evaluation.cases(inputs)
@@ -36,13 +38,19 @@ def bound(term: Term, range_of: Callable[[Term], Range]) -> Range | None:
         return None
     period = 1
     for each in inputs:
-        members = [value % (1 << each.width) for value in range_of(each).values()]
-        evaluation.given[each] = [members[case // period % len(members)] for case in range(cases)]
-        period *= len(members)
+        given = [value % (1 << each.width) for value in range_of(each).values()]
+        evaluation.given[each] = [given[case // period % len(given)] for case in range(cases)]
+        period *= len(given)
     try:
-        return ranges.of(evaluation.column(whole, cases), term.width)
+        results = set(evaluation.column(whole, cases))
     except _Unknown:
         return None
+    members = {(result - known.low) % (1 << term.width) + known.low for result in results}
+    members = {member for member in members if member <= known.high}  # the others come from inputs that cannot meet
+    if not members:
+        return None
+    low = min(members)
+    return Range(low, max(members), gcd(*(member - low for member in members)), known.ones & reduce(or_, results))
 
 
 class _Evaluation:

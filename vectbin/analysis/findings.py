@@ -45,13 +45,12 @@ class Analysis:
 
 
 def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
-    """The named functions, or with none, the exports and the functions whose address is taken."""
+    """The named functions, or with none, the exports, constructors and functions whose address is taken."""
     if not policy.whole_file:
         return tuple(sorted({*policy.inferred, *(secret.function for secret in policy.secrets)}))
     image, survey = program.image, program.survey
-    exports = {symbol.address for symbol in image.symbols if symbol.exported and symbol.is_function}
     taken = set(filter(program.may_be_function, survey.taken))
-    return tuple(sorted(filter(survey.is_code, exports | (taken - set(image.initializers)))))
+    return tuple(sorted(filter(survey.is_code, program.exports | taken | set(image.initializers))))
 
 
 def analyse(
@@ -59,10 +58,11 @@ def analyse(
     policy: Policy,
     entries: tuple[int, ...],
     progress: Callable[[int, int], None],
-    decided: Mapping[int, Mapping[Source, bool]],
+    decided: Mapping[int, Mapping[Source, bool]] | None = None,
 ) -> Analysis:
     """`decided` fixes the outcome of inference, by entry point. A sweep would sway it, by making an index data."""
     summarizer = Summarizer(program)
+    only_constructors = set(program.image.initializers) - program.exports
     declared: dict[Summary, EntrySecrets] = {}
     findings: dict[tuple[int, int, Channel], Finding] = {}
     for done, address in enumerate(entries):
@@ -72,8 +72,9 @@ def analyse(
         except Unavailable as reason:
             findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", f"the function {reason}")
         else:
-            inferred = policy.whole_file or address in policy.inferred
-            declared[summary] = entry_secrets(summary, policy, inferred, decided.get(address, {}))
+            # The loader passes a constructor nothing secret.
+            inferred = address in policy.inferred or (policy.whole_file and address not in only_constructors)
+            declared[summary] = entry_secrets(summary, policy, inferred, (decided or {}).get(address, {}))
 
     secrets = Secrets(declared, summarizer.constants)
     decisions = {summary.function.address: found.inferred for summary, found in declared.items()}

@@ -17,14 +17,26 @@ _FILLS = {"memset", "__memset_chk"}
 _WIPES = {"explicit_bzero", "__explicit_bzero_chk", "bzero"}
 BLOCK_MOVES = _COPIES | _FILLS | _WIPES
 
-_ALLOCATORS = {"malloc": 1, "calloc": 2, "aligned_alloc": 2, "realloc": 2, "_Znwm": 1, "_Znam": 1}
+_ALLOCATORS = {
+    "malloc": 1,
+    "calloc": 2,
+    "aligned_alloc": 2,
+    "realloc": 2,
+    "_Znwm": 1,
+    "_Znam": 1,
+    "__cxa_allocate_exception": 1,
+}
 """With the number of arguments, as below."""
 _BY_VALUE = {
     **dict.fromkeys(("free", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "close", "sysconf", "getauxval"), 1),
-    **dict.fromkeys(("pthread_mutex_lock", "pthread_mutex_unlock"), 1),
-    **dict.fromkeys(("getpid", "getuid", "geteuid", "clock", "rand", "__cxa_finalize"), 0),
+    **dict.fromkeys(("pthread_mutex_lock", "pthread_mutex_unlock", "__cxa_guard_abort", "__cxa_free_exception"), 1),
+    **dict.fromkeys(("getpid", "getuid", "geteuid", "clock", "rand"), 0),
+    **dict.fromkeys(
+        ("__cxa_finalize", "__gmon_start__", "_ITM_registerTMCloneTable", "_ITM_deregisterTMCloneTable"), 0
+    ),
 }
 """These look at nothing that their arguments point to, or at nothing but a lock."""
+RETURNS_TWICE = {"setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "getcontext", "swapcontext", "vfork"}
 _THREAD_LOCAL = {"__errno_location", "__tls_get_addr"}
 _READERS = {
     **dict.fromkeys(("strlen", "getenv", "secure_getenv", "atoi"), (1, 1)),

@@ -39,7 +39,8 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Map
         bit = 1 << 2 * number
         if source.kind == "overlay" or _is_public(source, public):
             continue
-        if source.kind == "unknown" or any(_overlaps(source, argument) for argument in declared):
+        read_in = source.kind == "stream" and (inferred or policy.whole_file)
+        if source.kind == "unknown" or read_in or any(_overlaps(source, argument) for argument in declared):
             result.labels |= bit
         elif not inferred and source.stop >= FAR:
             if any(_overlaps(source._replace(start=-FAR), argument) for argument in declared if argument.pointee):
@@ -48,7 +49,7 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Map
             result.guesses.append(Guess(PUBLIC_ARGUMENT, "in a vector register"))
         elif inferred and by_value(source) is not None:
             guessed[bit] = source
-        elif inferred and (source.kind == "stream" or _argument_behind(source.root) is not None):
+        elif inferred and _argument_behind(source.root) is not None:
             result.inferred[source] = decided[source] if source in decided else _is_bookkeeping(summary, source, bit)
             if result.inferred[source]:
                 guessed[bit] = source

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import gcd
 
-from vectbin.analysis import affine, exact
+from vectbin.analysis import affine, exact, ranges
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import NUMBER, Kind
 from vectbin.analysis.terms import Term
@@ -50,14 +50,21 @@ class Splitter:
         self._ranges: dict[Term, Range] = {}
 
     def range_of(self, term: Term) -> Range:
+        """It lies within the term's signed or its unsigned values, so that extending the term gives its member."""
         if term not in self._ranges:
-            self._ranges[term] = affine.bound(term, lambda part: self.value_of(part).number)
+            known = affine.bound(term, self._interval)
+            fits_signed = known.low < 0 and known.high < 1 << term.width - 1
+            self._ranges[term] = known if fits_signed else ranges.unsigned(known, term.width)
         return self._ranges[term]
 
     def tighten(self, terms: Iterable[Term]) -> None:
         """Try harder to bound these terms. It is too slow to do for all."""
         for term in terms:
-            self._ranges[term] = exact.bound(term, lambda part: self.value_of(part).number) or self.range_of(term)
+            known = self.range_of(term)
+            self._ranges[term] = exact.bound(term, known, self._interval) or known
+
+    def _interval(self, term: Term) -> Range:
+        return self.value_of(term).number
 
     def reach(self, terms: dict[Term, int]) -> Range:
         """The values of a sum of terms."""

@@ -9,6 +9,7 @@ from iced_x86 import MemorySizeExt, Mnemonic
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.state import State
+from vectbin.analysis.strict_memory import is_exposed
 from vectbin.analysis.values import Value
 from vectbin.analysis.wording import argument_index
 from vectbin.program.function import Block
@@ -23,6 +24,8 @@ class Owner(Enum):
     """Why no other thread can be using some bytes."""
 
     FRAME = auto()
+    EXPOSED_FRAME = auto()
+    """The function's own stack, though an address in it was taken and may have reached another thread."""
     WRITTEN = auto()
     """The same call always writes them."""
     DECLARED = auto()
@@ -44,7 +47,7 @@ class Ownership:
 
     def owner(self, block: int, state: State, root: Root, start: int, stop: int) -> Owner | None:
         if self.in_frame(state, root, start, stop):
-            return Owner.FRAME
+            return Owner.EXPOSED_FRAME if is_exposed(state.objects) else Owner.FRAME
         root, start, stop = _normal(root, start, stop)
         written = (access[1:3] for access in self._always(block) if access.writes and access.root == root)
         if covered_until(written, start) >= stop:

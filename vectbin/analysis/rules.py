@@ -16,3 +16,4 @@ CALLERS_RANGE = "An index keeps the range seen in the analysed calls; outside it
 SYMBOL_RANGE = "An index stays within its table's symbol; outside it, the original load runs."
 DECLARED_TABLE = "A table has the size that the policy declares; an index outside it traps."
 DECLARED_EXTENT = "Declared bytes are writable and no other thread uses them; a store outside them traps."
+PRIVATE_FRAME = "No other thread writes to the part of the stack that a store's index can reach."

@@ -107,6 +107,13 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
             guesses.append(Guess(ABORTING_PATHS, "", shown))
         elif shown := settled(shown):
             observed[at, channel] = shown
+    calls = []
+    for call in caller.calls.values():
+        passed = {bit: mine for bit, theirs in call.passed.items() if (mine := settled(theirs))}
+        if function.block_of[call.address].address in function.structure.doomed:
+            guesses += [Guess(ABORTING_PATHS, "", mine) for mine in set(passed.values())]
+        else:
+            calls.append(call._replace(passed=passed))
     roles.control, roles.table_index = direct(settled(roles.control)), direct(settled(roles.table_index))
     roles.index, roles.output = direct(settled(roles.index)), direct(settled(roles.output))
     summary = Summary(
@@ -119,11 +126,7 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
         observed=observed,
         notes=caller.notes,
         carried=executor.carried,
-        calls=[
-            call._replace(passed={bit: mine for bit, passed in call.passed.items() if (mine := settled(passed))})
-            for call in caller.calls.values()
-            if function.block_of[call.address].address not in function.structure.doomed
-        ],
+        calls=calls,
         guesses=[guess._replace(labels=guess.labels and settled(guess.labels)) for guess in guesses],
         has_open_calls=caller.has_open_calls,
     )

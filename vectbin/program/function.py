@@ -29,7 +29,7 @@ class Outcome(Enum):
 
     RETURNS = auto()
     LEAVES = auto()
-    """It never returns but is ordinary behaviour: `exit`, `longjmp`, a throw."""
+    """It never returns but is ordinary behaviour: `exit`, `longjmp`, a throw, a loop without end."""
     ABORTS = auto()
 
 
@@ -93,7 +93,9 @@ class Function:
             for block in self.blocks.values()
             if block.may_exit
         }
-        return min(endings, key=lambda outcome: outcome.value, default=Outcome.ABORTS)
+        if endings:
+            return min(endings, key=lambda outcome: outcome.value)
+        return Outcome.LEAVES if self.structure.endless else Outcome.ABORTS
 
     def operation_at(self, address: int) -> Operation | None:
         block = self.block_of.get(address)

@@ -57,7 +57,7 @@ class Program:
         self._starts = set(self.survey.starts)
         symbols = sorted(image.symbols, key=lambda symbol: (symbol.exported, -len(symbol.name), symbol.name))
         self._names = {symbol.address: symbol.name for symbol in symbols if symbol.name}
-        self._exports = {symbol.address for symbol in image.symbols if symbol.is_function and symbol.exported}
+        self.exports = {symbol.address for symbol in image.symbols if symbol.is_function and symbol.exported}
 
     def name(self, address: int) -> str:
         """The symbol at an address, or the address as `--function` takes it."""
@@ -94,11 +94,11 @@ class Program:
         if first.instruction.mnemonic == Mnemonic.ENDBR64:
             first = self.operation(first.end)
         through_slot = self._slot_callee(first) if first.flow is Flow.INDIRECT_JUMP else None
-        return through_slot if through_slot and address not in self._exports else Callee(address)
+        return through_slot if through_slot and address not in self.exports else Callee(address)
 
     def is_function_start(self, address: int) -> bool:
         """Whether calls can lead here. The cold part of a function has an unwind entry too, but a stack in use."""
-        if address in self.survey.calls or address in self._exports or self.callee_at(address) != Callee(address):
+        if address in self.survey.calls or address in self.exports or self.callee_at(address) != Callee(address):
             return True
         frame = self.image.frames.at(address)
         return address in self._starts and (frame is None or frame.state_at(address).is_entry)

@@ -11,6 +11,8 @@ from vectbin.program import registers
 from vectbin.program.access import describe
 
 _WIDE_STATE = registers.AVX512_ONLY | registers.UPPER_HALVES
+_START_BYTES = 64
+"""The code at the entry point that passes `main` to the C library."""
 
 
 class Survey:
@@ -77,7 +79,8 @@ class Survey:
                 self.writers[instruction.ip_rel_memory_address].append(instruction.ip)
         if self.image.fixed_address and instruction.mnemonic == Mnemonic.MOV:
             immediate = instruction.op1_kind in (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
-            if immediate and instruction.immediate(1) in self.declared:
+            names_main = 0 <= instruction.ip - self.image.entry < _START_BYTES
+            if immediate and (names_main or instruction.immediate(1) in self.declared):
                 self.computed.add(instruction.immediate(1))
 
     def _stored_addresses(self) -> set[int]:

@@ -65,9 +65,9 @@ class Base:
         total, part = assigned.name(into), assigned.name(spare)
         if self.is_direct:
             return [f"lea {total}, [{self.operand(assigned)}]"]
-        lines = [
-            f"lea {total}, [rip+{old_address(self.constant)}]" if self.in_file else f"movabs {total}, {self.constant}"
-        ]
+        lines = [f"movabs {total}, {self.constant}"]
+        if self.in_file:
+            lines += [f"lea {part}, [rip+{old_address(0)}]", f"lea {total}, [{total}+{part}]"]
         if self.anchor is not None:
             lines += [f"lea {part}, [{assigned.at(self.anchor, 0)}]", f"lea {total}, [{total}+{part}]"]
         for addend in self.addends:

@@ -112,7 +112,7 @@ class Lookup:
     def _is_biased(self) -> bool:
         assert self.reach.index is not None
         values = self.reach.index[2]
-        return values.low < 0 or values.high > _ALL_BITS
+        return values.low < 0 or values.high > _ALL_BITS or values.exact
 
 
 def _source_of(term: Term, bit: int) -> tuple[Term, int] | None:

@@ -1,0 +1,61 @@
+"""Code that is easy to leave out of a whole-file run, and addresses that are easy to misplace."""
+
+from pathlib import Path
+
+import pytest
+
+import vectbin
+from tests.support.build import program, shared_library
+
+_TABLE = "#include <setjmp.h>\n#include <unistd.h>\nstatic const unsigned char table[16384] = {1, 2, 3, [9000] = 4};\n"
+_READ = "unsigned char c; read(0, &c, 1); volatile unsigned char out = table[c];"
+
+
+@pytest.mark.parametrize(
+    ("source", "flags"),
+    [
+        (
+            f"__attribute__((noinline)) static void serve(void) {{ for (;;) {{ {_READ} }} }} int main() {{ serve(); }}",
+            [],
+        ),
+        (f"__attribute__((constructor)) static void start(void) {{ {_READ} }} int main() {{}}", []),
+        (f"int main() {{ {_READ} }}", ["-no-pie", "-fno-pie", "-fno-asynchronous-unwind-tables"]),
+    ],
+    ids=["endless callee", "constructor", "main without unwind tables"],
+)
+def test_the_lookup_is_reached(source: str, flags: list[str], tmp_path: Path) -> None:
+    report = vectbin.harden(program(tmp_path / "program", _TABLE + source, flags=["-O2", "-w", *flags]))
+    assert [site.kind for site in report.hardened] == ["load"]
+
+
+def test_start_up_code_is_no_leak(tmp_path: Path) -> None:
+    source = (
+        "unsigned char kept[16]; void f(const unsigned char *k) { for (int i = 0; i < 16; i++) kept[i] = table[k[i]]; }"
+    )
+    report = vectbin.harden(shared_library(tmp_path / "a.so", _TABLE + source))
+    assert report.hardened
+    assert report.remaining == ()
+
+
+def test_a_second_return_is_reported_and_bounds_nothing(tmp_path: Path) -> None:
+    source = """void work(void); jmp_buf saved;
+    int f(unsigned s) { volatile unsigned mask = 15; if (setjmp(saved)) return table[s & mask]; mask = 255; work(); }"""
+    report = vectbin.scan(shared_library(tmp_path / "a.so", _TABLE + source), secrets=["f:arg0"])
+    sites = {site.kind: site for site in report.sites}
+    assert "second time" in sites["unanalysed"].reason
+    assert "guard" in sites["load"].method
+
+
+def test_a_negative_index_found_by_exact_evaluation_keeps_its_sign(tmp_path: Path) -> None:
+    source = """int f(const unsigned char *k, unsigned p) {
+        int t = ~(k[0] & 63) * ((k[1] & 127) + 1);
+        return table[t + (int)(p & 15) + 9000] + t;
+    }"""
+    (site,) = vectbin.harden(shared_library(tmp_path / "a.so", _TABLE + source), secrets=["f:arg0[0:2]"]).sites
+    assert (site.status, site.extent.evidence, site.extent.size) == ("hardened", "readable", 8192)
+
+
+def test_a_constant_too_large_for_a_displacement(tmp_path: Path) -> None:
+    source = "int f(const unsigned char *k, unsigned long p) { return table[p - 0x90000000UL + *k]; }"
+    report = vectbin.harden(shared_library(tmp_path / "a.so", _TABLE + source, flags=["-O0"]))
+    assert [site.status for site in report.sites] == ["hardened"]
