@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
-from itertools import product
 from typing import NamedTuple
 
 from vectbin.analysis.constants import Constants
@@ -109,59 +108,71 @@ class _GlobalPointers:
                             yield GLOBALS.pointee(slot)[0], start + low, stop + high
 
 
+class _SharedSecrets:
+    """The bytes of globals, and behind global pointers, that hold a secret or a pointer to one."""
+
+    def __init__(self, pointers: _GlobalPointers) -> None:
+        self._pointers = pointers
+        self._held: dict[Root, set[tuple[int, int]]] = defaultdict(set)
+        self._led_to: dict[Root, set[tuple[int, int]]] = defaultdict(set)
+        self._on_the_way: set[Root] = set()
+        """Objects from which pointers lead to one that holds a secret."""
+        self._answers: dict[tuple[Source, bool], bool] = {}
+
+    def add(self, summary: Summary, secret: int, arguments: Container[int | None]) -> None:
+        """Note what an entry point leaves behind. `arguments` are those that may point to secrets."""
+        self._answers.clear()
+        left = list(stores(summary))
+        holders = {root for root, _, _, value in left if either(value.labels) & secret}
+        holders |= {summary.labels.sources[position // 2].root for position in positions(secret)}
+        for root, start, stop, value in left:
+            if not _is_shared(root):
+                continue
+            for name, first, last in self._pointers.aliases(root, start, stop) if either(value.labels) & secret else ():
+                self._held[name].add((first, last))
+                self._on_the_way.update(name.lineage()[:-1])
+            for target, _ in value.pointers:
+                if target in holders or any(argument_index(link) in arguments for link in target.lineage()):
+                    self._led_to[root].add((start, stop))
+                    break
+
+    def has(self, summary: Summary, source: Source) -> bool:
+        if source.kind == "overlay" or not _is_shared(source.root):
+            return False
+        pointee = (source.root.pointee(source.start)[0],) if source.stop - source.start == 8 else ()
+        bookkeeping = source.kind == "field" and summary.roles.is_bookkeeping(summary.labels.existing(source), pointee)
+        if (source, bookkeeping) not in self._answers:
+            self._answers[source, bookkeeping] = self._covers(source, bookkeeping)
+        return self._answers[source, bookkeeping]
+
+    def _covers(self, source: Source, bookkeeping: bool) -> bool:
+        if source.kind == "reach" and (source.root in self._on_the_way or source.root in self._led_to):
+            return True
+        for name, first, last in self._pointers.aliases(*source[1:]):
+            for start, stop in self._held.get(name, ()):
+                if start < last and first < stop and not (bookkeeping and start != first and stop - start > 1 << 12):
+                    return True
+        links = ((link, slot) for link in source.root.lineage() for slot in self._led_to.get(link.parent, ()))
+        return not bookkeeping and any(link.is_many or start <= link.key < stop for link, (start, stop) in links)
+
+
+def _is_shared(root: Root) -> bool:
+    return root.lineage()[0].kind in _SHARED
+
+
 def _with_globals(declared: dict[Summary, EntrySecrets], pointers: _GlobalPointers) -> dict[Summary, int]:
     """A secret that one entry point leaves in a global, or behind a global pointer, is secret for all of them."""
     entries = {summary: secrets.labels for summary, secrets in declared.items()}
-    held: set[tuple[Root, int, int]] = set()
-    led_to: set[tuple[Root, int, int]] = set()
-    while True:
-        before = len(held) + len(led_to)
+    shared, changed = _SharedSecrets(pointers), list(entries)
+    while changed:
+        for summary in changed:
+            shared.add(summary, entries[summary], declared[summary].pointers)
+        changed = []
         for summary, secret in entries.items():
-            for root, start, stop, value in stores(summary):
-                if root.lineage()[0].kind in _SHARED:
-                    if either(value.labels) & secret:
-                        held.update(pointers.aliases(root, start, stop))
-                    arguments = declared[summary].pointers
-                    if any(_may_hold_secret(summary, secret, arguments, target) for target, _ in value.pointers):
-                        led_to.add((root, start, stop))
-        if len(held) + len(led_to) == before:
-            return entries
-        for summary in entries:
-            for number, source in enumerate(summary.labels.sources):
-                shared = source.root.lineage()[0].kind in _SHARED
-                if shared and _is_shared_secret(summary, source, pointers, held, led_to):
-                    entries[summary] |= 1 << 2 * number
-
-
-def _may_hold_secret(summary: Summary, secret: int, arguments: Container[int | None], target: Root) -> bool:
-    if any(root == target and either(value.labels) & secret for root, _, _, value in stores(summary)):
-        return True
-    read = [summary.labels.sources[position // 2].root for position in positions(secret)]
-    return target in read or any(argument_index(link) in arguments for link in target.lineage())
-
-
-def _is_shared_secret(
-    summary: Summary,
-    source: Source,
-    pointers: _GlobalPointers,
-    held: set[tuple[Root, int, int]],
-    led_to: set[tuple[Root, int, int]],
-) -> bool:
-    if source.kind == "overlay":
-        return False
-    bit = summary.labels.existing(source)
-    pointee = (source.root.pointee(source.start)[0],) if source.stop - source.start == 8 else ()
-    bookkeeping = source.kind == "field" and summary.roles.is_bookkeeping(bit, pointee)
-    for (name, first, last), (root, start, stop) in product(pointers.aliases(*source[1:]), held):
-        overlaps = root == name and start < last and first < stop
-        if overlaps and not (bookkeeping and start != first and stop - start > 1 << 12):
-            return True
-        if source.kind == "reach" and source.root in root.lineage()[:-1]:
-            return True
-    for root, start, stop in led_to:
-        if source.kind == "reach" and root == source.root:
-            return True
-        for link in source.root.lineage():
-            if link.parent == root and (link.is_many or start <= link.key < stop):
-                return not bookkeeping
-    return False
+            public = (
+                (1 << 2 * n, source) for n, source in enumerate(summary.labels.sources) if not secret >> 2 * n & 1
+            )
+            if found := sum(bit for bit, source in public if shared.has(summary, source)):
+                entries[summary] |= found
+                changed.append(summary)
+    return entries
