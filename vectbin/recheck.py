@@ -15,6 +15,7 @@ from vectbin.policy.model import Policy
 from vectbin.program.operation import Operation
 from vectbin.program.recover import Program
 from vectbin.rewrite.accesses import Swept
+from vectbin.rewrite.stub import Refusal
 
 _UNCONFIRMED = "the second scan could not show it to be free of secrets"
 
@@ -24,7 +25,9 @@ def recheck(
 ) -> list[Finding]:
     """What the second scan finds in the program's own instructions and the first did not, by old address.
 
-    Raises InternalError if added code leaks, or if the access of a hardened site can still run.
+    Raises InternalError if added code leaks, or if the access of a hardened site can still run. In a
+    function that leaks anyway, where taint spreads more than it should, doubt about added code only withdraws the
+    claims in `plan`.
     """
     try:
         hardened = parse(image.path, output.data)
@@ -38,7 +41,8 @@ def recheck(
 
     swept = {finding.address for finding in first.findings if isinstance(plan.outcome(finding), Swept)}
     remaining = {(f.address, f.channel) for f in first.findings if not isinstance(plan.outcome(f), Swept)}
-    news = {}
+    leaking = {f.function for f in first.findings if not isinstance(plan.outcome(f), Swept)}
+    news, doubted = {}, set()
     for finding in second.findings:
         function, mark = output.mark_at(finding.address) or (finding.function, None)
         address = mark.origin if mark else finding.address
@@ -47,12 +51,18 @@ def recheck(
         added = mark is not None and mark.role == "added"
         if (address, finding.channel) in remaining and not (added and finding.channel in ("load", "store")):
             continue
+        if added and function in leaking:
+            doubted.add(function)
+            continue
         if added or (finding.channel in ("load", "store") and address in swept):
             where = f"the code added for {address:#x}" if added else f"the hardened site at {address:#x}"
             text = program.operation(finding.address).text
             raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {text}")
         function = function if mark or function in first.functions else address
         news[address, finding.channel] = Finding(function, address, finding.channel, finding.note or _UNCONFIRMED)
+    for key, outcome in plan.outcomes.items():
+        if key[0] in doubted and isinstance(outcome, Swept):
+            plan.outcomes[key] = Refusal("it was rewritten, but the second scan could not confirm the result")
     return list(news.values())
 
 

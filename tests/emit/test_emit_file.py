@@ -138,3 +138,15 @@ def test_the_second_scan_catches_a_leaking_stub(
     take = "vmovd \\out, xmm\\results"
     monkeypatch.setattr(link, "stub_source", lambda *names: stub_source(*names).replace(take, f"{take}; {leak}"))
     _assert_second_scan_fails(tmp_path, f"a secret {channel} in the code added")
+
+
+def test_a_leaking_stub_in_a_leaking_function_is_not_called_hardened(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    library = asm_library(tmp_path, asm_function("f", f"{LOOKUP}; test eax, eax; jz 7f; nop; 7: ret"))
+    assert len(vectbin.harden(library, tmp_path / "sound", secrets=["f:arg0"]).hardened) == 1
+    take = "vmovd \\out, xmm\\results"
+    monkeypatch.setattr(link, "stub_source", lambda *names: stub_source(*names).replace(take, f"{take}; div ecx"))
+    report = vectbin.harden(library, tmp_path / "leaking", secrets=["f:arg0"])
+    assert report.hardened == ()
+    assert "second scan" in next(site.reason for site in report.remaining if site.kind == "load")

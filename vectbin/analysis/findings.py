@@ -9,7 +9,7 @@ from vectbin.analysis.inference import EntrySecrets, entry_secrets
 from vectbin.analysis.labels import Source, either
 from vectbin.analysis.roots import FAR
 from vectbin.analysis.rules import DISTINCT_ARGUMENTS
-from vectbin.analysis.secrets import Secrets, stores
+from vectbin.analysis.secrets import Secrets
 from vectbin.analysis.summarize import Summarizer
 from vectbin.analysis.summary import Summary
 from vectbin.analysis.wording import argument_index, describe_bytes
@@ -103,7 +103,7 @@ def _pointer_arguments(summary: Summary) -> set[int]:
 
 def _escapes(summary: Summary, secret: int) -> Iterator[Escape]:
     extents: dict[int, Source] = {}
-    for root, start, stop, value in stores(summary):
+    for root, start, stop, value in summary.stores():
         index = argument_index(root)
         if index is not None and either(value.labels) & secret and root in summary.roles.pointers:
             old = extents.get(index, Source("span", root, start, stop))

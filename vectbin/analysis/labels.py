@@ -89,6 +89,7 @@ class Labels:
         self._bits: dict[Source, int] = {}
         self._overlays: dict[int, tuple[int, tuple[Root, ...]]] = {}
         self._meanings: dict[int, int] = {}
+        self._expanded: dict[int, int] = {}
         self._provisional = 0
 
     def of(self, source: Source) -> int:
@@ -114,6 +115,7 @@ class Labels:
     def settle(self, roles: Roles) -> list[tuple[Source, int]]:
         """Take the stores to have missed each field that is bookkeeping. Returns those fields and what missed them."""
         self._meanings = dict.fromkeys(self._overlays, 0)
+        self._expanded.clear()
         missed = set(self._overlays)
         while hit := {bit for bit in missed if not roles.is_bookkeeping(bit | self._twin(bit), self._overlays[bit][1])}:
             missed -= hit
@@ -129,10 +131,13 @@ class Labels:
 
     def settled(self, labels: int) -> int:
         """The same labels with each overlay replaced by what it was found to mean."""
-        done = 0
-        while pending := labels & self._provisional & ~done:
-            done |= pending
-            for position in positions(pending):
-                meaning = self._meanings.get(1 << (position & ~1), 0)
-                labels |= indirect(meaning) if position & 1 else meaning
-        return labels & ~self._provisional
+        overlays = labels & self._provisional
+        if overlays not in self._expanded:
+            found, done = overlays, 0
+            while pending := found & self._provisional & ~done:
+                done |= pending
+                for position in positions(pending):
+                    meaning = self._meanings.get(1 << (position & ~1), 0)
+                    found |= indirect(meaning) if position & 1 else meaning
+            self._expanded[overlays] = found
+        return (labels | self._expanded[overlays]) & ~self._provisional

@@ -8,9 +8,9 @@ from vectbin.analysis.constants import Constants
 from vectbin.analysis.inference import EntrySecrets
 from vectbin.analysis.labels import Source, either, positions
 from vectbin.analysis.ranges import Range
-from vectbin.analysis.roots import FAR, GLOBALS, Kind, Root
+from vectbin.analysis.roots import GLOBALS, Kind, Root
 from vectbin.analysis.summary import Call, Summary
-from vectbin.analysis.values import Part, Value
+from vectbin.analysis.values import Part
 from vectbin.analysis.wording import argument_index
 
 _SHARED = (Kind.IMAGE, Kind.THREAD, Kind.IMPORT)
@@ -73,15 +73,6 @@ def _callers_first(entries: Iterable[Summary]) -> list[Summary]:
     return order[::-1]
 
 
-def stores(summary: Summary) -> Iterator[tuple[Root, int, int, Value]]:
-    """All that a function leaves in memory: the object, the bytes and the value."""
-    for root, contents in summary.exit.objects.items():
-        for (start, _), smear in contents.smears.items():
-            yield root, start, smear.stop, smear.value
-        for cell in contents.cells(-FAR, FAR):
-            yield root, cell.start, cell.stop, cell.value
-
-
 class _GlobalPointers:
     """The variables and allocations that each global pointer starts at, or that an entry point aims it at."""
 
@@ -89,7 +80,7 @@ class _GlobalPointers:
         self._constants = constants
         self._stored: dict[int, set[Part]] = defaultdict(set)
         for summary in entries:
-            for root, start, _, value in stores(summary):
+            for root, start, _, value in summary.stores():
                 if root == GLOBALS:
                     self._stored[start].update(value.pointers)
 
@@ -122,7 +113,7 @@ class _SharedSecrets:
     def add(self, summary: Summary, secret: int, arguments: Container[int | None]) -> None:
         """Note what an entry point leaves behind. `arguments` are those that may point to secrets."""
         self._answers.clear()
-        left = list(stores(summary))
+        left = list(summary.stores())
         holders = {root for root, _, _, value in left if either(value.labels) & secret}
         holders |= {summary.labels.sources[position // 2].root for position in positions(secret)}
         for root, start, stop, value in left:

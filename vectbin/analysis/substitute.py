@@ -84,6 +84,7 @@ class Substitution:
     def value(self, value: Value) -> Value:
         parts = value.parts
         if value.pointers:
+            self.work += 4 * len(parts)
             parts = values.gather((part for root, reach in parts for part in self._parts(root, reach)), 64)
         return Value(self.labels(value.labels), value.width, parts, None, value.low and self.value(value.low))
 
@@ -158,19 +159,34 @@ class Substitution:
                 found[mine].append((root, base))
         return found
 
+    @cached_property
+    def _stored_in(self) -> dict[Root, int]:
+        """The callee's labels of all that it stores in each of its objects."""
+        found: dict[Root, int] = defaultdict(int)
+        for root, _, _, value in self.callee.stores():
+            found[root] |= value.labels
+        return found
+
     def _aliased(self, root: Root, start: int, stop: int) -> int | None:
         """The callee's labels of its stores to these bytes through its other inputs. None if there are none."""
         found: list[Value] = []
         for mine, base in self._targets(root, roots.ZERO) if self._writers else ():
-            for other, other_base in self._writers.get(mine, ()):
+            writers, many = self._writers.get(mine, ()), mine.is_many
+            self.work += len(writers)
+            for other, other_base in writers:
                 if other == root:
+                    continue
+                if many:
+                    self.kept_apart |= self._stored_in[other]
                     continue
                 low, high = start + base.low - other_base.high, stop + base.high - other_base.low
                 contents = self.callee.exit.objects[other]
                 stores = [(cell.value, True) for cell in contents.cells(low, high)]
-                for value, bounded in (*stores, *contents.smeared(low, high)):
-                    known = bounded and roots.is_bounded(Range(low, high, 1))
-                    if not mine.is_many and (known or (base.exact and base == other_base)):
+                stores += contents.smeared(low, high)
+                self.work += len(stores)
+                near, same = roots.is_bounded(Range(low, high, 1)), base.exact and base == other_base
+                for value, bounded in stores:
+                    if same or (bounded and near):
                         found.append(value)
                     else:
                         self.kept_apart |= value.labels

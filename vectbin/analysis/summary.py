@@ -1,10 +1,12 @@
 """What a function does, in terms of its own inputs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vectbin.analysis.execute import Channel
 from vectbin.analysis.labels import Labels, Roles
+from vectbin.analysis.roots import FAR, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.values import Value
 from vectbin.program.function import Function
@@ -48,3 +50,11 @@ class Summary:
     """Whether it or a callee calls through a pointer that its caller may know."""
     relevant: int = field(default=0)
     """The labels that reach an observer, here or in a callee."""
+
+    def stores(self) -> Iterator[tuple[Root, int, int, Value]]:
+        """All that the function leaves in memory: the object, the bytes and the value."""
+        for root, contents in self.exit.objects.items():
+            for (start, _), smear in contents.smears.items():
+                yield root, start, smear.stop, smear.value
+            for cell in contents.cells(-FAR, FAR):
+                yield root, cell.start, cell.stop, cell.value

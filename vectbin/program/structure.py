@@ -113,6 +113,8 @@ class Structure:
                 sources = [p for p in self.predecessors[node] if p == branch or p in blocks]
                 arriving = {(node, False) if p == branch else colours.get(p) for p in sources} - {None, (node, True)}
                 if len(arriving) > 1:
+                    if node in colours and node not in merges:
+                        colours.clear()  # its old colour would meet its new one at the head of each later loop
                     merges[node] = frozenset(sources)
                 colour = (node, True) if node in merges else next(iter(arriving), None)
                 if colour is not None and colours.get(node) != colour:
