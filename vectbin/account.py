@@ -34,6 +34,7 @@ def account(
     sites = [_site(command, program, analysis, finding, plan.outcome(finding)) for finding in findings]
     sites += [_site(command, program, analysis, finding, None) for finding in later]
     assumptions = analysis.assumptions.union(_sweep_assumptions(program, plan))
+    assumptions |= {Assumption(rules.DATA_IN_CODE, program.name(address)) for address in program.taken_for_data}
     return Report(
         command=command,
         input=str(program.image.path),

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import vectbin
-from tests.support.build import program, shared_library
+from tests.support.build import asm_function, program, shared_library
+from vectbin.analysis import rules
 
 _TABLE = "#include <setjmp.h>\n#include <unistd.h>\nstatic const unsigned char table[16384] = {1, 2, 3, [9000] = 4};\n"
 _READ = "unsigned char c; read(0, &c, 1); volatile unsigned char out = table[c];"
@@ -59,3 +60,11 @@ def test_a_constant_too_large_for_a_displacement(tmp_path: Path) -> None:
     source = "int f(const unsigned char *k, unsigned long p) { return table[p - 0x90000000UL + *k]; }"
     report = vectbin.harden(shared_library(tmp_path / "a.so", _TABLE + source, flags=["-O0"]))
     assert [site.status for site in report.sites] == ["hardened"]
+
+
+def test_a_callback_that_is_taken_for_data_is_listed(tmp_path: Path) -> None:
+    source = asm_function("get", "lea rax, [rip+1f]; ret") + "1: movzx eax, byte ptr [rdi]; mov al, [rsi+rax]; hlt"
+    library = shared_library(tmp_path / "a.so", source, language="asm")
+    (skipped,) = (guess.function for guess in vectbin.scan(library).assumptions if guess.rule == rules.DATA_IN_CODE)
+    assert skipped not in vectbin.scan(library).entry_points
+    assert vectbin.scan(library, functions=[skipped]).entry_points == (skipped,)

@@ -17,3 +17,4 @@ SYMBOL_RANGE = "An index stays within its table's symbol; outside it, the origin
 DECLARED_TABLE = "A table has the size that the policy declares; an index outside it traps."
 DECLARED_EXTENT = "Declared bytes are writable and no other thread uses them; a store outside them traps."
 PRIVATE_FRAME = "No other thread writes to the part of the stack that a store's index can reach."
+DATA_IN_CODE = "An address in code with no symbol or unwind entry is data if it does not decode as ordinary code."

@@ -53,6 +53,8 @@ class Program:
         self._operations: dict[int, Operation] = {}
         self._functions: dict[int, Function] = {}
         self._recovering: set[int] = set()
+        self.taken_for_data: set[int] = set()
+        """Addresses that `may_be_function` turned down on a guess."""
         self._jump_targets: dict[int, set[int]] = defaultdict(set)
         self._starts = set(self.survey.starts)
         symbols = sorted(image.symbols, key=lambda symbol: (symbol.exported, -len(symbol.name), symbol.name))
@@ -119,9 +121,9 @@ class Program:
             return self.is_function_start(address)
         function = self.function(address)  # hand-written code has no unwind entry, and neither has data
         endings = {block.ending for block in function.blocks.values()}
-        return Ending.UNDECODABLE not in endings and not any(
-            op.instruction.is_privileged for op in function.operations()
-        )
+        if Ending.UNDECODABLE in endings or any(op.instruction.is_privileged for op in function.operations()):
+            self.taken_for_data.add(address)
+        return address not in self.taken_for_data
 
     def _slot_callee(self, operation: Operation) -> Callee | None:
         """The target of a jump or call through a slot that the loader binds to a symbol."""
