@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from vectbin.analysis import paths, rules
@@ -14,8 +15,7 @@ from vectbin.plan import Plan
 from vectbin.program.recover import Program
 from vectbin.report import model
 from vectbin.report.model import Assumption, Extent, Report, Site
-from vectbin.rewrite.accesses import Swept
-from vectbin.rewrite.stub import Refusal
+from vectbin.rewrite.outcomes import Outcome, Replaced, Swept
 
 _NOT_HARDENED = {
     "branch": "branches on secrets are not hardened",
@@ -33,7 +33,7 @@ def account(
     findings = [f for f in analysis.findings if f.channel != "load" or (f.function, f.address) not in stores]
     sites = [_site(command, program, analysis, finding, plan.outcome(finding)) for finding in findings]
     sites += [_site(command, program, analysis, finding, None) for finding in later]
-    assumptions = analysis.assumptions.union(_sweep_assumptions(program, plan))
+    assumptions = analysis.assumptions.union(_rewriting_assumptions(program, plan))
     assumptions |= {Assumption(rules.DATA_IN_CODE, program.name(address)) for address in program.taken_for_data}
     return Report(
         command=command,
@@ -48,9 +48,7 @@ def account(
     )
 
 
-def _site(
-    command: str, program: Program, analysis: Analysis, finding: Finding, outcome: Swept | Refusal | None
-) -> Site:
+def _site(command: str, program: Program, analysis: Analysis, finding: Finding, outcome: Outcome | None) -> Site:
     operation = program.operation(finding.address)
     secret = "not traced"
     path: tuple[model.Step, ...] = ()
@@ -61,9 +59,13 @@ def _site(
         ("store" if operation.semantics.stores else "load") if finding.channel == "mask" else finding.channel
     )
     common = (kind, program.name(finding.function), finding.address, operation.text)
+    status: model.Status = "hardened" if command == "harden" else "remaining"
     if isinstance(outcome, Swept):
-        status: model.Status = "hardened" if command == "harden" else "remaining"
-        return Site(*common, status, secret, path, _extent(program, outcome), outcome.method)
+        site = Site(*common, status, secret, path, _extent(program, outcome), outcome.method)
+        return replace(site, strategy=outcome.strategy, layout=outcome.layout)
+    if isinstance(outcome, Replaced):
+        site, residue = Site(*common, status, secret, path, method=outcome.method, bound=outcome.bound), outcome.residue
+        return replace(site, status="remaining", reason=str(residue), remedy=residue.remedy) if residue else site
     if outcome is not None:
         reason = str(outcome)
     elif finding.channel == "call":
@@ -97,8 +99,10 @@ def _base(program: Program, reach: Reach) -> str:
     return f"{root.key + offset:#x}" if root.in_file else f"{describe_object(root)}{offset:+#x}"
 
 
-def _sweep_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
-    for (function, site), outcome in plan.outcomes.items():
+def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
+    for (function, site, _), outcome in plan.outcomes.items():
+        if isinstance(outcome, Swept | Replaced):
+            yield from (Assumption(rule, program.name(function), detail) for rule, detail in outcome.guesses)
         if isinstance(outcome, Swept):
             reach, name = outcome.reach, program.name(function)
             if outcome.owner is Owner.DECLARED:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from vectbin import destinations
 from vectbin.errors import InputError
+from vectbin.options import Options, Strategy
 from vectbin.policy.file import read_policy
 from vectbin.policy.request import Request, from_options
 from vectbin.report.document import to_json
@@ -33,22 +34,25 @@ def scan(
     functions: Iterable[str] = (),
     secrets: Iterable[str] = (),
     policy: StrPath | None = None,
+    strategy: Strategy = "auto",
+    batch: bool = True,
     report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Find the secret-dependent sites of an ELF file, and change nothing.
 
-    `functions`, `secrets`, `policy` and `report` are the command line's `--function`, `--secret`,
-    `--policy` and `--report`. `progress` is called with a stage's name, the work done and its total.
+    `functions`, `secrets`, `policy`, `strategy` and `report` are the command line's `--function`, `--secret`,
+    `--policy`, `--strategy` and `--report`, and `batch=False` is `--no-batch`. `progress` is called with a stage's
+    name, the work done and its total.
     Raises InputError or InternalError, and then writes nothing.
     """
-    request = _request(functions, secrets, policy)
+    request, options = _request(functions, secrets, policy), Options(strategy, batch)
     image, resolved = _load(file, request)
     report_path = _claim_report(report, _inputs(file, policy))
 
     from vectbin.pipeline import scan_image
 
-    result = replace(scan_image(image, resolved, progress or _quiet), input=os.fspath(file))
+    result = replace(scan_image(image, resolved, options, progress or _quiet), input=os.fspath(file))
     if report_path:
         _write(report_path, to_json(result).encode(), destinations.report_mode())
     return result
@@ -61,6 +65,8 @@ def harden(
     functions: Iterable[str] = (),
     secrets: Iterable[str] = (),
     policy: StrPath | None = None,
+    strategy: Strategy = "auto",
+    batch: bool = True,
     report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Report:
@@ -68,7 +74,7 @@ def harden(
 
     `output` defaults to the input's path with `.hardened` in its name. The rest is as for `scan`.
     """
-    request = _request(functions, secrets, policy)
+    request, options = _request(functions, secrets, policy), Options(strategy, batch)
     image, resolved = _load(file, request)
     if image.hardened:
         raise InputError(f"{os.fspath(file)} is already hardened; run harden on the original file")
@@ -81,7 +87,7 @@ def harden(
 
     from vectbin.pipeline import harden_image
 
-    data, result = harden_image(image, resolved, progress or _quiet)
+    data, result = harden_image(image, resolved, options, progress or _quiet)
     result = replace(result, input=os.fspath(file), output=os.fspath(output))
     # The report goes first: if the second write fails, an earlier output is still in place.
     if report_path:

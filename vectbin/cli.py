@@ -11,6 +11,7 @@ from typing import NoReturn, TextIO
 
 import vectbin
 from vectbin.errors import InputError, InternalError, VectbinError
+from vectbin.options import STRATEGIES
 from vectbin.report.progress import ProgressLine
 from vectbin.report.summary import summarize
 from vectbin.report.text import clip
@@ -67,6 +68,8 @@ def _run(arguments: argparse.Namespace) -> int:
             "functions": arguments.function,
             "secrets": arguments.secret,
             "policy": next(iter(arguments.policy), None),
+            "strategy": arguments.strategy,
+            "batch": arguments.batch,
             "report": arguments.report,
             "progress": progress,
         }
@@ -74,16 +77,17 @@ def _run(arguments: argparse.Namespace) -> int:
             report = vectbin.scan(arguments.file, **shared)
         else:
             report = vectbin.harden(arguments.file, arguments.output, **shared)
-    _show(summarize(report, options=_policy_options(arguments), saved_as=arguments.report))
+    _show(summarize(report, options=_repeated_options(arguments), saved_as=arguments.report))
     return report.exit_status
 
 
-def _policy_options(arguments: argparse.Namespace) -> list[str]:
+def _repeated_options(arguments: argparse.Namespace) -> list[str]:
     words: list[str] = []
     for name in ("function", "secret", "policy"):
         for value in getattr(arguments, name):
             words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
-    return words
+    words += ["--strategy", arguments.strategy] * (arguments.strategy != "auto")
+    return words + ["--no-batch"] * (not arguments.batch)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -128,6 +132,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--function", action="append", default=[], metavar="F", help="an entry point to infer from; repeatable")
         add("--secret", action="append", default=[], metavar="F:argN", help="a secret, as below; repeatable")
         add("--policy", action="append", default=[], metavar="FILE.toml", help="a policy file; options add to it")
+        add("--strategy", choices=STRATEGIES, default="auto", help="how to sweep; packed and gather are VeCT's")
+        add("--no-batch", dest="batch", action="store_false", help="give every access a sweep of its own")
         add("--report", metavar="FILE.json", help="write every site and assumption to this file")
     return parser
 

@@ -11,6 +11,7 @@ from vectbin.analysis.findings import Analysis, analyse, entry_points
 from vectbin.elf.image import Image
 from vectbin.emit.link import link
 from vectbin.errors import InputError
+from vectbin.options import Options
 from vectbin.plan import Plan, make_plan
 from vectbin.policy.model import Policy
 from vectbin.program.recover import Program
@@ -25,14 +26,14 @@ _ALLOCATIONS_PER_COLLECTION = 200_000
 """It also makes millions of small tuples, which the collector would otherwise keep revisiting."""
 
 
-def scan_image(image: Image, policy: Policy, progress: Progress) -> Report:
+def scan_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Report:
     with _tuned_interpreter():
-        return account("scan", *_prepare(image, policy, progress))
+        return account("scan", *_prepare(image, policy, options, progress))
 
 
-def harden_image(image: Image, policy: Policy, progress: Progress) -> tuple[bytes, Report]:
+def harden_image(image: Image, policy: Policy, options: Options, progress: Progress) -> tuple[bytes, Report]:
     with _tuned_interpreter():
-        program, analysis, plan = _prepare(image, policy, progress)
+        program, analysis, plan = _prepare(image, policy, options, progress)
         if not plan.copies:
             # With nothing to change, a CPU check would only keep the file from running.
             return image.data, account("harden", program, analysis, plan)
@@ -43,7 +44,7 @@ def harden_image(image: Image, policy: Policy, progress: Progress) -> tuple[byte
         return output.data, account("harden", program, analysis, plan, later)
 
 
-def _prepare(image: Image, policy: Policy, progress: Progress) -> tuple[Program, Analysis, Plan]:
+def _prepare(image: Image, policy: Policy, options: Options, progress: Progress) -> tuple[Program, Analysis, Plan]:
     program = Program(image)
     entries = entry_points(program, policy)
     if not entries:
@@ -56,7 +57,7 @@ def _prepare(image: Image, policy: Policy, progress: Progress) -> tuple[Program,
     for address, _ in policy.tables:
         if address not in loads:
             raise InputError(f"the policy gives a table for {address:#x}, but no load there has a secret address")
-    return program, analysis, make_plan(program, policy, analysis, partial(progress, "rewriting"))
+    return program, analysis, make_plan(program, policy, options, analysis, partial(progress, "rewriting"))
 
 
 @contextmanager

@@ -3,19 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from vectbin.analysis.execute import Channel
 from vectbin.analysis.findings import Analysis, Finding, analyse
 from vectbin.elf.image import Image
 from vectbin.elf.read import parse
-from vectbin.emit.copy import Mark
 from vectbin.emit.link import Output
 from vectbin.errors import InputError, InternalError
 from vectbin.plan import Plan
 from vectbin.policy.model import Policy
-from vectbin.program.operation import Operation
 from vectbin.program.recover import Program
-from vectbin.rewrite.accesses import Swept
+from vectbin.rewrite.outcomes import Replaced, Swept
 from vectbin.rewrite.stub import Refusal
+from vectbin.rewrite.tags import is_declared
 
 _UNCONFIRMED = "the second scan could not show it to be free of secrets"
 
@@ -39,14 +37,14 @@ def recheck(
     decided = {output.entries.get(entry, entry): fields for entry, fields in first.decided.items()}
     second = analyse(program, _moved(policy, output.entries), entries, progress, decided)
 
-    swept = {finding.address for finding in first.findings if isinstance(plan.outcome(finding), Swept)}
-    remaining = {(f.address, f.channel) for f in first.findings if not isinstance(plan.outcome(f), Swept)}
-    leaking = {f.function for f in first.findings if not isinstance(plan.outcome(f), Swept)}
+    settled = {(f.address, f.channel) for f in first.findings if isinstance(plan.outcome(f), Swept | Replaced)}
+    remaining = {(f.address, f.channel) for f in first.findings if not isinstance(plan.outcome(f), Swept | Replaced)}
+    leaking = {f.function for f in first.findings if not isinstance(plan.outcome(f), Swept | Replaced)}
     news, doubted = {}, set()
     for finding in second.findings:
         function, mark = output.mark_at(finding.address) or (finding.function, None)
         address = mark.origin if mark else finding.address
-        if mark and _is_tagged(mark, finding.channel, program.operation(finding.address)):
+        if mark and is_declared(mark.tags, finding.channel, program.operation(finding.address)):
             continue
         added = mark is not None and mark.role == "added"
         if (address, finding.channel) in remaining and not (added and finding.channel in ("load", "store")):
@@ -54,25 +52,16 @@ def recheck(
         if added and function in leaking:
             doubted.add(function)
             continue
-        if added or (finding.channel in ("load", "store") and address in swept):
+        if added or (address, finding.channel) in settled:
             where = f"the code added for {address:#x}" if added else f"the hardened site at {address:#x}"
             text = program.operation(finding.address).text
             raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {text}")
         function = function if mark or function in first.functions else address
         news[address, finding.channel] = Finding(function, address, finding.channel, finding.note or _UNCONFIRMED)
     for key, outcome in plan.outcomes.items():
-        if key[0] in doubted and isinstance(outcome, Swept):
+        if key[0] in doubted and isinstance(outcome, Swept | Replaced):
             plan.outcomes[key] = Refusal("it was rewritten, but the second scan could not confirm the result")
     return list(news.values())
-
-
-def _is_tagged(mark: Mark, channel: Channel, operation: Operation) -> bool:
-    """Whether a finding is one that the stub declared, in the form that it declared."""
-    if "masked" in mark.tags and channel == "mask":
-        return not operation.semantics.stores and not operation.instruction.is_vsib
-    if "guard" in mark.tags and channel == "branch":
-        return bool(operation.instruction.is_jcx_short)
-    return "guard" in mark.tags and channel == "load" and operation.text.startswith("vmovdqu8")
 
 
 def _moved(policy: Policy, entries: dict[int, int]) -> Policy:

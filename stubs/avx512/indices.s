@@ -80,3 +80,11 @@
     not \scratch
     lea \base, [\base + \scratch + 1]
 .endm
+
+# On a decoy path, put every index outside the table, so that a masked sweep reads no line.
+#   in:       zmm\lanes; \real, the address of the predicate
+#   out:      zmm\lanes
+#   clobbers: nothing
+.macro miss_unless_real lanes, real
+    vpternlogd zmm\lanes, zmm\lanes, dword ptr [\real]{1to16}, 0xf5
+.endm

@@ -49,11 +49,16 @@
 
 # Go to \outside unless an offset is within a table. In the analysed calls it always is, so this shows nothing.
 #   in:       \offset, a register; \span, the address of the highest valid offset, a qword
+#             \real, the address of the predicate if there is one: a decoy never goes there
 #   out:      nothing
 #   clobbers: zmm\spare, k\kl, rcx
-.macro guard_offset offset, span, outside, spare, kl
+.macro guard_offset offset, span, outside, spare, kl, real
     vmovq xmm\spare, \offset
     vpcmpuq k\kl, xmm\spare, qword ptr [\span]{1to2}, 6
+  .ifnb \real
+    vmovq xmm\spare, qword ptr [\real]
+    vptestmq k\kl {k\kl}, xmm\spare, xmm\spare
+  .endif
     kmovb ecx, k\kl
     jrcxz 1f
     jmp \outside

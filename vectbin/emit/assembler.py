@@ -57,6 +57,12 @@ def stub_source(*names: str) -> str:
     return "".join(texts)
 
 
+def macro_source(*folders: str) -> str:
+    """The text of every file in these folders under stubs/."""
+    paths = (path for folder in folders for root in _STUB_FOLDERS for path in sorted((root / folder).glob("*.s")))
+    return stub_source(*(f"{path.parent.name}/{path.name}" for path in paths))
+
+
 def _run_llvm(text: str) -> bytes:
     result = run_worker(_HERE / "llvm_worker.py", text.encode())
     lines = [" ".join(line.split()) for line in result.stderr.decode(errors="replace").splitlines() if line.strip()]

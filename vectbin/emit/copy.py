@@ -7,13 +7,15 @@ from typing import Literal
 from iced_x86 import Mnemonic, OpKind
 
 from vectbin.elf.unwind import FrameTable
+from vectbin.emit.detours import write_detour
 from vectbin.emit.relocate import relocated
-from vectbin.emit.scratch import Piece, Scratch
+from vectbin.emit.scratch import Piece, Scratch, Site
 from vectbin.program import registers
 from vectbin.program.function import Block, Ending
 from vectbin.program.operation import Flow, Operation
 from vectbin.rewrite import holders
-from vectbin.rewrite.stub import Assignment, Bank, Refusal, Rewritten, Stub, Tag, Virtual, old_address
+from vectbin.rewrite.stub import Assignment, Bank, Refusal, Rewritten, Stub, Virtual, old_address
+from vectbin.rewrite.tags import Tag
 
 Role = Literal["original", "added", "barrier"]
 """A barrier is an indirect jump none of whose known targets matched, which goes on in the old code."""
@@ -56,10 +58,10 @@ def entry_label(function: int) -> str:
 
 def lay_out(rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> Copy:
     """`copied` holds the functions that calls may reach by their copies. Raises Refusal."""
-    return _Layout(rewritten, frames, copied).run()
+    return Writer(rewritten, frames, copied).run()
 
 
-class _Layout:
+class Writer:
     def __init__(self, rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> None:
         self.rewritten, self.function, self.frames, self.copied = rewritten, rewritten.function, frames, copied
         self.copy = Copy(self.function.address)
@@ -88,8 +90,7 @@ class _Layout:
         """The blocks at whose end a scratch register may hold a secret."""
         block_of = self.function.block_of
         pending = [block_of[address] for address in (*self.rewritten.before, *self.rewritten.instead)]
-        # The search for an indirect jump's target parks a register of the program's.
-        pending += [b for b in self.function.blocks.values() if b.ending is Ending.INDIRECT_JUMP and b.successors]
+        pending += [self.function.blocks[head] for head, detour in self.rewritten.detours.items() if detour]
         dirty: set[int] = set()
         while pending:
             block = pending.pop()
@@ -98,21 +99,21 @@ class _Layout:
                 pending += [self.function.blocks[to] for to in block.edges] if block.ending is not Ending.CALL else []
         return dirty
 
-    def _label(self, block: int) -> str:
+    def label(self, block: int) -> str:
         return f"block_{self.function.address:x}_{block:x}"
 
     def _place_of(self, address: int) -> str:
         return entry_label(address) if address in self.copied else old_address(address)
 
-    def _mark(self, origin: Operation, role: Role, piece: Piece, has_run: bool = False) -> None:
+    def mark(self, origin: Operation, role: Role, piece: Piece, has_run: bool = False) -> None:
         label = f"at_{self.function.address:x}_{len(self.copy.marks)}"
         unwinds_as = origin.end if has_run and origin.flow is Flow.NEXT else origin.address
         mark = Mark(label, origin.address, role, unwinds_as, piece.lowered, piece.tags)
         self.copy.marks.append(mark)
         self.copy.lines += [f"{mark.label}:", *piece.lines]
 
-    def _leave(self, block: Block, origin: Operation, role: Role, lines: list[str]) -> None:
-        self._mark(origin, role, Piece([]), has_run=True)
+    def leave(self, block: Block, origin: Operation, role: Role, lines: list[str]) -> None:
+        self.mark(origin, role, Piece([]), has_run=True)
         if block.address in self.dirty:
             self._exits.append(len(self.copy.lines))
         self.copy.lines += lines
@@ -121,19 +122,23 @@ class _Layout:
         if block.ending is Ending.UNDECODABLE:
             raise Refusal("the function has bytes that cannot be decoded, so it cannot be copied")
         if block.landing_pad is not None:
-            self.copy.pads[block.landing_pad] = self._label(block.landing_pad)
-        self.copy.lines.append(f"{self._label(block.address)}:")
+            self.copy.pads[block.landing_pad] = self.label(block.landing_pad)
+        self.copy.lines.append(f"{self.label(block.address)}:")
+        if block.address in self.rewritten.detours:
+            if detour := self.rewritten.detours[block.address]:
+                write_detour(self, block, detour)
+            return
         before, instead = self.rewritten.before, self.rewritten.instead
         sites = {
             at: [*before.get(at, ()), *([instead[at]] if at in instead else ())]
             for at in (operation.address for operation in block.operations)
             if at in before or at in instead
         }
-        labelled = [(f".L{self.function.address:x}_{at:x}", stubs) for at, stubs in sites.items()]
+        labelled = [Site(f".L{self.function.address:x}_{at:x}", stubs) for at, stubs in sites.items()]
         expanded = dict(zip(sites, self.scratch.expand(labelled), strict=True))
         for operation in block.operations:
             for piece in expanded.get(operation.address, ()):
-                self._mark(operation, "added", piece, has_run=piece.trailing and operation.address in instead)
+                self.mark(operation, "added", piece, has_run=piece.trailing and operation.address in instead)
             if operation.address not in instead:
                 self._original(block, operation)
         self._fall_through(block, following)
@@ -141,11 +146,11 @@ class _Layout:
     def _original(self, block: Block, operation: Operation) -> None:
         if operation.flow is Flow.INDIRECT_JUMP and block.successors:
             self._dispatch(operation, sorted(block.successors), f".L{self.function.address:x}_{operation.address:x}")
-            self._leave(block, operation, "barrier", relocated(operation, old_address))
+            self.leave(block, operation, "barrier", relocated(operation, old_address))
         elif operation.flow in (Flow.CALL, Flow.RETURN, Flow.INDIRECT_JUMP):
-            self._leave(block, operation, "original", relocated(operation, self._place_of))
+            self.leave(block, operation, "original", relocated(operation, self._place_of))
         elif operation.instruction.mnemonic != Mnemonic.NOP:
-            self._mark(operation, "original", Piece(relocated(operation, self._label)))
+            self.mark(operation, "original", Piece(relocated(operation, self.label)))
 
     def _fall_through(self, block: Block, following: Block | None) -> None:
         last = block.operations[-1]
@@ -162,12 +167,12 @@ class _Layout:
         ):
             return
         else:
-            line = f"jmp {self._label(last.end)}"
-        self._mark(last, "original", Piece([line]), has_run=True)
+            line = f"jmp {self.label(last.end)}"
+        self.mark(last, "original", Piece([line]), has_run=True)
 
     def _tail_call(self, stand_in: Block, source: Block) -> None:
-        self.copy.lines.append(f"{self._label(stand_in.address)}:")
-        self._leave(stand_in, source.operations[-1], "original", [f"jmp {self._place_of(stand_in.address)}"])
+        self.copy.lines.append(f"{self.label(stand_in.address)}:")
+        self.leave(stand_in, source.operations[-1], "original", [f"jmp {self._place_of(stand_in.address)}"])
 
     def _dispatch(self, jump: Operation, targets: Sequence[int], label: str) -> None:
         """A table holds old addresses, so search them for the one that the jump would go to."""
@@ -178,9 +183,9 @@ class _Layout:
             start, part = pending.pop()
             middle = len(part) // 2
             self.copy.lines += [f"{start}:"] if start else []
-            for piece in next(self.scratch.expand([(label, [self._comparison(jump, part[middle])])])):
-                self._mark(jump, "original", piece)
-            lines = [f"je {self._label(part[middle])}"]
+            for piece in next(self.scratch.expand([Site(label, [self._comparison(jump, part[middle])])])):
+                self.mark(jump, "original", piece)
+            lines = [f"je {self.label(part[middle])}"]
             if part[middle + 1 :]:
                 pending.append((f"{label}_above_{part[middle]:x}", part[middle + 1 :]))
                 lines.append(f"ja {pending[-1][0]}")
@@ -188,7 +193,7 @@ class _Layout:
                 pending.append((None, part[:middle]))
             else:
                 lines.append(f"jmp {label}_unknown")
-            self._mark(jump, "original", Piece(lines))
+            self.mark(jump, "original", Piece(lines))
         self.copy.lines.append(f"{label}_unknown:")
 
     def _comparison(self, jump: Operation, target: int) -> Stub:

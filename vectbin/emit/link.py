@@ -7,13 +7,13 @@ from itertools import groupby
 
 from vectbin.elf.image import Image
 from vectbin.elf.write import Addition, CopiedFrame, build, plan_layout
-from vectbin.emit.assembler import assemble, stub_source
+from vectbin.emit.assembler import assemble, macro_source
 from vectbin.emit.copy import Copy, Mark
 from vectbin.emit.startup import startup_assembly
 from vectbin.emit.trampolines import Trampoline
 from vectbin.rewrite.pool import Pool
 
-_MACROS = ("avx512/indices.s", "avx512/tree.s", "avx512/results.s", "avx512/blend.s")
+_MACRO_FOLDERS = ("scalar", "avx512")
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def link(
     image: Image, copies: Sequence[Copy], trampolines: Mapping[int, Trampoline], pool: Pool, names: Mapping[int, str]
 ) -> Output:
     layout = plan_layout(image)
-    lines = [stub_source(*_MACROS), "origin:", f".set file, origin - {layout.code_address:#x}"]
+    lines = [macro_source(*_MACRO_FOLDERS), "origin:", f".set file, origin - {layout.code_address:#x}"]
     lines += [line for copy in copies for line in copy.lines]
     lines += [".p2align 4", startup_assembly(layout), *pool.assembly()]
     assembled = assemble("\n".join(lines))

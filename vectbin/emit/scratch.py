@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vectbin.program import registers
-from vectbin.rewrite.stub import Assignment, Bank, Refusal, Stub, Tag, Virtual
+from vectbin.rewrite.stub import Assignment, Bank, Refusal, Stub, Virtual
+from vectbin.rewrite.tags import Tag
 
 _RED_ZONE = 128
 _VECTOR_BYTES = 64
@@ -23,6 +24,17 @@ class Piece(NamedTuple):
     """It comes after the last stub of its site."""
 
 
+class Site(NamedTuple):
+    """The stubs at one instruction."""
+
+    label: str
+    stubs: Sequence[Stub]
+    lowered: int = 0
+    """How far the stack pointer is already below the program's. A `Piece` counts only what is added to this."""
+    predicate: int | None = None
+    """The predicate's offset from that stack pointer."""
+
+
 @dataclass
 class _Plan:
     """One stub's registers in the banks that the program itself uses."""
@@ -31,6 +43,8 @@ class _Plan:
     numbers: dict[Virtual, int] = field(default_factory=dict)
     parked: dict[Virtual, Virtual] = field(default_factory=dict)
     """For each borrowed register, the vector register that keeps its value meanwhile."""
+    stacked: list[Virtual] = field(default_factory=list)
+    """A stub without vector registers keeps them on the stack instead, so that it runs on any CPU."""
 
 
 class Scratch:
@@ -48,25 +62,27 @@ class Scratch:
         vectors = (f"vpxord xmm{n}, xmm{n}, xmm{n}" for n in sorted(self._dirty[Bank.VECTOR]))
         return [*vectors, *(f"kxorw k{n}, k{n}, k{n}" for n in sorted(self._dirty[Bank.MASK]))]
 
-    def expand(self, sites: Sequence[tuple[str, Sequence[Stub]]]) -> Iterator[list[Piece]]:
-        """The code for each site of a block, given as a label and the stubs at that instruction."""
-        last_use = {virtual: n for n, (_, stubs) in enumerate(sites) for stub in stubs for virtual in stub.needs}
+    def expand(self, sites: Sequence[Site]) -> Iterator[list[Piece]]:
+        """The code for each site of a block."""
+        last_use = {virtual: n for n, site in enumerate(sites) for stub in site.stubs for virtual in stub.needs}
         carried: dict[Virtual, int] = {}
-        for n, (label, stubs) in enumerate(sites):
-            for virtual in (virtual for stub in stubs for virtual in stub.needs):
+        for n, site in enumerate(sites):
+            for virtual in (virtual for stub in site.stubs for virtual in stub.needs):
                 if last_use[virtual] > n and virtual not in carried:
                     available = [number for number in self._free[Bank.VECTOR] if number not in carried.values()]
                     if not available:
                         raise Refusal("too few AVX-512 registers are free here")
                     carried[virtual] = available[0]
                     self._dirty[Bank.VECTOR].add(available[0])
-            yield self._site(label, stubs, carried)
+            yield self._site(site, carried)
             carried = {virtual: number for virtual, number in carried.items() if last_use[virtual] > n}
 
-    def _site(self, label: str, stubs: Sequence[Stub], carried: dict[Virtual, int]) -> list[Piece]:
+    def _site(self, site: Site, carried: dict[Virtual, int]) -> list[Piece]:
+        label, stubs = site.label, site.stubs
         plans = [_plan(stub) for stub in stubs]
         numbers, borrowed = self._assign_wide(plans, carried)
-        own = max(stub.stack for stub in stubs)
+        kept_at = max(stub.stack for stub in stubs)
+        own = kept_at + 8 * max(len(plan.stacked) for plan in plans)
         own += -own % _VECTOR_BYTES
         lowered = own + _VECTOR_BYTES * len(borrowed)
         lowered += _RED_ZONE * bool(lowered)
@@ -78,8 +94,10 @@ class Scratch:
 
         pieces = [Piece([f"lea rsp, [rsp-{lowered}]"]), Piece(saves, lowered)] if lowered else []
         for n, plan in enumerate(plans):
-            assigned = Assignment(numbers | plan.numbers, lowered, f"{label}_{n}")
+            predicate = None if site.predicate is None else f"rsp+{site.predicate + lowered}"
+            assigned = Assignment(numbers | plan.numbers, site.lowered + lowered, f"{label}_{n}", predicate)
             parking = [_parking(plan, virtual, assigned) for virtual in plan.parked]
+            parking += [_stacking(assigned.name(v), kept_at + 8 * slot) for slot, v in enumerate(plan.stacked)]
             pieces.append(Piece([*(park for park, _ in parking), *plan.stub.render(assigned)], lowered, plan.stub.tags))
             if parking:
                 pieces.append(Piece([back for _, back in parking], lowered, trailing=plan is plans[-1]))
@@ -138,13 +156,19 @@ def _plan(stub: Stub) -> _Plan:
         if number is None:
             raise Refusal("no register can be borrowed here")
         plan.numbers[virtual] = number
-        if dead is None:
+        if dead is None and all(other.bank is Bank.GENERAL for other in stub.needs):
+            plan.stacked.append(virtual)
+        elif dead is None:
             plan.parked[virtual] = Virtual(Bank.VECTOR)
     return plan
 
 
 def _first(numbers: Iterable[int]) -> int | None:
     return next(iter(numbers), None)
+
+
+def _stacking(name: str, offset: int) -> tuple[str, str]:
+    return f"mov [rsp+{offset}], {name}", f"mov {name}, [rsp+{offset}]; mov qword ptr [rsp+{offset}], 0"
 
 
 def _parking(plan: _Plan, virtual: Virtual, assigned: Assignment) -> tuple[str, str]:

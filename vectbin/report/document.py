@@ -50,6 +50,9 @@ def _site(site: Site) -> dict[str, object]:
         ],
         "extent": _extent(site.extent) if site.extent else None,
         "method": site.method,
+        "strategy": site.strategy,
+        "layout": site.layout,
+        "bound": site.bound,
         "reason": site.reason,
         "remedy": site.remedy,
     }

@@ -8,6 +8,9 @@ Kind = Literal["load", "store", "branch", "division", "call", "unanalysed"]
 
 Status = Literal["hardened", "remaining"]
 Evidence = Literal["owned", "readable", "unproven"]
+Layout = Literal["in place", "packed copy", "dummy slots"]
+Bound = Literal["public", "proven", "declared", "learned"]
+"""What ends a loop or a recursion once no secret does. `public` is an exit of its own that no secret controls."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,12 @@ class Site:
     """Why it remains."""
     remedy: str | None = None
     """What the user can do about it, such as a policy line."""
+    strategy: str | None = None
+    """For a load or store with a `method`: the kind of sweep."""
+    layout: Layout | None = None
+    """And where the swept bytes are."""
+    bound: Bound | None = None
+    """For a branch with a `method` that ends a loop or a recursion."""
 
 
 @dataclass(frozen=True)

@@ -74,14 +74,15 @@ def blend(operation: Operation, size: int, reach: Reach, base: Base, value: Virt
         code += holders.offset_from(operation, assigned, start, assigned.name(offset))
         if reach.guard:
             span, outside = pool.number(reach.span, 8), f"{assigned.label}_outside"
-            code.append(
-                f"guard_offset {assigned.name(offset)}, {span}, {outside}, {assigned[line]}, {assigned[chosen]}"
-            )
+            rest = f"{assigned[line]}, {assigned[chosen]}, {assigned.predicate or ''}"
+            code.append(f"guard_offset {assigned.name(offset)}, {span}, {outside}, {rest}")
         registers_used = f"{assigned[distance]}, {assigned[value]}, {assigned[mask]}"
         code.append(f"vmovq xmm{assigned[distance]}, {assigned.name(offset)}")
         code.append(f"blend_place {registers_used}, {assigned[shift]}, {ones}, {pool.qwords(range(8))}")
         if spill:
             code.append(f"blend_straddle {assigned[spill]}, {assigned[mask]}, {assigned[shift]}, {ones}")
+        for bytes_changed in filter(None, (mask, spill)) if assigned.predicate else ():
+            code.append(f"all_lanes vpandd, {assigned[bytes_changed]}, {assigned.predicate}")
 
         def one(number: int, partial: int = 0) -> str:
             rest = f"{assigned[spill]}, {assigned[line]}, {assigned[chosen]}, {pool.qwords((-1, 8))}, {partial}"

@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal
+from typing import TYPE_CHECKING
 
 from vectbin.program import registers
 from vectbin.program.function import Function
+from vectbin.rewrite.tags import Tag
+
+if TYPE_CHECKING:
+    from vectbin.rewrite.detour import Detour
 
 ANY_GENERAL = registers.bits(registers.GENERAL) & ~registers.bits((registers.RSP, registers.RBP))
-
-Tag = Literal["masked", "guard"]
-"""What the second scan lets through: a load with a secret mask; a guard's branch and its fallback load."""
 
 
 class Bank(Enum):
@@ -43,6 +44,11 @@ class Assignment:
     """How far emission has moved the stack pointer down. The stub's own bytes are at the new one."""
     label: str
     """A prefix for labels."""
+    predicate: str | None = None
+    """Under a secret branch, the address of a qword that is all ones on the real path and zero on a decoy path.
+
+    A decoy's secret operands are arbitrary. It touches what a real run would, but never traps or changes memory.
+    """
 
     def __getitem__(self, virtual: Virtual | None) -> int:
         return 0 if virtual is None else self.numbers[virtual]
@@ -80,6 +86,10 @@ class Rewritten:
     """AVX-512 registers that neither the function nor its callers use."""
     before: dict[int, list[Stub]] = field(default_factory=dict)
     instead: dict[int, Stub] = field(default_factory=dict)
+    predicated: frozenset[int] = frozenset()
+    """The blocks that also run on decoy paths. Their stubs are given a predicate."""
+    detours: "dict[int, Detour | None]" = field(default_factory=dict)
+    """Code that takes the place of a block and of its region, or None for a block that is no longer reached."""
 
 
 class Refusal(Exception):

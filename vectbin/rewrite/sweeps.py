@@ -6,7 +6,8 @@ from vectbin.rewrite import columns, holders, lanes
 from vectbin.rewrite.bases import Base
 from vectbin.rewrite.batches import Batch
 from vectbin.rewrite.pool import Pool
-from vectbin.rewrite.stub import Assignment, Bank, Stub, Tag, Virtual
+from vectbin.rewrite.stub import Assignment, Bank, Stub, Virtual
+from vectbin.rewrite.tags import Tag
 
 VECTORS = 12
 """The most vector registers that one sweep needs, with its result and those that hold borrowed general registers."""
@@ -96,6 +97,7 @@ class Sweep:
                 f"align_to_line {table}, {self._number('entry')}, {self._number('t1')}, {self._general('spare')}, "
                 f"{self.pool.number(LINE - 1, 8)}"
             )
+            lines += [f"miss_unless_real {self._number('entry')}, {assigned.predicate}"] * bool(assigned.predicate)
         lines += self._fetch(result, table, count, piece, last=True, fresh_masks=True)
         if piece == 1 and len(lanes.lanes_of(self.batch)) > 1:
             lines.append(f"vpmovdb xmm{result}, zmm{result}")
@@ -114,7 +116,8 @@ class Sweep:
         if lookup.reach.guard:
             self._general("rcx")
             span, spare = self.pool.number(lookup.reach.span, 8), self._number("t1")
-            lines.append(f"guard_offset {offset}, {span}, {assigned.label}_outside, {spare}, {self._number('kl')}")
+            rest = f"{spare}, {self._number('kl')}, {assigned.predicate or ''}"
+            lines.append(f"guard_offset {offset}, {span}, {assigned.label}_outside, {rest}")
         return [*lines, f"enter_word {self._number('entry')}, 0, 8, {offset}"]
 
     def _fetch(self, out: int, table: str, count: int, width: int, last: bool, fresh_masks: bool) -> list[str]:

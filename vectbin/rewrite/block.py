@@ -1,0 +1,40 @@
+"""One block as the passes over its sites see it."""
+
+from vectbin.analysis.extents import Extents, Reach
+from vectbin.analysis.terms import BlockTerms
+from vectbin.options import Options
+from vectbin.program import registers
+from vectbin.program.function import Block
+from vectbin.rewrite import bases, sweeps
+from vectbin.rewrite.bases import Base
+from vectbin.rewrite.pool import Pool
+from vectbin.rewrite.stub import Refusal, Rewritten, Stub
+
+UNBOUNDED = "no bound was found for the secret part of the address"
+CROWDED = "too few AVX-512 registers are free here"
+
+
+class Workbench:
+    def __init__(self, rewritten: Rewritten, block: Block, extents: Extents, options: Options, pool: Pool) -> None:
+        self.rewritten, self.extents, self.options, self.pool = rewritten, extents, options, pool
+        self.terms = BlockTerms(block, extents.views)
+        self.operations = block.operations
+        self.live = [rewritten.live[operation.address] for operation in block.operations]
+        """Before each position, and after the last."""
+        leaving = (rewritten.live.get(successor, registers.EVERYTHING) for successor in block.edges)
+        self.live.append(registers.bits(location for live in leaving for location in registers.members(live)))
+        vectors = sum(rewritten.free >> registers.vector_parts(number)[0] & 1 for number in range(16, 32))
+        self.room = max(vectors - sweeps.VECTORS, 0)
+        """How many values can wait in vector registers. With none, each site must save what it uses."""
+
+    def base(self, reach: Reach, position: int) -> Base:
+        splitter = self.extents.likely if reach.guard else self.extents.certain
+        base = bases.locate(self.terms, splitter, reach, position, self.live, self.extents.image.fixed_address)
+        if base.captures and not self.room:
+            raise Refusal(CROWDED)
+        return base
+
+    def place(self, position: int, base: Base | None, stubs: list[Stub]) -> None:
+        """Put `stubs` before the instruction at `position`, and what `base` must save for them further up."""
+        for at, added in (*(base.captures.items() if base else ()), (position, stubs)):
+            self.rewritten.before.setdefault(self.operations[at].address, []).extend(added)

@@ -1,0 +1,57 @@
+"""Replace a block's loads at secret addresses with permute trees."""
+
+from collections.abc import Sequence
+
+from vectbin.program import registers
+from vectbin.report.model import Layout
+from vectbin.rewrite import batches, consumers, lanes, operands, sweeps
+from vectbin.rewrite.batches import Batch
+from vectbin.rewrite.block import CROWDED, UNBOUNDED, Workbench
+from vectbin.rewrite.lookup import Lookup
+from vectbin.rewrite.outcomes import Outcome, Swept
+from vectbin.rewrite.stub import Refusal
+
+
+def describe(bench: Workbench, position: int) -> Lookup:
+    """Raises Refusal."""
+    operation = bench.operations[position]
+    size = consumers.element_size(operation)
+    for reach in bench.extents.reaches(bench.terms, position, size):
+        lookup = Lookup(operation, position, size, reach, bench.extents.image)
+        if reach.index is None or batches.sources(bench.terms, lookup, position, bench.live[position]):
+            return lookup
+    remedy = f'add to the policy: tables = ["{operation.instruction.ip:#x}:BYTES"], with the size of the table'
+    raise Refusal(UNBOUNDED, remedy)
+
+
+def harden_loads(bench: Workbench, lookups: Sequence[Lookup]) -> dict[int, Outcome]:
+    outcomes: dict[int, Outcome] = {}
+    for batch in batches.group(bench.terms, lookups, bench.live.__getitem__, bench.room * bench.options.batch):
+        try:
+            outcomes |= _sweep(bench, batch)
+        except Refusal as refusal:
+            outcomes |= {member.lookup.operation.address: refusal for member in batch.members}
+    return outcomes
+
+
+def _sweep(bench: Workbench, batch: Batch) -> dict[int, Outcome]:
+    first = batch.first
+    base = None if first.is_constant else bench.base(first.reach, first.position)
+    sweep = sweeps.Sweep(batch, base, bench.pool)
+    lookups = [member.lookup for member in batch.members]
+    if registers.AVX512_ONLY & ~bench.rewritten.free and any(operands.uses_stack_pointer(x.operation) for x in lookups):
+        raise Refusal(CROWDED)
+    replacements = {
+        lookup.operation.address: consumers.consumer(
+            lookup.operation,
+            lookup.size,
+            sweep.result,
+            lanes.result_offset(batch, member),
+            bench.live[lookup.position + 1],
+        )
+        for member, lookup in zip(batch.members, lookups, strict=True)
+    }
+    bench.place(first.position, base, [sweep.stub(bench.live[first.position])])
+    bench.rewritten.instead |= replacements
+    layout: Layout = "packed copy" if base is None else "in place"
+    return {x.operation.address: Swept(x.reach, x.size, sweep.method, "tree", layout) for x in lookups}
