@@ -58,9 +58,10 @@ WIDE_FORMS = """
 SEQUENCES = {
     "push": "push qword ptr @; pop rax",
     "push_word": "push word ptr @; pop ax",
-    "div_8": "movzx eax, al; div byte ptr @",
-    "div_32": "mov edx, 0; div dword ptr @",
-    "idiv_64": "cqo; idiv qword ptr @",
+    # A division leaves the flags undefined, so these set them again.
+    "div_8": "movzx eax, al; div byte ptr @; test eax, eax",
+    "div_32": "mov edx, 0; div dword ptr @; test eax, eax",
+    "idiv_64": "cqo; idiv qword ptr @; test eax, eax",
     "fld_32": "fld dword ptr @; fstp tbyte ptr [rsp-16]",
     "fadd_64": "fld1; fadd qword ptr @; fstp tbyte ptr [rsp-16]",
     "fild_16": "fild word ptr @; fstp tbyte ptr [rsp-128]",
