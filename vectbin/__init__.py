@@ -7,11 +7,19 @@ from vectbin.errors import InputError, InternalError, VectbinError
 
 if TYPE_CHECKING:
     from vectbin.api import harden, scan
+    from vectbin.probe.api import probe_cpu
+    from vectbin.probe.model import ProbeReport
     from vectbin.report.model import Report
 
-__all__ = ["InputError", "InternalError", "Report", "VectbinError", "harden", "scan"]
+__all__ = ["InputError", "InternalError", "ProbeReport", "Report", "VectbinError", "harden", "probe_cpu", "scan"]
 
-_HOMES = {"Report": "vectbin.report.model", "harden": "vectbin.api", "scan": "vectbin.api"}
+_HOMES = {
+    "ProbeReport": "vectbin.probe.model",
+    "probe_cpu": "vectbin.probe.api",
+    "Report": "vectbin.report.model",
+    "harden": "vectbin.api",
+    "scan": "vectbin.api",
+}
 
 # Hidden from type checkers, which would otherwise accept any attribute of the package.
 if not TYPE_CHECKING:

@@ -12,6 +12,7 @@ from typing import NoReturn, TextIO
 import vectbin
 from vectbin.errors import InputError, InternalError, VectbinError
 from vectbin.options import STRATEGIES
+from vectbin.probe.model import TARGETS
 from vectbin.report.progress import ProgressLine
 from vectbin.report.summary import summarize
 from vectbin.report.text import clip
@@ -23,8 +24,15 @@ _TRACEBACK_VARIABLE = "VECTBIN_TRACEBACK"
 _STATUSES = """\
 exit status:
   0  no site remains in the code analysed
-  1  sites remain (harden still writes its output)
+  1  sites remain (harden still writes its output); for probe, not every rule holds
   2  bad usage or input; nothing is written
+  3  vectbin's own failure; nothing is written
+"""
+_PROBE_STATUSES = """\
+exit status:
+  0  all three rules hold
+  1  a rule is violated or inconclusive, as all are on a CPU that lacks the target
+  2  bad usage; nothing is written
   3  vectbin's own failure; nothing is written
 """
 _SECRETS = """\
@@ -40,7 +48,8 @@ what is secret:
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        return _run(_parser().parse_args(argv))
+        arguments = _parser().parse_args(argv)
+        return _probe(arguments) if arguments.command == "probe" else _run(arguments)
     except KeyboardInterrupt:
         _complain("interrupted")
         return _INTERRUPTED
@@ -78,6 +87,15 @@ def _run(arguments: argparse.Namespace) -> int:
         else:
             report = vectbin.harden(arguments.file, arguments.output, **shared)
     _show(summarize(report, options=_repeated_options(arguments), saved_as=arguments.report))
+    return report.exit_status
+
+
+def _probe(arguments: argparse.Namespace) -> int:
+    from vectbin.probe import summary
+
+    with closing(ProgressLine(sys.stderr or io.StringIO())) as progress:
+        report = vectbin.probe_cpu(target=arguments.target, report=arguments.report, progress=progress)
+    _show(summary.summarize(report))
     return report.exit_status
 
 
@@ -135,6 +153,16 @@ def _parser() -> argparse.ArgumentParser:
         add("--strategy", choices=STRATEGIES, default="auto", help="how to sweep; packed and gather are VeCT's")
         add("--no-batch", dest="batch", action="store_false", help="give every access a sweep of its own")
         add("--report", metavar="FILE.json", help="write every site and assumption to this file")
+    probe = commands.add_parser(
+        "probe",
+        help="test whether masked and gathered accesses are constant-time on this CPU",
+        description="Test VeCT's three rules for masked and gathered accesses on this CPU, within a minute.",
+        epilog=_PROBE_STATUSES,
+        formatter_class=layout,
+        allow_abbrev=False,
+    )
+    probe.add_argument("--target", choices=TARGETS, default="avx512", help="the instructions to time; default avx512")
+    probe.add_argument("--report", metavar="FILE", help="write heatmaps to FILE.html, or every figure to FILE.json")
     return parser
 
 

@@ -1,0 +1,80 @@
+"""Run passes until every experiment has an answer or time is up."""
+
+import json
+import random
+import signal
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from vectbin.elf.worker import run_worker
+from vectbin.emit.assembler import Assembled, assemble, stub_source
+from vectbin.errors import InternalError
+from vectbin.probe.model import Experiment, Target
+from vectbin.probe.plans import LINE, PAGE, Job, Plan
+from vectbin.probe.verdicts import judge
+from vectbin.probe.welch import Sample
+
+SECONDS = 40.0
+TRIALS = 2000
+"""For each operand in each pass."""
+_JUDGED_AFTER = (16, 32, 64, 128)
+
+RunPass = Callable[[Sequence[Job]], list[list[Sample]]]
+
+
+def kernels(target: Target) -> Assembled:
+    return assemble(stub_source("probe/observers.s", "probe/scalar.s", f"probe/{target}.s"))
+
+
+def measure(
+    plans: Sequence[Plan],
+    run: RunPass,
+    progress: Callable[[str, int, int], None],
+    clock: Callable[[], float] = time.monotonic,
+) -> tuple[Experiment, ...]:
+    """Each pass visits every open experiment, so a noisy second spoils a little of each and all of none."""
+    deadline = clock() + SECONDS
+    samples: dict[Plan, tuple[list[list[Sample]], list[list[Sample]]]] = {plan: ([], []) for plan in plans}
+    results: dict[Plan, Experiment] = {}
+    waiting = list(plans)
+    for done in range(1, _JUDGED_AFTER[-1] + 1):
+        progress("timing", done, next(count for count in _JUDGED_AFTER if count >= done))
+        started = clock()
+        replies = iter(run([job for plan in waiting for job in (plan.test, plan.control)]))
+        for plan in waiting:
+            for passes in samples[plan]:
+                passes.append(next(replies))
+        late = 2 * clock() - started > deadline
+        if late or done in _JUDGED_AFTER:
+            results |= {plan: judge(plan, *samples[plan]) for plan in waiting}
+            waiting = [plan for plan in waiting if results[plan].verdict == "inconclusive"]
+        if late or not waiting:
+            break
+    return tuple(results[plan] for plan in plans)
+
+
+def run_pass(code: Assembled, jobs: Sequence[Job], trials: int = TRIALS) -> list[list[Sample]]:
+    request = {
+        "code": code.code.hex(),
+        "seed": random.getrandbits(64),
+        "trials": trials,
+        "jobs": [
+            {
+                "entry": code.labels[job.kernel],
+                "operands": [operand.data.hex() for operand in job.operands],
+                # A place of its own in each pass, so that no chance alias with the stack or the operands lasts.
+                "offset": random.randrange(0, PAGE - job.lines * LINE, job.lines * LINE),
+                "watched": job.watched,
+                "bytes": job.lines * LINE,
+            }
+            for job in jobs
+        ],
+    }
+    result = run_worker(Path(__file__).with_name("worker.py"), json.dumps(request).encode())
+    if result.returncode < 0:
+        raise InternalError(f"the probe's process was killed: {signal.strsignal(-result.returncode)}")
+    if result.returncode:
+        cause = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise InternalError(f"the probe's process failed: {cause}")
+    return [[Sample(histogram) for histogram in job] for job in json.loads(result.stdout)]
