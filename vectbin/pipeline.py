@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from vectbin.account import account
@@ -41,7 +42,8 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
         names = {copy.function: program.name(copy.function) for copy in plan.copies}
         output = link(image, plan.copies, plan.trampolines, plan.pool, names)
         later = recheck(image, policy, analysis, plan, output, partial(progress, "second scan"))
-        return output.data, account("harden", program, analysis, plan, later)
+        report = account("harden", program, analysis, plan, later)
+        return output.data, replace(report, needs_avx512=output.needs_avx512)
 
 
 def _prepare(image: Image, policy: Policy, options: Options, progress: Progress) -> tuple[Program, Analysis, Plan]:

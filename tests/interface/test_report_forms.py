@@ -75,7 +75,7 @@ def test_a_small_report_is_shown_whole() -> None:
         "Next:",
         "  For 1 site: do this",
         "  Treat each remaining site as a leak until you have ruled it out.",
-        "  Run your tests with the new file in place of the original, on a CPU with AVX-512.",
+        "  Run your tests with the new file in place of the original.",
         "  If an export that was not analysed handles secrets, add it with --function or --secret.",
         "  Add --report FILE.json for every site, remedy and assumption.",
     ]

@@ -6,6 +6,7 @@ from vectbin.analysis import values
 from vectbin.analysis.calls import Unavailable
 from vectbin.analysis.cells import EMPTY, Cell, Contents, Smear, Writer
 from vectbin.analysis.constants import Constants
+from vectbin.analysis.execute import Channel
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.labels import Labels, OverBudget, Source, direct, either
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT, Memory, entry_name
@@ -103,7 +104,7 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
     settled = labels.settled
     observed = {}
     for (at, channel), shown in executor.observed.items():
-        if channel != "unanalysed" and function.block_of[at].address in function.structure.doomed:
+        if channel != "unanalysed" and _only_if_aborting(function, at, channel):
             guesses.append(Guess(ABORTING_PATHS, "", shown))
         elif shown := settled(shown):
             observed[at, channel] = shown
@@ -136,6 +137,13 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
         summary.relevant |= guess.labels or 0
     summary.relevant = either(summary.relevant)
     return summary
+
+
+def _only_if_aborting(function: Function, at: int, channel: Channel) -> bool:
+    """Whether an instruction shows nothing in a run that does not abort."""
+    block, doomed = function.block_of[at], function.structure.doomed
+    chooses = channel == "branch" and block.ending is Ending.LOCAL and block.operations[-1].address == at
+    return block.address in doomed or (chooses and not doomed.isdisjoint(block.successors))
 
 
 def _outliving(state: State, function: Function, memory: Memory) -> State:

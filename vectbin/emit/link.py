@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from iced_x86 import Decoder, EncodingKind, RegisterExt
+
 from vectbin.elf.image import Image
 from vectbin.elf.write import Addition, CopiedFrame, build, plan_layout
 from vectbin.emit.assembler import assemble, macro_source
@@ -23,6 +25,7 @@ class Output:
     """Where each copied function now starts, if not where it did."""
     marks: list[tuple[int, int, int, Mark]]
     """The start, end and function of every stretch of the copies, in address order."""
+    needs_avx512: bool
 
     def mark_at(self, address: int) -> tuple[int, Mark] | None:
         """The function and mark of an address in a copy."""
@@ -52,8 +55,19 @@ def link(
         if trampolines[copy.function].patch is None:
             redirects[copy.function] = placed[copy.label]
     symbols = {placed[copy.label]: f"{names[copy.function]}.hardened" for copy in copies}
-    addition = Addition(assembled.code, patches, frames, placed["startup"], redirects, names=symbols)
-    return Output(build(image, layout, addition), redirects, marks)
+    at = layout.code_address
+    wide = any(_uses_avx512(assembled.code[start - at : end - at]) for start, end, _, m in marks if m.role == "added")
+    startup = placed["startup" if wide else "unchecked"]
+    addition = Addition(assembled.code, patches, frames, startup, redirects, names=symbols)
+    return Output(build(image, layout, addition), redirects, marks, wide)
+
+
+def _uses_avx512(code: bytes) -> bool:
+    return any(
+        instruction.encoding == EncodingKind.EVEX
+        or any(RegisterExt.is_k(instruction.op_register(n)) for n in range(instruction.op_count))
+        for instruction in Decoder(64, code)
+    )
 
 
 def _frames(image: Image, stretches: list[tuple[int, int, Mark]], pads: dict[int, int]) -> Iterator[CopiedFrame]:

@@ -14,6 +14,7 @@ def to_json(report: Report) -> str:
         "input": report.input,
         "output": report.output,
         "exit_status": report.exit_status,
+        "needs_avx512": report.needs_avx512,
         "counts": {
             "sites": len(report.sites),
             "hardened": len(report.hardened),

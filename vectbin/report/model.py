@@ -89,6 +89,8 @@ class Report:
     sites: tuple[Site, ...]
     assumptions: tuple[Assumption, ...]
     escapes: tuple[Escape, ...]
+    needs_avx512: bool = False
+    """Whether the output stops at load on a CPU without it. False in a scan."""
 
     @property
     def hardened(self) -> tuple[Site, ...]:

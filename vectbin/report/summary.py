@@ -115,7 +115,8 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     if left:
         steps.append("  Treat each remaining site as a leak until you have ruled it out.")
     if report.command == "harden" and report.hardened:
-        steps.append("  Run your tests with the new file in place of the original, on a CPU with AVX-512.")
+        where = ", on a CPU with AVX-512" * report.needs_avx512
+        steps.append(f"  Run your tests with the new file in place of the original{where}.")
     if not report.sites:
         steps.append("  Check that the entry points and secrets are the ones you meant (--function, --secret).")
     elif report.exports_not_analysed:
