@@ -2,12 +2,12 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from iced_x86 import Mnemonic, OpKind
 
 from vectbin.elf.unwind import FrameTable
 from vectbin.emit.detours import write_detour
+from vectbin.emit.marks import Mark, Role
 from vectbin.emit.relocate import relocated
 from vectbin.emit.scratch import Piece, Scratch, Site
 from vectbin.program import registers
@@ -15,24 +15,6 @@ from vectbin.program.function import Block, Ending
 from vectbin.program.operation import Flow, Operation
 from vectbin.rewrite import holders
 from vectbin.rewrite.stub import Assignment, Bank, Refusal, Rewritten, Stub, Virtual, old_address
-from vectbin.rewrite.tags import Tag
-
-Role = Literal["original", "added", "barrier"]
-"""A barrier is an indirect jump none of whose known targets matched, which goes on in the old code."""
-
-
-@dataclass(frozen=True)
-class Mark:
-    """A stretch of a copy, from its label to the next mark."""
-
-    label: str
-    origin: int
-    """The instruction that it stands for."""
-    role: Role
-    unwinds_as: int
-    """The old address with the same stack: the origin, or its end once the instruction has run."""
-    lowered: int = 0
-    tags: frozenset[Tag] = frozenset()
 
 
 @dataclass
@@ -42,6 +24,8 @@ class Copy:
     marks: list[Mark] = field(default_factory=list)
     pads: dict[int, str] = field(default_factory=dict)
     """The labels of the landing pads."""
+    variables: list[str] = field(default_factory=list)
+    """The labels of the zeroed, writable qwords that it needs."""
 
     @property
     def label(self) -> str:

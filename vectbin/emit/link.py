@@ -2,17 +2,21 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from iced_x86 import Decoder, EncodingKind, RegisterExt
 
 from vectbin.elf.image import Image
+from vectbin.elf.state import RSP, UnwindState
+from vectbin.elf.unwind import Frame
 from vectbin.elf.write import Addition, CopiedFrame, build, plan_layout
 from vectbin.emit.assembler import assemble, macro_source
-from vectbin.emit.copy import Copy, Mark
+from vectbin.emit.copy import Copy
+from vectbin.emit.marks import Mark
 from vectbin.emit.startup import startup_assembly
 from vectbin.emit.trampolines import Trampoline
+from vectbin.program import keys
 from vectbin.rewrite.pool import Pool
 
 _MACRO_FOLDERS = ("scalar", "avx512")
@@ -38,6 +42,9 @@ def link(
 ) -> Output:
     layout = plan_layout(image)
     lines = [macro_source(*_MACRO_FOLDERS), "origin:", f".set file, origin - {layout.code_address:#x}"]
+    variables = [label for copy in copies for label in copy.variables]
+    lines += [f".set {label}, file + {layout.data_address + 8 * n:#x}" for n, label in enumerate(variables)]
+    lines += [f".set redirected_{function:x}, 1" for function, way in trampolines.items() if way.patch is None]
     lines += [line for copy in copies for line in copy.lines]
     lines += [".p2align 4", startup_assembly(layout), *pool.assembly()]
     assembled = assemble("\n".join(lines))
@@ -58,7 +65,7 @@ def link(
     at = layout.code_address
     wide = any(_uses_avx512(assembled.code[start - at : end - at]) for start, end, _, m in marks if m.role == "added")
     startup = placed["startup" if wide else "unchecked"]
-    addition = Addition(assembled.code, patches, frames, startup, redirects, names=symbols)
+    addition = Addition(assembled.code, patches, frames, startup, redirects, 8 * len(variables), symbols)
     return Output(build(image, layout, addition), redirects, marks, wide)
 
 
@@ -73,11 +80,23 @@ def _uses_avx512(code: bytes) -> bool:
 def _frames(image: Image, stretches: list[tuple[int, int, Mark]], pads: dict[int, int]) -> Iterator[CopiedFrame]:
     """One for each run of code that had the same unwind entry."""
     filled = (stretch for stretch in stretches if stretch[0] < stretch[1])
-    for frame, members in groupby(filled, key=lambda stretch: image.frames.at(stretch[2].origin)):
+    for frame, members in groupby(filled, key=lambda stretch: image.frames.at(_site(stretch[2]))):
         if frame is not None:
             run = list(members)
-            states = ((start, frame.state_at(mark.unwinds_as).lowered(mark.lowered)) for start, _, mark in run)
+            states = ((start, _state(frame, mark)) for start, _, mark in run)
             rows = [next(same) for _, same in groupby(states, key=lambda row: row[1])]
             yield CopiedFrame(
-                frame, run[0][0], run[-1][1], rows, [(start, mark.origin) for start, _, mark in run], pads
+                frame, run[0][0], run[-1][1], rows, [(start, _site(mark)) for start, _, mark in run], pads
             )
+
+
+def _site(mark: Mark) -> int:
+    """The old address whose unwind entry and exception handler apply."""
+    return keys.address_of(mark.unwinds_as) if keys.instance_of(mark.origin) else mark.origin
+
+
+def _state(frame: Frame, mark: Mark) -> UnwindState:
+    state = frame.state_at(keys.address_of(mark.unwinds_as)).lowered(mark.lowered)
+    if mark.depth is None or state.cfa_expression:
+        return state
+    return replace(state, cfa_register=RSP, cfa_offset=mark.depth + 8)

@@ -1,0 +1,25 @@
+"""What each stretch of a copy stands for."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vectbin.rewrite.tags import Tag
+
+Role = Literal["original", "added", "barrier"]
+"""A barrier is a jump that is taken only if a proof or a listed assumption fails, as when no known target matched."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A stretch of a copy, from its label to the next mark."""
+
+    label: str
+    origin: int
+    """The instruction that it stands for."""
+    role: Role
+    unwinds_as: int
+    """The old address with the same stack: the origin, or its end once the instruction has run."""
+    lowered: int = 0
+    tags: frozenset[Tag] = frozenset()
+    depth: int | None = None
+    """How far the stack pointer is below its value on entry, where the frame pointer cannot be relied on."""
