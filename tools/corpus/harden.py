@@ -5,10 +5,12 @@ import json
 import vectbin
 from tools.corpus.model import Target
 from tools.corpus.workspace import Workspace
+from vectbin.options import Options
 from vectbin.report.model import Report
 
 
-def harden_target(workspace: Workspace, target: Target) -> Report:
+def harden_target(workspace: Workspace, target: Target, options: Options | None = None) -> Report:
+    options = options or Options()
     original, output = workspace.original(target), workspace.hardened_path(target)
     # Addresses change with each Debian update, so the manifest gives sizes and a scan finds the loads.
     tables = [
@@ -20,4 +22,12 @@ def harden_target(workspace: Workspace, target: Target) -> Report:
     ]
     policy = output.with_name("policy.toml")
     policy.write_text(f"version = 1\ntables = {json.dumps(tables)}\n")
-    return vectbin.harden(original, output, functions=target.functions, secrets=target.secrets, policy=policy)
+    return vectbin.harden(
+        original,
+        output,
+        functions=target.functions,
+        secrets=target.secrets,
+        policy=policy,
+        strategy=options.strategy,
+        batch=options.batch,
+    )
