@@ -24,6 +24,7 @@ static struct {
 /* Calls `call` with the trap flag set. The closing popf is observed too, so no run is a prefix of another. */
 void call_stepping(void (*call)(void));
 __asm__(".pushsection .text\n"
+        ".globl call_stepping\n"
         "call_stepping:\n"
         "    pushfq\n"
         "    pushfq\n"
