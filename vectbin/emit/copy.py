@@ -80,7 +80,8 @@ class Writer:
             block = pending.pop()
             if block.address not in dirty:
                 dirty.add(block.address)
-                pending += [self.function.blocks[to] for to in block.edges] if block.ending is not Ending.CALL else []
+                wiped = block.ending is Ending.CALL and block.operations[-1].address not in self.rewritten.instead
+                pending += [] if wiped else [self.function.blocks[to] for to in block.edges]
         return dirty
 
     def label(self, block: int) -> str:
@@ -121,11 +122,28 @@ class Writer:
         labelled = [Site(f".L{self.function.address:x}_{at:x}", stubs) for at, stubs in sites.items()]
         expanded = dict(zip(sites, self.scratch.expand(labelled), strict=True))
         for operation in block.operations:
+            if operation.address in instead and self._is_tail_call(block, operation):
+                self._in_place_of_tail_call(block, operation, expanded[operation.address])
+                continue
             for piece in expanded.get(operation.address, ()):
                 self.mark(operation, "added", piece, has_run=piece.trailing and operation.address in instead)
             if operation.address not in instead:
                 self._original(block, operation)
         self._fall_through(block, following)
+
+    def _is_tail_call(self, block: Block, operation: Operation) -> bool:
+        reached = self.function.blocks.get(operation.target or 0, block) if operation.flow is not Flow.CALL else block
+        return operation is block.operations[-1] and reached.ending is Ending.TAIL_CALL
+
+    def _in_place_of_tail_call(self, block: Block, jump: Operation, pieces: list[Piece]) -> None:
+        """Where the jump is taken, the stubs do the callee's work and the function returns."""
+        label = f".L{self.function.address:x}_{jump.address:x}"
+        if jump.flow is Flow.BRANCH:
+            taken = [*relocated(jump, lambda _: f"{label}_taken"), f"jmp {label}_past", f"{label}_taken:"]
+            self.mark(jump, "original", Piece(taken))
+        for piece in pieces:
+            self.mark(jump, "added", piece)
+        self.leave(block, jump, "original", ["ret", f"{label}_past:"])
 
     def _original(self, block: Block, operation: Operation) -> None:
         if operation.flow is Flow.INDIRECT_JUMP and block.successors:
