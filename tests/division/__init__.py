@@ -1,0 +1,1 @@
+"""Divisions against the CPU's own."""

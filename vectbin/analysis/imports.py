@@ -41,7 +41,7 @@ _THREAD_LOCAL = {"__errno_location", "__tls_get_addr"}
 _READERS = {
     **dict.fromkeys(("strlen", "getenv", "secure_getenv", "atoi"), (1, 1)),
     **dict.fromkeys(("strcmp", "strcasecmp", "strspn", "strcspn"), (2, 2)),
-    **dict.fromkeys(("memcmp", "bcmp", "strncmp", "strncasecmp"), (2, 3)),
+    **dict.fromkeys(("memcmp", "bcmp", "__memcmpeq", "strncmp", "strncasecmp"), (2, 3)),
 }
 """These write nothing. The number of pointers that they read through, and of arguments; a third is a length."""
 _SEARCHES = {"strchr": 1, "strrchr": 1, "strstr": 2}

@@ -17,4 +17,6 @@ SYMBOL_RANGE = "An index stays within its table's symbol; outside it, the origin
 DECLARED_TABLE = "A table has the size that the policy declares; an index outside it traps."
 DECLARED_EXTENT = "Declared bytes are writable and no other thread uses them; a store outside them traps."
 PRIVATE_FRAME = "No other thread writes to the part of the stack that a store's index can reach."
+STANDARD_IMPORT = "An import that a stand-in replaces does what the C library's does, and nothing interposes it."
+NO_OVERLAP = "The blocks of a string copy do not overlap; if they do, its time shows how far apart they are."
 DATA_IN_CODE = "An address in code with no symbol or unwind entry is data if it does not decode as ordinary code."

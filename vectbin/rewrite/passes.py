@@ -9,10 +9,12 @@ from vectbin.rewrite.accesses import harden_accesses
 from vectbin.rewrite.division import harden_divisions
 from vectbin.rewrite.outcomes import Outcome
 from vectbin.rewrite.pool import Pool
+from vectbin.rewrite.repeats import harden_repeats, is_repeat
+from vectbin.rewrite.stand_ins import harden_calls
 from vectbin.rewrite.stub import Refusal, Rewritten
 
 Leak = tuple[int, Channel]
-CHANNELS: tuple[Channel, ...] = ("load", "store", "division")
+CHANNELS: tuple[Channel, ...] = ("load", "store", "division", "call", "branch")
 """Those that some pass may settle."""
 
 
@@ -20,9 +22,18 @@ def replace_instructions(
     rewritten: Rewritten, extents: Extents, leaks: Collection[Leak], options: Options, pool: Pool
 ) -> dict[Leak, Outcome]:
     """Add stubs to `rewritten`. A leak that no pass takes up has no outcome."""
-    sites = {channel: [at for at, found in leaks if found == channel] for channel in CHANNELS}
+    operations = {at: rewritten.function.operation_at(at) for at, _ in leaks}
+    repeats = [at for at, operation in operations.items() if operation and is_repeat(operation)]
+    sites = {channel: [at for at, found in leaks if found == channel and at not in repeats] for channel in CHANNELS}
+
     swept = harden_accesses(rewritten, extents, sites["load"], sites["store"], options, pool)
     unswept = {at for at, outcome in swept.items() if isinstance(outcome, Refusal)}
-    divided = harden_divisions(rewritten, extents.views, sites["division"], unswept)
-    outcomes: dict[Channel, dict[int, Outcome]] = {"load": swept, "store": swept, "division": divided}
-    return {(at, channel): outcomes[channel][at] for at, channel in leaks if at in outcomes.get(channel, ())}
+    by_channel: dict[Channel, dict[int, Outcome]] = {
+        "load": swept,
+        "store": swept,
+        "division": harden_divisions(rewritten, extents.views, sites["division"], unswept),
+        "call": harden_calls(rewritten, extents, sites["call"], options, pool),
+    }
+    repeated = harden_repeats(rewritten, extents, repeats, options, pool)
+    outcomes = {(at, channel): repeated.get(at) or by_channel.get(channel, {}).get(at) for at, channel in leaks}
+    return {leak: outcome for leak, outcome in outcomes.items() if outcome is not None}

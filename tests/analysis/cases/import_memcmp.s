@@ -3,7 +3,7 @@
 
 function f
     mov edx, 16
-    call memcmp@PLT                         #! call memcmp
+    call memcmp@PLT                         #! call
     test eax, eax
     jz 1f                                   #! branch
     nop

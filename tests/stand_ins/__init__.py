@@ -1,0 +1,1 @@
+"""The stand-ins for block functions and string instructions."""
