@@ -1,5 +1,6 @@
 /* Runs each command of the command line on a driver's subjects, and answers each with one line. */
 #define _GNU_SOURCE
+#include "../tracer/flow.h"
 #include "../tracer/trace.h"
 #include "driver.h"
 #include <err.h>
@@ -17,9 +18,10 @@ static const char usage[] =
     "  trace:SUBJECT[:SECRETS]     compare traces under that many secrets (default 4)\n"
     "  trace-key:SUBJECT[:SECRETS] the same, with the key set-up\n"
     "  time:SUBJECT                print nanoseconds a call\n"
+    "  flow:SUBJECT                list the instructions of a call and the range of their addresses\n"
     "subjects:";
 
-enum { DIGEST_KEYS = 4, DEFAULT_SECRETS = 4, TIMED_BATCHES = 20, TIMED_CALLS = 500 };
+enum { DIGEST_KEYS = 4, DEFAULT_SECRETS = 4, FLOW_SECRETS = 64, TIMED_BATCHES = 40, BATCH_NS = 100000 };
 
 static const struct subject *subject;
 static _Alignas(64) uint8_t key[MAX_BYTES], input[MAX_BYTES], output[MAX_BYTES], restored[MAX_BYTES];
@@ -40,9 +42,14 @@ static void set_key(void)
         subject->set_key(key);
 }
 
-static void run_and_undo(void)
+static void run_once(void)
 {
     subject->run(output, input, subject->input_size);
+}
+
+static void run_and_undo(void)
+{
+    run_once();
     if (subject->undo)
         subject->undo(restored, output, subject->output_size);
 }
@@ -132,22 +139,32 @@ static double now_ns(void)
     return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
-/* Each call takes the last one's output, as in CBC. Noise only adds time, so the best batch counts. */
+/* Each call takes the last one's output, as in CBC. */
+static double time_batch(unsigned calls)
+{
+    double start = now_ns();
+    for (unsigned i = 0; i < calls; i += 2) {
+        subject->run(output, input, subject->input_size);
+        subject->run(input, output, subject->input_size);
+    }
+    return now_ns() - start;
+}
+
+/* Noise only adds time, so the best batch counts. Batches last alike, so slow code meets no more noise than fast. */
 static void time_calls(void)
 {
-    double best = 0;
+    unsigned calls = 2;
     choose_and_set_key(0);
-    for (unsigned batch = 0; batch < TIMED_BATCHES; batch++) {
-        double start = now_ns();
-        for (unsigned i = 0; i < TIMED_CALLS; i += 2) {
-            subject->run(output, input, subject->input_size);
-            subject->run(input, output, subject->input_size);
-        }
-        double elapsed = now_ns() - start;
-        if (!batch || elapsed < best)
+    time_batch(calls);
+    while (time_batch(calls) < BATCH_NS || time_batch(calls) < BATCH_NS)
+        calls *= 2;
+    double best = time_batch(calls);
+    for (unsigned batch = 1; batch < TIMED_BATCHES; batch++) {
+        double elapsed = time_batch(calls);
+        if (elapsed < best)
             best = elapsed;
     }
-    printf("%.2f", best / TIMED_CALLS);
+    printf("%.2f", best / calls);
 }
 
 static void execute(char *command)
@@ -167,6 +184,8 @@ static void execute(char *command)
         compare_traces(true, command);
     else if (!strcmp(verb, "time"))
         time_calls();
+    else if (!strcmp(verb, "flow"))
+        print_flow(choose_and_set_key, run_once, FLOW_SECRETS);
     else
         errx(2, "no command '%s'; run without arguments for the list", verb);
 }

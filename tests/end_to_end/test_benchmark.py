@@ -1,20 +1,124 @@
-from tools import benchmark, cpu
+"""The figures here are made up; they test what the benchmark does with them."""
+
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tools import cpu
+from tools.benchmark import bench, measure
+from tools.benchmark.__main__ import main
+from tools.benchmark.bench import VARIANTS, Bench, Timing, run_native
+from tools.benchmark.limit import Limit, load_limit
+from tools.benchmark.page import markdown
+from tools.benchmark.results import Cipher, Results, Rivalry, goals
+from tools.corpus import manifest
+from tools.corpus.driver import ask
+from tools.corpus.model import CorpusError
+
+TARGETS = manifest.load()
+LIMIT = Limit(steps=10, lines=160)
 
 
-def test_refuses_a_cpu_without_avx512(monkeypatch, capsys):
+def cipher(name, auto, packed=20, gather=30, limit=LIMIT):
+    ratios = {"original": 1, "auto": auto, "packed": packed, "gather": gather}
+    timings = {variant: Timing((11 * x, 10 * x, 90 * x)) for variant, x in ratios.items() if x}
+    return Cipher("lib", name, timings, {"auto": 1536}, limit)
+
+
+def rivalry(*times):
+    return Rivalry(*(Timing((time,)) for time in times))
+
+
+GOOD = Results("Some $CPU$ <&>", [cipher("a", 2), cipher("b", 8), cipher("c", 99, limit=None)], 0.125, rivalry(4, 9, 9))
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"), [([], "lacks AVX-512"), (["nettle:blowfis"], "nettle:blowfish"), (["zlib"], "no target")]
+)
+def test_refusals(monkeypatch, capsys, words, cause):
     monkeypatch.setattr(cpu, "has_avx512", lambda: False)
-    assert benchmark.main([]) == 2
+    assert main(words) == 2
     printed = capsys.readouterr()
-    assert "lacks AVX-512" in printed.err
+    assert cause in printed.err
     assert not printed.out
 
 
-def test_table_has_the_cpu_each_ratio_and_their_geometric_mean():
-    timings = [benchmark.Timing("one", "aes", 10, 20), benchmark.Timing("two", "des", 50, 400)]
-    lines = benchmark.markdown("Some CPU", timings).splitlines()
-    assert "Some CPU" in lines[0]
-    assert lines[-3:] == [
-        "| one | aes | 10.0 | 20.0 | 2.00 |",
-        "| two | des | 50.0 | 400.0 | 8.00 |",
-        "| Geometric mean | | | | 4.00 |",
-    ]
+def test_tables():
+    lines = markdown(GOOD).splitlines()
+    assert "Some $CPU$" in lines[0]
+    assert (
+        "| lib | a | 10.0 (+10%) | 2.00 (+10%) | 20.00 (+10%) | 30.00 (+10%) | sites remain | sites remain |" in lines
+    )
+    assert "| Geometric mean |  |  | 4.00 | 20.00 | 30.00 | - | - |" in lines
+    assert "| lib | a | 10 | 16 | 2.00 | 1.00 | yes |" in lines
+    assert "| lib | b | 10 | 16 | 2.00 | 4.00 | no |" in lines
+    assert "| lib | a | 1.5 | - | - | - | - |" in lines
+
+
+@pytest.mark.parametrize(
+    ("change", "missed"),
+    [
+        ({}, []),
+        ({"ciphers": [cipher("a", 4.6)]}, [0]),
+        ({"ciphers": [cipher("a", 1), cipher("b", 8.1)]}, [1]),
+        ({"ciphers": [cipher("a", 4, packed=7)]}, [2]),
+        ({"ciphers": [cipher("a", 4, gather=7)]}, [2]),
+        ({"ciphers": [cipher("a", 2), cipher("b", None)]}, [0, 1, 2]),
+        ({"rivalry": rivalry(5, 9, 9)}, [3]),
+        ({"rivalry": rivalry(4, 9, 10)}, [4]),
+    ],
+)
+def test_each_target_can_be_missed(change, missed):
+    assert [number for number, goal in enumerate(goals(replace(GOOD, **change))) if not goal.met] == missed
+
+
+@pytest.mark.parametrize(
+    ("auto", "real", "status", "word"), [(2, True, 0, "met"), (9, True, 1, "MISSED"), (9, False, 0, "not judged")]
+)
+def test_status_and_files(monkeypatch, tmp_path, auto, real, status, word):
+    monkeypatch.setattr(bench, "choose", lambda emulate: Bench(None, GOOD.machine, real))
+    monkeypatch.setattr(measure, "measure", lambda *_: replace(GOOD, ciphers=[cipher("a", auto)]))
+    assert main(["--output", str(tmp_path)]) == status
+    assert f"| at most 8 | {word} |" in (tmp_path / "ciphers.md").read_text()
+    texts = {text.strip() for text in ElementTree.parse(tmp_path / "ciphers.svg").getroot().itertext()}
+    assert {f"Hardened ciphers on {GOOD.machine}", "lib a", *VARIANTS} <= texts
+
+
+def test_subjects_take_turns_in_changing_order():
+    order = []
+
+    def run(argv, env, files):
+        order.append(argv[1][-1])
+        return subprocess.CompletedProcess(argv, 0, f"{argv[1]} {len(order)}\n")
+
+    timings = Bench(run, "", True).time({name: (Path("driver"), None, name) for name in "abc"}, 3)
+    assert "".join(order) == "abcbcacab"
+    assert timings["a"].rounds == (1, 6, 8)
+
+
+def test_a_wrong_output_stops_the_run(workspace):
+    target = TARGETS["bearssl"]
+    driver, original = workspace.driver(target), workspace.original(target)
+
+    def wrong(argv, env, files):
+        return subprocess.CompletedProcess(argv, 0, f"{argv[1]} 0\n")
+
+    measure.check(Bench(run_native, "", True), driver, original, {"same": original}, ["digest:aes_big"])
+    with pytest.raises(CorpusError, match="other outputs under 'broken'"):
+        measure.check(Bench(wrong, "", True), driver, original, {"broken": original}, ["digest:aes_big"])
+
+
+# Nine AES rounds read one table of 1 KiB, and the last one of 256 bytes. Each Blowfish round reads 4 KiB.
+@pytest.mark.parametrize(
+    ("library", "name", "steps", "lines"), [("bearssl", "aes_big", 10, 148), ("nettle", "blowfish", 16, 1024)]
+)
+def test_load_limits_of_known_ciphers(workspace, library, name, steps, lines):
+    target = TARGETS[library]
+    (flow,) = ask(run_native, workspace.driver(target), workspace.original(target), [f"flow:{name}"]).values()
+    limit = load_limit(flow)
+    assert limit.steps == steps
+    # A table need not start on a line, and the secrets tried may miss its ends.
+    assert 0.95 * lines <= limit.lines <= lines + steps

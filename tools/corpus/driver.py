@@ -44,6 +44,10 @@ def trace_command(case: Case, secrets: int) -> str:
     return f"{'trace-key' if case.trace_key_setup else 'trace'}:{case.name}:{secrets}"
 
 
+def time_command(subject: str) -> str:
+    return f"time:{subject}"
+
+
 def ask(run: Run, driver: Path, library: Path | None, commands: Iterable[str]) -> dict[str, str]:
     """Run all the commands in one launch against `library`, and return the reply to each."""
     # The loader would fall back on the installed library without a word.

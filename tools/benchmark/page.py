@@ -1,0 +1,69 @@
+"""The benchmark's results in Markdown."""
+
+from collections.abc import Iterator
+
+from tools.benchmark.bench import ORIGINAL, VARIANTS
+from tools.benchmark.command import table
+from tools.benchmark.results import Cipher, Results, goals
+
+_NEAR_LIMIT = 1.2
+
+
+def markdown(results: Results, judged: bool = True) -> str:
+    return "\n".join(_lines(results, judged)) + "\n"
+
+
+def _lines(results: Results, judged: bool) -> Iterator[str]:
+    yield from (f"# Hardened ciphers on {results.machine}", "")
+    yield "Time to encrypt one block with a warm cache, over the original's. The best round counts; in brackets is how"
+    yield from ("far the median round lies above it. The mean leaves out ciphers with secret stores.", "")
+    means = ["Geometric mean", "", "", *(_number(results.mean(variant)) for variant in VARIANTS)]
+    yield from table(["Library", "Cipher", "Original (ns)", *VARIANTS], [*map(_times, results.ciphers), means], 2)
+
+    yield from ("", "## Load limit", "")
+    yield f"Each dependent step sweeps the original tables that it reads, at {results.line_ns:.2f} ns a line."
+    yield from ("Merging equal tables can beat this limit.", "")
+    header = ["Library", "Cipher", "Steps", "Lines a step", "Limit over original", "auto over limit", "Within 20%"]
+    yield from table(header, _limits(results), 2)
+
+    yield from ("", "## Code growth", "", "KiB of code and constants added for both directions and the key set-up.", "")
+    yield from table(["Library", "Cipher", *VARIANTS], map(_growth, results.ciphers), 2)
+
+    yield from ("", "## Targets", "")
+    rows = [
+        [
+            goal.measure,
+            f"at {'least' if goal.at_least else 'most'} {goal.bound:g}",
+            "not judged" if not judged else "met" if goal.met else "MISSED",
+            _number(goal.value),
+        ]
+        for goal in goals(results)
+    ]
+    yield from table(["Measure", "Target", "Result", "Value"], rows, 3)
+
+
+def _times(cipher: Cipher) -> list[str]:
+    original = cipher.timings[ORIGINAL]
+    cells = [
+        f"{cipher.ratio(name):.2f} (+{cipher.timings[name].spread:.0%})" if name in cipher.timings else "sites remain"
+        for name in VARIANTS
+    ]
+    return [cipher.library, cipher.name, f"{original.best:.1f} (+{original.spread:.0%})", *cells]
+
+
+def _limits(results: Results) -> Iterator[list[str]]:
+    for cipher in results.ciphers:
+        if (limit := cipher.limit) and limit.steps:
+            floor, auto = limit.lines * results.line_ns / cipher.timings[ORIGINAL].best, cipher.ratio("auto")
+            excess = auto and auto / floor
+            figures = [str(limit.steps), f"{limit.lines / limit.steps:.0f}", _number(floor), _number(excess)]
+            yield [cipher.library, cipher.name, *figures, "yes" if excess and excess <= _NEAR_LIMIT else "no"]
+
+
+def _growth(cipher: Cipher) -> list[str]:
+    sizes = (cipher.added_bytes.get(variant) for variant in VARIANTS)
+    return [cipher.library, cipher.name, *("-" if size is None else f"{size / 1024:.1f}" for size in sizes)]
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"

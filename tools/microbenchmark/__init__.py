@@ -1,0 +1,1 @@
+"""Repeats the microbenchmarks of VeCT's Figures 15 and 16 on binaries."""

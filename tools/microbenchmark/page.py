@@ -1,0 +1,61 @@
+"""The microbenchmark's results in Markdown."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tools.benchmark.bench import VARIANTS
+from tools.benchmark.command import table
+from tools.microbenchmark.build import BASELINES
+from tools.microbenchmark.claims import CLAIMS, Times, overhead
+from tools.microbenchmark.points import Point, of_figures
+
+MAX_BYTES_A_SITE = 4096
+TITLES = {15: "Overhead by array size", 16: "Overhead by number of accesses"}
+_EXAMPLES = 4
+_GAP = "sites remain"
+_POINT = ["Access", "Type", "Elements", "Accesses"]
+
+Sizes = Mapping[str, Mapping[Point, int]]
+
+
+def oversized(sizes: Sizes) -> list[str]:
+    return [
+        f"{point.name} takes {size} bytes a site under '{variant}'"
+        for variant, by_point in sizes.items()
+        for point, size in by_point.items()
+        if size > MAX_BYTES_A_SITE
+    ]
+
+
+def size_section(sizes: Sizes, points: Sequence[Point]) -> Iterator[str]:
+    yield from ("## Code size", "", f"Bytes of each function's copy, over its sites; at most {MAX_BYTES_A_SITE}.", "")
+    rows = ([*_cells(point), *(str(by_point.get(point, _GAP)) for by_point in sizes.values())] for point in points)
+    yield from table([*_POINT, *sizes], rows, 2)
+
+
+def figure_section(figure: int, times: Times, judged: bool) -> Iterator[str]:
+    points = of_figures([figure])
+    variants = [*BASELINES, *VARIANTS]
+    yield from (f"## Figure {figure}: {TITLES[figure].lower()}", "", f"![{TITLES[figure]}](figure-{figure}.svg)", "")
+    yield from ("Time over the original's. The spread is the most that a median round lies above its best.", "")
+    rows = (
+        [
+            *_cells(point),
+            *(f"{overhead(times, point, variant):.1f}" if variant in times[point] else _GAP for variant in variants),
+            f"{max(timing.spread for timing in times[point].values()):.0%}",
+        ]
+        for point in points
+    )
+    yield from table([*_POINT, *variants, "Spread"], rows, 2)
+    yield ""
+    claims = []
+    for claim in CLAIMS[figure](times):
+        against = [case for case, agrees in claim.cases.items() if not agrees]
+        examples = "; ".join(against[:_EXAMPLES] + ["..."] * (len(against) > _EXAMPLES))
+        share = f"{len(claim.cases) - len(against)} of {len(claim.cases)}"
+        claims.append([claim.statement, claim.outcome if judged else "not judged", share, examples])
+    yield from table(["The paper's claim", "This CPU", "Cases that agree", "Those that do not"], claims, 4)
+    yield ""
+
+
+def _cells(point: Point) -> list[str]:
+    return [point.operation, f"int{point.bits}", str(point.elements), str(point.accesses)]
