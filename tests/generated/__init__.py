@@ -1,0 +1,1 @@
+"""A quick sample of generated programs, and the checks that judge them."""
