@@ -56,6 +56,8 @@ class Scratch:
             Bank.MASK: [number for number in range(1, 8) if free >> registers.mask_register(number) & 1],
         }
         self._dirty: dict[Bank, set[int]] = {Bank.VECTOR: set(), Bank.MASK: set()}
+        self._held: dict[Bank, set[int]] = {}
+        """The registers that stubs of the current block name themselves."""
 
     def clearing(self) -> list[str]:
         """Wipe every register that a stub has used so far and not given back."""
@@ -65,17 +67,32 @@ class Scratch:
     def expand(self, sites: Sequence[Site]) -> Iterator[list[Piece]]:
         """The code for each site of a block."""
         last_use = {virtual: n for n, site in enumerate(sites) for stub in site.stubs for virtual in stub.needs}
-        carried: dict[Virtual, int] = {}
+        carried = {virtual: virtual.fixed for virtual in last_use if virtual.fixed is not None}
+        self._hold(stub for site in sites for stub in site.stubs)
         for n, site in enumerate(sites):
             for virtual in (virtual for stub in site.stubs for virtual in stub.needs):
                 if last_use[virtual] > n and virtual not in carried:
-                    available = [number for number in self._free[Bank.VECTOR] if number not in carried.values()]
+                    available = [number for number in self._spare(Bank.VECTOR) if number not in carried.values()]
                     if not available:
                         raise Refusal("too few AVX-512 registers are free here")
                     carried[virtual] = available[0]
                     self._dirty[Bank.VECTOR].add(available[0])
             yield self._site(site, carried)
             carried = {virtual: number for virtual, number in carried.items() if last_use[virtual] > n}
+
+    def _hold(self, stubs: Iterable[Stub]) -> None:
+        holds = 0
+        for stub in stubs:
+            holds |= stub.holds
+        self._held = {
+            Bank.VECTOR: {number for number in range(16, 32) if holds & _vector_bits(number)} if holds else set(),
+            Bank.MASK: {number for number in range(1, 8) if holds >> registers.mask_register(number) & 1},
+        }
+        for bank, numbers in self._held.items():
+            self._dirty[bank] |= numbers
+
+    def _spare(self, bank: Bank) -> list[int]:
+        return [number for number in self._free[bank] if number not in self._held[bank]]
 
     def _site(self, site: Site, carried: dict[Virtual, int]) -> list[Piece]:
         label, stubs = site.label, site.stubs
@@ -125,8 +142,8 @@ class Scratch:
                 if virtual in numbers or bank not in self._free:
                     continue
                 in_use = {number for other, number in numbers.items() if other.bank is bank and other in later}
-                numbers[virtual] = number = next(n for n in (*self._free[bank], *busy[bank]) if n not in in_use)
-                if number in self._free[bank]:
+                numbers[virtual] = number = next(n for n in (*self._spare(bank), *busy[bank]) if n not in in_use)
+                if number in self._spare(bank):
                     self._dirty[bank].add(number)
                 elif (bank, number) not in borrowed:
                     borrowed.append((bank, number))

@@ -33,6 +33,8 @@ class Virtual:
 
     If that is a single one, it is borrowed even where it is reserved, so the stub must have read it by then.
     """
+    fixed: int | None = None
+    """The number of a vector register that is chosen already. Some stub of the block `holds` it."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Stub:
     """Locations that the stub reads or writes for the program, which cannot be borrowed."""
     stack: int = 0
     tags: frozenset[Tag] = frozenset()
+    holds: int = 0
+    """Free AVX-512 registers that it names itself. No stub of its block gets them as scratch."""
 
 
 @dataclass

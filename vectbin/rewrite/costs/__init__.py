@@ -1,0 +1,1 @@
+"""The cost model: what each form of a site takes, in cycles."""

@@ -1,0 +1,148 @@
+"""The pass that takes the lookups of every block in which a network can answer all of them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from vectbin.analysis.extents import Extents
+from vectbin.options import Options
+from vectbin.program import registers
+from vectbin.program.function import Block
+from vectbin.rewrite.block import Workbench
+from vectbin.rewrite.loads import describe
+from vectbin.rewrite.network import install
+from vectbin.rewrite.network.batch import Batch
+from vectbin.rewrite.network.carry import Carry, find_carry
+from vectbin.rewrite.network.code import Crowded
+from vectbin.rewrite.network.flow import Tree
+from vectbin.rewrite.network.probes import Probe, probe
+from vectbin.rewrite.network.regions import Regions, is_untouched, live_with_flags
+from vectbin.rewrite.network.schedule import Writer, batches_of
+from vectbin.rewrite.network.supply import Unavailable
+from vectbin.rewrite.outcomes import Outcome, Swept
+from vectbin.rewrite.pool import Pool
+from vectbin.rewrite.stub import Refusal, Rewritten, Stub
+
+_VECTORS = range(16, 29)
+_CARRIED = 29
+"""The two registers above it are left to the instructions that take the results."""
+_MASKS = range(1, 8)
+_MAX_ATTEMPTS = 3
+
+
+def harden_networks(
+    rewritten: Rewritten,
+    extents: Extents,
+    loads: Collection[int],
+    others: Collection[int],
+    options: Options,
+    pool: Pool,
+) -> dict[int, Outcome]:
+    """Add stubs for some of the `loads`, and return those. `others` are the function's other sites."""
+    needed = registers.AVX512_ONLY & ~(1 << registers.mask_register(0))
+    if options.strategy != "auto" or not options.batch or len(loads) < 2 or needed & ~rewritten.free:
+        return {}
+    reached, blocks = extents.views.strict.entering, rewritten.function.blocks.values()
+    usable = {block for block in blocks if block.address in reached and is_untouched(rewritten, block, set(others))}
+    sites: dict[Block, set[int]] = defaultdict(set)
+    for address in loads:
+        sites[rewritten.function.block_of[address]].add(address)
+    probes: dict[Block, list[Probe]] = {}
+    for block in (block for block in sites if block in usable):
+        if found := _probes(Workbench(rewritten, block, extents, options, pool), sites[block]):
+            probes[block] = found
+        else:
+            usable.remove(block)
+    for _ in range(_MAX_ATTEMPTS):
+        attempt = _Attempt(rewritten, extents, usable, probes, pool)
+        if not attempt.failed:
+            return attempt.commit()
+        usable -= attempt.failed
+        probes = {block: found for block, found in probes.items() if block in usable}
+    return {}
+
+
+def _probes(bench: Workbench, sites: Collection[int]) -> list[Probe] | None:
+    probes = []
+    for position in (position for position, operation in enumerate(bench.operations) if operation.address in sites):
+        try:
+            found = probe(bench, describe(bench, position))
+        except Refusal:
+            return None
+        if found is None:
+            return None
+        probes.append(found)
+    return probes
+
+
+class _Attempt:
+    """It changes nothing until it is committed."""
+
+    def __init__(
+        self,
+        rewritten: Rewritten,
+        extents: Extents,
+        usable: set[Block],
+        probes: Mapping[Block, list[Probe]],
+        pool: Pool,
+    ) -> None:
+        self.rewritten, self.regions = rewritten, Regions(rewritten, usable)
+        self.failed: set[Block] = set()
+        """The blocks to leave to the sweeps of single batches."""
+        self._run, self._live = extents.views.strict, live_with_flags(rewritten)
+        self._probes = {each.lookup.operation.address: each for found in probes.values() for each in found}
+        self._trees: dict[Block, Tree] = {}
+        self._batches = {tree: batches_of(tree) for tree in dict.fromkeys(map(self._tree_of, probes))}
+        self._passed: dict[Block, Carry] = {}
+        # A block passes on one vector, so a loop comes before the code that follows it.
+        loops_first = sorted(self._batches, key=lambda tree: not tree.steps.keys() & self.regions.leading[tree.root])
+        carries = {tree: self._carry(tree, self._batches[tree]) for tree in loops_first}
+        writers = []
+        for tree in self._trees.values():
+            if tree in self._batches or self._passed.keys() & tree.steps.keys():
+                batches = self._batches.get(tree, [])
+                try:
+                    writers.append(Writer(tree, batches, carries.get(tree), self._passed, _CARRIED, pool))
+                except Unavailable:
+                    self.failed |= tree.steps.keys()
+        dropped = install.prune(rewritten, writers)
+        carried = registers.bits(registers.vector_parts(_CARRIED)) if self._passed else 0
+        self._before: dict[int, Stub] = {}
+        self._instead: dict[int, Stub] = {}
+        for writer in writers:
+            try:
+                placed = writer.code.allocate(_VECTORS, _MASKS)
+                self._before |= dict(install.before(writer, placed, carried))
+                self._instead |= dict(install.instead(writer, placed, dropped))
+            except (Crowded, Refusal):
+                self.failed |= writer.code.tree.steps.keys()
+
+    def _tree_of(self, block: Block) -> Tree:
+        root = self.regions.root_of(block)
+        if root not in self._trees:
+            self._trees[root] = Tree(root, self.regions.children, self._probes, self._live, self._run)
+        return self._trees[root]
+
+    def _carry(self, tree: Tree, batches: list[Batch]) -> Carry | None:
+        leading = self.regions.leading[tree.root]
+        if tree.root not in self.regions.closed or any(block in self._passed for block in leading):
+            return None
+        carry = find_carry(batches, {block: self._tree_of(block) for block in leading})
+        if carry:
+            self._passed |= dict.fromkeys(leading, carry)
+        return carry
+
+    def commit(self) -> dict[int, Outcome]:
+        self.rewritten.before |= {address: [stub] for address, stub in self._before.items()}
+        self.rewritten.instead |= self._instead
+        outcomes: dict[int, Outcome] = {}
+        for batch in (batch for batches in self._batches.values() for batch in batches):
+            for element, count in batch.sharing.items():
+                lookup = element.probe.lookup
+                table = "a packed copy of the table" if lookup.is_constant else "the table in place"
+                shared = f", one sweep for {count} lookups" * (count > 1)
+                method = f"permute tree over {table}{shared}, in a vector network"
+                swept = Swept(
+                    lookup.reach, lookup.size, method, "tree", "packed copy" if lookup.is_constant else "in place"
+                )
+                outcomes[lookup.operation.address] = swept
+        return outcomes

@@ -1,0 +1,77 @@
+"""Turn a function's vector code into stubs, and drop the scalar code that it makes needless."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from vectbin.program import registers
+from vectbin.program.function import Block
+from vectbin.rewrite import consumers, operands
+from vectbin.rewrite.network import forms
+from vectbin.rewrite.network.code import Instruction, Placed
+from vectbin.rewrite.network.prune import unneeded
+from vectbin.rewrite.network.schedule import Writer
+from vectbin.rewrite.network.words import Element, Step
+from vectbin.rewrite.stub import Bank, Rewritten, Stub, Virtual
+
+_NOTHING = Stub(lambda _: [], (), 0, 0)
+
+
+def prune(rewritten: Rewritten, writers: Sequence[Writer]) -> set[Step]:
+    """The instructions to drop. The sums that the others take are marked as used."""
+    blocks: dict[Block, list[Step]] = {}
+    added: dict[Step, int] = {}
+    reads: dict[Step, int] = {}
+    for writer in writers:
+        tree = writer.code.tree
+        blocks |= tree.steps
+        added |= {step: forms.union(each.reads for each in code) for step, code in writer.code.before.items()}
+        reads |= {element.step: operands.data_registers(element.step.operation) for element in tree.elements}
+    dropped = unneeded(blocks, rewritten.live, reads, added)
+    for writer in writers:
+        for element, result in writer.results.items():
+            if element.step not in dropped:
+                writer.code.before[element.step].append(Instruction("", None, (result.vector,)))
+    return dropped
+
+
+def before(writer: Writer, placed: dict[Step, Placed], carried: int) -> Iterator[tuple[int, Stub]]:
+    """`carried` has the register that passes between trees, if there is one."""
+    for step, code in placed.items():
+        held = (
+            (registers.mask_register(number),) if value.is_mask else registers.vector_parts(number)
+            for value, number in code.numbers.items()
+        )
+        holds = registers.bits(location for parts in held for location in parts) | carried
+        reads = forms.union(each.reads for each in writer.code.before.get(step, ()))
+        yield step.operation.address, Stub(code.render, (), 0, reads, holds=holds)
+
+
+def instead(writer: Writer, placed: dict[Step, Placed], dropped: set[Step]) -> Iterator[tuple[int, Stub]]:
+    """Raises Refusal."""
+    tree = writer.code.tree
+    yield from (
+        (step.operation.address, _NOTHING) for steps in tree.steps.values() for step in steps if step in dropped
+    )
+    for element in tree.elements:
+        step, lookup = element.step, element.probe.lookup
+        if step in dropped:
+            continue
+        if result := writer.results.get(element):
+            vector = Virtual(Bank.VECTOR, fixed=placed[step].numbers[result.vector])
+            after = element.probe.bench.live[step.position + 1]
+            yield step.operation.address, consumers.consumer(step.operation, lookup.size, vector, result.offset, after)
+        else:
+            yield step.operation.address, _with_zero(element)
+
+
+def _with_zero(element: Element) -> Stub:
+    """The lookup's instruction, given zero. Its flags are dead, or its element would be a sum of its own."""
+    target = element.probe.target
+    assert target is not None
+    name = registers.general_name(target.location, min(target.width, 32))
+    if not element.probe.combines:
+        lines = [f"mov {name[0] + 'h' if target.offset else name}, 0"]
+    else:
+        clears = element.width == 32 and forms.ones(element.step.registers[target.location]) >> 32
+        lines = [f"mov {name}, {name}"] if clears else []
+    return replace(_NOTHING, render=lambda _: lines, reserved=1 << target.location)

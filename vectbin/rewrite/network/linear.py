@@ -1,0 +1,98 @@
+"""The form of an instruction's result, if it has one."""
+
+from collections.abc import Mapping, Sequence
+
+from iced_x86 import Mnemonic, OpKind
+
+from vectbin.program import registers
+from vectbin.program.operation import Operation
+from vectbin.program.semantics import Expr
+from vectbin.rewrite.network import forms, words
+from vectbin.rewrite.network.forms import Form
+from vectbin.rewrite.network.words import Recipe
+
+_MAX_PARTS = 96
+_MAX_SCALAR_WORDS = 6
+"""A vector takes its words from scalar code one at a time, so scalar code had better combine many."""
+_RECIPES = {"add": "vpaddd", "sub": "vpsubd", "and": "vpandd", "or": "vpord"}
+_ROTATIONS = {Mnemonic.ROL: "vprolvd", Mnemonic.ROR: "vprorvd"}
+
+
+class NotLinear(Exception):
+    pass
+
+
+class Evaluator:
+    """For one instruction."""
+
+    def __init__(self, held: Mapping[int, Form], loads: Sequence[Form]) -> None:
+        self.held, self.loads = held, loads
+        self.disjoint: list[tuple[Form, Form]] = []
+        """Operands of an OR or an addition that count as XORed because of what the tables hold."""
+
+    def result(self, expr: Expr) -> Form:
+        form = self._form(expr)
+        if len(form) > _MAX_PARTS or sum(not words.is_computed(w) for w in forms.owners(form)) > _MAX_SCALAR_WORDS:
+            raise NotLinear
+        return form
+
+    def recipe(self, operation: Operation) -> Recipe | None:
+        """For an instruction with one result, which is a dword and not linear."""
+        instruction, data = operation.instruction, operation.semantics.writes[0].data
+        if instruction.mnemonic in _ROTATIONS and instruction.op0_kind == instruction.op1_kind == OpKind.REGISTER:
+            (target,) = registers.fields(instruction.op0_register)
+            parts = (forms.masked(self.held[at], forms.DWORD) for at in (target.location, registers.RCX))
+            return Recipe(_ROTATIONS[instruction.mnemonic], *parts) if target.width == 32 else None
+        if data.op != "zero_extend" or data.args[0].width != 32:
+            return None
+        while data.op in ("zero_extend", "truncate") and data.args[0].width >= 32:
+            data = data.args[0]
+        if data.op not in _RECIPES:
+            return None
+        try:
+            return Recipe(_RECIPES[data.op], *(forms.masked(self._form(arg), forms.DWORD) for arg in data.args))
+        except NotLinear:
+            return None
+
+    def _form(self, expr: Expr) -> Form:
+        op, width, args, number = expr
+        if width > 64:
+            raise NotLinear
+        every = (1 << width) - 1
+        match op:
+            case "constant":
+                return forms.constant(number)
+            case "register" if number in self.held:
+                return forms.masked(self.held[number], every)
+            case "load" if number < len(self.loads):
+                return self.loads[number]
+            case "zero_extend" | "truncate":
+                return forms.masked(self._form(args[0]), every)
+            case "sign_extend":
+                return forms.sign_extended(self._form(args[0]), args[0].width, width)
+            case "xor" | "and" | "or" | "add" | "sub" | "shl" | "shr" | "sar":
+                return self._binary(op, width, self._form(args[0]), self._form(args[1]))
+        raise NotLinear
+
+    def _binary(self, op: str, width: int, left: Form, right: Form) -> Form:
+        every = (1 << width) - 1
+        if op == "xor" or (op == "sub" and forms.value_of(left) == every):
+            return forms.xor(left, right)
+        if op in ("and", "or") and forms.value_of(left) is not None:
+            left, right = right, left
+        number = forms.value_of(right)
+        if number is not None:
+            match op:
+                case "and":
+                    return forms.masked(left, number)
+                case "or":
+                    return forms.xor(forms.masked(left, ~number), right)
+                case "shl" | "shr" if number < width:
+                    return forms.shifted(left, number if op == "shl" else -number, width)
+                case "sar" if number < width:
+                    return forms.sign_extended(forms.shifted(left, -number), width - number, width)
+        if op not in ("or", "add") or forms.ones(left, words.unit_ones) & forms.ones(right, words.unit_ones):
+            raise NotLinear
+        if forms.ones(left) & forms.ones(right):
+            self.disjoint.append((left, right))
+        return forms.xor(left, right)
