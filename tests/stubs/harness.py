@@ -76,8 +76,8 @@ class Hardened:
         return dict(line.split(" ", 1) for line in result.stdout.splitlines())
 
 
-def harden(folder: Path, cases: Sequence[Case]) -> Hardened:
-    source = "".join(case.assembly() for case in cases) + _tables()
+def harden(folder: Path, cases: Sequence[Case], tables: str | None = None) -> Hardened:
+    source = "".join(case.assembly() for case in cases) + (tables or _tables())
     original = build.shared_library(folder / "libcases.so", source, language="asm")
     path, outputs = folder / "libcases.hardened.so", []
 

@@ -60,7 +60,8 @@ def added(library: Hardened) -> dict[int, bytes]:
     for start, end, _, mark in library.output.marks:
         if mark.role == "added":
             code[mark.origin] += image.read(start, end - start)
-    assert {site.address for site in library.report.hardened} <= code.keys()
+    # In a network, one instruction may take the elements of several.
+    assert {site.address for site in library.report.hardened if "network" not in str(site.method)} <= code.keys()
     return code
 
 
