@@ -7,6 +7,7 @@ from vectbin.analysis.extents import Extents
 from vectbin.options import Options
 from vectbin.rewrite.accesses import harden_accesses
 from vectbin.rewrite.division import harden_divisions
+from vectbin.rewrite.network.harden import harden_networks
 from vectbin.rewrite.outcomes import Outcome
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.repeats import harden_repeats, is_repeat
@@ -26,7 +27,10 @@ def replace_instructions(
     repeats = [at for at, operation in operations.items() if operation and is_repeat(operation)]
     sites = {channel: [at for at, found in leaks if found == channel and at not in repeats] for channel in CHANNELS}
 
-    swept = harden_accesses(rewritten, extents, sites["load"], sites["store"], options, pool)
+    others = {at for at, channel in leaks if channel != "load" or at in repeats}
+    swept = harden_networks(rewritten, extents, sites["load"], others, options, pool)
+    loads = [at for at in sites["load"] if at not in swept]
+    swept |= harden_accesses(rewritten, extents, loads, sites["store"], options, pool)
     unswept = {at for at, outcome in swept.items() if isinstance(outcome, Refusal)}
     by_channel: dict[Channel, dict[int, Outcome]] = {
         "load": swept,
