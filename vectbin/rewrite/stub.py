@@ -11,6 +11,7 @@ from vectbin.rewrite.tags import Tag
 
 if TYPE_CHECKING:
     from vectbin.rewrite.detour import Detour
+    from vectbin.rewrite.enclosure import Enclosure
 
 ANY_GENERAL = registers.bits(registers.GENERAL) & ~registers.bits((registers.RSP, registers.RBP))
 
@@ -94,6 +95,7 @@ class Rewritten:
     """The blocks that also run on decoy paths. Their stubs are given a predicate."""
     detours: "dict[int, Detour | None]" = field(default_factory=dict)
     """Code that takes the place of a block and of its region, or None for a block that is no longer reached."""
+    enclosures: "list[Enclosure]" = field(default_factory=list)
 
 
 class Refusal(Exception):
