@@ -32,26 +32,74 @@
     vpxorq zmm\spill, zmm\spill, zmm\bytes
 .endm
 
-# One line, at \address. With \kt, only the bytes in that mask, which is public and never empty.
-#   in:       zmm\distance, zmm\value, zmm\bytes; zmm\spill, or 0; \steps, the address of the qwords -1 and 8
-#   out:      memory; zmm\distance, for the next line
-#   clobbers: zmm\line, k\kl
-.macro blend_line address, distance, value, bytes, spill, line, kl, steps, kt
-  .if \kt
-    vmovdqu8 zmm\line {k\kt}{z}, zmmword ptr [\address]
-  .else
-    vmovdqu64 zmm\line, zmmword ptr [\address]
-  .endif
+# Blend the element into a line that was loaded, if it falls there.
+#   in:       zmm\line, zmm\distance, zmm\value, zmm\bytes; zmm\spill, or 0; \steps, the address of the qwords -1 and 8
+#   out:      zmm\line; zmm\distance, for the next line
+#   clobbers: k\kl
+.macro blend_line line, distance, value, bytes, spill, kl, steps
     vptestnmq k\kl, zmm\distance, zmm\distance
     vpternlogq zmm\line {k\kl}, zmm\value, zmm\bytes, 0xd8
   .if \spill
     vpcmpeqq k\kl, zmm\distance, qword ptr [\steps]{1to8}
     vpternlogq zmm\line {k\kl}, zmm\value, zmm\spill, 0xd8
   .endif
-  .if \kt
-    vmovdqu8 zmmword ptr [\address] {k\kt}, zmm\line
+    vpsubq zmm\distance, zmm\distance, qword ptr [\steps + 8]{1to8}
+.endm
+
+# Or apply \operation to an aligned element where it lies, in lanes of type \t, which saves loading it first.
+#   in:       zmm\line; zmm\wait, zero in the element's lane when its line comes; zmm\step, to add for each line
+#             zmm\value, the other operand, repeated
+#   out:      zmm\line; zmm\wait, for the next line
+#   clobbers: k\kl
+.macro update_line line, operation, t, value, wait, step, kl
+    vptestnm\t k\kl, zmm\wait, zmm\wait
+    \operation zmm\line {k\kl}, zmm\line, zmm\value
+    vpadd\t zmm\wait, zmm\wait, zmm\step
+.endm
+
+# Load the first \count bytes of a line.
+#   in:       \mask, the address of a qword with that many low bits set, unless \count is 64
+#   out:      zmm\line
+#   clobbers: k\kl
+.macro load_low line, address, count, kl, mask
+  .if \count == 64
+    vmovdqu64 zmm\line, zmmword ptr [\address]
   .else
+    kmovq k\kl, qword ptr [\mask]
+    vmovdqu8 zmm\line {k\kl}{z}, zmmword ptr [\address]
+  .endif
+.endm
+
+# Store them. A masked store would do, but the second scan would take it to reach the bytes beyond.
+#   in:       zmm\line
+#   out:      memory
+#   clobbers: zmm\line
+.macro store_low address, line, count
+  .if \count == 64
     vmovdqu64 zmmword ptr [\address], zmm\line
   .endif
-    vpsubq zmm\distance, zmm\distance, qword ptr [\steps + 8]{1to8}
+  .if \count & 32
+    vmovdqu64 ymmword ptr [\address], ymm\line
+    .if \count & 31
+      vextracti64x4 ymm\line, zmm\line, 1
+    .endif
+  .endif
+  .if \count & 16
+    vmovdqu64 xmmword ptr [\address + (\count & 32)], xmm\line
+    .if \count & 15
+      vextracti32x4 xmm\line, ymm\line, 1
+    .endif
+  .endif
+  .if \count & 8
+    vpextrq qword ptr [\address + (\count & 48)], xmm\line, 0
+  .endif
+  .if \count & 4
+    vpextrd dword ptr [\address + (\count & 56)], xmm\line, (\count & 8) / 4
+  .endif
+  .if \count & 2
+    vpextrw word ptr [\address + (\count & 60)], xmm\line, (\count & 12) / 2
+  .endif
+  .if \count & 1
+    vpextrb byte ptr [\address + (\count & 62)], xmm\line, \count & 14
+  .endif
 .endm

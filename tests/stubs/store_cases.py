@@ -6,7 +6,7 @@ from dataclasses import replace
 from tests.stubs.cases import ALL_MASKS, ALL_VECTORS, DEAD, READ_FLAGS, bounded_index, named_forms, using
 from tests.stubs.harness import Case
 
-_VALUES = {1: "al", 2: "ax", 4: "eax", 8: "rax"}
+VALUES = {1: "al", 2: "ax", 4: "eax", 8: "rax"}
 _FORMS = """
     mov @, ah; mov @, r10b; mov @, rsi; mov @, rdi; mov byte ptr @, 0x80; mov word ptr @, -3; mov dword ptr @, 77
     mov qword ptr @, -2; add @, ch; add @, r11w; add @, ecx; adc @, rax; adc byte ptr @, 0x7f; sbb @, edx; xor @, dh
@@ -30,14 +30,14 @@ def _declared(name: str, body: str, size: int, count: int = 256, method: str = "
 
 
 def _array(verb: str, count: int, size: int, stride: int) -> Case:
-    body = f"{bounded_index(count)}; imul rdi, rdi, {stride}; {verb} [rsi+rdi], {_VALUES[size]}"
+    body = f"{bounded_index(count)}; imul rdi, rdi, {stride}; {verb} [rsi+rdi], {VALUES[size]}"
     name = f"{verb}_{count}_of_{size}_stride_{stride}"
     return _declared(name, body, (count - 1) * stride + size, 1 << (count - 1).bit_length())
 
 
 def _shapes() -> Iterator[Case]:
     for verb in ("mov", "add"):
-        for size in _VALUES:
+        for size in VALUES:
             yield from (_array(verb, count, size, size) for count in (3 if verb == "mov" else 64, 100))
         for size, stride in ((1, 3), (1, 64), (2, 3), (2, 8), (4, 1), (4, 7), (4, 12), (8, 4), (8, 13)):
             yield _array(verb, 32, size, stride)
@@ -81,7 +81,7 @@ def _addresses() -> Iterator[Case]:
 def _neighbours() -> Iterator[Case]:
     """Two indices from 0 to 7, in all 64 pairs, so that they collide."""
     pair = "mov ecx, edi; shr ecx, 3; and ecx, 7; and edi, 7"
-    for size, value in _VALUES.items():
+    for size, value in VALUES.items():
         first, second = f"[rsi+rdi*{size}]", f"[rsi+rcx*{size}]"
         bodies = {
             "colliding": f"mov {first}, {value}; not rax; mov {second}, {value}; add {first}, {value}",
@@ -96,7 +96,7 @@ def _neighbours() -> Iterator[Case]:
     )
 
 
-def _copy(source: str, target: str, size: int) -> str:
+def copy_bytes(source: str, target: str, size: int) -> str:
     return "; ".join(f"movups xmm0, [{source}+{at}]; movups [{target}+{at}], xmm0" for at in range(0, size, 16))
 
 
@@ -111,12 +111,28 @@ def _inferred() -> Iterator[Case]:
                 "global": ("lea rbx, [rip+stored]", "rbx", "nop"),
             }
             for place, (before, start, after) in places.items():
-                store = f"{bounded_index(88 // size)}; {verb} [{start}+rdi*{size}+19], {_VALUES[size]}"
-                body = "; ".join([before, _copy("rsi", start, 128), store, _copy(start, "rsi", 128), after])
+                store = f"{bounded_index(88 // size)}; {verb} [{start}+rdi*{size}+19], {VALUES[size]}"
+                body = "; ".join([before, copy_bytes("rsi", start, 128), store, copy_bytes(start, "rsi", 128), after])
                 yield Case(f"{verb}_{place}_{size}", body, 128 // size, "in place", size=128)
-    body = f"and edi, 15; movhps [rsp+rdi*8-128], xmm1; {_copy('rsp-128', 'rsi', 128)}"
+    body = f"and edi, 15; movhps [rsp+rdi*8-128], xmm1; {copy_bytes('rsp-128', 'rsi', 128)}"
     yield Case("stack_form_in_red_zone", body, 16, "in place", size=128)
-    yield Case("written_argument", f"{_copy('rsp-96', 'rsi', 80)}; and edi, 63; inc byte ptr [rsi+rdi+16]", 64, size=80)
+    yield Case(
+        "written_argument", f"{copy_bytes('rsp-96', 'rsi', 80)}; and edi, 63; inc byte ptr [rsi+rdi+16]", 64, size=80
+    )
+
+
+def _updates() -> Iterator[Case]:
+    """Where nothing reads the flags, the element is changed where it lies."""
+    forms = """
+        add @, r10b; sub @, si; add @, edi; sub @, rax; inc byte ptr @; dec word ptr @; add dword ptr @, -3
+        sub qword ptr @, -2; xor @, ecx; or @, r11; and dword ptr @, 0xff0; and qword ptr @, -256
+    """
+    for name, text in named_forms(forms).items():
+        body = f"{bounded_index(21)}; {text.replace('@', '[rsi+rdi*8]')}; cmp rax, rdx"
+        yield _declared(f"update_{name}", body, 168, 32, "update")
+    yield _declared(
+        "update_looped", "movzx edi, dil; imul edi, edi, 63; inc byte ptr [rsi+rdi]; cmp al, 0", 16066, method="update"
+    )
 
 
 def _forms() -> Iterator[Case]:
@@ -133,5 +149,5 @@ def _crowded(cases: dict[str, Case]) -> Iterator[Case]:
             yield replace(case, name=f"{name}_{case.name}", body=body, vectors=vectors, masks=masks)
 
 
-_PLAIN = {case.name: case for case in (*_shapes(), *_addresses(), *_neighbours(), *_inferred(), *_forms())}
+_PLAIN = {case.name: case for case in (*_shapes(), *_addresses(), *_neighbours(), *_inferred(), *_updates(), *_forms())}
 STORE_CASES = {**_PLAIN, **{case.name: case for case in _crowded(_PLAIN)}}

@@ -43,12 +43,14 @@ class Ownership:
         """`run` is a strict run. `declared` has the extents that the policy gives each argument, by its index."""
         self.run = run
         self.declared = declared
+        self.decoys: frozenset[int] = frozenset()
+        """Blocks that also run on decoy paths. What they access, the original may not have touched."""
         self._accesses: dict[int, list[_Access]] = {}
 
     def owner(self, block: int, state: State, root: Root, start: int, stop: int) -> Owner | None:
         if self.in_frame(state, root, start, stop):
             return Owner.EXPOSED_FRAME if is_exposed(state.objects) else Owner.FRAME
-        root, start, stop = _normal(root, start, stop)
+        root, start, stop = normalised(root, start, stop)
         written = (access[1:3] for access in self._always(block) if access.writes and access.root == root)
         if covered_until(written, start) >= stop:
             return Owner.WRITTEN
@@ -73,7 +75,7 @@ class Ownership:
         return max((access.stop for access in self._always(block) if access.root == root), default=0)
 
     def _always(self, block: int) -> Iterator[_Access]:
-        for address in self.run.structure.accompanies(block) & self.run.entering.keys():
+        for address in self.run.structure.accompanies(block) & self.run.entering.keys() - self.decoys:
             if address not in self._accesses:
                 other = self.run.function.blocks[address]
                 steps = self.run.replay(other)
@@ -96,7 +98,7 @@ class Ownership:
         for address, size, writes in uses:
             if address.place and size:
                 root, start = address.place
-                yield _Access(*_normal(root, start, start + size), writes)
+                yield _Access(*normalised(root, start, start + size), writes)
 
 
 def covered_until(spans: Iterable[tuple[int, int]], start: int) -> int:
@@ -107,7 +109,7 @@ def covered_until(spans: Iterable[tuple[int, int]], start: int) -> int:
     return start
 
 
-def _normal(root: Root, start: int, stop: int) -> tuple[Root, int, int]:
+def normalised(root: Root, start: int, stop: int) -> tuple[Root, int, int]:
     """With the file as one object."""
     return (
         (GLOBALS, root.key + start, root.key + stop) if root.kind in (Kind.IMAGE, Kind.FIXED) else (root, start, stop)

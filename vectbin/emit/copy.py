@@ -2,18 +2,22 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
+from operator import or_
 
-from iced_x86 import Mnemonic, OpKind
+from iced_x86 import Mnemonic, OpKind, Register
 
 from vectbin.elf.unwind import FrameTable
 from vectbin.emit.detours import write_detour
+from vectbin.emit.enclosures import entering, leaving, within
 from vectbin.emit.marks import Mark, Role
 from vectbin.emit.relocate import relocated
 from vectbin.emit.scratch import Piece, Scratch, Site
 from vectbin.program import registers
 from vectbin.program.function import Block, Ending
 from vectbin.program.operation import Flow, Operation
-from vectbin.rewrite import holders
+from vectbin.rewrite import holders, operands
+from vectbin.rewrite.enclosure import Enclosure
 from vectbin.rewrite.stub import Assignment, Bank, Refusal, Rewritten, Stub, Virtual, old_address
 
 
@@ -51,6 +55,8 @@ class Writer:
         self.copy = Copy(self.function.address)
         self.scratch = Scratch(rewritten.free)
         self.dirty = self._blocks_after_stubs()
+        self._enclosing = {at: enclosure for enclosure in rewritten.enclosures for at in enclosure.operations}
+        self._loops = {block: enclosure for enclosure in rewritten.enclosures for block in enclosure.blocks}
         self._exits: list[int] = []
         """The lines before which scratch registers are wiped. Which ones is known only at the end."""
 
@@ -113,23 +119,67 @@ class Writer:
             if detour := self.rewritten.detours[block.address]:
                 write_detour(self, block, detour)
             return
-        before, instead = self.rewritten.before, self.rewritten.instead
-        sites = {
-            at: [*before.get(at, ()), *([instead[at]] if at in instead else ())]
-            for at in (operation.address for operation in block.operations)
-            if at in before or at in instead
-        }
-        labelled = [Site(f".L{self.function.address:x}_{at:x}", stubs) for at, stubs in sites.items()]
-        expanded = dict(zip(sites, self.scratch.expand(labelled), strict=True))
-        for operation in block.operations:
-            if operation.address in instead and self._is_tail_call(block, operation):
-                self._in_place_of_tail_call(block, operation, expanded[operation.address])
-                continue
-            for piece in expanded.get(operation.address, ()):
-                self.mark(operation, "added", piece, has_run=piece.trailing and operation.address in instead)
-            if operation.address not in instead:
-                self._original(block, operation)
+        loop = self._loops.get(block.address)
+        if loop and self._is_way_in(block, loop):
+            self._cross(block.operations[0], loop, self.rewritten.live[block.operations[0].address], inwards=True)
+        self.copy.lines += [f"{self.label(block.address)}_inside:"] if loop else []
+        self._operations(block)
         self._fall_through(block, following)
+        for target in dict.fromkeys(block.edges) if loop else ():
+            if loop and target not in loop.blocks:
+                self.copy.lines.append(f"{self._route(block, target)}:")
+                self._cross(block.operations[-1], loop, self._live_at(target), inwards=False)
+                self.mark(block.operations[-1], "original", Piece([f"jmp {self.label(target)}"]), has_run=True)
+
+    def _operations(self, block: Block) -> None:
+        """One call of `expand` covers them all, since a stub may leave a value for a later one."""
+        before, instead, live = self.rewritten.before, self.rewritten.instead, self.rewritten.live
+        sites: dict[tuple[int, str], Site] = {}
+        addresses = [operation.address for operation in block.operations]
+        for previous, at, after in zip([None, *addresses[:-1]], addresses, [*addresses[1:], None], strict=True):
+            inside = self._enclosing.get(at)
+            steps = {"": [*before.get(at, ()), *([instead[at]] if at in instead else ())]}
+            if inside and not inside.blocks and previous not in inside.operations:
+                steps = {"_in": [inside.enter(live[at])], **steps}
+            if inside and not inside.blocks and after not in inside.operations:
+                steps["_out"] = [inside.leave(self._live_at(*block.edges) if after is None else live[after])]
+            label, lowered = f".L{self.function.address:x}_{at:x}", inside.lowered if inside else 0
+            sites |= {(at, step): Site(label + step, stubs, lowered) for step, stubs in steps.items() if stubs}
+        expanded = dict(zip(sites, self.scratch.expand(list(sites.values())), strict=True))
+        for operation, at in zip(block.operations, addresses, strict=True):
+            inside = self._enclosing.get(at)
+            if at in instead and self._is_tail_call(block, operation):
+                self._in_place_of_tail_call(block, operation, expanded[at, ""])
+                continue
+            for piece in entering(inside, expanded[at, "_in"]) if inside and (at, "_in") in expanded else ():
+                self.mark(operation, "added", piece)
+            for piece in within(inside, expanded.get((at, ""), ())):
+                self.mark(operation, "added", piece, has_run=piece.trailing and at in instead)
+            if at not in instead:
+                self._original(block, operation)
+            for piece in leaving(inside, expanded[at, "_out"]) if inside and (at, "_out") in expanded else ():
+                self.mark(operation, "added", piece, has_run=True)
+
+    def _live_at(self, *blocks: int) -> int:
+        live = (self.rewritten.live.get(block, registers.EVERYTHING) for block in blocks)
+        return reduce(or_, live) if blocks else registers.EVERYTHING
+
+    def _is_way_in(self, block: Block, loop: Enclosure) -> bool:
+        sources = self.function.structure.predecessors[block.address]
+        return block.address == self.function.address or not loop.blocks.issuperset(sources)
+
+    def _route(self, block: Block, target: int) -> str:
+        """The label by which control goes from one block to another."""
+        loop = self._loops.get(block.address)
+        if loop is None:
+            return self.label(target)
+        return f"{self.label(target)}_inside" if target in loop.blocks else f"{self.label(block.address)}_to_{target:x}"
+
+    def _cross(self, origin: Operation, loop: Enclosure, live: int, inwards: bool) -> None:
+        stub, wrap = (loop.enter(live), entering) if inwards else (loop.leave(live), leaving)
+        site = Site(f".L{self.function.address:x}_edge_{len(self.copy.marks)}", [stub], loop.lowered)
+        for piece in wrap(loop, next(self.scratch.expand([site]))):
+            self.mark(origin, "added", piece, has_run=not inwards)
 
     def _is_tail_call(self, block: Block, operation: Operation) -> bool:
         reached = self.function.blocks.get(operation.target or 0, block) if operation.flow is not Flow.CALL else block
@@ -152,10 +202,13 @@ class Writer:
         elif operation.flow in (Flow.CALL, Flow.RETURN, Flow.INDIRECT_JUMP):
             self.leave(block, operation, "original", relocated(operation, self._place_of))
         elif operation.instruction.mnemonic != Mnemonic.NOP:
-            self.mark(operation, "original", Piece(relocated(operation, self.label)))
+            lines, inside = relocated(operation, partial(self._route, block)), self._enclosing.get(operation.address)
+            if inside and operation.instruction.memory_base == Register.RSP:
+                lines = [operands.with_lowered_stack(operation, inside.lowered)]
+            self.mark(operation, "original", Piece(lines, inside.lowered if inside else 0))
 
     def _fall_through(self, block: Block, following: Block | None) -> None:
-        last = block.operations[-1]
+        last, loop = block.operations[-1], self._loops.get(block.address)
         if last.flow in (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN):
             return
         if last.end not in block.successors:
@@ -166,11 +219,12 @@ class Writer:
             following
             and following.address == last.end
             and all(self.function.blocks[to].operations for to in block.edges)
+            and not (loop and (self._is_way_in(following, loop) or not loop.blocks.issuperset(block.edges)))
         ):
             return
         else:
-            line = f"jmp {self.label(last.end)}"
-        self.mark(last, "original", Piece([line]), has_run=True)
+            line = f"jmp {self._route(block, last.end)}"
+        self.mark(last, "original", Piece([line], loop.lowered if loop else 0), has_run=True)
 
     def _tail_call(self, stand_in: Block, source: Block) -> None:
         self.copy.lines.append(f"{self.label(stand_in.address)}:")

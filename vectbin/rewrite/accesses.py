@@ -1,17 +1,28 @@
 """The pass that replaces loads and stores at secret addresses with sweeps."""
 
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
-from vectbin.analysis.extents import Extents
+from vectbin.analysis.extents import LINE, Evidence, Extents, Guard
+from vectbin.analysis.ownership import Owner
 from vectbin.options import Options
 from vectbin.program.function import Block
+from vectbin.rewrite import upkeep
+from vectbin.rewrite.aliases import Aliases, Span
 from vectbin.rewrite.block import Workbench
 from vectbin.rewrite.loads import describe, harden_loads
-from vectbin.rewrite.outcomes import Outcome
+from vectbin.rewrite.lookup import Lookup
+from vectbin.rewrite.outcomes import Outcome, Swept
 from vectbin.rewrite.pool import Pool
-from vectbin.rewrite.stores import harden_store
+from vectbin.rewrite.regions import Planner, Region, Site, owner_of
+from vectbin.rewrite.shadows import Shadow
+from vectbin.rewrite.store_site import Store, describe_store
+from vectbin.rewrite.stores import BlockStores
 from vectbin.rewrite.stub import Refusal, Rewritten
+from vectbin.rewrite.vect_loads import harden_vect_loads
+
+PRIVATE_COPY = "While an object is in a dummy-slot copy, no signal handler uses it or leaves the function."
+SPARE_STACK = "The stack has room for a dummy-slot copy."
 
 
 def harden_accesses(
@@ -23,19 +34,106 @@ def harden_accesses(
     pool: Pool,
 ) -> dict[int, Outcome]:
     """Add stubs for these loads and stores, and return what became of each."""
-    by_block: dict[Block, set[int]] = defaultdict(set)
-    for address in (*loads, *stores):
-        by_block[rewritten.function.block_of[address]].add(address)
+    extents.ownership.decoys = rewritten.predicated
+    benches: dict[Block, Workbench] = {}
+    sites: dict[int, Site] = {}
     outcomes: dict[int, Outcome] = {}
-    for block, addresses in by_block.items():
-        bench, lookups = Workbench(rewritten, block, extents, options, pool), []
-        for position, operation in enumerate(block.operations):
+    wanted = {*loads, *stores}
+    for block in dict.fromkeys(rewritten.function.block_of[address] for address in sorted(wanted)):
+        bench = benches[block] = Workbench(rewritten, block, extents, options, pool)
+        for position, at in enumerate(operation.address for operation in block.operations):
             try:
-                if operation.address in stores:
-                    outcomes[operation.address] = harden_store(bench, position)
-                elif operation.address in addresses:
-                    lookups.append(describe(bench, position))
+                if at in wanted:
+                    sites[at] = bench, describe_store(bench, position) if at in stores else describe(bench, position)
             except Refusal as refusal:
-                outcomes[operation.address] = refusal
-        outcomes |= harden_loads(bench, lookups)
+                outcomes[at] = refusal
+
+    secret = {at: _span(sites.get(at)) for at in (*wanted, *rewritten.instead)}
+    aliases = Aliases(rewritten.function, extents.views, secret)
+    planned = Planner(rewritten, sites, aliases, options).regions() if stores else []
+    regions = {operation.address: region for region in planned for operation in region.operations}
+    held: dict[Block, BlockStores] = {}
+    for block, bench in benches.items():
+        own = [sites[operation.address][1] for operation in block.operations if operation.address in sites]
+        held[block] = BlockStores(bench, [site for site in own if isinstance(site, Store)], regions, aliases)
+        _fill_copies(bench, own, regions)
+        outcomes |= {site.operation.address: held[block].harden(site) for site in own if isinstance(site, Store)}
+        outcomes |= _harden_loads(bench, [site for site in own if isinstance(site, Lookup)], regions)
+        _check_batches(held[block])
+    for region in planned:
+        _keep_up(rewritten, region, held)
+        guesses = ((PRIVATE_COPY, ""), (SPARE_STACK, f"{rewritten.enclosures[-1].lowered} bytes"))
+        for at, owner in region.owners.items():
+            outcome = outcomes[at]
+            assert isinstance(outcome, Swept), "left alone, the site would miss the copy"
+            outcomes[at] = replace(outcome, owner=owner, guesses=guesses)
     return outcomes
+
+
+def _span(site: Site | None) -> Span | None:
+    """All that a site can touch, unless a guard lets it go further."""
+    if site is None or site[1].reach.guard not in (None, Guard.DECLARED):
+        return None
+    return site[1].reach.place, site[1].reach.span + site[1].size
+
+
+def _fill_copies(bench: Workbench, sites: Sequence[Store | Lookup], regions: Mapping[int, Region]) -> None:
+    """Before each site that uses a copy, unless the copy surely stands for its object already."""
+    by_position = {site.position: site for site in sites}
+    filled: dict[Shadow, object] = {}
+    for position, operation in enumerate(bench.operations):
+        if (region := regions.get(operation.address)) is None:
+            continue
+        for shadow in region.checked.get(operation, ()):
+            filled.pop(shadow, None)
+        if view := region.views.get(operation.address):
+            reach = by_position[position].reach
+            which = (reach.start, reach.near) if view.shadow.moves else ()
+            if filled.get(view.shadow) != which:
+                base = bench.base(reach, position)
+                bench.place(position, base, [upkeep.fill(view, base, bench.live[position])])
+            filled[view.shadow] = which
+
+
+def _harden_loads(bench: Workbench, lookups: Sequence[Lookup], regions: Mapping[int, Region]) -> dict[int, Outcome]:
+    addresses = (lookup.operation.address for lookup in lookups)
+    views = {at: regions[at].views[at] for at in addresses if at in regions and at in regions[at].views}
+    owners: dict[int, Owner] = {}
+    by_trees: list[Lookup] = []
+    by_vect: list[Lookup] = []
+    for lookup in lookups:
+        reach, at = lookup.reach, lookup.operation.address
+        is_tree = bench.options.strategy == "auto" and at not in views
+        extent = reach.span + lookup.size
+        read = reach.place, extent + -extent % LINE * is_tree  # a tree reads whole lines
+        is_masked = reach.evidence is Evidence.UNPROVEN and not reach.guard
+        if is_masked and (owner := owner_of(bench, lookup.position, read)):
+            owners[at], lookup = owner, replace(lookup, reach=replace(reach, evidence=Evidence.READABLE))
+        (by_trees if is_tree else by_vect).append(lookup)
+    outcomes = harden_loads(bench, by_trees) | harden_vect_loads(bench, by_vect, views)
+    owned = ((at, outcome) for at, outcome in outcomes.items() if at in owners)
+    return outcomes | {at: replace(outcome, owner=owners[at]) for at, outcome in owned if isinstance(outcome, Swept)}
+
+
+def _check_batches(stores: BlockStores) -> None:
+    """Those in place. The check of a copy sees to the batch that is open on it."""
+    bench = stores.bench
+    for batch in (batch for batch in stores.batches if batch.shadow is None):
+        for position in stores.doubtful(batch):
+            operation = bench.operations[position]
+            stub = upkeep.check(operation, position, None, batch, bench.live[position])
+            bench.rewritten.before.setdefault(operation.address, []).insert(0, stub)
+
+
+def _keep_up(rewritten: Rewritten, region: Region, held: Mapping[Block, BlockStores]) -> None:
+    """Checks go first, since another stub at the same place may read the instruction's operand."""
+    for operation, shadows in region.checked.items():
+        block = rewritten.function.block_of[operation.address]
+        position = block.operations.index(operation)
+        batches = {batch.shadow: batch for batch in held[block].open_at(position)} if block in held else {}
+        live = rewritten.live[operation.address]
+        stubs = [upkeep.check(operation, position, shadow, batches.get(shadow), live) for shadow in shadows]
+        rewritten.before.setdefault(operation.address, [])[:0] = stubs
+    for operation, shadow in region.redirected.items():
+        rewritten.instead[operation.address] = upkeep.redirect(operation, shadow, rewritten.live[operation.address])
+    rewritten.enclosures.append(upkeep.enclose(region))

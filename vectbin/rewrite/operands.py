@@ -51,9 +51,23 @@ def with_xmm(operation: Operation, number: int) -> str:
 
 def with_stack(operation: Operation) -> str:
     """With `[rsp]`."""
+    return with_base(operation, registers.RSP)
+
+
+def with_base(operation: Operation, location: int) -> str:
+    """With the address that a register holds."""
     changed = operation.instruction.copy()
-    changed.memory_base, changed.memory_index, changed.memory_index_scale = Register.RSP, Register.NONE, 1
+    changed.memory_base = registers.general_register(location)
+    changed.memory_index, changed.memory_index_scale = Register.NONE, 1
     changed.memory_displacement = changed.memory_displ_size = 0
+    return _encoded(changed)
+
+
+def with_lowered_stack(operation: Operation, lowered: int) -> str:
+    """With the same address, which is based on a stack pointer that is now `lowered` bytes further down."""
+    changed = operation.instruction.copy()
+    changed.memory_displacement = (changed.memory_displacement + lowered) % (1 << 64)
+    changed.memory_displ_size = 8
     return _encoded(changed)
 
 

@@ -1,49 +1,137 @@
-"""Replace a store at a secret address with a sweep over the bytes that it owns."""
+"""Replace a block's stores at secret addresses with sweeps, alone or in batches."""
 
-from vectbin.analysis import roots
-from vectbin.analysis.extents import Reach
-from vectbin.analysis.wording import argument_index
-from vectbin.report.text import quote
-from vectbin.rewrite import blends, sweeps
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from vectbin.analysis.extents import LINE, Evidence
+from vectbin.rewrite import blends, pending, sweeps, upkeep
+from vectbin.rewrite.aliases import Aliases, Relation
 from vectbin.rewrite.batches import Batch, Member
-from vectbin.rewrite.block import UNBOUNDED, Workbench
+from vectbin.rewrite.block import Workbench
+from vectbin.rewrite.costs import stores as costs
 from vectbin.rewrite.lookup import Lookup
 from vectbin.rewrite.outcomes import Swept
-from vectbin.rewrite.stub import Bank, Refusal, Virtual
+from vectbin.rewrite.pending import Pending
+from vectbin.rewrite.regions import Region, is_aligned
+from vectbin.rewrite.rounds import DWORDS, MAX_TARGETS
+from vectbin.rewrite.shadows import View
+from vectbin.rewrite.store_site import Store
+from vectbin.rewrite.stub import Bank, Stub, Virtual
+from vectbin.rewrite.vect_loads import Table, VectLoad, as_plain
 
-_SHARED = "another thread may be using the bytes that the store would have to rewrite"
-
-
-def harden_store(bench: Workbench, position: int) -> Swept:
-    """Raises Refusal."""
-    operation = bench.operations[position]
-    size = blends.element_size(operation)
-    reach, owner = bench.extents.owned(bench.terms, position, size)
-    if reach is None or owner is None:
-        raise _not_owned(bench, position, reach, size)
-    base = bench.base(reach, position)
-    live = bench.live[position] | bench.live[position + 1] | base.reads
-    stubs, old, value = [], None, Virtual(Bank.VECTOR)
-    if operation.access.memory[0].reads:
-        lookup = Lookup(operation, position, size, reach, bench.extents.image)
-        sweep = sweeps.Sweep(Batch([Member(lookup, None)]), base, bench.pool)
-        stubs, old = [sweep.stub(live)], sweep.result
-    bench.place(position, base, [*stubs, blends.producer(operation, size, old, value, live)])
-    bench.rewritten.instead[operation.address] = blends.blend(operation, size, reach, base, value, live, bench.pool)
-    method = "load, blend and store in place" + ", behind a range guard" * bool(reach.guard)
-    return Swept(reach, size, method, "blend", "in place", owner)
+_MAX_OPEN = 2
+"""Batches at a time. Each keeps up to four vector registers."""
 
 
-def _not_owned(bench: Workbench, position: int, reach: Reach | None, size: int) -> Refusal:
-    reason = _SHARED if reach else UNBOUNDED
-    place = reach.place if reach else bench.extents.origin(bench.terms, position)
-    if len(place.parts) != 1:
-        return Refusal(reason)
-    root, offsets = place.parts[0]
-    index = argument_index(root)
-    if index is None or offsets.low < 0 or not (roots.is_bounded(offsets) if reach else offsets.exact):
-        return Refusal(reason)
-    stop = offsets.high + reach.span + size if reach else "END"
-    extent = quote(f"{bench.rewritten.function.name}:arg{index}[{offsets.low}:{stop}]")
-    remedy = f"if no other thread uses these bytes, add --secret {extent}"
-    return Refusal(reason, remedy if reach else f"{remedy}, with the offset at which the object ends")
+class BlockStores:
+    def __init__(
+        self, bench: Workbench, stores: Sequence[Store], regions: Mapping[int, Region], aliases: Aliases
+    ) -> None:
+        """`regions` has the region of each instruction that is in one, by its address."""
+        self.bench, self.regions, self.aliases = bench, regions, aliases
+        self.batches: list[Pending] = []
+        waiting = list(stores)
+        while waiting:
+            batch = self._batch(waiting)
+            self.batches += [batch] if batch else []
+            taken = [store for store, _ in batch.members] if batch else waiting[:1]
+            waiting = [store for store in waiting if store not in taken]
+
+    def harden(self, store: Store) -> Swept:
+        bench, view, address = self.bench, self._view(store), store.operation.address
+        batch = next((batch for batch in self.batches if (store, view) in batch.members), None)
+        stubs = []
+        if store.reach.guard:
+            shadows = self.regions[address].shadows if address in self.regions else []
+            stubs.append(upkeep.guard(store, self.open_at(store.position), shadows, bench.pool))
+        fused = None if view or batch else blends.lane_operation(store, bench.terms.block)
+        if fused:
+            last = blends.update(store, fused, bench.pool)
+        else:
+            old, value = self._old_value(store, view, stubs) if store.is_update else None, Virtual(Bank.VECTOR)
+            stubs.append(blends.producer(store, old, value))
+            if batch:
+                last = batch.stub(store, view, value)
+            else:
+                last = blends.slot_store(store, view, value) if view else blends.blend(store, value, bench.pool)
+        bench.place(store.position, store.base, stubs)
+        bench.rewritten.instead[address] = last
+        return _outcome(store, view, batch, bool(fused))
+
+    def open_at(self, position: int) -> list[Pending]:
+        return [batch for batch in self.batches if batch.is_open_at(position)]
+
+    def doubtful(self, batch: Pending) -> list[int]:
+        """The positions within a batch of the accesses that may fall in its object."""
+        own = {store.position for store, _ in batch.members}
+        between = (n for n in range(batch.first.position, batch.last.position) if n not in own)
+        return [n for n in between if self._relation(n, batch.members[0]) is not Relation.APART]
+
+    def _view(self, store: Store) -> View | None:
+        region = self.regions.get(store.operation.address)
+        return region.views.get(store.operation.address) if region else None
+
+    def _relation(self, position: int, member: tuple[Store, View | None]) -> Relation:
+        store, view = member
+        target = (view.shadow.place, view.shadow.size) if view else (store.reach.place, store.extent)
+        return self.aliases.relation(self.bench.operations[position], target)
+
+    def _batch(self, waiting: Sequence[Store]) -> Pending | None:
+        """The first store and those that can join it. None if it is better made alone, and can be."""
+        bench, first = self.bench, waiting[0]
+        view, later = self._view(first), {store.position: store for store in waiting[1:]}
+        batch = Pending([(first, view)], view is not None and bench.options.strategy == "gather", bench.pool)
+        may_wait = bench.options.batch and bench.room and len(self.open_at(first.position)) < _MAX_OPEN
+        for position in range(first.position + 1, max(later, default=0) + 1) if may_wait else ():
+            if position in later and self._can_join(batch, later[position]):
+                batch.members.append((later[position], self._view(later[position])))
+            elif self._relation(position, (first, view)) not in (Relation.APART, Relation.UNLIKELY):
+                break
+        if len(batch.members) > 1 and (bench.options.strategy != "auto" or self._pays(batch)):
+            return batch
+        del batch.members[1:]
+        return batch if view and (batch.scatters or not view.keeps_whole(first.reach.step, first.size)) else None
+
+    def _can_join(self, batch: Pending, store: Store) -> bool:
+        first, view = batch.first.reach, self._view(store)
+        if view:
+            moved = view.shadow.moves and (first.start, first.near) != (store.reach.start, store.reach.near)
+            same = view.shadow is batch.shadow and not moved
+        else:
+            same = (first.start, first.near, batch.first.extent) == (store.reach.start, store.reach.near, store.extent)
+            same = same and batch.shadow is None
+        lanes = batch.lanes_before(store.position) + pending.lanes_of(store, view)
+        region = self.regions.get(store.operation.address) is self.regions.get(batch.first.operation.address)
+        return same and region and not store.is_update and lanes <= (MAX_TARGETS if batch.scatters else DWORDS)
+
+    def _pays(self, batch: Pending) -> bool:
+        first, lanes, count = batch.first, batch.lanes_before(batch.last.position + 1), len(batch.members)
+        if batch.shadow:
+            return costs.batch_in_slots(batch.shadow.lines, lanes) < count * costs.slot_store(batch.shadow.lines)
+        shape = first.extent, is_aligned(first.reach)
+        return costs.batch_in_place(*shape, lanes, len(self.doubtful(batch))) < count * costs.blend(*shape)
+
+    def _old_value(self, store: Store, view: View | None, stubs: list[Stub]) -> Virtual:
+        """Add the sweep that fetches what a read-modify-write reads."""
+        reach = replace(store.reach, guard=None)
+        if store.extent % LINE == 0:
+            reach = replace(reach, evidence=Evidence.READABLE)  # a tree reads whole lines
+        lookup = Lookup(store.operation, store.position, store.size, reach, self.bench.extents.image)
+        batch = Batch([Member(as_plain(lookup, Table(view=view)), None)])
+        sweep = (
+            VectLoad(self.bench, batch, store.base, Table(view=view))
+            if view
+            else sweeps.Sweep(batch, store.base, self.bench.pool)
+        )
+        stubs.append(sweep.stub(store.live))
+        return sweep.result
+
+
+def _outcome(store: Store, view: View | None, batch: Pending | None, fused: bool) -> Swept:
+    shared = f", one sweep for {len(batch.members)} stores" if batch and len(batch.members) > 1 else ""
+    rest = shared + ", behind a range guard" * bool(store.reach.guard)
+    if view is None:
+        method = f"load, {'update' if fused else 'blend'} and store in place{rest}"
+        return Swept(store.reach, store.size, method, "blend", "in place", store.owner)
+    strategy, kind = ("gather", "scatters") if batch and batch.scatters else ("packed", "masked packed stores")
+    return Swept(store.reach, store.size, f"{kind} to a dummy-slot copy{rest}", strategy, "dummy slots", store.owner)

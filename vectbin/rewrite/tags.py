@@ -3,19 +3,33 @@
 from collections.abc import Set
 from typing import Literal
 
+from iced_x86 import Mnemonic, RegisterExt
+
 from vectbin.analysis.execute import Channel
 from vectbin.program.operation import Operation
 
-Tag = Literal["masked", "guard", "limit"]
-"""A load with a secret mask; a guard's branch and its fallback load; the test that a path past a limit is a decoy."""
+Tag = Literal["masked", "guard", "limit", "masked store", "gather", "scatter"]
+"""A load with a secret mask; a guard's branch and its fallback load; the test that a path past a limit is a decoy;
+a packed store with a secret mask; a gather and a scatter with secret indices. Their masks must still be public."""
+
+_PACKED_STORES = (Mnemonic.VMOVDQU8, Mnemonic.VMOVDQU32)
 
 
 def is_declared(tags: Set[Tag], channel: Channel, operation: Operation) -> bool:
     instruction = operation.instruction
-    if "masked" in tags and channel == "mask":
-        return not operation.semantics.stores and not instruction.is_vsib
+    if channel == "mask":
+        if operation.semantics.stores:
+            return "masked store" in tags and instruction.mnemonic in _PACKED_STORES and _is_whole_line(operation)
+        return "masked" in tags and not instruction.is_vsib
     if channel == "branch":
         return bool(
             ("guard" in tags and instruction.is_jcx_short) or ("limit" in tags and instruction.is_jcc_short_or_near)
         )
+    if instruction.is_vsib and RegisterExt.is_zmm(instruction.memory_index):
+        forms = {("gather", "load", Mnemonic.VPGATHERDD), ("scatter", "store", Mnemonic.VPSCATTERDD)}
+        return any((tag, channel, instruction.mnemonic) in forms for tag in tags)
     return "guard" in tags and channel == "load" and operation.text.startswith("vmovdqu8")
+
+
+def _is_whole_line(operation: Operation) -> bool:
+    return bool(RegisterExt.is_zmm(operation.instruction.op1_register))

@@ -1,0 +1,113 @@
+"""A store at a secret address, with the bytes that it may rewrite."""
+
+from dataclasses import dataclass, replace
+from math import gcd
+
+from iced_x86 import Mnemonic
+
+from vectbin.analysis import roots
+from vectbin.analysis.extents import Reach
+from vectbin.analysis.ownership import Owner
+from vectbin.analysis.wording import argument_index
+from vectbin.program import registers
+from vectbin.program.access import memory_operand
+from vectbin.program.operation import Flow, Operation
+from vectbin.report.text import quote
+from vectbin.rewrite import holders, operands
+from vectbin.rewrite.bases import Base
+from vectbin.rewrite.block import UNBOUNDED, Workbench
+from vectbin.rewrite.roles import Roles
+from vectbin.rewrite.stub import Bank, Refusal
+
+_BIT_CHANGES = (Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
+_SHARED = "another thread may be using the bytes that the store would have to rewrite"
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    operation: Operation
+    position: int
+    size: int
+    reach: Reach
+    owner: Owner
+    base: Base
+    live: int
+    """The locations that its stubs must keep."""
+
+    @property
+    def extent(self) -> int:
+        return self.reach.span + self.size
+
+    @property
+    def is_update(self) -> bool:
+        """Whether it reads the element too."""
+        return self.operation.access.memory[0].reads
+
+    @property
+    def reads(self) -> int:
+        return self.base.reads | self.operation.access.reads
+
+    def locate(self, roles: Roles) -> list[str]:
+        """Set the general roles `table` to the start of its reach and `offset` to its address from there."""
+        table, offset = (roles.virtual(name, Bank.GENERAL) for name in ("table", "offset"))
+        start = self.base.compute(roles.assigned, table, offset)
+        return start + holders.offset_from(
+            self.operation, roles.assigned, roles.general("table"), roles.general("offset")
+        )
+
+
+def describe_store(bench: Workbench, position: int) -> Store:
+    """Raises Refusal."""
+    operation = bench.operations[position]
+    size = _element_size(operation)
+    reach, owner = bench.extents.owned(bench.terms, position, size)
+    if reach is None or owner is None:
+        raise _not_owned(bench, position, reach, size)
+    if reach.guard:
+        reach = replace(reach, step=_alignment(bench, position, reach, size))
+    base = bench.base(reach, position)
+    return Store(
+        operation, position, size, reach, owner, base, bench.live[position] | bench.live[position + 1] | base.reads
+    )
+
+
+def _element_size(operation: Operation) -> int:
+    """The bytes that a store writes. Raises Refusal unless its instruction can put them somewhere else."""
+    instruction, access = operation.instruction, operation.access
+    if instruction.has_lock_prefix or instruction.mnemonic == Mnemonic.XCHG:
+        raise Refusal("an atomic store cannot be made in several steps")
+    plain = operation.flow is Flow.NEXT and memory_operand(instruction) is not None and len(access.memory) == 1
+    plain = plain and not any(field.location in registers.GENERAL for field in access.results)
+    plain = plain and not (instruction.mnemonic in _BIT_CHANGES and instruction.op1_register)
+    if not plain or operands.uses_stack_pointer(operation):
+        raise Refusal("this kind of store is not hardened")
+    use = access.memory[0]
+    if not use.certain or operation.semantics.mask or use.size not in (1, 2, 4, 8):
+        raise Refusal("only unmasked stores of 1, 2, 4 or 8 bytes are hardened")
+    if use.reads and operands.general_stand_in(operation) is None:
+        raise Refusal("this kind of store is not hardened")
+    holders.check_plain_address(operation)
+    return use.size
+
+
+def _alignment(bench: Workbench, position: int, reach: Reach, size: int) -> int:
+    """The power of two, up to `size`, that divides every offset. It holds even for an index that wraps round."""
+    splitter = bench.extents.certain
+    parts = splitter.split(bench.terms.addresses[position])
+    secret = splitter.reach(parts.secret)
+    return gcd(size, secret.step, parts.constant + secret.low - reach.start.constant)
+
+
+def _not_owned(bench: Workbench, position: int, reach: Reach | None, size: int) -> Refusal:
+    reason = _SHARED if reach else UNBOUNDED
+    place = reach.place if reach else bench.extents.origin(bench.terms, position)
+    if len(place.parts) != 1:
+        return Refusal(reason)
+    root, offsets = place.parts[0]
+    index = argument_index(root)
+    if index is None or offsets.low < 0 or not (roots.is_bounded(offsets) if reach else offsets.exact):
+        return Refusal(reason)
+    stop = offsets.high + reach.span + size if reach else "END"
+    extent = quote(f"{bench.rewritten.function.name}:arg{index}[{offsets.low}:{stop}]")
+    remedy = f"if no other thread uses these bytes, add --secret {extent}"
+    return Refusal(reason, remedy if reach else f"{remedy}, with the offset at which the object ends")
