@@ -117,3 +117,38 @@
     and \difference, 255
     sub \left, \difference
 .endm
+
+# Keep the flags that a condition can test. Unlike the other macros here, it does not change them.
+#   in:       the flags
+#   out:      five bytes at \slot
+#   clobbers: nothing
+.macro block_keep_flags slot
+    sets byte ptr [\slot]
+    setp byte ptr [\slot+1]
+    setnz byte ptr [\slot+2]
+    setc byte ptr [\slot+3]
+    seto byte ptr [\slot+4]
+.endm
+
+# Bring them back, as arithmetic left them: a zero result is not negative, and has even parity.
+#   in:       \slot, from block_keep_flags
+#   out:      the flags; a qword of zeros at \slot
+#   clobbers: the byte registers \result and \spare
+.macro block_restore_flags slot, result, spare
+    mov \result, [\slot]
+    mov \spare, \result
+    shl \result, 7
+    xor \spare, [\slot+1]
+    and \spare, [\slot+2]       # the bit that puts the parity right
+    add \spare, \spare
+    or \result, \spare
+    or \result, [\slot+2]       # sign << 7 | that bit << 1 | not zero
+    mov \spare, [\slot+3]
+    add \spare, \spare
+    or \spare, [\slot+3]
+    xor \spare, [\slot+4]
+    shl \spare, 6               # carry << 7 | (carry ^ overflow) << 6
+    test \result, \result
+    rol \spare, 1               # it sets only those two
+    mov qword ptr [\slot], 0
+.endm

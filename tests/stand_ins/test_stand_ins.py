@@ -60,6 +60,11 @@ IN_ASSEMBLY = {
     "stos_dwords": Case(
         f"mov r8, rdi; mov eax, ecx; and edx, 12; add rdi, rdx; mov ecx, 3; rep stosd; {_KEPT}; ret", 24
     ),
+    "stos_under_flags": Case(
+        "mov r9, rcx; mov ecx, edx; and ecx, 7; and r9d, 0xc3; shr edx, 8; and edx, 0xc3; cmp dl, r9b; mov eax, 0; "
+        "rep stosb; setc al; seto ah; bswap rax; setz al; sets ah; setp cl; lea rax, [rax+rcx*2]; ret",
+        7,
+    ),
     "movs_bytes": Case(
         f"mov r8, rdi; mov r9, rsi; and edx, 63; add rsi, rdx; mov ecx, 20; rep movsb; {_KEPT}; ret", 20, 83
     ),

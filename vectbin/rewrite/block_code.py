@@ -15,9 +15,9 @@ Step = Callable[[str, int], list[str]]
 """The code for some bytes, given their offset and their number."""
 
 MAX_STACK = 16384
-SPARE_SLOT = "rsp+32"
-"""A qword that is left to the code around this."""
-_START, _END, _BUFFERS = "rsp", "rsp+16", 40
+COUNT_SLOT, FLAGS_SLOT = "rsp+32", "rsp+40"
+"""Two qwords that are left to the code around this."""
+_START, _END, _BUFFERS = "rsp", "rsp+16", 48
 _UNROLLED_WORDS = 12
 _PAGE = 4096
 _SIZES = {8: "qword", 4: "dword", 2: "word", 1: "byte"}

@@ -12,7 +12,7 @@ from vectbin.program import registers
 from vectbin.program.operation import Operation
 from vectbin.program.registers import RAX, RCX, RDI, RSI
 from vectbin.rewrite.block import Workbench
-from vectbin.rewrite.block_code import SPARE_SLOT, BlockCode, Job
+from vectbin.rewrite.block_code import COUNT_SLOT, FLAGS_SLOT, BlockCode, Job
 from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stand_ins import Replacement, make_stub
@@ -49,8 +49,6 @@ def _harden(bench: Workbench, position: int) -> Replaced:
         raise Refusal("the address uses a segment or 32-bit registers")
     if any(operation.instruction.mnemonic == Mnemonic.STD for operation in bench.rewritten.function.operations()):
         raise Refusal("the string instruction may run backwards")
-    if bench.live[position + 1] & registers.FLAGS:
-        raise Refusal("flags are live across the string instruction")
     element, moves = MemorySizeExt.size(instruction.memory_size), instruction.mnemonic in _MOVES
     finder = Windows(bench, position, RCX, element, {})
     windows = finder.find((RDI, True), *[(RSI, False)] * moves)
@@ -66,6 +64,9 @@ def _harden(bench: Workbench, position: int) -> Replaced:
         lines = code.render(assigned)
         if overlaps:
             lines = _while_overlapping(lines, assigned, code)
+        if bench.live[position + 1] & registers.FLAGS:
+            spare = ", ".join(assigned.name(code.scratch[role], 8) for role in ("word", "mask"))
+            lines = [f"block_keep_flags {FLAGS_SLOT}", *lines, f"block_restore_flags {FLAGS_SLOT}, {spare}"]
         advanced = (registers.general_name(window.pointer) for window in windows)
         return [*lines, *(f"lea {name}, [{name}+rcx*{element}]" for name in advanced), "mov ecx, 0"]
 
@@ -96,11 +97,11 @@ def _while_overlapping(move: list[str], assigned: Assignment, code: BlockCode) -
     """`rep movs` to a little above its source repeats the first bytes. Each further `memmove` adds one repetition."""
     gap, bad, element = assigned.name(code.scratch["mask"]), assigned.name(code.scratch["word"]), code.job.element
     again, done = f"{assigned.label}_again", f"{assigned.label}_done"
-    lines = [f"lea {gap}, [rcx*{element}]", f"mov [{SPARE_SLOT}], {gap}", f"{again}:", *move]
+    lines = [f"lea {gap}, [rcx*{element}]", f"mov [{COUNT_SLOT}], {gap}", f"{again}:", *move]
     lines += [f"mov {gap}, rdi", f"sub {gap}, rsi", f"sub {gap}, 1"]  # so that no gap is the widest
     if assigned.predicate:
         lines += [f"mov {bad}, [{assigned.predicate}]", f"not {bad}", f"or {gap}, {bad}"]
-    lines += [f"mov {bad}, 0", f"cmp {bad}, 1", f"sbb [{SPARE_SLOT}], {gap}", f"jbe {done}"]  # less the whole gap
+    lines += [f"mov {bad}, 0", f"cmp {bad}, 1", f"sbb [{COUNT_SLOT}], {gap}", f"jbe {done}"]  # less the whole gap
     if element > 1:  # an element that overlaps itself is beyond this
         lines += [f"cmp {gap}, {element - 1}", f"sbb {bad}, {bad}", f"block_trap {bad}"]
-    return [*lines, f"jmp {again}", f"{done}:", f"mov qword ptr [{SPARE_SLOT}], 0"]
+    return [*lines, f"jmp {again}", f"{done}:", f"mov qword ptr [{COUNT_SLOT}], 0"]

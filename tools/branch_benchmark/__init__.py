@@ -1,0 +1,1 @@
+"""The cost of removing secret branches, against its targets."""
