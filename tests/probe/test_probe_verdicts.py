@@ -51,15 +51,15 @@ def test_grades_despite_drift_and_interrupts(shifts, noise, step, grade):
 @pytest.mark.parametrize(
     ("machine", "verdict", "reason"),
     [
-        (Machine(), "holds", "no difference"),
-        (Machine(slow("0x0000")), "holds", "no difference"),
+        (Machine(seconds=2), "holds", "no difference"),
+        (Machine(slow("0x0000"), seconds=2), "holds", "no difference"),
         (Machine(slow("0x8000")), "violated", "'0x8000'"),
         (Machine(slow("0x8000"), control=0), "violated", "'0x8000'"),
         (Machine(control=0, seconds=2), "inconclusive", "control was not seen"),
         (Machine(noise=300, seconds=2), "inconclusive", "too noisy"),
         (Machine(slow("0x0001 again"), seconds=2), "inconclusive", "from itself"),
         (Machine(slow("0x8000", 2.2), seconds=2), "inconclusive", "weak"),
-        (Machine(slow("0x8000", 2.2)), "violated", "'0x8000'"),
+        (Machine(slow("0x8000", 1.5), noise=13), "violated", "'0x8000'"),  # unseen in the first 16 passes
         (Machine(seconds=15), "inconclusive", "only 2 of"),
     ],
 )

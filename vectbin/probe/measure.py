@@ -13,9 +13,9 @@ from vectbin.errors import InternalError
 from vectbin.probe.model import Experiment, Target
 from vectbin.probe.plans import LINE, PAGE, Job, Plan
 from vectbin.probe.verdicts import judge
-from vectbin.probe.welch import Sample
+from vectbin.probe.welch import FLOOR_TICKS, Sample
 
-SECONDS = 40.0
+SECONDS = 35.0
 TRIALS = 2000
 """For each operand in each pass."""
 _JUDGED_AFTER = (16, 32, 64, 128)
@@ -48,10 +48,17 @@ def measure(
         late = 2 * clock() - started > deadline
         if late or done in _JUDGED_AFTER:
             results |= {plan: judge(plan, *samples[plan]) for plan in waiting}
-            waiting = [plan for plan in waiting if results[plan].verdict == "inconclusive"]
+            waiting = [plan for plan in waiting if _is_open(results[plan])]
         if late or not waiting:
             break
     return tuple(results[plan] for plan in plans)
+
+
+def _is_open(experiment: Experiment) -> bool:
+    """More passes may yet overturn "holds", until they would show a difference as small as the floor."""
+    if experiment.verdict == "holds":
+        return any(pair.resolution > FLOOR_TICKS for pair in experiment.judged)
+    return experiment.verdict == "inconclusive"
 
 
 def run_pass(code: Assembled, jobs: Sequence[Job], trials: int = TRIALS) -> list[list[Sample]]:

@@ -59,6 +59,10 @@ class Experiment:
     trials: int
     """For the operand that had fewest."""
 
+    @property
+    def judged(self) -> tuple[Comparison, ...]:
+        return tuple(pair for pair in self.comparisons if {pair.first, pair.second} <= set(self.allowed))
+
 
 @dataclass(frozen=True)
 class Rule:
