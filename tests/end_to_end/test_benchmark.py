@@ -112,8 +112,10 @@ def test_a_wrong_output_stops_the_run(workspace):
 
 
 # Nine AES rounds read one table of 1 KiB, and the last one of 256 bytes. Each Blowfish round reads 4 KiB.
+# Each of three DES calls has 16 rounds on 2 KiB between two permutations on 16 KiB, and hands its block on in memory.
 @pytest.mark.parametrize(
-    ("library", "name", "steps", "lines"), [("bearssl", "aes_big", 10, 148), ("nettle", "blowfish", 16, 1024)]
+    ("library", "name", "steps", "lines"),
+    [("bearssl", "aes_big", 10, 148), ("nettle", "blowfish", 16, 1024), ("tomcrypt", "des3", 54, 3072)],
 )
 def test_load_limits_of_known_ciphers(workspace, library, name, steps, lines):
     target = TARGETS[library]

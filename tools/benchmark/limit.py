@@ -7,7 +7,7 @@ lookup of step N - 1. All lookups of one step could share a sweep, so a line cou
 from collections import defaultdict
 from dataclasses import dataclass
 
-from iced_x86 import Decoder, InstructionInfoFactory, MemorySizeExt, OpAccess, RegisterExt
+from iced_x86 import Decoder, InstructionInfoFactory, MemorySizeExt, OpAccess, Register, RegisterExt
 
 _LINE = 64
 _READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE, OpAccess.COND_WRITE)
@@ -37,12 +37,15 @@ def load_limit(flow: str) -> Limit:
             place = _register(used.register)
             # Writing al or ax keeps the rest of the register.
             reads += [place] * (used.access in _READS or RegisterExt.size(used.register) < 4)
-            writes += [place] * (used.access in _WRITES)
+            # What a pop loads does not reach the stack pointer.
+            writes += [place] * (used.access in _WRITES and used.register != Register.RSP)
         depth = 0
         for access in accesses:
             kind, *addresses = access.split(":")
             first, lowest, highest = (int(address, 16) for address in addresses)
-            # The tracer and iced both have one entry for each memory operand; only string instructions have two.
+            if kind == "store":
+                first += min(instruction.stack_pointer_increment, 0)  # the tracer gives rsp as it was before a push
+            # Where an instruction has two memory operands, they are of one size.
             for memory in info.used_memory()[:1]:
                 size = MemorySizeExt.size(memory.memory_size)
                 cells = [("memory", first + offset) for offset in range(size)]

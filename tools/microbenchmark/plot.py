@@ -4,7 +4,7 @@ from itertools import product
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from tools.benchmark.plot import COLOURS, save
 from tools.microbenchmark.claims import FAMILIES, Times, baseline, overhead, single
@@ -31,7 +31,10 @@ def plot_figure(number: int, times: Times, machine: str, path: Path) -> None:
         axes.set(title=f"{operation}s of int{bits}, {fixed}", ylabel="time over the original's", yscale="log")
         axes.set(xlabel="elements" if by_size else "accesses", xscale="log" if by_size else "linear")
         axes.set_xticks(across, [str(x) for x in across])
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_minor_formatter(NullFormatter())
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     save(figure, f"{TITLES[number]} on {machine}", path)
