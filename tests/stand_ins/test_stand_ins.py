@@ -129,7 +129,7 @@ def driver(tmp_path_factory):
     return traced_program(tmp_path_factory.mktemp("driver"), __file__, "compare.c")
 
 
-@pytest.mark.parametrize("build_words", ["gcc -O2", "gcc -O0", "clang -O2 -fno-plt"])
+@pytest.mark.parametrize("build_words", ["gcc -O2", "clang -O0", "clang -O2 -fno-plt"])
 def test_compiled_calls(driver, tmp_path, build_words):
     original = _in_c(tmp_path, IN_C, build_words)
     report = _harden(original, IN_C)
@@ -186,6 +186,15 @@ def test_bytes_without_evidence_are_refused(tmp_path, body, remedy):
     (site,) = _harden(_in_c(tmp_path, cases), cases).remaining
     assert "has no stand-in here" in site.reason
     assert remedy in site.remedy if remedy else "another thread" in site.reason
+
+
+@pytest.mark.parametrize(("length", "known"), [("16", True), ("17", False), ("ecx", False)])
+def test_a_call_spoils_only_the_slots_that_it_may_write(tmp_path, length, known):
+    body = f"""push rdx; sub rsp, 32; mov [rsp+16], rdi; mov rdi, rsp; mov edx, {length}; call memset@PLT
+        mov rdi, [rsp+16]; add rsp, 32; pop rdx; and edx, 15; jmp memset@PLT"""
+    cases = {"spilled": Case(body)}
+    reasons = [reason for *_, reason in _remaining(_harden(_in_assembly(tmp_path, cases), cases))]
+    assert not reasons if known else "is not known" in reasons[0]
 
 
 def test_the_comparison_catches_the_original(driver, tmp_path):

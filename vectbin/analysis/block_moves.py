@@ -45,6 +45,11 @@ def fill(executor: Executor, state: State, at: int, target: Value, byte: Value, 
         executor.memory.store(state.objects, _plus(target, offset), size, value)
 
 
+def forget(executor: Executor, state: State, target: Value, length: Value) -> None:
+    """Any byte of the block may have changed."""
+    executor.memory.store(state.objects, _covering(target, length), 1, values.unknown(0, 8), 0)
+
+
 def run_string_instruction(executor: Executor, operation: Operation, state: State, either_way: bool) -> None:
     """A repeated instruction is a loop that its count steers, and for a comparison its data too.
 

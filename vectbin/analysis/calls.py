@@ -197,7 +197,8 @@ class Caller:
         state = state.copy()
         if isinstance(target, Callee) and target.name in imports.RETURNS_TWICE:
             self.executor.strict.expose(state.objects, values.pointer(0, FRAME))
-        self.executor.strict.forget(state.objects)
+        if not (isinstance(target, Callee) and imports.forget_written(self.executor, state, target.name)):
+            self.executor.strict.forget(state.objects)
         changed = set(registers.members(registers.CALLER_SAVED & ~registers.AVX512_ONLY))
         if isinstance(target, Callee) and target.address is not None:
             try:

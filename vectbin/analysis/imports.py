@@ -16,6 +16,7 @@ _COPIES = {"memcpy", "memmove", "__memcpy_chk", "__memmove_chk"}
 _FILLS = {"memset", "__memset_chk"}
 _WIPES = {"explicit_bzero", "__explicit_bzero_chk", "bzero"}
 BLOCK_MOVES = _COPIES | _FILLS | _WIPES
+_COMPARISONS = ("memcmp", "bcmp", "__memcmpeq")
 
 _ALLOCATORS = {
     "malloc": 1,
@@ -41,7 +42,7 @@ _THREAD_LOCAL = {"__errno_location", "__tls_get_addr"}
 _READERS = {
     **dict.fromkeys(("strlen", "getenv", "secure_getenv", "atoi"), (1, 1)),
     **dict.fromkeys(("strcmp", "strcasecmp", "strspn", "strcspn"), (2, 2)),
-    **dict.fromkeys(("memcmp", "bcmp", "__memcmpeq", "strncmp", "strncasecmp"), (2, 3)),
+    **dict.fromkeys((*_COMPARISONS, "strncmp", "strncasecmp"), (2, 3)),
 }
 """These write nothing. The number of pointers that they read through, and of arguments; a third is a length."""
 _SEARCHES = {"strchr": 1, "strrchr": 1, "strstr": 2}
@@ -102,6 +103,14 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     state.registers[RAX] = result if result.name else result.named((at, RAX))
     executor.carried[at] = carried | result.labels
     return shown
+
+
+def forget_written(executor: Executor, state: State, name: str | None) -> bool:
+    """In a strict run, forget only the block that an import writes. False if it may write more than that."""
+    if name in BLOCK_MOVES:
+        target, second, third = (executor.machine.get(state, location) for location in ARGUMENTS[:3])
+        block_moves.forget(executor, state, target, second if name in _WIPES else third)
+    return name in BLOCK_MOVES or name in _COMPARISONS
 
 
 def call_unknown(
