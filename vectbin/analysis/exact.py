@@ -1,13 +1,14 @@
 """Bound a term by computing it for every value of its inputs, if those come to at most 16 bits."""
 
 from collections.abc import Callable
-from functools import reduce
+from contextlib import suppress
+from functools import partial, reduce
 from math import gcd, prod
 from operator import or_
 from typing import NamedTuple, cast
 
 from vectbin.analysis.ranges import Range
-from vectbin.analysis.terms import Term
+from vectbin.analysis.terms import Division, Term
 from vectbin.program.semantics import BINARY, Operator, compute, signed
 
 _MAX_CASES = 1 << 16
@@ -31,7 +32,16 @@ class _Need(NamedTuple):
 
 def bound(term: Term, known: Range, range_of: Callable[[Term], Range]) -> Range | None:
     """A part of `known`, so that the term counts as the same integer as before."""
-    evaluation, whole = _Evaluation(range_of), _Need(term, term.width)
+    try:
+        return _bound(term, known, _Evaluation(range_of, tables=True))
+    except _Unknown:
+        with suppress(_Unknown):
+            return _bound(term, known, _Evaluation(range_of, tables=False))
+    return None
+
+
+def _bound(term: Term, known: Range, evaluation: "_Evaluation") -> Range | None:
+    range_of, whole = evaluation.range_of, _Need(term, term.width)
     inputs = evaluation.inputs(whole, _MAX_DEPTH)
     cases = evaluation.cases(inputs)
     if term in inputs or term.value.pointers or cases > _MAX_CASES or cases * len(evaluation.made_from) > _MAX_WORK:
@@ -41,10 +51,7 @@ def bound(term: Term, known: Range, range_of: Callable[[Term], Range]) -> Range 
         given = [value % (1 << each.width) for value in range_of(each).values()]
         evaluation.given[each] = [given[case // period % len(given)] for case in range(cases)]
         period *= len(given)
-    try:
-        results = set(evaluation.column(whole, cases))
-    except _Unknown:
-        return None
+    results = set(evaluation.column(whole, cases))
     members = {(result - known.low) % (1 << term.width) + known.low for result in results}
     members = {member for member in members if member <= known.high}  # the others come from inputs that cannot meet
     if not members:
@@ -56,8 +63,9 @@ def bound(term: Term, known: Range, range_of: Callable[[Term], Range]) -> Range 
 class _Evaluation:
     """A pointer counts as its offset, which is all that reading a table needs."""
 
-    def __init__(self, range_of: Callable[[Term], Range]) -> None:
-        self.range_of = range_of
+    def __init__(self, range_of: Callable[[Term], Range], tables: bool) -> None:
+        """Without `tables`, what is loaded is an input, however few places it can come from."""
+        self.range_of, self.tables = range_of, tables
         self.made_from: dict[_Need, frozenset[Term]] = {}
         self.given: dict[Term, list[int]] = {}
         self._columns: dict[_Need, list[int]] = {}
@@ -69,9 +77,9 @@ class _Evaluation:
         """The earliest terms that it is computed from whose values are few enough to try."""
         if need not in self.made_from:
             found = frozenset([need.term])
-            if need.term.value.place:
+            if _fixed(need) is not None:
                 found = frozenset()
-            elif depth and (operands := _operands(need)):
+            elif depth and (self.tables or not need.term.table) and (operands := _operands(need)):
                 deeper = frozenset().union(*(self.inputs(operand, depth - 1) for operand in operands))
                 found = deeper if self.cases(deeper) <= _MAX_CASES else found
             self.made_from[need] = found
@@ -84,8 +92,8 @@ class _Evaluation:
 
     def _compute(self, need: _Need, cases: int) -> list[int]:
         term = need.term
-        if place := term.value.place:
-            return [place[1] % (1 << term.width)] * cases
+        if (fixed := _fixed(need)) is not None:
+            return [fixed] * cases
         operands = _operands(need)
         columns = [self.column(operand, cases) for operand in operands]
         if term.table is not None:
@@ -95,13 +103,40 @@ class _Evaluation:
             return [entries[offset] or 0 for offset in columns[0]]
         if sum(bool(operand.term.value.pointers) for operand in operands) > (term.op == "add"):
             raise _Unknown
-        return list(map(_operator(term), *columns))
+        return list(map(partial(_remainder, term.division) if _is_remainder(need) else _operator(term), *columns))
+
+
+def _fixed(need: _Need) -> int | None:
+    """The value, if the bits that are needed are always the same."""
+    value = need.term.value
+    if value.place is None and value.low and need.bits <= value.low.width and value.low.number.exact:
+        return value.low.number.low % (1 << value.low.width)
+    return value.place[1] % (1 << need.term.width) if value.place else None
+
+
+def _is_remainder(need: _Need) -> bool:
+    return need.term.division is not None and need.bits <= max(need.term.division.divisor.width, 16)
+
+
+def _remainder(division: Division | None, high: int, low: int, divisor: int) -> int:
+    assert division is not None
+    width = division.divisor.width
+    dividend = high % (1 << width) << width | low % (1 << width)
+    divisor %= 1 << width
+    if division.is_signed:
+        dividend, divisor = signed(dividend, 2 * width), signed(divisor, width)
+    if not divisor:
+        raise _Unknown
+    rest = abs(dividend) % abs(divisor) * (-1 if dividend < 0 else 1)
+    return rest % (1 << width) if width > 8 else rest % 256 << 8 | (dividend - rest) // divisor % 256
 
 
 def _operands(need: _Need) -> list[_Need]:
     term, bits = need
     if term.table is not None:
         return [_Need(term.table.address, 64)]
+    if term.division is not None and _is_remainder(need):
+        return [_Need(part, part.width) for part in term.division[:3]]
     if term.op in _CARRY_UPWARDS or (term.op == "insert" and bits <= term.args[0].width):
         return [_Need(arg, min(bits, arg.width)) for arg in term.args]
     if term.op == "shl":
@@ -119,11 +154,11 @@ def _operator(term: Term) -> Callable[..., int]:
         case "select":
             return lambda chosen, yes, no: yes if chosen else no
         case "condition":
-            return lambda left, right: _holds(term.constant, left, right, narrow)
+            return lambda left, right: holds(term.constant, left, right, narrow)
     return lambda left, right: compute(cast(Operator, term.op), term.width, left, right)
 
 
-def _holds(condition: int, left: int, right: int, width: int) -> int:
+def holds(condition: int, left: int, right: int, width: int) -> int:
     """An x86 condition after `cmp left, right`."""
     less, negative = signed(left, width) < signed(right, width), signed(left - right, width) < 0
     parity = ((left - right) & 0xFF).bit_count() % 2 == 0

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from iced_x86 import Mnemonic
+
 from vectbin.analysis import roots, values
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.labels import either
@@ -16,7 +18,7 @@ from vectbin.analysis.values import Value
 from vectbin.program import registers
 from vectbin.program.function import Block
 from vectbin.program.operation import Flow, Operation
-from vectbin.program.semantics import Expr
+from vectbin.program.semantics import Expr, register
 
 _OPAQUE = ("mix", "shuffle", "remainder")
 _KEEPS_LOW_BITS = ("zero_extend", "sign_extend", "insert")
@@ -40,6 +42,15 @@ class Table(NamedTuple):
     """The number at an offset from that root, if it is certain."""
 
 
+class Division(NamedTuple):
+    """Where a remainder comes from. That of a byte lies above its quotient, as in `ax`."""
+
+    high: "Term"
+    low: "Term"
+    divisor: "Term"
+    is_signed: bool
+
+
 @dataclass(eq=False)
 class Term:
     op: str
@@ -55,6 +66,7 @@ class Term:
     homes: list[Home] = field(default_factory=list)
     loaded_by: int | None = None
     table: Table | None = None
+    division: Division | None = None
     transient: bool = False
     """It exists only inside an instruction, like the scaled index of an address, so no stub can read it."""
 
@@ -182,6 +194,8 @@ class BlockTerms:
                 else:
                     blank = Value(0, 64, ())
                     after[location] = Term("insert", 64, (data,), 0, blank, blank, True)
+        if operation.instruction.mnemonic in (Mnemonic.DIV, Mnemonic.IDIV):
+            self._note_remainder(operation, loads, after)
         if semantics.flags:
             comparison = semantics.comparison
             plain = comparison and not comparison.afterwards and not comparison.result_only
@@ -194,6 +208,16 @@ class BlockTerms:
                 data.homes.append(Home(position + 1, *place, since=True))
                 self._slots[*place, store.size] = data
         return after
+
+    def _note_remainder(self, operation: Operation, loads: Sequence[Term], after: dict[int, Term]) -> None:
+        instruction = operation.instruction
+        divisor = loads[0] if loads else self._term(register(registers.fields(instruction.op0_register)[0]), ())
+        width = divisor.width
+        high = registers.Field(registers.RAX, 8, 8) if width == 8 else registers.Field(registers.RDX, 0, width)
+        dividend = [self._term(register(half), ()) for half in (high, registers.Field(registers.RAX, 0, width))]
+        for core in after[high.location].cores() if high.location in after else ():
+            if core.width >= max(width, 16):
+                core.division = Division(dividend[0], dividend[1], divisor, instruction.mnemonic == Mnemonic.IDIV)
 
     def _load(self, number: int, operation: Operation, position: int) -> Term:
         load = operation.semantics.loads[number]
