@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from vectbin.analysis import imports, ranges, roots, values
+from vectbin.analysis.allocators import ALLOCATED_SIZES
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source, indirect, positions
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
@@ -207,5 +208,7 @@ class Caller:
                 changed |= set(registers.CALLEE_SAVED)
         for location in changed | state.registers.keys() - {RSP, *registers.CALLEE_SAVED}:
             state.registers[location] = values.unknown(0, 64).named((at, location))
+        if isinstance(target, Callee) and target.address is None and target.name in ALLOCATED_SIZES:
+            state.registers[registers.RAX] = values.pointer(0, Root(Kind.HEAP, at)).named((at, registers.RAX))
         state.compared = None
         return state

@@ -85,6 +85,10 @@ class Interpreter:
             state = state.copy()
             self._step(operation, state)
 
+    def arriving(self, block: int) -> dict[int, State]:
+        """The state on each edge into a block, by its source."""
+        return self._edges[block]
+
     def loaded(self, operation: Operation, state: State) -> list[Value]:
         return self.executor.load(operation, state)
 
