@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import reduce
+from math import prod
 from typing import NamedTuple
 
 from iced_x86 import MemorySizeExt, Mnemonic
 
+from vectbin.analysis.allocators import ALLOCATED_SIZES
 from vectbin.analysis.interpret import Interpreter
-from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
+from vectbin.analysis.rehearsal import normalised, rehearsals, stretches
+from vectbin.analysis.roots import FRAME, Kind, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import is_exposed
 from vectbin.analysis.values import Value
@@ -17,7 +21,10 @@ from vectbin.program.operation import Flow, Operation
 from vectbin.program.registers import RCX, RDI, RDX, RSP
 
 _RED_ZONE = 128
+_MAX_SPANS = 64
 _FILLERS = {"memset", "memcpy", "memmove", "__memset_chk", "__memcpy_chk", "__memmove_chk"}
+
+Spans = list[tuple[int, int]]
 
 
 class Owner(Enum):
@@ -29,6 +36,8 @@ class Owner(Enum):
     WRITTEN = auto()
     """The same call always writes them."""
     DECLARED = auto()
+    ALLOCATED = auto()
+    """The same call allocated them, though it may have handed them to another thread."""
 
 
 class _Access(NamedTuple):
@@ -44,27 +53,35 @@ class Ownership:
         self.run = run
         self.declared = declared
         self.decoys: frozenset[int] = frozenset()
-        """Blocks that also run on decoy paths. What they access, the original may not have touched."""
+        """Blocks that also run on decoy paths. A loop or an allocation is no evidence there."""
+        self._rehearsed: dict[tuple[int, int, Root], Spans] = {}
         self._accesses: dict[int, list[_Access]] = {}
 
-    def owner(self, block: int, state: State, root: Root, start: int, stop: int) -> Owner | None:
+    def owner(self, block: int, state: State, root: Root, start: int, stop: int, quick: bool = False) -> Owner | None:
+        """With `quick`, no loop is followed."""
         if self.in_frame(state, root, start, stop):
             return Owner.EXPOSED_FRAME if is_exposed(state.objects) else Owner.FRAME
         root, start, stop = normalised(root, start, stop)
-        written = (access[1:3] for access in self._always(block) if access.writes and access.root == root)
+        written = [access[1:3] for access in self._always(block) if access.writes and access.root == root]
         if covered_until(written, start) >= stop:
             return Owner.WRITTEN
-        return Owner.DECLARED if covered_until(self.declared_spans(root), start) >= stop else None
+        if covered_until(self.declared_spans(root), start) >= stop:
+            return Owner.DECLARED
+        if root.kind is Kind.HEAP:
+            return (
+                Owner.ALLOCATED if block not in self.decoys and start >= 0 and stop <= self._allocated(root) else None
+            )
+        for spans in () if quick else self._filled(block, root):
+            written += spans
+            if covered_until(written, start) >= stop:
+                return Owner.WRITTEN
+        return None
 
     def declared_spans(self, root: Root) -> list[tuple[int, int]]:
         """The declared bytes of an object, in order, with extents that touch made one."""
         index = argument_index(root)
         extents = () if index is None else self.declared.get(index, ())
-        spans: list[tuple[int, int]] = []
-        for start, _ in sorted(extents):
-            if not spans or start > spans[-1][1]:
-                spans.append((start, covered_until(extents, start)))
-        return spans
+        return _joined(extents)
 
     def in_frame(self, state: State, root: Root, start: int, stop: int) -> bool:
         stack = self.run.machine.get(state, RSP).place
@@ -74,8 +91,38 @@ class Ownership:
         """The end of the highest fixed access to `root` on every returning path through `block`."""
         return max((access.stop for access in self._always(block) if access.root == root), default=0)
 
+    def _allocated(self, root: Root) -> int:
+        """The least that the call which made `root` asks for."""
+        block = self.run.function.block_of.get(root.key)
+        if block is None or block.callee is None or block.address not in self.run.entering:
+            return 0
+        *_, (_, state) = self.run.replay(block)
+        factors = ALLOCATED_SIZES.get(block.callee.name or "", ())
+        return prod(_least(self.run.machine.get(state, location)) for location in factors) if factors else 0
+
+    def _filled(self, block: int, root: Root) -> Iterator[Spans]:
+        """What each loop or string instruction that accompanies a block is sure to write."""
+        blocks, company = self.run.function.blocks, self.run.structure.accompanies(block) & self.run.entering.keys()
+        for head, inside, states in stretches(self.run, company):
+            if inside & self.decoys or not any(self._may_write(blocks[at], root) for at in inside):
+                continue
+            if (key := (head, len(inside), root)) not in self._rehearsed:
+                runs = (self._written(steps, root) for steps in rehearsals(self.run, head, inside, states, root))
+                self._rehearsed[key] = reduce(_common, runs)
+            yield self._rehearsed[key]
+
+    def _may_write(self, block: Block, root: Root) -> bool:
+        steps = self.run.replay(block) if block.address in self.run.entering else ()
+        stores = ((use, state) for operation, state in steps for use in operation.access.memory if use.writes)
+        parts = (part for use, state in stores for part in self.run.executor.evaluate(use.address, state).parts)
+        return any(normalised(other, 0, 0)[0] == root and not offsets.exact for other, offsets in parts)
+
+    def _written(self, steps: Iterable[tuple[Block, Operation, State]], root: Root) -> Spans:
+        stores = (step for step in steps if any(use.writes for use in step[1].access.memory))
+        return _joined(a[1:3] for step in stores for a in self._fixed(*step) if a.writes and a.root == root)
+
     def _always(self, block: int) -> Iterator[_Access]:
-        for address in self.run.structure.accompanies(block) & self.run.entering.keys() - self.decoys:
+        for address in self.run.structure.accompanies(block) & self.run.entering.keys():
             if address not in self._accesses:
                 other = self.run.function.blocks[address]
                 steps = self.run.replay(other)
@@ -109,11 +156,19 @@ def covered_until(spans: Iterable[tuple[int, int]], start: int) -> int:
     return start
 
 
-def normalised(root: Root, start: int, stop: int) -> tuple[Root, int, int]:
-    """With the file as one object."""
-    return (
-        (GLOBALS, root.key + start, root.key + stop) if root.kind in (Kind.IMAGE, Kind.FIXED) else (root, start, stop)
-    )
+def _joined(spans: Iterable[tuple[int, int]]) -> Spans:
+    joined: Spans = []
+    for start, stop in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(joined[-1][1], stop)
+        else:
+            joined.append((start, stop))
+    return joined
+
+
+def _common(first: Spans, second: Spans) -> Spans:
+    overlaps = ((max(a[0], b[0]), min(a[1], b[1])) for a in first[:_MAX_SPANS] for b in second[:_MAX_SPANS])
+    return [(start, stop) for start, stop in overlaps if start < stop]
 
 
 def _least(count: Value) -> int:

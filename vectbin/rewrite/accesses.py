@@ -22,6 +22,7 @@ from vectbin.rewrite.stub import Refusal, Rewritten
 from vectbin.rewrite.vect_loads import harden_vect_loads
 
 PRIVATE_COPY = "While an object is in a dummy-slot copy, no signal handler uses it or leaves the function."
+PRIVATE_HEAP = "No other thread writes to memory that a function has allocated and stores to at a secret address."
 SPARE_STACK = "The stack has room for a dummy-slot copy."
 
 
@@ -67,6 +68,9 @@ def harden_accesses(
             outcome = outcomes[at]
             assert isinstance(outcome, Swept), "left alone, the site would miss the copy"
             outcomes[at] = replace(outcome, owner=owner, guesses=guesses)
+    for at, outcome in outcomes.items():
+        if isinstance(outcome, Swept) and outcome.owner is Owner.ALLOCATED and at in stores:
+            outcomes[at] = replace(outcome, guesses=(*outcome.guesses, (PRIVATE_HEAP, "")))
     return outcomes
 
 
@@ -107,7 +111,8 @@ def _harden_loads(bench: Workbench, lookups: Sequence[Lookup], regions: Mapping[
         extent = reach.span + lookup.size
         read = reach.place, extent + -extent % LINE * is_tree  # a tree reads whole lines
         is_masked = reach.evidence is Evidence.UNPROVEN and not reach.guard
-        if is_masked and (owner := owner_of(bench, lookup.position, read)):
+        is_sure = reach.place.place or bench.terms.block.address not in bench.rewritten.predicated
+        if is_masked and is_sure and (owner := owner_of(bench, lookup.position, read, quick=True)):
             owners[at], lookup = owner, replace(lookup, reach=replace(reach, evidence=Evidence.READABLE))
         (by_trees if is_tree else by_vect).append(lookup)
     outcomes = harden_loads(bench, by_trees) | harden_vect_loads(bench, by_vect, views)

@@ -7,7 +7,7 @@ from iced_x86 import Mnemonic, Register
 
 from vectbin.analysis import roots
 from vectbin.analysis.labels import either
-from vectbin.analysis.ownership import normalised
+from vectbin.analysis.rehearsal import normalised
 from vectbin.analysis.roots import FRAME, GLOBALS, THREAD, Root
 from vectbin.analysis.strict_memory import is_off_stack
 from vectbin.analysis.terms import Views

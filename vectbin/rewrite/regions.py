@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from vectbin.analysis import roots, values
 from vectbin.analysis.extents import LINE, Reach
-from vectbin.analysis.ownership import Owner, normalised
+from vectbin.analysis.ownership import Owner
 from vectbin.analysis.ranges import Range
+from vectbin.analysis.rehearsal import normalised
 from vectbin.analysis.roots import GLOBALS
 from vectbin.options import Options
 from vectbin.program.function import Ending
@@ -62,7 +63,11 @@ class Planner:
         return found
 
     def _is_ordinary(self, block: int) -> bool:
-        return block not in self.rewritten.predicated and block not in self.rewritten.detours
+        """Not under a secret branch, and not taken by a pass that keeps values in registers between blocks."""
+        rewritten = self.rewritten
+        addresses = (operation.address for operation in self.function.blocks[block].operations)
+        taken = any(at in rewritten.before or at in rewritten.instead for at in addresses)
+        return not taken and block not in rewritten.predicated and block not in rewritten.detours
 
     def _in_loops(self, items: Sequence[int | Loop]) -> Iterator[Region]:
         for loop in (item for item in items if isinstance(item, Loop)):
@@ -156,12 +161,12 @@ class Planner:
         return saved > 0
 
 
-def owner_of(bench: Workbench, position: int, span: Span) -> Owner | None:
+def owner_of(bench: Workbench, position: int, span: Span, quick: bool = False) -> Owner | None:
     if len(span[0].parts) != 1 or not roots.is_bounded(span[0].parts[0][1]):
         return None
     (root, offsets), terms = span[0].parts[0], bench.terms
     return bench.extents.ownership.owner(
-        terms.block.address, terms.states[position], root, offsets.low, offsets.high + span[1]
+        terms.block.address, terms.states[position], root, offsets.low, offsets.high + span[1], quick
     )
 
 
