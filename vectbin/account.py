@@ -31,7 +31,8 @@ def account(
     """`later` holds what only the second scan found."""
     stores = {(finding.function, finding.address) for finding in analysis.findings if finding.channel == "store"}
     findings = [f for f in analysis.findings if f.channel != "load" or (f.function, f.address) not in stores]
-    sites = [_site(command, program, analysis, finding, plan.outcome(finding)) for finding in findings]
+    outcomes = plan.outcomes(findings)
+    sites = [_site(command, program, analysis, f, outcomes[f.function, f.address, f.channel]) for f in findings]
     sites += [_site(command, program, analysis, finding, None) for finding in later]
     assumptions = analysis.assumptions.union(_rewriting_assumptions(program, plan))
     assumptions |= {Assumption(rules.DATA_IN_CODE, program.name(address)) for address in program.taken_for_data}
@@ -100,7 +101,7 @@ def _base(program: Program, reach: Reach) -> str:
 
 
 def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
-    for (function, site, _), outcome in plan.outcomes.items():
+    for function, (_, site, _), outcome in ((host, *pair) for host, pairs in plan.results.items() for pair in pairs):
         if isinstance(outcome, Swept | Replaced):
             yield from (Assumption(rule, program.name(function), detail) for rule, detail in outcome.guesses)
         if isinstance(outcome, Swept):

@@ -59,6 +59,12 @@ def _prepare(image: Image, policy: Policy, options: Options, progress: Progress)
     for address, _ in policy.tables:
         if address not in loads:
             raise InputError(f"the policy gives a table for {address:#x}, but no load there has a secret address")
+    ends = {finding.address for finding in analysis.findings if finding.channel in ("branch", "call")}
+    for address, _ in policy.loops:
+        if address not in ends:
+            raise InputError(
+                f"the policy gives a bound for {address:#x}, but no secret branch or recursive call is there"
+            )
     return program, analysis, make_plan(program, policy, options, analysis, partial(progress, "rewriting"))
 
 

@@ -5,33 +5,52 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from vectbin.analysis.context import Contexts
-from vectbin.analysis.execute import Channel
-from vectbin.analysis.extents import Extents
 from vectbin.analysis.findings import Analysis, Finding
 from vectbin.analysis.labels import OverBudget
+from vectbin.analysis.secrets import callers_first
 from vectbin.emit.copy import Copy, lay_out
 from vectbin.emit.trampolines import Trampoline, Trampolines
 from vectbin.options import Options
 from vectbin.policy.model import Policy
-from vectbin.program import registers
-from vectbin.program.liveness import live_before
 from vectbin.program.recover import Program
-from vectbin.rewrite.outcomes import Outcome
-from vectbin.rewrite.passes import CHANNELS, Leak, replace_instructions
+from vectbin.rewrite.function import Result, Rewriter, Site
+from vectbin.rewrite.outcomes import Outcome, Replaced
+from vectbin.rewrite.passes import CHANNELS, Leak
 from vectbin.rewrite.pool import Pool
-from vectbin.rewrite.stub import Refusal, Rewritten
+from vectbin.rewrite.stub import Refusal
+
+_NOT_SECRET = Replaced("it runs only where it was inlined, and no secret reaches it there")
 
 
 @dataclass
 class Plan:
-    outcomes: dict[tuple[int, int, Channel], Outcome] = field(default_factory=dict)
-    """By function, address and channel."""
+    results: dict[int, list[tuple[Site, Outcome]]] = field(default_factory=dict)
+    """What each function's copy does about its sites, and about those of the functions inlined in it."""
+    unused: set[int] = field(default_factory=set)
+    """Functions that the entry points now reach only as inlined code."""
     copies: list[Copy] = field(default_factory=list)
     trampolines: dict[int, Trampoline] = field(default_factory=dict)
     pool: Pool = field(default_factory=Pool)
 
-    def outcome(self, finding: Finding) -> Outcome | None:
-        return self.outcomes.get((finding.function, finding.address, finding.channel))
+    def outcomes(self, findings: list[Finding]) -> dict[Site, Outcome | None]:
+        """For each finding, the worst that became of it in any copy."""
+        found: dict[Site, list[Outcome | None]] = defaultdict(list)
+        own = {site for host, results in self.results.items() for site, _ in results if site[0] == host}
+        for site, outcome in (pair for results in self.results.values() for pair in results):
+            found[site].append(outcome)
+        sites = [(finding.function, finding.address, finding.channel) for finding in findings]
+        for site in sites:
+            if site[0] in self.unused:
+                found[site] = found[site] or [_NOT_SECRET]
+            elif site not in own:
+                found[site].append(None)
+        return {site: max(found[site], key=_badness) for site in sites}
+
+
+def _badness(outcome: Outcome | None) -> int:
+    if isinstance(outcome, Refusal | None):
+        return 3 if outcome else 2
+    return int(isinstance(outcome, Replaced) and outcome.residue is not None)
 
 
 def make_plan(
@@ -41,33 +60,38 @@ def make_plan(
     for finding in analysis.findings:
         if finding.channel in CHANNELS:
             leaks[finding.function].append((finding.address, finding.channel))
-
-    plan, contexts, trampolines = Plan(), Contexts(analysis), Trampolines(program)
-    accepted = []
-    for done, (address, sites) in enumerate(leaks.items()):
-        progress(done, len(leaks))
-        try:
-            views = contexts.views(address)
-            function = views.strict.function
-            kept = program.survey.wide_state_kept_for(address)
-            live = live_before(function, kept)
-            rewritten = Rewritten(function, live, _never_live(live))
-            outcomes = replace_instructions(rewritten, Extents(views, policy), sites, options, plan.pool)
-            if rewritten.instead:
-                lay_out(rewritten, program.image.frames, ())  # refuses now, before other copies come to call it
-                plan.trampolines[address] = trampolines.plan(function)
-                accepted.append(rewritten)
-        except OverBudget:
-            outcomes = dict.fromkeys(sites, Refusal("the function is past the analysis budget"))
-        except Refusal as refusal:
-            outcomes = dict.fromkeys(sites, refusal)
-        plan.outcomes |= {(address, *site): outcome for site, outcome in outcomes.items()}
-    plan.copies = [lay_out(rewritten, program.image.frames, plan.trampolines) for rewritten in accepted]
+    found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
+    plan, trampolines = Plan(), Trampolines(program)
+    rewriter = Rewriter(Contexts(analysis), policy, options, plan.pool, found)
+    accepted: dict[int, Result] = {}
+    order = list(dict.fromkeys(summary.function.address for summary in callers_first(analysis.secrets.entries)))
+    for done, address in enumerate(order):
+        progress(done, len(order))
+        if _is_only_inlined(address, analysis, plan, accepted):
+            plan.unused.add(address)
+        elif address in leaks:
+            try:
+                result = rewriter.rewrite(address, leaks[address])
+                if result.rewritten.instead or result.rewritten.detours:
+                    lay_out(result.rewritten, program.image.frames, ())  # refuses now, before other copies call it
+                    plan.trampolines[address] = trampolines.plan(program.function(address))
+                    accepted[address] = result
+                plan.results[address] = result.outcomes
+            except (OverBudget, Refusal) as error:
+                refusal = error if isinstance(error, Refusal) else Refusal("the function is past the analysis budget")
+                plan.results[address] = [((address, *leak), refusal) for leak in leaks[address] if leak[1] != "call"]
+    copied = (accepted[address].rewritten for address in sorted(accepted))
+    plan.copies = [lay_out(rewritten, program.image.frames, plan.trampolines) for rewritten in copied]
     return plan
 
 
-def _never_live(live: dict[int, int]) -> int:
-    free = registers.AVX512_ONLY
-    for locations in set(live.values()):
-        free &= ~locations
-    return free
+def _is_only_inlined(function: int, analysis: Analysis, plan: Plan, accepted: dict[int, Result]) -> bool:
+    def is_gone(caller: int, call: int) -> bool:
+        if caller not in accepted:
+            return caller in plan.unused
+        rewritten = accepted[caller].rewritten
+        block = rewritten.function.block_of.get(call)
+        return block is None or block.address in rewritten.detours
+
+    calls = analysis.secrets.callers.get(function, ())
+    return function not in analysis.entries and all(is_gone(by.function.address, call.address) for by, call in calls)

@@ -7,11 +7,15 @@ from vectbin.analysis.findings import Analysis, Finding, analyse
 from vectbin.elf.image import Image
 from vectbin.elf.read import parse
 from vectbin.emit.link import Output
+from vectbin.emit.marks import Mark
 from vectbin.errors import InputError, InternalError
 from vectbin.plan import Plan
 from vectbin.policy.model import Policy
+from vectbin.program import keys
+from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
 from vectbin.rewrite.outcomes import Replaced, Swept
+from vectbin.rewrite.passes import Leak
 from vectbin.rewrite.stub import Refusal
 from vectbin.rewrite.tags import is_declared
 
@@ -24,8 +28,7 @@ def recheck(
     """What the second scan finds in the program's own instructions and the first did not, by old address.
 
     Raises InternalError if added code leaks, or if the access of a hardened site can still run. In a
-    function that leaks anyway, where taint spreads more than it should, doubt about added code only withdraws the
-    claims in `plan`.
+    function that leaks anyway or has linearized regions, doubt about added code only withdraws the claims in `plan`.
     """
     try:
         hardened = parse(image.path, output.data)
@@ -37,31 +40,40 @@ def recheck(
     decided = {output.entries.get(entry, entry): fields for entry, fields in first.decided.items()}
     second = analyse(program, _moved(policy, output.entries), entries, progress, decided)
 
-    settled = {(f.address, f.channel) for f in first.findings if isinstance(plan.outcome(f), Swept | Replaced)}
-    remaining = {(f.address, f.channel) for f in first.findings if not isinstance(plan.outcome(f), Swept | Replaced)}
-    leaking = {f.function for f in first.findings if not isinstance(plan.outcome(f), Swept | Replaced)}
-    news, doubted = {}, set()
+    outcomes = plan.outcomes(first.findings)
+    remaining = {site[1:] for site, outcome in outcomes.items() if not isinstance(outcome, Swept | Replaced)}
+    settled = {site[1:] for site in outcomes} - remaining
+    # Linearization makes more values depend on secrets than the first scan could know of.
+    uncertain = {site[0] for site in outcomes if site[1:] in remaining}
+    uncertain |= {function for _, _, function, mark in output.marks if keys.instance_of(mark.origin)}
+    news: dict[Leak, Finding] = {}
+    doubted: dict[int, Leak] = {}
     for finding in second.findings:
         function, mark = output.mark_at(finding.address) or (finding.function, None)
-        address = mark.origin if mark else finding.address
-        if mark and is_declared(mark.tags, finding.channel, program.operation(finding.address)):
+        leak = (keys.address_of(mark.origin) if mark else finding.address, finding.channel)
+        operation = program.operation(finding.address)
+        if mark and (is_declared(mark.tags, finding.channel, operation) or _is_never_taken(mark, operation)):
             continue
         added = mark is not None and mark.role == "added"
-        if (address, finding.channel) in remaining and not (added and finding.channel in ("load", "store")):
+        if leak in remaining and not (added and finding.channel in ("load", "store")):
             continue
-        if added and function in leaking:
-            doubted.add(function)
-            continue
-        if added or (address, finding.channel) in settled:
-            where = f"the code added for {address:#x}" if added else f"the hardened site at {address:#x}"
-            text = program.operation(finding.address).text
-            raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {text}")
-        function = function if mark or function in first.functions else address
-        news[address, finding.channel] = Finding(function, address, finding.channel, finding.note or _UNCONFIRMED)
-    for key, outcome in plan.outcomes.items():
-        if key[0] in doubted and isinstance(outcome, Swept | Replaced):
-            plan.outcomes[key] = Refusal("it was rewritten, but the second scan could not confirm the result")
+        if not added and leak not in settled:
+            function = function if mark or function in first.functions else leak[0]
+            news[leak] = Finding(function, *leak, finding.note or _UNCONFIRMED)
+        elif mark and function in uncertain:
+            doubted.setdefault(function, leak)
+        else:
+            where = f"the code added for {leak[0]:#x}" if added else f"the hardened site at {leak[0]:#x}"
+            raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {operation.text}")
+    for function, (address, channel) in doubted.items():
+        doubt = Refusal(f"it was rewritten, but the second scan could not rule out a secret {channel} at {address:#x}")
+        results = plan.results[function]
+        results[:] = [(site, old if isinstance(old, Refusal) else doubt) for site, old in results]
     return list(news.values())
+
+
+def _is_never_taken(mark: Mark, operation: Operation) -> bool:
+    return mark.role == "barrier" and operation.flow is Flow.BRANCH
 
 
 def _moved(policy: Policy, entries: dict[int, int]) -> Policy:

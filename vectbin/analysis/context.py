@@ -5,12 +5,14 @@ from collections import defaultdict
 from vectbin.analysis import roots, values
 from vectbin.analysis.findings import Analysis
 from vectbin.analysis.interpret import Interpreter
-from vectbin.analysis.labels import either
+from vectbin.analysis.labels import Labels, either
+from vectbin.analysis.memory import Memory
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import NUMBER
 from vectbin.analysis.summary import Seeds, Summary
 from vectbin.analysis.terms import Views
 from vectbin.analysis.values import Value
+from vectbin.program.function import Function
 from vectbin.program.registers import ARGUMENTS
 
 _MAX_CALLER_DEPTH = 4
@@ -25,16 +27,32 @@ class Contexts:
 
     def views(self, function: int) -> Views:
         """Raises OverBudget."""
-        labels = self.analysis.secrets.labels
-        tainted = [self._tainted(summary) for summary in self._summaries[function] if labels[summary]]
-        seeds = self._seeds(function)
-        likely = self._run(function, seeds) if seeds else tainted[0][0]
-        return Views(self._run(function, (), strict=True), likely, tainted)
+        return self.views_beside(self._run(function, (), strict=True))
 
-    def _tainted(self, summary: Summary) -> tuple[Interpreter, int]:
+    def views_beside(self, strict: Interpreter) -> Views:
+        """The same for the function of a strict run, which may have been changed. Raises OverBudget."""
+        function, labels = strict.function, self.analysis.secrets.labels
+        summaries = (summary for summary in self._summaries[function.address] if labels[summary])
+        tainted = [self._tainted(summary, function) for summary in summaries]
+        seeds = self._seeds(function.address)
+        return Views(strict, self._rerun(function, seeds) if seeds else tainted[0][0], tainted)
+
+    def callees(self, function: int, at: int) -> set[int]:
+        """The file's functions that a call was found to reach."""
+        calls = (call for summary in self._summaries[function] for call in summary.calls)
+        return {call.callee.function.address for call in calls if call.address == at}
+
+    def _rerun(self, function: Function, seeds: Seeds) -> Interpreter:
+        summarizer = self.analysis.summarizer
+        if function is summarizer.program.function(function.address):
+            return summarizer.kept_runs.get((function.address, seeds)) or self._run(function.address, seeds)
+        run = Interpreter(function, Memory(summarizer.constants, Labels()), summarizer, seeds)
+        run.run()
+        return run
+
+    def _tainted(self, summary: Summary, function: Function) -> tuple[Interpreter, int]:
         """A run like the one that was summarised, and which of its labels are secret."""
-        key = (summary.function.address, summary.seeds)
-        run = self.analysis.summarizer.kept_runs.get(key) or self._run(*key)
+        run = self._rerun(function, summary.seeds)
         secret, old = self.analysis.secrets.labels[summary], summary.labels
         sources = enumerate(run.machine.memory.labels.sources)
         # An input that the summary lacks is taken as secret; the second scan checks the result either way.

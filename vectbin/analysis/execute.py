@@ -154,7 +154,9 @@ class Executor:
         return stored
 
     def _select(self, condition: Expr, state: State, chosen: Value, yes: Value, no: Value) -> Value:
-        if condition.op == "condition":
+        same = (yes.name is not None and yes.name == no.name) or (yes.place is not None and yes.place == no.place)
+        if condition.op == "condition" and not same:
             yes = self.guards.refine_value(state, yes, condition.value)
             no = self.guards.refine_value(state, no, condition.value ^ 1)
-        return values.join(yes, no).tainted(chosen.labels)
+        either = values.join(yes, no)
+        return either if same else either.tainted(chosen.labels)

@@ -74,7 +74,7 @@ class Extents:
     def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
         """Descriptions of a load's address, best first. The last needs no index. None if the address has no bound."""
         sure = self._reach(terms, position, size, self.certain, indexed=True)
-        declared = self.declared.get(terms.block.operations[position].address)
+        declared = self.declared.get(terms.block.operations[position].instruction.ip)
         if declared is not None and (sure is None or sure.span + size > declared):
             yield from self._sized(terms, position, size, declared)
             return
@@ -168,7 +168,7 @@ class Extents:
         parts = self.likely.split(terms.addresses[position])
         start = Sum(parts.public, parts.constant, parts.in_file)
         place = self._place(start, self.likely)
-        table = declared or self._symbol_size(place)
+        table = declared or self.symbol_size(place)
         if _is_computable(start) and (start.terms or place.pointers) and size <= table <= MAX_BYTES:
             evidence = Evidence.UNPROVEN
             if not start.terms or self._place(start, self.certain).parts == place.parts:
@@ -176,7 +176,7 @@ class Extents:
             guard = Guard.DECLARED if declared else Guard.SYMBOL
             yield Reach(start, None, table - size, 1, None, place, evidence, guard)
 
-    def _symbol_size(self, place: Value) -> int:
+    def symbol_size(self, place: Value) -> int:
         """The size of the data symbol that starts at an address, or 0."""
         if place.place is None or not place.place[0].in_file:
             return 0
@@ -212,7 +212,7 @@ class Extents:
             segment = self.image.segment_at(first)
             readable = segment is not None and root.key + high <= segment.end + -segment.end % _PAGE
         elif root.kind is Kind.BOUND:
-            readable = low >= 0 and high <= self._symbol_size(values.pointer(0, root))
+            readable = low >= 0 and high <= self.symbol_size(values.pointer(0, root))
         elif root.kind is Kind.INPUT and low >= 0 and high <= self.ownership.highest_access(terms.block.address, root):
             return Evidence.READABLE_BY_ARGUMENT
         else:

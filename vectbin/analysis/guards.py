@@ -38,34 +38,32 @@ class Guards:
             value = _narrower(known)(value)
         return value
 
+    @staticmethod
+    def excludes(state: State, condition: int) -> bool:
+        """Whether `condition` cannot hold, taking it that no object wraps around the address space."""
+        if state.compared is None or not _speaks_of(state.compared, condition):
+            return False
+        (left, right, _), (relation, signed) = state.compared, _RELATIONS[condition]
+        root, mine, theirs = _comparable(left, relation, right, signed)
+        if root is not None and not (roots.is_bounded(mine) and roots.is_bounded(theirs)):
+            return False
+        return _restrict(mine, relation, theirs) is None
+
     def _learn(self, compared: Compared | None, condition: int) -> list[Value]:
-        if compared is None or condition not in _RELATIONS:
+        if compared is None or not _speaks_of(compared, condition):
             return []
-        left, right, result_only = compared
-        relation, signed = _RELATIONS[condition]
-        if result_only and relation not in ("==", "!=") and condition not in _SIGN_TESTS:
-            return []
-        if condition in _SIGN_TESTS and _may_overflow(left, right):
-            return []
+        (left, right, _), (relation, signed) = compared, _RELATIONS[condition]
         sides = ((left, relation, right), (right, _MIRRORED[relation], left))
         return [known for side in sides if side[0].name and (known := self._bound(*side, signed))]
 
     def _bound(self, value: Value, relation: str, other: Value, signed: bool) -> Value | None:
         assert value.name is not None
         width = value.width
-        root = _common_root(value, other)
+        root, mine, theirs = _comparable(value, relation, other, signed)
         if root is not None:
-            mine, theirs = value.parts[0][1], other.parts[0][1]
-            apart = other.parts[0][0].key - root.key if root.kind is Kind.IMAGE else 0
-            theirs = roots.shifted(theirs, Range(apart, apart, 0))
             ordered = root.kind is not Kind.INPUT or relation in ("==", "!=") or type(self.machine.memory) is Memory
             if not ordered or not roots.is_bounded(mine) or not roots.is_bounded(theirs):
                 return None
-        else:
-            if relation in ("==", "!="):
-                signed = value.number.low < 0 or other.number.low < 0
-            view = ranges.signed if signed else ranges.unsigned
-            mine, theirs = view(value.number, width), view(other.number, width)
         self.limits[value.name.origin] |= {theirs.low - value.name.delta, theirs.high - value.name.delta}
         bounded = _restrict(mine, relation, theirs)
         if bounded is None or bounded == mine:
@@ -90,6 +88,25 @@ class Guards:
             if cell.value.name and cell.value.name.origin == name.origin:
                 memory.put(state.objects, root, cell)
         return state
+
+
+def _speaks_of(compared: Compared, condition: int) -> bool:
+    """Whether the condition is a relation between the two compared values."""
+    if condition in _SIGN_TESTS:
+        return not _may_overflow(compared.left, compared.right)
+    return condition in _RELATIONS and (not compared.result_only or _RELATIONS[condition][0] in ("==", "!="))
+
+
+def _comparable(value: Value, relation: str, other: Value, signed: bool) -> tuple[Root | None, Range, Range]:
+    """Two values as offsets from a root that they share, or else as numbers."""
+    root = _common_root(value, other)
+    if root is not None:
+        apart = other.parts[0][0].key - root.key if root.kind is Kind.IMAGE else 0
+        return root, value.parts[0][1], roots.shifted(other.parts[0][1], Range(apart, apart, 0))
+    if relation in ("==", "!="):
+        signed = value.number.low < 0 or other.number.low < 0
+    view = ranges.signed if signed else ranges.unsigned
+    return None, view(value.number, value.width), view(other.number, value.width)
 
 
 def _may_overflow(left: Value, right: Value) -> bool:

@@ -1,7 +1,7 @@
 """Run a whole function on abstract states until they settle, following implicit flows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from iced_x86 import Mnemonic
 
@@ -88,6 +88,10 @@ class Interpreter:
     def arriving(self, block: int) -> dict[int, State]:
         """The state on each edge into a block, by its source."""
         return self._edges[block]
+
+    def brought(self, block: int, wanted: Callable[[int], bool]) -> State | None:
+        """The settled state that some of a block's predecessors bring."""
+        return self._merge(block, {source: state for source, state in self._edges[block].items() if wanted(source)})
 
     def loaded(self, operation: Operation, state: State) -> list[Value]:
         return self.executor.load(operation, state)

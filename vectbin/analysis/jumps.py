@@ -32,6 +32,10 @@ class JumpChecker:
             self.missing[jump] = missing
         return True
 
+    def proven(self, block: Block, entering: State, target: Value) -> set[int] | None:
+        """All that the jump can go to, be it in the function or not."""
+        return self._from_table(block, entering) or self._addresses(target)
+
     def _addresses(self, value: Value) -> set[int] | None:
         if not value.parts or not all(root.in_file and reach.exact for root, reach in value.parts):
             return None

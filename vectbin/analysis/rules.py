@@ -20,3 +20,12 @@ PRIVATE_FRAME = "No other thread writes to the part of the stack that a store's 
 STANDARD_IMPORT = "An import that a stand-in replaces does what the C library's does, and nothing interposes it."
 NO_OVERLAP = "The blocks of a string copy do not overlap; if they do, its time shows how far apart they are."
 DATA_IN_CODE = "An address in code with no symbol or unwind entry is data if it does not decode as ordinary code."
+DECLARED_READABLE = "Declared bytes can be read, whichever way the secret branches go."
+DECOY_LOOP = (
+    "A loop on a decoy path reaches its public exit within 2^24 iterations; if not, it is cut short, which shows."
+)
+DECLARED_BOUND = "A loop or recursion stays within its declared bound; past it, it traps."
+LEARNED_BOUND = "The policy accepts that a loop shows each new maximum of its trip count, once."
+NOT_INTERPOSED = (
+    "No other module replaces a function that is called under a secret branch; if one does, the original code runs."
+)

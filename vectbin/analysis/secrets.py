@@ -33,7 +33,7 @@ class Secrets:
         self.callers: dict[int, list[tuple[Summary, Call]]] = defaultdict(list)
         """The calls of each function, by its address."""
         self.came_by: dict[tuple[Summary, int], Passed] = {}
-        for summary in _callers_first(self.entries):
+        for summary in callers_first(self.entries):
             secret = self.labels[summary] = self.labels.get(summary, 0) | summary.labels.existing(Source("unknown"))
             for call in summary.calls:
                 self.callers[call.callee.function.address].append((summary, call))
@@ -56,7 +56,7 @@ def _plainest(summary: Summary, labels: int) -> int:
     return labels & -labels
 
 
-def _callers_first(entries: Iterable[Summary]) -> list[Summary]:
+def callers_first(entries: Iterable[Summary]) -> list[Summary]:
     """Summaries only call ones that were finished before them, so there are no cycles."""
     order: list[Summary] = []
     seen: set[Summary] = set()

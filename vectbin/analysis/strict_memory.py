@@ -12,6 +12,8 @@ from vectbin.analysis.values import Value
 
 _EXPOSED = UNKNOWN
 """Present among the objects once an address on the stack has been taken."""
+SAVED_REGISTERS = Root(Kind.STACK, -1)
+"""The stack slots in which inlined callees keep their callers' registers."""
 
 
 def is_off_stack(root: Root, reach: Range) -> bool:
@@ -61,7 +63,8 @@ class StrictMemory(Memory):
     def forget(objects: Objects) -> None:
         """Anything that other code can reach may have changed."""
         if _EXPOSED in objects:
-            objects.clear()
+            for root in objects.keys() - {SAVED_REGISTERS}:
+                del objects[root]
             objects[_EXPOSED] = objects[FRAME] = EMPTY
 
     def _on_entry(self, root: Root, start: int, stop: int) -> Value:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from vectbin.errors import InputError
-from vectbin.policy.grammar import parse_argument, parse_function, parse_table
+from vectbin.policy.grammar import parse_argument, parse_function, parse_loop, parse_table
 from vectbin.policy.request import Entry, Request, parse_entry
 from vectbin.policy.suggest import did_you_mean
 
 T = TypeVar("T")
 
 _VERSION = 1
-_KEYS = ("version", "functions", "secret", "public", "tables")
+_KEYS = ("version", "functions", "secret", "public", "tables", "loops")
 _LARGEST = 16 << 20
 
 
@@ -28,6 +28,7 @@ def read_policy(path: Path) -> Request:
         secrets=source.entries("secret", parse_argument),
         public=source.entries("public", parse_argument),
         tables=source.entries("tables", parse_table),
+        loops=source.entries("loops", parse_loop),
     )
 
 

@@ -90,3 +90,13 @@ def parse_table(text: str) -> tuple[int, int]:
     if not 0 < size <= 1 << 20:
         raise InputError("a table's size must be from 1 byte to 1 MiB")
     return int(match[1], 16), size
+
+
+def parse_loop(text: str) -> tuple[int, int | None]:
+    """`ADDRESS:COUNT` or `ADDRESS:learn`: a branch that ends a loop, or a recursive call, and its bound."""
+    match = re.fullmatch(r"(0[xX][0-9a-fA-F]{1,16}):(learn|[0-9]{1,20})", text.strip())
+    if match is None:
+        raise InputError("expected the address of a branch and the most iterations, as in 0x1a2b:64, or 0x1a2b:learn")
+    if match[2] != "learn" and not 0 < int(match[2]) < 1 << 31:
+        raise InputError(f"a bound must be from 1 to {(1 << 31) - 1}")
+    return int(match[1], 16), None if match[2] == "learn" else int(match[2])

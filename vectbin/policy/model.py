@@ -26,6 +26,8 @@ class Policy:
     """Bytes declared public, which overrides both inference and a wider secret."""
     tables: tuple[tuple[int, int], ...] = ()
     """The address of a load, and the size in bytes of the table that it reads."""
+    loops: tuple[tuple[int, int | None], ...] = ()
+    """The address of a branch that ends a loop or of a recursive call, and its bound, or None to learn one."""
 
     @property
     def whole_file(self) -> bool:

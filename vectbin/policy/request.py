@@ -24,6 +24,7 @@ class Request:
     secrets: tuple[Entry[NamedArgument], ...] = ()
     public: tuple[Entry[NamedArgument], ...] = ()
     tables: tuple[Entry[tuple[int, int]], ...] = ()
+    loops: tuple[Entry[tuple[int, int | None]], ...] = ()
 
     def __add__(self, other: "Request") -> "Request":
         return Request(
@@ -31,6 +32,7 @@ class Request:
             self.secrets + other.secrets,
             self.public + other.public,
             self.tables + other.tables,
+            self.loops + other.loops,
         )
 
 

@@ -26,7 +26,11 @@ def resolve(request: Request, image: Image) -> Policy:
         secrets=tuple(dict.fromkeys(map(argument, request.secrets))),
         public=tuple(dict.fromkeys(map(argument, request.public))),
         tables=tuple(dict.fromkeys(entry.value for entry in request.tables)),
+        loops=tuple(dict.fromkeys(entry.value for entry in request.loops)),
     )
+    for loop in request.loops:
+        if dict(policy.loops)[loop.value[0]] != loop.value[1]:
+            raise InputError(f"{loop.origin}: that loop is given two different bounds")
     for table in request.tables:
         if dict(policy.tables)[table.value[0]] != table.value[1]:
             raise InputError(f"{table.origin}: that load is given two different sizes")

@@ -42,7 +42,7 @@ _ENDINGS = {
 
 class Program:
     def __init__(self, image: Image, dead_ends: Container[int] = (), proposals: JumpTables | None = None) -> None:
-        """Control is not followed past the instructions at `dead_ends`.
+        """The jumps at `dead_ends` are never taken.
 
         `proposals` can be those of a file with the same old code, so that angr need not be asked again.
         """
@@ -168,6 +168,8 @@ class Program:
         block = Block(address, [operation], _ENDINGS.get(operation.flow, Ending.LOCAL))
         match operation.flow:
             case Flow.NEXT | Flow.SYSTEM_CALL:
+                block.successors = (operation.end,)
+            case Flow.BRANCH if address in self._dead_ends:
                 block.successors = (operation.end,)
             case Flow.BRANCH:
                 block.successors = (operation.target or 0, operation.end)

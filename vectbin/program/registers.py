@@ -13,6 +13,8 @@ X87 = 20
 """All of the x87 and MMX registers, as one location."""
 _FIRST_MASK, _FIRST_VECTOR, COUNT = 24, 32, 128
 
+RED_ZONE = 128
+"""The bytes below the stack pointer that a function may use."""
 ARGUMENTS = (RDI, RSI, RDX, RCX, R8, R9)
 CALLEE_SAVED = (RBX, RBP, R12, R13, R14, R15)
 

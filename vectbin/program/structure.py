@@ -70,13 +70,11 @@ class Structure:
 
     def accompanies(self, block: int) -> set[int]:
         """The blocks on every returning path through `block`."""
-        found = {block}
-        for tree in (self._dominators, self.post_dominators):
-            node = block
-            while tree.get(node, node) != node:
-                node = tree[node]
-                found.add(node)
-        return found - {EXIT}
+        return self.dominators(block) | _ancestors(self.post_dominators, block) - {EXIT}
+
+    def dominators(self, block: int) -> set[int]:
+        """The blocks on every path to `block`, itself included."""
+        return _ancestors(self._dominators, block)
 
     @cached_property
     def regions(self) -> dict[int, Region]:
@@ -123,6 +121,14 @@ class Structure:
         within = {node: [p for p in self.predecessors[node] if p in blocks] for node in blocks}
         cycle = _reach([branch], within) if branch in blocks else ()
         return Region(frozenset(blocks), merges, frozenset(cycle))
+
+
+def _ancestors(tree: Mapping[int, int], node: int) -> set[int]:
+    found = {node}
+    while tree.get(node, node) != node:
+        node = tree[node]
+        found.add(node)
+    return found
 
 
 def _reach(starts: Iterable[int], edges: Mapping[int, Iterable[int]], stop: int | None = None) -> set[int]:

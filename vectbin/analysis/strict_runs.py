@@ -1,0 +1,77 @@
+"""Strict runs of a function with inlined callees, for the real path or for decoys."""
+
+from collections.abc import Container
+
+from iced_x86 import Mnemonic
+
+from vectbin.analysis import ranges, values
+from vectbin.analysis.calls import Summaries
+from vectbin.analysis.cells import EMPTY, Cell, Writer
+from vectbin.analysis.constants import Constants
+from vectbin.analysis.interpret import Interpreter
+from vectbin.analysis.labels import Labels
+from vectbin.analysis.state import State
+from vectbin.analysis.strict_memory import SAVED_REGISTERS, StrictMemory
+from vectbin.analysis.values import Value
+from vectbin.program import registers
+from vectbin.program.function import Block, Function
+from vectbin.program.operation import Operation
+from vectbin.program.registers import RBP, RSP
+
+_WORD = values.number(0, 64, ranges.exactly(8, 64))
+
+
+class StrictRun(Interpreter):
+    def __init__(
+        self,
+        function: Function,
+        constants: Constants,
+        summaries: Summaries,
+        saves: Container[int],
+        ignored: Container[int] = (),
+        prunes: bool = False,
+    ) -> None:
+        """`saves` holds the pushes that keep a register for an inlined callee's caller, which no other store reaches.
+
+        The branches that end `ignored` blocks teach nothing. With `prunes`, an impossible edge is not followed.
+        """
+        super().__init__(function, StrictMemory(constants, Labels()), summaries)
+        self.saves, self._ignored, self._prunes = saves, ignored, prunes
+
+    def _step(self, operation: Operation, state: State) -> Value | None:
+        mnemonic = operation.instruction.mnemonic
+        if mnemonic not in (Mnemonic.PUSH, Mnemonic.POP, Mnemonic.LEAVE):
+            return super()._step(operation, state)
+        get, kept = self.machine.get, state.objects.get(SAVED_REGISTERS, EMPTY)
+        leaves, pushes = mnemonic == Mnemonic.LEAVE, mnemonic == Mnemonic.PUSH
+        named = registers.fields(operation.instruction.op0_register) if not leaves else (registers.Field(RBP),)
+        top = get(state, RBP if leaves else RSP)
+        top = values.apply("sub", top, _WORD) if pushes else top
+        if top.place is None or not top.place[0].is_local:
+            return super()._step(operation, state)
+        root, slot = top.place
+        if operation.address in self.saves:
+            state.registers[RSP] = top
+            self.machine.memory.put(state.objects, root, Cell(slot, slot + 8, values.unknown(0, 64), Writer.SELF))
+            state.objects[SAVED_REGISTERS] = kept.put(Cell(slot, slot + 8, get(state, named[0].location), Writer.SELF))
+            return None
+        super()._step(operation, state)
+        if cells := list(kept.cells(slot, slot + 8)):
+            state.objects[SAVED_REGISTERS] = kept._replace(
+                words={n: w for n, w in kept.words.items() if n != slot // 8}
+            )
+            if not pushes and named and named[0].location != RSP and cells[0].value.width == 64:
+                state.registers[named[0].location] = cells[0].value
+        return None
+
+    def _branch(self, block: Block, state: State) -> None:
+        condition, guards = block.operations[-1].semantics.control, self.executor.guards
+        if block.address in self._ignored:
+            for successor in block.successors:
+                self._follow(block, successor, state)
+        elif not self._prunes or condition is None or condition.op != "condition" or len(set(block.successors)) == 1:
+            super()._branch(block, state)
+        else:
+            for flip, successor in enumerate(block.successors):
+                if not guards.excludes(state, condition.value ^ flip):
+                    self._follow(block, successor, guards.refine(state, condition.value ^ flip))

@@ -1,0 +1,132 @@
+"""A region's own bytes on the stack, and what each waiting block keeps there."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from iced_x86 import EncodingKind
+
+from vectbin.analysis.roots import Root
+from vectbin.program import registers
+from vectbin.program.function import Ending
+from vectbin.rewrite.branches.schedule import Schedule, block_of
+from vectbin.rewrite.branches.slots import Slots
+from vectbin.rewrite.stub import Refusal, Rewritten
+
+PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE, SINK = 0, (8, 16), 24, 32, 64, 96, 160
+"""Offsets from the lowered stack pointer. An operand passes through the stage; the sink stands for a missing one."""
+_FIXED_BYTES = 224
+_MAX_KEPT = 2048
+_GENERAL = registers.bits(registers.GENERAL) & ~(1 << registers.RSP)
+
+
+@dataclass
+class Kept:
+    """What a block needs of the state that was brought to it, and that others change while it waits."""
+
+    locations: int = 0
+    slots: int = 0
+    start: int = 0
+    """Where it is kept, from the predicate on. The lists below give offsets from here."""
+    size: int = 8
+    general: list[tuple[int, int]] = field(default_factory=list)
+    vectors: list[tuple[str, int, int]] = field(default_factory=list)
+    """A vector or mask register's name, its size, and its offset."""
+    memory: list[tuple[int, int, int]] = field(default_factory=list)
+    """Where something lies, counting from the area's start; its size; and its offset."""
+
+    def take(self, size: int) -> int:
+        self.size += max(size, 8)
+        return self.size - max(size, 8)
+
+
+class Area:
+    def __init__(
+        self, schedule: Schedule, slots: Slots, rewritten: Rewritten, loops: Iterable[int], anchors: Iterable[Root]
+    ) -> None:
+        """Raises Refusal."""
+        self._schedule, self._slots, self._rewritten = schedule, slots, rewritten
+        self.counters = {head: _FIXED_BYTES + 8 * n for n, head in enumerate(loops)}
+        self.anchors = {root: _FIXED_BYTES + 8 * n for n, root in enumerate(anchors, len(self.counters))}
+        operations = (op for block in schedule.region.blocks.values() for op in block.operations)
+        self._widest = 64 if any(op.instruction.encoding == EncodingKind.EVEX for op in operations) else 32
+        self.kept: dict[int, Kept] = {}
+        self._find_kept()
+        pieces = {
+            node: [(at, size, kept.take(size)) for at, size in slots.pieces(block_of(node), kept.slots)]
+            for node, kept in self.kept.items()
+        }
+        for kept in self.kept.values():
+            self._divide(kept)
+        self.size = self._place(_FIXED_BYTES + 8 * (len(self.counters) + len(self.anchors)))
+        self.bottom = slots.floor - self.size
+        """The lowered stack pointer, as an offset from the stack's root."""
+        for node, kept in self.kept.items():
+            kept.memory += [(at - self.bottom, size, offset) for at, size, offset in pieces[node]]
+
+    def live(self, node: int) -> int:
+        return self._rewritten.live[block_of(node)]
+
+    def held(self, waiting: Iterable[int]) -> int:
+        """The locations in which waiting blocks have left values."""
+        held = 0
+        for node in waiting:
+            held |= self.live(node) & ~self.kept[node].locations
+        return held
+
+    def _find_kept(self) -> None:
+        meanwhile: dict[int, set[int]] = defaultdict(set)
+        for node, waiting in self._schedule.moments:
+            for other in waiting:
+                meanwhile[other].add(node)
+        changes = {node: self._changes(node) for node in self._schedule.position}
+        for node in sorted(meanwhile, key=self._schedule.position.__getitem__):
+            locations, slots = registers.FLAGS, 0
+            for other in meanwhile[node]:
+                restored = self.kept.get(other, Kept())
+                locations |= changes[other][0] | restored.locations
+                slots |= changes[other][1] | restored.slots
+            locations &= self.live(node) & ~(1 << registers.RSP)
+            for parts in (registers.vector_parts(number) for number in range(32)):
+                locations |= registers.bits(parts[:2]) * bool(locations & registers.bits(parts))
+            self.kept[node] = Kept(locations, slots & self._slots.live[block_of(node)])
+            if self.kept[node].slots.bit_count() > _MAX_KEPT:
+                raise Refusal(f"its paths change more than {_MAX_KEPT} bytes of the stack")
+
+    def _changes(self, node: int) -> tuple[int, int]:
+        block = self._schedule.region.blocks.get(node)
+        if block is None:
+            return 0, 0
+        locations = registers.FLAGS
+        locations |= (
+            self._rewritten.instead[block.operations[-1].address].reserved if block.ending is Ending.CALL else 0
+        )
+        for operation in block.operations:
+            locations |= operation.access.writes
+        return locations, self._slots.changed_by(block)
+
+    def _divide(self, kept: Kept) -> None:
+        kept.general = [(location, kept.take(8)) for location in registers.members(kept.locations & _GENERAL)]
+        for number in range(32):
+            low, _, upper = (kept.locations >> part & 1 for part in registers.vector_parts(number))
+            size = 64 if number >= 16 else self._widest if upper else 16
+            if low:
+                kept.vectors.append((f"{'xyzz'[size // 16 - 1]}mm{number}", size, kept.take(size)))
+        masks = (number for number in range(8) if kept.locations >> registers.mask_register(number) & 1)
+        kept.vectors += [(f"k{number}", 8, kept.take(8)) for number in masks]
+        if kept.locations & registers.FLAGS:
+            kept.memory.append((FLAGS, 4, kept.take(4)))
+
+    def _place(self, start: int) -> int:
+        """Blocks that never wait at the same time share bytes. Returns the area's size."""
+        together: dict[int, set[int]] = defaultdict(set)
+        for node, waiting in self._schedule.moments:
+            for other in (*waiting, node):
+                together[other] |= waiting | {node}
+        spans: dict[int, tuple[int, int]] = {}
+        for node, kept in self.kept.items():
+            size, at = kept.size, start
+            for low, high in sorted(spans[other] for other in together[node] if other in spans):
+                at = max(at, high) if low < at + size else at
+            kept.start, spans[node] = at, (at, at + size)
+        return max((high for _, high in spans.values()), default=start) + 15 & -16

@@ -1,0 +1,251 @@
+"""Decide how each access at a public address runs on a decoy path without faulting or changing anything."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from iced_x86 import Mnemonic
+
+from vectbin.analysis import roots, rules
+from vectbin.analysis.extents import Extents
+from vectbin.analysis.ownership import Owner, covered_until
+from vectbin.analysis.ranges import Range
+from vectbin.analysis.roots import FRAME, GLOBALS, THREAD, Kind, Root
+from vectbin.analysis.values import Value
+from vectbin.analysis.wording import argument_index, describe_object
+from vectbin.program import keys, registers
+from vectbin.program.access import MemoryUse, memory_operand
+from vectbin.program.function import Block
+from vectbin.program.operation import Operation
+from vectbin.report.text import quote
+from vectbin.rewrite import holders
+from vectbin.rewrite.branches.evidence import on_every_path
+from vectbin.rewrite.branches.facts import Facts
+from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.slots import Slots
+from vectbin.rewrite.outcomes import Guess
+from vectbin.rewrite.stub import Refusal
+
+_SIZES = (1, 2, 4, 8, 16, 32, 64)
+_PAGE = 4096
+_STRINGS = {getattr(Mnemonic, name + size) for name in ("STOS", "MOVS") for size in "BWDQ"}
+
+
+@dataclass(frozen=True)
+class Window:
+    """The offsets from a root at which an access may start. Outside them a decoy accesses scratch bytes instead."""
+
+    root: Root
+    low: int
+    high: int
+    traps: bool = False
+    """Whether the real path traps outside them, rather than going on."""
+
+
+@dataclass(frozen=True)
+class Decoy:
+    """A store reads the old bytes and writes them back. A load without a window is masked off."""
+
+    use: MemoryUse
+    window: Window | None = None
+
+
+class Decoys:
+    def __init__(self, facts: Facts, region: Region, slots: Slots, extents: Extents, live: int) -> None:
+        """`live` holds the live locations at the region's start."""
+        self.live = live
+        self.facts, self.region, self.slots, self.extents = facts, region, slots, extents
+        self.guesses: set[Guess] = set()
+        self.anchors: dict[Root, holders.Holder | None] = {}
+        self.anchor_offsets: dict[Root, int] = {}
+        """Where the region's start has a pointer into each argument that a window needs, and at what offset."""
+
+    def of(self, block: Block, operation: Operation) -> Decoy | None:
+        """None if the instruction can run as it is. Raises Refusal."""
+        instruction, at = operation.instruction, keys.address_of(operation.address)
+        plain = [use for use in operation.access.memory if not self._is_harmless(block, operation, use)]
+        if instruction.is_string_instruction and instruction.mnemonic not in _STRINGS:
+            plain = list(operation.access.memory)
+        if not plain:
+            return None
+        use = plain[0]
+        simple = len(operation.access.memory) == 1 and memory_operand(instruction) is not None
+        by_bit = instruction.mnemonic in (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
+        if not simple or not use.certain or use.size not in _SIZES or (by_bit and instruction.op1_register):
+            raise Refusal(f"the access at {at:#x} is of a kind that cannot be a decoy")
+        if use.writes and any(field.location in registers.GENERAL for field in operation.access.results):
+            raise Refusal(f"the exchange at {at:#x} cannot be a decoy")
+        holders.check_plain_address(operation)
+        return self._store(block, operation, use) if use.writes else self._load(block, operation, use)
+
+    def _is_harmless(self, block: Block, operation: Operation, use: MemoryUse) -> bool:
+        if use.writes or self.slots.is_fixed(operation, use):
+            return self.slots.is_fixed(operation, use)
+        size, address = self.slots.size_of(operation, use), self.facts.address(operation, use)
+        if "prefetch" in operation.text:
+            return True
+        if size is None or operation.instruction.is_vsib:
+            return False
+        readable = bool(address.parts) and all(self._is_readable(block, *part, size) for part in address.parts)
+        return readable or self._key(address, size) in self._always(False)
+
+    def _load(self, block: Block, operation: Operation, use: MemoryUse) -> Decoy:
+        address = self.facts.address(operation, use, real=True)
+        if len(address.parts) == 1:
+            root, offsets = address.parts[0]
+            window = self._exactly(root, offsets) if self._is_readable(block, root, offsets, use.size) else None
+            window = window or self._whole(root, use.size)
+            if window and self._can_locate(window.root):
+                return Decoy(use, window)
+        self.guesses.add((rules.RESIDENT_PAGES, ""))
+        return Decoy(use)
+
+    def _store(self, block: Block, operation: Operation, use: MemoryUse) -> Decoy:
+        anywhere, address = (self.facts.address(operation, use, real) for real in (False, True))
+        if anywhere.parts and all(self._is_owned(block, operation, *part, use.size) for part in anywhere.parts):
+            return Decoy(use)
+        if self._operand_key(operation, use) in self._always(True):
+            return Decoy(use)
+        at, remedy = keys.address_of(operation.address), None
+        if len(address.parts) == 1:
+            root, offsets = address.parts[0]
+            window = self._exactly(root, offsets) if self._is_owned(block, operation, root, offsets, use.size) else None
+            window = window or (self._whole(root, use.size) if root.is_local else None)
+            window = window or self._declared(root, offsets, use.size)
+            if window and self._can_locate(window.root):
+                self.guesses |= {(rules.PRIVATE_FRAME, "")} if root.is_local else set()
+                return Decoy(use, window)
+            remedy = self._remedy(root, offsets, use.size)
+        raise Refusal(
+            f"another thread may be using the bytes that the store at {at:#x} would rewrite as a decoy", remedy
+        )
+
+    def _remedy(self, root: Root, offsets: Range, size: int) -> str | None:
+        index = argument_index(root)
+        if index is None or self.extents.ownership.declared_spans(root):
+            return None
+        known = roots.is_bounded(offsets) and offsets.low >= 0
+        span = f"{offsets.low}:{offsets.high + size}" if known else "0:END"
+        extent = quote(f"{self.facts.function.name}:arg{index}[{span}]")
+        remedy = f"if no other thread uses these bytes, add --secret {extent}"
+        return remedy if known else f"{remedy}, with the offset at which the object ends"
+
+    def _is_readable(self, block: Block, root: Root, offsets: Range, size: int) -> bool:
+        low, high, ownership = offsets.low, offsets.high + size, self.extents.ownership
+        if not roots.is_bounded(offsets):
+            return False
+        if root.is_local or root == THREAD:
+            return offsets.exact or (root == self.slots.root == FRAME and self.slots.floor <= low and high <= 8)
+        if root.kind in (Kind.IMAGE, Kind.FIXED):
+            segment = self.extents.image.segment_at(root.key + low)
+            return segment is not None and root.key + high <= segment.end + -segment.end % _PAGE
+        if root.kind is Kind.BOUND:
+            return low >= 0 and high <= self.extents.symbol_size(Value(0, 64, ((root, roots.ZERO),)))
+        if root.kind is not Kind.INPUT:
+            return False
+        if covered_until(ownership.declared_spans(root), low) >= high:
+            self.guesses.add((rules.DECLARED_READABLE, describe_object(root)))
+        elif low >= 0 and high <= ownership.highest_access(block.address, root):
+            self.guesses.add((rules.READABLE_ARGUMENT, describe_object(root)))
+        else:
+            return False
+        return True
+
+    def _is_owned(self, block: Block, operation: Operation, root: Root, offsets: Range, size: int) -> bool:
+        if not roots.is_bounded(offsets) or root.is_many or root.kind is Kind.NUMBER:
+            return False
+        state = self.facts.decoy_states[operation.address]
+        owner = self.extents.ownership.owner(block.address, state, root, offsets.low, offsets.high + size)
+        if owner is Owner.DECLARED:
+            self.guesses.add((rules.DECLARED_EXTENT, describe_object(root)))
+        if owner is Owner.EXPOSED_FRAME:
+            self.guesses.add((rules.PRIVATE_FRAME, ""))
+        return owner is not None or (root.is_local and offsets.exact)
+
+    @staticmethod
+    def _exactly(root: Root, offsets: Range) -> Window:
+        if root.kind in (Kind.IMAGE, Kind.FIXED):
+            return Window(GLOBALS, root.key + offsets.low, root.key + offsets.high)
+        return Window(root, offsets.low, offsets.high)
+
+    def _whole(self, root: Root, size: int) -> Window | None:
+        """The frame or segment that the object must lie in."""
+        if root == self.slots.root == FRAME:
+            return Window(root, self.slots.floor, -size)
+        segment = self.extents.image.segment_at(root.key) if root.kind in (Kind.IMAGE, Kind.FIXED) else None
+        return Window(GLOBALS, segment.start, segment.end - size) if segment else None
+
+    def _declared(self, root: Root, offsets: Range, size: int) -> Window | None:
+        spans = self.extents.ownership.declared_spans(root)
+        inside = [(low, high - size) for low, high in spans if max(low, offsets.low) <= min(high - size, offsets.high)]
+        if len(inside) != 1:
+            return None
+        self.guesses.add((rules.DECLARED_EXTENT, describe_object(root)))
+        return Window(root, *inside[0], traps=True)
+
+    def _can_locate(self, root: Root) -> bool:
+        if root in (GLOBALS, self.slots.root):
+            return True
+        if root not in self.anchors:
+            self.anchors[root], self.anchor_offsets[root] = next(self._holders_of(root), (None, 0))
+        return self.anchors[root] is not None
+
+    def _holders_of(self, root: Root) -> Iterator[tuple[holders.Holder, int]]:
+        """The places that have a fixed offset from `root` when the region starts, with that offset."""
+        entry = self.region.start
+        for location in registers.GENERAL:
+            place = self.facts.register(entry, location).place
+            if place and place[0] == root and self.live >> location & 1:
+                yield holders.Holder(location), place[1]
+        contents = self.facts.decoy_states[entry].objects.get(self.slots.root)
+        for cell in contents.cells(self.slots.floor, roots.FAR) if contents else ():
+            place = cell.value.place
+            if place and place[0] == root and self.slots.live[entry] >> cell.start - self.slots.floor & 1:
+                yield holders.Holder(registers.RSP, cell.start - self.slots.start), place[1]
+
+    @staticmethod
+    def _key(address: Value, size: int) -> Hashable:
+        return (address.name, size) if address.name and address.name.width == 64 else object()
+
+    def _operand_key(self, operation: Operation, use: MemoryUse) -> Hashable:
+        """Equal for two operands that have the same address, made of values from before the region."""
+        instruction, parts = operation.instruction, []
+        for name in (instruction.memory_base, instruction.memory_index):
+            values = [self.facts.register(operation.address, field.location) for field in registers.fields(name)]
+            for value in values:
+                if not value.place and (value.name is None or self._is_inside(value.name.origin[0])):
+                    return object()
+            parts.append(tuple(value.place or value.name for value in values))
+        return (*parts, instruction.memory_index_scale, instruction.memory_displacement, use.size)
+
+    def _is_inside(self, at: int | None) -> bool:
+        block = self.facts.function.block_of.get(at or 0)
+        return block is not None and block.address in self.region.blocks
+
+    def _always(self, writes: bool) -> set[Hashable]:
+        return self._written if writes else self._read
+
+    @cached_property
+    def _written(self) -> set[Hashable]:
+        """The operands that every path through the region stores to."""
+
+        def stores(block: Block) -> Iterator[Hashable]:
+            for operation, use in _sure_uses(block):
+                if use.writes and memory_operand(operation.instruction) is not None:
+                    yield self._operand_key(operation, use)
+
+        return on_every_path(self.region, stores)
+
+    @cached_property
+    def _read(self) -> set[Hashable]:
+        """The named addresses that were accessed on the way to the region."""
+        function, start = self.facts.function, self.region.start
+        earlier = (function.blocks[at] for at in function.structure.dominators(start))
+        uses = (pair for block in earlier for pair in _sure_uses(block))
+        return {self._key(self.facts.address(operation, use), use.size) for operation, use in uses}
+
+
+def _sure_uses(block: Block) -> Iterator[tuple[Operation, MemoryUse]]:
+    for operation in block.operations:
+        if not operation.instruction.is_string_instruction and not operation.instruction.has_lock_prefix:
+            yield from ((operation, use) for use in operation.access.memory if use.certain)

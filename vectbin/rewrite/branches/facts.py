@@ -1,0 +1,89 @@
+"""What holds in a function's regions on the real path, what holds on decoy paths too, and what is secret there."""
+
+from collections.abc import Collection, Container, Iterator
+
+from vectbin.analysis.context import Contexts
+from vectbin.analysis.execute import Channel
+from vectbin.analysis.labels import either
+from vectbin.analysis.roots import Root
+from vectbin.analysis.state import State
+from vectbin.analysis.strict_runs import StrictRun
+from vectbin.analysis.values import Value
+from vectbin.program import registers
+from vectbin.program.access import MemoryUse
+from vectbin.program.function import Ending, Function
+from vectbin.program.operation import Operation
+from vectbin.rewrite.branches.inline import Inliner, Region
+from vectbin.rewrite.division_shape import is_integer_division
+from vectbin.rewrite.passes import Leak
+from vectbin.rewrite.repeats import is_repeat
+from vectbin.rewrite.stub import Refusal
+
+Found = Container[tuple[int, int, Channel]]
+"""The findings, by function, address and channel."""
+
+
+class Facts:
+    def __init__(
+        self, function: Function, regions: Collection[Region], contexts: Contexts, inliner: Inliner, found: Found
+    ) -> None:
+        """`function` is the host with the regions' clones. Raises OverBudget."""
+        self.function = function
+        summarizer = contexts.analysis.summarizer
+        saves = {push for region in regions for push in region.saves}
+        self.real = StrictRun(function, summarizer.constants, summarizer, saves)
+        self.real.run()
+        self.views = contexts.views_beside(self.real)
+        self.leaks = {leak for region in regions for leak in self._leaks(region, inliner, found)}
+        """In the regions. A division or a call needs a stub there even if it is public, so that it cannot fault."""
+        blocks = [(region, block) for region in regions for block in region.blocks.values()]
+        self.secret = {block.address for _, block in blocks if (block.operations[-1].address, "branch") in self.leaks}
+        """The blocks that end in a secret branch."""
+        aborting = {block.address for region, block in blocks if region.aborts.keys() & block.successors}
+        self.decoy = StrictRun(function, summarizer.constants, summarizer, saves, self.secret | aborting)
+        """A decoy's state is that of some path on which the public branches went their own way."""
+        self.decoy.run()
+        self.decoy_states = _states(self.decoy, function.blocks)
+        self.real_states = _states(self.real, [block.address for _, block in blocks])
+        repeats = (op for _, block in blocks for op in block.operations if is_repeat(op) and not self._is_fixed(op))
+        self.leaks |= {(operation.address, "store") for operation in repeats}
+
+    def address(self, operation: Operation, use: MemoryUse, real: bool = False) -> Value:
+        run, states = (self.real, self.real_states) if real else (self.decoy, self.decoy_states)
+        return run.executor.evaluate(use.address, states[operation.address])
+
+    def register(self, at: int, location: int) -> Value:
+        return self.decoy.machine.get(self.decoy_states[at], location)
+
+    def stack(self, at: int, root: Root | None = None) -> tuple[Root, int]:
+        """The stack pointer before an instruction. Raises Refusal unless it is a known offset, from `root` if given."""
+        place = self.register(at, registers.RSP).place
+        if place is None or root not in (None, place[0]):
+            raise Refusal("the stack pointer moves by an amount that is not fixed")
+        return place
+
+    def _is_fixed(self, repeat: Operation) -> bool:
+        """Whether a string instruction always fills the same bytes of the stack, from the stack or from the file."""
+        places = [(use, self.address(repeat, use).place) for use in repeat.access.memory]
+        known = all(place and (place[0].is_local or (place[0].in_file and not use.writes)) for use, place in places)
+        return known and self.register(repeat.address, registers.RCX).number.exact
+
+    def _leaks(self, region: Region, inliner: Inliner, found: Found) -> Iterator[Leak]:
+        """Both analyses err on the side of secrecy, but only this one has followed a recursion."""
+        inside = {operation.address for block in region.blocks.values() for operation in block.operations}
+        for run, secret in self.views.tainted:
+            for (at, channel), labels in run.executor.observed.items():
+                if at not in inside or not either(labels) & secret or channel == "call":
+                    continue
+                if region.recursive or (*inliner.origin(at), channel) in found:
+                    yield at, channel
+        for block in region.blocks.values():
+            yield from ((op.address, "division") for op in block.operations if is_integer_division(op))
+            if block.ending is Ending.CALL:
+                yield block.operations[-1].address, "call"
+
+
+def _states(run: StrictRun, blocks: Collection[int]) -> dict[int, State]:
+    reached = (run.function.blocks[block] for block in blocks if block in run.entering)
+    states = {operation.address: state for block in reached for operation, state in run.replay(block)}
+    return states | {block: run.entering[block] for block in blocks if block in run.entering}

@@ -1,0 +1,289 @@
+"""Give a region a private clone of its blocks, with every callee inlined, so that it has one way in and no calls."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register
+
+from vectbin.program import keys, registers
+from vectbin.program.encode import encode
+from vectbin.program.function import Block, Callee, Ending, Function, Outcome
+from vectbin.program.operation import Operation
+from vectbin.program.recover import Program
+from vectbin.program.structure import EXIT
+from vectbin.rewrite.stand_ins import is_stand_in
+from vectbin.rewrite.stub import Refusal
+
+MAX_OPERATIONS = 6000
+_PATCHED = 9
+"""A trampoline may overwrite this many bytes of a function, counting its `endbr64`."""
+
+_NOP, _JUMP, _RETURN, _TRAP, _CALL = b"\x90", b"\xeb\0", b"\xc3", b"\x0f\x0b", b"\xe8\0\0\0\0"
+_ENTER, _LEAVE = bytes.fromhex("488d6424f8"), bytes.fromhex("488d642408")  # lea rsp, [rsp - 8] and [rsp + 8]
+_SPILL, _TARGET = -144, -152
+"""Below the red zone: where a register waits, and where it puts the target of a jump through memory."""
+
+
+@dataclass
+class Region:
+    start: int
+    """The block of the function that it replaces."""
+    entry: int = 0
+    landing: int = 0
+    """The block that all paths meet in. It holds only a jump or a return, and is not among `blocks`."""
+    blocks: dict[int, Block] = field(default_factory=dict)
+    ends: dict[int, Block] = field(default_factory=dict)
+    """The landing, and the stand-ins for code that only aborts."""
+    aborts: dict[int, int | None] = field(default_factory=dict)
+    """For each of those stand-ins, the old code to go on in, or None to trap."""
+    targets: dict[int, dict[int, int]] = field(default_factory=dict)
+    """For each block that jumps through a pointer, the successor for each address."""
+    calls: dict[int, int] = field(default_factory=dict)
+    """The instruction that stands for each inlined call, and the callee's instance."""
+    recursive: set[int] = field(default_factory=set)
+    """Those among the calls that re-enter a function."""
+    too_deep: set[int] = field(default_factory=set)
+    """The traps that stand for calls past the depth of recursion that was asked for."""
+    saves: set[int] = field(default_factory=set)
+    """The pushes by which inlined callees keep their callers' registers."""
+    interposable: set[int] = field(default_factory=set)
+    """Inlined functions that another module may replace."""
+
+
+class _Instance(NamedTuple):
+    number: int
+    function: Function
+    resume: int | None
+    """The block that it returns to, or None if it returns for the host."""
+    stack: tuple[int, ...]
+
+
+class Inliner:
+    """For the regions of one host function."""
+
+    def __init__(self, program: Program, host: Function, callees: Callable[[int, int], Collection[int]]) -> None:
+        """`callees` gives the functions that a call through a pointer reaches, by function and address."""
+        self.program, self.host, self._callees = program, host, callees
+        self.owners = [host.address]
+        """The function of each instance."""
+
+    def origin(self, key: int) -> tuple[int, int]:
+        """The function and the address of an instruction."""
+        return self.owners[keys.instance_of(key)], keys.address_of(key)
+
+    def clone(self, start: int, end: int, depth: int) -> Region:
+        """From block `start` up to `end`. A function is entered `depth` times at most on one path. Raises Refusal."""
+        self._region, self._end, self._depth = Region(start), end, depth
+        self._pending: list[tuple[_Instance, Block]] = []
+        self._seen: set[int] = set()
+        self._top = self._instance(self.host, None, ())
+        self._region.landing = self._landing(end)
+        self._region.entry = self._visit(self._top, start)
+        size = 0
+        while self._pending:
+            instance, block = self._pending.pop()
+            size += len(block.operations) + 1
+            if size > MAX_OPERATIONS:
+                raise Refusal(f"its paths, with their callees, have more than {MAX_OPERATIONS} instructions")
+            self._clone(instance, block)
+        return self._region
+
+    def cut(self, region: Region, dead: Collection[int]) -> None:
+        """Replace blocks that no real path reaches, and those that lead only to them, with traps."""
+        self._region, dead = region, set(dead)
+        while doomed := {
+            at
+            for at, block in region.blocks.items()
+            if at not in dead
+            and at != region.entry
+            and all(to in dead or to in region.too_deep for to in block.successors)
+        }:
+            dead |= doomed
+        traps = {at: self._abort(self._top, keys.address_of(at), runs=False) for at in sorted(dead)}
+        region.blocks = {at: block for at, block in region.blocks.items() if at not in dead}
+        for block in region.blocks.values():
+            block.successors = tuple(traps.get(to, to) for to in block.successors)
+        for at in list(region.targets):
+            ways = region.targets.pop(at)
+            region.targets |= {} if at in dead else {at: {key: traps.get(to, to) for key, to in ways.items()}}
+
+    def _instance(self, function: Function, resume: int | None, stack: tuple[int, ...]) -> _Instance:
+        self.owners.append(function.address)
+        return _Instance(len(self.owners) - 1, function, resume, (*stack, function.address))
+
+    def _made(self, instance: _Instance, address: int, code: bytes) -> Operation:
+        """A new instruction, which stands for the one at `address`."""
+        self.owners.append(instance.function.address)
+        return keys.rekeyed(Operation(address, code), len(self.owners) - 1)
+
+    def _add(self, operations: list[Operation], successor: int) -> int:
+        address = operations[0].address
+        self._region.blocks[address] = Block(address, operations, Ending.LOCAL, (successor,))
+        return address
+
+    def _landing(self, end: int) -> int:
+        blocks = self.host.blocks
+        if end == EXIT:
+            last = self._made(self._top, self.host.address, _RETURN)
+            block = Block(last.address, [last], Ending.RETURN)
+        else:
+            last = self._made(self._top, end if blocks[end].operations else self.host.address, _JUMP)
+            last.target = end
+            block = Block(last.address, [last], Ending.LOCAL, (end,))
+        self._region.ends[block.address] = block
+        return block.address
+
+    def _visit(self, instance: _Instance, address: int) -> int:
+        if instance is self._top and address == self._end:
+            return self._region.landing
+        if address in instance.function.structure.doomed:
+            return self._abort(instance, address)
+        key = keys.key(address, instance.number)
+        if key not in self._seen:
+            self._seen.add(key)
+            self._pending.append((instance, instance.function.blocks[address]))
+        return key
+
+    def _abort(self, instance: _Instance, address: int, runs: bool = True) -> int:
+        trap = self._made(instance, address, _TRAP)
+        if runs and self.program.operation(address).instruction.mnemonic == Mnemonic.UD2:
+            runs = False
+        if runs and 0 < address - instance.function.address < _PATCHED:
+            raise Refusal("a path that aborts starts within the jump at the function's entry")
+        self._region.ends[trap.address] = Block(trap.address, [trap], Ending.TRAP)
+        self._region.aborts[trap.address] = address if runs else None
+        return trap.address
+
+    def _clone(self, instance: _Instance, old: Block) -> None:
+        key = keys.key(old.address, instance.number)
+        operations = [made for operation in old.operations for made in self._cloned(instance, operation)]
+        block = self._region.blocks[key] = Block(key, operations, Ending.LOCAL)
+        at = old.operations[-1].address if operations else old.address
+        if old.ending is Ending.LOCAL:
+            block.successors = tuple(self._visit(instance, successor) for successor in old.successors)
+            return
+        if old.ending is Ending.INDIRECT_JUMP and old.successors:
+            self._dispatch(instance, block, {to: self._visit(instance, to) for to in old.successors})
+            return
+        if old.ending is Ending.UNDECODABLE or (old.ending is Ending.RETURN and operations[-1].instruction.op_count):
+            raise Refusal(f"the instruction at {at:#x} cannot run as a decoy")
+        if old.ending is Ending.CALL and not old.successors:
+            raise Refusal(f"the call of {self._name(old.callee)} at {at:#x} never returns, so it cannot be a decoy")
+        resume = self._visit(instance, old.successors[0]) if old.ending is Ending.CALL else None
+        if old.ending is not Ending.RETURN and old.callee is None:
+            known = sorted(self._callees(instance.function.address, at))
+            if not known:
+                raise Refusal(f"the call through a pointer at {at:#x} has unknown targets, so it cannot be a decoy")
+            self._dispatch(instance, block, {to: self._call(instance, at, Callee(to), resume) for to in known})
+            return
+        if old.callee is None:
+            following = self._return(instance, at)
+        else:
+            direct = old.operations[-1].target if operations else old.address
+            if old.callee.address not in (None, direct):
+                self._region.interposable.add(old.callee.address or 0)
+            following = self._call(instance, at, old.callee, resume)
+        operations[-1:] = [keys.rekeyed(Operation(at, _NOP), instance.number)]
+        block.successors = (following,)
+
+    def _cloned(self, instance: _Instance, operation: Operation) -> list[Operation]:
+        instruction = operation.instruction
+        if instruction.code == Code.PUSH_RM64 and instruction.op0_kind == OpKind.MEMORY:
+            push = Instruction.create_reg(Code.PUSH_R64, Register.R11)
+            return self._through_register(instance, operation, push, _SPILL + 8)
+        clone = keys.rekeyed(operation, instance.number)
+        if instance is not self._top and operation.address in _saves(instance.function):
+            self._region.saves.add(clone.address)
+        return [clone]
+
+    def _through_register(self, instance: _Instance, old: Operation, use: Instruction, spill: int) -> list[Operation]:
+        """Load a memory operand into r11 by a plain move, which a sweep or a decoy can stand for, and `use` it.
+
+        `spill` is where r11's own value lies after that.
+        """
+        at, load = old.instruction.ip, old.instruction.copy()
+        load.code, load.op1_kind, load.op0_kind = Code.MOV_R64_RM64, OpKind.MEMORY, OpKind.REGISTER
+        load.op0_register = Register.R11
+        save = Instruction.create_mem_reg(Code.MOV_RM64_R64, _on_stack(_SPILL), Register.R11)
+        restore = Instruction.create_reg_mem(Code.MOV_R64_RM64, Register.R11, _on_stack(spill))
+        made = (self._made(instance, at, encode(instruction, at)) for instruction in (save, load, use, restore))
+        return [keys.rekeyed(Operation(at, _NOP), instance.number), *made]
+
+    def _return(self, instance: _Instance, at: int) -> int:
+        if instance.resume is None:
+            return self._region.landing
+        return self._add([self._made(instance, at, _LEAVE)], instance.resume)
+
+    def _call(self, instance: _Instance, at: int, callee: Callee, resume: int | None) -> int:
+        """`resume` is None for a tail call."""
+        if callee.address is None:
+            if not is_stand_in(callee.name or ""):
+                raise Refusal(f"the call of {self._name(callee)} at {at:#x} cannot be a decoy")
+            call = self._made(instance, at, _CALL)
+            following = self._return(instance, at) if resume is None else resume
+            self._region.blocks[call.address] = Block(call.address, [call], Ending.CALL, (following,), callee)
+            return call.address
+        function = self.program.function(callee.address)
+        if function.outcome is Outcome.LEAVES:
+            raise Refusal(f"the call of {function.name} at {at:#x} never returns, so it cannot be a decoy")
+        if instance.stack.count(function.address) >= self._depth:
+            trap = self._abort(instance, at, runs=False)
+            self._region.too_deep.add(trap)
+            return trap
+        inner = self._instance(function, instance.resume if resume is None else resume, instance.stack)
+        entering = self._made(instance, at, _NOP if resume is None else _ENTER)
+        if resume is not None:
+            self._region.calls[entering.address] = inner.number
+        if function.address in instance.stack:
+            self._region.recursive.add(entering.address)
+        return self._add([entering], self._visit(inner, function.address))
+
+    def _dispatch(self, instance: _Instance, block: Block, targets: dict[int, int]) -> None:
+        """End `block` in a jump through a register or a stack slot."""
+        last = block.operations[-1]
+        at, old = last.instruction.ip, last.instruction
+        if old.op0_kind == OpKind.REGISTER:
+            jump = encode(Instruction.create_reg(Code.JMP_RM64, old.op0_register), at)
+            block.operations[-1] = keys.rekeyed(Operation(at, jump), instance.number)
+        else:
+            keep = Instruction.create_mem_reg(Code.MOV_RM64_R64, _on_stack(_TARGET), Register.R11)
+            jump = encode(Instruction.create_mem(Code.JMP_RM64, _on_stack(_TARGET)), at)
+            loading = self._through_register(instance, last, keep, _SPILL)
+            block.operations[-1:] = [*loading, self._made(instance, at, jump)]
+        block.ending, block.successors = Ending.INDIRECT_JUMP, tuple(targets.values())
+        self._region.targets[block.address] = targets
+
+    def _name(self, callee: Callee | None) -> str:
+        if callee is None:
+            return "a pointer"
+        return callee.name or "" if callee.address is None else self.program.name(callee.address)
+
+
+@lru_cache(maxsize=256)
+def _saves(function: Function) -> set[int]:
+    """The first push of each callee-saved register."""
+    first: dict[int, int] = {}
+    for operation in function.operations():
+        if operation.instruction.code == Code.PUSH_R64:
+            first.setdefault(registers.fields(operation.instruction.op0_register)[0].location, operation.address)
+    return {address for location, address in first.items() if location in registers.CALLEE_SAVED}
+
+
+def _on_stack(offset: int) -> MemoryOperand:
+    return MemoryOperand(Register.RSP, displ=offset, displ_size=8)
+
+
+def expanded(host: Function, regions: Collection[Region]) -> Function:
+    """The host, with the start of each region leading to its clone, and without the blocks that are then unused."""
+    blocks = dict(host.blocks)
+    for region in regions:
+        blocks |= region.blocks | region.ends
+        blocks[region.start] = Block(region.start, [Operation(region.start, _NOP)], Ending.LOCAL, (region.entry,))
+    reached, pending = {host.address}, [host.address]
+    while pending:
+        fresh = set(blocks[pending.pop()].edges) - reached
+        reached |= fresh
+        pending += fresh
+    return Function(host.address, host.name, {address: blocks[address] for address in sorted(reached)})

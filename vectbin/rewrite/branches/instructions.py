@@ -1,0 +1,164 @@
+"""Write the program's own instructions as they run inside a region."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from iced_x86 import Mnemonic, OpCodeOperandKind, OpKind
+
+from vectbin.analysis.roots import GLOBALS
+from vectbin.program import keys, registers
+from vectbin.program.operation import Operation
+from vectbin.program.registers import RSP
+from vectbin.rewrite import holders, operands
+from vectbin.rewrite.branches import area, reencode
+from vectbin.rewrite.branches.area import Area
+from vectbin.rewrite.branches.code import Code, memory, name
+from vectbin.rewrite.branches.decoys import Decoy, Decoys, Window
+from vectbin.rewrite.detour import Stubs
+from vectbin.rewrite.stub import Assignment, Bank, Refusal, Rewritten, Stub, Virtual, old_address
+
+_NEED_PREFIX = registers.bits(range(registers.R8, 16))
+
+
+class Instructions:
+    def __init__(
+        self, code: Code, rewritten: Rewritten, space: Area, decoys: Decoys, chosen: Mapping[int, Decoy]
+    ) -> None:
+        self.code, self.rewritten, self.space, self.decoys, self.chosen = code, rewritten, space, decoys, chosen
+
+    def shift(self, at: int) -> int:
+        return self.decoys.slots.stack[at] - self.space.bottom
+
+    def write(self, operation: Operation, live_after: int, waiting: frozenset[int]) -> None:
+        """A control transfer gets only the stubs that come before it."""
+        at, code, rewritten = operation.address, self.code, self.rewritten
+        code.origin, held = at, self.space.held(waiting)
+        stubs = [*rewritten.before.get(at, ()), *([rewritten.instead[at]] if at in rewritten.instead else ())]
+        if stubs:
+            stubs = [replace(stub, dead=stub.dead & ~held) for stub in stubs]
+            code.step(Stubs(at, stubs, self.shift(at), area.PREDICATE if waiting else None))
+        if at in rewritten.instead or operation.semantics.control or operation.instruction.mnemonic == Mnemonic.NOP:
+            return
+        if operation.target is not None:
+            return
+        self._operation, self._after = operation, live_after
+        self._busy = held | rewritten.live[at] | live_after
+        self._avoid = operation.access.reads | operation.access.writes
+        if any(field.offset for field in operation.access.operands + operation.access.results):
+            self._avoid |= _NEED_PREFIX
+        decoy = self.chosen.get(at)
+        with self._stack_pointer() as stand_in:
+            if decoy is None or not (waiting or (decoy.window and decoy.window.traps)):
+                code.add(*reencode.shifted(operation, self.shift(at), live_after, stand_in), role="original")
+            else:
+                self._decoy(decoy, stand_in)
+
+    @contextmanager
+    def _stack_pointer(self) -> Iterator[int | None]:
+        """A register with the stack pointer that the instruction expects, if it takes that as data."""
+        operation = self._operation
+        if reencode.names_stack_pointer(operation) is None or operation.access.writes >> RSP & 1:
+            yield None
+            return
+        with self.code.borrow(self._busy, self._avoid) as stand_in:
+            self.code.add(f"lea {name(stand_in)}, [rsp{self.shift(operation.address):+}]")
+            yield stand_in
+
+    def _decoy(self, decoy: Decoy, stand_in: int | None) -> None:
+        operation, code, use = self._operation, self.code, decoy.use
+        shift = self.shift(operation.address)
+        address = holders.memory_address(operation, Assignment({}, shift, ""))
+        with ExitStack() as borrowed:
+            pointer = None
+            if decoy.window:
+                pointer = borrowed.enter_context(code.borrow(self._busy, self._avoid))
+                self._confine(pointer, address, decoy.window, use.size)
+                address = name(pointer)
+            if use.writes:
+                self._store(address, decoy, stand_in)
+            elif pointer is None:
+                self._masked_load(use.size)
+                self._on_stage(stand_in)
+            elif reencode.needs_alignment(operation):
+                self._to_stage(address, use.size)
+                self._on_stage(stand_in)
+            else:
+                code.add(*reencode.moved(operation, pointer, 0, stand_in), role="original")
+
+    def _confine(self, pointer: int, address: str, window: Window, size: int) -> None:
+        """Aim `pointer` at the address, or on a decoy path that strays from the window, at the sink."""
+        code, at = self.code, name(pointer)
+        inside, real, done = code.label(), code.label(), code.label()
+        live = self.rewritten.live[self._operation.address]
+        with code.keeping_flags(live, self._busy), code.borrow(self._busy, self._avoid) as start:
+            code.add(f"lea {at}, [{address}]")
+            if window.root == GLOBALS:
+                code.add(f"lea {name(start)}, [rip+{old_address(window.low)}]")
+            elif window.root in self.space.anchors:
+                code.add(f"mov {name(start)}, {code.slot(self.space.anchors[window.root])}")
+                code.add(f"add {name(start)}, {window.low - self.decoys.anchor_offsets[window.root]}")
+            else:
+                code.add(f"lea {name(start)}, [rsp{window.low - self.space.bottom:+}]")
+            code.add(f"sub {at}, {name(start)}", f"cmp {at}, {window.high - window.low}", f"jbe {inside}")
+            code.add(f"cmp {code.slot(area.PREDICATE)}, 0")
+            code.add(f"jne {real if window.traps else inside}", role="barrier")
+            code.add(*(f"mov {code.slot(area.SINK + offset)}, 0" for offset in range(0, size, 8)))
+            code.add(f"lea {at}, [rsp+{area.SINK}]", f"jmp {done}", *([f"{real}:", "ud2"] if window.traps else ()))
+            code.add(f"{inside}:", f"add {at}, {name(start)}", f"{done}:")
+
+    def _masked_load(self, size: int) -> None:
+        operation, value, mask = self._operation, Virtual(Bank.VECTOR), Virtual(Bank.MASK)
+
+        def render(assigned: Assignment) -> list[str]:
+            where = f"{holders.memory_address(operation, assigned)}, {assigned.predicate}+{area.STAGE}"
+            return [f"load_if_real {where}, {size}, {assigned.predicate}, {assigned[value]}, {assigned[mask]}"]
+
+        self.code.slot(area.STAGE, max(size, 8))
+        stub = Stub(render, (value, mask), 0, operation.access.reads, tags=frozenset(["masked"]))
+        self.code.step(Stubs(operation.address, [stub], self.shift(operation.address), area.PREDICATE))
+
+    def _to_stage(self, address: str, size: int) -> None:
+        code, piece = self.code, min(size, 8)
+        with code.borrow(self._busy, self._avoid) as spare:
+            for offset in range(0, size, 8):
+                code.fetch(spare, memory(f"{address}+{offset}", piece), piece)
+                code.add(f"mov {code.slot(area.STAGE + offset, piece)}, {name(spare, piece)}")
+
+    def _on_stage(self, stand_in: int | None) -> None:
+        operation, code = self._operation, self.code
+        code.slot(area.STAGE, operation.access.memory[0].size)
+        if not reencode.needs_alignment(operation):
+            code.add(*reencode.moved(operation, RSP, area.STAGE, stand_in), role="original")
+            return
+        if operands.form(operation) != OpCodeOperandKind.XMM_OR_MEM:
+            raise Refusal(f"the access at {keys.address_of(operation.address):#x} is of a kind that cannot be a decoy")
+        spare = next(n for n in range(15, 0, -1) if not self._avoid & registers.bits(registers.vector_parts(n)))
+        code.add(f"movups {code.slot(area.VECTORS, 16)}, xmm{spare}", f"movups xmm{spare}, [rsp+{area.STAGE}]")
+        code.add(operands.with_xmm(operation, spare), role="original")
+        code.add(f"movups xmm{spare}, [rsp+{area.VECTORS}]")
+
+    def _store(self, address: str, decoy: Decoy, stand_in: int | None) -> None:
+        code, instruction, size = self.code, self._operation.instruction, decoy.use.size
+        piece, source = min(size, 8), None
+        keeps_flags = self._after & registers.FLAGS
+        if instruction.mnemonic == Mnemonic.MOV and instruction.op1_kind == OpKind.REGISTER and stand_in is None:
+            fields = registers.fields(instruction.op1_register)
+            source = fields[0].location if fields and not fields[0].offset and not keeps_flags else None
+        if source is None:
+            if decoy.use.reads:
+                self._to_stage(address, size)
+            self._on_stage(stand_in)
+        predicate = code.slot(area.PREDICATE)
+        with code.borrow(self._busy, self._avoid & ~_NEED_PREFIX | self._operation.access.reads) as spare:
+            code.add(*([f"cmp {predicate}, 0"] if not keeps_flags else []))
+            for offset in range(0, size, 8):
+                operand, wide = memory(f"{address}+{offset}", piece), max(piece, 4)
+                code.fetch(spare, operand, piece)
+                if keeps_flags:
+                    code.slot(area.VECTORS, 32)
+                    code.add(f"choose_quietly {name(spare)}, rsp+{area.STAGE + offset}, rsp, rsp+{area.VECTORS}")
+                else:
+                    new = code.slot(area.STAGE + offset, wide) if source is None else name(source, wide)
+                    code.add(f"cmovne {name(spare, wide)}, {new}")
+                code.add(f"mov {operand}, {name(spare, piece)}")

@@ -1,0 +1,148 @@
+"""One region, from its clone to the code that takes its place."""
+
+from collections.abc import Iterator, Mapping
+
+from iced_x86 import Mnemonic
+
+from vectbin.analysis import rules
+from vectbin.analysis.extents import Extents
+from vectbin.analysis.roots import Kind
+from vectbin.analysis.strict_memory import is_exposed
+from vectbin.policy.model import Policy
+from vectbin.program import keys, registers
+from vectbin.program.function import Block
+from vectbin.program.operation import Flow, Operation
+from vectbin.rewrite import operands
+from vectbin.rewrite.branches import loops, moves
+from vectbin.rewrite.branches.decoys import Decoy, Decoys
+from vectbin.rewrite.branches.facts import Facts
+from vectbin.rewrite.branches.flow import Flows
+from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.schedule import Schedule
+from vectbin.rewrite.branches.slots import Slots
+from vectbin.rewrite.detour import Detour
+from vectbin.rewrite.division_shape import is_integer_division
+from vectbin.rewrite.outcomes import Guess, Outcome, Replaced
+from vectbin.rewrite.passes import Leak
+from vectbin.rewrite.stub import Refusal, Rewritten
+
+_CHANGE_MODES = {getattr(Mnemonic, name) for name in ("STD", "LDMXCSR", "VLDMXCSR", "WRFSBASE", "WRGSBASE", "WRPKRU")}
+_ENDS = {
+    "public": "its public exit",
+    "proven": "its proven bound of {} iterations",
+    "declared": "its declared bound of {} iterations",
+    "learned": "a bound learned at run time",
+}
+
+
+class Linear:
+    def __init__(self, facts: Facts, region: Region, policy: Policy) -> None:
+        """Raises Refusal, as does `finish`."""
+        self.facts, self.region = facts, region
+        for block in region.targets:
+            self._check_targets(region.blocks[block])
+        if region.interposable:
+            name = facts.real.caller.program.name(min(region.interposable))
+            raise Refusal(f"it calls {name} through the PLT, where another module may replace it")
+        self.schedule = Schedule(region, facts.secret)
+        self.predicated = {node for node, waiting in self.schedule.moments if waiting and node in region.blocks}
+        for operation in self._operations():
+            _check_instruction(operation)
+        self.limits = loops.limits(facts, self.schedule, policy)
+        self.guesses: set[Guess] = set()
+        self._is_short = False
+
+    def finish(self, rewritten: Rewritten, extents: Extents, outcomes: Mapping[Leak, Outcome]) -> Detour:
+        """It follows the passes that replace single instructions, which gave `outcomes`."""
+        inside = {operation.address: operation for operation in self._operations()}
+        settled = set()
+        for at, channel in sorted(leak for leak in self.facts.leaks if leak[0] in inside):
+            outcome, operation = outcomes.get((at, channel)), inside[at]
+            if isinstance(outcome, Refusal | None) and not _may_remain(operation, channel):
+                why = outcome or "it is of a kind that is not hardened"
+                raise Refusal(
+                    f"the {channel} at {keys.address_of(at):#x} cannot be a decoy: {why}",
+                    outcome.remedy if outcome else None,
+                )
+            settled |= {at} if channel != "division" else set()
+        if detour := moves.as_moves(self.facts, self.region, rewritten):
+            self._is_short = True
+            return detour
+
+        slots = Slots(self.facts, self.region, rewritten.instead)
+        self._check_return_addresses(slots)
+        decoys = Decoys(self.facts, self.region, slots, extents, rewritten.live[self.region.start])
+        chosen: dict[int, Decoy] = {}
+        for block in (self.region.blocks[at] for at in sorted(self.predicated)):
+            for operation in block.operations:
+                at = operation.address
+                stubbed = at in rewritten.instead or at in rewritten.before
+                if stubbed and operands.uses_stack_pointer(operation) and operation.flow is not Flow.CALL:
+                    raise _no_decoy(operation)
+                if not (at in settled and at in rewritten.instead) and (decoy := decoys.of(block, operation)):
+                    if stubbed:
+                        raise _no_decoy(operation)
+                    chosen[at] = decoy
+        self.guesses |= decoys.guesses
+        writes_stack = any(slots.changed_by(self.region.blocks[at]) for at in self.predicated)
+        if writes_stack and is_exposed(self.facts.decoy_states[self.region.start].objects):
+            self.guesses.add((rules.PRIVATE_FRAME, ""))
+        return Flows(rewritten, self.schedule, self.limits, decoys, chosen).write()
+
+    def outcomes(self) -> dict[Leak, Outcome]:
+        """For its secret branches."""
+        guesses = tuple(sorted(self.guesses.union(*(limit.guesses for limit in self.limits.values()))))
+        method = "conditional moves" if self._is_short else "every path runs, under a predicate"
+        branches = (
+            self.region.blocks[at].operations[-1].address for at in self.facts.secret & self.region.blocks.keys()
+        )
+        found: dict[Leak, Outcome] = {(at, "branch"): Replaced(method, guesses) for at in branches}
+        for limit in sorted(self.limits.values(), key=lambda limit: list(_ENDS).index(limit.kind)):
+            method = "the loop runs to " + _ENDS[limit.kind].format((limit.count or 0) + (limit.kind == "proven"))
+            found |= {(at, "branch"): Replaced(method, guesses, limit.kind, limit.residue) for at in limit.exits}
+        return found
+
+    def _operations(self) -> Iterator[Operation]:
+        """Those that decoys run."""
+        for at in sorted(self.predicated):
+            yield from self.region.blocks[at].operations
+
+    def _check_targets(self, block: Block) -> None:
+        run, jump = self.facts.real, block.operations[-1]
+        state = self.facts.real_states[jump.address]
+        assert jump.semantics.control is not None
+        pointer = run.executor.evaluate(jump.semantics.control, state, run.loaded(jump, state))
+        proven = run.jumps.proven(block, run.entering[block.address], pointer)
+        if proven is None or not proven <= self.region.targets[block.address].keys():
+            raise Refusal(f"the targets of the jump or call at {keys.address_of(jump.address):#x} are not proven")
+        self.region.interposable.update(root.key for root, _ in pointer.parts if root.kind is Kind.BOUND)
+
+    def _check_return_addresses(self, slots: Slots) -> None:
+        """An inlined call stores none."""
+        homes = {instance: slots.stack[call] - 8 for call, instance in self.region.calls.items() if call in slots.stack}
+        for operation in (op for block in self.region.blocks.values() for op in block.operations):
+            home = homes.get(keys.instance_of(operation.address))
+            places = (self.facts.address(operation, use).place for use in operation.access.memory if use.reads)
+            if home is not None and (slots.root, home) in places:
+                raise Refusal("a callee reads its own return address")
+
+
+def _may_remain(operation: Operation, channel: str) -> bool:
+    """Whether a decoy can run the instruction even though it is not replaced."""
+    if channel == "division":
+        return not is_integer_division(operation)
+    return channel == "branch" and operation.flow is not Flow.NEXT
+
+
+def _check_instruction(operation: Operation) -> None:
+    instruction, access = operation.instruction, operation.access
+    if operation.flow is Flow.SYSTEM_CALL:
+        raise Refusal(f"the system call at {keys.address_of(operation.address):#x} cannot be a decoy")
+    atomic = instruction.has_lock_prefix or (instruction.mnemonic == Mnemonic.XCHG and access.memory)
+    special = instruction.is_privileged or instruction.mnemonic in _CHANGE_MODES
+    if atomic or special or (access.reads | access.writes) >> registers.X87 & 1:
+        raise _no_decoy(operation)
+
+
+def _no_decoy(operation: Operation) -> Refusal:
+    return Refusal(f"the instruction at {keys.address_of(operation.address):#x} cannot run as a decoy")

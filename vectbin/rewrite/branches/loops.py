@@ -1,0 +1,111 @@
+"""Give each loop of a region something that ends it on a decoy path, where its secret exits do not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vectbin.analysis import bounds, rules
+from vectbin.policy.model import Policy
+from vectbin.program import keys
+from vectbin.program.structure import Loop
+from vectbin.report.model import Bound
+from vectbin.rewrite.branches.facts import Facts
+from vectbin.rewrite.branches.schedule import Schedule
+from vectbin.rewrite.outcomes import Guess
+from vectbin.rewrite.stub import Refusal
+
+PATIENCE = 1 << 24
+"""A public exit may never come on a path that cannot be real, so a decoy is dropped after this many iterations."""
+_MODEST = 1 << 18
+"""The instructions that a region may run in a whole-file run, where much that looks secret is not."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    kind: Bound
+    count: int | None
+    """The most times that the way back is taken, if that is known."""
+    enforced: bool = True
+    """False if the loop's own exits end it in time."""
+    exits: tuple[int, ...] = ()
+    """The secret branches that it stands in for."""
+    guesses: tuple[Guess, ...] = ()
+    residue: Refusal | None = None
+
+
+def limits(facts: Facts, schedule: Schedule, policy: Policy) -> dict[int, Limit]:
+    """By the head of each loop. Raises Refusal."""
+    found = {head: _limit(facts, schedule, loop, policy) for head, loop in schedule.loops.items()}
+    declared = any(limit.kind in ("declared", "learned") for limit in found.values())
+    if policy.whole_file and not declared:
+        cost = _cost(schedule, lambda head: found[head].count)
+        if cost is None or cost > _MODEST:
+            why = "has no proven bound" if cost is None else f"would run {cost:,} instructions each time"
+            remedy = f"to linearize it all the same, harden with --function {facts.function.name}"
+            raise Refusal(f"a loop under it {why}", remedy)
+    return found
+
+
+def _cost(schedule: Schedule, count_of: Callable[[int], int | None]) -> int | None:
+    weights = {at: len(block.operations) for at, block in schedule.region.blocks.items()}
+    for head, loop in schedule.loops.items():
+        if (count := count_of(head)) is None:
+            return None
+        weights |= {at: weights[at] * (count + 1) for at in loop.blocks}
+    return sum(weights.values())
+
+
+def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy) -> Limit:
+    blocks, regions = schedule.region.blocks, schedule.structure.regions
+    deciding = (at for at in sorted(loop.blocks & facts.secret) if at in regions and at in regions[at].cycle)
+    exits = tuple(blocks[at].operations[-1].address for at in deciding if loop.head in regions[at].blocks)
+    own = bounds.counted(facts.decoy, loop)
+    if not exits and own is not None:
+        return Limit("public", own, enforced=False)
+    proofs = (bounds.unrolled(facts.real, loop), bounds.counted(facts.real, loop)) if exits else ()
+    proven = min((count for count in proofs if count is not None), default=None)
+    if own is not None and (proven is None or own <= proven + 1):
+        return Limit("public", own, enforced=False, exits=exits)
+
+    declared = dict(policy.loops)
+    named = next((at for at in map(keys.address_of, exits) if at in declared), None)
+    count = None if named is None else declared[named]
+    if proven is not None and (count is None or proven <= count):
+        return Limit("proven", proven, exits=exits)
+    if count is not None:
+        return Limit("declared", count, exits=exits, guesses=((rules.DECLARED_BOUND, f"{count} at {named:#x}"),))
+    if named is not None:
+        return Limit("learned", None, exits=exits, guesses=((rules.LEARNED_BOUND, f"at {named:#x}"),))
+    if not exits or _always_tests_public_exit(facts, schedule, loop):
+        return Limit("public", None, exits=exits, guesses=((rules.DECOY_LOOP, ""),))
+    at = keys.address_of(exits[0])
+    remedy = f'add to the policy: loops = ["{at:#x}:COUNT"], with the most iterations, or "{at:#x}:learn"'
+    if not policy.secrets:
+        raise Refusal(f"no bound was found for the loop that the branch at {at:#x} ends", remedy)
+    residue = Refusal("the loop runs to a bound learned at run time, so each new maximum shows once", remedy)
+    return Limit("learned", None, exits=exits, residue=residue)
+
+
+def _always_tests_public_exit(facts: Facts, schedule: Schedule, loop: Loop) -> bool:
+    """Whether each iteration passes a public branch that can leave, on a condition that the loop changes."""
+    seen, pending = set(), [loop.head]
+    while pending:
+        at = pending.pop()
+        successors = schedule.structure.successors[at]
+        if at in seen or (
+            at not in facts.secret and not loop.blocks.issuperset(successors) and _varies(facts, loop, at)
+        ):
+            continue
+        if loop.head in successors:
+            return False
+        seen.add(at)
+        pending += loop.blocks.intersection(successors)
+    return True
+
+
+def _varies(facts: Facts, loop: Loop, at: int) -> bool:
+    run, block_of = facts.views.tainted[0][0], facts.function.block_of
+    *_, (_, state) = run.replay(facts.function.blocks[at])
+    if state.compared is None:
+        return True
+    origins = (value.name.origin[0] if value.name else at for value in state.compared[:2] if not value.place)
+    return any(made in block_of and block_of[made].address in loop.blocks for made in origins if made is not None)

@@ -1,0 +1,120 @@
+"""Choose the regions of a function: from each outermost secret branch to the block where its paths meet for good."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from vectbin.analysis import rules
+from vectbin.analysis.context import Contexts
+from vectbin.analysis.strict_runs import StrictRun
+from vectbin.policy.model import Policy
+from vectbin.program import keys
+from vectbin.program.function import Block, Ending, Function
+from vectbin.program.structure import EXIT, Loop
+from vectbin.rewrite.branches.inline import Inliner, Region, expanded
+from vectbin.rewrite.outcomes import Replaced
+from vectbin.rewrite.stub import Refusal
+
+_DEPTHS = (4, 10, 18, 35, 67)
+"""Each leaves a little room above a width, since a recursion often takes one bit a level."""
+
+
+def split_at(function: Function, branches: Collection[int]) -> Function:
+    """With each of these conditional jumps in a block of its own, so that what comes before it stays outside."""
+    blocks = {}
+    for address, block in function.blocks.items():
+        blocks[address] = block
+        if len(block.operations) > 1 and block.ending is Ending.LOCAL and block.operations[-1].address in branches:
+            *first, last = block.operations
+            blocks[address] = Block(address, first, Ending.LOCAL, (last.address,))
+            blocks[last.address] = replace(block, address=last.address, operations=[last])
+    return Function(function.address, function.name, blocks)
+
+
+class Chooser:
+    def __init__(self, inliner: Inliner, contexts: Contexts, policy: Policy) -> None:
+        self.inliner, self.host, self.contexts, self.policy = inliner, inliner.host, contexts, policy
+        self.causes: dict[int, list[int]] = {}
+        """The blocks whose branches each region was made for, by its start."""
+        self.recursions: dict[int, Replaced] = {}
+        """How each region's recursion is bounded, by its start."""
+        self._made: dict[tuple[int, int], Region] = {}
+
+    def choose(self, secret: Collection[int], refused: dict[int, Refusal]) -> list[Region]:
+        """`secret` holds the blocks that end in a secret branch. Those that get no region are added to `refused`."""
+        regions, seen, pending = [], {self.host.address}, [self.host.address]
+        while pending:
+            start = pending.pop()
+            following = self.host.blocks[start].edges
+            while causes := self._causes(start, secret, refused):
+                end = self._end(causes[0])
+                try:
+                    regions.append(self._region(start, end))
+                except Refusal as refusal:
+                    refused |= {cause: refusal for cause in causes if self._end(cause) == end}
+                else:
+                    self.causes[start] = [cause for cause in causes if self._end(cause) == end]
+                    following = () if end == EXIT else (end,)
+                    break
+            pending += set(following) - seen
+            seen.update(following)
+        return regions
+
+    def _causes(self, start: int, secret: Collection[int], refused: Mapping[int, Refusal]) -> list[int]:
+        """The branches whose region begins at a block, the widest first. A loop's exit takes in the whole loop."""
+        regions, loop = self.host.structure.regions, _loop_at(self.host.structure.order, start)
+        causes = [at for at in sorted(loop.blocks if loop else ()) if at in secret and at in regions]
+        causes = [at for at in causes if loop and loop.blocks <= regions[at].blocks]
+        causes = [at for at in dict.fromkeys((*causes, start)) if at in secret and at not in refused]
+        return sorted(causes, key=lambda at: -len(regions[at].blocks) if at in regions else 0)
+
+    def _end(self, branch: int) -> int:
+        block = self.host.blocks[branch]
+        if block.ending is Ending.CALL and block.successors:
+            return block.successors[0]
+        return self.host.structure.post_dominators.get(branch, EXIT)
+
+    def _region(self, start: int, end: int) -> Region:
+        if (start, end) not in self._made:
+            region = self.inliner.clone(start, end, 1)
+            self._made[start, end] = self._recursive(region, end) if region.too_deep else region
+        return self._made[start, end]
+
+    def _recursive(self, shallow: Region, end: int) -> Region:
+        """Inline to a depth that no real path passes."""
+        calls, declared = sorted(map(keys.address_of, shallow.too_deep)), dict(self.policy.loops)
+        count = next((declared[at] for at in calls if declared.get(at)), None)
+        for depth in _DEPTHS if count is None else (count + 1,):
+            try:
+                region = self.inliner.clone(shallow.start, end, depth)
+            except Refusal:
+                if count is not None:
+                    raise
+                break
+            self._prune(region)
+            region.recursive |= region.too_deep
+            if not region.too_deep:
+                self.recursions[region.start] = Replaced(
+                    "inlined to the greatest depth that it can reach", (), "proven"
+                )
+                return region
+            if count is not None:
+                guess = (rules.DECLARED_BOUND, f"{count} at {calls[0]:#x}")
+                self.recursions[region.start] = Replaced("inlined to the declared depth", (guess,), "declared")
+                return region
+        remedy = f'add to the policy: loops = ["{calls[0]:#x}:COUNT"], with the most calls that can be nested'
+        raise Refusal(f"no modest bound was found for the depth of the recursion at {calls[0]:#x}", remedy)
+
+    def _prune(self, region: Region) -> None:
+        """Lead each edge to a block that no real path reaches into a trap instead."""
+        summarizer = self.contexts.analysis.summarizer
+        run = StrictRun(expanded(self.host, [region]), summarizer.constants, summarizer, region.saves, prunes=True)
+        run.run()
+        region.too_deep &= run.entering.keys()
+        self.inliner.cut(region, region.blocks.keys() - run.entering.keys())
+
+
+def _loop_at(items: Collection[int | Loop], head: int) -> Loop | None:
+    for item in items:
+        if isinstance(item, Loop) and head in item.blocks:
+            return item if item.head == head else _loop_at(item.body, head)
+    return None

@@ -1,0 +1,153 @@
+"""The stack as a region uses it. A set of bytes is an int with one bit for each, from the floor up.
+
+A slot at a fixed offset is treated like a register: a decoy writes it for real, so that a counter kept there stays
+public, and it is saved and restored for the blocks that wait.
+"""
+
+from collections.abc import Container, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from iced_x86 import MemorySizeExt
+
+from vectbin.analysis import roots
+from vectbin.analysis.cells import EMPTY
+from vectbin.analysis.strict_memory import is_exposed, is_off_stack
+from vectbin.analysis.values import Value
+from vectbin.program.access import MemoryUse
+from vectbin.program.function import Block, Ending
+from vectbin.program.operation import Flow, Operation
+from vectbin.program.registers import RCX, RDI, RED_ZONE, RSP
+from vectbin.rewrite.branches.facts import Facts
+from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.stub import Refusal
+
+_MAX_BYTES = 1 << 18
+_ALL = -1
+
+
+class _Use(NamedTuple):
+    reads: int = 0
+    reads_fixed: int = 0
+    writes_fixed: int = 0
+    may_write: int = 0
+
+
+class Slots:
+    def __init__(self, facts: Facts, region: Region, replaced: Container[int]) -> None:
+        """`replaced` holds the instructions that stubs stand for. Raises Refusal."""
+        self.facts, self._replaced = facts, replaced
+        self.root, self.start = facts.stack(region.entry)
+        operations = [operation for block in region.blocks.values() for operation in block.operations]
+        self.stack = {op.address: facts.stack(op.address, self.root)[1] for op in operations}
+        self.stack |= {at: facts.stack(at, self.root)[1] for at in region.ends if at in facts.decoy_states}
+        fixed = (place[1] for op in operations for use in op.access.memory if (place := self._fixed(op, use)))
+        self.floor = min((min(self.stack.values()) - RED_ZONE, *fixed)) & -8
+        """No instruction of the region reaches below it."""
+        if self.start - self.floor > _MAX_BYTES:
+            raise Refusal("its callees use too much stack")
+        self._uses = {op.address: self._use(op) for op in facts.function.operations() if self._is_reached(op)}
+        self._read_fixed = 0
+        for operation in operations:
+            self._read_fixed |= self._uses[operation.address].reads_fixed
+        self.live = self._liveness()
+        """At the start of each block."""
+
+    def size_of(self, operation: Operation, use: MemoryUse) -> int | None:
+        """The bytes of one access, or of all that a string instruction makes. None if that is not fixed."""
+        instruction = operation.instruction
+        if not instruction.is_string_instruction:
+            return use.size
+        count = self.facts.register(operation.address, RCX).number
+        size = int(MemorySizeExt.size(instruction.memory_size))
+        return size if not instruction.has_rep_prefix else size * count.low if count.exact and count.low > 0 else None
+
+    def is_fixed(self, operation: Operation, use: MemoryUse) -> bool:
+        return self._fixed(operation, use) is not None and operation.address not in self._replaced
+
+    def changed_by(self, block: Block) -> int:
+        """A real store at a variable offset counts too where it may change what a decoy reads at a fixed one."""
+        changed = 0
+        for use in (self._uses[operation.address] for operation in block.operations):
+            changed |= use.writes_fixed | use.may_write & self._read_fixed
+        return changed
+
+    def pieces(self, block: int, wanted: int) -> Iterator[tuple[int, int]]:
+        """Offsets and sizes that cover `wanted`, cut as the values there are when `block` starts."""
+        run = self.facts.views.tainted[0][0]
+        cells = run.entering[block].objects.get(self.root, EMPTY) if block in run.entering else EMPTY
+        for word in range(0, wanted.bit_length(), 8):
+            bits, start = wanted >> word & 0xFF, self.floor + word
+            edges = {edge - start for cell in cells.cells(start, start + 8) for edge in cell[:2]} if bits else set()
+            edges |= {n for n in range(9) if (bits ^ bits << 1) >> n & 1}
+            for low, high in pairwise(sorted(edges)):
+                while low < high and bits >> low & 1:
+                    size = 1 << (high - low).bit_length() - 1
+                    yield start + low, size
+                    low += size
+
+    def _is_reached(self, operation: Operation) -> bool:
+        return operation.address in self.facts.decoy_states
+
+    def _fixed(self, operation: Operation, use: MemoryUse) -> tuple[int, int] | None:
+        """The size and offset of an access to a slot."""
+        place, size = self.facts.address(operation, use).place, self.size_of(operation, use)
+        sure = use.certain or operation.instruction.is_string_instruction
+        return (size, place[1]) if place and place[0] == self.root and size and sure else None
+
+    def _bytes(self, start: int, stop: int) -> int:
+        start, stop = max(start - self.floor, 0), min(stop - self.floor, 2 * _MAX_BYTES)
+        return (1 << stop) - (1 << start) if start < stop else 0
+
+    def _reach(self, operation: Operation, address: Value, size: int | None) -> int:
+        reach, exposed = 0, is_exposed(self.facts.decoy_states[operation.address].objects)
+        for root, offsets in address.parts or ((roots.UNKNOWN, roots.EVERYWHERE),):
+            if root == self.root and size and roots.is_bounded(offsets):
+                reach |= self._bytes(offsets.low, offsets.high + size)
+            elif root == self.root or (exposed and not is_off_stack(root, offsets) and not address.place):
+                return _ALL
+        return reach
+
+    def _use(self, operation: Operation) -> _Use:
+        reads = reads_fixed = writes_fixed = may_write = 0
+        for use in operation.access.memory:
+            reach = self._reach(operation, self.facts.address(operation, use), self.size_of(operation, use))
+            reads |= reach * use.reads
+            if self._fixed(operation, use):
+                reads_fixed |= reach * use.reads
+            if self.is_fixed(operation, use):
+                writes_fixed |= reach * use.writes
+            else:
+                may_write |= reach * use.writes
+        if operation.flow in (Flow.CALL, Flow.SYSTEM_CALL):
+            may_write |= self._reach(operation, self.facts.register(operation.address, RDI), None)
+            reads |= self._above_stack(operation.address, RED_ZONE * (operation.flow is Flow.SYSTEM_CALL))
+        if operation.address in self._replaced and operation.access.memory:
+            reads |= may_write  # a sweep writes back what it read
+        return _Use(reads, reads_fixed, writes_fixed, may_write)
+
+    def _above_stack(self, at: int, below: int = 0) -> int:
+        place = self.facts.register(at, RSP).place
+        return _ALL << max(place[1] - below - self.floor, 0) if place and place[0] == self.root else _ALL
+
+    def _liveness(self) -> dict[int, int]:
+        blocks = [block for block in self.facts.function.blocks.values() if block.address in self.facts.decoy_states]
+        returning = self.facts.decoy.returning
+        live = dict.fromkeys(self.facts.function.blocks, 0)
+        changed = True
+        while changed:
+            changed = False
+            for block in reversed(blocks):
+                last, current = block.operations[-1].address if block.operations else block.address, 0
+                if block.ending is Ending.INDIRECT_JUMP and block.address in returning:
+                    current = self._above_stack(last, RED_ZONE)
+                elif not block.successors:
+                    current = self._above_stack(last)
+                for successor in block.edges:
+                    current |= live[successor]
+                for operation in reversed(block.operations):
+                    use = self._uses[operation.address]
+                    current = current & ~use.writes_fixed | use.reads
+                changed |= current != live[block.address]
+                live[block.address] = current
+        return live
