@@ -1,66 +1,47 @@
-"""Prove how often a loop can go round."""
+"""Prove how often a loop can go round, and what its values can be meanwhile.
 
-from vectbin.analysis import ranges, roots
+Three ways, cheapest first: a counter of small range; following the iterations one at a time; and following every
+path through them apart, for each value of a small input if need be, which keeps what relates one value to another.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vectbin.analysis import ranges, roots, values
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.roots import NUMBER
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_runs import StrictRun
 from vectbin.analysis.values import Name, Value
-from vectbin.program.structure import Loop
+from vectbin.program import registers
+from vectbin.program.operation import Operation
+from vectbin.program.structure import Loop, reachable
 
-_MAX_ROUNDS = 1100
-_MAX_WORK = 15_000
+_MAX_ROUNDS, _MAX_WORK = 1100, 15_000
+_MAX_PATH_ROUNDS, _MAX_PATH_WORK = 260, 40_000
 _MAX_COUNT = 1 << 20
+_MAX_CASES, _MAX_SPLITS, _MAX_DOMINATORS = 256, 3, 6
 
 
-class _Unroller(StrictRun):
-    def unroll(self, loop: Loop, state: State) -> int | None:
-        """How often the way back can be taken, if the loop is entered at its head in `state`."""
-        limit = self.work + _MAX_WORK
-        for rounds in range(_MAX_ROUNDS):
-            for block in loop.blocks:
-                self._edges.pop(block, None)
-                self.entering.pop(block, None)
-            try:
-                self._run_block(self.function.blocks[loop.head], state)
-                self._run_all(loop.body)
-            except OverBudget:
-                return None
-            back = self._merge(loop.head, self._edges[loop.head])
-            if back is None:
-                return rounds
-            if self.work > limit or back.changed(_nameless) == state.changed(_nameless):
-                return None
-            state = self._aged(back, loop, rounds)
-        return None
-
-    def _aged(self, state: State, loop: Loop, rounds: int) -> State:
-        """Tell what this iteration made from what the next one will make in the same places."""
-        block_of = self.function.block_of
-
-        def rename(value: Value) -> Value:
-            name = value.name
-            if name and name.origin[0] in block_of and block_of[name.origin[0]].address in loop.blocks:
-                name = Name((-1, (rounds, name.origin)), name.width, name.delta)
-            return value._replace(name=name, low=value.low and rename(value.low))
-
-        aged = state.changed(rename)
-        aged.compared = None
-        return aged
+class Proof(NamedTuple):
+    rounds: int | None = None
+    """The most times that the way back is taken."""
+    states: dict[int, State] | None = None
+    """What holds at the start of the loop's blocks. Its names mean nothing."""
 
 
-def unrolled(run: StrictRun, loop: Loop) -> int | None:
-    """A bound on the ways back, by following the iterations one at a time from a settled run's way in."""
-    if not _is_entered_at_head(run, loop):
-        return None
-    state = run.brought(loop.head, lambda source: source not in loop.blocks)
-    unroller = _Unroller(run.function, run.machine.memory.constants, run.caller.summaries, run.saves, prunes=True)
-    return unroller.unroll(loop, state) if state else None
+class _Split(NamedTuple):
+    """A register that has few values just before an instruction."""
+
+    block: int
+    at: int
+    location: int
+    cases: range
 
 
 def counted(run: Interpreter, loop: Loop) -> int | None:
-    """A bound on the ways back, from a value of small range that moves by the same step in each iteration."""
+    """From a value of small range that moves by the same step in each iteration."""
     back = run.brought(loop.head, loop.blocks.__contains__)
     if back is None:
         return None
@@ -79,6 +60,127 @@ def counted(run: Interpreter, loop: Loop) -> int | None:
     least = min(found, default=_MAX_COUNT)
     # A way in at the side adds part of an iteration.
     return least + (not _is_entered_at_head(run, loop)) if least < _MAX_COUNT else None
+
+
+def unrolled(run: StrictRun, loop: Loop) -> Proof:
+    """`run` is settled."""
+    state = run.brought(loop.head, lambda source: source not in loop.blocks)
+    if state is None or not _is_entered_at_head(run, loop):
+        return Proof()
+    try:
+        return _Follower(run, loop).unroll(state)
+    except OverBudget:
+        return Proof()
+
+
+def explored(run: StrictRun, loop: Loop) -> Proof:
+    dominators = sorted(
+        run.structure.dominators(loop.head) - loop.blocks, key=lambda at: len(run.structure.dominators(at))
+    )
+    chain = [at for at in dominators[-_MAX_DOMINATORS:] if at in run.entering]
+    splits = list(_splits(run, chain))[-_MAX_SPLITS:]
+    for split in (None, *reversed(splits)) if chain else ():
+        try:
+            return _Follower(run, loop).explore(split.block if split else chain[-1], split)
+        except OverBudget:
+            continue
+    return Proof()
+
+
+def _splits(run: StrictRun, chain: list[int]) -> Iterator[_Split]:
+    """The values that become small on the way, other than by being computed from one that is."""
+    known: set[object] = set()
+    for block in chain:
+        derived = False
+        for operation, state in run.replay(run.function.blocks[block]):
+            held = ((location, state.registers.get(location)) for location in registers.GENERAL)
+            small = {at: value for at, value in held if value and value.name and 1 < value.number.size <= _MAX_CASES}
+            for location, value in small.items():
+                assert value.name is not None
+                if value.name.origin not in known and not derived:
+                    yield _Split(block, operation.address, location, value.number.values())
+                known.add(value.name.origin)
+            derived = any(field.location in small for field in operation.access.operands)
+
+
+class _Follower(StrictRun):
+    def __init__(self, run: StrictRun, loop: Loop) -> None:
+        super().__init__(run.function, run.machine.memory.constants, run.caller.summaries, run.saves, prunes=True)
+        self._settled, self._loop, self._ages = run, loop, 0
+        self._seen: dict[int, State] = {}
+        self._forced: tuple[_Split, int] | None = None
+
+    def unroll(self, state: State) -> Proof:
+        loop = self._loop
+        for rounds in range(_MAX_ROUNDS):
+            for block in loop.blocks:
+                self._edges.pop(block, None)
+                self.entering.pop(block, None)
+            self._run_block(self.function.blocks[loop.head], state)
+            self._run_all(loop.body)
+            for block in loop.blocks & self.entering.keys():
+                self._note(block)
+            back = self._merge(loop.head, self._edges[loop.head])
+            if back is None:
+                return Proof(rounds, self._seen)
+            if back.changed(_nameless) == state.changed(_nameless):
+                return Proof(None, self._seen)
+            if self.work > _MAX_WORK:
+                break
+            state = self._aged(back)
+        raise OverBudget
+
+    def explore(self, start: int, split: _Split | None) -> Proof:
+        """Every way into the loop comes from `start`. Raises OverBudget."""
+        loop, most = self._loop, 0
+        ahead = reachable(loop.blocks, self.structure.predecessors, stop=start) - {start}
+        for case in split.cases if split else (0,):
+            self._forced = (split, case) if split else None
+            pending: list[tuple[int, State, int, frozenset[int]]] = [
+                (start, self._settled.entering[start], 0, frozenset())
+            ]
+            while pending:
+                block, state, rounds, since = pending.pop()
+                if rounds > _MAX_PATH_ROUNDS or self.work > _MAX_PATH_WORK:
+                    raise OverBudget
+                if block in since:
+                    state, since = self._aged(state), frozenset()
+                self._edges.clear()
+                self._run_block(self.function.blocks[block], state)
+                if block in loop.blocks:
+                    self._note(block)
+                most = max(most, rounds)
+                for to in ahead & self._edges.keys():
+                    count = rounds + (to == loop.head) if {block, to} <= loop.blocks else 0
+                    pending.append((to, self._edges[to][block], count, since | {block}))
+        return Proof(most, self._seen)
+
+    def _step(self, operation: Operation, state: State) -> Value | None:
+        if self._forced and self._forced[0].at == operation.address:
+            split, case = self._forced
+            known = self.executor.guards.assume(state, self.machine.get(state, split.location), case)
+            state.registers, state.objects = known.registers, known.objects
+        return super()._step(operation, state)
+
+    def _note(self, block: int) -> None:
+        state, old = self.entering[block], self._seen.get(block)
+        self._seen[block] = self.machine.combine(old, state, lambda a, b, _: values.join(a, b)) if old else state
+
+    def _aged(self, state: State) -> State:
+        """Tell what has been made so far from what the same instructions will make next."""
+        self._ages += 1
+
+        def rename(value: Value) -> Value:
+            name = value.name
+            if name and name.origin[0] not in (None, -1):
+                name = Name((-1, (self._ages, name.origin)), name.width, name.delta)
+            return value._replace(name=name, low=value.low and rename(value.low))
+
+        aged = state.changed(rename)
+        aged.compared = state.compared and state.compared._replace(
+            left=rename(state.compared.left), right=rename(state.compared.right)
+        )
+        return aged
 
 
 def _is_entered_at_head(run: Interpreter, loop: Loop) -> bool:

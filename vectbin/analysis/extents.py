@@ -56,6 +56,8 @@ class Reach:
     """What is known of the start."""
     evidence: Evidence
     guard: Guard | None
+    kept: tuple[int, int] | None = None
+    """If no register holds `near`: the offset from the stack pointer of a slot that does, and its own offset there."""
 
 
 class Extents:
@@ -107,6 +109,10 @@ class Extents:
         parts = self.certain.split(terms.addresses[position])
         return self._place(Sum(parts.public, parts.constant, parts.in_file), self.certain)
 
+    def kept_pointer(self, terms: BlockTerms, position: int, root: Root) -> tuple[int, int] | None:
+        """For `Reach.kept`, where the stack has a public pointer into an object that no register is sure to keep."""
+        return None
+
     def _within_declared(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
         """The part of a store's reach that is in the declared object around its element 0, or else 1."""
         parts, origin = self.certain.split(terms.addresses[position]), self.origin(terms, position).place
@@ -135,11 +141,15 @@ class Extents:
         secret = splitter.reach(parts.secret)
         start, near = Sum(parts.public, parts.constant + secret.low, parts.in_file), None
         index = next(((term, factor, splitter.range_of(term)) for term, factor in parts.secret.items()), None)
-        hull = _hull(splitter.value_of(address))
+        hull, kept = _hull(splitter.value_of(address)), None
         if secret.span < MAX_BYTES and _is_computable(start) and not (hull and hull[1].span < secret.span):
             place = self._place(start, splitter)
             index = index if len(parts.secret) == 1 and indexed else None
-        elif hull and (hull[0].kind in (Kind.IMAGE, Kind.FIXED) or terms.register_near(hull[0], position, EVERYTHING)):
+        elif hull and (
+            hull[0].kind in (Kind.IMAGE, Kind.FIXED)
+            or (kept := None if hull[0].is_local else self.kept_pointer(terms, position, hull[0]))
+            or terms.register_near(hull[0], position, EVERYTHING)
+        ):
             (root, secret), index = hull, None
             place = values.pointer(0, root, Range(secret.low, secret.low, 0))
             if root.kind in (Kind.IMAGE, Kind.FIXED):
@@ -161,6 +171,7 @@ class Extents:
             place,
             evidence,
             Guard.CALLS if guarded else None,
+            kept,
         )
 
     def _sized(self, terms: BlockTerms, position: int, size: int, declared: int | None) -> Iterator[Reach]:

@@ -38,6 +38,13 @@ class Guards:
             value = _narrower(known)(value)
         return value
 
+    def assume(self, state: State, value: Value, number: int) -> State:
+        """The state in which a named value is `number`."""
+        if value.name is None:
+            return state
+        known = Value(value.labels, value.width, ((NUMBER, ranges.exactly(number, value.width)),), value.name)
+        return state.changed(_narrower(known))
+
     @staticmethod
     def excludes(state: State, condition: int) -> bool:
         """Whether `condition` cannot hold, taking it that no object wraps around the address space."""

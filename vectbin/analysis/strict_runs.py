@@ -1,6 +1,6 @@
 """Strict runs of a function with inlined callees, for the real path or for decoys."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from iced_x86 import Mnemonic
 
@@ -37,6 +37,14 @@ class StrictRun(Interpreter):
         """
         super().__init__(function, StrictMemory(constants, Labels()), summaries)
         self.saves, self._ignored, self._prunes = saves, ignored, prunes
+        self.invariants: Mapping[int, State] = {}
+        """What was proven in another way to hold at the start of some blocks."""
+
+    def _run_block(self, block: Block, state: State) -> None:
+        if known := self.invariants.get(block.address):
+            narrowed = self.machine.combine(state, known, _narrower)
+            state = State(narrowed.registers, narrowed.objects, state.compared)
+        super()._run_block(block, state)
 
     def _step(self, operation: Operation, state: State) -> Value | None:
         mnemonic = operation.instruction.mnemonic
@@ -75,3 +83,17 @@ class StrictRun(Interpreter):
             for flip, successor in enumerate(block.successors):
                 if not guards.excludes(state, condition.value ^ flip):
                     self._follow(block, successor, guards.refine(state, condition.value ^ flip))
+
+
+def _narrower(mine: Value, known: Value, _: object = None) -> Value:
+    """`mine`, with the known range where that is smaller."""
+    if len(known.parts) != 1 or mine.width != known.width:
+        return mine
+    root, reach = known.parts[0]
+    if len(mine.parts) == 1 and (mine.parts[0][0] != root or mine.parts[0][1].span <= reach.span):
+        return mine
+    if reach.span >> 32 or (len(mine.parts) != 1 and root not in dict(mine.parts)):
+        return mine
+    return mine._replace(
+        parts=known.parts, low=mine.low and _narrower(mine.low, values.truncate(known, mine.low.width))
+    )

@@ -71,6 +71,8 @@ class Function:
     address: int
     name: str
     blocks: dict[int, Block] = field(repr=False)
+    tails: dict[int, int] = field(default_factory=dict, repr=False)
+    """Blocks past a loop's exit that count as part of it, with the loop's head. The structure has an edge for each."""
 
     def operations(self) -> Iterator[Operation]:
         for block in self.blocks.values():
@@ -79,7 +81,7 @@ class Function:
     @cached_property
     def structure(self) -> Structure:
         edges = {at: block.edges + (EXIT,) * block.may_exit for at, block in self.blocks.items()}
-        return Structure(self.address, edges)
+        return Structure(self.address, edges | {at: (*edges[at], head) for at, head in self.tails.items()})
 
     @cached_property
     def block_of(self) -> dict[int, Block]:

@@ -1,7 +1,7 @@
 """Loops, post-dominators and the region that each branch controls."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,16 +47,22 @@ class Structure:
         """Every block once, nested by loop."""
         return self._nest(self._rank.keys() - {EXIT})
 
+    def loops(self, items: Iterable["int | Loop"] | None = None) -> Iterator[Loop]:
+        """Each before those that it holds."""
+        for item in self.order if items is None else items:
+            if isinstance(item, Loop):
+                yield from (item, *self.loops(item.body))
+
     @cached_property
     def doomed(self) -> frozenset[int]:
         """Blocks from which the function can only abort."""
         endless = [item.head for item in self.order if isinstance(item, Loop)]
-        return frozenset(self._rank.keys() - _reach([EXIT, *endless], self.predecessors))
+        return frozenset(self._rank.keys() - reachable([EXIT, *endless], self.predecessors))
 
     @cached_property
     def endless(self) -> tuple[int, ...]:
         """The heads of the loops from which the function never exits."""
-        exiting = _reach([EXIT], self.predecessors)
+        exiting = reachable([EXIT], self.predecessors)
         return tuple(item.head for item in self.order if isinstance(item, Loop) and item.head not in exiting)
 
     @cached_property
@@ -97,7 +103,7 @@ class Structure:
 
     def _region(self, branch: int, live: Mapping[int, list[int]]) -> Region:
         end = self.post_dominators.get(branch, EXIT)
-        reached = _reach(live[branch], live, stop=end)
+        reached = reachable(live[branch], live, stop=end)
         blocks = reached - {end}
 
         # Each block is coloured by the outcome that leads to it, or by itself where two colours meet.
@@ -119,7 +125,7 @@ class Structure:
                     colours[node], changed = colour, True
 
         within = {node: [p for p in self.predecessors[node] if p in blocks] for node in blocks}
-        cycle = _reach([branch], within) if branch in blocks else ()
+        cycle = reachable([branch], within) if branch in blocks else ()
         return Region(frozenset(blocks), merges, frozenset(cycle))
 
 
@@ -131,7 +137,7 @@ def _ancestors(tree: Mapping[int, int], node: int) -> set[int]:
     return found
 
 
-def _reach(starts: Iterable[int], edges: Mapping[int, Iterable[int]], stop: int | None = None) -> set[int]:
+def reachable(starts: Iterable[int], edges: Mapping[int, Iterable[int]], stop: int | None = None) -> set[int]:
     seen = set(starts)
     pending = list(seen)
     while pending:

@@ -28,7 +28,7 @@ _LIFT_ADDRESS = 0x5A3C_96E1_7000
 
 _OFFSET = {name: pyvex.ARCH_AMD64.get_register_offset(name) for name in ("rax", "cc_op", "rip", "fs_const")}
 _THUNK = tuple(_OFFSET["cc_op"] + 8 * n for n in range(4))
-_THUNK_KINDS = {1: "add", 2: "sub", 5: "logic", 6: "inc", 7: "dec"}
+_THUNK_KINDS = {1: "add", 2: "sub", 5: "logic", 6: "inc", 7: "dec", 8: "shl", 9: "shr"}
 """By `(cc_op + 3) // 4`: VEX numbers each kind of flag computation at four widths."""
 
 _BINARY = re.compile(r"Iop_(Add|Sub|Mul|And|Or|Xor|Shl|Shr|Sar)\d+$")

@@ -85,9 +85,13 @@ def locate(terms: BlockTerms, splitter: Splitter, reach: Reach, position: int, l
     base = Base(constant, bool(start.in_file) or (fixed and not start.terms and reach.near is None and constant >= 0))
     if reach.near is not None:
         near = terms.register_near(reach.near, position, live[position])
-        if near is None:
+        if near is not None:
+            base.anchor, base.constant = near[0], constant - near[1]
+        elif reach.kept is not None:
+            base.addends.append(_Addend(1, 8, False, Holder(registers.RSP, reach.kept[0])))
+            base.constant = constant - reach.kept[1]
+        else:
             raise Refusal("the table's address is no longer in any register")
-        base.anchor, base.constant = near[0], constant - near[1]
     for term, factor in start.terms.items():
         place = term.value.place
         holder = holders.find(terms, term, position, live[position])

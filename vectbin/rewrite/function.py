@@ -15,6 +15,7 @@ from vectbin.program.liveness import live_before
 from vectbin.program.operation import Flow
 from vectbin.rewrite.branches.evidence import DecoyExtents
 from vectbin.rewrite.branches.facts import Facts, Found
+from vectbin.rewrite.branches.frame import Anchors
 from vectbin.rewrite.branches.inline import Inliner, Region, expanded
 from vectbin.rewrite.branches.linear import Linear
 from vectbin.rewrite.branches.regions import Chooser, split_at
@@ -55,7 +56,7 @@ class Rewriter:
         refused: dict[int, Refusal] = {}
         host = split_at(function, jumps) if jumps else function
         secret = {host.block_of[at].address for at in jumps}
-        chooser = Chooser(Inliner(program, host, self.contexts.callees), self.contexts, self.policy)
+        chooser = Chooser(Inliner(program, host, self.contexts.callees), self.contexts, self.policy, self.found)
         result = None
         for _ in range(_ATTEMPTS if jumps else 0):
             failures: dict[int, Refusal] = {}
@@ -109,6 +110,8 @@ class Rewriter:
                 failures[region.start] = refusal
         if failures:
             return None
+        if invariants := {at: state for linear in linears for at, state in linear.invariants.items()}:
+            facts.strengthen(invariants)
 
         rewritten = self._start(function)
         rewritten.predicated = frozenset(block for linear in linears for block in linear.predicated)
@@ -118,7 +121,8 @@ class Rewriter:
         outside = (at for at in function.blocks if at in host.blocks and at not in rewritten.detours)
         own = {at for block in outside for at in (block, *(op.address for op in host.blocks[block].operations))}
         wanted = sorted(facts.leaks.union(leak for leak in leaks if leak[0] in own))
-        extents = DecoyExtents(facts, regions, self.policy)
+        anchors = {x.region.entry: Anchors(facts, x.region, x.frame, rewritten.live[x.region.start]) for x in linears}
+        extents = DecoyExtents(facts, regions, self.policy, anchors)
         outcomes = replace_instructions(rewritten, extents, wanted, self.options, self.pool)
         for linear in linears:
             region = linear.region

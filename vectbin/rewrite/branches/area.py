@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from iced_x86 import EncodingKind
 
-from vectbin.analysis.roots import Root
 from vectbin.program import registers
 from vectbin.program.function import Ending
 from vectbin.rewrite.branches.schedule import Schedule, block_of
@@ -42,12 +41,11 @@ class Kept:
 
 class Area:
     def __init__(
-        self, schedule: Schedule, slots: Slots, rewritten: Rewritten, loops: Iterable[int], anchors: Iterable[Root]
+        self, schedule: Schedule, slots: Slots, rewritten: Rewritten, loops: Iterable[int], anchors: int
     ) -> None:
-        """Raises Refusal."""
+        """The top of it holds this many `anchors`. Raises Refusal."""
         self._schedule, self._slots, self._rewritten = schedule, slots, rewritten
         self.counters = {head: _FIXED_BYTES + 8 * n for n, head in enumerate(loops)}
-        self.anchors = {root: _FIXED_BYTES + 8 * n for n, root in enumerate(anchors, len(self.counters))}
         operations = (op for block in schedule.region.blocks.values() for op in block.operations)
         self._widest = 64 if any(op.instruction.encoding == EncodingKind.EVEX for op in operations) else 32
         self.kept: dict[int, Kept] = {}
@@ -58,7 +56,7 @@ class Area:
         }
         for kept in self.kept.values():
             self._divide(kept)
-        self.size = self._place(_FIXED_BYTES + 8 * (len(self.counters) + len(self.anchors)))
+        self.size = self._place(_FIXED_BYTES + 8 * len(self.counters)) + 8 * anchors
         self.bottom = slots.floor - self.size
         """The lowered stack pointer, as an offset from the stack's root."""
         for node, kept in self.kept.items():

@@ -21,6 +21,7 @@ from vectbin.report.text import quote
 from vectbin.rewrite import holders
 from vectbin.rewrite.branches.evidence import on_every_path
 from vectbin.rewrite.branches.facts import Facts
+from vectbin.rewrite.branches.frame import Anchors
 from vectbin.rewrite.branches.inline import Region
 from vectbin.rewrite.branches.slots import Slots
 from vectbin.rewrite.outcomes import Guess
@@ -51,14 +52,10 @@ class Decoy:
 
 
 class Decoys:
-    def __init__(self, facts: Facts, region: Region, slots: Slots, extents: Extents, live: int) -> None:
-        """`live` holds the live locations at the region's start."""
-        self.live = live
+    def __init__(self, facts: Facts, region: Region, slots: Slots, extents: Extents, anchors: Anchors) -> None:
+        self.anchors = anchors
         self.facts, self.region, self.slots, self.extents = facts, region, slots, extents
         self.guesses: set[Guess] = set()
-        self.anchors: dict[Root, holders.Holder | None] = {}
-        self.anchor_offsets: dict[Root, int] = {}
-        """Where the region's start has a pointer into each argument that a window needs, and at what offset."""
 
     def of(self, block: Block, operation: Operation) -> Decoy | None:
         """None if the instruction can run as it is. Raises Refusal."""
@@ -184,24 +181,7 @@ class Decoys:
         return Window(root, *inside[0], traps=True)
 
     def _can_locate(self, root: Root) -> bool:
-        if root in (GLOBALS, self.slots.root):
-            return True
-        if root not in self.anchors:
-            self.anchors[root], self.anchor_offsets[root] = next(self._holders_of(root), (None, 0))
-        return self.anchors[root] is not None
-
-    def _holders_of(self, root: Root) -> Iterator[tuple[holders.Holder, int]]:
-        """The places that have a fixed offset from `root` when the region starts, with that offset."""
-        entry = self.region.start
-        for location in registers.GENERAL:
-            place = self.facts.register(entry, location).place
-            if place and place[0] == root and self.live >> location & 1:
-                yield holders.Holder(location), place[1]
-        contents = self.facts.decoy_states[entry].objects.get(self.slots.root)
-        for cell in contents.cells(self.slots.floor, roots.FAR) if contents else ():
-            place = cell.value.place
-            if place and place[0] == root and self.slots.live[entry] >> cell.start - self.slots.floor & 1:
-                yield holders.Holder(registers.RSP, cell.start - self.slots.start), place[1]
+        return root in (GLOBALS, self.slots.root) or self.anchors.find(root) is not None
 
     @staticmethod
     def _key(address: Value, size: int) -> Hashable:

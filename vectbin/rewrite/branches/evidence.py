@@ -1,15 +1,17 @@
 """What may be read or rewritten on a decoy path, where an access being made is no evidence that it may be."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from vectbin.analysis.extents import Evidence, Extents, Reach
 from vectbin.analysis.ownership import Owner, Ownership
 from vectbin.analysis.ownership import _Access as Access
+from vectbin.analysis.roots import Root
 from vectbin.analysis.terms import BlockTerms
 from vectbin.policy.model import Policy
 from vectbin.program.function import Block
 from vectbin.rewrite.branches.facts import Facts
+from vectbin.rewrite.branches.frame import Anchors
 from vectbin.rewrite.branches.inline import Region
 
 
@@ -55,10 +57,14 @@ class _Ownership(Ownership):
 class DecoyExtents(Extents):
     """A table's start is the same on a decoy path, but a range that a secret branch gave it does not hold there."""
 
-    def __init__(self, facts: Facts, regions: Collection[Region], policy: Policy) -> None:
+    def __init__(
+        self, facts: Facts, regions: Collection[Region], policy: Policy, anchors: Mapping[int, Anchors]
+    ) -> None:
         super().__init__(facts.views, policy)
         self._facts = facts
         self._regions = {block: region for region in regions for block in region.blocks}
+        self.anchors = anchors
+        """By each region's entry."""
         ownership = self.ownership = _Ownership(self.ownership.run, self.ownership.declared)
         ownership.regions, ownership._throughout = self._regions, {}
 
@@ -69,6 +75,14 @@ class DecoyExtents(Extents):
     def owned(self, terms: BlockTerms, position: int, size: int) -> tuple[Reach | None, Owner | None]:
         reach, owner = super().owned(terms, position, size)
         return reach, owner if reach and self._holds(terms, position, reach) else None
+
+    def kept_pointer(self, terms: BlockTerms, position: int, root: Root) -> tuple[int, int] | None:
+        region = self._regions.get(terms.block.address)
+        if region is None:
+            return super().kept_pointer(terms, position, root)
+        anchors = self.anchors[region.entry]
+        found = anchors.find(root)
+        return found and (found[0] - anchors.frame.stack[terms.block.operations[position].address], found[1])
 
     def _holds(self, terms: BlockTerms, position: int, reach: Reach) -> bool:
         if terms.block.address not in self._regions or reach.place.place:

@@ -1,6 +1,7 @@
 """What holds in a function's regions on the real path, what holds on decoy paths too, and what is secret there."""
 
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container, Iterator, Mapping
+from functools import partial
 
 from vectbin.analysis.context import Contexts
 from vectbin.analysis.execute import Channel
@@ -28,10 +29,11 @@ class Facts:
         self, function: Function, regions: Collection[Region], contexts: Contexts, inliner: Inliner, found: Found
     ) -> None:
         """`function` is the host with the regions' clones. Raises OverBudget."""
-        self.function = function
+        self.function, self.starts = function, [region.start for region in regions]
         summarizer = contexts.analysis.summarizer
         saves = {push for region in regions for push in region.saves}
-        self.real = StrictRun(function, summarizer.constants, summarizer, saves)
+        self._start_run = partial(StrictRun, function, summarizer.constants, summarizer, saves)
+        self.real = self._start_run()
         self.real.run()
         self.views = contexts.views_beside(self.real)
         self.leaks = {leak for region in regions for leak in self._leaks(region, inliner, found)}
@@ -40,13 +42,22 @@ class Facts:
         self.secret = {block.address for _, block in blocks if (block.operations[-1].address, "branch") in self.leaks}
         """The blocks that end in a secret branch."""
         aborting = {block.address for region, block in blocks if region.aborts.keys() & block.successors}
-        self.decoy = StrictRun(function, summarizer.constants, summarizer, saves, self.secret | aborting)
+        self.decoy = self._start_run(self.secret | aborting)
         """A decoy's state is that of some path on which the public branches went their own way."""
         self.decoy.run()
         self.decoy_states = _states(self.decoy, function.blocks)
-        self.real_states = _states(self.real, [block.address for _, block in blocks])
+        self._cloned = [block.address for _, block in blocks]
+        self.real_states = _states(self.real, self._cloned)
         repeats = (op for _, block in blocks for op in block.operations if is_repeat(op) and not self._is_fixed(op))
         self.leaks |= {(operation.address, "store") for operation in repeats}
+
+    def strengthen(self, invariants: Mapping[int, State]) -> None:
+        """Run the real path again, knowing more about some blocks. Raises OverBudget."""
+        self.real = self._start_run()
+        self.real.invariants = invariants
+        self.real.run()
+        self.views = self.views._replace(strict=self.real)
+        self.real_states = _states(self.real, self._cloned)
 
     def address(self, operation: Operation, use: MemoryUse, real: bool = False) -> Value:
         run, states = (self.real, self.real_states) if real else (self.decoy, self.decoy_states)

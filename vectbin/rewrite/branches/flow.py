@@ -37,8 +37,7 @@ class Flows:
         """Raises Refusal, as does `write`."""
         self.schedule, self.region, self.decoys, self.slots = schedule, schedule.region, decoys, decoys.slots
         self.live, self.limits = rewritten.live, {head: limit for head, limit in limits.items() if limit.enforced}
-        anchors = [root for root, holder in decoys.anchors.items() if holder]
-        self.space = Area(schedule, self.slots, rewritten, self.limits, anchors)
+        self.space = Area(schedule, self.slots, rewritten, self.limits, len(decoys.anchors.taken))
         self.prefix = f".Lregion_{rewritten.function.address:x}_{self.region.entry:x}"
         reads_parity = any(op.instruction.rflags_read & _ODD_FLAGS for op in rewritten.function.operations())
         self.code = Code(self.prefix, reads_parity)
@@ -75,12 +74,10 @@ class Flows:
             code.add(f"lea rsp, [rsp-{step}]")
             code.step(Lowered(done + step))
             code.add(f"mov {code.slot(area.PREDICATE)}, -1")
-        for root, offset in self.space.anchors.items():
-            holder = self.decoys.anchors[root]
-            assert holder is not None
+        for number, (holder, _) in enumerate(self.decoys.anchors.taken.values(), 1):
             with code.borrow(self.live[entry], holder.reads) as spare:
                 code.add(f"mov {name(spare)}, {holder.operand(Assignment({}, self.lowered, ''), 8)}")
-                code.add(f"mov {code.slot(offset)}, {name(spare)}")
+                code.add(f"mov [rsp+{self.space.size - 8 * number}], {name(spare)}")
         self._go(None, Moment(entry, frozenset()))
 
     def _leave(self) -> None:

@@ -12,7 +12,7 @@ from vectbin.program.encode import encode
 from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.operation import Operation
 from vectbin.program.recover import Program
-from vectbin.program.structure import EXIT
+from vectbin.program.structure import EXIT, Structure
 from vectbin.rewrite.stand_ins import is_stand_in
 from vectbin.rewrite.stub import Refusal
 
@@ -50,6 +50,16 @@ class Region:
     """The pushes by which inlined callees keep their callers' registers."""
     interposable: set[int] = field(default_factory=set)
     """Inlined functions that another module may replace."""
+    tails: dict[int, int] = field(default_factory=dict)
+    """Blocks past a loop's exit that run within its iterations, with the loop's head."""
+
+    def edges(self) -> dict[int, tuple[int, ...]]:
+        """Without those that abort."""
+        return {at: tuple(to for to in block.successors if to not in self.aborts) for at, block in self.blocks.items()}
+
+    def structure(self) -> Structure:
+        edges = self.edges() | {self.landing: (EXIT,)}
+        return Structure(self.entry, edges | {at: (*edges[at], head) for at, head in self.tails.items()})
 
 
 class _Instance(NamedTuple):
@@ -281,9 +291,10 @@ def expanded(host: Function, regions: Collection[Region]) -> Function:
     for region in regions:
         blocks |= region.blocks | region.ends
         blocks[region.start] = Block(region.start, [Operation(region.start, _NOP)], Ending.LOCAL, (region.entry,))
+    tails = {at: head for region in regions for at, head in region.tails.items()}
     reached, pending = {host.address}, [host.address]
     while pending:
         fresh = set(blocks[pending.pop()].edges) - reached
         reached |= fresh
         pending += fresh
-    return Function(host.address, host.name, {address: blocks[address] for address in sorted(reached)})
+    return Function(host.address, host.name, {address: blocks[address] for address in sorted(reached)}, tails)

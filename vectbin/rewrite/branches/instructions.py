@@ -95,9 +95,9 @@ class Instructions:
             code.add(f"lea {at}, [{address}]")
             if window.root == GLOBALS:
                 code.add(f"lea {name(start)}, [rip+{old_address(window.low)}]")
-            elif window.root in self.space.anchors:
-                code.add(f"mov {name(start)}, {code.slot(self.space.anchors[window.root])}")
-                code.add(f"add {name(start)}, {window.low - self.decoys.anchor_offsets[window.root]}")
+            elif window.root != self.decoys.slots.root and (kept := self.decoys.anchors.find(window.root)):
+                code.add(f"mov {name(start)}, [rsp+{kept[0] - self.space.bottom}]")
+                code.add(f"add {name(start)}, {window.low - kept[1]}")
             else:
                 code.add(f"lea {name(start)}, [rsp{window.low - self.space.bottom:+}]")
             code.add(f"sub {at}, {name(start)}", f"cmp {at}, {window.high - window.low}", f"jbe {inside}")

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from iced_x86 import Mnemonic
 
 from vectbin.analysis import rules
-from vectbin.analysis.extents import Extents
 from vectbin.analysis.roots import Kind
+from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import is_exposed
 from vectbin.policy.model import Policy
 from vectbin.program import keys, registers
@@ -15,8 +15,10 @@ from vectbin.program.operation import Flow, Operation
 from vectbin.rewrite import operands
 from vectbin.rewrite.branches import loops, moves
 from vectbin.rewrite.branches.decoys import Decoy, Decoys
+from vectbin.rewrite.branches.evidence import DecoyExtents
 from vectbin.rewrite.branches.facts import Facts
 from vectbin.rewrite.branches.flow import Flows
+from vectbin.rewrite.branches.frame import Frame
 from vectbin.rewrite.branches.inline import Region
 from vectbin.rewrite.branches.schedule import Schedule
 from vectbin.rewrite.branches.slots import Slots
@@ -44,15 +46,17 @@ class Linear:
         if region.interposable:
             name = facts.real.caller.program.name(min(region.interposable))
             raise Refusal(f"it calls {name} through the PLT, where another module may replace it")
+        self.frame = Frame(facts, region)
         self.schedule = Schedule(region, facts.secret)
         self.predicated = {node for node, waiting in self.schedule.moments if waiting and node in region.blocks}
         for operation in self._operations():
             _check_instruction(operation)
-        self.limits = loops.limits(facts, self.schedule, policy)
+        self.invariants: dict[int, State] = {}
+        self.limits = loops.limits(facts, self.schedule, policy, self.invariants)
         self.guesses: set[Guess] = set()
         self._is_short = False
 
-    def finish(self, rewritten: Rewritten, extents: Extents, outcomes: Mapping[Leak, Outcome]) -> Detour:
+    def finish(self, rewritten: Rewritten, extents: DecoyExtents, outcomes: Mapping[Leak, Outcome]) -> Detour:
         """It follows the passes that replace single instructions, which gave `outcomes`."""
         inside = {operation.address: operation for operation in self._operations()}
         settled = set()
@@ -69,9 +73,10 @@ class Linear:
             self._is_short = True
             return detour
 
-        slots = Slots(self.facts, self.region, rewritten.instead)
+        anchors = extents.anchors[self.region.entry]
+        slots = Slots(self.facts, self.region, anchors.frame, rewritten.instead)
         self._check_return_addresses(slots)
-        decoys = Decoys(self.facts, self.region, slots, extents, rewritten.live[self.region.start])
+        decoys = Decoys(self.facts, self.region, slots, extents, anchors)
         chosen: dict[int, Decoy] = {}
         for block in (self.region.blocks[at] for at in sorted(self.predicated)):
             for operation in block.operations:

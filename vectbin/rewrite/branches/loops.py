@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vectbin.analysis import bounds, rules
+from vectbin.analysis.state import State
 from vectbin.policy.model import Policy
 from vectbin.program import keys
 from vectbin.program.structure import Loop
@@ -32,9 +33,9 @@ class Limit:
     residue: Refusal | None = None
 
 
-def limits(facts: Facts, schedule: Schedule, policy: Policy) -> dict[int, Limit]:
-    """By the head of each loop. Raises Refusal."""
-    found = {head: _limit(facts, schedule, loop, policy) for head, loop in schedule.loops.items()}
+def limits(facts: Facts, schedule: Schedule, policy: Policy, invariants: dict[int, State]) -> dict[int, Limit]:
+    """By the head of each loop. What the proofs show about its blocks is added to `invariants`. Raises Refusal."""
+    found = {head: _limit(facts, schedule, loop, policy, invariants) for head, loop in schedule.loops.items()}
     declared = any(limit.kind in ("declared", "learned") for limit in found.values())
     if policy.whole_file and not declared:
         cost = _cost(schedule, lambda head: found[head].count)
@@ -54,15 +55,21 @@ def _cost(schedule: Schedule, count_of: Callable[[int], int | None]) -> int | No
     return sum(weights.values())
 
 
-def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy) -> Limit:
+def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: dict[int, State]) -> Limit:
     blocks, regions = schedule.region.blocks, schedule.structure.regions
     deciding = (at for at in sorted(loop.blocks & facts.secret) if at in regions and at in regions[at].cycle)
     exits = tuple(blocks[at].operations[-1].address for at in deciding if loop.head in regions[at].blocks)
     own = bounds.counted(facts.decoy, loop)
     if not exits and own is not None:
         return Limit("public", own, enforced=False)
-    proofs = (bounds.unrolled(facts.real, loop), bounds.counted(facts.real, loop)) if exits else ()
-    proven = min((count for count in proofs if count is not None), default=None)
+    public = not exits or _always_tests_public_exit(facts, schedule, loop)
+    proof = bounds.unrolled(facts.real, loop) if exits else bounds.Proof()
+    counts = [proof.rounds, bounds.counted(facts.real, loop) if exits else None]
+    if counts == [None, None] and own is None and not public:
+        proof = max(bounds.explored(facts.real, loop), proof, key=lambda found: found.states is not None)
+        counts.append(proof.rounds)
+    invariants |= proof.states or {}
+    proven = min((count for count in counts if count is not None), default=None)
     if own is not None and (proven is None or own <= proven + 1):
         return Limit("public", own, enforced=False, exits=exits)
 
@@ -75,7 +82,7 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy) -> Limi
         return Limit("declared", count, exits=exits, guesses=((rules.DECLARED_BOUND, f"{count} at {named:#x}"),))
     if named is not None:
         return Limit("learned", None, exits=exits, guesses=((rules.LEARNED_BOUND, f"at {named:#x}"),))
-    if not exits or _always_tests_public_exit(facts, schedule, loop):
+    if public:
         return Limit("public", None, exits=exits, guesses=((rules.DECOY_LOOP, ""),))
     at = keys.address_of(exits[0])
     remedy = f'add to the policy: loops = ["{at:#x}:COUNT"], with the most iterations, or "{at:#x}:learn"'
@@ -87,10 +94,10 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy) -> Limi
 
 def _always_tests_public_exit(facts: Facts, schedule: Schedule, loop: Loop) -> bool:
     """Whether each iteration passes a public branch that can leave, on a condition that the loop changes."""
-    seen, pending = set(), [loop.head]
+    seen, pending, edges = set(), [loop.head], schedule.region.edges()
     while pending:
         at = pending.pop()
-        successors = schedule.structure.successors[at]
+        successors = edges[at]
         if at in seen or (
             at not in facts.secret and not loop.blocks.issuperset(successors) and _varies(facts, loop, at)
         ):

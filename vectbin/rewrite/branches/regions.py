@@ -9,8 +9,10 @@ from vectbin.analysis.strict_runs import StrictRun
 from vectbin.policy.model import Policy
 from vectbin.program import keys
 from vectbin.program.function import Block, Ending, Function
-from vectbin.program.structure import EXIT, Loop
+from vectbin.program.structure import EXIT
+from vectbin.rewrite.branches.facts import Found
 from vectbin.rewrite.branches.inline import Inliner, Region, expanded
+from vectbin.rewrite.branches.tails import keep_tails
 from vectbin.rewrite.outcomes import Replaced
 from vectbin.rewrite.stub import Refusal
 
@@ -31,12 +33,14 @@ def split_at(function: Function, branches: Collection[int]) -> Function:
 
 
 class Chooser:
-    def __init__(self, inliner: Inliner, contexts: Contexts, policy: Policy) -> None:
+    def __init__(self, inliner: Inliner, contexts: Contexts, policy: Policy, found: Found) -> None:
+        self.found = found
         self.inliner, self.host, self.contexts, self.policy = inliner, inliner.host, contexts, policy
         self.causes: dict[int, list[int]] = {}
         """The blocks whose branches each region was made for, by its start."""
         self.recursions: dict[int, Replaced] = {}
         """How each region's recursion is bounded, by its start."""
+        self._loops = {loop.head: loop for loop in self.host.structure.loops()}
         self._made: dict[tuple[int, int], Region] = {}
 
     def choose(self, secret: Collection[int], refused: dict[int, Refusal]) -> list[Region]:
@@ -61,7 +65,7 @@ class Chooser:
 
     def _causes(self, start: int, secret: Collection[int], refused: Mapping[int, Refusal]) -> list[int]:
         """The branches whose region begins at a block, the widest first. A loop's exit takes in the whole loop."""
-        regions, loop = self.host.structure.regions, _loop_at(self.host.structure.order, start)
+        regions, loop = self.host.structure.regions, self._loops.get(start)
         causes = [at for at in sorted(loop.blocks if loop else ()) if at in secret and at in regions]
         causes = [at for at in causes if loop and loop.blocks <= regions[at].blocks]
         causes = [at for at in dict.fromkeys((*causes, start)) if at in secret and at not in refused]
@@ -76,7 +80,8 @@ class Chooser:
     def _region(self, start: int, end: int) -> Region:
         if (start, end) not in self._made:
             region = self.inliner.clone(start, end, 1)
-            self._made[start, end] = self._recursive(region, end) if region.too_deep else region
+            region = self._made[start, end] = self._recursive(region, end) if region.too_deep else region
+            keep_tails(region, lambda at, channel: (*self.inliner.origin(at), channel) in self.found)
         return self._made[start, end]
 
     def _recursive(self, shallow: Region, end: int) -> Region:
@@ -111,10 +116,3 @@ class Chooser:
         run.run()
         region.too_deep &= run.entering.keys()
         self.inliner.cut(region, region.blocks.keys() - run.entering.keys())
-
-
-def _loop_at(items: Collection[int | Loop], head: int) -> Loop | None:
-    for item in items:
-        if isinstance(item, Loop) and head in item.blocks:
-            return item if item.head == head else _loop_at(item.body, head)
-    return None

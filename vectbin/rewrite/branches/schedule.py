@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import networkx
 
-from vectbin.program.structure import EXIT, Loop, Structure
+from vectbin.program.structure import Loop
 from vectbin.rewrite.branches.inline import Region
 from vectbin.rewrite.stub import Refusal
 
@@ -37,14 +37,10 @@ class Schedule:
     def __init__(self, region: Region, secret: Container[int]) -> None:
         """`secret` holds the blocks that end in a secret branch. Raises Refusal."""
         self.region, self.secret = region, secret
-        edges = {
-            at: tuple(to for to in block.successors if to not in region.aborts) for at, block in region.blocks.items()
-        }
-        self.structure = Structure(region.entry, edges | {region.landing: (EXIT,)})
+        self.structure, self._edges = region.structure(), region.edges()
         if region.blocks.keys() - self.structure.post_dominators.keys():
             raise Refusal("one of its paths never ends")
         self.loops: dict[int, Loop] = {}
-        self._edges = edges
         self.position = {node: n for n, node in enumerate(self._flatten(self.structure.order))}
         self.moments = self._explore()
 

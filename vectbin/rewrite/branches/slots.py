@@ -19,10 +19,9 @@ from vectbin.program.function import Block, Ending
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.registers import RCX, RDI, RED_ZONE, RSP
 from vectbin.rewrite.branches.facts import Facts
+from vectbin.rewrite.branches.frame import MAX_BYTES, Frame
 from vectbin.rewrite.branches.inline import Region
-from vectbin.rewrite.stub import Refusal
 
-_MAX_BYTES = 1 << 18
 _ALL = -1
 
 
@@ -34,22 +33,16 @@ class _Use(NamedTuple):
 
 
 class Slots:
-    def __init__(self, facts: Facts, region: Region, replaced: Container[int]) -> None:
-        """`replaced` holds the instructions that stubs stand for. Raises Refusal."""
+    def __init__(self, facts: Facts, region: Region, frame: Frame, replaced: Container[int]) -> None:
+        """`replaced` holds the instructions that stubs stand for."""
         self.facts, self._replaced = facts, replaced
-        self.root, self.start = facts.stack(region.entry)
+        self.root, self.start, self.floor, self.stack = frame.root, frame.start, frame.floor, frame.stack
         operations = [operation for block in region.blocks.values() for operation in block.operations]
-        self.stack = {op.address: facts.stack(op.address, self.root)[1] for op in operations}
-        self.stack |= {at: facts.stack(at, self.root)[1] for at in region.ends if at in facts.decoy_states}
-        fixed = (place[1] for op in operations for use in op.access.memory if (place := self._fixed(op, use)))
-        self.floor = min((min(self.stack.values()) - RED_ZONE, *fixed)) & -8
-        """No instruction of the region reaches below it."""
-        if self.start - self.floor > _MAX_BYTES:
-            raise Refusal("its callees use too much stack")
         self._uses = {op.address: self._use(op) for op in facts.function.operations() if self._is_reached(op)}
         self._read_fixed = 0
         for operation in operations:
             self._read_fixed |= self._uses[operation.address].reads_fixed
+        self._pointers = {at: self._pointer_slots(at) for at in facts.starts}
         self.live = self._liveness()
         """At the start of each block."""
 
@@ -96,7 +89,7 @@ class Slots:
         return (size, place[1]) if place and place[0] == self.root and size and sure else None
 
     def _bytes(self, start: int, stop: int) -> int:
-        start, stop = max(start - self.floor, 0), min(stop - self.floor, 2 * _MAX_BYTES)
+        start, stop = max(start - self.floor, 0), min(stop - self.floor, 2 * MAX_BYTES)
         return (1 << stop) - (1 << start) if start < stop else 0
 
     def _reach(self, operation: Operation, address: Value, size: int | None) -> int:
@@ -130,6 +123,11 @@ class Slots:
         place = self.facts.register(at, RSP).place
         return _ALL << max(place[1] - below - self.floor, 0) if place and place[0] == self.root else _ALL
 
+    def _pointer_slots(self, start: int) -> int:
+        """A region may take its anchors from these, whether or not the program reads them again."""
+        cells = self.facts.decoy_states[start].objects.get(self.root, EMPTY).cells(self.floor, roots.FAR)
+        return sum(self._bytes(cell.start, cell.stop) for cell in cells if cell.value.place and cell.value.pointers)
+
     def _liveness(self) -> dict[int, int]:
         blocks = [block for block in self.facts.function.blocks.values() if block.address in self.facts.decoy_states]
         returning = self.facts.decoy.returning
@@ -148,6 +146,7 @@ class Slots:
                 for operation in reversed(block.operations):
                     use = self._uses[operation.address]
                     current = current & ~use.writes_fixed | use.reads
+                current |= self._pointers.get(block.address, 0)
                 changed |= current != live[block.address]
                 live[block.address] = current
         return live
