@@ -17,11 +17,7 @@ from vectbin.report import model
 from vectbin.report.model import Assumption, Extent, Report, Site
 from vectbin.rewrite.outcomes import Outcome, Replaced, Swept
 
-_NOT_HARDENED = {
-    "branch": "branches on secrets are not hardened",
-    "division": "divisions of secrets are not hardened",
-    "mask": "the program's own accesses under a secret mask are not hardened",
-}
+_MASKED = "the program's own accesses under a secret mask are not hardened"
 _GUARDS = {Guard.CALLS: rules.CALLERS_RANGE, Guard.SYMBOL: rules.SYMBOL_RANGE, Guard.DECLARED: rules.DECLARED_TABLE}
 
 
@@ -72,7 +68,7 @@ def _site(command: str, program: Program, analysis: Analysis, finding: Finding, 
     elif finding.channel == "call":
         reason = f"a secret reaches {finding.note}"
     else:
-        reason = finding.note or _NOT_HARDENED[finding.channel]
+        reason = finding.note or (_MASKED if finding.channel == "mask" else "this kind of instruction is not hardened")
     return Site(
         *common, "remaining", secret, path, reason=reason, remedy=(outcome and outcome.remedy) or _remedy(secret)
     )

@@ -19,7 +19,7 @@ from vectbin.rewrite.passes import CHANNELS, Leak
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal
 
-_NOT_SECRET = Replaced("it runs only where it was inlined, and no secret reaches it there")
+_UNREACHED = Replaced("it runs only where it was inlined, and no path reaches it there")
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Plan:
         sites = [(finding.function, finding.address, finding.channel) for finding in findings]
         for site in sites:
             if site[0] in self.unused:
-                found[site] = found[site] or [_NOT_SECRET]
+                found[site] = found[site] or [_UNREACHED]
             elif site not in own:
                 found[site].append(None)
         return {site: max(found[site], key=_badness) for site in sites}

@@ -26,6 +26,8 @@ from vectbin.rewrite.stub import Refusal, Rewritten
 
 _ATTEMPTS = 4
 """When a region is refused, those nested in it are tried next."""
+_CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
+_UNSETTLED: Outcome = Refusal("this kind of instruction is not hardened")
 
 Site = tuple[int, int, Channel]
 """A function, an address and a channel."""
@@ -134,8 +136,7 @@ class Rewriter:
             outcomes |= {(call, "call"): chooser.recursions[region.start] for call in region.recursive}
         if failures:
             return None
-        unsettled = Refusal("this kind of instruction is not hardened")
-        outcomes |= dict.fromkeys(facts.leaks - outcomes.keys(), unsettled)
+        outcomes = dict.fromkeys(facts.cleared, _CLEARED) | dict.fromkeys(sorted(facts.leaks), _UNSETTLED) | outcomes
         sites = [((*inliner.origin(at), channel), outcome) for (at, channel), outcome in outcomes.items()]
         return Result(rewritten, sites, {inliner.origin(at)[0] for region in regions for at in region.blocks})
 

@@ -20,6 +20,8 @@ from vectbin.rewrite.passes import Leak
 from vectbin.rewrite.repeats import is_repeat
 from vectbin.rewrite.stub import Refusal
 
+_DIRECT: tuple[Channel, ...] = ("load", "store", "branch", "division")
+
 Found = Container[tuple[int, int, Channel]]
 """The findings, by function, address and channel."""
 
@@ -39,6 +41,11 @@ class Facts:
         self.leaks = {leak for region in regions for leak in self._leaks(region, inliner, found)}
         """In the regions. A division or a call needs a stub there even if it is public, so that it cannot fault."""
         blocks = [(region, block) for region in regions for block in region.blocks.values()]
+        places = ((op.address, channel) for _, block in blocks for op in block.operations for channel in _DIRECT)
+        self.cleared = [
+            leak for leak in places if (*inliner.origin(leak[0]), leak[1]) in found and leak not in self.leaks
+        ]
+        """Sites of the original that are public in their clones."""
         self.secret = {block.address for _, block in blocks if (block.operations[-1].address, "branch") in self.leaks}
         """The blocks that end in a secret branch."""
         aborting = {block.address for region, block in blocks if region.aborts.keys() & block.successors}
