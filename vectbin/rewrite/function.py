@@ -19,7 +19,7 @@ from vectbin.rewrite.branches.frame import Anchors
 from vectbin.rewrite.branches.inline import Inliner, Region, expanded
 from vectbin.rewrite.branches.linear import Linear
 from vectbin.rewrite.branches.regions import Chooser, split_at
-from vectbin.rewrite.outcomes import Outcome
+from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.passes import Leak, replace_instructions
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal, Rewritten
