@@ -70,7 +70,7 @@ static const char *check(unsigned secrets, bool predicated, input *in) {
         if (memcmp(&expected, &found, sizeof found)) return "results differ";
         in->predicate = 0;
         if (predicated && run(hardened, *in, &found)) return "a decoy faults";
-        if (predicated && !secrets && !fault && memcmp(&expected, &found, sizeof found)) return "a decoy differs";
+        if (predicated && (found.rax != in->low || found.rdx != in->high)) return "a decoy leaves a result";
         if (fault && ++faults == RUNS / 10) break; /* signals are slow */
     }
     for (int n = 0, tries = 0; n < TRACES; tries++) {

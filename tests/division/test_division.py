@@ -8,7 +8,7 @@ import pytest
 import vectbin
 from tests.support import build
 from tests.support.run import run_native
-from tests.support.traced import predicate_on_stack, traced_program
+from tests.support.traced import IN_REGION, traced_program
 from vectbin.emit import link
 from vectbin.emit.assembler import macro_source
 from vectbin.rewrite.division_shape import Method
@@ -68,14 +68,14 @@ PUBLIC = [
 ]
 
 
-def _build(folder, cases):
-    body = "mov r10, [rsp+8]; mov rcx, rdx; mov rdx, rdi; mov rax, rsi; {}; ret"
+def _build(folder, cases, start=""):
+    body = "mov rcx, rdx; mov rdx, rdi; mov rax, rsi; " + start + "{}; ret"
     source = "".join(build.asm_function(f"f{n}", body.format(case.body)) for n, case in cases.items())
     return build.shared_library(folder / "libdivide.so", source, language="asm")
 
 
-def _harden(folder, cases):
-    original, output = _build(folder, cases), folder / "hardened.so"
+def _harden(folder, cases, start=""):
+    original, output = _build(folder, cases, start), folder / "hardened.so"
     arguments = ((0, DIVIDEND), (1, DIVIDEND), (2, DIVISOR))
     secrets = [f"f{n}:arg{index}" for n, case in cases.items() for index, bit in arguments if case.secrets & bit]
     secrets += [f"f{n}:arg6" for n in cases]  # the predicate
@@ -103,10 +103,10 @@ def test_every_form_matches_the_cpu(driver, tmp_path):
     assert not _failures(driver, original, output, CASES)
 
 
-def test_a_decoy_never_faults_and_looks_real(driver, tmp_path, monkeypatch):
+def test_a_decoy_never_faults_and_looks_real(driver, tmp_path):
     cases = dict(enumerate([*list(CASES.values())[:60], *PUBLIC]))
-    predicate_on_stack(monkeypatch, "division", lambda operation: "div" in operation.text)
-    original, output, _ = _harden(tmp_path, cases)
+    original, output, report = _harden(tmp_path, cases, IN_REGION)
+    assert report.remaining == ()
     assert not _failures(driver, original, output, cases, predicated=True)
 
 
@@ -114,7 +114,7 @@ def test_the_comparison_catches_the_original(driver, tmp_path):
     cases = {0: Case("xor edx, edx; div ecx", 3)}
     original = _build(tmp_path, cases)
     assert "traces differ" in _failures(driver, original, original, cases)[cases[0]]
-    assert "a decoy faults" in _failures(driver, original, original, cases, predicated=True)[cases[0]]
+    assert "a decoy" in _failures(driver, original, original, cases, predicated=True)[cases[0]]
 
 
 @pytest.mark.parametrize(
