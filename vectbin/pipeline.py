@@ -15,6 +15,7 @@ from vectbin.errors import InputError
 from vectbin.options import Options
 from vectbin.plan import Plan, make_plan
 from vectbin.policy.model import Policy
+from vectbin.program import keys
 from vectbin.program.recover import Program
 from vectbin.recheck import recheck
 from vectbin.report.model import Report
@@ -39,11 +40,15 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
             # With nothing to change, a CPU check would only keep the file from running.
             return image.data, account("harden", program, analysis, plan)
         progress("writing", 0, 1)
-        names = {copy.function: program.name(copy.function) for copy in plan.copies}
+        names = {copy.function: _copy_name(program, copy.function) for copy in plan.copies}
         output = link(image, plan.copies, plan.trampolines, plan.pool, names)
         later = recheck(image, policy, analysis, plan, output, partial(progress, "second scan"))
         report = account("harden", program, analysis, plan, later)
         return output.data, replace(report, needs_avx512=output.needs_avx512)
+
+
+def _copy_name(program: Program, function: int) -> str:
+    return program.name(keys.address_of(function)) + (".unchanged" if keys.instance_of(function) else ".hardened")
 
 
 def _prepare(image: Image, policy: Policy, options: Options, progress: Progress) -> tuple[Program, Analysis, Plan]:

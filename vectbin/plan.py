@@ -9,6 +9,7 @@ from vectbin.analysis.findings import Analysis, Finding
 from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.secrets import callers_first
 from vectbin.emit.copy import Copy, lay_out
+from vectbin.emit.interposition import check_bindings, unchanged
 from vectbin.emit.trampolines import Trampoline, Trampolines
 from vectbin.options import Options
 from vectbin.policy.model import Policy
@@ -19,6 +20,7 @@ from vectbin.rewrite.passes import CHANNELS, Leak
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal
 
+_CALLER_DEPTH = 3
 _UNREACHED = Replaced("it runs only where it was inlined, and no path reaches it there")
 
 
@@ -56,42 +58,89 @@ def _badness(outcome: Outcome | None) -> int:
 def make_plan(
     program: Program, policy: Policy, options: Options, analysis: Analysis, progress: Callable[[int, int], None]
 ) -> Plan:
-    leaks: dict[int, list[Leak]] = defaultdict(list)
-    for finding in analysis.findings:
-        if finding.channel in CHANNELS:
-            leaks[finding.function].append((finding.address, finding.channel))
-    found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
-    plan, trampolines = Plan(), Trampolines(program)
-    rewriter = Rewriter(Contexts(analysis), policy, options, plan.pool, found)
-    accepted: dict[int, Result] = {}
-    order = list(dict.fromkeys(summary.function.address for summary in callers_first(analysis.secrets.entries)))
-    for done, address in enumerate(order):
-        progress(done, len(order))
-        if _is_only_inlined(address, analysis, plan, accepted):
-            plan.unused.add(address)
-        elif address in leaks:
-            try:
-                result = rewriter.rewrite(address, leaks[address])
-                if result.rewritten.instead or result.rewritten.detours:
-                    lay_out(result.rewritten, program.image.frames, ())  # refuses now, before other copies call it
-                    plan.trampolines[address] = trampolines.plan(program.function(address))
-                    accepted[address] = result
-                plan.results[address] = result.outcomes
-            except (OverBudget, Refusal) as error:
-                refusal = error if isinstance(error, Refusal) else Refusal("the function is past the analysis budget")
-                plan.results[address] = [((address, *leak), refusal) for leak in leaks[address] if leak[1] != "call"]
-    copied = (accepted[address].rewritten for address in sorted(accepted))
-    plan.copies = [lay_out(rewritten, program.image.frames, plan.trampolines) for rewritten in copied]
-    return plan
+    planner = _Planner(program, policy, options, analysis)
+    planner.run(progress)
+    if not policy.whole_file and planner.ask_callers():
+        planner.run(progress)
+    return planner.finish()
 
 
-def _is_only_inlined(function: int, analysis: Analysis, plan: Plan, accepted: dict[int, Result]) -> bool:
-    def is_gone(caller: int, call: int) -> bool:
-        if caller not in accepted:
-            return caller in plan.unused
-        rewritten = accepted[caller].rewritten
-        block = rewritten.function.block_of.get(call)
-        return block is None or block.address in rewritten.detours
+class _Planner:
+    def __init__(self, program: Program, policy: Policy, options: Options, analysis: Analysis) -> None:
+        self.program, self.analysis, self.plan = program, analysis, Plan()
+        self._leaks: dict[int, list[Leak]] = defaultdict(list)
+        for finding in analysis.findings:
+            if finding.channel in CHANNELS:
+                self._leaks[finding.function].append((finding.address, finding.channel))
+        found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
+        self._rewriter = Rewriter(Contexts(analysis), policy, options, self.plan.pool, found)
+        self._trampolines = Trampolines(program)
+        self._entries: dict[int, Trampoline] = {}
+        self._copied: dict[int, Result] = {}
+        self._calls: dict[int, set[int]] = defaultdict(set)
+        """Those that each function should inline if it can."""
 
-    calls = analysis.secrets.callers.get(function, ())
-    return function not in analysis.entries and all(is_gone(by.function.address, call.address) for by, call in calls)
+    def run(self, progress: Callable[[int, int], None]) -> None:
+        """Callers go first, since a function that they have all inlined needs no copy."""
+        plan, summaries = self.plan, callers_first(self.analysis.secrets.entries)
+        order = list(dict.fromkeys(summary.function.address for summary in summaries))
+        for done, address in enumerate(order):
+            progress(done, len(order))
+            if self._is_only_inlined(address):
+                plan.unused.add(address)
+                plan.results.pop(address, None)
+                self._copied.pop(address, None)
+                continue
+            plan.unused.discard(address)
+            if address in self._calls or (address in self._leaks and address not in plan.results):
+                self._rewrite(address)
+
+    def ask_callers(self) -> bool:
+        """Mark the calls that lead to refused sites. A caller may know whose bytes a pointer leads to, and how many."""
+        refused = (site for results in self.plan.results.values() for site, x in results if isinstance(x, Refusal))
+        needy = {function for function, _, channel in refused if channel != "call"}
+        for _ in range(_CALLER_DEPTH):
+            needy -= set(self.analysis.entries)
+            calls = [pair for function in sorted(needy) for pair in self.analysis.secrets.callers.get(function, ())]
+            needy = {caller.function.address for caller, _ in calls if self.analysis.secrets.labels[caller]}
+            for caller, call in calls:
+                if caller.function.address in needy:
+                    self._calls[caller.function.address].add(call.address)
+        return bool(self._calls)
+
+    def finish(self) -> Plan:
+        plan, frames = self.plan, self.program.image.frames
+        plan.trampolines = {address: self._entries[address] for address in self._copied}
+        for address, result in sorted(self._copied.items()):
+            plan.copies.append(lay_out(result.rewritten, frames, plan.trampolines))
+            if result.slots:
+                check_bindings(plan.copies[-1], result.slots)
+                plan.copies.append(lay_out(self._rewriter.start(unchanged(self.program.function(address))), frames, ()))
+        return plan
+
+    def _rewrite(self, address: int) -> None:
+        leaks = self._leaks.get(address, [])
+        self._copied.pop(address, None)
+        try:
+            result = self._rewriter.rewrite(address, leaks, sorted(self._calls.get(address, ())))
+            if result.rewritten.instead or result.rewritten.detours:
+                lay_out(result.rewritten, self.program.image.frames, ())  # refuses now, before other copies call it
+                if address not in self._entries:
+                    self._entries[address] = self._trampolines.plan(self.program.function(address))
+                self._copied[address] = result
+            self.plan.results[address] = result.outcomes
+        except (OverBudget, Refusal) as error:
+            refusal = error if isinstance(error, Refusal) else Refusal("the function is past the analysis budget")
+            self.plan.results[address] = [((address, *leak), refusal) for leak in leaks if leak[1] != "call"]
+
+    def _is_only_inlined(self, function: int) -> bool:
+        def is_gone(caller: int, call: int) -> bool:
+            if caller not in self._copied:
+                return caller in self.plan.unused
+            rewritten = self._copied[caller].rewritten
+            block = rewritten.function.block_of.get(call)
+            return block is None or block.address in rewritten.detours
+
+        calls = self.analysis.secrets.callers.get(function, ())
+        gone = (is_gone(caller.function.address, call.address) for caller, call in calls)
+        return function not in self.analysis.entries and all(gone)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vectbin.elf import headers as elf
 from vectbin.elf import linking
-from vectbin.elf.headers import SYMBOL, Headers
+from vectbin.elf.headers import RELA, SYMBOL, Headers
 from vectbin.elf.image import Image
 from vectbin.elf.layout import Addition
 from vectbin.elf.worker import run_worker
@@ -16,7 +16,6 @@ from vectbin.errors import InputError, InternalError
 
 _Patch = tuple[int, bytes]
 
-_RELA = struct.Struct("<QQQ")  # slot, symbol and type, addend
 _R_RELATIVE, _R_IRELATIVE = 8, 37
 _STT_TLS = 6
 
@@ -96,15 +95,7 @@ def _redirect_relocations(image: Image, redirects: Mapping[int, int]) -> Iterato
         is_moved = relocation.kind == "relative" and relocation.target in redirects
         if is_moved and (target := int.from_bytes(image.read(slot, 8), "little")) == relocation.target:
             yield slot, struct.pack("<Q", redirects[target])
-    for table, size in _rela_tables(image.headers):
-        for index, (_, kind, addend) in enumerate(_RELA.iter_unpack(image.read(table, size - size % _RELA.size))):
+    for table, size in image.headers.rela_tables():
+        for index, (_, kind, addend) in enumerate(RELA.iter_unpack(image.read(table, size - size % RELA.size))):
             if kind in (_R_RELATIVE, _R_IRELATIVE) and addend in redirects:
-                yield table + index * _RELA.size + 16, struct.pack("<Q", redirects[addend])
-
-
-def _rela_tables(headers: Headers) -> list[tuple[int, int]]:
-    dynamic = dict(headers.dynamic_entries())
-    if not dynamic:
-        return [(s.address, s.size) for s in headers.sections if s.type == elf.SHT_RELA and s.flags & elf.SHF_ALLOC]
-    tags = ((elf.DT_RELA, elf.DT_RELASZ), (elf.DT_JMPREL, elf.DT_PLTRELSZ))
-    return [(dynamic[address], dynamic[size]) for address, size in tags if dynamic.get(size)]
+                yield table + index * RELA.size + 16, struct.pack("<Q", redirects[addend])

@@ -20,6 +20,7 @@ DT_GNU_HASH, DT_RELACOUNT, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF9, 0x6FFFFFFB
 DF_TEXTREL, DF_1_PIE = 4, 0x8000000
 
 SYMBOL = struct.Struct("<IBBHQQ")  # name, type and binding, visibility, section, value, size
+RELA = struct.Struct("<QQQ")  # slot, symbol and type, addend
 
 # The note that marks our outputs: an owner, type 1 and no contents.
 HARDENED_NOTE = struct.pack("<III8s", 8, 0, 1, b"vectbin")
@@ -132,6 +133,14 @@ class Headers:
                 stored = self.data[load.offset + skipped : load.offset + min(skipped + size, load.file_size)]
                 return stored.ljust(size, b"\0")
         return b""
+
+    def rela_tables(self) -> list[tuple[int, int]]:
+        """The address and size of each."""
+        dynamic = dict(self.dynamic_entries())
+        if not dynamic:
+            return [(s.address, s.size) for s in self.sections if s.type == SHT_RELA and s.flags & SHF_ALLOC]
+        tags = ((DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ))
+        return [(dynamic[address], dynamic[size]) for address, size in tags if dynamic.get(size)]
 
     def dynamic_entries(self) -> list[tuple[int, int]]:
         """The (tag, value) pairs before the terminator."""

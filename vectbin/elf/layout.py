@@ -53,6 +53,7 @@ class Addition:
     redirects: Mapping[int, int] = field(default_factory=dict)  # old function -> new, in symbols and relocations
     data_size: int = 0  # zeroed, writable bytes at Layout.data_address
     names: Mapping[int, str] = field(default_factory=dict)  # start of a copy -> its name in debuggers and profilers
+    bindings: Mapping[int, int] = field(default_factory=dict)  # added variable -> the slot whose symbol it gets
 
 
 def plan_layout(image: Image) -> Layout:

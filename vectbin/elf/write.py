@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vectbin.elf import headers as elf
 from vectbin.elf.append import Appender
+from vectbin.elf.bindings import with_bindings
 from vectbin.elf.edit import edit
 from vectbin.elf.eh_frame import encode_tables
 from vectbin.elf.image import Image
@@ -20,10 +21,15 @@ __all__ = ["Addition", "CopiedFrame", "Layout", "build", "plan_layout", "write_a
 def build(image: Image, layout: Layout, addition: Addition) -> bytes:
     _check(image, layout, addition)
     code_section = len(image.headers.sections) or None  # the first that is added
-    appender = Appender(edit(image, addition, code_section))
-    appender.add_segment(".vectbin.text", layout.code_address, elf.PF_R | elf.PF_X, addition.code)
+    edited, code = edit(image, addition, code_section), addition.code
+    if addition.bindings:
+        code = code.ljust(elf.align(len(code), 8), b"\xcc")
+        edited, table = with_bindings(edited, addition.bindings, layout.code_address + len(code))
+        code += table
+    appender = Appender(edited)
+    appender.add_segment(".vectbin.text", layout.code_address, elf.PF_R | elf.PF_X, code)
     if addition.frames:
-        address = elf.align(layout.code_address + len(addition.code))
+        address = elf.align(layout.code_address + len(code))
         appender.add_unwind_tables(address, encode_tables(image.frames, addition.frames, address))
     if addition.data_size:
         appender.add_segment(".vectbin.data", layout.data_address, elf.PF_R | elf.PF_W, bytes(addition.data_size))

@@ -30,6 +30,8 @@ class Copy:
     """The labels of the landing pads."""
     variables: list[str] = field(default_factory=list)
     """The labels of the zeroed, writable qwords that it needs."""
+    bindings: dict[str, int] = field(default_factory=dict)
+    """Those among them that the loader fills, each as it does one of the file's slots."""
 
     @property
     def label(self) -> str:

@@ -42,15 +42,18 @@ def link(
 ) -> Output:
     layout = plan_layout(image)
     lines = [macro_source(*_MACRO_FOLDERS), "origin:", f".set file, origin - {layout.code_address:#x}"]
-    variables = [label for copy in copies for label in copy.variables]
-    lines += [f".set {label}, file + {layout.data_address + 8 * n:#x}" for n, label in enumerate(variables)]
+    labels = (label for copy in copies for label in copy.variables)
+    variables = {label: layout.data_address + 8 * number for number, label in enumerate(labels)}
+    bindings = {variables[label]: slot for copy in copies for label, slot in copy.bindings.items()}
+    lines += [f".set {label}, file + {address:#x}" for label, address in variables.items()]
     lines += [f".set redirected_{function:x}, 1" for function, way in trampolines.items() if way.patch is None]
     lines += [line for copy in copies for line in copy.lines]
     lines += [".p2align 4", startup_assembly(layout), *pool.assembly()]
     assembled = assemble("\n".join(lines))
     placed = {label: layout.code_address + offset for label, offset in assembled.labels.items()}
 
-    marks, redirects = [], {}
+    marks = []
+    redirects: dict[int, int] = {}
     frames: list[CopiedFrame] = []
     patches: dict[int, bytes] = {}
     for copy in copies:
@@ -58,14 +61,14 @@ def link(
         stretches = list(zip(starts, [*starts[1:], placed[copy.end_label]], copy.marks, strict=True))
         marks += [(start, end, copy.function, mark) for start, end, mark in stretches if start < end]
         frames += _frames(image, stretches, {pad: placed[label] for pad, label in copy.pads.items()})
-        patches |= trampolines[copy.function].patches(placed[copy.label])
-        if trampolines[copy.function].patch is None:
-            redirects[copy.function] = placed[copy.label]
-    symbols = {placed[copy.label]: f"{names[copy.function]}.hardened" for copy in copies}
+        if way := trampolines.get(copy.function):
+            patches |= way.patches(placed[copy.label])
+            redirects |= {copy.function: placed[copy.label]} if way.patch is None else {}
+    symbols = {placed[copy.label]: names[copy.function] for copy in copies}
     at = layout.code_address
     wide = any(_uses_avx512(assembled.code[start - at : end - at]) for start, end, _, m in marks if m.role == "added")
     startup = placed["startup" if wide else "unchecked"]
-    addition = Addition(assembled.code, patches, frames, startup, redirects, 8 * len(variables), symbols)
+    addition = Addition(assembled.code, patches, frames, startup, redirects, 8 * len(variables), symbols, bindings)
     return Output(build(image, layout, addition), redirects, marks, wide)
 
 

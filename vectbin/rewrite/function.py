@@ -1,7 +1,7 @@
 """Rewrite one function: linearize what can be, then replace single instructions, inside the regions too."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vectbin.analysis.context import Contexts
 from vectbin.analysis.execute import Channel
@@ -9,16 +9,18 @@ from vectbin.analysis.extents import Extents
 from vectbin.analysis.labels import OverBudget
 from vectbin.options import Options
 from vectbin.policy.model import Policy
-from vectbin.program import registers
-from vectbin.program.function import Function
+from vectbin.program import keys, registers
+from vectbin.program.function import Block, Function
 from vectbin.program.liveness import live_before
-from vectbin.program.operation import Flow
+from vectbin.program.operation import Flow, Operation
+from vectbin.rewrite.branches.choices import Choice, choices, fork_of
+from vectbin.rewrite.branches.chooser import Chooser
 from vectbin.rewrite.branches.evidence import DecoyExtents
 from vectbin.rewrite.branches.facts import Facts, Found
 from vectbin.rewrite.branches.frame import Anchors
-from vectbin.rewrite.branches.inline import Inliner, Region, expanded
+from vectbin.rewrite.branches.inline import Inliner
 from vectbin.rewrite.branches.linear import Linear
-from vectbin.rewrite.branches.regions import Chooser, split_at
+from vectbin.rewrite.branches.region import Region, expanded, split_before
 from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.passes import Leak, replace_instructions
 from vectbin.rewrite.pool import Pool
@@ -38,8 +40,12 @@ class Result:
     rewritten: Rewritten
     outcomes: list[tuple[Site, Outcome]]
     """A site can have several, if it was cloned, and can belong to a function that was inlined."""
-    inlined: set[int]
-    """The functions whose code the regions hold."""
+    slots: dict[int, int] = field(default_factory=dict)
+    """The loader must have bound each of these to the function that was inlined for it."""
+
+    @property
+    def refusals(self) -> int:
+        return len({site for site, outcome in self.outcomes if isinstance(outcome, Refusal)})
 
 
 @dataclass
@@ -50,17 +56,45 @@ class Rewriter:
     pool: Pool
     found: Found
 
-    def rewrite(self, address: int, leaks: Collection[Leak]) -> Result:
-        """Raises OverBudget."""
+    def rewrite(self, address: int, leaks: Collection[Leak], calls: Collection[int] = ()) -> Result:
+        """`calls` are inlined, or followed for the pointers that they pass, so that what the caller knows settles
+        sites in their callees. Raises OverBudget.
+        """
+        result = self._rewrite(address, leaks, (), ())
+        if self.policy.whole_file or not (calls or result.refusals):
+            return result
+        accesses = {at for at, channel in leaks if channel in ("load", "store")}
+
+        def uses_pointer(block: Block, operation: Operation) -> bool:
+            return (
+                operation.address in accesses
+                or operation.address in calls
+                or not set(calls).isdisjoint(block.successors)
+            )
+
+        tainted = self.contexts.views(address).tainted
+        found = list(
+            {choice.at: choice for run, secret in tainted for choice in choices(run, secret, uses_pointer)}.values()
+        )
+        wider = self._rewrite(address, leaks, calls, found) if calls or found else result
+        return wider if wider.refusals <= result.refusals else result
+
+    def _rewrite(
+        self, address: int, leaks: Collection[Leak], calls: Collection[int], found: Collection[Choice]
+    ) -> Result:
         program = self.contexts.analysis.summarizer.program
         function = program.function(address)
         jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(function, at)}
+        host = split_before(function, _cuts(function, (*jumps, *calls), found)) if jumps or calls or found else function
+        inliner = Inliner(program, host, self.contexts.callees)
+        inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in found)}
+        secret = {host.block_of[at].address for at in (*jumps, *calls)} | {
+            fork.start for fork in inliner.forks.values()
+        }
+        chooser = Chooser(inliner, self.contexts, self.policy, self.found)
         refused: dict[int, Refusal] = {}
-        host = split_at(function, jumps) if jumps else function
-        secret = {host.block_of[at].address for at in jumps}
-        chooser = Chooser(Inliner(program, host, self.contexts.callees), self.contexts, self.policy, self.found)
         result = None
-        for _ in range(_ATTEMPTS if jumps else 0):
+        for _ in range(_ATTEMPTS if secret else 0):
             failures: dict[int, Refusal] = {}
             try:
                 regions = chooser.choose(secret, refused)
@@ -80,9 +114,11 @@ class Rewriter:
                 result.outcomes.append(((address, at, "branch"), refusal))
         return result
 
-    def _start(self, function: Function) -> Rewritten:
+    def start(self, function: Function) -> Rewritten:
+        """The function with no change yet."""
         live = live_before(
-            function, self.contexts.analysis.summarizer.program.survey.wide_state_kept_for(function.address)
+            function,
+            self.contexts.analysis.summarizer.program.survey.wide_state_kept_for(keys.address_of(function.address)),
         )
         free = registers.AVX512_ONLY
         for locations in set(live.values()):
@@ -90,12 +126,12 @@ class Rewriter:
         return Rewritten(function, live, free)
 
     def _plain(self, function: Function, leaks: Collection[Leak]) -> Result:
-        rewritten = self._start(function)
+        rewritten = self.start(function)
         if not leaks:
-            return Result(rewritten, [], set())
+            return Result(rewritten, [])
         extents = Extents(self.contexts.views(function.address), self.policy)
         outcomes = replace_instructions(rewritten, extents, leaks, self.options, self.pool)
-        return Result(rewritten, [((function.address, *leak), outcome) for leak, outcome in outcomes.items()], set())
+        return Result(rewritten, [((function.address, *leak), outcome) for leak, outcome in outcomes.items()])
 
     def _with_regions(
         self, chooser: Chooser, regions: list[Region], leaks: Collection[Leak], failures: dict[int, Refusal]
@@ -115,7 +151,7 @@ class Rewriter:
         if invariants := {at: state for linear in linears for at, state in linear.invariants.items()}:
             facts.strengthen(invariants)
 
-        rewritten = self._start(function)
+        rewritten = self.start(function)
         rewritten.predicated = frozenset(block for linear in linears for block in linear.predicated)
         rewritten.detours = dict.fromkeys(
             at for region in regions for at in (region.start, *region.blocks, *region.aborts)
@@ -138,9 +174,17 @@ class Rewriter:
             return None
         outcomes = dict.fromkeys(facts.cleared, _CLEARED) | dict.fromkeys(sorted(facts.leaks), _UNSETTLED) | outcomes
         sites = [((*inliner.origin(at), channel), outcome) for (at, channel), outcome in outcomes.items()]
-        return Result(rewritten, sites, {inliner.origin(at)[0] for region in regions for at in region.blocks})
+        return Result(rewritten, sites, {slot: to for linear in linears for slot, to in linear.slots.items()})
 
 
 def _is_jump(function: Function, at: int) -> bool:
     operation = function.operation_at(at)
     return operation is not None and operation.flow in (Flow.BRANCH, Flow.INDIRECT_JUMP, Flow.CALL)
+
+
+def _cuts(function: Function, starts: Collection[int], found: Collection[Choice]) -> set[int]:
+    """Where blocks must begin so that a region holds no more than it needs. A table stays with its jump."""
+    moves = {choice.at for choice in found if choice.is_move}
+    first = (function.operation_at(at) for at in starts)
+    last = (function.operation_at(at) for at in moves.union(*(choice.uses for choice in found)))
+    return moves | {op.address for op in first if op and op.target} | {op.end for op in last if op}

@@ -109,3 +109,9 @@ class Refusal(Exception):
 def old_address(address: int) -> str:
     """An address of the input file, as the assembler takes it after `rip+` or a jump."""
     return f"file+{address:#x}"
+
+
+def pointer_to(register: str, function: int) -> list[str]:
+    """Load an address as the program holds it: that of its copy, for a function with no room for a jump."""
+    there, here = f"lea {register}, [rip+copy_{function:x}]", f"lea {register}, [rip+{old_address(function)}]"
+    return [f".ifdef redirected_{function:x}", there, ".else", here, ".endif"]

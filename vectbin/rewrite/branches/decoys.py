@@ -22,7 +22,7 @@ from vectbin.rewrite import holders
 from vectbin.rewrite.branches.evidence import on_every_path
 from vectbin.rewrite.branches.facts import Facts
 from vectbin.rewrite.branches.frame import Anchors
-from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.branches.slots import Slots
 from vectbin.rewrite.outcomes import Guess
 from vectbin.rewrite.stub import Refusal

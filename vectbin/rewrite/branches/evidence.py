@@ -12,7 +12,7 @@ from vectbin.policy.model import Policy
 from vectbin.program.function import Block
 from vectbin.rewrite.branches.facts import Facts
 from vectbin.rewrite.branches.frame import Anchors
-from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.region import Region
 
 
 def on_every_path(region: Region, makes: Callable[[Block], Iterable[Hashable]]) -> set[Hashable]:

@@ -14,7 +14,8 @@ from vectbin.program import registers
 from vectbin.program.access import MemoryUse
 from vectbin.program.function import Ending, Function
 from vectbin.program.operation import Operation
-from vectbin.rewrite.branches.inline import Inliner, Region
+from vectbin.rewrite.branches.inline import Inliner
+from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.division_shape import is_integer_division
 from vectbin.rewrite.passes import Leak
 from vectbin.rewrite.repeats import is_repeat
@@ -93,7 +94,7 @@ class Facts:
             for (at, channel), labels in run.executor.observed.items():
                 if at not in inside or not either(labels) & secret or channel == "call":
                     continue
-                if region.recursive or (*inliner.origin(at), channel) in found:
+                if region.recursive or at in region.choices or (*inliner.origin(at), channel) in found:
                     yield at, channel
         for block in region.blocks.values():
             yield from ((op.address, "division") for op in block.operations if is_integer_division(op))

@@ -19,7 +19,7 @@ from vectbin.rewrite.branches.instructions import Instructions
 from vectbin.rewrite.branches.loops import PATIENCE, Limit
 from vectbin.rewrite.branches.schedule import Moment, Schedule, block_of
 from vectbin.rewrite.detour import Detour, Lowered, Resume, Text
-from vectbin.rewrite.stub import Assignment, Refusal, Rewritten, old_address
+from vectbin.rewrite.stub import Assignment, Refusal, Rewritten, old_address, pointer_to
 
 _PAGE = 4096
 _ODD_FLAGS = RflagsBits.AF | RflagsBits.PF
@@ -251,7 +251,7 @@ class Flows:
                 area.EDGES[0] if node is None or not secret else self._edge_slot(moment, node, following, area.EDGES[0])
             )
             with code.borrow(busy, jump.access.reads) as spare:
-                code.add(*_address_of(name(spare), address), f"cmp {pointer}, {name(spare)}")
+                code.add(*pointer_to(name(spare), address), f"cmp {pointer}, {name(spare)}")
                 if secret or node is None:
                     code.add(f"mov {name(spare, 4)}, 0", f"cmove {name(spare)}, {code.slot(area.PREDICATE)}")
                     code.add(
@@ -280,12 +280,6 @@ class Flows:
             elif not secret:
                 code.add(f"{label}:")
                 self._follow(moment, targets[to])
-
-
-def _address_of(register: str, function: int) -> list[str]:
-    """Pointers to a function whose entry has no room for a jump lead to its copy."""
-    there, here = f"lea {register}, [rip+copy_{function:x}]", f"lea {register}, [rip+{old_address(function)}]"
-    return [f".ifdef redirected_{function:x}", there, ".else", here, ".endif"]
 
 
 def _drop_idle_jumps(code: Code) -> None:

@@ -6,7 +6,7 @@ from vectbin.analysis import roots
 from vectbin.analysis.roots import Root
 from vectbin.program import registers
 from vectbin.rewrite.branches.facts import Facts
-from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.holders import Holder
 from vectbin.rewrite.stub import Refusal
 

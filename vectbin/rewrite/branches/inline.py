@@ -1,7 +1,6 @@
 """Give a region a private clone of its blocks, with every callee inlined, so that it has one way in and no calls."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,7 +11,9 @@ from vectbin.program.encode import encode
 from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.operation import Operation
 from vectbin.program.recover import Program
-from vectbin.program.structure import EXIT, Structure
+from vectbin.program.structure import EXIT
+from vectbin.rewrite.branches.choices import Fork
+from vectbin.rewrite.branches.region import NOP, Region
 from vectbin.rewrite.stand_ins import is_stand_in
 from vectbin.rewrite.stub import Refusal
 
@@ -20,46 +21,10 @@ MAX_OPERATIONS = 6000
 _PATCHED = 9
 """A trampoline may overwrite this many bytes of a function, counting its `endbr64`."""
 
-_NOP, _JUMP, _RETURN, _TRAP, _CALL = b"\x90", b"\xeb\0", b"\xc3", b"\x0f\x0b", b"\xe8\0\0\0\0"
+_JUMP, _RETURN, _TRAP, _CALL = b"\xeb\0", b"\xc3", b"\x0f\x0b", b"\xe8\0\0\0\0"
 _ENTER, _LEAVE = bytes.fromhex("488d6424f8"), bytes.fromhex("488d642408")  # lea rsp, [rsp - 8] and [rsp + 8]
 _SPILL, _TARGET = -144, -152
 """Below the red zone: where a register waits, and where it puts the target of a jump through memory."""
-
-
-@dataclass
-class Region:
-    start: int
-    """The block of the function that it replaces."""
-    entry: int = 0
-    landing: int = 0
-    """The block that all paths meet in. It holds only a jump or a return, and is not among `blocks`."""
-    blocks: dict[int, Block] = field(default_factory=dict)
-    ends: dict[int, Block] = field(default_factory=dict)
-    """The landing, and the stand-ins for code that only aborts."""
-    aborts: dict[int, int | None] = field(default_factory=dict)
-    """For each of those stand-ins, the old code to go on in, or None to trap."""
-    targets: dict[int, dict[int, int]] = field(default_factory=dict)
-    """For each block that jumps through a pointer, the successor for each address."""
-    calls: dict[int, int] = field(default_factory=dict)
-    """The instruction that stands for each inlined call, and the callee's instance."""
-    recursive: set[int] = field(default_factory=set)
-    """Those among the calls that re-enter a function."""
-    too_deep: set[int] = field(default_factory=set)
-    """The traps that stand for calls past the depth of recursion that was asked for."""
-    saves: set[int] = field(default_factory=set)
-    """The pushes by which inlined callees keep their callers' registers."""
-    interposable: set[int] = field(default_factory=set)
-    """Inlined functions that another module may replace."""
-    tails: dict[int, int] = field(default_factory=dict)
-    """Blocks past a loop's exit that run within its iterations, with the loop's head."""
-
-    def edges(self) -> dict[int, tuple[int, ...]]:
-        """Without those that abort."""
-        return {at: tuple(to for to in block.successors if to not in self.aborts) for at, block in self.blocks.items()}
-
-    def structure(self) -> Structure:
-        edges = self.edges() | {self.landing: (EXIT,)}
-        return Structure(self.entry, edges | {at: (*edges[at], head) for at, head in self.tails.items()})
 
 
 class _Instance(NamedTuple):
@@ -68,6 +33,12 @@ class _Instance(NamedTuple):
     resume: int | None
     """The block that it returns to, or None if it returns for the host."""
     stack: tuple[int, ...]
+    fork: "tuple[Fork, _Instance] | None" = None
+    """For one path of a fork, the fork and the instance that it rejoins."""
+
+    @property
+    def is_host(self) -> bool:
+        return len(self.stack) == 1
 
 
 class Inliner:
@@ -76,6 +47,8 @@ class Inliner:
     def __init__(self, program: Program, host: Function, callees: Callable[[int, int], Collection[int]]) -> None:
         """`callees` gives the functions that a call through a pointer reaches, by function and address."""
         self.program, self.host, self._callees = program, host, callees
+        self.forks: dict[int, Fork] = {}
+        """By their blocks."""
         self.owners = [host.address]
         """The function of each instance."""
 
@@ -146,8 +119,12 @@ class Inliner:
         return block.address
 
     def _visit(self, instance: _Instance, address: int) -> int:
-        if instance is self._top and address == self._end:
+        if instance.is_host and address == self._end:
             return self._region.landing
+        while instance.fork and address in (instance.fork[0].start, instance.fork[0].end):
+            instance = instance.fork[1]
+        if instance.is_host and (fork := self.forks.get(address)) and fork.start != address:
+            instance = self._forked(instance, fork)
         if address in instance.function.structure.doomed:
             return self._abort(instance, address)
         key = keys.key(address, instance.number)
@@ -155,6 +132,20 @@ class Inliner:
             self._seen.add(key)
             self._pending.append((instance, instance.function.blocks[address]))
         return key
+
+    def _forked(self, instance: _Instance, fork: Fork) -> _Instance:
+        self.owners.append(self.host.address)
+        return instance._replace(number=len(self.owners) - 1, fork=(fork, instance))
+
+    def _as_branch(self, instance: _Instance, block: Block, old: Block) -> None:
+        """A conditional move becomes a jump to a plain one."""
+        fork, move = self.forks[old.address], old.operations[0].instruction.copy()
+        jump = Operation(old.address, bytes((0x70 + move.condition_code - 1, 0)))
+        move.code = Code.MOV_R64_RM64
+        taken, other = (self._visit(self._forked(instance, fork), old.successors[0]) for _ in range(2))
+        taken = self._add([self._made(instance, old.address, encode(move, old.address))], taken)
+        block.operations, block.successors = [keys.rekeyed(jump, instance.number)], (taken, other)
+        self._region.choices.add(block.address)
 
     def _abort(self, instance: _Instance, address: int, runs: bool = True) -> int:
         trap = self._made(instance, address, _TRAP)
@@ -171,6 +162,9 @@ class Inliner:
         operations = [made for operation in old.operations for made in self._cloned(instance, operation)]
         block = self._region.blocks[key] = Block(key, operations, Ending.LOCAL)
         at = old.operations[-1].address if operations else old.address
+        if instance.is_host and (fork := self.forks.get(old.address)) and fork.start == old.address:
+            self._as_branch(instance, block, old)
+            return
         if old.ending is Ending.LOCAL:
             block.successors = tuple(self._visit(instance, successor) for successor in old.successors)
             return
@@ -195,7 +189,7 @@ class Inliner:
             if old.callee.address not in (None, direct):
                 self._region.interposable.add(old.callee.address or 0)
             following = self._call(instance, at, old.callee, resume)
-        operations[-1:] = [keys.rekeyed(Operation(at, _NOP), instance.number)]
+        operations[-1:] = [keys.rekeyed(Operation(at, NOP), instance.number)]
         block.successors = (following,)
 
     def _cloned(self, instance: _Instance, operation: Operation) -> list[Operation]:
@@ -204,7 +198,7 @@ class Inliner:
             push = Instruction.create_reg(Code.PUSH_R64, Register.R11)
             return self._through_register(instance, operation, push, _SPILL + 8)
         clone = keys.rekeyed(operation, instance.number)
-        if instance is not self._top and operation.address in _saves(instance.function):
+        if not instance.is_host and operation.address in _saves(instance.function):
             self._region.saves.add(clone.address)
         return [clone]
 
@@ -219,7 +213,7 @@ class Inliner:
         save = Instruction.create_mem_reg(Code.MOV_RM64_R64, _on_stack(_SPILL), Register.R11)
         restore = Instruction.create_reg_mem(Code.MOV_R64_RM64, Register.R11, _on_stack(spill))
         made = (self._made(instance, at, encode(instruction, at)) for instruction in (save, load, use, restore))
-        return [keys.rekeyed(Operation(at, _NOP), instance.number), *made]
+        return [keys.rekeyed(Operation(at, NOP), instance.number), *made]
 
     def _return(self, instance: _Instance, at: int) -> int:
         if instance.resume is None:
@@ -243,7 +237,7 @@ class Inliner:
             self._region.too_deep.add(trap)
             return trap
         inner = self._instance(function, instance.resume if resume is None else resume, instance.stack)
-        entering = self._made(instance, at, _NOP if resume is None else _ENTER)
+        entering = self._made(instance, at, NOP if resume is None else _ENTER)
         if resume is not None:
             self._region.calls[entering.address] = inner.number
         if function.address in instance.stack:
@@ -283,18 +277,3 @@ def _saves(function: Function) -> set[int]:
 
 def _on_stack(offset: int) -> MemoryOperand:
     return MemoryOperand(Register.RSP, displ=offset, displ_size=8)
-
-
-def expanded(host: Function, regions: Collection[Region]) -> Function:
-    """The host, with the start of each region leading to its clone, and without the blocks that are then unused."""
-    blocks = dict(host.blocks)
-    for region in regions:
-        blocks |= region.blocks | region.ends
-        blocks[region.start] = Block(region.start, [Operation(region.start, _NOP)], Ending.LOCAL, (region.entry,))
-    tails = {at: head for region in regions for at, head in region.tails.items()}
-    reached, pending = {host.address}, [host.address]
-    while pending:
-        fresh = set(blocks[pending.pop()].edges) - reached
-        reached |= fresh
-        pending += fresh
-    return Function(host.address, host.name, {address: blocks[address] for address in sorted(reached)}, tails)

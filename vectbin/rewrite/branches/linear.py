@@ -8,6 +8,7 @@ from vectbin.analysis import rules
 from vectbin.analysis.roots import Kind
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import is_exposed
+from vectbin.elf import bindings
 from vectbin.policy.model import Policy
 from vectbin.program import keys, registers
 from vectbin.program.function import Block
@@ -19,7 +20,7 @@ from vectbin.rewrite.branches.evidence import DecoyExtents
 from vectbin.rewrite.branches.facts import Facts
 from vectbin.rewrite.branches.flow import Flows
 from vectbin.rewrite.branches.frame import Frame
-from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.branches.schedule import Schedule
 from vectbin.rewrite.branches.slots import Slots
 from vectbin.rewrite.detour import Detour
@@ -43,9 +44,14 @@ class Linear:
         self.facts, self.region = facts, region
         for block in region.targets:
             self._check_targets(region.blocks[block])
-        if region.interposable:
-            name = facts.real.caller.program.name(min(region.interposable))
-            raise Refusal(f"it calls {name} through the PLT, where another module may replace it")
+        program = facts.real.caller.program
+        self.guesses: set[Guess] = {(rules.NOT_INTERPOSED, program.name(at)) for at in region.interposable}
+        self.slots: dict[int, int] = {}
+        """The inlined function that each of these slots must be bound to."""
+        for function in sorted(region.interposable):
+            if not (slots := bindings.slots_of(program.image, function)):
+                raise Refusal(f"it calls {program.name(function)} through the PLT, where another module may replace it")
+            self.slots |= dict.fromkeys(slots, function)
         self.frame = Frame(facts, region)
         self.schedule = Schedule(region, facts.secret)
         self.predicated = {node for node, waiting in self.schedule.moments if waiting and node in region.blocks}
@@ -53,7 +59,6 @@ class Linear:
             _check_instruction(operation)
         self.invariants: dict[int, State] = {}
         self.limits = loops.limits(facts, self.schedule, policy, self.invariants)
-        self.guesses: set[Guess] = set()
         self._is_short = False
 
     def finish(self, rewritten: Rewritten, extents: DecoyExtents, outcomes: Mapping[Leak, Outcome]) -> Detour:

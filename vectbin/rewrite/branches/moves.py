@@ -9,7 +9,7 @@ from vectbin.emit.relocate import CONDITIONS
 from vectbin.program import registers
 from vectbin.program.operation import Flow, Operation
 from vectbin.rewrite.branches.facts import Facts
-from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.detour import Detour, Resume, Stubs
 from vectbin.rewrite.stub import Assignment, Bank, Rewritten, Stub, Virtual
 

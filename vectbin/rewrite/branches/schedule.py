@@ -12,7 +12,7 @@ from typing import NamedTuple
 import networkx
 
 from vectbin.program.structure import Loop
-from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.stub import Refusal
 
 _MAX_OPERATIONS = 40_000

@@ -20,7 +20,7 @@ from vectbin.program.operation import Flow, Operation
 from vectbin.program.registers import RCX, RDI, RED_ZONE, RSP
 from vectbin.rewrite.branches.facts import Facts
 from vectbin.rewrite.branches.frame import MAX_BYTES, Frame
-from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.region import Region
 
 _ALL = -1
 

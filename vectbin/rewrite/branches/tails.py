@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from vectbin.analysis.execute import Channel
 from vectbin.program.structure import reachable
-from vectbin.rewrite.branches.inline import Region
+from vectbin.rewrite.branches.region import Region
 
 
 def keep_tails(region: Region, is_found: Callable[[int, Channel], bool]) -> None:

@@ -1,35 +1,23 @@
 """Choose the regions of a function: from each outermost secret branch to the block where its paths meet for good."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 
 from vectbin.analysis import rules
 from vectbin.analysis.context import Contexts
 from vectbin.analysis.strict_runs import StrictRun
 from vectbin.policy.model import Policy
 from vectbin.program import keys
-from vectbin.program.function import Block, Ending, Function
+from vectbin.program.function import Ending
 from vectbin.program.structure import EXIT
 from vectbin.rewrite.branches.facts import Found
-from vectbin.rewrite.branches.inline import Inliner, Region, expanded
+from vectbin.rewrite.branches.inline import Inliner
+from vectbin.rewrite.branches.region import Region, expanded
 from vectbin.rewrite.branches.tails import keep_tails
 from vectbin.rewrite.outcomes import Replaced
 from vectbin.rewrite.stub import Refusal
 
 _DEPTHS = (4, 10, 18, 35, 67)
 """Each leaves a little room above a width, since a recursion often takes one bit a level."""
-
-
-def split_at(function: Function, branches: Collection[int]) -> Function:
-    """With each of these conditional jumps in a block of its own, so that what comes before it stays outside."""
-    blocks = {}
-    for address, block in function.blocks.items():
-        blocks[address] = block
-        if len(block.operations) > 1 and block.ending is Ending.LOCAL and block.operations[-1].address in branches:
-            *first, last = block.operations
-            blocks[address] = Block(address, first, Ending.LOCAL, (last.address,))
-            blocks[last.address] = replace(block, address=last.address, operations=[last])
-    return Function(function.address, function.name, blocks)
 
 
 class Chooser:
@@ -44,7 +32,7 @@ class Chooser:
         self._made: dict[tuple[int, int], Region] = {}
 
     def choose(self, secret: Collection[int], refused: dict[int, Refusal]) -> list[Region]:
-        """`secret` holds the blocks that end in a secret branch. Those that get no region are added to `refused`."""
+        """`secret` holds the blocks that want a region. Those that get none are added to `refused`."""
         regions, seen, pending = [], {self.host.address}, [self.host.address]
         while pending:
             start = pending.pop()
@@ -69,13 +57,15 @@ class Chooser:
         causes = [at for at in sorted(loop.blocks if loop else ()) if at in secret and at in regions]
         causes = [at for at in causes if loop and loop.blocks <= regions[at].blocks]
         causes = [at for at in dict.fromkeys((*causes, start)) if at in secret and at not in refused]
-        return sorted(causes, key=lambda at: -len(regions[at].blocks) if at in regions else 0)
+        return sorted(causes, key=lambda at: _distance(self.host.structure.post_dominators, self._end(at)))
 
     def _end(self, branch: int) -> int:
-        block = self.host.blocks[branch]
+        block, after = self.host.blocks[branch], self.host.structure.post_dominators
+        if ends := [fork.end for fork in self.inliner.forks.values() if fork.start == branch]:
+            return min(ends, key=lambda end: _distance(after, end))
         if block.ending is Ending.CALL and block.successors:
             return block.successors[0]
-        return self.host.structure.post_dominators.get(branch, EXIT)
+        return after.get(branch, EXIT)
 
     def _region(self, start: int, end: int) -> Region:
         if (start, end) not in self._made:
@@ -116,3 +106,11 @@ class Chooser:
         run.run()
         region.too_deep &= run.entering.keys()
         self.inliner.cut(region, region.blocks.keys() - run.entering.keys())
+
+
+def _distance(post_dominators: Mapping[int, int], block: int) -> int:
+    """From the function's exit."""
+    steps = 0
+    while block != EXIT:
+        block, steps = post_dominators.get(block, EXIT), steps + 1
+    return steps
