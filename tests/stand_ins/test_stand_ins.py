@@ -7,11 +7,10 @@ import pytest
 import vectbin
 from tests.support import build
 from tests.support.run import run_native
-from tests.support.traced import predicate_on_stack, traced_program
+from tests.support.traced import IN_REGION, traced_program
 from vectbin.analysis import rules
 from vectbin.emit import link
 from vectbin.emit.assembler import macro_source
-from vectbin.program.operation import Flow
 
 
 class Case(NamedTuple):
@@ -139,6 +138,15 @@ def test_compiled_calls(driver, tmp_path, build_words):
     assert _failures(driver, original, IN_C) == []
 
 
+@pytest.mark.parametrize("build_words", ["gcc -O0", "clang -O2"])
+def test_compiled_calls_under_a_secret_branch(driver, tmp_path, build_words):
+    names = ("copy_all_secret", "copy_public_part", "move_down", "fill_rest", "compare_at")
+    cases = {name: IN_C[name]._replace(body=f"if (s >> 40 & 1) {{ {IN_C[name].body} }}") for name in names}
+    original = _in_c(tmp_path, cases, build_words)
+    assert _remaining(_harden(original, cases)) == []
+    assert _failures(driver, original, cases) == []
+
+
 def test_tail_calls_and_string_instructions(driver, tmp_path):
     original = _in_assembly(tmp_path, IN_ASSEMBLY)
     report = _harden(original, IN_ASSEMBLY)
@@ -148,14 +156,12 @@ def test_tail_calls_and_string_instructions(driver, tmp_path):
     assert "f_movs_repeating" in {guess.function for guess in report.assumptions if guess.rule == rules.NO_OVERLAP}
 
 
-def test_a_decoy_changes_nothing_and_looks_real(driver, tmp_path, monkeypatch):
+def test_a_decoy_changes_nothing_and_looks_real(driver, tmp_path):
     cases = PUBLIC | {name: IN_ASSEMBLY[name] for name in ("tail_compare", "stos_bytes", "stos_dwords", "movs_bytes")}
     cases["everything"] = Case(
         "mov eax, edx; and eax, 7; add rdi, rax; shr edx, 8; and edx, 15; jmp memcpy@PLT", 22, 15
     )
-    cases = {name: case._replace(body=case.body.replace("@PLT", "@GOTPCREL[rip]")) for name, case in cases.items()}
-    predicate_on_stack(monkeypatch, "call", lambda op: op.flow is Flow.INDIRECT_JUMP or op.text.startswith("rep"))
-    original = _in_assembly(tmp_path, cases, "mov r10, [rsp+8]; ")
+    original = _in_assembly(tmp_path, cases, IN_REGION)
     assert _remaining(_harden(original, cases)) == []
     assert _failures(driver, original, cases, predicated=True) == []
 

@@ -1,5 +1,6 @@
 """Give a region a private clone of its blocks, with every callee inlined, so that it has one way in and no calls."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Registe
 from vectbin.program import keys, registers
 from vectbin.program.encode import encode
 from vectbin.program.function import Block, Callee, Ending, Function, Outcome
-from vectbin.program.operation import Operation
+from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
 from vectbin.program.structure import EXIT
 from vectbin.rewrite.branches.choices import Fork
@@ -71,7 +72,34 @@ class Inliner:
             if size > MAX_OPERATIONS:
                 raise Refusal(f"its paths, with their callees, have more than {MAX_OPERATIONS} instructions")
             self._clone(instance, block)
+        self._join_calls()
         return self._region
+
+    def _join_calls(self) -> None:
+        """Put each call of a stand-in at the end of the block before it, where its arguments are computed."""
+        blocks = self._region.blocks
+        entered = Counter(to for block in blocks.values() for to in block.successors)
+        for block in list(blocks.values()):
+            while len(block.successors) == 1 and block.address in blocks and block.ending is Ending.LOCAL:
+                after = blocks.get(block.successors[0])
+                if not after or entered[after.address] > 1 or not self._is_only_call(after):
+                    break
+                kept = block.operations[:-1] if block.operations[-1].flow is Flow.JUMP else block.operations
+                if not kept or kept[-1].flow is not Flow.NEXT or block.address in self._region.targets:
+                    break
+                block.operations = kept + after.operations
+                block.ending, block.successors, block.callee = after.ending, after.successors, after.callee
+                del blocks[after.address]
+
+    def _is_only_call(self, block: Block) -> bool:
+        """Whether it is a call, or a lone `nop` that leads to one."""
+        called = self._region.blocks.get(block.successors[0]) if len(block.successors) == 1 else None
+        leads = called is not None and called.ending is Ending.CALL and [op.raw for op in block.operations] == [_NOP]
+        return (
+            len(block.operations) == 1
+            and block.address != self._region.entry
+            and (block.ending is Ending.CALL or leads)
+        )
 
     def cut(self, region: Region, dead: Collection[int]) -> None:
         """Replace blocks that no real path reaches, and those that lead only to them, with traps."""
