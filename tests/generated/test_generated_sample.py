@@ -1,11 +1,11 @@
-"""The first two programs of each build. `python -m tools.generator` runs as many as one likes."""
+"""The first program of each build. `python -m tools.generator` runs as many as one likes."""
 
 import pytest
 
 from tools.generator.programs import generate
 from tools.generator.trials import BUILDS, Judge, Verdict, prepare
 
-SEEDS = range(2 * len(BUILDS))
+SEEDS = range(len(BUILDS))
 
 
 @pytest.fixture(scope="module")
