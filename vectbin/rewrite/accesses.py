@@ -35,7 +35,6 @@ def harden_accesses(
     pool: Pool,
 ) -> dict[int, Outcome]:
     """Add stubs for these loads and stores, and return what became of each."""
-    extents.ownership.decoys = rewritten.predicated
     benches: dict[Block, Workbench] = {}
     sites: dict[int, Site] = {}
     outcomes: dict[int, Outcome] = {}

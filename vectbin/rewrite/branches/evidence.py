@@ -67,6 +67,7 @@ class DecoyExtents(Extents):
         """By each region's entry."""
         ownership = self.ownership = _Ownership(self.ownership.run, self.ownership.declared)
         ownership.regions, ownership._throughout = self._regions, {}
+        ownership.decoys = frozenset(self._regions)
 
     def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
         for reach in super().reaches(terms, position, size):
