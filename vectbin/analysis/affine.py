@@ -13,7 +13,7 @@ from vectbin.analysis.ranges import Range
 from vectbin.analysis.terms import Term
 from vectbin.program.semantics import signed
 
-_MAX_DEPTH = 16
+_MAX_DEPTH = 32
 
 _Variable = tuple[Term | None, int]
 """A term, or its remainder by a power of two other than 0. None is the number 1."""

@@ -33,6 +33,8 @@ class Executor:
         """The state at the start of the current block."""
         self.control = 0
         """The labels of the branches that decide whether the current block runs."""
+        self.decides = False
+        """Whether a condition that the ranges settle has that value."""
 
     def evaluate(self, expr: Expr, state: State, loaded: Sequence[Value] = ()) -> Value:
         op, width, args, number = expr
@@ -58,6 +60,10 @@ class Executor:
                 return values.pointer(0, THREAD)
         operands = [self.evaluate(arg, state, loaded) for arg in args]
         labels = values.labels_of(operands)
+        if op == "condition" and self.decides:
+            for outcome in (0, 1):
+                if self.guards.excludes(state, number ^ 1 - outcome):
+                    return values.number(labels, width, ranges.exactly(1 - outcome, width))
         if op == "select":
             return self._select(args[0], state, *operands)
         if op == "remainder":
@@ -154,6 +160,8 @@ class Executor:
         return stored
 
     def _select(self, condition: Expr, state: State, chosen: Value, yes: Value, no: Value) -> Value:
+        if self.decides and chosen.number.exact:
+            return yes if chosen.number.low else no
         same = (yes.name is not None and yes.name == no.name) or (yes.place is not None and yes.place == no.place)
         if condition.op == "condition" and not same:
             yes = self.guards.refine_value(state, yes, condition.value)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from vectbin.analysis import ranges, roots, values
+from vectbin.analysis.cells import EMPTY
 from vectbin.analysis.linear import Splitter, Sum
 from vectbin.analysis.ownership import Owner, Ownership
 from vectbin.analysis.ranges import Range
@@ -13,7 +14,7 @@ from vectbin.analysis.roots import Kind, Root
 from vectbin.analysis.terms import BlockTerms, Term, Views
 from vectbin.analysis.values import Value
 from vectbin.policy.model import Policy
-from vectbin.program.registers import EVERYTHING
+from vectbin.program.registers import EVERYTHING, RED_ZONE, RSP
 
 LINE = 64
 MAX_BYTES = 1 << 20
@@ -110,8 +111,12 @@ class Extents:
         return self._place(Sum(parts.public, parts.constant, parts.in_file), self.certain)
 
     def kept_pointer(self, terms: BlockTerms, position: int, root: Root) -> tuple[int, int] | None:
-        """For `Reach.kept`, where the stack has a public pointer into an object that no register is sure to keep."""
-        return None
+        """For `Reach.kept`: a slot of the stack that has a fixed offset from `root`."""
+        state = terms.states[position]
+        top = self.views.strict.machine.get(state, RSP).place
+        cells = state.objects.get(top[0], EMPTY).cells(top[1] - RED_ZONE, roots.FAR) if top else ()
+        places = ((cell.start, cell.value.place) for cell in cells)
+        return next(((at - top[1], place[1]) for at, place in places if top and place and place[0] == root), None)
 
     def _within_declared(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
         """The part of a store's reach that is in the declared object around its element 0, or else 1."""

@@ -37,6 +37,7 @@ class StrictRun(Interpreter):
         """
         super().__init__(function, StrictMemory(constants, Labels()), summaries)
         self.saves, self._ignored, self._prunes = saves, ignored, prunes
+        self.executor.decides = prunes
         self.invariants: Mapping[int, State] = {}
         """What was proven in another way to hold at the start of some blocks."""
 

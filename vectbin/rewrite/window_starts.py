@@ -33,7 +33,9 @@ def start_of(bench: Workbench, position: int, pointer: Term, root: Root, offset:
     """The address `offset` from `root`. The block may overwrite xmm`parking` anywhere. Raises Refusal."""
     terms = bench.terms
     start, near = Sum({}, offset, int(root.kind is Kind.IMAGE)), None if root.kind in _OF_THE_FILE else root
-    if near and terms.register_near(root, position, bench.live[position]) is None:
+    is_lost = near and terms.register_near(root, position, bench.live[position]) is None
+    kept = bench.extents.kept_pointer(terms, position, root) if is_lost else None
+    if is_lost and kept is None:
         for earlier in reversed(range(position)) if parking is not None else ():
             if held := terms.register_near(root, earlier, bench.live[earlier]):
                 assert parking is not None
@@ -42,7 +44,7 @@ def start_of(bench: Workbench, position: int, pointer: Term, root: Root, offset:
             place = term.value.place
             if place and place[0] == root and not term.secret and not term.transient:
                 start, near = Sum({term: 1}, offset - place[1]), None
-    return bench.base(Reach(start, near, 0, 1, None, pointer.value, Evidence.READABLE, None), position)
+    return bench.base(Reach(start, near, 0, 1, None, pointer.value, Evidence.READABLE, None, kept), position)
 
 
 def _park(number: int, location: int, position: int, offset: int) -> Base:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vectbin.analysis import bounds, rules
+from vectbin.analysis import bounds, roots, rules
 from vectbin.analysis.state import State
 from vectbin.policy.model import Policy
 from vectbin.program import keys
@@ -65,7 +65,8 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     public = not exits or _always_tests_public_exit(facts, schedule, loop)
     proof = bounds.unrolled(facts.real, loop) if exits else bounds.Proof()
     counts = [proof.rounds, bounds.counted(facts.real, loop) if exits else None]
-    if counts == [None, None] and own is None and not public:
+    unended = counts == [None, None] and own is None and not public
+    if unended or (exits and proof.rounds is None and _has_unbounded_access(facts, loop)):
         proof = max(bounds.explored(facts.real, loop), proof, key=lambda found: found.states is not None)
         counts.append(proof.rounds)
     invariants |= proof.states or {}
@@ -90,6 +91,13 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         raise Refusal(f"no bound was found for the loop that the branch at {at:#x} ends", remedy)
     residue = Refusal("the loop runs to a bound learned at run time, so each new maximum shows once", remedy)
     return Limit("learned", None, exits=exits, residue=residue)
+
+
+def _has_unbounded_access(facts: Facts, loop: Loop) -> bool:
+    operations = (operation for at in loop.blocks for operation in facts.function.blocks[at].operations)
+    secret = (op for op in operations if (op.address, "load") in facts.leaks or (op.address, "store") in facts.leaks)
+    addresses = (facts.address(operation, use, real=True) for operation in secret for use in operation.access.memory)
+    return any(not roots.is_bounded(offsets) for address in addresses for _, offsets in address.parts)
 
 
 def _always_tests_public_exit(facts: Facts, schedule: Schedule, loop: Loop) -> bool:
