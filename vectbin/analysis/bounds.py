@@ -105,7 +105,9 @@ def _splits(run: StrictRun, chain: list[int]) -> Iterator[_Split]:
 
 class _Follower(StrictRun):
     def __init__(self, run: StrictRun, loop: Loop) -> None:
-        super().__init__(run.function, run.machine.memory.constants, run.caller.summaries, run.saves, prunes=True)
+        super().__init__(
+            run.function, run.machine.memory.constants, run.caller.summaries, run.saves, run.ignored, prunes=True
+        )
         self._settled, self._loop, self._ages = run, loop, 0
         self._seen: dict[int, State] = {}
         self._forced: tuple[_Split, int] | None = None

@@ -36,7 +36,7 @@ class StrictRun(Interpreter):
         The branches that end `ignored` blocks teach nothing. With `prunes`, an impossible edge is not followed.
         """
         super().__init__(function, StrictMemory(constants, Labels()), summaries)
-        self.saves, self._ignored, self._prunes = saves, ignored, prunes
+        self.saves, self.ignored, self._prunes = saves, ignored, prunes
         self.executor.decides = prunes
         self.invariants: Mapping[int, State] = {}
         """What was proven in another way to hold at the start of some blocks."""
@@ -75,7 +75,7 @@ class StrictRun(Interpreter):
 
     def _branch(self, block: Block, state: State) -> None:
         condition, guards = block.operations[-1].semantics.control, self.executor.guards
-        if block.address in self._ignored:
+        if block.address in self.ignored:
             for successor in block.successors:
                 self._follow(block, successor, state)
         elif not self._prunes or condition is None or condition.op != "condition" or len(set(block.successors)) == 1:

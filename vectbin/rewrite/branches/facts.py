@@ -12,7 +12,7 @@ from vectbin.analysis.strict_runs import StrictRun
 from vectbin.analysis.values import Value
 from vectbin.program import registers
 from vectbin.program.access import MemoryUse
-from vectbin.program.function import Ending, Function
+from vectbin.program.function import Block, Ending, Function
 from vectbin.program.operation import Operation
 from vectbin.rewrite.branches.inline import Inliner
 from vectbin.rewrite.branches.region import Region
@@ -33,6 +33,7 @@ class Facts:
     ) -> None:
         """`function` is the host with the regions' clones. Raises OverBudget."""
         self.function, self.starts = function, [region.start for region in regions]
+        self.calls = {call for region in regions for call in region.calls}
         summarizer = contexts.analysis.summarizer
         saves = {push for region in regions for push in region.saves}
         self._start_run = partial(StrictRun, function, summarizer.constants, summarizer, saves)
@@ -80,6 +81,15 @@ class Facts:
         if place is None or root not in (None, place[0]):
             raise Refusal("the stack pointer moves by an amount that is not fixed")
         return place
+
+    def public_loads(self, block: Block) -> set[int]:
+        """The instructions that load something which is public in every context."""
+        found = {operation.address for operation in block.operations if operation.semantics.loads}
+        for run, secret in self.views.tainted if found else ():
+            for operation, state in run.replay(block) if block.address in run.entering else ():
+                if any(either(value.labels) & secret for value in run.loaded(operation, state)):
+                    found.discard(operation.address)
+        return found
 
     def _is_fixed(self, repeat: Operation) -> bool:
         """Whether a string instruction always fills the same bytes of the stack, from the stack or from the file."""

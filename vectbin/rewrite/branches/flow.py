@@ -18,7 +18,7 @@ from vectbin.rewrite.branches.handover import Handover
 from vectbin.rewrite.branches.instructions import Instructions
 from vectbin.rewrite.branches.loops import PATIENCE, Limit
 from vectbin.rewrite.branches.schedule import Moment, Schedule, block_of
-from vectbin.rewrite.detour import Detour, Lowered, Resume, Text
+from vectbin.rewrite.detour import Detour, Lowered, Resume, Step, Text
 from vectbin.rewrite.stub import Assignment, Refusal, Rewritten, old_address, pointer_to
 
 _PAGE = 4096
@@ -287,3 +287,15 @@ def _drop_idle_jumps(code: Code) -> None:
         last, first = stretch[-1], following[0]
         if isinstance(last, Text) and isinstance(first, Text) and last.lines[-1] == f"jmp {first.lines[0][:-1]}":
             stretch[-1] = last._replace(lines=last.lines[:-1])
+        elif isinstance(last, Text) and isinstance(first, Text) and len(stretch) > 1 and len(last.lines) == 1:
+            stretch[-2:] = _inverted(stretch[-2], last, first.lines[0][:-1])
+
+
+def _inverted(branch: Step, jump: Text, following: str) -> list[Step]:
+    """A public branch over a jump becomes one branch."""
+    if not isinstance(branch, Text) or branch.role != "original" or not jump.lines[0].startswith("jmp "):
+        return [branch, jump]
+    for code, condition in enumerate(CONDITIONS):
+        if branch.lines[-1:] == [f"j{condition} {following}"]:
+            return [branch._replace(lines=[*branch.lines[:-1], f"j{CONDITIONS[code ^ 1]} {jump.lines[0][4:]}"])]
+    return [branch, jump]

@@ -94,7 +94,7 @@ class Inliner:
     def _is_only_call(self, block: Block) -> bool:
         """Whether it is a call, or a lone `nop` that leads to one."""
         called = self._region.blocks.get(block.successors[0]) if len(block.successors) == 1 else None
-        leads = called is not None and called.ending is Ending.CALL and [op.raw for op in block.operations] == [_NOP]
+        leads = called is not None and called.ending is Ending.CALL and [op.raw for op in block.operations] == [NOP]
         return (
             len(block.operations) == 1
             and block.address != self._region.entry

@@ -79,7 +79,7 @@ class Linear:
             return detour
 
         anchors = extents.anchors[self.region.entry]
-        slots = Slots(self.facts, self.region, anchors.frame, rewritten.instead)
+        slots = Slots(self.facts, self.schedule, anchors.frame, rewritten.instead)
         self._check_return_addresses(slots)
         decoys = Decoys(self.facts, self.region, slots, extents, anchors)
         chosen: dict[int, Decoy] = {}

@@ -60,6 +60,8 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     deciding = (at for at in sorted(loop.blocks & facts.secret) if at in regions and at in regions[at].cycle)
     exits = tuple(blocks[at].operations[-1].address for at in deciding if loop.head in regions[at].blocks)
     own = bounds.counted(facts.decoy, loop)
+    if not exits and own is None and not policy.whole_file:
+        own = bounds.unrolled(facts.decoy, loop).rounds
     if not exits and own is not None:
         return Limit("public", own, enforced=False)
     public = not exits or _always_tests_public_exit(facts, schedule, loop)

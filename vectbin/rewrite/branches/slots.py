@@ -1,7 +1,8 @@
 """The stack as a region uses it. A set of bytes is an int with one bit for each, from the floor up.
 
 A slot at a fixed offset is treated like a register: a decoy writes it for real, so that a counter kept there stays
-public, and it is saved and restored for the blocks that wait.
+public, and it is saved and restored for the blocks that wait. So is an array, if its contents are public and are read
+in the region, or if no waiting block needs it.
 """
 
 from collections.abc import Container, Iterator
@@ -20,9 +21,10 @@ from vectbin.program.operation import Flow, Operation
 from vectbin.program.registers import RCX, RDI, RED_ZONE, RSP
 from vectbin.rewrite.branches.facts import Facts
 from vectbin.rewrite.branches.frame import MAX_BYTES, Frame
-from vectbin.rewrite.branches.region import Region
+from vectbin.rewrite.branches.schedule import Schedule, block_of
 
 _ALL = -1
+_MAX_ARRAY = 1024
 
 
 class _Use(NamedTuple):
@@ -30,12 +32,15 @@ class _Use(NamedTuple):
     reads_fixed: int = 0
     writes_fixed: int = 0
     may_write: int = 0
+    undefines: int = 0
+    """What lies below the stack pointer at a call."""
 
 
 class Slots:
-    def __init__(self, facts: Facts, region: Region, frame: Frame, replaced: Container[int]) -> None:
+    def __init__(self, facts: Facts, schedule: Schedule, frame: Frame, replaced: Container[int]) -> None:
         """`replaced` holds the instructions that stubs stand for."""
-        self.facts, self._replaced = facts, replaced
+        self.facts, self._replaced, region = facts, replaced, schedule.region
+        self._whole_arrays: set[int] = set()
         self.root, self.start, self.floor, self.stack = frame.root, frame.start, frame.floor, frame.stack
         operations = [operation for block in region.blocks.values() for operation in block.operations]
         self._uses = {op.address: self._use(op) for op in facts.function.operations() if self._is_reached(op)}
@@ -45,6 +50,7 @@ class Slots:
         self._pointers = {at: self._pointer_slots(at) for at in facts.starts}
         self.live = self._liveness()
         """At the start of each block."""
+        self._whole_arrays = set(self._array_stores(schedule))
 
     def size_of(self, operation: Operation, use: MemoryUse) -> int | None:
         """The bytes of one access, or of all that a string instruction makes. None if that is not fixed."""
@@ -56,13 +62,16 @@ class Slots:
         return size if not instruction.has_rep_prefix else size * count.low if count.exact and count.low > 0 else None
 
     def is_fixed(self, operation: Operation, use: MemoryUse) -> bool:
+        """Whether a decoy makes the access for real."""
+        if operation.address in self._whole_arrays:
+            return True
         return self._fixed(operation, use) is not None and operation.address not in self._replaced
 
     def changed_by(self, block: Block) -> int:
         """A real store at a variable offset counts too where it may change what a decoy reads at a fixed one."""
         changed = 0
-        for use in (self._uses[operation.address] for operation in block.operations):
-            changed |= use.writes_fixed | use.may_write & self._read_fixed
+        for at, use in ((operation.address, self._uses[operation.address]) for operation in block.operations):
+            changed |= use.writes_fixed | use.may_write & (_ALL if at in self._whole_arrays else self._read_fixed)
         return changed
 
     def pieces(self, block: int, wanted: int) -> Iterator[tuple[int, int]]:
@@ -78,6 +87,31 @@ class Slots:
                     size = 1 << (high - low).bit_length() - 1
                     yield start + low, size
                     low += size
+
+    def _array_stores(self, schedule: Schedule) -> Iterator[int]:
+        """The stores at variable offsets that a decoy makes for real."""
+        blocks, needed = schedule.region.blocks, dict.fromkeys(schedule.region.blocks, 0)
+        for node, waiting in schedule.moments:
+            for other in waiting if node in blocks else ():
+                needed[node] |= self.live[block_of(other)]
+        public = saved = 0
+        for at in (at for block in blocks.values() for at in self.facts.public_loads(block)):
+            public |= max(self._uses[at].reads, 0)
+        for at in schedule.region.saves & self._uses.keys():
+            saved |= self._uses[at].writes_fixed
+        for block in blocks.values():
+            for operation in (op for op in block.operations if op.address not in self._replaced):
+                reach = self._uses[operation.address].may_write
+                wanted = not reach & needed[block.address] or (reach & public and reach.bit_count() <= _MAX_ARRAY)
+                if reach > 0 and wanted and not reach & saved and self._stays_in_frame(operation):
+                    yield operation.address
+
+    def _stays_in_frame(self, operation: Operation) -> bool:
+        uses = operation.access.memory
+        parts = self.facts.address(operation, uses[0]).parts if len(uses) == 1 and uses[0].certain else ()
+        if len(parts) != 1 or parts[0][0] != self.root or self.root != roots.FRAME:
+            return False
+        return self.floor <= parts[0][1].low and parts[0][1].high + uses[0].size <= 0
 
     def _is_reached(self, operation: Operation) -> bool:
         return operation.address in self.facts.decoy_states
@@ -115,6 +149,8 @@ class Slots:
         if operation.flow in (Flow.CALL, Flow.SYSTEM_CALL):
             may_write |= self._reach(operation, self.facts.register(operation.address, RDI), None)
             reads |= self._above_stack(operation.address, RED_ZONE * (operation.flow is Flow.SYSTEM_CALL))
+        if operation.address in self.facts.calls and (top := self.facts.register(operation.address, RSP).place):
+            return _Use(undefines=self._bytes(self.floor, top[1]) if top[0] == self.root else 0)
         if operation.address in self._replaced and operation.access.memory:
             reads |= may_write  # a sweep writes back what it read
         return _Use(reads, reads_fixed, writes_fixed, may_write)
@@ -145,7 +181,7 @@ class Slots:
                     current |= live[successor]
                 for operation in reversed(block.operations):
                     use = self._uses[operation.address]
-                    current = current & ~use.writes_fixed | use.reads
+                    current = current & ~(use.writes_fixed | use.undefines) | use.reads
                 current |= self._pointers.get(block.address, 0)
                 changed |= current != live[block.address]
                 live[block.address] = current
