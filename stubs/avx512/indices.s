@@ -81,6 +81,22 @@
     lea \base, [\base + \scratch + 1]
 .endm
 
+# Go to \spanning unless \bytes bytes, at most a page's worth, lie within one page.
+#   in:       \base, a register that holds their start, which is public
+#   out:      nothing
+#   clobbers: rcx
+.macro unless_within_page base, bytes, spanning
+    lea ecx, [8 * \base]
+    lea ecx, [rcx + rcx]
+    movzx ecx, cx                       # 16 times the offset in the page
+    lea ecx, [rcx + 16 * (\bytes - 1)]
+    bswap ecx
+    movzx ecx, cx                       # zero <=> the last byte is in the same page
+    jrcxz 1f
+    jmp \spanning
+1:
+.endm
+
 # On a decoy path, put every index outside the table, so that a masked sweep reads no line.
 #   in:       zmm\lanes; \real, the address of the predicate
 #   out:      zmm\lanes

@@ -22,7 +22,13 @@ from vectbin.emit.link import Output, link
 def traces(workspace: Workspace, target: Target, case: Case) -> tuple[list[Instruction], list[Instruction]]:
     """Only the original is run, so this needs no AVX-512."""
     library = workspace.original(target)
-    command = ["gcc", "-O2", "-mno-red-zone", f"-I{CORPUS / 'drivers'}", Path(__file__).with_name("steps.c")]
+    command: list[str | Path] = [
+        "gcc",
+        "-O2",
+        "-mno-red-zone",
+        f"-I{CORPUS / 'drivers'}",
+        Path(__file__).with_name("steps.c"),
+    ]
     program = workspace.once(
         Path("model") / target.name,
         lambda output: subprocess.run([*command, target.driver, library, "-o", output], check=True),

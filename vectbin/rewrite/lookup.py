@@ -77,8 +77,11 @@ class Lookup:
     @cached_property
     def planes(self) -> tuple[bytes, ...]:
         """For each byte of the element, its value in every entry of a constant table."""
+        return self.planes_at(self.reach.place.parts[0][0].key + self.reach.place.parts[0][1].low)
+
+    def planes_at(self, start: int) -> tuple[bytes, ...]:
+        """The same, for a table of this shape at an address in the file."""
         assert self.numbering is not None
-        start = self.reach.place.parts[0][0].key + self.reach.place.parts[0][1].low
         data = self.image.read(start, self.reach.span + self.size)
         stride, direction = abs(self.numbering.factor), 1 if self.numbering.factor > 0 else -1
         return tuple(data[byte::stride][: self.numbering.count][::direction] for byte in range(self.size))

@@ -13,6 +13,8 @@ VECTORS = 12
 """The most vector registers that one sweep needs, with its result and those that hold borrowed general registers."""
 _TREE_LINES = 16
 _MAX_UNROLLED_TREES = 2
+_MAX_UNMASKED = 2048
+"""A larger table spans two pages more often than not."""
 
 
 class Sweep:
@@ -92,6 +94,8 @@ class Sweep:
         if self._by_operand:
             lines += self._offset_from_operand(assigned, table)
         lines += self._indices(assigned)
+        skips = self._masked and not assigned.predicate and reach.span + lookup.size <= _MAX_UNMASKED
+        lines += self._within_one_page(assigned, table) if skips else []
         if self._masked:
             lines.append(
                 f"align_to_line {table}, {self._number('entry')}, {self._number('t1')}, {self._general('spare')}, "
@@ -99,6 +103,7 @@ class Sweep:
             )
             lines += [f"miss_unless_real {self._number('entry')}, {assigned.predicate}"] * bool(assigned.predicate)
         lines += self._fetch(result, table, count, piece, last=True, fresh_masks=True)
+        lines += [f"{assigned.label}_swept:"] * skips
         if piece == 1 and len(lanes.lanes_of(self.batch)) > 1:
             lines.append(f"vpmovdb xmm{result}, zmm{result}")
         if reach.guard is None:
@@ -109,6 +114,17 @@ class Sweep:
         ]
         outside = ["ud2"] if reach.guard is Guard.DECLARED else outside
         return [*lines, f"jmp {assigned.label}_done", f"{assigned.label}_outside:", *outside, f"{assigned.label}_done:"]
+
+    def _within_one_page(self, assigned: Assignment, table: str) -> list[str]:
+        """The program reads some entry of the table, so one that lies within a page needs no mask."""
+        lookup = self.batch.first
+        count = -(-(lookup.reach.span + lookup.size) // LINE)
+        self._general("rcx")
+        self._masked = False
+        plain = self._fetch(assigned[self.result], table, count, self.batch.piece, last=True, fresh_masks=True)
+        self._masked = True
+        test = f"unless_within_page {table}, {count * LINE}, {assigned.label}_masked"
+        return [test, *plain, f"jmp {assigned.label}_swept", f"{assigned.label}_masked:"]
 
     def _offset_from_operand(self, assigned: Assignment, table: str) -> list[str]:
         lookup, offset = self.batch.first, self._general("spare")

@@ -12,6 +12,10 @@ SHUFFLE_LATENCY = 2
 """Of bytes, within a quarter of a register."""
 SIMPLE = 1
 """A blend, a shift or a bitwise operation."""
+TEST = 2
+"""A predicted branch on a public address."""
+STRADDLING = 8
+"""For each KiB of a table of unproven size: the masked sweep, times the chance that the table spans two pages."""
 
 
 def trees(count: int, lines: int, narrow: bool) -> int:
@@ -19,6 +23,10 @@ def trees(count: int, lines: int, narrow: bool) -> int:
     pairs = -(-lines // 2)
     latency = PERMUTE_LATENCY + (count * pairs - 1) * PERMUTE + ((pairs - 1).bit_length() + narrow) * SIMPLE
     return max(latency, count * lines * LOAD)
+
+
+def in_place(lines: int, narrow: bool, unproven: bool) -> int:
+    return trees(1, lines, narrow) + unproven * (TEST + STRADDLING * lines // 16)
 
 
 def nibbles(count: int, digits: int) -> int:

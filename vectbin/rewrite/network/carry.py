@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from vectbin.program.function import Block
 from vectbin.rewrite.network import forms, words
 from vectbin.rewrite.network.batch import Batch
-from vectbin.rewrite.network.flow import Held, Tree
+from vectbin.rewrite.network.flow import Tree
 from vectbin.rewrite.network.forms import Form
+from vectbin.rewrite.network.held import Held
 from vectbin.rewrite.network.words import Word
 
 
@@ -36,7 +37,7 @@ def find_carry(batches: Sequence[Batch], leading: Mapping[Block, Tree]) -> Carry
     first = [batch for batch in batches if batch.level == 1]
     if not first:
         return None
-    batch = max(first, key=lambda batch: (batch.step.block in looping, len(batch.lanes)))
+    batch = max(first, key=lambda batch: (batch.step.block in looping, len(batch.indices)))
     lanes, sources = [_entered(index) for index in batch.indices], {}
     for block, tree in leading.items():
         held = {word: _at_end(word, tree.ends[block]) for word in forms.owners(*lanes)}

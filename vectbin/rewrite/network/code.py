@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from vectbin.program.function import Block
 from vectbin.rewrite.network.flow import Tree
@@ -27,25 +28,31 @@ class Vector:
 @dataclass
 class Instruction:
     text: str
-    """With `{0}` for the number of the result's register, `{1}` and so on for the inputs, and `{operand}`."""
+    """With `{0}` for the number of the result's register, and `{1}` and so on for the inputs.
+
+    It may also name `{operand}`, `{label}` and the general scratch registers `{first}` and `{second}`.
+    """
     result: Vector | None
     inputs: tuple[Vector, ...]
     in_place: bool = False
     """The result takes the register of the first input."""
     operand: Operand | None = None
     reads: int = 0
-    """The program's registers in that operand."""
+    """The program's registers that it reads."""
+    masked: bool = False
+    """It loads under a secret mask."""
+
+
+_COPY = Instruction("vmovdqa32 zmm{0}, zmm{1}", None, ())
 
 
 @dataclass
 class Placed:
     """The code before one instruction of the program."""
 
-    lines: list[tuple[str, Operand | None]] = field(default_factory=list)
+    instructions: list[tuple[Instruction, tuple[int, ...]]] = field(default_factory=list)
+    """With the numbers of their registers."""
     numbers: dict[Vector, int] = field(default_factory=dict)
-
-    def render(self, assigned: Assignment) -> list[str]:
-        return [text.replace("@", operand(assigned)) if operand else text for text, operand in self.lines]
 
 
 class Code:
@@ -55,14 +62,30 @@ class Code:
         self.tree, self.pool = tree, pool
         self.before: dict[Step, list[Instruction]] = defaultdict(list)
         self.step = tree.steps[tree.root][0]
-        """Where `add` puts instructions."""
+        """Where instructions are added."""
 
-    def add(
-        self, text: str, *inputs: Vector, in_place: bool = False, operand: Operand | None = None, reads: int = 0
-    ) -> Vector:
+    def add(self, text: str, *inputs: Vector, **details: Any) -> Vector:
+        """The `details` are further fields of the instruction."""
         result = Vector(is_mask=" k{0}" in text)
-        self.before[self.step].append(Instruction(text, result, inputs, in_place, operand, reads))
+        self.before[self.step].append(Instruction(text, result, inputs, **details))
         return result
+
+    def scalar(self, text: str, operand: Operand | None = None, reads: int = 0) -> None:
+        """Code on public values. It may change the flags, so they must be dead."""
+        self.before[self.step].append(Instruction(text, None, (), operand=operand, reads=reads))
+
+    def either(self, jump: str, usual: Callable[[], Vector], otherwise: Callable[[], Vector]) -> Vector:
+        """What `otherwise` computes if the conditional `jump` is taken, and what `usual` does if not.
+
+        Registers are assigned as if both ran in turn, so neither may use a value that the other makes.
+        """
+        label = f"{{label}}_{len(self.before[self.step])}"
+        self.scalar(f"{jump} {label}_other")
+        result = usual()
+        self.scalar(f"jmp {label}_done; {label}_other:")
+        joined = self.add("vmovdqa32 zmm{0}, zmm{2}", result, otherwise(), in_place=True)
+        self.scalar(f"{label}_done:")
+        return joined
 
     def lanes(self, values: Sequence[int]) -> str:
         """A memory operand with these dwords in its first lanes."""
@@ -119,9 +142,9 @@ def _place(
     if result:
         held[result] = at.numbers[result] = number
     if copied:
-        at.lines.append((f"vmovdqa32 zmm{number}, zmm{inputs[0]}", None))
+        at.instructions.append((_COPY, (number, inputs[0])))
     if instruction.text:
-        at.lines.append((instruction.text.format(number, *inputs, operand="@"), instruction.operand))
+        at.instructions.append((instruction, (number, *inputs)))
 
 
 def kind_for(lanes: int) -> str:

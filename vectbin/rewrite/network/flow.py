@@ -1,48 +1,27 @@
 """Follow registers and stack slots as forms through a tree of blocks, each entered only from its parent."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 
-from vectbin.analysis import roots
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.state import State
-from vectbin.analysis.strict_memory import is_exposed, is_off_stack
+from vectbin.analysis.strict_memory import is_exposed
 from vectbin.program import registers
-from vectbin.program.access import memory_operand
 from vectbin.program.function import Block
-from vectbin.program.operation import Flow, Operation
+from vectbin.program.operation import Operation
 from vectbin.program.semantics import Expr, leaves
-from vectbin.rewrite import holders, operands
+from vectbin.rewrite import operands
 from vectbin.rewrite.network import forms, words
 from vectbin.rewrite.network.forms import Form
-from vectbin.rewrite.network.linear import Evaluator, NotLinear
+from vectbin.rewrite.network.held import Held, slot_at
+from vectbin.rewrite.network.linear import Evaluator, NotLinear, has_plain_operand, is_plain
 from vectbin.rewrite.network.probes import Probe
 from vectbin.rewrite.network.words import Element, Recipe, Slot, Step, Word
-from vectbin.rewrite.stub import Refusal
 
 _GENERAL = registers.bits(registers.GENERAL)
+_FEW = 2
+"""Words that are better combined in the vector than before they enter it."""
 _MAX_AGE = 3
 """In levels of lookups. A value that draws on older ones would keep too many vectors alive."""
-
-
-@dataclass
-class Held:
-    """What is where, at one point."""
-
-    registers: dict[int, Form]
-    slots: dict[Slot, Form | None] = field(default_factory=dict)
-    """None for a byte that has changed in an unknown way."""
-    intact: bool = True
-    """Whether the other bytes are as they were when the tree started."""
-
-    def read(self, start: Slot, size: int) -> Form | None:
-        known = [self.slots.get((start[0], start[1] + byte)) for byte in range(size)]
-        parts = [forms.shifted(part, 8 * byte) for byte, part in enumerate(known) if part is not None]
-        return forms.xor(*parts) if len(parts) == size else None
-
-    def write(self, start: Slot, size: int, form: Form | None) -> None:
-        for byte in range(size):
-            self.slots[start[0], start[1] + byte] = None if form is None else forms.shifted(form, -8 * byte, 8)
 
 
 class Tree:
@@ -86,6 +65,16 @@ class Tree:
                 self._show_registers(step.live)
             self._step(step, state, live[position + 1])
         self._show_registers(forms.union(needed for to, needed in leaving.items() if to not in inside))
+        self._settle(steps[-1])
+
+    def _settle(self, last: Step) -> None:
+        """What scalar code alone has made from several words is passed on as one."""
+        held = self._held
+        for at in registers.members(last.live & _GENERAL & ~last.operation.access.writes):
+            made_of = list(forms.owners(held.registers[at]))
+            if len(made_of) > _FEW and not any(words.is_computed(word) or word.entered is not None for word in made_of):
+                new = _word_for(held.registers[at], last)
+                held.registers, last.registers = held.registers | {at: new}, last.registers | {at: new}
 
     def _show(self, parts: Iterable[Form]) -> None:
         self.uses += [form for form in parts if words.elements_of(form)]
@@ -104,7 +93,7 @@ class Tree:
         evaluator, after = Evaluator(held.registers, loads), dict(held.registers)
         stored: list[Form | None]
         try:
-            if not _is_plain(operation, live_after):
+            if not is_plain(operation, live_after) or not (semantics.writes or semantics.stores):
                 raise NotLinear
             results = [evaluator.result(write.data) for write in semantics.writes]
             stored = [evaluator.result(store.data) for store in semantics.stores]
@@ -123,7 +112,11 @@ class Tree:
         step.removable &= safe and not semantics.stores and not access.writes & registers.FLAGS & live_after
         step.removable &= bool(access.results) and not operands.uses_stack_pointer(operation)
         held.registers = after
-        self._store(operation, state, stored)
+        for store, form in zip(semantics.stores, stored, strict=True):
+            address = self._run.executor.evaluate(store.address, state)
+            held.store(address, store.size, form if store.certain else None, is_exposed(state.objects))
+        if operation.instruction.is_string_instruction or operation.is_fence:
+            held.forget()
 
     def _opaque(self, step: Step, evaluator: Evaluator, after: dict[int, Form], reads: int) -> None:
         """The instruction makes new words out of exact operands."""
@@ -132,7 +125,7 @@ class Tree:
         self._show(inputs)
         level, writes = words.level_of(*inputs), operation.semantics.writes
         recipe: Recipe | None = None
-        if len(writes) == 1 and not operation.semantics.stores and _is_plain(operation, 0):
+        if len(writes) == 1 and not operation.semantics.stores and is_plain(operation, 0):
             evaluator.disjoint = []
             recipe = evaluator.recipe(operation)
         if recipe:
@@ -168,78 +161,39 @@ class Tree:
             made_of = list(forms.owners(form))
             levels: list[int] = [word.level for word in made_of if words.is_computed(word)]
             if not levels:
-                return level > 0 and len(made_of) > 1
+                carried = not level and any(word.entered is not None for word in made_of)
+                return len(made_of) > (1 if level else _FEW) and not carried
             return max(levels) < level or min(levels) < level - _MAX_AGE
 
         held = self._held
         for at in registers.members(step.live & _GENERAL):
             if is_old(form := held.registers[at]):
                 self._show([form])
-                new = Word(64 if forms.ones(form) >> 32 else 32, step.time, words.level_of(form))
-                held.registers = step.registers = held.registers | {at: new.form}
+                held.registers = step.registers = held.registers | {at: _word_for(form, step)}
         held.slots |= {slot: None for slot, form in held.slots.items() if form and is_old(form)}
 
     def _slot(self, operation: Operation, state: State) -> Slot | None:
-        return self._local(operation.semantics.loads[0].address, state) if operation.semantics.loads else None
-
-    def _local(self, address: Expr, state: State) -> Slot | None:
-        place = self._run.executor.evaluate(address, state).place
-        return place if place and place[0].is_local else None
+        loads = operation.semantics.loads
+        return slot_at(self._run.executor.evaluate(loads[0].address, state)) if loads else None
 
     def _load(self, step: Step, state: State) -> list[Form]:
         operation, held = step.operation, self._held
         loads = operation.semantics.loads
-        if len(loads) != 1 or loads[0].size not in (1, 2, 4, 8) or not _has_plain_operand(operation):
+        if len(loads) != 1 or loads[0].size not in (1, 2, 4, 8) or not has_plain_operand(operation):
             return []
         size, slot = loads[0].size, self._slot(operation, state)
         if slot and (known := held.read(slot, size)) is not None:
             return [known]
         step.loaded = word = Word(8 * size, step.time)
         if slot:
-            if (
-                held.intact
-                and slot[0] == roots.FRAME
-                and not any((slot[0], slot[1] + byte) in held.slots for byte in range(size))
-            ):
-                word.entered = slot
+            word.entered = slot if held.is_as_entered(slot, size) else None
             held.write(slot, size, word.form)
         return [word.form]
 
-    def _store(self, operation: Operation, state: State, stored: list[Form | None]) -> None:
-        held = self._held
-        anything = operation.instruction.is_string_instruction or operation.is_fence
-        for store, form in zip(operation.semantics.stores, stored, strict=True):
-            parts = self._run.executor.evaluate(store.address, state).parts
-            slot = self._local(store.address, state)
-            if slot and all(root == slot[0] for root, _ in held.slots):
-                held.write(slot, store.size, form if store.certain else None)
-            elif not parts or any(root.is_local for root, _ in parts):
-                anything = True
-            elif is_exposed(state.objects):
-                anything |= not all(is_off_stack(*part) for part in parts)
-            held.intact &= slot is None or slot[0] == roots.FRAME
-        if anything:
-            held.slots, held.intact = {}, False
 
-
-def _is_plain(operation: Operation, live_after: int) -> bool:
-    """Whether its expressions say all that matters about it."""
-    access = operation.access
-    touched = access.reads | access.writes
-    flags = access.writes & live_after & registers.FLAGS
-    ordinary = operation.flow is Flow.NEXT and not operation.instruction.is_string_instruction
-    loads = not operation.semantics.loads or _has_plain_operand(operation)
-    exact = not operation.semantics.divides and not operation.instruction.has_lock_prefix
-    return ordinary and loads and exact and not flags and not touched & ~(_GENERAL | registers.FLAGS)
-
-
-def _has_plain_operand(operation: Operation) -> bool:
-    try:
-        holders.check_plain_address(operation)
-    except Refusal:
-        return False
-    memory = operation.access.memory
-    return memory_operand(operation.instruction) is not None and len(memory) == 1 and memory[0].certain
+def _word_for(form: Form, step: Step) -> Form:
+    """A new word that stands for what a register holds before a step."""
+    return Word(64 if forms.ones(form) >> 32 else 32, step.time, words.level_of(form)).form
 
 
 def _is_dword(data: Expr) -> bool:

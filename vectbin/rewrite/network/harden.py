@@ -3,18 +3,20 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from vectbin.analysis.extents import Extents
+from vectbin.analysis.extents import Evidence, Extents
 from vectbin.options import Options
 from vectbin.program import registers
 from vectbin.program.function import Block
+from vectbin.program.structure import Loop
 from vectbin.rewrite.block import Workbench
 from vectbin.rewrite.loads import describe
+from vectbin.rewrite.lookup import Lookup
 from vectbin.rewrite.network import install
 from vectbin.rewrite.network.batch import Batch
 from vectbin.rewrite.network.carry import Carry, find_carry
 from vectbin.rewrite.network.code import Crowded
 from vectbin.rewrite.network.flow import Tree
-from vectbin.rewrite.network.probes import Probe, probe
+from vectbin.rewrite.network.probes import Probe, probes_of
 from vectbin.rewrite.network.regions import Regions, is_untouched, live_with_flags
 from vectbin.rewrite.network.schedule import Writer, batches_of
 from vectbin.rewrite.network.supply import Unavailable
@@ -39,21 +41,24 @@ def harden_networks(
 ) -> dict[int, Outcome]:
     """Add stubs for some of the `loads`, and return those. `others` are the function's other sites."""
     needed = registers.AVX512_ONLY & ~(1 << registers.mask_register(0))
-    if options.strategy != "auto" or not options.batch or len(loads) < 2 or needed & ~rewritten.free:
+    if options.strategy != "auto" or not options.batch or needed & ~rewritten.free:
         return {}
+    if len(loads) < 2 - any(isinstance(item, Loop) for item in rewritten.function.structure.order):
+        return {}  # a lookup that runs once has nothing to share
     reached, blocks = extents.views.strict.entering, rewritten.function.blocks.values()
     usable = {block for block in blocks if block.address in reached and is_untouched(rewritten, block, set(others))}
     sites: dict[Block, set[int]] = defaultdict(set)
     for address in loads:
         sites[rewritten.function.block_of[address]].add(address)
     probes: dict[Block, list[Probe]] = {}
+    live = live_with_flags(rewritten)
     for block in (block for block in sites if block in usable):
-        if found := _probes(Workbench(rewritten, block, extents, options, pool), sites[block]):
+        if found := _probes(Workbench(rewritten, block, extents, options, pool), sites[block], live):
             probes[block] = found
         else:
             usable.remove(block)
     for _ in range(_MAX_ATTEMPTS):
-        attempt = _Attempt(rewritten, extents, usable, probes, pool)
+        attempt = _Attempt(rewritten, extents, live, usable, probes, pool)
         if not attempt.failed:
             return attempt.commit()
         usable -= attempt.failed
@@ -61,17 +66,21 @@ def harden_networks(
     return {}
 
 
-def _probes(bench: Workbench, sites: Collection[int]) -> list[Probe] | None:
-    probes = []
-    for position in (position for position, operation in enumerate(bench.operations) if operation.address in sites):
-        try:
-            found = probe(bench, describe(bench, position))
-        except Refusal:
-            return None
-        if found is None:
-            return None
-        probes.append(found)
-    return probes
+def _probes(bench: Workbench, sites: Collection[int], live: Mapping[int, int]) -> list[Probe] | None:
+    try:
+        lookups = [describe(bench, at) for at, operation in enumerate(bench.operations) if operation.address in sites]
+    except Refusal:
+        return None
+    return probes_of(bench, lookups, live)
+
+
+def _outcome(lookup: Lookup, sharing: int, copied: bool) -> Swept:
+    unproven = lookup.reach.evidence is Evidence.UNPROVEN
+    table = "the table in place" + ", masked if it spans two pages" * unproven
+    if copied:
+        table = "a packed copy of the table" + f" if the pointer leads there, else {table}" * (not lookup.is_constant)
+    method = f"permute tree over {table}{f', one sweep for {sharing} lookups' * (sharing > 1)}, in a vector network"
+    return Swept(lookup.reach, lookup.size, method, "tree", "packed copy" if copied else "in place")
 
 
 class _Attempt:
@@ -81,6 +90,7 @@ class _Attempt:
         self,
         rewritten: Rewritten,
         extents: Extents,
+        live: Mapping[int, int],
         usable: set[Block],
         probes: Mapping[Block, list[Probe]],
         pool: Pool,
@@ -88,7 +98,7 @@ class _Attempt:
         self.rewritten, self.regions = rewritten, Regions(rewritten, usable)
         self.failed: set[Block] = set()
         """The blocks to leave to the sweeps of single batches."""
-        self._run, self._live = extents.views.strict, live_with_flags(rewritten)
+        self._run, self._live = extents.views.strict, live
         self._probes = {each.lookup.operation.address: each for found in probes.values() for each in found}
         self._trees: dict[Block, Tree] = {}
         self._batches = {tree: batches_of(tree) for tree in dict.fromkeys(map(self._tree_of, probes))}
@@ -111,7 +121,9 @@ class _Attempt:
         for writer in writers:
             try:
                 placed = writer.code.allocate(_VECTORS, _MASKS)
-                self._before |= dict(install.before(writer, placed, carried))
+                self._before |= {
+                    step.operation.address: install.before(step, code, carried) for step, code in placed.items()
+                }
                 self._instead |= dict(install.instead(writer, placed, dropped))
             except (Crowded, Refusal):
                 self.failed |= writer.code.tree.steps.keys()
@@ -134,15 +146,8 @@ class _Attempt:
     def commit(self) -> dict[int, Outcome]:
         self.rewritten.before |= {address: [stub] for address, stub in self._before.items()}
         self.rewritten.instead |= self._instead
-        outcomes: dict[int, Outcome] = {}
-        for batch in (batch for batches in self._batches.values() for batch in batches):
-            for element, count in batch.sharing.items():
-                lookup = element.probe.lookup
-                table = "a packed copy of the table" if lookup.is_constant else "the table in place"
-                shared = f", one sweep for {count} lookups" * (count > 1)
-                method = f"permute tree over {table}{shared}, in a vector network"
-                swept = Swept(
-                    lookup.reach, lookup.size, method, "tree", "packed copy" if lookup.is_constant else "in place"
-                )
-                outcomes[lookup.operation.address] = swept
-        return outcomes
+        shared = (each for batches in self._batches.values() for batch in batches for each in batch.sweeps.sharing())
+        return {
+            element.step.operation.address: _outcome(element.probe.lookup, count, copied)
+            for element, count, copied in shared
+        }

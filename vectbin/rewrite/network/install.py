@@ -11,7 +11,8 @@ from vectbin.rewrite.network.code import Instruction, Placed
 from vectbin.rewrite.network.prune import unneeded
 from vectbin.rewrite.network.schedule import Writer
 from vectbin.rewrite.network.words import Element, Step
-from vectbin.rewrite.stub import Bank, Rewritten, Stub, Virtual
+from vectbin.rewrite.stub import Assignment, Bank, Rewritten, Stub, Virtual
+from vectbin.rewrite.tags import Tag
 
 _NOTHING = Stub(lambda _: [], (), 0, 0)
 
@@ -34,16 +35,27 @@ def prune(rewritten: Rewritten, writers: Sequence[Writer]) -> set[Step]:
     return dropped
 
 
-def before(writer: Writer, placed: dict[Step, Placed], carried: int) -> Iterator[tuple[int, Stub]]:
+def before(step: Step, code: Placed, carried: int) -> Stub:
     """`carried` has the register that passes between trees, if there is one."""
-    for step, code in placed.items():
-        held = (
-            (registers.mask_register(number),) if value.is_mask else registers.vector_parts(number)
-            for value, number in code.numbers.items()
-        )
-        holds = registers.bits(location for parts in held for location in parts) | carried
-        reads = forms.union(each.reads for each in writer.code.before.get(step, ()))
-        yield step.operation.address, Stub(code.render, (), 0, reads, holds=holds)
+    held = (
+        (registers.mask_register(number),) if value.is_mask else registers.vector_parts(number)
+        for value, number in code.numbers.items()
+    )
+    holds = registers.bits(location for parts in held for location in parts) | carried
+    reads = forms.union(instruction.reads for instruction, _ in code.instructions)
+    text = "".join(instruction.text for instruction, _ in code.instructions)
+    scratch = {name: Virtual(Bank.GENERAL) for name in ("first", "second") if f"{{{name}}}" in text}
+
+    def render(assigned: Assignment) -> list[str]:
+        names = {name: assigned.name(virtual) for name, virtual in scratch.items()}
+        names |= {f"{name}_dword": assigned.name(virtual, 32) for name, virtual in scratch.items()}
+        return [
+            each.text.format(*numbers, operand=each.operand and each.operand(assigned), label=assigned.label, **names)
+            for each, numbers in code.instructions
+        ]
+
+    tags = frozenset[Tag](["masked"] if any(instruction.masked for instruction, _ in code.instructions) else [])
+    return Stub(render, tuple(scratch.values()), ~step.live & ~reads, reads, tags=tags, holds=holds)
 
 
 def instead(writer: Writer, placed: dict[Step, Placed], dropped: set[Step]) -> Iterator[tuple[int, Stub]]:

@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from iced_x86 import Mnemonic, OpKind
 
 from vectbin.program import registers
-from vectbin.program.operation import Operation
+from vectbin.program.access import memory_operand
+from vectbin.program.operation import Flow, Operation
 from vectbin.program.semantics import Expr
+from vectbin.rewrite import holders
 from vectbin.rewrite.network import forms, words
 from vectbin.rewrite.network.forms import Form
 from vectbin.rewrite.network.words import Recipe
+from vectbin.rewrite.stub import Refusal
 
 _MAX_PARTS = 96
 _MAX_SCALAR_WORDS = 6
@@ -96,3 +99,29 @@ class Evaluator:
         if forms.ones(left) & forms.ones(right):
             self.disjoint.append((left, right))
         return forms.xor(left, right)
+
+
+def is_plain(operation: Operation, live_after: int) -> bool:
+    """Whether its expressions say all that matters about it."""
+    access = operation.access
+    touched = access.reads | access.writes
+    flags = access.writes & live_after & registers.FLAGS
+    ordinary = operation.flow is Flow.NEXT and not operation.instruction.is_string_instruction
+    loads = not operation.semantics.loads or has_plain_operand(operation)
+    exact = not operation.semantics.divides and not operation.instruction.has_lock_prefix
+    return (
+        ordinary
+        and loads
+        and exact
+        and not flags
+        and not touched & ~(registers.bits(registers.GENERAL) | registers.FLAGS)
+    )
+
+
+def has_plain_operand(operation: Operation) -> bool:
+    try:
+        holders.check_plain_address(operation)
+    except Refusal:
+        return False
+    memory = operation.access.memory
+    return memory_operand(operation.instruction) is not None and len(memory) == 1 and memory[0].certain

@@ -1,21 +1,24 @@
-"""The lookups that a network can take: a field of a register, into a table that can be read without a mask."""
+"""The lookups that a network can take: a field of a register, into a table whose extent needs no guard."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from iced_x86 import Mnemonic, OpKind
 
 from vectbin.analysis.extents import LINE, Evidence
+from vectbin.analysis.roots import Kind
 from vectbin.program import registers
 from vectbin.rewrite import batches
 from vectbin.rewrite.bases import Base
 from vectbin.rewrite.block import Workbench
 from vectbin.rewrite.lookup import BitField, Lookup
 from vectbin.rewrite.network import forms
+from vectbin.rewrite.network.guesses import constant_start
 from vectbin.rewrite.stub import Refusal
 
 MAX_BITS = 8
-_MAX_LINES = 32
+MAX_LINES = 32
 _COMBINING = (Mnemonic.XOR, Mnemonic.OR)
 
 
@@ -27,12 +30,31 @@ class Probe:
     location: int
     """The register that the field is cut from."""
     stride: int
-    count: int
-    """The field is less than this."""
+    bits: int
+    """The low bits of the field, which are all that vary."""
+    live: Mapping[int, int]
+    """Before each instruction, by its address."""
 
     @property
-    def bits(self) -> int:
-        return (self.count - 1).bit_length()
+    def is_unproven(self) -> bool:
+        return self.lookup.reach.evidence is Evidence.UNPROVEN
+
+    @property
+    def pointer(self) -> Hashable:
+        """The same for tables that are a constant apart."""
+        reach = self.lookup.reach
+        return frozenset(reach.start.terms.items()), reach.start.in_file, reach.near
+
+    @cached_property
+    def copied_from(self) -> int | None:
+        """Where in the file a table behind a pointer probably is, if it may be copied from there."""
+        return (
+            None if self.lookup.is_constant else constant_start(self.bench.extents, self.lookup.reach, self.lookup.size)
+        )
+
+    @property
+    def guessed_pointer(self) -> int | None:
+        return None if self.copied_from is None else self.copied_from - self.lookup.reach.start.constant
 
     @property
     def dwords(self) -> int:
@@ -44,10 +66,12 @@ class Probe:
 
     @cached_property
     def planes(self) -> tuple[bytes, ...]:
-        """Those of a constant table, with an entry for every value of the field's bits."""
-        assert self.lookup.numbering is not None
-        before = bytes(self.lookup.numbering.first)
-        return tuple((before + plane).ljust(1 << self.bits, b"\0") for plane in self.lookup.planes)
+        """Those of a constant or guessed table, with an entry for every value of the field's bits."""
+        lookup = self.lookup
+        assert lookup.numbering is not None
+        planes = lookup.planes if self.copied_from is None else lookup.planes_at(self.copied_from)
+        unreached = bytes(lookup.numbering.first % (1 << self.bits))
+        return tuple((unreached + plane).ljust(1 << self.bits, b"\0") for plane in planes)
 
     @cached_property
     def ones(self) -> int:
@@ -68,7 +92,7 @@ class Probe:
         if instruction.op0_kind != OpKind.REGISTER:
             return None
         plain = self.combines or instruction.mnemonic in (Mnemonic.MOV, Mnemonic.MOVZX)
-        return registers.fields(instruction.op0_register)[0] if plain else None
+        return next(iter(registers.fields(instruction.op0_register)), None) if plain else None
 
     def base_at(self, position: int) -> Base | None:
         """The start of a table that is swept in place, if a sweep there finds what the load would."""
@@ -83,23 +107,45 @@ class Probe:
         return base if base.is_direct else None
 
     def fits_at(self, position: int) -> bool:
+        if self.is_unproven and self.live[self.bench.operations[position].address] & registers.FLAGS:
+            return False
         return self.lookup.is_constant or self.base_at(position) is not None
 
 
-def probe(bench: Workbench, lookup: Lookup) -> Probe | None:
+def probes_of(bench: Workbench, lookups: Sequence[Lookup], live: Mapping[int, int]) -> list[Probe] | None:
+    """None unless a network can take all of a block's lookups."""
+    found = [probe(bench, _with_neighbours(lookup, lookups), live) for lookup in lookups]
+    return [each for each in found if each] if all(found) else None
+
+
+def _with_neighbours(lookup: Lookup, others: Sequence[Lookup]) -> Lookup:
+    """An argument's object reaches at least to the start of the last table that the block looks into."""
+    reach, place = lookup.reach, lookup.reach.place.place
+    if reach.evidence is not Evidence.UNPROVEN or reach.guard or not place or place[0].kind is not Kind.INPUT:
+        return lookup
+    starts = (other.reach.place.place for other in others if not other.reach.guard)
+    highest = max(start[1] for start in starts if start and start[0] == place[0])
+    size = reach.span + lookup.size
+    if place[1] < 0 or place[0].is_many or place[1] + size + -size % LINE > highest:
+        return lookup
+    return replace(lookup, reach=replace(reach, evidence=Evidence.READABLE_BY_ARGUMENT))
+
+
+def probe(bench: Workbench, lookup: Lookup, live: Mapping[int, int]) -> Probe | None:
     numbering, reach, position = lookup.numbering, lookup.reach, lookup.position
-    if numbering is None or reach.guard or reach.evidence is Evidence.UNPROVEN or lookup.size not in (1, 2, 4, 8):
+    if numbering is None or reach.guard or lookup.size not in (1, 2, 4, 8):
         return None
     held = batches.sources(bench.terms, lookup, position, bench.live[position])
     usable = ((field, holder.location) for field, holder in held if not holder.in_memory and not field.bias)
     field, location = next(usable, (None, None))
-    if field is None or location is None or not 0 < numbering.last < 1 << MAX_BITS:
+    bits = (numbering.first ^ numbering.last).bit_length()
+    if field is None or location is None or not 0 < bits <= MAX_BITS:
         return None
-    found = Probe(bench, lookup, field, location, numbering.factor, numbering.last + 1)
+    found = Probe(bench, lookup, field, location, numbering.factor, bits, live)
     if lookup.is_constant:
         return found
-    regular = not numbering.first and found.stride >= lookup.size and found.stride.bit_count() == 1
-    return found if regular and found.lines <= _MAX_LINES and found.fits_at(position) else None
+    regular = not numbering.first % (1 << bits) and found.stride >= lookup.size and found.stride.bit_count() == 1
+    return found if regular and found.lines <= MAX_LINES and found.fits_at(position) else None
 
 
 @cache

@@ -32,23 +32,29 @@ def combine(code: Code, lanes: Sequence[Form], cares: Sequence[int], late: Seque
     lanes = [forms.masked(form, care) for form, care in zip(lanes, cares, strict=True)]
     kind, constants = kind_for(len(lanes)), [form.get(forms.ONE, 0) for form in lanes]
     sources = sorted(forms.owners(*lanes), key=lambda source: late.index(source) if source in late else -1)
-    layers = [layer for source in sources for layer in _layers(code, source, _parts(source, lanes), cares)]
-    if any(constants) or not layers:
-        layers.insert(0, _Layer(code.load(code.lanes(constants), kind), None))
-    total, masks = layers.pop(0)
+    layers = (layer for source in sources for layer in _layers(code, source, _parts(source, lanes), cares))
+    if any(constants) or not sources:
+        total, masks = code.load(code.lanes(constants), kind), None
+    else:
+        total, masks = next(layers)
     if masks:
         total = code.add(f"vpandd {kind}{{0}}, {kind}{{1}}, {code.lanes(masks)}", total)
-    while layers:
-        vector, masks = layers.pop(0)
-        ternary = f"vpternlogd {kind}{{0}}, {kind}{{2}}"
+    ternary, waiting = f"vpternlogd {kind}{{0}}, {kind}{{2}}", None
+    for vector, masks in layers:
         if masks:
             total = code.add(f"{ternary}, {code.lanes(masks)}, {_XOR_MASKED}", total, vector, in_place=True)
-        elif len(layers) % 2 and not layers[0].masks:
-            third = layers.pop(0).vector
-            total = code.add(f"{ternary}, {kind}{{3}}, {_XOR_THREE}", total, vector, third, in_place=True)
+        elif waiting:
+            total = code.add(f"{ternary}, {kind}{{3}}, {_XOR_THREE}", total, waiting, vector, in_place=True)
+            waiting = None
         else:
-            total = code.add(f"vpxord {kind}{{0}}, {kind}{{1}}, {kind}{{2}}", total, vector)
-    return total
+            waiting = vector
+    return code.add(f"vpxord {kind}{{0}}, {kind}{{1}}, {kind}{{2}}", total, waiting) if waiting else total
+
+
+def gathered(code: Code, lanes: Sequence[Form], late: Sequence[Vector] = ()) -> list[Form]:
+    """The same values, each in its own lane of one vector."""
+    vector = combine(code, lanes, [DWORD] * len(lanes), late)
+    return [forms.dword(vector, number) if form else {} for number, form in enumerate(lanes)]
 
 
 def _parts(source: Vector, lanes: Sequence[Form]) -> list[list[_Part]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from vectbin.program import registers
@@ -12,6 +13,8 @@ from vectbin.rewrite.network.forms import DWORD, Form, Unit
 from vectbin.rewrite.network.words import Element, Step, Word
 
 _QUARTER = range(4)
+_MAX_WAIT = 48
+"""In instructions."""
 
 
 class _Capture(NamedTuple):
@@ -69,10 +72,12 @@ class Supply:
         low = (1 << min(word.width, 8 * size)) - 1
         wanted = forms.masked(word.form, low)
         key = next(iter(wanted))
+        # A load straight into a vector is cheaper than a move from a register, and worth a short wait.
+        recent = any(step.loaded is word for step in islice(self.code.step.backwards(), _MAX_WAIT))
         for step in self.code.step.backwards():
             if step.loaded is word:
                 return _loaded(step, word, min(size, word.width // 8))
-            for at, form in step.registers.items():
+            for at, form in () if recent else step.registers.items():
                 if key in form and step.live >> at & 1 and at != registers.RSP and forms.masked(form, low) == wanted:
                     name = registers.general_name(at, 8 * size)
                     return _Capture(step, word, size, lambda _: name, 1 << at)  # noqa: B023
