@@ -25,6 +25,8 @@ LOADS = {
 }
 DEAD = "; ".join(f"mov {name}, 1" for name in ("ecx", "edx", "edi", "r8d", "r10d", "r11d", "ebx")) + "; movd xmm15, ecx"
 READ_FLAGS = "setc r12b; seto r13b; setz r14b; sets r15b"
+ACROSS_PAGES = 4093
+"""An offset at which a table of unproven size must be swept under masks."""
 ALL_VECTORS, ALL_MASKS = (1 << 32) - 1, 255
 
 FORMS = """
@@ -78,7 +80,7 @@ def bounded_index(count: int) -> str:
     return f"and edi, {(1 << bits) - 1}{scaled}"
 
 
-def _lookup(name: str, place: str, count: int, size: int, stride: int, offset: int = 4099) -> Case:
+def _lookup(name: str, place: str, count: int, size: int, stride: int, offset: int = ACROSS_PAGES) -> Case:
     start, method = PLACES[place]
     scaled = stride in (1, 2, 4, 8)
     address = f"[rbx+rdi*{stride}]" if scaled else "[rbx+rdi]"
@@ -203,7 +205,7 @@ def _batch(name: str, place: str, size: int, count: int, spilled: bool = False) 
         else:
             register = {1: "al", 2: "ax", 4: "eax", 8: "rax"}[size]
             steps.append(f"rol rax, 9; xor {register}, [rbx+rcx*{size}]")
-    return Case(f"{name}_{count}_of_{size}_{place}", "; ".join(steps), method="one sweep for", offset=4099)
+    return Case(f"{name}_{count}_of_{size}_{place}", "; ".join(steps), method="one sweep for", offset=ACROSS_PAGES)
 
 
 def _batches() -> Iterator[Case]:

@@ -14,7 +14,9 @@ from tests.support import build
 from vectbin.elf.read import load
 from vectbin.emit.assembler import assemble
 
-_X86_64_V4 = re.compile(r"I86|I186|I386|PPRO|LONGMODE|AVX2?|BMI[12]|AVX512(F|BW|CD|DQ)_(128N?|256|512|KOP|SCALAR)")
+_X86_64_V4 = re.compile(
+    r"I86|I186|I386|I486REAL|PPRO|LONGMODE|AVX2?|BMI[12]|AVX512(F|BW|CD|DQ)_(128N?|256|512|KOP|SCALAR)"
+)
 _FORBIDDEN = re.compile(r"pushf|popf|lahf|sahf|vperm[it]?2?b$|gather|scatter")
 
 
@@ -77,8 +79,14 @@ def test_added_code_keeps_the_rules(zydis: Path, library: Hardened, added: dict[
     originals = b"".join(image.read(at, Decoder(64, image.read(at, 15)).decode().len) for at in added)
     owners = [origin for origin, code in added.items() for _ in code]
     objectionable = defaultdict(list)
+    # A network tests a table's address only where the flags are dead.
+    testing = {
+        site.address for site in library.report.hardened if " if " in str(site.method) and "network" in str(site.method)
+    }
     for instruction in decode(zydis, b"".join(added.values())):
-        if objections(instruction):
+        if objections(instruction) and not (
+            owners[instruction.offset] in testing and instruction.mnemonic in ("and", "cmp")
+        ):
             objectionable[owners[instruction.offset]].append(instruction.mnemonic)
     # The program's own instruction runs once among the added ones, and may do whatever it did.
     for origin, own in zip(added, decode(zydis, originals), strict=True):

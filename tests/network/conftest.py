@@ -1,0 +1,3 @@
+from tests.stubs.conftest import comparer
+
+__all__ = ["comparer"]
