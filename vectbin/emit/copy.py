@@ -1,14 +1,15 @@
 """Lay out the copy of one function as assembly text."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from operator import or_
 
-from iced_x86 import Mnemonic, OpKind, Register
+from iced_x86 import Mnemonic, Register
 
 from vectbin.elf.unwind import FrameTable
 from vectbin.emit.detours import write_detour
+from vectbin.emit.dispatch import write_dispatch
 from vectbin.emit.enclosures import entering, leaving, within
 from vectbin.emit.marks import Mark, Role
 from vectbin.emit.relocate import relocated
@@ -16,9 +17,9 @@ from vectbin.emit.scratch import Piece, Scratch, Site
 from vectbin.program import registers
 from vectbin.program.function import Block, Ending
 from vectbin.program.operation import Flow, Operation
-from vectbin.rewrite import holders, operands
+from vectbin.rewrite import operands
 from vectbin.rewrite.enclosure import Enclosure
-from vectbin.rewrite.stub import Assignment, Bank, Refusal, Rewritten, Stub, Virtual, old_address
+from vectbin.rewrite.stub import Refusal, Rewritten, old_address
 
 
 @dataclass
@@ -199,7 +200,9 @@ class Writer:
 
     def _original(self, block: Block, operation: Operation) -> None:
         if operation.flow is Flow.INDIRECT_JUMP and block.successors:
-            self._dispatch(operation, sorted(block.successors), f".L{self.function.address:x}_{operation.address:x}")
+            write_dispatch(
+                self, operation, sorted(block.successors), f".L{self.function.address:x}_{operation.address:x}"
+            )
             self.leave(block, operation, "barrier", relocated(operation, old_address))
         elif operation.flow in (Flow.CALL, Flow.RETURN, Flow.INDIRECT_JUMP):
             self.leave(block, operation, "original", relocated(operation, self._place_of))
@@ -231,40 +234,3 @@ class Writer:
     def _tail_call(self, stand_in: Block, source: Block) -> None:
         self.copy.lines.append(f"{self.label(stand_in.address)}:")
         self.leave(stand_in, source.operations[-1], "original", [f"jmp {self._place_of(stand_in.address)}"])
-
-    def _dispatch(self, jump: Operation, targets: Sequence[int], label: str) -> None:
-        """A table holds old addresses, so search them for the one that the jump would go to."""
-        if any(self.rewritten.live.get(target, 0) & registers.FLAGS for target in targets):
-            raise Refusal("flags are live across an indirect jump, so the function cannot be copied")
-        pending: list[tuple[str | None, Sequence[int]]] = [(None, targets)]
-        while pending:
-            start, part = pending.pop()
-            middle = len(part) // 2
-            self.copy.lines += [f"{start}:"] if start else []
-            for piece in next(self.scratch.expand([Site(label, [self._comparison(jump, part[middle])])])):
-                self.mark(jump, "original", piece)
-            lines = [f"je {self.label(part[middle])}"]
-            if part[middle + 1 :]:
-                pending.append((f"{label}_above_{part[middle]:x}", part[middle + 1 :]))
-                lines.append(f"ja {pending[-1][0]}")
-            if part[:middle]:
-                pending.append((None, part[:middle]))
-            else:
-                lines.append(f"jmp {label}_unknown")
-            self.mark(jump, "original", Piece(lines))
-        self.copy.lines.append(f"{label}_unknown:")
-
-    def _comparison(self, jump: Operation, target: int) -> Stub:
-        address = Virtual(Bank.GENERAL)
-        if jump.instruction.op0_kind != OpKind.REGISTER:
-            holders.check_plain_address(jump)
-
-        def render(assigned: Assignment) -> list[str]:
-            if jump.instruction.op0_kind == OpKind.REGISTER:
-                operand = registers.general_name(registers.fields(jump.instruction.op0_register)[0].location)
-            else:
-                operand = holders.memory_operand(jump, assigned, 8)
-            name = assigned.name(address)
-            return [f"lea {name}, [rip+{old_address(target)}]", f"cmp {operand}, {name}"]
-
-        return Stub(render, (address,), ~self.rewritten.live[jump.address], jump.access.reads)
