@@ -61,6 +61,8 @@ class _Rehearsal:
         """`root` is taken to lie `skew` bytes past a word."""
         self.run, self.root, self.skew = run, root, skew
         self.executor = Executor(run.machine)
+        self._cut: tuple[Value, int] | None = None
+        """The latest copy of the low half of an address, and that address's offset from `root`."""
 
     def steps(self, at: int | None, inside: Collection[int], state: State) -> Iterator[Step]:
         """Each state holds only until the next step is asked for."""
@@ -84,16 +86,22 @@ class _Rehearsal:
             instruction.op_register(n) for n in range(instruction.op_count) if instruction.op_kind(n) == OpKind.REGISTER
         ]
         fields = [field for name in names for field in registers.fields(name) if field.location in registers.GENERAL]
-        places = [_place(self.run.machine.get(state, field.location)) for field in fields]
+        held = [self.run.machine.get(state, field.location) for field in fields]
+        places = [_place(value) for value in held]
         offsets = [place[1] for place in places if place and place[0] == self.root]
+        is_narrow = len(fields) == 2 and fields[0].width == 32
+        if is_narrow and self._cut and self._cut[0] is held[0]:
+            offsets.insert(0, self._cut[1])
         if _rounds_down(operation) and offsets:
             rounded = offsets[0] - (offsets[0] + self.skew) % _WORD
             known = values.pointer(0, self.root, Range(rounded, rounded, 0))
-        elif instruction.mnemonic == Mnemonic.SUB and len(offsets) == 2 and fields[0].width == 32:
+        elif instruction.mnemonic == Mnemonic.SUB and len(offsets) == 2 and is_narrow:
             known = values.number(0, 64, ranges.exactly((offsets[0] - offsets[1]) % (1 << 32), 64))
         self.executor.step(operation, state)
         if known is not None:
             self.executor.write(state, operation.address, registers.Field(fields[0].location), known)
+        if instruction.mnemonic == Mnemonic.MOV and is_narrow and places[1] and places[1][0] == self.root:
+            self._cut = self.run.machine.get(state, fields[0].location), places[1][1]
 
 
 def _rounds_down(operation: Operation) -> bool:
