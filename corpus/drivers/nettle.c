@@ -1,4 +1,5 @@
 #include "driver.h"
+#include <nettle/arcfour.h>
 #include <nettle/arctwo.h>
 #include <nettle/blowfish.h>
 #include <nettle/camellia.h>
@@ -25,7 +26,12 @@ SET_KEY(camellia_key, camellia128_set_encrypt_key(&camellia[0], key),
 TRANSFORM(camellia_forward, camellia128_crypt(&camellia[0], size, out, in))
 TRANSFORM(camellia_back, camellia128_crypt(&camellia[1], size, out, in))
 
+static struct arcfour_ctx rc4[2];
+SET_KEY(rc4_key, arcfour_set_key(&rc4[0], 16, key), rc4[1] = rc4[0])
+TRANSFORM(rc4_forward, arcfour_crypt(&rc4[0], size, out, in))
+TRANSFORM(rc4_back, arcfour_crypt(&rc4[1], size, out, in))
+
 const struct subject subjects[] = {
     CIPHER(arctwo, 16, 8), CIPHER(blowfish, 8, 8),  CIPHER(camellia, 16, 16), CIPHER(cast128, 16, 8),
-    CIPHER(des, 8, 8),     CIPHER(twofish, 16, 16), {0},
+    CIPHER(des, 8, 8),     CIPHER(twofish, 16, 16), CIPHER(rc4, 16, 7),       {0},
 };
