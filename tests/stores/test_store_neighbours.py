@@ -13,22 +13,18 @@ Experiment = Callable[..., str]
 
 
 @pytest.fixture(scope="module")
-def original(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    source = Path(__file__).with_name("subjects.c").read_text()
-    return build.shared_library(tmp_path_factory.mktemp("subjects") / "libsubjects.so", source)
-
-
-@pytest.fixture(scope="module")
 def driver(original: Path) -> Path:
     source = Path(__file__).with_name("neighbours.c").read_text()
     return build.program(original.with_name("neighbours"), source, flags=["-O1", "-pthread"], libraries=[original])
 
 
-@pytest.fixture
-def experiment(run_avx512: Runner, original: Path, driver: Path, tmp_path: Path) -> Experiment:
+@pytest.fixture(params=["auto", "packed", "gather"])
+def experiment(
+    request: pytest.FixtureRequest, run_avx512: Runner, original: Path, driver: Path, tmp_path: Path
+) -> Experiment:
     def run(name: str, *secrets: str) -> str:
         hardened = tmp_path / original.name
-        assert vectbin.harden(original, hardened, secrets=list(secrets)).exit_status == 0
+        assert vectbin.harden(original, hardened, secrets=list(secrets), strategy=request.param).exit_status == 0
         result = run_avx512([driver, name], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[hardened])
         assert (result.returncode, result.stderr) == (0, "")
         return result.stdout

@@ -15,8 +15,19 @@ GLOBAL = "lea rsi, [rip+table]"
 FILL = "movups [rsi], xmm0; movups [rsi+16], xmm0"
 MEMSET = "push rbx; push rbp; push rax; mov ebx, edi; lea rbp, [rip+table]; {}; mov rdi, rbp; call memset@PLT"
 AFTER_MEMSET = "and ebx, 31; mov [rbp+rbx], al; pop rax; pop rbp; pop rbx"
+LOOP = "xor ecx, ecx; 7: mov [rsi+rcx], cl; {}; jne 7b"
+ONE_BYTE = "mov [rsi+rcx], cl; inc ecx; cmp ecx, 32"
+ROUNDED = "mov r8d, edi; lea rdi, [rsi+8]; and rdi, -8; mov ecx, esi; sub ecx, edi; add ecx, 32; shr ecx, 3; rep stosq"
+ALLOCATE = "push rbx; mov ebx, edi; {}@PLT; and ebx, 31; mov [rax+rbx], cl; pop rbx"
 
 OWNED = {
+    "counted_loop": f"{GLOBAL}; {LOOP.format('inc ecx; cmp ecx, 32')}; {STORE}",
+    "loop_afterwards": f"{STORE}; {LOOP.format('inc ecx; cmp ecx, 32')}",
+    "loop_to_a_pointer": f"lea rdx, [rsi+32]; 7: mov [rdx-4], eax; sub rdx, 4; cmp rdx, rsi; ja 7b; {STORE}",
+    "loop_downwards": f"mov ecx, 32; 7: mov [rsi+rcx-1], al; dec ecx; jnz 7b; {STORE}",
+    "rounded_stos": f"mov [rsi], rax; mov [rsi+24], rax; {ROUNDED}; mov edi, r8d; {STORE}",
+    "malloc": ALLOCATE.format("mov edi, 32; call malloc"),
+    "calloc": ALLOCATE.format("mov edi, 8; mov esi, 4; call calloc"),
     "frame": "and edi, 31; mov [rsp+rdi-32], al",
     "written_before": f"{GLOBAL}; {FILL}; {STORE}",
     "written_after": f"{GLOBAL}; {STORE}; test edx, edx; jz 7f; nop; 7: {FILL}",
@@ -26,6 +37,16 @@ OWNED = {
     "rep_stos": f"{GLOBAL}; mov edx, edi; mov rdi, rsi; mov ecx, 4; rep stosq; mov edi, edx; {STORE}",
 }
 SHARED = {
+    "short_loop": f"{LOOP.format('inc ecx; cmp ecx, 31')}; {STORE}",
+    "loop_with_gaps": f"{LOOP.format('add ecx, 2; cmp ecx, 32')}; {STORE}",
+    "loop_of_unknown_length": f"and edx, 31; inc edx; {LOOP.format('inc ecx; cmp ecx, edx')}; {STORE}",
+    "loop_that_may_stop": f"{LOOP.format('cmp ecx, edx; je 8f; inc ecx; cmp ecx, 32')}; 8: {STORE}",
+    "loop_that_may_not_run": f"test edx, edx; jz 8f; {LOOP.format('inc ecx; cmp ecx, 32')}; 8: {STORE}",
+    "loop_with_two_starts": f"xor ecx, ecx; test edx, edx; jz 7f; inc ecx; 7: {ONE_BYTE}; jne 7b; {STORE}",
+    "rounded_stos_without_its_end": f"mov [rsi], rax; {ROUNDED}; mov edi, r8d; {STORE}",
+    "short_allocation": ALLOCATE.format("mov edi, 31; call malloc"),
+    "allocation_of_unknown_size": ALLOCATE.format("mov rdi, rsi; call malloc"),
+    "other_import": ALLOCATE.format("mov edi, 32; call sbrk"),
     "never_written": f"{GLOBAL}; {STORE}",
     "only_read": f"{GLOBAL}; movups xmm0, [rsi]; movups xmm1, [rsi+16]; {STORE}",
     "sometimes_written_before": f"{GLOBAL}; test edx, edx; jz 7f; {FILL}; 7: {STORE}",
@@ -155,3 +176,19 @@ def test_remains_although_declared(form: str, tmp_path: Path) -> None:
     _, site = harden(library(tmp_path, f"and edi, 31; {form}"), ["f:arg1[0:512]"])
     assert site.status == "remaining" and "--secret" not in str(site.remedy)
     assert REFUSED[form] in str(site.reason)
+
+
+@pytest.mark.parametrize("build_as", ["gcc -O0", "gcc -O2", "gcc -Os", "clang -O0", "clang -O2"])
+def test_a_remainder_is_bounded_however_it_is_compiled(build_as: str, tmp_path: Path) -> None:
+    body = "int bins[N] = {0}; for (int n = 0; n < 32; n++) bins[in[n] % N] += n; return bins[1];"
+    source = "".join(f"int f{n}(unsigned char *in) {{ {body.replace('N', str(n))} }}" for n in (10, 200))
+    compiler, level = build_as.split()
+    path = build.shared_library(tmp_path / "libf.so", source, compiler=compiler, flags=[level])
+    report = vectbin.harden(path, tmp_path / "out.so", secrets=["f10:arg0[:]", "f200:arg0[:]"])
+    sizes = {(site.function, site.extent and site.extent.size) for site in report.sites if site.kind == "store"}
+    assert (report.exit_status, sizes) == (0, {("f10", 40), ("f200", 800)})
+
+
+def test_an_allocation_is_listed_as_an_assumption(tmp_path: Path) -> None:
+    report, _ = harden(library(tmp_path, OWNED["malloc"]))
+    assert any("allocated" in assumption.rule for assumption in report.assumptions)

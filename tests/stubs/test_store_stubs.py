@@ -7,7 +7,7 @@ from tests.stubs.harness import Hardened
 from tests.stubs.store_cases import STORE_CASES
 from tests.support.run import Runner
 from vectbin.emit import link
-from vectbin.emit.assembler import stub_source
+from vectbin.emit.assembler import macro_source
 
 
 @pytest.fixture(scope="module")
@@ -31,11 +31,11 @@ def test_computes_the_same(name: str, verdicts: dict[str, str]) -> None:
     ("name", "right", "wrong", "verdict"),
     [
         ("mov_32_of_4_stride_7", "zmm\\spill, 0xd8", "zmm\\spill, 0xf0", "memory"),
-        ("mov_3_of_4_stride_4", "[\\address] {k\\kt}, zmm", "[\\address], zmm", "memory 12 differs"),
-        # Without the mask the neighbours get their own values back, which only an unmapped page shows.
-        ("mov_100_of_1_stride_1", ".if \\kt\n    vmovdqu8 zmm", ".if 0\n    vmovdqu8 zmm", "signal 11 in the hardened"),
+        ("mov_3_of_4_stride_4", "(\\count & 56)]", "(\\count & 56) + 4]", "memory"),
+        # Without the mask nothing changes, so only an unmapped page shows it.
+        ("mov_100_of_1_stride_1", "vmovdqu8 zmm\\line {k\\kl}{z},", "vmovdqu8 zmm\\line,", "signal 11 in the hardened"),
     ],
-    ids=["straddling element", "canary", "rewritten neighbour"],
+    ids=["straddling element", "canary", "neighbour read"],
 )
 def test_a_broken_stub_is_caught(
     name: str,
@@ -47,5 +47,5 @@ def test_a_broken_stub_is_caught(
     tmp_path: Path,
     monkeypatch: pytest.MonkeyPatch,
 ) -> None:
-    monkeypatch.setattr(link, "stub_source", lambda *names: stub_source(*names).replace(right, wrong))
+    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
     assert verdict in harness.harden(tmp_path, [STORE_CASES[name]]).compare(comparer, run_avx512)[name]

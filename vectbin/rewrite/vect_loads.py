@@ -37,7 +37,7 @@ class VectLoad:
         self.result = Virtual(Bank.VECTOR)
         first, count = batch.first, len(lanes.lanes_of(batch))
         self._unproven = first.reach.evidence is Evidence.UNPROVEN and table.view is None
-        self._gathers = bench.options.strategy == "gather" and not self._unproven
+        self._gathers = _may_gather(bench, first, table)
         whole = table.view is None or table.view.keeps_whole(first.reach.step, first.size)
         self._single = len(batch.members) == 1 and whole and not self._gathers
         kind: Literal["lines", "readable", "unproven"] = "unproven" if self._unproven else "readable"
@@ -171,7 +171,7 @@ def _group(bench: Workbench, tables: dict[Lookup, Table]) -> list[Batch]:
             peers = (x for x in waiting if tables[x] == tables[first] and _same_table(bench, first, x, tables[x]))
             known = ((x, batches.sources(bench.terms, x, first.position, live)) for x in peers)
             members = [Member(x, ways[-1]) for x, ways in known if ways]
-            members = members[: _share(bench, len(members), batch.lanes_of(first))]
+            members = members[: _share(len(members), batch.lanes_of(first), _may_gather(bench, first, tables[first]))]
             while _words(members) > DWORDS:
                 members.pop()
             batch = Batch(members) if len(members) > 1 else batch
@@ -180,9 +180,14 @@ def _group(bench: Workbench, tables: dict[Lookup, Table]) -> list[Batch]:
     return found
 
 
-def _share(bench: Workbench, count: int, lanes_each: int) -> int:
+def _may_gather(bench: Workbench, lookup: Lookup, table: Table) -> bool:
+    """A gather touches every line, so all must be readable."""
+    return bench.options.strategy == "gather" and (lookup.reach.evidence is not Evidence.UNPROVEN or bool(table.view))
+
+
+def _share(count: int, lanes_each: int, gathers: bool) -> int:
     """How many of `count` lookups the first sweep takes. A gather is slow when full, so the shares are even."""
-    most = max((MAX_TARGETS if bench.options.strategy == "gather" else DWORDS) // lanes_each, 1)
+    most = max((MAX_TARGETS if gathers else DWORDS) // lanes_each, 1)
     sweeps = -(-count // most)
     return -(-count // sweeps)
 
