@@ -49,6 +49,8 @@ class Decoy:
 
     use: MemoryUse
     window: Window | None = None
+    outright: bool = False
+    """The store is made for real within its window, which nothing else needs."""
 
 
 class Decoys:
@@ -91,7 +93,7 @@ class Decoys:
         if len(address.parts) == 1:
             root, offsets = address.parts[0]
             window = self._exactly(root, offsets) if self._is_readable(block, root, offsets, use.size) else None
-            window = window or self._whole(root, use.size)
+            window = window or self._whole(operation, root, offsets, use.size)
             if window and self._can_locate(window.root):
                 return Decoy(use, window)
         self.guesses.add((rules.RESIDENT_PAGES, ""))
@@ -107,7 +109,10 @@ class Decoys:
         if len(address.parts) == 1:
             root, offsets = address.parts[0]
             window = self._exactly(root, offsets) if self._is_owned(block, operation, root, offsets, use.size) else None
-            window = window or (self._whole(root, use.size) if root.is_local else None)
+            window = window or (self._whole(operation, root, offsets, use.size) if root.is_local else None)
+            private = window and root == FRAME and self.slots.end_of_locals(operation, window.high)
+            if window and private and use.size <= 8 and not self.slots.is_needed(block, window.low, window.high + 8):
+                return Decoy(use, window, outright=True)
             window = window or self._declared(root, offsets, use.size)
             if window and self._can_locate(window.root):
                 self.guesses |= {(rules.PRIVATE_FRAME, "")} if root.is_local else set()
@@ -165,10 +170,13 @@ class Decoys:
             return Window(GLOBALS, root.key + offsets.low, root.key + offsets.high)
         return Window(root, offsets.low, offsets.high)
 
-    def _whole(self, root: Root, size: int) -> Window | None:
+    def _whole(self, operation: Operation, root: Root, offsets: Range, size: int) -> Window | None:
         """The frame or segment that the object must lie in."""
         if root == self.slots.root == FRAME:
-            return Window(root, self.slots.floor, -size)
+            if not self.slots.floor <= offsets.low <= -size:
+                return Window(root, self.slots.floor, -size)
+            self.guesses.add((rules.FORWARD_INDEX, ""))
+            return Window(root, offsets.low, max(self.slots.end_of_locals(operation, offsets.low) - size, offsets.low))
         segment = self.extents.image.segment_at(root.key) if root.kind in (Kind.IMAGE, Kind.FIXED) else None
         return Window(GLOBALS, segment.start, segment.end - size) if segment else None
 

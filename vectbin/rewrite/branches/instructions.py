@@ -75,7 +75,7 @@ class Instructions:
                 pointer = borrowed.enter_context(code.borrow(self._busy, self._avoid))
                 self._confine(pointer, address, decoy.window, use.size)
                 address = name(pointer)
-            if use.writes:
+            if use.writes and not decoy.outright:
                 self._store(address, decoy, stand_in)
             elif pointer is None:
                 self._masked_load(use.size)

@@ -15,6 +15,7 @@ from vectbin.analysis import roots
 from vectbin.analysis.cells import EMPTY
 from vectbin.analysis.strict_memory import is_exposed, is_off_stack
 from vectbin.analysis.values import Value
+from vectbin.program import keys
 from vectbin.program.access import MemoryUse
 from vectbin.program.function import Block, Ending
 from vectbin.program.operation import Flow, Operation
@@ -50,6 +51,14 @@ class Slots:
         self._pointers = {at: self._pointer_slots(at) for at in facts.starts}
         self.live = self._liveness()
         """At the start of each block."""
+        self._needed = dict.fromkeys(region.blocks, 0)
+        for node, waiting in schedule.moments:
+            for other in waiting if node in region.blocks else ():
+                self._needed[node] |= self.live[block_of(other)]
+        self._saved = 0
+        for at in region.saves & self._uses.keys():
+            self._saved |= self._uses[at].writes_fixed
+        self._region = region
         self._whole_arrays = set(self._array_stores(schedule))
 
     def size_of(self, operation: Operation, use: MemoryUse) -> int | None:
@@ -66,6 +75,19 @@ class Slots:
         if operation.address in self._whole_arrays:
             return True
         return self._fixed(operation, use) is not None and operation.address not in self._replaced
+
+    def end_of_locals(self, operation: Operation, offset: int) -> int:
+        """Where the variables of this instruction's inlined function end, if `offset` is among them. Else 0."""
+        region, instance, end = self._region, keys.instance_of(operation.address), 0
+        for call in (call for call in region.calls if call in self.stack and region.calls[call] == instance):
+            pushes = (at for at in region.saves & self.stack.keys() if keys.instance_of(at) == instance)
+            top = min(self.stack[at] for at in (call, *pushes)) - 8
+            end = top if offset < top else 0
+        return end
+
+    def is_needed(self, block: Block, start: int, stop: int) -> bool:
+        """Whether a block that waits while this one runs may read some of these bytes."""
+        return bool(self._needed[block.address] & self._bytes(start, stop))
 
     def changed_by(self, block: Block) -> int:
         """A real store at a variable offset counts too where it may change what a decoy reads at a fixed one."""
@@ -90,15 +112,9 @@ class Slots:
 
     def _array_stores(self, schedule: Schedule) -> Iterator[int]:
         """The stores at variable offsets that a decoy makes for real."""
-        blocks, needed = schedule.region.blocks, dict.fromkeys(schedule.region.blocks, 0)
-        for node, waiting in schedule.moments:
-            for other in waiting if node in blocks else ():
-                needed[node] |= self.live[block_of(other)]
-        public = saved = 0
+        blocks, needed, saved, public = schedule.region.blocks, self._needed, self._saved, 0
         for at in (at for block in blocks.values() for at in self.facts.public_loads(block)):
             public |= max(self._uses[at].reads, 0)
-        for at in schedule.region.saves & self._uses.keys():
-            saved |= self._uses[at].writes_fixed
         for block in blocks.values():
             for operation in (op for op in block.operations if op.address not in self._replaced):
                 reach = self._uses[operation.address].may_write
