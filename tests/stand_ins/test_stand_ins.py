@@ -1,26 +1,12 @@
 """The stand-ins against the C library and the CPU: results, memory, unmapped neighbours, decoy runs and traces."""
 
-from typing import NamedTuple
-
 import pytest
 
-import vectbin
-from tests.support import build
-from tests.support.run import run_native
-from tests.support.traced import IN_REGION, traced_program
+from tests.support.objects import Case, build_driver, failures, harden, in_assembly, in_c, remaining
+from tests.support.traced import IN_REGION
 from vectbin.analysis import rules
 from vectbin.emit import link
 from vectbin.emit.assembler import macro_source
-
-
-class Case(NamedTuple):
-    """In C, a body with the objects `a` and `b`, the secret `s` and the public `p`. These are rdi, rsi, rdx and rcx."""
-
-    body: str
-    a: int = 64
-    b: int = 64
-    declared: bool = True
-
 
 IN_C = {
     "copy_from": Case("memcpy(a, b + (s & 63), 20);", 20, 83),
@@ -82,60 +68,26 @@ PUBLIC = {
     "stos": Case("mov ecx, 4; xor eax, eax; rep stosq; ret", 32),
     "movs": Case("mov ecx, 4; xor eax, eax; rep movsq; ret", 32, 32),
 }
-_PROLOGUE = """#include <stdint.h>
-#include <string.h>
-void *__memcpy_chk(void *, const void *, size_t, size_t), *__memset_chk(void *, int, size_t, size_t);
-"""
+_PROLOGUE = "void *__memcpy_chk(void *, const void *, size_t, size_t), *__memset_chk(void *, int, size_t, size_t);"
 
 
 def _in_c(folder, cases, build_words="gcc -O2"):
-    header = "long f_{}(uint8_t *a, uint8_t *b, uint64_t s, uint64_t p) {{ {} return 0; }}\n"
-    compiler, *flags = build_words.split()
-    source = _PROLOGUE + "".join(header.format(name, case.body) for name, case in cases.items())
-    return build.shared_library(folder / "libblocks.so", source, compiler=compiler, flags=[*flags, "-fno-builtin"])
-
-
-def _in_assembly(folder, cases, start=""):
-    source = "".join(build.asm_function(f"f_{name}", start + case.body) for name, case in cases.items())
-    return build.shared_library(folder / "libblocks.so", source, language="asm", flags=["-Wl,-z,now"])
-
-
-def _harden(original, cases):
-    secrets = []
-    for name, case in cases.items():
-        extents = (f"0:{size}" if case.declared else ":" for size in (case.a, case.b))
-        secrets += [
-            *(f"f_{name}:arg{n}[{extent}]" for n, extent in enumerate(extents)),
-            f"f_{name}:arg2",
-            f"f_{name}:arg6",
-        ]
-    return vectbin.harden(original, original.with_name("hardened.so"), secrets=secrets)
-
-
-def _failures(driver, original, cases, predicated=False, hardened="hardened.so"):
-    words = (f"f_{name}:{case.a}:{case.b}:{predicated:d}" for name, case in cases.items())
-    result = run_native([driver, original, original.with_name(hardened), *words])
-    assert (result.returncode, result.stderr, result.stdout.count("\n")) == (0, "", len(cases))
-    return [line for line in result.stdout.splitlines() if not line.endswith(" ok")]
-
-
-def _remaining(report):
-    return [(site.function, site.instruction, site.reason) for site in report.remaining]
+    return in_c(folder, cases, f"{build_words} -fno-builtin", _PROLOGUE)
 
 
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
-    return traced_program(tmp_path_factory.mktemp("driver"), __file__, "compare.c")
+    return build_driver(tmp_path_factory.mktemp("driver"))
 
 
 @pytest.mark.parametrize("build_words", ["gcc -O2", "clang -O0", "clang -O2 -fno-plt"])
 def test_compiled_calls(driver, tmp_path, build_words):
     original = _in_c(tmp_path, IN_C, build_words)
-    report = _harden(original, IN_C)
-    assert _remaining(report) == []
+    report = harden(original, IN_C)
+    assert remaining(report) == []
     assert {site.function for site in report.hardened} == {f"f_{name}" for name in IN_C}
     assert {rules.STANDARD_IMPORT, rules.DECLARED_EXTENT} <= {guess.rule for guess in report.assumptions}
-    assert _failures(driver, original, IN_C) == []
+    assert failures(driver, original, IN_C) == []
 
 
 @pytest.mark.parametrize("build_words", ["gcc -O0", "clang -O2"])
@@ -143,16 +95,16 @@ def test_compiled_calls_under_a_secret_branch(driver, tmp_path, build_words):
     names = ("copy_all_secret", "copy_public_part", "move_down", "fill_rest", "compare_at")
     cases = {name: IN_C[name]._replace(body=f"if (s >> 40 & 1) {{ {IN_C[name].body} }}") for name in names}
     original = _in_c(tmp_path, cases, build_words)
-    assert _remaining(_harden(original, cases)) == []
-    assert _failures(driver, original, cases) == []
+    assert remaining(harden(original, cases)) == []
+    assert failures(driver, original, cases) == []
 
 
 def test_tail_calls_and_string_instructions(driver, tmp_path):
-    original = _in_assembly(tmp_path, IN_ASSEMBLY)
-    report = _harden(original, IN_ASSEMBLY)
-    assert _remaining(report) == []
+    original = in_assembly(tmp_path, IN_ASSEMBLY)
+    report = harden(original, IN_ASSEMBLY)
+    assert remaining(report) == []
     # Overlapping blocks are copied correctly, and leak as the report says.
-    assert _failures(driver, original, IN_ASSEMBLY) == ["f_movs_repeating traces differ in run 2000"]
+    assert failures(driver, original, IN_ASSEMBLY) == ["f_movs_repeating traces differ in run 2000"]
     assert "f_movs_repeating" in {guess.function for guess in report.assumptions if guess.rule == rules.NO_OVERLAP}
 
 
@@ -161,9 +113,9 @@ def test_a_decoy_changes_nothing_and_looks_real(driver, tmp_path):
     cases["everything"] = Case(
         "mov eax, edx; and eax, 7; add rdi, rax; shr edx, 8; and edx, 15; jmp memcpy@PLT", 22, 15
     )
-    original = _in_assembly(tmp_path, cases, IN_REGION)
-    assert _remaining(_harden(original, cases)) == []
-    assert _failures(driver, original, cases, predicated=True) == []
+    original = in_assembly(tmp_path, cases, IN_REGION)
+    assert remaining(harden(original, cases)) == []
+    assert failures(driver, original, cases, predicated=True) == []
 
 
 @pytest.mark.parametrize(
@@ -173,8 +125,8 @@ def test_a_decoy_changes_nothing_and_looks_real(driver, tmp_path):
 )
 def test_an_overrun_traps(driver, tmp_path, case):
     original = _in_c(tmp_path, {"over": case})
-    assert _remaining(_harden(original, {"over": case})) == []
-    (failure,) = _failures(driver, original.with_name("hardened.so"), {"over": case._replace(a=64)})
+    assert remaining(harden(original, {"over": case})) == []
+    (failure,) = failures(driver, original.with_name("hardened.so"), {"over": case._replace(a=64)})
     assert "traps" in failure
 
 
@@ -189,7 +141,7 @@ def test_an_overrun_traps(driver, tmp_path, case):
 )
 def test_bytes_without_evidence_are_refused(tmp_path, body, remedy):
     cases = {"site": Case(body, declared=False)}
-    (site,) = _harden(_in_c(tmp_path, cases), cases).remaining
+    (site,) = harden(_in_c(tmp_path, cases), cases).remaining
     assert "has no stand-in here" in site.reason
     assert remedy in site.remedy if remedy else "another thread" in site.reason
 
@@ -199,15 +151,15 @@ def test_a_call_spoils_only_the_slots_that_it_may_write(tmp_path, length, known)
     body = f"""push rdx; sub rsp, 32; mov [rsp+16], rdi; mov rdi, rsp; mov edx, {length}; call memset@PLT
         mov rdi, [rsp+16]; add rsp, 32; pop rdx; and edx, 15; jmp memset@PLT"""
     cases = {"spilled": Case(body)}
-    reasons = [reason for *_, reason in _remaining(_harden(_in_assembly(tmp_path, cases), cases))]
+    reasons = [reason for *_, reason in remaining(harden(in_assembly(tmp_path, cases), cases))]
     assert not reasons if known else "is not known" in reasons[0]
 
 
 def test_the_comparison_catches_the_original(driver, tmp_path):
     cases = {"copy_from": IN_C["copy_from"]}
     original = _in_c(tmp_path, cases)
-    assert "traces differ" in _failures(driver, original, cases, hardened=original.name)[0]
-    assert "a decoy writes" in _failures(driver, original, cases, predicated=True, hardened=original.name)[0]
+    assert "traces differ" in failures(driver, original, cases, hardened=original.name)[0]
+    assert "a decoy writes" in failures(driver, original, cases, predicated=True, hardened=original.name)[0]
 
 
 @pytest.mark.parametrize(
@@ -222,5 +174,5 @@ def test_the_comparison_catches_a_broken_macro(driver, tmp_path, monkeypatch, na
     monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
     cases = {name: IN_C[name]}
     original = _in_c(tmp_path, cases)
-    _harden(original, cases)
-    assert complaint in _failures(driver, original, cases)[0]
+    harden(original, cases)
+    assert complaint in failures(driver, original, cases)[0]

@@ -1,10 +1,9 @@
 /* Compares functions of an original and a hardened library: results, memory, decoy runs and traces.
  *
- * usage: compare ORIGINAL HARDENED NAME:SIZE_A:SIZE_B:PREDICATED...
+ * usage: driver ORIGINAL HARDENED NAME:SIZE_A:SIZE_B:PREDICATED...
  *
  * A function takes two objects of those sizes, a secret, a public number and, on the stack, a predicate. The objects
- * lie beside unmapped pages, before them in even runs and after them in odd ones. If NAME has "compare" in it, only the
- * sign of its result counts. Prints "NAME ok" or what is wrong.
+ * lie beside unmapped pages, before them in even runs and after them in odd ones. Prints "NAME ok" or what is wrong.
  */
 #define _GNU_SOURCE
 #include "trace.h"
@@ -14,8 +13,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-enum { RUNS = 2000, TRACES = 5, PAGE = 4096, AREA = 2 * PAGE };
+enum { RUNS = 2000, TRACES = 5, PAGE = 4096, AREA = 2 * PAGE, SECONDS = 120 };
 
 typedef long subject(uint8_t *a, uint8_t *b, uint64_t secret, uint64_t public, long, long, int64_t predicate);
 
@@ -47,7 +47,13 @@ static long result;
 static void call(void) { result = hardened(objects[0], objects[1], secret, public, 0, 0, predicate); }
 static void choose(unsigned n) { fill(n), predicate = predicated && n % 2 ? 0 : -1; }
 
-static int sign(int value) { return (value > 0) - (value < 0); }
+/* The originals call this one. The size of the C library's result depends on the routine that it picks for the CPU. */
+int memcmp(const void *left, const void *right, size_t size) {
+    for (const volatile uint8_t *a = left, *b = right; size--; a++, b++)
+        if (*a != *b) return *a - *b;
+    return 0;
+}
+int bcmp(const void *left, const void *right, size_t size) __attribute__((alias("memcmp")));
 
 static uint64_t digest(void) {
     uint64_t hash = 0;
@@ -56,16 +62,17 @@ static uint64_t digest(void) {
     return hash;
 }
 
-static const char *check(volatile unsigned *run, bool signs) {
+static const char *check(volatile unsigned *run) {
     int fault = sigsetjmp(recovery, 1);
-    if (fault) return fault == SIGILL ? "traps" : "faults";
+    if (fault) return fault == SIGILL ? "traps" : fault == SIGALRM ? "hangs" : "faults";
+    alarm(SECONDS);
     for (*run = 0; *run < RUNS; ++*run) {
         for (int side = 0; side < 2; side++) objects[side] = areas[side] + (*run % 2 ? 0 : AREA - sizes[side]);
         fill(*run), public = next(), predicate = -1;
         long expected = original(objects[0], objects[1], secret, public, 0, 0, predicate);
         uint64_t memory = digest();
         fill(*run), call();
-        if (signs ? sign(result) != sign(expected) : result != expected) return "results differ";
+        if (result != expected) return "results differ";
         if (digest() != memory) return "memory differs";
         if (!predicated) continue;
         fill(*run), memory = digest(), predicate = 0, call();
@@ -83,13 +90,13 @@ int main(int argc, char **argv) {
         areas[side] = (uint8_t *)mmap(NULL, AREA + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + PAGE;
         if (mprotect(areas[side], AREA, PROT_READ | PROT_WRITE)) return perror("mprotect"), 1;
     }
-    signal(SIGSEGV, on_fault), signal(SIGILL, on_fault);
+    signal(SIGSEGV, on_fault), signal(SIGILL, on_fault), signal(SIGFPE, on_fault), signal(SIGALRM, on_fault);
     for (int n = 3; n < argc; n++) {
         char name[100];
         volatile unsigned run;
         sscanf(argv[n], "%99[^:]:%u:%u:%u", name, &sizes[0], &sizes[1], &predicated);
         original = dlsym(libraries[0], name), hardened = dlsym(libraries[1], name);
-        const char *wrong = check(&run, strstr(name, "compare"));
+        const char *wrong = check(&run);
         if (wrong)
             printf("%s %s in run %u\n", name, wrong, run);
         else
