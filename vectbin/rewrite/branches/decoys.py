@@ -101,6 +101,11 @@ class Decoys:
 
     def _store(self, block: Block, operation: Operation, use: MemoryUse) -> Decoy:
         anywhere, address = (self.facts.address(operation, use, real) for real in (False, True))
+        if len(address.parts) == 1 and address.parts[0][0] == FRAME and use.size <= 8:
+            window = self._whole(operation, *address.parts[0], use.size)
+            is_local = window and self.slots.end_of_locals(operation, window.high)
+            if window and is_local and not self.slots.is_needed(block, window.low, window.high + use.size):
+                return Decoy(use, window, outright=True)
         if anywhere.parts and all(self._is_owned(block, operation, *part, use.size) for part in anywhere.parts):
             return Decoy(use)
         if self._operand_key(operation, use) in self._always(True):
@@ -110,9 +115,6 @@ class Decoys:
             root, offsets = address.parts[0]
             window = self._exactly(root, offsets) if self._is_owned(block, operation, root, offsets, use.size) else None
             window = window or (self._whole(operation, root, offsets, use.size) if root.is_local else None)
-            private = window and root == FRAME and self.slots.end_of_locals(operation, window.high)
-            if window and private and use.size <= 8 and not self.slots.is_needed(block, window.low, window.high + 8):
-                return Decoy(use, window, outright=True)
             window = window or self._declared(root, offsets, use.size)
             if window and self._can_locate(window.root):
                 self.guesses |= {(rules.PRIVATE_FRAME, "")} if root.is_local else set()
