@@ -12,9 +12,9 @@ from vectbin.rewrite.branches.schedule import Schedule, block_of
 from vectbin.rewrite.branches.slots import Slots
 from vectbin.rewrite.stub import Refusal, Rewritten
 
-PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE, SINK = 0, (8, 16), 24, 32, 64, 96, 160
-"""Offsets from the lowered stack pointer. An operand passes through the stage; the sink stands for a missing one."""
-_FIXED_BYTES = 224
+PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE = 0, (8, 16), 24, 32, 64, 96
+"""Offsets from the lowered stack pointer. An operand passes through the stage."""
+_FIXED_BYTES = 160
 _MAX_KEPT = 2048
 _GENERAL = registers.bits(registers.GENERAL) & ~(1 << registers.RSP)
 

@@ -34,7 +34,7 @@ _STRINGS = {getattr(Mnemonic, name + size) for name in ("STOS", "MOVS") for size
 
 @dataclass(frozen=True)
 class Window:
-    """The offsets from a root at which an access may start. Outside them a decoy accesses scratch bytes instead."""
+    """The offsets from a root at which an access may start. A decoy that strays uses the lowest instead."""
 
     root: Root
     low: int

@@ -73,7 +73,7 @@ class Instructions:
             pointer = None
             if decoy.window:
                 pointer = borrowed.enter_context(code.borrow(self._busy, self._avoid))
-                self._confine(pointer, address, decoy.window, use.size)
+                self._confine(pointer, address, decoy.window)
                 address = name(pointer)
             if use.writes and not decoy.outright:
                 self._store(address, decoy, stand_in)
@@ -86,10 +86,10 @@ class Instructions:
             else:
                 code.add(*reencode.moved(operation, pointer, 0, stand_in), role="original")
 
-    def _confine(self, pointer: int, address: str, window: Window, size: int) -> None:
-        """Aim `pointer` at the address, or on a decoy path that strays from the window, at the sink."""
+    def _confine(self, pointer: int, address: str, window: Window) -> None:
+        """Aim `pointer` at the address, or on a decoy path that strays from the window, at its start."""
         code, at = self.code, name(pointer)
-        inside, real, done = code.label(), code.label(), code.label()
+        inside, real = code.label(), code.label()
         live = self.rewritten.live[self._operation.address]
         with code.keeping_flags(live, self._busy), code.borrow(self._busy, self._avoid) as start:
             code.add(f"lea {at}, [{address}]")
@@ -103,9 +103,9 @@ class Instructions:
             code.add(f"sub {at}, {name(start)}", f"cmp {at}, {window.high - window.low}", f"jbe {inside}")
             code.add(f"cmp {code.slot(area.PREDICATE)}, 0")
             code.add(f"jne {real if window.traps else inside}", role="barrier")
-            code.add(*(f"mov {code.slot(area.SINK + offset)}, 0" for offset in range(0, size, 8)))
-            code.add(f"lea {at}, [rsp+{area.SINK}]", f"jmp {done}", *([f"{real}:", "ud2"] if window.traps else ()))
-            code.add(f"{inside}:", f"add {at}, {name(start)}", f"{done}:")
+            code.add(f"xor {name(pointer, 4)}, {name(pointer, 4)}")
+            code.add(*([f"jmp {inside}", f"{real}:", "ud2"] if window.traps else ()))
+            code.add(f"{inside}:", f"add {at}, {name(start)}")
 
     def _masked_load(self, size: int) -> None:
         operation, value, mask = self._operation, Virtual(Bank.VECTOR), Virtual(Bank.MASK)
