@@ -58,13 +58,20 @@ def test_each_claim_can_agree_disagree_or_lack_evidence():
 def test_table_and_plot(figure, tmp_path):
     made_up = times(like_the_paper)
     del made_up[Point("load", 32, 1000, 12)]["auto"]
-    lines = list(page.figure_section(figure, made_up, judged=True))
+    lines = list(page.figure_section(figure, made_up, (), judged=True))
     assert any(line.startswith("| load | int32 | 1000 | 12 | 500.0 | 500.0 | sites remain |") for line in lines)
     assert "| agrees |" in lines[-2]
-    assert "| agrees |" not in "".join(page.figure_section(figure, made_up, judged=False))
+    assert "| agrees |" not in "".join(page.figure_section(figure, made_up, (), judged=False))
     plot_figure(figure, made_up, "Some CPU", tmp_path / "plot.svg")
     texts = {text.strip() for text in ElementTree.parse(tmp_path / "plot.svg").getroot().itertext()}
     assert {f"{page.TITLES[figure]} on Some CPU", *build.BASELINES, "auto"} <= texts
+
+
+def test_another_strategy_in_its_place_is_no_evidence():
+    substituted = {(point, "packed") for point in of_figures([16]) if point.operation == "store"}
+    text = "\n".join(page.figure_section(16, times(like_the_paper), substituted, judged=True))
+    assert text.count("| 250.0* |") == len(substituted)
+    assert "packed stores is stable | not measured |" in text
 
 
 def test_the_size_limit():

@@ -36,8 +36,9 @@ def _run(options: argparse.Namespace, workspace: Workspace) -> int:
     command.note("checking outputs")
     check(machine, driver, original, files, [f"answer:{x.name}_check:{key}:" for x in points for key in _KEYS])
     sizes = {name: built.bytes_a_site for name, built in variants.items() if name in bench.VARIANTS}
+    substituted = {(point, name) for name, built in variants.items() for point in built.substituted}
     agreed = f"All {len(files)} variants give the original's results at all {len(points)} points."
-    lines = [agreed, "", *page.size_section(sizes, points)]
+    lines = [agreed, "", *page.size_section(sizes, points, substituted)]
 
     if options.check:
         print(*lines, sep="\n")
@@ -48,12 +49,16 @@ def _run(options: argparse.Namespace, workspace: Workspace) -> int:
             finished = {name: built.file for name, built in variants.items() if point not in built.unfinished}
             subjects = {name: (driver, x, point.name) for name, x in {bench.ORIGINAL: original, **finished}.items()}
             times[point] = machine.time(subjects, options.rounds)
-        sections = (line for figure in figures for line in page.figure_section(figure, times, machine.real))
+        sections = (
+            line for figure in figures for line in page.figure_section(figure, times, substituted, machine.real)
+        )
         text = "\n".join([f"# VeCT's microbenchmarks on {machine.name}", "", *sections, *lines, ""])
         print(text, end="")
         (options.output / "microbenchmark.md").write_text(text, encoding="utf-8")
         for figure in figures:
-            plot_figure(figure, times, machine.name, options.output / f"figure-{figure}.svg")
+            plot_figure(
+                figure, page.as_asked(times, substituted), machine.name, options.output / f"figure-{figure}.svg"
+            )
         command.note(f"wrote microbenchmark.md and its figures to {options.output}")
     complaints = page.oversized(sizes) + [
         f"sites remain in {point.name} under '{name}': {reason}"

@@ -75,7 +75,7 @@ INLINE __m512i opaque(__m512i vector)
 ACCESSES(32)
 ACCESSES(64)
 
-/* Makes the compiler finish an index here, so that the accesses that follow are consecutive. */
-#define INDEX(name, secret, count)              \
+/* Makes the compiler finish an index here, in a register ("+r") or on the stack ("+m"), before the first access. */
+#define INDEX(name, secret, count, place)        \
     uint64_t name = (secret) * (count##u) >> 16; \
-    __asm__ volatile("" : "+rm"(name) : : "memory")
+    __asm__ volatile("" : place(name) : : "memory")

@@ -27,6 +27,8 @@ class Built:
     """For a hardened file: the size of each function's copy, over its sites."""
     unfinished: dict[Point, str] = field(default_factory=dict)
     """Why sites remain in a function. It is neither timed nor sized, since either figure would flatter it."""
+    substituted: frozenset[Point] = frozenset()
+    """Where vectbin could not use the strategy asked for, and took another."""
 
 
 def compile_library(workspace: Workspace, points: Sequence[Point], baseline: str | None = None) -> Path:
@@ -65,4 +67,8 @@ def _harden(original: Path, points: Sequence[Point], variant: str) -> Built:
     for point in points:
         if (sites := sum(site.function == point.name for site in report.hardened)) != point.accesses:
             raise CorpusError(f"{point.name} has {sites} sites; the compiler merged or repeated its accesses")
-    return Built(output, {point: sizes[f"{point.name}.hardened"] // point.accesses for point in points}, unfinished)
+    others = {site.function for site in report.hardened if options.strategy not in ("auto", site.strategy)}
+    substituted = frozenset(point for point in points if point.name in others)
+    return Built(
+        output, {point: sizes[f"{point.name}.hardened"] // point.accesses for point in points}, unfinished, substituted
+    )

@@ -10,6 +10,8 @@ ACCESSES_BY_SIZE = {32: 12, 64: 6}
 COUNTS = {32: range(2, 16), 64: range(2, 8)}
 SIZE_BY_COUNT = 1000
 """Figure 16's array. The paper's text does not give its size."""
+_IN_REGISTERS = 8
+"""Further indices wait on the stack. Fifteen do not fit in registers, and a sweep needs a few of its own."""
 
 
 @dataclass(frozen=True, order=True)
@@ -55,7 +57,7 @@ def source(points: Sequence[Point]) -> str:
 def _function(point: Point) -> str:
     """Each step makes the point's accesses. Every access has an effect of its own, and their order shows."""
     bits, numbers = point.bits, range(point.accesses)
-    indices = [f"INDEX(i{n}, secrets[{n}], {point.elements});" for n in numbers]
+    indices = [f'INDEX(i{n}, secrets[{n}], {point.elements}, "+{"r" if n < _IN_REGISTERS else "m"}");' for n in numbers]
     if point.operation == "load":
         accesses = [f"sum = 3 * sum + load_{bits}(array, {point.elements}, i{n});" for n in numbers]
     else:
