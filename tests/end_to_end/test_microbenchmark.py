@@ -70,7 +70,7 @@ def test_table_and_plot(figure, tmp_path):
 def test_another_strategy_in_its_place_is_no_evidence():
     substituted = {(point, "packed") for point in of_figures([16]) if point.operation == "store"}
     text = "\n".join(page.figure_section(16, times(like_the_paper), substituted, judged=True))
-    assert text.count("| 250.0* |") == len(substituted)
+    assert text.count(".0* |") == len(substituted)
     assert "packed stores is stable | not measured |" in text
 
 

@@ -8,8 +8,8 @@ SIZES = (10, 100, 1000, 10_000)
 ACCESSES_BY_SIZE = {32: 12, 64: 6}
 """Figure 15's number of accesses, for each width."""
 COUNTS = {32: range(2, 16), 64: range(2, 8)}
-SIZE_BY_COUNT = 1000
-"""Figure 16's array. The paper's text does not give its size."""
+SIZE_BY_COUNT = {32: 1000, 64: 500}
+"""Figure 16's array. The paper's text does not give its size; this one is small enough for a dummy-slot copy."""
 _IN_REGISTERS = 8
 """Further indices wait on the stack. Fifteen do not fit in registers, and a sweep needs a few of its own."""
 
@@ -39,7 +39,7 @@ def by_size(operation: str, bits: int) -> list[Point]:
 
 
 def by_count(operation: str, bits: int) -> list[Point]:
-    return [Point(operation, bits, SIZE_BY_COUNT, count) for count in COUNTS[bits]]
+    return [Point(operation, bits, SIZE_BY_COUNT[bits], count) for count in COUNTS[bits]]
 
 
 SERIES = {15: by_size, 16: by_count}
