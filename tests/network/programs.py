@@ -27,7 +27,9 @@ def network(seed: int) -> Case:
     rounds = _Rounds(generator)
     for number in range(generator.randint(1, 2)):
         label = 10 * number + 10
-        shape = generator.choice(("straight", "loop", "loop", "rotated loop", "skipped loop", "branch"))
+        shape = generator.choice(
+            ("straight", "loop", "loop", "rotated loop", "skipped loop", "branch", "secret branch")
+        )
         first, second = rounds.some(), rounds.some()
         count = f"mov r15d, {generator.randint(2, 3)}"
         steps += {
@@ -42,6 +44,7 @@ def network(seed: int) -> Case:
                 *(f"dec r15d; jnz {label}b", f"{label + 1}: {second}"),
             ],
             "branch": [first, f"test bpl, 1; jz {label}f", second, f"{label}: {rounds.some()}"],
+            "secret branch": [first, f"test r8b, 1; jz {label}f; rol r9, 3; xor r10, r9", f"{label}: {second}"],
         }[shape]
     if generator.random() < 0.7:
         steps += [f"mov {part(register, 4)}, 0" for register in ("rax", "rbx", "rcx", "rdx", *FRESH)]

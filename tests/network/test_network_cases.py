@@ -47,7 +47,13 @@ def unproven_tables():
         yield replace(whole, name=f"after_hole_{size}", body=flipped, count=32, offset=0)
 
 
-CASES = FILES | {case.name: case for case in (*passed_tables(), *unproven_tables())}
+def skewed_tables():
+    """Four readable tables at each kind of offset in a line, up against an unmapped page."""
+    body = f"mov rbx, rsi; mov cl, [rsi+4095]; {ROUND}"
+    yield from (Case(f"skewed_{offset}", body, offset=offset) for offset in (0, 1, 4, 32, 62, AREA - 4097, AREA - 4096))
+
+
+CASES = FILES | {case.name: case for case in (*passed_tables(), *unproven_tables(), *skewed_tables())}
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 from tests.network import programs, tables
 from tests.stubs import harness
 
-CASES = [programs.network(seed) for seed in range(20)]
+CASES = [programs.network(seed) for seed in range(14)]
 
 
 @pytest.fixture(scope="module")

@@ -79,9 +79,11 @@ def test_added_code_keeps_the_rules(zydis: Path, library: Hardened, added: dict[
     originals = b"".join(image.read(at, Decoder(64, image.read(at, 15)).decode().len) for at in added)
     owners = [origin for origin, code in added.items() for _ in code]
     objectionable = defaultdict(list)
-    # A network tests a table's address only where the flags are dead.
+    # A network tests or aligns a table's address only where the flags are dead.
     testing = {
-        site.address for site in library.report.hardened if " if " in str(site.method) and "network" in str(site.method)
+        site.address
+        for site in library.report.hardened
+        if "in place" in str(site.method) and "network" in str(site.method)
     }
     for instruction in decode(zydis, b"".join(added.values())):
         if objections(instruction) and not (

@@ -16,6 +16,8 @@ TEST = 2
 """A predicted branch on a public address."""
 STRADDLING = 8
 """For each KiB of a table of unproven size: the masked sweep, times the chance that the table spans two pages."""
+ALIGNING = 8
+"""The extra loads and the arithmetic of a sweep from the start of a cache line."""
 
 
 def trees(count: int, lines: int, narrow: bool) -> int:
@@ -27,6 +29,11 @@ def trees(count: int, lines: int, narrow: bool) -> int:
 
 def in_place(lines: int, narrow: bool, unproven: bool) -> int:
     return trees(1, lines, narrow) + unproven * (TEST + STRADDLING * lines // 16)
+
+
+def aligning_pays(lines: int) -> bool:
+    """Whether to sweep tables from the start of their cache lines, when their loads may each span two."""
+    return lines * LOAD // 2 > ALIGNING
 
 
 def nibbles(count: int, digits: int) -> int:

@@ -13,6 +13,7 @@ from vectbin.rewrite.network.layouts import Layout, Nibbles, Packed
 class Line(NamedTuple):
     """In memory, or loaded already."""
 
+    text: str = "{operand}"
     operand: Operand | None = None
     reads: int = 0
     loaded: Vector | None = None
@@ -41,7 +42,7 @@ class Fetcher:
 
     @staticmethod
     def plain_lines(base: Base) -> Lines:
-        return lambda number: Line(lambda assigned: f"[{base.operand(assigned)}+{LINE * number}]", base.reads)
+        return lambda number: Line(operand=lambda at: f"[{base.operand(at)}+{LINE * number}]", reads=base.reads)
 
     def prepare(self, count: int, narrow: bool) -> None:
         """Make the masks for a sweep in place now, so that both arms of a branch have them."""
@@ -66,7 +67,7 @@ class Fetcher:
         if table.low < bits:
             lowered = self._derived("vpsrld", self.index, str(table.low - part.bit_length() + 1))
             shift = self._and(lowered, ((1 << bits - table.low) - 1) * part)
-        found = self._tree(self.index, lambda number: Line(lambda _: f"[{start}+{LINE * number}]"), 0, table.lines)
+        found = self._tree(self.index, lambda number: Line(f"[{start}+{LINE * number}]"), 0, table.lines)
         return self.binary("vpsrlvd", found, shift) if shift else found
 
     def _nibbles(self, table: Nibbles, index: Vector) -> Vector:
@@ -94,7 +95,7 @@ class Fetcher:
         """An instruction whose last operand is a line."""
         if line.loaded:
             return self.code.add(f"{text}, zmm{{{len(inputs) + 1}}}", *inputs, line.loaded, in_place=in_place)
-        return self.code.add(f"{text}, {{operand}}", *inputs, in_place=in_place, operand=line.operand, reads=line.reads)
+        return self.code.add(f"{text}, {line.text}", *inputs, in_place=in_place, operand=line.operand, reads=line.reads)
 
     def _mask(self, index: Vector, lines: int) -> Vector:
         """The lanes whose line has this bit in its number."""

@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from vectbin.analysis.extents import Evidence, Extents
+from vectbin.analysis.extents import Extents
 from vectbin.options import Options
 from vectbin.program import registers
 from vectbin.program.function import Block
 from vectbin.program.structure import Loop
 from vectbin.rewrite.block import Workbench
 from vectbin.rewrite.loads import describe
-from vectbin.rewrite.lookup import Lookup
 from vectbin.rewrite.network import install
 from vectbin.rewrite.network.batch import Batch
 from vectbin.rewrite.network.carry import Carry, find_carry
@@ -74,13 +73,13 @@ def _probes(bench: Workbench, sites: Collection[int], live: Mapping[int, int]) -
     return probes_of(bench, lookups, live)
 
 
-def _outcome(lookup: Lookup, sharing: int, copied: bool) -> Swept:
-    unproven = lookup.reach.evidence is Evidence.UNPROVEN
-    table = "the table in place" + ", masked if it spans two pages" * unproven
+def _outcome(probe: Probe, sharing: int, copied: bool) -> Swept:
+    lookup = probe.lookup
+    table = "the table in place" + ", masked if it spans two pages" * probe.is_unproven
     if copied:
         table = "a packed copy of the table" + f" if the pointer leads there, else {table}" * (not lookup.is_constant)
     method = f"permute tree over {table}{f', one sweep for {sharing} lookups' * (sharing > 1)}, in a vector network"
-    return Swept(lookup.reach, lookup.size, method, "tree", "packed copy" if copied else "in place")
+    return Swept(lookup.reach, lookup.size, method, "tree", "packed copy" if copied else "in place", probe.owner)
 
 
 class _Attempt:
@@ -148,6 +147,5 @@ class _Attempt:
         self.rewritten.instead |= self._instead
         shared = (each for batches in self._batches.values() for batch in batches for each in batch.sweeps.sharing())
         return {
-            element.step.operation.address: _outcome(element.probe.lookup, count, copied)
-            for element, count, copied in shared
+            element.step.operation.address: _outcome(element.probe, count, copied) for element, count, copied in shared
         }

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from iced_x86 import Mnemonic, OpKind
 
 from vectbin.analysis.extents import LINE, Evidence
+from vectbin.analysis.ownership import Owner
 from vectbin.analysis.roots import Kind
 from vectbin.program import registers
 from vectbin.rewrite import batches
@@ -15,6 +16,7 @@ from vectbin.rewrite.block import Workbench
 from vectbin.rewrite.lookup import BitField, Lookup
 from vectbin.rewrite.network import forms
 from vectbin.rewrite.network.guesses import constant_start
+from vectbin.rewrite.regions import owner_of
 from vectbin.rewrite.stub import Refusal
 
 MAX_BITS = 8
@@ -34,6 +36,8 @@ class Probe:
     """The low bits of the field, which are all that vary."""
     live: Mapping[int, int]
     """Before each instruction, by its address."""
+    owner: Owner | None = None
+    """If the table is readable only because it is owned."""
 
     @property
     def is_unproven(self) -> bool:
@@ -114,8 +118,25 @@ class Probe:
 
 def probes_of(bench: Workbench, lookups: Sequence[Lookup], live: Mapping[int, int]) -> list[Probe] | None:
     """None unless a network can take all of a block's lookups."""
-    found = [probe(bench, _with_neighbours(lookup, lookups), live) for lookup in lookups]
-    return [each for each in found if each] if all(found) else None
+    probes = []
+    for lookup in lookups:
+        owner = _owner(bench, lookup)
+        known = _with_evidence(lookup, Evidence.READABLE) if owner else _with_neighbours(lookup, lookups)
+        if (found := probe(bench, known, live)) is None:
+            return None
+        probes.append(replace(found, owner=owner))
+    return probes
+
+
+def _owner(bench: Workbench, lookup: Lookup) -> Owner | None:
+    reach, size = lookup.reach, lookup.reach.span + lookup.size
+    if reach.evidence is not Evidence.UNPROVEN or reach.guard:
+        return None
+    return owner_of(bench, lookup.position, (reach.place, size + -size % LINE), quick=True)
+
+
+def _with_evidence(lookup: Lookup, evidence: Evidence) -> Lookup:
+    return replace(lookup, reach=replace(lookup.reach, evidence=evidence))
 
 
 def _with_neighbours(lookup: Lookup, others: Sequence[Lookup]) -> Lookup:
@@ -128,7 +149,7 @@ def _with_neighbours(lookup: Lookup, others: Sequence[Lookup]) -> Lookup:
     size = reach.span + lookup.size
     if place[1] < 0 or place[0].is_many or place[1] + size + -size % LINE > highest:
         return lookup
-    return replace(lookup, reach=replace(reach, evidence=Evidence.READABLE_BY_ARGUMENT))
+    return _with_evidence(lookup, Evidence.READABLE_BY_ARGUMENT)
 
 
 def probe(bench: Workbench, lookup: Lookup, live: Mapping[int, int]) -> Probe | None:

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
+from vectbin.analysis.extents import LINE
 from vectbin.program import registers
 from vectbin.rewrite.costs import loads as costs
-from vectbin.rewrite.network import forms, layouts, pages, routing
+from vectbin.rewrite.network import aligned, forms, layouts, pages, routing
 from vectbin.rewrite.network.code import Vector
 from vectbin.rewrite.network.fetch import Fetcher
 from vectbin.rewrite.network.forms import DWORD, Form
@@ -67,15 +68,28 @@ class Sweeps:
         return values
 
     def _in_place(self, fetcher: Fetcher, lanes: Lanes) -> Iterator[Found]:
-        for part in _by_host(lanes):
-            first = next(iter(part.values()))
-            base = first.host.base_at(self.step.position)
-            assert base is not None
+        for family in _split(lanes, lambda lane: (lane.host.pointer, _start(lane) % LINE, _can_align(lane))):
+            parts = _by_host(family)
+            for part, found in zip(parts, self._tables(fetcher, parts), strict=True):
+                yield {
+                    n: forms.masked(forms.dword(found, n), (1 << lane.element.width) - 1) for n, lane in part.items()
+                }
+
+    def _tables(self, fetcher: Fetcher, parts: list[Lanes]) -> Iterator[Vector]:
+        """They are whole lines apart."""
+        firsts = [next(iter(part.values())) for part in parts]
+        bases = [base for lane in firsts if (base := lane.host.base_at(self.step.position))]
+        lines = sum(lane.host.lines for lane in firsts)
+        may_split = not bases[0].in_file or bases[0].constant % LINE
+        if _can_align(firsts[0]) and may_split and not self.step.live & registers.FLAGS and costs.aligning_pays(lines):
+            tables = [((_start(lane) - _start(firsts[0])) // LINE, lane.host.lines) for lane in firsts]
+            yield from aligned.sweep(fetcher, bases[0], tables)
+            return
+        for part, first, base in zip(parts, firsts, bases, strict=True):
             if first.host.is_unproven:
-                found = pages.sweep(fetcher, base, part)
+                yield pages.sweep(fetcher, base, part)
             else:
-                found = fetcher.in_place(fetcher.plain_lines(base), first.host.lines, first.is_narrow)
-            yield {n: forms.masked(forms.dword(found, n), (1 << lane.element.width) - 1) for n, lane in part.items()}
+                yield fetcher.in_place(fetcher.plain_lines(base), first.host.lines, first.is_narrow)
 
     def _if_guessed(self, fetcher: Fetcher, lanes: Lanes) -> Found:
         code, first = fetcher.code, next(iter(lanes.values())).probe
@@ -107,6 +121,14 @@ def _split(lanes: Lanes, key: Callable[[Lane], Hashable]) -> list[Lanes]:
     for number, lane in lanes.items():
         parts[key(lane)][number] = lane
     return list(parts.values())
+
+
+def _start(lane: Lane) -> int:
+    return lane.host.lookup.reach.start.constant
+
+
+def _can_align(lane: Lane) -> bool:
+    return not lane.is_narrow and not lane.host.is_unproven and lane.host.lines.bit_count() == 1
 
 
 def _by_bits(lanes: Lanes) -> list[Lanes]:
