@@ -62,7 +62,7 @@ class _Solver:
             return _sum(form, _scaled(self.form(last, depth), 1 if term.op == "add" else -1))
         if term.op == "truncate":
             low, high = self.interval(form)
-            return form if high - low < 1 << term.width else None
+            return form if high - low < 2 << term.width else None
         if term.op in ("zero_extend", "sign_extend"):
             return self._exact(first, form, term.op == "sign_extend")
         if term.op == "mul" and self.range_of(first).exact:
@@ -82,10 +82,10 @@ class _Solver:
         return rounded if term.op == "and" else _scaled(rounded, Fraction(1, divisor))
 
     def _exact(self, term: Term, form: _Form, is_signed: bool) -> _Form | None:
-        """The term's signed or unsigned value itself, if `form` does not wrap around."""
+        """The term's signed or unsigned value itself, if `form` cannot be a multiple of the modulus away from it."""
         low, high = self.interval(form)
-        start = -(1 << term.width - 1) if is_signed else 0
-        return form if start <= low and high < start + (1 << term.width) else None
+        known = (ranges.signed if is_signed else ranges.unsigned)(self.range_of(term), term.width)
+        return form if max(high - known.low, known.high - low) < 1 << term.width else None
 
 
 def _scaled(form: _Form, factor: int | Fraction) -> _Form:

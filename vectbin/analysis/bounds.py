@@ -109,6 +109,7 @@ class _Follower(StrictRun):
             run.function, run.machine.memory.constants, run.caller.summaries, run.saves, run.ignored, prunes=True
         )
         self._settled, self._loop, self._ages = run, loop, 0
+        self.executor.guards.inputs_are_pointers = True
         self._seen: dict[int, State] = {}
         self._forced: tuple[_Split, int] | None = None
 

@@ -25,6 +25,8 @@ class Guards:
         self.machine = machine
         self.limits: dict[Hashable, set[int]] = defaultdict(set)
         """What each origin is compared with. A loop's counter is likely to stop there."""
+        self.inputs_are_pointers = False
+        """Whether offsets from an input are taken not to wrap around."""
 
     def refine(self, state: State, condition: int) -> State:
         """The state in which `condition` holds. An impossible condition teaches nothing: no path is ever dropped."""
@@ -45,16 +47,16 @@ class Guards:
         known = Value(value.labels, value.width, ((NUMBER, ranges.exactly(number, value.width)),), value.name)
         return state.changed(_narrower(known))
 
-    @staticmethod
-    def excludes(state: State, condition: int) -> bool:
-        """Whether `condition` cannot hold, taking it that no object wraps around the address space."""
+    def excludes(self, state: State, condition: int) -> bool:
+        """Whether `condition` cannot hold."""
         if state.compared is None or not _speaks_of(state.compared, condition):
             return False
         (left, right, _), (relation, signed) = state.compared, _RELATIONS[condition]
         root, mine, theirs = _comparable(left, relation, right, signed)
         if root is not None and not (roots.is_bounded(mine) and roots.is_bounded(theirs)):
             return False
-        return _restrict(mine, relation, theirs) is None
+        may_wrap = root is not None and root.kind is Kind.INPUT and not self.inputs_are_pointers
+        return (relation in ("==", "!=") or not may_wrap) and _restrict(mine, relation, theirs) is None
 
     def _learn(self, compared: Compared | None, condition: int) -> list[Value]:
         if compared is None or not _speaks_of(compared, condition):

@@ -13,14 +13,13 @@ from vectbin.program import keys, registers
 from vectbin.program.function import Block, Function
 from vectbin.program.liveness import live_before
 from vectbin.program.operation import Flow, Operation
-from vectbin.rewrite.branches.choices import Choice, choices, fork_of
-from vectbin.rewrite.branches.chooser import Chooser
+from vectbin.rewrite.branches.choices import Choice, choices
+from vectbin.rewrite.branches.chooser import Chooser, Wishes
 from vectbin.rewrite.branches.evidence import DecoyExtents
 from vectbin.rewrite.branches.facts import Facts, Found
 from vectbin.rewrite.branches.frame import Anchors
-from vectbin.rewrite.branches.inline import Inliner
 from vectbin.rewrite.branches.linear import Linear
-from vectbin.rewrite.branches.region import Region, expanded, split_before
+from vectbin.rewrite.branches.region import Region, expanded
 from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.passes import Leak, replace_instructions
 from vectbin.rewrite.pool import Pool
@@ -60,49 +59,44 @@ class Rewriter:
         """`calls` are inlined, or followed for the pointers that they pass, so that what the caller knows settles
         sites in their callees. Raises OverBudget.
         """
-        result = self._rewrite(address, leaks, (), ())
-        if self.policy.whole_file or not (calls or result.refusals):
-            return result
-        accesses = {at for at, channel in leaks if channel in ("load", "store")}
+        best = self._rewrite(address, leaks, Wishes())
+        if self.policy.whole_file or not (calls or best.refusals):
+            return best
+        wishes = Wishes(calls, self._choices(address, leaks, calls))
+        if calls or wishes.choices:
+            wider = self._rewrite(address, leaks, wishes)
+            best = wider if wider.refusals <= best.refusals else best
+        if best.refusals:
+            whole = self._rewrite(address, leaks, wishes._replace(whole=True))
+            best = whole if whole.refusals < best.refusals else best
+        return best
+
+    def _choices(self, address: int, leaks: Collection[Leak], calls: Collection[int]) -> list[Choice]:
+        users = {*calls, *(at for at, channel in leaks if channel in ("load", "store"))}
 
         def uses_pointer(block: Block, operation: Operation) -> bool:
-            return (
-                operation.address in accesses
-                or operation.address in calls
-                or not set(calls).isdisjoint(block.successors)
-            )
+            return operation.address in users or (operation.target in calls and operation.target in block.successors)
 
-        tainted = self.contexts.views(address).tainted
-        found = list(
-            {choice.at: choice for run, secret in tainted for choice in choices(run, secret, uses_pointer)}.values()
-        )
-        wider = self._rewrite(address, leaks, calls, found) if calls or found else result
-        return wider if wider.refusals <= result.refusals else result
+        runs = self.contexts.views(address).tainted
+        return list({x.at: x for run, secret in runs for x in choices(run, secret, uses_pointer)}.values())
 
-    def _rewrite(
-        self, address: int, leaks: Collection[Leak], calls: Collection[int], found: Collection[Choice]
-    ) -> Result:
+    def _rewrite(self, address: int, leaks: Collection[Leak], wishes: Wishes) -> Result:
         program = self.contexts.analysis.summarizer.program
         function = program.function(address)
         jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(function, at)}
-        host = split_before(function, _cuts(function, (*jumps, *calls), found)) if jumps or calls or found else function
-        inliner = Inliner(program, host, self.contexts.callees)
-        inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in found)}
-        secret = {host.block_of[at].address for at in (*jumps, *calls)} | {
-            fork.start for fork in inliner.forks.values()
-        }
-        chooser = Chooser(inliner, self.contexts, self.policy, self.found)
+        chooser = Chooser(function, jumps, wishes, self.contexts, self.policy, self.found)
+        host, secret = chooser.host, chooser.wanted
         refused: dict[int, Refusal] = {}
         result = None
         for _ in range(_ATTEMPTS if secret else 0):
             failures: dict[int, Refusal] = {}
             try:
-                regions = chooser.choose(secret, refused)
+                regions = chooser.choose(refused)
                 result = self._with_regions(chooser, regions, leaks, failures) if regions else None
             except OverBudget:
                 refused |= dict.fromkeys(secret - refused.keys(), Refusal("its paths are past the analysis budget"))
                 break
-            if not failures:
+            if not failures or wishes.whole:
                 break
             refused |= {cause: refusal for start, refusal in failures.items() for cause in chooser.causes[start]}
         if result is None:
@@ -180,11 +174,3 @@ class Rewriter:
 def _is_jump(function: Function, at: int) -> bool:
     operation = function.operation_at(at)
     return operation is not None and operation.flow in (Flow.BRANCH, Flow.INDIRECT_JUMP, Flow.CALL)
-
-
-def _cuts(function: Function, starts: Collection[int], found: Collection[Choice]) -> set[int]:
-    """Where blocks must begin so that a region holds no more than it needs. A table stays with its jump."""
-    moves = {choice.at for choice in found if choice.is_move}
-    first = (function.operation_at(at) for at in starts)
-    last = (function.operation_at(at) for at in moves.union(*(choice.uses for choice in found)))
-    return moves | {op.address for op in first if op and op.target} | {op.end for op in last if op}

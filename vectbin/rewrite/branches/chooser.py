@@ -1,17 +1,21 @@
 """Choose the regions of a function: from each outermost secret branch to the block where its paths meet for good."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from iced_x86 import Mnemonic
 
 from vectbin.analysis import rules
 from vectbin.analysis.context import Contexts
 from vectbin.analysis.strict_runs import StrictRun
 from vectbin.policy.model import Policy
 from vectbin.program import keys
-from vectbin.program.function import Ending
+from vectbin.program.function import Ending, Function
 from vectbin.program.structure import EXIT
+from vectbin.rewrite.branches.choices import Choice, fork_of
 from vectbin.rewrite.branches.facts import Found
 from vectbin.rewrite.branches.inline import Inliner
-from vectbin.rewrite.branches.region import Region, expanded
+from vectbin.rewrite.branches.region import Region, expanded, split_before
 from vectbin.rewrite.branches.tails import keep_tails
 from vectbin.rewrite.outcomes import Replaced
 from vectbin.rewrite.stub import Refusal
@@ -20,10 +24,38 @@ _DEPTHS = (4, 10, 18, 35, 67)
 """Each leaves a little room above a width, since a recursion often takes one bit a level."""
 
 
+class Wishes(NamedTuple):
+    """Regions beyond those that the secret branches need, for what the analysis gains from them."""
+
+    calls: Collection[int] = ()
+    """To be inlined, so that a callee is rewritten with what its caller knows."""
+    choices: Collection[Choice] = ()
+    whole: bool = False
+    """The whole function is one region, which keeps its arguments at hand and forgets nothing at a call."""
+
+
 class Chooser:
-    def __init__(self, inliner: Inliner, contexts: Contexts, policy: Policy, found: Found) -> None:
-        self.found = found
-        self.inliner, self.host, self.contexts, self.policy = inliner, inliner.host, contexts, policy
+    def __init__(
+        self,
+        function: Function,
+        jumps: Collection[int],
+        wishes: Wishes,
+        contexts: Contexts,
+        policy: Policy,
+        found: Found,
+    ) -> None:
+        """`jumps` holds the secret branches."""
+        self.contexts, self.policy, self.found = contexts, policy, found
+        first = function.blocks[function.address].operations[0]
+        body = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
+        cuts = _cuts(function, (*jumps, *wishes.calls), wishes.choices) | ({body} if wishes.whole else set())
+        host = self.host = split_before(function, cuts) if cuts else function
+        self.inliner = Inliner(contexts.analysis.summarizer.program, host, contexts.callees)
+        self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in wishes.choices)}
+        self._whole = body if wishes.whole else None
+        self.wanted = {host.block_of[at].address for at in (*jumps, *wishes.calls, *[body] * wishes.whole)}
+        """The blocks at which a region should begin, or before."""
+        self.wanted |= {fork.start for fork in self.inliner.forks.values()}
         self.causes: dict[int, list[int]] = {}
         """The blocks whose branches each region was made for, by its start."""
         self.recursions: dict[int, Replaced] = {}
@@ -31,13 +63,13 @@ class Chooser:
         self._loops = {loop.head: loop for loop in self.host.structure.loops()}
         self._made: dict[tuple[int, int], Region] = {}
 
-    def choose(self, secret: Collection[int], refused: dict[int, Refusal]) -> list[Region]:
-        """`secret` holds the blocks that want a region. Those that get none are added to `refused`."""
+    def choose(self, refused: dict[int, Refusal]) -> list[Region]:
+        """The wanted blocks that get no region are added to `refused`."""
         regions, seen, pending = [], {self.host.address}, [self.host.address]
         while pending:
             start = pending.pop()
             following = self.host.blocks[start].edges
-            while causes := self._causes(start, secret, refused):
+            while causes := self._causes(start, refused):
                 end = self._end(causes[0])
                 try:
                     regions.append(self._region(start, end))
@@ -51,16 +83,18 @@ class Chooser:
             seen.update(following)
         return regions
 
-    def _causes(self, start: int, secret: Collection[int], refused: Mapping[int, Refusal]) -> list[int]:
+    def _causes(self, start: int, refused: Mapping[int, Refusal]) -> list[int]:
         """The branches whose region begins at a block, the widest first. A loop's exit takes in the whole loop."""
         regions, loop = self.host.structure.regions, self._loops.get(start)
-        causes = [at for at in sorted(loop.blocks if loop else ()) if at in secret and at in regions]
+        causes = [at for at in sorted(loop.blocks if loop else ()) if at in self.wanted and at in regions]
         causes = [at for at in causes if loop and loop.blocks <= regions[at].blocks]
-        causes = [at for at in dict.fromkeys((*causes, start)) if at in secret and at not in refused]
+        causes = [at for at in dict.fromkeys((*causes, start)) if at in self.wanted and at not in refused]
         return sorted(causes, key=lambda at: _distance(self.host.structure.post_dominators, self._end(at)))
 
     def _end(self, branch: int) -> int:
         block, after = self.host.blocks[branch], self.host.structure.post_dominators
+        if branch == self._whole:
+            return EXIT
         if ends := [fork.end for fork in self.inliner.forks.values() if fork.start == branch]:
             return min(ends, key=lambda end: _distance(after, end))
         if block.ending is Ending.CALL and block.successors:
@@ -71,6 +105,8 @@ class Chooser:
         if (start, end) not in self._made:
             region = self.inliner.clone(start, end, 1)
             region = self._made[start, end] = self._recursive(region, end) if region.too_deep else region
+            if region.calls and region.targets and not region.recursive:
+                self._prune(region)  # a constant argument can put a callee's jump table out of reach
             keep_tails(region, lambda at, channel: (*self.inliner.origin(at), channel) in self.found)
         return self._made[start, end]
 
@@ -114,3 +150,11 @@ def _distance(post_dominators: Mapping[int, int], block: int) -> int:
     while block != EXIT:
         block, steps = post_dominators.get(block, EXIT), steps + 1
     return steps
+
+
+def _cuts(function: Function, starts: Collection[int], choices: Collection[Choice]) -> set[int]:
+    """Where blocks must begin so that a region holds no more than it needs. A table stays with its jump."""
+    moves = {choice.at for choice in choices if choice.is_move}
+    first = (function.operation_at(at) for at in starts)
+    last = (function.operation_at(at) for at in moves.union(*(choice.uses for choice in choices)))
+    return moves | {op.address for op in first if op and op.target} | {op.end for op in last if op}
