@@ -12,7 +12,7 @@ from vectbin.rewrite.stub import Refusal
 # These can be encoded beside `ah` and its kin, and the first four have a low byte that can too.
 _PREFERRED = (1, 0, 2, 6, 7, 8, 9, 10, 11, 3, 12, 13, 14, 15)
 _SIZES = {1: "byte", 2: "word", 4: "dword", 8: "qword", 16: "xmmword", 32: "ymmword", 64: "zmmword"}
-_RESULT_FLAGS = registers.bits((registers.ZERO, registers.SIGN))
+_KEPT_FLAGS = (registers.CARRY, registers.OVERFLOW, registers.ZERO, registers.SIGN)
 
 
 def memory(address: str, size: int = 8) -> str:
@@ -90,5 +90,4 @@ class Code:
 
 
 def _groups(live: int) -> str:
-    carry, overflow = (live >> flag & 1 for flag in (registers.CARRY, registers.OVERFLOW))
-    return f"{carry}, {overflow}, {int(bool(live & _RESULT_FLAGS))}"
+    return ", ".join(str(live >> flag & 1) for flag in _KEPT_FLAGS)
