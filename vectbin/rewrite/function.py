@@ -13,6 +13,7 @@ from vectbin.program import keys, registers
 from vectbin.program.function import Block, Function
 from vectbin.program.liveness import live_before
 from vectbin.program.operation import Flow, Operation
+from vectbin.program.returned_flags import returned_flags
 from vectbin.rewrite.branches.choices import Choice, choices
 from vectbin.rewrite.branches.chooser import Chooser, Wishes
 from vectbin.rewrite.branches.evidence import DecoyExtents
@@ -110,10 +111,8 @@ class Rewriter:
 
     def start(self, function: Function) -> Rewritten:
         """The function with no change yet."""
-        live = live_before(
-            function,
-            self.contexts.analysis.summarizer.program.survey.wide_state_kept_for(keys.address_of(function.address)),
-        )
+        survey, address = self.contexts.analysis.summarizer.program.survey, keys.address_of(function.address)
+        live = live_before(function, survey.wide_state_kept_for(address), returned_flags(survey, address))
         free = registers.AVX512_ONLY
         for locations in set(live.values()):
             free &= ~locations

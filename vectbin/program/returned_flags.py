@@ -1,0 +1,40 @@
+"""The flags that a function returns. The ABI has no such results, but hand-written code passes a carry that way."""
+
+from iced_x86 import Decoder, FlowControl
+
+from vectbin.program import registers
+from vectbin.program.access import describe
+from vectbin.program.survey import Survey
+
+_LONGEST_INSTRUCTION = 15
+_LOOKAHEAD = 256
+
+
+def returned_flags(survey: Survey, function: int) -> int:
+    """Those that are read after a direct call of it, or of a function that jumps to it."""
+    flags, seen, pending = 0, {function}, [function]
+    while pending:
+        callee = pending.pop()
+        for call in survey.calls.get(callee, ()):
+            flags |= _read_after(survey, call)
+        for start in {survey.start_before(jump) or 0 for jump in survey.jumps.get(callee, ())} - seen:
+            seen.add(start)
+            pending.append(start)
+    return flags
+
+
+def _read_after(survey: Survey, call: int) -> int:
+    read, kept, at = 0, registers.FLAGS, call
+    for _ in range(_LOOKAHEAD):
+        if not kept or not survey.is_code(at):
+            break
+        instruction = Decoder(64, survey.image.read(at, _LONGEST_INSTRUCTION), ip=at).decode()
+        flow, at = instruction.flow_control, instruction.next_ip
+        if flow == FlowControl.UNCONDITIONAL_BRANCH:
+            at = instruction.near_branch_target
+        elif flow in (FlowControl.NEXT, FlowControl.CONDITIONAL_BRANCH):
+            read |= kept & registers.flag_locations(instruction.rflags_read)
+            kept &= ~describe(instruction).flags_written
+        elif instruction.ip != call:
+            break
+    return read
