@@ -1,24 +1,33 @@
 """Lay out the code that takes the place of a region."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from vectbin.elf.state import ENTRY_STATE, RETURN_ADDRESS, RSP, Rule, UnwindState
 from vectbin.emit.marks import Mark, Role
 from vectbin.emit.scratch import Piece, Site
+from vectbin.program import keys
 from vectbin.program.function import Block
-from vectbin.rewrite.detour import Detour, Lowered, Resume, Stubs, Text
+from vectbin.rewrite.detour import Detour, KeepFramePointer, Lowered, Resume, Stubs, Text
 
 if TYPE_CHECKING:
     from vectbin.emit.copy import Writer
 
+_RBP = 6  # DWARF's number
+_OUTERMOST = UnwindState(rules=(Rule(RETURN_ADDRESS, "undefined"),))
+
 
 def write_detour(writer: "Writer", block: Block, detour: Detour) -> None:
-    """All of it unwinds as the region's start does, since no call is made and no exception can pass through."""
+    """It unwinds as the region's start does, which is enough for a backtrace. No exception can pass through."""
     copy, lowered = writer.copy, 0
+    frame = writer.frames.at(keys.address_of(block.address))
+    state = frame.state_at(keys.address_of(block.address)) if frame else ENTRY_STATE
+    if detour.depth is not None and not state.cfa_expression:
+        state = replace(state, cfa_register=RSP, cfa_offset=detour.depth + 8)
 
     def add(origin: int, role: Role, piece: Piece) -> None:
         label, below = f"at_{copy.function:x}_{len(copy.marks)}", lowered + piece.lowered
-        depth = None if detour.depth is None else detour.depth + below
-        copy.marks.append(Mark(label, origin, role, block.address, below, piece.tags, depth))
+        copy.marks.append(Mark(label, origin, role, block.address, below, piece.tags, state))
         copy.lines += [f"{label}:", *piece.lines]
 
     copy.variables += detour.variables
@@ -38,5 +47,26 @@ def write_detour(writer: "Writer", block: Block, detour: Detour) -> None:
                         add(step.origin, "added", piece)
                 case Lowered():
                     lowered = step.size
+                case KeepFramePointer():
+                    lines, kept = _keep_frame_pointer(state, step.offset, lowered)
+                    add(step.origin, "added", Piece(lines))
+                    state = kept
                 case Resume():
-                    add(step.origin, "added", Piece([f"jmp {writer.label(step.block)}"]))
+                    label = f"at_{copy.function:x}_{len(copy.marks)}"
+                    copy.marks.append(Mark(label, step.origin, "added", step.origin))
+                    copy.lines += [f"{label}:", f"jmp {writer.label(step.block)}"]
+
+
+def _keep_frame_pointer(state: UnwindState, offset: int, lowered: int) -> tuple[list[str], UnwindState]:
+    """Code that copies the caller's rbp to `offset`, and the state after it. Failing that, a backtrace ends here."""
+    old = next((rule for rule in state.rules if rule.register == _RBP), None)
+    if state.cfa_expression or state.cfa_register != RSP or (old and old.kind != "offset"):
+        return [], _OUTERMOST
+    cfa = state.cfa_offset + lowered
+    lines = [f"mov [rsp+{offset}], rbp"]
+    if old:
+        spare = f"qword ptr [rsp+{offset + 8}]"
+        fetch = f"mov rbp, [rsp+{cfa + old.number}]"
+        lines = [f"mov {spare}, rbp", fetch, *lines, f"mov rbp, {spare}", f"mov {spare}, 0"]
+    rules = (*(rule for rule in state.rules if rule is not old), Rule(_RBP, "offset", offset - cfa))
+    return lines, replace(state, rules=tuple(sorted(rules)))

@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 from iced_x86 import Decoder, EncodingKind, RegisterExt
 
 from vectbin.elf.image import Image
-from vectbin.elf.state import RSP, UnwindState
+from vectbin.elf.state import UnwindState
 from vectbin.elf.unwind import Frame
 from vectbin.elf.write import Addition, CopiedFrame, build, plan_layout
 from vectbin.emit.assembler import assemble, macro_source
@@ -99,7 +99,4 @@ def _site(mark: Mark) -> int:
 
 
 def _state(frame: Frame, mark: Mark) -> UnwindState:
-    state = frame.state_at(keys.address_of(mark.unwinds_as)).lowered(mark.lowered)
-    if mark.depth is None or state.cfa_expression:
-        return state
-    return replace(state, cfa_register=RSP, cfa_offset=mark.depth + 8)
+    return (mark.state or frame.state_at(keys.address_of(mark.unwinds_as))).lowered(mark.lowered)

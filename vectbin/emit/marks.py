@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from vectbin.elf.state import UnwindState
 from vectbin.rewrite.tags import Tag
 
 Role = Literal["original", "added", "barrier"]
@@ -21,5 +22,5 @@ class Mark:
     """The old address with the same stack: the origin, or its end once the instruction has run."""
     lowered: int = 0
     tags: frozenset[Tag] = frozenset()
-    depth: int | None = None
-    """How far the stack pointer is below its value on entry, where the frame pointer cannot be relied on."""
+    state: UnwindState | None = None
+    """How to unwind, where that does not follow from the old address."""

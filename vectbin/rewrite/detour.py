@@ -28,6 +28,13 @@ class Lowered(NamedTuple):
     size: int
 
 
+class KeepFramePointer(NamedTuple):
+    """The region changes rbp, by which a caller's frame may be found. Two qwords are free at `rsp + offset`."""
+
+    origin: int
+    offset: int
+
+
 class Resume(NamedTuple):
     """Go on at a block of the copy."""
 
@@ -35,7 +42,7 @@ class Resume(NamedTuple):
     block: int
 
 
-Step = Text | Stubs | Lowered | Resume
+Step = Text | Stubs | Lowered | KeepFramePointer | Resume
 
 
 @dataclass

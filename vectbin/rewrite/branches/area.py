@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from iced_x86 import EncodingKind
+from iced_x86 import RegisterExt
 
 from vectbin.program import registers
-from vectbin.program.function import Ending
+from vectbin.program.function import Ending, Function
 from vectbin.rewrite.branches.schedule import Schedule, block_of
 from vectbin.rewrite.branches.slots import Slots
 from vectbin.rewrite.stub import Refusal, Rewritten
 
 PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE = 0, (8, 16), 24, 32, 64, 96
 """Offsets from the lowered stack pointer. An operand passes through the stage."""
-_FIXED_BYTES = 160
+CALLERS_FRAME = 160
+_FIXED_BYTES = 176
 _MAX_KEPT = 2048
 _GENERAL = registers.bits(registers.GENERAL) & ~(1 << registers.RSP)
 
@@ -46,8 +47,7 @@ class Area:
         """The top of it holds this many `anchors`. Raises Refusal."""
         self._schedule, self._slots, self._rewritten = schedule, slots, rewritten
         self.counters = {head: _FIXED_BYTES + 8 * n for n, head in enumerate(loops)}
-        operations = (op for block in schedule.region.blocks.values() for op in block.operations)
-        self._widest = 64 if any(op.instruction.encoding == EncodingKind.EVEX for op in operations) else 32
+        self._widest = 64 if _names_zmm(rewritten.function) else 32
         self.kept: dict[int, Kept] = {}
         self._find_kept()
         pieces = {
@@ -128,3 +128,9 @@ class Area:
                 at = max(at, high) if low < at + size else at
             kept.start, spans[node] = at, (at, at + size)
         return max((high for _, high in spans.values()), default=start) + 15 & -16
+
+
+def _names_zmm(function: Function) -> bool:
+    """Anywhere in it, since any VEX instruction in a region clears the top of the register that it writes."""
+    instructions = (operation.instruction for operation in function.operations())
+    return any(RegisterExt.is_zmm(each.op_register(n)) for each in instructions for n in range(each.op_count))

@@ -18,7 +18,7 @@ from vectbin.rewrite.branches.handover import Handover
 from vectbin.rewrite.branches.instructions import Instructions
 from vectbin.rewrite.branches.loops import PATIENCE, Limit
 from vectbin.rewrite.branches.schedule import Moment, Schedule, block_of
-from vectbin.rewrite.detour import Detour, Lowered, Resume, Step, Text
+from vectbin.rewrite.detour import Detour, KeepFramePointer, Lowered, Resume, Step, Text
 from vectbin.rewrite.stub import Assignment, Refusal, Rewritten, old_address, pointer_to
 
 _PAGE = 4096
@@ -74,6 +74,9 @@ class Flows:
             code.add(f"lea rsp, [rsp-{step}]")
             code.step(Lowered(done + step))
             code.add(f"mov {code.slot(area.PREDICATE)}, -1")
+        operations = (operation for block in self.region.blocks.values() for operation in block.operations)
+        if any(operation.access.writes >> registers.RBP & 1 for operation in operations):
+            code.step(KeepFramePointer(entry, area.CALLERS_FRAME))
         for number, (holder, _) in enumerate(self.decoys.anchors.taken.values(), 1):
             with code.borrow(self.live[entry], holder.reads) as spare:
                 code.add(f"mov {name(spare)}, {holder.operand(Assignment({}, self.lowered, ''), 8)}")
@@ -86,7 +89,6 @@ class Flows:
         code.add(f"lea rsp, [rsp+{self.instructions.shift(landing.address)}]")
         following = landing.successors[0] if landing.successors else None
         direct = following is not None and self.decoys.facts.function.blocks[following].operations
-        code.step(Lowered(self.slots.start - self.slots.stack[landing.address]))
         code.step(Resume(landing.address, following if following and direct else landing.address))
 
     def _busy(self, waiting: frozenset[int], *nodes: int) -> int:
