@@ -18,8 +18,10 @@ from vectbin.program import registers
 from vectbin.program.operation import Operation
 from vectbin.program.structure import Loop, reachable
 
-_MAX_ROUNDS, _MAX_WORK = 1100, 15_000
-_MAX_PATH_ROUNDS, _MAX_PATH_WORK = 260, 40_000
+_PATIENT, _HASTY = (1100, 20_000), (66, 2000)
+"""Iterations and steps."""
+_MAX_PATH_ROUNDS, _MAX_PATH_WORK = 130, 30_000
+_MAX_PATH_LOOP = 80
 _MAX_COUNT = 1 << 20
 _MAX_CASES, _MAX_SPLITS, _MAX_DOMINATORS = 256, 3, 6
 
@@ -62,13 +64,13 @@ def counted(run: Interpreter, loop: Loop) -> int | None:
     return least + (not _is_entered_at_head(run, loop)) if least < _MAX_COUNT else None
 
 
-def unrolled(run: StrictRun, loop: Loop) -> Proof:
-    """`run` is settled."""
+def unrolled(run: StrictRun, loop: Loop, hasty: bool = False) -> Proof:
+    """`run` is settled. A `hasty` attempt gives up after about as many iterations as a word has bits."""
     state = run.brought(loop.head, lambda source: source not in loop.blocks)
     if state is None or not _is_entered_at_head(run, loop):
         return Proof()
     try:
-        return _Follower(run, loop).unroll(state)
+        return _Follower(run, loop).unroll(state, *(_HASTY if hasty else _PATIENT))
     except OverBudget:
         return Proof()
 
@@ -79,11 +81,18 @@ def explored(run: StrictRun, loop: Loop) -> Proof:
     )
     chain = [at for at in dominators[-_MAX_DOMINATORS:] if at in run.entering]
     splits = list(_splits(run, chain))[-_MAX_SPLITS:]
-    for split in (None, *reversed(splits)) if chain else ():
+    is_small = sum(len(run.function.blocks[at].operations) for at in loop.blocks) <= _MAX_PATH_LOOP
+    tries = [
+        *((split, False) for split in reversed(splits)),
+        *((split, True) for split in (None, *splits[-1:]) if is_small),
+    ]
+    for split, apart in tries if chain and _is_entered_at_head(run, loop) else ():
         try:
-            return _Follower(run, loop).explore(split.block if split else chain[-1], split)
+            proof = _Follower(run, loop).explore(split.block if split else chain[-1], split, apart)
         except OverBudget:
             continue
+        if proof.rounds is not None:
+            return proof
     return Proof()
 
 
@@ -113,9 +122,9 @@ class _Follower(StrictRun):
         self._seen: dict[int, State] = {}
         self._forced: tuple[_Split, int] | None = None
 
-    def unroll(self, state: State) -> Proof:
+    def unroll(self, state: State, most: int, work: int) -> Proof:
         loop = self._loop
-        for rounds in range(_MAX_ROUNDS):
+        for rounds in range(most):
             for block in loop.blocks:
                 self._edges.pop(block, None)
                 self.entering.pop(block, None)
@@ -128,15 +137,18 @@ class _Follower(StrictRun):
                 return Proof(rounds, self._seen)
             if back.changed(_nameless) == state.changed(_nameless):
                 return Proof(None, self._seen)
-            if self.work > _MAX_WORK:
+            if self.work > work:
                 break
             state = self._aged(back)
         raise OverBudget
 
-    def explore(self, start: int, split: _Split | None) -> Proof:
-        """Every way into the loop comes from `start`. Raises OverBudget."""
+    def explore(self, start: int, split: _Split | None, apart: bool) -> Proof:
+        """Every way into the loop comes from `start`. Its paths are followed `apart`, or merged. Raises OverBudget."""
         loop, most = self._loop, 0
         ahead = reachable(loop.blocks, self.structure.predecessors, stop=start) - {start}
+        leaving = {to for at in loop.blocks for to in self.structure.successors[at]} - loop.blocks
+        if leaving & ahead and not apart:
+            return Proof()
         for case in split.cases if split else (0,):
             self._forced = (split, case) if split else None
             pending: list[tuple[int, State, int, frozenset[int]]] = [
@@ -146,6 +158,12 @@ class _Follower(StrictRun):
                 block, state, rounds, since = pending.pop()
                 if rounds > _MAX_PATH_ROUNDS or self.work > _MAX_PATH_WORK:
                     raise OverBudget
+                if block == loop.head and not apart:
+                    proof = self.unroll(self._aged(state), _MAX_PATH_ROUNDS, _MAX_PATH_WORK)
+                    if proof.rounds is None:
+                        return Proof()
+                    most = max(most, proof.rounds)
+                    continue
                 if block in since:
                     state, since = self._aged(state), frozenset()
                 self._edges.clear()
@@ -167,6 +185,7 @@ class _Follower(StrictRun):
 
     def _note(self, block: int) -> None:
         state, old = self.entering[block], self._seen.get(block)
+        self._work += 4 + sum(len(contents.words) for contents in state.objects.values()) // 4
         self._seen[block] = self.machine.combine(old, state, lambda a, b, _: values.join(a, b)) if old else state
 
     def _aged(self, state: State) -> State:

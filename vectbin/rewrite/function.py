@@ -17,7 +17,7 @@ from vectbin.program.returned_flags import returned_flags
 from vectbin.rewrite.branches.choices import Choice, choices
 from vectbin.rewrite.branches.chooser import Chooser, Wishes
 from vectbin.rewrite.branches.evidence import DecoyExtents
-from vectbin.rewrite.branches.facts import Facts, Found
+from vectbin.rewrite.branches.facts import Facts, Found, Invariants
 from vectbin.rewrite.branches.frame import Anchors
 from vectbin.rewrite.branches.linear import Linear
 from vectbin.rewrite.branches.region import Region, expanded
@@ -133,16 +133,15 @@ class Rewriter:
         host, inliner = chooser.host, chooser.inliner
         function = expanded(host, regions)
         facts = Facts(function, regions, self.contexts, inliner, self.found)
-        linears = []
+        linears, invariants = [], Invariants()
         for region in regions:
             try:
-                linears.append(Linear(facts, region, self.policy))
+                linears.append(Linear(facts, region, self.policy, invariants))
             except Refusal as refusal:
                 failures[region.start] = refusal
         if failures:
             return None
-        if invariants := {at: state for linear in linears for at, state in linear.invariants.items()}:
-            facts.strengthen(invariants)
+        facts.strengthen(invariants)
 
         rewritten = self.start(function)
         rewritten.predicated = frozenset(block for linear in linears for block in linear.predicated)

@@ -1,6 +1,7 @@
 """What holds in a function's regions on the real path, what holds on decoy paths too, and what is secret there."""
 
-from collections.abc import Collection, Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 
 from vectbin.analysis.context import Contexts
@@ -25,6 +26,15 @@ _DIRECT: tuple[Channel, ...] = ("load", "store", "branch", "division")
 
 Found = Container[tuple[int, int, Channel]]
 """The findings, by function, address and channel."""
+
+
+@dataclass
+class Invariants:
+    """What the proofs about loops show to hold at the start of their blocks."""
+
+    real: dict[int, State] = field(default_factory=dict)
+    decoy: dict[int, State] = field(default_factory=dict)
+    """On any path."""
 
 
 class Facts:
@@ -60,13 +70,19 @@ class Facts:
         repeats = (op for _, block in blocks for op in block.operations if is_repeat(op) and not self._is_fixed(op))
         self.leaks |= {(operation.address, "store") for operation in repeats}
 
-    def strengthen(self, invariants: Mapping[int, State]) -> None:
-        """Run the real path again, knowing more about some blocks. Raises OverBudget."""
-        self.real = self._start_run()
-        self.real.invariants = invariants
-        self.real.run()
-        self.views = self.views._replace(strict=self.real)
-        self.real_states = _states(self.real, self._cloned)
+    def strengthen(self, invariants: Invariants) -> None:
+        """Run again, knowing more about some blocks. Raises OverBudget."""
+        if invariants.decoy:
+            self.decoy = self._start_run(self.decoy.ignored)
+            self.decoy.invariants = invariants.decoy
+            self.decoy.run()
+            self.decoy_states = _states(self.decoy, self.function.blocks)
+        if invariants.decoy or invariants.real:
+            self.real = self._start_run()
+            self.real.invariants = invariants.decoy | invariants.real
+            self.real.run()
+            self.views = self.views._replace(strict=self.real)
+            self.real_states = _states(self.real, self._cloned)
 
     def address(self, operation: Operation, use: MemoryUse, real: bool = False) -> Value:
         run, states = (self.real, self.real_states) if real else (self.decoy, self.decoy_states)

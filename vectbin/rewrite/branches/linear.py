@@ -6,7 +6,6 @@ from iced_x86 import Mnemonic
 
 from vectbin.analysis import rules
 from vectbin.analysis.roots import Kind
-from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import is_exposed
 from vectbin.elf import bindings
 from vectbin.policy.model import Policy
@@ -17,7 +16,7 @@ from vectbin.rewrite import operands
 from vectbin.rewrite.branches import loops, moves
 from vectbin.rewrite.branches.decoys import Decoy, Decoys
 from vectbin.rewrite.branches.evidence import DecoyExtents
-from vectbin.rewrite.branches.facts import Facts
+from vectbin.rewrite.branches.facts import Facts, Invariants
 from vectbin.rewrite.branches.flow import Flows
 from vectbin.rewrite.branches.frame import Frame
 from vectbin.rewrite.branches.region import Region
@@ -39,7 +38,7 @@ _ENDS = {
 
 
 class Linear:
-    def __init__(self, facts: Facts, region: Region, policy: Policy) -> None:
+    def __init__(self, facts: Facts, region: Region, policy: Policy, invariants: Invariants) -> None:
         """Raises Refusal, as does `finish`."""
         self.facts, self.region = facts, region
         for block in region.targets:
@@ -57,8 +56,7 @@ class Linear:
         self.predicated = {node for node, waiting in self.schedule.moments if waiting and node in region.blocks}
         for operation in self._operations():
             _check_instruction(operation)
-        self.invariants: dict[int, State] = {}
-        self.limits = loops.limits(facts, self.schedule, policy, self.invariants)
+        self.limits = loops.limits(facts, self.schedule, policy, invariants)
         self._is_short = False
 
     def finish(self, rewritten: Rewritten, extents: DecoyExtents, outcomes: Mapping[Leak, Outcome]) -> Detour:

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vectbin.analysis import bounds, roots, rules
-from vectbin.analysis.state import State
 from vectbin.policy.model import Policy
 from vectbin.program import keys
+from vectbin.program.access import MemoryUse
+from vectbin.program.operation import Operation
 from vectbin.program.structure import Loop
 from vectbin.report.model import Bound
-from vectbin.rewrite.branches.facts import Facts
+from vectbin.report.text import quote
+from vectbin.rewrite.branches.facts import Facts, Invariants
 from vectbin.rewrite.branches.schedule import Schedule
 from vectbin.rewrite.outcomes import Guess
 from vectbin.rewrite.stub import Refusal
@@ -33,45 +35,50 @@ class Limit:
     residue: Refusal | None = None
 
 
-def limits(facts: Facts, schedule: Schedule, policy: Policy, invariants: dict[int, State]) -> dict[int, Limit]:
+def limits(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invariants) -> dict[int, Limit]:
     """By the head of each loop. What the proofs show about its blocks is added to `invariants`. Raises Refusal."""
-    found = {head: _limit(facts, schedule, loop, policy, invariants) for head, loop in schedule.loops.items()}
-    declared = any(limit.kind in ("declared", "learned") for limit in found.values())
-    if policy.whole_file and not declared:
-        cost = _cost(schedule, lambda head: found[head].count)
-        if cost is None or cost > _MODEST:
-            why = "has no proven bound" if cost is None else f"would run {cost:,} instructions each time"
-            remedy = f"to linearize it all the same, harden with --function {facts.function.name}"
-            raise Refusal(f"a loop under it {why}", remedy)
+    found = {}
+    for head, loop in schedule.loops.items():
+        found[head] = _limit(facts, schedule, loop, policy, invariants)
+        if policy.whole_file and found[head].count is None and found[head].kind != "learned":
+            raise _immodest(facts, "has no proven bound")
+    if policy.whole_file and not any(limit.kind in ("declared", "learned") for limit in found.values()):
+        weights = {at: len(block.operations) for at, block in schedule.region.blocks.items()}
+        for head, loop in schedule.loops.items():
+            weights |= {at: weights[at] * ((found[head].count or 0) + 1) for at in loop.blocks}
+        if (cost := sum(weights.values())) > _MODEST:
+            raise _immodest(facts, f"would run {cost:,} instructions each time")
     return found
 
 
-def _cost(schedule: Schedule, count_of: Callable[[int], int | None]) -> int | None:
-    weights = {at: len(block.operations) for at, block in schedule.region.blocks.items()}
-    for head, loop in schedule.loops.items():
-        if (count := count_of(head)) is None:
-            return None
-        weights |= {at: weights[at] * (count + 1) for at in loop.blocks}
-    return sum(weights.values())
+def _immodest(facts: Facts, why: str) -> Refusal:
+    return Refusal(
+        f"a loop under it {why}", f"to linearize it all the same, use --function {quote(facts.function.name)}"
+    )
 
 
-def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: dict[int, State]) -> Limit:
+def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: Invariants) -> Limit:
     blocks, regions = schedule.region.blocks, schedule.structure.regions
     deciding = (at for at in sorted(loop.blocks & facts.secret) if at in regions and at in regions[at].cycle)
     exits = tuple(blocks[at].operations[-1].address for at in deciding if loop.head in regions[at].blocks)
     own = bounds.counted(facts.decoy, loop)
+    if own is None and not policy.whole_file and _has_unbounded(facts, loop, _on_stack, real=False):
+        # Such a store makes a run forget the whole frame.
+        own, states = bounds.explored(facts.decoy, loop)
+        invariants.decoy |= states or {}
     if not exits and own is None and not policy.whole_file:
         own = bounds.unrolled(facts.decoy, loop).rounds
     if not exits and own is not None:
         return Limit("public", own, enforced=False)
     public = not exits or _always_tests_public_exit(facts, schedule, loop)
-    proof = bounds.unrolled(facts.real, loop) if exits else bounds.Proof()
+    proof = bounds.unrolled(facts.real, loop, hasty=policy.whole_file) if exits else bounds.Proof()
     counts = [proof.rounds, bounds.counted(facts.real, loop) if exits else None]
     unended = counts == [None, None] and own is None and not public
-    if unended or (exits and proof.rounds is None and _has_unbounded_access(facts, loop)):
+    unplaced = exits and proof.rounds is None and _has_unbounded(facts, loop, _is_secret, real=True)
+    if (unended or unplaced) and not policy.whole_file:
         proof = max(bounds.explored(facts.real, loop), proof, key=lambda found: found.states is not None)
         counts.append(proof.rounds)
-    invariants |= proof.states or {}
+    invariants.real |= proof.states or {}
     proven = min((count for count in counts if count is not None), default=None)
     if own is not None and (proven is None or own <= proven + 1):
         return Limit("public", own, enforced=False, exits=exits)
@@ -95,11 +102,22 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     return Limit("learned", None, exits=exits, residue=residue)
 
 
-def _has_unbounded_access(facts: Facts, loop: Loop) -> bool:
+def _has_unbounded(
+    facts: Facts, loop: Loop, matters: Callable[[Facts, Operation, MemoryUse], bool], real: bool
+) -> bool:
     operations = (operation for at in loop.blocks for operation in facts.function.blocks[at].operations)
-    secret = (op for op in operations if (op.address, "load") in facts.leaks or (op.address, "store") in facts.leaks)
-    addresses = (facts.address(operation, use, real=True) for operation in secret for use in operation.access.memory)
+    addresses = (
+        facts.address(op, use, real) for op in operations for use in op.access.memory if matters(facts, op, use)
+    )
     return any(not roots.is_bounded(offsets) for address in addresses for _, offsets in address.parts)
+
+
+def _is_secret(facts: Facts, operation: Operation, use: MemoryUse) -> bool:
+    return (operation.address, "store" if use.writes else "load") in facts.leaks
+
+
+def _on_stack(facts: Facts, operation: Operation, use: MemoryUse) -> bool:
+    return use.writes and any(root.is_local for root, _ in facts.address(operation, use).parts)
 
 
 def _always_tests_public_exit(facts: Facts, schedule: Schedule, loop: Loop) -> bool:
