@@ -9,11 +9,13 @@ void secret_store(const uint8_t *secret, uint8_t marks[16])
     marks[secret[0] & 15] = 1;
 }
 
+/* An atomic instruction cannot run as a decoy, so this branch remains. */
 uint64_t secret_branch(const uint8_t *secret)
 {
+    static volatile unsigned taken;
     uint64_t value = secret[1];
     if (secret[0] & 1) {
-        KEEP_BRANCH();
+        __atomic_fetch_add(&taken, 1, __ATOMIC_RELAXED);
         value = value * value + 3;
     }
     return value;

@@ -34,6 +34,11 @@ def hardened(workspace, target, report) -> Path:
     return workspace.hardened_path(target)
 
 
+@pytest.fixture
+def run(request, report):
+    return request.getfixturevalue("run_avx512") if report.needs_avx512 else run_native
+
+
 def test_report(target, report):
     expected = {(case.name, kind) for case in target.cases for kind in case.remaining}
     details = "\n".join(f"{s.function} {s.address:#x} `{s.instruction}`: {s.reason}" for s in report.remaining)
@@ -50,19 +55,20 @@ def test_report_has_the_leak_that_the_tracer_sees(workspace, target, report):
     assert {command: replies[command] for command, v in verdicts.items() if (v.first, v.offset) not in sites} == {}
 
 
-def test_same_outputs(run_avx512, workspace, target, hardened):
+def test_same_outputs(run, workspace, target, hardened):
     driver = workspace.driver(target)
     expected = ask(run_native, driver, workspace.original(target), map(digest_command, target.cases))
     expected |= {answer_command(case, vector): vector.output.hex() for case in target.cases for vector in case.vectors}
-    assert ask(run_avx512, driver, hardened, expected) == expected
+    assert ask(run, driver, hardened, expected) == expected
 
 
-def test_only_remaining_sites_leak(run_avx512, workspace, target, hardened):
+def test_only_remaining_sites_leak(run, workspace, target, hardened):
     commands = {case: trace_command(case, SECRETS) for case in target.cases}
-    replies = ask(run_avx512, workspace.driver(target), hardened, commands.values())
+    replies = ask(run, workspace.driver(target), hardened, commands.values())
     wrong = []
     for case, command in commands.items():
         verdict = Verdict.parse(replies[command])
-        if verdict.leaks != case.remaining or not (verdict.avx512 or case.remaining):
+        sweeps = bool({"load", "store"} & (case.finds - case.remaining))
+        if verdict.leaks != case.remaining or (sweeps and not verdict.avx512):
             wrong.append(f"{command} {replies[command]}")
     assert not wrong, "\n".join(wrong)
