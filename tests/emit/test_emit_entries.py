@@ -98,7 +98,8 @@ def test_an_entry_that_cannot_be_led_away_remains(use: str, tmp_path: Path) -> N
 
 def test_an_entry_that_old_code_falls_into_is_not_redirected(tmp_path: Path) -> None:
     source = _packed("left", _WALL) + _packed("h", "inc edi; nop", True) + _packed("f", _NO_ROOM, True)
-    pair = harden(asm_library(tmp_path, source + _packed("g", _OTHER, True) + _packed("right", _WALL)), ["h:arg0"])
+    secrets = ["h:arg0", "f:arg0"]  # `h` alone would get `f` inlined
+    pair = harden(asm_library(tmp_path, source + _packed("g", _OTHER, True) + _packed("right", _WALL)), secrets)
     assert [site.reason for site in pair.report.sites] == ["there is no room for a jump at the function's entry"]
 
 

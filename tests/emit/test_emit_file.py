@@ -143,7 +143,7 @@ def test_the_second_scan_catches_a_leaking_stub(
 def test_a_leaking_stub_in_a_leaking_function_is_not_called_hardened(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    library = asm_library(tmp_path, asm_function("f", f"{LOOKUP}; test eax, eax; jz 7f; nop; 7: ret"))
+    library = asm_library(tmp_path, asm_function("f", f"{LOOKUP}; test eax, eax; jz 7f; fld1; 7: ret"))
     assert len(vectbin.harden(library, tmp_path / "sound", secrets=["f:arg0"]).hardened) == 1
     take = "vmovd \\out, xmm\\results"
     monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(take, f"{take}; div ecx"))

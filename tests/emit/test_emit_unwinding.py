@@ -9,7 +9,7 @@ from tests.support import build
 from tests.support.build import asm_function
 from tests.support.run import Runner
 
-_STEPPER = r"""
+STEPPER = r"""
 #define _GNU_SOURCE
 #include <execinfo.h>
 #include <signal.h>
@@ -66,6 +66,6 @@ def test_every_instruction_can_be_unwound(name: str, tmp_path: Path, run_avx512:
     pair.assert_all_hardened()
     # Linking the unwinder, which `backtrace` would load by name, brings it into the emulator.
     flags = ["-O1", "-fno-omit-frame-pointer", "-fno-plt", "-Wl,--no-as-needed", "-l:libgcc_s.so.1"]
-    stepper = build.program(tmp_path / "stepper", _STEPPER, flags=flags, libraries=[pair.original])
+    stepper = build.program(tmp_path / "stepper", STEPPER, flags=flags, libraries=[pair.original])
     result = run_avx512([stepper], env={"LD_LIBRARY_PATH": str(pair.hardened.parent)}, files=[pair.hardened])
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
