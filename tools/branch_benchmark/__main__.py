@@ -1,4 +1,4 @@
-"""Times hardened secret branches against the sum of their paths, and against code written by hand."""
+"""Times hardened secret branches against the sum of their paths, against code written by hand, and in the corpus."""
 
 import argparse
 import os
@@ -12,6 +12,8 @@ from pathlib import Path
 
 import vectbin
 from tools import cpu
+from tools.branch_benchmark import slowdowns
+from tools.corpus.model import CorpusError
 from vectbin.errors import VectbinError
 
 WORKLOADS = ("fibonacci", "ones", "quicksort", "queens")
@@ -100,6 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--workloads", nargs="*", choices=WORKLOADS, default=WORKLOADS, help="default: all")
     parser.add_argument("--depths", nargs="+", type=int, choices=DEPTHS, default=DEPTHS, help="default: all")
     parser.add_argument("--compiler", default="gcc -O2", help="with its flags (default: %(default)s)")
+    parser.add_argument("--no-corpus", action="store_true", help="leave out the corpus program's slowdowns")
     options = parser.parse_args(arguments)
     # Cores can differ in speed, so all calls get the same one.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
@@ -113,7 +116,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             for workload, depth in product(options.workloads, options.depths):
                 rows.append(bench.nested(workload, depth))
                 print(rows[-1], flush=True)
-    except (OSError, subprocess.CalledProcessError) as error:
+            for line in () if options.no_corpus else slowdowns.table(Path(folder)):
+                print(line, flush=True)
+    except (OSError, subprocess.CalledProcessError, CorpusError, VectbinError) as error:
         print(f"branch_benchmark: {error}", file=sys.stderr)
         return 2
     return int(not all(row.meets_target for row in rows))
