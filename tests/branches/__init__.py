@@ -1,0 +1,1 @@
+"""Linearized branches against the originals."""
