@@ -23,7 +23,7 @@ _PATIENT, _HASTY = (1100, 20_000), (66, 2000)
 _MAX_PATH_ROUNDS, _MAX_PATH_WORK = 130, 30_000
 _MAX_PATH_LOOP = 80
 _MAX_COUNT = 1 << 20
-_MAX_CASES, _MAX_SPLITS, _MAX_DOMINATORS = 256, 3, 6
+_MAX_CASES, _MAX_SPLITS, _MAX_DOMINATORS = 256, 8, 6
 
 
 class Proof(NamedTuple):
@@ -84,7 +84,7 @@ def explored(run: StrictRun, loop: Loop) -> Proof:
     is_small = sum(len(run.function.blocks[at].operations) for at in loop.blocks) <= _MAX_PATH_LOOP
     tries = [
         *((split, False) for split in reversed(splits)),
-        *((split, True) for split in (None, *splits[-1:]) if is_small),
+        *((split, True) for split in (None, *reversed(splits)) if is_small),
     ]
     for split, apart in tries if chain and _is_entered_at_head(run, loop) else ():
         try:
@@ -144,7 +144,7 @@ class _Follower(StrictRun):
 
     def explore(self, start: int, split: _Split | None, apart: bool) -> Proof:
         """Every way into the loop comes from `start`. Its paths are followed `apart`, or merged. Raises OverBudget."""
-        loop, most = self._loop, 0
+        loop, most, is_useful = self._loop, 0, False
         ahead = reachable(loop.blocks, self.structure.predecessors, stop=start) - {start}
         leaving = {to for at in loop.blocks for to in self.structure.successors[at]} - loop.blocks
         if leaving & ahead and not apart:
@@ -158,6 +158,10 @@ class _Follower(StrictRun):
                 block, state, rounds, since = pending.pop()
                 if rounds > _MAX_PATH_ROUNDS or self.work > _MAX_PATH_WORK:
                     raise OverBudget
+                if block == loop.head and split and not rounds and not is_useful:
+                    if not self._settles_an_exit(state):
+                        return Proof()
+                    is_useful = True
                 if block == loop.head and not apart:
                     proof = self.unroll(self._aged(state), _MAX_PATH_ROUNDS, _MAX_PATH_WORK)
                     if proof.rounds is None:
@@ -175,6 +179,22 @@ class _Follower(StrictRun):
                     count = rounds + (to == loop.head) if {block, to} <= loop.blocks else 0
                     pending.append((to, self._edges[to][block], count, since | {block}))
         return Proof(most, self._seen)
+
+    def _settles_an_exit(self, state: State) -> bool:
+        """Whether a case enters the loop with an exact value where one of its exits compares an inexact one."""
+        run, loop, settled = self._settled, self._loop, []
+        exits = (
+            at for at in loop.blocks & run.entering.keys() if not loop.blocks.issuperset(self.structure.successors[at])
+        )
+        last = (list(run.replay(self.function.blocks[at]))[-1][1].compared for at in exits)
+        origins = {value.name.origin for compared in last if compared for value in compared[:2] if value.name}
+
+        def compare(usual: Value, now: Value, _: object) -> Value:
+            settled.append(bool(now.place and not usual.place and usual.name and usual.name.origin in origins))
+            return usual
+
+        self.machine.combine(run.entering[loop.head], state, compare)
+        return any(settled) or not origins
 
     def _step(self, operation: Operation, state: State) -> Value | None:
         if self._forced and self._forced[0].at == operation.address:
