@@ -1,5 +1,7 @@
 """One block as the passes over its sites see it."""
 
+from weakref import WeakKeyDictionary
+
 from vectbin.analysis.extents import Extents, Reach
 from vectbin.analysis.terms import BlockTerms
 from vectbin.options import Options
@@ -13,11 +15,15 @@ from vectbin.rewrite.stub import Refusal, Rewritten, Stub
 UNBOUNDED = "no bound was found for the secret part of the address"
 CROWDED = "too few AVX-512 registers are free here"
 
+_TERMS: WeakKeyDictionary[Extents, dict[Block, BlockTerms]] = WeakKeyDictionary()
+"""Several passes may look at one block, and its terms are slow to make."""
+
 
 class Workbench:
     def __init__(self, rewritten: Rewritten, block: Block, extents: Extents, options: Options, pool: Pool) -> None:
         self.rewritten, self.extents, self.options, self.pool = rewritten, extents, options, pool
-        self.terms = BlockTerms(block, extents.views)
+        known = _TERMS.setdefault(extents, {})
+        self.terms = known[block] = known.get(block) or BlockTerms(block, extents.views)
         self.operations = block.operations
         self.live = [rewritten.live[operation.address] for operation in block.operations]
         """Before each position, and after the last."""
