@@ -3,7 +3,10 @@
 import pytest
 
 from tests.support import build
+from tools.branch_benchmark import slowdowns
 from tools.branch_benchmark.__main__ import Bench, Row, Unmeasured
+from tools.corpus import manifest
+from tools.corpus.workspace import Workspace
 
 
 @pytest.mark.parametrize(
@@ -21,3 +24,12 @@ def test_other_results_are_not_timed(tmp_path):
     assert all(times[0] > 0 for times in bench.compare([(library, "f", 0)], [(library, "f", 2)]))
     with pytest.raises(Unmeasured, match="results differ"):
         bench.compare([(library, "f", 0)], [(library, "f", 1)])
+
+
+def test_each_corpus_case_gets_a_slowdown_unless_a_site_remains(tmp_path, monkeypatch):
+    monkeypatch.setattr(slowdowns, "_ROUNDS", 1)
+    workspace, targets = Workspace(tmp_path), manifest.load()
+    target = targets["branches-gcc-O2"]
+    cells = [row.split(" | ") for row in slowdowns.rows(workspace, target)]
+    assert [row[1] for row in cells if float(row[3]) > 0] == [case.name for case in target.cases]
+    assert "not timed: a site remains" in slowdowns.rows(workspace, targets["leaks-gcc-O2"])[0]

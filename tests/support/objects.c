@@ -4,6 +4,7 @@
  *
  * A function takes two objects of those sizes, a secret, a public number and, on the stack, a predicate. The objects
  * lie beside unmapped pages, before them in even runs and after them in odd ones. Prints "NAME ok" or what is wrong.
+ * TRACES, the number of secrets that are traced, is defined when it is built.
  */
 #define _GNU_SOURCE
 #include "trace.h"
@@ -15,7 +16,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { RUNS = 2000, TRACES = 5, PAGE = 4096, AREA = 2 * PAGE, SECONDS = 120 };
+enum { RUNS = 2000, PAGE = 4096, AREA = 2 * PAGE, SECONDS = 120 };
 
 typedef long subject(uint8_t *a, uint8_t *b, uint64_t secret, uint64_t public, long, long, int64_t predicate);
 

@@ -22,8 +22,8 @@ def as_cases(table):
     return {name: case if isinstance(case, Case) else Case(case) for name, case in table.items()}
 
 
-def build_driver(folder):
-    return traced_program(folder, __file__, "objects.c")
+def build_driver(folder, traces=5):
+    return traced_program(folder, __file__, "objects.c", f"-DTRACES={traces}")
 
 
 def in_c(folder, cases, build_words="gcc -O2", prologue=""):

@@ -34,7 +34,7 @@ def rows(workspace: Workspace, target: Target) -> list[str]:
         return [f"| {target.name} | not timed: the results differ | | | |"]
     lines = []
     for case in target.cases:
-        command = time_command(case)
+        command = time_command(case.name)
         rounds = [[float(ask(_run, driver, file, [command])[command]) for file in files] for _ in range(_ROUNDS)]
         before, after = map(min, zip(*rounds, strict=True))
         lines.append(f"| {target.name} | {case.name} | {before:.1f} | {after:.1f} | {after / before:.2f} |")
