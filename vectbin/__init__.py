@@ -1,4 +1,4 @@
-"""Make secret-dependent table lookups in x86-64 ELF files constant-time."""
+"""Make the secret-dependent accesses, branches and divisions in x86-64 ELF files constant-time."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

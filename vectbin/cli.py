@@ -133,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, purpose in (
         ("scan", "find secret-dependent sites and change nothing"),
-        ("harden", "write a copy in which secret-indexed lookups are constant-time"),
+        ("harden", "write a copy in which the secret-dependent sites are constant-time"),
     ):
         command = commands.add_parser(
             name,

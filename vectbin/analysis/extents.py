@@ -13,12 +13,12 @@ from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import Kind, Root
 from vectbin.analysis.terms import BlockTerms, Term, Views
 from vectbin.analysis.values import Value
+from vectbin.elf.headers import PAGE
 from vectbin.policy.model import Policy
 from vectbin.program.registers import EVERYTHING, RED_ZONE, RSP
 
 LINE = 64
 MAX_BYTES = 1 << 20
-_PAGE = 4096
 
 
 class Evidence(Enum):
@@ -81,7 +81,7 @@ class Extents:
         if declared is not None and (sure is None or sure.span + size > declared):
             yield from self._sized(terms, position, size, declared)
             return
-        if sure is None or sure.span > _PAGE:
+        if sure is None or sure.span > PAGE:
             likely = self._reach(terms, position, size, self.likely, indexed=False)
             likely = likely or next(self._sized(terms, position, size, None), None)
             if likely and (sure is None or sure.span > 4 * likely.span):
@@ -141,7 +141,7 @@ class Extents:
     def _reach(self, terms: BlockTerms, position: int, size: int, splitter: Splitter, indexed: bool) -> Reach | None:
         address, guarded = terms.addresses[position], splitter is self.likely
         parts = splitter.split(address)
-        if splitter.reach(parts.secret).span > _PAGE and not guarded:
+        if splitter.reach(parts.secret).span > PAGE and not guarded:
             splitter.tighten(parts.secret)
         secret = splitter.reach(parts.secret)
         start, near = Sum(parts.public, parts.constant + secret.low, parts.in_file), None
@@ -226,7 +226,7 @@ class Extents:
             if constant and copyable and offsets.exact:
                 return Evidence.CONSTANT
             segment = self.image.segment_at(first)
-            readable = segment is not None and root.key + high <= segment.end + -segment.end % _PAGE
+            readable = segment is not None and root.key + high <= segment.end + -segment.end % PAGE
         elif root.kind is Kind.BOUND:
             readable = low >= 0 and high <= self.symbol_size(values.pointer(0, root))
         elif root.kind is Kind.INPUT and low >= 0 and high <= self.ownership.highest_access(terms.block.address, root):

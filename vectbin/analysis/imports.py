@@ -15,7 +15,9 @@ from vectbin.program.registers import ARGUMENTS, RAX, RDX
 _COPIES = {"memcpy", "memmove", "__memcpy_chk", "__memmove_chk"}
 _FILLS = {"memset", "__memset_chk"}
 _WIPES = {"explicit_bzero", "__explicit_bzero_chk", "bzero"}
-BLOCK_MOVES = _COPIES | _FILLS | _WIPES
+FILLERS = _COPIES | _FILLS
+"""They write as many bytes at their first argument as their third says."""
+BLOCK_MOVES = FILLERS | _WIPES
 _COMPARISONS = ("memcmp", "bcmp", "__memcmpeq")
 
 _ALLOCATORS = {

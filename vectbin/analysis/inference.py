@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from vectbin.analysis.labels import Source, either
+from vectbin.analysis.memory import KNOWN_EXTENT
 from vectbin.analysis.roots import FAR, FRAME, Root
 from vectbin.analysis.rules import FORWARD_INDEX, PUBLIC_ARGUMENT, PUBLIC_FIELD
 from vectbin.analysis.summary import Guess, Summary
@@ -12,7 +13,6 @@ from vectbin.policy.model import Argument, Policy
 from vectbin.program.registers import VECTOR_ARGUMENTS
 
 _MAX_ARGUMENTS = 256
-_KNOWN_EXTENT = 1 << 16
 
 
 @dataclass
@@ -109,7 +109,7 @@ def _is_bookkeeping(summary: Summary, source: Source, bit: int) -> bool:
         return False  # a lone byte behind a pointer is the data itself
     for other in () if bit & summary.roles.index else others:
         # An element of an array, unless it counts the rest: the first, or a byte that a read of known extent covers.
-        covered = size == 1 and other.start <= source.start < other.stop < other.start + _KNOWN_EXTENT
+        covered = size == 1 and other.start <= source.start < other.stop < other.start + KNOWN_EXTENT
         if other.kind == "span" and (other.start == source.start or covered):
             return False
     return summary.roles.is_bookkeeping(bit, tuple(root for root in pointee if root.parent))

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from iced_x86 import Mnemonic
-
 from vectbin.analysis import block_moves, widening
 from vectbin.analysis.calls import Caller, Summaries
 from vectbin.analysis.cells import EMPTY, Writer
@@ -53,7 +51,6 @@ class Interpreter:
         """The labels of the branch that ends each block."""
         self._steering_changes = 0
         self._work = 0
-        self._sets_direction = any(op.instruction.mnemonic == Mnemonic.STD for op in function.operations())
         self._controllers: dict[int, list[int]] = defaultdict(list)
         self._merges: dict[int, list[tuple[int, frozenset[int]]]] = defaultdict(list)
         for branch, region in () if self.executor.strict else self.structure.regions.items():
@@ -180,7 +177,7 @@ class Interpreter:
         if operation.flow is Flow.SYSTEM_CALL:
             self.caller.system_call(operation.address, state)
         elif operation.instruction.is_string_instruction:
-            block_moves.run_string_instruction(self.executor, operation, state, self._sets_direction)
+            block_moves.run_string_instruction(self.executor, operation, state, self.function.sets_direction)
         elif operation.flow is not Flow.INVALID:
             loaded = self.executor.step(operation, state)
             if control := operation.semantics.control:

@@ -14,7 +14,7 @@ Objects = dict[Root, Contents]
 FIRST_STACK_ARGUMENT = 8
 _SMALLEST_FIELD = 4
 """A store of unknown extent is never taken to miss anything narrower: that is more likely a byte of its buffer."""
-_KNOWN_EXTENT = 1 << 16
+KNOWN_EXTENT = 1 << 16
 _FAR_BEHIND = 256
 
 
@@ -170,7 +170,7 @@ class Memory:
                 if root.kind is Kind.INPUT and reach.low < -_FAR_BEHIND and reach.high > 0:
                     reach = roots.EVERYWHERE  # the range of the index, rather than the extent of any array
                 stop = reach.high + size
-                bounded = stop - reach.low <= _KNOWN_EXTENT and not (root == FRAME and reach.low < 0 < stop)
+                bounded = stop - reach.low <= KNOWN_EXTENT and not (root == FRAME and reach.low < 0 < stop)
                 if not bounded and reach.low > -FAR:
                     self.behind |= value.labels if root.is_local else 0
                     self.smear(objects, root, reach.low, self._array_end(objects, root, reach.low, size), value, True)
@@ -228,7 +228,7 @@ class Memory:
     def _read_span(self, contents: Contents, root: Root, start: int, stop: int, size: int) -> Value:
         found = self._stored(contents, root, start, stop, pointers=size == 8)
         labels, parts = found.labels, list(found.parts)
-        if root.is_local and start > -FAR and stop - start > _KNOWN_EXTENT:
+        if root.is_local and start > -FAR and stop - start > KNOWN_EXTENT:
             self.behind |= self._stored(contents, root, -FAR, start, pointers=False).labels
         if root == FRAME and self._is_variadic and start < FIRST_STACK_ARGUMENT < stop:
             start = FIRST_STACK_ARGUMENT  # `va_arg` reads either the saved registers or the caller's stack

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from iced_x86 import MemorySizeExt, Mnemonic
 
 from vectbin.analysis.allocators import ALLOCATED_SIZES
+from vectbin.analysis.imports import FILLERS
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.rehearsal import normalised, rehearsals, stretches
 from vectbin.analysis.roots import FRAME, Kind, Root
@@ -18,11 +19,9 @@ from vectbin.analysis.values import Value
 from vectbin.analysis.wording import argument_index
 from vectbin.program.function import Block
 from vectbin.program.operation import Flow, Operation
-from vectbin.program.registers import RCX, RDI, RDX, RSP
+from vectbin.program.registers import RCX, RDI, RDX, RED_ZONE, RSP
 
-_RED_ZONE = 128
 _MAX_SPANS = 64
-_FILLERS = {"memset", "memcpy", "memmove", "__memset_chk", "__memcpy_chk", "__memmove_chk"}
 
 Spans = list[tuple[int, int]]
 
@@ -40,7 +39,7 @@ class Owner(Enum):
     """The same call allocated them, though it may have handed them to another thread."""
 
 
-class _Access(NamedTuple):
+class Access(NamedTuple):
     root: Root
     start: int
     stop: int
@@ -55,14 +54,14 @@ class Ownership:
         self.decoys: frozenset[int] = frozenset()
         """Blocks that also run on decoy paths. A loop or an allocation is no evidence there."""
         self._rehearsed: dict[tuple[int, int, Root], Spans] = {}
-        self._accesses: dict[int, list[_Access]] = {}
+        self._accesses: dict[int, list[Access]] = {}
 
     def owner(self, block: int, state: State, root: Root, start: int, stop: int, quick: bool = False) -> Owner | None:
         """With `quick`, no loop is followed."""
         if self.in_frame(state, root, start, stop):
             return Owner.EXPOSED_FRAME if is_exposed(state.objects) else Owner.FRAME
         root, start, stop = normalised(root, start, stop)
-        written = [access[1:3] for access in self._always(block) if access.writes and access.root == root]
+        written = [access[1:3] for access in self.always(block) if access.writes and access.root == root]
         if covered_until(written, start) >= stop:
             return Owner.WRITTEN
         if covered_until(self.declared_spans(root), start) >= stop:
@@ -85,11 +84,11 @@ class Ownership:
 
     def in_frame(self, state: State, root: Root, start: int, stop: int) -> bool:
         stack = self.run.machine.get(state, RSP).place
-        return root == FRAME and stack is not None and stack[0] == FRAME and stack[1] - _RED_ZONE <= start and stop <= 0
+        return root == FRAME and stack is not None and stack[0] == FRAME and stack[1] - RED_ZONE <= start and stop <= 0
 
     def highest_access(self, block: int, root: Root) -> int:
         """The end of the highest fixed access to `root` on every returning path through `block`."""
-        return max((access.stop for access in self._always(block) if access.root == root), default=0)
+        return max((access.stop for access in self.always(block) if access.root == root), default=0)
 
     def _allocated(self, root: Root) -> int:
         """The least that the call which made `root` asks for."""
@@ -121,22 +120,26 @@ class Ownership:
         stores = (step for step in steps if any(use.writes for use in step[1].access.memory))
         return _joined(a[1:3] for step in stores for a in self._fixed(*step) if a.writes and a.root == root)
 
-    def _always(self, block: int) -> Iterator[_Access]:
-        for address in self.run.structure.accompanies(block) & self.run.entering.keys():
-            if address not in self._accesses:
-                other = self.run.function.blocks[address]
-                steps = self.run.replay(other)
-                self._accesses[address] = [access for step in steps for access in self._fixed(other, *step)]
-            yield from self._accesses[address]
+    def always(self, block: int) -> Iterator[Access]:
+        """The fixed accesses on every returning path through a block."""
+        for address in self.run.structure.accompanies(block):
+            yield from self.accesses(address)
 
-    def _fixed(self, block: Block, operation: Operation, state: State) -> Iterator[_Access]:
+    def accesses(self, address: int) -> list[Access]:
+        if address not in self._accesses:
+            block = self.run.function.blocks[address]
+            steps = self.run.replay(block) if address in self.run.entering else ()
+            self._accesses[address] = [access for step in steps for access in self._fixed(block, *step)]
+        return self._accesses[address]
+
+    def _fixed(self, block: Block, operation: Operation, state: State) -> Iterator[Access]:
         instruction, get = operation.instruction, self.run.machine.get
         uses: list[tuple[Value, int, bool]] = []
-        if operation.flow is Flow.CALL and block.callee and block.callee.name in _FILLERS:
+        if operation.flow is Flow.CALL and block.callee and block.callee.name in FILLERS:
             uses.append((get(state, RDI), _least(get(state, RDX)), True))
         elif instruction.is_string_instruction:
             fills = any(use.writes for use in operation.access.memory) and instruction.has_rep_prefix
-            if fills and all(op.instruction.mnemonic != Mnemonic.STD for op in self.run.function.operations()):
+            if fills and not self.run.function.sets_direction:
                 size = MemorySizeExt.size(instruction.memory_size)
                 uses.append((get(state, RDI), size * _least(get(state, RCX)), True))
         elif not operation.semantics.mask and not instruction.has_lock_prefix and instruction.mnemonic != Mnemonic.XCHG:
@@ -145,7 +148,7 @@ class Ownership:
         for address, size, writes in uses:
             if address.place and size:
                 root, start = address.place
-                yield _Access(*normalised(root, start, start + size), writes)
+                yield Access(*normalised(root, start, start + size), writes)
 
 
 def covered_until(spans: Iterable[tuple[int, int]], start: int) -> int:

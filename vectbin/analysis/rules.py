@@ -29,3 +29,6 @@ LEARNED_BOUND = "The policy accepts that a loop shows each new maximum of its tr
 NOT_INTERPOSED = (
     "No other module replaces a function that is called under a secret branch; if one does, the original code runs."
 )
+PRIVATE_COPY = "While an object is in a dummy-slot copy, no signal handler uses it or leaves the function."
+PRIVATE_HEAP = "No other thread writes to memory that a function has allocated and stores to at a secret address."
+SPARE_STACK = "The stack has room for a dummy-slot copy."

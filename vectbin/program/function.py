@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
+from iced_x86 import Mnemonic
+
 from vectbin.program.operation import Operation
 from vectbin.program.structure import EXIT, Structure
 
@@ -87,6 +89,11 @@ class Function:
     def block_of(self) -> dict[int, Block]:
         """By the address of each operation."""
         return self.blocks | {op.address: block for block in self.blocks.values() for op in block.operations}
+
+    @cached_property
+    def sets_direction(self) -> bool:
+        """Whether a string instruction may run backwards."""
+        return any(operation.instruction.mnemonic == Mnemonic.STD for operation in self.operations())
 
     @cached_property
     def outcome(self) -> Outcome:

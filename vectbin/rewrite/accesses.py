@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from vectbin.analysis import rules
 from vectbin.analysis.extents import LINE, Evidence, Extents, Guard
 from vectbin.analysis.ownership import Owner
 from vectbin.options import Options
@@ -20,10 +21,6 @@ from vectbin.rewrite.store_site import Store, describe_store
 from vectbin.rewrite.stores import BlockStores
 from vectbin.rewrite.stub import Refusal, Rewritten
 from vectbin.rewrite.vect_loads import harden_vect_loads
-
-PRIVATE_COPY = "While an object is in a dummy-slot copy, no signal handler uses it or leaves the function."
-PRIVATE_HEAP = "No other thread writes to memory that a function has allocated and stores to at a secret address."
-SPARE_STACK = "The stack has room for a dummy-slot copy."
 
 
 def harden_accesses(
@@ -62,14 +59,14 @@ def harden_accesses(
         _check_batches(held[block])
     for region in planned:
         _keep_up(rewritten, region, held)
-        guesses = ((PRIVATE_COPY, ""), (SPARE_STACK, f"{rewritten.enclosures[-1].lowered} bytes"))
+        guesses = ((rules.PRIVATE_COPY, ""), (rules.SPARE_STACK, f"{rewritten.enclosures[-1].lowered} bytes"))
         for at, owner in region.owners.items():
             outcome = outcomes[at]
             assert isinstance(outcome, Swept), "left alone, the site would miss the copy"
             outcomes[at] = replace(outcome, owner=owner, guesses=guesses)
     for at, outcome in outcomes.items():
         if isinstance(outcome, Swept) and outcome.owner is Owner.ALLOCATED and at in stores:
-            outcomes[at] = replace(outcome, guesses=(*outcome.guesses, (PRIVATE_HEAP, "")))
+            outcomes[at] = replace(outcome, guesses=(*outcome.guesses, (rules.PRIVATE_HEAP, "")))
     return outcomes
 
 

@@ -1,9 +1,10 @@
 """The program's own instruction, with a register or a stack slot in place of its memory operand."""
 
-from iced_x86 import Encoder, Instruction, OpCodeOperandKind, OpKind, Register
+from iced_x86 import Instruction, OpCodeOperandKind, OpKind, Register
 
 from vectbin.program import registers
 from vectbin.program.access import memory_operand
+from vectbin.program.encode import as_text, encode
 from vectbin.program.operation import Operation
 from vectbin.rewrite.stub import ANY_GENERAL, Bank, Virtual
 
@@ -84,6 +85,4 @@ def _with_register(operation: Operation, register: int) -> str:
 
 
 def _encoded(instruction: Instruction) -> str:
-    encoder = Encoder(64)
-    encoder.encode(instruction, 0)
-    return ".byte " + ",".join(map(str, encoder.take_buffer()))
+    return as_text(encode(instruction))

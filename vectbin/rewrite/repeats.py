@@ -47,7 +47,7 @@ def _harden(bench: Workbench, position: int) -> Replaced:
     instruction = bench.operations[position].instruction
     if instruction.op0_kind != OpKind.MEMORY_ESRDI or instruction.segment_prefix in (Register.FS, Register.GS):
         raise Refusal("the address uses a segment or 32-bit registers")
-    if any(operation.instruction.mnemonic == Mnemonic.STD for operation in bench.rewritten.function.operations()):
+    if bench.rewritten.function.sets_direction:
         raise Refusal("the string instruction may run backwards")
     element, moves = MemorySizeExt.size(instruction.memory_size), instruction.mnemonic in _MOVES
     finder = Windows(bench, position, RCX, element, {})

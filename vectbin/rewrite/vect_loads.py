@@ -20,6 +20,9 @@ from vectbin.rewrite.shadows import View
 from vectbin.rewrite.stub import Bank, Refusal, Stub, Virtual
 from vectbin.rewrite.tags import Tag
 
+_MAX_REGISTERS = 9
+"""A sweep cannot borrow those that hold its indices, and needs a few."""
+
 
 @dataclass(frozen=True)
 class Table:
@@ -172,7 +175,7 @@ def _group(bench: Workbench, tables: dict[Lookup, Table]) -> list[Batch]:
             known = ((x, batches.sources(bench.terms, x, first.position, live)) for x in peers)
             members = [Member(x, ways[-1]) for x, ways in known if ways]
             members = members[: _share(len(members), batch.lanes_of(first), _may_gather(bench, first, tables[first]))]
-            while _words(members) > DWORDS:
+            while _words(members) > DWORDS or _registers(members) > _MAX_REGISTERS:
                 members.pop()
             batch = Batch(members) if len(members) > 1 else batch
         found.append(batch)
@@ -195,6 +198,10 @@ def _share(count: int, lanes_each: int, gathers: bool) -> int:
 def _words(members: list[Member]) -> int:
     """An upper bound on the dwords that hold their indices."""
     return sum(1 + high for high, _ in {(m.source[0].high, m.source[1]) for m in members if m.source})
+
+
+def _registers(members: list[Member]) -> int:
+    return len({member.source[1].location for member in members if member.source})
 
 
 def _same_table(bench: Workbench, first: Lookup, other: Lookup, table: Table) -> bool:

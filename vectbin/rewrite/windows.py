@@ -10,14 +10,13 @@ from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FAR, Kind, Root
 from vectbin.analysis.terms import Term
 from vectbin.analysis.wording import argument_index, describe_object
+from vectbin.elf.headers import PAGE
 from vectbin.report.text import quote
 from vectbin.rewrite.bases import Base
 from vectbin.rewrite.block import Workbench
 from vectbin.rewrite.outcomes import Guess
 from vectbin.rewrite.stub import Refusal
 from vectbin.rewrite.window_starts import start_of
-
-_PAGE = 4096
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ class Windows:
         block = self.bench.rewritten.function.address if self.predicated else self.bench.terms.block.address
         if not writes and root.kind in (Kind.IMAGE, Kind.FIXED):
             segment = image.segment_at(low)
-            return () if segment and high <= segment.end + -segment.end % _PAGE else None
+            return () if segment and high <= segment.end + -segment.end % PAGE else None
         owner = ownership.owner(block, self.bench.terms.states[self.position], root, low, high)
         if owner is Owner.DECLARED:
             return (_declared(root, writes),)

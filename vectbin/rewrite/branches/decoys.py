@@ -13,6 +13,7 @@ from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FRAME, GLOBALS, THREAD, Kind, Root
 from vectbin.analysis.values import Value
 from vectbin.analysis.wording import argument_index, describe_object
+from vectbin.elf.headers import PAGE
 from vectbin.program import keys, registers
 from vectbin.program.access import MemoryUse, memory_operand
 from vectbin.program.function import Block
@@ -28,7 +29,6 @@ from vectbin.rewrite.outcomes import Guess
 from vectbin.rewrite.stub import Refusal
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64)
-_PAGE = 4096
 _STRINGS = {getattr(Mnemonic, name + size) for name in ("STOS", "MOVS") for size in "BWDQ"}
 
 
@@ -142,7 +142,7 @@ class Decoys:
             return offsets.exact or (root == self.slots.root == FRAME and self.slots.floor <= low and high <= 8)
         if root.kind in (Kind.IMAGE, Kind.FIXED):
             segment = self.extents.image.segment_at(root.key + low)
-            return segment is not None and root.key + high <= segment.end + -segment.end % _PAGE
+            return segment is not None and root.key + high <= segment.end + -segment.end % PAGE
         if root.kind is Kind.BOUND:
             return low >= 0 and high <= self.extents.symbol_size(Value(0, 64, ((root, roots.ZERO),)))
         if root.kind is not Kind.INPUT:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from vectbin.analysis.extents import Evidence, Extents, Reach
-from vectbin.analysis.ownership import Owner, Ownership
-from vectbin.analysis.ownership import _Access as Access
+from vectbin.analysis.ownership import Access, Owner, Ownership
 from vectbin.analysis.roots import Root
 from vectbin.analysis.terms import BlockTerms
 from vectbin.policy.model import Policy
@@ -14,11 +14,13 @@ from vectbin.rewrite.branches.facts import Facts
 from vectbin.rewrite.branches.frame import Anchors
 from vectbin.rewrite.branches.region import Region
 
+T = TypeVar("T", bound=Hashable)
 
-def on_every_path(region: Region, makes: Callable[[Block], Iterable[Hashable]]) -> set[Hashable]:
+
+def on_every_path(region: Region, makes: Callable[[Block], Iterable[T]]) -> set[T]:
     """What every way through a region makes, in one block or another."""
     made = {at: set(makes(block)) for at, block in region.blocks.items()}
-    everything = set().union(*made.values())
+    everything = set[T]().union(*made.values())
     sure = dict.fromkeys((*region.blocks, *region.aborts), everything)
     sure[region.landing] = set()
     changed = True
@@ -34,23 +36,21 @@ def on_every_path(region: Region, makes: Callable[[Block], Iterable[Hashable]]) 
 class _Ownership(Ownership):
     """Within a region, only what accompanies the region as a whole is sure to happen."""
 
-    regions: dict[int, Region]
-    _throughout: dict[int, list[Access]]
+    def __init__(self, plain: Ownership, regions: Mapping[int, Region]) -> None:
+        super().__init__(plain.run, plain.declared)
+        self._regions = regions
+        self._throughout: dict[int, list[Access]] = {}
 
-    def _always(self, block: int) -> Iterator[Access]:
-        region = self.regions.get(block)
-        if region is None:
-            yield from super()._always(block)
-            return
-        if region.entry not in self._throughout:
-            common = on_every_path(region, self._with_reads)
-            self._throughout[region.entry] = [access for access in common if isinstance(access, Access)]
-        yield from super()._always(region.entry)
-        yield from self._throughout[region.entry]
+    def always(self, block: int) -> Iterator[Access]:
+        region = self._regions.get(block)
+        yield from super().always(region.entry if region else block)
+        if region is not None:
+            if region.entry not in self._throughout:
+                self._throughout[region.entry] = list(on_every_path(region, self._with_reads))
+            yield from self._throughout[region.entry]
 
     def _with_reads(self, block: Block) -> Iterator[Access]:
-        steps = self.run.replay(block) if block.address in self.run.entering else ()
-        for access in (access for step in steps for access in self._fixed(block, *step)):
+        for access in self.accesses(block.address):
             yield from (access, access._replace(writes=False))
 
 
@@ -65,9 +65,8 @@ class DecoyExtents(Extents):
         self._regions = {block: region for region in regions for block in region.blocks}
         self.anchors = anchors
         """By each region's entry."""
-        ownership = self.ownership = _Ownership(self.ownership.run, self.ownership.declared)
-        ownership.regions, ownership._throughout = self._regions, {}
-        ownership.decoys = frozenset(self._regions)
+        self.ownership = _Ownership(self.ownership, self._regions)
+        self.ownership.decoys = frozenset(self._regions)
 
     def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
         for reach in super().reaches(terms, position, size):
