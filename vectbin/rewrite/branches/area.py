@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from iced_x86 import RegisterExt
 
-from vectbin.program import registers
+from vectbin.program import keys, registers
 from vectbin.program.function import Ending, Function
 from vectbin.rewrite.branches.schedule import Schedule, block_of
 from vectbin.rewrite.branches.slots import Slots
@@ -96,9 +96,11 @@ class Area:
         if block is None:
             return 0, 0
         locations = registers.FLAGS
-        locations |= (
-            self._rewritten.instead[block.operations[-1].address].reserved if block.ending is Ending.CALL else 0
-        )
+        if block.ending is Ending.CALL:
+            call = block.operations[-1].address
+            if call not in self._rewritten.instead:
+                raise Refusal(f"the call at {keys.address_of(call):#x} has no stand-in, and a region makes no calls")
+            locations |= self._rewritten.instead[call].reserved
         for operation in block.operations:
             locations |= operation.access.writes
         return locations, self._slots.changed_by(block)
