@@ -45,6 +45,32 @@ def test_an_inlined_export_can_still_be_interposed(tmp_path, binding):
         assert _output(program, library, LD_PRELOAD=str(other)) == (0, "10 220", "")
 
 
+_COUNTS_STEPS = r"""
+#include <signal.h>
+int helper(int), f(int, int), (*volatile taken)(int);
+static volatile int steps;
+static void on_step(int number) { steps++; }
+static __attribute__((noinline)) int steps_for(int secret) {
+    steps = 0;
+    __asm__ volatile("pushfq; orl $0x100, (%%rsp); popfq" ::: "memory");
+    f(secret, 1);
+    __asm__ volatile("pushfq; andl $~0x100, (%%rsp); popfq" ::: "memory");
+    return steps;
+}
+int main(void) {
+    taken = helper, signal(SIGTRAP, on_step), steps_for(1);
+    return steps_for(0) != steps_for(1);
+}
+"""
+
+
+def test_taking_the_address_of_an_inlined_export_is_no_interposition(tmp_path):
+    original = build.shared_library(tmp_path / "libf.so", _EXPORTS, flags=["-O2", "-fno-plt"])
+    output, _ = _harden(original, ["f:arg0"])
+    program = build.program(tmp_path / "main", _COUNTS_STEPS, flags=["-fno-pie", "-no-pie"], libraries=[original])
+    assert [_output(program, library)[0] for library in (original, output)] == [1, 0]
+
+
 _CXX = """
 #include <stdexcept>
 struct Counted { int &n; ~Counted() { n++; } };

@@ -2,25 +2,36 @@
 
 import struct
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from vectbin.elf import headers as elf
 from vectbin.elf.headers import RELA, Headers
 from vectbin.elf.image import Image
 
+_JUMP_SLOT, _SYMBOL_BITS = 7, -1 << 32
 
-def slots_of(image: Image, function: int) -> list[int]:
-    """One slot for each distinct way in which the loader binds a function. None if it cannot be asked for more."""
+
+class Binding(NamedTuple):
+    slot: int
+    """The relocation whose symbol is asked for."""
+    as_call: bool
+    """Ask where a call ends up. A non-PIE program that takes the function's address makes its own PLT entry that."""
+
+
+def slots_of(image: Image, function: int, as_call: bool) -> list[Binding]:
+    """One for each distinct way in which the loader binds a function. None if it cannot be asked for more."""
     if elf.DT_RELA not in dict(image.headers.dynamic_entries()):
         return []
     found = {}
     for slot, kind, addend in _entries(image.headers):
         relocation = image.relocations.get(slot)
         if relocation and relocation.kind == "symbol" and relocation.target == function:
-            found[kind, addend] = slot
+            binding = Binding(slot, as_call and not addend)
+            found[_asked(binding, kind), addend] = binding
     return sorted(found.values())
 
 
-def with_bindings(data: bytes, bindings: Mapping[int, int], address: int) -> tuple[bytes, bytes]:
+def with_bindings(data: bytes, bindings: Mapping[int, Binding], address: int) -> tuple[bytes, bytes]:
     """The file with its relocations at `address`, and that table. Each variable is to get what its slot gets."""
     headers = Headers(data)
     dynamic, program = dict(headers.dynamic_entries()), headers.program(elf.PT_DYNAMIC)
@@ -29,13 +40,20 @@ def with_bindings(data: bytes, bindings: Mapping[int, int], address: int) -> tup
     if start <= dynamic.get(elf.DT_JMPREL, -1) < start + size:  # some linkers count the lazy ones in
         size = dynamic[elf.DT_JMPREL] - start
     like = {slot: rest for slot, *rest in _entries(headers)}
-    table = headers.read(start, size) + b"".join(RELA.pack(at, *like[slot]) for at, slot in bindings.items())
+    table = headers.read(start, size)
+    for variable, binding in bindings.items():
+        kind, addend = like[binding.slot]
+        table += RELA.pack(variable, _asked(binding, kind), addend)
     patched = bytearray(data)
     for number, (tag, _) in enumerate(headers.dynamic_entries()):
         if tag in (elf.DT_RELA, elf.DT_RELASZ):
             value = address if tag == elf.DT_RELA else len(table)
             struct.pack_into("<Q", patched, program.offset + 16 * number + 8, value)
     return bytes(patched), table
+
+
+def _asked(binding: Binding, kind: int) -> int:
+    return kind & _SYMBOL_BITS | _JUMP_SLOT if binding.as_call else kind
 
 
 def _entries(headers: Headers) -> Iterator[tuple[int, int, int]]:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from vectbin.elf import headers as elf
+from vectbin.elf.bindings import Binding
 from vectbin.elf.cfi import Row
 from vectbin.elf.headers import align
 from vectbin.elf.image import Image
@@ -53,7 +54,7 @@ class Addition:
     redirects: Mapping[int, int] = field(default_factory=dict)  # old function -> new, in symbols and relocations
     data_size: int = 0  # zeroed, writable bytes at Layout.data_address
     names: Mapping[int, str] = field(default_factory=dict)  # start of a copy -> its name in debuggers and profilers
-    bindings: Mapping[int, int] = field(default_factory=dict)  # added variable -> the slot whose symbol it gets
+    bindings: Mapping[int, Binding] = field(default_factory=dict)  # by the added variable that gets each
 
 
 def plan_layout(image: Image) -> Layout:

@@ -7,6 +7,7 @@ from operator import or_
 
 from iced_x86 import Mnemonic, Register
 
+from vectbin.elf.bindings import Binding
 from vectbin.elf.unwind import FrameTable
 from vectbin.emit.detours import write_detour
 from vectbin.emit.dispatch import write_dispatch
@@ -31,7 +32,7 @@ class Copy:
     """The labels of the landing pads."""
     variables: list[str] = field(default_factory=list)
     """The labels of the zeroed, writable qwords that it needs."""
-    bindings: dict[str, int] = field(default_factory=dict)
+    bindings: dict[str, Binding] = field(default_factory=dict)
     """Those among them that the loader fills, each as it does one of the file's slots."""
 
     @property

@@ -5,6 +5,7 @@ The copy starts by checking that the loader bound each of them to this file's ow
 
 from collections.abc import Mapping
 
+from vectbin.elf.bindings import Binding
 from vectbin.emit.copy import Copy, entry_label
 from vectbin.emit.marks import Mark, Role
 from vectbin.program import keys
@@ -21,7 +22,7 @@ def unchanged(function: Function) -> Function:
     return Function(first.address, function.name, {first.address: first, **function.blocks})
 
 
-def check_bindings(copy: Copy, slots: Mapping[int, int]) -> None:
+def check_bindings(copy: Copy, slots: Mapping[Binding, int]) -> None:
     """`slots` gives the function that each slot is bound to if nothing interposes."""
     lines: list[str] = []
     marks: list[Mark] = []
@@ -32,7 +33,7 @@ def check_bindings(copy: Copy, slots: Mapping[int, int]) -> None:
 
     add("added", "endbr64")
     for slot, function in slots.items():
-        variable = f".Lbound_{copy.function:x}_{slot:x}"
+        variable = f".Lbound_{copy.function:x}_{slot.slot:x}_{slot.as_call:d}"
         copy.variables.append(variable)
         copy.bindings[variable] = slot
         compare = [*pointer_to("rax", function), f"cmp rax, [rip+{variable}]"]

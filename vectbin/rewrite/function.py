@@ -7,6 +7,7 @@ from vectbin.analysis.context import Contexts
 from vectbin.analysis.execute import Channel
 from vectbin.analysis.extents import Extents
 from vectbin.analysis.labels import OverBudget
+from vectbin.elf.bindings import Binding
 from vectbin.options import Options
 from vectbin.policy.model import Policy
 from vectbin.program import keys, registers
@@ -40,7 +41,7 @@ class Result:
     rewritten: Rewritten
     outcomes: list[tuple[Site, Outcome]]
     """A site can have several, if it was cloned, and can belong to a function that was inlined."""
-    slots: dict[int, int] = field(default_factory=dict)
+    slots: dict[Binding, int] = field(default_factory=dict)
     """The loader must have bound each of these to the function that was inlined for it."""
 
     @property

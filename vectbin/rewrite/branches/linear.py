@@ -41,14 +41,16 @@ class Linear:
     def __init__(self, facts: Facts, region: Region, policy: Policy, invariants: Invariants) -> None:
         """Raises Refusal, as does `finish`."""
         self.facts, self.region = facts, region
+        self._compared: set[int] = set()
+        """The interposable functions whose addresses a pointer is compared with."""
         for block in region.targets:
             self._check_targets(region.blocks[block])
         program = facts.real.caller.program
         self.guesses: set[Guess] = {(rules.NOT_INTERPOSED, program.name(at)) for at in region.interposable}
-        self.slots: dict[int, int] = {}
+        self.slots: dict[bindings.Binding, int] = {}
         """The inlined function that each of these slots must be bound to."""
         for function in sorted(region.interposable):
-            if not (slots := bindings.slots_of(program.image, function)):
+            if not (slots := bindings.slots_of(program.image, function, as_call=function not in self._compared)):
                 raise Refusal(f"it calls {program.name(function)} through the PLT, where another module may replace it")
             self.slots |= dict.fromkeys(slots, function)
         self.frame = Frame(facts, region)
@@ -123,7 +125,8 @@ class Linear:
         proven = run.jumps.proven(block, run.entering[block.address], pointer)
         if proven is None or not proven <= self.region.targets[block.address].keys():
             raise Refusal(f"the targets of the jump or call at {keys.address_of(jump.address):#x} are not proven")
-        self.region.interposable.update(root.key for root, _ in pointer.parts if root.kind is Kind.BOUND)
+        self._compared.update(root.key for root, _ in pointer.parts if root.kind is Kind.BOUND)
+        self.region.interposable |= self._compared
 
     def _check_return_addresses(self, slots: Slots) -> None:
         """An inlined call stores none."""
