@@ -9,6 +9,7 @@ from functools import partial
 
 from vectbin.account import account
 from vectbin.analysis.findings import Analysis, analyse, entry_points
+from vectbin.analysis.summarize import Summarizer
 from vectbin.elf.image import Image
 from vectbin.emit.link import link
 from vectbin.errors import InputError
@@ -59,7 +60,7 @@ def _prepare(image: Image, policy: Policy, options: Options, progress: Progress)
     for entry in () if policy.whole_file else entries:
         if not program.is_instruction(entry):
             raise InputError(f"{entry:#x} is not the start of an instruction")
-    analysis = analyse(program, policy, entries, partial(progress, "analysing"))
+    analysis = analyse(Summarizer(program), policy, entries, partial(progress, "analysing"))
     loads = {finding.address for finding in analysis.findings if finding.channel == "load"}
     for address, _ in policy.tables:
         if address not in loads:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from vectbin.analysis.findings import Analysis, Finding, analyse
+from vectbin.analysis.summarize import Summarizer
 from vectbin.elf.image import Image
 from vectbin.elf.read import parse
 from vectbin.emit.link import Output
@@ -38,7 +39,9 @@ def recheck(
     program = Program(hardened, barriers, first.summarizer.program.proposals)
     entries = tuple(output.entries.get(entry, entry) for entry in first.entries)
     decided = {output.entries.get(entry, entry): fields for entry, fields in first.decided.items()}
-    second = analyse(program, _moved(policy, output.entries), entries, progress, decided)
+    summarizer = Summarizer(program)
+    summarizer.adopt(first.summarizer, plan.trampolines)
+    second = analyse(summarizer, _moved(policy, output.entries), entries, progress, decided)
 
     outcomes = plan.outcomes(first.findings)
     remaining = {site[1:] for site, outcome in outcomes.items() if not isinstance(outcome, Swept | Replaced)}

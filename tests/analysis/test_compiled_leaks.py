@@ -7,6 +7,7 @@ import pytest
 from tests.support.build import shared_library
 from vectbin.analysis import rules
 from vectbin.analysis.findings import analyse
+from vectbin.analysis.summarize import Summarizer
 from vectbin.elf.read import load
 from vectbin.policy.model import Argument, Policy
 from vectbin.program.recover import Program
@@ -27,7 +28,7 @@ def test_leaks_are_found(compiler: str, level: str, tmp_path: Path) -> None:
     wrong = []
     for name, address in subjects.items():
         policy = Policy(secrets=(Argument(address, 0, pointee=True),))
-        analysis = analyse(program, policy, (address,), lambda done, total: None)
+        analysis = analyse(Summarizer(program), policy, (address,), lambda done, total: None)
         excused = any(guess.rule == _EXCUSES.get(name) for guess in analysis.assumptions)
         if bool(analysis.findings or excused) != name.startswith("leak_"):
             wrong.append(name)

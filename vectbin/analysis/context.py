@@ -37,6 +37,10 @@ class Contexts:
         seeds = self._seeds(function.address)
         return Views(strict, self._rerun(function, seeds) if seeds else tainted[0][0], tainted)
 
+    def work(self, function: int) -> int:
+        """The steps that it takes to run a function in all its contexts."""
+        return sum(summary.work for summary in self._summaries[function])
+
     def callees(self, function: int, at: int) -> set[int]:
         """The file's functions that a call was found to reach."""
         calls = (call for summary in self._summaries[function] for call in summary.calls)

@@ -54,14 +54,14 @@ def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
 
 
 def analyse(
-    program: Program,
+    summarizer: Summarizer,
     policy: Policy,
     entries: tuple[int, ...],
     progress: Callable[[int, int], None],
     decided: Mapping[int, Mapping[Source, bool]] | None = None,
 ) -> Analysis:
     """`decided` fixes the outcome of inference, by entry point. A sweep would sway it, by making an index data."""
-    summarizer = Summarizer(program)
+    program = summarizer.program
     only_constructors = set(program.image.initializers) - program.exports
     declared: dict[Summary, EntrySecrets] = {}
     findings: dict[tuple[int, int, Channel], Finding] = {}

@@ -1,6 +1,7 @@
 """Compute each function's summary once, when it is first needed."""
 
 from collections import Counter
+from collections.abc import Container
 
 from vectbin.analysis import values
 from vectbin.analysis.calls import Unavailable
@@ -62,6 +63,15 @@ class Summarizer:
         if summary is None:
             raise Unavailable("is past the analysis budget")
         return summary
+
+    def adopt(self, other: "Summarizer", changed: Container[int]) -> None:
+        """Take over the summaries of a file with the same code, save those that lead to a `changed` function."""
+        stale: set[Summary] = set()
+        for key, summary in other._done.items():  # each was finished after those that it calls
+            if summary and (key[0] in changed or any(call.callee in stale for call in summary.calls)):
+                stale.add(summary)
+            elif summary:
+                self._done[key] = summary
 
     def interpret(self, address: int, seeds: Seeds = (), strict: bool = False) -> tuple[Interpreter, State | None]:
         """Run a function, extending its graph for as long as that proves new targets of indirect jumps."""
@@ -130,6 +140,7 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
         calls=calls,
         guesses=[guess._replace(labels=guess.labels and settled(guess.labels)) for guess in guesses],
         has_open_calls=caller.has_open_calls,
+        work=interpreter.work,
     )
     for shown in (*observed.values(), *(mine for call in summary.calls for mine in call.passed.values())):
         summary.relevant |= shown

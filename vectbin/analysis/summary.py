@@ -48,6 +48,8 @@ class Summary:
     guesses: list[Guess]
     has_open_calls: bool
     """Whether it or a callee calls through a pointer that its caller may know."""
+    work: int
+    """The steps that its run took."""
     relevant: int = field(default=0)
     """The labels that reach an observer, here or in a callee."""
 

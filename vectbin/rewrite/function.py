@@ -21,14 +21,16 @@ from vectbin.rewrite.branches.evidence import DecoyExtents
 from vectbin.rewrite.branches.facts import Facts, Found, Invariants
 from vectbin.rewrite.branches.frame import Anchors
 from vectbin.rewrite.branches.linear import Linear
+from vectbin.rewrite.branches.loops import immodest
 from vectbin.rewrite.branches.region import Region, expanded
 from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.passes import Leak, replace_instructions
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal, Rewritten
 
-_ATTEMPTS = 4
+_ATTEMPTS, _HASTY_ATTEMPTS = 4, 2
 """When a region is refused, those nested in it are tried next."""
+_SMALL_WORK, _CIPHER_LOOKUPS = 2500, 8
 _CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
 _UNSETTLED: Outcome = Refusal("this kind of instruction is not hardened")
 
@@ -86,11 +88,17 @@ class Rewriter:
         program = self.contexts.analysis.summarizer.program
         function = program.function(address)
         jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(function, at)}
+        others = [leak for leak in leaks if leak[0] not in jumps or leak[1] != "branch"]
+        if self.policy.whole_file and jumps and not self._is_worth_trying(address, leaks):
+            refusal = immodest(function, "the function is large and has few lookups")
+            plain = self._plain(function, others)
+            plain.outcomes += [((address, at, "branch"), refusal) for at in sorted(jumps)]
+            return plain
         chooser = Chooser(function, jumps, wishes, self.contexts, self.policy, self.found)
         host, secret = chooser.host, chooser.wanted
         refused: dict[int, Refusal] = {}
-        result = None
-        for _ in range(_ATTEMPTS if secret else 0):
+        result: Result | None = None
+        for _ in range(0 if not secret else _HASTY_ATTEMPTS if self.policy.whole_file else _ATTEMPTS):
             failures: dict[int, Refusal] = {}
             try:
                 regions = chooser.choose(refused)
@@ -102,13 +110,19 @@ class Rewriter:
                 break
             refused |= {cause: refusal for start, refusal in failures.items() for cause in chooser.causes[start]}
         if result is None:
-            result = self._plain(function, [leak for leak in leaks if leak[0] not in jumps or leak[1] != "branch"])
+            result = self._plain(function, others)
         for at in jumps:
             block = host.block_of[at].address
             if at in result.rewritten.function.block_of and block not in result.rewritten.detours:
                 refusal = refused.get(block) or Refusal("a branch around it could not be linearized")
                 result.outcomes.append(((address, at, "branch"), refusal))
         return result
+
+    def _is_worth_trying(self, address: int, leaks: Collection[Leak]) -> bool:
+        """In a whole-file run, where the large functions with secret branches are mostly parsers and big numbers."""
+        lookups = sum(channel == "load" for _, channel in leaks)
+        branches = sum(channel == "branch" for _, channel in leaks)
+        return self.contexts.work(address) <= _SMALL_WORK or lookups >= max(_CIPHER_LOOKUPS, branches)
 
     def start(self, function: Function) -> Rewritten:
         """The function with no change yet."""

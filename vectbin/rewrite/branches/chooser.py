@@ -20,6 +20,8 @@ from vectbin.rewrite.branches.tails import keep_tails
 from vectbin.rewrite.outcomes import Replaced
 from vectbin.rewrite.stub import Refusal
 
+_SIZE, _HASTY_SIZE = 6000, 500
+"""The most instructions in a region; the second is for a whole-file run."""
 _DEPTHS = (4, 10, 18, 35, 67)
 """Each leaves a little room above a width, since a recursion often takes one bit a level."""
 
@@ -50,7 +52,9 @@ class Chooser:
         body = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
         cuts = _cuts(function, (*jumps, *wishes.calls), wishes.choices) | ({body} if wishes.whole else set())
         host = self.host = split_before(function, cuts) if cuts else function
-        self.inliner = Inliner(contexts.analysis.summarizer.program, host, contexts.callees)
+        self.inliner = Inliner(
+            contexts.analysis.summarizer.program, host, contexts.callees, _HASTY_SIZE if policy.whole_file else _SIZE
+        )
         self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in wishes.choices)}
         self._whole = body if wishes.whole else None
         self.wanted = {host.block_of[at].address for at in (*jumps, *wishes.calls, *[body] * wishes.whole)}

@@ -18,7 +18,6 @@ from vectbin.rewrite.branches.region import NOP, Region
 from vectbin.rewrite.stand_ins import is_stand_in
 from vectbin.rewrite.stub import Refusal
 
-MAX_OPERATIONS = 6000
 _PATCHED = 9
 """A trampoline may overwrite this many bytes of a function, counting its `endbr64`."""
 
@@ -45,8 +44,14 @@ class _Instance(NamedTuple):
 class Inliner:
     """For the regions of one host function."""
 
-    def __init__(self, program: Program, host: Function, callees: Callable[[int, int], Collection[int]]) -> None:
-        """`callees` gives the functions that a call through a pointer reaches, by function and address."""
+    def __init__(
+        self, program: Program, host: Function, callees: Callable[[int, int], Collection[int]], limit: int
+    ) -> None:
+        """`callees` gives the functions that a call through a pointer reaches, by function and address.
+
+        `limit` is the most instructions that a region may have.
+        """
+        self._limit = limit
         self.program, self.host, self._callees = program, host, callees
         self.forks: dict[int, Fork] = {}
         """By their blocks."""
@@ -69,8 +74,8 @@ class Inliner:
         while self._pending:
             instance, block = self._pending.pop()
             size += len(block.operations) + 1
-            if size > MAX_OPERATIONS:
-                raise Refusal(f"its paths, with their callees, have more than {MAX_OPERATIONS} instructions")
+            if size > self._limit:
+                raise Refusal(f"its paths, with their callees, have more than {self._limit} instructions")
             self._clone(instance, block)
         self._join_calls()
         return self._region

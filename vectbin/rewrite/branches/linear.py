@@ -10,7 +10,7 @@ from vectbin.analysis.strict_memory import is_exposed
 from vectbin.elf import bindings
 from vectbin.policy.model import Policy
 from vectbin.program import keys, registers
-from vectbin.program.function import Block
+from vectbin.program.function import Block, Ending
 from vectbin.program.operation import Flow, Operation
 from vectbin.rewrite import operands
 from vectbin.rewrite.branches import loops, moves
@@ -56,6 +56,8 @@ class Linear:
         self.frame = Frame(facts, region)
         self.schedule = Schedule(region, facts.secret)
         self.predicated = {node for node, waiting in self.schedule.moments if waiting and node in region.blocks}
+        # No real call can be made under the region's stack pointer, so each must have its stand-in.
+        self.predicated |= {at for at, block in region.blocks.items() if block.ending is Ending.CALL}
         for operation in self._operations():
             _check_instruction(operation)
         self.limits = loops.limits(facts, self.schedule, policy, invariants)

@@ -7,6 +7,7 @@ from vectbin.analysis import bounds, roots, rules
 from vectbin.policy.model import Policy
 from vectbin.program import keys
 from vectbin.program.access import MemoryUse
+from vectbin.program.function import Function
 from vectbin.program.operation import Operation
 from vectbin.program.structure import Loop
 from vectbin.report.model import Bound
@@ -41,20 +42,19 @@ def limits(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invaria
     for head, loop in schedule.loops.items():
         found[head] = _limit(facts, schedule, loop, policy, invariants)
         if policy.whole_file and found[head].count is None and found[head].kind != "learned":
-            raise _immodest(facts, "has no proven bound")
+            raise immodest(facts.function, "a loop under it has no proven bound")
     if policy.whole_file and not any(limit.kind in ("declared", "learned") for limit in found.values()):
         weights = {at: len(block.operations) for at, block in schedule.region.blocks.items()}
         for head, loop in schedule.loops.items():
             weights |= {at: weights[at] * ((found[head].count or 0) + 1) for at in loop.blocks}
         if (cost := sum(weights.values())) > _MODEST:
-            raise _immodest(facts, f"would run {cost:,} instructions each time")
+            raise immodest(facts.function, f"a loop under it would run {cost:,} instructions each time")
     return found
 
 
-def _immodest(facts: Facts, why: str) -> Refusal:
-    return Refusal(
-        f"a loop under it {why}", f"to linearize it all the same, use --function {quote(facts.function.name)}"
-    )
+def immodest(function: Function, why: str) -> Refusal:
+    """For what a whole-file run leaves alone."""
+    return Refusal(why, f"to linearize it all the same, use --function {quote(function.name)}")
 
 
 def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: Invariants) -> Limit:
