@@ -7,6 +7,7 @@ from vectbin.analysis.context import Contexts
 from vectbin.analysis.execute import Channel
 from vectbin.analysis.extents import Extents
 from vectbin.analysis.labels import OverBudget
+from vectbin.analysis.strict_runs import StrictRun
 from vectbin.elf.bindings import Binding
 from vectbin.options import Options
 from vectbin.policy.model import Policy
@@ -21,7 +22,7 @@ from vectbin.rewrite.branches.evidence import DecoyExtents
 from vectbin.rewrite.branches.facts import Facts, Found, Invariants
 from vectbin.rewrite.branches.frame import Anchors
 from vectbin.rewrite.branches.linear import Linear
-from vectbin.rewrite.branches.loops import immodest
+from vectbin.rewrite.branches.loops import has_quick_bounds, immodest
 from vectbin.rewrite.branches.region import Region, expanded
 from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.passes import Leak, replace_instructions
@@ -90,7 +91,7 @@ class Rewriter:
         jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(function, at)}
         others = [leak for leak in leaks if leak[0] not in jumps or leak[1] != "branch"]
         if self.policy.whole_file and jumps and not self._is_worth_trying(address, leaks):
-            refusal = immodest(function, "the function is large and has few lookups")
+            refusal = immodest(function, "the function is large and does not look like a cipher")
             plain = self._plain(function, others)
             plain.outcomes += [((address, at, "branch"), refusal) for at in sorted(jumps)]
             return plain
@@ -122,7 +123,8 @@ class Rewriter:
         """In a whole-file run, where the large functions with secret branches are mostly parsers and big numbers."""
         lookups = sum(channel == "load" for _, channel in leaks)
         branches = sum(channel == "branch" for _, channel in leaks)
-        return self.contexts.work(address) <= _SMALL_WORK or lookups >= max(_CIPHER_LOOKUPS, branches)
+        is_open = any(channel == "call" for _, channel in leaks)
+        return self.contexts.work(address) <= _SMALL_WORK or (lookups >= max(_CIPHER_LOOKUPS, branches) and not is_open)
 
     def start(self, function: Function) -> Rewritten:
         """The function with no change yet."""
@@ -147,7 +149,18 @@ class Rewriter:
         """None if a region was refused, which is then in `failures` by its start."""
         host, inliner = chooser.host, chooser.inliner
         function = expanded(host, regions)
-        facts = Facts(function, regions, self.contexts, inliner, self.found)
+
+        def vet(real: StrictRun) -> None:
+            for region in regions if self.policy.whole_file and not self.policy.loops else ():
+                if not has_quick_bounds(real, region):
+                    failures[region.start] = immodest(host, "a loop under it has no proven bound")
+            if failures:
+                raise next(iter(failures.values()))
+
+        try:
+            facts = Facts(function, regions, self.contexts, inliner, self.found, vet)
+        except Refusal:
+            return None
         linears, invariants = [], Invariants()
         for region in regions:
             try:

@@ -8,6 +8,7 @@ from iced_x86 import RegisterExt
 
 from vectbin.program import keys, registers
 from vectbin.program.function import Ending, Function
+from vectbin.rewrite.branches.sameness import Arrivals
 from vectbin.rewrite.branches.schedule import Schedule, block_of
 from vectbin.rewrite.branches.slots import Slots
 from vectbin.rewrite.stub import Refusal, Rewritten
@@ -34,6 +35,16 @@ class Kept:
     """A vector or mask register's name, its size, and its offset."""
     memory: list[tuple[int, int, int]] = field(default_factory=list)
     """Where something lies, counting from the area's start; its size; and its offset."""
+    alike: set[int] = field(default_factory=set)
+    """The offsets of what every edge brings the same."""
+
+    @property
+    def differing_general(self) -> list[tuple[int, int]]:
+        return [item for item in self.general if item[-1] not in self.alike]
+
+    @property
+    def differing_memory(self) -> list[tuple[int, int, int]]:
+        return [item for item in self.memory if item[-1] not in self.alike]
 
     def take(self, size: int) -> int:
         self.size += max(size, 8)
@@ -61,6 +72,9 @@ class Area:
         """The lowered stack pointer, as an offset from the stack's root."""
         for node, kept in self.kept.items():
             kept.memory += [(at - self.bottom, size, offset) for at, size, offset in pieces[node]]
+            arrivals = Arrivals(slots.facts, schedule, node)
+            kept.alike = {offset for location, offset in kept.general if arrivals.same_register(location)}
+            kept.alike |= {offset for at, size, offset in pieces[node] if arrivals.same_slot(slots.root, at, size)}
 
     def live(self, node: int) -> int:
         return self._rewritten.live[block_of(node)]

@@ -1,6 +1,6 @@
 """What holds in a function's regions on the real path, what holds on decoy paths too, and what is secret there."""
 
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -39,9 +39,18 @@ class Invariants:
 
 class Facts:
     def __init__(
-        self, function: Function, regions: Collection[Region], contexts: Contexts, inliner: Inliner, found: Found
+        self,
+        function: Function,
+        regions: Collection[Region],
+        contexts: Contexts,
+        inliner: Inliner,
+        found: Found,
+        vet: Callable[[StrictRun], None],
     ) -> None:
-        """`function` is the host with the regions' clones. Raises OverBudget."""
+        """`function` is the host with the regions' clones. Raises OverBudget.
+
+        `vet` sees the cheapest run, and may raise before the others are made.
+        """
         self.function, self.starts = function, [region.start for region in regions]
         self.calls = {call for region in regions for call in region.calls}
         summarizer = contexts.analysis.summarizer
@@ -49,6 +58,7 @@ class Facts:
         self._start_run = partial(StrictRun, function, summarizer.constants, summarizer, saves)
         self.real = self._start_run()
         self.real.run()
+        vet(self.real)
         self.views = contexts.views_beside(self.real)
         self.leaks = {leak for region in regions for leak in self._leaks(region, inliner, found)}
         """In the regions. A division or a call needs a stub there even if it is public, so that it cannot fault."""

@@ -30,11 +30,11 @@ class Handover:
         with code.borrow(busy) as spare:
             code.add(f"mov {name(spare)}, {code.slot(edge)}", f"or {code.slot(kept.start)}, {name(spare)}")
             code.add(f"test {name(spare)}, {name(spare)}")
-            for location, at in kept.general:
+            for location, at in kept.differing_general:
                 new = name(location) if location != spare else code.slot(code.lent[spare])
                 home = code.slot(kept.start + at)
                 code.add(f"mov {name(spare)}, {new}", f"cmove {name(spare)}, {home}", f"mov {home}, {name(spare)}")
-            for source, size, at in kept.memory:
+            for source, size, at in kept.differing_memory:
                 self._keep_if_real(spare, source, size, kept.start + at, kept.start + at, max(size, 4))
             self._offer_vectors(kept, spare)
 
@@ -42,10 +42,10 @@ class Handover:
         """The last edge to `node`, which runs next. It is `sure` to be real if nothing else waits."""
         kept, code = self.space.kept[node], self.code
         code.add(f"cmp {code.slot(area.PREDICATE)}, 0")
-        code.add(*(f"cmove {name(location)}, {code.slot(kept.start + at)}" for location, at in kept.general))
-        if kept.memory or kept.vectors or not sure:
+        code.add(*(f"cmove {name(location)}, {code.slot(kept.start + at)}" for location, at in kept.differing_general))
+        if kept.differing_memory or kept.vectors or not sure:
             with code.borrow(busy) as spare:
-                for target, size, at in kept.memory:
+                for target, size, at in kept.differing_memory:
                     self._keep_if_real(spare, target, size, kept.start + at, target, size)
                 self._offer_vectors(kept, spare)
                 if not sure:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vectbin.analysis import bounds, roots, rules
+from vectbin.analysis.strict_runs import StrictRun
 from vectbin.policy.model import Policy
 from vectbin.program import keys
 from vectbin.program.access import MemoryUse
@@ -13,6 +14,7 @@ from vectbin.program.structure import Loop
 from vectbin.report.model import Bound
 from vectbin.report.text import quote
 from vectbin.rewrite.branches.facts import Facts, Invariants
+from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.branches.schedule import Schedule
 from vectbin.rewrite.outcomes import Guess
 from vectbin.rewrite.stub import Refusal
@@ -52,6 +54,14 @@ def limits(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invaria
     return found
 
 
+def has_quick_bounds(real: StrictRun, region: Region) -> bool:
+    """What a whole-file run asks of every loop, told from the cheapest run."""
+    return all(
+        bounds.counted(real, loop) is not None or bounds.unrolled(real, loop, hasty=True).rounds is not None
+        for loop in region.structure().loops()
+    )
+
+
 def immodest(function: Function, why: str) -> Refusal:
     """For what a whole-file run leaves alone."""
     return Refusal(why, f"to linearize it all the same, use --function {quote(function.name)}")
@@ -70,6 +80,8 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         own = bounds.unrolled(facts.decoy, loop).rounds
     if not exits and own is not None:
         return Limit("public", own, enforced=False)
+    if loop.head in invariants.real:  # from a loop around it
+        facts.strengthen(invariants)
     public = not exits or _always_tests_public_exit(facts, schedule, loop)
     proof = bounds.unrolled(facts.real, loop, hasty=policy.whole_file) if exits else bounds.Proof()
     counts = [proof.rounds, bounds.counted(facts.real, loop) if exits else None]

@@ -1,0 +1,37 @@
+"""Tell the values that every edge to a block brings alike. They need no selection, and so stay public."""
+
+from collections.abc import Callable
+
+from vectbin.analysis.cells import EMPTY
+from vectbin.analysis.roots import Root
+from vectbin.analysis.state import State
+from vectbin.analysis.values import Value
+from vectbin.rewrite.branches.facts import Facts
+from vectbin.rewrite.branches.schedule import Schedule, block_of
+
+
+class Arrivals:
+    def __init__(self, facts: Facts, schedule: Schedule, node: int) -> None:
+        self._machine, self._block_of, block = facts.decoy.machine, facts.function.block_of, block_of(node)
+        edges = facts.decoy.arriving(block)
+        sources = [at for at in edges if at in schedule.region.blocks and schedule.successors(at).get(block) == node]
+        self._states = [edges[at] for at in sources]
+        left = (loop for loop in schedule.loops.values() if block not in loop.blocks and loop.blocks & set(sources))
+        self._repeated = set().union(*(loop.blocks for loop in left))
+        """What these blocks make has one name, but another value in each iteration."""
+
+    def same_register(self, location: int) -> bool:
+        return self._agree(lambda state: self._machine.get(state, location))
+
+    def same_slot(self, root: Root, start: int, size: int) -> bool:
+        cell = self._machine.memory.cell
+        return self._agree(lambda state: cell(state.objects.get(root, EMPTY), root, start, start + size).value)
+
+    def _agree(self, value_in: Callable[[State], Value]) -> bool:
+        found = [value_in(state) for state in self._states]
+        places, names = {value.place for value in found}, {value.name for value in found}
+        if len(places) == 1 and None not in places:
+            return True
+        name = names.pop() if len(names) == 1 else None
+        maker = self._block_of.get(name.origin[0] or 0) if name else None
+        return name is not None and (maker is None or maker.address not in self._repeated)
