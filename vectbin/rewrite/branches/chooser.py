@@ -16,6 +16,7 @@ from vectbin.rewrite.branches.choices import Choice, fork_of
 from vectbin.rewrite.branches.facts import Found
 from vectbin.rewrite.branches.inline import Inliner
 from vectbin.rewrite.branches.region import Region, expanded, split_before
+from vectbin.rewrite.branches.reshape import cut
 from vectbin.rewrite.branches.tails import keep_tails
 from vectbin.rewrite.outcomes import Replaced
 from vectbin.rewrite.stub import Refusal
@@ -145,7 +146,7 @@ class Chooser:
         run = StrictRun(expanded(self.host, [region]), summarizer.constants, summarizer, region.saves, prunes=True)
         run.run()
         region.too_deep &= run.entering.keys()
-        self.inliner.cut(region, region.blocks.keys() - run.entering.keys())
+        cut(region, region.blocks.keys() - run.entering.keys(), self.inliner.trap_for)
 
 
 def _distance(post_dominators: Mapping[int, int], block: int) -> int:

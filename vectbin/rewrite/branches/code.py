@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from vectbin.emit.relocate import CONDITIONS
 from vectbin.program import registers
 from vectbin.rewrite.branches import area
 from vectbin.rewrite.detour import Step, Text
@@ -31,7 +32,7 @@ class Code:
         """The qwords of the area that have to be wiped."""
         self.lent: dict[int, int] = {}
         """Where the value of each borrowed register is."""
-        self._prefix, self._labels, self._reads_parity = prefix, 0, reads_parity
+        self.prefix, self._labels, self._reads_parity = prefix, 0, reads_parity
 
     def add(self, *lines: str, role: Literal["original", "added", "barrier"] = "added") -> None:
         steps = self.stretches[-1]
@@ -46,7 +47,7 @@ class Code:
 
     def label(self) -> str:
         self._labels += 1
-        return f"{self._prefix}_{self._labels}"
+        return f"{self.prefix}_{self._labels}"
 
     def slot(self, offset: int, size: int = 8) -> str:
         """An operand in the area."""
@@ -91,3 +92,22 @@ class Code:
 
 def _groups(live: int) -> str:
     return ", ".join(str(live >> flag & 1) for flag in _KEPT_FLAGS)
+
+
+def drop_idle_jumps(code: Code) -> None:
+    for stretch, following in zip(code.stretches, code.stretches[1:], strict=False):
+        last, first = stretch[-1], following[0]
+        if isinstance(last, Text) and isinstance(first, Text) and last.lines[-1] == f"jmp {first.lines[0][:-1]}":
+            stretch[-1] = last._replace(lines=last.lines[:-1])
+        elif isinstance(last, Text) and isinstance(first, Text) and len(stretch) > 1 and len(last.lines) == 1:
+            stretch[-2:] = _inverted(stretch[-2], last, first.lines[0][:-1])
+
+
+def _inverted(branch: Step, jump: Text, following: str) -> list[Step]:
+    """A public branch over a jump becomes one branch."""
+    if not isinstance(branch, Text) or branch.role != "original" or not jump.lines[0].startswith("jmp "):
+        return [branch, jump]
+    for code, condition in enumerate(CONDITIONS):
+        if branch.lines[-1:] == [f"j{condition} {following}"]:
+            return [branch._replace(lines=[*branch.lines[:-1], f"j{CONDITIONS[code ^ 1]} {jump.lines[0][4:]}"])]
+    return [branch, jump]

@@ -1,6 +1,5 @@
 """Give a region a private clone of its blocks, with every callee inlined, so that it has one way in and no calls."""
 
-from collections import Counter
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,11 +9,12 @@ from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Registe
 from vectbin.program import keys, registers
 from vectbin.program.encode import encode
 from vectbin.program.function import Block, Callee, Ending, Function, Outcome
-from vectbin.program.operation import Flow, Operation
+from vectbin.program.operation import Operation
 from vectbin.program.recover import Program
 from vectbin.program.structure import EXIT
 from vectbin.rewrite.branches.choices import Fork
 from vectbin.rewrite.branches.region import NOP, Region
+from vectbin.rewrite.branches.reshape import join_calls
 from vectbin.rewrite.stand_ins import is_stand_in
 from vectbin.rewrite.stub import Refusal
 
@@ -77,53 +77,13 @@ class Inliner:
             if size > self._limit:
                 raise Refusal(f"its paths, with their callees, have more than {self._limit} instructions")
             self._clone(instance, block)
-        self._join_calls()
+        join_calls(self._region)
         return self._region
 
-    def _join_calls(self) -> None:
-        """Put each call of a stand-in at the end of the block before it, where its arguments are computed."""
-        blocks = self._region.blocks
-        entered = Counter(to for block in blocks.values() for to in block.successors)
-        for block in list(blocks.values()):
-            while len(block.successors) == 1 and block.address in blocks and block.ending is Ending.LOCAL:
-                after = blocks.get(block.successors[0])
-                if not after or entered[after.address] > 1 or not self._is_only_call(after):
-                    break
-                kept = block.operations[:-1] if block.operations[-1].flow is Flow.JUMP else block.operations
-                if not kept or kept[-1].flow is not Flow.NEXT or block.address in self._region.targets:
-                    break
-                block.operations = kept + after.operations
-                block.ending, block.successors, block.callee = after.ending, after.successors, after.callee
-                del blocks[after.address]
-
-    def _is_only_call(self, block: Block) -> bool:
-        """Whether it is a call, or a lone `nop` that leads to one."""
-        called = self._region.blocks.get(block.successors[0]) if len(block.successors) == 1 else None
-        leads = called is not None and called.ending is Ending.CALL and [op.raw for op in block.operations] == [NOP]
-        return (
-            len(block.operations) == 1
-            and block.address != self._region.entry
-            and (block.ending is Ending.CALL or leads)
-        )
-
-    def cut(self, region: Region, dead: Collection[int]) -> None:
-        """Replace blocks that no real path reaches, and those that lead only to them, with traps."""
-        self._region, dead = region, set(dead)
-        while doomed := {
-            at
-            for at, block in region.blocks.items()
-            if at not in dead
-            and at != region.entry
-            and all(to in dead or to in region.too_deep for to in block.successors)
-        }:
-            dead |= doomed
-        traps = {at: self._abort(self._top, keys.address_of(at), runs=False) for at in sorted(dead)}
-        region.blocks = {at: block for at, block in region.blocks.items() if at not in dead}
-        for block in region.blocks.values():
-            block.successors = tuple(traps.get(to, to) for to in block.successors)
-        for at in list(region.targets):
-            ways = region.targets.pop(at)
-            region.targets |= {} if at in dead else {at: {key: traps.get(to, to) for key, to in ways.items()}}
+    def trap_for(self, region: Region, block: int) -> int:
+        """A trap to take the place of one of a region's blocks."""
+        self._region = region
+        return self._abort(self._top, keys.address_of(block), runs=False)
 
     def _instance(self, function: Function, resume: int | None, stack: tuple[int, ...]) -> _Instance:
         self.owners.append(function.address)
