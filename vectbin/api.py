@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from vectbin import destinations
 from vectbin.errors import InputError
-from vectbin.options import Options, Strategy
+from vectbin.options import TARGETS, Channels, Options, Strategy, ordered_targets
 from vectbin.policy.file import read_policy
 from vectbin.policy.request import Request, from_options
 from vectbin.report.document import to_json
@@ -36,17 +36,23 @@ def scan(
     policy: StrPath | None = None,
     strategy: Strategy = "auto",
     batch: bool = True,
+    targets: Iterable[str] = TARGETS[:1],
+    doit: bool = False,
+    doit_revision: int | None = None,
+    silent_stores: bool = False,
+    comp_simp: bool = False,
     report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Find the secret-dependent sites of an ELF file, and change nothing.
 
-    `functions`, `secrets`, `policy`, `strategy` and `report` are the command line's `--function`, `--secret`,
-    `--policy`, `--strategy` and `--report`, and `batch=False` is `--no-batch`. `progress` is called with a stage's
-    name, the work done and its total.
+    Each keyword is the command line's option of that name, and `batch=False` is `--no-batch`. `progress` is called
+    with a stage's name, the work done and its total.
     Raises InputError or InternalError, and then writes nothing.
     """
-    request, options = _request(functions, secrets, policy), Options(strategy, batch)
+    request = _request(functions, secrets, policy)
+    channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
+    options = Options(strategy, batch, ordered_targets(targets), channels)
     image, resolved = _load(file, request)
     report_path = _claim_report(report, _inputs(file, policy))
 
@@ -67,6 +73,11 @@ def harden(
     policy: StrPath | None = None,
     strategy: Strategy = "auto",
     batch: bool = True,
+    targets: Iterable[str] = TARGETS[:1],
+    doit: bool = False,
+    doit_revision: int | None = None,
+    silent_stores: bool = False,
+    comp_simp: bool = False,
     report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Report:
@@ -74,7 +85,9 @@ def harden(
 
     `output` defaults to the input's path with `.hardened` in its name. The rest is as for `scan`.
     """
-    request, options = _request(functions, secrets, policy), Options(strategy, batch)
+    request = _request(functions, secrets, policy)
+    channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
+    options = Options(strategy, batch, ordered_targets(targets), channels)
     image, resolved = _load(file, request)
     if image.hardened:
         raise InputError(f"{os.fspath(file)} is already hardened; run harden on the original file")

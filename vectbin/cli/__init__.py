@@ -1,0 +1,61 @@
+"""The command line. Each command is a module with a `register`."""
+
+import argparse
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+import vectbin
+from vectbin.cli import harden, probe
+from vectbin.cli.parsing import STATUSES, Parser
+from vectbin.cli.terminal import complain, release, show
+from vectbin.errors import InputError, InternalError, VectbinError
+
+_COMMANDS = (harden, probe)
+_INTERRUPTED = 130
+_TRACEBACK_VARIABLE = "VECTBIN_TRACEBACK"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        return int(arguments.run(arguments))
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return _INTERRUPTED
+    except InputError as error:
+        complain(f"error: {error}")
+        return error.exit_status
+    except Exception as error:
+        cause = str(error) if isinstance(error, VectbinError) else f"{type(error).__name__}: {error}"
+        if os.environ.get(_TRACEBACK_VARIABLE, "0") not in ("", "0"):
+            traceback.print_exc()
+        else:
+            cause += f" (set {_TRACEBACK_VARIABLE}=1 for details)"
+        complain(f"internal error: {cause}")
+        return InternalError.exit_status
+    finally:
+        release(sys.stdout)
+        release(sys.stderr)
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, which keeps every other start fast."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from importlib.metadata import version
+
+        show(f"vectbin {version('vectbin')}\n")
+        parser.exit()
+
+
+def _parser() -> Parser:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = Parser("vectbin", description=vectbin.__doc__, epilog=STATUSES, formatter_class=layout, allow_abbrev=False)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for command in _COMMANDS:
+        command.register(commands)
+    return parser

@@ -1,0 +1,32 @@
+"""`vectbin probe`."""
+
+import argparse
+
+import vectbin
+from vectbin.cli.parsing import Commands, add_command
+from vectbin.cli.terminal import progress_line, show
+from vectbin.probe.model import TARGETS
+
+_STATUSES = """\
+exit status:
+  0  all three rules hold
+  1  a rule is violated or inconclusive, as all are on a CPU that lacks the target
+  2  bad usage; nothing is written
+  3  vectbin's own failure; nothing is written
+"""
+
+
+def register(commands: Commands) -> None:
+    purpose = "test whether masked and gathered accesses are constant-time on this CPU, within a minute"
+    add = add_command(commands, "probe", purpose, _STATUSES, _run).add_argument
+    add("--target", choices=TARGETS, default="avx512", help="the instructions to time; default avx512")
+    add("--report", metavar="FILE", help="write heatmaps to FILE.html, or every figure to FILE.json")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from vectbin.probe.summary import summarize
+
+    with progress_line() as progress:
+        report = vectbin.probe_cpu(target=arguments.target, report=arguments.report, progress=progress)
+    show(summarize(report))
+    return report.exit_status

@@ -1,0 +1,44 @@
+"""Standard output and standard error, either of which may be closed or full."""
+
+import io
+import os
+import sys
+from contextlib import closing, suppress
+from typing import TextIO
+
+from vectbin.report.progress import ProgressLine
+from vectbin.report.text import clip
+
+_ERROR_COLUMNS = 1000
+
+
+def progress_line() -> closing[ProgressLine]:
+    return closing(ProgressLine(sys.stderr or io.StringIO()))
+
+
+def show(text: str) -> None:
+    """The work is done by now, so a reader that has gone does not change the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        complain(f"cannot write to standard output: {error.strerror}")
+
+
+def complain(message: str) -> None:
+    if sys.stderr is not None:
+        with suppress(OSError):
+            print(f"vectbin: {clip(message, _ERROR_COLUMNS)}", file=sys.stderr, flush=True)
+
+
+def release(stream: TextIO | None) -> None:
+    """Drop what cannot be written; Python would retry at exit, print an error and change the status."""
+    if stream is None:
+        return
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
