@@ -4,10 +4,11 @@ LIEF makes room for more program headers by moving the whole file up, or by givi
 itself moves, into a segment of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from vectbin.elf import headers as elf
+from vectbin.elf import notes
 from vectbin.elf.eh_frame import UnwindTables
 from vectbin.elf.headers import PAGE, SYMBOL, Headers, ProgramHeader, SectionHeader, align
 
@@ -63,17 +64,20 @@ class Appender:
         self._refill(table, symbols)
         self._refill(self._sections[table.link], strings)
 
-    def finish(self) -> bytes:
-        table = self._add_program_headers()
+    def finish(self, record: bytes) -> bytes:
+        added = {".note.vectbin": notes.pack(notes.MARK) + (notes.pack(notes.RECORD, record) if record else b"")}
+        if notes.read_build_id(self._old) is None:
+            added[".note.gnu.build-id"] = notes.pack(notes.BUILD_ID, bytes(notes.BUILD_ID_SIZE))
+        table = self._add_program_headers(added)
         header = replace(self._old.file, program_offset=table.offset, program_count=table.size // _ENTRY_SIZE)
         if self._sections:
             self._refill(self._sections[self._names_index], self._names)
             header.section_offset = self._store(b"".join(section.pack() for section in self._sections))
             header.section_count = len(self._sections)
         self._out[: header.FORMAT.size] = header.pack()
-        return bytes(self._out)
+        return notes.with_own_build_id(bytes(self._out))
 
-    def _add_program_headers(self) -> ProgramHeader:
+    def _add_program_headers(self, added_notes: Mapping[str, bytes]) -> ProgramHeader:
         replaced = (elf.PT_PHDR, elf.PT_GNU_EH_FRAME) if self._index else (elf.PT_PHDR,)
         kept = [program for program in self._old.programs if program.type not in replaced]
         index = [self._index] if self._index else []
@@ -88,9 +92,11 @@ class Appender:
         padding = address - (first.address - first.offset) - len(self._out)
         if self._old.file.entry and 0 <= padding <= _MAX_PADDING:
             self._out += bytes(padding)
-        load = self._load(address, elf.PF_R, bytes(size) + elf.HARDENED_NOTE)
-        note = _part(load, elf.PT_NOTE, size, len(elf.HARDENED_NOTE))
-        self._cover(".note.vectbin", elf.SHT_NOTE, note, 4)
+        load = self._load(address, elf.PF_R, bytes(size) + b"".join(added_notes.values()))
+        note, start = _part(load, elf.PT_NOTE, size, load.size - size), size
+        for name, contents in added_notes.items():
+            self._cover(name, elf.SHT_NOTE, _part(load, elf.PT_NOTE, start, len(contents)), 4)
+            start += len(contents)
 
         # Libraries get PT_PHDR too, so that the loader need not guess which mapping of that page holds the table.
         table = replace(_part(load, elf.PT_PHDR, 0, size), alignment=8)

@@ -22,9 +22,6 @@ DF_TEXTREL, DF_1_PIE = 4, 0x8000000
 SYMBOL = struct.Struct("<IBBHQQ")  # name, type and binding, visibility, section, value, size
 RELA = struct.Struct("<QQQ")  # slot, symbol and type, addend
 
-# The note that marks our outputs: an owner, type 1 and no contents.
-HARDENED_NOTE = struct.pack("<III8s", 8, 0, 1, b"vectbin")
-
 _X86_64 = 62
 _MACHINES = {
     2: "SPARC", 3: "i386", 8: "MIPS", 20: "PowerPC", 21: "PowerPC64", 22: "s390", 40: "ARM", 43: "SPARC V9",

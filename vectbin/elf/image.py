@@ -59,6 +59,8 @@ class Image:
     hardened: bool
     headers: Headers
     relocated_ranges: list[tuple[int, int]] = field(default_factory=list)  # sorted and disjoint
+    build_id: bytes | None = None
+    record: bytes | None = None  # what the writer was given as `Addition.record`
 
     def __repr__(self) -> str:
         return f"Image({str(self.path)!r})"

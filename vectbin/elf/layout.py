@@ -3,7 +3,7 @@
 data_address     rw-  zeros, if any are asked for
 code_address     r-x  the added code
 after the code   r--  unwind tables
-last             r--  the new program header table, and the note that marks the file
+last             r--  the new program header table, and the notes that mark the file
 """
 
 from collections.abc import Mapping, Sequence
@@ -55,6 +55,7 @@ class Addition:
     data_size: int = 0  # zeroed, writable bytes at Layout.data_address
     names: Mapping[int, str] = field(default_factory=dict)  # start of a copy -> its name in debuggers and profilers
     bindings: Mapping[int, Binding] = field(default_factory=dict)  # by the added variable that gets each
+    record: bytes = b""  # kept in a note, which strip leaves; `Image.record` gives it back
 
 
 def plan_layout(image: Image) -> Layout:

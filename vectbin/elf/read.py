@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 
 from vectbin.elf import headers as elf
-from vectbin.elf import linking
+from vectbin.elf import linking, notes
 from vectbin.elf.headers import Headers
 from vectbin.elf.image import Image, Relocation, Segment
 from vectbin.elf.unwind import FrameTable
@@ -74,15 +74,12 @@ def parse(path: Path, data: bytes) -> Image:
         code_ranges=code_ranges,
         initializers=_initializers(headers, dynamic, relocations),
         frames=FrameTable(headers),
-        hardened=_is_hardened(headers),
+        hardened=notes.read(headers, notes.MARK) is not None,
         headers=headers,
         relocated_ranges=relocated_ranges,
+        build_id=notes.read_build_id(headers),
+        record=notes.read(headers, notes.RECORD),
     )
-
-
-def _is_hardened(headers: Headers) -> bool:
-    notes = (program for program in headers.programs if program.type == elf.PT_NOTE)
-    return any(headers.read(note.address, len(elf.HARDENED_NOTE)) == elf.HARDENED_NOTE for note in notes)
 
 
 def _check_supported(headers: Headers, dynamic: dict[int, int]) -> None:
