@@ -1,12 +1,12 @@
 """An output has a build ID of its own, and gives back the record that it was written with."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.elf.copying import STARTED, compile_file, copying_addition, drop_section_headers, run
 from vectbin.elf.read import load, parse
+from vectbin.elf.record import embed
 from vectbin.elf.write import build, plan_layout, write_atomically
 
 RECORD = bytes(range(251)) * 41
@@ -21,8 +21,8 @@ def test_build_id_and_record(style: str, size: int, sections: bool, tmp_path: Pa
     image = load(program)
     assert (image.build_id is None, image.record) == (style == "none", None)
     layout = plan_layout(image)
-    plain = copying_addition(image, layout, [])
-    outputs = [build(image, layout, replace(plain, record=record)) for record in (b"", RECORD, RECORD)]
+    plain = build(image, layout, copying_addition(image, layout, []))
+    outputs = [plain, embed(plain, RECORD), embed(plain, RECORD)]
     without, first, second = (parse(program, output) for output in outputs)
     assert (without.record, first.record) == (None, RECORD)
     assert first.build_id == second.build_id and len(first.build_id) == size

@@ -64,8 +64,8 @@ class Appender:
         self._refill(table, symbols)
         self._refill(self._sections[table.link], strings)
 
-    def finish(self, record: bytes) -> bytes:
-        added = {".note.vectbin": notes.pack(notes.MARK) + (notes.pack(notes.RECORD, record) if record else b"")}
+    def finish(self) -> bytes:
+        added = {".note.vectbin": notes.pack(notes.MARK)}
         if notes.read_build_id(self._old) is None:
             added[".note.gnu.build-id"] = notes.pack(notes.BUILD_ID, bytes(notes.BUILD_ID_SIZE))
         table = self._add_program_headers(added)

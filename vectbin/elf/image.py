@@ -60,7 +60,7 @@ class Image:
     headers: Headers
     relocated_ranges: list[tuple[int, int]] = field(default_factory=list)  # sorted and disjoint
     build_id: bytes | None = None
-    record: bytes | None = None  # what the writer was given as `Addition.record`
+    record: bytes | None = None  # what `record.embed` put there
 
     def __repr__(self) -> str:
         return f"Image({str(self.path)!r})"

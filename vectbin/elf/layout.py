@@ -55,7 +55,6 @@ class Addition:
     data_size: int = 0  # zeroed, writable bytes at Layout.data_address
     names: Mapping[int, str] = field(default_factory=dict)  # start of a copy -> its name in debuggers and profilers
     bindings: Mapping[int, Binding] = field(default_factory=dict)  # by the added variable that gets each
-    record: bytes = b""  # kept in a note, which strip leaves; `Image.record` gives it back
 
 
 def plan_layout(image: Image) -> Layout:

@@ -35,7 +35,7 @@ def build(image: Image, layout: Layout, addition: Addition) -> bytes:
         appender.add_segment(".vectbin.data", layout.data_address, elf.PF_R | elf.PF_W, bytes(addition.data_size))
     if code_section and addition.names:
         appender.add_symbols(code_section, _functions(layout, addition))
-    return appender.finish(addition.record)
+    return appender.finish()
 
 
 def write_atomically(path: Path | str, data: bytes, mode: int) -> None:
