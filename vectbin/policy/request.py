@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from vectbin.errors import InputError
 from vectbin.policy.grammar import NamedArgument, parse_argument, parse_function
+from vectbin.policy.source import Table
 
 T = TypeVar("T")
 
@@ -25,6 +26,8 @@ class Request:
     public: tuple[Entry[NamedArgument], ...] = ()
     tables: tuple[Entry[tuple[int, int]], ...] = ()
     loops: tuple[Entry[tuple[int, int | None]], ...] = ()
+    verify: Table | None = None
+    """The `verify` table, unread."""
 
     def __add__(self, other: "Request") -> "Request":
         return Request(
@@ -33,6 +36,7 @@ class Request:
             self.public + other.public,
             self.tables + other.tables,
             self.loops + other.loops,
+            other.verify or self.verify,
         )
 
 

@@ -1,0 +1,1 @@
+"""Policy files, and matching between builds."""
