@@ -1,11 +1,14 @@
 """Where a run may write. All is checked before the long work, and no input is ever replaced."""
 
+import contextlib
 import os
 import re
+import secrets
 import stat
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 from vectbin.errors import InputError
 
@@ -41,6 +44,24 @@ def claim(role: str, name: str | os.PathLike[str], taken: Mapping[str, Path | No
     return path
 
 
+def write_atomically(path: Path | str, data: bytes, mode: int) -> None:
+    """Afterwards `path` is either complete or as it was, whatever interrupts the write."""
+    path = Path(path)
+    temporary = path.parent / f".vectbin-{secrets.token_hex(8)}"
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
+        if not _write_then_name(temporary, data, mode):
+            with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                _fill(file, data, mode)
+        temporary.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
 def output_mode(file: Path) -> int:
     """The input's mode, less a set-ID bit that would now grant another owner's rights."""
     status = file.stat()
@@ -57,6 +78,29 @@ def report_mode() -> int:
     umask = os.umask(0o077)
     os.umask(umask)
     return 0o666 & ~umask
+
+
+def _write_then_name(path: Path, data: bytes, mode: int) -> bool:
+    """A file with no name yet leaves nothing behind even if we are killed. False if the system has no such files."""
+    try:
+        descriptor = os.open(path.parent, os.O_WRONLY | os.O_TMPFILE, 0o600)
+    except (OSError, AttributeError):
+        return False
+    with os.fdopen(descriptor, "wb") as file:
+        _fill(file, data, mode)
+        try:
+            # With a descriptor, which an absolute path ignores, Python makes the call that follows the link.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+        except OSError:
+            return False
+    return True
+
+
+def _fill(file: BinaryIO, data: bytes, mode: int) -> None:
+    file.write(data)
+    file.flush()
+    os.fchmod(file.fileno(), mode & 0o7777)
+    os.fsync(file.fileno())
 
 
 def _kind(name: str) -> int | None:

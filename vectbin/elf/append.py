@@ -6,6 +6,7 @@ itself moves, into a segment of its own.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from vectbin.elf import headers as elf
 from vectbin.elf import notes
@@ -37,10 +38,15 @@ class Appender:
     def add_unwind_tables(self, address: int, tables: UnwindTables) -> None:
         load = self._load(address, elf.PF_R, tables.data)
         self._index = _part(load, elf.PT_GNU_EH_FRAME, 0, tables.index_size)
+        # Debuggers and profilers look for these two by name.
+        for section, old in zip(self._sections, self._old.sections, strict=False):
+            if (name := self._old.section_name(old)) in (".eh_frame", ".eh_frame_hdr"):
+                section.name = self._name(f".vectbin.old{name}")
         # GNU strip empties PT_GNU_EH_FRAME unless a whole section lies inside it.
-        self._cover(".vectbin.eh_frame_hdr", elf.SHT_PROGBITS, self._index, 4)
-        rest = _part(load, elf.PT_LOAD, tables.index_size, load.size - tables.index_size)
-        self._cover(".vectbin.eh_frame", elf.SHT_PROGBITS, rest, 4)
+        cuts = pairwise((0, tables.index_size, tables.records_offset, load.size))
+        for name, (start, end) in zip((".eh_frame_hdr", ".vectbin.except_table", ".eh_frame"), cuts, strict=True):
+            if start < end:
+                self._cover(name, elf.SHT_PROGBITS, _part(load, elf.PT_LOAD, start, end - start), 4)
 
     def add_symbols(self, section: int, functions: Sequence[tuple[str, int, int]]) -> None:
         """Put (name, address, size) into .symtab, which is made if the file has none."""
@@ -64,7 +70,8 @@ class Appender:
         self._refill(table, symbols)
         self._refill(self._sections[table.link], strings)
 
-    def finish(self) -> bytes:
+    def finish(self, trailer: bytes) -> bytes:
+        """`trailer` is what followed the old file's ELF contents. A program may seek it from either end."""
         added = {".note.vectbin": notes.pack(notes.MARK)}
         if notes.read_build_id(self._old) is None:
             added[".note.gnu.build-id"] = notes.pack(notes.BUILD_ID, bytes(notes.BUILD_ID_SIZE))
@@ -75,7 +82,7 @@ class Appender:
             header.section_offset = self._store(b"".join(section.pack() for section in self._sections))
             header.section_count = len(self._sections)
         self._out[: header.FORMAT.size] = header.pack()
-        return notes.with_own_build_id(bytes(self._out))
+        return notes.with_own_build_id(bytes(self._out) + trailer)
 
     def _add_program_headers(self, added_notes: Mapping[str, bytes]) -> ProgramHeader:
         replaced = (elf.PT_PHDR, elf.PT_GNU_EH_FRAME) if self._index else (elf.PT_PHDR,)

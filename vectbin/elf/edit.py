@@ -36,7 +36,7 @@ def edit(image: Image, addition: Addition, code_section: int | None) -> bytes:
             raise InternalError(f"the patch at {address:#x} is outside the file")
         patched[offset : offset + len(contents)] = contents
     if not image.is_program:
-        return _write_with_lief(image, patches, patched) or bytes(patched)
+        return (None if image.headers.trailer() else _write_with_lief(image, patches, patched)) or bytes(patched)
     # Not LIEF: it drops the undefined symbols from .gnu.hash. A program lists there the imports whose address it
     # takes, so that a pointer to such a function is the same in every module.
     patched[: elf.FileHeader.FORMAT.size] = replace(image.headers.file, entry=addition.startup).pack()

@@ -16,14 +16,19 @@ _POINTER = dwarf.PC_RELATIVE | dwarf.SDATA4
 
 @dataclass(frozen=True)
 class UnwindTables:
-    """The index (an .eh_frame_hdr), then the exception tables, then the CIEs and FDEs."""
+    """The index (an .eh_frame_hdr), then the exception tables, then the CIEs and FDEs (an .eh_frame)."""
 
     data: bytes
     index_size: int
+    records_offset: int
 
 
-def encode_tables(old: FrameTable, copies: Sequence[CopiedFrame], address: int) -> UnwindTables:
-    """The tables as they must be stored at `address`."""
+def encode_tables(old: FrameTable, copies: Sequence[CopiedFrame], address: int, repeat_old: bool) -> UnwindTables:
+    """The tables as they must be stored at `address`.
+
+    Debuggers ignore the index and read one section, so with `repeat_old` the records cover the old code too.
+    The index leads to the old records either way.
+    """
     index_size = 12 + 8 * (len(old) + len(copies))
     out = bytearray(index_size)
     exception_tables = []
@@ -38,13 +43,24 @@ def encode_tables(old: FrameTable, copies: Sequence[CopiedFrame], address: int) 
     records = address + len(out)
     entries = [(frame.start, frame.address) for frame in old]
     commons: dict[cfi.Common, int] = {}
-    for copy, exception_table in zip(copies, exception_tables, strict=True):
-        common = copy.original.common
+
+    def add(common: cfi.Common, start: int, end: int, exception_table: int, instructions: bytes) -> int:
         if common not in commons:
             commons[common] = address + len(out)
-            out += _cie(common, commons[common])
-        entries.append((copy.start, address + len(out)))
-        out += _fde(copy, address + len(out), commons[common], exception_table)
+            out.extend(_cie(common, commons[common]))
+        at = address + len(out)
+        body = struct.pack("<I", at + 4 - commons[common]) + relative(start, at + 8)
+        body += struct.pack("<IB", end - start, 4) + relative(exception_table, at + 17)
+        out.extend(_record(body + instructions))
+        return at
+
+    for frame in old if repeat_old else ():
+        add(frame.common, frame.start, frame.end, frame.lsda_address, frame.instructions)
+    for copy, exception_table in zip(copies, exception_tables, strict=True):
+        common = replace(copy.original.common, code_factor=cfi.CODE_FACTOR, data_factor=cfi.DATA_FACTOR)
+        common = replace(common, instructions=cfi.initial_instructions())
+        rows = cfi.encode((row for row in copy.rows if row[0] < copy.end), copy.start)
+        entries.append((copy.start, add(common, copy.start, copy.end, exception_table, rows)))
     out += bytes(8)  # a terminator, padded to keep what follows aligned
 
     index = bytearray([1, _POINTER, dwarf.UDATA4, dwarf.DATA_RELATIVE | dwarf.SDATA4])
@@ -52,7 +68,7 @@ def encode_tables(old: FrameTable, copies: Sequence[CopiedFrame], address: int) 
     for start, entry in sorted(entries):
         index += struct.pack("<ii", start - address, entry - address)
     out[:index_size] = index
-    return UnwindTables(bytes(out), index_size)
+    return UnwindTables(bytes(out), index_size, records - address)
 
 
 def _moved_exceptions(copy: CopiedFrame, old: FrameTable) -> lsda.ExceptionTable | None:
@@ -86,19 +102,12 @@ def _spans(copy: CopiedFrame) -> Iterator[tuple[int, int, int]]:
 
 def _cie(common: cfi.Common, address: int) -> bytes:
     letters = b"z" + (b"P" if common.personality else b"") + b"LR" + (b"S" if common.is_signal_frame else b"")
-    body = bytes(4) + b"\1" + letters + b"\0" + uleb(cfi.CODE_FACTOR) + sleb(cfi.DATA_FACTOR)
+    body = bytes(4) + b"\1" + letters + b"\0" + uleb(common.code_factor) + sleb(common.data_factor)
     body += bytes([common.return_register & 0xFF, 7 if common.personality else 2])  # then the augmentation's size
     if common.personality:
         body += bytes([common.personality.encoding])
         body += relative(common.personality.address, address + 4 + len(body))
-    return _record(body + bytes([_POINTER, _POINTER]) + cfi.initial_instructions())
-
-
-def _fde(copy: CopiedFrame, address: int, cie: int, exception_table: int) -> bytes:
-    body = struct.pack("<I", address + 4 - cie) + relative(copy.start, address + 8)
-    body += struct.pack("<IB", copy.end - copy.start, 4)
-    body += relative(exception_table, address + 4 + len(body))
-    return _record(body + cfi.encode((row for row in copy.rows if row[0] < copy.end), copy.start))
+    return _record(body + bytes([_POINTER, _POINTER]) + common.instructions)
 
 
 def _record(body: bytes) -> bytes:

@@ -22,6 +22,7 @@ DF_TEXTREL, DF_1_PIE = 4, 0x8000000
 SYMBOL = struct.Struct("<IBBHQQ")  # name, type and binding, visibility, section, value, size
 RELA = struct.Struct("<QQQ")  # slot, symbol and type, addend
 
+_MAX_NAME = 256
 _X86_64 = 62
 _MACHINES = {
     2: "SPARC", 3: "i386", 8: "MIPS", 20: "PowerPC", 21: "PowerPC64", 22: "s390", 40: "ARM", 43: "SPARC V9",
@@ -107,10 +108,22 @@ class Headers:
         return next((program for program in self.programs if program.type == kind and program.size), None)
 
     def section(self, name: str) -> SectionHeader | None:
-        if not self.sections:
-            return None
-        names = self.contents(self.sections[self.file.names_index])
-        return next((s for s in self.sections if names.startswith(name.encode() + b"\0", s.name)), None)
+        return next((section for section in self.sections if self.section_name(section) == name), None)
+
+    def section_name(self, section: SectionHeader) -> str:
+        table = self.sections[self.file.names_index]
+        start, end = table.offset + section.name, table.offset + table.size
+        return self.data[start : min(start + _MAX_NAME, end)].partition(b"\0")[0].decode(errors="replace")
+
+    def trailer(self) -> bytes:
+        """What follows all that the headers describe, such as a signature or an archive. Padding does not count."""
+        file = self.file
+        ends = [file.program_offset + len(self.programs) * file.program_size]
+        ends += [program.offset + program.file_size for program in self.programs]
+        ends += [section.offset + section.size for section in self.sections if section.type != SHT_NOBITS]
+        ends += [file.section_offset + len(self.sections) * file.section_size] if self.sections else []
+        rest = self.data[max(ends) :]
+        return rest if rest.strip(b"\0") else b""
 
     def contents(self, section: SectionHeader) -> bytes:
         return self.data[section.offset : section.offset + section.size]

@@ -15,7 +15,7 @@ def embed(data: bytes, record: bytes) -> bytes:
     old = Headers(data)
     if notes.read(old, notes.MARK) is None or notes.read(old, notes.RECORD) is not None:
         raise InternalError("only a new output can be given a record")
-    # The notes end the last segment, and only the section names and headers follow them in the file.
+    # The notes end the last segment, and only the section names and headers, and any trailer, follow them.
     load, note = old.loads[-1], notes.pack(notes.RECORD, record)
     address, offset = load.address + load.size, load.offset + load.size
     out = bytearray(data[:offset]) + note
@@ -34,4 +34,4 @@ def embed(data: bytes, record: bytes) -> bytes:
         header = replace(old.file, section_offset=len(out), section_count=len(sections))
         out[: header.FORMAT.size] = header.pack()
         out += b"".join(section.pack() for section in sections)
-    return notes.with_own_build_id(bytes(out))
+    return notes.with_own_build_id(bytes(out) + old.trailer())

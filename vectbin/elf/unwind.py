@@ -21,17 +21,17 @@ class Frame:
     end: int
     address: int = field(repr=False)  # of the FDE
     common: cfi.Common = field(repr=False, compare=False)
-    _instructions: bytes = field(repr=False, compare=False)
-    _lsda: int = field(repr=False, compare=False)
+    instructions: bytes = field(repr=False, compare=False)
+    lsda_address: int = field(repr=False, compare=False)
     _headers: Headers = field(repr=False, compare=False)
 
     @cached_property
     def rows(self) -> list[cfi.Row]:
-        return cfi.decode(self.common, self._instructions, self.start)
+        return cfi.decode(self.common, self.instructions, self.start)
 
     @cached_property
     def exceptions(self) -> lsda.ExceptionTable | None:
-        return lsda.decode(self._headers, self._lsda, self.start) if self._lsda else None
+        return lsda.decode(self._headers, self.lsda_address, self.start) if self.lsda_address else None
 
     def state_at(self, address: int) -> UnwindState:
         """The state before the instruction at `address` runs."""
@@ -98,6 +98,11 @@ class FrameTable:
             augmentation = body.split(body.uleb())
             if common.lsda_encoding != dwarf.OMITTED and not augmentation.done:
                 table = augmentation.location(common.lsda_encoding)
+        personality = common.personality.address if common.personality else 0
+        lowest, last = self._headers.loads[0].address, self._headers.loads[-1]
+        places = (start, start + size, table, personality) if start else ()
+        if any(place and not lowest <= place <= last.address + last.size for place in places):
+            raise corrupt(f"the entry at {address:#x} points outside the file")
         # A linker that discards a function may leave its FDE behind, with a null start.
         return Frame(start, start + size if start else 0, address, common, body.rest(), table, self._headers)
 

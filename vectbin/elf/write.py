@@ -1,11 +1,8 @@
 """Write a file with code added to it. No address in the original changes."""
 
-import contextlib
-import os
-import tempfile
 from itertools import pairwise
-from pathlib import Path
 
+from vectbin.destinations import write_atomically
 from vectbin.elf import headers as elf
 from vectbin.elf.append import Appender
 from vectbin.elf.bindings import with_bindings
@@ -13,7 +10,7 @@ from vectbin.elf.edit import edit
 from vectbin.elf.eh_frame import encode_tables
 from vectbin.elf.image import Image
 from vectbin.elf.layout import MAX_DATA_SIZE, Addition, CopiedFrame, Layout, plan_layout
-from vectbin.errors import InputError, InternalError
+from vectbin.errors import InternalError
 
 __all__ = ["Addition", "CopiedFrame", "Layout", "build", "plan_layout", "write_atomically"]
 
@@ -30,34 +27,13 @@ def build(image: Image, layout: Layout, addition: Addition) -> bytes:
     appender.add_segment(".vectbin.text", layout.code_address, elf.PF_R | elf.PF_X, code)
     if addition.frames:
         address = elf.align(layout.code_address + len(code))
-        appender.add_unwind_tables(address, encode_tables(image.frames, addition.frames, address))
+        tables = encode_tables(image.frames, addition.frames, address, repeat_old=code_section is not None)
+        appender.add_unwind_tables(address, tables)
     if addition.data_size:
         appender.add_segment(".vectbin.data", layout.data_address, elf.PF_R | elf.PF_W, bytes(addition.data_size))
     if code_section and addition.names:
         appender.add_symbols(code_section, _functions(layout, addition))
-    return appender.finish()
-
-
-def write_atomically(path: Path | str, data: bytes, mode: int) -> None:
-    """Afterwards `path` is either complete or as it was, whatever interrupts the write."""
-    path = Path(path)
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
-        descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".vectbin-")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fchmod(descriptor, mode & 0o7777)
-                os.fsync(descriptor)
-            Path(temporary).replace(path)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                Path(temporary).unlink()
-            raise
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return appender.finish(image.headers.trailer())
 
 
 def _functions(layout: Layout, addition: Addition) -> list[tuple[str, int, int]]:
