@@ -1,0 +1,1 @@
+"""The channels of single instructions: operand-dependent timing, silent stores and computation simplification."""
