@@ -5,7 +5,7 @@ from iced_x86 import Decoder, FlowControl
 
 from tests.support.objects import Case, as_cases, failures, harden, in_assembly, remaining
 from vectbin.elf.read import load
-from vectbin.rewrite.branches.flow import Flows
+from vectbin.rewrite.branches.edges import Edges
 
 _IF = "mov eax, 0; test dl, 1; jz 1f"
 REFUSED = {
@@ -70,13 +70,13 @@ def test_a_branch_that_a_compiler_adds_becomes_a_few_instructions(driver, tmp_pa
     [(["jz 7f", "nop", "7:"], "branch"), (["movzx edx, dl", "mov dl, [rsp+rdx]"], "load")],
 )
 def test_the_second_scan_catches_a_broken_region(tmp_path, monkeypatch, leak, channel):
-    split = Flows._split
+    split = Edges.split
 
     def leaking(self, *arguments):
         self.code.add(*leak)
         split(self, *arguments)
 
-    monkeypatch.setattr(Flows, "_split", leaking)
+    monkeypatch.setattr(Edges, "split", leaking)
     cases = as_cases({"region": f"{_IF}; imul eax, edx, 3; 1: ret"})
     report = harden(in_assembly(tmp_path, cases), cases)
     assert (report.hardened, report.exit_status) == ((), 1)
