@@ -58,7 +58,7 @@ class Layout:
     columns: tuple[Packed | Nibbles, ...]
     tables: tuple[Form, ...]
     """Each table, as a form whose units are `(number of a column, 0)`."""
-    cost: int
+    cost: float
 
 
 @lru_cache(maxsize=256)

@@ -150,7 +150,7 @@ def _layout(lanes: Lanes) -> tuple[layouts.Layout, Found]:
 def _copy_pays(lanes: Lanes) -> bool:
     hosts = [next(iter(part.values())) for part in _by_host(lanes)]
     in_place = sum(costs.in_place(lane.host.lines, lane.is_narrow, lane.host.is_unproven) for lane in hosts)
-    return costs.TEST + sum(_layout(part)[0].cost for part in _by_bits(lanes)) < in_place
+    return costs.guessed(sum(_layout(part)[0].cost for part in _by_bits(lanes))) < in_place
 
 
 def _from_copy(fetcher: Fetcher, lanes: Lanes) -> Iterator[Found]:
