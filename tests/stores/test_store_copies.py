@@ -171,8 +171,9 @@ def test_the_report_lists_what_a_copy_assumes(original, tmp_path):
         ("for (int n = 0; n < 64; n++) to[secret[n]]++;", "in place"),
         ("for (int n = 0; n < 64; n++) to[secret[n] & 15] = n;", "in place"),
         ("to[secret[0]] = 1;", "in place"),
+        ("for (int n = 0; n < 64; n++) ((char *)to)[4 * secret[n]] = n;", "in place"),
     ],
-    ids=["stores in a loop", "updates", "one line", "no loop"],
+    ids=["stores in a loop", "updates", "one line", "no loop", "bytes"],
 )
 def test_auto_makes_a_copy_only_where_it_pays(body, layout, tmp_path):
     path = build.shared_library(tmp_path / "libf.so", f"void f(unsigned char *secret, int *to) {{ {body} }}")

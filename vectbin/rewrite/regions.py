@@ -116,7 +116,10 @@ class Planner:
         near = [operation for operation, relation in relations.items() if relation is not Relation.APART]
         likely = (op for op in near if relations[op] is Relation.LIKELY and op not in region.redirected)
         redirected = [operation for operation in likely if self.aliases.is_element(operation, target, shadow.slot)]
-        if self.options.strategy == "auto" and not self._pays(shadow, list(members), near, redirected, relations):
+        if self.options.strategy == "auto" and (
+            any(self._needs_byte_mask(at, view) for at, (view, _) in members.items())
+            or not self._pays(shadow, list(members), near, redirected, relations)
+        ):
             return
         region.shadows.append(shadow)
         region.views |= {at: view for at, (view, _) in members.items()}
@@ -139,6 +142,11 @@ class Planner:
             return None
         owner = owner_of(bench, site.position, (shadow.place, shadow.size))
         return (View(shadow, bias), owner) if owner else None
+
+    def _needs_byte_mask(self, address: int, view: View) -> bool:
+        """On Zen 4, `vectbin probe` can tell the masks of such a store apart."""
+        _, site = self.sites[address]
+        return isinstance(site, Store) and (site.size < 4 or not view.keeps_whole(site.reach.step, site.size))
 
     def _pays(
         self,
