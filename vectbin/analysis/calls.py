@@ -18,6 +18,7 @@ from vectbin.program.recover import Program
 from vectbin.program.registers import ARGUMENTS, RSP
 
 _SYSTEM_CALL_ARGUMENTS = (registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:])
+RECURSIVE = "is recursive"
 _CALL_THROUGH_RAX = bytes((0xFF, 0x10))
 
 
@@ -29,6 +30,8 @@ class Summaries(Protocol):
     program: Program
 
     def of(self, address: int, seeds: Seeds = ()) -> Summary: ...
+
+    def follow(self, caller: int, callee: int) -> Summary: ...
 
     def stored_in(self, slot: int) -> Value: ...
 
@@ -143,7 +146,7 @@ class Caller:
         return after, summary.returns
 
     def _summary(self, address: int, state: State) -> Summary:
-        summary = self.summaries.of(address)
+        summary = self.summaries.follow(self.function, address)
         if not summary.has_open_calls:
             return summary
         known = ((location, self.executor.machine.get(state, location)) for location in ARGUMENTS)

@@ -65,8 +65,8 @@ def analyse(
     only_constructors = set(program.image.initializers) - program.exports
     declared: dict[Summary, EntrySecrets] = {}
     findings: dict[tuple[int, int, Channel], Finding] = {}
-    for done, address in enumerate(entries):
-        progress(done, len(entries))
+    entries = summarizer.prepare(entries, progress)
+    for address in entries:
         try:
             summary = summarizer.of(address)
         except Unavailable as reason:

@@ -40,6 +40,7 @@ class Interpreter:
         """The state at the start of each block."""
         self.returning: set[int] = set()
         """The blocks from which the function returns."""
+        self.budget = BUDGET
 
         self._start = State()
         for location, seed in seeds:
@@ -158,7 +159,7 @@ class Interpreter:
 
     def _run_block(self, block: Block, state: State) -> None:
         self._work += len(block.operations) + 1
-        if self.work > BUDGET:
+        if self.work > self.budget:
             raise OverBudget
         stack = self.machine.get(state, RSP)
         if not stack.place and block.address not in block.successors:

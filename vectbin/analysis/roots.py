@@ -63,6 +63,10 @@ class Root(NamedTuple):
             return self.key == ANYWHERE or (bool(self.parent) and self.parent.is_many)
         return self.kind in (Kind.HEAP, Kind.UNKNOWN)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Two roots are told by identity, so they must come back from a worker process as themselves."""
+        return _restored, tuple(self)
+
     def lineage(self) -> list["Root"]:
         """From the outermost object to this one."""
         return [*self.parent.lineage(), self] if self.parent else [self]
@@ -82,9 +86,16 @@ UNKNOWN = Root(Kind.UNKNOWN)
 FOREIGN = Root(Kind.HEAP)
 """All that unknown code hands out."""
 
+_SINGLE = {NUMBER: NUMBER, UNKNOWN: UNKNOWN}
+
 ZERO = Range(0, 0, 0)
 ONWARDS = Range(0, FAR, 1)
 EVERYWHERE = Range(-FAR, FAR, 1)
+
+
+def _restored(kind: Kind, key: Any, parent: Any) -> Root:
+    root = Root(kind, key, parent)
+    return _SINGLE.get(root, root)
 
 
 def offsets(low: int, high: int, step: int) -> Range:

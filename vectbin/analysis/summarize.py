@@ -1,19 +1,21 @@
 """Compute each function's summary once, when it is first needed."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Collection, Container
+from contextlib import suppress
 
 from vectbin.analysis import values
-from vectbin.analysis.calls import Unavailable
+from vectbin.analysis.calls import RECURSIVE, Unavailable
 from vectbin.analysis.cells import EMPTY, Cell, Contents, Smear, Writer
 from vectbin.analysis.constants import Constants
 from vectbin.analysis.execute import Channel
-from vectbin.analysis.interpret import Interpreter
+from vectbin.analysis.interpret import BUDGET, Interpreter
 from vectbin.analysis.labels import Labels, OverBudget, Source, direct, either
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT, Memory, entry_name
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FRAME, GLOBALS, Root
 from vectbin.analysis.rules import ABORTING_PATHS, FORWARD_INDEX, KNOWN_TARGETS, LOST_STORE, MISSED_SLOTS
+from vectbin.analysis.secrets import callers_first
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import StrictMemory
 from vectbin.analysis.summary import Guess, Seeds, Summary
@@ -30,6 +32,8 @@ _MAX_REDISCOVERIES = 8
 
 
 class Summarizer:
+    past_budget = "is past the analysis budget"
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.constants = Constants(program.image)
@@ -43,7 +47,7 @@ class Summarizer:
         key = (address, seeds)
         if key not in self._done:
             if address in self._active:
-                raise Unavailable("is recursive")
+                raise Unavailable(RECURSIVE)
             if len(self._active) >= MAX_DEPTH:
                 raise Unavailable("is nested too deeply")
             if seeds and self._variants[address] >= _MAX_VARIANTS:
@@ -51,34 +55,51 @@ class Summarizer:
             self._variants[address] += 1
             self._active.add(address)
             try:
-                run, leaving = self.interpret(address, seeds)
-                self._done[key] = _summarize(run, leaving, seeds)
-                if run.work > _WORTH_KEEPING:
-                    self.kept_runs[key] = run
+                self._done[key] = self._summarize(address, seeds)
             except OverBudget:
                 self._done[key] = None
             finally:
                 self._active.remove(address)
         summary = self._done[key]
         if summary is None:
-            raise Unavailable("is past the analysis budget")
+            raise Unavailable(self.past_budget)
         return summary
+
+    def follow(self, caller: int, callee: int) -> Summary:
+        """The summary to apply at a call. Raises Unavailable."""
+        return self.of(callee)
+
+    def prepare(self, entries: tuple[int, ...], progress: Callable[[int, int], None]) -> tuple[int, ...]:
+        """Summarise the entry points. Returns them, with any that must be added for the calls that are not followed."""
+        for done, address in enumerate(entries):
+            progress(done, len(entries))
+            with suppress(Unavailable):
+                self.of(address)
+        return entries
+
+    def successor(self, program: Program, changed: Collection[int], origin: Callable[[int], int]) -> "Summarizer":
+        """One for the hardened file. `origin` gives the function that an address is a copy of, or else the address."""
+        summarizer = Summarizer(program)
+        summarizer.adopt(self, changed)
+        return summarizer
 
     def adopt(self, other: "Summarizer", changed: Container[int]) -> None:
         """Take over the summaries of a file with the same code, save those that lead to a `changed` function."""
         stale: set[Summary] = set()
-        for key, summary in other._done.items():  # each was finished after those that it calls
-            if summary and (key[0] in changed or any(call.callee in stale for call in summary.calls)):
+        for summary in reversed(callers_first(filter(None, other._done.values()))):
+            if summary.function.address in changed or any(call.callee in stale for call in summary.calls):
                 stale.add(summary)
-            elif summary:
-                self._done[key] = summary
+        self._done |= {key: summary for key, summary in other._done.items() if summary and summary not in stale}
 
-    def interpret(self, address: int, seeds: Seeds = (), strict: bool = False) -> tuple[Interpreter, State | None]:
+    def interpret(
+        self, address: int, seeds: Seeds = (), strict: bool = False, thrifty: bool = False
+    ) -> tuple[Interpreter, State | None]:
         """Run a function, extending its graph for as long as that proves new targets of indirect jumps."""
         function = self.program.function(address)
         for _ in range(_MAX_REDISCOVERIES):
             memory = (StrictMemory if strict else Memory)(self.constants, Labels())
             interpreter = Interpreter(function, memory, self, seeds)
+            interpreter.budget = self._budget(function) if thrifty else BUDGET
             leaving = interpreter.run()
             if strict or not interpreter.jumps.missing:
                 return interpreter, leaving
@@ -96,6 +117,16 @@ class Summarizer:
             for cell in contents.cells(slot, slot + 8):
                 initial = values.join(initial, cell.value if cell.value.width == 64 else values.unknown(0, 64))
         return initial
+
+    def _budget(self, function: Function) -> int:
+        return BUDGET
+
+    def _summarize(self, address: int, seeds: Seeds) -> Summary:
+        run, leaving = self.interpret(address, seeds, thrifty=True)
+        summary = _summarize(run, leaving, seeds)
+        if run.work > _WORTH_KEEPING:
+            self.kept_runs[address, seeds] = run
+        return summary
 
 
 def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) -> Summary:

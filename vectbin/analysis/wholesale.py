@@ -1,0 +1,256 @@
+"""Summarise a large file on every core, callees first, within the limits of `triage`.
+
+A call that is not followed counts as one of unknown code, so it remains if a secret reaches it. Its callee becomes an
+entry point, as do the callees of a function that is given up on, so that what lies below is still hardened.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from itertools import islice
+from typing import Any, NamedTuple
+
+from vectbin import workers
+from vectbin.analysis import triage
+from vectbin.analysis.call_graph import CallGraph, Edge, levels
+from vectbin.analysis.calls import RECURSIVE, Unavailable
+from vectbin.analysis.labels import OverBudget
+from vectbin.analysis.summarize import Summarizer
+from vectbin.analysis.summary import Seeds, Summary
+from vectbin.policy.model import Policy
+from vectbin.program.function import Ending, Function
+from vectbin.program.jump_tables import JumpTables
+from vectbin.program.recover import Program
+
+SEPARATE = "a whole-file run analyses on its own"
+PAST_BUDGET = "is past the budget of a whole-file run"
+_ON_DEMAND = 4000
+"""The instructions that a task may summarise ahead of their turn, to follow a call through a pointer."""
+_SMALLEST_BATCH, _LARGEST_BATCH, _BATCHES = 250, 4000, 16
+"""In instructions, and the number that a level is split into between those limits."""
+_COMMON = 4
+"""An instruction that occurs this often is lifted once, before the workers start."""
+
+
+class _Packed(NamedTuple):
+    """A summary on its way from a worker, with addresses in place of the function and of the callees."""
+
+    address: int
+    fields: dict[str, Any] | None
+    """None if the function is past its budget."""
+    jumps: dict[int, tuple[int, ...]]
+
+
+class Wholesale(Summarizer):
+    past_budget = PAST_BUDGET
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        program.proposals = _NoProposals(program.image)
+        self.graph = CallGraph(program)
+        self.unfollowed: dict[Edge, str] = {}
+        """The calls that count as ones of unknown code, and why."""
+        self._heavy: dict[Summary, bool] = {}
+        self._shallow: set[int] = set()
+
+    def prepare(self, entries: tuple[int, ...], progress: Callable[[int, int], None]) -> tuple[int, ...]:
+        self.summarize_all(entries, self.graph.callees, progress)
+        found, seen, pending = set(entries), set(), list(entries)
+        cut = _by_caller(self.unfollowed)
+        while pending:
+            if (address := pending.pop()) not in seen:
+                seen.add(address)
+                summary = self._attempt(address)
+                below = set(cut.get(address, ()) if summary else self.graph.callees(address)) - {address}
+                found |= below
+                pending += [
+                    *sorted(below),
+                    *(call.callee.function.address for call in (summary.calls if summary else ())),
+                ]
+        return tuple(sorted(found))
+
+    def successor(self, program: Program, changed: Collection[int], origin: Callable[[int], int]) -> Summarizer:
+        return _Second(program, self, changed, origin)
+
+    def follow(self, caller: int, callee: int) -> Summary:
+        if why := self.unfollowed.get((caller, callee)):
+            raise Unavailable(why)
+        try:
+            if caller in self._shallow or self._is_heavy(summary := self.of(callee)):
+                raise Unavailable(SEPARATE)
+        except Unavailable as reason:
+            self.unfollowed[caller, callee] = str(reason)
+            raise
+        return summary
+
+    def of(self, address: int, seeds: Seeds = ()) -> Summary:
+        """There are no variants: a function whose address is passed is an entry point itself."""
+        if self._active and (address, ()) not in self._done and not self._is_at_hand(address):
+            raise Unavailable(SEPARATE)
+        return super().of(address)
+
+    def summarize_all(
+        self, roots: Iterable[int], callees: Callable[[int], Iterable[int]], progress: Callable[[int, int], None]
+    ) -> None:
+        order, closing = levels(roots, callees, self.graph.calls_through_pointer)
+        self._cut(closing)
+        size, done = self.graph.size, 0
+        total = sum(map(len, order))
+        self._lift_common(address for level in order for address in level)
+
+        def finished(batch: list[int]) -> None:
+            nonlocal done
+            progress(done := done + len(batch), total + 1)
+
+        for level in order:
+            wanted = [address for address in level if (address, ()) not in self._done]
+            done += len(level) - len(wanted)
+            limit = min(max(sum(map(size, wanted)) // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
+            for summaries, unfollowed in workers.run_all(self._task, workers.batches(wanted, size, limit), finished):
+                self._receive(summaries, unfollowed)
+
+    def _cut(self, closing: Iterable[Edge]) -> None:
+        self.unfollowed |= dict.fromkeys(sorted(closing), RECURSIVE)
+
+    def _budget(self, function: Function) -> int:
+        return triage.budget(function)
+
+    def _summarize(self, address: int, seeds: Seeds) -> Summary:
+        try:
+            return super()._summarize(address, seeds)
+        except OverBudget:
+            if not self.graph.callees(address) or not triage.may_look_up(self.program.function(address)):
+                raise
+        self._shallow.add(address)
+        try:
+            return super()._summarize(address, seeds)
+        finally:
+            self._shallow.remove(address)
+
+    def _attempt(self, address: int) -> Summary | None:
+        try:
+            return self.of(address)
+        except Unavailable:
+            return None
+
+    def _is_heavy(self, summary: Summary) -> bool:
+        if summary not in self._heavy:
+            self._heavy[summary] = triage.is_heavy(summary)
+        return self._heavy[summary]
+
+    def _is_at_hand(self, address: int) -> bool:
+        """Whether little is left to summarise before a function can be."""
+        seen, pending, size = {address}, [address], 0
+        while pending and size <= _ON_DEMAND:
+            caller = pending.pop()
+            size += self.graph.size(caller)
+            fresh = {to for to in self.graph.callees(caller) if (to, ()) not in self._done} - seen
+            seen |= fresh
+            pending += [to for to in sorted(fresh) if (caller, to) not in self.unfollowed]
+        return size <= _ON_DEMAND
+
+    def _lift_common(self, functions: Iterable[int]) -> None:
+        counts: Counter[bytes] = Counter()
+        for operation in (op for address in functions for op in self.program.function(address).operations()):
+            counts[operation.raw] += 1
+            if counts[operation.raw] == _COMMON:
+                _ = operation.semantics
+
+    def _task(self, batch: list[int]) -> tuple[list[_Packed], dict[Edge, str]]:
+        """It takes back what it adds, so that it gives the same in a worker and in this process."""
+        summaries, edges = len(self._done), len(self.unfollowed)
+        for address in batch:
+            self._attempt(address)
+            self.kept_runs.clear()
+        made = [_pack(key[0], self._done.pop(key)) for key in list(islice(self._done, summaries, None))]
+        return made, {edge: self.unfollowed.pop(edge) for edge in list(islice(self.unfollowed, edges, None))}
+
+    def _receive(self, summaries: list[_Packed], unfollowed: dict[Edge, str]) -> None:
+        """Two tasks may have made the same summary. If they differ, each one's callers keep their own."""
+        own: dict[int, Summary | None] = {}
+        for address, fields, jumps in summaries:
+            summary = None
+            if fields is not None:
+                callees = [own.get(call.callee) or self._done[call.callee, ()] for call in fields["calls"]]
+                calls = [call._replace(callee=callee) for call, callee in zip(fields["calls"], callees, strict=True)]
+                summary = Summary(**fields | {"function": self._function(address, jumps), "calls": calls})
+            known = self._done.setdefault((address, ()), summary)
+            own[address] = known if known and summary and _is_same(known, summary) else summary
+        self.unfollowed |= unfollowed
+
+    def _function(self, address: int, jumps: dict[int, tuple[int, ...]]) -> Function:
+        """With the targets that a worker proved."""
+        function = self.program.function(address)
+        for jump, targets in jumps.items():
+            if jump not in function.block_of or not set(targets) <= set(function.block_of[jump].successors):
+                function = self.program.add_jump_targets(function, jump, targets)
+        return function
+
+
+class _Second(Wholesale):
+    """For the second scan, which follows the calls that the first one did, so that the two can be compared."""
+
+    def __init__(
+        self, program: Program, first: Wholesale, changed: Collection[int], origin: Callable[[int], int]
+    ) -> None:
+        super().__init__(program)
+        self._first, self._origin = first, origin
+        self.adopt(first, changed)
+        self._done |= {key: None for key, summary in first._done.items() if summary is None}
+
+    def prepare(self, entries: tuple[int, ...], progress: Callable[[int, int], None]) -> tuple[int, ...]:
+        self.summarize_all((entry for entry in entries if (entry, ()) not in self._done), self._callees, progress)
+        return entries
+
+    def follow(self, caller: int, callee: int) -> Summary:
+        if why := self._why_not(caller, callee):
+            raise Unavailable(why)
+        return self.of(callee)
+
+    def _why_not(self, caller: int, callee: int) -> str | None:
+        is_trampoline = caller == self._origin(callee) != callee
+        return None if is_trampoline else self._first.unfollowed.get((self._origin(caller), self._origin(callee)))
+
+    def _callees(self, address: int) -> list[int]:
+        before = self._first._done.get((self._origin(address), ()))
+        callees = {*self.graph.callees(address), *(c.callee.function.address for c in (before.calls if before else ()))}
+        return [to for to in sorted(callees) if (to, ()) not in self._done and not self._why_not(address, to)]
+
+    def _cut(self, closing: Iterable[Edge]) -> None:
+        pass
+
+    def _budget(self, function: Function) -> int:
+        return Summarizer._budget(self, function)
+
+    def _is_at_hand(self, address: int) -> bool:
+        return True
+
+
+def summarizer_for(program: Program, policy: Policy) -> Summarizer:
+    return Wholesale(program) if policy.whole_file and triage.is_large(program) else Summarizer(program)
+
+
+class _NoProposals(JumpTables):
+    """angr takes longer over a function than the analysis, which has to prove each table anyway."""
+
+    def propose(self, entry: int, regions: Collection[tuple[int, int]], jumps: Collection[int]) -> dict[int, set[int]]:
+        return {}
+
+
+def _pack(address: int, summary: Summary | None) -> _Packed:
+    if summary is None:
+        return _Packed(address, None, {})
+    blocks = (block for block in summary.function.blocks.values() if block.ending is Ending.INDIRECT_JUMP)
+    calls = [call._replace(callee=call.callee.function.address) for call in summary.calls]  # type: ignore[arg-type]
+    jumps = {block.operations[-1].address: block.successors for block in blocks if block.successors}
+    return _Packed(address, vars(summary) | {"function": None, "calls": calls}, jumps)
+
+
+def _is_same(a: Summary, b: Summary) -> bool:
+    return (a.labels.sources, a.observed, a.calls) == (b.labels.sources, b.observed, b.calls)
+
+
+def _by_caller(edges: Iterable[Edge]) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for caller, callee in edges:
+        found.setdefault(caller, []).append(callee)
+    return found
