@@ -2,25 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from vectbin import workers
 from vectbin.analysis.context import Contexts
 from vectbin.analysis.findings import Analysis, Finding
-from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.secrets import callers_first
-from vectbin.emit.copy import Copy, lay_out
-from vectbin.emit.interposition import check_bindings, unchanged
+from vectbin.analysis.wholesale import Wholesale
+from vectbin.draft import Draft, Drafter
+from vectbin.emit.copy import Copy
 from vectbin.emit.trampolines import Trampoline, Trampolines
 from vectbin.options import Options
 from vectbin.policy.model import Policy
 from vectbin.program.recover import Program
-from vectbin.rewrite.function import Result, Rewriter, Site
+from vectbin.rewrite.function import Rewriter, Site
 from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.passes import CHANNELS, Leak
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal
 
 _CALLER_DEPTH = 3
+_BATCH_STEPS = 12_000
+"""The steps of analysis that the functions of one worker took."""
+_STEPS_PER_SITE = 60
 _UNREACHED = Replaced("it runs only where it was inlined, and no path reaches it there")
 
 
@@ -59,6 +63,8 @@ def make_plan(
     program: Program, policy: Policy, options: Options, analysis: Analysis, progress: Callable[[int, int], None]
 ) -> Plan:
     planner = _Planner(program, policy, options, analysis)
+    if isinstance(analysis.summarizer, Wholesale):
+        planner.draft_all(progress)
     planner.run(progress)
     if not policy.whole_file and planner.ask_callers():
         planner.run(progress)
@@ -74,18 +80,40 @@ class _Planner:
                 self._leaks[finding.function].append((finding.address, finding.channel))
         found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
         self._rewriter = Rewriter(Contexts(analysis), policy, options, self.plan.pool, found)
+        self._drafts: dict[int, Draft] = {}
+        """Those that workers made ahead of their turn."""
         self._trampolines = Trampolines(program)
         self._entries: dict[int, Trampoline] = {}
-        self._copied: dict[int, Result] = {}
+        self._copied: dict[int, Draft] = {}
         self._calls: dict[int, set[int]] = defaultdict(set)
         """Those that each function should inline if it can."""
+
+    def draft_all(self, progress: Callable[[int, int], None]) -> None:
+        """Rewrite the functions on every core. Some of the drafts may turn out not to be needed."""
+        done = 0
+
+        def cost(address: int) -> int:
+            return self._rewriter.contexts.work(address) + _STEPS_PER_SITE * len(self._leaks[address])
+
+        def task(batch: list[int]) -> tuple[dict[int, Draft], Pool]:
+            drafter = Drafter(replace(self._rewriter, pool=Pool()))
+            return {at: drafter.draft(at, self._leaks[at]).portable() for at in batch}, drafter.rewriter.pool
+
+        def finished(batch: list[int]) -> None:
+            nonlocal done
+            progress(done := done + len(batch), len(self._leaks) + 1)
+
+        for drafts, pool in workers.run_all(task, workers.batches(sorted(self._leaks), cost, _BATCH_STEPS), finished):
+            self._drafts |= drafts
+            self.plan.pool.add(pool)
 
     def run(self, progress: Callable[[int, int], None]) -> None:
         """Callers go first, since a function that they have all inlined needs no copy."""
         plan, summaries = self.plan, callers_first(self.analysis.secrets.entries)
         order = list(dict.fromkeys(summary.function.address for summary in summaries))
         for done, address in enumerate(order):
-            progress(done, len(order))
+            if not self._drafts:
+                progress(done, len(order))
             if self._is_only_inlined(address):
                 plan.unused.add(address)
                 plan.results.pop(address, None)
@@ -109,37 +137,31 @@ class _Planner:
         return bool(self._calls)
 
     def finish(self) -> Plan:
-        plan, frames = self.plan, self.program.image.frames
+        plan, drafter = self.plan, Drafter(self._rewriter)
         plan.trampolines = {address: self._entries[address] for address in self._copied}
-        for address, result in sorted(self._copied.items()):
-            plan.copies.append(lay_out(result.rewritten, frames, plan.trampolines))
-            if result.slots:
-                check_bindings(plan.copies[-1], result.slots)
-                plan.copies.append(lay_out(self._rewriter.start(unchanged(self.program.function(address))), frames, ()))
+        for _, draft in sorted(self._copied.items()):
+            plan.copies += drafter.copies(draft.result, plan.trampolines) if draft.result else draft.copies
         return plan
 
     def _rewrite(self, address: int) -> None:
         leaks = self._leaks.get(address, [])
         self._copied.pop(address, None)
+        calls = sorted(self._calls.get(address, ()))
+        draft = self._drafts.get(address) or Drafter(self._rewriter).draft(address, leaks, calls)
         try:
-            result = self._rewriter.rewrite(address, leaks, sorted(self._calls.get(address, ())))
-            if result.rewritten.instead or result.rewritten.detours:
-                lay_out(result.rewritten, self.program.image.frames, ())  # refuses now, before other copies call it
-                if address not in self._entries:
-                    self._entries[address] = self._trampolines.plan(self.program.function(address))
-                self._copied[address] = result
-            self.plan.results[address] = result.outcomes
-        except (OverBudget, Refusal) as error:
-            refusal = error if isinstance(error, Refusal) else Refusal("the function is past the analysis budget")
-            self.plan.results[address] = [((address, *leak), refusal) for leak in leaks if leak[1] != "call"]
+            if draft.copies and address not in self._entries:
+                self._entries[address] = self._trampolines.plan(self.program.function(address))
+        except Refusal as refusal:
+            draft = Draft.refused(address, leaks, refusal)
+        self.plan.results[address] = draft.outcomes
+        if draft.copies:
+            self._copied[address] = draft
 
     def _is_only_inlined(self, function: int) -> bool:
         def is_gone(caller: int, call: int) -> bool:
             if caller not in self._copied:
                 return caller in self.plan.unused
-            rewritten = self._copied[caller].rewritten
-            block = rewritten.function.block_of.get(call)
-            return block is None or block.address in rewritten.detours
+            return call not in self._copied[caller].calls
 
         calls = self.analysis.secrets.callers.get(function, ())
         gone = (is_gone(caller.function.address, call.address) for caller, call in calls)

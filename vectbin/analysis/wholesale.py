@@ -172,7 +172,8 @@ class Wholesale(Summarizer):
             if fields is not None:
                 callees = [own.get(call.callee) or self._done[call.callee, ()] for call in fields["calls"]]
                 calls = [call._replace(callee=callee) for call, callee in zip(fields["calls"], callees, strict=True)]
-                summary = Summary(**fields | {"function": self._function(address, jumps), "calls": calls})
+                fields.update(function=self._function(address, jumps), calls=calls)
+                summary = Summary(**fields)
             known = self._done.setdefault((address, ()), summary)
             own[address] = known if known and summary and _is_same(known, summary) else summary
         self.unfollowed |= unfollowed

@@ -1,6 +1,7 @@
 """Read-only data that stubs refer to. Equal data is stored once."""
 
 from collections.abc import Iterable, Sequence
+from hashlib import blake2b
 
 from vectbin.analysis.extents import LINE
 
@@ -12,7 +13,13 @@ class Pool:
     def address(self, data: bytes) -> str:
         """An operand for `data`, which is padded to whole lines unless it is one number."""
         data += bytes(-len(data) % LINE if len(data) > 8 else 0)
-        return "rip+" + self._labels.setdefault(data, f".Ldata{len(self._labels)}")
+        if data not in self._labels:
+            # Named by its contents, so that the pools of several workers can be joined.
+            self._labels[data] = f".Ldata_{blake2b(data, digest_size=12).hexdigest()}"
+        return "rip+" + self._labels[data]
+
+    def add(self, other: "Pool") -> None:
+        self._labels |= other._labels
 
     def number(self, value: int, size: int = 4) -> str:
         return self.address((value % (1 << 8 * size)).to_bytes(size, "little"))

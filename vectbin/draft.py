@@ -1,0 +1,72 @@
+"""Rewrite and lay out one function. Nothing here depends on what becomes of the others, so a worker can do it."""
+
+from collections.abc import Collection, Container
+from dataclasses import dataclass, field, replace
+
+from vectbin.analysis.labels import OverBudget
+from vectbin.analysis.linear import Sum
+from vectbin.emit.copy import Copy, lay_out
+from vectbin.emit.interposition import check_bindings, unchanged
+from vectbin.program.function import Ending
+from vectbin.rewrite.function import Result, Rewriter, Site
+from vectbin.rewrite.outcomes import Outcome, Swept
+from vectbin.rewrite.passes import Leak
+from vectbin.rewrite.stub import Refusal
+
+
+@dataclass
+class Draft:
+    outcomes: list[tuple[Site, Outcome]]
+    copies: list[Copy] = field(default_factory=list)
+    """Empty if nothing changes. They call other functions at their old addresses."""
+    calls: set[int] = field(default_factory=set)
+    """The calls that the copies still make."""
+    result: Result | None = None
+    """From which they can be laid out again, to call other copies directly."""
+
+    @classmethod
+    def refused(cls, address: int, leaks: Collection[Leak], refusal: Refusal) -> "Draft":
+        return cls([((address, *leak), refusal) for leak in leaks if leak[1] != "call"])
+
+    def portable(self) -> "Draft":
+        """With nothing that leads back into the analysis, so that a worker can send it."""
+        return replace(self, outcomes=[(site, _portable(outcome)) for site, outcome in self.outcomes], result=None)
+
+
+@dataclass
+class Drafter:
+    rewriter: Rewriter
+
+    def draft(self, address: int, leaks: Collection[Leak], calls: Collection[int] = ()) -> Draft:
+        try:
+            result = self.rewriter.rewrite(address, leaks, calls)
+            rewritten = result.rewritten
+            if not rewritten.instead and not rewritten.detours:
+                return Draft(result.outcomes)
+            blocks = (block for at, block in rewritten.function.blocks.items() if at not in rewritten.detours)
+            kept = {
+                block.operations[-1].address if block.operations else block.address
+                for block in blocks
+                if block.ending is not Ending.LOCAL
+            }
+            return Draft(result.outcomes, self.copies(result, ()), kept, result)
+        except OverBudget:
+            return Draft.refused(address, leaks, Refusal("the function is past the analysis budget"))
+        except Refusal as refusal:
+            return Draft.refused(address, leaks, refusal)
+
+    def copies(self, result: Result, copied: Container[int]) -> list[Copy]:
+        """`copied` holds the functions that calls may reach by their copies. Raises Refusal."""
+        program = self.rewriter.contexts.analysis.summarizer.program
+        copy = lay_out(result.rewritten, program.image.frames, copied)
+        if not result.slots:
+            return [copy]
+        check_bindings(copy, result.slots)
+        plain = self.rewriter.start(unchanged(program.function(copy.function)))
+        return [copy, lay_out(plain, program.image.frames, ())]
+
+
+def _portable(outcome: Outcome) -> Outcome:
+    if isinstance(outcome, Swept):
+        return replace(outcome, reach=replace(outcome.reach, start=Sum({}), index=None))
+    return outcome.with_traceback(None) if isinstance(outcome, Refusal) else outcome
