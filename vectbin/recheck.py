@@ -1,14 +1,17 @@
 """The second scan: analyse the output afresh, and account for everything that it finds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from vectbin.analysis.findings import Analysis, Finding, analyse
+from vectbin.analysis.labels import Source
 from vectbin.analysis.summarize import Summarizer
 from vectbin.elf.image import Image
 from vectbin.elf.read import parse
 from vectbin.emit.link import Output
 from vectbin.emit.marks import Mark
+from vectbin.emit.trampolines import Trampoline
 from vectbin.errors import InputError, InternalError
 from vectbin.plan import Plan
 from vectbin.policy.model import Policy
@@ -23,25 +26,84 @@ from vectbin.rewrite.tags import is_declared
 _UNCONFIRMED = "the second scan could not show it to be free of secrets"
 
 
+class Suspect(NamedTuple):
+    """A finding in the output that no tag lets through."""
+
+    finding: Finding
+    function: int
+    """By its old address."""
+    mark: Mark | None
+    """None outside the copies."""
+    leak: Leak
+    """By its old address."""
+
+
+def scan_again(
+    hardened: Image,
+    policy: Policy,
+    entries: tuple[int, ...],
+    decided: Mapping[int, Mapping[Source, bool]],
+    output: Output,
+    progress: Callable[[int, int], None],
+    earlier: tuple[Summarizer, Mapping[int, Trampoline]] | None = None,
+) -> tuple[Analysis, list[Suspect]]:
+    """Analyse an output as its original was. `earlier` is the first scan and what changed since; it only saves time."""
+    barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
+    program = Program(hardened, barriers, earlier[0].program.proposals if earlier else None)
+    entries = tuple(output.entries.get(entry, entry) for entry in entries)
+    decided = {output.entries.get(entry, entry): fields for entry, fields in decided.items()}
+    summarizer = Summarizer(program)
+    if earlier:
+        summarizer.adopt(*earlier)
+    second = analyse(summarizer, _moved(policy, output.entries), entries, progress, decided)
+    suspects = []
+    for finding in second.findings:
+        function, mark = output.mark_at(finding.address) or (finding.function, None)
+        leak = (keys.address_of(mark.origin) if mark else finding.address, finding.channel)
+        operation = program.operation(finding.address)
+        if not (mark and (is_declared(mark.tags, finding.channel, operation) or _is_never_taken(mark, operation))):
+            suspects.append(Suspect(finding, function, mark, leak))
+    return second, suspects
+
+
+class Doubts(NamedTuple):
+    later: list[Finding]
+    """What the second scan finds in the program's own instructions and the first did not, by old address."""
+    withdrawn: dict[int, Refusal]
+    """The functions whose claims cannot stand, and why."""
+
+    def applied_to(self, plan: Plan) -> Plan:
+        """The same plan without those claims."""
+        results = {
+            function: [
+                (site, old if isinstance(old, Refusal) else doubt) for site, old in plan.results.get(function, ())
+            ]
+            for function, doubt in self.withdrawn.items()
+        }
+        return replace(plan, results=plan.results | results)
+
+
 def recheck(
     image: Image, policy: Policy, first: Analysis, plan: Plan, output: Output, progress: Callable[[int, int], None]
 ) -> list[Finding]:
-    """What the second scan finds in the program's own instructions and the first did not, by old address.
+    doubts = doubts_about(image, policy, first, plan, output, progress)
+    plan.results = doubts.applied_to(plan).results
+    return doubts.later
 
-    Raises InternalError if added code leaks, or if the access of a hardened site can still run. In a
-    function that leaks anyway or has linearized regions, doubt about added code only withdraws the claims in `plan`.
+
+def doubts_about(
+    image: Image, policy: Policy, first: Analysis, plan: Plan, output: Output, progress: Callable[[int, int], None]
+) -> Doubts:
+    """Raises InternalError if added code leaks, or if the access of a hardened site can still run.
+
+    In a function that leaks anyway or has linearized regions, doubt about added code only withdraws its claims.
     """
     try:
         hardened = parse(image.path, output.data)
     except InputError as error:
         raise InternalError(f"the output cannot be read back: {error}") from None
-    barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
-    program = Program(hardened, barriers, first.summarizer.program.proposals)
-    entries = tuple(output.entries.get(entry, entry) for entry in first.entries)
-    decided = {output.entries.get(entry, entry): fields for entry, fields in first.decided.items()}
-    summarizer = Summarizer(program)
-    summarizer.adopt(first.summarizer, plan.trampolines)
-    second = analyse(summarizer, _moved(policy, output.entries), entries, progress, decided)
+    earlier = (first.summarizer, plan.trampolines)
+    second, suspects = scan_again(hardened, policy, first.entries, first.decided, output, progress, earlier)
 
     outcomes = plan.outcomes(first.findings)
     remaining = {site[1:] for site, outcome in outcomes.items() if not isinstance(outcome, Swept | Replaced)}
@@ -51,12 +113,7 @@ def recheck(
     uncertain |= {function for _, _, function, mark in output.marks if keys.instance_of(mark.origin)}
     news: dict[Leak, Finding] = {}
     doubted: dict[int, Leak] = {}
-    for finding in second.findings:
-        function, mark = output.mark_at(finding.address) or (finding.function, None)
-        leak = (keys.address_of(mark.origin) if mark else finding.address, finding.channel)
-        operation = program.operation(finding.address)
-        if mark and (is_declared(mark.tags, finding.channel, operation) or _is_never_taken(mark, operation)):
-            continue
+    for finding, function, mark, leak in suspects:
         added = mark is not None and mark.role == "added"
         if leak in remaining and not (added and finding.channel in ("load", "store")):
             continue
@@ -67,12 +124,13 @@ def recheck(
             doubted.setdefault(function, leak)
         else:
             where = f"the code added for {leak[0]:#x}" if added else f"the hardened site at {leak[0]:#x}"
-            raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {operation.text}")
-    for function, (address, channel) in doubted.items():
-        doubt = Refusal(f"it was rewritten, but the second scan could not rule out a secret {channel} at {address:#x}")
-        results = plan.results[function]
-        results[:] = [(site, old if isinstance(old, Refusal) else doubt) for site, old in results]
-    return list(news.values())
+            text = second.summarizer.program.operation(finding.address).text
+            raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {text}")
+    withdrawn = {
+        function: Refusal(f"it was rewritten, but the second scan could not rule out a secret {channel} at {at:#x}")
+        for function, (at, channel) in doubted.items()
+    }
+    return Doubts(list(news.values()), withdrawn)
 
 
 def _is_never_taken(mark: Mark, operation: Operation) -> bool:
