@@ -18,7 +18,8 @@ from vectbin.policy.model import Policy
 from vectbin.program import keys
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
-from vectbin.rewrite.outcomes import Replaced, Swept
+from vectbin.rewrite.function import Site
+from vectbin.rewrite.outcomes import Outcome, Replaced, Swept
 from vectbin.rewrite.passes import Leak
 from vectbin.rewrite.stub import Refusal
 from vectbin.rewrite.tags import is_declared
@@ -74,7 +75,7 @@ class Doubts(NamedTuple):
 
     def applied_to(self, plan: Plan) -> Plan:
         """The same plan without those claims."""
-        results = {
+        results: dict[int, list[tuple[Site, Outcome]]] = {
             function: [
                 (site, old if isinstance(old, Refusal) else doubt) for site, old in plan.results.get(function, ())
             ]
