@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from vectbin.analysis.findings import Analysis, Finding, analyse
 from vectbin.analysis.labels import Source
 from vectbin.analysis.summarize import Summarizer
+from vectbin.analysis.wholesale import summarizer_for
 from vectbin.elf.image import Image
 from vectbin.elf.read import parse
 from vectbin.emit.link import Output
@@ -53,9 +55,10 @@ def scan_again(
     program = Program(hardened, barriers, earlier[0].program.proposals if earlier else None)
     entries = tuple(output.entries.get(entry, entry) for entry in entries)
     decided = {output.entries.get(entry, entry): fields for entry, fields in decided.items()}
-    summarizer = Summarizer(program)
     if earlier:
-        summarizer.adopt(*earlier)
+        summarizer = earlier[0].successor(program, earlier[1], partial(_origin, output))
+    else:
+        summarizer = summarizer_for(program, policy)
     second = analyse(summarizer, _moved(policy, output.entries), entries, progress, decided)
     suspects = []
     for finding in second.findings:
@@ -132,6 +135,12 @@ def doubts_about(
         for function, (at, channel) in doubted.items()
     }
     return Doubts(list(news.values()), withdrawn)
+
+
+def _origin(output: Output, address: int) -> int:
+    """The function that an address is in a copy of, or else the address itself."""
+    copied = output.mark_at(address)
+    return keys.address_of(copied[0]) if copied else address
 
 
 def _is_never_taken(mark: Mark, operation: Operation) -> bool:
