@@ -18,7 +18,7 @@ from vectbin.plan import Plan, make_plan
 from vectbin.policy.model import Policy
 from vectbin.program import keys
 from vectbin.program.recover import Program
-from vectbin.recheck import recheck
+from vectbin.recheck import doubts_about
 from vectbin.report.model import Report
 
 Progress = Callable[[str, int, int], None]
@@ -43,8 +43,8 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
         progress("writing", 0, 1)
         names = {copy.function: _copy_name(program, copy.function) for copy in plan.copies}
         output = link(image, plan.copies, plan.trampolines, plan.pool, names)
-        later = recheck(image, policy, analysis, plan, output, partial(progress, "second scan"))
-        report = account("harden", program, analysis, plan, later)
+        doubts = doubts_about(image, policy, analysis, plan, output, partial(progress, "second scan"))
+        report = account("harden", program, analysis, doubts.applied_to(plan), doubts.later)
         return output.data, replace(report, needs_avx512=output.needs_avx512)
 
 
