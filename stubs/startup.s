@@ -1,42 +1,70 @@
-# require_avx512 message, message_end
+# What runs when a hardened file is loaded. That is before the C library is ready, so it uses no relocation and no
+# import, and nothing beyond baseline x86-64 until `cpuid` has shown more.
 #
-# Falls through if the CPU has AVX-512 F, BW, DQ, VL and CD, and BMI2, and the kernel saves their state.
-# Otherwise writes the message to standard error and exits with status 127. It runs before the C library is
-# ready, so it uses no relocation and no import, and nothing beyond baseline x86-64.
-#
-# Inputs:   message, message_end: labels around the text
-# Outputs:  none
-# Clobbers: the flags, and 32 bytes below rsp
-.macro require_avx512 message, message_end
-    push rax
+# A level is 0 for sse2, 1 for avx2 and 2 for avx512.
+
+# The highest level that the CPU has and whose registers the kernel saves. Level 1 takes AVX and AVX2, and level 2
+# also AVX-512 F, BW, DQ, VL and CD, and BMI2.
+#   in:       nothing
+#   out:      eax
+#   clobbers: the flags, and 32 bytes below rsp
+.macro cpu_level
     push rbx
     push rcx
     push rdx
+    push rsi
+    xor esi, esi
 
     xor eax, eax
     cpuid
     cmp eax, 7                          # the highest leaf
-    jb .Lunsupported\@
+    jb .Lknown\@
 
     mov eax, 1
     cpuid
-    bt ecx, 27                          # OSXSAVE, without which xgetbv faults
-    jnc .Lunsupported\@
-
-    xor ecx, ecx
-    xgetbv
-    not eax                             # a bit is set <=> the kernel does not save that state
-    test eax, 0xe6                      # xmm, ymm, masks, upper halves of zmm0-15, zmm16-31
-    jnz .Lunsupported\@
+    not ecx                             # from here on, a bit is set <=> the feature or state is missing
+    test ecx, 0x18000000                # AVX (28), and OSXSAVE (27), without which xgetbv faults
+    jnz .Lknown\@
 
     mov eax, 7
     xor ecx, ecx
     cpuid
-    not ebx                             # a bit is set <=> the feature is missing
-    test ebx, 0xd0030100                # VL (31), BW (30), CD (28), DQ (17), F (16), BMI2 (8)
-    jz .Lsupported\@
+    not ebx
+    xor ecx, ecx
+    xgetbv
+    not eax
 
-.Lunsupported\@:
+    test eax, 0x06                      # xmm, ymm
+    jnz .Lknown\@
+    test ebx, 0x20                      # AVX2 (5)
+    jnz .Lknown\@
+    inc esi
+
+    test eax, 0xe0                      # masks, upper halves of zmm0-15, zmm16-31
+    jnz .Lknown\@
+    test ebx, 0xd0030100                # VL (31), BW (30), CD (28), DQ (17), F (16), BMI2 (8)
+    jnz .Lknown\@
+    inc esi
+
+.Lknown\@:
+    mov eax, esi
+    pop rsi
+    pop rdx
+    pop rcx
+    pop rbx
+.endm
+
+# Fall through at \level or above. Otherwise write a message to standard error and exit with status 127.
+#   in:       \message and \message_end, labels around the text
+#   out:      nothing
+#   clobbers: the flags, and 40 bytes below rsp
+.macro require_level level, message, message_end
+    push rax
+    cpu_level
+    cmp eax, \level
+    pop rax
+    jae .Lsupported\@
+
     mov edi, 2
     lea rsi, [rip + \message]
     lea rdx, [rip + \message_end]
@@ -47,10 +75,26 @@
     mov eax, 231                        # exit_group
     syscall
     ud2
-
 .Lsupported\@:
-    pop rdx
-    pop rcx
-    pop rbx
+.endm
+
+# Choose the best variant that the CPU has and the limit allows. The choice only ever rises from zero, the lowest
+# variant, so code that runs earlier, or meanwhile in another thread, is safe.
+#   in:       the byte at \limit, a level; \levels, those of all variants but the lowest, in rising order
+#   out:      the byte at \choice, the variant's number from the lowest up
+#   clobbers: the flags, and 40 bytes below rsp
+.macro choose_variant choice, limit, levels:vararg
+    push rax
+    cpu_level
+    .set .Lvariant, 0
+  .irp level, \levels
+    .set .Lvariant, .Lvariant + 1
+    cmp eax, \level
+    jb .Lchosen\@
+    cmp byte ptr [rip + \limit], \level
+    jb .Lchosen\@
+    mov byte ptr [rip + \choice], offset .Lvariant
+  .endr
+.Lchosen\@:
     pop rax
 .endm

@@ -1,35 +1,62 @@
-"""Assemble the copies and write them into the file."""
+"""Assemble the copies and write them into the file.
+
+The added code is the descriptor, then a selector for each function if there are several variants, then each variant
+with its constants. Variants are assembled apart, so their labels may be the same.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
-from iced_x86 import Decoder, EncodingKind, RegisterExt
-
+from vectbin.elf.bindings import Binding
+from vectbin.elf.headers import align
 from vectbin.elf.image import Image
 from vectbin.elf.state import UnwindState
 from vectbin.elf.unwind import Frame
 from vectbin.elf.write import Addition, CopiedFrame, build, plan_layout
+from vectbin.emit import descriptor, selector
 from vectbin.emit.assembler import assemble, macro_source
-from vectbin.emit.copy import Copy
+from vectbin.emit.copy import Copy, entry_label
+from vectbin.emit.features import needs_check
 from vectbin.emit.marks import Mark
 from vectbin.emit.startup import startup_assembly
 from vectbin.emit.trampolines import Trampoline
+from vectbin.options import Target
 from vectbin.program import keys
 from vectbin.rewrite.pool import Pool
 
-_MACRO_FOLDERS = ("scalar", "avx512")
+_MACRO_FOLDERS = {"avx512": ("scalar", "avx512"), "avx2": ("scalar", "sse2", "avx2"), "sse2": ("scalar", "sse2")}
+_ALIGNMENT = 64
+
+
+class Variant(NamedTuple):
+    """The code for one target. Each has a copy of every function that has a trampoline."""
+
+    target: Target
+    copies: Sequence[Copy]
+    pool: Pool
 
 
 @dataclass(frozen=True)
 class Output:
+    """The file, as it runs while one variant is chosen."""
+
     data: bytes
     entries: dict[int, int]
     """Where each copied function now starts, if not where it did."""
     marks: list[tuple[int, int, int, Mark]]
-    """The start, end and function of every stretch of the copies, in address order."""
+    """The start, end and function of every stretch of the selectors and the variant's copies, in address order."""
     needs_avx512: bool
+    """Of the whole file, as is `needs_avx2`."""
+    target: Target = "avx512"
+    needs_avx2: bool = False
+    """Whether it stops at load on a CPU without AVX2, though not for lack of AVX-512."""
+    assembly: str = ""
+    """The text of the whole file's added code. That of each variant assembles by itself."""
+    labels: Mapping[str, int] = field(default_factory=dict)
+    """The addresses of the variant's labels and variables. Its constants lie from `pool` to `pool_end`."""
 
     def mark_at(self, address: int) -> tuple[int, Mark] | None:
         """The function and mark of an address in a copy."""
@@ -37,47 +64,105 @@ class Output:
         return self.marks[position][2:] if position >= 0 and address < self.marks[position][1] else None
 
 
-def link(
-    image: Image, copies: Sequence[Copy], trampolines: Mapping[int, Trampoline], pool: Pool, names: Mapping[int, str]
-) -> Output:
-    layout = plan_layout(image)
-    lines = [macro_source(*_MACRO_FOLDERS), "origin:", f".set file, origin - {layout.code_address:#x}"]
-    labels = (label for copy in copies for label in copy.variables)
-    variables = {label: layout.data_address + 8 * number for number, label in enumerate(labels)}
-    bindings = {variables[label]: slot for copy in copies for label, slot in copy.bindings.items()}
-    lines += [f".set {label}, file + {address:#x}" for label, address in variables.items()]
-    lines += [f".set redirected_{function:x}, 1" for function, way in trampolines.items() if way.patch is None]
-    lines += [line for copy in copies for line in copy.lines]
-    lines += [".p2align 4", startup_assembly(layout), *pool.assembly()]
-    assembled = assemble("\n".join(lines))
-    placed = {label: layout.code_address + offset for label, offset in assembled.labels.items()}
+@dataclass
+class _Part:
+    """Copies that were assembled together."""
 
-    marks = []
-    redirects: dict[int, int] = {}
-    frames: list[CopiedFrame] = []
-    patches: dict[int, bytes] = {}
+    address: int
+    text: str
+    code: bytes
+    placed: dict[str, int]
+    marks: list[tuple[int, int, int, Mark]] = field(default_factory=list)
+    frames: list[CopiedFrame] = field(default_factory=list)
+
+    def added(self) -> Iterator[tuple[bytes, Mark]]:
+        for start, end, _, mark in self.marks:
+            if mark.role == "added":
+                yield self.code[start - self.address : end - self.address], mark
+
+
+def link(
+    image: Image,
+    copies: Sequence[Copy],
+    trampolines: Mapping[int, Trampoline],
+    pool: Pool,
+    names: Mapping[int, str],
+    target: Target = "avx512",
+) -> Output:
+    """One variant alone, so that the trampolines lead straight to its copies."""
+    return link_variants(image, [Variant(target, copies, pool)], trampolines, names)[0]
+
+
+def link_variants(
+    image: Image, variants: Sequence[Variant], trampolines: Mapping[int, Trampoline], names: Mapping[int, str]
+) -> list[Output]:
+    """An output for each variant, all with the same data. The best comes first in both lists."""
+    layout, targets, is_mixed = plan_layout(image), [variant.target for variant in variants], len(variants) > 1
+    first = layout.code_address + descriptor.SIZE
+    selectors = {at: first + selector.SIZE * number for number, at in enumerate(sorted(trampolines)) if is_mixed}
+    redirected = [function for function, way in trampolines.items() if way.patch is None]
+    common = [f".set origin, file + {layout.code_address:#x}"]
+    for function in redirected:
+        entry = f"file + {selectors[function]:#x}" if is_mixed else entry_label(function)
+        common += [f".set redirected_{function:x}, 1", f".set entry_{function:x}, {entry}"]
+
+    parts: dict[Target, _Part] = {}
+    bindings: dict[int, Binding] = {}
+    at, data_size = align(first + selector.SIZE * len(selectors), _ALIGNMENT), 8 * is_mixed  # the choice comes first
+    for target, copies, pool in variants:
+        labels = (label for copy in copies for label in copy.variables)
+        variables = {label: layout.data_address + data_size + 8 * number for number, label in enumerate(labels)}
+        bindings |= {variables[label]: slot for copy in copies for label, slot in copy.bindings.items()}
+        before = [*common, *(f".set {label}, file + {address:#x}" for label, address in variables.items())]
+        after = [".p2align 4", startup_assembly(layout, targets)] * (target == targets[-1])
+        after += [".p2align 6", "pool:", *pool.assembly(), "pool_end:"]
+        parts[target] = _assemble(image, at, [macro_source(*_MACRO_FOLDERS[target]), *before], copies, after)
+        parts[target].placed |= variables
+        at, data_size = align(at + len(parts[target].code), _ALIGNMENT), data_size + 8 * len(variables)
+
+    def places(function: int) -> dict[Target, int]:
+        return {target: part.placed[entry_label(function)] for target, part in parts.items()}
+
+    selecting = [selector.selector(function, places(function), layout.data_address) for function in selectors]
+    head = _assemble(image, first, [], selecting, []) if is_mixed else _Part(first, "", b"", {})
+    code = descriptor.describe(targets)
+    for part in (head, *parts.values()):
+        code = code.ljust(part.address - layout.code_address, b"\xcc") + part.code
+    entries = selectors or {function: places(function)[targets[0]] for function in trampolines}
+    patches = {
+        at: patch for function, way in trampolines.items() for at, patch in way.patches(entries[function]).items()
+    }
+    redirects = {function: entries[function] for function in redirected}
+    symbols = {address: names[function] for function, address in selectors.items()}
+    for target, copies, _ in variants:
+        symbols |= {parts[target].placed[x.label]: names[x.function] + f".{target}" * is_mixed for x in copies}
+
+    *_, checked = [needs_check(target, image, part.added()) for target, part in parts.items()]
+    startup = parts[targets[-1]].placed["startup" if checked else "unchecked"]
+    frames = [frame for part in (head, *parts.values()) for frame in part.frames]
+    data = build(image, layout, Addition(code, patches, frames, startup, redirects, data_size, symbols, bindings))
+    text = "\n".join(part.text for part in (head, *parts.values()) if part.text)
+    needed = targets[-1] if checked else None
+    outputs = []
+    for target, part in parts.items():
+        marks = [(start, end, function, selector.seen_by(target, mark)) for start, end, function, mark in head.marks]
+        marks += part.marks
+        outputs.append(Output(data, redirects, marks, needed == "avx512", target, needed == "avx2", text, part.placed))
+    return outputs
+
+
+def _assemble(image: Image, address: int, before: list[str], copies: Sequence[Copy], after: list[str]) -> _Part:
+    lines = ["first_byte:", f".set file, first_byte - {address:#x}", *before]
+    text = "\n".join([*lines, *(line for copy in copies for line in copy.lines), *after])
+    assembled = assemble(text)
+    placed = {label: address + offset for label, offset in assembled.labels.items()}
+    part = _Part(address, text, assembled.code, placed)
     for copy in copies:
         starts = [placed[mark.label] for mark in copy.marks]
         stretches = list(zip(starts, [*starts[1:], placed[copy.end_label]], copy.marks, strict=True))
-        marks += [(start, end, copy.function, mark) for start, end, mark in stretches if start < end]
-        frames += _frames(image, stretches, {pad: placed[label] for pad, label in copy.pads.items()})
-        if way := trampolines.get(copy.function):
-            patches |= way.patches(placed[copy.label])
-            redirects |= {copy.function: placed[copy.label]} if way.patch is None else {}
-    symbols = {placed[copy.label]: names[copy.function] for copy in copies}
-    at = layout.code_address
-    wide = any(_uses_avx512(assembled.code[start - at : end - at]) for start, end, _, m in marks if m.role == "added")
-    startup = placed["startup" if wide else "unchecked"]
-    addition = Addition(assembled.code, patches, frames, startup, redirects, 8 * len(variables), symbols, bindings)
-    return Output(build(image, layout, addition), redirects, marks, wide)
-
-
-def _uses_avx512(code: bytes) -> bool:
-    return any(
-        instruction.encoding == EncodingKind.EVEX
-        or any(RegisterExt.is_k(instruction.op_register(n)) for n in range(instruction.op_count))
-        for instruction in Decoder(64, code)
-    )
+        part.marks += [(start, end, copy.function, mark) for start, end, mark in stretches if start < end]
+        part.frames += _frames(image, stretches, {pad: placed[label] for pad, label in copy.pads.items()})
+    return part
 
 
 def _frames(image: Image, stretches: list[tuple[int, int, Mark]], pads: dict[int, int]) -> Iterator[CopiedFrame]:

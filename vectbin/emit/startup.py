@@ -1,23 +1,35 @@
 """The routine that runs when a hardened file is loaded."""
 
+from collections.abc import Sequence
+
 from vectbin.elf.layout import Layout
 from vectbin.emit.assembler import stub_source
+from vectbin.emit.descriptor import LEVELS, LIMIT_AT
+from vectbin.options import TARGETS, Target
+
+_FEATURES = {"avx512": "AVX-512", "avx2": "AVX2", "sse2": "SSE2"}
 
 
-def startup_assembly(layout: Layout) -> str:
-    """Text that defines `startup`, and `unchecked`, which skips the CPU check.
+def startup_assembly(layout: Layout, targets: Sequence[Target] = TARGETS[:1]) -> str:
+    """Text that defines `startup`, and `unchecked`, which skips the check for the lowest of `targets`.
 
-    It is for code that has the label `origin` at `layout.code_address`.
+    It is for code that has the label `origin` at `layout.code_address`. Both choose among several targets, and leave
+    the choice in the byte at `layout.data_address`.
     """
-    message = f"{layout.name} was hardened by vectbin and needs AVX-512, which this CPU or kernel lacks\n"
+    *better, lowest = targets
+    message = f"{layout.name} was hardened by vectbin and needs {_FEATURES[lowest]}, which this CPU or kernel lacks\n"
+    check = f"require_level {LEVELS[lowest]}, .Lstartup_message, .Lstartup_message_end" if LEVELS[lowest] else ""
+    places = f"origin-{layout.code_address - layout.data_address}, origin+{LIMIT_AT}"
+    choice = f"choose_variant {places}, {', '.join(str(LEVELS[x]) for x in reversed(better))}" if better else ""
     chain = "ret" if layout.old_startup is None else f"jmp origin - {layout.code_address - layout.old_startup:#x}"
     # Numbers rather than a string, since the name comes from the input file.
     return f"""{stub_source("startup.s")}
 startup:
     endbr64
-    require_avx512 .Lstartup_message, .Lstartup_message_end
+    {check}
 unchecked:
     endbr64
+    {choice}
     {chain}
 .Lstartup_message:
     .byte {", ".join(map(str, message.encode()))}

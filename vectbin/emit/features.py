@@ -1,0 +1,53 @@
+"""Decode added code, to see what it asks of the CPU and that it keeps within its target."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from iced_x86 import CpuidFeature, Decoder, EncodingKind, Instruction, OpCodeInfo, RegisterExt
+
+from vectbin.elf.image import Image
+from vectbin.emit.marks import Mark
+from vectbin.errors import InternalError
+from vectbin.options import Target
+from vectbin.program import keys
+
+_BASELINE = "INTEL8086 INTEL186 INTEL286 INTEL386 INTEL486 X64 CMOV FPU MMX SSE SSE2 MULTIBYTENOP CET_IBT"
+"""`endbr64` is a no-op on a CPU without it."""
+_SSE2 = frozenset(getattr(CpuidFeature, name) for name in _BASELINE.split())
+_CHECKED = {"sse2": _SSE2, "avx2": _SSE2 | {CpuidFeature.AVX, CpuidFeature.AVX2}}
+"""What the start-up check establishes, which for avx2 is less than all of x86-64-v3."""
+_LONGEST = 15
+
+
+def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]]) -> bool:
+    """Whether a variant's added code uses what only its target has. Raises InternalError if it uses more than that."""
+    if target == "avx512":
+        return any(_is_avx512(instruction) for code, _ in added for instruction in Decoder(64, code))
+    needed = False
+    for code, mark in added:
+        for instruction in Decoder(64, code):
+            if _features(instruction.code) <= _SSE2:
+                continue
+            if _features(instruction.code) <= _CHECKED[target]:
+                needed = True
+            elif instruction.mnemonic != _original(image, mark).mnemonic:  # a stub runs the program's own instruction
+                where = keys.address_of(mark.origin)
+                raise InternalError(f"the code added for {where:#x} is past the {target} target: {instruction}")
+    return needed
+
+
+@cache
+def _features(code: int) -> frozenset[int]:
+    """An instruction that does not decode has a feature that no CPU has."""
+    instruction = Instruction()
+    instruction.code = code
+    return frozenset(instruction.cpuid_features() if OpCodeInfo(code).is_instruction else [-1])
+
+
+def _original(image: Image, mark: Mark) -> Instruction:
+    return Decoder(64, image.read(keys.address_of(mark.origin), _LONGEST)).decode()
+
+
+def _is_avx512(instruction: Instruction) -> bool:
+    named = (instruction.op_register(n) for n in range(instruction.op_count))
+    return instruction.encoding == EncodingKind.EVEX or any(map(RegisterExt.is_k, named))
