@@ -1,6 +1,7 @@
 """Turn findings and what became of them into a report."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -14,6 +15,7 @@ from vectbin.analysis.wording import describe_object
 from vectbin.plan import Plan
 from vectbin.program.recover import Program
 from vectbin.report import model
+from vectbin.report.categories import categorize
 from vectbin.report.model import Assumption, Extent, Report, Site
 from vectbin.rewrite.outcomes import Outcome, Replaced, Swept
 
@@ -42,7 +44,20 @@ def account(
         sites=tuple(sorted(sites, key=lambda site: (site.address, site.function, site.kind))),
         assumptions=tuple(sorted(assumptions, key=lambda guess: (guess.rule, guess.function, guess.detail))),
         escapes=tuple(sorted(analysis.escapes, key=lambda escape: escape.secret)),
+        functions=tuple(_functions(program, analysis, [*findings, *later], sites)),
     )
+
+
+def _functions(
+    program: Program, analysis: Analysis, findings: Sequence[Finding], sites: Sequence[Site]
+) -> Iterator[model.Function]:
+    """`sites` has one member for each of the `findings`."""
+    recovered = {summary.function.address: summary.function for summary in analysis.secrets.labels}
+    members: dict[int, list[Site]] = defaultdict(list)
+    for finding, site in zip(findings, sites, strict=True):
+        members[finding.function].append(site)
+    for address in sorted(members):
+        yield model.Function(program.name(address), address, categorize(recovered.get(address), members[address]))
 
 
 def _site(command: str, program: Program, analysis: Analysis, finding: Finding, outcome: Outcome | None) -> Site:

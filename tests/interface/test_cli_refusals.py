@@ -57,7 +57,10 @@ def snapshot() -> dict[Path, bytes | None]:
         ("harden LIB -o ''", "empty"),
         ("harden LIB -o absent/out", "cannot write the output"),
         ("harden LIB --report absent/r.json", "cannot write the report"),
-        ("harden LIB --report r.html", "must end in .json"),
+        ("harden LIB --report r.txt", "must end in .json, .sarif or .html"),
+        ("scan LIB --report r.html --report ./r.html", "same file as the report r.html"),
+        ("scan LIB --debug-file absent", "cannot read the debug file"),
+        ("scan LIB --debug-file p.json", "with DWARF line tables"),
     ],
 )
 def test_refusal(library: Path, capfd: pytest.CaptureFixture[str], command: str, cause: str) -> None:

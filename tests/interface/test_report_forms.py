@@ -77,7 +77,7 @@ def test_a_small_report_is_shown_whole() -> None:
         "  Treat each remaining site as a leak until you have ruled it out.",
         "  Run your tests with the new file in place of the original.",
         "  If an export that was not analysed handles secrets, add it with --function or --secret.",
-        "  Add --report FILE.json for every site, remedy and assumption.",
+        "  Add --report FILE.html (or .json, .sarif) for every site, remedy and assumption.",
     ]
 
 
@@ -86,7 +86,7 @@ def test_a_small_report_is_shown_whole() -> None:
 def test_any_report_fits_a_screen_as_plain_text(report: Report, text: str) -> None:
     summary = summarize(crowded(report, text), options=["--function", text], saved_as=text)
     lines = summary.removesuffix("\n").split("\n")
-    assert len(lines) <= 30
+    assert len(lines) <= 40
     assert all(width(line) <= 100 and line.isprintable() for line in lines)
     assert all(part in summary for part in ("3000", "2000", "more functions", "more rules", "more secrets", "Next:"))
 

@@ -6,7 +6,8 @@ import vectbin
 from vectbin.cli import parsing
 from vectbin.cli.terminal import progress_line, show
 from vectbin.options import STRATEGIES, TARGETS
-from vectbin.report.summary import summarize
+
+_REPORT = "write every site and assumption to FILE.json, FILE.sarif or FILE.html; repeatable"
 
 
 def register(commands: parsing.Commands) -> None:
@@ -24,10 +25,13 @@ def register(commands: parsing.Commands) -> None:
         add("--no-batch", dest="batch", action="store_false", help="give every access a sweep of its own")
         add("--target", default=TARGETS[0], metavar="LIST", help=f"any of {','.join(TARGETS)}; default {TARGETS[0]}")
         parsing.add_channel_options(command)
-        add("--report", metavar="FILE.json", help="write every site and assumption to this file")
+        add("--report", action="append", default=[], metavar="FILE", help=_REPORT)
+        add("--debug-file", metavar="FILE", help="where the source lines are, if not where gdb would look")
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from vectbin.report.summary import summarize
+
     with progress_line() as progress:
         shared = {
             "functions": arguments.function,
@@ -38,13 +42,14 @@ def _run(arguments: argparse.Namespace) -> int:
             "targets": arguments.target.split(","),
             **parsing.channel_options(arguments),
             "report": arguments.report,
+            "debug_file": arguments.debug_file,
             "progress": progress,
         }
         if arguments.command == "scan":
             report = vectbin.scan(arguments.file, **shared)
         else:
             report = vectbin.harden(arguments.file, arguments.output, **shared)
-    show(summarize(report, options=_repeated_options(arguments), saved_as=arguments.report))
+    show(summarize(report, options=_repeated_options(arguments), saved_as=", ".join(arguments.report) or None))
     return report.exit_status
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from vectbin.report.text import clip, count, printable
 
 COLUMNS = 100
-ROWS = 30
+ROWS = 40
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 """What a run found and did. Every address is one of the input file."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
 from typing import Literal
 
-Kind = Literal["load", "store", "branch", "division", "call", "unanalysed"]
+from vectbin.options import Options
+
+Kind = Literal["load", "store", "branch", "division", "call", "unanalysed", "doit", "silent-store", "comp-simp"]
 """`call` hands a secret to code that was not analysed; `unanalysed` is such code itself."""
 
 Status = Literal["hardened", "remaining"]
@@ -11,6 +14,14 @@ Evidence = Literal["owned", "readable", "unproven"]
 Layout = Literal["in place", "packed copy", "dummy slots"]
 Bound = Literal["public", "proven", "declared", "learned"]
 """What ends a loop or a recursion once no secret does. `public` is an exit of its own that no secret controls."""
+Category = Literal["table cipher", "cipher-like", "lookups", "other"]
+"""What a function looks like, from the most likely to handle real secrets to the least. It only orders the report."""
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    file: str
+    line: int
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,7 @@ class Step:
     function: str
     address: int
     instruction: str
+    source: SourceLine | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,18 @@ class Site:
     """And where the swept bytes are."""
     bound: Bound | None = None
     """For a branch with a `method` that ends a loop or a recursion."""
+    source: SourceLine | None = None
+    policy_lines: tuple[str, ...] = ()
+    """Lines of TOML, any one of which would settle it."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """One that has sites."""
+
+    name: str
+    address: int
+    category: Category
 
 
 @dataclass(frozen=True)
@@ -79,6 +103,61 @@ class Escape:
 
 
 @dataclass(frozen=True)
+class File:
+    """What ties a report to an ELF file."""
+
+    sha256: str
+    build_id: str | None
+    size: int
+    code_size: int
+    """The bytes of its executable segments."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the run was told is secret."""
+
+    functions: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    file: str | None = None
+    sha256: str | None = None
+    """Of the policy file's bytes."""
+    text: str = ""
+    """All of the above as one policy, with addresses for names."""
+
+    @property
+    def text_sha256(self) -> str:
+        return hashlib.sha256(self.text.encode(errors="surrogateescape")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Pruning:
+    """How the instructions that could leak through one channel were narrowed down to its sites."""
+
+    kind: Kind
+    considered: int
+    by_taint: int
+    by_ranges: int
+    by_solver: int
+    left: int
+    over_budget: int
+    """Those among `left` that the solver did not decide."""
+
+
+@dataclass(frozen=True)
+class Rescan:
+    """What a scan of an output made of the record in it."""
+
+    original_sha256: str
+    hardened_by: str
+    """The version of vectbin."""
+    confirmed: int
+    """Sites that the record calls hardened, and in whose code the scan found no leak."""
+    unexpected: int
+    """Remaining sites that the record does not admit to."""
+
+
+@dataclass(frozen=True)
 class Report:
     command: Literal["scan", "harden"]
     input: str
@@ -91,6 +170,19 @@ class Report:
     escapes: tuple[Escape, ...]
     needs_avx512: bool = False
     """Whether the output stops at load on a CPU without it. False in a scan."""
+    targets: tuple[str, ...] = ()
+    """Those for which the output has code, the best first."""
+    warnings: tuple[str, ...] = ()
+    functions: tuple[Function, ...] = ()
+    tool_version: str = ""
+    options: Options = field(default_factory=Options)
+    policy: Request = field(default_factory=Request)
+    input_file: File | None = None
+    output_file: File | None = None
+    rescan: Rescan | None = None
+    pruning: tuple[Pruning, ...] = ()
+    needs_avx2: bool = False
+    """Whether the output stops at load on a CPU without it, though not for lack of AVX-512."""
 
     @property
     def hardened(self) -> tuple[Site, ...]:

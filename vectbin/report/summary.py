@@ -1,96 +1,113 @@
 """The report as one screen of text."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
+from vectbin.report import headlines
+from vectbin.report.groups import CATEGORIES, FunctionGroup, by_cause, by_function, by_rule, is_left, reason_of
 from vectbin.report.layout import COLUMNS, ROWS, Section, fit, wrap
-from vectbin.report.model import Assumption, Escape, Report, Site
+from vectbin.report.model import Escape, Report, Site
 from vectbin.report.text import clip, count, printable, quote, width
 
 _NAME_COLUMNS = 40
+_WARNINGS = 2
+_SHARES = {"table cipher": 4, "cipher-like": 1, "lookups": 1, "other": 1}
+_FEW_FUNCTIONS = 6
+"""Up to so many, the list of functions shows their causes, and needs no headings."""
 
 
 def summarize(report: Report, *, options: Sequence[str] = (), saved_as: str | None = None) -> str:
-    """`options` are the policy options of the run, and `saved_as` is where its JSON went."""
+    """`options` are the policy options of the run, and `saved_as` is where its full report went."""
     head = _head(report)
     tail = ["", "Next:", *_next_steps(report, options, saved_as)]
-    body = fit([_functions(report), _assumptions(report), _escapes(report)], ROWS - len(head) - len(tail))
+    groups = by_function(report)
+    if len(groups) <= _FEW_FUNCTIONS:
+        sections = [*_few_functions(report, groups), _assumptions(report, examples=True)]
+    else:
+        sections = [*_categories(report, groups), _causes(report), _assumptions(report, examples=False)]
+    body = fit([*sections, _escapes(report)], ROWS - len(head) - len(tail))
     return "\n".join([*head, *body, *tail]) + "\n"
 
 
-def _is_covered(site: Site) -> bool:
-    """Hardened; or, in a scan, one that `harden` would fix."""
-    return site.status == "hardened" or (site.method is not None and site.reason is None)
-
-
-def _uncovered(report: Report, sites: Sequence[Site]) -> list[Site]:
-    if report.command == "harden":
-        return [site for site in sites if site.status == "remaining"]
-    return [site for site in sites if not _is_covered(site)]
-
-
 def _head(report: Report) -> list[str]:
-    total, left = len(report.sites), len(_uncovered(report, report.sites))
-    if not report.functions_analysed and not total:
-        verdict = "nothing was analysed"
-    elif not total:
-        verdict = "no secret-dependent site found in the code analysed"
-    elif report.command == "scan":
-        verdict = f"{count(total, 'site')} found: {total - left} can be hardened, {left} would remain"
-    else:
-        verdict = f"{count(total - left, 'site')} hardened, {left} remaining"
+    verdict = headlines.verdict(report)
     lines = [f"{clip(report.input, COLUMNS - len(verdict) - 2)}: {verdict}"]
     if report.output is not None:
-        lines.append(f"Wrote {clip(report.output, COLUMNS - len('Wrote '))}")
-    functions, entries = count(report.functions_analysed, "function"), count(len(report.entry_points), "entry point")
-    exports = count(len(report.exports_not_analysed), "export")
-    return [*lines, f"Analysed {functions} from {entries}; {exports} not analysed."]
+        targets = f" for {', '.join(report.targets)}" * bool(report.targets)
+        lines.append(f"Wrote {clip(report.output, COLUMNS - len('Wrote ') - len(targets))}{targets}")
+    lines += [clip(line, COLUMNS) for line in headlines.details(report)]
+    lines += [line for warning in report.warnings[:_WARNINGS] for line in wrap("Warning: ", warning)]
+    if len(report.warnings) > _WARNINGS:
+        lines.append(f"The full report has {count(len(report.warnings) - _WARNINGS, 'more warning')}.")
+    return lines
 
 
-def _functions(report: Report) -> Section:
-    sites: dict[str, list[Site]] = defaultdict(list)
-    for site in report.sites:
-        sites[site.function].append(site)
-    left = {name: _uncovered(report, found) for name, found in sites.items()}
-    names = sorted(sites, key=lambda name: (-len(left[name]), -len(sites[name]), name))
-    labels = [clip(name, _NAME_COLUMNS) for name in names]
-    # Only the first rows can be shown, so only they set the width.
-    columns = max(width(label) for label in ["Function", *labels[:ROWS]]) + 2
+def _titles(report: Report) -> tuple[str, str]:
+    return ("can harden", "would remain") if headlines.is_forecast(report) else ("hardened", "remaining")
 
-    def row(label: str, done: object, remaining: object) -> str:
-        return f"{label}{' ' * (columns - width(label))}  {done:>10}  {remaining:>12}"
 
-    items = []
-    for name, label in zip(names, labels, strict=True):
-        line = row(f"  {label}", len(sites[name]) - len(left[name]), len(left[name]))
-        items.append([line, _reason(left[name])] if left[name] else [line])
-    titles = ("can harden", "would remain") if report.command == "scan" else ("hardened", "remaining")
-    return Section(row("Function", *titles), items, "function", share=2)
+def _row(label: str, columns: int, done: object, left: object) -> str:
+    return f"{label}{' ' * (columns - width(label))}  {done:>10}  {left:>12}"
+
+
+def _function(group: FunctionGroup, columns: int) -> str:
+    return _row(f"  {clip(group.name, _NAME_COLUMNS)}", columns, len(group.sites) - len(group.left), len(group.left))
+
+
+def _few_functions(report: Report, groups: Sequence[FunctionGroup]) -> Iterator[Section]:
+    columns = max(width(clip(name, _NAME_COLUMNS)) for name in ["Function", *(group.name for group in groups)]) + 2
+    groups = sorted(groups, key=lambda group: not group.left)
+    items = [[_function(group, columns), *([_reason(group.left)] if group.left else [])] for group in groups]
+    yield Section(_row("Function", columns, *_titles(report)), items, "function", share=2)
+
+
+def _categories(report: Report, groups: Sequence[FunctionGroup]) -> Iterator[Section]:
+    columns, (done, left) = _NAME_COLUMNS + 2, _titles(report)
+    for category in CATEGORIES:
+        members = [group for group in groups if group.category == category]
+        sites, remaining = sum(len(group.sites) for group in members), sum(len(group.left) for group in members)
+        heading = f"{headlines.CATEGORIES[category]}: {count(len(members), 'function')}"
+        heading = f"{heading:{columns}}{f'{sites - remaining} {done}':>20}{f'{remaining} {left}':>22}"
+        items = [[_in_category(group, columns, len(done), len(left))] for group in members]
+        yield Section(heading, items, "function", _SHARES[category])
+
+
+def _in_category(group: FunctionGroup, columns: int, *title_lengths: int) -> str:
+    """Its numbers stand under the heading's."""
+    label, (done, left) = f"  {clip(group.name, _NAME_COLUMNS)}", title_lengths
+    numbers = f"{len(group.sites) - len(group.left):>{19 - done}}{len(group.left):>{22 + done - left}}"
+    return f"{label}{' ' * (columns - width(label))}{numbers}"
 
 
 def _reason(sites: Sequence[Site]) -> str:
     """The commonest reason why these sites remain."""
-    (reason, number), *_ = Counter(site.reason or f"{site.kind} not hardened" for site in sites).most_common(1)
-    lead = f"      {number} x "
-    others = f" (and {len(sites) - number} for other reasons)" if number < len(sites) else ""
-    return lead + clip(reason, COLUMNS - len(lead) - len(others)) + others
+    cause, alike = next(iter(by_cause(sites).items()))
+    reasons = set(map(reason_of, alike))
+    lead = f"      {len(alike)} x "
+    others = f" (and {len(sites) - len(alike)} for other reasons)" if len(alike) < len(sites) else ""
+    return lead + clip(reasons.pop() if len(reasons) == 1 else cause, COLUMNS - len(lead) - len(others)) + others
 
 
-def _assumptions(report: Report) -> Section:
-    uses: dict[str, list[Assumption]] = defaultdict(list)
-    for assumption in report.assumptions:
-        uses[assumption.rule].append(assumption)
+def _causes(report: Report) -> Section:
+    causes = by_cause(site for site in report.sites if is_left(report, site))
+    items = [[clip(f"  {len(sites)} x {cause}", COLUMNS)] for cause, sites in causes.items()]
+    return Section(f"Why sites {'would ' * headlines.is_forecast(report)}remain:", items, "cause", share=2)
+
+
+def _assumptions(report: Report, examples: bool) -> Section:
     items = []
-    for rule in sorted(uses, key=lambda rule: (-len(uses[rule]), rule)):
-        first = uses[rule][0]
-        example = f"{first.function}: {first.detail}" if first.detail else first.function
-        items.append([*wrap(f"  {len(uses[rule])} x ", rule), clip(f"      e.g. {example}", COLUMNS)])
+    for rule, uses in by_rule(report.assumptions).items():
+        example = f"{uses[0].function}: {uses[0].detail}" if uses[0].detail else uses[0].function
+        items.append([*wrap(f"  {len(uses)} x ", rule), *[clip(f"      e.g. {example}", COLUMNS)] * examples])
     return Section("Assumed, not proven:", items, "rule")
 
 
 def _escapes(report: Report) -> Section:
     heading = "Secrets left in the caller's memory (declare the same bytes for each function that reads them):"
-    return Section(heading, [[_escape(escape)] for escape in report.escapes], "secret")
+    # With every export analysed and nothing declared, each reader already takes those bytes for secret.
+    moot = report.tool_version and not report.exports_not_analysed and not report.policy.secrets
+    escapes = () if moot and report.policy.file is None else report.escapes
+    return Section(heading, [[_escape(escape)] for escape in escapes], "secret")
 
 
 def _escape(escape: Escape) -> str:
@@ -105,9 +122,9 @@ def _escape(escape: Escape) -> str:
 
 
 def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) -> list[str]:
-    left = _uncovered(report, report.sites)
+    left = [site for site in report.sites if is_left(report, site)]
     steps = []
-    if report.command == "scan" and len(left) < len(report.sites):
+    if headlines.is_forecast(report) and len(left) < len(report.sites):
         steps.append(_harden_command(report, options))
     if remedies := Counter(site.remedy for site in left if site.remedy):
         remedy, number = remedies.most_common(1)[0]
@@ -115,14 +132,14 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     if left:
         steps.append("  Treat each remaining site as a leak until you have ruled it out.")
     if report.command == "harden" and report.hardened:
-        where = ", on a CPU with AVX-512" * report.needs_avx512
+        where = f", on a CPU with {needed}" if (needed := headlines.needed_extension(report)) else ""
         steps.append(f"  Run your tests with the new file in place of the original{where}.")
-    if not report.sites:
+    if not report.sites and not report.rescan:
         steps.append("  Check that the entry points and secrets are the ones you meant (--function, --secret).")
     elif report.exports_not_analysed:
         steps.append("  If an export that was not analysed handles secrets, add it with --function or --secret.")
     if saved_as is None:
-        steps.append("  Add --report FILE.json for every site, remedy and assumption.")
+        steps.append("  Add --report FILE.html (or .json, .sarif) for every site, remedy and assumption.")
     else:
         steps.append(clip(f"  Every site, remedy and assumption is in {saved_as}", COLUMNS))
     return steps

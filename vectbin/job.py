@@ -1,0 +1,85 @@
+"""What a run was asked to do, checked and loaded."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vectbin.errors import InputError
+from vectbin.options import Options
+from vectbin.policy.file import read_policy
+from vectbin.policy.request import from_options
+from vectbin.report.model import Report, Request
+
+if TYPE_CHECKING:
+    from vectbin.elf.image import Image
+    from vectbin.policy.model import Policy
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Job:
+    file: str
+    """As it was given."""
+    image: Image
+    request: Request
+    policy: Policy
+    options: Options
+    debug: bytes | None
+    """The debug file, if one was named."""
+
+    @classmethod
+    def load(
+        cls,
+        file: StrPath,
+        functions: Iterable[str],
+        secrets: Iterable[str],
+        policy: StrPath | None,
+        options: Options,
+        debug_file: StrPath | None = None,
+    ) -> Job:
+        if isinstance(functions, str) or isinstance(secrets, str):
+            raise TypeError("functions and secrets take a list of strings, not one string")
+        for role, path in (("policy", policy), ("input", file), ("debug file", debug_file)):
+            if path is not None and not os.fspath(path):
+                raise InputError(f"the {role} path is empty")
+        given = Request(tuple(functions), tuple(secrets))
+        request = from_options(given.functions, given.secrets)
+        if policy is not None:
+            request += read_policy(Path(policy))
+            given = replace(given, file=os.fspath(policy), sha256=getattr(request, "sha256", None))
+
+        from vectbin.elf.read import load
+        from vectbin.policy.resolve import resolve
+        from vectbin.report.source_lines import read_debug_file
+
+        image = load(Path(file))
+        debug = None if debug_file is None else read_debug_file(image, Path(debug_file))
+        return cls(os.fspath(file), image, given, resolve(request, image), options, debug)
+
+    @property
+    def has_policy(self) -> bool:
+        return self.request != Request()
+
+    def signed(self, report: Report) -> Report:
+        """The pipeline's report, tied to the input, the policy and the options."""
+        from vectbin import self_checks
+        from vectbin.policy.write import to_toml
+        from vectbin.report import provenance
+        from vectbin.report.source_lines import source_lines
+
+        lines, unreadable = source_lines(self.image, provenance.addresses(report), self.debug)
+        fragile = [] if self.image.hardened else self_checks.warnings(self.image)
+        return replace(
+            provenance.with_source_lines(report, lines),
+            input=self.file,
+            input_file=provenance.describe(self.image.data),
+            tool_version=provenance.tool_version(),
+            options=self.options,
+            policy=replace(self.request, text=to_toml(self.policy)),
+            warnings=(*report.warnings, *fragile, *unreadable),
+        )

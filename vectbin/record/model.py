@@ -1,0 +1,85 @@
+"""The record's types. Addresses are the original's, except those of added code."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from vectbin.analysis.labels import Source
+from vectbin.emit.marks import Role
+from vectbin.options import Options
+from vectbin.policy.model import Policy
+from vectbin.report.model import Assumption, Site
+from vectbin.rewrite.tags import Tag
+
+VERSION = 1
+
+
+class Stretch(NamedTuple):
+    """Code in a copy of `function` that stands for the instruction at `origin`."""
+
+    start: int
+    end: int
+    function: int
+    origin: int
+    role: Role
+    tags: frozenset[Tag]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The code for one target."""
+
+    target: str
+    entries: Mapping[int, int]
+    """Where each copied function now starts, if not where it did."""
+    stretches: tuple[Stretch, ...]
+    """In address order."""
+
+    def code_for(self, address: int) -> list[Stretch]:
+        """What stands for an instruction of the original, in every copy."""
+        return self._by_origin.get(address, [])
+
+    @cached_property
+    def _by_origin(self) -> dict[int, list[Stretch]]:
+        found = defaultdict(list)
+        for stretch in self.stretches:
+            found[stretch.origin].append(stretch)
+        return found
+
+
+class HardenedSite(NamedTuple):
+    kind: str
+    function: str
+    address: int
+    ranges: tuple[tuple[int, int], ...]
+    """The code that stands for it. Empty if no path reaches it any more."""
+
+
+@dataclass(frozen=True)
+class Record:
+    tool_version: str
+    input_sha256: str
+    policy: Policy
+    options: Options
+    entry_points: tuple[int, ...]
+    decided: Mapping[int, Mapping[Source, bool]]
+    """What inference took for public, by entry point."""
+    sites: tuple[Site, ...]
+    """Without their paths, extents and methods."""
+    assumptions: tuple[Assumption, ...]
+    variants: tuple[Variant, ...]
+    """The best first."""
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return tuple(variant.target for variant in self.variants)
+
+    def hardened_sites(self, target: str) -> list[HardenedSite]:
+        variant = self.variants[self.targets.index(target)]
+        return [
+            HardenedSite(site.kind, site.function, site.address, tuple(s[:2] for s in variant.code_for(site.address)))
+            for site in self.sites
+            if site.status == "hardened"
+        ]

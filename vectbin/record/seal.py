@@ -1,0 +1,62 @@
+"""The last step of hardening: put the record in the output."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from vectbin.analysis.findings import Analysis
+from vectbin.elf.image import Image
+from vectbin.elf.record import embed
+from vectbin.emit.link import Output
+from vectbin.emit.marks import Mark
+from vectbin.options import Options
+from vectbin.policy.model import Policy
+from vectbin.program import keys
+from vectbin.record.model import Record, Stretch, Variant
+from vectbin.record.write import encode
+from vectbin.report.model import Report
+from vectbin.report.provenance import tool_version
+
+
+class Hardened(NamedTuple):
+    data: bytes
+    report: Report
+    record: Record | None = None
+    outputs: Sequence[Output] = ()
+    """One for each target. A plain copy has none, and no record."""
+
+
+def seal(
+    image: Image, policy: Policy, options: Options, analysis: Analysis, outputs: Sequence[Output], report: Report
+) -> Hardened:
+    record = Record(
+        tool_version=tool_version(),
+        input_sha256=hashlib.sha256(image.data).hexdigest(),
+        policy=policy,
+        options=options,
+        entry_points=analysis.entries,
+        decided=analysis.decided,
+        sites=report.sites,
+        assumptions=report.assumptions,
+        variants=tuple(
+            Variant(target, output.entries, tuple(_stretches(output.marks)))
+            for target, output in zip(options.targets, outputs, strict=False)
+        ),
+    )
+    data = embed(outputs[0].data, encode(record))
+    return Hardened(data, replace(report, targets=record.targets), record, outputs)
+
+
+def _stretches(marks: Iterable[tuple[int, int, int, Mark]]) -> Iterator[Stretch]:
+    """Neighbours that differ only in how they unwind become one."""
+    last = None
+    for start, end, function, mark in marks:
+        stretch = Stretch(start, end, keys.address_of(function), keys.address_of(mark.origin), mark.role, mark.tags)
+        if last and last.end == start and last[2:] == stretch[2:]:
+            stretch = stretch._replace(start=last.start)
+        elif last:
+            yield last
+        last = stretch
+    if last:
+        yield last

@@ -1,0 +1,69 @@
+"""The files that a run writes: claimed before the work, and written together after it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from vectbin import destinations
+from vectbin.errors import InputError
+
+if TYPE_CHECKING:
+    from vectbin.report.listings import Listings
+    from vectbin.report.model import Report
+
+StrPath = str | os.PathLike[str]
+
+_FORMATS = (".json", ".sarif", ".html")
+
+
+class Parcel(NamedTuple):
+    path: Path
+    data: bytes
+    mode: int
+
+
+class Delivery:
+    def __init__(self, inputs: Mapping[str, StrPath | None]) -> None:
+        """`inputs` are the files that the run reads, by role."""
+        self._taken = {role: Path(name) for role, name in inputs.items() if name is not None}
+        self._reports: dict[Path, str] = {}
+
+    def claim(self, role: str, name: StrPath) -> Path:
+        path = destinations.claim(role, name, self._taken)
+        self._taken[f"{role} {os.fspath(name)}" if role == "report" else role] = path
+        return path
+
+    def claim_reports(self, names: StrPath | Iterable[StrPath] | None) -> None:
+        for given in [names] if isinstance(names, str | os.PathLike) else names or ():
+            name = os.fspath(given)
+            path = self.claim("report", name)
+            # The name chooses the format, so no other name may come to mean one of them.
+            if not name.lower().endswith(_FORMATS):
+                raise InputError(f"the report {name} has no known format; its name must end in .json, .sarif or .html")
+            self._reports[path] = name.lower().rpartition(".")[2]
+
+    def reports(self, report: Report, listings: Listings) -> Iterator[Parcel]:
+        from vectbin.report import document, page, sarif
+
+        for path, form in self._reports.items():
+            if form == "html":
+                text = page.to_html(report, listings)
+            else:
+                text = sarif.to_sarif(report) if form == "sarif" else document.to_json(report)
+            yield Parcel(path, text.encode(), destinations.report_mode())
+
+
+def write_all(parcels: Iterable[Parcel]) -> None:
+    """All are made before any is written. If one cannot be, those before it are removed, so the output goes last."""
+    written = []
+    try:
+        for parcel in list(parcels):
+            destinations.write_atomically(*parcel)
+            written.append(parcel.path)
+    except BaseException:
+        for path in written:
+            path.unlink(missing_ok=True)
+        raise

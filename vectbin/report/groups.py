@@ -1,0 +1,80 @@
+"""Group a report's sites by function and by cause, with what most needs a look first."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+from vectbin.report.model import Assumption, Category, Report, Site
+
+CATEGORIES: tuple[Category, ...] = get_args(Category)
+
+_PARTICULARS = (
+    (re.compile(r".*(?:be a decoy:|has no stand-in here, as) "), ""),
+    (re.compile(r" at 0x[0-9a-f]+"), ""),
+    (re.compile(r"(call of|it calls|reaches) (?!(?:an?|the|code) )[^\s,]+"), r"\1 a function"),
+    (re.compile(r"0x[0-9a-f]+|\d+(?:,\d{3})+"), "..."),
+)
+
+
+@dataclass(frozen=True)
+class FunctionGroup:
+    name: str
+    address: int | None
+    category: Category
+    sites: Sequence[Site]
+    left: Sequence[Site]
+    """Those that remain or, in a scan, would."""
+
+
+def is_left(report: Report, site: Site) -> bool:
+    """Whether it remains; in a scan, whether `harden` would leave it."""
+    if site.status != "remaining":
+        return False
+    return report.command == "harden" or site.method is None or site.reason is not None
+
+
+def by_function(report: Report) -> list[FunctionGroup]:
+    """By category; within each, the functions with the most sites left."""
+    known = {function.name: function for function in report.functions}
+    sites: dict[str, list[Site]] = defaultdict(list)
+    for site in report.sites:
+        sites[site.function].append(site)
+    groups = []
+    for name, found in sites.items():
+        address, category = (known[name].address, known[name].category) if name in known else (None, CATEGORIES[-1])
+        groups.append(FunctionGroup(name, address, category, found, [site for site in found if is_left(report, site)]))
+    return sorted(groups, key=_urgency)
+
+
+def _urgency(group: FunctionGroup) -> tuple[int, int, int, str]:
+    return CATEGORIES.index(group.category), -len(group.left), -len(group.sites), group.name
+
+
+def reason_of(site: Site) -> str:
+    return site.reason or f"{site.kind} not hardened"
+
+
+def cause_of(site: Site) -> str:
+    """The root of the reason, without the addresses and names that make each one unique."""
+    cause = reason_of(site)
+    for pattern, general in _PARTICULARS:
+        cause = pattern.sub(general, cause)
+    return cause
+
+
+def by_cause(sites: Iterable[Site]) -> dict[str, list[Site]]:
+    """The commonest first."""
+    groups: dict[str, list[Site]] = defaultdict(list)
+    for site in sites:
+        groups[cause_of(site)].append(site)
+    return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])))
+
+
+def by_rule(assumptions: Iterable[Assumption]) -> dict[str, list[Assumption]]:
+    """The most used first."""
+    uses: dict[str, list[Assumption]] = defaultdict(list)
+    for assumption in assumptions:
+        uses[assumption.rule].append(assumption)
+    return dict(sorted(uses.items(), key=lambda item: (-len(item[1]), item[0])))

@@ -1,0 +1,64 @@
+"""The sentences with which every form of the report opens."""
+
+from vectbin.report.groups import is_left
+from vectbin.report.model import Category, Pruning, Report
+from vectbin.report.text import count
+
+CATEGORIES: dict[Category, str] = {
+    "table cipher": "Ciphers with lookups",
+    "cipher-like": "Other cipher-like code",
+    "lookups": "Other lookups",
+    "other": "The rest",
+}
+
+
+def is_forecast(report: Report) -> bool:
+    """Whether it says what `harden` would do, rather than what was done."""
+    return report.command == "scan" and report.rescan is None
+
+
+def verdict(report: Report) -> str:
+    total, left = len(report.sites), sum(is_left(report, site) for site in report.sites)
+    if report.rescan:
+        return f"{count(report.rescan.confirmed, 'hardened site')} confirmed, {left} remaining"
+    if not report.functions_analysed and not total:
+        return "nothing was analysed"
+    if not total:
+        return "no secret-dependent site found in the code analysed"
+    if is_forecast(report):
+        return f"{count(total, 'site')} found: {total - left} can be hardened, {left} would remain"
+    return f"{count(total - left, 'site')} hardened, {left} remaining"
+
+
+def details(report: Report) -> list[str]:
+    lines = []
+    if (old := report.input_file) and (new := report.output_file):
+        code, file = _growth(old.code_size, new.code_size), _growth(old.size, new.size)
+        lines.append("It is a plain copy." if old == new else f"The code grew {code}, the file {file}.")
+    if rescan := report.rescan:
+        lines.append(f"It was hardened from the file with SHA-256 {rescan.original_sha256[:16]}...")
+        lines += [f"Its record does not admit to {rescan.unexpected} of the remaining sites."] * bool(rescan.unexpected)
+    functions, entries = count(report.functions_analysed, "function"), count(len(report.entry_points), "entry point")
+    exports = count(len(report.exports_not_analysed), "export")
+    lines.append(f"Analysed {functions} from {entries}; {exports} not analysed.")
+    return [*lines, *map(_pruning, report.pruning)]
+
+
+def needed_extension(report: Report) -> str | None:
+    return "AVX-512" if report.needs_avx512 else "AVX2" if report.needs_avx2 else None
+
+
+def _pruning(pruning: Pruning) -> str:
+    ruled_out = f"taint ruled out {pruning.by_taint}, ranges {pruning.by_ranges}, the solver {pruning.by_solver}"
+    undecided = f" ({pruning.over_budget} undecided)" * bool(pruning.over_budget)
+    return f"{pruning.kind}: of {pruning.considered}, {ruled_out}; {pruning.left} left{undecided}."
+
+
+def _growth(old: int, new: int) -> str:
+    return f"from {_size(old)} to {_size(new)} ({(new - old) / max(old, 1):+.0%})"
+
+
+def _size(size: int) -> str:
+    if size >= 1 << 20:
+        return f"{size / (1 << 20):.1f} MiB"
+    return f"{size / 1024:.0f} KiB" if size >= 10 * 1024 else f"{size} B"
