@@ -53,8 +53,8 @@ class Output:
     target: Target = "avx512"
     needs_avx2: bool = False
     """Whether it stops at load on a CPU without AVX2, though not for lack of AVX-512."""
-    assembly: str = ""
-    """The text of the whole file's added code. That of each variant assembles by itself."""
+    assembly: Mapping[str, str] = field(default_factory=dict)
+    """The text of each part of the file's added code: `selectors` if there are any, then each target."""
     labels: Mapping[str, int] = field(default_factory=dict)
     """The addresses of the variant's labels and variables. Its constants lie from `pool` to `pool_end`."""
 
@@ -141,7 +141,7 @@ def link_variants(
     startup = parts[targets[-1]].placed["startup" if checked else "unchecked"]
     frames = [frame for part in (head, *parts.values()) for frame in part.frames]
     data = build(image, layout, Addition(code, patches, frames, startup, redirects, data_size, symbols, bindings))
-    text = "\n".join(part.text for part in (head, *parts.values()) if part.text)
+    text = {name: part.text for name, part in (("selectors", head), *parts.items()) if part.text}
     needed = targets[-1] if checked else None
     outputs = []
     for target, part in parts.items():
