@@ -17,8 +17,13 @@ from vectbin.report.model import Report, Request
 if TYPE_CHECKING:
     from vectbin.elf.image import Image
     from vectbin.policy.model import Policy
+    from vectbin.record.model import Record
 
 StrPath = str | os.PathLike[str]
+
+_NO_RECORD = (
+    "An earlier vectbin hardened this file and left no record in it, so its guards and masked accesses count as sites."
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,11 @@ class Job:
     def has_policy(self) -> bool:
         return self.request != Request()
 
+    def completed_by(self, record: Record) -> Job:
+        """An output is scanned as it was hardened, unless the user names other secrets or channels."""
+        options = replace(record.options, channels=self.options.channels or record.options.channels)
+        return replace(self, policy=self.policy if self.has_policy else record.policy, options=options)
+
     def signed(self, report: Report) -> Report:
         """The pipeline's report, tied to the input, the policy and the options."""
         from vectbin import self_checks
@@ -73,7 +83,7 @@ class Job:
         from vectbin.report.source_lines import source_lines
 
         lines, unreadable = source_lines(self.image, provenance.addresses(report), self.debug)
-        fragile = [] if self.image.hardened else self_checks.warnings(self.image)
+        fragile = self_checks.warnings(self.image) if not self.image.hardened else [_NO_RECORD] * (not report.rescan)
         return replace(
             provenance.with_source_lines(report, lines),
             input=self.file,

@@ -13,6 +13,7 @@ from vectbin.analysis.findings import Analysis, Finding, entry_points
 from vectbin.elf.image import Image
 from vectbin.emit.link import Output
 from vectbin.emit.marks import Mark
+from vectbin.options import Options
 from vectbin.plan import Plan
 from vectbin.policy.model import Policy
 from vectbin.program.recover import Program
@@ -24,8 +25,10 @@ _TRUSTED = "The file's record is right about what is secret, and about which gua
 _ACCESSES = ("load", "store")
 
 
-def rescan(image: Image, record: Record, policy: Policy | None, progress: Callable[[str, int, int], None]) -> Report:
-    """`policy` takes the place of the record's."""
+def rescan(
+    image: Image, record: Record, policy: Policy | None, options: Options, progress: Callable[[str, int, int], None]
+) -> Report:
+    """`policy`, if there is one, takes the place of the record's."""
     entries = record.entry_points
     if policy is not None and not policy.whole_file:
         entries = entry_points(Program(image), policy)
