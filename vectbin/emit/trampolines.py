@@ -11,6 +11,7 @@ from vectbin.errors import InternalError
 from vectbin.program.function import Ending, Function
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
+from vectbin.program.runtimes import Runtimes
 from vectbin.rewrite.stub import Refusal
 
 _LONG_JUMP, _SHORT_JUMP = 5, 2
@@ -39,11 +40,14 @@ class Trampoline:
 class Trampolines:
     def __init__(self, program: Program) -> None:
         self.program, self.survey = program, program.survey
+        self._runtimes = Runtimes(program.image)
         self._used: set[int] = set()
         self._frames = sorted((frame.start, frame.end) for frame in program.image.frames)
 
     def plan(self, function: Function) -> Trampoline:
         """Raises Refusal."""
+        if objection := self._runtimes.objection(function.address):
+            raise Refusal(objection)
         first = self.program.operation(function.address)
         start = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
         if self._can_overwrite(function, start, _LONG_JUMP):

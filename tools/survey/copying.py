@@ -1,0 +1,81 @@
+"""Copies every recovered function unchanged, which tests the rewriter apart from the analysis.
+
+`python -m tools.survey.copying FILE OUT` prints what it did as JSON, and exits as `vectbin harden` would.
+"""
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+
+from vectbin.destinations import output_mode, write_atomically
+from vectbin.elf.image import Image
+from vectbin.elf.read import load
+from vectbin.emit.copy import lay_out
+from vectbin.emit.link import link
+from vectbin.emit.trampolines import Trampoline, Trampolines
+from vectbin.errors import InputError
+from vectbin.program import registers
+from vectbin.program.function import Ending, Function
+from vectbin.program.liveness import live_before
+from vectbin.program.recover import Program
+from vectbin.program.runtimes import check_whole_file
+from vectbin.rewrite.pool import Pool
+from vectbin.rewrite.stub import Refusal, Rewritten
+
+
+def copy_all(image: Image) -> tuple[bytes, int, Counter[str]]:
+    """The new file, the number of functions copied, and the number left for each reason."""
+    check_whole_file(image)
+    program = Program(image)
+    planner = Trampolines(program)
+    functions: dict[int, Rewritten] = {}
+    ways: dict[int, Trampoline] = {}
+    left: Counter[str] = Counter()
+    for address in _functions(program):
+        function = program.function(address)
+        try:
+            unchanged = _unchanged(function)
+            lay_out(unchanged, image.frames, ())  # refuses now, before other copies call it
+            ways[address] = planner.plan(function)
+            functions[address] = unchanged
+        except Refusal as refusal:
+            left[str(refusal)] += 1
+    copies = [lay_out(function, image.frames, ways) for function in functions.values()]
+    names = {address: f"{program.name(address)}.copy" for address in ways}
+    return link(image, copies, ways, Pool(), names).data, len(copies), left
+
+
+def _functions(program: Program) -> list[int]:
+    """Those that the file declares or points to, and all that they call."""
+    survey = program.survey
+    pending = [at for at in survey.declared | survey.taken if survey.is_code(at) and program.may_be_function(at)]
+    found: set[int] = set()
+    while pending:
+        if (address := pending.pop()) not in found:
+            found.add(address)
+            callees = (block.callee for block in program.function(address).blocks.values())
+            pending += [callee.address for callee in callees if callee and callee.address]
+    return sorted(found)
+
+
+def _unchanged(function: Function) -> Rewritten:
+    # Only the search of a jump table needs scratch, and liveness is most of the cost of a copy.
+    has_table = any(block.ending is Ending.INDIRECT_JUMP and block.successors for block in function.blocks.values())
+    return Rewritten(function, live_before(function, registers.AVX512_ONLY) if has_table else {}, 0)
+
+
+def main(file: str, output: str) -> int:
+    sys.setrecursionlimit(10_000)
+    try:
+        data, copied, left = copy_all(load(file))
+        write_atomically(output, data, output_mode(Path(file)))
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return error.exit_status
+    print(json.dumps({"copied": copied, "left": left}))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
