@@ -58,7 +58,9 @@ def _run(chosen: list[subjects.Subject], mode: Mode, folder: Path, seconds: floa
 
 def _stored(folder: Path, mode: Mode) -> dict[str, Result]:
     path = folder / f"{mode}.json"
-    document = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {"version": 1, "results": {}}
+    if not path.exists():
+        return {}
+    document = json.loads(path.read_text(encoding="utf-8"))
     if document.get("version") != 1:
         raise SurveyError(f"{path}: only version 1 can be read")
     return {name: Result(**fields) for name, fields in document["results"].items()}

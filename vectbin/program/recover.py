@@ -10,6 +10,7 @@ from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.jump_tables import JumpTables
 from vectbin.program.operation import MAX_LENGTH, Flow, Operation
 from vectbin.program.survey import Survey
+from vectbin.program.switches import Switches
 
 _NEVER_RETURN = {
     **dict.fromkeys(
@@ -56,6 +57,7 @@ class Program:
         self.taken_for_data: set[int] = set()
         """Addresses that `may_be_function` turned down on a guess."""
         self._jump_targets: dict[int, set[int]] = defaultdict(set)
+        self._switches = Switches(self.survey, self.is_function_start)
         self._starts = set(self.survey.starts)
         symbols = sorted(image.symbols, key=lambda symbol: (symbol.exported, -len(symbol.name), symbol.name))
         self._names = {symbol.address: symbol.name for symbol in symbols if symbol.name}
@@ -77,7 +79,7 @@ class Program:
             self._recovering.add(address)
             try:
                 function = self._recover(address)
-                if self._ask_angr(function):
+                while self._read_switches(function) or self._ask_angr(function):
                     function = self._recover(address)
             finally:
                 self._recovering.remove(address)
@@ -198,6 +200,15 @@ class Program:
                 block.outcome = Outcome.LEAVES  # the compiler knew that it does not return
             else:
                 block.successors = (call.end,)
+
+    def _read_switches(self, function: Function) -> bool:
+        """Whether an indirect jump that has no targets yet is an ordinary `switch`."""
+        jumps = {b.operations[-1].address: b for b in function.blocks.values() if b.ending is Ending.INDIRECT_JUMP}
+        read = {
+            jump: self._switches.targets(function, jumps[jump]) for jump in jumps.keys() - self._jump_targets.keys()
+        }
+        self._jump_targets.update((jump, targets) for jump, targets in read.items() if targets)
+        return any(read.values())
 
     def _ask_angr(self, function: Function) -> bool:
         """Whether angr has targets for indirect jumps that have none yet."""
