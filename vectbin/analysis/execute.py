@@ -148,7 +148,12 @@ class Executor:
 
     def _store(self, operation: Operation, state: State, loaded: Sequence[Value]) -> int:
         observed = stored = 0
-        for number, store in enumerate(operation.semantics.stores):
+        stores = operation.semantics.stores
+        if len(stores) > 2 and len(operation.access.memory) == 1 and len({store.data for store in stores}) == 1:
+            # A wide vector. At a variable offset it is one smear, and not one for each word.
+            whole = stores[0]._replace(size=sum(store.size for store in stores))
+            stores = stores if self.evaluate(whole.address, state, loaded).place else (whole,)
+        for number, store in enumerate(stores):
             address, value = self.evaluate(store.address, state, loaded), self.evaluate(store.data, state, loaded)
             if value.name is None:
                 value = value.named((operation.address, ("store", number)))

@@ -204,7 +204,7 @@ class Memory:
             if cell.start > stop or step not in (None, cell.stop - cell.start) or cell.value.pointers:
                 break
             stop, step = cell.stop, cell.stop - cell.start
-        return max(stop, start + min(size, 8))
+        return max(stop, start + min(size, 64))
 
     def _uncovered(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
         value, overlay = self._on_entry(root, start, stop), None
