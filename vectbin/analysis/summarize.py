@@ -40,6 +40,8 @@ class Summarizer:
         self._done: dict[tuple[int, Seeds], Summary | None] = {}
         self.kept_runs: dict[tuple[int, Seeds], Interpreter] = {}
         """The runs that would be slow to repeat for rewriting. Keeping all would take too much memory."""
+        self.watch: Callable[[Interpreter], None] | None = None
+        """It may add to what a finished run observed, before that is summarised."""
         self._active: set[int] = set()
         self._variants: Counter[int] = Counter()
 
@@ -123,6 +125,8 @@ class Summarizer:
 
     def _summarize(self, address: int, seeds: Seeds) -> Summary:
         run, leaving = self.interpret(address, seeds, thrifty=True)
+        if self.watch:
+            self.watch(run)
         summary = _summarize(run, leaving, seeds)
         if run.work > _WORTH_KEEPING:
             self.kept_runs[address, seeds] = run
