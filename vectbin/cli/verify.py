@@ -1,0 +1,63 @@
+"""`vectbin verify`."""
+
+import argparse
+
+from vectbin.cli import parsing
+from vectbin.cli.terminal import progress_line, show
+
+_EPILOG = """\
+This command RUNS THE CODE of both files, which scan and harden never do. Use it only on files
+that you would run.
+
+Give it the --function, --secret or --policy that harden got. A library's entry points are called
+on generated inputs. A program is run with the secret on standard input. In COMMAND:
+
+  {file}        the original or the hardened file; a library is also put on LD_LIBRARY_PATH
+  {secret}      a file that holds the secret, as standard input does
+  {secret_hex}  the secret in hexadecimal
+  {output}      a file to write, which is compared like standard output and the exit status
+
+exit status:
+  0  the results were equal, and the hardened file's trace was the same under every secret
+  1  a difference, a leak, a crash or a time-out, or nothing could be tested
+  2  bad usage or input; nothing is written
+  3  vectbin's own failure; nothing is written
+"""
+
+
+def register(commands: parsing.Commands) -> None:
+    purpose = "run an original and a hardened file, and compare their results and traces"
+    command = parsing.add_command(commands, "verify", purpose, _EPILOG, _run)
+    add = command.add_argument
+    add("original", metavar="ORIGINAL", help="the file that was hardened")
+    add("hardened", metavar="HARDENED", help="what harden wrote")
+    parsing.add_policy_options(command)
+    add("--command", dest="words", metavar="COMMAND", help="run this, with no shell, instead of generated calls")
+    add("--secret-bytes", type=int, metavar="N", help="the size of the command's secret; default 32")
+    add("--timing", action="store_true", help="add a fixed-against-random t-test, and measure the slowdown")
+    add("--timeout", type=float, default=60.0, metavar="SECONDS", help="for each call or run; default 60")
+    parsing.add_channel_options(command)
+    add("--report", metavar="FILE.json", help="write every check, leak and unreached site to this file")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from vectbin.verification.api import verify
+    from vectbin.verification.summary import summarize
+
+    with progress_line() as progress:
+        report = verify(
+            arguments.original,
+            arguments.hardened,
+            functions=arguments.function,
+            secrets=arguments.secret,
+            policy=parsing.policy_file(arguments),
+            command=arguments.words,
+            secret_bytes=arguments.secret_bytes,
+            timing=arguments.timing,
+            timeout=arguments.timeout,
+            **parsing.channel_options(arguments),
+            report=arguments.report,
+            progress=progress,
+        )
+    show(summarize(report))
+    return report.exit_status

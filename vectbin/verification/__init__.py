@@ -1,0 +1,1 @@
+"""Run an original and a hardened file, and compare their results and their traces."""

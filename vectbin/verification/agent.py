@@ -1,0 +1,72 @@
+"""Where the recorder lives in a traced process. The addresses are the same in every process."""
+
+import mmap
+from functools import cache
+
+from vectbin.emit.assembler import Assembled, assemble, stub_source
+from vectbin.verification.ptrace import Tracee
+
+CODE = 0x2000_0000_0000
+CODE_SIZE = 1 << 28
+DATA = CODE + CODE_SIZE
+
+# The tracer sets these five together.
+NEXT, STOP, STOP_RSP, BLOCK_CURSOR, WORD_CURSOR = range(DATA, DATA + 40, 8)
+LEAVING, TARGET, BORROWED, SECOND_BORROWED, KEPT_ADDRESS, SAVED = range(DATA + 64, DATA + 112, 8)
+RECORD = DATA + 0x1000
+WORD_BITS = 10
+MOST_WORDS = (1 << WORD_BITS) - 1
+"""In one block's record."""
+
+TABLE = DATA + 0x4000
+TABLE_BITS = 19
+HASH_FACTOR = 0x9E3779B97F4A7C15
+BLOCKS = TABLE + (4 << TABLE_BITS)
+_BLOCKS_END = BLOCKS + (1 << 19)
+WORDS = _BLOCKS_END + 0x1000
+_WORDS_END = WORDS + (1 << 22)
+_DATA_END = _WORDS_END + 0x4000
+
+MOST_ARGUMENTS = 16
+COPY_STEP = 1
+STEP_BYTES = 16 + 8 * MOST_ARGUMENTS
+
+_MMAP = 9
+_FIXED_NO_REPLACE, _NO_RESERVE = 0x100000, 0x4000
+_VARIABLES = {
+    "next": NEXT,
+    "stop": STOP,
+    "stop_rsp": STOP_RSP,
+    "block_cursor": BLOCK_CURSOR,
+    "word_cursor": WORD_CURSOR,
+    "leaving": LEAVING,
+    "target": TARGET,
+    "saved": SAVED,
+    "record": RECORD,
+    "table": TABLE,
+    "blocks_end": _BLOCKS_END,
+    "words_end": _WORDS_END,
+}
+_CONSTANTS = ("MOST_WORDS", "TABLE_BITS", "HASH_FACTOR", "MOST_ARGUMENTS", "COPY_STEP", "STEP_BYTES")
+
+
+@cache
+def assembled() -> Assembled:
+    lines = ["origin:", *(f".set {name}, origin + {address - CODE:#x}" for name, address in _VARIABLES.items())]
+    lines += [f".set {name}, {globals()[name]:#x}" for name in _CONSTANTS]
+    return assemble("\n".join([*lines, stub_source("verify/agent.s")]))
+
+
+def label(name: str) -> int:
+    return CODE + assembled().labels[name]
+
+
+def install(tracee: Tracee) -> None:
+    reserve(tracee, CODE, CODE_SIZE, mmap.PROT_READ | mmap.PROT_EXEC)
+    reserve(tracee, DATA, _DATA_END - DATA)
+    tracee.write(CODE, assembled().code)
+
+
+def reserve(tracee: Tracee, address: int, size: int, rights: int = mmap.PROT_READ | mmap.PROT_WRITE) -> None:
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _FIXED_NO_REPLACE | _NO_RESERVE
+    tracee.system_call(_MMAP, address, size, rights, flags, -1, 0)

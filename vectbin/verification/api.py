@@ -1,0 +1,81 @@
+"""`verify`: check the request, run both files, write the report."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from vectbin import destinations
+from vectbin.errors import InputError
+from vectbin.options import Channels
+from vectbin.policy.file import read_policy
+from vectbin.policy.request import from_options
+from vectbin.verification.model import VerifyReport
+
+StrPath = str | os.PathLike[str]
+TIMEOUT = 60.0
+_JSON_VERSION = 1
+
+
+def verify(
+    original: StrPath,
+    hardened: StrPath,
+    *,
+    functions: Iterable[str] = (),
+    secrets: Iterable[str] = (),
+    policy: StrPath | None = None,
+    command: str | Sequence[str] | None = None,
+    secret_bytes: int | None = None,
+    timing: bool = False,
+    timeout: float = TIMEOUT,
+    doit: bool = False,
+    doit_revision: int | None = None,
+    silent_stores: bool = False,
+    comp_simp: bool = False,
+    report: StrPath | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> VerifyReport:
+    """Run the code of both files, and check that their results are equal and that the second one's trace is constant.
+
+    Each keyword is the command line's option of that name. A difference, a leak or a crash raises nothing: see the
+    report's `exit_status`. Raises InputError or InternalError, and then writes nothing.
+    """
+    if isinstance(functions, str) or isinstance(secrets, str):
+        raise TypeError("functions and secrets take a list of strings, not one string")
+    channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
+    inputs = {"original": original, "hardened file": hardened, "policy": policy}
+    for role, path in inputs.items():
+        if path is not None and not os.fspath(path):
+            raise InputError(f"the path of the {role} is empty")
+    if not 0 < timeout < 1e6:
+        raise InputError("the timeout is a number of seconds, above 0 and below a million")
+    request = from_options(functions, secrets)
+    if policy is not None:
+        request += read_policy(Path(policy))
+    destination = None
+    if report is not None:
+        destination = destinations.claim("report", report, {r: Path(p) for r, p in inputs.items() if p is not None})
+        if not os.fspath(report).lower().endswith(".json"):
+            raise InputError(f"the report {os.fspath(report)} has no known format; its name must end in .json")
+
+    from vectbin.verification.pair import Pair
+    from vectbin.verification.session import Session
+
+    pair = Pair.load(os.fspath(original), os.fspath(hardened), request, channels, command, secret_bytes)
+    result = Session(pair, timing, timeout, progress or (lambda stage, done, total: None)).run()
+    if destination:
+        destinations.write_atomically(destination, to_json(result).encode(), destinations.report_mode())
+    return result
+
+
+def to_json(report: VerifyReport) -> str:
+    def spelt(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {key: hex(value) if key == "address" else value for key, value in items}
+
+    document = asdict(report, dict_factory=spelt)
+    for check, entry in zip(report.checks, document["checks"], strict=True):
+        entry["verdict"] = check.verdict
+    head = {"version": _JSON_VERSION, "command": "verify", "exit_status": report.exit_status}
+    return json.dumps(head | document, indent=2) + "\n"

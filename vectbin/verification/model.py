@@ -1,0 +1,106 @@
+"""What running the two files showed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Channel = Literal[
+    "branch", "load", "store", "division", "lines", "mask", "empty mask", "operand", "silent store", "trivial operand"
+]
+Verdict = Literal["holds", "differs", "leaks", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Leak:
+    """An instruction at which the observer can tell two secrets apart."""
+
+    channel: Channel
+    module: str | None
+    """The name of the file that it is in, unless that is the file under test."""
+    address: int
+    """In that file, as objdump shows it."""
+    function: str | None
+    instruction: str
+
+
+@dataclass(frozen=True)
+class Timing:
+    slowdown: float
+    """The hardened file's median time over the original's."""
+    t: float
+    """Welch's t between a fixed secret and random ones, in the hardened file."""
+    original_t: float
+    leaks: bool
+    trials: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """One entry point, or the command, on one target."""
+
+    subject: str
+    target: str | None
+    """None if the file has no added code."""
+    inputs: tuple[str, ...] = ()
+    """Each choice of public inputs, in words."""
+    results_compared: int = 0
+    secrets_traced: int = 0
+    steps: int = 0
+    """Instructions run under one secret."""
+    original_steps: int = 0
+    difference: str | None = None
+    """How the hardened file's results differ, or how it alone crashed or ran out of time."""
+    leaks: tuple[Leak, ...] = ()
+    original_leaks: tuple[Leak, ...] = ()
+    problem: str | None = None
+    """Why the check could not be completed."""
+    remedy: str | None = None
+    """Lines for the policy that may settle the problem."""
+    timing: Timing | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.difference:
+            return "differs"
+        if self.leaks or (self.timing and self.timing.leaks):
+            return "leaks"
+        return "inconclusive" if self.problem else "holds"
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """A hardened site whose code no check ran."""
+
+    target: str
+    kind: str
+    function: str
+    address: int
+    """In the original."""
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    original: str
+    hardened: str
+    original_sha256: str
+    hardened_sha256: str
+    cpu: str
+    checks: tuple[Check, ...]
+    targets_not_run: tuple[str, ...] = ()
+    """Those in the file that this CPU lacks."""
+    sites: int | None = None
+    """How many hardened sites there are in the targets that were run. None if the file does not list them."""
+    unreached: tuple[Unreached, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def untested(self) -> str | None:
+        """Why checks that all hold would show nothing."""
+        if not self.checks:
+            return "this CPU runs none of the file's targets" if self.targets_not_run else "there is no entry point"
+        if not any(check.secrets_traced for check in self.checks):
+            return "no input is secret"
+        return "no hardened site was reached" if self.sites == len(self.unreached) > 0 else None
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.untested or any(check.verdict != "holds" for check in self.checks) else 0

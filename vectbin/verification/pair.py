@@ -1,0 +1,86 @@
+"""The two files and what to check them for, loaded and found fit to compare."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vectbin.elf.image import Image
+from vectbin.elf.read import load
+from vectbin.emit.descriptor import targets_of
+from vectbin.errors import InputError
+from vectbin.options import Channels, Target
+from vectbin.policy.model import Policy
+from vectbin.policy.request import Request
+from vectbin.policy.resolve import resolve
+from vectbin.record.model import Record
+from vectbin.record.read import read_record
+from vectbin.verification.settings import Settings, checked_size, read_settings, split_command
+
+
+@dataclass(frozen=True)
+class Pair:
+    names: tuple[str, str]
+    """As they were given."""
+    original: Image
+    hardened: Image
+    record: Record | None
+    policy: Policy
+    settings: Settings
+    channels: Channels
+    notes: tuple[str, ...]
+
+    @classmethod
+    def load(
+        cls,
+        original: str,
+        hardened: str,
+        request: Request,
+        channels: Channels,
+        command: str | Sequence[str] | None,
+        secret_bytes: int | None,
+    ) -> "Pair":
+        old, new = load(original), load(hardened)
+        if old.hardened and not new.hardened:
+            raise InputError(f"{original} is hardened and {hardened} is not; give the original first")
+        if old.is_program != new.is_program:
+            raise InputError(f"one of {original} and {hardened} is a program and the other a library")
+        record, policy, notes = read_record(new), resolve(request, old), []
+        if record and record.input_sha256 != sha256(old):
+            notes.append("The hardened file's record names another original than this one.")
+        elif record and policy == resolve(Request(), old) and record.policy != policy:
+            policy = record.policy
+            notes.append("No secret was named, so the policy is the one recorded in the hardened file.")
+        if record and (missing := _missing_flags(record.options.channels, channels)):
+            notes.append(f"The file was hardened with {missing}. Give verify the same to observe those channels.")
+
+        settings = read_settings(request.verify, old)
+        if command is not None:
+            settings.command = split_command(command)
+        if secret_bytes is not None:
+            settings.secret_bytes = checked_size(secret_bytes)
+        if old.is_program and settings.command is None:
+            settings.command = ["{file}"]
+        if settings.command is None and settings.secret_bytes:
+            raise InputError("the secret's size has no effect without a command")
+        if settings.command and settings.calls:
+            origin = settings.origins[next(iter(settings.calls))]
+            raise InputError(f"{origin}: generated calls have no effect on a program, or together with a command")
+        return cls((original, hardened), old, new, record, policy, settings, channels, tuple(notes))
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        """There are none if the file does not choose among variants."""
+        return targets_of(self.hardened.data)
+
+
+def sha256(image: Image) -> str:
+    return hashlib.sha256(image.data).hexdigest()
+
+
+def _missing_flags(closed: Channels, observed: Channels) -> str:
+    flags = {
+        f"--doit --doit-revision {closed.doit}": closed.doit and not observed.doit,
+        "--silent-stores": closed.silent_stores and not observed.silent_stores,
+        "--comp-simp": closed.comp_simp and not observed.comp_simp,
+    }
+    return " ".join(flag for flag, is_missing in flags.items() if is_missing)

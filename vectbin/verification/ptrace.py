@@ -1,0 +1,157 @@
+"""A stopped child process, whose memory and registers can be read and changed."""
+
+import ctypes
+import os
+import signal
+import struct
+from contextlib import suppress
+from typing import NamedTuple
+
+from vectbin.errors import InternalError
+
+CONTINUE, TO_SYSTEM_CALL = 7, 24
+_GET_REGISTERS, _SET_REGISTERS, _GET_FLOATS, _SET_FLOATS = 12, 13, 14, 15
+_SET_OPTIONS, _GET_MESSAGE, _GET_SIGNAL = 0x4200, 0x4201, 0x4202
+FORK, VFORK, CLONE, EXEC, EXIT = 1, 2, 3, 4, 6
+"""Events, in bits 16 and up of a status."""
+_MARK_SYSTEM_CALLS, _KILL_ON_EXIT = 1, 1 << 20
+SYSTEM_CALL_STOP = signal.SIGTRAP | 0x80
+ALL_CHILDREN, THIS_THREAD_ONLY = 0x40000000, 0x20000000
+NO_SYSTEM_CALL = (1 << 64) - 1
+XMM0 = 160
+"""Its offset in the floating-point state."""
+
+_SYSCALL_THEN_INT3 = b"\x0f\x05\xcc"
+_REGISTERS = """r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss
+    fs_base gs_base ds es fs gs"""
+
+_ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+_ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+_ptrace.restype = ctypes.c_long
+
+
+class Registers(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_uint64) for name in _REGISTERS.split()]
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    executable: bool
+    offset: int
+    path: str
+
+
+class Tracee:
+    """Each method raises ProcessLookupError if the process has died."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._memory: int | None = None
+
+    def follow(self, *events: int) -> None:
+        self._request(_SET_OPTIONS, _MARK_SYSTEM_CALLS | _KILL_ON_EXIT | sum(1 << event for event in events))
+
+    def resume(self, how: int = CONTINUE, deliver: int = 0) -> None:
+        self._request(how, deliver)
+
+    def wait(self) -> int:
+        return os.waitpid(self.pid, ALL_CHILDREN)[1]
+
+    def kill(self) -> None:
+        self.forget_memory()
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.kill(self.pid, signal.SIGKILL)
+            while os.WIFSTOPPED(self.wait()):
+                self.resume()
+
+    def registers(self) -> Registers:
+        registers = Registers()
+        self._request(_GET_REGISTERS, ctypes.addressof(registers))
+        return registers
+
+    def set_registers(self, registers: Registers) -> None:
+        self._request(_SET_REGISTERS, ctypes.addressof(registers))
+
+    def floats(self) -> bytes:
+        return self._fetch(_GET_FLOATS, 512)
+
+    def set_floats(self, state: bytes) -> None:
+        buffer = ctypes.create_string_buffer(state)
+        self._request(_SET_FLOATS, ctypes.addressof(buffer))
+
+    def new_process(self) -> int:
+        """The one that an event announces."""
+        return int.from_bytes(self._fetch(_GET_MESSAGE, 8), "little")
+
+    def fault_address(self) -> int:
+        return int(struct.unpack_from("<Q", self._fetch(_GET_SIGNAL, 128), 16)[0])
+
+    def read(self, address: int, size: int) -> bytes:
+        """Fewer bytes where the mapping ends."""
+        try:
+            return os.pread(self._open(), size, address)
+        except (OSError, OverflowError):
+            return b""
+
+    def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
+        """Even where the process itself may not."""
+        try:
+            written = os.pwrite(self._open(), data, address)
+        except OSError:
+            written = -1
+        if written != len(data):
+            self.registers()
+            raise InternalError(f"cannot write to the traced process at {address:#x}")
+
+    def forget_memory(self) -> None:
+        """After an exec, or for good."""
+        if self._memory is not None:
+            os.close(self._memory)
+            self._memory = None
+
+    def mappings(self) -> list[Mapping]:
+        found = []
+        with open(f"/proc/{self.pid}/maps", errors="surrogateescape") as lines:  # noqa: PTH123
+            for line in lines:
+                span, rights, offset, _, _, *path = line.rstrip("\n").split(None, 5)
+                start, end = (int(number, 16) for number in span.split("-"))
+                found.append(Mapping(start, end, "x" in rights, int(offset, 16), "".join(path)))
+        return found
+
+    def system_call(self, number: int, *arguments: int) -> int:
+        """Have a process with one thread make this call, and leave it as it was."""
+        before, during = self.registers(), self.registers()
+        code = self.read(before.rip, len(_SYSCALL_THEN_INT3))
+        self.write(before.rip, _SYSCALL_THEN_INT3)
+        during.rax, during.orig_rax = number, NO_SYSTEM_CALL
+        for name, value in zip(("rdi", "rsi", "rdx", "r10", "r8", "r9"), (*arguments, *[0] * 6), strict=False):
+            setattr(during, name, value)
+        self.set_registers(during)
+        while True:
+            self.resume()
+            status = self.wait()
+            if not os.WIFSTOPPED(status):
+                raise ProcessLookupError
+            if status >> 8 == signal.SIGTRAP:
+                break
+        result = ctypes.c_int64(self.registers().rax).value
+        self.write(before.rip, code)
+        self.set_registers(before)
+        if -4096 < result < 0:
+            raise InternalError(f"system call {number} failed in the traced process: {os.strerror(-result)}")
+        return result
+
+    def _open(self) -> int:
+        if self._memory is None:
+            self._memory = os.open(f"/proc/{self.pid}/mem", os.O_RDWR | os.O_CLOEXEC)
+        return self._memory
+
+    def _fetch(self, request: int, size: int) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        self._request(request, ctypes.addressof(buffer))
+        return buffer.raw
+
+    def _request(self, request: int, data: int) -> None:
+        if _ptrace(request, self.pid, None, data) == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

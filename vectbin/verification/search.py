@@ -1,0 +1,136 @@
+"""Choose public inputs on which the original returns, and that between them run most of its code."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+from vectbin.verification.failure import Failure
+from vectbin.verification.inputs import DEFAULT_NUMBER, Inputs, Pointer, Public, Span
+from vectbin.verification.shapes import Shape, with_value
+from vectbin.verification.subject import Subject
+from vectbin.verification.trace import Trace
+
+_NUMBERS = (DEFAULT_NUMBER, 1, 0, 8, 32, 64, 128, 256, 10, 24, 5, 12, 14, 67, 192, 2)
+"""Lengths in bytes, bits and blocks, round counts and modes."""
+_MOST_ATTEMPTS = 400
+_MOST_STEPS = 30_000_000
+"""In all attempts together. Neither limit is a time, so that two runs choose the same inputs."""
+_LARGEST_GUESS = 1 << 24
+_MOST_CHOICES = 4
+
+
+@dataclass(frozen=True)
+class Attempt:
+    inputs: Inputs
+    reached: frozenset[int]
+    """The file's instructions that ran."""
+    steps: int
+    left_file: bool
+    failure: Failure | None
+
+
+def choose(original: Subject, function: int, shape: Shape) -> list[Attempt]:
+    """The best first. If no input was found on which the call returns, the one that got furthest."""
+    chosen = _Search(original, function, shape).run(shape.inputs)
+    if shape.declared_sizes:
+        # With an unmapped page behind a declared extent, no length is chosen that goes past it.
+        exact = replace(shape.inputs, sizes={**shape.declared_sizes, **shape.inputs.sizes})
+        within = _Search(original, function, shape).run(exact)
+        if not within[0].failure and _sites(within, shape) >= _sites(chosen, shape):
+            return [replace(attempt, inputs=replace(attempt.inputs, sizes=shape.inputs.sizes)) for attempt in within]
+    return chosen
+
+
+def _sites(attempts: list[Attempt], shape: Shape) -> set[int]:
+    return {site for attempt in attempts for site in attempt.reached & shape.sites}
+
+
+class _Search:
+    def __init__(self, original: Subject, function: int, shape: Shape) -> None:
+        self._original, self._function, self._shape = original, function, shape
+        self._attempts = self._steps = 0
+
+    def run(self, start: Inputs) -> list[Attempt]:
+        best = self._repair(self._attempt(start))
+        if best.failure:
+            return [best]
+        working = [best]
+        while True:
+            working += (attempt for attempt in self._each(self._variations(best.inputs)) if not attempt.failure)
+            further = max(working, key=lambda attempt: self._gain(attempt, frozenset()))
+            if further is best:
+                break
+            best = further
+        chosen, covered = [best], best.reached
+        while len(chosen) < _MOST_CHOICES:
+            extra = max(working, key=lambda attempt: self._gain(attempt, covered))
+            if extra.reached <= covered:
+                break
+            chosen.append(extra)
+            covered |= extra.reached
+        return chosen
+
+    def _gain(self, attempt: Attempt, covered: frozenset[int]) -> tuple[int, int]:
+        new = attempt.reached - covered
+        return len(new & self._shape.sites), len(new)
+
+    def _repair(self, best: Attempt) -> Attempt:
+        """Change one thing at a time, for as long as the call gets further."""
+        shorter = []
+        while best.failure:
+            before = best
+            for attempt in self._each(self._repairs(best.inputs)):
+                # Returning at once, as with a length of zero, is worth less than crashing later.
+                if (len(attempt.reached), not attempt.failure) > (len(best.reached), not best.failure):
+                    best = attempt
+                    if not best.failure:
+                        return best
+                elif not attempt.failure:
+                    shorter.append(attempt)
+            if best is before:
+                useful = [attempt for attempt in shorter if attempt.reached & self._shape.sites]
+                return max(useful, key=lambda attempt: len(attempt.reached), default=best)
+        return best
+
+    def _variations(self, inputs: Inputs) -> Iterator[Inputs]:
+        numbers = [span for span in self._shape.numbers if isinstance(inputs.values.get(span), int)]
+        return (with_value(inputs, s, n) for n in _NUMBERS for s in numbers if _suits(n, s, inputs))
+
+    def _repairs(self, inputs: Inputs) -> Iterator[Inputs]:
+        spans = (*self._shape.numbers, *self._shape.doubtful)
+        pointer = Pointer()
+        yield from (with_value(inputs, span, pointer) for span in spans if _suits(pointer, span, inputs))
+        for one, other in permutations((span for span in spans if not span.buffer), 2):
+            if inputs.values.get(one) == pointer and other in self._shape.numbers:
+                yield with_value(with_value(inputs, one, DEFAULT_NUMBER), other, pointer)
+        for number in _NUMBERS:
+            yield from (with_value(inputs, span, number) for span in spans if _suits(number, span, inputs))
+
+    def _each(self, candidates: Iterator[Inputs]) -> Iterator[Attempt]:
+        for inputs in candidates:
+            if self._attempts >= _MOST_ATTEMPTS or self._steps >= _MOST_STEPS:
+                return
+            yield self._attempt(inputs, _LARGEST_GUESS)
+
+    def _attempt(self, inputs: Inputs, largest: int = _LARGEST_GUESS << 4) -> Attempt:
+        original, failure = self._original, None
+        trace = Trace(original.reader, compared=False)
+        original.prepare(inputs)
+        with original.fork() as copy:
+            try:
+                copy.run(self._function, inputs, 0, trace=trace, largest=largest)
+            except Failure as caught:
+                failure = caught
+        self._attempts += _MOST_ATTEMPTS if failure and failure.timed_out else 1
+        self._steps += trace.steps
+        addresses = trace.addresses
+        if failure and failure.at is not None:
+            addresses |= original.reader.translator.leading_to(failure.at)
+        reached = original.process.places.in_file(addresses)
+        return Attempt(inputs, frozenset(reached), trace.steps, len(reached) < len(addresses), failure)
+
+
+def _suits(value: Public, span: Span, inputs: Inputs) -> bool:
+    size = span.stop - span.start
+    current = inputs.values.get(span, None if span.buffer else DEFAULT_NUMBER)
+    return value != current and (value < 1 << 8 * size if isinstance(value, int) else size == 8)

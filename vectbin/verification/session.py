@@ -1,0 +1,162 @@
+"""Run every check on each target that this CPU has."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from vectbin.analysis.findings import analyse, entry_points
+from vectbin.analysis.summarize import Summarizer
+from vectbin.elf.image import Image
+from vectbin.emit import descriptor
+from vectbin.errors import InputError
+from vectbin.options import Target
+from vectbin.pipeline import _tuned_interpreter
+from vectbin.probe import cpu
+from vectbin.program.recover import Program
+from vectbin.report.text import count
+from vectbin.verification import library
+from vectbin.verification.calls import Call, check_call
+from vectbin.verification.command import SECRET_BYTES, Command, Side, check_command
+from vectbin.verification.failure import Failure
+from vectbin.verification.inputs import Arena
+from vectbin.verification.model import Check, Unreached, VerifyReport
+from vectbin.verification.pair import Pair, sha256
+from vectbin.verification.search import choose
+from vectbin.verification.settings import CallSettings
+from vectbin.verification.shapes import Shape, shape_of
+from vectbin.verification.subject import Subject, moved_functions
+from vectbin.verification.trace import Reader
+from vectbin.verification.translate import Translator
+from vectbin.verification.watchdog import Watchdog
+
+Variants = dict[Target | None, Image]
+Finished = tuple[Check, set[int]]
+"""With the hardened file's instructions that ran."""
+
+
+class Session:
+    def __init__(self, pair: Pair, timed: bool, seconds: float, progress: Callable[[str, int, int], None]) -> None:
+        self._pair, self._timed, self._seconds, self._progress = pair, timed, seconds, progress
+        self._program = Program(pair.original)
+        self._moved = moved_functions(pair.original, pair.hardened)
+        self._notes = list(pair.notes)
+
+    def run(self) -> VerifyReport:
+        pair = self._pair
+        with tempfile.TemporaryDirectory(prefix="vectbin-") as name:
+            variants = self._variants(Path(name))
+            checks = self._by_command(variants, Path(name)) if pair.settings.command else self._by_calls(variants)
+            finished = list(checks) if self._entries and variants else []
+        sites, unreached = self._coverage(variants, finished)
+        if pair.hardened.hardened and pair.record is None:
+            self._notes.append("The file does not list its hardened sites, so it is not known which were reached.")
+        return VerifyReport(
+            *pair.names,
+            sha256(pair.original),
+            sha256(pair.hardened),
+            cpu.name(),
+            tuple(check for check, _ in finished),
+            tuple(target for target in pair.targets if target not in variants),
+            sites,
+            unreached,
+            tuple(dict.fromkeys(self._notes)),
+        )
+
+    @cached_property
+    def _entries(self) -> list[int]:
+        pair = self._pair
+        entries = set(entry_points(self._program, pair.policy))
+        for function, origin in pair.settings.origins.items():
+            if function not in entries:
+                raise InputError(f"{origin}: that function is not an entry point under this policy")
+        for entry in () if pair.policy.whole_file else entries:
+            if not self._program.is_instruction(entry):
+                raise InputError(f"{entry:#x} is not the start of an instruction")
+        if pair.settings.skip:
+            self._notes.append(f"The policy skips {count(len(pair.settings.skip), 'entry point')}.")
+        loaded = set(pair.original.initializers) - self._program.exports if pair.policy.whole_file else set()
+        return sorted(entries - loaded - pair.settings.skip)
+
+    def _variants(self, folder: Path) -> Variants:
+        """The file itself stands for the variant that it would choose."""
+        hardened, variants = self._pair.hardened, Variants()
+        for target in self._pair.targets:
+            if target in descriptor.supported():
+                path = folder / target / hardened.path.name
+                if variants:
+                    path.parent.mkdir()
+                    path.write_bytes(descriptor.limited(hardened.data, target))
+                    path.chmod(0o700)
+                variants[target] = replace(hardened, path=path) if variants else hardened
+        return variants if self._pair.targets else {None: hardened}
+
+    def _by_command(self, variants: Variants, folder: Path) -> Iterator[Finished]:
+        pair, entries = self._pair, self._entries
+        assert pair.settings.command
+        if pair.policy.whole_file:
+            # A breakpoint must not land on data.
+            known = {frame.start for entry in entries if (frame := pair.original.frames.at(entry))}
+            entries = [entry for entry in entries if entry in known | self._program.exports] or [pair.original.entry]
+        size = pair.settings.secret_bytes or SECRET_BYTES
+        command = Command(pair.settings.command, pair.original, size, self._seconds, folder)
+        old = Side("the original", pair.original, entries, pair.channels)
+        for done, (target, image) in enumerate(variants.items()):
+            self._progress("running the command", done, len(variants))
+            new = Side("the hardened file", image, [self._moved.get(entry, entry) for entry in entries], pair.channels)
+            yield check_command(command, old, new, target, self._timed)
+        if command.left_threads:
+            self._notes.append("Threads and processes that an entry point started were not traced.")
+
+    def _by_calls(self, variants: Variants) -> Iterator[Finished]:
+        shapes, arena = self._shapes(), Arena()
+        with closing(Watchdog(self._seconds)) as watchdog, ExitStack() as stack:
+
+            def load(image: Image, moved: dict[int, int]) -> Subject:
+                process = stack.enter_context(library.load(image, os.environ, watchdog))
+                return Subject(image, process, Reader(Translator(self._pair.channels)), arena, moved)
+
+            try:
+                original = load(self._pair.original, {})
+            except Failure as failure:
+                yield Check(self._pair.names[0], None, problem=f"the original {failure}"), set()
+                return
+            subjects = {}
+            for target, image in variants.items():
+                try:
+                    subjects[target] = load(image, self._moved)
+                except Failure as failure:
+                    yield Check(self._pair.names[1], target, difference=f"the hardened file {failure}"), set()
+            for done, (function, given, shape) in enumerate(shapes if subjects else ()):
+                self._progress("calling", done, len(shapes))
+                name = self._program.name(function)
+                call = Call(name, function, choose(original, function, shape), shape.sites, given.returns)
+                for target, hardened in subjects.items():
+                    yield check_call(call, original, hardened, target, self._timed)
+
+    def _shapes(self) -> list[tuple[int, CallSettings, Shape]]:
+        policy, calls = self._pair.policy, self._pair.settings.calls
+        with _tuned_interpreter():
+            entries = entry_points(self._program, policy)
+            analysis = analyse(Summarizer(self._program), policy, entries, partial(self._progress, "analysing"))
+            return [
+                (function, given, shape_of(analysis, policy, function, given))
+                for function in self._entries
+                for given in calls.get(function, [CallSettings()])
+            ]
+
+    def _coverage(self, variants: Variants, finished: list[Finished]) -> tuple[int | None, tuple[Unreached, ...]]:
+        record = self._pair.record
+        if record is None:
+            return None, ()
+        total, unreached = 0, []
+        for target in (target for target in record.targets if target in variants or None in variants):
+            ran = set[int]().union(*(reached for check, reached in finished if check.target in (target, None)))
+            for site in record.hardened_sites(target):
+                total += 1
+                if not any(address in ran for start, end in site.ranges for address in range(start, end)):
+                    unreached.append(Unreached(target, site.kind, site.function, site.address))
+        return total, tuple(unreached)

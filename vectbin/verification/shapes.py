@@ -1,0 +1,184 @@
+"""What an entry point's arguments are, as far as the analysis and the policy tell."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from vectbin.analysis.calls import Unavailable
+from vectbin.analysis.findings import Analysis
+from vectbin.analysis.inference import entry_secrets
+from vectbin.analysis.labels import Source, either
+from vectbin.analysis.roots import ANYWHERE, Kind, Root
+from vectbin.analysis.summary import Summary
+from vectbin.analysis.wording import argument_index, by_value
+from vectbin.elf.headers import align
+from vectbin.policy.model import Argument, Policy
+from vectbin.verification.agent import MOST_ARGUMENTS
+from vectbin.verification.inputs import DEFAULT_NUMBER, DEFAULT_SIZE, LARGEST_SIZE, Inputs, Path, Pointer, Public, Span
+from vectbin.verification.settings import CallSettings
+
+_REGISTER_ARGUMENTS = tuple(map(Span.argument, range(6)))
+
+
+@dataclass(frozen=True)
+class Shape:
+    inputs: Inputs
+    """A first guess."""
+    numbers: tuple[Span, ...]
+    """The public numbers that steer the function."""
+    doubtful: tuple[Span, ...]
+    """What else to change if the guess crashes."""
+    declared_sizes: dict[Path, int]
+    """For each buffer whose declared extent may be all of it."""
+    sites: frozenset[int]
+    """The secret-dependent instructions that the call may reach."""
+
+
+def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSettings) -> Shape:
+    inferred = policy.whole_file or function in policy.inferred
+    secrets = [argument for argument in policy.secrets if argument.function == function]
+    public = [argument for argument in policy.public if argument.function == function]
+    try:
+        summary = analysis.summarizer.of(function)
+    except Unavailable:
+        summary = None
+    values: dict[Span, Public] = {}
+    numbers: list[Span] = []
+    doubtful: list[Span] = []
+    extents: dict[Path, int] = {}
+    if summary:
+        values = dict.fromkeys(_pointers(summary), Pointer())
+        for span, is_number in _steering(summary, analysis.secrets.entries.get(summary, 0), public):
+            (numbers if is_number and span not in values else doubtful).append(span)
+        values |= dict.fromkeys(numbers, DEFAULT_NUMBER)
+        extents = _extents(summary)
+    else:
+        values = dict.fromkeys(_REGISTER_ARGUMENTS, Pointer())
+
+    secret = [_span(argument) for argument in secrets]
+    for argument in secrets + public:
+        values |= dict.fromkeys(_way(argument), Pointer())
+    declared: dict[Path, int] = {}
+    for span in secret:
+        if span.buffer:
+            declared[span.buffer] = max(declared.get(span.buffer, 0), span.stop)
+        else:
+            values.pop(span, None)
+    for buffer, stop in declared.items():
+        extents[buffer] = max(extents.get(buffer, 0), stop if stop < LARGEST_SIZE else 0)
+    values = {span: value for span, value in values.items() if not _is_given(span, given)} | given.values
+    if inferred:
+        buffers = (span.pointee for span, value in values.items() if isinstance(value, Pointer))
+        secret += [Span(buffer, 0, LARGEST_SIZE) for buffer in buffers if buffer[0] < 8 * MOST_ARGUMENTS]
+
+    def is_free(span: Span) -> bool:
+        """A set-up call fills what it is given."""
+        cell = span.pointee[0] // 8
+        prepared = any(cell == call.result or (span.buffer and cell in call.arguments) for call in given.setups)
+        return not prepared and not _is_given(span, given) and span not in secret
+
+    sizes = {buffer: align(2 * extent) for buffer, extent in extents.items() if 2 * extent > DEFAULT_SIZE}
+    inputs = Inputs(
+        secret=(*secret, *given.secret),
+        public=tuple(_span(argument) for argument in public if argument.pointee),
+        ranges=given.ranges,
+        values=values,
+        sizes=sizes | given.sizes,
+        setups=tuple(given.setups),
+    )
+    numbers = list(filter(is_free, dict.fromkeys(numbers)))
+    doubtful = [s for s in dict.fromkeys([*_REGISTER_ARGUMENTS, *doubtful]) if is_free(s) and s not in numbers]
+    tight = {b: align(extents[b], 16) for b, stop in declared.items() if stop < LARGEST_SIZE and b not in given.sizes}
+    sites = _sites(summary, analysis) if summary else frozenset()
+    return Shape(inputs, tuple(numbers), tuple(doubtful), {} if given.setups else tight, sites)
+
+
+def with_value(inputs: Inputs, span: Span, value: Public) -> Inputs:
+    return replace(inputs, values={**inputs.values, span: value})
+
+
+def _is_given(span: Span, given: CallSettings) -> bool:
+    others = (*given.values, *given.ranges)
+    return any(span.buffer == other.buffer and span.start < other.stop and other.start < span.stop for other in others)
+
+
+def _way(argument: Argument) -> Iterator[Span]:
+    """The pointers that lead to its bytes."""
+    buffer = _span(argument).buffer
+    return (Span(buffer[:depth], offset, offset + 8) for depth, offset in enumerate(buffer))
+
+
+def _span(argument: Argument) -> Span:
+    if not argument.pointee:
+        return Span.argument(argument.index)
+    buffer = (8 * argument.index, *getattr(argument, "path", ()))
+    return Span(buffer, argument.start, min(argument.stop or LARGEST_SIZE, LARGEST_SIZE))
+
+
+def _holder(root: Root) -> Span | None:
+    """The argument or the field whose value a root is."""
+    if (index := argument_index(root)) is not None:
+        return Span.argument(index) if 0 <= index < MOST_ARGUMENTS else None
+    outer = _holder(root.parent) if root.kind is Kind.INPUT and root.parent else None
+    offset = 0 if root.key == ANYWHERE else root.key
+    return Span(outer.pointee, offset, offset + 8) if outer and 0 <= offset < LARGEST_SIZE // 2 else None
+
+
+def _pointers(summary: Summary) -> Iterator[Span]:
+    roles = summary.roles
+    roots = {root for root, alone in roles.pointers.items() if alone}
+    roots |= {source.root for source in summary.labels.sources if source.root not in roles.pointers}
+    roots = {link for root in roots for link in root.lineage()}
+    for terms in sorted(sorted(filter(_holder, terms), key=_place) for terms in roles.sums):
+        # One term is the pointer. C passes it before its length, more often than not.
+        if roots.isdisjoint(terms):
+            roots.update(terms[0].lineage() if terms else ())
+    return filter(None, map(_holder, roots))
+
+
+def _place(root: Root) -> Path:
+    holder = _holder(root)
+    return holder.pointee if holder else ()
+
+
+def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator[tuple[Span, bool]]:
+    """The public inputs that reach a branch or an address, and whether each is surely a count or a mode."""
+    roles = summary.roles
+    steering = either(roles.control | roles.index | roles.table_index)
+    for (_, channel), labels in summary.observed.items():
+        steering |= either(labels) if channel in ("division", "call") else 0
+    bookkeeping = entry_secrets(summary, Policy(inferred=(summary.function.address,)), True, {}).inferred
+    named = {_span(argument) for argument in public}
+    for number, source in enumerate(summary.labels.sources):
+        bit, span = 1 << 2 * number, _field(source)
+        if span and not bit & secret:
+            is_term = source.kind == "register" and Root(Kind.INPUT, source.start) in roles.pointers
+            if bit & steering or is_term or bookkeeping.get(source):
+                yield span, not span.buffer or bool(bookkeeping.get(source)) or span in named
+
+
+def _field(source: Source) -> Span | None:
+    if (index := by_value(source)) is not None:
+        return Span.argument(index) if 0 <= index < MOST_ARGUMENTS else None
+    holder = _holder(source.root)
+    is_number = source.kind == "field" and 0 <= source.start < LARGEST_SIZE // 2 and source.stop - source.start <= 8
+    return Span(holder.pointee, source.start, source.stop) if holder and is_number else None
+
+
+def _extents(summary: Summary) -> dict[Path, int]:
+    """How far into each buffer the function is known to go."""
+    reads = ((source.root, source.stop) for source in summary.labels.sources)
+    extents: dict[Path, int] = {}
+    for root, stop in (*reads, *((root, stop) for root, _, stop, _ in summary.stores())):
+        if (holder := _holder(root)) and stop < LARGEST_SIZE // 2:
+            extents[holder.pointee] = max(extents.get(holder.pointee, 0), stop)
+    return extents
+
+
+def _sites(summary: Summary, analysis: Analysis) -> frozenset[int]:
+    seen, waiting = {summary}, [summary]
+    while waiting:
+        callees = {call.callee for call in waiting.pop().calls} - seen
+        seen |= callees
+        waiting += callees
+    functions = {member.function.address for member in seen}
+    return frozenset(finding.address for finding in analysis.findings if finding.function in functions)
