@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vectbin.analysis.labels import Source
 from vectbin.emit.marks import Role
-from vectbin.options import Options
+from vectbin.options import Options, Target
 from vectbin.policy.model import Policy
 from vectbin.report.model import Assumption, Site
 from vectbin.rewrite.tags import Tag
@@ -31,7 +31,7 @@ class Stretch(NamedTuple):
 class Variant:
     """The code for one target."""
 
-    target: str
+    target: Target
     entries: Mapping[int, int]
     """Where each copied function now starts, if not where it did."""
     stretches: tuple[Stretch, ...]

@@ -39,10 +39,7 @@ def seal(
         decided=analysis.decided,
         sites=report.sites,
         assumptions=report.assumptions,
-        variants=tuple(
-            Variant(target, output.entries, tuple(_stretches(output.marks)))
-            for target, output in zip(options.targets, outputs, strict=False)
-        ),
+        variants=tuple(Variant(output.target, output.entries, tuple(_stretches(output.marks))) for output in outputs),
     )
     data = embed(outputs[0].data, encode(record))
     return Hardened(data, replace(report, targets=record.targets), record, outputs)

@@ -17,6 +17,10 @@ def is_forecast(report: Report) -> bool:
     return report.command == "scan" and report.rescan is None
 
 
+def statuses(report: Report) -> tuple[str, str]:
+    return ("can harden", "would remain") if is_forecast(report) else ("hardened", "remaining")
+
+
 def verdict(report: Report) -> str:
     total, left = len(report.sites), sum(is_left(report, site) for site in report.sites)
     if report.rescan:

@@ -18,9 +18,11 @@ class Section:
     noun: str
     share: int = 1
     """Items gained in each round of sharing out the rows."""
+    above: Sequence[str] = ("",)
+    """The lines before the heading."""
 
     def lines(self, shown: int) -> list[str]:
-        lines = ["", self.heading, *(line for item in self.items[:shown] for line in item)]
+        lines = [*self.above, self.heading, *(line for item in self.items[:shown] for line in item)]
         if shown < len(self.items):
             lines.append(f"  and {count(len(self.items) - shown, f'more {self.noun}')}")
         return lines

@@ -43,7 +43,7 @@ class Listings:
 
     def after(self, address: int) -> dict[str, Listing]:
         """By target."""
-        listings = {}
+        listings: dict[str, Listing] = {}
         for variant in self._variants:
             stretches = variant.code_for(address)
             decoded = (op for stretch in stretches for op in _decode(self._hardened, stretch.start, stretch.end))

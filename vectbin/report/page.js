@@ -168,7 +168,8 @@ function start() {
   new Table("functions", 12, [
     { title: "Function", style: "code", text: (row) => row.name },
     { title: "Looks like", style: "middle", text: (row) => data.categories[row.category], key: (row) => row.category },
-    ...data.statuses.map((word, left) => ({ title: capital(word), style: "number", text: (row) => row.counts[left] })),
+    ...data.statuses.map((word, left) => ({ title: capital(word), style: "number", text: (row) => row.counts[left] }))
+      .slice(data.onlyRemaining ? 1 : 0),
   ], (row) => narrow("owner", row)).fill(functions);
   new Table("causes", 12, [
     { title: "Why sites remain", style: "", text: (row) => row.text },

@@ -140,7 +140,6 @@ class _Strings:
 def _data(report: Report, listings: Listings) -> dict[str, object]:
     """`page.js` names the members of each row."""
     string, groups = _Strings(), by_function(report)
-    done, left = ("can harden", "would remain") if headlines.is_forecast(report) else ("hardened", "remaining")
 
     def row(number: int, site: Site) -> list[object]:
         remains = is_left(report, site)
@@ -155,7 +154,8 @@ def _data(report: Report, listings: Listings) -> dict[str, object]:
         ]
 
     return {
-        "statuses": [done, left],
+        "statuses": headlines.statuses(report),
+        "onlyRemaining": report.rescan is not None,
         "kinds": {kind: title for kind, (title, _) in KINDS.items()},
         "categories": [headlines.CATEGORIES[category] for category in CATEGORIES],
         "functions": [[string(group.name), CATEGORIES.index(group.category)] for group in groups],

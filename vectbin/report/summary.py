@@ -22,7 +22,7 @@ def summarize(report: Report, *, options: Sequence[str] = (), saved_as: str | No
     tail = ["", "Next:", *_next_steps(report, options, saved_as)]
     groups = by_function(report)
     if len(groups) <= _FEW_FUNCTIONS:
-        sections = [*_few_functions(report, groups), _assumptions(report, examples=True)]
+        sections = [_few_functions(report, groups), _assumptions(report, examples=True)]
     else:
         sections = [*_categories(report, groups), _causes(report), _assumptions(report, examples=False)]
     body = fit([*sections, _escapes(report)], ROWS - len(head) - len(tail))
@@ -42,41 +42,34 @@ def _head(report: Report) -> list[str]:
     return lines
 
 
-def _titles(report: Report) -> tuple[str, str]:
-    return ("can harden", "would remain") if headlines.is_forecast(report) else ("hardened", "remaining")
+def _row(report: Report, label: str, columns: int, done: object, left: object) -> str:
+    """A scan of an output lists only what remains."""
+    return f"{label}{' ' * (columns - width(label))}  {'' if report.rescan else done:>10}  {left:>12}"
 
 
-def _row(label: str, columns: int, done: object, left: object) -> str:
-    return f"{label}{' ' * (columns - width(label))}  {done:>10}  {left:>12}"
+def _function(report: Report, group: FunctionGroup, columns: int) -> str:
+    label = f"  {clip(group.name, _NAME_COLUMNS)}"
+    return _row(report, label, columns, len(group.sites) - len(group.left), len(group.left))
 
 
-def _function(group: FunctionGroup, columns: int) -> str:
-    return _row(f"  {clip(group.name, _NAME_COLUMNS)}", columns, len(group.sites) - len(group.left), len(group.left))
-
-
-def _few_functions(report: Report, groups: Sequence[FunctionGroup]) -> Iterator[Section]:
+def _few_functions(report: Report, groups: Sequence[FunctionGroup]) -> Section:
     columns = max(width(clip(name, _NAME_COLUMNS)) for name in ["Function", *(group.name for group in groups)]) + 2
     groups = sorted(groups, key=lambda group: not group.left)
-    items = [[_function(group, columns), *([_reason(group.left)] if group.left else [])] for group in groups]
-    yield Section(_row("Function", columns, *_titles(report)), items, "function", share=2)
+    items = [[_function(report, group, columns), *([_reason(group.left)] if group.left else [])] for group in groups]
+    return Section(_row(report, "Function", columns, *headlines.statuses(report)), items, "function", share=2)
 
 
 def _categories(report: Report, groups: Sequence[FunctionGroup]) -> Iterator[Section]:
-    columns, (done, left) = _NAME_COLUMNS + 2, _titles(report)
+    """One table, in which each category's totals head its functions."""
+    columns = _NAME_COLUMNS + 2
+    above = ["", _row(report, "", columns, *headlines.statuses(report))]
     for category in CATEGORIES:
-        members = [group for group in groups if group.category == category]
-        sites, remaining = sum(len(group.sites) for group in members), sum(len(group.left) for group in members)
-        heading = f"{headlines.CATEGORIES[category]}: {count(len(members), 'function')}"
-        heading = f"{heading:{columns}}{f'{sites - remaining} {done}':>20}{f'{remaining} {left}':>22}"
-        items = [[_in_category(group, columns, len(done), len(left))] for group in members]
-        yield Section(heading, items, "function", _SHARES[category])
-
-
-def _in_category(group: FunctionGroup, columns: int, *title_lengths: int) -> str:
-    """Its numbers stand under the heading's."""
-    label, (done, left) = f"  {clip(group.name, _NAME_COLUMNS)}", title_lengths
-    numbers = f"{len(group.sites) - len(group.left):>{19 - done}}{len(group.left):>{22 + done - left}}"
-    return f"{label}{' ' * (columns - width(label))}{numbers}"
+        if members := [group for group in groups if group.category == category]:
+            sites, left = sum(len(group.sites) for group in members), sum(len(group.left) for group in members)
+            label = f"{headlines.CATEGORIES[category]} ({count(len(members), 'function')})"
+            items = [[_function(report, group, columns)] for group in members]
+            yield Section(_row(report, label, columns, sites - left, left), items, "function", _SHARES[category], above)
+            above = []
 
 
 def _reason(sites: Sequence[Site]) -> str:
