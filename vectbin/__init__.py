@@ -10,8 +10,21 @@ if TYPE_CHECKING:
     from vectbin.probe.api import probe_cpu
     from vectbin.probe.model import ProbeReport
     from vectbin.report.model import Report
+    from vectbin.verification.api import verify
+    from vectbin.verification.model import VerifyReport
 
-__all__ = ["InputError", "InternalError", "ProbeReport", "Report", "VectbinError", "harden", "probe_cpu", "scan"]
+__all__ = [
+    "InputError",
+    "InternalError",
+    "ProbeReport",
+    "Report",
+    "VectbinError",
+    "VerifyReport",
+    "harden",
+    "probe_cpu",
+    "scan",
+    "verify",
+]
 
 _HOMES = {
     "ProbeReport": "vectbin.probe.model",
@@ -19,6 +32,8 @@ _HOMES = {
     "Report": "vectbin.report.model",
     "harden": "vectbin.api",
     "scan": "vectbin.api",
+    "VerifyReport": "vectbin.verification.model",
+    "verify": "vectbin.verification.api",
 }
 
 # Hidden from type checkers, which would otherwise accept any attribute of the package.

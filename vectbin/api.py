@@ -51,10 +51,15 @@ def scan(
     delivery = Delivery({"input": file, "policy": policy, "debug file": debug_file})
     delivery.claim_reports(report)
 
-    from vectbin.pipeline import scan_image
+    from vectbin.pipeline import rescan_image, scan_image
+    from vectbin.record.read import read_record
     from vectbin.report.listings import Listings
 
-    result = job.signed(scan_image(job.image, job.policy, options, progress or _quiet))
+    if record := read_record(job.image):
+        own, job = job.policy if job.has_policy else None, job.completed_by(record)
+        result = job.signed(rescan_image(job.image, record, own, job.options, progress or _quiet))
+    else:
+        result = job.signed(scan_image(job.image, job.policy, options, progress or _quiet))
     write_all(delivery.reports(result, Listings(job.image.data)))
     return result
 
@@ -94,11 +99,10 @@ def harden(
     mode = destinations.output_mode(Path(file))
 
     from vectbin.pipeline import harden_image
-    from vectbin.record.seal import Hardened
     from vectbin.report.listings import Listings
     from vectbin.report.provenance import describe
 
-    done = Hardened(*harden_image(job.image, job.policy, options, progress or _quiet))
+    done = harden_image(job.image, job.policy, options, progress or _quiet)
     result = replace(job.signed(done.report), output=os.fspath(output), output_file=describe(done.data))
     listings = Listings(job.image.data, done.data, done.record.variants if done.record else ())
     write_all([*delivery.reports(result, listings), Parcel(output_path, done.data, mode)])

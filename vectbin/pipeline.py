@@ -8,18 +8,23 @@ from dataclasses import replace
 from functools import partial
 
 from vectbin.account import account
-from vectbin.analysis.findings import Analysis, analyse, entry_points
-from vectbin.analysis.summarize import Summarizer
+from vectbin.analysis.findings import Analysis, Finding, analyse, entry_points
+from vectbin.analysis.wholesale import summarizer_for
 from vectbin.elf.image import Image
-from vectbin.emit.link import link
+from vectbin.emit.link import link_variants
 from vectbin.errors import InputError
-from vectbin.options import Options
-from vectbin.plan import Plan, make_plan
+from vectbin.options import Options, Target
+from vectbin.plan import Plan
 from vectbin.policy.model import Policy
 from vectbin.program import keys
 from vectbin.program.recover import Program
+from vectbin.program.runtimes import check_whole_file
 from vectbin.recheck import doubts_about
+from vectbin.record.model import Record
+from vectbin.record.seal import Hardened, seal
 from vectbin.report.model import Report
+from vectbin.rescan import rescan
+from vectbin.variants import combined, make_plans, variants
 
 Progress = Callable[[str, int, int], None]
 
@@ -30,29 +35,46 @@ _ALLOCATIONS_PER_COLLECTION = 200_000
 
 
 def scan_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Report:
-    with _tuned_interpreter():
-        return account("scan", *_prepare(image, policy, options, progress))
+    with tuned_interpreter():
+        program, analysis, plans = _prepare(image, policy, options, progress)
+        return account("scan", program, analysis, combined(plans))
 
 
-def harden_image(image: Image, policy: Policy, options: Options, progress: Progress) -> tuple[bytes, Report]:
-    with _tuned_interpreter():
-        program, analysis, plan = _prepare(image, policy, options, progress)
-        if not plan.copies:
+def rescan_image(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
+    with tuned_interpreter():
+        return rescan(image, record, policy, options, progress)
+
+
+def harden_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Hardened:
+    with tuned_interpreter():
+        program, analysis, plans = _prepare(image, policy, options, progress)
+        copies = [copy for plan in plans.values() for copy in plan.copies]
+        if not copies:
             # With nothing to change, a CPU check would only keep the file from running.
-            return image.data, account("harden", program, analysis, plan)
+            return Hardened(image.data, account("harden", program, analysis, combined(plans)))
         progress("writing", 0, 1)
-        names = {copy.function: _copy_name(program, copy.function) for copy in plan.copies}
-        output = link(image, plan.copies, plan.trampolines, plan.pool, names)
-        doubts = doubts_about(image, policy, analysis, plan, output, partial(progress, "second scan"))
-        report = account("harden", program, analysis, doubts.applied_to(plan), doubts.later)
-        return output.data, replace(report, needs_avx512=output.needs_avx512)
+        names = {copy.function: _copy_name(program, copy.function) for copy in copies}
+        outputs = link_variants(image, variants(plans), plans[options.targets[0]].trampolines, names)
+        later: dict[tuple[int, str], Finding] = {}
+        for output in outputs:
+            plan = plans[output.target]
+            doubts = doubts_about(image, policy, analysis, plan, output, partial(progress, "second scan"))
+            plans[output.target] = doubts.applied_to(plan)
+            later |= {(finding.address, finding.channel): finding for finding in doubts.later}
+        report, best = account("harden", program, analysis, combined(plans), list(later.values())), outputs[0]
+        report = replace(report, needs_avx512=best.needs_avx512, needs_avx2=best.needs_avx2)
+        return seal(image, policy, options, analysis, outputs, report)
 
 
 def _copy_name(program: Program, function: int) -> str:
     return program.name(keys.address_of(function)) + (".unchanged" if keys.instance_of(function) else ".hardened")
 
 
-def _prepare(image: Image, policy: Policy, options: Options, progress: Progress) -> tuple[Program, Analysis, Plan]:
+def _prepare(
+    image: Image, policy: Policy, options: Options, progress: Progress
+) -> tuple[Program, Analysis, dict[Target, Plan]]:
+    if policy.whole_file:
+        check_whole_file(image)
     program = Program(image)
     entries = entry_points(program, policy)
     if not entries:
@@ -60,7 +82,7 @@ def _prepare(image: Image, policy: Policy, options: Options, progress: Progress)
     for entry in () if policy.whole_file else entries:
         if not program.is_instruction(entry):
             raise InputError(f"{entry:#x} is not the start of an instruction")
-    analysis = analyse(Summarizer(program), policy, entries, partial(progress, "analysing"))
+    analysis = analyse(summarizer_for(program, policy), policy, entries, partial(progress, "analysing"))
     loads = {finding.address for finding in analysis.findings if finding.channel == "load"}
     for address, _ in policy.tables:
         if address not in loads:
@@ -71,11 +93,11 @@ def _prepare(image: Image, policy: Policy, options: Options, progress: Progress)
             raise InputError(
                 f"the policy gives a bound for {address:#x}, but no secret branch or recursive call is there"
             )
-    return program, analysis, make_plan(program, policy, options, analysis, partial(progress, "rewriting"))
+    return program, analysis, make_plans(program, policy, options, analysis, partial(progress, "rewriting"))
 
 
 @contextmanager
-def _tuned_interpreter() -> Iterator[None]:
+def tuned_interpreter() -> Iterator[None]:
     limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, *thresholds[1:])

@@ -16,7 +16,7 @@ from tests.support import build
 from tests.support.run import Runner
 from vectbin import pipeline
 from vectbin.elf.read import load
-from vectbin.emit.link import Output, link
+from vectbin.emit.link import Output, link_variants
 from vectbin.report.model import Kind, Report, Site
 
 AREA = 17 * 4096
@@ -76,18 +76,19 @@ class Hardened:
         return dict(line.split(" ", 1) for line in result.stdout.splitlines())
 
 
-def harden(folder: Path, cases: Sequence[Case], tables: str | None = None) -> Hardened:
+def harden(folder: Path, cases: Sequence[Case], tables: str | None = None, **options: Any) -> Hardened:
     source = "".join(case.assembly() for case in cases) + (tables or _tables())
     original = build.shared_library(folder / "libcases.so", source, language="asm")
     path, outputs = folder / "libcases.hardened.so", []
 
-    def keep(*arguments: Any) -> Output:
-        outputs.append(link(*arguments))
-        return outputs[-1]
+    def keep(*arguments: Any) -> list[Output]:
+        outputs.extend(link_variants(*arguments))
+        return outputs
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "link", keep)
-        report = vectbin.harden(original, path, secrets=[secret for case in cases for secret in case.secrets()])
+        patch.setattr(pipeline, "link_variants", keep)
+        secrets = [secret for case in cases for secret in case.secrets()]
+        report = vectbin.harden(original, path, secrets=secrets, **options)
     return Hardened(cases, original, path, report, outputs[0])
 
 

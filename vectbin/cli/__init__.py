@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import vectbin
-from vectbin.cli import harden, probe
+from vectbin.cli import completion, harden, probe, verify
 from vectbin.cli.parsing import STATUSES, Parser
 from vectbin.cli.terminal import complain, release, show
 from vectbin.errors import InputError, InternalError, VectbinError
 
-_COMMANDS = (harden, probe)
+_COMMANDS = (harden, verify, probe, completion)
 _INTERRUPTED = 130
 _TRACEBACK_VARIABLE = "VECTBIN_TRACEBACK"
 
@@ -55,6 +55,7 @@ def _parser() -> Parser:
     layout = argparse.RawDescriptionHelpFormatter
     parser = Parser("vectbin", description=vectbin.__doc__, epilog=STATUSES, formatter_class=layout, allow_abbrev=False)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.set_defaults(parser=parser)
     commands = parser.add_subparsers(dest="command", required=True)
     for command in _COMMANDS:
         command.register(commands)

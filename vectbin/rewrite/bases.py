@@ -1,6 +1,7 @@
 """Compute the public part of a table's address."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from vectbin.analysis.extents import Reach
 from vectbin.analysis.linear import Splitter
@@ -78,7 +79,19 @@ class Base:
         return lines
 
 
-def locate(terms: BlockTerms, splitter: Splitter, reach: Reach, position: int, live: list[int], fixed: bool) -> Base:
+Keeper = Callable[[Callable[[Assignment], str], int, int], tuple[Stub, Holder | Virtual]]
+"""Given an operand, its size and the position of its instruction: the stub that saves it there, and where."""
+
+
+def locate(
+    terms: BlockTerms,
+    splitter: Splitter,
+    reach: Reach,
+    position: int,
+    live: list[int],
+    fixed: bool,
+    keep: Keeper | None = None,
+) -> Base:
     """How a stub at `position` gets a table's start. `fixed` says that the file's addresses are plain numbers."""
     start = reach.start
     constant = (start.constant + (1 << 63)) % (1 << 64) - (1 << 63)
@@ -103,13 +116,15 @@ def locate(terms: BlockTerms, splitter: Splitter, reach: Reach, position: int, l
         elif term.width not in (8, 16, 32, 64):
             raise Refusal("the public part of the address cannot be recovered")
         else:
-            source = holder or _capture(terms, term, position, live, base)
+            source = holder or _capture(terms, term, position, live, base, keep)
             base.addends.append(_Addend(factor, term.width // 8, splitter.range_of(term).low < 0, source))
     return base
 
 
-def _capture(terms: BlockTerms, term: Term, position: int, live: list[int], base: Base) -> Virtual:
-    """Save a term at the last moment before `position` at which the program has it."""
+def _capture(
+    terms: BlockTerms, term: Term, position: int, live: list[int], base: Base, keep: Keeper | None
+) -> Holder | Virtual:
+    """Save a term at the last moment before `position` at which the program has it: by `keep`, or in a vector."""
     saved, size = Virtual(Bank.VECTOR), term.width // 8
     for earlier in reversed(range(position)):
         holder = holders.find(terms, term, earlier, live[earlier])
@@ -120,10 +135,14 @@ def _capture(terms: BlockTerms, term: Term, position: int, live: list[int], base
             holders.check_plain_address(operation)
         entered = size if holder is None or holder.in_memory else 8
 
-        def render(assigned: Assignment) -> list[str]:
-            word = holder.operand(assigned, entered) if holder else holders.memory_operand(operation, assigned, entered)  # noqa: B023
-            return [f'enter_word {assigned[saved]}, 0, {entered}, "{word}"']  # noqa: B023
+        def word(assigned: Assignment) -> str:
+            return holder.operand(assigned, entered) if holder else holders.memory_operand(operation, assigned, entered)  # noqa: B023
 
-        base.captures.setdefault(earlier, []).append(Stub(render, (saved,), 0, operation.access.reads))
-        return saved
+        def render(assigned: Assignment) -> list[str]:
+            return [f'enter_word {assigned[saved]}, 0, {entered}, "{word(assigned)}"']  # noqa: B023
+
+        stub, kept = keep(word, entered, earlier) if keep else (Stub(render, (saved,), 0, 0), saved)
+        reads = operation.access.reads | (holder.reads if holder else 0)
+        base.captures.setdefault(earlier, []).append(replace(stub, reserved=reads))
+        return kept
     raise Refusal("the public part of the address cannot be recovered")

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from vectbin.options import Target
 from vectbin.program import registers
 from vectbin.program.function import Function
 from vectbin.rewrite.tags import Tag
 
 if TYPE_CHECKING:
+    from vectbin.analysis.values import Value
+    from vectbin.program.operation import Operation
     from vectbin.rewrite.detour import Detour
     from vectbin.rewrite.enclosure import Enclosure
 
@@ -52,6 +55,8 @@ class Assignment:
 
     A decoy's secret operands are arbitrary. It touches what a real run would, but never traps or changes memory.
     """
+    own: int = 0
+    """The part of `lowered` that is this site's alone. An enclosure's or a region's bytes lie just above it."""
 
     def __getitem__(self, virtual: Virtual | None) -> int:
         return 0 if virtual is None else self.numbers[virtual]
@@ -79,6 +84,8 @@ class Stub:
     tags: frozenset[Tag] = frozenset()
     holds: int = 0
     """Free AVX-512 registers that it names itself. No stub of its block gets them as scratch."""
+    room: int = 0
+    """How many bytes of `Rewritten.room` it may leave secrets in."""
 
 
 @dataclass
@@ -96,6 +103,11 @@ class Rewritten:
     detours: "dict[int, Detour | None]" = field(default_factory=dict)
     """Code that takes the place of a block and of its region, or None for a block that is no longer reached."""
     enclosures: "list[Enclosure]" = field(default_factory=list)
+    target: Target = "avx512"
+    room: int = 0
+    """The bytes that each region sets aside for its stubs, where they have no registers of their own."""
+    decoy_load: "Callable[[Operation, Value], Stub] | None" = None
+    """Without AVX-512: given a load and its address, what stages it on the real path only. Raises Refusal."""
 
 
 class Refusal(Exception):
@@ -113,5 +125,5 @@ def old_address(address: int) -> str:
 
 def pointer_to(register: str, function: int) -> list[str]:
     """Load an address as the program holds it: that of its copy, for a function with no room for a jump."""
-    there, here = f"lea {register}, [rip+copy_{function:x}]", f"lea {register}, [rip+{old_address(function)}]"
+    there, here = f"lea {register}, [rip+entry_{function:x}]", f"lea {register}, [rip+{old_address(function)}]"
     return [f".ifdef redirected_{function:x}", there, ".else", here, ".endif"]

@@ -14,7 +14,7 @@ from vectbin.elf.image import Image
 from vectbin.emit import descriptor
 from vectbin.errors import InputError
 from vectbin.options import Target
-from vectbin.pipeline import _tuned_interpreter
+from vectbin.pipeline import tuned_interpreter
 from vectbin.probe import cpu
 from vectbin.program.recover import Program
 from vectbin.report.text import count
@@ -139,7 +139,7 @@ class Session:
 
     def _shapes(self) -> list[tuple[int, CallSettings, Shape]]:
         policy, calls = self._pair.policy, self._pair.settings.calls
-        with _tuned_interpreter():
+        with tuned_interpreter():
             entries = entry_points(self._program, policy)
             analysis = analyse(Summarizer(self._program), policy, entries, partial(self._progress, "analysing"))
             return [

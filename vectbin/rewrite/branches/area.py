@@ -16,8 +16,10 @@ from vectbin.rewrite.stub import Refusal, Rewritten
 PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE = 0, (8, 16), 24, 32, 64, 96
 """Offsets from the lowered stack pointer. An operand passes through the stage."""
 CALLERS_FRAME = 160
-_FIXED_BYTES = 176
+ROOM = 176
+"""Where the fixed bytes end and `Rewritten.room` starts."""
 _MAX_KEPT = 2048
+_WIDEST_KEPT = {"avx2": 32, "sse2": 16}
 _GENERAL = registers.bits(registers.GENERAL) & ~(1 << registers.RSP)
 
 
@@ -57,7 +59,7 @@ class Area:
     ) -> None:
         """The top of it holds this many `anchors`. Raises Refusal."""
         self._schedule, self._slots, self._rewritten = schedule, slots, rewritten
-        self.counters = {head: _FIXED_BYTES + 8 * n for n, head in enumerate(loops)}
+        self.counters = {head: ROOM + rewritten.room + 8 * n for n, head in enumerate(loops)}
         self._widest = 64 if _names_zmm(rewritten.function) else 32
         self.kept: dict[int, Kept] = {}
         self._find_kept()
@@ -67,7 +69,7 @@ class Area:
         }
         for kept in self.kept.values():
             self._divide(kept)
-        self.size = self._place(_FIXED_BYTES + 8 * len(self.counters)) + 8 * anchors
+        self.size = self._place(ROOM + rewritten.room + 8 * len(self.counters)) + 8 * anchors
         self.bottom = slots.floor - self.size
         """The lowered stack pointer, as an offset from the stack's root."""
         for node, kept in self.kept.items():
@@ -128,6 +130,9 @@ class Area:
                 kept.vectors.append((f"{'xyzz'[size // 16 - 1]}mm{number}", size, kept.take(size)))
         masks = (number for number in range(8) if kept.locations >> registers.mask_register(number) & 1)
         kept.vectors += [(f"k{number}", 8, kept.take(8)) for number in masks]
+        widest = _WIDEST_KEPT.get(self._rewritten.target)
+        if widest and (kept.locations & registers.AVX512_ONLY or any(size > widest for _, size, _ in kept.vectors)):
+            raise Refusal(f"its paths change registers that the {self._rewritten.target} target lacks")
         if kept.locations & registers.FLAGS:
             kept.memory.append((FLAGS, 4, kept.take(4)))
 

@@ -37,6 +37,7 @@ class Instructions:
         stubs = [*rewritten.before.get(at, ()), *([rewritten.instead[at]] if at in rewritten.instead else ())]
         if stubs:
             stubs = [replace(stub, dead=stub.dead & ~held) for stub in stubs]
+            code.touched.update(range(area.ROOM, area.ROOM + max(stub.room for stub in stubs), 8))
             code.step(Stubs(at, stubs, self.shift(at), area.PREDICATE if waiting else None))
         if at in rewritten.instead or operation.semantics.control or operation.instruction.mnemonic == Mnemonic.NOP:
             return
@@ -116,6 +117,9 @@ class Instructions:
 
         self.code.slot(area.STAGE, max(size, 8))
         stub = Stub(render, (value, mask), 0, operation.access.reads, tags=frozenset(["masked"]))
+        if self.rewritten.decoy_load:
+            address = self.decoys.facts.address(operation, operation.access.memory[0], real=True)
+            stub = self.rewritten.decoy_load(operation, address)
         self.code.step(Stubs(operation.address, [stub], self.shift(operation.address), area.PREDICATE))
 
     def _to_stage(self, address: str, size: int) -> None:
