@@ -44,7 +44,7 @@ class Aliases:
 
     def relation(self, operation: Operation, target: Span) -> Relation:
         spans = self._spans_of(operation)
-        if spans is None or _orders_memory(operation):
+        if spans is None or orders_memory(operation):
             return Relation.BLOCKING
         if all(self.are_apart(span, target) for span in spans):
             return Relation.APART
@@ -107,7 +107,7 @@ def _root(part: Part) -> Root:
     return normalised(part[0], 0, 0)[0]
 
 
-def _orders_memory(operation: Operation) -> bool:
+def orders_memory(operation: Operation) -> bool:
     """Whether it may run other code, synchronise with other threads, or depend on where the stack pointer is."""
     instruction = operation.instruction
     if operation.flow not in (Flow.NEXT, Flow.BRANCH, Flow.JUMP) or operation.is_fence or instruction.has_lock_prefix:

@@ -44,7 +44,7 @@ def compute(batch: Batch, pool: Pool, assigned: Assignment, out: Virtual, spare:
         spread = f"spread_words {vector}, {pool.lanes(_padded(slots))}, {assigned[spare]}"
         lines.append(spread if any(slots) else f"vpbroadcastd zmm{vector}, xmm{vector}")
 
-    rotations, biases, masks, factors, addends = zip(*(_arithmetic(batch, lane) for lane in lanes), strict=True)
+    rotations, biases, masks, factors, addends = zip(*(arithmetic(batch, lane) for lane in lanes), strict=True)
     steps = [("vprorvd", rotations, 0), ("vpaddd", biases, 0), ("vpandd", masks, -1)]
     if all(factor > 0 and factor.bit_count() == 1 for factor in factors):
         steps.append(("vpsllvd", tuple(factor.bit_length() - 1 for factor in factors), 0))
@@ -62,7 +62,7 @@ def _padded(constants: Sequence[int]) -> list[int]:
     return [*constants, *[0] * (LANES - len(constants))]
 
 
-def _arithmetic(batch: Batch, lane: Lane) -> tuple[int, int, int, int, int]:
+def arithmetic(batch: Batch, lane: Lane) -> tuple[int, int, int, int, int]:
     """A lane is `((rotate_right(word, a) + b) & c) * d + e`."""
     numbering, piece = lane.member.lookup.numbering, batch.piece
     if lane.member.source is None or numbering is None:

@@ -1,5 +1,6 @@
 """A store at a secret address, with the bytes that it may rewrite."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import gcd
 
@@ -56,8 +57,8 @@ class Store:
         )
 
 
-def describe_store(bench: Workbench, position: int) -> Store:
-    """Raises Refusal."""
+def describe_store(bench: Workbench, position: int, locate: Callable[[Reach, int], Base] | None = None) -> Store:
+    """`locate` takes the place of the bench's `base`. Raises Refusal."""
     operation = bench.operations[position]
     size = _element_size(operation)
     reach, owner = bench.extents.owned(bench.terms, position, size)
@@ -65,7 +66,7 @@ def describe_store(bench: Workbench, position: int) -> Store:
         raise _not_owned(bench, position, reach, size)
     if reach.guard:
         reach = replace(reach, step=_alignment(bench, position, reach, size))
-    base = bench.base(reach, position)
+    base = (locate or bench.base)(reach, position)
     return Store(
         operation, position, size, reach, owner, base, bench.live[position] | bench.live[position + 1] | base.reads
     )
