@@ -79,6 +79,7 @@ def harden(
     silent_stores: bool = False,
     comp_simp: bool = False,
     report: StrPath | Iterable[StrPath] | None = None,
+    emit_asm: StrPath | None = None,
     debug_file: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Report:
@@ -96,16 +97,22 @@ def harden(
     delivery = Delivery({"input": file, "policy": policy, "debug file": debug_file})
     output_path = delivery.claim("output", output)
     delivery.claim_reports(report)
+    assembly_path = None if emit_asm is None else delivery.claim("assembly file", emit_asm)
     mode = destinations.output_mode(Path(file))
 
     from vectbin.pipeline import harden_image
+    from vectbin.report.assembly import to_assembly
     from vectbin.report.listings import Listings
     from vectbin.report.provenance import describe
 
     done = harden_image(job.image, job.policy, options, progress or _quiet)
     result = replace(job.signed(done.report), output=os.fspath(output), output_file=describe(done.data))
     listings = Listings(job.image.data, done.data, done.record.variants if done.record else ())
-    write_all([*delivery.reports(result, listings), Parcel(output_path, done.data, mode)])
+    parcels = list(delivery.reports(result, listings))
+    if assembly_path:
+        text = to_assembly(job.image, result, done.outputs)
+        parcels.append(Parcel(assembly_path, text.encode(), destinations.report_mode()))
+    write_all([*parcels, Parcel(output_path, done.data, mode)])
     return result
 
 

@@ -6,8 +6,10 @@ from dataclasses import fields, replace
 
 import pytest
 
+import vectbin
+from tests.support.build import shared_library
 from vectbin.report.document import to_json
-from vectbin.report.model import Assumption, Escape, Extent, Report, Site, Step
+from vectbin.report.model import Assumption, Escape, Extent, File, Function, Report, Site, Step
 from vectbin.report.progress import ProgressLine
 from vectbin.report.summary import summarize
 from vectbin.report.text import quote, width
@@ -89,6 +91,33 @@ def test_any_report_fits_a_screen_as_plain_text(report: Report, text: str) -> No
     assert len(lines) <= 40
     assert all(width(line) <= 100 and line.isprintable() for line in lines)
     assert all(part in summary for part in ("3000", "2000", "more functions", "more rules", "more secrets", "Next:"))
+
+
+def test_a_large_report_puts_ciphers_first_and_counts_causes() -> None:
+    reasons = [f"the load at {n:#x} cannot be a decoy: the call of f{n} at {n:#x} never returns" for n in range(900)]
+    sites = [replace(STORE, function=f"parse{n % 90}", reason=reason) for n, reason in enumerate(reasons)]
+    functions = (Function("encrypt", 1, "table cipher"), Function("decode", 2, "lookups"))
+    sizes = {"input_file": File("a", None, 4 << 20, 2 << 20), "output_file": File("b", None, 6 << 20, 3 << 20)}
+    report = replace(REPORT, sites=(*sites, replace(LOAD, function="decode"), LOAD), functions=functions, **sizes)
+    lines = [" ".join(line.split()) for line in summarize(report).splitlines()]
+    assert "The code grew from 2.0 MiB to 3.0 MiB (+50%), the file from 4.0 MiB to 6.0 MiB (+50%)." in lines
+    assert lines.index("encrypt 1 0") < lines.index("decode 1 0") < lines.index("The rest (90 functions) 0 900")
+    assert "900 x the call of a function never returns" in lines
+
+
+def test_functions_are_told_apart_by_their_code(tmp_path) -> None:
+    source = """
+    extern const unsigned box[256] __attribute__((visibility("hidden")));
+    const unsigned box[256] = {3, 1, 4};
+    #define MIX(x) x = (x << 7 | x >> 25) ^ x >> 3 ^ x << 11;
+    #define ROUND(x) MIX(x) x ^= box[x & 255];
+    unsigned a(const unsigned *p) { unsigned x = *p; ROUND(x) ROUND(x) ROUND(x) return x; }
+    unsigned b(const unsigned *p) { unsigned x = *p; MIX(x) MIX(x) MIX(x) return x / p[1]; }
+    unsigned c(const unsigned char *p) { return box[*p]; }
+    unsigned d(const unsigned *p) { return p[0] / p[1]; }
+    """
+    report = vectbin.scan(shared_library(tmp_path / "a.so", source))
+    assert [function.category for function in report.functions] == ["table cipher", "cipher-like", "lookups", "other"]
 
 
 def test_a_scan_claims_no_hardening() -> None:

@@ -26,6 +26,8 @@ def register(commands: parsing.Commands) -> None:
         add("--target", default=TARGETS[0], metavar="LIST", help=f"any of {','.join(TARGETS)}; default {TARGETS[0]}")
         parsing.add_channel_options(command)
         add("--report", action="append", default=[], metavar="FILE", help=_REPORT)
+        if name == "harden":
+            add("--emit-asm", metavar="FILE.s", help="write the added code as assembly text")
         add("--debug-file", metavar="FILE", help="where the source lines are, if not where gdb would look")
 
 
@@ -48,7 +50,7 @@ def _run(arguments: argparse.Namespace) -> int:
         if arguments.command == "scan":
             report = vectbin.scan(arguments.file, **shared)
         else:
-            report = vectbin.harden(arguments.file, arguments.output, **shared)
+            report = vectbin.harden(arguments.file, arguments.output, emit_asm=arguments.emit_asm, **shared)
     show(summarize(report, options=_repeated_options(arguments), saved_as=", ".join(arguments.report) or None))
     return report.exit_status
 

@@ -1,9 +1,10 @@
 """The record's types. Addresses are the original's, except those of added code."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 from vectbin.analysis.labels import Source
@@ -41,12 +42,23 @@ class Variant:
         """What stands for an instruction of the original, in every copy."""
         return self._by_origin.get(address, [])
 
+    def copy_of(self, function: int) -> list[Stretch]:
+        return self._by_function.get(function, [])
+
     @cached_property
     def _by_origin(self) -> dict[int, list[Stretch]]:
-        found = defaultdict(list)
-        for stretch in self.stretches:
-            found[stretch.origin].append(stretch)
-        return found
+        return _grouped(self.stretches, attrgetter("origin"))
+
+    @cached_property
+    def _by_function(self) -> dict[int, list[Stretch]]:
+        return _grouped(self.stretches, attrgetter("function"))
+
+
+def _grouped(stretches: Iterable[Stretch], key: Callable[[Stretch], int]) -> dict[int, list[Stretch]]:
+    found = defaultdict(list)
+    for stretch in stretches:
+        found[key(stretch)].append(stretch)
+    return found
 
 
 class HardenedSite(NamedTuple):

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -9,19 +10,29 @@ from iced_x86 import Decoder
 
 from vectbin.elf.headers import Headers
 from vectbin.program.operation import MAX_LENGTH, Operation
-from vectbin.record.model import Variant
+from vectbin.record.model import Stretch, Variant
 
 _AROUND = 4
 _MAX_DISTANCE = 1 << 16
 """From a function's start to a site whose predecessors are shown."""
-_MAX_LINES = 100
+_MAX_LINES = 40
+_MAX_COPY, _MAX_COPIES = 32 << 10, 1 << 20
+"""The bytes of a function that is shown whole, and of all of them."""
 
 
-class Listing(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Listing:
     lines: list[tuple[int, str]]
     """The address and text of each instruction."""
     omitted: int = 0
     """The bytes that follow."""
+
+
+class After(NamedTuple):
+    target: str
+    listing: Listing
+    ranges: list[tuple[int, int]]
+    """Those that stand for the site."""
 
 
 class Listings:
@@ -29,6 +40,8 @@ class Listings:
         self._original = Headers(original)
         self._hardened = Headers(hardened) if hardened else self._original
         self._variants = variants
+        self._copies: dict[tuple[str, int], Listing | None] = {}
+        self._budget = _MAX_COPIES
         self._starts: dict[int, list[int]] = {}
         """The instructions of each function, as far as its sites have needed."""
 
@@ -41,16 +54,25 @@ class Listings:
         operations = _decode(self._original, min([*earlier, address]), address + (_AROUND + 1) * MAX_LENGTH)
         return Listing([(op.address, op.text) for op in islice(operations, len(earlier) + 1 + _AROUND)])
 
-    def after(self, address: int) -> dict[str, Listing]:
-        """By target."""
-        listings: dict[str, Listing] = {}
+    def after(self, address: int) -> Iterator[After]:
+        """Sites share sweeps, so each is shown within its whole function for as long as the budget lasts."""
         for variant in self._variants:
-            stretches = variant.code_for(address)
-            decoded = (op for stretch in stretches for op in _decode(self._hardened, stretch.start, stretch.end))
-            shown = list(islice(decoded, _MAX_LINES))
-            omitted = sum(stretch.end - stretch.start for stretch in stretches) - sum(len(op.raw) for op in shown)
-            listings[variant.target] = Listing([(op.address, op.text) for op in shown], omitted)
-        return listings
+            own = variant.code_for(address)
+            ranges = [(stretch.start, stretch.end) for stretch in own]
+            key = (variant.target, own[0].function if own else -1)
+            if key not in self._copies:
+                whole = variant.copy_of(key[1])
+                size = sum(stretch.end - stretch.start for stretch in whole)
+                fits = 0 < size <= min(_MAX_COPY, self._budget)
+                self._budget -= size * fits
+                self._copies[key] = self._listing(whole, None) if fits else None
+            yield After(variant.target, self._copies[key] or self._listing(own, _MAX_LINES), ranges)
+
+    def _listing(self, stretches: Sequence[Stretch], limit: int | None) -> Listing:
+        decoded = (op for stretch in stretches for op in _decode(self._hardened, stretch.start, stretch.end))
+        shown = list(islice(decoded, limit))
+        omitted = sum(stretch.end - stretch.start for stretch in stretches) - sum(len(op.raw) for op in shown)
+        return Listing([(op.address, op.text) for op in shown], omitted)
 
     def _instruction_starts(self, function: int, last: int) -> list[int]:
         starts = self._starts.setdefault(function, [function])

@@ -77,12 +77,13 @@ class Table {
   }
 }
 
-function listing([address, lines, omitted], marked) {
+function listing([address, lines, omitted], ranges) {
   const block = element("pre", {});
   for (let at = 0; at < lines.length; at += 2) {
     address += lines[at];
     const text = `${hex(address)}  ${string(lines[at + 1])}`;
-    block.append(address === marked ? element("mark", {}, text) : text, "\n");
+    const isMarked = ranges.some(([start, end]) => start <= address && address < end);
+    block.append(isMarked ? element("mark", {}, text) : text, "\n");
   }
   block.append(omitted ? `... and ${omitted} more bytes; --emit-asm writes them all` : "");
   return block;
@@ -105,15 +106,18 @@ function describe(site) {
     });
     parts.push(element("h3", {}, "Path from the secret"), element("pre", {}, steps.join("")));
   }
-  parts.push(element("h3", {}, site.after.length ? "Before" : "Code"), listing(site.before, site.address));
-  for (const [target, ...code] of site.after) {
+  parts.push(element("h3", {}, site.after.length ? "Before" : "Code"), listing(site.before, [[site.address, site.address + 1]]));
+  for (const [target, copy, ranges] of site.after) {
     parts.push(element("h3", {}, `After, for ${string(target)}`));
-    parts.push(code[1].length ? listing(code) : element("p", {}, "It has no code of its own."));
+    parts.push(ranges.length ? listing(data.copies[copy], ranges) : element("p", {}, "It has no code of its own."));
   }
   if (site.after.length) {
-    parts.push(element("p", { className: "note" }, "Sites can share code, which then stands with only one of them."));
+    parts.push(element("p", { className: "note" }, "The site's own code is marked. A sweep that it shares is marked for one site only."));
   }
   document.getElementById("site").replaceChildren(...parts);
+  for (const block of document.querySelectorAll("#site pre:has(mark)")) {
+    block.scrollTop = block.querySelector("mark").offsetTop - block.clientHeight / 2;
+  }
 }
 
 let chosen = sites[0];
@@ -172,7 +176,7 @@ function start() {
       .slice(data.onlyRemaining ? 1 : 0),
   ], (row) => narrow("owner", row)).fill(functions);
   new Table("causes", 12, [
-    { title: "Why sites remain", style: "", text: (row) => row.text },
+    { title: "Why sites remain", style: "prose", text: (row) => row.text },
     { title: "Sites", style: "number", text: (row) => row.sites },
     { title: "Functions", style: "number", text: (row) => row.owners.size },
   ], (row) => narrow("cause", row)).fill([...causes.values()].sort((a, b) => b.sites - a.sites));

@@ -12,17 +12,17 @@ from html import escape
 from importlib.resources import files
 
 from vectbin.report import headlines
-from vectbin.report.groups import CATEGORIES, by_function, by_rule, cause_of, is_left
-from vectbin.report.kinds import KINDS
-from vectbin.report.listings import Listing, Listings
-from vectbin.report.model import File, Report, Site, SourceLine
+from vectbin.report.groups import by_rule
+from vectbin.report.listings import Listings
+from vectbin.report.model import File, Report
+from vectbin.report.page_data import page_data
 from vectbin.report.text import count, printable
 
 
 def to_html(report: Report, listings: Listings) -> str:
     style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
     policy = f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; base-uri 'none'"
-    data = json.dumps(_data(report, listings), separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(page_data(report, listings), separators=(",", ":")).replace("<", "\\u003c")
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
@@ -113,59 +113,3 @@ def _file(role: str, path: str | None, file: File | None) -> list[tuple[str, str
     if path is None or file is None:
         return []
     return [(role, path), (f"{role}'s SHA-256", file.sha256), (f"{role}'s build ID", file.build_id or "none")]
-
-
-class _Strings:
-    """Numbers each text once, since thousands of sites share their reasons and instructions."""
-
-    def __init__(self) -> None:
-        self.numbers: dict[str, int] = {}
-
-    def __call__(self, text: str | None) -> int:
-        return self.numbers.setdefault(text or "", len(self.numbers))
-
-    def source(self, source: SourceLine | None) -> int:
-        return self(f"{source.file}:{source.line}" if source else "")
-
-    def listing(self, listing: Listing) -> list[object]:
-        """The first address, the distance to each instruction from the last and its text, and the bytes left out."""
-        first = previous = listing.lines[0][0] if listing.lines else 0
-        lines = []
-        for address, text in listing.lines:
-            lines += [address - previous, self(text)]
-            previous = address
-        return [first, lines, listing.omitted]
-
-
-def _data(report: Report, listings: Listings) -> dict[str, object]:
-    """`page.js` names the members of each row."""
-    string, groups = _Strings(), by_function(report)
-
-    def row(number: int, site: Site) -> list[object]:
-        remains = is_left(report, site)
-        texts = (site.kind, site.instruction, site.secret, cause_of(site) if remains else "", site.method, site.reason)
-        path = [[string(s.function), s.address, string(s.instruction), string.source(s.source)] for s in site.path]
-        after = listings.after(site.address) if site.method else {}
-        return [
-            *(number, site.address, int(remains), *map(string, (*texts, site.remedy, _reach(site)))),
-            *([*map(string, site.policy_lines)], string.source(site.source), path),
-            string.listing(listings.before(groups[number].address, site.address)),
-            [[string(target), *string.listing(listing)] for target, listing in after.items()],
-        ]
-
-    return {
-        "statuses": headlines.statuses(report),
-        "onlyRemaining": report.rescan is not None,
-        "kinds": {kind: title for kind, (title, _) in KINDS.items()},
-        "categories": [headlines.CATEGORIES[category] for category in CATEGORIES],
-        "functions": [[string(group.name), CATEGORIES.index(group.category)] for group in groups],
-        "sites": [row(number, site) for number, group in enumerate(groups) for site in group.sites],
-        "strings": [printable(text) for text in string.numbers],
-    }
-
-
-def _reach(site: Site) -> str:
-    if (extent := site.extent) is None:
-        return f"a {site.bound} bound" if site.bound else ""
-    shape = f"{extent.size} bytes at {extent.base}, {extent.element} at a time with a stride of {extent.stride}"
-    return f"{shape}; {extent.evidence}" + f"; {site.layout}" * bool(site.layout)

@@ -1,0 +1,66 @@
+"""The functions and sites of the HTML page, as compact JSON for its script."""
+
+from vectbin.report import headlines
+from vectbin.report.groups import CATEGORIES, by_function, cause_of, is_left
+from vectbin.report.kinds import KINDS
+from vectbin.report.listings import Listing, Listings
+from vectbin.report.model import Report, Site, SourceLine
+from vectbin.report.text import printable
+
+
+class _Strings:
+    """Numbers each text once, since thousands of sites share their reasons and instructions."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+
+    def __call__(self, text: str | None) -> int:
+        return self.numbers.setdefault(text or "", len(self.numbers))
+
+    def source(self, source: SourceLine | None) -> int:
+        return self(f"{source.file}:{source.line}" if source else "")
+
+    def listing(self, listing: Listing) -> list[object]:
+        """The first address, the distance to each instruction from the last and its text, and the bytes left out."""
+        first = previous = listing.lines[0][0] if listing.lines else 0
+        lines = []
+        for address, text in listing.lines:
+            lines += [address - previous, self(text)]
+            previous = address
+        return [first, lines, listing.omitted]
+
+
+def page_data(report: Report, listings: Listings) -> dict[str, object]:
+    """`page.js` names the members of each row."""
+    string, groups = _Strings(), by_function(report)
+    copies: dict[Listing, int] = {}
+
+    def row(number: int, site: Site) -> list[object]:
+        remains = is_left(report, site)
+        texts = (site.kind, site.instruction, site.secret, cause_of(site) if remains else "", site.method, site.reason)
+        path = [[string(s.function), s.address, string(s.instruction), string.source(s.source)] for s in site.path]
+        after = listings.after(site.address) if site.method else ()
+        return [
+            *(number, site.address, int(remains), *map(string, (*texts, site.remedy, _reach(site)))),
+            *([*map(string, site.policy_lines)], string.source(site.source), path),
+            string.listing(listings.before(groups[number].address, site.address)),
+            [[string(target), copies.setdefault(code, len(copies)), ranges] for target, code, ranges in after],
+        ]
+
+    return {
+        "statuses": headlines.statuses(report),
+        "onlyRemaining": report.rescan is not None,
+        "kinds": {kind: title for kind, (title, _) in KINDS.items()},
+        "categories": [headlines.CATEGORIES[category] for category in CATEGORIES],
+        "functions": [[string(group.name), CATEGORIES.index(group.category)] for group in groups],
+        "sites": [row(number, site) for number, group in enumerate(groups) for site in group.sites],
+        "copies": [string.listing(listing) for listing in copies],
+        "strings": [printable(text) for text in string.numbers],
+    }
+
+
+def _reach(site: Site) -> str:
+    if (extent := site.extent) is None:
+        return f"a {site.bound} bound" if site.bound else ""
+    shape = f"{extent.size} bytes at {extent.base}, {extent.element} at a time with a stride of {extent.stride}"
+    return f"{shape}; {extent.evidence}" + f"; {site.layout}" * bool(site.layout)
