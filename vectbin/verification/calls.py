@@ -62,8 +62,7 @@ def check_call(
                 if timed and choice is call.choices[0]:
                     check = replace(check, timing=_time(call, choice.inputs, old, new))
         if call.sites and not call.sites & before.reached:
-            problem = "no generated input reaches a secret-dependent site"
-            raise _Stop(problem=problem, remedy=_remedy(call, call.choices[0].inputs))
+            check = replace(check, misses_sites=True, remedy=_remedy(call, call.choices[0].inputs))
     except _Stop as stop:
         check = replace(check, **stop.fields)  # type: ignore[arg-type]
     check = replace(

@@ -1,17 +1,13 @@
 """Check a file through the user's command."""
 
-import os
 import random
 import shlex
 import shutil
-import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import NamedTuple
 
-from vectbin.elf import headers
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.options import Channels
@@ -19,6 +15,7 @@ from vectbin.verification import places, timing
 from vectbin.verification.failure import Failure, TooLong
 from vectbin.verification.inputs import secret_bytes, secret_name
 from vectbin.verification.model import Check, Timing
+from vectbin.verification.stage import Stage, fill
 from vectbin.verification.supervisor import NewTrace, Supervisor
 from vectbin.verification.trace import Reader, Trace
 from vectbin.verification.translate import Translator
@@ -51,15 +48,8 @@ class Side:
 
 
 class Command:
-    """Both files are given the same path in turn, so that nothing else tells the runs apart."""
-
-    def __init__(self, words: Sequence[str], original: Image, size: int, seconds: float, folder: Path) -> None:
-        self._words, self._size, self._seconds = words, size, seconds
-        self._folder = Path(tempfile.mkdtemp(dir=folder))
-        (self._folder / "file").mkdir()
-        self._links = [self._folder / "file" / name for name in names_of(original)]
-        search = filter(None, (str(self._folder / "file"), os.environ.get("LD_LIBRARY_PATH")))
-        self._environment = {**os.environ, **({} if original.is_program else {"LD_LIBRARY_PATH": ":".join(search)})}
+    def __init__(self, words: Sequence[str], stage: Stage, size: int, seconds: float) -> None:
+        self._words, self._stage, self._size, self._seconds = words, stage, size, seconds
         self.text = shlex.join(words)
         self.messages = ""
         """The last line of standard error, in the last run."""
@@ -70,23 +60,21 @@ class Command:
 
     def run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> Result:
         """Raises Failure."""
-        for link in self._links:
-            link.unlink(missing_ok=True)
-            link.symlink_to(os.path.realpath(side.image.path))
+        self._stage.put(side.image)
         public = random.Random(0).randbytes(self._size)
         data = secret_bytes(secret, random.Random(f"secret {secret}"), public)
-        files = {name: self._folder / name for name in ("secret", "stdout", "stderr", "output")}
+        files = {name: self._stage.folder / name for name in ("secret", "stdout", "stderr", "output")}
         files["secret"].write_bytes(data)
         files["output"].unlink(missing_ok=True)
-        words = list(self._words)
-        given = {"file": self._links[0], "secret": files["secret"], "output": files["output"], "secret_hex": data.hex()}
-        for name, value in given.items():
-            words = [word.replace(f"{{{name}}}", str(value)) for word in words]
+        words = fill(
+            self._words,
+            {"file": self._stage.file, "secret_hex": data.hex(), "secret": files["secret"], "output": files["output"]},
+        )
         supervisor = Supervisor(side.image, side.entries, new_trace)
         with ExitStack() as stack:
             modes = {"secret": "rb", "stdout": "wb", "stderr": "wb"}
             streams = [stack.enter_context(files[name].open(mode)) for name, mode in modes.items()]
-            status = supervisor.run(words, self._environment, streams, self._seconds)
+            status = supervisor.run(words, self._stage.environment, streams, self._seconds)
         self.messages = files["stderr"].read_bytes()[-1000:].decode(errors="replace").strip().rpartition("\n")[2]
         self.left_threads |= supervisor.left_threads
         self.seconds = supervisor.seconds
@@ -114,16 +102,6 @@ class Command:
         for trace in traces:
             trace.finish()
         return traces
-
-
-def names_of(image: Image) -> list[str]:
-    """Those under which a command may look for the file."""
-    dynamic = dict(image.headers.dynamic_entries())
-    names = [image.path.name]
-    if headers.DT_SONAME in dynamic and headers.DT_STRTAB in dynamic:
-        soname = image.read(dynamic[headers.DT_STRTAB] + dynamic[headers.DT_SONAME], 255).partition(b"\0")[0]
-        names.append(Path(os.fsdecode(soname)).name)
-    return [name for name in dict.fromkeys(names) if name not in ("", "..")]
 
 
 def check_command(command: Command, old: Side, new: Side, target: str | None, timed: bool) -> tuple[Check, set[int]]:

@@ -20,6 +20,8 @@ class Leak:
     """In that file, as objdump shows it."""
     function: str | None
     instruction: str
+    origin: int | None = None
+    """The instruction of the original that it is or stands for, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Check:
     remedy: str | None = None
     """Lines for the policy that may settle the problem."""
     timing: Timing | None = None
+    misses_sites: bool = False
+    """Whether the entry point leads to secret-dependent sites, and no generated input reached one."""
 
     @property
     def verdict(self) -> Verdict:
@@ -99,7 +103,9 @@ class VerifyReport:
             return "this CPU runs none of the file's targets" if self.targets_not_run else "there is no entry point"
         if not any(check.secrets_traced for check in self.checks):
             return "no input is secret"
-        return "no hardened site was reached" if self.sites == len(self.unreached) > 0 else None
+        if self.sites == len(self.unreached) > 0 or all(c.misses_sites for c in self.checks if c.secrets_traced):
+            return "no secret-dependent site was reached"
+        return None
 
     @property
     def exit_status(self) -> int:

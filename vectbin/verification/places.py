@@ -61,5 +61,7 @@ def leaks(image: Image, traces: Iterable[Trace]) -> list[Leak]:
                 instruction = Decoder(64, trace.reader.translator.instructions[address], ip=offset).decode()
                 function = places.function(offset) if module is None else None
                 name = "code made at run time" if module == "" else module
-                found[module, offset, channel] = Leak(channel, name, offset, function, formatter.format(instruction))
+                origin = offset if module is None else None
+                text = formatter.format(instruction)
+                found[module, offset, channel] = Leak(channel, name, offset, function, text, origin)
     return list(found.values())

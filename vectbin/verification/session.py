@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -11,11 +12,10 @@ from pathlib import Path
 from vectbin.analysis.findings import analyse, entry_points
 from vectbin.analysis.summarize import Summarizer
 from vectbin.elf.image import Image
-from vectbin.emit import descriptor
 from vectbin.errors import InputError
-from vectbin.options import Target
 from vectbin.pipeline import tuned_interpreter
 from vectbin.probe import cpu
+from vectbin.program import keys
 from vectbin.program.recover import Program
 from vectbin.report.text import count
 from vectbin.verification import library
@@ -23,17 +23,17 @@ from vectbin.verification.calls import Call, check_call
 from vectbin.verification.command import SECRET_BYTES, Command, Side, check_command
 from vectbin.verification.failure import Failure
 from vectbin.verification.inputs import Arena
-from vectbin.verification.model import Check, Unreached, VerifyReport
+from vectbin.verification.model import Check, Leak, Unreached, VerifyReport
 from vectbin.verification.pair import Pair, sha256
 from vectbin.verification.search import choose
 from vectbin.verification.settings import CallSettings
 from vectbin.verification.shapes import Shape, shape_of
+from vectbin.verification.stage import Stage, Variants, runnable_variants
 from vectbin.verification.subject import Subject, moved_functions
 from vectbin.verification.trace import Reader
 from vectbin.verification.translate import Translator
 from vectbin.verification.watchdog import Watchdog
 
-Variants = dict[Target | None, Image]
 Finished = tuple[Check, set[int]]
 """With the hardened file's instructions that ran."""
 
@@ -48,7 +48,7 @@ class Session:
     def run(self) -> VerifyReport:
         pair = self._pair
         with tempfile.TemporaryDirectory(prefix="vectbin-") as name:
-            variants = self._variants(Path(name))
+            variants = runnable_variants(pair.hardened, Path(name))
             checks = self._by_command(variants, Path(name)) if pair.settings.command else self._by_calls(variants)
             finished = list(checks) if self._entries and variants else []
         sites, unreached = self._coverage(variants, finished)
@@ -59,7 +59,7 @@ class Session:
             sha256(pair.original),
             sha256(pair.hardened),
             cpu.name(),
-            tuple(check for check, _ in finished),
+            tuple(self._with_origins(check) for check, _ in finished),
             tuple(target for target in pair.targets if target not in variants),
             sites,
             unreached,
@@ -81,19 +81,6 @@ class Session:
         loaded = set(pair.original.initializers) - self._program.exports if pair.policy.whole_file else set()
         return sorted(entries - loaded - pair.settings.skip)
 
-    def _variants(self, folder: Path) -> Variants:
-        """The file itself stands for the variant that it would choose."""
-        hardened, variants = self._pair.hardened, Variants()
-        for target in self._pair.targets:
-            if target in descriptor.supported():
-                path = folder / target / hardened.path.name
-                if variants:
-                    path.parent.mkdir()
-                    path.write_bytes(descriptor.limited(hardened.data, target))
-                    path.chmod(0o700)
-                variants[target] = replace(hardened, path=path) if variants else hardened
-        return variants if self._pair.targets else {None: hardened}
-
     def _by_command(self, variants: Variants, folder: Path) -> Iterator[Finished]:
         pair, entries = self._pair, self._entries
         assert pair.settings.command
@@ -102,7 +89,7 @@ class Session:
             known = {frame.start for entry in entries if (frame := pair.original.frames.at(entry))}
             entries = [entry for entry in entries if entry in known | self._program.exports] or [pair.original.entry]
         size = pair.settings.secret_bytes or SECRET_BYTES
-        command = Command(pair.settings.command, pair.original, size, self._seconds, folder)
+        command = Command(pair.settings.command, Stage(pair.original, folder), size, self._seconds)
         old = Side("the original", pair.original, entries, pair.channels)
         for done, (target, image) in enumerate(variants.items()):
             self._progress("running the command", done, len(variants))
@@ -160,3 +147,18 @@ class Session:
                 if not any(address in ran for start, end in site.ranges for address in range(start, end)):
                     unreached.append(Unreached(target, site.kind, site.function, site.address))
         return total, tuple(unreached)
+
+    def _with_origins(self, check: Check) -> Check:
+        variants = self._pair.record.variants if self._pair.record and check.leaks else ()
+        stretches = sorted(stretch[:4] for variant in variants for stretch in variant.stretches)
+
+        def traced_back(leak: Leak) -> Leak:
+            if leak.module or self._pair.original.segment_at(leak.address):
+                return leak
+            position = bisect_right(stretches, leak.address, key=lambda stretch: stretch[0]) - 1
+            if position < 0 or leak.address >= stretches[position][1]:
+                return replace(leak, origin=None)
+            function, origin = map(keys.address_of, stretches[position][2:])
+            return replace(leak, function=leak.function or self._program.name(function), origin=origin)
+
+        return replace(check, leaks=tuple(map(traced_back, check.leaks)))

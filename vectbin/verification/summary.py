@@ -38,6 +38,7 @@ def conclusion(report: VerifyReport) -> str:
 
 def where(leak: Leak) -> str:
     place = f"{leak.module}+{leak.address:#x}" if leak.module else f"{leak.address:#x}"
+    place += f" (was {leak.origin:#x})" if leak.origin not in (None, leak.address) else ""
     return f"{leak.channel} at {place}{f' in {leak.function}' if leak.function else ''}: {leak.instruction}"
 
 
@@ -55,6 +56,8 @@ def _check(check: Check) -> Iterator[str]:
         yield "  trace     not compared, since no input is secret"
     if check.original_leaks:
         yield from _leaks("  original  leaks", check.original_leaks, 2)
+    elif check.misses_sites:
+        yield "  original  reached none of its secret-dependent sites, on these inputs and this CPU"
     elif check.secrets_traced and not check.problem and not check.difference:
         yield "  original  shows no leak on these inputs either"
     if timing := check.timing:

@@ -1,0 +1,89 @@
+"""`regress`: check the request, try each file, write the baseline and the JUnit file."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from vectbin import destinations
+from vectbin.errors import InputError
+from vectbin.policy.suggest import did_you_mean
+from vectbin.regression.baseline import read_baseline, to_json
+from vectbin.regression.junit import to_junit
+from vectbin.regression.manifest import Entry, read_manifest
+from vectbin.regression.model import FileResult, RegressReport
+from vectbin.regression.workers import run_all
+from vectbin.report.delivery import Delivery
+
+StrPath = str | os.PathLike[str]
+
+
+def regress(
+    manifest: StrPath,
+    *,
+    update: bool = False,
+    junit: StrPath | None = None,
+    only: Iterable[str] = (),
+    jobs: int | None = None,
+    keep: StrPath | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> RegressReport:
+    """Harden, verify and check each file of a manifest, which runs their code, and compare with the baseline.
+
+    Each keyword is the command line's option of that name. A file that fails raises nothing: see the report's
+    `exit_status`. Raises InputError or InternalError, and then writes neither the baseline nor the JUnit file.
+    """
+    if isinstance(only, str):
+        raise TypeError("only takes a list of strings, not one string")
+    if not os.fspath(manifest):
+        raise InputError("the manifest path is empty")
+    if jobs is not None and jobs < 1:
+        raise InputError("the number of jobs must be at least 1")
+    listed = read_manifest(Path(manifest))
+    entries = _select(listed.entries, list(only))
+    snapshots = read_baseline(listed.baseline)
+    inputs = {f"file {entry.name}": entry.folder / entry.path for entry in listed.entries}
+    inputs |= {f"policy of {entry.name}": entry.folder / entry.policy for entry in listed.entries if entry.policy}
+    delivery = Delivery({"manifest": manifest, **inputs, **({} if update else {"baseline": listed.baseline})})
+    baseline_path = delivery.claim("baseline", listed.baseline) if update else None
+    junit_path = None if junit is None else delivery.claim("JUnit file", junit)
+
+    with tempfile.TemporaryDirectory(prefix="vectbin-") as scratch:
+        work = Path(scratch) if keep is None else _folder(keep)
+        trials = [(entry, snapshots.get(entry.name), work / entry.name, Path(scratch)) for entry in entries]
+        done = run_all(trials, jobs, progress or (lambda stage, done, total: None))
+
+    results = [_accepted(result) if update and snapshot else result for result, snapshot in done]
+    snapshots |= {result.name: snapshot for result, snapshot in done if snapshot}
+    updated = update and any(snapshot for _, snapshot in done)
+    report = RegressReport(os.fspath(manifest), str(listed.baseline), tuple(results), updated)
+    if junit_path:
+        destinations.write_atomically(junit_path, to_junit(report), destinations.report_mode())
+    if baseline_path and updated:
+        text = to_json({entry.name: snapshots[entry.name] for entry in listed.entries if entry.name in snapshots})
+        destinations.write_atomically(baseline_path, text.encode(), destinations.report_mode())
+    return report
+
+
+def _select(entries: list[Entry], names: list[str]) -> list[Entry]:
+    known = [entry.name for entry in entries]
+    for name in names:
+        if name not in known:
+            raise InputError(f"the manifest has no file named '{name}'{did_you_mean(name, known)}")
+    return [entry for entry in entries if entry.name in (names or known)]
+
+
+def _folder(name: StrPath) -> Path:
+    if not os.fspath(name):
+        raise InputError("the path of the folder to keep is empty")
+    try:
+        Path(name).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {os.fspath(name)}: {error.strerror}") from None
+    return Path(name).absolute()
+
+
+def _accepted(result: FileResult) -> FileResult:
+    items = (replace(item, outcome="accepted") if item.outcome == "changed" else item for item in result.items)
+    return replace(result, items=tuple(items))

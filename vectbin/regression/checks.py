@@ -1,0 +1,106 @@
+"""Run a manifest's own commands."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from vectbin.elf.image import Image
+from vectbin.regression.manifest import CheckCommand, Entry
+from vectbin.regression.model import Item
+from vectbin.report.text import clip
+from vectbin.verification.stage import Stage, fill
+
+_LAST_LINES = 10
+
+
+class Ended(NamedTuple):
+    stdout: bytes
+    problem: str | None
+    details: tuple[str, ...] = ()
+    """The end of its standard error."""
+
+
+def run_command(
+    words: Sequence[str],
+    folder: Path,
+    seconds: float | None,
+    environment: Mapping[str, str] | None = None,
+    stdin: str = "",
+    status: int = 0,
+) -> Ended:
+    # Files rather than pipes, which a process left in the background would hold open.
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+        given.write(stdin.encode())
+        given.seek(0)
+        try:
+            child = subprocess.Popen(
+                words, stdin=given, stdout=out, stderr=errors, cwd=folder, env=environment, start_new_session=True
+            )
+        except OSError as error:
+            return Ended(b"", f"could not be started: {words[0]}: {error.strerror}")
+        try:
+            found = child.wait(seconds)
+            ending = f"was killed: {signal.strsignal(-found)}" if found < 0 else f"ended with status {found}"
+            problem = None if found == status else ending + f", not {status}" * (found >= 0)
+        except subprocess.TimeoutExpired:
+            problem = f"did not finish within {seconds:g} s"
+        finally:
+            if child.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
+        out.seek(0)
+        errors.seek(0)
+        return Ended(out.read(), problem, tuple(errors.read().decode(errors="replace").splitlines()[-_LAST_LINES:]))
+
+
+def run_check(
+    name: str, check: CheckCommand, entry: Entry, stage: Stage, files: tuple[Image, Image], values: Mapping[str, object]
+) -> Item:
+    original, hardened = files
+    expected = None if check.stdout is None else check.stdout.encode()
+    before = _run(check, entry, stage, original, values)
+    if before.problem:
+        return Item(name, "error", f"with the original, it {before.problem}", before.details)
+    if expected is not None and not _matches(before.stdout, expected):
+        return Item(name, "error", "the original does not give the expected output", _shown(expected, before.stdout))
+    after = _run(check, entry, stage, hardened, values)
+    if after.problem:
+        return Item(name, "failed", f"with the hardened file, it {after.problem}", after.details)
+    if after.stdout != before.stdout:
+        if _run(check, entry, stage, original, values).stdout != before.stdout:
+            return Item(name, "error", "its output differs between two runs with the original")
+        return Item(name, "failed", "wrong output", _shown(before.stdout, after.stdout))
+    return Item(name, "passed")
+
+
+def _run(check: CheckCommand, entry: Entry, stage: Stage, image: Image, values: Mapping[str, object]) -> Ended:
+    stage.put(image)
+    words, is_named = fill(check.words, {**values, "file": stage.file}), "{file}" in " ".join(check.words)
+    if image.is_program and not is_named:
+        return Ended(b"", "does not name {file}, so it would not run the file under test")
+    with tempfile.TemporaryDirectory(dir=stage.folder) as logs:
+        # The loader would fall back on an installed library without a word.
+        watching = {} if is_named else {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": f"{logs}/loader"}
+        ended = run_command(words, entry.folder, entry.timeout, stage.environment | watching, check.stdin, check.status)
+        loaded = b"calling init: " + os.fsencode(stage.file.parent) + b"/"
+        if ended.problem or is_named or any(loaded in log.read_bytes() for log in Path(logs).iterdir()):
+            return ended
+    return Ended(b"", "did not load the library, by LD_LIBRARY_PATH or as {file}")
+
+
+def _matches(found: bytes, expected: bytes) -> bool:
+    return found.rstrip(b"\r\n") == expected.rstrip(b"\r\n")
+
+
+def _shown(expected: bytes, found: bytes) -> tuple[str, ...]:
+    """The first line that differs."""
+    pairs = zip([*expected.splitlines(), b"(the end)"], [*found.splitlines(), b"(the end)"], strict=False)
+    lines = next((pair for pair in pairs if pair[0] != pair[1]), (expected[-40:], found[-40:]))
+    labelled = zip(("expected", "found   "), lines, strict=True)
+    return tuple(f"{label} {clip(line.decode(errors='surrogateescape'), 200)}" for label, line in labelled)

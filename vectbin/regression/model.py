@@ -1,0 +1,51 @@
+"""What became of each file of a manifest."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from vectbin.report.model import Report
+from vectbin.verification.model import VerifyReport
+
+Outcome = Literal["passed", "skipped", "accepted", "changed", "failed", "error"]
+"""`changed` differs from the baseline, and `accepted` did until this run updated it. Nothing accepts the last two."""
+
+BAD: tuple[Outcome, ...] = ("changed", "failed", "error")
+
+
+@dataclass(frozen=True)
+class Item:
+    """One test of one file."""
+
+    name: str
+    outcome: Outcome
+    message: str = ""
+    details: tuple[str, ...] = ()
+    is_news: bool = False
+    """Whether it differs from the baseline at all, if only for the better or within the tolerance."""
+
+
+@dataclass(frozen=True)
+class FileResult:
+    name: str
+    items: tuple[Item, ...]
+    seconds: float
+    report: Report | None = None
+    """None if it was not hardened."""
+    verification: VerifyReport | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not any(item.outcome in BAD for item in self.items)
+
+
+@dataclass(frozen=True)
+class RegressReport:
+    manifest: str
+    baseline: str
+    files: tuple[FileResult, ...]
+    updated: bool = False
+    """Whether the baseline was written."""
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if all(file.passed for file in self.files) else 1

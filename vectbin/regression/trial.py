@@ -1,0 +1,181 @@
+"""Build, harden, verify and check one file."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import chdir
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from vectbin.api import harden
+from vectbin.elf.image import Image
+from vectbin.elf.read import load
+from vectbin.emit.descriptor import targets_of
+from vectbin.errors import VectbinError
+from vectbin.match.fingerprints import Fingerprints
+from vectbin.probe import cpu
+from vectbin.program.recover import Program
+from vectbin.regression.baseline import Snapshot, StoredSite
+from vectbin.regression.changes import changes
+from vectbin.regression.checks import run_check, run_command
+from vectbin.regression.manifest import Entry
+from vectbin.regression.model import FileResult, Item
+from vectbin.report.model import Report
+from vectbin.report.text import count
+from vectbin.verification.api import verify
+from vectbin.verification.model import Check, Leak, VerifyReport
+from vectbin.verification.pair import sha256
+from vectbin.verification.stage import Stage, fill, runnable_variants
+from vectbin.verification.summary import where
+
+_BUILD_SECONDS = 3600
+
+
+def run_trial(entry: Entry, old: Snapshot | None, work: Path, scratch: Path) -> tuple[FileResult, Snapshot | None]:
+    """The snapshot is None if the file is unfit for a baseline."""
+    started, trial = time.monotonic(), _Trial(entry, work, scratch)
+    items: list[Item] = []
+    try:
+        items.extend(trial.run(old))
+    except VectbinError as error:
+        items.append(Item(trial.stage, "error", str(error)))
+    except Exception as error:
+        items.append(Item(trial.stage, "error", f"internal error: {type(error).__name__}: {error}"))
+    is_fit = not any(item.outcome in ("failed", "error") for item in items)
+    result = FileResult(entry.name, tuple(items), time.monotonic() - started, trial.report, trial.verification)
+    return result, trial.snapshot if is_fit else None
+
+
+class _Trial:
+    def __init__(self, entry: Entry, work: Path, scratch: Path) -> None:
+        self._entry, self._work, self._scratch = entry, work, scratch
+        self._values = {"name": entry.name, "work": work, "python": sys.executable}
+        self.stage = "build"
+        self.report: Report | None = None
+        self.verification: VerifyReport | None = None
+        self.snapshot: Snapshot | None = None
+
+    def run(self, old: Snapshot | None) -> Iterator[Item]:
+        entry = self._entry
+        (self._work / "hardened").mkdir(parents=True, exist_ok=True)
+        if entry.build:
+            built = run_command(fill(entry.build, self._values), entry.folder, _BUILD_SECONDS)
+            if built.problem:
+                yield Item("build", "error", f"the command {built.problem}", built.details)
+                return
+        self.stage = "harden"
+        file = self._path(entry.path)
+        output = self._work / "hardened" / file.name
+        options, shared = entry.options, self._shared_options()
+        self.report = report = harden(
+            file,
+            output,
+            strategy=options.strategy,
+            batch=options.batch,
+            targets=options.targets,
+            report=self._work / "report.json",
+            **shared,
+        )
+        yield self._hardened(report)
+
+        original, hardened = load(file), load(output)
+        variants = runnable_variants(hardened, self._scratch)
+        for target in (target for target in targets_of(hardened.data) if target not in variants):
+            yield Item(f"run [{target}]", "skipped", f"this CPU lacks {target}")
+        if entry.verify and variants:
+            self.stage = "verify"
+            command = entry.command and fill(entry.command, self._values)
+            with chdir(entry.folder):
+                self.verification = verify(
+                    file,
+                    output,
+                    command=command,
+                    secret_bytes=entry.secret_bytes,
+                    timing=entry.timing,
+                    timeout=entry.timeout,
+                    report=self._work / "verify.json",
+                    **shared,
+                )
+            yield from _verified(self.verification, report)
+        self.stage = "check"
+        stage = Stage(original, self._scratch)
+        for check in entry.checks:
+            for key, image in variants.items():
+                yield run_check(_on(f"check {check.name}", key), check, entry, stage, (original, image), self._values)
+        self.stage = "baseline"
+        now = self._snapshot(original, hardened, report)
+        yield from changes(entry, old, now)
+        # What this machine could not measure stays as it was.
+        kept = old or now
+        self.snapshot = replace(now, instructions=kept.instructions | now.instructions, times=kept.times | now.times)
+
+    def _path(self, text: str) -> Path:
+        return self._entry.folder / fill([text], self._values)[0]
+
+    def _shared_options(self) -> dict[str, Any]:
+        entry, channels = self._entry, self._entry.options.channels
+        return {
+            "functions": entry.functions,
+            "secrets": entry.secrets,
+            "policy": self._path(entry.policy) if entry.policy else None,
+            **asdict(channels),
+            "doit": channels.doit is not None,
+            "doit_revision": channels.doit,
+        }
+
+    def _hardened(self, report: Report) -> Item:
+        most, remaining = self._entry.max_remaining, report.remaining
+        if most is None or len(remaining) <= most:
+            return Item("harden", "passed")
+        details = tuple(f"{site.kind} at {site.address:#x} in {site.function}: {site.reason}" for site in remaining)
+        return Item("harden", "failed", f"{count(len(remaining), 'site')} remaining; at most {most} may", details)
+
+    def _snapshot(self, original: Image, hardened: Image, report: Report) -> Snapshot:
+        prints = Fingerprints(Program(original))
+        sites = [
+            StoredSite(s.status, s.kind, s.function, hex(s.address), prints.site(s.function, s.address, s.kind))
+            for s in (report.sites if self._entry.track_hardened else report.remaining)
+        ]
+        instructions, times = {}, {}
+        checks = [check for check in self.verification.checks if check.steps] if self.verification else []
+        for target in dict.fromkeys(check.target for check in checks):
+            on_target, name = [check for check in checks if check.target == target], target or "any target"
+            ratio = sum(check.steps for check in on_target) / sum(check.original_steps for check in on_target)
+            instructions[name] = round(ratio, 3)
+            if slowdowns := [check.timing.slowdown for check in on_target if check.timing]:
+                times[f"{name}, {cpu.name()}"] = round(geometric_mean(slowdowns), 3)
+        size = round(len(hardened.data) / len(original.data), 3)
+        return Snapshot(sha256(original), len(report.hardened), size, instructions, times, sites)
+
+
+def _on(name: str, target: str | None) -> str:
+    return f"{name} [{target}]" if target else name
+
+
+def _verified(verification: VerifyReport, report: Report) -> Iterator[Item]:
+    yield from (_judged(check, report) for check in verification.checks)
+    if verification.untested and all(check.verdict == "holds" for check in verification.checks):
+        yield Item("verify", "error", f"nothing was tested, since {verification.untested}")
+
+
+def _judged(check: Check, report: Report) -> Item:
+    """A site that the report lists as remaining may leak."""
+    remaining = {site.address for site in report.remaining}
+    leaves_file = any(site.kind in ("call", "unanalysed") for site in report.remaining)
+
+    def is_listed(leak: Leak) -> bool:
+        return leak.origin in remaining or (leaves_file and leak.module is not None)
+
+    name, remedy = _on(f"verify {check.subject}", check.target), tuple((check.remedy or "").splitlines())
+    if check.difference:
+        return Item(name, "failed", f"wrong output: {check.difference}", remedy)
+    if unlisted := [leak for leak in check.leaks if not is_listed(leak)]:
+        message = f"leaks at {count(len(unlisted), 'place')} where no site remains"
+        return Item(name, "failed", message, tuple(map(where, unlisted)))
+    if check.timing and check.timing.leaks and not remaining:
+        return Item(name, "failed", f"its time depends on the secret, with |t| = {abs(check.timing.t):.1f}")
+    if check.problem:
+        return Item(name, "error", check.problem, remedy)
+    return Item(name, "passed", "leaks only at remaining sites" if check.leaks else "")

@@ -1,0 +1,65 @@
+"""Put one file or another where a command will find it."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from vectbin.elf import headers
+from vectbin.elf.image import Image
+from vectbin.emit import descriptor
+from vectbin.options import Target
+
+Variants = dict[Target | None, Image]
+"""The key is None for a file that does not choose among targets."""
+
+_LONGEST_NAME = 255
+
+
+class Stage:
+    """Each file gets the same path in turn, so that nothing else tells two runs apart."""
+
+    def __init__(self, original: Image, parent: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=parent))
+        self._links = [self.folder / "file" / name for name in _names(original)]
+        self.file = self._links[0]
+        self.file.parent.mkdir()
+        self.environment = dict(os.environ)
+        if not original.is_program:
+            search = (str(self.file.parent), os.environ.get("LD_LIBRARY_PATH"))
+            self.environment["LD_LIBRARY_PATH"] = ":".join(filter(None, search))
+
+    def put(self, image: Image) -> None:
+        for link in self._links:
+            link.unlink(missing_ok=True)
+            link.symlink_to(os.path.realpath(image.path))
+
+
+def fill(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
+    """Replace each `{name}`. Other braces stay, and no value is searched in its turn."""
+    pattern = re.compile("|".join(rf"\{{({name})\}}" for name in values))
+    return [pattern.sub(lambda found: str(values[found[0][1:-1]]), word) for word in words]
+
+
+def runnable_variants(hardened: Image, parent: Path) -> Variants:
+    """A file for each target that this CPU runs. The first is the file itself, which would choose that one."""
+    targets, variants = descriptor.targets_of(hardened.data), Variants()
+    for target in (target for target in targets if target in descriptor.supported()):
+        path = hardened.path
+        if variants:
+            path = Path(tempfile.mkdtemp(dir=parent), path.name)
+            path.write_bytes(descriptor.limited(hardened.data, target))
+            path.chmod(0o700)
+        variants[target] = replace(hardened, path=path)
+    return variants if targets else {None: hardened}
+
+
+def _names(image: Image) -> list[str]:
+    dynamic = dict(image.headers.dynamic_entries())
+    names = [image.path.name]
+    if headers.DT_SONAME in dynamic and headers.DT_STRTAB in dynamic:
+        soname = image.read(dynamic[headers.DT_STRTAB] + dynamic[headers.DT_SONAME], _LONGEST_NAME)
+        names.append(Path(os.fsdecode(soname.partition(b"\0")[0])).name)
+    return [name for name in dict.fromkeys(names) if name not in ("", "..")]
