@@ -1,9 +1,8 @@
 """Guess from its instructions whether a function is a cipher, a table lookup, or ordinary code."""
 
-from collections import Counter
 from collections.abc import Sequence
 
-from iced_x86 import Mnemonic, OpKind
+from iced_x86 import Mnemonic, OpKind, Register
 
 from vectbin.program.function import Function
 from vectbin.program.operation import Flow, Operation
@@ -30,9 +29,11 @@ def categorize(function: Function | None, sites: Sequence[Site]) -> Category:
     mixing = sum(map(_mixes, operations))
     branches = sum(operation.flow is Flow.BRANCH for operation in operations)
     lookups = sum(site.extent is not None and site.extent.size >= _LEAST_TABLE for site in sites)
+    secret_branches = sum(site.kind == "branch" for site in sites)
     # With no secret branch to make a counter secret, an index is data even if it has no known bound.
-    kinds = Counter(site.kind for site in sites)
-    looks_up = lookups > kinds["branch"] or (kinds["load"] >= _LEAST_UNBOUNDED and not kinds["branch"])
+    loads = {site.address for site in sites if site.kind == "load"}
+    indexed = sum(op.address in loads and op.instruction.memory_index != Register.NONE for op in operations)
+    looks_up = lookups > secret_branches or (indexed >= _LEAST_UNBOUNDED and not secret_branches)
     if mixing >= max(_LEAST_MIXING, _LEAST_SHARE * len(operations), branches):
         return "table cipher" if looks_up else "cipher-like"
     return "lookups" if looks_up else "other"
