@@ -7,6 +7,7 @@ from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.linear import Sum
 from vectbin.emit.copy import Copy, lay_out
 from vectbin.emit.interposition import check_bindings, unchanged
+from vectbin.errors import InputError
 from vectbin.program.function import Ending
 from vectbin.rewrite.function import Result, Rewriter, Site
 from vectbin.rewrite.outcomes import Outcome, Swept
@@ -54,6 +55,16 @@ class Drafter:
             return Draft.refused(address, leaks, Refusal("the function is past the analysis budget"))
         except Refusal as refusal:
             return Draft.refused(address, leaks, refusal)
+
+    def portable_draft(self, address: int, leaks: Collection[Leak]) -> Draft:
+        """In a run over thousands of functions, a failure on one leaves that one as it is."""
+        try:
+            return self.draft(address, leaks).portable()
+        except (MemoryError, InputError):
+            raise
+        except Exception as error:
+            reason = f"vectbin failed on this function ({type(error).__name__}: {error})"
+            return Draft.refused(address, leaks, Refusal(reason))
 
     def copies(self, result: Result, copied: Container[int]) -> list[Copy]:
         """`copied` holds the functions that calls may reach by their copies. Raises Refusal."""

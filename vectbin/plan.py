@@ -97,7 +97,7 @@ class _Planner:
 
         def task(batch: list[int]) -> tuple[dict[int, Draft], Pool]:
             drafter = Drafter(replace(self._rewriter, pool=Pool()))
-            return {at: drafter.draft(at, self._leaks[at]).portable() for at in batch}, drafter.rewriter.pool
+            return {at: drafter.portable_draft(at, self._leaks[at]) for at in batch}, drafter.rewriter.pool
 
         def finished(batch: list[int]) -> None:
             nonlocal done

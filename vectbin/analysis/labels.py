@@ -101,6 +101,11 @@ class Labels:
             self.sources.append(source)
         return bit
 
+    def extended(self, source: Source) -> int:
+        """As `of`, for a shallow copy, whose original must stay as it is."""
+        self.sources, self._bits = self.sources.copy(), self._bits.copy()
+        return self.of(source)
+
     def existing(self, source: Source) -> int:
         return self._bits.get(source, 0)
 

@@ -31,7 +31,7 @@ _COMMON = 4
 """An instruction that occurs this often is lifted once, before the workers start."""
 
 
-class _Packed(NamedTuple):
+class Packed(NamedTuple):
     """A summary on its way from a worker, with addresses in place of the function and of the callees."""
 
     address: int
@@ -69,7 +69,9 @@ class Wholesale(Summarizer):
         return tuple(sorted(found))
 
     def successor(self, program: Program, changed: Collection[int], origin: Callable[[int], int]) -> Summarizer:
-        return _Second(program, self, changed, origin)
+        from vectbin.analysis.rescan import Rescan  # it builds on this class
+
+        return Rescan(program, self, changed, origin)
 
     def follow(self, caller: int, callee: int) -> Summary:
         if why := self.unfollowed.get((caller, callee)):
@@ -106,7 +108,8 @@ class Wholesale(Summarizer):
             done += len(level) - len(wanted)
             limit = min(max(sum(map(size, wanted)) // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
             for summaries, unfollowed in workers.run_all(self._task, workers.batches(wanted, size, limit), finished):
-                self._receive(summaries, unfollowed)
+                self._receive(summaries)
+                self.unfollowed |= unfollowed
 
     def _cut(self, closing: Iterable[Edge]) -> None:
         self.unfollowed |= dict.fromkeys(sorted(closing), RECURSIVE)
@@ -155,28 +158,34 @@ class Wholesale(Summarizer):
             if counts[operation.raw] == _COMMON:
                 _ = operation.semantics
 
-    def _task(self, batch: list[int]) -> tuple[list[_Packed], dict[Edge, str]]:
+    def _task(self, batch: list[int]) -> tuple[list[Packed], dict[Edge, str]]:
         """It takes back what it adds, so that it gives the same in a worker and in this process."""
-        summaries, edges = len(self._done), len(self.unfollowed)
+        start, edges = len(self._done), len(self.unfollowed)
         for address in batch:
             self._attempt(address)
             self.kept_runs.clear()
-        made = [_pack(key[0], self._done.pop(key)) for key in list(islice(self._done, summaries, None))]
-        return made, {edge: self.unfollowed.pop(edge) for edge in list(islice(self.unfollowed, edges, None))}
+        cut = {edge: self.unfollowed.pop(edge) for edge in list(islice(self.unfollowed, edges, None))}
+        return self._take_back(start), cut
 
-    def _receive(self, summaries: list[_Packed], unfollowed: dict[Edge, str]) -> None:
+    def _take_back(self, start: int) -> list[Packed]:
+        return [pack(key[0], self._done.pop(key)) for key in list(islice(self._done, start, None))]
+
+    def _receive(self, summaries: list[Packed]) -> dict[int, Summary | None]:
         """Two tasks may have made the same summary. If they differ, each one's callers keep their own."""
         own: dict[int, Summary | None] = {}
-        for address, fields, jumps in summaries:
-            summary = None
-            if fields is not None:
-                callees = [own.get(call.callee) or self._done[call.callee, ()] for call in fields["calls"]]
-                calls = [call._replace(callee=callee) for call, callee in zip(fields["calls"], callees, strict=True)]
-                fields.update(function=self._function(address, jumps), calls=calls)
-                summary = Summary(**fields)
-            known = self._done.setdefault((address, ()), summary)
-            own[address] = known if known and summary and _is_same(known, summary) else summary
-        self.unfollowed |= unfollowed
+        for packed in summaries:
+            summary = self._unpack(packed, own)
+            known = self._done.setdefault((packed.address, ()), summary)
+            own[packed.address] = known if known and summary and _is_same(known, summary) else summary
+        return own
+
+    def _unpack(self, packed: Packed, own: dict[int, Summary | None]) -> Summary | None:
+        address, fields, jumps = packed
+        if fields is None:
+            return None
+        calls = [call._replace(callee=own.get(call.callee) or self.of(call.callee)) for call in fields["calls"]]
+        fields.update(function=self._function(address, jumps), calls=calls)
+        return Summary(**fields)
 
     def _function(self, address: int, jumps: dict[int, tuple[int, ...]]) -> Function:
         """With the targets that a worker proved."""
@@ -185,45 +194,6 @@ class Wholesale(Summarizer):
             if jump not in function.block_of or not set(targets) <= set(function.block_of[jump].successors):
                 function = self.program.add_jump_targets(function, jump, targets)
         return function
-
-
-class _Second(Wholesale):
-    """For the second scan, which follows the calls that the first one did, so that the two can be compared."""
-
-    def __init__(
-        self, program: Program, first: Wholesale, changed: Collection[int], origin: Callable[[int], int]
-    ) -> None:
-        super().__init__(program)
-        self._first, self._origin = first, origin
-        self.adopt(first, changed)
-        self._done |= {key: None for key, summary in first._done.items() if summary is None}
-
-    def prepare(self, entries: tuple[int, ...], progress: Callable[[int, int], None]) -> tuple[int, ...]:
-        self.summarize_all((entry for entry in entries if (entry, ()) not in self._done), self._callees, progress)
-        return entries
-
-    def follow(self, caller: int, callee: int) -> Summary:
-        if why := self._why_not(caller, callee):
-            raise Unavailable(why)
-        return self.of(callee)
-
-    def _why_not(self, caller: int, callee: int) -> str | None:
-        is_trampoline = caller == self._origin(callee) != callee
-        return None if is_trampoline else self._first.unfollowed.get((self._origin(caller), self._origin(callee)))
-
-    def _callees(self, address: int) -> list[int]:
-        before = self._first._done.get((self._origin(address), ()))
-        callees = {*self.graph.callees(address), *(c.callee.function.address for c in (before.calls if before else ()))}
-        return [to for to in sorted(callees) if (to, ()) not in self._done and not self._why_not(address, to)]
-
-    def _cut(self, closing: Iterable[Edge]) -> None:
-        pass
-
-    def _budget(self, function: Function) -> int:
-        return Summarizer._budget(self, function)
-
-    def _is_at_hand(self, address: int) -> bool:
-        return True
 
 
 def summarizer_for(program: Program, policy: Policy) -> Summarizer:
@@ -237,13 +207,13 @@ class _NoProposals(JumpTables):
         return {}
 
 
-def _pack(address: int, summary: Summary | None) -> _Packed:
+def pack(address: int, summary: Summary | None) -> Packed:
     if summary is None:
-        return _Packed(address, None, {})
+        return Packed(address, None, {})
     blocks = (block for block in summary.function.blocks.values() if block.ending is Ending.INDIRECT_JUMP)
     calls = [call._replace(callee=call.callee.function.address) for call in summary.calls]  # type: ignore[arg-type]
     jumps = {block.operations[-1].address: block.successors for block in blocks if block.successors}
-    return _Packed(address, vars(summary) | {"function": None, "calls": calls}, jumps)
+    return Packed(address, vars(summary) | {"function": None, "calls": calls}, jumps)
 
 
 def _is_same(a: Summary, b: Summary) -> bool:

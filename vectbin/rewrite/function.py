@@ -8,6 +8,7 @@ from vectbin.analysis.execute import Channel
 from vectbin.analysis.extents import Extents
 from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.strict_runs import StrictRun
+from vectbin.analysis.wholesale import Wholesale
 from vectbin.elf.bindings import Binding
 from vectbin.options import Options
 from vectbin.policy.model import Policy
@@ -32,6 +33,7 @@ from vectbin.rewrite.stub import Refusal, Rewritten
 _ATTEMPTS, _HASTY_ATTEMPTS = 4, 2
 """When a region is refused, those nested in it are tried next."""
 _SMALL_WORK, _CIPHER_LOOKUPS = 2500, 8
+_FEW_LOOP_EXITS, _FEW_BRANCHES = 5, 6
 _CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
 _UNSETTLED: Outcome = Refusal("this kind of instruction is not hardened")
 
@@ -91,7 +93,7 @@ class Rewriter:
         jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(function, at)}
         others = [leak for leak in leaks if leak[0] not in jumps or leak[1] != "branch"]
         if self.policy.whole_file and jumps and not self._is_worth_trying(address, leaks):
-            refusal = immodest(function, "the function is large and does not look like a cipher")
+            refusal = immodest(function, "the function is large or tangled, and does not look like a cipher")
             plain = self._plain(function, others)
             plain.outcomes += [((address, at, "branch"), refusal) for at in sorted(jumps)]
             return plain
@@ -124,7 +126,17 @@ class Rewriter:
         lookups = sum(channel == "load" for _, channel in leaks)
         branches = sum(channel == "branch" for _, channel in leaks)
         is_open = any(channel == "call" for _, channel in leaks)
+        if isinstance(self.contexts.analysis.summarizer, Wholesale) and self._is_tangled(address, leaks, is_open):
+            return False
         return self.contexts.work(address) <= _SMALL_WORK or (lookups >= max(_CIPHER_LOOKUPS, branches) and not is_open)
+
+    def _is_tangled(self, address: int, leaks: Collection[Leak], is_open: bool) -> bool:
+        """Whether most of its regions would be refused, which takes long to find out."""
+        function = self.contexts.analysis.summarizer.program.function(address)
+        blocks = [function.block_of[at].address for at, channel in leaks if channel == "branch"]
+        regions = function.structure.regions
+        loop_exits = sum(bool(regions[block].cycle) for block in blocks if block in regions)
+        return loop_exits > _FEW_LOOP_EXITS or (is_open and len(blocks) > _FEW_BRANCHES)
 
     def start(self, function: Function) -> Rewritten:
         """The function with no change yet."""
