@@ -55,6 +55,8 @@ class Contents(NamedTuple):
     """By first byte, and by whether the extent is known."""
 
     def cells(self, start: int, stop: int) -> Iterator[Cell]:
+        if not self.words:
+            return
         first, last = start // WORD, (stop - 1) // WORD
         indices = range(first, last + 1) if last - first < len(self.words) else sorted(self.words)
         for index in indices:
@@ -78,11 +80,13 @@ class Contents(NamedTuple):
         return Contents(words, self.smears)
 
     def changed(self, change: Callable[[Cell], Cell]) -> "Contents":
+        """Itself if nothing changes, which a later merge is quick to see."""
         words = {}
         for index, cells in self.words.items():
-            updated = tuple(map(change, cells))
-            words[index] = cells if updated == cells else updated
-        return Contents(words, self.smears)
+            updated = (change(cells[0]),) if len(cells) == 1 else tuple(map(change, cells))
+            if updated != cells:
+                words[index] = updated
+        return Contents(self.words | words, self.smears) if words else self
 
     def with_smear(self, key: tuple[int, bool], smear: Smear) -> "Contents":
         if old := self.smears.get(key):

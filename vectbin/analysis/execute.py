@@ -95,7 +95,7 @@ class Executor:
                 carried |= self.evaluate(source, state, loaded).labels
             if semantics.divides:
                 self.observe(operation, "division", carried)
-        flags = Value(carried, 64, values.unknown(0, 64).parts, values.Name((at, "flags"), 64))
+        flags = carried
         if semantics.mask:
             self.observe(operation, "mask", self.evaluate(semantics.mask, state).labels)
         comparison = semantics.comparison
@@ -104,11 +104,11 @@ class Executor:
             state.compared = self._compare(operation, state, loaded) if early else None
         if semantics.stores:
             carried |= self._store(operation, state, loaded)
-        for write, value in zip(semantics.writes, results, strict=True):
+        for write, value in zip(semantics.writes, results):  # noqa: B905  (the keyword is slow)
             carried |= value.labels
             self.write(state, at, write.field, value)
-        for flag in semantics.flags:
-            state.registers[flag] = flags
+        if semantics.flags:
+            state.registers.update(dict.fromkeys(semantics.flags, values.unknown(flags, 64).named((at, "flags"))))
         if comparison and comparison.afterwards:
             state.compared = self._compare(operation, state, loaded)
         self.carried[at] = carried

@@ -24,6 +24,8 @@ BUDGET = 400_000
 _MAX_BLOCKS = 3000
 _MAX_ROUNDS = 40
 _MAX_SEPARATE_MERGES = 4
+_SYSTEM_CALL, _INVALID = Flow.SYSTEM_CALL, Flow.INVALID
+"""Looking up an enum's member is slow, and these are wanted at every step."""
 
 
 class Interpreter:
@@ -175,11 +177,12 @@ class Interpreter:
 
     def _step(self, operation: Operation, state: State) -> Value | None:
         """Returns the condition or target of a control transfer."""
-        if operation.flow is Flow.SYSTEM_CALL:
+        flow = operation.flow
+        if flow is _SYSTEM_CALL:
             self.caller.system_call(operation.address, state)
         elif operation.instruction.is_string_instruction:
             block_moves.run_string_instruction(self.executor, operation, state, self.function.sets_direction)
-        elif operation.flow is not Flow.INVALID:
+        elif flow is not _INVALID:
             loaded = self.executor.step(operation, state)
             if control := operation.semantics.control:
                 return self.executor.evaluate(control, state, loaded)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from vectbin.program.semantics import Operator, compute
 
+CACHED = 1 << 15
+"""How many results each of the hottest pure functions keeps. Loops and reruns ask for the same ones."""
+
 
 class Range(NamedTuple):
     """The numbers `low, low + step, ..., high`, modulo the width at which the range is used.
@@ -44,6 +47,7 @@ def anything(width: int) -> Range:
     return Range(0, (1 << width) - 1, 1, (1 << width) - 1)
 
 
+@lru_cache(maxsize=CACHED)
 def exactly(value: int, width: int) -> Range:
     value %= 1 << width
     near_zero = value - (1 << width) if width >= 32 and value >> width - 1 else value
@@ -59,6 +63,7 @@ def of(values: Iterable[int], width: int) -> Range:
     return make(low, max(distinct), gcd(*(value - low for value in distinct)), width, ones)
 
 
+@lru_cache(maxsize=CACHED)
 def make(low: int, high: int, step: int, width: int, ones: int = -1) -> Range:
     if low == high:
         return exactly(low, width)
@@ -87,6 +92,7 @@ def _wrapped(member: int, step: int, width: int, ones: int, start: int) -> Range
     return Range(low, high, step if high > low else 0, ones)
 
 
+@lru_cache(maxsize=CACHED)
 def unsigned(value: Range, width: int) -> Range:
     modulus = 1 << width
     if value.low >= 0 and value.high < modulus:
@@ -96,6 +102,7 @@ def unsigned(value: Range, width: int) -> Range:
     return _wrapped(value.low, value.step, width, value.ones, 0)
 
 
+@lru_cache(maxsize=CACHED)
 def signed(value: Range, width: int) -> Range:
     half = 1 << width - 1
     if value.high < half:
@@ -109,6 +116,7 @@ def truncate(value: Range, width: int) -> Range:
     return make(value.low, value.high, value.step, width, value.ones)
 
 
+@lru_cache(maxsize=CACHED)
 def zero_extend(value: Range, old: int, width: int) -> Range:
     return truncate(unsigned(value, old), width)
 
@@ -118,6 +126,7 @@ def sign_extend(value: Range, old: int, width: int) -> Range:
     return make(low, high, step, width, ones | -(1 << old) if low < 0 else ones)
 
 
+@lru_cache(maxsize=CACHED)
 def join(a: Range, b: Range, width: int) -> Range:
     if a == b:
         return a
@@ -132,6 +141,7 @@ def clip(value: Range, low: int, high: int) -> Range | None:
     return Range(first, last, value.step if last > first else 0, value.ones) if first <= last else None
 
 
+@lru_cache(maxsize=CACHED)
 def meet(a: Range, b: Range, width: int) -> Range:
     """A range for a number known to be in both."""
     viewed = signed(a, width) if b.low < 0 else unsigned(a, width)
@@ -141,7 +151,7 @@ def meet(a: Range, b: Range, width: int) -> Range:
     return b if b.size < both.size else truncate(both, width)
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=CACHED)
 def apply(op: Operator, a: Range, b: Range, width: int) -> Range:
     """A binary operator. The count of a shift is 8 bits wide."""
     if a.exact and b.exact:

@@ -69,7 +69,7 @@ class Rescan(Wholesale):
                     _lead_to(stand_in, new)
 
     def _stand_ins(self, entries: dict[int, int]) -> dict[int, list[Summary]]:
-        """Take over the first scan's summaries. Those of the changed functions, which are returned, lose their sites."""
+        """Take over the first scan's summaries. Returns those of the changed functions, less their sites."""
         made: dict[Summary, Summary] = {}
         stand_ins: dict[int, list[Summary]] = {}
         for old in reversed(callers_first(filter(None, self._first._done.values()))):

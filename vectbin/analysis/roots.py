@@ -1,10 +1,11 @@
 """What a pointer is an offset from, and the arithmetic of those offsets."""
 
 from enum import IntEnum
+from functools import lru_cache
 from math import gcd
 from typing import Any, NamedTuple
 
-from vectbin.analysis.ranges import Range
+from vectbin.analysis.ranges import CACHED, Range
 
 FAR = 1 << 62
 """An offset without a bound."""
@@ -39,6 +40,7 @@ class Kind(IntEnum):
 
 
 _LOCAL = frozenset((Kind.FRAME, Kind.STACK))
+_MANY, _INPUT = frozenset((Kind.HEAP, Kind.UNKNOWN)), Kind.INPUT
 _IN_FILE = frozenset((Kind.IMAGE, Kind.FIXED, Kind.BOUND))
 
 
@@ -59,9 +61,8 @@ class Root(NamedTuple):
     @property
     def is_many(self) -> bool:
         """Whether it stands for several objects, so that a store to one leaves the others as they were."""
-        if self.kind is Kind.INPUT:
-            return self.key == ANYWHERE or (bool(self.parent) and self.parent.is_many)
-        return self.kind in (Kind.HEAP, Kind.UNKNOWN)
+        kind, key, parent = self
+        return kind in _MANY or (kind is _INPUT and (key == ANYWHERE or (bool(parent) and parent.is_many)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Two roots are told by identity, so they must come back from a worker process as themselves."""
@@ -73,9 +74,7 @@ class Root(NamedTuple):
 
     def pointee(self, offset: int) -> tuple["Root", Range]:
         """What this object's field at `offset` pointed to on entry."""
-        if self.kind is Kind.UNKNOWN or len(self.lineage()) >= _MAX_DEPTH:
-            return UNKNOWN, EVERYWHERE
-        return Root(Kind.INPUT, offset, self), ZERO
+        return _pointee(self, offset)
 
 
 NUMBER = Root(Kind.NUMBER)
@@ -93,21 +92,31 @@ ONWARDS = Range(0, FAR, 1)
 EVERYWHERE = Range(-FAR, FAR, 1)
 
 
+@lru_cache(maxsize=CACHED)
+def _pointee(root: Root, offset: int) -> tuple[Root, Range]:
+    if root.kind is Kind.UNKNOWN or len(root.lineage()) >= _MAX_DEPTH:
+        return UNKNOWN, EVERYWHERE
+    return Root(Kind.INPUT, offset, root), ZERO
+
+
 def _restored(kind: Kind, key: Any, parent: Any) -> Root:
     root = Root(kind, key, parent)
     return _SINGLE.get(root, root)
 
 
+@lru_cache(maxsize=CACHED)
 def offsets(low: int, high: int, step: int) -> Range:
     if low >= -_NEAR and high <= _NEAR:
         return Range(low, high, step if high > low else 0)
     return Range(low if abs(low) <= _NEAR else -FAR, high if abs(high) <= _NEAR else FAR, 1)
 
 
+@lru_cache(maxsize=CACHED)
 def shifted(base: Range, by: Range) -> Range:
     return offsets(base.low + by.low, base.high + by.high, gcd(base.step, by.step))
 
 
+@lru_cache(maxsize=CACHED)
 def spread(a: Range, b: Range) -> Range:
     return a if a == b else offsets(min(a.low, b.low), max(a.high, b.high), gcd(a.step, b.step, a.low - b.low))
 

@@ -71,9 +71,11 @@ class Machine:
 
     def combine(self, a: State, b: State, merge: Merge) -> State:
         merged = State(compared=a.compared if a.compared == b.compared else None)
-        for location in a.registers | b.registers:
-            x, y = self.get(a, location), self.get(b, location)
-            merged.registers[location] = x if x is y else merge(x, y, location)
+        left, right = a.registers.get, b.registers.get
+        held = merged.registers = a.registers | b.registers
+        for location in [location for location in held if left(location) is not right(location)]:
+            x, y = left(location) or self.on_entry(location), right(location) or self.on_entry(location)
+            held[location] = x if x is y else merge(x, y, location)
         for root in a.objects | b.objects:
             first, second = a.objects.get(root, EMPTY), b.objects.get(root, EMPTY)
             merged.objects[root] = first if first is second else self._combine_contents(root, first, second, merge)

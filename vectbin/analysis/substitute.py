@@ -14,6 +14,8 @@ from vectbin.analysis.summary import Call, Summary
 from vectbin.analysis.values import Part, Value
 from vectbin.program import registers
 
+_FROM_CALLER = frozenset((Kind.INPUT, Kind.FRAME))
+
 
 class Substitution:
     def __init__(self, executor: Executor, at: int, state: State, stack: Value, callee: Summary) -> None:
@@ -24,6 +26,7 @@ class Substitution:
         self.before = state
         self.callee = callee
         self._roots: dict[Root, Value] = {FRAME: stack._replace(labels=0)}
+        self._found: dict[tuple[Root, Range], list[Part]] = {}
         self._bits: dict[int, int] = {}
         self._sets: dict[int, int] = {0: 0}
         self._inputs: dict[int, tuple[int, int]] = {}
@@ -89,10 +92,8 @@ class Substitution:
         return Value(self.labels(value.labels), value.width, parts, None, value.low and self.value(value.low))
 
     def _parts(self, root: Root, reach: Range) -> tuple[Part, ...]:
-        if root.kind is Kind.STACK:
-            return ()
-        if root.kind not in (Kind.INPUT, Kind.FRAME):
-            return ((root, reach),)
+        if root.kind not in _FROM_CALLER:
+            return () if root.is_local else ((root, reach),)
         offset = ranges.truncate(reach, 64) if roots.is_bounded(reach) else ranges.anything(64)
         return tuple(
             (mine, ranges.apply("add", base, offset, 64) if mine is NUMBER else roots.shifted(base, reach))
@@ -113,6 +114,11 @@ class Substitution:
         return self._roots[root]
 
     def _targets(self, root: Root, reach: Range) -> list[Part]:
+        if (root, reach) not in self._found:
+            self._found[root, reach] = self._find(root, reach)
+        return self._found[root, reach]
+
+    def _find(self, root: Root, reach: Range) -> list[Part]:
         if root == GLOBALS:
             return [(root, reach)]
         address = Value(0, 64, self._parts(root, reach))

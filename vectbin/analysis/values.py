@@ -1,7 +1,7 @@
 """Abstract values: what a register or a memory cell depends on, and what it may equal."""
 
 from collections.abc import Hashable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from vectbin.analysis import ranges, roots
@@ -14,6 +14,9 @@ _MAX_INPUT_PARTS = 6
 _MAX_PARTS = 48
 
 Part = tuple[Root, Range]
+
+_make = tuple.__new__
+"""Twice as fast as calling a named tuple's class, which counts for the millions of values that a run makes."""
 
 
 class Name(NamedTuple):
@@ -60,13 +63,15 @@ class Value(NamedTuple):
         return None
 
     def tainted(self, labels: int) -> "Value":
-        if self.low is None:
-            return self if self.labels | labels == self.labels else self._replace(labels=self.labels | labels)
-        return self._replace(labels=self.labels | labels, low=self.low.tainted(labels))
+        mine, width, parts, name, low = self
+        if low is None and mine | labels == mine:
+            return self
+        return _make(Value, (mine | labels, width, parts, name, low and low.tainted(labels)))
 
     def named(self, origin: tuple[int | None, Hashable]) -> "Value":
-        low = self.low and self.low._replace(name=Name(origin, self.low.width), low=None)
-        return Value(self.labels, self.width, self.parts, Name(origin, self.width), low)
+        labels, width, parts, _, low = self
+        low = low and _make(Value, (*low[:3], _make(Name, (origin, low.width, 0)), None))
+        return _make(Value, (labels, width, parts, _make(Name, (origin, width, 0)), low))
 
 
 @cache
@@ -75,11 +80,11 @@ def _anything(width: int) -> tuple[Part, ...]:
 
 
 def unknown(labels: int, width: int) -> Value:
-    return Value(labels, width, _anything(width))
+    return _make(Value, (labels, width, _anything(width), None, None))
 
 
 def number(labels: int, width: int, reach: Range) -> Value:
-    return Value(labels, width, ((NUMBER, reach),))
+    return _make(Value, (labels, width, ((NUMBER, reach),), None, None))
 
 
 def pointer(labels: int, root: Root, reach: Range = roots.ZERO) -> Value:
@@ -107,9 +112,14 @@ def join(a: Value, b: Value) -> Value:
     low = None
     if a.low or b.low:
         width = min(value.low.width for value in (a, b) if value.low)
-        low = join(truncate(a, width)._replace(low=None), truncate(b, width)._replace(low=None))
-    parts = a.parts if a.parts == b.parts else gather(a.parts + b.parts, a.width)
-    return Value(a.labels | b.labels, a.width, parts, a.name if a.name == b.name else None, low)
+        low = join(_make(Value, (*truncate(a, width)[:4], None)), _make(Value, (*truncate(b, width)[:4], None)))
+    parts = a.parts if a.parts == b.parts else _union(a.parts, b.parts, a.width)
+    return _make(Value, (a.labels | b.labels, a.width, parts, a.name if a.name == b.name else None, low))
+
+
+@lru_cache(maxsize=ranges.CACHED)
+def _union(a: tuple[Part, ...], b: tuple[Part, ...], width: int) -> tuple[Part, ...]:
+    return gather(a + b, width)
 
 
 def truncate(value: Value, width: int) -> Value:
@@ -119,14 +129,20 @@ def truncate(value: Value, width: int) -> Value:
         return truncate(value.low, width)
     name = value.name
     if name and name.width > width:
-        name = Name(name.origin, width, semantics.signed(name.delta, width))
-    return Value(value.labels, width, ((NUMBER, ranges.truncate(value.number, width)),), name, value.low)
+        name = _make(Name, (name.origin, width, name.delta and semantics.signed(name.delta, width)))
+    return _make(Value, (value.labels, width, _truncated(value.parts, value.width, width), name, value.low))
+
+
+@lru_cache(maxsize=ranges.CACHED)
+def _truncated(parts: tuple[Part, ...], old: int, width: int) -> tuple[Part, ...]:
+    return ((NUMBER, ranges.truncate(Value(0, old, parts).number, width)),)
 
 
 def zero_extend(value: Value, width: int) -> Value:
     reach = value.number
     low = value if reach.low < 0 else value.low
-    return Value(value.labels, width, ((NUMBER, ranges.zero_extend(reach, value.width, width)),), value.name, low)
+    parts = ((NUMBER, ranges.zero_extend(reach, value.width, width)),)
+    return _make(Value, (value.labels, width, parts, value.name, low))
 
 
 def sign_extend(value: Value, width: int) -> Value:
@@ -148,16 +164,22 @@ def insert(whole: Value, offset: int, piece: Value) -> Value:
 
 def apply(op: Operator, a: Value, b: Value) -> Value:
     width = a.width
-    parts = _pointer_arithmetic(op, a, b) if width == 64 and (a.pointers or b.pointers) else None
-    if not parts:
-        parts = ((NUMBER, ranges.apply(op, a.number, b.number, width)),)
+    parts = _applied(op, a.parts, width, b.parts, b.width)
     name = None
     if a.name and op in ("add", "sub") and len(b.parts) == 1 and b.number.exact:
         root, reach = parts[0]
         if a.name.width == width or (root is NUMBER and reach.low >= 0 and reach.high >> a.name.width == 0):
             delta = a.name.delta + (b.number.low if op == "add" else -b.number.low)
-            name = Name(a.name.origin, a.name.width, semantics.signed(delta, a.name.width))
-    return Value(a.labels | b.labels, width, parts, name)
+            name = _make(Name, (a.name.origin, a.name.width, semantics.signed(delta, a.name.width)))
+    return _make(Value, (a.labels | b.labels, width, parts, name, None))
+
+
+@lru_cache(maxsize=ranges.CACHED)
+def _applied(op: Operator, left: tuple[Part, ...], width: int, right: tuple[Part, ...], other: int) -> tuple[Part, ...]:
+    """`other` is the width of the right operand."""
+    a, b = Value(0, width, left), Value(0, other, right)
+    parts = _pointer_arithmetic(op, a, b) if width == 64 and (a.pointers or b.pointers) else None
+    return parts or ((NUMBER, ranges.apply(op, a.number, b.number, width)),)
 
 
 def _pointer_arithmetic(op: Operator, a: Value, b: Value) -> tuple[Part, ...] | None:
