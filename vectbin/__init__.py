@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from vectbin.api import harden, scan
     from vectbin.probe.api import probe_cpu
     from vectbin.probe.model import ProbeReport
+    from vectbin.regression.api import regress
+    from vectbin.regression.model import RegressReport
     from vectbin.report.model import Report
     from vectbin.verification.api import verify
     from vectbin.verification.model import VerifyReport
@@ -17,11 +19,13 @@ __all__ = [
     "InputError",
     "InternalError",
     "ProbeReport",
+    "RegressReport",
     "Report",
     "VectbinError",
     "VerifyReport",
     "harden",
     "probe_cpu",
+    "regress",
     "scan",
     "verify",
 ]
@@ -32,6 +36,8 @@ _HOMES = {
     "Report": "vectbin.report.model",
     "harden": "vectbin.api",
     "scan": "vectbin.api",
+    "RegressReport": "vectbin.regression.model",
+    "regress": "vectbin.regression.api",
     "VerifyReport": "vectbin.verification.model",
     "verify": "vectbin.verification.api",
 }
