@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
+from vectbin import workers
 from vectbin.analysis import paths, rules
 from vectbin.analysis.extents import Evidence, Guard, Reach
 from vectbin.analysis.findings import Analysis, Finding
@@ -19,6 +20,7 @@ from vectbin.report.categories import categorize
 from vectbin.report.model import Assumption, Extent, Report, Site
 from vectbin.rewrite.outcomes import Outcome, Replaced, Swept
 
+_SITES_PER_WORKER = 1500
 _MASKED = "the program's own accesses under a secret mask are not hardened"
 _GUARDS = {Guard.CALLS: rules.CALLERS_RANGE, Guard.SYMBOL: rules.SYMBOL_RANGE, Guard.DECLARED: rules.DECLARED_TABLE}
 
@@ -30,7 +32,15 @@ def account(
     stores = {(finding.function, finding.address) for finding in analysis.findings if finding.channel == "store"}
     findings = [f for f in analysis.findings if f.channel != "load" or (f.function, f.address) not in stores]
     outcomes = plan.outcomes(findings)
-    sites = [_site(command, program, analysis, f, outcomes[f.function, f.address, f.channel]) for f in findings]
+
+    def explained(start: int) -> list[Site]:
+        steps: dict[model.Step, model.Step] = {}  # neighbours share most of their paths
+        batch = findings[start : start + _SITES_PER_WORKER]
+        made = (_site(command, program, analysis, f, outcomes[f.function, f.address, f.channel]) for f in batch)
+        return [replace(site, path=tuple(steps.setdefault(step, step) for step in site.path)) for site in made]
+
+    batches = workers.run_all(explained, range(0, len(findings), _SITES_PER_WORKER))
+    sites = [site for batch in batches for site in batch]
     sites += [_site(command, program, analysis, finding, None) for finding in later]
     assumptions = analysis.assumptions.union(_rewriting_assumptions(program, plan))
     assumptions |= {Assumption(rules.DATA_IN_CODE, program.name(address)) for address in program.taken_for_data}
