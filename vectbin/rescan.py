@@ -49,11 +49,15 @@ def rescan(
     confirmed = sum(site.status == "hardened" and site.address not in broken for site in recorded)
     assumptions = {Assumption(_TRUSTED, image.path.name), *record.assumptions}
     assumptions.update(assumption for report in reports for assumption in report.assumptions if policy)
+    functions = {one.name: one for report in reports for one in report.functions} | {
+        one.name: one for one in record.functions
+    }
+    named = {site.function for site in sites}
     return replace(
         reports[0],
         sites=tuple(sorted(sites, key=_order)),
         assumptions=tuple(sorted(assumptions, key=lambda guess: (guess.rule, guess.function, guess.detail))),
-        functions=tuple({function: None for report in reports for function in report.functions}),
+        functions=tuple(sorted((functions[name] for name in named & functions.keys()), key=lambda one: one.address)),
         targets=record.targets,
         rescan=Rescan(record.input_sha256, record.tool_version, confirmed, len(found)),
     )

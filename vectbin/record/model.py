@@ -11,7 +11,7 @@ from vectbin.analysis.labels import Source
 from vectbin.emit.marks import Role
 from vectbin.options import Options, Target
 from vectbin.policy.model import Policy
-from vectbin.report.model import Assumption, Site
+from vectbin.report.model import Assumption, Function, Site
 from vectbin.rewrite.tags import Tag
 
 VERSION = 1
@@ -66,7 +66,7 @@ class HardenedSite(NamedTuple):
     function: str
     address: int
     ranges: tuple[tuple[int, int], ...]
-    """The code that stands for it. Empty if no path reaches it any more."""
+    """The code that stands for it. A load that a shared sweep left without any has that of the nearest load."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class Record:
     """What inference took for public, by entry point."""
     sites: tuple[Site, ...]
     """Without their paths, extents and methods."""
+    functions: tuple[Function, ...]
     assumptions: tuple[Assumption, ...]
     variants: tuple[Variant, ...]
     """The best first."""
@@ -90,8 +91,15 @@ class Record:
 
     def hardened_sites(self, target: str) -> list[HardenedSite]:
         variant = self.variants[self.targets.index(target)]
-        return [
-            HardenedSite(site.kind, site.function, site.address, tuple(s[:2] for s in variant.code_for(site.address)))
-            for site in self.sites
-            if site.status == "hardened"
-        ]
+        hardened = [site for site in self.sites if site.status == "hardened"]
+        coded: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for site in hardened:
+            coded[site.function, site.kind] += [site.address] * bool(variant.code_for(site.address))
+
+        def ranges(site: Site) -> tuple[tuple[int, int], ...]:
+            stretches = variant.code_for(site.address)
+            if not stretches and site.kind == "load" and (others := coded[site.function, site.kind]):
+                stretches = variant.code_for(min(others, key=lambda other: abs(other - site.address)))
+            return tuple((stretch.start, stretch.end) for stretch in stretches)
+
+        return [HardenedSite(site.kind, site.function, site.address, ranges(site)) for site in hardened]

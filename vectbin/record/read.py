@@ -18,7 +18,7 @@ from vectbin.options import TARGETS, Channels, Options, ordered_targets
 from vectbin.policy.file import parse_policy
 from vectbin.policy.resolve import resolve
 from vectbin.record.model import VERSION, Record, Stretch, Variant
-from vectbin.report.model import Assumption, Kind, Site, Status
+from vectbin.report.model import Assumption, Category, Function, Kind, Site, Status
 from vectbin.rewrite.tags import Tag
 
 _MAX_SIZE = 128 << 20
@@ -68,6 +68,7 @@ def _record(document: object, image: Image) -> Record:
         entry_points=entries,
         decided=_decided(document),
         sites=tuple(_sites(document)),
+        functions=tuple(_functions(document)),
         assumptions=tuple(Assumption(*row) for row in _rows(document, "assumptions", str, str, str)),
         variants=variants,
     )
@@ -99,6 +100,12 @@ def _sites(document: object) -> Iterator[Site]:
         _need(kind in get_args(Kind) and status in get_args(Status), "a site is of an unknown kind or status")
         _need(0 <= address < 1 << 64, "a site has no address")
         yield Site(kind, function, address, instruction, status, secret, reason=reason)
+
+
+def _functions(document: object) -> Iterator[Function]:
+    for name, address, category in _rows(document, "functions", str, int, str):
+        _need(0 <= address < 1 << 64 and category in get_args(Category), "a function is malformed")
+        yield Function(name, address, category)
 
 
 def _variant(variant: object, image: Image) -> Variant:

@@ -38,6 +38,7 @@ def seal(
         entry_points=analysis.entries,
         decided=analysis.decided,
         sites=report.sites,
+        functions=report.functions,
         assumptions=report.assumptions,
         variants=tuple(Variant(output.target, output.entries, tuple(_stretches(output.marks))) for output in outputs),
     )

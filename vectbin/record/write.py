@@ -34,6 +34,7 @@ def encode(record: Record) -> bytes:
             [site.kind, site.function, site.address, site.instruction, site.status, site.secret, site.reason]
             for site in record.sites
         ],
+        "functions": [[function.name, function.address, function.category] for function in record.functions],
         "assumptions": [[guess.rule, guess.function, guess.detail] for guess in record.assumptions],
         "variants": [_variant(variant) for variant in record.variants],
     }

@@ -54,12 +54,12 @@ class Listings:
         operations = _decode(self._original, min([*earlier, address]), address + (_AROUND + 1) * MAX_LENGTH)
         return Listing([(op.address, op.text) for op in islice(operations, len(earlier) + 1 + _AROUND)])
 
-    def after(self, address: int) -> Iterator[After]:
+    def after(self, function: int | None, address: int) -> Iterator[After]:
         """Sites share sweeps, so each is shown within its whole function for as long as the budget lasts."""
         for variant in self._variants:
             own = variant.code_for(address)
             ranges = [(stretch.start, stretch.end) for stretch in own]
-            key = (variant.target, own[0].function if own else -1)
+            key = (variant.target, own[0].function if own else function or 0)
             if key not in self._copies:
                 whole = variant.copy_of(key[1])
                 size = sum(stretch.end - stretch.start for stretch in whole)

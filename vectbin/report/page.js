@@ -109,7 +109,8 @@ function describe(site) {
   parts.push(element("h3", {}, site.after.length ? "Before" : "Code"), listing(site.before, [[site.address, site.address + 1]]));
   for (const [target, copy, ranges] of site.after) {
     parts.push(element("h3", {}, `After, for ${string(target)}`));
-    parts.push(ranges.length ? listing(data.copies[copy], ranges) : element("p", {}, "It has no code of its own."));
+    if (!ranges.length) parts.push(element("p", {}, "It needs no code of its own."));
+    if (data.copies[copy][1].length) parts.push(listing(data.copies[copy], ranges));
   }
   if (site.after.length) {
     parts.push(element("p", { className: "note" }, "The site's own code is marked. A sweep that it shares is marked for one site only."));

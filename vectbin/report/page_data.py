@@ -39,7 +39,7 @@ def page_data(report: Report, listings: Listings) -> dict[str, object]:
         remains = is_left(report, site)
         texts = (site.kind, site.instruction, site.secret, cause_of(site) if remains else "", site.method, site.reason)
         path = [[string(s.function), s.address, string(s.instruction), string.source(s.source)] for s in site.path]
-        after = listings.after(site.address) if site.method else ()
+        after = listings.after(groups[number].address, site.address) if site.method else ()
         return [
             *(number, site.address, int(remains), *map(string, (*texts, site.remedy, _reach(site)))),
             *([*map(string, site.policy_lines)], string.source(site.source), path),
