@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import get_args
 
 from vectbin.report.model import Assumption, Category, Report, Site
@@ -58,7 +59,11 @@ def reason_of(site: Site) -> str:
 
 def cause_of(site: Site) -> str:
     """The root of the reason, without the addresses and names that make each one unique."""
-    cause = reason_of(site)
+    return _generalized(reason_of(site))
+
+
+@lru_cache(maxsize=4096)
+def _generalized(cause: str) -> str:
     for pattern, general in _PARTICULARS:
         cause = pattern.sub(general, cause)
     return cause

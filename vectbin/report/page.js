@@ -100,8 +100,8 @@ function describe(site) {
     element("dl", {}, ...facts.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)])),
   ];
   if (site.path.length) {
-    const steps = site.path.map(([owner, address, text, source], number) => {
-      const heading = owner === site.path[number - 1]?.[0] ? "" : `${string(owner)}:\n`;
+    const steps = site.path.map((step) => data.steps[step]).map(([owner, address, text, source], number, path) => {
+      const heading = owner === path[number - 1]?.[0] ? "" : `${string(owner)}:\n`;
       return `${heading}  ${hex(address)}  ${string(text)}${string(source) && "  # " + string(source)}\n`;
     });
     parts.push(element("h3", {}, "Path from the secret"), element("pre", {}, steps.join("")));

@@ -4,7 +4,7 @@ from vectbin.report import headlines
 from vectbin.report.groups import CATEGORIES, by_function, cause_of, is_left
 from vectbin.report.kinds import KINDS
 from vectbin.report.listings import Listing, Listings
-from vectbin.report.model import Report, Site, SourceLine
+from vectbin.report.model import Report, Site, SourceLine, Step
 from vectbin.report.text import printable
 
 
@@ -33,12 +33,13 @@ class _Strings:
 def page_data(report: Report, listings: Listings) -> dict[str, object]:
     """`page.js` names the members of each row."""
     string, groups = _Strings(), by_function(report)
+    steps: dict[Step, int] = {}
     copies: dict[Listing, int] = {}
 
     def row(number: int, site: Site) -> list[object]:
         remains = is_left(report, site)
         texts = (site.kind, site.instruction, site.secret, cause_of(site) if remains else "", site.method, site.reason)
-        path = [[string(s.function), s.address, string(s.instruction), string.source(s.source)] for s in site.path]
+        path = [steps.setdefault(step, len(steps)) for step in site.path]
         after = listings.after(groups[number].address, site.address) if site.method else ()
         return [
             *(number, site.address, int(remains), *map(string, (*texts, site.remedy, _reach(site)))),
@@ -54,6 +55,7 @@ def page_data(report: Report, listings: Listings) -> dict[str, object]:
         "categories": [headlines.CATEGORIES[category] for category in CATEGORIES],
         "functions": [[string(group.name), CATEGORIES.index(group.category)] for group in groups],
         "sites": [row(number, site) for number, group in enumerate(groups) for site in group.sites],
+        "steps": [[string(s.function), s.address, string(s.instruction), string.source(s.source)] for s in steps],
         "copies": [string.listing(listing) for listing in copies],
         "strings": [printable(text) for text in string.numbers],
     }

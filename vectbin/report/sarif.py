@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
+from functools import lru_cache
 from pathlib import PurePosixPath
 from urllib.parse import quote
 
@@ -18,6 +19,8 @@ Object = dict[str, object]
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _TAGS = ("security", "external/cwe/cwe-208")
+_MAX_FLOWS = 5000
+"""Paths are most of a log."""
 _RANKS: dict[Category, float] = {"table cipher": 90.0, "cipher-like": 70.0, "lookups": 50.0, "other": 20.0}
 
 
@@ -75,20 +78,23 @@ def _artifact(path: str, file: File | None, role: str) -> Object:
 
 def _results(report: Report) -> list[Object]:
     """Viewers show only the first few thousand, so those that remain come first."""
-    results: list[tuple[bool, Object]] = []
+    placed = []
     for group in by_function(report):
         seen = Counter[str]()
         for site in group.sites:
             seen[site.kind] += 1
-            # Addresses change with each build; a site's place among its function's often does not.
-            mark = hashlib.sha256(json.dumps([site.function, site.kind, seen[site.kind]]).encode()).hexdigest()
-            result = _result(report, site) | {"partialFingerprints": {"placeInFunction/v1": mark[:32]}}
-            remains = site.status == "remaining"
-            results.append((not remains, result | {"rank": _RANKS[group.category]} if remains else result))
-    return [result for _, result in sorted(results, key=lambda pair: pair[0])]
+            placed.append((site, seen[site.kind], group.category))
+    placed.sort(key=lambda entry: entry[0].status != "remaining")
+    results = []
+    for number, (site, place, category) in enumerate(placed):
+        # Addresses change with each build; a site's place among its function's often does not.
+        mark = hashlib.sha256(json.dumps([site.function, site.kind, place]).encode()).hexdigest()
+        result = _result(report, site, number < _MAX_FLOWS) | {"partialFingerprints": {"placeInFunction/v1": mark[:32]}}
+        results.append(result | {"rank": _RANKS[category]} if site.status == "remaining" else result)
+    return results
 
 
-def _result(report: Report, site: Site) -> Object:
+def _result(report: Report, site: Site, with_flow: bool) -> Object:
     remains = site.status == "remaining"
     sentences = [f"{KINDS[site.kind][0]}: '{site.instruction}' at {site.address:#x} in {site.function}."]
     sentences += [f"Secret: {site.secret}."]
@@ -107,7 +113,7 @@ def _result(report: Report, site: Site) -> Object:
     }
     if site.source:
         result["relatedLocations"] = [{"physicalLocation": _in_binary(report, site.address)}]
-    if site.path:
+    if site.path and with_flow:
         steps = [{"location": _location(report, step) | {"message": _message(step.instruction)}} for step in site.path]
         result["codeFlows"] = [{"threadFlows": [{"locations": steps}]}]
     return result
@@ -127,6 +133,7 @@ def _in_binary(report: Report, address: int) -> Object:
     }
 
 
+@lru_cache(maxsize=1024)
 def _uri(path: str) -> str:
     return "file://" * PurePosixPath(path).is_absolute() + quote(os.fsencode(path))
 

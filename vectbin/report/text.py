@@ -8,6 +8,8 @@ _ELLIPSIS = "..."
 
 def printable(text: str) -> str:
     """Spell out whatever could move the cursor, reorder the line or hide itself."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else _escape(char) for char in text)
 
 
