@@ -1,6 +1,6 @@
 """The second scan: analyse the output afresh, and account for everything that it finds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,12 +9,15 @@ from vectbin.analysis.findings import Analysis, Finding, analyse
 from vectbin.analysis.labels import Source
 from vectbin.analysis.summarize import Summarizer
 from vectbin.analysis.wholesale import summarizer_for
+from vectbin.channels.check import Unblinded, unsafe_findings
+from vectbin.channels.exposure import Exposure, kinds_of, take_exposures
+from vectbin.channels.watch import Watcher
 from vectbin.elf.image import Image
 from vectbin.elf.read import parse
 from vectbin.emit.link import Output
 from vectbin.emit.marks import Mark
-from vectbin.emit.trampolines import Trampoline
 from vectbin.errors import InputError, InternalError
+from vectbin.options import Channels
 from vectbin.plan import Plan
 from vectbin.policy.model import Policy
 from vectbin.program import keys
@@ -27,6 +30,8 @@ from vectbin.rewrite.stub import Refusal
 from vectbin.rewrite.tags import is_declared
 
 _UNCONFIRMED = "the second scan could not show it to be free of secrets"
+_NO_CHANNELS = Channels()
+_EVERYWHERE = range(1 << 62)
 
 
 class Suspect(NamedTuple):
@@ -41,6 +46,32 @@ class Suspect(NamedTuple):
     """By its old address."""
 
 
+def analyse_output(
+    hardened: Image,
+    policy: Policy,
+    entries: tuple[int, ...],
+    decided: Mapping[int, Mapping[Source, bool]],
+    output: Output,
+    progress: Callable[[int, int], None],
+    earlier: tuple[Summarizer, Collection[int]] | None,
+    channels: Channels,
+) -> tuple[Analysis, dict[int, Exposure]]:
+    """Analyse an output as its original was. `earlier` is the first scan and the functions that changed since."""
+    barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
+    proposals = earlier[0].program.proposals if earlier else None
+    program = Unblinded(hardened, output, barriers, proposals) if channels else Program(hardened, barriers, proposals)
+    entries = tuple(output.entries.get(entry, entry) for entry in entries)
+    decided = {output.entries.get(entry, entry): fields for entry, fields in decided.items()}
+    if earlier:
+        # The first scan did not watch single instructions, so then none of its summaries will do.
+        summarizer = earlier[0].successor(program, _EVERYWHERE if channels else earlier[1], partial(_origin, output))
+    else:
+        summarizer = summarizer_for(program, policy)
+    summarizer.watch = Watcher(channels) if channels else None
+    analysis = analyse(summarizer, _moved(policy, output.entries), entries, progress, decided)
+    return analysis, take_exposures(analysis, channels) if channels else {}
+
+
 def scan_again(
     hardened: Image,
     policy: Policy,
@@ -48,20 +79,15 @@ def scan_again(
     decided: Mapping[int, Mapping[Source, bool]],
     output: Output,
     progress: Callable[[int, int], None],
-    earlier: tuple[Summarizer, Mapping[int, Trampoline]] | None = None,
+    earlier: tuple[Summarizer, Collection[int]] | None = None,
+    channels: Channels = _NO_CHANNELS,
 ) -> tuple[Analysis, list[Suspect]]:
-    """Analyse an output as its original was. `earlier` is the first scan and what changed since; it only saves time."""
-    barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
-    program = Program(hardened, barriers, earlier[0].program.proposals if earlier else None)
-    entries = tuple(output.entries.get(entry, entry) for entry in entries)
-    decided = {output.entries.get(entry, entry): fields for entry, fields in decided.items()}
-    if earlier:
-        summarizer = earlier[0].successor(program, earlier[1], partial(_origin, output))
-    else:
-        summarizer = summarizer_for(program, policy)
-    second = analyse(summarizer, _moved(policy, output.entries), entries, progress, decided)
+    """A suspect for one of the `channels` has the kind of its site in place of a channel."""
+    second, exposures = analyse_output(hardened, policy, entries, decided, output, progress, earlier, channels)
+    program = second.summarizer.program
+    unsafe = unsafe_findings(second, list(exposures.values()), output, channels) if channels else ()
     suspects = []
-    for finding in second.findings:
+    for finding in (*second.findings, *unsafe):
         function, mark = output.mark_at(finding.address) or (finding.function, None)
         leak = (keys.address_of(mark.origin) if mark else finding.address, finding.channel)
         operation = program.operation(finding.address)
@@ -75,6 +101,8 @@ class Doubts(NamedTuple):
     """What the second scan finds in the program's own instructions and the first did not, by old address."""
     withdrawn: dict[int, Refusal]
     """The functions whose claims cannot stand, and why."""
+    instructions: set[tuple[int, int, str]]
+    """Where an instruction-level channel may be open: the function, the old address and the kind of site."""
 
     def applied_to(self, plan: Plan) -> Plan:
         """The same plan without those claims."""
@@ -87,16 +115,14 @@ class Doubts(NamedTuple):
         return replace(plan, results=plan.results | results)
 
 
-def recheck(
-    image: Image, policy: Policy, first: Analysis, plan: Plan, output: Output, progress: Callable[[int, int], None]
-) -> list[Finding]:
-    doubts = doubts_about(image, policy, first, plan, output, progress)
-    plan.results = doubts.applied_to(plan).results
-    return doubts.later
-
-
 def doubts_about(
-    image: Image, policy: Policy, first: Analysis, plan: Plan, output: Output, progress: Callable[[int, int], None]
+    image: Image,
+    policy: Policy,
+    first: Analysis,
+    plan: Plan,
+    output: Output,
+    progress: Callable[[int, int], None],
+    channels: Channels = _NO_CHANNELS,
 ) -> Doubts:
     """Raises InternalError if added code leaks, or if the access of a hardened site can still run.
 
@@ -107,7 +133,9 @@ def doubts_about(
     except InputError as error:
         raise InternalError(f"the output cannot be read back: {error}") from None
     earlier = (first.summarizer, plan.trampolines)
-    second, suspects = scan_again(hardened, policy, first.entries, first.decided, output, progress, earlier)
+    second, suspects = scan_again(hardened, policy, first.entries, first.decided, output, progress, earlier, channels)
+    kinds: Collection[str] = kinds_of(channels)
+    instructions = {(keys.address_of(x.function), x.leak[0], str(x.leak[1])) for x in suspects if x.leak[1] in kinds}
 
     outcomes = plan.outcomes(first.findings)
     remaining = {site[1:] for site, outcome in outcomes.items() if not isinstance(outcome, Swept | Replaced)}
@@ -117,7 +145,7 @@ def doubts_about(
     uncertain |= {function for _, _, function, mark in output.marks if keys.instance_of(mark.origin)}
     news: dict[Leak, Finding] = {}
     doubted: dict[int, Leak] = {}
-    for finding, function, mark, leak in suspects:
+    for finding, function, mark, leak in (suspect for suspect in suspects if suspect.leak[1] not in kinds):
         added = mark is not None and mark.role == "added"
         if leak in remaining and not (added and finding.channel in ("load", "store")):
             continue
@@ -134,7 +162,7 @@ def doubts_about(
         function: Refusal(f"it was rewritten, but the second scan could not rule out a secret {channel} at {at:#x}")
         for function, (at, channel) in doubted.items()
     }
-    return Doubts(list(news.values()), withdrawn)
+    return Doubts(list(news.values()), withdrawn, instructions)
 
 
 def _origin(output: Output, address: int) -> int:

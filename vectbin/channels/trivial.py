@@ -54,12 +54,16 @@ class Unsafe(NamedTuple):
         return any(operand >> at & (1 << self.bits) - 1 in self.values for at in range(0, 8 * self.size, self.lane))
 
 
+def is_in_table(mnemonic: str) -> bool:
+    return mnemonic in _SCALAR or mnemonic.removeprefix("v") in _VECTOR
+
+
 def unsafe_operands(instruction: Instruction) -> tuple[Unsafe, ...]:
     """Nothing for an instruction outside the table. An immediate is never secret, so it is not listed."""
     name = mnemonic_of(instruction)
-    vector = _VECTOR.get(name.removeprefix("v"))
-    if vector is None and name not in _SCALAR:
+    if not is_in_table(name):
         return ()
+    vector = _VECTOR.get(name.removeprefix("v"))
     left, right = _sides(instruction, name)
     if left is not None and left == right and name.removeprefix("v").startswith(("xor", "sub", "psub")):
         return ()  # the result is zero whatever the register held

@@ -8,9 +8,25 @@ from iced_x86 import Mnemonic, RegisterExt
 from vectbin.analysis.execute import Channel
 from vectbin.program.operation import Operation
 
-Tag = Literal["masked", "guard", "limit", "masked store", "gather", "scatter"]
+Tag = Literal[
+    "masked",
+    "guard",
+    "limit",
+    "masked store",
+    "gather",
+    "scatter",
+    "replaced",
+    "replacement start",
+    "blinding",
+    "emptied",
+    "pruned",
+]
 """A load with a secret mask; a guard's branch and its fallback load; the test that a path past a limit is a decoy;
-a packed store with a secret mask; a gather and a scatter with secret indices. Their masks must still be public."""
+a packed store with a secret mask; a gather and a scatter with secret indices. Their masks must still be public.
+
+The others are for the instruction-level channels: what takes an instruction's place, and its first stretch; the part
+of that which only blinds; a block operation whose work was done by blinded stores; an instruction shown to be safe.
+"""
 
 _PACKED_STORES = (Mnemonic.VMOVDQU8, Mnemonic.VMOVDQU32)
 
@@ -28,7 +44,8 @@ def is_declared(tags: Set[Tag], channel: Channel, operation: Operation) -> bool:
     if instruction.is_vsib and RegisterExt.is_zmm(instruction.memory_index):
         forms = {("gather", "load", Mnemonic.VPGATHERDD), ("scatter", "store", Mnemonic.VPSCATTERDD)}
         return any((tag, channel, instruction.mnemonic) in forms for tag in tags)
-    return "guard" in tags and channel == "load" and operation.text.startswith("vmovdqu8")
+    is_fallback = instruction.mnemonic in (Mnemonic.VMOVDQU8, Mnemonic.MOVZX)  # the second where there is no AVX-512
+    return "guard" in tags and channel == "load" and is_fallback
 
 
 def _is_whole_line(operation: Operation) -> bool:
