@@ -36,7 +36,9 @@ def rescan(
     reports, reached, broken = [], set[int](), set[int]()
     for variant in record.variants:
         output, stage = _output(image, variant), partial(progress, f"scanning {variant.target}")
-        analysis, suspects = scan_again(image, policy or record.policy, entries, record.decided, output, stage)
+        analysis, suspects = scan_again(
+            image, policy or record.policy, entries, record.decided, output, stage, channels=options.channels
+        )
         suspects = [suspect for suspect in suspects if not claims.admits(suspect, analysis.summarizer.program)]
         findings = [claims.explained(suspect, variant.target) for suspect in suspects]
         reports.append(account("scan", analysis.summarizer.program, replace(analysis, findings=[]), Plan(), findings))
