@@ -101,7 +101,8 @@ class Summarizer:
         for _ in range(_MAX_REDISCOVERIES):
             memory = (StrictMemory if strict else Memory)(self.constants, Labels())
             interpreter = Interpreter(function, memory, self, seeds)
-            interpreter.budget = self._budget(function) if thrifty else BUDGET
+            if thrifty:
+                interpreter.budget = min(interpreter.budget, self._budget(function))
             leaving = interpreter.run()
             if strict or not interpreter.jumps.missing:
                 return interpreter, leaving
