@@ -10,6 +10,7 @@ from functools import partial
 from vectbin.account import account
 from vectbin.analysis.findings import Analysis, Finding, analyse, entry_points
 from vectbin.analysis.wholesale import summarizer_for
+from vectbin.channels.stage import close_channels
 from vectbin.elf.image import Image
 from vectbin.emit.link import link_variants
 from vectbin.errors import InputError
@@ -37,7 +38,8 @@ _ALLOCATIONS_PER_COLLECTION = 200_000
 def scan_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Report:
     with tuned_interpreter():
         program, analysis, plans = _prepare(image, policy, options, progress)
-        return account("scan", program, analysis, combined(plans))
+        plans, sites = close_channels(policy, options.channels, analysis, plans, progress)
+        return sites.merged_into(account("scan", program, analysis, combined(plans)))
 
 
 def rescan_image(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
@@ -48,21 +50,25 @@ def rescan_image(image: Image, record: Record, policy: Policy | None, options: O
 def harden_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Hardened:
     with tuned_interpreter():
         program, analysis, plans = _prepare(image, policy, options, progress)
+        plans, sites = close_channels(policy, options.channels, analysis, plans, progress)
         copies = [copy for plan in plans.values() for copy in plan.copies]
         if not copies:
             # With nothing to change, a CPU check would only keep the file from running.
-            return Hardened(image.data, account("harden", program, analysis, combined(plans)))
+            return Hardened(image.data, sites.merged_into(account("harden", program, analysis, combined(plans))))
         progress("writing", 0, 1)
         names = {copy.function: _copy_name(program, copy.function) for copy in copies}
         outputs = link_variants(image, variants(plans), plans[options.targets[0]].trampolines, names)
         later: dict[tuple[int, str], Finding] = {}
         for output in outputs:
             plan = plans[output.target]
-            doubts = doubts_about(image, policy, analysis, plan, output, partial(progress, "second scan"))
+            doubts = doubts_about(
+                image, policy, analysis, plan, output, partial(progress, "second scan"), options.channels
+            )
+            sites.doubt(doubts.instructions)
             plans[output.target] = doubts.applied_to(plan)
             later |= {(finding.address, finding.channel): finding for finding in doubts.later}
         report, best = account("harden", program, analysis, combined(plans), list(later.values())), outputs[0]
-        report = replace(report, needs_avx512=best.needs_avx512, needs_avx2=best.needs_avx2)
+        report = replace(sites.merged_into(report), needs_avx512=best.needs_avx512, needs_avx2=best.needs_avx2)
         return seal(image, policy, options, analysis, outputs, report)
 
 
