@@ -26,11 +26,11 @@ def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]
     needed = False
     for code, mark in added:
         for instruction in Decoder(64, code):
-            if _features(instruction.code) <= _SSE2:
+            if not (features := _features(instruction.code) - _SSE2):
                 continue
-            if _features(instruction.code) <= _CHECKED[target]:
+            if features <= _CHECKED[target]:
                 needed = True
-            elif instruction.mnemonic != _original(image, mark).mnemonic:  # a stub runs the program's own instruction
+            elif not features <= _features(_original(image, mark).code):  # a stub runs the program's own instruction
                 where = keys.address_of(mark.origin)
                 raise InternalError(f"the code added for {where:#x} is past the {target} target: {instruction}")
     return needed

@@ -112,7 +112,7 @@ class Scratch:
         pieces = [Piece([f"lea rsp, [rsp-{lowered}]"]), Piece(saves, lowered)] if lowered else []
         for n, plan in enumerate(plans):
             predicate = None if site.predicate is None else f"rsp+{site.predicate + lowered}"
-            assigned = Assignment(numbers | plan.numbers, site.lowered + lowered, f"{label}_{n}", predicate)
+            assigned = Assignment(numbers | plan.numbers, site.lowered + lowered, f"{label}_{n}", predicate, lowered)
             parking = [_parking(plan, virtual, assigned) for virtual in plan.parked]
             parking += [_stacking(assigned.name(v), kept_at + 8 * slot) for slot, v in enumerate(plan.stacked)]
             pieces.append(Piece([*(park for park, _ in parking), *plan.stub.render(assigned)], lowered, plan.stub.tags))

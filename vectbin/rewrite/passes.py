@@ -22,21 +22,31 @@ CHANNELS: tuple[Channel, ...] = ("load", "store", "division", "call", "branch")
 def replace_instructions(
     rewritten: Rewritten, extents: Extents, leaks: Collection[Leak], options: Options, pool: Pool
 ) -> dict[Leak, Outcome]:
-    """Add stubs to `rewritten`. A leak that no pass takes up has no outcome."""
+    """Add stubs to `rewritten`, for the one target in `options`. A leak that no pass takes up has no outcome."""
     operations = {at: rewritten.function.operation_at(at) for at, _ in leaks}
     repeats = [at for at, operation in operations.items() if operation and is_repeat(operation)]
     sites = {channel: [at for at, found in leaks if found == channel and at not in repeats] for channel in CHANNELS}
 
-    others = {at for at, channel in leaks if channel != "load" or at in repeats}
-    swept = harden_networks(rewritten, extents, sites["load"], others, options, pool)
-    loads = [at for at in sites["load"] if at not in swept]
-    swept |= harden_accesses(rewritten, extents, loads, sites["store"], options, pool)
+    if options.targets[0] == "avx512":
+        others = {at for at, channel in leaks if channel != "load" or at in repeats}
+        swept = harden_networks(rewritten, extents, sites["load"], others, options, pool)
+        loads = [at for at in sites["load"] if at not in swept]
+        swept |= harden_accesses(rewritten, extents, loads, sites["store"], options, pool)
+        called = harden_calls(rewritten, extents, sites["call"], options, pool)
+    else:
+        # It needs the layout of a region's area, whose package imports this module.
+        from vectbin.rewrite.narrow.harden import harden_narrow, prepare
+
+        abilities = prepare(rewritten, options, pool)
+        # Stand-ins go first, since one may park an address in a register that a sweep would borrow.
+        called = harden_calls(rewritten, extents, sites["call"], options, pool)
+        swept = harden_narrow(rewritten, extents, sites["load"], sites["store"], options, pool, abilities)
     unswept = {at for at, outcome in swept.items() if isinstance(outcome, Refusal)}
     by_channel: dict[Channel, dict[int, Outcome]] = {
         "load": swept,
         "store": swept,
         "division": harden_divisions(rewritten, extents.views, sites["division"], unswept),
-        "call": harden_calls(rewritten, extents, sites["call"], options, pool),
+        "call": called,
     }
     repeated = harden_repeats(rewritten, extents, repeats, options, pool)
     outcomes = {(at, channel): repeated.get(at) or by_channel.get(channel, {}).get(at) for at, channel in leaks}

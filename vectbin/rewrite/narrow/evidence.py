@@ -1,0 +1,81 @@
+"""Whether a table may be read without masks. These sweeps read no byte beyond it, so less will do than for AVX-512."""
+
+from dataclasses import replace
+
+from vectbin.analysis import roots, rules, values
+from vectbin.analysis.extents import Evidence, Guard
+from vectbin.analysis.ownership import Owner
+from vectbin.analysis.roots import Kind
+from vectbin.analysis.values import Value
+from vectbin.analysis.wording import argument_index
+from vectbin.elf.headers import PAGE
+from vectbin.report.text import quote
+from vectbin.rewrite.block import Workbench
+from vectbin.rewrite.lookup import Lookup
+from vectbin.rewrite.outcomes import Guess
+from vectbin.rewrite.regions import owner_of
+from vectbin.rewrite.stub import Refusal
+
+NO_MASKS = "no masked load can be used here"
+
+
+def readable(bench: Workbench, lookup: Lookup, masks: bool) -> tuple[Lookup, Owner | None, tuple[Guess, ...]]:
+    """The lookup with the best evidence that there is, and what that rests on. Raises Refusal if it will not do."""
+    reach, extent = lookup.reach, lookup.reach.span + lookup.size
+    if reach.evidence is not Evidence.UNPROVEN:
+        return lookup, None, ()
+    # On a decoy path, a start that is not exact may be anywhere.
+    is_sure = bool(reach.place.place) or bench.terms.block.address not in bench.rewritten.predicated
+    is_known = is_sure and not (reach.guard and (reach.start.terms or reach.near))
+    owner = owner_of(bench, lookup.position, (reach.place, extent), quick=True) if is_known else None
+    evidence = Evidence.READABLE if owner else _of_object(bench, reach.place, extent) if is_known else None
+    if evidence:
+        return replace(lookup, reach=replace(reach, evidence=evidence)), owner, ()
+    if masks:
+        return lookup, None, ()
+
+    at, needed = lookup.operation.instruction.ip, _table_size(bench, lookup) if is_sure else None
+    if needed and needed <= bench.extents.declared.get(at, 0):
+        guess = rules.DECLARED_READABLE, f"{needed} bytes at {at:#x}"
+        return replace(lookup, reach=replace(reach, evidence=Evidence.READABLE)), None, (guess,)
+    remedy = f'if all {needed} bytes can be read, add to the policy: tables = ["{at:#x}:{needed}"]' if needed else None
+    remedy = (declaration(bench.rewritten.function.name, reach.place, extent) if is_known else None) or remedy
+    raise Refusal(f"nothing shows that all the bytes within the index's reach can be read, and {NO_MASKS}", remedy)
+
+
+def declaration(function: str, place: Value, size: int) -> str | None:
+    """The option that declares `size` bytes at an address to be readable, if they lie behind an argument."""
+    if len(place.parts) != 1:
+        return None
+    root, offsets = place.parts[0]
+    index = argument_index(root)
+    if index is None or not roots.is_bounded(offsets) or offsets.low < 0:
+        return None
+    extent = quote(f"{function}:arg{index}[{offsets.low}:{offsets.high + size}]")
+    return f"if these bytes can be read, add --secret {extent}"
+
+
+def _of_object(bench: Workbench, place: Value, size: int) -> Evidence | None:
+    if len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
+        return None
+    (root, offsets), extents = place.parts[0], bench.extents
+    low, high = offsets.low, offsets.high + size
+    if root.kind in (Kind.IMAGE, Kind.FIXED):
+        segment = extents.image.segment_at(root.key + low)
+        return Evidence.READABLE if segment and root.key + high <= segment.end + -segment.end % PAGE else None
+    if root.kind is Kind.BOUND and low >= 0 and high <= extents.symbol_size(values.pointer(0, root)):
+        return Evidence.READABLE
+    if root.kind is Kind.INPUT and 0 <= low < high <= extents.ownership.highest_access(bench.terms.block.address, root):
+        return Evidence.READABLE_BY_ARGUMENT
+    return None
+
+
+def _table_size(bench: Workbench, lookup: Lookup) -> int | None:
+    """The size that a `tables` line must give, for a table that starts where the secret part of the address is zero."""
+    reach, extent = lookup.reach, lookup.reach.span + lookup.size
+    if reach.guard is Guard.DECLARED:
+        return extent
+    splitter = bench.extents.likely if reach.guard else bench.extents.certain
+    parts = splitter.split(bench.terms.addresses[lookup.position])
+    skipped = reach.start.constant - parts.constant
+    return skipped + extent if reach.near is None and reach.start.terms == parts.public and skipped >= 0 else None

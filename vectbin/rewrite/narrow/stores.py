@@ -1,0 +1,56 @@
+"""Replace a store at a secret address: its instruction writes to a cell, and a sweep blends that into the object."""
+
+from dataclasses import replace
+from math import gcd
+
+from vectbin.analysis import rules
+from vectbin.analysis.extents import Evidence
+from vectbin.analysis.ownership import Owner
+from vectbin.rewrite.lookup import Lookup
+from vectbin.rewrite.narrow.loads import on_cell
+from vectbin.rewrite.narrow.room import Cell, Room
+from vectbin.rewrite.narrow.selects import CELL_BYTES, Select
+from vectbin.rewrite.narrow.writer import Writer, write_stub
+from vectbin.rewrite.outcomes import Swept
+from vectbin.rewrite.store_site import Store
+from vectbin.rewrite.stub import Stub
+
+
+def harden_store(room: Room, store: Store) -> Swept:
+    bench, form, position = room.bench, room.abilities.form, store.position
+    cell = room.cell(position, position, CELL_BYTES)
+    if store.reach.guard:
+        guard = write_stub(form, bench.pool, lambda code: _guard(code, store), store.live, store.reads, ["guard"])
+        room.sweep(position, store.base, guard, store.live | store.reads)
+    if store.is_update:
+        reach = replace(store.reach, guard=None, evidence=Evidence.READABLE)
+        lookup = Lookup(store.operation, position, store.size, reach, bench.extents.image)
+        Select(form, lookup).place(room, cell, store.base, store.live)
+    room.add(position, on_cell(store.operation, cell))
+    blend = write_stub(form, bench.pool, lambda code: _blend(code, store, cell), store.live, store.reads)
+    room.sweep(position, store.base, blend, store.live)
+    room.instead(position, Stub(lambda _: [], (), 0, 0))
+    method = "load, blend and store in place" + ", behind a range guard" * bool(store.reach.guard)
+    guesses = ((rules.PRIVATE_HEAP, ""),) if store.owner is Owner.ALLOCATED else ()
+    return Swept(store.reach, store.size, method, "blend", "in place", store.owner, guesses)
+
+
+def _guard(code: Writer, store: Store) -> list[str]:
+    outside, done = code.roles.label(), code.roles.label()
+    lines = [*code.locate(store.base, store.operation), *code.guard(store.reach.span, outside)]
+    return [*lines, f"jmp {done}", f"{outside}:", "ud2", f"{done}:"]
+
+
+def _blend(code: Writer, store: Store, cell: Cell) -> list[str]:
+    """An element that need not be aligned is stored in pieces that are."""
+    unit, assigned, offset = gcd(store.reach.step, store.size), code.roles.assigned, code.general("offset")
+    scratch, constants = "offset" if unit == store.size else "count", code.constants(unit)
+    spare = [code.general(scratch, width) for width in (32, 16, 8)]
+    lines = code.locate(store.base, store.operation)
+    for piece in range(0, store.size, unit):
+        lines += [f"lea {offset}, [{offset}+{unit}]"] * bool(piece)
+        lines += [code.move("movq", "xmm12", offset), code.macro("aim", constants)]
+        value = cell.address(assigned, piece)
+        lines.append(code.macro("blend_begin", value, unit, constants, spare[0], assigned.predicate or ""))
+        lines += code.sweep(store.extent, lambda at, size: code.macro("blend", at, size, constants, *spare), scratch)
+    return lines
