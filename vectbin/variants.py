@@ -36,8 +36,10 @@ def make_plans(
     return plans
 
 
-def variants(plans: Mapping[Target, Plan]) -> list[Variant]:
-    return [Variant(target, plan.copies, plan.pool) for target, plan in plans.items()]
+def variants(plans: Mapping[Target, Plan], program: Program | None = None) -> list[Variant]:
+    entries = next(iter(plans.values())).trampolines if program and len(plans) > 1 else {}
+    without_flags = {at for at in entries if program and not _live(program, at)[at] & registers.FLAGS}
+    return [Variant(target, plan.copies, plan.pool, without_flags) for target, plan in plans.items()]
 
 
 def combined(plans: Mapping[Target, Plan]) -> Plan:
@@ -57,10 +59,13 @@ def _share_entries(program: Program, plans: list[Plan]) -> None:
                 plan.results[function] = [(site, refusal) for site, _ in plan.results.get(function, ())]
     for plan in plans:
         for address in sorted(shared.keys() - plan.trampolines.keys()):
-            plain = program.function(address)
-            live = live_before(plain, registers.AVX512_ONLY, returned_flags(program.survey, address))
-            plan.copies.append(lay_out(Rewritten(plain, live, 0), program.image.frames, plan.trampolines))
+            plain = Rewritten(program.function(address), _live(program, address), 0)
+            plan.copies.append(lay_out(plain, program.image.frames, plan.trampolines))
         plan.trampolines = shared
+
+
+def _live(program: Program, function: int) -> dict[int, int]:
+    return live_before(program.function(function), registers.AVX512_ONLY, returned_flags(program.survey, function))
 
 
 class _Combined(Plan):

@@ -5,7 +5,7 @@ with its constants. Variants are assembled apart, so their labels may be the sam
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -37,6 +37,8 @@ class Variant(NamedTuple):
     target: Target
     copies: Sequence[Copy]
     pool: Pool
+    without_flags: Container[int] = ()
+    """The functions at whose entry no flag is live."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class _Part:
 
     def added(self) -> Iterator[tuple[bytes, Mark]]:
         for start, end, _, mark in self.marks:
-            if mark.role == "added":
+            if mark.role == "added" or "replaced" in mark.tags:
                 yield self.code[start - self.address : end - self.address], mark
 
 
@@ -109,7 +111,7 @@ def link_variants(
     parts: dict[Target, _Part] = {}
     bindings: dict[int, Binding] = {}
     at, data_size = align(first + selector.SIZE * len(selectors), _ALIGNMENT), 8 * is_mixed  # the choice comes first
-    for target, copies, pool in variants:
+    for target, copies, pool, _ in variants:
         labels = (label for copy in copies for label in copy.variables)
         variables = {label: layout.data_address + data_size + 8 * number for number, label in enumerate(labels)}
         bindings |= {variables[label]: slot for copy in copies for label, slot in copy.bindings.items()}
@@ -123,7 +125,9 @@ def link_variants(
     def places(function: int) -> dict[Target, int]:
         return {target: part.placed[entry_label(function)] for target, part in parts.items()}
 
-    selecting = [selector.selector(function, places(function), layout.data_address) for function in selectors]
+    selecting = [
+        selector.selector(at, places(at), layout.data_address, at not in variants[0].without_flags) for at in selectors
+    ]
     head = _assemble(image, first, [], selecting, []) if is_mixed else _Part(first, "", b"", {})
     code = descriptor.describe(targets)
     for part in (head, *parts.values()):
@@ -134,7 +138,7 @@ def link_variants(
     }
     redirects = {function: entries[function] for function in redirected}
     symbols = {address: names[function] for function, address in selectors.items()}
-    for target, copies, _ in variants:
+    for target, copies, *_ in variants:
         symbols |= {parts[target].placed[x.label]: names[x.function] + f".{target}" * is_mixed for x in copies}
 
     *_, checked = [needs_check(target, image, part.added()) for target, part in parts.items()]

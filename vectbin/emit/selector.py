@@ -14,10 +14,10 @@ SIZE = 160
 _LOWERED = RED_ZONE + 8
 
 
-def selector(function: int, copies: Mapping[Target, int], choice: int) -> Copy:
+def selector(function: int, copies: Mapping[Target, int], choice: int, keeps_flags: bool) -> Copy:
     """`copies` has the function's address in each variant, best first, and `choice` is that of the start-up's byte.
 
-    It changes no register, no flag and nothing in the red zone, since hand-written callers pass values in all three.
+    It changes no register and nothing in the red zone, since hand-written callers pass values in both.
     """
     copy = Copy(function)
 
@@ -26,17 +26,25 @@ def selector(function: int, copies: Mapping[Target, int], choice: int) -> Copy:
         copy.marks.append(Mark(label, function, "added", function, lowered))
         copy.lines += [f"{label}:", *lines]
 
+    chosen, rising = f"byte ptr [rip+{old_address(choice)}]", list(reversed(list(copies)))
     copy.lines.append(f"{copy.label}:")
-    add(0, "endbr64", f"lea rsp, [rsp-{_LOWERED}]")
-    add(_LOWERED, "mov [rsp], rcx", f"movzx ecx, byte ptr [rip+{old_address(choice)}]")
-    for target in reversed(list(copies)):
-        add(_LOWERED, f"jrcxz .L{target}_{function:x}", label=_branch(function, target))
-        add(_LOWERED, "lea ecx, [rcx-1]")
-    add(_LOWERED, "ud2")
-    for target, address in copies.items():
-        restored = ("mov rcx, [rsp]", "mov qword ptr [rsp], 0", f"lea rsp, [rsp+{_LOWERED}]")
-        add(_LOWERED, f".L{target}_{function:x}:", *restored)
-        add(0, f"jmp {old_address(address)}")
+    add(0, "endbr64")
+    if keeps_flags:
+        add(0, f"lea rsp, [rsp-{_LOWERED}]")
+        add(_LOWERED, "mov [rsp], rcx", f"movzx ecx, {chosen}")
+        for target in rising:
+            add(_LOWERED, f"jrcxz .L{target}_{function:x}", label=_branch(function, target))
+            add(_LOWERED, "lea ecx, [rcx-1]")
+        add(_LOWERED, "ud2")
+        for target, address in copies.items():
+            restored = ("mov rcx, [rsp]", "mov qword ptr [rsp], 0", f"lea rsp, [rsp+{_LOWERED}]")
+            add(_LOWERED, f".L{target}_{function:x}:", *restored)
+            add(0, f"jmp {old_address(address)}")
+    else:
+        for target, address in copies.items():
+            add(0, f"cmp {chosen}, {rising.index(target)}")
+            add(0, f"je {old_address(address)}", label=_branch(function, target))
+        add(0, "ud2")
     copy.lines += [f"{copy.end_label}:", f".org {copy.label} + {SIZE}, 0xcc"]
     return copy
 
