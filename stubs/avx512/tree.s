@@ -82,6 +82,19 @@
   .endif
 .endm
 
+# Look the indices up in a last line that may be read only in part.
+#   in:       zmm\index; \minus_first, the address of a dword: 0 less the number of that line's first
+#             \bytes, the address of a qword with a bit for each readable byte
+#   out:      zmm\out; k\before, the lanes that fall in an earlier line
+#   clobbers: zmm\spare
+.macro tree_tail out, before, spare, index, address, minus_first, bytes
+    vpaddd zmm\spare, zmm\index, dword ptr [\minus_first]{1to16}
+    kmovq k\before, qword ptr [\bytes]
+    vmovdqu8 zmm\out {k\before}{z}, zmmword ptr [\address]
+    vpermd zmm\out, zmm\spare, zmm\out
+    vpmovd2m k\before, zmm\spare
+.endm
+
 # Which lines of this tree the indices fall in. An index outside the tree names none.
 #   in:       zmm\index, every lane of which is an index that the program really uses
 #   out:      zmm\need

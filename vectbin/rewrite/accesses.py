@@ -105,11 +105,15 @@ def _harden_loads(bench: Workbench, lookups: Sequence[Lookup], regions: Mapping[
         reach, at = lookup.reach, lookup.operation.address
         is_tree = bench.options.strategy == "auto" and at not in views
         extent = reach.span + lookup.size
-        read = reach.place, extent + -extent % LINE * is_tree  # a tree reads whole lines
         is_masked = reach.evidence is Evidence.UNPROVEN and not reach.guard
         is_sure = reach.place.place or bench.terms.block.address not in bench.rewritten.predicated
-        if is_masked and is_sure and (owner := owner_of(bench, lookup.position, read, quick=True)):
-            owners[at], lookup = owner, replace(lookup, reach=replace(reach, evidence=Evidence.READABLE))
+        # A tree prefers whole lines, and needs at least one.
+        sizes = [extent + -extent % LINE, *[extent] * (extent > LINE)] if is_tree else [extent]
+        for size in sizes if is_masked and is_sure else ():
+            if owner := owner_of(bench, lookup.position, (reach.place, size), quick=True):
+                readable = replace(reach, evidence=Evidence.READABLE)
+                owners[at], lookup = owner, replace(lookup, reach=readable, ends_early=size % LINE > 0)
+                break
         (by_trees if is_tree else by_vect).append(lookup)
     outcomes = harden_loads(bench, by_trees) | harden_vect_loads(bench, by_vect, views)
     owned = ((at, outcome) for at, outcome in outcomes.items() if at in owners)

@@ -52,6 +52,8 @@ class Lookup:
     size: int
     reach: Reach
     image: Image
+    ends_early: bool = False
+    """Whether the rest of a readable table's last line may not be read."""
 
     @cached_property
     def numbering(self) -> Numbering | None:

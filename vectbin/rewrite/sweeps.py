@@ -146,11 +146,19 @@ class Sweep:
         elif count > _TREE_LINES and not last:
             index = self._number("index")
             lines.append(f"vmovdqa32 zmm{index}, zmm{entry}")
+        tail = (self.batch.first.reach.span + self.batch.first.size) % LINE * self.batch.first.ends_early
+        if tail:
+            count -= 1
+            constants = f"{self.pool.number(-LINE // 4 * count)}, {self.pool.number((1 << tail) - 1, 8)}"
+            scratch = f"{self._number('tail')}, {self._number('ktail')}, {self._number('t1')}"
+            lines.append(f"tree_tail {scratch}, {index}, {table}+{count * LINE}, {constants}")
         if fresh_masks:
             masks = (self._number(name, count > least) for name, least in (("k5", 2), ("k6", 4), ("k7", 8)))
             lines.append(f"tree_masks {index}, {count}, {self._number('t1')}, {', '.join(map(str, masks))}")
         lines += self._tree(out, index, table, 0, min(count, _TREE_LINES))
         lines += self._further_trees(out, index, table, count - _TREE_LINES)
+        if tail:
+            lines.append(f"vpblendmd zmm{out} {{k{self._number('ktail')}}}, zmm{self._number('tail')}, zmm{out}")
         if width < 4:
             lines.append(f"vpsrlvd zmm{out}, zmm{out}, zmm{self._number('shift')}")
         return lines
