@@ -57,7 +57,7 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
             return Hardened(image.data, sites.merged_into(account("harden", program, analysis, combined(plans))))
         progress("writing", 0, 1)
         names = {copy.function: _copy_name(program, copy.function) for copy in copies}
-        outputs = link_variants(image, variants(plans), plans[options.targets[0]].trampolines, names)
+        outputs = link_variants(image, variants(plans, program), plans[options.targets[0]].trampolines, names)
         later: dict[tuple[int, str], Finding] = {}
         for output in outputs:
             plan = plans[output.target]
