@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from vectbin.elf import headers as elf
+from vectbin.elf import limits
 from vectbin.elf.bindings import Binding
 from vectbin.elf.cfi import Row
 from vectbin.elf.headers import align
@@ -18,11 +19,6 @@ from vectbin.elf.unwind import Frame
 from vectbin.errors import InputError
 
 MAX_DATA_SIZE = 64 << 10
-# What 32-bit displacements reach, less room for the added code.
-_MAX_SPAN = (1 << 31) - (1 << 28)
-# With the entries that we add, the table must fit the one page that kernels accept.
-_MAX_PROGRAM_HEADERS = 64
-_MAX_SECTIONS = 0xFE00
 
 
 @dataclass(frozen=True)
@@ -61,15 +57,8 @@ def plan_layout(image: Image) -> Layout:
     headers = image.headers
     if image.hardened:
         raise InputError(f"{image.path}: already hardened by vectbin; give the original file")
-    if len(headers.programs) > _MAX_PROGRAM_HEADERS or len(headers.sections) > _MAX_SECTIONS:
-        raise InputError(f"{image.path}: has more than {_MAX_PROGRAM_HEADERS} segments or {_MAX_SECTIONS} sections")
-    first = headers.loads[0]
     # Staying above the end of the file too lets `append.py` give the program headers an offset that matches.
-    end = max(image.segments[-1].end, first.address - first.offset + len(image.data))
-    data_address = align(end)
-    if data_address - first.address > _MAX_SPAN:
-        raise InputError(f"{image.path}: spans more than {_MAX_SPAN >> 20} MiB, too far for added code to reach")
-
+    data_address = align(limits.end_of(headers))
     dynamic = dict(headers.dynamic_entries())
     old_startup = image.entry if image.is_program else dynamic.get(elf.DT_INIT)
     if old_startup is not None and not any(s.executable and s.start <= old_startup < s.end for s in image.segments):

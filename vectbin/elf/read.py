@@ -3,17 +3,17 @@
 import stat
 import struct
 import warnings
+import zlib
 from pathlib import Path
 
 from vectbin.elf import headers as elf
-from vectbin.elf import linking, notes
+from vectbin.elf import limits, linking, notes
 from vectbin.elf.headers import Headers
 from vectbin.elf.image import Image, Relocation, Segment
 from vectbin.elf.unwind import FrameTable
 from vectbin.errors import InputError
 
-# Added code reaches the old code with 32-bit displacements.
-MAX_FILE_SIZE = 1 << 31
+_SMALLEST_PACKED, _PACKED_SAMPLE = 16 << 10, 1 << 20
 
 # The preinit, init and fini arrays: their section type, and the dynamic tags of their address and size.
 _ARRAYS = ((16, 32, 33), (14, 25, 27), (15, 26, 28))
@@ -34,8 +34,8 @@ def _contents(path: Path) -> bytes:
             raise InputError("a folder, not a file")
         if not stat.S_ISREG(status.st_mode):
             raise InputError("not a regular file")
-        if status.st_size > MAX_FILE_SIZE:
-            raise InputError(f"larger than the limit of {MAX_FILE_SIZE >> 30} GiB")
+        if status.st_size > limits.MAX_FILE_SIZE:
+            raise InputError(f"larger than the limit of {limits.MAX_FILE_SIZE >> 30} GiB")
         return path.read_bytes()
     except FileNotFoundError:
         raise InputError("no such file") from None
@@ -47,6 +47,10 @@ def parse(path: Path, data: bytes) -> Image:
     headers = Headers(data)
     dynamic = dict(headers.dynamic_entries())
     _check_supported(headers, dynamic)
+    limits.check_tables(headers)
+    hardened = notes.read(headers, notes.MARK) is not None
+    if not hardened:
+        limits.check_room(headers)
     segments = tuple(
         Segment(load.address, load.address + load.size, bool(load.flags & elf.PF_W), bool(load.flags & elf.PF_X))
         for load in headers.loads
@@ -74,7 +78,7 @@ def parse(path: Path, data: bytes) -> Image:
         code_ranges=code_ranges,
         initializers=_initializers(headers, dynamic, relocations),
         frames=FrameTable(headers),
-        hardened=notes.read(headers, notes.MARK) is not None,
+        hardened=hardened,
         headers=headers,
         relocated_ranges=relocated_ranges,
         build_id=notes.read_build_id(headers),
@@ -85,6 +89,8 @@ def parse(path: Path, data: bytes) -> Image:
 def _check_supported(headers: Headers, dynamic: dict[int, int]) -> None:
     if not headers.sections and b"UPX!" in headers.data[:1024]:
         raise InputError("packed with UPX; unpack it first (upx -d)")
+    if _seems_packed(headers, dynamic):
+        raise InputError("seems packed or encrypted, since its code looks like random bytes; unpack it first")
     text = headers.section(".text")
     if text and text.type == elf.SHT_NOBITS:
         raise InputError("holds only debugging information, not the code itself")
@@ -100,6 +106,15 @@ def _check_supported(headers: Headers, dynamic: dict[int, int]) -> None:
         is_inside = headers.offset_of(table, 16 + 8 * filter_words + 4 * buckets) is not None
         if not is_inside or first_symbol * elf.SYMBOL.size > len(headers.data):
             raise InputError("corrupt headers: the symbol hash table is outside the file")
+
+
+def _seems_packed(headers: Headers, dynamic: dict[int, int]) -> bool:
+    """Code compresses to about half. A file with imports or unwind tables may just hold large tables among it."""
+    if dynamic.get(elf.DT_PLTRELSZ) or headers.program(elf.PT_GNU_EH_FRAME) or headers.section(".eh_frame"):
+        return False
+    start, end = max(_code_ranges(headers), key=lambda span: span[1] - span[0], default=(0, 0))
+    code = headers.read(start, min(end - start, _PACKED_SAMPLE))
+    return len(code) >= _SMALLEST_PACKED and len(zlib.compress(code, 1)) > 0.9 * len(code)
 
 
 def _is_program(headers: Headers, dynamic: dict[int, int]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from vectbin.elf import cfi, dwarf, lsda
+from vectbin.elf import cfi, dwarf, limits, lsda
 from vectbin.elf.dwarf import Cursor, corrupt
 from vectbin.elf.headers import PT_GNU_EH_FRAME, SHT_NOBITS, Headers
 from vectbin.elf.state import ENTRY_STATE, UnwindState
@@ -83,8 +83,9 @@ class FrameTable:
             if self._headers.offset_of(self.eh_frame_address) is None:
                 return []
             return _walk(Cursor.at(self._headers, self.eh_frame_address), to_terminator=True)
-        pairs = [cursor.location(table_encoding, index.address) for _ in range(2 * cursor.number(count_encoding))]
-        return pairs[1::2]
+        count = cursor.number(count_encoding)
+        limits.check(count, limits.MAX_UNWIND_ENTRIES, "unwind entries")
+        return [cursor.location(table_encoding, index.address) for _ in range(2 * count)][1::2]
 
     def _frame(self, address: int) -> Frame:
         body = _record(Cursor.at(self._headers, address))
@@ -121,6 +122,7 @@ def _walk(cursor: Cursor, to_terminator: bool) -> list[int]:
             break
         if not body.done and body.integer(4):
             entries.append(address)
+            limits.check(len(entries), limits.MAX_UNWIND_ENTRIES, "unwind entries")
     return entries
 
 
