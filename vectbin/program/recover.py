@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
+from functools import cache, partial
 
 from iced_x86 import Mnemonic
 
@@ -9,6 +10,7 @@ from vectbin.elf.image import Image
 from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.jump_tables import JumpTables
 from vectbin.program.operation import MAX_LENGTH, Flow, Operation
+from vectbin.program.setjmp import saves_context
 from vectbin.program.survey import Survey
 from vectbin.program.switches import Switches
 
@@ -58,6 +60,7 @@ class Program:
         """Addresses that `may_be_function` turned down on a guess."""
         self._jump_targets: dict[int, set[int]] = defaultdict(set)
         self._switches = Switches(self.survey, self.is_function_start)
+        self._saves_context = cache(partial(saves_context, self.operation))
         self._starts = set(self.survey.starts)
         symbols = sorted(image.symbols, key=lambda symbol: (symbol.exported, -len(symbol.name), symbol.name))
         self._names = {symbol.address: symbol.name for symbol in symbols if symbol.name}
@@ -192,6 +195,8 @@ class Program:
 
     def _follow_call(self, block: Block, call: Operation) -> None:
         block.callee = self.callee_at(call.target) if call.target else self._slot_callee(call)
+        if block.callee and block.callee.address and self._saves_context(block.callee.address):
+            block.callee = Callee(name="setjmp")  # the analysis knows by name what returns twice
         block.outcome = self._outcome(block.callee)
         frame = self.image.frames.at(call.address)
         block.landing_pad = frame.landing_pad(call.address) if frame else None
