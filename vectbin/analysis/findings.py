@@ -12,10 +12,12 @@ from vectbin.analysis.rules import DISTINCT_ARGUMENTS
 from vectbin.analysis.secrets import Secrets
 from vectbin.analysis.summarize import Summarizer
 from vectbin.analysis.summary import Summary
+from vectbin.analysis.triage import PAST_BUDGET, SEPARATE
 from vectbin.analysis.wording import argument_index, describe_bytes
 from vectbin.policy.model import Policy
 from vectbin.program.recover import Program
 from vectbin.report.model import Assumption, Escape
+from vectbin.report.text import quote
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Finding:
     """For a call or for code that was not analysed, what it is."""
     witness: tuple[Summary, int] | None = None
     """One context and one secret label in it that reaches the site."""
+
+    def remedy(self, function: str) -> str | None:
+        """If it is only there because a whole-file run saves effort. `function` is the name of its own."""
+        is_thrift = self.note is not None and self.note.endswith((SEPARATE, PAST_BUDGET))
+        return f"to analyse it in full, use --function {quote(function)}" if is_thrift else None
 
 
 @dataclass

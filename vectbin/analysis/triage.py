@@ -12,6 +12,10 @@ from vectbin.program.function import Function
 from vectbin.program.operation import Flow
 from vectbin.program.recover import Program
 
+SEPARATE = "a whole-file run analyses on its own"
+PAST_BUDGET = "is past the budget of a whole-file run"
+"""Why a call is not followed, to go after "which"."""
+
 LARGE_CODE = 64 << 10
 """The bytes of code from which these limits apply."""
 _LEAST_STEPS, _STEPS_PER_INSTRUCTION = 2000, 30

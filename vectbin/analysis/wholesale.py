@@ -21,11 +21,9 @@ from vectbin.program.function import Ending, Function
 from vectbin.program.jump_tables import JumpTables
 from vectbin.program.recover import Program
 
-SEPARATE = "a whole-file run analyses on its own"
-PAST_BUDGET = "is past the budget of a whole-file run"
 _ON_DEMAND = 4000
 """The instructions that a task may summarise ahead of their turn, to follow a call through a pointer."""
-_SMALLEST_BATCH, _LARGEST_BATCH, _BATCHES = 250, 4000, 16
+_SMALLEST_BATCH, _LARGEST_BATCH, _BATCHES = 500, 4000, 16
 """In instructions, and the number that a level is split into between those limits."""
 _COMMON = 4
 """An instruction that occurs this often is lifted once, before the workers start."""
@@ -41,7 +39,7 @@ class Packed(NamedTuple):
 
 
 class Wholesale(Summarizer):
-    past_budget = PAST_BUDGET
+    past_budget = triage.PAST_BUDGET
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
@@ -78,7 +76,7 @@ class Wholesale(Summarizer):
             raise Unavailable(why)
         try:
             if caller in self._shallow or self._is_heavy(summary := self.of(callee)):
-                raise Unavailable(SEPARATE)
+                raise Unavailable(triage.SEPARATE)
         except Unavailable as reason:
             self.unfollowed[caller, callee] = str(reason)
             raise
@@ -87,13 +85,17 @@ class Wholesale(Summarizer):
     def of(self, address: int, seeds: Seeds = ()) -> Summary:
         """There are no variants: a function whose address is passed is an entry point itself."""
         if self._active and (address, ()) not in self._done and not self._is_at_hand(address):
-            raise Unavailable(SEPARATE)
+            raise Unavailable(triage.SEPARATE)
         return super().of(address)
 
     def summarize_all(
         self, roots: Iterable[int], callees: Callable[[int], Iterable[int]], progress: Callable[[int, int], None]
     ) -> None:
-        order, closing = levels(roots, callees, self.graph.calls_through_pointer)
+        def recovered(address: int) -> Iterable[int]:
+            progress(0, len(self.program.survey.starts))  # for a large file, this takes a while too
+            return callees(address)
+
+        order, closing = levels(roots, recovered, self.graph.calls_through_pointer)
         self._cut(closing)
         size, done = self.graph.size, 0
         total = sum(map(len, order))
