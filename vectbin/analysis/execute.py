@@ -67,8 +67,11 @@ class Executor:
         if op == "select":
             return self._select(args[0], state, *operands)
         if op == "remainder":
-            largest = ranges.unsigned(operands[1].number, operands[1].width).high
-            return values.number(labels, width, ranges.make(0, max(largest - 1, 0), 1, width))
+            view = ranges.signed if number else ranges.unsigned
+            dividend, divisor = (view(operand.number, operand.width) for operand in operands)
+            largest = max(-divisor.low, divisor.high, 1) - 1
+            low, high = max(min(dividend.low, 0), -largest), min(max(dividend.high, 0), largest)
+            return values.number(labels, width, ranges.make(low, high, 1, width))
         return values.shuffle(labels, operands) if op == "shuffle" else values.unknown(labels, width)
 
     def load(self, operation: Operation, state: State, forced: Value | None = None) -> list[Value]:

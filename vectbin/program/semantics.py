@@ -20,7 +20,7 @@ Operator = Literal[
     "shl",
     "shr",
     "sar",
-    "remainder",  # unsigned; the dividend is twice as wide
+    "remainder",  # signed if `value`; the dividend is twice as wide
     "truncate",
     "zero_extend",
     "sign_extend",

@@ -162,8 +162,7 @@ class _Translator:
             return constant(args[0] != args[1], 1)
         if name.startswith("Iop_DivMod"):
             self.division = leaves(*args)
-            if name.startswith("Iop_DivModU"):
-                return Expr("remainder", width, tuple(args))
+            return Expr("remainder", width, tuple(args), int(name.startswith("Iop_DivModS")))
         return Expr("mix", width, leaves(*args))
 
     def comparison(self) -> Comparison | None:
