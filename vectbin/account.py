@@ -94,9 +94,8 @@ def _site(command: str, program: Program, analysis: Analysis, finding: Finding, 
         reason = f"a secret reaches {finding.note}"
     else:
         reason = finding.note or (_MASKED if finding.channel == "mask" else "this kind of instruction is not hardened")
-    return Site(
-        *common, "remaining", secret, path, reason=reason, remedy=(outcome and outcome.remedy) or _remedy(secret)
-    )
+    remedy = (outcome and outcome.remedy) or finding.remedy(program.name(finding.function)) or _remedy(secret)
+    return Site(*common, "remaining", secret, path, reason=reason, remedy=remedy)
 
 
 def _remedy(secret: str) -> str | None:
