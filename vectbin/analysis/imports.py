@@ -1,9 +1,8 @@
 """Calls into code that is not analysed: the parts of the C library that are modelled, and everything else."""
 
-from vectbin.analysis import block_moves, printing, roots, values
+from vectbin.analysis import block_moves, printing, roots, streams, values
 from vectbin.analysis.cells import EMPTY, WORD
 from vectbin.analysis.execute import Executor
-from vectbin.analysis.labels import Source
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FOREIGN, FRAME, THREAD, Kind, Root
@@ -49,9 +48,6 @@ _READERS = {
 """These write nothing. The number of pointers that they read through, and of arguments; a third is a length."""
 _SEARCHES = {"strchr": 1, "strrchr": 1, "strstr": 2}
 """These return a pointer into their first argument. The number of strings that they read."""
-_STREAMS = {"read": 1, "__read_chk": 1, "pread": 1, "pread64": 1, "recv": 1, "recvfrom": 1, "fread": 0, "fgets": 0}
-"""With the position of the buffer."""
-_STREAM_BYTES = {"getc", "fgetc", "getchar", "getc_unlocked", "_IO_getc"}
 
 _RESULTS = (RAX, RDX, *registers.vector_parts(0), *registers.vector_parts(1), registers.X87)
 _STACK_ARGUMENT_BYTES = 64
@@ -89,17 +85,15 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         result = values.shuffle(shown, args[:1])
     elif (printed := printing.shown(executor, state, name)) is not None:
         shown = printed
-    elif name in _STREAMS or name in _STREAM_BYTES:
-        carried, shown = memory.labels.of(Source("stream")), 0
-        if name in _STREAMS:
-            length = args[2] if _STREAMS[name] else values.unknown(0, 64)
-            shorter = values.join(length, memory.constants.immediate(0, 64))
-            block_moves.fill(executor, state, at, args[_STREAMS[name]], values.unknown(carried, 8), shorter)
-            shown = values.labels_of(args)
-        result = values.unknown(0 if name in _STREAMS else carried, 64)
+    elif read_in := streams.call(executor, at, state, name):
+        result, shown, carried = read_in
+        memory.roles.control |= shown
+    elif streams.needs_more(name):
+        args = [executor.machine.get(state, location) for location in ARGUMENTS]
+        return call_unknown(executor, at, state) | streams.after_unknown(executor, at, state, args, name)
     else:
         return None
-    if any(name in by_value for by_value in (BLOCK_MOVES, _ALLOCATORS, _BY_VALUE, _STREAMS)):
+    if any(name in by_value for by_value in (BLOCK_MOVES, _ALLOCATORS, _BY_VALUE)):
         memory.roles.control |= shown
     clobber(executor, at, state, 0)
     state.registers[RAX] = result if result.name else result.named((at, RAX))
@@ -116,11 +110,16 @@ def forget_written(executor: Executor, state: State, name: str | None) -> bool:
 
 
 def call_unknown(
-    executor: Executor, at: int, state: State, locations: tuple[int, ...] = ARGUMENTS, in_file: bool = False
+    executor: Executor,
+    at: int,
+    state: State,
+    locations: tuple[int, ...] = ARGUMENTS,
+    in_file: bool = False,
+    reads: bool = False,
 ) -> int:
     """Let unknown code read and write all that `locations` reach. Returns the labels of all that.
 
-    With `in_file`, the code may be the file's own, and can read its variables too.
+    With `in_file`, the code may be the file's own, and can read its variables too. With `reads`, it may read input.
     """
     memory = executor.memory
     args = [executor.machine.get(state, location) for location in locations]
@@ -130,6 +129,7 @@ def call_unknown(
     shown = reached | values.labels_of(args + vectors)
     if in_file:
         shown |= memory.reachable(state.objects, memory.variables())[0]
+    shown |= streams.label(executor, values.unknown(0, 64)) if reads else 0
     written = values.shuffle(shown | executor.control, [values.pointer(0, FOREIGN)])
     memory.smear(state.objects, FOREIGN, -roots.FAR, roots.FAR, written, True)
     memory.scatter(state.objects, [part for part in objects if part[0] != roots.UNKNOWN], 1, written)

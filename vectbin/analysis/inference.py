@@ -3,13 +3,16 @@
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
+from vectbin.analysis import places, streams
+from vectbin.analysis.declared import owned_places
 from vectbin.analysis.labels import Source, either
 from vectbin.analysis.memory import KNOWN_EXTENT
+from vectbin.analysis.places import Place
 from vectbin.analysis.roots import FAR, FRAME, Root
-from vectbin.analysis.rules import FORWARD_INDEX, PUBLIC_ARGUMENT, PUBLIC_FIELD
+from vectbin.analysis.rules import FORWARD_INDEX, PUBLIC_ARGUMENT, PUBLIC_FIELD, READ_INPUT
 from vectbin.analysis.summary import Guess, Summary
 from vectbin.analysis.wording import argument_index, by_value, describe_bytes
-from vectbin.policy.model import Argument, Policy
+from vectbin.policy.model import Policy
 from vectbin.program.registers import VECTOR_ARGUMENTS
 
 _MAX_ARGUMENTS = 256
@@ -23,27 +26,43 @@ class EntrySecrets:
     guesses: list[Guess] = field(default_factory=list)
     inferred: dict[Source, bool] = field(default_factory=dict)
     """For each input that inference decided on, whether it is public."""
+    public: int = 0
+    """The labels that the policy declares public."""
+    globals: list[tuple[Root, int, int]] = field(default_factory=list)
+    """The objects and bytes of the globals that it declares secret."""
 
 
 def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Mapping[Source, bool]) -> EntrySecrets:
     """`decided` holds what was inferred for the same function before it was hardened."""
     address = summary.function.address
-    declared = [argument for argument in policy.secrets if argument.function == address]
-    public = [argument for argument in policy.public if argument.function == address]
-    result = EntrySecrets(
-        range(_MAX_ARGUMENTS) if inferred else {secret.index for secret in declared if secret.pointee}
-    )
+    arguments = [argument for argument in policy.secrets if argument.function == address]
+    declared: list[Place] = [*arguments, *policy.globals]
+    public: list[Place] = [*(item for item in policy.public if item.function == address), *policy.public_globals]
+    pointers = places.pointer_fields([*declared, *public, *owned_places(policy, address)])
+    result = EntrySecrets(range(_MAX_ARGUMENTS) if inferred else {item.index for item in arguments if item.pointee})
+    result.globals = [places.locate(item) for item in policy.globals]
     guessed: dict[int, Source] = {}
     steering = either(summary.roles.control | summary.roles.table_index | _divided(summary))
     for number, source in enumerate(summary.labels.sources):
         bit = 1 << 2 * number
-        if source.kind == "overlay" or _is_public(source, public):
+        if source.kind == "overlay":
             continue
-        read_in = source.kind == "stream" and (inferred or policy.whole_file)
-        if source.kind == "unknown" or read_in or any(_overlaps(source, argument) for argument in declared):
+        named = [item for item in declared if places.touches(source, item)]
+        # Code that is handed a public object can still follow its pointers to a secret one.
+        leads_on = source.kind == "reach" and any(places.locate(item)[0] != source.root for item in named)
+        if source in pointers or (not leads_on and any(places.lies_within(source, item) for item in public)):
+            result.public |= bit
+            if inferred and not named and _would_guess(summary, source, bit):
+                guessed[bit] = source
+        elif source.kind == "stream":
+            by_default = policy.inputs is None and (inferred or policy.infers_all)
+            if by_default or streams.is_among(source, policy.inputs or ()):
+                result.labels |= bit
+                result.guesses.append(Guess(READ_INPUT, ""))
+        elif source.kind == "unknown" or named:
             result.labels |= bit
         elif not inferred and source.stop >= FAR:
-            if any(_overlaps(source._replace(start=-FAR), argument) for argument in declared if argument.pointee):
+            if any(places.touches(source._replace(start=-FAR), item) for item in arguments if item.pointee):
                 result.guesses.append(Guess(FORWARD_INDEX, describe_bytes(source)))
         elif inferred and _is_vector_argument(source) and bit & steering:
             result.guesses.append(Guess(PUBLIC_ARGUMENT, "in a vector register"))
@@ -57,14 +76,22 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Map
                 result.labels |= bit
     while overwritten := [bit for bit, source in guessed.items() if _stored(summary, source) & result.labels]:
         for bit in overwritten:
-            result.labels |= bit
-            result.inferred[guessed.pop(bit)] = False
+            source = guessed.pop(bit)
+            if not bit & result.public:
+                result.labels |= bit
+                result.inferred[source] = False
     for bit, source in guessed.items():
         if by_value(source) is None:
             result.guesses.append(Guess(PUBLIC_FIELD, describe_bytes(source)))
         elif bit & summary.relevant and (bit & steering or not _is_pointer(summary, source)):
             result.guesses.append(Guess(PUBLIC_ARGUMENT, describe_bytes(source)))
     return result
+
+
+def _would_guess(summary: Summary, source: Source, bit: int) -> bool:
+    """Writing a guess into the policy does not take it off the report."""
+    behind = _argument_behind(source.root) is not None
+    return by_value(source) is not None or (behind and _is_bookkeeping(summary, source, bit))
 
 
 def _is_vector_argument(source: Source) -> bool:
@@ -74,29 +101,6 @@ def _is_vector_argument(source: Source) -> bool:
 def _argument_behind(root: Root) -> int | None:
     """The argument through which an object is reached."""
     return next((index for link in root.lineage() if (index := argument_index(link)) is not None), None)
-
-
-def _overlaps(source: Source, secret: Argument) -> bool:
-    if not secret.pointee:
-        first = by_value(source)
-        last = by_value(source._replace(start=source.stop - 1)) if source.root == FRAME else first
-        return first is not None and last is not None and first <= secret.index <= last
-    if source.kind == "register" or argument_index(source.root) != secret.index:
-        return False
-    start = -FAR if secret.start == 0 and secret.stop is None else secret.start
-    return source.start < (FAR if secret.stop is None else secret.stop) and start < source.stop
-
-
-def _is_public(source: Source, public: list[Argument]) -> bool:
-    for argument in public:
-        if not argument.pointee:
-            if by_value(source) == argument.index:
-                return True
-        elif source.kind != "register" and argument_index(source.root) == argument.index:
-            whole = argument.start == 0 and argument.stop is None
-            if whole or (argument.start <= source.start and source.stop <= (argument.stop or FAR)):
-                return True
-    return False
 
 
 def _is_bookkeeping(summary: Summary, source: Source, bit: int) -> bool:

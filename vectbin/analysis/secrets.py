@@ -110,6 +110,11 @@ class _SharedSecrets:
         """Objects from which pointers lead to one that holds a secret."""
         self._answers: dict[tuple[Source, bool], bool] = {}
 
+    def hold(self, root: Root, start: int, stop: int) -> None:
+        for name, first, last in self._pointers.aliases(root, start, stop):
+            self._held[name].add((first, last))
+            self._on_the_way.update(name.lineage()[:-1])
+
     def add(self, summary: Summary, secret: int, arguments: Container[int | None]) -> None:
         """Note what an entry point leaves behind. `arguments` are those that may point to secrets."""
         self._answers.clear()
@@ -119,9 +124,8 @@ class _SharedSecrets:
         for root, start, stop, value in left:
             if not _is_shared(root):
                 continue
-            for name, first, last in self._pointers.aliases(root, start, stop) if either(value.labels) & secret else ():
-                self._held[name].add((first, last))
-                self._on_the_way.update(name.lineage()[:-1])
+            if either(value.labels) & secret:
+                self.hold(root, start, stop)
             for target, _ in value.pointers:
                 if target in holders or any(argument_index(link) in arguments for link in target.lineage()):
                     self._led_to[root].add((start, stop))
@@ -155,15 +159,16 @@ def _with_globals(declared: dict[Summary, EntrySecrets], pointers: _GlobalPointe
     """A secret that one entry point leaves in a global, or behind a global pointer, is secret for all of them."""
     entries = {summary: secrets.labels for summary, secrets in declared.items()}
     shared, changed = _SharedSecrets(pointers), list(entries)
+    for place in {place for secrets in declared.values() for place in secrets.globals}:
+        shared.hold(*place)
     while changed:
         for summary in changed:
             shared.add(summary, entries[summary], declared[summary].pointers)
         changed = []
         for summary, secret in entries.items():
-            public = (
-                (1 << 2 * n, source) for n, source in enumerate(summary.labels.sources) if not secret >> 2 * n & 1
-            )
-            if found := sum(bit for bit, source in public if shared.has(summary, source)):
+            known = secret | declared[summary].public
+            rest = ((1 << 2 * n, source) for n, source in enumerate(summary.labels.sources) if not known >> 2 * n & 1)
+            if found := sum(bit for bit, source in rest if shared.has(summary, source)):
                 entries[summary] |= found
                 changed.append(summary)
     return entries

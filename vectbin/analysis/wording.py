@@ -1,9 +1,15 @@
 """Name a function's inputs the way `--secret` does."""
 
+import json
+
 from vectbin.analysis.labels import Source
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT
 from vectbin.analysis.roots import ANYWHERE, FAR, FRAME, GLOBALS, Kind, Root
+from vectbin.analysis.streams import ANY, OPENED
+from vectbin.errors import InputError
+from vectbin.policy.grammar import parse_place
 from vectbin.program import registers
+from vectbin.report.text import quote
 
 
 def argument_index(root: Root) -> int | None:
@@ -26,22 +32,51 @@ def describe_object(root: Root) -> str:
     index = argument_index(root)
     if index is not None:
         return f"arg{index}"
+    if root.kind is Kind.INPUT and root.parent == GLOBALS and root.key != ANYWHERE:
+        return f"global:{root.key:#x}[0]->"
     if root.kind is Kind.INPUT and root.parent:
-        field = (-FAR, FAR) if root.key == ANYWHERE else (root.key, root.key + 8)
-        return f"(*{describe_bytes(Source('field', root.parent, *field))})"
+        return f"{describe_object(root.parent)}[{':' if root.key == ANYWHERE else root.key}]->"
     if root.kind is Kind.INPUT:
         return registers.general_name(root.key)
     return str(root.key) if root.kind is Kind.IMPORT else {Kind.FRAME: "stack"}.get(root.kind, root.kind.name.lower())
 
 
 def describe_bytes(source: Source) -> str:
-    if source.kind in ("unknown", "stream"):
-        return "memory behind a pointer that could not be followed" if source.kind == "unknown" else "bytes read"
+    if source.kind == "unknown":
+        return "memory behind a pointer that could not be followed"
+    if source.kind == "stream":
+        origin = {0: "standard input", OPENED: "a file"}.get(source.start, f"descriptor {source.start}")
+        return "bytes read" if source.start == ANY else f"bytes read from {origin}"
     index = by_value(source)
     if index is not None and source.kind != "overlay":
         return f"arg{index}"
     if source.root == GLOBALS:
-        return f"the global at {source.start:#x}"
+        return f"global:{source.start:#x}[0:{source.stop - source.start}]" if source.stop < FAR else "the globals"
     start = "" if source.start <= -FAR or (source.start == 0 and source.stop >= FAR) else source.start
     stop = "" if source.stop >= FAR else source.stop
     return f"{describe_object(source.root)}[{start}:{stop}]"
+
+
+def spelled(function: str, source: Source) -> str | None:
+    """An input as a policy names it. None if it has no such name."""
+    text = describe_bytes(source)
+    text = f"{function}:{text}" if text.startswith("arg") else text
+    try:
+        parse_place(text)
+    except InputError:
+        return None
+    return text
+
+
+def how_to_own(function: str, root: Root, start: int, stop: int | None) -> str | None:
+    """The remedy for a store on bytes that may be shared. `stop` is None if it is not known."""
+    if root.in_file:
+        root, start, stop = GLOBALS, root.key + start, stop and root.key + stop
+    place = spelled(function, Source("span", root, start, start + 1 if stop is None else stop))
+    if place is None or root.is_many or root.is_local:
+        return None
+    place = f"{place.rpartition(':')[0]}:END]" if stop is None else place
+    by_option = argument_index(root) is not None
+    action = f"add --secret {quote(place)}" if by_option else f"add to the policy: owned = [{json.dumps(place)}]"
+    remedy = f"if no other thread uses these bytes, {action}"
+    return remedy if stop else f"{remedy}, with the offset at which the object ends"

@@ -1,22 +1,27 @@
 """Read a policy file."""
 
+import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from vectbin.policy import source
-from vectbin.policy.grammar import parse_argument, parse_function, parse_loop, parse_table
+from vectbin.policy import grammar, pins, source
 from vectbin.policy.request import Entry, Request, parse_entry
 from vectbin.policy.source import Table
 
 T = TypeVar("T")
 
 VERSION = 1
-_KEYS = ("version", "functions", "secret", "public", "tables", "loops", "verify")
+_KEYS = (
+    *("version", "build_id", "whole_file", "main", "functions", "secret", "public", "inputs", "declassify", "owned"),
+    *("ranges", "tables", "loops", "waive", "verify"),
+)
 
 
 def read_policy(path: Path) -> Request:
-    return parse_policy(source.read_text(path), str(path))
+    data = source.read_bytes(path)
+    return replace(parse_policy(source.decode(data, str(path)), str(path)), sha256=hashlib.sha256(data).hexdigest())
 
 
 def parse_policy(text: str, name: str) -> Request:
@@ -24,12 +29,23 @@ def parse_policy(text: str, name: str) -> Request:
     table = source.parse(text, name)
     _check_version(table)
     table.check_keys(_KEYS)
+    if not isinstance(table.value.get("whole_file", False), bool):
+        raise table.error("'whole_file' must be true or false, without quotes", "whole_file")
+    inputs = tuple(entry.value for entry in _entries(table, "inputs", grammar.parse_input))
     return Request(
-        functions=_entries(table, "functions", parse_function),
-        secrets=_entries(table, "secret", parse_argument),
-        public=_entries(table, "public", parse_argument),
-        tables=_entries(table, "tables", parse_table),
-        loops=_entries(table, "loops", parse_loop),
+        functions=_entries(table, "functions", grammar.parse_function),
+        secrets=_entries(table, "secret", grammar.parse_place),
+        public=_entries(table, "public", grammar.parse_place),
+        tables=_entries(table, "tables", grammar.parse_table),
+        loops=_entries(table, "loops", grammar.parse_loop),
+        owned=_entries(table, "owned", grammar.parse_owned),
+        ranges=_entries(table, "ranges", grammar.parse_values),
+        declassify=_entries(table, "declassify", grammar.parse_result),
+        waive=_entries(table, "waive", grammar.parse_waiver),
+        inputs=inputs if "inputs" in table.value else None,
+        main=_entry(table, "main", grammar.parse_function),
+        build_id=_entry(table, "build_id", pins.parse),
+        whole_file=table.value.get("whole_file", False),
         verify=table.table("verify") if "verify" in table.value else None,
     )
 
@@ -49,3 +65,10 @@ def _entries(table: Table, key: str, parse: Callable[[str], T]) -> tuple[Entry[T
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
         raise table.error(f"'{key}' must be a list of strings, as in {key} = [\"...\"]", key)
     return tuple(parse_entry(parse, item, f"{table.where(key, n)}: {key} '{item}'") for n, item in enumerate(items))
+
+
+def _entry(table: Table, key: str, parse: Callable[[str], T]) -> Entry[T] | None:
+    item = table.value.get(key)
+    if item is not None and not isinstance(item, str):
+        raise table.error(f"'{key}' must be a string, as in {key} = \"...\"", key)
+    return None if item is None else parse_entry(parse, item, f"{table.where(key)}: {key} '{item}'")

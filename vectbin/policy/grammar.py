@@ -1,13 +1,19 @@
-"""The syntax that options and policy files share: `F`, `F:argN` and `F:argN[LO:HI]`."""
+"""The syntax of the strings in options and policy files."""
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from vectbin.errors import InputError
+from vectbin.policy.model import RESULT, Hops, Input, Waiver
 
 _FORMS = "F:argN, F:argN[LO:HI] or F:argN[:]"
 # The function comes first and is matched greedily, so its name may hold colons and brackets.
 _ARGUMENT = re.compile(r"(?P<function>.*):arg(?P<index>[0-9]+)\s*(?P<range>\[.*)?", re.DOTALL)
+_GLOBAL = re.compile(r"global:(?P<symbol>[^\[]*)(?P<range>\[.*)?", re.DOTALL)
+_HOP = re.compile(r"\[(?P<offset>[^:\]]*|\s*:\s*)\]")
+_VALUES = re.compile(r"(?P<argument>.*):u(?P<width>8|16|32|64):(?P<low>[^.:]+)\.\.(?P<high>[^.:]+)", re.DOTALL)
+_WAIVER = re.compile(r"(?P<address>0[xX][0-9a-fA-F]{1,16})(?P<optional>\??)\s*:\s*(?P<reason>\S.*)", re.DOTALL)
 _RANGE = re.compile(r"\[(?P<start>[^:\]]*):(?P<stop>[^:\]]*)\]")
 _DECIMAL = re.compile(r"[0-9]{1,30}")
 _HEX = re.compile(r"0[xX][0-9a-fA-F]+")
@@ -15,6 +21,8 @@ _HEX = re.compile(r"0[xX][0-9a-fA-F]+")
 # C guarantees 127 parameters, and user space spans 47 bits. Anything beyond is a slip.
 _LAST_ARGUMENT = 126
 _LAST_OFFSET = 1 << 47
+_MOST_HOPS = 2
+"""The analysis tells objects apart no deeper."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,22 @@ class NamedArgument:
     pointee: bool = False
     start: int = 0
     stop: int | None = None
+    path: Hops = ()
+
+
+@dataclass(frozen=True)
+class NamedGlobal:
+    symbol: str | int
+    start: int = 0
+    stop: int | None = None
+    path: Hops = ()
+
+
+class NamedRange(NamedTuple):
+    argument: NamedArgument
+    width: int
+    low: int
+    high: int
 
 
 def parse_function(text: str) -> str | int:
@@ -50,8 +74,79 @@ def parse_argument(text: str) -> NamedArgument:
     index = int(match["index"])
     if match["range"] is None:
         return NamedArgument(function, index)
-    start, stop = _parse_range(match["range"])
-    return NamedArgument(function, index, pointee=True, start=start, stop=stop)
+    return NamedArgument(function, index, True, *_parse_bytes(match["range"]))
+
+
+def parse_place(text: str) -> NamedArgument | NamedGlobal:
+    """An argument, or `global:SYMBOL` with the same ranges."""
+    match = _GLOBAL.fullmatch(text.strip())
+    if match is None or _ARGUMENT.fullmatch(text.strip()):
+        return parse_argument(text)
+    if not match["symbol"].strip():
+        raise InputError("the variable is missing; give a symbol or a 0x address")
+    return NamedGlobal(parse_function(match["symbol"]), *_parse_bytes(match["range"] or "[:]"))
+
+
+def parse_owned(text: str) -> NamedArgument | NamedGlobal:
+    place = parse_place(text)
+    if place.stop is None and (place.path or isinstance(place, NamedArgument)):
+        raise InputError("say where the bytes end, as in F:argN[0:256]")
+    if None in place.path:
+        raise InputError("only bytes behind one pointer can be owned; give its offset in place of [:]")
+    return place
+
+
+def parse_result(text: str) -> NamedArgument:
+    """`F:return`, or bytes behind an argument."""
+    function, _, last = text.strip().rpartition(":")
+    if last == "return":
+        return NamedArgument(parse_function(function), RESULT)
+    if _ARGUMENT.fullmatch(text.strip()) and (argument := parse_argument(text)).pointee:
+        return argument
+    raise InputError("expected F:return, F:argN[LO:HI] or F:argN[:]")
+
+
+def parse_values(text: str) -> NamedRange:
+    """`F:argN:TYPE:LO..HI`."""
+    match = _VALUES.fullmatch(text.strip())
+    if match is None:
+        raise InputError("expected F:argN:TYPE:LO..HI, as in f:arg2:u32:0..16; TYPE is u8, u16, u32 or u64")
+    argument, width = parse_argument(match["argument"]), int(match["width"])
+    if argument.pointee:
+        raise InputError("only a value that is passed has a range; for an index or a count, see 'tables' and 'loops'")
+    low, high = (_parse_offset(match[end], "a bound", "a number from 0 up") or 0 for end in ("low", "high"))
+    if not low <= high <= (largest := (1 << min(width, 31)) - 1):
+        raise InputError(f"the bounds must be in order, and at most {largest}")
+    return NamedRange(argument, width, low, high)
+
+
+def parse_input(text: str) -> Input:
+    text = text.strip()
+    if text == "files":
+        return "files"
+    if text == "stdin" or re.fullmatch(r"[0-9]{1,9}", text):
+        return 0 if text == "stdin" else int(text)
+    raise InputError("expected stdin, files, or the number of a file descriptor")
+
+
+def parse_waiver(text: str) -> Waiver:
+    match = _WAIVER.fullmatch(text.strip())
+    if match is None:
+        raise InputError("expected the address of a site and why it may stay, as in '0x1a2b: the tag is public'")
+    return Waiver(int(match["address"], 16), match["reason"], bool(match["optional"]))
+
+
+def _parse_bytes(text: str) -> tuple[int, int | None, Hops]:
+    *fields, last = (part.strip() for part in text.split("->"))
+    if len(fields) > _MOST_HOPS:
+        raise InputError(f"at most {_MOST_HOPS} pointer fields can be followed; memory further on is always secret")
+    path = []
+    for field in fields:
+        match = _HOP.fullmatch(field)
+        if not match or not match["offset"].strip():
+            raise InputError(f"'{field}' is not a pointer field; write its offset, as in [8]->, or [:]-> for an array")
+        path.append(_parse_offset(match["offset"].replace(":", "")))
+    return *_parse_range(last), tuple(path)
 
 
 def _parse_range(text: str) -> tuple[int, int | None]:
@@ -66,7 +161,7 @@ def _parse_range(text: str) -> tuple[int, int | None]:
     return start, stop
 
 
-def _parse_offset(text: str) -> int | None:
+def _parse_offset(text: str, what: str = "an offset", form: str = "0 or more bytes") -> int | None:
     text = text.strip()
     if not text:
         return None
@@ -75,7 +170,7 @@ def _parse_offset(text: str) -> int | None:
     elif _DECIMAL.fullmatch(text):
         offset = int(text)
     else:
-        raise InputError(f"'{text}' is not an offset; write 0 or more bytes, in decimal or 0x hexadecimal")
+        raise InputError(f"'{text}' is not {what}; write {form}, in decimal or 0x hexadecimal")
     if offset > _LAST_OFFSET:
         raise InputError(f"the offset {text} is larger than the address space")
     return offset

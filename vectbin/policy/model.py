@@ -1,6 +1,16 @@
 """What is secret, with every name resolved to an address of the input file."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+Hops = tuple[int | None, ...]
+"""The offset of each pointer field that is followed. None stands for every element of an array of pointers."""
+Input = int | Literal["files"]
+"""A file descriptor, or all that the file's own code opens."""
+
+RESULT = -1
+"""In place of an argument's index: the value that the function returns."""
 
 
 @dataclass(frozen=True)
@@ -14,6 +24,35 @@ class Argument:
     start: int = 0
     stop: int | None = None
     """None for an unknown length."""
+    path: Hops = ()
+    """If not empty, the bytes are behind these pointer fields."""
+
+
+@dataclass(frozen=True)
+class Global:
+    """The bytes `[start:stop]` from an address of the file, or behind the pointer fields there."""
+
+    address: int
+    start: int
+    stop: int | None
+    path: Hops = ()
+
+
+class ValueRange(NamedTuple):
+    """The low `width` bits of an argument are from `low` to `high`, both included."""
+
+    function: int
+    argument: int
+    width: int
+    low: int
+    high: int
+
+
+class Waiver(NamedTuple):
+    address: int
+    reason: str
+    optional: bool = False
+    """The first scan need not find a site there."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +67,58 @@ class Policy:
     """The address of a load, and the size in bytes of the table that it reads."""
     loops: tuple[tuple[int, int | None], ...] = ()
     """The address of a branch that ends a loop or of a recursive call, and its bound, or None to learn one."""
+    owned: tuple[Argument, ...] = ()
+    """Bytes that a function may rewrite, secret or not."""
+    ranges: tuple[ValueRange, ...] = ()
+    declassified: tuple[Argument, ...] = ()
+    """What is public once its function has returned."""
+    globals: tuple[Global, ...] = ()
+    """The secret ones."""
+    public_globals: tuple[Global, ...] = ()
+    owned_globals: tuple[Global, ...] = ()
+    inputs: tuple[Input, ...] | None = None
+    """Those whose bytes are secret. None for all of them wherever secrets are inferred."""
+    waived: tuple[Waiver, ...] = ()
+    main: int | None = None
+    """Where a whole-file run of a program starts."""
+    everything: bool = False
+    """Infer the secrets of every entry point, even if some are named."""
+    origins: Mapping[tuple[str, object], str] = field(default_factory=dict, compare=False, repr=False)
+    """For messages: the line behind each item, by its key in the file and its value here."""
 
     @property
     def whole_file(self) -> bool:
-        """No function is named, so every entry point of the file is inferred."""
-        return not self.inferred and not self.secrets
+        """Every entry point of the file is analysed, as when no function is named."""
+        return self.everything or not (self.inferred or self.secrets)
+
+    @property
+    def infers_all(self) -> bool:
+        return self.everything or (self.whole_file and not self.globals)
+
+    @property
+    def named(self) -> set[int]:
+        """The functions that are entry points by name."""
+        return {*self.inferred, *(secret.function for secret in self.secrets)}
+
+    def blame(self, key: str, item: object) -> str:
+        """The start of a message about an item."""
+        return f"{self.origins[key, item]}: " if (key, item) in self.origins else ""
+
+    def blame_function(self, function: int) -> str:
+        secrets = (self.blame("secret", secret) for secret in self.secrets if secret.function == function)
+        return self.blame("functions", function) or next(secrets, "")
+
+    def moved(self, entries: Mapping[int, int], copies: Mapping[int, int]) -> "Policy":
+        """For the hardened file. `entries` has the entry points that moved, and `copies` every function's copy."""
+
+        def move(arguments: tuple[Argument, ...], to: Mapping[int, int]) -> tuple[Argument, ...]:
+            return tuple(replace(item, function=to.get(item.function, item.function)) for item in arguments)
+
+        return replace(
+            self,
+            inferred=tuple(entries.get(function, function) for function in self.inferred),
+            secrets=move(self.secrets, entries),
+            public=move(self.public, entries),
+            declassified=tuple(dict.fromkeys(self.declassified + move(self.declassified, copies))),
+            main=self.main and entries.get(self.main, self.main),
+        )

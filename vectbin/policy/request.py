@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field, fields
+from typing import Any, Generic, TypeVar
 
 from vectbin.errors import InputError
-from vectbin.policy.grammar import NamedArgument, parse_argument, parse_function
+from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange, parse_function, parse_place
+from vectbin.policy.model import Input, Waiver
 from vectbin.policy.source import Table
 
 T = TypeVar("T")
@@ -19,25 +20,36 @@ class Entry(Generic[T]):
     """The option or the line that said so, for error messages."""
 
 
+Place = NamedArgument | NamedGlobal
+
+
 @dataclass(frozen=True)
 class Request:
     functions: tuple[Entry[str | int], ...] = ()
-    secrets: tuple[Entry[NamedArgument], ...] = ()
-    public: tuple[Entry[NamedArgument], ...] = ()
+    secrets: tuple[Entry[Place], ...] = ()
+    public: tuple[Entry[Place], ...] = ()
     tables: tuple[Entry[tuple[int, int]], ...] = ()
     loops: tuple[Entry[tuple[int, int | None]], ...] = ()
+    owned: tuple[Entry[Place], ...] = ()
+    ranges: tuple[Entry[NamedRange], ...] = ()
+    declassify: tuple[Entry[NamedArgument], ...] = ()
+    waive: tuple[Entry[Waiver], ...] = ()
+    inputs: tuple[Input, ...] | None = None
+    main: Entry[str | int] | None = None
+    build_id: Entry[str] | None = None
+    whole_file: bool = False
     verify: Table | None = None
     """The `verify` table, unread."""
+    sha256: str | None = field(default=None, compare=False)
+    """Of the file's bytes."""
 
     def __add__(self, other: "Request") -> "Request":
-        return Request(
-            self.functions + other.functions,
-            self.secrets + other.secrets,
-            self.public + other.public,
-            self.tables + other.tables,
-            self.loops + other.loops,
-            other.verify or self.verify,
-        )
+        def both(mine: Any, theirs: Any) -> Any:
+            if isinstance(mine, tuple) and isinstance(theirs, tuple):
+                return mine + theirs
+            return mine if theirs is None else mine or theirs
+
+        return Request(*(both(getattr(self, part.name), getattr(other, part.name)) for part in fields(self)))
 
 
 @contextmanager
@@ -57,5 +69,5 @@ def parse_entry(parse: Callable[[str], T], text: str, origin: str) -> Entry[T]:
 def from_options(functions: Iterable[str], secrets: Iterable[str]) -> Request:
     return Request(
         functions=tuple(parse_entry(parse_function, text, f"--function '{text}'") for text in functions),
-        secrets=tuple(parse_entry(parse_argument, text, f"--secret '{text}'") for text in secrets),
+        secrets=tuple(parse_entry(parse_place, text, f"--secret '{text}'") for text in secrets),
     )

@@ -1,105 +1,100 @@
 """Check a request against the input file, and turn its names into addresses."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
-from vectbin.elf.image import Image, Symbol
+from vectbin.elf.image import Image
 from vectbin.errors import InputError
-from vectbin.policy.grammar import NamedArgument
-from vectbin.policy.model import Argument, Policy
+from vectbin.policy import pins
+from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange
+from vectbin.policy.model import Argument, Global, Policy, ValueRange
+from vectbin.policy.names import Addresses, Names
 from vectbin.policy.request import Entry, Request, blame
-from vectbin.policy.suggest import did_you_mean
-
-_MOST_ADDRESSES = 4
+from vectbin.program.main import find_main
 
 
-def resolve(request: Request, image: Image) -> Policy:
-    functions = _Functions(image)
+def resolve(request: Request, image: Image | None) -> Policy:
+    """Without an image, the request must be what `to_toml` wrote with addresses."""
+    if request.build_id and image:
+        with blame(request.build_id.origin):
+            pins.check(request.build_id.value, image)
+    names = Names(image) if image else Addresses()
+    origins: dict[tuple[str, object], str] = {}
 
-    def argument(entry: Entry[NamedArgument]) -> Argument:
-        named = entry.value
-        address = functions.find(named.function, entry.origin)
-        return Argument(address, named.index, named.pointee, named.start, named.stop)
+    def items(key: str, entries: Iterable[Entry[Any]]) -> tuple[Any, ...]:
+        found = {}
+        for entry in entries:
+            with blame(entry.origin):
+                item = _resolved(entry.value, names)
+            found[item] = origins.setdefault((key, item), entry.origin)
+        return tuple(found)
 
+    def places(key: str, entries: Iterable[Entry[Any]]) -> tuple[tuple[Argument, ...], tuple[Global, ...]]:
+        found = items(key, entries)
+        return tuple(x for x in found if isinstance(x, Argument)), tuple(x for x in found if isinstance(x, Global))
+
+    inferred = items("functions", request.functions)
+    secrets, secret_globals = places("secret", request.secrets)
+    public, public_globals = places("public", request.public)
+    owned, owned_globals = places("owned", request.owned)
     policy = Policy(
-        inferred=tuple(dict.fromkeys(functions.find(entry.value, entry.origin) for entry in request.functions)),
-        secrets=tuple(dict.fromkeys(map(argument, request.secrets))),
-        public=tuple(dict.fromkeys(map(argument, request.public))),
-        tables=tuple(dict.fromkeys(entry.value for entry in request.tables)),
-        loops=tuple(dict.fromkeys(entry.value for entry in request.loops)),
+        inferred=inferred,
+        secrets=secrets,
+        public=public,
+        tables=items("tables", request.tables),
+        loops=items("loops", request.loops),
+        owned=owned,
+        ranges=items("ranges", request.ranges),
+        declassified=items("declassify", request.declassify),
+        globals=secret_globals,
+        public_globals=public_globals,
+        owned_globals=owned_globals,
+        inputs=None if request.inputs is None else tuple(dict.fromkeys(request.inputs)),
+        waived=items("waive", request.waive),
+        main=items("main", [request.main])[0] if request.main else None,
+        everything=request.whole_file,
+        origins=origins,
     )
-    for loop in request.loops:
-        if dict(policy.loops)[loop.value[0]] != loop.value[1]:
-            raise InputError(f"{loop.origin}: that loop is given two different bounds")
-    for table in request.tables:
-        if dict(policy.tables)[table.value[0]] != table.value[1]:
-            raise InputError(f"{table.origin}: that load is given two different sizes")
-    if not policy.whole_file:
-        entry_points = {*policy.inferred, *(secret.function for secret in policy.secrets)}
-        for entry in request.public:
-            if argument(entry).function not in entry_points:
-                raise InputError(
-                    f"{entry.origin}: that function is not an entry point; name it under 'functions' or 'secret' too"
-                )
+    _check_agreement(policy)
+    if image and image.is_program and policy.whole_file and not policy.main:
+        return replace(policy, main=find_main(image) or image.entry or None)
     return policy
 
 
-class _Functions:
-    def __init__(self, image: Image) -> None:
-        self._image = image
-        self._by_name: dict[str, list[Symbol]] = defaultdict(list)
-        for symbol in image.symbols:
-            self._by_name[symbol.name].append(symbol)
-
-    def find(self, function: str | int, origin: str) -> int:
-        with blame(origin):
-            address = function if isinstance(function, int) else self._address_of(function)
-            self._check_start(address)
-            return address
-
-    def _address_of(self, name: str) -> int:
-        if name not in self._by_name:
-            raise InputError(self._why_unknown(name))
-        symbols = [symbol for symbol in self._by_name[name] if symbol.is_function or self._is_label(symbol)]
-        if not symbols:
-            raise InputError(f"'{name}' is data, not a function")
-        # A caller outside the file can only mean the export, whatever static functions share its name.
-        symbols = [symbol for symbol in symbols if symbol.exported] or symbols
-        if any(symbol.is_ifunc for symbol in symbols):
-            # Its address is the resolver's, which would be found clean while the real code went unseen.
-            raise InputError(f"'{name}' is an IFUNC, chosen at load time; give the address of each implementation")
-        addresses = sorted({symbol.address for symbol in symbols})
-        if len(addresses) > 1:
-            raise InputError(f"{len(addresses)} functions are named '{name}'; give an address: {_list(addresses)}")
-        return addresses[0]
-
-    def _is_label(self, symbol: Symbol) -> bool:
-        """Hand-written assembly often gives a routine neither a type nor a size."""
-        return symbol.size == 0 and self._is_code(symbol.address)
-
-    def _is_code(self, address: int) -> bool:
-        return any(start <= address < end for start, end in self._image.code_ranges)
-
-    def _why_unknown(self, name: str) -> str:
-        file = self._image.path.name
-        if any(relocation.symbol == name for relocation in self._image.relocations.values()):
-            return f"{file} only imports '{name}'; run vectbin on the library that defines it"
-        known = (known for known, symbols in self._by_name.items() if any(symbol.is_function for symbol in symbols))
-        hint = did_you_mean(name, known) or "; give a function that has no symbol by its 0x address"
-        return f"{file} has no function named '{name}'{hint}"
-
-    def _check_start(self, address: int) -> None:
-        if not self._is_code(address):
-            raise InputError(f"{address:#x} is outside the file's code; give the address as objdump shows it")
-        if any(symbol.address == address and symbol.is_function for symbol in self._image.symbols):
-            return
-        # Decoding from the middle of an instruction would analyse, and patch, code that does not exist.
-        for symbol in self._image.symbols:
-            if symbol.address <= address < symbol.address + symbol.size:
-                kind = "function" if symbol.is_function else "data object"
-                raise InputError(f"{address:#x} is inside the {kind} '{symbol.name}' at {symbol.address:#x}")
+def _resolved(value: object, names: Names | Addresses) -> object:
+    match value:
+        case str() | int():
+            return names.function(value)
+        case NamedArgument(function, index, pointee, start, stop, path):
+            return Argument(names.function(function), index, pointee, start, stop, path)
+        case NamedGlobal():
+            return names.variable(value)
+        case NamedRange(argument, width, low, high):
+            return ValueRange(names.function(argument.function), argument.index, width, low, high)
+    return value
 
 
-def _list(addresses: Sequence[int]) -> str:
-    more = ", ..." if len(addresses) > _MOST_ADDRESSES else ""
-    return ", ".join(map(hex, addresses[:_MOST_ADDRESSES])) + more
+def _check_agreement(policy: Policy) -> None:
+    def refuse(key: str, item: object, message: str) -> InputError:
+        return InputError(policy.blame(key, item) + message)
+
+    loops, tables, ranges = dict(policy.loops), dict(policy.tables), {item[:2]: item for item in policy.ranges}
+    for loop in policy.loops:
+        if loops[loop[0]] != loop[1]:
+            raise refuse("loops", loop, "that loop is given two different bounds")
+    for table in policy.tables:
+        if tables[table[0]] != table[1]:
+            raise refuse("tables", table, "that load is given two different sizes")
+    for values in policy.ranges:
+        if ranges[values[:2]] != values:
+            raise refuse("ranges", values, "that argument is given two different ranges")
+    for waiver in policy.waived:
+        if waiver.address in loops or waiver.address in tables:
+            raise refuse("waive", waiver, "that site is also under 'loops' or 'tables'; keep one of the two")
+    if policy.main and not policy.whole_file:
+        raise refuse("main", policy.main, "only the named functions are analysed; add 'whole_file = true'")
+    for argument in () if policy.whole_file else policy.public:
+        if argument.function not in policy.named:
+            message = "that function is not an entry point; name it under 'functions' or 'secret' too"
+            raise refuse("public", argument, message)

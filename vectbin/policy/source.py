@@ -127,22 +127,30 @@ def _keys(dotted: str) -> tuple[str, ...]:
     return tuple(keys)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, noun: str = "policy") -> str:
+    return decode(read_bytes(path, noun), str(path))
+
+
+def read_bytes(path: Path, noun: str = "policy") -> bytes:
     try:
         with path.open("rb") as stream:
             data = stream.read(_LARGEST + 1)
     except OSError as error:
-        raise InputError(f"cannot read the policy {path}: {error.strerror}") from None
+        raise InputError(f"cannot read the {noun} {path}: {error.strerror}") from None
     if data.startswith(b"\x7fELF"):
-        raise InputError(f"{path}: this is an ELF file, not a policy")
+        raise InputError(f"{path}: this is an ELF file, not a {noun}")
     if len(data) > _LARGEST:
-        raise InputError(f"{path}: too large for a policy (over {_LARGEST >> 20} MiB)")
+        raise InputError(f"{path}: too large for a {noun} (over {_LARGEST >> 20} MiB)")
+    return data
+
+
+def decode(data: bytes, name: str) -> str:
     encoding = _encoding(data)
     try:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
-        raise InputError(f"{path}:{line}: not {encoding} text; save the file as UTF-8") from None
+        raise InputError(f"{name}:{line}: not {encoding} text; save the file as UTF-8") from None
 
 
 def _encoding(data: bytes) -> str:

@@ -1,35 +1,79 @@
-"""Write a resolved policy as TOML."""
+"""Write a resolved policy as TOML, and read that back."""
 
 import json
 from collections.abc import Callable, Iterable
 
-from vectbin.policy.file import VERSION
-from vectbin.policy.model import Argument, Policy
+from vectbin.policy.file import VERSION, parse_policy
+from vectbin.policy.model import RESULT, Argument, Global, Policy, ValueRange, Waiver
+from vectbin.policy.resolve import resolve
+
+Namer = Callable[[int], str]
 
 
-def to_toml(policy: Policy, name: Callable[[int], str] = hex) -> str:
-    """`parse_policy` and `resolve` give the same policy back. `name` spells a function."""
-    lists = {
-        "functions": map(name, policy.inferred),
-        "secret": (spell(argument, name) for argument in policy.secrets),
-        "public": (spell(argument, name) for argument in policy.public),
-        "tables": (f"{address:#x}:{size}" for address, size in policy.tables),
-        "loops": (f"{address:#x}:{count or 'learn'}" for address, count in policy.loops),
+def to_toml(policy: Policy, name: Namer = hex) -> str:
+    """`name` spells a function."""
+    listed = "".join(toml_list(key, items) for key, items in lists(policy, name).items())
+    return f"version = {VERSION}\n{settings(policy, name)}{listed}"
+
+
+def from_toml(text: str, origin: str) -> Policy:
+    """Undoes `to_toml` with addresses, and needs no ELF file. Raises InputError."""
+    return resolve(parse_policy(text, origin), None)
+
+
+def settings(policy: Policy, name: Namer) -> str:
+    lines = ["whole_file = true\n"] if policy.everything else []
+    lines += [f"main = {quoted(name(policy.main))}\n"] if policy.main else []
+    if policy.inputs is not None:
+        lines.append(f"inputs = [{', '.join(quoted(str(item or 'stdin')) for item in policy.inputs)}]\n")
+    return "".join(lines)
+
+
+def lists(policy: Policy, name: Namer) -> dict[str, list[str]]:
+    """The strings under each key."""
+    items: dict[str, Iterable[object]] = {
+        "functions": policy.inferred,
+        "secret": (*policy.secrets, *policy.globals),
+        "public": (*policy.public, *policy.public_globals),
+        "declassify": policy.declassified,
+        "owned": (*policy.owned, *policy.owned_globals),
+        "ranges": policy.ranges,
+        "tables": policy.tables,
+        "loops": policy.loops,
+        "waive": policy.waived,
     }
-    return f"version = {VERSION}\n" + "".join(_list(key, items) for key, items in lists.items())
+    return {key: [spell(item, name) for item in listed] for key, listed in items.items()}
 
 
-def spell(argument: Argument, name: Callable[[int], str]) -> str:
-    span = f"[{argument.start or ''}:]" if argument.stop is None else f"[{argument.start}:{argument.stop}]"
-    return f"{name(argument.function)}:arg{argument.index}{span if argument.pointee else ''}"
+def spell(item: object, name: Namer) -> str:
+    match item:
+        case Argument() if item.index == RESULT:
+            return f"{name(item.function)}:return"
+        case Argument():
+            return f"{name(item.function)}:arg{item.index}{_bytes(item) if item.pointee else ''}"
+        case Global():
+            return f"global:{item.address:#x}{_bytes(item)}"
+        case ValueRange(function, index, width, low, high):
+            return f"{name(function)}:arg{index}:u{width}:{low}..{high}"
+        case Waiver(address, reason, optional):
+            return f"{address:#x}{'?' * optional}: {reason}"
+        case (address, count):
+            return f"{address:#x}:{count or 'learn'}"
+    assert isinstance(item, int)
+    return name(item)
 
 
 def quoted(text: str) -> str:
     """A TOML string, in which nothing can act on a terminal."""
-    escaped = json.dumps(text, ensure_ascii=False)
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped)
+    escaped = json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in escaped)
 
 
-def _list(key: str, items: Iterable[str]) -> str:
+def toml_list(key: str, items: Iterable[str]) -> str:
     lines = "".join(f"    {quoted(item)},\n" for item in items)
     return lines and f"{key} = [\n{lines}]\n"
+
+
+def _bytes(item: Argument | Global) -> str:
+    hops = "".join(f"[{':' if offset is None else offset}]->" for offset in item.path)
+    return hops + (f"[{item.start or ''}:]" if item.stop is None else f"[{item.start}:{item.stop}]")

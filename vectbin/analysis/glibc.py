@@ -1,0 +1,81 @@
+"""Recognise the functions that read in a linked glibc without symbols, starting from the layout of `FILE`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
+
+from iced_x86 import Decoder, Instruction, Mnemonic, OpKind, Register
+
+from vectbin.analysis.streams import SYSTEM_CALLS
+from vectbin.program.access import describe
+from vectbin.program.registers import R8, RCX, RDI, RDX
+
+_METHOD_TABLE = 0xD8
+_METHODS = {0x20: "__underflow", 0x28: "__uflow", 0x40: "_IO_sgetn"}
+"""Where the ABI has a stream's table of methods, and the functions that end in a jump to one that reads."""
+_SYSTEM_CALL = b"\x0f\x05"
+_WRAPPER, _SCANNER = 256, 4096
+"""In bytes: the most for a system call's wrapper, and the least for the body of `scanf`."""
+
+
+def readers(code: Mapping[int, bytes], callers: Callable[[Iterable[int]], set[int]]) -> dict[int, str]:
+    """The name of each, or of one with the same arguments. `code` has every function of the library."""
+    found = {function: name for function, body in code.items() if (name := _method(body) or _wrapped(body))}
+
+    def above(functions: Iterable[int]) -> set[int]:
+        return callers(functions).intersection(code) - found.keys()
+
+    def named(name: str) -> list[int]:
+        return [function for function in found if found[function] == name]
+
+    found |= {f: "__fread_chk" if _uses(code[f], R8) else "fread" for f in above(named("_IO_sgetn"))}
+    found |= {f: "getdelim" for f in above(named("__underflow")) if _uses(code[f], RCX) and _uses(code[f], RDI)}
+    found |= dict.fromkeys((f for f in above(named("getdelim")) if len(code[f]) <= _WRAPPER // 8), "getline")
+    takers = above(named("__uflow"))
+    scanners = {f for f in takers if len(code[f]) >= _SCANNER}
+    lines = {f for f in takers - scanners if _uses(code[f], RDX) and _uses(code[f], RCX)}
+    lines |= {f for f in above(lines) if len(code[f]) <= _WRAPPER // 8}
+    found |= {f: "fgets" if _uses(code[f], RDX) and not _uses(code[f], RCX) else "gets" for f in above(lines) - lines}
+    found |= {f: "getc" if _uses(code[f], RDI) else "getchar" for f in takers - scanners - lines - found.keys()}
+    # With no format where `scanf` has one, each argument counts as written, which covers `fscanf` too.
+    return found | dict.fromkeys(above(scanners), "scanf")
+
+
+def immediate(instruction: Instruction) -> int | None:
+    wide = instruction.op1_kind in (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
+    return int(instruction.immediate(1)) if instruction.op_count == 2 and wide else None
+
+
+def _method(body: bytes) -> str | None:
+    tables: set[int] = set()
+    loaded: dict[int, int | None] = {}
+    for instruction in Decoder(64, body) if _METHOD_TABLE.to_bytes(4, "little") in body else ():
+        is_method = instruction.memory_base in tables and not instruction.memory_index
+        slot = instruction.memory_displacement if is_method else loaded.get(instruction.op0_register)
+        if instruction.is_jmp_near_indirect and slot in _METHODS:
+            return _METHODS[slot]
+        if instruction.mnemonic == Mnemonic.MOV and instruction.op1_kind == OpKind.MEMORY:
+            loaded[instruction.op0_register] = slot if is_method else None
+            if instruction.memory_displacement == _METHOD_TABLE and instruction.memory_base != Register.RSP:
+                tables.add(instruction.op0_register)
+    return None
+
+
+def _wrapped(body: bytes) -> str | None:
+    """The call that reads, if a function makes no other and has little else to do."""
+    if _SYSTEM_CALL not in body or len(body) > _WRAPPER:
+        return None
+    steps = (one for one in Decoder(64, body) if one.op0_register == Register.EAX or one.mnemonic == Mnemonic.SYSCALL)
+    befores = (before for before, call in pairwise(steps) if call.mnemonic == Mnemonic.SYSCALL)
+    numbers = {0 if before.mnemonic == Mnemonic.XOR else immediate(before) for before in befores}
+    return SYSTEM_CALLS.get(number) if len(numbers) == 1 and (number := numbers.pop()) is not None else None
+
+
+def _uses(body: bytes, register: int) -> bool:
+    """Whether a function reads a register before it writes it, in address order."""
+    for instruction in Decoder(64, body):
+        access = describe(instruction)
+        if (access.reads | access.writes) >> register & 1:
+            return bool(access.reads >> register & 1)
+        if instruction.is_call_near:
+            break
+    return False
