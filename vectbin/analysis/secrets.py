@@ -83,20 +83,30 @@ class _GlobalPointers:
             for root, start, _, value in summary.stores():
                 if root == GLOBALS:
                     self._stored[start].update(value.pointers)
+        self._aimed_at: dict[Root, list[tuple[int, Range]]] = defaultdict(list)
+        for slot, parts in self._stored.items():
+            for target, offsets in parts:
+                self._aimed_at[target].append((slot, offsets))
+        self._names: dict[int, set[tuple[Root, int, int]]] = {}
 
     def aliases(self, root: Root, start: int, stop: int) -> Iterator[tuple[Root, int, int]]:
         """These bytes, under each name that they have."""
         yield root, start, stop
         if root.parent == GLOBALS and not root.is_many:
-            initial = self._constants.entries(Range(root.key, root.key, 0), 8)
-            for target, reach in (*initial.pointers, *self._stored.get(root.key, ())):
-                if target.in_file and not self._constants.image.is_read_only(target.key, target.key + 1):
-                    yield GLOBALS, target.key + reach.low + start, target.key + reach.high + stop
-                elif target.kind is Kind.HEAP:
-                    for slot, parts in self._stored.items():
-                        for there in (offsets for other, offsets in parts if other == target and slot != root.key):
-                            low, high = reach.low - there.high, reach.high - there.low
-                            yield GLOBALS.pointee(slot)[0], start + low, stop + high
+            if root.key not in self._names:
+                self._names[root.key] = set(self._other_names(root.key))
+            yield from ((name, start + low, stop + high) for name, low, high in self._names[root.key])
+
+    def _other_names(self, pointer: int) -> Iterator[tuple[Root, int, int]]:
+        """For what the global at `pointer` points to, each with the least and the most that offsets move by."""
+        initial = self._constants.entries(Range(pointer, pointer, 0), 8)
+        for target, reach in (*initial.pointers, *self._stored.get(pointer, ())):
+            if target.in_file and not self._constants.image.is_read_only(target.key, target.key + 1):
+                yield GLOBALS, target.key + reach.low, target.key + reach.high
+            elif target.kind is Kind.HEAP:
+                for slot, there in self._aimed_at.get(target, ()):
+                    if slot != pointer:
+                        yield GLOBALS.pointee(slot)[0], reach.low - there.high, reach.high - there.low
 
 
 class _SharedSecrets:
@@ -108,12 +118,17 @@ class _SharedSecrets:
         self._led_to: dict[Root, set[tuple[int, int]]] = defaultdict(set)
         self._on_the_way: set[Root] = set()
         """Objects from which pointers lead to one that holds a secret."""
+        self._noted: set[tuple[Root, int, int]] = set()
         self._answers: dict[tuple[Source, bool], bool] = {}
 
     def hold(self, root: Root, start: int, stop: int) -> None:
+        if (root, start, stop) in self._noted:
+            return
+        self._noted.add((root, start, stop))
         for name, first, last in self._pointers.aliases(root, start, stop):
+            if name not in self._held:
+                self._on_the_way.update(name.lineage()[:-1])
             self._held[name].add((first, last))
-            self._on_the_way.update(name.lineage()[:-1])
 
     def add(self, summary: Summary, secret: int, arguments: Container[int | None]) -> None:
         """Note what an entry point leaves behind. `arguments` are those that may point to secrets."""
