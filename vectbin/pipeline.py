@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from vectbin.account import account
+from vectbin.analysis.assertions import apply_assertions
 from vectbin.analysis.findings import Analysis, Finding, analyse, entry_points
 from vectbin.analysis.wholesale import summarizer_for
 from vectbin.channels.stage import close_channels
@@ -85,20 +86,11 @@ def _prepare(
     entries = entry_points(program, policy)
     if not entries:
         raise InputError(f"{image.path}: no exported or address-taken function was found; name one with --function")
-    for entry in () if policy.whole_file else entries:
+    for entry in sorted(policy.named):
         if not program.is_instruction(entry):
-            raise InputError(f"{entry:#x} is not the start of an instruction")
+            raise InputError(f"{policy.blame_function(entry)}{entry:#x} is not the start of an instruction")
     analysis = analyse(summarizer_for(program, policy), policy, entries, partial(progress, "analysing"))
-    loads = {finding.address for finding in analysis.findings if finding.channel == "load"}
-    for address, _ in policy.tables:
-        if address not in loads:
-            raise InputError(f"the policy gives a table for {address:#x}, but no load there has a secret address")
-    ends = {finding.address for finding in analysis.findings if finding.channel in ("branch", "call")}
-    for address, _ in policy.loops:
-        if address not in ends:
-            raise InputError(
-                f"the policy gives a bound for {address:#x}, but no secret branch or recursive call is there"
-            )
+    apply_assertions(analysis, policy)
     return program, analysis, make_plans(program, policy, options, analysis, partial(progress, "rewriting"))
 
 

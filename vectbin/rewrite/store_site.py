@@ -9,11 +9,10 @@ from iced_x86 import Mnemonic
 from vectbin.analysis import roots
 from vectbin.analysis.extents import Reach
 from vectbin.analysis.ownership import Owner
-from vectbin.analysis.wording import argument_index
+from vectbin.analysis.wording import how_to_own
 from vectbin.program import registers
 from vectbin.program.access import memory_operand
 from vectbin.program.operation import Flow, Operation
-from vectbin.report.text import quote
 from vectbin.rewrite import holders, operands
 from vectbin.rewrite.bases import Base
 from vectbin.rewrite.block import UNBOUNDED, Workbench
@@ -102,13 +101,13 @@ def _alignment(bench: Workbench, position: int, reach: Reach, size: int) -> int:
 def _not_owned(bench: Workbench, position: int, reach: Reach | None, size: int) -> Refusal:
     reason = _SHARED if reach else UNBOUNDED
     place = reach.place if reach else bench.extents.origin(bench.terms, position)
+    if not place.pointers:  # a pointer from memory, which a strict run follows only once it is declared
+        parts = bench.terms.addresses[position].likely.pointers
+        place, reach = place._replace(parts=tuple((root, roots.ZERO) for root, _ in parts)), None
     if len(place.parts) != 1:
         return Refusal(reason)
     root, offsets = place.parts[0]
-    index = argument_index(root)
-    if index is None or offsets.low < 0 or not (roots.is_bounded(offsets) if reach else offsets.exact):
+    if not (roots.is_bounded(offsets) if reach else offsets.exact):
         return Refusal(reason)
-    stop = offsets.high + reach.span + size if reach else "END"
-    extent = quote(f"{bench.rewritten.function.name}:arg{index}[{offsets.low}:{stop}]")
-    remedy = f"if no other thread uses these bytes, add --secret {extent}"
-    return Refusal(reason, remedy if reach else f"{remedy}, with the offset at which the object ends")
+    stop = offsets.high + reach.span + size if reach else None
+    return Refusal(reason, how_to_own(bench.rewritten.function.name, root, offsets.low, stop))

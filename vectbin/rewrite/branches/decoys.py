@@ -12,13 +12,12 @@ from vectbin.analysis.ownership import Owner, covered_until
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FRAME, GLOBALS, THREAD, Kind, Root
 from vectbin.analysis.values import Value
-from vectbin.analysis.wording import argument_index, describe_object
+from vectbin.analysis.wording import describe_object, how_to_own
 from vectbin.elf.headers import PAGE
 from vectbin.program import keys, registers
 from vectbin.program.access import MemoryUse, memory_operand
 from vectbin.program.function import Block
 from vectbin.program.operation import Operation
-from vectbin.report.text import quote
 from vectbin.rewrite import holders
 from vectbin.rewrite.branches.evidence import on_every_path
 from vectbin.rewrite.branches.facts import Facts
@@ -119,20 +118,18 @@ class Decoys:
             if window and self._can_locate(window.root):
                 self.guesses |= {(rules.PRIVATE_FRAME, "")} if root.is_local else set()
                 return Decoy(use, window)
-            remedy = self._remedy(root, offsets, use.size)
+            # A strict run follows a pointer from memory only once it is declared.
+            likely = address.pointers or self.facts.likely_address(operation, use).pointers
+            remedy = self._remedy(*likely[0], use.size) if len(likely) == 1 else None
         raise Refusal(
             f"another thread may be using the bytes that the store at {at:#x} would rewrite as a decoy", remedy
         )
 
     def _remedy(self, root: Root, offsets: Range, size: int) -> str | None:
-        index = argument_index(root)
-        if index is None or self.extents.ownership.declared_spans(root):
+        if self.extents.ownership.declared_spans(root):
             return None
         known = roots.is_bounded(offsets) and offsets.low >= 0
-        span = f"{offsets.low}:{offsets.high + size}" if known else "0:END"
-        extent = quote(f"{self.facts.function.name}:arg{index}[{span}]")
-        remedy = f"if no other thread uses these bytes, add --secret {extent}"
-        return remedy if known else f"{remedy}, with the offset at which the object ends"
+        return how_to_own(self.facts.function.name, root, *((offsets.low, offsets.high + size) if known else (0, None)))
 
     def _is_readable(self, block: Block, root: Root, offsets: Range, size: int) -> bool:
         low, high, ownership = offsets.low, offsets.high + size, self.extents.ownership

@@ -98,6 +98,13 @@ class Facts:
         run, states = (self.real, self.real_states) if real else (self.decoy, self.decoy_states)
         return run.executor.evaluate(use.address, states[operation.address])
 
+    def likely_address(self, operation: Operation, use: MemoryUse) -> Value:
+        """Under the assumptions that taint makes."""
+        run, block = self.views.tainted[0][0], self.function.block_of[operation.address]
+        steps = run.replay(block) if block.address in run.entering else ()
+        found = (run.executor.evaluate(use.address, state) for other, state in steps if other is operation)
+        return next(found, Value(0, 64, ()))
+
     def register(self, at: int, location: int) -> Value:
         return self.decoy.machine.get(self.decoy_states[at], location)
 
