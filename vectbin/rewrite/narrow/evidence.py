@@ -28,6 +28,7 @@ def readable(bench: Workbench, lookup: Lookup, masks: bool) -> tuple[Lookup, Own
     is_sure = bool(reach.place.place) or bench.terms.block.address not in bench.rewritten.predicated
     is_known = is_sure and not (reach.guard and (reach.start.terms or reach.near))
     owner = owner_of(bench, lookup.position, (reach.place, extent), quick=True) if is_known else None
+    owner = owner if is_sure else _owner_on_every_path(bench, lookup)
     evidence = Evidence.READABLE if owner else _of_object(bench, reach.place, extent) if is_known else None
     if evidence:
         return replace(lookup, reach=replace(reach, evidence=evidence)), owner, ()
@@ -53,6 +54,14 @@ def declaration(function: str, place: Value, size: int) -> str | None:
         return None
     extent = quote(f"{function}:arg{index}[{offsets.low}:{offsets.high + size}]")
     return f"if these bytes can be read, add --secret {extent}"
+
+
+def _owner_on_every_path(bench: Workbench, lookup: Lookup) -> Owner | None:
+    """What would let a decoy rewrite the table lets it read the table too."""
+    owned, owner = bench.extents.owned(bench.terms, lookup.position, lookup.size)
+    reach = lookup.reach
+    is_same = owned and (owned.start, owned.near, owned.span) == (reach.start, reach.near, reach.span)
+    return owner if owned and is_same and not owned.guard and not reach.guard else None
 
 
 def _of_object(bench: Workbench, place: Value, size: int) -> Evidence | None:
