@@ -101,49 +101,111 @@ return_here:
 returned:
     ud2
 
-# run_trials(rdi: scripts, rsi: ticks)
+# Where the tracer makes its own system calls.
+system_call:
+    syscall
+    int3
+
+# A call that takes no time, to learn what timing one costs.
+nothing:
+    ret
+
+# run_scripts(rdi: scripts, rsi: log, rdx: seed)
 #
-# Inputs:   scripts: the address of each trial's script, then 0. A script is a row of steps of STEP_BYTES, then 0.
-#           A step is COPY_STEP, a destination, a source and a size; or a function, the address for its result,
-#           and the address of each of its MOST_ARGUMENTS arguments.
-# Outputs:  ticks: a dword a trial, the time of its last call
+# Inputs:   scripts: the address of each script to run, then 0. A script is a row of steps of STEP_BYTES:
+#             COPY_STEP, destination, source, bytes
+#             FILL_STEP, destination, words, least, count: random words, each in that range unless the count is 0
+#             HASH_STEP, source, words
+#             a function, and the address of each of its MOST_ARGUMENTS arguments
+#             END_STEP
+# Outputs:  log: two words a script, the ticks of its last call and its hash
+#           results: rax, rdx and xmm0, after each call
 # Clobbers: every register
-run_trials:
+run_scripts:
+    .set .Lframe, 8 * (MOST_ARGUMENTS - 6) + 8
+    .set .Lseed, .Lframe - 8
+    sub rsp, .Lframe
     mov r12, rdi
     mov r13, rsi
-    sub rsp, 8 * (MOST_ARGUMENTS - 6) + 8
-.Ltrial:
+    mov [rsp + .Lseed], rdx
+.Lscript:
     mov rbx, [r12]
     add r12, 8
     test rbx, rbx
     jnz .Lstep
-    add rsp, 8 * (MOST_ARGUMENTS - 6) + 8
+    add rsp, .Lframe
     ret
-.Lstep:
-    cmp qword ptr [rbx], COPY_STEP
-    ja .Lcall
-    jb .Ldone
-    mov rdi, [rbx + 8]
-    mov rsi, [rbx + 16]
+.Lend:
+    add r13, 16
+    jmp .Lscript
+.Lcopy_step:
     mov rcx, [rbx + 24]
     rep movsb
+.Lnext:
     add rbx, STEP_BYTES
-    jmp .Lstep
-.Ldone:
-    add r13, 4
-    jmp .Ltrial
-.Lcall:
+.Lstep:
+    mov rax, [rbx]
+    mov rdi, [rbx + 8]
+    mov rsi, [rbx + 16]
+    movabs r8, HASH_FACTOR
+    cmp rax, END_STEP
+    je .Lend
+    cmp rax, COPY_STEP
+    je .Lcopy_step
+    cmp rax, FILL_STEP
+    je .Lfill_step
+    cmp rax, HASH_STEP
+    jne .Lcall_step
+
+    mov rax, [r13 + 8]
+.Lhash_word:
+    xor rax, [rdi]
+    imul rax, r8
+    rol rax, 29
+    add rdi, 8
+    dec rsi
+    jnz .Lhash_word
+    mov [r13 + 8], rax
+    jmp .Lnext
+
+.Lfill_step:
+    mov rcx, [rsp + .Lseed]
+    mov r9, [rbx + 32]
+.Lfill_word:
+    add rcx, r8
+    mov rax, rcx
+    ror rax, 27
+    xor rax, r8
+    mul rcx
+    xor rax, rdx                        # both halves of a product that is not linear in the counter
+    test r9, r9
+    jz .Lfilled
+    mul r9
+    mov rax, [rbx + 24]
+    add rax, rdx
+.Lfilled:
+    mov [rdi], rax
+    add rdi, 8
+    dec rsi
+    jnz .Lfill_word
+    mov [rsp + .Lseed], rcx
+    jmp .Lnext
+
+.Lcall_step:
     .set .Largument, 0
     .irp register, rdi, rsi, r15, rcx, r8, r9
-        mov \register, [rbx + 16 + 8 * .Largument]
+        mov \register, [rbx + 8 + 8 * .Largument]
         mov \register, [\register]
         .set .Largument, .Largument + 1
     .endr
     .rept MOST_ARGUMENTS - 6
-        mov rax, [rbx + 16 + 8 * .Largument]
+        mov rax, [rbx + 8 + 8 * .Largument]
         mov rax, [rax]
         mov [rsp + 8 * (.Largument - 6)], rax
         .set .Largument, .Largument + 1
+    .endr
+    .irp number, 0, 1, 2, 3, 4, 5, 6, 7
+        movups xmm\number, [rip + floats + 16 * \number]
     .endr
     mfence
     lfence
@@ -151,13 +213,13 @@ run_trials:
     lfence
     mov r14d, eax
     mov rdx, r15
-    xor eax, eax
+    mov eax, 8
     call [rbx]
-    mov rcx, [rbx + 8]
-    mov [rcx], rax
+    mov [rip + results], rax
+    mov [rip + results + 8], rdx
     lfence
     rdtsc
     sub eax, r14d
-    mov [r13], eax
-    add rbx, STEP_BYTES
-    jmp .Lstep
+    mov [r13], rax
+    movq [rip + results + 16], xmm0
+    jmp .Lnext

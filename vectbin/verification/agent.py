@@ -13,6 +13,7 @@ DATA = CODE + CODE_SIZE
 # The tracer sets these five together.
 NEXT, STOP, STOP_RSP, BLOCK_CURSOR, WORD_CURSOR = range(DATA, DATA + 40, 8)
 LEAVING, TARGET, BORROWED, SECOND_BORROWED, KEPT_ADDRESS, SAVED = range(DATA + 64, DATA + 112, 8)
+RESULTS, FLOATS = DATA + 0x100, DATA + 0x200
 RECORD = DATA + 0x1000
 WORD_BITS = 10
 MOST_WORDS = (1 << WORD_BITS) - 1
@@ -28,11 +29,13 @@ _WORDS_END = WORDS + (1 << 22)
 _DATA_END = _WORDS_END + 0x4000
 
 MOST_ARGUMENTS = 16
-COPY_STEP = 1
-STEP_BYTES = 16 + 8 * MOST_ARGUMENTS
+END_STEP, COPY_STEP, FILL_STEP, HASH_STEP = range(4)
+STEP_BYTES = 8 + 8 * MOST_ARGUMENTS
 
 _MMAP = 9
 _FIXED_NO_REPLACE, _NO_RESERVE = 0x100000, 0x4000
+_FLAGS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _FIXED_NO_REPLACE | _NO_RESERVE
+_SYSCALL_THEN_INT3 = b"\x0f\x05\xcc"
 _VARIABLES = {
     "next": NEXT,
     "stop": STOP,
@@ -43,17 +46,19 @@ _VARIABLES = {
     "target": TARGET,
     "saved": SAVED,
     "record": RECORD,
+    "results": RESULTS,
+    "floats": FLOATS,
     "table": TABLE,
     "blocks_end": _BLOCKS_END,
     "words_end": _WORDS_END,
 }
-_CONSTANTS = ("MOST_WORDS", "TABLE_BITS", "HASH_FACTOR", "MOST_ARGUMENTS", "COPY_STEP", "STEP_BYTES")
+_CONSTANTS = "MOST_WORDS TABLE_BITS HASH_FACTOR MOST_ARGUMENTS END_STEP COPY_STEP FILL_STEP HASH_STEP STEP_BYTES"
 
 
 @cache
 def assembled() -> Assembled:
     lines = ["origin:", *(f".set {name}, origin + {address - CODE:#x}" for name, address in _VARIABLES.items())]
-    lines += [f".set {name}, {globals()[name]:#x}" for name in _CONSTANTS]
+    lines += [f".set {name}, {globals()[name]:#x}" for name in _CONSTANTS.split()]
     return assemble("\n".join([*lines, stub_source("verify/agent.s")]))
 
 
@@ -62,11 +67,19 @@ def label(name: str) -> int:
 
 
 def install(tracee: Tracee) -> None:
-    reserve(tracee, CODE, CODE_SIZE, mmap.PROT_READ | mmap.PROT_EXEC)
-    reserve(tracee, DATA, _DATA_END - DATA)
+    # The first call has to borrow the bytes where the process has stopped.
+    at = tracee.registers().rip
+    borrowed = tracee.read(at, len(_SYSCALL_THEN_INT3))
+    tracee.write(at, _SYSCALL_THEN_INT3)
+    tracee.system_call(at, _MMAP, CODE, CODE_SIZE, mmap.PROT_READ | mmap.PROT_EXEC, _FLAGS, -1, 0)
+    tracee.write(at, borrowed)
     tracee.write(CODE, assembled().code)
+    reserve(tracee, DATA, _DATA_END - DATA)
 
 
-def reserve(tracee: Tracee, address: int, size: int, rights: int = mmap.PROT_READ | mmap.PROT_WRITE) -> None:
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _FIXED_NO_REPLACE | _NO_RESERVE
-    tracee.system_call(_MMAP, address, size, rights, flags, -1, 0)
+def system_call(tracee: Tracee, number: int, *arguments: int) -> int:
+    return tracee.system_call(label("system_call"), number, *arguments)
+
+
+def reserve(tracee: Tracee, address: int, size: int) -> None:
+    system_call(tracee, _MMAP, address, size, mmap.PROT_READ | mmap.PROT_WRITE, _FLAGS, -1, 0)

@@ -5,16 +5,17 @@ from dataclasses import dataclass, field, replace
 
 from vectbin.policy.write import quoted
 from vectbin.verification import places, results, timing
-from vectbin.verification.failure import Failure, TooLong
-from vectbin.verification.inputs import Inputs, Pointer, describe, name, secret_name
-from vectbin.verification.model import Check, Timing
+from vectbin.verification.bulk import Bulk, SideFailed
+from vectbin.verification.failure import Failure, Stop, TooLong
+from vectbin.verification.inputs import Inputs, Pointer, describe, has_secret, name, secret_name
+from vectbin.verification.model import Check, Finished, Timing
 from vectbin.verification.search import Attempt
 from vectbin.verification.settings import Returns
-from vectbin.verification.subject import Subject
+from vectbin.verification.subject import Outcome, Subject
 from vectbin.verification.trace import Trace
 
 _SECRETS, _FEWEST_SECRETS = 16, 4
-_FILLS = 4
+_FILLS = 5
 _STEP_BUDGET = 20_000_000
 """For the traces of one file on one choice of inputs."""
 
@@ -36,17 +37,7 @@ class _Traces:
     reached: set[int] = field(default_factory=set)
 
 
-class _Stop(Exception):
-    """Ends a check early."""
-
-    def __init__(self, **fields: str | None) -> None:
-        self.fields = fields
-
-
-def check_call(
-    call: Call, original: Subject, hardened: Subject, target: str | None, timed: bool
-) -> tuple[Check, set[int]]:
-    """The check, and the hardened file's instructions that ran."""
+def check_call(call: Call, original: Subject, hardened: Subject, target: str | None, timed: bool) -> Finished:
     check = Check(call.name, target, tuple(describe(choice.inputs) for choice in call.choices))
     before, after = _Traces(), _Traces()
     try:
@@ -63,47 +54,56 @@ def check_call(
                     check = replace(check, timing=_time(call, choice.inputs, old, new))
         if call.sites and not call.sites & before.reached:
             check = replace(check, misses_sites=True, remedy=_remedy(call, call.choices[0].inputs))
-    except _Stop as stop:
-        check = replace(check, **stop.fields)  # type: ignore[arg-type]
+    except Stop as stop:
+        check = stop.applied_to(check)
     check = replace(
         check,
-        secrets_traced=after.secrets if after.steps and _has_secret(call.choices[0].inputs) else 0,
+        secrets_traced=after.secrets if after.steps and has_secret(call.choices[0].inputs) else 0,
         steps=after.steps,
         original_steps=before.steps,
         leaks=tuple(places.leaks(hardened.image, after.leaky)),
         original_leaks=tuple(places.leaks(original.image, before.leaky)),
     )
-    return check, after.reached
-
-
-def _has_secret(inputs: Inputs) -> bool:
-    return bool(inputs.secret or inputs.ranges)
+    return Finished(check, before.reached, after.reached)
 
 
 def _compare_results(call: Call, choice: Attempt, old: Subject, new: Subject, pristine: Subject) -> int:
+    """How many runs agreed."""
     inputs, bits = choice.inputs, results.result_bits(call.returns, choice.left_file)
-    cases = [(secret, secret // _SECRETS) for secret in range(_SECRETS * _FILLS)]
-    for done, (secret, fill) in enumerate(cases):
+
+    def run(subject: Subject, secret: int, fill: int) -> Outcome:
         try:
-            expected = old.run(call.function, inputs, secret, fill)
+            return subject.run(call.function, inputs, secret, fill)
         except Failure as failure:
-            raise _original_failed(call, inputs, old, failure, secret) from None
-        try:
-            found = new.run(call.function, inputs, secret, fill)
-        except Failure as failure:
-            raise _hardened_failed(call, inputs, new, failure, secret) from None
+            raise (_hardened_failed if subject is new else _original_failed)(
+                call, inputs, subject, failure, secret
+            ) from None
+
+    cases = [*((secret, 0) for secret in range(_SECRETS)), *((fill, fill) for fill in range(1, _FILLS))]
+    for done, case in enumerate(cases, 1):
+        expected, found = run(old, *case), run(new, *case)
         if difference := results.difference((old, new), expected, found, bits):
             with pristine.fork() as again:
-                try:
-                    repeated = [again.run(call.function, inputs, *case) for case in cases[: done + 1]][-1]
-                except Failure as failure:
-                    raise _original_failed(call, inputs, again, failure, secret) from None
-                if results.difference((old, again), expected, repeated, bits):
-                    raise _Stop(problem="the original's results differ between two runs on the same inputs")
-            is_register = not difference.startswith("arg") and not call.returns
-            hint = f'{_heading(call)}returns = "void"  # if so; or int, long, float, double\n' if is_register else None
-            raise _Stop(difference=f"{difference}, {_case(inputs, secret)}", remedy=hint)
-    return len(cases)
+                repeated = [run(again, *earlier) for earlier in cases[:done]]
+                if results.difference((old, again), expected, repeated[-1], bits):
+                    raise Stop(problem="the original's results differ between two runs on the same inputs")
+            raise _differs(call, difference, _case(inputs, case[0]))
+    if not has_secret(inputs):
+        return len(cases)
+    try:
+        agreed, difference = Bulk(call.function, inputs, bits, (expected, found)).compare((old, new), choice.steps)
+    except SideFailed as side:
+        blame = _hardened_failed if side.subject is new else _original_failed
+        raise blame(call, inputs, side.subject, side.failure, None) from None
+    if difference:
+        raise _differs(call, difference, _case(inputs, None))
+    return len(cases) + agreed
+
+
+def _differs(call: Call, difference: str, case: str) -> Stop:
+    may_be_unused = difference.startswith(("rax", "rdx", "xmm0")) and not call.returns
+    hint = f'{_heading(call)}returns = "void"  # if so; or int, long, float, double\n'
+    return Stop(difference=f"{difference}, {case}", remedy=hint if may_be_unused else None)
 
 
 def _trace(call: Call, inputs: Inputs, subject: Subject, found: _Traces, is_original: bool) -> None:
@@ -113,12 +113,12 @@ def _trace(call: Call, inputs: Inputs, subject: Subject, found: _Traces, is_orig
         count = max(min(_SECRETS, _STEP_BUDGET // max(first.steps, 1)), _FEWEST_SECRETS)
         found.secrets, found.steps = min(found.secrets, count), found.steps + first.steps
         found.reached |= subject.process.places.in_file(first.addresses)
-        for secret in range(1, count if _has_secret(inputs) else 0):
+        for secret in range(1, count if has_secret(inputs) else 0):
             trace = subject.trace(call.function, inputs, secret, first)
             found.reached |= subject.process.places.in_file(trace.addresses)
             leaky += [trace] if trace.leaks else []
         if leaky and subject.trace(call.function, inputs, 0, first).leaks:
-            raise _Stop(problem="the trace differs between two runs on the same inputs")
+            raise Stop(problem="the trace differs between two runs on the same inputs")
     except Failure as failure:
         raise (_original_failed if is_original else _hardened_failed)(call, inputs, subject, failure, secret) from None
     found.leaky += leaky
@@ -128,33 +128,33 @@ def _time(call: Call, inputs: Inputs, old: Subject, new: Subject) -> Timing:
     try:
         return timing.time_calls(call.function, inputs, old, new)
     except Failure as failure:
-        raise _Stop(problem=f"a timed call {failure}") from None
+        raise Stop(problem=f"a timed call {failure}") from None
 
 
-def _case(inputs: Inputs, secret: int) -> str:
+def _case(inputs: Inputs, secret: int | None) -> str:
     numbers = describe(inputs)
-    return f"with {secret_name(secret)}{f' and {numbers}' if numbers else ''}"
+    return f"with {'a random secret' if secret is None else secret_name(secret)}{f' and {numbers}' if numbers else ''}"
 
 
-def _failure(inputs: Inputs, subject: Subject, failure: Failure, secret: int) -> str:
+def _failure(inputs: Inputs, subject: Subject, failure: Failure, secret: int | None) -> str:
     if failure.touched is None:
         return f"{failure}, {_case(inputs, secret)}"
     place = subject.arena.explain(inputs, failure.touched) or f"address {failure.touched:#x}"
     return f"{failure}, on {place}, {_case(inputs, secret)}"
 
 
-def _original_failed(call: Call, inputs: Inputs, subject: Subject, failure: Failure, secret: int) -> _Stop:
-    return _Stop(problem=f"the original {_failure(inputs, subject, failure, secret)}", remedy=_remedy(call, inputs))
+def _original_failed(call: Call, inputs: Inputs, subject: Subject, failure: Failure, secret: int | None) -> Stop:
+    return Stop(problem=f"the original {_failure(inputs, subject, failure, secret)}", remedy=_remedy(call, inputs))
 
 
-def _hardened_failed(call: Call, inputs: Inputs, subject: Subject, failure: Failure, secret: int) -> _Stop:
+def _hardened_failed(call: Call, inputs: Inputs, subject: Subject, failure: Failure, secret: int | None) -> Stop:
     message = f"the hardened file {_failure(inputs, subject, failure, secret)}"
     if isinstance(failure, TooLong):
-        return _Stop(problem=message, remedy=_remedy(call, inputs))
+        return Stop(problem=message, remedy=_remedy(call, inputs))
     if "SIGILL" in message:
         message += "; it stops so when an input goes past a declared extent or bound"
-        return _Stop(difference=message, remedy=_remedy(call, inputs))
-    return _Stop(difference=message)
+        return Stop(difference=message, remedy=_remedy(call, inputs))
+    return Stop(difference=message)
 
 
 def _heading(call: Call) -> str:

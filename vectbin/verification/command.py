@@ -12,9 +12,9 @@ from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.verification import places, timing
-from vectbin.verification.failure import Failure, TooLong
+from vectbin.verification.failure import Failure, Stop, TooLong
 from vectbin.verification.inputs import secret_bytes, secret_name
-from vectbin.verification.model import Check, Timing
+from vectbin.verification.model import Check, Finished, Leak, Timing
 from vectbin.verification.stage import Stage, fill
 from vectbin.verification.supervisor import NewTrace, Supervisor
 from vectbin.verification.trace import Reader, Trace
@@ -40,26 +40,35 @@ _PARTS = ("exit status", "standard output", "{output} file")
 class Side:
     """One of the two files."""
 
-    name: str
+    is_hardened: bool
     image: Image
     entries: Collection[int]
     channels: Channels
     readers: dict[str, Reader] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return "the hardened file" if self.is_hardened else "the original"
+
+    def failed(self, failure: Failure, secret: int) -> Stop:
+        message = f"{self.name} {failure}, with {secret_name(secret)}"
+        return (
+            Stop(difference=message) if self.is_hardened and not isinstance(failure, TooLong) else Stop(problem=message)
+        )
 
 
 class Command:
     def __init__(self, words: Sequence[str], stage: Stage, size: int, seconds: float) -> None:
         self._words, self._stage, self._size, self._seconds = words, stage, size, seconds
         self.text = shlex.join(words)
-        self.messages = ""
-        """The last line of standard error, in the last run."""
-        self.seconds = 0.0
+        self.status, self.seconds, self.messages = 0, 0.0, ""
+        """Of the last run. The messages are the last line of its standard error."""
         self.left_threads = False
         if "{file}" not in words[0] and shutil.which(words[0]) is None:
             raise InputError(f"the command's program '{words[0]}' was not found, or is not executable")
 
     def run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> Result:
-        """Raises Failure."""
+        """Raises Stop."""
         self._stage.put(side.image)
         public = random.Random(0).randbytes(self._size)
         data = secret_bytes(secret, random.Random(f"secret {secret}"), public)
@@ -74,15 +83,17 @@ class Command:
         with ExitStack() as stack:
             modes = {"secret": "rb", "stdout": "wb", "stderr": "wb"}
             streams = [stack.enter_context(files[name].open(mode)) for name, mode in modes.items()]
-            status = supervisor.run(words, self._stage.environment, streams, self._seconds)
+            try:
+                self.status = supervisor.run(words, self._stage.environment, streams, self._seconds)
+            except Failure as failure:
+                raise side.failed(failure, secret) from None
         self.messages = files["stderr"].read_bytes()[-1000:].decode(errors="replace").strip().rpartition("\n")[2]
         self.left_threads |= supervisor.left_threads
         self.seconds = supervisor.seconds
         if not supervisor.started:
-            raise Failure(f"could not be started: {self.messages}")
-        return Result(
-            status, files["stdout"].read_bytes(), files["output"].read_bytes() if files["output"].is_file() else None
-        )
+            raise Stop(problem=f"the command could not be started: {self.messages}")
+        output = files["output"].read_bytes() if files["output"].is_file() else None
+        return Result(self.status, files["stdout"].read_bytes(), output)
 
     def trace(self, side: Side, secret: int, first: Sequence[Trace] | None = None) -> list[Trace]:
         """One for each process that calls an entry point."""
@@ -98,55 +109,58 @@ class Command:
 
         self.run(side, secret, new_trace)
         if first is not None and [trace.reader for trace in traces] != [trace.reader for trace in first]:
-            raise Failure("was called by other processes than under the first secret")
+            raise Stop(problem=f"the processes that call {side.name} differ from one run to the next")
         for trace in traces:
             trace.finish()
         return traces
 
 
-def check_command(command: Command, old: Side, new: Side, target: str | None, timed: bool) -> tuple[Check, set[int]]:
-    """The check, and the hardened file's instructions that ran."""
-    check, reached = Check(command.text, target), set[int]()
-    side, secret = old, 0
+def check_command(command: Command, old: Side, new: Side, target: str | None, timed: bool) -> Finished:
+    check, before, after = Check(command.text, target), _Traced(), _Traced()
     try:
-        outputs = set()
-        for secret in range(_SECRETS):
-            expected, found = command.run(side := old, secret), command.run(side := new, secret)
-            if found != expected:
-                if command.run(side := old, secret) != expected:
-                    return replace(check, problem="the original's results differ between two runs"), reached
-                part = next(part for part, one, other in zip(_PARTS, expected, found, strict=True) if one != other)
-                detail = f" ({found.status}, not {expected.status})" if found.status != expected.status else ""
-                return replace(check, difference=f"the {part} differs{detail}, with {secret_name(secret)}"), reached
-            outputs.add(expected)
-            check = replace(check, results_compared=secret + 1)
-
-        for side in (old, new):
-            first = command.trace(side, secret := 0)
-            steps = sum(trace.steps for trace in first)
-            if not steps:
-                return replace(check, problem=_never_called(side, expected.status, command.messages)), reached
-            count = max(min(_SECRETS, _STEP_BUDGET // steps), _FEWEST_SECRETS)
-            traces = list(first)
-            for secret in range(1, count):
-                traces += command.trace(side, secret, first)
-            leaks = tuple(places.leaks(side.image, traces))
-            if leaks and places.leaks(side.image, command.trace(side, secret := 0, first)):
-                return replace(check, problem=f"{side.name}'s trace differs between two runs on one secret"), reached
-            if side is old:
-                check = replace(check, original_steps=steps, original_leaks=leaks)
-            else:
-                check = replace(check, steps=steps, leaks=leaks, secrets_traced=count)
-                reached = {a for t in traces for a in places.Places(side.image, t.mappings).in_file(t.addresses)}
-        if len(outputs) == 1 and not check.original_leaks:
+        outputs = {_same_result(command, old, new, secret) for secret in range(_SECRETS)}
+        check = replace(check, results_compared=_SECRETS)
+        before, after = _trace(command, old), _trace(command, new)
+        if len(outputs) == 1 and not before.leaks:
             problem = "the secret changes neither the original's results nor its trace, so nothing was tested"
-            hint = "have the command read it from standard input, {secret} or {secret_hex}"
-            return replace(check, problem=f"{problem}; {hint}"), reached
-        return replace(check, timing=_time(command, old, new) if timed else None), reached
-    except Failure as failure:
-        message = f"{side.name} {failure}, with {secret_name(secret)}"
-        is_difference = side is new and not isinstance(failure, TooLong)
-        return replace(check, difference=message) if is_difference else replace(check, problem=message), reached
+            raise Stop(problem=f"{problem}; read it from standard input, {{secret}} or {{secret_hex}}")
+        check = replace(check, timing=_time(command, old, new) if timed else None)
+    except Stop as stop:
+        check = stop.applied_to(check)
+    check = replace(check, steps=after.steps, leaks=after.leaks, secrets_traced=after.secrets)
+    check = replace(check, original_steps=before.steps, original_leaks=before.leaks)
+    return Finished(check, before.reached, after.reached)
+
+
+def _same_result(command: Command, old: Side, new: Side, secret: int) -> Result:
+    expected, found = command.run(old, secret), command.run(new, secret)
+    if found == expected:
+        return expected
+    if command.run(old, secret) != expected:
+        raise Stop(problem="the original's results differ between two runs on the same secret")
+    part = next(part for part, one, other in zip(_PARTS, expected, found, strict=True) if one != other)
+    detail = f" ({found.status}, not {expected.status})" if found.status != expected.status else ""
+    raise Stop(difference=f"the {part} differs{detail}, with {secret_name(secret)}")
+
+
+class _Traced(NamedTuple):
+    steps: int = 0
+    secrets: int = 0
+    leaks: tuple[Leak, ...] = ()
+    reached: frozenset[int] = frozenset()
+
+
+def _trace(command: Command, side: Side) -> _Traced:
+    first = command.trace(side, 0)
+    if not (steps := sum(trace.steps for trace in first)):
+        raise Stop(problem=_never_called(side, command.status, command.messages))
+    count = max(min(_SECRETS, _STEP_BUDGET // steps), _FEWEST_SECRETS)
+    traces = [*first, *(trace for secret in range(1, count) for trace in command.trace(side, secret, first))]
+    leaks = tuple(places.leaks(side.image, traces))
+    if leaks and any(trace.leaks for trace in command.trace(side, 0, first)):
+        raise Stop(problem=f"{side.name}'s trace differs between two runs on the same secret")
+    reached = (places.Places(side.image, trace.mappings).in_file(trace.addresses) for trace in traces)
+    return _Traced(steps, count, leaks, frozenset[int]().union(*reached))
 
 
 def _never_called(side: Side, status: int, messages: str) -> str:

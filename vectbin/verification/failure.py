@@ -1,4 +1,8 @@
-"""A run that gave no result."""
+"""A run that gave no result, and a check that cannot go on."""
+
+from dataclasses import dataclass, replace
+
+from vectbin.verification.model import Check
 
 
 class Failure(Exception):
@@ -15,6 +19,18 @@ class Failure(Exception):
 
 class TooLong(Failure):
     """The recorder's limit, not the file's fault."""
+
+
+@dataclass
+class Stop(Exception):
+    """Ends a check early. The fields are those of a Check."""
+
+    difference: str | None = None
+    problem: str | None = None
+    remedy: str | None = None
+
+    def applied_to(self, check: Check) -> Check:
+        return replace(check, difference=self.difference, problem=self.problem, remedy=self.remedy)
 
 
 def too_long(largest: int) -> TooLong:

@@ -82,6 +82,8 @@ class Inputs:
     sizes: Mapping[Path, int] = field(default_factory=dict)
     """Those that are not `DEFAULT_SIZE`."""
     setups: tuple[Setup, ...] = ()
+    extents: Mapping[Path, int] = field(default_factory=dict)
+    """How far into a buffer the function is known to go."""
 
     def buffers(self) -> dict[Path, int]:
         """The size of each that can be reached."""
@@ -133,6 +135,8 @@ def contents(inputs: Inputs, arena: Arena, addresses: Mapping[int, int], secret:
         put(span, secret_bytes(secret, generator, public[span.start : min(span.stop, sizes.get(span.buffer, 0))]))
     for span in inputs.public:
         put(span, public[span.start : span.stop])
+    for buffer in (buffer for buffer, size in sizes.items() if size == DEFAULT_SIZE):
+        memory[buffer][-1] = 0  # it may be a string
     for span, (low, high) in inputs.ranges.items():
         put(span, _number({1: low, 2: high}.get(secret, generator.randint(low, high))))
     for span, value in sorted(inputs.values.items(), key=lambda item: item[0].start - item[0].stop):
@@ -167,8 +171,12 @@ def secret_name(number: int) -> str:
     return {1: "an all-zero secret", 2: "an all-ones secret"}.get(number, f"secret number {number}")
 
 
+def has_secret(inputs: Inputs) -> bool:
+    return not inputs.buffers().keys().isdisjoint(span.buffer for span in (*inputs.secret, *inputs.ranges))
+
+
 def describe(inputs: Inputs) -> str:
-    """The public numbers."""
+    """The public numbers, and the ranges of secret ones."""
     reached = inputs.buffers()
     shown = (span for span in sorted(inputs.values) if span.buffer in reached)
     numbers = [
@@ -176,7 +184,7 @@ def describe(inputs: Inputs) -> str:
         for span in shown
         if isinstance(inputs.values[span], int) and (span.buffer or span.start < 8 * MOST_ARGUMENTS)
     ]
-    return ", ".join(numbers)
+    return ", ".join([*numbers, *(f"secret {span} in {low}..{high}" for span, (low, high) in inputs.ranges.items())])
 
 
 def _number(value: int) -> bytes:

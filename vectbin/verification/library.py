@@ -28,10 +28,11 @@ _STACK_TOP, _STACK_SIZE = 0x2080_0000_0000, 1 << 23
 _STACK_FILL = random.Random(0).randbytes(1 << 16)
 """What an earlier call left on the stack would decide which stores are silent."""
 _ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
-_FLOATS = b"".join(struct.pack("<fHHd", 1.5 + number, 0x1234, 0x4000 + number, 0.75) for number in range(16))
+FLOATS = b"".join(struct.pack("<fHHd", 1.5 + number, 0x1234, 0x4000 + number, 0.75) for number in range(16))
 _CLONE, _SAME_PARENT = 56, 0x8000
 _UNMAP = 11
 _CANARY = 0x28
+_SECONDS_TO_LOAD = 30
 
 
 class Process:
@@ -48,7 +49,7 @@ class Process:
         if reader:
             self._translations = update(self.tracee, reader.translator, self._translations)
         child = Process(
-            Tracee(self.tracee.system_call(_CLONE, _SAME_PARENT | signal.SIGCHLD)), self.places, self._watchdog
+            Tracee(agent.system_call(self.tracee, _CLONE, _SAME_PARENT | signal.SIGCHLD)), self.places, self._watchdog
         )
         try:
             child.tracee.wait()
@@ -61,7 +62,7 @@ class Process:
     def map(self, pages: set[tuple[int, int]]) -> None:
         """Have exactly these buffers' pages."""
         for start, size in self._pages - pages:
-            self.tracee.system_call(_UNMAP, start, size)
+            agent.system_call(self.tracee, _UNMAP, start, size)
         for start, size in pages - self._pages:
             agent.reserve(self.tracee, start, size)
         self._pages = pages
@@ -81,7 +82,7 @@ class Process:
         registers.rax, registers.orig_rax, registers.eflags = 8, ptrace.NO_SYSTEM_CALL, 0x202
         tracee.write(registers.rsp - len(_STACK_FILL), _STACK_FILL + frame)
         floats = tracee.floats()
-        tracee.set_floats(floats[: ptrace.XMM0] + _FLOATS + floats[ptrace.XMM0 + len(_FLOATS) :])
+        tracee.set_floats(floats[: ptrace.XMM0] + FLOATS + floats[ptrace.XMM0 + len(FLOATS) :])
         tracee.set_registers(registers)
         recorder = Recorder(tracee, trace, self._translations, largest) if trace else None
         if recorder:
@@ -137,7 +138,7 @@ def load(image: Image, environment: Mapping[str, str], watchdog: Watchdog) -> It
         )
         tracee = Tracee(child.pid)
         try:
-            with watchdog.limit(lambda: os.kill(child.pid, signal.SIGKILL)):
+            with watchdog.limit(lambda: os.kill(child.pid, signal.SIGKILL), _SECONDS_TO_LOAD):
                 status = tracee.wait()
             if not os.WIFSTOPPED(status):
                 child.returncode = os.waitstatus_to_exitcode(status)

@@ -1,7 +1,8 @@
 """What running the two files showed."""
 
+from collections.abc import Set
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Channel = Literal[
     "branch", "load", "store", "division", "lines", "mask", "empty mask", "operand", "silent store", "trivial operand"
@@ -68,6 +69,14 @@ class Check:
         if self.leaks or (self.timing and self.timing.leaks):
             return "leaks"
         return "inconclusive" if self.problem else "holds"
+
+
+class Finished(NamedTuple):
+    """A check, and the instructions of each file that it ran."""
+
+    check: Check
+    original: Set[int] = frozenset()
+    hardened: Set[int] = frozenset()
 
 
 @dataclass(frozen=True)

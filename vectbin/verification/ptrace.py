@@ -21,7 +21,6 @@ NO_SYSTEM_CALL = (1 << 64) - 1
 XMM0 = 160
 """Its offset in the floating-point state."""
 
-_SYSCALL_THEN_INT3 = b"\x0f\x05\xcc"
 _REGISTERS = """r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss
     fs_base gs_base ds es fs gs"""
 
@@ -119,12 +118,10 @@ class Tracee:
                 found.append(Mapping(start, end, "x" in rights, int(offset, 16), "".join(path)))
         return found
 
-    def system_call(self, number: int, *arguments: int) -> int:
-        """Have a process with one thread make this call, and leave it as it was."""
+    def system_call(self, at: int, number: int, *arguments: int) -> int:
+        """Have the process make this call, and leave its registers as they were. `at` holds `syscall; int3`."""
         before, during = self.registers(), self.registers()
-        code = self.read(before.rip, len(_SYSCALL_THEN_INT3))
-        self.write(before.rip, _SYSCALL_THEN_INT3)
-        during.rax, during.orig_rax = number, NO_SYSTEM_CALL
+        during.rip, during.rax, during.orig_rax = at, number, NO_SYSTEM_CALL
         for name, value in zip(("rdi", "rsi", "rdx", "r10", "r8", "r9"), (*arguments, *[0] * 6), strict=False):
             setattr(during, name, value)
         self.set_registers(during)
@@ -136,7 +133,6 @@ class Tracee:
             if status >> 8 == signal.SIGTRAP:
                 break
         result = ctypes.c_int64(self.registers().rax).value
-        self.write(before.rip, code)
         self.set_registers(before)
         if -4096 < result < 0:
             raise InternalError(f"system call {number} failed in the traced process: {os.strerror(-result)}")

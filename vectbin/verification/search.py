@@ -10,13 +10,15 @@ from vectbin.verification.shapes import Shape, with_value
 from vectbin.verification.subject import Subject
 from vectbin.verification.trace import Trace
 
-_NUMBERS = (DEFAULT_NUMBER, 1, 0, 8, 32, 64, 128, 256, 10, 24, 5, 12, 14, 67, 192, 2)
+_NUMBERS = (DEFAULT_NUMBER, 1, 0, 8, 32, 64, 128, 256, 10, 24, 5, 12, 14, 67, 192, 2, 3, 4, 6, 7)
 """Lengths in bytes, bits and blocks, round counts and modes."""
+_SMALL = (0, 15)
+_MOST_NARROWED = 32
 _MOST_ATTEMPTS = 400
 _MOST_STEPS = 30_000_000
 """In all attempts together. Neither limit is a time, so that two runs choose the same inputs."""
 _LARGEST_GUESS = 1 << 24
-_MOST_CHOICES = 4
+_MOST_CHOICES, _MOST_FOR_SITES = 4, 12
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,13 @@ class _Search:
                 break
             best = further
         chosen, covered = [best], best.reached
-        while len(chosen) < _MOST_CHOICES:
+        while True:
             extra = max(working, key=lambda attempt: self._gain(attempt, covered))
-            if extra.reached <= covered:
-                break
+            sites, instructions = self._gain(extra, covered)
+            if not instructions or len(chosen) >= (_MOST_FOR_SITES if sites else _MOST_CHOICES):
+                return chosen
             chosen.append(extra)
             covered |= extra.reached
-        return chosen
 
     def _gain(self, attempt: Attempt, covered: frozenset[int]) -> tuple[int, int]:
         new = attempt.reached - covered
@@ -103,6 +105,8 @@ class _Search:
         for one, other in permutations((span for span in spans if not span.buffer), 2):
             if inputs.values.get(one) == pointer and other in self._shape.numbers:
                 yield with_value(with_value(inputs, one, DEFAULT_NUMBER), other, pointer)
+        wide = [span for span in self._shape.indices if span not in inputs.ranges]
+        yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in wide[:_MOST_NARROWED])
         for number in _NUMBERS:
             yield from (with_value(inputs, span, number) for span in spans if _suits(number, span, inputs))
 

@@ -23,7 +23,7 @@ from vectbin.verification.calls import Call, check_call
 from vectbin.verification.command import SECRET_BYTES, Command, Side, check_command
 from vectbin.verification.failure import Failure
 from vectbin.verification.inputs import Arena
-from vectbin.verification.model import Check, Leak, Unreached, VerifyReport
+from vectbin.verification.model import Check, Finished, Leak, Unreached, VerifyReport
 from vectbin.verification.pair import Pair, sha256
 from vectbin.verification.search import choose
 from vectbin.verification.settings import CallSettings
@@ -33,9 +33,6 @@ from vectbin.verification.subject import Subject, moved_functions
 from vectbin.verification.trace import Reader
 from vectbin.verification.translate import Translator
 from vectbin.verification.watchdog import Watchdog
-
-Finished = tuple[Check, set[int]]
-"""With the hardened file's instructions that ran."""
 
 
 class Session:
@@ -59,7 +56,7 @@ class Session:
             sha256(pair.original),
             sha256(pair.hardened),
             cpu.name(),
-            tuple(self._with_origins(check) for check, _ in finished),
+            tuple(self._with_origins(check) for check, _, _ in finished),
             tuple(target for target in pair.targets if target not in variants),
             sites,
             unreached,
@@ -90,10 +87,10 @@ class Session:
             entries = [entry for entry in entries if entry in known | self._program.exports] or [pair.original.entry]
         size = pair.settings.secret_bytes or SECRET_BYTES
         command = Command(pair.settings.command, Stage(pair.original, folder), size, self._seconds)
-        old = Side("the original", pair.original, entries, pair.channels)
+        old = Side(False, pair.original, entries, pair.channels)
         for done, (target, image) in enumerate(variants.items()):
             self._progress("running the command", done, len(variants))
-            new = Side("the hardened file", image, [self._moved.get(entry, entry) for entry in entries], pair.channels)
+            new = Side(True, image, [self._moved.get(entry, entry) for entry in entries], pair.channels)
             yield check_command(command, old, new, target, self._timed)
         if command.left_threads:
             self._notes.append("Threads and processes that an entry point started were not traced.")
@@ -109,14 +106,14 @@ class Session:
             try:
                 original = load(self._pair.original, {})
             except Failure as failure:
-                yield Check(self._pair.names[0], None, problem=f"the original {failure}"), set()
+                yield Finished(Check(self._pair.names[0], None, problem=f"the original {failure}"))
                 return
             subjects = {}
             for target, image in variants.items():
                 try:
                     subjects[target] = load(image, self._moved)
                 except Failure as failure:
-                    yield Check(self._pair.names[1], target, difference=f"the hardened file {failure}"), set()
+                    yield Finished(Check(self._pair.names[1], target, difference=f"the hardened file {failure}"))
             for done, (function, given, shape) in enumerate(shapes if subjects else ()):
                 self._progress("calling", done, len(shapes))
                 name = self._program.name(function)
@@ -141,10 +138,14 @@ class Session:
             return None, ()
         total, unreached = 0, []
         for target in (target for target in record.targets if target in variants or None in variants):
-            ran = set[int]().union(*(reached for check, reached in finished if check.target in (target, None)))
+            on_target = [done for done in finished if done.check.target in (target, None) and done.hardened]
+            before = set[int]().union(*(done.original for done in on_target))
+            after = set[int]().union(*(done.hardened for done in on_target))
             for site in record.hardened_sites(target):
                 total += 1
-                if not any(address in ran for start, end in site.ranges for address in range(start, end)):
+                ran = any(not after.isdisjoint(range(start, end)) for start, end in site.ranges)
+                # A lookup that a batch has absorbed has no code of its own.
+                if not (ran if site.ranges else site.address in before):
                     unreached.append(Unreached(target, site.kind, site.function, site.address))
         return total, tuple(unreached)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from vectbin.analysis.calls import Unavailable
 from vectbin.analysis.findings import Analysis
@@ -17,6 +18,8 @@ from vectbin.verification.inputs import DEFAULT_NUMBER, DEFAULT_SIZE, LARGEST_SI
 from vectbin.verification.settings import CallSettings
 
 _REGISTER_ARGUMENTS = tuple(map(Span.argument, range(6)))
+_Role = Literal["number", "doubtful", "secret"]
+"""A public count or mode, any other public input, or a secret."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Shape:
     """The public numbers that steer the function."""
     doubtful: tuple[Span, ...]
     """What else to change if the guess crashes."""
+    indices: tuple[Span, ...]
+    """The secret numbers to narrow if it still does, as an index or a count with no bound in the code needs."""
     declared_sizes: dict[Path, int]
     """For each buffer whose declared extent may be all of it."""
     sites: frozenset[int]
@@ -44,11 +49,15 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     values: dict[Span, Public] = {}
     numbers: list[Span] = []
     doubtful: list[Span] = []
+    indices: list[Span] = []
     extents: dict[Path, int] = {}
     if summary:
         values = dict.fromkeys(_pointers(summary), Pointer())
-        for span, is_number in _steering(summary, analysis.secrets.entries.get(summary, 0), public):
-            (numbers if is_number and span not in values else doubtful).append(span)
+        for span, role in _steering(summary, analysis.secrets.entries.get(summary, 0), public):
+            if role == "secret":
+                indices.append(span)
+            else:
+                (numbers if role == "number" and span not in values else doubtful).append(span)
         values |= dict.fromkeys(numbers, DEFAULT_NUMBER)
         extents = _extents(summary)
     else:
@@ -67,14 +76,15 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
         extents[buffer] = max(extents.get(buffer, 0), stop if stop < LARGEST_SIZE else 0)
     values = {span: value for span, value in values.items() if not _is_given(span, given)} | given.values
     if inferred:
-        buffers = (span.pointee for span, value in values.items() if isinstance(value, Pointer))
+        # The search may yet make a pointer of any of these.
+        buffers = dict.fromkeys(span.pointee for span in (*values, *_REGISTER_ARGUMENTS, *doubtful))
         secret += [Span(buffer, 0, LARGEST_SIZE) for buffer in buffers if buffer[0] < 8 * MOST_ARGUMENTS]
 
     def is_free(span: Span) -> bool:
         """A set-up call fills what it is given."""
         cell = span.pointee[0] // 8
         prepared = any(cell == call.result or (span.buffer and cell in call.arguments) for call in given.setups)
-        return not prepared and not _is_given(span, given) and span not in secret
+        return not prepared and not _is_given(span, given)
 
     sizes = {buffer: align(2 * extent) for buffer, extent in extents.items() if 2 * extent > DEFAULT_SIZE}
     inputs = Inputs(
@@ -84,12 +94,14 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
         values=values,
         sizes=sizes | given.sizes,
         setups=tuple(given.setups),
+        extents=extents | given.sizes,
     )
-    numbers = list(filter(is_free, dict.fromkeys(numbers)))
-    doubtful = [s for s in dict.fromkeys([*_REGISTER_ARGUMENTS, *doubtful]) if is_free(s) and s not in numbers]
+    numbers = [s for s in dict.fromkeys(numbers) if is_free(s) and s not in secret]
+    doubtful = [s for s in dict.fromkeys([*_REGISTER_ARGUMENTS, *doubtful]) if is_free(s) and s not in numbers + secret]
+    indices = [s for s in dict.fromkeys(indices) if is_free(s) and s.stop - s.start > 1 and s not in values]
     tight = {b: align(extents[b], 16) for b, stop in declared.items() if stop < LARGEST_SIZE and b not in given.sizes}
     sites = _sites(summary, analysis) if summary else frozenset()
-    return Shape(inputs, tuple(numbers), tuple(doubtful), {} if given.setups else tight, sites)
+    return Shape(inputs, tuple(numbers), tuple(doubtful), tuple(indices), {} if given.setups else tight, sites)
 
 
 def with_value(inputs: Inputs, span: Span, value: Public) -> Inputs:
@@ -126,7 +138,9 @@ def _holder(root: Root) -> Span | None:
 def _pointers(summary: Summary) -> Iterator[Span]:
     roles = summary.roles
     roots = {root for root, alone in roles.pointers.items() if alone}
-    roots |= {source.root for source in summary.labels.sources if source.root not in roles.pointers}
+    roots |= {source.root for source in summary.labels.sources if source.kind in ("field", "span")} - set(
+        roles.pointers
+    )
     roots = {link for root in roots for link in root.lineage()}
     for terms in sorted(sorted(filter(_holder, terms), key=_place) for terms in roles.sums):
         # One term is the pointer. C passes it before its length, more often than not.
@@ -140,8 +154,8 @@ def _place(root: Root) -> Path:
     return holder.pointee if holder else ()
 
 
-def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator[tuple[Span, bool]]:
-    """The public inputs that reach a branch or an address, and whether each is surely a count or a mode."""
+def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator[tuple[Span, _Role]]:
+    """The inputs that reach a branch or an address."""
     roles = summary.roles
     steering = either(roles.control | roles.index | roles.table_index)
     for (_, channel), labels in summary.observed.items():
@@ -150,10 +164,10 @@ def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator
     named = {_span(argument) for argument in public}
     for number, source in enumerate(summary.labels.sources):
         bit, span = 1 << 2 * number, _field(source)
-        if span and not bit & secret:
-            is_term = source.kind == "register" and Root(Kind.INPUT, source.start) in roles.pointers
-            if bit & steering or is_term or bookkeeping.get(source):
-                yield span, not span.buffer or bool(bookkeeping.get(source)) or span in named
+        is_term = source.kind == "register" and Root(Kind.INPUT, source.start) in roles.pointers
+        if span and (bit & steering or is_term or bookkeeping.get(source)):
+            is_number = not span.buffer or bookkeeping.get(source) or span in named
+            yield span, "secret" if bit & secret else "number" if is_number else "doubtful"
 
 
 def _field(source: Source) -> Span | None:

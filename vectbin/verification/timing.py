@@ -1,22 +1,19 @@
 """A fixed-against-random t-test, as in dudect, and the slowdown."""
 
 import random
-import struct
 import time
-from array import array
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-from vectbin.elf.headers import align
 from vectbin.probe.welch import Sample, compare
-from vectbin.verification import agent
 from vectbin.verification.inputs import Inputs
 from vectbin.verification.model import Timing
+from vectbin.verification.script import Scripts
 from vectbin.verification.subject import Subject
 
 PASSES = 8
-_SCRIPTS = 0x20C0_0000_0000
+_POOL_BYTES = 1 << 24
 _POOL = 32
 """Inputs in each class. The fixed class has as many copies, so that both come from memory alike."""
 _WARM_UP, _FEWEST_TRIALS, _MOST_TRIALS = 8, 32, 5000
@@ -36,7 +33,7 @@ def judge(original: Sequence[Pass], hardened: Sequence[Pass]) -> Timing:
 
     (before, original_t, _), (after, t, leaks) = test(original), test(hardened)
     trials = sum(len(times) for one in hardened for times in one)
-    return Timing(after / max(before, 1), t, original_t, leaks, trials)
+    return Timing(max(after, 1) / max(before, 1), t, original_t, leaks, trials)
 
 
 def classes(count: int, generator: random.Random) -> list[int]:
@@ -74,38 +71,16 @@ def time_calls(function: int, inputs: Inputs, original: Subject, hardened: Subje
 def _run_pass(
     subject: Subject, function: int, inputs: Inputs, trials: int, generator: random.Random
 ) -> tuple[Pass, float]:
-    subject.prepare(inputs)
-    sizes = inputs.buffers()
-    cells = subject.arena.address((), sizes[()])
-    area = bytearray(8)  # takes the results that nobody wants
-
-    def add(data: bytes) -> int:
-        area.extend(bytes(-len(area) % 64) + data)
-        return _SCRIPTS + len(area) - len(data)
-
-    def step(*words: int) -> bytes:
-        return struct.pack(f"<{len(words)}Q", *words).ljust(agent.STEP_BYTES, b"\0")
-
-    def call(address: int, arguments: Sequence[int], result: int | None) -> bytes:
-        sources = [cells + 8 * cell for cell in (*arguments, *[0] * agent.MOST_ARGUMENTS)][: agent.MOST_ARGUMENTS]
-        return step(subject.address(address), _SCRIPTS if result is None else cells + 8 * result, *sources)
-
-    calls = b"".join(call(setup.function, setup.arguments, setup.result) for setup in inputs.setups)
-    calls += call(function, range(agent.MOST_ARGUMENTS), None) + bytes(8)
-    scripts: tuple[list[int], list[int]] = ([], [])
-    pool = max(min(_POOL, (1 << 24) // sum(sizes.values())), 2)
-    for kind in classes(2 * pool, generator):
-        memory = subject.memory(inputs, secret_of(kind, generator)).items()
-        copies = [step(agent.COPY_STEP, subject.arena.address(b, len(d)), add(d), len(d)) for b, d in memory]
-        scripts[kind].append(add(b"".join(copies) + calls))
-    order = classes(trials, generator)
-    chosen = [*(scripts[0] + scripts[1])[:_WARM_UP], *(generator.choice(scripts[kind]) for kind in order)]
-    schedule, ticks = add(array("Q", [*chosen, 0]).tobytes()), add(bytes(4 * len(chosen)))
-
-    tracee = subject.process.tracee
-    agent.reserve(tracee, _SCRIPTS, align(len(area)))
-    tracee.write(_SCRIPTS, area)
-    started = time.perf_counter()
-    subject.process.call(agent.label("run_trials"), (schedule, ticks))
-    seconds = time.perf_counter() - started
-    return split(order, array("I", tracee.read(ticks, 4 * len(chosen)))[-trials:]), seconds
+    scripts = Scripts(subject, inputs)
+    calls, pools = scripts.calls(function), (list[int](), list[int]())
+    for kind in classes(2 * max(min(_POOL, _POOL_BYTES // sum(inputs.buffers().values())), 2), generator):
+        pools[kind].append(scripts.script(scripts.restore(secret_of(kind, generator), whole=False), calls))
+    opening = [
+        scripts.script(scripts.restore(0), scripts.empty_call()),
+        *[scripts.script(scripts.empty_call())] * _WARM_UP,
+    ]
+    order, started = classes(_WARM_UP + trials, generator), time.perf_counter()
+    ticks, _ = scripts.run([*opening, *(generator.choice(pools[kind]) for kind in order)])
+    overhead = min(ticks[: len(opening)])
+    times = [max(measured - overhead, 0) for measured in ticks[-trials:]]
+    return split(order[-trials:], times), time.perf_counter() - started

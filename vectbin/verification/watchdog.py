@@ -18,10 +18,10 @@ class Watchdog:
         threading.Thread(target=self._watch, daemon=True).start()
 
     @contextmanager
-    def limit(self, kill: Callable[[], None]) -> Iterator[None]:
+    def limit(self, kill: Callable[[], None], least: float = 0) -> Iterator[None]:
         """Call `kill` from another thread if the block takes too long. `fired` then tells."""
         self.fired = False
-        self._armed = (time.monotonic() + self.seconds, kill)
+        self._armed = (time.monotonic() + max(self.seconds, least), kill)
         try:
             yield
         finally:

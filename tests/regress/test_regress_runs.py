@@ -1,0 +1,127 @@
+"""A vendor's library through a manifest: its baseline, its next release, and a broken vectbin."""
+
+import json
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import vectbin
+from tests.support.build import program
+from tests.verify.subjects import TABLE, cipher
+from vectbin.cli import main
+from vectbin.emit import assembler
+from vectbin.emit.descriptor import supported
+
+CALLER = """
+#include <stdio.h>
+unsigned two_lookups(const char *);
+int main(int count, char **words) { printf("%u\\n", two_lookups(words[1])); return 0; }
+"""
+STORE = "void mark(const unsigned char *key, unsigned char *out) { out[key[0]] = 1; %s }"
+MANIFEST = f"""
+version = 1
+
+[[file]]
+name = "cipher"
+path = "vendor/libcipher.so.1"
+functions = ["two_lookups", "mark"]
+targets = ["sse2"]
+
+[[file.check]]
+name = "known <answer>"
+run = "./caller ab"
+stdout = "{TABLE[ord("a")] + 3 * TABLE[ord("b") ^ 0x55]}"
+"""
+
+
+@pytest.fixture(scope="module")
+def accepted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("accepted")
+    program(folder / "caller", CALLER, libraries=[cipher(folder / "vendor", extra=STORE % "")])
+    (folder / "m.toml").write_text(MANIFEST)
+    assert vectbin.regress(folder / "m.toml", update=True).exit_status == 0
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def project(accepted, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(accepted, tmp_path / "project"))
+
+
+def edit(name, old, new):
+    assert old in Path(name).read_text()
+    Path(name).write_text(Path(name).read_text().replace(old, new))
+
+
+def not_passed(**options):
+    report = vectbin.regress("m.toml", **options)
+    return {item.name: item for file in report.files for item in file.items if item.outcome != "passed"}
+
+
+def test_baseline_survives_a_rebuild(capsys):
+    cipher(Path("vendor"), extra="int padding(int x) { return x * x; }" + STORE % "", compiler="clang")
+    edit("m.toml", "targets", "slowdown_tolerance = 2\ntargets")
+    assert main(["regress", "m.toml", "--junit", "results.xml"]) == 0
+    assert "2 hardened, 1 remaining; the original is another build" in capsys.readouterr().out
+    suite = ElementTree.parse("results.xml").find("testsuite")
+    assert (suite.get("failures"), int(suite.get("tests"))) == ("0", len(suite))
+    assert "check known <answer> [sse2]" in [case.get("name") for case in suite]
+
+
+def test_new_site_fails_until_it_is_accepted():
+    cipher(Path("vendor"), extra=STORE % "out[300 + key[1]] = 2; out[999] = table[key[7] >> 1];")
+    edit("m.toml", "targets", "slowdown_tolerance = 9\nsize_tolerance = 9\ntargets")
+    assert main(["regress", "m.toml", "--junit", "results.xml"]) == 1
+    (failure,) = ElementTree.parse("results.xml").iter("failure")
+    assert [line.partition(" at ")[0] for line in failure.text.splitlines()[1:]] == [
+        "new, remains: store",
+        "new, hardened: load",
+    ]
+    assert not_passed(update=True)["sites"].outcome == "accepted"
+    assert not_passed() == {}
+
+
+def test_growth_is_a_change():
+    baseline = json.loads(Path("m.baseline.json").read_text())
+    baseline["files"]["cipher"] |= {"size": 1.0, "instructions": {"sse2": 1.0}}
+    Path("m.baseline.json").write_text(json.dumps(baseline))
+    assert {name: item.outcome for name, item in not_passed().items()} == {"size": "changed", "slowdown": "changed"}
+
+
+def test_broken_stub_fails_and_is_never_accepted(tmp_path, monkeypatch):
+    stubs = shutil.copytree(next(filter(Path.is_dir, assembler._STUB_FOLDERS)), tmp_path / "stubs")
+    for stub in (stubs / "sse2").glob("*.s"):
+        stub.write_text(stub.read_text().replace("pcmpeq", "pcmpgt"))
+    monkeypatch.setattr(assembler, "_STUB_FOLDERS", (stubs,))
+    before = Path("m.baseline.json").read_bytes()
+    failed = {name for name, item in not_passed(update=True).items() if "wrong output" in item.message}
+    assert failed == {"verify two_lookups [sse2]", "check known <answer> [sse2]"}
+    assert Path("m.baseline.json").read_bytes() == before
+
+
+def test_one_file_does_not_stop_the_others():
+    check = '[[file.check]]\nname = "{}"\nrun = "{}"\n'.format
+    extra = check("blind", "true") + check("refusing", "./caller ab") + "status = 4\n"
+    Path("m.toml").write_text(MANIFEST + extra + '[[file]]\npath = "gone.so"\n')
+    messages = {name: item.message for name, item in not_passed(jobs=2).items()}
+    assert messages.pop("harden").endswith("gone.so: no such file")
+    assert messages == {
+        "check blind [sse2]": "with the original, it did not load the library, by LD_LIBRARY_PATH or as {file}",
+        "check refusing [sse2]": "with the original, it ended with status 0, not 4",
+    }
+
+
+def test_lacking_cpu_skips_and_keeps_the_figures(monkeypatch):
+    assert "sse2" in supported()
+    monkeypatch.setattr("vectbin.emit.descriptor.supported", tuple)
+    before = Path("m.baseline.json").read_bytes()
+    assert {name: item.outcome for name, item in not_passed(update=True).items()} == {"run [sse2]": "skipped"}
+    assert Path("m.baseline.json").read_bytes() == before
+
+
+def test_missing_baseline_and_a_limit_on_remaining_sites_fail():
+    Path("m.baseline.json").unlink()
+    edit("m.toml", "targets", "max_remaining = 0\nverify = false\ntargets")
+    assert {name: item.outcome for name, item in not_passed().items()} == {"harden": "failed", "baseline": "changed"}

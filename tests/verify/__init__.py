@@ -1,0 +1,1 @@
+"""`vectbin verify`."""
