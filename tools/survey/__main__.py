@@ -25,13 +25,14 @@ def main(argv: list[str] | None = None) -> int:
     folder = options.folder.resolve()
     try:
         listed = subjects.load(options.subjects)
-        if unknown := set(options.names).difference(subject.name for subject in listed):
+        by_name = {subject.name: subject for subject in listed}
+        if unknown := set(options.names) - by_name.keys():
             raise SurveyError(f"no subject is named {', '.join(sorted(unknown))}")
         if options.mode == "table":
             print(table.render(listed, {mode: _stored(folder, mode) for mode in get_args(Mode)}), end="")
             return 0
         known = _stored(folder, options.mode)
-        chosen = [s for s in listed if (s.name in options.names if options.names else s.name not in known)]
+        chosen = [by_name[name] for name in options.names] or [s for s in listed if s.name not in known]
         return _run(chosen, options.mode, folder, options.seconds)
     except SurveyError as error:
         print(f"survey: {error}", file=sys.stderr)
