@@ -9,6 +9,7 @@ from iced_x86 import Mnemonic
 from vectbin.elf.image import Image
 from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.jump_tables import JumpTables
+from vectbin.program.main import find_main
 from vectbin.program.operation import MAX_LENGTH, Flow, Operation
 from vectbin.program.setjmp import saves_context
 from vectbin.program.survey import Survey
@@ -64,6 +65,8 @@ class Program:
         self._starts = set(self.survey.starts)
         symbols = sorted(image.symbols, key=lambda symbol: (symbol.exported, -len(symbol.name), symbol.name))
         self._names = {symbol.address: symbol.name for symbol in symbols if symbol.name}
+        if main := find_main(image):
+            self._names[main] = "main"
         self.exports = {symbol.address for symbol in image.symbols if symbol.is_function and symbol.exported}
 
     def name(self, address: int) -> str:
@@ -194,7 +197,7 @@ class Program:
         return known and self.is_function_start(address)
 
     def _follow_call(self, block: Block, call: Operation) -> None:
-        block.callee = self.callee_at(call.target) if call.target else self._slot_callee(call)
+        block.callee = self.callee_at(call.target or 0) if call.instruction.is_call_near else self._slot_callee(call)
         if block.callee and block.callee.address and self._saves_context(block.callee.address):
             block.callee = Callee(name="setjmp")  # the analysis knows by name what returns twice
         block.outcome = self._outcome(block.callee)
