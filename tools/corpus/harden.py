@@ -30,4 +30,5 @@ def harden_target(workspace: Workspace, target: Target, options: Options | None 
         policy=policy,
         strategy=options.strategy,
         batch=options.batch,
+        targets=options.targets,
     )
