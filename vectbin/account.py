@@ -1,6 +1,5 @@
 """Turn findings and what became of them into a report."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from vectbin.analysis.roots import Kind
 from vectbin.analysis.wording import describe_object
 from vectbin.plan import Plan
 from vectbin.program.recover import Program
+from vectbin.remedies import Remedies
 from vectbin.report import model
 from vectbin.report.categories import categorize
 from vectbin.report.model import Assumption, Extent, Report, Site
@@ -42,6 +42,7 @@ def account(
     batches = workers.run_all(explained, range(0, len(findings), _SITES_PER_WORKER))
     sites = [site for batch in batches for site in batch]
     sites += [_site(command, program, analysis, finding, None) for finding in later]
+    sites = list(map(Remedies(analysis).added_to, sites, [*findings, *later]))
     assumptions = analysis.assumptions.union(_rewriting_assumptions(program, plan))
     assumptions |= {Assumption(rules.DATA_IN_CODE, program.name(address)) for address in program.taken_for_data}
     return Report(
@@ -94,14 +95,8 @@ def _site(command: str, program: Program, analysis: Analysis, finding: Finding, 
         reason = f"a secret reaches {finding.note}"
     else:
         reason = finding.note or (_MASKED if finding.channel == "mask" else "this kind of instruction is not hardened")
-    remedy = (outcome and outcome.remedy) or finding.remedy(program.name(finding.function)) or _remedy(secret)
+    remedy = (outcome and outcome.remedy) or finding.remedy(program.name(finding.function))
     return Site(*common, "remaining", secret, path, reason=reason, remedy=remedy)
-
-
-def _remedy(secret: str) -> str | None:
-    """The policy line that settles a site if inference took a public field for a secret."""
-    declarable = ":arg" in secret and "(" not in secret.rpartition(":arg")[0]
-    return f"if that is not secret, add to the policy: public = [{json.dumps(secret)}]" if declarable else None
 
 
 def _extent(program: Program, swept: Swept) -> Extent:

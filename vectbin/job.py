@@ -56,7 +56,7 @@ class Job:
         request = from_options(given.functions, given.secrets)
         if policy is not None:
             request += read_policy(Path(policy))
-            given = replace(given, file=os.fspath(policy), sha256=getattr(request, "sha256", None))
+            given = replace(given, file=os.fspath(policy), sha256=request.sha256)
 
         from vectbin.elf.read import load
         from vectbin.policy.resolve import resolve

@@ -22,6 +22,7 @@ from vectbin.record.model import Record, Variant
 from vectbin.report.model import Assumption, Report, Rescan, Site
 
 _TRUSTED = "The file's record is right about what is secret, and about which guards and masked accesses are meant."
+_REMEDY = "harden the original again, with the secrets and options of this scan"
 _ACCESSES = ("load", "store")
 
 
@@ -46,7 +47,9 @@ def rescan(
         broken.update(suspect.leak[0] for suspect in suspects)
 
     recorded = [site for site in record.sites if policy is None or site.address in reached]
-    found = {(site.address, site.kind): site for report in reports for site in report.sites}
+    # A policy line would name an address of the output, which no policy can.
+    unexpected = (replace(site, remedy=_REMEDY, policy_lines=()) for report in reports for site in report.sites)
+    found = {(site.address, site.kind): site for site in unexpected}
     sites = [*found.values(), *(site for site in recorded if site.status == "remaining")]
     confirmed = sum(site.status == "hardened" and site.address not in broken for site in recorded)
     assumptions = {Assumption(_TRUSTED, image.path.name), *record.assumptions}

@@ -8,6 +8,7 @@ import pytest
 
 import vectbin
 from tests.support.build import shared_library
+from vectbin.analysis.rules import WAIVED_SITE
 from vectbin.report.document import to_json
 from vectbin.report.model import Assumption, Escape, Extent, File, Function, Report, Site, Step
 from vectbin.report.progress import ProgressLine
@@ -125,6 +126,13 @@ def test_a_scan_claims_no_hardening() -> None:
     assert "2 sites found: 1 can be hardened, 1 would remain" in summary
     assert "vectbin harden './-my lib.so' --secret 'f:arg0[:]'" in summary
     assert "Wrote" not in summary
+
+
+def test_a_waived_site_is_never_hidden() -> None:
+    report = crowded(REPORT, "f")
+    summary = summarize(replace(report, sites=(), assumptions=(*report.assumptions, Assumption(WAIVED_SITE, "f"))))
+    assert summary.startswith("f: 0 sites hardened, 0 remaining; 1 waived by the policy")
+    assert f"Assumed, not proven:\n  1 x {WAIVED_SITE[:40]}" in summary
 
 
 def test_no_sites_is_not_called_safe() -> None:

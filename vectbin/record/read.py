@@ -15,8 +15,7 @@ from vectbin.elf.image import Image
 from vectbin.emit.marks import Role
 from vectbin.errors import InputError
 from vectbin.options import TARGETS, Channels, Options, ordered_targets
-from vectbin.policy.file import parse_policy
-from vectbin.policy.resolve import resolve
+from vectbin.policy.write import from_toml
 from vectbin.record.model import VERSION, Record, Stretch, Variant
 from vectbin.report.model import Assumption, Category, Function, Kind, Site, Status
 from vectbin.rewrite.tags import Tag
@@ -63,7 +62,7 @@ def _record(document: object, image: Image) -> Record:
     return Record(
         tool_version=_field(document, "tool_version", str),
         input_sha256=digest,
-        policy=resolve(parse_policy(_field(document, "policy", str), "its policy"), image),
+        policy=from_toml(_field(document, "policy", str), "its policy"),
         options=_options(_field(document, "options", dict)),
         entry_points=entries,
         decided=_decided(document),

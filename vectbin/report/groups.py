@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import get_args
 
+from vectbin.analysis.rules import WAIVED_SITE
 from vectbin.report.model import Assumption, Category, Report, Site
 
 CATEGORIES: tuple[Category, ...] = get_args(Category)
@@ -78,8 +79,8 @@ def by_cause(sites: Iterable[Site]) -> dict[str, list[Site]]:
 
 
 def by_rule(assumptions: Iterable[Assumption]) -> dict[str, list[Assumption]]:
-    """The most used first."""
+    """Waived sites first, since each is a known leak; then the most used."""
     uses: dict[str, list[Assumption]] = defaultdict(list)
     for assumption in assumptions:
         uses[assumption.rule].append(assumption)
-    return dict(sorted(uses.items(), key=lambda item: (-len(item[1]), item[0])))
+    return dict(sorted(uses.items(), key=lambda item: (item[0] != WAIVED_SITE, -len(item[1]), item[0])))

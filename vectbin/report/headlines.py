@@ -1,5 +1,6 @@
 """The sentences with which every form of the report opens."""
 
+from vectbin.analysis.rules import WAIVED_SITE
 from vectbin.report.groups import is_left
 from vectbin.report.model import Category, Pruning, Report
 from vectbin.report.text import count
@@ -22,12 +23,17 @@ def statuses(report: Report) -> tuple[str, str]:
 
 
 def verdict(report: Report) -> str:
+    waived = sum(assumption.rule == WAIVED_SITE for assumption in report.assumptions)
+    return _outcome(report, waived) + f"; {waived} waived by the policy" * bool(waived)
+
+
+def _outcome(report: Report, waived: int) -> str:
     total, left = len(report.sites), sum(is_left(report, site) for site in report.sites)
     if report.rescan:
         return f"{count(report.rescan.confirmed, 'hardened site')} confirmed, {left} remaining"
     if not report.functions_analysed and not total:
         return "nothing was analysed"
-    if not total:
+    if not total and not waived:
         return "no secret-dependent site found in the code analysed"
     if is_forecast(report):
         return f"{count(total, 'site')} found: {total - left} can be hardened, {left} would remain"
