@@ -42,7 +42,8 @@ def account(
     batches = workers.run_all(explained, range(0, len(findings), _SITES_PER_WORKER))
     sites = [site for batch in batches for site in batch]
     sites += [_site(command, program, analysis, finding, None) for finding in later]
-    sites = list(map(Remedies(analysis).added_to, sites, [*findings, *later]))
+    untraced = (replace(finding, witness=None) for finding in later)
+    sites = list(map(Remedies(analysis).added_to, sites, [*findings, *untraced]))
     assumptions = analysis.assumptions.union(_rewriting_assumptions(program, plan))
     assumptions |= {Assumption(rules.DATA_IN_CODE, program.name(address)) for address in program.taken_for_data}
     return Report(

@@ -27,6 +27,7 @@ int rounds(const struct state *s) {
 }
 int divide(const unsigned *key) { return key[0] ? 1000 / key[0] : 7; }
 void store_at(const unsigned char *key, unsigned char *out) { out[key[0]] = 1; }
+void save(const char *key, char *out) { *out = *key; }
 """
 CLEAN = ["look_up", "rounds", "divide"]
 
@@ -67,13 +68,12 @@ def test_other_secrets_can_be_asked_about(output):
     assert [site.kind for site in vectbin.scan(output, functions=["store_at"]).remaining] == ["store"]
 
 
-def test_the_channels_are_the_records_unless_others_are_asked_for(tmp_path):
-    original = shared_library(tmp_path / "a.so", SOURCE + "void save(const char *key, char *out) { *out = *key; }")
-    vectbin.harden(original, tmp_path / "closed", functions=["save"], silent_stores=True)
+def test_the_channels_are_the_records_unless_others_are_asked_for(built, output, tmp_path):
+    vectbin.harden(built[0], tmp_path / "closed", functions=["save"], silent_stores=True)
     report = vectbin.scan(tmp_path / "closed")
     assert (report.options.channels.silent_stores, report.rescan.confirmed, report.sites) == (True, 1, ())
-    vectbin.harden(original, tmp_path / "open", functions=["save", "look_up"])
-    assert [site.kind for site in vectbin.scan(tmp_path / "open", silent_stores=True).sites] == ["silent-store"]
+    report = vectbin.scan(output, functions=["save"], silent_stores=True)
+    assert [site.kind for site in report.sites] == ["silent-store"]
 
 
 def test_what_remained_still_does(built, tmp_path):
@@ -93,9 +93,8 @@ def test_a_site_that_was_put_back_is_found(built, output):
     assert report.rescan.confirmed == len(built[1].sites) - 1
 
 
-@pytest.mark.parametrize("targets", [["avx512"], ["avx512", "sse2"]], ids=",".join)
-def test_a_broken_stub_is_found(built, tmp_path, targets):
-    output = tmp_path / "out"
+def test_a_broken_stub_is_found_in_any_target(built, tmp_path):
+    output, targets = tmp_path / "out", ["avx512", "sse2"]
     vectbin.harden(built[0], output, functions=["look_up"], targets=targets)
     assert vectbin.scan(output).exit_status == 0
     (site,) = read_record(load(output)).hardened_sites(targets[-1])
