@@ -95,15 +95,18 @@ def _widening(code: Code, job: Job) -> None:
 
 
 def _bytes(code: Code, job: Job) -> None:
-    extend = "movzx" if job.line.name == "mul" else "movsx"
-    other, product = code.scratch(16), RAX.at(16)
-    code.put(extend, other, job.line.operands[0])
-    code.put(extend, product, RAX.at(8))
-    code.do("imul", product, other)
-    if job.wanted:
-        code.put(extend, other, RAX.at(8))
-        overflow = flags.differ(code, other, product)
-        flags.restore(code, {flag: overflow for flag in (CF, OF) if job.wanted & flag})
+    """There is no `cmov` of bytes, so the factors are chosen as dwords."""
+    name, (factor,) = job.line[:2]
+    small, large = _ordered(code, code.copy(RAX.at(8)).at(32), code.copy(factor).at(32), frozenset())
+    first, second = code.scratch(32), code.scratch(32)
+    _factors(code, first, second, small, large)
+    code.put("mov", RAX.at(8), first.at(8))
+    code.put(name, second.at(8))
+    held = flags.capture(code, job.wanted)
+    if name == "imul":
+        code.put("movsx", large, large.at(8))
+    _select(code, RAX.at(16), small.at(16), large.at(16))
+    flags.restore(code, held)
 
 
 def _mulx(code: Code, job: Job) -> None:
