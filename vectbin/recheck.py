@@ -68,7 +68,8 @@ def analyse_output(
     else:
         summarizer = summarizer_for(program, policy)
     summarizer.watch = Watcher(channels) if channels else None
-    analysis = analyse(summarizer, _moved(policy, output.entries), entries, progress, decided)
+    copies = {function: start for start, _, function, _ in reversed(output.marks)}
+    analysis = analyse(summarizer, policy.moved(output.entries, copies), entries, progress, decided)
     return analysis, take_exposures(analysis, channels) if channels else {}
 
 
@@ -86,11 +87,13 @@ def scan_again(
     second, exposures = analyse_output(hardened, policy, entries, decided, output, progress, earlier, channels)
     program = second.summarizer.program
     unsafe = unsafe_findings(second, list(exposures.values()), output, channels) if channels else ()
-    suspects = []
+    suspects, waived = [], {waiver.address for waiver in policy.waived}
     for finding in (*second.findings, *unsafe):
         function, mark = output.mark_at(finding.address) or (finding.function, None)
         leak = (keys.address_of(mark.origin) if mark else finding.address, finding.channel)
         operation = program.operation(finding.address)
+        if leak[0] in waived and finding not in unsafe and not (mark and mark.role == "added"):
+            continue
         if not (mark and (is_declared(mark.tags, finding.channel, operation) or _is_never_taken(mark, operation))):
             suspects.append(Suspect(finding, function, mark, leak))
     return second, suspects
@@ -173,11 +176,3 @@ def _origin(output: Output, address: int) -> int:
 
 def _is_never_taken(mark: Mark, operation: Operation) -> bool:
     return mark.role == "barrier" and operation.flow is Flow.BRANCH
-
-
-def _moved(policy: Policy, entries: dict[int, int]) -> Policy:
-    secrets, public = (
-        tuple(replace(argument, function=entries.get(argument.function, argument.function)) for argument in arguments)
-        for arguments in (policy.secrets, policy.public)
-    )
-    return Policy(tuple(entries.get(function, function) for function in policy.inferred), secrets, public)
