@@ -1,0 +1,1 @@
+"""Measures whole-file runs: their cost against size, and ordinary work with their output."""
