@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 JOBS = "VECTBIN_JOBS"
 _MOST_JOBS = 16
 """By default. More would take memory and gain little, since one process gathers the results."""
+_MOST_BATCHES = 100
+"""The time of a fork grows with the process, so their number must not grow with it too."""
 _READ_BYTES = 1 << 20
 _STOPS = {signal.SIGINT, signal.SIGTERM}
 
@@ -40,8 +42,9 @@ def jobs() -> int:
     return wanted if hasattr(os, "fork") and threading.active_count() == 1 else 0
 
 
-def batches(items: Iterable[Item], cost: Callable[[Item], int], size: int) -> list[list[Item]]:
+def batches(items: Sequence[Item], cost: Callable[[Item], int], size: int) -> list[list[Item]]:
     """Runs of neighbours that cost about `size` together, the dearest first so that the workers finish together."""
+    size = max(size, sum(map(cost, items)) // _MOST_BATCHES)
     runs: list[list[Item]] = []
     totals: list[int] = []
     for item in items:

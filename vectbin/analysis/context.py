@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from vectbin.analysis import roots, values
+from vectbin.analysis.calls import IMPORT
 from vectbin.analysis.findings import Analysis
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.labels import Labels, either
@@ -45,6 +46,10 @@ class Contexts:
         """The file's functions that a call was found to reach."""
         calls = (call for summary in self._summaries[function] for call in summary.calls)
         return {call.callee.function.address for call in calls if call.address == at}
+
+    def reaches_import(self, function: int, at: int) -> bool:
+        """Whether a call through a pointer may be one of an import."""
+        return any(summary.notes.get(at, IMPORT).startswith(IMPORT) for summary in self._summaries[function])
 
     def _rerun(self, function: Function, seeds: Seeds) -> Interpreter:
         summarizer = self.analysis.summarizer

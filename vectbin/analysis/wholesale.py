@@ -23,8 +23,10 @@ from vectbin.program.recover import Program
 
 _ON_DEMAND = 4000
 """The instructions that a task may summarise ahead of their turn, to follow a call through a pointer."""
-_SMALLEST_BATCH, _LARGEST_BATCH, _BATCHES = 500, 4000, 16
+_SMALLEST_BATCH, _LARGEST_BATCH, _BATCHES = 500, 4000, 12
 """In instructions, and the number that a level is split into between those limits."""
+_FORKS = 500
+"""In a very large file a fork takes longer, so no batch need be less than this part of it."""
 _COMMON = 4
 """An instruction that occurs this often is lifted once, before the workers start."""
 
@@ -99,6 +101,7 @@ class Wholesale(Summarizer):
         self._cut(closing)
         size, done = self.graph.size, 0
         total = sum(map(len, order))
+        smallest = max(_SMALLEST_BATCH, sum(size(address) for level in order for address in level) // _FORKS)
         self._lift_common(address for level in order for address in level)
 
         def finished(batch: list[int]) -> None:
@@ -108,7 +111,7 @@ class Wholesale(Summarizer):
         for level in order:
             wanted = [address for address in level if (address, ()) not in self._done]
             done += len(level) - len(wanted)
-            limit = min(max(sum(map(size, wanted)) // _BATCHES, _SMALLEST_BATCH), _LARGEST_BATCH)
+            limit = min(max(sum(map(size, wanted)) // _BATCHES, smallest), _LARGEST_BATCH)
             for summaries, unfollowed in workers.run_all(self._task, workers.batches(wanted, size, limit), finished):
                 self._receive(summaries)
                 self.unfollowed |= unfollowed

@@ -28,6 +28,7 @@ from vectbin.rewrite.branches.region import Region, expanded
 from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.passes import Leak, replace_instructions
 from vectbin.rewrite.pool import Pool
+from vectbin.rewrite.stand_ins import is_stand_in
 from vectbin.rewrite.stub import Refusal, Rewritten
 
 _ATTEMPTS, _HASTY_ATTEMPTS = 4, 2
@@ -148,12 +149,18 @@ class Rewriter:
         return Rewritten(function, live, free)
 
     def _plain(self, function: Function, leaks: Collection[Leak]) -> Result:
+        if all(channel == "call" and not self._may_stand_in(function, at) for at, channel in leaks):
+            return Result(Rewritten(function, {}, 0), [])
         rewritten = self.start(function)
-        if not leaks:
-            return Result(rewritten, [])
         extents = Extents(self.contexts.views(function.address), self.policy)
         outcomes = replace_instructions(rewritten, extents, leaks, self.options, self.pool)
         return Result(rewritten, [((function.address, *leak), outcome) for leak, outcome in outcomes.items()])
+
+    def _may_stand_in(self, function: Function, call: int) -> bool:
+        callee = function.block_of[call].callee
+        if callee is None:
+            return self.contexts.reaches_import(function.address, call)
+        return is_stand_in(callee.name or "")
 
     def _with_regions(
         self, chooser: Chooser, regions: list[Region], leaks: Collection[Leak], failures: dict[int, Refusal]
