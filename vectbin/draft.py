@@ -7,6 +7,7 @@ from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.linear import Sum
 from vectbin.emit.copy import Copy, lay_out
 from vectbin.emit.interposition import check_bindings, unchanged
+from vectbin.emit.range_guards import check_ranges
 from vectbin.errors import InputError
 from vectbin.program.function import Ending
 from vectbin.rewrite.function import Result, Rewriter, Site
@@ -70,6 +71,7 @@ class Drafter:
         """`copied` holds the functions that calls may reach by their copies. Raises Refusal."""
         program = self.rewriter.contexts.analysis.summarizer.program
         copy = lay_out(result.rewritten, program.image.frames, copied)
+        check_ranges(copy, self.rewriter.policy.ranges)
         if not result.slots:
             return [copy]
         check_bindings(copy, result.slots)

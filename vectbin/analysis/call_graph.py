@@ -1,7 +1,7 @@
 """The direct calls between functions, and an order in which callees come first."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 
 from vectbin.program.function import Ending
 from vectbin.program.recover import Program
@@ -11,8 +11,9 @@ Edge = tuple[int, int]
 
 
 class CallGraph:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, skipped: Set[int] = frozenset()) -> None:
+        """Calls of the `skipped` functions are left out."""
+        self.program, self._skipped = program, skipped
         self._callees: dict[int, list[int]] = {}
         self._sizes: dict[int, int] = {}
         self._surveyed: dict[int | None, set[int]] = defaultdict(set)
@@ -35,7 +36,8 @@ class CallGraph:
                 # The arms of a jump table are not in the function until the analysis has proven them.
                 targets = filter(program.survey.is_code, self._surveyed[address])
                 callees |= {program.callee_at(target) for target in targets if program.is_function_start(target)}
-            self._callees[address] = sorted({callee.address for callee in callees if callee.address is not None})
+            found = {callee.address for callee in callees if callee.address is not None}
+            self._callees[address] = sorted(found - self._skipped)
         return self._callees[address]
 
     def calls_through_pointer(self, address: int) -> bool:

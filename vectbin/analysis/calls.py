@@ -2,16 +2,18 @@
 
 from typing import Protocol
 
-from vectbin.analysis import imports, ranges, roots, values
+from vectbin.analysis import imports, ranges, roots, streams, values
 from vectbin.analysis.allocators import ALLOCATED_SIZES
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source, indirect, positions
+from vectbin.analysis.linked import Linked
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.rules import BLOCK_MOVES, DISTINCT_ARGUMENTS, FUNCTION_POINTERS
 from vectbin.analysis.state import State, merger
 from vectbin.analysis.substitute import Substitution
 from vectbin.analysis.summary import Call, Guess, Seeds, Summary
 from vectbin.analysis.values import Value
+from vectbin.policy.model import Policy
 from vectbin.program import registers
 from vectbin.program.function import Callee
 from vectbin.program.recover import Program
@@ -19,6 +21,7 @@ from vectbin.program.registers import ARGUMENTS, RSP
 
 _SYSTEM_CALL_ARGUMENTS = (registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:])
 RECURSIVE = "is recursive"
+IMPORT = "the import"
 _CALL_THROUGH_RAX = bytes((0xFF, 0x10))
 
 
@@ -28,6 +31,8 @@ class Unavailable(Exception):
 
 class Summaries(Protocol):
     program: Program
+    policy: Policy
+    linked: Linked
 
     def of(self, address: int, seeds: Seeds = ()) -> Summary: ...
 
@@ -74,6 +79,8 @@ class Caller:
         if self.executor.strict:
             self.executor.strict.forget(state.objects)
             imports.clobber(self.executor, at, state, 0)
+        elif name := streams.system_call(self.executor, state):
+            self._show(at, imports.call_import(self.executor, at, state, name) or 0, "a system call")
         else:
             self._show(at, imports.call_unknown(self.executor, at, state, _SYSTEM_CALL_ARGUMENTS), "a system call")
         changed = {location: values.unknown(0, 64).named((at, location)) for location in (registers.RCX, registers.R11)}
@@ -110,8 +117,14 @@ class Caller:
         return True
 
     def _call_one(self, at: int, state: State, callee: Callee, tail: bool) -> tuple[State, bool]:
-        why = f"the import {callee.name}" if callee.name else "a call through an unknown pointer"
-        if callee.address is not None:
+        linked = self.summaries.linked
+        if callee.address in linked.models:
+            callee = Callee(name=linked.models[callee.address])
+        why = f"{IMPORT} {callee.name}" if callee.name else "a call through an unknown pointer"
+        is_library = linked.hides(callee.address, self.summaries.policy)
+        if is_library:
+            why = f"the C library's function at {callee.address:#x}"
+        elif callee.address is not None:
             try:
                 return self._apply(at, state, self._summary(callee.address, state), tail)
             except Unavailable as reason:
@@ -122,7 +135,8 @@ class Caller:
             key = (BLOCK_MOVES, callee.name or "")
             self.guesses[key] = (self.guesses.get(key) or 0) | self.executor.carried[at]
         if shown is None:
-            shown = imports.call_unknown(self.executor, at, state, in_file=not callee.name)
+            in_file, reads = not (callee.name or is_library), callee.address in linked.readers
+            shown = imports.call_unknown(self.executor, at, state, in_file=in_file, reads=reads)
         self._show(at, shown, why)
         if callee.name in imports.RETURNS_TWICE:
             self.executor.observed[at, "unanalysed"] = self.executor.memory.labels.of(Source("unknown"))

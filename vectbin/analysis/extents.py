@@ -1,12 +1,12 @@
 """Give a secret address a public part and an extent, and say what may be read there."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from vectbin.analysis import ranges, roots, values
 from vectbin.analysis.cells import EMPTY
+from vectbin.analysis.declared import owned_extents
 from vectbin.analysis.linear import Splitter, Sum
 from vectbin.analysis.ownership import Owner, Ownership
 from vectbin.analysis.ranges import Range
@@ -67,7 +67,7 @@ class Extents:
     def __init__(self, views: Views, policy: Policy) -> None:
         self.views = views
         self.declared = dict(policy.tables)
-        self.ownership = Ownership(views.strict, _declared_extents(policy, views.strict.function.address))
+        self.ownership = Ownership(views.strict, owned_extents(policy, views.strict.function.address))
         self.constants = views.strict.machine.memory.constants
         self.image = self.constants.image
         self.certain = Splitter(lambda term: term.value, strides=True)
@@ -234,14 +234,6 @@ class Extents:
         else:
             readable = self.ownership.in_frame(terms.states[position], root, low, high - 8)  # to the return address
         return Evidence.READABLE if readable else Evidence.UNPROVEN
-
-
-def _declared_extents(policy: Policy, function: int) -> dict[int, list[tuple[int, int]]]:
-    extents = defaultdict(list)
-    for secret in policy.secrets:
-        if secret.function == function and secret.stop is not None:
-            extents[secret.index].append((secret.start, secret.stop))
-    return extents
 
 
 def _is_computable(start: Sum) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from vectbin.analysis.calls import Unavailable
+from vectbin.analysis.entries import entry_points as entry_points
+from vectbin.analysis.entries import is_inferred
 from vectbin.analysis.execute import Channel
 from vectbin.analysis.inference import EntrySecrets, entry_secrets
 from vectbin.analysis.labels import Source, either
@@ -15,7 +17,6 @@ from vectbin.analysis.summary import Summary
 from vectbin.analysis.triage import PAST_BUDGET, SEPARATE
 from vectbin.analysis.wording import argument_index, describe_bytes
 from vectbin.policy.model import Policy
-from vectbin.program.recover import Program
 from vectbin.report.model import Assumption, Escape
 from vectbin.report.text import quote
 
@@ -51,15 +52,6 @@ class Analysis:
         return {summary.function.address for summary in self.secrets.labels}
 
 
-def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
-    """The named functions, or with none, the exports, constructors and functions whose address is taken."""
-    if not policy.whole_file:
-        return tuple(sorted({*policy.inferred, *(secret.function for secret in policy.secrets)}))
-    image, survey = program.image, program.survey
-    taken = set(filter(program.may_be_function, survey.taken))
-    return tuple(sorted(filter(survey.is_code, program.exports | taken | set(image.initializers))))
-
-
 def analyse(
     summarizer: Summarizer,
     policy: Policy,
@@ -69,7 +61,7 @@ def analyse(
 ) -> Analysis:
     """`decided` fixes the outcome of inference, by entry point. A sweep would sway it, by making an index data."""
     program = summarizer.program
-    only_constructors = set(program.image.initializers) - program.exports
+    summarizer.policy = policy
     declared: dict[Summary, EntrySecrets] = {}
     findings: dict[tuple[int, int, Channel], Finding] = {}
     entries = summarizer.prepare(entries, progress)
@@ -79,8 +71,7 @@ def analyse(
         except Unavailable as reason:
             findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", f"the function {reason}")
         else:
-            # The loader passes a constructor nothing secret.
-            inferred = address in policy.inferred or (policy.whole_file and address not in only_constructors)
+            inferred = is_inferred(program, policy, address)
             declared[summary] = entry_secrets(summary, policy, inferred, (decided or {}).get(address, {}))
 
     secrets = Secrets(declared, summarizer.constants)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from vectbin.analysis import block_moves, widening
+from vectbin.analysis import block_moves, declared, widening
 from vectbin.analysis.calls import Caller, Summaries
 from vectbin.analysis.cells import EMPTY, Writer
 from vectbin.analysis.execute import Executor
@@ -49,6 +49,9 @@ class Interpreter:
             value = self.machine.on_entry(location)
             low = seed.low and seed.low._replace(labels=value.labels)
             self._start.registers[location] = value._replace(parts=seed.parts, low=low).named((None, location))
+        if self.executor.strict:
+            self.executor.strict.pointer_fields = declared.followed(summaries.policy, function.address)
+            self._start = declared.strict_start(self.executor, self._start, summaries.policy, function.address)
         self._edges: dict[int, dict[int, State]] = defaultdict(dict)
         self._steering: dict[int, int] = {}
         """The labels of the branch that ends each block."""

@@ -1,6 +1,6 @@
 """What a function may read and rewrite around a table, judging by what it always accesses anyway."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import reduce
 from math import prod
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from iced_x86 import MemorySizeExt, Mnemonic
 
 from vectbin.analysis.allocators import ALLOCATED_SIZES
+from vectbin.analysis.declared import Extents, owned_spans
 from vectbin.analysis.imports import FILLERS
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.rehearsal import normalised, rehearsals, stretches
@@ -16,7 +17,6 @@ from vectbin.analysis.roots import FRAME, Kind, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import is_exposed
 from vectbin.analysis.values import Value
-from vectbin.analysis.wording import argument_index
 from vectbin.program.function import Block
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.registers import RCX, RDI, RDX, RED_ZONE, RSP
@@ -47,8 +47,8 @@ class Access(NamedTuple):
 
 
 class Ownership:
-    def __init__(self, run: Interpreter, declared: Mapping[int, Sequence[tuple[int, int]]]) -> None:
-        """`run` is a strict run. `declared` has the extents that the policy gives each argument, by its index."""
+    def __init__(self, run: Interpreter, declared: Extents) -> None:
+        """`run` is a strict run. `declared` has the bytes that the policy says are owned."""
         self.run = run
         self.declared = declared
         self.decoys: frozenset[int] = frozenset()
@@ -78,9 +78,7 @@ class Ownership:
 
     def declared_spans(self, root: Root) -> list[tuple[int, int]]:
         """The declared bytes of an object, in order, with extents that touch made one."""
-        index = argument_index(root)
-        extents = () if index is None else self.declared.get(index, ())
-        return _joined(extents)
+        return _joined(owned_spans(self.declared, root))
 
     def in_frame(self, state: State, root: Root, start: int, stop: int) -> bool:
         stack = self.run.machine.get(state, RSP).place

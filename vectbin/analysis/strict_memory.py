@@ -3,6 +3,8 @@
 Only the function's own stack is remembered, and only until something may have changed it.
 """
 
+from collections.abc import Container
+
 from vectbin.analysis import roots, values
 from vectbin.analysis.cells import EMPTY, Cell, Contents, Writer
 from vectbin.analysis.memory import Memory, Objects
@@ -26,11 +28,18 @@ def is_exposed(objects: Objects) -> bool:
 
 
 class StrictMemory(Memory):
+    pointer_fields: Container[Root] = ()
+    """What the fields point to that the policy says keep their value."""
+
     def load(self, objects: Objects, address: Value, size: int) -> Value:
         if len(address.parts) == 1:
             root, reach = address.parts[0]
             if root.is_local and reach.exact and size <= 8:
                 return self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size).value
+            if reach.exact and size == 8 and self.pointer_fields:
+                holder, offset = self.targets(address)[0] if address.pointers else (root, reach)
+                if (target := Root(Kind.INPUT, offset.low, holder)) in self.pointer_fields:
+                    return values.pointer(0, target)
             if root.kind in (Kind.IMAGE, Kind.FIXED) and roots.is_bounded(reach):
                 reach = self.targets(address)[0][1]
                 if self.image.is_read_only(reach.low, reach.high + size):

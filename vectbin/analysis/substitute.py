@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 
-from vectbin.analysis import ranges, roots, values
+from vectbin.analysis import ranges, roots, streams, values
 from vectbin.analysis.cells import Cell, Writer
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source, direct, indirect, positions
@@ -214,6 +214,8 @@ class Substitution:
                 return values.labels_of(self.memory.read(objects, *target, 1) for target in targets)
             case "reach":
                 return self.memory.reachable(objects, self._targets(root, Range(max(start, 0), max(start, 0), 0)))[0]
+            case "stream" if root.kind is Kind.INPUT:
+                return streams.label(self.executor, self._root(root))
         return self.memory.labels.of(source)
 
     def _smear(self, state: State, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Container
 from contextlib import suppress
 
-from vectbin.analysis import values
+from vectbin.analysis import declared, values
 from vectbin.analysis.calls import RECURSIVE, Unavailable
 from vectbin.analysis.cells import EMPTY, Cell, Contents, Smear, Writer
 from vectbin.analysis.constants import Constants
 from vectbin.analysis.execute import Channel
 from vectbin.analysis.interpret import BUDGET, Interpreter
 from vectbin.analysis.labels import Labels, OverBudget, Source, direct, either
+from vectbin.analysis.linked import Linked
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT, Memory, entry_name
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FRAME, GLOBALS, Root
@@ -21,6 +22,7 @@ from vectbin.analysis.strict_memory import StrictMemory
 from vectbin.analysis.summary import Guess, Seeds, Summary
 from vectbin.analysis.values import Value
 from vectbin.analysis.wording import describe_bytes
+from vectbin.policy.model import Policy
 from vectbin.program.function import Ending, Function
 from vectbin.program.recover import Program
 from vectbin.program.registers import RAX, RSP
@@ -37,6 +39,8 @@ class Summarizer:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.constants = Constants(program.image)
+        self.policy = Policy()
+        self.linked = Linked(program)
         self._done: dict[tuple[int, Seeds], Summary | None] = {}
         self.kept_runs: dict[tuple[int, Seeds], Interpreter] = {}
         """The runs that would be slow to repeat for rewriting. Keeping all would take too much memory."""
@@ -168,7 +172,7 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
         seeds=seeds,
         labels=labels,
         roles=roles,
-        exit=_settled_state(outside, labels),
+        exit=declared.declassified(_settled_state(outside, labels), caller.summaries.policy, function.address),
         returns=bool(interpreter.returning),
         observed=observed,
         notes=caller.notes,

@@ -46,7 +46,7 @@ class Wholesale(Summarizer):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         program.proposals = _NoProposals(program.image)
-        self.graph = CallGraph(program)
+        self.graph = CallGraph(program, self.linked.library)
         self.unfollowed: dict[Edge, str] = {}
         """The calls that count as ones of unknown code, and why."""
         self._heavy: dict[Summary, bool] = {}
