@@ -8,7 +8,6 @@ from vectbin.analysis.execute import Channel
 from vectbin.analysis.extents import Extents
 from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.strict_runs import StrictRun
-from vectbin.analysis.wholesale import Wholesale
 from vectbin.elf.bindings import Binding
 from vectbin.options import Options
 from vectbin.policy.model import Policy
@@ -17,6 +16,7 @@ from vectbin.program.function import Block, Function
 from vectbin.program.liveness import live_before
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.returned_flags import returned_flags
+from vectbin.rewrite import worth
 from vectbin.rewrite.branches.choices import Choice, choices
 from vectbin.rewrite.branches.chooser import Chooser, Wishes
 from vectbin.rewrite.branches.evidence import DecoyExtents
@@ -28,13 +28,10 @@ from vectbin.rewrite.branches.region import Region, expanded
 from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.passes import Leak, replace_instructions
 from vectbin.rewrite.pool import Pool
-from vectbin.rewrite.stand_ins import is_stand_in
 from vectbin.rewrite.stub import Refusal, Rewritten
 
 _ATTEMPTS, _HASTY_ATTEMPTS = 4, 2
 """When a region is refused, those nested in it are tried next."""
-_SMALL_WORK, _CIPHER_LOOKUPS = 2500, 8
-_FEW_LOOP_EXITS, _FEW_BRANCHES = 5, 6
 _CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
 _UNSETTLED: Outcome = Refusal("this kind of instruction is not hardened")
 
@@ -93,9 +90,11 @@ class Rewriter:
         function = program.function(address)
         jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(function, at)}
         others = [leak for leak in leaks if leak[0] not in jumps or leak[1] != "branch"]
-        if self.policy.whole_file and jumps and not self._is_worth_trying(address, leaks):
+        if self.policy.whole_file and jumps and not worth.may_linearize(self.contexts, function, leaks):
             refusal = immodest(function, "the function is large or tangled, and does not look like a cipher")
-            plain = self._plain(function, others)
+            skipped = others if worth.only_follows_pointers(self.contexts, function, others) else []
+            plain = self._plain(function, [] if skipped else others)
+            plain.outcomes += [((address, *leak), refusal) for leak in skipped if leak[1] != "call"]
             plain.outcomes += [((address, at, "branch"), refusal) for at in sorted(jumps)]
             return plain
         chooser = Chooser(function, jumps, wishes, self.contexts, self.policy, self.found)
@@ -122,23 +121,6 @@ class Rewriter:
                 result.outcomes.append(((address, at, "branch"), refusal))
         return result
 
-    def _is_worth_trying(self, address: int, leaks: Collection[Leak]) -> bool:
-        """In a whole-file run, where the large functions with secret branches are mostly parsers and big numbers."""
-        lookups = sum(channel == "load" for _, channel in leaks)
-        branches = sum(channel == "branch" for _, channel in leaks)
-        is_open = any(channel == "call" for _, channel in leaks)
-        if isinstance(self.contexts.analysis.summarizer, Wholesale) and self._is_tangled(address, leaks, is_open):
-            return False
-        return self.contexts.work(address) <= _SMALL_WORK or (lookups >= max(_CIPHER_LOOKUPS, branches) and not is_open)
-
-    def _is_tangled(self, address: int, leaks: Collection[Leak], is_open: bool) -> bool:
-        """Whether most of its regions would be refused, which takes long to find out."""
-        function = self.contexts.analysis.summarizer.program.function(address)
-        blocks = [function.block_of[at].address for at, channel in leaks if channel == "branch"]
-        regions = function.structure.regions
-        loop_exits = sum(bool(regions[block].cycle) for block in blocks if block in regions)
-        return loop_exits > _FEW_LOOP_EXITS or (is_open and len(blocks) > _FEW_BRANCHES)
-
     def start(self, function: Function) -> Rewritten:
         """The function with no change yet."""
         survey, address = self.contexts.analysis.summarizer.program.survey, keys.address_of(function.address)
@@ -149,18 +131,12 @@ class Rewriter:
         return Rewritten(function, live, free)
 
     def _plain(self, function: Function, leaks: Collection[Leak]) -> Result:
-        if all(channel == "call" and not self._may_stand_in(function, at) for at, channel in leaks):
+        if all(channel == "call" and not worth.may_stand_in(self.contexts, function, at) for at, channel in leaks):
             return Result(Rewritten(function, {}, 0), [])
         rewritten = self.start(function)
         extents = Extents(self.contexts.views(function.address), self.policy)
         outcomes = replace_instructions(rewritten, extents, leaks, self.options, self.pool)
         return Result(rewritten, [((function.address, *leak), outcome) for leak, outcome in outcomes.items()])
-
-    def _may_stand_in(self, function: Function, call: int) -> bool:
-        callee = function.block_of[call].callee
-        if callee is None:
-            return self.contexts.reaches_import(function.address, call)
-        return is_stand_in(callee.name or "")
 
     def _with_regions(
         self, chooser: Chooser, regions: list[Region], leaks: Collection[Leak], failures: dict[int, Refusal]
