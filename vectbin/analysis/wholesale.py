@@ -47,6 +47,7 @@ class Wholesale(Summarizer):
         super().__init__(program)
         program.proposals = _NoProposals(program.image)
         self.graph = CallGraph(program, self.linked.library)
+        _ = self.linked.readers  # or else each worker would find them again
         self.unfollowed: dict[Edge, str] = {}
         """The calls that count as ones of unknown code, and why."""
         self._heavy: dict[Summary, bool] = {}
