@@ -106,7 +106,10 @@ system_call:
     syscall
     int3
 
-# A call that takes no time, to learn what timing one costs.
+# copy(rdi: destination, rsi: source, rdx: bytes), and a call that takes no time, to learn what timing one costs.
+copy:
+    mov rcx, rdx
+    rep movsb
 nothing:
     ret
 

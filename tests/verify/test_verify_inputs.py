@@ -29,6 +29,8 @@ int through_a_field(const struct stream *s) { return table[s->data[s->count]]; }
 int on_the_stack(long a, long b, long c, long d, long e, long f, long g, const byte *key) { return table[key[g]]; }
 int by_value(long index) { return table[index]; }
 int dividing(int divisor) { return 1000 / divisor; }
+byte global_key[16];
+int from_a_global(void) { return table[global_key[9]]; }
 int past_the_end(const byte *key) { return key[16]; }
 int in_the_c_library(const char *key) { return strlen(key); }
 int jumping(const byte *key) { jmp_buf b; if (!_setjmp(b)) _longjmp(b, 1); return table[key[0]]; }
@@ -97,6 +99,21 @@ def test_range_of_a_secret(check):
     assert "SIGFPE" in check("dividing", secrets=["dividing:arg0"]).problem
     found = check("dividing", "ranges = { arg0 = [1, 255] }", secrets=["dividing:arg0"])
     assert (found.problem, found.verdict) == (None, "leaks")
+
+
+def test_secret_global_and_waiver(library, tmp_path):
+    policy = tmp_path / "policy.toml"
+    policy.write_text('version = 1\nfunctions = ["from_a_global"]\nsecret = ["global:global_key"]\n')
+    (leak,) = vectbin.verify(library, library, policy=policy).checks[0].leaks
+    policy.write_text(f'{policy.read_text()}waive = ["{leak.address:#x}: reviewed"]\n')
+    (check,) = vectbin.verify(library, library, policy=policy).checks
+    assert (check.verdict, check.waived_leaks) == ("holds", (leak,))
+
+
+def test_wrong_value_in_a_global_is_a_difference(tmp_path):
+    source = 'int total; void add(const char *key) { total += key[0] + %d; __asm__ volatile("" :: "a"(0)); }'
+    old, new = (shared_library(tmp_path / f"lib{number}.so", source % number) for number in (1, 2))
+    assert vectbin.verify(old, new, functions=["add"]).checks[0].difference.startswith("the data at 0x")
 
 
 def test_size_puts_a_guard_page_behind_the_buffer(check):

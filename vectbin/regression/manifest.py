@@ -60,7 +60,7 @@ class Manifest:
 
 
 def read_manifest(path: Path) -> Manifest:
-    root = parse(read_text(path), str(path))
+    root = parse(read_text(path, "manifest"), str(path))
     if "version" not in root.value:
         raise root.error(f"the version is missing; start the file with 'version = {VERSION}'")
     if (version := _Values(root).need("version", int)) != VERSION:

@@ -22,7 +22,12 @@ def run_all(
     from vectbin.regression.trial import run_trial
 
     workers = min(jobs or len(os.sched_getaffinity(0)), len(trials))
-    # Even one worker is a process, since a trial changes the working directory.
+    if workers == 1:
+        results = []
+        for trial in trials:
+            progress("files", len(results), len(trials))
+            results.append(run_trial(*trial))
+        return results
     context, interrupt = multiprocessing.get_context("fork"), (signal.SIGINT, signal.SIG_DFL)
     pool = ProcessPoolExecutor(workers, context, signal.signal, interrupt)
     try:

@@ -1,20 +1,21 @@
 """Compare the results on thousands of random secrets, enough to meet each entry of a table."""
 
 import re
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from vectbin.verification import agent, results
 from vectbin.verification.failure import Failure
-from vectbin.verification.inputs import Inputs
+from vectbin.verification.inputs import FILE_DATA, Inputs
 from vectbin.verification.script import Scripts, copy, step
 from vectbin.verification.subject import Outcome, Subject
 
 _FIRST_RUNS, _MOST_RUNS = 16, 2048
 _STEP_BUDGET = 20_000_000
 """Of the original."""
-_SECONDS = 5.0
+_SECONDS = 2.0
+"""Of CPU time, which also covers set-up calls."""
 _REGISTERS = ("rax", "rdx", "xmm0")
 _ALL_ZEROS, _ALL_ONES = 1, 2
 
@@ -22,6 +23,13 @@ _ALL_ZEROS, _ALL_ONES = 1, 2
 class SideFailed(Exception):
     def __init__(self, subject: Subject, failure: Failure) -> None:
         self.subject, self.failure = subject, failure
+
+
+class _Batch(NamedTuple):
+    hashes: Sequence[int]
+    """Of each run's results."""
+    last: Outcome
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -36,19 +44,18 @@ class Bulk:
         """How many runs agreed, and the first difference. Raises SideFailed."""
         done, runs = 0, _FIRST_RUNS
         for seed in (1, 2):
-            started = time.monotonic()
-            hashes = [self._run(subject, runs, seed)[0] for subject in subjects]
+            batches = [self._run(subject, runs, seed) for subject in subjects]
+            hashes = [batch.hashes for batch in batches]
             if hashes[0] != hashes[1]:
                 agreed = next(n for n, (one, other) in enumerate(zip(*hashes, strict=True)) if one != other)
-                old, new = (self._run(subject, agreed + 1, seed)[1] for subject in subjects)
+                old, new = (self._run(subject, agreed + 1, seed).last for subject in subjects)
                 return done + agreed, results.difference(subjects, old, new, self.bits)
             done += runs
-            affordable = int(runs * _SECONDS / (time.monotonic() - started))
+            affordable = int(runs * _SECONDS / max(batch.seconds for batch in batches))
             runs = min(_MOST_RUNS - done, _STEP_BUDGET // max(steps, 1), affordable)
         return done, None
 
-    def _run(self, subject: Subject, runs: int, seed: int) -> tuple[Sequence[int], Outcome]:
-        """The hash of each run's results, and the last one's results."""
+    def _run(self, subject: Subject, runs: int, seed: int) -> _Batch:
         with subject.fork() as process:
             scripts = Scripts(process, self.inputs)
             steps = scripts.restore(0), self._vary(scripts, process), scripts.calls(self.function), self._hash(scripts)
@@ -58,8 +65,12 @@ class Bulk:
                 raise SideFailed(subject, failure) from None
             read, like = process.process.tracee.read, self.sample[0]
             values = {r: int.from_bytes(read(agent.RESULTS + 8 * n, 8), "little") for n, r in enumerate(_REGISTERS)}
-            buffers = {buffer: read(scripts.places[buffer], len(data)) for buffer, data in like.buffers.items()}
-            return hashes, Outcome(like.registers | values, buffers)
+            buffers = {
+                buffer: read(scripts.places[buffer], len(data))
+                for buffer, data in like.buffers.items()
+                if buffer != FILE_DATA
+            }
+            return _Batch(hashes, Outcome(like.registers | values, buffers), process.process.tracee.cpu_seconds())
 
     def _vary(self, scripts: Scripts, subject: Subject) -> bytes:
         plain = replace(self.inputs, ranges={})
@@ -83,7 +94,8 @@ class Bulk:
                 size = self.bits.get(register, 0).bit_length() // 8
                 steps += copy(kept + 8 * position, agent.RESULTS + 8 * position, size)
         steps += step(agent.HASH_STEP, kept, len(_REGISTERS))
-        for buffer, data in old.buffers.items():
+        for buffer in filter(None, scripts.places):
+            data = old.buffers[buffer]
             # A buffer ends at a page, so its words are counted from there. The bytes before it stay as they are.
             padding = -len(data) % 8
             unlike = bytes(padding) + _xor(data, new.buffers[buffer])

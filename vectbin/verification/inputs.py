@@ -11,6 +11,9 @@ from vectbin.verification.agent import MOST_ARGUMENTS
 Path = tuple[int, ...]
 """A buffer: the offset of each pointer on the way to it. The arguments are the buffer (), with 8 bytes each."""
 
+FILE_DATA: Path = (-1,)
+"""Stands for the file's writable data, among the results."""
+
 ARENA = 0x2100_0000_0000
 _SPACING = 1 << 32
 DEFAULT_SIZE = 1 << 14
@@ -65,7 +68,8 @@ class Setup(NamedTuple):
     """A call that comes first. Its arguments, and its result if that is kept, are cells of the buffer ()."""
 
     name: str
-    function: int
+    function: int | None
+    """None for a copy, with the arguments of memcpy."""
     arguments: tuple[int, ...]
     result: int | None
 

@@ -54,6 +54,8 @@ class Check:
     """How the hardened file's results differ, or how it alone crashed or ran out of time."""
     leaks: tuple[Leak, ...] = ()
     original_leaks: tuple[Leak, ...] = ()
+    waived_leaks: tuple[Leak, ...] = ()
+    """Those at sites that the policy waives."""
     problem: str | None = None
     """Why the check could not be completed."""
     remedy: str | None = None

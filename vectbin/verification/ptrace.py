@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import struct
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -85,6 +86,10 @@ class Tracee:
 
     def fault_address(self) -> int:
         return int(struct.unpack_from("<Q", self._fetch(_GET_SIGNAL, 128), 16)[0])
+
+    def cpu_seconds(self) -> float:
+        # Linux's clock for another process, as clock_getcpuclockid names it.
+        return max(time.clock_gettime(~self.pid << 3 | 2), 1e-6)
 
     def read(self, address: int, size: int) -> bytes:
         """Fewer bytes where the mapping ends."""

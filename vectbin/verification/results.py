@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from vectbin.verification.inputs import ARENA, name
+from vectbin.verification.inputs import ARENA, FILE_DATA, name
 from vectbin.verification.library import KEPT_REGISTERS
 from vectbin.verification.places import Places
 from vectbin.verification.settings import Returns
@@ -48,7 +48,9 @@ def difference(subjects: tuple[Subject, Subject], old: Outcome, new: Outcome, bi
         for end in range((len(data) - 1) % 8 + 1, len(data) + 1, 8) if data != changed else ():
             start = max(end - 8, 0)
             if not same(int.from_bytes(data[start:end], "little"), int.from_bytes(changed[start:end], "little")):
-                return f"{name(buffer)}[{start}:{end}] is {changed[start:end].hex()}, not {data[start:end].hex()}"
+                place = f"{name(buffer)}[{start}:{end}]"
+                place = f"the data at {subjects[0].data.start + start:#x}" if buffer == FILE_DATA else place
+                return f"{place} is {changed[start:end].hex()}, not {data[start:end].hex()}"
     for register, mask in bits.items():
         expected, found = old.registers[register] & mask, new.registers[register] & mask
         if not same(expected, found):

@@ -61,7 +61,7 @@ class Scripts:
         words = array("Q", process.tracee.read(log, size))
         return words[::2], words[1::2]
 
-    def _call(self, function: int, arguments: Sequence[int]) -> bytes:
+    def _call(self, function: int | None, arguments: Sequence[int]) -> bytes:
         cells = [*arguments, *[0] * (agent.MOST_ARGUMENTS - len(arguments))]
         return step(self._subject.address(function), *(self.places[()] + 8 * cell for cell in cells))
 

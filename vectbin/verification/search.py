@@ -96,19 +96,20 @@ class _Search:
 
     def _variations(self, inputs: Inputs) -> Iterator[Inputs]:
         numbers = [span for span in self._shape.numbers if isinstance(inputs.values.get(span), int)]
-        return (with_value(inputs, s, n) for n in _NUMBERS for s in numbers if _suits(n, s, inputs))
+        yield from (with_value(inputs, s, n) for n in _NUMBERS for s in numbers if self._suits(n, s, inputs))
+        yield from (with_value(inputs, s, bounds[-1]) for s, bounds in self._shape.bounds.items() if s in numbers)
 
     def _repairs(self, inputs: Inputs) -> Iterator[Inputs]:
         spans = (*self._shape.numbers, *self._shape.doubtful)
         pointer = Pointer()
-        yield from (with_value(inputs, span, pointer) for span in spans if _suits(pointer, span, inputs))
+        yield from (with_value(inputs, span, pointer) for span in spans if self._suits(pointer, span, inputs))
         for one, other in permutations((span for span in spans if not span.buffer), 2):
             if inputs.values.get(one) == pointer and other in self._shape.numbers:
                 yield with_value(with_value(inputs, one, DEFAULT_NUMBER), other, pointer)
         wide = [span for span in self._shape.indices if span not in inputs.ranges]
         yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in wide[:_MOST_NARROWED])
         for number in _NUMBERS:
-            yield from (with_value(inputs, span, number) for span in spans if _suits(number, span, inputs))
+            yield from (with_value(inputs, span, number) for span in spans if self._suits(number, span, inputs))
 
     def _each(self, candidates: Iterator[Inputs]) -> Iterator[Attempt]:
         for inputs in candidates:
@@ -133,8 +134,8 @@ class _Search:
         reached = original.process.places.in_file(addresses)
         return Attempt(inputs, frozenset(reached), trace.steps, len(reached) < len(addresses), failure)
 
-
-def _suits(value: Public, span: Span, inputs: Inputs) -> bool:
-    size = span.stop - span.start
-    current = inputs.values.get(span, None if span.buffer else DEFAULT_NUMBER)
-    return value != current and (value < 1 << 8 * size if isinstance(value, int) else size == 8)
+    def _suits(self, value: Public, span: Span, inputs: Inputs) -> bool:
+        size, bounds = span.stop - span.start, self._shape.bounds.get(span)
+        if value == inputs.values.get(span, None if span.buffer else DEFAULT_NUMBER):
+            return False
+        return value in (bounds or range(1 << 8 * size)) if isinstance(value, int) else size == 8 and not bounds

@@ -9,8 +9,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from vectbin.analysis.findings import analyse, entry_points
-from vectbin.analysis.summarize import Summarizer
+from vectbin.analysis.entries import entry_points
+from vectbin.analysis.findings import analyse
+from vectbin.analysis.wholesale import summarizer_for
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.pipeline import tuned_interpreter
@@ -21,6 +22,7 @@ from vectbin.report.text import count
 from vectbin.verification import library
 from vectbin.verification.calls import Call, check_call
 from vectbin.verification.command import SECRET_BYTES, Command, Side, check_command
+from vectbin.verification.declared import can_vary
 from vectbin.verification.failure import Failure
 from vectbin.verification.inputs import Arena
 from vectbin.verification.model import Check, Finished, Leak, Unreached, VerifyReport
@@ -29,7 +31,7 @@ from vectbin.verification.search import choose
 from vectbin.verification.settings import CallSettings
 from vectbin.verification.shapes import Shape, shape_of
 from vectbin.verification.stage import Stage, Variants, runnable_variants
-from vectbin.verification.subject import Subject, moved_functions
+from vectbin.verification.subject import FileData, Subject, moved_functions
 from vectbin.verification.trace import Reader
 from vectbin.verification.translate import Translator
 from vectbin.verification.watchdog import Watchdog
@@ -84,7 +86,9 @@ class Session:
         if pair.policy.whole_file:
             # A breakpoint must not land on data.
             known = {frame.start for entry in entries if (frame := pair.original.frames.at(entry))}
-            entries = [entry for entry in entries if entry in known | self._program.exports] or [pair.original.entry]
+            entries = [entry for entry in entries if entry in known or entry in self._program.exports]
+            # All else in a program runs within main, or on threads that the recorder cannot share with it.
+            entries = [pair.policy.main] if pair.policy.main else entries or [pair.original.entry]
         size = pair.settings.secret_bytes or SECRET_BYTES
         command = Command(pair.settings.command, Stage(pair.original, folder), size, self._seconds)
         old = Side(False, pair.original, entries, pair.channels)
@@ -96,12 +100,22 @@ class Session:
             self._notes.append("Threads and processes that an entry point started were not traced.")
 
     def _by_calls(self, variants: Variants) -> Iterator[Finished]:
-        shapes, arena = self._shapes(), Arena()
+        shapes, arena, uncalled = self._shapes(), Arena(), []
+        if fixed := [secret for secret in self._pair.policy.globals if not can_vary(secret, self._pair.original)]:
+            reason = "read-only, behind a pointer or of unknown size"
+            self._notes.append(f"{count(len(fixed), 'secret global')} could not be varied, being {reason}.")
         with closing(Watchdog(self._seconds)) as watchdog, ExitStack() as stack:
 
             def load(image: Image, moved: dict[int, int]) -> Subject:
                 process = stack.enter_context(library.load(image, os.environ, watchdog))
-                return Subject(image, process, Reader(Translator(self._pair.channels)), arena, moved)
+                return Subject(
+                    image,
+                    process,
+                    Reader(Translator(self._pair.channels)),
+                    arena,
+                    moved,
+                    FileData(self._pair.original, process),
+                )
 
             try:
                 original = load(self._pair.original, {})
@@ -118,14 +132,23 @@ class Session:
                 self._progress("calling", done, len(shapes))
                 name = self._program.name(function)
                 call = Call(name, function, choose(original, function, shape), shape.sites, given.returns)
+                if call.choices[0].failure and not shape.sites and function not in self._pair.policy.named:
+                    uncalled.append(name)
+                    continue
                 for target, hardened in subjects.items():
                     yield check_call(call, original, hardened, target, self._timed)
+
+        if uncalled:
+            what = count(len(uncalled), "entry point")
+            self._notes.append(f"Not tested: {what} with no site, for which no input was found, as {uncalled[0]}.")
 
     def _shapes(self) -> list[tuple[int, CallSettings, Shape]]:
         policy, calls = self._pair.policy, self._pair.settings.calls
         with tuned_interpreter():
             entries = entry_points(self._program, policy)
-            analysis = analyse(Summarizer(self._program), policy, entries, partial(self._progress, "analysing"))
+            analysis = analyse(
+                summarizer_for(self._program, policy), policy, entries, partial(self._progress, "analysing")
+            )
             return [
                 (function, given, shape_of(analysis, policy, function, given))
                 for function in self._entries
@@ -162,4 +185,6 @@ class Session:
             function, origin = map(keys.address_of, stretches[position][2:])
             return replace(leak, function=leak.function or self._program.name(function), origin=origin)
 
-        return replace(check, leaks=tuple(map(traced_back, check.leaks)))
+        leaks, waived = list(map(traced_back, check.leaks)), {waiver.address for waiver in self._pair.policy.waived}
+        counted = tuple(leak for leak in leaks if leak.origin not in waived)
+        return replace(check, leaks=counted, waived_leaks=tuple(leak for leak in leaks if leak.origin in waived))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from vectbin.analysis.calls import Unavailable
+from vectbin.analysis.entries import is_inferred
 from vectbin.analysis.findings import Analysis
 from vectbin.analysis.inference import entry_secrets
 from vectbin.analysis.labels import Source, either
@@ -14,6 +15,7 @@ from vectbin.analysis.wording import argument_index, by_value
 from vectbin.elf.headers import align
 from vectbin.policy.model import Argument, Policy
 from vectbin.verification.agent import MOST_ARGUMENTS
+from vectbin.verification.declared import completed, pointers_to, span_of
 from vectbin.verification.inputs import DEFAULT_NUMBER, DEFAULT_SIZE, LARGEST_SIZE, Inputs, Path, Pointer, Public, Span
 from vectbin.verification.settings import CallSettings
 
@@ -34,12 +36,17 @@ class Shape:
     """The secret numbers to narrow if it still does, as an index or a count with no bound in the code needs."""
     declared_sizes: dict[Path, int]
     """For each buffer whose declared extent may be all of it."""
+    bounds: dict[Span, range]
+    """The declared ranges of arguments."""
     sites: frozenset[int]
     """The secret-dependent instructions that the call may reach."""
 
 
 def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSettings) -> Shape:
-    inferred = policy.whole_file or function in policy.inferred
+    program = analysis.summarizer.program
+    inferred, given = is_inferred(program, policy, function), completed(given, policy, function, program.image)
+    owned = [argument for argument in policy.owned if argument.function == function]
+    bounds = {Span.argument(r.argument): range(r.low, r.high + 1) for r in policy.ranges if r.function == function}
     secrets = [argument for argument in policy.secrets if argument.function == function]
     public = [argument for argument in policy.public if argument.function == function]
     try:
@@ -63,15 +70,16 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     else:
         values = dict.fromkeys(_REGISTER_ARGUMENTS, Pointer())
 
-    secret = [_span(argument) for argument in secrets]
-    for argument in secrets + public:
-        values |= dict.fromkeys(_way(argument), Pointer())
+    secret = [span_of(argument) for argument in secrets]
+    for argument in secrets + public + owned:
+        values |= dict.fromkeys(pointers_to(argument), Pointer())
     declared: dict[Path, int] = {}
-    for span in secret:
+    for span in (*secret, *map(span_of, owned)):
         if span.buffer:
             declared[span.buffer] = max(declared.get(span.buffer, 0), span.stop)
         else:
             values.pop(span, None)
+    values |= {s: b.start for s, b in bounds.items() if s not in secret and DEFAULT_NUMBER not in b}
     for buffer, stop in declared.items():
         extents[buffer] = max(extents.get(buffer, 0), stop if stop < LARGEST_SIZE else 0)
     values = {span: value for span, value in values.items() if not _is_given(span, given)} | given.values
@@ -89,7 +97,7 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     sizes = {buffer: align(2 * extent) for buffer, extent in extents.items() if 2 * extent > DEFAULT_SIZE}
     inputs = Inputs(
         secret=(*secret, *given.secret),
-        public=tuple(_span(argument) for argument in public if argument.pointee),
+        public=tuple(span_of(argument) for argument in public if argument.pointee),
         ranges=given.ranges,
         values=values,
         sizes=sizes | given.sizes,
@@ -100,8 +108,9 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     doubtful = [s for s in dict.fromkeys([*_REGISTER_ARGUMENTS, *doubtful]) if is_free(s) and s not in numbers + secret]
     indices = [s for s in dict.fromkeys(indices) if is_free(s) and s.stop - s.start > 1 and s not in values]
     tight = {b: align(extents[b], 16) for b, stop in declared.items() if stop < LARGEST_SIZE and b not in given.sizes}
+    tight = {} if any(call.function for call in given.setups) else tight
     sites = _sites(summary, analysis) if summary else frozenset()
-    return Shape(inputs, tuple(numbers), tuple(doubtful), tuple(indices), {} if given.setups else tight, sites)
+    return Shape(inputs, tuple(numbers), tuple(doubtful), tuple(indices), tight, bounds, sites)
 
 
 def with_value(inputs: Inputs, span: Span, value: Public) -> Inputs:
@@ -111,19 +120,6 @@ def with_value(inputs: Inputs, span: Span, value: Public) -> Inputs:
 def _is_given(span: Span, given: CallSettings) -> bool:
     others = (*given.values, *given.ranges)
     return any(span.buffer == other.buffer and span.start < other.stop and other.start < span.stop for other in others)
-
-
-def _way(argument: Argument) -> Iterator[Span]:
-    """The pointers that lead to its bytes."""
-    buffer = _span(argument).buffer
-    return (Span(buffer[:depth], offset, offset + 8) for depth, offset in enumerate(buffer))
-
-
-def _span(argument: Argument) -> Span:
-    if not argument.pointee:
-        return Span.argument(argument.index)
-    buffer = (8 * argument.index, *getattr(argument, "path", ()))
-    return Span(buffer, argument.start, min(argument.stop or LARGEST_SIZE, LARGEST_SIZE))
 
 
 def _holder(root: Root) -> Span | None:
@@ -161,7 +157,7 @@ def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator
     for (_, channel), labels in summary.observed.items():
         steering |= either(labels) if channel in ("division", "call") else 0
     bookkeeping = entry_secrets(summary, Policy(inferred=(summary.function.address,)), True, {}).inferred
-    named = {_span(argument) for argument in public}
+    named = {span_of(argument) for argument in public}
     for number, source in enumerate(summary.labels.sources):
         bit, span = 1 << 2 * number, _field(source)
         is_term = source.kind == "register" and Root(Kind.INPUT, source.start) in roles.pointers

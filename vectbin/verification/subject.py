@@ -5,15 +5,20 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from vectbin.elf.headers import PT_GNU_RELRO, align
 from vectbin.elf.image import Image
-from vectbin.verification import ptrace
+from vectbin.verification import agent, ptrace
 from vectbin.verification.agent import MOST_ARGUMENTS
 from vectbin.verification.failure import Failure
-from vectbin.verification.inputs import Arena, InFile, Inputs, Path, contents
+from vectbin.verification.inputs import FILE_DATA, Arena, InFile, Inputs, Path, contents
 from vectbin.verification.library import KEPT_REGISTERS, Process
+from vectbin.verification.observer import Words
 from vectbin.verification.recorder import LARGEST_TRACE
 from vectbin.verification.trace import Reader, Trace
 
+_MOST_DATA = 1 << 18
 _CELLS = struct.Struct(f"<{MOST_ARGUMENTS}Q")
 
 
@@ -21,6 +26,26 @@ _CELLS = struct.Struct(f"<{MOST_ARGUMENTS}Q")
 class Outcome:
     registers: dict[str, int]
     buffers: dict[Path, bytes]
+
+
+class FileData:
+    """The first of the original's writable bytes, in one of the files."""
+
+    def __init__(self, original: Image, process: Process) -> None:
+        writable = [segment for segment in original.segments if segment.writable]
+        self.start = writable[-1].start & -8 if writable else 0
+        relro = original.headers.program(PT_GNU_RELRO)
+        self.start = max(self.start, (relro.address + relro.size) & -8 if relro else 0)
+        self._size = max(min(align(writable[-1].end, 8) - self.start, _MOST_DATA), 0) if writable else 0
+        self._as_loaded = self._read(process)
+
+    def changes(self, process: Process) -> bytes:
+        """Zeros where it is as it was, since a constructor may leave something else in each process."""
+        words = self._read(process)
+        return np.where(words == self._as_loaded, 0, words).tobytes()
+
+    def _read(self, process: Process) -> Words:
+        return np.frombuffer(process.tracee.read(process.places.bias + self.start, self._size), np.uint64)
 
 
 @dataclass(frozen=True)
@@ -31,8 +56,11 @@ class Subject:
     arena: Arena
     moved: Mapping[int, int]
     """Where each function of the original starts in this file, if not where it did."""
+    data: FileData
 
-    def address(self, original: int) -> int:
+    def address(self, original: int | None) -> int:
+        if original is None:
+            return agent.label("copy")
         return self.process.places.bias + self.moved.get(original, original)
 
     @contextmanager
@@ -74,7 +102,8 @@ class Subject:
         after = self.process.call(self.address(function), cells, trace, largest)
         registers = {name: int(getattr(after, name)) for name in ("rax", "rdx", "rsp", *KEPT_REGISTERS)}
         registers["xmm0"] = int.from_bytes(tracee.floats()[ptrace.XMM0 : ptrace.XMM0 + 8], "little")
-        return Outcome(registers, {path: tracee.read(places[path], len(memory[path])) for path in memory if path})
+        buffers = {path: tracee.read(places[path], len(memory[path])) for path in memory if path}
+        return Outcome(registers, buffers if trace else buffers | {FILE_DATA: self.data.changes(self.process)})
 
     def trace(self, function: int, inputs: Inputs, secret: int, first: Trace | None = None) -> Trace:
         """From the state that the process is in, which stays as it is. Raises Failure."""

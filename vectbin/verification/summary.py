@@ -51,9 +51,14 @@ def _check(check: Check) -> Iterator[str]:
     if check.leaks:
         yield from _leaks("  trace     leaks", check.leaks, _MOST_LINES)
     elif check.secrets_traced and not check.problem and not check.difference:
-        yield f"  trace     the same under {check.secrets_traced} secrets, over {check.steps} instructions"
+        caveat = ", but for these:" * bool(check.waived_leaks)
+        yield f"  trace     the same under {check.secrets_traced} secrets, over {check.steps} instructions{caveat}"
     elif check.verdict == "holds":
         yield "  trace     not compared, since no input is secret"
+    if check.waived_leaks:
+        yield from _leaks("  waived    leaks", check.waived_leaks, 2)
+    if any(leak.channel == "branch" for leak in check.waived_leaks):
+        yield "            two traces are compared only until such a branch parts them"
     if check.original_leaks:
         yield from _leaks("  original  leaks", check.original_leaks, 2)
     elif check.misses_sites:
