@@ -23,7 +23,7 @@ def run_all(
 
     workers = min(jobs or len(os.sched_getaffinity(0)), len(trials))
     if workers == 1:
-        results = []
+        results: list[tuple[FileResult, Snapshot | None]] = []
         for trial in trials:
             progress("files", len(results), len(trials))
             results.append(run_trial(*trial))

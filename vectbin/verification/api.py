@@ -72,10 +72,12 @@ def verify(
 
 def to_json(report: VerifyReport) -> str:
     def spelt(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {key: hex(value) if key == "address" else value for key, value in items}
+        return {
+            key: hex(value) if key in ("address", "origin") and value is not None else value for key, value in items
+        }
 
     document = asdict(report, dict_factory=spelt)
     for check, entry in zip(report.checks, document["checks"], strict=True):
         entry["verdict"] = check.verdict
     head = {"version": _JSON_VERSION, "command": "verify", "exit_status": report.exit_status}
-    return json.dumps(head | document, indent=2) + "\n"
+    return json.dumps(head | document | {"untested": report.untested}, indent=2) + "\n"
