@@ -27,6 +27,8 @@ def name(location: int, size: int = 8) -> str:
 class Code:
     def __init__(self, prefix: str, reads_parity: bool) -> None:
         self.stretches: list[list[Step]] = [[]]
+        self.rare: list[Step] = []
+        """Code that seldom runs, to go after all the rest."""
         self.origin = 0
         self.touched: set[int] = set()
         """The qwords of the area that have to be wiped."""
@@ -44,6 +46,13 @@ class Code:
 
     def step(self, step: Step) -> None:
         self.stretches[-1].append(step)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """What is added meanwhile goes out of line. It must start with a label and end with a jump."""
+        self.stretches.append(self.rare)
+        yield
+        self.stretches.pop()
 
     def label(self) -> str:
         self._labels += 1
@@ -71,6 +80,9 @@ class Code:
         if saved:
             self.add(f"mov {name(location)}, {self.slot(offset)}")
 
+    def can_lend(self, location: int) -> bool:
+        return location in _PREFERRED and location not in self.lent
+
     def save_flags(self, live: int) -> None:
         if live >> registers.SIGN & 1 and self._reads_parity:
             raise Refusal("the parity flag is live across it")
@@ -95,19 +107,24 @@ def _groups(live: int) -> str:
 
 
 def drop_idle_jumps(code: Code) -> None:
-    for stretch, following in zip(code.stretches, code.stretches[1:], strict=False):
-        last, first = stretch[-1], following[0]
-        if isinstance(last, Text) and isinstance(first, Text) and last.lines[-1] == f"jmp {first.lines[0][:-1]}":
+    following: list[str] = []
+    """The labels of what comes after a stretch."""
+    for stretch in reversed(code.stretches):
+        first, last = stretch[0], stretch[-1]
+        if isinstance(last, Text) and last.lines[-1] in (f"jmp {label}" for label in following):
             stretch[-1] = last._replace(lines=last.lines[:-1])
-        elif isinstance(last, Text) and isinstance(first, Text) and len(stretch) > 1 and len(last.lines) == 1:
-            stretch[-2:] = _inverted(stretch[-2], last, first.lines[0][:-1])
+        elif isinstance(last, Text) and len(stretch) > 1 and len(last.lines) == 1:
+            stretch[-2:] = _inverted(stretch[-2], last, following)
+        label = first.lines[:1] if isinstance(first, Text) else []
+        is_empty = len(stretch) == 1 and isinstance(stretch[0], Text) and list(stretch[0].lines) == list(label)
+        following = [*(line[:-1] for line in label), *following * is_empty]
 
 
-def _inverted(branch: Step, jump: Text, following: str) -> list[Step]:
+def _inverted(branch: Step, jump: Text, following: list[str]) -> list[Step]:
     """A public branch over a jump becomes one branch."""
     if not isinstance(branch, Text) or branch.role != "original" or not jump.lines[0].startswith("jmp "):
         return [branch, jump]
     for code, condition in enumerate(CONDITIONS):
-        if branch.lines[-1:] == [f"j{condition} {following}"]:
+        if branch.lines[-1] in (f"j{condition} {label}" for label in following):
             return [branch._replace(lines=[*branch.lines[:-1], f"j{CONDITIONS[code ^ 1]} {jump.lines[0][4:]}"])]
     return [branch, jump]

@@ -59,7 +59,8 @@ class Flows:
                 self._block(self.region.blocks[moment.node], moment)
         drop_idle_jumps(self.code)
         variables = [self.edges.variable(head) for head, limit in self.limits.items() if limit.kind == "learned"]
-        return Detour(self.code.stretches, -self.slots.start if self.slots.root == FRAME else None, variables)
+        stretches = [*self.code.stretches, self.code.rare]
+        return Detour(stretches, -self.slots.start if self.slots.root == FRAME else None, variables)
 
     def _enter(self) -> None:
         code, entry = self.code, self.region.entry

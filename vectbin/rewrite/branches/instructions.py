@@ -1,7 +1,7 @@
 """Write the program's own instructions as they run inside a region."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 
 from iced_x86 import Mnemonic, OpCodeOperandKind, OpKind
@@ -19,6 +19,7 @@ from vectbin.rewrite.detour import Stubs
 from vectbin.rewrite.stub import Assignment, Bank, Refusal, Rewritten, Stub, Virtual, old_address
 
 _NEED_PREFIX = registers.bits(range(registers.R8, 16))
+_PLAIN_LOADS = (Mnemonic.MOV, Mnemonic.MOVZX, Mnemonic.MOVSX, Mnemonic.MOVSXD)
 
 
 class Instructions:
@@ -73,7 +74,7 @@ class Instructions:
         with ExitStack() as borrowed:
             pointer = None
             if decoy.window:
-                pointer = borrowed.enter_context(code.borrow(self._busy, self._avoid))
+                pointer = borrowed.enter_context(self._pointer())
                 self._confine(pointer, address, decoy.window)
                 address = name(pointer)
             if use.writes and not decoy.outright:
@@ -87,26 +88,45 @@ class Instructions:
             else:
                 code.add(*reencode.moved(operation, pointer, 0, stand_in), role="original")
 
+    def _pointer(self) -> AbstractContextManager[int]:
+        """A register for the address. A plain load has one to spare: that which it is about to overwrite."""
+        instruction = self._operation.instruction
+        if instruction.mnemonic in _PLAIN_LOADS and instruction.op0_kind == OpKind.REGISTER:
+            (target, *_) = registers.fields(instruction.op0_register) or (None,)
+            if target and target.width >= 32 and self.code.can_lend(target.location):
+                return self.code.borrow(0, ~(1 << target.location))
+        return self.code.borrow(self._busy, self._avoid)
+
     def _confine(self, pointer: int, address: str, window: Window) -> None:
         """Aim `pointer` at the address, or on a decoy path that strays from the window, at its start."""
         code, at = self.code, name(pointer)
-        inside, real = code.label(), code.label()
-        live = self.rewritten.live[self._operation.address]
-        with code.keeping_flags(live, self._busy), code.borrow(self._busy, self._avoid) as start:
-            code.add(f"lea {at}, [{address}]")
-            if window.root == GLOBALS:
-                code.add(f"lea {name(start)}, [rip+{old_address(window.low)}]")
-            elif window.root != self.decoys.slots.root and (kept := self.decoys.anchors.find(window.root)):
-                code.add(f"mov {name(start)}, [rsp+{kept[0] - self.space.bottom}]")
-                code.add(f"add {name(start)}, {window.low - kept[1]}")
-            else:
-                code.add(f"lea {name(start)}, [rsp{window.low - self.space.bottom:+}]")
-            code.add(f"sub {at}, {name(start)}", f"cmp {at}, {window.high - window.low}", f"jbe {inside}")
-            code.add(f"cmp {code.slot(area.PREDICATE)}, 0")
+        kept = self.decoys.anchors.find(window.root) if window.root not in (GLOBALS, self.decoys.slots.root) else None
+        with code.keeping_flags(self.rewritten.live[self._operation.address], self._busy):
+            if window.root != GLOBALS and not kept:
+                low = window.low - self.space.bottom
+                code.add(f"lea {at}, [{address}{-low:+}]", f"sub {at}, rsp")
+                self._clamp(pointer, window)
+                code.add(f"lea {at}, [rsp+{at}{low:+}]")
+                return
+            with code.borrow(self._busy, self._avoid) as start:
+                code.add(f"lea {at}, [{address}]")
+                if kept:
+                    code.add(f"mov {name(start)}, [rsp+{kept[0] - self.space.bottom}]")
+                    code.add(f"add {name(start)}, {window.low - kept[1]}")
+                else:
+                    code.add(f"lea {name(start)}, [rip+{old_address(window.low)}]")
+                code.add(f"sub {at}, {name(start)}")
+                self._clamp(pointer, window)
+                code.add(f"add {at}, {name(start)}")
+
+    def _clamp(self, offset: int, window: Window) -> None:
+        code, inside, outside, real = self.code, self.code.label(), self.code.label(), self.code.label()
+        code.add(f"cmp {name(offset)}, {window.high - window.low}", f"ja {outside}", f"{inside}:")
+        with code.aside():
+            code.add(f"{outside}:", f"cmp {code.slot(area.PREDICATE)}, 0")
             code.add(f"jne {real if window.traps else inside}", role="barrier")
-            code.add(f"xor {name(pointer, 4)}, {name(pointer, 4)}")
-            code.add(*([f"jmp {inside}", f"{real}:", "ud2"] if window.traps else ()))
-            code.add(f"{inside}:", f"add {at}, {name(start)}")
+            code.add(f"xor {name(offset, 4)}, {name(offset, 4)}", f"jmp {inside}")
+            code.add(*([f"{real}:", "ud2"] if window.traps else ()))
 
     def _masked_load(self, size: int) -> None:
         operation, value, mask = self._operation, Virtual(Bank.VECTOR), Virtual(Bank.MASK)
