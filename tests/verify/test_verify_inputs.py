@@ -1,5 +1,7 @@
 """Generated inputs, what a policy says of them, and calls that go wrong."""
 
+import shutil
+
 import pytest
 
 import vectbin
@@ -114,6 +116,13 @@ def test_wrong_value_in_a_global_is_a_difference(tmp_path):
     source = 'int total; void add(const char *key) { total += key[0] + %d; __asm__ volatile("" :: "a"(0)); }'
     old, new = (shared_library(tmp_path / f"lib{number}.so", source % number) for number in (1, 2))
     assert vectbin.verify(old, new, functions=["add"]).checks[0].difference.startswith("the data at 0x")
+
+
+def test_copy_elsewhere_finds_the_libraries_beside_the_original(tmp_path):
+    needed = shared_library(tmp_path / "vendor" / "libneeded.so", "int twice(int x) { return 2 * x; }")
+    source = "int twice(int); int f(const char *key) { return twice(*key); }"
+    old = shared_library(needed.with_name("libold.so"), source, flags=[str(needed), "-Wl,-rpath,$ORIGIN"])
+    assert vectbin.verify(old, shutil.copy(old, tmp_path), functions=["f"]).exit_status == 0
 
 
 def test_size_puts_a_guard_page_behind_the_buffer(check):

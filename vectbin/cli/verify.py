@@ -26,8 +26,8 @@ exit status:
 
 
 def register(commands: parsing.Commands) -> None:
-    purpose = "run an original and a hardened file, and compare their results and traces"
-    command = parsing.add_command(commands, "verify", purpose, _EPILOG, _run)
+    purpose = "run the code of an original and a hardened file, and compare results and traces"
+    command = parsing.add_command(commands, "verify", purpose, f"{parsing.SECRETS}\n{_EPILOG}", _run)
     add = command.add_argument
     add("original", metavar="ORIGINAL", help="the file that was hardened")
     add("hardened", metavar="HARDENED", help="what harden wrote")

@@ -140,6 +140,8 @@ def _failure(inputs: Inputs, subject: Subject, failure: Failure, secret: int | N
     if failure.touched is None:
         return f"{failure}, {_case(inputs, secret)}"
     place = subject.arena.explain(inputs, failure.touched) or f"address {failure.touched:#x}"
+    if failure.touched == failure.at:
+        return f'called {place}; give a function pointer the value "&SYMBOL"'
     return f"{failure}, on {place}, {_case(inputs, secret)}"
 
 

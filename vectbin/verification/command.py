@@ -1,7 +1,6 @@
 """Check a file through the user's command."""
 
 import random
-import shlex
 import shutil
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
@@ -60,7 +59,7 @@ class Side:
 class Command:
     def __init__(self, words: Sequence[str], stage: Stage, size: int, seconds: float) -> None:
         self._words, self._stage, self._size, self._seconds = words, stage, size, seconds
-        self.text = shlex.join(words)
+        self.text = " ".join(words)
         self.status, self.seconds, self.messages = 0, 0.0, ""
         """Of the last run. The messages are the last line of its standard error."""
         self.left_threads = False

@@ -1,6 +1,5 @@
 """Run every check on each target that this CPU has."""
 
-import os
 import tempfile
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
@@ -30,7 +29,7 @@ from vectbin.verification.pair import Pair, sha256
 from vectbin.verification.search import choose
 from vectbin.verification.settings import CallSettings
 from vectbin.verification.shapes import Shape, shape_of
-from vectbin.verification.stage import Stage, Variants, runnable_variants
+from vectbin.verification.stage import Stage, Variants, environment_for, runnable_variants
 from vectbin.verification.subject import FileData, Subject, moved_functions
 from vectbin.verification.trace import Reader
 from vectbin.verification.translate import Translator
@@ -107,7 +106,7 @@ class Session:
         with closing(Watchdog(self._seconds)) as watchdog, ExitStack() as stack:
 
             def load(image: Image, moved: dict[int, int]) -> Subject:
-                process = stack.enter_context(library.load(image, os.environ, watchdog))
+                process = stack.enter_context(library.load(image, environment_for(self._pair.original), watchdog))
                 return Subject(
                     image,
                     process,

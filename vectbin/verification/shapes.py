@@ -154,8 +154,10 @@ def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator
     """The inputs that reach a branch or an address."""
     roles = summary.roles
     steering = either(roles.control | roles.index | roles.table_index)
+    handed_on = 0
     for (_, channel), labels in summary.observed.items():
-        steering |= either(labels) if channel in ("division", "call") else 0
+        steering |= either(labels) if channel == "division" else 0
+        handed_on |= either(labels) if channel == "call" else 0
     bookkeeping = entry_secrets(summary, Policy(inferred=(summary.function.address,)), True, {}).inferred
     named = {span_of(argument) for argument in public}
     for number, source in enumerate(summary.labels.sources):
@@ -164,6 +166,8 @@ def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator
         if span and (bit & steering or is_term or bookkeeping.get(source)):
             is_number = not span.buffer or bookkeeping.get(source) or span in named
             yield span, "secret" if bit & secret else "number" if is_number else "doubtful"
+        elif span and bit & handed_on & ~secret and span.buffer:
+            yield span, "doubtful"
 
 
 def _field(source: Source) -> Span | None:
@@ -191,4 +195,5 @@ def _sites(summary: Summary, analysis: Analysis) -> frozenset[int]:
         seen |= callees
         waiting += callees
     functions = {member.function.address for member in seen}
-    return frozenset(finding.address for finding in analysis.findings if finding.function in functions)
+    found = (finding for finding in analysis.findings if finding.channel not in ("call", "unanalysed"))
+    return frozenset(finding.address for finding in found if finding.function in functions)

@@ -15,7 +15,8 @@ from vectbin.options import Target
 Variants = dict[Target | None, Image]
 """The key is None for a file that does not choose among targets."""
 
-_LONGEST_NAME = 255
+_DT_RPATH, _DT_RUNPATH = 15, 29
+_LONGEST_NAME, _LONGEST_STRING = 255, 4096
 
 
 class Stage:
@@ -26,10 +27,7 @@ class Stage:
         self._links = [self.folder / "file" / name for name in _names(original)]
         self.file = self._links[0]
         self.file.parent.mkdir()
-        self.environment = dict(os.environ)
-        if not original.is_program:
-            search = (str(self.file.parent), os.environ.get("LD_LIBRARY_PATH"))
-            self.environment["LD_LIBRARY_PATH"] = ":".join(filter(None, search))
+        self.environment = environment_for(original, None if original.is_program else self.file.parent)
 
     def put(self, image: Image) -> None:
         for link in self._links:
@@ -56,10 +54,22 @@ def runnable_variants(hardened: Image, parent: Path) -> Variants:
     return variants if targets else {None: hardened}
 
 
+def environment_for(original: Image, first: Path | None = None) -> dict[str, str]:
+    """One in which a file that stands in for the original, wherever it lies, finds the libraries beside that."""
+    listed = ":".join(_string(original, tag) for tag in (_DT_RPATH, _DT_RUNPATH)).replace("${ORIGIN}", "$ORIGIN")
+    home = str((original.path.resolve() if original.is_program else original.path.absolute()).parent)
+    beside = [folder.replace("$ORIGIN", home) for folder in listed.split(":") if "$ORIGIN" in folder]
+    search = ":".join(map(str, filter(None, (first, os.environ.get("LD_LIBRARY_PATH"), *beside))))
+    return {**os.environ, "LD_LIBRARY_PATH": search} if search else dict(os.environ)
+
+
 def _names(image: Image) -> list[str]:
-    dynamic = dict(image.headers.dynamic_entries())
-    names = [image.path.name]
-    if headers.DT_SONAME in dynamic and headers.DT_STRTAB in dynamic:
-        soname = image.read(dynamic[headers.DT_STRTAB] + dynamic[headers.DT_SONAME], _LONGEST_NAME)
-        names.append(Path(os.fsdecode(soname.partition(b"\0")[0])).name)
+    names = (image.path.name, Path(_string(image, headers.DT_SONAME)).name[:_LONGEST_NAME])
     return [name for name in dict.fromkeys(names) if name not in ("", "..")]
+
+
+def _string(image: Image, tag: int) -> str:
+    dynamic = dict(image.headers.dynamic_entries())
+    if tag not in dynamic or headers.DT_STRTAB not in dynamic:
+        return ""
+    return os.fsdecode(image.read(dynamic[headers.DT_STRTAB] + dynamic[tag], _LONGEST_STRING).partition(b"\0")[0])
