@@ -1,7 +1,7 @@
 """Copy each block of the program, as it is first reached, with code that records what the observer sees.
 
 The program's own instructions run on the CPU, with the registers, stack and return addresses that they would have
-in place. That is hundreds of times faster than a trap at each step.
+in place. That is far faster than a trap at each step.
 """
 
 import struct
