@@ -23,7 +23,7 @@ LIMIT = Limit(steps=10, lines=160)
 
 
 def cipher(name, auto, packed=20, gather=30, limit=LIMIT):
-    ratios = {"original": 1, "auto": auto, "packed": packed, "gather": gather}
+    ratios = {"original": 1, "auto": auto, "packed": packed, "gather": gather, "avx2": 6}
     timings = {variant: Timing((11 * x, 10 * x, 90 * x)) for variant, x in ratios.items() if x}
     return Cipher("lib", name, timings, {"auto": 1536}, limit)
 
@@ -55,7 +55,8 @@ def test_tables():
     assert "| Geometric mean |  |  | 4.00 | 20.00 | 30.00 | - | - |" in lines
     assert "| lib | a | 10 | 16 | 2.00 | 1.00 | yes |" in lines
     assert "| lib | b | 10 | 16 | 2.00 | 4.00 | no |" in lines
-    assert "| lib | a | 1.5 | - | - | - | - |" in lines
+    assert "| lib | a | 1.5 | - | - | - | - | - | - |" in lines
+    assert "| lib | a | 10.0 (+10%) | 6.00 (+10%) | sites remain |" in lines
 
 
 @pytest.mark.parametrize(

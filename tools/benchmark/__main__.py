@@ -1,4 +1,4 @@
-"""Times the corpus's ciphers, original against every strategy. Exits with 1 if a speed target is missed."""
+"""Times the corpus's ciphers against every strategy and CPU target. Exits with 1 if a speed target is missed."""
 
 import argparse
 import sys

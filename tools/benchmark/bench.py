@@ -23,6 +23,8 @@ VARIANTS = {
     "packed, no batch": Options("packed", batch=False),
     "gather, no batch": Options("gather", batch=False),
 }
+"""The strategies of the avx512 target."""
+OLDER = {"avx2": Options(targets=("avx2",)), "sse2": Options(targets=("sse2",))}
 
 Subject = tuple[Path, Path | None, str]
 """A driver, the library under it, and the name of what to run."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tools.benchmark.bench import ORIGINAL, VARIANTS, Bench, Subject, added_bytes, run_native
+from tools.benchmark.bench import OLDER, ORIGINAL, VARIANTS, Bench, Subject, added_bytes, run_native
 from tools.benchmark.command import each, note
 from tools.benchmark.limit import load_limit
 from tools.benchmark.results import Cipher, Results, Rivalry
@@ -16,6 +16,7 @@ from tools.corpus.model import CorpusError, Target
 from tools.corpus.workspace import Workspace
 
 _HERE = Path(__file__).parent
+_WAYS = VARIANTS | OLDER
 _SWEPT_LINES = 256
 _RIVALS = ("bearssl", "aes_big", "aes_ct64")
 
@@ -37,12 +38,12 @@ def select(targets: Mapping[str, Target], names: Sequence[str]) -> list[Target]:
 def measure(bench: Bench, workspace: Workspace, ciphers: Sequence[Target], rounds: int, jobs: int) -> Results:
     for cipher in ciphers:
         workspace.driver(cipher)  # a missing package should show before the long work
-    note(f"hardening {len(ciphers) * len(VARIANTS)} files")
-    work = [(cipher, variant) for cipher in ciphers for variant in VARIANTS]
+    note(f"hardening {len(ciphers) * len(_WAYS)} files")
+    work = [(cipher, variant) for cipher in ciphers for variant in _WAYS]
     hardened = dict(zip(work, each(partial(_harden, workspace), work, jobs), strict=True))
     rows, rivalry = [], None
     for cipher in ciphers:
-        files = {variant: file for variant in VARIANTS if (file := hardened[cipher, variant])}
+        files = {variant: file for variant in _WAYS if (file := hardened[cipher, variant])}
         rows.append(_cipher(bench, workspace, cipher, files, rounds))
         if (cipher.name, cipher.cases[0].name) == _RIVALS[:2]:
             rivalry = _rivalry(bench, workspace, cipher, rounds)
@@ -66,7 +67,7 @@ def _harden(workspace: Workspace, job: tuple[Target, str]) -> Path | None:
     label = f"{cipher.name}:{cipher.cases[0].name}"
     # The name gives the file a folder of its own. It has no colon, at which the loader would split the path.
     apart = replace(cipher, name="-".join([cipher.name, cipher.cases[0].name, *variant.replace(",", "").split()]))
-    remaining = harden_target(workspace, apart, VARIANTS[variant]).remaining
+    remaining = harden_target(workspace, apart, _WAYS[variant]).remaining
     note(f"  {label}, {variant}" + (f": {len(remaining)} sites remain: {remaining[0].reason}" if remaining else ""))
     return None if remaining else workspace.hardened_path(apart)
 

@@ -1,8 +1,8 @@
 """The benchmark's results in Markdown."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from tools.benchmark.bench import ORIGINAL, VARIANTS
+from tools.benchmark.bench import OLDER, ORIGINAL, VARIANTS
 from tools.benchmark.command import table
 from tools.benchmark.results import Cipher, Results, goals
 
@@ -17,8 +17,10 @@ def _lines(results: Results, judged: bool) -> Iterator[str]:
     yield from (f"# Hardened ciphers on {results.machine}", "")
     yield "Time to encrypt one block with a warm cache, over the original's. The best round counts; in brackets is how"
     yield from ("far the median round lies above it. The mean leaves out ciphers with secret stores.", "")
-    means = ["Geometric mean", "", "", *(_number(results.mean(variant)) for variant in VARIANTS)]
-    yield from table(["Library", "Cipher", "Original (ns)", *VARIANTS], [*map(_times, results.ciphers), means], 2)
+    yield from _time_table(results, VARIANTS)
+
+    yield from ("", "## Without AVX-512", "", "The same for `--target avx2` and `--target sse2`, on this CPU.", "")
+    yield from _time_table(results, OLDER)
 
     yield from ("", "## Load limit", "")
     yield f"Each dependent step sweeps the original tables that it reads, at {results.line_ns:.2f} ns a line."
@@ -27,7 +29,7 @@ def _lines(results: Results, judged: bool) -> Iterator[str]:
     yield from table(header, _limits(results), 2)
 
     yield from ("", "## Code growth", "", "KiB of code and constants added for both directions and the key set-up.", "")
-    yield from table(["Library", "Cipher", *VARIANTS], map(_growth, results.ciphers), 2)
+    yield from table(["Library", "Cipher", *VARIANTS, *OLDER], map(_growth, results.ciphers), 2)
 
     yield from ("", "## Targets", "")
     rows = [
@@ -42,11 +44,17 @@ def _lines(results: Results, judged: bool) -> Iterator[str]:
     yield from table(["Measure", "Target", "Result", "Value"], rows, 3)
 
 
-def _times(cipher: Cipher) -> list[str]:
+def _time_table(results: Results, variants: Collection[str]) -> list[str]:
+    means = ["Geometric mean", "", "", *(_number(results.mean(variant)) for variant in variants)]
+    rows = [*(_times(cipher, variants) for cipher in results.ciphers), means]
+    return table(["Library", "Cipher", "Original (ns)", *variants], rows, 2)
+
+
+def _times(cipher: Cipher, variants: Collection[str]) -> list[str]:
     original = cipher.timings[ORIGINAL]
     cells = [
         f"{cipher.ratio(name):.2f} (+{cipher.timings[name].spread:.0%})" if name in cipher.timings else "sites remain"
-        for name in VARIANTS
+        for name in variants
     ]
     return [cipher.library, cipher.name, f"{original.best:.1f} (+{original.spread:.0%})", *cells]
 
@@ -61,7 +69,7 @@ def _limits(results: Results) -> Iterator[list[str]]:
 
 
 def _growth(cipher: Cipher) -> list[str]:
-    sizes = (cipher.added_bytes.get(variant) for variant in VARIANTS)
+    sizes = (cipher.added_bytes.get(variant) for variant in VARIANTS | OLDER)
     return [cipher.library, cipher.name, *("-" if size is None else f"{size / 1024:.1f}" for size in sizes)]
 
 

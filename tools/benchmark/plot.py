@@ -6,10 +6,11 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from tools.benchmark.bench import ORIGINAL, VARIANTS
+from tools.benchmark.bench import OLDER, ORIGINAL, VARIANTS
 from tools.benchmark.results import Results
 
 COLOURS = {"auto": "#009e73", "packed": "#0072b2", "gather": "#d55e00"}
+_OLDER_COLOURS = {"avx2": "#cc79a7", "sse2": "#e69f00"}
 
 
 def save(figure: Figure, title: str, path: Path) -> None:
@@ -23,15 +24,15 @@ def plot_ciphers(results: Results, path: Path) -> None:
     ciphers = results.ciphers
     figure = Figure(figsize=(9, 2 + 0.28 * len(ciphers)), layout="constrained")
     axes = figure.subplots()
-    for variant, options in VARIANTS.items():
+    for variant, options in (VARIANTS | OLDER).items():
         points = [(ratio, row) for row, cipher in enumerate(ciphers) if (ratio := cipher.ratio(variant))]
         spreads = [ratio * ciphers[row].timings[variant].spread for ratio, row in points]
-        colour = COLOURS[options.strategy]
+        colour = _OLDER_COLOURS.get(variant) or COLOURS[options.strategy]
         axes.errorbar(
             [ratio for ratio, _ in points],
             [row for _, row in points],
             xerr=[[0.0] * len(points), spreads],
-            fmt="D" if variant == "auto" else "o",
+            fmt="D" if options.strategy == "auto" else "o",
             color=colour,
             markerfacecolor=colour if options.batch else "none",
             label=variant,
@@ -49,5 +50,5 @@ def plot_ciphers(results: Results, path: Path) -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
-    figure.legend(loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     save(figure, f"Hardened ciphers on {results.machine}", path)
