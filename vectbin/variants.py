@@ -36,9 +36,9 @@ def make_plans(
     return plans
 
 
-def variants(plans: Mapping[Target, Plan], program: Program | None = None) -> list[Variant]:
-    entries = next(iter(plans.values())).trampolines if program and len(plans) > 1 else {}
-    without_flags = {at for at in entries if program and not _live(program, at)[at] & registers.FLAGS}
+def variants(plans: Mapping[Target, Plan], program: Program) -> list[Variant]:
+    entries = next(iter(plans.values())).trampolines if len(plans) > 1 else {}
+    without_flags = {at for at in entries if not _live(program, at)[at] & registers.FLAGS}
     return [Variant(target, plan.copies, plan.pool, without_flags) for target, plan in plans.items()]
 
 

@@ -6,7 +6,10 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import vectbin
+from tests.emit.subjects import Pair, address_of, asm_library
+from tests.emit.test_emit_entries import SOURCES
 from tests.support import build
+from tests.support.run import run_native
 from vectbin.emit.descriptor import limited, supported, targets_of
 from vectbin.errors import InputError
 
@@ -127,3 +130,13 @@ def test_a_cpu_that_lacks_every_target_gets_a_message(targets, cpu, lacking, tmp
     result = _run(program, output, cpu)
     assert (result.returncode, result.stdout) == (127, "")
     assert result.stderr == f"libf.so was hardened by vectbin and needs {lacking}, which this CPU or kernel lacks\n"
+
+
+@pytest.mark.parametrize("options", [{}, {"doit": True}], ids=["plain", "doit"])
+def test_a_function_with_no_room_for_a_jump_is_redirected_to_its_selector(options, tmp_path):
+    original, output = asm_library(tmp_path, SOURCES["no room"]), tmp_path / "hardened" / "libsubject.so"
+    output.parent.mkdir()
+    report = vectbin.harden(original, output, secrets=["f:arg0"], targets=["avx2", "sse2"], **options)
+    assert report.hardened and not report.remaining
+    assert address_of(output, "f") != address_of(original, "f")
+    assert Pair(original, output, report).same_output(run_native)
