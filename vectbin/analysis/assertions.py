@@ -1,11 +1,14 @@
 """Check a policy's entries against what was found, take out the waived sites, and list the user's assertions."""
 
+from dataclasses import replace
+
 from vectbin.analysis import declared, places, rules
+from vectbin.analysis.entries import is_inferred
 from vectbin.analysis.findings import Analysis
 from vectbin.analysis.roots import FRAME
 from vectbin.analysis.summary import Summary
 from vectbin.errors import InputError
-from vectbin.policy.model import Policy
+from vectbin.policy.model import Argument, Policy
 from vectbin.policy.write import spell
 from vectbin.report.model import Assumption
 
@@ -30,6 +33,21 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
         if left_out:
             analysis.assumptions.add(Assumption(rules.UNREACHED, program.name(policy.main), f"{left_out} functions"))
     _waive(analysis, policy)
+
+
+def essential(policy: Policy, analysis: Analysis) -> Policy:
+    """Without the `public` entries that only repeat inference, so that they leave no trace in the output."""
+    program, summaries = analysis.summarizer.program, {s.function.address: s for s in analysis.secrets.entries}
+    declaring = {secret.function for secret in policy.secrets}
+
+    def repeats(item: Argument) -> bool:
+        if item.function not in summaries or item.function in declaring:
+            return False
+        decided = analysis.decided[item.function]
+        covered = (source for source in summaries[item.function].labels.sources if places.lies_within(source, item))
+        return is_inferred(program, policy, item.function) and all(decided.get(s, not item.pointee) for s in covered)
+
+    return replace(policy, public=tuple(item for item in policy.public if not repeats(item)))
 
 
 def _check_sites(analysis: Analysis, policy: Policy) -> None:

@@ -54,6 +54,7 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Map
             result.public |= bit
             if inferred and not named and _would_guess(summary, source, bit):
                 guessed[bit] = source
+                result.inferred |= {source: True} if by_value(source) is None else {}
         elif source.kind == "stream":
             by_default = policy.inputs is None and (inferred or policy.infers_all)
             if by_default or streams.is_among(source, policy.inputs or ()):
@@ -76,10 +77,8 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Map
                 result.labels |= bit
     while overwritten := [bit for bit, source in guessed.items() if _stored(summary, source) & result.labels]:
         for bit in overwritten:
-            source = guessed.pop(bit)
-            if not bit & result.public:
-                result.labels |= bit
-                result.inferred[source] = False
+            result.labels |= bit & ~result.public
+            result.inferred[guessed.pop(bit)] = False
     for bit, source in guessed.items():
         if by_value(source) is None:
             result.guesses.append(Guess(PUBLIC_FIELD, describe_bytes(source)))

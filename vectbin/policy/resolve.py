@@ -26,7 +26,7 @@ def resolve(request: Request, image: Image | None) -> Policy:
         found = {}
         for entry in entries:
             with blame(entry.origin):
-                item = _resolved(entry.value, names)
+                item = resolved(entry.value, names)
             found[item] = origins.setdefault((key, item), entry.origin)
         return tuple(found)
 
@@ -53,7 +53,7 @@ def resolve(request: Request, image: Image | None) -> Policy:
         inputs=None if request.inputs is None else tuple(dict.fromkeys(request.inputs)),
         waived=items("waive", request.waive),
         main=items("main", [request.main])[0] if request.main else None,
-        everything=request.whole_file,
+        everything=request.whole_file and bool(request.functions or request.secrets),
         origins=origins,
     )
     _check_agreement(policy)
@@ -62,7 +62,7 @@ def resolve(request: Request, image: Image | None) -> Policy:
     return policy
 
 
-def _resolved(value: object, names: Names | Addresses) -> object:
+def resolved(value: object, names: Names | Addresses) -> object:
     match value:
         case str() | int():
             return names.function(value)

@@ -1,0 +1,115 @@
+"""An executable with no policy: the analysis starts at `main`, and what is read is secret."""
+
+import pytest
+
+import vectbin
+from tests.policy.conftest import TABLE
+from tests.support.build import program
+from vectbin.analysis import rules
+
+HEAD = f"""#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+{TABLE}
+#define READER(name, ...) __attribute__((noipa)) int name(int n) \\
+    {{ unsigned char b[64] = {{0}}, *k = b; __VA_ARGS__; return table[k[0]]; }}
+"""
+READERS = {
+    "read": "read(0, b, 16)",
+    "pread": "pread(n, b, n, 0)",
+    "recv": "recv(n, b, 16, 0)",
+    "readv": "struct iovec v = {b, 16}; readv(0, &v, 1)",
+    "fread": "fread(b, 1, n, stdin)",
+    "fread_unlocked": "fread_unlocked(b, 2, n, stdin)",
+    "fgets": "fgets((char *)b, n, stdin)",
+    "getc": "b[0] = getc(stdin)",
+    "getchar": "b[0] = getchar()",
+    "getc_unlocked": "b[0] = getc_unlocked(stdin)",
+    "getline": "char *line = 0; size_t size = 0; getline(&line, &size, stdin); k = (unsigned char *)line",
+    "scanf": 'int x; scanf("%d", &x); b[0] = x',
+    "syscall": 'long r; asm volatile("syscall" : "=a"(r) : "a"(0), "D"(0), "S"(b), "d"(8) : "rcx", "r11", "memory")',
+}
+DYNAMIC_ONLY = {
+    "mmap": "k = mmap(0, 64, PROT_READ, MAP_PRIVATE, n, 0)",
+    "recvmsg": "struct iovec v = {b, 16}; struct msghdr m = {.msg_iov = &v, .msg_iovlen = 1}; recvmsg(n, &m, 0)",
+}
+KINDS = [["-fPIE", "-pie"], ["-fno-pie", "-no-pie"], ["-static"], ["-static-pie"]]
+
+
+def lookups(report):
+    return [site for site in report.sites if site.kind == "load"]
+
+
+@pytest.mark.parametrize("flags", [["-pie"], ["-pie", "-D_FORTIFY_SOURCE=2"], ["-static"]], ids=" ".join)
+def test_each_way_to_read_gives_a_secret(tmp_path, flags):
+    readers = READERS | ({} if "-static" in flags else DYNAMIC_ONLY)
+    source = "".join(f"READER(by_{name}, {code})\n" for name, code in readers.items())
+    source += "READER(no_input, b[0] = n)\n"
+    source += f"int main(int n) {{ return no_input(n) + {' + '.join(f'by_{name}(n)' for name in readers)}; }}"
+    report = vectbin.scan(program(tmp_path / "a", HEAD + source, flags=["-O2", "-w", *flags]))
+    assert len({site.function for site in lookups(report)}) == len(lookups(report)) == len(readers)
+
+
+@pytest.mark.parametrize("flags", KINDS, ids=" ".join)
+def test_a_stripped_program_is_hardened_from_main(tmp_path, run_avx512, flags):
+    source = """int main(int n, char **words) {
+        unsigned char k[2] = {0}, odd = table[(unsigned char)words[0][0]];
+        if (fread(k, 1, 2, stdin) != 2) return 99;
+        return table[k[0]] + 8 * table[k[1]] + odd;
+    }"""
+    original = program(tmp_path / "a", HEAD + source, flags=["-O2", *flags])
+    report = vectbin.harden(original)
+    assert "main" in report.entry_points
+    assert [(site.function, site.status) for site in report.sites] == [("main", "hardened")] * 2
+    assert rules.PUBLIC_COMMAND_LINE in {guess.rule for guess in report.assumptions}
+    for data, status in ((b"\0\2", 25), (b"\xc8\1", 20), (b"", 99)):
+        (tmp_path / "input").write_bytes(data)
+        files = [report.output, tmp_path / "input"]
+        assert run_avx512(["/bin/sh", "-c", 'exec "$0" < "$1"', *files], files=files).returncode == status
+
+
+def test_naming_main_infers_its_arguments_too(tmp_path):
+    source = "int main(int n, unsigned char **words) { return table[words[1][0]] + table[words[1][1]]; }"
+    original = program(tmp_path / "a", HEAD + source)
+    assert vectbin.scan(original).sites == ()
+    assert len(vectbin.scan(original, functions=["main"]).sites) == 2
+    assert len(vectbin.scan(original, secrets=["main:arg1[:]->[1:2]"]).sites) == 1
+
+
+def test_a_thread_and_a_reader_in_a_table_are_entry_points(tmp_path):
+    source = """READER(in_table, read(0, b, 1))
+    int (*commands[])(int) = {in_table, abs};
+    void *worker(void *shared) { return (void *)(long)table[getchar() & 255]; }
+    int main(int n) { pthread_t t; pthread_create(&t, 0, worker, 0); return commands[n](n); }"""
+    assert len(lookups(vectbin.scan(program(tmp_path / "a", HEAD + source, flags=["-O2", "-w"])))) == 2
+
+
+@pytest.mark.parametrize(
+    ("inputs", "secrets"),
+    [
+        (["stdin"], {"bytes read from standard input"}),
+        (["5"], {"bytes read from descriptor 5", "bytes read from a file"}),
+        (["files"], {"bytes read from descriptor 5", "bytes read from a file"}),
+        (["1"], set()),
+        ([], set()),
+    ],
+)
+def test_a_policy_chooses_the_inputs(tmp_path, policy, inputs, secrets):
+    source = """__attribute__((noipa)) void fill(int from, void *to) { read(from, to, 4); }
+    READER(first, fill(0, b)) READER(second, fill(5, b))
+    READER(third, fread(b, 1, 4, fopen("settings", "r"))) READER(fourth, b[0] = getc(stdin))
+    int main(int n) { return first(n) + second(n) + third(n) + fourth(n); }"""
+    original = program(tmp_path / "a", HEAD + source, flags=["-O2", "-w"])
+    assert {site.secret for site in lookups(vectbin.scan(original, policy=policy(inputs=inputs)))} == secrets
+
+
+def test_input_is_public_beside_declared_secrets_unless_named(library, policy):
+    file = library("long read(); int f(int x) { unsigned char c; read(0, &c, 1); return table[c]; }")
+    assert vectbin.scan(file, policy=policy(secret=["f:arg0"])).sites == ()
+    assert len(vectbin.scan(file, policy=policy(secret=["f:arg0"], inputs=["stdin"])).sites) == 1

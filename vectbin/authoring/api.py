@@ -1,0 +1,88 @@
+"""`infer_policy` and `carry_policy`. Like `scan`, they import the analysis only once the request has been checked."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from vectbin import destinations
+from vectbin.authoring.model import CarriedPolicy
+from vectbin.errors import InputError
+from vectbin.job import StrPath
+from vectbin.policy import source
+from vectbin.policy.file import parse_policy, read_policy
+from vectbin.policy.request import from_options
+
+Progress = Callable[[str, int, int], None]
+
+
+def infer_policy(
+    file: StrPath,
+    output: StrPath | None = None,
+    *,
+    functions: Iterable[str] = (),
+    secrets: Iterable[str] = (),
+    policy: StrPath | None = None,
+    progress: Progress | None = None,
+) -> str:
+    """What `scan` takes for secret and for public under the same arguments, as the text of a policy file.
+
+    It is also written to `output`, if that is given. Raises InputError or InternalError, and then writes nothing.
+    """
+    if isinstance(functions, str) or isinstance(secrets, str):
+        raise TypeError("functions and secrets take a list of strings, not one string")
+    request = from_options(functions, secrets)
+    if policy is not None:
+        request += read_policy(_path("policy", policy))
+    destination = _claim(output, input=file, policy=policy)
+
+    from vectbin.authoring.builds import load_original
+    from vectbin.authoring.inferred import describe
+
+    text = describe(load_original(_path("input", file)), request, progress or _quiet)
+    _write(destination, text)
+    return text
+
+
+def carry_policy(
+    file: StrPath,
+    output: StrPath | None = None,
+    *,
+    policy: StrPath,
+    original: StrPath,
+    progress: Progress | None = None,
+) -> CarriedPolicy:
+    """`policy`, which is for the build `original`, rewritten for the build `file`. The rest is as above."""
+    text = source.read_text(_path("policy", policy))
+    request = parse_policy(text, os.fspath(policy))
+    destination = _claim(output, input=file, policy=policy, original=original)
+
+    from vectbin.authoring.builds import load_original
+    from vectbin.authoring.carry import carry
+
+    old, new = load_original(_path("original", original)), load_original(_path("input", file))
+    carried = carry(source.parse(text, os.fspath(policy)), request, old, new, progress or _quiet)
+    _write(destination, carried.text)
+    return carried
+
+
+def _path(role: str, path: StrPath) -> Path:
+    if not os.fspath(path):
+        raise InputError(f"the {role} path is empty")
+    return Path(path)
+
+
+def _claim(output: StrPath | None, **inputs: StrPath | None) -> Path | None:
+    taken = {role: None if path is None else _path(role, path) for role, path in inputs.items()}
+    return None if output is None else destinations.claim("output", output, taken)
+
+
+def _write(destination: Path | None, text: str) -> None:
+    try:
+        if destination:
+            destinations.write_atomically(destination, text.encode(), destinations.report_mode())
+    except OSError as error:
+        raise InputError(f"cannot write {destination}: {error.strerror}") from None
+
+
+def _quiet(stage: str, done: int, total: int) -> None:
+    pass

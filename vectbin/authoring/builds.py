@@ -1,0 +1,59 @@
+"""One build of a file: its analysis under a policy, and the names and fingerprints of its code."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+from vectbin.analysis.entries import entry_points
+from vectbin.analysis.findings import Analysis, analyse
+from vectbin.analysis.wholesale import summarizer_for
+from vectbin.elf.image import Image
+from vectbin.elf.read import load
+from vectbin.errors import InputError
+from vectbin.match.fingerprints import Fingerprints
+from vectbin.pipeline import tuned_interpreter
+from vectbin.policy.model import Policy
+from vectbin.policy.names import Names
+from vectbin.program.recover import Program
+
+
+def load_original(path: Path) -> Image:
+    image = load(path)
+    if image.hardened:
+        raise InputError(f"{path} is already hardened; a policy is for the original file")
+    return image
+
+
+class Build:
+    def __init__(self, image: Image, progress: Callable[[str, int, int], None]) -> None:
+        self.image, self.names, self._progress = image, Names(image), progress
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.image)
+
+    @cached_property
+    def prints(self) -> Fingerprints:
+        return Fingerprints(self.program)
+
+    def analyse(self, policy: Policy) -> Analysis:
+        """With the waived sites still among the findings."""
+        program = self.program
+        for entry in sorted(policy.named):
+            if not program.is_instruction(entry):
+                raise InputError(f"{policy.blame_function(entry)}{entry:#x} is not the start of an instruction")
+        with tuned_interpreter():
+            summarizer, stage = summarizer_for(program, policy), f"analysing {self.image.path.name}"
+            return analyse(summarizer, policy, entry_points(program, policy), partial(self._progress, stage))
+
+    def find(self, function: str) -> int | None:
+        with suppress(InputError):
+            return self.names.function(function)
+        return None
+
+    def name(self, function: int) -> str:
+        """Its symbol, if a policy can name it by that. Otherwise its address."""
+        name = self.program.name(function)
+        is_plain = name.isprintable() and name == name.strip() and not name.lower().startswith("0x")
+        return name if is_plain and self.find(name) == function else hex(function)

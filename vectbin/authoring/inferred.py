@@ -1,0 +1,129 @@
+"""Write down what inference decided, as a policy that gives the same result."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from vectbin.analysis import rules
+from vectbin.analysis.assertions import apply_assertions
+from vectbin.analysis.entries import is_inferred
+from vectbin.analysis.findings import Analysis
+from vectbin.analysis.labels import Source
+from vectbin.analysis.roots import Root
+from vectbin.analysis.summary import Summary
+from vectbin.analysis.wording import by_value, describe_bytes, spelled
+from vectbin.authoring.builds import Build
+from vectbin.elf.image import Image
+from vectbin.policy import pins, write
+from vectbin.policy.file import VERSION
+from vectbin.policy.model import Policy
+from vectbin.policy.request import Request
+from vectbin.policy.resolve import resolve
+from vectbin.policy.write import quoted
+from vectbin.report.text import count, printable
+
+_COLUMNS = 116
+_PUBLIC = """
+# Inference takes all that pointer arguments lead to for secret, except what is listed here. Check each line.
+# If it is secret after all, move it to `secret`. If something called secret below is not, add it.
+"""
+_HINTS = {
+    "secret": ('"F:argN", "F:argN[LO:HI]", "F:argN[8]->[:]", "global:NAME"', "a value, or bytes"),
+    "declassify": ('"F:return", "F:argN[LO:HI]"', "public once F has returned"),
+    "owned": ('"F:argN[LO:HI]"', "bytes that no other thread uses, so that F may rewrite them"),
+    "ranges": ('"F:argN:u32:LO..HI"', "checked at run time"),
+    "tables": ('"0xADDRESS:BYTES"', "the size of a load's table"),
+    "loops": ('"0xADDRESS:COUNT"', "the most iterations"),
+    "waive": ('"0xADDRESS: REASON"', "a site that may stay"),
+}
+
+
+def describe(image: Image, request: Request, progress: Callable[[str, int, int], None]) -> str:
+    build, policy = Build(image, progress), resolve(request, image)
+    analysis = build.analyse(policy)
+    apply_assertions(analysis, policy)
+    name = cache(build.name)
+    lists = write.lists(policy, name)
+    parts = [
+        f"# The policy of {printable(image.path.name)}: {count(len(analysis.entries), 'entry point')}.\n",
+        f"version = {VERSION}\nbuild_id = {quoted(pins.pin_of(image))}  # remove to accept any build\n",
+        "whole_file = true  # infer at every entry point, even once secrets are named\n" * policy.infers_all,
+        '# The program\'s secrets are what it reads. To choose: inputs = ["stdin"]\n' * bool(policy.main),
+        write.settings(policy, name).removeprefix("whole_file = true\n"),
+        *(write.toml_list(key, items) for key, items in lists.items() if key != "public"),
+    ]
+    inferred = list(_inferred(analysis, policy, name, set(lists["public"])))
+    public = [*(f"    {quoted(item)},\n" for item in lists["public"]), *inferred]
+    parts += [_PUBLIC * bool(inferred), "public = [\n", *public, "]\n"] if public else []
+    parts.append("\n# Further keys. The report of a scan gives the lines that would settle each remaining site.\n")
+    parts += (f"# {key} = [{forms}]  # {meaning}\n" for key, (forms, meaning) in _HINTS.items() if not lists[key])
+    if request.verify:
+        parts += ["\n[verify]\n", *(f"{quoted(key)} = {_inline(x)}\n" for key, x in request.verify.value.items())]
+    return "".join(parts)
+
+
+def _inferred(analysis: Analysis, policy: Policy, name: Callable[[int], str], given: set[str]) -> Iterator[str]:
+    program = analysis.summarizer.program
+    sites = Counter(finding.function for finding in analysis.findings)
+    arguments, escapes = defaultdict(set), defaultdict(list)
+    for guess in analysis.assumptions:
+        if guess.rule == rules.PUBLIC_ARGUMENT:
+            arguments[guess.function].add(guess.detail)
+    for escape in sorted(analysis.escapes, key=lambda escape: escape.secret):
+        escapes[escape.function].append(escape.secret.removeprefix(f"{escape.function}:"))
+    for summary in sorted(analysis.secrets.entries, key=lambda summary: name(summary.function.address)):
+        address, title = summary.function.address, summary.function.name
+        decided = analysis.decided.get(address, {})
+        labels, bit = analysis.secrets.entries[summary], summary.labels.existing
+        secret = [source for source, is_public in decided.items() if not is_public and bit(source) & labels]
+        passed = (source for source in summary.labels.sources if by_value(source) is not None)
+        values = {source for source in passed if describe_bytes(source) in arguments[title]}
+        public = sorted({*values, *(source for source, is_public in decided.items() if is_public)}, key=_order)
+        if not is_inferred(program, policy, address) or not (secret or public):
+            continue
+        yield from _comment(f"{name(address)}: {count(sites[address], 'site')} of its own")
+        yield from _comment("  secret: ", map(describe_bytes, _joined(secret))) if secret else ()
+        yield from _comment("  leaves secrets in: ", escapes[title]) if escapes[title] else ()
+        lines = {_line(summary, source, name(address), secret, given): None for source in public}
+        yield from filter(None, lines)
+
+
+def _line(summary: Summary, source: Source, function: str, secret: list[Source], given: set[str]) -> str | None:
+    """A comment, if a line of the policy would say more than inference did, or cannot say it."""
+    text = spelled(function, source)
+    is_pointer = source.stop - source.start == 8 and source.root.pointee(source.start)[0] in summary.roles.pointers
+    role = "passed by value" if by_value(source) is not None else "a pointer" if is_pointer else "a count or a mode"
+    covers = (s.root == source.root and source.start <= s.start and s.stop <= source.stop for s in secret)
+    if text is None or source.root.is_many or any(covers):
+        return f"    #   public: {printable(describe_bytes(source))}, {role}\n"
+    return None if text in given else f"    {quoted(text)},  # {role}\n"
+
+
+def _order(source: Source) -> tuple[str, int, int]:
+    return describe_bytes(source).rpartition("[")[0] or describe_bytes(source), source.start, source.stop
+
+
+def _joined(sources: Iterable[Source]) -> list[Source]:
+    spans: dict[Root, list[Source]] = defaultdict(list)
+    for source in sorted(sources, key=_order):
+        mine = spans[source.root]
+        if mine and source.start <= mine[-1].stop:
+            mine[-1] = mine[-1]._replace(stop=max(mine[-1].stop, source.stop))
+        else:
+            mine.append(source)
+    return [source for mine in spans.values() for source in mine]
+
+
+def _comment(start: str, items: Iterable[str] = ()) -> Iterator[str]:
+    lines = textwrap.wrap(printable(start + ", ".join(items)), _COLUMNS - 6, subsequent_indent="    ")
+    return (f"    # {line}\n" for line in lines)
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{quoted(key)} = {_inline(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return quoted(value) if isinstance(value, str) else str(value).lower()

@@ -1,0 +1,59 @@
+"""`vectbin policy`."""
+
+import argparse
+
+import vectbin
+from vectbin.cli import parsing
+from vectbin.cli.terminal import complain, progress_line, show
+from vectbin.errors import InputError
+
+_EPILOG = """\
+examples:
+  vectbin policy libfoo.so.1 --function foo_encrypt -o foo.toml
+  vectbin policy new/libfoo.so.1 --from foo.toml --original old/libfoo.so.1 -o foo-new.toml
+
+exit status:
+  0  the policy is written
+  1  with --from: it is written, and some entries need review
+  2  bad usage or input; nothing is written
+  3  vectbin's own failure; nothing is written
+"""
+
+
+def register(commands: parsing.Commands) -> None:
+    purpose = "print the inferred policy as TOML, or carry a policy over to a new release"
+    command = parsing.add_command(commands, "policy", purpose, _EPILOG, _run)
+    add = command.add_argument
+    add("file", metavar="FILE", help="the x86-64 ELF file that the policy is for")
+    add("-o", dest="output", metavar="OUT.toml", help="write the policy there, in place of standard output")
+    parsing.add_policy_options(command)
+    add("--from", dest="old_policy", metavar="OLD.toml", help="the policy to carry over")
+    add("--original", metavar="OLD", help="the build that OLD.toml was written for")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    if (arguments.old_policy is None) != (arguments.original is None):
+        raise InputError("--from and --original go together: the old policy, and the file that it was written for")
+    return _infer(arguments) if arguments.old_policy is None else _carry(arguments)
+
+
+def _infer(arguments: argparse.Namespace) -> int:
+    named = {"functions": arguments.function, "secrets": arguments.secret, "policy": parsing.policy_file(arguments)}
+    with progress_line() as progress:
+        text = vectbin.infer_policy(arguments.file, arguments.output, **named, progress=progress)
+    show(text if arguments.output is None else "")
+    return 0
+
+
+def _carry(arguments: argparse.Namespace) -> int:
+    if arguments.function or arguments.secret or arguments.policy:
+        raise InputError("--from carries one policy over as it is; leave out --function, --secret and --policy")
+    old = {"policy": arguments.old_policy, "original": arguments.original}
+    with progress_line() as progress:
+        carried = vectbin.carry_policy(arguments.file, arguments.output, **old, progress=progress)
+    show(carried.text if arguments.output is None else "")
+    for review in carried.reviews:
+        fate = f"became {', '.join(map(repr, review.carried))}" if review.carried else "was left out"
+        fate = "is kept" if review.carried == (review.entry,) else fate
+        complain(f"review {review.where}: '{review.entry}' {fate}: {review.why}")
+    return carried.exit_status
