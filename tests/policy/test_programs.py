@@ -113,3 +113,10 @@ def test_input_is_public_beside_declared_secrets_unless_named(library, policy):
     file = library("long read(); int f(int x) { unsigned char c; read(0, &c, 1); return table[c]; }")
     assert vectbin.scan(file, policy=policy(secret=["f:arg0"])).sites == ()
     assert len(vectbin.scan(file, policy=policy(secret=["f:arg0"], inputs=["stdin"])).sites) == 1
+
+
+def test_main_does_not_find_its_own_secrets_on_entry(tmp_path):
+    source = """volatile unsigned char kept; void at_end(void) { exit(table[kept]); }
+    int main() { int before = table[kept]; atexit(at_end); kept = getchar(); write(1, "done", 4); return before; }"""
+    (site,) = lookups(vectbin.scan(program(tmp_path / "a", HEAD + source, flags=["-O2", "-w"])))
+    assert site.function != "main"

@@ -32,12 +32,15 @@ _ALLOCATORS = {
 _BY_VALUE = {
     **dict.fromkeys(("free", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "close", "sysconf", "getauxval"), 1),
     **dict.fromkeys(("pthread_mutex_lock", "pthread_mutex_unlock", "__cxa_guard_abort", "__cxa_free_exception"), 1),
+    **dict.fromkeys(("feof", "ferror", "clearerr", "fileno", "fclose", "__fpending", "__freading", "isatty"), 1),
+    **dict.fromkeys(("exit", "_exit", "_Exit"), 1),
+    **dict.fromkeys(("fseek", "fseeko", "lseek", "lseek64", "posix_fadvise"), 3),
     **dict.fromkeys(("getpid", "getuid", "geteuid", "clock", "rand"), 0),
     **dict.fromkeys(
         ("__cxa_finalize", "__gmon_start__", "_ITM_registerTMCloneTable", "_ITM_deregisterTMCloneTable"), 0
     ),
 }
-"""These look at nothing that their arguments point to, or at nothing but a lock."""
+"""These look at nothing that their arguments point to, or at nothing but a lock or a stream's state."""
 RETURNS_TWICE = {"setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "getcontext", "swapcontext", "vfork"}
 _THREAD_LOCAL = {"__errno_location", "__tls_get_addr"}
 _READERS = {
@@ -46,6 +49,10 @@ _READERS = {
     **dict.fromkeys((*_COMPARISONS, "strncmp", "strncasecmp"), (2, 3)),
 }
 """These write nothing. The number of pointers that they read through, and of arguments; a third is a length."""
+_SENDERS = {"write", "pwrite", "pwrite64", "send"}
+"""These read as many bytes at their second argument as their third says, and write nothing."""
+_TRANSLATIONS = {"gettext": 0, "dgettext": 1, "dcgettext": 1}
+"""With the position of the text."""
 _SEARCHES = {"strchr": 1, "strrchr": 1, "strstr": 2}
 """These return a pointer into their first argument. The number of strings that they read."""
 
@@ -58,6 +65,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     args = [executor.machine.get(state, location) for location in ARGUMENTS[:3]]
     memory = executor.memory
     result, carried = values.unknown(0, 64), 0
+    name = name.removesuffix("_unlocked")
     if name in _COPIES:
         carried = block_moves.copy(executor, state, at, *args)
         result, shown = args[0], values.labels_of(args)
@@ -79,6 +87,12 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         ]
         shown = values.labels_of([*read, *args[:count]])
         result = values.pointer(shown, Root(Kind.HEAP, at)) if "getenv" in name else values.unknown(shown, 64)
+    elif name in _SENDERS:
+        shown = values.labels_of([block_moves.read(executor, state, args[1], args[2]), *args])
+    elif name in _TRANSLATIONS:
+        text = args[_TRANSLATIONS[name]]
+        shown = values.labels_of([block_moves.read(executor, state, text), text])
+        result = values.join(text, values.pointer(shown, Root(Kind.HEAP, at)))._replace(name=None)
     elif name in _SEARCHES:
         read = [block_moves.read(executor, state, pointer) for pointer in args[: _SEARCHES[name]]]
         shown = values.labels_of([*read, *args[:2]])

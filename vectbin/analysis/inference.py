@@ -30,6 +30,8 @@ class EntrySecrets:
     """The labels that the policy declares public."""
     globals: list[tuple[Root, int, int]] = field(default_factory=list)
     """The objects and bytes of the globals that it declares secret."""
+    runs_once: bool = False
+    """Whether it never finds what an earlier call of its own left behind."""
 
 
 def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Mapping[Source, bool]) -> EntrySecrets:
@@ -41,6 +43,7 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Map
     pointers = places.pointer_fields([*declared, *public, *owned_places(policy, address)])
     result = EntrySecrets(range(_MAX_ARGUMENTS) if inferred else {item.index for item in arguments if item.pointee})
     result.globals = [places.locate(item) for item in policy.globals]
+    result.runs_once = address == policy.main
     guessed: dict[int, Source] = {}
     steering = either(summary.roles.control | summary.roles.table_index | _divided(summary))
     for number, source in enumerate(summary.labels.sources):

@@ -173,17 +173,22 @@ def _is_shared(root: Root) -> bool:
 def _with_globals(declared: dict[Summary, EntrySecrets], pointers: _GlobalPointers) -> dict[Summary, int]:
     """A secret that one entry point leaves in a global, or behind a global pointer, is secret for all of them."""
     entries = {summary: secrets.labels for summary, secrets in declared.items()}
-    shared, changed = _SharedSecrets(pointers), list(entries)
+    changed = list(entries)
+    # By whether it is for an entry point that runs once, which finds only what the others left.
+    shared = {secrets.runs_once: _SharedSecrets(pointers) for secrets in declared.values()}
     for place in {place for secrets in declared.values() for place in secrets.globals}:
-        shared.hold(*place)
+        for view in shared.values():
+            view.hold(*place)
     while changed:
         for summary in changed:
-            shared.add(summary, entries[summary], declared[summary].pointers)
+            for for_once, view in shared.items():
+                if not (for_once and declared[summary].runs_once):
+                    view.add(summary, entries[summary], declared[summary].pointers)
         changed = []
         for summary, secret in entries.items():
-            known = secret | declared[summary].public
+            known, view = secret | declared[summary].public, shared[declared[summary].runs_once]
             rest = ((1 << 2 * n, source) for n, source in enumerate(summary.labels.sources) if not known >> 2 * n & 1)
-            if found := sum(bit for bit, source in rest if shared.has(summary, source)):
+            if found := sum(bit for bit, source in rest if view.has(summary, source)):
                 entries[summary] |= found
                 changed.append(summary)
     return entries

@@ -1,7 +1,7 @@
 """Write down what inference decided, as a policy that gives the same result."""
 
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
@@ -11,7 +11,7 @@ from vectbin.analysis.assertions import apply_assertions
 from vectbin.analysis.entries import is_inferred
 from vectbin.analysis.findings import Analysis
 from vectbin.analysis.labels import Source
-from vectbin.analysis.roots import Root
+from vectbin.analysis.roots import FAR, Root
 from vectbin.analysis.summary import Summary
 from vectbin.analysis.wording import by_value, describe_bytes, spelled
 from vectbin.authoring.builds import Build
@@ -25,6 +25,8 @@ from vectbin.policy.write import quoted
 from vectbin.report.text import count, printable
 
 _COLUMNS = 116
+_FAR_OFF = 1 << 20
+"""A wider span is the range of an index rather than the size of an object."""
 _PUBLIC = """
 # Inference takes all that pointer arguments lead to for secret, except what is listed here. Check each line.
 # If it is secret after all, move it to `secret`. If something called secret below is not, add it.
@@ -66,7 +68,6 @@ def describe(image: Image, request: Request, progress: Callable[[str, int, int],
 
 def _inferred(analysis: Analysis, policy: Policy, name: Callable[[int], str], given: set[str]) -> Iterator[str]:
     program = analysis.summarizer.program
-    sites = Counter(finding.function for finding in analysis.findings)
     arguments, escapes = defaultdict(set), defaultdict(list)
     for guess in analysis.assumptions:
         if guess.rule == rules.PUBLIC_ARGUMENT:
@@ -83,7 +84,7 @@ def _inferred(analysis: Analysis, policy: Policy, name: Callable[[int], str], gi
         public = sorted({*values, *(source for source, is_public in decided.items() if is_public)}, key=_order)
         if not is_inferred(program, policy, address) or not (secret or public):
             continue
-        yield from _comment(f"{name(address)}: {count(sites[address], 'site')} of its own")
+        yield from _comment(name(address))
         yield from _comment("  secret: ", map(describe_bytes, _joined(secret))) if secret else ()
         yield from _comment("  leaves secrets in: ", escapes[title]) if escapes[title] else ()
         lines = {_line(summary, source, name(address), secret, given): None for source in public}
@@ -94,7 +95,7 @@ def _line(summary: Summary, source: Source, function: str, secret: list[Source],
     """A comment, if a line of the policy would say more than inference did, or cannot say it."""
     text = spelled(function, source)
     is_pointer = source.stop - source.start == 8 and source.root.pointee(source.start)[0] in summary.roles.pointers
-    role = "passed by value" if by_value(source) is not None else "a pointer" if is_pointer else "a count or a mode"
+    role = "the value itself" if by_value(source) is not None else "a pointer" if is_pointer else "a count or a mode"
     covers = (s.root == source.root and source.start <= s.start and s.stop <= source.stop for s in secret)
     if text is None or source.root.is_many or any(covers):
         return f"    #   public: {printable(describe_bytes(source))}, {role}\n"
@@ -107,7 +108,13 @@ def _order(source: Source) -> tuple[str, int, int]:
 
 def _joined(sources: Iterable[Source]) -> list[Source]:
     spans: dict[Root, list[Source]] = defaultdict(list)
-    for source in sorted(sources, key=_order):
+    open_ended = (
+        source._replace(start=source.start if source.start > -_FAR_OFF else 0, stop=FAR)
+        if source.stop - source.start > _FAR_OFF
+        else source
+        for source in sources
+    )
+    for source in sorted(open_ended, key=_order):
         mine = spans[source.root]
         if mine and source.start <= mine[-1].stop:
             mine[-1] = mine[-1]._replace(stop=max(mine[-1].stop, source.stop))

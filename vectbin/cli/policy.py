@@ -2,7 +2,6 @@
 
 import argparse
 
-import vectbin
 from vectbin.cli import parsing
 from vectbin.cli.terminal import complain, progress_line, show
 from vectbin.errors import InputError
@@ -38,19 +37,23 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _infer(arguments: argparse.Namespace) -> int:
+    from vectbin.authoring.api import infer_policy
+
     named = {"functions": arguments.function, "secrets": arguments.secret, "policy": parsing.policy_file(arguments)}
     with progress_line() as progress:
-        text = vectbin.infer_policy(arguments.file, arguments.output, **named, progress=progress)
+        text = infer_policy(arguments.file, arguments.output, **named, progress=progress)
     show(text if arguments.output is None else "")
     return 0
 
 
 def _carry(arguments: argparse.Namespace) -> int:
+    from vectbin.authoring.api import carry_policy
+
     if arguments.function or arguments.secret or arguments.policy:
         raise InputError("--from carries one policy over as it is; leave out --function, --secret and --policy")
     old = {"policy": arguments.old_policy, "original": arguments.original}
     with progress_line() as progress:
-        carried = vectbin.carry_policy(arguments.file, arguments.output, **old, progress=progress)
+        carried = carry_policy(arguments.file, arguments.output, **old, progress=progress)
     show(carried.text if arguments.output is None else "")
     for review in carried.reviews:
         fate = f"became {', '.join(map(repr, review.carried))}" if review.carried else "was left out"
