@@ -7,6 +7,8 @@ from vectbin.errors import InputError, InternalError, VectbinError
 
 if TYPE_CHECKING:
     from vectbin.api import harden, scan
+    from vectbin.authoring.api import carry_policy, infer_policy
+    from vectbin.authoring.model import CarriedPolicy
     from vectbin.probe.api import probe_cpu
     from vectbin.probe.model import ProbeReport
     from vectbin.regression.api import regress
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from vectbin.verification.model import VerifyReport
 
 __all__ = [
+    "CarriedPolicy",
     "InputError",
     "InternalError",
     "ProbeReport",
@@ -23,7 +26,9 @@ __all__ = [
     "Report",
     "VectbinError",
     "VerifyReport",
+    "carry_policy",
     "harden",
+    "infer_policy",
     "probe_cpu",
     "regress",
     "scan",
@@ -31,6 +36,9 @@ __all__ = [
 ]
 
 _HOMES = {
+    "CarriedPolicy": "vectbin.authoring.model",
+    "carry_policy": "vectbin.authoring.api",
+    "infer_policy": "vectbin.authoring.api",
     "ProbeReport": "vectbin.probe.model",
     "probe_cpu": "vectbin.probe.api",
     "Report": "vectbin.report.model",

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import vectbin
-from vectbin.cli import completion, harden, probe, regress, verify
+from vectbin.cli import completion, harden, policy, probe, regress, verify
 from vectbin.cli.parsing import STATUSES, Parser
 from vectbin.cli.terminal import complain, release, show
 from vectbin.errors import InputError, InternalError, VectbinError
 
-_COMMANDS = (harden, verify, regress, probe, completion)
+_COMMANDS = (harden, policy, verify, regress, probe, completion)
 _INTERRUPTED = 130
 _TRACEBACK_VARIABLE = "VECTBIN_TRACEBACK"
 
