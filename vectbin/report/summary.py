@@ -95,11 +95,15 @@ def _assumptions(report: Report, examples: bool) -> Section:
     return Section("Assumed, not proven:", items, "rule")
 
 
+def _is_whole_file(report: Report) -> bool:
+    policy = report.policy
+    return not (report.exports_not_analysed or policy.functions or policy.secrets or policy.file)
+
+
 def _escapes(report: Report) -> Section:
     heading = "Secrets left in the caller's memory (declare the same bytes for each function that reads them):"
     # With every export analysed and nothing declared, each reader already takes those bytes for secret.
-    moot = report.tool_version and not report.exports_not_analysed and not report.policy.secrets
-    escapes = () if moot and report.policy.file is None else report.escapes
+    escapes = () if _is_whole_file(report) else report.escapes
     return Section(heading, [[_escape(escape)] for escape in escapes], "secret")
 
 
@@ -118,13 +122,21 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     left = [site for site in report.sites if is_left(report, site)]
     steps = []
     if headlines.is_forecast(report) and len(left) < len(report.sites):
-        steps.append(_harden_command(report, options))
+        harden = _command("harden", [report.input], options)
+        steps.append(harden or "  Run the same command with 'harden' in place of 'scan'.")
     if remedies := Counter(site.remedy for site in left if site.remedy):
         remedy, number = remedies.most_common(1)[0]
         steps += wrap(f"  For {count(number, 'site')}: ", remedy)
     if left:
         steps.append("  Treat each remaining site as a leak until you have ruled it out.")
-    if report.command == "harden" and report.hardened:
+    if left and _is_whole_file(report) and not report.rescan:
+        steps.append("  Not all data is secret. To narrow the list, name the functions that matter with --function.")
+    if report.output is not None and report.hardened:
+        if not left and report.targets:
+            # The output records its policy, but not the part that describes calls for verify.
+            policy = _policy_options(report) if report.policy.file else []
+            verify = _command("verify", [report.input, report.output], policy)
+            steps.append(verify or "  Run 'vectbin verify' on the original and the new file.")
         where = f", on a CPU with {needed}" if (needed := headlines.needed_extension(report)) else ""
         steps.append(f"  Run your tests with the new file in place of the original{where}.")
     if not report.sites and not report.rescan:
@@ -138,7 +150,14 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     return steps
 
 
-def _harden_command(report: Report, options: Sequence[str]) -> str:
-    file = f"./{report.input}" if report.input.startswith("-") else report.input
-    line = "  " + " ".join(quote(word) for word in ("vectbin", "harden", file, *options))
-    return line if width(line) <= COLUMNS else "  Run the same command with 'harden' in place of 'scan'."
+def _policy_options(report: Report) -> list[str]:
+    policy = report.policy
+    named = [*(f"--function={name}" for name in policy.functions), *(f"--secret={place}" for place in policy.secrets)]
+    return [f"--policy={policy.file}", *named]
+
+
+def _command(name: str, files: Sequence[str], options: Sequence[str]) -> str | None:
+    """None if it is too long to show."""
+    paths = (f"./{file}" if file.startswith("-") else file for file in files)
+    line = "  " + " ".join(quote(word) for word in ("vectbin", name, *paths, *options))
+    return line if width(line) <= COLUMNS else None
