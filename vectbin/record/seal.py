@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from vectbin.analysis.assertions import essential
 from vectbin.analysis.findings import Analysis
 from vectbin.elf.image import Image
 from vectbin.elf.record import embed
@@ -33,7 +34,7 @@ def seal(
     record = Record(
         tool_version=tool_version(),
         input_sha256=hashlib.sha256(image.data).hexdigest(),
-        policy=policy,
+        policy=essential(policy, analysis),
         options=options,
         entry_points=analysis.entries,
         decided=analysis.decided,
