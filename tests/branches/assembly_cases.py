@@ -25,6 +25,8 @@ SHAPES = {
     "shared_tail": f"{_IF}; test dl, 2; jz 2f; inc rax; 3: rol rax, 9; ret; 1: test dl, 4; jz 3b; 2: not rax; ret",
     "public_inside": f"{_IF}; test cl, 8; jz 2f; test dl, 2; jz 1f; inc rax; 2: rol rax, 3; 1: ret",
     "public_loop": f"{_IF}; and ecx, 7; 2: lea rax, [rax+rax*2+1]; dec ecx; jns 2b; 1: ret",
+    "exits_in_different_iterations": "mov rax, rcx; movzx edx, dl; 1: test edx, edx; jz 2f; test dl, 1; jnz 3f;"
+    "shr edx, 1; lea rax, [rax+rax*2]; jmp 1b; 2: not r8; jmp 4f; 3: neg r8; 4: ret",
     "irreducible": "mov rax, rdx; mov ecx, 5; test dl, 1; jz 2f; 1: rol rax, 3; 2: add rax, 7; dec ecx; jnz 1b; ret",
     "tail_call": f"{_IF}; jmp 2f; 1: ret; .cfi_endproc; .cfi_startproc; 2: imul rax, rdx; ret",
     "public_switch": f"{_IF}; mov r9d, ecx; shr r9d, 3; and r9d, 1; {_SWITCH}; 2: inc rax; 3: rol rax, 5; 1: ret;"

@@ -16,9 +16,9 @@ class Arrivals:
         edges = facts.decoy.arriving(block)
         sources = [at for at in edges if at in schedule.region.blocks and schedule.successors(at).get(block) == node]
         self._states = [edges[at] for at in sources]
-        left = (loop for loop in schedule.loops.values() if block not in loop.blocks and loop.blocks & set(sources))
+        left = (loop for loop in schedule.loops.values() if block not in loop.blocks)
         self._repeated = set().union(*(loop.blocks for loop in left))
-        """What these blocks make has one name, but another value in each iteration."""
+        """What these blocks make has one name, but another value in each iteration, and so at each exit."""
 
     def same_register(self, location: int) -> bool:
         return self._agree(lambda state: self._machine.get(state, location))
@@ -33,5 +33,7 @@ class Arrivals:
         if len(places) == 1 and None not in places:
             return True
         name = names.pop() if len(names) == 1 else None
-        maker = self._block_of.get(name.origin[0] or 0) if name else None
-        return name is not None and (maker is None or maker.address not in self._repeated)
+        if name is None:
+            return False
+        maker = self._block_of.get(name.origin[0] or 0)
+        return (maker.address if maker else name.origin[0]) not in self._repeated
