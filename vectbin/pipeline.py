@@ -60,13 +60,11 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
         names = {copy.function: _copy_name(program, copy.function) for copy in copies}
         outputs = link_variants(image, variants(plans, program), plans[options.targets[0]].trampolines, names)
         later: dict[tuple[int, str], Finding] = {}
+        scanning = partial(progress, "second scan")
         for output in outputs:
-            plan = plans[output.target]
-            doubts = doubts_about(
-                image, policy, analysis, plan, output, partial(progress, "second scan"), options.channels
-            )
+            doubts = doubts_about(image, policy, analysis, plans[output.target], output, scanning, options.channels)
             sites.doubt(doubts.instructions)
-            plans[output.target] = doubts.applied_to(plan)
+            plans[output.target] = doubts.applied_to(plans[output.target])
             later |= {(finding.address, finding.channel): finding for finding in doubts.later}
         report, best = account("harden", program, analysis, combined(plans), list(later.values())), outputs[0]
         report = replace(sites.merged_into(report), needs_avx512=best.needs_avx512, needs_avx2=best.needs_avx2)
