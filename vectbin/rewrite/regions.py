@@ -117,7 +117,8 @@ class Planner:
         likely = (op for op in near if relations[op] is Relation.LIKELY and op not in region.redirected)
         redirected = [operation for operation in likely if self.aliases.is_element(operation, target, shadow.slot)]
         if self.options.strategy == "auto" and (
-            any(self._needs_byte_mask(at, view) for at, (view, _) in members.items())
+            self.options.channels.doit  # under which a secret mask counts as a secret address
+            or any(self._needs_byte_mask(at, view) for at, (view, _) in members.items())
             or not self._pays(shadow, list(members), near, redirected, relations)
         ):
             return
