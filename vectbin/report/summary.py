@@ -124,9 +124,7 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     if headlines.is_forecast(report) and len(left) < len(report.sites):
         harden = _command("harden", [report.input], options)
         steps.append(harden or "  Run the same command with 'harden' in place of 'scan'.")
-    if remedies := Counter(site.remedy for site in left if site.remedy):
-        remedy, number = remedies.most_common(1)[0]
-        steps += wrap(f"  For {count(number, 'site')}: ", remedy)
+    steps += _remedies(left)
     if left:
         steps.append("  Treat each remaining site as a leak until you have ruled it out.")
     if left and _is_whole_file(report) and not report.rescan:
@@ -148,6 +146,18 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     else:
         steps.append(clip(f"  Every site, remedy and assumption is in {saved_as}", COLUMNS))
     return steps
+
+
+def _remedies(left: Sequence[Site]) -> Iterator[str]:
+    """One wrong guess at what is secret can be behind many sites, each of which has another remedy of its own."""
+    remedy, number = next(iter(Counter(site.remedy for site in left if site.remedy).most_common(1)), ("", 0))
+    public = Counter(line for site in left for line in site.policy_lines if line.startswith("public"))
+    line, settled = next(iter(public.most_common(1)), ("", 0))
+    if settled > number and width(line) < COLUMNS - 4:
+        yield f"  If this is not secret, one policy line settles {count(settled, 'site')}:"
+        yield f"    {printable(line)}"
+    if remedy:
+        yield from wrap(f"  For {count(number, 'site')}: ", remedy)
 
 
 def _policy_options(report: Report) -> list[str]:
