@@ -5,15 +5,18 @@ from pathlib import Path
 
 import pytest
 
+import vectbin
 from tests.support.run import run_native
 from tools.corpus import manifest
 from tools.corpus.driver import Verdict, answer_command, ask, digest_command, trace_command
-from tools.corpus.harden import harden_target
-from tools.corpus.model import Target
+from tools.corpus.model import CORPUS, Target
+from vectbin.regression.manifest import read_manifest
+from vectbin.regression.model import FileResult
 from vectbin.report.model import Report
 
 # One random secret, all zeros and all ones. Each further one costs the emulator a full trace.
 SECRETS = 3
+REGRESS_MANIFEST = CORPUS / "regress.toml"
 
 
 @pytest.fixture(params=manifest.load().values(), ids=lambda target: target.name)
@@ -22,11 +25,20 @@ def target(request) -> Target:
 
 
 @pytest.fixture
-def report(workspace, target) -> Report:
-    def harden(saved: Path) -> None:
-        saved.write_bytes(pickle.dumps(harden_target(workspace, target)))
+def result(workspace, target) -> FileResult:
+    """The file is hardened once, by `vectbin regress`."""
 
-    return pickle.loads(workspace.once(Path(target.name, "report.pickle"), harden).read_bytes())
+    def regress(saved: Path) -> None:
+        (file,) = vectbin.regress(REGRESS_MANIFEST, only=[target.name], keep=saved.parents[1]).files
+        saved.write_bytes(pickle.dumps(file))
+
+    return pickle.loads(workspace.once(Path(target.name, "result.pickle"), regress).read_bytes())
+
+
+@pytest.fixture
+def report(result) -> Report:
+    assert result.report, result.items
+    return result.report
 
 
 @pytest.fixture
@@ -37,6 +49,16 @@ def hardened(workspace, target, report) -> Path:
 @pytest.fixture
 def run(request, report):
     return request.getfixturevalue("run_avx512") if report.needs_avx512 else run_native
+
+
+def test_regress_lists_the_whole_corpus():
+    assert [entry.name for entry in read_manifest(REGRESS_MANIFEST).entries] == list(manifest.load())
+
+
+def test_regress_passes(result):
+    assert [item for item in result.items if item.outcome not in ("passed", "skipped")] == []
+    if skipped := [item.message for item in result.items if item.outcome == "skipped"]:
+        pytest.skip(f"only the sites and the size were compared: {skipped[0]}")
 
 
 def test_report(target, report):
