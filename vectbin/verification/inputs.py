@@ -182,7 +182,8 @@ def has_secret(inputs: Inputs) -> bool:
 def describe(inputs: Inputs) -> str:
     """The public numbers, and the ranges of secret ones."""
     reached = inputs.buffers()
-    shown = (span for span in sorted(inputs.values) if span.buffer in reached)
+    prepared = {8 * cell for call in inputs.setups for cell in (*call.arguments, call.result) if cell is not None}
+    shown = (span for span in sorted(inputs.values) if span.buffer in reached and prepared.isdisjoint(span.buffer[:1]))
     numbers = [
         f"{span}={inputs.values[span]!r}"
         for span in shown
