@@ -28,12 +28,14 @@ class Switches:
 
     def targets(self, function: Function, block: Block) -> set[int]:
         """Empty unless the jump that ends `block` goes through a table of 32-bit offsets, or of fixed addresses."""
+        load = next((op for op in reversed(block.operations) if op.instruction.memory_index), None)
+        if load is None:
+            return set()
         sources: dict[int, list[Block]] = defaultdict(list)
         for other in function.blocks.values():
             for edge in other.edges:
                 sources[edge].append(other)
-        load = next((op for op in reversed(block.operations) if op.instruction.memory_index), None)
-        if load is None or not (table := self._table(sources, block, load)):
+        if not (table := self._table(sources, block, load)):
             return set()
         width, frame = load.instruction.memory_index_scale, self.image.frames.at(block.operations[-1].address)
         counts = {_guarded_count(source, block) for source in sources[block.address]}
