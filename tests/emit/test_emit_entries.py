@@ -109,3 +109,10 @@ def test_a_function_of_four_bytes_spares_its_neighbour(tmp_path: Path, run_avx51
     pair = harden(asm_library(tmp_path, source + asm_function("after", "ret")))
     pair.assert_all_hardened()
     assert pair.same_output(run_avx512)
+
+
+def test_text_between_functions_is_not_taken_for_a_jump_into_an_entry(tmp_path: Path) -> None:
+    text = ".byte 0x79, .Linside - . - 1\n"  # "y" and one more letter, which decode as a jump
+    local = _packed("local", f"push rbx; .Linside: pop rbx; {LOOKUP}; ret")
+    pair = harden(asm_library(tmp_path, _packed("f", "call local; ret", True) + text + local), ["f:arg0"])
+    assert [site.status for site in pair.report.sites] == ["hardened"]

@@ -1,5 +1,6 @@
 """Lead every way into a function to its copy."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -84,7 +85,25 @@ class Trampolines:
         inside = (
             address != function.address and address in self.survey.declared and self.program.is_function_start(address)
         )
-        return inside or address in self.survey.calls or next(foreign, None) is not None
+        return inside or address in self.survey.calls or not all(map(self._is_data, foreign))
+
+    def _is_data(self, address: int) -> bool:
+        """Whether it lies behind a function, outside the unwind entries, where no code that is known leads."""
+        program, start = self.program, self.survey.start_before(address)
+        frame = None if start is None else program.image.frames.at(start)
+        if frame is None or address < frame.end or program.function(frame.start).operation_at(address):
+            return False
+        if program.image.fixed_address:  # it may hold pointers to such code that the survey does not see
+            return False
+        gap = range(frame.end, self._next_start(address))
+        sources = (source for at in gap for source in self.survey.jumps.get(at, ()))
+        taken = (at for at in gap if at in self.survey.taken)
+        leads_in = any(source not in gap for source in sources)
+        return not leads_in and not any(program.function(at).operation_at(address) for at in taken)
+
+    def _next_start(self, address: int) -> int:
+        position = bisect_right(self.survey.starts, address)
+        return self.survey.starts[position] if position < len(self.survey.starts) else address + 1
 
     def _is_fallen_into(self, address: int) -> bool:
         """A call at the very end of a function is taken not to return."""
