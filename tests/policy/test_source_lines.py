@@ -53,3 +53,11 @@ def test_equal_entries_keep_their_own_lines():
 def test_an_inner_table_checks_its_keys():
     with pytest.raises(InputError, match="p:13: unknown key 'more'"):
         parse_policy(TEXT, "p").verify.table("f g", "arguments", 1).check_keys(["size"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("version =\u00a01", "no-break space"), ("secret = [\u201cf\u201d]", "left double quotation")]
+)
+def test_a_pasted_character_is_named(text, cause):
+    with pytest.raises(InputError, match=f"line 1.*found a {cause}"):
+        parse_policy(text, "p")

@@ -3,6 +3,7 @@
 import codecs
 import re
 import tomllib
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -69,8 +70,15 @@ def parse(text: str, name: str) -> Table:
     try:
         value = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{name}: not valid TOML: {error}") from None
+        raise InputError(f"{name}: not valid TOML: {error}{_culprit(text, str(error))}") from None
     return Table(value, name, text, _locate(text))
+
+
+def _culprit(text: str, message: str) -> str:
+    """Text pasted from a page brings spaces, quotes and fences that are hard to see in a position alone."""
+    place = re.search(r"at line (\d+), column (\d+)", message)
+    char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return f"; found a {unicodedata.name(char, 'character').lower()}" if char == "`" or not char.isascii() else ""
 
 
 def _locate(text: str) -> dict[Route, tuple[int, int]]:
