@@ -16,7 +16,7 @@ _AROUND = 4
 _MAX_DISTANCE = 1 << 16
 """From a function's start to a site whose predecessors are shown."""
 _MAX_LINES = 40
-_MAX_COPY, _MAX_COPIES = 32 << 10, 1 << 20
+_MAX_COPY, _MAX_COPIES = 128 << 10, 1 << 20
 """The bytes of a function that is shown whole, and of all of them."""
 
 
