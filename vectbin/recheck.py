@@ -70,7 +70,7 @@ def analyse_output(
     summarizer.watch = Watcher(channels) if channels else None
     copies = {function: start for start, _, function, _ in reversed(output.marks)}
     analysis = analyse(summarizer, policy.moved(output.entries, copies), entries, progress, decided)
-    return analysis, take_exposures(analysis, channels) if channels else {}
+    return analysis, take_exposures(analysis, channels, partial(_origin, output)) if channels else {}
 
 
 def scan_again(

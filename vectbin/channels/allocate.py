@@ -167,9 +167,7 @@ class Allocator:
                 (stores.blind if register.kind == "general" else stores.blind_low_part)(saves, slot, register)
                 saves.lines[start:] = _with_scratch(saves.lines[start:], helper[0])
             elif code.channels.silent_stores:
-                if self._listing.flags_at(operation.address):
-                    raise Refusal("no register or flag is free here, so a spill could be a silent store")
-                stores.blind_without_scratch(saves, slot, register)
+                stores.blind_without_scratch(saves, slot, register, self._listing.flags_at(operation.address))
                 helper = [register.number]
             if register.kind == "general":
                 saves.put("mov", slot, register)

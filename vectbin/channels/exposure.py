@@ -70,12 +70,15 @@ def candidates(operation: Operation, channels: Channels) -> Iterator[Kind]:
         yield "comp-simp"
 
 
-def take_exposures(analysis: Analysis, channels: Channels) -> dict[int, Exposure]:
-    """By address. What the watcher saw is taken out of the analysis's findings."""
+def take_exposures(analysis: Analysis, channels: Channels, origin: Callable[[int], int]) -> dict[int, Exposure]:
+    """By address. What the watcher saw is taken out of the analysis's findings.
+
+    `origin` gives the function that an address is in a copy of.
+    """
     found: dict[int, Exposure] = {}
     for finding in analysis.findings:
         sight = str(finding.channel)
-        if sight == "passed" and not _is_called(analysis, finding.function):
+        if sight == "passed" and not _is_called(analysis, finding.function, origin):
             continue
         if finding.witness and (sight in SIGHTS or (sight == "mask" and channels.doit)):
             function = finding.witness[0].function
@@ -85,10 +88,10 @@ def take_exposures(analysis: Analysis, channels: Channels) -> dict[int, Exposure
     return found
 
 
-def _is_called(analysis: Analysis, function: int) -> bool:
-    """By more than the trampoline of an entry point."""
-    callers = (caller.function for caller, _ in analysis.secrets.callers.get(function, ()))
-    return any(len(list(caller.operations())) > 2 or _is_called(analysis, caller.address) for caller in callers)
+def _is_called(analysis: Analysis, function: int, origin: Callable[[int], int]) -> bool:
+    """By more than the jumps that lead from an entry point to its copy."""
+    callers = {caller.function.address for caller, _ in analysis.secrets.callers.get(function, ())} - {function}
+    return any(origin(caller) != origin(function) or _is_called(analysis, caller, origin) for caller in callers)
 
 
 def prune(analysis: Analysis, exposures: Sequence[Exposure], window: Window) -> None:

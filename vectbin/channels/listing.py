@@ -19,8 +19,8 @@ from vectbin.program.returned_flags import returned_flags
 from vectbin.program.survey import Survey
 
 _ENDINGS = {Flow.CALL: Ending.CALL, Flow.RETURN: Ending.RETURN, Flow.INDIRECT_JUMP: Ending.INDIRECT_JUMP}
-_NO_ARGUMENTS = range(8, 16)
-"""The SSE registers in which the ABI passes nothing."""
+_NO_ARGUMENTS, _NO_RESULTS = range(8, 16), range(2, 16)
+"""Among the SSE registers. A function that calls no other cannot pass on its arguments."""
 
 
 def vector_bits(number: int, parts: int = 3) -> int:
@@ -61,7 +61,8 @@ class Listing:
         kept, returned = survey.wide_state_kept_for(old_address), returned_flags(survey, old_address)
         touched = reduce(or_, (op.access.reads | op.access.writes & ~registers.UPPER_HALVES for op in operations))
         used = touched | kept | _sse_kept_for(survey, old_address)
-        free = sum(bits for bits in map(vector_bits, _NO_ARGUMENTS) if not bits & used)
+        is_leaf = not outside and all(op.flow not in (Flow.CALL, Flow.INDIRECT_JUMP) for op in operations)
+        free = sum(bits for bits in map(vector_bits, _NO_RESULTS if is_leaf else _NO_ARGUMENTS) if not bits & used)
         live = {at: locations & ~free for at, locations in live_before(function, kept, returned).items()}
         read = reduce(or_, (op.instruction.rflags_read for op in operations)) | PF * (returned >> registers.SIGN & 1)
         named = (op.instruction.op_register(n) for op in operations for n in range(op.instruction.op_count))

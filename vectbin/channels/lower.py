@@ -27,6 +27,7 @@ _UNLISTED: dict[str, Rule] = {
     **dict.fromkeys(("rol", "ror", "rorx"), rotations.rotate),
     **dict.fromkeys(("shld", "shrd"), rotations.double_shift),
     "bswap": rotations.bswap,
+    "movnti": floats.movnti,
     "movbe": rotations.movbe,
     **dict.fromkeys(_both(floats.RENAMED), floats.rename),
     **dict.fromkeys(_both(floats.HALVES), floats.halves),
@@ -57,8 +58,10 @@ def lower(code: Code, job: Job) -> None:
     rule = _rule(code, job)
     if rule is None:
         code.add(job.line)
+    elif rule in (_through_register, _through_low_bytes):
+        rule(code, job)
     else:
-        keeping_flags(code, job, partial(rule, code, job._replace(kept=0)))
+        keeping_flags(code, job, partial(rule, code, job))
 
 
 def keeping_flags(code: Code, job: Job, write: Callable[[], None]) -> None:
@@ -68,6 +71,8 @@ def keeping_flags(code: Code, job: Job, write: Callable[[], None]) -> None:
         return
     if (job.kept | job.wanted) & flags.AF:
         raise Refusal("the auxiliary carry flag may be read after it")
+    if job.kept & flags.ZF and job.kept & flags.PF:
+        raise Refusal(flags.ZERO_AND_PARITY)
     if job.kept:
         written, code.lines[start:] = code.lines[start:], []
         held = flags.capture(code, job.kept)
@@ -108,7 +113,7 @@ def _through_register(code: Code, job: Job) -> None:
         _without_replacement(code, job)
     value = code.copy(target)
     lower(code, job._replace(line=Line(name, (value, *rest))))
-    lower(code, Job(Line("mov", (target, value)), kept=job.wanted, silent=job.silent))
+    lower(code, Job(Line("mov", (target, value)), kept=job.wanted | job.kept, silent=job.silent))
 
 
 def _through_low_bytes(code: Code, job: Job) -> None:

@@ -35,6 +35,8 @@ def bit(value: Term, position: int) -> Term:
 
 def resized(value: Term, width: int, extend: Callable[[int, Term], Term] = z3.ZeroExt) -> Term:
     more = width - value.size()
+    if more < 0 and z3.is_app_of(value, z3.Z3_OP_ZERO_EXT):
+        return resized(value.arg(0), width)
     return value if not more else extend(more, value) if more > 0 else z3.Extract(width - 1, 0, value)
 
 

@@ -22,6 +22,7 @@ from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal
 
 _ALWAYS_WRITE = (Mnemonic.MOV, Mnemonic.MOVZX, Mnemonic.LEA, Mnemonic.ADD, Mnemonic.SUB, Mnemonic.XOR, Mnemonic.AND)
+_DECLARE = "a load needs no mask if its bytes are declared with --secret F:argN[LO:HI], or its table in the policy"
 _STRING_COPIES = (Mnemonic.MOVSB, Mnemonic.MOVSW, Mnemonic.MOVSD, Mnemonic.MOVSQ)
 _STRING_FILLS = (Mnemonic.STOSB, Mnemonic.STOSW, Mnemonic.STOSD, Mnemonic.STOSQ)
 
@@ -49,7 +50,9 @@ class Replacer:
         if instruction.has_lock_prefix or (line.name == "xchg" and operation.access.memory):
             raise Refusal("it is atomic")
         if "mask" in exposure.sights:
-            raise Refusal("its mask is secret, and the DOIT list is not known to cover the mask of a memory access")
+            raise Refusal(
+                "its mask is secret, and the DOIT list is not known to cover the mask of a memory access", _DECLARE
+            )
         if operation.semantics.divides and "doit" in exposure.steps:
             raise Refusal("the division could not be replaced")
         job = _job(listing, block, position, line, exposure)._replace(crowded=crowded)
@@ -59,6 +62,8 @@ class Replacer:
             code.encoding = self._encoding(listing, operation, line)
             is_wide = (CpuidFeature.AVX2 in other.instruction.cpuid_features() for other in block)
             code.has_avx2 = self.target != "sse2" or code.encoding == "evex" or any(is_wide)
+        elif self.target == "avx512":
+            code.encoding = "evex"
         lower(code, job)
         return code, False
 

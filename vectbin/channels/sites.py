@@ -60,7 +60,9 @@ class Sites:
                 where = f"in the code added for it, `{exposure.operation.text}`: " * bool(
                     place and place[1].role == "added"
                 )
-                self._sites[key] = replace(self._sites[key], method=None, reason=f"{where}{refusal}")
+                self._sites[key] = replace(
+                    self._sites[key], method=None, reason=f"{where}{refusal}", remedy=refusal.remedy
+                )
             if kind == "silent-store" and not refusal:
                 rules = [UNWATCHED_STORES, *[STANDARD_BLOCKS] * (exposure.operation.flow is not Flow.NEXT)]
                 self._assumptions.update(Assumption(rule, self.program.name(function)) for rule in rules)

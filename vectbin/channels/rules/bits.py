@@ -22,6 +22,8 @@ def _widened(code: Code, source: Operand) -> Operand:
 
 def popcnt(code: Code, job: Job) -> None:
     result, source = job.line.operands
+    if job.wanted & PF and job.wanted & flags.ZF:
+        raise Refusal(flags.ZERO_AND_PARITY)
     count = _widened(code, source)
     for run in (1 << n for n in range(source.width.bit_length() - 1)):
         upper = code.copy(count)

@@ -68,7 +68,8 @@ def element(code: Code, copies: bool, width: int) -> None:
 
 
 def _store(code: Code, target: Operand, value: Operand) -> None:
-    blind(code, target, value)
+    if code.channels.silent_stores:
+        blind(code, target, value)
     code.put("mov", target, value)
 
 

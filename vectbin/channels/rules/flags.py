@@ -8,6 +8,7 @@ from vectbin.rewrite.stub import Refusal
 
 CF, OF, ZF, SF, PF, AF = (int(getattr(RflagsBits, name)) for name in ("CF", "OF", "ZF", "SF", "PF", "AF"))
 OF_RESULT = ZF | SF | PF
+ZERO_AND_PARITY = "the zero and parity flags are both live, and may be as no arithmetic could leave them"
 _SETTERS = {CF: "setb", OF: "seto", ZF: "sete", SF: "sets", PF: "setp"}
 _LOWEST = -(1 << 31)
 

@@ -31,6 +31,10 @@ def rename(code: Code, job: Job) -> None:
     code.lower(code, Job(line._replace(name=prefix + new), unlisted=False, silent=job.silent))
 
 
+def movnti(code: Code, job: Job) -> None:
+    code.lower(code, Job(job.line._replace(name="mov"), silent=job.silent))
+
+
 def movss(code: Code, job: Job) -> None:
     line = job.line
     if line.mask:

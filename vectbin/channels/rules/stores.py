@@ -2,7 +2,7 @@
 
 from vectbin.channels.code import Code, Job
 from vectbin.channels.lines import RSP, Line, Operand, memory
-from vectbin.channels.rules import floats
+from vectbin.channels.rules import flags, floats
 from vectbin.rewrite.stub import Refusal
 
 _WHOLE = ("movdq", "movap", "movup", "movntdq", "movntp")
@@ -19,6 +19,9 @@ def store(code: Code, job: Job) -> None:
         source = code.loaded(target)
         blind(code, memory(RSP, -8), source)
         code.put("push", source)
+    elif name == "mov" and target.width == 8 and job.kept:
+        _blind_byte_keeping_flags(code, *line.operands)
+        code.add(line)
     elif name in ("mov", "movnti"):
         blind(code, *line.operands)
         code.add(line)
@@ -32,10 +35,10 @@ def store(code: Code, job: Job) -> None:
         code.add(line)
     elif name in floats.HALVES:
         floats.store_half(code, job)
-    elif name.startswith(("set", "pextr")) and not (name == "pextrw" and code.encoding == "legacy"):
+    elif name.startswith(("set", "pextr")):
         value = code.scratch(8 if name.startswith("set") else max(target.width, 32))
         code.put(line.name, value, *line.operands[1:])
-        code.do("mov", target, value.at(target.width))
+        code.lower(code, Job(Line("mov", (target, value.at(target.width))), kept=job.kept))
     elif name.startswith(_NARROWING) and target.width >= 32:
         value = code.scratch(max(target.width, 128))
         code.lower(code, Job(line._replace(operands=(value, *line.operands[1:])), unlisted=job.unlisted))
@@ -61,15 +64,39 @@ def blind(code: Code, target: Operand, new: Operand) -> None:
         code.put("mov", target, value)
 
 
-def blind_without_scratch(code: Code, target: Operand, new: Operand) -> None:
-    """For a spill, when no register is free. It changes the flags."""
-    first = target.at(8)
+def _blind_byte_keeping_flags(code: Code, target: Operand, new: Operand) -> None:
+    """Only vector instructions can mix the bits of two bytes without changing a flag."""
+    mixed, other = code.scratch(128), code.scratch(128)
     with code.blinding():
-        code.put("cmp", first, 0)
-        code.put("sete", first)
-        code.put("mov", first, 2)
-        code.put("test", new.at(8), new.at(8))
-        code.put("sete", first)
+        for vector, source in ((mixed, target), (other, new)):
+            code.vector("movd", vector, code.copy(source, 8).at(32))
+        code.update("pxor", mixed, other)
+        code.update("por", mixed, code.lanes(1, 8, 128))
+        code.update("pxor", mixed, code.lanes(0xFE, 8, 128))
+        value = code.scratch(32)
+        code.vector("movd", value, code.update("pxor", mixed, other))
+        code.put("mov", target, value.at(8))
+
+
+def blind_without_scratch(code: Code, target: Operand, new: Operand, kept: int) -> None:
+    """For a spill, when no register is free. A flag takes the place of one, so only one other can be `kept`."""
+    first = target.at(8)
+    if kept not in (0, flags.ZF, flags.CF):
+        raise Refusal("no register or flag is free here, so a spill could be a silent store")
+    with code.blinding():
+        if kept == flags.CF:
+            code.put("inc", first)
+            code.put("sete", first)
+            code.put("mov", first, 2)
+            code.put("inc", new.at(8))
+            code.put("dec", new.at(8))
+            code.put("sete", first)
+        else:
+            code.put("bt", target.at(16), 0)
+            code.put("setae", first)
+            code.put("mov", first, 2)
+            code.put("bt", new.at(32), 0)
+            code.put("setae", first)
 
 
 def blind_low_part(code: Code, target: Operand, new: Operand) -> None:

@@ -1,0 +1,1 @@
+"""The instruction-level channels."""
