@@ -106,6 +106,8 @@ class VerifyReport:
     """How many hardened sites there are in the targets that were run. None if the file does not list them."""
     unreached: tuple[Unreached, ...] = ()
     notes: tuple[str, ...] = ()
+    expects_leak: bool = False
+    """Whether the analysis or the file's record knows of a site at which the original should be seen to leak."""
 
     @property
     def untested(self) -> str | None:
@@ -116,6 +118,8 @@ class VerifyReport:
             return "no input is secret"
         if self.sites == len(self.unreached) > 0 or all(c.misses_sites for c in self.checks if c.secrets_traced):
             return "no secret-dependent site was reached"
+        if self.expects_leak and not any(check.original_leaks for check in self.checks):
+            return "the original has sites, and these inputs make none of them leak"
         return None
 
     @property

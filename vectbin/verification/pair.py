@@ -42,6 +42,8 @@ class Pair:
         old, new = load(original), load(hardened)
         if old.hardened and not new.hardened:
             raise InputError(f"{original} is hardened and {hardened} is not; give the original first")
+        if old.hardened and old.data == new.data:
+            raise InputError(f"{original} and {hardened} are the same hardened file; give the original first")
         if old.is_program != new.is_program:
             raise InputError(f"one of {original} and {hardened} is a program and the other a library")
         record, policy, notes = read_record(new), resolve(request, old), []

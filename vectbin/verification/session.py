@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from vectbin.analysis.assertions import apply_assertions
 from vectbin.analysis.entries import entry_points
 from vectbin.analysis.findings import analyse
 from vectbin.analysis.wholesale import summarizer_for
@@ -35,6 +36,8 @@ from vectbin.verification.trace import Reader
 from vectbin.verification.translate import Translator
 from vectbin.verification.watchdog import Watchdog
 
+_OBSERVED = ("load", "store", "branch", "division")
+
 
 class Session:
     def __init__(self, pair: Pair, timed: bool, seconds: float, progress: Callable[[str, int, int], None]) -> None:
@@ -42,6 +45,7 @@ class Session:
         self._program = Program(pair.original)
         self._moved = moved_functions(pair.original, pair.hardened)
         self._notes = list(pair.notes)
+        self._expects_leak = any(site.kind in _OBSERVED for site in (pair.record.sites if pair.record else ()))
 
     def run(self) -> VerifyReport:
         pair = self._pair
@@ -52,6 +56,8 @@ class Session:
         sites, unreached = self._coverage(variants, finished)
         if pair.hardened.hardened and pair.record is None:
             self._notes.append("The file does not list its hardened sites, so it is not known which were reached.")
+        if remaining := sum(site.status == "remaining" for site in (pair.record.sites if pair.record else ())):
+            self._notes.append(f"The file still has {count(remaining, 'remaining site')}, whatever the checks show.")
         return VerifyReport(
             *pair.names,
             sha256(pair.original),
@@ -62,6 +68,7 @@ class Session:
             sites,
             unreached,
             tuple(dict.fromkeys(self._notes)),
+            self._expects_leak,
         )
 
     @cached_property
@@ -100,6 +107,7 @@ class Session:
 
     def _by_calls(self, variants: Variants) -> Iterator[Finished]:
         shapes, arena, uncalled = self._shapes(), Arena(), []
+        self._expects_leak |= any(shape.sites for _, _, shape in shapes)
         if fixed := [secret for secret in self._pair.policy.globals if not can_vary(secret, self._pair.original)]:
             reason = "read-only, behind a pointer or of unknown size"
             self._notes.append(f"{count(len(fixed), 'secret global')} could not be varied, being {reason}.")
@@ -148,6 +156,8 @@ class Session:
             analysis = analyse(
                 summarizer_for(self._program, policy), policy, entries, partial(self._progress, "analysing")
             )
+            # Only for its errors: a waived site is still one that the inputs should reach.
+            apply_assertions(replace(analysis, assumptions=set()), policy)
             return [
                 (function, given, shape_of(analysis, policy, function, given))
                 for function in self._entries
