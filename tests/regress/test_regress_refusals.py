@@ -77,3 +77,19 @@ def test_manifest_saved_on_windows(encoding):
     clean = read_manifest(Path("m.toml"))
     Path("m.toml").write_bytes(GOOD.replace("\n", "\r\n").encode(encoding))
     assert read_manifest(Path("m.toml")) == clean
+
+
+@pytest.mark.parametrize("name", ["foo.so", "foo.toml"])
+def test_input_behind_a_placeholder_is_no_destination(name, capsys):
+    Path("m.toml").write_text('version = 1\n[[file]]\nname = "foo"\npath = "{name}.so"\npolicy = "{name}.toml"\n')
+    Path(name).write_text("kept")
+    assert main(["regress", "m.toml", "--junit", name]) == 2
+    assert "the same file as" in capsys.readouterr().err
+    assert Path(name).read_text() == "kept"
+
+
+def test_keeping_beside_the_input_names_the_cause(capsys):
+    Path("m.toml").write_text(GOOD)
+    Path("libfoo.so").touch()
+    assert main(["regress", "m.toml", "--keep", "."]) == 2
+    assert "cannot make the folder" in capsys.readouterr().err

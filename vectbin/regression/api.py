@@ -43,14 +43,16 @@ def regress(
     listed = read_manifest(Path(manifest))
     entries = _select(listed.entries, list(only))
     snapshots = read_baseline(listed.baseline)
-    inputs = {f"file {entry.name}": entry.folder / entry.path for entry in listed.entries}
-    inputs |= {f"policy of {entry.name}": entry.folder / entry.policy for entry in listed.entries if entry.policy}
+    inputs = {f"file {entry.name}": _input(entry, entry.path, keep) for entry in listed.entries}
+    inputs |= {f"policy of {one.name}": _input(one, one.policy, keep) for one in listed.entries if one.policy}
     delivery = Delivery({"manifest": manifest, **inputs, **({} if update else {"baseline": listed.baseline})})
     baseline_path = delivery.claim("baseline", listed.baseline) if update else None
     junit_path = None if junit is None else delivery.claim("JUnit file", junit)
 
     with tempfile.TemporaryDirectory(prefix="vectbin-") as scratch:
         work = Path(scratch) if keep is None else _folder(keep)
+        for entry in entries:
+            _folder(work / entry.name / "hardened")
         trials = [(entry, snapshots.get(entry.name), work / entry.name, Path(scratch)) for entry in entries]
         done = run_all(trials, jobs, progress or (lambda stage, done, total: None))
 
@@ -64,6 +66,12 @@ def regress(
         text = to_json({entry.name: snapshots[entry.name] for entry in listed.entries if entry.name in snapshots})
         destinations.write_atomically(baseline_path, text.encode(), destinations.report_mode())
     return report
+
+
+def _input(entry: Entry, path: str, keep: StrPath | None) -> Path:
+    """Without `keep`, a file in `{work}` is in a folder that no destination can name."""
+    path = path.replace("{name}", entry.name)
+    return entry.folder / (path if keep is None else path.replace("{work}", str(Path(keep).absolute() / entry.name)))
 
 
 def _select(entries: list[Entry], names: list[str]) -> list[Entry]:

@@ -59,7 +59,6 @@ class _Trial:
 
     def run(self, old: Snapshot | None) -> Iterator[Item]:
         entry = self._entry
-        (self._work / "hardened").mkdir(parents=True, exist_ok=True)
         if entry.build:
             built = run_command(fill(entry.build, self._values), entry.folder, _BUILD_SECONDS)
             if built.problem:
