@@ -33,6 +33,8 @@ def rescan(
     entries = record.entry_points
     if policy is not None and not policy.whole_file:
         entries = entry_points(Program(image), policy)
+    elif policy is not None:
+        entries = _widened(image, record, policy)
     claims = _Claims(record)
     reports, reached, broken = [], set[int](), set[int]()
     for variant in record.variants:
@@ -66,6 +68,15 @@ def rescan(
         targets=record.targets,
         rescan=Rescan(record.input_sha256, record.tool_version, confirmed, len(found)),
     )
+
+
+def _widened(image: Image, record: Record, policy: Policy) -> tuple[int, ...]:
+    """The entry points of a whole-file policy, which the run that hardened the file need not have had."""
+    found = set(policy.named)
+    if not record.policy.whole_file:
+        added = [image.segment_at(variant.stretches[0].start) for variant in record.variants if variant.stretches]
+        found |= {entry for entry in entry_points(Program(image), policy) if image.segment_at(entry) not in added}
+    return tuple(sorted(found.union(record.entry_points)))
 
 
 class _Claims:

@@ -149,3 +149,9 @@ def test_any_value_in_a_record_is_read_or_refused(output):
         except vectbin.InputError:
             refused += 1
     assert refused > 250
+
+
+def test_a_whole_file_policy_reaches_what_was_not_hardened(output, tmp_path):
+    (tmp_path / "all.toml").write_text("version = 1\n")
+    report = vectbin.scan(output, policy=tmp_path / "all.toml")
+    assert (report.exit_status, {site.function for site in report.sites}) == (1, {"store_at"})
