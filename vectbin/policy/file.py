@@ -17,11 +17,28 @@ _KEYS = (
     *("version", "build_id", "whole_file", "main", "functions", "secret", "public", "inputs", "declassify", "owned"),
     *("ranges", "tables", "loops", "waive", "verify"),
 )
+_VERIFY_KEYS = ("command", "secret_bytes", "skip", "calls")
+_CALL_KEYS = ("function", "sizes", "values", "ranges", "setup", "returns")
 
 
 def read_policy(path: Path) -> Request:
     data = source.read_bytes(path)
-    return replace(parse_policy(source.decode(data, str(path)), str(path)), sha256=hashlib.sha256(data).hexdigest())
+    request = parse_policy(source.decode(data, str(path)), str(path))
+    if request.verify:
+        check_verify_keys(request.verify)
+    return replace(request, sha256=hashlib.sha256(data).hexdigest())
+
+
+def check_verify_keys(table: Table) -> None:
+    """For every command, since TOML puts a line added at the end of the file into the last table."""
+    calls = table.value.get("calls")
+    listed = enumerate(calls) if isinstance(calls, list) else ()
+    tables = [(table.table("calls", n), _CALL_KEYS) for n, call in listed if isinstance(call, dict)]
+    for holder, known in ((table, _VERIFY_KEYS), *tables):
+        for key, value in holder.value.items():
+            if key in _KEYS and (key not in known or isinstance(value, list)):
+                raise holder.error(f"'{key}' is under a [verify] heading; move it above the first heading", key)
+        holder.check_keys(known)
 
 
 def parse_policy(text: str, name: str) -> Request:

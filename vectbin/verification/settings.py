@@ -43,10 +43,10 @@ class Settings:
 
 
 def read_settings(table: Table | None, image: Image) -> Settings:
+    """`read_policy` has checked the keys."""
     settings = Settings()
     if table is None:
         return settings
-    table.check_keys(("command", "secret_bytes", "skip", "calls"))
     if "command" in table.value:
         with blame(table.where("command")):
             settings.command = split_command(table.value["command"])
@@ -59,7 +59,6 @@ def read_settings(table: Table | None, image: Image) -> Settings:
         settings.origins.setdefault(function, table.where("skip", position))
     for position, _ in enumerate(_list(table, "calls", dict, "tables, each under [[verify.calls]]")):
         call = table.table("calls", position)
-        call.check_keys(("function", "sizes", "values", "ranges", "setup", "returns"))
         if not isinstance(call.value.get("function"), str):
             raise call.error('name the entry point, as in function = "foo_encrypt"', "function")
         function = _function(call.value["function"], call.where("function"), image)
