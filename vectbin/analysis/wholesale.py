@@ -27,6 +27,8 @@ _SMALLEST_BATCH, _LARGEST_BATCH, _BATCHES = 500, 4000, 12
 """In instructions, and the number that a level is split into between those limits."""
 _FORKS = 500
 """In a very large file a fork takes longer, so no batch need be less than this part of it."""
+_THUNK = 2
+"""The instructions of a function that only jumps to another, and so stands for it."""
 _COMMON = 4
 """An instruction that occurs this often is lifted once, before the workers start."""
 
@@ -78,7 +80,8 @@ class Wholesale(Summarizer):
         if why := self.unfollowed.get((caller, callee)):
             raise Unavailable(why)
         try:
-            if caller in self._shallow or self._is_heavy(summary := self.of(callee)):
+            summary = self.of(callee)
+            if caller in self._shallow or (self._is_heavy(summary) and self.graph.size(caller) > _THUNK):
                 raise Unavailable(triage.SEPARATE)
         except Unavailable as reason:
             self.unfollowed[caller, callee] = str(reason)
