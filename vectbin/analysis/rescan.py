@@ -31,10 +31,13 @@ class Rescan(Wholesale):
     ) -> None:
         super().__init__(program)
         self._first, self._changed, self._origin = first, changed, origin
+        self._in_full = False
         self._done |= {key: None for key, summary in first._done.items() if summary is None}
 
     def prepare(self, entries: tuple[int, ...], progress: Callable[[int, int], None]) -> tuple[int, ...]:
-        if self.watch:  # it sees more than the first scan did, so all that leads to a copy must be run again
+        # A watcher sees more than the first scan did, and a recalled first scan has no summaries to stand in.
+        self._in_full = bool(self.watch) or not any(self._first._done.values())
+        if self._in_full:
             self.adopt(self._first, self._changed)
             self.summarize_all((entry for entry in entries if (entry, ()) not in self._done), self._callees, progress)
         else:
@@ -44,7 +47,7 @@ class Rescan(Wholesale):
     def follow(self, caller: int, callee: int) -> Summary:
         if why := self._why_not(caller, callee):
             raise Unavailable(why)
-        return self.of(callee if self.watch or self._is_inward(caller, callee) else self._origin(callee))
+        return self.of(callee if self._in_full or self._is_inward(caller, callee) else self._origin(callee))
 
     def _check_copies(self, entries: dict[int, int], progress: Callable[[int, int], None]) -> None:
         """`entries` gives the new address of each entry point."""

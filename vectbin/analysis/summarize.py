@@ -19,7 +19,7 @@ from vectbin.analysis.rules import ABORTING_PATHS, FORWARD_INDEX, KNOWN_TARGETS,
 from vectbin.analysis.secrets import callers_first
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import StrictMemory
-from vectbin.analysis.summary import Guess, Seeds, Summary
+from vectbin.analysis.summary import Guess, Seeds, Shortcuts, Summary
 from vectbin.analysis.values import Value
 from vectbin.analysis.wording import describe_bytes
 from vectbin.policy.model import Policy
@@ -88,6 +88,9 @@ class Summarizer:
         summarizer = Summarizer(program)
         summarizer.adopt(self, changed)
         return summarizer
+
+    def shortcuts(self) -> Shortcuts | None:
+        return None
 
     def adopt(self, other: "Summarizer", changed: Container[int]) -> None:
         """Take over the summaries of a file with the same code, save those that lead to a `changed` function."""

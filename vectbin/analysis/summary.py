@@ -31,6 +31,14 @@ class Guess(NamedTuple):
     labels: int | None = None
 
 
+class Shortcuts(NamedTuple):
+    """What a whole-file run on a large file left out. A later scan of its output must leave out the same."""
+
+    unfollowed: tuple[tuple[int, int, str], ...]
+    """A caller, a callee and the reason."""
+    given_up: tuple[int, ...]
+
+
 @dataclass(eq=False)
 class Summary:
     function: Function

@@ -15,7 +15,7 @@ from vectbin.analysis.call_graph import CallGraph, Edge, levels
 from vectbin.analysis.calls import RECURSIVE, Unavailable
 from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.summarize import Summarizer
-from vectbin.analysis.summary import Seeds, Summary
+from vectbin.analysis.summary import Seeds, Shortcuts, Summary
 from vectbin.policy.model import Policy
 from vectbin.program.function import Ending, Function
 from vectbin.program.jump_tables import JumpTables
@@ -75,6 +75,10 @@ class Wholesale(Summarizer):
         from vectbin.analysis.rescan import Rescan  # it builds on this class
 
         return Rescan(program, self, changed, origin)
+
+    def shortcuts(self) -> Shortcuts:
+        given_up = sorted(address for (address, _), summary in self._done.items() if summary is None)
+        return Shortcuts(tuple(sorted((*edge, why) for edge, why in self.unfollowed.items())), tuple(given_up))
 
     def follow(self, caller: int, callee: int) -> Summary:
         if why := self.unfollowed.get((caller, callee)):
@@ -207,6 +211,16 @@ class Wholesale(Summarizer):
 
 def summarizer_for(program: Program, policy: Policy) -> Summarizer:
     return Wholesale(program) if policy.whole_file and triage.is_large(program) else Summarizer(program)
+
+
+def recalled(program: Program, shortcuts: Shortcuts | None) -> Summarizer:
+    """In place of the first scan, of which an output keeps only this much. It serves to make a `successor`."""
+    if shortcuts is None:
+        return Summarizer(program)
+    first = Wholesale(program)
+    first.unfollowed = {(caller, callee): why for caller, callee, why in shortcuts.unfollowed}
+    first._done = {(address, ()): None for address in shortcuts.given_up}
+    return first
 
 
 class _NoProposals(JumpTables):
