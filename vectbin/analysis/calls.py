@@ -193,10 +193,24 @@ class Caller:
                 if Callee() not in callees:
                     self.guesses[FUNCTION_POINTERS, f"the pointer at {self.program.name(root.key)}"] = None
                 return callees
+            table = root.parent
+            if table and table.parent == GLOBALS and reach == roots.ZERO and not (root.is_many or table.is_many):
+                return self._through_table(table, root.key)
         except Unavailable:
             return [Callee()]
         self.has_open_calls |= root.kind is Kind.INPUT and root.lineage()[0] not in (GLOBALS, FRAME)
         return [Callee()]
+
+    def _through_table(self, pointer: Root, offset: int) -> list[Callee]:
+        """A global pointer to one of the file's tables of functions, as when a library picks an implementation."""
+        tables = [part for part in self.summaries.stored_in(pointer.key).pointers if part[0] != pointer]
+        if not tables or not all(root.in_file and reach.exact for root, reach in tables):
+            return [Callee()]
+        slots = (root.key + reach.low + offset for root, reach in tables)
+        callees = [callee for slot in slots for callee in self._all_callees(self.summaries.stored_in(slot))]
+        if Callee() not in callees:
+            self.guesses[FUNCTION_POINTERS, f"the table behind the pointer at {self.program.name(pointer.key)}"] = None
+        return callees
 
     def _all_callees(self, value: Value | None, itself: Root | None = None) -> list[Callee]:
         parts = [part for part in (value.pointers if value else ()) if part[0] != itself]
