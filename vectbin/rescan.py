@@ -10,6 +10,7 @@ from functools import partial
 
 from vectbin.account import account
 from vectbin.analysis.findings import Analysis, Finding, entry_points
+from vectbin.analysis.wholesale import recalled
 from vectbin.elf.image import Image
 from vectbin.emit.link import Output
 from vectbin.emit.marks import Mark
@@ -35,12 +36,13 @@ def rescan(
         entries = entry_points(Program(image), policy)
     elif policy is not None:
         entries = _widened(image, record, policy)
+    first = recalled(Program(image), record.shortcuts if (policy or record.policy).whole_file else None)
     claims = _Claims(record)
     reports, reached, broken = [], set[int](), set[int]()
     for variant in record.variants:
         output, stage = _output(image, variant), partial(progress, f"scanning {variant.target}")
         analysis, suspects = scan_again(
-            image, policy or record.policy, entries, record.decided, output, stage, channels=options.channels
+            image, policy or record.policy, entries, record.decided, output, stage, (first, ()), options.channels
         )
         suspects = [suspect for suspect in suspects if not claims.admits(suspect, analysis.summarizer.program)]
         findings = [claims.explained(suspect, variant.target) for suspect in suspects]

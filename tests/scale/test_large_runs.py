@@ -88,6 +88,12 @@ def test_the_bytes_do_not_depend_on_the_number_of_workers(library, report, tmp_p
     assert again.sites == report.sites
 
 
+def test_a_scan_of_the_output_follows_the_calls_that_the_run_did(report, monkeypatch):
+    monkeypatch.setattr(triage, "_MAX_WEIGHT", 0)  # as sweeps make a copy's summary heavier than the original's
+    again = vectbin.scan(report.output)
+    assert (again.rescan.confirmed, again.rescan.unexpected) == (len(report.hardened), 0)
+
+
 def _break_the_copy_of_substitute(monkeypatch, report, change):
     """Its secret is an argument passed by value, which the second scan knows of only from the caller."""
     (site,) = (site for site in report.hardened if site.secret.startswith("light:"))

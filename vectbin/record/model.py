@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from vectbin.analysis.labels import Source
+from vectbin.analysis.summary import Shortcuts
 from vectbin.emit.marks import Role
 from vectbin.options import Options, Target
 from vectbin.policy.model import Policy
@@ -84,6 +85,7 @@ class Record:
     assumptions: tuple[Assumption, ...]
     variants: tuple[Variant, ...]
     """The best first."""
+    shortcuts: Shortcuts | None = None
 
     @property
     def targets(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Any, get_args
 from vectbin.analysis.labels import Source, SourceKind
 from vectbin.analysis.roots import Kind as RootKind
 from vectbin.analysis.roots import Root
+from vectbin.analysis.summary import Shortcuts
 from vectbin.elf.image import Image
 from vectbin.emit.marks import Role
 from vectbin.errors import InputError
@@ -70,7 +71,15 @@ def _record(document: object, image: Image) -> Record:
         functions=tuple(_functions(document)),
         assumptions=tuple(Assumption(*row) for row in _rows(document, "assumptions", str, str, str)),
         variants=variants,
+        shortcuts=_shortcuts(document.get("shortcuts") if isinstance(document, dict) else None),
     )
+
+
+def _shortcuts(table: object) -> Shortcuts | None:
+    if table is None:
+        return None
+    unfollowed = ((caller, callee, why) for caller, callee, why in _rows(table, "unfollowed", int, int, str))
+    return Shortcuts(tuple(unfollowed), tuple(_list(table, "given_up", int)))
 
 
 def _options(options: object) -> Options:

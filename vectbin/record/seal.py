@@ -42,6 +42,7 @@ def seal(
         functions=report.functions,
         assumptions=report.assumptions,
         variants=tuple(Variant(output.target, output.entries, tuple(_stretches(output.marks))) for output in outputs),
+        shortcuts=analysis.summarizer.shortcuts(),
     )
     data = embed(outputs[0].data, encode(record))
     return Hardened(data, replace(report, targets=record.targets), record, outputs)

@@ -37,6 +37,7 @@ def encode(record: Record) -> bytes:
         "functions": [[function.name, function.address, function.category] for function in record.functions],
         "assumptions": [[guess.rule, guess.function, guess.detail] for guess in record.assumptions],
         "variants": [_variant(variant) for variant in record.variants],
+        "shortcuts": record.shortcuts and record.shortcuts._asdict(),
     }
     return zlib.compress(json.dumps(document, separators=(",", ":")).encode(), 9)
 
