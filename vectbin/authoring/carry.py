@@ -26,6 +26,7 @@ from vectbin.policy.write import spell
 
 MISSING = "MISSING"
 """Stands for a secret's function or variable that was not found, so that the policy is refused until it is."""
+_CALLED = re.compile(r"\s*(?:arg\d+\s*=\s*)?(.+?)\s*\(")
 _ADDRESS = re.compile(r"\b0[xX][0-9a-fA-F]+\b")
 
 
@@ -137,7 +138,10 @@ class _Carrier:
     def _move_verify(self, value: Any, route: Route) -> None:
         for inner, text in _strings(value, route):
             address = _ADDRESS.search(text)
-            if address is None or "command" in inner:
+            if "command" in inner:
+                continue
+            if address is None:
+                self._check_name(inner, text)
                 continue
             is_call = "setup" in inner and text[address.end() :].lstrip().startswith("(")
             if "&0x" in text.lower():
@@ -146,6 +150,12 @@ class _Carrier:
                 found = self.function(int(address[0], 16))
                 name = self.new.name(found.addresses[0]) if found.addresses else MISSING
                 self.edits.put(inner, [text[: address.start()] + name + text[address.end() :]], found.doubt)
+
+    def _check_name(self, route: Route, text: str) -> None:
+        call = _CALLED.match(text) if "setup" in route else None
+        name = call[1] if call else text if route[-1] == "function" or "skip" in route else None
+        if name and self.new.find(name.strip()) is None:
+            self.edits.doubt(route, f"the new build has no function named {name}")
 
 
 def _with_function(item: Argument | ValueRange, function: int) -> Argument | ValueRange:
