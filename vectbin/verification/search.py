@@ -95,7 +95,10 @@ class _Search:
         return best
 
     def _variations(self, inputs: Inputs) -> Iterator[Inputs]:
-        numbers = [span for span in self._shape.numbers if isinstance(inputs.values.get(span), int)]
+        arguments = [span for span in self._shape.doubtful if not span.buffer]
+        # A length that was taken for a pointer may only make the function return an error.
+        yield from (with_value(inputs, s, DEFAULT_NUMBER) for s in arguments if inputs.values.get(s) == Pointer())
+        numbers = [span for span in (*self._shape.numbers, *arguments) if isinstance(inputs.values.get(span), int)]
         yield from (with_value(inputs, s, n) for n in _NUMBERS for s in numbers if self._suits(n, s, inputs))
         yield from (with_value(inputs, s, bounds[-1]) for s, bounds in self._shape.bounds.items() if s in numbers)
 
