@@ -13,7 +13,7 @@ import vectbin
 from tests.emit.subjects import C_TABLE, CALLER, LOOKUP, Pair, asm_library, harden
 from tests.support import build
 from tests.support.build import asm_function
-from vectbin import plan
+from vectbin import draft
 from vectbin.elf.unwind import FrameTable
 from vectbin.emit import link
 from vectbin.emit.assembler import macro_source
@@ -114,10 +114,10 @@ def test_the_second_scan_catches_a_missing_trampoline(tmp_path: Path, monkeypatc
 
 
 def test_the_second_scan_catches_a_load_that_is_put_back(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    def without_stubs(rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> Copy:
-        return lay_out(Rewritten(rewritten.function, rewritten.live, rewritten.free), frames, copied)
+    def without_stubs(rewritten: Rewritten, frames: FrameTable, copied: Container[int], **named) -> Copy:
+        return lay_out(Rewritten(rewritten.function, rewritten.live, rewritten.free), frames, copied, **named)
 
-    monkeypatch.setattr(plan, "lay_out", without_stubs)
+    monkeypatch.setattr(draft, "lay_out", without_stubs)
     _assert_second_scan_fails(tmp_path, "a secret load in the hardened site")
 
 

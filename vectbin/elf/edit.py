@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from vectbin.elf import headers as elf
-from vectbin.elf import linking
+from vectbin.elf import lief_worker, linking
 from vectbin.elf.headers import RELA, SYMBOL, Headers
 from vectbin.elf.image import Image
 from vectbin.elf.layout import Addition
 from vectbin.elf.worker import run_worker
 from vectbin.errors import InputError, InternalError
+from vectbin.isolation import can_fork, in_fork
 
 _Patch = tuple[int, bytes]
 
@@ -45,11 +46,15 @@ def edit(image: Image, addition: Addition, code_section: int | None) -> bytes:
 
 def _write_with_lief(image: Image, patches: list[_Patch], patched: bytearray) -> bytes | None:
     """None if LIEF fails, or moves or changes anything else that is loaded."""
-    result = run_worker(Path(__file__).with_name("lief_worker.py"), pickle.dumps((image.data, patches)))
-    if result.returncode:
+    if can_fork():
+        written = in_fork(lambda: lief_worker.patch(image.data, patches))
+    else:
+        result = run_worker(Path(lief_worker.__file__), pickle.dumps((image.data, patches)))
+        written = None if result.returncode else result.stdout
+    if written is None:
         return None
     try:
-        old, new = image.headers, Headers(result.stdout)
+        old, new = image.headers, Headers(written)
     except InputError:
         return None
     if new.programs != old.programs or [s.address for s in new.sections] != [s.address for s in old.sections]:

@@ -18,8 +18,7 @@ _REBUILDS = (
 )  # fmt: skip
 
 
-def main() -> None:
-    data, patches = pickle.load(sys.stdin.buffer)
+def patch(data: bytes, patches: list[tuple[int, bytes]]) -> bytes:
     lief.logging.disable()
     binary = lief.ELF.parse(io.BytesIO(data))
     if binary is None:
@@ -30,8 +29,8 @@ def main() -> None:
     config.skip_dynamic = True
     for table in _REBUILDS:
         setattr(config, table, False)
-    sys.stdout.buffer.write(binary.write_to_bytes(config))
+    return bytes(binary.write_to_bytes(config))
 
 
 if __name__ == "__main__":
-    main()
+    sys.stdout.buffer.write(patch(*pickle.load(sys.stdin.buffer)))
