@@ -22,15 +22,10 @@ def _flags(text, channels):
         return ""
     if text.endswith(" al, 9"):  # a count past the width leaves the carry undefined
         return "ZSP"
-    if channels.silent_stores and not channels.comp_simp:
-        return "COZSP"
-    return (
-        "CZS"
-        if channels.doit == 2022
-        else "COZSP"
-        if text.startswith(("add", "sub", "and", "sh")) and "x " not in text[:5]
-        else "COZS"
-    )
+    if channels.doit == 2022:
+        return "CZS"
+    saves_no_flag = channels == SILENT or text.split()[0] in ("add", "sub", "and", "or", "xor", "shl", "shr", "sar")
+    return "COZSP" if saves_no_flag else "COZS"
 
 
 def _cases(texts, channels, **more):

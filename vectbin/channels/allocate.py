@@ -196,12 +196,13 @@ def _colour(lines: Sequence[Line]) -> tuple[dict[int, int], int, int]:
     """For each virtual register, which of its bank it is; and how many general and vector registers that takes."""
     named = [{r.number: r.kind for r in line.registers() if r.number >= FIRST_VIRTUAL} for line in lines]
     last = {virtual: n for n, virtuals in enumerate(named) for virtual in virtuals}
-    places = {line.name[:-1]: n for n, line in enumerate(lines) if line.name.endswith(":")}
+    heads: dict[str, int] = {}
     for n, line in enumerate(lines):
-        head = places.get(line.operands[0].symbol, n) if line.operands and line.operands[0].kind == "label" else n
-        last |= {
-            virtual: n for virtuals in named[: head * (head < n)] for virtual in virtuals if head <= last[virtual] < n
-        }
+        if line.name.endswith(":"):
+            heads[line.name[:-1]] = n
+        elif line.operands and (head := heads.get(line.operands[0].symbol)):
+            # What a loop uses but did not make must last until its jump back.
+            last |= {virtual: n for virtuals in named[:head] for virtual in virtuals if head <= last[virtual] < n}
     colours: dict[int, int] = {}
     holding: dict[str, list[int]] = {"general": [], "vector": []}
     for n, virtuals in enumerate(named):

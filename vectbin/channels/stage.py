@@ -130,9 +130,8 @@ def _draft(
     image, copies = first.summarizer.program.image, [*plan.copies, *plain]
     output = Output(image.data, {}, [], False, target)
     if copies:
-        output = link(
-            image, copies, plan.trampolines, plan.pool, {copy.function: copy.label for copy in copies}, target
-        )
+        names = {copy.function: copy.label for copy in copies}
+        output = link(image, copies, plan.trampolines, plan.pool, names, target)
     earlier, stage = (first.summarizer, ()), partial(progress, "analysing instructions")
     linked = parse(image.path, output.data)
     analysis, exposures = analyse_output(linked, policy, first.entries, first.decided, output, stage, earlier, channels)
