@@ -91,11 +91,11 @@ def _rule(code: Code, job: Job) -> Rule | None:
         rule = _SIMPLIFIABLE.get(name, _without_replacement)
     elif channels.silent_stores and job.silent and writes:
         rule = stores.store
+    if any(operand.kind == "other" for operand in line.operands):
+        return _without_replacement  # it cannot even be written out again
     if rule is None:
         return None
     if writes and name in ("xchg", "xadd", "cmpxchg"):
-        return _without_replacement
-    if any(operand.kind == "other" for operand in line.operands):
         return _without_replacement
     if any(operand.kind == "high byte" for operand in line.operands):
         return _through_low_bytes

@@ -26,7 +26,7 @@ def rename(code: Code, job: Job) -> None:
         suffix = ("q" if double else "d") * bool(is_evex)
         new = _LOGIC[name[:-2]] + suffix if name[:-2] in _LOGIC else _UNPACKS.get(name, "punpcklqdq")
     if line.broadcast:
-        left, right = sources(code, job)
+        left, right = sources(code, job, line.operands[-1].width * (name[:-2] in _LOGIC))
         line = line._replace(operands=(line.operands[0], left, right), broadcast=False)
     code.lower(code, Job(line._replace(name=prefix + new), unlisted=False, silent=job.silent))
 
@@ -87,7 +87,7 @@ def store_half(code: Code, job: Job) -> None:
 
 def extreme(code: Code, job: Job) -> None:
     """The list has the unsigned minimum and maximum of dwords, but not the signed ones."""
-    left, right = sources(code, job)
+    left, right = sources(code, job, 32)
     sign = code.lanes(1 << 31, 32, left.width)
     name = job.line.name.removeprefix("v").replace("sd", "ud")
     result = code.update(name, code.binary("pxor", left, sign), code.binary("pxor", right, sign))

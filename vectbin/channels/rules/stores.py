@@ -41,7 +41,9 @@ def store(code: Code, job: Job) -> None:
         code.lower(code, Job(Line("mov", (target, value.at(target.width))), kept=job.kept))
     elif name.startswith(_NARROWING) and target.width >= 32:
         value = code.scratch(max(target.width, 128))
-        code.lower(code, Job(line._replace(operands=(value, *line.operands[1:])), unlisted=job.unlisted))
+        # Only the EVEX form can name every register that `value` may get.
+        narrowing = line.name.replace("128", "32x4") if code.encoding == "evex" else line.name
+        code.lower(code, Job(Line(narrowing, (value, *line.operands[1:])), unlisted=job.unlisted))
         whole = "vmovdqu64" if code.encoding == "evex" else "vmovdqu"
         code.do({32: "vmovd", 64: "vmovq"}.get(target.width, whole), target, value)
     else:

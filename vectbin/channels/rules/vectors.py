@@ -8,10 +8,14 @@ _LETTERS = {bits: letter for letter, bits in LANE_BITS.items()}
 FACTOR_BITS = {"pmullw": 16, "pmulld": 32, "pmullq": 64, "pmuludq": 32, "pmuldq": 32}
 
 
-def sources(code: Code, job: Job) -> tuple[Operand, Operand]:
-    """The two vector sources, in registers."""
+def sources(code: Code, job: Job, lane: int = 0) -> tuple[Operand, Operand]:
+    """The two vector sources, in registers. With the width of a `lane`, memory that is masked off is not read."""
     line = job.line
     left, right = [operand for operand in line.operands if operand.kind != "number"][-2:]
+    if lane and line.mask and right.kind == "memory":
+        held, name = code.scratch(left.width), f"vpbroadcast{_LETTERS[lane]}" if line.broadcast else f"vmovdqu{lane}"
+        code.put(name, held, right, mask=line.mask, zeroing=True)
+        return left, held
     if not line.broadcast:
         return left, code.loaded(right)
     spread = code.scratch(left.width)
@@ -31,7 +35,7 @@ def add_or_subtract(code: Code, job: Job) -> None:
     """It subtracts two numbers whose sum is `-b` or `b`. One is odd, and the other has a bit set above the lowest."""
     name = job.line.name.removeprefix("v")
     lane, subtract = LANE_BITS[name[-1]], f"psub{name[-1]}"
-    left, right = sources(code, job)
+    left, right = sources(code, job, lane)
     width, top = left.width, 1 << lane - 1
     into = None if job.line.mask else job.line.operands[0]
 
@@ -54,7 +58,7 @@ def multiply(code: Code, job: Job) -> None:
     name = job.line.name.removeprefix("v")
     bits, widening = FACTOR_BITS[name], name.endswith("dq")
     letter = _LETTERS[bits]
-    left, right = sources(code, job)
+    left, right = sources(code, job, 64 if widening else bits)
 
     def lanes(value: int, lane: int = bits) -> Operand:
         return code.lanes(value, lane, left.width)
