@@ -73,3 +73,5 @@ def test_thousands_of_sites_whose_names_are_markup(tab, built_library):
     assert column(tab, "sites", 2)[0] == hex(4999 - 30)
     tab.evaluate("const box = document.querySelector('input'); box.value = 'IMG 0x1387'; box.oninput()")
     assert column(tab, "sites", 2) == ["0x1387"]
+    tab.evaluate("box.value = 'no such name'; box.oninput()")
+    assert tab.evaluate("document.getElementById('site').textContent") == ""

@@ -31,7 +31,8 @@ class Section:
 def fit(sections: Sequence[Section], rows: int) -> list[str]:
     """At least one item of each section that has any, then more in turn while they fit."""
     sections = [section for section in sections if section.items]
-    turns = [index for index, section in enumerate(sections) for _ in range(section.share)]
+    paced = (((n + 1) / section.share, index) for index, section in enumerate(sections) for n in range(section.share))
+    turns = [index for _, index in sorted(paced)]
 
     def lines(shown: list[int]) -> list[str]:
         return [line for section, number in zip(sections, shown, strict=True) for line in section.lines(number)]

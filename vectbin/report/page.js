@@ -161,7 +161,8 @@ function start() {
       element("button", { title: "Remove this filter", onclick: () => narrow(name, null) }, `\u00d7 ${value.name ?? value.text}`)));
     if (shown.length && !shown.includes(chosen)) chosen = shown[0];
     siteTable.fill(shown);
-    describe(chosen);
+    if (shown.length) describe(chosen);
+    else document.getElementById("site").replaceChildren();
   }
 
   function narrow(name, value) {

@@ -56,8 +56,9 @@ def _text(text: object) -> str:
 
 
 def _list(summary: str, items: Iterable[str]) -> str:
-    rows = "".join(f"<li>{_text(item)}</li>" for item in items)
-    return f'<details><summary>{_text(summary)}</summary><ul class="names">{rows}</ul></details>'
+    """One block of text: a whole library has 100,000 assumptions, and an element for each is slow to load."""
+    rows = "\n".join(map(_text, items))
+    return f"<details><summary>{_text(summary)}</summary><pre>{rows}</pre></details>"
 
 
 def _summary(report: Report) -> Iterator[str]:

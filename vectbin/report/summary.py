@@ -84,7 +84,7 @@ def _reason(sites: Sequence[Site]) -> str:
 def _causes(report: Report) -> Section:
     causes = by_cause(site for site in report.sites if is_left(report, site))
     items = [[clip(f"  {len(sites)} x {cause}", COLUMNS)] for cause, sites in causes.items()]
-    return Section(f"Why sites {'would ' * headlines.is_forecast(report)}remain:", items, "cause", share=2)
+    return Section(f"Why sites {'would ' * headlines.is_forecast(report)}remain:", items, "cause", share=4)
 
 
 def _assumptions(report: Report, examples: bool) -> Section:
