@@ -65,7 +65,9 @@ class Listing:
         used = touched | kept | _sse_kept_for(survey, old_address)
         used |= 0 if _takes_rdi_or_rsi(survey, old_address) else sum(map(vector_bits, _KEPT_BY_MS_ABI))
         is_leaf = not outside and all(op.flow not in (Flow.CALL, Flow.INDIRECT_JUMP) for op in operations)
-        free = sum(bits for bits in map(vector_bits, _NO_RESULTS if is_leaf else _NO_ARGUMENTS) if not bits & used)
+        # A direct caller may leave its own arguments in place across the call, without ever naming them.
+        is_alone = is_leaf and not _callers(survey).get(survey.start_before(old_address) or 0)
+        free = sum(bits for bits in map(vector_bits, _NO_RESULTS if is_alone else _NO_ARGUMENTS) if not bits & used)
         live = {at: locations & ~free for at, locations in live_before(function, kept, returned).items()}
         read = reduce(or_, (op.instruction.rflags_read for op in operations)) | PF * (returned >> registers.SIGN & 1)
         named = (op.instruction.op_register(n) for op in operations for n in range(op.instruction.op_count))
