@@ -13,6 +13,7 @@ from vectbin.rewrite.stand_ins import is_stand_in
 
 _SMALL_WORK, _CIPHER_LOOKUPS = 2500, 8
 _FEW_LOOP_EXITS, _FEW_BRANCHES = 5, 6
+_SCHEDULE_BRANCHES = 64
 _COMBINING = (Mnemonic.ADD, Mnemonic.SUB, Mnemonic.OR, Mnemonic.XOR, Mnemonic.LEA)
 
 
@@ -20,12 +21,13 @@ def may_linearize(contexts: Contexts, function: Function, leaks: Collection[Leak
     lookups = sum(channel == "load" for _, channel in leaks)
     branches = [function.block_of[at].address for at, channel in leaks if channel == "branch"]
     is_open = any(channel == "call" for _, channel in leaks)
-    if _is_large_run(contexts):
-        # Most regions of such a function are refused, which takes long to find out.
-        regions = function.structure.regions
-        loop_exits = sum(bool(regions[block].cycle) for block in branches if block in regions)
-        if loop_exits > _FEW_LOOP_EXITS or (is_open and len(branches) > _FEW_BRANCHES):
-            return False
+    regions = function.structure.regions
+    loop_exits = sum(bool(regions[block].cycle) for block in branches if block in regions)
+    if len(branches) == len(leaks) <= _SCHEDULE_BRANCHES:
+        return True  # a key schedule that tests bits: no secret reaches an address or a call
+    # Most regions of such a function are refused, which takes long to find out.
+    if _is_large_run(contexts) and (loop_exits > _FEW_LOOP_EXITS or (is_open and len(branches) > _FEW_BRANCHES)):
+        return False
     is_cipher = lookups >= max(_CIPHER_LOOKUPS, len(branches)) and not is_open
     return is_cipher or contexts.work(function.address) <= _SMALL_WORK
 
