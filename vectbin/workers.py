@@ -9,7 +9,6 @@ import os
 import pickle
 import selectors
 import signal
-import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
 
 from vectbin.errors import InputError, InternalError, VectbinError
+from vectbin.isolation import can_fork
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,8 +38,7 @@ def jobs() -> int:
         wanted = int(asked)
     else:
         wanted = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0, _MOST_JOBS)
-    # Another thread may hold a lock at the fork, which the worker would wait for in vain.
-    return wanted if hasattr(os, "fork") and threading.active_count() == 1 else 0
+    return wanted if can_fork() else 0
 
 
 def batches(items: Sequence[Item], cost: Callable[[Item], int], size: int) -> list[list[Item]]:

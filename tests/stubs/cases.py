@@ -219,7 +219,8 @@ def _batches() -> Iterator[Case]:
         yield Case(f"many_words_{place}", f"{start}; {cut}; {uses}", method="one sweep for")
         pair = f"{start}; mov ecx, edi; movzx edx, ch; movzx ecx, cl"
         forms = "movhps xmm0, [rbx+rcx*8]; addsd xmm1, [rbx+rdx*8]; push [rbx+rcx*8]; pop r8; imul r10, [rbx+rdx*8]"
-        yield Case(f"mixed_forms_{place}", f"{pair}; {forms}", method="one sweep for")
+        # `imul` leaves most flags undefined, and some CPUs keep the old ones.
+        yield Case(f"mixed_forms_{place}", f"{pair}; {forms}; seto al; cmp r10, r8", method="one sweep for")
         sizes = "mov al, [rbx+rcx*8+1]; mov r8, [rbx+rdx*8]; mov r10w, [rbx+rcx*8+2]; pinsrd xmm0, [rbx+rdx*8+4], 1"
         yield Case(f"mixed_sizes_{place}", f"{pair}; {sizes}")
     yield from (_batch("batch", place, 16, 5) for place in ("constant", "writable"))
