@@ -7,19 +7,17 @@ that can be refused without it has been checked.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from vectbin import destinations
+from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.errors import InputError
 from vectbin.job import Job
 from vectbin.options import TARGETS, Channels, Options, Strategy, ordered_targets
 from vectbin.report.delivery import Delivery, Parcel, write_all
 from vectbin.report.model import Report
-
-StrPath = str | os.PathLike[str]
-Progress = Callable[[str, int, int], None]
 
 
 def scan(
@@ -57,9 +55,9 @@ def scan(
 
     if record := read_record(job.image):
         own, job = job.policy if job.has_policy else None, job.completed_by(record)
-        result = job.signed(rescan_image(job.image, record, own, job.options, progress or _quiet))
+        result = job.signed(rescan_image(job.image, record, own, job.options, progress or quiet))
     else:
-        result = job.signed(scan_image(job.image, job.policy, options, progress or _quiet))
+        result = job.signed(scan_image(job.image, job.policy, options, progress or quiet))
     write_all(delivery.reports(result, Listings(job.image.data)))
     return result
 
@@ -105,7 +103,7 @@ def harden(
     from vectbin.report.listings import Listings
     from vectbin.report.provenance import describe
 
-    done = harden_image(job.image, job.policy, options, progress or _quiet)
+    done = harden_image(job.image, job.policy, options, progress or quiet)
     result = replace(job.signed(done.report), output=os.fspath(output), output_file=describe(done.data))
     listings = Listings(job.image.data, done.data, done.record.variants if done.record else ())
     parcels = list(delivery.reports(result, listings))
@@ -114,7 +112,3 @@ def harden(
         parcels.append(Parcel(assembly_path, text.encode(), destinations.report_mode()))
     write_all([*parcels, Parcel(output_path, done.data, mode)])
     return result
-
-
-def _quiet(stage: str, done: int, total: int) -> None:
-    pass

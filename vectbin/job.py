@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vectbin.arguments import StrPath
 from vectbin.errors import InputError
 from vectbin.options import Options
 from vectbin.policy.file import read_policy
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from vectbin.policy.model import Policy
     from vectbin.record.model import Record
 
-StrPath = str | os.PathLike[str]
 
 _NO_RECORD = (
     "An earlier vectbin hardened this file and left no record in it, so its guards and masked accesses count as sites."

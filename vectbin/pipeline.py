@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,7 @@ from vectbin.account import account
 from vectbin.analysis.assertions import apply_assertions
 from vectbin.analysis.findings import Analysis, Finding, analyse, entry_points
 from vectbin.analysis.wholesale import summarizer_for
+from vectbin.arguments import Progress
 from vectbin.channels.stage import close_channels
 from vectbin.elf.image import Image
 from vectbin.emit.link import link_variants
@@ -27,8 +28,6 @@ from vectbin.record.seal import Hardened, seal
 from vectbin.report.model import Report
 from vectbin.rescan import rescan
 from vectbin.variants import combined, make_plans, variants
-
-Progress = Callable[[str, int, int], None]
 
 _RECURSION_LIMIT = 10_000
 """The analysis follows calls by recursion, to a depth that it limits itself."""

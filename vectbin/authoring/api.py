@@ -1,18 +1,16 @@
 """`infer_policy` and `carry_policy`. Like `scan`, they import the analysis only once the request has been checked."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from vectbin import destinations
+from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.authoring.model import CarriedPolicy
 from vectbin.errors import InputError
-from vectbin.job import StrPath
 from vectbin.policy import source
 from vectbin.policy.file import parse_policy, read_policy
 from vectbin.policy.request import from_options
-
-Progress = Callable[[str, int, int], None]
 
 
 def infer_policy(
@@ -38,7 +36,7 @@ def infer_policy(
     from vectbin.authoring.builds import load_original
     from vectbin.authoring.inferred import describe
 
-    text = describe(load_original(_path("input", file)), request, progress or _quiet)
+    text = describe(load_original(_path("input", file)), request, progress or quiet)
     _write(destination, text)
     return text
 
@@ -60,7 +58,7 @@ def carry_policy(
     from vectbin.authoring.carry import carry
 
     old, new = load_original(_path("original", original)), load_original(_path("input", file))
-    carried = carry(source.parse(text, os.fspath(policy)), request, old, new, progress or _quiet)
+    carried = carry(source.parse(text, os.fspath(policy)), request, old, new, progress or quiet)
     _write(destination, carried.text)
     return carried
 
@@ -82,7 +80,3 @@ def _write(destination: Path | None, text: str) -> None:
             destinations.write_atomically(destination, text.encode(), destinations.report_mode())
     except OSError as error:
         raise InputError(f"cannot write {destination}: {error.strerror}") from None
-
-
-def _quiet(stage: str, done: int, total: int) -> None:
-    pass

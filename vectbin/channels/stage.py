@@ -4,11 +4,12 @@ Each target's plan is linked by itself and analysed again, so the sites of added
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from vectbin.analysis.findings import Analysis
+from vectbin.arguments import Progress
 from vectbin.channels.exposure import Exposure, Kind, Step, candidates, count_steps, prune
 from vectbin.channels.sites import Sites
 from vectbin.channels.transcribe import Transcriber
@@ -26,8 +27,6 @@ from vectbin.program.recover import Program
 from vectbin.program.returned_flags import returned_flags
 from vectbin.recheck import analyse_output
 from vectbin.rewrite.stub import Refusal, Rewritten
-
-Progress = Callable[[str, int, int], None]
 
 
 @dataclass

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from vectbin import destinations
+from vectbin.arguments import Progress, quiet
 from vectbin.elf.write import write_atomically
 from vectbin.errors import InputError
 from vectbin.probe import cpu, measure, verdicts
@@ -16,8 +17,6 @@ from vectbin.probe.page import to_html
 from vectbin.probe.plans import plans
 
 _JSON_VERSION = 1
-
-Progress = Callable[[str, int, int], None]
 
 
 def probe_cpu(
@@ -31,7 +30,7 @@ def probe_cpu(
     if target not in TARGETS:
         raise InputError(f"unknown target '{target}'; choose from {', '.join(TARGETS)}")
     destination = None if report is None else _claim(os.fspath(report))
-    result = _probe(target, progress or (lambda stage, done, total: None))
+    result = _probe(target, progress or quiet)
     if destination:
         path, render = destination
         write_atomically(path, render(result).encode(), destinations.report_mode())

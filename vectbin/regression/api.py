@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vectbin import destinations
+from vectbin.arguments import StrPath, quiet
 from vectbin.errors import InputError
 from vectbin.policy.suggest import did_you_mean
 from vectbin.regression.baseline import read_baseline, to_json
@@ -15,8 +16,6 @@ from vectbin.regression.manifest import Entry, read_manifest
 from vectbin.regression.model import FileResult, RegressReport
 from vectbin.regression.workers import run_all
 from vectbin.report.delivery import Delivery
-
-StrPath = str | os.PathLike[str]
 
 
 def regress(
@@ -54,7 +53,7 @@ def regress(
         for entry in entries:
             _folder(work / entry.name / "hardened")
         trials = [(entry, snapshots.get(entry.name), work / entry.name, Path(scratch)) for entry in entries]
-        done = run_all(trials, jobs, progress or (lambda stage, done, total: None))
+        done = run_all(trials, jobs, progress or quiet)
 
     results = [_accepted(result) if update and snapshot else result for result, snapshot in done]
     snapshots |= {result.name: snapshot for result, snapshot in done if snapshot}

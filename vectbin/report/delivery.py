@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from vectbin import destinations
+from vectbin.arguments import StrPath
 from vectbin.errors import InputError
 
 if TYPE_CHECKING:
     from vectbin.report.listings import Listings
     from vectbin.report.model import Report
 
-StrPath = str | os.PathLike[str]
 
 _FORMATS = (".json", ".sarif", ".html")
 

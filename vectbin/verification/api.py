@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from vectbin import destinations
+from vectbin.arguments import StrPath, quiet
 from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.policy.file import read_policy
 from vectbin.policy.request import from_options
 from vectbin.verification.model import VerifyReport
 
-StrPath = str | os.PathLike[str]
 TIMEOUT = 60.0
 _JSON_VERSION = 1
 
@@ -64,7 +64,7 @@ def verify(
     from vectbin.verification.session import Session
 
     pair = Pair.load(os.fspath(original), os.fspath(hardened), request, channels, command, secret_bytes)
-    result = Session(pair, timing, timeout, progress or (lambda stage, done, total: None)).run()
+    result = Session(pair, timing, timeout, progress or quiet).run()
     if destination:
         destinations.write_atomically(destination, to_json(result).encode(), destinations.report_mode())
     return result
