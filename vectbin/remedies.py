@@ -29,7 +29,7 @@ class Remedies:
         """Any one line will do. First come those that get the site hardened, and last the waiver."""
         if site.reason is None:
             return site
-        lines = _advised(site.remedy or "")
+        lines = list(site.policy_lines) or _advised(site.remedy or "")
         if finding.witness and finding.channel != "unanalysed":
             summary = finding.witness[0]
             if places := self._behind(summary, summary.observed[finding.address, finding.channel]):

@@ -87,7 +87,7 @@ def _worst(outcomes: Mapping[Target, Outcome | None]) -> Outcome | None:
     refusal = next((outcome for outcome in outcomes.values() if isinstance(outcome, Refusal)), None)
     if refusal and done:
         lacking = " and ".join(target for target in outcomes if target not in done)
-        return Refusal(f"for {lacking}, {refusal}", refusal.remedy)
+        return Refusal(f"for {lacking}, {refusal}", refusal.advice)
     if len(done) < len(outcomes):
         return refusal
     worst = max(done.values(), key=lambda outcome: isinstance(outcome, Replaced) and outcome.residue is not None)

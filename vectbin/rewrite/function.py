@@ -25,8 +25,8 @@ from vectbin.rewrite.branches.frame import Anchors
 from vectbin.rewrite.branches.linear import Linear
 from vectbin.rewrite.branches.loops import has_quick_bounds, immodest
 from vectbin.rewrite.branches.region import Region, expanded
-from vectbin.rewrite.outcomes import Outcome, Replaced
-from vectbin.rewrite.passes import Leak, replace_instructions
+from vectbin.rewrite.outcomes import Leak, Outcome, Replaced
+from vectbin.rewrite.passes import replace_instructions
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal, Rewritten
 

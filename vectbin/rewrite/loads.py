@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from vectbin.analysis.advice import add_line
 from vectbin.program import registers
 from vectbin.report.model import Layout
 from vectbin.rewrite import batches, consumers, lanes, operands, sweeps
@@ -20,8 +21,7 @@ def describe(bench: Workbench, position: int) -> Lookup:
         lookup = Lookup(operation, position, size, reach, bench.extents.image)
         if reach.index is None or batches.sources(bench.terms, lookup, position, bench.live[position]):
             return lookup
-    remedy = f'add to the policy: tables = ["{operation.instruction.ip:#x}:BYTES"], with the size of the table'
-    raise Refusal(UNBOUNDED, remedy)
+    raise Refusal(UNBOUNDED, add_line("tables", f"{operation.instruction.ip:#x}:BYTES").given("the size of the table"))
 
 
 def harden_loads(bench: Workbench, lookups: Sequence[Lookup]) -> dict[int, Outcome]:

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from vectbin.analysis.execute import Channel
 from vectbin.analysis.extents import Reach
 from vectbin.analysis.ownership import Owner
 from vectbin.report.model import Bound, Layout
 from vectbin.rewrite.stub import Refusal
 
+Leak = tuple[int, Channel]
 Guess = tuple[str, str]
 """A rule of `analysis/rules.py`, and the detail of this use of it."""
 

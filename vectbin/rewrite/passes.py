@@ -8,13 +8,13 @@ from vectbin.options import Options
 from vectbin.rewrite.accesses import harden_accesses
 from vectbin.rewrite.division import harden_divisions
 from vectbin.rewrite.network.harden import harden_networks
+from vectbin.rewrite.outcomes import Leak as Leak
 from vectbin.rewrite.outcomes import Outcome
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.repeats import harden_repeats, is_repeat
 from vectbin.rewrite.stand_ins import harden_calls
 from vectbin.rewrite.stub import Refusal, Rewritten
 
-Leak = tuple[int, Channel]
 CHANNELS: tuple[Channel, ...] = ("load", "store", "division", "call", "branch")
 """Those that some pass may settle."""
 

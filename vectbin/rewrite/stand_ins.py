@@ -72,7 +72,7 @@ def harden_calls(
             benches = [Workbench(rewritten, at, extents, options, pool) for at in _callers(rewritten.function, block)]
             replacements = [found for bench in benches if (found := _replace(bench, _JOBS[name]))]
         except Refusal as refusal:
-            outcomes[address] = Refusal(f"{name} has no stand-in here, as {refusal}", refusal.remedy)
+            outcomes[address] = Refusal(f"{name} has no stand-in here, as {refusal}", refusal.advice)
             continue
         for replacement in replacements:
             replacement.install()

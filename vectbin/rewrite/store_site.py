@@ -7,9 +7,9 @@ from math import gcd
 from iced_x86 import Mnemonic
 
 from vectbin.analysis import roots
+from vectbin.analysis.advice import how_to_own
 from vectbin.analysis.extents import Reach
 from vectbin.analysis.ownership import Owner
-from vectbin.analysis.wording import how_to_own
 from vectbin.program import registers
 from vectbin.program.access import memory_operand
 from vectbin.program.operation import Flow, Operation

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
+from vectbin.analysis.advice import Advice
 from vectbin.options import Target
 from vectbin.program import registers
 from vectbin.program.function import Function
@@ -113,9 +114,13 @@ class Rewritten:
 class Refusal(Exception):
     """A site cannot be hardened. The message says why."""
 
-    def __init__(self, reason: str, remedy: str | None = None) -> None:
+    def __init__(self, reason: str, advice: Advice | str | None = None) -> None:
         super().__init__(reason)
-        self.remedy = remedy
+        self.advice = Advice(advice) if isinstance(advice, str) else advice
+
+    @property
+    def remedy(self) -> str | None:
+        return self.advice.text if self.advice else None
 
 
 def old_address(address: int) -> str:

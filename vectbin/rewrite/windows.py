@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vectbin.analysis import ranges, roots, rules
+from vectbin.analysis.advice import add_secret
 from vectbin.analysis.extents import MAX_BYTES
 from vectbin.analysis.ownership import Owner
 from vectbin.analysis.ranges import Range
@@ -11,7 +12,6 @@ from vectbin.analysis.roots import FAR, Kind, Root
 from vectbin.analysis.terms import Term
 from vectbin.analysis.wording import argument_index, describe_object
 from vectbin.elf.headers import PAGE
-from vectbin.report.text import quote
 from vectbin.rewrite.bases import Base
 from vectbin.rewrite.block import Workbench
 from vectbin.rewrite.outcomes import Guess
@@ -134,8 +134,8 @@ class Windows:
             return Refusal(reason)
         extent = f"{max(offsets.low, 0)}:{high if bounded else 'END'}"
         condition = "no other thread uses these bytes" if writes else "these bytes can be read"
-        remedy = f"if {condition}, add --secret {quote(f'{self.bench.rewritten.function.name}:arg{index}[{extent}]')}"
-        return Refusal(reason, remedy if bounded else f"{remedy}, with the offset at which the object ends")
+        advice = add_secret(f"{self.bench.rewritten.function.name}:arg{index}[{extent}]").provided(condition)
+        return Refusal(reason, advice if bounded else advice.given("the offset at which the object ends"))
 
 
 def _declared(root: Root, writes: bool) -> Guess:

@@ -8,7 +8,7 @@ from vectbin.analysis.context import Contexts
 from vectbin.analysis.wholesale import Wholesale
 from vectbin.program import registers
 from vectbin.program.function import Function
-from vectbin.rewrite.passes import Leak
+from vectbin.rewrite.outcomes import Leak
 from vectbin.rewrite.stand_ins import is_stand_in
 
 _SMALL_WORK, _CIPHER_LOOKUPS = 2500, 8

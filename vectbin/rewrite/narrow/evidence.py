@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from vectbin.analysis import roots, rules, values
+from vectbin.analysis.advice import Advice, add_line, add_secret
 from vectbin.analysis.extents import Evidence, Guard
 from vectbin.analysis.ownership import Owner
 from vectbin.analysis.roots import Kind
 from vectbin.analysis.values import Value
 from vectbin.analysis.wording import argument_index
 from vectbin.elf.headers import PAGE
-from vectbin.report.text import quote
 from vectbin.rewrite.block import Workbench
 from vectbin.rewrite.lookup import Lookup
 from vectbin.rewrite.outcomes import Guess
@@ -39,12 +39,12 @@ def readable(bench: Workbench, lookup: Lookup, masks: bool) -> tuple[Lookup, Own
     if needed and needed <= bench.extents.declared.get(at, 0):
         guess = rules.DECLARED_READABLE, f"{needed} bytes at {at:#x}"
         return replace(lookup, reach=replace(reach, evidence=Evidence.READABLE)), None, (guess,)
-    remedy = f'if all {needed} bytes can be read, add to the policy: tables = ["{at:#x}:{needed}"]' if needed else None
-    remedy = (declaration(bench.rewritten.function.name, reach.place, extent) if is_known else None) or remedy
-    raise Refusal(f"nothing shows that all the bytes within the index's reach can be read, and {NO_MASKS}", remedy)
+    advice = add_line("tables", f"{at:#x}:{needed}").provided(f"all {needed} bytes can be read") if needed else None
+    advice = (declaration(bench.rewritten.function.name, reach.place, extent) if is_known else None) or advice
+    raise Refusal(f"nothing shows that all the bytes within the index's reach can be read, and {NO_MASKS}", advice)
 
 
-def declaration(function: str, place: Value, size: int) -> str | None:
+def declaration(function: str, place: Value, size: int) -> Advice | None:
     """The option that declares `size` bytes at an address to be readable, if they lie behind an argument."""
     if len(place.parts) != 1:
         return None
@@ -52,8 +52,7 @@ def declaration(function: str, place: Value, size: int) -> str | None:
     index = argument_index(root)
     if index is None or not roots.is_bounded(offsets) or offsets.low < 0:
         return None
-    extent = quote(f"{function}:arg{index}[{offsets.low}:{offsets.high + size}]")
-    return f"if these bytes can be read, add --secret {extent}"
+    return add_secret(f"{function}:arg{index}[{offsets.low}:{offsets.high + size}]").provided("these bytes can be read")
 
 
 def _owner_on_every_path(bench: Workbench, lookup: Lookup) -> Owner | None:
