@@ -11,9 +11,10 @@ from vectbin.elf import lief_worker, linking
 from vectbin.elf.headers import RELA, SYMBOL, Headers
 from vectbin.elf.image import Image
 from vectbin.elf.layout import Addition
-from vectbin.elf.worker import run_worker
 from vectbin.errors import InputError, InternalError
-from vectbin.isolation import can_fork, in_fork
+from vectbin.workers import isolated
+from vectbin.workers.forks import can_fork
+from vectbin.workers.scripts import run_script
 
 _Patch = tuple[int, bytes]
 
@@ -47,9 +48,9 @@ def edit(image: Image, addition: Addition, code_section: int | None) -> bytes:
 def _write_with_lief(image: Image, patches: list[_Patch], patched: bytearray) -> bytes | None:
     """None if LIEF fails, or moves or changes anything else that is loaded."""
     if can_fork():
-        written = in_fork(lambda: lief_worker.patch(image.data, patches))
+        written = isolated(lambda: lief_worker.patch(image.data, patches))
     else:
-        result = run_worker(Path(lief_worker.__file__), pickle.dumps((image.data, patches)))
+        result = run_script(Path(lief_worker.__file__), pickle.dumps((image.data, patches)))
         written = None if result.returncode else result.stdout
     if written is None:
         return None

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from vectbin.elf.worker import run_worker
 from vectbin.emit.assembler import Assembled, assemble, stub_source
 from vectbin.errors import InternalError
 from vectbin.probe.model import Experiment, Target
 from vectbin.probe.plans import LINE, PAGE, Job, Plan
 from vectbin.probe.verdicts import judge
 from vectbin.probe.welch import FLOOR_TICKS, Sample
+from vectbin.workers.scripts import run_script
 
 SECONDS = 35.0
 TRIALS = 2000
@@ -78,7 +78,7 @@ def run_pass(code: Assembled, jobs: Sequence[Job], trials: int = TRIALS) -> list
             for job in jobs
         ],
     }
-    result = run_worker(Path(__file__).with_name("worker.py"), json.dumps(request).encode())
+    result = run_script(Path(__file__).with_name("worker.py"), json.dumps(request).encode())
     if result.returncode < 0:
         raise InternalError(f"the probe's process was killed: {signal.strsignal(-result.returncode)}")
     if result.returncode:

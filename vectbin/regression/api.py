@@ -1,20 +1,20 @@
 """`regress`: check the request, try each file, write the baseline and the JUnit file."""
 
+import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vectbin import destinations
-from vectbin.arguments import StrPath, quiet
+from vectbin import destinations, workers
+from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.errors import InputError
 from vectbin.policy.suggest import did_you_mean
-from vectbin.regression.baseline import read_baseline, to_json
+from vectbin.regression.baseline import Snapshot, read_baseline, to_json
 from vectbin.regression.junit import to_junit
 from vectbin.regression.manifest import Entry, read_manifest
 from vectbin.regression.model import FileResult, RegressReport
-from vectbin.regression.workers import run_all
 from vectbin.report.delivery import Delivery
 
 
@@ -26,7 +26,7 @@ def regress(
     only: Iterable[str] = (),
     jobs: int | None = None,
     keep: StrPath | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> RegressReport:
     """Harden, verify and check each file of a manifest, which runs their code, and compare with the baseline.
 
@@ -52,8 +52,7 @@ def regress(
         work = Path(scratch) if keep is None else _folder(keep)
         for entry in entries:
             _folder(work / entry.name / "hardened")
-        trials = [(entry, snapshots.get(entry.name), work / entry.name, Path(scratch)) for entry in entries]
-        done = run_all(trials, jobs, progress or quiet)
+        done = _try_all(entries, snapshots, work, Path(scratch), jobs or workers.cores(), progress or quiet)
 
     results = [_accepted(result) if update and snapshot else result for result, snapshot in done]
     snapshots |= {result.name: snapshot for result, snapshot in done if snapshot}
@@ -65,6 +64,23 @@ def regress(
         text = to_json({entry.name: snapshots[entry.name] for entry in listed.entries if entry.name in snapshots})
         destinations.write_atomically(baseline_path, text.encode(), destinations.report_mode())
     return report
+
+
+def _try_all(
+    entries: Sequence[Entry], snapshots: dict[str, Snapshot], work: Path, scratch: Path, jobs: int, progress: Progress
+) -> list[tuple[FileResult, Snapshot | None]]:
+    # It takes seconds to import, so only now, but before the workers start.
+    from vectbin.regression.trial import run_trial
+
+    done, limit = itertools.count(1), min(jobs, len(entries))
+    progress("files", 0, len(entries))
+    return workers.side_by_side(
+        lambda entry: run_trial(entry, snapshots.get(entry.name), work / entry.name, scratch),
+        entries,
+        limit if limit > 1 else 0,
+        "try fewer --jobs",
+        lambda _: progress("files", next(done), len(entries)),
+    )
 
 
 def _input(entry: Entry, path: str, keep: StrPath | None) -> Path:
