@@ -1,6 +1,6 @@
 """What the CPU under this process can run."""
 
-from vectbin.probe.cpu import name, supports
+from vectbin.cpu import name, supports
 
 __all__ = ["has_avx512", "name"]
 

@@ -77,9 +77,8 @@ class Job:
 
     def signed(self, report: Report) -> Report:
         """The pipeline's report, tied to the input, the policy and the options."""
-        from vectbin import self_checks
         from vectbin.policy.write import to_toml
-        from vectbin.report import provenance
+        from vectbin.report import provenance, self_checks
         from vectbin.report.source_lines import source_lines
 
         lines, unreadable = source_lines(self.image, provenance.addresses(report), self.debug)

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.elf.copying import STARTED, address_of, announcing_startup, compile_file, copying_addition, rewrite, run
+from vectbin.destinations import write_atomically
 from vectbin.elf.read import load
-from vectbin.elf.write import Addition, build, plan_layout, write_atomically
+from vectbin.elf.write import Addition, build, plan_layout
 from vectbin.errors import InputError, InternalError
 
 PROGRAM = """

@@ -8,7 +8,7 @@ from tests.elf.copying import STARTED, compile_file, rewrite, run
 from tests.support import build
 from vectbin.elf.read import load
 from vectbin.elf.record import embed
-from vectbin.self_checks import warnings
+from vectbin.report.self_checks import warnings
 
 _WORK = "int work(int x) { return x * 7; }\n"
 _SUM = "for (int i = 0; i < n; i++) sum += p[i]; return sum;"

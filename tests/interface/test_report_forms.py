@@ -13,7 +13,7 @@ from vectbin.report.document import to_json
 from vectbin.report.model import Assumption, Escape, Extent, File, Function, Report, Site, Step
 from vectbin.report.progress import ProgressLine
 from vectbin.report.summary import summarize
-from vectbin.report.text import quote, width
+from vectbin.text import quote, width
 
 HOSTILE = "a\x1b[2J\n\r\x9b\u202e\u2066\udcff'\\$(echo b);"
 LOAD = Site(

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.run import run_native
+from vectbin import cpu
 from vectbin.emit.assembler import assemble, stub_source
-from vectbin.probe import cpu
 from vectbin.probe.plans import accesses, plans
 
 MEMORY = bytes(1 + i % 251 for i in range(512))

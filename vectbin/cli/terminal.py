@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from typing import TextIO
 
 from vectbin.report.progress import ProgressLine
-from vectbin.report.text import clip
+from vectbin.text import clip
 
 _ERROR_COLUMNS = 1000
 

@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 
-from vectbin.destinations import write_atomically
 from vectbin.elf import headers as elf
 from vectbin.elf.append import Appender
 from vectbin.elf.bindings import with_bindings
@@ -12,7 +11,7 @@ from vectbin.elf.image import Image
 from vectbin.elf.layout import MAX_DATA_SIZE, Addition, CopiedFrame, Layout, plan_layout
 from vectbin.errors import InternalError
 
-__all__ = ["Addition", "CopiedFrame", "Layout", "build", "plan_layout", "write_atomically"]
+__all__ = ["Addition", "CopiedFrame", "Layout", "build", "plan_layout"]
 
 
 def build(image: Image, layout: Layout, addition: Addition) -> bytes:

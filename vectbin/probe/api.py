@@ -7,11 +7,10 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from vectbin import destinations
-from vectbin.arguments import Progress, quiet
-from vectbin.elf.write import write_atomically
+from vectbin import cpu, destinations
+from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.errors import InputError
-from vectbin.probe import cpu, measure, verdicts
+from vectbin.probe import measure, verdicts
 from vectbin.probe.model import RULES, TARGET_NAMES, TARGETS, ProbeReport, Rule, Target
 from vectbin.probe.page import to_html
 from vectbin.probe.plans import plans
@@ -20,7 +19,7 @@ _JSON_VERSION = 1
 
 
 def probe_cpu(
-    *, target: Target = "avx512", report: str | os.PathLike[str] | None = None, progress: Progress | None = None
+    *, target: Target = "avx512", report: StrPath | None = None, progress: Progress | None = None
 ) -> ProbeReport:
     """Test VeCT's three rules on this CPU, within a minute.
 
@@ -33,7 +32,7 @@ def probe_cpu(
     result = _probe(target, progress or quiet)
     if destination:
         path, render = destination
-        write_atomically(path, render(result).encode(), destinations.report_mode())
+        destinations.write_atomically(path, render(result).encode(), destinations.report_mode())
     return result
 
 

@@ -6,7 +6,7 @@ from vectbin.match.pairing import ancestors, pair_sites
 from vectbin.regression.baseline import Snapshot, StoredSite
 from vectbin.regression.manifest import Entry
 from vectbin.regression.model import Item
-from vectbin.report.text import count
+from vectbin.text import count
 
 
 def changes(entry: Entry, old: Snapshot | None, new: Snapshot) -> Iterator[Item]:

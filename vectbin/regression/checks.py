@@ -12,7 +12,7 @@ from typing import NamedTuple
 from vectbin.elf.image import Image
 from vectbin.regression.manifest import CheckCommand, Entry
 from vectbin.regression.model import Item
-from vectbin.report.text import clip
+from vectbin.text import clip
 from vectbin.verification.stage import Stage, fill
 
 _LAST_LINES = 10

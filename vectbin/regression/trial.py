@@ -9,13 +9,13 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from vectbin import cpu
 from vectbin.api import harden
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
 from vectbin.emit.descriptor import targets_of
 from vectbin.errors import VectbinError
 from vectbin.match.fingerprints import Fingerprints
-from vectbin.probe import cpu
 from vectbin.program.recover import Program
 from vectbin.regression.baseline import Snapshot, StoredSite
 from vectbin.regression.changes import changes
@@ -23,7 +23,7 @@ from vectbin.regression.checks import run_check, run_command
 from vectbin.regression.manifest import Entry
 from vectbin.regression.model import FileResult, Item
 from vectbin.report.model import Report
-from vectbin.report.text import count
+from vectbin.text import count
 from vectbin.verification.api import verify
 from vectbin.verification.model import Check, Leak, VerifyReport
 from vectbin.verification.pair import sha256

@@ -8,7 +8,7 @@ from vectbin.emit.marks import Mark
 from vectbin.program import keys
 from vectbin.program.operation import MAX_LENGTH, Operation
 from vectbin.report.model import Report
-from vectbin.report.text import printable
+from vectbin.text import printable
 
 
 def to_assembly(image: Image, report: Report, outputs: Sequence[Output]) -> str:

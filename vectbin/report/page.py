@@ -16,7 +16,7 @@ from vectbin.report.groups import by_rule
 from vectbin.report.listings import Listings
 from vectbin.report.model import File, Report
 from vectbin.report.page_data import page_data
-from vectbin.report.text import count, printable
+from vectbin.text import count, printable
 
 
 def to_html(report: Report, listings: Listings) -> str:

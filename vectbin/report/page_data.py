@@ -5,7 +5,7 @@ from vectbin.report.groups import CATEGORIES, by_function, cause_of, is_left
 from vectbin.report.kinds import KINDS
 from vectbin.report.listings import Listing, Listings
 from vectbin.report.model import Report, Site, SourceLine, Step
-from vectbin.report.text import printable
+from vectbin.text import printable
 
 
 class _Strings:

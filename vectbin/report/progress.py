@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
-from vectbin.report.text import clip
+from vectbin.text import clip
 
 # Seconds before the first line, and between lines.
 _ON_TERMINAL = (2.0, 0.1)

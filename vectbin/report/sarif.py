@@ -13,7 +13,7 @@ from vectbin.report.document import provenance
 from vectbin.report.groups import by_function, by_rule
 from vectbin.report.kinds import KINDS
 from vectbin.report.model import Category, File, Report, Site, Step
-from vectbin.report.text import printable
+from vectbin.text import printable
 
 Object = dict[str, object]
 

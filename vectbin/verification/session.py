@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from vectbin import cpu
 from vectbin.analysis.assertions import apply_assertions
 from vectbin.analysis.entries import entry_points
 from vectbin.analysis.findings import analyse
@@ -15,10 +16,9 @@ from vectbin.analysis.wholesale import summarizer_for
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.pipeline import tuned_interpreter
-from vectbin.probe import cpu
 from vectbin.program import keys
 from vectbin.program.recover import Program
-from vectbin.report.text import count
+from vectbin.text import count
 from vectbin.verification import library
 from vectbin.verification.calls import Call, check_call
 from vectbin.verification.command import SECRET_BYTES, Command, Side, check_command
