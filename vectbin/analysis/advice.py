@@ -6,7 +6,7 @@ from vectbin.analysis.labels import Source
 from vectbin.analysis.roots import GLOBALS, Root
 from vectbin.analysis.wording import argument_index, spelled
 from vectbin.policy.write import quoted
-from vectbin.report.text import quote
+from vectbin.text import quote
 
 
 @dataclass(frozen=True)

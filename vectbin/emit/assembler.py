@@ -7,8 +7,8 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from vectbin.elf.headers import SHF_ALLOC, SYMBOL
-from vectbin.elf.worker import run_worker
 from vectbin.errors import InternalError
+from vectbin.workers.scripts import run_script
 
 _HERE = Path(__file__).resolve().parent
 # A wheel holds the stubs inside the package, and a checkout beside it.
@@ -64,7 +64,7 @@ def macro_source(*folders: str) -> str:
 
 
 def _run_llvm(text: str) -> bytes:
-    result = run_worker(_HERE / "llvm_worker.py", text.encode())
+    result = run_script(_HERE / "llvm_worker.py", text.encode())
     lines = [" ".join(line.split()) for line in result.stderr.decode(errors="replace").splitlines() if line.strip()]
     for number, line in enumerate(lines):
         if "error:" in line:

@@ -8,10 +8,10 @@ offset 0   the text `VECTBIN TARGETS` and a zero byte
 
 from collections.abc import Iterable
 
+from vectbin import cpu
 from vectbin.elf.headers import PF_X, Headers
 from vectbin.errors import InputError
 from vectbin.options import TARGETS, Target
-from vectbin.probe import cpu
 
 LEVELS: dict[Target, int] = {"sse2": 0, "avx2": 1, "avx512": 2}
 SIZE = 64
@@ -40,7 +40,7 @@ def limited(data: bytes, target: Target) -> bytes:
 
 def supported() -> tuple[Target, ...]:
     """The targets that this CPU runs, best first."""
-    return tuple(target for target in TARGETS if target == "sse2" or cpu.supports(target))
+    return tuple(target for target in TARGETS if cpu.supports(target))
 
 
 def _find(data: bytes) -> int | None:
