@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import vectbin
-from tests.support.build import program
+from tests.support.build import program, shared_library
 from tests.verify.subjects import TABLE, cipher
 from vectbin.cli import main
 from vectbin.emit import assembler
@@ -83,6 +83,30 @@ def test_new_site_fails_until_it_is_accepted():
     assert not_passed() == {}
 
 
+@pytest.mark.parametrize(
+    ("track", "rebuilt", "first_line"),
+    [
+        ("all", False, "was hardened, no longer found: load at "),
+        ("all", True, "was hardened, no longer found: load at "),
+        ("remaining", False, "were hardened, no longer found: 2 sites"),
+    ],
+)
+def test_hardened_sites_that_vanish_from_unchanged_code_fail(track, rebuilt, first_line):
+    if rebuilt:
+        cipher(Path("vendor"), extra="int padding(int x) { return x * x; }" + STORE % "")
+    edit("m.toml", '["two_lookups", "mark"]', f'["mark"]\nverify = false\ntrack = "{track}"')
+    sites = not_passed()["sites"]
+    assert sites.outcome == "changed"
+    assert sites.details[0].startswith(first_line)
+
+
+def test_hardened_sites_that_the_vendor_removed_are_named_and_pass(capsys):
+    answer = MANIFEST.rpartition("stdout = ")[2].strip('"\n')
+    shared_library(Path("vendor/libcipher.so.1"), f"int two_lookups(void) {{ return {answer}; }}" + STORE % "")
+    assert main(["regress", "m.toml"]) == 0
+    assert capsys.readouterr().out.count("was hardened, gone from changed code: load at ") == 2
+
+
 def test_growth_is_a_change():
     baseline = json.loads(Path("m.baseline.json").read_text())
     baseline["files"]["cipher"] |= {"size": 1.0, "instructions": {"sse2": 1.0}}
@@ -119,6 +143,16 @@ def test_lacking_cpu_skips_and_keeps_the_figures(monkeypatch):
     before = Path("m.baseline.json").read_bytes()
     assert {name: item.outcome for name, item in not_passed(update=True).items()} == {"run [sse2]": "skipped"}
     assert Path("m.baseline.json").read_bytes() == before
+
+
+def test_file_that_was_never_run_passes_only_if_the_manifest_allows(monkeypatch, capsys):
+    monkeypatch.setattr("vectbin.emit.descriptor.supported", tuple)
+    assert main(["regress", "m.toml", "--junit", "results.xml"]) == 1
+    (error,) = ElementTree.parse("results.xml").iter("error")
+    assert "this CPU lacks all of its targets" in error.text
+    edit("m.toml", "targets", "must_run = false\ntargets")
+    assert main(["regress", "m.toml"]) == 0
+    assert capsys.readouterr().out.endswith("PASS: 1 file; 1 never run.\n")
 
 
 def test_missing_baseline_and_a_limit_on_remaining_sites_fail():

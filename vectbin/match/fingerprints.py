@@ -72,6 +72,10 @@ class Fingerprints:
         """`function` is an address, or a name as a report gives it."""
         return self._describe(self._address(function))[0]
 
+    def named(self, name: str) -> list[str]:
+        """Those of the functions that have a symbol of this name."""
+        return [self.function(start) for start in self._by_name.get(name, ()) if self._program.is_instruction(start)]
+
     def site(self, function: int | str, address: int, kind: str) -> str:
         """The function's fingerprint, a slash, and the site's own part. `kind` is the report's."""
         start = self._address(function, address)

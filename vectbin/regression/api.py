@@ -14,7 +14,7 @@ from vectbin.policy.suggest import did_you_mean
 from vectbin.regression.baseline import Snapshot, read_baseline, to_json
 from vectbin.regression.junit import to_junit
 from vectbin.regression.manifest import Entry, read_manifest
-from vectbin.regression.model import FileResult, RegressReport
+from vectbin.regression.model import FileResult, Item, RegressReport
 from vectbin.report.delivery import Delivery
 
 
@@ -55,6 +55,8 @@ def regress(
         done = _try_all(entries, snapshots, work, Path(scratch), jobs or workers.cores(), progress or quiet)
 
     results = [_accepted(result) if update and snapshot else result for result, snapshot in done]
+    if not update:
+        results = [_with_unrun(entry, result) for entry, result in zip(entries, results, strict=True)]
     snapshots |= {result.name: snapshot for result, snapshot in done if snapshot}
     updated = update and any(snapshot for _, snapshot in done)
     report = RegressReport(os.fspath(manifest), str(listed.baseline), tuple(results), updated)
@@ -105,6 +107,18 @@ def _folder(name: StrPath) -> Path:
     except OSError as error:
         raise InputError(f"cannot make the folder {os.fspath(name)}: {error.strerror}") from None
     return Path(name).absolute()
+
+
+def _with_unrun(entry: Entry, result: FileResult) -> FileResult:
+    """As in `verify`, a file that was never run has not passed."""
+    if not (result.unrun and entry.must_run):
+        return result
+    remedies = (
+        'use another CPU, or add "sse2" to its targets',
+        "or set 'must_run = false' to compare only its sites and size",
+    )
+    item = Item("run", "error", "nothing was tested, since this CPU lacks all of its targets", remedies)
+    return replace(result, items=(*result.items, item))
 
 
 def _accepted(result: FileResult) -> FileResult:

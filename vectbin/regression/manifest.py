@@ -15,7 +15,8 @@ T = TypeVar("T")
 
 VERSION = 1
 _FILE_KEYS = """name path build policy functions secrets strategy batch targets doit doit_revision silent_stores
-    comp_simp verify command secret_bytes timing timeout check max_remaining track slowdown_tolerance size_tolerance"""
+    comp_simp verify command secret_bytes timing timeout check must_run max_remaining track slowdown_tolerance
+    size_tolerance"""
 _NAME = re.compile(r"\w[\w.+@-]{0,99}")
 _NOUNS = {str: "a string", bool: "true or false", int: "a whole number", float: "a number", list: "a list"}
 
@@ -47,6 +48,7 @@ class Entry:
     timing: bool
     timeout: float
     checks: list[CheckCommand]
+    must_run: bool
     max_remaining: int | None
     track_hardened: bool
     slowdown_tolerance: float
@@ -160,6 +162,7 @@ def _entry(values: _Values, folder: Path) -> Entry:
         timing=bool(values.get("timing", bool)),
         timeout=values.number("timeout", TIMEOUT, 0.001),
         checks=list(map(_check, values.tables("check"))),
+        must_run=values.get("must_run", bool) is not False,
         max_remaining=values.get("max_remaining", int),
         track_hardened=track != "remaining",
         slowdown_tolerance=values.number("slowdown_tolerance", 1.25, 1),

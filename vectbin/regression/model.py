@@ -32,6 +32,8 @@ class FileResult:
     report: Report | None = None
     """None if it was not hardened."""
     verification: VerifyReport | None = None
+    unrun: bool = False
+    """Whether it was hardened, but this CPU lacks all of its targets."""
 
     @property
     def passed(self) -> bool:

@@ -21,7 +21,8 @@ def summarize(report: RegressReport) -> str:
     if outcomes["changed"]:
         lines.append(f"Review each change. --update accepts those of files with no failure into {report.baseline}")
     files, bad = count(len(report.files), "file"), sum(not file.passed for file in report.files)
-    lines.append(f"FAIL: {bad} of {files}." if bad else f"PASS: {files}.")
+    unrun = sum(file.unrun for file in report.files)
+    lines.append((f"FAIL: {bad} of {files}" if bad else f"PASS: {files}") + f"; {unrun} never run" * bool(unrun) + ".")
     return "".join(f"{clip(line, _COLUMNS)}\n" for line in lines)
 
 

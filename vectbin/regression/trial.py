@@ -44,7 +44,8 @@ def run_trial(entry: Entry, old: Snapshot | None, work: Path, scratch: Path) -> 
     except Exception as error:
         items.append(Item(trial.stage, "error", f"internal error: {type(error).__name__}: {error}"))
     is_fit = not any(item.outcome in ("failed", "error") for item in items)
-    result = FileResult(entry.name, tuple(items), time.monotonic() - started, trial.report, trial.verification)
+    seconds = time.monotonic() - started
+    result = FileResult(entry.name, tuple(items), seconds, trial.report, trial.verification, trial.unrun)
     return result, trial.snapshot if is_fit else None
 
 
@@ -56,6 +57,7 @@ class _Trial:
         self.report: Report | None = None
         self.verification: VerifyReport | None = None
         self.snapshot: Snapshot | None = None
+        self.unrun = False
 
     def run(self, old: Snapshot | None) -> Iterator[Item]:
         entry = self._entry
@@ -81,6 +83,7 @@ class _Trial:
 
         original, hardened = load(file), load(output)
         variants = runnable_variants(hardened, self._scratch)
+        self.unrun = not variants
         for target in (target for target in targets_of(hardened.data) if target not in variants):
             yield Item(f"run [{target}]", "skipped", f"this CPU lacks {target}")
         if entry.verify and variants:
@@ -104,8 +107,9 @@ class _Trial:
             for key, image in variants.items():
                 yield run_check(_on(f"check {check.name}", key), check, entry, stage, (original, image), self._values)
         self.stage = "baseline"
-        now = self._snapshot(original, hardened, report)
-        yield from changes(entry, old, now)
+        prints = Fingerprints(Program(original))
+        now = self._snapshot(original, hardened, report, prints)
+        yield from changes(entry, old, now, prints.named)
         # What this machine could not measure stays as it was.
         kept = old or now
         self.snapshot = replace(now, instructions=kept.instructions | now.instructions, times=kept.times | now.times)
@@ -131,8 +135,7 @@ class _Trial:
         details = tuple(f"{site.kind} at {site.address:#x} in {site.function}: {site.reason}" for site in remaining)
         return Item("harden", "failed", f"{count(len(remaining), 'site')} remaining; at most {most} may", details)
 
-    def _snapshot(self, original: Image, hardened: Image, report: Report) -> Snapshot:
-        prints = Fingerprints(Program(original))
+    def _snapshot(self, original: Image, hardened: Image, report: Report, prints: Fingerprints) -> Snapshot:
         sites = [
             StoredSite(s.status, s.kind, s.function, hex(s.address), prints.site(s.function, s.address, s.kind))
             for s in (report.sites if self._entry.track_hardened else report.remaining)
