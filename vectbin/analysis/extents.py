@@ -39,6 +39,8 @@ class Guard(Enum):
     """The size of the table's symbol."""
     DECLARED = auto()
     """The user's word."""
+    OBJECT = auto()
+    """The declared bytes in which the table starts."""
 
 
 @dataclass(frozen=True)
