@@ -34,7 +34,7 @@ def run_capped(command: Sequence[str | Path], seconds: float, memory: int | None
             resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
 
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        before, deadline, used = _children_seconds(), time.monotonic() + seconds * _WALL_FACTOR, 0.0
+        before, deadline, used = children_seconds(), time.monotonic() + seconds * _WALL_FACTOR, 0.0
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, process_group=0, preexec_fn=limit
         )
@@ -51,10 +51,10 @@ def run_capped(command: Sequence[str | Path], seconds: float, memory: int | None
         out.seek(0)
         err.seek(0)
         stdout, stderr = (file.read().decode(errors="replace") for file in (out, err))
-        return Finished(status, stdout, stderr, max(used, _children_seconds() - before))
+        return Finished(status, stdout, stderr, max(used, children_seconds() - before))
 
 
-def _children_seconds() -> float:
+def children_seconds() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
+from vectbin.arguments import StrPath
 from vectbin.errors import InputError
 
 _LIBRARY_SUFFIX = re.compile(r"(?<=.)\.so(\.[0-9][^.]*)*\Z")
@@ -21,7 +22,7 @@ def default_output(file: Path) -> Path:
     return file.parent / f"{file.name[:cut]}.hardened{file.name[cut:]}"
 
 
-def claim(role: str, name: str | os.PathLike[str], taken: Mapping[str, Path | None]) -> Path:
+def claim(role: str, name: StrPath, taken: Mapping[str, Path | None]) -> Path:
     """The file that writing to `name` replaces. `taken` holds the run's other files by role."""
     name = os.fspath(name)
     if not name:

@@ -10,13 +10,14 @@ import pytest
 from tools import cpu
 from tools.benchmark import bench, measure
 from tools.benchmark.__main__ import main
-from tools.benchmark.bench import VARIANTS, Bench, Timing, run_native
+from tools.benchmark.bench import VARIANTS, Bench, Timing
 from tools.benchmark.limit import Limit, load_limit
 from tools.benchmark.page import markdown
 from tools.benchmark.results import Cipher, Results, Rivalry, goals
 from tools.corpus import manifest
 from tools.corpus.driver import ask
 from tools.corpus.model import CorpusError
+from tools.native import run_native
 
 TARGETS = manifest.load()
 LIMIT = Limit(steps=10, lines=160)

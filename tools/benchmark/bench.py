@@ -2,8 +2,7 @@
 
 import os
 import statistics
-import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from elftools.elf.elffile import ELFFile
 from tools import cpu, emulator
 from tools.corpus.driver import Run, ask, time_command
 from tools.corpus.model import CorpusError
+from tools.native import run_native
 from vectbin.options import Options
 
 ORIGINAL = "original"
@@ -76,10 +76,6 @@ def choose(emulate: bool) -> Bench:
             f"{cpu.name()} lacks AVX-512, so hardened files cannot run here; --emulate checks them, but times nothing"
         )
     return Bench(run_native, cpu.name(), real=True)
-
-
-def run_native(argv: Sequence[str | Path], env: Mapping[str, str], files: object) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(argv, env=env, capture_output=True, text=True)
 
 
 def added_bytes(hardened: Path) -> int:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from iced_x86 import Decoder, InstructionInfoFactory, MemorySizeExt, OpAccess, Register, RegisterExt
 
+from vectbin.program.x86 import WRITES
+
 _LINE = 64
 _READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE, OpAccess.COND_WRITE)
-_WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
 
 Place = tuple[str, int]
 
@@ -38,7 +39,7 @@ def load_limit(flow: str) -> Limit:
             # Writing al or ax keeps the rest of the register.
             reads += [place] * (used.access in _READS or RegisterExt.size(used.register) < 4)
             # What a pop loads does not reach the stack pointer.
-            writes += [place] * (used.access in _WRITES and used.register != Register.RSP)
+            writes += [place] * (used.access in WRITES and used.register != Register.RSP)
         depth = 0
         for access in accesses:
             kind, *addresses = access.split(":")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tools.benchmark.bench import OLDER, ORIGINAL, VARIANTS, Bench, Subject, added_bytes, run_native
+from tools.benchmark.bench import OLDER, ORIGINAL, VARIANTS, Bench, Subject, added_bytes
 from tools.benchmark.command import each, note
 from tools.benchmark.limit import load_limit
 from tools.benchmark.results import Cipher, Results, Rivalry
@@ -14,6 +14,7 @@ from tools.corpus.driver import answer_command, ask, digest_command
 from tools.corpus.harden import harden_target
 from tools.corpus.model import CorpusError, Target
 from tools.corpus.workspace import Workspace
+from tools.native import run_native
 
 _HERE = Path(__file__).parent
 _WAYS = VARIANTS | OLDER

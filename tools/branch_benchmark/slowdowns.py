@@ -1,7 +1,6 @@
 """The slowdown of each case of the corpus program `branches`. There is no target for these."""
 
-import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from tools import cpu
@@ -10,6 +9,7 @@ from tools.corpus.driver import ask, digest_command, time_command
 from tools.corpus.harden import harden_target
 from tools.corpus.model import Target
 from tools.corpus.workspace import Workspace
+from tools.native import run_native
 
 _ROUNDS = 3
 
@@ -29,17 +29,13 @@ def rows(workspace: Workspace, target: Target) -> list[str]:
     if report.needs_avx512 and not cpu.has_avx512():
         return [f"| {target.name} | not timed: the output needs AVX-512, which this CPU lacks | | | |"]
     driver, files = workspace.driver(target), (workspace.original(target), workspace.hardened_path(target))
-    expected, found = (ask(_run, driver, file, map(digest_command, target.cases)) for file in files)
+    expected, found = (ask(run_native, driver, file, map(digest_command, target.cases)) for file in files)
     if expected != found:
         return [f"| {target.name} | not timed: the results differ | | | |"]
     lines = []
     for case in target.cases:
         command = time_command(case.name)
-        rounds = [[float(ask(_run, driver, file, [command])[command]) for file in files] for _ in range(_ROUNDS)]
+        rounds = [[float(ask(run_native, driver, file, [command])[command]) for file in files] for _ in range(_ROUNDS)]
         before, after = map(min, zip(*rounds, strict=True))
         lines.append(f"| {target.name} | {case.name} | {before:.1f} | {after:.1f} | {after / before:.2f} |")
     return lines
-
-
-def _run(argv: Sequence[str | Path], env: Mapping[str, str], files: object) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(argv, env=env, capture_output=True, text=True)

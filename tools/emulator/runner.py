@@ -7,13 +7,13 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from vectbin.arguments import StrPath
+
 from .channel import Command
 from .guest import locked_guest
 from .mirror import needed_paths
 
 DEFAULT_TIMEOUT_S = 600.0
-
-StrPath = str | os.PathLike[str]
 
 
 def start() -> None:

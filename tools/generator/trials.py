@@ -12,6 +12,7 @@ import vectbin
 from tools import cpu
 from tools.corpus.driver import Run
 from tools.corpus.model import CORPUS
+from tools.native import run_native
 
 from .programs import SECRETS
 
@@ -90,7 +91,7 @@ class Judge:
         """One launch for all that run here, and one for the rest."""
         runnable = [trial for trial in trials if trial.verdict is not Verdict.FAILED]
         emulated = [trial for trial in runnable if trial.needs_avx512 and not cpu.has_avx512()]
-        judged = self._launch(_run_native, _NATIVE_ROUNDS, [trial for trial in runnable if trial not in emulated])
+        judged = self._launch(run_native, _NATIVE_ROUNDS, [trial for trial in runnable if trial not in emulated])
         if self._emulate:
             judged |= self._launch(self._emulate, _EMULATED_ROUNDS, emulated)
         else:
@@ -134,7 +135,3 @@ def _build(command: Sequence[str | Path]) -> None:
         raise GeneratorError(f"{command[0]} is not installed") from None
     if result.returncode:
         raise GeneratorError(f"this did not build: {' '.join(map(str, command))}\n{result.stderr}")
-
-
-def _run_native(argv: Sequence[str | Path], env: dict[str, str], **_: object) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(argv, env=env, capture_output=True, text=True)

@@ -1,7 +1,9 @@
 """An ELF file as the loader would map it. Addresses are the file's own, before any load bias."""
 
+import hashlib
 from bisect import bisect_right
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -60,10 +62,14 @@ class Image:
     headers: Headers
     relocated_ranges: list[tuple[int, int]] = field(default_factory=list)  # sorted and disjoint
     build_id: bytes | None = None
-    record: bytes | None = None  # what `record.embed` put there
+    record: bytes | None = None  # what `elf.record.embed` put there
 
     def __repr__(self) -> str:
         return f"Image({str(self.path)!r})"
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
 
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:

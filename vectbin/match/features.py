@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from iced_x86 import MemorySizeExt, Mnemonic, OpKind, Register
+from iced_x86 import MemorySizeExt, Mnemonic, Register
 
 from vectbin.elf.image import Image
 from vectbin.program.operation import Flow, Operation
+from vectbin.program.x86 import IMMEDIATES
 
 _NAMES = {code: name.lower() for name, code in vars(Mnemonic).items() if isinstance(code, int)}
 _ALIKE = {
@@ -17,7 +18,6 @@ _ALIKE = {
     "quotient": "div idiv",
 }
 _CLASSES = {name: alike for alike, names in _ALIKE.items() for name in names.split()}
-_IMMEDIATES = {code for name, code in vars(OpKind).items() if name.startswith("IMMEDIATE")}
 _STACK = (Register.RSP, Register.RBP)
 _SAMPLE = 16
 """The bytes of a constant that stand for it."""
@@ -35,7 +35,7 @@ def form(operation: Operation) -> str:
     """The instruction without its registers and addresses."""
     instruction = operation.instruction
     kinds = (instruction.op_kind(n) for n in range(instruction.op_count))
-    return f"{_NAMES[instruction.mnemonic]} {[kind if kind not in _IMMEDIATES else 'i' for kind in kinds]}"
+    return f"{_NAMES[instruction.mnemonic]} {[kind if kind not in IMMEDIATES else 'i' for kind in kinds]}"
 
 
 def width(operation: Operation) -> int:
@@ -81,4 +81,4 @@ def data(operation: Operation, image: Image) -> Iterator[str]:
 
 def _immediates(operation: Operation) -> list[int]:
     instruction = operation.instruction
-    return [instruction.immediate(n) for n in range(instruction.op_count) if instruction.op_kind(n) in _IMMEDIATES]
+    return [instruction.immediate(n) for n in range(instruction.op_count) if instruction.op_kind(n) in IMMEDIATES]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from vectbin.match.fingerprints import FunctionPrint, SitePrint, parse_function, parse_site
+from vectbin.match.fingerprints import FunctionPrint, SitePrint, parse_site
 
 T = TypeVar("T", bound=Hashable)
 
@@ -23,11 +23,6 @@ class Pair(NamedTuple):
     """Positions in the two lists."""
     score: float
     """From 0 to 1, which means that no difference was seen."""
-
-
-def pair_functions(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
-    """One to one. Raises InputError for text that is no fingerprint."""
-    return _pair_functions([*map(parse_function, old)], [*map(parse_function, new)])
 
 
 def pair_sites(old: Sequence[str], new: Sequence[str]) -> list[Pair]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from vectbin.arguments import Progress
 from vectbin.emit.assembler import Assembled, assemble, stub_source
 from vectbin.errors import InternalError
 from vectbin.probe.model import Experiment, Target
@@ -30,7 +31,7 @@ def kernels(target: Target) -> Assembled:
 def measure(
     plans: Sequence[Plan],
     run: RunPass,
-    progress: Callable[[str, int, int], None],
+    progress: Progress,
     clock: Callable[[], float] = time.monotonic,
 ) -> tuple[Experiment, ...]:
     """Each pass visits every open experiment, so a noisy second spoils a little of each and all of none."""

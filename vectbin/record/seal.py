@@ -1,6 +1,5 @@
 """The last step of hardening: put the record in the output."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -33,7 +32,7 @@ def seal(
 ) -> Hardened:
     record = Record(
         tool_version=tool_version(),
-        input_sha256=hashlib.sha256(image.data).hexdigest(),
+        input_sha256=image.sha256,
         policy=essential(policy, analysis),
         options=options,
         entry_points=analysis.entries,

@@ -26,7 +26,6 @@ from vectbin.report.model import Report
 from vectbin.text import count
 from vectbin.verification.api import verify
 from vectbin.verification.model import Check, Leak, VerifyReport
-from vectbin.verification.pair import sha256
 from vectbin.verification.stage import Stage, fill, runnable_variants
 from vectbin.verification.summary import where
 
@@ -149,7 +148,7 @@ class _Trial:
             if slowdowns := [check.timing.slowdown for check in on_target if check.timing]:
                 times[f"{name}, {cpu.name()}"] = round(geometric_mean(slowdowns), 3)
         size = round(len(hardened.data) / len(original.data), 3)
-        return Snapshot(sha256(original), len(report.hardened), size, instructions, times, sites)
+        return Snapshot(original.sha256, len(report.hardened), size, instructions, times, sites)
 
 
 def _on(name: str, target: str | None) -> str:

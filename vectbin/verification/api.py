@@ -2,13 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from vectbin import destinations
-from vectbin.arguments import StrPath, quiet
+from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.policy.file import read_policy
@@ -35,7 +35,7 @@ def verify(
     silent_stores: bool = False,
     comp_simp: bool = False,
     report: StrPath | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> VerifyReport:
     """Run the code of both files, and check that their results are equal and that the second one's trace is constant.
 

@@ -17,6 +17,7 @@ from iced_x86 import (
 )
 from numpy.typing import NDArray
 
+from vectbin.program.x86 import READS, WRITES
 from vectbin.verification.model import Channel
 from vectbin.verification.sources import ALL_BITS, Address, Contents, Source, Value, can_read
 
@@ -25,8 +26,6 @@ Rule = Callable[[Words], NDArray[np.generic]]
 """From a row of recorded words for each time that the instruction ran, to what is seen each time."""
 
 INFO = InstructionInfoFactory()
-_READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
-_WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
 _BIT_TESTS = (Mnemonic.BT, Mnemonic.BTC, Mnemonic.BTR, Mnemonic.BTS)
 _NO_ACCESS = (Mnemonic.LEA, Mnemonic.NOP, Mnemonic.RESERVEDNOP)
 _SIGN_MASKED = {
@@ -80,11 +79,11 @@ def accesses(instruction: Instruction) -> list[tuple[Contents, int]]:
 
 def inputs(instruction: Instruction) -> tuple[Source, ...]:
     """The registers and the memory that it reads."""
-    used = (use.register for use in INFO.info(instruction).used_registers() if use.access in _READS)
+    used = (use.register for use in INFO.info(instruction).used_registers() if use.access in READS)
     registers = [Value(register) for register in dict.fromkeys(used) if can_read(register)]
     # The lanes that a mask leaves out need not exist.
     whole = mask(instruction) is None and not instruction.is_vsib
-    memory = [contents for contents, how in accesses(instruction) if whole and how in _READS and contents.size <= 64]
+    memory = [contents for contents, how in accesses(instruction) if whole and how in READS and contents.size <= 64]
     return (*registers, *memory)
 
 
@@ -101,7 +100,7 @@ def mask(instruction: Instruction) -> Value | None:
 
 
 def stores(instruction: Instruction) -> list[Contents]:
-    return [contents for contents, how in accesses(instruction) if how in _WRITES]
+    return [contents for contents, how in accesses(instruction) if how in WRITES]
 
 
 def _signs(lane_size: int) -> int:
@@ -113,7 +112,7 @@ def _accesses(instruction: Instruction) -> Iterator[Probe]:
     if not used and instruction.mnemonic not in _NO_ACCESS and instruction.op0_kind == OpKind.MEMORY:
         used = [(Contents(address_operand(instruction), 0), OpAccess.READ)]  # a prefetch or a flush
     for contents, how in used:
-        channel: Channel = "store" if how in _WRITES else "load"
+        channel: Channel = "store" if how in WRITES else "load"
         if contents.address.base or contents.address.scaled:
             yield Probe(channel, (contents.address,))
         if instruction.mnemonic in _BIT_TESTS and instruction.op1_kind == OpKind.REGISTER:

@@ -1,6 +1,5 @@
 """The two files and what to check them for, loaded and found fit to compare."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,7 +46,7 @@ class Pair:
         if old.is_program != new.is_program:
             raise InputError(f"one of {original} and {hardened} is a program and the other a library")
         record, policy, notes = read_record(new), resolve(request, old), []
-        if record and record.input_sha256 != sha256(old):
+        if record and record.input_sha256 != old.sha256:
             notes.append("The hardened file's record names another original than this one.")
         elif record and policy == resolve(Request(), old) and record.policy != policy:
             policy = record.policy
@@ -73,10 +72,6 @@ class Pair:
     def targets(self) -> tuple[Target, ...]:
         """There are none if the file does not choose among variants."""
         return targets_of(self.hardened.data)
-
-
-def sha256(image: Image) -> str:
-    return hashlib.sha256(image.data).hexdigest()
 
 
 def _missing_flags(closed: Channels, observed: Channels) -> str:

@@ -2,7 +2,7 @@
 
 import tempfile
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,6 +13,7 @@ from vectbin.analysis.assertions import apply_assertions
 from vectbin.analysis.entries import entry_points
 from vectbin.analysis.findings import analyse
 from vectbin.analysis.wholesale import summarizer_for
+from vectbin.arguments import Progress
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.pipeline import tuned_interpreter
@@ -26,7 +27,7 @@ from vectbin.verification.declared import can_vary
 from vectbin.verification.failure import Failure
 from vectbin.verification.inputs import Arena
 from vectbin.verification.model import Check, Finished, Leak, Unreached, VerifyReport
-from vectbin.verification.pair import Pair, sha256
+from vectbin.verification.pair import Pair
 from vectbin.verification.search import choose
 from vectbin.verification.settings import CallSettings
 from vectbin.verification.shapes import Shape, shape_of
@@ -40,7 +41,7 @@ _OBSERVED = ("load", "store", "branch", "division")
 
 
 class Session:
-    def __init__(self, pair: Pair, timed: bool, seconds: float, progress: Callable[[str, int, int], None]) -> None:
+    def __init__(self, pair: Pair, timed: bool, seconds: float, progress: Progress) -> None:
         self._pair, self._timed, self._seconds, self._progress = pair, timed, seconds, progress
         self._program = Program(pair.original)
         self._moved = moved_functions(pair.original, pair.hardened)
@@ -60,8 +61,8 @@ class Session:
             self._notes.append(f"The file still has {count(remaining, 'remaining site')}, whatever the checks show.")
         return VerifyReport(
             *pair.names,
-            sha256(pair.original),
-            sha256(pair.hardened),
+            pair.original.sha256,
+            pair.hardened.sha256,
             cpu.name(),
             tuple(self._with_origins(check) for check, _, _ in finished),
             tuple(target for target in pair.targets if target not in variants),

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic, Register, RegisterExt
 
 from vectbin.options import Channels
+from vectbin.program.operation import MAX_LENGTH
 from vectbin.verification import agent
 from vectbin.verification.channels import channel_probes
 from vectbin.verification.observer import INFO, Probe, address_operand, probes
@@ -20,7 +21,6 @@ from vectbin.verification.sources import Contents, Source, Writer, masks
 
 WINDOW = 512
 """Bytes of the program that a block is taken from."""
-_LONGEST_INSTRUCTION = 15
 _ENOUGH_WORDS = agent.MOST_WORDS - 128
 _MOST_BLOCKS = 1 << agent.TABLE_BITS - 1
 _EXIT_BYTES = 35
@@ -98,7 +98,7 @@ class Translator:
                 return self._transfer(instruction, raw, self._number(addresses, first_word))
             self._copy(instruction, raw)
             self._emit(pending)
-            if position - address > WINDOW - _LONGEST_INSTRUCTION:
+            if position - address > WINDOW - MAX_LENGTH:
                 break
         if addresses:
             return self._leave(self._number(addresses, first_word), position)

@@ -1,0 +1,11 @@
+"""Break a stub on purpose, to show that a checker notices."""
+
+import pytest
+
+from vectbin.emit import link
+from vectbin.emit.assembler import macro_source
+
+
+def break_macro(monkeypatch: pytest.MonkeyPatch, right: str, wrong: str) -> None:
+    assert right in macro_source("scalar", "avx512", "avx2", "sse2")
+    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))

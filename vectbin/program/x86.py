@@ -1,0 +1,16 @@
+"""Groups of iced's constants, and words of the assembler's syntax, that several stages need."""
+
+from iced_x86 import Mnemonic, OpAccess, OpKind
+
+READS = frozenset({OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE})
+WRITES = frozenset({OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE})
+
+IMMEDIATES = frozenset(kind for name, kind in vars(OpKind).items() if name.startswith("IMMEDIATE"))
+WIDE_IMMEDIATES = frozenset({OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64})
+"""Those that can hold an address."""
+
+STRING_COPIES = (Mnemonic.MOVSB, Mnemonic.MOVSW, Mnemonic.MOVSD, Mnemonic.MOVSQ)
+STRING_FILLS = (Mnemonic.STOSB, Mnemonic.STOSW, Mnemonic.STOSD, Mnemonic.STOSQ)
+
+SIZE_NAMES = {1: "byte", 2: "word", 4: "dword", 8: "qword", 16: "xmmword", 32: "ymmword", 64: "zmmword"}
+"""What comes before `ptr`, by the operand's bytes."""
