@@ -14,7 +14,17 @@ MANIFEST = CORPUS / "manifest.toml"
 VERSION = 1
 
 _KINDS = ("load", "store", "branch", "division")
-_CASE_KEYS = ("name", "functions", "secrets", "finds", "remaining", "vectors", "trace_key_setup", "table_bytes")
+_CASE_KEYS = (
+    "name",
+    "functions",
+    "secrets",
+    "finds",
+    "remaining",
+    "vectors",
+    "trace_key_setup",
+    "table_bytes",
+    "public",
+)
 
 _Vectors = Mapping[str, tuple[Vector, ...]]
 
@@ -101,6 +111,7 @@ def _case(table: Table, vectors: _Vectors) -> Case:
         vectors=vectors.get(group, ()),
         trace_key_setup=table.get("trace_key_setup", bool, False),
         table_bytes=table.get("table_bytes", int, 0),
+        public=table.array("public", str),
     )
     if not case.functions and not case.secrets:
         raise table.error("give 'functions' or 'secrets'")

@@ -35,6 +35,7 @@ class Case:
     trace_key_setup: bool
     table_bytes: int
     """The size to declare for each table whose index has no bound in the code, or 0."""
+    public: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

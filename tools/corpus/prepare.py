@@ -25,7 +25,8 @@ def policy_text(original: Path, target: Target) -> str:
         for site in vectbin.scan(original, functions=case.functions, secrets=case.secrets).sites
         if site.kind == "load" and site.method is None
     ]
-    lists = {"functions": target.functions, "secret": target.secrets, "tables": tables}
+    public = [place for case in target.cases for place in case.public]
+    lists = {"functions": target.functions, "secret": target.secrets, "public": public, "tables": tables}
     return "version = 1\n" + "".join(f"{key} = {json.dumps(items)}\n" for key, items in lists.items())
 
 
