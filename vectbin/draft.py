@@ -11,8 +11,7 @@ from vectbin.emit.range_guards import check_ranges
 from vectbin.errors import InputError
 from vectbin.program.function import Ending
 from vectbin.rewrite.function import Result, Rewriter, Site
-from vectbin.rewrite.outcomes import Outcome, Swept
-from vectbin.rewrite.passes import Leak
+from vectbin.rewrite.outcomes import Leak, Outcome, Swept
 from vectbin.rewrite.stub import Refusal
 
 

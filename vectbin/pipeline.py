@@ -23,10 +23,10 @@ from vectbin.program import keys
 from vectbin.program.recover import Program
 from vectbin.program.runtimes import check_whole_file
 from vectbin.recheck import doubts_about
+from vectbin.record.audit import audit
 from vectbin.record.model import Record
 from vectbin.record.seal import Hardened, seal
 from vectbin.report.model import Report
-from vectbin.rescan import rescan
 from vectbin.variants import combined, make_plans, variants
 
 _RECURSION_LIMIT = 10_000
@@ -44,7 +44,7 @@ def scan_image(image: Image, policy: Policy, options: Options, progress: Progres
 
 def rescan_image(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
     with tuned_interpreter():
-        return rescan(image, record, policy, options, progress)
+        return audit(image, record, policy, options, progress)
 
 
 def harden_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Hardened:

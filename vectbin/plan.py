@@ -16,8 +16,8 @@ from vectbin.options import Options
 from vectbin.policy.model import Policy
 from vectbin.program.recover import Program
 from vectbin.rewrite.function import Rewriter, Site
-from vectbin.rewrite.outcomes import Outcome, Replaced
-from vectbin.rewrite.passes import CHANNELS, Leak
+from vectbin.rewrite.outcomes import Leak, Outcome, Replaced
+from vectbin.rewrite.passes import CHANNELS
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal
 

@@ -24,8 +24,7 @@ from vectbin.program import keys
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
 from vectbin.rewrite.function import Site
-from vectbin.rewrite.outcomes import Outcome, Replaced, Swept
-from vectbin.rewrite.passes import Leak
+from vectbin.rewrite.outcomes import Leak, Outcome, Replaced, Swept
 from vectbin.rewrite.stub import Refusal
 from vectbin.rewrite.tags import is_declared
 

@@ -5,11 +5,10 @@ import shutil
 import pytest
 
 from tests.branches import assembly_cases, c_cases
+from tests.support.macros import break_macro
 from tests.support.objects import failures, harden, in_assembly, in_c, remaining
 from tests.support.run import run_native
 from vectbin.analysis import rules
-from vectbin.emit import link
-from vectbin.emit.assembler import macro_source
 
 BUILDS = ["gcc -O0", "gcc -O2 -fstack-protector-all", "clang -O2", "clang -Os -fno-plt"]
 
@@ -60,7 +59,7 @@ def test_lookups_and_wide_registers(driver, run_avx512, wide):
 
 
 def test_the_comparison_catches_lost_flags(driver, tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace("seto byte", "setc byte"))
+    break_macro(monkeypatch, "seto byte", "setc byte")
     cases = {"flags": assembly_cases.SCALAR["flags_past_the_join"]}
     original = in_assembly(tmp_path, cases)
     _hardened(original, cases)

@@ -2,13 +2,13 @@
 
 import os
 import re
-import resource
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tools.capped import children_seconds
 from tools.corpus.driver import Verdict
 from tools.corpus.model import CorpusError
 from tools.corpus.workspace import Workspace
@@ -132,21 +132,16 @@ def _commands() -> Iterator[tuple[str, str | None]]:
         yield _CERTIFY.format(key), "verify -check_ss_sig -CAfile made made"
 
 
-def _children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def _certificate(openssl: OpenSSL, key: str) -> float:
-    before = _children_seconds()
+    before = children_seconds()
     for _ in range(_CERTIFICATES):
         openssl.run(_CERTIFY.format(key))
-    return (_children_seconds() - before) / _CERTIFICATES
+    return (children_seconds() - before) / _CERTIFICATES
 
 
 def _handshake(openssl: OpenSSL, key: str) -> float:
     """The CPU time of both ends, on a port of the loopback interface that the server picks."""
-    before, pipe = _children_seconds(), subprocess.PIPE
+    before, pipe = children_seconds(), subprocess.PIPE
     words = f"s_server -accept 127.0.0.1:0 -www -key {key}.key -cert {key}.crt"
     with openssl.start(words, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as server:
         try:
@@ -160,4 +155,4 @@ def _handshake(openssl: OpenSSL, key: str) -> float:
     found = re.search(rb"([1-9]\d*) connections in", said)
     if found is None:
         raise CorpusError("no handshake succeeded")
-    return (_children_seconds() - before) / int(found[1])
+    return (children_seconds() - before) / int(found[1])

@@ -8,14 +8,13 @@ from iced_x86 import Instruction, MemorySizeExt, OpKind, Register, RegisterExt
 from vectbin.channels.doit import mnemonic_of
 from vectbin.program import registers
 from vectbin.program.semantics import signed
+from vectbin.program.x86 import IMMEDIATES, SIZE_NAMES
 
 FIRST_VIRTUAL = 100
 """Scratch registers have numbers from here on until they are given real ones."""
 
-_SIZES = {8: "byte", 16: "word", 32: "dword", 64: "qword", 128: "xmmword", 256: "ymmword", 512: "zmmword"}
 _VECTORS = {128: "xmm", 256: "ymm", 512: "zmm"}
 _SEGMENTS = {Register.FS: "fs:", Register.GS: "gs:"}
-_IMMEDIATES = {kind for name, kind in vars(OpKind).items() if name.startswith("IMMEDIATE")}
 
 
 class Operand(NamedTuple):
@@ -59,7 +58,8 @@ class Operand(NamedTuple):
             case "memory":
                 scaled = self.scaled and f"{self.scaled.text()}*{self.scale}"
                 terms = "+".join(filter(None, (self.symbol, self.base and self.base.text(), scaled)))
-                return f"{f'{_SIZES[self.width]} ptr ' if sized else ''}{self.segment}[{terms or 0}{self.number:+}]"
+                size = f"{SIZE_NAMES[self.width // 8]} ptr " if sized else ""
+                return f"{size}{self.segment}[{terms or 0}{self.number:+}]"
         return self.symbol
 
 
@@ -123,7 +123,7 @@ def _operand(instruction: Instruction, position: int, place: Callable[[int], str
     kind = instruction.op_kind(position)
     if kind == OpKind.REGISTER:
         return register_operand(instruction.op_register(position))
-    if kind in _IMMEDIATES:
+    if kind in IMMEDIATES:
         return number(signed(instruction.immediate(position), 64))
     if kind != OpKind.MEMORY or instruction.is_vsib:
         return Operand("other")

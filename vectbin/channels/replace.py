@@ -7,6 +7,7 @@ from functools import partial
 
 from iced_x86 import CpuidFeature, EncodingKind, MemorySizeExt, Mnemonic, OpKind
 
+from vectbin.analysis.advice import Advice
 from vectbin.analysis.imports import BLOCK_MOVES
 from vectbin.channels.code import Code, Encoding, Job
 from vectbin.channels.exposure import Exposure
@@ -18,11 +19,14 @@ from vectbin.options import Channels, Target
 from vectbin.program import registers
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
+from vectbin.program.x86 import STRING_COPIES, STRING_FILLS
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal
 
 _ALWAYS_WRITE = (Mnemonic.MOV, Mnemonic.MOVZX, Mnemonic.LEA, Mnemonic.ADD, Mnemonic.SUB, Mnemonic.XOR, Mnemonic.AND)
-_DECLARE = "a load needs no mask if its bytes are declared with --secret F:argN[LO:HI], or its table in the policy"
+_DECLARE = Advice(
+    "a load needs no mask if its bytes are declared with --secret F:argN[LO:HI], or its table in the policy"
+)
 _STRING_COPIES = (Mnemonic.MOVSB, Mnemonic.MOVSW, Mnemonic.MOVSD, Mnemonic.MOVSQ)
 _STRING_FILLS = (Mnemonic.STOSB, Mnemonic.STOSW, Mnemonic.STOSD, Mnemonic.STOSQ)
 
@@ -51,7 +55,8 @@ class Replacer:
             raise Refusal("it is atomic")
         if "mask" in exposure.sights:
             raise Refusal(
-                "its mask is secret, and the DOIT list is not known to cover the mask of a memory access", _DECLARE
+                "its mask is secret, and the DOIT list is not known to cover the mask of a memory access",
+                _DECLARE,
             )
         if operation.semantics.divides and "doit" in exposure.steps:
             raise Refusal("the division could not be replaced")
@@ -112,9 +117,9 @@ def _narrow(before: Sequence[Operation], line: Line) -> frozenset[int]:
 
 def _string(code: Code, job: Job, operation: Operation, listing: Listing) -> bool:
     instruction = operation.instruction
-    copies, width = instruction.mnemonic in _STRING_COPIES, 8 * MemorySizeExt.size(instruction.memory_size)
+    copies, width = instruction.mnemonic in STRING_COPIES, 8 * MemorySizeExt.size(instruction.memory_size)
     is_plain = instruction.op0_kind == OpKind.MEMORY_ESRDI and not instruction.segment_prefix
-    if not (copies or instruction.mnemonic in _STRING_FILLS) or not is_plain or instruction.has_repne_prefix:
+    if not (copies or instruction.mnemonic in STRING_FILLS) or not is_plain or instruction.has_repne_prefix:
         raise Refusal(f"this form of {job.line.name} has no replacement")
     if listing.sets_direction:
         raise Refusal("it may run backwards")

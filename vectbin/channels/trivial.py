@@ -49,10 +49,6 @@ class Unsafe(NamedTuple):
     """How many of a lane's low bits count: fewer for a shift count, or a factor of a widening product."""
     values: tuple[int, ...]
 
-    def is_met_by(self, operand: int) -> bool:
-        """Whether any lane of the operand, read as a little-endian number, is trivial."""
-        return any(operand >> at & (1 << self.bits) - 1 in self.values for at in range(0, 8 * self.size, self.lane))
-
 
 def is_in_table(mnemonic: str) -> bool:
     return mnemonic in _SCALAR or mnemonic.removeprefix("v") in _VECTOR

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from iced_x86 import Mnemonic
 
 from vectbin.analysis import rules
+from vectbin.analysis.advice import add_line
 from vectbin.analysis.context import Contexts
 from vectbin.analysis.strict_runs import StrictRun
 from vectbin.policy.model import Policy
@@ -137,7 +138,7 @@ class Chooser:
                 guess = (rules.DECLARED_BOUND, f"{count} at {calls[0]:#x}")
                 self.recursions[region.start] = Replaced("inlined to the declared depth", (guess,), "declared")
                 return region
-        remedy = f'add to the policy: loops = ["{calls[0]:#x}:COUNT"], with the most calls that can be nested'
+        remedy = add_line("loops", f"{calls[0]:#x}:COUNT").given("the most calls that can be nested")
         raise Refusal(f"no modest bound was found for the depth of the recursion at {calls[0]:#x}", remedy)
 
     def _prune(self, region: Region) -> None:

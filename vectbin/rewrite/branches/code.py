@@ -6,18 +6,18 @@ from typing import Literal
 
 from vectbin.emit.relocate import CONDITIONS
 from vectbin.program import registers
+from vectbin.program.x86 import SIZE_NAMES
 from vectbin.rewrite.branches import area
 from vectbin.rewrite.detour import Step, Text
 from vectbin.rewrite.stub import Refusal
 
 # These can be encoded beside `ah` and its kin, and the first four have a low byte that can too.
 _PREFERRED = (1, 0, 2, 6, 7, 8, 9, 10, 11, 3, 12, 13, 14, 15)
-_SIZES = {1: "byte", 2: "word", 4: "dword", 8: "qword", 16: "xmmword", 32: "ymmword", 64: "zmmword"}
 _KEPT_FLAGS = (registers.CARRY, registers.OVERFLOW, registers.ZERO, registers.SIGN)
 
 
 def memory(address: str, size: int = 8) -> str:
-    return f"{_SIZES[size]} ptr [{address}]"
+    return f"{SIZE_NAMES[size]} ptr [{address}]"
 
 
 def name(location: int, size: int = 8) -> str:

@@ -7,12 +7,13 @@ from functools import cached_property
 from iced_x86 import Mnemonic
 
 from vectbin.analysis import roots, rules
+from vectbin.analysis.advice import Advice, how_to_own
 from vectbin.analysis.extents import Extents
 from vectbin.analysis.ownership import Owner, covered_until
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FRAME, GLOBALS, THREAD, Kind, Root
 from vectbin.analysis.values import Value
-from vectbin.analysis.wording import describe_object, how_to_own
+from vectbin.analysis.wording import describe_object
 from vectbin.elf.headers import PAGE
 from vectbin.program import keys, registers
 from vectbin.program.access import MemoryUse, memory_operand
@@ -125,7 +126,7 @@ class Decoys:
             f"another thread may be using the bytes that the store at {at:#x} would rewrite as a decoy", remedy
         )
 
-    def _remedy(self, root: Root, offsets: Range, size: int) -> str | None:
+    def _remedy(self, root: Root, offsets: Range, size: int) -> Advice | None:
         if self.extents.ownership.declared_spans(root):
             return None
         known = roots.is_bounded(offsets) and offsets.low >= 0

@@ -18,7 +18,7 @@ from vectbin.program.operation import Operation
 from vectbin.rewrite.branches.inline import Inliner
 from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.division_shape import is_integer_division
-from vectbin.rewrite.passes import Leak
+from vectbin.rewrite.outcomes import Leak
 from vectbin.rewrite.repeats import is_repeat
 from vectbin.rewrite.stub import Refusal
 

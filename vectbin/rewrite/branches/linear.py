@@ -24,8 +24,7 @@ from vectbin.rewrite.branches.schedule import Schedule
 from vectbin.rewrite.branches.slots import Slots
 from vectbin.rewrite.detour import Detour
 from vectbin.rewrite.division_shape import is_integer_division
-from vectbin.rewrite.outcomes import Guess, Outcome, Replaced
-from vectbin.rewrite.passes import Leak
+from vectbin.rewrite.outcomes import Guess, Leak, Outcome, Replaced
 from vectbin.rewrite.stub import Refusal, Rewritten
 
 _CHANGE_MODES = {getattr(Mnemonic, name) for name in ("STD", "LDMXCSR", "VLDMXCSR", "WRFSBASE", "WRGSBASE", "WRPKRU")}
@@ -73,7 +72,7 @@ class Linear:
                 why = outcome or "it is of a kind that is not hardened"
                 raise Refusal(
                     f"the {channel} at {keys.address_of(at):#x} cannot be a decoy: {why}",
-                    outcome.remedy if outcome else None,
+                    outcome.advice if outcome else None,
                 )
             settled |= {at} if channel != "division" else set()
         if detour := moves.as_moves(self.facts, self.region, rewritten):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vectbin.analysis import bounds, roots, rules
+from vectbin.analysis.advice import how_to_bound, use_function
 from vectbin.analysis.strict_runs import StrictRun
 from vectbin.policy.model import Policy
 from vectbin.program import keys
@@ -12,7 +13,6 @@ from vectbin.program.function import Function
 from vectbin.program.operation import Operation
 from vectbin.program.structure import Loop
 from vectbin.report.model import Bound
-from vectbin.report.text import quote
 from vectbin.rewrite.branches.facts import Facts, Invariants
 from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.branches.schedule import Schedule
@@ -64,7 +64,7 @@ def has_quick_bounds(real: StrictRun, region: Region) -> bool:
 
 def immodest(function: Function, why: str) -> Refusal:
     """For what a whole-file run leaves alone."""
-    return Refusal(why, f"to linearize it all the same, use --function {quote(function.name)}")
+    return Refusal(why, use_function("linearize it all the same", function.name))
 
 
 def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: Invariants) -> Limit:
@@ -107,7 +107,7 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     if public:
         return Limit("public", None, exits=exits, guesses=((rules.DECOY_LOOP, ""),))
     at = keys.address_of(exits[0])
-    remedy = f'add to the policy: loops = ["{at:#x}:COUNT"], with the most iterations, or "{at:#x}:learn"'
+    remedy = how_to_bound(at)
     if not policy.secrets:
         raise Refusal(f"no bound was found for the loop that the branch at {at:#x} ends", remedy)
     residue = Refusal("the loop runs to a bound learned at run time, so each new maximum shows once", remedy)
