@@ -7,6 +7,7 @@ from typing import Literal
 
 from vectbin import workers
 from vectbin.analysis import paths, rules
+from vectbin.analysis.advice import Advice
 from vectbin.analysis.extents import Evidence, Guard, Reach
 from vectbin.analysis.findings import Analysis, Finding
 from vectbin.analysis.ownership import Owner
@@ -22,7 +23,12 @@ from vectbin.rewrite.outcomes import Outcome, Replaced, Swept
 
 _SITES_PER_WORKER = 1500
 _MASKED = "the program's own accesses under a secret mask are not hardened"
-_GUARDS = {Guard.CALLS: rules.CALLERS_RANGE, Guard.SYMBOL: rules.SYMBOL_RANGE, Guard.DECLARED: rules.DECLARED_TABLE}
+_GUARDS = {
+    Guard.CALLS: rules.CALLERS_RANGE,
+    Guard.SYMBOL: rules.SYMBOL_RANGE,
+    Guard.DECLARED: rules.DECLARED_TABLE,
+    Guard.OBJECT: rules.OBJECT_RANGE,
+}
 
 
 def account(
@@ -89,15 +95,20 @@ def _site(command: str, program: Program, analysis: Analysis, finding: Finding, 
         return replace(site, strategy=outcome.strategy, layout=outcome.layout)
     if isinstance(outcome, Replaced):
         site, residue = Site(*common, status, secret, path, method=outcome.method, bound=outcome.bound), outcome.residue
-        return replace(site, status="remaining", reason=str(residue), remedy=residue.remedy) if residue else site
+        return _remaining(site, str(residue), residue.advice) if residue else site
     if outcome is not None:
         reason = str(outcome)
     elif finding.channel == "call":
         reason = f"a secret reaches {finding.note}"
     else:
         reason = finding.note or (_MASKED if finding.channel == "mask" else "this kind of instruction is not hardened")
-    remedy = (outcome and outcome.remedy) or finding.remedy(program.name(finding.function))
-    return Site(*common, "remaining", secret, path, reason=reason, remedy=remedy)
+    advice = (outcome and outcome.advice) or finding.advice(program.name(finding.function))
+    return _remaining(Site(*common, status, secret, path), reason, advice)
+
+
+def _remaining(site: Site, reason: str, advice: Advice | None) -> Site:
+    remedy, lines = (advice.text, advice.lines) if advice else (None, ())
+    return replace(site, status="remaining", reason=reason, remedy=remedy, policy_lines=lines)
 
 
 def _extent(program: Program, swept: Swept) -> Extent:

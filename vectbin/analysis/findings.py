@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from vectbin.analysis.advice import Advice, use_function
 from vectbin.analysis.calls import Unavailable
 from vectbin.analysis.entries import entry_points as entry_points
 from vectbin.analysis.entries import is_inferred
@@ -18,7 +19,6 @@ from vectbin.analysis.triage import PAST_BUDGET, SEPARATE
 from vectbin.analysis.wording import argument_index, describe_bytes
 from vectbin.policy.model import Policy
 from vectbin.report.model import Assumption, Escape
-from vectbin.report.text import quote
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class Finding:
     witness: tuple[Summary, int] | None = None
     """One context and one secret label in it that reaches the site."""
 
-    def remedy(self, function: str) -> str | None:
+    def advice(self, function: str) -> Advice | None:
         """If it is only there because a whole-file run saves effort. `function` is the name of its own."""
         is_thrift = self.note is not None and self.note.endswith((SEPARATE, PAST_BUDGET))
-        return f"to analyse it in full, use --function {quote(function)}" if is_thrift else None
+        return use_function("analyse it in full", function) if is_thrift else None
 
 
 @dataclass

@@ -14,6 +14,9 @@ READABLE_ARGUMENT = "An argument's object is readable up to the highest offset t
 RESIDENT_PAGES = "The pages within an index's reach of a table of unproven size are resident."
 CALLERS_RANGE = "An index keeps the range seen in the analysed calls; outside it, the original load runs."
 SYMBOL_RANGE = "An index stays within its table's symbol; outside it, the original load runs."
+OBJECT_RANGE = (
+    "An index stays within the declared bytes in which its table starts; outside them, the original load runs."
+)
 DECLARED_TABLE = "A table has the size that the policy declares; an index outside it traps."
 DECLARED_EXTENT = "Declared bytes are writable and no other thread uses them; a store outside them traps."
 PRIVATE_FRAME = "No other thread writes to the part of the stack that a store's index can reach."

@@ -1,7 +1,5 @@
 """Name a function's inputs the way `--secret` does."""
 
-import json
-
 from vectbin.analysis.labels import Source
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT
 from vectbin.analysis.roots import ANYWHERE, FAR, FRAME, GLOBALS, Kind, Root
@@ -9,7 +7,6 @@ from vectbin.analysis.streams import ANY, OPENED
 from vectbin.errors import InputError
 from vectbin.policy.grammar import parse_place
 from vectbin.program import registers
-from vectbin.report.text import quote
 
 
 def argument_index(root: Root) -> int | None:
@@ -66,17 +63,3 @@ def spelled(function: str, source: Source) -> str | None:
     except InputError:
         return None
     return text
-
-
-def how_to_own(function: str, root: Root, start: int, stop: int | None) -> str | None:
-    """The remedy for a store on bytes that may be shared. `stop` is None if it is not known."""
-    if root.in_file:
-        root, start, stop = GLOBALS, root.key + start, stop and root.key + stop
-    place = spelled(function, Source("span", root, start, start + 1 if stop is None else stop))
-    if place is None or root.is_many or root.is_local:
-        return None
-    place = f"{place.rpartition(':')[0]}:END]" if stop is None else place
-    by_option = argument_index(root) is not None
-    action = f"add --secret {quote(place)}" if by_option else f"add to the policy: owned = [{json.dumps(place)}]"
-    remedy = f"if no other thread uses these bytes, {action}"
-    return remedy if stop else f"{remedy}, with the offset at which the object ends"

@@ -1,6 +1,5 @@
 """One build of a file: its analysis under a policy, and the names and fingerprints of its code."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from vectbin.analysis.entries import entry_points
 from vectbin.analysis.findings import Analysis, analyse
 from vectbin.analysis.wholesale import summarizer_for
+from vectbin.arguments import Progress
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
 from vectbin.errors import InputError
@@ -26,7 +26,7 @@ def load_original(path: Path) -> Image:
 
 
 class Build:
-    def __init__(self, image: Image, progress: Callable[[str, int, int], None]) -> None:
+    def __init__(self, image: Image, progress: Progress) -> None:
         self.image, self.names, self._progress = image, Names(image), progress
 
     @cached_property

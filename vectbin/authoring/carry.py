@@ -1,7 +1,7 @@
 """Rewrite a policy for another build: first its functions, then its variables, then its sites."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -11,6 +11,7 @@ from vectbin.analysis.assertions import apply_assertions
 from vectbin.analysis.findings import Analysis
 from vectbin.analysis.labels import either
 from vectbin.analysis.roots import FAR
+from vectbin.arguments import Progress
 from vectbin.authoring import counterparts
 from vectbin.authoring.builds import Build
 from vectbin.authoring.edits import Edits
@@ -30,9 +31,7 @@ _CALLED = re.compile(r"\s*(?:arg\d+\s*=\s*)?(.+?)\s*\(")
 _ADDRESS = re.compile(r"\b0[xX][0-9a-fA-F]+\b")
 
 
-def carry(
-    table: Table, request: Request, old: Image, new: Image, progress: Callable[[str, int, int], None]
-) -> CarriedPolicy:
+def carry(table: Table, request: Request, old: Image, new: Image, progress: Progress) -> CarriedPolicy:
     return _Carrier(table, request, Build(old, progress), Build(new, progress)).run()
 
 

@@ -14,6 +14,7 @@ from vectbin.analysis.labels import Source
 from vectbin.analysis.roots import FAR, Root
 from vectbin.analysis.summary import Summary
 from vectbin.analysis.wording import by_value, describe_bytes, spelled
+from vectbin.arguments import Progress
 from vectbin.authoring.builds import Build
 from vectbin.elf.image import Image
 from vectbin.policy import pins, write
@@ -22,7 +23,7 @@ from vectbin.policy.model import Policy
 from vectbin.policy.request import Request
 from vectbin.policy.resolve import resolve
 from vectbin.policy.write import quoted
-from vectbin.report.text import count, printable
+from vectbin.text import count, printable
 
 _COLUMNS = 116
 _FAR_OFF = 1 << 20
@@ -42,7 +43,7 @@ _HINTS = {
 }
 
 
-def describe(image: Image, request: Request, progress: Callable[[str, int, int], None]) -> str:
+def describe(image: Image, request: Request, progress: Progress) -> str:
     build, policy = Build(image, progress), resolve(request, image)
     analysis = build.analyse(policy)
     apply_assertions(analysis, policy)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from typing import TYPE_CHECKING
 
@@ -37,4 +36,4 @@ def check(pin: str, image: Image) -> None:
 
 
 def _digest(image: Image) -> str:
-    return _DIGEST + hashlib.sha256(image.data).hexdigest()
+    return _DIGEST + image.sha256

@@ -18,10 +18,9 @@ from iced_x86 import (
 from vectbin.program import registers
 from vectbin.program.registers import Field
 from vectbin.program.semantics import Expr, binary, constant, register, resize
+from vectbin.program.x86 import READS, WRITES
 
 _FACTORY = InstructionInfoFactory()
-_READS = {OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE}
-_WRITES = {OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE}
 _MAYBE_WRITES = {OpAccess.COND_WRITE, OpAccess.READ_COND_WRITE}
 _SHIFTS = {getattr(Mnemonic, name) for name in "SHL SAL SHR SAR ROL ROR RCL RCR SHLD SHRD".split()}  # noqa: SIM905
 _CACHE_CONTROL = {code for name, code in vars(Mnemonic).items() if name.startswith(("PREFETCH", "CLFLUSH", "CLWB"))}
@@ -52,7 +51,7 @@ class Access:
 
 def describe(instruction: Instruction) -> Access:
     info = _FACTORY.info(instruction)
-    memory = [use for use in info.used_memory() if use.access in _READS | _WRITES]
+    memory = [use for use in info.used_memory() if use.access in READS | WRITES]
     addressing = [name for use in memory for name in (use.base, use.index)]
     operands: list[Field] = []
     results: list[Field] = []
@@ -60,13 +59,13 @@ def describe(instruction: Instruction) -> Access:
     for use in info.used_registers():
         fields = registers.fields(use.register)
         kept = use.access in _MAYBE_WRITES or fields == (Field(registers.X87),)
-        if use.access in _WRITES:
+        if use.access in WRITES:
             results += fields
             reads |= registers.bits(field.location for field in fields if field.width < 64)
         if use.access == OpAccess.READ and use.register in addressing:
             addressing.remove(use.register)
             reads |= registers.bits(field.location for field in fields)
-        elif use.access in _READS or kept:
+        elif use.access in READS or kept:
             operands += fields
     if instruction.mnemonic in _X87:  # iced lists neither the register that a load pushes nor the status word
         operands.append(Field(registers.X87))
@@ -132,7 +131,7 @@ def _memory_use(instruction: Instruction, use: UsedMemory) -> MemoryUse:
         address = binary("add", address, Expr("mix", 64, (number,)))
     size = MemorySizeExt.size(use.memory_size)
     certain = bool(size) and use.access not in _MAYBE_WRITES and not instruction.is_vsib and not instruction.has_op_mask
-    return MemoryUse(address, size or _SAVE_AREA_BYTES, use.access in _READS, use.access in _WRITES, certain)
+    return MemoryUse(address, size or _SAVE_AREA_BYTES, use.access in READS, use.access in WRITES, certain)
 
 
 def _address(segment: int, base: int, index: int, scale: int, displacement: int) -> Expr:

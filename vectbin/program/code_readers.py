@@ -7,13 +7,13 @@ from iced_x86 import Decoder, FlowControl, Instruction, InstructionInfoFactory, 
 from iced_x86 import RegisterExt as Registers
 
 from vectbin.elf.image import Image
+from vectbin.program.x86 import WIDE_IMMEDIATES
 
 _STEPS, _CALL_DEPTH = 48, 2
 """How far an address is followed from the instruction that takes it."""
 _READS = (OpAccess.READ, OpAccess.COND_READ)
 _ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
 _KEPT = (Register.RBX, Register.RBP, Register.R12, Register.R13, Register.R14, Register.R15)
-_IMMEDIATES = (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
 
 _Place = int | tuple[int, int]
 """A register, or a stack slot as a register and an offset."""
@@ -51,7 +51,7 @@ class _Search:
             elif instruction.mnemonic != Mnemonic.LEA:
                 return {instruction.ip: address} if address in functions else {}
         else:
-            address = instruction.immediate(1) if instruction.op1_kind in _IMMEDIATES else 0
+            address = instruction.immediate(1) if instruction.op1_kind in WIDE_IMMEDIATES else 0
         if not address or address not in functions or instruction.op0_kind != OpKind.REGISTER:
             return {}
         reader = next(self._follow(instruction.next_ip, {_place(instruction, 0)}, _CALL_DEPTH), None)

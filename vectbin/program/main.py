@@ -1,11 +1,11 @@
 """Find a program's `main`, with or without symbols."""
 
-from iced_x86 import Decoder, Instruction, Mnemonic, OpKind, Register
+from iced_x86 import Decoder, Instruction, Mnemonic, Register
 
 from vectbin.elf.image import Image
+from vectbin.program.x86 import WIDE_IMMEDIATES
 
 _STEPS = 48
-_IMMEDIATES = (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
 
 
 def find_main(image: Image) -> int | None:
@@ -34,7 +34,7 @@ def find_main(image: Image) -> int | None:
 
 
 def _constant(instruction: Instruction, image: Image) -> int | None:
-    if instruction.mnemonic == Mnemonic.MOV and instruction.op1_kind in _IMMEDIATES:
+    if instruction.mnemonic == Mnemonic.MOV and instruction.op1_kind in WIDE_IMMEDIATES:
         return int(instruction.immediate(1)) if image.fixed_address else None
     if not instruction.is_ip_rel_memory_operand:
         return None

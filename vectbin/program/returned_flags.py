@@ -4,9 +4,9 @@ from iced_x86 import Decoder, FlowControl
 
 from vectbin.program import registers
 from vectbin.program.access import describe
+from vectbin.program.operation import MAX_LENGTH
 from vectbin.program.survey import Survey
 
-_LONGEST_INSTRUCTION = 15
 _LOOKAHEAD = 256
 
 
@@ -28,7 +28,7 @@ def _read_after(survey: Survey, call: int) -> int:
     for _ in range(_LOOKAHEAD):
         if not kept or not survey.is_code(at):
             break
-        instruction = Decoder(64, survey.image.read(at, _LONGEST_INSTRUCTION), ip=at).decode()
+        instruction = Decoder(64, survey.image.read(at, MAX_LENGTH), ip=at).decode()
         flow, at = instruction.flow_control, instruction.next_ip
         if flow == FlowControl.UNCONDITIONAL_BRANCH:
             at = instruction.near_branch_target

@@ -3,7 +3,7 @@
 from vectbin.analysis.rules import WAIVED_SITE
 from vectbin.report.groups import is_left
 from vectbin.report.model import Category, Pruning, Report
-from vectbin.report.text import count
+from vectbin.text import count
 
 CATEGORIES: dict[Category, str] = {
     "table cipher": "Ciphers with lookups",

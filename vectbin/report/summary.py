@@ -7,7 +7,7 @@ from vectbin.report import headlines
 from vectbin.report.groups import CATEGORIES, FunctionGroup, by_cause, by_function, by_rule, is_left, reason_of
 from vectbin.report.layout import COLUMNS, ROWS, Section, fit, wrap
 from vectbin.report.model import Escape, Report, Site
-from vectbin.report.text import clip, count, printable, quote, width
+from vectbin.text import clip, count, printable, quote, width
 
 _NAME_COLUMNS = 40
 _WARNINGS = 2
