@@ -34,8 +34,7 @@ READERS = {
     "getline": "char *line = 0; size_t size = 0; getline(&line, &size, stdin); k = (unsigned char *)line",
     "scanf": 'int x; scanf("%d", &x); b[0] = x',
     "syscall": 'long r; asm volatile("syscall" : "=a"(r) : "a"(0), "D"(0), "S"(b), "d"(8) : "rcx", "r11", "memory")',
-}
-DYNAMIC_ONLY = {
+    "number": "syscall(0, 0, b, 16)",
     "mmap": "k = mmap(0, 64, PROT_READ, MAP_PRIVATE, n, 0)",
     "recvmsg": "struct iovec v = {b, 16}; struct msghdr m = {.msg_iov = &v, .msg_iovlen = 1}; recvmsg(n, &m, 0)",
 }
@@ -46,14 +45,17 @@ def lookups(report):
     return [site for site in report.sites if site.kind == "load"]
 
 
-@pytest.mark.parametrize("flags", [["-pie"], ["-pie", "-D_FORTIFY_SOURCE=2"], ["-static"]], ids=" ".join)
-def test_each_way_to_read_gives_a_secret(tmp_path, flags):
-    readers = READERS | ({} if "-static" in flags else DYNAMIC_ONLY)
-    source = "".join(f"READER(by_{name}, {code})\n" for name, code in readers.items())
+@pytest.mark.parametrize(
+    "command", ["gcc -pie", "gcc -pie -D_FORTIFY_SOURCE=2", "gcc -pie -fno-plt", "gcc -static", "musl-gcc -static"]
+)
+def test_each_way_to_read_gives_a_secret(tmp_path, command):
+    compiler, *flags = command.split()
+    source = "".join(f"READER(by_{name}, {code})\n" for name, code in READERS.items())
     source += "READER(no_input, b[0] = n)\n"
-    source += f"int main(int n) {{ return no_input(n) + {' + '.join(f'by_{name}(n)' for name in readers)}; }}"
-    report = vectbin.scan(program(tmp_path / "a", HEAD + source, flags=["-O2", "-w", *flags]))
-    assert len({site.function for site in lookups(report)}) == len(lookups(report)) == len(readers)
+    source += f"int main(int n) {{ return no_input(n) + {' + '.join(f'by_{name}(n)' for name in READERS)}; }}"
+    report = vectbin.scan(program(tmp_path / "a", HEAD + source, compiler=compiler, flags=["-O2", "-w", *flags]))
+    in_table = [site for site in lookups(report) if site.extent and site.extent.size == 256]
+    assert len({site.function for site in in_table}) == len(in_table) == len(READERS)
 
 
 @pytest.mark.parametrize("flags", KINDS, ids=" ".join)

@@ -2,13 +2,15 @@
 
 from typing import Protocol
 
+from iced_x86 import Register
+
 from vectbin.analysis import imports, ranges, roots, streams, values
 from vectbin.analysis.allocators import ALLOCATED_SIZES
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source, indirect, positions
 from vectbin.analysis.linked import Linked
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
-from vectbin.analysis.rules import BLOCK_MOVES, DISTINCT_ARGUMENTS, FUNCTION_POINTERS
+from vectbin.analysis.rules import BLOCK_MOVES, DISTINCT_ARGUMENTS, FUNCTION_POINTERS, KNOWN_READERS
 from vectbin.analysis.state import State, merger
 from vectbin.analysis.substitute import Substitution
 from vectbin.analysis.summary import Call, Guess, Seeds, Summary
@@ -22,6 +24,7 @@ from vectbin.program.registers import ARGUMENTS, RSP
 _SYSTEM_CALL_ARGUMENTS = (registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:])
 RECURSIVE = "is recursive"
 IMPORT = "the import"
+_NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
 _CALL_THROUGH_RAX = bytes((0xFF, 0x10))
 
 
@@ -66,7 +69,8 @@ class Caller:
         if tail and len(callees) > 1 and self._starts_over(state):
             # A stub that fills its own slot and jumps through it again does nothing new the second time.
             callees = [callee for callee in callees if callee.address != self.function]
-        outcomes = [self._call_one(at, state, callee, tail) for callee in callees]
+        slot = self._slot(target) if isinstance(target, Value) else None
+        outcomes = [self._call_one(at, state, callee, tail, slot) for callee in callees]
         returning = [after for after, returns in outcomes if returns]
         after, *others = returning or [after for after, _ in outcomes]
         merge = merger(at, indirect(target.labels) if isinstance(target, Value) else 0)
@@ -79,24 +83,29 @@ class Caller:
         if self.executor.strict:
             self.executor.strict.forget(state.objects)
             imports.clobber(self.executor, at, state, 0)
-        elif name := streams.system_call(self.executor, state):
-            self._show(at, imports.call_import(self.executor, at, state, name) or 0, "a system call")
         else:
-            self._show(at, imports.call_unknown(self.executor, at, state, _SYSTEM_CALL_ARGUMENTS), "a system call")
+            self._show(at, imports.call_system(self.executor, at, state, _SYSTEM_CALL_ARGUMENTS), "a system call")
         changed = {location: values.unknown(0, 64).named((at, location)) for location in (registers.RCX, registers.R11)}
         state.registers = before | changed | {registers.RAX: state.registers[registers.RAX]}
 
     def leave_for_unknown_code(self, at: int, state: State) -> State:
         """A jump that may stay in the function, where any register and the whole frame are in reach."""
         state = state.copy()
-        if not self.executor.strict:
+        if not self.executor.strict and not self._jumps_to_null(at, state):
             everything = tuple({*registers.GENERAL, *state.registers})
-            shown = imports.call_unknown(self.executor, at, state, everything, in_file=True)
+            reads = self.summaries.linked.may_read_through(0, self.summaries.policy)
+            shown = imports.call_unknown(self.executor, at, state, everything, in_file=True, reads=reads)
             self._show(at, shown, "a jump whose targets are not all known")
         return state
 
     def listed_guesses(self) -> list[Guess]:
         return [Guess(rule, detail, labels) for (rule, detail), labels in self.guesses.items()]
+
+    def _jumps_to_null(self, at: int, state: State) -> bool:
+        """A static linker leaves such a jump, behind a test, for a weak function that is absent."""
+        control = self.program.operation(at).semantics.control
+        is_register = control is not None and control.op == "register"
+        return bool(control and is_register and self.executor.evaluate(control, state).place == (roots.NUMBER, 0))
 
     def _is_tls_descriptor(self, at: int, state: State) -> bool:
         """Whether it is the call that finds a thread-local variable's offset, which changes no other register."""
@@ -116,8 +125,19 @@ class Caller:
                 return False
         return True
 
-    def _call_one(self, at: int, state: State, callee: Callee, tail: bool) -> tuple[State, bool]:
+    def _slot(self, target: Value) -> int | None:
+        """The offset in its table from which a function pointer was loaded, if that shows."""
+        made_at, what = target.name.origin if target.name else (None, None)
+        if made_at is None:
+            return target.place[0].key if target.place and target.place[0].parent else None
+        load = self.program.operation(made_at).instruction
+        is_plain = what == ("load", 0) and not load.memory_index and load.memory_base not in _NO_TABLE
+        return (load.memory_displacement or None) if is_plain else None
+
+    def _call_one(self, at: int, state: State, callee: Callee, tail: bool, slot: int | None) -> tuple[State, bool]:
         linked = self.summaries.linked
+        if callee.address == 0 and self.program.image.fixed_address:  # a weak function that is absent
+            return state.copy(), False
         if callee.address in linked.models:
             callee = Callee(name=linked.models[callee.address])
         why = f"{IMPORT} {callee.name}" if callee.name else "a call through an unknown pointer"
@@ -135,7 +155,12 @@ class Caller:
             key = (BLOCK_MOVES, callee.name or "")
             self.guesses[key] = (self.guesses.get(key) or 0) | self.executor.carried[at]
         if shown is None:
-            in_file, reads = not (callee.name or is_library), callee.address in linked.readers
+            in_file = not (callee.name or is_library)
+            reads = callee.address in linked.readers or streams.reads_anywhere(callee.name)
+            if callee == Callee() and linked.may_read_through(slot, self.summaries.policy):
+                reads, why = True, f"{why}, which may read input"
+            elif callee.name and not reads and self.summaries.policy.main:
+                self.guesses[KNOWN_READERS, callee.name] = None
             shown = imports.call_unknown(self.executor, at, state, in_file=in_file, reads=reads)
         self._show(at, shown, why)
         if callee.name in imports.RETURNS_TWICE:

@@ -28,10 +28,10 @@ def _callbacks(program: Program, main: int) -> set[int]:
     """A program's constructors, the functions whose address its code takes, and any other that may read input."""
     linked, survey, found = Linked(program), program.survey, set(program.image.initializers)
     found |= set(filter(program.may_be_function, linked.readers & survey.taken))
-    seen = set(linked.library)
+    seen = set()
     pending = [main, *found]
     while pending:
-        if (function := pending.pop()) not in seen:
+        if (function := pending.pop()) not in seen and function not in linked.extent:
             seen.add(function)
             for address, is_value in linked.mentions(function):
                 if is_value and address in survey.taken and program.may_be_function(address):
@@ -39,4 +39,4 @@ def _callbacks(program: Program, main: int) -> set[int]:
                 elif is_value or program.callee_at(address).address is None:
                     continue
                 pending.append(address)
-    return found - linked.library
+    return {function for function in found if function not in linked.extent}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from vectbin.analysis import system_calls
 from vectbin.analysis.advice import Advice, use_function
 from vectbin.analysis.calls import Unavailable
 from vectbin.analysis.entries import entry_points as entry_points
@@ -19,6 +20,8 @@ from vectbin.analysis.triage import PAST_BUDGET, SEPARATE
 from vectbin.analysis.wording import argument_index, describe_bytes
 from vectbin.policy.model import Policy
 from vectbin.report.model import Assumption, Escape
+
+_UNREACHED_READ = "a system call that reads input, in code that the analysis did not reach from an entry point"
 
 
 @dataclass(frozen=True)
@@ -91,8 +94,22 @@ def analyse(
             analysis.assumptions.add(Assumption(DISTINCT_ARGUMENTS, function.name))
     for summary, secret in secrets.entries.items():
         analysis.escapes.update(_escapes(summary, secret))
+    findings |= {(x.function, x.address, x.channel): x for x in _unreached_reads(analysis, policy)}
     analysis.findings = [findings[key] for key in sorted(findings)]
     return analysis
+
+
+def _unreached_reads(analysis: Analysis, policy: Policy) -> Iterator[Finding]:
+    """A program's own system calls that read, in code to which no followed call leads.
+
+    In a hardened file the copies make them, and the record has those that remain.
+    """
+    program = analysis.summarizer.program
+    if policy.main and policy.inputs != () and not program.image.hardened:
+        functions = {summary.function for summary in analysis.secrets.labels}
+        for at, number in analysis.summarizer.linked.raw_reads.items():
+            if number in system_calls.READS and not any(at in function.block_of for function in functions):
+                yield Finding(program.survey.start_before(at) or at, at, "unanalysed", _UNREACHED_READ)
 
 
 def _pointer_arguments(summary: Summary) -> set[int]:

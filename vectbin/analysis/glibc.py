@@ -1,18 +1,18 @@
 """Recognise the functions that read in a linked glibc without symbols, starting from the layout of `FILE`."""
 
-from collections.abc import Callable, Iterable, Mapping
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from iced_x86 import Decoder, Instruction, Mnemonic, OpKind, Register
 
-from vectbin.analysis.streams import SYSTEM_CALLS
+from vectbin.analysis import system_calls
 from vectbin.program.access import describe
 from vectbin.program.registers import R8, RCX, RDI, RDX
 
+START_UP = bytes.fromhex("31ed4989d15e4889e2")
+"""How the entry point begins."""
 _METHOD_TABLE = 0xD8
 _METHODS = {0x20: "__underflow", 0x28: "__uflow", 0x40: "_IO_sgetn"}
 """Where the ABI has a stream's table of methods, and the functions that end in a jump to one that reads."""
-_SYSTEM_CALL = b"\x0f\x05"
 _WRAPPER, _SCANNER = 256, 4096
 """In bytes: the most for a system call's wrapper, and the least for the body of `scanf`."""
 
@@ -40,11 +40,6 @@ def readers(code: Mapping[int, bytes], callers: Callable[[Iterable[int]], set[in
     return found | dict.fromkeys(above(scanners), "scanf")
 
 
-def immediate(instruction: Instruction) -> int | None:
-    wide = instruction.op1_kind in (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
-    return int(instruction.immediate(1)) if instruction.op_count == 2 and wide else None
-
-
 def _method(body: bytes) -> str | None:
     tables: set[int] = set()
     loaded: dict[int, int | None] = {}
@@ -60,19 +55,25 @@ def _method(body: bytes) -> str | None:
     return None
 
 
-def _wrapped(body: bytes) -> str | None:
-    """The call that reads, if a function makes no other and has little else to do."""
-    if _SYSTEM_CALL not in body or len(body) > _WRAPPER:
+def wrapped(code: Sequence[Instruction]) -> str | None:
+    """The call that reads, if a function makes no other and has little else to do. `syscall` if it makes any."""
+    numbers = {number for _, number in system_calls.numbers(code)}
+    if len(numbers) != 1 or sum(map(len, code)) > _WRAPPER or (number := numbers.pop()) is None:
         return None
-    steps = (one for one in Decoder(64, body) if one.op0_register == Register.EAX or one.mnemonic == Mnemonic.SYSCALL)
-    befores = (before for before, call in pairwise(steps) if call.mnemonic == Mnemonic.SYSCALL)
-    numbers = {0 if before.mnemonic == Mnemonic.XOR else immediate(before) for before in befores}
-    return SYSTEM_CALLS.get(number) if len(numbers) == 1 and (number := numbers.pop()) is not None else None
+    return "syscall" if number == system_calls.FIRST_ARGUMENT else system_calls.READS.get(number)
+
+
+def _wrapped(body: bytes) -> str | None:
+    return wrapped(list(Decoder(64, body))) if system_calls.OPCODE in body and len(body) <= _WRAPPER else None
 
 
 def _uses(body: bytes, register: int) -> bool:
+    return uses(Decoder(64, body), register)
+
+
+def uses(code: Iterable[Instruction], register: int) -> bool:
     """Whether a function reads a register before it writes it, in address order."""
-    for instruction in Decoder(64, body):
+    for instruction in code:
         access = describe(instruction)
         if (access.reads | access.writes) >> register & 1:
             return bool(access.reads >> register & 1)

@@ -66,6 +66,8 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     memory = executor.memory
     result, carried = values.unknown(0, 64), 0
     name = name.removesuffix("_unlocked")
+    if name == "syscall":
+        return call_system(executor, at, state, ARGUMENTS)
     if name in _COPIES:
         carried = block_moves.copy(executor, state, at, *args)
         result, shown = args[0], values.labels_of(args)
@@ -113,6 +115,16 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     state.registers[RAX] = result if result.name else result.named((at, RAX))
     executor.carried[at] = carried | result.labels
     return shown
+
+
+def call_system(executor: Executor, at: int, state: State, locations: tuple[int, ...]) -> int:
+    """Apply a system call, whose number and arguments are in `locations`. Returns the labels that it shows."""
+    number, *args = (executor.machine.get(state, location) for location in locations)
+    name, reads = streams.system_call(number)
+    if name is None:
+        return call_unknown(executor, at, state, locations, reads=reads)
+    state.registers.update(zip(ARGUMENTS, args, strict=False))
+    return call_import(executor, at, state, name) or 0
 
 
 def forget_written(executor: Executor, state: State, name: str | None) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vectbin.analysis import block_moves, ranges, roots, values
+from vectbin.analysis import block_moves, ranges, roots, system_calls, values
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source
 from vectbin.analysis.roots import GLOBALS, NUMBER, Kind, Root
@@ -44,10 +44,18 @@ _BYTES = {
 }
 """These return what they read."""
 _MAPPINGS = _each("----d", "mmap mmap64")
-_PARSERS = re.compile(r"(__isoc\d\d_)?v?(?P<stream>f?)w?scanf|getpass|_Z(NSi(rs|3get|10_M_ext)|St(rs|7getline)).*")
+_PARSERS = re.compile(
+    r"(__isoc\d\d_)?v?(?P<stream>f?)w?scanf|getpass|readline|_Z(NSi(rs|3get|10_M_ext)|St(rs|7getline)).*"
+)
 """These branch on what they read, and leave it behind any of their other arguments."""
+_OTHER_READERS = re.compile(
+    r"readpassphrase|process_vm_readv|mq_(timed)?receive|msgrcv|aio_read(64)?|(__)?f?getw[sc]\w*|getwchar_unlocked"
+    r"|_ZNSt13basic_istreamIw.*E(rs|3get|4read|4peek|7getline|8readsome|10_M_ext).*"
+    r"|_ZN(So|St13basic_ostream.*)lsEPSt15basic_streambuf.*|_ZSt\d+__copy_streambufs.*"
+    r"|_ZNSt\d+_*basic_(streambuf|filebuf|file)I.*E\d(x?sgetn|sgetc|sbumpc|snextc|uflow|underflow)E.*"
+)
+"""These are unknown code that may leave input in all that it can reach."""
 _OPENERS = set("open open64 openat openat64 __open_2 __open64_2 socket accept accept4 fopen fopen64 popen".split())  # noqa: SIM905
-SYSTEM_CALLS = {0: "read", 17: "pread", 19: "readv", 45: "recvfrom", 47: "recvmsg", 295: "preadv", 327: "preadv2"}
 _STANDARD_INPUT = ("stdin", "_IO_2_1_stdin_", "_ZSt3cin")
 _UNKNOWN_LENGTH = values.unknown(0, 64)
 
@@ -59,7 +67,18 @@ class Read(NamedTuple):
 
 
 def reads_input(name: str | None) -> bool:
-    return name is not None and (name in _SIGNATURES or name in _BYTES or bool(_PARSERS.fullmatch(name)))
+    if name is None:
+        return False
+    return any(name in names for names in (_SIGNATURES, _BYTES, _MAPPINGS)) or reads_anywhere(name) or parses(name)
+
+
+def reads_anywhere(name: str | None) -> bool:
+    """Whether an import that has no model may read input. `syscall` has none unless its number is known."""
+    return name == "syscall" or bool(name and _OTHER_READERS.fullmatch(name))
+
+
+def parses(name: str) -> bool:
+    return bool(_PARSERS.fullmatch(name))
 
 
 def call(executor: Executor, at: int, state: State, name: str) -> Read | None:
@@ -93,7 +112,7 @@ def call(executor: Executor, at: int, state: State, name: str) -> Read | None:
 
 def needs_more(name: str) -> bool:
     """Whether an import is unknown code that also reads input or opens a file."""
-    return name in _OPENERS or bool(_PARSERS.fullmatch(name))
+    return name in _OPENERS or parses(name)
 
 
 def after_unknown(executor: Executor, at: int, state: State, args: Sequence[Value], name: str) -> int:
@@ -109,17 +128,18 @@ def after_unknown(executor: Executor, at: int, state: State, args: Sequence[Valu
         buffers = [arg, memory.load(state.objects, arg, 8)] if "basic_string" in name else [arg]
         for buffer in buffers:
             block_moves.fill(executor, state, at, buffer._replace(labels=0), values.unknown(read, 8), _UNKNOWN_LENGTH)
-    if name == "getpass":
+    if name in ("getpass", "readline"):
         state.registers[RAX] = values.pointer(0, Root(Kind.HEAP, at)).named((at, RAX))
         block_moves.fill(executor, state, at, state.registers[RAX], values.unknown(read, 8), _UNKNOWN_LENGTH)
     executor.carried[at] = executor.carried.get(at, 0) | read
     return read
 
 
-def system_call(executor: Executor, state: State) -> str | None:
-    """The import that does the same, if it reads."""
-    number = values.truncate(executor.machine.get(state, RAX), 32).number
-    return SYSTEM_CALLS.get(number.low) if number.exact else None
+def system_call(number: Value) -> tuple[str | None, bool]:
+    """The import that does the same, if the call is known to read; and whether it may read."""
+    reach = ranges.unsigned(values.truncate(number, 32).number, 32)
+    names = [name for known, name in system_calls.READS.items() if reach.low <= known <= reach.high]
+    return names[0] if names and reach.exact else None, bool(names)
 
 
 def label(executor: Executor, file: Value | None) -> int:
@@ -157,7 +177,8 @@ def _identify(file: Value, image: Image) -> tuple[Root, int]:
         slot = image.relocations.get(link.key + offset) if link.in_file or link.parent == GLOBALS else None
         if (link.key if link.kind is Kind.IMPORT else slot and slot.symbol) in _STANDARD_INPUT:
             return NUMBER, 0
-    made_at, what = file.name.origin if file.name and not file.name.delta else (0, None)
+    name = file.name or (file.low and file.low.name)  # a descriptor is widened for a system call
+    made_at, what = name.origin if name and not name.delta else (0, None)
     return Root(Kind.INPUT, what) if made_at is None and what in ARGUMENTS else NUMBER, ANY
 
 

@@ -25,6 +25,8 @@ class Survey:
         self.calls: dict[int, list[int]] = defaultdict(list)
         self.writers: dict[int, list[int]] = defaultdict(list)
         """The instructions that store a register at each fixed address."""
+        self.slot_users: dict[int, list[tuple[int, bool]]] = defaultdict(list)
+        """The instructions that read each relocated word, and whether they call or jump through it."""
         self.computed: set[int] = set()
         """Addresses that an instruction makes as a value."""
         self._wide_uses: list[tuple[int, int]] = []
@@ -77,6 +79,8 @@ class Survey:
                 self.computed.add(instruction.ip_rel_memory_address)
             elif instruction.mnemonic == Mnemonic.MOV and instruction.op0_kind == OpKind.MEMORY:
                 self.writers[instruction.ip_rel_memory_address].append(instruction.ip)
+            elif (slot := instruction.ip_rel_memory_address) in self.image.relocations:
+                self.slot_users[slot].append((instruction.ip, instruction.mnemonic in (Mnemonic.CALL, Mnemonic.JMP)))
         if self.image.fixed_address and instruction.mnemonic == Mnemonic.MOV:
             immediate = instruction.op1_kind in (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
             names_main = 0 <= instruction.ip - self.image.entry < _START_BYTES
