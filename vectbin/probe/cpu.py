@@ -1,3 +1,0 @@
-from vectbin.cpu import supports
-
-__all__ = ["supports"]

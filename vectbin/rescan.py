@@ -1,3 +1,0 @@
-from vectbin.record.audit import audit as rescan
-
-__all__ = ["rescan"]
