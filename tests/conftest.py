@@ -1,7 +1,14 @@
+import os
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
 import pytest
 
 from tests.support.run import Runner, run_native
 from tools import cpu
+from tools.corpus.workspace import Workspace
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -11,6 +18,26 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_report_header(config: pytest.Config) -> str:
     otherwise = "emulated" if config.getoption("--emulate") else "absent, so tests that run it are skipped"
     return f"AVX-512: {'native' if cpu.has_avx512() else otherwise}"
+
+
+@pytest.fixture(scope="session")
+def workspace(tmp_path_factory: pytest.TempPathFactory) -> Workspace:
+    """One for the whole run, so that xdist's workers build and harden each file once between them."""
+    base = tmp_path_factory.getbasetemp()
+    return Workspace((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "corpus")
+
+
+@pytest.fixture(scope="session")
+def once(workspace: Workspace) -> Callable[[str, Callable[[Path], Any]], Any]:
+    """`once(name, make)` gives what `make(folder)` returned in the first worker that asked."""
+
+    def result(name: str, make: Callable[[Path], Any]) -> Any:
+        def save(file: Path) -> None:
+            file.write_bytes(pickle.dumps(make(file.parent)))
+
+        return pickle.loads(workspace.once(Path(name, "result.pickle"), save).read_bytes())
+
+    return result
 
 
 @pytest.fixture(scope="session")

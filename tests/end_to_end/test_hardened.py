@@ -1,6 +1,5 @@
 """Each corpus file hardens as its manifest says, and then computes the same without the leaks."""
 
-import pickle
 from pathlib import Path
 
 import pytest
@@ -25,14 +24,11 @@ def target(request) -> Target:
 
 
 @pytest.fixture
-def result(workspace, target) -> FileResult:
+def result(once, target) -> FileResult:
     """The file is hardened once, by `vectbin regress`."""
-
-    def regress(saved: Path) -> None:
-        (file,) = vectbin.regress(REGRESS_MANIFEST, only=[target.name], keep=saved.parents[1]).files
-        saved.write_bytes(pickle.dumps(file))
-
-    return pickle.loads(workspace.once(Path(target.name, "result.pickle"), regress).read_bytes())
+    return once(
+        target.name, lambda folder: vectbin.regress(REGRESS_MANIFEST, only=[target.name], keep=folder.parent).files[0]
+    )
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ from tests.support import build
 
 
 @pytest.fixture(scope="session")
-def stub_library(tmp_path_factory: pytest.TempPathFactory) -> harness.Hardened:
-    return harness.harden(tmp_path_factory.mktemp("stubs"), list(CASES.values()))
+def stub_library(once) -> harness.Hardened:
+    return once("stub-library", lambda folder: harness.harden(folder, list(CASES.values())))
 
 
 @pytest.fixture(scope="session")
-def store_library(tmp_path_factory: pytest.TempPathFactory) -> harness.Hardened:
-    return harness.harden(tmp_path_factory.mktemp("stores"), list(STORE_CASES.values()))
+def store_library(once) -> harness.Hardened:
+    return once("store-library", lambda folder: harness.harden(folder, list(STORE_CASES.values())))
 
 
 @pytest.fixture(scope="session")
