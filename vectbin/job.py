@@ -14,6 +14,7 @@ from vectbin.options import Options
 from vectbin.policy.file import read_policy
 from vectbin.policy.request import from_options
 from vectbin.report.model import Report, Request
+from vectbin.version import tool_version
 
 if TYPE_CHECKING:
     from vectbin.elf.image import Image
@@ -87,7 +88,7 @@ class Job:
             provenance.with_source_lines(report, lines),
             input=self.file,
             input_file=provenance.describe(self.image.data),
-            tool_version=provenance.tool_version(),
+            tool_version=tool_version(),
             options=self.options,
             policy=replace(self.request, text=to_toml(self.policy)),
             warnings=(*report.warnings, *fragile, *unreadable),

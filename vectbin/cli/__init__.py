@@ -12,6 +12,7 @@ from vectbin.cli import completion, harden, policy, probe, regress, verify
 from vectbin.cli.parsing import STATUSES, Parser
 from vectbin.cli.terminal import complain, release, show
 from vectbin.errors import InputError, InternalError, VectbinError
+from vectbin.version import tool_version
 
 _COMMANDS = (harden, policy, verify, regress, probe, completion)
 _INTERRUPTED = 130
@@ -42,12 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class _Version(argparse.Action):
-    """Looks the version up only when asked, which keeps every other start fast."""
-
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        from importlib.metadata import version
-
-        show(f"vectbin {version('vectbin')}\n")
+        show(f"vectbin {tool_version()}\n")
         parser.exit()
 
 

@@ -24,7 +24,7 @@ def register(commands: parsing.Commands) -> None:
         add("--strategy", choices=STRATEGIES, default="auto", help="how to sweep; packed and gather are VeCT's")
         add("--no-batch", dest="batch", action="store_false", help="give every access a sweep of its own")
         add("--target", default=TARGETS[0], metavar="LIST", help=f"any of {','.join(TARGETS)}; default {TARGETS[0]}")
-        parsing.add_channel_options(command)
+        parsing.add_channel_options(command, "remove" if name == "harden" else "find")
         add("--report", action="append", default=[], metavar="FILE", help=_REPORT)
         if name == "harden":
             add("--emit-asm", metavar="FILE.s", help="write the added code as assembly text")

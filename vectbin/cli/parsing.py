@@ -64,12 +64,13 @@ def policy_file(arguments: argparse.Namespace) -> str | None:
     return next(iter(arguments.policy), None)
 
 
-def add_channel_options(command: Parser) -> None:
+def add_channel_options(command: Parser, verb: str) -> None:
+    """`verb` says what the command does about such leaks."""
     add = command.add_argument
-    add("--doit", action="store_true", help="keep secrets out of instructions that Intel's DOIT list lacks")
+    add("--doit", action="store_true", help=f"also {verb} secrets in instructions that Intel's DOIT list lacks")
     add("--doit-revision", type=int, choices=DOIT_REVISIONS, help=f"the list's year; default {DOIT_REVISIONS[-1]}")
-    add("--silent-stores", action="store_true", help="let no store of a secret, or over one, be silent")
-    add("--comp-simp", action="store_true", help="keep trivial secret operands out of arithmetic")
+    add("--silent-stores", action="store_true", help=f"also {verb} silent stores of a secret, or over one")
+    add("--comp-simp", action="store_true", help=f"also {verb} trivial secret operands in arithmetic")
 
 
 def channel_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def register(commands: parsing.Commands) -> None:
     add("--secret-bytes", type=int, metavar="N", help="the size of the command's secret; default 32")
     add("--timing", action="store_true", help="add a fixed-against-random t-test, and measure the slowdown")
     add("--timeout", type=float, default=60.0, metavar="SECONDS", help="for each call or run; default 60")
-    parsing.add_channel_options(command)
+    parsing.add_channel_options(command, "watch for")
     add("--report", metavar="FILE.json", help="write every check, leak and unreached site to this file")
 
 

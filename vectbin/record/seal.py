@@ -16,7 +16,7 @@ from vectbin.program import keys
 from vectbin.record.model import Record, Stretch, Variant
 from vectbin.record.write import encode
 from vectbin.report.model import Report
-from vectbin.report.provenance import tool_version
+from vectbin.version import tool_version
 
 
 class Hardened(NamedTuple):

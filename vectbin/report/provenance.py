@@ -9,12 +9,6 @@ from vectbin.elf.notes import read_build_id
 from vectbin.report.model import File, Report, Site, SourceLine
 
 
-def tool_version() -> str:
-    from importlib.metadata import version
-
-    return version("vectbin")
-
-
 def describe(data: bytes) -> File:
     headers = Headers(data)
     build_id = read_build_id(headers)
