@@ -78,6 +78,27 @@
 .Lsupported\@:
 .endm
 
+# Note whether ymm registers are all that there is, so that `vzeroupper` clears nothing that AVX2 code cannot see.
+#   in:       nothing
+#   out:      the byte at \no_zmm becomes 1 if the CPU has AVX2 and the kernel has not enabled zmm registers
+#   clobbers: the flags, and 40 bytes below rsp
+.macro note_no_zmm no_zmm
+    push rax
+    cpu_level
+    test eax, eax
+    jz .Lnoted\@
+    push rcx
+    push rdx
+    xor ecx, ecx
+    xgetbv
+    pop rdx
+    pop rcx
+    test eax, 0x40                      # upper halves of zmm0-15
+    setz byte ptr [rip + \no_zmm]
+.Lnoted\@:
+    pop rax
+.endm
+
 # Choose the best variant that the CPU has and the limit allows. The choice only ever rises from zero, the lowest
 # variant, so code that runs earlier, or meanwhile in another thread, is safe.
 #   in:       the byte at \limit, a level; \levels, those of all variants but the lowest, in rising order

@@ -34,12 +34,15 @@
   .endif
 .endm
 
-# Spare later SSE code the penalty of upper halves in use. An argument or a result can pass through ymm0-7 without the
-# function naming it, so that is done only if those halves are zero already.
-#   in:       nothing
+# Spare later SSE code the penalty of upper halves in use. An argument or a result can pass through ymm0-7 or zmm0-7
+# without the function naming it, so that is done only where it changes no bit of them: on a CPU that has no zmm
+# registers, and if those halves are zero already.
+#   in:       the byte at no_zmm, which is 0 until the start-up routine has shown that there are none
 #   out:      nothing
 #   clobbers: ymm8-15, rcx
 .macro avx2_settle
+    movzx ecx, byte ptr [rip + no_zmm]
+    jrcxz 2f
     vpor ymm8, ymm0, ymm1
     vpor ymm9, ymm2, ymm3
   .irp n, 4, 6

@@ -81,7 +81,7 @@ def test_every_form_is_in_the_sample(target, library):
 @pytest.mark.parametrize(
     ("wanted", "name", "right", "wrong", "verdict"),
     [
-        ("avx2", "passes_vectors_on", "    jmp 2f\n", "", "zmm 0 differs"),
+        ("avx2", "passes_vectors_on", "    movzx ecx, byte ptr [rip + no_zmm]\n", "vzeroupper\n", "zmm 0 differs"),
         ("avx2", "partly_mapped", "vpmaskmovd ymm14", "vpand ymm14", "signal 11 in the hardened code"),
         ("sse2", "element_4_writable", "movups xmm8, xmmword ptr [\\at]", "", "xmm 8 differs"),
     ],

@@ -21,7 +21,7 @@ from vectbin.emit.assembler import assemble, macro_source
 from vectbin.emit.copy import Copy, entry_label
 from vectbin.emit.features import needs_check
 from vectbin.emit.marks import Mark
-from vectbin.emit.startup import startup_assembly
+from vectbin.emit.startup import NO_ZMM_AT, startup_assembly
 from vectbin.emit.trampolines import Trampoline
 from vectbin.options import Target
 from vectbin.program import keys
@@ -104,13 +104,15 @@ def link_variants(
     selectors = {at: first + selector.SIZE * number for number, at in enumerate(sorted(trampolines)) if is_mixed}
     redirected = [function for function, way in trampolines.items() if way.patch is None]
     common = [f".set origin, file + {layout.code_address:#x}"]
+    common += [f".set no_zmm, file + {layout.data_address + NO_ZMM_AT:#x}"] * ("avx2" in targets)
     for function in redirected:
         entry = f"file + {selectors[function]:#x}" if is_mixed else entry_label(function)
         common += [f".set redirected_{function:x}, 1", f".set entry_{function:x}, {entry}"]
 
     parts: dict[Target, _Part] = {}
     bindings: dict[int, Binding] = {}
-    at, data_size = align(first + selector.SIZE * len(selectors), _ALIGNMENT), 8 * is_mixed  # the choice comes first
+    at = align(first + selector.SIZE * len(selectors), _ALIGNMENT)
+    data_size = 8 * (is_mixed or "avx2" in targets)  # what the start-up routine finds comes first
     for target, copies, pool, _ in variants:
         labels = (label for copy in copies for label in copy.variables)
         variables = {label: layout.data_address + data_size + 8 * number for number, label in enumerate(labels)}

@@ -8,6 +8,8 @@ from vectbin.emit.descriptor import LEVELS, LIMIT_AT
 from vectbin.options import TARGETS, Target
 
 _FEATURES = {"avx512": "AVX-512", "avx2": "AVX2", "sse2": "SSE2"}
+NO_ZMM_AT = 1
+"""From `Layout.data_address`, the byte by which the avx2 variant knows that it may use `vzeroupper`."""
 
 
 def startup_assembly(layout: Layout, targets: Sequence[Target] = TARGETS[:1]) -> str:
@@ -21,6 +23,7 @@ def startup_assembly(layout: Layout, targets: Sequence[Target] = TARGETS[:1]) ->
     check = f"require_level {LEVELS[lowest]}, .Lstartup_message, .Lstartup_message_end" if LEVELS[lowest] else ""
     places = f"origin-{layout.code_address - layout.data_address}, origin+{LIMIT_AT}"
     choice = f"choose_variant {places}, {', '.join(str(LEVELS[x]) for x in reversed(better))}" if better else ""
+    note = f"note_no_zmm origin-{layout.code_address - layout.data_address - NO_ZMM_AT}" if "avx2" in targets else ""
     chain = "ret" if layout.old_startup is None else f"jmp origin - {layout.code_address - layout.old_startup:#x}"
     # Numbers rather than a string, since the name comes from the input file.
     return f"""{stub_source("startup.s")}
@@ -29,6 +32,7 @@ startup:
     {check}
 unchecked:
     endbr64
+    {note}
     {choice}
     {chain}
 .Lstartup_message:
