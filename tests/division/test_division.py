@@ -7,10 +7,9 @@ import pytest
 
 import vectbin
 from tests.support import build
+from tests.support.macros import break_macro
 from tests.support.run import run_native
 from tests.support.traced import IN_REGION, traced_program
-from vectbin.emit import link
-from vectbin.emit.assembler import macro_source
 from vectbin.rewrite.division_shape import Method
 
 DIVIDEND, DIVISOR = 1, 2
@@ -122,7 +121,7 @@ def test_the_comparison_catches_the_original(driver, tmp_path):
     [(".rept \\steps", ".rept \\steps - 1", "results differ"), ("jn\\bad 8f", "jmp 8f", "faults differ")],
 )
 def test_the_comparison_catches_a_broken_macro(driver, tmp_path, monkeypatch, right, wrong, complaint):
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
+    break_macro(monkeypatch, right, wrong)
     cases = {0: Case("xor edx, edx; div rcx", 3)}
     original, output, _ = _harden(tmp_path, cases)
     assert complaint in _failures(driver, original, output, cases)[cases[0]]

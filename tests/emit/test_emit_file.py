@@ -13,10 +13,9 @@ import vectbin
 from tests.emit.subjects import C_TABLE, CALLER, LOOKUP, Pair, asm_library, harden
 from tests.support import build
 from tests.support.build import asm_function
+from tests.support.macros import break_macro
 from vectbin import draft
 from vectbin.elf.unwind import FrameTable
-from vectbin.emit import link
-from vectbin.emit.assembler import macro_source
 from vectbin.emit.copy import Copy, lay_out
 from vectbin.emit.trampolines import Trampoline
 from vectbin.errors import InternalError
@@ -136,7 +135,7 @@ def test_the_second_scan_catches_a_leaking_stub(
     leak: str, channel: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     take = "vmovd \\out, xmm\\results"
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(take, f"{take}; {leak}"))
+    break_macro(monkeypatch, take, f"{take}; {leak}")
     _assert_second_scan_fails(tmp_path, f"a secret {channel} in the code added")
 
 
@@ -146,7 +145,7 @@ def test_a_leaking_stub_in_a_leaking_function_is_not_called_hardened(
     library = asm_library(tmp_path, asm_function("f", f"{LOOKUP}; test eax, eax; jz 7f; fld1; 7: ret"))
     assert len(vectbin.harden(library, tmp_path / "sound", secrets=["f:arg0"]).hardened) == 1
     take = "vmovd \\out, xmm\\results"
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(take, f"{take}; div ecx"))
+    break_macro(monkeypatch, take, f"{take}; div ecx")
     report = vectbin.harden(library, tmp_path / "leaking", secrets=["f:arg0"])
     assert report.hardened == ()
     assert "second scan" in next(site.reason for site in report.remaining if site.kind == "load")

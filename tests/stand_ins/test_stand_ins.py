@@ -2,11 +2,10 @@
 
 import pytest
 
+from tests.support.macros import break_macro
 from tests.support.objects import Case, build_driver, failures, harden, in_assembly, in_c, remaining
 from tests.support.traced import IN_REGION
 from vectbin.analysis import rules
-from vectbin.emit import link
-from vectbin.emit.assembler import macro_source
 
 IN_C = {
     "copy_from": Case("memcpy(a, b + (s & 63), 20);", 20, 83),
@@ -171,7 +170,7 @@ def test_the_comparison_catches_the_original(driver, tmp_path):
     ],
 )
 def test_the_comparison_catches_a_broken_macro(driver, tmp_path, monkeypatch, name, right, wrong, complaint):
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
+    break_macro(monkeypatch, right, wrong)
     cases = {name: IN_C[name]}
     original = _in_c(tmp_path, cases)
     harden(original, cases)

@@ -6,10 +6,10 @@ import pytest
 
 import vectbin
 from tests.support import build
+from tests.support.macros import break_macro
 from tests.support.run import run_native
 from tools.corpus.model import CORPUS
-from vectbin.emit import copy, enclosures, link
-from vectbin.emit.assembler import macro_source
+from vectbin.emit import copy, enclosures
 from vectbin.errors import InternalError
 from vectbin.rewrite import regions, shadows
 
@@ -50,11 +50,6 @@ def experiment(run_avx512, original, driver, tmp_path):
         return result.stdout.strip() if result.returncode == 0 else f"status {result.returncode}"
 
     return run
-
-
-def break_macro(monkeypatch, right, wrong):
-    assert right in macro_source("avx512")
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
 
 
 @pytest.mark.parametrize("strategy", ["auto", "packed", "gather"])

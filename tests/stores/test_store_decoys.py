@@ -6,9 +6,8 @@ import pytest
 
 import vectbin
 from tests.support import build
+from tests.support.macros import break_macro
 from tests.support.run import run_native
-from vectbin.emit import link
-from vectbin.emit.assembler import macro_source
 
 BODIES = [
     "mov [rsi+rdi*4], edx",
@@ -51,9 +50,7 @@ def test_a_decoy_changes_nothing(strategy, run_avx512, tmp_path):
 
 
 def test_a_stub_that_ignores_the_predicate_is_caught(run_avx512, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        link, "macro_source", lambda *names: macro_source(*names).replace("{1to16}, 0xf5", "{1to16}, 0xf0")
-    )
+    break_macro(monkeypatch, "{1to16}, 0xf5", "{1to16}, 0xf0")
     hardened, original = run_both("packed", run_avx512, tmp_path)
     assert hardened != original
 

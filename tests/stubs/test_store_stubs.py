@@ -5,9 +5,8 @@ import pytest
 from tests.stubs import harness
 from tests.stubs.harness import Hardened
 from tests.stubs.store_cases import STORE_CASES
+from tests.support.macros import break_macro
 from tests.support.run import Runner
-from vectbin.emit import link
-from vectbin.emit.assembler import macro_source
 
 
 @pytest.fixture(scope="module")
@@ -47,5 +46,5 @@ def test_a_broken_stub_is_caught(
     tmp_path: Path,
     monkeypatch: pytest.MonkeyPatch,
 ) -> None:
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
+    break_macro(monkeypatch, right, wrong)
     assert verdict in harness.harden(tmp_path, [STORE_CASES[name]]).compare(comparer, run_avx512)[name]

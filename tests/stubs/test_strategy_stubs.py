@@ -10,8 +10,7 @@ from tests.stubs import harness
 from tests.stubs.cases import CASES
 from tests.stubs.region_cases import REGION_CASES
 from tests.stubs.store_cases import STORE_CASES
-from vectbin.emit import link
-from vectbin.emit.assembler import macro_source
+from tests.support.macros import break_macro
 from vectbin.rewrite import upkeep
 
 
@@ -93,8 +92,7 @@ def test_computes_the_same(run_avx512, built, comparer):
     ids=["program order", "bytes of one dword", "last byte written back"],
 )
 def test_a_broken_stub_is_caught(name, strategy, right, wrong, run_avx512, comparer, tmp_path, monkeypatch):
-    assert right in macro_source("avx512")
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
+    break_macro(monkeypatch, right, wrong)
     assert "differs" in harden(tmp_path, [REGION_CASES[name]], strategy).compare(comparer, run_avx512)[name]
 
 

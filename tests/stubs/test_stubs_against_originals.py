@@ -5,9 +5,9 @@ import pytest
 from tests.stubs import harness
 from tests.stubs.cases import CASES
 from tests.stubs.harness import Case, Hardened
+from tests.support.macros import break_macro
 from tests.support.run import Runner
-from vectbin.emit import link, scratch
-from vectbin.emit.assembler import macro_source
+from vectbin.emit import scratch
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_a_broken_stub_is_caught(
     tmp_path: Path,
     monkeypatch: pytest.MonkeyPatch,
 ) -> None:
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
+    break_macro(monkeypatch, right, wrong)
     assert verdict in harness.harden(tmp_path, [CASES[name]]).compare(comparer, run_avx512)[name]
 
 

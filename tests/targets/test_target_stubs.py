@@ -10,8 +10,7 @@ from tests.stubs.cases import CASES
 from tests.stubs.harness import Case
 from tests.stubs.store_cases import STORE_CASES
 from tests.support import build
-from vectbin.emit import link
-from vectbin.emit.assembler import macro_source
+from tests.support.macros import break_macro
 from vectbin.errors import InternalError
 
 _LOADS = """
@@ -88,14 +87,14 @@ def test_every_form_is_in_the_sample(target, library):
     ids=["argument in an upper half", "unmapped page", "borrowed register"],
 )
 def test_a_broken_stub_is_caught(wanted, name, right, wrong, verdict, comparer, run_avx512, tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
+    break_macro(monkeypatch, right, wrong)
     assert verdict in harness.harden(tmp_path, [SAMPLE[name]], targets=[wanted]).compare(comparer, run_avx512)[name]
 
 
 @pytest.mark.parametrize(("wanted", "added"), [("sse2", "pshufb xmm14, xmm14"), ("avx2", "vpord ymm14, ymm14, ymm14")])
 def test_an_instruction_past_the_target_is_a_failure(wanted, added, tmp_path, monkeypatch):
     line = f".macro {wanted}_select_end unit\n"
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(line, f"{line}{added}\n"))
+    break_macro(monkeypatch, line, f"{line}{added}\n")
     with pytest.raises(InternalError, match=f"is past the {wanted} target: {added.split()[0]}"):
         harness.harden(tmp_path, [SAMPLE["element_4_writable"]], targets=[wanted])
     assert not (tmp_path / "libcases.hardened.so").exists()

@@ -7,15 +7,14 @@ from vectbin.emit.copy import Copy
 from vectbin.emit.marks import Mark
 from vectbin.policy.model import ValueRange
 from vectbin.program.registers import ARGUMENTS, general_name
-
-_SIZES = {8: "byte", 16: "word", 32: "dword", 64: "qword"}
+from vectbin.program.x86 import SIZE_NAMES
 
 
 def check_ranges(copy: Copy, ranges: Iterable[ValueRange]) -> None:
     """The flags hold nothing on entry. A valid call takes the same path whatever its arguments are."""
     label, lines = f"ranges_{copy.function:x}", []
     for _, index, width, low, high in (item for item in ranges if item.function == copy.function):
-        slot = f"{_SIZES[width]} ptr [rsp+{stack_offset(index)}]"
+        slot = f"{SIZE_NAMES[width // 8]} ptr [rsp+{stack_offset(index)}]"
         value = general_name(ARGUMENTS[index], width) if index < len(ARGUMENTS) else slot
         for bound, inside in ((high, "jbe"), (low, "jae"))[: 2 if low else 1]:
             lines += [f"cmp {value}, {bound}", f"{inside} 1f", "ud2", "1:"]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vectbin.program import registers
+from vectbin.program.registers import RED_ZONE
 from vectbin.rewrite.stub import Assignment, Bank, Refusal, Stub, Virtual
 from vectbin.rewrite.tags import Tag
 
-_RED_ZONE = 128
 _VECTOR_BYTES = 64
 # Caller-saved first: while another is borrowed, a profiler that unwinds the stack sees a wrong value in it.
 _BORROW_ORDER = (11, 10, 9, 8, 0, 1, 2, 6, 7, 3, 12, 13, 14, 15)
@@ -102,7 +102,7 @@ class Scratch:
         own = kept_at + 8 * max(len(plan.stacked) for plan in plans)
         own += -own % _VECTOR_BYTES
         lowered = own + _VECTOR_BYTES * len(borrowed)
-        lowered += _RED_ZONE * bool(lowered)
+        lowered += RED_ZONE * bool(lowered)
         saves, restores = [], []
         for slot, (bank, number) in enumerate(borrowed):
             move, name = ("kmovq", f"k{number}") if bank is Bank.MASK else ("vmovdqu64", f"zmm{number}")

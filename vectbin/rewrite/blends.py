@@ -7,6 +7,7 @@ from iced_x86 import Mnemonic, OpKind
 from vectbin.analysis.extents import LINE
 from vectbin.program import registers
 from vectbin.program.function import Block
+from vectbin.program.x86 import SIZE_NAMES
 from vectbin.rewrite import holders, operands
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.roles import Roles, left_over, make_stub
@@ -16,7 +17,6 @@ from vectbin.rewrite.stub import Assignment, Bank, Stub, Virtual
 
 UNROLLED_LINES = 16
 LANE_TYPES = {1: "b", 2: "w", 4: "d", 8: "q"}
-_OPERAND_SIZES = {1: "byte", 2: "word", 4: "dword", 8: "qword"}
 _ARITHMETIC = {Mnemonic.ADD: "vpadd", Mnemonic.INC: "vpadd", Mnemonic.SUB: "vpsub", Mnemonic.DEC: "vpsub"}
 _LOGIC = {Mnemonic.XOR: "vpxor", Mnemonic.OR: "vpor", Mnemonic.AND: "vpand"}
 
@@ -108,7 +108,7 @@ def update(store: Store, name: str, pool: Pool) -> Stub:
             operand = registers.general_name(registers.fields(instruction.op1_register)[0].location, max(8 * size, 32))
         else:
             number = instruction.immediate(1) if instruction.op_count == 2 else 1
-            operand = f"{_OPERAND_SIZES[size]} ptr [{pool.number(number, 8)}]"
+            operand = f"{SIZE_NAMES[size]} ptr [{pool.number(number, 8)}]"
         code = [f"vpbroadcast{lane} zmm{value}, {operand}", *store.locate(roles)]
         if real := roles.assigned.predicate:  # a decoy gets the operand that changes nothing
             code.append(

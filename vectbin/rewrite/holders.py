@@ -8,9 +8,8 @@ from vectbin.analysis.roots import GLOBALS
 from vectbin.analysis.terms import BlockTerms, Term
 from vectbin.program import registers
 from vectbin.program.operation import Operation
+from vectbin.program.x86 import SIZE_NAMES
 from vectbin.rewrite.stub import Assignment, Refusal, old_address
-
-_SIZES = {1: "byte", 2: "word", 4: "dword", 8: "qword"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Holder:
             return registers.general_name(self.location, 8 * size)
         offset = self.offset + skip
         address = f"rip+{old_address(offset)}" if self.location is None else assigned.at(self.location, offset)
-        return f"{_SIZES[size]} ptr [{address}]"
+        return f"{SIZE_NAMES[size]} ptr [{address}]"
 
 
 def find(terms: BlockTerms, term: Term, position: int, live: int) -> Holder | None:
@@ -75,4 +74,4 @@ def check_plain_address(operation: Operation) -> None:
 
 
 def memory_operand(operation: Operation, assigned: Assignment, size: int) -> str:
-    return f"{_SIZES[size]} ptr [{memory_address(operation, assigned)}]"
+    return f"{SIZE_NAMES[size]} ptr [{memory_address(operation, assigned)}]"

@@ -12,6 +12,7 @@ from vectbin.analysis.roots import GLOBALS
 from vectbin.options import Options
 from vectbin.program.function import Ending
 from vectbin.program.operation import Operation
+from vectbin.program.registers import RED_ZONE
 from vectbin.program.structure import Loop
 from vectbin.rewrite import blends, operands
 from vectbin.rewrite.aliases import Aliases, Relation, Span
@@ -22,7 +23,6 @@ from vectbin.rewrite.shadows import MAX_OBJECT, Shadow, View
 from vectbin.rewrite.store_site import Store
 from vectbin.rewrite.stub import Refusal, Rewritten
 
-RED_ZONE = 128
 MAX_STACK = 5 * 1024
 """What all the copies of a region may take."""
 

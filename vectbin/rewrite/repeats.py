@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from iced_x86 import MemorySizeExt, Mnemonic, OpKind, Register
+from iced_x86 import MemorySizeExt, OpKind, Register
 
 from vectbin.analysis import rules, values
 from vectbin.analysis.extents import Extents
@@ -11,6 +11,7 @@ from vectbin.options import Options
 from vectbin.program import registers
 from vectbin.program.operation import Operation
 from vectbin.program.registers import RAX, RCX, RDI, RSI
+from vectbin.program.x86 import STRING_COPIES, STRING_FILLS
 from vectbin.rewrite.block import Workbench
 from vectbin.rewrite.block_code import COUNT_SLOT, FLAGS_SLOT, BlockCode, Job
 from vectbin.rewrite.outcomes import Outcome, Replaced
@@ -19,15 +20,12 @@ from vectbin.rewrite.stand_ins import Replacement, make_stub
 from vectbin.rewrite.stub import Assignment, Refusal, Rewritten
 from vectbin.rewrite.windows import Window, Windows
 
-_MOVES = (Mnemonic.MOVSB, Mnemonic.MOVSW, Mnemonic.MOVSD, Mnemonic.MOVSQ)
-_FILLS = (Mnemonic.STOSB, Mnemonic.STOSW, Mnemonic.STOSD, Mnemonic.STOSQ)
-
 
 def is_repeat(operation: Operation) -> bool:
     """Whether it is a string instruction that this pass takes up."""
     instruction = operation.instruction
     repeats = instruction.is_string_instruction and instruction.has_rep_prefix
-    return bool(repeats and instruction.mnemonic in (*_MOVES, *_FILLS))
+    return bool(repeats and instruction.mnemonic in (*STRING_COPIES, *STRING_FILLS))
 
 
 def harden_repeats(
@@ -49,7 +47,7 @@ def _harden(bench: Workbench, position: int) -> Replaced:
         raise Refusal("the address uses a segment or 32-bit registers")
     if bench.rewritten.function.sets_direction:
         raise Refusal("the string instruction may run backwards")
-    element, moves = MemorySizeExt.size(instruction.memory_size), instruction.mnemonic in _MOVES
+    element, moves = MemorySizeExt.size(instruction.memory_size), instruction.mnemonic in STRING_COPIES
     finder = Windows(bench, position, RCX, element, {})
     windows = finder.find((RDI, True), *[(RSI, False)] * moves)
     if all(window.direct for window in windows):

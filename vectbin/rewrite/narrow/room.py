@@ -7,6 +7,7 @@ from operator import or_
 
 from vectbin.analysis.extents import Reach
 from vectbin.program import registers
+from vectbin.program.x86 import SIZE_NAMES
 from vectbin.rewrite import bases
 from vectbin.rewrite.bases import Base
 from vectbin.rewrite.block import Workbench
@@ -19,7 +20,6 @@ from vectbin.rewrite.stub import Assignment, Bank, Refusal, Stub, Virtual
 BORROWED = registers.bits(part for number in range(8, 16) for part in registers.vector_parts(number))
 _VECTORS = registers.bits(part for number in range(16) for part in registers.vector_parts(number))
 _COUNT, _KEPT_BYTES = 8, 128
-_SIZES = {1: "byte", 2: "word", 4: "dword", 8: "qword"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Cell(Holder):
         return f"rsp+{self.position(assigned) + skip}"
 
     def operand(self, assigned: Assignment, size: int, skip: int = 0) -> str:
-        return f"{_SIZES[size]} ptr [{self.address(assigned, skip)}]"
+        return f"{SIZE_NAMES[size]} ptr [{self.address(assigned, skip)}]"
 
     def further(self, skip: int) -> "Cell":
         return replace(self, offset=(self.offset or 0) + skip)

@@ -12,7 +12,6 @@ Unit = tuple[Any, int]
 Form = dict[tuple[Unit, int], int]
 
 DWORD = 0xFFFF_FFFF
-QWORD = (1 << 64) - 1
 ONE: tuple[Unit, int] = ((None, 0), 0)
 """The key of the constant part."""
 
