@@ -7,8 +7,7 @@ from vectbin.program import registers
 from vectbin.program.operation import MAX_LENGTH, Flow, Operation
 
 _MAX_STEPS = 256
-_SAVES = (Mnemonic.PUSH, Mnemonic.MOV, Mnemonic.MOVNTI, Mnemonic.XCHG, Mnemonic.MOVQ, Mnemonic.VMOVQ)
-_SAVES += (Mnemonic.PINSRQ, Mnemonic.VPINSRQ)
+_SAVES = {getattr(Mnemonic, name) for name in ("PUSH", "MOV", "MOVNTI", "XCHG", "MOVQ", "VMOVQ", "PINSRQ", "VPINSRQ")}
 
 
 def is_system_v(image: Image, function: int) -> bool:

@@ -27,6 +27,7 @@ from vectbin.rewrite.branches.loops import has_quick_bounds, immodest
 from vectbin.rewrite.branches.region import Region, expanded
 from vectbin.rewrite.outcomes import Leak, Outcome, Replaced
 from vectbin.rewrite.passes import replace_instructions
+from vectbin.rewrite.passing import passing_uppers
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Refusal, Rewritten
 
@@ -167,6 +168,10 @@ class Rewriter:
         facts.strengthen(invariants)
 
         rewritten = self.start(function)
+        for at, uppers in passing_uppers(function).items():
+            if at in rewritten.live:
+                rewritten.live[at] |= uppers
+                rewritten.passing |= uppers
         rewritten.predicated = frozenset(block for linear in linears for block in linear.predicated)
         rewritten.detours = dict.fromkeys(
             at for region in regions for at in (region.start, *region.blocks, *region.aborts)

@@ -107,6 +107,8 @@ class Rewritten:
     target: Target = "avx512"
     room: int = 0
     """The bytes that each region sets aside for its stubs, where they have no registers of their own."""
+    passing: int = 0
+    """The upper halves that a region must keep at full width, since the function does not show how wide they are."""
     decoy_load: "Callable[[Operation, Value], Stub] | None" = None
     """Without AVX-512: given a load and its address, what stages it on the real path only. Raises Refusal."""
 
