@@ -1,22 +1,17 @@
 """The policy lines that would settle a remaining site."""
 
-import re
-import shlex
 from dataclasses import replace
 
+from vectbin.analysis.advice import policy_line
 from vectbin.analysis.findings import Analysis, Finding
 from vectbin.analysis.labels import Source, either, positions
 from vectbin.analysis.roots import GLOBALS
 from vectbin.analysis.summary import Summary
 from vectbin.analysis.wording import spelled
-from vectbin.policy.write import quoted
 from vectbin.report.model import Site
 
 _MOST_PLACES = 8
 _LARGEST_GLOBAL = 4096
-_LINE = re.compile(r'add to the policy: (?P<line>(?P<key>tables|loops|owned) = \["(?:\\.|[^"\\])*"\])')
-_OPTION = re.compile(r"(?:add|use) --(?P<option>secret|function) (?P<word>(?:'[^']*'|\"[^\"]*\"|[^\s,'\"$])+)")
-_LEARN = re.compile(r'or ("0x[0-9a-f]+:learn")')
 
 
 class Remedies:
@@ -29,13 +24,13 @@ class Remedies:
         """Any one line will do. First come those that get the site hardened, and last the waiver."""
         if site.reason is None:
             return site
-        lines = list(site.policy_lines) or _advised(site.remedy or "")
+        lines = list(site.policy_lines)
         if finding.witness and finding.channel != "unanalysed":
             summary = finding.witness[0]
             if places := self._behind(summary, summary.observed[finding.address, finding.channel]):
-                lines.append(f"public = [{', '.join(map(quoted, sorted(places)))}]")
+                lines.append(policy_line("public", *sorted(places)))
         mark = "" if (finding.address, finding.channel) in self._first else "?"
-        lines.append(f'waive = ["{site.address:#x}{mark}: REASON"]')
+        lines.append(policy_line("waive", f"{site.address:#x}{mark}: REASON"))
         by_default = f"if that is not secret, add to the policy: {lines[-2]}" if lines[1:] else None
         return replace(site, policy_lines=tuple(lines), remedy=site.remedy or by_default)
 
@@ -67,13 +62,3 @@ class Remedies:
 def _declarable(summary: Summary, source: Source) -> str | None:
     too_wide = source.root == GLOBALS and source.stop - source.start > _LARGEST_GLOBAL
     return None if too_wide else spelled(summary.function.name, source)
-
-
-def _advised(remedy: str) -> list[str]:
-    """What a pass's own remedy comes to. A line under `owned` leaves the entry points and the secrets as they are."""
-    if line := _LINE.search(remedy):
-        return [line["line"], *(f"loops = [{learned}]" for learned in _LEARN.findall(remedy))]
-    if option := _OPTION.search(remedy):
-        key = "owned" if option["option"] == "secret" else "functions"
-        return [f"{key} = [{quoted(shlex.split(option['word'])[0])}]"]
-    return []

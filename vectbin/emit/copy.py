@@ -13,13 +13,13 @@ from vectbin.emit.detours import write_detour
 from vectbin.emit.dispatch import write_dispatch
 from vectbin.emit.enclosures import entering, leaving, within
 from vectbin.emit.marks import Mark, Role
-from vectbin.emit.relocate import relocated
 from vectbin.emit.scratch import Piece, Scratch, Site
 from vectbin.program import registers
 from vectbin.program.function import Block, Ending
 from vectbin.program.operation import Flow, Operation
 from vectbin.rewrite import operands
 from vectbin.rewrite.enclosure import Enclosure
+from vectbin.rewrite.relocate import relocated
 from vectbin.rewrite.stub import Refusal, Rewritten, old_address
 
 

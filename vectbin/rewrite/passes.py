@@ -7,9 +7,9 @@ from vectbin.analysis.extents import Extents
 from vectbin.options import Options
 from vectbin.rewrite.accesses import harden_accesses
 from vectbin.rewrite.division import harden_divisions
+from vectbin.rewrite.narrow.harden import harden_narrow, prepare
 from vectbin.rewrite.network.harden import harden_networks
-from vectbin.rewrite.outcomes import Leak as Leak
-from vectbin.rewrite.outcomes import Outcome
+from vectbin.rewrite.outcomes import Leak, Outcome
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.repeats import harden_repeats, is_repeat
 from vectbin.rewrite.stand_ins import harden_calls
@@ -34,9 +34,6 @@ def replace_instructions(
         swept |= harden_accesses(rewritten, extents, loads, sites["store"], options, pool)
         called = harden_calls(rewritten, extents, sites["call"], options, pool)
     else:
-        # It needs the layout of a region's area, whose package imports this module.
-        from vectbin.rewrite.narrow.harden import harden_narrow, prepare
-
         abilities = prepare(rewritten, options, pool)
         # Stand-ins go first, since one may park an address in a register that a sweep would borrow.
         called = harden_calls(rewritten, extents, sites["call"], options, pool)

@@ -116,9 +116,9 @@ class Rewritten:
 class Refusal(Exception):
     """A site cannot be hardened. The message says why."""
 
-    def __init__(self, reason: str, advice: Advice | str | None = None) -> None:
+    def __init__(self, reason: str, advice: Advice | None = None) -> None:
         super().__init__(reason)
-        self.advice = Advice(advice) if isinstance(advice, str) else advice
+        self.advice = advice
 
     @property
     def remedy(self) -> str | None:
