@@ -137,11 +137,11 @@ def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]
                 yield Assumption(rules.DECLARED_EXTENT, name, describe_object(reach.place.parts[0][0]))
             if outcome.owner is Owner.EXPOSED_FRAME:
                 yield Assumption(rules.PRIVATE_FRAME, name)
+            if reach.guard and not (outcome.owner and reach.guard is Guard.DECLARED):
+                yield Assumption(_GUARDS[reach.guard], name, f"{reach.span + outcome.size} bytes at {site:#x}")
             if outcome.owner:
                 continue
             if reach.evidence is Evidence.READABLE_BY_ARGUMENT:
                 yield Assumption(rules.READABLE_ARGUMENT, name, describe_object(reach.place.parts[0][0]))
             if reach.evidence is Evidence.UNPROVEN:
                 yield Assumption(rules.RESIDENT_PAGES, name)
-            if reach.guard:
-                yield Assumption(_GUARDS[reach.guard], name, f"{reach.span + outcome.size} bytes at {site:#x}")
