@@ -1,7 +1,7 @@
 """Give a secret address a public part and an extent, and say what may be read there."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from vectbin.analysis import ranges, roots, values
@@ -68,7 +68,7 @@ class Extents:
 
     def __init__(self, views: Views, policy: Policy) -> None:
         self.views = views
-        self.declared = dict(policy.tables)
+        self.declared, self.whole_file = dict(policy.tables), policy.whole_file
         self.ownership = Ownership(views.strict, owned_extents(policy, views.strict.function.address))
         self.constants = views.strict.machine.memory.constants
         self.image = self.constants.image
@@ -86,6 +86,8 @@ class Extents:
         if sure is None or sure.span > PAGE:
             likely = self._reach(terms, position, size, self.likely, indexed=False)
             likely = likely or next(self._sized(terms, position, size, None), None)
+            if sure is None and likely is None and (within := self._within_declared(terms, position, size)):
+                likely = replace(within, guard=Guard.OBJECT)
             if likely and (sure is None or sure.span > 4 * likely.span):
                 yield likely
                 return
@@ -107,6 +109,17 @@ class Extents:
         declared = self._within_declared(terms, position, size)
         return (declared, Owner.DECLARED) if declared else (reach, None)
 
+    def as_called(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
+        """The bytes of the file that a load can reach in the analysed calls, if those pass it no other table."""
+        hull = _hull(terms.addresses[position].likely)
+        if hull is None or hull[0].kind not in (Kind.IMAGE, Kind.FIXED):
+            return None
+        root, offsets = hull
+        start = Sum({}, root.key + offsets.low, int(root.kind is Kind.IMAGE))
+        place = values.pointer(0, root, Range(offsets.low, offsets.low, 0))
+        evidence = self._evidence(terms, position, place, offsets.span + size, copyable=False)
+        return Reach(start, None, offsets.span, 1, None, place, evidence, Guard.CALLS)
+
     def origin(self, terms: BlockTerms, position: int) -> Value:
         """What is known of an address when its secret part is zero."""
         parts = self.certain.split(terms.addresses[position])
@@ -121,7 +134,7 @@ class Extents:
         return next(((at - top[1], place[1]) for at, place in places if top and place and place[0] == root), None)
 
     def _within_declared(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
-        """The part of a store's reach that is in the declared object around its element 0, or else 1."""
+        """The part of an address's reach that is in the declared object around its element 0, or else 1."""
         parts, origin = self.certain.split(terms.addresses[position]), self.origin(terms, position).place
         if origin is None:
             return None

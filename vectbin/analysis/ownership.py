@@ -13,7 +13,7 @@ from vectbin.analysis.declared import Extents, owned_spans
 from vectbin.analysis.imports import FILLERS
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.rehearsal import normalised, rehearsals, stretches
-from vectbin.analysis.roots import FRAME, Kind, Root
+from vectbin.analysis.roots import FRAME, Kind, Root, is_bounded
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import is_exposed
 from vectbin.analysis.values import Value
@@ -43,6 +43,7 @@ class Access(NamedTuple):
     root: Root
     start: int
     stop: int
+    """The same as `start` if it is known only that the access ends there or higher."""
     writes: bool
 
 
@@ -53,7 +54,7 @@ class Ownership:
         self.declared = declared
         self.decoys: frozenset[int] = frozenset()
         """Blocks that also run on decoy paths. A loop or an allocation is no evidence there."""
-        self._rehearsed: dict[tuple[int, int, Root], Spans] = {}
+        self._rehearsed: dict[tuple[int, int, Root, bool], Spans] = {}
         self._accesses: dict[int, list[Access]] = {}
 
     def owner(self, block: int, state: State, root: Root, start: int, stop: int, quick: bool = False) -> Owner | None:
@@ -70,7 +71,7 @@ class Ownership:
             return (
                 Owner.ALLOCATED if block not in self.decoys and start >= 0 and stop <= self._allocated(root) else None
             )
-        for spans in () if quick else self._filled(block, root):
+        for spans in () if quick else self._followed(block, root, writes=True):
             written += spans
             if covered_until(written, start) >= stop:
                 return Owner.WRITTEN
@@ -85,8 +86,12 @@ class Ownership:
         return root == FRAME and stack is not None and stack[0] == FRAME and stack[1] - RED_ZONE <= start and stop <= 0
 
     def highest_access(self, block: int, root: Root) -> int:
-        """The end of the highest fixed access to `root` on every returning path through `block`."""
+        """How far from `root` some access is sure to reach, on every returning path through `block`."""
         return max((access.stop for access in self.always(block) if access.root == root), default=0)
+
+    def highest_in_loops(self, block: int, root: Root) -> int:
+        """The same for the loops that accompany `block`, each followed for as long as its path is certain."""
+        return max((spans[-1][1] for spans in self._followed(block, root, writes=False) if spans), default=0)
 
     def _allocated(self, root: Root) -> int:
         """The least that the call which made `root` asks for."""
@@ -97,26 +102,26 @@ class Ownership:
         factors = ALLOCATED_SIZES.get(block.callee.name or "", ())
         return prod(_least(self.run.machine.get(state, location)) for location in factors) if factors else 0
 
-    def _filled(self, block: int, root: Root) -> Iterator[Spans]:
-        """What each loop or string instruction that accompanies a block is sure to write."""
+    def _followed(self, block: int, root: Root, writes: bool) -> Iterator[Spans]:
+        """What each loop or string instruction that accompanies a block is sure to write, or else to access."""
         blocks, company = self.run.function.blocks, self.run.structure.accompanies(block) & self.run.entering.keys()
         for head, inside, states in stretches(self.run, company):
-            if inside & self.decoys or not any(self._may_write(blocks[at], root) for at in inside):
+            if inside & self.decoys or not any(self._may_walk(blocks[at], root, writes) for at in inside):
                 continue
-            if (key := (head, len(inside), root)) not in self._rehearsed:
-                runs = (self._written(steps, root) for steps in rehearsals(self.run, head, inside, states, root))
+            if (key := (head, len(inside), root, writes)) not in self._rehearsed:
+                runs = (self._reached(x, root, writes) for x in rehearsals(self.run, head, inside, states, root))
                 self._rehearsed[key] = reduce(_common, runs)
             yield self._rehearsed[key]
 
-    def _may_write(self, block: Block, root: Root) -> bool:
+    def _may_walk(self, block: Block, root: Root, writes: bool) -> bool:
         steps = self.run.replay(block) if block.address in self.run.entering else ()
-        stores = ((use, state) for operation, state in steps for use in operation.access.memory if use.writes)
-        parts = (part for use, state in stores for part in self.run.executor.evaluate(use.address, state).parts)
+        uses = ((use, state) for operation, state in steps for use in operation.access.memory if use.writes >= writes)
+        parts = (part for use, state in uses for part in self.run.executor.evaluate(use.address, state).parts)
         return any(normalised(other, 0, 0)[0] == root and not offsets.exact for other, offsets in parts)
 
-    def _written(self, steps: Iterable[tuple[Block, Operation, State]], root: Root) -> Spans:
-        stores = (step for step in steps if any(use.writes for use in step[1].access.memory))
-        return _joined(a[1:3] for step in stores for a in self._fixed(*step) if a.writes and a.root == root)
+    def _reached(self, steps: Iterable[tuple[Block, Operation, State]], root: Root, writes: bool) -> Spans:
+        uses = (step for step in steps if any(use.writes >= writes for use in step[1].access.memory))
+        return _joined(a[1:3] for step in uses for a in self._fixed(*step) if a.writes >= writes and a.root == root)
 
     def always(self, block: int) -> Iterator[Access]:
         """The fixed accesses on every returning path through a block."""
@@ -147,6 +152,10 @@ class Ownership:
             if address.place and size:
                 root, start = address.place
                 yield Access(*normalised(root, start, start + size), writes)
+            elif size and len(address.parts) == 1:
+                root, offsets = address.parts[0]
+                if root.kind is Kind.INPUT and not root.is_many and is_bounded(offsets):
+                    yield Access(root, offsets.low + size, offsets.low + size, False)
 
 
 def covered_until(spans: Iterable[tuple[int, int]], start: int) -> int:

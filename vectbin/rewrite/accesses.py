@@ -105,7 +105,7 @@ def _harden_loads(bench: Workbench, lookups: Sequence[Lookup], regions: Mapping[
         reach, at = lookup.reach, lookup.operation.address
         is_tree = bench.options.strategy == "auto" and at not in views
         extent = reach.span + lookup.size
-        is_masked = reach.evidence is Evidence.UNPROVEN and not reach.guard
+        is_masked = reach.evidence is Evidence.UNPROVEN and reach.guard in (None, Guard.OBJECT)
         is_sure = reach.place.place or bench.terms.block.address not in bench.rewritten.predicated
         # A tree prefers whole lines, and needs at least one.
         sizes = [extent + -extent % LINE, *[extent] * (extent > LINE)] if is_tree else [extent]

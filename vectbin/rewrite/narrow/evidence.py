@@ -17,6 +17,8 @@ from vectbin.rewrite.regions import owner_of
 from vectbin.rewrite.stub import Refusal
 
 NO_MASKS = "no masked load can be used here"
+_MOST_TABLES = 16
+"""How much longer a sweep may get for covering all the tables that the callers pass."""
 
 
 def readable(bench: Workbench, lookup: Lookup, masks: bool) -> tuple[Lookup, Owner | None, tuple[Guess, ...]]:
@@ -26,14 +28,16 @@ def readable(bench: Workbench, lookup: Lookup, masks: bool) -> tuple[Lookup, Own
         return lookup, None, ()
     # On a decoy path, a start that is not exact may be anywhere.
     is_sure = bool(reach.place.place) or bench.terms.block.address not in bench.rewritten.predicated
-    is_known = is_sure and not (reach.guard and (reach.start.terms or reach.near))
-    owner = owner_of(bench, lookup.position, (reach.place, extent), quick=True) if is_known else None
+    is_known = is_sure and not (reach.guard not in (None, Guard.OBJECT) and (reach.start.terms or reach.near))
+    owner = owner_of(bench, lookup.position, (reach.place, extent), quick=masks) if is_known else None
     owner = owner if is_sure else _owner_on_every_path(bench, lookup)
-    evidence = Evidence.READABLE if owner else _of_object(bench, reach.place, extent) if is_known else None
+    evidence = Evidence.READABLE if owner else _of_object(bench, reach.place, extent, masks) if is_known else None
     if evidence:
         return replace(lookup, reach=replace(reach, evidence=evidence)), owner, ()
     if masks:
         return lookup, None, ()
+    if not reach.guard and (called := _as_called(bench, lookup)):
+        return called, None, ()
 
     at, needed = lookup.operation.instruction.ip, _table_size(bench, lookup) if is_sure else None
     if needed and needed <= bench.extents.declared.get(at, 0):
@@ -63,7 +67,8 @@ def _owner_on_every_path(bench: Workbench, lookup: Lookup) -> Owner | None:
     return owner if owned and is_same and not owned.guard and not reach.guard else None
 
 
-def _of_object(bench: Workbench, place: Value, size: int) -> Evidence | None:
+def _of_object(bench: Workbench, place: Value, size: int, quick: bool) -> Evidence | None:
+    """With `quick`, no loop is followed."""
     if len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
         return None
     (root, offsets), extents = place.parts[0], bench.extents
@@ -73,9 +78,22 @@ def _of_object(bench: Workbench, place: Value, size: int) -> Evidence | None:
         return Evidence.READABLE if segment and root.key + high <= segment.end + -segment.end % PAGE else None
     if root.kind is Kind.BOUND and low >= 0 and high <= extents.symbol_size(values.pointer(0, root)):
         return Evidence.READABLE
-    if root.kind is Kind.INPUT and 0 <= low < high <= extents.ownership.highest_access(bench.terms.block.address, root):
+    if root.kind is not Kind.INPUT or low < 0:
+        return None
+    block, ownership = bench.terms.block.address, extents.ownership
+    if high <= ownership.highest_access(block, root) or (not quick and high <= ownership.highest_in_loops(block, root)):
         return Evidence.READABLE_BY_ARGUMENT
     return None
+
+
+def _as_called(bench: Workbench, lookup: Lookup) -> Lookup | None:
+    """For a whole-file run. Any other inlines the function in its callers, which needs no guard."""
+    if not bench.extents.whole_file or bench.terms.block.address in bench.rewritten.predicated:
+        return None
+    reach = bench.extents.as_called(bench.terms, lookup.position, lookup.size)
+    if reach is None or reach.evidence is Evidence.UNPROVEN or reach.span > _MOST_TABLES * lookup.reach.span:
+        return None
+    return replace(lookup, reach=reach)
 
 
 def _table_size(bench: Workbench, lookup: Lookup) -> int | None:

@@ -8,7 +8,6 @@ from iced_x86 import Mnemonic, OpKind
 
 from vectbin.analysis.extents import LINE, Evidence
 from vectbin.analysis.ownership import Owner
-from vectbin.analysis.roots import Kind
 from vectbin.program import registers
 from vectbin.rewrite import batches
 from vectbin.rewrite.bases import Base
@@ -121,7 +120,7 @@ def probes_of(bench: Workbench, lookups: Sequence[Lookup], live: Mapping[int, in
     probes = []
     for lookup in lookups:
         owner = _owner(bench, lookup)
-        known = _with_evidence(lookup, Evidence.READABLE) if owner else _with_neighbours(lookup, lookups)
+        known = _with_evidence(lookup, Evidence.READABLE) if owner else lookup
         if (found := probe(bench, known, live)) is None:
             return None
         probes.append(replace(found, owner=owner))
@@ -137,19 +136,6 @@ def _owner(bench: Workbench, lookup: Lookup) -> Owner | None:
 
 def _with_evidence(lookup: Lookup, evidence: Evidence) -> Lookup:
     return replace(lookup, reach=replace(lookup.reach, evidence=evidence))
-
-
-def _with_neighbours(lookup: Lookup, others: Sequence[Lookup]) -> Lookup:
-    """An argument's object reaches at least to the start of the last table that the block looks into."""
-    reach, place = lookup.reach, lookup.reach.place.place
-    if reach.evidence is not Evidence.UNPROVEN or reach.guard or not place or place[0].kind is not Kind.INPUT:
-        return lookup
-    starts = (other.reach.place.place for other in others if not other.reach.guard)
-    highest = max(start[1] for start in starts if start and start[0] == place[0])
-    size = reach.span + lookup.size
-    if place[1] < 0 or place[0].is_many or place[1] + size + -size % LINE > highest:
-        return lookup
-    return _with_evidence(lookup, Evidence.READABLE_BY_ARGUMENT)
 
 
 def probe(bench: Workbench, lookup: Lookup, live: Mapping[int, int]) -> Probe | None:
