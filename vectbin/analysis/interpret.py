@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from vectbin.analysis import block_moves, declared, widening
 from vectbin.analysis.calls import Caller, Summaries
@@ -57,13 +58,10 @@ class Interpreter:
         """The labels of the branch that ends each block."""
         self._steering_changes = 0
         self._work = 0
-        self._controllers: dict[int, list[int]] = defaultdict(list)
-        self._merges: dict[int, list[tuple[int, frozenset[int]]]] = defaultdict(list)
-        for branch, region in () if self.executor.strict else self.structure.regions.items():
-            for block in region.blocks:
-                self._controllers[block].append(branch)
-            for block, sources in region.merges.items():
-                self._merges[block].append((branch, sources))
+        # A strict run carries no taint, so it has no implicit flows.
+        self._controllers = {} if self.executor.strict else self.structure.controllers
+        self._merges = {} if self.executor.strict else self.structure.merges
+        self._cycles_left = {} if self.executor.strict else self.structure.cycles_left
 
     @property
     def work(self) -> int:
@@ -115,6 +113,9 @@ class Interpreter:
         state = self._merge(head, outside, self._start if head == self.function.address else None)
         if state and head in self.entering:
             state = self.machine.combine(state, self.entering[head], widening.resumer(head))
+        # A loop that a branch enters in two places: which way it was entered shows at its head.
+        meeting = self._merges.get(head, {}).items()
+        sideways = [b for ways, some in meeting if not ways <= loop.blocks and ways & loop.blocks for b in some]
         for round_ in range(_MAX_ROUNDS):
             changes = self._steering_changes
             if state:
@@ -123,10 +124,7 @@ class Interpreter:
             back = self._merge(head, {source: state for source, state in edges.items() if source in loop.blocks})
             if back is None:
                 return
-            # A loop that a branch enters in two places: which way it was entered shows at its head.
-            entered = self._labels(
-                b for b, sources in self._merges[head] if not sources <= loop.blocks and sources & loop.blocks
-            )
+            entered = self._labels(sideways)
             merge = widening.widener(head, round_, self.executor.guards.limits, entered)
             merged = self.machine.combine(state, back, merge) if state else back
             if merged == state and changes == self._steering_changes:
@@ -137,12 +135,13 @@ class Interpreter:
     def _merge(self, block: int, edges: dict[int, State], extra: State | None = None) -> State | None:
         """Join states. What differs between the outcomes of a branch depends on that branch."""
         groups: dict[frozenset[int], int] = defaultdict(int)
-        for branch, sources in self._merges.get(block, ()):
+        meeting = self._merges.get(block, {})
+        for sources, branches in meeting.items():
             present = sources.intersection(edges)
-            if len(present) > 1 and (labels := self._labels([branch])):
+            if len(present) > 1 and (labels := self._labels(branches)):
                 groups[present] |= labels
         if len(groups) > _MAX_SEPARATE_MERGES:
-            groups = {frozenset().union(*groups): self._labels(branch for branch, _ in self._merges[block])}
+            groups = {frozenset().union(*groups): self._labels(chain.from_iterable(meeting.values()))}
         grouped = frozenset().union(*groups)
         states = [self._fold(block, [edges[at] for at in sorted(group)], labels) for group, labels in groups.items()]
         states += [state for source, state in edges.items() if source not in grouped]
@@ -262,13 +261,9 @@ class Interpreter:
 
     def _follow(self, block: Block, successor: int, state: State) -> None:
         """Pass a state along an edge. What a loop computed depends, once it is left, on when it was left."""
-        cycles: dict[frozenset[int], int] = defaultdict(int)
-        for branch in self._controllers.get(block.address, ()):
-            cycle = self.structure.regions[branch].cycle
-            if block.address in cycle and successor not in cycle:
-                cycles[cycle] |= self._steering.get(branch, 0)
-        for cycle, labels in cycles.items():
-            state = self._after_cycle(state, cycle, labels) if labels else state
+        for cycle, branches in self._cycles_left.get((block.address, successor), {}).items():
+            if labels := self._labels(branches):
+                state = self._after_cycle(state, cycle, labels)
         self._edges[successor][block.address] = state
 
     def _after_cycle(self, state: State, cycle: frozenset[int], labels: int) -> State:

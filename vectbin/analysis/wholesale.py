@@ -56,19 +56,21 @@ class Wholesale(Summarizer):
         self._shallow: set[int] = set()
 
     def prepare(self, entries: tuple[int, ...], progress: Callable[[int, int], None]) -> tuple[int, ...]:
-        self.summarize_all(entries, self.graph.callees, progress)
+        """Each round summarises the functions that the last one's calls through pointers turned out to reach."""
         found, seen, pending = set(entries), set(), list(entries)
-        cut = _by_caller(self.unfollowed)
         while pending:
-            if (address := pending.pop()) not in seen:
-                seen.add(address)
-                summary = self._attempt(address)
-                below = set(cut.get(address, ()) if summary else self.graph.callees(address)) - {address}
-                found |= below
-                pending += [
-                    *sorted(below),
-                    *(call.callee.function.address for call in (summary.calls if summary else ())),
-                ]
+            self.summarize_all(pending, self._callees_left, progress)
+            cut, later = _by_caller(self.unfollowed), set()
+            while pending:
+                if (address := pending.pop()) not in seen:
+                    seen.add(address)
+                    summary = self._attempt(address)
+                    below = set(cut.get(address, ()) if summary else self.graph.callees(address)) - {address}
+                    found |= below
+                    below.update(call.callee.function.address for call in (summary.calls if summary else ()))
+                    later.update(to for to in below if (to, ()) not in self._done)
+                    pending += sorted(below - later)
+            pending = sorted(later)
         return tuple(sorted(found))
 
     def successor(self, program: Program, changed: Collection[int], origin: Callable[[int], int]) -> Summarizer:
@@ -123,6 +125,9 @@ class Wholesale(Summarizer):
             for summaries, unfollowed in workers.run_all(self._task, workers.batches(wanted, size, limit), finished):
                 self._receive(summaries)
                 self.unfollowed |= unfollowed
+
+    def _callees_left(self, address: int) -> list[int]:
+        return [to for to in self.graph.callees(address) if (to, ()) not in self._done]
 
     def _cut(self, closing: Iterable[Edge]) -> None:
         self.unfollowed |= dict.fromkeys(sorted(closing), RECURSIVE)

@@ -1,5 +1,6 @@
 """Loops, post-dominators and the region that each branch controls."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -88,6 +89,36 @@ class Structure:
         live = {node: [to for to in targets if to not in self.doomed] for node, targets in self.successors.items()}
         return {node: self._region(node, live) for node in self._rank if len(live[node]) > 1}
 
+    @cached_property
+    def controllers(self) -> dict[int, list[int]]:
+        """For each block, the branches whose regions hold it."""
+        found = defaultdict(list)
+        for branch, region in self.regions.items():
+            for block in region.blocks:
+                found[block].append(branch)
+        return dict(found)
+
+    @cached_property
+    def merges(self) -> dict[int, dict[frozenset[int], list[int]]]:
+        """For each block, the branches whose outcomes meet there, by the predecessors that bring them."""
+        found: dict[int, dict[frozenset[int], list[int]]] = defaultdict(dict)
+        for branch, region in self.regions.items():
+            for block, sources in region.merges.items():
+                found[block].setdefault(sources, []).append(branch)
+        return dict(found)
+
+    @cached_property
+    def cycles_left(self) -> dict[tuple[int, int], dict[frozenset[int], list[int]]]:
+        """For each edge, the cycles that it leaves, with the branches that decide how often they run."""
+        deciding = defaultdict(list)
+        for branch, region in self.regions.items():
+            deciding[region.cycle].append(branch)
+        found: dict[tuple[int, int], dict[frozenset[int], list[int]]] = defaultdict(dict)
+        for cycle, branches in deciding.items():
+            for edge in ((block, to) for block in cycle for to in (*self.successors[block], EXIT) if to not in cycle):
+                found[edge][cycle] = branches
+        return dict(found)
+
     def _nest(self, nodes: Collection[int]) -> tuple[int | Loop, ...]:
         inside = {node: [to for to in self.successors[node] if to in nodes] for node in nodes}
         if all(self._rank[to] > self._rank[node] for node, targets in inside.items() for to in targets):
@@ -104,29 +135,36 @@ class Structure:
     def _region(self, branch: int, live: Mapping[int, list[int]]) -> Region:
         end = self.post_dominators.get(branch, EXIT)
         reached = reachable(live[branch], live, stop=end)
-        blocks = reached - {end}
+        blocks = frozenset(reached - {end})
+        sources = {node: [p for p in self.predecessors[node] if p in blocks or p == branch] for node in reached}
+        cycle = reachable([branch], sources) if branch in blocks else ()
+        return Region(blocks, self._meetings(branch, sources), frozenset(cycle))
 
-        # Each block is coloured by the outcome that leads to it, or by itself where two colours meet.
+    def _meetings(self, branch: int, sources: Mapping[int, list[int]]) -> dict[int, frozenset[int]]:
+        """Each block is coloured by the outcome that leads to it, or by itself where two colours meet."""
         colours: dict[int, tuple[int, bool]] = {}
         merges: dict[int, frozenset[int]] = {}
-        order = sorted(reached, key=lambda node: (self._rank[node] <= self._rank[branch], self._rank[node]))
-        changed = True
-        while changed:
-            changed = False
+        order = sorted(sources, key=self._rank.__getitem__)
+        later = bisect_right(order, self._rank[branch], key=self._rank.__getitem__)
+        order = order[later:] + order[:later]
+        stale = set(order)
+        while stale:
             for node in order:
-                sources = [p for p in self.predecessors[node] if p == branch or p in blocks]
-                arriving = {(node, False) if p == branch else colours.get(p) for p in sources} - {None, (node, True)}
+                if node not in stale:
+                    continue
+                stale.remove(node)
+                arriving = {(node, False) if p == branch else colours.get(p) for p in sources[node]}
+                arriving -= {None, (node, True)}
                 if len(arriving) > 1:
                     if node in colours and node not in merges:
                         colours.clear()  # its old colour would meet its new one at the head of each later loop
-                    merges[node] = frozenset(sources)
+                        stale.update(order)
+                    merges[node] = frozenset(sources[node])
                 colour = (node, True) if node in merges else next(iter(arriving), None)
                 if colour is not None and colours.get(node) != colour:
-                    colours[node], changed = colour, True
-
-        within = {node: [p for p in self.predecessors[node] if p in blocks] for node in blocks}
-        cycle = reachable([branch], within) if branch in blocks else ()
-        return Region(frozenset(blocks), merges, frozenset(cycle))
+                    colours[node] = colour
+                    stale.update(sources.keys() & self.successors[node])
+        return merges
 
 
 def _ancestors(tree: Mapping[int, int], node: int) -> set[int]:
