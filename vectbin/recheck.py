@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from vectbin.analysis.findings import Analysis, Finding, analyse
 from vectbin.analysis.labels import Source
+from vectbin.analysis.rescan import successor
 from vectbin.analysis.summarize import Summarizer
 from vectbin.analysis.wholesale import summarizer_for
 from vectbin.channels.check import Unblinded, unsafe_findings
@@ -63,7 +64,7 @@ def analyse_output(
     decided = {output.entries.get(entry, entry): fields for entry, fields in decided.items()}
     if earlier:
         # The first scan did not watch single instructions, so then none of its summaries will do.
-        summarizer = earlier[0].successor(program, _EVERYWHERE if channels else earlier[1], partial(_origin, output))
+        summarizer = successor(earlier[0], program, _EVERYWHERE if channels else earlier[1], partial(_origin, output))
     else:
         summarizer = summarizer_for(program, policy)
     summarizer.watch = Watcher(channels) if channels else None

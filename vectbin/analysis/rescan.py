@@ -25,6 +25,17 @@ _UNKNOWN = Source("unknown")
 """It is always secret."""
 
 
+def successor(
+    first: Summarizer, program: Program, changed: Collection[int], origin: Callable[[int], int]
+) -> Summarizer:
+    """One for the hardened file. `origin` gives the function that an address is a copy of, or else the address."""
+    if isinstance(first, Wholesale):
+        return Rescan(program, first, changed, origin)
+    summarizer = Summarizer(program)
+    summarizer.adopt(first, changed)
+    return summarizer
+
+
 class Rescan(Wholesale):
     def __init__(
         self, program: Program, first: Wholesale, changed: Collection[int], origin: Callable[[int], int]

@@ -73,11 +73,6 @@ class Wholesale(Summarizer):
             pending = sorted(later)
         return tuple(sorted(found))
 
-    def successor(self, program: Program, changed: Collection[int], origin: Callable[[int], int]) -> Summarizer:
-        from vectbin.analysis.rescan import Rescan  # it builds on this class
-
-        return Rescan(program, self, changed, origin)
-
     def shortcuts(self) -> Shortcuts:
         given_up = sorted(address for (address, _), summary in self._done.items() if summary is None)
         return Shortcuts(tuple(sorted((*edge, why) for edge, why in self.unfollowed.items())), tuple(given_up))

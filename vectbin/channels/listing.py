@@ -7,13 +7,14 @@ from functools import lru_cache, reduce
 from itertools import pairwise
 from operator import or_
 
-from iced_x86 import Decoder, Mnemonic, RegisterExt
+from iced_x86 import Decoder, RegisterExt
 
 from vectbin.channels.rules.flags import AF, CF, OF, PF, SF, ZF
 from vectbin.program import registers
+from vectbin.program.convention import is_system_v
 from vectbin.program.function import Block, Ending, Function
 from vectbin.program.liveness import live_before
-from vectbin.program.operation import MAX_LENGTH, Flow, Operation
+from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
 from vectbin.program.returned_flags import returned_flags
 from vectbin.program.survey import Survey
@@ -22,7 +23,6 @@ _ENDINGS = {Flow.CALL: Ending.CALL, Flow.RETURN: Ending.RETURN, Flow.INDIRECT_JU
 _NO_ARGUMENTS, _NO_RESULTS = range(8, 16), range(2, 16)
 """Among the SSE registers. A function that calls no other cannot pass on its arguments."""
 _KEPT_BY_MS_ABI = range(6, 16)
-_PROLOGUE_BYTES = 1024
 
 
 def vector_bits(number: int, parts: int = 3) -> int:
@@ -63,7 +63,7 @@ class Listing:
         kept, returned = survey.wide_state_kept_for(old_address), returned_flags(survey, old_address)
         touched = reduce(or_, (op.access.reads | op.access.writes & ~registers.UPPER_HALVES for op in operations))
         used = touched | kept | _sse_kept_for(survey, old_address)
-        used |= 0 if _takes_rdi_or_rsi(survey, old_address) else sum(map(vector_bits, _KEPT_BY_MS_ABI))
+        used |= 0 if is_system_v(survey.image, old_address) else sum(map(vector_bits, _KEPT_BY_MS_ABI))
         is_leaf = not outside and all(op.flow not in (Flow.CALL, Flow.INDIRECT_JUMP) for op in operations)
         # A direct caller may leave its own arguments in place across the call, without ever naming them.
         is_alone = is_leaf and not _callers(survey).get(survey.start_before(old_address) or 0)
@@ -86,18 +86,6 @@ def _block(run: list[Operation]) -> Block:
     falls = (last.end,) if last.flow in (Flow.NEXT, Flow.BRANCH, Flow.CALL, Flow.SYSTEM_CALL) else ()
     ending = _ENDINGS.get(last.flow, Ending.LOCAL if targets or falls else Ending.TRAP)
     return Block(run[0].address, run, ending, (*targets, *falls))
-
-
-def _takes_rdi_or_rsi(survey: Survey, function: int) -> bool:
-    """If not, it may be declared `ms_abi`, and then its callers keep values in SSE registers."""
-    later = survey.starts[bisect_right(survey.starts, function) :][:1]
-    at, end, unset = function, min([function + _PROLOGUE_BYTES, *later]), registers.bits((registers.RDI, registers.RSI))
-    while at < end and unset and survey.image.segment_at(at):
-        operation = Operation(at, survey.image.read(at, MAX_LENGTH))
-        if operation.access.reads & unset and operation.instruction.mnemonic != Mnemonic.PUSH:
-            return True
-        at, unset = max(operation.end, at + 1), unset & ~operation.access.writes
-    return False
 
 
 def _sse_kept_for(survey: Survey, function: int) -> int:

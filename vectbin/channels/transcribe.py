@@ -12,7 +12,6 @@ from vectbin.channels.replace import Replacer
 from vectbin.emit.copy import Copy
 from vectbin.emit.link import Output
 from vectbin.emit.marks import Mark
-from vectbin.emit.relocate import relocated
 from vectbin.errors import InternalError
 from vectbin.options import Channels
 from vectbin.program import keys, registers
@@ -20,6 +19,7 @@ from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
 from vectbin.program.survey import Survey
 from vectbin.rewrite.pool import Pool
+from vectbin.rewrite.relocate import relocated
 from vectbin.rewrite.stub import Refusal, old_address
 from vectbin.rewrite.tags import Tag
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from vectbin.emit.relocate import CONDITIONS
 from vectbin.program import registers
 from vectbin.program.x86 import SIZE_NAMES
 from vectbin.rewrite.branches import area
 from vectbin.rewrite.detour import Step, Text
+from vectbin.rewrite.relocate import CONDITIONS
 from vectbin.rewrite.stub import Refusal
 
 # These can be encoded beside `ah` and its kin, and the first four have a low byte that can too.

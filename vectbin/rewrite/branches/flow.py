@@ -6,7 +6,6 @@ from iced_x86 import OpKind, RflagsBits
 
 from vectbin.analysis.roots import FRAME
 from vectbin.elf.headers import PAGE
-from vectbin.emit.relocate import CONDITIONS
 from vectbin.program import keys, registers
 from vectbin.program.function import Block, Ending
 from vectbin.program.operation import Flow
@@ -20,6 +19,7 @@ from vectbin.rewrite.branches.instructions import Instructions
 from vectbin.rewrite.branches.loops import Limit
 from vectbin.rewrite.branches.schedule import Moment, Schedule, block_of
 from vectbin.rewrite.detour import Detour, KeepFramePointer, Lowered, Resume
+from vectbin.rewrite.relocate import CONDITIONS
 from vectbin.rewrite.stub import Assignment, Refusal, Rewritten, old_address, pointer_to
 
 _ODD_FLAGS = RflagsBits.AF | RflagsBits.PF

@@ -5,12 +5,12 @@ This is what a compiler leaves when it turns a mask in constant-time source back
 
 from iced_x86 import Mnemonic, OpKind
 
-from vectbin.emit.relocate import CONDITIONS
 from vectbin.program import registers
 from vectbin.program.operation import Flow, Operation
 from vectbin.rewrite.branches.facts import Facts
 from vectbin.rewrite.branches.region import Region
 from vectbin.rewrite.detour import Detour, Resume, Stubs
+from vectbin.rewrite.relocate import CONDITIONS
 from vectbin.rewrite.stub import Assignment, Bank, Rewritten, Stub, Virtual
 
 _MAX_MOVES = 6

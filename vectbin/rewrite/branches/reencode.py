@@ -2,13 +2,13 @@
 
 from iced_x86 import Code, EncodingKind, Instruction, Mnemonic, OpKind, Register
 
-from vectbin.emit.relocate import relocated
 from vectbin.program import keys, registers
 from vectbin.program.access import memory_operand
 from vectbin.program.encode import as_text, encode
 from vectbin.program.operation import Operation
 from vectbin.program.registers import RSP
 from vectbin.rewrite.branches import code as text
+from vectbin.rewrite.relocate import relocated
 from vectbin.rewrite.stub import Refusal, old_address
 
 _CODES = {name: code for name, code in vars(Code).items() if name.isupper()}
