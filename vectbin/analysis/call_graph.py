@@ -36,6 +36,8 @@ class CallGraph:
                 # The arms of a jump table are not in the function until the analysis has proven them.
                 targets = filter(program.survey.is_code, self._surveyed[address])
                 callees |= {program.callee_at(target) for target in targets if program.is_function_start(target)}
+            if self.calls_through_pointer(address):
+                callees.update(filter(None, map(program.fixed_callee, program.function(address).operations())))
             found = {callee.address for callee in callees if callee.address is not None}
             self._callees[address] = sorted(found - self._skipped)
         return self._callees[address]

@@ -60,7 +60,7 @@ class Wholesale(Summarizer):
         found, seen, pending = set(entries), set(), list(entries)
         while pending:
             self.summarize_all(pending, self._callees_left, progress)
-            cut, later = _by_caller(self.unfollowed), set()
+            cut, later = _by_caller(self.unfollowed), set[int]()
             while pending:
                 if (address := pending.pop()) not in seen:
                     seen.add(address)

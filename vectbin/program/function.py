@@ -41,6 +41,8 @@ class Callee:
 
     address: int | None = None
     name: str | None = None
+    is_fixed: bool = field(default=False, compare=False)
+    """It is reached through a slot, but one that no other module can fill."""
 
 
 @dataclass(eq=False)

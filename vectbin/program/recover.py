@@ -143,6 +143,18 @@ class Program:
             return None
         return Callee(slot.target, slot.symbol if slot.target is None else None)
 
+    def fixed_callee(self, operation: Operation) -> Callee | None:
+        """The function whose address an instruction reads from a read-only slot, which is how Rust makes most calls."""
+        if not operation.instruction.is_ip_rel_memory_operand or operation.instruction.mnemonic == Mnemonic.LEA:
+            return None
+        address = operation.instruction.ip_rel_memory_address
+        slot = self.image.relocations.get(address)
+        target = slot.target if slot and slot.kind == "relative" else None
+        if target is None or target not in self._starts or not self.image.is_read_only(address, address + 8):
+            return None
+        is_function = self.callee_at(target) == Callee(target) and self.is_function_start(target)
+        return Callee(target, is_fixed=True) if is_function else None
+
     def _outcome(self, callee: Callee | None) -> Outcome:
         if callee is None or callee.address is None:
             name = (callee and callee.name) or ""
@@ -186,7 +198,7 @@ class Program:
             case Flow.CALL:
                 self._follow_call(block, operation)
             case Flow.INDIRECT_JUMP:
-                block.callee = self._slot_callee(operation)
+                block.callee = self._slot_callee(operation) or self.fixed_callee(operation)
                 block.outcome = self._outcome(block.callee)
                 block.ending = Ending.TAIL_CALL if block.callee else Ending.INDIRECT_JUMP
                 block.successors = tuple(sorted(self._jump_targets.get(address, ())))
@@ -197,7 +209,10 @@ class Program:
         return known and self.is_function_start(address)
 
     def _follow_call(self, block: Block, call: Operation) -> None:
-        block.callee = self.callee_at(call.target or 0) if call.instruction.is_call_near else self._slot_callee(call)
+        if call.instruction.is_call_near:
+            block.callee = self.callee_at(call.target or 0)
+        else:
+            block.callee = self._slot_callee(call) or self.fixed_callee(call)
         if block.callee and block.callee.address and self._saves_context(block.callee.address):
             block.callee = Callee(name="setjmp")  # the analysis knows by name what returns twice
         block.outcome = self._outcome(block.callee)

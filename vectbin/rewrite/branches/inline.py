@@ -179,7 +179,7 @@ class Inliner:
             following = self._return(instance, at)
         else:
             direct = old.operations[-1].target if operations else old.address
-            if old.callee.address not in (None, direct):
+            if old.callee.address not in (None, direct) and not old.callee.is_fixed:
                 self._region.interposable.add(old.callee.address or 0)
             following = self._call(instance, at, old.callee, resume)
         operations[-1:] = [keys.rekeyed(Operation(at, NOP), instance.number)]
