@@ -29,6 +29,8 @@ SHAPES = {
     "shr edx, 1; lea rax, [rax+rax*2]; jmp 1b; 2: not r8; jmp 4f; 3: neg r8; 4: ret",
     "irreducible": "mov rax, rdx; mov ecx, 5; test dl, 1; jz 2f; 1: rol rax, 3; 2: add rax, 7; dec ecx; jnz 1b; ret",
     "tail_call": f"{_IF}; jmp 2f; 1: ret; .cfi_endproc; .cfi_startproc; 2: imul rax, rdx; ret",
+    "call_through_a_slot": f"{_IF}; call [rip+8f]; 1: ret; .cfi_endproc; .cfi_startproc; 2: imul rax, rdx; ret;"
+    '.pushsection .data.rel.ro, "aw"; 8: .quad 2b; .popsection',
     "public_switch": f"{_IF}; mov r9d, ecx; shr r9d, 3; and r9d, 1; {_SWITCH}; 2: inc rax; 3: rol rax, 5; 1: ret;"
     + _TABLE.format("2b-8b, 3b-8b"),
     "decoy_would_trap": f"{_IF}; test dl, 1; jnz 2f; ud2; 2: inc rax; 1: ret",

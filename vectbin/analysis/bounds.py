@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vectbin.analysis import ranges, roots, values
+from vectbin.analysis.cells import EMPTY, Contents
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.roots import NUMBER
@@ -120,6 +121,8 @@ class _Follower(StrictRun):
         self._settled, self._loop, self._ages = run, loop, 0
         self.executor.guards.inputs_are_pointers = True
         self._seen: dict[int, State] = {}
+        self._last: dict[int, State] = {}
+        """What each block was last entered with."""
         self._forced: tuple[_Split, int] | None = None
 
     def unroll(self, state: State, most: int, work: int) -> Proof:
@@ -135,7 +138,7 @@ class _Follower(StrictRun):
             back = self._merge(loop.head, self._edges[loop.head])
             if back is None:
                 return Proof(rounds, self._seen)
-            if back.changed(_nameless) == state.changed(_nameless):
+            if _is_unchanged(state, back):
                 return Proof(None, self._seen)
             if self.work > work:
                 break
@@ -206,17 +209,19 @@ class _Follower(StrictRun):
     def _note(self, block: int) -> None:
         state, old = self.entering[block], self._seen.get(block)
         self._work += 4 + sum(len(contents.words) for contents in state.objects.values()) // 4
-        self._seen[block] = self.machine.combine(old, state, lambda a, b, _: values.join(a, b)) if old else state
+        news = _news(state, self._last[block], old) if old else state
+        self._seen[block] = self.machine.combine(old, news, lambda a, b, _: values.join(a, b)) if old else state
+        self._last[block] = state
 
     def _aged(self, state: State) -> State:
         """Tell what has been made so far from what the same instructions will make next."""
         self._ages += 1
 
         def rename(value: Value) -> Value:
-            name = value.name
+            name, low = value.name, value.low and rename(value.low)
             if name and name.origin[0] not in (None, -1):
                 name = Name((-1, (self._ages, name.origin)), name.width, name.delta)
-            return value._replace(name=name, low=value.low and rename(value.low))
+            return value if name is value.name and low is value.low else Value(*value[:3], name, low)
 
         aged = state.changed(rename)
         aged.compared = state.compared and state.compared._replace(
@@ -230,5 +235,24 @@ def _is_entered_at_head(run: Interpreter, loop: Loop) -> bool:
     return all(source in loop.blocks for block in loop.blocks - {loop.head} for source in sources[block])
 
 
+def _news(state: State, last: State, seen: State) -> State:
+    """`state`, with the words of `seen` wherever it equals `last`, which `seen` holds already. Those merge quickly."""
+    objects = state.objects.copy()
+    for root, (words, smears) in state.objects.items():
+        before, known = last.objects.get(root, EMPTY), seen.objects.get(root, EMPTY).words
+        if smears == before.smears:  # they stand for the bytes that a word leaves uncovered
+            words = {at: known[at] if before.words.get(at) == cells else cells for at, cells in words.items()}
+            objects[root] = Contents(words, smears)
+    return State(state.registers, objects, state.compared)
+
+
+def _is_unchanged(state: State, back: State) -> bool:
+    """But for names. Most iterations change a register, which is quick to see."""
+    held = state.registers
+    if any(at not in held or value.parts != held[at].parts for at, value in back.registers.items()):
+        return False
+    return back.changed(_nameless) == state.changed(_nameless)
+
+
 def _nameless(value: Value) -> Value:
-    return value._replace(name=None, low=value.low and _nameless(value.low))
+    return Value(*value[:3], None, value.low and _nameless(value.low))
