@@ -1,4 +1,4 @@
-"""Follow a loop or a block step by step, for as long as its path is certain, to see what it initialises."""
+"""Follow a loop or a block step by step, for as long as its path is certain, to see what it accesses."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -8,8 +8,9 @@ from vectbin.analysis import exact, ranges, values
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.ranges import Range
-from vectbin.analysis.roots import GLOBALS, NUMBER, Kind, Root
+from vectbin.analysis.roots import FRAME, GLOBALS, NUMBER, Kind, Root
 from vectbin.analysis.state import State
+from vectbin.analysis.strict_memory import StrictMemory
 from vectbin.analysis.values import Value
 from vectbin.program import registers
 from vectbin.program.function import Block, Ending
@@ -77,7 +78,25 @@ class _Rehearsal:
                     return
                 self._step(operation, state)
             taken += len(block.operations) + 1
-            at = _successor(block, state)
+            at = _successor(block, state) or self._past_arms(block, inside, state)
+
+    def _past_arms(self, block: Block, inside: Collection[int], state: State) -> int | None:
+        """Where the paths of an uncertain branch meet, if they change only registers. Those become unknown."""
+        region = self.run.structure.regions.get(block.address)
+        if region is None or region.cycle or not region.blocks.issubset(inside):
+            return None
+        operations = [
+            operation for at in sorted(region.blocks) for operation in self.run.function.blocks[at].operations
+        ]
+        for operation in operations:
+            stores = any(use.writes for use in operation.access.memory) or operation.access.writes >> registers.RSP & 1
+            if stores or operation.flow not in (Flow.NEXT, Flow.BRANCH, Flow.JUMP):
+                return None
+        for operation in operations:
+            state.registers |= dict.fromkeys(registers.members(operation.access.writes), values.unknown(0, 64))
+        state.compared = None
+        StrictMemory.expose(state.objects, values.pointer(0, FRAME))  # an arm may have taken an address in it
+        return self.run.structure.post_dominators.get(block.address)
 
     def _step(self, operation: Operation, state: State) -> None:
         """Abstract values lose track of rounding and of a difference in 32 bits, so those are done here."""

@@ -125,7 +125,8 @@ class Area:
         kept.general = [(location, kept.take(8)) for location in registers.members(kept.locations & _GENERAL)]
         for number in range(32):
             low, _, upper = (kept.locations >> part & 1 for part in registers.vector_parts(number))
-            size = 64 if number >= 16 else self._widest if upper else 16
+            is_passing = upper and self._rewritten.passing >> registers.vector_parts(number)[2] & 1
+            size = 64 if number >= 16 or is_passing else self._widest if upper else 16
             if low:
                 kept.vectors.append((f"{'xyzz'[size // 16 - 1]}mm{number}", size, kept.take(size)))
         masks = (number for number in range(8) if kept.locations >> registers.mask_register(number) & 1)
