@@ -13,7 +13,9 @@ from tools.corpus.model import CORPUS
 from tools.corpus.workspace import Workspace
 
 
-@pytest.mark.parametrize(("name", "chosen"), [("nettle-assembly", ["aes128", "gcm"]), ("openssl-assembly", ["aes"])])
+@pytest.mark.parametrize(
+    ("name", "chosen"), [("nettle-assembly", ["aes128", "gcm"]), ("openssl-assembly", ["aes", "rc4"])]
+)
 def test_table_ciphers(name: str, chosen: list[str], tmp_path: Path, run_avx512: Runner) -> None:
     workspace, target = Workspace(tmp_path), manifest.load(CORPUS / "assembly.toml")[name]
     target = replace(target, cases=tuple(case for case in target.cases if case.name in chosen))
@@ -22,5 +24,5 @@ def test_table_ciphers(name: str, chosen: list[str], tmp_path: Path, run_avx512:
     before = ask(run_native, workspace.driver(target), workspace.original(target), digests + traces)
     after = ask(run_avx512, workspace.driver(target), workspace.hardened_path(target), digests + traces)
     assert [after[digest] for digest in digests] == [before[digest] for digest in digests]
-    for trace in traces:
-        assert (Verdict.parse(before[trace]).leaks, Verdict.parse(after[trace]).leaks) == ({"load"}, set())
+    for case, trace in zip(target.cases, traces, strict=True):
+        assert (Verdict.parse(before[trace]).leaks, Verdict.parse(after[trace]).leaks) == (case.finds, set())

@@ -60,6 +60,25 @@ def test_a_ymm_value_passes_on_a_cpu_without_zmm(broken, tmp_path, monkeypatch):
     assert subprocess.run(command, timeout=60).returncode == 3 * broken
 
 
+_ARM = f"""{_VECTOR}
+vector f(int secret, vector v) {{ if (secret & 1) {{ __asm__ volatile(""); return (vector){{0}}; }} return v; }}
+"""
+_ARM_CALLER = f"""{_VECTOR}
+vector f(int, vector);
+int main(void) {{ vector v = {{0}}; v[LANES - 1] = 7; return f(0, v)[LANES - 1] + 10 * f(1, v)[LANES - 1]; }}
+"""
+
+
+@pytest.mark.parametrize("wanted", TARGETS)
+def test_a_decoy_does_not_clear_a_value_that_passes(wanted, run_avx512, tmp_path):
+    flags, output = ["-O2", "-mavx512f", "-DLANES=8"], tmp_path / "libf.so"
+    original = build.shared_library(tmp_path / "original" / "libf.so", _ARM, flags=flags)
+    (site,) = vectbin.harden(original, output, secrets=["f:arg0"], targets=[wanted]).sites
+    assert site.reason == (None if wanted == "avx512" else f"its paths change registers that the {wanted} target lacks")
+    caller = build.program(tmp_path / "caller", _ARM_CALLER, flags=flags, libraries=[original])
+    assert run_avx512([caller], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[output]).returncode == 7
+
+
 _BODIES = {
     "lookups": "return t[s & 255] * 3 + t[s >> 8 & 255] + t[s >> 16 & 255] * p;",
     "store": "volatile unsigned bins[16] = {0}; bins[s & 15] += p; return bins[3];",
@@ -108,7 +127,7 @@ def _inline(name, body):
     "options", [{}, {"doit": True, "silent_stores": True, "comp_simp": True}], ids=["plain", "all"]
 )
 def test_every_target_keeps_what_ms_abi_keeps(options, tmp_path):
-    names = [*_BODIES]
+    names = [*_BODIES, "saved_by_moves"]
     original = build.shared_library(tmp_path / "old.so", _MS_ABI + _inline("saved_by_moves", _SAVED_BY_MOVES))
     caller = build.program(tmp_path / "caller", _MS_CALLER + _inline("call", _CALL), flags=[f"-DCOUNT={len(_KEPT)}"])
     secrets = [f"{name}:arg3" for name in names]  # rcx
