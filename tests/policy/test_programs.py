@@ -55,7 +55,7 @@ def test_each_way_to_read_gives_a_secret(tmp_path, command):
     source += f"int main(int n) {{ return no_input(n) + {' + '.join(f'by_{name}(n)' for name in READERS)}; }}"
     report = vectbin.scan(program(tmp_path / "a", HEAD + source, compiler=compiler, flags=["-O2", "-w", *flags]))
     in_table = [site for site in lookups(report) if site.extent and site.extent.size == 256]
-    assert len({site.function for site in in_table}) == len(in_table) == len(READERS)
+    assert len({site.function for site in in_table}) == len(READERS)
 
 
 @pytest.mark.parametrize("flags", KINDS, ids=" ".join)

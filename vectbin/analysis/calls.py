@@ -6,18 +6,19 @@ from iced_x86 import Register
 
 from vectbin.analysis import imports, ranges, roots, streams, values
 from vectbin.analysis.allocators import ALLOCATED_SIZES
+from vectbin.analysis.evident import Evident
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source, indirect, positions
 from vectbin.analysis.linked import Linked
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
-from vectbin.analysis.rules import BLOCK_MOVES, DISTINCT_ARGUMENTS, FUNCTION_POINTERS, KNOWN_READERS
+from vectbin.analysis.rules import BLOCK_MOVES, DISTINCT_ARGUMENTS, EVIDENT_BRANCH, FUNCTION_POINTERS, KNOWN_READERS
 from vectbin.analysis.state import State, merger
 from vectbin.analysis.substitute import Substitution
 from vectbin.analysis.summary import Call, Guess, Seeds, Summary
 from vectbin.analysis.values import Value
 from vectbin.policy.model import Policy
 from vectbin.program import registers
-from vectbin.program.function import Callee
+from vectbin.program.function import Callee, Function
 from vectbin.program.recover import Program
 from vectbin.program.registers import ARGUMENTS, RSP
 
@@ -36,6 +37,7 @@ class Summaries(Protocol):
     program: Program
     policy: Policy
     linked: Linked
+    evident: Evident
 
     def of(self, address: int, seeds: Seeds = ()) -> Summary: ...
 
@@ -55,6 +57,7 @@ class Caller:
         self.guesses: dict[tuple[str, str], int | None] = {}
         self.has_open_calls = False
         self.work = 0
+        self._evident: set[int] | None = None
 
     def call(self, at: int, state: State, target: Callee | Value, tail: bool) -> tuple[State, bool]:
         """The state after the call at `at`, and whether it can return."""
@@ -97,6 +100,22 @@ class Caller:
             shown = imports.call_unknown(self.executor, at, state, everything, in_file=True, reads=reads)
             self._show(at, shown, "a jump whose targets are not all known")
         return state
+
+    def begin(self, function: Function) -> None:
+        """Mark the loads that read input without a call."""
+        if not self.executor.strict and (loads := streams.buffer_loads(function, self.summaries.linked.models)):
+            read = streams.label(self.executor, values.unknown(0, 64))
+            self.executor.memory.input_loads = dict.fromkeys(loads, read)
+
+    def is_evident(self, function: Function, block: int, labels: int) -> bool:
+        """Whether, in a program, a block's branch can never be hardened, so that its outcome makes nothing secret."""
+        if not (labels and self.summaries.policy.main):
+            return False
+        if self._evident is None:
+            self._evident = self.summaries.evident.branches(function)
+        if block in self._evident:
+            self.guesses[EVIDENT_BRANCH, ""] = (self.guesses.get((EVIDENT_BRANCH, "")) or 0) | labels
+        return block in self._evident
 
     def listed_guesses(self) -> list[Guess]:
         return [Guess(rule, detail, labels) for (rule, detail), labels in self.guesses.items()]

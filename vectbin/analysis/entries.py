@@ -1,8 +1,17 @@
 """Where an analysis starts, and at which of those functions it infers secrets."""
 
+import re
+
 from vectbin.analysis.linked import Linked
+from vectbin.elf.headers import DT_STRTAB
 from vectbin.policy.model import Policy
+from vectbin.program.operation import Flow
 from vectbin.program.recover import Program
+from vectbin.program.registers import RDI
+
+_C_LIBRARY = re.compile(rb"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux-x86-64)\.so")
+_STEPS_TO_ATEXIT = 12
+_DT_NEEDED = 1
 
 
 def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
@@ -22,6 +31,35 @@ def is_inferred(program: Program, policy: Policy, entry: int) -> bool:
     """The loader passes a constructor nothing secret, and `main` only the command line and the environment."""
     by_loader = entry == policy.main or (entry in program.image.initializers and entry not in program.exports)
     return entry in policy.inferred or (policy.infers_all and not by_loader)
+
+
+def runs_last(program: Program, entry: int) -> bool:
+    """Whether all that is done with a function's address is to register it as an exit handler."""
+    takers = program.survey.takers.get(entry, ())
+    return bool(takers) and entry not in program.survey.stored and all(_registers(program, at) for at in takers)
+
+
+def stands_alone(program: Program) -> bool:
+    """Whether it needs no library but the C library, so that no other code can hand it a secret."""
+    headers = program.image.headers
+    entries = headers.dynamic_entries()
+    strings = dict(entries).get(DT_STRTAB, 0)
+    return all(_C_LIBRARY.match(program.image.read(strings + at, 32)) for tag, at in entries if tag == _DT_NEEDED)
+
+
+def _registers(program: Program, at: int) -> bool:
+    """Whether the address made at `at` goes straight to `atexit`."""
+    operation = program.operation(at)
+    if operation.access.writes != 1 << RDI:
+        return False
+    for _ in range(_STEPS_TO_ATEXIT):
+        operation = program.operation(operation.target or operation.end)
+        if operation.flow in (Flow.CALL, Flow.JUMP) and operation.target:
+            if name := program.callee_at(operation.target).name:
+                return name in ("atexit", "__cxa_atexit")
+        elif operation.flow is not Flow.NEXT or (operation.access.reads | operation.access.writes) >> RDI & 1:
+            break
+    return False
 
 
 def _callbacks(program: Program, main: int) -> set[int]:

@@ -1,24 +1,25 @@
 """Analyse a file under a policy."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from vectbin.analysis import system_calls
+from vectbin.analysis import streams, system_calls
 from vectbin.analysis.advice import Advice, use_function
 from vectbin.analysis.calls import Unavailable
 from vectbin.analysis.entries import entry_points as entry_points
-from vectbin.analysis.entries import is_inferred
+from vectbin.analysis.entries import is_inferred, runs_last, stands_alone
 from vectbin.analysis.execute import Channel
 from vectbin.analysis.inference import EntrySecrets, entry_secrets
 from vectbin.analysis.labels import Source, either
 from vectbin.analysis.roots import FAR
 from vectbin.analysis.rules import DISTINCT_ARGUMENTS
-from vectbin.analysis.secrets import Secrets
+from vectbin.analysis.secrets import Secrets, callers_first
 from vectbin.analysis.summarize import Summarizer
 from vectbin.analysis.summary import Summary
 from vectbin.analysis.triage import PAST_BUDGET, SEPARATE
 from vectbin.analysis.wording import argument_index, describe_bytes
 from vectbin.policy.model import Policy
+from vectbin.program.recover import Program
 from vectbin.report.model import Assumption, Escape
 
 _UNREACHED_READ = "a system call that reads input, in code that the analysis did not reach from an entry point"
@@ -68,22 +69,28 @@ def analyse(
     declared: dict[Summary, EntrySecrets] = {}
     findings: dict[tuple[int, int, Channel], Finding] = {}
     entries = summarizer.prepare(entries, progress)
+    summaries = {}
     for address in entries:
         try:
-            summary = summarizer.of(address)
+            summaries[address] = summarizer.of(address)
         except Unavailable as reason:
             findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", f"the function {reason}")
-        else:
-            inferred = is_inferred(program, policy, address)
-            declared[summary] = entry_secrets(summary, policy, inferred, (decided or {}).get(address, {}))
+    has_none = not findings and _takes_no_secret(program, policy, callers_first(summaries.values()))
+    for address, summary in summaries.items():
+        inferred = is_inferred(program, policy, address) and not (has_none and stands_alone(program))
+        declared[summary] = entry_secrets(summary, policy, inferred, (decided or {}).get(address, {}))
+        declared[summary].runs_last = bool(policy.main) and runs_last(program, address)
+    has_none = has_none and not any(found.labels & ~_unknown(summary) for summary, found in declared.items())
+    for found in declared.values() if has_none else ():
+        found.labels = 0
 
-    secrets = Secrets(declared, summarizer.constants)
+    secrets = Secrets(declared, summarizer.constants, has_none)
     decisions = {summary.function.address: found.inferred for summary, found in declared.items()}
     analysis = Analysis(summarizer, entries, decisions, secrets, [])
     for summary in secrets.labels:
         function = summary.function
         for (address, channel), labels in summary.observed.items():
-            if bit := secrets.among(summary, labels):
+            if bit := secrets.among(summary, labels) or (channel == "unanalysed" and _unknown(summary)):
                 note = summary.notes.get(address) if channel in ("call", "unanalysed") else None
                 finding = Finding(function.address, address, channel, note, (summary, bit))
                 findings.setdefault((function.address, address, channel), finding)
@@ -97,6 +104,18 @@ def analyse(
     findings |= {(x.function, x.address, x.channel): x for x in _unreached_reads(analysis, policy)}
     analysis.findings = [findings[key] for key in sorted(findings)]
     return analysis
+
+
+def _takes_no_secret(program: Program, policy: Policy, reached: Iterable[Summary]) -> bool:
+    """Whether it is a whole program for which no secret is named, and which reads no input that is secret."""
+    if policy.main in (None, program.image.entry) or policy.named or policy.globals:
+        return False
+    read = (source for summary in reached for source in summary.labels.sources if source.kind == "stream")
+    return not any(policy.inputs is None or streams.is_among(source, policy.inputs) for source in read)
+
+
+def _unknown(summary: Summary) -> int:
+    return summary.labels.existing(Source("unknown"))
 
 
 def _unreached_reads(analysis: Analysis, policy: Policy) -> Iterator[Finding]:

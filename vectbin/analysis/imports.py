@@ -1,13 +1,13 @@
 """Calls into code that is not analysed: the parts of the C library that are modelled, and everything else."""
 
-from vectbin.analysis import block_moves, printing, roots, streams, values
+from vectbin.analysis import block_moves, libc, printing, roots, streams, values
 from vectbin.analysis.cells import EMPTY, WORD
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FOREIGN, FRAME, THREAD, Kind, Root
 from vectbin.analysis.state import State
-from vectbin.analysis.values import Value
+from vectbin.analysis.values import Part, Value
 from vectbin.program import registers
 from vectbin.program.registers import ARGUMENTS, RAX, RDX
 
@@ -17,13 +17,14 @@ _WIPES = {"explicit_bzero", "__explicit_bzero_chk", "bzero"}
 FILLERS = _COPIES | _FILLS
 """They write as many bytes at their first argument as their third says."""
 BLOCK_MOVES = FILLERS | _WIPES
-_COMPARISONS = ("memcmp", "bcmp", "__memcmpeq")
+COMPARISONS = ("memcmp", "bcmp", "__memcmpeq")
 
 _ALLOCATORS = {
     "malloc": 1,
     "calloc": 2,
     "aligned_alloc": 2,
     "realloc": 2,
+    "reallocarray": 3,
     "_Znwm": 1,
     "_Znam": 1,
     "__cxa_allocate_exception": 1,
@@ -46,7 +47,7 @@ _THREAD_LOCAL = {"__errno_location", "__tls_get_addr"}
 _READERS = {
     **dict.fromkeys(("strlen", "getenv", "secure_getenv", "atoi"), (1, 1)),
     **dict.fromkeys(("strcmp", "strcasecmp", "strspn", "strcspn"), (2, 2)),
-    **dict.fromkeys((*_COMPARISONS, "strncmp", "strncasecmp"), (2, 3)),
+    **dict.fromkeys((*COMPARISONS, "strncmp", "strncasecmp"), (2, 3)),
 }
 """These write nothing. The number of pointers that they read through, and of arguments; a third is a length."""
 _SENDERS = {"write", "pwrite", "pwrite64", "send"}
@@ -65,6 +66,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     args = [executor.machine.get(state, location) for location in ARGUMENTS[:3]]
     memory = executor.memory
     result, carried = values.unknown(0, 64), 0
+    results = 0
     name = name.removesuffix("_unlocked")
     if name == "syscall":
         return call_system(executor, at, state, ARGUMENTS)
@@ -77,7 +79,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         result, shown, carried = args[0], args[0].labels | length.labels, byte.labels
     elif name in _ALLOCATORS:
         result, shown = values.pointer(0, Root(Kind.HEAP, at)), values.labels_of(args[: _ALLOCATORS[name]])
-        result = values.join(result, args[0]) if name == "realloc" else result
+        result = values.join(result, args[0]) if name.startswith("realloc") else result
     elif name in _BY_VALUE:
         shown = values.labels_of(args[: _BY_VALUE[name]])
     elif name in _THREAD_LOCAL:
@@ -94,16 +96,30 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     elif name in _TRANSLATIONS:
         text = args[_TRANSLATIONS[name]]
         shown = values.labels_of([block_moves.read(executor, state, text), text])
-        result = values.join(text, values.pointer(shown, Root(Kind.HEAP, at)))._replace(name=None)
+        result = values.join(text, values.pointer(shown, roots.TRANSLATED))._replace(name=None)
     elif name in _SEARCHES:
         read = [block_moves.read(executor, state, pointer) for pointer in args[: _SEARCHES[name]]]
         shown = values.labels_of([*read, *args[:2]])
         result = values.shuffle(shown, args[:1])
-    elif (printed := printing.shown(executor, state, name)) is not None:
+    elif (printed := printing.call(executor, at, state, name)) is not None:
         shown = printed
+        result = values.unknown(shown, 64) if printing.fills_buffer(name) else result
+    elif printing.only_reads(name):
+        shown = _reached(executor, state, ARGUMENTS)[0]
+    elif modelled := libc.call(executor, at, state, name):
+        result, shown = modelled
+        result = result.named((at, "opened")) if streams.opens(name) else result
+        results = shown
     elif read_in := streams.call(executor, at, state, name):
         result, shown, carried = read_in
         memory.roles.control |= shown
+    elif name in libc.OPTION_PARSERS:
+        shown = _reached(executor, state, ARGUMENTS[: libc.OPTION_PARSERS[name]], only=True)[0]
+        result = values.unknown(shown, 64)
+        if "long" in name and (index := executor.machine.get(state, ARGUMENTS[4])).pointers:
+            memory.store(state.objects, index, 4, values.unknown(shown, 32), executor.control)
+    elif name in libc.ARITIES:
+        return call_unknown(executor, at, state, ARGUMENTS[: libc.ARITIES[name]], only=True)
     elif streams.needs_more(name):
         args = [executor.machine.get(state, location) for location in ARGUMENTS]
         return call_unknown(executor, at, state) | streams.after_unknown(executor, at, state, args, name)
@@ -111,7 +127,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         return None
     if any(name in by_value for by_value in (BLOCK_MOVES, _ALLOCATORS, _BY_VALUE)):
         memory.roles.control |= shown
-    clobber(executor, at, state, 0)
+    clobber(executor, at, state, results)
     state.registers[RAX] = result if result.name else result.named((at, RAX))
     executor.carried[at] = carried | result.labels
     return shown
@@ -132,7 +148,7 @@ def forget_written(executor: Executor, state: State, name: str | None) -> bool:
     if name in BLOCK_MOVES:
         target, second, third = (executor.machine.get(state, location) for location in ARGUMENTS[:3])
         block_moves.forget(executor, state, target, second if name in _WIPES else third)
-    return name in BLOCK_MOVES or name in _COMPARISONS
+    return name in BLOCK_MOVES or name in COMPARISONS
 
 
 def call_unknown(
@@ -142,22 +158,21 @@ def call_unknown(
     locations: tuple[int, ...] = ARGUMENTS,
     in_file: bool = False,
     reads: bool = False,
+    only: bool = False,
 ) -> int:
     """Let unknown code read and write all that `locations` reach. Returns the labels of all that.
 
     With `in_file`, the code may be the file's own, and can read its variables too. With `reads`, it may read input.
+    With `only`, it has no arguments on the stack or in vector registers, and shares no memory with other calls.
     """
     memory = executor.memory
-    args = [executor.machine.get(state, location) for location in locations]
-    args += _stack_arguments(executor, state) + _inherited_arguments(executor, state)
-    vectors = [state.registers[location] for location in registers.VECTOR_ARGUMENTS if location in state.registers]
-    reached, objects = memory.reachable(state.objects, [part for arg in args for part in memory.targets(arg)])
-    shown = reached | values.labels_of(args + vectors)
+    shown, objects = _reached(executor, state, locations, only)
     if in_file:
         shown |= memory.reachable(state.objects, memory.variables())[0]
     shown |= streams.label(executor, values.unknown(0, 64)) if reads else 0
-    written = values.shuffle(shown | executor.control, [values.pointer(0, FOREIGN)])
-    memory.smear(state.objects, FOREIGN, -roots.FAR, roots.FAR, written, True)
+    foreign = Root(Kind.HEAP, at) if only else FOREIGN
+    written = values.shuffle(shown | executor.control, [values.pointer(0, foreign)])
+    memory.smear(state.objects, foreign, -roots.FAR, roots.FAR, written, True)
     memory.scatter(state.objects, [part for part in objects if part[0] != roots.UNKNOWN], 1, written)
     clobber(executor, at, state, shown)
     state.registers[RAX] = written.named((at, RAX))
@@ -171,6 +186,18 @@ def clobber(executor: Executor, at: int, state: State, results: int) -> None:
     for location in {*state.registers, *_RESULTS, *ARGUMENTS}:
         if registers.CALLER_SAVED >> location & 1:
             state.registers[location] = values.unknown(results if location in _RESULTS else 0, 64).named((at, location))
+
+
+def _reached(
+    executor: Executor, state: State, locations: tuple[int, ...], only: bool = False
+) -> tuple[int, list[Part]]:
+    """The labels of all that a call may be handed, and the objects that it leads to."""
+    memory = executor.memory
+    args = [executor.machine.get(state, location) for location in locations]
+    args += [] if only else _stack_arguments(executor, state) + _inherited_arguments(executor, state)
+    vectors = [] if only else [state.registers[at] for at in registers.VECTOR_ARGUMENTS if at in state.registers]
+    reached, objects = memory.reachable(state.objects, [part for arg in args for part in memory.targets(arg)])
+    return reached | values.labels_of(args + vectors), objects
 
 
 def _inherited_arguments(executor: Executor, state: State) -> list[Value]:

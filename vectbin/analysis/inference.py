@@ -32,6 +32,8 @@ class EntrySecrets:
     """The objects and bytes of the globals that it declares secret."""
     runs_once: bool = False
     """Whether it never finds what an earlier call of its own left behind."""
+    runs_last: bool = False
+    """Whether it runs only after the one that runs once has ended."""
 
 
 def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Mapping[Source, bool]) -> EntrySecrets:

@@ -43,6 +43,8 @@ class Memory:
         """The labels of what was stored through a pointer that could not be followed."""
         self.partly_followed = False
         """Whether an address was used that may be a known pointer or else an unknown number."""
+        self.input_loads: dict[int, int] = {}
+        """The instructions that take a byte from a stream's buffer, and its label."""
         self.allocas: set[Root] = set()
         self._is_variadic = False
         self.saved: set[Name] = set()

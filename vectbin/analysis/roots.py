@@ -84,6 +84,9 @@ THREAD = Root(Kind.THREAD)
 UNKNOWN = Root(Kind.UNKNOWN)
 FOREIGN = Root(Kind.HEAP)
 """All that unknown code hands out."""
+TRANSLATED = Root(Kind.HEAP, 1)
+"""All that `gettext` returns in place of its argument."""
+SHARED_HEAP = frozenset((FOREIGN, TRANSLATED))
 
 _SINGLE = {NUMBER: NUMBER, UNKNOWN: UNKNOWN}
 

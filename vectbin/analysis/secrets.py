@@ -27,14 +27,16 @@ class Passed(NamedTuple):
 class Secrets:
     """For each function that an entry point reaches, which of its labels are secret in some call."""
 
-    def __init__(self, entries: dict[Summary, EntrySecrets], constants: Constants) -> None:
+    def __init__(self, entries: dict[Summary, EntrySecrets], constants: Constants, has_none: bool = False) -> None:
+        """With `has_none`, there is no secret that unidentified memory could hold."""
         self.entries = _with_globals(entries, _GlobalPointers(entries, constants))
         self.labels: dict[Summary, int] = dict(self.entries)
         self.callers: dict[int, list[tuple[Summary, Call]]] = defaultdict(list)
         """The calls of each function, by its address."""
         self.came_by: dict[tuple[Summary, int], Passed] = {}
         for summary in callers_first(self.entries):
-            secret = self.labels[summary] = self.labels.get(summary, 0) | summary.labels.existing(Source("unknown"))
+            unknown = 0 if has_none else summary.labels.existing(Source("unknown"))
+            secret = self.labels[summary] = self.labels.get(summary, 0) | unknown
             for call in summary.calls:
                 self.callers[call.callee.function.address].append((summary, call))
                 known = self.labels.get(call.callee, 0)
@@ -182,7 +184,7 @@ def _with_globals(declared: dict[Summary, EntrySecrets], pointers: _GlobalPointe
     while changed:
         for summary in changed:
             for for_once, view in shared.items():
-                if not (for_once and declared[summary].runs_once):
+                if not (for_once and (declared[summary].runs_once or declared[summary].runs_last)):
                     view.add(summary, entries[summary], declared[summary].pointers)
         changed = []
         for summary, secret in entries.items():

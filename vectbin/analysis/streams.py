@@ -1,7 +1,8 @@
 """Calls that read from a file descriptor: imports, system calls, and the stdio of a statically linked program."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from vectbin.analysis import block_moves, ranges, roots, system_calls, values
@@ -12,6 +13,7 @@ from vectbin.analysis.state import State
 from vectbin.analysis.values import Value
 from vectbin.elf.image import Image
 from vectbin.policy.model import Input
+from vectbin.program.function import Function
 from vectbin.program.registers import ARGUMENTS, RAX
 
 ANY, OPENED, NO_FILE = -1, -2, -3
@@ -75,6 +77,10 @@ def reads_input(name: str | None) -> bool:
 def reads_anywhere(name: str | None) -> bool:
     """Whether an import that has no model may read input. `syscall` has none unless its number is known."""
     return name == "syscall" or bool(name and _OTHER_READERS.fullmatch(name))
+
+
+def opens(name: str) -> bool:
+    return name in _OPENERS
 
 
 def parses(name: str) -> bool:
@@ -146,6 +152,23 @@ def label(executor: Executor, file: Value | None) -> int:
     """For what is read from a descriptor or a stream, or with None, from standard input."""
     root, number = (NUMBER, 0) if file is None else _identify(file, executor.memory.image)
     return 0 if number == NO_FILE else executor.memory.labels.of(Source("stream", root, number))
+
+
+def buffer_loads(function: Function, models: Mapping[int, str]) -> set[int]:
+    """Where an inlined `getc_unlocked` takes a byte from a stream's buffer: on the path that avoids a refill."""
+    callees = ((at, block.callee) for at, block in function.blocks.items() if block.callee)
+    pending = [at for at, callee in callees if (callee.name or models.get(callee.address or 0)) == "__uflow"]
+    seen, found = set(pending), set[int]()
+    while pending:
+        refill = pending.pop()
+        for block in (function.blocks[at] for at in function.structure.predecessors[refill]):
+            if len(block.successors) == 1 and block.address not in seen:
+                seen.add(block.address)
+                pending.append(block.address)
+            for other in set(block.successors) - {refill}:
+                loads = (op for op in function.blocks[other].operations if op.semantics.loads)
+                found.update(islice((op.address for op in loads if op.semantics.loads[0].size == 1), 1))
+    return found
 
 
 def is_among(source: Source, inputs: Sequence[Input]) -> bool:

@@ -8,7 +8,7 @@ from vectbin.analysis.cells import Cell, Writer
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source, direct, indirect, positions
 from vectbin.analysis.ranges import Range
-from vectbin.analysis.roots import ANYWHERE, FRAME, GLOBALS, NUMBER, UNKNOWN, Kind, Root
+from vectbin.analysis.roots import ANYWHERE, FRAME, GLOBALS, NUMBER, SHARED_HEAP, UNKNOWN, Kind, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.summary import Call, Summary
 from vectbin.analysis.values import Part, Value
@@ -93,12 +93,21 @@ class Substitution:
 
     def _parts(self, root: Root, reach: Range) -> tuple[Part, ...]:
         if root.kind not in _FROM_CALLER:
-            return () if root.is_local else ((root, reach),)
+            return () if root.is_local else ((Root(Kind.HEAP, self.at) if root in self._fresh else root, reach),)
         offset = ranges.truncate(reach, 64) if roots.is_bounded(reach) else ranges.anything(64)
         return tuple(
             (mine, ranges.apply("add", base, offset, 64) if mine is NUMBER else roots.shifted(base, reach))
             for mine, base in self._root(root).parts
         )
+
+    @cached_property
+    def _fresh(self) -> set[Root]:
+        """What the callee allocates and only returns. A wrapper of `malloc` gives each call its own object."""
+        result = self.callee.exit.registers.get(registers.RAX) if self.memory.image.is_program else None
+        found = {root for root, _ in result.pointers if root.kind is Kind.HEAP} - SHARED_HEAP if result else set()
+        for holder, _, _, value in self.callee.stores() if found else ():
+            found -= {root for root, _ in value.pointers if root != holder}
+        return found
 
     def _root(self, root: Root) -> Value:
         """The caller's value of one of the callee's inputs."""

@@ -1,13 +1,14 @@
 """Compute each function's summary once, when it is first needed."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Container
 from contextlib import suppress
 
 from vectbin.analysis import declared, values
 from vectbin.analysis.calls import RECURSIVE, Unavailable
 from vectbin.analysis.cells import EMPTY, Cell, Contents, Smear, Writer
 from vectbin.analysis.constants import Constants
+from vectbin.analysis.evident import Evident
 from vectbin.analysis.execute import Channel
 from vectbin.analysis.interpret import BUDGET, Interpreter
 from vectbin.analysis.labels import Labels, OverBudget, Source, direct, either
@@ -41,6 +42,7 @@ class Summarizer:
         self.constants = Constants(program.image)
         self.policy = Policy()
         self.linked = Linked(program)
+        self.evident = Evident(program)
         self._done: dict[tuple[int, Seeds], Summary | None] = {}
         self.kept_runs: dict[tuple[int, Seeds], Interpreter] = {}
         """The runs that would be slow to repeat for rewriting. Keeping all would take too much memory."""
@@ -82,12 +84,6 @@ class Summarizer:
             with suppress(Unavailable):
                 self.of(address)
         return entries
-
-    def successor(self, program: Program, changed: Collection[int], origin: Callable[[int], int]) -> "Summarizer":
-        """One for the hardened file. `origin` gives the function that an address is a copy of, or else the address."""
-        summarizer = Summarizer(program)
-        summarizer.adopt(self, changed)
-        return summarizer
 
     def shortcuts(self) -> Shortcuts | None:
         return None

@@ -27,18 +27,20 @@ class Survey:
         """The instructions that store a register at each fixed address."""
         self.slot_users: dict[int, list[tuple[int, bool]]] = defaultdict(list)
         """The instructions that read each relocated word, and whether they call or jump through it."""
-        self.computed: set[int] = set()
-        """Addresses that an instruction makes as a value."""
+        self.takers: dict[int, list[int]] = defaultdict(list)
+        """The instructions that make each address as a value."""
         self._wide_uses: list[tuple[int, int]] = []
 
         self.declared = {symbol.address for symbol in image.symbols if symbol.is_function}
         self.declared |= {frame.start for frame in image.frames}
         for instruction in self._decode_all():
             self._note(instruction)
-        taken = self.computed | {slot.target for slot in image.relocations.values() if slot.target is not None}
+        self.computed = set(self.takers)
+        self.stored = {slot.target for slot in image.relocations.values() if slot.target is not None}
+        """Addresses that the file's data holds."""
         if image.fixed_address:
-            taken |= self._stored_addresses()
-        self.taken = set(filter(self.is_code, taken))
+            self.stored |= self._stored_addresses()
+        self.taken = set(filter(self.is_code, self.computed | self.stored))
         """Code addresses that the file holds or computes as values."""
         self.starts = sorted(filter(self.is_code, self.declared | self.calls.keys()))
         self._callers_use: dict[int, int] | None = None
@@ -76,7 +78,7 @@ class Survey:
                 self._wide_uses.append((instruction.ip, wide))
         elif instruction.is_ip_rel_memory_operand:
             if instruction.mnemonic == Mnemonic.LEA:
-                self.computed.add(instruction.ip_rel_memory_address)
+                self.takers[instruction.ip_rel_memory_address].append(instruction.ip)
             elif instruction.mnemonic == Mnemonic.MOV and instruction.op0_kind == OpKind.MEMORY:
                 self.writers[instruction.ip_rel_memory_address].append(instruction.ip)
             elif (slot := instruction.ip_rel_memory_address) in self.image.relocations:
@@ -85,7 +87,7 @@ class Survey:
             immediate = instruction.op1_kind in (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
             names_main = 0 <= instruction.ip - self.image.entry < _START_BYTES
             if immediate and (names_main or instruction.immediate(1) in self.declared):
-                self.computed.add(instruction.immediate(1))
+                self.takers[instruction.immediate(1)].append(instruction.ip)
 
     def _stored_addresses(self) -> set[int]:
         """Function pointers in the data of a file that has no relocations for them."""
