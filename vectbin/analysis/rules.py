@@ -7,6 +7,7 @@ FUNCTION_POINTERS = "A global function pointer holds only its initial target or 
 BLOCK_MOVES = "memcpy, memmove and memset with public addresses and length only move secrets."
 LOST_STORE = "A secret stored through a pointer that could not be followed is read back only through such pointers."
 KNOWN_TARGETS = "A pointer that could be followed only in part points into the objects that were found for it."
+SWITCH_RANGE = "The index of a switch stays within its jump table."
 ABORTING_PATHS = "What happens on a path that can only abort does not matter."
 PUBLIC_FIELD = "A field that serves only as a pointer, count or mode is public."
 PUBLIC_ARGUMENT = "An argument passed by value is public."
