@@ -8,6 +8,9 @@ from vectbin.errors import InputError
 from vectbin.policy.grammar import parse_place
 from vectbin.program import registers
 
+_ANY_INDEX = 1 << 31
+"""An end this far off is the range of an index's type, and not the size of anything."""
+
 
 def argument_index(root: Root) -> int | None:
     """Which argument a root is the value of."""
@@ -49,8 +52,9 @@ def describe_bytes(source: Source) -> str:
         return f"arg{index}"
     if source.root == GLOBALS:
         return f"global:{source.start:#x}[0:{source.stop - source.start}]" if source.stop < FAR else "the globals"
-    start = "" if source.start <= -FAR or (source.start == 0 and source.stop >= FAR) else source.start
-    stop = "" if source.stop >= FAR else source.stop
+    endless = source.stop >= _ANY_INDEX
+    start = "" if source.start <= -FAR or (source.start == 0 and endless) else source.start
+    stop = "" if endless else source.stop
     return f"{describe_object(source.root)}[{start}:{stop}]"
 
 

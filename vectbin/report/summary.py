@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from vectbin.analysis.rules import PUBLIC_COMMAND_LINE
 from vectbin.report import headlines
 from vectbin.report.groups import CATEGORIES, FunctionGroup, by_cause, by_function, by_rule, is_left, reason_of
 from vectbin.report.layout import COLUMNS, ROWS, Section, fit, wrap
@@ -48,12 +49,22 @@ def _row(report: Report, label: str, columns: int, done: object, left: object) -
 
 
 def _function(report: Report, group: FunctionGroup, columns: int) -> str:
-    label = f"  {clip(group.name, _NAME_COLUMNS)}"
+    label = f"  {_label(group)}"
     return _row(report, label, columns, len(group.sites) - len(group.left), len(group.left))
 
 
+def _label(group: FunctionGroup) -> str:
+    """A bare address says nothing, so it comes with the nearest named function from which its secret arrives."""
+    if group.name.startswith("0x"):
+        site = (group.left or group.sites)[0]
+        names = [*(step.function for step in reversed(site.path)), *site.secret.split(":arg")[:-1]]
+        if caller := next((name for name in names if not name.startswith("0x")), None):
+            return clip(f"{group.name} from {caller}", _NAME_COLUMNS)
+    return clip(group.name, _NAME_COLUMNS)
+
+
 def _few_functions(report: Report, groups: Sequence[FunctionGroup]) -> Section:
-    columns = max(width(clip(name, _NAME_COLUMNS)) for name in ["Function", *(group.name for group in groups)]) + 2
+    columns = max(map(width, ["Function", *map(_label, groups)])) + 2
     groups = sorted(groups, key=lambda group: not group.left)
     items = [[_function(report, group, columns), *([_reason(group.left)] if group.left else [])] for group in groups]
     return Section(_row(report, "Function", columns, *headlines.statuses(report)), items, "function", share=2)
@@ -127,7 +138,10 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     steps += _remedies(left)
     if left:
         steps.append("  Treat each remaining site as a leak until you have ruled it out.")
-    if left and _is_whole_file(report) and not report.rescan:
+    is_program = any(guess.rule == PUBLIC_COMMAND_LINE for guess in report.assumptions)
+    if left and is_program and _is_whole_file(report) and not report.rescan:
+        steps.append('  All input was taken for secret. To narrow that, use a policy with, say, inputs = ["stdin"].')
+    elif left and _is_whole_file(report) and not report.rescan:
         steps.append("  Not all data is secret. To narrow the list, name the functions that matter with --function.")
     if report.output is not None and report.hardened:
         if not left and report.targets:
@@ -137,7 +151,9 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
             steps.append(verify or "  Run 'vectbin verify' on the original and the new file.")
         where = f", on a CPU with {needed}" if (needed := headlines.needed_extension(report)) else ""
         steps.append(f"  Run your tests with the new file in place of the original{where}.")
-    if not report.sites and not report.rescan:
+    if not report.sites and not report.rescan and is_program:
+        steps.append("  Only what the program reads was secret. For its arguments too, use --function main.")
+    elif not report.sites and not report.rescan:
         steps.append("  Check that the entry points and secrets are the ones you meant (--function, --secret).")
     elif report.exports_not_analysed:
         steps.append("  If an export that was not analysed handles secrets, add it with --function or --secret.")
@@ -150,13 +166,15 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
 
 def _remedies(left: Sequence[Site]) -> Iterator[str]:
     """One wrong guess at what is secret can be behind many sites, each of which has another remedy of its own."""
-    remedy, number = next(iter(Counter(site.remedy for site in left if site.remedy).most_common(1)), ("", 0))
+    remedies = Counter(site.remedy for site in left if site.remedy)
+    number = max(remedies.values(), default=0)
     public = Counter(line for site in left for line in site.policy_lines if line.startswith("public"))
     line, settled = next(iter(public.most_common(1)), ("", 0))
     if settled > number and width(line) < COLUMNS - 4:
         yield f"  If this is not secret, one policy line settles {count(settled, 'site')}:"
         yield f"    {printable(line)}"
-    if remedy:
+        remedies = Counter({remedy: sites for remedy, sites in remedies.items() if line not in remedy})
+    for remedy, number in remedies.most_common(1):
         yield from wrap(f"  For {count(number, 'site')}: ", remedy)
 
 
