@@ -17,13 +17,20 @@ class JumpChecker:
         self.program = program
         self.missing: dict[int, set[int]] = {}
         """Proven targets that the function's graph lacks, by jump."""
+        self.assumed: set[int] = set()
+        """The switches that nothing keeps within their tables, such as those on an enum."""
         self._tables: dict[tuple[int, values.Part], set[int] | None] = {}
 
     def check(self, block: Block, entering: State, target: Value) -> bool:
         """Whether all the targets of the jump that ends `block` are known."""
         jump = block.operations[-1].address
         self.missing.pop(jump, None)
+        self.assumed.discard(jump)
         targets = self._from_table(block, entering)
+        if self.program.is_switch(jump) and (targets is None or not self.program.may_be_cases(jump, targets)):
+            # What lies past a table is another table, which would draw other functions into this one.
+            self.assumed.add(jump)
+            return True
         if targets is None:
             targets = self._addresses(target)
             if targets is None or all(map(self.program.is_function_start, targets)):

@@ -98,6 +98,14 @@ class Program:
         self._functions.pop(function.address, None)
         return self.function(function.address)
 
+    def is_switch(self, jump: int) -> bool:
+        """Whether an indirect jump has its targets from the table of an ordinary `switch`."""
+        return jump in self._switches.read
+
+    def may_be_cases(self, jump: int, targets: Iterable[int]) -> bool:
+        frame = self.image.frames.at(jump)
+        return all(self._switches.may_be_case(frame, target) for target in targets)
+
     def callee_at(self, address: int) -> Callee:
         """What a call to `address` reaches, looking through the PLT."""
         first = self.operation(address)

@@ -25,6 +25,8 @@ class Switches:
     def __init__(self, survey: Survey, is_function_start: Callable[[int], bool]) -> None:
         self.survey, self.image, self._is_function_start = survey, survey.image, is_function_start
         self._boundaries: dict[int, set[int]] = {}
+        self.read: set[int] = set()
+        """The jumps for which a table was found."""
 
     def targets(self, function: Function, block: Block) -> set[int]:
         """Empty unless the jump that ends `block` goes through a table of 32-bit offsets, or of fixed addresses."""
@@ -49,8 +51,11 @@ class Switches:
         found = [table + entry for entry in entries.cast("i")] if width == 4 else list(entries.cast("q"))
         # Compilers point the cases that cannot happen at the function's end.
         found = [target for target in found if frame is None or target != frame.end]
-        cases = list(takewhile(lambda target: self._may_be_case(frame, target), found))
-        return set() if guarded and cases != found else set(cases)
+        cases = list(takewhile(lambda target: self.may_be_case(frame, target), found))
+        if not cases or (guarded and cases != found):
+            return set()
+        self.read.add(block.operations[-1].address)
+        return set(cases)
 
     def _table(self, sources: dict[int, list[Block]], block: Block, load: Operation) -> int:
         instruction = load.instruction
@@ -69,7 +74,7 @@ class Switches:
     def _next_named(self, address: int) -> int:
         return self._named[min(bisect_right(self._named, address), len(self._named) - 1)]
 
-    def _may_be_case(self, own: Frame | None, target: int) -> bool:
+    def may_be_case(self, own: Frame | None, target: int) -> bool:
         frame = self.image.frames.at(target)
         if frame is None:
             return own is None and self.survey.is_code(target)
