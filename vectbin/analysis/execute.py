@@ -83,6 +83,8 @@ class Executor:
                 self.addresses[operation.address] = address = forced or address
             labels |= address.labels
             value = self.memory.load(state.objects, address, load.size)
+            if operation.address in self.memory.input_loads:
+                value = value.tainted(self.memory.input_loads[operation.address])
             loaded.append(value if value.name else value.named((operation.address, ("load", number))))
         self.observe(operation, "load", labels)
         return loaded

@@ -38,6 +38,7 @@ class Interpreter:
         self.machine = Machine(memory)
         self.executor = Executor(self.machine)
         self.caller = Caller(self.executor, summaries, function.address)
+        self.caller.begin(function)
         self.jumps = JumpChecker(self.executor, summaries.program)
         self.entering: dict[int, State] = {}
         """The state at the start of each block."""
@@ -227,6 +228,8 @@ class Interpreter:
     def _steer(self, block: Block, control: Value) -> None:
         self.executor.observe(block.operations[-1], "branch", control.labels)
         self.machine.memory.roles.control |= control.labels
+        if self.caller.is_evident(self.function, block.address, control.labels):
+            return
         labels = self._steering.get(block.address, 0) | indirect(control.labels)
         if labels != self._steering.get(block.address, 0):
             self._steering[block.address] = labels
