@@ -9,7 +9,7 @@ from vectbin.analysis.findings import Analysis, Finding, analyse
 from vectbin.analysis.labels import Source
 from vectbin.analysis.rescan import successor
 from vectbin.analysis.summarize import Summarizer
-from vectbin.analysis.wholesale import summarizer_for
+from vectbin.analysis.wholesale import Wholesale, summarizer_for
 from vectbin.channels.check import Unblinded, unsafe_findings
 from vectbin.channels.exposure import Exposure, kinds_of, take_exposures
 from vectbin.channels.watch import Watcher
@@ -129,7 +129,8 @@ def doubts_about(
 ) -> Doubts:
     """Raises InternalError if added code leaks, or if the access of a hardened site can still run.
 
-    In a function that leaks anyway or has linearized regions, doubt about added code only withdraws its claims.
+    In a function that leaks anyway or has linearized regions, doubt about added code only withdraws its claims. So it
+    does in a large run, whose second scan takes more of a copy's inputs for secret than the first did.
     """
     try:
         hardened = parse(image.path, output.data)
@@ -146,6 +147,7 @@ def doubts_about(
     # Linearization makes more values depend on secrets than the first scan could know of.
     uncertain = {site[0] for site in outcomes if site[1:] in remaining}
     uncertain |= {function for _, _, function, mark in output.marks if keys.instance_of(mark.origin)}
+    is_large_run = isinstance(first.summarizer, Wholesale)
     news: dict[Leak, Finding] = {}
     doubted: dict[int, Leak] = {}
     for finding, function, mark, leak in (suspect for suspect in suspects if suspect.leak[1] not in kinds):
@@ -155,7 +157,7 @@ def doubts_about(
         if not added and leak not in settled:
             function = function if mark or function in first.functions else leak[0]
             news[leak] = Finding(function, *leak, finding.note or _UNCONFIRMED)
-        elif mark and function in uncertain:
+        elif mark and (function in uncertain or (added and is_large_run)):
             doubted.setdefault(function, leak)
         else:
             where = f"the code added for {leak[0]:#x}" if added else f"the hardened site at {leak[0]:#x}"

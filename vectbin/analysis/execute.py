@@ -45,6 +45,8 @@ class Executor:
             return self.memory.constants.immediate(number, width)
         if op in BINARY:
             return values.apply(op, self.evaluate(args[0], state, loaded), self.evaluate(args[1], state, loaded))
+        if op == "mix":
+            return values.unknown(self._labels_of(args, state, loaded), width)
         match op:
             case "load":
                 return loaded[number]
@@ -74,6 +76,13 @@ class Executor:
             return values.number(labels, width, ranges.make(low, high, 1, width))
         return values.shuffle(labels, operands) if op == "shuffle" else values.unknown(labels, width)
 
+    def _labels_of(self, sources: Sequence[Expr], state: State, loaded: Sequence[Value]) -> int:
+        labels, held = 0, state.registers.get
+        for source in sources:
+            value = held(source.value) if source.op == "register" and source.width == 64 else None
+            labels |= (value or self.evaluate(source, state, loaded)).labels
+        return labels
+
     def load(self, operation: Operation, state: State, forced: Value | None = None) -> list[Value]:
         """The values of an instruction's loads. `forced` replaces the address of the first."""
         loaded, labels = [], 0
@@ -93,11 +102,14 @@ class Executor:
         """Apply an instruction to `state`, and return what it loaded."""
         semantics, at = operation.semantics, operation.address
         loaded = self.load(operation, state, forced) if semantics.loads else []
-        results = [self.evaluate(write.data, state, loaded) for write in semantics.writes]
+        results: list[Value] = []
+        last = None
+        for _, data in semantics.writes:  # the parts of a vector register share one expression
+            results.append(results[-1] if data is last else self.evaluate(data, state, loaded))
+            last = data
         carried = 0
         if semantics.flags or semantics.divides:
-            for source in semantics.inputs:
-                carried |= self.evaluate(source, state, loaded).labels
+            carried = self._labels_of(semantics.inputs, state, loaded)
             if semantics.divides:
                 self.observe(operation, "division", carried)
         flags = carried

@@ -61,8 +61,10 @@ def generic(instruction: Instruction, access: Access) -> Semantics:
     if instruction.mnemonic == Mnemonic.CPUID:
         inputs = ()  # most leaves ignore `ecx`, so callers leave anything in it
 
+    word = Expr("shuffle" if shuffles else "mix", 64, inputs)
+
     def result(width: int) -> Expr:
-        return Expr("shuffle" if shuffles and width == 64 else "mix", width, inputs)
+        return word if width == 64 else Expr("mix", width, inputs)
 
     writes = [Write(field, result(field.width)) for field in access.results]
     writes = _narrowed(instruction, writes, inputs)
@@ -72,10 +74,10 @@ def generic(instruction: Instruction, access: Access) -> Semantics:
         writes.append(Write(Field(registers.RSP), moved))
     masked = instruction.has_op_mask or instruction.mnemonic in _VECTOR_MASKED
     stores = [
-        Store(word.address, word.size, result(8 * min(word.size, 8)), use.certain and not masked)
+        Store(part.address, part.size, result(8 * min(part.size, 8)), use.certain and not masked)
         for use in access.memory
         if use.writes
-        for word in (_words(use.address, use.size) if use.certain else [Load(use.address, use.size)])
+        for part in (_words(use.address, use.size) if use.certain else [Load(use.address, use.size)])
     ]
     return Semantics(
         loads=tuple(loads),

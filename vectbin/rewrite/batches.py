@@ -9,6 +9,8 @@ from vectbin.rewrite.holders import Holder
 from vectbin.rewrite.lookup import BitField, Lookup
 
 LANES = 16
+_LOOKAHEAD = 96
+"""The later lookups that may join a batch. An unrolled cipher has a thousand in one block."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def group(terms: BlockTerms, lookups: Sequence[Lookup], live: Callable[[int], in
 
 def _fill(terms: BlockTerms, batch: Batch, waiting: list[Lookup], live: int) -> None:
     """Move into the batch each waiting lookup that can join it."""
-    for lookup in list(waiting):
+    for lookup in waiting[:_LOOKAHEAD]:
         lanes = sum(batch.lanes_of(member.lookup) for member in batch.members)
         if lanes == LANES:
             return

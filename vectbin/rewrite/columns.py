@@ -6,6 +6,7 @@ masks of one another have the same planes. The distinct planes are packed, up to
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from vectbin.analysis.extents import LINE
 
@@ -45,11 +46,16 @@ class Column:
 
 def pack(planes: Iterable[bytes]) -> list[Column]:
     wanted = list(dict.fromkeys(planes))
-    distinct = [plane for plane in wanted if any(plane)] or wanted[:1]
+    distinct = [plane for plane in wanted if plane.count(0) < len(plane)] or wanted[:1]
     if len(wanted) <= 4 and len(distinct) > 2:
         distinct = wanted  # a zero plane costs nothing here, and keeping it may save the shuffle
     return [Column(tuple(distinct[at : at + 4])) for at in range(0, len(distinct), 4)]
 
 
 def lines_for(planes: Iterable[bytes]) -> int:
+    return _lines_for(tuple(dict.fromkeys(planes)))
+
+
+@lru_cache(maxsize=1024)
+def _lines_for(planes: tuple[bytes, ...]) -> int:
     return sum(column.lines for column in pack(planes))
