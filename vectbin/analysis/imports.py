@@ -68,6 +68,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     result, carried = values.unknown(0, 64), 0
     results = 0
     name = name.removesuffix("_unlocked")
+    exits = name == "error" and (status := values.truncate(args[0], 32).number).exact and status.low != 0
     if name == "syscall":
         return call_system(executor, at, state, ARGUMENTS)
     if name in _COPIES:
@@ -129,6 +130,8 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         memory.roles.control |= shown
     clobber(executor, at, state, results)
     state.registers[RAX] = result if result.name else result.named((at, RAX))
+    if exits:  # the code that follows belongs to another path, whose registers mean other things
+        state.registers |= dict.fromkeys(set(registers.GENERAL) - {registers.RSP}, Value(0, 64, ()))
     executor.carried[at] = carried | result.labels
     return shown
 
