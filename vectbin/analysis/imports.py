@@ -1,7 +1,7 @@
 """Calls into code that is not analysed: the parts of the C library that are modelled, and everything else."""
 
 from vectbin.analysis import block_moves, libc, printing, roots, streams, values
-from vectbin.analysis.cells import EMPTY, WORD
+from vectbin.analysis.cells import EMPTY, WORD, Contents
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT
 from vectbin.analysis.ranges import Range
@@ -130,8 +130,8 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         memory.roles.control |= shown
     clobber(executor, at, state, results)
     state.registers[RAX] = result if result.name else result.named((at, RAX))
-    if exits:  # the code that follows belongs to another path, whose registers mean other things
-        state.registers |= dict.fromkeys(set(registers.GENERAL) - {registers.RSP}, Value(0, 64, ()))
+    if exits:
+        _end_path(executor, state)
     executor.carried[at] = carried | result.labels
     return shown
 
@@ -189,6 +189,14 @@ def clobber(executor: Executor, at: int, state: State, results: int) -> None:
     for location in {*state.registers, *_RESULTS, *ARGUMENTS}:
         if registers.CALLER_SAVED >> location & 1:
             state.registers[location] = values.unknown(results if location in _RESULTS else 0, 64).named((at, location))
+
+
+def _end_path(executor: Executor, state: State) -> None:
+    """The code after a call that never returns belongs to another path, whose registers and slots mean other things."""
+    state.registers |= dict.fromkeys(set(registers.GENERAL) - {registers.RSP}, Value(0, 64, ()))
+    words = state.objects.get(FRAME, EMPTY).words.items()
+    kept = {at: cells for at, cells in words if at >= 0 or cells[0].value.name in executor.memory.saved}
+    state.objects[FRAME] = Contents(kept, {})
 
 
 def _reached(
