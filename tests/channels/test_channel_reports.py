@@ -78,6 +78,23 @@ def test_an_instruction_without_a_replacement_remains(tmp_path):
     assert _sites(report.hardened) == [("silent-store", "push rax")]
 
 
+def test_a_waiver_takes_out_only_what_remains(tmp_path):
+    library, policy = (
+        _library(tmp_path, "mov rax, [rdi]; lock add [rsi], rax; mov [rdx], rax"),
+        tmp_path / "policy.toml",
+    )
+    before = vectbin.harden(library, tmp_path / "before.so", secrets=SECRET, silent_stores=True)
+    (atomic,), (plain,) = before.remaining, before.hardened
+    assert atomic.policy_lines == (f'waive = ["{atomic.address:#x}?: REASON"]',)
+
+    policy.write_text(f'version = 1\nwaive = ["{atomic.address:#x}?: a counter", "{plain.address:#x}?: no need"]\n')
+    after = vectbin.harden(library, tmp_path / "after.so", secrets=SECRET, policy=policy, silent_stores=True)
+    assert after.sites == (plain,)
+    assert any("a counter" in assumption.detail for assumption in after.assumptions)
+    assert vectbin.scan(after.output, silent_stores=True).remaining == ()
+    assert len(vectbin.scan(before.output, silent_stores=True).remaining) == 1
+
+
 def test_the_second_scan_withdraws_a_faulty_replacement(tmp_path, monkeypatch):
     def blind_with_zero(code, target, new):
         with code.blinding():

@@ -56,10 +56,10 @@ def slowdowns(original: Path, hardened: Path, implementation: str, names: Sequen
     return {x: min(new[x]["seconds"] for _, new in runs) / min(old[x]["seconds"] for old, _ in runs) for x in names}
 
 
-def benchmark(library: Path, flag: str, names: Sequence[str], target: str, folder: Path) -> bool:
+def benchmark(library: Path, flag: str, names: Sequence[str], target: str, folder: Path, whole: bool) -> bool:
     """Print one flag's results, and return whether they are within the limits."""
     hardened, start = folder / f"{flag}.{library.name}", time.monotonic()
-    secrets = [secret for name in names for secret in PRIMITIVES[name].secrets]
+    secrets = [secret for name in names for secret in PRIMITIVES[name].secrets if not whole]
     report = vectbin.harden(library, hardened, secrets=secrets, targets=[target], **FLAGS[flag])
     seconds = time.monotonic() - start
     remaining = Counter(site.kind for site in report.remaining)
@@ -80,12 +80,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--flags", nargs="+", choices=FLAGS, default=list(FLAGS))
     parser.add_argument("--primitives", nargs="+", choices=PRIMITIVES, default=list(PRIMITIVES))
     parser.add_argument("--target", choices=TARGETS, default=TARGETS[0])
+    parser.add_argument("--whole", action="store_true", help="harden the whole library, with its secrets inferred")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the hardened libraries")
     options = parser.parse_args(argv)
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.keep or Path(temporary)
         try:
-            met = [benchmark(options.library, x, options.primitives, options.target, folder) for x in options.flags]
+            rest = (options.primitives, options.target, folder, options.whole)
+            met = [benchmark(options.library, flag, *rest) for flag in options.flags]
         except (Wrong, VectbinError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 2

@@ -1,11 +1,12 @@
 """The report's account of the instruction-level channels. Added code counts towards the instruction that it is for."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import cast, get_args
 
 from vectbin.analysis import paths
+from vectbin.analysis.advice import policy_line
 from vectbin.analysis.findings import Analysis, Finding
 from vectbin.analysis.labels import Source
 from vectbin.channels.exposure import Exposure, Kind, Step, kinds_of
@@ -40,6 +41,8 @@ class Sites:
     channels: Channels
     counts: Counter[tuple[Kind, Step]]
     """Of the best target's instructions."""
+    waived: Container[int] = ()
+    """The addresses at which a site may remain."""
     _sites: dict[Key, Site] = field(default_factory=dict)
     _assumptions: set[Assumption] = field(default_factory=set)
     _cleared: set[Key] = field(default_factory=set)
@@ -80,7 +83,8 @@ class Sites:
         if not self.channels:
             return report
         done: model.Status = "hardened" if report.command == "harden" else "remaining"
-        mine = (site if site.reason else replace(site, status=done) for site in self._sites.values())
+        counted = (site for site in self._sites.values() if not (site.reason and site.address in self.waived))
+        mine = (_with_waiver(site) if site.reason else replace(site, status=done) for site in counted)
         sites = sorted((*report.sites, *mine), key=lambda site: (site.address, site.function, site.kind))
         assumptions = self._assumptions.union(report.assumptions)
         assumptions.update(Assumption(DOIT_MODE, entry) for entry in report.entry_points if self.channels.doit)
@@ -119,6 +123,11 @@ class Sites:
             return replace(step, instruction=self.program.operation(step.address).text)
         function, origin = origin_of(output, 0, step.address)
         return model.Step(self.program.name(function), origin, self.program.operation(origin).text)
+
+
+def _with_waiver(site: Site) -> Site:
+    """It is marked as one that the first scan does not find."""
+    return replace(site, policy_lines=(policy_line("waive", f"{site.address:#x}?: REASON"),))
 
 
 def origin_of(output: Output, function: int, address: int) -> tuple[int, int]:

@@ -59,7 +59,8 @@ def close_channels(
         kept.update(keys.address_of(place[0]) for place in places if place)
     trampolines = {function: way for function, way in trampolines.items() if function in kept}
 
-    closed, sites = {}, Sites(program, channels, next(iter(drafts.values())).counts)
+    waived = {waiver.address for waiver in policy.waived}
+    closed, sites = {}, Sites(program, channels, next(iter(drafts.values())).counts, waived)
     for target, draft in drafts.items():
         plan, copies, linked = plans[target], [], draft.analysis.summarizer.program
         if draft.copies:

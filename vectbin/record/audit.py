@@ -7,11 +7,13 @@ analysed afresh, and whatever leaks is reported, whether or not the record admit
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import get_args
 
 from vectbin.account import account
 from vectbin.analysis.findings import Analysis, Finding, entry_points
 from vectbin.analysis.wholesale import recalled
 from vectbin.arguments import Progress
+from vectbin.channels.exposure import Kind
 from vectbin.elf.image import Image
 from vectbin.emit.link import Output
 from vectbin.emit.marks import Mark
@@ -84,6 +86,8 @@ class _Claims:
     def __init__(self, record: Record) -> None:
         self._hardened = {site.address for site in record.sites if site.status == "hardened"}
         self._remaining = {(site.address, site.kind) for site in record.sites if site.status == "remaining"}
+        waived = {(waiver.address, kind) for waiver in record.policy.waived for kind in get_args(Kind)}
+        self._remaining |= waived - {(site.address, site.kind) for site in record.sites}
         functions = {site.function for site in record.sites}
         self._given_up = functions - {site.function for site in record.sites if site.status == "hardened"}
 

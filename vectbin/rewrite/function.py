@@ -60,14 +60,17 @@ class Rewriter:
     options: Options
     pool: Pool
     found: Found
+    _first_tries: dict[int, Result] = field(default_factory=dict, init=False)
+    """A function may be rewritten a second time, to inline its calls."""
 
     def rewrite(self, address: int, leaks: Collection[Leak], calls: Collection[int] = ()) -> Result:
         """`calls` are inlined, or followed for the pointers that they pass, so that what the caller knows settles
         sites in their callees. Raises OverBudget.
         """
-        best = self._rewrite(address, leaks, Wishes())
+        best = self._first_tries.get(address) or self._rewrite(address, leaks, Wishes())
         if self.policy.whole_file or not (calls or best.refusals):
             return best
+        self._first_tries[address] = best
         wishes = Wishes(calls, self._choices(address, leaks, calls))
         if calls or wishes.choices:
             wider = self._rewrite(address, leaks, wishes)
