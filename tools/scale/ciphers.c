@@ -4,6 +4,7 @@
 #include <openssl/aes.h>
 #include <openssl/evp.h>
 #include <openssl/provider.h>
+#include <openssl/rc4.h>
 #include <stdlib.h>
 
 static EVP_CIPHER_CTX *contexts[2];
@@ -42,8 +43,15 @@ SET_KEY(aes_cbc_key, AES_set_decrypt_key(key, 128, &schedules[0]), AES_set_encry
 TRANSFORM(aes_cbc_forward, AES_cbc_encrypt(in, out, size, &schedules[1], (uint8_t[16]){0}, AES_ENCRYPT))
 TRANSFORM(aes_cbc_back, AES_cbc_encrypt(in, out, size, &schedules[0], (uint8_t[16]){0}, AES_DECRYPT))
 
+/* Through EVP it would be the legacy provider's own copy, which is in another file. */
+static RC4_KEY states[2];
+SET_KEY(rc4_key, RC4_set_key(&states[0], 16, key), states[1] = states[0])
+TRANSFORM(rc4_forward, RC4(&states[0], size, in, out))
+TRANSFORM(rc4_back, RC4(&states[1], size, in, out))
+
 const struct subject subjects[] = {
     CIPHER(aes, 16, 16),  CIPHER(aes_cbc, 16, 32), CIPHER(aria, 16, 16), CIPHER(blowfish, 16, 8),
     CIPHER(camellia, 16, 16), CIPHER(cast, 16, 8), CIPHER(des, 8, 8),    CIPHER(des3, 24, 8),
-    CIPHER(rc2, 16, 8),   CIPHER(seed, 16, 16),    CIPHER(sm4, 16, 16),  {0},
+    CIPHER(rc2, 16, 8),   CIPHER(rc4, 16, 40),     CIPHER(seed, 16, 16), CIPHER(sm4, 16, 16),
+    {0},
 };

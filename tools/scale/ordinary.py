@@ -25,7 +25,7 @@ _CIPHERS = (
 )
 _DIGESTS = ("md5", "sha1", "sha256", "sha512", "sha3-256", "blake2b512", "sm3", "whirlpool")
 _KEYS = {"rsa": "rsa:2048", "ec": "ec -pkeyopt ec_paramgen_curve:P-256", "ed": "ed25519"}
-_TRACED = ("aes", "aes_cbc", "aria", "blowfish", "camellia", "cast", "des", "des3", "rc2", "seed", "sm4")
+_TRACED = ("aes", "aes_cbc", "aria", "blowfish", "camellia", "cast", "des", "des3", "rc2", "rc4", "seed", "sm4")
 _CERTIFY = "req -x509 -key {0}.key -subj /CN=localhost -set_serial 1 -addext subjectAltName=DNS:localhost"
 _HANDSHAKES, _CERTIFICATES, _ROUNDS = 2, 5, 3
 """The seconds of handshakes and the certificates in one round. The best round counts."""
