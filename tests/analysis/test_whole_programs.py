@@ -68,3 +68,19 @@ def test_a_callback_that_is_taken_for_data_is_listed(tmp_path: Path) -> None:
     (skipped,) = (guess.function for guess in vectbin.scan(library).assumptions if guess.rule == rules.DATA_IN_CODE)
     assert skipped not in vectbin.scan(library).entry_points
     assert vectbin.scan(library, functions=[skipped]).entry_points == (skipped,)
+
+
+_LOOKUP_BYTES = "movzx eax, byte ptr [rdi]; mov al, [rsi+rax]; "
+
+
+@pytest.mark.parametrize(
+    ("use", "start", "is_data"),
+    [("", "", False), ("nop;" * 100 + "mov eax, [rax+4]", "", True), ("", ".byte 0, 0;", True), ("", "pop rcx;", True)],
+    ids=["callback", "read", "zeros", "pop"],
+)
+def test_a_table_that_decodes_as_a_lookup_gets_no_jump(tmp_path: Path, use, start, is_data) -> None:
+    source = asm_function("get", f"lea rax, [rip+1f]; {use}; ret") + f"1: {start} {_LOOKUP_BYTES} ret"
+    library = shared_library(tmp_path / "a.so", source, language="asm")
+    report = vectbin.harden(library, tmp_path / "b.so")
+    assert ((tmp_path / "b.so").read_bytes() == library.read_bytes()) == is_data
+    assert any(guess.rule == rules.DATA_IN_CODE for guess in report.assumptions) == is_data

@@ -23,7 +23,7 @@ DECLARED_EXTENT = "Declared bytes are writable and no other thread uses them; a 
 PRIVATE_FRAME = "No other thread writes to the part of the stack that a store's index can reach."
 STANDARD_IMPORT = "An import that a stand-in replaces does what the C library's does, and nothing interposes it."
 NO_OVERLAP = "The blocks of a string copy do not overlap; if they do, its time shows how far apart they are."
-DATA_IN_CODE = "An address in code with no symbol or unwind entry is data if it does not decode as ordinary code."
+DATA_IN_CODE = "An address in code with no symbol or unwind entry is data if it is read, or is not ordinary code."
 DECLARED_READABLE = "Declared bytes can be read, whichever way the secret branches go."
 DECOY_LOOP = (
     "A loop on a decoy path reaches its public exit within 2^24 iterations; if not, it is cut short, which shows."

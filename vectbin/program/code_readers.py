@@ -1,6 +1,6 @@
-"""Find instructions that read a function's bytes as data. This is a search for signs, and proves no absence."""
+"""Find instructions that read code's bytes as data. This is a search for signs, and proves no absence."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 
 from iced_x86 import Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register
@@ -11,6 +11,8 @@ from vectbin.program.x86 import WIDE_IMMEDIATES
 
 _STEPS, _CALL_DEPTH = 48, 2
 """How far an address is followed from the instruction that takes it."""
+_STEPS_TO_TABLE = 4000
+"""An unrolled cipher takes a table's address long before it reads the table."""
 _READS = (OpAccess.READ, OpAccess.COND_READ)
 _ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
 _KEPT = (Register.RBX, Register.RBP, Register.R12, Register.R13, Register.R14, Register.R15)
@@ -25,7 +27,7 @@ def code_readers(image: Image) -> dict[int, int]:
     declared |= {frame.start for frame in image.frames}
     functions = declared | {start for start, _ in image.code_ranges}
     found: dict[int, int] = {}
-    search = _Search(image)
+    search = _Search(image, _STEPS)
     for start, end in image.code_ranges:
         inside = {start, *(address for address in declared if start < address < end)}
         for low, high in pairwise([*sorted(inside), end]):
@@ -37,9 +39,15 @@ def code_readers(image: Image) -> dict[int, int]:
     return found
 
 
+def is_read(image: Image, address: int, uses: Iterable[Instruction]) -> bool:
+    """Whether one of the instructions that take an address leads to a read through it."""
+    search = _Search(image, _STEPS_TO_TABLE)
+    return any(search.from_use(use, {address}) for use in uses)
+
+
 class _Search:
-    def __init__(self, image: Image) -> None:
-        self.image = image
+    def __init__(self, image: Image, steps: int) -> None:
+        self.image, self._steps = image, steps
         self._factory = InstructionInfoFactory()
 
     def from_use(self, instruction: Instruction, functions: set[int]) -> dict[int, int]:
@@ -59,7 +67,7 @@ class _Search:
 
     def _follow(self, at: int, holders: set[_Place], depth: int) -> Iterator[int]:
         """The reads through `holders` on the path from `at` that runs each loop once and takes no other branch."""
-        for instruction in islice(self._path(at), _STEPS):
+        for instruction in islice(self._path(at), self._steps):
             if not holders:
                 return
             info = self._factory.info(instruction)

@@ -7,6 +7,7 @@ from functools import cache, partial
 from iced_x86 import Mnemonic
 
 from vectbin.elf.image import Image
+from vectbin.program.data_in_code import is_data
 from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.jump_tables import JumpTables
 from vectbin.program.main import find_main
@@ -135,9 +136,7 @@ class Program:
             return False
         if address in self._starts or self.image.frames.at(address):
             return self.is_function_start(address)
-        function = self.function(address)  # hand-written code has no unwind entry, and neither has data
-        endings = {block.ending for block in function.blocks.values()}
-        if Ending.UNDECODABLE in endings or any(op.instruction.is_privileged for op in function.operations()):
+        if is_data(self.survey, self.function(address)):
             self.taken_for_data.add(address)
         return address not in self.taken_for_data
 
