@@ -10,6 +10,7 @@ from tests.support import build
 from vectbin import draft, plan, workers
 from vectbin.analysis import rescan, triage, wholesale
 from vectbin.analysis.call_graph import levels
+from vectbin.analysis.interpret import Interpreter
 from vectbin.errors import InternalError
 
 _CALLER = """
@@ -117,6 +118,16 @@ def test_a_failure_on_one_function_leaves_only_that_one(library, report, tmp_pat
     (left,) = (other for other in vectbin.harden(library, tmp_path / "output").remaining if other.kind == "load")
     assert left.address == site.address
     assert "vectbin failed on this function (ZeroDivisionError" in left.reason
+
+
+def test_a_failure_of_the_analysis_leaves_one_function_unanalysed(library, report, tmp_path, monkeypatch):
+    run = Interpreter.run
+    monkeypatch.setattr(Interpreter, "run", lambda self: 1 // 0 if self.function.name == "cycle" else run(self))
+    again = vectbin.harden(library, tmp_path / "output")
+    (left,) = (site for site in again.remaining if site.function == "cycle")
+    assert left.kind == "unanalysed"
+    assert "made vectbin fail (ZeroDivisionError" in left.reason
+    assert len(again.hardened) == len(report.hardened)
 
 
 def test_levels_put_callees_first_and_name_the_calls_that_close_a_cycle():

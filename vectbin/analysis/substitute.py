@@ -27,6 +27,7 @@ class Substitution:
         self.callee = callee
         self._roots: dict[Root, Value] = {FRAME: stack._replace(labels=0)}
         self._found: dict[tuple[Root, Range], list[Part]] = {}
+        self._asking: set[Root] = set()
         self._bits: dict[int, int] = {}
         self._sets: dict[int, int] = {0: 0}
         self._inputs: dict[int, tuple[int, int]] = {}
@@ -139,9 +140,12 @@ class Substitution:
     def _is_followed(self, root: Root) -> bool:
         """Whether an input is dereferenced alone, or in a sum of which no other term is known to be the pointer."""
         roles = self.callee.roles
-        return roles.pointers.get(root) or any(
-            root in terms and not any(self._root(term).pointers for term in terms) for terms in roles.sums
-        )
+        if roles.pointers.get(root) or root in self._asking:  # another term may lie behind this one
+            return True
+        self._asking.add(root)
+        followed = any(root in terms and not any(self._root(term).pointers for term in terms) for terms in roles.sums)
+        self._asking.remove(root)
+        return followed
 
     def _label(self, position: int) -> int:
         """What an input held before the call, and all that the callee may have stored in it under another name."""

@@ -16,6 +16,7 @@ from vectbin.analysis.calls import RECURSIVE, Unavailable
 from vectbin.analysis.labels import OverBudget
 from vectbin.analysis.summarize import Summarizer
 from vectbin.analysis.summary import Seeds, Shortcuts, Summary
+from vectbin.errors import InputError
 from vectbin.policy.model import Policy
 from vectbin.program.function import Ending, Function
 from vectbin.program.jump_tables import JumpTables
@@ -40,6 +41,7 @@ class Packed(NamedTuple):
     fields: dict[str, Any] | None
     """None if the function is past its budget."""
     jumps: dict[int, tuple[int, ...]]
+    failure: str | None = None
 
 
 class Wholesale(Summarizer):
@@ -54,6 +56,7 @@ class Wholesale(Summarizer):
         """The calls that count as ones of unknown code, and why."""
         self._heavy: dict[Summary, bool] = {}
         self._shallow: set[int] = set()
+        self._failures: dict[int, str] = {}
 
     def prepare(self, entries: tuple[int, ...], progress: Callable[[int, int], None]) -> tuple[int, ...]:
         """Each round summarises the functions that the last one's calls through pointers turned out to reach."""
@@ -93,7 +96,10 @@ class Wholesale(Summarizer):
         """There are no variants: a function whose address is passed is an entry point itself."""
         if self._active and (address, ()) not in self._done and not self._is_at_hand(address):
             raise Unavailable(triage.SEPARATE)
-        return super().of(address)
+        try:
+            return super().of(address)
+        except Unavailable as reason:
+            raise Unavailable(self._failures.get(address, reason)) from None
 
     def summarize_all(
         self, roots: Iterable[int], callees: Callable[[int], Iterable[int]], progress: Callable[[int, int], None]
@@ -131,6 +137,16 @@ class Wholesale(Summarizer):
         return triage.budget(function)
 
     def _summarize(self, address: int, seeds: Seeds) -> Summary:
+        """In a run over thousands of functions, a failure on one leaves that one unanalysed."""
+        try:
+            return self._deep_or_shallow(address, seeds)
+        except (OverBudget, Unavailable, MemoryError, InputError):
+            raise
+        except Exception as error:
+            self._failures[address] = f"made vectbin fail ({type(error).__name__}: {error})"
+            raise OverBudget from error
+
+    def _deep_or_shallow(self, address: int, seeds: Seeds) -> Summary:
         try:
             return super()._summarize(address, seeds)
         except OverBudget:
@@ -181,7 +197,8 @@ class Wholesale(Summarizer):
         return self._take_back(start), cut
 
     def _take_back(self, start: int) -> list[Packed]:
-        return [pack(key[0], self._done.pop(key)) for key in list(islice(self._done, start, None))]
+        made = (pack(key[0], self._done.pop(key)) for key in list(islice(self._done, start, None)))
+        return [packed._replace(failure=self._failures.pop(packed.address, None)) for packed in made]
 
     def _receive(self, summaries: list[Packed]) -> dict[int, Summary | None]:
         """Two tasks may have made the same summary. If they differ, each one's callers keep their own."""
@@ -193,7 +210,9 @@ class Wholesale(Summarizer):
         return own
 
     def _unpack(self, packed: Packed, own: dict[int, Summary | None]) -> Summary | None:
-        address, fields, jumps = packed
+        address, fields, jumps, failure = packed
+        if failure:
+            self._failures[address] = failure
         if fields is None:
             return None
         calls = [call._replace(callee=own.get(call.callee) or self.of(call.callee)) for call in fields["calls"]]
