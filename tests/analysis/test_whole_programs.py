@@ -84,3 +84,40 @@ def test_a_table_that_decodes_as_a_lookup_gets_no_jump(tmp_path: Path, use, star
     report = vectbin.harden(library, tmp_path / "b.so")
     assert ((tmp_path / "b.so").read_bytes() == library.read_bytes()) == is_data
     assert any(guess.rule == rules.DATA_IN_CODE for guess in report.assumptions) == is_data
+
+
+def test_a_whole_file_run_leaves_a_sweep_of_a_large_buffer(tmp_path: Path) -> None:
+    source = """static const short fixed[1 << 16] = {1, [65535] = 2};
+    int in_buffer(const unsigned short *k, const short *window) { return window[*k]; }
+    int in_constant(const unsigned short *k) { return fixed[*k]; }"""
+    library = shared_library(tmp_path / "a.so", source)
+    report = vectbin.harden(library)
+    assert [site.function for site in report.hardened] == ["in_constant"]
+    (left,) = report.remaining
+    assert (left.reason, left.policy_lines[0]) == (
+        "it would sweep 131,072 bytes each time",
+        'functions = ["in_buffer"]',
+    )
+    assert vectbin.harden(library, tmp_path / "b.so", functions=["in_buffer"]).remaining == ()
+
+
+def test_a_pointer_that_mempcpy_copies_still_leads_to_its_secret(tmp_path: Path) -> None:
+    source = """void *mempcpy(void *, const void *, unsigned long);
+    int f(const unsigned char *k) { const unsigned char *copy; mempcpy(&copy, &k, 8); return table[*copy]; }"""
+    library = shared_library(tmp_path / "a.so", _TABLE + source, flags=["-O2", "-fno-builtin"])
+    assert "load" in {site.kind for site in vectbin.scan(library, secrets=["f:arg0[0:1]"]).sites}
+
+
+def test_a_buffer_that_a_stream_was_lent_holds_input(tmp_path: Path) -> None:
+    source = """#include <error.h>
+    #include <stdio.h>
+    static char lent[4096];
+    int main(int count) {
+        if (count > 1) error(1, 0, "no arguments");
+        setvbuf(stdin, lent, _IOFBF, sizeof lent);
+        getchar();
+        return table[lent[1] & 255];
+    }"""
+    report = vectbin.scan(program(tmp_path / "a", _TABLE + source))
+    assert "load" in {site.kind for site in report.sites}
+    assert rules.FATAL_ERROR in {guess.rule for guess in report.assumptions}

@@ -11,7 +11,14 @@ from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source, indirect, positions
 from vectbin.analysis.linked import Linked
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
-from vectbin.analysis.rules import BLOCK_MOVES, DISTINCT_ARGUMENTS, EVIDENT_BRANCH, FUNCTION_POINTERS, KNOWN_READERS
+from vectbin.analysis.rules import (
+    BLOCK_MOVES,
+    DISTINCT_ARGUMENTS,
+    EVIDENT_BRANCH,
+    FATAL_ERROR,
+    FUNCTION_POINTERS,
+    KNOWN_READERS,
+)
 from vectbin.analysis.state import State, merger
 from vectbin.analysis.substitute import Substitution
 from vectbin.analysis.summary import Call, Guess, Seeds, Summary
@@ -182,6 +189,8 @@ class Caller:
                 self.guesses[KNOWN_READERS, callee.name] = None
             shown = imports.call_unknown(self.executor, at, state, in_file=in_file, reads=reads)
         self._show(at, shown, why)
+        if callee.name == "error":
+            self.guesses[FATAL_ERROR, ""] = None
         if callee.name in imports.RETURNS_TWICE:
             self.executor.observed[at, "unanalysed"] = self.executor.memory.labels.of(Source("unknown"))
             self.notes[at] = f"the path by which {callee.name} returns a second time, which is not followed"

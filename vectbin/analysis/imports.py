@@ -120,7 +120,8 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         if "long" in name and (index := executor.machine.get(state, ARGUMENTS[4])).pointers:
             memory.store(state.objects, index, 4, values.unknown(shown, 32), executor.control)
     elif name in libc.ARITIES:
-        return call_unknown(executor, at, state, ARGUMENTS[: libc.ARITIES[name]], only=True)
+        reads = libc.lends_buffer(name, args[1])
+        return call_unknown(executor, at, state, ARGUMENTS[: libc.ARITIES[name]], reads=reads, only=True)
     elif streams.needs_more(name):
         args = [executor.machine.get(state, location) for location in ARGUMENTS]
         return call_unknown(executor, at, state) | streams.after_unknown(executor, at, state, args, name)

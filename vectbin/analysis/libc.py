@@ -48,7 +48,7 @@ _SIGNATURES = {
     "s:f": "basename",
     "ss:f": "strpbrk strcasestr",
     "ws:f": "strcpy stpcpy __strcpy_chk __stpcpy_chk",
-    "wbn:f": "strncpy stpncpy mempcpy __strncpy_chk __mempcpy_chk",
+    "wbn:f": "strncpy stpncpy __strncpy_chk",
     "us:f": "strcat __strcat_chk",
     "usv:f": "strncat __strncat_chk",
     ":l": "__ctype_b_loc __ctype_tolower_loc __ctype_toupper_loc localeconv getpwent getgrent getlogin",
@@ -61,14 +61,15 @@ _SIGNATURES = {
 }
 _BY_NAME = {name: signature for signature, names in _SIGNATURES.items() for name in names.split()}
 ARITIES = {
-    **dict.fromkeys(("putenv", "system", "wait"), 1),
+    **dict.fromkeys(("system", "wait"), 1),
     **dict.fromkeys(("execv", "execvp", "getgroups", "setbuf"), 2),
-    **dict.fromkeys(("ioctl", "fcntl", "fcntl64", "execve", "waitpid", "poll", "strtok_r", "writev"), 3),
-    **dict.fromkeys(("setvbuf", "qsort", "strftime", "getgrouplist", "pthread_create"), 4),
+    **dict.fromkeys(("ioctl", "fcntl", "fcntl64", "execve", "waitpid", "poll", "strtok_r", "writev", "mempcpy"), 3),
+    **dict.fromkeys(("setvbuf", "qsort", "strftime", "getgrouplist", "pthread_create", "__mempcpy_chk"), 4),
     **dict.fromkeys(("bsearch", "select", "iconv"), 5),
     "copy_file_range": 6,
 }
-"""These are unknown code, but they have only so many arguments and keep nothing for a later call."""
+"""These are unknown code, but they have only so many arguments and no later call gives their pointers back."""
+_BUFFERING = ("setbuf", "setvbuf")
 OPTION_PARSERS = {"getopt": 3, "__posix_getopt": 3, "getopt_long": 4, "getopt_long_only": 4}
 """These only reorder what they are handed, and set flags. The number of arguments that they read."""
 _NOTHING = values.number(0, 64, roots.ZERO)
@@ -104,6 +105,11 @@ def call(executor: Executor, at: int, state: State, name: str) -> tuple[Value, i
         memory.smear(state.objects, Root(Kind.HEAP, at), -roots.FAR, roots.FAR, own, True)
         return own, shown
     return values.unknown(shown, 64), shown
+
+
+def lends_buffer(name: str, buffer: Value) -> bool:
+    """Whether the call hands a stream some bytes, which later reads will fill with input."""
+    return name in _BUFFERING and not _is_null(buffer)
 
 
 def _is_null(pointer: Value) -> bool:

@@ -9,6 +9,7 @@ LOST_STORE = "A secret stored through a pointer that could not be followed is re
 KNOWN_TARGETS = "A pointer that could be followed only in part points into the objects that were found for it."
 SWITCH_RANGE = "The index of a switch stays within its jump table."
 ABORTING_PATHS = "What happens on a path that can only abort does not matter."
+FATAL_ERROR = "The import named error is the C library's, which does not return if its status is not zero."
 PUBLIC_FIELD = "A field that serves only as a pointer, count or mode is public."
 PUBLIC_ARGUMENT = "An argument passed by value is public."
 READABLE_ARGUMENT = "An argument's object is readable up to the highest offset that the function is sure to reach."

@@ -88,7 +88,7 @@ def _reason(sites: Sequence[Site]) -> str:
     cause, alike = next(iter(by_cause(sites).items()))
     reasons = set(map(reason_of, alike))
     lead = f"      {len(alike)} x "
-    others = f" (and {len(sites) - len(alike)} for other reasons)" if len(alike) < len(sites) else ""
+    others = f" (and {len(sites) - len(alike)} more)" if len(alike) < len(sites) else ""
     return lead + clip(reasons.pop() if len(reasons) == 1 else cause, COLUMNS - len(lead) - len(others)) + others
 
 

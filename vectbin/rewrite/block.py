@@ -2,7 +2,8 @@
 
 from weakref import WeakKeyDictionary
 
-from vectbin.analysis.extents import Extents, Reach
+from vectbin.analysis.advice import use_function
+from vectbin.analysis.extents import Evidence, Extents, Guard, Reach
 from vectbin.analysis.terms import BlockTerms
 from vectbin.options import Options
 from vectbin.program import registers
@@ -14,6 +15,8 @@ from vectbin.rewrite.stub import Refusal, Rewritten, Stub
 
 UNBOUNDED = "no bound was found for the secret part of the address"
 CROWDED = "too few AVX-512 registers are free here"
+_MODEST_BYTES = 1 << 16
+"""The most that a whole-file run sweeps, unless the table is constant or declared."""
 
 _TERMS: WeakKeyDictionary[Extents, dict[Block, BlockTerms]] = WeakKeyDictionary()
 """Several passes may look at one block, and its terms are slow to make."""
@@ -39,6 +42,13 @@ class Workbench:
         if base.captures and not self.room:
             raise Refusal(CROWDED)
         return base
+
+    def check_cost(self, reach: Reach, size: int) -> None:
+        """Raises Refusal. A compressor's window looks like a table, and sweeping it slows the file a thousandfold."""
+        is_meant = reach.evidence is Evidence.CONSTANT or reach.guard is Guard.DECLARED
+        if self.extents.whole_file and not is_meant and reach.span + size > _MODEST_BYTES:
+            advice = use_function("harden it all the same", self.rewritten.function.name)
+            raise Refusal(f"it would sweep {reach.span + size:,} bytes each time", advice)
 
     def place(self, position: int, base: Base | None, stubs: list[Stub]) -> None:
         """Put `stubs` before the instruction at `position`, and what `base` must save for them further up."""

@@ -20,6 +20,7 @@ def describe(bench: Workbench, position: int) -> Lookup:
     for reach in bench.extents.reaches(bench.terms, position, size):
         lookup = Lookup(operation, position, size, reach, bench.extents.image)
         if reach.index is None or batches.sources(bench.terms, lookup, position, bench.live[position]):
+            bench.check_cost(reach, size)
             return lookup
     raise Refusal(UNBOUNDED, add_line("tables", f"{operation.instruction.ip:#x}:BYTES").given("the size of the table"))
 

@@ -63,6 +63,8 @@ def describe_store(bench: Workbench, position: int, locate: Callable[[Reach, int
     reach, owner = bench.extents.owned(bench.terms, position, size)
     if reach is None or owner is None:
         raise _not_owned(bench, position, reach, size)
+    if owner is not Owner.DECLARED:
+        bench.check_cost(reach, size)
     if reach.guard:
         reach = replace(reach, step=_alignment(bench, position, reach, size))
     base = (locate or bench.base)(reach, position)
