@@ -8,6 +8,7 @@ import pytest
 from tools.capped import run_capped
 from tools.survey import subjects, trial
 from tools.survey.__main__ import main
+from vectbin import cpu
 
 _LIST = """
 version = 1
@@ -34,18 +35,25 @@ def test_copying_every_function(
     result = json.loads((tmp_path / "copy.json").read_text())["results"]["base64"]
     assert result["verdict"] == "worked" and result["done"] > 50
 
-    def wrong(mode: str, original: Path, output: Path, seconds: float) -> trial.Result:
+    def wrong(mode: str, original: Path, output: Path, seconds: float, target: str) -> trial.Result:
         output.write_bytes(Path("/usr/bin/base32").read_bytes())
         output.chmod(0o755)
         return trial.Result("worked", 1, 1, 1)
 
     monkeypatch.setattr(trial, "_rewrite", wrong)
     assert main(["copy", *options]) == 2
-    assert main(["harden", "base64", *options]) == 1
+    assert main(["harden", "base64", "--target=sse2", *options]) == 1
     capsys.readouterr()
     assert main(["table", *options]) == 0
     row = capsys.readouterr().out.splitlines()[-1].split(" | ")
     assert (row[0], row[3], row[8]) == ("| `base64`", "worked", "broken")
+
+
+def test_a_target_that_the_cpu_lacks_is_not_taken_for_a_broken_output(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(cpu, "supports", lambda target: target == "sse2")
+    assert main(["harden", "base64", f"--folder={tmp_path}"]) == 2
+    assert "cannot run avx512 code" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_time_of_children_counts() -> None:

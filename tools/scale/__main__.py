@@ -21,9 +21,10 @@ _LINEAR = 1.5
 def files(arguments: argparse.Namespace, folder: Path) -> bool:
     output = arguments.output or folder
     output.mkdir(parents=True, exist_ok=True)
+    options = [f"--{name}={value}" for name in ("target", "policy") if (value := getattr(arguments, name))]
     print(growth.HEADING)
     for file in arguments.files:
-        print(growth.measure(file, output / file.name), flush=True)
+        print(growth.measure(file, output / file.name, options), flush=True)
     return True
 
 
@@ -63,6 +64,8 @@ def main() -> int:
     each = commands.add_parser("files", help="time and memory for each file; by default, five of Debian's libraries")
     each.add_argument("files", nargs="*", type=Path, default=[_FOLDER / name for name in _LIBRARIES])
     each.add_argument("--output", type=Path, help="a folder in which to keep the hardened files")
+    each.add_argument("--target", help="passed on to vectbin")
+    each.add_argument("--policy", type=Path, help="passed on to vectbin")
     each.set_defaults(command=files)
     same = commands.add_parser("copies", help="the same for 1, 3 and 10 copies of a static library, linked as one")
     same.add_argument("archive", nargs="?", type=Path, default=_FOLDER / "libz.a")

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,9 +39,10 @@ class Cost:
         )
 
 
-def measure(file: Path, output: Path) -> Cost:
+def measure(file: Path, output: Path, options: Sequence[str] = ()) -> Cost:
     report = output.with_name(output.name + ".json")
-    command = [sys.executable, "-m", "vectbin", "harden", "-o", str(output), "--report", str(report), "--", str(file)]
+    harden = [sys.executable, "-m", "vectbin", "harden", *options]
+    command = [*harden, "-o", str(output), "--report", str(report), "--", str(file)]
     start, before, peak = time.monotonic(), os.times(), 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:

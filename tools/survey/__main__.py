@@ -10,7 +10,9 @@ from typing import get_args
 from tools.survey import subjects, table
 from tools.survey.subjects import SurveyError
 from tools.survey.trial import Mode, Result, attempt
+from vectbin import cpu
 from vectbin.destinations import report_mode, write_atomically
+from vectbin.options import TARGETS, Target
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -20,6 +22,7 @@ def main(argv: list[str] | None = None) -> int:
     add("names", nargs="*", metavar="NAME", help="run these, even if they have results; default: all that have none")
     add("--folder", type=Path, default=Path("build/survey"), help="for packages, outputs and results")
     add("--seconds", type=float, default=600, help="CPU time allowed for each file")
+    add("--target", choices=TARGETS, default=TARGETS[0], help="for `harden`; this CPU must run it")
     add("--subjects", type=Path, default=subjects.LIST)
     options = parser.parse_args(argv)
     folder = options.folder.resolve()
@@ -33,19 +36,21 @@ def main(argv: list[str] | None = None) -> int:
             return 0
         known = _stored(folder, options.mode)
         chosen = [by_name[name] for name in options.names] or [s for s in listed if s.name not in known]
-        return _run(chosen, options.mode, folder, options.seconds)
+        if options.mode == "harden" and not cpu.supports(options.target):
+            raise SurveyError(f"this CPU cannot run {options.target} code; choose another --target")
+        return _run(chosen, options.mode, folder, options.seconds, options.target)
     except SurveyError as error:
         print(f"survey: {error}", file=sys.stderr)
         return 2
 
 
-def _run(chosen: list[subjects.Subject], mode: Mode, folder: Path, seconds: float) -> int:
+def _run(chosen: list[subjects.Subject], mode: Mode, folder: Path, seconds: float, target: Target) -> int:
     """1 if any stored result is a fault of vectbin's, else 2 if a subject could not be tried."""
     folder.mkdir(parents=True, exist_ok=True)
     results, status = _stored(folder, mode), 0
     for subject in chosen:
         try:
-            result = results[subject.name] = attempt(subject, mode, folder, seconds)
+            result = results[subject.name] = attempt(subject, mode, folder, seconds, target)
         except SurveyError as error:
             print(f"{subject.name}: not tried: {error}", flush=True)
             status = 2

@@ -9,6 +9,7 @@ from typing import Literal
 from tools.capped import run_capped
 from tools.survey import work
 from tools.survey.subjects import Subject, fetch
+from vectbin.options import Target
 
 Mode = Literal["copy", "harden"]
 Verdict = Literal["worked", "unchanged", "refused", "time-out", "failed", "broken"]
@@ -29,13 +30,13 @@ class Result:
     """Why functions were not copied."""
 
 
-def attempt(subject: Subject, mode: Mode, folder: Path, seconds: float) -> Result:
+def attempt(subject: Subject, mode: Mode, folder: Path, seconds: float, target: Target) -> Result:
     original = fetch(subject, folder / "root")
     expected = work.expected(subject, original, folder)
     output = folder / mode / subject.name
     output.parent.mkdir(exist_ok=True)
     output.unlink(missing_ok=True)
-    result = _rewrite(mode, original, output, seconds)
+    result = _rewrite(mode, original, output, seconds, target)
     if result.verdict != "worked":
         return result
     if output.read_bytes() == original.read_bytes():
@@ -47,14 +48,13 @@ def attempt(subject: Subject, mode: Mode, folder: Path, seconds: float) -> Resul
     return replace(result, verdict="broken", detail=f"{', '.join(parts)} differ: {found.stderr[-200:]!r}")
 
 
-def _rewrite(mode: Mode, original: Path, output: Path, seconds: float) -> Result:
+def _rewrite(mode: Mode, original: Path, output: Path, seconds: float, target: Target) -> Result:
     report, size = output.with_name(f"{output.name}.json"), original.stat().st_size
     if mode == "copy":
         run = run_capped([sys.executable, "-m", "tools.survey.copying", original, output], seconds)
     else:
-        run = run_capped(
-            [sys.executable, "-m", "vectbin", "harden", original, "-o", output, "--report", report], seconds
-        )
+        harden = [sys.executable, "-m", "vectbin", "harden", "--target", target]
+        run = run_capped([*harden, original, "-o", output, "--report", report], seconds)
     spent = round(run.seconds, 1)
     if run.status is None:
         return Result("time-out", spent, size)
