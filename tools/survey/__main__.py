@@ -12,6 +12,7 @@ from tools.survey.subjects import SurveyError
 from tools.survey.trial import Mode, Result, attempt
 from vectbin import cpu
 from vectbin.destinations import report_mode, write_atomically
+from vectbin.errors import VectbinError
 from vectbin.options import TARGETS, Target
 
 
@@ -39,7 +40,7 @@ def main(argv: list[str] | None = None) -> int:
         if options.mode == "harden" and not cpu.supports(options.target):
             raise SurveyError(f"this CPU cannot run {options.target} code; choose another --target")
         return _run(chosen, options.mode, folder, options.seconds, options.target)
-    except SurveyError as error:
+    except (SurveyError, VectbinError) as error:
         print(f"survey: {error}", file=sys.stderr)
         return 2
 

@@ -2,9 +2,10 @@
 
 import subprocess
 import tempfile
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+from vectbin.policy.source import parse, read_text
 
 LIST = Path(__file__).with_name("subjects.toml")
 LIBRARY_FOLDERS = ("usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu")
@@ -30,7 +31,7 @@ class Subject:
 
 
 def load(path: Path = LIST) -> list[Subject]:
-    document = tomllib.loads(path.read_text(encoding="utf-8"))
+    document = parse(read_text(path, "list"), str(path)).value
     if document.get("version") != 1:
         raise SurveyError(f"{path}: only version 1 can be read")
     return [
