@@ -95,6 +95,20 @@ def test_a_waiver_takes_out_only_what_remains(tmp_path):
     assert len(vectbin.scan(before.output, silent_stores=True).remaining) == 1
 
 
+def test_a_waiver_of_an_instruction_leaves_its_lookup_hardened(tmp_path):
+    library = _library(tmp_path, "movzx eax, byte ptr [rdi]; mulsd xmm0, [rsp+rax*8]")
+    (left,) = vectbin.harden(library, secrets=SECRET, doit=True).remaining
+    (tmp_path / "policy.toml").write_text(f"version = 1\n{left.policy_lines[0]}\n")
+    report = vectbin.harden(library, tmp_path / "b.so", secrets=SECRET, policy=tmp_path / "policy.toml", doit=True)
+    assert [(site.kind, site.status) for site in report.sites] == [("load", "hardened")]
+
+
+def test_the_programs_own_avx_code_is_replaced_under_sse2(tmp_path):
+    library = _library(tmp_path, "vmovdqu ymm0, [rdi]; vpaddd ymm0, ymm0, [rdi+32]; vmovdqu [rsi], ymm0")
+    report = vectbin.harden(library, secrets=SECRET, targets=["sse2"], comp_simp=True, silent_stores=True)
+    assert [site.status for site in report.sites] == ["hardened"] * 2
+
+
 def test_the_second_scan_withdraws_a_faulty_replacement(tmp_path, monkeypatch):
     def blind_with_zero(code, target, new):
         with code.blinding():

@@ -52,8 +52,7 @@ def test_regress_lists_the_whole_corpus():
 
 
 def test_regress_passes(result):
-    judged = [item for item in result.items if not (result.unrun and item.name == "run")]
-    assert [item for item in judged if item.outcome not in ("passed", "skipped")] == []
+    assert [item for item in result.items if item.outcome not in ("passed", "skipped")] == []
     if skipped := [item.message for item in result.items if item.outcome == "skipped"]:
         pytest.skip(f"only the sites and the size were compared: {skipped[0]}")
 

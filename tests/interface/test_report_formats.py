@@ -33,12 +33,12 @@ FULL = replace(
     warnings=("It may check itself.",),
 )
 FIRST_RELEASE = """{"version": 1, "command": "scan", "input": "a.so", "output": null, "exit_status": 1,
-"needs_avx512": false, "counts": {"sites": 1, "hardened": 0, "remaining": 1, "entry_points": 1,
+"counts": {"sites": 1, "hardened": 0, "remaining": 1, "entry_points": 1,
 "exports_not_analysed": 0, "assumptions": 1, "escapes": 1}, "entry_points": ["f"], "functions_analysed": 1,
 "exports_not_analysed": [], "sites": [{"kind": "load", "function": "f", "address": "0x1110", "instruction": "xlatb",
 "status": "remaining", "secret": "f:arg0", "path": [{"function": "f", "address": "0x1110", "instruction": "xlatb"}],
 "extent": {"base": "0x2000", "size": 256, "stride": 1, "element": 1, "evidence": "readable"}, "method": "a tree",
-"strategy": "auto", "layout": "packed copy", "bound": null, "reason": null, "remedy": null}],
+"reason": null, "remedy": null}],
 "assumptions": [{"rule": "A rule.", "function": "f", "detail": ""}], "escapes": [{"function": "f", "secret": "f:arg1"}]}
 """
 

@@ -92,6 +92,58 @@ def test_a_thread_and_a_reader_in_a_table_are_entry_points(tmp_path):
     assert len(lookups(vectbin.scan(program(tmp_path / "a", HEAD + source, flags=["-O2", "-w"])))) == 2
 
 
+_BY_KEY = "unsigned char key[16]; int by_key(const char *a, const char *b) { return key[*a & 15] - key[*b & 15]; }"
+_FILL = "void *fill(void *p) { read(0, p, 16); return 0; }"
+_THREAD = "char b[16] = {0}; pthread_t t; pthread_create(&t, 0, fill, b); pthread_join(t, 0);"
+DETOURS = {
+    "wide": ("", "int b[16] = {0}; fgetws(b, 16, stdin);"),
+    "thread": (_FILL, _THREAD),
+    "sort": (_BY_KEY, "char b[16] = {n, 1, 2}; read(0, key, 16); qsort(b, 16, 1, by_key);"),
+    "other import": (_BY_KEY, "char b[16] = {n}; long m = 9; read(0, key, 16); lsearch(b + 15, b, &m, 1, by_key);"),
+    "fixed": ("char b[4096] __attribute__((aligned(4096)));", "mmap(b, 4096, 1, MAP_FIXED | MAP_PRIVATE, 0, 0);"),
+    "end of a copy": ("", "char b[64] = {0}; read(0, mempcpy(b, words[0], n), 16);"),
+    "token": ("", 'char b[64], *s; strcpy(b, words[0]); read(0, strtok_r(b, " ", &s), 16);'),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "link"), [*((name, "-pie") for name in DETOURS), ("thread", "-static"), ("sort", "-static")]
+)
+def test_input_that_takes_a_detour_through_the_c_library(tmp_path, name, link):
+    helpers, body = DETOURS[name]
+    source = f"#include <string.h>\n{helpers} int main(int n, char **words) {{ {body} return table[b[8] & 255]; }}"
+    report = vectbin.scan(program(tmp_path / "a", HEAD + source, flags=["-O2", "-w", "-fno-builtin", link]))
+    assert "main" in {site.function for site in lookups(report)}
+
+
+def test_a_program_at_a_fixed_address_that_reads_through_a_pointer(tmp_path):
+    source = """struct node { long (*get)(int, void *, long); } *head;
+    __attribute__((noipa)) void keep(void *get) { head = malloc(8); head->get = get; }
+    __attribute__((constructor)) void start(void) { keep(read); }
+    int main(void) { unsigned char k[4] = {0}; head->get(0, k, 4); return table[k[1]]; }"""
+    flags = ["-O2", "-w", "-no-pie", "-fno-pie"]
+    assert lookups(vectbin.scan(program(tmp_path / "a", HEAD + source, flags=flags)))
+
+
+def test_a_small_musl_program_that_only_maps_its_input(tmp_path):
+    source = "int main(void) { return table[((unsigned char *)mmap(0, 4096, PROT_READ, MAP_PRIVATE, 0, 0))[40]]; }"
+    original = program(tmp_path / "a", HEAD + source, compiler="musl-gcc", flags=["-O2", "-static", "-s"])
+    assert lookups(vectbin.scan(original))
+
+
+def test_a_switch_with_no_guard_keeps_the_cases_after_a_cold_one(tmp_path):
+    source = """__attribute__((cold, noipa)) void rare(void) { puts("rare"); }
+    __attribute__((noipa)) int pick(unsigned m, const unsigned char *k) {
+        switch (m) {
+        case 0: return k[0] + 1; case 1: rare(); return 7; case 2: return table[k[1]];
+        case 3: return k[2] * 3; case 4: return k[3] ^ 5; case 5: return k[5] - 9;
+        default: __builtin_unreachable();
+        }
+    }
+    int main(int n) { unsigned char b[16]; read(0, b, 16); return pick(n, b); }"""
+    assert len(lookups(vectbin.scan(program(tmp_path / "a", HEAD + source, flags=["-O2", "-w"])))) == 1
+
+
 @pytest.mark.parametrize(
     ("inputs", "secrets"),
     [

@@ -107,6 +107,13 @@ def test_hardened_sites_that_the_vendor_removed_are_named_and_pass(capsys):
     assert capsys.readouterr().out.count("was hardened, gone from changed code: load at ") == 2
 
 
+def test_one_more_page_is_no_change():
+    baseline = json.loads(Path("m.baseline.json").read_text())
+    baseline["files"]["cipher"]["size"] /= 1.12
+    Path("m.baseline.json").write_text(json.dumps(baseline))
+    assert not_passed() == {}
+
+
 def test_growth_is_a_change():
     baseline = json.loads(Path("m.baseline.json").read_text())
     baseline["files"]["cipher"] |= {"size": 1.0, "instructions": {"sse2": 1.0}}
@@ -145,14 +152,14 @@ def test_lacking_cpu_skips_and_keeps_the_figures(monkeypatch):
     assert Path("m.baseline.json").read_bytes() == before
 
 
-def test_file_that_was_never_run_passes_only_if_the_manifest_allows(monkeypatch, capsys):
+def test_file_that_was_never_run_fails_if_the_manifest_asks(monkeypatch, capsys):
     monkeypatch.setattr("vectbin.emit.descriptor.supported", tuple)
+    assert main(["regress", "m.toml"]) == 0
+    assert capsys.readouterr().out.endswith("PASS: 1 file; 1 never run.\n")
+    edit("m.toml", "targets", "must_run = true\ntargets")
     assert main(["regress", "m.toml", "--junit", "results.xml"]) == 1
     (error,) = ElementTree.parse("results.xml").iter("error")
     assert "this CPU lacks all of its targets" in error.text
-    edit("m.toml", "targets", "must_run = false\ntargets")
-    assert main(["regress", "m.toml"]) == 0
-    assert capsys.readouterr().out.endswith("PASS: 1 file; 1 never run.\n")
 
 
 def test_missing_baseline_and_a_limit_on_remaining_sites_fail():

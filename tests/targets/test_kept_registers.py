@@ -79,6 +79,17 @@ def test_a_decoy_does_not_clear_a_value_that_passes(wanted, run_avx512, tmp_path
     assert run_avx512([caller], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[output]).returncode == 7
 
 
+@pytest.mark.parametrize("clearing", ["vxorps xmm1, xmm1, xmm1", "vzeroupper"])
+def test_a_value_that_a_callee_leaves_alone_is_still_passing(clearing, tmp_path):
+    arm = f"test byte ptr [rdi], 1; jz 1f; {clearing}; 1: jmp other@PLT"
+    source = build.asm_function("f", f"push rax; call 2f; pop rax; {arm}; 2: ret")
+    original = build.shared_library(tmp_path / "a.so", source, language="asm")
+    sites = vectbin.harden(original, secrets=["f:arg0[0:1]"], targets=["avx2"]).sites
+    assert [site.reason for site in sites if site.kind == "branch"] == [
+        "its paths change registers that the avx2 target lacks"
+    ]
+
+
 _BODIES = {
     "lookups": "return t[s & 255] * 3 + t[s >> 8 & 255] + t[s >> 16 & 255] * p;",
     "store": "volatile unsigned bins[16] = {0}; bins[s & 15] += p; return bins[3];",

@@ -94,6 +94,13 @@ def test_each_cpu_gets_its_best_variant_and_the_lowest_until_then(program, mixed
     assert _variants_run(program, mixed[0], cpu) == ["sse2", best]
 
 
+@pytest.mark.parametrize("strip", ["strip", "llvm-strip"])
+def test_a_file_with_variables_of_its_own_survives_strip(program, mixed, strip, tmp_path):
+    stripped = tmp_path / mixed[0].name
+    subprocess.run([strip, mixed[0], "-o", stripped], check=True)
+    assert _run(program, stripped, AVX2_CPU).stdout.split()[:3] == ["91", "71", "33"]
+
+
 @pytest.mark.parametrize("wanted", ["avx512", "avx2", "sse2"])
 def test_a_copy_can_be_limited(program, mixed, wanted, tmp_path):
     if wanted not in supported():

@@ -86,5 +86,11 @@ def _waive(analysis: Analysis, policy: Policy) -> None:
             raise InputError(f"{policy.blame('waive', waiver)}no {what} is at {address:#x}")
         detail = f"{address:#x} {program.operation(address).text}: {waiver.reason}"
         analysis.assumptions.add(Assumption(rules.WAIVED_SITE, program.name(hosts[address]), detail))
+    # With a mark, it is meant for a later site in the same instruction, such as the multiplication after a lookup.
     waived = {waiver.address for waiver in policy.waived}
-    analysis.findings = [finding for finding in analysis.findings if finding.address not in waived]
+    marked = waived - {waiver.address for waiver in policy.waived if not waiver.optional}
+    analysis.findings = [
+        finding
+        for finding in analysis.findings
+        if finding.address not in waived or (finding.address in marked and finding.channel in ("load", "store"))
+    ]

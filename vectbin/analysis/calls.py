@@ -4,7 +4,7 @@ from typing import Protocol
 
 from iced_x86 import Register
 
-from vectbin.analysis import imports, ranges, roots, streams, values
+from vectbin.analysis import imports, libc, ranges, roots, streams, values
 from vectbin.analysis.allocators import ALLOCATED_SIZES
 from vectbin.analysis.evident import Evident
 from vectbin.analysis.execute import Executor
@@ -176,25 +176,37 @@ class Caller:
             except Unavailable as reason:
                 why = f"{self.program.name(callee.address)}, which {reason}"
         state = state.copy()
+        handed, answers = self._handed(state, callee), 0
+        if callee.name in libc.CALLING_BACK:
+            reads = bool(handed & linked.readers) if handed else linked.may_read_through(0, self.summaries.policy)
+            answers = imports.call_back(self.executor, at, state, callee.name, reads)
         shown = imports.call_import(self.executor, at, state, callee.name) if callee.name else None
         if callee.name in imports.BLOCK_MOVES:
             key = (BLOCK_MOVES, callee.name or "")
             self.guesses[key] = (self.guesses.get(key) or 0) | self.executor.carried[at]
         if shown is None:
-            in_file = not (callee.name or is_library)
-            reads = callee.address in linked.readers or streams.reads_anywhere(callee.name)
+            in_file = bool(handed) or not (callee.name or is_library)
+            reads = not linked.readers.isdisjoint({callee.address, *handed}) or streams.reads_anywhere(callee.name)
             if callee == Callee() and linked.may_read_through(slot, self.summaries.policy):
                 reads, why = True, f"{why}, which may read input"
             elif callee.name and not reads and self.summaries.policy.main:
                 self.guesses[KNOWN_READERS, callee.name] = None
             shown = imports.call_unknown(self.executor, at, state, in_file=in_file, reads=reads)
-        self._show(at, shown, why)
+        self._show(at, shown | answers, why)
         if callee.name == "error":
             self.guesses[FATAL_ERROR, ""] = None
         if callee.name in imports.RETURNS_TWICE:
             self.executor.observed[at, "unanalysed"] = self.executor.memory.labels.of(Source("unknown"))
             self.notes[at] = f"the path by which {callee.name} returns a second time, which is not followed"
         return state, True
+
+    def _handed(self, state: State, callee: Callee) -> set[int]:
+        """The file's functions among the arguments of code that is not analysed."""
+        if callee.name in libc.KEEPING_APART:
+            return set()
+        parts = (part for location in ARGUMENTS for part in self.executor.machine.get(state, location).pointers)
+        addresses = {root.key + reach.low for root, reach in parts if root.in_file and reach.exact}
+        return addresses & self.program.survey.taken
 
     def _apply(self, at: int, state: State, summary: Summary, tail: bool) -> tuple[State, bool]:
         stack = self.executor.machine.get(state, RSP)

@@ -55,10 +55,10 @@ def _method(body: bytes) -> str | None:
     return None
 
 
-def wrapped(code: Sequence[Instruction]) -> str | None:
+def wrapped(code: Sequence[Instruction], spare: int = 0) -> str | None:
     """The call that reads, if a function makes no other and has little else to do. `syscall` if it makes any."""
     numbers = {number for _, number in system_calls.numbers(code)}
-    if len(numbers) != 1 or sum(map(len, code)) > _WRAPPER or (number := numbers.pop()) is None:
+    if len(numbers) != 1 or sum(map(len, code)) > _WRAPPER + spare or (number := numbers.pop()) is None:
         return None
     return "syscall" if number == system_calls.FIRST_ARGUMENT else system_calls.READS.get(number)
 

@@ -12,6 +12,8 @@ from vectbin.program import registers
 from vectbin.program.registers import ARGUMENTS, RAX, RDX
 
 _COPIES = {"memcpy", "memmove", "__memcpy_chk", "__memmove_chk"}
+_COPIES_TO_END = {"mempcpy", "__mempcpy", "__mempcpy_chk"}
+"""These return the end of what they wrote. They have no stand-in, so a call that copies a secret remains."""
 _FILLS = {"memset", "__memset_chk"}
 _WIPES = {"explicit_bzero", "__explicit_bzero_chk", "bzero"}
 FILLERS = _COPIES | _FILLS
@@ -74,6 +76,9 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     if name in _COPIES:
         carried = block_moves.copy(executor, state, at, *args)
         result, shown = args[0], values.labels_of(args)
+    elif name in _COPIES_TO_END:
+        carried = block_moves.copy(executor, state, at, *args)
+        result, shown = values.apply("add", args[0], args[2]), values.labels_of(args) | carried
     elif name in _FILLS or name in _WIPES:
         byte, length = (values.truncate(args[1], 8), args[2]) if name in _FILLS else (values.unknown(0, 8), args[1])
         block_moves.fill(executor, state, at, args[0], byte, length)
@@ -121,7 +126,10 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
             memory.store(state.objects, index, 4, values.unknown(shown, 32), executor.control)
     elif name in libc.ARITIES:
         reads = libc.lends_buffer(name, args[1])
-        return call_unknown(executor, at, state, ARGUMENTS[: libc.ARITIES[name]], reads=reads, only=True)
+        shown = call_unknown(executor, at, state, ARGUMENTS[: libc.ARITIES[name]], reads=reads, only=True)
+        if name in libc.FINDERS:
+            state.registers[RAX] = values.shuffle(shown, [state.registers[RAX], *args[:2]]).named((at, RAX))
+        return shown
     elif streams.needs_more(name):
         args = [executor.machine.get(state, location) for location in ARGUMENTS]
         return call_unknown(executor, at, state) | streams.after_unknown(executor, at, state, args, name)
@@ -135,6 +143,15 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         _end_path(executor, state)
     executor.carried[at] = carried | result.labels
     return shown
+
+
+def call_back(executor: Executor, at: int, state: State, name: str, reads: bool) -> int:
+    """Let the function that an import runs fill what is passed on to it. Returns the labels that this shows."""
+    before = state.registers.copy()
+    passed = tuple(ARGUMENTS[position] for position in libc.CALLING_BACK[name])
+    learned = call_unknown(executor, at, state, passed, in_file=True, reads=reads, only=True)
+    state.registers = before
+    return 0 if name == "pthread_create" else learned  # the others branch on the function's result
 
 
 def call_system(executor: Executor, at: int, state: State, locations: tuple[int, ...]) -> int:

@@ -213,10 +213,16 @@ class Interpreter:
                 if (stored := self._return_address(state)) is not None:
                     self._steer(block, stored)
                     state = self.caller.leave_for_unknown_code(at, state)
+                self.executor.observed.pop((at, "unanalysed"), None)
+                if (top := self.machine.get(state, RSP).place) and top[0] == FRAME and top[1] > 0:
+                    self._give_up(at, "it returns past its caller, which is not followed")
                 self._exit(block, state, True)
             case Ending.UNDECODABLE:
-                self.executor.observed[at, "unanalysed"] = self.machine.memory.labels.of(Source("unknown"))
-                self.caller.notes[at] = "these bytes are not an instruction that can be followed"
+                self._give_up(at, "these bytes are not an instruction that can be followed")
+
+    def _give_up(self, at: int, why: str) -> None:
+        self.executor.observed[at, "unanalysed"] = self.machine.memory.labels.of(Source("unknown"))
+        self.caller.notes[at] = why
 
     def _return_address(self, state: State) -> Value | None:
         """What the function itself put on top of the stack, which makes a return a jump."""

@@ -63,12 +63,21 @@ _BY_NAME = {name: signature for signature, names in _SIGNATURES.items() for name
 ARITIES = {
     **dict.fromkeys(("system", "wait"), 1),
     **dict.fromkeys(("execv", "execvp", "getgroups", "setbuf"), 2),
-    **dict.fromkeys(("ioctl", "fcntl", "fcntl64", "execve", "waitpid", "poll", "strtok_r", "writev", "mempcpy"), 3),
-    **dict.fromkeys(("setvbuf", "qsort", "strftime", "getgrouplist", "pthread_create", "__mempcpy_chk"), 4),
-    **dict.fromkeys(("bsearch", "select", "iconv"), 5),
+    **dict.fromkeys(("ioctl", "fcntl", "fcntl64", "execve", "waitpid", "poll", "strtok_r", "writev"), 3),
+    **dict.fromkeys(("setvbuf", "qsort", "strftime", "getgrouplist", "pthread_create"), 4),
+    **dict.fromkeys(("bsearch", "qsort_r", "select", "iconv"), 5),
     "copy_file_range": 6,
 }
 """These are unknown code, but they have only so many arguments and no later call gives their pointers back."""
+FINDERS = ("strtok_r", "bsearch")
+"""Those among them whose result points into one of their first two arguments."""
+CALLING_BACK = {"qsort": (0,), "qsort_r": (0, 4), "bsearch": (0, 1), "pthread_create": (3,)}
+"""Those that run a function that they are handed, with the arguments that they pass on to it."""
+KEEPING_APART = {
+    *("pthread_once", "call_once", "pthread_key_create", "pthread_atfork", "__register_atfork", "on_exit"),
+    *("__cxa_throw", "__cxa_thread_atexit", "__cxa_thread_atexit_impl", "__libc_start_main"),
+}
+"""These are handed functions too, but nothing comes back from those through the call."""
 _BUFFERING = ("setbuf", "setvbuf")
 OPTION_PARSERS = {"getopt": 3, "__posix_getopt": 3, "getopt_long": 4, "getopt_long_only": 4}
 """These only reorder what they are handed, and set flags. The number of arguments that they read."""

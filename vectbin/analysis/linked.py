@@ -123,12 +123,28 @@ class Linked:
         return [at for at, slot in slots if slot.target is None and streams.reads_input(slot.symbol)]
 
     @cached_property
+    def _reading_stubs(self) -> list[int]:
+        program = self._program
+        users = (at for slot in self._reading_slots for at, _ in program.survey.slot_users.get(slot, ()))
+        starts = (start for at in users for start in (at, at - _ENDBR64))
+        return [start for start in starts if streams.reads_input(program.callee_at(start).name)]
+
+    def _holds(self, address: int) -> bool:
+        """Whether the low half of an address stands anywhere in the loaded file."""
+        image, pattern = self._program.image, (address & 0xFFFFFFFF).to_bytes(4, "little")
+        return any(
+            pattern in image.read(one.start, min(one.end - one.start, len(image.data))) for one in image.segments
+        )
+
+    @cached_property
     def _points_to_reader(self) -> bool:
         """Whether the file has the address of a function that reads as a value, other than that of `main`."""
         program, users = self._program, self._program.survey.slot_users
         taken = self.readers & program.survey.taken - self.library - set(program.image.initializers)
         if any(program.may_be_function(function) and program.name(function) != "main" for function in taken):
             return True
+        if program.image.fixed_address and any(self._holds(stub) for stub in self._reading_stubs):
+            return True  # such a program takes an import's PLT entry for its address
         if any(slot not in users or not all(calls for _, calls in users[slot]) for slot in self._reading_slots):
             return True
         # Without unwind entries or relocations, such a function only shows as code that no known function has.

@@ -15,6 +15,8 @@ _SCAN_LIMITS = {0xB8, 0xC0}
 """The fields with which the number parsers count the characters of a stream, which may stand for a string."""
 _SMALL = 32
 """In instructions."""
+_ERROR_TAIL = 64
+"""In bytes: the code that sets `errno`, which counts as part of a wrapper if nothing calls it."""
 
 
 def first_function(program: Program, start_up: int) -> int:
@@ -53,7 +55,7 @@ class Library:
         getters = (start for start in takers - parsers - self.models.keys() if self._returns_a_byte(start))
         self.models |= {start: "getc" if self._takes(start, RDI) else "getchar" for start in getters}
         self.models |= dict.fromkeys(underflows, "__uflow")
-        self.models |= {start: name for start in self._code if (name := glibc.wrapped(self._code[start]))}
+        self.models |= {start: name for start in self._code if (name := glibc.wrapped(self._code[start], _ERROR_TAIL))}
 
         wrappers = {start for start, name in self.models.items() if name == "syscall"}
         wrappers |= {start for start in self._above(wrappers) if len(self._code[start]) == 1}

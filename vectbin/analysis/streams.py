@@ -32,12 +32,12 @@ _SIGNATURES = {
     **_each("dv", "readv preadv preadv64 preadv2 preadv64v2 recvmsg recvmmsg"),
     **_each("bnns", "fread fread_unlocked _IO_fread"),
     **_each("b-nns", "__fread_chk __fread_unlocked_chk"),
-    **_each("bns", "fgets fgets_unlocked fgetws"),
+    **_each("bns", "fgets fgets_unlocked"),
     **_each("b-ns", "__fgets_chk __fgets_unlocked_chk"),
     **_each("b", "gets __gets_chk"),
     **_each("a-s", "getline"),
     **_each("a--s", "getdelim __getdelim"),
-    **_each("sbn", "_IO_sgetn _ZNSi4readEPcl _ZNSi8readsomeEPcl _ZNSi7getlineEPclc _ZNSi3getEPclc"),
+    **_each("sbn", "_IO_sgetn _ZNSi4readEPcl _ZNSi8readsomeEPcl _ZNSi7getlineEPcl _ZNSi7getlineEPclc _ZNSi3getEPclc"),
 }
 _BYTES = {
     **_each("s", "getc fgetc getc_unlocked fgetc_unlocked _IO_getc getw getwc fgetwc __uflow __underflow"),
@@ -109,6 +109,8 @@ def call(executor: Executor, at: int, state: State, name: str) -> Read | None:
             _fill_vectors(executor, at, state, arg, byte, indirectly="msg" in name)
     if name == "__underflow":  # the caller copies from the stream's buffer itself
         memory.store(state.objects, values.apply("add", args[0], memory.constants.immediate(8, 64)), 8, fresh, 0)
+    if name in _MAPPINGS and args[0].place != (NUMBER, 0):  # it may be put over an object that exists
+        fresh = values.join(fresh, args[0])._replace(name=None)
     if name in _MAPPINGS or name == "__underflow":
         block_moves.fill(executor, state, at, fresh, byte, length)
     result = values.unknown(read if name in _BYTES else 0, 64)

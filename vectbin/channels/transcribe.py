@@ -24,6 +24,7 @@ from vectbin.rewrite.stub import Refusal, old_address
 from vectbin.rewrite.tags import Tag
 
 _REPLACED: frozenset[Tag] = frozenset(["replaced"])
+_TIDYING: frozenset[Tag] = frozenset(["tidying"])
 _BIAS = 128
 """How far before a constant its address may point, to make the displacements from it shorter."""
 
@@ -105,7 +106,7 @@ class Transcriber:
 
     def _moves(self, mark: Mark, lines: list[Line]) -> None:
         if lines:
-            self._add(replace(mark, role="added", tags=frozenset()), [line.text() for line in lines], frozenset())
+            self._add(replace(mark, role="added", tags=frozenset()), [line.text() for line in lines], _TIDYING)
 
     def _add(self, mark: Mark, lines: list[str], tags: frozenset[Tag], lowered: int = 0) -> None:
         copy = self._copy

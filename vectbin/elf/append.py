@@ -30,7 +30,10 @@ class Appender:
         self._index: ProgramHeader | None = None
 
     def add_segment(self, name: str, address: int, flags: int, contents: bytes) -> None:
-        """Add a page-aligned segment, with a section over it so that strip keeps it."""
+        """Add a page-aligned segment, with a section over it so that strip keeps it.
+
+        Segments must come in the order of their addresses, which llvm-strip takes to be their order in the file.
+        """
         # The program headers may follow it, and they must be aligned.
         contents = contents.ljust(align(len(contents), 8), b"\xcc" if flags & elf.PF_X else b"\0")
         self._cover(name, elf.SHT_PROGBITS, self._load(address, flags, contents), 64)
@@ -88,7 +91,7 @@ class Appender:
         replaced = (elf.PT_PHDR, elf.PT_GNU_EH_FRAME) if self._index else (elf.PT_PHDR,)
         kept = [program for program in self._old.programs if program.type not in replaced]
         index = [self._index] if self._index else []
-        loads = sorted(self._loads, key=lambda load: load.address)
+        loads = self._loads.copy()
         size = (len(kept) + len(index) + len(loads) + 3) * _ENTRY_SIZE  # and its own PT_PHDR, PT_LOAD and PT_NOTE
 
         # GNU strip puts the table directly after the previous segment in the file, and can keep its address only

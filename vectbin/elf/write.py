@@ -16,20 +16,21 @@ __all__ = ["Addition", "CopiedFrame", "Layout", "build", "plan_layout"]
 
 def build(image: Image, layout: Layout, addition: Addition) -> bytes:
     _check(image, layout, addition)
-    code_section = len(image.headers.sections) or None  # the first that is added
+    sections = len(image.headers.sections)
+    code_section = sections + bool(addition.data_size) if sections else None
     edited, code = edit(image, addition, code_section), addition.code
     if addition.bindings:
         code = code.ljust(elf.align(len(code), 8), b"\xcc")
         edited, table = with_bindings(edited, addition.bindings, layout.code_address + len(code))
         code += table
     appender = Appender(edited)
+    if addition.data_size:
+        appender.add_segment(".vectbin.data", layout.data_address, elf.PF_R | elf.PF_W, bytes(addition.data_size))
     appender.add_segment(".vectbin.text", layout.code_address, elf.PF_R | elf.PF_X, code)
     if addition.frames:
         address = elf.align(layout.code_address + len(code))
         tables = encode_tables(image.frames, addition.frames, address, repeat_old=code_section is not None)
         appender.add_unwind_tables(address, tables)
-    if addition.data_size:
-        appender.add_segment(".vectbin.data", layout.data_address, elf.PF_R | elf.PF_W, bytes(addition.data_size))
     if code_section and addition.names:
         appender.add_symbols(code_section, _functions(layout, addition))
     return appender.finish(image.headers.trailer())

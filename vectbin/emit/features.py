@@ -30,7 +30,7 @@ def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]
                 continue
             if features <= _CHECKED[target]:
                 needed = True
-            elif "replaced" in mark.tags:
+            elif mark.tags & {"replaced", "tidying"}:
                 continue  # a replacement keeps to the extensions of the instruction that it stands for
             elif not features <= _features(_original(image, mark).code):  # a stub runs the program's own instruction
                 where = keys.address_of(mark.origin)

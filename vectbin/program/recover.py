@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from functools import cache, partial
 
-from iced_x86 import Mnemonic
+from iced_x86 import Mnemonic, Register
 
 from vectbin.elf.image import Image
 from vectbin.program.data_in_code import is_data
@@ -12,9 +12,10 @@ from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.jump_tables import JumpTables
 from vectbin.program.main import find_main
 from vectbin.program.operation import MAX_LENGTH, Flow, Operation
-from vectbin.program.setjmp import saves_context
+from vectbin.program.return_address import saves_context
 from vectbin.program.survey import Survey
 from vectbin.program.switches import Switches
+from vectbin.program.thunks import plain_form
 
 _NEVER_RETURN = {
     **dict.fromkeys(
@@ -56,6 +57,7 @@ class Program:
         self.survey = Survey(image)
         self.proposals = proposals or JumpTables(image)
         self._operations: dict[int, Operation] = {}
+        self._thunks: set[int] = set()
         self._functions: dict[int, Function] = {}
         self._recovering: set[int] = set()
         self.taken_for_data: set[int] = set()
@@ -78,7 +80,9 @@ class Program:
         if address not in self._operations:
             segment = self.image.segment_at(address)
             code = self.image.read(address, MAX_LENGTH) if segment and segment.executable else b""
-            self._operations[address] = Operation(address, code)
+            if plain := plain_form(self.image, address, code):
+                self._thunks.add(address)
+            self._operations[address] = Operation(address, plain or code)
         return self._operations[address]
 
     def function(self, address: int) -> Function:
@@ -112,7 +116,8 @@ class Program:
         first = self.operation(address)
         if first.instruction.mnemonic == Mnemonic.ENDBR64:
             first = self.operation(first.end)
-        through_slot = self._slot_callee(first) if first.flow is Flow.INDIRECT_JUMP else None
+        is_stub = first.flow is Flow.INDIRECT_JUMP or self._jumps_by_thunk(first)
+        through_slot = self._slot_callee(first) if is_stub else None
         return through_slot if through_slot and address not in self.exports else Callee(address)
 
     def is_function_start(self, address: int) -> bool:
@@ -139,6 +144,14 @@ class Program:
         if is_data(self.survey, self.function(address)):
             self.taken_for_data.add(address)
         return address not in self.taken_for_data
+
+    def _jumps_by_thunk(self, load: Operation) -> bool:
+        """Whether it starts a PLT entry that loads `r11` and has a retpoline jump there."""
+        if load.instruction.op0_register != Register.R11 or load.instruction.mnemonic != Mnemonic.MOV:
+            return False
+        after = self.operation(load.end)
+        after = self.operation(after.target) if after.flow is Flow.JUMP and after.target else after
+        return after.address in self._thunks and after.instruction.op0_register == Register.R11
 
     def _slot_callee(self, operation: Operation) -> Callee | None:
         """The target of a jump or call through a slot that the loader binds to a symbol."""
@@ -212,6 +225,9 @@ class Program:
         return block
 
     def _begins_other_function(self, address: int) -> bool:
+        """A retpoline counts as one, so that a copy goes on to the original's and does not lose it."""
+        if self.operation(address).address in self._thunks:
+            return True
         known = address in self._starts or address in self.survey.jumps
         return known and self.is_function_start(address)
 

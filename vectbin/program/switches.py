@@ -52,7 +52,8 @@ class Switches:
         # Compilers point the cases that cannot happen at the function's end.
         found = [target for target in found if frame is None or target != frame.end]
         cases = list(takewhile(lambda target: self.may_be_case(frame, target), found))
-        if not cases or (guarded and cases != found):
+        # Only what is not an instruction shows where a table ends. Anything else might be one more case.
+        if not cases or (cases != found and (guarded or self._is_instruction(found[len(cases)]))):
             return set()
         self.read.add(block.operations[-1].address)
         return set(cases)
@@ -76,13 +77,29 @@ class Switches:
 
     def may_be_case(self, own: Frame | None, target: int) -> bool:
         frame = self.image.frames.at(target)
+        is_near = frame is own or (frame is not None and self._may_be_cold_part(frame, own))
+        return is_near and self._is_instruction(target)
+
+    def _may_be_cold_part(self, frame: Frame, own: Frame | None) -> bool:
+        """That of a function with no stack frame starts as a function does, but nothing else leads to it."""
+        start, survey = frame.start, self.survey
+        if not self._is_function_start(start):
+            return True
+        is_named = start in survey.calls or start in survey.taken or start in self._exports
+        return not is_named and all(self.image.frames.at(jump) in (own, frame) for jump in survey.jumps.get(start, ()))
+
+    @cached_property
+    def _exports(self) -> set[int]:
+        return {symbol.address for symbol in self.image.symbols if symbol.exported}
+
+    def _is_instruction(self, address: int) -> bool:
+        frame = self.image.frames.at(address)
         if frame is None:
-            return own is None and self.survey.is_code(target)
+            return self.survey.is_code(address)
         if frame.start not in self._boundaries:
             code = self.image.read(frame.start, frame.end - frame.start)
             self._boundaries[frame.start] = {instruction.ip for instruction in Decoder(64, code, ip=frame.start)}
-        is_near = frame is own or not self._is_function_start(frame.start)  # the function's cold part
-        return is_near and target in self._boundaries[frame.start]
+        return address in self._boundaries[frame.start]
 
 
 def _guarded_count(source: Block, block: Block) -> int:

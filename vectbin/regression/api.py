@@ -110,12 +110,11 @@ def _folder(name: StrPath) -> Path:
 
 
 def _with_unrun(entry: Entry, result: FileResult) -> FileResult:
-    """As in `verify`, a file that was never run has not passed."""
     if not (result.unrun and entry.must_run):
         return result
     remedies = (
         'use another CPU, or add "sse2" to its targets',
-        "or set 'must_run = false' to compare only its sites and size",
+        "or drop 'must_run' to compare only its sites and size",
     )
     item = Item("run", "error", "nothing was tested, since this CPU lacks all of its targets", remedies)
     return replace(result, items=(*result.items, item))

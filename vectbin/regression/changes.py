@@ -11,15 +11,18 @@ from vectbin.text import count
 
 Named = Callable[[str], list[str]]
 """The fingerprints of the new build's functions of a name."""
+_ROUNDING_BYTES = 8192
+"""A few more bytes can cost a small file two more pages."""
 
 
-def changes(entry: Entry, old: Snapshot | None, new: Snapshot, named: Named) -> Iterator[Item]:
+def changes(entry: Entry, old: Snapshot | None, new: Snapshot, named: Named, original_bytes: int) -> Iterator[Item]:
     if old is None:
         remaining = [f"remaining: {_name(site)}" for site in new.sites if site.status == "remaining"]
         yield Item("baseline", "changed", "there is none for this file yet", tuple(remaining))
         return
     yield _sites(old, new, entry.track_hardened, named)
-    yield _ratios("size", {"size": old.size}, {"size": new.size}, entry.size_tolerance, "the original's {}")
+    tolerance = max(entry.size_tolerance, 1 + _ROUNDING_BYTES / (old.size * original_bytes))
+    yield _ratios("size", {"size": old.size}, {"size": new.size}, tolerance, "the original's {}")
     tolerance = entry.slowdown_tolerance
     if new.instructions:
         yield _ratios("slowdown", old.instructions, new.instructions, tolerance, "the instructions on {}")

@@ -162,7 +162,7 @@ def _entry(values: _Values, folder: Path) -> Entry:
         timing=bool(values.get("timing", bool)),
         timeout=values.number("timeout", TIMEOUT, 0.001),
         checks=list(map(_check, values.tables("check"))),
-        must_run=values.get("must_run", bool) is not False,
+        must_run=values.get("must_run", bool) is True,
         max_remaining=values.get("max_remaining", int),
         track_hardened=track != "remaining",
         slowdown_tolerance=values.number("slowdown_tolerance", 1.25, 1),

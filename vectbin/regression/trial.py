@@ -108,7 +108,7 @@ class _Trial:
         self.stage = "baseline"
         prints = Fingerprints(Program(original))
         now = self._snapshot(original, hardened, report, prints)
-        yield from changes(entry, old, now, prints.named)
+        yield from changes(entry, old, now, prints.named, len(original.data))
         # What this machine could not measure stays as it was.
         kept = old or now
         self.snapshot = replace(now, instructions=kept.instructions | now.instructions, times=kept.times | now.times)

@@ -3,8 +3,6 @@
 from functools import reduce
 from operator import or_
 
-from iced_x86 import Mnemonic
-
 from vectbin.analysis.imports import BLOCK_MOVES
 from vectbin.program import registers
 from vectbin.program.function import Block, Ending, Function, Outcome
@@ -18,8 +16,7 @@ def passing_uppers(function: Function) -> dict[int, int]:
 
     It has only those that the function clears elsewhere, since a decoy run of that instruction would destroy them.
     """
-    writers = (op for op in function.operations() if op.instruction.mnemonic != Mnemonic.VZEROUPPER)
-    cleared = reduce(or_, (operation.access.writes for operation in writers), 0) & _ARGUMENTS
+    cleared = reduce(or_, map(_replaced_in, function.blocks.values()), 0)
     if not cleared:
         return {}
     arrived, wanted = _arrived(function), _wanted(function)
@@ -38,7 +35,9 @@ def _arrived(function: Function) -> dict[int, int]:
     while pending:
         block = function.blocks[pending.pop()]
         left = arrived[block.address] & ~_replaced_in(block)
-        left = _RESULT if block.ending is Ending.CALL and _may_take_vectors(block) else left
+        if block.ending is Ending.CALL and _may_take_vectors(block):
+            # A compiler keeps values across a call of a function that it has seen leave them alone.
+            left = _RESULT | left * bool(block.callee and block.callee.address)
         for successor in block.edges:
             if left & ~arrived[successor]:
                 arrived[successor] |= left

@@ -20,12 +20,14 @@ Tag = Literal[
     "blinding",
     "emptied",
     "pruned",
+    "tidying",
 ]
 """A load with a secret mask; a guard's branch and its fallback load; the test that a path past a limit is a decoy;
 a packed store with a secret mask; a gather and a scatter with secret indices. Their masks must still be public.
 
 The others are for the instruction-level channels: what takes an instruction's place, and its first stretch; the part
-of that which only blinds; a block operation whose work was done by blinded stores; an instruction shown to be safe.
+of that which only blinds; a block operation whose work was done by blinded stores; an instruction shown to be safe;
+what parks, restores and wipes the scratch registers of the replacements in its block.
 """
 
 _PACKED_STORES = (Mnemonic.VMOVDQU8, Mnemonic.VMOVDQU32)

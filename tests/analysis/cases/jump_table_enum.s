@@ -16,8 +16,8 @@ function f
     ret
 endf
 
-private other
-    nop
+function other
+    lea rcx, [rip + next]
 3:
     movzx eax, byte ptr [rdi]
     mov r11b, [r8 + rax]
@@ -26,6 +26,7 @@ endf
 
 .section .rodata
 table: .long 1b - table, 2b - table
+next:
 .rept 254
 .long 3b - table
 .endr
