@@ -61,6 +61,7 @@ CHANNELS = {
     "silent": (BYTE + "mov byte ptr [rsi], 0; mov [rsi], al", "silent store"),
     "silent_push": ("mov qword ptr [rsp - 8], 0; push [rdi]; pop rax", "silent store"),
     "silent_vector": ("movdqu xmm0, [rdi]; movdqu [rsi], xmm0", "silent store"),
+    "silent_over_a_result": ("mov rax, [rdi]; lea rax, [rax + 5]; mov [rsi], rax", "silent store"),
     "never_silent": ("movzx eax, byte ptr [rdi]; lea eax, [rax + 1]; mov dword ptr [rsi], 0; mov [rsi], eax", None),
     "trivial_addend": ("mov eax, 5; add eax, [rdi]", "trivial operand"),
     "trivial_high_byte": (

@@ -55,13 +55,13 @@ def test_one_wrong_table_entry_fails(original, best_target, tmp_path, capsys):
 
 def test_one_site_put_back_fails(original, hardened, best_target, tmp_path):
     old, new = load(original), load(hardened)
-    site = next(site for site in read_record(new).hardened_sites(best_target[0]) if site.function == "two_lookups")
+    site = next(site for site in read_record(new).hardened_sites(best_target[0]) if site.function == "encrypt")
     start, end = site.ranges[0][0], site.ranges[-1][1]
     instruction = old.read(site.address, Decoder(64, old.read(site.address, 15)).decode().len)
     data, at = bytearray(new.data), new.headers.offset_of(start)
     data[at : at + end - start] = instruction.ljust(end - start, b"\x90")
     (tmp_path / "put-back.so").write_bytes(data)
-    report = vectbin.verify(original, tmp_path / "put-back.so", functions=["two_lookups"])
+    report = vectbin.verify(original, tmp_path / "put-back.so", functions=["encrypt"])
     (check,) = report.checks
     assert (report.exit_status, check.difference) == (1, None)
     assert [(leak.channel, leak.address, leak.origin) for leak in check.leaks] == [("load", start, site.address)]

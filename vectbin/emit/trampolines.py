@@ -12,7 +12,7 @@ from vectbin.errors import InternalError
 from vectbin.program.function import Ending, Function
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
-from vectbin.program.return_address import takes_return_address
+from vectbin.program.return_address import tie_to_place
 from vectbin.program.runtimes import Runtimes
 from vectbin.rewrite.stub import Refusal
 
@@ -50,9 +50,8 @@ class Trampolines:
         """Raises Refusal."""
         if objection := self._runtimes.objection(function.address):
             raise Refusal(objection)
-        called = (block.callee for block in function.blocks.values() if block.ending is Ending.CALL)
-        if any(one and one.address and takes_return_address(self.program.operation, one.address) for one in called):
-            raise Refusal("the function reads its own address from the stack, through a callee")
+        if tie := tie_to_place(self.program.operation, function):
+            raise Refusal(f"the function {tie}")
         first = self.program.operation(function.address)
         start = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
         if self._can_overwrite(function, start, _LONG_JUMP):

@@ -12,7 +12,7 @@ from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.jump_tables import JumpTables
 from vectbin.program.main import find_main
 from vectbin.program.operation import MAX_LENGTH, Flow, Operation
-from vectbin.program.return_address import saves_context
+from vectbin.program.return_address import drops_return_address, saves_context
 from vectbin.program.survey import Survey
 from vectbin.program.switches import Switches
 from vectbin.program.thunks import plain_form
@@ -239,6 +239,9 @@ class Program:
         if block.callee and block.callee.address and self._saves_context(block.callee.address):
             block.callee = Callee(name="setjmp")  # the analysis knows by name what returns twice
         block.outcome = self._outcome(block.callee)
+        is_trap_next = self.operation(call.end).flow is Flow.TRAP
+        if is_trap_next and call.target and drops_return_address(self.operation, call.target):
+            block.outcome = Outcome.LEAVES  # the trap is never reached, so this is no path that only aborts
         frame = self.image.frames.at(call.address)
         block.landing_pad = frame.landing_pad(call.address) if frame else None
         if block.outcome is Outcome.RETURNS:

@@ -7,7 +7,7 @@ from vectbin.policy.write import quoted
 from vectbin.verification import places, results, timing
 from vectbin.verification.bulk import Bulk, SideFailed
 from vectbin.verification.failure import Failure, Stop, TooLong
-from vectbin.verification.inputs import Inputs, Pointer, describe, has_secret, name, secret_name
+from vectbin.verification.inputs import FILE_DATA, Inputs, Pointer, Span, describe, has_secret, name, secret_name
 from vectbin.verification.model import Check, Finished, Timing
 from vectbin.verification.search import Attempt
 from vectbin.verification.settings import Returns
@@ -37,7 +37,9 @@ class _Traces:
     reached: set[int] = field(default_factory=set)
 
 
-def check_call(call: Call, original: Subject, hardened: Subject, target: str | None, timed: bool) -> Finished:
+def check_call(
+    call: Call, original: Subject, hardened: Subject, target: str | None, timed: bool, silent_stores: bool
+) -> Finished:
     check = Check(call.name, target, tuple(describe(choice.inputs) for choice in call.choices))
     before, after = _Traces(), _Traces()
     try:
@@ -50,6 +52,9 @@ def check_call(call: Call, original: Subject, hardened: Subject, target: str | N
                 check = replace(check, results_compared=check.results_compared + compared)
                 _trace(call, choice.inputs, old, before, is_original=True)
                 _trace(call, choice.inputs, new, after, is_original=False)
+                if silent_stores and (settled := _with_results_in_place(call, choice.inputs, old)):
+                    _trace(call, settled, old, before, is_original=True)
+                    _trace(call, settled, new, after, is_original=False)
                 if timed and choice is call.choices[0]:
                     check = replace(check, timing=_time(call, choice.inputs, old, new))
         if call.sites and not call.sites & before.reached:
@@ -122,6 +127,25 @@ def _trace(call: Call, inputs: Inputs, subject: Subject, found: _Traces, is_orig
     except Failure as failure:
         raise (_original_failed if is_original else _hardened_failed)(call, inputs, subject, failure, secret) from None
     found.leaky += leaky
+
+
+def _with_results_in_place(call: Call, inputs: Inputs, original: Subject) -> Inputs | None:
+    """The same, but the public buffers already hold what the first secret leaves there, so its stores are silent.
+
+    None if the secret reaches no such buffer, or if the original does not take those bytes.
+    """
+    try:
+        with original.fork() as copy:
+            first, other = (copy.run(call.function, inputs, secret).buffers for secret in (0, _SECRETS - 2))
+            taken = {span.buffer for span in (*inputs.secret, *inputs.ranges, *inputs.values)}
+            filled = (path for path in first.keys() - taken - {FILE_DATA} if first[path] != other[path])
+            values = {Span(path, 0, len(first[path])): first[path] for path in filled}
+            settled = replace(inputs, values={**inputs.values, **values})
+            for secret in range(_SECRETS if values else 0):
+                copy.run(call.function, settled, secret)
+    except Failure:
+        return None
+    return settled if values else None
 
 
 def _time(call: Call, inputs: Inputs, old: Subject, new: Subject) -> Timing:

@@ -53,6 +53,8 @@ class Pair:
             notes.append("No secret was named, so the policy is the one recorded in the hardened file.")
         if record and (missing := _missing_flags(record.options.channels, channels)):
             notes.append(f"The file was hardened with {missing}. Give verify the same to observe those channels.")
+        if record and (unclosed := _missing_flags(channels, record.options.channels)):
+            notes.append(f"The file was hardened without {unclosed}, so it may leak there on other inputs.")
 
         settings = read_settings(request.verify, old)
         if command is not None:
@@ -74,10 +76,10 @@ class Pair:
         return targets_of(self.hardened.data)
 
 
-def _missing_flags(closed: Channels, observed: Channels) -> str:
+def _missing_flags(wanted: Channels, present: Channels) -> str:
     flags = {
-        f"--doit --doit-revision {closed.doit}": closed.doit and not observed.doit,
-        "--silent-stores": closed.silent_stores and not observed.silent_stores,
-        "--comp-simp": closed.comp_simp and not observed.comp_simp,
+        f"--doit --doit-revision {wanted.doit}": wanted.doit and not present.doit,
+        "--silent-stores": wanted.silent_stores and not present.silent_stores,
+        "--comp-simp": wanted.comp_simp and not present.comp_simp,
     }
     return " ".join(flag for flag, is_missing in flags.items() if is_missing)

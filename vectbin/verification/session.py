@@ -144,7 +144,7 @@ class Session:
                     uncalled.append(name)
                     continue
                 for target, hardened in subjects.items():
-                    yield check_call(call, original, hardened, target, self._timed)
+                    yield check_call(call, original, hardened, target, self._timed, self._pair.channels.silent_stores)
 
         if uncalled:
             what = count(len(uncalled), "entry point")

@@ -11,6 +11,7 @@ from vectbin.program.encode import encode
 from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.operation import Operation
 from vectbin.program.recover import Program
+from vectbin.program.return_address import tie_to_place
 from vectbin.program.structure import EXIT
 from vectbin.rewrite.branches.choices import Fork
 from vectbin.rewrite.branches.region import NOP, Region
@@ -225,6 +226,8 @@ class Inliner:
         function = self.program.function(callee.address)
         if function.outcome is Outcome.LEAVES:
             raise Refusal(f"the call of {function.name} at {at:#x} never returns, so it cannot be a decoy")
+        if tie := tie_to_place(self.program.operation, function):
+            raise Refusal(f"{function.name}, which is called at {at:#x}, {tie}")
         if instance.stack.count(function.address) >= self._depth:
             trap = self._abort(instance, at, runs=False)
             self._region.too_deep.add(trap)

@@ -1,4 +1,4 @@
-"""Code that was built against Spectre returns and jumps by way of a call."""
+"""Code that returns and jumps by way of a call, as against Spectre, or that looks at its return addresses."""
 
 import pytest
 
@@ -46,7 +46,26 @@ def test_a_copy_still_returns_through_its_retpoline(tmp_path):
     assert f"jmp file+{retpoline:#x}" in listing.read_text()
 
 
-def test_any_other_return_past_the_caller_is_reported(tmp_path):
-    source = build.asm_function("f", "call 2f; 1: jmp 1b; 2: nop; pop rcx; ret")
+@pytest.mark.parametrize("rest", ["1: jmp 1b; 2: nop; pop rcx", "ud2; 2: add rsp, 8; nop"])
+def test_any_other_return_past_the_caller_is_reported(rest, tmp_path):
+    source = build.asm_function("f", f"call 2f; {rest}; ret")
     (site,) = vectbin.scan(build.shared_library(tmp_path / "a.so", source, language="asm"), secrets=["f:arg0"]).sites
     assert (site.kind, "returns past its caller" in site.reason) == ("unanalysed", True)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flag", "reason"),
+    [
+        ("clang", "-mspeculative-load-hardening", "checks where its calls return"),
+        ("gcc", "-fsplit-stack", "split stacks"),
+    ],
+)
+def test_a_function_that_relies_on_its_return_addresses_is_not_copied(compiler, flag, reason, tmp_path):
+    source = """
+    __attribute__((noinline)) int next(int x) { volatile char room[16384]; room[x] = x; return room[x] + 1; }
+    __attribute__((noinline)) int f(const unsigned char *k, int n) { int x = 90 / *k; return x + next(n); }
+    int main(int n) { return f((const unsigned char *)"\\3", n); }"""
+    original = build.program(tmp_path / "a", source, compiler=compiler, flags=["-O2", "-w", "-rdynamic", flag])
+    report = vectbin.harden(original, secrets=["f:arg0[0:1]"], targets=["sse2"])
+    assert any(reason in site.reason for site in report.remaining if site.kind == "division")
+    assert run_native([report.output]).returncode == 32
