@@ -120,6 +120,7 @@ def test_control_flow(name: str, tmp_path: Path, run_avx512: Runner) -> None:
     [
         ("call 1f; 1: pop rcx; ret", "reads its own address"),
         ("call 1f; ret; 1: mov rcx, [rsp]; ret", "reads its own address"),
+        ("test esi, esi; jz 2f; 1: ret; 2: call 3f; ret; jmp 1b; 3: ret", "split stacks"),
         ("test esi, esi; jz 1f; .byte 6; 1: ret", "cannot be decoded"),
         (
             "and esi, 1; lea rdx, [rip+cases]; cmp ecx, 5; jmp [rdx+rsi*8]; 1: adc eax, 0; 2: ret;"
@@ -127,7 +128,7 @@ def test_control_flow(name: str, tmp_path: Path, run_avx512: Runner) -> None:
             "flags are live",
         ),
     ],
-    ids=["own address", "own address from a callee", "bad bytes", "flags across a jump table"],
+    ids=["own address", "own address from a callee", "split stack", "bad bytes", "flags across a jump table"],
 )
 def test_what_cannot_be_copied_remains(ending: str, reason: str, tmp_path: Path) -> None:
     pair = harden(asm_library(tmp_path, asm_function("f", f"{LOOKUP}; {ending}")))

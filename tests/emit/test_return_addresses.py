@@ -53,19 +53,12 @@ def test_any_other_return_past_the_caller_is_reported(rest, tmp_path):
     assert (site.kind, "returns past its caller" in site.reason) == ("unanalysed", True)
 
 
-@pytest.mark.parametrize(
-    ("compiler", "flag", "reason"),
-    [
-        ("clang", "-mspeculative-load-hardening", "checks where its calls return"),
-        ("gcc", "-fsplit-stack", "split stacks"),
-    ],
-)
-def test_a_function_that_relies_on_its_return_addresses_is_not_copied(compiler, flag, reason, tmp_path):
-    source = """
-    __attribute__((noinline)) int next(int x) { volatile char room[16384]; room[x] = x; return room[x] + 1; }
+def test_a_function_that_checks_where_its_calls_return_is_not_copied(tmp_path):
+    source = """__attribute__((noinline)) int next(int x) { return x + 1; }
     __attribute__((noinline)) int f(const unsigned char *k, int n) { int x = 90 / *k; return x + next(n); }
-    int main(int n) { return f((const unsigned char *)"\\3", n); }"""
-    original = build.program(tmp_path / "a", source, compiler=compiler, flags=["-O2", "-w", "-rdynamic", flag])
+    int main(int n, char **words) { return f((const unsigned char *)"\\3", n); }"""
+    flags = ["-O2", "-w", "-rdynamic", "-mspeculative-load-hardening"]
+    original = build.program(tmp_path / "a", source, compiler="clang", flags=flags)
     report = vectbin.harden(original, secrets=["f:arg0[0:1]"], targets=["sse2"])
-    assert any(reason in site.reason for site in report.remaining if site.kind == "division")
+    assert any("checks where its calls return" in site.reason for site in report.remaining)
     assert run_native([report.output]).returncode == 32

@@ -29,7 +29,7 @@ def tie_to_place(operation_at: Callable[[int], Operation], function: Function) -
     for block in (block for block in function.blocks.values() if block.ending is Ending.CALL):
         if block.callee and block.callee.address and _takes_return_address(operation_at, block.callee.address):
             return "reads its own address from the stack, through a callee"
-        if any(_LAST_RETURN in map(_stack_read, function.blocks[after].operations) for after in block.successors):
+        if any(_LAST_RETURN in map(_stack_read, _opening(operation_at, after)) for after in block.successors):
             return "checks where its calls return to, as under speculative load hardening"
         if _is_resumed_past_return(operation_at, function, block):
             return "has a callee resume it past a return, as with split stacks"
