@@ -15,7 +15,7 @@ from vectbin import destinations
 from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.errors import InputError
 from vectbin.job import Job
-from vectbin.options import TARGETS, Channels, Options, Strategy, ordered_targets
+from vectbin.options import DEFAULT_TARGETS, Channels, Options, Strategy, ordered_targets
 from vectbin.report.delivery import Delivery, Parcel, write_all
 from vectbin.report.model import Report
 
@@ -25,10 +25,11 @@ def scan(
     *,
     functions: Iterable[str] = (),
     secrets: Iterable[str] = (),
+    owned: Iterable[str] = (),
     policy: StrPath | None = None,
     strategy: Strategy = "auto",
     batch: bool = True,
-    targets: Iterable[str] = TARGETS[:1],
+    targets: Iterable[str] = DEFAULT_TARGETS,
     doit: bool = False,
     doit_revision: int | None = None,
     silent_stores: bool = False,
@@ -45,7 +46,7 @@ def scan(
     """
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     options = Options(strategy, batch, ordered_targets(targets), channels)
-    job = Job.load(file, functions, secrets, policy, options, debug_file)
+    job = Job.load(file, functions, secrets, owned, policy, options, debug_file)
     delivery = Delivery({"input": file, "policy": policy, "debug file": debug_file})
     delivery.claim_reports(report)
 
@@ -68,10 +69,11 @@ def harden(
     *,
     functions: Iterable[str] = (),
     secrets: Iterable[str] = (),
+    owned: Iterable[str] = (),
     policy: StrPath | None = None,
     strategy: Strategy = "auto",
     batch: bool = True,
-    targets: Iterable[str] = TARGETS[:1],
+    targets: Iterable[str] = DEFAULT_TARGETS,
     doit: bool = False,
     doit_revision: int | None = None,
     silent_stores: bool = False,
@@ -87,7 +89,7 @@ def harden(
     """
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     options = Options(strategy, batch, ordered_targets(targets), channels)
-    job = Job.load(file, functions, secrets, policy, options, debug_file)
+    job = Job.load(file, functions, secrets, owned, policy, options, debug_file)
     if job.image.hardened:
         raise InputError(f"{os.fspath(file)} is already hardened; run harden on the original file")
     if output is None:

@@ -1,7 +1,7 @@
 """The kinds of argument that all of the API's functions take."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 StrPath = str | os.PathLike[str]
 Progress = Callable[[str, int, int], None]
@@ -10,3 +10,10 @@ Progress = Callable[[str, int, int], None]
 
 def quiet(stage: str, done: int, total: int) -> None:
     """The progress of a caller who asked for none."""
+
+
+def strings(name: str, values: Iterable[str]) -> tuple[str, ...]:
+    """For the keyword `name`. One string would pass for a list of its letters."""
+    if isinstance(values, str):
+        raise TypeError(f"{name} takes a list of strings, not one string")
+    return tuple(values)

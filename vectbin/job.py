@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vectbin.arguments import StrPath
+from vectbin.arguments import StrPath, strings
 from vectbin.errors import InputError
 from vectbin.options import Options
 from vectbin.policy.file import read_policy
@@ -44,17 +44,16 @@ class Job:
         file: StrPath,
         functions: Iterable[str],
         secrets: Iterable[str],
+        owned: Iterable[str],
         policy: StrPath | None,
         options: Options,
         debug_file: StrPath | None = None,
     ) -> Job:
-        if isinstance(functions, str) or isinstance(secrets, str):
-            raise TypeError("functions and secrets take a list of strings, not one string")
         for role, path in (("policy", policy), ("input", file), ("debug file", debug_file)):
             if path is not None and not os.fspath(path):
                 raise InputError(f"the {role} path is empty")
-        given = Request(tuple(functions), tuple(secrets))
-        request = from_options(given.functions, given.secrets)
+        given = Request(strings("functions", functions), strings("secrets", secrets), strings("owned", owned))
+        request = from_options(given.functions, given.secrets, given.owned)
         if policy is not None:
             request += read_policy(Path(policy))
             given = replace(given, file=os.fspath(policy), sha256=request.sha256)

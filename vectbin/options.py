@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from vectbin.arguments import strings
 from vectbin.errors import InputError
 
 Strategy = Literal["auto", "packed", "gather"]
@@ -11,6 +12,7 @@ STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 Target = Literal["avx512", "avx2", "sse2"]
 TARGETS: tuple[Target, ...] = get_args(Target)
 """The best first."""
+DEFAULT_TARGETS: tuple[Target, ...] = ("avx512", "avx2")
 DOIT_REVISIONS = (2022, 2026)
 
 
@@ -37,9 +39,7 @@ class Channels:
 
 
 def ordered_targets(names: Iterable[str]) -> tuple[Target, ...]:
-    if isinstance(names, str):
-        raise TypeError("targets takes a list of strings, not one string")
-    wanted = list(names)
+    wanted = strings("targets", names)
     for name in wanted or [""]:
         if name not in TARGETS:
             raise InputError(f"unknown target '{name}'; choose from {', '.join(TARGETS)}")
@@ -51,7 +51,7 @@ class Options:
     strategy: Strategy = "auto"
     batch: bool = True
     """Whether independent accesses to one object may share a sweep."""
-    targets: tuple[Target, ...] = TARGETS[:1]
+    targets: tuple[Target, ...] = DEFAULT_TARGETS
     """The best first."""
     channels: Channels = field(default_factory=Channels)
 

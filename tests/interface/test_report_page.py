@@ -57,7 +57,7 @@ def test_thousands_of_sites_whose_names_are_markup(tab, built_library):
     texts = {
         "warnings": (MARKUP,),
         "entry_points": (MARKUP,),
-        "policy": Request((MARKUP,), (MARKUP,), MARKUP, text=MARKUP),
+        "policy": Request((MARKUP,), (MARKUP,), (MARKUP,), MARKUP, text=MARKUP),
     }
     tab.show(to_html(replace(report, sites=sites, **texts), Listings(built_library.read_bytes())))
 

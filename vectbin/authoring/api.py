@@ -19,6 +19,7 @@ def infer_policy(
     *,
     functions: Iterable[str] = (),
     secrets: Iterable[str] = (),
+    owned: Iterable[str] = (),
     policy: StrPath | None = None,
     progress: Progress | None = None,
 ) -> str:
@@ -26,9 +27,7 @@ def infer_policy(
 
     It is also written to `output`, if that is given. Raises InputError or InternalError, and then writes nothing.
     """
-    if isinstance(functions, str) or isinstance(secrets, str):
-        raise TypeError("functions and secrets take a list of strings, not one string")
-    request = from_options(functions, secrets)
+    request = from_options(functions, secrets, owned)
     if policy is not None:
         request += read_policy(_path("policy", policy))
     destination = _claim(output, input=file, policy=policy)

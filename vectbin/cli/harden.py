@@ -5,8 +5,9 @@ import argparse
 import vectbin
 from vectbin.cli import parsing
 from vectbin.cli.terminal import progress_line, show
-from vectbin.options import STRATEGIES, TARGETS
+from vectbin.options import DEFAULT_TARGETS, STRATEGIES, TARGETS
 
+_TARGETS = ",".join(DEFAULT_TARGETS)
 _REPORT = "write every site and assumption to FILE.json, FILE.sarif or FILE.html; repeatable"
 
 
@@ -23,7 +24,7 @@ def register(commands: parsing.Commands) -> None:
         parsing.add_policy_options(command)
         add("--strategy", choices=STRATEGIES, default="auto", help="how to sweep; packed and gather are VeCT's")
         add("--no-batch", dest="batch", action="store_false", help="give every access a sweep of its own")
-        add("--target", default=TARGETS[0], metavar="LIST", help=f"any of {','.join(TARGETS)}; default {TARGETS[0]}")
+        add("--target", default=_TARGETS, metavar="LIST", help=f"any of {','.join(TARGETS)}; default {_TARGETS}")
         parsing.add_channel_options(command, "remove" if name == "harden" else "find")
         add("--report", action="append", default=[], metavar="FILE", help=_REPORT)
         if name == "harden":
@@ -36,9 +37,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
     with progress_line() as progress:
         shared = {
-            "functions": arguments.function,
-            "secrets": arguments.secret,
-            "policy": parsing.policy_file(arguments),
+            **parsing.policy_options(arguments),
             "strategy": arguments.strategy,
             "batch": arguments.batch,
             "targets": arguments.target.split(","),
@@ -57,11 +56,11 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _repeated_options(arguments: argparse.Namespace) -> list[str]:
     words: list[str] = []
-    for name in ("function", "secret", "policy"):
+    for name in ("function", "secret", "owned", "policy"):
         for value in getattr(arguments, name):
             words += [f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value]
     words += ["--strategy", arguments.strategy] * (arguments.strategy != "auto")
-    words += ["--target", arguments.target] * (arguments.target != TARGETS[0])
+    words += ["--target", arguments.target] * (arguments.target != _TARGETS)
     for name, value in parsing.channel_options(arguments).items():
         flag = f"--{name.replace('_', '-')}"
         words += [flag] if value is True else [flag, str(value)] if value else []

@@ -26,6 +26,9 @@ what is secret:
   --secret F:argN            the argument's value
   --secret 'F:argN[LO:HI]'   the bytes it points to, from LO up to but not including HI
   --secret 'F:argN[:]'       the bytes it points to, of unknown length
+
+  --owned 'F:argN[LO:HI]' asserts that those bytes are writable, and that no other thread or
+  signal handler uses them while F runs. Unlike --secret, it can break the output if it is wrong.
 """
 
 
@@ -55,13 +58,16 @@ def add_policy_options(command: Parser) -> None:
     add = command.add_argument
     add("--function", action="append", default=[], metavar="F", help="an entry point to infer from; repeatable")
     add("--secret", action="append", default=[], metavar="F:argN", help="a secret, as below; repeatable")
+    add("--owned", action="append", default=[], metavar="PLACE", help="bytes that may be rewritten; repeatable")
     add("--policy", action="append", default=[], metavar="FILE.toml", help="a policy file; options add to it")
 
 
-def policy_file(arguments: argparse.Namespace) -> str | None:
+def policy_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options of `add_policy_options`, as the API's keyword arguments."""
     if len(arguments.policy) > 1:
         raise InputError("--policy can be given only once; merge the files")
-    return next(iter(arguments.policy), None)
+    policy = next(iter(arguments.policy), None)
+    return {"functions": arguments.function, "secrets": arguments.secret, "owned": arguments.owned, "policy": policy}
 
 
 def add_channel_options(command: Parser, verb: str) -> None:

@@ -39,9 +39,8 @@ def _run(arguments: argparse.Namespace) -> int:
 def _infer(arguments: argparse.Namespace) -> int:
     from vectbin.authoring.api import infer_policy
 
-    named = {"functions": arguments.function, "secrets": arguments.secret, "policy": parsing.policy_file(arguments)}
     with progress_line() as progress:
-        text = infer_policy(arguments.file, arguments.output, **named, progress=progress)
+        text = infer_policy(arguments.file, arguments.output, **parsing.policy_options(arguments), progress=progress)
     show(text if arguments.output is None else "")
     return 0
 
@@ -49,8 +48,10 @@ def _infer(arguments: argparse.Namespace) -> int:
 def _carry(arguments: argparse.Namespace) -> int:
     from vectbin.authoring.api import carry_policy
 
-    if arguments.function or arguments.secret or arguments.policy:
-        raise InputError("--from carries one policy over as it is; leave out --function, --secret and --policy")
+    if arguments.function or arguments.secret or arguments.owned or arguments.policy:
+        raise InputError(
+            "--from carries one policy over as it is; leave out --function, --secret, --owned and --policy"
+        )
     old = {"policy": arguments.old_policy, "original": arguments.original}
     with progress_line() as progress:
         carried = carry_policy(arguments.file, arguments.output, **old, progress=progress)

@@ -9,7 +9,7 @@ _EPILOG = """\
 This command RUNS THE CODE of both files, which scan and harden never do. Use it only on files
 that you would run.
 
-Give it the --function, --secret or --policy that harden got. A library's entry points are called
+Give it the --function, --secret, --owned or --policy that harden got. A library's entry points are called
 on generated inputs. A program is run with the secret on standard input. In COMMAND:
 
   {file}        the original or the hardened file; a library is also put on LD_LIBRARY_PATH
@@ -48,9 +48,7 @@ def _run(arguments: argparse.Namespace) -> int:
         report = verify(
             arguments.original,
             arguments.hardened,
-            functions=arguments.function,
-            secrets=arguments.secret,
-            policy=parsing.policy_file(arguments),
+            **parsing.policy_options(arguments),
             command=arguments.words,
             secret_bytes=arguments.secret_bytes,
             timing=arguments.timing,

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any, Generic, TypeVar
 
+from vectbin.arguments import strings
 from vectbin.errors import InputError
-from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange, parse_function, parse_place
+from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange, parse_function, parse_owned, parse_place
 from vectbin.policy.model import Input, Waiver
 from vectbin.policy.source import Table
 
@@ -66,8 +67,9 @@ def parse_entry(parse: Callable[[str], T], text: str, origin: str) -> Entry[T]:
         return Entry(parse(text), origin)
 
 
-def from_options(functions: Iterable[str], secrets: Iterable[str]) -> Request:
+def from_options(functions: Iterable[str], secrets: Iterable[str], owned: Iterable[str] = ()) -> Request:
     return Request(
-        functions=tuple(parse_entry(parse_function, text, f"--function '{text}'") for text in functions),
-        secrets=tuple(parse_entry(parse_place, text, f"--secret '{text}'") for text in secrets),
+        functions=tuple(parse_entry(parse_function, x, f"--function '{x}'") for x in strings("functions", functions)),
+        secrets=tuple(parse_entry(parse_place, x, f"--secret '{x}'") for x in strings("secrets", secrets)),
+        owned=tuple(parse_entry(parse_owned, x, f"--owned '{x}'") for x in strings("owned", owned)),
     )

@@ -64,6 +64,7 @@ def provenance(report: Report) -> dict[str, object]:
         "policy": {
             "functions": policy.functions,
             "secrets": policy.secrets,
+            "owned": policy.owned,
             "file": policy.file,
             "sha256": policy.sha256,
             "text": policy.text,

@@ -119,6 +119,7 @@ class Request:
 
     functions: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    owned: tuple[str, ...] = ()
     file: str | None = None
     sha256: str | None = None
     """Of the policy file's bytes."""

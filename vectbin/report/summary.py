@@ -181,7 +181,7 @@ def _remedies(left: Sequence[Site]) -> Iterator[str]:
 def _policy_options(report: Report) -> list[str]:
     policy = report.policy
     named = [*(f"--function={name}" for name in policy.functions), *(f"--secret={place}" for place in policy.secrets)]
-    return [f"--policy={policy.file}", *named]
+    return [f"--policy={policy.file}", *named, *(f"--owned={place}" for place in policy.owned)]
 
 
 def _command(name: str, files: Sequence[str], options: Sequence[str]) -> str | None:

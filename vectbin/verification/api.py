@@ -25,6 +25,7 @@ def verify(
     *,
     functions: Iterable[str] = (),
     secrets: Iterable[str] = (),
+    owned: Iterable[str] = (),
     policy: StrPath | None = None,
     command: str | Sequence[str] | None = None,
     secret_bytes: int | None = None,
@@ -42,8 +43,6 @@ def verify(
     Each keyword is the command line's option of that name. A difference, a leak or a crash raises nothing: see the
     report's `exit_status`. Raises InputError or InternalError, and then writes nothing.
     """
-    if isinstance(functions, str) or isinstance(secrets, str):
-        raise TypeError("functions and secrets take a list of strings, not one string")
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     inputs = {"original": original, "hardened file": hardened, "policy": policy}
     for role, path in inputs.items():
@@ -51,7 +50,7 @@ def verify(
             raise InputError(f"the path of the {role} is empty")
     if not 0 < timeout < 1e6:
         raise InputError("the timeout is a number of seconds, above 0 and below a million")
-    request = from_options(functions, secrets)
+    request = from_options(functions, secrets, owned)
     if policy is not None:
         request += read_policy(Path(policy))
     destination = None
