@@ -3,6 +3,7 @@
 #include "observe.h"
 #include <dlfcn.h>
 #include <err.h>
+#include <limits.h>
 #include <link.h>
 #include <signal.h>
 #include <stdio.h>
@@ -16,6 +17,7 @@ static struct {
     uint64_t log[LOG_CAPACITY];
     size_t position;
     size_t first_leak_position;
+    unsigned long steps_left;
     bool recording;
     uintptr_t previous;
     struct verdict verdict;
@@ -79,9 +81,16 @@ static void on_step(int number, siginfo_t *info, void *frame)
     state.verdict.avx512 |= seen.avx512;
     state.verdict.steps += state.recording;
     state.previous = address;
+    if (!--state.steps_left)
+        context->uc_mcontext.gregs[REG_EFL] &= ~TRAP_FLAG;
 }
 
 struct verdict trace(void (*choose)(unsigned), void (*call)(void), unsigned secrets)
+{
+    return trace_at_most(choose, call, secrets, ULONG_MAX);
+}
+
+struct verdict trace_at_most(void (*choose)(unsigned), void (*call)(void), unsigned secrets, unsigned long steps)
 {
     /* On a stack of its own, the handler leaves the call's stack as it would be unobserved. */
     static char stack[1 << 17];
@@ -99,6 +108,7 @@ struct verdict trace(void (*choose)(unsigned), void (*call)(void), unsigned secr
         choose(secret);
         state.recording = secret == 0;
         state.position = 0;
+        state.steps_left = steps;
         call_stepping(call);
     }
     sigaction(SIGTRAP, &before, NULL);

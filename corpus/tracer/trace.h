@@ -30,6 +30,9 @@ struct verdict {
  */
 struct verdict trace(void (*choose)(unsigned), void (*call)(void), unsigned secrets);
 
+/* The same, but each run goes on unobserved after `steps` instructions. */
+struct verdict trace_at_most(void (*choose)(unsigned), void (*call)(void), unsigned secrets, unsigned long steps);
+
 /* Prints "clean steps=N avx512=0|1", or "leak first=KIND at=MODULE+0xOFFSET all=KIND,... steps=..." */
 void print_verdict(const struct verdict *verdict);
 
