@@ -11,7 +11,7 @@ from vectbin.analysis.strict_memory import StrictMemory
 from vectbin.analysis.values import Value
 from vectbin.program import registers
 from vectbin.program.operation import Operation
-from vectbin.program.registers import RBP, RSP
+from vectbin.program.registers import FP_STATUS, RBP, RSP
 from vectbin.program.semantics import BINARY, Expr
 
 Channel = Literal["load", "store", "mask", "branch", "division", "call", "unanalysed"]
@@ -113,6 +113,8 @@ class Executor:
             if semantics.divides:
                 self.observe(operation, "division", carried)
         flags = carried
+        if semantics.raises:
+            self.raise_flags(state, at, self._labels_of(semantics.inputs, state, loaded))
         if semantics.mask:
             self.observe(operation, "mask", self.evaluate(semantics.mask, state).labels)
         comparison = semantics.comparison
@@ -130,6 +132,12 @@ class Executor:
             state.compared = self._compare(operation, state, loaded)
         self.carried[at] = carried
         return loaded
+
+    def raise_flags(self, state: State, at: int, labels: int) -> None:
+        """The floating-point exception flags stay set, so they gather the labels of all that may have set them."""
+        if labels := 0 if self.strict else labels | self.control:
+            labels |= self.machine.get(state, FP_STATUS).labels
+            state.registers[FP_STATUS] = values.unknown(labels, 64).named((at, FP_STATUS))
 
     def write(self, state: State, at: int, field: registers.Field, value: Value) -> None:
         location = field.location

@@ -9,7 +9,7 @@ from vectbin.analysis.roots import FOREIGN, FRAME, THREAD, Kind, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.values import Part, Value
 from vectbin.program import registers
-from vectbin.program.registers import ARGUMENTS, RAX, RDX
+from vectbin.program.registers import ARGUMENTS, FP_STATUS, RAX, RDX
 
 _COPIES = {"memcpy", "memmove", "__memcpy_chk", "__memmove_chk"}
 _COPIES_TO_END = {"mempcpy", "__mempcpy", "__mempcpy_chk"}
@@ -196,6 +196,7 @@ def call_unknown(
     memory.smear(state.objects, foreign, -roots.FAR, roots.FAR, written, True)
     memory.scatter(state.objects, [part for part in objects if part[0] != roots.UNKNOWN], 1, written)
     clobber(executor, at, state, shown)
+    executor.raise_flags(state, at, shown)
     state.registers[RAX] = written.named((at, RAX))
     executor.carried[at] = shown
     return shown
@@ -204,7 +205,7 @@ def call_unknown(
 def clobber(executor: Executor, at: int, state: State, results: int) -> None:
     """Give up the registers that the ABI lets a callee change. Those that hold results get the labels `results`."""
     state.compared = None
-    for location in {*state.registers, *_RESULTS, *ARGUMENTS}:
+    for location in {*state.registers, *_RESULTS, *ARGUMENTS} - {FP_STATUS}:
         if registers.CALLER_SAVED >> location & 1:
             state.registers[location] = values.unknown(results if location in _RESULTS else 0, 64).named((at, location))
 

@@ -258,10 +258,14 @@ class Interpreter:
             self.executor.observed.pop((at, "call"), None)
             self._edges[EXIT].pop(block.address, None)
             self.returning.discard(block.address)
-        elif not block.successors and self.machine.get(state, RSP).place == (FRAME, 0) and target.pointers:
+        elif not block.successors and target.pointers and self._is_tail_call(state):
             self._exit(block, *self.caller.call(at, state, target, tail=True))
         else:
             self._exit(block, self.caller.leave_for_unknown_code(at, state), True)
+
+    def _is_tail_call(self, state: State) -> bool:
+        """A computed goto looks the same in a function that has no frame, but all its registers are still in use."""
+        return self.machine.get(state, RSP).place == (FRAME, 0) and not self.caller.program.has_labels(self.function)
 
     def _exit(self, block: Block, state: State, returns: bool) -> None:
         if returns:

@@ -9,12 +9,13 @@ from vectbin.analysis.execute import Executor
 from vectbin.analysis.roots import Kind, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.values import Value
-from vectbin.program.registers import ARGUMENTS
+from vectbin.program.registers import ARGUMENTS, FP_STATUS
 
 # One letter for each argument: a Value, a String or structure that is read, Bytes that are read up to the Number, a
 # buffer that is Written up to the number if there is one, one that is Updated, an Int that is written, or a word that
 # gets a pointer to the End of the first argument.
 # After the colon, the result points to the First argument or into it, or to the Library's memory. Else it is a number.
+# An X in front says that the floating-point eXception flags are read, which only moves them, and a Y that they are set.
 _SIGNATURES = {
     ":": "getgid getegid getppid getpagesize pause fork sync tzset endpwent endgrent setpwent setgrent "
     "abort __stack_chk_fail __assert_fail __ctype_get_mb_cur_max __libc_current_sigrtmin __libc_current_sigrtmax",
@@ -38,8 +39,15 @@ _SIGNATURES = {
     "vswv:": "fstatat fstatat64",
     "swn:": "readlink",
     "wn:": "gethostname",
-    "se:": "strtod strtof strtold",
-    "sev:": "strtol strtoul strtoll strtoull strtoimax strtoumax strtod_l strtold_l",
+    "sev:": "strtol strtoul strtoll strtoull strtoimax strtoumax",
+    "xv:": "fetestexcept",
+    "xw:": "fegetenv feholdexcept",
+    "xwv:": "fegetexceptflag",
+    "yv:": "feclearexcept feraiseexcept",
+    "ys:": "fesetenv feupdateenv",
+    "ysv:": "fesetexceptflag",
+    "yse:": "strtod strtof strtold",
+    "ysev:": "strtod_l strtof_l strtold_l",
     "ibn:": "mbtowc",
     "ibnu:": "mbrtowc mbrtoc32",
     "wvu:": "wcrtomb c32rtomb",
@@ -91,19 +99,22 @@ def call(executor: Executor, at: int, state: State, name: str) -> tuple[Value, i
     if signature is None:
         return None
     letters, _, returns = signature.partition(":")
+    reads_flags, sets_flags, letters = "x" in letters, "y" in letters, letters.lstrip("xy")
     args = [(letter, executor.machine.get(state, at)) for letter, at in zip(letters, ARGUMENTS, strict=False)]
     length = next((arg for letter, arg in args if letter == "n"), None)
     shown = values.labels_of(arg for _, arg in args)
     for letter, arg in args:
         if letter in "sbu" and not _is_null(arg):
             shown |= block_moves.read(executor, state, arg, length if letter == "b" else None).labels
-    memory = executor.memory
+    if sets_flags:
+        executor.raise_flags(state, at, shown)
+    memory, made = executor.memory, shown | (executor.machine.get(state, FP_STATUS).labels if reads_flags else 0)
     for letter, arg in args:
         if letter not in "wuie" or _is_null(arg):
             continue
         if letter in "wu":
             most = values.join(length, _NOTHING) if length and letter == "w" else _ANY_LENGTH
-            block_moves.fill(executor, state, at, arg, values.unknown(shown, 8), most)
+            block_moves.fill(executor, state, at, arg, values.unknown(made, 8), most)
         else:
             value = values.unknown(shown, 32) if letter == "i" else values.shuffle(shown, [args[0][1]])
             memory.store(state.objects, arg, value.width // 8, value, executor.control)
@@ -113,7 +124,7 @@ def call(executor: Executor, at: int, state: State, name: str) -> tuple[Value, i
         own = values.pointer(shown, Root(Kind.HEAP, at))
         memory.smear(state.objects, Root(Kind.HEAP, at), -roots.FAR, roots.FAR, own, True)
         return own, shown
-    return values.unknown(shown, 64), shown
+    return values.unknown(made, 64), shown
 
 
 def lends_buffer(name: str, buffer: Value) -> bool:

@@ -57,6 +57,8 @@ class Block:
     outcome: Outcome = Outcome.RETURNS
     landing_pad: int | None = None
     """Where an exception from this block's call goes."""
+    may_leave: bool = False
+    """Only an abort follows its call, but the callee may leave by `longjmp` or an exception instead."""
 
     @property
     def edges(self) -> tuple[int, ...]:
@@ -66,7 +68,7 @@ class Block:
     def may_exit(self) -> bool:
         """Whether the function can end here without aborting."""
         if self.ending in (Ending.CALL, Ending.TAIL_CALL):
-            return not self.successors and self.outcome is not Outcome.ABORTS
+            return self.may_leave or (not self.successors and self.outcome is not Outcome.ABORTS)
         return not self.successors and self.ending is not Ending.TRAP
 
 

@@ -1,5 +1,6 @@
 """Semantics that do not come from VEX: control transfers, vector moves, and "all it reads reaches all it writes"."""
 
+import re
 from dataclasses import replace
 
 from iced_x86 import FlowControl, Instruction, Mnemonic, OpKind, Register, RegisterExt
@@ -24,6 +25,12 @@ _SHUFFLES = _mnemonics(
     *("INSERT", "EXTRACT", "PERMQ", "XCHG", "CMPXCHG", "XADD"),
 )
 _DIVISIONS = _mnemonics("DIV", "IDIV", "FDIV", "FIDIV", "FPREM")
+_FLOATING = re.compile(
+    r"V?(ADD|SUB|ADDSUB|HADD|HSUB|MUL|DIV|SQRT|MIN|MAX|CMP|U?COMI|ROUND|DP|RNDSCALE|SCALEF|GETEXP|GETMANT|RANGE|REDUCE)"
+    r"[SP][SDH]|V?CVT.*|V?F.*|V?LDMXCSR|XRSTOR.*"
+)
+_RAISING = frozenset(code for name, code in vars(Mnemonic).items() if _FLOATING.fullmatch(name))
+_READING_STATUS = _mnemonics("STMXCSR", "FNSTSW", "FSTSW", "FNSTENV", "FSTENV", "FNSAVE", "FSAVE")
 _VECTOR_MASKED = _mnemonics("MASKMOV", "PMASKMOV", "GATHER", "PGATHER")
 
 
@@ -60,6 +67,8 @@ def generic(instruction: Instruction, access: Access) -> Semantics:
 
     if instruction.mnemonic == Mnemonic.CPUID:
         inputs = ()  # most leaves ignore `ecx`, so callers leave anything in it
+    elif instruction.mnemonic in _READING_STATUS:
+        inputs += (register(Field(registers.FP_STATUS)),)
 
     word = Expr("shuffle" if shuffles else "mix", 64, inputs)
 
@@ -87,6 +96,7 @@ def generic(instruction: Instruction, access: Access) -> Semantics:
         inputs=inputs,
         mask=_mask(instruction) if masked and access.memory else None,
         divides=instruction.mnemonic in _DIVISIONS,
+        raises=instruction.mnemonic in _RAISING,
     )
 
 

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from iced_x86 import Mnemonic, Register
 
 from vectbin.elf.image import Image
+from vectbin.program.aborts import ways_out
 from vectbin.program.data_in_code import is_data
 from vectbin.program.function import Block, Callee, Ending, Function, Outcome
 from vectbin.program.jump_tables import JumpTables
@@ -103,6 +104,17 @@ class Program:
         self._functions.pop(function.address, None)
         return self.function(function.address)
 
+    def has_labels(self, function: Function) -> bool:
+        """Whether the file holds an address inside a function as a value, as a computed goto needs."""
+        starts = {self.survey.start_before(at) for at in function.blocks}
+        return not starts.isdisjoint(self._labelled)
+
+    @cached_property
+    def _labelled(self) -> set[int | None]:
+        unrelocated = filter(self.survey.is_code, self.survey.stored_words()) if self.image.fixed_address else ()
+        held = self.survey.taken.union(unrelocated)
+        return {self.survey.start_before(at) for at in held - self._starts}
+
     def is_switch(self, jump: int) -> bool:
         """Whether an indirect jump has its targets from the table of an ordinary `switch`."""
         return jump in self._switches.read
@@ -195,7 +207,10 @@ class Program:
             if address not in steps:
                 steps[address] = self._step(address, entry)
                 pending += steps[address].edges
-        return Function(entry, self.name(entry), _merge(entry, steps))
+        blocks = _merge(entry, steps)
+        for block in ways_out(Function(entry, "", blocks), self._functions.get):
+            block.may_leave = True
+        return Function(entry, self.name(entry), blocks)
 
     def _step(self, address: int, entry: int) -> Block:
         """A block of one instruction."""

@@ -11,6 +11,8 @@ CARRY, OVERFLOW, ZERO, SIGN = 16, 17, 18, 19
 """SIGN stands for the parity and auxiliary flags too: no instruction keeps one of them and changes another."""
 X87 = 20
 """All of the x87 and MMX registers, as one location."""
+FP_STATUS = 21
+"""The exception flags of MXCSR and of the x87 status word. Only taint follows them: no `Access` lists them alone."""
 _FIRST_MASK, _FIRST_VECTOR, COUNT = 24, 32, 128
 
 RED_ZONE = 128

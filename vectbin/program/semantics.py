@@ -80,6 +80,8 @@ class Semantics:
     mask: Expr | None = None
     """Which lanes of memory are touched."""
     divides: bool = False
+    raises: bool = False
+    """Whether `inputs` may set the floating-point exception flags."""
 
 
 def constant(value: int, width: int = 64) -> Expr:

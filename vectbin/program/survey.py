@@ -39,7 +39,7 @@ class Survey:
         self.stored = {slot.target for slot in image.relocations.values() if slot.target is not None}
         """Addresses that the file's data holds."""
         if image.fixed_address:
-            self.stored |= self._stored_addresses()
+            self.stored |= self.declared & self.stored_words()
         self.taken = set(filter(self.is_code, self.computed | self.stored))
         """Code addresses that the file holds or computes as values."""
         self.starts = sorted(filter(self.is_code, self.declared | self.calls.keys()))
@@ -89,13 +89,13 @@ class Survey:
             if immediate and (names_main or instruction.immediate(1) in self.declared):
                 self.takers[instruction.immediate(1)].append(instruction.ip)
 
-    def _stored_addresses(self) -> set[int]:
-        """Function pointers in the data of a file that has no relocations for them."""
+    def stored_words(self) -> set[int]:
+        """Among them are the addresses in the data of a file that has no relocations for them."""
         found: set[int] = set()
         for segment in self.image.segments:
             start = segment.start + -segment.start % 8
             data = self.image.read(start, min(segment.end - start, len(self.image.data)))
-            found |= self.declared.intersection(memoryview(data[: len(data) // 8 * 8]).cast("Q"))
+            found.update(memoryview(data[: len(data) // 8 * 8]).cast("Q"))
         return found
 
     def _spread_wide_uses(self) -> dict[int, int]:
