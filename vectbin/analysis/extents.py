@@ -126,12 +126,15 @@ class Extents:
         return self._place(Sum(parts.public, parts.constant, parts.in_file), self.certain)
 
     def kept_pointer(self, terms: BlockTerms, position: int, root: Root) -> tuple[int, int] | None:
-        """For `Reach.kept`: a slot of the stack that has a fixed offset from `root`."""
+        """For `Reach.kept`: a public slot of the stack that has a fixed offset from `root`."""
         state = terms.states[position]
         top = self.views.strict.machine.get(state, RSP).place
-        cells = state.objects.get(top[0], EMPTY).cells(top[1] - RED_ZONE, roots.FAR) if top else ()
-        places = ((cell.start, cell.value.place) for cell in cells)
-        return next(((at - top[1], place[1]) for at, place in places if top and place and place[0] == root), None)
+        if top is None:
+            return None
+        for cell in state.objects.get(top[0], EMPTY).cells(top[1] - RED_ZONE, roots.FAR):
+            if (place := cell.value.place) and place[0] == root and terms.is_public_slot(top[0], cell.start, position):
+                return cell.start - top[1], place[1]
+        return None
 
     def _within_declared(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
         """The part of an address's reach that is in the declared object around its element 0, or else 1."""
