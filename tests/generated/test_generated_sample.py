@@ -1,4 +1,4 @@
-"""The first program of each build. `python -m tools.generator` runs as many as one likes."""
+"""The first programs of each build. `python -m tools.generator` runs as many as one likes."""
 
 import pytest
 
@@ -11,22 +11,22 @@ SEEDS = range(len(BUILDS))
 @pytest.fixture(scope="module")
 def claims(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sample")
-    return [prepare(seed, generate(seed), folder / str(seed)) for seed in SEEDS]
+    return [prepare(seed, generate(seed, plain=True), folder / str(seed)) for seed in SEEDS]
 
 
 def _faults(folder, trials, emulate=None):
-    judged = Judge(folder, emulate).judge(trials)
+    judged = map(Judge(folder, emulate).judge, trials)
     return [str(trial) for trial in judged if trial.verdict not in (Verdict.HARDENED, Verdict.REMAINING)]
 
 
-def test_most_are_fully_hardened(claims):
+def test_most_plain_programs_are_fully_hardened(claims):
     others = [str(trial) for trial in claims if trial.verdict is not Verdict.HARDENED]
     assert len(others) <= len(claims) // 5, others
 
 
 def test_outputs_without_avx512_are_right_and_do_not_leak(claims, tmp_path):
-    assert _faults(tmp_path, [trial for trial in claims if not trial.needs_avx512]) == []
+    assert _faults(tmp_path, [trial for trial in claims if trial.needs != "avx512"]) == []
 
 
 def test_outputs_with_avx512_are_right_and_do_not_leak(run_avx512, claims, tmp_path):
-    assert _faults(tmp_path, [trial for trial in claims if trial.needs_avx512], run_avx512) == []
+    assert _faults(tmp_path, [trial for trial in claims if trial.needs == "avx512"], run_avx512) == []

@@ -1,46 +1,42 @@
-"""Generates C programs with secret control flow, hardens them, and compares outputs and traces."""
+"""Generates programs with secret control flow, hardens them, and compares outputs, traces and what is left behind."""
 
 import argparse
+import multiprocessing
+import os
+import shutil
 import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 from tools import emulator
+from vectbin.workers import JOBS
 
 from .programs import generate
 from .reduce import reduce
-from .trials import BUILDS, GeneratorError, Judge, Trial, Verdict, build_of, prepare, prepare_sanitized
+from .trials import BUILDS, GeneratorError, Judge, Trial, Verdict, attempt, build_of
 
-_BATCH = 25
+_COMMAND = "python -m tools.generator"
+_PROGRESS = 50
 _REASONS, _EXAMPLES = 12, 5
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="python -m tools.generator", description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="the first program's seed (default: %(default)s)")
-    parser.add_argument("--count", type=int, default=1, help="how many programs (default: %(default)s)")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave each program's files in DIR/SEED")
-    parser.add_argument("--target", type=float, default=95, help="percent to be fully hardened (default: %(default)s)")
-    parser.add_argument("--no-emulator", action="store_true", help="do not run what this CPU cannot")
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--sanitize", action="store_true", help="only check the programs for undefined behaviour")
-    mode.add_argument("--reduce", action="store_true", help="print the seed's program, shrunk around its verdict")
-    options = parser.parse_args(arguments)
-    if options.count < 1 or options.seed < 0 or (options.reduce and options.count > 1):
-        parser.error("--seed must not be negative, and --count must be at least 1, and 1 with --reduce")
-    seeds = range(options.seed, options.seed + options.count)
+    options = _parse(arguments)
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            judge = Judge(Path(scratch), None if options.no_emulator else emulator.run)
             folder = (options.keep or Path(scratch)).absolute()
+            folder.mkdir(parents=True, exist_ok=True)
+            judge = Judge(folder, None if options.no_emulator else emulator.run)
             if options.reduce:
-                print(_reduced(options.seed, judge, Path(scratch), folder), end="")
+                print(_reduced(options, judge, Path(scratch), folder), end="")
                 return 0
-            trials = list(_run(seeds, judge, folder, options.sanitize))
-    except (GeneratorError, emulator.EmulatorError, OSError) as error:
+            trials = sorted(_run(options, judge, folder), key=lambda trial: trial.seed)
+    except (GeneratorError, emulator.EmulatorError, BrokenExecutor, OSError) as error:
         print(f"generator: {error}", file=sys.stderr)
         return 2
     faults = sum(trial.verdict.is_fault for trial in trials)
@@ -52,11 +48,35 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return int(bool(faults) or 100 * hardened < options.target * len(trials))
 
 
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=_COMMAND, description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="the first program's seed (default: %(default)s)")
+    parser.add_argument("--count", type=int, default=1, help="how many programs (default: %(default)s)")
+    parser.add_argument("--jobs", type=int, default=1, help="how many at once (default: %(default)s)")
+    parser.add_argument(
+        "--time-limit", type=float, default=120, metavar="SECONDS", help="for each program (default: %(default)s)"
+    )
+    parser.add_argument("--plain", action="store_true", help="no hazards, and a policy that says all")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the driver in DIR, and the rest in DIR/SEED")
+    parser.add_argument("--target", type=float, default=0, help="percent to be fully hardened (default: %(default)s)")
+    parser.add_argument("--no-emulator", action="store_true", help="do not run what this CPU cannot")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--sanitize", action="store_true", help="only check the programs for undefined behaviour")
+    mode.add_argument("--reduce", action="store_true", help="print the seed's program, shrunk around its verdict")
+    options = parser.parse_args(arguments)
+    if options.count < 1 or options.seed < 0 or (options.reduce and options.count > 1):
+        parser.error("--seed must not be negative, and --count must be at least 1, and 1 with --reduce")
+    if options.jobs < 1 or not 0 < options.time_limit < 1e9:
+        parser.error("--jobs and --time-limit must be positive")
+    return options
+
+
 def summary(trials: Sequence[Trial]) -> str:
     verdicts = Counter(trial.verdict for trial in trials)
-    lines = [f"{verdicts[v]:5} {verdicts[v] / len(trials):6.1%}  {v.value}" for v in Verdict]
     plain = sum(trial.verdict is Verdict.HARDENED and not trial.sites for trial in trials)
-    lines.append(f"{plain} of the fully hardened had no site once compiled. Fully hardened by build:")
+    partly = sum(trial.traced_in_part for trial in trials)
+    lines = [f"Of the fully hardened, {plain} had no site once compiled, and {partly} were traced only in part."]
+    lines.append("Fully hardened by build:")
     for build in BUILDS:
         if own := [trial.verdict for trial in trials if build_of(trial.seed) == build]:
             lines.append(f"{own.count(Verdict.HARDENED):5} of {len(own)}  {' '.join(build)}")
@@ -67,31 +87,52 @@ def summary(trials: Sequence[Trial]) -> str:
     lines += ["The commonest reasons for a site remaining, by programs:"] * bool(reasons)
     for reason, seeds in sorted(reasons.items(), key=lambda item: -len(item[1]))[:_REASONS]:
         lines.append(f"{len(seeds):5}  {reason} (seeds {', '.join(map(str, seeds[:_EXAMPLES]))})")
+    lines += ["Verdicts:", *(f"{verdicts[v]:5} {verdicts[v] / len(trials):6.1%}  {v.value}" for v in Verdict)]
     return "\n".join(lines)
 
 
-def _run(seeds: range, judge: Judge, folder: Path, sanitize: bool) -> Iterator[Trial]:
-    make = prepare_sanitized if sanitize else prepare
-    for start in range(0, len(seeds), _BATCH):
-        batch = seeds[start : start + _BATCH]
-        for trial in judge.judge([make(seed, generate(seed), folder / str(seed)) for seed in batch]):
+def _run(options: argparse.Namespace, judge: Judge, folder: Path) -> Iterator[Trial]:
+    """Each worker lasts for the whole run, so it imports vectbin and fills its caches once."""
+    pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork"), _start_worker)
+    seeds = range(options.seed, options.seed + options.count)
+    flags = " --plain" * options.plain + " --sanitize" * options.sanitize
+    try:
+        futures = [pool.submit(_try, seed, options, judge, folder / str(seed)) for seed in seeds]
+        for done, future in enumerate(as_completed(futures), 1):
+            trial = future.result()
             if trial.verdict.is_fault:
-                print(trial, flush=True)
+                print(f"{trial}\n    {_COMMAND}{flags} --seed {trial.seed} --keep out", flush=True)
+            if done % _PROGRESS == 0:
+                print(f"{done} of {len(seeds)} done", file=sys.stderr)
             yield trial
-        print(f"{start + len(batch)} of {len(seeds)} done", file=sys.stderr)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _reduced(seed: int, judge: Judge, scratch: Path, folder: Path) -> str:
+def _start_worker() -> None:
+    os.environ[JOBS] = "0"  # the programs are too small to share out
+    from vectbin import pipeline  # noqa: F401  # before a time limit can cut the import short
+
+
+def _try(seed: int, options: argparse.Namespace, judge: Judge, folder: Path) -> Trial:
+    trial = attempt(seed, generate(seed, options.plain), folder, judge, options.time_limit, options.sanitize)
+    if not options.keep:
+        shutil.rmtree(folder, ignore_errors=True)
+    return trial
+
+
+def _reduced(options: argparse.Namespace, judge: Judge, scratch: Path, folder: Path) -> str:
     folders = (scratch / f"attempt{number}" for number in count())
+    program = generate(options.seed, options.plain)
 
-    def attempt(source: str, place: Path) -> Trial:
-        return judge.judge([prepare(seed, source, place)])[0]
+    def tried(source: str, place: Path) -> Trial:
+        return attempt(options.seed, replace(program, source=source), place, judge, options.time_limit)
 
-    first = attempt(generate(seed), next(folders))
+    first = tried(program.source, next(folders))
 
     def keeps_fault(source: str) -> bool:
         try:
-            trial = attempt(source, next(folders))
+            trial = tried(source, next(folders))
         except GeneratorError:
             return False
         shares_reason = first.verdict is not Verdict.REMAINING or first.details[0] in trial.details
@@ -99,8 +140,8 @@ def _reduced(seed: int, judge: Judge, scratch: Path, folder: Path) -> str:
 
     if first.verdict in (Verdict.HARDENED, Verdict.NOT_RUN):
         raise GeneratorError(f"there is nothing to reduce: {first}")
-    source = reduce(generate(seed), keeps_fault)
-    return f"// {attempt(source, folder / str(seed))}\n{source}"
+    source = reduce(program.source, keeps_fault)
+    return f"// {tried(source, folder / str(options.seed))}\n{source}"
 
 
 if __name__ == "__main__":

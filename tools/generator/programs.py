@@ -1,4 +1,4 @@
-"""The C source for a seed.
+"""The program for a seed.
 
 A statement is one line or a block whose braces end and start lines, and a loop advances only in its header. So any
 statement can be deleted without making the program undefined or endless.
@@ -7,31 +7,18 @@ statement can be deleted without making the program undefined or endless.
 from dataclasses import dataclass, replace
 from random import Random
 
+from . import features, policies
 from .expressions import Array, Expressions, Scope
+from .hazards import Hazards
 
-ENTRY = "subject"
-SECRETS = (f"{ENTRY}:arg0", f"{ENTRY}:arg2[0:16]", f"{ENTRY}:arg3[0:32]")
-
-_FEATURES = {
-    "loop": 0.6,
-    "secret loop": 0.4,
-    "switch": 0.4,
-    "return": 0.5,
-    "call": 0.5,
-    "function pointer": 0.15,
-    "division": 0.4,
-    "secret index": 0.4,
-    "arguments": 0.6,
-    "stack": 0.4,
-    "global": 0.4,
-    "global store": 0.1,
-    "block function": 0.15,
-}
-"""The share of programs that may use each. A program with all of them would hide one fault behind another."""
 _TYPES = ("uint32_t", "uint32_t", "uint32_t", "uint8_t", "uint16_t", "uint64_t", "int32_t")
 _MAX_DEPTH = 4
 _MAX_REPEATS = 16
 """How often a statement may run in one call of its function, which keeps traces short."""
+_FOR_THE_DRIVER = {
+    *("board", "busy", "thread", "signal", "tally", "option", "read-only", "short", "late", "input", "handle"),
+    *("exceptions", "traps", "unaligned", "overlap"),
+}
 
 
 @dataclass(frozen=True)
@@ -42,33 +29,58 @@ class _Place:
     in_loop: bool = False
 
 
-def generate(seed: int) -> str:
-    return _Writer(Random(seed)).program()
+@dataclass(frozen=True)
+class Program:
+    source: str
+    features: frozenset[str]
+
+    @property
+    def is_cpp(self) -> bool:
+        return "exceptions" in self.features
+
+    @property
+    def policy(self) -> str | None:
+        return policies.policy(self.features)
+
+    @property
+    def circumstances(self) -> list[str]:
+        """What the driver is to do, and what is secret."""
+        return [*sorted(self.features & _FOR_THE_DRIVER), *policies.secrets(self.features)]
+
+
+def generate(seed: int, plain: bool = False) -> Program:
+    random = Random(seed)
+    chosen = features.choose(random, plain)
+    return Program(_Writer(random, chosen, plain).program(), chosen)
 
 
 class _Writer:
-    def __init__(self, random: Random) -> None:
-        self.random = random
-        self.features = frozenset(name for name, share in _FEATURES.items() if random.random() < share)
+    def __init__(self, random: Random, chosen: frozenset[str], plain: bool) -> None:
+        self.random, self.features, self.plain = random, chosen, plain
         self.expressions = Expressions(random, self.features)
+        self.hazards = Hazards(self.expressions)
+        # Inference may take a number that bounds a walk through memory for a length, which is public.
+        self.secret_lengths = not features.is_inferred(chosen)
         self.callees: list[str] = []
         self.has_table = False
         self.budget = self.counters = 0
 
     def program(self) -> str:
-        lines, arrays = ["#include <stdint.h>", "#include <string.h>"], []
+        lines = ['#include "interface.h"', "#include <stdlib.h>", "#include <string.h>", *self.hazards.definitions()]
+        arrays = []
         if "global" in self.features:
             length = self.random.choice((8, 20, 64))
             lines.append(f"static const uint8_t table[{length}] = {self._numbers(length, 8)};")
             lines.append(f"uint32_t shared[8] = {self._numbers(8, 32)};")
             arrays += [Array("table", length, False), Array("shared", 8, False)]
-        lines += ["static uint32_t work[4];", "uint32_t *globals(void) { return work; }"]
-        arrays += [Array("work", 4, True)] * ("global store" in self.features)
+        if "global store" in self.features:
+            lines += ["static uint32_t work[4];", f"{self.hazards.export}uint32_t *globals(void) {{ return work; }}"]
+            arrays.append(Array("work", 4, True))
         wanted = 2 if "function pointer" in self.features else self.random.randint(1, 2) * ("call" in self.features)
         for number in range(wanted):
             lines += self._callee(f"callee{number}", arrays)
         if "function pointer" in self.features:
-            lines.append("static uint32_t (*const callees[2])(uint32_t, uint32_t, uint32_t *) = {callee0, callee1};")
+            lines.append("static uint32_t (*const callees[2])(uint32_t, uint32_t, word *) = {callee0, callee1};")
             self.has_table = True
         return "\n".join([*lines, *self._entry(arrays), ""])
 
@@ -81,27 +93,33 @@ class _Writer:
         scope = Scope(("r",), ("a",), ("b",), tuple(arrays))
         body = ["uint32_t r = a ^ b;", *self._body(_Place(scope, 1, 4), self.random.randint(1, 4)), "return r;"]
         self.callees.append(name)
-        return _block(f"static {inlining}uint32_t {name}(uint32_t a, uint32_t b, uint32_t *words)", body)
+        return _block(f"static {inlining}uint32_t {name}(uint32_t a, uint32_t b, word *words)", body)
 
     def _entry(self, arrays: list[Array]) -> list[str]:
         starts = {"x": "s * 3", "y": "p + 1", "z": "s >> 8 ^ p"}
         body = [f"{self.random.choice(_TYPES)} {name} = {start};" for name, start in starts.items()]
         result = "(uint32_t)x + 3 * (uint32_t)y + 5 * (uint32_t)z"
-        if "global store" in self.features:  # the call owns a global only if it always writes it
+        if "global store" in self.features:
             body.append("work[0] = work[1] = p, work[2] = work[3] = s;")
-        if self.features & {"arguments", "block function"}:
+        arrays = [*arrays, *self.hazards.arrays(), *[Array("key", 32, False)] * (not self.plain)]
+        if self.features & {"arguments", "block function", "overlap", "unaligned"}:
             arrays = [*arrays, Array("bytes", 16, True), Array("words", 8, True)]
         if "stack" in self.features:
             body.append("uint32_t local[8] = {p, s, 2, 3};")
             arrays = [*arrays, Array("local", 8, True)]
             result += " + (local[0] ^ local[1] ^ local[2] ^ local[3]) + (local[4] ^ local[5] ^ local[6] ^ local[7])"
         place = _Place(Scope(tuple(starts), ("s",), ("p",), tuple(arrays)))
-        body += self._body(place, self.random.randint(0, 4))
-        self.budget = self.random.randint(2, 5)
+        most = 4 if self.plain else 2
+        body += self.hazards.opening()
+        body += self._body(place, self.random.randint(0, most))
+        body += [self.hazards.statement(place.scope, kind) for kind in self.hazards.kinds]
+        self.budget = self.random.randint(most // 2, most + 1)
         test = f"{self.expressions.bits(place.scope, 1)} != (s >> {self.random.randrange(6, 32)} & 1)"
         body += self._branch(place, test)  # so that no program is without a secret condition
-        body += [*self._body(place, self.random.randint(0, 4)), f"return {result};"]
-        return _block(f"uint32_t {ENTRY}(uint32_t s, uint32_t p, uint8_t *bytes, uint32_t *words)", body)
+        body += [*self._body(place, self.random.randint(0, most)), *self.hazards.closing(), f"return {result};"]
+        pointers = f"uint8_t *bytes, word *words, const uint8_t *key, {self.hazards.extra}"
+        head = f"uint32_t subject(uint32_t s, uint32_t p, {pointers}, double d, struct wide wide)"
+        return _block(self.hazards.export + head, body)
 
     def _body(self, place: _Place, budget: int) -> list[str]:
         self.budget, lines = budget, []
@@ -120,6 +138,7 @@ class _Writer:
         kinds = ["assign"] * 3 + ["store"] * 3 * bool(writable) + ["call"] * 2 * bool(self.callees)
         kinds += ["leave"] * (has("return") + 2 * place.in_loop)
         kinds += ["block function"] * 2 * (has("block function") and "s" in scope.secrets)
+        kinds += ["hazard"] * 2 * (bool(self.hazards.kinds) and "s" in scope.secrets)
         if self.budget > 0 and place.depth < _MAX_DEPTH:
             kinds += ["branch"] * 6 + ["switch"] * 2 * has("switch")
             kinds += [kind for kind in ("loop", "secret loop") if has(kind) and 2 * place.repeats <= _MAX_REPEATS] * 3
@@ -137,6 +156,8 @@ class _Writer:
                 return [f"if ({self.expressions.condition(scope, 1)}) {pick(ways)}"]
             case "block function":
                 return [self._block_function(scope)]
+            case "hazard":
+                return [self.hazards.statement(scope, pick(self.hazards.kinds))]
             case "branch":
                 return self._branch(place, self.expressions.condition(scope))
             case "switch":
@@ -152,9 +173,11 @@ class _Writer:
 
     def _block_function(self, scope: Scope) -> str:
         offset, length = (self.random.choice(("5", self.expressions.bits(scope, 7))) for _ in range(2))
+        length = length if self.secret_lengths else "5"
+        copy = "memmove" if "overlap" in self.features else "memcpy"
         return self.random.choice(
             (
-                f"memcpy(bytes + {offset}, words, {length});",
+                f"{copy}(bytes + {offset}, words, {length});",
                 f"memmove(bytes, bytes + {offset}, {length});",
                 f"memset(bytes + {offset}, (uint8_t){self.expressions.leaf(scope)}, {length});",
                 f"{self.random.choice(scope.variables)} += (uint32_t)(memcmp(bytes + {offset}, words, {length}) > 0);",
@@ -188,7 +211,8 @@ class _Writer:
         else:
             limit = 1 << most
             header = f"{name} = {bits(place.scope, limit - 1)}; {name}; {name} >>= 1"
-        inside = _Place(place.scope.counting(name, limit), place.depth, place.repeats * most, in_loop=True)
+        scope = place.scope.counting(name, limit) if self.secret_lengths or not secret else place.scope
+        inside = _Place(scope, place.depth, place.repeats * most, in_loop=True)
         return _block(f"for (uint32_t {header})", self._nested(inside))
 
 

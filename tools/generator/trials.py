@@ -1,29 +1,40 @@
 """Compile a program, harden it, and judge the result."""
 
 import re
+import shlex
+import shutil
+import signal
 import subprocess
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
 import vectbin
-from tools import cpu
 from tools.corpus.driver import Run
 from tools.corpus.model import CORPUS
 from tools.native import run_native
+from vectbin.cpu import supports
+from vectbin.options import Target
 
-from .programs import SECRETS
+from .programs import Program
 
 BUILDS = tuple((compiler, f"-O{level}") for compiler in ("gcc", "clang") for level in "0123s")
+_TARGETS = ("avx512", "avx2")
+_CPP = {"gcc": "g++", "clang": "clang++"}
 _STRICT = ("-Werror=return-type", "-Werror=implicit-function-declaration")
 _SANITIZED = ("-fsanitize=undefined", "-fsanitize-undefined-trap-on-error")
-_NATIVE_ROUNDS, _EMULATED_ROUNDS = 2, 1
+_DRIVER = Path(__file__).with_name("driver")
 
 
 class GeneratorError(Exception):
     """The tool itself cannot go on."""
+
+
+class _OutOfTime(BaseException):
+    """Not an `Exception`, so that nothing in vectbin catches it."""
 
 
 class Verdict(Enum):
@@ -31,8 +42,10 @@ class Verdict(Enum):
     REMAINING = "right, with sites remaining"
     WRONG = "wrong output"
     LEAKING = "leaking under status 0"
+    RESIDUE = "new residue"
     FAILED = "vectbin failed"
-    NOT_RUN = "not run for lack of AVX-512"
+    TIMED_OUT = "out of time"
+    NOT_RUN = "not run for lack of its target"
     INVALID = "the original failed"
 
     @property
@@ -40,9 +53,13 @@ class Verdict(Enum):
         return self not in (Verdict.HARDENED, Verdict.REMAINING, Verdict.NOT_RUN)
 
 
+_REPLIES = {"wrong": Verdict.WRONG, "leak": Verdict.LEAKING, "residue": Verdict.RESIDUE, "invalid": Verdict.INVALID}
+
+
 @dataclass(frozen=True)
 class Trial:
     seed: int
+    program: Program
     original: Path
     hardened: Path
     verdict: Verdict
@@ -50,33 +67,48 @@ class Trial:
     details: tuple[str, ...] = ()
     """Why sites remain, or what went wrong. Numbers are taken out, so that equal causes read the same."""
     sites: int = 0
-    needs_avx512: bool = False
+    needs: Target | None = None
+    """The target without which the output does not run."""
+    traced_in_part: bool = False
 
     def __str__(self) -> str:
-        return f"seed {self.seed} ({' '.join(build_of(self.seed))}): " + "; ".join((self.verdict.value, *self.details))
+        build = f"{' '.join(build_of(self.seed))}, {target_of(self.seed)}"
+        return f"seed {self.seed} ({build}): " + "; ".join((self.verdict.value, *self.details))
 
 
 def build_of(seed: int) -> tuple[str, str]:
     return BUILDS[seed % len(BUILDS)]
 
 
-def prepare(seed: int, source: str, folder: Path) -> Trial:
-    """Leave the source, both libraries and the report in `folder`."""
-    original, hardened = _compile(seed, source, folder), folder / "hardened.so"
+def target_of(seed: int) -> str:
+    """Neighbours differ, and so do a build's successive seeds."""
+    return _TARGETS[(seed + seed // len(BUILDS)) % len(_TARGETS)]
+
+
+def prepare(seed: int, program: Program, folder: Path) -> Trial:
+    """Leave the source, the policy, both libraries and the report in `folder`."""
+    trial = Trial(seed, program, _compile(seed, program, folder), folder / "hardened.so", Verdict.FAILED)
+    policy = None
+    if program.policy:
+        policy = folder / "policy.toml"
+        policy.write_text(program.policy)
     try:
-        report = vectbin.harden(original, hardened, secrets=SECRETS, report=folder / "report.json")
+        report = vectbin.harden(
+            trial.original, trial.hardened, policy=policy, targets=[target_of(seed)], report=folder / "report.json"
+        )
     except Exception as error:  # each is a finding, and the run goes on
         (folder / "traceback.txt").write_text(traceback.format_exc())
-        return Trial(seed, original, hardened, Verdict.FAILED, (_general(f"{type(error).__name__}: {error}"),))
+        return replace(trial, details=(_general(f"{type(error).__name__}: {error}"),))
     reasons = tuple(sorted({_general(f"{site.kind}: {site.reason}") for site in report.remaining}))
-    claim = Verdict.REMAINING if reasons else Verdict.HARDENED
-    return Trial(seed, original, hardened, claim, reasons, len(report.sites), report.needs_avx512)
+    claim = Verdict.REMAINING if report.exit_status else Verdict.HARDENED
+    needs: Target | None = "avx512" if report.needs_avx512 else "avx2" if report.needs_avx2 else None
+    return replace(trial, verdict=claim, details=reasons, sites=len(report.sites), needs=needs)
 
 
-def prepare_sanitized(seed: int, source: str, folder: Path) -> Trial:
+def prepare_sanitized(seed: int, program: Program, folder: Path) -> Trial:
     """A build that traps on undefined behaviour, to be run against itself."""
-    library = _compile(seed, source, folder, _SANITIZED)
-    return Trial(seed, library, library, Verdict.REMAINING)
+    library = _compile(seed, program, folder, _SANITIZED)
+    return Trial(seed, program, library, library, Verdict.REMAINING)
 
 
 class Judge:
@@ -84,47 +116,67 @@ class Judge:
         """`emulate` runs what this CPU cannot."""
         self._driver, self._emulate = folder / "driver", emulate
         tracer = CORPUS / "tracer"
-        sources = [Path(__file__).with_name("driver.c"), *sorted(tracer.glob("*.c"))]
-        _build(["gcc", "-O2", f"-I{tracer}", "-o", self._driver, *sources, "-lZydis"])
+        sources = [*sorted(_DRIVER.glob("*.c*")), *(tracer / f"{name}.c" for name in ("trace", "observe", "registers"))]
+        flags = ["-O2", "-fexceptions", "-pthread", "-rdynamic", "-Wl,-z,now", f"-I{tracer}"]
+        _build(["gcc", *flags, "-o", self._driver, *sources, "-lZydis", "-lstdc++"])
 
-    def judge(self, trials: Sequence[Trial]) -> list[Trial]:
-        """One launch for all that run here, and one for the rest."""
-        runnable = [trial for trial in trials if trial.verdict is not Verdict.FAILED]
-        emulated = [trial for trial in runnable if trial.needs_avx512 and not cpu.has_avx512()]
-        judged = self._launch(run_native, _NATIVE_ROUNDS, [trial for trial in runnable if trial not in emulated])
-        if self._emulate:
-            judged |= self._launch(self._emulate, _EMULATED_ROUNDS, emulated)
-        else:
-            judged |= {trial: replace(trial, verdict=Verdict.NOT_RUN) for trial in emulated}
-        return [judged.get(trial, trial) for trial in trials]
-
-    def _launch(self, run: Run, rounds: int, trials: Sequence[Trial]) -> dict[Trial, Trial]:
-        if not trials:
-            return {}
-        pairs = [(t.original, t.hardened, "trace" if t.verdict is Verdict.HARDENED else "outputs") for t in trials]
-        argv = [self._driver, str(rounds), *(word for pair in pairs for word in pair)]
-        result = run(argv, env={}, files=[file for pair in pairs for file in pair[:2]], timeout=None)
-        replies = result.stdout.splitlines()
-        if result.returncode or len(replies) != len(trials):
-            raise GeneratorError(f"the driver ended with status {result.returncode}: {result.stderr}")
-        return {trial: _judged(trial, reply) for trial, reply in zip(trials, replies, strict=True)}
+    def judge(self, trial: Trial) -> Trial:
+        if trial.verdict is Verdict.FAILED:
+            return trial
+        run = run_native if trial.needs is None or supports(trial.needs) else self._emulate
+        if run is None:
+            return replace(trial, verdict=Verdict.NOT_RUN)
+        files = [trial.original, trial.hardened]
+        words = [*trial.program.circumstances, *["trace"] * (trial.verdict is Verdict.HARDENED)]
+        trial.hardened.with_name("driver.txt").write_text(f"driver original.so hardened.so {shlex.join(words)}\n")
+        result = run([self._driver, *files, *words], env={}, files=files, timeout=None)
+        if result.returncode == 2:
+            raise GeneratorError(f"the driver failed on seed {trial.seed}: {result.stderr}")
+        if result.returncode or not result.stdout:
+            ending = f"the process ended with status {result.returncode} {result.stderr}".strip()
+            return replace(trial, verdict=Verdict.WRONG, details=(ending,))
+        word, _, detail = result.stdout.strip().partition(" ")
+        if word == "same":
+            return replace(trial, traced_in_part=bool(detail))
+        return replace(trial, verdict=_REPLIES[word], details=(detail,))
 
 
-def _judged(trial: Trial, reply: str) -> Trial:
-    word, _, detail = reply.partition(" ")
-    verdicts = {"wrong": Verdict.WRONG, "leak": Verdict.LEAKING, "invalid": Verdict.INVALID}
-    return trial if word == "same" else replace(trial, verdict=verdicts[word], details=(detail,))
+def attempt(seed: int, program: Program, folder: Path, judge: Judge, seconds: float, sanitize: bool = False) -> Trial:
+    """A whole trial, within a time limit. It must run in the main thread."""
+    try:
+        with _time_limit(seconds):
+            return judge.judge((prepare_sanitized if sanitize else prepare)(seed, program, folder))
+    except _OutOfTime:
+        files = folder / "original.so", folder / "hardened.so"
+        return Trial(seed, program, *files, Verdict.TIMED_OUT, (f"after {seconds:g} s",))
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        raise _OutOfTime
+
+    before = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 1)  # it repeats, since a finalizer would swallow the exception
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def _general(text: str) -> str:
     return re.sub(r"\b0x[0-9a-f]+\b", "ADDRESS", text)
 
 
-def _compile(seed: int, source: str, folder: Path, flags: Sequence[str] = ()) -> Path:
+def _compile(seed: int, program: Program, folder: Path, flags: Sequence[str] = ()) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    file, library = folder / "program.c", folder / "original.so"
-    file.write_text(source)
-    _build([*build_of(seed), *_STRICT, *flags, "-shared", "-fPIC", "-s", "-o", library, file])
+    compiler, level = build_of(seed)
+    compiler, name = (_CPP[compiler], "program.cc") if program.is_cpp else (compiler, "program.c")
+    file, library = folder / name, folder / "original.so"
+    file.write_text(program.source)
+    shutil.copy(_DRIVER / "interface.h", folder)
+    _build([compiler, level, *_STRICT, *flags, "-shared", "-fPIC", "-s", "-o", library, file])
     return library
 
 
