@@ -167,6 +167,12 @@ def test_running_out_of_time_is_a_fault(judge, tmp_path, monkeypatch):
     assert trial.verdict.is_fault
 
 
+def test_a_program_that_does_not_build_is_a_fault_of_its_own(judge, tmp_path):
+    trial = attempt(0, Program("nonsense", frozenset()), tmp_path, judge, seconds=600)
+    assert trial.verdict is Verdict.INVALID
+    assert "did not build" in trial.details[0]
+
+
 def test_reduction_keeps_only_what_matters():
     source = "int f(void) {\n    a;\n    if (b) {\n        c;\n        fault;\n    }\n    d;\n}\n"
     assert reduce(source, lambda text: "fault" in text) == "int f(void) {\n    fault;\n}\n"

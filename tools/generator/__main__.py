@@ -131,12 +131,9 @@ def _reduced(options: argparse.Namespace, judge: Judge, scratch: Path, folder: P
     first = tried(program.source, next(folders))
 
     def keeps_fault(source: str) -> bool:
-        try:
-            trial = tried(source, next(folders))
-        except GeneratorError:
-            return False
+        trial = tried(source, next(folders))
         shares_reason = first.verdict is not Verdict.REMAINING or first.details[0] in trial.details
-        return trial.verdict is first.verdict and shares_reason
+        return trial.verdict is first.verdict and shares_reason and trial.original.exists()
 
     if first.verdict in (Verdict.HARDENED, Verdict.NOT_RUN):
         raise GeneratorError(f"there is nothing to reduce: {first}")

@@ -33,6 +33,10 @@ class GeneratorError(Exception):
     """The tool itself cannot go on."""
 
 
+class _BuildError(GeneratorError):
+    pass
+
+
 class _OutOfTime(BaseException):
     """Not an `Exception`, so that nothing in vectbin catches it."""
 
@@ -143,11 +147,13 @@ class Judge:
 
 def attempt(seed: int, program: Program, folder: Path, judge: Judge, seconds: float, sanitize: bool = False) -> Trial:
     """A whole trial, within a time limit. It must run in the main thread."""
+    files = folder / "original.so", folder / "hardened.so"
     try:
         with _time_limit(seconds):
             return judge.judge((prepare_sanitized if sanitize else prepare)(seed, program, folder))
+    except _BuildError as error:
+        return Trial(seed, program, *files, Verdict.INVALID, (str(error),))
     except _OutOfTime:
-        files = folder / "original.so", folder / "hardened.so"
         return Trial(seed, program, *files, Verdict.TIMED_OUT, (f"after {seconds:g} s",))
 
 
@@ -186,4 +192,4 @@ def _build(command: Sequence[str | Path]) -> None:
     except FileNotFoundError:
         raise GeneratorError(f"{command[0]} is not installed") from None
     if result.returncode:
-        raise GeneratorError(f"this did not build: {' '.join(map(str, command))}\n{result.stderr}")
+        raise _BuildError(f"this did not build: {' '.join(map(str, command))}\n{result.stderr}")
