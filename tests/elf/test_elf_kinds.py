@@ -9,6 +9,7 @@ from tests.elf.copying import STARTED, address_of, compile_file, drop_section_he
 from vectbin.elf import headers as elf
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
+from vectbin.elf.room import SLIDING
 
 # No C++ headers, which would take most of the time. The cleanups and handlers stay in the function's own frame.
 WORK = """
@@ -183,10 +184,11 @@ def check_kept(old: Image, new: Image, function: int) -> None:
     assert new.hardened and not old.hardened
     assert new.symbols == old.symbols
     assert new.relocations == old.relocations
-    assert new.segments[: len(old.segments)] == old.segments
+    first, *others = old.segments
+    assert new.segments[0].start <= first.start and first.end <= new.segments[0].end
+    assert list(new.segments[1 : len(old.segments)]) == others
     assert not any(segment.writable and segment.executable for segment in new.segments)
-    moved = (elf.PT_PHDR, elf.PT_GNU_EH_FRAME)
-    assert all(program in new.headers.programs for program in old.headers.programs if program.type not in moved)
+    assert described(old) <= described(new)
 
     *kept, copy = new.frames
     assert kept == list(old.frames)
@@ -195,3 +197,9 @@ def check_kept(old: Image, new: Image, function: int) -> None:
     assert frame is not None
     states = {frame.state_at(address) for address in range(frame.start, frame.end)}
     assert {state for _, state in copy.rows} == states
+
+
+def described(image: Image) -> set[tuple[int, int, int, int]]:
+    """The other program headers. Those that may slide count without their addresses."""
+    programs = (p for p in image.headers.programs if p.type not in (elf.PT_LOAD, elf.PT_PHDR, elf.PT_GNU_EH_FRAME))
+    return {(p.type, p.flags, p.size, 0 if p.type in SLIDING else p.address) for p in programs}

@@ -1,6 +1,5 @@
 """Have the loader resolve symbols into added variables, at load even where the file's own slots are bound lazily."""
 
-import struct
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -31,11 +30,9 @@ def slots_of(image: Image, function: int, as_call: bool) -> list[Binding]:
     return sorted(found.values())
 
 
-def with_bindings(data: bytes, bindings: Mapping[int, Binding], address: int) -> tuple[bytes, bytes]:
-    """The file with its relocations at `address`, and that table. Each variable is to get what its slot gets."""
-    headers = Headers(data)
-    dynamic, program = dict(headers.dynamic_entries()), headers.program(elf.PT_DYNAMIC)
-    assert program is not None
+def relocations_with(headers: Headers, bindings: Mapping[int, Binding]) -> bytes:
+    """A longer table for DT_RELA, by which each variable gets what its slot gets."""
+    dynamic = dict(headers.dynamic_entries())
     start, size = dynamic[elf.DT_RELA], dynamic[elf.DT_RELASZ]
     if start <= dynamic.get(elf.DT_JMPREL, -1) < start + size:  # some linkers count the lazy ones in
         size = dynamic[elf.DT_JMPREL] - start
@@ -44,12 +41,7 @@ def with_bindings(data: bytes, bindings: Mapping[int, Binding], address: int) ->
     for variable, binding in bindings.items():
         kind, addend = like[binding.slot]
         table += RELA.pack(variable, _asked(binding, kind), addend)
-    patched = bytearray(data)
-    for number, (tag, _) in enumerate(headers.dynamic_entries()):
-        if tag in (elf.DT_RELA, elf.DT_RELASZ):
-            value = address if tag == elf.DT_RELA else len(table)
-            struct.pack_into("<Q", patched, program.offset + 16 * number + 8, value)
-    return bytes(patched), table
+    return table
 
 
 def _asked(binding: Binding, kind: int) -> int:

@@ -2,8 +2,7 @@
 
 data_address     rw-  zeros, if any are asked for
 code_address     r-x  the added code
-after the code   r--  unwind tables
-last             r--  the new program header table, and the notes that mark the file
+after the code   r--  unwind tables, the dynamic tables that moved, and the notes that mark the file
 """
 
 from collections.abc import Mapping, Sequence
@@ -57,7 +56,7 @@ def plan_layout(image: Image) -> Layout:
     headers = image.headers
     if image.hardened:
         raise InputError(f"{image.path}: already hardened by vectbin; give the original file")
-    # Staying above the end of the file too lets `append.py` give the program headers an offset that matches.
+    # Staying above the end of the file too lets program headers that must be appended have an offset that matches.
     data_address = align(limits.end_of(headers))
     dynamic = dict(headers.dynamic_entries())
     old_startup = image.entry if image.is_program else dynamic.get(elf.DT_INIT)

@@ -15,7 +15,7 @@ def embed(data: bytes, record: bytes) -> bytes:
     old = Headers(data)
     if notes.read(old, notes.MARK) is None or notes.read(old, notes.RECORD) is not None:
         raise InternalError("only a new output can be given a record")
-    # The notes end the last segment, and only the section names and headers, and any trailer, follow them.
+    # The notes end the last segment, and only sections that are not loaded, and any trailer, follow them.
     load, note = old.loads[-1], notes.pack(notes.RECORD, record)
     address, offset = load.address + load.size, load.offset + load.size
     out = bytearray(data[:offset]) + note
@@ -28,8 +28,12 @@ def embed(data: bytes, record: bytes) -> bytes:
         sections, index = list(old.sections), old.file.names_index
         names = old.contents(sections[index])
         sections.append(SectionHeader(len(names), elf.SHT_NOTE, elf.SHF_ALLOC, address, offset, len(note), 0, 0, 4))
-        sections[index] = replace(sections[index], offset=len(out), size=len(names + _SECTION))
-        out += names + _SECTION
+        for number, section in enumerate(old.sections):
+            if section.offset >= offset and section.type != elf.SHT_NOBITS:
+                contents = names + _SECTION if number == index else old.contents(section)
+                out = out.ljust(align(len(out), 8), b"\0")
+                sections[number] = replace(section, offset=len(out), size=len(contents))
+                out += contents
         out = out.ljust(align(len(out), 8), b"\0")
         header = replace(old.file, section_offset=len(out), section_count=len(sections))
         out[: header.FORMAT.size] = header.pack()

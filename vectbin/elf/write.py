@@ -4,12 +4,12 @@ from itertools import pairwise
 
 from vectbin.elf import headers as elf
 from vectbin.elf.append import Appender
-from vectbin.elf.bindings import with_bindings
+from vectbin.elf.bindings import relocations_with
 from vectbin.elf.edit import edit
 from vectbin.elf.eh_frame import encode_tables
 from vectbin.elf.image import Image
 from vectbin.elf.layout import MAX_DATA_SIZE, Addition, CopiedFrame, Layout, plan_layout
-from vectbin.errors import InternalError
+from vectbin.errors import InputError, InternalError
 
 __all__ = ["Addition", "CopiedFrame", "Layout", "build", "plan_layout"]
 
@@ -18,12 +18,10 @@ def build(image: Image, layout: Layout, addition: Addition) -> bytes:
     _check(image, layout, addition)
     sections = len(image.headers.sections)
     code_section = sections + bool(addition.data_size) if sections else None
-    edited, code = edit(image, addition, code_section), addition.code
-    if addition.bindings:
-        code = code.ljust(elf.align(len(code), 8), b"\xcc")
-        edited, table = with_bindings(edited, addition.bindings, layout.code_address + len(code))
-        code += table
+    edited, code = elf.Headers(edit(image, addition, code_section)), addition.code
     appender = Appender(edited)
+    if addition.bindings:
+        appender.replace_table(elf.DT_RELA, relocations_with(edited, addition.bindings))
     if addition.data_size:
         appender.add_segment(".vectbin.data", layout.data_address, elf.PF_R | elf.PF_W, bytes(addition.data_size))
     appender.add_segment(".vectbin.text", layout.code_address, elf.PF_R | elf.PF_X, code)
@@ -33,7 +31,10 @@ def build(image: Image, layout: Layout, addition: Addition) -> bytes:
         appender.add_unwind_tables(address, tables)
     if code_section and addition.names:
         appender.add_symbols(code_section, _functions(layout, addition))
-    return appender.finish(image.headers.trailer())
+    try:
+        return appender.finish(image.headers.trailer())
+    except InputError as error:
+        raise InputError(f"{image.path}: {error}") from None
 
 
 def _functions(layout: Layout, addition: Addition) -> list[tuple[str, int, int]]:
