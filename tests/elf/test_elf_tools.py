@@ -101,7 +101,9 @@ def test_tools_leave_an_output_working(kind, tmp_path):
     assert len(output) < 1.2 * len(original.data) + (24 << 10)
     assert output.index(load(file).build_id) < 2 * elf.PAGE or not original.build_id
     patches = [] if "static" in kind else [*PATCHES, SONAME if "library" in kind else INTERPRETER]
-    chains = [[], *([tool] for tool in (*STRIPS, *patches)), [*STRIPS, *patches], [*patches, STRIPS[2]]]
+    # Each run of patchelf takes room, and after three or four it moves the code of a bare library, hardened or not.
+    runs = patches[: 1 if "bare" in kind else None]
+    chains = [[], *([tool] for tool in (*STRIPS, *patches)), [*STRIPS, *runs], [*runs, STRIPS[2]]]
     for tools in chains:
         got = after(tools, file, program, output)
         if got != [STARTED + "1 1"] * 2:
