@@ -1,11 +1,10 @@
-"""However C is compiled, a leak is a site or lies under an assumption that the report lists."""
+"""However C is compiled, a leak is a site."""
 
 from pathlib import Path
 
 import pytest
 
 from tests.support.build import shared_library
-from vectbin.analysis import rules
 from vectbin.analysis.findings import analyse
 from vectbin.analysis.summarize import Summarizer
 from vectbin.elf.read import load
@@ -13,11 +12,6 @@ from vectbin.policy.model import Argument, Policy
 from vectbin.program.recover import Program
 
 _SOURCE = Path(__file__).with_name("leaks.c")
-_EXCUSES = {
-    "leak_from_the_end": rules.FORWARD_INDEX,
-    "leak_copied_pointer": rules.KNOWN_TARGETS,
-    "leak_masked_or_plain": rules.KNOWN_TARGETS,
-}
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O1", "-O2", "-O3"])
@@ -29,8 +23,7 @@ def test_leaks_are_found(compiler: str, level: str, tmp_path: Path) -> None:
     for name, address in subjects.items():
         policy = Policy(secrets=(Argument(address, 0, pointee=True),))
         analysis = analyse(Summarizer(program), policy, (address,), lambda done, total: None)
-        excused = any(guess.rule == _EXCUSES.get(name) for guess in analysis.assumptions)
-        if bool(analysis.findings or excused) != name.startswith("leak_"):
+        if bool(analysis.findings) != name.startswith("leak_"):
             wrong.append(name)
     assert subjects
     assert not wrong, " ".join(sorted(wrong))

@@ -6,7 +6,6 @@ import vectbin
 from tests.policy.conftest import TABLE
 from tests.policy.test_programs import HEAD, lookups
 from tests.support.build import program
-from vectbin.analysis import rules
 
 OWN_LIBRARY = """
 struct stream { long (*fill)(void *); };
@@ -55,10 +54,10 @@ def test_stream_buffers_are_input(tmp_path):
     assert len({site.function for site in lookups(report) if site.extent and site.extent.size == 256}) == 2
 
 
-def test_an_unknown_import_is_listed_as_reading_nothing(tmp_path):
-    source = "int main() { unsigned char b[8]; getentropy(b, 8); return table[b[0]]; }"
-    report = vectbin.scan(program(tmp_path / "a", HEAD + source))
-    assert [guess.detail for guess in report.assumptions if guess.rule == rules.KNOWN_READERS] == ["getentropy"]
+def test_an_unknown_import_may_fill_a_secret(tmp_path):
+    source = "int main() { unsigned char b[8]; getxattr(0, 0, b, 8); return table[b[0]]; }"
+    report = vectbin.scan(program(tmp_path / "a", HEAD + source, flags=["-O2", "-w"]))
+    assert len(lookups(report)) == 1
 
 
 def test_a_musl_program_is_hardened_completely(tmp_path, run_avx512):

@@ -5,7 +5,7 @@ import pytest
 import vectbin
 from tests.policy.test_programs import HEAD, lookups
 from tests.support.build import asm_function, program
-from vectbin.analysis import libc, rules
+from vectbin.analysis import libc
 
 HEAD += "#include <ctype.h>\n#include <error.h>\n#include <libintl.h>\n#include <string.h>\n#include <wchar.h>\n"
 
@@ -59,12 +59,14 @@ def test_each_function_has_one_signature():
     assert len(names) == len(set(names))
 
 
-def test_a_branch_around_output_remains_and_taints_nothing(scan):
+def test_a_branch_around_output_remains_and_taints_nothing_unless_waived(scan, tmp_path):
     source = """volatile int count;
     int main() { if (getchar() == 5) { count++; OUTPUT; } return table[count & 255]; }"""
     report = scan(source, '-DOUTPUT=puts("five")')
     assert [(site.kind, bool(site.reason)) for site in report.sites] == [("branch", True)]
-    assert rules.EVIDENT_BRANCH in {guess.rule for guess in report.assumptions}
+    policy = tmp_path / "waived.toml"
+    policy.write_text(f'version = 1\nwaive = ["{report.sites[0].address:#x}: it cannot be seen"]')
+    assert len(lookups(vectbin.scan(tmp_path / "a", policy=policy))) == 1
     assert len(lookups(scan(source, "-DOUTPUT="))) == 1
 
 

@@ -29,9 +29,10 @@ def copy(executor: Executor, state: State, at: int, target: Value, source: Value
         byte = read(executor, state, source, length)
         fill(executor, state, at, target, byte, length)
         return byte.labels
-    loaded = [executor.memory.load(state.objects, _plus(source, offset), size) for offset, size in pieces]
+    loaded = [executor.memory.load(state.objects, plus(source, offset), size) for offset, size in pieces]
     for (offset, size), value in zip(pieces, loaded, strict=True):
-        executor.memory.store(state.objects, _plus(target, offset), size, value.named((at, ("block", offset))))
+        executor.memory.store(state.objects, plus(target, offset), size, value.named((at, ("block", offset))))
+    executor.memory.mark_array(state.objects, target, length.number.low)
     return values.labels_of(loaded)
 
 
@@ -42,7 +43,9 @@ def fill(executor: Executor, state: State, at: int, target: Value, byte: Value, 
         executor.memory.store(state.objects, _covering(target, length), 1, values.unknown(byte.labels, 8), doubt)
     for offset, size in pieces or ():
         value = values.unknown(byte.labels, 8 * size).named((at, ("block", offset)))
-        executor.memory.store(state.objects, _plus(target, offset), size, value)
+        executor.memory.store(state.objects, plus(target, offset), size, value)
+    if pieces:
+        executor.memory.mark_array(state.objects, target, length.number.low)
 
 
 def forget(executor: Executor, state: State, target: Value, length: Value) -> None:
@@ -102,7 +105,7 @@ def _words(target: Value, length: Value) -> list[tuple[int, int]] | None:
     return [(offset, min(8, size.low - offset)) for offset in range(0, size.low, 8)]
 
 
-def _plus(address: Value, offset: int) -> Value:
+def plus(address: Value, offset: int) -> Value:
     return values.apply("add", address, _number(offset))
 
 

@@ -13,11 +13,9 @@ from vectbin.analysis.linked import Linked
 from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.rules import (
     BLOCK_MOVES,
-    DISTINCT_ARGUMENTS,
-    EVIDENT_BRANCH,
     FATAL_ERROR,
     FUNCTION_POINTERS,
-    KNOWN_READERS,
+    MISSED_SLOTS,
 )
 from vectbin.analysis.state import State, merger
 from vectbin.analysis.substitute import Substitution
@@ -115,13 +113,14 @@ class Caller:
             self.executor.memory.input_loads = dict.fromkeys(loads, read)
 
     def is_evident(self, function: Function, block: int, labels: int) -> bool:
-        """Whether, in a program, a block's branch can never be hardened, so that its outcome makes nothing secret."""
+        """Whether, in a program, a block's branch is sure to remain, so that its outcome makes nothing secret."""
         if not (labels and self.summaries.policy.main):
             return False
         if self._evident is None:
-            self._evident = self.summaries.evident.branches(function)
-        if block in self._evident:
-            self.guesses[EVIDENT_BRANCH, ""] = (self.guesses.get((EVIDENT_BRANCH, "")) or 0) | labels
+            waived = {function.block_of.get(waiver.address) for waiver in self.summaries.policy.waived}
+            self._evident = {
+                at for at in self.summaries.evident.branches(function) if function.blocks[at] not in waived
+            }
         return block in self._evident
 
     def listed_guesses(self) -> list[Guess]:
@@ -175,7 +174,7 @@ class Caller:
                 return self._apply(at, state, self._summary(callee.address, state), tail)
             except Unavailable as reason:
                 why = f"{self.program.name(callee.address)}, which {reason}"
-        state = state.copy()
+        before, state = state, state.copy()
         handed, answers = self._handed(state, callee), 0
         if callee.name in libc.CALLING_BACK:
             reads = bool(handed & linked.readers) if handed else linked.may_read_through(0, self.summaries.policy)
@@ -189,9 +188,14 @@ class Caller:
             reads = not linked.readers.isdisjoint({callee.address, *handed}) or streams.reads_anywhere(callee.name)
             if callee == Callee() and linked.may_read_through(slot, self.summaries.policy):
                 reads, why = True, f"{why}, which may read input"
-            elif callee.name and not reads and self.summaries.policy.main:
-                self.guesses[KNOWN_READERS, callee.name] = None
-            shown = imports.call_unknown(self.executor, at, state, in_file=in_file, reads=reads)
+            makes = not (is_library or why.endswith(RECURSIVE) or libc.only_computes(callee.name))
+            made = streams.made(self.executor) if makes else 0
+            for item in self.summaries.policy.imports if not callee.name else ():
+                made |= streams.named(self.executor, item.name)
+            shown = imports.call_unknown(self.executor, at, state, in_file=in_file, reads=reads, made=made)
+        for item in self.summaries.policy.imports:
+            if item.name == callee.name:
+                streams.fill_named(self.executor, at, before, state, item)
         self._show(at, shown | answers, why)
         if callee.name == "error":
             self.guesses[FATAL_ERROR, ""] = None
@@ -217,10 +221,8 @@ class Caller:
         self.has_open_calls |= summary.has_open_calls
         after = substitution.after()
         if substitution.kept_apart:
-            key = (DISTINCT_ARGUMENTS, "")
+            key = (MISSED_SLOTS, f"fields that {summary.function.name} reads")
             self.guesses[key] = (self.guesses.get(key) or 0) | substitution.labels(substitution.kept_apart)
-        if substitution.misses_pointers:
-            self.guesses[DISTINCT_ARGUMENTS, f"pointers stored by {summary.function.name}"] = None
         self.work += substitution.work // 8
         return after, summary.returns
 
@@ -255,6 +257,7 @@ class Caller:
                 return self._all_callees(self.summaries.of(root.key).exit.registers.get(registers.RAX))
             if root.kind is Kind.INPUT and root.parent == GLOBALS and reach == roots.ZERO and not root.is_many:
                 callees = self._all_callees(self.summaries.stored_in(root.key), root)
+                callees += [Callee()] if self._is_handed_out(root.key) else []
                 if Callee() not in callees:
                     self.guesses[FUNCTION_POINTERS, f"the pointer at {self.program.name(root.key)}"] = None
                 return callees
@@ -271,11 +274,25 @@ class Caller:
         tables = [part for part in self.summaries.stored_in(pointer.key).pointers if part[0] != pointer]
         if not tables or not all(root.in_file and reach.exact for root, reach in tables):
             return [Callee()]
-        slots = (root.key + reach.low + offset for root, reach in tables)
+        slots = [root.key + reach.low + offset for root, reach in tables]
         callees = [callee for slot in slots for callee in self._all_callees(self.summaries.stored_in(slot))]
+        callees += [Callee()] if any(map(self._is_handed_out, (pointer.key, *slots))) else []
         if Callee() not in callees:
             self.guesses[FUNCTION_POINTERS, f"the table behind the pointer at {self.program.name(pointer.key)}"] = None
         return callees
+
+    def _is_handed_out(self, slot: int) -> bool:
+        """Whether code that does not name a global pointer may set it, or the row of such pointers that it is in."""
+        image, survey = self.program.image, self.program.survey
+        if image.is_read_only(slot, slot + 8):
+            return False
+        if any(symbol.exported and symbol.address <= slot < symbol.address + symbol.size for symbol in image.symbols):
+            return True
+        while slot not in survey.computed and slot not in survey.stored:
+            slot -= 8
+            if (earlier := image.relocations.get(slot)) is None or not survey.is_code(earlier.target or 0):
+                return False
+        return True
 
     def _all_callees(self, value: Value | None, itself: Root | None = None) -> list[Callee]:
         parts = [part for part in (value.pointers if value else ()) if part[0] != itself]

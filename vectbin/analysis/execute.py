@@ -15,6 +15,8 @@ from vectbin.program.registers import FP_STATUS, RBP, RSP
 from vectbin.program.semantics import BINARY, Expr
 
 Channel = Literal["load", "store", "mask", "branch", "division", "call", "unanalysed"]
+_MASKING = ("and", "or", "xor")
+_OBJECTS = (Kind.FRAME, Kind.STACK, Kind.IMAGE, Kind.BOUND, Kind.THREAD, Kind.HEAP)
 
 
 class Executor:
@@ -29,8 +31,6 @@ class Executor:
         """The labels of what each instruction produces."""
         self.addresses: dict[int, Value] = {}
         """The address of each instruction's first load."""
-        self.entering = State()
-        """The state at the start of the current block."""
         self.control = 0
         """The labels of the branches that decide whether the current block runs."""
         self.decides = False
@@ -44,7 +44,11 @@ class Executor:
         if op == "constant":
             return self.memory.constants.immediate(number, width)
         if op in BINARY:
-            return values.apply(op, self.evaluate(args[0], state, loaded), self.evaluate(args[1], state, loaded))
+            left, right = self.evaluate(args[0], state, loaded), self.evaluate(args[1], state, loaded)
+            value = values.apply(op, left, right)
+            if width == 64 and op in _MASKING and not value.pointers and not self.strict:
+                self.memory.hidden.update(r for r, _ in left.pointers + right.pointers if r.kind in _OBJECTS)
+            return value
         if op == "mix":
             return values.unknown(self._labels_of(args, state, loaded), width)
         match op:

@@ -12,7 +12,6 @@ from vectbin.analysis.execute import Channel
 from vectbin.analysis.inference import EntrySecrets, entry_secrets
 from vectbin.analysis.labels import Source, either
 from vectbin.analysis.roots import FAR
-from vectbin.analysis.rules import DISTINCT_ARGUMENTS
 from vectbin.analysis.secrets import Secrets, callers_first
 from vectbin.analysis.summarize import Summarizer
 from vectbin.analysis.summary import Summary
@@ -97,8 +96,6 @@ def analyse(
         for rule, detail, shown in (*summary.guesses, *(declared[summary].guesses if summary in declared else ())):
             if shown is None or secrets.among(summary, shown):
                 analysis.assumptions.add(Assumption(rule, function.name, detail))
-        if secrets.labels[summary] and summary.exit.objects and len(_pointer_arguments(summary)) > 1:
-            analysis.assumptions.add(Assumption(DISTINCT_ARGUMENTS, function.name))
     for summary, secret in secrets.entries.items():
         analysis.escapes.update(_escapes(summary, secret))
     findings |= {(x.function, x.address, x.channel): x for x in _unreached_reads(analysis, policy)}
@@ -111,7 +108,7 @@ def _takes_no_secret(program: Program, policy: Policy, reached: Iterable[Summary
     if policy.main in (None, program.image.entry) or policy.named or policy.globals:
         return False
     read = (source for summary in reached for source in summary.labels.sources if source.kind == "stream")
-    return not any(policy.inputs is None or streams.is_among(source, policy.inputs) for source in read)
+    return not any(streams.is_secret(source, policy.inputs, inferred=True) for source in read)
 
 
 def _unknown(summary: Summary) -> int:
@@ -129,10 +126,6 @@ def _unreached_reads(analysis: Analysis, policy: Policy) -> Iterator[Finding]:
         for at, number in analysis.summarizer.linked.raw_reads.items():
             if number in system_calls.READS and not any(at in function.block_of for function in functions):
                 yield Finding(program.survey.start_before(at) or at, at, "unanalysed", _UNREACHED_READ)
-
-
-def _pointer_arguments(summary: Summary) -> set[int]:
-    return {index for root in summary.roles.pointers if (index := argument_index(root)) is not None}
 
 
 def _escapes(summary: Summary, secret: int) -> Iterator[Escape]:

@@ -29,16 +29,21 @@ _ALLOCATORS = {
     "reallocarray": 3,
     "_Znwm": 1,
     "_Znam": 1,
+    **dict.fromkeys(("_ZnwmRKSt9nothrow_t", "_ZnamRKSt9nothrow_t", "valloc"), 1),
+    **dict.fromkeys(("_ZnwmSt11align_val_t", "_ZnamSt11align_val_t", "memalign"), 2),
     "__cxa_allocate_exception": 1,
 }
 """With the number of arguments, as below."""
 _BY_VALUE = {
-    **dict.fromkeys(("free", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "close", "sysconf", "getauxval"), 1),
+    **dict.fromkeys(("free", "_ZdlPv", "_ZdaPv", "close", "sysconf"), 1),
+    **dict.fromkeys(("_ZdlPvm", "_ZdaPvm"), 2),
+    **dict.fromkeys(("_ZNSt8ios_base4InitC1Ev", "_ZNSt8ios_base4InitD1Ev"), 1),
     **dict.fromkeys(("pthread_mutex_lock", "pthread_mutex_unlock", "__cxa_guard_abort", "__cxa_free_exception"), 1),
     **dict.fromkeys(("feof", "ferror", "clearerr", "fileno", "fclose", "__fpending", "__freading", "isatty"), 1),
     **dict.fromkeys(("exit", "_exit", "_Exit"), 1),
-    **dict.fromkeys(("fseek", "fseeko", "lseek", "lseek64", "posix_fadvise"), 3),
-    **dict.fromkeys(("getpid", "getuid", "geteuid", "clock", "rand"), 0),
+    **dict.fromkeys(("fseek", "fseeko", "lseek", "lseek64"), 3),
+    "posix_fadvise": 4,
+    **dict.fromkeys(("getpid", "getuid", "geteuid", "clock"), 0),
     **dict.fromkeys(
         ("__cxa_finalize", "__gmon_start__", "_ITM_registerTMCloneTable", "_ITM_deregisterTMCloneTable"), 0
     ),
@@ -52,20 +57,25 @@ _READERS = {
     **dict.fromkeys((*COMPARISONS, "strncmp", "strncasecmp"), (2, 3)),
 }
 """These write nothing. The number of pointers that they read through, and of arguments; a third is a length."""
-_SENDERS = {"write", "pwrite", "pwrite64", "send"}
-"""These read as many bytes at their second argument as their third says, and write nothing."""
-_TRANSLATIONS = {"gettext": 0, "dgettext": 1, "dcgettext": 1}
-"""With the position of the text."""
+_SENDERS = {"write": 3, "pwrite": 4, "pwrite64": 4, "send": 4}
+"""These read as many bytes at their second argument as their third says. With the number of arguments."""
+_TRANSLATIONS = {"gettext": 1, "dgettext": 2, "dcgettext": 3}
+"""With the number of arguments: a domain, the text and a category."""
 _SEARCHES = {"strchr": 1, "strrchr": 1, "strstr": 2}
 """These return a pointer into their first argument. The number of strings that they read."""
 
 _RESULTS = (RAX, RDX, *registers.vector_parts(0), *registers.vector_parts(1), registers.X87)
 _STACK_ARGUMENT_BYTES = 64
+_AT_RANDOM = 25
 
 
 def call_import(executor: Executor, at: int, state: State, name: str) -> int | None:
     """Apply a modelled import to `state` and return the labels that it shows an observer. None if it has no model."""
     args = [executor.machine.get(state, location) for location in ARGUMENTS[:3]]
+
+    def first(count: int) -> list[Value]:
+        return [executor.machine.get(state, location) for location in ARGUMENTS[:count]]
+
     memory = executor.memory
     result, carried = values.unknown(0, 64), 0
     results = 0
@@ -87,7 +97,13 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         result, shown = values.pointer(0, Root(Kind.HEAP, at)), values.labels_of(args[: _ALLOCATORS[name]])
         result = values.join(result, args[0]) if name.startswith("realloc") else result
     elif name in _BY_VALUE:
-        shown = values.labels_of(args[: _BY_VALUE[name]])
+        shown = values.labels_of(first(_BY_VALUE[name]))
+    elif name == "posix_memalign":
+        shown = values.labels_of(args)
+        memory.store(state.objects, args[0], 8, values.pointer(0, Root(Kind.HEAP, at)), None if args[0].place else 0)
+    elif name == "getauxval":
+        shown = args[0].labels
+        result = _secret_block(executor, at, state, name) if args[0].number.holds(_AT_RANDOM, 64) else result
     elif name in _THREAD_LOCAL:
         result, shown = values.pointer(0, THREAD, roots.EVERYWHERE if name == "__tls_get_addr" else roots.ZERO), 0
     elif name in _READERS:
@@ -96,12 +112,14 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
             block_moves.read(executor, state, pointer, args[2] if count == 3 else None) for pointer in args[:pointers]
         ]
         shown = values.labels_of([*read, *args[:count]])
-        result = values.pointer(shown, Root(Kind.HEAP, at)) if "getenv" in name else values.unknown(shown, 64)
+        result = _secret_block(executor, at, state, name) if name in streams.ENVIRONMENT else result
+        result = result.tainted(shown)
     elif name in _SENDERS:
-        shown = values.labels_of([block_moves.read(executor, state, args[1], args[2]), *args])
+        shown = values.labels_of([block_moves.read(executor, state, args[1], args[2]), *first(_SENDERS[name])])
     elif name in _TRANSLATIONS:
-        text = args[_TRANSLATIONS[name]]
-        shown = values.labels_of([block_moves.read(executor, state, text), text])
+        *_, text = strings = args[: min(_TRANSLATIONS[name], 2)]
+        read = [block_moves.read(executor, state, string) for string in strings if string.place != (roots.NUMBER, 0)]
+        shown = values.labels_of([*read, *args[: _TRANSLATIONS[name]]])
         result = values.join(text, values.pointer(shown, roots.TRANSLATED))._replace(name=None)
     elif name in _SEARCHES:
         read = [block_moves.read(executor, state, pointer) for pointer in args[: _SEARCHES[name]]]
@@ -125,14 +143,15 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         if "long" in name and (index := executor.machine.get(state, ARGUMENTS[4])).pointers:
             memory.store(state.objects, index, 4, values.unknown(shown, 32), executor.control)
     elif name in libc.ARITIES:
-        reads = libc.lends_buffer(name, args[1])
-        shown = call_unknown(executor, at, state, ARGUMENTS[: libc.ARITIES[name]], reads=reads, only=True)
+        reads, made = libc.lends_buffer(name, args[1]), streams.made(executor) if name == "ioctl" else 0
+        shown = call_unknown(executor, at, state, ARGUMENTS[: libc.ARITIES[name]], reads=reads, only=True, made=made)
         if name in libc.FINDERS:
             state.registers[RAX] = values.shuffle(shown, [state.registers[RAX], *args[:2]]).named((at, RAX))
         return shown
     elif streams.needs_more(name):
-        args = [executor.machine.get(state, location) for location in ARGUMENTS]
-        return call_unknown(executor, at, state) | streams.after_unknown(executor, at, state, args, name)
+        args = first(len(ARGUMENTS))
+        shown = call_unknown(executor, at, state, reads=streams.scans_anywhere(executor, name, args))
+        return shown | streams.after_unknown(executor, at, state, args, name)
     else:
         return None
     if any(name in by_value for by_value in (BLOCK_MOVES, _ALLOCATORS, _BY_VALUE)):
@@ -143,6 +162,13 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         _end_path(executor, state)
     executor.carried[at] = carried | result.labels
     return shown
+
+
+def _secret_block(executor: Executor, at: int, state: State, name: str) -> Value:
+    """A public pointer to bytes that an import hands out."""
+    block, byte = Root(Kind.HEAP, at), values.unknown(streams.made(executor, name), 8)
+    executor.memory.smear(state.objects, block, -roots.FAR, roots.FAR, byte, True)
+    return values.pointer(0, block)
 
 
 def call_back(executor: Executor, at: int, state: State, name: str, reads: bool) -> int:
@@ -180,11 +206,13 @@ def call_unknown(
     in_file: bool = False,
     reads: bool = False,
     only: bool = False,
+    made: int = 0,
 ) -> int:
     """Let unknown code read and write all that `locations` reach. Returns the labels of all that.
 
     With `in_file`, the code may be the file's own, and can read its variables too. With `reads`, it may read input.
     With `only`, it has no arguments on the stack or in vector registers, and shares no memory with other calls.
+    `made` has the labels of what it may write and return besides, which the call itself does not show.
     """
     memory = executor.memory
     shown, objects = _reached(executor, state, locations, only)
@@ -192,13 +220,13 @@ def call_unknown(
         shown |= memory.reachable(state.objects, memory.variables())[0]
     shown |= streams.label(executor, values.unknown(0, 64)) if reads else 0
     foreign = Root(Kind.HEAP, at) if only else FOREIGN
-    written = values.shuffle(shown | executor.control, [values.pointer(0, foreign)])
+    written = values.shuffle(shown | made | executor.control, [values.pointer(0, foreign)])
     memory.smear(state.objects, foreign, -roots.FAR, roots.FAR, written, True)
     memory.scatter(state.objects, [part for part in objects if part[0] != roots.UNKNOWN], 1, written)
-    clobber(executor, at, state, shown)
+    clobber(executor, at, state, shown | made)
     executor.raise_flags(state, at, shown)
     state.registers[RAX] = written.named((at, RAX))
-    executor.carried[at] = shown
+    executor.carried[at] = shown | made
     return shown
 
 
@@ -225,7 +253,7 @@ def _reached(
     memory = executor.memory
     args = [executor.machine.get(state, location) for location in locations]
     args += [] if only else _stack_arguments(executor, state) + _inherited_arguments(executor, state)
-    vectors = [] if only else [state.registers[at] for at in registers.VECTOR_ARGUMENTS if at in state.registers]
+    vectors = [] if only else [executor.machine.get(state, at) for at in registers.VECTOR_ARGUMENTS]
     reached, objects = memory.reachable(state.objects, [part for arg in args for part in memory.targets(arg)])
     return reached | values.labels_of(args + vectors), objects
 
@@ -239,20 +267,18 @@ def _inherited_arguments(executor: Executor, state: State) -> list[Value]:
 
 
 def _stack_arguments(executor: Executor, state: State) -> list[Value]:
-    """What was pushed in the run-up to this call."""
+    """All that lies unbroken at the top of the stack. A structure passed by value goes there, whatever its size."""
     place = executor.machine.get(state, registers.RSP).place
     contents = state.objects.get(place[0]) if place else None
     if place is None or contents is None:
         return []
-    # A structure passed by value goes on the stack even if registers are free.
-    top = place[1] // WORD
-    fresh = contents.words.get(top) != executor.entering.objects.get(place[0], EMPTY).words.get(top)
-    if not fresh and registers.R9 not in state.registers:
-        return []
-    pushed, end = [], place[1]
-    for cell in contents.cells(place[1], place[1] + _STACK_ARGUMENT_BYTES):
-        if cell.start > end or cell.value.name in executor.memory.saved:
+    pushed, end, stop = [], place[1], 0 if place[0] == FRAME else roots.FAR
+    stored = [(cell.start, cell.stop, cell.value) for cell in contents.cells(end, stop)]
+    stored += [(start, smear.stop, smear.value) for (start, bounded), smear in contents.smears.items() if bounded]
+    for start, last, value in sorted(stored, key=lambda piece: piece[0]):
+        if start > end or start >= stop or value.name in executor.memory.saved:
             break
-        pushed.append(cell.value)
-        end = cell.stop + -cell.stop % WORD
+        if last > place[1]:
+            pushed.append(value)
+            end = max(end, last + -last % WORD)
     return pushed

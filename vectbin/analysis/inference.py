@@ -8,8 +8,8 @@ from vectbin.analysis.declared import owned_places
 from vectbin.analysis.labels import Source, either
 from vectbin.analysis.memory import KNOWN_EXTENT
 from vectbin.analysis.places import Place
-from vectbin.analysis.roots import FAR, FRAME, Root
-from vectbin.analysis.rules import FORWARD_INDEX, PUBLIC_ARGUMENT, PUBLIC_FIELD, READ_INPUT
+from vectbin.analysis.roots import FRAME, Root
+from vectbin.analysis.rules import PUBLIC_ARGUMENT, PUBLIC_FIELD, READ_INPUT
 from vectbin.analysis.summary import Guess, Summary
 from vectbin.analysis.wording import argument_index, by_value, describe_bytes
 from vectbin.policy.model import Policy
@@ -61,15 +61,11 @@ def entry_secrets(summary: Summary, policy: Policy, inferred: bool, decided: Map
                 guessed[bit] = source
                 result.inferred |= {source: True} if by_value(source) is None else {}
         elif source.kind == "stream":
-            by_default = policy.inputs is None and (inferred or policy.infers_all)
-            if by_default or streams.is_among(source, policy.inputs or ()):
+            if streams.is_secret(source, policy.inputs, inferred or policy.infers_all):
                 result.labels |= bit
-                result.guesses.append(Guess(READ_INPUT, ""))
+                result.guesses += [Guess(READ_INPUT, "")] if source.start >= streams.OPENED else []
         elif source.kind == "unknown" or named:
             result.labels |= bit
-        elif not inferred and source.stop >= FAR:
-            if any(places.touches(source._replace(start=-FAR), item) for item in arguments if item.pointee):
-                result.guesses.append(Guess(FORWARD_INDEX, describe_bytes(source)))
         elif inferred and _is_vector_argument(source) and bit & steering:
             result.guesses.append(Guess(PUBLIC_ARGUMENT, "in a vector register"))
         elif inferred and by_value(source) is not None:

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from vectbin.analysis import block_moves, declared, widening
+from iced_x86 import Mnemonic
+
+from vectbin.analysis import block_moves, declared, streams, widening
 from vectbin.analysis.calls import Caller, Summaries
 from vectbin.analysis.cells import EMPTY, Writer
 from vectbin.analysis.execute import Executor
@@ -59,6 +61,10 @@ class Interpreter:
         """The labels of the branch that ends each block."""
         self._steering_changes = 0
         self._work = 0
+        operations = () if self.executor.strict else function.operations()
+        self._random = {
+            op.address for op in operations if op.instruction.mnemonic in (Mnemonic.RDRAND, Mnemonic.RDSEED)
+        }
         # A strict run carries no taint, so it has no implicit flows.
         self._controllers = {} if self.executor.strict else self.structure.controllers
         self._merges = {} if self.executor.strict else self.structure.merges
@@ -170,7 +176,7 @@ class Interpreter:
         if not stack.place and block.address not in block.successors:
             state = state.copy()
             state.registers[RSP] = self.executor.stack_pointer(stack, block.address)
-        self.entering[block.address] = self.executor.entering = state
+        self.entering[block.address] = state
         state = state.copy()
         self.executor.control = self._labels(self._controllers.get(block.address, ()))
         target = None
@@ -187,6 +193,10 @@ class Interpreter:
             block_moves.run_string_instruction(self.executor, operation, state, self.function.sets_direction)
         elif flow is not _INVALID:
             loaded = self.executor.step(operation, state)
+            if operation.address in self._random:
+                location, made = operation.access.results[0].location, streams.made(self.executor, "rdrand")
+                state.registers[location] = state.registers[location].tainted(made)
+                self.executor.carried[operation.address] |= made
             if control := operation.semantics.control:
                 return self.executor.evaluate(control, state, loaded)
         return None

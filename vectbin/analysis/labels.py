@@ -5,7 +5,7 @@ labels is an int with two bits a label: the even bit for a flow of data, the odd
 or a branch. Both make a value secret; only inference tells them apart.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -26,7 +26,7 @@ SourceKind = Literal[
     "reach",  # all of `root`, and all that it points to
     "overlay",  # whatever stores of unknown extent may have put in those bytes
     "unknown",  # memory that the analysis cannot identify
-    "stream",  # bytes read from a file descriptor
+    "stream",  # bytes read from a file descriptor, or made by an import
 ]
 
 
@@ -68,6 +68,8 @@ class Roles:
     table_index: int = 0
     """Indices into tables in the file."""
     output: int = 0
+    late: int = 0
+    """Inputs that are read after a store through another pointer, which may lead to the same bytes."""
     pointers: dict[Root, bool] = field(default_factory=dict)
     """Inputs that are dereferenced: True if alone, False if only as one term of a sum."""
     sums: set[frozenset[Root]] = field(default_factory=set)
@@ -117,12 +119,20 @@ class Labels:
         self._provisional |= 3 * bit
         return bit
 
-    def settle(self, roles: Roles) -> list[tuple[Source, int]]:
-        """Take the stores to have missed each field that is bookkeeping. Returns those fields and what missed them."""
+    def settle(self, roles: Roles, known: Mapping[Source, bool]) -> list[tuple[Source, int]]:
+        """Take the stores to have missed each field that is bookkeeping. Returns those fields and what missed them.
+
+        `known` says of some fields whether they are.
+        """
         self._meanings = dict.fromkeys(self._overlays, 0)
         self._expanded.clear()
         missed = set(self._overlays)
-        while hit := {bit for bit in missed if not roles.is_bookkeeping(bit | self._twin(bit), self._overlays[bit][1])}:
+
+        def is_missed(bit: int) -> bool:
+            by_use = roles.is_bookkeeping(bit | self._twin(bit), self._overlays[bit][1])
+            return known.get(self.sources[bit.bit_length() // 2], by_use)
+
+        while hit := {bit for bit in missed if not is_missed(bit)}:
             missed -= hit
             for bit in hit:
                 stored = self._meanings[bit] = self._overlays[bit][0]

@@ -4,6 +4,8 @@ Unknown code is taken to use every argument register and all that it leads to, w
 These still show an observer all that they read.
 """
 
+import re
+
 from vectbin.analysis import block_moves, roots, values
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.roots import Kind, Root
@@ -22,9 +24,9 @@ _SIGNATURES = {
     "v:": "tolower toupper towlower towupper btowc wctob wcwidth iswprint iswspace iswalnum iswalpha iswblank iswcntrl "
     "iswupper iswlower isalnum isalpha isdigit isspace isprint isupper islower isxdigit ftell ftello ftello64 rewind "
     "flockfile funlockfile fsync fdatasync dup umask sleep usleep alarm raise srand fchdir closedir dirfd atexit "
-    "__cxa_atexit freelocale",
+    "freelocale",
     "vv:": "dup2 kill ungetc __overflow fchmod ftruncate ftruncate64 munmap iswctype signal shutdown listen",
-    "vvv:": "fchown madvise mprotect fseeko64",
+    "vvv:": "__cxa_atexit fchown madvise mprotect fseeko64",
     "s:": "atol atoll atof wcslen mbsinit unlink remove rmdir chdir unsetenv rpmatch",
     "sv:": "access open open64 __open_2 __open64_2 chmod mkdir sigismember",
     "vsv:": "openat openat64",
@@ -34,7 +36,7 @@ _SIGNATURES = {
     "uv:": "sigaddset sigdelset",
     "vw:": "fstat fstat64 fstatfs clock_gettime getrlimit getrlimit64 tcgetattr",
     "sw:": "stat stat64 lstat lstat64 statfs nanosleep",
-    "wv:": "gettimeofday",
+    "ww:": "gettimeofday",
     "vsw:": "sigprocmask pthread_sigmask sigaction",
     "vswv:": "fstatat fstatat64",
     "swn:": "readlink",
@@ -89,6 +91,12 @@ KEEPING_APART = {
 _BUFFERING = ("setbuf", "setvbuf")
 OPTION_PARSERS = {"getopt": 3, "__posix_getopt": 3, "getopt_long": 4, "getopt_long_only": 4}
 """These only reorder what they are handed, and set flags. The number of arguments that they read."""
+_COMPUTING = re.compile(
+    r"(__)?v?(s|sn|as)printf(_chk)?|(__isoc\d\d_)?v?sscanf|__cxa_\w+|_Unwind_\w+|__dynamic_cast|__libc_start_main"
+    r"|pthread_(once|self|equal|detach|key_create|setspecific|(mutex|mutexattr|cond|rwlock|attr)_\w+)|call_once"
+    r"|_Z(NSo|Stls|St16__ostream_insert|St4endl|St5flush|NK?St(7__cxx1112basic_string|5ctype|9basic_ios)|St\d+__throw_).*"
+)
+"""Unknown code, of which this much is known: what it writes and returns comes from what it was handed."""
 _NOTHING = values.number(0, 64, roots.ZERO)
 _ANY_LENGTH = values.unknown(0, 64)
 
@@ -125,6 +133,10 @@ def call(executor: Executor, at: int, state: State, name: str) -> tuple[Value, i
         memory.smear(state.objects, Root(Kind.HEAP, at), -roots.FAR, roots.FAR, own, True)
         return own, shown
     return values.unknown(made, 64), shown
+
+
+def only_computes(name: str | None) -> bool:
+    return bool(name and _COMPUTING.fullmatch(name))
 
 
 def lends_buffer(name: str, buffer: Value) -> bool:

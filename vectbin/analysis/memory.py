@@ -3,7 +3,7 @@
 from vectbin.analysis import roots, values
 from vectbin.analysis.cells import EMPTY, Cell, Contents, Smear, Writer
 from vectbin.analysis.constants import Constants
-from vectbin.analysis.labels import Labels, Roles, Source, SourceKind, indirect
+from vectbin.analysis.labels import Labels, Roles, Source, SourceKind, direct, indirect, positions
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import ANYWHERE, FAR, FRAME, GLOBALS, THREAD, UNKNOWN, Kind, Root
 from vectbin.analysis.values import Name, Part, Value
@@ -12,7 +12,7 @@ from vectbin.program import registers
 Objects = dict[Root, Contents]
 
 FIRST_STACK_ARGUMENT = 8
-_SMALLEST_FIELD = 4
+SMALLEST_FIELD = 4
 """A store of unknown extent is never taken to miss anything narrower: that is more likely a byte of its buffer."""
 KNOWN_EXTENT = 1 << 16
 _FAR_BEHIND = 256
@@ -37,8 +37,10 @@ class Memory:
         """The cells and smears that were visited, which counts towards the budget."""
         self.missed_spills = 0
         """The labels of stores that were taken to miss a spill slot."""
-        self.behind = 0
-        """The labels of what a negative index into the stack could have read or misplaced."""
+        self.spills: dict[Source, bool] = {}
+        """Whether a slot that such a store may have hit is a spill slot, where its values tell."""
+        self.hidden: set[Root] = set()
+        """The objects whose address went into arithmetic that gives no known pointer."""
         self.lost = 0
         """The labels of what was stored through a pointer that could not be followed."""
         self.partly_followed = False
@@ -68,8 +70,7 @@ class Memory:
         self.roles.index |= address.labels
         if len(pointers) > 1 and all(root.kind is Kind.INPUT for root, _ in pointers):
             self.roles.sums.add(frozenset(root for root, _ in pointers))
-        if alone and pointers and pointers != address.parts and not roots.is_bounded(address.parts[0][1]):
-            self.partly_followed = True
+        self.partly_followed |= alone and bool(pointers) and _may_be_lost(address)
         for root, reach in pointers:
             if root.kind is Kind.INPUT:
                 self.roles.pointers[root] = self.roles.pointers.get(root) or (alone and len(pointers) == 1)
@@ -79,13 +80,62 @@ class Memory:
 
     def load(self, objects: Objects, address: Value, size: int) -> Value:
         found = None
-        for root, reach in self.note_use(address):
+        targets = self.note_use(address)
+        for root, reach in (*targets, *self._behind_number(address)) if address.pointers else targets:
             value = self.read(objects, root, reach, size)
+            if before := self._before(address, root, reach):
+                value = value.tainted(indirect(self.read(objects, root, before, 1).labels))
             found = value if found is None else values.join(found, value)
         assert found is not None
         return found.tainted(indirect(address.labels)) if address.labels else found
 
     def read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
+        value = self._read(objects, root, reach, size)
+        self._note_read(objects, root, value.labels)
+        return value
+
+    def _note_read(self, objects: Objects, root: Root, labels: int) -> None:
+        if root.kind is Kind.INPUT and labels & ~self.roles.late:
+            self.roles.late |= labels if any(other.kind is Kind.INPUT and other != root for other in objects) else 0
+
+    def _before(self, address: Value, root: Root, reach: Range) -> Range | None:
+        """What lies before `reach`, if an input went into an index of unknown range, which may then be negative."""
+        if not address.labels or reach.exact or reach.low <= -FAR or self._is_constant(root, reach):
+            return None
+        if root == GLOBALS:
+            if not any(other.in_file and offsets.high >= FAR for other, offsets in address.pointers):
+                return None
+            first = self._within_segment(reach.low, roots.EVERYWHERE).low
+        elif reach.high >= FAR:
+            first = -FAR
+        else:
+            return None
+        index = direct(address.labels) & ~self._own_labels(root)
+        return Range(first, reach.low - 1, 1) if index and first < reach.low - 1 else None
+
+    def _own_labels(self, root: Root) -> int:
+        """Those that the pointer to an input has."""
+        if root.kind is not Kind.INPUT:
+            return 0
+        if not root.parent:
+            return self.labels.existing(Source("register", start=root.key))
+        field = Source("field", root.parent, root.key, root.key + 8)
+        return self.labels.existing(field) | self.labels.existing(field._replace(kind="overlay"))
+
+    def _behind_number(self, address: Value) -> list[Part]:
+        """Where an address may lead if it is a pointer that masking, or a copy of its bytes, turned into a number."""
+        if not _may_be_lost(address):
+            return []
+        found = set(self.hidden)
+        for kind, root, start, stop in (self.labels.sources[at // 2] for at in positions(direct(address.labels))):
+            if kind == "register" and start in registers.ARGUMENTS:
+                found.add(Root(Kind.INPUT, start))
+            elif kind == "field" and stop - start == 8:
+                found.add(root.pointee(start)[0])
+        found -= {UNKNOWN, *(root for root, _ in address.pointers)}
+        return self.targets(Value(0, 64, tuple((root, roots.EVERYWHERE) for root in sorted(found))))
+
+    def _read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
         if root == GLOBALS and self.image.is_read_only(reach.low, reach.high + size):
             return self.constants.entries(reach, size)
         contents = objects.get(root, EMPTY)
@@ -95,12 +145,17 @@ class Memory:
         value = cell.value
         if cell.overlay is None:
             return value
-        if root.is_local and cell.writer is Writer.SELF:
-            self.missed_spills |= cell.overlay
-            return value
-        if size < _SMALLEST_FIELD or not value.parts:
-            return values.unknown(value.labels | cell.overlay, value.width)
         source = Source("overlay", root, cell.start, cell.stop)
+        if root.is_local and cell.writer is Writer.SELF:
+            # A compiler has no need to spill a constant. What never holds anything else is a field with its default.
+            if value.labels or not value.place or value.pointers:
+                self.spills[source] = True
+                self.missed_spills |= cell.overlay
+                return value
+            if value.place[1] == 0:
+                self.spills.setdefault(source, False)
+        elif size < SMALLEST_FIELD or not value.parts:
+            return values.unknown(value.labels | cell.overlay, value.width)
         label = self.labels.overlay(source, cell.overlay, tuple(root for root, _ in value.parts))
         return value.tainted(label) if value.pointers else values.unknown(value.labels | label, value.width)
 
@@ -132,7 +187,8 @@ class Memory:
             found = self._stored(objects.get(root, EMPTY), root, start, stop)
             labels |= found.labels
             if self._has_input(root, start):
-                labels |= self._label("reach", root, start, stop)
+                labels |= (own := self._label("reach", root, start, stop))
+                self._note_read(objects, root, own)
             pending += self.targets(found)
         return labels, list(seen.items())
 
@@ -152,7 +208,17 @@ class Memory:
             root, reach = targets[0]
             self.put(objects, root, Cell(reach.low, reach.low + size, value, Writer.SELF))
         else:
-            self.scatter(objects, targets, size, value.tainted((doubt or 0) | indirect(address.labels)))
+            value = value.tainted((doubt or 0) | indirect(address.labels))
+            self.scatter(objects, targets + self._behind_number(address), size, value)
+            for root, reach in targets:
+                if before := self._before(address, root, reach):
+                    self.smear(objects, root, before.low, reach.low, values.unknown(indirect(value.labels), 8), False)
+
+    def mark_array(self, objects: Objects, start: Value, size: int) -> None:
+        """A block that is written as one holds no spill slots."""
+        if start.place and (root := start.place[0]).is_local:
+            for cell in list(objects.get(root, EMPTY).cells(start.place[1], start.place[1] + size)):
+                self.put(objects, root, cell._replace(writer=Writer.CALLEE))
 
     def put(self, objects: Objects, root: Root, cell: Cell) -> None:
         objects[root] = objects.get(root, EMPTY).put(cell)
@@ -174,7 +240,6 @@ class Memory:
                 stop = reach.high + size
                 bounded = stop - reach.low <= KNOWN_EXTENT and not (root == FRAME and reach.low < 0 < stop)
                 if not bounded and reach.low > -FAR:
-                    self.behind |= value.labels if root.is_local else 0
                     self.smear(objects, root, reach.low, self._array_end(objects, root, reach.low, size), value, True)
                 self.smear(objects, root, reach.low, stop, value, bounded)
 
@@ -230,8 +295,6 @@ class Memory:
     def _read_span(self, contents: Contents, root: Root, start: int, stop: int, size: int) -> Value:
         found = self._stored(contents, root, start, stop, pointers=size == 8)
         labels, parts = found.labels, list(found.parts)
-        if root.is_local and start > -FAR and stop - start > KNOWN_EXTENT:
-            self.behind |= self._stored(contents, root, -FAR, start, pointers=False).labels
         if root == FRAME and self._is_variadic and start < FIRST_STACK_ARGUMENT < stop:
             start = FIRST_STACK_ARGUMENT  # `va_arg` reads either the saved registers or the caller's stack
         if self._has_input(root, start):
@@ -294,6 +357,11 @@ class Memory:
             middle = (low + high + 1) // 2
             low, high = (middle, high) if self.image.is_read_only(start, middle) else (low, middle - 1)
         return low
+
+
+def _may_be_lost(address: Value) -> bool:
+    """Whether one of its alternatives is a number of unknown range."""
+    return bool(address.parts) and address.parts[0][0].kind is Kind.NUMBER and not roots.is_bounded(address.parts[0][1])
 
 
 def either_overlay(a: int | None, b: int | None) -> int | None:

@@ -1,6 +1,5 @@
 """The assumptions that a result may rest on, as the report words them."""
 
-DISTINCT_ARGUMENTS = "Distinct pointer arguments point to distinct objects."
 MISSED_SLOTS = "A store of unknown extent misses spill slots, and fields that serve only as a pointer, count or mode."
 FORWARD_INDEX = "An index of unknown range is not negative."
 FUNCTION_POINTERS = "A global function pointer holds only its initial target or one that the file's code stores there."
@@ -38,8 +37,6 @@ PRIVATE_COPY = "While an object is in a dummy-slot copy, no signal handler uses 
 PRIVATE_HEAP = "No other thread writes to memory that a function has allocated and stores to at a secret address."
 SPARE_STACK = "The stack has room for a dummy-slot copy."
 READ_INPUT = "Reading input only moves secrets. How many bytes arrive, and where lines end, is public."
-EVIDENT_BRANCH = "In a program, a branch around input or output remains, and its outcome makes nothing else secret."
-KNOWN_READERS = "Another library's function reads no input for the program, unless it is one that vectbin knows."
 PUBLIC_COMMAND_LINE = "A program's arguments and environment are public."
 UNREACHED = "A function whose address only the program's data holds gets secrets only through calls that are listed."
 WAIVED_SITE = "The user asserts that this site may stay as it is. It was not hardened."

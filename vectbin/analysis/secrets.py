@@ -7,6 +7,7 @@ from typing import NamedTuple
 from vectbin.analysis.constants import Constants
 from vectbin.analysis.inference import EntrySecrets
 from vectbin.analysis.labels import Source, either, positions
+from vectbin.analysis.overlap import overwritten
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import GLOBALS, Kind, Root
 from vectbin.analysis.summary import Call, Summary
@@ -183,6 +184,7 @@ def _with_globals(declared: dict[Summary, EntrySecrets], pointers: _GlobalPointe
             view.hold(*place)
     while changed:
         for summary in changed:
+            entries[summary] |= overwritten(summary, entries[summary], declared[summary])
             for for_once, view in shared.items():
                 if not (for_once and (declared[summary].runs_once or declared[summary].runs_last)):
                     view.add(summary, entries[summary], declared[summary].pointers)

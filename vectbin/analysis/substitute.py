@@ -7,6 +7,7 @@ from vectbin.analysis import ranges, roots, streams, values
 from vectbin.analysis.cells import Cell, Writer
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source, direct, indirect, positions
+from vectbin.analysis.overlap import is_bookkeeping
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import ANYWHERE, FRAME, GLOBALS, NUMBER, SHARED_HEAP, UNKNOWN, Kind, Root
 from vectbin.analysis.state import State
@@ -32,9 +33,7 @@ class Substitution:
         self._sets: dict[int, int] = {0: 0}
         self._inputs: dict[int, tuple[int, int]] = {}
         self.kept_apart = 0
-        """The callee's labels of stores that were taken to miss what it reaches through another of its inputs."""
-        self.misses_pointers = False
-        """Whether the callee may follow a pointer that it stored through one input and loaded through another."""
+        """The callee's labels of stores that were taken to miss a field that it reaches through another input."""
         self.work = 0
 
     def call(self) -> Call:
@@ -164,10 +163,29 @@ class Substitution:
     def _input(self, position: int) -> tuple[int, int]:
         if position not in self._inputs:
             source = self.callee.labels.sources[position // 2]
-            stored = self._aliased(*source[1:]) if source.kind in ("field", "span", "reach") else None
-            self._inputs[position] = self._source(source), stored or 0
+            held, stored = self._source(source), 0
+            if source.kind in ("field", "span", "reach"):
+                late = bool(self.callee.roles.late >> position & 1)
+                sure, possible = self._aliased(*source[1:])
+                stored = values.labels_of(sure)
+                if late and possible and is_bookkeeping(self.callee, source):
+                    self.kept_apart |= values.labels_of(possible)
+                elif late:
+                    stored |= values.labels_of(possible)
+                    self.memory.roles.late |= held if self._is_callers_input(source.root) else 0
+                if self._is_redirected(source.root):
+                    held |= self.memory.labels.of(Source("unknown"))
+            self._inputs[position] = held, stored
             self.work += 8
         return self._inputs[position]
+
+    def _is_callers_input(self, root: Root) -> bool:
+        return any(mine.kind is Kind.INPUT for mine, _ in self._targets(root, roots.ZERO))
+
+    def _is_redirected(self, root: Root) -> bool:
+        """Whether the callee may have changed a pointer on the way to an object, through another of its inputs."""
+        fields = (link for link in root.lineage() if link.parent and self.callee.roles.pointers.get(link))
+        return any(value.pointers for link in fields for value in self._aliased(link.parent, link.key, link.key + 8)[0])
 
     @cached_property
     def _writers(self) -> dict[Root, list[tuple[Root, Range]]]:
@@ -186,9 +204,10 @@ class Substitution:
             found[root] |= value.labels
         return found
 
-    def _aliased(self, root: Root, start: int, stop: int) -> int | None:
-        """The callee's labels of its stores to these bytes through its other inputs. None if there are none."""
+    def _aliased(self, root: Root, start: int, stop: int) -> tuple[list[Value], list[Value]]:
+        """What the callee stores through its other inputs: in these bytes, and where its extent or object is unsure."""
         found: list[Value] = []
+        possible: list[Value] = []
         for mine, base in self._targets(root, roots.ZERO) if self._writers else ():
             writers, many = self._writers.get(mine, ()), mine.is_many
             self.work += len(writers)
@@ -196,7 +215,7 @@ class Substitution:
                 if other == root:
                     continue
                 if many:
-                    self.kept_apart |= self._stored_in[other]
+                    possible.append(values.unknown(self._stored_in[other], 64))
                     continue
                 low, high = start + base.low - other_base.high, stop + base.high - other_base.low
                 contents = self.callee.exit.objects[other]
@@ -205,13 +224,8 @@ class Substitution:
                 self.work += len(stores)
                 near, same = roots.is_bounded(Range(low, high, 1)), base.exact and base == other_base
                 for value, bounded in stores:
-                    if same or (bounded and near):
-                        found.append(value)
-                    else:
-                        self.kept_apart |= value.labels
-        if root.pointee(start)[0] in self.callee.roles.pointers and any(value.pointers for value in found):
-            self.misses_pointers = True
-        return values.labels_of(found) if found else None
+                    (found if same or (bounded and near) else possible).append(value)
+        return found, possible
 
     def _source(self, source: Source) -> int:
         kind, root, start, stop = source
@@ -245,7 +259,7 @@ class Substitution:
         value, size = self.value(cell.value), cell.stop - cell.start
         targets = self._targets(root, Range(cell.start, cell.start, 0))
         single = len(targets) == 1 and targets[0][1].exact and not targets[0][0].is_many and not root.is_many
-        if single and self._aliased(root, cell.start, cell.stop) is None:
+        if single and not self._aliased(root, cell.start, cell.stop)[0]:
             mine, start = targets[0][0], targets[0][1].low
             overlay = None if cell.overlay is None else self.labels(cell.overlay) | self.executor.control
             named = value.named((self.at, (mine, start)))

@@ -16,7 +16,7 @@ from vectbin.analysis.linked import Linked
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT, Memory, entry_name
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FRAME, GLOBALS, Root
-from vectbin.analysis.rules import ABORTING_PATHS, FORWARD_INDEX, KNOWN_TARGETS, LOST_STORE, MISSED_SLOTS, SWITCH_RANGE
+from vectbin.analysis.rules import ABORTING_PATHS, KNOWN_TARGETS, LOST_STORE, MISSED_SLOTS, SWITCH_RANGE
 from vectbin.analysis.secrets import callers_first
 from vectbin.analysis.state import State
 from vectbin.analysis.strict_memory import StrictMemory
@@ -146,9 +146,10 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
     if RAX in outside.registers and _returns_a_value(function):
         roles.output |= outside.registers[RAX].labels
 
-    guesses = [Guess(MISSED_SLOTS, describe_bytes(source), stored) for source, stored in labels.settle(roles)]
+    missed = labels.settle(roles, memory.spills)
+    guesses = [Guess(MISSED_SLOTS, describe_bytes(source), stored) for source, stored in missed]
     guesses += [Guess(MISSED_SLOTS, "spill slots", memory.missed_spills), Guess(LOST_STORE, "", memory.lost)]
-    guesses += [Guess(FORWARD_INDEX, "", memory.behind), *caller.listed_guesses()]
+    guesses += caller.listed_guesses()
     guesses += [Guess(KNOWN_TARGETS, "")] if memory.partly_followed else []
     guesses += [Guess(SWITCH_RANGE, "")] if interpreter.jumps.assumed else []
     settled = labels.settled

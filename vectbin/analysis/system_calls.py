@@ -7,7 +7,7 @@ from iced_x86 import Instruction, Mnemonic, OpKind, Register, RegisterExt
 from vectbin.program.x86 import WIDE_IMMEDIATES
 
 OPCODE = b"\x0f\x05"
-MAP = 9
+MAP, RANDOM = 9, 318
 READS = {
     0: "read",
     MAP: "mmap",
@@ -17,9 +17,12 @@ READS = {
     47: "recvmsg",
     295: "preadv",
     299: "recvmmsg",
+    RANDOM: "getrandom",
     327: "preadv2",
 }
 """Those that give input, each with the import that has the same arguments."""
+OTHER_READS = (70, 191, 192, 193, 243, 250, 278, 310)
+"""Those that have no model: `msgrcv`, three `getxattr`, `mq_timedreceive`, `keyctl`, `vmsplice`, `process_vm_readv`."""
 FIRST_ARGUMENT = -1
 """In place of a number: what the function was passed in `rdi`."""
 _COMPARISONS = (Mnemonic.CMP, Mnemonic.TEST, Mnemonic.PUSH)
@@ -43,7 +46,7 @@ def numbers(instructions: Iterable[Instruction], wrappers: Container[int] = ()) 
 
 
 def may_read(number: int | None) -> bool:
-    return number is None or number == FIRST_ARGUMENT or number in READS
+    return number is None or number == FIRST_ARGUMENT or number in READS or number in OTHER_READS
 
 
 def immediate(instruction: Instruction) -> int | None:

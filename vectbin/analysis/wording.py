@@ -44,6 +44,8 @@ def describe_object(root: Root) -> str:
 def describe_bytes(source: Source) -> str:
     if source.kind == "unknown":
         return "memory behind a pointer that could not be followed"
+    if source.kind == "stream" and source.start < OPENED:
+        return f"what {source.root.key or 'code that is not analysed'} returns or fills"
     if source.kind == "stream":
         origin = {0: "standard input", OPENED: "a file"}.get(source.start, f"descriptor {source.start}")
         return "bytes read" if source.start == ANY else f"bytes read from {origin}"

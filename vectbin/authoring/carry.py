@@ -21,7 +21,7 @@ from vectbin.errors import InputError
 from vectbin.policy import grammar, pins
 from vectbin.policy.model import Argument, Global, Policy, ValueRange
 from vectbin.policy.request import Request
-from vectbin.policy.resolve import resolve, resolved
+from vectbin.policy.resolve import filled, resolve, resolved
 from vectbin.policy.source import Route, Table
 from vectbin.policy.write import spell
 
@@ -43,7 +43,8 @@ class _Carrier:
         self.items: dict[Route, Any] = {}
         for key in ("functions", "secret", "public", "declassify", "owned", "ranges"):
             listed = request.secrets if key == "secret" else getattr(request, key)
-            self.items |= {(key, n): resolved(entry.value, old.names) for n, entry in enumerate(listed)}
+            own = ((n, entry) for n, entry in enumerate(listed) if not filled(entry.value, old.names))
+            self.items |= {(key, n): resolved(entry.value, old.names) for n, entry in own}
         self.items |= {("main",): self.policy.main} if request.main else {}
         self.moved: dict[Route, Any] = {}
 
@@ -85,6 +86,7 @@ class _Carrier:
             declassified=listed("declassify", Argument),
             globals=listed("secret", Global),
             public_globals=listed("public", Global),
+            imports=self.policy.imports,
             inputs=self.policy.inputs,
             main=self.moved.get(("main",), bare.main if self.policy.whole_file else None),
         )

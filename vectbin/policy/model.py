@@ -38,6 +38,17 @@ class Global:
     path: Hops = ()
 
 
+@dataclass(frozen=True)
+class Filled:
+    """The bytes `[start:stop]` behind an import's argument, once it has returned."""
+
+    name: str
+    index: int
+    start: int
+    stop: int | None
+    path: Hops = ()
+
+
 class ValueRange(NamedTuple):
     """The low `width` bits of an argument are from `low` to `high`, both included."""
 
@@ -74,6 +85,8 @@ class Policy:
     """What is public once its function has returned."""
     globals: tuple[Global, ...] = ()
     """The secret ones."""
+    imports: tuple[Filled, ...] = ()
+    """What is secret wherever the file calls these."""
     public_globals: tuple[Global, ...] = ()
     owned_globals: tuple[Global, ...] = ()
     inputs: tuple[Input, ...] | None = None
@@ -89,11 +102,11 @@ class Policy:
     @property
     def whole_file(self) -> bool:
         """Every entry point of the file is analysed, as when no function is named."""
-        return self.everything or not (self.inferred or self.secrets)
+        return self.everything or bool(self.imports) or not (self.inferred or self.secrets)
 
     @property
     def infers_all(self) -> bool:
-        return self.everything or (self.whole_file and not self.globals)
+        return self.everything or (self.whole_file and not self.globals and not self.imports)
 
     @property
     def named(self) -> set[int]:

@@ -21,6 +21,9 @@ class Addresses:
             raise InputError("expected an address")
         return function
 
+    def is_import(self, name: str) -> bool:
+        return True
+
     def variable(self, named: NamedGlobal) -> Global:
         return Global(self.function(named.symbol), named.start, named.stop, named.path)
 
@@ -36,6 +39,10 @@ class Names:
         address = function if isinstance(function, int) else self._address_of(function)
         self._check_start(address)
         return address
+
+    def is_import(self, name: str) -> bool:
+        slots = self._image.relocations.values()
+        return name not in self._by_name and any(slot.symbol == name and slot.target is None for slot in slots)
 
     def variable(self, named: NamedGlobal) -> Global:
         address, size = (named.symbol, 0) if isinstance(named.symbol, int) else self._variable(named.symbol)
@@ -90,7 +97,7 @@ class Names:
 
     def _why_unknown(self, name: str) -> str:
         file = self._image.path.name
-        if any(relocation.symbol == name for relocation in self._image.relocations.values()):
+        if self.is_import(name):
             return f"{file} only imports '{name}'; run vectbin on the library that defines it"
         known = (known for known, symbols in self._by_name.items() if any(symbol.is_function for symbol in symbols))
         hint = did_you_mean(name, known) or "; give a function that has no symbol by its 0x address"

@@ -8,7 +8,7 @@ from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.policy import pins
 from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange
-from vectbin.policy.model import Argument, Global, Policy, ValueRange
+from vectbin.policy.model import Argument, Filled, Global, Policy, ValueRange
 from vectbin.policy.names import Addresses, Names
 from vectbin.policy.request import Entry, Request, blame
 from vectbin.program.main import find_main
@@ -26,7 +26,7 @@ def resolve(request: Request, image: Image | None) -> Policy:
         found = {}
         for entry in entries:
             with blame(entry.origin):
-                item = resolved(entry.value, names)
+                item = (key == "secret" and filled(entry.value, names)) or resolved(entry.value, names)
             found[item] = origins.setdefault((key, item), entry.origin)
         return tuple(found)
 
@@ -48,6 +48,7 @@ def resolve(request: Request, image: Image | None) -> Policy:
         ranges=items("ranges", request.ranges),
         declassified=items("declassify", request.declassify),
         globals=secret_globals,
+        imports=tuple(item for item in items("secret", request.secrets) if isinstance(item, Filled)),
         public_globals=public_globals,
         owned_globals=owned_globals,
         inputs=None if request.inputs is None else tuple(dict.fromkeys(request.inputs)),
@@ -60,6 +61,15 @@ def resolve(request: Request, image: Image | None) -> Policy:
     if image and image.is_program and policy.whole_file and not policy.main:
         return replace(policy, main=find_main(image) or image.entry or None)
     return policy
+
+
+def filled(value: object, names: Names | Addresses) -> Filled | None:
+    """A secret that names an import."""
+    if not (isinstance(value, NamedArgument) and isinstance(value.function, str) and names.is_import(value.function)):
+        return None
+    if not value.pointee:
+        raise InputError(f"the file only imports '{value.function}'; name the bytes that it fills, as in arg0[:]")
+    return Filled(value.function, value.index, value.start, value.stop, value.path)
 
 
 def resolved(value: object, names: Names | Addresses) -> object:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 
 from vectbin.policy.file import VERSION, parse_policy
-from vectbin.policy.model import RESULT, Argument, Global, Policy, ValueRange, Waiver
+from vectbin.policy.model import RESULT, Argument, Filled, Global, Policy, ValueRange, Waiver
 from vectbin.policy.resolve import resolve
 
 Namer = Callable[[int], str]
@@ -33,7 +33,7 @@ def lists(policy: Policy, name: Namer) -> dict[str, list[str]]:
     """The strings under each key."""
     items: dict[str, Iterable[object]] = {
         "functions": policy.inferred,
-        "secret": (*policy.secrets, *policy.globals),
+        "secret": (*policy.secrets, *policy.globals, *policy.imports),
         "public": (*policy.public, *policy.public_globals),
         "declassify": policy.declassified,
         "owned": (*policy.owned, *policy.owned_globals),
@@ -51,6 +51,8 @@ def spell(item: object, name: Namer) -> str:
             return f"{name(item.function)}:return"
         case Argument():
             return f"{name(item.function)}:arg{item.index}{_bytes(item) if item.pointee else ''}"
+        case Filled():
+            return f"{item.name}:arg{item.index}{_bytes(item)}"
         case Global():
             return f"global:{item.address:#x}{_bytes(item)}"
         case ValueRange(function, index, width, low, high):
@@ -74,6 +76,6 @@ def toml_list(key: str, items: Iterable[str]) -> str:
     return lines and f"{key} = [\n{lines}]\n"
 
 
-def _bytes(item: Argument | Global) -> str:
+def _bytes(item: Argument | Global | Filled) -> str:
     hops = "".join(f"[{':' if offset is None else offset}]->" for offset in item.path)
     return hops + (f"[{item.start or ''}:]" if item.stop is None else f"[{item.start}:{item.stop}]")

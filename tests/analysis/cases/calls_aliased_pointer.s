@@ -1,6 +1,5 @@
 # A pointer that a callee stores through one argument, it may load through another.
 # secret: f:arg0[:]
-# assumes: DISTINCT_ARGUMENTS
 
 function f
     sub rsp, 24
@@ -17,6 +16,6 @@ private g
     mov [rdi], rdx
     mov rax, [rsi]
     movzx eax, byte ptr [rax]
-    mov r11b, [r8 + rax]
+    mov r11b, [r8 + rax]                    #! load
     ret
 endf

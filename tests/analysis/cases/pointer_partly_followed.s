@@ -1,4 +1,4 @@
-# A pointer that is lost on one path keeps its other targets, and that is listed.
+# A pointer that is lost on one path may still lead to what it was made from.
 # secret: f:arg0[:]
 # assumes: KNOWN_TARGETS
 
@@ -9,6 +9,6 @@ function f
     xor rsi, rcx
 1:
     movzx eax, byte ptr [rsi]
-    mov r11b, [r8 + rax]
+    mov r11b, [r8 + rax]                    #! load
     ret
 endf

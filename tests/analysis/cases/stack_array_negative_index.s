@@ -1,12 +1,11 @@
-# An index of unknown range is taken not to reach backwards, and that is listed.
+# An index of unknown range may reach backwards.
 # secret: f:arg0[:]
-# assumes: FORWARD_INDEX
 
 function f
     mov rax, [rdi]
     mov [rsp - 32], rax
     neg rsi
     movzx eax, byte ptr [rsp + rsi - 24]
-    mov r11b, [r8 + rax]
+    mov r11b, [r8 + rax]                    #! load
     ret
 endf

@@ -1,0 +1,57 @@
+"""An entry point's output buffer may be its input buffer, so that it reads back the secrets that it wrote."""
+
+from vectbin.analysis.inference import EntrySecrets
+from vectbin.analysis.labels import Source, direct, either, positions
+from vectbin.analysis.memory import SMALLEST_FIELD
+from vectbin.analysis.roots import Root
+from vectbin.analysis.summary import Summary
+from vectbin.analysis.wording import argument_index
+
+
+def overwritten(summary: Summary, secret: int, declared: EntrySecrets) -> int:
+    """The labels of the data behind one argument that is read after `secret` may have been stored behind another."""
+    sources = summary.labels.sources
+    late = {1 << at: sources[at // 2] for at in positions(direct(summary.roles.late) & ~secret & ~declared.public)}
+    late = {
+        bit: source for bit, source in late.items() if _is_data(summary, source) and source not in declared.inferred
+    }
+    stores = [store for store in summary.stores() if _is_passed(store[0])] if late else []
+    found = 0
+    while True:
+        written = {
+            (root, start, stop) for root, start, stop, value in stores if either(value.labels) & (secret | found)
+        }
+        hit = sum(bit for bit, source in late.items() if any(_may_hit(summary, source, *store) for store in written))
+        if hit == found:
+            return found
+        found = hit
+
+
+def is_bookkeeping(summary: Summary, source: Source) -> bool:
+    """Whether an input is a field that serves only as a pointer, a count or a mode."""
+    size = source.stop - source.start
+    if source.kind != "field" or size < SMALLEST_FIELD:
+        return False
+    pointee = (source.root.pointee(source.start)[0],) if size == 8 else ()
+    return summary.roles.is_bookkeeping(summary.labels.existing(source), pointee)
+
+
+def _is_passed(root: Root) -> bool:
+    return any(argument_index(link) is not None for link in root.lineage())
+
+
+def _is_data(summary: Summary, source: Source) -> bool:
+    """The scalars of a structure are not. It shows as one by a field that is bookkeeping."""
+    if source.kind == "field":
+        fields = (other for other in summary.labels.sources if other.root == source.root)
+        return _is_passed(source.root) and not any(is_bookkeeping(summary, other) for other in fields)
+    return source.kind in ("span", "reach") and _is_passed(source.root) and source.root in summary.roles.pointers
+
+
+def _may_hit(summary: Summary, source: Source, root: Root, start: int, stop: int) -> bool:
+    """A buffer does not hold the structure that leads to it, and of two terms of one address only one is a pointer."""
+    if source.root in root.lineage() or root in source.root.lineage():
+        return False
+    if any(root in terms and source.root in terms for terms in summary.roles.sums):
+        return False
+    return source.kind != "field" or (start < source.stop and source.start < stop)
