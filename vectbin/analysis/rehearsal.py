@@ -135,6 +135,8 @@ def _place(value: Value) -> tuple[Root, int] | None:
 
 def _successor(block: Block, state: State) -> int | None:
     """None unless it is certain."""
+    if block.may_trap:
+        return None
     if block.ending is not Ending.LOCAL or len(block.successors) < 2:
         return block.successors[0] if block.ending is Ending.LOCAL and block.successors else None
     condition, compared = block.operations[-1].semantics.control, state.compared

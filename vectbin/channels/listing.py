@@ -50,14 +50,20 @@ class Listing:
     sets_direction: bool
 
     @classmethod
-    def of(cls, operations: list[Operation], pads: set[int], survey: Survey, old_address: int) -> "Listing":
+    def of(
+        cls, operations: list[Operation], pads: set[int], traps: set[int], survey: Survey, old_address: int
+    ) -> "Listing":
+        """A handler may need any callee-saved register as it is before one of the `traps`."""
         known = {operation.address for operation in operations}
         leaders = {operations[0].address, *pads}
         leaders.update(at for op in operations if op.flow is not Flow.NEXT for at in (op.end, op.target) if at)
+        leaders.update(at for op in operations if op.address in traps for at in (op.address, op.end))
         cuts = [n for n, operation in enumerate(operations) if operation.address in leaders]
         runs = [operations[start:end] for start, end in pairwise([*cuts, len(operations)])]
         blocks = {run[0].address: _block(run) for run in runs}
-        outside = {to for block in blocks.values() for to in block.successors} - known
+        for at in traps:  # as a jump to a block that needs everything
+            blocks[at].landing_pad = operations[-1].end
+        outside = {to for block in blocks.values() for to in block.edges} - known
         function = Function(operations[0].address, "", blocks | {to: Block(to, [], Ending.TAIL_CALL) for to in outside})
 
         kept, returned = survey.wide_state_kept_for(old_address), returned_flags(survey, old_address)

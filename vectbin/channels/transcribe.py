@@ -18,6 +18,7 @@ from vectbin.program import keys, registers
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
 from vectbin.program.survey import Survey
+from vectbin.program.traps import trap_handler
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.relocate import relocated
 from vectbin.rewrite.stub import Refusal, old_address
@@ -57,7 +58,8 @@ class Transcriber:
         self._span = range(labels[old.label], labels[old.end_label])
         operations = decode_range(self.program, self._span.start, self._span.stop)
         pads = {pad: labels[label] for pad, label in old.pads.items()}
-        listing = Listing.of(operations, set(pads.values()), survey, keys.address_of(old.function))
+        self._traps = {operation.address for operation in operations if pads and self._may_trap(operation, survey)}
+        listing = Listing.of(operations, set(pads.values()), self._traps, survey, keys.address_of(old.function))
         self._copy = copy = replace(old, lines=[".p2align 4", f"{old.label}:"], marks=[])
         self._last: tuple[object, ...] = ()
         copy.pads = {pad: f"from_{at:x}" for pad, at in pads.items()}
@@ -66,6 +68,11 @@ class Transcriber:
             self._block(listing, block, exposures)
         copy.lines.append(f"{copy.end_label}:")
         return copy
+
+    def _may_trap(self, operation: Operation, survey: Survey) -> bool:
+        mark = self._mark_at(operation.address)
+        is_own = operation.flow is Flow.NEXT and (mark.role == "original" or operation.semantics.divides)
+        return bool(is_own and trap_handler(survey.image, keys.address_of(mark.origin)))
 
     def _block(self, listing: Listing, block: list[Operation], exposures: Mapping[int, Exposure]) -> None:
         allocator = Allocator(listing, block, self.output.target)
@@ -77,6 +84,8 @@ class Transcriber:
             tags: frozenset[Tag] = frozenset(["pruned"] if exposure and not exposure.open else ())
             if exposure and exposure.open:
                 try:
+                    if operation.address in self._traps:
+                        raise Refusal("it may trap and has an exception handler, which a replacement cannot enter")
                     code, remains = self._replacer.write(
                         listing, block, position, exposure, allocator.is_crowded(position)
                     )

@@ -7,6 +7,8 @@ from vectbin.elf import dwarf
 from vectbin.elf.dwarf import Cursor, Pointer, corrupt, relative, uleb
 from vectbin.elf.headers import Headers
 
+_SMALLEST_SITE = 4
+
 
 @dataclass(frozen=True)
 class CallSite:
@@ -28,7 +30,8 @@ class ExceptionTable:
         return self.sites[index - 1] if index and address < self.sites[index - 1].end else None
 
 
-def decode(headers: Headers, address: int, function: int) -> ExceptionTable:
+def decode(headers: Headers, address: int, function: int, following: int) -> ExceptionTable:
+    """`following` is the address of the file's next table."""
     cursor = Cursor.at(headers, address)
     encoding = cursor.byte()
     pad_base = function if encoding == dwarf.OMITTED else cursor.location(encoding)
@@ -38,7 +41,9 @@ def decode(headers: Headers, address: int, function: int) -> ExceptionTable:
     encoding = cursor.byte()
     table = cursor.split(cursor.uleb())
     sites = []
-    while not table.done:
+    # Under basic-block sections, the parts of a function share one action table. Each part's call sites claim all the
+    # bytes up to it, which are padding and the other parts' tables; a search for a call ends before it gets there.
+    while not table.done and following - table.address >= _SMALLEST_SITE:
         start, size, pad = (table.number(encoding) for _ in range(3))
         sites.append(CallSite(function + start, function + start + size, pad_base + pad if pad else None, table.uleb()))
 

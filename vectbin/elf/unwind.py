@@ -23,7 +23,7 @@ class Frame:
     common: cfi.Common = field(repr=False, compare=False)
     instructions: bytes = field(repr=False, compare=False)
     lsda_address: int = field(repr=False, compare=False)
-    _headers: Headers = field(repr=False, compare=False)
+    _table: "FrameTable" = field(repr=False, compare=False)
 
     @cached_property
     def rows(self) -> list[cfi.Row]:
@@ -31,7 +31,7 @@ class Frame:
 
     @cached_property
     def exceptions(self) -> lsda.ExceptionTable | None:
-        return lsda.decode(self._headers, self.lsda_address, self.start) if self.lsda_address else None
+        return self._table.exceptions(self) if self.lsda_address else None
 
     def state_at(self, address: int) -> UnwindState:
         """The state before the instruction at `address` runs."""
@@ -63,6 +63,14 @@ class FrameTable:
     def at(self, address: int) -> Frame | None:
         index = bisect_right(self._starts, address)
         return self._frames[index - 1] if index and address < self._frames[index - 1].end else None
+
+    def exceptions(self, frame: Frame) -> lsda.ExceptionTable:
+        following = self._exception_tables[bisect_right(self._exception_tables, frame.lsda_address)]
+        return lsda.decode(self._headers, frame.lsda_address, frame.start, following)
+
+    @cached_property
+    def _exception_tables(self) -> list[int]:
+        return sorted({1 << 64, *(frame.lsda_address for frame in self._frames)})
 
     def _entries(self) -> list[int]:
         """The address of every FDE."""
@@ -105,7 +113,7 @@ class FrameTable:
         if any(place and not lowest <= place <= last.address + last.size for place in places):
             raise corrupt(f"the entry at {address:#x} points outside the file")
         # A linker that discards a function may leave its FDE behind, with a null start.
-        return Frame(start, start + size if start else 0, address, common, body.rest(), table, self._headers)
+        return Frame(start, start + size if start else 0, address, common, body.rest(), table, self)
 
 
 def _record(cursor: Cursor) -> Cursor:

@@ -1,7 +1,7 @@
 """Lay out the copy of one function as assembly text."""
 
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import or_
 
@@ -20,7 +20,7 @@ from vectbin.program.operation import Flow, Operation
 from vectbin.rewrite import operands
 from vectbin.rewrite.enclosure import Enclosure
 from vectbin.rewrite.relocate import relocated
-from vectbin.rewrite.stub import Refusal, Rewritten, old_address
+from vectbin.rewrite.stub import Refusal, Rewritten, Stub, old_address
 
 
 @dataclass
@@ -51,6 +51,13 @@ def entry_label(function: int) -> str:
 def lay_out(rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> Copy:
     """`copied` holds the functions that calls may reach by their copies. Raises Refusal."""
     return Writer(rewritten, frames, copied).run()
+
+
+def _before_handler(block: Block, stubs: list[Stub], inside: Enclosure | None) -> list[Stub]:
+    """The handler of a trap gets the callee-saved registers as they are, and nothing is given back first."""
+    if inside and (inside.blocks or block.operations[0].semantics.divides):
+        raise Refusal("an instruction that may trap has an exception handler, which would skip added code")
+    return [replace(stub, reserved=stub.reserved | registers.bits(registers.CALLEE_SAVED)) for stub in stubs]
 
 
 class Writer:
@@ -143,6 +150,8 @@ class Writer:
         for previous, at, after in zip([None, *addresses[:-1]], addresses, [*addresses[1:], None], strict=True):
             inside = self._enclosing.get(at)
             steps = {"": [*before.get(at, ()), *([instead[at]] if at in instead else ())]}
+            if block.may_trap:
+                steps[""] = _before_handler(block, steps[""], inside)
             if inside and not inside.blocks and previous not in inside.operations:
                 steps = {"_in": [inside.enter(live[at])], **steps}
             if inside and not inside.blocks and after not in inside.operations:

@@ -6,7 +6,7 @@ with its constants. Variants are assembled apart, so their labels may be the sam
 
 from bisect import bisect_right
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -190,4 +190,6 @@ def _site(mark: Mark) -> int:
 
 
 def _state(frame: Frame, mark: Mark) -> UnwindState:
-    return (mark.state or frame.state_at(keys.address_of(mark.unwinds_as))).lowered(mark.lowered)
+    state = (mark.state or frame.state_at(keys.address_of(mark.unwinds_as))).lowered(mark.lowered)
+    # If added code traps, the unwinder must raise the stack pointer again for the handler.
+    return replace(state, args_size=state.args_size + mark.lowered) if frame.lsda_address else state

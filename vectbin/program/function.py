@@ -56,7 +56,15 @@ class Block:
     callee: Callee | None = None
     outcome: Outcome = Outcome.RETURNS
     landing_pad: int | None = None
-    """Where an exception from this block's call goes."""
+    """Where an exception goes: from the block's call, or else from its only instruction, before that has any effect."""
+    pushed: int = 0
+    """The bytes of arguments that the unwinder pops on the way there."""
+
+    @property
+    def may_trap(self) -> bool:
+        """Whether it is an instruction other than a call that has a handler."""
+        return self.landing_pad is not None and self.ending is not Ending.CALL
+
     may_leave: bool = False
     """Only an abort follows its call, but the callee may leave by `longjmp` or an exception instead."""
 

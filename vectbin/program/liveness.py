@@ -36,6 +36,7 @@ def live_before(function: Function, kept: int, returned: int = 0) -> dict[int, i
                 # A shift by `cl` may keep a flag, which is no use of it.
                 passed = access.flags_read & ~registers.flag_locations(operation.instruction.rflags_read)
                 current = current & ~(access.writes & ~passed) | access.reads & ~passed
+                current |= at_start[block.edges[-1]] if block.may_trap else 0
                 live[operation.address] = current = current | kept
             changed |= current != at_start[block.address]
             at_start[block.address] = current

@@ -17,6 +17,7 @@ from vectbin.program.return_address import drops_return_address, saves_context
 from vectbin.program.survey import Survey
 from vectbin.program.switches import Switches
 from vectbin.program.thunks import plain_form
+from vectbin.program.traps import trap_handler
 
 _NEVER_RETURN = {
     **dict.fromkeys(
@@ -237,6 +238,10 @@ class Program:
                 block.outcome = self._outcome(block.callee)
                 block.ending = Ending.TAIL_CALL if block.callee else Ending.INDIRECT_JUMP
                 block.successors = tuple(sorted(self._jump_targets.get(address, ())))
+        if operation.flow in (Flow.NEXT, Flow.TRAP):
+            block.landing_pad = trap_handler(self.image, address)
+        if block.landing_pad is not None and (frame := self.image.frames.at(address)):
+            block.pushed = frame.state_at(address).args_size
         return block
 
     def _begins_other_function(self, address: int) -> bool:
@@ -300,9 +305,9 @@ def _merge(entry: int, steps: dict[int, Block]) -> dict[int, Block]:
     """Join single instructions into basic blocks, in address order."""
 
     def falls_through(step: Block) -> bool:
-        return bool(step.operations) and step.operations[-1].flow is Flow.NEXT
+        return bool(step.operations) and step.operations[-1].flow is Flow.NEXT and not step.may_trap
 
-    leaders = {entry, *(address for address, step in steps.items() if not step.operations)}
+    leaders = {entry, *(address for address, step in steps.items() if not step.operations or step.may_trap)}
     fallen_into: set[int] = set()
     for step in steps.values():
         if not falls_through(step) or step.successors[0] in fallen_into:

@@ -15,6 +15,7 @@ from vectbin.rewrite.stub import Refusal, Rewritten, Stub
 
 UNBOUNDED = "no bound was found for the secret part of the address"
 CROWDED = "too few AVX-512 registers are free here"
+HANDLED = "it may fault and has an exception handler, which a sweep cannot enter as the instruction would"
 _MODEST_BYTES = 1 << 16
 """The most that a whole-file run sweeps, unless the table is constant or declared."""
 
@@ -49,6 +50,8 @@ class Workbench:
         if self.extents.whole_file and not is_meant and reach.span + size > _MODEST_BYTES:
             advice = use_function("harden it all the same", self.rewritten.function.name)
             raise Refusal(f"it would sweep {reach.span + size:,} bytes each time", advice)
+        if self.terms.block.may_trap and (reach.guard or reach.evidence not in (Evidence.CONSTANT, Evidence.READABLE)):
+            raise Refusal(HANDLED)
 
     def place(self, position: int, base: Base | None, stubs: list[Stub]) -> None:
         """Put `stubs` before the instruction at `position`, and what `base` must save for them further up."""

@@ -12,7 +12,7 @@ from vectbin.program import registers
 from vectbin.program.operation import Operation
 from vectbin.program.registers import RAX, RCX, RDI, RSI
 from vectbin.program.x86 import STRING_COPIES, STRING_FILLS
-from vectbin.rewrite.block import Workbench
+from vectbin.rewrite.block import HANDLED, Workbench
 from vectbin.rewrite.block_code import COUNT_SLOT, FLAGS_SLOT, BlockCode, Job
 from vectbin.rewrite.outcomes import Outcome, Replaced
 from vectbin.rewrite.pool import Pool
@@ -45,6 +45,8 @@ def _harden(bench: Workbench, position: int) -> Replaced:
     instruction = bench.operations[position].instruction
     if instruction.op0_kind != OpKind.MEMORY_ESRDI or instruction.segment_prefix in (Register.FS, Register.GS):
         raise Refusal("the address uses a segment or 32-bit registers")
+    if bench.terms.block.may_trap:
+        raise Refusal(HANDLED)
     if bench.rewritten.function.sets_direction:
         raise Refusal("the string instruction may run backwards")
     element, moves = MemorySizeExt.size(instruction.memory_size), instruction.mnemonic in STRING_COPIES

@@ -156,6 +156,8 @@ class Inliner:
         operations = [made for operation in old.operations for made in self._cloned(instance, operation)]
         block = self._region.blocks[key] = Block(key, operations, Ending.LOCAL)
         at = old.operations[-1].address if operations else old.address
+        if old.may_trap:
+            raise Refusal(f"the instruction at {at:#x} has an exception handler, so it cannot run as a decoy")
         if instance.is_host and (fork := self.forks.get(old.address)) and fork.start == old.address:
             self._as_branch(instance, block, old)
             return

@@ -14,6 +14,8 @@ def is_untouched(rewritten: Rewritten, block: Block, others: Collection[int]) ->
     """Whether no other pass has a say in a block. `others` are the sites that are left to those."""
     if not block.operations or block.address in rewritten.predicated or block.address in rewritten.detours:
         return False
+    if block.may_trap:
+        return False
     return block.ending is not Ending.UNDECODABLE and not any(
         op.address in others
         or op.address in rewritten.before

@@ -1,0 +1,31 @@
+"""The state in which the unwinder enters a landing pad."""
+
+from vectbin.analysis import ranges, values
+from vectbin.analysis.execute import Executor
+from vectbin.analysis.state import Machine, State
+from vectbin.analysis.values import Value
+from vectbin.program import registers
+from vectbin.program.function import Block
+from vectbin.program.operation import Operation
+from vectbin.program.registers import RAX, RDX, RSP
+
+
+def at_pad(machine: Machine, block: Block, state: State) -> State:
+    """`state` is the one after the block's call, or before its instruction that traps."""
+    state, at = State(state.registers.copy(), state.objects.copy()), block.operations[-1].address
+    if block.pushed:
+        pushed = values.number(0, 64, ranges.exactly(block.pushed, 64))
+        state.registers[RSP] = values.apply("add", machine.get(state, RSP), pushed)
+    for location in (RAX, RDX):  # the exception, and which handler it matched
+        state.registers[location] = values.unknown(0, 64).named((at, ("pad", location)))
+    return state
+
+
+def trap_condition(executor: Executor, operation: Operation, state: State) -> Value | None:
+    """For a division, the divisor, which decides whether the handler runs."""
+    if not operation.semantics.divides:
+        return None
+    if loaded := executor.load(operation, state):
+        return loaded[0]
+    fields = registers.fields(operation.instruction.op_register(operation.instruction.op_count - 1))
+    return executor.machine.get(state, fields[0].location)
