@@ -5,9 +5,11 @@ from typing import Literal
 
 from vectbin.analysis import ranges, roots, values
 from vectbin.analysis.guards import Guards
+from vectbin.analysis.labels import indirect
 from vectbin.analysis.roots import THREAD, Kind, Root
 from vectbin.analysis.state import Compared, Machine, State
 from vectbin.analysis.strict_memory import StrictMemory
+from vectbin.analysis.uses import Uses
 from vectbin.analysis.values import Value
 from vectbin.program import registers
 from vectbin.program.operation import Operation
@@ -25,6 +27,7 @@ class Executor:
         self.memory = machine.memory
         self.strict = self.memory if isinstance(self.memory, StrictMemory) else None
         self.guards = Guards(machine)
+        self.uses = Uses(machine)
         self.observed: dict[tuple[int, Channel], int] = {}
         """The labels that an observer learns about at each instruction."""
         self.carried: dict[int, int] = {}
@@ -46,6 +49,8 @@ class Executor:
         if op in BINARY:
             left, right = self.evaluate(args[0], state, loaded), self.evaluate(args[1], state, loaded)
             value = values.apply(op, left, right)
+            if op == "add" and right.labels and right.pointers and left.pointers:
+                self.uses.adds(left, right)
             if width == 64 and op in _MASKING and not value.pointers and not self.strict:
                 self.memory.hidden.update(r for r, _ in left.pointers + right.pointers if r.kind in _OBJECTS)
             return value
@@ -66,6 +71,9 @@ class Executor:
                 return values.pointer(0, THREAD)
         operands = [self.evaluate(arg, state, loaded) for arg in args]
         labels = values.labels_of(operands)
+        if op == "condition":
+            self.memory.roles.control |= labels
+            labels = indirect(labels)
         if op == "condition" and self.decides:
             for outcome in (0, 1):
                 if self.guards.excludes(state, number ^ 1 - outcome):
@@ -95,6 +103,7 @@ class Executor:
             if number == 0:
                 self.addresses[operation.address] = address = forced or address
             labels |= address.labels
+            self.uses.accesses(operation.address, address)
             value = self.memory.load(state.objects, address, load.size)
             if operation.address in self.memory.input_loads:
                 value = value.tainted(self.memory.input_loads[operation.address])
@@ -125,6 +134,8 @@ class Executor:
         if semantics.flags:
             early = comparison and not comparison.afterwards
             state.compared = self._compare(operation, state, loaded) if early else None
+        if results or flags:
+            self.uses.computes(operation, flags | values.labels_of(results), state, loaded)
         if semantics.stores:
             carried |= self._store(operation, state, loaded)
         for write, value in zip(semantics.writes, results):  # noqa: B905  (the keyword is slow)
@@ -173,6 +184,7 @@ class Executor:
         comparison = operation.semantics.comparison
         assert comparison is not None
         left, right = (self.evaluate(side, state, loaded) for side in comparison[:2])
+        self.uses.compares(left, right)
         return Compared(left, right, comparison.result_only)
 
     def _store(self, operation: Operation, state: State, loaded: Sequence[Value]) -> int:
@@ -186,6 +198,7 @@ class Executor:
             address, value = self.evaluate(store.address, state, loaded), self.evaluate(store.data, state, loaded)
             if value.name is None:
                 value = value.named((operation.address, ("store", number)))
+            self.uses.accesses(operation.address, address)
             sure = store.certain and address.place is not None
             self.memory.store(state.objects, address, store.size, value, None if sure else self.control)
             observed |= address.labels

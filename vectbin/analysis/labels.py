@@ -74,6 +74,29 @@ class Roles:
     """Inputs that are dereferenced: True if alone, False if only as one term of a sum."""
     sums: set[frozenset[Root]] = field(default_factory=set)
     """Inputs that make an address together, so that one of them is a pointer."""
+    added: set[frozenset[Root]] = field(default_factory=set)
+    """Pairs of inputs that are added to each other, so that they are not both pointers."""
+    lengths: int = 0
+    """The size of a block, or the start or bound of a counter that walks memory."""
+    counts: int = 0
+    """The same, taken whole, for a counter of any kind."""
+    computed: int = 0
+    """All that is used otherwise than by being moved, offset or compared."""
+    mixed: int = 0
+    """Those among them that go through more than sums, shifts and masks."""
+    against: dict[int, int] = field(default_factory=dict)
+    """For each label that is compared whole, the labels of the other sides."""
+    results: int = 0
+    """What is returned or stored in an array. Unlike the rest, it leaves out the callees'."""
+    returns_a_value: bool = False
+
+    def compare(self, labels: int, other: int) -> None:
+        for position in positions(direct(labels) & ~self.computed):
+            self.against[1 << position] = self.against.get(1 << position, 0) | other
+
+    def add_up(self, left: set[Root], right: set[Root]) -> None:
+        pairs = ((a, b) for a in left - right for b in right - left if a.kind is b.kind is Kind.INPUT)
+        self.added.update(map(frozenset, pairs))
 
     def is_bookkeeping(self, label: int, values: tuple[Root, ...]) -> bool:
         """Whether a field serves only as a pointer, a count or a mode. `values` is what it may point to."""

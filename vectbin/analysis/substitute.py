@@ -42,6 +42,14 @@ class Substitution:
         mine.control |= self.labels(direct(theirs.control))
         mine.index |= self.labels(direct(theirs.index))
         mine.table_index |= self.labels(direct(theirs.table_index))
+        mine.lengths |= self.labels(theirs.lengths)
+        mine.counts |= self.labels(theirs.counts)
+        mine.computed |= self.labels(theirs.computed)
+        mine.mixed |= self.labels(theirs.mixed)
+        for label, other in theirs.against.items():
+            mine.compare(self.labels(label), self.labels(other))
+        for pair in theirs.added:
+            mine.add_up(*({root for root, _ in self._root(term).pointers} for term in pair))
         for root, alone in theirs.pointers.items():
             self.memory.note_use(self._root(root)._replace(labels=0), alone)
         for terms in theirs.sums:

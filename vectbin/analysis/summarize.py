@@ -143,8 +143,11 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
     labels, roles = memory.labels, memory.roles
     outside = _outliving(leaving or State(), function, memory)
     roles.output = _outputs(outside, labels)
-    if RAX in outside.registers and _returns_a_value(function):
-        roles.output |= outside.registers[RAX].labels
+    roles.returns_a_value = RAX in outside.registers and _returns_a_value(function)
+    roles.results = outside.registers[RAX].labels if roles.returns_a_value else 0
+    roles.output |= roles.results
+    roles.results |= _array_data(outside)
+    executor.uses.finish(function, interpreter.arriving, executor.observed, executor.carried, _walking(interpreter))
 
     missed = labels.settle(roles, memory.spills)
     guesses = [Guess(MISSED_SLOTS, describe_bytes(source), stored) for source, stored in missed]
@@ -168,6 +171,11 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
             calls.append(call._replace(passed=passed))
     roles.control, roles.table_index = direct(settled(roles.control)), direct(settled(roles.table_index))
     roles.index, roles.output = direct(settled(roles.index)), direct(settled(roles.output))
+    roles.lengths, roles.counts = direct(settled(roles.lengths)), direct(settled(roles.counts))
+    roles.computed, roles.mixed = direct(settled(roles.computed)), direct(settled(roles.mixed))
+    compared = ((bit, settled(other)) for bit, other in roles.against.items() if settled(bit) == bit)
+    roles.against = {bit: other for bit, other in compared if not bit & roles.computed}
+    roles.results = settled(roles.results)
     summary = Summary(
         function=function,
         seeds=seeds,
@@ -189,6 +197,23 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
         summary.relevant |= guess.labels or 0
     summary.relevant = either(summary.relevant)
     return summary
+
+
+def _walking(interpreter: Interpreter) -> set[int]:
+    """The calls that may be passed a pointer that moves."""
+    blocks = interpreter.function.blocks.values()
+    calls = {block.operations[-1].address for block in blocks if block.ending is Ending.CALL and block.operations}
+    followed = interpreter.caller.calls.values()
+    return calls - {call.address for call in followed if all(x.place or not x.pointers for x in call.arguments)}
+
+
+def _array_data(state: State) -> int:
+    """The labels of what is stored at a variable offset, or as the byte that a pointer points to."""
+    found = 0
+    for contents in state.objects.values():
+        found |= values.labels_of(smear.value for smear in contents.smears.values())
+        found |= values.labels_of(cell.value for cell in contents.cells(0, 1) if cell.stop == 1)
+    return found
 
 
 def _only_if_aborting(function: Function, at: int, channel: Channel) -> bool:

@@ -11,6 +11,7 @@ from vectbin.program import registers
 from vectbin.program.access import describe
 
 _WIDE_STATE = registers.AVX512_ONLY | registers.UPPER_HALVES
+_IMMEDIATES = (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
 _START_BYTES = 64
 """The code at the entry point that passes `main` to the C library."""
 
@@ -29,6 +30,8 @@ class Survey:
         """The instructions that read each relocated word, and whether they call or jump through it."""
         self.takers: dict[int, list[int]] = defaultdict(list)
         """The instructions that make each address as a value."""
+        self.namers: dict[int, list[int]] = defaultdict(list)
+        """The instructions that name each fixed address in any way, other than as the target of a jump or call."""
         self._wide_uses: list[tuple[int, int]] = []
 
         self.declared = {symbol.address for symbol in image.symbols if symbol.is_function}
@@ -70,6 +73,10 @@ class Survey:
                 yield from Decoder(64, self.image.read(low, high - low), ip=low)
 
     def _note(self, instruction: Instruction) -> None:
+        if instruction.is_ip_rel_memory_operand:
+            self.namers[instruction.ip_rel_memory_address].append(instruction.ip)
+        if self.image.fixed_address:
+            self._note_absolute(instruction)
         if target := instruction.near_branch_target:
             (self.calls if instruction.is_call_near else self.jumps)[target].append(instruction.ip)
         elif instruction.encoding != EncodingKind.LEGACY:
@@ -84,10 +91,16 @@ class Survey:
             elif (slot := instruction.ip_rel_memory_address) in self.image.relocations:
                 self.slot_users[slot].append((instruction.ip, instruction.mnemonic in (Mnemonic.CALL, Mnemonic.JMP)))
         if self.image.fixed_address and instruction.mnemonic == Mnemonic.MOV:
-            immediate = instruction.op1_kind in (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
+            immediate = instruction.op1_kind in _IMMEDIATES
             names_main = 0 <= instruction.ip - self.image.entry < _START_BYTES
             if immediate and (names_main or instruction.immediate(1) in self.declared):
                 self.takers[instruction.immediate(1)].append(instruction.ip)
+
+    def _note_absolute(self, instruction: Instruction) -> None:
+        offset = 0 if instruction.is_ip_rel_memory_operand else instruction.memory_displacement
+        for number in (offset, instruction.immediate(1) if instruction.op1_kind in _IMMEDIATES else 0):
+            if number and (segment := self.image.segment_at(number)) and segment.writable:
+                self.namers[number].append(instruction.ip)
 
     def stored_words(self) -> set[int]:
         """Among them are the addresses in the data of a file that has no relocations for them."""
