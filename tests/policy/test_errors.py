@@ -69,7 +69,7 @@ def test_every_key_is_written_and_read_back(file):
     whole_file = true
     main = "unused"
     functions = ["f"]
-    secret = ["f:arg0[8]->[:]->[4:]", "f:arg7", "global:key", "global:heap[0]->[0:4]"]
+    secret = ["f:arg0[8]->[:]->[4:]", "f:arg7", "global:key", "global:heap[0]->[0:4]", "__cxa_finalize:arg0[:]"]
     public = ["f:arg0[0:4]", "global:key[2:4]"]
     inputs = ["stdin", "files", "7"]
     declassify = ["f:return", "f:arg1[:]"]

@@ -23,7 +23,8 @@ BARE = ["-O2", "-static", "-nostdlib", "-fno-stack-protector", "-fno-asynchronou
 def test_an_unknown_c_library_is_followed_through_its_stream(tmp_path):
     body = '-DBODY=struct stream *s = current; asm("not %0; not %0" : "+r"(s)); s->fill(b)'
     report = vectbin.scan(program(tmp_path / "a", TABLE + OWN_LIBRARY, flags=[*BARE, body]))
-    assert [site for site in lookups(report) if site.secret == "bytes read" and site.function == "main"]
+    assert [site for site in lookups(report) if site.function == "main"]
+    assert [site for site in report.sites if site.secret == "bytes read" and site.function == "main"]
 
 
 def test_a_read_that_is_not_reached_remains(tmp_path, policy):
@@ -40,7 +41,8 @@ def test_a_pointer_may_lead_to_a_reader(tmp_path, method, found):
         { unsigned char b[8] = {0}; methods[n](0, b, 8); return table[b[0]]; }
     int main(int n) { void **methods = calloc(n, 8); methods[n - 1] = METHOD; return use(methods, n - 1); }"""
     file = program(tmp_path / "a", HEAD + source, flags=["-O2", "-w", f"-DMETHOD={method}"])
-    assert len(lookups(vectbin.scan(file))) == found
+    assert len(lookups(vectbin.scan(file))) == 1  # unknown code may fill a secret of its own
+    assert sum("may read input" in (site.reason or "") for site in vectbin.scan(file).sites) == found
 
 
 def test_stream_buffers_are_input(tmp_path):

@@ -49,7 +49,7 @@ CARRIERS = {
 
 def test_the_c_library_passes_secrets_on(scan):
     source = "".join(f"READER(by_{name}, char in[8]; read(0, in, 8); {code})\n" for name, code in CARRIERS.items())
-    source += 'READER(beside, char in[8]; read(0, in, 8); strcpy(b, getenv("A")); error(0, 0, gettext("%s"), in))\n'
+    source += 'READER(beside, char in[8]; read(0, in, 8); strcpy(b, strerror(n)); error(0, 0, gettext("%s"), in))\n'
     source += f"int main(int n) {{ return beside(n) + {' + '.join(f'by_{name}(n)' for name in CARRIERS)}; }}"
     assert len(functions(scan(source))) == len(CARRIERS)
 

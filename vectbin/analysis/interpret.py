@@ -19,7 +19,7 @@ from vectbin.analysis.summary import Seeds
 from vectbin.analysis.values import Value
 from vectbin.program.function import Block, Ending, Function
 from vectbin.program.operation import Flow, Operation
-from vectbin.program.registers import RSP
+from vectbin.program.registers import ARGUMENTS, RSP
 from vectbin.program.structure import EXIT, Loop
 
 BUDGET = 400_000
@@ -275,7 +275,9 @@ class Interpreter:
 
     def _is_tail_call(self, state: State) -> bool:
         """A computed goto looks the same in a function that has no frame, but all its registers are still in use."""
-        return self.machine.get(state, RSP).place == (FRAME, 0) and not self.caller.program.has_labels(self.function)
+        if self.machine.get(state, RSP).place != (FRAME, 0):
+            return False
+        return state.registers.keys() <= set(ARGUMENTS) or not self.caller.program.has_labels(self.function)
 
     def _exit(self, block: Block, state: State, returns: bool) -> None:
         if returns:

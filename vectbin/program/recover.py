@@ -114,7 +114,7 @@ class Program:
     def _labelled(self) -> set[int | None]:
         unrelocated = filter(self.survey.is_code, self.survey.stored_words()) if self.image.fixed_address else ()
         held = self.survey.taken.union(unrelocated)
-        return {self.survey.start_before(at) for at in held - self._starts}
+        return {self.survey.start_before(at) for at in held - self._starts - set(self.image.initializers)}
 
     def is_switch(self, jump: int) -> bool:
         """Whether an indirect jump has its targets from the table of an ordinary `switch`."""
