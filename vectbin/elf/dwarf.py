@@ -98,7 +98,7 @@ class Cursor:
             return data_base + value
         if base not in (ABSOLUTE, PC_RELATIVE):
             raise corrupt(f"unknown pointer encoding {encoding:#x}")
-        return field + value if value and base == PC_RELATIVE else value
+        return (field + value) % (1 << 64) if value and base == PC_RELATIVE else value
 
     def pointer(self, encoding: int) -> Pointer:
         field, value = self.address, self.location(encoding)
