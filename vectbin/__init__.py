@@ -1,14 +1,12 @@
 """Make the secret-dependent accesses, branches and divisions in x86-64 ELF files constant-time."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-from vectbin.errors import InputError, InternalError, VectbinError
-
+# Nothing is imported here, not even `typing`: the command line cannot yet handle an interrupt.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from vectbin.api import harden, scan
     from vectbin.authoring.api import carry_policy, infer_policy
     from vectbin.authoring.model import CarriedPolicy
+    from vectbin.errors import InputError, InternalError, VectbinError
     from vectbin.probe.api import probe_cpu
     from vectbin.probe.model import ProbeReport
     from vectbin.regression.api import regress
@@ -36,6 +34,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    **dict.fromkeys(("InputError", "InternalError", "VectbinError"), "vectbin.errors"),
     "CarriedPolicy": "vectbin.authoring.model",
     "carry_policy": "vectbin.authoring.api",
     "infer_policy": "vectbin.authoring.api",
@@ -54,6 +53,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        from importlib import import_module
+
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)

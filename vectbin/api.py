@@ -13,10 +13,11 @@ from pathlib import Path
 
 from vectbin import destinations
 from vectbin.arguments import Progress, StrPath, quiet
+from vectbin.destinations import Parcel, write_all
 from vectbin.errors import InputError
 from vectbin.job import Job
 from vectbin.options import DEFAULT_TARGETS, Channels, Options, Strategy, ordered_targets
-from vectbin.report.delivery import Delivery, Parcel, write_all
+from vectbin.report.delivery import Delivery
 from vectbin.report.model import Report
 
 

@@ -86,7 +86,7 @@ write_atomically(sys.argv[1], b"new", 0o644)
 
 
 def test_a_file_system_with_no_unnamed_files(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(destinations, "_write_then_name", lambda *_: False)
+    monkeypatch.setattr(destinations, "_open_unnamed", lambda _: None)
     destinations.write_atomically(tmp_path / "out", b"old", 0o644)
     monkeypatch.setattr(os, "fsync", lambda _: os.write(os.open("/dev/full", os.O_WRONLY), b"new"))
     with pytest.raises(InputError, match="No space left"):

@@ -65,6 +65,43 @@ def test_an_interrupt_is_one_line(library: Path) -> None:
     assert process.returncode == 130
 
 
+_INTERRUPTS_AN_IMPORT = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+class Finder:
+    def find_spec(self, name, *_):
+        if name == wanted:
+            try:
+                Finalized() if how == "finalizer" else signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise ImportError(name) if how == "native" else KeyboardInterrupt
+wanted, how = sys.argv.pop(1), sys.argv.pop(1)
+sys.meta_path.insert(0, Finder())
+from vectbin.cli import main
+sys.exit(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "how"),
+    [("vectbin.cli.interrupts", "plain"), ("vectbin.errors", "plain"), ("argparse", "finalizer"), ("lief", "native")],
+)
+def test_an_interrupt_during_start_up(module: str, how: str, library: Path) -> None:
+    command = [sys.executable, "-c", _INTERRUPTS_AN_IMPORT, module, how, "harden", library]
+    result = subprocess.run(command, capture_output=True)
+    assert (result.returncode, result.stderr) == (130, b"vectbin: interrupted\n")
+    assert list(Path().iterdir()) == [library]
+
+
+def test_a_policy_that_cannot_be_printed_is_an_error(library: Path) -> None:
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run([*VECTBIN, "policy", library], stdout=full, stderr=subprocess.PIPE)
+    assert result.returncode == 2 and b"No space left" in result.stderr
+
+
 def test_an_unexpected_exception_is_one_line(
     monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
 ) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import vectbin
-from vectbin.cli import _parser
+from vectbin.cli.commands import _parser
 from vectbin.cli.completion import _actions
 
 DOCS = Path(__file__).parents[2] / "docs"

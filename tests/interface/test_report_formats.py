@@ -137,15 +137,18 @@ def test_each_report_is_tied_to_its_files(library, check_sarif):
 
 
 def test_no_report_outlasts_an_output_that_could_not_be_written(library, monkeypatch):
-    def write(path, data, mode):
-        if path.name == "out":
-            raise vectbin.InputError("no space")
-        path.write_bytes(data)
+    def fill(file, data, mode):
+        Path("/dev/full" if data.startswith(b"\x7fELF") else "/dev/null").write_bytes(data)
 
-    monkeypatch.setattr(destinations, "write_atomically", write)
-    with pytest.raises(vectbin.InputError, match="no space"):
+    for name in ("out", "r.json"):
+        Path(name).write_text("earlier")
+    monkeypatch.setattr(destinations, "_fill", fill)
+    with pytest.raises(vectbin.InputError, match="out: No space"):
         vectbin.harden(library, "out", functions=["add_one"], report=["r.json", "r.html"], emit_asm="a.s")
-    assert list(Path().iterdir()) == [library]
+    assert {file.name: file.read_text() for file in Path().iterdir() if file != library} == {
+        "out": "earlier",
+        "r.json": "earlier",
+    }
 
 
 @pytest.mark.parametrize("targets", [["avx512"], ["avx512", "sse2"]], ids=",".join)

@@ -1,4 +1,4 @@
-"""The command line. Each command is a module with a `register`."""
+"""Parse the command line and run it. Each command is a module with a `register`."""
 
 import argparse
 import os
@@ -15,17 +15,13 @@ from vectbin.errors import InputError, InternalError, VectbinError
 from vectbin.version import tool_version
 
 _COMMANDS = (harden, policy, verify, regress, probe, completion)
-_INTERRUPTED = 130
 _TRACEBACK_VARIABLE = "VECTBIN_TRACEBACK"
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def run(argv: Sequence[str] | None) -> int:
     try:
         arguments = _parser().parse_args(argv)
         return int(arguments.run(arguments))
-    except KeyboardInterrupt:
-        complain("interrupted")
-        return _INTERRUPTED
     except InputError as error:
         complain(f"error: {error}")
         return error.exit_status

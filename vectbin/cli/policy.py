@@ -41,7 +41,7 @@ def _infer(arguments: argparse.Namespace) -> int:
 
     with progress_line() as progress:
         text = infer_policy(arguments.file, arguments.output, **parsing.policy_options(arguments), progress=progress)
-    show(text if arguments.output is None else "")
+    show(text if arguments.output is None else "", is_output=True)
     return 0
 
 
@@ -55,7 +55,7 @@ def _carry(arguments: argparse.Namespace) -> int:
     old = {"policy": arguments.old_policy, "original": arguments.original}
     with progress_line() as progress:
         carried = carry_policy(arguments.file, arguments.output, **old, progress=progress)
-    show(carried.text if arguments.output is None else "")
+    show(carried.text if arguments.output is None else "", is_output=True)
     for review in carried.reviews:
         fate = f"became {', '.join(map(repr, review.carried))}" if review.carried else "was left out"
         fate = "is kept" if review.carried == (review.entry,) else fate

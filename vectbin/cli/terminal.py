@@ -6,6 +6,7 @@ import sys
 from contextlib import closing, suppress
 from typing import TextIO
 
+from vectbin.errors import InputError
 from vectbin.report.progress import ProgressLine
 from vectbin.text import clip
 
@@ -16,8 +17,8 @@ def progress_line() -> closing[ProgressLine]:
     return closing(ProgressLine(sys.stderr or io.StringIO()))
 
 
-def show(text: str) -> None:
-    """The work is done by now, so a reader that has gone does not change the exit status."""
+def show(text: str, is_output: bool = False) -> None:
+    """The work is done by now, so a summary that is lost does not change the exit status. An output does."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -25,7 +26,10 @@ def show(text: str) -> None:
     except BrokenPipeError:
         pass
     except OSError as error:
-        complain(f"cannot write to standard output: {error.strerror}")
+        message = f"cannot write to standard output: {error.strerror}"
+        if is_output:
+            raise InputError(message) from None
+        complain(message)
 
 
 def complain(message: str) -> None:

@@ -60,11 +60,11 @@ def regress(
     snapshots |= {result.name: snapshot for result, snapshot in done if snapshot}
     updated = update and any(snapshot for _, snapshot in done)
     report = RegressReport(os.fspath(manifest), str(listed.baseline), tuple(results), updated)
-    if junit_path:
-        destinations.write_atomically(junit_path, to_junit(report), destinations.report_mode())
+    files = {junit_path: to_junit(report)} if junit_path else {}
     if baseline_path and updated:
         text = to_json({entry.name: snapshots[entry.name] for entry in listed.entries if entry.name in snapshots})
-        destinations.write_atomically(baseline_path, text.encode(), destinations.report_mode())
+        files[baseline_path] = text.encode()
+    destinations.write_all(destinations.Parcel(*file, destinations.report_mode()) for file in files.items())
     return report
 
 

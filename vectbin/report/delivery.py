@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from vectbin import destinations
 from vectbin.arguments import StrPath
+from vectbin.destinations import Parcel
 from vectbin.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,12 +18,6 @@ if TYPE_CHECKING:
 
 
 _FORMATS = (".json", ".sarif", ".html")
-
-
-class Parcel(NamedTuple):
-    path: Path
-    data: bytes
-    mode: int
 
 
 class Delivery:
@@ -54,16 +49,3 @@ class Delivery:
             else:
                 text = sarif.to_sarif(report) if form == "sarif" else document.to_json(report)
             yield Parcel(path, text.encode(), destinations.report_mode())
-
-
-def write_all(parcels: Iterable[Parcel]) -> None:
-    """All are made before any is written. If one cannot be, those before it are removed, so the output goes last."""
-    written = []
-    try:
-        for parcel in list(parcels):
-            destinations.write_atomically(*parcel)
-            written.append(parcel.path)
-    except BaseException:
-        for path in written:
-            path.unlink(missing_ok=True)
-        raise
