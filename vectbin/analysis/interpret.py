@@ -6,7 +6,7 @@ from itertools import chain
 
 from iced_x86 import Mnemonic
 
-from vectbin.analysis import block_moves, declared, streams, widening
+from vectbin.analysis import block_moves, declared, landing, streams, widening
 from vectbin.analysis.calls import Caller, Summaries
 from vectbin.analysis.cells import EMPTY, Writer
 from vectbin.analysis.execute import Executor
@@ -177,8 +177,12 @@ class Interpreter:
             state = state.copy()
             state.registers[RSP] = self.executor.stack_pointer(stack, block.address)
         self.entering[block.address] = state
-        state = state.copy()
         self.executor.control = self._labels(self._controllers.get(block.address, ()))
+        if block.may_trap:
+            if condition := landing.trap_condition(self.executor, block.operations[0], state):
+                self._steer(block, condition)
+            self._unwind(block, state)
+        state = state.copy()
         target = None
         for operation in block.operations:
             target = self._step(operation, state)
@@ -212,8 +216,9 @@ class Interpreter:
                 target = block.callee or control
                 assert target is not None
                 after, returns = self.caller.call(at, state, target, tail=block.ending is Ending.TAIL_CALL)
-                for successor in block.edges:
+                for successor in block.successors:
                     self._follow(block, successor, after)
+                self._unwind(block, after)
                 if block.may_exit:
                     self._exit(block, after, returns and block.ending is Ending.TAIL_CALL)
             case Ending.INDIRECT_JUMP:
@@ -229,6 +234,13 @@ class Interpreter:
                 self._exit(block, state, True)
             case Ending.UNDECODABLE:
                 self._give_up(at, "these bytes are not an instruction that can be followed")
+
+    def _unwind(self, block: Block, state: State) -> None:
+        if block.landing_pad is not None:
+            there = landing.at_pad(self.machine, block, state)
+            if block.landing_pad in block.successors and block.ending is Ending.CALL:
+                there = self.machine.combine(there, state, merger(block.landing_pad))
+            self._follow(block, block.landing_pad, there)
 
     def _give_up(self, at: int, why: str) -> None:
         self.executor.observed[at, "unanalysed"] = self.machine.memory.labels.of(Source("unknown"))
