@@ -17,6 +17,7 @@ struct pair { long a, b; };
 struct big { long a[5]; };
 struct stream { size_t used; u8 bytes[32]; const u8 *key; };
 struct node { struct node *next; u8 value; };
+static const u8 box[256] = {3, 1, 4, 1, 5};
 
 APART void copy(u8 *to, const u8 *from, size_t n) { EACH(n) to[i] = from[i] ^ 1; }
 APART int look(const u8 *t, const u8 *from, size_t n) { return t[from[n]]; }
@@ -94,6 +95,21 @@ LEAK(vectorised_sum) { u8 sum = 0; EACH(n) sum += k[i]; return t[sum]; }
 LEAK(late_in_a_loop) { int a = 0, b = 0, c = 0, r = 0; EACH(n) { r += t[a]; a = b; b = c; c = k[i]; } return r; }
 LEAK(atomic) { int x = 0; __atomic_fetch_add(&x, k[0], __ATOMIC_SEQ_CST); KEEP(&x); return t[x]; }
 LEAK(string_copy) { char b[32]; strcpy(b, (const char *)k); return t[(u8)b[0]]; }
+LEAK(in_place) { EACH(16) out[i] = t[i] ^ k[i]; return box[t[3]]; }
+LEAK(in_place_by_callee) { copy(out, k, n); return look(box, t, n / 2); }
+LEAK(in_place_words) { *(uint64_t *)out = *(const uint64_t *)k; KEEP(0); return box[*(const uint32_t *)t >> 24]; }
+LEAK(back_in_local) { u8 b[32] = {0}; memcpy(b, k, 8); KEEP(b); return t[(b + 16)[(int)n]]; }
+LEAK(back_in_global) { static u8 b[32]; b[1] = k[0]; KEEP(b); return t[(b + 16)[(long)n]]; }
+LEAK(back_in_heap) { u8 *b = calloc(32, 1); b[1] = k[0]; KEEP(b); return look(t, b + 16, n); }
+LEAK(stored_back) { u8 b[32] = {0}; KEEP(b); (b + 16)[(long)n] = k[0]; KEEP(b); return t[b[2]]; }
+LEAK(next_word) { struct { uint64_t lo, hi; } s = {0, 0}; memcpy(&s, k, n); return t[s.hi >> 56]; }
+LEAK(next_of_other_size) { struct { u8 b[12]; uint32_t x; } s; s.x = 0; memcpy(&s, k, n); return s.x & 1 ? t[3] : (*out = 4); }
+LEAK(next_preset) { struct { uint32_t a; uint64_t b; } s = {1, 2}; memcpy(&s, k, n); return box[s.b & 255]; }
+LEAK(next_from_argument) { struct { uint64_t lo, hi; } s = {n, *(uint64_t *)t}; memcpy(&s, k, n); return box[s.hi & 255]; }
+LEAK(next_by_loop) { struct { uint64_t w[3]; uint32_t x; } s = {0}; EACH(n) ((u8 *)&s)[i] = k[i]; return t[s.x >> 24]; }
+LEAK(next_by_callee) { struct { uint64_t w[9]; uint32_t x; } s = {0}; copy((u8 *)&s, k, n); return t[s.x >> 24]; }
+LEAK(next_in_argument) { memcpy(out, k, n); return box[((uint64_t *)out)[1] >> 56]; }
+LEAK(next_tested) { memcpy(out, k, n); return ((uint64_t *)out)[1] & 4 ? t[3] : (*out = 4); }
 
 SAFE(xor) { EACH(n) out[i] = t[i] ^ k[i]; return 0; }
 SAFE(compare) { u8 d = 0; EACH(n) d |= k[i] ^ t[i]; return d; }

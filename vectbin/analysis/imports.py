@@ -3,6 +3,7 @@
 from vectbin.analysis import block_moves, libc, printing, roots, streams, values
 from vectbin.analysis.cells import EMPTY, WORD, Contents
 from vectbin.analysis.execute import Executor
+from vectbin.analysis.labels import Source
 from vectbin.analysis.memory import FIRST_STACK_ARGUMENT
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FOREIGN, FRAME, THREAD, Kind, Root
@@ -96,6 +97,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     elif name in _ALLOCATORS:
         result, shown = values.pointer(0, Root(Kind.HEAP, at)), values.labels_of(args[: _ALLOCATORS[name]])
         result = values.join(result, args[0]) if name.startswith("realloc") else result
+        memory.roles.lengths |= values.labels_of(args[name.startswith("realloc") : _ALLOCATORS[name]])
     elif name in _BY_VALUE:
         shown = values.labels_of(first(_BY_VALUE[name]))
     elif name == "posix_memalign":
@@ -252,8 +254,10 @@ def _reached(
     """The labels of all that a call may be handed, and the objects that it leads to."""
     memory = executor.memory
     args = [executor.machine.get(state, location) for location in locations]
-    args += [] if only else _stack_arguments(executor, state) + _inherited_arguments(executor, state)
-    vectors = [] if only else [executor.machine.get(state, at) for at in registers.VECTOR_ARGUMENTS]
+    args += [] if only else stack_arguments(executor, state) + _inherited_arguments(executor, state)
+    # Of a vector register that the function has left alone, the first word stands for the rest.
+    passed = (at for at in registers.VECTOR_ARGUMENTS if at in state.registers or at in registers.VECTOR_ARGUMENTS[::3])
+    vectors = [] if only else [executor.machine.get(state, at) for at in passed]
     reached, objects = memory.reachable(state.objects, [part for arg in args for part in memory.targets(arg)])
     return reached | values.labels_of(args + vectors), objects
 
@@ -263,10 +267,11 @@ def _inherited_arguments(executor: Executor, state: State) -> list[Value]:
     if executor.machine.get(state, registers.RSP).place != (FRAME, 0):
         return []
     offsets = range(FIRST_STACK_ARGUMENT, FIRST_STACK_ARGUMENT + _STACK_ARGUMENT_BYTES, WORD)
-    return [executor.memory.read(state.objects, FRAME, Range(at, at, 0), WORD) for at in offsets]
+    rest = values.unknown(executor.memory.labels.of(Source("reach", FRAME, offsets.stop, roots.FAR)), 64)
+    return [*(executor.memory.read(state.objects, FRAME, Range(at, at, 0), WORD) for at in offsets), rest]
 
 
-def _stack_arguments(executor: Executor, state: State) -> list[Value]:
+def stack_arguments(executor: Executor, state: State) -> list[Value]:
     """All that lies unbroken at the top of the stack. A structure passed by value goes there, whatever its size."""
     place = executor.machine.get(state, registers.RSP).place
     contents = state.objects.get(place[0]) if place else None

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 
-from vectbin.analysis import ranges, roots, streams, values
+from vectbin.analysis import imports, ranges, roots, streams, values
 from vectbin.analysis.cells import Cell, Writer
 from vectbin.analysis.execute import Executor
 from vectbin.analysis.labels import Source, direct, indirect, positions
@@ -247,6 +247,10 @@ class Substitution:
             case "span":
                 targets = self._targets(root, roots.offsets(start, max(stop - 1, start + 1), 1))
                 return values.labels_of(self.memory.read(objects, *target, 1) for target in targets)
+            case "reach" if root == FRAME and self._roots[FRAME].place != (FRAME, 0):
+                passed = imports.stack_arguments(self.executor, self.before)
+                behind = [part for value in passed for part in self.memory.targets(value)]
+                return values.labels_of(passed) | self.memory.reachable(objects, behind)[0]
             case "reach":
                 return self.memory.reachable(objects, self._targets(root, Range(max(start, 0), max(start, 0), 0)))[0]
             case "stream" if root.kind is Kind.INPUT:

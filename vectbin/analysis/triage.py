@@ -20,7 +20,7 @@ LARGE_CODE = 64 << 10
 """The bytes of code from which these limits apply."""
 _LEAST_STEPS, _STEPS_PER_INSTRUCTION = 2000, 30
 _STEPS_PER_LOOKUP = 1000
-_MAX_WEIGHT = 100
+_MAX_WEIGHT = 110
 _CIPHER_LOOKUPS = 4
 _NO_ACCESS = (Mnemonic.LEA, Mnemonic.NOP)
 
