@@ -152,7 +152,10 @@ class Labels:
         missed = set(self._overlays)
 
         def is_missed(bit: int) -> bool:
-            by_use = roles.is_bookkeeping(bit | self._twin(bit), self._overlays[bit][1])
+            label, values = bit | self._twin(bit), self._overlays[bit][1]
+            # A mode is only compared whole. What is taken apart and neither counts nor locates anything is data.
+            is_data = bit & roles.computed and not label & (roles.lengths | roles.counts | roles.index)
+            by_use = roles.is_bookkeeping(0 if is_data else label, values)
             return known.get(self.sources[bit.bit_length() // 2], by_use)
 
         while hit := {bit for bit in missed if not is_missed(bit)}:

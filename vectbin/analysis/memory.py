@@ -216,7 +216,7 @@ class Memory:
 
     def mark_array(self, objects: Objects, start: Value, size: int) -> None:
         """A block that is written as one holds no spill slots."""
-        if start.place and (root := start.place[0]).is_local:
+        if size and start.place and (root := start.place[0]).is_local:
             for cell in list(objects.get(root, EMPTY).cells(start.place[1], start.place[1] + size)):
                 self.put(objects, root, cell._replace(writer=Writer.CALLEE))
 
@@ -240,6 +240,7 @@ class Memory:
                 stop = reach.high + size
                 bounded = stop - reach.low <= KNOWN_EXTENT and not (root == FRAME and reach.low < 0 < stop)
                 if not bounded and reach.low > -FAR:
+                    self._mark_words(objects, root, reach.low)
                     self.smear(objects, root, reach.low, self._array_end(objects, root, reach.low, size), value, True)
                 self.smear(objects, root, reach.low, stop, value, bounded)
 
@@ -272,6 +273,16 @@ class Memory:
                 break
             stop, step = cell.stop, cell.stop - cell.start
         return max(stop, start + min(size, 64))
+
+    def _mark_words(self, objects: Objects, root: Root, start: int) -> None:
+        """An object that starts with a word from an input is a structure, and so are such words that follow."""
+        stop = start
+        for cell in objects.get(root, EMPTY).cells(start, FAR) if root.is_local else ():
+            is_input = any(target.kind is Kind.INPUT for target, _ in cell.value.pointers)
+            if cell.start != stop or not is_input or cell.value.name in _SAVED:
+                break
+            stop = cell.stop
+        self.mark_array(objects, values.pointer(0, root, Range(start, start, 0)), stop - start)
 
     def _uncovered(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
         value, overlay = self._on_entry(root, start, stop), None
