@@ -16,6 +16,12 @@ def supports(target: Target) -> bool:
     return _NEEDS[target].issubset(_cpuinfo("flags").split())
 
 
+def vector_bytes() -> int:
+    """The size of the widest vector register."""
+    flags = _cpuinfo("flags").split()
+    return 64 if "avx512f" in flags else 32 if "avx" in flags else 16
+
+
 def name() -> str:
     """The brand string, with the family and model that a hypervisor's vague brand would hide."""
     if brand := _cpuinfo("model name"):

@@ -23,6 +23,38 @@
     mov rax, [rip + saved]
 .endm
 
+# keep_results: save all that a caller can read after a call, then set up the state that the next call starts in.
+#
+# Inputs:   errno_at: the address of errno; floats: an image for fxrstor; VECTOR_BYTES: this CPU's widest register
+# Outputs:  results, laid out as vectbin/verification/registers.py says
+# Clobbers: rax, flags, errno, and the x87 and vector registers
+.macro keep_results
+    .set .Loffset, 0
+    .irp register, rax, rdx, rbx, rbp, r12, r13, r14, r15, rsp
+        mov [rip + results + .Loffset], \register
+        .set .Loffset, .Loffset + 8
+    .endr
+    pushfq
+    pop qword ptr [rip + results + 72]
+    cld
+    mov rax, [rip + errno_at]
+    push qword ptr [rax]
+    pop qword ptr [rip + results + 80]
+    mov dword ptr [rax], 77             # no usual error, and not 0
+    fxsave64 [rip + results + 192]
+    .if VECTOR_BYTES == 64
+        vmovups [rip + results + 128], zmm0
+    .elseif VECTOR_BYTES == 32
+        vmovups [rip + results + 128], ymm0
+    .else
+        movups [rip + results + 128], xmm0
+    .endif
+    .if VECTOR_BYTES > 16
+        vzeroupper
+    .endif
+    fxrstor64 [rip + floats]
+.endm
+
 # dispatch: log the block that has just run, and go to the translation of `next`.
 # enter:    only the latter.
 #
@@ -97,6 +129,8 @@ finished:
 
 # The return address of each call that the tracer makes.
 return_here:
+    keep_results
+.Lreturn:
     int3
 returned:
     ud2
@@ -118,11 +152,11 @@ nothing:
 # Inputs:   scripts: the address of each script to run, then 0. A script is a row of steps of STEP_BYTES:
 #             COPY_STEP, destination, source, bytes
 #             FILL_STEP, destination, words, least, count: random words, each in that range unless the count is 0
-#             HASH_STEP, source, words
+#             HASH_STEP, source, words, masks, base, size: a word in that range counts as its offset from the base
 #             a function, and the address of each of its MOST_ARGUMENTS arguments
 #             END_STEP
 # Outputs:  log: two words a script, the ticks of its last call and its hash
-#           results: rax, rdx and xmm0, after each call
+#           results, after each call
 # Clobbers: every register
 run_scripts:
     .set .Lframe, 8 * (MOST_ARGUMENTS - 6) + 8
@@ -136,8 +170,7 @@ run_scripts:
     add r12, 8
     test rbx, rbx
     jnz .Lstep
-    add rsp, .Lframe
-    ret
+    jmp .Lreturn
 .Lend:
     add r13, 16
     jmp .Lscript
@@ -161,8 +194,16 @@ run_scripts:
     jne .Lcall_step
 
     mov rax, [r13 + 8]
+    mov r9, [rbx + 24]
 .Lhash_word:
-    xor rax, [rdi]
+    mov rcx, [rdi]
+    mov rdx, rcx
+    sub rdx, [rbx + 32]
+    cmp rdx, [rbx + 40]
+    cmovb rcx, rdx
+    and rcx, [r9]
+    add r9, 8
+    xor rax, rcx
     imul rax, r8
     rol rax, 29
     add rdi, 8
@@ -207,9 +248,6 @@ run_scripts:
         mov [rsp + 8 * (.Largument - 6)], rax
         .set .Largument, .Largument + 1
     .endr
-    .irp number, 0, 1, 2, 3, 4, 5, 6, 7
-        movups xmm\number, [rip + floats + 16 * \number]
-    .endr
     mfence
     lfence
     rdtsc
@@ -218,11 +256,14 @@ run_scripts:
     mov rdx, r15
     mov eax, 8
     call [rbx]
-    mov [rip + results], rax
-    mov [rip + results + 8], rdx
+    mov rcx, rax
+    mov rsi, rdx
     lfence
     rdtsc
-    sub eax, r14d
-    mov [r13], rax
-    movq [rip + results + 16], xmm0
+    mov edi, eax
+    mov rax, rcx
+    mov rdx, rsi
+    sub edi, r14d
+    mov [r13], rdi
+    keep_results
     jmp .Lnext

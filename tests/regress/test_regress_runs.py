@@ -166,3 +166,29 @@ def test_missing_baseline_and_a_limit_on_remaining_sites_fail():
     Path("m.baseline.json").unlink()
     edit("m.toml", "targets", "max_remaining = 0\nverify = false\ntargets")
     assert {name: item.outcome for name, item in not_passed().items()} == {"harden": "failed", "baseline": "changed"}
+
+
+@pytest.mark.parametrize(
+    ("run", "verify", "has_run"),
+    [
+        ("./caller ab", "false", True),
+        ("sh -c './caller ab | cat'", "false", True),
+        ("true {file}", "false", False),
+        ("env LD_PRELOAD={file} true", "false", False),
+        ("true {file}", "true", True),
+    ],
+)
+def test_must_run_needs_a_hardened_site_to_run(run, verify, has_run):
+    head = MANIFEST.partition("[[file.check]]")[0]
+    Path("m.toml").write_text(f'{head}must_run = true\nverify = {verify}\ncheck = [{{ run = "{run}" }}]\n')
+    outcomes = {name: item.outcome for name, item in not_passed().items()}
+    assert outcomes == ({} if has_run else {"run [sse2]": "error"})
+
+
+def test_owned_bytes_reach_harden():
+    edit("m.toml", "targets", 'owned = ["mark:arg1[0:256]"]\ntargets')
+    (file,) = vectbin.regress("m.toml", update=True).files
+    assert (file.passed, len(file.report.remaining)) == (True, 0)
+    edit("m.toml", "arg1[0:256]", "arg1[")
+    with pytest.raises(vectbin.InputError, match=r"m.toml:\d+: --owned"):
+        vectbin.regress("m.toml")

@@ -4,16 +4,19 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import chdir, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from vectbin.elf.image import Image
+from vectbin.errors import InputError
 from vectbin.regression.manifest import CheckCommand, Entry
 from vectbin.regression.model import Item
 from vectbin.text import clip
+from vectbin.verification.failure import Failure
 from vectbin.verification.stage import Stage, fill
+from vectbin.verification.supervisor import Supervisor
 
 _LAST_LINES = 10
 
@@ -77,6 +80,24 @@ def run_check(
             return Item(name, "error", "its output differs between two runs with the original")
         return Item(name, "failed", "wrong output", _shown(before.stdout, after.stdout))
     return Item(name, "passed")
+
+
+def reaches(
+    code: Collection[int], check: CheckCommand, entry: Entry, stage: Stage, image: Image, values: Mapping[str, object]
+) -> bool:
+    """Whether the check, run once more, comes to any of those instructions of the file."""
+    stage.put(image)
+    supervisor, words = Supervisor(image, code), fill(check.words, {**values, "file": stage.file})
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, chdir(entry.folder):
+        given.write(check.stdin.encode())
+        given.seek(0)
+        # The check's own item has judged how it ends.
+        with suppress(Failure):
+            supervisor.run(words, stage.environment, (given, out, out), entry.timeout)
+        if not supervisor.started:
+            out.seek(0)
+            raise InputError(f"'must_run' cannot watch the check: {out.read().decode(errors='replace').strip()}")
+    return bool(supervisor.called)
 
 
 def _run(check: CheckCommand, entry: Entry, stage: Stage, image: Image, values: Mapping[str, object]) -> Ended:

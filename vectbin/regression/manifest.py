@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from vectbin.options import TARGETS, Channels, Options, ordered_targets
+from vectbin.options import DEFAULT_TARGETS, Channels, Options, ordered_targets
 from vectbin.policy.request import blame, from_options
 from vectbin.policy.source import Table, parse, read_text
 from vectbin.verification.api import TIMEOUT
@@ -14,9 +14,9 @@ from vectbin.verification.settings import checked_size, split_command
 T = TypeVar("T")
 
 VERSION = 1
-_FILE_KEYS = """name path build policy functions secrets strategy batch targets doit doit_revision silent_stores
-    comp_simp verify command secret_bytes timing timeout check must_run max_remaining track slowdown_tolerance
-    size_tolerance"""
+_FILE_KEYS = """name path build policy functions secrets owned strategy batch targets doit doit_revision
+    silent_stores comp_simp verify command secret_bytes timing timeout check must_run max_remaining track
+    slowdown_tolerance size_tolerance"""
 _NAME = re.compile(r"\w[\w.+@-]{0,99}")
 _NOUNS = {str: "a string", bool: "true or false", int: "a whole number", float: "a number", list: "a list"}
 
@@ -41,6 +41,7 @@ class Entry:
     policy: str | None
     functions: list[str]
     secrets: list[str]
+    owned: list[str]
     options: Options
     verify: bool
     command: list[str] | None
@@ -137,11 +138,13 @@ def _entry(values: _Values, folder: Path) -> Entry:
     name = values.get("name", str) or Path(path).name
     if not _NAME.fullmatch(name):
         raise values.holder("name").error("give a 'name' of letters, digits and _ . + @ -", "name")
-    functions, secrets = values.strings("functions"), values.strings("secrets")
+    functions, secrets, owned = map(values.strings, ("functions", "secrets", "owned"))
     with blame(values.where("functions")):
         from_options(functions, ())
     with blame(values.where("secrets")):
         from_options((), secrets)
+    with blame(values.where("owned")):
+        from_options((), (), owned)
     if (size := values.get("secret_bytes", int)) is not None:
         with blame(values.where("secret_bytes")):
             checked_size(size)
@@ -155,6 +158,7 @@ def _entry(values: _Values, folder: Path) -> Entry:
         policy=values.get("policy", str),
         functions=functions,
         secrets=secrets,
+        owned=owned,
         options=_options(values),
         verify=values.get("verify", bool) is not False,
         command=values.command("command"),
@@ -174,7 +178,7 @@ def _entry(values: _Values, folder: Path) -> Entry:
 
 
 def _options(values: _Values) -> Options:
-    names = values.strings("targets") if values.get("targets", list) is not None else TARGETS[:1]
+    names = values.strings("targets") if values.get("targets", list) is not None else DEFAULT_TARGETS
     doit, silent_stores, comp_simp = (bool(values.get(key, bool)) for key in ("doit", "silent_stores", "comp_simp"))
     revision, batch = values.get("doit_revision", int), values.get("batch", bool) is not False
     strategy: Any = values.get("strategy", str) or "auto"

@@ -17,9 +17,10 @@ from vectbin.emit.descriptor import targets_of
 from vectbin.errors import VectbinError
 from vectbin.match.fingerprints import Fingerprints
 from vectbin.program.recover import Program
+from vectbin.record.read import read_record
 from vectbin.regression.baseline import Snapshot, StoredSite
 from vectbin.regression.changes import changes
-from vectbin.regression.checks import run_check, run_command
+from vectbin.regression.checks import reaches, run_check, run_command
 from vectbin.regression.manifest import Entry
 from vectbin.regression.model import FileResult, Item
 from vectbin.report.model import Report
@@ -105,6 +106,11 @@ class _Trial:
         for check in entry.checks:
             for key, image in variants.items():
                 yield run_check(_on(f"check {check.name}", key), check, entry, stage, (original, image), self._values)
+        self.stage = "run"
+        for key, image in variants.items() if entry.must_run else ():
+            if key and not self._has_run(key, image, stage):
+                remedy = ("add a check that calls a hardened function, or describe a call for verify",)
+                yield Item(_on("run", key), "error", "nothing was tested, since no check ran a hardened site", remedy)
         self.stage = "baseline"
         prints = Fingerprints(Program(original))
         now = self._snapshot(original, hardened, report, prints)
@@ -112,6 +118,16 @@ class _Trial:
         # What this machine could not measure stays as it was.
         kept = old or now
         self.snapshot = replace(now, instructions=kept.instructions | now.instructions, times=kept.times | now.times)
+
+    def _has_run(self, target: str, image: Image, stage: Stage) -> bool:
+        """Whether `verify` or a check ran the code of one of the variant's sites, if it has any."""
+        record, verified = read_record(image), self.verification
+        assert record
+        sites = record.hardened_sites(target)
+        if not sites or (verified and sum(site.target == target for site in verified.unreached) < len(sites)):
+            return True
+        code = {start for site in sites for start, end in site.ranges if start < end}
+        return any(reaches(code, check, self._entry, stage, image, self._values) for check in self._entry.checks)
 
     def _path(self, text: str) -> Path:
         return self._entry.folder / fill([text], self._values)[0]
@@ -121,6 +137,7 @@ class _Trial:
         return {
             "functions": entry.functions,
             "secrets": entry.secrets,
+            "owned": entry.owned,
             "policy": self._path(entry.policy) if entry.policy else None,
             **asdict(channels),
             "doit": channels.doit is not None,

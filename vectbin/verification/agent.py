@@ -1,19 +1,27 @@
-"""Where the recorder lives in a traced process. The addresses are the same in every process."""
+"""Where the recorder lives in a traced process. The addresses are the same in every process.
+
+Its code uses only relative addresses, so each further thread that is recorded gets a copy at a multiple of `SPACING`.
+"""
 
 import mmap
 from functools import cache
 
+from vectbin import cpu
 from vectbin.emit.assembler import Assembled, assemble, stub_source
 from vectbin.verification.ptrace import Tracee
 
 CODE = 0x2000_0000_0000
 CODE_SIZE = 1 << 28
 DATA = CODE + CODE_SIZE
+SPACING = 2 * CODE_SIZE
 
 # The tracer sets these five together.
 NEXT, STOP, STOP_RSP, BLOCK_CURSOR, WORD_CURSOR = range(DATA, DATA + 40, 8)
 LEAVING, TARGET, BORROWED, SECOND_BORROWED, KEPT_ADDRESS, SAVED = range(DATA + 64, DATA + 112, 8)
-RESULTS, FLOATS = DATA + 0x100, DATA + 0x200
+ERRNO_AT, HEAP_USED = DATA + 0xF0, DATA + 0xF8
+RESULTS, FLOATS = DATA + 0x100, DATA + 0x400
+XMM0 = 160
+"""Its offset in FLOATS, an image for fxrstor."""
 RECORD = DATA + 0x1000
 WORD_BITS = 10
 MOST_WORDS = (1 << WORD_BITS) - 1
@@ -27,6 +35,10 @@ _BLOCKS_END = BLOCKS + (1 << 19)
 WORDS = _BLOCKS_END + 0x1000
 _WORDS_END = WORDS + (1 << 22)
 _DATA_END = _WORDS_END + 0x4000
+
+HEAP, HEAP_BITS = 0x20E0_0000_0000, 32
+ALLOCATOR = ("malloc", "calloc", "realloc", "free", "memalign", "aligned_alloc", "posix_memalign")
+"""The functions that stubs/verify/heap.s stands in for."""
 
 MOST_ARGUMENTS = 16
 END_STEP, COPY_STEP, FILL_STEP, HASH_STEP = range(4)
@@ -48,18 +60,22 @@ _VARIABLES = {
     "record": RECORD,
     "results": RESULTS,
     "floats": FLOATS,
+    "errno_at": ERRNO_AT,
+    "heap_used": HEAP_USED,
     "table": TABLE,
     "blocks_end": _BLOCKS_END,
     "words_end": _WORDS_END,
 }
-_CONSTANTS = "MOST_WORDS TABLE_BITS HASH_FACTOR MOST_ARGUMENTS END_STEP COPY_STEP FILL_STEP HASH_STEP STEP_BYTES"
+_CONSTANTS = """MOST_WORDS TABLE_BITS HASH_FACTOR MOST_ARGUMENTS END_STEP COPY_STEP FILL_STEP HASH_STEP STEP_BYTES
+    HEAP HEAP_BITS"""
 
 
 @cache
 def assembled() -> Assembled:
     lines = ["origin:", *(f".set {name}, origin + {address - CODE:#x}" for name, address in _VARIABLES.items())]
     lines += [f".set {name}, {globals()[name]:#x}" for name in _CONSTANTS.split()]
-    return assemble("\n".join([*lines, stub_source("verify/agent.s")]))
+    lines += [f".set VECTOR_BYTES, {cpu.vector_bytes()}"]
+    return assemble("\n".join([*lines, stub_source("verify/agent.s"), stub_source("verify/heap.s")]))
 
 
 def label(name: str) -> int:
@@ -75,6 +91,12 @@ def install(tracee: Tracee) -> None:
     tracee.write(at, borrowed)
     tracee.write(CODE, assembled().code)
     reserve(tracee, DATA, _DATA_END - DATA)
+
+
+def install_copy(tracee: Tracee, shift: int) -> None:
+    system_call(tracee, _MMAP, CODE + shift, CODE_SIZE, mmap.PROT_READ | mmap.PROT_EXEC, _FLAGS, -1, 0)
+    tracee.write(CODE + shift, assembled().code)
+    reserve(tracee, DATA + shift, _DATA_END - DATA)
 
 
 def system_call(tracee: Tracee, number: int, *arguments: int) -> int:

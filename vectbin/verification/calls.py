@@ -1,16 +1,18 @@
 """Check one entry point of a library, with no harness."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from vectbin.policy.write import quoted
-from vectbin.verification import places, results, timing
-from vectbin.verification.bulk import Bulk, SideFailed
+from vectbin.verification import places, registers, results, timing
+from vectbin.verification.bulk import MOST_HEAP, Bulk, SideFailed
 from vectbin.verification.failure import Failure, Stop, TooLong
-from vectbin.verification.inputs import FILE_DATA, Inputs, Pointer, Span, describe, has_secret, name, secret_name
-from vectbin.verification.model import Check, Finished, Timing
+from vectbin.verification.inputs import Inputs, Pointer, Span, describe, has_secret, name, secret_name
+from vectbin.verification.model import Check, Finished, Leak, Timing
+from vectbin.verification.rejoin import compare_past_branches
 from vectbin.verification.search import Attempt
-from vectbin.verification.settings import Returns
 from vectbin.verification.subject import Outcome, Subject
 from vectbin.verification.trace import Trace
 
@@ -26,14 +28,14 @@ class Call:
     function: int
     choices: Sequence[Attempt]
     sites: frozenset[int]
-    returns: Returns | None
+    returns: registers.Returns | None
 
 
 @dataclass
 class _Traces:
     secrets: int = _SECRETS
     steps: int = 0
-    leaky: list[Trace] = field(default_factory=list)
+    leaks: list[Leak] = field(default_factory=list)
     reached: set[int] = field(default_factory=set)
 
 
@@ -46,10 +48,11 @@ def check_call(
         if failure := call.choices[0].failure:
             raise _original_failed(call, call.choices[0].inputs, original, failure, 0)
         for choice in call.choices:
+            compared = _compare_results(call, choice, original, hardened)
+            check = replace(check, results_compared=check.results_compared + compared)
             with original.fork() as old, hardened.fork() as new:
-                # These calls also settle lazy set-up and learned bounds, before any trace.
-                compared = _compare_results(call, choice, old, new, original)
-                check = replace(check, results_compared=check.results_compared + compared)
+                # With the real allocator. These calls also settle lazy set-up and learned bounds, before any trace.
+                _compare_cases(call, choice, old, new, original.fork)
                 _trace(call, choice.inputs, old, before, is_original=True)
                 _trace(call, choice.inputs, new, after, is_original=False)
                 if silent_stores and (settled := _with_results_in_place(call, choice.inputs, old)):
@@ -66,67 +69,99 @@ def check_call(
         secrets_traced=after.secrets if after.steps and has_secret(call.choices[0].inputs) else 0,
         steps=after.steps,
         original_steps=before.steps,
-        leaks=tuple(places.leaks(hardened.image, after.leaky)),
-        original_leaks=tuple(places.leaks(original.image, before.leaky)),
+        leaks=tuple(dict.fromkeys(after.leaks)),
+        original_leaks=tuple(dict.fromkeys(before.leaks)),
     )
     return Finished(check, before.reached, after.reached)
 
 
-def _compare_results(call: Call, choice: Attempt, old: Subject, new: Subject, pristine: Subject) -> int:
-    """How many runs agreed."""
-    inputs, bits = choice.inputs, results.result_bits(call.returns, choice.left_file)
+def _compare_results(call: Call, choice: Attempt, original: Subject, hardened: Subject) -> int:
+    """How many runs agreed, in all that they allocated too."""
+
+    @contextmanager
+    def with_known_heap(subject: Subject) -> Iterator[Subject]:
+        with subject.fork() as copy:
+            copy.process.replace_allocator()
+            yield copy
+
+    with with_known_heap(original) as old, with_known_heap(hardened) as new:
+        done, sample = _compare_cases(call, choice, old, new, partial(with_known_heap, original))
+        is_worthwhile = has_secret(choice.inputs) and old.process.allocated() <= MOST_HEAP
+        return done + (_compare_in_bulk(call, choice, old, new, sample) if is_worthwhile else 0)
+
+
+def _compare_cases(
+    call: Call, choice: Attempt, old: Subject, new: Subject, pristine: Callable[[], AbstractContextManager[Subject]]
+) -> tuple[int, tuple[Outcome, Outcome]]:
+    """How many runs agreed, and the outcomes of the last."""
+    inputs, bits = choice.inputs, registers.compared(call.returns, choice.leftovers)
 
     def run(subject: Subject, secret: int, fill: int) -> Outcome:
         try:
-            return subject.run(call.function, inputs, secret, fill)
+            subject.run(call.function, inputs, secret, fill)
         except Failure as failure:
             raise (_hardened_failed if subject is new else _original_failed)(
                 call, inputs, subject, failure, secret
             ) from None
+        return subject.outcome(inputs)
 
     cases = [*((secret, 0) for secret in range(_SECRETS)), *((fill, fill) for fill in range(1, _FILLS))]
     for done, case in enumerate(cases, 1):
         expected, found = run(old, *case), run(new, *case)
         if difference := results.difference((old, new), expected, found, bits):
-            with pristine.fork() as again:
-                repeated = [run(again, *earlier) for earlier in cases[:done]]
-                if results.difference((old, again), expected, repeated[-1], bits):
+            with pristine() as again:
+                for earlier in cases[:done]:
+                    repeated = run(again, *earlier)
+                if results.difference((old, again), expected, repeated, bits):
                     raise Stop(problem="the original's results differ between two runs on the same inputs")
             raise _differs(call, difference, _case(inputs, case[0]))
-    if not has_secret(inputs):
-        return len(cases)
+        if old.process.allocated() > MOST_HEAP:
+            break
+    return done, (expected, found)
+
+
+def _compare_in_bulk(call: Call, choice: Attempt, old: Subject, new: Subject, sample: tuple[Outcome, Outcome]) -> int:
+    inputs, bits = choice.inputs, registers.compared(call.returns, choice.leftovers)
     try:
-        agreed, difference = Bulk(call.function, inputs, bits, (expected, found)).compare((old, new), choice.steps)
+        agreed, difference = Bulk(call.function, inputs, bits, sample).compare((old, new), choice.steps)
     except SideFailed as side:
         blame = _hardened_failed if side.subject is new else _original_failed
         raise blame(call, inputs, side.subject, side.failure, None) from None
     if difference:
         raise _differs(call, difference, _case(inputs, None))
-    return len(cases) + agreed
+    return agreed
 
 
 def _differs(call: Call, difference: str, case: str) -> Stop:
-    may_be_unused = difference.startswith(("rax", "rdx", "xmm0")) and not call.returns
+    may_be_unused = difference.startswith(registers.RESULTS) and not call.returns
     hint = f'{_heading(call)}returns = "void"  # if so; or int, long, float, double\n'
     return Stop(difference=f"{difference}, {case}", remedy=hint if may_be_unused else None)
 
 
 def _trace(call: Call, inputs: Inputs, subject: Subject, found: _Traces, is_original: bool) -> None:
-    secret, leaky = 0, []
+    secret = 0
+
+    def traced(number: int, first: Trace | None = None) -> Trace:
+        nonlocal secret
+        secret = number
+        return subject.trace(call.function, inputs, number, first)
+
     try:
-        first = subject.trace(call.function, inputs, 0)
+        first = traced(0)
         count = max(min(_SECRETS, _STEP_BUDGET // max(first.steps, 1)), _FEWEST_SECRETS)
         found.secrets, found.steps = min(found.secrets, count), found.steps + first.steps
-        found.reached |= subject.process.places.in_file(first.addresses)
-        for secret in range(1, count if has_secret(inputs) else 0):
-            trace = subject.trace(call.function, inputs, secret, first)
-            found.reached |= subject.process.places.in_file(trace.addresses)
-            leaky += [trace] if trace.leaks else []
-        if leaky and subject.trace(call.function, inputs, 0, first).leaks:
+        later = [traced(number, first) for number in range(1, count if has_secret(inputs) else 0)]
+        if any(trace.leaks for trace in later) and traced(0, first).leaks:
             raise Stop(problem="the trace differs between two runs on the same inputs")
+        found.leaks += places.leaks(subject.image, later)
+        reached = [trace.addresses for trace in (first, *later)]
+        if not is_original and any(trace.has_parted for trace in later):
+            rejoined = compare_past_branches(lambda number: [(trace := traced(number)), *trace.threads], count)
+            found.leaks += places.leaks(subject.image, (trace for trace, _ in rejoined))
+            reached = [compared for _, compared in rejoined]
     except Failure as failure:
         raise (_original_failed if is_original else _hardened_failed)(call, inputs, subject, failure, secret) from None
-    found.leaky += leaky
+    found.reached |= subject.process.places.in_file(set[int]().union(*reached))
 
 
 def _with_results_in_place(call: Call, inputs: Inputs, original: Subject) -> Inputs | None:
@@ -136,9 +171,13 @@ def _with_results_in_place(call: Call, inputs: Inputs, original: Subject) -> Inp
     """
     try:
         with original.fork() as copy:
-            first, other = (copy.run(call.function, inputs, secret).buffers for secret in (0, _SECRETS - 2))
+            outcomes = []
+            for secret in (0, _SECRETS - 2):
+                copy.run(call.function, inputs, secret)
+                outcomes.append(copy.outcome(inputs).memory)
+            first, other = outcomes
             taken = {span.buffer for span in (*inputs.secret, *inputs.ranges, *inputs.values)}
-            filled = (path for path in first.keys() - taken - {FILE_DATA} if first[path] != other[path])
+            filled = (path for path in inputs.buffers().keys() - taken - {()} if first[path] != other[path])
             values = {Span(path, 0, len(first[path])): first[path] for path in filled}
             settled = replace(inputs, values={**inputs.values, **values})
             for secret in range(_SECRETS if values else 0):
@@ -193,7 +232,8 @@ def _remedy(call: Call, inputs: Inputs) -> str:
     arguments = {span: inputs.values[span] for span in sorted(inputs.values) if not span.buffer and span.start < 128}
     sizes = [f"{name(span.pointee)} = {buffers[span.pointee]}" for span, v in arguments.items() if v == Pointer()]
     values = [f"{span} = {value}" for span, value in arguments.items() if isinstance(value, int)]
-    by_value = [f"{span} = [1, 255]" for span in inputs.secret if not span.buffer and span not in inputs.ranges]
+    fixed = {*inputs.ranges, *inputs.values}
+    by_value = [f"{span} = [1, 255]" for span in inputs.secret if not span.buffer and span not in fixed]
     lines = [
         f"sizes = {{ {', '.join(sizes)} }}  # each buffer's bytes" if sizes else "",
         f"values = {{ {', '.join(values)} }}  # valid public values" if values else "",

@@ -2,9 +2,10 @@
 
 import random
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from vectbin.elf.image import Image
@@ -14,6 +15,7 @@ from vectbin.verification import places, timing
 from vectbin.verification.failure import Failure, Stop, TooLong
 from vectbin.verification.inputs import secret_bytes, secret_name
 from vectbin.verification.model import Check, Finished, Leak, Timing
+from vectbin.verification.rejoin import compare_past_branches
 from vectbin.verification.stage import Stage, fill
 from vectbin.verification.supervisor import NewTrace, Supervisor
 from vectbin.verification.trace import Reader, Trace
@@ -41,9 +43,11 @@ class Side:
 
     is_hardened: bool
     image: Image
-    entries: Collection[int]
+    entries: Sequence[int]
+    """In the same order for both files."""
     channels: Channels
     readers: dict[str, Reader] = field(default_factory=dict)
+    called: set[int] = field(default_factory=set)
 
     @property
     def name(self) -> str:
@@ -62,7 +66,6 @@ class Command:
         self.text = " ".join(words)
         self.status, self.seconds, self.messages = 0, 0.0, ""
         """Of the last run. The messages are the last line of its standard error."""
-        self.left_threads = False
         if "{file}" not in words[0] and shutil.which(words[0]) is None:
             raise InputError(f"the command's program '{words[0]}' was not found, or is not executable")
 
@@ -78,7 +81,7 @@ class Command:
             self._words,
             {"file": self._stage.file, "secret_hex": data.hex(), "secret": files["secret"], "output": files["output"]},
         )
-        supervisor = Supervisor(side.image, side.entries, new_trace)
+        supervisor = Supervisor(side.image, side.entries if new_trace else (), new_trace)
         with ExitStack() as stack:
             modes = {"secret": "rb", "stdout": "wb", "stderr": "wb"}
             streams = [stack.enter_context(files[name].open(mode)) for name, mode in modes.items()]
@@ -87,7 +90,7 @@ class Command:
             except Failure as failure:
                 raise side.failed(failure, secret) from None
         self.messages = files["stderr"].read_bytes()[-1000:].decode(errors="replace").strip().rpartition("\n")[2]
-        self.left_threads |= supervisor.left_threads
+        side.called |= supervisor.called
         self.seconds = supervisor.seconds
         if not supervisor.started:
             raise Stop(problem=f"the command could not be started: {self.messages}")
@@ -95,7 +98,7 @@ class Command:
         return Result(self.status, files["stdout"].read_bytes(), output)
 
     def trace(self, side: Side, secret: int, first: Sequence[Trace] | None = None) -> list[Trace]:
-        """One for each process that calls an entry point."""
+        """One for each thread that calls an entry point, or that such a call starts."""
         traces: list[Trace] = []
 
         def new_trace(program: str) -> Trace:
@@ -108,7 +111,7 @@ class Command:
 
         self.run(side, secret, new_trace)
         if first is not None and [trace.reader for trace in traces] != [trace.reader for trace in first]:
-            raise Stop(problem=f"the processes that call {side.name} differ from one run to the next")
+            raise Stop(problem=f"the threads and processes that call {side.name} differ from one run to the next")
         for trace in traces:
             trace.finish()
         return traces
@@ -120,6 +123,11 @@ def check_command(command: Command, old: Side, new: Side, target: str | None, ti
         outputs = {_same_result(command, old, new, secret) for secret in range(_SECRETS)}
         check = replace(check, results_compared=_SECRETS)
         before, after = _trace(command, old), _trace(command, new)
+        for was, now in zip(old.entries, new.entries, strict=True):
+            if was in old.called and now not in new.called:
+                raise Stop(
+                    problem=f"the call of {was:#x} does not arrive at {now:#x} in the hardened file, so is not traced"
+                )
         if len(outputs) == 1 and not before.leaks:
             problem = "the secret changes neither the original's results nor its trace, so nothing was tested"
             raise Stop(problem=f"{problem}; read it from standard input, {{secret}} or {{secret_hex}}")
@@ -155,11 +163,14 @@ def _trace(command: Command, side: Side) -> _Traced:
         raise Stop(problem=_never_called(side, command.status, command.messages))
     count = max(min(_SECRETS, _STEP_BUDGET // steps), _FEWEST_SECRETS)
     traces = [*first, *(trace for secret in range(1, count) for trace in command.trace(side, secret, first))]
-    leaks = tuple(places.leaks(side.image, traces))
-    if leaks and any(trace.leaks for trace in command.trace(side, 0, first)):
+    if any(trace.leaks for trace in traces) and any(trace.leaks for trace in command.trace(side, 0, first)):
         raise Stop(problem=f"{side.name}'s trace differs between two runs on the same secret")
-    reached = (places.Places(side.image, trace.mappings).in_file(trace.addresses) for trace in traces)
-    return _Traced(steps, count, leaks, frozenset[int]().union(*reached))
+    compared = [(trace, trace.addresses) for trace in traces]
+    if side.is_hardened and any(trace.has_parted for trace in traces):
+        compared = compare_past_branches(partial(command.trace, side), count)
+    leaks = places.leaks(side.image, [*traces, *(trace for trace, _ in compared)])
+    reached = (places.Places(side.image, trace.mappings).in_file(addresses) for trace, addresses in compared)
+    return _Traced(steps, count, tuple(leaks), frozenset[int]().union(*reached))
 
 
 def _never_called(side: Side, status: int, messages: str) -> str:

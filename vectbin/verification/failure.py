@@ -37,7 +37,8 @@ def too_long(largest: int) -> TooLong:
     return TooLong(f"ran on past the limit of {largest >> 20} MiB for a trace")
 
 
-def timed_out(seconds: float) -> Failure:
-    failure = Failure(f"did not finish within {seconds:g} s")
+def timed_out(seconds: float, in_a_thread: bool = False) -> Failure:
+    what = "left a thread running, which only a command can check: it " * in_a_thread
+    failure = Failure(f"{what}did not finish within {seconds:g} s")
     failure.timed_out = True
     return failure

@@ -1,9 +1,10 @@
-"""Becomes the process under test: `host.py load LIBRARY` or `host.py run PROGRAM ARGUMENT...`.
+"""Becomes the process under test: `host.py load LIBRARY QUESTIONS` or `host.py run PROGRAM ARGUMENT...`.
 
 It runs without site packages, and hands itself to its parent to be traced.
 """
 
 import ctypes
+import marshal
 import os
 import resource
 import signal
@@ -11,6 +12,31 @@ import sys
 
 _TRACE_ME = 0
 _NO_RANDOM_ADDRESSES = 0x40000
+_TLS_MODULE = 9
+
+
+def answer(libc: ctypes.CDLL, library: ctypes.CDLL, path: str) -> None:
+    """Replace the names in the file with their addresses, and add those of errno and the thread-local data."""
+    for name in ("dlsym", "dlvsym", "__errno_location", "__tls_get_addr"):
+        getattr(libc, name).restype = ctypes.c_void_p
+    handle, module = ctypes.c_void_p(library._handle), (ctypes.c_size_t * 2)()
+    libc.dlinfo(handle, _TLS_MODULE, module)
+
+    def address(name: str, version: str | None) -> int | None:
+        words = [os.fsencode(word) for word in (name, version) if word]
+        return (libc.dlvsym if version else libc.dlsym)(handle, *words)  # type: ignore[no-any-return]
+
+    with open(path, "r+b") as file:  # noqa: PTH123
+        exports, functions = marshal.load(file)
+        c_library = ctypes.CDLL("libc.so.6")
+        found = (
+            {key: at for key in exports if (at := address(*key))},
+            {name: ctypes.cast(c_library[name], ctypes.c_void_p).value for name in functions},
+            libc.__errno_location(),
+            libc.__tls_get_addr(module) if module[0] else 0,
+        )
+        file.seek(0)
+        marshal.dump(found, file)
 
 
 def main() -> None:
@@ -20,9 +46,10 @@ def main() -> None:
     if mode == "load":
         try:
             # Deep binding keeps the file's calls to itself from going to a namesake that Python has loaded.
-            ctypes.CDLL(words[0], os.RTLD_NOW | os.RTLD_DEEPBIND)
+            library = ctypes.CDLL(words[0], os.RTLD_NOW | os.RTLD_DEEPBIND)
         except OSError as error:
             sys.exit(str(error))
+        answer(libc, library, words[1])
     elif libc.personality(_NO_RANDOM_ADDRESSES) == -1:
         sys.exit("this system does not let a process turn off address randomization")
     if libc.ptrace(_TRACE_ME, 0, None, None) == -1:

@@ -11,9 +11,6 @@ from vectbin.verification.agent import MOST_ARGUMENTS
 Path = tuple[int, ...]
 """A buffer: the offset of each pointer on the way to it. The arguments are the buffer (), with 8 bytes each."""
 
-FILE_DATA: Path = (-1,)
-"""Stands for the file's writable data, among the results."""
-
 ARENA = 0x2100_0000_0000
 _SPACING = 1 << 32
 DEFAULT_SIZE = 1 << 14
@@ -189,7 +186,8 @@ def describe(inputs: Inputs) -> str:
         for span in shown
         if isinstance(inputs.values[span], int) and (span.buffer or span.start < 8 * MOST_ARGUMENTS)
     ]
-    return ", ".join([*numbers, *(f"secret {span} in {low}..{high}" for span, (low, high) in inputs.ranges.items())])
+    ranges = (item for item in inputs.ranges.items() if item[0].pointee[0] < 8 * MOST_ARGUMENTS)
+    return ", ".join([*numbers, *(f"secret {span} in {low}..{high}" for span, (low, high) in ranges)])
 
 
 def _number(value: int) -> bytes:

@@ -83,7 +83,7 @@ class Finished(NamedTuple):
 
 @dataclass(frozen=True)
 class Unreached:
-    """A hardened site whose code no check ran."""
+    """A hardened site whose code no check ran, or ran under too few secrets to compare."""
 
     target: str
     kind: str

@@ -1,17 +1,19 @@
 """A stopped child process, whose memory and registers can be read and changed."""
 
 import ctypes
+import errno
 import os
 import signal
 import struct
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from vectbin.errors import InternalError
+from vectbin.errors import InputError, InternalError
 
 CONTINUE, TO_SYSTEM_CALL = 7, 24
-_GET_REGISTERS, _SET_REGISTERS, _GET_FLOATS, _SET_FLOATS = 12, 13, 14, 15
+_GET_REGISTERS, _SET_REGISTERS, _GET_FLOATS = 12, 13, 14
 _SET_OPTIONS, _GET_MESSAGE, _GET_SIGNAL = 0x4200, 0x4201, 0x4202
 FORK, VFORK, CLONE, EXEC, EXIT = 1, 2, 3, 4, 6
 """Events, in bits 16 and up of a status."""
@@ -19,8 +21,8 @@ _MARK_SYSTEM_CALLS, _KILL_ON_EXIT = 1, 1 << 20
 SYSTEM_CALL_STOP = signal.SIGTRAP | 0x80
 ALL_CHILDREN, THIS_THREAD_ONLY = 0x40000000, 0x20000000
 NO_SYSTEM_CALL = (1 << 64) - 1
-XMM0 = 160
-"""Its offset in the floating-point state."""
+ON_ENTRY = (1 << 64) - errno.ENOSYS
+"""rax, until a system call has run."""
 
 _REGISTERS = """r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss
     fs_base gs_base ds es fs gs"""
@@ -40,6 +42,17 @@ class Mapping(NamedTuple):
     executable: bool
     offset: int
     path: str
+
+
+@contextmanager
+def _allowed() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise InputError(
+            "the process cannot be traced, since it is not dumpable: it called prctl(PR_SET_DUMPABLE, 0), changed its "
+            "user, or runs a program that you cannot read; give vectbin CAP_SYS_PTRACE, as root has"
+        ) from None
 
 
 class Tracee:
@@ -75,10 +88,6 @@ class Tracee:
 
     def floats(self) -> bytes:
         return self._fetch(_GET_FLOATS, 512)
-
-    def set_floats(self, state: bytes) -> None:
-        buffer = ctypes.create_string_buffer(state)
-        self._request(_SET_FLOATS, ctypes.addressof(buffer))
 
     def new_process(self) -> int:
         """The one that an event announces."""
@@ -116,12 +125,16 @@ class Tracee:
 
     def mappings(self) -> list[Mapping]:
         found = []
-        with open(f"/proc/{self.pid}/maps", errors="surrogateescape") as lines:  # noqa: PTH123
+        with _allowed(), open(f"/proc/{self.pid}/maps", errors="surrogateescape") as lines:  # noqa: PTH123
             for line in lines:
                 span, rights, offset, _, _, *path = line.rstrip("\n").split(None, 5)
                 start, end = (int(number, 16) for number in span.split("-"))
                 found.append(Mapping(start, end, "x" in rights, int(offset, 16), "".join(path)))
         return found
+
+    def program(self) -> str:
+        with _allowed():
+            return os.readlink(f"/proc/{self.pid}/exe")  # noqa: PTH115
 
     def system_call(self, at: int, number: int, *arguments: int) -> int:
         """Have the process make this call, and leave its registers as they were. `at` holds `syscall; int3`."""
@@ -145,7 +158,8 @@ class Tracee:
 
     def _open(self) -> int:
         if self._memory is None:
-            self._memory = os.open(f"/proc/{self.pid}/mem", os.O_RDWR | os.O_CLOEXEC)
+            with _allowed():
+                self._memory = os.open(f"/proc/{self.pid}/mem", os.O_RDWR | os.O_CLOEXEC)
         return self._memory
 
     def _fetch(self, request: int, size: int) -> bytes:

@@ -1,33 +1,21 @@
 """Compare what two calls left behind."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 
-from vectbin.verification.inputs import ARENA, FILE_DATA, name
-from vectbin.verification.library import KEPT_REGISTERS
+import numpy as np
+
+from vectbin.verification.inputs import ARENA, Path, name
+from vectbin.verification.observer import Words
 from vectbin.verification.places import Places
-from vectbin.verification.settings import Returns
+from vectbin.verification.registers import Bits
 from vectbin.verification.sources import ALL_BITS
-from vectbin.verification.subject import Outcome, Subject
+from vectbin.verification.subject import FILE_DATA, HEAP, THREAD_DATA, Outcome, Subject
 
-_DWORD = (1 << 32) - 1
-_RESULTS: dict[Returns, dict[str, int]] = {
-    "void": {},
-    "int": {"rax": _DWORD},
-    "long": {"rax": ALL_BITS},
-    "float": {"xmm0": _DWORD},
-    "double": {"xmm0": ALL_BITS},
-}
 _OUR_MEMORY = range(0x2000_0000_0000, 2 * ARENA - 0x2000_0000_0000)
 """Is at the same addresses in both processes."""
 
 
-def result_bits(returns: Returns | None, left_file: bool) -> dict[str, int]:
-    """The registers to compare. What an import leaves in rdx and xmm0 need not outlive a stand-in for it."""
-    unknown = dict.fromkeys(("rax",) if left_file else ("rax", "rdx", "xmm0"), ALL_BITS)
-    return dict.fromkeys(("rsp", *KEPT_REGISTERS), ALL_BITS) | (_RESULTS[returns] if returns else unknown)
-
-
-def difference(subjects: tuple[Subject, Subject], old: Outcome, new: Outcome, bits: Mapping[str, int]) -> str | None:
+def difference(subjects: tuple[Subject, Subject], old: Outcome, new: Outcome, bits: Bits) -> str | None:
     """The first, in words."""
     if old == new:
         return None
@@ -42,17 +30,46 @@ def difference(subjects: tuple[Subject, Subject], old: Outcome, new: Outcome, bi
             return False
         return first[0] == "" or second[1] in (first[1], first[0] is None and subjects[1].moved.get(first[1]))
 
-    for buffer, data in old.buffers.items():
-        changed = new.buffers[buffer]
-        # A buffer ends at a page, so its words are counted from there.
-        for end in range((len(data) - 1) % 8 + 1, len(data) + 1, 8) if data != changed else ():
-            start = max(end - 8, 0)
+    if old.written != new.written:
+        return "what it writes to standard output or standard error differs"
+    for region, data in old.memory.items():
+        changed = new.memory[region]
+        if len(changed) != len(data):
+            return f"the calls have allocated {len(changed)} bytes, not {len(data)}"
+        for start, end in _unequal_words(subjects, region, data, changed):
             if not same(int.from_bytes(data[start:end], "little"), int.from_bytes(changed[start:end], "little")):
-                place = f"{name(buffer)}[{start}:{end}]"
-                place = f"the data at {subjects[0].data.start + start:#x}" if buffer == FILE_DATA else place
-                return f"{place} is {changed[start:end].hex()}, not {data[start:end].hex()}"
+                return f"{_place(region, start, end)} is {changed[start:end].hex()}, not {data[start:end].hex()}"
     for register, mask in bits.items():
         expected, found = old.registers[register] & mask, new.registers[register] & mask
-        if not same(expected, found):
+        lanes = range(0, mask.bit_length(), 64)
+        if not all(same(expected >> lane & ALL_BITS, found >> lane & ALL_BITS) for lane in lanes):
             return f"{register} is {found:#x}, not {expected:#x}"
     return None
+
+
+def words(data: bytes) -> Words:
+    """A buffer ends at a page, so its words are counted from there."""
+    return np.frombuffer(bytes(-len(data) % 8) + data, np.uint64)
+
+
+def _unequal_words(
+    subjects: tuple[Subject, Subject], region: Path, old: bytes, new: bytes
+) -> Iterator[tuple[int, int]]:
+    if old == new:
+        return
+    unequal = words(old) != words(new)
+    if region in subjects[0].as_loaded:
+        # A constructor may leave something else in each process.
+        before = [words(subject.as_loaded[region]) for subject in subjects]
+        unequal &= (words(old) != before[0]) | (words(new) != before[1])
+    for position in np.flatnonzero(unequal).tolist():
+        end = 8 * position + 8 - -len(old) % 8
+        yield max(end - 8, 0), end
+
+
+def _place(region: Path, start: int, end: int) -> str:
+    if region[0] == FILE_DATA:
+        return f"the data at {region[1] + start:#x}"
+    if region[0] == THREAD_DATA:
+        return f"the thread-local data at offset {start:#x}"
+    return f"the allocated memory at offset {start:#x}" if region == HEAP else f"{name(region)}[{start}:{end}]"

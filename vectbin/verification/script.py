@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from vectbin.elf.headers import align
 from vectbin.verification import agent
 from vectbin.verification.inputs import Inputs
-from vectbin.verification.library import FLOATS
 from vectbin.verification.subject import Subject
 
 _AREA = 0x20C0_0000_0000
@@ -56,7 +55,6 @@ class Scripts:
         self._subject.prepare(self._inputs)
         agent.reserve(process.tracee, _AREA, align(len(self._area)))
         process.tracee.write(_AREA, self._area)
-        process.tracee.write(agent.FLOATS, FLOATS)
         process.call(agent.label("run_scripts"), (schedule, log, seed))
         words = array("Q", process.tracee.read(log, size))
         return words[::2], words[1::2]

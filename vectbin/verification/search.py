@@ -1,11 +1,14 @@
 """Choose public inputs on which the original returns, and that between them run most of its code."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import permutations
 
+from vectbin.verification import registers
 from vectbin.verification.failure import Failure
 from vectbin.verification.inputs import DEFAULT_NUMBER, Inputs, Pointer, Public, Span
+from vectbin.verification.places import Places
 from vectbin.verification.shapes import Shape, with_value
 from vectbin.verification.subject import Subject
 from vectbin.verification.trace import Trace
@@ -19,6 +22,7 @@ _MOST_STEPS = 30_000_000
 """In all attempts together. Neither limit is a time, so that two runs choose the same inputs."""
 _LARGEST_GUESS = 1 << 24
 _MOST_CHOICES, _MOST_FOR_SITES = 4, 12
+_C_LIBRARY = re.compile(r"libc[.-]|ld-linux|\[vdso")
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class Attempt:
     reached: frozenset[int]
     """The file's instructions that ran."""
     steps: int
-    left_file: bool
+    leftovers: registers.Bits
+    """The bits of the result registers that hold only the scratch of the C library."""
     failure: Failure | None
 
 
@@ -45,6 +50,20 @@ def choose(original: Subject, function: int, shape: Shape) -> list[Attempt]:
 
 def _sites(attempts: list[Attempt], shape: Shape) -> set[int]:
     return {site for attempt in attempts for site in attempt.reached & shape.sites}
+
+
+def _leftovers(original: Subject, trace: Trace) -> registers.Bits:
+    process, translator = original.process, original.reader.translator
+    places, code = Places(original.image, trace.mappings), list[bytes]()
+    for addresses in (translator.blocks[block].addresses for block in reversed(trace.blocks)):
+        if _C_LIBRARY.match((places.find(addresses[0]) or ("",))[0] or ""):
+            slots = (
+                at for at, r in original.image.relocations.items() if registers.WIDE_RESULT.fullmatch(r.symbol or "")
+            )
+            wide = {int.from_bytes(process.tracee.read(places.bias + slot, 8), "little") for slot in slots}
+            return {} if wide & trace.addresses else registers.leftovers(code)
+        code += (translator.instructions[address] for address in addresses)
+    return {}
 
 
 class _Search:
@@ -98,6 +117,9 @@ class _Search:
         arguments = [span for span in self._shape.doubtful if not span.buffer]
         # A length that was taken for a pointer may only make the function return an error.
         yield from (with_value(inputs, s, DEFAULT_NUMBER) for s in arguments if inputs.values.get(s) == Pointer())
+        # So may a secret argument that is too large.
+        wide = (s for s in self._shape.indices if not s.buffer and s not in inputs.ranges and s not in inputs.values)
+        yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in wide)
         numbers = [span for span in (*self._shape.numbers, *arguments) if isinstance(inputs.values.get(span), int)]
         yield from (with_value(inputs, s, n) for n in _NUMBERS for s in numbers if self._suits(n, s, inputs))
         yield from (with_value(inputs, s, bounds[-1]) for s, bounds in self._shape.bounds.items() if s in numbers)
@@ -130,12 +152,13 @@ class _Search:
             except Failure as caught:
                 failure = caught
         self._attempts += _MOST_ATTEMPTS if failure and failure.timed_out else 1
+        trace.finish()
         self._steps += trace.steps
         addresses = trace.addresses
         if failure and failure.at is not None:
             addresses |= original.reader.translator.leading_to(failure.at)
         reached = original.process.places.in_file(addresses)
-        return Attempt(inputs, frozenset(reached), trace.steps, len(reached) < len(addresses), failure)
+        return Attempt(inputs, frozenset(reached), trace.steps, _leftovers(original, trace), failure)
 
     def _suits(self, value: Public, span: Span, inputs: Inputs) -> bool:
         size, bounds = span.stop - span.start, self._shape.bounds.get(span)

@@ -20,7 +20,7 @@ from vectbin.pipeline import tuned_interpreter
 from vectbin.program import keys
 from vectbin.program.recover import Program
 from vectbin.text import count
-from vectbin.verification import library
+from vectbin.verification import exports, library
 from vectbin.verification.calls import Call, check_call
 from vectbin.verification.command import SECRET_BYTES, Command, Side, check_command
 from vectbin.verification.declared import can_vary
@@ -32,7 +32,7 @@ from vectbin.verification.search import choose
 from vectbin.verification.settings import CallSettings
 from vectbin.verification.shapes import Shape, shape_of
 from vectbin.verification.stage import Stage, Variants, environment_for, runnable_variants
-from vectbin.verification.subject import FileData, Subject, moved_functions
+from vectbin.verification.subject import Subject
 from vectbin.verification.trace import Reader
 from vectbin.verification.translate import Translator
 from vectbin.verification.watchdog import Watchdog
@@ -44,7 +44,7 @@ class Session:
     def __init__(self, pair: Pair, timed: bool, seconds: float, progress: Progress) -> None:
         self._pair, self._timed, self._seconds, self._progress = pair, timed, seconds, progress
         self._program = Program(pair.original)
-        self._moved = moved_functions(pair.original, pair.hardened)
+        self._moved = exports.moved_functions(pair.original, pair.hardened)
         self._notes = list(pair.notes)
         self._expects_leak = any(site.kind in _OBSERVED for site in (pair.record.sites if pair.record else ()))
 
@@ -94,7 +94,7 @@ class Session:
             # A breakpoint must not land on data.
             known = {frame.start for entry in entries if (frame := pair.original.frames.at(entry))}
             entries = [entry for entry in entries if entry in known or entry in self._program.exports]
-            # All else in a program runs within main, or on threads that the recorder cannot share with it.
+            # All else in a program runs within main, or in what main starts.
             entries = [pair.policy.main] if pair.policy.main else entries or [pair.original.entry]
         size = pair.settings.secret_bytes or SECRET_BYTES
         command = Command(pair.settings.command, Stage(pair.original, folder), size, self._seconds)
@@ -103,11 +103,10 @@ class Session:
             self._progress("running the command", done, len(variants))
             new = Side(True, image, [self._moved.get(entry, entry) for entry in entries], pair.channels)
             yield check_command(command, old, new, target, self._timed)
-        if command.left_threads:
-            self._notes.append("Threads and processes that an entry point started were not traced.")
 
     def _by_calls(self, variants: Variants) -> Iterator[Finished]:
-        shapes, arena, uncalled = self._shapes(), Arena(), []
+        pair, shapes, arena, uncalled = self._pair, self._shapes(), Arena(), []
+        lookups = exports.lookups(pair.original)
         self._expects_leak |= any(shape.sites for _, _, shape in shapes)
         if fixed := [secret for secret in self._pair.policy.globals if not can_vary(secret, self._pair.original)]:
             reason = "read-only, behind a pointer or of unknown size"
@@ -115,15 +114,8 @@ class Session:
         with closing(Watchdog(self._seconds)) as watchdog, ExitStack() as stack:
 
             def load(image: Image, moved: dict[int, int]) -> Subject:
-                process = stack.enter_context(library.load(image, environment_for(self._pair.original), watchdog))
-                return Subject(
-                    image,
-                    process,
-                    Reader(Translator(self._pair.channels)),
-                    arena,
-                    moved,
-                    FileData(self._pair.original, process),
-                )
+                process = stack.enter_context(library.load(image, lookups, environment_for(pair.original), watchdog))
+                return Subject.of(pair.original, image, process, Reader(Translator(pair.channels)), arena, moved)
 
             try:
                 original = load(self._pair.original, {})
@@ -136,6 +128,11 @@ class Session:
                     subjects[target] = load(image, self._moved)
                 except Failure as failure:
                     yield Finished(Check(self._pair.names[1], target, difference=f"the hardened file {failure}"))
+            for target, subject in subjects.items():
+                found = subject.process.addresses.exports
+                if lost := ["@".join(filter(None, k)) for k in original.process.addresses.exports if k not in found]:
+                    difference = f"the loader does not find {count(len(lost), 'export')} in it, as {lost[0]}"
+                    yield Finished(Check(pair.names[1], target, difference=difference))
             for done, (function, given, shape) in enumerate(shapes if subjects else ()):
                 self._progress("calling", done, len(shapes))
                 name = self._program.name(function)
@@ -143,8 +140,10 @@ class Session:
                 if call.choices[0].failure and not shape.sites and function not in self._pair.policy.named:
                     uncalled.append(name)
                     continue
-                for target, hardened in subjects.items():
-                    yield check_call(call, original, hardened, target, self._timed, self._pair.channels.silent_stores)
+                for target, subject in subjects.items():
+                    for alias, hardened in subject.as_exported(original, function):
+                        named = replace(call, name=alias or name)
+                        yield check_call(named, original, hardened, target, self._timed, pair.channels.silent_stores)
 
         if uncalled:
             what = count(len(uncalled), "entry point")

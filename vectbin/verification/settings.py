@@ -3,7 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
@@ -13,8 +13,7 @@ from vectbin.policy.resolve import resolve
 from vectbin.policy.source import Table
 from vectbin.verification.agent import MOST_ARGUMENTS
 from vectbin.verification.inputs import LARGEST_SIZE, Cell, InFile, Path, Pointer, Public, Setup, Span
-
-Returns = Literal["void", "int", "long", "float", "double"]
+from vectbin.verification.registers import Returns
 
 _PLACE = re.compile(r"arg([0-9]{1,2})((?:\[[0-9]{1,8}\]->)*)(?:\[([0-9]{1,8}):([0-9]{1,8})\])?")
 _SETUP = re.compile(r"(?:arg([0-9]{1,2})\s*=\s*)?(.+?)\s*\((.*)\)", re.DOTALL)

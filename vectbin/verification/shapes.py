@@ -14,6 +14,7 @@ from vectbin.analysis.summary import Summary
 from vectbin.analysis.wording import argument_index, by_value
 from vectbin.elf.headers import align
 from vectbin.policy.model import Argument, Policy
+from vectbin.program.registers import vector_parts
 from vectbin.verification.agent import MOST_ARGUMENTS
 from vectbin.verification.declared import completed, pointers_to, span_of
 from vectbin.verification.inputs import DEFAULT_NUMBER, DEFAULT_SIZE, LARGEST_SIZE, Inputs, Path, Pointer, Public, Span
@@ -44,7 +45,7 @@ class Shape:
 
 def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSettings) -> Shape:
     program = analysis.summarizer.program
-    inferred, given = is_inferred(program, policy, function), completed(given, policy, function, program.image)
+    inferred = is_inferred(program, policy, function)
     owned = [argument for argument in policy.owned if argument.function == function]
     bounds = {Span.argument(r.argument): range(r.low, r.high + 1) for r in policy.ranges if r.function == function}
     secrets = [argument for argument in policy.secrets if argument.function == function]
@@ -53,6 +54,12 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
         summary = analysis.summarizer.of(function)
     except Unavailable:
         summary = None
+    sources = list(_secret_sources(summary, analysis)) if summary else []
+    secret = [span_of(argument) for argument in secrets]
+    # The search may yet find that one of these is a pointer.
+    unnamed = [span for s in sources if (span := _field(s)) and not span.buffer and span not in secret]
+    floats = [n for n in range(8) if any(s.kind == "register" and s.start in vector_parts(n) for s in sources)]
+    given = completed(given, policy, function, program.image, secret + unnamed, floats)
     values: dict[Span, Public] = {}
     numbers: list[Span] = []
     doubtful: list[Span] = []
@@ -70,7 +77,6 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     else:
         values = dict.fromkeys(_REGISTER_ARGUMENTS, Pointer())
 
-    secret = [span_of(argument) for argument in secrets]
     for argument in secrets + public + owned:
         values |= dict.fromkeys(pointers_to(argument), Pointer())
     declared: dict[Path, int] = {}
@@ -79,7 +85,7 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
             declared[span.buffer] = max(declared.get(span.buffer, 0), span.stop)
         else:
             values.pop(span, None)
-    values |= {s: b.start for s, b in bounds.items() if s not in secret and DEFAULT_NUMBER not in b}
+    values |= {s: b.start for s, b in bounds.items() if s not in secret + unnamed and DEFAULT_NUMBER not in b}
     for buffer, stop in declared.items():
         extents[buffer] = max(extents.get(buffer, 0), stop if stop < LARGEST_SIZE else 0)
     values = {span: value for span, value in values.items() if not _is_given(span, given)} | given.values
@@ -96,7 +102,7 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
 
     sizes = {buffer: align(2 * extent) for buffer, extent in extents.items() if 2 * extent > DEFAULT_SIZE}
     inputs = Inputs(
-        secret=(*secret, *given.secret),
+        secret=(*secret, *unnamed, *given.secret),
         public=tuple(span_of(argument) for argument in public if argument.pointee),
         ranges=given.ranges,
         values=values,
@@ -106,7 +112,7 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     )
     numbers = [s for s in dict.fromkeys(numbers) if is_free(s) and s not in secret]
     doubtful = [s for s in dict.fromkeys([*_REGISTER_ARGUMENTS, *doubtful]) if is_free(s) and s not in numbers + secret]
-    indices = [s for s in dict.fromkeys(indices) if is_free(s) and s.stop - s.start > 1 and s not in values]
+    indices = [s for s in dict.fromkeys(indices + unnamed) if is_free(s) and s.stop - s.start > 1 and s not in values]
     tight = {b: align(extents[b], 16) for b, stop in declared.items() if stop < LARGEST_SIZE and b not in given.sizes}
     tight = {} if any(call.function for call in given.setups) else tight
     sites = _sites(summary, analysis) if summary else frozenset()
@@ -115,6 +121,11 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
 
 def with_value(inputs: Inputs, span: Span, value: Public) -> Inputs:
     return replace(inputs, values={**inputs.values, span: value})
+
+
+def _secret_sources(summary: Summary, analysis: Analysis) -> Iterator[Source]:
+    secret = analysis.secrets.entries.get(summary, 0)
+    return (source for number, source in enumerate(summary.labels.sources) if secret & 1 << 2 * number)
 
 
 def _is_given(span: Span, given: CallSettings) -> bool:

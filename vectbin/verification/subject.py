@@ -5,47 +5,45 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from vectbin.elf.headers import PT_GNU_RELRO, align
 from vectbin.elf.image import Image
-from vectbin.verification import agent, ptrace
+from vectbin.verification import agent
 from vectbin.verification.agent import MOST_ARGUMENTS
 from vectbin.verification.failure import Failure
-from vectbin.verification.inputs import FILE_DATA, Arena, InFile, Inputs, Path, contents
-from vectbin.verification.library import KEPT_REGISTERS, Process
-from vectbin.verification.observer import Words
+from vectbin.verification.inputs import Arena, InFile, Inputs, Path, contents
+from vectbin.verification.library import Process
 from vectbin.verification.recorder import LARGEST_TRACE
+from vectbin.verification.registers import Bits
 from vectbin.verification.trace import Reader, Trace
 
-_MOST_DATA = 1 << 18
+FILE_DATA, THREAD_DATA = -1, -2
+"""The first steps of the paths that stand for the file's own memory, among the results."""
+HEAP: Path = (-3,)
+Regions = dict[Path, tuple[int, int]]
+"""The address and the size of each."""
+
+_PT_TLS = 7
 _CELLS = struct.Struct(f"<{MOST_ARGUMENTS}Q")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    registers: dict[str, int]
-    buffers: dict[Path, bytes]
+    registers: Bits
+    memory: dict[Path, bytes]
+    written: bytes
+    """To standard output and standard error, by this call and the earlier ones."""
 
 
-class FileData:
-    """The first of the original's writable bytes, in one of the files."""
-
-    def __init__(self, original: Image, process: Process) -> None:
-        writable = [segment for segment in original.segments if segment.writable]
-        self.start = writable[-1].start & -8 if writable else 0
-        relro = original.headers.program(PT_GNU_RELRO)
-        self.start = max(self.start, (relro.address + relro.size) & -8 if relro else 0)
-        self._size = max(min(align(writable[-1].end, 8) - self.start, _MOST_DATA), 0) if writable else 0
-        self._as_loaded = self._read(process)
-
-    def changes(self, process: Process) -> bytes:
-        """Zeros where it is as it was, since a constructor may leave something else in each process."""
-        words = self._read(process)
-        return np.where(words == self._as_loaded, 0, words).tobytes()
-
-    def _read(self, process: Process) -> Words:
-        return np.frombuffer(process.tracee.read(process.places.bias + self.start, self._size), np.uint64)
+def _own_memory(original: Image, process: Process) -> Regions:
+    """All that the original can write, in one of the files."""
+    relro, regions = original.headers.program(PT_GNU_RELRO), Regions()
+    for segment in (segment for segment in original.segments if segment.writable):
+        start = relro.address + relro.size if relro and relro.address <= segment.start else 0
+        start = (start if segment.start < start <= align(segment.end) else segment.start) & -8
+        regions[FILE_DATA, start] = process.places.bias + start, max(align(segment.end, 8) - start, 0)
+    if (template := original.headers.program(_PT_TLS)) and process.addresses.thread_data:
+        regions[THREAD_DATA,] = process.addresses.thread_data, template.size
+    return regions
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,26 @@ class Subject:
     arena: Arena
     moved: Mapping[int, int]
     """Where each function of the original starts in this file, if not where it did."""
-    data: FileData
+    own: Regions
+    as_loaded: Mapping[Path, bytes]
+
+    @classmethod
+    def of(
+        cls, original: Image, image: Image, process: Process, reader: Reader, arena: Arena, moved: Mapping[int, int]
+    ) -> "Subject":
+        own = _own_memory(original, process)
+        return cls(image, process, reader, arena, moved, own, {k: process.tracee.read(*at) for k, at in own.items()})
+
+    def as_exported(self, original: "Subject", function: int) -> Iterator[tuple[str | None, "Subject"]]:
+        """This file, once for each place that the function's exports lead to. All but the first have a name."""
+        found, wanted = self.process.addresses.exports, original.address(function)
+        keys = (key for key, address in original.process.addresses.exports.items() if address == wanted)
+        routes = {found[key]: "@".join(filter(None, key)) for key in keys if key in found}
+        for number, (address, name) in enumerate(routes.items()):
+            moved = {**self.moved, function: address - self.process.places.bias}
+            yield name if number else None, replace(self, moved=moved)
+        if not routes:
+            yield None, self
 
     def address(self, original: int | None) -> int:
         if original is None:
@@ -75,6 +92,18 @@ class Subject:
         named = {v.address: self.address(v.address) for v in inputs.values.values() if isinstance(v, InFile)}
         return contents(inputs, self.arena, named, secret, fill)
 
+    def regions(self, inputs: Inputs) -> Regions:
+        """The memory that is compared after a call, but for the heap."""
+        return {
+            path: (self.arena.address(path, size), size) for path, size in inputs.buffers().items() if path
+        } | self.own
+
+    def outcome(self, inputs: Inputs) -> Outcome:
+        """Of the last call, which was not traced."""
+        regions = self.regions(inputs) | {HEAP: (agent.HEAP, self.process.allocated())}
+        memory = {path: self.process.tracee.read(*at) for path, at in regions.items()}
+        return Outcome(self.process.results(), memory, bytes(self.process.written))
+
     def run(
         self,
         function: int,
@@ -83,7 +112,7 @@ class Subject:
         fill: int = 0,
         trace: Trace | None = None,
         largest: int = LARGEST_TRACE,
-    ) -> Outcome:
+    ) -> None:
         """Set-up calls are not traced. Raises Failure."""
         self.prepare(inputs)
         tracee, memory = self.process.tracee, self.memory(inputs, secret, fill)
@@ -93,17 +122,13 @@ class Subject:
         for setup in inputs.setups:
             arguments = [int.from_bytes(tracee.read(places[()] + 8 * cell, 8), "little") for cell in setup.arguments]
             try:
-                result = self.process.call(self.address(setup.function), arguments).rax
+                self.process.call(self.address(setup.function), arguments)
             except Failure as failure:
                 raise Failure(f"{failure}, in the set-up call of {setup.name}", None, failure.touched) from None
             if setup.result is not None:
-                tracee.write(places[()] + 8 * setup.result, result.to_bytes(8, "little"))
+                tracee.write(places[()] + 8 * setup.result, tracee.read(agent.RESULTS, 8))
         cells = _CELLS.unpack(tracee.read(places[()], _CELLS.size))
-        after = self.process.call(self.address(function), cells, trace, largest)
-        registers = {name: int(getattr(after, name)) for name in ("rax", "rdx", "rsp", *KEPT_REGISTERS)}
-        registers["xmm0"] = int.from_bytes(tracee.floats()[ptrace.XMM0 : ptrace.XMM0 + 8], "little")
-        buffers = {path: tracee.read(places[path], len(memory[path])) for path in memory if path}
-        return Outcome(registers, buffers if trace else buffers | {FILE_DATA: self.data.changes(self.process)})
+        self.process.call(self.address(function), cells, trace, largest)
 
     def trace(self, function: int, inputs: Inputs, secret: int, first: Trace | None = None) -> Trace:
         """From the state that the process is in, which stays as it is. Raises Failure."""
@@ -111,21 +136,5 @@ class Subject:
         self.prepare(inputs)
         with self.fork() as copy:
             copy.run(function, inputs, secret, trace=trace)
+        trace.finish()
         return trace
-
-
-def moved_functions(original: Image, hardened: Image) -> dict[int, int]:
-    """A function with no room for a jump is reached through its symbols and relocations instead."""
-    exports = {symbol.name: symbol.address for symbol in hardened.symbols if symbol.exported}
-    if not hardened.hardened:
-        return {s.address: exports[s.name] for s in original.symbols if s.exported and s.name in exports}
-    # One name may have several versions, so only an address that no old symbol had tells of a move.
-    old = {symbol.address for symbol in original.symbols}
-    still = {(symbol.name, symbol.address) for symbol in hardened.symbols}
-    new = {symbol.name: symbol.address for symbol in hardened.symbols if symbol.exported and symbol.address not in old}
-    moved = {s.address: new[s.name] for s in original.symbols if s.name in new and (s.name, s.address) not in still}
-    for slot, relocation in original.relocations.items():
-        other = hardened.relocations.get(slot)
-        if other and other.target and relocation.target and other.target != relocation.target:
-            moved.setdefault(relocation.target, other.target)
-    return moved

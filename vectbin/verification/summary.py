@@ -27,7 +27,8 @@ def summarize(report: VerifyReport) -> str:
 
 def conclusion(report: VerifyReport) -> str:
     if not report.exit_status:
-        return f"PASS: {count(len(report.checks), 'check')} held."
+        unchecked = f"; {count(len(report.unreached), 'hardened site')} not checked" * bool(report.unreached)
+        return f"PASS: {count(len(report.checks), 'check')} held{unchecked}."
     verdicts = Counter[str](check.verdict for check in report.checks)
     if verdicts["holds"] == len(report.checks):
         return f"FAIL: nothing was tested, since {report.untested}."
@@ -57,8 +58,6 @@ def _check(check: Check) -> Iterator[str]:
         yield "  trace     not compared, since no input is secret"
     if check.waived_leaks:
         yield from _leaks("  waived    leaks", check.waived_leaks, 2)
-    if any(leak.channel == "branch" for leak in check.waived_leaks):
-        yield "            two traces are compared only until such a branch parts them"
     if check.original_leaks:
         yield from _leaks("  original  leaks", check.original_leaks, 2)
     elif check.misses_sites:

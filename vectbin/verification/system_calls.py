@@ -2,6 +2,7 @@
 
 import os
 import random
+import struct
 
 from vectbin.verification.ptrace import NO_SYSTEM_CALL, Registers, Tracee
 
@@ -10,13 +11,16 @@ _HARMLESS = {
     9, 10, 11, 12, 25, 28, 149, 150, 325,  # mmap, mprotect, munmap, brk, mremap, madvise, the mlocks
     7, 13, 14, 24, 35, 131, 202, 230,  # poll, sigaction, sigprocmask, yield, the sleeps, sigaltstack, futex
     39, 63, 96, 97, 98, 99, 102, 104, 107, 108, 186, 201, 204, 228, 229, 309,  # identity, limits and clocks
+    273, 334,  # set_robust_list and rseq, which a new thread makes
 }  # fmt: skip
-_WRITES = (1, 20)
+_WRITE, _WRITEV = _WRITES = (1, 20)
 _OPENS = {2: "rsi", 257: "rdx"}
 _CHANGES_A_FILE = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _GET_RANDOM = 318
-_EXITS, _SIGNALS = (60, 231), (200, 234)
-_MOST_RANDOM_BYTES = 1 << 20
+EXIT_THREAD = 60
+_EXITS, _SIGNALS = (EXIT_THREAD, 231), (200, 234)
+_CLONE, _CLONE3, _IS_THREAD = 56, 435, 0x10000
+_MOST_BYTES, _MOST_PIECES = 1 << 20, 1024
 
 
 def screen(tracee: Tracee, registers: Registers) -> str | None:
@@ -27,15 +31,27 @@ def screen(tracee: Tracee, registers: Registers) -> str | None:
     if number in _OPENS and not getattr(registers, _OPENS[number]) & _CHANGES_A_FILE:
         return None
     if number == _GET_RANDOM:
-        size = min(registers.rsi, _MOST_RANDOM_BYTES)
+        size = min(registers.rsi, _MOST_BYTES)
         if len(tracee.read(registers.rdi, size)) == size:
             _fix_random_bytes(tracee, registers, size)
         return None
+    if number in (_CLONE, _CLONE3):
+        flags = registers.rdi if number == _CLONE else int.from_bytes(tracee.read(registers.rdi, 8), "little")
+        return None if flags & _IS_THREAD else "tried to start a process, which is not allowed on generated arguments"
     if number in _EXITS:
         return f"exited with status {registers.rdi & 0xFF}"
     if number in _SIGNALS:
         return "aborted"
     return f"tried system call {number}, which is not allowed on generated arguments"
+
+
+def written(tracee: Tracee, registers: Registers) -> bytes:
+    """What the system call is about to write."""
+    pieces = [(registers.rsi, registers.rdx)] if registers.orig_rax == _WRITE else []
+    if registers.orig_rax == _WRITEV:
+        vectors = tracee.read(registers.rsi, 16 * min(registers.rdx, _MOST_PIECES))
+        pieces += struct.iter_unpack("<QQ", vectors[: len(vectors) & -16])
+    return b"".join(tracee.read(address, min(size, _MOST_BYTES)) for address, size in pieces)
 
 
 def _fix_random_bytes(tracee: Tracee, registers: Registers, size: int) -> None:

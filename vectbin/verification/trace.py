@@ -1,4 +1,4 @@
-"""What the observer saw in one process, and where that differs from a first run."""
+"""What the observer saw in one thread, and where that differs from a first run."""
 
 from bisect import bisect_right
 from typing import NamedTuple
@@ -83,7 +83,11 @@ class Trace:
         """In bytes."""
         self.leaks: dict[tuple[int, Channel], None] = {}
         self.mappings: list[Mapping] = []
-        self.blocks: set[int] = set()
+        self.blocks: dict[int, None] = {}
+        """Those that ran, in the order of their last runs."""
+        self.threads: list[Trace] = []
+        """Those that a generated call started."""
+        self._compared = compared
         self._first = first
         self._chunks: list[Chunk] = []
         self._position = 0
@@ -92,17 +96,34 @@ class Trace:
 
     @property
     def addresses(self) -> set[int]:
-        """Of every instruction that ran."""
-        return {address for block in self.blocks for address in self.reader.translator.blocks[block].addresses}
+        """Of every instruction that ran, in any of the threads."""
+        blocks = self.reader.translator.blocks
+        return {at for trace in (self, *self.threads) for block in trace.blocks for at in blocks[block].addresses}
+
+    @property
+    def has_parted(self) -> bool:
+        """Whether a branch ended the comparison with the first run."""
+        return any(channel == "branch" for _, channel in self.leaks)
+
+    def whole(self) -> Chunk:
+        """All that a first run saw."""
+        chunks = [Chunk(np.zeros(0, np.uint32), np.zeros(0, np.uint64)), *self._chunks]
+        return Chunk(np.concatenate([c.blocks for c in chunks]), np.concatenate([c.seen for c in chunks]))
+
+    def new_thread(self) -> "Trace":
+        earlier = self._first.threads[len(self.threads) :] if self._first else []
+        self.threads.append(Trace(self.reader, earlier[0] if earlier else None, self._compared))
+        return self.threads[-1]
 
     def add(self, block_log: bytes, word_log: bytes) -> None:
         blocks = np.frombuffer(block_log, np.uint32)
         if not len(blocks):
             return
         self.size += len(block_log) + len(word_log)
-        numbers, counts = np.unique(blocks >> agent.WORD_BITS, return_counts=True)
-        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
-            self.blocks.add(number)
+        numbers, from_end, counts = np.unique(blocks[::-1] >> agent.WORD_BITS, return_index=True, return_counts=True)
+        order = np.argsort(-from_end)
+        for number, count in zip(numbers[order].tolist(), counts[order].tolist(), strict=True):
+            self.blocks[number] = self.blocks.pop(number, None)
             self.steps += count * len(self.reader.translator.blocks[number].addresses)
         if self._diverged:
             return
@@ -116,8 +137,13 @@ class Trace:
         self._position += 1
 
     def finish(self) -> None:
+        """Once, when the run is over."""
         if self._first and not self._diverged and self._position < len(self._first._chunks):
             self._diverge(int(self._first._chunks[self._position].blocks[0]), None)
+        for thread in self.threads:
+            thread.finish()
+            self.steps += thread.steps
+            self.leaks |= thread.leaks
 
     def _compare(self, mine: Chunk, theirs: Chunk) -> None:
         shared = min(len(mine.blocks), len(theirs.blocks))
@@ -134,7 +160,7 @@ class Trace:
             self._diverge(after[0], after[1] if len(after) > 1 else None)
 
     def _diverge(self, one: int, other: int | None) -> None:
-        """The runs are out of step from these blocks on, so nothing later is compared."""
+        """The runs are out of step from these blocks on, so what follows is left to `rejoin`."""
 
         def addresses(block: int) -> tuple[int, ...]:
             return self.reader.translator.blocks[block >> agent.WORD_BITS].addresses

@@ -56,8 +56,12 @@ class Translator:
         self.probes: list[tuple[int, int, Probe]] = []
         """The first word, the instruction's address and the probe, in the order of the words."""
         self.instructions: dict[int, bytes] = {}
+        self._starts: set[int] = set()
         self._offsets = array("I")
         self._origins = array("Q")
+
+    def has(self, address: int) -> bool:
+        return address in self._starts
 
     def origin(self, address: int) -> int:
         """The program's address that an address in a translation stands for."""
@@ -76,6 +80,7 @@ class Translator:
         slot = (address * agent.HASH_FACTOR >> 64 - agent.TABLE_BITS) % len(self.table)
         while self.table[slot]:
             slot = (slot + 1) % len(self.table)
+        self._starts.add(address)
         self.filled.append((slot, len(self.code)))
         self.code += struct.pack("<Q", address)
         self.table[slot] = len(self.code)
