@@ -17,6 +17,7 @@ from vectbin.rewrite.stub import Refusal, Rewritten
 
 CHANNELS: tuple[Channel, ...] = ("load", "store", "division", "call", "branch")
 """Those that some pass may settle."""
+_TRAPS = Refusal("a secret decides whether it traps, and so whether its exception handler runs")
 
 
 def replace_instructions(
@@ -44,6 +45,7 @@ def replace_instructions(
         "store": swept,
         "division": harden_divisions(rewritten, extents.views, sites["division"], unswept),
         "call": called,
+        "branch": {at: _TRAPS for at in sites["branch"] if operations[at] and rewritten.function.block_of[at].may_trap},
     }
     repeated = harden_repeats(rewritten, extents, repeats, options, pool)
     outcomes = {(at, channel): repeated.get(at) or by_channel.get(channel, {}).get(at) for at, channel in leaks}
