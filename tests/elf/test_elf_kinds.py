@@ -54,6 +54,7 @@ PROGRAMS = {
     "huge-pages-non-pie": [HUGE_PAGES, "-no-pie", "-Wl,-z,noseparate-code"],
     "debug-information": ["-g3", "-Wl,--emit-relocs"],
     "no-sections": [],
+    "static-no-sections": ["-static"],
 }
 LIBRARIES = {
     "plain": [],
@@ -81,7 +82,7 @@ def main_object(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def test_program(kind: str, main_object: Path, tmp_path: Path) -> None:
     program = compile_file(tmp_path / "program", WORK, main_object, WHOLE, *PROGRAMS[kind], compiler="g++")
     assert load(program).is_program
-    check(program, program, sections=kind != "no-sections")
+    check(program, program, sections="no-sections" not in kind)
 
 
 @pytest.mark.parametrize("kind", LIBRARIES)

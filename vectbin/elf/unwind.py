@@ -1,16 +1,23 @@
 """A file's unwind tables. Rows and exception tables are decoded on first use, since most are never needed."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 from vectbin.elf import cfi, dwarf, limits, lsda
 from vectbin.elf.dwarf import Cursor, corrupt
 from vectbin.elf.headers import PT_GNU_EH_FRAME, SHT_NOBITS, Headers
 from vectbin.elf.state import ENTRY_STATE, UnwindState
+from vectbin.errors import InputError
 
 __all__ = ["ENTRY_STATE", "Frame", "FrameTable", "UnwindState"]
+
+_FIRST_CIE = re.compile(rb"[\x10-\x40]\0{7}\x01z[PLRS]{1,4}\0\x01\x78\x10")
+_MAX_CANDIDATES = 16
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,8 @@ class FrameTable:
         index = self._headers.program(PT_GNU_EH_FRAME)
         if index is None:
             section = self._headers.section(".eh_frame")
+            if not self._headers.sections:
+                return self._search()
             if section is None or section.type == SHT_NOBITS or not section.size:
                 return []
             self.eh_frame_address = section.address
@@ -94,6 +103,19 @@ class FrameTable:
         count = cursor.number(count_encoding)
         limits.check(count, limits.MAX_UNWIND_ENTRIES, "unwind entries")
         return [cursor.location(table_encoding, index.address) for _ in range(2 * count)][1::2]
+
+    def _search(self) -> list[int]:
+        """A static program tells the unwinder itself where its tables are, so without sections no header does."""
+        for load in self._headers.loads:
+            found = _FIRST_CIE.finditer(self._headers.data, load.offset, load.offset + load.file_size)
+            for match in islice(found, _MAX_CANDIDATES):
+                address = load.address + match.start() - load.offset
+                with suppress(InputError):
+                    entries = _walk(Cursor.at(self._headers, address), to_terminator=True)
+                    if [self._frame(entry) for entry in entries]:
+                        self.eh_frame_address = address
+                        return entries
+        return []
 
     def _frame(self, address: int) -> Frame:
         body = _record(Cursor.at(self._headers, address))
