@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from vectbin.elf.headers import PT_GNU_RELRO, Headers
+from vectbin.elf.headers import PAGE, PT_GNU_RELRO, Headers
+from vectbin.elf.protection import unprotected_addresses
 from vectbin.elf.unwind import FrameTable
 
 
@@ -71,6 +72,11 @@ class Image:
     def sha256(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 
+    @cached_property
+    def unprotected(self) -> list[int]:
+        """Addresses that start out read-only, and that the file's code may make writable."""
+        return [address for address in unprotected_addresses(self) if self._starts_read_only(address, address + 1)]
+
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:
             if segment.start <= address < segment.end:
@@ -83,6 +89,12 @@ class Image:
 
     def is_read_only(self, start: int, end: int) -> bool:
         """Whether the range lies in one segment and cannot change once it is relocated."""
+        if not self._starts_read_only(start, end):
+            return False
+        # `mprotect` starts at a page, and how far it reaches in the segment is not known.
+        return not any(x & -PAGE < end and self.segment_at(x) is self.segment_at(start) for x in self.unprotected)
+
+    def _starts_read_only(self, start: int, end: int) -> bool:
         segment = self.segment_at(start)
         if segment is None or end > segment.end:
             return False

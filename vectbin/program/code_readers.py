@@ -1,6 +1,7 @@
 """Find instructions that read code's bytes as data. This is a search for signs, and proves no absence."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import islice, pairwise
 
 from iced_x86 import Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register
@@ -21,6 +22,7 @@ _Place = int | tuple[int, int]
 """A register, or a stack slot as a register and an offset."""
 
 
+@lru_cache(maxsize=1)
 def code_readers(image: Image) -> dict[int, int]:
     """The function that each such instruction reads, by the instruction's address."""
     declared = {symbol.address for symbol in image.symbols if symbol.is_function}
