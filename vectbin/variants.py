@@ -13,7 +13,7 @@ from vectbin.policy.model import Policy
 from vectbin.program import registers
 from vectbin.program.liveness import live_before
 from vectbin.program.recover import Program
-from vectbin.program.returned_flags import returned_flags
+from vectbin.program.returned_flags import handed_flags, returned_flags
 from vectbin.rewrite.function import Site
 from vectbin.rewrite.outcomes import Outcome, Replaced, Swept
 from vectbin.rewrite.stub import Refusal, Rewritten
@@ -65,7 +65,8 @@ def _share_entries(program: Program, plans: list[Plan]) -> None:
 
 
 def _live(program: Program, function: int) -> dict[int, int]:
-    return live_before(program.function(function), registers.AVX512_ONLY, returned_flags(program.survey, function))
+    code, survey = program.function(function), program.survey
+    return live_before(code, registers.AVX512_ONLY, returned_flags(survey, function), handed_flags(survey, code))
 
 
 class _Combined(Plan):

@@ -118,7 +118,7 @@ class Scratch:
             pieces.append(Piece([*(park for park, _ in parking), *plan.stub.render(assigned)], lowered, plan.stub.tags))
             if parking:
                 pieces.append(Piece([back for _, back in parking], lowered, trailing=plan is plans[-1]))
-        return [*pieces, Piece([*restores, f"lea rsp, [rsp+{lowered}]"], lowered)] if lowered else pieces
+        return [*pieces, Piece([*restores, f"lea rsp, [rsp+{lowered}]"], lowered, trailing=True)] if lowered else pieces
 
     def _assign_wide(
         self, plans: list[_Plan], carried: dict[Virtual, int]

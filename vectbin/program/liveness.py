@@ -8,12 +8,12 @@ from vectbin.program.semantics import constant
 _SCRATCH_BY_ABI = registers.FLAGS | registers.AVX512_ONLY | registers.UPPER_HALVES
 
 
-def live_before(function: Function, kept: int, returned: int = 0) -> dict[int, int]:
+def live_before(function: Function, kept: int, returned: int = 0, handed: int = 0) -> dict[int, int]:
     """The live locations before each operation, by its address.
 
     Code outside the function is taken to need every general and SSE register, since compilers and hand-written
     code pass values in any of them. It needs wider state only where the function reads it too or it is in `kept`.
-    Flags count as live only where the function itself reads them, or where they are `returned`.
+    Flags count as live only where the function itself reads them, or are `returned`, or `handed` to a callee.
     """
     touched = 0
     for operation in function.operations():
@@ -27,6 +27,7 @@ def live_before(function: Function, kept: int, returned: int = 0) -> dict[int, i
         for block in reversed(function.blocks.values()):
             current = 0 if block.ending is Ending.LOCAL else outside
             current |= 0 if block.ending in (Ending.LOCAL, Ending.CALL) else returned
+            current |= handed if block.ending in (Ending.CALL, Ending.TAIL_CALL) else 0
             for successor in block.edges:
                 current |= at_start[successor]
             for operation in reversed(block.operations):

@@ -1,9 +1,10 @@
-"""The flags that a function returns. The ABI has no such results, but hand-written code passes a carry that way."""
+"""The flags that a function returns or hands on. The ABI has no such values, but hand-written code passes a carry."""
 
 from iced_x86 import Decoder, FlowControl
 
 from vectbin.program import registers
 from vectbin.program.access import describe
+from vectbin.program.function import Function
 from vectbin.program.operation import MAX_LENGTH
 from vectbin.program.survey import Survey
 
@@ -23,7 +24,16 @@ def returned_flags(survey: Survey, function: int) -> int:
     return flags
 
 
+def handed_flags(survey: Survey, function: Function) -> int:
+    """Those that a function of the file, which it calls or jumps to, reads on entry."""
+    flags = 0
+    for callee in {block.callee.address for block in function.blocks.values() if block.callee}:
+        flags |= _read_after(survey, callee) if callee else 0
+    return flags
+
+
 def _read_after(survey: Survey, call: int) -> int:
+    """On the way on from an instruction, which may be a call."""
     read, kept, at = 0, registers.FLAGS, call
     for _ in range(_LOOKAHEAD):
         if not kept or not survey.is_code(at):
@@ -35,6 +45,6 @@ def _read_after(survey: Survey, call: int) -> int:
         elif flow in (FlowControl.NEXT, FlowControl.CONDITIONAL_BRANCH):
             read |= kept & registers.flag_locations(instruction.rflags_read)
             kept &= ~describe(instruction).flags_written
-        elif instruction.ip != call:
+        elif instruction.ip != call or flow not in (FlowControl.CALL, FlowControl.INDIRECT_CALL):
             break
     return read

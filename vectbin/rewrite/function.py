@@ -15,7 +15,7 @@ from vectbin.program import keys, registers
 from vectbin.program.function import Block, Function
 from vectbin.program.liveness import live_before
 from vectbin.program.operation import Flow, Operation
-from vectbin.program.returned_flags import returned_flags
+from vectbin.program.returned_flags import handed_flags, returned_flags
 from vectbin.rewrite import worth
 from vectbin.rewrite.branches.choices import Choice, choices
 from vectbin.rewrite.branches.chooser import Chooser, Wishes
@@ -128,7 +128,8 @@ class Rewriter:
     def start(self, function: Function) -> Rewritten:
         """The function with no change yet."""
         survey, address = self.contexts.analysis.summarizer.program.survey, keys.address_of(function.address)
-        live = live_before(function, survey.wide_state_kept_for(address), returned_flags(survey, address))
+        flags = returned_flags(survey, address), handed_flags(survey, function)
+        live = live_before(function, survey.wide_state_kept_for(address), *flags)
         free = registers.AVX512_ONLY
         for locations in set(live.values()):
             free &= ~locations
