@@ -96,7 +96,7 @@ def test_scratch_of_an_import_need_not_outlive_its_stand_in(tmp_path, best_targe
     report = vectbin.harden(original, functions=["differs"], targets=best_target)
     assert report.hardened
     (check,) = vectbin.verify(original, report.output).checks
-    assert (check.verdict, check.difference, check.problem, check.leaks) == ("holds", None, None, ())
+    assert (check.verdict, bool(check.original_leaks)) == ("holds", True), check
 
 
 @pytest.fixture(scope="module")

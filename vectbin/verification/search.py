@@ -75,7 +75,7 @@ class _Search:
         best = self._repair(self._attempt(start))
         if best.failure:
             return [best]
-        working = [best]
+        first, working = best, [best]
         while True:
             working += (attempt for attempt in self._each(self._variations(best.inputs)) if not attempt.failure)
             further = max(working, key=lambda attempt: self._gain(attempt, frozenset()))
@@ -87,7 +87,9 @@ class _Search:
             extra = max(working, key=lambda attempt: self._gain(attempt, covered))
             sites, instructions = self._gain(extra, covered)
             if not instructions or len(chosen) >= (_MOST_FOR_SITES if sites else _MOST_CHOICES):
-                return chosen
+                # A length of zero can run all of the file's code, and give an import nothing to do.
+                is_longer = first.reached & self._shape.sites and all(first.steps > one.steps for one in chosen)
+                return [*chosen, first] if is_longer else chosen
             chosen.append(extra)
             covered |= extra.reached
 
