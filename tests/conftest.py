@@ -7,12 +7,18 @@ from typing import Any
 import pytest
 
 from tests.support.run import Runner, run_native
+from tests.support.variants import on_each_variant
 from tools import cpu
 from tools.corpus.workspace import Workspace
+from vectbin.cpu import supports
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--emulate", action="store_true", help="if this CPU lacks AVX-512, run such code in Bochs")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "emulator_sample: CI runs it in Bochs if the CPU lacks AVX-512")
 
 
 def pytest_report_header(config: pytest.Config) -> str:
@@ -52,3 +58,18 @@ def run_avx512(pytestconfig: pytest.Config) -> Runner:
     if missing := emulator.missing_packages():
         pytest.fail(f"--emulate needs these Debian packages: {' '.join(missing)}", pytrace=False)
     return emulator.run
+
+
+@pytest.fixture(scope="session")
+def runners(request: pytest.FixtureRequest) -> dict[str, Runner]:
+    """For each default target that can be run here, the best first."""
+    if supports("avx2") and not cpu.has_avx512() and not request.config.getoption("--emulate"):
+        return {"avx2": run_native}
+    best = request.getfixturevalue("run_avx512")
+    return {"avx512": best, "avx2": run_native if supports("avx2") else best}
+
+
+@pytest.fixture(scope="session")
+def run_hardened(runners: dict[str, Runner]) -> Runner:
+    """As `run_avx512`, for a file with the default targets. It runs each variant, and they must agree."""
+    return on_each_variant(runners)

@@ -165,6 +165,6 @@ def test_a_switch_in_an_executable_leaves_nothing(executable):
     assert any(site.instruction.startswith(("jmp", "notrack")) for site in report.hardened)
 
 
-def test_a_switch_in_an_executable(executable, run_avx512):
-    found, expected = run_avx512([executable[1]]), run_native([executable[0]])
+def test_a_switch_in_an_executable(executable, run_hardened):
+    found, expected = run_hardened([executable[1]]), run_native([executable[0]])
     assert (found.returncode, found.stdout) == (0, expected.stdout)

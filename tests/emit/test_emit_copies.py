@@ -53,6 +53,8 @@ ASSEMBLY = {
     ),
     "flags returned to a local caller": asm_function("f", "call inner; adc eax, 0; ret")
     + asm_function("inner", f"cmp esi, 5; {LOOKUP}; ret", exported=False),
+    "flags passed by a call": asm_function("f", f"cmp esi, 5; {LOOKUP}; call inner; ret")
+    + asm_function("inner", "adc eax, 0; ret", exported=False),
     "flags passed to a local callee": asm_function("f", f"cmp esi, 5; {LOOKUP}; jmp inner")
     + asm_function("inner", "adc eax, 0; ret", exported=False),
 }
@@ -109,10 +111,10 @@ _FEW_CALLS = CALLER.replace("secret < 256; secret++", "secret < 256; secret += 2
 
 
 @pytest.mark.parametrize("name", ASSEMBLY)
-def test_control_flow(name: str, tmp_path: Path, run_avx512: Runner) -> None:
+def test_control_flow(name: str, tmp_path: Path, run_hardened: Runner) -> None:
     pair = harden(asm_library(tmp_path, ASSEMBLY[name]))
     pair.assert_all_hardened()
-    assert pair.same_output(run_avx512)
+    assert pair.same_output(run_hardened)
 
 
 @pytest.mark.parametrize(
@@ -138,15 +140,15 @@ def test_what_cannot_be_copied_remains(ending: str, reason: str, tmp_path: Path)
 
 
 @pytest.mark.parametrize("options", ["gcc -O2", "gcc -O0", "clang -O2", "gcc -O2 -fcf-protection"])
-def test_a_jump_table_in_a_library(options: str, tmp_path: Path, run_avx512: Runner) -> None:
+def test_a_jump_table_in_a_library(options: str, tmp_path: Path, run_hardened: Runner) -> None:
     compiler, *flags = options.split()
     pair = harden(build.shared_library(tmp_path / "liba.so", C_TABLE + _SWITCH, compiler=compiler, flags=flags))
     assert pair.report.hardened and not pair.report.remaining
-    assert pair.same_output(run_avx512)
+    assert pair.same_output(run_hardened)
 
 
 @pytest.mark.parametrize("options", ["-pie -fPIE", "-no-pie -fno-pie", "-static -fno-pie", "-static-pie -fPIE"])
-def test_a_jump_table_in_a_program(options: str, tmp_path: Path, run_avx512: Runner) -> None:
+def test_a_jump_table_in_a_program(options: str, tmp_path: Path, run_hardened: Runner) -> None:
     # A section at a known address names the function, since a stripped static program has no symbols.
     source = C_TABLE + '__attribute__((section("subject"), noipa))' + _SWITCH + CALLER
     program = build.program(tmp_path / "program", source, flags=["-O2", *options.split()])
@@ -154,36 +156,36 @@ def test_a_jump_table_in_a_program(options: str, tmp_path: Path, run_avx512: Run
         entry = ELFFile(file).get_section_by_name("subject")["sh_addr"]
     pair = harden(program, [f"{entry:#x}:arg0"])
     assert pair.report.hardened and not pair.report.remaining
-    assert pair.same_output(run_avx512)
+    assert pair.same_output(run_hardened)
 
 
-def test_a_jump_that_goes_to_an_unknown_place_goes_on_in_the_old_code(tmp_path: Path, run_avx512: Runner) -> None:
+def test_a_jump_that_goes_to_an_unknown_place_goes_on_in_the_old_code(tmp_path: Path, run_hardened: Runner) -> None:
     body = f"{LOOKUP}; lea rdx, [rip+slot]; and esi, 1; jmp [rdx+rsi*8]; {_CASES}"
     source = asm_function("f", body) + ".data\nslot: .quad 2b, 4b\n"
     pair = harden(asm_library(tmp_path, source))
     pair.assert_all_hardened()
-    assert pair.same_output(run_avx512)
+    assert pair.same_output(run_hardened)
 
 
 @pytest.mark.parametrize("option", ["-mtls-dialect=gnu", "-mtls-dialect=gnu2", "-ftls-model=initial-exec", "-fno-plt"])
-def test_thread_local_storage(option: str, tmp_path: Path, run_avx512: Runner) -> None:
+def test_thread_local_storage(option: str, tmp_path: Path, run_hardened: Runner) -> None:
     pair = harden(build.shared_library(tmp_path / "liba.so", C_TABLE + _TLS, flags=["-O2", option]))
     pair.assert_all_hardened()
-    assert pair.same_output(run_avx512)
+    assert pair.same_output(run_hardened)
 
 
 @pytest.mark.parametrize("options", ["g++ -O2", "g++ -O0", "clang++ -O2"])
-def test_exceptions_and_backtraces(options: str, tmp_path: Path, run_avx512: Runner) -> None:
+def test_exceptions_and_backtraces(options: str, tmp_path: Path, run_hardened: Runner) -> None:
     compiler, *flags = options.split()
     source = C_TABLE + _UNWINDING
     pair = harden(build.shared_library(tmp_path / "liba.so", source, language="c++", compiler=compiler, flags=flags))
     pair.assert_all_hardened()
     assert len(pair.report.hardened) >= 5
-    assert pair.same_output(run_avx512, _FEW_CALLS).count("cleanup") == 6
+    assert pair.same_output(run_hardened, _FEW_CALLS).count("cleanup") == 6
 
 
 @pytest.mark.parametrize("option", ["-fplt", "-fno-plt"])
-def test_interposition(option: str, tmp_path: Path, run_avx512: Runner) -> None:
+def test_interposition(option: str, tmp_path: Path, run_hardened: Runner) -> None:
     source = """
     unsigned g(unsigned long secret) { return table[secret & 255]; }
     unsigned f(unsigned long secret, unsigned long mode) { return g(table[g(secret + mode) >> 24]); }
@@ -191,4 +193,4 @@ def test_interposition(option: str, tmp_path: Path, run_avx512: Runner) -> None:
     pair = harden(build.shared_library(tmp_path / "liba.so", C_TABLE + source, flags=["-O2", option]))
     assert {site.function for site in pair.report.hardened} == {"f", "g"}
     other = build.shared_library(tmp_path / "libother.so", "unsigned g(unsigned long n) { return n * 0x1234567; }")
-    assert pair.same_output(run_avx512, preload=other) != pair.same_output(run_avx512)
+    assert pair.same_output(run_hardened, preload=other) != pair.same_output(run_hardened)

@@ -9,9 +9,11 @@ import pytest
 
 from tests.emit.subjects import C_TABLE, Pair, harden
 from tests.support import build
-from tools import cpu
+from vectbin import cpu
 
-pytestmark = pytest.mark.skipif(not cpu.has_avx512(), reason="this CPU lacks AVX-512")
+pytestmark = pytest.mark.skipif(not cpu.supports("avx2"), reason="this CPU lacks AVX2")
+
+_COPY = f"f.hardened.{'avx512' if cpu.supports('avx512') else 'avx2'}"
 
 # The frames hold code addresses, which mislead a debugger that has to guess.
 _LIBRARY = """
@@ -42,7 +44,7 @@ def _caller(library: Path) -> Path:
     return build.program(library.with_name("caller"), _PROGRAM, flags=["-O2", "-rdynamic"], libraries=[library])
 
 
-@pytest.mark.parametrize(("tool", "name"), [("true", "f.hardened"), ("strip", "??")])
+@pytest.mark.parametrize(("tool", "name"), [("true", _COPY), ("strip", "??")])
 def test_gdb(tool: str, name: str, pair: Pair, tmp_path: Path) -> None:
     library = Path(shutil.copy(pair.hardened, tmp_path))
     subprocess.run([tool, library], check=True)
@@ -63,4 +65,4 @@ def test_perf(pair: Pair, tmp_path: Path) -> None:
     samples = subprocess.run(
         [*perf, "script", "-F", "ip,sym", "--no-inline", "-i", data], capture_output=True, text=True
     )
-    assert re.search(r" f\.hardened\n.* untouched\n.* main\n", samples.stdout)
+    assert re.search(rf" {_COPY}\n.* untouched\n.* main\n", samples.stdout)

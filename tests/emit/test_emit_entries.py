@@ -85,8 +85,8 @@ def test_symbols_are_redirected(name: str, pairs: dict[str, Pair]) -> None:
 
 
 @pytest.mark.parametrize("name", SOURCES)
-def test_every_entry_still_works(name: str, pairs: dict[str, Pair], run_avx512: Runner) -> None:
-    assert pairs[name].same_output(run_avx512, _SECOND_ENTRY).count(" 1\n") == 256
+def test_every_entry_still_works(name: str, pairs: dict[str, Pair], run_hardened: Runner) -> None:
+    assert pairs[name].same_output(run_hardened, _SECOND_ENTRY).count(" 1\n") == 256
 
 
 @pytest.mark.parametrize("use", ["call local", "lea rax, [rip+local]"])
@@ -103,12 +103,12 @@ def test_an_entry_that_old_code_falls_into_is_not_redirected(tmp_path: Path) -> 
     assert [site.reason for site in pair.report.sites] == ["there is no room for a jump at the function's entry"]
 
 
-def test_a_function_of_four_bytes_spares_its_neighbour(tmp_path: Path, run_avx512: Runner) -> None:
+def test_a_function_of_four_bytes_spares_its_neighbour(tmp_path: Path, run_hardened: Runner) -> None:
     source = asm_function("f", "movzx edi, dil; lea rax, [rip+table]; call tiny; jmp neighbour")
     source += asm_function("tiny", "mov eax, [rax+rdi*4]; ret", exported=False) + _packed("neighbour", "not eax; ret")
     pair = harden(asm_library(tmp_path, source + asm_function("after", "ret")))
     pair.assert_all_hardened()
-    assert pair.same_output(run_avx512)
+    assert pair.same_output(run_hardened)
 
 
 def test_text_between_functions_is_not_taken_for_a_jump_into_an_entry(tmp_path: Path) -> None:

@@ -81,22 +81,22 @@ def pair(tmp_path_factory: pytest.TempPathFactory) -> Pair:
     return hardened
 
 
-def test_dlopen_and_dlclose(pair: Pair, tmp_path: Path, run_avx512: Runner) -> None:
+def test_dlopen_and_dlclose(pair: Pair, tmp_path: Path, run_hardened: Runner) -> None:
     loader = build.program(tmp_path / "loader", _LOADER)
-    result = run_avx512([loader], env={"LD_LIBRARY_PATH": str(pair.hardened.parent)}, files=[pair.hardened])
-    assert (result.returncode, result.stdout) == (0, pair.same_output(run_avx512))
+    result = run_hardened([loader], env={"LD_LIBRARY_PATH": str(pair.hardened.parent)}, files=[pair.hardened])
+    assert (result.returncode, result.stdout) == (0, pair.same_output(run_hardened))
 
 
-def test_preloading_it(pair: Pair, tmp_path: Path, run_avx512: Runner) -> None:
+def test_preloading_it(pair: Pair, tmp_path: Path, run_hardened: Runner) -> None:
     other = build.shared_library(tmp_path / "libother.so", "unsigned f(void) { return 1; }")
     caller = build.program(tmp_path / "caller", CALLER, libraries=[other])
-    result = run_avx512([caller], env={"LD_PRELOAD": str(pair.hardened)}, files=[pair.hardened])
-    assert result.stdout == pair.same_output(run_avx512) != run_native([caller]).stdout
+    result = run_hardened([caller], env={"LD_PRELOAD": str(pair.hardened)}, files=[pair.hardened])
+    assert result.stdout == pair.same_output(run_hardened) != run_native([caller]).stdout
 
 
-def test_control_flow_enforcement(pair: Pair, tmp_path: Path, run_avx512: Runner) -> None:
+def test_control_flow_enforcement(pair: Pair, tmp_path: Path, run_hardened: Runner) -> None:
     stepper = build.program(tmp_path / "stepper", _CET, flags=_CET_FLAGS, libraries=[pair.original])
-    result = run_avx512([stepper], env={"LD_LIBRARY_PATH": str(pair.hardened.parent)}, files=[pair.hardened])
+    result = run_hardened([stepper], env={"LD_LIBRARY_PATH": str(pair.hardened.parent)}, files=[pair.hardened])
     assert (result.returncode, result.stdout) == (0, "")
     image = load(pair.hardened)
     assert image.read(image.initializers[0], 4) == bytes.fromhex("f30f1efa")
@@ -111,7 +111,7 @@ def test_an_output_is_recognised(pair: Pair, tmp_path: Path) -> None:
         vectbin.harden(pair.hardened, tmp_path / "again")
 
 
-def test_no_section_headers_and_no_unwind_tables(tmp_path: Path, run_avx512: Runner) -> None:
+def test_no_section_headers_and_no_unwind_tables(tmp_path: Path, run_hardened: Runner) -> None:
     flags = ["-O2", "-fno-asynchronous-unwind-tables", "-Wl,-z,noseparate-code,--no-eh-frame-hdr"]
     library = build.shared_library(tmp_path / "liba.so", _SOURCE, flags=flags)
     build.program(library.with_name("caller"), CALLER, libraries=[library])
@@ -121,10 +121,10 @@ def test_no_section_headers_and_no_unwind_tables(tmp_path: Path, run_avx512: Run
     pair = harden(library)
     _assert_complete(pair)
     environment = {"LD_LIBRARY_PATH": str(pair.hardened.parent)}
-    assert run_avx512([library.with_name("caller")], env=environment, files=[pair.hardened]).stdout == expected
+    assert run_hardened([library.with_name("caller")], env=environment, files=[pair.hardened]).stdout == expected
 
 
-def test_a_realigned_stack_and_a_computed_table_pointer(tmp_path: Path, run_avx512: Runner) -> None:
+def test_a_realigned_stack_and_a_computed_table_pointer(tmp_path: Path, run_hardened: Runner) -> None:
     """One of four equal tables is chosen by where the stack lies, and a register keeps it across a private call."""
     source = f"""
     .globl f; .type f, @function
@@ -136,4 +136,4 @@ def test_a_realigned_stack_and_a_computed_table_pointer(tmp_path: Path, run_avx5
     """
     pair = harden(asm_library(tmp_path, source))
     assert len(pair.report.hardened) == 2 and not pair.report.remaining
-    assert pair.same_output(run_avx512)
+    assert pair.same_output(run_hardened)

@@ -33,12 +33,12 @@ __attribute__((section("subject"), noipa)) unsigned f(unsigned long secret, unsi
 
 
 @pytest.mark.parametrize("flags", ["-O2 -fPIC -shared -fcf-protection -D_FORTIFY_SOURCE=2", "-O1 -static"])
-def test_a_second_return_works_and_is_listed(flags: str, tmp_path: Path, run_avx512: Runner) -> None:
+def test_a_second_return_works_and_is_listed(flags: str, tmp_path: Path, run_hardened: Runner) -> None:
     name, caller = ("liba.so", "") if "-shared" in flags else ("program", CALLER)
     file = build.program(tmp_path / name, C_TABLE + _SOURCE + caller, flags=[*flags.split(), f"-Wl,-soname,{name}"])
     with file.open("rb") as stream:
         entry = ELFFile(stream).get_section_by_name("subject")["sh_addr"]
     pair = harden(file, [f"{entry:#x}:arg0"])
-    assert pair.same_output(run_avx512)
+    assert pair.same_output(run_hardened)
     assert [site.kind for site in pair.report.hardened] == ["load"] * 3
     assert sum(site.kind == "unanalysed" and "return" in site.reason for site in pair.report.remaining) == 2

@@ -60,12 +60,13 @@ BODIES = {
 
 
 @pytest.mark.parametrize("name", BODIES)
-def test_every_instruction_can_be_unwound(name: str, tmp_path: Path, run_avx512: Runner) -> None:
+def test_every_instruction_can_be_unwound(name: str, tmp_path: Path, request: pytest.FixtureRequest) -> None:
+    run: Runner = request.getfixturevalue("run_avx512" if "zmm" in BODIES[name] else "run_hardened")
     other = asm_function("other", "ret", exported=False).replace(".p2align 4", "")
     pair = harden(asm_library(tmp_path, asm_function("f", BODIES[name]) + other))
     pair.assert_all_hardened()
     # Linking the unwinder, which `backtrace` would load by name, brings it into the emulator.
     flags = ["-O1", "-fno-omit-frame-pointer", "-fno-plt", "-Wl,--no-as-needed", "-l:libgcc_s.so.1"]
     stepper = build.program(tmp_path / "stepper", STEPPER, flags=flags, libraries=[pair.original])
-    result = run_avx512([stepper], env={"LD_LIBRARY_PATH": str(pair.hardened.parent)}, files=[pair.hardened])
+    result = run([stepper], env={"LD_LIBRARY_PATH": str(pair.hardened.parent)}, files=[pair.hardened])
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

@@ -1,14 +1,18 @@
 """Each corpus file hardens as its manifest says, and then computes the same without the leaks."""
 
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 import vectbin
 from tests.support.run import run_native
+from tests.support.variants import limited
 from tools.corpus import manifest
 from tools.corpus.driver import Verdict, answer_command, ask, digest_command, trace_command
 from tools.corpus.model import CORPUS, Target
+from vectbin.options import DEFAULT_TARGETS
 from vectbin.regression.manifest import read_manifest
 from vectbin.regression.model import FileResult
 from vectbin.report.model import Report
@@ -16,9 +20,15 @@ from vectbin.report.model import Report
 # One random secret, all zeros and all ones. Each further one costs the emulator a full trace.
 SECRETS = 3
 REGRESS_MANIFEST = CORPUS / "regress.toml"
+EMULATED = ("lookups-gcc-O2", "stores-gcc-O2", "branches-clang-O2", "bearssl")
 
 
-@pytest.fixture(params=manifest.load().values(), ids=lambda target: target.name)
+@pytest.fixture(
+    params=[
+        pytest.param(target, id=name, marks=[pytest.mark.emulator_sample] * (name in EMULATED))
+        for name, target in manifest.load().items()
+    ]
+)
 def target(request) -> Target:
     return request.param
 
@@ -37,14 +47,21 @@ def report(result) -> Report:
     return result.report
 
 
-@pytest.fixture
-def hardened(workspace, target, report) -> Path:
-    return workspace.hardened_path(target)
+@pytest.fixture(params=DEFAULT_TARGETS)
+def variant(request) -> str:
+    return request.param
 
 
 @pytest.fixture
-def run(request, report):
-    return request.getfixturevalue("run_avx512") if report.needs_avx512 else run_native
+def hardened(workspace, target, report, variant, tmp_path) -> Iterator[Path]:
+    copy = Path(shutil.copy(workspace.hardened_path(target), tmp_path))
+    with limited([copy], variant):
+        yield copy
+
+
+@pytest.fixture
+def run(runners, variant):
+    return runners.get(variant) or pytest.skip("this CPU lacks AVX-512; pass --emulate to run the test in Bochs")
 
 
 def test_regress_lists_the_whole_corpus():
@@ -53,8 +70,8 @@ def test_regress_lists_the_whole_corpus():
 
 def test_regress_passes(result):
     assert [item for item in result.items if item.outcome not in ("passed", "skipped")] == []
-    if skipped := [item.message for item in result.items if item.outcome == "skipped"]:
-        pytest.skip(f"only the sites and the size were compared: {skipped[0]}")
+    if result.unrun:
+        pytest.skip("only the sites and the size were compared: this CPU lacks all of the targets")
 
 
 def test_report(target, report):
@@ -80,13 +97,13 @@ def test_same_outputs(run, workspace, target, hardened):
     assert ask(run, driver, hardened, expected) == expected
 
 
-def test_only_remaining_sites_leak(run, workspace, target, hardened):
+def test_only_remaining_sites_leak(run, workspace, target, hardened, variant):
     commands = {case: trace_command(case, SECRETS) for case in target.cases}
     replies = ask(run, workspace.driver(target), hardened, commands.values())
     wrong = []
     for case, command in commands.items():
         verdict = Verdict.parse(replies[command])
         sweeps = bool({"load", "store"} & (case.finds - case.remaining))
-        if verdict.leaks != case.remaining or (sweeps and not verdict.avx512):
+        if verdict.leaks != case.remaining or (sweeps and variant == "avx512" and not verdict.avx512):
             wrong.append(f"{command} {replies[command]}")
     assert not wrong, "\n".join(wrong)

@@ -62,7 +62,7 @@ def test_an_unknown_import_may_fill_a_secret(tmp_path):
     assert len(lookups(report)) == 1
 
 
-def test_a_musl_program_is_hardened_completely(tmp_path, run_avx512):
+def test_a_musl_program_is_hardened_completely(tmp_path, run_hardened):
     source = """int main(int n) {
         unsigned char k[2] = {0};
         printf("%d\\n", n);
@@ -72,4 +72,4 @@ def test_a_musl_program_is_hardened_completely(tmp_path, run_avx512):
     assert [(site.function, site.status) for site in report.sites] == [("main", "hardened")] * 2
     (tmp_path / "input").write_bytes(b"\xc8\1")
     files = [report.output, tmp_path / "input"]
-    assert run_avx512(["/bin/sh", "-c", 'exec "$0" < "$1"', *files], files=files).returncode == 20
+    assert run_hardened(["/bin/sh", "-c", 'exec "$0" < "$1"', *files], files=files).returncode == 20

@@ -20,12 +20,12 @@ def listed(report, rule):
 
 
 @pytest.fixture
-def run(tmp_path, run_avx512):
+def run(tmp_path, run_hardened):
     def status(report, main):
         """That of a C function body, run against the hardened library."""
         libraries = [Path(shutil.copy(report.output, tmp_path / "liba.so"))]
         driver = program(tmp_path / "driver", f"int main() {{ {main} }}", flags=["-w"], libraries=libraries)
-        return run_avx512([driver]).returncode
+        return run_hardened([driver], files=libraries).returncode
 
     return status
 

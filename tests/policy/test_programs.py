@@ -59,7 +59,7 @@ def test_each_way_to_read_gives_a_secret(tmp_path, command):
 
 
 @pytest.mark.parametrize("flags", KINDS, ids=" ".join)
-def test_a_stripped_program_is_hardened_from_main(tmp_path, run_avx512, flags):
+def test_a_stripped_program_is_hardened_from_main(tmp_path, run_hardened, flags):
     source = """int main(int n, char **words) {
         unsigned char k[2] = {0}, odd = table[(unsigned char)words[0][0]];
         if (fread(k, 1, 2, stdin) != 2) return 99;
@@ -73,7 +73,7 @@ def test_a_stripped_program_is_hardened_from_main(tmp_path, run_avx512, flags):
     for data, status in ((b"\0\2", 25), (b"\xc8\1", 20), (b"", 99)):
         (tmp_path / "input").write_bytes(data)
         files = [report.output, tmp_path / "input"]
-        assert run_avx512(["/bin/sh", "-c", 'exec "$0" < "$1"', *files], files=files).returncode == status
+        assert run_hardened(["/bin/sh", "-c", 'exec "$0" < "$1"', *files], files=files).returncode == status
 
 
 def test_naming_main_infers_its_arguments_too(tmp_path):

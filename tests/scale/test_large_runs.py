@@ -53,10 +53,10 @@ def report(library, tmp_path_factory):
     return vectbin.harden(library, tmp_path_factory.mktemp("hardened") / library.name)
 
 
-def test_the_output_computes_the_same(library, report, run_avx512):
+def test_the_output_computes_the_same(library, report, run_hardened):
     caller = build.program(library.with_name("caller"), _CALLER, libraries=[library])
     before, after = (
-        run_avx512([caller], env={"LD_LIBRARY_PATH": str(Path(file).parent)}, files=[file])
+        run_hardened([caller], env={"LD_LIBRARY_PATH": str(Path(file).parent)}, files=[file])
         for file in (library, report.output)
     )
     assert after.returncode == 0

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -53,12 +54,13 @@ def test_the_remedy_settles_the_site_and_both_guesses_are_listed(library: Path, 
     assert "symbol" in rules["from_named"]
 
 
-def test_an_index_outside_a_declared_table_traps(library: Path, tmp_path: Path, run_avx512: Runner) -> None:
+def test_an_index_outside_a_declared_table_traps(library: Path, tmp_path: Path, run_hardened: Runner) -> None:
     _harden_as_advised(library, tmp_path / library.name)
-    caller, env = program(tmp_path / "caller", _CALLER, libraries=[library]), {"LD_LIBRARY_PATH": str(tmp_path)}
-    assert run_avx512([caller, "hidden", "7", "255"], env=env).stdout == "70 25 "
-    assert run_avx512([caller, "named", "7", "255"], env=env).stdout == "71 26 "
-    assert run_avx512([caller, "hidden", "300"], env=env).returncode == -signal.SIGILL
+    caller = program(tmp_path / "caller", _CALLER, libraries=[library])
+    run = partial(run_hardened, env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[tmp_path / library.name])
+    assert run([caller, "hidden", "7", "255"]).stdout == "70 25 "
+    assert run([caller, "named", "7", "255"]).stdout == "71 26 "
+    assert run([caller, "hidden", "300"]).returncode == -signal.SIGILL
 
 
 @pytest.mark.parametrize(

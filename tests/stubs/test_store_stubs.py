@@ -21,6 +21,7 @@ def test_is_hardened(name: str, store_library: Hardened) -> None:
     assert all(STORE_CASES[name].method in str(site.method) for site in stores), stores[0].method
 
 
+@pytest.mark.emulator_sample
 @pytest.mark.parametrize("name", STORE_CASES)
 def test_computes_the_same(name: str, verdicts: dict[str, str]) -> None:
     assert verdicts[name] == "ok"

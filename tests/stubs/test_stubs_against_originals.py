@@ -22,6 +22,7 @@ def test_is_hardened(name: str, stub_library: Hardened) -> None:
     assert any(CASES[name].method in str(site.method) for site in loads), loads[0].method
 
 
+@pytest.mark.emulator_sample
 @pytest.mark.parametrize("name", CASES)
 def test_computes_the_same(name: str, verdicts: dict[str, str]) -> None:
     assert verdicts[name] == "ok"
