@@ -29,7 +29,8 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
             analysis.assumptions.add(Assumption(rules.STEADY_POINTERS, summary.function.name))
     if policy.main and policy.main not in policy.inferred:
         left_out = len(program.survey.taken.intersection(program.survey.starts) - summaries.keys())
-        analysis.assumptions.add(Assumption(rules.PUBLIC_COMMAND_LINE, program.name(policy.main)))
+        if not is_inferred(program, policy, policy.main):
+            analysis.assumptions.add(Assumption(rules.PUBLIC_COMMAND_LINE, program.name(policy.main)))
         if left_out:
             analysis.assumptions.add(Assumption(rules.UNREACHED, program.name(policy.main), f"{left_out} functions"))
     _waive(analysis, policy)
@@ -45,7 +46,7 @@ def essential(policy: Policy, analysis: Analysis) -> Policy:
             return False
         decided = analysis.decided[item.function]
         covered = (source for source in summaries[item.function].labels.sources if places.lies_within(source, item))
-        return is_inferred(program, policy, item.function) and all(decided.get(s, not item.pointee) for s in covered)
+        return is_inferred(program, policy, item.function) and all(decided.get(s) for s in covered)
 
     return replace(policy, public=tuple(item for item in policy.public if not repeats(item)))
 

@@ -28,9 +28,12 @@ def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
 
 
 def is_inferred(program: Program, policy: Policy, entry: int) -> bool:
-    """The loader passes a constructor nothing secret, and `main` only the command line and the environment."""
-    by_loader = entry == policy.main or (entry in program.image.initializers and entry not in program.exports)
-    return entry in policy.inferred or (policy.infers_all and not by_loader)
+    """The loader passes a constructor nothing secret. A policy that lists a program's inputs leaves out the others."""
+    if entry == policy.main:
+        is_left_out = policy.inputs is not None or entry == program.image.entry
+    else:
+        is_left_out = entry in program.image.initializers and entry not in program.exports
+    return entry in policy.inferred or (policy.infers_all and not is_left_out)
 
 
 def runs_last(program: Program, entry: int) -> bool:

@@ -184,7 +184,7 @@ class Executor:
         comparison = operation.semantics.comparison
         assert comparison is not None
         left, right = (self.evaluate(side, state, loaded) for side in comparison[:2])
-        self.uses.compares(left, right)
+        self.uses.compares(operation.address, left, right)
         return Compared(left, right, comparison.result_only)
 
     def _store(self, operation: Operation, state: State, loaded: Sequence[Value]) -> int:

@@ -4,24 +4,30 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from vectbin.analysis import streams, system_calls
-from vectbin.analysis.advice import Advice, use_function
+from vectbin.analysis.advice import Advice, policy_line, use_function
 from vectbin.analysis.calls import Unavailable
 from vectbin.analysis.entries import entry_points as entry_points
 from vectbin.analysis.entries import is_inferred, runs_last, stands_alone
 from vectbin.analysis.execute import Channel
-from vectbin.analysis.inference import EntrySecrets, entry_secrets
+from vectbin.analysis.handles import unfollowed
+from vectbin.analysis.inference import Decided, entry_secrets, is_command_line
 from vectbin.analysis.labels import Source, either
+from vectbin.analysis.layouts import Relatives
+from vectbin.analysis.readers import global_readers
 from vectbin.analysis.roots import FAR
 from vectbin.analysis.secrets import Secrets, callers_first
 from vectbin.analysis.summarize import Summarizer
-from vectbin.analysis.summary import Summary
+from vectbin.analysis.summary import EntrySecrets, Summary
 from vectbin.analysis.triage import PAST_BUDGET, SEPARATE
 from vectbin.analysis.wording import argument_index, describe_bytes
 from vectbin.policy.model import Policy
 from vectbin.program.recover import Program
 from vectbin.report.model import Assumption, Escape
+from vectbin.text import quote
 
 _UNREACHED_READ = "a system call that reads input, in code that the analysis did not reach from an entry point"
+_MANY_READERS = "it leaves a secret in a global that too many other exports may read to analyse them all"
+_ALL = Advice("to analyse every export, add to the policy: whole_file = true", ("whole_file = true",))
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,12 @@ class Finding:
     """For a call or for code that was not analysed, what it is."""
     witness: tuple[Summary, int] | None = None
     """One context and one secret label in it that reaches the site."""
+    remedy: Advice | None = None
 
     def advice(self, function: str) -> Advice | None:
-        """If it is only there because a whole-file run saves effort. `function` is the name of its own."""
+        """If it is only there for want of more analysis. `function` is the name of its own."""
         is_thrift = self.note is not None and self.note.endswith((SEPARATE, PAST_BUDGET))
-        return use_function("analyse it in full", function) if is_thrift else None
+        return use_function("analyse it in full", function) if is_thrift else self.remedy
 
 
 @dataclass
@@ -60,30 +67,36 @@ def analyse(
     policy: Policy,
     entries: tuple[int, ...],
     progress: Callable[[int, int], None],
-    decided: Mapping[int, Mapping[Source, bool]] | None = None,
+    decided: Decided | None = None,
 ) -> Analysis:
-    """`decided` fixes the outcome of inference, by entry point. A sweep would sway it, by making an index data."""
-    program = summarizer.program
+    """`decided` fixes the outcome of inference, and the entry points, for the scan of an output."""
     summarizer.policy = policy
-    declared: dict[Summary, EntrySecrets] = {}
     findings: dict[tuple[int, int, Channel], Finding] = {}
     entries = summarizer.prepare(entries, progress)
-    summaries = {}
-    for address in entries:
-        try:
-            summaries[address] = summarizer.of(address)
-        except Unavailable as reason:
-            findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", f"the function {reason}")
-    has_none = not findings and _takes_no_secret(program, policy, callers_first(summaries.values()))
-    for address, summary in summaries.items():
-        inferred = is_inferred(program, policy, address) and not (has_none and stands_alone(program))
-        declared[summary] = entry_secrets(summary, policy, inferred, (decided or {}).get(address, {}))
-        declared[summary].runs_last = bool(policy.main) and runs_last(program, address)
-    has_none = has_none and not any(found.labels & ~_unknown(summary) for summary, found in declared.items())
-    for found in declared.values() if has_none else ():
-        found.labels = 0
+    summaries: dict[int, Summary] = {}
+    added: Iterable[int] = entries
+    while True:
+        for address in added:
+            try:
+                summaries[address] = summarizer.of(address)
+            except Unavailable as reason:
+                note = f"the function {reason}"
+                findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", note)
+        relatives = Relatives(summarizer, entries)
+        declared, secrets = _secrets(relatives, summarizer, list(summaries.values()), not findings, decided or {})
+        if decided is not None or policy.whole_file:
+            break
+        added, unread = global_readers(summarizer, secrets, entries)
+        if not added:
+            findings |= {
+                (at, at, "unanalysed"): Finding(at, at, "unanalysed", _MANY_READERS, remedy=_ALL) for at in unread
+            }
+            break
+        entries = tuple(sorted({*entries, *added}))
+    if decided is None and not policy.infers_all:
+        for finding in _left_in_handles(relatives, policy, declared, secrets):
+            findings.setdefault((finding.function, finding.address, finding.channel), finding)
 
-    secrets = Secrets(declared, summarizer.constants, has_none)
     decisions = {summary.function.address: found.inferred for summary, found in declared.items()}
     analysis = Analysis(summarizer, entries, decisions, secrets, [])
     for summary in secrets.labels:
@@ -101,6 +114,38 @@ def analyse(
     findings |= {(x.function, x.address, x.channel): x for x in _unreached_reads(analysis, policy)}
     analysis.findings = [findings[key] for key in sorted(findings)]
     return analysis
+
+
+def _secrets(
+    relatives: Relatives, summarizer: Summarizer, entries: list[Summary], is_complete: bool, decided: Decided
+) -> tuple[dict[Summary, EntrySecrets], Secrets]:
+    program, policy = summarizer.program, summarizer.policy
+    inferred = [summary for summary in entries if is_inferred(program, policy, summary.function.address)]
+    main = [summary for summary in inferred if summary.function.address == policy.main]
+    has_none = is_complete and _takes_no_secret(program, policy, callers_first(entries))
+    has_none = has_none and not any(is_command_line(source) for x in main for source in x.labels.sources)
+    declared = entry_secrets(
+        relatives, policy, entries, main if has_none and stands_alone(program) else inferred, decided
+    )
+    for summary, found in declared.items():
+        found.runs_last = bool(policy.main) and runs_last(program, summary.function.address)
+    has_none = has_none and not any(found.labels & ~_unknown(summary) for summary, found in declared.items())
+    for found in declared.values() if has_none else ():
+        found.labels = 0
+    return declared, Secrets(declared, summarizer.constants, has_none)
+
+
+def _left_in_handles(
+    relatives: Relatives, policy: Policy, declared: Mapping[Summary, EntrySecrets], secrets: Secrets
+) -> Iterator[Finding]:
+    public = {summary: found.public for summary, found in declared.items()}
+    for writer, readers in unfollowed(relatives, secrets.entries, public):
+        names, address = [relatives.program.name(reader) for reader in readers], writer.summary.function.address
+        holder = "the object that it returns" if argument_index(writer.root) is None else f"arg{writer.position}"
+        note = f"it leaves a secret in {holder}, and no reader was analysed with it: {', '.join(names)}"
+        options = " ".join(f"--function {quote(name)}" for name in names)
+        advice = Advice(f"keep the options that you have, and add {options}", (policy_line("functions", *names),))
+        yield Finding(address, address, "unanalysed", note, remedy=_ALL if policy.whole_file else advice)
 
 
 def _takes_no_secret(program: Program, policy: Policy, reached: Iterable[Summary]) -> bool:

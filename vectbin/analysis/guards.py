@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 
 from vectbin.analysis import ranges, roots, values
 from vectbin.analysis.cells import EMPTY
+from vectbin.analysis.labels import indirect
 from vectbin.analysis.memory import Memory
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FAR, NUMBER, Kind, Root
@@ -162,7 +163,10 @@ def _narrower(known: Value) -> Callable[[Value], Value]:
         cut = ranges.truncate(ranges.unsigned(bound, known.width) if known.width > known_width else bound, width)
         moved = ranges.apply("add", cut, ranges.exactly(apart, width), width)
         piece = values.truncate(value, width)
-        piece = Value(piece.labels, width, ((NUMBER, ranges.meet(piece.number, moved, width)),), piece.name, piece.low)
+        reach = ranges.meet(piece.number, moved, width)
+        # Compilers use a register that was found to be zero in place of that constant.
+        labels = indirect(piece.labels) if reach[:2] == (0, 0) else piece.labels
+        piece = Value(labels, width, ((NUMBER, reach),), piece.name, piece.low)
         return piece if width == value.width else _with_low(value, piece)
 
     return narrow
@@ -178,4 +182,10 @@ def _with_low(value: Value, low: Value | None) -> Value:
         whole = ranges.meet(whole, ranges.sign_extend(low.number, low.width, value.width), value.width)
     else:
         return value._replace(low=low)
-    return value._replace(parts=((NUMBER, whole),), low=low)
+    return Value(
+        indirect(value.labels) if whole[:2] == (0, 0) else value.labels,
+        value.width,
+        ((NUMBER, whole),),
+        value.name,
+        low,
+    )

@@ -1,10 +1,9 @@
 """An entry point's output buffer may be its input buffer, so that it reads back the secrets that it wrote."""
 
-from vectbin.analysis.inference import EntrySecrets
 from vectbin.analysis.labels import Source, direct, either, positions
 from vectbin.analysis.memory import SMALLEST_FIELD
 from vectbin.analysis.roots import Root
-from vectbin.analysis.summary import Summary
+from vectbin.analysis.summary import EntrySecrets, Summary
 from vectbin.analysis.wording import argument_index
 
 

@@ -5,12 +5,11 @@ from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from vectbin.analysis.constants import Constants
-from vectbin.analysis.inference import EntrySecrets
 from vectbin.analysis.labels import Source, either, positions
 from vectbin.analysis.overlap import overwritten
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import GLOBALS, Kind, Root
-from vectbin.analysis.summary import Call, Summary
+from vectbin.analysis.summary import Call, EntrySecrets, Summary
 from vectbin.analysis.values import Part
 from vectbin.analysis.wording import argument_index
 
@@ -30,7 +29,8 @@ class Secrets:
 
     def __init__(self, entries: dict[Summary, EntrySecrets], constants: Constants, has_none: bool = False) -> None:
         """With `has_none`, there is no secret that unidentified memory could hold."""
-        self.entries = _with_globals(entries, _GlobalPointers(entries, constants))
+        self._declared, self._pointers = entries, _GlobalPointers(entries, constants)
+        self.entries = _with_globals(entries, self._pointers)
         self.labels: dict[Summary, int] = dict(self.entries)
         self.callers: dict[int, list[tuple[Summary, Call]]] = defaultdict(list)
         """The calls of each function, by its address."""
@@ -51,6 +51,14 @@ class Secrets:
         """One secret label among `labels`, or 0."""
         found = either(labels) & self.labels[summary]
         return found and _plainest(summary, found)
+
+    def left_in_globals(self) -> Iterator[tuple[Summary, "SharedSecrets"]]:
+        """Each entry point that leaves secrets there, and those secrets."""
+        for summary, secret in self.entries.items():
+            left = SharedSecrets(self._pointers)
+            left.add(summary, secret, self._declared[summary].pointers)
+            if left.places():
+                yield summary, left
 
 
 def _plainest(summary: Summary, labels: int) -> int:
@@ -112,7 +120,7 @@ class _GlobalPointers:
                         yield GLOBALS.pointee(slot)[0], reach.low - there.high, reach.high - there.low
 
 
-class _SharedSecrets:
+class SharedSecrets:
     """The bytes of globals, and behind global pointers, that hold a secret or a pointer to one."""
 
     def __init__(self, pointers: _GlobalPointers) -> None:
@@ -149,6 +157,9 @@ class _SharedSecrets:
                     self._led_to[root].add((start, stop))
                     break
 
+    def places(self) -> list[tuple[Root, int, int]]:
+        return [(root, *span) for held in (self._held, self._led_to) for root, spans in held.items() for span in spans]
+
     def has(self, summary: Summary, source: Source) -> bool:
         if source.kind == "overlay" or not _is_shared(source.root):
             return False
@@ -178,7 +189,7 @@ def _with_globals(declared: dict[Summary, EntrySecrets], pointers: _GlobalPointe
     entries = {summary: secrets.labels for summary, secrets in declared.items()}
     changed = list(entries)
     # By whether it is for an entry point that runs once, which finds only what the others left.
-    shared = {secrets.runs_once: _SharedSecrets(pointers) for secrets in declared.values()}
+    shared = {secrets.runs_once: SharedSecrets(pointers) for secrets in declared.values()}
     for place in {place for secrets in declared.values() for place in secrets.globals}:
         for view in shared.values():
             view.hold(*place)

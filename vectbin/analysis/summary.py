@@ -1,11 +1,11 @@
 """What a function does, in terms of its own inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vectbin.analysis.execute import Channel
-from vectbin.analysis.labels import Labels, Roles
+from vectbin.analysis.labels import Labels, Roles, Source
 from vectbin.analysis.roots import FAR, Root
 from vectbin.analysis.state import State
 from vectbin.analysis.values import Value
@@ -29,6 +29,24 @@ class Guess(NamedTuple):
     rule: str
     detail: str
     labels: int | None = None
+
+
+@dataclass
+class EntrySecrets:
+    pointers: Container[int | None]
+    """The arguments that may point to secrets, whether or not the function reads them."""
+    labels: int = 0
+    guesses: list[Guess] = field(default_factory=list)
+    inferred: dict[Source, bool] = field(default_factory=dict)
+    """For each input that inference decided on, whether it is public."""
+    public: int = 0
+    """The labels that the policy declares public."""
+    globals: list[tuple[Root, int, int]] = field(default_factory=list)
+    """The objects and bytes of the globals that it declares secret."""
+    runs_once: bool = False
+    """Whether it never finds what an earlier call of its own left behind."""
+    runs_last: bool = False
+    """Whether it runs only after the one that runs once has ended."""
 
 
 class Shortcuts(NamedTuple):

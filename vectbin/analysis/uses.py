@@ -9,12 +9,13 @@ from enum import IntEnum
 from iced_x86 import Instruction, Mnemonic, OpKind, Register, RegisterExt
 
 from vectbin.analysis import roots, values
-from vectbin.analysis.labels import Labels, direct, positions
+from vectbin.analysis.labels import Labels, direct, indirect, positions
 from vectbin.analysis.roots import Kind
 from vectbin.analysis.state import Compared, Machine, State
 from vectbin.analysis.values import Part, Value
 from vectbin.program.function import Ending, Function
 from vectbin.program.operation import Operation
+from vectbin.program.registers import RAX
 from vectbin.program.structure import Loop
 
 _FEW_VALUES = 64
@@ -80,12 +81,18 @@ class Uses:
     def __init__(self, machine: Machine) -> None:
         self._machine, self._roles = machine, machine.memory.roles
         self._first: dict[int, tuple[Part, ...]] = {}
+        self._compared: dict[int, tuple[Value, Value]] = {}
+        self._divisors: dict[int, int] = {}
+        """The labels of each division that at first only has them from its divisor."""
         self._moving: set[int] = set()
         """The accesses whose address was seen to move, as that of a lookup in a table does not."""
 
     def computes(self, operation: Operation, labels: int, state: State, loaded: Sequence[Value]) -> None:
         """`labels` are those of the instruction's results, and `state` is the one before it."""
         roles, use = self._roles, _use(operation)
+        if operation.semantics.divides:
+            dividend = direct(self._machine.get(state, RAX).labels)
+            self._divisors.setdefault(operation.address, 0 if dividend else direct(labels))
         if use and direct(labels & ~(roles.mixed if use is Use.MIX else roles.computed)):
             get = self._machine.get
             operands = [values.truncate(get(state, x.location), x.offset + x.width) for x in operation.access.operands]
@@ -93,7 +100,8 @@ class Uses:
             roles.computed |= labels
             roles.mixed |= labels if use is Use.MIX else 0
 
-    def compares(self, left: Value, right: Value) -> None:
+    def compares(self, at: int, left: Value, right: Value) -> None:
+        self._compared[at] = left, right
         if left.labels and right.labels:
             self._roles.compare(left.labels, right.labels)
             self._roles.compare(right.labels, left.labels)
@@ -128,6 +136,11 @@ class Uses:
             changed = 0
             for operation in operations:
                 changed |= carried.get(operation.address, 0) if _use(operation) > Use.SUM else 0
+            addresses = 0
+            for operation in operations:
+                addresses |= observed.get((operation.address, "load"), 0)
+            for operation in operations:
+                roles.lengths |= self._wraps(operation.address, addresses)
             for compared in _exits(function, loop, arriving):
                 sides = compared[:2]
                 counts = any(_is_counter(side, function, loop, arriving(loop.head), changed) for side in sides)
@@ -137,6 +150,16 @@ class Uses:
                     roles.lengths |= bounds if walks else 0
                     is_whole = all(side.number.span >= _WHOLE_COUNT for side in sides if side.labels & bounds)
                     roles.counts |= bounds if is_whole else 0
+
+    def _wraps(self, at: int, addresses: int) -> int:
+        """The labels of where an index starts over, as in `key[i % length]` or `if (++j == length) j = 0`."""
+        found, sides = self._divisors.get(at, 0) & addresses, self._compared.get(at)
+        for counter, bound in (sides, sides[::-1]) if sides else ():
+            limit = direct(bound.labels & ~counter.labels)
+            is_stepped = counter.name is not None and counter.name.delta != 0
+            if is_stepped and indirect(limit) & counter.labels & addresses:
+                found |= 0 if _has_span(self._machine.memory.labels, counter.labels | limit) else limit
+        return found
 
 
 def _exits(function: Function, loop: Loop, arriving: Callable[[int], Mapping[int, State]]) -> Iterator[Compared]:

@@ -28,6 +28,13 @@ def by_value(source: Source) -> int | None:
     return argument_index(Root(Kind.INPUT, source.start, FRAME)) if source.root == FRAME else None
 
 
+def vector_index(source: Source) -> int | None:
+    """Which vector register's argument a source is part of."""
+    if source.kind != "register" or source.start not in registers.VECTOR_ARGUMENTS:
+        return None
+    return registers.VECTOR_ARGUMENTS.index(source.start) // len(registers.vector_parts(0))
+
+
 def describe_object(root: Root) -> str:
     index = argument_index(root)
     if index is not None:
@@ -49,6 +56,8 @@ def describe_bytes(source: Source) -> str:
     if source.kind == "stream":
         origin = {0: "standard input", OPENED: "a file"}.get(source.start, f"descriptor {source.start}")
         return "bytes read" if source.start == ANY else f"bytes read from {origin}"
+    if (index := vector_index(source)) is not None:
+        return f"the value in xmm{index}"
     index = by_value(source)
     if index is not None and source.kind != "overlay":
         return f"arg{index}"

@@ -1,0 +1,133 @@
+"""Secrets that an entry point leaves in its caller's memory, and the exports that may read them there.
+
+The file seldom shows that two functions get the same object, so this goes by what each does with its arguments.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from vectbin.analysis.evidence import claims_of
+from vectbin.analysis.labels import either
+from vectbin.analysis.layouts import LARGE, OPEN_ENDED, Layout, Path, Relatives, Span, argument_root
+from vectbin.analysis.summary import Summary
+
+_MOST_READERS = 6
+
+
+class Unfollowed(NamedTuple):
+    """A secret that `writer` leaves behind, and that no reader was analysed with."""
+
+    writer: Layout
+    readers: list[int]
+
+
+def unfollowed(
+    relatives: Relatives, secret: Mapping[Summary, int], public: Mapping[Summary, int]
+) -> Iterator[Unfollowed]:
+    """The labels of each entry point that are `secret`, and those that the policy declares `public`."""
+    analysed = [layout for summary in secret for layout in relatives.layouts(summary).values()]
+    left = {layout: _left(layout, secret[layout.summary]) for layout in analysed}
+
+    def follows(writer: Layout, reader: Layout) -> bool:
+        read = _read(reader, left[writer]) & secret[reader.summary]
+        return writer.summary is not reader.summary and _uses(reader, read) and _fits(relatives, writer, reader)
+
+    for writer in (x for x in analysed if left[x] and _may_be_handle(x, relatives.layouts(x.summary).values())):
+        if any(follows(writer, other) or follows(other, writer) for other in analysed):
+            continue
+        address, readers = writer.summary.function.address, []
+        for function in relatives.of(address):
+            is_named = bool(relatives.shared_words(address, function))
+            is_plain = writer.position and writer.size <= LARGE and not (_marks(writer) or _nested(writer))
+            if len(readers) == _MOST_READERS or (is_plain and not is_named):
+                break
+            if (summary := relatives.summary(function)) is None:
+                readers += [function] * (is_named and not is_plain)
+                continue
+            unseen = summary.relevant & ~secret.get(summary, 0) & ~public.get(summary, 0)
+            layouts = relatives.layouts(summary).values()
+            if any(_read(x, left[writer]) & unseen and _fits(relatives, writer, x) for x in layouts):
+                readers += [function] * (not _is_sibling(relatives, writer, summary))
+        if readers:
+            yield Unfollowed(writer, readers)
+
+
+def _left(layout: Layout, secret: int) -> list[Span]:
+    """The bytes that get a secret, and the caller's secret bytes that the object is made to point to."""
+    found = [span for span, value, _ in layout.writes if either(value.labels) & secret]
+    for (root, _), path in layout.parts.items():
+        if argument_root(root) not in (None, layout.root):
+            sources = (source for source in layout.summary.labels.sources if source.root == root)
+            found += [(path, x.start, x.stop) for x in sources if layout.summary.labels.existing(x) & secret]
+    return found
+
+
+def _read(layout: Layout, spans: list[Span]) -> int:
+    """The labels under which a function reads any of these bytes."""
+    found = 0
+    for path, source in layout.reads:
+        for where, start, stop in spans:
+            leads_there = source.kind == "reach" and where[: len(path)] == path
+            if leads_there or (where == path and source.start < stop and start < source.stop):
+                found |= layout.summary.labels.existing(source)
+                break
+    return found
+
+
+def _uses(layout: Layout, labels: int) -> bool:
+    """Whether they reach a result. A key set-up also reads its schedule, but only to fill it."""
+    summary, own = layout.summary, {root for root, _ in layout.parts}
+    results = (value.labels for root, _, _, value in summary.stores() if root not in own)
+    return any(either(found) & labels for found in (summary.roles.results, *results))
+
+
+def _may_be_handle(layout: Layout, others: Iterable[Layout]) -> bool:
+    """Whether it may be more than an output buffer. `others` are those of the same function."""
+    if layout.size > LARGE or _marks(layout) or _nested(layout):
+        return True
+    claims = claims_of(layout.summary)
+    is_buffer = _is_open(layout) and bool(claims.lengths & claims.values)
+    is_under_a_key = any(x.size > LARGE or any(path for path, _ in x.reads) for x in others if x is not layout)
+    return not (is_buffer or is_under_a_key)
+
+
+def _marks(layout: Layout) -> set[Span]:
+    """The fields beside the data that get a pointer, a constant or an argument's value."""
+    labels = layout.summary.labels
+    data = sum(labels.existing(source) for source in labels.sources if argument_root(source.root))
+    plain = (span for span, value, is_fixed in layout.writes if is_fixed and not either(value.labels) & data)
+    return {span for span in plain if span[2] - span[1] >= 4}
+
+
+def _nested(layout: Layout) -> set[Path]:
+    return {path for (path, _, _), _, _ in layout.writes if path}
+
+
+def _is_open(layout: Layout) -> bool:
+    stops = [*(x.stop for path, x in layout.reads if not path), *(span[2] for span, _, _ in layout.writes)]
+    return max(stops, default=0) >= OPEN_ENDED
+
+
+def _fits(relatives: Relatives, writer: Layout, reader: Layout) -> bool:
+    """Whether the two look like one type of structure."""
+    is_named = bool(relatives.shared_words(writer.summary.function.address, reader.summary.function.address))
+    same_place, is_first = writer.position == reader.position, writer.position == reader.position == 0
+    shares_a_field = any(span[:2] != ((), 0) or same_place or is_named for span in _marks(writer) & reader.fields)
+    if shares_a_field or _nested(writer) & {path for path, _ in reader.reads}:
+        return True
+    if min(writer.size, reader.size) > LARGE:
+        return is_named or same_place or writer.size == reader.size
+    if _is_open(writer) and reader.size > LARGE:
+        return is_named or same_place
+    if _is_open(reader) and writer.size > LARGE:
+        return is_first or (is_named and same_place)
+    return is_first or (is_named and same_place and writer.size == reader.size)
+
+
+def _is_sibling(relatives: Relatives, writer: Layout, other: Summary) -> bool:
+    """Whether both work in place on a block, as encryption and decryption do, under a key that neither changes."""
+    mine, theirs = (
+        {(x.position, x.size, bool(x.writes)) for x in relatives.layouts(summary).values() if x.size}
+        for summary in (writer.summary, other)
+    )
+    return mine == theirs and len(mine) > 1 and writer.size <= LARGE and bool(writer.reads)
