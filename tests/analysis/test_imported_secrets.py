@@ -3,7 +3,7 @@
 import pytest
 
 import vectbin
-from tests.support.build import shared_library
+from tests.support.build import program, shared_library
 from vectbin.errors import InputError
 
 _HEAD = """#define _GNU_SOURCE
@@ -101,3 +101,22 @@ def test_a_spilled_secret_pointer_is_no_base_for_a_sweep(tmp_path):
     void f(int **rows, unsigned char key) { clear(rows[key]); }"""
     file = shared_library(tmp_path / "a.so", source, flags=["-O0"])
     assert "store" in {site.kind for site in vectbin.harden(file, secrets=["f:arg1"]).remaining}
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "musl-gcc"])
+def test_a_linked_c_library_brings_the_same_secrets(tmp_path, compiler):
+    source = """#include <stdlib.h>
+    #include <sys/random.h>
+    char *secure_getenv(const char *);
+    static const unsigned char table[256] = {1, 2, 3};
+    int main() {
+        unsigned char made[4];
+        int sum = table[*getenv("A") & 255];
+        sum += table[*secure_getenv("B") & 255];
+        getrandom(made, 4, 0);
+        return sum + table[made[1]];
+    }"""
+    report = vectbin.scan(program(tmp_path / "a", source, compiler=compiler, flags=["-O2", "-static"]))
+    found = sorted(site.secret.split()[1] for site in report.sites if site.kind == "load" and site.function == "main")
+    assert [name.removeprefix("secure_") for name in found if "env" in name] == ["getenv"] * 2
+    assert len(found) == 3

@@ -6,7 +6,7 @@ from iced_x86 import Decoder, Instruction, Mnemonic, OpKind, Register
 
 from vectbin.analysis import system_calls
 from vectbin.program.access import describe
-from vectbin.program.registers import R8, RCX, RDI, RDX
+from vectbin.program.registers import R8, RCX, RDI, RDX, RSI
 
 START_UP = bytes.fromhex("31ed4989d15e4889e2")
 """How the entry point begins."""
@@ -20,6 +20,8 @@ _WRAPPER, _SCANNER = 256, 4096
 def readers(code: Mapping[int, bytes], callers: Callable[[Iterable[int]], set[int]]) -> dict[int, str]:
     """The name of each, or of one with the same arguments. `code` has every function of the library."""
     found = {function: name for function, body in code.items() if (name := _method(body) or _wrapped(body))}
+    small = (function for function, body in code.items() if len(body) <= 2 * _WRAPPER and b"=" in body)
+    found |= {function: "getenv" for function in small if is_getenv(list(Decoder(64, code[function])))}
 
     def above(functions: Iterable[int]) -> set[int]:
         return callers(functions).intersection(code) - found.keys()
@@ -27,6 +29,8 @@ def readers(code: Mapping[int, bytes], callers: Callable[[Iterable[int]], set[in
     def named(name: str) -> list[int]:
         return [function for function in found if found[function] == name]
 
+    tiny = (f for f in above(named("getenv")) if len(code[f]) <= _WRAPPER // 8 and not _calls(code[f]))
+    found |= dict.fromkeys(tiny, "secure_getenv")
     found |= {f: "__fread_chk" if _uses(code[f], R8) else "fread" for f in above(named("_IO_sgetn"))}
     found |= {f: "getdelim" for f in above(named("__underflow")) if _uses(code[f], RCX) and _uses(code[f], RDI)}
     found |= dict.fromkeys((f for f in above(named("getdelim")) if len(code[f]) <= _WRAPPER // 8), "getline")
@@ -61,6 +65,19 @@ def wrapped(code: Sequence[Instruction], spare: int = 0) -> str | None:
     if len(numbers) != 1 or sum(map(len, code)) > _WRAPPER + spare or (number := numbers.pop()) is None:
         return None
     return "syscall" if number == system_calls.FIRST_ARGUMENT else system_calls.READS.get(number)
+
+
+def is_getenv(code: Sequence[Instruction]) -> bool:
+    """Whether a function of one argument looks for `=` in memory, and stores nothing."""
+    moves = [one for one in code if one.mnemonic == Mnemonic.MOV]
+    stores = any(one.op0_kind == OpKind.MEMORY and one.memory_base != Register.RSP for one in moves)
+    compared = (one for one in code if one.mnemonic == Mnemonic.CMP and one.op1_kind == OpKind.IMMEDIATE8)
+    finds_value = any(one.op0_kind == OpKind.MEMORY and one.immediate8 == ord("=") for one in compared)
+    return finds_value and not stores and not uses(code, RSI)
+
+
+def _calls(body: bytes) -> bool:
+    return any(one.is_call_near for one in Decoder(64, body))
 
 
 def _wrapped(body: bytes) -> str | None:

@@ -14,6 +14,7 @@ from vectbin.policy.model import Policy
 from vectbin.program.recover import Program
 
 _STREAM_BUFFERS = re.compile(r"_ZSt(3|4w)cin|_ZNSt3__1(3|4w)cinE|.*(basic_i?fstream|basic_filebuf|stdio_filebuf).*")
+_USED_WITHIN = ("mmap", "syscall", "getrandom", *streams.ENVIRONMENT)
 _ENDBR64 = 4
 """Its length. It may precede the jump in a PLT entry."""
 _BUFFER_METHODS = (0x40, 0x48, 0x50)
@@ -46,7 +47,7 @@ class Linked:
         """The functions from which direct calls lead to input."""
         program = self._program
         # Nearly all of glibc may read something, if only for the text of an error message.
-        wanted = [function for function, name in self.models.items() if name not in ("mmap", "syscall", "getrandom")]
+        wanted = [function for function, name in self.models.items() if name not in _USED_WITHIN]
         found = set(self._musl.readers) if self._musl else self._callers(wanted) & self.library
         users = (at for slot in self._reading_slots for at, _ in program.survey.slot_users.get(slot, ()))
         level = self._callers([*found, *self.models]) | set(map(self._function_at, self.raw_reads))

@@ -56,6 +56,7 @@ class Library:
         self.models |= {start: "getc" if self._takes(start, RDI) else "getchar" for start in getters}
         self.models |= dict.fromkeys(underflows, "__uflow")
         self.models |= {start: name for start in self._code if (name := glibc.wrapped(self._code[start], _ERROR_TAIL))}
+        self.models |= {start: "getenv" for start, code in self._code.items() if glibc.is_getenv(code)}
 
         wrappers = {start for start, name in self.models.items() if name == "syscall"}
         wrappers |= {start for start in self._above(wrappers) if len(self._code[start]) == 1}
