@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+import vectbin
 from tests.elf.copying import STARTED, address_of, compile_file, drop_section_headers, rewrite, run
 from vectbin.elf import headers as elf
 from vectbin.elf import notes
@@ -130,6 +131,22 @@ def test_a_file_without_sections(kind, tmp_path):
     drop_section_headers(file)
     rewrite(file, [function])
     assert after([], file, program, file.read_bytes()) == [STARTED + "1 1"] * 2
+
+
+def test_a_whole_output_keeps_its_record_and_added_relocations(tmp_path):
+    source = """int inner(int x) { return x * 3; }
+    int outer(int secret, int x) { return secret & 1 ? inner(x) + 1 : x; }"""
+    library = compile_file(tmp_path / "libf.so", source, *SHARED)
+    main = 'int outer(int, int); int main() { __builtin_printf("%d", outer(1, 5)); }'
+    program = compile_file(tmp_path / "program", main, library)
+    original = library.rename(tmp_path / "original.so")
+    assert vectbin.harden(original, library, secrets=["outer:arg0"], targets=["sse2"]).exit_status == 0
+    relocations, output = load(library).relocations, library.read_bytes()
+    assert len(relocations) > len(load(original).relocations)
+    for tools in ([*STRIPS], [*PATCHES, SONAME]):
+        assert after(tools, library, program, output) == ["16"] * 2
+        assert load(library).relocations == relocations
+        assert vectbin.scan(library).rescan.confirmed == 1
 
 
 def test_padding_has_a_limit(tmp_path):

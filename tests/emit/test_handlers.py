@@ -49,6 +49,13 @@ EXPORT between_calls(word secret, long n) {
     catch (int) { return table[index]; }
     return n;
 }
+static inline __attribute__((always_inline)) word peek(long n) { return *(volatile word *)(n & 1 ? nullptr : table); }
+word cleaned;
+EXPORT cleanup(word secret, long n) {
+    struct Look { word index; __attribute__((always_inline)) ~Look() { cleaned = table[index & 255]; } } look{0};
+    note(0), look.index = secret, n = peek(n), look.index = 1, note(0);
+    return n + cleaned;
+}
 EXPORT beside(word secret, long n) {
     word x = n * 7, y = table[secret & 255];
     try { y += table[y & 255], x = *(volatile word *)(n & 1 ? nullptr : table), y = table[y & 255]; }
@@ -132,7 +139,9 @@ def test_handlers_of_calls(command, caller, tmp_path):
 def test_handlers_of_traps(level, options, caller, tmp_path):
     report = check(tmp_path, caller, TRAPS + UNSAFE, f"g++ {level} -fnon-call-exceptions", **options).report
     assert functions_of(report.hardened, "load", "division") >= {*names_in(TRAPS), "secret_divisor"}
-    assert functions_of(report.remaining, "load", "branch", "division") == set(names_in(UNSAFE))
+    # Unoptimised, a handler's calls into the C++ runtime are within reach of the spilled secret.
+    remaining = functions_of(report.remaining, "load", "branch", "division")
+    assert remaining >= set(names_in(UNSAFE)) and (level == "-O0" or remaining == set(names_in(UNSAFE)))
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])

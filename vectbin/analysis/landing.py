@@ -7,7 +7,7 @@ from vectbin.analysis.values import Value
 from vectbin.program import registers
 from vectbin.program.function import Block
 from vectbin.program.operation import Operation
-from vectbin.program.registers import RAX, RDX, RSP
+from vectbin.program.registers import RSP
 
 
 def at_pad(machine: Machine, block: Block, state: State) -> State:
@@ -16,7 +16,8 @@ def at_pad(machine: Machine, block: Block, state: State) -> State:
     if block.pushed:
         pushed = values.number(0, 64, ranges.exactly(block.pushed, 64))
         state.registers[RSP] = values.apply("add", machine.get(state, RSP), pushed)
-    for location in (RAX, RDX):  # the exception, and which handler it matched
+    # It restores only the callee-saved registers. `rax` gets the exception, and `rdx` the handler that it matched.
+    for location in set(registers.GENERAL) - {RSP, *registers.CALLEE_SAVED}:
         state.registers[location] = values.unknown(0, 64).named((at, ("pad", location)))
     return state
 

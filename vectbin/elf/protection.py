@@ -53,7 +53,8 @@ def unprotected_addresses(image: "Image") -> list[int]:
             start = frame.start if frame else starts[bisect_right(starts, site) - 1]
             origins = _origins_at(image, start, site)[register]
             found |= {origin for origin in origins if origin >= 0}
-            passed |= {(caller, -origin) for origin in origins if origin < 0 for caller in users[start]}
+            callers = [at for at in users[start] if not (frame and frame.start <= at < frame.end)]
+            passed |= {(caller, -origin) for origin in origins if origin < 0 for caller in callers}
         pending = passed
     return sorted(found)
 
