@@ -77,6 +77,8 @@ class Hardened:
 
 
 def harden(folder: Path, cases: Sequence[Case], tables: str | None = None, **options: Any) -> Hardened:
+    # A choice among variants changes flags that are dead, and the comparison would see that.
+    options.setdefault("targets", ["avx512"])
     source = "".join(case.assembly() for case in cases) + (tables or _tables())
     original = build.shared_library(folder / "libcases.so", source, language="asm")
     path, outputs = folder / "libcases.hardened.so", []
