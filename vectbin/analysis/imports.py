@@ -144,6 +144,8 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         result = values.unknown(shown, 64)
         if "long" in name and (index := executor.machine.get(state, ARGUMENTS[4])).pointers:
             memory.store(state.objects, index, 4, values.unknown(shown, 32), executor.control)
+    elif name in libc.UNWINDING:
+        return call_unknown(executor, at, state, ARGUMENTS[: libc.UNWINDING[name]], only=True, shares=True)
     elif name in libc.ARITIES:
         reads, made = libc.lends_buffer(name, args[1]), streams.made(executor) if name == "ioctl" else 0
         shown = call_unknown(executor, at, state, ARGUMENTS[: libc.ARITIES[name]], reads=reads, only=True, made=made)
@@ -208,12 +210,13 @@ def call_unknown(
     in_file: bool = False,
     reads: bool = False,
     only: bool = False,
+    shares: bool = False,
     made: int = 0,
 ) -> int:
     """Let unknown code read and write all that `locations` reach. Returns the labels of all that.
 
     With `in_file`, the code may be the file's own, and can read its variables too. With `reads`, it may read input.
-    With `only`, it has no arguments on the stack or in vector registers, and shares no memory with other calls.
+    With `only`, it has no stack or vector arguments, and no memory in common with other calls unless it `shares`.
     `made` has the labels of what it may write and return besides, which the call itself does not show.
     """
     memory = executor.memory
@@ -221,7 +224,7 @@ def call_unknown(
     if in_file:
         shown |= memory.reachable(state.objects, memory.variables())[0]
     shown |= streams.label(executor, values.unknown(0, 64)) if reads else 0
-    foreign = Root(Kind.HEAP, at) if only else FOREIGN
+    foreign = Root(Kind.HEAP, at) if only and not shares else FOREIGN
     written = values.shuffle(shown | made | executor.control, [values.pointer(0, foreign)])
     memory.smear(state.objects, foreign, -roots.FAR, roots.FAR, written, True)
     memory.scatter(state.objects, [part for part in objects if part[0] != roots.UNKNOWN], 1, written)

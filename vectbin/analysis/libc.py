@@ -79,6 +79,8 @@ ARITIES = {
     "copy_file_range": 6,
 }
 """These are unknown code, but they have only so many arguments and no later call gives their pointers back."""
+UNWINDING = {"__cxa_end_catch": 0, "__cxa_rethrow": 0, "__cxa_begin_catch": 1, "_Unwind_Resume": 1}
+"""These have only so many arguments too, but what was thrown comes back through them."""
 FINDERS = ("strtok_r", "bsearch")
 """Those among them whose result points into one of their first two arguments."""
 CALLING_BACK = {"qsort": (0,), "qsort_r": (0, 4), "bsearch": (0, 1), "pthread_create": (3,)}

@@ -32,7 +32,8 @@ def is_bookkeeping(summary: Summary, source: Source) -> bool:
     if source.kind != "field" or size < SMALLEST_FIELD:
         return False
     pointee = (source.root.pointee(source.start)[0],) if size == 8 else ()
-    return summary.roles.is_bookkeeping(summary.labels.existing(source), pointee)
+    label = summary.labels.existing(source)
+    return bool(label & summary.roles.lengths) or summary.roles.is_bookkeeping(label, pointee)
 
 
 def _is_passed(root: Root) -> bool:

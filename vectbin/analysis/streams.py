@@ -242,7 +242,8 @@ def buffer_loads(function: Function, models: Mapping[int, str]) -> set[int]:
 
 def is_secret(source: Source, inputs: Sequence[Input] | None, inferred: bool) -> bool:
     """Whether what a label stands for is secret, where the policy has these `inputs`."""
-    if source.start == NAMED or (inferred and (inputs is None or source.start in (MADE, UNKNOWN_CODE))):
+    is_input = source.start >= OPENED or source.root.key in ENVIRONMENT
+    if source.start == NAMED or (inferred and (inputs is None or not is_input)):
         return True
     if inputs is None or source.start == MADE:
         return False
