@@ -120,3 +120,18 @@ def test_a_linked_c_library_brings_the_same_secrets(tmp_path, compiler):
     found = sorted(site.secret.split()[1] for site in report.sites if site.kind == "load" and site.function == "main")
     assert [name.removeprefix("secure_") for name in found if "env" in name] == ["getenv"] * 2
     assert len(found) == 3
+
+
+def test_listing_the_inputs_leaves_out_the_environment_but_no_random_bytes(library, tmp_path):
+    policy = tmp_path / "policy.toml"
+    policy.write_text('version = 1\nfunctions = ["by_getenv", "by_getrandom"]\ninputs = []')
+    assert looking_up(vectbin.scan(library, policy=policy)) == {"getrandom"}
+
+
+def test_a_function_that_the_environment_chose_makes_no_caller_a_reader(tmp_path):
+    source = """#include <stdlib.h>
+    static int one(void) { return 1; } static int two(void) { return 2; } static int (*chosen)(void) = one;
+    void choose(void) { if (atoi(getenv("MODE"))) chosen = two; }
+    int run(void) { return chosen(); }"""
+    report = vectbin.scan(shared_library(tmp_path / "a.so", source), functions=["choose"])
+    assert {site.function for site in report.sites} == {"choose"}

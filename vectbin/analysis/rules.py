@@ -2,7 +2,10 @@
 
 MISSED_SLOTS = "A store of unknown extent misses spill slots, and fields that serve only as a pointer, count or mode."
 FORWARD_INDEX = "An index of unknown range is not negative."
-FUNCTION_POINTERS = "A global function pointer holds only its initial target or one that the file's code stores there."
+FUNCTION_POINTERS = (
+    "A global function pointer holds only its initial target or one that the file's code stores there. "
+    "If the environment chooses it, the choice is public."
+)
 BLOCK_MOVES = "memcpy, memmove and memset with public addresses and length only move secrets."
 LOST_STORE = "A secret stored through a pointer that could not be followed is read back only through such pointers."
 KNOWN_TARGETS = "A pointer that could be followed only in part points into the objects that were found for it."

@@ -5,12 +5,13 @@ from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from vectbin.analysis.constants import Constants
-from vectbin.analysis.labels import Source, either, positions
+from vectbin.analysis.labels import Source, direct, either, positions
 from vectbin.analysis.overlap import overwritten
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import GLOBALS, Kind, Root
+from vectbin.analysis.streams import ENVIRONMENT
 from vectbin.analysis.summary import Call, EntrySecrets, Summary
-from vectbin.analysis.values import Part
+from vectbin.analysis.values import Part, Value
 from vectbin.analysis.wording import argument_index
 
 _SHARED = (Kind.IMAGE, Kind.THREAD, Kind.IMPORT)
@@ -100,6 +101,15 @@ class _GlobalPointers:
                 self._aimed_at[target].append((slot, offsets))
         self._names: dict[int, set[tuple[Root, int, int]]] = {}
 
+    def is_configured(self, summary: Summary, value: Value, secret: int) -> bool:
+        """Whether it is one of the file's functions, and the only secret in the choice is the environment."""
+        code, sources = self._constants.image.code_ranges, summary.labels.sources
+        if direct(value.labels) & secret or not any(
+            root.in_file and start <= root.key < end for root, _ in value.pointers for start, end in code
+        ):
+            return False
+        return all(sources[at // 2].root.key in ENVIRONMENT for at in positions(either(value.labels) & secret))
+
     def aliases(self, root: Root, start: int, stop: int) -> Iterator[tuple[Root, int, int]]:
         """These bytes, under each name that they have."""
         yield root, start, stop
@@ -150,7 +160,7 @@ class SharedSecrets:
         for root, start, stop, value in left:
             if not _is_shared(root):
                 continue
-            if either(value.labels) & secret:
+            if either(value.labels) & secret and not self._pointers.is_configured(summary, value, secret):
                 self.hold(root, start, stop)
             for target, _ in value.pointers:
                 if target in holders or any(argument_index(link) in arguments for link in target.lineage()):
