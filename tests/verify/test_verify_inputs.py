@@ -30,6 +30,9 @@ struct stream { int count; const byte *data; };
 int through_a_field(const struct stream *s) { return table[s->data[s->count]]; }
 int on_the_stack(long a, long b, long c, long d, long e, long f, long g, const byte *key) { return table[key[g]]; }
 int by_value(long index) { return table[index]; }
+int by_float(float x, double y) { return table[(int)x] + table[(int)y]; }
+int if_small(unsigned long index) { return index < 200 ? table[index] : -1; }
+int constant(void) { return table[1]; }
 int dividing(int divisor) { return 1000 / divisor; }
 byte global_key[16];
 int from_a_global(void) { return table[global_key[9]]; }
@@ -103,6 +106,12 @@ def test_range_of_a_secret(check):
     assert (found.problem, found.verdict) == (None, "leaks")
 
 
+@pytest.mark.parametrize(("function", "loads"), [("by_value", 1), ("if_small", 1), ("by_float", 2)])
+def test_inferred_secret_that_comes_by_value_is_varied(check, function, loads):
+    found = check(function)
+    assert (found.problem, [leak.channel for leak in found.leaks].count("load")) == (None, loads)
+
+
 def test_secret_global_and_waiver(library, tmp_path):
     policy = tmp_path / "policy.toml"
     policy.write_text('version = 1\nfunctions = ["from_a_global"]\nsecret = ["global:global_key"]\n')
@@ -158,7 +167,7 @@ def test_generated_call_cannot_change_files(check, tmp_path):
 
 
 def test_no_secret_is_no_pass(library):
-    report = vectbin.verify(library, library, functions=["by_value"])
+    report = vectbin.verify(library, library, functions=["constant"])
     assert (report.exit_status, report.untested) == (1, "no input is secret")
 
 

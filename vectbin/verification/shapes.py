@@ -6,15 +6,14 @@ from typing import Literal
 
 from vectbin.analysis.calls import Unavailable
 from vectbin.analysis.entries import is_inferred
+from vectbin.analysis.evidence import claims_of
 from vectbin.analysis.findings import Analysis
-from vectbin.analysis.inference import entry_secrets
 from vectbin.analysis.labels import Source, either
 from vectbin.analysis.roots import ANYWHERE, Kind, Root
 from vectbin.analysis.summary import Summary
-from vectbin.analysis.wording import argument_index, by_value
+from vectbin.analysis.wording import argument_index, by_value, vector_index
 from vectbin.elf.headers import align
 from vectbin.policy.model import Argument, Policy
-from vectbin.program.registers import vector_parts
 from vectbin.verification.agent import MOST_ARGUMENTS
 from vectbin.verification.declared import completed, pointers_to, span_of
 from vectbin.verification.inputs import DEFAULT_NUMBER, DEFAULT_SIZE, LARGEST_SIZE, Inputs, Path, Pointer, Public, Span
@@ -58,7 +57,7 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     secret = [span_of(argument) for argument in secrets]
     # The search may yet find that one of these is a pointer.
     unnamed = [span for s in sources if (span := _field(s)) and not span.buffer and span not in secret]
-    floats = [n for n in range(8) if any(s.kind == "register" and s.start in vector_parts(n) for s in sources)]
+    floats = sorted({number for source in sources if (number := vector_index(source)) is not None})
     given = completed(given, policy, function, program.image, secret + unnamed, floats)
     values: dict[Span, Public] = {}
     numbers: list[Span] = []
@@ -169,13 +168,13 @@ def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator
     for (_, channel), labels in summary.observed.items():
         steering |= either(labels) if channel == "division" else 0
         handed_on |= either(labels) if channel == "call" else 0
-    bookkeeping = entry_secrets(summary, Policy(inferred=(summary.function.address,)), True, {}).inferred
+    bookkeeping = claims_of(summary).public
     named = {span_of(argument) for argument in public}
     for number, source in enumerate(summary.labels.sources):
         bit, span = 1 << 2 * number, _field(source)
         is_term = source.kind == "register" and Root(Kind.INPUT, source.start) in roles.pointers
-        if span and (bit & steering or is_term or bookkeeping.get(source)):
-            is_number = not span.buffer or bookkeeping.get(source) or span in named
+        if span and (bit & steering or is_term or (span.buffer and bit & bookkeeping)):
+            is_number = not span.buffer or bit & bookkeeping or span in named
             yield span, "secret" if bit & secret else "number" if is_number else "doubtful"
         elif span and bit & handed_on & ~secret and span.buffer:
             yield span, "doubtful"
