@@ -10,7 +10,7 @@ from itertools import islice
 
 from vectbin.elf import cfi, dwarf, limits, lsda
 from vectbin.elf.dwarf import Cursor, corrupt
-from vectbin.elf.headers import PT_GNU_EH_FRAME, SHT_NOBITS, Headers
+from vectbin.elf.headers import ET_EXEC, PT_GNU_EH_FRAME, SHT_NOBITS, Headers
 from vectbin.elf.state import ENTRY_STATE, UnwindState
 from vectbin.errors import InputError
 
@@ -84,7 +84,7 @@ class FrameTable:
         index = self._headers.program(PT_GNU_EH_FRAME)
         if index is None:
             section = self._headers.section(".eh_frame")
-            if not self._headers.sections:
+            if not self._headers.sections and self._headers.file.type == ET_EXEC:
                 return self._search()
             if section is None or section.type == SHT_NOBITS or not section.size:
                 return []
