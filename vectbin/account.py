@@ -80,7 +80,7 @@ def _functions(
 
 def _site(command: str, program: Program, analysis: Analysis, finding: Finding, outcome: Outcome | None) -> Site:
     operation = program.operation(finding.address)
-    secret = "not traced"
+    secret = finding.left_in or "not traced"
     path: tuple[model.Step, ...] = ()
     if finding.witness and finding.channel != "unanalysed":
         summary, bit = finding.witness

@@ -58,7 +58,7 @@ def test_a_negative_index_found_by_exact_evaluation_keeps_its_sign(tmp_path: Pat
 
 def test_a_constant_too_large_for_a_displacement(tmp_path: Path) -> None:
     source = "int f(const unsigned char *k, unsigned long p) { return table[p - 0x90000000UL + *k]; }"
-    report = vectbin.harden(shared_library(tmp_path / "a.so", _TABLE + source, flags=["-O0"]))
+    report = vectbin.harden(shared_library(tmp_path / "a.so", _TABLE + source, flags=["-O0"]), secrets=["f:arg0[:]"])
     assert [site.status for site in report.sites] == ["hardened"]
 
 

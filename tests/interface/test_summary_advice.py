@@ -29,9 +29,11 @@ def test_a_policy_line_is_offered_once():
 
 
 def test_a_program_is_told_about_its_inputs():
-    report = replace(REPORT, exports_not_analysed=(), assumptions=(Assumption(PUBLIC_COMMAND_LINE, "main"),))
+    report = replace(REPORT, exports_not_analysed=(), entry_points=("main",))
     assert "inputs = " in summarize(report)
-    assert "--function main" in summarize(replace(report, sites=()))
+    assert "--function main" in summarize(
+        replace(report, sites=(), assumptions=(Assumption(PUBLIC_COMMAND_LINE, "main"),))
+    )
 
 
 def test_the_range_of_an_index_type_is_not_shown_as_a_size():

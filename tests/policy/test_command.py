@@ -16,7 +16,8 @@ CIPHER = """struct key { unsigned char bytes[16]; int rounds; unsigned char *twe
 void encrypt(const struct key *k, unsigned char *block, long size) {
     for (int r = 0; r < k->rounds; r++)
         for (long i = 0; i < size; i++) block[i] = table[block[i] ^ k->bytes[i & 15] ^ k->tweak[0] ^ k->tweak[1]];
-}"""
+}
+void set_rounds(struct key *k, int rounds) { k->rounds = rounds; }"""
 
 
 @pytest.mark.parametrize("functions", [[], ["encrypt"]], ids=["whole file", "one function"])
@@ -50,7 +51,7 @@ def test_a_field_moved_to_secret_is_followed(tmp_path, library):
 
 def test_a_name_stays_text(tmp_path, capsys):
     name = 'x",] \\ #'
-    body = "cmp dword ptr [rdi], 0; jz 1f; movzx ecx, byte ptr [rdi+8]; mov cl, [rsi+rcx]; 1: ret"
+    body = "test edx, edx; jz 1f; movzx ecx, byte ptr [rdi+8]; mov cl, [rsi+rcx]; 1: ret"
     file = shared_library(tmp_path / "a.so", asm_function("f" * len(name), body), language="asm")
     file = file.rename(tmp_path / "a\n\x1b[2J.so")
     file.write_bytes(file.read_bytes().replace(b"f" * len(name), name.encode()))

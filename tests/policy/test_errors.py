@@ -82,3 +82,29 @@ def test_every_key_is_written_and_read_back(file):
     policy = resolve(parse_policy(text, "p"), load(file))
     assert all(vars(policy).values())
     assert from_toml(to_toml(policy), "p") == policy
+
+
+@pytest.mark.parametrize(
+    ("secret", "public", "is_legal"),
+    [
+        ("f:arg0[:]", "f:arg0[:]", False),
+        ("f:arg0", "f:arg0", False),
+        ("f:arg0[4:8]", "f:arg0[0:16]", False),
+        ("f:arg0[4:8]", "f:arg0[6:]", False),
+        ("f:arg0[8]->[:]", "f:arg0[:]->[0:4]", False),
+        ("global:key[2:4]", "global:key", False),
+        ("global:heap[0]->[:]", "global:heap[0]->[:]", False),
+        ("f:arg0[:]", "f:arg0[0:1]", True),
+        ("f:arg0[:]", "f:arg0", True),
+        ("f:arg0[0:4]", "f:arg0[4:8]", True),
+        ("f:arg0[:]->[:]", "f:arg0[8]->[:]", True),
+        ("global:key", "global:key[7:8]", True),
+    ],
+)
+def test_a_public_place_can_only_be_a_part_of_a_secret_one(file, policy, secret, public, is_legal):
+    path = policy(secret=[secret], public=[public])
+    if is_legal:
+        assert vectbin.scan(file, policy=path).entry_points
+    else:
+        with pytest.raises(vectbin.InputError, match=r"p\.toml:3: .*also secret \(.*p\.toml:2"):
+            vectbin.scan(file, policy=path)

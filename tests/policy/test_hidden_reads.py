@@ -24,7 +24,7 @@ def test_an_unknown_c_library_is_followed_through_its_stream(tmp_path):
     body = '-DBODY=struct stream *s = current; asm("not %0; not %0" : "+r"(s)); s->fill(b)'
     report = vectbin.scan(program(tmp_path / "a", TABLE + OWN_LIBRARY, flags=[*BARE, body]))
     assert [site for site in lookups(report) if site.function == "main"]
-    assert [site for site in report.sites if site.secret == "bytes read" and site.function == "main"]
+    assert [site for site in report.sites if "may read input" in (site.reason or "") and site.function == "main"]
 
 
 def test_a_read_that_is_not_reached_remains(tmp_path, policy):

@@ -62,7 +62,9 @@ def test_globals(library, policy):
 
     assert leaking(secret=["global:key"]) == {"first", "last", "later"}
     assert leaking(secret=["global:key[4:8]", "global:heap[0]->[:]"]) == {"last", "behind"}
-    assert leaking(secret=["global:key[7:]"], whole_file=True) == {"last", "argument"}
+    assert leaking(secret=["global:key[7:]"], whole_file=True) == {"first", "last", "behind", "argument", "later"}
+    keys = {"secret": ["global:key[7:]"], "public": ["global:key[0:7]", "global:heap[0]->[:]"]}
+    assert leaking(**keys, whole_file=True) == {"last", "argument"}
     (stored,) = (site.secret for site in vectbin.scan(file, secrets=["global:key"]).sites if site.function == "later")
     assert leaking(secret=["global:key"], public=[stored, "global:key[7:8]"]) == {"first"}
 

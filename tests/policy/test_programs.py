@@ -68,20 +68,31 @@ def test_a_stripped_program_is_hardened_from_main(tmp_path, run_hardened, flags)
     original = program(tmp_path / "a", HEAD + source, flags=["-O2", *flags])
     report = vectbin.harden(original)
     assert "main" in report.entry_points
-    assert [(site.function, site.status) for site in report.sites] == [("main", "hardened")] * 2
-    assert rules.PUBLIC_COMMAND_LINE in {guess.rule for guess in report.assumptions}
+    assert [(site.function, site.status) for site in report.sites] == [("main", "hardened")] * 3
     for data, status in ((b"\0\2", 25), (b"\xc8\1", 20), (b"", 99)):
         (tmp_path / "input").write_bytes(data)
         files = [report.output, tmp_path / "input"]
         assert run_hardened(["/bin/sh", "-c", 'exec "$0" < "$1"', *files], files=files).returncode == status
 
 
-def test_naming_main_infers_its_arguments_too(tmp_path):
+def test_the_arguments_are_secret_unless_the_inputs_are_listed(tmp_path, policy):
     source = "int main(int n, unsigned char **words) { return table[words[1][0]] + table[words[1][1]]; }"
     original = program(tmp_path / "a", HEAD + source)
-    assert vectbin.scan(original).sites == ()
+    assert [site.secret for site in vectbin.scan(original).sites] == ["main:arg1[8]->[0:1]", "main:arg1[8]->[1:2]"]
+    report = vectbin.scan(original, policy=policy(inputs=["stdin"]))
+    assert report.sites == ()
+    assert rules.PUBLIC_COMMAND_LINE in {guess.rule for guess in report.assumptions}
     assert len(vectbin.scan(original, functions=["main"]).sites) == 2
     assert len(vectbin.scan(original, secrets=["main:arg1[:]->[1:2]"]).sites) == 1
+
+
+@pytest.mark.parametrize("flags", KINDS[:2], ids=" ".join)
+def test_the_environment_and_options_are_secret(tmp_path, flags):
+    source = """READER(variable, k = environ[n])
+    READER(option, k = optarg)
+    int main(int n, char **words, unsigned char **more) { return variable(n) + option(n) + table[more[0][0]]; }"""
+    report = vectbin.scan(program(tmp_path / "a", HEAD + source, flags=["-O2", "-w", *flags]))
+    assert [site.extent.size for site in report.sites] == [256] * 3
 
 
 def test_a_thread_and_a_reader_in_a_table_are_entry_points(tmp_path):

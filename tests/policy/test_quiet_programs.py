@@ -24,9 +24,10 @@ def functions(report):
 
 def test_a_program_that_reads_nothing_has_no_secrets(scan):
     source = """int order(const void *a, const void *b) { return table[*(unsigned char *)a] - *(char *)b; }
-    int main(int n, char **words) {
-        qsort(words[0], n, 1, order);
-        if (READ) read(0, words[0], 1);
+    char word[64];
+    int main(int n) {
+        qsort(word, n, 1, order);
+        if (READ) read(0, word, 1);
         return table[*(unsigned char *)(long)(n * 77777)];
     }"""
     assert scan(source, "-DREAD=0").sites == ()

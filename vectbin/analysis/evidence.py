@@ -7,7 +7,7 @@ those that are left agree.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from vectbin.analysis.cells import EMPTY
@@ -31,7 +31,6 @@ class Claims:
     """The arguments passed by value."""
     fields: int = 0
     withdrawn: int = 0
-    kept: dict[int, int] = field(default_factory=dict)
 
     @property
     def public(self) -> int:
@@ -254,7 +253,9 @@ class Evidence:
         span, address = (path_of(source.root), source.start, source.stop), summary.function.address
         is_length = bool(bit & claims.lengths)
         found, family = list(self._stores_in(mine, span, is_length)), None
-        relatives = self._relatives.of(address)
+        relatives, stem = self._relatives.of(address), self._relatives.stem(address)
+        if self._relatives.is_large and any(store.is_writer for store in found):
+            family = stem or None
         for group in (
             [x for x in relatives if x in self._addresses],
             [x for x in relatives if x not in self._addresses],
@@ -266,7 +267,8 @@ class Evidence:
                 theirs = self._counterpart(mine, other) if is_kin or not self._relatives.is_large else None
                 if theirs and (is_kin or theirs.size == mine.size):
                     found += (stores := list(self._stores_in(theirs, span, is_length)))
-                    family = shared if family is None and any(store.is_writer for store in stores) else family
+                    if family is None and any(store.is_writer for store in stores):
+                        family = shared & stem or shared
             if family is not None and self._relatives.is_large:
                 break
         return found

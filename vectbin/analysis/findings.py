@@ -40,6 +40,8 @@ class Finding:
     witness: tuple[Summary, int] | None = None
     """One context and one secret label in it that reaches the site."""
     remedy: Advice | None = None
+    left_in: str | None = None
+    """For a secret that is not followed any further, where it is."""
 
     def advice(self, function: str) -> Advice | None:
         """If it is only there for want of more analysis. `function` is the name of its own."""
@@ -138,14 +140,15 @@ def _secrets(
 def _left_in_handles(
     relatives: Relatives, policy: Policy, declared: Mapping[Summary, EntrySecrets], secrets: Secrets
 ) -> Iterator[Finding]:
-    public = {summary: found.public for summary, found in declared.items()}
-    for writer, readers in unfollowed(relatives, secrets.entries, public):
+    for writer, readers in unfollowed(relatives, secrets.entries, declared):
         names, address = [relatives.program.name(reader) for reader in readers], writer.summary.function.address
-        holder = "the object that it returns" if argument_index(writer.root) is None else f"arg{writer.position}"
-        note = f"it leaves a secret in {holder}, and no reader was analysed with it: {', '.join(names)}"
+        is_returned = argument_index(writer.root) is None
+        holder = "its result" if is_returned else f"arg{writer.position}"
+        note = f"the secret that it leaves in {holder} is not followed into {', '.join(names)}"
         options = " ".join(f"--function {quote(name)}" for name in names)
         advice = Advice(f"keep the options that you have, and add {options}", (policy_line("functions", *names),))
-        yield Finding(address, address, "unanalysed", note, remedy=_ALL if policy.whole_file else advice)
+        place = f"{writer.summary.function.name}:{'return' if is_returned else holder + '[:]'}"
+        yield Finding(address, address, "unanalysed", note, None, _ALL if policy.whole_file else advice, place)
 
 
 def _takes_no_secret(program: Program, policy: Policy, reached: Iterable[Summary]) -> bool:

@@ -3,13 +3,15 @@
 The file seldom shows that two functions get the same object, so this goes by what each does with its arguments.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from vectbin.analysis.evidence import claims_of
 from vectbin.analysis.labels import either
 from vectbin.analysis.layouts import LARGE, OPEN_ENDED, Layout, Path, Relatives, Span, argument_root
-from vectbin.analysis.summary import Summary
+from vectbin.analysis.roots import FAR
+from vectbin.analysis.summary import EntrySecrets, Summary
+from vectbin.analysis.wording import argument_index
 
 _MOST_READERS = 6
 
@@ -22,11 +24,11 @@ class Unfollowed(NamedTuple):
 
 
 def unfollowed(
-    relatives: Relatives, secret: Mapping[Summary, int], public: Mapping[Summary, int]
+    relatives: Relatives, secret: Mapping[Summary, int], declared: Mapping[Summary, EntrySecrets]
 ) -> Iterator[Unfollowed]:
-    """The labels of each entry point that are `secret`, and those that the policy declares `public`."""
+    """`secret` has the secret labels of each entry point."""
     analysed = [layout for summary in secret for layout in relatives.layouts(summary).values()]
-    left = {layout: _left(layout, secret[layout.summary]) for layout in analysed}
+    left = {layout: _left(layout, secret[layout.summary], declared[layout.summary].pointers) for layout in analysed}
 
     def follows(writer: Layout, reader: Layout) -> bool:
         read = _read(reader, left[writer]) & secret[reader.summary]
@@ -44,7 +46,7 @@ def unfollowed(
             if (summary := relatives.summary(function)) is None:
                 readers += [function] * (is_named and not is_plain)
                 continue
-            unseen = summary.relevant & ~secret.get(summary, 0) & ~public.get(summary, 0)
+            unseen = summary.relevant & ~(secret[summary] | declared[summary].public if summary in secret else 0)
             layouts = relatives.layouts(summary).values()
             if any(_read(x, left[writer]) & unseen and _fits(relatives, writer, x) for x in layouts):
                 readers += [function] * (not _is_sibling(relatives, writer, summary))
@@ -52,13 +54,12 @@ def unfollowed(
             yield Unfollowed(writer, readers)
 
 
-def _left(layout: Layout, secret: int) -> list[Span]:
-    """The bytes that get a secret, and the caller's secret bytes that the object is made to point to."""
+def _left(layout: Layout, secret: int, pointers: Container[int | None]) -> list[Span]:
+    """The bytes that get a secret, and those behind another of the `pointers` that the object is made to point to."""
     found = [span for span, value, _ in layout.writes if either(value.labels) & secret]
     for (root, _), path in layout.parts.items():
-        if argument_root(root) not in (None, layout.root):
-            sources = (source for source in layout.summary.labels.sources if source.root == root)
-            found += [(path, x.start, x.stop) for x in sources if layout.summary.labels.existing(x) & secret]
+        if (other := argument_root(root)) and other != layout.root and argument_index(other) in pointers:
+            found.append((path, 0, FAR))
     return found
 
 
@@ -83,12 +84,14 @@ def _uses(layout: Layout, labels: int) -> bool:
 
 def _may_be_handle(layout: Layout, others: Iterable[Layout]) -> bool:
     """Whether it may be more than an output buffer. `others` are those of the same function."""
-    if layout.size > LARGE or _marks(layout) or _nested(layout):
+    claims, existing = claims_of(layout.summary), layout.summary.labels.existing
+    if _marks(layout) or _nested(layout) or any(existing(source) & claims.lengths for _, source in layout.reads):
         return True
-    claims = claims_of(layout.summary)
-    is_buffer = _is_open(layout) and bool(claims.lengths & claims.values)
+    is_buffer = any(start <= 0 < OPEN_ENDED <= stop for (_, start, stop), _, _ in layout.writes)
+    if (is_buffer and claims.lengths & claims.values) or layout.summary.roles.pointers.get(layout.root) is False:
+        return False
     is_under_a_key = any(x.size > LARGE or any(path for path, _ in x.reads) for x in others if x is not layout)
-    return not (is_buffer or is_under_a_key)
+    return layout.size > LARGE or not is_under_a_key
 
 
 def _marks(layout: Layout) -> set[Span]:

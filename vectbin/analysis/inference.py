@@ -12,7 +12,7 @@ from vectbin.analysis.places import Place
 from vectbin.analysis.rules import PUBLIC_ARGUMENT, PUBLIC_FIELD, READ_INPUT
 from vectbin.analysis.summary import EntrySecrets, Guess, Summary
 from vectbin.analysis.variables import Exposed, exposed_places
-from vectbin.analysis.wording import by_value, describe_bytes, vector_index
+from vectbin.analysis.wording import argument_index, by_value, describe_bytes, vector_index
 from vectbin.policy.model import Policy
 
 _MAX_ARGUMENTS = 256
@@ -49,7 +49,8 @@ def is_passed(source: Source) -> bool:
 def is_command_line(source: Source) -> bool:
     """Whether an input of `main` is text of its arguments or environment, rather than an array that leads there."""
     root = argument_root(source.root)
-    return root is not None and (source.root != root or source.kind == "reach")
+    # The third argument is mostly just left in its register, and an import has `environ` anyway.
+    return root is not None and (source.root != root or (source.kind == "reach" and argument_index(root) == 1))
 
 
 def _declared(summary: Summary, policy: Policy, exposed: Exposed) -> Declared:

@@ -70,7 +70,7 @@ class Layout:
     def size(self) -> int:
         """How far the object itself is known to reach."""
         spans = [*((path, x.start, x.stop) for path, x in self.reads), *(span for span, _, _ in self.writes)]
-        return max((stop if stop < OPEN_ENDED else start for path, start, stop in spans if not path), default=0)
+        return max((stop for path, _, stop in spans if not path and stop < OPEN_ENDED), default=0)
 
 
 def argument_root(root: Root) -> Root | None:
@@ -127,7 +127,7 @@ class Relatives:
                 found.update(() if self._words[function] else _around(self._by_address, at, _CLOSE_NEIGHBOURS))
                 found |= self._entries if len(self._entries) <= _NEIGHBOURS else set()
             self._near[function] = sorted(
-                found - {function}, key=lambda x: (not self.shared_words(function, x), abs(x - function), x)
+                found - {function}, key=lambda x: (-self._kinship(function, x), abs(x - function), x)
             )
         return self._near[function]
 
@@ -136,6 +136,14 @@ class Relatives:
         mine, theirs = self._words[a], self._words[b]
         shared = frozenset(mine).intersection(theirs)
         return shared if shared and (mine[0] in shared or theirs[0] in shared) else frozenset()
+
+    def stem(self, function: int) -> frozenset[str]:
+        """The words of its name but the last, which is likely to say what it does rather than to what."""
+        return frozenset(self._words[function][:-1])
+
+    def _kinship(self, a: int, b: int) -> int:
+        shared = self.shared_words(a, b)
+        return bool(shared) + len(shared & self.stem(a))
 
     def summary(self, function: int) -> Summary | None:
         """None if it has none, or is no entry point and too large to be worth one."""

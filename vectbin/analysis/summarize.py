@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Container
 from contextlib import suppress
 
+from iced_x86 import Mnemonic
+
 from vectbin.analysis import declared, values
 from vectbin.analysis.calls import RECURSIVE, Unavailable
 from vectbin.analysis.cells import EMPTY, Cell, Contents, Smear, Writer
@@ -277,7 +279,10 @@ def _returns_a_value(function: Function) -> bool:
         last = next(touches, None)
         if block.ending in (Ending.CALL, Ending.TAIL_CALL):
             continue
-        if last is not None and last.writes >> RAX & 1:
+        # Without optimisation, clang compares by subtracting.
+        tested = block.operations[-2] if len(block.successors) > 1 and len(block.operations) > 1 else None
+        is_test = tested is not None and tested.access is last and tested.instruction.mnemonic == Mnemonic.SUB
+        if last is not None and last.writes >> RAX & 1 and not is_test:
             return True
         if last is None:
             earlier = set(function.structure.predecessors[block.address]) - seen

@@ -147,9 +147,18 @@ class Uses:
                 if counts and not _has_span(labels, values.labels_of(sides)):
                     # What is on both sides, as a buffer's address is in its cursor and its end, bounds nothing.
                     bounds = direct(sides[0].labels ^ sides[1].labels)
-                    roles.lengths |= bounds if walks else 0
+                    roles.lengths |= bounds | self._starts(function, bounds, sides[0].labels) if walks else 0
                     is_whole = all(side.number.span >= _WHOLE_COUNT for side in sides if side.labels & bounds)
                     roles.counts |= bounds if is_whole else 0
+
+    def _starts(self, function: Function, bounds: int, among: int) -> int:
+        """The labels that are subtracted from a bound. A vectorised loop starts from them and runs for the rest."""
+        found = 0
+        for at, (left, right) in self._compared.items() if direct(among) & ~bounds else ():
+            operation = function.operation_at(at)
+            if left.labels & bounds and operation and operation.instruction.mnemonic == Mnemonic.SUB:
+                found |= direct(right.labels & ~left.labels & among)
+        return found
 
     def _wraps(self, at: int, addresses: int) -> int:
         """The labels of where an index starts over, as in `key[i % length]` or `if (++j == length) j = 0`."""

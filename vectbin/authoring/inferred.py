@@ -29,7 +29,7 @@ _COLUMNS = 116
 _FAR_OFF = 1 << 20
 """A wider span is the range of an index rather than the size of an object."""
 _PUBLIC = """
-# Inference takes all that pointer arguments lead to for secret, except what is listed here. Check each line.
+# Inference takes arguments and all that they lead to for secret, except pointers and what is listed. Check each line.
 # If it is secret after all, move it to `secret`. If something called secret below is not, add it.
 """
 _HINTS = {
@@ -80,13 +80,18 @@ def _inferred(analysis: Analysis, policy: Policy, name: Callable[[int], str], gi
         decided = analysis.decided.get(address, {})
         labels, bit = analysis.secrets.entries[summary], summary.labels.existing
         secret = [source for source, is_public in decided.items() if not is_public and bit(source) & labels]
+        in_registers = [x for x in secret if x.kind == "register" and bit(x) & summary.relevant]
+        secret = [source for source in secret if source.kind != "register"]
         passed = (source for source in summary.labels.sources if by_value(source) is not None)
         values = {source for source in passed if describe_bytes(source) in arguments[title]}
-        public = sorted({*values, *(source for source, is_public in decided.items() if is_public)}, key=_order)
-        if not is_inferred(program, policy, address) or not (secret or public):
+        public = sorted(
+            {*values, *(x for x, is_public in decided.items() if is_public and by_value(x) is None)}, key=_order
+        )
+        if not is_inferred(program, policy, address) or not (secret or in_registers or public):
             continue
         yield from _comment(name(address))
-        yield from _comment("  secret: ", map(describe_bytes, _joined(secret))) if secret else ()
+        names = dict.fromkeys(map(describe_bytes, (*sorted(in_registers, key=_order), *_joined(secret))))
+        yield from _comment("  secret: ", names) if names else ()
         yield from _comment("  leaves secrets in: ", escapes[title]) if escapes[title] else ()
         lines = {_line(summary, source, name(address), secret, given): None for source in public}
         yield from filter(None, lines)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 from vectbin.elf.image import Image
@@ -58,6 +59,8 @@ def resolve(request: Request, image: Image | None) -> Policy:
         origins=origins,
     )
     _check_agreement(policy)
+    if image:  # the policy in an output's record was accepted when it was written
+        _check_public(policy)
     if image and image.is_program and policy.whole_file and not policy.main:
         return replace(policy, main=find_main(image) or image.entry or None)
     return policy
@@ -108,3 +111,30 @@ def _check_agreement(policy: Policy) -> None:
         if argument.function not in policy.named:
             message = "that function is not an entry point; name it under 'functions' or 'secret' too"
             raise refuse("public", argument, message)
+
+
+def _check_public(policy: Policy) -> None:
+    """A public place may only meet a secret one as an exception to it, by lying within it and being smaller."""
+    secrets: list[Argument | Global] = [*policy.secrets, *policy.globals]
+    publics: list[Argument | Global] = [*policy.public, *policy.public_globals]
+    for secret in secrets:
+        owner, outer = _intervals(secret)
+        for public in publics:
+            other, inner = _intervals(public)
+            if (owner, len(outer)) != (other, len(inner)):
+                continue
+            pairs = list(zip(inner, outer, strict=True))
+            meets = all(a[0] < b[1] and b[0] < a[1] for a, b in pairs)
+            if meets and (inner == outer or not all(b[0] <= a[0] and a[1] <= b[1] for a, b in pairs)):
+                where = policy.origins["secret", secret]
+                message = f"that place is also secret ({where}); 'public' can only name a part of a wider secret"
+                raise InputError(policy.blame("public", public) + message)
+
+
+def _intervals(place: Argument | Global) -> tuple[object, list[tuple[float, float]]]:
+    """Whose place it is, and its offsets in each object on the way there."""
+    hops = [(0, inf) if offset is None else (offset, offset + 1) for offset in place.path]
+    found: list[tuple[float, float]] = [*hops, (place.start, inf if place.stop is None else place.stop)]
+    if isinstance(place, Argument):
+        return (place.function, place.index, place.pointee), found
+    return None, [(place.address + found[0][0], place.address + found[0][1]), *found[1:]]

@@ -138,9 +138,10 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     steps += _remedies(left)
     if left:
         steps.append("  Treat each remaining site as a leak until you have ruled it out.")
-    is_program = any(guess.rule == PUBLIC_COMMAND_LINE for guess in report.assumptions)
-    if left and is_program and _is_whole_file(report) and not report.rescan:
-        steps.append('  All input was taken for secret. To narrow that, use a policy with, say, inputs = ["stdin"].')
+    if left and "main" in report.entry_points and _is_whole_file(report) and not report.rescan:
+        steps.append(
+            '  All input and arguments were taken for secret. To narrow that, a policy can say inputs = ["stdin"].'
+        )
     elif left and _is_whole_file(report) and not report.rescan:
         steps.append("  Not all data is secret. To narrow the list, name the functions that matter with --function.")
     if report.output is not None and report.hardened:
@@ -151,7 +152,7 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
             steps.append(verify or "  Run 'vectbin verify' on the original and the new file.")
         where = f", on a CPU with {needed}" if (needed := headlines.needed_extension(report)) else ""
         steps.append(f"  Run your tests with the new file in place of the original{where}.")
-    if not report.sites and not report.rescan and is_program:
+    if not report.sites and not report.rescan and any(x.rule == PUBLIC_COMMAND_LINE for x in report.assumptions):
         steps.append("  Only what the program reads was secret. For its arguments too, use --function main.")
     elif not report.sites and not report.rescan:
         steps.append("  Check that the entry points and secrets are the ones you meant (--function, --secret).")

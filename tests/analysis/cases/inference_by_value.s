@@ -1,4 +1,4 @@
-# An argument passed by value is public and listed.
+# An argument passed by value is public and listed if it is only compared whole.
 # functions: f
 # assumes: PUBLIC_ARGUMENT arg1
 
@@ -7,5 +7,9 @@ function f
     jz 1f
     nop
 1:
+    test edx, 1
+    jz 2f                                   #! branch
+    nop
+2:
     ret
 endf

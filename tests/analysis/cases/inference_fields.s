@@ -1,4 +1,4 @@
-# Count, mode and pointer fields are public and listed; key bytes are not.
+# Pointer fields are public and listed, and so are count and mode fields that the file sets. Key bytes are not.
 # functions: f
 # assumes: PUBLIC_FIELD arg0[0:4]
 # assumes: PUBLIC_FIELD arg0[4:8]
@@ -18,5 +18,11 @@ function f
     dec ecx
     jnz 1b
 2:
+    ret
+endf
+
+function setup
+    mov [rdi], esi
+    mov dword ptr [rdi + 4], 1
     ret
 endf

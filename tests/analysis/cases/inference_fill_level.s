@@ -7,9 +7,15 @@ function f
     movzx eax, al
     mov cl, [rsi]
     mov [rdi + rax], cl
+    inc dword ptr [rdi + 16]
     cmp dword ptr [rdi + 16], 15
     je 1f
     nop
 1:
+    ret
+endf
+
+function reset
+    mov dword ptr [rdi + 16], 0
     ret
 endf

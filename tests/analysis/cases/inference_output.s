@@ -1,4 +1,4 @@
-# A field that steers and also flows into output is secret.
+# A field that steers, and that the file never sets, is secret.
 # functions: f
 
 function f

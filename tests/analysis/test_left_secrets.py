@@ -1,0 +1,130 @@
+"""A secret that an entry point leaves in a global is followed, and one that it leaves in a handle remains."""
+
+import tomllib
+
+import pytest
+
+import vectbin
+from tests.support.build import program, shared_library
+from vectbin.analysis import readers
+
+HEAD = """#include <stdlib.h>
+#include <string.h>
+typedef unsigned char u8;
+static const u8 table[256] = {1, 2, 3, [200] = 4};
+#define EACH(count) for (size_t i = 0; i < (count); i++)
+"""
+BUILDS = [("gcc", "-O2"), ("clang", "-O2"), ("gcc", "-O0")]
+
+
+def build(tmp_path, source, compiler="gcc", level="-O2"):
+    return shared_library(tmp_path / "a.so", HEAD + source, compiler=compiler, flags=[level])
+
+
+GLOBALS = """static u8 key[16], derived, *heap, unrelated[16];
+static const u8 *borrowed;
+static __thread u8 local[16];
+static __attribute__((noinline)) int helper(void) { return key[2]; }
+void set(const u8 *k) { memcpy(key, k, 16); memcpy(heap = malloc(16), k, 16); borrowed = k; local[1] = k[1]; }
+int direct(void) { return table[key[1]]; }
+int through_helper(void) { return table[helper()]; }
+void derive(void) { derived = key[0] ^ key[1]; }
+int later(void) { return table[derived]; }
+int on_heap(void) { return table[heap[3]]; }
+int by_pointer(void) { return table[borrowed[3]]; }
+int in_thread(void) { return table[local[1]]; }
+int apart(const u8 *p) { return table[unrelated[0]++] + table[*p]; }"""
+
+
+@pytest.mark.parametrize(("compiler", "level"), BUILDS)
+def test_the_readers_of_a_global_become_entry_points(tmp_path, compiler, level):
+    report = vectbin.harden(build(tmp_path, GLOBALS, compiler, level), secrets=["set:arg0[0:16]"])
+    leaking = {"direct", "through_helper", "later", "on_heap", "by_pointer", "in_thread"}
+    assert {site.function for site in report.hardened} == leaking
+    assert (report.exports_not_analysed, report.exit_status) == (("apart",), 0)
+
+
+def test_too_many_readers_of_a_global_remain(tmp_path, monkeypatch):
+    monkeypatch.setattr(readers, "_MOST_CANDIDATES", 2)
+    (site,) = vectbin.scan(build(tmp_path, GLOBALS), secrets=["set:arg0[0:16]"]).sites
+    assert (site.function, site.kind, site.policy_lines[0]) == ("set", "unanalysed", "whole_file = true")
+
+
+@pytest.mark.parametrize("flags", [["-fPIE", "-pie"], ["-fno-pie", "-no-pie"]], ids=" ".join)
+def test_a_global_is_followed_in_a_program(tmp_path, flags):
+    source = """static u8 key[16];
+    __attribute__((noipa)) void set(const u8 *k) { memcpy(key, k, 16); }
+    __attribute__((noipa)) int use(long i) { return table[key[i]]; }
+    int main(int n, char **words) { set((u8 *)words[1]); return use(n); }"""
+    file = program(tmp_path / "a", HEAD + source, flags=["-O2", "-rdynamic", *flags])
+    assert [site.function for site in vectbin.scan(file, secrets=["set:arg0[:]"]).sites] == ["use"]
+
+
+SCHEDULE = "memcpy(c->w, k, 16); for (int i = 16; i < END; i++) c->w[i] = c->w[i - 16] ^ c->w[i - 1];"
+ROUNDS = "for (int r = 0; r < COUNT; r++) EACH(16) out[i] = table[out[i] ^ c->w[16 * r + i]];"
+HANDLES = {
+    "schedule": f"""struct c {{ u8 w[176]; }}; enum {{ END = 176, COUNT = 11 }};
+        void setkey(struct c *c, const u8 *k) {{ {SCHEDULE} }}
+        void encrypt(const struct c *c, u8 *out) {{ {ROUNDS} }}""",
+    "last argument": f"""struct c {{ u8 w[240]; int rounds; }};
+        #define END (16 * size)
+        #define COUNT c->rounds
+        void setkey(int size, const u8 *k, struct c *c) {{ c->rounds = size; {SCHEDULE} }}
+        void encrypt(u8 *out, long unused, long more, const struct c *c) {{ {ROUNDS} }}""",
+    "plain key": """struct c { u8 w[16]; };
+        void setkey(struct c *c, const u8 *k) { memcpy(c->w, k, 16); }
+        void encrypt(const struct c *c, u8 *out) { EACH(16) out[i] = table[out[i] ^ c->w[i]]; }""",
+    "returned": """struct c { long size; u8 w[16]; };
+        void *setkey(long size, const u8 *k) { struct c *c = malloc(sizeof *c); memcpy(c->w, k, 16); return c; }
+        int encrypt(const struct c *c) { return table[c->w[3]]; }""",
+    "behind a pointer": """struct c { long size; u8 *w; };
+        void setkey(struct c *c, const u8 *k) { memcpy(c->w = malloc(16), k, 16); }
+        int encrypt(u8 *out, const struct c *c) { return table[c->w[3]]; }""",
+    "borrowed": """struct c { long size; const u8 *w; };
+        void setkey(struct c *c, const u8 *k) { c->w = k; }
+        int encrypt(const struct c *c) { return table[c->w[3]]; }""",
+}
+
+
+@pytest.mark.parametrize(("compiler", "level"), BUILDS)
+@pytest.mark.parametrize("name", HANDLES)
+def test_a_secret_in_a_handle_remains_until_a_reader_is_analysed(tmp_path, name, compiler, level):
+    file, secrets = build(tmp_path, HANDLES[name], compiler, level), ["setkey:arg1[:]"]
+    for options in ({"secrets": secrets}, {"functions": ["setkey"]}):
+        (site,) = (site for site in vectbin.scan(file, **options).sites if site.reason)
+        assert (site.function, site.kind) == ("setkey", "unanalysed")
+        assert "--function encrypt" in site.remedy
+    report = vectbin.scan(file, secrets=secrets, **tomllib.loads(site.policy_lines[0]))
+    assert set(report.entry_points) == {"setkey", "encrypt"}
+    assert {(site.function, site.kind) for site in report.sites} == {("encrypt", "load")}
+
+
+def test_a_reader_that_was_analysed_without_the_secret_does_not_count(tmp_path):
+    source = """void setkey(u8 *c, const u8 *k) { memcpy(c, k, 16); }
+    int encrypt(const u8 *c, u8 x) { return table[c[3]] + table[x]; }"""
+    report = vectbin.harden(build(tmp_path, source), secrets=["setkey:arg1[:]", "encrypt:arg1"])
+    assert [site.secret for site in report.remaining] == ["setkey:arg0[:]"]
+    assert [site.secret for site in vectbin.scan(report.output).sites] == ["setkey:arg0[:]"]
+
+
+def test_the_advice_in_a_whole_file_run_keeps_every_entry_point(tmp_path):
+    source = HANDLES["plain key"] + "u8 master[16]; void derive(struct c *c) { memcpy(c->w, master, 16); }"
+    (site,) = vectbin.scan(build(tmp_path, source), secrets=["global:master"]).sites
+    assert (site.function, site.policy_lines[0]) == ("derive", "whole_file = true")
+
+
+BUFFERS = """struct c { u8 w[176]; };
+void box_stream(u8 *out, const u8 *in, size_t n) { EACH(n) out[i] = in[i] ^ 0x5c; }
+void box_block(const struct c *c, const u8 *in, u8 *out) { EACH(176) out[i & 15] = in[i & 15] ^ c->w[i]; }
+void box_forwards(const u8 *k, u8 *block) { EACH(16) block[i] = table[block[i]] ^ k[i]; }
+void box_backwards(const u8 *k, u8 *block) { EACH(16) block[i] = table[block[i] ^ k[i]]; }
+int box_sum(const u8 *in, size_t n) { int x = 0; EACH(n) x += table[in[i]]; return x; }
+void quiet_setkey(long unused, const u8 *k, struct c *c) { EACH(176) c->w[i] = k[i & 15] + i; }
+void quiet_encrypt(long unused, u8 *out, const struct c *c) { EACH(176) out[i & 15] += c->w[i]; }"""
+
+
+@pytest.mark.parametrize(("compiler", "level"), BUILDS)
+def test_an_output_buffer_or_a_reader_without_a_site_leaves_nothing(tmp_path, compiler, level):
+    file = build(tmp_path, BUFFERS, compiler, level)
+    for function in ("box_stream", "box_block", "box_forwards", "quiet_setkey"):
+        assert [site.reason for site in vectbin.scan(file, functions=[function]).sites if site.reason] == []
