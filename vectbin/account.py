@@ -114,7 +114,7 @@ def _remaining(site: Site, reason: str, advice: Advice | None) -> Site:
 def _extent(program: Program, swept: Swept) -> Extent:
     reach = swept.reach
     evidence: model.Evidence = "unproven" if reach.evidence is Evidence.UNPROVEN else "readable"
-    evidence = "owned" if swept.owner else evidence
+    evidence = "readable" if swept.owner is Owner.ANYONE else "owned" if swept.owner else evidence
     return Extent(_base(program, reach), reach.span + swept.size, reach.step, swept.size, evidence)
 
 
@@ -135,8 +135,6 @@ def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]
             reach, name = outcome.reach, program.name(function)
             if outcome.owner is Owner.DECLARED:
                 yield Assumption(rules.DECLARED_EXTENT, name, describe_object(reach.place.parts[0][0]))
-            if outcome.owner is Owner.EXPOSED_FRAME:
-                yield Assumption(rules.PRIVATE_FRAME, name)
             if reach.guard and not (outcome.owner and reach.guard is Guard.DECLARED):
                 yield Assumption(_GUARDS[reach.guard], name, f"{reach.span + outcome.size} bytes at {site:#x}")
             if outcome.owner:

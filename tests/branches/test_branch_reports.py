@@ -45,7 +45,7 @@ def test_a_store_to_undeclared_bytes_takes_the_option_that_the_report_gives(driv
     cases = {"store": Case(f"{_IF}; mov [rdi+4], ecx; 1: ret", 8, declared=False)}
     original = in_assembly(tmp_path, cases)
     (site,) = harden(original, cases).remaining
-    extent = site.remedy.split("--secret ")[1].strip("'")
+    extent = site.remedy.split("--owned ")[1].strip("'")
     assert extent == "f_store:arg0[4:8]"
     assert remaining(harden(original, cases, [extent])) == []
     assert failures(driver, original, cases) == []

@@ -142,7 +142,7 @@ def test_bytes_without_evidence_are_refused(tmp_path, body, remedy):
     cases = {"site": Case(body, declared=False)}
     (site,) = harden(_in_c(tmp_path, cases), cases).remaining
     assert "has no stand-in here" in site.reason
-    assert remedy in site.remedy if remedy else "another thread" in site.reason
+    assert remedy in site.remedy if remedy else "can be written" in site.reason
 
 
 @pytest.mark.parametrize(("length", "known"), [("16", True), ("17", False), ("ecx", False)])

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import vectbin
+from tests.support.policies import owning
 from tests.support import build
 from tests.support.macros import break_macro
 from tests.support.run import run_native
@@ -44,7 +45,7 @@ def driver(original):
 def experiment(run_avx512, original, driver, tmp_path):
     def run(way, secrets, strategy="packed", batch=True):
         hardened = tmp_path / original.name
-        report = vectbin.harden(original, hardened, secrets=secrets, strategy=strategy, batch=batch)
+        report = vectbin.harden(original, hardened, **owning(secrets), strategy=strategy, batch=batch)
         assert not [site for site in report.remaining if site.kind != "call"]
         result = run_avx512([driver, way], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[hardened])
         return result.stdout.strip() if result.returncode == 0 else f"status {result.returncode}"
@@ -149,28 +150,20 @@ def test_the_second_scan_accepts_only_the_declared_forms(
 ):
     break_macro(monkeypatch, right, wrong.replace("mov al,", "vmovq rax, xmm\\index; mov al,"))
     with pytest.raises(InternalError, match=found):
-        vectbin.harden(original, tmp_path / "out.so", secrets=SECRETS["spread"], strategy=strategy)
+        vectbin.harden(original, tmp_path / "out.so", **owning(SECRETS["spread"]), strategy=strategy)
 
 
 def test_the_report_lists_what_a_copy_assumes(original, tmp_path):
     secrets = [*SECRETS["page"], *SECRETS["pages"]]
-    report = vectbin.harden(original, tmp_path / "out.so", secrets=secrets, strategy="packed")
+    report = vectbin.harden(original, tmp_path / "out.so", **owning(secrets), strategy="packed")
     assert {site.function: site.layout for site in report.sites} == {"page": "dummy slots", "pages": "in place"}
     assert [guess.function for guess in report.assumptions if "dummy-slot" in guess.rule] == ["page", "page"]
 
 
-@pytest.mark.parametrize(
-    ("body", "layout"),
-    [
-        ("for (int n = 0; n < 64; n++) to[secret[n]] = n;", "dummy slots"),
-        ("for (int n = 0; n < 64; n++) to[secret[n]]++;", "in place"),
-        ("for (int n = 0; n < 64; n++) to[secret[n] & 15] = n;", "in place"),
-        ("to[secret[0]] = 1;", "in place"),
-        ("for (int n = 0; n < 64; n++) ((char *)to)[4 * secret[n]] = n;", "in place"),
-    ],
-    ids=["stores in a loop", "updates", "one line", "no loop", "bytes"],
-)
-def test_auto_makes_a_copy_only_where_it_pays(body, layout, tmp_path):
-    path = build.shared_library(tmp_path / "libf.so", f"void f(unsigned char *secret, int *to) {{ {body} }}")
-    report = vectbin.harden(path, tmp_path / "out.so", secrets=["f:arg0[:]", "f:arg1[0:1024]"])
+@pytest.mark.parametrize(("strategy", "layout"), [("auto", "in place"), ("packed", "dummy slots")])
+def test_the_default_stores_under_no_secret_mask(strategy, layout, tmp_path):
+    source = "void f(unsigned char *secret, int *to) { for (int n = 0; n < 64; n++) to[secret[n]] = n; }"
+    path = build.shared_library(tmp_path / "libf.so", source)
+    named = {"secrets": ["f:arg0[:]"], "owned": ["f:arg1[0:1024]"]}
+    report = vectbin.harden(path, tmp_path / "out.so", **named, strategy=strategy)
     assert [(site.status, site.layout) for site in report.sites] == [("hardened", layout)]

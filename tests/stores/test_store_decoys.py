@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import vectbin
+from tests.support.policies import owning
 from tests.support import build
 from tests.support.macros import break_macro
 from tests.support.run import run_native
@@ -37,7 +38,7 @@ def run_both(strategy, run_avx512, tmp_path):
     hardened = tmp_path / "hardened" / original.name
     hardened.parent.mkdir()
     secrets = [f"{name}:{part}" for name in names for part in ("arg0", "arg4", "arg1[0:2000]")]
-    report = vectbin.harden(original, hardened, secrets=secrets, strategy=strategy)
+    report = vectbin.harden(original, hardened, **owning(secrets), strategy=strategy)
     assert not report.remaining and {site.layout for site in report.sites if site.kind != "branch"} == {"in place"}
     result = run_avx512([driver], env={"LD_LIBRARY_PATH": str(hardened.parent)}, files=[hardened])
     return result.stdout.splitlines(), run_native([driver]).stdout.splitlines()
@@ -59,4 +60,4 @@ def test_a_loop_under_a_secret_branch_does_not_vouch_for_itself(tmp_path):
     body = "test edi, edi; jz 9f; xor ecx, ecx; 7: mov [rsi+rcx], cl; inc ecx; cmp ecx, 32; jne 7b; 9: ret"
     original = build.shared_library(tmp_path / "libf.so", build.asm_function("f", body), language="asm")
     for declared, status in (([], 1), (["f:arg1[0:32]"], 0)):
-        assert vectbin.harden(original, tmp_path / "out.so", secrets=["f:arg0", *declared]).exit_status == status
+        assert vectbin.harden(original, tmp_path / "out.so", secrets=["f:arg0"], owned=declared).exit_status == status

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import vectbin
+from tests.support.policies import owning
 from tests.support import build
 from tests.support.run import Runner, run_native
 
@@ -24,7 +25,7 @@ def experiment(
 ) -> Experiment:
     def run(name: str, *secrets: str) -> str:
         hardened = tmp_path / original.name
-        assert vectbin.harden(original, hardened, secrets=list(secrets), strategy=request.param).exit_status == 0
+        assert vectbin.harden(original, hardened, **owning(secrets), strategy=request.param).exit_status == 0
         result = run_avx512([driver, name], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[hardened])
         assert (result.returncode, result.stderr) == (0, "")
         return result.stdout

@@ -1,4 +1,4 @@
-"""A store is swept only over bytes that no other thread can be using."""
+"""A store is swept only over writable bytes, and by atomic steps unless no other thread can be using them."""
 
 import shlex
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ ONE_BYTE = "mov [rsi+rcx], cl; inc ecx; cmp ecx, 32"
 ROUNDED = "mov r8d, edi; lea rdi, [rsi+8]; and rdi, -8; mov ecx, esi; sub ecx, edi; add ecx, 32; shr ecx, 3; rep stosq"
 ALLOCATE = "push rbx; mov ebx, edi; {}@PLT; and ebx, 31; mov [rax+rbx], cl; pop rbx"
 
-OWNED = {
+WRITABLE = {
     "counted_loop": f"{GLOBAL}; {LOOP.format('inc ecx; cmp ecx, 32')}; {STORE}",
     "loop_afterwards": f"{STORE}; {LOOP.format('inc ecx; cmp ecx, 32')}",
     "loop_to_a_pointer": f"lea rdx, [rsi+32]; 7: mov [rdx-4], eax; sub rdx, 4; cmp rdx, rsi; ja 7b; {STORE}",
@@ -36,7 +36,7 @@ OWNED = {
     "memset": f"{MEMSET.format('mov edx, 32')}; {AFTER_MEMSET}",
     "rep_stos": f"{GLOBAL}; mov edx, edi; mov rdi, rsi; mov ecx, 4; rep stosq; mov edi, edx; {STORE}",
 }
-SHARED = {
+UNWRITABLE = {
     "short_loop": f"{LOOP.format('inc ecx; cmp ecx, 31')}; {STORE}",
     "loop_with_gaps": f"{LOOP.format('add ecx, 2; cmp ecx, 32')}; {STORE}",
     "loop_of_unknown_length": f"and edx, 31; inc edx; {LOOP.format('inc ecx; cmp ecx, edx')}; {STORE}",
@@ -100,33 +100,35 @@ def library(folder: Path, body: str, rest: str = "") -> Path:
     return build.shared_library(folder / "libf.so", source, language="asm")
 
 
-def harden(path: Path, secrets: Sequence[str] = ()) -> tuple[Report, Site]:
-    report = vectbin.harden(path, path.with_suffix(".hardened"), secrets=["f:arg0", *secrets])
+def harden(path: Path, owned: Sequence[str] = ()) -> tuple[Report, Site]:
+    report = vectbin.harden(path, path.with_suffix(".hardened"), secrets=["f:arg0"], owned=owned, targets=["avx512"])
     (site,) = (site for site in report.sites if site.kind == "store")
     return report, site
 
 
 def advised(site: Site) -> str:
     assert site.remedy
-    return shlex.split(site.remedy.partition("--secret ")[2])[0]
+    return shlex.split(site.remedy.partition("--owned ")[2])[0]
 
 
 def declarations(report: Report) -> list[str]:
-    return [assumption.function for assumption in report.assumptions if "declared" in assumption.rule.lower()]
+    return [assumption.function for assumption in report.assumptions if "Owned" in assumption.rule]
 
 
-@pytest.mark.parametrize("name", OWNED)
-def test_is_owned_without_a_declaration(name: str, tmp_path: Path) -> None:
-    report, site = harden(library(tmp_path, OWNED[name]))
+@pytest.mark.parametrize("name", WRITABLE)
+def test_is_hardened_without_a_declaration(name: str, tmp_path: Path) -> None:
+    report, site = harden(library(tmp_path, WRITABLE[name]))
     assert site.status == "hardened" and site.extent
-    assert (site.extent.evidence, site.extent.size, declarations(report)) == ("owned", 32, [])
+    is_owned = name in ("frame", "malloc", "calloc")
+    assert (site.extent.evidence == "owned", "compare-and-swap" not in str(site.method)) == (is_owned, is_owned)
+    assert (site.extent.size, declarations(report)) == (32, [])
 
 
-@pytest.mark.parametrize("name", SHARED)
-def test_is_not_owned(name: str, tmp_path: Path) -> None:
-    report, site = harden(library(tmp_path, SHARED[name]))
+@pytest.mark.parametrize("name", UNWRITABLE)
+def test_is_not_known_to_be_writable(name: str, tmp_path: Path) -> None:
+    report, site = harden(library(tmp_path, UNWRITABLE[name]))
     assert (report.exit_status, site.status) == (1, "remaining")
-    assert "another thread" in str(site.reason)
+    assert "are writable" in str(site.reason)
 
 
 @pytest.mark.parametrize("name", REMEDIES)
@@ -155,26 +157,25 @@ def test_an_unbounded_store_asks_for_the_end(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize(
-    ("secrets", "size"),
+    ("owned", "size"),
     [
         (["f:arg1[0:16]", "f:arg1[16:32]"], 32),
         (["f:arg1[0:15]", "f:arg1[16:32]"], 15),
         (["f:arg1[0:4096]"], 32),
-        (["f:arg1[:]"], None),
         (["f:arg1[16:32]"], None),
         (["f:arg2[0:32]"], None),
     ],
-    ids=["touching", "gap", "larger", "no end", "another field", "another argument"],
+    ids=["touching", "gap", "larger", "another field", "another argument"],
 )
-def test_only_declared_bytes_are_swept(secrets: list[str], size: int | None, tmp_path: Path) -> None:
-    _, site = harden(library(tmp_path, STORE), secrets)
+def test_only_declared_bytes_are_swept(owned: list[str], size: int | None, tmp_path: Path) -> None:
+    _, site = harden(library(tmp_path, STORE), owned)
     assert (site.extent.size if site.extent else None) == size
 
 
 @pytest.mark.parametrize("form", REFUSED)
 def test_remains_although_declared(form: str, tmp_path: Path) -> None:
     _, site = harden(library(tmp_path, f"and edi, 31; {form}"), ["f:arg1[0:512]"])
-    assert site.status == "remaining" and "--secret" not in str(site.remedy)
+    assert site.status == "remaining" and "--owned" not in str(site.remedy)
     assert REFUSED[form] in str(site.reason)
 
 
@@ -189,6 +190,6 @@ def test_a_remainder_is_bounded_however_it_is_compiled(build_as: str, tmp_path: 
     assert (report.exit_status, sizes) == (0, {("f10", 40), ("f200", 800)})
 
 
-def test_an_allocation_is_listed_as_an_assumption(tmp_path: Path) -> None:
-    report, _ = harden(library(tmp_path, OWNED["malloc"]))
-    assert any("allocated" in assumption.rule for assumption in report.assumptions)
+def test_a_secret_extent_is_not_owned(tmp_path: Path) -> None:
+    report = vectbin.scan(library(tmp_path, STORE), secrets=["f:arg0", "f:arg1[0:32]"])
+    assert [(site.method, advised(site)) for site in report.sites] == [(None, "f:arg1[0:32]")]

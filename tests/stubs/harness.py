@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 import vectbin
+from tests.support.policies import owning
 from tests.support import build
 from tests.support.run import Runner
 from vectbin import pipeline
@@ -90,7 +91,7 @@ def harden(folder: Path, cases: Sequence[Case], tables: str | None = None, **opt
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "link_variants", keep)
         secrets = [secret for case in cases for secret in case.secrets()]
-        report = vectbin.harden(original, path, secrets=secrets, **options)
+        report = vectbin.harden(original, path, **owning(secrets), **options)
     return Hardened(cases, original, path, report, outputs[0])
 
 

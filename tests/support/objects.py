@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import vectbin
+from tests.support.policies import owning
 from tests.support import build
 from tests.support.run import run_native
 from tests.support.traced import traced_program
@@ -47,7 +48,7 @@ def harden(original, cases, secrets=(), policy=None):
         secrets += [f"f_{name}:arg{n}[{extent}]" for n, extent in enumerate(extents)]
         secrets += [f"f_{name}:arg2", f"f_{name}:arg6"]
     file.write_text(f"version = 1\n{policy or ''}\n")
-    return vectbin.harden(original, original.with_name("hardened.so"), secrets=secrets, policy=file)
+    return vectbin.harden(original, original.with_name("hardened.so"), **owning(secrets), policy=file)
 
 
 def failures(driver, original, cases, predicated=False, hardened="hardened.so", run=run_native):

@@ -82,5 +82,7 @@ def test_a_whole_file_run_sweeps_the_tables_that_the_callers_pass(tmp_path):
 @pytest.mark.parametrize("wanted", supported())
 def test_declared_bytes_bound_an_index_and_a_stray_one_still_works(wanted, tmp_path):
     source = "unsigned f(unsigned *state) { return state[state[0] + 1L]; }"
-    printed, guesses = _run(tmp_path, source, "0 254 255 298", secrets=["f:arg0[0:1024]"], targets=[wanted])
+    printed, guesses = _run(
+        tmp_path, source, "0 254 255 298", secrets=["f:arg0[:]"], owned=["f:arg0[0:1024]"], targets=[wanted]
+    )
     assert printed == "1001 1255 1256 1299 " and rules.OBJECT_RANGE in guesses

@@ -88,8 +88,8 @@ def test_without_masks_it_remains(options, harden_with, tmp_path):
     cases = {name: UNPROVEN[name] for name in ("qword", "table")}
     report = harden_with(in_assembly(tmp_path, cases), cases, **options)
     assert {(site.function, site.remedy) for site in report.remaining if "no masked load" in site.reason} == {
-        ("f_qword", "if these bytes can be read, add --secret 'f_qword:arg0[0:15]'"),
-        ("f_table", "if these bytes can be read, add --secret 'f_table:arg0[0:256]'"),
+        ("f_qword", "if these bytes can be read, add --owned 'f_qword:arg0[0:15]'"),
+        ("f_table", "if these bytes can be read, add --owned 'f_table:arg0[0:256]'"),
     }
 
 
@@ -98,7 +98,7 @@ def test_the_remedies_settle_it(driver, harden_with, tmp_path):
     cases["hidden"] = Case("bswap rdi; bswap rdi; and edx, 63; mov eax, [rdi+rdx*4]; ret", 256, declared=False)
     original = in_assembly(tmp_path, cases)
     remedies = " ".join(site.remedy for site in harden_with(original, cases, targets=["sse2"]).remaining)
-    secrets, (line,) = re.findall("--secret '(.*?)'", remedies), re.findall(r"tables = \[.*?\]", remedies)
+    secrets, (line,) = re.findall("--owned '(.*?)'", remedies), re.findall(r"tables = \[.*?\]", remedies)
     assert remaining(harden_with(original, cases, secrets, line, targets=["sse2"])) == []
     assert failures(driver, original, cases) == []
 

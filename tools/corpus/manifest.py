@@ -18,6 +18,7 @@ _CASE_KEYS = (
     "name",
     "functions",
     "secrets",
+    "owned",
     "finds",
     "remaining",
     "vectors",
@@ -112,6 +113,7 @@ def _case(table: Table, vectors: _Vectors) -> Case:
         trace_key_setup=table.get("trace_key_setup", bool, False),
         table_bytes=table.get("table_bytes", int, 0),
         public=table.array("public", str),
+        owned=table.array("owned", str),
     )
     if not case.functions and not case.secrets:
         raise table.error("give 'functions' or 'secrets'")

@@ -36,6 +36,7 @@ class Case:
     table_bytes: int
     """The size to declare for each table whose index has no bound in the code, or 0."""
     public: tuple[str, ...] = ()
+    owned: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ def policy_text(original: Path, target: Target) -> str:
     public = [place for case in target.cases for place in case.public]
     lists = {"functions": target.functions, "secret": target.secrets, "public": public, "tables": tables}
     lists["inputs"] = []  # some libraries pick their code by the environment
+    lists["owned"] = [place for case in target.cases for place in case.owned]
     return "version = 1\n" + "".join(f"{key} = {json.dumps(items)}\n" for key, items in lists.items())
 
 

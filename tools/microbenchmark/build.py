@@ -56,7 +56,16 @@ def _harden(original: Path, points: Sequence[Point], variant: str) -> Built:
     output, options = original.parent.with_name("-".join(variant.replace(",", "").split())) / _SONAME, VARIANTS[variant]
     output.parent.mkdir()
     secrets = [secret for point in points for secret in point.secrets]
-    report = vectbin.harden(original, output, secrets=secrets, strategy=options.strategy, batch=options.batch)
+    owned = [place for point in points for place in point.owned]
+    report = vectbin.harden(
+        original,
+        output,
+        secrets=secrets,
+        owned=owned,
+        strategy=options.strategy,
+        batch=options.batch,
+        targets=["avx512"],
+    )
     reasons = {site.function: site.reason or "" for site in report.remaining}
     unfinished = {point: reasons.pop(point.name) for point in points if point.name in reasons}
     for function, reason in reasons.items():

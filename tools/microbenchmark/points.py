@@ -31,7 +31,11 @@ class Point:
 
     @property
     def secrets(self) -> list[str]:
-        return [f"{self.name}:arg0[0:{self.bytes}]", f"{self.name}:arg1[:]"]
+        return [*self.owned, f"{self.name}:arg1[:]"]
+
+    @property
+    def owned(self) -> list[str]:
+        return [f"{self.name}:arg0[0:{self.bytes}]"]
 
 
 def by_size(operation: str, bits: int) -> list[Point]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from vectbin.analysis.labels import Source
 from vectbin.analysis.roots import GLOBALS, Root
-from vectbin.analysis.wording import argument_index, spelled
+from vectbin.analysis.wording import spelled
 from vectbin.policy.write import quoted
 from vectbin.text import quote
 
@@ -32,9 +32,8 @@ def add_line(key: str, item: str) -> Advice:
     return Advice(f"add to the policy: {line}", (line,))
 
 
-def add_secret(place: str) -> Advice:
-    """Its line is under `owned`, which leaves the entry points and the secrets as they are."""
-    return Advice(f"add --secret {quote(place)}", (policy_line("owned", place),))
+def add_owned(place: str) -> Advice:
+    return Advice(f"add --owned {quote(place)}", (policy_line("owned", place),))
 
 
 def use_function(purpose: str, function: str) -> Advice:
@@ -55,6 +54,5 @@ def how_to_own(function: str, root: Root, start: int, stop: int | None) -> Advic
     if place is None or root.is_many or root.is_local:
         return None
     place = f"{place.rpartition(':')[0]}:END]" if stop is None else place
-    action = add_line("owned", place) if argument_index(root) is None else add_secret(place)
-    advice = action.provided("no other thread uses these bytes")
+    advice = add_owned(place).provided("these bytes are writable and no other thread uses them")
     return advice if stop else advice.given("the offset at which the object ends")

@@ -24,7 +24,7 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
     for rule, items in ((rules.DECLASSIFIED, policy.declassified), (rules.DECLARED_RANGE, policy.ranges)):
         for item in items:
             analysis.assumptions.add(Assumption(rule, program.name(item.function), spell(item, lambda _: "")[1:]))
-    for function, summary in summaries.items() if policy.owned or policy.owned_globals or policy.secrets else ():
+    for function, summary in summaries.items() if policy.owned or policy.owned_globals else ():
         if any(_check_pointers(summary, place, policy) for place in declared.owned_places(policy, function)):
             analysis.assumptions.add(Assumption(rules.STEADY_POINTERS, summary.function.name))
     if policy.main and policy.main not in policy.inferred:
@@ -69,9 +69,8 @@ def _check_pointers(summary: Summary, place: places.Place, policy: Policy) -> bo
     fields = [field for field in places.pointer_fields([place]) if field.root != FRAME]
     for _, root, start, stop in fields:
         if root in summary.exit.objects and any(summary.exit.objects[root].cells(start, stop)):
-            origin = policy.blame("owned", place) or policy.blame("secret", place)
-            name = summary.function.name
-            raise InputError(f"{origin}{name} changes that pointer, so it can have no extent; use [:] under 'secret'")
+            origin, name = policy.blame("owned", place), summary.function.name
+            raise InputError(f"{origin}{name} changes that pointer, so the bytes behind it cannot be owned")
     return any(summary.labels.existing(field) for field in fields)
 
 

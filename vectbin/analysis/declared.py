@@ -20,10 +20,7 @@ _AT_LEAST, _AT_MOST = 3, 6
 
 
 def owned_places(policy: Policy, function: int) -> Iterator[places.Place]:
-    """A secret's extent is owned too, unless it is a global's or that of every element of an array."""
-    for argument in (*policy.secrets, *policy.owned):
-        if argument.function == function and argument.stop is not None and None not in argument.path:
-            yield argument
+    yield from (argument for argument in policy.owned if argument.function == function)
     yield from policy.owned_globals
 
 

@@ -69,7 +69,7 @@ class Extents:
     def __init__(self, views: Views, policy: Policy) -> None:
         self.views = views
         self.declared, self.whole_file = dict(policy.tables), policy.whole_file
-        self.ownership = Ownership(views.strict, owned_extents(policy, views.strict.function.address))
+        self.ownership = Ownership(views, owned_extents(policy, views.strict.function.address))
         self.constants = views.strict.machine.memory.constants
         self.image = self.constants.image
         self.certain = Splitter(lambda term: term.value, strides=True)

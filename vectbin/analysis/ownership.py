@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import chain
 from math import prod
 from typing import NamedTuple
 
@@ -10,13 +11,14 @@ from iced_x86 import MemorySizeExt, Mnemonic
 
 from vectbin.analysis.allocators import ALLOCATED_SIZES
 from vectbin.analysis.declared import Extents, owned_spans
+from vectbin.analysis.escape import escaped_from
 from vectbin.analysis.imports import FILLERS
-from vectbin.analysis.interpret import Interpreter
 from vectbin.analysis.rehearsal import normalised, rehearsals, stretches
-from vectbin.analysis.roots import FRAME, Kind, Root, is_bounded
+from vectbin.analysis.roots import FAR, FRAME, GLOBALS, Kind, Root, is_bounded
 from vectbin.analysis.state import State
-from vectbin.analysis.strict_memory import is_exposed
+from vectbin.analysis.terms import Views
 from vectbin.analysis.values import Value
+from vectbin.analysis.witnesses import Witnesses
 from vectbin.program.function import Block
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.registers import RCX, RDI, RDX, RED_ZONE, RSP
@@ -27,16 +29,14 @@ Spans = list[tuple[int, int]]
 
 
 class Owner(Enum):
-    """Why no other thread can be using some bytes."""
+    """Who may be using some bytes that are known to be writable."""
 
-    FRAME = auto()
-    EXPOSED_FRAME = auto()
-    """The function's own stack, though an address in it was taken and may have reached another thread."""
-    WRITTEN = auto()
-    """The same call always writes them."""
+    FUNCTION = auto()
+    """They are in its frame or in what it allocated, and their address has not escaped."""
     DECLARED = auto()
-    ALLOCATED = auto()
-    """The same call allocated them, though it may have handed them to another thread."""
+    """Only the function, on the user's word."""
+    ANYONE = auto()
+    """Another thread or a signal handler too, so they may be rewritten only by atomic steps."""
 
 
 class Access(NamedTuple):
@@ -48,34 +48,48 @@ class Access(NamedTuple):
 
 
 class Ownership:
-    def __init__(self, run: Interpreter, declared: Extents) -> None:
-        """`run` is a strict run. `declared` has the bytes that the policy says are owned."""
-        self.run = run
+    def __init__(self, views: Views, declared: Extents) -> None:
+        """`declared` has the bytes that the policy says are owned."""
+        self.views, self.run = views, views.strict
         self.declared = declared
         self.decoys: frozenset[int] = frozenset()
         """Blocks that also run on decoy paths. A loop or an allocation is no evidence there."""
         self._rehearsed: dict[tuple[int, int, Root, bool], Spans] = {}
         self._accesses: dict[int, list[Access]] = {}
+        self._escaped: dict[tuple[int, Root], int] = {}
+
+    @cached_property
+    def witnesses(self) -> Witnesses:
+        return Witnesses(self.run.caller.program, self.run.function)
 
     def owner(self, block: int, state: State, root: Root, start: int, stop: int, quick: bool = False) -> Owner | None:
-        """With `quick`, no loop is followed."""
-        if self.in_frame(state, root, start, stop):
-            return Owner.EXPOSED_FRAME if is_exposed(state.objects) else Owner.FRAME
+        """None unless all the bytes are writable. With `quick`, no loop is followed."""
+        is_fresh = root.kind is Kind.HEAP and block not in self.decoys and start >= 0 and stop <= self._allocated(root)
+        if is_fresh or self.in_frame(state, root, start, stop):
+            return self.local_owner(block, root, stop)
         root, start, stop = normalised(root, start, stop)
-        written = [access[1:3] for access in self.always(block) if access.writes and access.root == root]
-        if covered_until(written, start) >= stop:
-            return Owner.WRITTEN
         if covered_until(self.declared_spans(root), start) >= stop:
             return Owner.DECLARED
-        if root.kind is Kind.HEAP:
-            return (
-                Owner.ALLOCATED if block not in self.decoys and start >= 0 and stop <= self._allocated(root) else None
-            )
-        for spans in () if quick else self._followed(block, root, writes=True):
+        written = [access[1:3] for access in self.always(block, root) if access.writes]
+        loops = () if quick or root.kind is Kind.HEAP else self._followed(block, root, writes=True)
+        for spans in chain([[]], loops):
             written += spans
             if covered_until(written, start) >= stop:
-                return Owner.WRITTEN
+                return Owner.ANYONE
         return None
+
+    def local_owner(self, block: int, root: Root, stop: int) -> Owner:
+        """For bytes of a frame or an allocation that end at `stop`."""
+        return Owner.FUNCTION if stop <= self.escaped_from(block, root) else Owner.ANYONE
+
+    def escaped_from(self, block: int, root: Root) -> int:
+        """The lowest offset of a frame or an allocation that others may be using by the end of a block."""
+        if (block, root) not in self._escaped:
+            runs = (run for run, _ in self.views.tainted if block in run.entering)
+            steps = ([*run.replay(self.run.function.blocks[block])][-1:] for run in runs)
+            offsets = (escaped_from(state, root) for last in steps for _, state in last)
+            self._escaped[block, root] = min(offsets, default=FAR)
+        return self._escaped[block, root]
 
     def declared_spans(self, root: Root) -> list[tuple[int, int]]:
         """The declared bytes of an object, in order, with extents that touch made one."""
@@ -87,7 +101,7 @@ class Ownership:
 
     def highest_access(self, block: int, root: Root) -> int:
         """How far from `root` some access is sure to reach, on every returning path through `block`."""
-        return max((access.stop for access in self.always(block) if access.root == root), default=0)
+        return max((access.stop for access in self.always(block, root)), default=0)
 
     def highest_in_loops(self, block: int, root: Root) -> int:
         """The same for the loops that accompany `block`, each followed for as long as its path is certain."""
@@ -104,7 +118,7 @@ class Ownership:
 
     def _followed(self, block: int, root: Root, writes: bool) -> Iterator[Spans]:
         """What each loop or string instruction that accompanies a block is sure to write, or else to access."""
-        blocks, company = self.run.function.blocks, self.run.structure.accompanies(block) & self.run.entering.keys()
+        blocks, company = self.run.function.blocks, self._company(block, root) & self.run.entering.keys()
         for head, inside, states in stretches(self.run, company):
             if inside & self.decoys or not any(self._may_walk(blocks[at], root, writes) for at in inside):
                 continue
@@ -123,10 +137,14 @@ class Ownership:
         uses = (step for step in steps if any(use.writes >= writes for use in step[1].access.memory))
         return _joined(a[1:3] for step in uses for a in self._fixed(*step) if a.writes >= writes and a.root == root)
 
-    def always(self, block: int) -> Iterator[Access]:
-        """The fixed accesses on every returning path through a block."""
-        for address in self.run.structure.accompanies(block):
-            yield from self.accesses(address)
+    def always(self, block: int, root: Root) -> Iterator[Access]:
+        """The fixed accesses to an object that show what a block may access."""
+        for address in self._company(block, root):
+            yield from (access for access in self.accesses(address) if access.root == root)
+
+    def _company(self, block: int, root: Root) -> set[int]:
+        """The file's own data stays mapped, whatever is called."""
+        return self.run.structure.accompanies(block) if root == GLOBALS else self.witnesses.of(block)
 
     def accesses(self, address: int) -> list[Access]:
         if address not in self._accesses:

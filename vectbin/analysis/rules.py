@@ -22,8 +22,9 @@ OBJECT_RANGE = (
     "An index stays within the declared bytes in which its table starts; outside them, the original load runs."
 )
 DECLARED_TABLE = "A table has the size that the policy declares; an index outside it traps."
-DECLARED_EXTENT = "Declared bytes are writable and no other thread uses them; a store outside them traps."
-PRIVATE_FRAME = "No other thread writes to the part of the stack that a store's index can reach."
+DECLARED_EXTENT = (
+    "Owned bytes are writable and no other thread or signal handler uses them; a store outside them traps."
+)
 STANDARD_IMPORT = "An import that a stand-in replaces does what the C library's does, and nothing interposes it."
 NO_OVERLAP = "The blocks of a string copy do not overlap; if they do, its time shows how far apart they are."
 DATA_IN_CODE = "An address in code with no symbol or unwind entry is data if it is read, or is not ordinary code."
@@ -36,8 +37,7 @@ LEARNED_BOUND = "The policy accepts that a loop shows each new maximum of its tr
 NOT_INTERPOSED = (
     "No other module replaces a function that is called under a secret branch; if one does, the original code runs."
 )
-PRIVATE_COPY = "While an object is in a dummy-slot copy, no signal handler uses it or leaves the function."
-PRIVATE_HEAP = "No other thread writes to memory that a function has allocated and stores to at a secret address."
+PRIVATE_COPY = "While owned bytes are in a dummy-slot copy, no signal handler leaves the function."
 SPARE_STACK = "The stack has room for a dummy-slot copy."
 READ_INPUT = "Reading input only moves secrets. How many bytes arrive, and where lines end, is public."
 PUBLIC_COMMAND_LINE = "A program's arguments and environment are public."

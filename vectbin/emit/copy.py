@@ -34,6 +34,8 @@ class Copy:
     """The labels of the zeroed, writable qwords that it needs."""
     bindings: dict[str, Binding] = field(default_factory=dict)
     """Those among them that the loader fills, each as it does one of the file's slots."""
+    needs_target: bool = False
+    """Whether it needs the start-up check, whatever its added code uses."""
 
     @property
     def label(self) -> str:

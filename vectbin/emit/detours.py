@@ -31,6 +31,7 @@ def write_detour(writer: "Writer", block: Block, detour: Detour) -> None:
         copy.lines += [f"{label}:", *piece.lines]
 
     copy.variables += detour.variables
+    copy.needs_target |= detour.needs_target
     for number, stretch in enumerate(detour.stretches):
         sites = [
             Site(f".L{copy.function:x}_{block.address:x}_{number}_{n}", step.stubs, step.shift, step.predicate)

@@ -10,11 +10,9 @@ from vectbin.emit.marks import Mark
 from vectbin.errors import InternalError
 from vectbin.options import Target
 from vectbin.program import keys
+from vectbin.program.x86 import BASELINE
 
-_BASELINE = "INTEL8086 INTEL186 INTEL286 INTEL386 INTEL486 X64 CMOV FPU MMX SSE SSE2 MULTIBYTENOP CET_IBT"
-"""`endbr64` is a no-op on a CPU without it."""
-_SSE2 = frozenset(getattr(CpuidFeature, name) for name in _BASELINE.split())
-_CHECKED = {"sse2": _SSE2, "avx2": _SSE2 | {CpuidFeature.AVX, CpuidFeature.AVX2}}
+_CHECKED = {"sse2": BASELINE, "avx2": BASELINE | {CpuidFeature.AVX, CpuidFeature.AVX2}}
 """What the start-up check establishes, which for avx2 is less than all of x86-64-v3."""
 _LONGEST = 15
 
@@ -26,7 +24,7 @@ def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]
     needed = False
     for code, mark in added:
         for instruction in Decoder(64, code):
-            if not (features := _features(instruction.code) - _SSE2):
+            if not (features := _features(instruction.code) - BASELINE):
                 continue
             if features <= _CHECKED[target]:
                 needed = True

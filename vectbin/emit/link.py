@@ -144,6 +144,7 @@ def link_variants(
         symbols |= {parts[target].placed[x.label]: names[x.function] + f".{target}" * is_mixed for x in copies}
 
     *_, checked = [needs_check(target, image, part.added()) for target, part in parts.items()]
+    checked = checked or any(copy.needs_target for copy in variants[-1].copies)
     startup = parts[targets[-1]].placed["startup" if checked else "unchecked"]
     frames = [frame for part in (head, *parts.values()) for frame in part.frames]
     data = build(image, layout, Addition(code, patches, frames, startup, redirects, data_size, symbols, bindings))

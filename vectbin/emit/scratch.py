@@ -108,6 +108,8 @@ class Scratch:
             move, name = ("kmovq", f"k{number}") if bank is Bank.MASK else ("vmovdqu64", f"zmm{number}")
             saves.append(f"{move} [rsp+{own + _VECTOR_BYTES * slot}], {name}")
             restores.append(f"{move} {name}, [rsp+{own + _VECTOR_BYTES * slot}]")
+            words = range(0, 8 if bank is Bank.MASK else _VECTOR_BYTES, 8)
+            restores += [f"mov qword ptr [rsp+{own + _VECTOR_BYTES * slot + at}], 0" for at in words]
 
         pieces = [Piece([f"lea rsp, [rsp-{lowered}]"]), Piece(saves, lowered)] if lowered else []
         for n, plan in enumerate(plans):

@@ -72,16 +72,16 @@ class Structure:
         return dict(networkx.immediate_dominators(self._graph.reverse(copy=False), EXIT))
 
     @cached_property
-    def _dominators(self) -> dict[int, int]:
+    def immediate_dominators(self) -> dict[int, int]:
         return dict(networkx.immediate_dominators(self._graph, self.entry))
 
     def accompanies(self, block: int) -> set[int]:
         """The blocks on every returning path through `block`."""
-        return self.dominators(block) | _ancestors(self.post_dominators, block) - {EXIT}
+        return self.dominators(block).union(ancestors(self.post_dominators, block)) - {EXIT}
 
     def dominators(self, block: int) -> set[int]:
         """The blocks on every path to `block`, itself included."""
-        return _ancestors(self._dominators, block)
+        return {block, *ancestors(self.immediate_dominators, block)}
 
     @cached_property
     def regions(self) -> dict[int, Region]:
@@ -167,12 +167,10 @@ class Structure:
         return merges
 
 
-def _ancestors(tree: Mapping[int, int], node: int) -> set[int]:
-    found = {node}
+def ancestors(tree: Mapping[int, int], node: int) -> Iterator[int]:
+    """The nearest first."""
     while tree.get(node, node) != node:
-        node = tree[node]
-        found.add(node)
-    return found
+        yield (node := tree[node])
 
 
 def reachable(starts: Iterable[int], edges: Mapping[int, Iterable[int]], stop: int | None = None) -> set[int]:

@@ -1,6 +1,6 @@
 """Groups of iced's constants, and words of the assembler's syntax, that several stages need."""
 
-from iced_x86 import Mnemonic, OpAccess, OpKind
+from iced_x86 import CpuidFeature, Mnemonic, OpAccess, OpKind
 
 READS = frozenset({OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE})
 WRITES = frozenset({OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE})
@@ -14,3 +14,12 @@ STRING_FILLS = (Mnemonic.STOSB, Mnemonic.STOSW, Mnemonic.STOSD, Mnemonic.STOSQ)
 
 SIZE_NAMES = {1: "byte", 2: "word", 4: "dword", 8: "qword", 16: "xmmword", 32: "ymmword", 64: "zmmword"}
 """What comes before `ptr`, by the operand's bytes."""
+
+
+def features(names: str) -> tuple[int, ...]:
+    return tuple(getattr(CpuidFeature, name) for name in names.split())
+
+
+BASELINE = frozenset(features("INTEL8086 INTEL186 INTEL286 INTEL386 INTEL486 X64 CMOV FPU MMX SSE SSE2"))
+BASELINE |= frozenset(features("MULTIBYTENOP CET_IBT"))
+"""What every x86-64 CPU runs. `endbr64` is a no-op on one without it."""

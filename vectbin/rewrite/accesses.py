@@ -47,7 +47,7 @@ def harden_accesses(
 
     secret = {at: _span(sites.get(at)) for at in (*wanted, *rewritten.instead)}
     aliases = Aliases(rewritten.function, extents.views, secret)
-    planned = Planner(rewritten, sites, aliases, options).regions() if stores else []
+    planned = Planner(rewritten, sites, aliases).regions() if stores and options.strategy != "auto" else []
     regions = {operation.address: region for region in planned for operation in region.operations}
     held: dict[Block, BlockStores] = {}
     for block, bench in benches.items():
@@ -59,14 +59,12 @@ def harden_accesses(
         _check_batches(held[block])
     for region in planned:
         _keep_up(rewritten, region, held)
-        guesses = ((rules.PRIVATE_COPY, ""), (rules.SPARE_STACK, f"{rewritten.enclosures[-1].lowered} bytes"))
+        stack = (rules.SPARE_STACK, f"{rewritten.enclosures[-1].lowered} bytes")
         for at, owner in region.owners.items():
             outcome = outcomes[at]
             assert isinstance(outcome, Swept), "left alone, the site would miss the copy"
+            guesses = (stack, *[(rules.PRIVATE_COPY, "")] * (owner is Owner.DECLARED))
             outcomes[at] = replace(outcome, owner=owner, guesses=guesses)
-    for at, outcome in outcomes.items():
-        if isinstance(outcome, Swept) and outcome.owner is Owner.ALLOCATED and at in stores:
-            outcomes[at] = replace(outcome, guesses=(*outcome.guesses, (rules.PRIVATE_HEAP, "")))
     return outcomes
 
 

@@ -18,9 +18,17 @@ CROWDED = "too few AVX-512 registers are free here"
 HANDLED = "it may fault and has an exception handler, which a sweep cannot enter as the instruction would"
 _MODEST_BYTES = 1 << 16
 """The most that a whole-file run sweeps, unless the table is constant or declared."""
+_MODEST_SWAPS = 256
+_SHARED = "another thread may be using the bytes that it would have to rewrite"
 
 _TERMS: WeakKeyDictionary[Extents, dict[Block, BlockTerms]] = WeakKeyDictionary()
 """Several passes may look at one block, and its terms are slow to make."""
+
+
+def against_sharing(options: Options, swaps: int = 0) -> str | None:
+    if options.channels:
+        return f"{_SHARED}, and a compare-and-swap would open the instruction-level channels"
+    return f"{_SHARED}, and it would take {swaps:,} atomic steps each time" if swaps > _MODEST_SWAPS else None
 
 
 class Workbench:
@@ -52,6 +60,10 @@ class Workbench:
             raise Refusal(f"it would sweep {reach.span + size:,} bytes each time", advice)
         if self.terms.block.may_trap and (reach.guard or reach.evidence not in (Evidence.CONSTANT, Evidence.READABLE)):
             raise Refusal(HANDLED)
+
+    def against_sharing(self, swaps: int) -> str | None:
+        """Why bytes that others may be using cannot be rewritten by this many compare-and-swaps, if they cannot."""
+        return against_sharing(self.options, swaps * self.extents.whole_file)
 
     def place(self, position: int, base: Base | None, stubs: list[Stub]) -> None:
         """Put `stubs` before the instruction at `position`, and what `base` must save for them further up."""

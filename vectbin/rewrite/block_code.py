@@ -5,21 +5,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vectbin.analysis.ranges import Range
-from vectbin.program.registers import general_name
+from vectbin.program.registers import RAX, RCX, RED_ZONE, bits, general_name
 from vectbin.rewrite.pool import Pool
-from vectbin.rewrite.stub import Assignment, Bank, Refusal, Virtual
+from vectbin.rewrite.stub import ANY_GENERAL, MAX_STACK, Assignment, Bank, Refusal, Virtual
 from vectbin.rewrite.windows import Window
 
-Action = Literal["copy", "move", "fill", "compare"]
+Action = Literal["move", "fill", "compare"]
 Step = Callable[[str, int], list[str]]
 """The code for some bytes, given their offset and their number."""
 
-MAX_STACK = 16384
 COUNT_SLOT, FLAGS_SLOT = "rsp+32", "rsp+40"
 """Two qwords that are left to the code around this."""
 _START, _END, _BUFFERS = "rsp", "rsp+16", 48
 _UNROLLED_WORDS = 12
-_PAGE = 4096
+_SWAP_BYTES = 32
 _SIZES = {8: "qword", 4: "dword", 2: "word", 1: "byte"}
 
 
@@ -41,21 +40,21 @@ class BlockCode:
     def __init__(self, job: Job, windows: Sequence[Window], length: Range, pool: Pool) -> None:
         self.job, self.windows, self.length, self.pool = job, windows, length, pool
         roles = ["first", "second", "index", "mask", "word"] + ["left", "difference"] * (job.action == "compare")
-        self.scratch = {role: Virtual(Bank.GENERAL) for role in roles + ["length"] * (job.element > 1)}
         first, last = windows[0], windows[-1]
+        allowed = ANY_GENERAL & ~(bits((RAX, RCX)) * first.shared)
+        self.scratch = {role: Virtual(Bank.GENERAL, allowed) for role in roles + ["length"] * (job.element > 1)}
         self._buffers: dict[int, int] = {}
         """Where each window that is staged lies on the stack."""
-        self.stack = _BUFFERS
+        self.stack = _BUFFERS + _SWAP_BYTES * first.shared
         if job.action == "compare":
             self._size = min(first.size, last.size, length.high)
             for number, window in enumerate(windows):
                 self._reserve(number, window.size + window.span if window.span else 0)
         else:
             self._size = last.size if first.direct else min(first.size, first.span + last.size)
-            apart = job.action == "copy" and not any(window.span or window.direct for window in windows)
-            if job.action != "fill" and not apart:
+            if job.action != "fill" and any(window.span or window.direct for window in windows):
                 self._reserve(1, last.size + 2 * first.span + last.span + 1)
-        if self.stack > MAX_STACK:
+        if self.stack + RED_ZONE > MAX_STACK:
             raise Refusal(f"the stand-in would need more than {MAX_STACK // 1024} KiB of stack")
 
     def _reserve(self, number: int, size: int) -> None:
@@ -65,10 +64,7 @@ class BlockCode:
 
     def render(self, assigned: Assignment) -> list[str]:
         """A comparison leaves its result in the scratch register `left`."""
-        lines = [
-            f"mov qword ptr [rsp+{at}], 0" for at in range(self.stack - _PAGE, _BUFFERS, -_PAGE)
-        ]  # for a guard page
-        lines += [f"lea {{length}}, [{general_name(self.job.count)}*{self.job.element}]"] * (self.job.element > 1)
+        lines = [f"lea {{length}}, [{general_name(self.job.count)}*{self.job.element}]"] * (self.job.element > 1)
         for role, window in zip(("first", "second"), self.windows, strict=False):
             pointer = general_name(window.pointer)
             if window.base:
@@ -99,15 +95,25 @@ class BlockCode:
 
         def blend(at: str, size: int) -> list[str]:
             fetch = "mov {word}, {second}" if self.job.action == "fill" else _load(f"{source}+{at}", size)
+            if target.shared:
+                return [fetch, f"block_swap {{first}}+{at}, {size}, {{word}}, {{mask}}, rsp+{_BUFFERS}"]
             return [fetch, f"block_blend {{first}}+{at}, {_SIZES[size]}, {{word}}, {{word{size}}}, {{mask}}"]
 
         if self.length.exact and not target.span:
-            return [*lines, f"mov {{mask}}, {'[{predicate}]' if predicated else -1}", *self._over(self._size, blend)]
+            return [*lines, f"mov {{mask}}, {'[{predicate}]' if predicated else -1}", *self._either_way(blend)]
         lines += ["mov {index}, {length}", *["and {index}, [{predicate}]"] * predicated]
         if target.span:
             lines += [*self._offset("mask", 0), "add {index}, {mask}", f"block_edge {_START}, {{mask}}, {{word}}"]
         lines.append(f"block_edge {_END}, {{index}}, {{word}}")
-        return lines + self._over_masked(blend, from_start=bool(target.span))
+        return lines + self._either_way(self._masked(blend, from_start=bool(target.span)))
+
+    def _either_way(self, step: Step) -> list[str]:
+        """A source that is not staged must be read from its end if the destination starts within it."""
+        forwards = self._over(self._size, step)
+        if self.job.action == "fill" or self._buffers:
+            return forwards
+        test = ["mov {index}, {first}", "sub {index}, {second}", f"cmp {{index}}, {self._size}", "jb 3f"]
+        return [*test, *forwards, "jmp 4f", "3:", *self._over(self._size, step, backwards=True), "4:"]
 
     def _compare(self) -> list[str]:
         lines = [line for number in self._buffers for line in self._stage(number, None)]
@@ -123,7 +129,7 @@ class BlockCode:
         lines += ["mov {left}, 0", "mov {difference}, 0"]
         if mask:
             lines += ["mov {index}, {length}", f"block_edge {_END}, {{index}}, {{word}}"]
-            lines += self._over_masked(compare, from_start=False)
+            lines += self._over(self._size, self._masked(compare, from_start=False))
         else:
             lines += self._over_length(self._size, compare)
         return [*lines, "block_verdict {left}, {difference}, {word}, {mask}"]
@@ -153,15 +159,20 @@ class BlockCode:
             lines += self._over(needed + -needed % 8, _shifter(buffer, 1 << bit))
         return lines
 
-    def _over(self, size: int, step: Step) -> list[str]:
+    def _over(self, size: int, step: Step, backwards: bool = False) -> list[str]:
         whole = size - size % 8
-        if whole > 8 * _UNROLLED_WORDS:
-            lines = ["mov {index}, 0", "6:", *step("{index}", 8), "add {index}, 8", f"cmp {{index}}, {whole}", "jb 6b"]
+        if whole <= 8 * (1 if self.windows[0].shared else _UNROLLED_WORDS):
+            parts = [step(str(at), 8) for at in range(0, whole, 8)]
+        elif backwards:
+            parts = [
+                [f"mov {{index}}, {whole}", "6:", "sub {index}, 8", *step("{index}", 8), "cmp {index}, 0", "ja 6b"]
+            ]
         else:
-            lines = [line for at in range(0, whole, 8) for line in step(str(at), 8)]
-        for piece in (4, 2, 1):
-            lines += step(str(size - size % (2 * piece)), piece) if size & piece else []
-        return lines
+            parts = [
+                ["mov {index}, 0", "6:", *step("{index}", 8), "add {index}, 8", f"cmp {{index}}, {whole}", "jb 6b"]
+            ]
+        parts += [step(str(size - size % (2 * piece)), piece) for piece in (4, 2, 1) if size & piece]
+        return [line for part in (reversed(parts) if backwards else parts) for line in part]
 
     def _over_length(self, most: int, step: Step) -> list[str]:
         """Exactly the block's bytes, whose number is public."""
@@ -175,7 +186,7 @@ class BlockCode:
             lines += [f"lea {{word}}, [{{index}}+{size}]", "cmp {word}, {mask}", "jbe 6b"]
         return lines
 
-    def _over_masked(self, step: Step, from_start: bool) -> list[str]:
+    def _masked(self, step: Step, from_start: bool) -> Step:
         constants = f"{self.pool.number(0, 8)}, {self.pool.number(-1, 8)}"
 
         def masked(at: str, size: int) -> list[str]:
@@ -185,7 +196,7 @@ class BlockCode:
             lines += [f"block_below {{word}}, {_START}, {word}, {constants}", "xor {mask}, {word}"] * from_start
             return [*lines, *[f"shr {{mask}}, {8 * skipped}"] * bool(skipped), *step(at, size)]
 
-        return self._over(self._size, masked)
+        return masked
 
 
 def _fetch(operand: str, size: int) -> str:

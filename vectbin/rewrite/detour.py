@@ -53,3 +53,5 @@ class Detour:
     """How far the stack pointer at the region's start is below its value on entry to the function, if known."""
     variables: list[str] = field(default_factory=list)
     """The labels of zeroed, writable qwords that the code needs."""
+    needs_target: bool = False
+    """Whether a decoy runs an instruction that only the start-up check shows the CPU to have."""

@@ -164,7 +164,7 @@ class Rewriter:
         linears, invariants = [], Invariants()
         for region in regions:
             try:
-                linears.append(Linear(facts, region, self.policy, invariants))
+                linears.append(Linear(facts, region, self.policy, self.options, invariants))
             except Refusal as refusal:
                 failures[region.start] = refusal
         if failures:

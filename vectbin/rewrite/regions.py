@@ -1,7 +1,11 @@
-"""Choose the stretches of a function in which objects live in dummy-slot copies."""
+"""Choose the stretches of a function in which objects live in dummy-slot copies.
+
+Only VeCT's strategies make copies: `probe` has seen the masks of their stores on both Intel's and AMD's CPUs.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import gcd
 
 from vectbin.analysis import roots, values
 from vectbin.analysis.extents import LINE, Reach
@@ -9,15 +13,13 @@ from vectbin.analysis.ownership import Owner
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.rehearsal import normalised
 from vectbin.analysis.roots import GLOBALS
-from vectbin.options import Options
 from vectbin.program.function import Ending
 from vectbin.program.operation import Operation
 from vectbin.program.registers import RED_ZONE
 from vectbin.program.structure import Loop
-from vectbin.rewrite import blends, operands
+from vectbin.rewrite import operands
 from vectbin.rewrite.aliases import Aliases, Relation, Span
 from vectbin.rewrite.block import Workbench
-from vectbin.rewrite.costs import stores as costs
 from vectbin.rewrite.lookup import Lookup
 from vectbin.rewrite.shadows import MAX_OBJECT, Shadow, View
 from vectbin.rewrite.store_site import Store
@@ -49,16 +51,16 @@ class Region:
 
 
 class Planner:
-    def __init__(self, rewritten: Rewritten, sites: Mapping[int, Site], aliases: Aliases, options: Options) -> None:
-        self.rewritten, self.sites, self.aliases, self.options = rewritten, sites, aliases, options
+    def __init__(self, rewritten: Rewritten, sites: Mapping[int, Site], aliases: Aliases) -> None:
+        self.rewritten, self.sites, self.aliases = rewritten, sites, aliases
         self.function = rewritten.function
 
     def regions(self) -> list[Region]:
-        """The outermost loops that allow it. VeCT's strategies also take runs of the stores that are left."""
+        """The outermost loops that allow it, and runs of the stores that are left."""
         found = list(self._in_loops(self.function.structure.order))
         looped = {block for region in found for block in region.blocks}
         blocks = {self.function.block_of[at].address for at, (_, site) in self.sites.items() if isinstance(site, Store)}
-        for block in sorted(blocks - looped) if self.options.strategy != "auto" else ():
+        for block in sorted(blocks - looped):
             found += self._in_runs(self.function.blocks[block].operations) if self._is_ordinary(block) else ()
         return found
 
@@ -116,11 +118,7 @@ class Planner:
         near = [operation for operation, relation in relations.items() if relation is not Relation.APART]
         likely = (op for op in near if relations[op] is Relation.LIKELY and op not in region.redirected)
         redirected = [operation for operation in likely if self.aliases.is_element(operation, target, shadow.slot)]
-        if self.options.strategy == "auto" and (
-            self.options.channels.doit  # under which a secret mask counts as a secret address
-            or any(self._needs_byte_mask(at, view) for at, (view, _) in members.items())
-            or not self._pays(shadow, list(members), near, redirected, relations)
-        ):
+        if any(owner is Owner.ANYONE for _, owner in members.values()) and not self._may_share(region, shadow, members):
             return
         region.shadows.append(shadow)
         region.views |= {at: view for at, (view, _) in members.items()}
@@ -144,30 +142,15 @@ class Planner:
         owner = owner_of(bench, site.position, (shadow.place, shadow.size))
         return (View(shadow, bias), owner) if owner else None
 
-    def _needs_byte_mask(self, address: int, view: View) -> bool:
-        """On Zen 4, `vectbin probe` can tell the masks of such a store apart."""
-        _, site = self.sites[address]
-        return isinstance(site, Store) and (site.size < 4 or not view.keeps_whole(site.reach.step, site.size))
-
-    def _pays(
-        self,
-        shadow: Shadow,
-        members: list[int],
-        near: list[Operation],
-        redirected: list[Operation],
-        relations: Mapping[Operation, Relation],
-    ) -> bool:
-        if any(relations[operation] is Relation.LIKELY and operation not in redirected for operation in near):
-            return False  # it may be written back on every trip
-        saved = -costs.copy_in_loop(shadow.lines, len(near) - len(redirected), len(redirected))
-        for bench, site in map(self.sites.__getitem__, members):
-            extent = site.reach.span + site.size
-            if isinstance(site, Store):
-                saved += costs.blend(extent, is_aligned(site.reach)) - costs.slot_store(shadow.lines)
-            if isinstance(site, Lookup) or site.is_update:
-                fused = isinstance(site, Store) and blends.lane_operation(site, bench.terms.block)
-                saved += (0 if fused else costs.tree_load(extent)) - costs.slot_load(shadow.lines)
-        return saved > 0
+    def _may_share(self, region: Region, shadow: Shadow, members: Mapping[int, tuple[View, Owner]]) -> bool:
+        """Others may be using the object, so its stores wait only within a block, and never past another store."""
+        others = (op for op in region.operations if op.address not in members)
+        if region.blocks or any(use.writes for operation in others for use in operation.access.memory):
+            return False
+        stores = self._stores(region.operations)
+        layout = (n for x in stores for n in (x.size, x.reach.step, members[x.operation.address][0].bias))
+        shadow.unit = gcd(shadow.slot, *layout)
+        return region.lowered + shadow.room <= MAX_STACK
 
 
 def owner_of(bench: Workbench, position: int, span: Span, quick: bool = False) -> Owner | None:

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 from vectbin.analysis.extents import LINE
 from vectbin.analysis.values import Value
-from vectbin.program.registers import RSP
+from vectbin.program.registers import FLAGS, RSP
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.roles import Roles, left_over
+from vectbin.rewrite.shared_stores import keeping_flags, store_if
+from vectbin.rewrite.tags import Tag
 
 MAX_OBJECT = 4096
 """A larger object is rewritten in place, so that a copy fits on the smallest thread stack."""
@@ -26,6 +28,8 @@ class Shadow:
     pool: Pool
     words: int = 0
     """Where its two words are, from the program's stack pointer."""
+    unit: int = 0
+    """If others may be using the object, the size of its elements. A second copy then shows which of them changed."""
 
     @property
     def payload(self) -> int:
@@ -37,7 +41,12 @@ class Shadow:
 
     @property
     def bytes(self) -> int:
-        return self.lines * LINE
+        return self.lines * LINE * (2 if self.unit else 1)
+
+    @property
+    def tags(self) -> list[Tag]:
+        """For a stub that writes it back."""
+        return ["retry"] if self.unit else []
 
     @property
     def room(self) -> int:
@@ -82,7 +91,7 @@ class Shadow:
 
         def one(number: int, count: int = LINE) -> list[str]:
             loaded = load_low(roles, self.pool, line, f"{start}+{number * self.payload}", count)
-            return [loaded, f"vmovdqa64 zmmword ptr [{copy}+{number * LINE}], zmm{line}"]
+            return [loaded, *(f"vmovdqa64 zmmword ptr [{copy}+{at}], zmm{line}" for at in self._homes(number))]
 
         code += [f"mov {self.start(roles)}, {start}", f"mov {copy}, {self.address(roles)}"]
         code += roles.repeat(self._full_lines, _UNROLLED, one, {start: self.payload, copy: LINE})
@@ -96,14 +105,15 @@ class Shadow:
         roles.counter()
 
         def one(number: int, count: int = LINE) -> list[str]:
-            return [
-                f"vmovdqa64 zmm{line}, zmmword ptr [{copy}+{number * LINE}]",
-                f"vmovdqa64 zmmword ptr [{copy}+{number * LINE}], zmm{zero}",
-                f"store_low {start}+{number * self.payload}, {line}, {count}",
-            ]
+            wipes = [f"vmovdqa64 zmmword ptr [{copy}+{at}], zmm{zero}" for at in self._homes(number)]
+            fetch = f"vmovdqa64 zmm{line}, zmmword ptr [{copy}+{number * LINE}]"
+            return (
+                wipes if self.unit else [fetch, *wipes, f"store_low {start}+{number * self.payload}, {line}, {count}"]
+            )
 
         code = [f"mov rcx, {self.start(roles)}", f"jump_if_zero {done}", f"mov {start}, rcx"]
         code += [f"mov {copy}, {self.address(roles)}", f"vpxord xmm{zero}, xmm{zero}, xmm{zero}"]
+        code += self._swap_changes(roles, start, copy) if self.unit else []
         code += roles.repeat(self._full_lines, _UNROLLED, one, {start: self.payload, copy: LINE})
         code += [text for number, count in self._short_lines() for text in one(number, count)]
         return [*code, f"mov {self.start(roles)}, 0", f"{done}:"]
@@ -111,6 +121,21 @@ class Shadow:
     def skip_slots(self, roles: Roles, offsets: int, unit: int) -> str:
         inverse = self.pool.lanes([-(-(1 << 16) // (self.payload // self.slot))] * 16)
         return f"skip_slots {offsets}, {roles.vector('line')}, {(self.slot // unit).bit_length() - 1}, {inverse}"
+
+    def _homes(self, number: int) -> range:
+        """The offsets of a line in the copy, and in the second one if there is one."""
+        return range(number * LINE, self.bytes, self.lines * LINE)
+
+    def _swap_changes(self, roles: Roles, start: str, copy: str) -> list[str]:
+        """The first word has been read, so the flags can wait there. `copy` goes round, and is then set again."""
+        index, changed, top, within = roles.general("index"), roles.general("changed"), roles.label(), roles.label()
+        lines = [f"mov {index}, 0", f"{top}:", f"mov {changed}, [{copy}]", f"xor {changed}, [{copy}+{self.bytes // 2}]"]
+        lines += [f"shl {changed}, {64 - 8 * self.unit}"] * (self.unit < 8)
+        lines += [store_if(roles, f"{start}+{index}", self.unit, copy, changed), f"add {copy}, {self.unit}"]
+        lines += [f"lea rcx, [{copy}+{self.slot}]", f"test cl, {LINE - 1}", f"jnz {within}", f"mov {copy}, rcx"]
+        lines += [f"{within}:", f"add {index}, {self.unit}", f"cmp {index}, {self.size - self.unit}", f"jbe {top}"]
+        lines = keeping_flags(lines, roles.assigned.at(RSP, self.words), FLAGS)
+        return [*lines, f"mov {copy}, {self.address(roles)}"]
 
     @property
     def _full_lines(self) -> int:

@@ -16,19 +16,21 @@ from vectbin.rewrite.block_code import BlockCode, Job
 from vectbin.rewrite.outcomes import Guess, Outcome, Replaced
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.stub import Assignment, Refusal, Render, Rewritten, Stub
+from vectbin.rewrite.tags import Tag
 from vectbin.rewrite.windows import Window, Windows
 
 _JOBS = {
-    "memcpy": Job("copy", RDX),
+    "memcpy": Job("move", RDX),
     "memmove": Job("move", RDX),
     "memset": Job("fill", RDX, value=RSI),
-    "__memcpy_chk": Job("copy", RDX, limit=RCX),
+    "__memcpy_chk": Job("move", RDX, limit=RCX),
     "__memmove_chk": Job("move", RDX, limit=RCX),
     "__memset_chk": Job("fill", RDX, value=RSI, limit=RCX),
     **dict.fromkeys(("bzero", "explicit_bzero"), Job("fill", RSI)),
     "__explicit_bzero_chk": Job("fill", RSI, limit=RDX),
     **dict.fromkeys(("memcmp", "bcmp", "__memcmpeq"), Job("compare", RDX)),
 }
+"""`memcpy` may overlap too: its version from before glibc 2.14 is `memmove`, and on x86-64 the later one acts so."""
 _CLOBBERED = registers.CALLER_SAVED & registers.bits(registers.GENERAL)
 
 
@@ -88,7 +90,8 @@ def make_stub(code: BlockCode, render: Render, inputs: int, dead: int, changed: 
     for base in bases:
         inputs |= base.reads
     needs = (*code.scratch.values(), *(saved for base in bases for saved in base.saved))
-    return Stub(render, needs, dead & ~inputs, inputs | changed, code.stack, frozenset(["limit"]))
+    tags: frozenset[Tag] = frozenset(["limit", "retry"] if code.windows[0].shared else ["limit"])
+    return Stub(render, needs, dead & ~inputs, inputs | changed, code.stack, tags)
 
 
 def _import_called(block: Block, extents: Extents) -> str | None:

@@ -20,7 +20,7 @@ from vectbin.rewrite.roles import Roles
 from vectbin.rewrite.stub import Bank, Refusal
 
 _BIT_CHANGES = (Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
-_SHARED = "another thread may be using the bytes that the store would have to rewrite"
+_UNWRITABLE = "nothing shows that all the bytes that the store would have to rewrite are writable"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,10 @@ class Store:
     @property
     def extent(self) -> int:
         return self.reach.span + self.size
+
+    @property
+    def is_shared(self) -> bool:
+        return self.owner is Owner.ANYONE
 
     @property
     def is_update(self) -> bool:
@@ -63,6 +67,8 @@ def describe_store(bench: Workbench, position: int, locate: Callable[[Reach, int
     reach, owner = bench.extents.owned(bench.terms, position, size)
     if reach is None or owner is None:
         raise _not_owned(bench, position, reach, size)
+    if owner is Owner.ANYONE and (reason := bench.against_sharing(reach.span // reach.step + 1)):
+        raise _not_owned(bench, position, reach, size, reason)
     if owner is not Owner.DECLARED:
         bench.check_cost(reach, size)
     if reach.guard:
@@ -100,8 +106,8 @@ def _alignment(bench: Workbench, position: int, reach: Reach, size: int) -> int:
     return gcd(size, secret.step, parts.constant + secret.low - reach.start.constant)
 
 
-def _not_owned(bench: Workbench, position: int, reach: Reach | None, size: int) -> Refusal:
-    reason = _SHARED if reach else UNBOUNDED
+def _not_owned(bench: Workbench, position: int, reach: Reach | None, size: int, reason: str | None = None) -> Refusal:
+    reason = reason or (_UNWRITABLE if reach else UNBOUNDED)
     place = reach.place if reach else bench.extents.origin(bench.terms, position)
     if not place.pointers:  # a pointer from memory, which a strict run follows only once it is declared
         parts = bench.terms.addresses[position].likely.pointers

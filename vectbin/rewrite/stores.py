@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from vectbin.analysis.extents import LINE, Evidence
-from vectbin.rewrite import blends, pending, sweeps, upkeep
+from vectbin.rewrite import blends, pending, shared_stores, sweeps, upkeep
 from vectbin.rewrite.aliases import Aliases, Relation
 from vectbin.rewrite.batches import Batch, Member
 from vectbin.rewrite.block import Workbench
@@ -13,6 +13,7 @@ from vectbin.rewrite.lookup import Lookup
 from vectbin.rewrite.outcomes import Swept
 from vectbin.rewrite.pending import Pending
 from vectbin.rewrite.regions import Region, is_aligned
+from vectbin.rewrite.roles import Roles, make_stub
 from vectbin.rewrite.rounds import DWORDS, MAX_TARGETS
 from vectbin.rewrite.shadows import View
 from vectbin.rewrite.store_site import Store
@@ -44,7 +45,7 @@ class BlockStores:
         if store.reach.guard:
             shadows = self.regions[address].shadows if address in self.regions else []
             stubs.append(upkeep.guard(store, self.open_at(store.position), shadows, bench.pool))
-        fused = None if view or batch else blends.lane_operation(store, bench.terms.block)
+        fused = None if view or batch or store.is_shared else blends.lane_operation(store, bench.terms.block)
         if fused:
             last = blends.update(store, fused, bench.pool)
         else:
@@ -52,8 +53,10 @@ class BlockStores:
             stubs.append(blends.producer(store, old, value))
             if batch:
                 last = batch.stub(store, view, value)
+            elif view:
+                last = blends.slot_store(store, view, value)
             else:
-                last = blends.slot_store(store, view, value) if view else blends.blend(store, value, bench.pool)
+                last = _swaps(store, value) if store.is_shared else blends.blend(store, value, bench.pool)
         bench.place(store.position, store.base, stubs)
         bench.rewritten.instead[address] = last
         return _outcome(store, view, batch, bool(fused))
@@ -82,6 +85,7 @@ class BlockStores:
         view, later = self._view(first), {store.position: store for store in waiting[1:]}
         batch = Pending([(first, view)], view is not None and bench.options.strategy == "gather", bench.pool)
         may_wait = bench.options.batch and bench.room and len(self.open_at(first.position)) < _MAX_OPEN
+        may_wait = may_wait and (view is not None or not first.is_shared)
         for position in range(first.position + 1, max(later, default=0) + 1) if may_wait else ():
             if position in later and self._can_join(batch, later[position]):
                 batch.members.append((later[position], self._view(later[position])))
@@ -99,15 +103,13 @@ class BlockStores:
             same = view.shadow is batch.shadow and not moved
         else:
             same = (first.start, first.near, batch.first.extent) == (store.reach.start, store.reach.near, store.extent)
-            same = same and batch.shadow is None
+            same = same and batch.shadow is None and not store.is_shared
         lanes = batch.lanes_before(store.position) + pending.lanes_of(store, view)
         region = self.regions.get(store.operation.address) is self.regions.get(batch.first.operation.address)
         return same and region and not store.is_update and lanes <= (MAX_TARGETS if batch.scatters else DWORDS)
 
     def _pays(self, batch: Pending) -> bool:
         first, lanes, count = batch.first, batch.lanes_before(batch.last.position + 1), len(batch.members)
-        if batch.shadow:
-            return costs.batch_in_slots(batch.shadow.lines, lanes) < count * costs.slot_store(batch.shadow.lines)
         shape = first.extent, is_aligned(first.reach)
         return costs.batch_in_place(*shape, lanes, len(self.doubtful(batch))) < count * costs.blend(*shape)
 
@@ -127,11 +129,20 @@ class BlockStores:
         return sweep.result
 
 
+def _swaps(store: Store, value: Virtual) -> Stub:
+    def write(roles: Roles) -> list[str]:
+        staged = f"vmovq qword ptr [rsp], xmm{roles.assigned[value]}"
+        return shared_stores.sweep(roles, store, [staged, *store.locate(roles)], "rsp")
+
+    return replace(make_stub(write, store.live, store.reads, ["retry"]), stack=shared_stores.BYTES)
+
+
 def _outcome(store: Store, view: View | None, batch: Pending | None, fused: bool) -> Swept:
     shared = f", one sweep for {len(batch.members)} stores" if batch and len(batch.members) > 1 else ""
     rest = shared + ", behind a range guard" * bool(store.reach.guard)
     if view is None:
         method = f"load, {'update' if fused else 'blend'} and store in place{rest}"
+        method = shared_stores.METHOD if store.is_shared else method
         return Swept(store.reach, store.size, method, "blend", "in place", store.owner)
     strategy, kind = ("gather", "scatters") if batch and batch.scatters else ("packed", "masked packed stores")
     return Swept(store.reach, store.size, f"{kind} to a dummy-slot copy{rest}", strategy, "dummy slots", store.owner)

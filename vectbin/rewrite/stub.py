@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from vectbin.rewrite.enclosure import Enclosure
 
 ANY_GENERAL = registers.bits(registers.GENERAL) & ~registers.bits((registers.RSP, registers.RBP))
+MAX_STACK = 2048
+"""What added code may take beyond the stack that the original was sure to use."""
 
 
 class Bank(Enum):

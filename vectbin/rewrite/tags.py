@@ -12,6 +12,7 @@ Tag = Literal[
     "masked",
     "guard",
     "limit",
+    "retry",
     "masked store",
     "gather",
     "scatter",
@@ -23,7 +24,8 @@ Tag = Literal[
     "tidying",
 ]
 """A load with a secret mask; a guard's branch and its fallback load; the test that a path past a limit is a decoy;
-a packed store with a secret mask; a gather and a scatter with secret indices. Their masks must still be public.
+the test that a compare-and-swap met no other store; a packed store with a secret mask; a gather and a scatter with
+secret indices. Their masks must still be public.
 
 The others are for the instruction-level channels: what takes an instruction's place, and its first stretch; the part
 of that which only blinds; a block operation whose work was done by blinded stores; an instruction shown to be safe;
@@ -40,9 +42,9 @@ def is_declared(tags: Set[Tag], channel: Channel, operation: Operation) -> bool:
             return "masked store" in tags and instruction.mnemonic in _PACKED_STORES and _is_whole_line(operation)
         return "masked" in tags and not instruction.is_vsib
     if channel == "branch":
-        return bool(
-            ("guard" in tags and instruction.is_jcx_short) or ("limit" in tags and instruction.is_jcc_short_or_near)
-        )
+        if instruction.is_jcx_short:
+            return "guard" in tags or "retry" in tags
+        return "limit" in tags and bool(instruction.is_jcc_short_or_near)
     if instruction.is_vsib and RegisterExt.is_zmm(instruction.memory_index):
         forms = {("gather", "load", Mnemonic.VPGATHERDD), ("scatter", "store", Mnemonic.VPSCATTERDD)}
         return any((tag, channel, instruction.mnemonic) in forms for tag in tags)

@@ -21,7 +21,8 @@ def enclose(region: Region) -> Enclosure:
         return make_stub(lambda roles: [line for copy in region.shadows for line in copy.set_up(roles)], live, 0)
 
     def leave(live: int) -> Stub:
-        return make_stub(lambda roles: [line for copy in region.shadows for line in copy.write_back(roles)], live, 0)
+        tags = (tag for copy in region.shadows for tag in copy.tags)
+        return make_stub(lambda roles: [x for copy in region.shadows for x in copy.write_back(roles)], live, 0, tags)
 
     addresses = frozenset(operation.address for operation in region.operations)
     return Enclosure(addresses, region.blocks, region.lowered + -region.lowered % LINE, enter, leave)
@@ -35,7 +36,7 @@ def fill(view: View, base: Base, live: int) -> Stub:
         code = base.compute(roles.assigned, roles.virtual("start", Bank.GENERAL), roles.virtual("copy", Bank.GENERAL))
         return [*code, *[f"lea {start}, [{start}-{view.bias}]"] * bool(view.bias), *view.shadow.hold(roles, start)]
 
-    return make_stub(write, live, base.reads)
+    return make_stub(write, live, base.reads, view.shadow.tags)
 
 
 def guard(store: Store, batches: Sequence[Pending], shadows: Sequence[Shadow], pool: Pool) -> Stub:
@@ -51,7 +52,8 @@ def guard(store: Store, batches: Sequence[Pending], shadows: Sequence[Shadow], p
         code += [line for batch in batches for line in batch.flush(roles, store.position)]
         return [*code, *(line for shadow in shadows for line in shadow.write_back(roles)), "ud2", f"{done}:"]
 
-    return make_stub(write, store.live, store.reads, ["guard", *(tag for batch in batches for tag in batch.tags)])
+    tags = [*(tag for batch in batches for tag in batch.tags), *(tag for shadow in shadows for tag in shadow.tags)]
+    return make_stub(write, store.live, store.reads, ["guard", *tags])
 
 
 def check(operation: Operation, position: int, shadow: Shadow | None, batch: Pending | None, live: int) -> Stub:
@@ -75,7 +77,7 @@ def check(operation: Operation, position: int, shadow: Shadow | None, batch: Pen
         code += batch.flush(roles, position) if batch else []
         return [*code, *(shadow.write_back(roles) if shadow else []), f"{done}:"]
 
-    return make_stub(write, live, operation.access.reads, batch.tags if batch else ())
+    return make_stub(write, live, operation.access.reads, (tag for x in (shadow, batch) if x for tag in x.tags))
 
 
 def redirect(operation: Operation, shadow: Shadow, live: int) -> Stub:

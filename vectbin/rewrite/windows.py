@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vectbin.analysis import ranges, roots, rules
-from vectbin.analysis.advice import add_secret
+from vectbin.analysis.advice import add_owned
 from vectbin.analysis.extents import MAX_BYTES
 from vectbin.analysis.ownership import Owner
 from vectbin.analysis.ranges import Range
@@ -35,6 +35,8 @@ class Window:
     guarded: bool = False
     """Only the policy keeps the block inside."""
     guesses: tuple[Guess, ...] = ()
+    shared: bool = False
+    """It is written, and another thread may be using it."""
 
 
 class Windows:
@@ -71,12 +73,15 @@ class Windows:
         root, offsets = self._object(term)
         low, high = offsets.low, offsets.high + longest
         if roots.is_bounded(offsets) and high - low <= MAX_BYTES:
-            guesses = self._evidence(root, low, high, writes)
+            owner, guesses = self._evidence(root, low, high, writes)
+            shared = writes and owner is Owner.ANYONE
+            if shared and (reason := self.bench.against_sharing(high - low)):
+                raise self._unproven(root, offsets, high, writes, reason)
             if guesses is not None and follows:
-                return Window(pointer, longest, guesses=guesses)
+                return Window(pointer, longest, guesses=guesses, shared=shared)
             if guesses is not None:
                 base = start_of(self.bench, self.position, term, root, low, self.parking.get(pointer))
-                return Window(pointer, high - low, base, offsets.span, offsets.step, guesses=guesses)
+                return Window(pointer, high - low, base, offsets.span, offsets.step, guesses=guesses, shared=shared)
 
         around = max(low, 0) if offsets.high >= 0 else low
         for start, stop in self.extents.ownership.declared_spans(root):
@@ -108,33 +113,31 @@ class Windows:
             raise Refusal("the object that holds the block is not known")
         return min(found, key=lambda part: part[1].span)
 
-    def _evidence(self, root: Root, low: int, high: int, writes: bool) -> tuple[Guess, ...] | None:
-        """What it takes to believe that these bytes may be read, or rewritten. None if nothing says so."""
+    def _evidence(self, root: Root, low: int, high: int, writes: bool) -> tuple[Owner | None, tuple[Guess, ...] | None]:
+        """Their owner, and what it takes to believe that these bytes may be read or written: None if nothing does."""
         ownership, image = self.extents.ownership, self.extents.image
-        # What accompanies a block need not happen when the block is a decoy.
-        block = self.bench.rewritten.function.address if self.predicated else self.bench.terms.block.address
+        block = self.bench.terms.block.address
         if not writes and root.kind in (Kind.IMAGE, Kind.FIXED):
             segment = image.segment_at(low)
-            return () if segment and high <= segment.end + -segment.end % PAGE else None
+            return None, () if segment and high <= segment.end + -segment.end % PAGE else None
         owner = ownership.owner(block, self.bench.terms.states[self.position], root, low, high)
         if owner is Owner.DECLARED:
-            return (_declared(root, writes),)
+            return owner, (_declared(root, writes),)
         if owner is not None:
-            return ((rules.PRIVATE_FRAME, ""),) if writes and owner is Owner.EXPOSED_FRAME else ()
+            return owner, ()
         if not writes and root.kind is Kind.INPUT and low >= 0 and high <= ownership.highest_access(block, root):
-            return ((rules.READABLE_ARGUMENT, describe_object(root)),)
-        return None
+            return None, ((rules.READABLE_ARGUMENT, describe_object(root)),)
+        return None, None
 
-    def _unproven(self, root: Root, offsets: Range, high: int, writes: bool) -> Refusal:
-        reason = "nothing shows that all the bytes within the block's reach can be read"
-        if writes:
-            reason = "another thread may be using the bytes that the stand-in would have to rewrite"
+    def _unproven(self, root: Root, offsets: Range, high: int, writes: bool, reason: str = "") -> Refusal:
+        use = "written" if writes else "read"
+        reason = reason or f"nothing shows that all the bytes within the block's reach can be {use}"
         index, bounded = argument_index(root), roots.is_bounded(offsets) and high <= MAX_BYTES
         if index is None or (offsets.low < 0 and roots.is_bounded(offsets)):
             return Refusal(reason)
         extent = f"{max(offsets.low, 0)}:{high if bounded else 'END'}"
-        condition = "no other thread uses these bytes" if writes else "these bytes can be read"
-        advice = add_secret(f"{self.bench.rewritten.function.name}:arg{index}[{extent}]").provided(condition)
+        condition = "these bytes are writable and no other thread uses them" if writes else "these bytes can be read"
+        advice = add_owned(f"{self.bench.rewritten.function.name}:arg{index}[{extent}]").provided(condition)
         return Refusal(reason, advice if bounded else advice.given("the offset at which the object ends"))
 
 

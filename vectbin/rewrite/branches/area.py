@@ -15,8 +15,8 @@ from vectbin.rewrite.stub import Refusal, Rewritten
 
 PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE = 0, (8, 16), 24, 32, 64, 96
 """Offsets from the lowered stack pointer. An operand passes through the stage."""
-CALLERS_FRAME = 160
-ROOM = 176
+CALLERS_FRAME, FLOAT_STATE = 160, 176
+ROOM = 192
 """Where the fixed bytes end and `Rewritten.room` starts."""
 _MAX_KEPT = 2048
 _WIDEST_KEPT = {"avx2": 32, "sse2": 16}

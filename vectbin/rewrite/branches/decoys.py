@@ -15,11 +15,14 @@ from vectbin.analysis.roots import FRAME, GLOBALS, THREAD, Kind, Root
 from vectbin.analysis.values import Value
 from vectbin.analysis.wording import describe_object
 from vectbin.elf.headers import PAGE
+from vectbin.options import Options
 from vectbin.program import keys, registers
 from vectbin.program.access import MemoryUse, memory_operand
 from vectbin.program.function import Block
 from vectbin.program.operation import Operation
 from vectbin.rewrite import holders
+from vectbin.rewrite.block import against_sharing
+from vectbin.rewrite.branches import reencode
 from vectbin.rewrite.branches.evidence import on_every_path
 from vectbin.rewrite.branches.facts import Facts
 from vectbin.rewrite.branches.frame import Anchors
@@ -50,12 +53,16 @@ class Decoy:
     use: MemoryUse
     window: Window | None = None
     outright: bool = False
-    """The store is made for real within its window, which nothing else needs."""
+    """The access is made for real: a store within its window, which nothing else needs, or a load that is readable."""
+    shared: bool = False
+    """Another thread may be using the bytes of the store."""
 
 
 class Decoys:
-    def __init__(self, facts: Facts, region: Region, slots: Slots, extents: Extents, anchors: Anchors) -> None:
-        self.anchors = anchors
+    def __init__(
+        self, facts: Facts, region: Region, slots: Slots, extents: Extents, anchors: Anchors, options: Options
+    ) -> None:
+        self.anchors, self._options = anchors, options
         self.facts, self.region, self.slots, self.extents = facts, region, slots, extents
         self.guesses: set[Guess] = set()
 
@@ -65,9 +72,9 @@ class Decoys:
         plain = [use for use in operation.access.memory if not self._is_harmless(block, operation, use)]
         if instruction.is_string_instruction and instruction.mnemonic not in _STRINGS:
             plain = list(operation.access.memory)
-        if not plain:
+        if not plain and not reencode.may_be_misaligned(operation):
             return None
-        use = plain[0]
+        use = (plain or operation.access.memory)[0]
         simple = len(operation.access.memory) == 1 and memory_operand(instruction) is not None
         by_bit = instruction.mnemonic in (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
         if not simple or not use.certain or use.size not in _SIZES or (by_bit and instruction.op1_register):
@@ -75,7 +82,12 @@ class Decoys:
         if use.writes and any(field.location in registers.GENERAL for field in operation.access.results):
             raise Refusal(f"the exchange at {at:#x} cannot be a decoy")
         holders.check_plain_address(operation)
-        return self._store(block, operation, use) if use.writes else self._load(block, operation, use)
+        if not plain:
+            return Decoy(use, outright=True)
+        decoy = self._store(block, operation, use) if use.writes else self._load(block, operation, use)
+        if decoy.shared and (reason := against_sharing(self._options)):
+            raise Refusal(f"the store at {at:#x} cannot be a decoy: {reason}", self._remedy(operation, use))
+        return decoy
 
     def _is_harmless(self, block: Block, operation: Operation, use: MemoryUse) -> bool:
         if use.writes or self.slots.is_fixed(operation, use):
@@ -106,31 +118,34 @@ class Decoys:
             is_local = window and self.slots.end_of_locals(operation, window.high)
             if window and is_local and not self.slots.is_needed(block, window.low, window.high + use.size):
                 return Decoy(use, window, outright=True)
-        if anywhere.parts and all(self._is_owned(block, operation, *part, use.size) for part in anywhere.parts):
-            return Decoy(use)
-        if self._operand_key(operation, use) in self._always(True):
-            return Decoy(use)
-        at, remedy = keys.address_of(operation.address), None
+        owners = {self._owner(block, operation, *part, use.size) for part in anywhere.parts}
+        if owners and None not in owners:
+            return Decoy(use, shared=Owner.ANYONE in owners)
         if len(address.parts) == 1:
             root, offsets = address.parts[0]
-            window = self._exactly(root, offsets) if self._is_owned(block, operation, root, offsets, use.size) else None
-            window = window or (self._whole(operation, root, offsets, use.size) if root.is_local else None)
+            owner = self._owner(block, operation, root, offsets, use.size)
+            window, shared = self._exactly(root, offsets) if owner else None, owner is Owner.ANYONE
+            if not window and root.is_local and (window := self._whole(operation, root, offsets, use.size)):
+                shared = self.extents.ownership.local_owner(block.address, root, window.high + use.size) is Owner.ANYONE
             window = window or self._declared(root, offsets, use.size)
             if window and self._can_locate(window.root):
-                self.guesses |= {(rules.PRIVATE_FRAME, "")} if root.is_local else set()
-                return Decoy(use, window)
-            # A strict run follows a pointer from memory only once it is declared.
-            likely = address.pointers or self.facts.likely_address(operation, use).pointers
-            remedy = self._remedy(*likely[0], use.size) if len(likely) == 1 else None
-        raise Refusal(
-            f"another thread may be using the bytes that the store at {at:#x} would rewrite as a decoy", remedy
-        )
+                return Decoy(use, window, shared=shared)
+        if self._operand_key(operation, use) in self._always(True):
+            return Decoy(use, shared=True)
+        at = keys.address_of(operation.address)
+        reason = f"nothing shows that the bytes that the store at {at:#x} would rewrite as a decoy are writable"
+        raise Refusal(reason, self._remedy(operation, use))
 
-    def _remedy(self, root: Root, offsets: Range, size: int) -> Advice | None:
-        if self.extents.ownership.declared_spans(root):
+    def _remedy(self, operation: Operation, use: MemoryUse) -> Advice | None:
+        address = self.facts.address(operation, use, real=True)
+        # A strict run follows a pointer from memory only once it is declared.
+        likely = address.pointers or self.facts.likely_address(operation, use).pointers
+        if len(address.parts) != 1 or len(likely) != 1 or self.extents.ownership.declared_spans(likely[0][0]):
             return None
+        root, offsets = likely[0]
         known = roots.is_bounded(offsets) and offsets.low >= 0
-        return how_to_own(self.facts.function.name, root, *((offsets.low, offsets.high + size) if known else (0, None)))
+        extent = (offsets.low, offsets.high + use.size) if known else (0, None)
+        return how_to_own(self.facts.function.name, root, *extent)
 
     def _is_readable(self, block: Block, root: Root, offsets: Range, size: int) -> bool:
         low, high, ownership = offsets.low, offsets.high + size, self.extents.ownership
@@ -153,16 +168,16 @@ class Decoys:
             return False
         return True
 
-    def _is_owned(self, block: Block, operation: Operation, root: Root, offsets: Range, size: int) -> bool:
+    def _owner(self, block: Block, operation: Operation, root: Root, offsets: Range, size: int) -> Owner | None:
         if not roots.is_bounded(offsets) or root.is_many or root.kind is Kind.NUMBER:
-            return False
-        state = self.facts.decoy_states[operation.address]
-        owner = self.extents.ownership.owner(block.address, state, root, offsets.low, offsets.high + size)
+            return None
+        state, ownership = self.facts.decoy_states[operation.address], self.extents.ownership
+        owner = ownership.owner(block.address, state, root, offsets.low, offsets.high + size)
         if owner is Owner.DECLARED:
             self.guesses.add((rules.DECLARED_EXTENT, describe_object(root)))
-        if owner is Owner.EXPOSED_FRAME:
-            self.guesses.add((rules.PRIVATE_FRAME, ""))
-        return owner is not None or (root.is_local and offsets.exact)
+        if owner is None and root.is_local and offsets.exact:
+            return ownership.local_owner(block.address, root, offsets.high + size)
+        return owner
 
     @staticmethod
     def _exactly(root: Root, offsets: Range) -> Window:
@@ -228,7 +243,8 @@ class Decoys:
     def _read(self) -> set[Hashable]:
         """The named addresses that were accessed on the way to the region."""
         function, start = self.facts.function, self.region.start
-        earlier = (function.blocks[at] for at in function.structure.dominators(start))
+        witnesses = self.extents.ownership.witnesses.of(start)
+        earlier = (function.blocks[at] for at in function.structure.dominators(start) & witnesses)
         uses = (pair for block in earlier for pair in _sure_uses(block))
         return {self._key(self.facts.address(operation, use), use.size) for operation, use in uses}
 

@@ -37,17 +37,17 @@ class _Ownership(Ownership):
     """Within a region, only what accompanies the region as a whole is sure to happen."""
 
     def __init__(self, plain: Ownership, regions: Mapping[int, Region]) -> None:
-        super().__init__(plain.run, plain.declared)
+        super().__init__(plain.views, plain.declared)
         self._regions = regions
         self._throughout: dict[int, list[Access]] = {}
 
-    def always(self, block: int) -> Iterator[Access]:
+    def always(self, block: int, root: Root) -> Iterator[Access]:
         region = self._regions.get(block)
-        yield from super().always(region.entry if region else block)
+        yield from super().always(region.entry if region else block, root)
         if region is not None:
             if region.entry not in self._throughout:
                 self._throughout[region.entry] = list(on_every_path(region, self._with_reads))
-            yield from self._throughout[region.entry]
+            yield from (access for access in self._throughout[region.entry] if access.root == root)
 
     def _with_reads(self, block: Block) -> Iterator[Access]:
         for access in self.accesses(block.address):

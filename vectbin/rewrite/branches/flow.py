@@ -18,9 +18,10 @@ from vectbin.rewrite.branches.edges import Edges
 from vectbin.rewrite.branches.instructions import Instructions
 from vectbin.rewrite.branches.loops import Limit
 from vectbin.rewrite.branches.schedule import Moment, Schedule, block_of
+from vectbin.rewrite.branches.wipe import wipe
 from vectbin.rewrite.detour import Detour, KeepFramePointer, Lowered, Resume
 from vectbin.rewrite.relocate import CONDITIONS
-from vectbin.rewrite.stub import Assignment, Refusal, Rewritten, old_address, pointer_to
+from vectbin.rewrite.stub import MAX_STACK, Assignment, Refusal, Rewritten, old_address, pointer_to
 
 _ODD_FLAGS = RflagsBits.AF | RflagsBits.PF
 
@@ -44,6 +45,13 @@ class Flows:
         self.edges = Edges(self.code, schedule, self.space, self.limits)
         self.instructions = Instructions(self.code, rewritten, self.space, decoys, chosen)
         self.lowered = self.slots.start - self.space.bottom
+        self._rewritten, self._chosen = rewritten, chosen
+        operations = (operation for block in self.region.blocks.values() for operation in block.operations)
+        stubs = max(
+            (rewritten.instead[x.address].stack for x in operations if x.address in rewritten.instead), default=0
+        )
+        if (extra := decoys.anchors.frame.shallowest() - self.space.bottom + stubs) > MAX_STACK:
+            raise Refusal(f"running all its paths would take {extra:,} bytes more stack than the shallowest of them")
 
     def write(self) -> Detour:
         self._enter()
@@ -82,7 +90,7 @@ class Flows:
 
     def _leave(self) -> None:
         code, landing = self.code, self.region.ends[self.region.landing]
-        code.add(*(f"mov qword ptr [rsp+{offset}], 0" for offset in sorted(code.touched)))
+        wipe(code, self._rewritten, self.schedule, self.space, self.slots, self._chosen)
         code.add(f"lea rsp, [rsp+{self.instructions.shift(landing.address)}]")
         following = landing.successors[0] if landing.successors else None
         direct = following is not None and self.decoys.facts.function.blocks[following].operations
@@ -94,8 +102,13 @@ class Flows:
             *(self.live[op.address] for op in block.operations[1:]),
             self.edges.busy(frozenset(), *block.successors),
         ]
+        raising = [operation for operation in block.operations if operation.semantics.raises and moment.waiting]
         for operation, live in zip(block.operations, after, strict=True):
+            if operation in raising[:1]:
+                self._float_state("mask_float_traps")
             self.instructions.write(operation, live, moment.waiting)
+            if operation in raising[-1:]:
+                self._float_state("restore_float_state")
         if block.ending is Ending.INDIRECT_JUMP:
             self._dispatch(block, moment, targets)
         elif last.flow is not Flow.BRANCH or len(set(block.successors)) == 1:
@@ -111,6 +124,11 @@ class Flows:
                 self.edges.split(moment, {targets[to]: condition for to, condition in ways.items()})
             else:
                 self.edges.choose(moment, taken, *(targets[to] for to in block.successors))
+
+    def _float_state(self, macro: str) -> None:
+        self.code.slot(area.FLOAT_STATE)
+        self.code.slot(area.VECTORS, 32)
+        self.code.add(f"{macro} rsp+{area.FLOAT_STATE}, rsp+{area.PREDICATE}, rsp+{area.VECTORS}")
 
     def _unless_aborting(self, moment: Moment, ways: Mapping[int, str], targets: Mapping[int, int]) -> None:
         code, (node,) = self.code, targets.values()

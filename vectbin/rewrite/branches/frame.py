@@ -28,6 +28,18 @@ class Frame:
         """No instruction of the region reaches below it."""
         if self.start - self.floor > MAX_BYTES:
             raise Refusal("its callees use too much stack")
+        self._region = region
+
+    def shallowest(self) -> int:
+        """The least stack that any path through the region takes: how far down its stack pointer goes."""
+        blocks = self._region.blocks
+        own = {at: min(self.stack[op.address] for op in block.operations) for at, block in blocks.items()}
+        reached = dict.fromkeys((*blocks, *self._region.ends), -roots.FAR) | {self._region.landing: self.start}
+        while True:
+            lower = {at: min(own[at], max(reached[to] for to in block.successors)) for at, block in blocks.items()}
+            if lower.items() <= reached.items():
+                return reached[self._region.entry]
+            reached |= lower
 
 
 class Anchors:

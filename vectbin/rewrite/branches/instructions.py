@@ -16,6 +16,8 @@ from vectbin.rewrite.branches.area import Area
 from vectbin.rewrite.branches.code import Code, memory, name
 from vectbin.rewrite.branches.decoys import Decoy, Decoys, Window
 from vectbin.rewrite.detour import Stubs
+from vectbin.rewrite.roles import Roles, make_stub
+from vectbin.rewrite.shared_stores import keeping_flags, store_if
 from vectbin.rewrite.stub import Assignment, Bank, Refusal, Rewritten, Stub, Virtual, old_address
 
 _NEED_PREFIX = registers.bits(range(registers.R8, 16))
@@ -76,6 +78,10 @@ class Instructions:
             if decoy.window:
                 pointer = borrowed.enter_context(self._pointer())
                 self._confine(pointer, address, decoy.window)
+                address = name(pointer)
+            elif decoy.outright or decoy.shared:
+                pointer = borrowed.enter_context(self._pointer())
+                code.add(f"lea {name(pointer)}, [{address}]")
                 address = name(pointer)
             if use.writes and not decoy.outright:
                 self._store(address, decoy, stand_in)
@@ -162,17 +168,38 @@ class Instructions:
         code.add(operands.with_xmm(operation, spare), role="original")
         code.add(f"movups xmm{spare}, [rsp+{area.VECTORS}]")
 
+    def _swap(self, address: str, size: int) -> None:
+        """Store what is on the stage, on the real path, where others may be using the bytes."""
+        code = self.code
+        code.slot(area.VECTORS)
+
+        def write(roles: Roles) -> list[str]:
+            pointer, real, top = roles.general("pointer"), roles.general("real"), roles.assigned.predicate
+            lines = [f"mov {pointer}, [{top}+{area.VECTORS + 8}]", f"mov {real}, [{top}]"]
+            for at in range(0, size, 8):
+                lines.append(store_if(roles, f"{pointer}+{at}", min(size, 8), f"{top}+{area.STAGE + at}", real))
+            return keeping_flags(lines, f"{top}+{area.VECTORS}", self._after)
+
+        code.add(f"mov {code.slot(area.VECTORS + 8)}, {address}")
+        stub = make_stub(write, self._busy | registers.bits(code.lent), 0, ["retry"])
+        code.step(Stubs(self._operation.address, [stub], self.shift(self._operation.address), area.PREDICATE))
+
     def _store(self, address: str, decoy: Decoy, stand_in: int | None) -> None:
         code, instruction, size = self.code, self._operation.instruction, decoy.use.size
         piece, source = min(size, 8), None
         keeps_flags = self._after & registers.FLAGS
         if instruction.mnemonic == Mnemonic.MOV and instruction.op1_kind == OpKind.REGISTER and stand_in is None:
             fields = registers.fields(instruction.op1_register)
-            source = fields[0].location if fields and not fields[0].offset and not keeps_flags else None
+            source = (
+                fields[0].location if fields and not fields[0].offset and not (keeps_flags or decoy.shared) else None
+            )
         if source is None:
             if decoy.use.reads:
                 self._to_stage(address, size)
             self._on_stage(stand_in)
+        if decoy.shared:
+            self._swap(address, size)
+            return
         predicate = code.slot(area.PREDICATE)
         with code.borrow(self._busy, self._avoid & ~_NEED_PREFIX | self._operation.access.reads) as spare:
             code.add(*([f"cmp {predicate}, 0"] if not keeps_flags else []))

@@ -1,13 +1,14 @@
 """One region, from its clone to the code that takes its place."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from iced_x86 import Mnemonic
 
 from vectbin.analysis import rules
-from vectbin.analysis.roots import Kind
-from vectbin.analysis.strict_memory import is_exposed
+from vectbin.analysis.roots import FAR, Kind
 from vectbin.elf import bindings
+from vectbin.options import Options
 from vectbin.policy.model import Policy
 from vectbin.program import keys, registers
 from vectbin.program.function import Block, Ending
@@ -16,6 +17,7 @@ from vectbin.rewrite import operands
 from vectbin.rewrite.branches import loops, moves
 from vectbin.rewrite.branches.decoys import Decoy, Decoys
 from vectbin.rewrite.branches.evidence import DecoyExtents
+from vectbin.rewrite.branches.extensions import needs_target
 from vectbin.rewrite.branches.facts import Facts, Invariants
 from vectbin.rewrite.branches.flow import Flows
 from vectbin.rewrite.branches.frame import Frame
@@ -37,9 +39,9 @@ _ENDS = {
 
 
 class Linear:
-    def __init__(self, facts: Facts, region: Region, policy: Policy, invariants: Invariants) -> None:
+    def __init__(self, facts: Facts, region: Region, policy: Policy, options: Options, invariants: Invariants) -> None:
         """Raises Refusal, as does `finish`."""
-        self.facts, self.region = facts, region
+        self.facts, self.region, self._options = facts, region, options
         self._compared: set[int] = set()
         """The interposable functions whose addresses a pointer is compared with."""
         for block in region.targets:
@@ -54,11 +56,12 @@ class Linear:
             self.slots |= dict.fromkeys(slots, function)
         self.frame = Frame(facts, region)
         self.schedule = Schedule(region, facts.secret)
-        self.predicated = {node for node, waiting in self.schedule.moments if waiting and node in region.blocks}
         # No real call can be made under the region's stack pointer, so each must have its stand-in.
-        self.predicated |= {at for at, block in region.blocks.items() if block.ending is Ending.CALL}
+        calls = {at for at, block in region.blocks.items() if block.ending is Ending.CALL}
+        self.predicated = self.schedule.predicated | calls
         for operation in self._operations():
             _check_instruction(operation)
+        self._needs_target = needs_target(facts.function, region, self._operations(), options.targets[0])
         self.limits = loops.limits(facts, self.schedule, policy, invariants)
         self._is_short = False
 
@@ -82,7 +85,7 @@ class Linear:
         anchors = extents.anchors[self.region.entry]
         slots = Slots(self.facts, self.schedule, anchors.frame, rewritten.instead)
         self._check_return_addresses(slots)
-        decoys = Decoys(self.facts, self.region, slots, extents, anchors)
+        decoys = Decoys(self.facts, self.region, slots, extents, anchors, self._options)
         chosen: dict[int, Decoy] = {}
         for block in (self.region.blocks[at] for at in sorted(self.predicated)):
             for operation in block.operations:
@@ -95,10 +98,12 @@ class Linear:
                         raise _no_decoy(operation)
                     chosen[at] = decoy
         self.guesses |= decoys.guesses
-        writes_stack = any(slots.changed_by(self.region.blocks[at]) for at in self.predicated)
-        if writes_stack and is_exposed(self.facts.decoy_states[self.region.start].objects):
-            self.guesses.add((rules.PRIVATE_FRAME, ""))
-        return Flows(rewritten, self.schedule, self.limits, decoys, chosen).write()
+        for at in self.predicated:
+            escaped = slots.bytes(extents.ownership.escaped_from(at, slots.root), FAR)
+            if slots.changed_by(self.region.blocks[at]) & escaped:
+                raise Refusal("a decoy would write to a local variable that another thread may be using")
+        detour = Flows(rewritten, self.schedule, self.limits, decoys, chosen).write()
+        return replace(detour, needs_target=self._needs_target)
 
     def outcomes(self) -> dict[Leak, Outcome]:
         """For its secret branches."""

@@ -39,6 +39,15 @@ def needs_alignment(operation: Operation) -> bool:
     return bool(instruction.encoding == EncodingKind.LEGACY or "movnt" in operation.text)
 
 
+def may_be_misaligned(operation: Operation) -> bool:
+    """Whether it faults on an unaligned operand that is not one of the compiler's own slots or constants."""
+    instruction = operation.instruction
+    if memory_operand(instruction) is None or not operation.access.memory:
+        return False
+    is_own = instruction.memory_base in (Register.RSP, Register.RIP) and instruction.memory_index == Register.NONE
+    return not is_own and (instruction.code in _UNALIGNED or needs_alignment(operation))
+
+
 def shifted(operation: Operation, shift: int, live_after: int, stand_in: int | None = None) -> list[str]:
     """The stack pointer is `shift` below the one that it expects. `stand_in` has the expected value, if it names it."""
     instruction = operation.instruction

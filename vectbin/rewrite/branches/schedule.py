@@ -43,6 +43,8 @@ class Schedule:
         self.loops: dict[int, Loop] = {}
         self.position = {node: n for n, node in enumerate(self._flatten(self.structure.order))}
         self.moments = self._explore()
+        self.predicated = {node for node, waiting in self.moments if waiting and node in region.blocks}
+        """The blocks that decoys run."""
 
     def successors(self, block: int) -> dict[int, int]:
         """The node that each edge leads to, by the block that it names. Edges that abort are left out."""

@@ -87,7 +87,7 @@ class Slots:
 
     def is_needed(self, block: Block, start: int, stop: int) -> bool:
         """Whether a block that waits while this one runs may read some of these bytes."""
-        return bool(self._needed[block.address] & self._bytes(start, stop))
+        return bool(self._needed[block.address] & self.bytes(start, stop))
 
     def changed_by(self, block: Block) -> int:
         """A real store at a variable offset counts too where it may change what a decoy reads at a fixed one."""
@@ -95,6 +95,21 @@ class Slots:
         for at, use in ((operation.address, self._uses[operation.address]) for operation in block.operations):
             changed |= use.writes_fixed | use.may_write & (_ALL if at in self._whole_arrays else self._read_fixed)
         return changed
+
+    def written_by(self, block: Block) -> int:
+        """What it stores to even as a decoy, not counting stores within a window."""
+        written = 0
+        for at, use in ((operation.address, self._uses[operation.address]) for operation in block.operations):
+            written |= use.writes_fixed | use.may_write * (at in self._whole_arrays)
+        return written
+
+    def dead_after(self) -> int:
+        """When the region ends. A pointer that cannot be followed does not lead into the frames of its callees."""
+        region, named = self._region, 0
+        inside = {operation.address for block in region.blocks.values() for operation in block.operations}
+        for at in self._uses.keys() - inside:
+            named |= max(self._uses[at].reads, 0)
+        return ~self.live[region.landing] | self.bytes(self.floor, self.stack[region.landing]) & ~named
 
     def pieces(self, block: int, wanted: int) -> Iterator[tuple[int, int]]:
         """Offsets and sizes that cover `wanted`, cut as the values there are when `block` starts."""
@@ -138,7 +153,7 @@ class Slots:
         sure = use.certain or operation.instruction.is_string_instruction
         return (size, place[1]) if place and place[0] == self.root and size and sure else None
 
-    def _bytes(self, start: int, stop: int) -> int:
+    def bytes(self, start: int, stop: int) -> int:
         start, stop = max(start - self.floor, 0), min(stop - self.floor, 2 * MAX_BYTES)
         return (1 << stop) - (1 << start) if start < stop else 0
 
@@ -146,7 +161,7 @@ class Slots:
         reach, exposed = 0, is_exposed(self.facts.decoy_states[operation.address].objects)
         for root, offsets in address.parts or ((roots.UNKNOWN, roots.EVERYWHERE),):
             if root == self.root and size and roots.is_bounded(offsets):
-                reach |= self._bytes(offsets.low, offsets.high + size)
+                reach |= self.bytes(offsets.low, offsets.high + size)
             elif root == self.root or (exposed and not is_off_stack(root, offsets) and not address.place):
                 return _ALL
         return reach
@@ -166,7 +181,7 @@ class Slots:
             may_write |= self._reach(operation, self.facts.register(operation.address, RDI), None)
             reads |= self._above_stack(operation.address, RED_ZONE * (operation.flow is Flow.SYSTEM_CALL))
         if operation.address in self.facts.calls and (top := self.facts.register(operation.address, RSP).place):
-            return _Use(undefines=self._bytes(self.floor, top[1]) if top[0] == self.root else 0)
+            return _Use(undefines=self.bytes(self.floor, top[1]) if top[0] == self.root else 0)
         if operation.address in self._replaced and operation.access.memory:
             reads |= may_write  # a sweep writes back what it read
         return _Use(reads, reads_fixed, writes_fixed, may_write)
@@ -178,7 +193,7 @@ class Slots:
     def _pointer_slots(self, start: int) -> int:
         """A region may take its anchors from these, whether or not the program reads them again."""
         cells = self.facts.decoy_states[start].objects.get(self.root, EMPTY).cells(self.floor, roots.FAR)
-        return sum(self._bytes(cell.start, cell.stop) for cell in cells if cell.value.place and cell.value.pointers)
+        return sum(self.bytes(cell.start, cell.stop) for cell in cells if cell.value.place and cell.value.pointers)
 
     def _liveness(self) -> dict[int, int]:
         blocks = [block for block in self.facts.function.blocks.values() if block.address in self.facts.decoy_states]

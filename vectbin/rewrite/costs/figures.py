@@ -18,13 +18,9 @@ SIMPLE = 1.0
 """A blend, a shift or a bitwise operation."""
 
 # For each line of a sweep
-TREE_LINE = 1.0
-PACKED_LINE = 2.2
 BLEND_LINE = 2.1
 SPLIT_BLEND_LINE = 3.0
-SLOT_LINE = 2.0
 MAP_LINE = 4.9
-COPY_LINE = 2.0
 
 # Before a sweep
 AIM = 6.0

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vectbin.analysis import roots, rules, values
-from vectbin.analysis.advice import Advice, add_line, add_secret
+from vectbin.analysis.advice import Advice, add_line, add_owned
 from vectbin.analysis.extents import Evidence, Guard
 from vectbin.analysis.ownership import Owner
 from vectbin.analysis.roots import Kind
@@ -56,7 +56,7 @@ def declaration(function: str, place: Value, size: int) -> Advice | None:
     index = argument_index(root)
     if index is None or not roots.is_bounded(offsets) or offsets.low < 0:
         return None
-    return add_secret(f"{function}:arg{index}[{offsets.low}:{offsets.high + size}]").provided("these bytes can be read")
+    return add_owned(f"{function}:arg{index}[{offsets.low}:{offsets.high + size}]").provided("these bytes can be read")
 
 
 def _owner_on_every_path(bench: Workbench, lookup: Lookup) -> Owner | None:

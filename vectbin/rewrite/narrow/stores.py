@@ -3,9 +3,8 @@
 from dataclasses import replace
 from math import gcd
 
-from vectbin.analysis import rules
 from vectbin.analysis.extents import Evidence
-from vectbin.analysis.ownership import Owner
+from vectbin.rewrite import shared_stores
 from vectbin.rewrite.lookup import Lookup
 from vectbin.rewrite.narrow.loads import on_cell
 from vectbin.rewrite.narrow.room import Cell, Room
@@ -14,6 +13,9 @@ from vectbin.rewrite.narrow.writer import Writer, write_stub
 from vectbin.rewrite.outcomes import Swept
 from vectbin.rewrite.store_site import Store
 from vectbin.rewrite.stub import Stub
+from vectbin.rewrite.tags import Tag
+
+_RETRY: tuple[Tag, ...] = ("retry",)
 
 
 def harden_store(room: Room, store: Store) -> Swept:
@@ -27,18 +29,24 @@ def harden_store(room: Room, store: Store) -> Swept:
         lookup = Lookup(store.operation, position, store.size, reach, bench.extents.image)
         Select(form, lookup).place(room, cell, store.base, store.live)
     room.add(position, on_cell(store.operation, cell))
-    blend = write_stub(form, bench.pool, lambda code: _blend(code, store, cell), store.live, store.reads)
+    write, tags = (_swaps, _RETRY) if store.is_shared else (_blend, ())
+    blend = write_stub(form, bench.pool, lambda code: write(code, store, cell), store.live, store.reads, tags)
     room.sweep(position, store.base, blend, store.live)
     room.instead(position, Stub(lambda _: [], (), 0, 0))
     method = "load, blend and store in place" + ", behind a range guard" * bool(store.reach.guard)
-    guesses = ((rules.PRIVATE_HEAP, ""),) if store.owner is Owner.ALLOCATED else ()
-    return Swept(store.reach, store.size, method, "blend", "in place", store.owner, guesses)
+    method = shared_stores.METHOD if store.is_shared else method
+    return Swept(store.reach, store.size, method, "blend", "in place", store.owner)
 
 
 def _guard(code: Writer, store: Store) -> list[str]:
     outside, done = code.roles.label(), code.roles.label()
     lines = [*code.locate(store.base, store.operation), *code.guard(store.reach.span, outside)]
     return [*lines, f"jmp {done}", f"{outside}:", "ud2", f"{done}:"]
+
+
+def _swaps(code: Writer, store: Store, cell: Cell) -> list[str]:
+    locate = code.locate(store.base, store.operation)
+    return shared_stores.sweep(code.roles, store, locate, cell.address(code.roles.assigned))
 
 
 def _blend(code: Writer, store: Store, cell: Cell) -> list[str]:
