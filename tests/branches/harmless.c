@@ -5,8 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#define FENCE() __asm__ volatile("" ::: "memory")
-#define USE(x) __asm__ volatile("" : : "r"(x) : "memory")
+#define FENCE() ({ __asm__ volatile("" ::: "memory"); })
+#define USE(x) ({ __asm__ volatile("" : : "r"(x) : "memory"); })
 void hook(const void *);
 
 #ifndef CALLER

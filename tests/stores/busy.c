@@ -11,7 +11,7 @@ extern uint32_t *volatile shared;
 void share(uint32_t *counters), finish(const uint32_t *counters);
 
 #ifndef CALLER
-#define FENCE() __asm__ volatile("" ::: "memory")
+#define FENCE() ({ __asm__ volatile("" ::: "memory"); })
 #define STORE(counters) (FENCE(), (counters)[secret & (COUNT - 1)] = MARK, finish(counters))
 
 static uint32_t table[COUNT];

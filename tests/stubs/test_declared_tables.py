@@ -9,7 +9,7 @@ import pytest
 
 import vectbin
 from tests.support.build import program, shared_library
-from tests.support.run import Runner
+from tests.support.run import Runner, run_native
 
 _LIBRARY = """
 static const unsigned char hidden[512] = {[7] = 70, [255] = 25, [300] = 30};
@@ -75,3 +75,46 @@ def test_an_index_outside_a_declared_table_traps(library: Path, tmp_path: Path, 
 def test_a_bad_entry_is_refused(entries: str, cause: str, library: Path) -> None:
     with pytest.raises(vectbin.InputError, match=cause):
         vectbin.scan(library, secrets=_SECRETS, policy=_policy(library, f"tables = [{entries}]"))
+
+
+_ROWS = """
+#include <stddef.h>
+#define MIX { for (size_t n = 0; n < width; n++) to[n] ^= row[n]; }
+__attribute__((noinline)) static void mix(unsigned *to, const unsigned *row, size_t width) MIX
+void called(const size_t *secret, const unsigned *table, unsigned *to, size_t width) {
+    mix(to, table + *secret * width, width);
+}
+void in_line(const size_t *secret, const unsigned *table, unsigned *to, size_t width) {
+    const unsigned *row = table + *secret * width;
+    MIX
+}
+void biased(const size_t *secret, const unsigned *table, unsigned *to, size_t width) {
+    *to = table[*secret - 2 + width];
+}
+void lettered(const size_t *secret, const unsigned *table, unsigned *to) { *to = (table + *secret)[-3]; }
+"""
+_ROW_CALLER = """
+#include <stdio.h>
+void called(), in_line(), biased(), lettered();
+int main(void) {
+    unsigned table[32], to[8] = {0};
+    for (int n = 0; n < 32; n++) table[n] = n * n;
+    for (size_t row = 0; row < 4; row++) called(&row, table, to, 8ul), in_line(&row, table, to + 1, 7ul);
+    biased(&(size_t){33}, table, to + 2, 0ul), lettered(&(size_t){34}, table, to + 3);
+    printf("%u %u %u %u", to[0], to[1], to[2], to[3]);
+}
+"""
+
+
+@pytest.mark.parametrize("build_as", ["gcc -O0", "gcc -O2", "clang -O2"])
+def test_advised_lines_with_the_true_size_never_trap(build_as: str, tmp_path: Path) -> None:
+    compiler, level = build_as.split()
+    library = shared_library(tmp_path / "original" / "librows.so", _ROWS, compiler=compiler, flags=[level])
+    secrets = [f"{name}:arg0[:]" for name in ("called", "in_line", "biased", "lettered")]
+    advised = [site for site in vectbin.scan(library, secrets=secrets).sites if "tables" in str(site.remedy)]
+    assert "lettered" in {site.function for site in advised}
+    line = f"tables = {[f'{site.address:#x}:128' for site in advised]}"
+    vectbin.harden(library, tmp_path / library.name, secrets=secrets, policy=_policy(library, line))
+    caller = program(tmp_path / "caller", _ROW_CALLER, libraries=[library])
+    result = run_native([caller], env={"LD_LIBRARY_PATH": str(tmp_path)})
+    assert (result.returncode, result.stdout) == (0, run_native([caller]).stdout)

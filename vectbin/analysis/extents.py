@@ -15,7 +15,9 @@ from vectbin.analysis.terms import BlockTerms, Term, Views
 from vectbin.analysis.values import Value
 from vectbin.elf.headers import PAGE
 from vectbin.policy.model import Policy
+from vectbin.program.operation import Operation
 from vectbin.program.registers import EVERYTHING, RED_ZONE, RSP
+from vectbin.program.semantics import signed
 
 LINE = 64
 MAX_BYTES = 1 << 20
@@ -197,13 +199,25 @@ class Extents:
             kept,
         )
 
+    def has_table(self, terms: BlockTerms, position: int) -> bool:
+        """Whether an address is a public pointer plus a secret index, so that a size can bound it.
+
+        In a walk along a secret row it is the other way round: the pointer is secret, and the index a public counter.
+        """
+        parts = self.likely.split(terms.addresses[position])
+        start = Sum(parts.public, parts.constant, parts.in_file)
+        moved = (
+            not offsets.exact for term, by in parts.secret.items() if by == 1 for _, offsets in term.likely.pointers
+        )
+        return _is_computable(start) and bool(self._place(start, self.likely).pointers) and not any(moved)
+
     def _sized(self, terms: BlockTerms, position: int, size: int, declared: int | None) -> Iterator[Reach]:
         """A table that starts where the secret part is zero, with the declared size or else that of its symbol."""
         parts = self.likely.split(terms.addresses[position])
         start = Sum(parts.public, parts.constant, parts.in_file)
         place = self._place(start, self.likely)
-        table = declared or self.symbol_size(place)
-        if _is_computable(start) and (start.terms or place.pointers) and size <= table <= MAX_BYTES:
+        table = declared + _bias(terms.block.operations[position], place) if declared else self.symbol_size(place)
+        if self.has_table(terms, position) and size <= table <= MAX_BYTES:
             evidence = Evidence.UNPROVEN
             if not start.terms or self._place(start, self.certain).parts == place.parts:
                 evidence = self._evidence(terms, position, place, table, copyable=False)
@@ -252,6 +266,14 @@ class Extents:
         else:
             readable = self.ownership.in_frame(terms.states[position], root, low, high - 8)  # to the return address
         return Evidence.READABLE if readable else Evidence.UNPROVEN
+
+
+def _bias(operation: Operation, start: Value) -> int:
+    """How far a table may lie above the place where its index is zero, as in `table[letter - 'a']`."""
+    if any(root.is_local for root, _ in start.pointers):
+        return 0
+    offset = start.place[1] if start.place and not start.place[0].in_file else 0
+    return max(-offset, -signed(operation.instruction.memory_displacement, 64), 0)
 
 
 def _is_computable(start: Sum) -> bool:

@@ -22,7 +22,8 @@ def describe(bench: Workbench, position: int) -> Lookup:
         if reach.index is None or batches.sources(bench.terms, lookup, position, bench.live[position]):
             bench.check_cost(reach, size)
             return lookup
-    raise Refusal(UNBOUNDED, add_line("tables", f"{operation.instruction.ip:#x}:BYTES").given("the size of the table"))
+    advice = add_line("tables", f"{operation.instruction.ip:#x}:BYTES").given("the size of the table")
+    raise Refusal(UNBOUNDED, advice if bench.extents.has_table(bench.terms, position) else None)
 
 
 def harden_loads(bench: Workbench, lookups: Sequence[Lookup]) -> dict[int, Outcome]:

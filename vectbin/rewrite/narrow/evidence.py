@@ -100,7 +100,7 @@ def _table_size(bench: Workbench, lookup: Lookup) -> int | None:
     """The size that a `tables` line must give, for a table that starts where the secret part of the address is zero."""
     reach, extent = lookup.reach, lookup.reach.span + lookup.size
     if reach.guard is Guard.DECLARED:
-        return extent
+        return extent if extent <= bench.extents.declared[lookup.operation.instruction.ip] else None
     splitter = bench.extents.likely if reach.guard else bench.extents.certain
     parts = splitter.split(bench.terms.addresses[lookup.position])
     skipped = reach.start.constant - parts.constant
