@@ -42,6 +42,7 @@ int unmapped_since(unsigned secret, const volatile char *table)
 {
     int last = table[255];
     hook((const void *)table);
+    __asm__ volatile("" : "+r"(secret));
     return last + table[secret & 255];
 }
 
@@ -66,8 +67,8 @@ int spilled_in_frame(unsigned secret, const char *key)
 
 __attribute__((noinline)) static int work(unsigned secret)
 {
-    volatile int area[10000];
-    area[0] = secret;
+    int area[10000];
+    area[0] = secret, USE(area);
     return area[0];
 }
 

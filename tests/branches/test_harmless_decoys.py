@@ -7,6 +7,7 @@ import pytest
 import vectbin
 from tests.support import build
 from tests.support.macros import break_macro
+from tests.support.objects import Case, build_driver, failures, in_assembly
 from tests.support.run import run_native
 from vectbin.emit.descriptor import limited
 from vectbin.rewrite.branches import wipe
@@ -107,3 +108,11 @@ def test_a_decoy_never_writes_to_a_local_whose_address_has_escaped(callee, statu
         int f(int secret) {{ volatile int state; {callee}(&state); if (secret) state = 1; return state; }}"""
     report = vectbin.harden(build.shared_library(tmp_path / "libf.so", source), secrets=["f:arg0"])
     assert [site.status for site in report.sites if site.kind == "branch"] == [("hardened", "remaining")[status]]
+
+
+def test_a_decoy_reads_a_structure_passed_by_value_where_the_real_path_does(tmp_path):
+    body = "test dl, 1; jz 1f; and ecx, 7; movzx eax, byte ptr [rsp+rcx+8]; ret; 1: xor eax, eax; ret"
+    cases = {"by_value": Case(body)}
+    original = in_assembly(tmp_path, cases)
+    vectbin.harden(original, tmp_path / "hardened.so", secrets=["f_by_value:arg2"])
+    assert failures(build_driver(tmp_path), original, cases) == []

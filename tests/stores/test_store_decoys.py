@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import vectbin
-from tests.support.policies import owning
 from tests.support import build
 from tests.support.macros import break_macro
+from tests.support.policies import owning
 from tests.support.run import run_native
 
 BODIES = [

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import vectbin
-from tests.support.policies import owning
 from tests.support import build
+from tests.support.policies import owning
 from tests.support.run import Runner, run_native
 
 Experiment = Callable[..., str]

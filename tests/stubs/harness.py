@@ -12,8 +12,8 @@ from typing import Any
 import pytest
 
 import vectbin
-from tests.support.policies import owning
 from tests.support import build
+from tests.support.policies import owning
 from tests.support.run import Runner
 from vectbin import pipeline
 from vectbin.elf.read import load

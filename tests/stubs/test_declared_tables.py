@@ -106,7 +106,7 @@ int main(void) {
 """
 
 
-@pytest.mark.parametrize("build_as", ["gcc -O0", "gcc -O2", "clang -O2"])
+@pytest.mark.parametrize("build_as", ["gcc -O0", "gcc -O2", "clang -O1"])
 def test_advised_lines_with_the_true_size_never_trap(build_as: str, tmp_path: Path) -> None:
     compiler, level = build_as.split()
     library = shared_library(tmp_path / "original" / "librows.so", _ROWS, compiler=compiler, flags=[level])

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import vectbin
-from tests.support.policies import owning
 from tests.support import build
+from tests.support.policies import owning
 from tests.support.run import run_native
 from tests.support.traced import traced_program
 

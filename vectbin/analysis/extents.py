@@ -209,14 +209,17 @@ class Extents:
         moved = (
             not offsets.exact for term, by in parts.secret.items() if by == 1 for _, offsets in term.likely.pointers
         )
-        return _is_computable(start) and bool(self._place(start, self.likely).pointers) and not any(moved)
+        is_index = all(by > 0 for by in parts.secret.values()) and not any(moved)
+        return is_index and _is_computable(start) and bool(self._place(start, self.likely).pointers)
 
     def _sized(self, terms: BlockTerms, position: int, size: int, declared: int | None) -> Iterator[Reach]:
         """A table that starts where the secret part is zero, with the declared size or else that of its symbol."""
         parts = self.likely.split(terms.addresses[position])
         start = Sum(parts.public, parts.constant, parts.in_file)
         place = self._place(start, self.likely)
-        table = declared + _bias(terms.block.operations[position], place) if declared else self.symbol_size(place)
+        table = (
+            declared + _bias(terms.block.operations[position], start, place) if declared else self.symbol_size(place)
+        )
         if self.has_table(terms, position) and size <= table <= MAX_BYTES:
             evidence = Evidence.UNPROVEN
             if not start.terms or self._place(start, self.certain).parts == place.parts:
@@ -268,11 +271,11 @@ class Extents:
         return Evidence.READABLE if readable else Evidence.UNPROVEN
 
 
-def _bias(operation: Operation, start: Value) -> int:
+def _bias(operation: Operation, start: Sum, place: Value) -> int:
     """How far a table may lie above the place where its index is zero, as in `table[letter - 'a']`."""
-    if any(root.is_local for root, _ in start.pointers):
+    if any(root.is_local for root, _ in place.pointers):
         return 0
-    offset = start.place[1] if start.place and not start.place[0].in_file else 0
+    offset = place.place[1] if place.place and not place.place[0].in_file else start.constant
     return max(-offset, -signed(operation.instruction.memory_displacement, 64), 0)
 
 

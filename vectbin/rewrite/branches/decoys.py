@@ -188,6 +188,9 @@ class Decoys:
     def _whole(self, operation: Operation, root: Root, offsets: Range, size: int) -> Window | None:
         """The frame or segment that the object must lie in."""
         if root == self.slots.root == FRAME:
+            likely = self.facts.likely_address(operation, operation.access.memory[0]).parts
+            if any(other == root and reach.low > -size for other, reach in ((root, offsets), *likely)):
+                return None  # it is an argument on the stack
             if not self.slots.floor <= offsets.low <= -size:
                 return Window(root, self.slots.floor, -size)
             self.guesses.add((rules.FORWARD_INDEX, ""))
