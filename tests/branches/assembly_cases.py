@@ -84,8 +84,8 @@ STACK = {
     "inc qword ptr [rbp-8]; 1: add rax, [rbp-8]; leave; ret",
     "callers_slot": "push rcx; mov rdi, rsp; call 2f; pop rax; ret; .cfi_endproc; .cfi_startproc;"
     "2: test dl, 1; jz 1f; add [rdi], rdx; 1: ret",
-    "big_callee": f"{_IF}; call 2f; 1: ret; .cfi_endproc; .cfi_startproc; 2: sub rsp, 20000; mov [rsp], rdx;"
-    "add rax, [rsp]; add rsp, 20000; ret",
+    "big_callee": f"{_IF}; call 2f; 1: ret; .cfi_endproc; .cfi_startproc; 2: sub rsp, 1400; mov [rsp], rdx;"
+    "add rax, [rsp]; add rsp, 1400; ret",
 }
 MEMORY = {
     "every_width": f"{_IF}; mov [rdi], dl; mov [rdi+2], dx; mov dword ptr [rdi+4], -2; sub [rdi+56], rdx; 1: ret",

@@ -47,7 +47,7 @@ def wide(request, tmp_path_factory):
     else:
         cases = c_cases.WITH_LOOKUPS | (c_cases.SEARCH if request.param.startswith("gcc") else {})
         original = in_c(folder, cases, request.param, c_cases.PROLOGUE)
-    return original, cases, harden(original, cases)
+    return original, cases, harden(original, cases, targets=["avx512"])
 
 
 def test_lookups_and_wide_registers_leave_nothing(wide):

@@ -9,6 +9,7 @@ import vectbin
 from tests.branches import c_cases
 from tests.support import build
 from tests.support.objects import remaining
+from tests.support.policies import owning
 from tests.support.run import run_native
 from vectbin.analysis import rules
 
@@ -22,7 +23,7 @@ _PRINTS = '#include <stdio.h>\nint f(int, int);\nint main(void) { printf("%d %d"
 def _harden(original, secrets):
     output = original.parent / "hardened" / original.name
     output.parent.mkdir()
-    return output, vectbin.harden(original, output, secrets=secrets)
+    return output, vectbin.harden(original, output, **owning(secrets))
 
 
 def _output(program, library, **env):
@@ -110,7 +111,7 @@ def test_exceptions_pass_around_a_region_and_one_within_is_refused(tmp_path):
 
 _LARGE_FRAME = """
 static __attribute__((noinline)) int large(int x) { volatile char t[100000]; t[0] = x; return t[0]; }
-int f(int secret, int x) { return secret & 1 ? large(x) + 1 : x; }
+int f(int secret, int x) { return secret & 1 ? large(x) + 1 : large(x + 1) * 3; }
 """
 _GUARDED = """
 #include <pthread.h>
@@ -131,7 +132,7 @@ int main(void) {
 """
 
 
-def test_a_decoy_that_outgrows_the_stack_stops_at_the_guard_page(tmp_path):
+def test_a_region_that_outgrows_the_stack_stops_at_the_guard_page(tmp_path):
     original = build.shared_library(tmp_path / "libf.so", _LARGE_FRAME, flags=["-O2", "-fno-stack-clash-protection"])
     output, report = _harden(original, ["f:arg0"])
     assert remaining(report) == []

@@ -53,7 +53,7 @@ def test_a_store_to_undeclared_bytes_takes_the_option_that_the_report_gives(driv
 
 def test_a_branch_that_a_compiler_adds_becomes_a_few_instructions(driver, tmp_path):
     original = in_assembly(tmp_path, SHORT)
-    assert [site.method for site in harden(original, SHORT).hardened] == ["conditional moves"] * 2
+    assert [site.method for site in harden(original, SHORT, targets=["avx2"]).hardened] == ["conditional moves"] * 2
     assert failures(driver, original, SHORT) == []
     image = load(tmp_path / "hardened.so")
     at, steps = next(symbol.address for symbol in image.symbols if symbol.name == "f_bit"), []

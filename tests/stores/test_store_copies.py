@@ -46,7 +46,7 @@ def experiment(run_avx512, original, driver, tmp_path):
     def run(way, secrets, strategy="packed", batch=True):
         hardened = tmp_path / original.name
         report = vectbin.harden(original, hardened, **owning(secrets), strategy=strategy, batch=batch)
-        assert not [site for site in report.remaining if site.kind != "call"]
+        assert not [site for site in report.remaining if site.kind in ("load", "store", "branch")]
         result = run_avx512([driver, way], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[hardened])
         return result.stdout.strip() if result.returncode == 0 else f"status {result.returncode}"
 

@@ -19,14 +19,16 @@ def driver(original: Path) -> Path:
     return build.program(original.with_name("neighbours"), source, flags=["-O1", "-pthread"], libraries=[original])
 
 
-@pytest.fixture(params=["auto", "packed", "gather"])
-def experiment(
-    request: pytest.FixtureRequest, run_avx512: Runner, original: Path, driver: Path, tmp_path: Path
-) -> Experiment:
+@pytest.fixture(params=["auto-avx512", "packed-avx512", "gather-avx512", "auto-avx2"])
+def experiment(request: pytest.FixtureRequest, original: Path, driver: Path, tmp_path: Path) -> Experiment:
+    strategy, target = request.param.split("-")
+    runner: Runner = request.getfixturevalue("run_avx512") if target == "avx512" else run_native
+
     def run(name: str, *secrets: str) -> str:
         hardened = tmp_path / original.name
-        assert vectbin.harden(original, hardened, **owning(secrets), strategy=request.param).exit_status == 0
-        result = run_avx512([driver, name], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[hardened])
+        report = vectbin.harden(original, hardened, **owning(secrets), strategy=strategy, targets=[target])
+        assert {site.status for site in report.sites if site.kind == "store"} == {"hardened"}
+        result = runner([driver, name], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[hardened])
         assert (result.returncode, result.stderr) == (0, "")
         return result.stdout
 

@@ -71,7 +71,7 @@ UNWRITABLE = {
     "backward_stos": f"{GLOBAL}; mov edx, edi; mov rdi, rsi; mov ecx, 4; std; rep stosq; cld; mov edi, edx; {STORE}",
     "other_argument_written": f"movups [rdx], xmm0; movups [rdx+16], xmm0; {STORE}",
     "either_object": f"{FILL}; test ecx, ecx; cmovz rsi, rdx; {STORE}",
-    "other_array_element": f"mov r8, rsi; mov rsi, [r8+rdx*8]; {FILL}; mov rsi, [r8+rcx*8]; {STORE}",
+    "other_array_element": f"mov r8, [rsi+rdx*8]; mov rsi, [rsi+rcx*8]; {FILL.replace('rsi', 'r8')}; {STORE}",
     "next_row": f"{FILL}; 7: {STORE}; add rsi, 32; dec edx; jnz 7b",
     "return_address": "and edi, 31; mov [rsp+rdi-31], al",
     "below_red_zone": "and edi, 31; mov [rsp+rdi-129], al",

@@ -40,7 +40,7 @@ def in_assembly(folder, cases, start=""):
     return build.shared_library(folder / "libcases.so", source, language="asm", flags=["-Wl,-z,now"])
 
 
-def harden(original, cases, secrets=(), policy=None):
+def harden(original, cases, secrets=(), policy=None, **options):
     """Into `hardened.so` beside it. `policy` is a line of a policy file."""
     secrets, file = list(secrets), original.with_name("policy.toml")
     for name, case in cases.items():
@@ -48,7 +48,7 @@ def harden(original, cases, secrets=(), policy=None):
         secrets += [f"f_{name}:arg{n}[{extent}]" for n, extent in enumerate(extents)]
         secrets += [f"f_{name}:arg2", f"f_{name}:arg6"]
     file.write_text(f"version = 1\n{policy or ''}\n")
-    return vectbin.harden(original, original.with_name("hardened.so"), **owning(secrets), policy=file)
+    return vectbin.harden(original, original.with_name("hardened.so"), **owning(secrets), policy=file, **options)
 
 
 def failures(driver, original, cases, predicated=False, hardened="hardened.so", run=run_native):
