@@ -5,7 +5,7 @@ from vectbin.rewrite.roles import Roles
 from vectbin.rewrite.store_site import Store
 from vectbin.rewrite.stub import Bank
 
-METHOD = "compare-and-swap of each element in place"
+METHOD = "compare-and-swap of each element in place, which is far slower than a sweep of --owned bytes"
 BYTES = 24
 """Of memory for a sweep: the value, room to read past it, and the flags."""
 _FLAGS = 16
