@@ -74,6 +74,8 @@ HANDLES = {
     "plain key": """struct c { u8 w[16]; };
         void setkey(struct c *c, const u8 *k) { memcpy(c->w, k, 16); }
         void encrypt(const struct c *c, u8 *out) { EACH(16) out[i] = table[out[i] ^ c->w[i]]; }""",
+    "any length": """void setkey(u8 *c, const u8 *k, size_t n) { memcpy(c, k, n); }
+        void encrypt(const u8 *c, u8 *out) { EACH(16) out[i] = table[out[i] ^ c[i]]; }""",
     "returned": """struct c { long size; u8 w[16]; };
         void *setkey(long size, const u8 *k) { struct c *c = malloc(sizeof *c); memcpy(c->w, k, 16); return c; }
         int encrypt(const struct c *c) { return table[c->w[3]]; }""",
@@ -118,6 +120,7 @@ void box_stream(u8 *out, const u8 *in, size_t n) { EACH(n) out[i] = in[i] ^ 0x5c
 void box_block(const struct c *c, const u8 *in, u8 *out) { EACH(176) out[i & 15] = in[i & 15] ^ c->w[i]; }
 void box_forwards(const u8 *k, u8 *block) { EACH(16) block[i] = table[block[i]] ^ k[i]; }
 void box_backwards(const u8 *k, u8 *block) { EACH(16) block[i] = table[block[i] ^ k[i]]; }
+void box_shuffle(u8 *block) { EACH(16) block[i] = table[block[i]]; }
 int box_sum(const u8 *in, size_t n) { int x = 0; EACH(n) x += table[in[i]]; return x; }
 void quiet_setkey(long unused, const u8 *k, struct c *c) { EACH(176) c->w[i] = k[i & 15] + i; }
 void quiet_encrypt(long unused, u8 *out, const struct c *c) { EACH(176) out[i & 15] += c->w[i]; }"""
@@ -126,5 +129,5 @@ void quiet_encrypt(long unused, u8 *out, const struct c *c) { EACH(176) out[i & 
 @pytest.mark.parametrize(("compiler", "level"), BUILDS)
 def test_an_output_buffer_or_a_reader_without_a_site_leaves_nothing(tmp_path, compiler, level):
     file = build(tmp_path, BUFFERS, compiler, level)
-    for function in ("box_stream", "box_block", "box_forwards", "quiet_setkey"):
+    for function in ("box_stream", "box_block", "box_forwards", "box_shuffle", "quiet_setkey"):
         assert [site.reason for site in vectbin.scan(file, functions=[function]).sites if site.reason] == []

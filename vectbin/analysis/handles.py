@@ -7,13 +7,16 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from vectbin.analysis.evidence import claims_of
-from vectbin.analysis.labels import either
+from vectbin.analysis.labels import direct, either
 from vectbin.analysis.layouts import LARGE, OPEN_ENDED, Layout, Path, Relatives, Span, argument_root
 from vectbin.analysis.roots import FAR
 from vectbin.analysis.summary import EntrySecrets, Summary
 from vectbin.analysis.wording import argument_index
 
 _MOST_READERS = 6
+_SMALLEST_SCHEDULE = 128
+_LONGEST_UNROLLED = 1024
+"""The bytes of a buffer that an unrolled loop may write at fixed offsets."""
 
 
 class Unfollowed(NamedTuple):
@@ -37,7 +40,7 @@ def unfollowed(
     for writer in (x for x in analysed if left[x] and _may_be_handle(x, relatives.layouts(x.summary).values())):
         if any(follows(writer, other) or follows(other, writer) for other in analysed):
             continue
-        address, readers = writer.summary.function.address, []
+        address, readers, fillers = writer.summary.function.address, [], []
         for function in relatives.of(address):
             is_named = bool(relatives.shared_words(address, function))
             is_plain = writer.position and writer.size <= LARGE and not (_marks(writer) or _nested(writer))
@@ -47,15 +50,18 @@ def unfollowed(
                 readers += [function] * (is_named and not is_plain)
                 continue
             unseen = summary.relevant & ~(secret[summary] | declared[summary].public if summary in secret else 0)
-            layouts = relatives.layouts(summary).values()
-            if any(_read(x, left[writer]) & unseen and _fits(relatives, writer, x) for x in layouts):
-                readers += [function] * (not _is_sibling(relatives, writer, summary))
-        if readers:
-            yield Unfollowed(writer, readers)
+            reads = {x: _read(x, left[writer]) for x in relatives.layouts(summary).values()}
+            fitting = [x for x, read in reads.items() if read & unseen and _fits(relatives, writer, x)]
+            if fitting and not _is_sibling(relatives, writer, summary):
+                (readers if any(_uses(x, reads[x]) for x in fitting) else fillers).append(function)
+        if readers or fillers:
+            yield Unfollowed(writer, readers or fillers[:_MOST_READERS])
 
 
 def _left(layout: Layout, secret: int, pointers: Container[int | None]) -> list[Span]:
     """The bytes that get a secret, and those behind another of the `pointers` that the object is made to point to."""
+    # What is only rearranged in place was as secret before the call.
+    secret &= ~sum(layout.summary.labels.existing(source) for _, source in layout.reads)
     found = [span for span, value, _ in layout.writes if either(value.labels) & secret]
     for (root, _), path in layout.parts.items():
         if (other := argument_root(root)) and other != layout.root and argument_index(other) in pointers:
@@ -87,8 +93,11 @@ def _may_be_handle(layout: Layout, others: Iterable[Layout]) -> bool:
     claims, existing = claims_of(layout.summary), layout.summary.labels.existing
     if _marks(layout) or _nested(layout) or any(existing(source) & claims.lengths for _, source in layout.reads):
         return True
-    is_buffer = any(start <= 0 < OPEN_ENDED <= stop for (_, start, stop), _, _ in layout.writes)
-    if (is_buffer and claims.lengths & claims.values) or layout.summary.roles.pointers.get(layout.root) is False:
+    roles = layout.summary.roles
+    filled = [value.labels for (_, start, stop), value, _ in layout.writes if start <= 0 < OPEN_ENDED <= stop]
+    is_copy = all(direct(labels) and not direct(labels) & roles.computed for labels in filled)
+    is_buffer = claims.lengths & claims.values and layout.size <= _LONGEST_UNROLLED and not is_copy
+    if is_buffer or roles.pointers.get(layout.root) is False:
         return False
     is_under_a_key = any(x.size > LARGE or any(path for path, _ in x.reads) for x in others if x is not layout)
     return layout.size > LARGE or not is_under_a_key
@@ -111,15 +120,21 @@ def _is_open(layout: Layout) -> bool:
     return max(stops, default=0) >= OPEN_ENDED
 
 
+def _is_last(relatives: Relatives, layout: Layout) -> bool:
+    others = relatives.layouts(layout.summary).values()
+    return layout.position > 0 and not any(x.position > layout.position and x.size > 0 for x in others)
+
+
 def _fits(relatives: Relatives, writer: Layout, reader: Layout) -> bool:
     """Whether the two look like one type of structure."""
     is_named = bool(relatives.shared_words(writer.summary.function.address, reader.summary.function.address))
-    same_place, is_first = writer.position == reader.position, writer.position == reader.position == 0
+    is_first = writer.position == reader.position == 0
+    same_place = writer.position == reader.position or all(_is_last(relatives, x) for x in (writer, reader))
     shares_a_field = any(span[:2] != ((), 0) or same_place or is_named for span in _marks(writer) & reader.fields)
     if shares_a_field or _nested(writer) & {path for path, _ in reader.reads}:
         return True
     if min(writer.size, reader.size) > LARGE:
-        return is_named or same_place or writer.size == reader.size
+        return is_named or same_place or writer.size == reader.size >= _SMALLEST_SCHEDULE
     if _is_open(writer) and reader.size > LARGE:
         return is_named or same_place
     if _is_open(reader) and writer.size > LARGE:
