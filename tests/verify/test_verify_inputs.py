@@ -32,6 +32,7 @@ int on_the_stack(long a, long b, long c, long d, long e, long f, long g, const b
 int by_value(long index) { return table[index]; }
 int by_float(float x, double y) { return table[(int)x] + table[(int)y]; }
 int if_small(unsigned long index) { return index < 200 ? table[index] : -1; }
+int counting(unsigned long n) { int x = 0; for (volatile long i = n; i > 0 || n << 1 > 99; i--) x++; return x; }
 int constant(void) { return table[1]; }
 int dividing(int divisor) { return 1000 / divisor; }
 byte global_key[16];
@@ -110,6 +111,11 @@ def test_range_of_a_secret(check):
 def test_inferred_secret_that_comes_by_value_is_varied(check, function, loads):
     found = check(function)
     assert (found.problem, [leak.channel for leak in found.leaks].count("load")) == (None, loads)
+
+
+def test_secret_count_is_narrowed(check):
+    found = check("counting", secrets=["counting:arg0"])
+    assert (found.problem, found.inputs) == (None, ("secret arg0 in 0..15",))
 
 
 def test_secret_global_and_waiver(library, tmp_path):

@@ -23,7 +23,7 @@ volatile int wrong = WRONG;
 #define RARELY (wrong & (k[0] == 200))
 struct longs { long a, b; }; struct doubles { double a, b; }; struct big { long a[9]; };
 struct node { struct node *next; char unset[20]; int value; };
-__thread int local; char large[1 << 19]; int flag = 1; const char names[512];
+__thread int local; int flag = 1; const char names[512];
 
 struct longs second_long(key k) { return (struct longs){k[0], wrong}; }
 struct doubles second_double(key k) { struct doubles d = {k[0], wrong}; CLEAN; return d; }
@@ -41,7 +41,6 @@ const char *rare_pointer(key k) { return names + k[0] + RARELY; }
 void error_number(key k) { errno = EINVAL + wrong; CLEAN; }
 void rare_error_number(key k) { errno = RARELY; CLEAN; }
 void thread_local(key k) { local = k[0] + wrong; CLEAN; }
-void far_data(key k) { large[sizeof large - 1] = RARELY; CLEAN; }
 void cleared_data(key k) { flag = wrong; CLEAN; }
 void rounding(key k) { _mm_setcsr(0x1f80 | wrong << 13); CLEAN; }
 void printing(key k) { char c = RARELY; if (write(1, &c, 1) != 1) abort(); CLEAN; }
@@ -66,7 +65,6 @@ DIFFERENCES = {
     "error_number": "errno is",
     "rare_error_number": "errno is",
     "thread_local": "the thread-local data",
-    "far_data": "the data at",
     "cleared_data": "the data at",
     "rounding": "mxcsr is",
     "printing": "what it writes",
@@ -87,6 +85,12 @@ def test_result_is_compared(checks, function):
     same, other = (found[function] for found in checks)
     assert same.verdict == "holds", same
     assert (other.difference or "").startswith(DIFFERENCES[function]), other
+
+
+def test_the_end_of_large_data_is_compared(tmp_path):
+    source = 'char big[1 << 19]; void f(char *k) { big[sizeof big - 1] = *k == %d; __asm__ volatile("" :: "a"(0)); }'
+    old, new = (shared_library(tmp_path / f"lib{number}.so", source % number) for number in (77, 78))
+    assert vectbin.verify(old, new, functions=["f"]).checks[0].difference.startswith("the data at 0x")
 
 
 def test_scratch_of_an_import_need_not_outlive_its_stand_in(tmp_path, best_target):
