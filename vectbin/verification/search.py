@@ -72,9 +72,11 @@ class _Search:
         self._attempts = self._steps = 0
 
     def run(self, start: Inputs) -> list[Attempt]:
-        # A secret count of 64 bits would use up the whole search.
-        if (wide := self._wide_arguments(start)) and isinstance(self._attempt(start, _LARGEST_GUESS).failure, TooLong):
-            start = replace(start, ranges={**start.ranges, **dict.fromkeys(wide, _SMALL)})
+        # A large secret count would use up the whole search.
+        wide = [span for span in self._shape.indices if span not in start.ranges]
+        if wide and isinstance(self._attempt(start, _LARGEST_GUESS).failure, TooLong):
+            narrowed = replace(start, ranges={**start.ranges, **dict.fromkeys(wide, _SMALL)})
+            start = start if self._attempt(narrowed, _LARGEST_GUESS).failure else narrowed
         best = self._repair(self._attempt(start))
         if best.failure:
             return [best]
@@ -95,9 +97,6 @@ class _Search:
                 return [*chosen, first] if is_longer else chosen
             chosen.append(extra)
             covered |= extra.reached
-
-    def _wide_arguments(self, inputs: Inputs) -> list[Span]:
-        return [s for s in self._shape.indices if not s.buffer and s not in inputs.ranges and s not in inputs.values]
 
     def _gain(self, attempt: Attempt, covered: frozenset[int]) -> tuple[int, int]:
         new = attempt.reached - covered
@@ -126,7 +125,8 @@ class _Search:
         # A length that was taken for a pointer may only make the function return an error.
         yield from (with_value(inputs, s, DEFAULT_NUMBER) for s in arguments if inputs.values.get(s) == Pointer())
         # So may a secret argument that is too large.
-        yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in self._wide_arguments(inputs))
+        wide = (s for s in self._shape.indices if not s.buffer and s not in inputs.ranges and s not in inputs.values)
+        yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in wide)
         numbers = [span for span in (*self._shape.numbers, *arguments) if isinstance(inputs.values.get(span), int)]
         yield from (with_value(inputs, s, n) for n in _NUMBERS for s in numbers if self._suits(n, s, inputs))
         yield from (with_value(inputs, s, bounds[-1]) for s, bounds in self._shape.bounds.items() if s in numbers)
