@@ -24,6 +24,8 @@ SECRETS = {
 }
 TRACED = [*SECRETS["spread"], *SECRETS["swaps"], *SECRETS["batch"]]
 STEPPED = "stepped, 0 wrong, result kept"
+EACH_FORM = pytest.mark.parametrize("form", ["auto", "packed", "gather", "avx2"])
+EACH_TARGET = pytest.mark.parametrize("form", ["packed", "avx2"])
 
 
 @pytest.fixture(scope="module")
@@ -42,24 +44,27 @@ def driver(original):
 
 
 @pytest.fixture
-def experiment(run_avx512, original, driver, tmp_path):
-    def run(way, secrets, strategy="packed", batch=True):
+def experiment(request, original, driver, tmp_path):
+    def run(way, secrets, form="packed", batch=True):
+        strategy, target = ("auto", "avx2") if form == "avx2" else (form, "avx512")
+        runner = request.getfixturevalue("run_avx512") if target == "avx512" else run_native
         hardened = tmp_path / original.name
-        report = vectbin.harden(original, hardened, **owning(secrets), strategy=strategy, batch=batch)
+        report = vectbin.harden(original, hardened, **owning(secrets), strategy=strategy, batch=batch, targets=[target])
         assert not [site for site in report.remaining if site.kind in ("load", "store", "branch")]
-        result = run_avx512([driver, way], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[hardened])
+        result = runner([driver, way], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[hardened])
         return result.stdout.strip() if result.returncode == 0 else f"status {result.returncode}"
 
     return run
 
 
-@pytest.mark.parametrize("strategy", ["auto", "packed", "gather"])
-def test_a_signal_handler_may_reenter_after_any_instruction(strategy, experiment):
-    assert experiment("reenter", SECRETS["spread"], strategy) == STEPPED
+@EACH_FORM
+def test_a_signal_handler_may_reenter_after_any_instruction(form, experiment):
+    assert experiment("reenter", SECRETS["spread"], form) == STEPPED
 
 
-def test_every_instruction_unwinds(experiment):
-    assert experiment("unwind", SECRETS["spread"]) == STEPPED
+@EACH_TARGET
+def test_every_instruction_unwinds(form, experiment):
+    assert experiment("unwind", SECRETS["spread"], form) == STEPPED
 
 
 def test_a_wrong_unwind_table_is_caught(experiment, monkeypatch):
@@ -67,8 +72,9 @@ def test_a_wrong_unwind_table_is_caught(experiment, monkeypatch):
     assert experiment("unwind", SECRETS["spread"]) != STEPPED
 
 
-def test_the_smallest_thread_stack_is_enough(experiment):
-    assert experiment("small stack", [*SECRETS["page"], *SECRETS["pages"]]) == "2 4"
+@EACH_TARGET
+def test_the_smallest_thread_stack_is_enough(form, experiment):
+    assert experiment("small stack", [*SECRETS["page"], *SECRETS["pages"]], form) == "2 4"
 
 
 def test_a_copy_without_a_limit_is_caught(experiment, monkeypatch):
@@ -98,17 +104,19 @@ def test_a_copy_left_behind_is_caught(experiment, monkeypatch):
     assert int(experiment("residue", SECRETS["page"]).split()[0]) > 900
 
 
-@pytest.mark.parametrize("strategy", ["auto", "packed", "gather"])
-def test_a_trap_leaves_the_earlier_stores_and_no_other(strategy, experiment):
-    assert experiment("trap", ["batch:arg0[:]", "batch:arg1[0:796]"], strategy) == "1 2 0 0"
+@EACH_FORM
+def test_a_trap_leaves_the_earlier_stores_and_no_other(form, experiment):
+    assert experiment("trap", ["batch:arg0[:]", "batch:arg1[0:796]"], form) == "1 2 0 0"
 
 
-def test_a_callee_that_never_returns_leaves_the_earlier_stores(experiment):
-    assert experiment("longjmp", SECRETS["each"]) == "1 1 0 0"
+@EACH_TARGET
+def test_a_callee_that_never_returns_leaves_the_earlier_stores(form, experiment):
+    assert experiment("longjmp", SECRETS["each"], form) == "1 1 0 0"
 
 
-def test_a_loop_that_does_not_run_touches_nothing(experiment):
-    assert experiment("no trips", SECRETS["page"]) == "returned"
+@EACH_TARGET
+def test_a_loop_that_does_not_run_touches_nothing(form, experiment):
+    assert experiment("no trips", SECRETS["page"], form) == "returned"
 
 
 def test_the_original_leaks(driver):
@@ -116,9 +124,9 @@ def test_the_original_leaks(driver):
 
 
 @pytest.mark.parametrize("batch", [True, False], ids=["batched", "unbatched"])
-@pytest.mark.parametrize("strategy", ["auto", "packed", "gather"])
-def test_the_trace_is_the_same_for_every_secret(strategy, batch, experiment):
-    assert experiment("trace", TRACED, strategy, batch).startswith("clean")
+@EACH_FORM
+def test_the_trace_is_the_same_for_every_secret(form, batch, experiment):
+    assert experiment("trace", TRACED, form, batch).startswith("clean")
 
 
 def test_a_store_without_its_dummy_lane_is_caught(experiment, monkeypatch):

@@ -23,7 +23,7 @@ BODIES = [
 ]
 
 
-def run_both(strategy, run_avx512, tmp_path):
+def run_both(strategy, run, tmp_path):
     """The hardened code's line for each body, and the original's."""
     names = [f"f{n}" for n in range(len(BODIES))]
     source = "".join(
@@ -40,13 +40,13 @@ def run_both(strategy, run_avx512, tmp_path):
     secrets = [f"{name}:{part}" for name in names for part in ("arg0", "arg4", "arg1[0:2000]")]
     report = vectbin.harden(original, hardened, **owning(secrets), strategy=strategy)
     assert not report.remaining and {site.layout for site in report.sites if site.kind != "branch"} == {"in place"}
-    result = run_avx512([driver], env={"LD_LIBRARY_PATH": str(hardened.parent)}, files=[hardened])
+    result = run([driver], env={"LD_LIBRARY_PATH": str(hardened.parent)}, files=[hardened])
     return result.stdout.splitlines(), run_native([driver]).stdout.splitlines()
 
 
 @pytest.mark.parametrize("strategy", ["auto", "packed", "gather"])
-def test_a_decoy_changes_nothing(strategy, run_avx512, tmp_path):
-    hardened, original = run_both(strategy, run_avx512, tmp_path)
+def test_a_decoy_changes_nothing(strategy, run_hardened, tmp_path):
+    hardened, original = run_both(strategy, run_hardened, tmp_path)
     assert len(original) == len(BODIES) and hardened == original
 
 
