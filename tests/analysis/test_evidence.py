@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import vectbin
-from tests.support.build import shared_library
+from tests.support.build import asm_function, shared_library
 from vectbin.analysis.findings import analyse, entry_points
 from vectbin.analysis.summarize import Summarizer
 from vectbin.elf.read import load
@@ -52,3 +52,11 @@ def test_a_scan_of_the_output_keeps_what_was_inferred(tmp_path):
     report = vectbin.harden(shared_library(tmp_path / "a.so", TABLE + source, flags=["-O1"]))
     assert (len(report.hardened), report.exit_status) == (1, 0)
     assert vectbin.scan(report.output).rescan.confirmed == 1
+
+
+def test_a_loop_over_some_bits_of_a_byte_has_their_bound(tmp_path):
+    body = """movzx edx, byte ptr [rdi]; mov ecx, edx; and ecx, 7; and edx, 7; jz 2f; xor edx, edx
+    1: imul esi, esi; inc edx; cmp edx, ecx; jne 1b
+    2: mov eax, esi; ret"""
+    report = vectbin.harden(shared_library(tmp_path / "a.so", asm_function("f", body), language="asm"))
+    assert ([site.bound for site in report.hardened], report.exit_status) == ([None, "proven"], 0)

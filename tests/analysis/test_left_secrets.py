@@ -116,7 +116,7 @@ def test_the_advice_in_a_whole_file_run_keeps_every_entry_point(tmp_path):
 
 
 BUFFERS = """struct c { u8 w[176]; };
-void box_stream(u8 *out, const u8 *in, size_t n) { EACH(n) out[i] = in[i] ^ 0x5c; }
+void box_stream(u8 *out, const u8 *in, size_t n) { EACH(n) out[i] = in[i] ^ in[i + 1]; }
 void box_block(const struct c *c, const u8 *in, u8 *out) { EACH(176) out[i & 15] = in[i & 15] ^ c->w[i]; }
 void box_forwards(const u8 *k, u8 *block) { EACH(16) block[i] = table[block[i]] ^ k[i]; }
 void box_backwards(const u8 *k, u8 *block) { EACH(16) block[i] = table[block[i] ^ k[i]]; }

@@ -36,6 +36,8 @@ class Executor:
         """The address of each instruction's first load."""
         self.control = 0
         """The labels of the branches that decide whether the current block runs."""
+        self._masked: tuple[int, tuple[values.Name | None, Expr], values.Name] | None = None
+        """The address after the last instruction if it was a mask, its operands, and the name of its result."""
         self.decides = False
         """Whether a condition that the ranges settle has that value."""
 
@@ -120,6 +122,8 @@ class Executor:
         for _, data in semantics.writes:  # the parts of a vector register share one expression
             results.append(results[-1] if data is last else self.evaluate(data, state, loaded))
             last = data
+        if len(results) == 1 and semantics.flags and not loaded:
+            results[0] = self._shared(operation, state, results[0])
         carried = 0
         if semantics.flags or semantics.divides:
             carried = self._labels_of(semantics.inputs, state, loaded)
@@ -147,6 +151,19 @@ class Executor:
             state.compared = self._compare(operation, state, loaded)
         self.carried[at] = carried
         return loaded
+
+    def _shared(self, operation: Operation, state: State, result: Value) -> Value:
+        """gcc masks two copies of a value in a row, to test one and use the other. Both results get one name."""
+        (field, data), previous = operation.semantics.writes[0], self._masked
+        data = data.args[0] if data.op == "zero_extend" else data
+        self._masked = None
+        if data.op != "and" or data.args[1].op != "constant" or field.width < 64 or result.name or result.pointers:
+            return result
+        masked = (self.evaluate(data.args[0], state).name, data.args[1])
+        self._masked = (operation.end, masked, values.Name((operation.address, field.location), 64))
+        if previous and masked[0] and previous[:2] == (operation.address, masked):
+            return next((value for value in state.registers.values() if value.name == previous[2]), result)
+        return result
 
     def raise_flags(self, state: State, at: int, labels: int) -> None:
         """The floating-point exception flags stay set, so they gather the labels of all that may have set them."""

@@ -82,8 +82,8 @@ def analyse(
             try:
                 summaries[address] = summarizer.of(address)
             except Unavailable as reason:
-                note = f"the function {reason}"
-                findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", note)
+                why = f"the function {reason}"
+                findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", why)
         relatives = Relatives(summarizer, entries)
         declared, secrets = _secrets(relatives, summarizer, list(summaries.values()), not findings, decided or {})
         if decided is not None or policy.whole_file:

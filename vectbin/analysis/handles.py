@@ -40,7 +40,7 @@ def unfollowed(
     for writer in (x for x in analysed if left[x] and _may_be_handle(x, relatives.layouts(x.summary).values())):
         if any(follows(writer, other) or follows(other, writer) for other in analysed):
             continue
-        address, readers, fillers = writer.summary.function.address, [], []
+        address, readers, fillers = writer.summary.function.address, list[int](), list[int]()
         for function in relatives.of(address):
             is_named = bool(relatives.shared_words(address, function))
             is_plain = writer.position and writer.size <= LARGE and not (_marks(writer) or _nested(writer))
@@ -139,6 +139,8 @@ def _fits(relatives: Relatives, writer: Layout, reader: Layout) -> bool:
         return is_named or same_place
     if _is_open(reader) and writer.size > LARGE:
         return is_first or (is_named and same_place)
+    if _is_open(writer) and _is_open(reader):
+        return False
     return is_first or (is_named and same_place and writer.size == reader.size)
 
 

@@ -14,7 +14,7 @@ _LONGEST_ARRAY = 1 << 16
 
 def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection[int]) -> tuple[set[int], set[int]]:
     """Also returns the entry points whose secrets have too many possible readers to look at."""
-    program, readers, unread = summarizer.program, set(), set()
+    program, readers, unread = summarizer.program, set[int](), set[int]()
     analysed = {summary.function.address for summary in secrets.labels}
     users = None
     for summary, left in secrets.left_in_globals():

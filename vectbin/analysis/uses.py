@@ -5,6 +5,7 @@ Only flows of data count. The result of a comparison is not its operand, whether
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from enum import IntEnum
+from typing import Any
 
 from iced_x86 import Instruction, Mnemonic, OpKind, Register, RegisterExt
 
@@ -120,7 +121,7 @@ class Uses:
         self,
         function: Function,
         arriving: Callable[[int], Mapping[int, State]],
-        observed: Mapping[tuple[int, str], int],
+        observed: Mapping[tuple[int, Any], int],
         carried: Mapping[int, int],
         walking_calls: Container[int],
     ) -> None:

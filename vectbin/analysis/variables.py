@@ -56,7 +56,7 @@ class Users:
 
     @cached_property
     def _callers(self) -> dict[int, set[int]]:
-        program, found = self._program, defaultdict(set)
+        program, found = self._program, defaultdict[int, set[int]](set)
         edges = [*self._survey.calls.items(), *self._survey.jumps.items()]
         for slot, users in self._survey.slot_users.items():
             edges.append((program.image.relocations[slot].target or 0, [at for at, calls in users if calls]))
