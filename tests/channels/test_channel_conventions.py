@@ -25,3 +25,14 @@ def test_an_ms_abi_function_keeps_its_callers_sse_registers(tmp_path):
     assert not report.remaining
     caller = build.program(tmp_path / "caller", CALLER)
     assert [run_native([caller, library]).returncode for library in (original, hardened)] == [0, 0]
+
+
+def test_a_carry_that_is_handed_to_a_callee_is_kept(tmp_path):
+    source = build.asm_function("f", "add rdi, rsi; call inner; ret")
+    source += build.asm_function("inner", "setc al; movzx eax, al; ret", exported=False)
+    original = build.shared_library(tmp_path / "libf.so", source, language="asm")
+    text = "long f(long, long); int main(void) { return f(-1, 1) * 10 + f(1, 1); }"
+    caller = build.program(tmp_path / "caller", text, libraries=[original])
+    (tmp_path / "new").mkdir()
+    assert vectbin.harden(original, tmp_path / "new/libf.so", secrets=["f:arg0"], comp_simp=True).hardened
+    assert run_native([caller], env={"LD_LIBRARY_PATH": str(tmp_path / "new")}).returncode == 10

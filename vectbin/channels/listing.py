@@ -16,7 +16,7 @@ from vectbin.program.function import Block, Ending, Function
 from vectbin.program.liveness import live_before
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.recover import Program
-from vectbin.program.returned_flags import returned_flags
+from vectbin.program.returned_flags import handed_flags, returned_flags
 from vectbin.program.survey import Survey
 
 _ENDINGS = {Flow.CALL: Ending.CALL, Flow.RETURN: Ending.RETURN, Flow.INDIRECT_JUMP: Ending.INDIRECT_JUMP}
@@ -51,10 +51,10 @@ class Listing:
 
     @classmethod
     def of(
-        cls, operations: list[Operation], pads: set[int], traps: set[int], survey: Survey, old_address: int
+        cls, operations: list[Operation], pads: set[int], traps: set[int], survey: Survey, original: Function
     ) -> "Listing":
         """A handler may need any callee-saved register as it is before one of the `traps`."""
-        known = {operation.address for operation in operations}
+        known, old_address = {operation.address for operation in operations}, original.address
         leaders = {operations[0].address, *pads}
         leaders.update(at for op in operations if op.flow is not Flow.NEXT for at in (op.end, op.target) if at)
         leaders.update(at for op in operations if op.address in traps for at in (op.address, op.end))
@@ -74,8 +74,10 @@ class Listing:
         # A direct caller may leave its own arguments in place across the call, without ever naming them.
         is_alone = is_leaf and not _callers(survey).get(survey.start_before(old_address) or 0)
         free = sum(bits for bits in map(vector_bits, _NO_RESULTS if is_alone else _NO_ARGUMENTS) if not bits & used)
-        live = {at: locations & ~free for at, locations in live_before(function, kept, returned).items()}
-        read = reduce(or_, (op.instruction.rflags_read for op in operations)) | PF * (returned >> registers.SIGN & 1)
+        handed = handed_flags(survey, original)
+        live = {at: locations & ~free for at, locations in live_before(function, kept, returned, handed).items()}
+        read = reduce(or_, (op.instruction.rflags_read for op in operations))
+        read |= PF * ((returned | handed) >> registers.SIGN & 1)
         named = (op.instruction.op_register(n) for op in operations for n in range(op.instruction.op_count))
         wide = registers.UPPER_HALVES if any(map(RegisterExt.is_zmm, named)) else kept & ~touched
         return cls(runs, live, SF | read & (PF | AF), wide, function.sets_direction)

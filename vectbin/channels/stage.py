@@ -68,7 +68,7 @@ def close_channels(
             for done, copy in enumerate(draft.copies):
                 progress("replacing instructions", done, len(draft.copies))
                 if keys.address_of(copy.function) in kept:
-                    copies.append(transcriber.transcribe(copy, draft.exposures, program.survey))
+                    copies.append(transcriber.transcribe(copy, draft.exposures, program))
             plan = replace(plan, copies=copies, trampolines=trampolines, pool=transcriber.pool)
         closed[target] = plan
         for at, exposure in draft.exposures.items():

@@ -52,14 +52,15 @@ class Transcriber:
         old_pool = program.image.read(labels["pool"], labels["pool_end"] - labels["pool"])
         self._pool = self.pool.address(old_pool.ljust(16, b"\0")).removeprefix("rip+") if old_pool else ""
 
-    def transcribe(self, old: Copy, exposures: Mapping[int, Exposure], survey: Survey) -> Copy:
-        """`survey` is that of the input file."""
-        labels = self.output.labels
+    def transcribe(self, old: Copy, exposures: Mapping[int, Exposure], original: Program) -> Copy:
+        """`original` is the input file."""
+        labels, survey = self.output.labels, original.survey
         self._span = range(labels[old.label], labels[old.end_label])
         operations = decode_range(self.program, self._span.start, self._span.stop)
         pads = {pad: labels[label] for pad, label in old.pads.items()}
         self._traps = {operation.address for operation in operations if pads and self._may_trap(operation, survey)}
-        listing = Listing.of(operations, set(pads.values()), self._traps, survey, keys.address_of(old.function))
+        function = original.function(keys.address_of(old.function))
+        listing = Listing.of(operations, set(pads.values()), self._traps, survey, function)
         self._copy = copy = replace(old, lines=[".p2align 4", f"{old.label}:"], marks=[])
         self._last: tuple[object, ...] = ()
         copy.pads = {pad: f"from_{at:x}" for pad, at in pads.items()}
