@@ -51,6 +51,7 @@ uint64_t in_data(const uint8_t *secret);
 uint64_t in_bss(const uint8_t *secret);
 uint64_t on_stack(const uint8_t *secret, uint32_t seed);
 uint64_t through_got(const uint8_t *secret);
+void set_rounds(struct context *context, uint32_t rounds);
 uint64_t in_context(const uint8_t *secret, const struct context *context);
 uint64_t in_packed_context(const uint8_t *secret, const struct packed_context *context);
 uint64_t via_static_helper(const uint8_t *secret);

@@ -43,6 +43,12 @@ uint64_t through_got(const uint8_t *secret)
     return exported_table[secret[0]];
 }
 
+/* Inference takes the count for public only because the file sets it. */
+void set_rounds(struct context *context, uint32_t rounds)
+{
+    context->rounds = rounds;
+}
+
 uint64_t in_context(const uint8_t *secret, const struct context *context)
 {
     uint32_t value = secret[0];

@@ -141,7 +141,9 @@ def _fits(relatives: Relatives, writer: Layout, reader: Layout) -> bool:
         return is_first or (is_named and same_place)
     if _is_open(writer) and _is_open(reader):
         return False
-    return is_first or (is_named and same_place and writer.size == reader.size)
+    read = {(path, source.start, source.stop) for path, source in writer.reads}
+    is_block = all(span in read for span, _, _ in writer.writes)  # it is changed in place
+    return (is_first and (is_named or not is_block)) or (is_named and same_place and writer.size == reader.size)
 
 
 def _is_sibling(relatives: Relatives, writer: Layout, other: Summary) -> bool:
