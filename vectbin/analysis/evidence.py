@@ -256,16 +256,14 @@ class Evidence:
         relatives, stem = self._relatives.of(address), self._relatives.stem(address)
         if self._relatives.is_large and any(store.is_writer for store in found):
             family = stem or None
-        for group in (
-            [x for x in relatives if x in self._addresses],
-            [x for x in relatives if x not in self._addresses],
-        ):
-            for other in group:
+        for among_entries in (True, False):
+            for other in (x for x in relatives if (x in self._addresses) == among_entries):
                 # The nearest writer's name says which others handle the same kind of object.
                 shared = self._relatives.shared_words(address, other)
                 is_kin = family is None or family <= shared
                 theirs = self._counterpart(mine, other) if is_kin or not self._relatives.is_large else None
-                if theirs and (is_kin or theirs.size == mine.size):
+                is_block = theirs and not shared and theirs.size <= LARGE < mine.size and span not in theirs.fields
+                if theirs and not is_block and (is_kin or theirs.size == mine.size):
                     found += (stores := list(self._stores_in(theirs, span, is_length)))
                     if family is None and any(store.is_writer for store in stores):
                         family = shared & stem or shared

@@ -141,8 +141,8 @@ def _fits(relatives: Relatives, writer: Layout, reader: Layout) -> bool:
         return is_first or (is_named and same_place)
     if _is_open(writer) and _is_open(reader):
         return False
-    read = {(path, source.start, source.stop) for path, source in writer.reads}
-    is_block = all(span in read for span, _, _ in writer.writes)  # it is changed in place
+    read = max((source.stop for _, source in writer.reads if source.stop < OPEN_ENDED), default=0)
+    is_block = read >= writer.size > 0  # it is changed in place
     return (is_first and (is_named or not is_block)) or (is_named and same_place and writer.size == reader.size)
 
 
