@@ -25,6 +25,7 @@ int rounds(const struct state *s) {
     for (unsigned n = 0; n < s->rounds; n++) x = table[(x ^ s->key[n & 3]) & 255];
     return x;
 }
+void set_rounds(struct state *s) { s->rounds = 10; }
 int divide(const unsigned *key) { return key[0] ? 1000 / key[0] : 7; }
 void store_at(const unsigned char *key, unsigned char *out) { out[key[0]] = 1; }
 void save(const char *key, char *out) { *out = *key; }

@@ -27,13 +27,12 @@ def entry_secrets(
     """`inferred` are those among the `entries` whose secrets are. `decided` is from before they were hardened."""
     fresh = [summary for summary in inferred if summary.function.address not in decided]
     earlier = (x for fields in decided.values() for x, is_public in fields.items() if not is_public)
-    outside = [source[1:] for source in earlier if not is_passed(source)]
-    outside += exposed_places(relatives.program, relatives, entries) if fresh else ()
-    exposed = Exposed(relatives.program, outside)
+    recalled = Exposed(relatives.program, (source[1:] for source in earlier if not is_passed(source)))
+    exposed = Exposed(relatives.program, exposed_places(relatives.program, relatives, entries) if fresh else ())
 
     @cache
     def declared(summary: Summary) -> Declared:
-        return _declared(summary, policy, exposed)
+        return _declared(summary, policy, recalled if summary.function.address in decided else exposed)
 
     shown = Evidence(relatives, entries, declared).public(fresh) if fresh else {}
     for summary in set(inferred) - set(fresh):
