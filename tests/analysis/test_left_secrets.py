@@ -131,3 +131,11 @@ def test_an_output_buffer_or_a_reader_without_a_site_leaves_nothing(tmp_path, co
     file = build(tmp_path, BUFFERS, compiler, level)
     for function in ("box_stream", "box_block", "box_forwards", "box_shuffle", "quiet_setkey"):
         assert [site.reason for site in vectbin.scan(file, functions=[function]).sites if site.reason] == []
+
+
+@pytest.mark.parametrize(("compiler", "level"), BUILDS)
+def test_a_copy_of_a_key_remains_whatever_its_reader_is_called(tmp_path, compiler, level):
+    source = """void remember(void *handle, const u8 *k) { memcpy(handle, k, 32); }
+    int answer(int a, int b, const unsigned *handle) { return table[handle[5] & 255] + a * b; }"""
+    (site,) = vectbin.scan(build(tmp_path, source, compiler, level), secrets=["remember:arg1[:]"]).sites
+    assert (site.kind, site.policy_lines[0]) == ("unanalysed", 'functions = ["answer"]')

@@ -26,7 +26,7 @@ from vectbin.report.model import Assumption, Escape
 from vectbin.text import quote
 
 _UNREACHED_READ = "a system call that reads input, in code that the analysis did not reach from an entry point"
-_MANY_READERS = "it leaves a secret in a global that too many other exports may read to analyse them all"
+_MANY_READERS = "it leaves a secret in a global that too much other code may read to analyse it all"
 _ALL = Advice("to analyse every export, add to the policy: whole_file = true", ("whole_file = true",))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vectbin.analysis.evidence import claims_of
 from vectbin.analysis.labels import direct, either
-from vectbin.analysis.layouts import LARGE, OPEN_ENDED, Layout, Path, Relatives, Span, argument_root
+from vectbin.analysis.layouts import IN_MEMORY, LARGE, OPEN_ENDED, Layout, Path, Relatives, Span, argument_root
 from vectbin.analysis.roots import FAR
 from vectbin.analysis.summary import EntrySecrets, Summary
 from vectbin.analysis.wording import argument_index
@@ -41,9 +41,10 @@ def unfollowed(
         if any(follows(writer, other) or follows(other, writer) for other in analysed):
             continue
         address, readers, fillers = writer.summary.function.address, list[int](), list[int]()
+        is_copy = _is_copy(writer)
         for function in relatives.of(address):
             is_named = bool(relatives.shared_words(address, function))
-            is_plain = writer.position and writer.size <= LARGE and not (_marks(writer) or _nested(writer))
+            is_plain = writer.position and writer.size <= LARGE and not (is_copy or _marks(writer) or _nested(writer))
             if len(readers) == _MOST_READERS or (is_plain and not is_named):
                 break
             if (summary := relatives.summary(function)) is None:
@@ -51,7 +52,8 @@ def unfollowed(
                 continue
             unseen = summary.relevant & ~(secret[summary] | declared[summary].public if summary in secret else 0)
             reads = {x: _read(x, left[writer]) for x in relatives.layouts(summary).values()}
-            fitting = [x for x, read in reads.items() if read & unseen and _fits(relatives, writer, x)]
+            leaking = (x for x, read in reads.items() if read & unseen)
+            fitting = [x for x in leaking if _fits(relatives, writer, x) or (is_copy and _stays_within(writer, x))]
             if fitting and not _is_sibling(relatives, writer, summary):
                 (readers if any(_uses(x, reads[x]) for x in fitting) else fillers).append(function)
         if readers or fillers:
@@ -144,6 +146,18 @@ def _fits(relatives: Relatives, writer: Layout, reader: Layout) -> bool:
     read = max((source.stop for _, source in writer.reads if source.stop < OPEN_ENDED), default=0)
     is_block = read >= writer.size > 0  # it is changed in place
     return (is_first and (is_named or not is_block)) or (is_named and same_place and writer.size == reader.size)
+
+
+def _is_copy(layout: Layout) -> bool:
+    """Whether the function only copies bytes there. It has then made no result, and keeps them for a later call."""
+    summary = layout.summary
+    data = sum(summary.labels.existing(source) for source in summary.labels.sources if source.kind in IN_MEMORY)
+    stored = [either(value.labels) & data for _, value, _ in layout.writes]
+    return any(stored) and not any(labels & (either(summary.roles.computed) | summary.relevant) for labels in stored)
+
+
+def _stays_within(writer: Layout, reader: Layout) -> bool:
+    return _is_open(writer) or (reader.size <= writer.size and not _is_open(reader))
 
 
 def _is_sibling(relatives: Relatives, writer: Layout, other: Summary) -> bool:

@@ -13,7 +13,7 @@ _LONGEST_ARRAY = 1 << 16
 
 
 def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection[int]) -> tuple[set[int], set[int]]:
-    """Also returns the entry points whose secrets have too many possible readers to look at."""
+    """Also returns the entry points whose secrets have too many possible readers to look at, or too large ones."""
     program, readers, unread = summarizer.program, set[int](), set[int]()
     analysed = {summary.function.address for summary in secrets.labels}
     users = None
@@ -33,7 +33,8 @@ def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection
             taken = filter(program.may_be_function, (above := users.above(namers)) & program.survey.taken)
             candidates = (above & program.exports).union(taken)
         candidates -= {*entries, *readers}
-        if len(candidates) > _MOST_CANDIDATES:
+        # Outside a whole-file run, a linked C library is followed like any other code, which takes many minutes.
+        if len(candidates) > _MOST_CANDIDATES or (candidates and candidates & users.above(summarizer.linked.library)):
             unread.add(summary.function.address)
             continue
         for function in sorted(candidates):
