@@ -5,9 +5,10 @@ from dataclasses import replace
 from vectbin.analysis.advice import policy_line
 from vectbin.analysis.findings import Analysis, Finding
 from vectbin.analysis.labels import Source, either, positions
+from vectbin.analysis.places import Place, lies_within, locate, touches
 from vectbin.analysis.roots import GLOBALS
 from vectbin.analysis.summary import Summary
-from vectbin.analysis.wording import spelled
+from vectbin.analysis.wording import by_value, spelled
 from vectbin.report.model import Site
 
 _MOST_PLACES = 8
@@ -16,7 +17,7 @@ _LARGEST_GLOBAL = 4096
 
 class Remedies:
     def __init__(self, analysis: Analysis) -> None:
-        self._secrets = analysis.secrets
+        self._secrets, self._policy = analysis.secrets, analysis.summarizer.policy
         self._first = {(finding.address, finding.channel) for finding in analysis.findings}
         self._origins: dict[tuple[Summary, int], frozenset[str] | None] = {}
 
@@ -49,7 +50,7 @@ class Remedies:
         source, bit = summary.labels.sources[position // 2], 1 << position
         found: frozenset[str] = frozenset()
         if self._secrets.entries.get(summary, 0) & bit or source.kind == "unknown":
-            if not (place := _declarable(summary, source)):
+            if not (place := _declarable(summary, source)) or self._is_named(summary, source):
                 return None
             found = frozenset([place])
         for caller, call in self._secrets.callers.get(summary.function.address, ()):
@@ -57,6 +58,16 @@ class Remedies:
             if more is None or len(found := found | more) > _MOST_PLACES:
                 return None
         return found
+
+    def _is_named(self, summary: Summary, source: Source) -> bool:
+        """Whether `public` would contradict the policy, which calls just these bytes secret."""
+        arguments = (item for item in self._policy.secrets if item.function == summary.function.address)
+        declared: list[Place] = [*arguments, *self._policy.globals]
+        return any(
+            by_value(source) is not None or not lies_within(source, item) or locate(item)[1:] == source[2:]
+            for item in declared
+            if touches(source, item)
+        )
 
 
 def _declarable(summary: Summary, source: Source) -> str | None:

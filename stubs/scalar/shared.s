@@ -71,3 +71,24 @@
     mov rax, [\spill + 16]
     mov rcx, [\spill + 24]
 .endm
+
+# Keep every status flag as it is. A floating-point comparison leaves sets of them that no arithmetic can make again.
+#   in:       the flags
+#   out:      the word at \slot
+#   clobbers: rax
+.macro stash_flags slot
+    mov eax, 0
+    seto al
+    lahf
+    mov [\slot], ax
+.endm
+
+#   in:       \slot, from stash_flags
+#   out:      the flags; a qword of zeros at \slot
+#   clobbers: rax
+.macro unstash_flags slot
+    movzx eax, word ptr [\slot]
+    mov qword ptr [\slot], 0
+    add al, 127                 # OF <=> it was set
+    sahf
+.endm

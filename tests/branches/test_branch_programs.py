@@ -111,7 +111,7 @@ def test_exceptions_pass_around_a_region_and_one_within_is_refused(tmp_path):
 
 _LARGE_FRAME = """
 static __attribute__((noinline)) int large(int x) { volatile char t[100000]; t[0] = x; return t[0]; }
-int f(int secret, int x) { return secret & 1 ? large(x) + 1 : large(x + 1) * 3; }
+int f(int secret, int x) { return secret & 1 ? large(x) + 1 : large(x + 2) * 3 - 6; }
 """
 _GUARDED = """
 #include <pthread.h>

@@ -97,9 +97,10 @@ def test_a_waiver_takes_out_only_what_remains(tmp_path):
 
 def test_a_waiver_of_an_instruction_leaves_its_lookup_hardened(tmp_path):
     library = _library(tmp_path, "movzx eax, byte ptr [rdi]; mulsd xmm0, [rsp+rax*8]")
-    (left,) = vectbin.harden(library, secrets=SECRET, doit=True).remaining
+    options = {"doit": True, "targets": ["avx512"]}
+    (left,) = vectbin.harden(library, secrets=SECRET, **options).remaining
     (tmp_path / "policy.toml").write_text(f"version = 1\n{left.policy_lines[0]}\n")
-    report = vectbin.harden(library, tmp_path / "b.so", secrets=SECRET, policy=tmp_path / "policy.toml", doit=True)
+    report = vectbin.harden(library, tmp_path / "b.so", secrets=SECRET, policy=tmp_path / "policy.toml", **options)
     assert [(site.kind, site.status) for site in report.sites] == [("load", "hardened")]
 
 
@@ -140,7 +141,9 @@ void f(const uint32_t *secret, volatile uint32_t *out) {
 def test_the_code_that_other_passes_add_is_covered(tmp_path, comparer, run_avx512, targets):
     old, new = build.shared_library(tmp_path / "old.so", ADDED), tmp_path / "new.so"
     flags = {"doit": True, "doit_revision": 2022, "silent_stores": True, "comp_simp": True}
-    report = vectbin.harden(old, new, secrets=["f:arg0[0:20]"], targets=targets, **flags)
+    report = vectbin.harden(
+        old, new, secrets=["f:arg0[0:20]"], owned=["f:arg0[0:20]", "f:arg1[0:12]"], targets=targets, **flags
+    )
     assert [(site.kind, site.instruction, site.reason) for site in report.remaining] == []
     (division,) = (site.address for site in report.sites if site.kind == "division")
     assert {"load", "branch"} < {site.kind for site in report.sites}

@@ -84,10 +84,10 @@ def test_no_code_is_writable(pair: Pair) -> None:
 
 def test_an_older_cpu_is_told_why(pair: Pair) -> None:
     caller = build.program(pair.original.with_name("caller"), CALLER, libraries=[pair.original])
-    command = ["qemu-x86_64", "-cpu", "max", "-E", f"LD_LIBRARY_PATH={pair.hardened.parent}", str(caller)]
+    command = ["qemu-x86_64", "-cpu", "Nehalem", "-E", f"LD_LIBRARY_PATH={pair.hardened.parent}", str(caller)]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (127, "")
-    assert "libsubject.so was hardened by vectbin and needs AVX-512" in result.stderr
+    assert "libsubject.so was hardened by vectbin and needs AVX2" in result.stderr
 
 
 def test_two_runs_give_the_same_bytes(tmp_path: Path) -> None:

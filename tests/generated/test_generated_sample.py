@@ -6,12 +6,13 @@ from tools.generator.programs import generate
 from tools.generator.trials import BUILDS, Judge, Verdict, prepare
 
 SEEDS = range(len(BUILDS))
+"""These make plain programs. Twice as many after them have hazards."""
 
 
 @pytest.fixture(scope="module")
 def claims(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sample")
-    return [prepare(seed, generate(seed, plain=True), folder / str(seed)) for seed in SEEDS]
+    return [prepare(seed, generate(seed, plain=seed in SEEDS), folder / str(seed)) for seed in range(3 * len(SEEDS))]
 
 
 def _faults(folder, trials, emulate=None):
@@ -20,8 +21,8 @@ def _faults(folder, trials, emulate=None):
 
 
 def test_most_plain_programs_are_fully_hardened(claims):
-    others = [str(trial) for trial in claims if trial.verdict is not Verdict.HARDENED]
-    assert len(others) <= len(claims) // 5, others
+    others = [str(trial) for trial in claims[: len(SEEDS)] if trial.verdict is not Verdict.HARDENED]
+    assert len(others) <= len(SEEDS) // 5, others
 
 
 def test_outputs_without_avx512_are_right_and_do_not_leak(claims, tmp_path):

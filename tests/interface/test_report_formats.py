@@ -126,7 +126,7 @@ def test_each_report_is_tied_to_its_files(library, check_sarif):
     assert old["build_id"] == load(library).build_id.hex() != new["build_id"] == load("out").build_id.hex()
     assert new["code_size"] > old["code_size"]
     assert hashlib.sha256(policy["text"].encode()).hexdigest() == policy["text_sha256"]
-    assert (document["tool_version"], document["targets"]) == (version("vectbin"), ["avx512"])
+    assert (document["tool_version"], document["targets"]) == (version("vectbin"), ["avx512", "avx2"])
     assert document["options"]["batch"] is False
     assert [part["hashes"]["sha-256"] for part in check_sarif(Path("r.sarif").read_text())["artifacts"]] == hashes
     assert all(text in Path("r.html").read_text() for text in [*hashes, "--no-batch", version("vectbin")])

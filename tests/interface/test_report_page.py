@@ -35,7 +35,7 @@ def click(tab, selector):
 
 
 def test_a_site_shows_its_path_and_its_code(tab, library):
-    report = vectbin.harden(library, functions=["look_up", "store_at"], report="r.html")
+    report = vectbin.harden(library, functions=["look_up", "store_at"], targets=["avx512"], report="r.html")
     tab.show(Path("r.html").read_text())
     assert column(tab, "functions", 1) == ["look_up", "store_at"]
     assert column(tab, "sites", 4) == ["hardened", "hardened", "remaining"]

@@ -118,7 +118,9 @@ def test_single_sweeps_miss_the_expectations(tmp_path, monkeypatch):
 
 
 def test_without_batching_there_is_no_network(library, tmp_path):
-    report = vectbin.harden(library.original, tmp_path / "out.so", secrets=["sum:arg0"], batch=False)
+    report = vectbin.harden(
+        library.original, tmp_path / "out.so", secrets=["sum:arg0"], batch=False, targets=["avx512"]
+    )
     assert [site.method for site in report.sites] == ["permute tree over a packed copy of the table"] * 4
 
 

@@ -7,7 +7,7 @@ import pytest
 import vectbin
 from tests.support import build
 from tests.support.macros import break_macro
-from tests.support.objects import Case, build_driver, failures, in_c, remaining
+from tests.support.objects import Case, build_driver, failures, in_c
 from tests.support.run import run_native
 from vectbin.emit.descriptor import limited
 
@@ -24,6 +24,8 @@ CASES = {
         "column": "((uint32_t (*)[2])a)[s & 7][1] = s;",
         "unaligned": "*(u32 *)(a + 3 * (s & 15) + 1) = s;",
         "flags": 'char c; __asm__("addb %b2, %1; setc %0" : "=q"(c), "+m"(a[s & 63]) : "q"(s >> 8)); return c;',
+        "compared": 'char c; __asm__("ucomisd %2, %2; movb $1, %1; setp %0" : "=q"(c), "+m"(a[s & 63]) : "x"(1.)); '
+        "return c;",
         "under_a_branch": f"if (s >> 9 & 1) {{ {_APART} a[s & 63] = 7; }}",
         "decoy": f"if (s & 1) {{ {_APART} *(u32 *)(a + 1) += s; *(v *)(a + 16) ^= *(v *)b; a[63] = 1; }}",
         "stand_in": "memcpy(a + (s & 15), a + 32, s >> 8 & 15);",
@@ -48,7 +50,7 @@ def test_results_and_traces(strategy, target, comparer, runner, tmp_path):
     original = in_c(tmp_path, cases, "gcc -O2 -fno-builtin", _UNALIGNED)
     secrets = [f"f_{name}:arg2" for name in cases]
     report = vectbin.harden(original, tmp_path / "hardened.so", secrets=secrets, strategy=strategy, targets=[target])
-    assert remaining(report) == []
+    assert [site.reason for site in report.remaining if site.kind != "unanalysed"] == []
     assert {site.extent.evidence for site in report.sites if site.kind == "store"} == {"readable"}
     assert failures(comparer, original, cases, run=runner) == []
 

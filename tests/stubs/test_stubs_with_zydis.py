@@ -85,7 +85,11 @@ def test_added_code_keeps_the_rules(zydis: Path, library: Hardened, added: dict[
         for site in library.report.hardened
         if "in place" in str(site.method) and "network" in str(site.method)
     }
+    # A compare-and-swap needs the flags, and puts them back.
+    swapping = {site.address for site in library.report.hardened if "compare-and-swap" in str(site.method)}
     for instruction in decode(zydis, b"".join(added.values())):
+        if owners[instruction.offset] in swapping:
+            continue
         if objections(instruction) and not (
             owners[instruction.offset] in testing and instruction.mnemonic in ("and", "cmp")
         ):

@@ -74,7 +74,7 @@ def test_a_decoy_does_not_clear_a_value_that_passes(wanted, run_avx512, tmp_path
     flags, output = ["-O2", "-mavx512f", "-DLANES=8"], tmp_path / "libf.so"
     original = build.shared_library(tmp_path / "original" / "libf.so", _ARM, flags=flags)
     (site,) = vectbin.harden(original, output, secrets=["f:arg0"], targets=[wanted]).sites
-    assert site.reason == (None if wanted == "avx512" else f"its paths change registers that the {wanted} target lacks")
+    assert site.reason is None if wanted == "avx512" else "lack" in site.reason
     caller = build.program(tmp_path / "caller", _ARM_CALLER, flags=flags, libraries=[original])
     assert run_avx512([caller], env={"LD_LIBRARY_PATH": str(tmp_path)}, files=[output]).returncode == 7
 

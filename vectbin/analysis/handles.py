@@ -4,6 +4,8 @@ The file seldom shows that two functions get the same object, so this goes by wh
 """
 
 from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from vectbin.analysis.evidence import claims_of
@@ -14,7 +16,7 @@ from vectbin.analysis.summary import EntrySecrets, Summary
 from vectbin.analysis.wording import argument_index
 
 _MOST_READERS = 6
-_SMALLEST_SCHEDULE = 128
+_SMALLEST_KEY, _SMALLEST_SCHEDULE = 8, 128
 _LONGEST_UNROLLED = 1024
 """The bytes of a buffer that an unrolled loop may write at fixed offsets."""
 
@@ -52,8 +54,9 @@ def unfollowed(
                 continue
             unseen = summary.relevant & ~(secret[summary] | declared[summary].public if summary in secret else 0)
             reads = {x: _read(x, left[writer]) for x in relatives.layouts(summary).values()}
+            may_be_any = is_copy and not (summary in secret and declared[summary].inferred)
             leaking = (x for x, read in reads.items() if read & unseen)
-            fitting = [x for x in leaking if _fits(relatives, writer, x) or (is_copy and _stays_within(writer, x))]
+            fitting = [x for x in leaking if _fits(relatives, writer, x) or (may_be_any and _stays_within(writer, x))]
             if fitting and not _is_sibling(relatives, writer, summary):
                 (readers if any(_uses(x, reads[x]) for x in fitting) else fillers).append(function)
         if readers or fillers:
@@ -153,7 +156,9 @@ def _is_copy(layout: Layout) -> bool:
     summary = layout.summary
     data = sum(summary.labels.existing(source) for source in summary.labels.sources if source.kind in IN_MEMORY)
     stored = [either(value.labels) & data for _, value, _ in layout.writes]
-    return any(stored) and not any(labels & (either(summary.roles.computed) | summary.relevant) for labels in stored)
+    used = either(reduce(or_, summary.observed.values(), summary.roles.computed))
+    is_a_key = layout.size >= _SMALLEST_KEY or _is_open(layout)
+    return is_a_key and any(stored) and not any(labels & used for labels in stored)
 
 
 def _stays_within(writer: Layout, reader: Layout) -> bool:

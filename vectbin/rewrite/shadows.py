@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from vectbin.analysis.extents import LINE
 from vectbin.analysis.values import Value
-from vectbin.program.registers import FLAGS, RSP
+from vectbin.program.registers import RSP
 from vectbin.rewrite.pool import Pool
 from vectbin.rewrite.roles import Roles, left_over
 from vectbin.rewrite.shared_stores import keeping_flags, store_if
@@ -134,7 +134,7 @@ class Shadow:
         lines += [store_if(roles, f"{start}+{index}", self.unit, copy, changed), f"add {copy}, {self.unit}"]
         lines += [f"lea rcx, [{copy}+{self.slot}]", f"test cl, {LINE - 1}", f"jnz {within}", f"mov {copy}, rcx"]
         lines += [f"{within}:", f"add {index}, {self.unit}", f"cmp {index}, {self.size - self.unit}", f"jbe {top}"]
-        lines = keeping_flags(lines, roles.assigned.at(RSP, self.words), FLAGS)
+        lines = keeping_flags(lines, roles.assigned.at(RSP, self.words))
         return [*lines, f"mov {copy}, {self.address(roles)}"]
 
     @property

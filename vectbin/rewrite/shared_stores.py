@@ -22,7 +22,7 @@ def sweep(roles: Roles, store: Store, locate: list[str], at: str) -> list[str]:
         store_if(roles, f"{table}+{index}", store.size, at, real),
     ]
     lines += [f"add {index}, {store.reach.step}", f"cmp {index}, {store.reach.span}", f"jbe {top}"]
-    return [*locate, *keeping_flags(lines, f"{at}+{_FLAGS}", store.live), f"mov qword ptr [{at}], 0"]
+    return [*locate, *keeping_flags(lines, f"{at}+{_FLAGS}"), f"mov qword ptr [{at}], 0"]
 
 
 def store_if(roles: Roles, address: str, size: int, new: str, real: str) -> str:
@@ -32,8 +32,6 @@ def store_if(roles: Roles, address: str, size: int, new: str, real: str) -> str:
     return f"store_shared_if {address}, {size}, {new}, {real}"
 
 
-def keeping_flags(lines: list[str], slot: str, live: int) -> list[str]:
+def keeping_flags(lines: list[str], slot: str) -> list[str]:
     """Around lines that use `store_if`. `slot` is the address of a free qword."""
-    if live & registers.FLAGS:
-        return [f"block_keep_flags {slot}", *lines, f"block_restore_flags {slot}, al, cl"]
-    return lines
+    return [f"stash_flags {slot}", *lines, f"unstash_flags {slot}"]

@@ -178,7 +178,7 @@ class Instructions:
             lines = [f"mov {pointer}, [{top}+{area.VECTORS + 8}]", f"mov {real}, [{top}]"]
             for at in range(0, size, 8):
                 lines.append(store_if(roles, f"{pointer}+{at}", min(size, 8), f"{top}+{area.STAGE + at}", real))
-            return keeping_flags(lines, f"{top}+{area.VECTORS}", self._after)
+            return keeping_flags(lines, f"{top}+{area.VECTORS}")
 
         code.add(f"mov {code.slot(area.VECTORS + 8)}, {address}")
         stub = make_stub(write, self._busy | registers.bits(code.lent), 0, ["retry"])
