@@ -110,9 +110,14 @@ def test_a_decoy_never_writes_to_a_local_whose_address_has_escaped(callee, statu
     assert [site.status for site in report.sites if site.kind == "branch"] == [("hardened", "remaining")[status]]
 
 
-def test_a_decoy_reads_a_structure_passed_by_value_where_the_real_path_does(tmp_path):
-    body = "test dl, 1; jz 1f; and ecx, 7; movzx eax, byte ptr [rsp+rcx+8]; ret; 1: xor eax, eax; ret"
-    cases = {"by_value": Case(body)}
+def test_a_decoy_reads_the_stack_where_the_real_path_does(tmp_path):
+    arm = "test dl, 1; jz 1f; movzx eax, byte ptr [{}]; ret; 1: xor eax, eax; ret"
+    minus_one = "lea r8, [rcx-1]; sub r8, rcx; bswap r8"
+    cases = {
+        "by_value": Case("and ecx, 7; " + arm.format("rsp+rcx+8")),
+        "backwards": Case(f"mov [rsp-24], rcx; {minus_one}; " + arm.format("rsp+r8-16")),
+    }
     original = in_assembly(tmp_path, cases)
-    vectbin.harden(original, tmp_path / "hardened.so", secrets=["f_by_value:arg2"])
+    report = vectbin.harden(original, tmp_path / "hardened.so", secrets=[f"f_{name}:arg2" for name in cases])
+    assert report.exit_status == 0
     assert failures(build_driver(tmp_path), original, cases) == []

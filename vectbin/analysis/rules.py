@@ -1,7 +1,6 @@
 """The assumptions that a result may rest on, as the report words them."""
 
 MISSED_SLOTS = "A store of unknown extent misses spill slots, and fields that serve only as a pointer, count or mode."
-FORWARD_INDEX = "An index of unknown range is not negative."
 FUNCTION_POINTERS = (
     "A global function pointer holds only its initial target or one that the file's code stores there. "
     "If the environment chooses it, the choice is public."

@@ -9,6 +9,7 @@ from iced_x86 import Mnemonic
 from vectbin.analysis import roots, rules
 from vectbin.analysis.advice import Advice, how_to_own
 from vectbin.analysis.extents import Extents
+from vectbin.analysis.labels import direct
 from vectbin.analysis.ownership import Owner, covered_until
 from vectbin.analysis.ranges import Range
 from vectbin.analysis.roots import FRAME, GLOBALS, THREAD, Kind, Root
@@ -188,12 +189,13 @@ class Decoys:
     def _whole(self, operation: Operation, root: Root, offsets: Range, size: int) -> Window | None:
         """The frame or segment that the object must lie in."""
         if root == self.slots.root == FRAME:
-            likely = self.facts.likely_address(operation, operation.access.memory[0]).parts
-            if any(other == root and reach.low > -size for other, reach in ((root, offsets), *likely)):
+            likely = self.facts.likely_address(operation, operation.access.memory[0])
+            if any(other == root and reach.low > -size for other, reach in ((root, offsets), *likely.parts)):
                 return None  # it is an argument on the stack
-            if not self.slots.floor <= offsets.low <= -size:
+            # A counter goes up from its start, but an index that an input went into may be negative.
+            may_go_back = direct(likely.labels) and not roots.is_bounded(offsets)
+            if may_go_back or not self.slots.floor <= offsets.low <= -size:
                 return Window(root, self.slots.floor, -size)
-            self.guesses.add((rules.FORWARD_INDEX, ""))
             return Window(root, offsets.low, max(self.slots.end_of_locals(operation, offsets.low) - size, offsets.low))
         segment = self.extents.image.segment_at(root.key) if root.kind in (Kind.IMAGE, Kind.FIXED) else None
         return Window(GLOBALS, segment.start, segment.end - size) if segment else None
