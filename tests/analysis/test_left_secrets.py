@@ -139,3 +139,11 @@ def test_a_copy_of_a_key_remains_whatever_its_reader_is_called(tmp_path, compile
     int answer(int a, int b, const unsigned *handle) { return table[handle[5] & 255] + a * b; }"""
     (site,) = vectbin.scan(build(tmp_path, source, compiler, level), secrets=["remember:arg1[:]"]).sites
     assert (site.kind, site.policy_lines[0]) == ("unanalysed", 'functions = ["answer"]')
+
+
+def test_a_named_key_remains_until_every_reader_is_analysed(tmp_path):
+    source = HANDLES["plain key"] + "void decrypt(const struct c *c, u8 *out) { *out = table[c->w[1]] - *out; }"
+    file, secrets = build(tmp_path, source), ["setkey:arg1[:]"]
+    (site,) = (site for site in vectbin.scan(file, secrets=secrets, functions=["encrypt"]).sites if site.reason)
+    assert site.policy_lines[0] == 'functions = ["decrypt"]'
+    assert not any(site.reason for site in vectbin.scan(file, secrets=secrets, functions=["encrypt", "decrypt"]).sites)

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <immintrin.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define FENCE() ({ __asm__ volatile("" ::: "memory"); })
@@ -80,6 +81,23 @@ int read_only(unsigned secret, char *bytes)
     return bytes[0];
 }
 
+int freed(unsigned secret, char *large)
+{
+    int first = large[0];
+    free(large);
+    if (secret & 1) FENCE(), first += large[0];
+    return first;
+}
+
+/* A leaf, whose variables lie below the stack pointer. */
+int in_red_zone(unsigned secret, const char *bytes)
+{
+    volatile int power = 1, sum = 0, array[4] = {1, 2, 3, 4};
+    for (int n = 0; n < 4; n++)
+        if (secret * 7 >> n & 1) power *= 3, sum += power, array[2] = 70;
+    return sum + array[bytes[0] + 2];
+}
+
 void *copy(void *, const void *, size_t) __asm__("memcpy");
 
 int overlapping(unsigned secret, char *bytes)
@@ -142,6 +160,8 @@ int main(int count, char **words)
         pthread_attr_init(&small), pthread_attr_setstacksize(&small, 1 << 15);
         pthread_create(&thread, &small, in_thread, NULL), pthread_join(thread, &result);
         printf("%ld\n", (long)result);
+    } else if (!strcmp(name, "freed")) {
+        printf("%d\n", subject(2, calloc(1, 1 << 22)));
     } else {
         printf("%d\n", subject(2, !strcmp(name, "read_only") ? key : pages + 1));
     }

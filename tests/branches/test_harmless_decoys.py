@@ -24,6 +24,8 @@ PRINTED = {
     "deep": "5",
     "read_only": "115",
     "overlapping": "321",
+    "freed": "0",
+    "in_red_zone": "109",
 }
 REMAINING = {"deep": "more stack", "read_only": "are writable"}
 

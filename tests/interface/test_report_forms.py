@@ -72,7 +72,7 @@ def test_a_small_report_is_shown_whole() -> None:
         "  2 x Arguments do not overlap.",
         "      e.g. mix: arg0, arg1",
         "",
-        "Secrets left in the caller's memory (declare the same bytes for each function that reads them):",
+        "Secrets left in the caller's memory (these name the writer; name each reader that you use too):",
         "  --secret 'mix:arg1[0:16]'",
         "",
         "Next:",

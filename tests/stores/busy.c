@@ -7,7 +7,7 @@
 enum { COUNT = 16, MINE = 3, THEIRS = 9, MARK = 1000000 };
 
 /* The handler counts in `*shared` for as long as that is set. `finish` stops it and checks the counters. */
-extern uint32_t *volatile shared;
+extern uint32_t *volatile shared, *volatile member, **volatile holder;
 void share(uint32_t *counters), finish(const uint32_t *counters);
 
 #ifndef CALLER
@@ -44,6 +44,19 @@ void allocated(unsigned secret)
     share(counters), STORE(counters);
 }
 
+/* The whole structure is given away with its last member, and stays so once that pointer is gone. */
+void by_member(unsigned secret)
+{
+    struct { uint32_t counters[COUNT], node; } job = {0};
+    FENCE(), member = &job.node, FENCE(), member = NULL, STORE(job.counters);
+}
+
+void through_frame(unsigned secret)
+{
+    uint32_t *counters = calloc(COUNT, sizeof *counters), *held = counters;
+    FENCE(), holder = &held, STORE(counters);
+}
+
 void decoy(unsigned secret)
 {
     clear();
@@ -63,11 +76,13 @@ void stand_in(unsigned secret)
 #include <x86intrin.h>
 
 enum { TRAP_FLAG = 0x100 };
-uint32_t *volatile shared;
+uint32_t *volatile shared, *volatile member, **volatile holder;
 static unsigned steps, lost, stored;
 
 static void on_step(int number)
 {
+    if (member) shared = member - COUNT;
+    if (holder) shared = *holder;
     if (shared) shared[THEIRS]++, steps++;
 }
 
@@ -75,7 +90,7 @@ void share(uint32_t *counters) { shared = counters; }
 
 void finish(const uint32_t *counters)
 {
-    shared = NULL;
+    holder = NULL, shared = NULL;
     __asm__ volatile("" ::: "memory");
     lost = !steps || counters[THEIRS] != steps, stored = counters[MINE] == MARK;
 }
@@ -95,6 +110,6 @@ int main(void)
 {
     signal(SIGTRAP, on_step);
     RUN(cleared); RUN(frame_in_global); RUN(frame_passed); RUN(frame_via_callee); RUN(allocated); RUN(decoy);
-    RUN(stand_in);
+    RUN(stand_in); RUN(by_member); RUN(through_frame);
 }
 #endif

@@ -64,6 +64,7 @@ def busy(tmp_path_factory):
 
 
 _BUSY = ["cleared", "frame_in_global", "frame_passed", "frame_via_callee", "allocated", "decoy", "stand_in"]
+_BUSY += ["by_member", "through_frame"]
 
 
 def _disturb(busy, folder, runner, target="avx2", **options):

@@ -4,7 +4,7 @@ The file seldom shows that two functions get the same object, so this goes by wh
 """
 
 from collections.abc import Container, Iterable, Iterator, Mapping
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 from typing import NamedTuple
 
@@ -40,7 +40,9 @@ def unfollowed(
         return writer.summary is not reader.summary and _uses(reader, read) and _fits(relatives, writer, reader)
 
     for writer in (x for x in analysed if left[x] and _may_be_handle(x, relatives.layouts(x.summary).values())):
-        if any(follows(writer, other) or follows(other, writer) for other in analysed):
+        # Naming a set-up and a reader under `functions` sets the scope. Naming a secret asks for all its readers.
+        partners = [x.summary.function.address for x in analysed if follows(writer, x) or follows(x, writer)]
+        if partners and declared[writer.summary].inferred:
             continue
         address, readers, fillers = writer.summary.function.address, list[int](), list[int]()
         is_copy = _is_copy(writer)
@@ -49,18 +51,30 @@ def unfollowed(
             is_plain = writer.position and writer.size <= LARGE and not (is_copy or _marks(writer) or _nested(writer))
             if len(readers) == _MOST_READERS or (is_plain and not is_named):
                 break
+            shared = partial(relatives.shared_words, address)
+            if partners and not any(shared(partner) <= shared(function) for partner in partners):
+                continue  # it is of another family than the readers that were named
             if (summary := relatives.summary(function)) is None:
                 readers += [function] * (is_named and not is_plain)
                 continue
-            unseen = summary.relevant & ~(secret[summary] | declared[summary].public if summary in secret else 0)
+            if any(follows(writer, other) for other in analysed if other.summary is summary):
+                continue
+            unseen = _shown_outside(summary, secret) if partners else summary.relevant
+            unseen &= ~(secret[summary] | declared[summary].public if summary in secret else 0)
             reads = {x: _read(x, left[writer]) for x in relatives.layouts(summary).values()}
             may_be_any = is_copy and not (summary in secret and declared[summary].inferred)
             leaking = (x for x, read in reads.items() if read & unseen)
             fitting = [x for x in leaking if _fits(relatives, writer, x) or (may_be_any and _stays_within(writer, x))]
             if fitting and not _is_sibling(relatives, writer, summary):
                 (readers if any(_uses(x, reads[x]) for x in fitting) else fillers).append(function)
-        if readers or fillers:
+        if readers or (fillers and not partners):
             yield Unfollowed(writer, readers or fillers[:_MOST_READERS])
+
+
+def _shown_outside(summary: Summary, entries: Container[Summary]) -> int:
+    """The labels that a function shows an observer, other than through the entry points that it calls."""
+    passed = (mine for call in summary.calls if call.callee not in entries for mine in call.passed.values())
+    return either(reduce(or_, (*summary.observed.values(), *passed), 0))
 
 
 def _left(layout: Layout, secret: int, pointers: Container[int | None]) -> list[Span]:

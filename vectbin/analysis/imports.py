@@ -58,7 +58,7 @@ _READERS = {
     **dict.fromkeys((*COMPARISONS, "strncmp", "strncasecmp"), (2, 3)),
 }
 """These write nothing. The number of pointers that they read through, and of arguments; a third is a length."""
-_SENDERS = {"write": 3, "pwrite": 4, "pwrite64": 4, "send": 4}
+SENDERS = {"write": 3, "pwrite": 4, "pwrite64": 4, "send": 4}
 """These read as many bytes at their second argument as their third says. With the number of arguments."""
 _TRANSLATIONS = {"gettext": 1, "dgettext": 2, "dcgettext": 3}
 """With the number of arguments: a domain, the text and a category."""
@@ -116,8 +116,8 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         shown = values.labels_of([*read, *args[:count]])
         result = _secret_block(executor, at, state, name) if name in streams.ENVIRONMENT else result
         result = result.tainted(shown)
-    elif name in _SENDERS:
-        shown = values.labels_of([block_moves.read(executor, state, args[1], args[2]), *first(_SENDERS[name])])
+    elif name in SENDERS:
+        shown = values.labels_of([block_moves.read(executor, state, args[1], args[2]), *first(SENDERS[name])])
     elif name in _TRANSLATIONS:
         *_, text = strings = args[: min(_TRANSLATIONS[name], 2)]
         read = [block_moves.read(executor, state, string) for string in strings if string.place != (roots.NUMBER, 0)]

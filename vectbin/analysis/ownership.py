@@ -11,17 +11,19 @@ from iced_x86 import MemorySizeExt, Mnemonic
 
 from vectbin.analysis.allocators import ALLOCATED_SIZES
 from vectbin.analysis.declared import Extents, owned_spans
-from vectbin.analysis.escape import escaped_from
+from vectbin.analysis.escape import after_escape
 from vectbin.analysis.imports import FILLERS
 from vectbin.analysis.rehearsal import normalised, rehearsals, stretches
-from vectbin.analysis.roots import FAR, FRAME, GLOBALS, Kind, Root, is_bounded
+from vectbin.analysis.roots import FRAME, GLOBALS, Kind, Root, is_bounded
 from vectbin.analysis.state import State
+from vectbin.analysis.strict_memory import is_exposed
 from vectbin.analysis.terms import Views
 from vectbin.analysis.values import Value
 from vectbin.analysis.witnesses import Witnesses
 from vectbin.program.function import Block
 from vectbin.program.operation import Flow, Operation
 from vectbin.program.registers import RCX, RDI, RDX, RED_ZONE, RSP
+from vectbin.program.structure import EXIT
 
 _MAX_SPANS = 64
 
@@ -56,7 +58,7 @@ class Ownership:
         """Blocks that also run on decoy paths. A loop or an allocation is no evidence there."""
         self._rehearsed: dict[tuple[int, int, Root, bool], Spans] = {}
         self._accesses: dict[int, list[Access]] = {}
-        self._escaped: dict[tuple[int, Root], int] = {}
+        self._escaped: dict[Root, set[int]] = {}
 
     @cached_property
     def witnesses(self) -> Witnesses:
@@ -66,7 +68,7 @@ class Ownership:
         """None unless all the bytes are writable. With `quick`, no loop is followed."""
         is_fresh = root.kind is Kind.HEAP and block not in self.decoys and start >= 0 and stop <= self._allocated(root)
         if is_fresh or self.in_frame(state, root, start, stop):
-            return self.local_owner(block, root, stop)
+            return self.local_owner(block, root)
         root, start, stop = normalised(root, start, stop)
         if covered_until(self.declared_spans(root), start) >= stop:
             return Owner.DECLARED
@@ -78,18 +80,19 @@ class Ownership:
                 return Owner.ANYONE
         return None
 
-    def local_owner(self, block: int, root: Root, stop: int) -> Owner:
-        """For bytes of a frame or an allocation that end at `stop`."""
-        return Owner.FUNCTION if stop <= self.escaped_from(block, root) else Owner.ANYONE
+    def local_owner(self, block: int, root: Root) -> Owner:
+        """For a frame or an allocation."""
+        if root.is_local and not self._is_ever_exposed:
+            return Owner.FUNCTION
+        if root not in self._escaped:
+            self._escaped[root] = set().union(*(after_escape(run, root) for run, _ in self.views.tainted))
+        return Owner.ANYONE if block in self._escaped[root] else Owner.FUNCTION
 
-    def escaped_from(self, block: int, root: Root) -> int:
-        """The lowest offset of a frame or an allocation that others may be using by the end of a block."""
-        if (block, root) not in self._escaped:
-            runs = (run for run, _ in self.views.tainted if block in run.entering)
-            steps = ([*run.replay(self.run.function.blocks[block])][-1:] for run in runs)
-            offsets = (escaped_from(state, root) for last in steps for _, state in last)
-            self._escaped[block, root] = min(offsets, default=FAR)
-        return self._escaped[block, root]
+    @cached_property
+    def _is_ever_exposed(self) -> bool:
+        """Whether the function takes an address in its frame at all."""
+        edges = (self.run.arriving(block).values() for block in (*self.run.entering, EXIT))
+        return any(is_exposed(state.objects) for states in edges for state in states)
 
     def declared_spans(self, root: Root) -> list[tuple[int, int]]:
         """The declared bytes of an object, in order, with extents that touch made one."""
@@ -143,8 +146,10 @@ class Ownership:
             yield from (access for access in self.accesses(address) if access.root == root)
 
     def _company(self, block: int, root: Root) -> set[int]:
-        """The file's own data stays mapped, whatever is called."""
-        return self.run.structure.accompanies(block) if root == GLOBALS else self.witnesses.of(block)
+        """The file's own data stays mapped whatever is called, and a real store shows that it is still writable."""
+        if root == GLOBALS and block not in self.decoys:
+            return self.run.structure.accompanies(block)
+        return self.witnesses.of(block, is_decoy=block in self.decoys)
 
     def accesses(self, address: int) -> list[Access]:
         if address not in self._accesses:

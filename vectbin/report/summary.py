@@ -112,7 +112,7 @@ def _is_whole_file(report: Report) -> bool:
 
 
 def _escapes(report: Report) -> Section:
-    heading = "Secrets left in the caller's memory (declare the same bytes for each function that reads them):"
+    heading = "Secrets left in the caller's memory (these name the writer; name each reader that you use too):"
     # With every export analysed and nothing declared, each reader already takes those bytes for secret.
     escapes = () if _is_whole_file(report) else report.escapes
     return Section(heading, [[_escape(escape)] for escape in escapes], "secret")

@@ -127,7 +127,7 @@ class Decoys:
             owner = self._owner(block, operation, root, offsets, use.size)
             window, shared = self._exactly(root, offsets) if owner else None, owner is Owner.ANYONE
             if not window and root.is_local and (window := self._whole(operation, root, offsets, use.size)):
-                shared = self.extents.ownership.local_owner(block.address, root, window.high + use.size) is Owner.ANYONE
+                shared = self.extents.ownership.local_owner(block.address, root) is Owner.ANYONE
             window = window or self._declared(root, offsets, use.size)
             if window and self._can_locate(window.root):
                 return Decoy(use, window, shared=shared)
@@ -177,7 +177,7 @@ class Decoys:
         if owner is Owner.DECLARED:
             self.guesses.add((rules.DECLARED_EXTENT, describe_object(root)))
         if owner is None and root.is_local and offsets.exact:
-            return ownership.local_owner(block.address, root, offsets.high + size)
+            return ownership.local_owner(block.address, root)
         return owner
 
     @staticmethod
@@ -248,7 +248,7 @@ class Decoys:
     def _read(self) -> set[Hashable]:
         """The named addresses that were accessed on the way to the region."""
         function, start = self.facts.function, self.region.start
-        witnesses = self.extents.ownership.witnesses.of(start)
+        witnesses = self.extents.ownership.witnesses.of(start, is_decoy=True)
         earlier = (function.blocks[at] for at in function.structure.dominators(start) & witnesses)
         uses = (pair for block in earlier for pair in _sure_uses(block))
         return {self._key(self.facts.address(operation, use), use.size) for operation, use in uses}

@@ -6,7 +6,8 @@ from dataclasses import replace
 from iced_x86 import Mnemonic
 
 from vectbin.analysis import rules
-from vectbin.analysis.roots import FAR, Kind
+from vectbin.analysis.ownership import Owner
+from vectbin.analysis.roots import Kind
 from vectbin.elf import bindings
 from vectbin.options import Options
 from vectbin.policy.model import Policy
@@ -99,8 +100,8 @@ class Linear:
                     chosen[at] = decoy
         self.guesses |= decoys.guesses
         for at in self.predicated:
-            escaped = slots.bytes(extents.ownership.escaped_from(at, slots.root), FAR)
-            if slots.changed_by(self.region.blocks[at]) & escaped:
+            changed = slots.changed_by(self.region.blocks[at]) & slots.of_host()
+            if changed and extents.ownership.local_owner(at, slots.root) is Owner.ANYONE:
                 raise Refusal("a decoy would write to a local variable that another thread may be using")
         detour = Flows(rewritten, self.schedule, self.limits, decoys, chosen).write()
         return replace(detour, needs_target=self._needs_target)

@@ -103,13 +103,18 @@ class Slots:
             written |= use.writes_fixed | use.may_write * (at in self._whole_arrays)
         return written
 
+    def of_host(self) -> int:
+        """The frame of the function that holds the region. Only a leaf has variables in its red zone."""
+        lowest = min(self.start, self.stack[self._region.landing]) - RED_ZONE * (not self._region.calls)
+        return _ALL << max(lowest - self.floor, 0)
+
     def dead_after(self) -> int:
         """When the region ends. A pointer that cannot be followed does not lead into the frames of its callees."""
         region, named = self._region, 0
         inside = {operation.address for block in region.blocks.values() for operation in block.operations}
         for at in self._uses.keys() - inside:
             named |= max(self._uses[at].reads, 0)
-        return ~self.live[region.landing] | self.bytes(self.floor, self.stack[region.landing]) & ~named
+        return ~self.live[region.landing] | ~(self.of_host() | named)
 
     def pieces(self, block: int, wanted: int) -> Iterator[tuple[int, int]]:
         """Offsets and sizes that cover `wanted`, cut as the values there are when `block` starts."""
