@@ -17,6 +17,8 @@ void secret_pair(uint64_t a, uint64_t b) { if (a == b) steps++; }
 void secret_guess(const unsigned *word, unsigned guess) { if (*word == guess) steps++; }
 int secret_digit(int c) { if (c >= '0' && c <= '9') { steps++; return c - '0'; } return -1; }
 void secret_few_bits(unsigned key) { for (unsigned i = 0; i < (key & 7); i++) steps++; }
+unsigned secret_few_bytes(unsigned key, volatile u8 *out) { for (unsigned i = 0; i < (key >> 2 & 15); i++) out[i] ^= 1; return key * key; }
+unsigned secret_few_cleared(unsigned key, u8 *out) { memset(out, 0, key & 31); return key * key; }
 void secret_shifted(unsigned e, u8 *out) { for (; e; e >>= 1) *out++ ^= 1; }
 void secret_row(unsigned row, volatile u8 *out) { for (int i = 0; i < 64; i++) out[i] = table[64 * (size_t)row + i]; }
 int secret_float(double x) { return table[(int)x & 255]; }
@@ -53,6 +55,7 @@ void public_switch(int mode) {
     }
 }
 static APART void walk(u8 *out, size_t n) { while (n--) *out++ ^= 1; }
+size_t public_hashed(u8 *out, size_t n) { walk(out, n & ~7ul); walk(out, n & 7); return n * n; }
 void public_passed_on(u8 *out, size_t n) { if (n % 8 == 0) walk(out, n); }
 void public_freed(void *p) { if (p) free(p); }
 

@@ -26,6 +26,13 @@ def test_every_compiler_gets_the_same_answer(tmp_path, compiler, level):
     assert leaking == {name for name in names if name.startswith("secret_")}
 
 
+@pytest.mark.parametrize(("count", "leaks"), [("key & 15", True), ("key", False)])
+def test_a_few_bits_that_are_a_length_to_a_callee_do_not_make_the_whole_public(tmp_path, count, leaks):
+    source = f"""static __attribute__((noipa)) void walk(char *out, long n) {{ while (n--) *out++ ^= 1; }}
+    long f(long key, char *out) {{ walk(out, {count}); return key * key; }}"""
+    assert bool(vectbin.scan(shared_library(tmp_path / "a.so", source, flags=["-O1"])).sites) == leaks
+
+
 def test_writers_count_even_if_they_are_no_entry_points(tmp_path):
     file = shared_library(tmp_path / "a.so", SOURCE, flags=["-O2"])
     report = vectbin.scan(file, functions=["public_rounds", "public_mode", "secret_chosen"])

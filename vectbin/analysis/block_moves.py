@@ -19,7 +19,7 @@ _COMPARISONS = {code for name, code in vars(Mnemonic).items() if name.startswith
 def read(executor: Executor, state: State, start: Value, length: Value | None = None) -> Value:
     """Any byte of the block, or with no `length`, of the string."""
     length = length or values.unknown(0, 64)
-    executor.memory.roles.lengths |= length.labels
+    executor.memory.roles.measure(length.labels, length.number.span)
     return executor.memory.load(state.objects, _covering(start, length), 1)
 
 
@@ -38,7 +38,7 @@ def copy(executor: Executor, state: State, at: int, target: Value, source: Value
 
 
 def fill(executor: Executor, state: State, at: int, target: Value, byte: Value, length: Value) -> None:
-    executor.memory.roles.lengths |= length.labels
+    executor.memory.roles.measure(length.labels, length.number.span)
     pieces = _words(target, length)
     if pieces is None:
         doubt = executor.control | indirect(length.labels)

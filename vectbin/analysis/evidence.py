@@ -76,7 +76,8 @@ def claims_of(summary: Summary) -> Claims:
             # A fill level needs no loop: it says where the next byte goes, and is then advanced.
             found.lengths |= bit if bit & counters and bit & _stored(summary, source) else 0
     undecided = (found.values | found.fields) & ~found.pointers
-    found.lengths |= undecided & roles.lengths
+    # A few bits of a key may count rounds or bytes. That says nothing for an argument that is also computed with.
+    found.lengths |= undecided & roles.lengths & ~(found.values & roles.mixed & ~roles.wide_lengths)
     whole = roles.control & ~roles.computed | roles.counts & ~(roles.index | roles.mixed)
     whole &= undecided & ~(found.lengths | roles.results)
     # Two inputs that are only compared with each other do not vouch for each other.

@@ -97,7 +97,8 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     elif name in _ALLOCATORS:
         result, shown = values.pointer(0, Root(Kind.HEAP, at)), values.labels_of(args[: _ALLOCATORS[name]])
         result = values.join(result, args[0]) if name.startswith("realloc") else result
-        memory.roles.lengths |= values.labels_of(args[name.startswith("realloc") : _ALLOCATORS[name]])
+        for size in args[name.startswith("realloc") : _ALLOCATORS[name]]:
+            memory.roles.measure(size.labels, size.number.span)
     elif name in _BY_VALUE:
         shown = values.labels_of(first(_BY_VALUE[name]))
     elif name == "posix_memalign":

@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 
 from vectbin.analysis.roots import NUMBER, Kind, Root
 
+FEW_VALUES = 64
+"""Once comparisons have confined an input to so few, compilers test it by any means."""
 MAX_LABELS = 6000
 _DIRECT = int("01" * MAX_LABELS, 2)
 
@@ -78,8 +80,10 @@ class Roles:
     """Pairs of inputs that are added to each other, so that they are not both pointers."""
     lengths: int = 0
     """The size of a block, or the start or bound of a counter that walks memory."""
+    wide_lengths: int = 0
+    """Those among them that give it more than `FEW_VALUES`."""
     counts: int = 0
-    """The same, taken whole, for a counter of any kind."""
+    """The start or bound, taken whole, of a counter of any kind."""
     computed: int = 0
     """All that is used otherwise than by being moved, offset or compared."""
     mixed: int = 0
@@ -89,6 +93,11 @@ class Roles:
     results: int = 0
     """What is returned or stored in an array. Unlike the rest, it leaves out the callees'."""
     returns_a_value: bool = False
+
+    def measure(self, labels: int, span: int) -> None:
+        """Note a length, given how far its values lie apart."""
+        self.lengths |= labels
+        self.wide_lengths |= labels if span > FEW_VALUES else 0
 
     def compare(self, labels: int, other: int) -> None:
         for position in positions(direct(labels) & ~self.computed):

@@ -43,6 +43,10 @@ class Substitution:
         mine.index |= self.labels(direct(theirs.index))
         mine.table_index |= self.labels(direct(theirs.table_index))
         mine.lengths |= self.labels(theirs.lengths)
+        for position in positions(theirs.wide_lengths):
+            source = self.callee.labels.sources[position // 2]
+            length = self.executor.machine.get(self.before, source.start) if source.kind == "register" else None
+            mine.measure(self._label(position), (length or values.unknown(0, 64)).number.span)
         mine.counts |= self.labels(theirs.counts)
         mine.computed |= self.labels(theirs.computed)
         mine.mixed |= self.labels(theirs.mixed)

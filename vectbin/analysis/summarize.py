@@ -174,6 +174,7 @@ def _summarize(interpreter: Interpreter, leaving: State | None, seeds: Seeds) ->
     roles.control, roles.table_index = direct(settled(roles.control)), direct(settled(roles.table_index))
     roles.index, roles.output = direct(settled(roles.index)), direct(settled(roles.output))
     roles.lengths, roles.counts = direct(settled(roles.lengths)), direct(settled(roles.counts))
+    roles.wide_lengths = direct(settled(roles.wide_lengths))
     roles.computed, roles.mixed = direct(settled(roles.computed)), direct(settled(roles.mixed))
     compared = ((bit, settled(other)) for bit, other in roles.against.items() if settled(bit) == bit)
     roles.against = {bit: other for bit, other in compared if not bit & roles.computed}

@@ -10,7 +10,7 @@ from typing import Any
 from iced_x86 import Instruction, Mnemonic, OpKind, Register, RegisterExt
 
 from vectbin.analysis import roots, values
-from vectbin.analysis.labels import Labels, direct, indirect, positions
+from vectbin.analysis.labels import FEW_VALUES, Labels, direct, indirect, positions
 from vectbin.analysis.roots import Kind
 from vectbin.analysis.state import Compared, Machine, State
 from vectbin.analysis.values import Part, Value
@@ -19,8 +19,6 @@ from vectbin.program.operation import Operation
 from vectbin.program.registers import RAX
 from vectbin.program.structure import Loop
 
-_FEW_VALUES = 64
-"""Once comparisons have confined an input to so few, compilers test it by any means."""
 _WHOLE_COUNT = 1 << 16
 """A bound with fewer values than this may be some bits of a key."""
 _MERGED_BITS = 2
@@ -97,7 +95,7 @@ class Uses:
         if use and direct(labels & ~(roles.mixed if use is Use.MIX else roles.computed)):
             get = self._machine.get
             operands = [values.truncate(get(state, x.location), x.offset + x.width) for x in operation.access.operands]
-            labels &= direct(values.labels_of(x for x in (*operands, *loaded) if x.number.span > _FEW_VALUES))
+            labels &= direct(values.labels_of(x for x in (*operands, *loaded) if x.number.span > FEW_VALUES))
             roles.computed |= labels
             roles.mixed |= labels if use is Use.MIX else 0
 
@@ -141,14 +139,16 @@ class Uses:
             for operation in operations:
                 addresses |= observed.get((operation.address, "load"), 0)
             for operation in operations:
-                roles.lengths |= self._wraps(operation.address, addresses)
+                roles.measure(self._wraps(operation.address, addresses), _WHOLE_COUNT)
             for compared in _exits(function, loop, arriving):
                 sides = compared[:2]
                 counts = any(_is_counter(side, function, loop, arriving(loop.head), changed) for side in sides)
                 if counts and not _has_span(labels, values.labels_of(sides)):
                     # What is on both sides, as a buffer's address is in its cursor and its end, bounds nothing.
                     bounds = direct(sides[0].labels ^ sides[1].labels)
-                    roles.lengths |= bounds | self._starts(function, bounds, sides[0].labels) if walks else 0
+                    if walks and bounds:
+                        span = max(_span(side, other) for side, other in (sides, sides[::-1]) if side.labels & bounds)
+                        roles.measure(bounds | self._starts(function, bounds, sides[0].labels), span)
                     is_whole = all(side.number.span >= _WHOLE_COUNT for side in sides if side.labels & bounds)
                     roles.counts |= bounds if is_whole else 0
 
@@ -177,6 +177,13 @@ def _exits(function: Function, loop: Loop, arriving: Callable[[int], Mapping[int
         for outside in set(block.successors) - loop.blocks if block.ending is Ending.LOCAL else ():
             if (state := arriving(outside).get(block.address)) and state.compared:
                 yield state.compared
+
+
+def _span(bound: Value, counter: Value) -> int:
+    """How far apart a bound's values lie. The end of a buffer is measured within that buffer."""
+    if bound.pointers and len(bound.parts) == 1 and bound.parts[0][0] in dict(counter.parts):
+        return bound.parts[0][1].span or bound.number.span
+    return bound.number.span
 
 
 def _is_counter(value: Value, function: Function, loop: Loop, edges: Mapping[int, State], changed: int) -> bool:
