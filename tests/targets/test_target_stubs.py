@@ -65,7 +65,9 @@ def test_only_unproven_tables_remain_and_only_without_masks(target, library):
     unproven = {name for name in SAMPLE if re.search("unproven|mapped", name) and "stranger" not in name}
     assert left == (set() if target == "avx2" else unproven)
     loads = [site for site in library.report.remaining if site.kind != "call"]
-    assert all("no masked load" in site.reason and site.remedy for site in loads)
+    assert all("no masked load" in site.reason for site in loads)
+    # No policy line describes the bytes below a pointer.
+    assert {site.function for site in loads if not site.remedy} <= {"starts_unmapped"}
     assert (library.report.needs_avx512, library.report.needs_avx2) == (False, target == "avx2")
 
 

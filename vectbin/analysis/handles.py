@@ -45,14 +45,15 @@ def unfollowed(
         if partners and declared[writer.summary].inferred:
             continue
         address, readers, fillers = writer.summary.function.address, list[int](), list[int]()
-        is_copy = _is_copy(writer)
+        is_copy, shared = _is_copy(writer), partial(relatives.shared_words, address)
+        closest = max((len(shared(partner)) for partner in partners), default=0)
+        families = [shared(partner) for partner in partners if len(shared(partner)) == closest]
         for function in relatives.of(address):
-            is_named = bool(relatives.shared_words(address, function))
+            is_named = bool(shared(function))
             is_plain = writer.position and writer.size <= LARGE and not (is_copy or _marks(writer) or _nested(writer))
             if len(readers) == _MOST_READERS or (is_plain and not is_named):
                 break
-            shared = partial(relatives.shared_words, address)
-            if partners and not any(shared(partner) <= shared(function) for partner in partners):
+            if families and not any(family <= shared(function) for family in families):
                 continue  # it is of another family than the readers that were named
             if (summary := relatives.summary(function)) is None:
                 readers += [function] * (is_named and not is_plain)
