@@ -91,7 +91,9 @@ class Memory:
 
     def read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
         value = self._read(objects, root, reach, size)
-        self._note_read(objects, root, value.labels)
+        # A span has a label of its own. What was stored in it was read earlier, and cannot change any more.
+        own = self.labels.existing(Source("span", root, reach.low, min(reach.high + size, FAR)))
+        self._note_read(objects, root, own & value.labels or value.labels)
         return value
 
     def _note_read(self, objects: Objects, root: Root, labels: int) -> None:
