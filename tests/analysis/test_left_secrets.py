@@ -90,12 +90,14 @@ HANDLES = {
 
 @pytest.mark.parametrize(("compiler", "level"), BUILDS)
 @pytest.mark.parametrize("name", HANDLES)
-def test_a_secret_in_a_handle_remains_until_a_reader_is_analysed(tmp_path, name, compiler, level):
+def test_a_secret_in_a_handle_remains_until_a_reader_is_analysed(tmp_path, request, name, compiler, level):
+    if (name, compiler, level) == ("last argument", "clang", "-O2"):
+        reason = "an unbounded read of the schedule covers the size, which then counts as computed with, and secret"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     file, secrets = build(tmp_path, HANDLES[name], compiler, level), ["setkey:arg1[:]"]
     for options in ({"secrets": secrets}, {"functions": ["setkey"]}):
-        # Inference may find more: a size that an unbounded read of the schedule covers counts as computed with.
-        (site,) = (site for site in vectbin.scan(file, **options).sites if site.kind == "unanalysed")
-        assert site.function == "setkey"
+        (site,) = (site for site in vectbin.scan(file, **options).sites if site.reason)
+        assert (site.function, site.kind) == ("setkey", "unanalysed")
         assert "--function encrypt" in site.remedy
     report = vectbin.scan(file, secrets=secrets, **tomllib.loads(site.policy_lines[0]))
     assert set(report.entry_points) == {"setkey", "encrypt"}
