@@ -10,7 +10,9 @@ from tests.support.run import Runner, run_native
 from tests.support.variants import on_each_variant
 from tools import cpu
 from tools.corpus.workspace import Workspace
-from vectbin.cpu import supports
+from vectbin.support.cpu import supports
+
+pytest_plugins = ["tests.support.tiny_library"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

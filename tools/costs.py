@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from tools import cpu
 from tools.benchmark.command import positive, table
 from vectbin.emit.assembler import assemble, macro_source
-from vectbin.rewrite.costs import figures
+from vectbin.passes.costs import figures
 
 _UNITS, _TRIPS, _LINE = 32, 200, 64
 _CYCLE = "add rax, rdx"

@@ -2,7 +2,7 @@
 
 import os
 
-from vectbin.cpu import name, supports
+from vectbin.support.cpu import name, supports
 
 __all__ = ["has_avx512", "name"]
 

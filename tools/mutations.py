@@ -68,7 +68,7 @@ def judge(data: bytes, options: Sequence[str], run: Callable[[list[str]], int] =
 
 def trials(folder: Path, seeds: Sequence[int]) -> Iterator[tuple[int, bytes, list[str]]]:
     """For each seed, the damaged file and the options for it."""
-    importlib.import_module("vectbin.pipeline")  # once, rather than in each child
+    importlib.import_module("vectbin.driver.pipeline")  # once, rather than in each child
     targets = [manifest.load()[name] for name in TARGETS]
     images = [load(Workspace(folder).original(target)) for target in targets]
     for seed in seeds:

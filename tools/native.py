@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from vectbin.arguments import StrPath
+from vectbin.support.arguments import StrPath
 
 DEFAULT_TIMEOUT_S = 300.0
 

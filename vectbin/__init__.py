@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from vectbin.probe.model import ProbeReport
     from vectbin.regression.api import regress
     from vectbin.regression.model import RegressReport
-    from vectbin.report.model import Report
+    from vectbin.results.model import Report
     from vectbin.verification.api import verify
     from vectbin.verification.model import VerifyReport
 
@@ -40,7 +40,7 @@ _HOMES = {
     "infer_policy": "vectbin.authoring.api",
     "ProbeReport": "vectbin.probe.model",
     "probe_cpu": "vectbin.probe.api",
-    "Report": "vectbin.report.model",
+    "Report": "vectbin.results.model",
     "harden": "vectbin.api",
     "scan": "vectbin.api",
     "RegressReport": "vectbin.regression.model",

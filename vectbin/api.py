@@ -11,14 +11,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from vectbin import destinations
-from vectbin.arguments import Progress, StrPath, quiet
-from vectbin.destinations import Parcel, write_all
+from vectbin.driver.request import Job
 from vectbin.errors import InputError
-from vectbin.job import Job
 from vectbin.options import DEFAULT_TARGETS, Channels, Options, Strategy, ordered_targets
 from vectbin.report.delivery import Delivery
-from vectbin.report.model import Report
+from vectbin.results.model import Report
+from vectbin.support import output_files
+from vectbin.support.arguments import Progress, StrPath, quiet
+from vectbin.support.output_files import Parcel, write_all
 
 
 def scan(
@@ -51,7 +51,7 @@ def scan(
     delivery = Delivery({"input": file, "policy": policy, "debug file": debug_file})
     delivery.claim_reports(report)
 
-    from vectbin.pipeline import rescan_image, scan_image
+    from vectbin.driver.pipeline import rescan_image, scan_image
     from vectbin.record.read import read_record
     from vectbin.report.listings import Listings
 
@@ -94,14 +94,14 @@ def harden(
     if job.image.hardened:
         raise InputError(f"{os.fspath(file)} is already hardened; run harden on the original file")
     if output is None:
-        output = destinations.default_output(Path(file))
+        output = output_files.default_output(Path(file))
     delivery = Delivery({"input": file, "policy": policy, "debug file": debug_file})
     output_path = delivery.claim("output", output)
     delivery.claim_reports(report)
     assembly_path = None if emit_asm is None else delivery.claim("assembly file", emit_asm)
-    mode = destinations.output_mode(Path(file))
+    mode = output_files.output_mode(Path(file))
 
-    from vectbin.pipeline import harden_image
+    from vectbin.driver.pipeline import harden_image
     from vectbin.report.assembly import to_assembly
     from vectbin.report.listings import Listings
     from vectbin.report.provenance import describe
@@ -112,6 +112,6 @@ def harden(
     parcels = list(delivery.reports(result, listings))
     if assembly_path:
         text = to_assembly(job.image, result, done.outputs)
-        parcels.append(Parcel(assembly_path, text.encode(), destinations.report_mode()))
+        parcels.append(Parcel(assembly_path, text.encode(), output_files.report_mode()))
     write_all([*parcels, Parcel(output_path, done.data, mode)])
     return result

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from vectbin.arguments import strings
 from vectbin.errors import InputError
+from vectbin.support.arguments import strings
+from vectbin.support.cpu import Target
 
 Strategy = Literal["auto", "packed", "gather"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
-Target = Literal["avx512", "avx2", "sse2"]
 TARGETS: tuple[Target, ...] = get_args(Target)
 """The best first."""
 DEFAULT_TARGETS: tuple[Target, ...] = ("avx512", "avx2")

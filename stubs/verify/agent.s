@@ -1,4 +1,4 @@
-# The recorder's half inside the traced process. vectbin/verification/agent.py defines the names of its variables.
+# The recorder's half inside the traced process. vectbin/verification/tracer/agent.py defines the names of its variables.
 #
 # Translated blocks put their observations in `record`, set `leaving` and `next`, and jump to `dispatch`. Each int3
 # is a request to the tracer, which knows it by the label that follows. Nothing here touches the program's stack.
@@ -26,7 +26,7 @@
 # keep_results: save all that a caller can read after a call, then set up the state that the next call starts in.
 #
 # Inputs:   errno_at: the address of errno; floats: an image for fxrstor; VECTOR_BYTES: this CPU's widest register
-# Outputs:  results, laid out as vectbin/verification/registers.py says
+# Outputs:  results, laid out as vectbin/verification/tracer/registers.py says
 # Clobbers: rax, flags, errno, and the x87 and vector registers
 .macro keep_results
     .set .Loffset, 0

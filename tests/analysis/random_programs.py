@@ -3,7 +3,7 @@
 from itertools import count
 from random import Random
 
-from vectbin.program.registers import R8, R9, RAX, RCX, RDX, RSI, general_name
+from vectbin.ir.registers import R8, R9, RAX, RCX, RDX, RSI, general_name
 
 _DATA = (RAX, RCX, RDX, RSI)
 _COUNTERS = (R8, R9)

@@ -27,7 +27,8 @@ from elftools.elf.elffile import ELFFile
 
 import vectbin
 from tests.support.build import shared_library
-from vectbin.analysis import interpret, rules
+from vectbin.analysis.interp import fixpoint
+from vectbin.results import assumptions
 
 CASES = sorted(Path(__file__).with_name("cases").glob("*.s"))
 
@@ -82,7 +83,7 @@ def test_case(case: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> No
     entries = [f"{key} = {json.dumps(given(key))}" for key in ("functions", "secret", "public") if given(key)]
     policy.write_text("\n".join(["version = 1", *entries]))
     for budget in given("budget"):
-        monkeypatch.setattr(interpret, "BUDGET", int(budget))
+        monkeypatch.setattr(fixpoint, "BUDGET", int(budget))
 
     report = vectbin.scan(library, policy=policy)
 
@@ -98,5 +99,5 @@ def test_case(case: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> No
             else:
                 assert detail in (sites[key].reason or "")
     for rule, _, detail in (line.partition(" ") for line in given("assumes")):
-        listed = [guess.detail for guess in report.assumptions if guess.rule == getattr(rules, rule)]
+        listed = [guess.detail for guess in report.assumptions if guess.rule == getattr(assumptions, rule)]
         assert detail in listed if detail else listed, f"{rule} {detail} is not among {report.assumptions}"

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.build import shared_library
-from vectbin.analysis.findings import analyse
-from vectbin.analysis.summarize import Summarizer
+from vectbin.analysis.interproc.summarize import Summarizer
+from vectbin.analysis.taint.findings import analyse
+from vectbin.cfg.recover import Program
 from vectbin.elf.read import load
 from vectbin.policy.model import Argument, Policy
-from vectbin.program.recover import Program
 
 _SOURCE = Path(__file__).with_name("leaks.c")
 

@@ -6,11 +6,11 @@ import pytest
 
 import vectbin
 from tests.support.build import asm_function, shared_library
-from vectbin.analysis.findings import analyse, entry_points
-from vectbin.analysis.summarize import Summarizer
+from vectbin.analysis.interproc.summarize import Summarizer
+from vectbin.analysis.taint.findings import analyse, entry_points
+from vectbin.cfg.recover import Program
 from vectbin.elf.read import load
 from vectbin.policy.model import Policy
-from vectbin.program.recover import Program
 
 SOURCE = Path(__file__).with_name("evidence.c").read_text()
 TABLE = "static const unsigned char table[256] = {1, 2, 3, [200] = 4};\n"

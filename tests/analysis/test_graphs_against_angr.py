@@ -6,9 +6,9 @@ from pathlib import Path
 import angr
 import pytest
 
+from vectbin.cfg.recover import Program
 from vectbin.elf.read import load
-from vectbin.program.function import Outcome
-from vectbin.program.recover import Program
+from vectbin.ir.function import Outcome
 
 _LIBRARY = Path("/usr/lib/x86_64-linux-gnu/libbearssl.so.0")
 _FUNCTIONS = (

@@ -6,7 +6,7 @@ import pytest
 
 import vectbin
 from tests.support.build import program, shared_library
-from vectbin.analysis import readers
+from vectbin.analysis.taint import readers
 
 HEAD = """#include <stdlib.h>
 #include <string.h>

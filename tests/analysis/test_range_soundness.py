@@ -13,14 +13,15 @@ import pytest
 
 from tests.analysis.random_programs import REGISTERS, random_input, random_program
 from tests.support.build import asm_function, shared_library
-from vectbin.analysis import affine, ranges
-from vectbin.analysis.ranges import Range
-from vectbin.analysis.summarize import Summarizer
-from vectbin.analysis.terms import BlockTerms, Views
-from vectbin.analysis.values import Value
+from vectbin.analysis.bounds import affine
+from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms
+from vectbin.analysis.domain import intervals
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interproc.summarize import Summarizer
+from vectbin.cfg.recover import Program
 from vectbin.elf.read import load
-from vectbin.program.recover import Program
-from vectbin.program.registers import general_name
+from vectbin.ir.registers import general_name
 
 _PROGRAMS, _INPUTS = 40, 40
 _MAX_RECORDS = 4096
@@ -53,7 +54,7 @@ def _all_claims(program: Program, address: int) -> list[set[tuple[int, Range, in
     run = Summarizer(program).interpret(address, strict=True)[0]
     found = []
     for block in run.function.blocks.values():
-        terms = BlockTerms(block, Views(run, run, []))
+        terms = BlockTerms(block, AnalysisRuns(run, run, []))
         for position, (_, state) in enumerate(run.replay(block)):
             claims = set()
             for n, location in enumerate(REGISTERS):
@@ -96,5 +97,5 @@ def test_concrete_values_lie_in_their_ranges(seed: int, tmp_path: Path) -> None:
 
 
 def test_a_broken_transfer_function_is_caught(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(ranges, "sign_extend", ranges.zero_extend)
+    monkeypatch.setattr(intervals, "sign_extend", intervals.zero_extend)
     assert any(violations(0, tmp_path))

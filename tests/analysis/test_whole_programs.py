@@ -6,7 +6,7 @@ import pytest
 
 import vectbin
 from tests.support.build import asm_function, program, shared_library
-from vectbin.analysis import rules
+from vectbin.results import assumptions
 
 _TABLE = "#include <setjmp.h>\n#include <unistd.h>\nstatic const unsigned char table[16384] = {1, 2, 3, [9000] = 4};\n"
 _READ = "unsigned char c; read(0, &c, 1); volatile unsigned char out = table[c];"
@@ -65,7 +65,9 @@ def test_a_constant_too_large_for_a_displacement(tmp_path: Path) -> None:
 def test_a_callback_that_is_taken_for_data_is_listed(tmp_path: Path) -> None:
     source = asm_function("get", "lea rax, [rip+1f]; ret") + "1: movzx eax, byte ptr [rdi]; mov al, [rsi+rax]; hlt"
     library = shared_library(tmp_path / "a.so", source, language="asm")
-    (skipped,) = (guess.function for guess in vectbin.scan(library).assumptions if guess.rule == rules.DATA_IN_CODE)
+    (skipped,) = (
+        guess.function for guess in vectbin.scan(library).assumptions if guess.rule == assumptions.DATA_IN_CODE
+    )
     assert skipped not in vectbin.scan(library).entry_points
     assert vectbin.scan(library, functions=[skipped]).entry_points == (skipped,)
 
@@ -83,7 +85,7 @@ def test_a_table_that_decodes_as_a_lookup_gets_no_jump(tmp_path: Path, use, star
     library = shared_library(tmp_path / "a.so", source, language="asm")
     report = vectbin.harden(library, tmp_path / "b.so")
     assert ((tmp_path / "b.so").read_bytes() == library.read_bytes()) == is_data
-    assert any(guess.rule == rules.DATA_IN_CODE for guess in report.assumptions) == is_data
+    assert any(guess.rule == assumptions.DATA_IN_CODE for guess in report.assumptions) == is_data
 
 
 def test_a_whole_file_run_leaves_a_sweep_of_a_large_buffer(tmp_path: Path) -> None:
@@ -120,4 +122,4 @@ def test_a_buffer_that_a_stream_was_lent_holds_input(tmp_path: Path) -> None:
     }"""
     report = vectbin.scan(program(tmp_path / "a", _TABLE + source))
     assert "load" in {site.kind for site in report.sites}
-    assert rules.FATAL_ERROR in {guess.rule for guess in report.assumptions}
+    assert assumptions.FATAL_ERROR in {guess.rule for guess in report.assumptions}

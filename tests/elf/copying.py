@@ -6,11 +6,11 @@ from pathlib import Path
 
 import iced_x86 as iced
 
-from vectbin.destinations import write_atomically
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
-from vectbin.elf.unwind import Frame
+from vectbin.elf.unwind.reader import Frame
 from vectbin.elf.write import Addition, CopiedFrame, Layout, build, plan_layout
+from vectbin.support.output_files import write_atomically
 
 ENDBR64 = bytes.fromhex("f30f1efa")
 STARTED = "started\n"

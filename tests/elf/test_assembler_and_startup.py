@@ -5,12 +5,12 @@ import pytest
 
 from tests.elf.copying import compile_file
 from tests.support.run import Runner
-from vectbin.destinations import write_atomically
 from vectbin.elf.read import load
 from vectbin.elf.write import Addition, build, plan_layout
 from vectbin.emit.assembler import assemble, stub_source
 from vectbin.emit.startup import startup_assembly
 from vectbin.errors import InternalError
+from vectbin.support.output_files import write_atomically
 
 
 def test_old_code_is_reached_from_the_origin() -> None:

@@ -12,12 +12,12 @@ import pytest
 
 from tests.support import build
 from tools import mutations
-from vectbin import destinations
+from vectbin.cfg.runtimes import Runtimes, check_whole_file
 from vectbin.elf import limits
 from vectbin.elf.headers import Headers
 from vectbin.elf.read import load, parse
 from vectbin.errors import InputError
-from vectbin.program.runtimes import Runtimes, check_whole_file
+from vectbin.support import output_files
 
 
 @pytest.fixture(scope="module")
@@ -86,11 +86,11 @@ write_atomically(sys.argv[1], b"new", 0o644)
 
 
 def test_a_file_system_with_no_unnamed_files(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(destinations, "_open_unnamed", lambda _: None)
-    destinations.write_atomically(tmp_path / "out", b"old", 0o644)
+    monkeypatch.setattr(output_files, "_open_unnamed", lambda _: None)
+    output_files.write_atomically(tmp_path / "out", b"old", 0o644)
     monkeypatch.setattr(os, "fsync", lambda _: os.write(os.open("/dev/full", os.O_WRONLY), b"new"))
     with pytest.raises(InputError, match="No space left"):
-        destinations.write_atomically(tmp_path / "out", b"new", 0o644)
+        output_files.write_atomically(tmp_path / "out", b"new", 0o644)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from tests.elf.copying import STARTED, address_of, announcing_startup, compile_file, copying_addition, rewrite, run
-from vectbin.destinations import write_atomically
 from vectbin.elf.read import load
 from vectbin.elf.write import Addition, build, plan_layout
 from vectbin.errors import InputError, InternalError
+from vectbin.support.output_files import write_atomically
 
 PROGRAM = """
 __attribute__((noipa)) int work(int x) { return x * x * x + x / 7; }

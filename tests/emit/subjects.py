@@ -8,7 +8,7 @@ import vectbin
 from tests.support import build
 from tests.support.run import Runner, run_native
 from vectbin.elf.read import load
-from vectbin.report.model import Report
+from vectbin.results.model import Report
 
 _ENTRIES = ", ".join(str((n + 1) * 2654435761 % (1 << 32)) for n in range(256))
 ASM_TABLE = f"\n.section .rodata\ntable: .long {_ENTRIES}\n.text\n"

@@ -9,7 +9,7 @@ import pytest
 
 from tests.emit.subjects import C_TABLE, Pair, harden
 from tests.support import build
-from vectbin import cpu
+from vectbin.support import cpu
 
 pytestmark = pytest.mark.skipif(not cpu.supports("avx2"), reason="this CPU lacks AVX2")
 

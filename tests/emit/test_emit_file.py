@@ -14,12 +14,13 @@ from tests.emit.subjects import C_TABLE, CALLER, LOOKUP, Pair, asm_library, hard
 from tests.support import build
 from tests.support.build import asm_function
 from tests.support.macros import break_macro
-from vectbin import draft
-from vectbin.elf.unwind import FrameTable
-from vectbin.emit.copy import Copy, lay_out
+from vectbin.codegen.rewritten import Rewritten
+from vectbin.driver import compile_function
+from vectbin.elf.unwind.reader import FrameTable
+from vectbin.emit.copy import Copy
 from vectbin.emit.trampolines import Trampoline
+from vectbin.emit.writer import lay_out
 from vectbin.errors import InternalError
-from vectbin.rewrite.stub import Rewritten
 
 _SOURCE = """
 #include <stdlib.h>
@@ -116,7 +117,7 @@ def test_the_second_scan_catches_a_load_that_is_put_back(tmp_path: Path, monkeyp
     def without_stubs(rewritten: Rewritten, frames: FrameTable, copied: Container[int], **named) -> Copy:
         return lay_out(Rewritten(rewritten.function, rewritten.live, rewritten.free), frames, copied, **named)
 
-    monkeypatch.setattr(draft, "lay_out", without_stubs)
+    monkeypatch.setattr(compile_function, "lay_out", without_stubs)
     _assert_second_scan_fails(tmp_path, "a secret load in the hardened site")
 
 

@@ -6,8 +6,8 @@ import vectbin
 from tests.emit.subjects import C_TABLE, Pair
 from tests.support import build
 from tests.support.run import run_native
+from vectbin.cfg.recover import Program
 from vectbin.elf.read import load
-from vectbin.program.recover import Program
 
 HEAD = f"""{C_TABLE}
 #define EXPORT extern "C" unsigned long

@@ -15,7 +15,7 @@ from tools.corpus.model import CORPUS, Target
 from vectbin.options import DEFAULT_TARGETS
 from vectbin.regression.manifest import read_manifest
 from vectbin.regression.model import FileResult
-from vectbin.report.model import Report
+from vectbin.results.model import Report
 
 # One random secret, all zeros and all ones. Each further one costs the emulator a full trace.
 SECRETS = 3

@@ -22,7 +22,7 @@ def policy(tmp_path):
 
 
 @pytest.fixture
-def library(tmp_path):
+def make_library(tmp_path):
     def make(source, name="liba.so", **options):
         return build.shared_library(tmp_path / name, TABLE + source, **options)
 

@@ -7,10 +7,10 @@ import pytest
 import vectbin
 from tests.policy.conftest import TABLE
 from tests.support.build import asm_function, shared_library
-from vectbin.analysis import rules
 from vectbin.cli import main
 from vectbin.elf.read import load
 from vectbin.policy.file import parse_policy
+from vectbin.results import assumptions
 
 CIPHER = """struct key { unsigned char bytes[16]; int rounds; unsigned char *tweak; };
 void encrypt(const struct key *k, unsigned char *block, long size) {
@@ -21,8 +21,8 @@ void set_rounds(struct key *k, int rounds) { k->rounds = rounds; }"""
 
 
 @pytest.mark.parametrize("functions", [[], ["encrypt"]], ids=["whole file", "one function"])
-def test_the_printed_policy_gives_the_same_file(tmp_path, library, functions):
-    file = library(CIPHER, flags=["-O1"])
+def test_the_printed_policy_gives_the_same_file(tmp_path, make_library, functions):
+    file = make_library(CIPHER, flags=["-O1"])
     text = vectbin.infer_policy(file, tmp_path / "p.toml", functions=functions)
     assert '"encrypt:arg0[16:20]",  # a count or a mode' in text
     assert '"encrypt:arg0[24:32]",  # a pointer' in text
@@ -41,8 +41,8 @@ def _values(text):
     return [entry.value for entry in (*request.functions, *request.public)], request.whole_file
 
 
-def test_a_field_moved_to_secret_is_followed(tmp_path, library):
-    file = library(CIPHER, flags=["-O1"])
+def test_a_field_moved_to_secret_is_followed(tmp_path, make_library):
+    file = make_library(CIPHER, flags=["-O1"])
     text = vectbin.infer_policy(file).replace('"encrypt:arg0[16:20]",', "")
     (tmp_path / "p.toml").write_text(text + 'secret = ["encrypt:arg0[16:20]"]')
     kinds = {site.kind for site in vectbin.scan(file, policy=tmp_path / "p.toml").sites}
@@ -141,7 +141,7 @@ def test_a_policy_is_carried_to_another_compiler(tmp_path, first, capsys, compil
     assert reviewed >= {5, 11, 12, 13, 16} and 9 not in reviewed
     report = vectbin.scan(new, policy=tmp_path / "new.toml")
     assert [site for site in report.sites if site.reason] == []
-    assert rules.WAIVED_SITE in {guess.rule for guess in report.assumptions}
+    assert assumptions.WAIVED_SITE in {guess.rule for guess in report.assumptions}
 
 
 def test_code_that_only_moved_needs_no_review_and_a_new_layout_does(tmp_path, first):
@@ -153,9 +153,9 @@ def test_code_that_only_moved_needs_no_review_and_a_new_layout_does(tmp_path, fi
     assert vectbin.carry_policy(old, policy=tmp_path / "old.toml", original=old).exit_status == 0
 
 
-def test_what_is_lost_or_ambiguous_is_not_carried_in_silence(tmp_path, library, policy):
-    old = library("int gone(int x) { return table[x & 255]; } int f(int x) { return 7 / (x | 1); }", "old.so")
-    new = library("int f(int x) { return 9 / (x | 2) + 5 / (x | 4); }", "new.so")
+def test_what_is_lost_or_ambiguous_is_not_carried_in_silence(tmp_path, make_library, policy):
+    old = make_library("int gone(int x) { return table[x & 255]; } int f(int x) { return 7 / (x | 1); }", "old.so")
+    new = make_library("int f(int x) { return 9 / (x | 2) + 5 / (x | 4); }", "new.so")
     sites = {site.function: site.address for site in vectbin.scan(old, secrets=["gone:arg0", "f:arg0"]).sites}
     waivers = [f"{sites['gone']:#x}: a", f"{sites['f']:#x}: b"]
     lines = policy(secret=["gone:arg0", "f:arg0"], waive=waivers)

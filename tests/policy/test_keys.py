@@ -8,7 +8,7 @@ import pytest
 
 import vectbin
 from tests.support.build import program
-from vectbin.analysis import rules
+from vectbin.results import assumptions
 
 
 def statuses(report):
@@ -47,12 +47,12 @@ void opaque(struct key *); void g(struct key *k) { opaque(k); }"""
         ({"secret": ["g:arg0[8]->[:]"], "public": ["g:arg0[:]"]}, {"g:arg0[:]"}),
     ],
 )
-def test_pointer_fields(library, policy, keys, secrets):
-    assert {site.secret for site in vectbin.scan(library(NESTED), policy=policy(**keys)).sites} == secrets
+def test_pointer_fields(make_library, policy, keys, secrets):
+    assert {site.secret for site in vectbin.scan(make_library(NESTED), policy=policy(**keys)).sites} == secrets
 
 
-def test_globals(library, policy):
-    file = library("""unsigned char key[8], *heap; static unsigned char copy;
+def test_globals(make_library, policy):
+    file = make_library("""unsigned char key[8], *heap; static unsigned char copy;
     int first(void) { return table[key[0]]; } int last(void) { return table[key[7]]; }
     int behind(void) { return table[heap[3]]; } int argument(unsigned char *p) { return table[p[0]] + table[p[1]]; }
     void keep(void) { copy = key[0]; } int later(void) { return table[copy]; }""")
@@ -94,46 +94,46 @@ STORES = {
 
 
 @pytest.mark.parametrize(("source", "owned", "call"), STORES.values(), ids=STORES)
-def test_the_advised_line_makes_bytes_owned(run, library, policy, source, owned, call):
-    file = library(source)
+def test_the_advised_line_makes_bytes_owned(run, make_library, policy, source, owned, call):
+    file = make_library(source)
     (site,) = vectbin.scan(file, secrets=["f:arg0"]).sites
     line = site.policy_lines[0].replace("END", "16")
     assert line == f'owned = ["{owned}"]' if owned else line.startswith('owned = ["global:0x')
     report = vectbin.harden(file, policy=policy(line, secret=["f:arg0"]))
     assert [site.status for site in report.sites] == ["hardened"]
-    assert listed(report, rules.DECLARED_EXTENT)
+    assert listed(report, assumptions.DECLARED_EXTENT)
     main = f"unsigned char bytes[32] = {{0}}; {call.replace('INDEX', '9')} return bytes[9] + bytes[8] + bytes[10];"
     assert run(report, main) == 7
 
 
-def test_a_stack_argument_that_the_function_changes_is_not_taken_for_the_declared_one(library, policy):
+def test_a_stack_argument_that_the_function_changes_is_not_taken_for_the_declared_one(make_library, policy):
     source = """void other(void *); void f(int s, int a, int b, int c, int d, int e, unsigned char *to)
     { other(&to); to[s & 15] = 7; }"""
-    report = vectbin.scan(library(source), policy=policy(secret=["f:arg0"], owned=["f:arg6[0:16]"]))
+    report = vectbin.scan(make_library(source), policy=policy(secret=["f:arg0"], owned=["f:arg6[0:16]"]))
     assert [site.method for site in report.sites if site.kind == "store"] == [None]
 
 
-def test_a_pointer_field_that_the_function_changes_has_no_extent(library, policy):
-    file = library("void f(int s, unsigned char **p) { *p += 64; (*(unsigned char *volatile *)p)[s & 15] = 7; }")
+def test_a_pointer_field_that_the_function_changes_has_no_extent(make_library, policy):
+    file = make_library("void f(int s, unsigned char **p) { *p += 64; (*(unsigned char *volatile *)p)[s & 15] = 7; }")
     with pytest.raises(vectbin.InputError, match=r"p\.toml:3: .* f changes that pointer"):
         vectbin.scan(file, policy=policy(secret=["f:arg0"], owned=["f:arg1[0]->[0:16]"]))
 
 
 @pytest.mark.parametrize("before", ["", "int a, int b, int c, int d, int e, int g, "])
-def test_a_range_bounds_an_index_and_traps_outside(run, library, policy, before):
-    file, name = library(f"int f({before}unsigned s) {{ return table[s]; }}"), f"f:arg{before.count(',')}"
+def test_a_range_bounds_an_index_and_traps_outside(run, make_library, policy, before):
+    file, name = make_library(f"int f({before}unsigned s) {{ return table[s]; }}"), f"f:arg{before.count(',')}"
     assert vectbin.scan(file, secrets=[name]).sites[0].method is None
     report = vectbin.harden(file, policy=policy(secret=[name], ranges=[f"{name}:u32:1..200"]))
     assert (statuses(report), report.sites[0].extent.size) == ([("load", "hardened")], 200)
-    assert listed(report, rules.DECLARED_RANGE) == [f"{name[2:]}:u32:1..200"]
+    assert listed(report, assumptions.DECLARED_RANGE) == [f"{name[2:]}:u32:1..200"]
     zeros = "0, " * before.count(",")
     assert run(report, f"return f({zeros}0x7700000000 + 200) * 10 + f({zeros}1);") == 42
     for outside in (0, 201, -1):
         assert run(report, f"return f({zeros}{outside});") == -signal.SIGILL
 
 
-def test_a_range_bounds_a_loop(run, library, policy):
-    file = library("int f(unsigned n) { unsigned x = 1; while (n--) x = x * 3 + 1; return x; }", flags=["-O1"])
+def test_a_range_bounds_a_loop(run, make_library, policy):
+    file = make_library("int f(unsigned n) { unsigned x = 1; while (n--) x = x * 3 + 1; return x; }", flags=["-O1"])
     assert vectbin.harden(file, secrets=["f:arg0"]).remaining
     report = vectbin.harden(file, policy=policy(secret=["f:arg0"], ranges=["f:arg0:u32:0..12"]))
     assert report.hardened and not report.remaining
@@ -154,18 +154,18 @@ void f(const unsigned char *k) { unsigned char out[4]; seal(k, out); write(1, ou
         (["seal:arg1[:]", "equal:return"], []),
     ],
 )
-def test_declassified_results(library, policy, results, left):
-    file = library(SEALING)
+def test_declassified_results(make_library, policy, results, left):
+    file = make_library(SEALING)
     keys = {"secret": ["f:arg0[0:4]"], "declassify": results}
     report = vectbin.harden(file, policy=policy(**keys))
     assert [site.kind for site in report.remaining] == left
     assert {site.function for site in report.hardened} == {"equal", "seal"}
-    assert len(listed(report, rules.DECLASSIFIED)) == len(results)
+    assert len(listed(report, assumptions.DECLASSIFIED)) == len(results)
 
 
 @pytest.mark.parametrize("kind", ["load", "branch", "call"])
-def test_a_waived_site_is_listed_and_never_counted_as_hardened(run, library, policy, kind):
-    file = library("""int abs(int); int f(const unsigned char *k) {
+def test_a_waived_site_is_listed_and_never_counted_as_hardened(run, make_library, policy, kind):
+    file = make_library("""int abs(int); int f(const unsigned char *k) {
         int x = table[k[0]];
         if (k[1]) x = x * 3 + table[k[2]] + ((volatile unsigned char *)table)[k[3]];
         return abs(x) + 1;
@@ -176,13 +176,13 @@ def test_a_waived_site_is_listed_and_never_counted_as_hardened(run, library, pol
     report = vectbin.harden(file, policy=lines)
     assert {site.address for site in report.sites} == {site.address for site in before.sites} - {waived.address}
     assert [site.kind for site in report.remaining] == ["call"] * (kind != "call")
-    assert listed(report, rules.WAIVED_SITE) == [f"{waived.address:#x} {waived.instruction}: reviewed"]
+    assert listed(report, assumptions.WAIVED_SITE) == [f"{waived.address:#x} {waived.instruction}: reviewed"]
     assert run(report, r'return f("\1\1\2\310") + f("\2\0\0\0");') == 18
     assert vectbin.scan(report.output).exit_status == report.exit_status
 
 
-def test_every_line_offered_for_a_site_settles_it(library, policy):
-    file = library("""int puts(const char *);
+def test_every_line_offered_for_a_site_settles_it(make_library, policy):
+    file = make_library("""int puts(const char *);
     int wide(const unsigned *k, unsigned char *t) { return t[k[0] + k[1]]; }
     void mark(const unsigned char *k, unsigned char *out) { out[k[0] ^ k[1]] = 1; }
     int steps(const unsigned *k, int *out) { unsigned x = k[0]; *out = x; while (x & 1) x = x * 5 >> 2; return x; }

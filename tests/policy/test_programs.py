@@ -5,7 +5,7 @@ import pytest
 import vectbin
 from tests.policy.conftest import TABLE
 from tests.support.build import program
-from vectbin.analysis import rules
+from vectbin.results import assumptions
 
 HEAD = f"""#define _GNU_SOURCE
 #include <fcntl.h>
@@ -81,7 +81,7 @@ def test_the_arguments_are_secret_unless_the_inputs_are_listed(tmp_path, policy)
     assert [site.secret for site in vectbin.scan(original).sites] == ["main:arg1[8]->[0:1]", "main:arg1[8]->[1:2]"]
     report = vectbin.scan(original, policy=policy(inputs=["stdin"]))
     assert report.sites == ()
-    assert rules.PUBLIC_COMMAND_LINE in {guess.rule for guess in report.assumptions}
+    assert assumptions.PUBLIC_COMMAND_LINE in {guess.rule for guess in report.assumptions}
     assert len(vectbin.scan(original, functions=["main"]).sites) == 2
     assert len(vectbin.scan(original, secrets=["main:arg1[:]->[1:2]"]).sites) == 1
 
@@ -174,8 +174,8 @@ def test_a_policy_chooses_the_inputs(tmp_path, policy, inputs, secrets):
     assert {site.secret for site in lookups(vectbin.scan(original, policy=policy(inputs=inputs)))} == secrets
 
 
-def test_input_is_public_beside_declared_secrets_unless_named(library, policy):
-    file = library("long read(); int f(int x) { unsigned char c; read(0, &c, 1); return table[c]; }")
+def test_input_is_public_beside_declared_secrets_unless_named(make_library, policy):
+    file = make_library("long read(); int f(int x) { unsigned char c; read(0, &c, 1); return table[c]; }")
     assert vectbin.scan(file, policy=policy(secret=["f:arg0"])).sites == ()
     assert len(vectbin.scan(file, policy=policy(secret=["f:arg0"], inputs=["stdin"])).sites) == 1
 

@@ -5,7 +5,7 @@ import pytest
 import vectbin
 from tests.policy.test_programs import HEAD, lookups
 from tests.support.build import asm_function, program
-from vectbin.analysis import libc
+from vectbin.analysis.models import libc
 
 HEAD += "#include <ctype.h>\n#include <error.h>\n#include <libintl.h>\n#include <string.h>\n#include <wchar.h>\n"
 

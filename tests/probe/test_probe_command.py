@@ -8,11 +8,11 @@ import pytest
 
 import vectbin
 from tests.probe.machine import Machine
-from vectbin import cpu
 from vectbin.cli import main
 from vectbin.emit.assembler import assemble
 from vectbin.probe import measure
 from vectbin.probe.plans import plans
+from vectbin.support import cpu
 
 
 @pytest.fixture

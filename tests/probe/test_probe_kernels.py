@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.run import run_native
-from vectbin import cpu
 from vectbin.emit.assembler import assemble, stub_source
 from vectbin.probe.plans import accesses, plans
+from vectbin.support import cpu
 
 MEMORY = bytes(1 + i % 251 for i in range(512))
 SAVE = {"avx2": "vmovdqu %%ymm0", "avx512": "vmovdqu32 %%zmm0"}

@@ -15,10 +15,10 @@ import vectbin
 from tests.support import build
 from tests.support.policies import owning
 from tests.support.run import Runner
-from vectbin import pipeline
+from vectbin.driver import pipeline
 from vectbin.elf.read import load
 from vectbin.emit.link import Output, link_variants
-from vectbin.report.model import Kind, Report, Site
+from vectbin.results.model import Kind, Report, Site
 
 AREA = 17 * 4096
 """The bytes between two unmapped pages that rsi points into."""

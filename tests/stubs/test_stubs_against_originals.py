@@ -7,7 +7,7 @@ from tests.stubs.cases import CASES
 from tests.stubs.harness import Case, Hardened
 from tests.support.macros import break_macro
 from tests.support.run import Runner
-from vectbin.emit import scratch
+from vectbin.codegen import regalloc
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_a_broken_stub_is_caught(
 def test_a_secret_left_in_a_scratch_register_is_caught(
     run_avx512: Runner, comparer: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(scratch.Scratch, "clearing", lambda _: [])
+    monkeypatch.setattr(regalloc.Scratch, "clearing", lambda _: [])
     cases = [CASES["element_4_constant"], CASES["at_call_batch_8_of_4_constant"]]
     assert set(harness.harden(tmp_path, cases).compare(comparer, run_avx512).values()) == {"index 0: zmm 16 differs"}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from iced_x86 import Decoder, InstructionInfoFactory, MemorySizeExt, OpAccess, Register, RegisterExt
 
-from vectbin.program.x86 import WRITES
+from vectbin.ir.x86 import WRITES
 
 _LINE = 64
 _READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE, OpAccess.COND_WRITE)

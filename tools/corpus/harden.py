@@ -5,7 +5,7 @@ from tools.corpus.model import Target
 from tools.corpus.prepare import policy_text
 from tools.corpus.workspace import Workspace
 from vectbin.options import Options
-from vectbin.report.model import Report
+from vectbin.results.model import Report
 
 
 def harden_target(workspace: Workspace, target: Target, options: Options | None = None) -> Report:

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from vectbin.arguments import StrPath
+from vectbin.support.arguments import StrPath
 
 from .channel import Command
 from .guest import locked_guest

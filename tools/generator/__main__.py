@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 
 from tools import emulator
-from vectbin.workers import JOBS
+from vectbin.support.workers import JOBS
 
 from .programs import generate
 from .reduce import reduce
@@ -111,7 +111,7 @@ def _run(options: argparse.Namespace, judge: Judge, folder: Path) -> Iterator[Tr
 
 def _start_worker() -> None:
     os.environ[JOBS] = "0"  # the programs are too small to share out
-    from vectbin import pipeline  # noqa: F401  # before a time limit can cut the import short
+    from vectbin.driver import pipeline  # noqa: F401
 
 
 def _try(seed: int, options: argparse.Namespace, judge: Judge, folder: Path) -> Trial:

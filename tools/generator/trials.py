@@ -16,8 +16,7 @@ import vectbin
 from tools.corpus.driver import Run
 from tools.corpus.model import CORPUS
 from tools.native import run_native
-from vectbin.cpu import supports
-from vectbin.options import Target
+from vectbin.support.cpu import Target, supports
 
 from .programs import Program
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from tools import cpu
 from tools.corpus.model import CorpusError
 from tools.scale import growth, ordinary
-from vectbin import workers
 from vectbin.errors import VectbinError
+from vectbin.support import workers
 
 _FOLDER = Path("/usr/lib/x86_64-linux-gnu")
 _LIBRARIES = ("libnettle.so.8", "libbearssl.so.0", "libmbedcrypto.so.7", "libtomcrypt.so.1", ordinary.NAME)

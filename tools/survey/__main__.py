@@ -10,10 +10,11 @@ from typing import get_args
 from tools.survey import subjects, table
 from tools.survey.subjects import SurveyError
 from tools.survey.trial import Mode, Result, attempt
-from vectbin import cpu
-from vectbin.destinations import report_mode, write_atomically
 from vectbin.errors import VectbinError
-from vectbin.options import TARGETS, Target
+from vectbin.options import TARGETS
+from vectbin.support import cpu
+from vectbin.support.cpu import Target
+from vectbin.support.output_files import report_mode, write_atomically
 
 
 def main(argv: list[str] | None = None) -> int:

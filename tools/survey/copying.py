@@ -8,20 +8,21 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from vectbin.destinations import output_mode, write_atomically
+from vectbin.cfg.recover import Program
+from vectbin.cfg.runtimes import check_whole_file
+from vectbin.codegen.constant_pool import Pool
+from vectbin.codegen.rewritten import Rewritten
+from vectbin.codegen.stub import Refusal
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
-from vectbin.emit.copy import lay_out
 from vectbin.emit.link import link
 from vectbin.emit.trampolines import Trampoline, Trampolines
+from vectbin.emit.writer import lay_out
 from vectbin.errors import InputError
-from vectbin.program import registers
-from vectbin.program.function import Ending, Function
-from vectbin.program.liveness import live_before
-from vectbin.program.recover import Program
-from vectbin.program.runtimes import check_whole_file
-from vectbin.rewrite.pool import Pool
-from vectbin.rewrite.stub import Refusal, Rewritten
+from vectbin.ir import registers
+from vectbin.ir.function import Ending, Function
+from vectbin.ir.liveness import live_before
+from vectbin.support.output_files import output_mode, write_atomically
 
 
 def copy_all(image: Image) -> tuple[bytes, int, Counter[str]]:

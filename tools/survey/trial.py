@@ -9,7 +9,7 @@ from typing import Literal
 from tools.capped import run_capped
 from tools.survey import work
 from tools.survey.subjects import Subject, fetch
-from vectbin.options import Target
+from vectbin.support.cpu import Target
 
 Mode = Literal["copy", "harden"]
 Verdict = Literal["worked", "unchanged", "refused", "time-out", "failed", "broken"]

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from vectbin import destinations
-from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.authoring.model import CarriedPolicy
 from vectbin.errors import InputError
 from vectbin.policy import source
 from vectbin.policy.file import parse_policy, read_policy
 from vectbin.policy.request import from_options
+from vectbin.support import output_files
+from vectbin.support.arguments import Progress, StrPath, quiet
 
 
 def infer_policy(
@@ -70,12 +70,12 @@ def _path(role: str, path: StrPath) -> Path:
 
 def _claim(output: StrPath | None, **inputs: StrPath | None) -> Path | None:
     taken = {role: None if path is None else _path(role, path) for role, path in inputs.items()}
-    return None if output is None else destinations.claim("output", output, taken)
+    return None if output is None else output_files.claim("output", output, taken)
 
 
 def _write(destination: Path | None, text: str) -> None:
     try:
         if destination:
-            destinations.write_atomically(destination, text.encode(), destinations.report_mode())
+            output_files.write_atomically(destination, text.encode(), output_files.report_mode())
     except OSError as error:
         raise InputError(f"cannot write {destination}: {error.strerror}") from None

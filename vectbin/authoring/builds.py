@@ -4,18 +4,18 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
-from vectbin.analysis.entries import entry_points
-from vectbin.analysis.findings import Analysis, analyse
-from vectbin.analysis.wholesale import summarizer_for
-from vectbin.arguments import Progress
+from vectbin.analysis.interproc.bottom_up import summarizer_for
+from vectbin.analysis.taint.entry_points import entry_points
+from vectbin.analysis.taint.findings import Analysis, analyse
+from vectbin.cfg.recover import Program
+from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
 from vectbin.errors import InputError
 from vectbin.match.fingerprints import Fingerprints
-from vectbin.pipeline import tuned_interpreter
 from vectbin.policy.model import Policy
 from vectbin.policy.names import Names
-from vectbin.program.recover import Program
+from vectbin.support.arguments import Progress
 
 
 def load_original(path: Path) -> Image:

@@ -6,12 +6,11 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from vectbin.analysis import places
-from vectbin.analysis.assertions import apply_assertions
-from vectbin.analysis.findings import Analysis
-from vectbin.analysis.labels import either
-from vectbin.analysis.roots import FAR
-from vectbin.arguments import Progress
+from vectbin.analysis.domain import places
+from vectbin.analysis.domain.labels import either
+from vectbin.analysis.domain.roots import FAR
+from vectbin.analysis.taint.assertions import apply_assertions
+from vectbin.analysis.taint.findings import Analysis
 from vectbin.authoring import counterparts
 from vectbin.authoring.builds import Build
 from vectbin.authoring.edits import Edits
@@ -24,6 +23,7 @@ from vectbin.policy.request import Request
 from vectbin.policy.resolve import filled, resolve, resolved
 from vectbin.policy.source import Route, Table
 from vectbin.policy.write import spell
+from vectbin.support.arguments import Progress
 
 MISSING = "MISSING"
 """Stands for a secret's function or variable that was not found, so that the policy is refused until it is."""

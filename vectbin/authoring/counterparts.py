@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from vectbin.analysis.findings import Analysis, Finding
+from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.authoring.builds import Build
+from vectbin.ir.instruction import Flow
 from vectbin.match.fingerprints import parse_function, parse_site
 from vectbin.match.pairing import Pair, ancestors, pair_sites
-from vectbin.program.operation import Flow
 
 _LEAST_LIKENESS = 0.3
 _CLOSE = 0.05

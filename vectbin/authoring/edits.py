@@ -7,7 +7,7 @@ from typing import Any
 from vectbin.authoring.model import CarriedPolicy, Review
 from vectbin.policy.source import Route, Table
 from vectbin.policy.write import quoted
-from vectbin.text import printable
+from vectbin.support.text import printable
 
 _COMMA = re.compile(r"(?:\s|#.*)*, ?")
 

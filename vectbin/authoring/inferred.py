@@ -6,15 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
-from vectbin.analysis import rules
-from vectbin.analysis.assertions import apply_assertions
-from vectbin.analysis.entries import is_inferred
-from vectbin.analysis.findings import Analysis
-from vectbin.analysis.labels import Source
-from vectbin.analysis.roots import FAR, Root
-from vectbin.analysis.summary import Summary
-from vectbin.analysis.wording import by_value, describe_bytes, spelled
-from vectbin.arguments import Progress
+from vectbin.analysis.domain.labels import Source
+from vectbin.analysis.domain.place_names import by_value, describe_bytes, spelled
+from vectbin.analysis.domain.roots import FAR, Root
+from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.taint.assertions import apply_assertions
+from vectbin.analysis.taint.entry_points import is_inferred
+from vectbin.analysis.taint.findings import Analysis
 from vectbin.authoring.builds import Build
 from vectbin.elf.image import Image
 from vectbin.policy import pins, write
@@ -23,7 +21,9 @@ from vectbin.policy.model import Policy
 from vectbin.policy.request import Request
 from vectbin.policy.resolve import resolve
 from vectbin.policy.write import quoted
-from vectbin.text import count, printable
+from vectbin.results import assumptions
+from vectbin.support.arguments import Progress
+from vectbin.support.text import count, printable
 
 _COLUMNS = 116
 _FAR_OFF = 1 << 20
@@ -71,7 +71,7 @@ def _inferred(analysis: Analysis, policy: Policy, name: Callable[[int], str], gi
     program = analysis.summarizer.program
     arguments, escapes = defaultdict(set), defaultdict(list)
     for guess in analysis.assumptions:
-        if guess.rule == rules.PUBLIC_ARGUMENT:
+        if guess.rule == assumptions.PUBLIC_ARGUMENT:
             arguments[guess.function].add(guess.detail)
     for escape in sorted(analysis.escapes, key=lambda escape: escape.secret):
         escapes[escape.function].append(escape.secret.removeprefix(f"{escape.function}:"))

@@ -12,7 +12,7 @@ from vectbin.cli import completion, harden, policy, probe, regress, verify
 from vectbin.cli.parsing import STATUSES, Parser
 from vectbin.cli.terminal import complain, release, show
 from vectbin.errors import InputError, InternalError, VectbinError
-from vectbin.version import tool_version
+from vectbin.support.version import tool_version
 
 _COMMANDS = (harden, policy, verify, regress, probe, completion)
 _TRACEBACK_VARIABLE = "VECTBIN_TRACEBACK"

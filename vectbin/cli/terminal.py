@@ -6,9 +6,9 @@ import sys
 from contextlib import closing, suppress
 from typing import TextIO
 
+from vectbin.cli.progress import ProgressLine
 from vectbin.errors import InputError
-from vectbin.report.progress import ProgressLine
-from vectbin.text import clip
+from vectbin.support.text import clip
 
 _ERROR_COLUMNS = 1000
 

@@ -15,9 +15,9 @@ from itertools import pairwise
 
 from vectbin.elf import headers as elf
 from vectbin.elf import notes
-from vectbin.elf.eh_frame import UnwindTables
 from vectbin.elf.headers import PAGE, SYMBOL, Headers, ProgramHeader, SectionHeader, align
 from vectbin.elf.room import SIZE_TAGS, SLIDING, Room, find_room
+from vectbin.elf.unwind.writer import UnwindTables
 from vectbin.errors import InputError
 
 _MAX_PADDING = 256 << 20

@@ -12,9 +12,9 @@ from vectbin.elf.headers import RELA, SYMBOL, Headers
 from vectbin.elf.image import Image
 from vectbin.elf.layout import Addition
 from vectbin.errors import InputError, InternalError
-from vectbin.workers import isolated
-from vectbin.workers.forks import can_fork
-from vectbin.workers.scripts import run_script
+from vectbin.support.workers import isolated
+from vectbin.support.workers.forks import can_fork
+from vectbin.support.workers.scripts import run_script
 
 _Patch = tuple[int, bytes]
 

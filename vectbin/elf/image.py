@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from vectbin.elf.headers import PAGE, PT_GNU_RELRO, Headers
-from vectbin.elf.protection import unprotected_addresses
-from vectbin.elf.unwind import FrameTable
+from vectbin.elf.unwind.reader import FrameTable
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,8 @@ class Image:
     relocated_ranges: list[tuple[int, int]] = field(default_factory=list)  # sorted and disjoint
     build_id: bytes | None = None
     record: bytes | None = None  # what `elf.record.embed` put there
+    unprotected: list[int] = field(default_factory=list)
+    """Addresses that start out read-only, and that the file's code may make writable."""
 
     def __repr__(self) -> str:
         return f"Image({str(self.path)!r})"
@@ -71,11 +72,6 @@ class Image:
     @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
-
-    @cached_property
-    def unprotected(self) -> list[int]:
-        """Addresses that start out read-only, and that the file's code may make writable."""
-        return [address for address in unprotected_addresses(self) if self._starts_read_only(address, address + 1)]
 
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:
@@ -89,12 +85,12 @@ class Image:
 
     def is_read_only(self, start: int, end: int) -> bool:
         """Whether the range lies in one segment and cannot change once it is relocated."""
-        if not self._starts_read_only(start, end):
+        if not self.starts_read_only(start, end):
             return False
         # `mprotect` starts at a page, and how far it reaches in the segment is not known.
         return not any(x & -PAGE < end and self.segment_at(x) is self.segment_at(start) for x in self.unprotected)
 
-    def _starts_read_only(self, start: int, end: int) -> bool:
+    def starts_read_only(self, start: int, end: int) -> bool:
         segment = self.segment_at(start)
         if segment is None or end > segment.end:
             return False

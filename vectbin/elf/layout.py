@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from vectbin.elf import headers as elf
 from vectbin.elf import limits
 from vectbin.elf.bindings import Binding
-from vectbin.elf.cfi import Row
 from vectbin.elf.headers import align
 from vectbin.elf.image import Image
-from vectbin.elf.unwind import Frame
+from vectbin.elf.unwind.cfi import Row
+from vectbin.elf.unwind.reader import Frame
 from vectbin.errors import InputError
 
 MAX_DATA_SIZE = 64 << 10

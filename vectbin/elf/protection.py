@@ -7,12 +7,10 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from iced_x86 import Decoder, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, RegisterExt
 
-if TYPE_CHECKING:
-    from vectbin.elf.image import Image
+from vectbin.elf.image import Image
 
 _IMPORTS = ("mprotect", "pkey_mprotect")
 _SYSTEM_CALL = re.compile(rb"\xb8\x0a\0\0\0.{0,32}?(?=\x0f\x05)", re.DOTALL)  # mov eax, 10, up to the syscall
@@ -28,7 +26,7 @@ _Origins = defaultdict[int | tuple[int, int], frozenset[int]]
 """For each register or stack slot, the addresses that it derives from. An argument counts as minus its register."""
 
 
-def unprotected_addresses(image: "Image") -> list[int]:
+def unprotected_addresses(image: Image) -> list[int]:
     slots = [slot for slot, relocation in image.relocations.items() if relocation.symbol in _IMPORTS]
     code = [(start, image.read(start, end - start)) for start, end in image.code_ranges]
     sites = [start + match.end() for start, data in code for match in _SYSTEM_CALL.finditer(data)]
@@ -56,10 +54,10 @@ def unprotected_addresses(image: "Image") -> list[int]:
             callers = [at for at in users[start] if not (frame and frame.start <= at < frame.end)]
             passed |= {(caller, -origin) for origin in origins if origin < 0 for caller in callers}
         pending = passed
-    return sorted(found)
+    return sorted(address for address in found if image.starts_read_only(address, address + 1))
 
 
-def _origins_at(image: "Image", start: int, site: int) -> _Origins:
+def _origins_at(image: Image, start: int, site: int) -> _Origins:
     held: _Origins = defaultdict(frozenset, {register: frozenset([-register]) for register in _ARGUMENTS})
     for instruction in Decoder(64, image.read(start, site - start), ip=start):
         if instruction.mnemonic == Mnemonic.CALL:
@@ -86,7 +84,7 @@ def _place(instruction: Instruction, operand: int) -> int | tuple[int, int] | No
     return RegisterExt.full_register(instruction.op_register(operand)) if kind == OpKind.REGISTER else None
 
 
-def _addresses(image: "Image", instruction: Instruction) -> Iterator[int]:
+def _addresses(image: Image, instruction: Instruction) -> Iterator[int]:
     """The address in the file that an instruction makes, or loads from a pointer's initial value."""
     address = None
     if instruction.is_ip_rel_memory_operand:

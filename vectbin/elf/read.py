@@ -4,13 +4,15 @@ import stat
 import struct
 import warnings
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 from vectbin.elf import headers as elf
 from vectbin.elf import limits, linking, notes
 from vectbin.elf.headers import Headers
 from vectbin.elf.image import Image, Relocation, Segment
-from vectbin.elf.unwind import FrameTable
+from vectbin.elf.protection import unprotected_addresses
+from vectbin.elf.unwind.reader import FrameTable
 from vectbin.errors import InputError
 
 _SMALLEST_PACKED, _PACKED_SAMPLE = 16 << 10, 1 << 20
@@ -66,7 +68,7 @@ def parse(path: Path, data: bytes) -> Image:
     for start, end in relocated_ranges:
         if any(not s.writable and s.start < end and start < s.end for s in segments):
             raise InputError(f"has text relocations (at {start:#x}), which are not supported; rebuild it with -fPIC")
-    return Image(
+    image = Image(
         path=path,
         data=data,
         fixed_address=headers.file.type == elf.ET_EXEC,
@@ -84,6 +86,7 @@ def parse(path: Path, data: bytes) -> Image:
         build_id=notes.read_build_id(headers),
         record=notes.read(headers, notes.RECORD),
     )
+    return replace(image, unprotected=unprotected_addresses(image))
 
 
 def _check_supported(headers: Headers, dynamic: dict[int, int]) -> None:

@@ -6,9 +6,9 @@ from vectbin.elf import headers as elf
 from vectbin.elf.append import Appender
 from vectbin.elf.bindings import relocations_with
 from vectbin.elf.edit import edit
-from vectbin.elf.eh_frame import encode_tables
 from vectbin.elf.image import Image
 from vectbin.elf.layout import MAX_DATA_SIZE, Addition, CopiedFrame, Layout, plan_layout
+from vectbin.elf.unwind.writer import encode_tables
 from vectbin.errors import InputError, InternalError
 
 __all__ = ["Addition", "CopiedFrame", "Layout", "build", "plan_layout"]

@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 
 from vectbin.elf.headers import SHF_ALLOC, SYMBOL
 from vectbin.errors import InternalError
-from vectbin.workers.scripts import run_script
+from vectbin.support.workers.scripts import run_script
 
 _HERE = Path(__file__).resolve().parent
 # A wheel holds the stubs inside the package, and a checkout beside it.

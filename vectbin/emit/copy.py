@@ -1,26 +1,11 @@
-"""Lay out the copy of one function as assembly text."""
+"""The copy of one function as assembly text, with a mark for each stretch."""
 
-from collections.abc import Container
-from dataclasses import dataclass, field, replace
-from functools import partial, reduce
-from operator import or_
+from dataclasses import dataclass, field
 
-from iced_x86 import Mnemonic, Register
-
+from vectbin.codegen.regalloc import Piece
 from vectbin.elf.bindings import Binding
-from vectbin.elf.unwind import FrameTable
-from vectbin.emit.detours import write_detour
-from vectbin.emit.dispatch import write_dispatch
-from vectbin.emit.enclosures import entering, leaving, within
 from vectbin.emit.marks import Mark, Role
-from vectbin.emit.scratch import Piece, Scratch, Site
-from vectbin.program import registers
-from vectbin.program.function import Block, Ending
-from vectbin.program.operation import Flow, Operation
-from vectbin.rewrite import operands
-from vectbin.rewrite.enclosure import Enclosure
-from vectbin.rewrite.relocate import relocated
-from vectbin.rewrite.stub import Refusal, Rewritten, Stub, old_address
+from vectbin.ir.instruction import Flow, Operation
 
 
 @dataclass
@@ -45,204 +30,15 @@ class Copy:
     def end_label(self) -> str:
         return f"end_{self.function:x}"
 
+    def block_label(self, block: int) -> str:
+        return f"block_{self.function:x}_{block:x}"
+
+    def mark(self, origin: Operation, role: Role, piece: Piece, has_run: bool = False) -> None:
+        label = f"at_{self.function:x}_{len(self.marks)}"
+        unwinds_as = origin.end if has_run and origin.flow is Flow.NEXT else origin.address
+        self.marks.append(Mark(label, origin.address, role, unwinds_as, piece.lowered, piece.tags))
+        self.lines += [f"{label}:", *piece.lines]
+
 
 def entry_label(function: int) -> str:
     return f"copy_{function:x}"
-
-
-def lay_out(rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> Copy:
-    """`copied` holds the functions that calls may reach by their copies. Raises Refusal."""
-    return Writer(rewritten, frames, copied).run()
-
-
-def _before_handler(block: Block, stubs: list[Stub], inside: Enclosure | None) -> list[Stub]:
-    """The handler of a trap gets the callee-saved registers as they are, and nothing is given back first."""
-    if inside and (inside.blocks or block.operations[0].semantics.divides):
-        raise Refusal("an instruction that may trap has an exception handler, which would skip added code")
-    return [replace(stub, reserved=stub.reserved | registers.bits(registers.CALLEE_SAVED)) for stub in stubs]
-
-
-class Writer:
-    def __init__(self, rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> None:
-        self.rewritten, self.function, self.frames, self.copied = rewritten, rewritten.function, frames, copied
-        self.copy = Copy(self.function.address)
-        self.scratch = Scratch(rewritten.free)
-        self.dirty = self._blocks_after_stubs()
-        self._enclosing = {at: enclosure for enclosure in rewritten.enclosures for at in enclosure.operations}
-        self._loops = {block: enclosure for enclosure in rewritten.enclosures for block in enclosure.blocks}
-        self._exits: list[int] = []
-        """The lines before which scratch registers are wiped. Which ones is known only at the end."""
-
-    def run(self) -> Copy:
-        entry, copy = self.function.address, self.copy
-        blocks = [block for block in self.function.blocks.values() if block.operations]
-        blocks.sort(key=lambda block: (block.address < entry, block.address))
-        stand_ins = [block for block in self.function.blocks.values() if not block.operations]
-        copy.lines += [".p2align 4", f"{copy.label}:"]
-        for block, following in zip(blocks, [*blocks[1:], None], strict=True):
-            self._block(block, following)
-            for stand_in in [other for other in stand_ins if other.address in block.edges]:
-                stand_ins.remove(stand_in)
-                self._tail_call(stand_in, block)
-        copy.lines.append(f"{copy.end_label}:")
-        for line in reversed(self._exits):
-            copy.lines[line:line] = self.scratch.clearing()
-        return copy
-
-    def _blocks_after_stubs(self) -> set[int]:
-        """The blocks at whose end a scratch register may hold a secret."""
-        block_of = self.function.block_of
-        pending = [block_of[address] for address in (*self.rewritten.before, *self.rewritten.instead)]
-        pending += [self.function.blocks[head] for head, detour in self.rewritten.detours.items() if detour]
-        dirty: set[int] = set()
-        while pending:
-            block = pending.pop()
-            if block.address not in dirty:
-                dirty.add(block.address)
-                wiped = block.ending is Ending.CALL and block.operations[-1].address not in self.rewritten.instead
-                pending += [] if wiped else [self.function.blocks[to] for to in block.edges]
-        return dirty
-
-    def label(self, block: int) -> str:
-        return f"block_{self.function.address:x}_{block:x}"
-
-    def _place_of(self, address: int) -> str:
-        return entry_label(address) if address in self.copied else old_address(address)
-
-    def mark(self, origin: Operation, role: Role, piece: Piece, has_run: bool = False) -> None:
-        label = f"at_{self.function.address:x}_{len(self.copy.marks)}"
-        unwinds_as = origin.end if has_run and origin.flow is Flow.NEXT else origin.address
-        mark = Mark(label, origin.address, role, unwinds_as, piece.lowered, piece.tags)
-        self.copy.marks.append(mark)
-        self.copy.lines += [f"{mark.label}:", *piece.lines]
-
-    def leave(self, block: Block, origin: Operation, role: Role, lines: list[str]) -> None:
-        self.mark(origin, role, Piece([]), has_run=True)
-        if block.address in self.dirty:
-            self._exits.append(len(self.copy.lines))
-        self.copy.lines += lines
-
-    def _block(self, block: Block, following: Block | None) -> None:
-        if block.ending is Ending.UNDECODABLE:
-            raise Refusal("the function has bytes that cannot be decoded, so it cannot be copied")
-        if block.landing_pad is not None:
-            self.copy.pads[block.landing_pad] = self.label(block.landing_pad)
-        self.copy.lines.append(f"{self.label(block.address)}:")
-        if block.address in self.rewritten.detours:
-            if detour := self.rewritten.detours[block.address]:
-                write_detour(self, block, detour)
-            return
-        loop = self._loops.get(block.address)
-        if loop and self._is_way_in(block, loop):
-            self._cross(block.operations[0], loop, self.rewritten.live[block.operations[0].address], inwards=True)
-        self.copy.lines += [f"{self.label(block.address)}_inside:"] if loop else []
-        self._operations(block)
-        self._fall_through(block, following)
-        for target in dict.fromkeys(block.edges) if loop else ():
-            if loop and target not in loop.blocks:
-                self.copy.lines.append(f"{self._route(block, target)}:")
-                self._cross(block.operations[-1], loop, self._live_at(target), inwards=False)
-                self.mark(block.operations[-1], "original", Piece([f"jmp {self.label(target)}"]), has_run=True)
-
-    def _operations(self, block: Block) -> None:
-        """One call of `expand` covers them all, since a stub may leave a value for a later one."""
-        before, instead, live = self.rewritten.before, self.rewritten.instead, self.rewritten.live
-        sites: dict[tuple[int, str], Site] = {}
-        addresses = [operation.address for operation in block.operations]
-        for previous, at, after in zip([None, *addresses[:-1]], addresses, [*addresses[1:], None], strict=True):
-            inside = self._enclosing.get(at)
-            steps = {"": [*before.get(at, ()), *([instead[at]] if at in instead else ())]}
-            if block.may_trap:
-                steps[""] = _before_handler(block, steps[""], inside)
-            if inside and not inside.blocks and previous not in inside.operations:
-                steps = {"_in": [inside.enter(live[at])], **steps}
-            if inside and not inside.blocks and after not in inside.operations:
-                steps["_out"] = [inside.leave(self._live_at(*block.edges) if after is None else live[after])]
-            label, lowered = f".L{self.function.address:x}_{at:x}", inside.lowered if inside else 0
-            sites |= {(at, step): Site(label + step, stubs, lowered) for step, stubs in steps.items() if stubs}
-        expanded = dict(zip(sites, self.scratch.expand(list(sites.values())), strict=True))
-        for operation, at in zip(block.operations, addresses, strict=True):
-            inside = self._enclosing.get(at)
-            if at in instead and self._is_tail_call(block, operation):
-                self._in_place_of_tail_call(block, operation, expanded[at, ""])
-                continue
-            for piece in entering(inside, expanded[at, "_in"]) if inside and (at, "_in") in expanded else ():
-                self.mark(operation, "added", piece)
-            for piece in within(inside, expanded.get((at, ""), ())):
-                self.mark(operation, "added", piece, has_run=piece.trailing and at in instead)
-            if at not in instead:
-                self._original(block, operation)
-            for piece in leaving(inside, expanded[at, "_out"]) if inside and (at, "_out") in expanded else ():
-                self.mark(operation, "added", piece, has_run=True)
-
-    def _live_at(self, *blocks: int) -> int:
-        live = (self.rewritten.live.get(block, registers.EVERYTHING) for block in blocks)
-        return reduce(or_, live) if blocks else registers.EVERYTHING
-
-    def _is_way_in(self, block: Block, loop: Enclosure) -> bool:
-        sources = self.function.structure.predecessors[block.address]
-        return block.address == self.function.address or not loop.blocks.issuperset(sources)
-
-    def _route(self, block: Block, target: int) -> str:
-        """The label by which control goes from one block to another."""
-        loop = self._loops.get(block.address)
-        if loop is None:
-            return self.label(target)
-        return f"{self.label(target)}_inside" if target in loop.blocks else f"{self.label(block.address)}_to_{target:x}"
-
-    def _cross(self, origin: Operation, loop: Enclosure, live: int, inwards: bool) -> None:
-        stub, wrap = (loop.enter(live), entering) if inwards else (loop.leave(live), leaving)
-        site = Site(f".L{self.function.address:x}_edge_{len(self.copy.marks)}", [stub], loop.lowered)
-        for piece in wrap(loop, next(self.scratch.expand([site]))):
-            self.mark(origin, "added", piece, has_run=not inwards)
-
-    def _is_tail_call(self, block: Block, operation: Operation) -> bool:
-        reached = self.function.blocks.get(operation.target or 0, block) if operation.flow is not Flow.CALL else block
-        return operation is block.operations[-1] and reached.ending is Ending.TAIL_CALL
-
-    def _in_place_of_tail_call(self, block: Block, jump: Operation, pieces: list[Piece]) -> None:
-        """Where the jump is taken, the stubs do the callee's work and the function returns."""
-        label = f".L{self.function.address:x}_{jump.address:x}"
-        if jump.flow is Flow.BRANCH:
-            taken = [*relocated(jump, lambda _: f"{label}_taken"), f"jmp {label}_past", f"{label}_taken:"]
-            self.mark(jump, "original", Piece(taken))
-        for piece in pieces:
-            self.mark(jump, "added", piece)
-        self.leave(block, jump, "original", ["ret", f"{label}_past:"])
-
-    def _original(self, block: Block, operation: Operation) -> None:
-        if operation.flow is Flow.INDIRECT_JUMP and block.successors:
-            write_dispatch(
-                self, operation, sorted(block.successors), f".L{self.function.address:x}_{operation.address:x}"
-            )
-            self.leave(block, operation, "barrier", relocated(operation, old_address))
-        elif operation.flow in (Flow.CALL, Flow.RETURN, Flow.INDIRECT_JUMP):
-            self.leave(block, operation, "original", relocated(operation, self._place_of))
-        elif operation.instruction.mnemonic != Mnemonic.NOP:
-            lines, inside = relocated(operation, partial(self._route, block)), self._enclosing.get(operation.address)
-            if inside and operation.instruction.memory_base == Register.RSP:
-                lines = [operands.with_lowered_stack(operation, inside.lowered)]
-            self.mark(operation, "original", Piece(lines, inside.lowered if inside else 0))
-
-    def _fall_through(self, block: Block, following: Block | None) -> None:
-        last, loop = block.operations[-1], self._loops.get(block.address)
-        if last.flow in (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN):
-            return
-        if last.end not in block.successors:
-            # Not expected to be reached; and a call's return address must lie inside the copy.
-            frame = self.frames.at(last.address)
-            line = "ud2" if frame and frame.end == last.end else f"jmp {old_address(last.end)}"
-        elif (
-            following
-            and following.address == last.end
-            and all(self.function.blocks[to].operations for to in block.edges)
-            and not (loop and (self._is_way_in(following, loop) or not loop.blocks.issuperset(block.edges)))
-        ):
-            return
-        else:
-            line = f"jmp {self._route(block, last.end)}"
-        self.mark(last, "original", Piece([line], loop.lowered if loop else 0), has_run=True)
-
-    def _tail_call(self, stand_in: Block, source: Block) -> None:
-        self.copy.lines.append(f"{self.label(stand_in.address)}:")
-        self.leave(stand_in, source.operations[-1], "original", [f"jmp {self._place_of(stand_in.address)}"])

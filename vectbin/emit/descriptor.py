@@ -8,10 +8,11 @@ offset 0   the text `VECTBIN TARGETS` and a zero byte
 
 from collections.abc import Iterable
 
-from vectbin import cpu
 from vectbin.elf.headers import PF_X, Headers
 from vectbin.errors import InputError
-from vectbin.options import TARGETS, Target
+from vectbin.options import TARGETS
+from vectbin.support import cpu
+from vectbin.support.cpu import Target
 
 LEVELS: dict[Target, int] = {"sse2": 0, "avx2": 1, "avx512": 2}
 SIZE = 64

@@ -8,9 +8,9 @@ from iced_x86 import CpuidFeature, Decoder, EncodingKind, Instruction, OpCodeInf
 from vectbin.elf.image import Image
 from vectbin.emit.marks import Mark
 from vectbin.errors import InternalError
-from vectbin.options import Target
-from vectbin.program import keys
-from vectbin.program.x86 import BASELINE
+from vectbin.ir import clone_ids
+from vectbin.ir.x86 import BASELINE
+from vectbin.support.cpu import Target
 
 _CHECKED = {"sse2": BASELINE, "avx2": BASELINE | {CpuidFeature.AVX, CpuidFeature.AVX2}}
 """What the start-up check establishes, which for avx2 is less than all of x86-64-v3."""
@@ -31,7 +31,7 @@ def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]
             elif mark.tags & {"replaced", "tidying"}:
                 continue  # a replacement keeps to the extensions of the instruction that it stands for
             elif not features <= _features(_original(image, mark).code):  # a stub runs the program's own instruction
-                where = keys.address_of(mark.origin)
+                where = clone_ids.address_of(mark.origin)
                 raise InternalError(f"the code added for {where:#x} is past the {target} target: {instruction}")
     return needed
 
@@ -45,7 +45,7 @@ def _features(code: int) -> frozenset[int]:
 
 
 def _original(image: Image, mark: Mark) -> Instruction:
-    return Decoder(64, image.read(keys.address_of(mark.origin), _LONGEST)).decode()
+    return Decoder(64, image.read(clone_ids.address_of(mark.origin), _LONGEST)).decode()
 
 
 def _is_avx512(instruction: Instruction) -> bool:

@@ -5,18 +5,18 @@ The copy starts by checking that the loader bound each of them to this file's ow
 
 from collections.abc import Mapping
 
+from vectbin.codegen.stub import pointer_to
 from vectbin.elf.bindings import Binding
 from vectbin.emit.copy import Copy, entry_label
 from vectbin.emit.marks import Mark, Role
-from vectbin.program import keys
-from vectbin.program.function import Block, Ending, Function
-from vectbin.program.operation import Operation
-from vectbin.rewrite.stub import pointer_to
+from vectbin.ir import clone_ids
+from vectbin.ir.function import Block, Ending, Function
+from vectbin.ir.instruction import Operation
 
 
 def unchanged(function: Function) -> Function:
     """The function under another address, so that it can be laid out beside its hardened copy."""
-    jump = keys.rekeyed(Operation(function.address, b"\xeb\0"), 1)
+    jump = clone_ids.rekeyed(Operation(function.address, b"\xeb\0"), 1)
     jump.target = function.address
     first = Block(jump.address, [jump], Ending.LOCAL, (function.address,))
     return Function(first.address, function.name, {first.address: first, **function.blocks})
@@ -38,7 +38,7 @@ def check_bindings(copy: Copy, slots: Mapping[Binding, int]) -> None:
         copy.bindings[variable] = slot
         compare = [*pointer_to("rax", function), f"cmp rax, [rip+{variable}]"]
         add("added", "mov [rsp-8], rax", *compare, "mov rax, [rsp-8]")
-        add("barrier", f"jne {entry_label(keys.key(copy.function, 1))}")
+        add("barrier", f"jne {entry_label(clone_ids.key(copy.function, 1))}")
     start = copy.lines.index(f"{copy.label}:") + 1
     copy.lines[start:start] = lines
     copy.marks[:0] = marks

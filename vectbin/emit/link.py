@@ -10,11 +10,12 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
+from vectbin.codegen.constant_pool import Pool
 from vectbin.elf.bindings import Binding
 from vectbin.elf.headers import align
 from vectbin.elf.image import Image
-from vectbin.elf.state import UnwindState
-from vectbin.elf.unwind import Frame
+from vectbin.elf.unwind.reader import Frame
+from vectbin.elf.unwind.row import UnwindState
 from vectbin.elf.write import Addition, CopiedFrame, build, plan_layout
 from vectbin.emit import descriptor, selector
 from vectbin.emit.assembler import assemble, macro_source
@@ -23,9 +24,8 @@ from vectbin.emit.features import needs_check
 from vectbin.emit.marks import Mark
 from vectbin.emit.startup import NO_ZMM_AT, startup_assembly
 from vectbin.emit.trampolines import Trampoline
-from vectbin.options import Target
-from vectbin.program import keys
-from vectbin.rewrite.pool import Pool
+from vectbin.ir import clone_ids
+from vectbin.support.cpu import Target
 
 _MACRO_FOLDERS = {"avx512": ("scalar", "avx512"), "avx2": ("scalar", "sse2", "avx2"), "sse2": ("scalar", "sse2")}
 _ALIGNMENT = 64
@@ -187,10 +187,10 @@ def _frames(image: Image, stretches: list[tuple[int, int, Mark]], pads: dict[int
 
 def _site(mark: Mark) -> int:
     """The old address whose unwind entry and exception handler apply."""
-    return keys.address_of(mark.unwinds_as) if keys.instance_of(mark.origin) else mark.origin
+    return clone_ids.address_of(mark.unwinds_as) if clone_ids.instance_of(mark.origin) else mark.origin
 
 
 def _state(frame: Frame, mark: Mark) -> UnwindState:
-    state = (mark.state or frame.state_at(keys.address_of(mark.unwinds_as))).lowered(mark.lowered)
+    state = (mark.state or frame.state_at(clone_ids.address_of(mark.unwinds_as))).lowered(mark.lowered)
     # If added code traps, the unwinder must raise the stack pointer again for the handler.
     return replace(state, args_size=state.args_size + mark.lowered) if frame.lsda_address else state

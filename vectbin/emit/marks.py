@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from vectbin.elf.state import UnwindState
-from vectbin.rewrite.tags import Tag
+from vectbin.codegen.tags import Tag
+from vectbin.elf.unwind.row import UnwindState
 
 Role = Literal["original", "added", "barrier"]
 """A barrier is a jump that is taken only if a proof or a listed assumption fails, as when no known target matched."""

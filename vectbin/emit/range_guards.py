@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from vectbin.analysis.places import stack_offset
+from vectbin.analysis.domain.places import stack_offset
 from vectbin.emit.copy import Copy
 from vectbin.emit.marks import Mark
+from vectbin.ir.registers import ARGUMENTS, general_name
+from vectbin.ir.x86 import SIZE_NAMES
 from vectbin.policy.model import ValueRange
-from vectbin.program.registers import ARGUMENTS, general_name
-from vectbin.program.x86 import SIZE_NAMES
 
 
 def check_ranges(copy: Copy, ranges: Iterable[ValueRange]) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from vectbin.codegen.stub import old_address
 from vectbin.emit.copy import Copy
 from vectbin.emit.marks import Mark
-from vectbin.options import Target
-from vectbin.program.registers import RED_ZONE
-from vectbin.rewrite.stub import old_address
+from vectbin.ir.registers import RED_ZONE
+from vectbin.support.cpu import Target
 
 SIZE = 160
 """Every selector takes this many bytes, so that the variants can be assembled before it."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from vectbin.elf.layout import Layout
 from vectbin.emit.assembler import stub_source
 from vectbin.emit.descriptor import LEVELS, LIMIT_AT
-from vectbin.options import TARGETS, Target
+from vectbin.options import TARGETS
+from vectbin.support.cpu import Target
 
 _FEATURES = {"avx512": "AVX-512", "avx2": "AVX2", "sse2": "SSE2"}
 NO_ZMM_AT = 1

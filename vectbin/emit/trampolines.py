@@ -8,13 +8,13 @@ from itertools import pairwise
 import keystone
 from iced_x86 import Mnemonic
 
+from vectbin.cfg.recover import Program
+from vectbin.cfg.return_address import tie_to_place
+from vectbin.cfg.runtimes import Runtimes
+from vectbin.codegen.stub import Refusal
 from vectbin.errors import InternalError
-from vectbin.program.function import Ending, Function
-from vectbin.program.operation import Flow, Operation
-from vectbin.program.recover import Program
-from vectbin.program.return_address import tie_to_place
-from vectbin.program.runtimes import Runtimes
-from vectbin.rewrite.stub import Refusal
+from vectbin.ir.function import Ending, Function
+from vectbin.ir.instruction import Flow, Operation
 
 _LONG_JUMP, _SHORT_JUMP = 5, 2
 _PADDING = (Mnemonic.NOP, Mnemonic.INT3)

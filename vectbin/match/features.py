@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from iced_x86 import MemorySizeExt, Mnemonic, Register
 
 from vectbin.elf.image import Image
-from vectbin.program.operation import Flow, Operation
-from vectbin.program.x86 import IMMEDIATES
+from vectbin.ir.instruction import Flow, Operation
+from vectbin.ir.x86 import IMMEDIATES
 
 _NAMES = {code: name.lower() for name, code in vars(Mnemonic).items() if isinstance(code, int)}
 _ALIKE = {

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from vectbin.cfg.recover import Program
 from vectbin.errors import InputError
+from vectbin.ir.function import Function
+from vectbin.ir.instruction import Flow
 from vectbin.match import features
 from vectbin.match.sketch import Sketch, decode, encode, likeness, sketch
 from vectbin.match.slices import Slicer
-from vectbin.program.function import Function
-from vectbin.program.operation import Flow
-from vectbin.program.recover import Program
 
 _VERSION = "1"
 _CALLER_DEPTH = 3

@@ -6,11 +6,11 @@ from itertools import islice
 
 from iced_x86 import Mnemonic, Register
 
+from vectbin.ir import registers
+from vectbin.ir.function import Function
+from vectbin.ir.instruction import Flow, Operation
+from vectbin.ir.semantics import leaves
 from vectbin.match import features
-from vectbin.program import registers
-from vectbin.program.function import Function
-from vectbin.program.operation import Flow, Operation
-from vectbin.program.semantics import leaves
 
 _DEPTH = 4
 """In instructions that compute. Moves and spills are free, since compilers differ most in those."""

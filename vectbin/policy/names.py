@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from vectbin.cfg.find_main import find_main
 from vectbin.elf.image import Image, Symbol
 from vectbin.errors import InputError
 from vectbin.policy.grammar import NamedGlobal
 from vectbin.policy.model import Global
 from vectbin.policy.suggest import did_you_mean
-from vectbin.program.main import find_main
 
 _MOST_ADDRESSES = 4
 

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from typing import Any, Generic, TypeVar
 
-from vectbin.arguments import strings
 from vectbin.errors import InputError
 from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange, parse_function, parse_owned, parse_place
 from vectbin.policy.model import Input, Waiver
 from vectbin.policy.source import Table
+from vectbin.support.arguments import strings
 
 T = TypeVar("T")
 

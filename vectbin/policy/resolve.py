@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import inf
 from typing import Any
 
+from vectbin.cfg.find_main import find_main
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.policy import pins
@@ -12,7 +13,6 @@ from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange
 from vectbin.policy.model import Argument, Filled, Global, Policy, ValueRange
 from vectbin.policy.names import Addresses, Names
 from vectbin.policy.request import Entry, Request, blame
-from vectbin.program.main import find_main
 
 
 def resolve(request: Request, image: Image | None) -> Policy:

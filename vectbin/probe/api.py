@@ -7,13 +7,13 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from vectbin import cpu, destinations
-from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.errors import InputError
 from vectbin.probe import measure, verdicts
 from vectbin.probe.model import RULES, TARGET_NAMES, TARGETS, ProbeReport, Rule, Target
 from vectbin.probe.page import to_html
 from vectbin.probe.plans import plans
+from vectbin.support import cpu, output_files
+from vectbin.support.arguments import Progress, StrPath, quiet
 
 _JSON_VERSION = 1
 
@@ -32,7 +32,7 @@ def probe_cpu(
     result = _probe(target, progress or quiet)
     if destination:
         path, render = destination
-        destinations.write_atomically(path, render(result).encode(), destinations.report_mode())
+        output_files.write_atomically(path, render(result).encode(), output_files.report_mode())
     return result
 
 
@@ -42,7 +42,7 @@ def to_json(report: ProbeReport) -> str:
 
 
 def _claim(name: str) -> tuple[Path, Callable[[ProbeReport], str]]:
-    path = destinations.claim("report", name, {})
+    path = output_files.claim("report", name, {})
     for suffix, render in ((".html", to_html), (".json", to_json)):
         if name.lower().endswith(suffix):
             return path, render

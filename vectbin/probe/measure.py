@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from vectbin.arguments import Progress
 from vectbin.emit.assembler import Assembled, assemble, stub_source
 from vectbin.errors import InternalError
 from vectbin.probe.model import Experiment, Target
 from vectbin.probe.plans import LINE, PAGE, Job, Plan
 from vectbin.probe.verdicts import judge
 from vectbin.probe.welch import FLOOR_TICKS, Sample
-from vectbin.workers.scripts import run_script
+from vectbin.support.arguments import Progress
+from vectbin.support.workers.scripts import run_script
 
 SECONDS = 35.0
 TRIALS = 2000

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vectbin.probe.model import OBSERVERS, TARGET_NAMES, ProbeReport
-from vectbin.text import printable
+from vectbin.support.text import printable
 
 SUBSTITUTE = "AVX2's instructions were measured instead. Their results say nothing about AVX-512."
 UNITS = "Ticks are those of the time-stamp counter, for a trial: 32 accesses, or one access and its flushes."

@@ -7,13 +7,14 @@ from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
-from vectbin.analysis.labels import Source
-from vectbin.analysis.summary import Shortcuts
+from vectbin.analysis.domain.labels import Source
+from vectbin.analysis.interproc.summary import Shortcuts
+from vectbin.codegen.tags import Tag
 from vectbin.emit.marks import Role
-from vectbin.options import Options, Target
+from vectbin.options import Options
 from vectbin.policy.model import Policy
-from vectbin.report.model import Assumption, Function, Site
-from vectbin.rewrite.tags import Tag
+from vectbin.results.model import Assumption, Function, Site
+from vectbin.support.cpu import Target
 
 VERSION = 1
 

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, get_args
 
-from vectbin.analysis.labels import Source, SourceKind
-from vectbin.analysis.roots import Kind as RootKind
-from vectbin.analysis.roots import Root
-from vectbin.analysis.summary import Shortcuts
+from vectbin.analysis.domain.labels import Source, SourceKind
+from vectbin.analysis.domain.roots import Kind as RootKind
+from vectbin.analysis.domain.roots import Root
+from vectbin.analysis.interproc.summary import Shortcuts
+from vectbin.codegen.tags import Tag
 from vectbin.elf.image import Image
 from vectbin.emit.marks import Role
 from vectbin.errors import InputError
 from vectbin.options import TARGETS, Channels, Options, ordered_targets
 from vectbin.policy.write import from_toml
 from vectbin.record.model import VERSION, Record, Stretch, Variant
-from vectbin.report.model import Assumption, Category, Function, Kind, Site, Status
-from vectbin.rewrite.tags import Tag
+from vectbin.results.model import Assumption, Category, Function, Kind, Site, Status
 
 _MAX_SIZE = 128 << 20
 _MAX_LINEAGE = 64

@@ -4,7 +4,7 @@ import json
 import zlib
 from itertools import pairwise
 
-from vectbin.analysis.labels import Source
+from vectbin.analysis.domain.labels import Source
 from vectbin.policy.write import to_toml
 from vectbin.record.model import VERSION, Record, Variant
 

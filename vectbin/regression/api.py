@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vectbin import destinations, workers
-from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.errors import InputError
 from vectbin.policy.suggest import did_you_mean
 from vectbin.regression.baseline import Snapshot, read_baseline, to_json
@@ -16,6 +14,8 @@ from vectbin.regression.junit import to_junit
 from vectbin.regression.manifest import Entry, read_manifest
 from vectbin.regression.model import FileResult, Item, RegressReport
 from vectbin.report.delivery import Delivery
+from vectbin.support import output_files, workers
+from vectbin.support.arguments import Progress, StrPath, quiet
 
 
 def regress(
@@ -64,7 +64,7 @@ def regress(
     if baseline_path and updated:
         text = to_json({entry.name: snapshots[entry.name] for entry in listed.entries if entry.name in snapshots})
         files[baseline_path] = text.encode()
-    destinations.write_all(destinations.Parcel(*file, destinations.report_mode()) for file in files.items())
+    output_files.write_all(output_files.Parcel(*file, output_files.report_mode()) for file in files.items())
     return report
 
 

@@ -7,7 +7,7 @@ from vectbin.match.pairing import ancestors, pair_sites
 from vectbin.regression.baseline import Snapshot, StoredSite
 from vectbin.regression.manifest import Entry
 from vectbin.regression.model import Item
-from vectbin.text import count
+from vectbin.support.text import count
 
 Named = Callable[[str], list[str]]
 """The fingerprints of the new build's functions of a name."""

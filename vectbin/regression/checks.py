@@ -13,10 +13,10 @@ from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.regression.manifest import CheckCommand, Entry
 from vectbin.regression.model import Item
-from vectbin.text import clip
-from vectbin.verification.failure import Failure
-from vectbin.verification.stage import Stage, fill
-from vectbin.verification.supervisor import Supervisor
+from vectbin.support.text import clip
+from vectbin.verification.checks.stage import Stage, fill
+from vectbin.verification.tracer.failure import Failure
+from vectbin.verification.tracer.supervisor import Supervisor
 
 _LAST_LINES = 10
 

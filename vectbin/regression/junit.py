@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from xml.etree import ElementTree
 
 from vectbin.regression.model import Item, Outcome, RegressReport
-from vectbin.text import printable
+from vectbin.support.text import printable
 
 _TAGS: dict[Outcome, str] = {"changed": "failure", "failed": "failure", "error": "error", "skipped": "skipped"}
 

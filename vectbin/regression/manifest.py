@@ -9,7 +9,7 @@ from vectbin.options import DEFAULT_TARGETS, Channels, Options, ordered_targets
 from vectbin.policy.request import blame, from_options
 from vectbin.policy.source import Table, parse, read_text
 from vectbin.verification.api import TIMEOUT
-from vectbin.verification.settings import checked_size, split_command
+from vectbin.verification.inputs.settings import checked_size, split_command
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from vectbin.report.model import Report
+from vectbin.results.model import Report
 from vectbin.verification.model import VerifyReport
 
 Outcome = Literal["passed", "skipped", "accepted", "changed", "failed", "error"]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from vectbin.regression.model import BAD, FileResult, RegressReport
-from vectbin.text import clip, count
+from vectbin.support.text import clip, count
 
 _COLUMNS = 200
 _MOST_DETAILS = 8

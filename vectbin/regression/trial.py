@@ -9,25 +9,25 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from vectbin import cpu
 from vectbin.api import harden
+from vectbin.cfg.recover import Program
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
 from vectbin.emit.descriptor import targets_of
 from vectbin.errors import VectbinError
 from vectbin.match.fingerprints import Fingerprints
-from vectbin.program.recover import Program
 from vectbin.record.read import read_record
 from vectbin.regression.baseline import Snapshot, StoredSite
 from vectbin.regression.changes import changes
 from vectbin.regression.checks import reaches, run_check, run_command
 from vectbin.regression.manifest import Entry
 from vectbin.regression.model import FileResult, Item
-from vectbin.report.model import Report
-from vectbin.text import count
+from vectbin.results.model import Report
+from vectbin.support import cpu
+from vectbin.support.text import count
 from vectbin.verification.api import verify
+from vectbin.verification.checks.stage import Stage, fill, runnable_variants
 from vectbin.verification.model import Check, Leak, VerifyReport
-from vectbin.verification.stage import Stage, fill, runnable_variants
 from vectbin.verification.summary import where
 
 _BUILD_SECONDS = 3600

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from vectbin.elf.image import Image
 from vectbin.emit.link import Output
 from vectbin.emit.marks import Mark
-from vectbin.program import keys
-from vectbin.program.operation import MAX_LENGTH, Operation
-from vectbin.report.model import Report
-from vectbin.text import printable
+from vectbin.ir import clone_ids
+from vectbin.ir.instruction import MAX_LENGTH, Operation
+from vectbin.results.model import Report
+from vectbin.support.text import printable
 
 
 def to_assembly(image: Image, report: Report, outputs: Sequence[Output]) -> str:
@@ -38,7 +38,7 @@ def _annotated(image: Image, report: Report, text: str, marks: Sequence[tuple[in
     last: tuple[int | None, int | None] = (None, None)
     for line in text.split("\n"):
         if (place := places.get(line)) and place != last:
-            function, origin = map(keys.address_of, place)
+            function, origin = map(clone_ids.address_of, place)
             if place[0] != last[0]:
                 yield _comment(f"Copy of {names.get(function) or hex(function)}")
             original = Operation(origin, image.read(origin, MAX_LENGTH))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from iced_x86 import Mnemonic, OpKind, Register
 
-from vectbin.program.function import Function
-from vectbin.program.operation import Flow, Operation
-from vectbin.report.model import Category, Site
+from vectbin.ir.function import Function
+from vectbin.ir.instruction import Flow, Operation
+from vectbin.results.model import Category, Site
 
 _MIXING = frozenset(
     getattr(Mnemonic, name)

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vectbin import destinations
-from vectbin.arguments import StrPath
-from vectbin.destinations import Parcel
 from vectbin.errors import InputError
+from vectbin.support import output_files
+from vectbin.support.arguments import StrPath
+from vectbin.support.output_files import Parcel
 
 if TYPE_CHECKING:
     from vectbin.report.listings import Listings
-    from vectbin.report.model import Report
+    from vectbin.results.model import Report
 
 
 _FORMATS = (".json", ".sarif", ".html")
@@ -27,7 +27,7 @@ class Delivery:
         self._reports: dict[Path, str] = {}
 
     def claim(self, role: str, name: StrPath) -> Path:
-        path = destinations.claim(role, name, self._taken)
+        path = output_files.claim(role, name, self._taken)
         self._taken[f"{role} {os.fspath(name)}" if role == "report" else role] = path
         return path
 
@@ -48,4 +48,4 @@ class Delivery:
                 text = page.to_html(report, listings)
             else:
                 text = sarif.to_sarif(report) if form == "sarif" else document.to_json(report)
-            yield Parcel(path, text.encode(), destinations.report_mode())
+            yield Parcel(path, text.encode(), output_files.report_mode())

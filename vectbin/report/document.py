@@ -3,7 +3,7 @@
 import json
 
 from vectbin.report.groups import by_function
-from vectbin.report.model import Extent, File, Pruning, Report, Rescan, Site, SourceLine, Step
+from vectbin.results.model import Extent, File, Pruning, Report, Rescan, Site, SourceLine, Step
 
 _VERSION = 1
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import get_args
 
-from vectbin.analysis.rules import WAIVED_SITE
-from vectbin.report.model import Assumption, Category, Report, Site
+from vectbin.results.assumptions import WAIVED_SITE
+from vectbin.results.model import Assumption, Category, Report, Site
 
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 

@@ -1,9 +1,9 @@
 """The sentences with which every form of the report opens."""
 
-from vectbin.analysis.rules import WAIVED_SITE
 from vectbin.report.groups import is_left
-from vectbin.report.model import Category, Pruning, Report
-from vectbin.text import count
+from vectbin.results.assumptions import WAIVED_SITE
+from vectbin.results.model import Category, Pruning, Report
+from vectbin.support.text import count
 
 CATEGORIES: dict[Category, str] = {
     "table cipher": "Ciphers with lookups",

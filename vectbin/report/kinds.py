@@ -1,6 +1,6 @@
 """Each kind of site in words: what it is, and what it gives away."""
 
-from vectbin.report.model import Kind
+from vectbin.results.model import Kind
 
 KINDS: dict[Kind, tuple[str, str]] = {
     "load": ("Load at a secret address", "The cache shows which bytes were read."),

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vectbin.text import clip, count, printable
+from vectbin.support.text import clip, count, printable
 
 COLUMNS = 100
 ROWS = 40

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from iced_x86 import Decoder
 
 from vectbin.elf.headers import Headers
-from vectbin.program.operation import MAX_LENGTH, Operation
+from vectbin.ir.instruction import MAX_LENGTH, Operation
 from vectbin.record.model import Stretch, Variant
 
 _AROUND = 4

@@ -14,9 +14,9 @@ from importlib.resources import files
 from vectbin.report import headlines
 from vectbin.report.groups import by_rule
 from vectbin.report.listings import Listings
-from vectbin.report.model import File, Report
 from vectbin.report.page_data import page_data
-from vectbin.text import count, printable
+from vectbin.results.model import File, Report
+from vectbin.support.text import count, printable
 
 
 def to_html(report: Report, listings: Listings) -> str:

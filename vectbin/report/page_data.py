@@ -4,8 +4,8 @@ from vectbin.report import headlines
 from vectbin.report.groups import CATEGORIES, by_function, cause_of, is_left
 from vectbin.report.kinds import KINDS
 from vectbin.report.listings import Listing, Listings
-from vectbin.report.model import Report, Site, SourceLine, Step
-from vectbin.text import printable
+from vectbin.results.model import Report, Site, SourceLine, Step
+from vectbin.support.text import printable
 
 
 class _Strings:

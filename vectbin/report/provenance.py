@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from vectbin.elf.headers import PF_X, Headers
 from vectbin.elf.notes import read_build_id
-from vectbin.report.model import File, Report, Site, SourceLine
+from vectbin.results.model import File, Report, Site, SourceLine
 
 
 def describe(data: bytes) -> File:

@@ -12,8 +12,8 @@ from vectbin.report import headlines
 from vectbin.report.document import provenance
 from vectbin.report.groups import by_function, by_rule
 from vectbin.report.kinds import KINDS
-from vectbin.report.model import Category, File, Report, Site, Step
-from vectbin.text import printable
+from vectbin.results.model import Category, File, Report, Site, Step
+from vectbin.support.text import printable
 
 Object = dict[str, object]
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from vectbin.cfg.code_readers import code_readers
 from vectbin.elf.image import Image
-from vectbin.program.code_readers import code_readers
 
 _SUFFIXES = (".hmac", ".chk", ".sig", ".sign", ".asc", ".p7s")
 _ATTRIBUTES = ("security.ima", "security.evm")

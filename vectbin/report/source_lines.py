@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
-from vectbin.report.model import SourceLine
+from vectbin.results.model import SourceLine
 
 SYSTEM_FOLDER = Path("/usr/lib/debug")
 _MAX_SIZE = 2 << 30

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from vectbin.analysis.rules import PUBLIC_COMMAND_LINE
 from vectbin.report import headlines
 from vectbin.report.groups import CATEGORIES, FunctionGroup, by_cause, by_function, by_rule, is_left, reason_of
 from vectbin.report.layout import COLUMNS, ROWS, Section, fit, wrap
-from vectbin.report.model import Escape, Report, Site
-from vectbin.text import clip, count, printable, quote, width
+from vectbin.results.assumptions import PUBLIC_COMMAND_LINE
+from vectbin.results.model import Escape, Report, Site
+from vectbin.support.text import clip, count, printable, quote, width
 
 _NAME_COLUMNS = 40
 _WARNINGS = 2

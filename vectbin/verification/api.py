@@ -7,12 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from vectbin import destinations
-from vectbin.arguments import Progress, StrPath, quiet
 from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.policy.file import read_policy
 from vectbin.policy.request import from_options
+from vectbin.support import output_files
+from vectbin.support.arguments import Progress, StrPath, quiet
 from vectbin.verification.model import VerifyReport
 
 TIMEOUT = 60.0
@@ -55,7 +55,7 @@ def verify(
         request += read_policy(Path(policy))
     destination = None
     if report is not None:
-        destination = destinations.claim("report", report, {r: Path(p) for r, p in inputs.items() if p is not None})
+        destination = output_files.claim("report", report, {r: Path(p) for r, p in inputs.items() if p is not None})
         if not os.fspath(report).lower().endswith(".json"):
             raise InputError(f"the report {os.fspath(report)} has no known format; its name must end in .json")
 
@@ -65,7 +65,7 @@ def verify(
     pair = Pair.load(os.fspath(original), os.fspath(hardened), request, channels, command, secret_bytes)
     result = Session(pair, timing, timeout, progress or quiet).run()
     if destination:
-        destinations.write_atomically(destination, to_json(result).encode(), destinations.report_mode())
+        output_files.write_atomically(destination, to_json(result).encode(), output_files.report_mode())
     return result
 
 

@@ -7,13 +7,14 @@ from vectbin.elf.image import Image
 from vectbin.elf.read import load
 from vectbin.emit.descriptor import targets_of
 from vectbin.errors import InputError
-from vectbin.options import Channels, Target
+from vectbin.options import Channels
 from vectbin.policy.model import Policy
 from vectbin.policy.request import Request
 from vectbin.policy.resolve import resolve
 from vectbin.record.model import Record
 from vectbin.record.read import read_record
-from vectbin.verification.settings import Settings, checked_size, read_settings, split_command
+from vectbin.support.cpu import Target
+from vectbin.verification.inputs.settings import Settings, checked_size, read_settings, split_command
 
 
 @dataclass(frozen=True)

@@ -8,34 +8,35 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from vectbin import cpu
-from vectbin.analysis.assertions import apply_assertions
-from vectbin.analysis.entries import entry_points
-from vectbin.analysis.findings import analyse
-from vectbin.analysis.wholesale import summarizer_for
-from vectbin.arguments import Progress
+from vectbin.analysis.interproc.bottom_up import summarizer_for
+from vectbin.analysis.taint.assertions import apply_assertions
+from vectbin.analysis.taint.entry_points import entry_points
+from vectbin.analysis.taint.findings import analyse
+from vectbin.cfg.recover import Program
+from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
-from vectbin.pipeline import tuned_interpreter
-from vectbin.program import keys
-from vectbin.program.recover import Program
-from vectbin.text import count
-from vectbin.verification import exports, library
-from vectbin.verification.calls import Call, check_call
-from vectbin.verification.command import SECRET_BYTES, Command, Side, check_command
-from vectbin.verification.declared import can_vary
-from vectbin.verification.failure import Failure
-from vectbin.verification.inputs import Arena
+from vectbin.ir import clone_ids
+from vectbin.support import cpu
+from vectbin.support.arguments import Progress
+from vectbin.support.text import count
+from vectbin.verification.checks.calls import Call, check_call
+from vectbin.verification.checks.command import SECRET_BYTES, Command, Side, check_command
+from vectbin.verification.checks.search import choose
+from vectbin.verification.checks.stage import Stage, Variants, environment_for, runnable_variants
+from vectbin.verification.checks.subject import Subject
+from vectbin.verification.inputs import exports
+from vectbin.verification.inputs.declared import can_vary
+from vectbin.verification.inputs.memory import Arena
+from vectbin.verification.inputs.settings import CallSettings
+from vectbin.verification.inputs.shapes import Shape, shape_of
 from vectbin.verification.model import Check, Finished, Leak, Unreached, VerifyReport
 from vectbin.verification.pair import Pair
-from vectbin.verification.search import choose
-from vectbin.verification.settings import CallSettings
-from vectbin.verification.shapes import Shape, shape_of
-from vectbin.verification.stage import Stage, Variants, environment_for, runnable_variants
-from vectbin.verification.subject import Subject
-from vectbin.verification.trace import Reader
-from vectbin.verification.translate import Translator
-from vectbin.verification.watchdog import Watchdog
+from vectbin.verification.tracer import library
+from vectbin.verification.tracer.failure import Failure
+from vectbin.verification.tracer.trace import Reader
+from vectbin.verification.tracer.translate import Translator
+from vectbin.verification.tracer.watchdog import Watchdog
 
 _OBSERVED = ("load", "store", "branch", "division")
 
@@ -191,7 +192,7 @@ class Session:
             position = bisect_right(stretches, leak.address, key=lambda stretch: stretch[0]) - 1
             if position < 0 or leak.address >= stretches[position][1]:
                 return replace(leak, origin=None)
-            function, origin = map(keys.address_of, stretches[position][2:])
+            function, origin = map(clone_ids.address_of, stretches[position][2:])
             return replace(leak, function=leak.function or self._program.name(function), origin=origin)
 
         leaks, waived = list(map(traced_back, check.leaks)), {waiver.address for waiver in self._pair.policy.waived}

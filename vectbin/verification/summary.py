@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from vectbin.report.layout import COLUMNS
-from vectbin.text import clip, count, printable
+from vectbin.support.text import clip, count, printable
 from vectbin.verification.model import Check, Leak, VerifyReport
 
 _MOST_CHECKS, _MOST_LINES = 20, 4

@@ -1,0 +1,101 @@
+"""Run a function again, for the facts that rewriting it needs."""
+
+from collections import defaultdict
+
+from vectbin.analysis.bounds.terms import AnalysisRuns
+from vectbin.analysis.domain import roots, values
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.labels import Labels, either
+from vectbin.analysis.domain.memory import Memory
+from vectbin.analysis.domain.roots import NUMBER
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.fixpoint import Interpreter
+from vectbin.analysis.interproc.calls import IMPORT
+from vectbin.analysis.interproc.summary import ArgumentFacts, Summary
+from vectbin.analysis.taint.findings import Analysis
+from vectbin.ir.function import Function
+from vectbin.ir.registers import ARGUMENTS
+
+_MAX_CALLER_DEPTH = 4
+
+
+class Contexts:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis = analysis
+        self._summaries: dict[int, list[Summary]] = defaultdict(list)
+        for summary in analysis.secrets.labels:
+            self._summaries[summary.function.address].append(summary)
+
+    def views(self, function: int) -> AnalysisRuns:
+        """Raises OverBudget."""
+        return self.views_beside(self._run(function, (), strict=True))
+
+    def views_beside(self, strict: Interpreter) -> AnalysisRuns:
+        """The same for the function of a strict run, which may have been changed. Raises OverBudget."""
+        function, labels = strict.function, self.analysis.secrets.labels
+        summaries = (summary for summary in self._summaries[function.address] if labels[summary])
+        tainted = [self._tainted(summary, function) for summary in summaries]
+        seeds = self._seeds(function.address)
+        return AnalysisRuns(strict, self._rerun(function, seeds) if seeds else tainted[0][0], tainted)
+
+    def work(self, function: int) -> int:
+        """The steps that it takes to run a function in all its contexts."""
+        return sum(summary.work for summary in self._summaries[function])
+
+    def callees(self, function: int, at: int) -> set[int]:
+        """The file's functions that a call was found to reach."""
+        calls = (call for summary in self._summaries[function] for call in summary.calls)
+        return {call.callee.function.address for call in calls if call.address == at}
+
+    def reaches_import(self, function: int, at: int) -> bool:
+        """Whether a call through a pointer may be one of an import."""
+        return any(summary.notes.get(at, IMPORT).startswith(IMPORT) for summary in self._summaries[function])
+
+    def _rerun(self, function: Function, seeds: ArgumentFacts) -> Interpreter:
+        summarizer = self.analysis.summarizer
+        if function is summarizer.program.function(function.address):
+            return summarizer.kept_runs.get((function.address, seeds)) or self._run(function.address, seeds)
+        run = Interpreter(function, Memory(summarizer.constants, Labels()), summarizer, seeds)
+        run.run()
+        return run
+
+    def _tainted(self, summary: Summary, function: Function) -> tuple[Interpreter, int]:
+        """A run like the one that was summarised, and which of its labels are secret."""
+        run = self._rerun(function, summary.seeds)
+        secret, old = self.analysis.secrets.labels[summary], summary.labels
+        sources = enumerate(run.machine.memory.labels.sources)
+        # An input that the summary lacks is taken as secret; the second scan checks the result either way.
+        public = (n for n, source in sources if (bit := old.existing(source)) and not either(old.settled(bit)) & secret)
+        return run, ~sum(1 << 2 * number for number in public)
+
+    def _run(self, function: int, seeds: ArgumentFacts, strict: bool = False) -> Interpreter:
+        return self.analysis.summarizer.interpret(function, seeds, strict)[0]
+
+    def _seeds(self, function: int) -> ArgumentFacts:
+        """What the analysed calls pass in each argument register, where that is a number or an address in the file."""
+        known = ((location, self._passed(function, location, _MAX_CALLER_DEPTH)) for location in ARGUMENTS)
+        return tuple((location, value) for location, value in known if value is not None)
+
+    def _passed(self, function: int, location: int, depth: int) -> Value | None:
+        calls = self.analysis.secrets.callers.get(function)
+        if not calls or not depth or function in self.analysis.entries:
+            return None
+        joined = None
+        for caller, call in calls:
+            value: Value | None = call.arguments[ARGUMENTS.index(location)]
+            assert value is not None
+            forwarded = value.name and value.name.origin[0] is None and value.name.origin[1] in ARGUMENTS
+            if value.name and forwarded and not value.name.delta:
+                inherited = self._passed(caller.function.address, value.name.origin[1], depth - 1)  # type: ignore[arg-type]
+                if inherited is not None and value.name.width < 64:
+                    inherited = values.zero_extend(values.truncate(inherited, value.name.width), 64)
+                value = inherited or value
+            if not value.parts or not all(_is_portable(*part) for part in value.parts):
+                return None
+            joined = value if joined is None else values.join(joined, value)
+        return joined and Value(0, 64, joined.parts, None, joined.low and joined.low._replace(name=None, low=None))
+
+
+def _is_portable(root: roots.Root, reach: Range) -> bool:
+    """Whether it means the same in the callee."""
+    return root is NUMBER or (root.in_file and roots.is_bounded(reach))

@@ -1,0 +1,296 @@
+"""Give a secret address a public part and an extent, and say what may be read there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from vectbin.analysis.bounds.address_split import Splitter, Sum
+from vectbin.analysis.bounds.ownership import Owner, Ownership
+from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms, Term
+from vectbin.analysis.domain import intervals, roots, values
+from vectbin.analysis.domain.cells import EMPTY
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.roots import Kind, Root
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.declared import owned_extents
+from vectbin.elf.headers import PAGE
+from vectbin.ir.instruction import Operation
+from vectbin.ir.registers import EVERYTHING, RED_ZONE, RSP
+from vectbin.ir.semantics import signed
+from vectbin.policy.model import Policy
+
+LINE = 64
+MAX_BYTES = 1 << 20
+
+
+class Evidence(Enum):
+    CONSTANT = auto()
+    """Read-only bytes of the file that nothing can interpose, so they may be copied."""
+    READABLE = auto()
+    READABLE_BY_ARGUMENT = auto()
+    """Readable if an argument's object reaches as far as the function's fixed accesses to it."""
+    UNPROVEN = auto()
+
+
+class Guard(Enum):
+    """What an extent rests on if it is not proven, and so why it is checked at run time."""
+
+    CALLS = auto()
+    """The analysed calls."""
+    SYMBOL = auto()
+    """The size of the table's symbol."""
+    DECLARED = auto()
+    """The user's word."""
+    OBJECT = auto()
+    """The declared bytes in which the table starts."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The address is `start` plus one of `0, step, ..., span`."""
+
+    start: Sum
+    """Public terms only."""
+    near: Root | None
+    """A root that is added to `start`, and that some register must be found to hold."""
+    span: int
+    step: int
+    index: tuple[Term, int, Range] | None
+    """The one secret term that the address depends on, with its factor and its range."""
+    place: Value
+    """What is known of the start."""
+    evidence: Evidence
+    guard: Guard | None
+    kept: tuple[int, int] | None = None
+    """If no register holds `near`: the offset from the stack pointer of a slot that does, and its own offset there."""
+
+
+class Extents:
+    """For the addresses in one function."""
+
+    def __init__(self, views: AnalysisRuns, policy: Policy) -> None:
+        self.views = views
+        self.declared, self.whole_file = dict(policy.tables), policy.whole_file
+        self.ownership = Ownership(views, owned_extents(policy, views.strict.function.address))
+        self.constants = views.strict.machine.memory.constants
+        self.image = self.constants.image
+        self.certain = Splitter(lambda term: term.value, strides=True)
+        self.likely = Splitter(lambda term: term.likely, strides=False)
+        self._plain = Splitter(lambda term: term.value, strides=False)
+
+    def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
+        """Descriptions of a load's address, best first. The last needs no index. None if the address has no bound."""
+        sure = self._reach(terms, position, size, self.certain, indexed=True)
+        declared = self.declared.get(terms.block.operations[position].instruction.ip)
+        if declared is not None and (sure is None or sure.span + size > declared):
+            yield from self._sized(terms, position, size, declared)
+            return
+        if sure is None or sure.span > PAGE:
+            likely = self._reach(terms, position, size, self.likely, indexed=False)
+            likely = likely or next(self._sized(terms, position, size, None), None)
+            if sure is None and likely is None and (within := self._within_declared(terms, position, size)):
+                likely = replace(within, guard=Guard.OBJECT)
+            if likely and (sure is None or sure.span > 4 * likely.span):
+                yield likely
+                return
+        if sure:
+            yield sure
+            yield self._reach(terms, position, size, self._plain, indexed=True) or sure
+            yield self._reach(terms, position, size, self.certain, indexed=False) or sure
+
+    def owned(self, terms: BlockTerms, position: int, size: int) -> tuple[Reach | None, Owner | None]:
+        """A store's address, and why all that it can reach may be rewritten."""
+        address = terms.addresses[position]
+        self.certain.tighten(self.certain.split(address).secret)
+        reach = self._reach(terms, position, size, self.certain, indexed=False)
+        if reach and len(reach.place.parts) == 1 and roots.is_bounded(reach.place.parts[0][1]):
+            root, offsets = reach.place.parts[0]
+            stop = offsets.high + reach.span + size
+            if owner := self.ownership.owner(terms.block.address, terms.states[position], root, offsets.low, stop):
+                return reach, owner
+        declared = self._within_declared(terms, position, size)
+        return (declared, Owner.DECLARED) if declared else (reach, None)
+
+    def as_called(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
+        """The bytes of the file that a load can reach in the analysed calls, if those pass it no other table."""
+        hull = _hull(terms.addresses[position].likely)
+        if hull is None or hull[0].kind not in (Kind.IMAGE, Kind.FIXED):
+            return None
+        root, offsets = hull
+        start = Sum({}, root.key + offsets.low, int(root.kind is Kind.IMAGE))
+        place = values.pointer(0, root, Range(offsets.low, offsets.low, 0))
+        evidence = self._evidence(terms, position, place, offsets.span + size, copyable=False)
+        return Reach(start, None, offsets.span, 1, None, place, evidence, Guard.CALLS)
+
+    def origin(self, terms: BlockTerms, position: int) -> Value:
+        """What is known of an address when its secret part is zero."""
+        parts = self.certain.split(terms.addresses[position])
+        return self._place(Sum(parts.public, parts.constant, parts.in_file), self.certain)
+
+    def kept_pointer(self, terms: BlockTerms, position: int, root: Root) -> tuple[int, int] | None:
+        """For `Reach.kept`: a public slot of the stack that has a fixed offset from `root`."""
+        state = terms.states[position]
+        top = self.views.strict.machine.get(state, RSP).place
+        if top is None:
+            return None
+        for cell in state.objects.get(top[0], EMPTY).cells(top[1] - RED_ZONE, roots.FAR):
+            if (place := cell.value.place) and place[0] == root and terms.is_public_slot(top[0], cell.start, position):
+                return cell.start - top[1], place[1]
+        return None
+
+    def _within_declared(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
+        """The part of an address's reach that is in the declared object around its element 0, or else 1."""
+        parts, origin = self.certain.split(terms.addresses[position]), self.origin(terms, position).place
+        if origin is None:
+            return None
+        root, zero = origin
+        elements = (zero, zero + min(parts.secret.values(), key=abs, default=0))
+        spans = self.ownership.declared_spans(root)
+        around = next((span for at in elements for span in spans if span[0] <= at <= span[1] - size), None)
+        if around is None:
+            return None
+        (low, high), secret = around, self.certain.reach(parts.secret)
+        if secret.span < 1 << 63:  # a wider sum may wrap round to either side
+            low, high = max(low, zero + secret.low), min(high, zero + secret.high + size)
+        start = Sum(parts.public, parts.constant + low - zero, parts.in_file)
+        if not _is_computable(start) or not size <= high - low <= MAX_BYTES:
+            return None
+        place = self._place(start, self.certain)
+        return Reach(start, None, high - low - size, 1, None, place, Evidence.UNPROVEN, Guard.DECLARED)
+
+    def _reach(self, terms: BlockTerms, position: int, size: int, splitter: Splitter, indexed: bool) -> Reach | None:
+        address, guarded = terms.addresses[position], splitter is self.likely
+        parts = splitter.split(address)
+        if splitter.reach(parts.secret).span > PAGE and not guarded:
+            splitter.tighten(parts.secret)
+        secret = splitter.reach(parts.secret)
+        start, near = Sum(parts.public, parts.constant + secret.low, parts.in_file), None
+        index = next(((term, factor, splitter.range_of(term)) for term, factor in parts.secret.items()), None)
+        hull, kept = _hull(splitter.value_of(address)), None
+        if secret.span < MAX_BYTES and _is_computable(start) and not (hull and hull[1].span < secret.span):
+            place = self._place(start, splitter)
+            index = index if len(parts.secret) == 1 and indexed else None
+        elif hull and (
+            hull[0].kind in (Kind.IMAGE, Kind.FIXED)
+            or (kept := None if hull[0].is_local else self.kept_pointer(terms, position, hull[0]))
+            or terms.register_near(hull[0], position, EVERYTHING)
+        ):
+            (root, secret), index = hull, None
+            place = values.pointer(0, root, Range(secret.low, secret.low, 0))
+            if root.kind in (Kind.IMAGE, Kind.FIXED):
+                start = Sum({}, root.key + secret.low, int(root.kind is Kind.IMAGE))
+            else:
+                start, near = Sum({}, secret.low), root
+        else:
+            return None
+        if guarded and (start.terms or near):
+            evidence = Evidence.UNPROVEN
+        else:
+            evidence = self._evidence(terms, position, place, secret.span + size, copyable=index is not None)
+        return Reach(
+            start,
+            near,
+            secret.span,
+            1 if guarded else secret.step or size,
+            index,
+            place,
+            evidence,
+            Guard.CALLS if guarded else None,
+            kept,
+        )
+
+    def has_table(self, terms: BlockTerms, position: int) -> bool:
+        """Whether an address is a public pointer plus a secret index, so that a size can bound it.
+
+        In a walk along a secret row it is the other way round: the pointer is secret, and the index a public counter.
+        """
+        parts = self.likely.split(terms.addresses[position])
+        start = Sum(parts.public, parts.constant, parts.in_file)
+        moved = (
+            not offsets.exact for term, by in parts.secret.items() if by == 1 for _, offsets in term.likely.pointers
+        )
+        is_index = all(by > 0 for by in parts.secret.values()) and not any(moved)
+        return is_index and _is_computable(start) and bool(self._place(start, self.likely).pointers)
+
+    def _sized(self, terms: BlockTerms, position: int, size: int, declared: int | None) -> Iterator[Reach]:
+        """A table that starts where the secret part is zero, with the declared size or else that of its symbol."""
+        parts = self.likely.split(terms.addresses[position])
+        start = Sum(parts.public, parts.constant, parts.in_file)
+        place = self._place(start, self.likely)
+        table = (
+            declared + _bias(terms.block.operations[position], start, place) if declared else self.symbol_size(place)
+        )
+        if self.has_table(terms, position) and size <= table <= MAX_BYTES:
+            evidence = Evidence.UNPROVEN
+            if not start.terms or self._place(start, self.certain).parts == place.parts:
+                evidence = self._evidence(terms, position, place, table, copyable=False)
+            guard = Guard.DECLARED if declared else Guard.SYMBOL
+            yield Reach(start, None, table - size, 1, None, place, evidence, guard)
+
+    def symbol_size(self, place: Value) -> int:
+        """The size of the data symbol that starts at an address, or 0."""
+        if place.place is None or not place.place[0].in_file:
+            return 0
+        address = place.place[0].key + place.place[1]
+        return min(
+            (s.size for s in self.image.symbols if s.address == address and s.size and not s.is_function), default=0
+        )
+
+    def _place(self, start: Sum, splitter: Splitter) -> Value:
+        place = (
+            self.constants.address(start.constant)
+            if start.in_file
+            else self.constants.immediate(start.constant % (1 << 64), 64)
+        )
+        for term, factor in start.terms.items():
+            value = splitter.value_of(term)
+            if term.width < 64 or factor != 1:
+                reach = splitter.reach({term: factor})
+                value = values.number(0, 64, intervals.make(reach.low, reach.high, reach.step, 64))
+            place = values.apply("add", place, value)
+        return place
+
+    def _evidence(self, terms: BlockTerms, position: int, place: Value, size: int, copyable: bool) -> Evidence:
+        if len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
+            return Evidence.UNPROVEN
+        root, offsets = place.parts[0]
+        low, high = offsets.low, offsets.high + size + -size % LINE
+        if root.kind in (Kind.IMAGE, Kind.FIXED):
+            first, last = root.key + low, root.key + offsets.high + size
+            constant = self.image.is_read_only(first, last) and not self.image.has_relocation(first, last)
+            if constant and copyable and offsets.exact:
+                return Evidence.CONSTANT
+            segment = self.image.segment_at(first)
+            readable = segment is not None and root.key + high <= segment.end + -segment.end % PAGE
+        elif root.kind is Kind.BOUND:
+            readable = low >= 0 and high <= self.symbol_size(values.pointer(0, root))
+        elif root.kind is Kind.INPUT and low >= 0 and high <= self.ownership.highest_access(terms.block.address, root):
+            return Evidence.READABLE_BY_ARGUMENT
+        else:
+            readable = self.ownership.in_frame(terms.states[position], root, low, high - 8)  # to the return address
+        return Evidence.READABLE if readable else Evidence.UNPROVEN
+
+
+def _bias(operation: Operation, start: Sum, place: Value) -> int:
+    """How far a table may lie above the place where its index is zero, as in `table[letter - 'a']`."""
+    if any(root.is_local for root, _ in place.pointers):
+        return 0
+    offset = place.place[1] if place.place and not place.place[0].in_file else start.constant
+    return max(-offset, -signed(operation.instruction.memory_displacement, 64), 0)
+
+
+def _is_computable(start: Sum) -> bool:
+    return start.in_file in (0, 1) and all(factor > 0 for factor in start.terms.values())
+
+
+def _hull(address: Value) -> tuple[Root, Range] | None:
+    """One root and the offsets from it that cover every alternative of an address."""
+    if not address.parts or address.pointers != address.parts:
+        return None
+    root, reach = address.parts[0]
+    for other, offsets in address.parts[1:]:
+        if other.kind is not root.kind or root.kind not in (Kind.IMAGE, Kind.FIXED):
+            return None
+        apart = other.key - root.key
+        reach = roots.spread(reach, Range(offsets.low + apart, offsets.high + apart, offsets.step))
+    return (root, reach) if reach.span < MAX_BYTES and not root.is_many else None

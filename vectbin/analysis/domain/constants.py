@@ -1,0 +1,53 @@
+"""Values that the file itself fixes: read-only data and relocated pointers."""
+
+from functools import lru_cache
+
+from vectbin.analysis.domain import intervals, roots, values
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.roots import NUMBER, Kind, Root
+from vectbin.analysis.domain.values import Part, Value
+from vectbin.elf.image import Image
+
+_MAX_ENTRIES = 1 << 12
+
+
+class Constants:
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self.entries = lru_cache(maxsize=None)(self._entries)
+        self.immediate = lru_cache(maxsize=None)(self._immediate)
+
+    def address(self, address: int) -> Value:
+        return values.pointer(0, Root(Kind.FIXED if self.image.fixed_address else Kind.IMAGE, address))
+
+    def relocated(self, slot: int) -> Part | None:
+        relocation = self.image.relocations.get(slot)
+        if relocation is None or relocation.kind == "other":
+            return None
+        if relocation.target is None:
+            return Root(Kind.IMPORT, relocation.symbol or ""), roots.ZERO
+        kind = {"relative": Kind.IMAGE, "symbol": Kind.BOUND, "ifunc": Kind.RESOLVED}[relocation.kind]
+        return Root(kind, relocation.target), roots.ZERO
+
+    def _immediate(self, value: int, width: int) -> Value:
+        if width == 64 and self.image.fixed_address and self.image.segment_at(value):
+            return self.address(value)
+        return values.number(0, width, intervals.exactly(value, width))
+
+    def _entries(self, addresses: Range, size: int) -> Value:
+        """Any of the read-only elements at these addresses."""
+        width, stop = 8 * size, addresses.high + size
+        if addresses.size > _MAX_ENTRIES or size > 8:
+            return values.unknown(0, min(width, 64))
+        data = self.image.read(addresses.low, stop - addresses.low)
+        numbers = {at: int.from_bytes(data[at - addresses.low :][:size], "little") for at in addresses.values()}
+        if size == 8 and (self.image.fixed_address or self.image.has_relocation(addresses.low, stop)):
+            return Value(0, 64, values.gather((self._word(at, number) for at, number in numbers.items()), 64))
+        if self.image.has_relocation(addresses.low, stop):
+            return values.unknown(0, width)
+        return values.number(0, width, intervals.of(numbers.values(), width))
+
+    def _word(self, address: int, number: int) -> Part:
+        if self.image.has_relocation(address, address + 8):
+            return self.relocated(address) or (NUMBER, intervals.anything(64))
+        return self.immediate(number, 64).parts[0]

@@ -1,0 +1,195 @@
+"""Taint labels: the inputs of one function that a value depends on.
+
+A function is analysed once, with a label for each input, and each caller substitutes its own labels. A set of
+labels is an int with two bits a label: the even bit for a flow of data, the odd bit for a flow through an address
+or a branch. Both make a value secret; only inference tells them apart.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from vectbin.analysis.domain.roots import NUMBER, Kind, Root
+
+FEW_VALUES = 64
+"""Once comparisons have confined an input to so few, compilers test it by any means."""
+ANY, OPENED, NO_FILE = -1, -2, -3
+"""Where a label has no descriptor's number: one that is not known, one that the file's code opened, and none."""
+MAX_LABELS = 6000
+_DIRECT = int("01" * MAX_LABELS, 2)
+
+
+class OverBudget(Exception):
+    """The function is too large or too tangled to analyse."""
+
+
+SourceKind = Literal[
+    "register",  # location `start` on entry
+    "field",  # the bytes `start:stop` of `root` on entry, read at a fixed offset
+    "span",  # some of those bytes, read at a variable offset
+    "reach",  # all of `root`, and all that it points to
+    "overlay",  # whatever stores of unknown extent may have put in those bytes
+    "unknown",  # memory that the analysis cannot identify
+    "stream",  # bytes read from a file descriptor, or made by an import
+]
+
+
+class Source(NamedTuple):
+    kind: SourceKind
+    root: Root = NUMBER
+    start: int = 0
+    stop: int = 0
+
+
+def indirect(labels: int) -> int:
+    direct = labels & _DIRECT
+    return labels ^ direct | direct << 1
+
+
+def direct(labels: int) -> int:
+    return labels & _DIRECT
+
+
+def either(labels: int) -> int:
+    """The even bit of every label that is present in either way."""
+    return (labels | labels >> 1) & _DIRECT
+
+
+def positions(labels: int) -> Iterator[int]:
+    """The position of each bit. Half of it is the label's number."""
+    while labels:
+        position = labels.bit_length() - 1
+        yield position
+        labels ^= 1 << position
+
+
+@dataclass
+class Roles:
+    """What a function and its callees use their inputs for."""
+
+    control: int = 0
+    index: int = 0
+    table_index: int = 0
+    """Indices into tables in the file."""
+    output: int = 0
+    late: int = 0
+    """Inputs that are read after a store through another pointer, which may lead to the same bytes."""
+    pointers: dict[Root, bool] = field(default_factory=dict)
+    """Inputs that are dereferenced: True if alone, False if only as one term of a sum."""
+    sums: set[frozenset[Root]] = field(default_factory=set)
+    """Inputs that make an address together, so that one of them is a pointer."""
+    added: set[frozenset[Root]] = field(default_factory=set)
+    """Pairs of inputs that are added to each other, so that they are not both pointers."""
+    lengths: int = 0
+    """The size of a block, or the start or bound of a counter that walks memory."""
+    wide_lengths: int = 0
+    """Those among them that give it more than `FEW_VALUES`."""
+    counts: int = 0
+    """The start or bound, taken whole, of a counter of any kind."""
+    computed: int = 0
+    """All that is used otherwise than by being moved, offset or compared."""
+    mixed: int = 0
+    """Those among them that go through more than sums, shifts and masks."""
+    against: dict[int, int] = field(default_factory=dict)
+    """For each label that is compared whole, the labels of the other sides."""
+    results: int = 0
+    """What is returned or stored in an array. Unlike the rest, it leaves out the callees'."""
+    returns_a_value: bool = False
+
+    def measure(self, labels: int, span: int) -> None:
+        """Note a length, given how far its values lie apart."""
+        self.lengths |= labels
+        self.wide_lengths |= labels if span > FEW_VALUES else 0
+
+    def compare(self, labels: int, other: int) -> None:
+        for position in positions(direct(labels) & ~self.computed):
+            self.against[1 << position] = self.against.get(1 << position, 0) | other
+
+    def add_up(self, left: set[Root], right: set[Root]) -> None:
+        pairs = ((a, b) for a in left - right for b in right - left if a.kind is b.kind is Kind.INPUT)
+        self.added.update(map(frozenset, pairs))
+
+    def is_bookkeeping(self, label: int, values: tuple[Root, ...]) -> bool:
+        """Whether a field serves only as a pointer, a count or a mode. `values` is what it may point to."""
+        if any(self.pointers.get(root) or root.kind not in (Kind.NUMBER, Kind.INPUT) for root in values):
+            return True
+        steers = label & self.control or any(root in self.pointers for root in values)
+        return bool(steers) and not label & (self.output | self.table_index)
+
+
+class Labels:
+    """The labels of one function."""
+
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self._bits: dict[Source, int] = {}
+        self._overlays: dict[int, tuple[int, tuple[Root, ...]]] = {}
+        self._meanings: dict[int, int] = {}
+        self._expanded: dict[int, int] = {}
+        self._provisional = 0
+
+    def of(self, source: Source) -> int:
+        bit = self._bits.get(source)
+        if bit is None:
+            if len(self.sources) == MAX_LABELS:
+                raise OverBudget
+            bit = self._bits[source] = 1 << 2 * len(self.sources)
+            self.sources.append(source)
+        return bit
+
+    def extended(self, source: Source) -> int:
+        """As `of`, for a shallow copy, whose original must stay as it is."""
+        self.sources, self._bits = self.sources.copy(), self._bits.copy()
+        return self.of(source)
+
+    def existing(self, source: Source) -> int:
+        return self._bits.get(source, 0)
+
+    def overlay(self, source: Source, stored: int, values: tuple[Root, ...]) -> int:
+        """A label for a field that a store of unknown extent may or may not have hit; `settle` decides."""
+        bit = self.of(source)
+        before, roots = self._overlays.get(bit, (0, ()))
+        self._overlays[bit] = (before | stored, tuple({*roots, *values}))
+        self._provisional |= 3 * bit
+        return bit
+
+    def settle(self, roles: Roles, known: Mapping[Source, bool]) -> list[tuple[Source, int]]:
+        """Take the stores to have missed each field that is bookkeeping. Returns those fields and what missed them.
+
+        `known` says of some fields whether they are.
+        """
+        self._meanings = dict.fromkeys(self._overlays, 0)
+        self._expanded.clear()
+        missed = set(self._overlays)
+
+        def is_missed(bit: int) -> bool:
+            label, values = bit | self._twin(bit), self._overlays[bit][1]
+            # A mode is only compared whole. What is taken apart and neither counts nor locates anything is data.
+            is_data = bit & roles.computed and not label & (roles.lengths | roles.counts | roles.index)
+            by_use = roles.is_bookkeeping(0 if is_data else label, values)
+            return known.get(self.sources[bit.bit_length() // 2], by_use)
+
+        while hit := {bit for bit in missed if not is_missed(bit)}:
+            missed -= hit
+            for bit in hit:
+                stored = self._meanings[bit] = self._overlays[bit][0]
+                roles.output |= stored if bit & roles.output else 0
+                roles.table_index |= stored if bit & roles.table_index else 0
+        return [(self.sources[bit.bit_length() // 2], self.settled(self._overlays[bit][0])) for bit in sorted(missed)]
+
+    def _twin(self, overlay: int) -> int:
+        """The label of the same bytes as they were on entry, whose uses tell what the field is for."""
+        return self.existing(self.sources[overlay.bit_length() // 2]._replace(kind="field"))
+
+    def settled(self, labels: int) -> int:
+        """The same labels with each overlay replaced by what it was found to mean."""
+        overlays = labels & self._provisional
+        if overlays not in self._expanded:
+            found, done = overlays, 0
+            while pending := found & self._provisional & ~done:
+                done |= pending
+                for position in positions(pending):
+                    meaning = self._meanings.get(1 << (position & ~1), 0)
+                    found |= indirect(meaning) if position & 1 else meaning
+            self._expanded[overlays] = found
+        return (labels | self._expanded[overlays]) & ~self._provisional

@@ -1,0 +1,387 @@
+"""Loads and stores on abstract memory, under the assumptions that taint is allowed to make."""
+
+from vectbin.analysis.domain import roots, values
+from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, Smear, Writer
+from vectbin.analysis.domain.constants import Constants
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.labels import Labels, Roles, Source, SourceKind, direct, indirect, positions
+from vectbin.analysis.domain.roots import ANYWHERE, FAR, FRAME, GLOBALS, THREAD, UNKNOWN, Kind, Root
+from vectbin.analysis.domain.values import Name, Part, Value
+from vectbin.ir import registers
+
+Objects = dict[Root, Contents]
+
+FIRST_STACK_ARGUMENT = 8
+SMALLEST_FIELD = 4
+"""A store of unknown extent is never taken to miss anything narrower: that is more likely a byte of its buffer."""
+KNOWN_EXTENT = 1 << 16
+_FAR_BEHIND = 256
+
+
+def entry_name(location: int) -> Name:
+    return Name((None, location), 64)
+
+
+_CANARY = Name((None, (THREAD, 0x28, 0x30)), 64)
+_SAVED = frozenset((*map(entry_name, registers.CALLEE_SAVED), _CANARY))
+"""What a frame holds that is not part of any array."""
+
+
+class Memory:
+    def __init__(self, constants: Constants, labels: Labels) -> None:
+        self.constants = constants
+        self.image = constants.image
+        self.labels = labels
+        self.roles = Roles()
+        self.work = 0
+        """The cells and smears that were visited, which counts towards the budget."""
+        self.missed_spills = 0
+        """The labels of stores that were taken to miss a spill slot."""
+        self.spills: dict[Source, bool] = {}
+        """Whether a slot that such a store may have hit is a spill slot, where its values tell."""
+        self.hidden: set[Root] = set()
+        """The objects whose address went into arithmetic that gives no known pointer."""
+        self.lost = 0
+        """The labels of what was stored through a pointer that could not be followed."""
+        self.partly_followed = False
+        """Whether an address was used that may be a known pointer or else an unknown number."""
+        self.input_loads: dict[int, int] = {}
+        """The instructions that take a byte from a stream's buffer, and its label."""
+        self.allocas: set[Root] = set()
+        self._is_variadic = False
+        self.saved: set[Name] = set()
+        """The caller's registers that this function put on its stack."""
+
+    def targets(self, address: Value) -> list[Part]:
+        """The objects that an address may lie in, with the file as one object."""
+        found = []
+        for root, reach in address.pointers:
+            if root.in_file:
+                root, reach = GLOBALS, self._within_segment(root.key, reach)
+            elif root.is_local and not roots.is_bounded(reach):
+                # Compilers also reach the result of an `alloca` from the old stack pointer.
+                found += [(other, roots.ONWARDS) for other in sorted(self.allocas) if other != root]
+            found.append((root, reach))
+        return found
+
+    def note_use(self, address: Value, alone: bool = True) -> list[Part]:
+        """The targets of an address that is dereferenced."""
+        pointers = address.pointers
+        self.roles.index |= address.labels
+        if len(pointers) > 1 and all(root.kind is Kind.INPUT for root, _ in pointers):
+            self.roles.sums.add(frozenset(root for root, _ in pointers))
+        self.partly_followed |= alone and bool(pointers) and _may_be_lost(address)
+        for root, reach in pointers:
+            if root.kind is Kind.INPUT:
+                self.roles.pointers[root] = self.roles.pointers.get(root) or (alone and len(pointers) == 1)
+            elif root.in_file and not reach.exact:
+                self.roles.table_index |= address.labels
+        return self.targets(address) or [(UNKNOWN, roots.EVERYWHERE)]
+
+    def load(self, objects: Objects, address: Value, size: int) -> Value:
+        found = None
+        targets = self.note_use(address)
+        for root, reach in (*targets, *self._behind_number(address)) if address.pointers else targets:
+            value = self.read(objects, root, reach, size)
+            if before := self._before(address, root, reach):
+                value = value.tainted(indirect(self.read(objects, root, before, 1).labels))
+            found = value if found is None else values.join(found, value)
+        assert found is not None
+        return found.tainted(indirect(address.labels)) if address.labels else found
+
+    def read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
+        value = self._read(objects, root, reach, size)
+        # A span has a label of its own. What was stored in it was read earlier, and cannot change any more.
+        own = self.labels.existing(Source("span", root, reach.low, min(reach.high + size, FAR)))
+        self._note_read(objects, root, own & value.labels or value.labels)
+        return value
+
+    def _note_read(self, objects: Objects, root: Root, labels: int) -> None:
+        if root.kind is Kind.INPUT and labels & ~self.roles.late:
+            self.roles.late |= labels if any(other.kind is Kind.INPUT and other != root for other in objects) else 0
+
+    def _before(self, address: Value, root: Root, reach: Range) -> Range | None:
+        """What lies before `reach`, if an input went into an index of unknown range, which may then be negative."""
+        if not address.labels or reach.exact or reach.low <= -FAR or self._is_constant(root, reach):
+            return None
+        if root == GLOBALS:
+            if not any(other.in_file and offsets.high >= FAR for other, offsets in address.pointers):
+                return None
+            first = self._within_segment(reach.low, roots.EVERYWHERE).low
+        elif reach.high >= FAR:
+            first = -FAR
+        else:
+            return None
+        index = direct(address.labels) & ~self._own_labels(root)
+        return Range(first, reach.low - 1, 1) if index and first < reach.low - 1 else None
+
+    def _own_labels(self, root: Root) -> int:
+        """Those that the pointer to an input has."""
+        if root.kind is not Kind.INPUT:
+            return 0
+        if not root.parent:
+            return self.labels.existing(Source("register", start=root.key))
+        field = Source("field", root.parent, root.key, root.key + 8)
+        return self.labels.existing(field) | self.labels.existing(field._replace(kind="overlay"))
+
+    def _behind_number(self, address: Value) -> list[Part]:
+        """Where an address may lead if it is a pointer that masking, or a copy of its bytes, turned into a number."""
+        if not _may_be_lost(address):
+            return []
+        found = set(self.hidden)
+        for kind, root, start, stop in (self.labels.sources[at // 2] for at in positions(direct(address.labels))):
+            if kind == "register" and start in registers.ARGUMENTS:
+                found.add(Root(Kind.INPUT, start))
+            elif kind == "field" and stop - start == 8:
+                found.add(root.pointee(start)[0])
+        found -= {UNKNOWN, *(root for root, _ in address.pointers)}
+        return self.targets(Value(0, 64, tuple((root, roots.EVERYWHERE) for root in sorted(found))))
+
+    def _read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
+        if root == GLOBALS and self.image.is_read_only(reach.low, reach.high + size):
+            return self.constants.entries(reach, size)
+        contents = objects.get(root, EMPTY)
+        if not reach.exact or size > 8:
+            return self._read_span(contents, root, reach.low, reach.high + size, size)
+        cell = self.cell(contents, root, reach.low, reach.low + size)
+        value = cell.value
+        if cell.overlay is None:
+            return value
+        source = Source("overlay", root, cell.start, cell.stop)
+        if root.is_local and cell.writer is Writer.SELF:
+            # A compiler has no need to spill a constant. What never holds anything else is a field with its default.
+            if value.labels or not value.place or value.pointers:
+                self.spills[source] = True
+                self.missed_spills |= cell.overlay
+                return value
+            if value.place[1] == 0:
+                self.spills.setdefault(source, False)
+        elif size < SMALLEST_FIELD or not value.parts:
+            return values.unknown(value.labels | cell.overlay, value.width)
+        label = self.labels.overlay(source, cell.overlay, tuple(root for root, _ in value.parts))
+        return value.tainted(label) if value.pointers else values.unknown(value.labels | label, value.width)
+
+    def cell(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
+        """Up to eight bytes at a fixed offset, as one cell."""
+        pieces = [cell.cut(start, stop) for cell in contents.cells(start, stop)]
+        if sum(piece.stop - piece.start for piece in pieces) < stop - start:
+            pieces.append(self._uncovered(contents, root, start, stop))
+        if len(pieces) == 1:
+            return pieces[0]
+        labels, overlay = 0, None
+        for piece in pieces:
+            labels |= piece.value.labels
+            overlay = either_overlay(overlay, piece.overlay)
+        return Cell(start, stop, values.unknown(labels, 8 * (stop - start)), Writer.CALLEE, overlay)
+
+    def reachable(self, objects: Objects, pointers: list[Part]) -> tuple[int, list[Part]]:
+        """The labels of all that can be read by following these pointers, and the objects on the way."""
+        labels, seen, pending = 0, {}, list(pointers)
+        starts: dict[Root, int] = {}
+        while pending:
+            root, reach = pending.pop()
+            start = reach.low if root.is_local or root == GLOBALS else -FAR
+            if starts.get(root, FAR) <= start or self._is_constant(root, reach):
+                continue
+            starts[root] = start = self._past_read_only(start) if root == GLOBALS else start
+            stop = self._within_segment(start, roots.ONWARDS).high + 1 if root == GLOBALS else FAR
+            seen[root] = Range(reach.low, stop, 1)
+            found = self._stored(objects.get(root, EMPTY), root, start, stop)
+            labels |= found.labels
+            if self._has_input(root, start):
+                labels |= (own := self._label("reach", root, start, stop))
+                self._note_read(objects, root, own)
+            pending += self.targets(found)
+        return labels, list(seen.items())
+
+    def variables(self) -> list[Part]:
+        """The file's writable data."""
+        return [(GLOBALS, Range(s.start, s.end - 1, 1)) for s in self.image.segments if s.writable]
+
+    def store(self, objects: Objects, address: Value, size: int, value: Value, doubt: int | None = None) -> None:
+        """`doubt` is None for a store that is sure to happen, else the labels on which that depends."""
+        if value.name in _SAVED and value.name and address.parts and address.parts[0][0].is_local:
+            self.saved.add(value.name)
+        targets = self.note_use(address)
+        place = address.place
+        if place and place[0] == FRAME and value.place and value.place[0] == FRAME:
+            self._is_variadic |= value.place[1] >= FIRST_STACK_ARGUMENT  # as `va_start` does
+        if place and doubt is None and size <= 8 and place[0].kind is not Kind.NUMBER:
+            root, reach = targets[0]
+            self.put(objects, root, Cell(reach.low, reach.low + size, value, Writer.SELF))
+        else:
+            value = value.tainted((doubt or 0) | indirect(address.labels))
+            self.scatter(objects, targets + self._behind_number(address), size, value)
+            for root, reach in targets:
+                if before := self._before(address, root, reach):
+                    self.smear(objects, root, before.low, reach.low, values.unknown(indirect(value.labels), 8), False)
+
+    def mark_array(self, objects: Objects, start: Value, size: int) -> None:
+        """A block that is written as one holds no spill slots."""
+        if size and start.place and (root := start.place[0]).is_local:
+            for cell in list(objects.get(root, EMPTY).cells(start.place[1], start.place[1] + size)):
+                self.put(objects, root, cell._replace(writer=Writer.CALLEE))
+
+    def put(self, objects: Objects, root: Root, cell: Cell) -> None:
+        objects[root] = objects.get(root, EMPTY).put(cell)
+
+    def scatter(self, objects: Objects, targets: list[Part], size: int, value: Value) -> None:
+        """Store `value` at one of the targets, or at none."""
+        for root, reach in targets:
+            if root == UNKNOWN:
+                self.lost |= value.labels
+            elif self._is_constant(root, reach):
+                continue
+            elif reach.exact and size <= 8:
+                old = self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size)
+                either = values.join(old.value, value)._replace(name=None)
+                self.put(objects, root, old._replace(value=either, writer=Writer.CALLEE))
+            else:
+                if root.kind is Kind.INPUT and reach.low < -_FAR_BEHIND and reach.high > 0:
+                    reach = roots.EVERYWHERE  # the range of the index, rather than the extent of any array
+                stop = reach.high + size
+                bounded = stop - reach.low <= KNOWN_EXTENT and not (root == FRAME and reach.low < 0 < stop)
+                if not bounded and reach.low > -FAR:
+                    self._mark_words(objects, root, reach.low)
+                    self.smear(objects, root, reach.low, self._array_end(objects, root, reach.low, size), value, True)
+                self.smear(objects, root, reach.low, stop, value, bounded)
+
+    def smear(self, objects: Objects, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
+        """Any of these bytes may now hold part of `value`."""
+        if root == FRAME and start < 0:
+            stop = min(stop, 0)
+        stored = values.shuffle(value.labels, [value])
+
+        def hit(cell: Cell) -> Cell:
+            if cell.stop <= start or stop <= cell.start or (root.is_local and cell.value.name in _SAVED):
+                return cell
+            if not bounded or self._counts(root, cell.start, cell.stop, value):
+                overlay = (cell.overlay or 0) | value.labels
+                return cell if overlay == cell.overlay else cell._replace(overlay=overlay)
+            return cell._replace(value=_with_stored(cell.value, stored), writer=Writer.CALLEE)
+
+        self.work += len(objects.get(root, EMPTY).words)
+        objects[root] = objects.get(root, EMPTY).changed(hit).with_smear((start, bounded), Smear(stop, stored))
+
+    def _counts(self, root: Root, start: int, stop: int, stored: Value) -> bool:
+        """Whether a field helped to say where a store goes, as the fill level of a buffer beside it does."""
+        return bool(indirect(self.labels.existing(Source("field", root, start, stop))) & stored.labels)
+
+    def _array_end(self, objects: Objects, root: Root, start: int, size: int) -> int:
+        """How far an array surely reaches: its first element, and on the stack, equal cells that follow unbroken."""
+        stop, step = start, None
+        for cell in objects.get(root, EMPTY).cells(start, FAR) if root.is_local else ():
+            if cell.start > stop or step not in (None, cell.stop - cell.start) or cell.value.pointers:
+                break
+            stop, step = cell.stop, cell.stop - cell.start
+        return max(stop, start + min(size, 64))
+
+    def _mark_words(self, objects: Objects, root: Root, start: int) -> None:
+        """An object that starts with a word from an input is a structure, and so are such words that follow."""
+        stop = start
+        for cell in objects.get(root, EMPTY).cells(start, FAR) if root.is_local else ():
+            is_input = any(target.kind is Kind.INPUT for target, _ in cell.value.pointers)
+            if cell.start != stop or not is_input or cell.value.name in _SAVED:
+                break
+            stop = cell.stop
+        self.mark_array(objects, values.pointer(0, root, Range(start, start, 0)), stop - start)
+
+    def _uncovered(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
+        value, overlay = self._on_entry(root, start, stop), None
+        for stored, bounded in contents.smeared(start, stop):
+            if (bounded and not self._counts(root, start, stop, stored)) or not value.parts:
+                value = _with_stored(value, stored)
+            else:
+                overlay = either_overlay(overlay, stored.labels)
+        return Cell(start, stop, value, Writer.NOBODY, overlay)
+
+    def _on_entry(self, root: Root, start: int, stop: int) -> Value:
+        width = 8 * (stop - start)
+        if not self._has_input(root, start):
+            return Value(0, width, ())
+        if (root, start, width) == (THREAD, 0, 64):
+            return values.pointer(0, THREAD)  # the ABI keeps the thread pointer there
+        label = self._label("field", root, start, stop)
+        value = Value(label, 64, (root.pointee(start),)) if width == 64 else values.unknown(label, width)
+        return value if root.is_many else value.named((None, (root, start, stop)))
+
+    def _read_span(self, contents: Contents, root: Root, start: int, stop: int, size: int) -> Value:
+        found = self._stored(contents, root, start, stop, pointers=size == 8)
+        labels, parts = found.labels, list(found.parts)
+        if root == FRAME and self._is_variadic and start < FIRST_STACK_ARGUMENT < stop:
+            start = FIRST_STACK_ARGUMENT  # `va_arg` reads either the saved registers or the caller's stack
+        if self._has_input(root, start):
+            labels |= self._label("span", root, start, stop)
+            parts.append(root.pointee(ANYWHERE))
+        return Value(labels, 64, values.gather(parts, 64)) if size == 8 else values.unknown(labels, min(8 * size, 64))
+
+    def _stored(self, contents: Contents, root: Root, start: int, stop: int, pointers: bool = True) -> Value:
+        """All that this function and its callees may have put in these bytes."""
+        if root == FRAME and start < 0:
+            stop = min(stop, 0)
+        found = [stored for stored, _ in contents.smeared(start, stop)]
+        labels = 0
+        for cell in contents.cells(start, stop):
+            if cell.writer is not Writer.NOBODY and not (root.is_local and cell.value.name in _SAVED):
+                found.append(cell.value)
+                labels |= cell.overlay or 0
+        self.work += len(found)
+        anything = values.unknown(labels | values.labels_of(found), 64)
+        parts = {part for value in found for part in value.pointers} if pointers else ()
+        return anything._replace(parts=values.gather([*anything.parts, *parts], 64)) if parts else anything
+
+    def _label(self, kind: SourceKind, root: Root, start: int, stop: int) -> int:
+        source = Source("unknown") if root == UNKNOWN else Source(kind, root, start, min(stop, FAR))
+        return self.labels.of(source)
+
+    @staticmethod
+    def _has_input(root: Root, start: int) -> bool:
+        """Whether the bytes had a value before the function was called."""
+        return start >= FIRST_STACK_ARGUMENT if root == FRAME else root.kind not in (Kind.STACK, Kind.HEAP)
+
+    def _within_segment(self, anchor: int, reach: Range) -> Range:
+        if roots.is_bounded(reach):
+            return Range(anchor + reach.low, anchor + reach.high, reach.step)
+        segment = self.image.segment_at(anchor)
+        start, end = (segment.start, segment.end) if segment else (anchor, anchor + 8)
+        low = max(start, min(anchor + reach.low, end - 8))
+        if self.image.is_read_only(anchor, anchor + 1):
+            # Room for the last element, so that a read of it still counts as one of read-only bytes.
+            end = self._read_only_end(anchor, end) - 15
+        else:
+            low = self._past_read_only(low)
+        return Range(low, max(low + 1, min(anchor + reach.high, end - 1)), 1)
+
+    def _is_constant(self, root: Root, reach: Range) -> bool:
+        """Whether an address starts in read-only bytes of the file, and cannot run on into writable ones."""
+        if root != GLOBALS or not (segment := self.image.segment_at(reach.low)):
+            return False
+        return self.image.is_read_only(reach.low, min(reach.high + 1, segment.end))
+
+    def _past_read_only(self, start: int) -> int:
+        segment = self.image.segment_at(start)
+        read_only = segment and self.image.is_read_only(start, start + 1)
+        return self._read_only_end(start, segment.end) if segment and read_only else start
+
+    def _read_only_end(self, start: int, end: int) -> int:
+        """Where RELRO gives way to writable data."""
+        low, high = start + 1, end
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (middle, high) if self.image.is_read_only(start, middle) else (low, middle - 1)
+        return low
+
+
+def _may_be_lost(address: Value) -> bool:
+    """Whether one of its alternatives is a number of unknown range."""
+    return bool(address.parts) and address.parts[0][0].kind is Kind.NUMBER and not roots.is_bounded(address.parts[0][1])
+
+
+def either_overlay(a: int | None, b: int | None) -> int | None:
+    return b if a is None else a | (b or 0)
+
+
+def _with_stored(value: Value, stored: Value) -> Value:
+    if value.width < 64:
+        return values.unknown(value.labels | stored.labels, value.width)
+    return Value(value.labels | stored.labels, 64, values.gather(value.parts + stored.parts, 64))

@@ -1,0 +1,128 @@
+"""What a pointer is an offset from, and the arithmetic of those offsets."""
+
+from enum import IntEnum
+from functools import lru_cache
+from math import gcd
+from typing import Any, NamedTuple
+
+from vectbin.analysis.domain.intervals import CACHED, Range
+
+FAR = 1 << 62
+"""An offset without a bound."""
+_NEAR = 1 << 40
+_BOUNDED_SPAN = 1 << 20
+_MAX_DEPTH = 4
+ANYWHERE = FAR
+"""In place of a field's offset: any element of an array of pointers."""
+
+
+class Kind(IntEnum):
+    NUMBER = 0
+    FRAME = 1
+    """The stack pointer on entry."""
+    STACK = 2
+    """The stack pointer after the instruction `key` moved it by an unknown amount."""
+    IMAGE = 3
+    """The file's byte `key`, wherever the file is loaded."""
+    FIXED = 4
+    """The same, in a file that is always loaded at one address."""
+    BOUND = 5
+    """The file's byte `key`, or what another module interposes for it."""
+    RESOLVED = 6
+    """What the IFUNC resolver at `key` returned."""
+    IMPORT = 7
+    THREAD = 8
+    HEAP = 9
+    """What the call at `key` returned."""
+    UNKNOWN = 10
+    INPUT = 11
+    """The value on entry of register `key`, or with a parent, of the parent's field at offset `key`."""
+
+
+_LOCAL = frozenset((Kind.FRAME, Kind.STACK))
+_MANY, _INPUT = frozenset((Kind.HEAP, Kind.UNKNOWN)), Kind.INPUT
+_IN_FILE = frozenset((Kind.IMAGE, Kind.FIXED, Kind.BOUND))
+
+
+class Root(NamedTuple):
+    kind: Kind
+    key: Any = 0
+    parent: Any = ()
+    """A Root, or () so that roots sort."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.kind in _LOCAL
+
+    @property
+    def in_file(self) -> bool:
+        return self.kind in _IN_FILE
+
+    @property
+    def is_many(self) -> bool:
+        """Whether it stands for several objects, so that a store to one leaves the others as they were."""
+        kind, key, parent = self
+        return kind in _MANY or (kind is _INPUT and (key == ANYWHERE or (bool(parent) and parent.is_many)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Two roots are told by identity, so they must come back from a worker process as themselves."""
+        return _restored, tuple(self)
+
+    def lineage(self) -> list["Root"]:
+        """From the outermost object to this one."""
+        return [*self.parent.lineage(), self] if self.parent else [self]
+
+    def pointee(self, offset: int) -> tuple["Root", Range]:
+        """What this object's field at `offset` pointed to on entry."""
+        return _pointee(self, offset)
+
+
+NUMBER = Root(Kind.NUMBER)
+FRAME = Root(Kind.FRAME)
+GLOBALS = Root(Kind.IMAGE)
+THREAD = Root(Kind.THREAD)
+UNKNOWN = Root(Kind.UNKNOWN)
+FOREIGN = Root(Kind.HEAP)
+"""All that unknown code hands out."""
+TRANSLATED = Root(Kind.HEAP, 1)
+"""All that `gettext` returns in place of its argument."""
+SHARED_HEAP = frozenset((FOREIGN, TRANSLATED))
+
+_SINGLE = {NUMBER: NUMBER, UNKNOWN: UNKNOWN}
+
+ZERO = Range(0, 0, 0)
+ONWARDS = Range(0, FAR, 1)
+EVERYWHERE = Range(-FAR, FAR, 1)
+
+
+@lru_cache(maxsize=CACHED)
+def _pointee(root: Root, offset: int) -> tuple[Root, Range]:
+    if root.kind is Kind.UNKNOWN or len(root.lineage()) >= _MAX_DEPTH:
+        return UNKNOWN, EVERYWHERE
+    return Root(Kind.INPUT, offset, root), ZERO
+
+
+def _restored(kind: Kind, key: Any, parent: Any) -> Root:
+    root = Root(kind, key, parent)
+    return _SINGLE.get(root, root)
+
+
+@lru_cache(maxsize=CACHED)
+def offsets(low: int, high: int, step: int) -> Range:
+    if low >= -_NEAR and high <= _NEAR:
+        return Range(low, high, step if high > low else 0)
+    return Range(low if abs(low) <= _NEAR else -FAR, high if abs(high) <= _NEAR else FAR, 1)
+
+
+@lru_cache(maxsize=CACHED)
+def shifted(base: Range, by: Range) -> Range:
+    return offsets(base.low + by.low, base.high + by.high, gcd(base.step, by.step))
+
+
+@lru_cache(maxsize=CACHED)
+def spread(a: Range, b: Range) -> Range:
+    return a if a == b else offsets(min(a.low, b.low), max(a.high, b.high), gcd(a.step, b.step, a.low - b.low))
+
+
+def is_bounded(reach: Range) -> bool:
+    return reach.span <= _BOUNDED_SPAN

@@ -1,0 +1,117 @@
+"""The abstract machine state, and how two of them are merged."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from vectbin.analysis.domain import values
+from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, Writer
+from vectbin.analysis.domain.labels import Source
+from vectbin.analysis.domain.memory import Memory, Objects, either_overlay, entry_name
+from vectbin.analysis.domain.roots import FRAME, Kind, Root
+from vectbin.analysis.domain.values import Value
+from vectbin.ir import registers
+
+
+class Compared(NamedTuple):
+    """What the flags were computed from."""
+
+    left: Value
+    right: Value
+    result_only: bool
+
+
+@dataclass(slots=True)
+class State:
+    registers: dict[int, Value] = field(default_factory=dict)
+    """Locations that are absent still have the value that they had on entry."""
+    objects: Objects = field(default_factory=dict)
+    compared: Compared | None = None
+
+    def copy(self) -> "State":
+        return State(self.registers.copy(), self.objects.copy(), self.compared)
+
+    def changed(self, change: Callable[[Value], Value]) -> "State":
+        def change_cell(cell: Cell) -> Cell:
+            value = change(cell.value)
+            return cell if value is cell.value else cell._replace(value=value)
+
+        return State(
+            {location: change(value) for location, value in self.registers.items()},
+            {root: contents.changed(change_cell) for root, contents in self.objects.items()},
+            self.compared,
+        )
+
+
+Merge = Callable[[Value, Value, Hashable], Value]
+"""Combines the two values of one location, which the last argument identifies."""
+
+
+class Machine:
+    """The states of one function."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        self._on_entry: dict[int, Value] = {}
+
+    def get(self, state: State, location: int) -> Value:
+        return state.registers.get(location) or self.on_entry(location)
+
+    def on_entry(self, location: int) -> Value:
+        if location not in self._on_entry:
+            if location == registers.RSP:
+                value = values.pointer(0, FRAME)
+            else:
+                label = self.memory.labels.of(Source("register", start=location))
+                general = location in registers.GENERAL
+                value = values.pointer(label, Root(Kind.INPUT, location)) if general else values.unknown(label, 64)
+            self._on_entry[location] = value._replace(name=entry_name(location))
+        return self._on_entry[location]
+
+    def combine(self, a: State, b: State, merge: Merge) -> State:
+        merged = State(compared=a.compared if a.compared == b.compared else None)
+        left, right = a.registers.get, b.registers.get
+        held = merged.registers = a.registers | b.registers
+        for location in [location for location in held if left(location) is not right(location)]:
+            x, y = left(location) or self.on_entry(location), right(location) or self.on_entry(location)
+            held[location] = x if x is y else merge(x, y, location)
+        for root in a.objects | b.objects:
+            first, second = a.objects.get(root, EMPTY), b.objects.get(root, EMPTY)
+            merged.objects[root] = first if first is second else self._combine_contents(root, first, second, merge)
+        return merged
+
+    def _combine_contents(self, root: Root, a: Contents, b: Contents, merge: Merge) -> Contents:
+        words = {}
+        for index in a.words | b.words:
+            first, second = a.words.get(index, ()), b.words.get(index, ())
+            if first == second:
+                words[index] = first
+                continue
+            both = first + second
+            cells = []
+            for start, stop in pairwise(sorted({edge for cell in both for edge in cell[:2]})):
+                if any(cell.start <= start < cell.stop for cell in both):
+                    x, y = self.memory.cell(a, root, start, stop), self.memory.cell(b, root, start, stop)
+                    value = x.value if x.value == y.value else merge(x.value, y.value, (root, start, stop))
+                    writer = x.writer if y.writer in (x.writer, Writer.NOBODY) else y.writer
+                    writer = Writer.CALLEE if Writer.CALLEE in (x.writer, y.writer) else writer
+                    cells.append(Cell(start, stop, value, writer, either_overlay(x.overlay, y.overlay)))
+            words[index] = tuple(cells)
+        merged = Contents(words, a.smears)
+        for key, smear in b.smears.items() if a.smears is not b.smears else ():
+            merged = merged.with_smear(key, smear)
+        return merged
+
+
+def merger(block: int, labels: int = 0) -> Merge:
+    """Merge at the start of `block`. A value that depends on the path taken also gets `labels`."""
+
+    def merge(a: Value, b: Value, slot: Hashable) -> Value:
+        either = values.join(a, b)
+        if either.name:
+            return either
+        named = either.named((block, ("merge", slot)))
+        return named.tainted(labels) if labels and not either.place else named
+
+    return merge

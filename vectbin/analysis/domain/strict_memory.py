@@ -1,0 +1,80 @@
+"""Loads and stores with no assumptions at all, for the facts on which a rewrite's correctness rests.
+
+Only the function's own stack is remembered, and only until something may have changed it.
+"""
+
+from collections.abc import Container
+
+from vectbin.analysis.domain import roots, values
+from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, Writer
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.memory import Memory, Objects
+from vectbin.analysis.domain.roots import FRAME, UNKNOWN, Kind, Root
+from vectbin.analysis.domain.values import Value
+
+_EXPOSED = UNKNOWN
+"""Present among the objects once an address on the stack has been taken."""
+SAVED_REGISTERS = Root(Kind.STACK, -1)
+"""The stack slots in which inlined callees keep their callers' registers."""
+
+
+def is_off_stack(root: Root, reach: Range) -> bool:
+    """Whether an address surely lies outside the function's own stack."""
+    return root.in_file or (root.kind is Kind.INPUT and roots.is_bounded(reach))
+
+
+def is_exposed(objects: Objects) -> bool:
+    return _EXPOSED in objects
+
+
+class StrictMemory(Memory):
+    pointer_fields: Container[Root] = ()
+    """What the fields point to that the policy says keep their value."""
+
+    def load(self, objects: Objects, address: Value, size: int) -> Value:
+        if len(address.parts) == 1:
+            root, reach = address.parts[0]
+            if root.is_local and reach.exact and size <= 8:
+                return self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size).value
+            if reach.exact and size == 8 and self.pointer_fields:
+                holder, offset = self.targets(address)[0] if address.pointers else (root, reach)
+                if (target := Root(Kind.INPUT, offset.low, holder)) in self.pointer_fields:
+                    return values.pointer(0, target)
+            if root.kind in (Kind.IMAGE, Kind.FIXED) and roots.is_bounded(reach):
+                reach = self.targets(address)[0][1]
+                if self.image.is_read_only(reach.low, reach.high + size):
+                    return self.constants.entries(reach, size)
+        return values.unknown(0, min(8 * size, 64))
+
+    def store(self, objects: Objects, address: Value, size: int, value: Value, doubt: int | None = None) -> None:
+        self.expose(objects, value)
+        place = address.place
+        if place and place[0].is_local and doubt is None and size <= 8:
+            self.put(objects, place[0], Cell(place[1], place[1] + size, value, Writer.SELF))
+            return
+        for root, reach in address.parts or ((UNKNOWN, roots.EVERYWHERE),):
+            if root.is_local and roots.is_bounded(reach):
+                words = objects.get(root, EMPTY).words
+                first, last = reach.low // 8, (reach.high + size - 1) // 8
+                objects[root] = Contents({n: word for n, word in words.items() if not first <= n <= last}, {})
+            elif root.is_local:
+                objects[_EXPOSED] = EMPTY
+                self.forget(objects)
+            elif not is_off_stack(root, reach):
+                self.forget(objects)
+
+    @staticmethod
+    def expose(objects: Objects, value: Value) -> None:
+        if any(root.is_local for root, _ in value.parts):
+            objects[_EXPOSED] = EMPTY
+
+    @staticmethod
+    def forget(objects: Objects) -> None:
+        """Anything that other code can reach may have changed."""
+        if _EXPOSED in objects:
+            for root in objects.keys() - {SAVED_REGISTERS}:
+                del objects[root]
+            objects[_EXPOSED] = objects[FRAME] = EMPTY
+
+    def _on_entry(self, root: Root, start: int, stop: int) -> Value:
+        return values.unknown(0, 8 * (stop - start))

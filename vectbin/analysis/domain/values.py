@@ -1,0 +1,268 @@
+"""Abstract values: what a register or a memory cell depends on, and what it may equal."""
+
+from collections.abc import Hashable, Iterable
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from vectbin.analysis.domain import intervals, roots
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.roots import EVERYWHERE, FAR, NUMBER, UNKNOWN, Kind, Root
+from vectbin.ir import semantics
+from vectbin.ir.semantics import Operator
+
+_MAX_INPUT_PARTS = 6
+_MAX_PARTS = 48
+
+Part = tuple[Root, Range]
+
+_make = tuple.__new__
+"""Twice as fast as calling a named tuple's class, which counts for the millions of values that a run makes."""
+
+
+class Name(NamedTuple):
+    """The value is `origin + delta`, cut to `width` bits. Values with one origin are related by that."""
+
+    origin: tuple[int | None, Hashable]
+    """The address of the instruction or block that made it (None for an input), and which of its results it is."""
+    width: int
+    delta: int = 0
+
+
+class Value(NamedTuple):
+    labels: int
+    width: int
+    parts: tuple[Part, ...]
+    """The alternatives, sorted by root: a number, or an offset from a root. None at all if it was never set."""
+    name: Name | None = None
+    low: "Value | None" = None
+    """The low bits, where more is known about them than about the whole."""
+
+    @property
+    def number(self) -> Range:
+        parts = self.parts
+        if len(parts) == 1 and parts[0][0] is NUMBER:
+            return parts[0][1]
+        if not parts or any(
+            root.kind not in (Kind.NUMBER, Kind.FIXED) or reach.span > FAR // 2 for root, reach in parts
+        ):
+            return intervals.anything(self.width)
+        numbers = [intervals.make(r.low + root.key, r.high + root.key, r.step, self.width) for root, r in parts]
+        for other in numbers[1:]:
+            numbers[0] = intervals.join(numbers[0], other, self.width)
+        return numbers[0]
+
+    @property
+    def pointers(self) -> tuple[Part, ...]:
+        return self.parts[1:] if self.parts and self.parts[0][0] is NUMBER else self.parts
+
+    @property
+    def place(self) -> tuple[Root, int] | None:
+        """The root and offset, if it is known to be exactly that."""
+        if len(self.parts) == 1 and self.parts[0][1].exact and not self.parts[0][0].is_many:
+            return self.parts[0][0], self.parts[0][1].low
+        return None
+
+    def tainted(self, labels: int) -> "Value":
+        mine, width, parts, name, low = self
+        if low is None and mine | labels == mine:
+            return self
+        return _make(Value, (mine | labels, width, parts, name, low and low.tainted(labels)))
+
+    def named(self, origin: tuple[int | None, Hashable]) -> "Value":
+        labels, width, parts, _, low = self
+        low = low and _make(Value, (*low[:3], _make(Name, (origin, low.width, 0)), None))
+        return _make(Value, (labels, width, parts, _make(Name, (origin, width, 0)), low))
+
+
+@cache
+def _anything(width: int) -> tuple[Part, ...]:
+    return ((NUMBER, intervals.anything(width)),)
+
+
+def unknown(labels: int, width: int) -> Value:
+    return _make(Value, (labels, width, _anything(width), None, None))
+
+
+def number(labels: int, width: int, reach: Range) -> Value:
+    return _make(Value, (labels, width, ((NUMBER, reach),), None, None))
+
+
+def pointer(labels: int, root: Root, reach: Range = roots.ZERO) -> Value:
+    return Value(labels, 64, ((root, reach),))
+
+
+def gather(parts: Iterable[Part], width: int) -> tuple[Part, ...]:
+    """The union of alternatives."""
+    found: dict[Root, Range] = {}
+    for root, reach in parts:
+        if root in found:
+            reach = intervals.join(found[root], reach, width) if root is NUMBER else roots.spread(found[root], reach)
+        found[root] = reach
+    if len(found) == 1:
+        return tuple(found.items())
+    if UNKNOWN in found or sum(root.kind is Kind.INPUT for root in found) > _MAX_INPUT_PARTS:
+        found = {root: reach for root, reach in found.items() if root.kind is not Kind.INPUT} | {UNKNOWN: EVERYWHERE}
+    return ((UNKNOWN, EVERYWHERE),) if len(found) > _MAX_PARTS else tuple(sorted(found.items()))
+
+
+def join(a: Value, b: Value) -> Value:
+    """Either value. It keeps a name that both have."""
+    if a == b:
+        return a
+    low = None
+    if a.low or b.low:
+        width = min(value.low.width for value in (a, b) if value.low)
+        low = join(_make(Value, (*truncate(a, width)[:4], None)), _make(Value, (*truncate(b, width)[:4], None)))
+    parts = a.parts if a.parts == b.parts else _union(a.parts, b.parts, a.width)
+    return _make(Value, (a.labels | b.labels, a.width, parts, a.name if a.name == b.name else None, low))
+
+
+@lru_cache(maxsize=intervals.CACHED)
+def _union(a: tuple[Part, ...], b: tuple[Part, ...], width: int) -> tuple[Part, ...]:
+    return gather(a + b, width)
+
+
+def truncate(value: Value, width: int) -> Value:
+    if value.width == width:
+        return value
+    if value.low and width <= value.low.width:
+        return truncate(value.low, width)
+    name = value.name
+    if name and name.width > width:
+        name = _make(Name, (name.origin, width, name.delta and semantics.signed(name.delta, width)))
+    return _make(Value, (value.labels, width, _truncated(value.parts, value.width, width), name, value.low))
+
+
+@lru_cache(maxsize=intervals.CACHED)
+def _truncated(parts: tuple[Part, ...], old: int, width: int) -> tuple[Part, ...]:
+    return ((NUMBER, intervals.truncate(Value(0, old, parts).number, width)),)
+
+
+def zero_extend(value: Value, width: int) -> Value:
+    reach = value.number
+    low = value if reach.low < 0 else value.low
+    parts = ((NUMBER, intervals.zero_extend(reach, value.width, width)),)
+    return _make(Value, (value.labels, width, parts, value.name, low))
+
+
+def sign_extend(value: Value, width: int) -> Value:
+    reach = intervals.sign_extend(value.number, value.width, width)
+    return Value(value.labels, width, ((NUMBER, reach),), value.name if reach.low >= 0 else None, value)
+
+
+def insert(whole: Value, offset: int, piece: Value) -> Value:
+    """`whole` with some of its bits replaced."""
+    rest = whole.number.ones & ~((1 << piece.width) - 1 << offset)
+    if not rest and not offset:
+        return zero_extend(piece, whole.width)
+    kept = intervals.apply("and", whole.number, intervals.exactly(rest, whole.width), whole.width)
+    moved = intervals.zero_extend(piece.number, piece.width, whole.width)
+    moved = intervals.apply("shl", moved, intervals.exactly(offset, 8), whole.width)
+    merged = number(whole.labels | piece.labels, whole.width, intervals.apply("or", kept, moved, whole.width))
+    return merged._replace(low=truncate(whole, offset) if offset else piece)
+
+
+def apply(op: Operator, a: Value, b: Value) -> Value:
+    width = a.width
+    parts = _applied(op, a.parts, width, b.parts, b.width)
+    name = None
+    if a.name and op in ("add", "sub") and len(b.parts) == 1 and b.number.exact:
+        root, reach = parts[0]
+        if a.name.width == width or (root is NUMBER and reach.low >= 0 and reach.high >> a.name.width == 0):
+            delta = a.name.delta + (b.number.low if op == "add" else -b.number.low)
+            name = _make(Name, (a.name.origin, a.name.width, semantics.signed(delta, a.name.width)))
+    return _make(Value, (a.labels | b.labels, width, parts, name, None))
+
+
+@lru_cache(maxsize=intervals.CACHED)
+def _applied(op: Operator, left: tuple[Part, ...], width: int, right: tuple[Part, ...], other: int) -> tuple[Part, ...]:
+    """`other` is the width of the right operand."""
+    a, b = Value(0, width, left), Value(0, other, right)
+    parts = _pointer_arithmetic(op, a, b) if width == 64 and (a.pointers or b.pointers) else None
+    return parts or ((NUMBER, intervals.apply(op, a.number, b.number, width)),)
+
+
+def _pointer_arithmetic(op: Operator, a: Value, b: Value) -> tuple[Part, ...] | None:
+    if op == "add":
+        return gather((part for x in _set(a) for y in _set(b) for part in add_parts(x, y)), 64)
+    if op == "sub":
+        return _difference(a, b)
+    mask = b.number
+    if op == "and" and mask.exact and -4096 <= mask.low < 0:
+        return _moved(a, Range(mask.low + 1, 0, 1))
+    if op == "or" and mask.exact and 0 <= mask.low < 4096:
+        return _moved(a, Range(0, mask.low, 1))
+    return None
+
+
+def _set(value: Value) -> tuple[Part, ...]:
+    return value.parts or _anything(64)
+
+
+def _moved(value: Value, by: Range) -> tuple[Part, ...]:
+    return gather((part for x in _set(value) for part in add_parts(x, (NUMBER, intervals.truncate(by, 64)))), 64)
+
+
+def add_parts(a: Part, b: Part) -> tuple[Part, ...]:
+    (first, x), (second, y) = (a, b) if a[0] <= b[0] else (b, a)
+    if second is NUMBER:
+        return ((NUMBER, intervals.apply("add", x, y, 64)),)
+    if first is NUMBER:
+        if second.kind < Kind.UNKNOWN and x.low < -(1 << 20) and x.high > 1 << 20:
+            # An index of unknown sign into an object whose start is known. The result is unbounded either way.
+            x = roots.ONWARDS
+        elif x.low > 0 and x.high >> 64:  # it wraps around to zero
+            x = roots.ONWARDS
+        return ((second, roots.shifted(y, x)),)
+    # An input may be a pointer or a count. Beside a sure pointer it is a count, unless it is a difference of pointers.
+    counted = first.kind not in (Kind.UNKNOWN, Kind.INPUT, Kind.FIXED) and second.kind >= Kind.UNKNOWN
+    counted = counted or (first.kind is Kind.FIXED and second.kind is Kind.INPUT)
+    onwards = (first, roots.shifted(x, roots.ONWARDS if y.low > -FAR or counted else EVERYWHERE))
+    if counted and (y.low > -FAR or second is UNKNOWN):
+        return (onwards,)
+    return onwards, (second, roots.shifted(y, roots.ONWARDS if x.low > -FAR else EVERYWHERE))
+
+
+def _difference(a: Value, b: Value) -> tuple[Part, ...] | None:
+    if not b.pointers:
+        by = b.number
+        return (
+            _moved(a, Range(-by.high, -by.low, by.step)) if by.span < 1 << 40 else _backwards(a.pointers, by.low >= 0)
+        )
+    if len(a.parts) == len(b.parts) == 1:
+        (first, x), (second, y) = a.parts[0], b.parts[0]
+        same = first == second and not first.is_many
+        if (same or first.kind is second.kind is Kind.IMAGE) and roots.is_bounded(x) and roots.is_bounded(y):
+            apart = 0 if same else first.key - second.key
+            return (
+                (
+                    NUMBER,
+                    intervals.apply(
+                        "sub",
+                        intervals.truncate(roots.shifted(x, Range(apart, apart, 0)), 64),
+                        intervals.truncate(y, 64),
+                        64,
+                    ),
+                ),
+            )
+    subtracted = {root for root, _ in b.parts}
+    return _backwards(tuple(part for part in a.pointers if part[0] not in subtracted), True)
+
+
+def _backwards(parts: tuple[Part, ...], only: bool) -> tuple[Part, ...]:
+    return tuple((root, roots.offsets(-FAR, reach.high if only else FAR, 1)) for root, reach in parts)
+
+
+def shuffle(labels: int, values: Iterable[Value]) -> Value:
+    """Any of these values' pointers, moved by any amount, or any number."""
+    pointers = [
+        (root, roots.spread(reach, roots.shifted(reach, roots.ONWARDS))) for v in values for root, reach in v.pointers
+    ]
+    return Value(labels, 64, gather([*_anything(64), *pointers], 64))
+
+
+def labels_of(operands: Iterable[Value]) -> int:
+    labels = 0
+    for operand in operands:
+        labels |= operand.labels
+    return labels

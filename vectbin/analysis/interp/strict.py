@@ -1,0 +1,100 @@
+"""Strict runs of a function with inlined callees, for the real path or for decoys."""
+
+from collections.abc import Container, Mapping
+
+from iced_x86 import Mnemonic
+
+from vectbin.analysis.domain import intervals, values
+from vectbin.analysis.domain.cells import EMPTY, Cell, Writer
+from vectbin.analysis.domain.constants import Constants
+from vectbin.analysis.domain.labels import Labels
+from vectbin.analysis.domain.state import State
+from vectbin.analysis.domain.strict_memory import SAVED_REGISTERS, StrictMemory
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.fixpoint import Interpreter
+from vectbin.analysis.interproc.calls import Summaries
+from vectbin.ir import registers
+from vectbin.ir.function import Block, Function
+from vectbin.ir.instruction import Operation
+from vectbin.ir.registers import RBP, RSP
+
+_WORD = values.number(0, 64, intervals.exactly(8, 64))
+
+
+class StrictRun(Interpreter):
+    def __init__(
+        self,
+        function: Function,
+        constants: Constants,
+        summaries: Summaries,
+        saves: Container[int],
+        ignored: Container[int] = (),
+        prunes: bool = False,
+    ) -> None:
+        """`saves` holds the pushes that keep a register for an inlined callee's caller, which no other store reaches.
+
+        The branches that end `ignored` blocks teach nothing. With `prunes`, an impossible edge is not followed.
+        """
+        super().__init__(function, StrictMemory(constants, Labels()), summaries)
+        self.saves, self.ignored, self._prunes = saves, ignored, prunes
+        self.executor.decides = prunes
+        self.invariants: Mapping[int, State] = {}
+        """What was proven in another way to hold at the start of some blocks."""
+
+    def _run_block(self, block: Block, state: State) -> None:
+        if known := self.invariants.get(block.address):
+            narrowed = self.machine.combine(state, known, _narrower)
+            state = State(narrowed.registers, narrowed.objects, state.compared)
+        super()._run_block(block, state)
+
+    def _step(self, operation: Operation, state: State) -> Value | None:
+        mnemonic = operation.instruction.mnemonic
+        if mnemonic not in (Mnemonic.PUSH, Mnemonic.POP, Mnemonic.LEAVE):
+            return super()._step(operation, state)
+        get, kept = self.machine.get, state.objects.get(SAVED_REGISTERS, EMPTY)
+        leaves, pushes = mnemonic == Mnemonic.LEAVE, mnemonic == Mnemonic.PUSH
+        named = registers.fields(operation.instruction.op0_register) if not leaves else (registers.Field(RBP),)
+        top = get(state, RBP if leaves else RSP)
+        top = values.apply("sub", top, _WORD) if pushes else top
+        if top.place is None or not top.place[0].is_local:
+            return super()._step(operation, state)
+        root, slot = top.place
+        if operation.address in self.saves:
+            state.registers[RSP] = top
+            self.machine.memory.put(state.objects, root, Cell(slot, slot + 8, values.unknown(0, 64), Writer.SELF))
+            state.objects[SAVED_REGISTERS] = kept.put(Cell(slot, slot + 8, get(state, named[0].location), Writer.SELF))
+            return None
+        super()._step(operation, state)
+        if cells := list(kept.cells(slot, slot + 8)):
+            state.objects[SAVED_REGISTERS] = kept._replace(
+                words={n: w for n, w in kept.words.items() if n != slot // 8}
+            )
+            if not pushes and named and named[0].location != RSP and cells[0].value.width == 64:
+                state.registers[named[0].location] = cells[0].value
+        return None
+
+    def _branch(self, block: Block, state: State) -> None:
+        condition, guards = block.operations[-1].semantics.control, self.executor.guards
+        if block.address in self.ignored:
+            for successor in block.successors:
+                self._follow(block, successor, state)
+        elif not self._prunes or condition is None or condition.op != "condition" or len(set(block.successors)) == 1:
+            super()._branch(block, state)
+        else:
+            for flip, successor in enumerate(block.successors):
+                if not guards.excludes(state, condition.value ^ flip):
+                    self._follow(block, successor, guards.refine(state, condition.value ^ flip))
+
+
+def _narrower(mine: Value, known: Value, _: object = None) -> Value:
+    """`mine`, with the known range where that is smaller."""
+    if len(known.parts) != 1 or mine.width != known.width:
+        return mine
+    root, reach = known.parts[0]
+    if len(mine.parts) == 1 and (mine.parts[0][0] != root or mine.parts[0][1].span <= reach.span):
+        return mine
+    if reach.span >> 32 or (len(mine.parts) != 1 and root not in dict(mine.parts)):
+        return mine
+    return mine._replace(
+        parts=known.parts, low=mine.low and _narrower(mine.low, values.truncate(known, mine.low.width))
+    )

@@ -1,0 +1,234 @@
+"""Run single instructions on an abstract state."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from vectbin.analysis.domain import intervals, roots, values
+from vectbin.analysis.domain.labels import indirect
+from vectbin.analysis.domain.roots import THREAD, Kind, Root
+from vectbin.analysis.domain.state import Compared, Machine, State
+from vectbin.analysis.domain.strict_memory import StrictMemory
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.refine import Guards
+from vectbin.analysis.interproc.uses import Uses
+from vectbin.ir import registers
+from vectbin.ir.instruction import Operation
+from vectbin.ir.registers import FP_STATUS, RBP, RSP
+from vectbin.ir.semantics import BINARY, Expr
+
+Channel = Literal["load", "store", "mask", "branch", "division", "call", "unanalysed"]
+_MASKING = ("and", "or", "xor")
+_OBJECTS = (Kind.FRAME, Kind.STACK, Kind.IMAGE, Kind.BOUND, Kind.THREAD, Kind.HEAP)
+
+
+class Executor:
+    def __init__(self, machine: Machine) -> None:
+        self.machine = machine
+        self.memory = machine.memory
+        self.strict = self.memory if isinstance(self.memory, StrictMemory) else None
+        self.guards = Guards(machine)
+        self.uses = Uses(machine)
+        self.observed: dict[tuple[int, Channel], int] = {}
+        """The labels that an observer learns about at each instruction."""
+        self.carried: dict[int, int] = {}
+        """The labels of what each instruction produces."""
+        self.addresses: dict[int, Value] = {}
+        """The address of each instruction's first load."""
+        self.control = 0
+        """The labels of the branches that decide whether the current block runs."""
+        self._masked: tuple[int, tuple[values.Name | None, Expr], values.Name] | None = None
+        """The address after the last instruction if it was a mask, its operands, and the name of its result."""
+        self.decides = False
+        """Whether a condition that the ranges settle has that value."""
+
+    def evaluate(self, expr: Expr, state: State, loaded: Sequence[Value] = ()) -> Value:
+        op, width, args, number = expr
+        if op == "register":
+            value = state.registers.get(number) or self.machine.on_entry(number)
+            return value if width == value.width else values.truncate(value, width)
+        if op == "constant":
+            return self.memory.constants.immediate(number, width)
+        if op in BINARY:
+            left, right = self.evaluate(args[0], state, loaded), self.evaluate(args[1], state, loaded)
+            value = values.apply(op, left, right)
+            if op == "add" and right.labels and right.pointers and left.pointers:
+                self.uses.adds(left, right)
+            if width == 64 and op in _MASKING and not value.pointers and not self.strict:
+                self.memory.hidden.update(r for r, _ in left.pointers + right.pointers if r.kind in _OBJECTS)
+            return value
+        if op == "mix":
+            return values.unknown(self._labels_of(args, state, loaded), width)
+        match op:
+            case "load":
+                return loaded[number]
+            case "zero_extend":
+                return values.zero_extend(self.evaluate(args[0], state, loaded), width)
+            case "sign_extend":
+                return values.sign_extend(self.evaluate(args[0], state, loaded), width)
+            case "truncate":
+                return values.truncate(self.evaluate(args[0], state, loaded), width)
+            case "address":
+                return self.memory.constants.address(number)
+            case "thread":
+                return values.pointer(0, THREAD)
+        operands = [self.evaluate(arg, state, loaded) for arg in args]
+        labels = values.labels_of(operands)
+        if op == "condition":
+            self.memory.roles.control |= labels
+            labels = indirect(labels)
+        if op == "condition" and self.decides:
+            for outcome in (0, 1):
+                if self.guards.excludes(state, number ^ 1 - outcome):
+                    return values.number(labels, width, intervals.exactly(1 - outcome, width))
+        if op == "select":
+            return self._select(args[0], state, *operands)
+        if op == "remainder":
+            view = intervals.signed if number else intervals.unsigned
+            dividend, divisor = (view(operand.number, operand.width) for operand in operands)
+            largest = max(-divisor.low, divisor.high, 1) - 1
+            low, high = max(min(dividend.low, 0), -largest), min(max(dividend.high, 0), largest)
+            return values.number(labels, width, intervals.make(low, high, 1, width))
+        return values.shuffle(labels, operands) if op == "shuffle" else values.unknown(labels, width)
+
+    def _labels_of(self, sources: Sequence[Expr], state: State, loaded: Sequence[Value]) -> int:
+        labels, held = 0, state.registers.get
+        for source in sources:
+            value = held(source.value) if source.op == "register" and source.width == 64 else None
+            labels |= (value or self.evaluate(source, state, loaded)).labels
+        return labels
+
+    def load(self, operation: Operation, state: State, forced: Value | None = None) -> list[Value]:
+        """The values of an instruction's loads. `forced` replaces the address of the first."""
+        loaded, labels = [], 0
+        for number, load in enumerate(operation.semantics.loads):
+            address = self.evaluate(load.address, state)
+            if number == 0:
+                self.addresses[operation.address] = address = forced or address
+            labels |= address.labels
+            self.uses.accesses(operation.address, address)
+            value = self.memory.load(state.objects, address, load.size)
+            if operation.address in self.memory.input_loads:
+                value = value.tainted(self.memory.input_loads[operation.address])
+            loaded.append(value if value.name else value.named((operation.address, ("load", number))))
+        self.observe(operation, "load", labels)
+        return loaded
+
+    def step(self, operation: Operation, state: State, forced: Value | None = None) -> list[Value]:
+        """Apply an instruction to `state`, and return what it loaded."""
+        semantics, at = operation.semantics, operation.address
+        loaded = self.load(operation, state, forced) if semantics.loads else []
+        results: list[Value] = []
+        last = None
+        for _, data in semantics.writes:  # the parts of a vector register share one expression
+            results.append(results[-1] if data is last else self.evaluate(data, state, loaded))
+            last = data
+        if len(results) == 1 and semantics.flags and not loaded:
+            results[0] = self._shared(operation, state, results[0])
+        carried = 0
+        if semantics.flags or semantics.divides:
+            carried = self._labels_of(semantics.inputs, state, loaded)
+            if semantics.divides:
+                self.observe(operation, "division", carried)
+        flags = carried
+        if semantics.raises:
+            self.raise_flags(state, at, self._labels_of(semantics.inputs, state, loaded))
+        if semantics.mask:
+            self.observe(operation, "mask", self.evaluate(semantics.mask, state).labels)
+        comparison = semantics.comparison
+        if semantics.flags:
+            early = comparison and not comparison.afterwards
+            state.compared = self._compare(operation, state, loaded) if early else None
+        if results or flags:
+            self.uses.computes(operation, flags | values.labels_of(results), state, loaded)
+        if semantics.stores:
+            carried |= self._store(operation, state, loaded)
+        for write, value in zip(semantics.writes, results):  # noqa: B905  (the keyword is slow)
+            carried |= value.labels
+            self.write(state, at, write.field, value)
+        if semantics.flags:
+            state.registers.update(dict.fromkeys(semantics.flags, values.unknown(flags, 64).named((at, "flags"))))
+        if comparison and comparison.afterwards:
+            state.compared = self._compare(operation, state, loaded)
+        self.carried[at] = carried
+        return loaded
+
+    def _shared(self, operation: Operation, state: State, result: Value) -> Value:
+        """gcc masks two copies of a value in a row, to test one and use the other. Both results get one name."""
+        (field, data), previous = operation.semantics.writes[0], self._masked
+        data = data.args[0] if data.op == "zero_extend" else data
+        self._masked = None
+        if data.op != "and" or data.args[1].op != "constant" or field.width < 64 or result.name or result.pointers:
+            return result
+        masked = (self.evaluate(data.args[0], state).name, data.args[1])
+        self._masked = (operation.end, masked, values.Name((operation.address, field.location), 64))
+        if previous and masked[0] and previous[:2] == (operation.address, masked):
+            return next((value for value in state.registers.values() if value.name == previous[2]), result)
+        return result
+
+    def raise_flags(self, state: State, at: int, labels: int) -> None:
+        """The floating-point exception flags stay set, so they gather the labels of all that may have set them."""
+        if labels := 0 if self.strict else labels | self.control:
+            labels |= self.machine.get(state, FP_STATUS).labels
+            state.registers[FP_STATUS] = values.unknown(labels, 64).named((at, FP_STATUS))
+
+    def write(self, state: State, at: int, field: registers.Field, value: Value) -> None:
+        location = field.location
+        if value.name is None:
+            value = value.named((at, location))
+        if field.width < 64:
+            value = values.insert(self.machine.get(state, location), field.offset, value)
+            value = value if value.name else value._replace(name=values.Name((at, ("whole", location)), 64))
+        if location == RSP:
+            if any(root.is_local and not roots.is_bounded(reach) for root, reach in value.parts):
+                self.memory.allocas.add(Root(Kind.STACK, at))
+            value = self.stack_pointer(value, at)
+        elif self.strict and location != RBP:
+            self.strict.expose(state.objects, value)
+        state.registers[location] = value
+
+    @staticmethod
+    def stack_pointer(value: Value, at: int) -> Value:
+        """After a realignment or an `alloca`, what lies at the stack pointer is an object of its own."""
+        if value.place and value.place[0].is_local:
+            return value
+        return values.pointer(value.labels, Root(Kind.STACK, at)).named((at, "stack"))
+
+    def observe(self, operation: Operation, channel: Channel, labels: int) -> None:
+        if labels:
+            self.observed[operation.address, channel] = labels
+
+    def _compare(self, operation: Operation, state: State, loaded: Sequence[Value]) -> Compared:
+        comparison = operation.semantics.comparison
+        assert comparison is not None
+        left, right = (self.evaluate(side, state, loaded) for side in comparison[:2])
+        self.uses.compares(operation.address, left, right)
+        return Compared(left, right, comparison.result_only)
+
+    def _store(self, operation: Operation, state: State, loaded: Sequence[Value]) -> int:
+        observed = stored = 0
+        stores = operation.semantics.stores
+        if len(stores) > 2 and len(operation.access.memory) == 1 and len({store.data for store in stores}) == 1:
+            # A wide vector. At a variable offset it is one smear, and not one for each word.
+            whole = stores[0]._replace(size=sum(store.size for store in stores))
+            stores = stores if self.evaluate(whole.address, state, loaded).place else (whole,)
+        for number, store in enumerate(stores):
+            address, value = self.evaluate(store.address, state, loaded), self.evaluate(store.data, state, loaded)
+            if value.name is None:
+                value = value.named((operation.address, ("store", number)))
+            self.uses.accesses(operation.address, address)
+            sure = store.certain and address.place is not None
+            self.memory.store(state.objects, address, store.size, value, None if sure else self.control)
+            observed |= address.labels
+            stored |= value.labels
+        self.observe(operation, "store", observed)
+        return stored
+
+    def _select(self, condition: Expr, state: State, chosen: Value, yes: Value, no: Value) -> Value:
+        if self.decides and chosen.number.exact:
+            return yes if chosen.number.low else no
+        same = (yes.name is not None and yes.name == no.name) or (yes.place is not None and yes.place == no.place)
+        if condition.op == "condition" and not same:
+            yes = self.guards.refine_value(state, yes, condition.value)
+            no = self.guards.refine_value(state, no, condition.value ^ 1)
+        either = values.join(yes, no)
+        return either if same else either.tainted(chosen.labels)

@@ -1,0 +1,323 @@
+"""Follow the calls of one function: direct, through the PLT, or through a pointer."""
+
+from typing import Protocol
+
+from iced_x86 import Register
+
+from vectbin.analysis.domain import intervals, roots, values
+from vectbin.analysis.domain.labels import Source, indirect, positions
+from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root
+from vectbin.analysis.domain.state import State, merger
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.transfer import Executor
+from vectbin.analysis.interproc.instantiate import Substitution
+from vectbin.analysis.interproc.io_branches import Evident
+from vectbin.analysis.interproc.summary import ArgumentFacts, Call, Guess, Summary
+from vectbin.analysis.models import imports, libc, streams
+from vectbin.analysis.models.allocators import ALLOCATED_SIZES
+from vectbin.analysis.models.static_libc import Linked
+from vectbin.cfg.recover import Program
+from vectbin.ir import registers
+from vectbin.ir.function import Callee, Function
+from vectbin.ir.registers import ARGUMENTS, RSP
+from vectbin.policy.model import Policy
+from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, FUNCTION_POINTERS, MISSED_SLOTS
+
+_SYSTEM_CALL_ARGUMENTS = (registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:])
+RECURSIVE = "is recursive"
+IMPORT = "the import"
+_NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
+_CALL_THROUGH_RAX = bytes((0xFF, 0x10))
+
+
+class Unavailable(Exception):
+    """A function has no summary. The message says why."""
+
+
+class Summaries(Protocol):
+    program: Program
+    policy: Policy
+    linked: Linked
+    evident: Evident
+
+    def of(self, address: int, seeds: ArgumentFacts = ()) -> Summary: ...
+
+    def follow(self, caller: int, callee: int) -> Summary: ...
+
+    def stored_in(self, slot: int) -> Value: ...
+
+
+class Caller:
+    def __init__(self, executor: Executor, summaries: Summaries, function: int) -> None:
+        self.function = function
+        self.executor = executor
+        self.summaries = summaries
+        self.program = summaries.program
+        self.calls: dict[tuple[int, int], Call] = {}
+        self.notes: dict[int, str] = {}
+        self.guesses: dict[tuple[str, str], int | None] = {}
+        self.has_open_calls = False
+        self.work = 0
+        self._evident: set[int] | None = None
+
+    def call(self, at: int, state: State, target: Callee | Value, tail: bool) -> tuple[State, bool]:
+        """The state after the call at `at`, and whether it can return."""
+        if self.executor.strict:
+            return self._forget(at, state, target), True
+        self.executor.observed.pop((at, "call"), None)
+        if isinstance(target, Value) and self._is_tls_descriptor(at, state):
+            after = state.copy()
+            after.registers[registers.RAX] = values.unknown(0, 64).named((at, registers.RAX))
+            return after, True
+        callees = [target] if isinstance(target, Callee) else self._resolve(target)
+        if tail and len(callees) > 1 and self._starts_over(state):
+            # A stub that fills its own slot and jumps through it again does nothing new the second time.
+            callees = [callee for callee in callees if callee.address != self.function]
+        slot = self._slot(target) if isinstance(target, Value) else None
+        outcomes = [self._call_one(at, state, callee, tail, slot) for callee in callees]
+        returning = [after for after, returns in outcomes if returns]
+        after, *others = returning or [after for after, _ in outcomes]
+        merge = merger(at, indirect(target.labels) if isinstance(target, Value) else 0)
+        for other in others:
+            after = self.executor.machine.combine(after, other, merge)
+        return after, bool(returning)
+
+    def system_call(self, at: int, state: State) -> None:
+        before = state.registers.copy()
+        if self.executor.strict:
+            self.executor.strict.forget(state.objects)
+            imports.clobber(self.executor, at, state, 0)
+        else:
+            self._show(at, imports.call_system(self.executor, at, state, _SYSTEM_CALL_ARGUMENTS), "a system call")
+        changed = {location: values.unknown(0, 64).named((at, location)) for location in (registers.RCX, registers.R11)}
+        state.registers = before | changed | {registers.RAX: state.registers[registers.RAX]}
+
+    def leave_for_unknown_code(self, at: int, state: State) -> State:
+        """A jump that may stay in the function, where any register and the whole frame are in reach."""
+        state = state.copy()
+        if not self.executor.strict and not self._jumps_to_null(at, state):
+            everything = tuple({*registers.GENERAL, *state.registers})
+            reads = self.summaries.linked.may_read_through(0, self.summaries.policy)
+            shown = imports.call_unknown(self.executor, at, state, everything, in_file=True, reads=reads)
+            self._show(at, shown, "a jump whose targets are not all known")
+        return state
+
+    def begin(self, function: Function) -> None:
+        """Mark the loads that read input without a call."""
+        if not self.executor.strict and (loads := streams.buffer_loads(function, self.summaries.linked.models)):
+            read = streams.label(self.executor, values.unknown(0, 64))
+            self.executor.memory.input_loads = dict.fromkeys(loads, read)
+
+    def is_evident(self, function: Function, block: int, labels: int) -> bool:
+        """Whether, in a program, a block's branch is sure to remain, so that its outcome makes nothing secret."""
+        if not (labels and self.summaries.policy.main):
+            return False
+        if self._evident is None:
+            waived = {function.block_of.get(waiver.address) for waiver in self.summaries.policy.waived}
+            self._evident = {
+                at for at in self.summaries.evident.branches(function) if function.blocks[at] not in waived
+            }
+        return block in self._evident
+
+    def listed_guesses(self) -> list[Guess]:
+        return [Guess(rule, detail, labels) for (rule, detail), labels in self.guesses.items()]
+
+    def _jumps_to_null(self, at: int, state: State) -> bool:
+        """A static linker leaves such a jump, behind a test, for a weak function that is absent."""
+        control = self.program.operation(at).semantics.control
+        is_register = control is not None and control.op == "register"
+        return bool(control and is_register and self.executor.evaluate(control, state).place == (roots.NUMBER, 0))
+
+    def _is_tls_descriptor(self, at: int, state: State) -> bool:
+        """Whether it is the call that finds a thread-local variable's offset, which changes no other register."""
+        place = self.executor.machine.get(state, registers.RAX).place
+        slot = self.program.image.relocations.get(place[0].key + place[1]) if place and place[0].in_file else None
+        return slot is not None and slot.kind == "other" and self.program.operation(at).raw == _CALL_THROUGH_RAX
+
+    def _starts_over(self, state: State) -> bool:
+        """Whether each argument register is as it was on entry, or holds nothing that came from the caller."""
+        sources = self.executor.memory.labels.sources
+        for location in ARGUMENTS:
+            value = self.executor.machine.get(state, location)
+            if value.name and value.name.origin == (None, location) and not value.name.delta:
+                continue
+            origins = (sources[position // 2] for position in positions(value.labels))
+            if any(source.kind == "register" or source.root.lineage()[0].kind is Kind.INPUT for source in origins):
+                return False
+        return True
+
+    def _slot(self, target: Value) -> int | None:
+        """The offset in its table from which a function pointer was loaded, if that shows."""
+        made_at, what = target.name.origin if target.name else (None, None)
+        if made_at is None:
+            return target.place[0].key if target.place and target.place[0].parent else None
+        load = self.program.operation(made_at).instruction
+        is_plain = what == ("load", 0) and not load.memory_index and load.memory_base not in _NO_TABLE
+        return (load.memory_displacement or None) if is_plain else None
+
+    def _call_one(self, at: int, state: State, callee: Callee, tail: bool, slot: int | None) -> tuple[State, bool]:
+        linked = self.summaries.linked
+        if callee.address == 0 and self.program.image.fixed_address:  # a weak function that is absent
+            return state.copy(), False
+        if callee.address in linked.models:
+            callee = Callee(name=linked.models[callee.address])
+        why = f"{IMPORT} {callee.name}" if callee.name else "a call through an unknown pointer"
+        is_library = linked.hides(callee.address, self.summaries.policy)
+        if is_library:
+            why = f"the C library's function at {callee.address:#x}"
+        elif callee.address is not None:
+            try:
+                return self._apply(at, state, self._summary(callee.address, state), tail)
+            except Unavailable as reason:
+                why = f"{self.program.name(callee.address)}, which {reason}"
+        before, state = state, state.copy()
+        handed, answers = self._handed(state, callee), 0
+        if callee.name in libc.CALLING_BACK:
+            reads = bool(handed & linked.readers) if handed else linked.may_read_through(0, self.summaries.policy)
+            answers = imports.call_back(self.executor, at, state, callee.name, reads)
+        shown = imports.call_import(self.executor, at, state, callee.name) if callee.name else None
+        if callee.name in imports.BLOCK_MOVES:
+            key = (BLOCK_MOVES, callee.name or "")
+            self.guesses[key] = (self.guesses.get(key) or 0) | self.executor.carried[at]
+        if shown is None:
+            in_file = bool(handed) or not (callee.name or is_library)
+            reads = not linked.readers.isdisjoint({callee.address, *handed}) or streams.reads_anywhere(callee.name)
+            if callee == Callee() and linked.may_read_through(slot, self.summaries.policy):
+                reads, why = True, f"{why}, which may read input"
+            makes = not (is_library or why.endswith(RECURSIVE) or libc.only_computes(callee.name))
+            made = streams.made(self.executor) if makes else 0
+            for item in self.summaries.policy.imports if not callee.name else ():
+                made |= streams.named(self.executor, item.name)
+            shown = imports.call_unknown(self.executor, at, state, in_file=in_file, reads=reads, made=made)
+        for item in self.summaries.policy.imports:
+            if item.name == callee.name:
+                streams.fill_named(self.executor, at, before, state, item)
+        self._show(at, shown | answers, why)
+        if callee.name == "error":
+            self.guesses[FATAL_ERROR, ""] = None
+        if callee.name in imports.RETURNS_TWICE:
+            self.executor.observed[at, "unanalysed"] = self.executor.memory.labels.of(Source("unknown"))
+            self.notes[at] = f"the path by which {callee.name} returns a second time, which is not followed"
+        return state, True
+
+    def _handed(self, state: State, callee: Callee) -> set[int]:
+        """The file's functions among the arguments of code that is not analysed."""
+        if callee.name in libc.KEEPING_APART:
+            return set()
+        parts = (part for location in ARGUMENTS for part in self.executor.machine.get(state, location).pointers)
+        addresses = {root.key + reach.low for root, reach in parts if root.in_file and reach.exact}
+        return addresses & self.program.survey.taken
+
+    def _apply(self, at: int, state: State, summary: Summary, tail: bool) -> tuple[State, bool]:
+        stack = self.executor.machine.get(state, RSP)
+        if not tail:
+            stack = values.apply("sub", stack, values.number(0, 64, intervals.exactly(8, 64)))
+        substitution = Substitution(self.executor, at, state, stack, summary)
+        self.calls[at, summary.function.address] = substitution.call()
+        self.has_open_calls |= summary.has_open_calls
+        after = substitution.after()
+        if substitution.kept_apart:
+            key = (MISSED_SLOTS, f"fields that {summary.function.name} reads")
+            self.guesses[key] = (self.guesses.get(key) or 0) | substitution.labels(substitution.kept_apart)
+        self.work += substitution.work // 8
+        return after, summary.returns
+
+    def _summary(self, address: int, state: State) -> Summary:
+        summary = self.summaries.follow(self.function, address)
+        if not summary.has_open_calls:
+            return summary
+        known = ((location, self.executor.machine.get(state, location)) for location in ARGUMENTS)
+        seeds = tuple((location, Value(0, 64, value.parts)) for location, value in known if self._leads_to_code(value))
+        return self.summaries.of(address, seeds) if seeds else summary
+
+    def _leads_to_code(self, value: Value) -> bool:
+        """Whether it is a function's address, or that of a constant table that may hold some."""
+        if value.place is None or not value.place[0].in_file:
+            return False
+        address, image = value.place[0].key + value.place[1], self.program.image
+        table = image.is_read_only(address, address + 8) and image.has_relocation(address, address + 64)
+        return table or self.program.survey.is_code(address)
+
+    def _resolve(self, target: Value) -> list[Callee]:
+        self.executor.memory.note_use(target)
+        callees = [callee for part in target.pointers for callee in self._callees(*part)]
+        return list(dict.fromkeys(callees)) or [Callee()]
+
+    def _callees(self, root: Root, reach: intervals.Range) -> list[Callee]:
+        if reach.exact and root.in_file and self.program.survey.is_code(root.key + reach.low):
+            return [self.program.callee_at(root.key + reach.low)]
+        if root.kind is Kind.IMPORT:
+            return [Callee(name=root.key)]
+        try:
+            if root.kind is Kind.RESOLVED:
+                return self._all_callees(self.summaries.of(root.key).exit.registers.get(registers.RAX))
+            if root.kind is Kind.INPUT and root.parent == GLOBALS and reach == roots.ZERO and not root.is_many:
+                callees = self._all_callees(self.summaries.stored_in(root.key), root)
+                callees += [Callee()] if self._is_handed_out(root.key) else []
+                if Callee() not in callees:
+                    self.guesses[FUNCTION_POINTERS, f"the pointer at {self.program.name(root.key)}"] = None
+                return callees
+            table = root.parent
+            if table and table.parent == GLOBALS and reach == roots.ZERO and not (root.is_many or table.is_many):
+                return self._through_table(table, root.key)
+        except Unavailable:
+            return [Callee()]
+        self.has_open_calls |= root.kind is Kind.INPUT and root.lineage()[0] not in (GLOBALS, FRAME)
+        return [Callee()]
+
+    def _through_table(self, pointer: Root, offset: int) -> list[Callee]:
+        """A global pointer to one of the file's tables of functions, as when a library picks an implementation."""
+        tables = [part for part in self.summaries.stored_in(pointer.key).pointers if part[0] != pointer]
+        if not tables or not all(root.in_file and reach.exact for root, reach in tables):
+            return [Callee()]
+        slots = [root.key + reach.low + offset for root, reach in tables]
+        callees = [callee for slot in slots for callee in self._all_callees(self.summaries.stored_in(slot))]
+        callees += [Callee()] if any(map(self._is_handed_out, (pointer.key, *slots))) else []
+        if Callee() not in callees:
+            self.guesses[FUNCTION_POINTERS, f"the table behind the pointer at {self.program.name(pointer.key)}"] = None
+        return callees
+
+    def _is_handed_out(self, slot: int) -> bool:
+        """Whether code that does not name a global pointer may set it, or the row of such pointers that it is in."""
+        image, survey = self.program.image, self.program.survey
+        if image.is_read_only(slot, slot + 8):
+            return False
+        if any(symbol.exported and symbol.address <= slot < symbol.address + symbol.size for symbol in image.symbols):
+            return True
+        while slot not in survey.computed and slot not in survey.stored:
+            slot -= 8
+            if (earlier := image.relocations.get(slot)) is None or not survey.is_code(earlier.target or 0):
+                return False
+        return True
+
+    def _all_callees(self, value: Value | None, itself: Root | None = None) -> list[Callee]:
+        parts = [part for part in (value.pointers if value else ()) if part[0] != itself]
+        if not parts or any(root.kind is Kind.INPUT for root, _ in parts):
+            return [Callee()]
+        return [callee for part in parts for callee in self._callees(*part)]
+
+    def _show(self, at: int, labels: int, why: str) -> None:
+        if labels:
+            self.executor.observed[at, "call"] = self.executor.observed.get((at, "call"), 0) | labels
+            self.notes[at] = why
+
+    def _forget(self, at: int, state: State, target: Callee | Value) -> State:
+        """After a call, only what the callee is known to leave alone is still certain."""
+        assert self.executor.strict is not None
+        state = state.copy()
+        if isinstance(target, Callee) and target.name in imports.RETURNS_TWICE:
+            self.executor.strict.expose(state.objects, values.pointer(0, FRAME))
+        if not (isinstance(target, Callee) and imports.forget_written(self.executor, state, target.name)):
+            self.executor.strict.forget(state.objects)
+        changed = set(registers.members(registers.CALLER_SAVED & ~registers.AVX512_ONLY))
+        if isinstance(target, Callee) and target.address is not None:
+            try:
+                changed |= self.summaries.of(target.address).exit.registers.keys()
+            except Unavailable:
+                changed |= set(registers.CALLEE_SAVED)
+        for location in changed | state.registers.keys() - {RSP, *registers.CALLEE_SAVED}:
+            state.registers[location] = values.unknown(0, 64).named((at, location))
+        if isinstance(target, Callee) and target.address is None and target.name in ALLOCATED_SIZES:
+            state.registers[registers.RAX] = values.pointer(0, Root(Kind.HEAP, at)).named((at, registers.RAX))
+        state.compared = None
+        return state

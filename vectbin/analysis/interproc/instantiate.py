@@ -1,0 +1,287 @@
+"""Apply a callee's summary at one call, by putting the caller's values in place of the callee's inputs."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from vectbin.analysis.domain import intervals, roots, values
+from vectbin.analysis.domain.cells import Cell, Writer
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.labels import Source, direct, indirect, positions
+from vectbin.analysis.domain.roots import ANYWHERE, FRAME, GLOBALS, NUMBER, SHARED_HEAP, UNKNOWN, Kind, Root
+from vectbin.analysis.domain.state import State
+from vectbin.analysis.domain.values import Part, Value
+from vectbin.analysis.interp.transfer import Executor
+from vectbin.analysis.interproc.summary import Call, Summary, is_bookkeeping
+from vectbin.analysis.models import imports, streams
+from vectbin.ir import registers
+
+_FROM_CALLER = frozenset((Kind.INPUT, Kind.FRAME))
+
+
+class Substitution:
+    def __init__(self, executor: Executor, at: int, state: State, stack: Value, callee: Summary) -> None:
+        """`stack` is the callee's stack pointer on entry."""
+        self.executor = executor
+        self.memory = executor.memory
+        self.at = at
+        self.before = state
+        self.callee = callee
+        self._roots: dict[Root, Value] = {FRAME: stack._replace(labels=0)}
+        self._found: dict[tuple[Root, Range], list[Part]] = {}
+        self._asking: set[Root] = set()
+        self._bits: dict[int, int] = {}
+        self._sets: dict[int, int] = {0: 0}
+        self._inputs: dict[int, tuple[int, int]] = {}
+        self.kept_apart = 0
+        """The callee's labels of stores that were taken to miss a field that it reaches through another input."""
+        self.work = 0
+
+    def call(self) -> Call:
+        """The record of this call. It also passes on what the callee uses its inputs for."""
+        mine, theirs = self.memory.roles, self.callee.roles
+        mine.control |= self.labels(direct(theirs.control))
+        mine.index |= self.labels(direct(theirs.index))
+        mine.table_index |= self.labels(direct(theirs.table_index))
+        mine.lengths |= self.labels(theirs.lengths)
+        for position in positions(theirs.wide_lengths):
+            source = self.callee.labels.sources[position // 2]
+            length = self.executor.machine.get(self.before, source.start) if source.kind == "register" else None
+            mine.measure(self._label(position), (length or values.unknown(0, 64)).number.span)
+        mine.counts |= self.labels(theirs.counts)
+        mine.computed |= self.labels(theirs.computed)
+        mine.mixed |= self.labels(theirs.mixed)
+        for label, other in theirs.against.items():
+            mine.compare(self.labels(label), self.labels(other))
+        for pair in theirs.added:
+            mine.add_up(*({root for root, _ in self._root(term).pointers} for term in pair))
+        for root, alone in theirs.pointers.items():
+            self.memory.note_use(self._root(root)._replace(labels=0), alone)
+        for terms in theirs.sums:
+            known = frozenset(root for term in terms for root, _ in self._root(term).pointers)
+            if known and all(root.kind is Kind.INPUT for root in known):
+                mine.sums.add(known)
+        passed = {1 << position: self._label(position) for position in positions(self.callee.relevant)}
+        arguments = tuple(self.executor.machine.get(self.before, location) for location in registers.ARGUMENTS)
+        return Call(self.at, self.callee, passed, arguments)
+
+    def after(self) -> State:
+        state = self.before.copy()
+        state.compared = None
+        carried = 0
+        for location, value in self.callee.exit.registers.items():
+            state.registers[location] = value = self.value(value).named((self.at, location))
+            carried |= value.labels
+        for root, contents in self.callee.exit.objects.items():
+            for (start, bounded), smear in contents.smears.items():
+                stored = self.value(smear.value).tainted(self.executor.control)
+                carried |= stored.labels
+                self._smear(state, root, start, smear.stop, stored, bounded)
+        for root, contents in self.callee.exit.objects.items():
+            for cells in contents.words.values():
+                for cell in cells:
+                    carried |= self._store(state, root, cell)
+        self.executor.carried[self.at] = carried
+        return state
+
+    def labels(self, theirs: int) -> int:
+        mine = self._sets.get(theirs)
+        if mine is None:
+            mine = through_control = 0
+            for position in positions(theirs):
+                if position & 1:
+                    through_control |= self._label(position - 1)
+                else:
+                    mine |= self._label(position)
+            self.work += theirs.bit_count()
+            mine = self._sets[theirs] = mine | indirect(through_control)
+        return mine
+
+    def value(self, value: Value) -> Value:
+        parts = value.parts
+        if value.pointers:
+            self.work += 4 * len(parts)
+            parts = values.gather((part for root, reach in parts for part in self._parts(root, reach)), 64)
+        return Value(self.labels(value.labels), value.width, parts, None, value.low and self.value(value.low))
+
+    def _parts(self, root: Root, reach: Range) -> tuple[Part, ...]:
+        if root.kind not in _FROM_CALLER:
+            return () if root.is_local else ((Root(Kind.HEAP, self.at) if root in self._fresh else root, reach),)
+        offset = intervals.truncate(reach, 64) if roots.is_bounded(reach) else intervals.anything(64)
+        return tuple(
+            (mine, intervals.apply("add", base, offset, 64) if mine is NUMBER else roots.shifted(base, reach))
+            for mine, base in self._root(root).parts
+        )
+
+    @cached_property
+    def _fresh(self) -> set[Root]:
+        """What the callee allocates and only returns. A wrapper of `malloc` gives each call its own object."""
+        result = self.callee.exit.registers.get(registers.RAX) if self.memory.image.is_program else None
+        found = {root for root, _ in result.pointers if root.kind is Kind.HEAP} - SHARED_HEAP if result else set()
+        for holder, _, _, value in self.callee.stores() if found else ():
+            found -= {root for root, _ in value.pointers if root != holder}
+        return found
+
+    def _root(self, root: Root) -> Value:
+        """The caller's value of one of the callee's inputs."""
+        if root not in self._roots:
+            if not root.parent:
+                value = self.executor.machine.get(self.before, root.key)
+            else:
+                reach = roots.EVERYWHERE if root.key == ANYWHERE else Range(root.key, root.key, 0)
+                value = Value(0, 64, ())
+                for mine, offsets in self._targets(root.parent, reach):
+                    value = values.join(value, self.memory.read(self.before.objects, mine, offsets, 8))
+            self._roots[root] = value
+        return self._roots[root]
+
+    def _targets(self, root: Root, reach: Range) -> list[Part]:
+        if (root, reach) not in self._found:
+            self._found[root, reach] = self._find(root, reach)
+        return self._found[root, reach]
+
+    def _find(self, root: Root, reach: Range) -> list[Part]:
+        if root == GLOBALS:
+            return [(root, reach)]
+        address = Value(0, 64, self._parts(root, reach))
+        targets = self.memory.targets(address)
+        # A number that the callee only adds to a pointer is a count; one that it follows is a pointer that was lost.
+        lost = not targets and address.parts and not address.number.exact and self._is_followed(root)
+        return [(UNKNOWN, roots.EVERYWHERE)] if lost else targets
+
+    def _is_followed(self, root: Root) -> bool:
+        """Whether an input is dereferenced alone, or in a sum of which no other term is known to be the pointer."""
+        roles = self.callee.roles
+        if roles.pointers.get(root) or root in self._asking:  # another term may lie behind this one
+            return True
+        self._asking.add(root)
+        followed = any(root in terms and not any(self._root(term).pointers for term in terms) for terms in roles.sums)
+        self._asking.remove(root)
+        return followed
+
+    def _label(self, position: int) -> int:
+        """What an input held before the call, and all that the callee may have stored in it under another name."""
+        if position not in self._bits:
+            mine, seen, pending = 0, 0, 1 << position
+            while pending:
+                seen |= pending
+                for other in positions(pending):
+                    held, stored = self._input(other & ~1)
+                    mine |= indirect(held) if other & 1 else held
+                    pending |= indirect(stored) if other & 1 else stored
+                pending &= ~seen
+            self._bits[position] = mine
+        return self._bits[position]
+
+    def _input(self, position: int) -> tuple[int, int]:
+        if position not in self._inputs:
+            source = self.callee.labels.sources[position // 2]
+            held, stored = self._source(source), 0
+            if source.kind in ("field", "span", "reach"):
+                late = bool(self.callee.roles.late >> position & 1)
+                sure, possible = self._aliased(*source[1:])
+                stored = values.labels_of(sure)
+                if late and possible and is_bookkeeping(self.callee, source):
+                    self.kept_apart |= values.labels_of(possible)
+                elif late:
+                    stored |= values.labels_of(possible)
+                    self.memory.roles.late |= held if self._is_callers_input(source.root) else 0
+                if self._is_redirected(source.root):
+                    held |= self.memory.labels.of(Source("unknown"))
+            self._inputs[position] = held, stored
+            self.work += 8
+        return self._inputs[position]
+
+    def _is_callers_input(self, root: Root) -> bool:
+        return any(mine.kind is Kind.INPUT for mine, _ in self._targets(root, roots.ZERO))
+
+    def _is_redirected(self, root: Root) -> bool:
+        """Whether the callee may have changed a pointer on the way to an object, through another of its inputs."""
+        fields = (link for link in root.lineage() if link.parent and self.callee.roles.pointers.get(link))
+        return any(value.pointers for link in fields for value in self._aliased(link.parent, link.key, link.key + 8)[0])
+
+    @cached_property
+    def _writers(self) -> dict[Root, list[tuple[Root, Range]]]:
+        """For each of the caller's objects, the callee's objects that lie in it and are stored to, and where."""
+        found = defaultdict(list)
+        for root in self.callee.exit.objects:
+            for mine, base in self._targets(root, roots.ZERO):
+                found[mine].append((root, base))
+        return found
+
+    @cached_property
+    def _stored_in(self) -> dict[Root, int]:
+        """The callee's labels of all that it stores in each of its objects."""
+        found: dict[Root, int] = defaultdict(int)
+        for root, _, _, value in self.callee.stores():
+            found[root] |= value.labels
+        return found
+
+    def _aliased(self, root: Root, start: int, stop: int) -> tuple[list[Value], list[Value]]:
+        """What the callee stores through its other inputs: in these bytes, and where its extent or object is unsure."""
+        found: list[Value] = []
+        possible: list[Value] = []
+        for mine, base in self._targets(root, roots.ZERO) if self._writers else ():
+            writers, many = self._writers.get(mine, ()), mine.is_many
+            self.work += len(writers)
+            for other, other_base in writers:
+                if other == root:
+                    continue
+                if many:
+                    possible.append(values.unknown(self._stored_in[other], 64))
+                    continue
+                low, high = start + base.low - other_base.high, stop + base.high - other_base.low
+                contents = self.callee.exit.objects[other]
+                stores = [(cell.value, True) for cell in contents.cells(low, high)]
+                stores += contents.smeared(low, high)
+                self.work += len(stores)
+                near, same = roots.is_bounded(Range(low, high, 1)), base.exact and base == other_base
+                for value, bounded in stores:
+                    (found if same or (bounded and near) else possible).append(value)
+        return found, possible
+
+    def _source(self, source: Source) -> int:
+        kind, root, start, stop = source
+        objects = self.before.objects
+        match kind:
+            case "register":
+                return self.executor.machine.get(self.before, start).labels
+            case "field":
+                targets = self._targets(root, Range(start, start, 0))
+                return values.labels_of(self.memory.read(objects, *target, stop - start) for target in targets)
+            case "span":
+                targets = self._targets(root, roots.offsets(start, max(stop - 1, start + 1), 1))
+                return values.labels_of(self.memory.read(objects, *target, 1) for target in targets)
+            case "reach" if root == FRAME and self._roots[FRAME].place != (FRAME, 0):
+                passed = imports.stack_arguments(self.executor, self.before)
+                behind = [part for value in passed for part in self.memory.targets(value)]
+                return values.labels_of(passed) | self.memory.reachable(objects, behind)[0]
+            case "reach":
+                return self.memory.reachable(objects, self._targets(root, Range(max(start, 0), max(start, 0), 0)))[0]
+            case "stream" if root.kind is Kind.INPUT:
+                return streams.label(self.executor, self._root(root))
+        return self.memory.labels.of(source)
+
+    def _smear(self, state: State, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
+        targets = self._targets(root, roots.offsets(start, max(stop - 1, start), 1))
+        for mine, reach in targets:
+            if bounded and mine != UNKNOWN and roots.is_bounded(reach) and not mine.is_local:
+                self.memory.smear(state.objects, mine, reach.low, reach.high + 1, value, True)
+            else:
+                self.memory.scatter(
+                    state.objects, [(mine, reach._replace(high=max(reach.high, reach.low + 1)))], 1, value
+                )
+
+    def _store(self, state: State, root: Root, cell: Cell) -> int:
+        value, size = self.value(cell.value), cell.stop - cell.start
+        targets = self._targets(root, Range(cell.start, cell.start, 0))
+        single = len(targets) == 1 and targets[0][1].exact and not targets[0][0].is_many and not root.is_many
+        if single and not self._aliased(root, cell.start, cell.stop)[0]:
+            mine, start = targets[0][0], targets[0][1].low
+            overlay = None if cell.overlay is None else self.labels(cell.overlay) | self.executor.control
+            named = value.named((self.at, (mine, start)))
+            self.memory.put(state.objects, mine, Cell(start, start + size, named, Writer.CALLEE, overlay))
+        else:
+            chosen_by = indirect(self._root(root).labels) if root.kind is Kind.INPUT else 0
+            self.memory.scatter(state.objects, targets, size, value.tainted(self.executor.control | chosen_by))
+        self.work += 4
+        return value.labels

@@ -1,0 +1,116 @@
+"""What a function does, in terms of its own inputs."""
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vectbin.analysis.domain.labels import Labels, Roles, Source
+from vectbin.analysis.domain.memory import SMALLEST_FIELD
+from vectbin.analysis.domain.roots import FAR, Root
+from vectbin.analysis.domain.state import State
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.transfer import Channel
+from vectbin.ir.function import Function
+
+ArgumentFacts = tuple[tuple[int, Value], ...]
+"""What is known about some argument registers."""
+
+
+class Call(NamedTuple):
+    address: int
+    callee: "Summary"
+    passed: dict[int, int]
+    """For each of the callee's labels that matter, by its bit, the caller's labels."""
+    arguments: tuple[Value, ...]
+
+
+class Guess(NamedTuple):
+    """An assumption that is listed if its labels turn out secret, or always if it has none."""
+
+    rule: str
+    detail: str
+    labels: int | None = None
+
+
+@dataclass
+class EntrySecrets:
+    pointers: Container[int | None]
+    """The arguments that may point to secrets, whether or not the function reads them."""
+    labels: int = 0
+    guesses: list[Guess] = field(default_factory=list)
+    inferred: dict[Source, bool] = field(default_factory=dict)
+    """For each input that inference decided on, whether it is public."""
+    public: int = 0
+    """The labels that the policy declares public."""
+    globals: list[tuple[Root, int, int]] = field(default_factory=list)
+    """The objects and bytes of the globals that it declares secret."""
+    runs_once: bool = False
+    """Whether it never finds what an earlier call of its own left behind."""
+    runs_last: bool = False
+    """Whether it runs only after the one that runs once has ended."""
+
+
+class Shortcuts(NamedTuple):
+    """What a whole-file run on a large file left out. A later scan of its output must leave out the same."""
+
+    unfollowed: tuple[tuple[int, int, str], ...]
+    """A caller, a callee and the reason."""
+    given_up: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Summary:
+    function: Function
+    seeds: ArgumentFacts
+    labels: Labels
+    roles: Roles
+    exit: State
+    """The registers that changed, and the memory that outlives the call."""
+    returns: bool
+    observed: dict[tuple[int, Channel], int]
+    notes: dict[int, str]
+    """Why the call or code at an address was not analysed."""
+    carried: dict[int, int]
+    calls: list[Call]
+    guesses: list[Guess]
+    has_open_calls: bool
+    """Whether it or a callee calls through a pointer that its caller may know."""
+    work: int
+    """The steps that its run took."""
+    relevant: int = field(default=0)
+    """The labels that reach an observer, here or in a callee."""
+
+    def stores(self) -> Iterator[tuple[Root, int, int, Value]]:
+        """All that the function leaves in memory: the object, the bytes and the value."""
+        for root, contents in self.exit.objects.items():
+            for (start, _), smear in contents.smears.items():
+                yield root, start, smear.stop, smear.value
+            for cell in contents.cells(-FAR, FAR):
+                yield root, cell.start, cell.stop, cell.value
+
+
+def is_bookkeeping(summary: Summary, source: Source) -> bool:
+    """Whether an input is a field that serves only as a pointer, a count or a mode."""
+    size = source.stop - source.start
+    if source.kind != "field" or size < SMALLEST_FIELD:
+        return False
+    pointee = (source.root.pointee(source.start)[0],) if size == 8 else ()
+    label = summary.labels.existing(source)
+    return bool(label & summary.roles.lengths) or summary.roles.is_bookkeeping(label, pointee)
+
+
+def callers_first(entries: Iterable[Summary]) -> list[Summary]:
+    """Summaries only call ones that were finished before them, so there are no cycles."""
+    order: list[Summary] = []
+    seen: set[Summary] = set()
+
+    def visit(summary: Summary) -> None:
+        if summary not in seen:
+            seen.add(summary)
+            for call in summary.calls:
+                visit(call.callee)
+            order.append(summary)
+
+    for entry in entries:
+        visit(entry)
+    return order[::-1]

@@ -1,0 +1,83 @@
+"""Where an analysis starts, and at which of those functions it infers secrets."""
+
+import re
+
+from vectbin.analysis.models.static_libc import Linked
+from vectbin.cfg.recover import Program
+from vectbin.elf.headers import DT_STRTAB
+from vectbin.ir.instruction import Flow
+from vectbin.ir.registers import RDI
+from vectbin.policy.model import Policy
+
+_C_LIBRARY = re.compile(rb"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux-x86-64)\.so")
+_STEPS_TO_ATEXIT = 12
+_DT_NEEDED = 1
+
+
+def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
+    """The named functions. In a whole-file run, also those at which a library or a program can be entered."""
+    found = policy.named
+    if policy.whole_file:
+        image, survey = program.image, program.survey
+        if policy.main in (None, image.entry):
+            others = program.exports | set(filter(program.may_be_function, survey.taken)) | set(image.initializers)
+        else:
+            others = _callbacks(program, policy.main or 0)
+        found |= set(filter(survey.is_code, others)) | ({policy.main} if policy.main else set())
+    return tuple(sorted(found))
+
+
+def is_inferred(program: Program, policy: Policy, entry: int) -> bool:
+    """The loader passes a constructor nothing secret. A policy that lists a program's inputs leaves out the others."""
+    if entry == policy.main:
+        is_left_out = policy.inputs is not None or entry == program.image.entry
+    else:
+        is_left_out = entry in program.image.initializers and entry not in program.exports
+    return entry in policy.inferred or (policy.infers_all and not is_left_out)
+
+
+def runs_last(program: Program, entry: int) -> bool:
+    """Whether all that is done with a function's address is to register it as an exit handler."""
+    takers = program.survey.takers.get(entry, ())
+    return bool(takers) and entry not in program.survey.stored and all(_registers(program, at) for at in takers)
+
+
+def stands_alone(program: Program) -> bool:
+    """Whether it needs no library but the C library, so that no other code can hand it a secret."""
+    headers = program.image.headers
+    entries = headers.dynamic_entries()
+    strings = dict(entries).get(DT_STRTAB, 0)
+    return all(_C_LIBRARY.match(program.image.read(strings + at, 32)) for tag, at in entries if tag == _DT_NEEDED)
+
+
+def _registers(program: Program, at: int) -> bool:
+    """Whether the address made at `at` goes straight to `atexit`."""
+    operation = program.operation(at)
+    if operation.access.writes != 1 << RDI:
+        return False
+    for _ in range(_STEPS_TO_ATEXIT):
+        operation = program.operation(operation.target or operation.end)
+        if operation.flow in (Flow.CALL, Flow.JUMP) and operation.target:
+            if name := program.callee_at(operation.target).name:
+                return name in ("atexit", "__cxa_atexit")
+        elif operation.flow is not Flow.NEXT or (operation.access.reads | operation.access.writes) >> RDI & 1:
+            break
+    return False
+
+
+def _callbacks(program: Program, main: int) -> set[int]:
+    """A program's constructors, the functions whose address its code takes, and any other that may read input."""
+    linked, survey, found = Linked(program), program.survey, set(program.image.initializers)
+    found |= set(filter(program.may_be_function, linked.readers & survey.taken))
+    seen = set()
+    pending = [main, *found]
+    while pending:
+        if (function := pending.pop()) not in seen and function not in linked.extent:
+            seen.add(function)
+            for address, is_value in linked.mentions(function):
+                if is_value and address in survey.taken and program.may_be_function(address):
+                    found.add(address)
+                elif is_value or program.callee_at(address).address is None:
+                    continue
+                pending.append(address)
+    return {function for function in found if function not in linked.extent}

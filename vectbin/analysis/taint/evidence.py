@@ -1,0 +1,313 @@
+"""The evidence that an input is public: it is a pointer, a length or a mode.
+
+A function's own uses of an input make a claim. The claim for a field stands only if the file has a writer of that
+field and no writer stores a secret there. Claims rest on each other, so all are made first, and then withdrawn until
+those that are left agree.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vectbin.analysis.domain.cells import EMPTY
+from vectbin.analysis.domain.labels import Source, direct, either, indirect, positions
+from vectbin.analysis.domain.memory import KNOWN_EXTENT
+from vectbin.analysis.domain.place_names import argument_index, by_value
+from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.taint.layouts import LARGE, OPEN_ENDED, Layout, Relatives, Span, argument_root, path_of
+
+
+@dataclass
+class Claims:
+    """One function's, as labels."""
+
+    pointers: int = 0
+    lengths: int = 0
+    modes: int = 0
+    values: int = 0
+    """The arguments passed by value."""
+    fields: int = 0
+    withdrawn: int = 0
+
+    @property
+    def public(self) -> int:
+        return (self.pointers | self.lengths | self.modes) & ~self.withdrawn
+
+
+class Store(NamedTuple):
+    summary: Summary
+    labels: int
+    is_writer: bool
+    """Whether it is meant for the field, and does not just cover it as a wipe or a copy of the whole object does."""
+
+
+class Declared(NamedTuple):
+    """Labels of one function, by what the policy says of them."""
+
+    open: int
+    """Secret unless they are shown to be public."""
+    secret: int
+    public: int
+
+
+def claims_of(summary: Summary) -> Claims:
+    roles, found = summary.roles, Claims()
+    counters = roles.index & ~(roles.table_index | roles.mixed)
+    spans: dict[Root, list[Source]] = defaultdict(list)
+    for source in summary.labels.sources:
+        spans[source.root] += [source] * (source.kind == "span")
+    for number, source in enumerate(summary.labels.sources):
+        bit = 1 << 2 * number
+        if source.kind not in ("register", "field"):
+            continue
+        if by_value(source) is not None:
+            found.values |= bit
+        elif source.kind == "register":
+            continue
+        if _is_pointer(summary, source):
+            found.pointers |= bit
+        elif bit & found.values:
+            continue
+        elif not source.root.is_many and not _is_element(source, spans[source.root], bool(bit & roles.index)):
+            found.fields |= bit
+            # A fill level needs no loop: it says where the next byte goes, and is then advanced.
+            found.lengths |= bit if bit & counters and bit & _stored(summary, source) else 0
+    undecided = (found.values | found.fields) & ~found.pointers
+    # A few bits of a key may count rounds or bytes. That says nothing for an argument that is also computed with.
+    found.lengths |= undecided & roles.lengths & ~(found.values & roles.mixed & ~roles.wide_lengths)
+    whole = roles.control & ~roles.computed | roles.counts & ~(roles.index | roles.mixed)
+    whole &= undecided & ~(found.lengths | roles.results)
+    # Two inputs that are only compared with each other do not vouch for each other.
+    inputs = sum(1 << 2 * n for n, source in enumerate(summary.labels.sources) if _is_passed(source))
+    while more := sum(bit for bit in _bits(whole) if not roles.against.get(bit, 0) & inputs & ~found.public & ~bit):
+        found.modes |= more
+        whole &= ~more
+    return found
+
+
+def _bits(labels: int) -> Iterator[int]:
+    return (1 << position for position in positions(labels))
+
+
+def _is_passed(source: Source) -> bool:
+    return by_value(source) is not None or argument_root(source.root) is not None
+
+
+def _pointee(source: Source) -> Root | None:
+    if source.kind == "register":
+        return Root(Kind.INPUT, source.start)
+    return source.root.pointee(source.start)[0] if source.stop - source.start == 8 else None
+
+
+def _is_pointer(summary: Summary, source: Source) -> bool:
+    """Of two inputs that are added up for an address, one is an offset. If nothing says which, it is the later."""
+    roles, root = summary.roles, _pointee(source)
+    if root not in roles.pointers or roles.pointers[root]:
+        return root in roles.pointers
+
+    def rank(term: Root) -> tuple[bool, bool, int, Root]:
+        read = Source("field", term.parent, term.key, term.key + 8) if term.parent else None
+        bit = summary.labels.existing(read or Source("register", start=term.key))
+        return not roles.pointers.get(term), bool(bit & roles.lengths), argument_index(term) or 0, term
+
+    assert root is not None
+    return not rank(root)[1] and all(min(terms, key=rank) == root for terms in roles.added if root in terms)
+
+
+def _is_element(source: Source, spans: list[Source], is_index: bool) -> bool:
+    """Whether it belongs to an array: the first element, or a byte that a read of known extent covers."""
+    size = source.stop - source.start
+    for other in () if is_index else spans:
+        covered = size == 1 and other.start <= source.start < other.stop < other.start + KNOWN_EXTENT
+        if other.start == source.start or covered:
+            return True
+    return False
+
+
+def _stored(summary: Summary, source: Source) -> int:
+    """The labels of the data that the function is known to put in a field."""
+    labels = 0
+    for cell in summary.exit.objects.get(source.root, EMPTY).cells(source.start, source.stop):
+        labels |= cell.value.labels
+    return labels
+
+
+class Evidence:
+    def __init__(
+        self, relatives: Relatives, entries: Collection[Summary], declared: Callable[[Summary], Declared]
+    ) -> None:
+        self._relatives, self._entries, self._declare = relatives, entries, declared
+        self._addresses = {summary.function.address for summary in entries}
+        self._claims: dict[Summary, Claims] = {}
+        self._declared: dict[Summary, Declared] = {}
+        self._counterparts: dict[tuple[Layout, int], Layout | None] = {}
+        self._global_stores: dict[tuple[Root, int], list[Summary]] = defaultdict(list)
+        for summary in entries:
+            for root, contents in summary.exit.objects.items():
+                for word in contents.words if root.lineage()[0] == GLOBALS else ():
+                    self._global_stores[root, word].append(summary)
+
+    def public(self, inferred: Collection[Summary]) -> dict[Summary, int]:
+        """The labels that are shown to be public, at each of these entry points."""
+        stores = {}
+        for summary in inferred:
+            claims, declared = self._claims_of(summary), self._declared[summary]
+            for bit in _bits(claims.fields & declared.open & ~claims.public & summary.relevant):
+                claims.lengths |= bit if self._is_length_elsewhere(summary, bit) else 0
+            for bit in _bits(claims.public & ~claims.values & declared.open):
+                stores[summary, bit] = self._stores(summary, bit)
+                if not (bit & claims.pointers or any(store.is_writer for store in stores[summary, bit])):
+                    claims.withdrawn |= bit
+        promoted = self._through_globals()
+        while self._withdraw(stores, inferred, promoted):
+            pass
+        for (summary, bit), found in stores.items():
+            for store in found if bit & self._claims[summary].public else ():
+                promoted[store.summary] |= store.labels & self._plain(store.summary, summary, bit)
+        return {summary: self._claims[summary].public | promoted[summary] for summary in inferred}
+
+    def _claims_of(self, summary: Summary) -> Claims:
+        if summary not in self._claims:
+            self._claims[summary], self._declared[summary] = claims_of(summary), self._declare(summary)
+        return self._claims[summary]
+
+    def _secret(self, summary: Summary) -> int:
+        public, declared = self._claims_of(summary).public, self._declared[summary]
+        return (declared.secret | declared.open & ~public) & ~declared.public
+
+    def _plain(self, writer: Summary, reader: Summary, bit: int) -> int:
+        """The arguments that are what the field is, if they are stored in it: a setter shows nothing else of them."""
+        roles = writer.roles
+        spoiled = roles.computed if bit & self._claims_of(reader).modes else roles.mixed | roles.table_index
+        return self._claims_of(writer).values & ~spoiled & ~self._declared[writer].secret
+
+    def _withdraw(
+        self, stores: dict[tuple[Summary, int], list[Store]], inferred: Collection[Summary], known: dict[Summary, int]
+    ) -> bool:
+        """Returns whether any claim fell. `known` has further public labels."""
+        secret = {summary: self._secret(summary) & ~known[summary] for summary in list(self._claims)}
+        fallen = []
+        for (summary, bit), found in stores.items():
+            for writer, labels, _ in found if bit & self._claims[summary].public else ():
+                doubtful = either(labels) & secret[writer]
+                if doubtful & ~(labels & self._plain(writer, summary, bit)):
+                    fallen.append((summary, bit))
+        for summary in inferred:
+            claims, against = self._claims[summary], summary.roles.against
+            modes = _bits(claims.modes & claims.public)
+            fallen += [(summary, bit) for bit in modes if either(against.get(bit, 0)) & secret[summary]]
+        for summary, bit in fallen:
+            self._claims[summary].withdrawn |= bit
+        return bool(fallen)
+
+    def _through_globals(self) -> dict[Summary, int]:
+        """The arguments that are stored in a global which its readers show to be a pointer, a length or a mode."""
+        readers: dict[tuple[Summary, int], list[tuple[Summary, int]]] = defaultdict(list)
+        for reader in self._entries:
+            for number, source in enumerate(reader.labels.sources):
+                if source.kind == "field":
+                    for writer in self._global_stores.get((source.root, source.start // 8), ()):
+                        for argument in _bits(_stored(writer, source) & self._claims_of(writer).values):
+                            readers[writer, argument].append((reader, 1 << 2 * number))
+        found: dict[Summary, int] = defaultdict(int)
+        for (writer, argument), reads in readers.items():
+            shown = [(reader, bit) for reader, bit in reads if bit & self._claims_of(reader).public]
+            if all(
+                (x, bit) in shown or not bit & x.roles.mixed | bit & x.roles.computed & x.relevant for x, bit in reads
+            ):
+                found[writer] |= argument if any(argument & self._plain(writer, *read) for read in shown) else 0
+        return found
+
+    def _is_length_elsewhere(self, summary: Summary, bit: int) -> bool:
+        """Whether another entry point walks memory by this field, or by what it stores there."""
+        source = summary.labels.sources[bit.bit_length() // 2]
+        if bit & summary.roles.mixed or not (mine := self._layout(summary, source)):
+            return False
+        span = (path_of(source.root), source.start, source.stop)
+        for other in self._relatives.of(summary.function.address):
+            theirs = self._counterpart(mine, other) if other in self._addresses else None
+            if theirs and span in theirs.fields:
+                existing = theirs.summary.labels.existing
+                used = [existing(x) for path, x in theirs.reads if (path, x.start, x.stop) == span]
+                used += [direct(value.labels) for written, value, _ in theirs.writes if written == span]
+                if any(labels and not labels & ~theirs.summary.roles.lengths for labels in used):
+                    return True
+        return False
+
+    def _layout(self, summary: Summary, source: Source) -> Layout | None:
+        top = argument_root(source.root)
+        return self._relatives.layouts(summary)[top] if top else None
+
+    def _stores(self, summary: Summary, bit: int) -> list[Store]:
+        """What the file may put in a field. For a pointer, only what the function itself does."""
+        source, claims = summary.labels.sources[bit.bit_length() // 2], self._claims[summary]
+        if bit & claims.pointers:
+            return [Store(summary, _stored(summary, source), True)]
+        mine = self._layout(summary, source)
+        if mine is None:
+            writers = self._global_stores.get((source.root, source.start // 8), ())
+            cells = ((x, cell) for x in writers for cell in x.exit.objects[source.root].cells(*source[2:]))
+            return [self._store(writer, cell.value.labels, True) for writer, cell in cells]
+        span, address = (path_of(source.root), source.start, source.stop), summary.function.address
+        is_length = bool(bit & claims.lengths)
+        found, family = list(self._stores_in(mine, span, is_length)), None
+        relatives, stem = self._relatives.of(address), self._relatives.stem(address)
+        if self._relatives.is_large and any(store.is_writer for store in found):
+            family = stem or None
+        for among_entries in (True, False):
+            for other in (x for x in relatives if (x in self._addresses) == among_entries):
+                # The nearest writer's name says which others handle the same kind of object.
+                shared = self._relatives.shared_words(address, other)
+                is_kin = family is None or family <= shared
+                theirs = self._counterpart(mine, other) if is_kin or not self._relatives.is_large else None
+                is_block = theirs and not shared and theirs.size <= LARGE < mine.size and span not in theirs.fields
+                if theirs and not is_block and (is_kin or theirs.size == mine.size):
+                    found += (stores := list(self._stores_in(theirs, span, is_length)))
+                    if family is None and any(store.is_writer for store in stores):
+                        family = shared & stem or shared
+            if family is not None and self._relatives.is_large:
+                break
+        return found
+
+    def _store(self, writer: Summary, labels: int, is_writer: bool) -> Store:
+        self._claims_of(writer)
+        return Store(writer, labels, is_writer)
+
+    def _stores_in(self, layout: Layout, span: Span, is_length: bool) -> Iterator[Store]:
+        (path, start, stop), labels = span, layout.summary.labels
+        own = sum(labels.existing(x) for where, x in layout.reads if (where, x.start, x.stop) == span)
+        for (where, first, last), value, is_fixed in layout.writes:
+            if where != path or last <= start or stop <= first:
+                continue
+            is_open = last - first > OPEN_ENDED or indirect(own | layout.summary.roles.lengths) & value.labels
+            if not is_fixed and is_open and (is_length or first != start):
+                continue  # it fills an array beside the field, to an extent that is not known
+            if is_length and _copies_its_like(layout, value, first):
+                continue
+            is_meant = stop - start >= 4 or (first, last) == (start, stop) or bool(value.number.exact)
+            yield self._store(layout.summary, value.labels & ~(3 * own), is_fixed and is_meant)
+
+    def _counterpart(self, mine: Layout, function: int) -> Layout | None:
+        """Which of a function's arguments is most like this one, if any is."""
+        if (mine, function) not in self._counterparts:
+            claims, existing = self._claims_of(mine.summary), mine.summary.labels.existing
+            marks = {(path, x.start, x.stop) for path, x in mine.reads if existing(x) & claims.public}
+
+            def likeness(theirs: Layout) -> tuple[bool, int, bool]:
+                are_large = min(mine.size, theirs.size) > LARGE
+                return are_large, len(marks & theirs.fields), theirs.position == mine.position
+
+            summary = self._relatives.summary(function)
+            best = max(self._relatives.layouts(summary).values() if summary else (), key=likeness, default=None)
+            self._counterparts[mine, function] = best if best and any(likeness(best)) else None
+        return self._counterparts[mine, function]
+
+
+def _copies_its_like(layout: Layout, value: Value, start: int) -> bool:
+    """Whether a store is part of a copy of one object to another."""
+    data = direct(value.labels)
+    source = layout.summary.labels.sources[data.bit_length() // 2] if data.bit_count() == 1 else None
+    return source is not None and source.root != layout.root and source.kind != "register" and source.start == start

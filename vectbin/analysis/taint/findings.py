@@ -1,0 +1,191 @@
+"""Analyse a file under a policy."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from vectbin.analysis.domain.labels import Source, either
+from vectbin.analysis.domain.place_names import argument_index, describe_bytes
+from vectbin.analysis.domain.roots import FAR
+from vectbin.analysis.interp.transfer import Channel
+from vectbin.analysis.interproc.calls import Unavailable
+from vectbin.analysis.interproc.summarize import Summarizer
+from vectbin.analysis.interproc.summary import EntrySecrets, Summary, callers_first
+from vectbin.analysis.interproc.triage import PAST_BUDGET, SEPARATE
+from vectbin.analysis.models import streams, syscalls
+from vectbin.analysis.taint.advice import Advice, policy_line, use_function
+from vectbin.analysis.taint.entry_points import entry_points as entry_points
+from vectbin.analysis.taint.entry_points import is_inferred, runs_last, stands_alone
+from vectbin.analysis.taint.handles import unfollowed
+from vectbin.analysis.taint.inference import Decided, entry_secrets, is_command_line
+from vectbin.analysis.taint.layouts import Relatives
+from vectbin.analysis.taint.propagate import Secrets
+from vectbin.analysis.taint.readers import global_readers
+from vectbin.cfg.recover import Program
+from vectbin.policy.model import Policy
+from vectbin.results.model import Assumption, Escape
+from vectbin.support.text import quote
+
+_UNREACHED_READ = "a system call that reads input, in code that the analysis did not reach from an entry point"
+_MANY_READERS = "it leaves a secret in a global that too much other code may read to analyse it all"
+_ALL = Advice("to analyse every export, add to the policy: whole_file = true", ("whole_file = true",))
+
+
+@dataclass(frozen=True)
+class Finding:
+    function: int
+    address: int
+    channel: Channel
+    note: str | None = None
+    """For a call or for code that was not analysed, what it is."""
+    witness: tuple[Summary, int] | None = None
+    """One context and one secret label in it that reaches the site."""
+    remedy: Advice | None = None
+    left_in: str | None = None
+    """For a secret that is not followed any further, where it is."""
+
+    def advice(self, function: str) -> Advice | None:
+        """If it is only there for want of more analysis. `function` is the name of its own."""
+        is_thrift = self.note is not None and self.note.endswith((SEPARATE, PAST_BUDGET))
+        return use_function("analyse it in full", function) if is_thrift else self.remedy
+
+
+@dataclass
+class Analysis:
+    summarizer: Summarizer
+    entries: tuple[int, ...]
+    decided: dict[int, dict[Source, bool]]
+    secrets: Secrets
+    findings: list[Finding]
+    assumptions: set[Assumption] = field(default_factory=set)
+    escapes: set[Escape] = field(default_factory=set)
+
+    @property
+    def functions(self) -> set[int]:
+        return {summary.function.address for summary in self.secrets.labels}
+
+
+def analyse(
+    summarizer: Summarizer,
+    policy: Policy,
+    entries: tuple[int, ...],
+    progress: Callable[[int, int], None],
+    decided: Decided | None = None,
+) -> Analysis:
+    """`decided` fixes the outcome of inference, and the entry points, for the scan of an output."""
+    summarizer.policy = policy
+    findings: dict[tuple[int, int, Channel], Finding] = {}
+    entries = summarizer.prepare(entries, progress)
+    summaries: dict[int, Summary] = {}
+    added: Iterable[int] = entries
+    while True:
+        for address in added:
+            try:
+                summaries[address] = summarizer.of(address)
+            except Unavailable as reason:
+                why = f"the function {reason}"
+                findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", why)
+        relatives = Relatives(summarizer, entries)
+        declared, secrets = _secrets(relatives, summarizer, list(summaries.values()), not findings, decided or {})
+        if decided is not None or policy.whole_file:
+            break
+        added, unread = global_readers(summarizer, secrets, entries)
+        if not added:
+            findings |= {
+                (at, at, "unanalysed"): Finding(at, at, "unanalysed", _MANY_READERS, remedy=_ALL) for at in unread
+            }
+            break
+        entries = tuple(sorted({*entries, *added}))
+    if decided is None and not policy.infers_all:
+        for finding in _left_in_handles(relatives, policy, declared, secrets):
+            findings.setdefault((finding.function, finding.address, finding.channel), finding)
+
+    decisions = {summary.function.address: found.inferred for summary, found in declared.items()}
+    analysis = Analysis(summarizer, entries, decisions, secrets, [])
+    for summary in secrets.labels:
+        function = summary.function
+        for (address, channel), labels in summary.observed.items():
+            if bit := secrets.among(summary, labels) or (channel == "unanalysed" and _unknown(summary)):
+                note = summary.notes.get(address) if channel in ("call", "unanalysed") else None
+                finding = Finding(function.address, address, channel, note, (summary, bit))
+                findings.setdefault((function.address, address, channel), finding)
+        for rule, detail, shown in (*summary.guesses, *(declared[summary].guesses if summary in declared else ())):
+            if shown is None or secrets.among(summary, shown):
+                analysis.assumptions.add(Assumption(rule, function.name, detail))
+    for summary, secret in secrets.entries.items():
+        analysis.escapes.update(_escapes(summary, secret))
+    findings |= {(x.function, x.address, x.channel): x for x in _unreached_reads(analysis, policy)}
+    analysis.findings = [findings[key] for key in sorted(findings)]
+    return analysis
+
+
+def _secrets(
+    relatives: Relatives, summarizer: Summarizer, entries: list[Summary], is_complete: bool, decided: Decided
+) -> tuple[dict[Summary, EntrySecrets], Secrets]:
+    program, policy = summarizer.program, summarizer.policy
+    inferred = [summary for summary in entries if is_inferred(program, policy, summary.function.address)]
+    main = [summary for summary in inferred if summary.function.address == policy.main]
+    has_none = is_complete and _takes_no_secret(program, policy, callers_first(entries))
+    has_none = has_none and not any(is_command_line(source) for x in main for source in x.labels.sources)
+    declared = entry_secrets(
+        relatives, policy, entries, main if has_none and stands_alone(program) else inferred, decided
+    )
+    for summary, found in declared.items():
+        found.runs_last = bool(policy.main) and runs_last(program, summary.function.address)
+    has_none = has_none and not any(found.labels & ~_unknown(summary) for summary, found in declared.items())
+    for found in declared.values() if has_none else ():
+        found.labels = 0
+    return declared, Secrets(declared, summarizer.constants, has_none)
+
+
+def _left_in_handles(
+    relatives: Relatives, policy: Policy, declared: Mapping[Summary, EntrySecrets], secrets: Secrets
+) -> Iterator[Finding]:
+    for writer, readers in unfollowed(relatives, secrets.entries, declared):
+        names, address = [relatives.program.name(reader) for reader in readers], writer.summary.function.address
+        is_returned = argument_index(writer.root) is None
+        holder = "its result" if is_returned else f"arg{writer.position}"
+        note = f"the secret that it leaves in {holder} is not followed into {', '.join(names)}"
+        options = " ".join(f"--function {quote(name)}" for name in names)
+        advice = Advice(f"keep the options that you have, and add {options}", (policy_line("functions", *names),))
+        place = f"{writer.summary.function.name}:{'return' if is_returned else holder + '[:]'}"
+        yield Finding(address, address, "unanalysed", note, None, _ALL if policy.whole_file else advice, place)
+
+
+def _takes_no_secret(program: Program, policy: Policy, reached: Iterable[Summary]) -> bool:
+    """Whether it is a whole program for which no secret is named, and which reads no input that is secret."""
+    if policy.main in (None, program.image.entry) or policy.named or policy.globals:
+        return False
+    read = (source for summary in reached for source in summary.labels.sources if source.kind == "stream")
+    return not any(streams.is_secret(source, policy.inputs, inferred=True) for source in read)
+
+
+def _unknown(summary: Summary) -> int:
+    return summary.labels.existing(Source("unknown"))
+
+
+def _unreached_reads(analysis: Analysis, policy: Policy) -> Iterator[Finding]:
+    """A program's own system calls that read, in code to which no followed call leads.
+
+    In a hardened file the copies make them, and the record has those that remain.
+    """
+    program = analysis.summarizer.program
+    if policy.main and policy.inputs != () and not program.image.hardened:
+        functions = {summary.function for summary in analysis.secrets.labels}
+        for at, number in analysis.summarizer.linked.raw_reads.items():
+            if number in syscalls.READS and not any(at in function.block_of for function in functions):
+                yield Finding(program.survey.start_before(at) or at, at, "unanalysed", _UNREACHED_READ)
+
+
+def _escapes(summary: Summary, secret: int) -> Iterator[Escape]:
+    extents: dict[int, Source] = {}
+    for root, start, stop, value in summary.stores():
+        index = argument_index(root)
+        if index is not None and either(value.labels) & secret and root in summary.roles.pointers:
+            old = extents.get(index, Source("span", root, start, stop))
+            extents[index] = old._replace(start=min(old.start, start), stop=max(old.stop, stop))
+    alone = {argument_index(root) for root, sure in summary.roles.pointers.items() if sure}
+    for index, extent in extents.items():
+        if index in alone or not alone & extents.keys():
+            known = extent.start >= 0 and extent.stop - extent.start < 1 << 20
+            extent = extent if known else extent._replace(start=0, stop=FAR)
+            yield Escape(summary.function.name, f"{summary.function.name}:{describe_bytes(extent)}")

@@ -1,0 +1,132 @@
+"""One quick pass over all the code of a file, for facts that no single function shows."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+
+from iced_x86 import Decoder, EncodingKind, Instruction, Mnemonic, OpKind
+
+from vectbin.elf.image import Image
+from vectbin.ir import registers
+from vectbin.ir.effects import describe
+
+_WIDE_STATE = registers.AVX512_ONLY | registers.UPPER_HALVES
+_IMMEDIATES = (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
+_START_BYTES = 64
+"""The code at the entry point that passes `main` to the C library."""
+
+
+class Survey:
+    """Data between functions is decoded too, so these facts may say too much but not too little."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self.jumps: dict[int, list[int]] = defaultdict(list)
+        """The direct jumps to each address."""
+        self.calls: dict[int, list[int]] = defaultdict(list)
+        self.writers: dict[int, list[int]] = defaultdict(list)
+        """The instructions that store a register at each fixed address."""
+        self.slot_users: dict[int, list[tuple[int, bool]]] = defaultdict(list)
+        """The instructions that read each relocated word, and whether they call or jump through it."""
+        self.takers: dict[int, list[int]] = defaultdict(list)
+        """The instructions that make each address as a value."""
+        self.namers: dict[int, list[int]] = defaultdict(list)
+        """The instructions that name each fixed address in any way, other than as the target of a jump or call."""
+        self._wide_uses: list[tuple[int, int]] = []
+
+        self.declared = {symbol.address for symbol in image.symbols if symbol.is_function}
+        self.declared |= {frame.start for frame in image.frames}
+        for instruction in self._decode_all():
+            self._note(instruction)
+        self.computed = set(self.takers)
+        self.stored = {slot.target for slot in image.relocations.values() if slot.target is not None}
+        """Addresses that the file's data holds."""
+        if image.fixed_address:
+            self.stored |= self.declared & self.stored_words()
+        self.taken = set(filter(self.is_code, self.computed | self.stored))
+        """Code addresses that the file holds or computes as values."""
+        self.starts = sorted(filter(self.is_code, self.declared | self.calls.keys()))
+        self._callers_use: dict[int, int] | None = None
+
+    def is_code(self, address: int) -> bool:
+        return any(start <= address < end for start, end in self.image.code_ranges)
+
+    def start_before(self, address: int) -> int | None:
+        """The nearest function start at or below `address`."""
+        position = bisect_right(self.starts, address)
+        return self.starts[position - 1] if position else None
+
+    def wide_state_kept_for(self, function: int) -> int:
+        """The AVX registers that a caller in this file may expect `function` to leave alone.
+
+        The ABI gives them up at a call, but compilers keep values in them across direct calls.
+        """
+        if self._callers_use is None:
+            self._callers_use = self._spread_wide_uses()
+        return self._callers_use.get(self.start_before(function) or 0, 0)
+
+    def _decode_all(self) -> Iterator[Instruction]:
+        for start, end in self.image.code_ranges:
+            # Starting afresh at each known function keeps data from throwing the decoder out of step.
+            cuts = sorted({start, end, *(address for address in self.declared if start < address < end)})
+            for low, high in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
+                yield from Decoder(64, self.image.read(low, high - low), ip=low)
+
+    def _note(self, instruction: Instruction) -> None:
+        if instruction.is_ip_rel_memory_operand:
+            self.namers[instruction.ip_rel_memory_address].append(instruction.ip)
+        if self.image.fixed_address:
+            self._note_absolute(instruction)
+        if target := instruction.near_branch_target:
+            (self.calls if instruction.is_call_near else self.jumps)[target].append(instruction.ip)
+        elif instruction.encoding != EncodingKind.LEGACY:
+            access = describe(instruction)
+            if wide := access.reads & _WIDE_STATE | access.writes & registers.AVX512_ONLY:
+                self._wide_uses.append((instruction.ip, wide))
+        elif instruction.is_ip_rel_memory_operand:
+            if instruction.mnemonic == Mnemonic.LEA:
+                self.takers[instruction.ip_rel_memory_address].append(instruction.ip)
+            elif instruction.mnemonic == Mnemonic.MOV and instruction.op0_kind == OpKind.MEMORY:
+                self.writers[instruction.ip_rel_memory_address].append(instruction.ip)
+            elif (slot := instruction.ip_rel_memory_address) in self.image.relocations:
+                self.slot_users[slot].append((instruction.ip, instruction.mnemonic in (Mnemonic.CALL, Mnemonic.JMP)))
+        if self.image.fixed_address and instruction.mnemonic == Mnemonic.MOV:
+            immediate = instruction.op1_kind in _IMMEDIATES
+            names_main = 0 <= instruction.ip - self.image.entry < _START_BYTES
+            if immediate and (names_main or instruction.immediate(1) in self.declared):
+                self.takers[instruction.immediate(1)].append(instruction.ip)
+
+    def _note_absolute(self, instruction: Instruction) -> None:
+        offset = 0 if instruction.is_ip_rel_memory_operand else instruction.memory_displacement
+        for number in (offset, instruction.immediate(1) if instruction.op1_kind in _IMMEDIATES else 0):
+            if number and (segment := self.image.segment_at(number)) and segment.writable:
+                self.namers[number].append(instruction.ip)
+
+    def stored_words(self) -> set[int]:
+        """Among them are the addresses in the data of a file that has no relocations for them."""
+        found: set[int] = set()
+        for segment in self.image.segments:
+            start = segment.start + -segment.start % 8
+            data = self.image.read(start, min(segment.end - start, len(self.image.data)))
+            found.update(memoryview(data[: len(data) // 8 * 8]).cast("Q"))
+        return found
+
+    def _spread_wide_uses(self) -> dict[int, int]:
+        used: dict[int, int] = defaultdict(int)
+        for address, wide in self._wide_uses:
+            used[self.start_before(address) or 0] |= wide
+        callees: dict[int, set[int]] = defaultdict(set)
+        for target, sources in (*self.calls.items(), *self.jumps.items()) if used else ():
+            for source in sources:
+                caller, callee = self.start_before(source) or 0, self.start_before(target) or 0
+                if caller != callee or target in self.calls:
+                    callees[caller].add(callee)
+        kept: dict[int, int] = defaultdict(int)
+        pending = list(used)
+        while pending:
+            caller = pending.pop()
+            for callee in callees[caller]:
+                if (used[caller] | kept[caller]) & ~kept[callee]:
+                    kept[callee] |= used[caller] | kept[caller]
+                    pending.append(callee)
+        return kept

@@ -1,0 +1,145 @@
+"""Turn findings and what became of them into a report."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from vectbin.analysis.bounds.extents import Evidence, Guard, Reach
+from vectbin.analysis.bounds.ownership import Owner
+from vectbin.analysis.domain.place_names import describe_object
+from vectbin.analysis.domain.roots import Kind
+from vectbin.analysis.taint import witness
+from vectbin.analysis.taint.advice import Advice
+from vectbin.analysis.taint.findings import Analysis, Finding
+from vectbin.cfg.recover import Program
+from vectbin.codegen.outcomes import Outcome, Replaced, Swept
+from vectbin.driver.plan import Plan
+from vectbin.driver.policy_fixes import Remedies
+from vectbin.report.categories import categorize
+from vectbin.results import assumptions, model
+from vectbin.results.model import Assumption, Extent, Report, Site
+from vectbin.support import workers
+
+_SITES_PER_WORKER = 1500
+_MASKED = "the program's own accesses under a secret mask are not hardened"
+_GUARDS = {
+    Guard.CALLS: assumptions.CALLERS_RANGE,
+    Guard.SYMBOL: assumptions.SYMBOL_RANGE,
+    Guard.DECLARED: assumptions.DECLARED_TABLE,
+    Guard.OBJECT: assumptions.OBJECT_RANGE,
+}
+
+
+def account(
+    command: Literal["scan", "harden"], program: Program, analysis: Analysis, plan: Plan, later: Sequence[Finding] = ()
+) -> Report:
+    """`later` holds what only the second scan found."""
+    stores = {(finding.function, finding.address) for finding in analysis.findings if finding.channel == "store"}
+    findings = [f for f in analysis.findings if f.channel != "load" or (f.function, f.address) not in stores]
+    outcomes = plan.outcomes(findings)
+
+    def explained(start: int) -> list[Site]:
+        steps: dict[model.Step, model.Step] = {}  # neighbours share most of their paths
+        batch = findings[start : start + _SITES_PER_WORKER]
+        made = (_site(command, program, analysis, f, outcomes[f.function, f.address, f.channel]) for f in batch)
+        return [replace(site, path=tuple(steps.setdefault(step, step) for step in site.path)) for site in made]
+
+    batches = workers.run_all(explained, range(0, len(findings), _SITES_PER_WORKER))
+    sites = [site for batch in batches for site in batch]
+    sites += [_site(command, program, analysis, finding, None) for finding in later]
+    untraced = (replace(finding, witness=None) for finding in later)
+    sites = list(map(Remedies(analysis).added_to, sites, [*findings, *untraced]))
+    assumed = analysis.assumptions.union(_rewriting_assumptions(program, plan))
+    assumed |= {Assumption(assumptions.DATA_IN_CODE, program.name(address)) for address in program.taken_for_data}
+    return Report(
+        command=command,
+        input=str(program.image.path),
+        output=None,
+        entry_points=tuple(map(program.name, analysis.entries)),
+        functions_analysed=len(analysis.functions),
+        exports_not_analysed=tuple(sorted(map(program.name, program.exports - set(analysis.entries)))),
+        sites=tuple(sorted(sites, key=lambda site: (site.address, site.function, site.kind))),
+        assumptions=tuple(sorted(assumed, key=lambda guess: (guess.rule, guess.function, guess.detail))),
+        escapes=tuple(sorted(analysis.escapes, key=lambda escape: escape.secret)),
+        functions=tuple(_functions(program, analysis, [*findings, *later], sites)),
+    )
+
+
+def _functions(
+    program: Program, analysis: Analysis, findings: Sequence[Finding], sites: Sequence[Site]
+) -> Iterator[model.Function]:
+    """`sites` has one member for each of the `findings`."""
+    recovered = {summary.function.address: summary.function for summary in analysis.secrets.labels}
+    members: dict[int, list[Site]] = defaultdict(list)
+    for finding, site in zip(findings, sites, strict=True):
+        members[finding.function].append(site)
+    for address in sorted(members):
+        yield model.Function(program.name(address), address, categorize(recovered.get(address), members[address]))
+
+
+def _site(command: str, program: Program, analysis: Analysis, finding: Finding, outcome: Outcome | None) -> Site:
+    operation = program.operation(finding.address)
+    secret = finding.left_in or "not traced"
+    path: tuple[model.Step, ...] = ()
+    if finding.witness and finding.channel != "unanalysed":
+        summary, bit = finding.witness
+        secret, path = witness.explain(analysis.secrets, summary, finding.address, finding.channel, bit)
+    kind: model.Kind = (
+        ("store" if operation.semantics.stores else "load") if finding.channel == "mask" else finding.channel
+    )
+    common = (kind, program.name(finding.function), finding.address, operation.text)
+    status: model.Status = "hardened" if command == "harden" else "remaining"
+    if isinstance(outcome, Swept):
+        site = Site(*common, status, secret, path, _extent(program, outcome), outcome.method)
+        return replace(site, strategy=outcome.strategy, layout=outcome.layout)
+    if isinstance(outcome, Replaced):
+        site, residue = Site(*common, status, secret, path, method=outcome.method, bound=outcome.bound), outcome.residue
+        return _remaining(site, str(residue), residue.advice) if residue else site
+    if outcome is not None:
+        reason = str(outcome)
+    elif finding.channel == "call":
+        reason = f"a secret reaches {finding.note}"
+    else:
+        reason = finding.note or (_MASKED if finding.channel == "mask" else "this kind of instruction is not hardened")
+    advice = (outcome and outcome.advice) or finding.advice(program.name(finding.function))
+    return _remaining(Site(*common, status, secret, path), reason, advice)
+
+
+def _remaining(site: Site, reason: str, advice: Advice | None) -> Site:
+    remedy, lines = (advice.text, advice.lines) if advice else (None, ())
+    return replace(site, status="remaining", reason=reason, remedy=remedy, policy_lines=lines)
+
+
+def _extent(program: Program, swept: Swept) -> Extent:
+    reach = swept.reach
+    evidence: model.Evidence = "unproven" if reach.evidence is Evidence.UNPROVEN else "readable"
+    evidence = "readable" if swept.owner is Owner.ANYONE else "owned" if swept.owner else evidence
+    return Extent(_base(program, reach), reach.span + swept.size, reach.step, swept.size, evidence)
+
+
+def _base(program: Program, reach: Reach) -> str:
+    if reach.place.place is None or reach.place.place[0].kind is Kind.NUMBER:
+        return "an address computed at run time"
+    root, offset = reach.place.place
+    if root.kind is Kind.BOUND:
+        return f"{program.name(root.key)}{offset:+#x}, through the GOT"
+    return f"{root.key + offset:#x}" if root.in_file else f"{describe_object(root)}{offset:+#x}"
+
+
+def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
+    for function, (_, site, _), outcome in ((host, *pair) for host, pairs in plan.results.items() for pair in pairs):
+        if isinstance(outcome, Swept | Replaced):
+            yield from (Assumption(rule, program.name(function), detail) for rule, detail in outcome.guesses)
+        if isinstance(outcome, Swept):
+            reach, name = outcome.reach, program.name(function)
+            if outcome.owner is Owner.DECLARED:
+                yield Assumption(assumptions.DECLARED_EXTENT, name, describe_object(reach.place.parts[0][0]))
+            if reach.guard and not (outcome.owner and reach.guard is Guard.DECLARED):
+                yield Assumption(_GUARDS[reach.guard], name, f"{reach.span + outcome.size} bytes at {site:#x}")
+            if outcome.owner:
+                continue
+            if reach.evidence is Evidence.READABLE_BY_ARGUMENT:
+                yield Assumption(assumptions.READABLE_ARGUMENT, name, describe_object(reach.place.parts[0][0]))
+            if reach.evidence is Evidence.UNPROVEN:
+                yield Assumption(assumptions.RESIDENT_PAGES, name)

@@ -1,0 +1,94 @@
+"""What a run was asked to do, checked and loaded."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vectbin.errors import InputError
+from vectbin.options import Options
+from vectbin.policy.file import read_policy
+from vectbin.policy.request import from_options
+from vectbin.results.model import Report, Request
+from vectbin.support.arguments import StrPath, strings
+from vectbin.support.version import tool_version
+
+if TYPE_CHECKING:
+    from vectbin.elf.image import Image
+    from vectbin.policy.model import Policy
+    from vectbin.record.model import Record
+
+
+_NO_RECORD = (
+    "An earlier vectbin hardened this file and left no record in it, so its guards and masked accesses count as sites."
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    file: str
+    """As it was given."""
+    image: Image
+    request: Request
+    policy: Policy
+    options: Options
+    debug: bytes | None
+    """The debug file, if one was named."""
+
+    @classmethod
+    def load(
+        cls,
+        file: StrPath,
+        functions: Iterable[str],
+        secrets: Iterable[str],
+        owned: Iterable[str],
+        policy: StrPath | None,
+        options: Options,
+        debug_file: StrPath | None = None,
+    ) -> Job:
+        for role, path in (("policy", policy), ("input", file), ("debug file", debug_file)):
+            if path is not None and not os.fspath(path):
+                raise InputError(f"the {role} path is empty")
+        given = Request(strings("functions", functions), strings("secrets", secrets), strings("owned", owned))
+        request = from_options(given.functions, given.secrets, given.owned)
+        if policy is not None:
+            request += read_policy(Path(policy))
+            given = replace(given, file=os.fspath(policy), sha256=request.sha256)
+
+        from vectbin.elf.read import load
+        from vectbin.policy.resolve import resolve
+        from vectbin.report.source_lines import read_debug_file
+
+        image = load(Path(file))
+        debug = None if debug_file is None else read_debug_file(image, Path(debug_file))
+        return cls(os.fspath(file), image, given, resolve(request, image), options, debug)
+
+    @property
+    def has_policy(self) -> bool:
+        return self.request != Request()
+
+    def completed_by(self, record: Record) -> Job:
+        """An output is scanned as it was hardened, unless the user names other secrets or channels."""
+        options = replace(record.options, channels=self.options.channels or record.options.channels)
+        return replace(self, policy=self.policy if self.has_policy else record.policy, options=options)
+
+    def signed(self, report: Report) -> Report:
+        """The pipeline's report, tied to the input, the policy and the options."""
+        from vectbin.policy.write import to_toml
+        from vectbin.report import provenance, self_checks
+        from vectbin.report.source_lines import source_lines
+
+        lines, unreadable = source_lines(self.image, provenance.addresses(report), self.debug)
+        fragile = self_checks.warnings(self.image) if not self.image.hardened else [_NO_RECORD] * (not report.rescan)
+        return replace(
+            provenance.with_source_lines(report, lines),
+            input=self.file,
+            input_file=provenance.describe(self.image.data),
+            tool_version=tool_version(),
+            options=self.options,
+            policy=replace(self.request, text=to_toml(self.policy)),
+            warnings=(*report.warnings, *fragile, *unreadable),
+        )

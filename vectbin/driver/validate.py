@@ -1,0 +1,182 @@
+"""The second scan: analyse the output afresh, and account for everything that it finds."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from vectbin.analysis.domain.labels import Source
+from vectbin.analysis.interproc.bottom_up import BottomUpSummarizer, summarizer_for
+from vectbin.analysis.interproc.rescan import successor
+from vectbin.analysis.interproc.summarize import Summarizer
+from vectbin.analysis.taint.findings import Analysis, Finding, analyse
+from vectbin.cfg.recover import Program
+from vectbin.codegen.outcomes import Leak, Outcome, Replaced, Swept
+from vectbin.codegen.stub import Refusal
+from vectbin.codegen.tags import is_declared
+from vectbin.driver.plan import Plan
+from vectbin.elf.image import Image
+from vectbin.elf.read import parse
+from vectbin.emit.link import Output
+from vectbin.emit.marks import Mark
+from vectbin.errors import InputError, InternalError
+from vectbin.ir import clone_ids
+from vectbin.ir.instruction import Flow, Operation
+from vectbin.options import Channels
+from vectbin.passes.manager import Site
+from vectbin.policy.model import Policy
+from vectbin.postlink.check import Unblinded, unsafe_findings
+from vectbin.postlink.exposure import Exposure, kinds_of, take_exposures
+from vectbin.postlink.watch import Watcher
+
+_UNCONFIRMED = "the second scan could not show it to be free of secrets"
+_NO_CHANNELS = Channels()
+_EVERYWHERE = range(1 << 62)
+
+
+class Violation(NamedTuple):
+    """A finding in the output that no tag lets through."""
+
+    finding: Finding
+    function: int
+    """By its old address."""
+    mark: Mark | None
+    """None outside the copies."""
+    leak: Leak
+    """By its old address."""
+
+
+def analyse_output(
+    hardened: Image,
+    policy: Policy,
+    entries: tuple[int, ...],
+    decided: Mapping[int, Mapping[Source, bool]],
+    output: Output,
+    progress: Callable[[int, int], None],
+    earlier: tuple[Summarizer, Collection[int]] | None,
+    channels: Channels,
+) -> tuple[Analysis, dict[int, Exposure]]:
+    """Analyse an output as its original was. `earlier` is the first scan and the functions that changed since."""
+    barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
+    proposals = earlier[0].program.proposals if earlier else None
+    program = Unblinded(hardened, output, barriers, proposals) if channels else Program(hardened, barriers, proposals)
+    entries = tuple(output.entries.get(entry, entry) for entry in entries)
+    decided = {output.entries.get(entry, entry): fields for entry, fields in decided.items()}
+    if earlier:
+        # The first scan did not watch single instructions, so then none of its summaries will do.
+        summarizer = successor(earlier[0], program, _EVERYWHERE if channels else earlier[1], partial(_origin, output))
+    else:
+        summarizer = summarizer_for(program, policy)
+    summarizer.watch = Watcher(channels) if channels else None
+    copies = {function: start for start, _, function, _ in reversed(output.marks)}
+    analysis = analyse(summarizer, policy.moved(output.entries, copies), entries, progress, decided)
+    return analysis, take_exposures(analysis, channels, partial(_origin, output)) if channels else {}
+
+
+def scan_again(
+    hardened: Image,
+    policy: Policy,
+    entries: tuple[int, ...],
+    decided: Mapping[int, Mapping[Source, bool]],
+    output: Output,
+    progress: Callable[[int, int], None],
+    earlier: tuple[Summarizer, Collection[int]] | None = None,
+    channels: Channels = _NO_CHANNELS,
+) -> tuple[Analysis, list[Violation]]:
+    """A suspect for one of the `channels` has the kind of its site in place of a channel."""
+    second, exposures = analyse_output(hardened, policy, entries, decided, output, progress, earlier, channels)
+    program = second.summarizer.program
+    unsafe = unsafe_findings(second, list(exposures.values()), output, channels) if channels else ()
+    suspects, waived = [], {waiver.address for waiver in policy.waived}
+    for finding in (*second.findings, *unsafe):
+        function, mark = output.mark_at(finding.address) or (finding.function, None)
+        leak = (clone_ids.address_of(mark.origin) if mark else finding.address, finding.channel)
+        operation = program.operation(finding.address)
+        if leak[0] in waived and finding not in unsafe and not (mark and mark.role == "added"):
+            continue
+        if not (mark and (is_declared(mark.tags, finding.channel, operation) or _is_never_taken(mark, operation))):
+            suspects.append(Violation(finding, function, mark, leak))
+    return second, suspects
+
+
+class ValidationResult(NamedTuple):
+    later: list[Finding]
+    """What the second scan finds in the program's own instructions and the first did not, by old address."""
+    withdrawn: dict[int, Refusal]
+    """The functions whose claims cannot stand, and why."""
+    instructions: set[tuple[int, int, str]]
+    """Where an instruction-level channel may be open: the function, the old address and the kind of site."""
+
+    def applied_to(self, plan: Plan) -> Plan:
+        """The same plan without those claims."""
+        results: dict[int, list[tuple[Site, Outcome]]] = {
+            function: [
+                (site, old if isinstance(old, Refusal) else doubt) for site, old in plan.results.get(function, ())
+            ]
+            for function, doubt in self.withdrawn.items()
+        }
+        return replace(plan, results=plan.results | results)
+
+
+def validate(
+    image: Image,
+    policy: Policy,
+    first: Analysis,
+    plan: Plan,
+    output: Output,
+    progress: Callable[[int, int], None],
+    channels: Channels = _NO_CHANNELS,
+) -> ValidationResult:
+    """Raises InternalError if added code leaks, or if the access of a hardened site can still run.
+
+    In a function that leaks anyway or has linearized regions, doubt about added code only withdraws its claims. So it
+    does in a large run, whose second scan takes more of a copy's inputs for secret than the first did.
+    """
+    try:
+        hardened = parse(image.path, output.data)
+    except InputError as error:
+        raise InternalError(f"the output cannot be read back: {error}") from None
+    earlier = (first.summarizer, plan.trampolines)
+    second, suspects = scan_again(hardened, policy, first.entries, first.decided, output, progress, earlier, channels)
+    kinds: Collection[str] = kinds_of(channels)
+    instructions = {
+        (clone_ids.address_of(x.function), x.leak[0], str(x.leak[1])) for x in suspects if x.leak[1] in kinds
+    }
+
+    outcomes = plan.outcomes(first.findings)
+    remaining = {site[1:] for site, outcome in outcomes.items() if not isinstance(outcome, Swept | Replaced)}
+    settled = {site[1:] for site in outcomes} - remaining
+    # Linearization makes more values depend on secrets than the first scan could know of.
+    uncertain = {site[0] for site in outcomes if site[1:] in remaining}
+    uncertain |= {function for _, _, function, mark in output.marks if clone_ids.instance_of(mark.origin)}
+    is_large_run = isinstance(first.summarizer, BottomUpSummarizer)
+    news: dict[Leak, Finding] = {}
+    doubted: dict[int, Leak] = {}
+    for finding, function, mark, leak in (suspect for suspect in suspects if suspect.leak[1] not in kinds):
+        added = mark is not None and mark.role == "added"
+        if leak in remaining and not (added and finding.channel in ("load", "store")):
+            continue
+        if not added and leak not in settled:
+            function = function if mark or function in first.functions else leak[0]
+            news[leak] = Finding(function, *leak, finding.note or _UNCONFIRMED)
+        elif mark and (function in uncertain or (added and is_large_run)):
+            doubted.setdefault(function, leak)
+        else:
+            where = f"the code added for {leak[0]:#x}" if added else f"the hardened site at {leak[0]:#x}"
+            text = second.summarizer.program.operation(finding.address).text
+            raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {text}")
+    withdrawn = {
+        function: Refusal(f"it was rewritten, but the second scan could not rule out a secret {channel} at {at:#x}")
+        for function, (at, channel) in doubted.items()
+    }
+    return ValidationResult(list(news.values()), withdrawn, instructions)
+
+
+def _origin(output: Output, address: int) -> int:
+    """The function that an address is in a copy of, or else the address itself."""
+    copied = output.mark_at(address)
+    return clone_ids.address_of(copied[0]) if copied else address
+
+
+def _is_never_taken(mark: Mark, operation: Operation) -> bool:
+    return mark.role == "barrier" and operation.flow is Flow.BRANCH

@@ -1,0 +1,161 @@
+"""A region's own bytes on the stack, and what each waiting block keeps there."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from iced_x86 import RegisterExt
+
+from vectbin.codegen.rewritten import Rewritten
+from vectbin.codegen.stub import Refusal
+from vectbin.ir import clone_ids, registers
+from vectbin.ir.function import Ending, Function
+from vectbin.passes.linearize.sameness import Arrivals
+from vectbin.passes.linearize.schedule import Schedule, block_of
+from vectbin.passes.linearize.slots import Slots
+
+PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE = 0, (8, 16), 24, 32, 64, 96
+"""Offsets from the lowered stack pointer. An operand passes through the stage."""
+CALLERS_FRAME, FLOAT_STATE = 160, 176
+ROOM = 192
+"""Where the fixed bytes end and `Rewritten.room` starts."""
+_MAX_KEPT = 2048
+_WIDEST_KEPT = {"avx2": 32, "sse2": 16}
+_GENERAL = registers.bits(registers.GENERAL) & ~(1 << registers.RSP)
+
+
+@dataclass
+class Kept:
+    """What a block needs of the state that was brought to it, and that others change while it waits."""
+
+    locations: int = 0
+    slots: int = 0
+    start: int = 0
+    """Where it is kept, from the predicate on. The lists below give offsets from here."""
+    size: int = 8
+    general: list[tuple[int, int]] = field(default_factory=list)
+    vectors: list[tuple[str, int, int]] = field(default_factory=list)
+    """A vector or mask register's name, its size, and its offset."""
+    memory: list[tuple[int, int, int]] = field(default_factory=list)
+    """Where something lies, counting from the area's start; its size; and its offset."""
+    alike: set[int] = field(default_factory=set)
+    """The offsets of what every edge brings the same."""
+
+    @property
+    def differing_general(self) -> list[tuple[int, int]]:
+        return [item for item in self.general if item[-1] not in self.alike]
+
+    @property
+    def differing_memory(self) -> list[tuple[int, int, int]]:
+        return [item for item in self.memory if item[-1] not in self.alike]
+
+    def take(self, size: int) -> int:
+        self.size += max(size, 8)
+        return self.size - max(size, 8)
+
+
+class Area:
+    def __init__(
+        self, schedule: Schedule, slots: Slots, rewritten: Rewritten, loops: Iterable[int], anchors: int
+    ) -> None:
+        """The top of it holds this many `anchors`. Raises Refusal."""
+        self._schedule, self._slots, self._rewritten = schedule, slots, rewritten
+        self.counters = {head: ROOM + rewritten.room + 8 * n for n, head in enumerate(loops)}
+        self._widest = 64 if _names_zmm(rewritten.function) else 32
+        self.kept: dict[int, Kept] = {}
+        self._find_kept()
+        pieces = {
+            node: [(at, size, kept.take(size)) for at, size in slots.pieces(block_of(node), kept.slots)]
+            for node, kept in self.kept.items()
+        }
+        for kept in self.kept.values():
+            self._divide(kept)
+        self.size = self._place(ROOM + rewritten.room + 8 * len(self.counters)) + 8 * anchors
+        self.bottom = slots.floor - self.size
+        """The lowered stack pointer, as an offset from the stack's root."""
+        for node, kept in self.kept.items():
+            kept.memory += [(at - self.bottom, size, offset) for at, size, offset in pieces[node]]
+            arrivals = Arrivals(slots.facts, schedule, node)
+            kept.alike = {offset for location, offset in kept.general if arrivals.same_register(location)}
+            kept.alike |= {offset for at, size, offset in pieces[node] if arrivals.same_slot(slots.root, at, size)}
+
+    def live(self, node: int) -> int:
+        return self._rewritten.live[block_of(node)]
+
+    def held(self, waiting: Iterable[int]) -> int:
+        """The locations in which waiting blocks have left values."""
+        held = 0
+        for node in waiting:
+            held |= self.live(node) & ~self.kept[node].locations
+        return held
+
+    def _find_kept(self) -> None:
+        meanwhile: dict[int, set[int]] = defaultdict(set)
+        for node, waiting in self._schedule.moments:
+            for other in waiting:
+                meanwhile[other].add(node)
+        changes = {node: self._changes(node) for node in self._schedule.position}
+        for node in sorted(meanwhile, key=self._schedule.position.__getitem__):
+            locations, slots = registers.FLAGS, 0
+            for other in meanwhile[node]:
+                restored = self.kept.get(other, Kept())
+                locations |= changes[other][0] | restored.locations
+                slots |= changes[other][1] | restored.slots
+            locations &= self.live(node) & ~(1 << registers.RSP)
+            for parts in (registers.vector_parts(number) for number in range(32)):
+                locations |= registers.bits(parts[:2]) * bool(locations & registers.bits(parts))
+            self.kept[node] = Kept(locations, slots & self._slots.live[block_of(node)])
+            if self.kept[node].slots.bit_count() > _MAX_KEPT:
+                raise Refusal(f"its paths change more than {_MAX_KEPT} bytes of the stack")
+
+    def _changes(self, node: int) -> tuple[int, int]:
+        block = self._schedule.region.blocks.get(node)
+        if block is None:
+            return 0, 0
+        locations = registers.FLAGS
+        if block.ending is Ending.CALL:
+            call = block.operations[-1].address
+            if call not in self._rewritten.instead:
+                raise Refusal(
+                    f"the call at {clone_ids.address_of(call):#x} has no stand-in, and a region makes no calls"
+                )
+            locations |= self._rewritten.instead[call].reserved
+        for operation in block.operations:
+            locations |= operation.access.writes
+        return locations, self._slots.changed_by(block)
+
+    def _divide(self, kept: Kept) -> None:
+        kept.general = [(location, kept.take(8)) for location in registers.members(kept.locations & _GENERAL)]
+        for number in range(32):
+            low, _, upper = (kept.locations >> part & 1 for part in registers.vector_parts(number))
+            is_passing = upper and self._rewritten.passing >> registers.vector_parts(number)[2] & 1
+            size = 64 if number >= 16 or is_passing else self._widest if upper else 16
+            if low:
+                kept.vectors.append((f"{'xyzz'[size // 16 - 1]}mm{number}", size, kept.take(size)))
+        masks = (number for number in range(8) if kept.locations >> registers.mask_register(number) & 1)
+        kept.vectors += [(f"k{number}", 8, kept.take(8)) for number in masks]
+        widest = _WIDEST_KEPT.get(self._rewritten.target)
+        if widest and (kept.locations & registers.AVX512_ONLY or any(size > widest for _, size, _ in kept.vectors)):
+            raise Refusal(f"its paths change registers that the {self._rewritten.target} target lacks")
+        if kept.locations & registers.FLAGS:
+            kept.memory.append((FLAGS, 4, kept.take(4)))
+
+    def _place(self, start: int) -> int:
+        """Blocks that never wait at the same time share bytes. Returns the area's size."""
+        together: dict[int, set[int]] = defaultdict(set)
+        for node, waiting in self._schedule.moments:
+            for other in (*waiting, node):
+                together[other] |= waiting | {node}
+        spans: dict[int, tuple[int, int]] = {}
+        for node, kept in self.kept.items():
+            size, at = kept.size, start
+            for low, high in sorted(spans[other] for other in together[node] if other in spans):
+                at = max(at, high) if low < at + size else at
+            kept.start, spans[node] = at, (at, at + size)
+        return max((high for _, high in spans.values()), default=start) + 15 & -16
+
+
+def _names_zmm(function: Function) -> bool:
+    """Anywhere in it, since any VEX instruction in a region clears the top of the register that it writes."""
+    instructions = (operation.instruction for operation in function.operations())
+    return any(RegisterExt.is_zmm(each.op_register(n)) for each in instructions for n in range(each.op_count))

@@ -1,0 +1,261 @@
+"""Decide how each access at a public address runs on a decoy path without faulting or changing anything."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from iced_x86 import Mnemonic
+
+from vectbin.analysis.bounds.extents import Extents
+from vectbin.analysis.bounds.ownership import Owner, covered_until
+from vectbin.analysis.domain import roots
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.labels import direct
+from vectbin.analysis.domain.place_names import describe_object
+from vectbin.analysis.domain.roots import FRAME, GLOBALS, THREAD, Kind, Root
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.taint.advice import Advice, how_to_own
+from vectbin.codegen import locations
+from vectbin.codegen.outcomes import Guess
+from vectbin.codegen.stub import Refusal
+from vectbin.elf.headers import PAGE
+from vectbin.ir import clone_ids, registers
+from vectbin.ir.effects import MemoryUse, memory_operand
+from vectbin.ir.function import Block
+from vectbin.ir.instruction import Operation
+from vectbin.options import Options
+from vectbin.passes.block_context import against_sharing
+from vectbin.passes.linearize import reencode
+from vectbin.passes.linearize.facts import Facts
+from vectbin.passes.linearize.frame import Anchors
+from vectbin.passes.linearize.readability import on_every_path
+from vectbin.passes.linearize.region import Region
+from vectbin.passes.linearize.slots import Slots
+from vectbin.results import assumptions
+
+_SIZES = (1, 2, 4, 8, 16, 32, 64)
+_STRINGS = {getattr(Mnemonic, name + size) for name in ("STOS", "MOVS") for size in "BWDQ"}
+
+
+@dataclass(frozen=True)
+class Window:
+    """The offsets from a root at which an access may start. A decoy that strays uses the lowest instead."""
+
+    root: Root
+    low: int
+    high: int
+    traps: bool = False
+    """Whether the real path traps outside them, rather than going on."""
+
+
+@dataclass(frozen=True)
+class Decoy:
+    """A store reads the old bytes and writes them back. A load without a window is masked off."""
+
+    use: MemoryUse
+    window: Window | None = None
+    outright: bool = False
+    """The access is made for real: a store within its window, which nothing else needs, or a load that is readable."""
+    shared: bool = False
+    """Another thread may be using the bytes of the store."""
+
+
+class Decoys:
+    def __init__(
+        self, facts: Facts, region: Region, slots: Slots, extents: Extents, anchors: Anchors, options: Options
+    ) -> None:
+        self.anchors, self._options = anchors, options
+        self.facts, self.region, self.slots, self.extents = facts, region, slots, extents
+        self.guesses: set[Guess] = set()
+
+    def of(self, block: Block, operation: Operation) -> Decoy | None:
+        """None if the instruction can run as it is. Raises Refusal."""
+        instruction, at = operation.instruction, clone_ids.address_of(operation.address)
+        plain = [use for use in operation.access.memory if not self._is_harmless(block, operation, use)]
+        if instruction.is_string_instruction and instruction.mnemonic not in _STRINGS:
+            plain = list(operation.access.memory)
+        if not plain and not reencode.may_be_misaligned(operation):
+            return None
+        use = (plain or operation.access.memory)[0]
+        simple = len(operation.access.memory) == 1 and memory_operand(instruction) is not None
+        by_bit = instruction.mnemonic in (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
+        if not simple or not use.certain or use.size not in _SIZES or (by_bit and instruction.op1_register):
+            raise Refusal(f"the access at {at:#x} is of a kind that cannot be a decoy")
+        if use.writes and any(field.location in registers.GENERAL for field in operation.access.results):
+            raise Refusal(f"the exchange at {at:#x} cannot be a decoy")
+        locations.check_plain_address(operation)
+        if not plain:
+            return Decoy(use, outright=True)
+        decoy = self._store(block, operation, use) if use.writes else self._load(block, operation, use)
+        if decoy.shared and (reason := against_sharing(self._options)):
+            raise Refusal(f"the store at {at:#x} cannot be a decoy: {reason}", self._remedy(operation, use))
+        return decoy
+
+    def _is_harmless(self, block: Block, operation: Operation, use: MemoryUse) -> bool:
+        if use.writes or self.slots.is_fixed(operation, use):
+            return self.slots.is_fixed(operation, use)
+        size, address = self.slots.size_of(operation, use), self.facts.address(operation, use)
+        if "prefetch" in operation.text:
+            return True
+        if size is None or operation.instruction.is_vsib:
+            return False
+        readable = bool(address.parts) and all(self._is_readable(block, *part, size) for part in address.parts)
+        return readable or self._key(address, size) in self._always(False)
+
+    def _load(self, block: Block, operation: Operation, use: MemoryUse) -> Decoy:
+        address = self.facts.address(operation, use, real=True)
+        if len(address.parts) == 1:
+            root, offsets = address.parts[0]
+            window = self._exactly(root, offsets) if self._is_readable(block, root, offsets, use.size) else None
+            window = window or self._whole(operation, root, offsets, use.size)
+            if window and self._can_locate(window.root):
+                return Decoy(use, window)
+        self.guesses.add((assumptions.RESIDENT_PAGES, ""))
+        return Decoy(use)
+
+    def _store(self, block: Block, operation: Operation, use: MemoryUse) -> Decoy:
+        anywhere, address = (self.facts.address(operation, use, real) for real in (False, True))
+        if len(address.parts) == 1 and address.parts[0][0] == FRAME and use.size <= 8:
+            window = self._whole(operation, *address.parts[0], use.size)
+            is_local = window and self.slots.end_of_locals(operation, window.high)
+            if window and is_local and not self.slots.is_needed(block, window.low, window.high + use.size):
+                return Decoy(use, window, outright=True)
+        owners = {self._owner(block, operation, *part, use.size) for part in anywhere.parts}
+        if owners and None not in owners:
+            return Decoy(use, shared=Owner.ANYONE in owners)
+        if len(address.parts) == 1:
+            root, offsets = address.parts[0]
+            owner = self._owner(block, operation, root, offsets, use.size)
+            window, shared = self._exactly(root, offsets) if owner else None, owner is Owner.ANYONE
+            if not window and root.is_local and (window := self._whole(operation, root, offsets, use.size)):
+                shared = self.extents.ownership.local_owner(block.address, root) is Owner.ANYONE
+            window = window or self._declared(root, offsets, use.size)
+            if window and self._can_locate(window.root):
+                return Decoy(use, window, shared=shared)
+        if self._operand_key(operation, use) in self._always(True):
+            return Decoy(use, shared=True)
+        at = clone_ids.address_of(operation.address)
+        reason = f"nothing shows that the bytes that the store at {at:#x} would rewrite as a decoy are writable"
+        raise Refusal(reason, self._remedy(operation, use))
+
+    def _remedy(self, operation: Operation, use: MemoryUse) -> Advice | None:
+        address = self.facts.address(operation, use, real=True)
+        # A strict run follows a pointer from memory only once it is declared.
+        likely = address.pointers or self.facts.likely_address(operation, use).pointers
+        if len(address.parts) != 1 or len(likely) != 1 or self.extents.ownership.declared_spans(likely[0][0]):
+            return None
+        root, offsets = likely[0]
+        known = roots.is_bounded(offsets) and offsets.low >= 0
+        extent = (offsets.low, offsets.high + use.size) if known else (0, None)
+        return how_to_own(self.facts.function.name, root, *extent)
+
+    def _is_readable(self, block: Block, root: Root, offsets: Range, size: int) -> bool:
+        low, high, ownership = offsets.low, offsets.high + size, self.extents.ownership
+        if not roots.is_bounded(offsets):
+            return False
+        if root.is_local or root == THREAD:
+            return offsets.exact or (root == self.slots.root == FRAME and self.slots.floor <= low and high <= 8)
+        if root.kind in (Kind.IMAGE, Kind.FIXED):
+            segment = self.extents.image.segment_at(root.key + low)
+            return segment is not None and root.key + high <= segment.end + -segment.end % PAGE
+        if root.kind is Kind.BOUND:
+            return low >= 0 and high <= self.extents.symbol_size(Value(0, 64, ((root, roots.ZERO),)))
+        if root.kind is not Kind.INPUT:
+            return False
+        if covered_until(ownership.declared_spans(root), low) >= high:
+            self.guesses.add((assumptions.DECLARED_READABLE, describe_object(root)))
+        elif low >= 0 and high <= ownership.highest_access(block.address, root):
+            self.guesses.add((assumptions.READABLE_ARGUMENT, describe_object(root)))
+        else:
+            return False
+        return True
+
+    def _owner(self, block: Block, operation: Operation, root: Root, offsets: Range, size: int) -> Owner | None:
+        if not roots.is_bounded(offsets) or root.is_many or root.kind is Kind.NUMBER:
+            return None
+        state, ownership = self.facts.decoy_states[operation.address], self.extents.ownership
+        owner = ownership.owner(block.address, state, root, offsets.low, offsets.high + size)
+        if owner is Owner.DECLARED:
+            self.guesses.add((assumptions.DECLARED_EXTENT, describe_object(root)))
+        if owner is None and root.is_local and offsets.exact:
+            return ownership.local_owner(block.address, root)
+        return owner
+
+    @staticmethod
+    def _exactly(root: Root, offsets: Range) -> Window:
+        if root.kind in (Kind.IMAGE, Kind.FIXED):
+            return Window(GLOBALS, root.key + offsets.low, root.key + offsets.high)
+        return Window(root, offsets.low, offsets.high)
+
+    def _whole(self, operation: Operation, root: Root, offsets: Range, size: int) -> Window | None:
+        """The frame or segment that the object must lie in."""
+        if root == self.slots.root == FRAME:
+            likely = self.facts.likely_address(operation, operation.access.memory[0])
+            if any(other == root and reach.low > -size for other, reach in ((root, offsets), *likely.parts)):
+                return None  # it is an argument on the stack
+            # A counter goes up from its start, but an index that an input went into may be negative.
+            may_go_back = direct(likely.labels) and not roots.is_bounded(offsets)
+            if may_go_back or not self.slots.floor <= offsets.low <= -size:
+                return Window(root, self.slots.floor, -size)
+            return Window(root, offsets.low, max(self.slots.end_of_locals(operation, offsets.low) - size, offsets.low))
+        segment = self.extents.image.segment_at(root.key) if root.kind in (Kind.IMAGE, Kind.FIXED) else None
+        return Window(GLOBALS, segment.start, segment.end - size) if segment else None
+
+    def _declared(self, root: Root, offsets: Range, size: int) -> Window | None:
+        spans = self.extents.ownership.declared_spans(root)
+        inside = [(low, high - size) for low, high in spans if max(low, offsets.low) <= min(high - size, offsets.high)]
+        if len(inside) != 1:
+            return None
+        self.guesses.add((assumptions.DECLARED_EXTENT, describe_object(root)))
+        return Window(root, *inside[0], traps=True)
+
+    def _can_locate(self, root: Root) -> bool:
+        return root in (GLOBALS, self.slots.root) or self.anchors.find(root) is not None
+
+    @staticmethod
+    def _key(address: Value, size: int) -> Hashable:
+        return (address.name, size) if address.name and address.name.width == 64 else object()
+
+    def _operand_key(self, operation: Operation, use: MemoryUse) -> Hashable:
+        """Equal for two operands that have the same address, made of values from before the region."""
+        instruction, parts = operation.instruction, []
+        for name in (instruction.memory_base, instruction.memory_index):
+            values = [self.facts.register(operation.address, field.location) for field in registers.fields(name)]
+            for value in values:
+                if not value.place and (value.name is None or self._is_inside(value.name.origin[0])):
+                    return object()
+            parts.append(tuple(value.place or value.name for value in values))
+        return (*parts, instruction.memory_index_scale, instruction.memory_displacement, use.size)
+
+    def _is_inside(self, at: int | None) -> bool:
+        block = self.facts.function.block_of.get(at or 0)
+        return block is not None and block.address in self.region.blocks
+
+    def _always(self, writes: bool) -> set[Hashable]:
+        return self._written if writes else self._read
+
+    @cached_property
+    def _written(self) -> set[Hashable]:
+        """The operands that every path through the region stores to."""
+
+        def stores(block: Block) -> Iterator[Hashable]:
+            for operation, use in _sure_uses(block):
+                if use.writes and memory_operand(operation.instruction) is not None:
+                    yield self._operand_key(operation, use)
+
+        return on_every_path(self.region, stores)
+
+    @cached_property
+    def _read(self) -> set[Hashable]:
+        """The named addresses that were accessed on the way to the region."""
+        function, start = self.facts.function, self.region.start
+        witnesses = self.extents.ownership.witnesses.of(start, is_decoy=True)
+        earlier = (function.blocks[at] for at in function.structure.dominators(start) & witnesses)
+        uses = (pair for block in earlier for pair in _sure_uses(block))
+        return {self._key(self.facts.address(operation, use), use.size) for operation, use in uses}
+
+
+def _sure_uses(block: Block) -> Iterator[tuple[Operation, MemoryUse]]:
+    for operation in block.operations:
+        if not operation.instruction.is_string_instruction and not operation.instruction.has_lock_prefix:
+            yield from ((operation, use) for use in operation.access.memory if use.certain)

@@ -1,0 +1,151 @@
+"""What holds in a function's regions on the real path, what holds on decoy paths too, and what is secret there."""
+
+from collections.abc import Callable, Collection, Container, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from vectbin.analysis.bounds.contexts import Contexts
+from vectbin.analysis.domain.labels import either
+from vectbin.analysis.domain.roots import Root
+from vectbin.analysis.domain.state import State
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.strict import StrictRun
+from vectbin.analysis.interp.transfer import Channel
+from vectbin.codegen.outcomes import Leak
+from vectbin.codegen.stub import Refusal
+from vectbin.ir import registers
+from vectbin.ir.effects import MemoryUse
+from vectbin.ir.function import Block, Ending, Function
+from vectbin.ir.instruction import Operation
+from vectbin.passes.division.strategy import is_integer_division
+from vectbin.passes.linearize.inline import Inliner
+from vectbin.passes.linearize.region import Region
+from vectbin.passes.memfuncs.rep_strings import is_repeat
+
+_DIRECT: tuple[Channel, ...] = ("load", "store", "branch", "division")
+
+Found = Container[tuple[int, int, Channel]]
+"""The findings, by function, address and channel."""
+
+
+@dataclass
+class Invariants:
+    """What the proofs about loops show to hold at the start of their blocks."""
+
+    real: dict[int, State] = field(default_factory=dict)
+    decoy: dict[int, State] = field(default_factory=dict)
+    """On any path."""
+
+
+class Facts:
+    def __init__(
+        self,
+        function: Function,
+        regions: Collection[Region],
+        contexts: Contexts,
+        inliner: Inliner,
+        found: Found,
+        vet: Callable[[StrictRun], None],
+    ) -> None:
+        """`function` is the host with the regions' clones. Raises OverBudget.
+
+        `vet` sees the cheapest run, and may raise before the others are made.
+        """
+        self.function, self.starts = function, [region.start for region in regions]
+        self.calls = {call for region in regions for call in region.calls}
+        summarizer = contexts.analysis.summarizer
+        saves = {push for region in regions for push in region.saves}
+        self._start_run = partial(StrictRun, function, summarizer.constants, summarizer, saves)
+        self.real = self._start_run()
+        self.real.run()
+        vet(self.real)
+        self.views = contexts.views_beside(self.real)
+        self.leaks = {leak for region in regions for leak in self._leaks(region, inliner, found)}
+        """In the regions. A division or a call needs a stub there even if it is public, so that it cannot fault."""
+        blocks = [(region, block) for region in regions for block in region.blocks.values()]
+        places = ((op.address, channel) for _, block in blocks for op in block.operations for channel in _DIRECT)
+        self.cleared = [
+            leak for leak in places if (*inliner.origin(leak[0]), leak[1]) in found and leak not in self.leaks
+        ]
+        """Sites of the original that are public in their clones."""
+        self.secret = {block.address for _, block in blocks if (block.operations[-1].address, "branch") in self.leaks}
+        """The blocks that end in a secret branch."""
+        aborting = {block.address for region, block in blocks if region.aborts.keys() & block.successors}
+        self.decoy = self._start_run(self.secret | aborting)
+        """A decoy's state is that of some path on which the public branches went their own way."""
+        self.decoy.run()
+        self.decoy_states = _states(self.decoy, function.blocks)
+        self._cloned = [block.address for _, block in blocks]
+        self.real_states = _states(self.real, self._cloned)
+        repeats = (op for _, block in blocks for op in block.operations if is_repeat(op) and not self._is_fixed(op))
+        self.leaks |= {(operation.address, "store") for operation in repeats}
+
+    def strengthen(self, invariants: Invariants) -> None:
+        """Run again, knowing more about some blocks. Raises OverBudget."""
+        if invariants.decoy:
+            self.decoy = self._start_run(self.decoy.ignored)
+            self.decoy.invariants = invariants.decoy
+            self.decoy.run()
+            self.decoy_states = _states(self.decoy, self.function.blocks)
+        if invariants.decoy or invariants.real:
+            self.real = self._start_run()
+            self.real.invariants = invariants.decoy | invariants.real
+            self.real.run()
+            self.views = self.views._replace(strict=self.real)
+            self.real_states = _states(self.real, self._cloned)
+
+    def address(self, operation: Operation, use: MemoryUse, real: bool = False) -> Value:
+        run, states = (self.real, self.real_states) if real else (self.decoy, self.decoy_states)
+        return run.executor.evaluate(use.address, states[operation.address])
+
+    def likely_address(self, operation: Operation, use: MemoryUse) -> Value:
+        """Under the assumptions that taint makes."""
+        run, block = self.views.tainted[0][0], self.function.block_of[operation.address]
+        steps = run.replay(block) if block.address in run.entering else ()
+        found = (run.executor.evaluate(use.address, state) for other, state in steps if other is operation)
+        return next(found, Value(0, 64, ()))
+
+    def register(self, at: int, location: int) -> Value:
+        return self.decoy.machine.get(self.decoy_states[at], location)
+
+    def stack(self, at: int, root: Root | None = None) -> tuple[Root, int]:
+        """The stack pointer before an instruction. Raises Refusal unless it is a known offset, from `root` if given."""
+        place = self.register(at, registers.RSP).place
+        if place is None or root not in (None, place[0]):
+            raise Refusal("the stack pointer moves by an amount that is not fixed")
+        return place
+
+    def public_loads(self, block: Block) -> set[int]:
+        """The instructions that load something which is public in every context."""
+        found = {operation.address for operation in block.operations if operation.semantics.loads}
+        for run, secret in self.views.tainted if found else ():
+            for operation, state in run.replay(block) if block.address in run.entering else ():
+                if any(either(value.labels) & secret for value in run.loaded(operation, state)):
+                    found.discard(operation.address)
+        return found
+
+    def _is_fixed(self, repeat: Operation) -> bool:
+        """Whether a string instruction always fills the same bytes of the stack, from the stack or from the file."""
+        places = [(use, self.address(repeat, use).place) for use in repeat.access.memory]
+        known = all(place and (place[0].is_local or (place[0].in_file and not use.writes)) for use, place in places)
+        return known and self.register(repeat.address, registers.RCX).number.exact
+
+    def _leaks(self, region: Region, inliner: Inliner, found: Found) -> Iterator[Leak]:
+        """Both analyses err on the side of secrecy, but only this one has followed a recursion."""
+        inside = {operation.address for block in region.blocks.values() for operation in block.operations}
+        for run, secret in self.views.tainted:
+            for (at, channel), labels in run.executor.observed.items():
+                if at not in inside or not either(labels) & secret or channel == "call":
+                    continue
+                if region.recursive or at in region.choices or (*inliner.origin(at), channel) in found:
+                    yield at, channel
+        for block in region.blocks.values():
+            yield from ((op.address, "division") for op in block.operations if is_integer_division(op))
+            if block.ending is Ending.CALL:
+                yield block.operations[-1].address, "call"
+
+
+def _states(run: StrictRun, blocks: Collection[int]) -> dict[int, State]:
+    reached = (run.function.blocks[block] for block in blocks if block in run.entering)
+    states = {operation.address: state for block in reached for operation, state in run.replay(block)}
+    return states | {block: run.entering[block] for block in blocks if block in run.entering}

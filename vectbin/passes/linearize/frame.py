@@ -1,0 +1,69 @@
+"""The stack pointer throughout a region, and the pointers that the region keeps for itself just below its stack."""
+
+from collections.abc import Iterator
+
+from vectbin.analysis.domain import roots
+from vectbin.analysis.domain.roots import Root
+from vectbin.codegen.locations import TermLocation
+from vectbin.codegen.stub import Refusal
+from vectbin.ir import registers
+from vectbin.passes.linearize.facts import Facts
+from vectbin.passes.linearize.region import Region
+
+MAX_BYTES = 1 << 18
+
+
+class Frame:
+    """Offsets count from `root`."""
+
+    def __init__(self, facts: Facts, region: Region) -> None:
+        """Raises Refusal."""
+        self.root, self.start = facts.stack(region.entry)
+        operations = [operation for block in region.blocks.values() for operation in block.operations]
+        points = (*(op.address for op in operations), *(at for at in region.ends if at in facts.decoy_states))
+        self.stack = {at: facts.stack(at, self.root)[1] for at in points}
+        places = (facts.address(op, use).place for op in operations for use in op.access.memory)
+        fixed = (place[1] for place in places if place and place[0] == self.root)
+        self.floor = min((min(self.stack.values()) - registers.RED_ZONE, *fixed)) & -8
+        """No instruction of the region reaches below it."""
+        if self.start - self.floor > MAX_BYTES:
+            raise Refusal("its callees use too much stack")
+        self._region = region
+
+    def shallowest(self) -> int:
+        """The least stack that any path through the region takes: how far down its stack pointer goes."""
+        blocks = self._region.blocks
+        own = {at: min(self.stack[op.address] for op in block.operations) for at, block in blocks.items()}
+        reached = dict.fromkeys((*blocks, *self._region.ends), -roots.FAR) | {self._region.landing: self.start}
+        while True:
+            lower = {at: min(own[at], max(reached[to] for to in block.successors)) for at, block in blocks.items()}
+            if lower.items() <= reached.items():
+                return reached[self._region.entry]
+            reached |= lower
+
+
+class Anchors:
+    """Public pointers into objects, taken when the region starts, since its code may keep only secret ones."""
+
+    def __init__(self, facts: Facts, region: Region, frame: Frame, live: int) -> None:
+        self.frame = frame
+        self.taken: dict[Root, tuple[TermLocation, int]] = {}
+        """Where each pointer is when the region starts, and its offset in the object."""
+        self._found = dict(reversed(list(self._held(facts, region.start, live))))
+
+    def find(self, root: Root) -> tuple[int, int] | None:
+        """Where the region keeps a pointer into an object, from the frame's root; and the pointer's offset there."""
+        if root not in self._found:
+            return None
+        self.taken[root] = self._found[root]
+        return self.frame.floor - 8 * (list(self.taken).index(root) + 1), self.taken[root][1]
+
+    def _held(self, facts: Facts, start: int, live: int) -> Iterator[tuple[Root, tuple[TermLocation, int]]]:
+        for location in registers.GENERAL:
+            place = facts.register(start, location).place
+            if place and live >> location & 1:
+                yield place[0], (TermLocation(location), place[1])
+        contents = facts.decoy_states[start].objects.get(self.frame.root)
+        for cell in contents.cells(self.frame.start - registers.RED_ZONE, roots.FAR) if contents else ():
+            if (place := cell.value.place) and cell.value.width == 64:
+                yield place[0], (TermLocation(registers.RSP, cell.start - self.frame.start), place[1])

@@ -1,0 +1,277 @@
+"""Give a region a private clone of its blocks, with every callee inlined, so that it has one way in and no calls."""
+
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from typing import NamedTuple
+
+from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register
+
+from vectbin.cfg.recover import Program
+from vectbin.cfg.return_address import tie_to_place
+from vectbin.codegen.stub import Refusal
+from vectbin.ir import clone_ids, registers
+from vectbin.ir.encode import encode
+from vectbin.ir.function import Block, Callee, Ending, Function, Outcome
+from vectbin.ir.instruction import Operation
+from vectbin.ir.structure import EXIT
+from vectbin.passes.linearize.pointer_splits import Fork
+from vectbin.passes.linearize.region import NOP, Region
+from vectbin.passes.linearize.reshape import join_calls
+from vectbin.passes.memfuncs.calls import is_stand_in
+
+_PATCHED = 9
+"""A trampoline may overwrite this many bytes of a function, counting its `endbr64`."""
+
+_JUMP, _RETURN, _TRAP, _CALL = b"\xeb\0", b"\xc3", b"\x0f\x0b", b"\xe8\0\0\0\0"
+_ENTER, _LEAVE = bytes.fromhex("488d6424f8"), bytes.fromhex("488d642408")  # lea rsp, [rsp - 8] and [rsp + 8]
+_SPILL, _TARGET = -144, -152
+"""Below the red zone: where a register waits, and where it puts the target of a jump through memory."""
+
+
+class _Instance(NamedTuple):
+    number: int
+    function: Function
+    resume: int | None
+    """The block that it returns to, or None if it returns for the host."""
+    stack: tuple[int, ...]
+    fork: "tuple[Fork, _Instance] | None" = None
+    """For one path of a fork, the fork and the instance that it rejoins."""
+
+    @property
+    def is_host(self) -> bool:
+        return len(self.stack) == 1
+
+
+class Inliner:
+    """For the regions of one host function."""
+
+    def __init__(
+        self, program: Program, host: Function, callees: Callable[[int, int], Collection[int]], limit: int
+    ) -> None:
+        """`callees` gives the functions that a call through a pointer reaches, by function and address.
+
+        `limit` is the most instructions that a region may have.
+        """
+        self._limit = limit
+        self.program, self.host, self._callees = program, host, callees
+        self.forks: dict[int, Fork] = {}
+        """By their blocks."""
+        self.owners = [host.address]
+        """The function of each instance."""
+
+    def origin(self, key: int) -> tuple[int, int]:
+        """The function and the address of an instruction."""
+        return self.owners[clone_ids.instance_of(key)], clone_ids.address_of(key)
+
+    def clone(self, start: int, end: int, depth: int) -> Region:
+        """From block `start` up to `end`. A function is entered `depth` times at most on one path. Raises Refusal."""
+        self._region, self._end, self._depth = Region(start), end, depth
+        self._pending: list[tuple[_Instance, Block]] = []
+        self._seen: set[int] = set()
+        self._top = self._instance(self.host, None, ())
+        self._region.landing = self._landing(end)
+        self._region.entry = self._visit(self._top, start)
+        size = 0
+        while self._pending:
+            instance, block = self._pending.pop()
+            size += len(block.operations) + 1
+            if size > self._limit:
+                raise Refusal(f"its paths, with their callees, have more than {self._limit} instructions")
+            self._clone(instance, block)
+        join_calls(self._region)
+        return self._region
+
+    def trap_for(self, region: Region, block: int) -> int:
+        """A trap to take the place of one of a region's blocks."""
+        self._region = region
+        return self._abort(self._top, clone_ids.address_of(block), runs=False)
+
+    def _instance(self, function: Function, resume: int | None, stack: tuple[int, ...]) -> _Instance:
+        self.owners.append(function.address)
+        return _Instance(len(self.owners) - 1, function, resume, (*stack, function.address))
+
+    def _made(self, instance: _Instance, address: int, code: bytes) -> Operation:
+        """A new instruction, which stands for the one at `address`."""
+        self.owners.append(instance.function.address)
+        return clone_ids.rekeyed(Operation(address, code), len(self.owners) - 1)
+
+    def _add(self, operations: list[Operation], successor: int) -> int:
+        address = operations[0].address
+        self._region.blocks[address] = Block(address, operations, Ending.LOCAL, (successor,))
+        return address
+
+    def _landing(self, end: int) -> int:
+        blocks = self.host.blocks
+        if end == EXIT:
+            last = self._made(self._top, self.host.address, _RETURN)
+            block = Block(last.address, [last], Ending.RETURN)
+        else:
+            last = self._made(self._top, end if blocks[end].operations else self.host.address, _JUMP)
+            last.target = end
+            block = Block(last.address, [last], Ending.LOCAL, (end,))
+        self._region.ends[block.address] = block
+        return block.address
+
+    def _visit(self, instance: _Instance, address: int) -> int:
+        if instance.is_host and address == self._end:
+            return self._region.landing
+        while instance.fork and address in (instance.fork[0].start, instance.fork[0].end):
+            instance = instance.fork[1]
+        if instance.is_host and (fork := self.forks.get(address)) and fork.start != address:
+            instance = self._forked(instance, fork)
+        if address in instance.function.structure.doomed:
+            return self._abort(instance, address)
+        key = clone_ids.key(address, instance.number)
+        if key not in self._seen:
+            self._seen.add(key)
+            self._pending.append((instance, instance.function.blocks[address]))
+        return key
+
+    def _forked(self, instance: _Instance, fork: Fork) -> _Instance:
+        self.owners.append(self.host.address)
+        return instance._replace(number=len(self.owners) - 1, fork=(fork, instance))
+
+    def _as_branch(self, instance: _Instance, block: Block, old: Block) -> None:
+        """A conditional move becomes a jump to a plain one."""
+        fork, move = self.forks[old.address], old.operations[0].instruction.copy()
+        jump = Operation(old.address, bytes((0x70 + move.condition_code - 1, 0)))
+        move.code = Code.MOV_R64_RM64
+        taken, other = (self._visit(self._forked(instance, fork), old.successors[0]) for _ in range(2))
+        taken = self._add([self._made(instance, old.address, encode(move, old.address))], taken)
+        block.operations, block.successors = [clone_ids.rekeyed(jump, instance.number)], (taken, other)
+        self._region.choices.add(block.address)
+
+    def _abort(self, instance: _Instance, address: int, runs: bool = True) -> int:
+        trap = self._made(instance, address, _TRAP)
+        if runs and self.program.operation(address).instruction.mnemonic == Mnemonic.UD2:
+            runs = False
+        if runs and 0 < address - instance.function.address < _PATCHED:
+            raise Refusal("a path that aborts starts within the jump at the function's entry")
+        self._region.ends[trap.address] = Block(trap.address, [trap], Ending.TRAP)
+        self._region.aborts[trap.address] = address if runs else None
+        return trap.address
+
+    def _clone(self, instance: _Instance, old: Block) -> None:
+        key = clone_ids.key(old.address, instance.number)
+        operations = [made for operation in old.operations for made in self._cloned(instance, operation)]
+        block = self._region.blocks[key] = Block(key, operations, Ending.LOCAL)
+        at = old.operations[-1].address if operations else old.address
+        if old.may_trap:
+            raise Refusal(f"the instruction at {at:#x} has an exception handler, so it cannot run as a decoy")
+        if instance.is_host and (fork := self.forks.get(old.address)) and fork.start == old.address:
+            self._as_branch(instance, block, old)
+            return
+        if old.ending is Ending.LOCAL:
+            block.successors = tuple(self._visit(instance, successor) for successor in old.successors)
+            return
+        if old.ending is Ending.INDIRECT_JUMP and old.successors:
+            self._dispatch(instance, block, {to: self._visit(instance, to) for to in old.successors})
+            return
+        if old.ending is Ending.UNDECODABLE or (old.ending is Ending.RETURN and operations[-1].instruction.op_count):
+            raise Refusal(f"the instruction at {at:#x} cannot run as a decoy")
+        if old.ending is Ending.CALL and not old.successors:
+            raise Refusal(f"the call of {self._name(old.callee)} at {at:#x} never returns, so it cannot be a decoy")
+        resume = self._visit(instance, old.successors[0]) if old.ending is Ending.CALL else None
+        if old.ending is not Ending.RETURN and old.callee is None:
+            known = sorted(self._callees(instance.function.address, at))
+            if not known:
+                raise Refusal(f"the call through a pointer at {at:#x} has unknown targets, so it cannot be a decoy")
+            self._dispatch(instance, block, {to: self._call(instance, at, Callee(to), resume) for to in known})
+            return
+        if old.callee is None:
+            following = self._return(instance, at)
+        else:
+            direct = old.operations[-1].target if operations else old.address
+            if old.callee.address not in (None, direct) and not old.callee.is_fixed:
+                self._region.interposable.add(old.callee.address or 0)
+            following = self._call(instance, at, old.callee, resume)
+        operations[-1:] = [clone_ids.rekeyed(Operation(at, NOP), instance.number)]
+        block.successors = (following,)
+
+    def _cloned(self, instance: _Instance, operation: Operation) -> list[Operation]:
+        instruction = operation.instruction
+        if instruction.code == Code.PUSH_RM64 and instruction.op0_kind == OpKind.MEMORY:
+            push = Instruction.create_reg(Code.PUSH_R64, Register.R11)
+            return self._through_register(instance, operation, push, _SPILL + 8)
+        clone = clone_ids.rekeyed(operation, instance.number)
+        if not instance.is_host and operation.address in _saves(instance.function):
+            self._region.saves.add(clone.address)
+        return [clone]
+
+    def _through_register(self, instance: _Instance, old: Operation, use: Instruction, spill: int) -> list[Operation]:
+        """Load a memory operand into r11 by a plain move, which a sweep or a decoy can stand for, and `use` it.
+
+        `spill` is where r11's own value lies after that.
+        """
+        at, load = old.instruction.ip, old.instruction.copy()
+        load.code, load.op1_kind, load.op0_kind = Code.MOV_R64_RM64, OpKind.MEMORY, OpKind.REGISTER
+        load.op0_register = Register.R11
+        save = Instruction.create_mem_reg(Code.MOV_RM64_R64, _on_stack(_SPILL), Register.R11)
+        restore = Instruction.create_reg_mem(Code.MOV_R64_RM64, Register.R11, _on_stack(spill))
+        made = (self._made(instance, at, encode(instruction, at)) for instruction in (save, load, use, restore))
+        return [clone_ids.rekeyed(Operation(at, NOP), instance.number), *made]
+
+    def _return(self, instance: _Instance, at: int) -> int:
+        if instance.resume is None:
+            return self._region.landing
+        return self._add([self._made(instance, at, _LEAVE)], instance.resume)
+
+    def _call(self, instance: _Instance, at: int, callee: Callee, resume: int | None) -> int:
+        """`resume` is None for a tail call."""
+        if callee.address is None:
+            if not is_stand_in(callee.name or ""):
+                raise Refusal(f"the call of {self._name(callee)} at {at:#x} cannot be a decoy")
+            call = self._made(instance, at, _CALL)
+            following = self._return(instance, at) if resume is None else resume
+            self._region.blocks[call.address] = Block(call.address, [call], Ending.CALL, (following,), callee)
+            return call.address
+        function = self.program.function(callee.address)
+        if function.outcome is Outcome.LEAVES:
+            raise Refusal(f"the call of {function.name} at {at:#x} never returns, so it cannot be a decoy")
+        if tie := tie_to_place(self.program.operation, function):
+            raise Refusal(f"{function.name}, which is called at {at:#x}, {tie}")
+        if instance.stack.count(function.address) >= self._depth:
+            trap = self._abort(instance, at, runs=False)
+            self._region.too_deep.add(trap)
+            return trap
+        inner = self._instance(function, instance.resume if resume is None else resume, instance.stack)
+        entering = self._made(instance, at, NOP if resume is None else _ENTER)
+        if resume is not None:
+            self._region.calls[entering.address] = inner.number
+        if function.address in instance.stack:
+            self._region.recursive.add(entering.address)
+        return self._add([entering], self._visit(inner, function.address))
+
+    def _dispatch(self, instance: _Instance, block: Block, targets: dict[int, int]) -> None:
+        """End `block` in a jump through a register or a stack slot."""
+        last = block.operations[-1]
+        at, old = last.instruction.ip, last.instruction
+        if old.op0_kind == OpKind.REGISTER:
+            jump = encode(Instruction.create_reg(Code.JMP_RM64, old.op0_register), at)
+            block.operations[-1] = clone_ids.rekeyed(Operation(at, jump), instance.number)
+        else:
+            keep = Instruction.create_mem_reg(Code.MOV_RM64_R64, _on_stack(_TARGET), Register.R11)
+            jump = encode(Instruction.create_mem(Code.JMP_RM64, _on_stack(_TARGET)), at)
+            loading = self._through_register(instance, last, keep, _SPILL)
+            block.operations[-1:] = [*loading, self._made(instance, at, jump)]
+        block.ending, block.successors = Ending.INDIRECT_JUMP, tuple(targets.values())
+        self._region.targets[block.address] = targets
+
+    def _name(self, callee: Callee | None) -> str:
+        if callee is None:
+            return "a pointer"
+        return callee.name or "" if callee.address is None else self.program.name(callee.address)
+
+
+@lru_cache(maxsize=256)
+def _saves(function: Function) -> set[int]:
+    """The first push of each callee-saved register."""
+    first: dict[int, int] = {}
+    for operation in function.operations():
+        if operation.instruction.code == Code.PUSH_R64:
+            first.setdefault(registers.fields(operation.instruction.op0_register)[0].location, operation.address)
+    return {address for location, address in first.items() if location in registers.CALLEE_SAVED}
+
+
+def _on_stack(offset: int) -> MemoryOperand:
+    return MemoryOperand(Register.RSP, displ=offset, displ_size=8)

@@ -1,0 +1,160 @@
+"""Give each loop of a region something that ends it on a decoy path, where its secret exits do not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vectbin.analysis.bounds import trip_count
+from vectbin.analysis.domain import roots
+from vectbin.analysis.interp.strict import StrictRun
+from vectbin.analysis.taint.advice import how_to_bound, use_function
+from vectbin.codegen.outcomes import Guess
+from vectbin.codegen.stub import Refusal
+from vectbin.ir import clone_ids
+from vectbin.ir.effects import MemoryUse
+from vectbin.ir.function import Function
+from vectbin.ir.instruction import Operation
+from vectbin.ir.structure import Loop
+from vectbin.passes.linearize.facts import Facts, Invariants
+from vectbin.passes.linearize.region import Region
+from vectbin.passes.linearize.schedule import Schedule
+from vectbin.policy.model import Policy
+from vectbin.results import assumptions
+from vectbin.results.model import Bound
+
+PATIENCE = 1 << 24
+"""A public exit may never come on a path that cannot be real, so a decoy is dropped after this many iterations."""
+_MODEST = 1 << 18
+"""The instructions that a region may run in a whole-file run, where much that looks secret is not."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    kind: Bound
+    count: int | None
+    """The most times that the way back is taken, if that is known."""
+    enforced: bool = True
+    """False if the loop's own exits end it in time."""
+    exits: tuple[int, ...] = ()
+    """The secret branches that it stands in for."""
+    guesses: tuple[Guess, ...] = ()
+    residue: Refusal | None = None
+
+
+def limits(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invariants) -> dict[int, Limit]:
+    """By the head of each loop. What the proofs show about its blocks is added to `invariants`. Raises Refusal."""
+    found = {}
+    for head, loop in schedule.loops.items():
+        found[head] = _limit(facts, schedule, loop, policy, invariants)
+        if policy.whole_file and found[head].count is None and found[head].kind != "learned":
+            raise immodest(facts.function, "a loop under it has no proven bound")
+    if policy.whole_file and not any(limit.kind in ("declared", "learned") for limit in found.values()):
+        weights = {at: len(block.operations) for at, block in schedule.region.blocks.items()}
+        for head, loop in schedule.loops.items():
+            weights |= {at: weights[at] * ((found[head].count or 0) + 1) for at in loop.blocks}
+        if (cost := sum(weights.values())) > _MODEST:
+            raise immodest(facts.function, f"a loop under it would run {cost:,} instructions each time")
+    return found
+
+
+def has_quick_bounds(real: StrictRun, region: Region) -> bool:
+    """What a whole-file run asks of every loop, told from the cheapest run."""
+    return all(
+        trip_count.counted(real, loop) is not None or trip_count.unrolled(real, loop, hasty=True).rounds is not None
+        for loop in region.structure().loops()
+    )
+
+
+def immodest(function: Function, why: str) -> Refusal:
+    """For what a whole-file run leaves alone."""
+    return Refusal(why, use_function("linearize it all the same", function.name))
+
+
+def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: Invariants) -> Limit:
+    blocks, regions = schedule.region.blocks, schedule.structure.regions
+    deciding = (at for at in sorted(loop.blocks & facts.secret) if at in regions and at in regions[at].cycle)
+    exits = tuple(blocks[at].operations[-1].address for at in deciding if loop.head in regions[at].blocks)
+    own = trip_count.counted(facts.decoy, loop)
+    if own is None and not policy.whole_file and _has_unbounded(facts, loop, _on_stack, real=False):
+        # Such a store makes a run forget the whole frame.
+        own, states = trip_count.explored(facts.decoy, loop)
+        invariants.decoy |= states or {}
+    if not exits and own is None and not policy.whole_file:
+        own = trip_count.unrolled(facts.decoy, loop).rounds
+    if not exits and own is not None:
+        return Limit("public", own, enforced=False)
+    if loop.head in invariants.real:  # from a loop around it
+        facts.strengthen(invariants)
+    public = not exits or _always_tests_public_exit(facts, schedule, loop)
+    proof = trip_count.unrolled(facts.real, loop, hasty=policy.whole_file) if exits else trip_count.Proof()
+    counts = [proof.rounds, trip_count.counted(facts.real, loop) if exits else None]
+    unended = counts == [None, None] and own is None and not public
+    unplaced = exits and proof.rounds is None and _has_unbounded(facts, loop, _is_secret, real=True)
+    if (unended or unplaced) and not policy.whole_file:
+        proof = max(trip_count.explored(facts.real, loop), proof, key=lambda found: found.states is not None)
+        counts.append(proof.rounds)
+    invariants.real |= proof.states or {}
+    proven = min((count for count in counts if count is not None), default=None)
+    if own is not None and (proven is None or own <= proven + 1):
+        return Limit("public", own, enforced=False, exits=exits)
+
+    declared = dict(policy.loops)
+    named = next((at for at in map(clone_ids.address_of, exits) if at in declared), None)
+    count = None if named is None else declared[named]
+    if proven is not None and (count is None or proven <= count):
+        return Limit("proven", proven, exits=exits)
+    if count is not None:
+        return Limit("declared", count, exits=exits, guesses=((assumptions.DECLARED_BOUND, f"{count} at {named:#x}"),))
+    if named is not None:
+        return Limit("learned", None, exits=exits, guesses=((assumptions.LEARNED_BOUND, f"at {named:#x}"),))
+    if public:
+        return Limit("public", None, exits=exits, guesses=((assumptions.DECOY_LOOP, ""),))
+    at = clone_ids.address_of(exits[0])
+    remedy = how_to_bound(at)
+    if not policy.secrets:
+        raise Refusal(f"no bound was found for the loop that the branch at {at:#x} ends", remedy)
+    residue = Refusal("the loop runs to a bound learned at run time, so each new maximum shows once", remedy)
+    return Limit("learned", None, exits=exits, residue=residue)
+
+
+def _has_unbounded(
+    facts: Facts, loop: Loop, matters: Callable[[Facts, Operation, MemoryUse], bool], real: bool
+) -> bool:
+    operations = (operation for at in loop.blocks for operation in facts.function.blocks[at].operations)
+    addresses = (
+        facts.address(op, use, real) for op in operations for use in op.access.memory if matters(facts, op, use)
+    )
+    return any(not roots.is_bounded(offsets) for address in addresses for _, offsets in address.parts)
+
+
+def _is_secret(facts: Facts, operation: Operation, use: MemoryUse) -> bool:
+    return (operation.address, "store" if use.writes else "load") in facts.leaks
+
+
+def _on_stack(facts: Facts, operation: Operation, use: MemoryUse) -> bool:
+    return use.writes and any(root.is_local for root, _ in facts.address(operation, use).parts)
+
+
+def _always_tests_public_exit(facts: Facts, schedule: Schedule, loop: Loop) -> bool:
+    """Whether each iteration passes a public branch that can leave, on a condition that the loop changes."""
+    seen, pending, edges = set(), [loop.head], schedule.region.edges()
+    while pending:
+        at = pending.pop()
+        successors = edges[at]
+        if at in seen or (
+            at not in facts.secret and not loop.blocks.issuperset(successors) and _varies(facts, loop, at)
+        ):
+            continue
+        if loop.head in successors:
+            return False
+        seen.add(at)
+        pending += loop.blocks.intersection(successors)
+    return True
+
+
+def _varies(facts: Facts, loop: Loop, at: int) -> bool:
+    run, block_of = facts.views.tainted[0][0], facts.function.block_of
+    *_, (_, state) = run.replay(facts.function.blocks[at])
+    if state.compared is None:
+        return True
+    origins = (value.name.origin[0] if value.name else at for value in state.compared[:2] if not value.place)
+    return any(made in block_of and block_of[made].address in loop.blocks for made in origins if made is not None)

@@ -1,0 +1,93 @@
+"""What may be read or rewritten on a decoy path, where an access being made is no evidence that it may be."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from vectbin.analysis.bounds.extents import Evidence, Extents, Reach
+from vectbin.analysis.bounds.ownership import Access, Owner, Ownership
+from vectbin.analysis.bounds.terms import BlockTerms
+from vectbin.analysis.domain.roots import Root
+from vectbin.ir.function import Block
+from vectbin.passes.linearize.facts import Facts
+from vectbin.passes.linearize.frame import Anchors
+from vectbin.passes.linearize.region import Region
+from vectbin.policy.model import Policy
+
+T = TypeVar("T", bound=Hashable)
+
+
+def on_every_path(region: Region, makes: Callable[[Block], Iterable[T]]) -> set[T]:
+    """What every way through a region makes, in one block or another."""
+    made = {at: set(makes(block)) for at, block in region.blocks.items()}
+    everything = set[T]().union(*made.values())
+    sure = dict.fromkeys((*region.blocks, *region.aborts), everything)
+    sure[region.landing] = set()
+    changed = True
+    while changed:
+        changed = False
+        for at, block in region.blocks.items():
+            found = made[at] | set.intersection(*(sure[to] for to in block.successors))
+            changed |= found != sure[at]
+            sure[at] = found
+    return sure[region.entry]
+
+
+class _Ownership(Ownership):
+    """Within a region, only what accompanies the region as a whole is sure to happen."""
+
+    def __init__(self, plain: Ownership, regions: Mapping[int, Region]) -> None:
+        super().__init__(plain.views, plain.declared)
+        self._regions = regions
+        self._throughout: dict[int, list[Access]] = {}
+
+    def always(self, block: int, root: Root) -> Iterator[Access]:
+        region = self._regions.get(block)
+        yield from super().always(region.entry if region else block, root)
+        if region is not None:
+            if region.entry not in self._throughout:
+                self._throughout[region.entry] = list(on_every_path(region, self._with_reads))
+            yield from (access for access in self._throughout[region.entry] if access.root == root)
+
+    def _with_reads(self, block: Block) -> Iterator[Access]:
+        for access in self.accesses(block.address):
+            yield from (access, access._replace(writes=False))
+
+
+class DecoyExtents(Extents):
+    """A table's start is the same on a decoy path, but a range that a secret branch gave it does not hold there."""
+
+    def __init__(
+        self, facts: Facts, regions: Collection[Region], policy: Policy, anchors: Mapping[int, Anchors]
+    ) -> None:
+        super().__init__(facts.views, policy)
+        self._facts = facts
+        self._regions = {block: region for region in regions for block in region.blocks}
+        self.anchors = anchors
+        """By each region's entry."""
+        self.ownership = _Ownership(self.ownership, self._regions)
+        self.ownership.decoys = frozenset(self._regions)
+
+    def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
+        for reach in super().reaches(terms, position, size):
+            yield reach if self._holds(terms, position, reach) else replace(reach, evidence=Evidence.UNPROVEN)
+
+    def owned(self, terms: BlockTerms, position: int, size: int) -> tuple[Reach | None, Owner | None]:
+        reach, owner = super().owned(terms, position, size)
+        return reach, owner if reach and self._holds(terms, position, reach) else None
+
+    def kept_pointer(self, terms: BlockTerms, position: int, root: Root) -> tuple[int, int] | None:
+        region = self._regions.get(terms.block.address)
+        if region is None:
+            return super().kept_pointer(terms, position, root)
+        anchors = self.anchors[region.entry]
+        found = anchors.find(root)
+        return found and (found[0] - anchors.frame.stack[terms.block.operations[position].address], found[1])
+
+    def _holds(self, terms: BlockTerms, position: int, reach: Reach) -> bool:
+        if terms.block.address not in self._regions or reach.place.place:
+            return True
+        operation, address = terms.block.operations[position], self._facts.address
+        return all(
+            address(operation, use).parts == address(operation, use, True).parts for use in operation.access.memory
+        )

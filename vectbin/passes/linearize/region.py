@@ -1,0 +1,75 @@
+"""A private clone of the blocks that a secret branch controls, and the function that holds such clones."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from vectbin.ir.function import Block, Ending, Function
+from vectbin.ir.instruction import Operation
+from vectbin.ir.structure import EXIT, Structure
+
+NOP = b"\x90"
+
+
+@dataclass
+class Region:
+    start: int
+    """The block of the function that it replaces."""
+    entry: int = 0
+    landing: int = 0
+    """The block that all paths meet in. It holds only a jump or a return, and is not among `blocks`."""
+    blocks: dict[int, Block] = field(default_factory=dict)
+    ends: dict[int, Block] = field(default_factory=dict)
+    """The landing, and the stand-ins for code that only aborts."""
+    aborts: dict[int, int | None] = field(default_factory=dict)
+    """For each of those stand-ins, the old code to go on in, or None to trap."""
+    targets: dict[int, dict[int, int]] = field(default_factory=dict)
+    """For each block that jumps through a pointer, the successor for each address."""
+    calls: dict[int, int] = field(default_factory=dict)
+    """The instruction that stands for each inlined call, and the callee's instance."""
+    recursive: set[int] = field(default_factory=set)
+    """Those among the calls that re-enter a function."""
+    too_deep: set[int] = field(default_factory=set)
+    """The traps that stand for calls past the depth of recursion that was asked for."""
+    saves: set[int] = field(default_factory=set)
+    """The pushes by which inlined callees keep their callers' registers."""
+    interposable: set[int] = field(default_factory=set)
+    """Inlined functions that another module may replace."""
+    choices: set[int] = field(default_factory=set)
+    """The jumps that stand for conditional moves."""
+    tails: dict[int, int] = field(default_factory=dict)
+    """Blocks past a loop's exit that run within its iterations, with the loop's head."""
+
+    def edges(self) -> dict[int, tuple[int, ...]]:
+        """Without those that abort."""
+        return {at: tuple(to for to in block.successors if to not in self.aborts) for at, block in self.blocks.items()}
+
+    def structure(self) -> Structure:
+        edges = self.edges() | {self.landing: (EXIT,)}
+        return Structure(self.entry, edges | {at: (*edges[at], head) for at, head in self.tails.items()})
+
+
+def expanded(host: Function, regions: Collection[Region]) -> Function:
+    """The host, with the start of each region leading to its clone, and without the blocks that are then unused."""
+    blocks = dict(host.blocks)
+    for region in regions:
+        blocks |= region.blocks | region.ends
+        blocks[region.start] = Block(region.start, [Operation(region.start, NOP)], Ending.LOCAL, (region.entry,))
+    tails = {at: head for region in regions for at, head in region.tails.items()}
+    reached, pending = {host.address}, [host.address]
+    while pending:
+        fresh = set(blocks[pending.pop()].edges) - reached
+        reached |= fresh
+        pending += fresh
+    return Function(host.address, host.name, {address: blocks[address] for address in sorted(reached)}, tails)
+
+
+def split_before(function: Function, starts: Collection[int]) -> Function:
+    """With a block starting at each of these instructions."""
+    blocks = {}
+    for block in function.blocks.values():
+        for position in reversed(range(1, len(block.operations))):
+            if (at := block.operations[position].address) in starts:
+                blocks[at] = replace(block, address=at, operations=block.operations[position:])
+                block = Block(block.address, block.operations[:position], Ending.LOCAL, (at,))
+        blocks[block.address] = block
+    return Function(function.address, function.name, dict(sorted(blocks.items())))

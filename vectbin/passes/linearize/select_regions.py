@@ -1,0 +1,166 @@
+"""Choose the regions of a function: from each outermost secret branch to the block where its paths meet for good."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from iced_x86 import Mnemonic
+
+from vectbin.analysis.bounds.contexts import Contexts
+from vectbin.analysis.interp.strict import StrictRun
+from vectbin.analysis.taint.advice import add_line
+from vectbin.codegen.outcomes import Replaced
+from vectbin.codegen.stub import Refusal
+from vectbin.ir import clone_ids
+from vectbin.ir.function import Ending, Function
+from vectbin.ir.structure import EXIT
+from vectbin.passes.linearize.facts import Found
+from vectbin.passes.linearize.inline import Inliner
+from vectbin.passes.linearize.loop_tails import keep_tails
+from vectbin.passes.linearize.pointer_splits import Choice, fork_of
+from vectbin.passes.linearize.region import Region, expanded, split_before
+from vectbin.passes.linearize.reshape import cut
+from vectbin.policy.model import Policy
+from vectbin.results import assumptions
+
+_SIZE, _HASTY_SIZE = 6000, 500
+"""The most instructions in a region; the second is for a whole-file run."""
+_DEPTHS = (4, 10, 18, 35, 67)
+"""Each leaves a little room above a width, since a recursion often takes one bit a level."""
+
+
+class InlineHints(NamedTuple):
+    """Regions beyond those that the secret branches need, for what the analysis gains from them."""
+
+    calls: Collection[int] = ()
+    """To be inlined, so that a callee is rewritten with what its caller knows."""
+    choices: Collection[Choice] = ()
+    whole: bool = False
+    """The whole function is one region, which keeps its arguments at hand and forgets nothing at a call."""
+
+
+class Chooser:
+    def __init__(
+        self,
+        function: Function,
+        jumps: Collection[int],
+        wishes: InlineHints,
+        contexts: Contexts,
+        policy: Policy,
+        found: Found,
+    ) -> None:
+        """`jumps` holds the secret branches."""
+        self.contexts, self.policy, self.found = contexts, policy, found
+        first = function.blocks[function.address].operations[0]
+        body = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
+        cuts = _cuts(function, (*jumps, *wishes.calls), wishes.choices) | ({body} if wishes.whole else set())
+        host = self.host = split_before(function, cuts) if cuts else function
+        self.inliner = Inliner(
+            contexts.analysis.summarizer.program, host, contexts.callees, _HASTY_SIZE if policy.whole_file else _SIZE
+        )
+        self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in wishes.choices)}
+        self._whole = body if wishes.whole else None
+        self.wanted = {host.block_of[at].address for at in (*jumps, *wishes.calls, *[body] * wishes.whole)}
+        """The blocks at which a region should begin, or before."""
+        self.wanted |= {fork.start for fork in self.inliner.forks.values()}
+        self.causes: dict[int, list[int]] = {}
+        """The blocks whose branches each region was made for, by its start."""
+        self.recursions: dict[int, Replaced] = {}
+        """How each region's recursion is bounded, by its start."""
+        self._loops = {loop.head: loop for loop in self.host.structure.loops()}
+        self._made: dict[tuple[int, int], Region] = {}
+
+    def choose(self, refused: dict[int, Refusal]) -> list[Region]:
+        """The wanted blocks that get no region are added to `refused`."""
+        regions, seen, pending = [], {self.host.address}, [self.host.address]
+        while pending:
+            start = pending.pop()
+            following = self.host.blocks[start].edges
+            while causes := self._causes(start, refused):
+                end = self._end(causes[0])
+                try:
+                    regions.append(self._region(start, end))
+                except Refusal as refusal:
+                    refused |= {cause: refusal for cause in causes if self._end(cause) == end}
+                else:
+                    self.causes[start] = [cause for cause in causes if self._end(cause) == end]
+                    following = () if end == EXIT else (end,)
+                    break
+            pending += set(following) - seen
+            seen.update(following)
+        return regions
+
+    def _causes(self, start: int, refused: Mapping[int, Refusal]) -> list[int]:
+        """The branches whose region begins at a block, the widest first. A loop's exit takes in the whole loop."""
+        regions, loop = self.host.structure.regions, self._loops.get(start)
+        causes = [at for at in sorted(loop.blocks if loop else ()) if at in self.wanted and at in regions]
+        causes = [at for at in causes if loop and loop.blocks <= regions[at].blocks]
+        causes = [at for at in dict.fromkeys((*causes, start)) if at in self.wanted and at not in refused]
+        return sorted(causes, key=lambda at: _distance(self.host.structure.post_dominators, self._end(at)))
+
+    def _end(self, branch: int) -> int:
+        block, after = self.host.blocks[branch], self.host.structure.post_dominators
+        if branch == self._whole:
+            return EXIT
+        if ends := [fork.end for fork in self.inliner.forks.values() if fork.start == branch]:
+            return min(ends, key=lambda end: _distance(after, end))
+        if block.ending is Ending.CALL and block.successors:
+            return block.successors[0]
+        return after.get(branch, EXIT)
+
+    def _region(self, start: int, end: int) -> Region:
+        if (start, end) not in self._made:
+            region = self.inliner.clone(start, end, 1)
+            region = self._made[start, end] = self._recursive(region, end) if region.too_deep else region
+            if region.calls and region.targets and not region.recursive:
+                self._prune(region)  # a constant argument can put a callee's jump table out of reach
+            keep_tails(region, lambda at, channel: (*self.inliner.origin(at), channel) in self.found)
+        return self._made[start, end]
+
+    def _recursive(self, shallow: Region, end: int) -> Region:
+        """Inline to a depth that no real path passes."""
+        calls, declared = sorted(map(clone_ids.address_of, shallow.too_deep)), dict(self.policy.loops)
+        count = next((declared[at] for at in calls if declared.get(at)), None)
+        for depth in _DEPTHS if count is None else (count + 1,):
+            try:
+                region = self.inliner.clone(shallow.start, end, depth)
+            except Refusal:
+                if count is not None:
+                    raise
+                break
+            self._prune(region)
+            region.recursive |= region.too_deep
+            if not region.too_deep:
+                self.recursions[region.start] = Replaced(
+                    "inlined to the greatest depth that it can reach", (), "proven"
+                )
+                return region
+            if count is not None:
+                guess = (assumptions.DECLARED_BOUND, f"{count} at {calls[0]:#x}")
+                self.recursions[region.start] = Replaced("inlined to the declared depth", (guess,), "declared")
+                return region
+        remedy = add_line("loops", f"{calls[0]:#x}:COUNT").given("the most calls that can be nested")
+        raise Refusal(f"no modest bound was found for the depth of the recursion at {calls[0]:#x}", remedy)
+
+    def _prune(self, region: Region) -> None:
+        """Lead each edge to a block that no real path reaches into a trap instead."""
+        summarizer = self.contexts.analysis.summarizer
+        run = StrictRun(expanded(self.host, [region]), summarizer.constants, summarizer, region.saves, prunes=True)
+        run.run()
+        region.too_deep &= run.entering.keys()
+        cut(region, region.blocks.keys() - run.entering.keys(), self.inliner.trap_for)
+
+
+def _distance(post_dominators: Mapping[int, int], block: int) -> int:
+    """From the function's exit."""
+    steps = 0
+    while block != EXIT:
+        block, steps = post_dominators.get(block, EXIT), steps + 1
+    return steps
+
+
+def _cuts(function: Function, starts: Collection[int], choices: Collection[Choice]) -> set[int]:
+    """Where blocks must begin so that a region holds no more than it needs. A table stays with its jump."""
+    moves = {choice.at for choice in choices if choice.is_move}
+    first = (function.operation_at(at) for at in starts)
+    last = (function.operation_at(at) for at in moves.union(*(choice.uses for choice in choices)))
+    return moves | {op.address for op in first if op and op.target} | {op.end for op in last if op}

@@ -1,0 +1,55 @@
+"""On the way out of a region, clear what its decoys and its own code have left on the stack.
+
+What is still needed has been put back as the real path left it. All else that they wrote is dead, and may hold a
+secret that the original never put there. Registers need no wipe: all are live at a call or a return.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+
+from vectbin.codegen.rewritten import Rewritten
+from vectbin.passes.linearize.area import Area
+from vectbin.passes.linearize.code import Code, memory, name
+from vectbin.passes.linearize.decoys import Decoy
+from vectbin.passes.linearize.schedule import Schedule
+from vectbin.passes.linearize.slots import Slots
+
+_UNROLLED_BYTES = 256
+
+
+def wipe(
+    code: Code, rewritten: Rewritten, schedule: Schedule, space: Area, slots: Slots, chosen: Mapping[int, Decoy]
+) -> None:
+    region, written = schedule.region, 0
+    blocks = [region.blocks[at] for at in sorted(schedule.predicated)]
+    operations = [operation for block in blocks for operation in block.operations]
+    for block in blocks:
+        written |= slots.written_by(block)
+    for decoy in (chosen[operation.address] for operation in operations if operation.address in chosen):
+        if decoy.outright and decoy.window:
+            written |= slots.bytes(decoy.window.low, decoy.window.high + decoy.use.size)
+    live = rewritten.live[region.landing]
+    for start, stop in _runs(written & slots.dead_after()):
+        _clear(code, start + slots.floor - space.bottom, stop - start, live)
+    code.add(*(f"mov qword ptr [rsp+{offset}], 0" for offset in sorted(code.touched)))
+
+
+def _runs(members: int) -> Iterator[tuple[int, int]]:
+    start = 0
+    for bit, run in groupby(reversed(f"{members:b}")):
+        stop = start + len(list(run))
+        yield from [(start, stop)] * (bit == "1")
+        start = stop
+
+
+def _clear(code: Code, start: int, size: int, live: int) -> None:
+    done = size & -8 if size > _UNROLLED_BYTES else 0
+    if done:
+        top = code.label()
+        with code.keeping_flags(live, live), code.borrow(live) as index:
+            code.add(f"mov {name(index)}, 0", f"{top}:", f"mov qword ptr [rsp+{name(index)}+{start}], 0")
+            code.add(f"add {name(index)}, 8", f"cmp {name(index)}, {done}", f"jb {top}")
+    while done < size:
+        piece = min(8, 1 << (size - done).bit_length() - 1)
+        code.add(f"mov {memory(f'rsp+{start + done}', piece)}, 0")
+        done += piece

@@ -1,0 +1,154 @@
+"""The bytes that a stand-in touches in place of a block whose address or length is secret."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from vectbin.analysis.bounds.extents import MAX_BYTES
+from vectbin.analysis.bounds.ownership import Owner
+from vectbin.analysis.bounds.terms import Term
+from vectbin.analysis.domain import intervals, roots
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.place_names import argument_index, describe_object
+from vectbin.analysis.domain.roots import FAR, Kind, Root
+from vectbin.analysis.taint.advice import add_owned
+from vectbin.codegen.outcomes import Guess
+from vectbin.codegen.stub import Refusal
+from vectbin.elf.headers import PAGE
+from vectbin.passes.block_context import BlockContext
+from vectbin.passes.memfuncs.window_starts import start_of
+from vectbin.passes.memory.table_base import Base
+from vectbin.results import assumptions
+
+
+@dataclass(frozen=True)
+class Window:
+    pointer: int
+    """The register with the block's address."""
+    size: int
+    base: Base | None = None
+    """The window's start. None if that is the pointer."""
+    span: int = 0
+    """How far into the window the block can start."""
+    step: int = 0
+    """The block's offset is a multiple of this."""
+    direct: bool = False
+    """The window is the block itself, whose address and length are public, and `size` only bounds it."""
+    guarded: bool = False
+    """Only the policy keeps the block inside."""
+    guesses: tuple[Guess, ...] = ()
+    shared: bool = False
+    """It is written, and another thread may be using it."""
+
+
+class Windows:
+    """For the instruction at `position`, whose length is the register `count` times `element`."""
+
+    def __init__(
+        self, bench: BlockContext, position: int, count: int, element: int, parking: Mapping[int, int]
+    ) -> None:
+        """`parking` offers an SSE register that the block may overwrite, for each pointer."""
+        self.parking = parking
+        self.bench, self.position, self.extents = bench, position, bench.extents
+        self.predicated = bench.terms.block.address in bench.rewritten.predicated
+        term = bench.terms.registers[position][count]
+        self.extents.certain.tighten([term])
+        known = intervals.unsigned(self.extents.certain.range_of(term), 64)
+        self.length = Range(known.low * element, known.high * element, element)
+        self.secret_length = term.secret
+
+    def find(self, *pointers: tuple[int, bool]) -> list[Window]:
+        """A window for each register, with whether its block is written. Raises Refusal."""
+        longest, guarded = self.length.high, {}
+        for pointer, writes in pointers:
+            try:
+                window = self._window(pointer, writes, longest)
+            except Refusal:
+                continue  # a declared extent on the other side may yet bound the length
+            if window.guarded:
+                longest, guarded[pointer] = min(longest, window.size), window
+        return [guarded.get(pointer) or self._window(pointer, writes, longest) for pointer, writes in pointers]
+
+    def _window(self, pointer: int, writes: bool, longest: int) -> Window:
+        term = self.bench.terms.registers[self.position][pointer]
+        follows = not term.secret and not self.predicated
+        if follows and not self.secret_length:
+            return Window(pointer, longest, direct=True)
+        root, offsets = self._object(term)
+        low, high = offsets.low, offsets.high + longest
+        if roots.is_bounded(offsets) and high - low <= MAX_BYTES:
+            owner, guesses = self._evidence(root, low, high, writes)
+            shared = writes and owner is Owner.ANYONE
+            if shared and (reason := self.bench.against_sharing(high - low)):
+                raise self._unproven(root, offsets, high, writes, reason)
+            if guesses is not None and follows:
+                return Window(pointer, longest, guesses=guesses, shared=shared)
+            if guesses is not None:
+                base = start_of(self.bench, self.position, term, root, low, self.parking.get(pointer))
+                return Window(pointer, high - low, base, offsets.span, offsets.step, guesses=guesses, shared=shared)
+
+        around = max(low, 0) if offsets.high >= 0 else low
+        for start, stop in self.extents.ownership.declared_spans(root):
+            if around < stop <= start + MAX_BYTES and start <= offsets.high:
+                start, stop = (max(start, low), min(stop, high)) if roots.is_bounded(offsets) else (start, stop)
+                span = max(stop - start - max(self.length.low, 1), 0)
+                span = min(span, offsets.high - start) if roots.is_bounded(offsets) else span
+                base = start_of(self.bench, self.position, term, root, start, self.parking.get(pointer))
+                return Window(pointer, stop - start, base, span, 1, guarded=True, guesses=(_declared(root, writes),))
+        raise self._unproven(root, offsets, high, writes)
+
+    def _object(self, term: Term) -> tuple[Root, Range]:
+        """What a pointer points into, and its offsets."""
+        terms, splitter = self.bench.terms, self.extents.certain
+        secret = splitter.split(term).secret
+        splitter.tighten(secret)
+        terms.addresses[self.position] = term
+        reach, found = splitter.reach(secret), []
+        for value, added in ((self.extents.origin(terms, self.position), reach), (term.value, roots.ZERO)):
+            parts = [_in_one_file(*part) for part in value.parts]
+            if parts and value.pointers == value.parts and len({root for root, _ in parts}) == 1:
+                root, offsets = parts[0]
+                for _, other in parts[1:]:
+                    offsets = roots.spread(offsets, other)
+                wraps = added.span >= FAR
+                found.append((root, roots.EVERYWHERE if wraps else roots.shifted(offsets, added)))
+        found = [(root, offsets) for root, offsets in found if not root.is_many]
+        if not found:
+            raise Refusal("the object that holds the block is not known")
+        return min(found, key=lambda part: part[1].span)
+
+    def _evidence(self, root: Root, low: int, high: int, writes: bool) -> tuple[Owner | None, tuple[Guess, ...] | None]:
+        """Their owner, and what it takes to believe that these bytes may be read or written: None if nothing does."""
+        ownership, image = self.extents.ownership, self.extents.image
+        block = self.bench.terms.block.address
+        if not writes and root.kind in (Kind.IMAGE, Kind.FIXED):
+            segment = image.segment_at(low)
+            return None, () if segment and high <= segment.end + -segment.end % PAGE else None
+        owner = ownership.owner(block, self.bench.terms.states[self.position], root, low, high)
+        if owner is Owner.DECLARED:
+            return owner, (_declared(root, writes),)
+        if owner is not None:
+            return owner, ()
+        if not writes and root.kind is Kind.INPUT and low >= 0 and high <= ownership.highest_access(block, root):
+            return None, ((assumptions.READABLE_ARGUMENT, describe_object(root)),)
+        return None, None
+
+    def _unproven(self, root: Root, offsets: Range, high: int, writes: bool, reason: str = "") -> Refusal:
+        use = "written" if writes else "read"
+        reason = reason or f"nothing shows that all the bytes within the block's reach can be {use}"
+        index, bounded = argument_index(root), roots.is_bounded(offsets) and high <= MAX_BYTES
+        if index is None or (offsets.low < 0 and roots.is_bounded(offsets)):
+            return Refusal(reason)
+        extent = f"{max(offsets.low, 0)}:{high if bounded else 'END'}"
+        condition = "these bytes are writable and no other thread uses them" if writes else "these bytes can be read"
+        advice = add_owned(f"{self.bench.rewritten.function.name}:arg{index}[{extent}]").provided(condition)
+        return Refusal(reason, advice if bounded else advice.given("the offset at which the object ends"))
+
+
+def _declared(root: Root, writes: bool) -> Guess:
+    return assumptions.DECLARED_EXTENT if writes else assumptions.DECLARED_TABLE, describe_object(root)
+
+
+def _in_one_file(root: Root, offsets: Range) -> tuple[Root, Range]:
+    if root.kind in (Kind.IMAGE, Kind.FIXED):
+        return Root(root.kind), roots.shifted(offsets, Range(root.key, root.key, 0))
+    return root, offsets

@@ -1,0 +1,108 @@
+"""Whether a table may be read without masks. These sweeps read no byte beyond it, so less will do than for AVX-512."""
+
+from dataclasses import replace
+
+from vectbin.analysis.bounds.extents import Evidence, Guard
+from vectbin.analysis.bounds.ownership import Owner
+from vectbin.analysis.domain import roots, values
+from vectbin.analysis.domain.place_names import argument_index
+from vectbin.analysis.domain.roots import Kind
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.taint.advice import Advice, add_line, add_owned
+from vectbin.codegen.outcomes import Guess
+from vectbin.codegen.stub import Refusal
+from vectbin.elf.headers import PAGE
+from vectbin.passes.block_context import BlockContext
+from vectbin.passes.memory.avx512.copy_scopes import owner_of
+from vectbin.passes.memory.lookup import Lookup
+from vectbin.results import assumptions
+
+NO_MASKS = "no masked load can be used here"
+_MOST_TABLES = 16
+"""How much longer a sweep may get for covering all the tables that the callers pass."""
+
+
+def readable(bench: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup, Owner | None, tuple[Guess, ...]]:
+    """The lookup with the best evidence that there is, and what that rests on. Raises Refusal if it will not do."""
+    reach, extent = lookup.reach, lookup.reach.span + lookup.size
+    if reach.evidence is not Evidence.UNPROVEN:
+        return lookup, None, ()
+    # On a decoy path, a start that is not exact may be anywhere.
+    is_sure = bool(reach.place.place) or bench.terms.block.address not in bench.rewritten.predicated
+    is_known = is_sure and not (reach.guard not in (None, Guard.OBJECT) and (reach.start.terms or reach.near))
+    owner = owner_of(bench, lookup.position, (reach.place, extent), quick=masks) if is_known else None
+    owner = owner if is_sure else _owner_on_every_path(bench, lookup)
+    evidence = Evidence.READABLE if owner else _of_object(bench, reach.place, extent, masks) if is_known else None
+    if evidence:
+        return replace(lookup, reach=replace(reach, evidence=evidence)), owner, ()
+    if masks:
+        return lookup, None, ()
+    if not reach.guard and (called := _as_called(bench, lookup)):
+        return called, None, ()
+
+    at, needed = lookup.operation.instruction.ip, _table_size(bench, lookup) if is_sure else None
+    if needed and needed <= bench.extents.declared.get(at, 0):
+        guess = assumptions.DECLARED_READABLE, f"{needed} bytes at {at:#x}"
+        return replace(lookup, reach=replace(reach, evidence=Evidence.READABLE)), None, (guess,)
+    advice = add_line("tables", f"{at:#x}:{needed}").provided(f"all {needed} bytes can be read") if needed else None
+    advice = (declaration(bench.rewritten.function.name, reach.place, extent) if is_known else None) or advice
+    raise Refusal(f"nothing shows that all the bytes within the index's reach can be read, and {NO_MASKS}", advice)
+
+
+def declaration(function: str, place: Value, size: int) -> Advice | None:
+    """The option that declares `size` bytes at an address to be readable, if they lie behind an argument."""
+    if len(place.parts) != 1:
+        return None
+    root, offsets = place.parts[0]
+    index = argument_index(root)
+    if index is None or not roots.is_bounded(offsets) or offsets.low < 0:
+        return None
+    return add_owned(f"{function}:arg{index}[{offsets.low}:{offsets.high + size}]").provided("these bytes can be read")
+
+
+def _owner_on_every_path(bench: BlockContext, lookup: Lookup) -> Owner | None:
+    """What would let a decoy rewrite the table lets it read the table too."""
+    owned, owner = bench.extents.owned(bench.terms, lookup.position, lookup.size)
+    reach = lookup.reach
+    is_same = owned and (owned.start, owned.near, owned.span) == (reach.start, reach.near, reach.span)
+    return owner if owned and is_same and not owned.guard and not reach.guard else None
+
+
+def _of_object(bench: BlockContext, place: Value, size: int, quick: bool) -> Evidence | None:
+    """With `quick`, no loop is followed."""
+    if len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
+        return None
+    (root, offsets), extents = place.parts[0], bench.extents
+    low, high = offsets.low, offsets.high + size
+    if root.kind in (Kind.IMAGE, Kind.FIXED):
+        segment = extents.image.segment_at(root.key + low)
+        return Evidence.READABLE if segment and root.key + high <= segment.end + -segment.end % PAGE else None
+    if root.kind is Kind.BOUND and low >= 0 and high <= extents.symbol_size(values.pointer(0, root)):
+        return Evidence.READABLE
+    if root.kind is not Kind.INPUT or low < 0:
+        return None
+    block, ownership = bench.terms.block.address, extents.ownership
+    if high <= ownership.highest_access(block, root) or (not quick and high <= ownership.highest_in_loops(block, root)):
+        return Evidence.READABLE_BY_ARGUMENT
+    return None
+
+
+def _as_called(bench: BlockContext, lookup: Lookup) -> Lookup | None:
+    """For a whole-file run. Any other inlines the function in its callers, which needs no guard."""
+    if not bench.extents.whole_file or bench.terms.block.address in bench.rewritten.predicated:
+        return None
+    reach = bench.extents.as_called(bench.terms, lookup.position, lookup.size)
+    if reach is None or reach.evidence is Evidence.UNPROVEN or reach.span > _MOST_TABLES * lookup.reach.span:
+        return None
+    return replace(lookup, reach=reach)
+
+
+def _table_size(bench: BlockContext, lookup: Lookup) -> int | None:
+    """The size that a `tables` line must give, for a table that starts where the secret part of the address is zero."""
+    reach, extent = lookup.reach, lookup.reach.span + lookup.size
+    if reach.guard is Guard.DECLARED:
+        return extent if extent <= bench.extents.declared[lookup.operation.instruction.ip] else None
+    splitter = bench.extents.likely if reach.guard else bench.extents.certain
+    parts = splitter.split(bench.terms.addresses[lookup.position])
+    skipped = reach.start.constant - parts.constant
+    return skipped + extent if reach.near is None and reach.start.terms == parts.public and skipped >= 0 else None

@@ -1,0 +1,160 @@
+"""The lookups that a network can take: a field of a register, into a table whose extent needs no guard."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from iced_x86 import Mnemonic, OpKind
+
+from vectbin.analysis.bounds.extents import LINE, Evidence
+from vectbin.analysis.bounds.ownership import Owner
+from vectbin.codegen.stub import Refusal
+from vectbin.ir import registers
+from vectbin.passes.block_context import BlockContext
+from vectbin.passes.memory import batches
+from vectbin.passes.memory.avx512.copy_scopes import owner_of
+from vectbin.passes.memory.lookup import BitField, Lookup
+from vectbin.passes.memory.table_base import Base
+from vectbin.passes.memory.vectorize import xor_forms
+from vectbin.passes.memory.vectorize.table_speculation import constant_start
+
+MAX_BITS = 8
+MAX_LINES = 32
+_COMBINING = (Mnemonic.XOR, Mnemonic.OR)
+
+
+@dataclass(eq=False)
+class Probe:
+    bench: BlockContext
+    lookup: Lookup
+    field: BitField
+    location: int
+    """The register that the field is cut from."""
+    stride: int
+    bits: int
+    """The low bits of the field, which are all that vary."""
+    live: Mapping[int, int]
+    """Before each instruction, by its address."""
+    owner: Owner | None = None
+    """If the table is readable only because it is owned."""
+
+    @property
+    def is_unproven(self) -> bool:
+        return self.lookup.reach.evidence is Evidence.UNPROVEN
+
+    @property
+    def pointer(self) -> Hashable:
+        """The same for tables that are a constant apart."""
+        reach = self.lookup.reach
+        return frozenset(reach.start.terms.items()), reach.start.in_file, reach.near
+
+    @cached_property
+    def copied_from(self) -> int | None:
+        """Where in the file a table behind a pointer probably is, if it may be copied from there."""
+        return (
+            None if self.lookup.is_constant else constant_start(self.bench.extents, self.lookup.reach, self.lookup.size)
+        )
+
+    @property
+    def guessed_pointer(self) -> int | None:
+        return None if self.copied_from is None else self.copied_from - self.lookup.reach.start.constant
+
+    @property
+    def dwords(self) -> int:
+        return -(-self.lookup.size // 4)
+
+    @property
+    def lines(self) -> int:
+        return -(-(self.lookup.reach.span + self.lookup.size) // LINE)
+
+    @cached_property
+    def planes(self) -> tuple[bytes, ...]:
+        """Those of a constant or guessed table, with an entry for every value of the field's bits."""
+        lookup = self.lookup
+        assert lookup.numbering is not None
+        planes = lookup.planes if self.copied_from is None else lookup.planes_at(self.copied_from)
+        unreached = bytes(lookup.numbering.first % (1 << self.bits))
+        return tuple((unreached + plane).ljust(1 << self.bits, b"\0") for plane in planes)
+
+    @cached_property
+    def ones(self) -> int:
+        """The bits that an element may have set."""
+        if not self.lookup.is_constant:
+            return (1 << 8 * self.lookup.size) - 1
+        return sum(plane_ones(plane) << 8 * byte for byte, plane in enumerate(self.planes))
+
+    @property
+    def combines(self) -> bool:
+        """Whether its instruction does nothing with an element of zero."""
+        return self.lookup.operation.instruction.mnemonic in _COMBINING
+
+    @property
+    def target(self) -> registers.Field | None:
+        """The register that it loads or combines into, if an element of zero is easy to give it."""
+        instruction = self.lookup.operation.instruction
+        if instruction.op0_kind != OpKind.REGISTER:
+            return None
+        plain = self.combines or instruction.mnemonic in (Mnemonic.MOV, Mnemonic.MOVZX)
+        return next(iter(registers.fields(instruction.op0_register)), None) if plain else None
+
+    def base_at(self, position: int) -> Base | None:
+        """The start of a table that is swept in place, if a sweep there finds what the load would."""
+        lookup = self.lookup
+        first, last = sorted((position, lookup.position))
+        if not self.bench.terms.is_untouched(first, last, lookup.reach.place):
+            return None
+        try:
+            base = self.bench.base(lookup.reach, position)
+        except Refusal:
+            return None
+        return base if base.is_direct else None
+
+    def fits_at(self, position: int) -> bool:
+        if self.is_unproven and self.live[self.bench.operations[position].address] & registers.FLAGS:
+            return False
+        return self.lookup.is_constant or self.base_at(position) is not None
+
+
+def probes_of(bench: BlockContext, lookups: Sequence[Lookup], live: Mapping[int, int]) -> list[Probe] | None:
+    """None unless a network can take all of a block's lookups."""
+    probes = []
+    for lookup in lookups:
+        owner = _owner(bench, lookup)
+        known = _with_evidence(lookup, Evidence.READABLE) if owner else lookup
+        if (found := probe(bench, known, live)) is None:
+            return None
+        probes.append(replace(found, owner=owner))
+    return probes
+
+
+def _owner(bench: BlockContext, lookup: Lookup) -> Owner | None:
+    reach, size = lookup.reach, lookup.reach.span + lookup.size
+    if reach.evidence is not Evidence.UNPROVEN or reach.guard:
+        return None
+    return owner_of(bench, lookup.position, (reach.place, size + -size % LINE), quick=True)
+
+
+def _with_evidence(lookup: Lookup, evidence: Evidence) -> Lookup:
+    return replace(lookup, reach=replace(lookup.reach, evidence=evidence))
+
+
+def probe(bench: BlockContext, lookup: Lookup, live: Mapping[int, int]) -> Probe | None:
+    numbering, reach, position = lookup.numbering, lookup.reach, lookup.position
+    if numbering is None or reach.guard or lookup.size not in (1, 2, 4, 8):
+        return None
+    held = batches.sources(bench.terms, lookup, position, bench.live[position])
+    usable = ((field, holder.location) for field, holder in held if not holder.in_memory and not field.bias)
+    field, location = next(usable, (None, None))
+    bits = (numbering.first ^ numbering.last).bit_length()
+    if field is None or location is None or not 0 < bits <= MAX_BITS:
+        return None
+    found = Probe(bench, lookup, field, location, numbering.factor, bits, live)
+    if lookup.is_constant:
+        return found
+    regular = not numbering.first % (1 << bits) and found.stride >= lookup.size and found.stride.bit_count() == 1
+    return found if regular and found.lines <= MAX_LINES and found.fits_at(position) else None
+
+
+@cache
+def plane_ones(plane: bytes) -> int:
+    return xor_forms.union(set(plane))

@@ -1,0 +1,68 @@
+"""What each lane of a batch fetches, and which lanes share a sweep."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from vectbin.analysis.bounds.extents import LINE
+from vectbin.passes.memory.vectorize import layouts, xor_forms
+from vectbin.passes.memory.vectorize.candidates import Probe
+from vectbin.passes.memory.vectorize.words import Element
+from vectbin.passes.memory.vectorize.xor_forms import Form
+
+
+@dataclass
+class Lane:
+    """It fetches one dword of an element."""
+
+    element: Element
+    dword: int
+    left: int
+    """How far the dword is then rotated."""
+    used: int
+    host: Probe
+    """The lookup whose table is swept for it, if that is done in place. Interleaved tables have one host."""
+
+    @property
+    def probe(self) -> Probe:
+        return self.element.probe
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.probe.stride < 4
+
+    def offset(self, entry: Form) -> Form:
+        """Its place in the host's table: a dword, or a byte if entries are smaller."""
+        scale = self.probe.stride if self.is_narrow else self.probe.stride // 4
+        skew = self.probe.lookup.reach.start.constant - self.host.lookup.reach.start.constant
+        return xor_forms.xor(
+            xor_forms.shifted(entry, scale.bit_length() - 1), xor_forms.constant(skew // 4 + self.dword)
+        )
+
+    @property
+    def offset_bits(self) -> int:
+        """Those that a sweep in place looks at."""
+        return (1 << (self.host.lines * LINE // (1 if self.is_narrow else 4) - 1).bit_length()) - 1
+
+    @property
+    def entry_bits(self) -> int:
+        return (1 << self.probe.bits) - 1
+
+    @property
+    def table(self) -> layouts.Table:
+        """A byte that is used at all is kept whole, so that equal planes stay equal."""
+        planes = self.probe.planes[4 * self.dword : 4 * self.dword + 4]
+        return tuple(plane if self.used >> 8 * n & 0xFF else bytes(len(plane)) for n, plane in enumerate(planes))
+
+
+def choose_hosts(lanes: Mapping[int, Lane]) -> None:
+    hosts: list[Probe] = []
+    for lane in sorted(lanes.values(), key=lambda lane: lane.probe.lookup.reach.start.constant):
+        lane.host = next((host for host in hosts if _covers(host, lane.probe)), lane.probe)
+        hosts += [lane.host] * (lane.host not in hosts)
+
+
+def _covers(host: Probe, guest: Probe) -> bool:
+    skew = guest.lookup.reach.start.constant - host.lookup.reach.start.constant
+    size, span = guest.lookup.size, guest.lookup.reach.span
+    inside = skew % max(size, 4) == 0 and skew + size <= host.stride and skew + span + size <= host.lines * LINE
+    return inside and (host.pointer, host.stride) == (guest.pointer, guest.stride)

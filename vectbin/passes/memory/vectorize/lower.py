@@ -1,0 +1,152 @@
+"""The pass that takes the lookups of every block in which a network can answer all of them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from vectbin.analysis.bounds.extents import Extents
+from vectbin.codegen.constant_pool import Pool
+from vectbin.codegen.outcomes import Outcome, Swept
+from vectbin.codegen.rewritten import Rewritten
+from vectbin.codegen.stub import Refusal, Stub
+from vectbin.ir import registers
+from vectbin.ir.function import Block
+from vectbin.ir.structure import Loop
+from vectbin.options import Options
+from vectbin.passes.block_context import BlockContext
+from vectbin.passes.memory.avx512.loads import describe
+from vectbin.passes.memory.vectorize import install
+from vectbin.passes.memory.vectorize.batch import Batch
+from vectbin.passes.memory.vectorize.candidates import Probe, probes_of
+from vectbin.passes.memory.vectorize.carry import Carry, find_carry
+from vectbin.passes.memory.vectorize.code import Crowded
+from vectbin.passes.memory.vectorize.flow import Tree
+from vectbin.passes.memory.vectorize.schedule import Writer, batches_of
+from vectbin.passes.memory.vectorize.supply import Unavailable
+from vectbin.passes.memory.vectorize.trees import Regions, is_untouched, live_with_flags
+
+_VECTORS = range(16, 29)
+_CARRIED = 29
+"""The two registers above it are left to the instructions that take the results."""
+_MASKS = range(1, 8)
+_MAX_ATTEMPTS = 3
+
+
+def harden_networks(
+    rewritten: Rewritten,
+    extents: Extents,
+    loads: Collection[int],
+    others: Collection[int],
+    options: Options,
+    pool: Pool,
+) -> dict[int, Outcome]:
+    """Add stubs for some of the `loads`, and return those. `others` are the function's other sites."""
+    needed = registers.AVX512_ONLY & ~(1 << registers.mask_register(0))
+    if options.strategy != "auto" or not options.batch or needed & ~rewritten.free:
+        return {}
+    if len(loads) < 2 - any(isinstance(item, Loop) for item in rewritten.function.structure.order):
+        return {}  # a lookup that runs once has nothing to share
+    reached, blocks = extents.views.strict.entering, rewritten.function.blocks.values()
+    usable = {block for block in blocks if block.address in reached and is_untouched(rewritten, block, set(others))}
+    sites: dict[Block, set[int]] = defaultdict(set)
+    for address in loads:
+        sites[rewritten.function.block_of[address]].add(address)
+    probes: dict[Block, list[Probe]] = {}
+    live = live_with_flags(rewritten)
+    for block in (block for block in sites if block in usable):
+        if found := _probes(BlockContext(rewritten, block, extents, options, pool), sites[block], live):
+            probes[block] = found
+        else:
+            usable.remove(block)
+    for _ in range(_MAX_ATTEMPTS):
+        attempt = _Attempt(rewritten, extents, live, usable, probes, pool)
+        if not attempt.failed:
+            return attempt.commit()
+        usable -= attempt.failed
+        probes = {block: found for block, found in probes.items() if block in usable}
+    return {}
+
+
+def _probes(bench: BlockContext, sites: Collection[int], live: Mapping[int, int]) -> list[Probe] | None:
+    try:
+        lookups = [describe(bench, at) for at, operation in enumerate(bench.operations) if operation.address in sites]
+    except Refusal:
+        return None
+    return probes_of(bench, lookups, live)
+
+
+def _outcome(probe: Probe, sharing: int, copied: bool) -> Swept:
+    lookup = probe.lookup
+    table = "the table in place" + ", masked if it spans two pages" * probe.is_unproven
+    if copied:
+        table = "a packed copy of the table" + f" if the pointer leads there, else {table}" * (not lookup.is_constant)
+    method = f"permute tree over {table}{f', one sweep for {sharing} lookups' * (sharing > 1)}, in a vector network"
+    return Swept(lookup.reach, lookup.size, method, "tree", "packed copy" if copied else "in place", probe.owner)
+
+
+class _Attempt:
+    """It changes nothing until it is committed."""
+
+    def __init__(
+        self,
+        rewritten: Rewritten,
+        extents: Extents,
+        live: Mapping[int, int],
+        usable: set[Block],
+        probes: Mapping[Block, list[Probe]],
+        pool: Pool,
+    ) -> None:
+        self.rewritten, self.regions = rewritten, Regions(rewritten, usable)
+        self.failed: set[Block] = set()
+        """The blocks to leave to the sweeps of single batches."""
+        self._run, self._live = extents.views.strict, live
+        self._probes = {each.lookup.operation.address: each for found in probes.values() for each in found}
+        self._trees: dict[Block, Tree] = {}
+        self._batches = {tree: batches_of(tree) for tree in dict.fromkeys(map(self._tree_of, probes))}
+        self._passed: dict[Block, Carry] = {}
+        # A block passes on one vector, so a loop comes before the code that follows it.
+        loops_first = sorted(self._batches, key=lambda tree: not tree.steps.keys() & self.regions.leading[tree.root])
+        carries = {tree: self._carry(tree, self._batches[tree]) for tree in loops_first}
+        writers = []
+        for tree in self._trees.values():
+            if tree in self._batches or self._passed.keys() & tree.steps.keys():
+                batches = self._batches.get(tree, [])
+                try:
+                    writers.append(Writer(tree, batches, carries.get(tree), self._passed, _CARRIED, pool))
+                except Unavailable:
+                    self.failed |= tree.steps.keys()
+        dropped = install.prune(rewritten, writers)
+        carried = registers.bits(registers.vector_parts(_CARRIED)) if self._passed else 0
+        self._before: dict[int, Stub] = {}
+        self._instead: dict[int, Stub] = {}
+        for writer in writers:
+            try:
+                placed = writer.code.allocate(_VECTORS, _MASKS)
+                self._before |= {
+                    step.operation.address: install.before(step, code, carried) for step, code in placed.items()
+                }
+                self._instead |= dict(install.instead(writer, placed, dropped))
+            except (Crowded, Refusal):
+                self.failed |= writer.code.tree.steps.keys()
+
+    def _tree_of(self, block: Block) -> Tree:
+        root = self.regions.root_of(block)
+        if root not in self._trees:
+            self._trees[root] = Tree(root, self.regions.children, self._probes, self._live, self._run)
+        return self._trees[root]
+
+    def _carry(self, tree: Tree, batches: list[Batch]) -> Carry | None:
+        leading = self.regions.leading[tree.root]
+        if tree.root not in self.regions.closed or any(block in self._passed for block in leading):
+            return None
+        carry = find_carry(batches, {block: self._tree_of(block) for block in leading})
+        if carry:
+            self._passed |= dict.fromkeys(leading, carry)
+        return carry
+
+    def commit(self) -> dict[int, Outcome]:
+        self.rewritten.before |= {address: [stub] for address, stub in self._before.items()}
+        self.rewritten.instead |= self._instead
+        shared = (each for batches in self._batches.values() for batch in batches for each in batch.sweeps.sharing())
+        return {
+            element.step.operation.address: _outcome(element.probe, count, copied) for element, count, copied in shared
+        }

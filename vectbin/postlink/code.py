@@ -1,0 +1,143 @@
+"""A replacement in the making: its lines, its scratch registers and its constants."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from vectbin.codegen.inst import FIRST_VIRTUAL, RCX, Line, Operand, number
+from vectbin.options import Channels
+from vectbin.postlink import doit
+
+Encoding = Literal["legacy", "vex", "evex"]
+_EVEX_NAMES = {
+    "movdqa": "movdqa64",
+    "movdqu": "movdqu64",
+    **{f"p{op}": f"p{op}d" for op in ("and", "andn", "or", "xor")},
+}
+
+
+class Job(NamedTuple):
+    """An instruction to replace, and what is known around it."""
+
+    line: Line
+    wanted: int = 0
+    """The flags that it sets and that are read later, as iced numbers them."""
+    kept: int = 0
+    """The flags that it leaves alone and that are read later."""
+    unlisted: bool = True
+    """Whether it reads a secret, as far as the DOIT list goes."""
+    secret: tuple[bool, bool] = (True, True)
+    """The same for the left and right operands of its computation."""
+    silent: bool = True
+    """The same for what it stores and what that overwrites."""
+    spare: frozenset[int] = frozenset()
+    """General registers that it only reads, once, and that nothing reads later."""
+    narrow: frozenset[int] = frozenset()
+    """General registers whose upper halves are zero."""
+    crowded: bool = False
+    """Whether a general scratch register would have to be borrowed."""
+
+
+@dataclass
+class Code:
+    channels: Channels
+    constants: Callable[[bytes], str]
+    """Gives the address of read-only data."""
+    lower: Callable[["Code", Job], None]
+    encoding: Encoding = "legacy"
+    """The widest that vector instructions may use."""
+    has_avx2: bool = False
+    label: str = ".L"
+    lines: list[Line] = field(default_factory=list)
+    _virtuals: int = 0
+    _blinding: bool = False
+
+    def allows(self, name: str) -> bool:
+        return self.channels.doit is None or name in doit.mnemonics(self.channels.doit)
+
+    def put(self, name: str, *operands: Operand | int, mask: int = 0, zeroing: bool = False) -> None:
+        """Add an instruction that is safe as it stands."""
+        self.add(Line(name, _operands(operands), mask, zeroing))
+
+    def add(self, line: Line) -> None:
+        self.lines.append(line._replace(blinding=True) if self._blinding else line)
+
+    def do(self, name: str, *operands: Operand | int, wanted: int = 0) -> None:
+        """Add an instruction, or its replacement if a channel needs one. Flags other than `wanted` are lost."""
+        self.lower(self, Job(Line(name, _operands(operands)), wanted))
+
+    @contextmanager
+    def blinding(self) -> Iterator[None]:
+        before, self._blinding = self._blinding, True
+        yield
+        self._blinding = before
+
+    def scratch(self, width: int = 64) -> Operand:
+        """A general register, or from 128 bits on a vector register."""
+        self._virtuals += 1
+        return Operand("general" if width <= 64 else "vector", width, FIRST_VIRTUAL + self._virtuals)
+
+    def constant(self, value: int, width: int) -> Operand:
+        data = (value % (1 << width)).to_bytes(8, "little")
+        return Operand("memory", width, symbol=self.constants(data))
+
+    def lanes(self, value: int, lane: int, width: int) -> Operand:
+        data = (value % (1 << lane)).to_bytes(lane // 8, "little") * (512 // lane)
+        return Operand("memory", width, symbol=self.constants(data))
+
+    def copy(self, source: Operand, width: int = 0, spare: frozenset[int] = frozenset()) -> Operand:
+        """A general register with the same value that may be changed. Above a byte or a word it holds zeros."""
+        if source.kind == "general" and source.number in spare:
+            return source
+        held = self.scratch(width or source.width)
+        if held.width < 32 and source.kind != "number":
+            self.put("movzx", held.at(32), source)
+        else:
+            self.put("mov", held, source)
+        return held
+
+    def loaded(self, source: Operand) -> Operand:
+        """The same value in a register, so that memory is read only once."""
+        if source.kind != "memory":
+            return source
+        if source.width <= 64:
+            return self.copy(source)
+        held = self.scratch(source.width)
+        self.vector("movdqu", held, source)
+        return held
+
+    def move(self, target: Operand, source: Operand) -> None:
+        if target != source:
+            self.put("mov", target, source)
+
+    def shift(self, name: str, value: Operand, count: Operand) -> None:
+        """Shift a scratch register by any register."""
+        saved = self.copy(RCX)
+        self.put("mov", RCX.at(32), count.at(32))
+        self.do(name, value, RCX.at(8))
+        self.put("mov", RCX, saved)
+
+    def vector(self, name: str, *operands: Operand | int) -> None:
+        """An instruction by its SSE name, whose SSE form has the same operands."""
+        if self.encoding == "evex":
+            name = _EVEX_NAMES.get(name, name)
+        self.put(name if self.encoding == "legacy" else f"v{name}", *operands)
+
+    def binary(self, name: str, left: Operand, right: Operand | int, into: Operand | None = None) -> Operand:
+        """A vector instruction with two sources. `into` is a new register unless given, and is not `right`."""
+        into = into or self.scratch(left.width)
+        if self.encoding != "legacy":
+            self.vector(name, into, left, right)
+            return into
+        if into != left:
+            self.put("movdqa", into, left)
+        self.put(name, into, right)
+        return into
+
+    def update(self, name: str, value: Operand, right: Operand | int) -> Operand:
+        return self.binary(name, value, right, value)
+
+
+def _operands(operands: tuple[Operand | int, ...]) -> tuple[Operand, ...]:
+    return tuple(number(operand) if isinstance(operand, int) else operand for operand in operands)

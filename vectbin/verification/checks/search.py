@@ -1,0 +1,174 @@
+"""Choose public inputs on which the original returns, and that between them run most of its code."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+from vectbin.verification.checks.subject import Subject
+from vectbin.verification.inputs.memory import DEFAULT_NUMBER, Inputs, Pointer, Public, Span
+from vectbin.verification.inputs.shapes import Shape, with_value
+from vectbin.verification.tracer import registers
+from vectbin.verification.tracer.failure import Failure, TooLong
+from vectbin.verification.tracer.places import Places
+from vectbin.verification.tracer.trace import Trace
+
+_NUMBERS = (DEFAULT_NUMBER, 1, 0, 8, 32, 64, 128, 256, 10, 24, 5, 12, 14, 67, 192, 2, 3, 4, 6, 7)
+"""Lengths in bytes, bits and blocks, round counts and modes."""
+_SMALL = (0, 15)
+_MOST_NARROWED = 32
+_MOST_ATTEMPTS = 400
+_MOST_STEPS = 30_000_000
+"""In all attempts together. Neither limit is a time, so that two runs choose the same inputs."""
+_LARGEST_GUESS = 1 << 24
+_MOST_CHOICES, _MOST_FOR_SITES = 4, 12
+_C_LIBRARY = re.compile(r"libc[.-]|ld-linux|\[vdso")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    inputs: Inputs
+    reached: frozenset[int]
+    """The file's instructions that ran."""
+    steps: int
+    leftovers: registers.Bits
+    """The bits of the result registers that hold only the scratch of the C library."""
+    failure: Failure | None
+
+
+def choose(original: Subject, function: int, shape: Shape) -> list[Attempt]:
+    """The best first. If no input was found on which the call returns, the one that got furthest."""
+    chosen = _Search(original, function, shape).run(shape.inputs)
+    if shape.declared_sizes:
+        # With an unmapped page behind a declared extent, no length is chosen that goes past it.
+        exact = replace(shape.inputs, sizes={**shape.declared_sizes, **shape.inputs.sizes})
+        within = _Search(original, function, shape).run(exact)
+        if not within[0].failure and _sites(within, shape) >= _sites(chosen, shape):
+            return [replace(attempt, inputs=replace(attempt.inputs, sizes=shape.inputs.sizes)) for attempt in within]
+    return chosen
+
+
+def _sites(attempts: list[Attempt], shape: Shape) -> set[int]:
+    return {site for attempt in attempts for site in attempt.reached & shape.sites}
+
+
+def _leftovers(original: Subject, trace: Trace) -> registers.Bits:
+    process, translator = original.process, original.reader.translator
+    places, code = Places(original.image, trace.mappings), list[bytes]()
+    for addresses in (translator.blocks[block].addresses for block in reversed(trace.blocks)):
+        if _C_LIBRARY.match((places.find(addresses[0]) or ("",))[0] or ""):
+            slots = (
+                at for at, r in original.image.relocations.items() if registers.WIDE_RESULT.fullmatch(r.symbol or "")
+            )
+            wide = {int.from_bytes(process.tracee.read(places.bias + slot, 8), "little") for slot in slots}
+            return {} if wide & trace.addresses else registers.leftovers(code)
+        code += (translator.instructions[address] for address in addresses)
+    return {}
+
+
+class _Search:
+    def __init__(self, original: Subject, function: int, shape: Shape) -> None:
+        self._original, self._function, self._shape = original, function, shape
+        self._attempts = self._steps = 0
+
+    def run(self, start: Inputs) -> list[Attempt]:
+        # A large secret count would use up the whole search.
+        wide = [span for span in self._shape.indices if span not in start.ranges]
+        if wide and isinstance(self._attempt(start, _LARGEST_GUESS).failure, TooLong):
+            narrowed = replace(start, ranges={**start.ranges, **dict.fromkeys(wide, _SMALL)})
+            start = start if self._attempt(narrowed, _LARGEST_GUESS).failure else narrowed
+        best = self._repair(self._attempt(start))
+        if best.failure:
+            return [best]
+        first, working = best, [best]
+        while True:
+            working += (attempt for attempt in self._each(self._variations(best.inputs)) if not attempt.failure)
+            further = max(working, key=lambda attempt: self._gain(attempt, frozenset()))
+            if further is best:
+                break
+            best = further
+        chosen, covered = [best], best.reached
+        while True:
+            extra = max(working, key=lambda attempt: self._gain(attempt, covered))
+            sites, instructions = self._gain(extra, covered)
+            if not instructions or len(chosen) >= (_MOST_FOR_SITES if sites else _MOST_CHOICES):
+                # A length of zero can run all of the file's code, and give an import nothing to do.
+                is_longer = first.reached & self._shape.sites and all(first.steps > one.steps for one in chosen)
+                return [*chosen, first] if is_longer else chosen
+            chosen.append(extra)
+            covered |= extra.reached
+
+    def _gain(self, attempt: Attempt, covered: frozenset[int]) -> tuple[int, int]:
+        new = attempt.reached - covered
+        return len(new & self._shape.sites), len(new)
+
+    def _repair(self, best: Attempt) -> Attempt:
+        """Change one thing at a time, for as long as the call gets further."""
+        shorter = []
+        while best.failure:
+            before = best
+            for attempt in self._each(self._repairs(best.inputs)):
+                # Returning at once, as with a length of zero, is worth less than crashing later.
+                if (len(attempt.reached), not attempt.failure) > (len(best.reached), not best.failure):
+                    best = attempt
+                    if not best.failure:
+                        return best
+                elif not attempt.failure:
+                    shorter.append(attempt)
+            if best is before:
+                useful = [attempt for attempt in shorter if attempt.reached & self._shape.sites]
+                return max(useful, key=lambda attempt: len(attempt.reached), default=best)
+        return best
+
+    def _variations(self, inputs: Inputs) -> Iterator[Inputs]:
+        arguments = [span for span in self._shape.doubtful if not span.buffer]
+        # A length that was taken for a pointer may only make the function return an error.
+        yield from (with_value(inputs, s, DEFAULT_NUMBER) for s in arguments if inputs.values.get(s) == Pointer())
+        # So may a secret argument that is too large.
+        wide = (s for s in self._shape.indices if not s.buffer and s not in inputs.ranges and s not in inputs.values)
+        yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in wide)
+        numbers = [span for span in (*self._shape.numbers, *arguments) if isinstance(inputs.values.get(span), int)]
+        yield from (with_value(inputs, s, n) for n in _NUMBERS for s in numbers if self._suits(n, s, inputs))
+        yield from (with_value(inputs, s, bounds[-1]) for s, bounds in self._shape.bounds.items() if s in numbers)
+
+    def _repairs(self, inputs: Inputs) -> Iterator[Inputs]:
+        spans = (*self._shape.numbers, *self._shape.doubtful)
+        pointer = Pointer()
+        yield from (with_value(inputs, span, pointer) for span in spans if self._suits(pointer, span, inputs))
+        for one, other in permutations((span for span in spans if not span.buffer), 2):
+            if inputs.values.get(one) == pointer and other in self._shape.numbers:
+                yield with_value(with_value(inputs, one, DEFAULT_NUMBER), other, pointer)
+        wide = [span for span in self._shape.indices if span not in inputs.ranges]
+        yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in wide[:_MOST_NARROWED])
+        for number in _NUMBERS:
+            yield from (with_value(inputs, span, number) for span in spans if self._suits(number, span, inputs))
+
+    def _each(self, candidates: Iterator[Inputs]) -> Iterator[Attempt]:
+        for inputs in candidates:
+            if self._attempts >= _MOST_ATTEMPTS or self._steps >= _MOST_STEPS:
+                return
+            yield self._attempt(inputs, _LARGEST_GUESS)
+
+    def _attempt(self, inputs: Inputs, largest: int = _LARGEST_GUESS << 4) -> Attempt:
+        original, failure = self._original, None
+        trace = Trace(original.reader, compared=False)
+        original.prepare(inputs)
+        with original.fork() as copy:
+            try:
+                copy.run(self._function, inputs, 0, trace=trace, largest=largest)
+            except Failure as caught:
+                failure = caught
+        self._attempts += _MOST_ATTEMPTS if failure and failure.timed_out else 1
+        trace.finish()
+        self._steps += trace.steps
+        addresses = trace.addresses
+        if failure and failure.at is not None:
+            addresses |= original.reader.translator.leading_to(failure.at)
+        reached = original.process.places.in_file(addresses)
+        return Attempt(inputs, frozenset(reached), trace.steps, _leftovers(original, trace), failure)
+
+    def _suits(self, value: Public, span: Span, inputs: Inputs) -> bool:
+        size, bounds = span.stop - span.start, self._shape.bounds.get(span)
+        if value == inputs.values.get(span, None if span.buffer else DEFAULT_NUMBER):
+            return False
+        return value in (bounds or range(1 << 8 * size)) if isinstance(value, int) else size == 8 and not bounds

@@ -1,0 +1,140 @@
+"""Call a function of one file on generated inputs, and collect what it leaves."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from vectbin.elf.headers import PT_GNU_RELRO, align
+from vectbin.elf.image import Image
+from vectbin.verification.inputs.memory import Arena, InFile, Inputs, Path, contents
+from vectbin.verification.tracer import agent
+from vectbin.verification.tracer.agent import MOST_ARGUMENTS
+from vectbin.verification.tracer.failure import Failure
+from vectbin.verification.tracer.library import Process
+from vectbin.verification.tracer.recorder import LARGEST_TRACE
+from vectbin.verification.tracer.registers import Bits
+from vectbin.verification.tracer.trace import Reader, Trace
+
+FILE_DATA, THREAD_DATA = -1, -2
+"""The first steps of the paths that stand for the file's own memory, among the results."""
+HEAP: Path = (-3,)
+Regions = dict[Path, tuple[int, int]]
+"""The address and the size of each."""
+
+_PT_TLS = 7
+_CELLS = struct.Struct(f"<{MOST_ARGUMENTS}Q")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    registers: Bits
+    memory: dict[Path, bytes]
+    written: bytes
+    """To standard output and standard error, by this call and the earlier ones."""
+
+
+def _own_memory(original: Image, process: Process) -> Regions:
+    """All that the original can write, in one of the files."""
+    relro, regions = original.headers.program(PT_GNU_RELRO), Regions()
+    for segment in (segment for segment in original.segments if segment.writable):
+        start = relro.address + relro.size if relro and relro.address <= segment.start else 0
+        start = (start if segment.start < start <= align(segment.end) else segment.start) & -8
+        regions[FILE_DATA, start] = process.places.bias + start, max(align(segment.end, 8) - start, 0)
+    if (template := original.headers.program(_PT_TLS)) and process.addresses.thread_data:
+        regions[THREAD_DATA,] = process.addresses.thread_data, template.size
+    return regions
+
+
+@dataclass(frozen=True)
+class Subject:
+    image: Image
+    process: Process
+    reader: Reader
+    arena: Arena
+    moved: Mapping[int, int]
+    """Where each function of the original starts in this file, if not where it did."""
+    own: Regions
+    as_loaded: Mapping[Path, bytes]
+
+    @classmethod
+    def of(
+        cls, original: Image, image: Image, process: Process, reader: Reader, arena: Arena, moved: Mapping[int, int]
+    ) -> "Subject":
+        own = _own_memory(original, process)
+        return cls(image, process, reader, arena, moved, own, {k: process.tracee.read(*at) for k, at in own.items()})
+
+    def as_exported(self, original: "Subject", function: int) -> Iterator[tuple[str | None, "Subject"]]:
+        """This file, once for each place that the function's exports lead to. All but the first have a name."""
+        found, wanted = self.process.addresses.exports, original.address(function)
+        keys = (key for key, address in original.process.addresses.exports.items() if address == wanted)
+        routes = {found[key]: "@".join(filter(None, key)) for key in keys if key in found}
+        for number, (address, name) in enumerate(routes.items()):
+            moved = {**self.moved, function: address - self.process.places.bias}
+            yield name if number else None, replace(self, moved=moved)
+        if not routes:
+            yield None, self
+
+    def address(self, original: int | None) -> int:
+        if original is None:
+            return agent.label("copy")
+        return self.process.places.bias + self.moved.get(original, original)
+
+    @contextmanager
+    def fork(self) -> Iterator["Subject"]:
+        with self.process.fork(self.reader) as process:
+            yield replace(self, process=process)
+
+    def prepare(self, inputs: Inputs) -> None:
+        self.process.map(set(self.arena.pages(inputs)))
+
+    def memory(self, inputs: Inputs, secret: int, fill: int = 0) -> dict[Path, bytes]:
+        named = {v.address: self.address(v.address) for v in inputs.values.values() if isinstance(v, InFile)}
+        return contents(inputs, self.arena, named, secret, fill)
+
+    def regions(self, inputs: Inputs) -> Regions:
+        """The memory that is compared after a call, but for the heap."""
+        return {
+            path: (self.arena.address(path, size), size) for path, size in inputs.buffers().items() if path
+        } | self.own
+
+    def outcome(self, inputs: Inputs) -> Outcome:
+        """Of the last call, which was not traced."""
+        regions = self.regions(inputs) | {HEAP: (agent.HEAP, self.process.allocated())}
+        memory = {path: self.process.tracee.read(*at) for path, at in regions.items()}
+        return Outcome(self.process.results(), memory, bytes(self.process.written))
+
+    def run(
+        self,
+        function: int,
+        inputs: Inputs,
+        secret: int,
+        fill: int = 0,
+        trace: Trace | None = None,
+        largest: int = LARGEST_TRACE,
+    ) -> None:
+        """Set-up calls are not traced. Raises Failure."""
+        self.prepare(inputs)
+        tracee, memory = self.process.tracee, self.memory(inputs, secret, fill)
+        places = {buffer: self.arena.address(buffer, len(data)) for buffer, data in memory.items()}
+        for buffer, data in memory.items():
+            tracee.write(places[buffer], data)
+        for setup in inputs.setups:
+            arguments = [int.from_bytes(tracee.read(places[()] + 8 * cell, 8), "little") for cell in setup.arguments]
+            try:
+                self.process.call(self.address(setup.function), arguments)
+            except Failure as failure:
+                raise Failure(f"{failure}, in the set-up call of {setup.name}", None, failure.touched) from None
+            if setup.result is not None:
+                tracee.write(places[()] + 8 * setup.result, tracee.read(agent.RESULTS, 8))
+        cells = _CELLS.unpack(tracee.read(places[()], _CELLS.size))
+        self.process.call(self.address(function), cells, trace, largest)
+
+    def trace(self, function: int, inputs: Inputs, secret: int, first: Trace | None = None) -> Trace:
+        """From the state that the process is in, which stays as it is. Raises Failure."""
+        trace = Trace(self.reader, first)
+        self.prepare(inputs)
+        with self.fork() as copy:
+            copy.run(function, inputs, secret, trace=trace)
+        trace.finish()
+        return trace

@@ -1,0 +1,241 @@
+"""A library loaded in a child process, whose functions can be called."""
+
+import marshal
+import os
+import random
+import signal
+import struct
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from vectbin.elf.image import Image
+from vectbin.verification.tracer import agent, ptrace, registers, system_calls
+from vectbin.verification.tracer.failure import Failure, timed_out, too_long
+from vectbin.verification.tracer.places import Places
+from vectbin.verification.tracer.ptrace import Tracee
+from vectbin.verification.tracer.recorder import LARGEST_TRACE, Recorders, update
+from vectbin.verification.tracer.trace import Reader, Trace
+from vectbin.verification.tracer.translate import TooLarge
+from vectbin.verification.tracer.turns import Turns
+from vectbin.verification.tracer.watchdog import Watchdog
+
+HOST = (sys.executable, "-I", "-S", str(Path(__file__).with_name("host.py")))
+
+_STACK_TOP, _STACK_SIZE = 0x2080_0000_0000, 1 << 23
+_STACK_FILL = random.Random(0).randbytes(1 << 16)
+"""What an earlier call left on the stack would decide which stores are silent."""
+_ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
+_FLOATS = b"".join(struct.pack("<fHHd", 1.5 + number, 0x1234, 0x4000 + number, 0.75) for number in range(16))
+_CLONE, _SAME_PARENT = 56, 0x8000
+_UNMAP = 11
+_CANARY = 0x28
+_SECONDS_TO_LOAD = 30
+
+
+class Addresses(NamedTuple):
+    """What the loader says of a process."""
+
+    exports: dict[tuple[str, str | None], int]
+    """By name and version."""
+    allocator: dict[str, int]
+    errno: int
+    thread_data: int
+
+
+class Process:
+    def __init__(self, tracee: Tracee, places: Places, addresses: Addresses, watchdog: Watchdog) -> None:
+        self.tracee = tracee
+        self.places = places
+        self.addresses = addresses
+        self.threads_started = 0
+        self.written = bytearray()
+        """To standard output and standard error."""
+        self._has_returned = False
+        self._threads: dict[int, Tracee] = {}
+        """Those that the current call has started."""
+        self._watchdog = watchdog
+        self._pages: set[tuple[int, int]] = set()
+        self._translations = 0
+
+    @contextmanager
+    def fork(self, reader: Reader | None = None) -> Iterator["Process"]:
+        """A copy to throw away, which has all of the reader's translations."""
+        if reader:
+            self._translations = update(self.tracee, reader.translator, self._translations)
+        tracee = Tracee(agent.system_call(self.tracee, _CLONE, _SAME_PARENT | signal.SIGCHLD))
+        child = Process(tracee, self.places, self.addresses, self._watchdog)
+        try:
+            child.tracee.wait()
+            child.tracee.set_registers(self.tracee.registers())
+            child._pages, child._translations = set(self._pages), self._translations
+            yield child
+        finally:
+            # A process cannot be reaped before its threads.
+            for thread in (*child._threads.values(), child.tracee):
+                thread.kill()
+
+    def replace_allocator(self) -> None:
+        """With that of stubs/verify/heap.s."""
+        agent.reserve(self.tracee, agent.HEAP, 1 << agent.HEAP_BITS)
+        for name, address in self.addresses.allocator.items():
+            self.tracee.write(address, struct.pack("<HIQ", 0x25FF, 0, agent.label(f"heap_{name}")))  # jmp [rip]
+
+    def allocated(self) -> int:
+        """The bytes that it has given out."""
+        return min(int.from_bytes(self.tracee.read(agent.HEAP_USED, 8), "little"), 1 << agent.HEAP_BITS)
+
+    def results(self) -> registers.Bits:
+        """Of the last call that was not traced."""
+        return registers.unpack(self.tracee.read(agent.RESULTS, registers.SIZE))
+
+    def map(self, pages: set[tuple[int, int]]) -> None:
+        """Have exactly these buffers' pages."""
+        for start, size in self._pages - pages:
+            agent.system_call(self.tracee, _UNMAP, start, size)
+        for start, size in pages - self._pages:
+            agent.reserve(self.tracee, start, size)
+        self._pages = pages
+
+    def call(
+        self, function: int, arguments: Sequence[int], trace: Trace | None = None, largest: int = LARGEST_TRACE
+    ) -> None:
+        """Raises Failure, and the process is then of no more use."""
+        tracee, state = self.tracee, self.tracee.registers()
+        for number, register in enumerate((*registers.KEPT, "r10", "r11")):
+            setattr(state, register, 0x5A5A_0123_4567_8900 + number)
+        for register, value in zip(_ARGUMENT_REGISTERS, (*arguments, *[0] * 6), strict=False):
+            setattr(state, register, value)
+        frame = struct.pack(f"<{1 + len(arguments[6:])}Q", agent.label("return_here"), *arguments[6:])
+        state.rip, state.rsp = function, _STACK_TOP - 0x1008
+        # al tells a variadic function how many vector registers to save.
+        state.rax, state.orig_rax, state.eflags = 8, ptrace.NO_SYSTEM_CALL, 0x202
+        tracee.write(state.rsp - len(_STACK_FILL), _STACK_FILL + frame)
+        tracee.set_registers(state)
+        recorders = None
+        if trace:
+            recorders = Recorders(lambda t: trace if t is tracee else trace.new_thread(), self._translations, largest)
+            recorders.of(tracee).start(state)
+        try:
+            with self._watchdog.limit(lambda: os.kill(tracee.pid, signal.SIGKILL)):
+                self._run(recorders)
+        except TooLarge:
+            raise too_long(largest) from None
+        except (ProcessLookupError, struct.error):
+            if self._watchdog.fired:
+                raise timed_out(self._watchdog.seconds, self._has_returned) from None
+            raise Failure("was killed") from None
+
+    def _run(self, recorders: Recorders | None) -> None:
+        """Until the call has returned, and its threads have ended."""
+        turns, group, self._has_returned = Turns(), os.getpgid(self.tracee.pid), False
+        turns.add(self.tracee)
+        turns.end(self.tracee)
+        while self._threads or not self._has_returned:
+            number, status = turns.wait(-group)
+            thread = self.tracee if number == self.tracee.pid else self._threads.get(number)
+            if thread is None:
+                # A new thread has stopped before its parent announced it.
+                self._threads[number] = Tracee(number)
+            elif os.WIFSTOPPED(status):
+                self._on_stop(thread, status, turns, recorders)
+            elif thread is self.tracee:
+                raise ProcessLookupError
+            else:
+                self._threads.pop(number).forget_memory()
+                if os.WIFSIGNALED(status):
+                    raise ProcessLookupError
+
+    def _on_stop(self, thread: Tracee, status: int, turns: Turns, recorders: Recorders | None) -> None:
+        state, stop = thread.registers(), os.WSTOPSIG(status)
+        recorder = recorders.of(thread) if recorders else None
+        request = recorder.request(state.rip) if recorder and stop == signal.SIGTRAP else None
+        is_entering, refusal = stop == ptrace.SYSTEM_CALL_STOP and state.rax == ptrace.ON_ENTRY, None
+        if status >> 16 == ptrace.CLONE:
+            return self._adopt(thread, turns, recorders)
+        if is_entering and state.orig_rax == system_calls.EXIT_THREAD and thread is not self.tracee:
+            if recorders:
+                recorders.of(thread).drain()
+                recorders.release(thread.pid)
+            return thread.resume(ptrace.TO_SYSTEM_CALL)
+        if is_entering and not (refusal := system_calls.screen(thread, state)):
+            self.written += system_calls.written(thread, state)
+            return thread.resume(ptrace.TO_SYSTEM_CALL)
+        if stop == ptrace.SYSTEM_CALL_STOP and not is_entering:
+            return turns.end(thread)
+        if recorder and request in ("missing", "full"):
+            recorder.serve(request)
+            return turns.end(thread) if request == "full" else thread.resume(ptrace.TO_SYSTEM_CALL)
+        if recorder:
+            recorder.drain()
+        if request or (not recorder and state.rip == agent.label("returned")):
+            self._has_returned = True
+            return turns.remove(thread.pid)
+        if state.rip == agent.label("returned"):
+            raise Failure("ran an instruction that the recorder does not know")
+        at = recorder.origin(state.rip) if recorder else state.rip
+        if refusal:
+            raise Failure(refusal, at)
+        touched = thread.fault_address() if stop in (signal.SIGSEGV, signal.SIGBUS) else None
+        raise Failure(f"crashed with {signal.Signals(stop).name} at {self.places.describe(at)}", at, touched)
+
+    def _adopt(self, parent: Tracee, turns: Turns, recorders: Recorders | None) -> None:
+        if (number := parent.new_process()) not in self._threads:
+            self._threads[number] = Tracee(number)
+            self._threads[number].wait()
+        self.threads_started += 1
+        if recorders:
+            recorders.follow(self._threads[number], recorders.of(parent), is_thread=True)
+        turns.add(self._threads[number], parent)
+        turns.end(self._threads[number])
+        parent.resume(ptrace.TO_SYSTEM_CALL)
+
+
+@contextmanager
+def load(
+    image: Image, exports: Sequence[tuple[str, str | None]], environment: Mapping[str, str], watchdog: Watchdog
+) -> Iterator[Process]:
+    """Raises Failure if the library cannot be loaded."""
+    with tempfile.TemporaryFile() as messages, tempfile.NamedTemporaryFile() as questions:
+        Path(questions.name).write_bytes(marshal.dumps((list(exports), agent.ALLOCATOR)))
+        words = [*HOST, "load", os.path.realpath(image.path), questions.name]
+        quiet = subprocess.DEVNULL
+        child = subprocess.Popen(
+            words, stdin=quiet, stdout=quiet, stderr=messages, env=environment, start_new_session=True
+        )
+        tracee = Tracee(child.pid)
+        try:
+            with watchdog.limit(lambda: os.kill(child.pid, signal.SIGKILL), _SECONDS_TO_LOAD):
+                status = tracee.wait()
+            if not os.WIFSTOPPED(status):
+                child.returncode = os.waitstatus_to_exitcode(status)
+                messages.seek(0)
+                said = messages.read().decode(errors="replace").strip().rpartition("\n")[2]
+                ending = signal.strsignal(-child.returncode) if child.returncode < 0 else f"status {child.returncode}"
+                raise Failure(f"could not be loaded: {'it took too long' if watchdog.fired else said or ending}")
+            tracee.follow(ptrace.FORK, ptrace.CLONE)
+            # A function with no result can leave the stack protector's value in rax.
+            tracee.write(tracee.registers().fs_base + _CANARY, _STACK_FILL[:8])
+            agent.install(tracee)
+            agent.reserve(tracee, _STACK_TOP - _STACK_SIZE, _STACK_SIZE)
+            addresses = Addresses(*marshal.loads(Path(questions.name).read_bytes()))
+            tracee.write(agent.ERRNO_AT, struct.pack("<Q", addresses.errno))
+            tracee.write(agent.FLOATS, _first_floats(tracee.floats()))
+            process = Process(tracee, Places(image, tracee.mappings()), addresses, watchdog)
+            # Each call leaves the state for the next.
+            process.call(agent.label("nothing"), ())
+            yield process
+        finally:
+            if child.returncode is None:
+                tracee.kill()
+                child.returncode = -signal.SIGKILL
+
+
+def _first_floats(loaded: bytes) -> bytes:
+    """The modes that the constructors left, with no exception flag and an empty x87 stack."""
+    control, mxcsr = struct.unpack_from("<H22xI", loaded)
+    return (struct.pack("<H22xI", control, mxcsr & ~0x3F).ljust(agent.XMM0, b"\0") + _FLOATS).ljust(len(loaded), b"\0")

@@ -1,0 +1,178 @@
+"""What the observer sees of one instruction."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from iced_x86 import (
+    Instruction,
+    InstructionInfoFactory,
+    MemorySizeExt,
+    Mnemonic,
+    OpAccess,
+    OpKind,
+    Register,
+    RegisterExt,
+)
+from numpy.typing import NDArray
+
+from vectbin.ir.x86 import READS, WRITES
+from vectbin.verification.model import Channel
+from vectbin.verification.tracer.sources import ALL_BITS, Address, Contents, Source, Value, can_read
+
+Words = NDArray[np.uint64]
+Rule = Callable[[Words], NDArray[np.generic]]
+"""From a row of recorded words for each time that the instruction ran, to what is seen each time."""
+
+INFO = InstructionInfoFactory()
+_BIT_TESTS = (Mnemonic.BT, Mnemonic.BTC, Mnemonic.BTR, Mnemonic.BTS)
+_NO_ACCESS = (Mnemonic.LEA, Mnemonic.NOP, Mnemonic.RESERVEDNOP)
+_SIGN_MASKED = {
+    Mnemonic.MASKMOVDQU: 1,
+    Mnemonic.VMASKMOVDQU: 1,
+    Mnemonic.VMASKMOVPS: 4,
+    Mnemonic.VPMASKMOVD: 4,
+    Mnemonic.VMASKMOVPD: 8,
+    Mnemonic.VPMASKMOVQ: 8,
+}
+"""The bytes in a lane, where the mask is the top bit of each lane of a vector register."""
+_LINE_BITS = 6
+
+
+class Probe(NamedTuple):
+    channel: Channel
+    sources: tuple[Source, ...]
+    rule: Rule | None = None
+    """Without one, every recorded bit is seen."""
+
+
+def probes(instruction: Instruction) -> Iterator[Probe]:
+    if instruction.is_vsib:
+        yield from _gather_or_scatter(instruction)
+    else:
+        yield from _accesses(instruction)
+    if instruction.mnemonic in (Mnemonic.DIV, Mnemonic.IDIV):
+        yield Probe("division", inputs(instruction))
+
+
+def address_operand(instruction: Instruction) -> Address:
+    if instruction.is_ip_rel_memory_operand:
+        return Address(0, 0, 1, instruction.ip_rel_memory_address, instruction.memory_segment)
+    i = instruction
+    return Address(i.memory_base, i.memory_index, i.memory_index_scale, i.memory_displacement, i.memory_segment)
+
+
+def accesses(instruction: Instruction) -> list[tuple[Contents, int]]:
+    """The memory that it uses, implicit operands included, and how."""
+    return [
+        (
+            Contents(
+                Address(use.base, use.index, use.scale, use.displacement, use.segment),
+                MemorySizeExt.size(use.memory_size),
+            ),
+            use.access,
+        )
+        for use in INFO.info(instruction).used_memory()
+    ]
+
+
+def inputs(instruction: Instruction) -> tuple[Source, ...]:
+    """The registers and the memory that it reads."""
+    used = (use.register for use in INFO.info(instruction).used_registers() if use.access in READS)
+    registers = [Value(register) for register in dict.fromkeys(used) if can_read(register)]
+    # The lanes that a mask leaves out need not exist.
+    whole = mask(instruction) is None and not instruction.is_vsib
+    memory = [contents for contents, how in accesses(instruction) if whole and how in READS and contents.size <= 64]
+    return (*registers, *memory)
+
+
+def mask(instruction: Instruction) -> Value | None:
+    """The bits that choose the lanes of its access to memory."""
+    if instruction.op_mask:
+        lanes = _lanes(instruction) if instruction.is_vsib else MemorySizeExt.element_count(instruction.memory_size)
+        return Value(instruction.op_mask, (1 << lanes) - 1)
+    if instruction.is_vsib:
+        return Value(instruction.op2_register, _signs(MemorySizeExt.size(instruction.memory_size)))
+    if size := _SIGN_MASKED.get(instruction.mnemonic):
+        return Value(instruction.op2_register if size == 1 else instruction.op1_register, _signs(size))
+    return None
+
+
+def stores(instruction: Instruction) -> list[Contents]:
+    return [contents for contents, how in accesses(instruction) if how in WRITES]
+
+
+def _signs(lane_size: int) -> int:
+    return sum(1 << bit for bit in range(8 * lane_size - 1, 64, 8 * lane_size))
+
+
+def _accesses(instruction: Instruction) -> Iterator[Probe]:
+    used = accesses(instruction)
+    if not used and instruction.mnemonic not in _NO_ACCESS and instruction.op0_kind == OpKind.MEMORY:
+        used = [(Contents(address_operand(instruction), 0), OpAccess.READ)]  # a prefetch or a flush
+    for contents, how in used:
+        channel: Channel = "store" if how in WRITES else "load"
+        if contents.address.base or contents.address.scaled:
+            yield Probe(channel, (contents.address,))
+        if instruction.mnemonic in _BIT_TESTS and instruction.op1_kind == OpKind.REGISTER:
+            # It reaches past its operand.
+            yield Probe(channel, (Value(instruction.op1_register, ALL_BITS & -8 * contents.size),))
+        if channel == "store" and (lanes := mask(instruction)):
+            yield Probe("empty mask", (lanes,), _is_empty)
+
+
+def _is_empty(masks: Words) -> NDArray[np.generic]:
+    return np.asarray(masks.any(axis=1))
+
+
+def _lanes(instruction: Instruction) -> int:
+    data = instruction.op0_register or instruction.op1_register
+    indices: int = RegisterExt.size(instruction.memory_index) // (8 if instruction.is_vsib64 else 4)
+    return min(indices, int(RegisterExt.size(data) // MemorySizeExt.size(instruction.memory_size)))
+
+
+def _gather_or_scatter(instruction: Instruction) -> Iterator[Probe]:
+    address, lanes = address_operand(instruction), mask(instruction)
+    assert lanes is not None
+    yield Probe("mask", (lanes,))
+    rule = _Lines(
+        lanes=_lanes(instruction),
+        index_size=8 if instruction.is_vsib64 else 4,
+        index_words=RegisterExt.size(address.scaled) // 8,
+        scale=address.scale,
+        size=MemorySizeExt.size(instruction.memory_size),
+        in_bits=bool(instruction.op_mask),
+        displacement=(address.displacement + (1 << 31)) % (1 << 32) - (1 << 31),
+    )
+    base = Address(address.base, Register.NONE, 1, 0, address.segment)
+    yield Probe("lines", (base, Value(address.scaled), lanes), rule)
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """The set of cache lines that a gather or a scatter touches, from its base, its indices and its mask."""
+
+    lanes: int
+    index_size: int
+    index_words: int
+    scale: int
+    size: int
+    in_bits: bool
+    """Whether the mask has a bit a lane, rather than a lane's top bit."""
+    displacement: int
+
+    def __call__(self, words: Words) -> Words:
+        indices = words[:, 1 : 1 + self.index_words].copy().view(f"<i{self.index_size}")[:, : self.lanes]
+        chosen = words[:, 1 + self.index_words :].copy()
+        if self.in_bits:
+            active = chosen >> np.arange(self.lanes, dtype=np.uint64) & np.uint64(1)
+        else:
+            active = chosen.view(f"<u{self.size}")[:, : self.lanes]
+        first = words[:, :1].astype(np.int64) + self.displacement + indices.astype(np.int64) * self.scale
+        lines = np.hstack([np.where(active, byte >> _LINE_BITS, 0) for byte in (first, first + self.size - 1)])
+        lines.sort(axis=1)
+        lines[:, 1:][lines[:, 1:] == lines[:, :-1]] = 0
+        mixed = lines.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xD6E8FEB86659FD93)
+        return np.asarray((mixed ^ mixed >> np.uint64(32)).sum(axis=1), dtype=np.uint64)

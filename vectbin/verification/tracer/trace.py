@@ -1,0 +1,172 @@
+"""What the observer saw in one thread, and where that differs from a first run."""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vectbin.verification.model import Channel
+from vectbin.verification.tracer import agent
+from vectbin.verification.tracer.observer import Rule, Words
+from vectbin.verification.tracer.ptrace import Mapping
+from vectbin.verification.tracer.sources import masks
+from vectbin.verification.tracer.translate import Translator
+
+Numbers = NDArray[np.int64]
+
+
+class Chunk(NamedTuple):
+    """Runs that take the same path are cut into chunks at the same places."""
+
+    blocks: NDArray[np.uint32]
+    seen: Words
+
+
+class Reader:
+    """Turns a translator's logs into what the observer sees."""
+
+    def __init__(self, translator: Translator) -> None:
+        self.translator = translator
+        self._first_words = np.zeros(0, np.int64)
+        self._masks = np.zeros(0, np.uint64)
+        self._rule_numbers = np.zeros(0, np.int32)
+        self._rules: dict[tuple[Rule, int], int] = {}
+        self._probes_read = 0
+
+    def words(self, blocks: NDArray[np.uint32]) -> Numbers:
+        """For each word in the records of these blocks, its number in the translator."""
+        self._catch_up()
+        counts = (blocks & agent.MOST_WORDS).astype(np.int64)
+        shifts = self._first_words[blocks >> agent.WORD_BITS] - (np.cumsum(counts) - counts)
+        return np.asarray(np.repeat(shifts, counts) + np.arange(counts.sum()))
+
+    def seen(self, blocks: NDArray[np.uint32], recorded: Words) -> Words:
+        numbers = self.words(blocks)
+        seen = recorded & self._masks[numbers]
+        ruled = np.flatnonzero(self._rule_numbers[numbers])
+        which = self._rule_numbers[numbers[ruled]]
+        rules = list(self._rules)
+        for number in np.unique(which):
+            (rule, width), starts = rules[number - 1], ruled[which == number]
+            places = starts[:, None] + np.arange(width)
+            verdicts = rule(seen[places])
+            seen[places] = 0
+            seen[starts] = verdicts
+        return seen
+
+    def site(self, word: int) -> tuple[int, Channel]:
+        probes = self.translator.probes
+        _, address, probe = probes[bisect_right(probes, word, key=lambda entry: entry[0]) - 1]
+        return address, probe.channel
+
+    def _catch_up(self) -> None:
+        translator = self.translator
+        if new := translator.blocks[len(self._first_words) :]:
+            self._first_words = np.append(self._first_words, [block.first_word for block in new])
+            self._masks = np.array(translator.masks, np.uint64)
+            self._rule_numbers = np.pad(self._rule_numbers, (0, len(self._masks) - len(self._rule_numbers)))
+            for word, _, probe in translator.probes[self._probes_read :]:
+                if probe.rule:
+                    key = probe.rule, sum(len(masks(source)) for source in probe.sources)
+                    self._rule_numbers[word] = self._rules.setdefault(key, len(self._rules) + 1)
+            self._probes_read = len(translator.probes)
+
+
+class Trace:
+    """A first run keeps all that it sees. A later one is compared with it as it goes, and keeps only the leaks."""
+
+    def __init__(self, reader: Reader, first: "Trace | None" = None, compared: bool = True) -> None:
+        self.reader = reader
+        self.steps = 0
+        self.size = 0
+        """In bytes."""
+        self.leaks: dict[tuple[int, Channel], None] = {}
+        self.mappings: list[Mapping] = []
+        self.blocks: dict[int, None] = {}
+        """Those that ran, in the order of their last runs."""
+        self.threads: list[Trace] = []
+        """Those that a generated call started."""
+        self._compared = compared
+        self._first = first
+        self._chunks: list[Chunk] = []
+        self._position = 0
+        self._last_block: int | None = None
+        self._diverged = not compared
+
+    @property
+    def addresses(self) -> set[int]:
+        """Of every instruction that ran, in any of the threads."""
+        blocks = self.reader.translator.blocks
+        return {at for trace in (self, *self.threads) for block in trace.blocks for at in blocks[block].addresses}
+
+    @property
+    def has_parted(self) -> bool:
+        """Whether a branch ended the comparison with the first run."""
+        return any(channel == "branch" for _, channel in self.leaks)
+
+    def whole(self) -> Chunk:
+        """All that a first run saw."""
+        chunks = [Chunk(np.zeros(0, np.uint32), np.zeros(0, np.uint64)), *self._chunks]
+        return Chunk(np.concatenate([c.blocks for c in chunks]), np.concatenate([c.seen for c in chunks]))
+
+    def new_thread(self) -> "Trace":
+        earlier = self._first.threads[len(self.threads) :] if self._first else []
+        self.threads.append(Trace(self.reader, earlier[0] if earlier else None, self._compared))
+        return self.threads[-1]
+
+    def add(self, block_log: bytes, word_log: bytes) -> None:
+        blocks = np.frombuffer(block_log, np.uint32)
+        if not len(blocks):
+            return
+        self.size += len(block_log) + len(word_log)
+        numbers, from_end, counts = np.unique(blocks[::-1] >> agent.WORD_BITS, return_index=True, return_counts=True)
+        order = np.argsort(-from_end)
+        for number, count in zip(numbers[order].tolist(), counts[order].tolist(), strict=True):
+            self.blocks[number] = self.blocks.pop(number, None)
+            self.steps += count * len(self.reader.translator.blocks[number].addresses)
+        if self._diverged:
+            return
+        chunk = Chunk(blocks, self.reader.seen(blocks, np.frombuffer(word_log, np.uint64)))
+        if self._first is None:
+            self._chunks.append(chunk)
+        elif self._position < len(self._first._chunks):
+            self._compare(chunk, self._first._chunks[self._position])
+        else:
+            self._diverge(int(blocks[0]), None)
+        self._position += 1
+
+    def finish(self) -> None:
+        """Once, when the run is over."""
+        if self._first and not self._diverged and self._position < len(self._first._chunks):
+            self._diverge(int(self._first._chunks[self._position].blocks[0]), None)
+        for thread in self.threads:
+            thread.finish()
+            self.steps += thread.steps
+            self.leaks |= thread.leaks
+
+    def _compare(self, mine: Chunk, theirs: Chunk) -> None:
+        shared = min(len(mine.blocks), len(theirs.blocks))
+        unequal = np.flatnonzero(mine.blocks[:shared] != theirs.blocks[:shared])
+        shared = int(unequal[0]) if len(unequal) else shared
+        words = int((mine.blocks[:shared] & agent.MOST_WORDS).sum())
+        different = np.flatnonzero(mine.seen[:words] != theirs.seen[:words])
+        if len(different):
+            numbers, firsts = np.unique(self.reader.words(mine.blocks[:shared])[different], return_index=True)
+            self.leaks |= dict.fromkeys(map(self.reader.site, numbers[np.argsort(firsts)].tolist()))
+        if shared:
+            self._last_block = int(mine.blocks[shared - 1])
+        if after := [int(chunk.blocks[shared]) for chunk in (mine, theirs) if shared < len(chunk.blocks)]:
+            self._diverge(after[0], after[1] if len(after) > 1 else None)
+
+    def _diverge(self, one: int, other: int | None) -> None:
+        """The runs are out of step from these blocks on, so what follows is left to `rejoin`."""
+
+        def addresses(block: int) -> tuple[int, ...]:
+            return self.reader.translator.blocks[block >> agent.WORD_BITS].addresses
+
+        # A repeated string instruction is two blocks at one address.
+        repeated = other is not None and addresses(one) == addresses(other)
+        culprit = addresses(one)[0] if repeated or self._last_block is None else addresses(self._last_block)[-1]
+        self.leaks[culprit, "branch"] = None
+        self._diverged = True
