@@ -12,6 +12,7 @@ from vectbin.analysis.interproc import bottom_up, rescan, triage
 from vectbin.analysis.interproc.call_graph import levels
 from vectbin.driver import compile_function, plan
 from vectbin.errors import InternalError
+from vectbin.policy import limits
 from vectbin.support import workers
 
 _CALLER = """
@@ -33,7 +34,7 @@ int main(void) {
 @pytest.fixture(scope="module", autouse=True)
 def _low_limits():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(triage, "LARGE_CODE", 0)
+        patch.setattr(limits, "LARGE_CODE", 0)
         patch.setattr(triage, "_LEAST_STEPS", 100)
         patch.setattr(triage, "_STEPS_PER_INSTRUCTION", 5)
         patch.setattr(bottom_up, "_SMALLEST_BATCH", 1)

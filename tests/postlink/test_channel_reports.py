@@ -8,7 +8,7 @@ import pytest
 import vectbin
 from tests.support import build
 from tests.support.run import run_native
-from vectbin.analysis.interproc import triage
+from vectbin.policy import limits
 from vectbin.postlink import exposure, lower
 from vectbin.postlink.rules import stores
 from vectbin.results.model import Pruning
@@ -153,7 +153,7 @@ def test_the_code_that_other_passes_add_is_covered(tmp_path, comparer, run_avx51
 
 
 def test_a_whole_file_run_in_workers_finds_the_same_sites(tmp_path, monkeypatch):
-    monkeypatch.setattr(triage, "is_large", lambda program: True)
+    monkeypatch.setattr(limits, "LARGE_CODE", 0)
     library = _library(tmp_path, "mov rax, [rdi]; add rax, [rdi+8]; mov [rsi], rax")
     report = vectbin.harden(library, tmp_path / "new.so", comp_simp=True)
     assert (_sites(report.hardened), report.remaining) == ([("comp-simp", "add rax, [rdi+8]")], ())

@@ -19,6 +19,7 @@ from vectbin.cfg.jump_tables import JumpTables
 from vectbin.cfg.recover import Program
 from vectbin.errors import InputError
 from vectbin.ir.function import Ending, Function
+from vectbin.policy import limits
 from vectbin.policy.model import Policy
 from vectbin.support import workers
 
@@ -229,7 +230,10 @@ class BottomUpSummarizer(Summarizer):
 
 
 def summarizer_for(program: Program, policy: Policy) -> Summarizer:
-    return BottomUpSummarizer(program) if policy.whole_file and triage.is_large(program) else Summarizer(program)
+    chosen = limits.limits_for(policy, program.image)
+    summarizer = BottomUpSummarizer(program) if chosen.bottom_up else Summarizer(program)
+    summarizer.limits = chosen
+    return summarizer
 
 
 def recalled(program: Program, shortcuts: Shortcuts | None) -> Summarizer:

@@ -27,6 +27,7 @@ from vectbin.analysis.models.static_libc import Linked
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.registers import RAX, RSP
+from vectbin.policy.limits import NAMED
 from vectbin.policy.model import Policy
 from vectbin.results.assumptions import ABORTING_PATHS, KNOWN_TARGETS, LOST_STORE, MISSED_SLOTS, SWITCH_RANGE
 
@@ -42,7 +43,7 @@ class Summarizer:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.constants = Constants(program.image)
-        self.policy = Policy()
+        self.policy, self.limits = Policy(), NAMED
         self.linked = Linked(program)
         self.evident = Evident(program)
         self._done: dict[tuple[int, ArgumentFacts], Summary | None] = {}

@@ -8,7 +8,6 @@ from iced_x86 import Mnemonic, Register
 from vectbin.analysis.domain.labels import either
 from vectbin.analysis.interp.fixpoint import BUDGET
 from vectbin.analysis.interproc.summary import Summary
-from vectbin.cfg.recover import Program
 from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
 
@@ -16,17 +15,11 @@ SEPARATE = "a whole-file run analyses on its own"
 PAST_BUDGET = "is past the budget of a whole-file run"
 """Why a call is not followed, to go after "which"."""
 
-LARGE_CODE = 64 << 10
-"""The bytes of code from which these limits apply."""
 _LEAST_STEPS, _STEPS_PER_INSTRUCTION = 2000, 30
 _STEPS_PER_LOOKUP = 1000
 _MAX_WEIGHT = 110
 _CIPHER_LOOKUPS = 4
 _NO_ACCESS = (Mnemonic.LEA, Mnemonic.NOP)
-
-
-def is_large(program: Program) -> bool:
-    return sum(end - start for start, end in program.image.code_ranges) >= LARGE_CODE
 
 
 def budget(function: Function) -> int:

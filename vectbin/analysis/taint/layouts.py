@@ -12,11 +12,11 @@ from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.interproc import triage
 from vectbin.analysis.interproc.call_graph import CallGraph
 from vectbin.analysis.interproc.calls import Summaries, Unavailable
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.ir.registers import RAX
+from vectbin.policy import limits
 
 Path = tuple[int, ...]
 """The offsets of the pointer fields that lead from an argument to an object."""
@@ -110,7 +110,7 @@ class Relatives:
 
     def __init__(self, summarizer: Summaries, entries: Iterable[int]) -> None:
         self._summarizer, self.program, self._entries = summarizer, summarizer.program, set(entries)
-        self.is_large = triage.is_large(self.program)
+        self.is_large = limits.is_large(self.program.image)
         self._layouts: dict[Summary, dict[Root, Layout]] = {}
         self._near: dict[int, list[int]] = {}
         self._summaries: dict[int, Summary | None] = {}

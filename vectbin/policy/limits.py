@@ -1,0 +1,70 @@
+"""How much effort a run spends. One `Limits` is chosen at its start, and no stage asks why it was that one.
+
+Every limit is a count and not a time, so that every run gives the same bytes.
+"""
+
+from dataclasses import dataclass, replace
+from math import inf
+
+from vectbin.elf.image import Image
+from vectbin.policy.model import Policy
+
+LARGE_CODE = 64 << 10
+"""The bytes of code from which a file counts as large."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The defaults are for a run on named functions, in which every site is worth the effort."""
+
+    # Analysis
+    bottom_up: bool = False
+    """Whether functions are summarised, rewritten and checked on every core, each by itself."""
+
+    # Linearization
+    inlines_to_settle: bool = True
+    """Whether a function whose sites remain is tried again with wider regions, and then inlined in its callers."""
+    region_attempts: int = 4
+    """When a region is refused, those nested in it are tried next."""
+    region_size: int = 6000
+    """The most instructions in a region, with its callees."""
+    region_steps: float = inf
+    """The most instructions that it may run. If that is finite, each loop needs a bound that is found quickly."""
+    region_work: float = inf
+    """The most steps of analysis that a function may have taken, unless it looks like a cipher."""
+    loop_exits: float = inf
+    """The most secret branches in a function that end loops."""
+    open_branches: float = inf
+    """The most secret branches in a function that also hands a secret to unknown code."""
+
+    # Sweeps
+    sweep_bytes: float = inf
+    """The largest table, unless it is constant or declared. A compressor's window looks like one."""
+    atomic_steps: float = inf
+    """The most compare-and-swaps for one store."""
+    sweeps_pointer_chases: bool = True
+    """Whether to look for bounds in a function whose secret addresses are all a pointer plus a constant."""
+
+
+NAMED = Limits()
+WHOLE_FILE = Limits(
+    inlines_to_settle=False,
+    region_attempts=2,
+    region_size=500,
+    region_steps=1 << 18,
+    region_work=2500,
+    sweep_bytes=1 << 16,
+    atomic_steps=256,
+)
+"""Much that looks secret in a whole file is not: most of its secret branches are in parsers and printers."""
+LARGE_FILE = replace(WHOLE_FILE, bottom_up=True, loop_exits=5, open_branches=6, sweeps_pointer_chases=False)
+
+
+def is_large(image: Image) -> bool:
+    return sum(end - start for start, end in image.code_ranges) >= LARGE_CODE
+
+
+def limits_for(policy: Policy, image: Image) -> Limits:
+    if not policy.whole_file:
+        return NAMED
+    return LARGE_FILE if is_large(image) else WHOLE_FILE
