@@ -49,7 +49,7 @@ def copy_all(image: Image) -> tuple[bytes, int, Counter[str]]:
 
 def _functions(program: Program) -> list[int]:
     """Those that the file declares or points to, and all that they call."""
-    survey = program.survey
+    survey = program.xrefs
     pending = [at for at in survey.declared | survey.taken if survey.is_code(at) and program.may_be_function(at)]
     found: set[int] = set()
     while pending:

@@ -179,7 +179,7 @@ def _use(analysis: Analysis, argument: Argument) -> tuple[int, bool, bool] | Non
     root, start, stop = places.locate(argument)
     read = [(source, 1 << 2 * n) for n, source in enumerate(summary.labels.sources) if source.root == root]
     spans = [source[2:] for source, _ in read] + [store[1:3] for store in summary.stores() if store[0] == root]
-    steers = any(bit & either(summary.roles.control) for source, bit in read if places.touches(source, argument))
+    steers = any(bit & either(summary.uses.control) for source, bit in read if places.touches(source, argument))
     end = max((high for _, high in spans), default=0)
     return min(end, FAR) if end < 1 << 20 else FAR, any(low < stop and start < high for low, high in spans), steers
 

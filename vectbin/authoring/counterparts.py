@@ -28,7 +28,7 @@ def find_function(old: Build, new: Build, function: int) -> Found:
     if (same := new.find(old.name(function))) and old.name(function) != hex(function):
         return Found((same,))
     wanted, program = parse_function(old.prints.function(function)), new.program
-    starts = (start for start in program.survey.starts if program.may_be_function(start))
+    starts = (start for start in program.xrefs.starts if program.may_be_function(start))
     # A name that both builds have belongs to another function.
     candidates = (start for start in starts if new.name(start) == hex(start) or not old.find(new.name(start)))
     scores = [(wanted.likeness(parse_function(new.prints.function(start))), start) for start in candidates]

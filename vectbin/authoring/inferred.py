@@ -100,7 +100,7 @@ def _inferred(analysis: Analysis, policy: Policy, name: Callable[[int], str], gi
 def _line(summary: Summary, source: Source, function: str, secret: list[Source], given: set[str]) -> str | None:
     """A comment, if a line of the policy would say more than inference did, or cannot say it."""
     text = spelled(function, source)
-    is_pointer = source.stop - source.start == 8 and source.root.pointee(source.start)[0] in summary.roles.pointers
+    is_pointer = source.stop - source.start == 8 and source.root.pointee(source.start)[0] in summary.uses.pointers
     role = "the value itself" if by_value(source) is not None else "a pointer" if is_pointer else "a count or a mode"
     covers = (s.root == source.root and source.start <= s.start and s.stop <= source.stop for s in secret)
     if text is None or source.root.is_many or any(covers):

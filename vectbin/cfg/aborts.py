@@ -20,8 +20,8 @@ def ways_out(function: Function, recovered: Callable[[int], Function | None]) ->
     """The calls, on the way to an abort, that may leave by a callback, `longjmp` or an exception."""
     if not any(block.ending is Ending.TRAP or block.outcome is Outcome.ABORTS for block in function.blocks.values()):
         return []
-    doomed = (function.blocks[at] for at in sorted(function.structure.doomed))
-    return [block for block in doomed if block.ending in _CALLS and _may_leave(block, recovered)]
+    no_return = (function.blocks[at] for at in sorted(function.structure.no_return))
+    return [block for block in no_return if block.ending in _CALLS and _may_leave(block, recovered)]
 
 
 def _may_leave(call: Block, recovered: Callable[[int], Function | None]) -> bool:

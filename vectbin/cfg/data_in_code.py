@@ -8,22 +8,22 @@ from collections.abc import Iterator
 from iced_x86 import Mnemonic
 
 from vectbin.cfg.code_readers import is_read
-from vectbin.cfg.xrefs import Survey
+from vectbin.cfg.xrefs import Xrefs
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.instruction import MAX_LENGTH, Operation
 from vectbin.ir.registers import RSP
 
 
-def is_data(survey: Survey, function: Function) -> bool:
+def is_data(xrefs: Xrefs, function: Function) -> bool:
     """`function` is what comes of decoding from an address that the file holds as a value."""
-    uses = (Operation(at, survey.image.read(at, MAX_LENGTH)).instruction for at in _uses(survey, function.address))
-    return not _is_ordinary(function) or is_read(survey.image, function.address, uses)
+    uses = (Operation(at, xrefs.image.read(at, MAX_LENGTH)).instruction for at in _uses(xrefs, function.address))
+    return not _is_ordinary(function) or is_read(xrefs.image, function.address, uses)
 
 
-def _uses(survey: Survey, address: int) -> Iterator[int]:
-    yield from survey.takers.get(address, ())
-    for slot, users in survey.slot_users.items() if address in survey.stored else ():
-        if survey.image.relocations[slot].target == address:
+def _uses(xrefs: Xrefs, address: int) -> Iterator[int]:
+    yield from xrefs.takers.get(address, ())
+    for slot, users in xrefs.slot_users.items() if address in xrefs.stored else ():
+        if xrefs.image.relocations[slot].target == address:
             yield from (at for at, _ in users)
 
 

@@ -14,7 +14,7 @@ from vectbin.cfg.retpolines import plain_form
 from vectbin.cfg.return_address import drops_return_address, saves_context
 from vectbin.cfg.switches import Switches
 from vectbin.cfg.traps import trap_handler
-from vectbin.cfg.xrefs import Survey
+from vectbin.cfg.xrefs import Xrefs
 from vectbin.elf.image import Image
 from vectbin.ir.function import Block, Callee, Ending, Function, Outcome
 from vectbin.ir.instruction import MAX_LENGTH, Flow, Operation
@@ -56,7 +56,7 @@ class Program:
         """
         self.image = image
         self._dead_ends = dead_ends
-        self.survey = Survey(image)
+        self.xrefs = Xrefs(image)
         self.proposals = proposals or JumpTables(image)
         self._operations: dict[int, Operation] = {}
         self._thunks: set[int] = set()
@@ -65,9 +65,9 @@ class Program:
         self.taken_for_data: set[int] = set()
         """Addresses that `may_be_function` turned down on a guess."""
         self._jump_targets: dict[int, set[int]] = defaultdict(set)
-        self._switches = Switches(self.survey, self.is_function_start)
+        self._switches = Switches(self.xrefs, self.is_function_start)
         self._saves_context = cache(partial(saves_context, self.operation))
-        self._starts = set(self.survey.starts)
+        self._starts = set(self.xrefs.starts)
         symbols = sorted(image.symbols, key=lambda symbol: (symbol.exported, -len(symbol.name), symbol.name))
         self._names = {symbol.address: symbol.name for symbol in symbols if symbol.name}
         if main := find_main(image):
@@ -107,14 +107,14 @@ class Program:
 
     def has_labels(self, function: Function) -> bool:
         """Whether the file holds an address inside a function as a value, as a computed goto needs."""
-        starts = {self.survey.start_before(at) for at in function.blocks}
+        starts = {self.xrefs.start_before(at) for at in function.blocks}
         return not starts.isdisjoint(self._labelled)
 
     @cached_property
     def _labelled(self) -> set[int | None]:
-        unrelocated = filter(self.survey.is_code, self.survey.stored_words()) if self.image.fixed_address else ()
-        held = self.survey.taken.union(unrelocated)
-        return {self.survey.start_before(at) for at in held - self._starts - set(self.image.initializers)}
+        unrelocated = filter(self.xrefs.is_code, self.xrefs.stored_words()) if self.image.fixed_address else ()
+        held = self.xrefs.taken.union(unrelocated)
+        return {self.xrefs.start_before(at) for at in held - self._starts - set(self.image.initializers)}
 
     def is_switch(self, jump: int) -> bool:
         """Whether an indirect jump has its targets from the table of an ordinary `switch`."""
@@ -135,7 +135,7 @@ class Program:
 
     def is_function_start(self, address: int) -> bool:
         """Whether calls can lead here. The cold part of a function has an unwind entry too, but a stack in use."""
-        if address in self.survey.calls or address in self.exports or self.callee_at(address) != Callee(address):
+        if address in self.xrefs.calls or address in self.exports or self.callee_at(address) != Callee(address):
             return True
         frame = self.image.frames.at(address)
         return address in self._starts and (frame is None or frame.state_at(address).is_entry)
@@ -154,7 +154,7 @@ class Program:
             return False
         if address in self._starts or self.image.frames.at(address):
             return self.is_function_start(address)
-        if is_data(self.survey, self.function(address)):
+        if is_data(self.xrefs, self.function(address)):
             self.taken_for_data.add(address)
         return address not in self.taken_for_data
 
@@ -172,7 +172,7 @@ class Program:
             return None
         address = operation.instruction.ip_rel_memory_address
         slot = self.image.relocations.get(address)
-        if slot is None or slot.kind != "symbol" or address in self.survey.writers:
+        if slot is None or slot.kind != "symbol" or address in self.xrefs.writers:
             return None
         return Callee(slot.target, slot.symbol if slot.target is None else None)
 
@@ -248,7 +248,7 @@ class Program:
         """A retpoline counts as one, so that a copy goes on to the original's and does not lose it."""
         if self.operation(address).address in self._thunks:
             return True
-        known = address in self._starts or address in self.survey.jumps
+        known = address in self._starts or address in self.xrefs.jumps
         return known and self.is_function_start(address)
 
     def _follow_call(self, block: Block, call: Operation) -> None:

@@ -2,7 +2,7 @@
 
 from iced_x86 import Decoder, FlowControl
 
-from vectbin.cfg.xrefs import Survey
+from vectbin.cfg.xrefs import Xrefs
 from vectbin.ir import registers
 from vectbin.ir.effects import describe
 from vectbin.ir.function import Function
@@ -11,34 +11,34 @@ from vectbin.ir.instruction import MAX_LENGTH
 _LOOKAHEAD = 256
 
 
-def returned_flags(survey: Survey, function: int) -> int:
+def returned_flags(xrefs: Xrefs, function: int) -> int:
     """Those that are read after a direct call of it, or of a function that jumps to it."""
     flags, seen, pending = 0, {function}, [function]
     while pending:
         callee = pending.pop()
-        for call in survey.calls.get(callee, ()):
-            flags |= _read_after(survey, call)
-        for start in {survey.start_before(jump) or 0 for jump in survey.jumps.get(callee, ())} - seen:
+        for call in xrefs.calls.get(callee, ()):
+            flags |= _read_after(xrefs, call)
+        for start in {xrefs.start_before(jump) or 0 for jump in xrefs.jumps.get(callee, ())} - seen:
             seen.add(start)
             pending.append(start)
     return flags
 
 
-def handed_flags(survey: Survey, function: Function) -> int:
+def handed_flags(xrefs: Xrefs, function: Function) -> int:
     """Those that a function of the file, which it calls or jumps to, reads on entry."""
     flags = 0
     for callee in {block.callee.address for block in function.blocks.values() if block.callee}:
-        flags |= _read_after(survey, callee) if callee else 0
+        flags |= _read_after(xrefs, callee) if callee else 0
     return flags
 
 
-def _read_after(survey: Survey, call: int) -> int:
+def _read_after(xrefs: Xrefs, call: int) -> int:
     """On the way on from an instruction, which may be a call."""
     read, kept, at = 0, registers.FLAGS, call
     for _ in range(_LOOKAHEAD):
-        if not kept or not survey.is_code(at):
+        if not kept or not xrefs.is_code(at):
             break
-        instruction = Decoder(64, survey.image.read(at, MAX_LENGTH), ip=at).decode()
+        instruction = Decoder(64, xrefs.image.read(at, MAX_LENGTH), ip=at).decode()
         flow, at = instruction.flow_control, instruction.next_ip
         if flow == FlowControl.UNCONDITIONAL_BRANCH:
             at = instruction.near_branch_target

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from iced_x86 import Decoder, Mnemonic, OpKind, Register, RegisterExt
 
-from vectbin.cfg.xrefs import Survey
+from vectbin.cfg.xrefs import Xrefs
 from vectbin.elf.unwind.reader import Frame
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Function
@@ -22,8 +22,8 @@ _IMMEDIATES = (
 
 
 class Switches:
-    def __init__(self, survey: Survey, is_function_start: Callable[[int], bool]) -> None:
-        self.survey, self.image, self._is_function_start = survey, survey.image, is_function_start
+    def __init__(self, xrefs: Xrefs, is_function_start: Callable[[int], bool]) -> None:
+        self.xrefs, self.image, self._is_function_start = xrefs, xrefs.image, is_function_start
         self._boundaries: dict[int, set[int]] = {}
         self.read: set[int] = set()
         """The jumps for which a table was found."""
@@ -70,7 +70,7 @@ class Switches:
 
     @cached_property
     def _named(self) -> list[int]:
-        return sorted(self.survey.computed.union(segment.end for segment in self.image.segments))
+        return sorted(self.xrefs.computed.union(segment.end for segment in self.image.segments))
 
     def _next_named(self, address: int) -> int:
         return self._named[min(bisect_right(self._named, address), len(self._named) - 1)]
@@ -82,11 +82,11 @@ class Switches:
 
     def _may_be_cold_part(self, frame: Frame, own: Frame | None) -> bool:
         """That of a function with no stack frame starts as a function does, but nothing else leads to it."""
-        start, survey = frame.start, self.survey
+        start, xrefs = frame.start, self.xrefs
         if not self._is_function_start(start):
             return True
-        is_named = start in survey.calls or start in survey.taken or start in self._exports
-        return not is_named and all(self.image.frames.at(jump) in (own, frame) for jump in survey.jumps.get(start, ()))
+        is_named = start in xrefs.calls or start in xrefs.taken or start in self._exports
+        return not is_named and all(self.image.frames.at(jump) in (own, frame) for jump in xrefs.jumps.get(start, ()))
 
     @cached_property
     def _exports(self) -> set[int]:
@@ -95,7 +95,7 @@ class Switches:
     def _is_instruction(self, address: int) -> bool:
         frame = self.image.frames.at(address)
         if frame is None:
-            return self.survey.is_code(address)
+            return self.xrefs.is_code(address)
         if frame.start not in self._boundaries:
             code = self.image.read(frame.start, frame.end - frame.start)
             self._boundaries[frame.start] = {instruction.ip for instruction in Decoder(64, code, ip=frame.start)}

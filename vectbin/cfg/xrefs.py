@@ -16,7 +16,7 @@ _START_BYTES = 64
 """The code at the entry point that passes `main` to the C library."""
 
 
-class Survey:
+class Xrefs:
     """Data between functions is decoded too, so these facts may say too much but not too little."""
 
     def __init__(self, image: Image) -> None:

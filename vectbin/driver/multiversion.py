@@ -67,7 +67,7 @@ def _share_entries(program: Program, plans: list[Plan]) -> None:
 
 
 def _live(program: Program, function: int) -> dict[int, int]:
-    code, survey = program.function(function), program.survey
+    code, survey = program.function(function), program.xrefs
     return live_before(code, registers.AVX512_ONLY, returned_flags(survey, function), handed_flags(survey, code))
 
 

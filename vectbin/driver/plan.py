@@ -91,7 +91,7 @@ class _Planner:
     def draft_all(self, progress: Callable[[int, int], None]) -> None:
         """Rewrite the functions on every core. Some of the drafts may turn out not to be needed."""
         done = 0
-        self.program.survey.wide_state_kept_for(0)  # or else each worker would work out the answers for the whole file
+        self.program.xrefs.wide_state_kept_for(0)  # or else each worker would work out the answers for the whole file
 
         def cost(address: int) -> int:
             return self._rewriter.contexts.work(address) + _STEPS_PER_SITE * len(self._leaks[address])

@@ -117,7 +117,7 @@ def _may_have_sites(function: Function, channels: Channels) -> bool:
 
 
 def _plain_copy(program: Program, function: Function) -> Copy:
-    live = live_before(function, registers.AVX512_ONLY, returned_flags(program.survey, function.address))
+    live = live_before(function, registers.AVX512_ONLY, returned_flags(program.xrefs, function.address))
     return lay_out(Rewritten(function, live, 0), program.image.frames, ())
 
 

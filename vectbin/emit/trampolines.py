@@ -41,7 +41,7 @@ class Trampoline:
 
 class Trampolines:
     def __init__(self, program: Program) -> None:
-        self.program, self.survey = program, program.survey
+        self.program, self.survey = program, program.xrefs
         self._runtimes = Runtimes(program.image)
         self._used: set[int] = set()
         self._frames = sorted((frame.start, frame.end) for frame in program.image.frames)

@@ -55,7 +55,7 @@ class Structure:
                 yield from (item, *self.loops(item.body))
 
     @cached_property
-    def doomed(self) -> frozenset[int]:
+    def no_return(self) -> frozenset[int]:
         """Blocks from which the function can only abort."""
         endless = [item.head for item in self.order if isinstance(item, Loop)]
         return frozenset(self._rank.keys() - reachable([EXIT, *endless], self.predecessors))
@@ -86,7 +86,7 @@ class Structure:
     @cached_property
     def regions(self) -> dict[int, Region]:
         """By the block that ends in the branch. One whose other arms only abort controls nothing."""
-        live = {node: [to for to in targets if to not in self.doomed] for node, targets in self.successors.items()}
+        live = {node: [to for to in targets if to not in self.no_return] for node, targets in self.successors.items()}
         return {node: self._region(node, live) for node in self._rank if len(live[node]) > 1}
 
     @cached_property

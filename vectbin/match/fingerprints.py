@@ -142,7 +142,7 @@ class Fingerprints:
 
     def _callers(self, address: int) -> set[str]:
         """The nearest exports that lead here. Other names are left out, since stripping takes them away."""
-        survey, found, level = self._program.survey, set[str](), {address}
+        survey, found, level = self._program.xrefs, set[str](), {address}
         for _ in range(_CALLER_DEPTH):
             sources = (at for to in level for at in (*survey.calls.get(to, ()), *survey.jumps.get(to, ())))
             level = {survey.start_before(at) or 0 for at in sources} - level

@@ -128,7 +128,7 @@ class Rewriter:
 
     def start(self, function: Function) -> Rewritten:
         """The function with no change yet."""
-        survey, address = self.contexts.analysis.summarizer.program.survey, clone_ids.address_of(function.address)
+        survey, address = self.contexts.analysis.summarizer.program.xrefs, clone_ids.address_of(function.address)
         flags = returned_flags(survey, address), handed_flags(survey, function)
         live = live_before(function, survey.wide_state_kept_for(address), *flags)
         free = registers.AVX512_ONLY

@@ -12,7 +12,7 @@ from iced_x86 import Decoder, RegisterExt
 from vectbin.cfg.convention import is_system_v
 from vectbin.cfg.recover import Program
 from vectbin.cfg.returned_flags import handed_flags, returned_flags
-from vectbin.cfg.xrefs import Survey
+from vectbin.cfg.xrefs import Xrefs
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow, Operation
@@ -51,7 +51,7 @@ class Listing:
 
     @classmethod
     def of(
-        cls, operations: list[Operation], pads: set[int], traps: set[int], survey: Survey, original: Function
+        cls, operations: list[Operation], pads: set[int], traps: set[int], xrefs: Xrefs, original: Function
     ) -> "Listing":
         """A handler may need any callee-saved register as it is before one of the `traps`."""
         known, old_address = {operation.address for operation in operations}, original.address
@@ -66,15 +66,15 @@ class Listing:
         outside = {to for block in blocks.values() for to in block.edges} - known
         function = Function(operations[0].address, "", blocks | {to: Block(to, [], Ending.TAIL_CALL) for to in outside})
 
-        kept, returned = survey.wide_state_kept_for(old_address), returned_flags(survey, old_address)
+        kept, returned = xrefs.wide_state_kept_for(old_address), returned_flags(xrefs, old_address)
         touched = reduce(or_, (op.access.reads | op.access.writes & ~registers.UPPER_HALVES for op in operations))
-        used = touched | kept | _sse_kept_for(survey, old_address)
-        used |= 0 if is_system_v(survey.image, old_address) else sum(map(vector_bits, _KEPT_BY_MS_ABI))
+        used = touched | kept | _sse_kept_for(xrefs, old_address)
+        used |= 0 if is_system_v(xrefs.image, old_address) else sum(map(vector_bits, _KEPT_BY_MS_ABI))
         is_leaf = not outside and all(op.flow not in (Flow.CALL, Flow.INDIRECT_JUMP) for op in operations)
         # A direct caller may leave its own arguments in place across the call, without ever naming them.
-        is_alone = is_leaf and not _callers(survey).get(survey.start_before(old_address) or 0)
+        is_alone = is_leaf and not _callers(xrefs).get(xrefs.start_before(old_address) or 0)
         free = sum(bits for bits in map(vector_bits, _NO_RESULTS if is_alone else _NO_ARGUMENTS) if not bits & used)
-        handed = handed_flags(survey, original)
+        handed = handed_flags(xrefs, original)
         live = {at: locations & ~free for at, locations in live_before(function, kept, returned, handed).items()}
         read = reduce(or_, (op.instruction.rflags_read for op in operations))
         read |= PF * ((returned | handed) >> registers.SIGN & 1)
@@ -96,34 +96,34 @@ def _block(run: list[Operation]) -> Block:
     return Block(run[0].address, run, ending, (*targets, *falls))
 
 
-def _sse_kept_for(survey: Survey, function: int) -> int:
+def _sse_kept_for(xrefs: Xrefs, function: int) -> int:
     """The SSE registers that its direct callers name, and theirs. Compilers keep values in them across such calls."""
-    callers = _callers(survey)
-    seen, pending, kept = set[int](), [survey.start_before(function) or 0], 0
+    callers = _callers(xrefs)
+    seen, pending, kept = set[int](), [xrefs.start_before(function) or 0], 0
     while pending:
         for caller in callers.get(pending.pop(), set()) - seen:
             seen.add(caller)
             pending.append(caller)
-            kept |= _sse_named_in(survey, caller)
+            kept |= _sse_named_in(xrefs, caller)
     return kept
 
 
 @lru_cache(maxsize=1)
-def _callers(survey: Survey) -> dict[int, set[int]]:
+def _callers(xrefs: Xrefs) -> dict[int, set[int]]:
     callers: dict[int, set[int]] = defaultdict(set)
-    for target, sources in (*survey.calls.items(), *survey.jumps.items()):
-        callee = survey.start_before(target) or 0
-        starts = {survey.start_before(source) or 0 for source in sources}
-        callers[callee] |= starts if target in survey.calls else starts - {callee}
+    for target, sources in (*xrefs.calls.items(), *xrefs.jumps.items()):
+        callee = xrefs.start_before(target) or 0
+        starts = {xrefs.start_before(source) or 0 for source in sources}
+        callers[callee] |= starts if target in xrefs.calls else starts - {callee}
     return callers
 
 
 @lru_cache(maxsize=1 << 12)
-def _sse_named_in(survey: Survey, start: int) -> int:
-    position = bisect_right(survey.starts, start)
-    limit = next((end for low, end in survey.image.code_ranges if low <= start < end), None)
+def _sse_named_in(xrefs: Xrefs, start: int) -> int:
+    position = bisect_right(xrefs.starts, start)
+    limit = next((end for low, end in xrefs.image.code_ranges if low <= start < end), None)
     if limit is None:
         return registers.EVERYTHING
-    end = min([limit, *survey.starts[position : position + 1]])
-    named = {x.op_register(n) for x in Decoder(64, survey.image.read(start, end - start)) for n in range(x.op_count)}
+    end = min([limit, *xrefs.starts[position : position + 1]])
+    named = {x.op_register(n) for x in Decoder(64, xrefs.image.read(start, end - start)) for n in range(x.op_count)}
     return reduce(or_, (vector_bits(RegisterExt.number(r)) for r in named if RegisterExt.is_vector_register(r)), 0)

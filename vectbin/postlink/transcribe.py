@@ -6,7 +6,7 @@ from itertools import groupby
 
 from vectbin.cfg.recover import Program
 from vectbin.cfg.traps import trap_handler
-from vectbin.cfg.xrefs import Survey
+from vectbin.cfg.xrefs import Xrefs
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.inst import Line
 from vectbin.codegen.relocate import relocated
@@ -54,13 +54,13 @@ class Transcriber:
 
     def transcribe(self, old: Copy, exposures: Mapping[int, Exposure], original: Program) -> Copy:
         """`original` is the input file."""
-        labels, survey = self.output.labels, original.survey
+        labels, xrefs = self.output.labels, original.xrefs
         self._span = range(labels[old.label], labels[old.end_label])
         operations = decode_range(self.program, self._span.start, self._span.stop)
         pads = {pad: labels[label] for pad, label in old.pads.items()}
-        self._traps = {operation.address for operation in operations if pads and self._may_trap(operation, survey)}
+        self._traps = {operation.address for operation in operations if pads and self._may_trap(operation, xrefs)}
         function = original.function(clone_ids.address_of(old.function))
-        listing = Listing.of(operations, set(pads.values()), self._traps, survey, function)
+        listing = Listing.of(operations, set(pads.values()), self._traps, xrefs, function)
         self._copy = copy = replace(old, lines=[".p2align 4", f"{old.label}:"], marks=[])
         self._last: tuple[object, ...] = ()
         copy.pads = {pad: f"from_{at:x}" for pad, at in pads.items()}
@@ -70,10 +70,10 @@ class Transcriber:
         copy.lines.append(f"{copy.end_label}:")
         return copy
 
-    def _may_trap(self, operation: Operation, survey: Survey) -> bool:
+    def _may_trap(self, operation: Operation, xrefs: Xrefs) -> bool:
         mark = self._mark_at(operation.address)
         is_own = operation.flow is Flow.NEXT and (mark.role == "original" or operation.semantics.divides)
-        return bool(is_own and trap_handler(survey.image, clone_ids.address_of(mark.origin)))
+        return bool(is_own and trap_handler(xrefs.image, clone_ids.address_of(mark.origin)))
 
     def _block(self, listing: Listing, block: list[Operation], exposures: Mapping[int, Exposure]) -> None:
         allocator = Allocator(listing, block, self.output.target)

@@ -61,7 +61,7 @@ class Contexts:
 
     def _tainted(self, summary: Summary, function: Function) -> tuple[Interpreter, int]:
         """A run like the one that was summarised, and which of its labels are secret."""
-        run = self._rerun(function, summary.seeds)
+        run = self._rerun(function, summary.facts)
         secret, old = self.analysis.secrets.labels[summary], summary.labels
         sources = enumerate(run.machine.memory.labels.sources)
         # An input that the summary lacks is taken as secret; the second scan checks the result either way.
@@ -84,16 +84,16 @@ class Contexts:
         for caller, call in calls:
             value: Value | None = call.arguments[ARGUMENTS.index(location)]
             assert value is not None
-            forwarded = value.name and value.name.origin[0] is None and value.name.origin[1] in ARGUMENTS
-            if value.name and forwarded and not value.name.delta:
-                inherited = self._passed(caller.function.address, value.name.origin[1], depth - 1)  # type: ignore[arg-type]
-                if inherited is not None and value.name.width < 64:
-                    inherited = values.zero_extend(values.truncate(inherited, value.name.width), 64)
+            forwarded = value.vn and value.vn.definition[0] is None and value.vn.definition[1] in ARGUMENTS
+            if value.vn and forwarded and not value.vn.delta:
+                inherited = self._passed(caller.function.address, value.vn.definition[1], depth - 1)  # type: ignore[arg-type]
+                if inherited is not None and value.vn.width < 64:
+                    inherited = values.zero_extend(values.truncate(inherited, value.vn.width), 64)
                 value = inherited or value
             if not value.parts or not all(_is_portable(*part) for part in value.parts):
                 return None
             joined = value if joined is None else values.join(joined, value)
-        return joined and Value(0, 64, joined.parts, None, joined.low and joined.low._replace(name=None, low=None))
+        return joined and Value(0, 64, joined.parts, None, joined.low and joined.low._replace(vn=None, low=None))
 
 
 def _is_portable(root: roots.Root, reach: Range) -> bool:

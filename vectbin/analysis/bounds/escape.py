@@ -34,8 +34,8 @@ def _escapes_in(run: Interpreter, block: Block, root: Root) -> bool:
 
 
 def _is_out(state: State, root: Root) -> bool:
-    smears = state.objects.get(root, EMPTY).smears.values()
-    if any(target.kind is Kind.HEAP for smear in smears for target, _ in smear.value.pointers):
+    weak_updates = state.objects.get(root, EMPTY).weak_updates.values()
+    if any(target.kind is Kind.HEAP for update in weak_updates for target, _ in update.value.pointers):
         return True
     holders = (holder for holder, held in state.objects.items() if holder != root and _leads_to(_values(held), root))
     return any(not holder.is_local or (not root.is_local and _is_out(state, holder)) for holder in holders)
@@ -50,7 +50,7 @@ def _sent(run: Interpreter, state: State) -> Iterator[Value]:
 
 def _values(contents: Contents) -> Iterator[Value]:
     yield from (cell.value for cell in contents.cells(-FAR, FAR))
-    yield from (smear.value for smear in contents.smears.values())
+    yield from (update.value for update in contents.weak_updates.values())
 
 
 def _leads_to(values: Iterable[Value], root: Root) -> bool:

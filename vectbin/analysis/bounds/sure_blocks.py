@@ -61,7 +61,7 @@ def _meets(
 
 
 def _returning(function: Function) -> Iterator[Block]:
-    return (block for block in function.blocks.values() if block.address not in function.structure.doomed)
+    return (block for block in function.blocks.values() if block.address not in function.structure.no_return)
 
 
 def _is_quiet(program: Program, block: Block, is_decoy: bool) -> bool:

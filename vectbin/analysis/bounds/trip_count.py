@@ -12,7 +12,7 @@ from vectbin.analysis.domain.cells import EMPTY, Contents
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.analysis.domain.roots import NUMBER
 from vectbin.analysis.domain.state import State
-from vectbin.analysis.domain.values import Name, Value
+from vectbin.analysis.domain.values import Value, ValueNumber
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.ir import registers
@@ -51,7 +51,7 @@ def counted(run: Interpreter, loop: Loop) -> int | None:
     found = []
 
     def compare(head: Value, later: Value, _: object) -> Value:
-        old, new = head.name, later.name
+        old, new = head.vn, later.vn
         if old and new and old[:2] == new[:2] and old.delta != new.delta and len(head.parts) == 1:
             (root, reach), step = head.parts[0], abs(new.delta - old.delta)
             reach = intervals.truncate(reach, old.width) if root is NUMBER else reach
@@ -104,12 +104,12 @@ def _splits(run: StrictRun, chain: list[int]) -> Iterator[_Split]:
         derived = False
         for operation, state in run.replay(run.function.blocks[block]):
             held = ((location, state.registers.get(location)) for location in registers.GENERAL)
-            small = {at: value for at, value in held if value and value.name and 1 < value.number.size <= _MAX_CASES}
+            small = {at: value for at, value in held if value and value.vn and 1 < value.number.size <= _MAX_CASES}
             for location, value in small.items():
-                assert value.name is not None
-                if value.name.origin not in known and not derived:
+                assert value.vn is not None
+                if value.vn.definition not in known and not derived:
                     yield _Split(block, operation.address, location, value.number.values())
-                known.add(value.name.origin)
+                known.add(value.vn.definition)
             derived = any(field.location in small for field in operation.access.operands)
 
 
@@ -190,10 +190,10 @@ class _Follower(StrictRun):
             at for at in loop.blocks & run.entering.keys() if not loop.blocks.issuperset(self.structure.successors[at])
         )
         last = (list(run.replay(self.function.blocks[at]))[-1][1].compared for at in exits)
-        origins = {value.name.origin for compared in last if compared for value in compared[:2] if value.name}
+        origins = {value.vn.definition for compared in last if compared for value in compared[:2] if value.vn}
 
         def compare(usual: Value, now: Value, _: object) -> Value:
-            settled.append(bool(now.place and not usual.place and usual.name and usual.name.origin in origins))
+            settled.append(bool(now.place and not usual.place and usual.vn and usual.vn.definition in origins))
             return usual
 
         self.machine.combine(run.entering[loop.head], state, compare)
@@ -218,10 +218,10 @@ class _Follower(StrictRun):
         self._ages += 1
 
         def rename(value: Value) -> Value:
-            name, low = value.name, value.low and rename(value.low)
-            if name and name.origin[0] not in (None, -1):
-                name = Name((-1, (self._ages, name.origin)), name.width, name.delta)
-            return value if name is value.name and low is value.low else Value(*value[:3], name, low)
+            name, low = value.vn, value.low and rename(value.low)
+            if name and name.definition[0] not in (None, -1):
+                name = ValueNumber((-1, (self._ages, name.definition)), name.width, name.delta)
+            return value if name is value.vn and low is value.low else Value(*value[:3], name, low)
 
         aged = state.changed(rename)
         aged.compared = state.compared and state.compared._replace(
@@ -238,11 +238,11 @@ def _is_entered_at_head(run: Interpreter, loop: Loop) -> bool:
 def _news(state: State, last: State, seen: State) -> State:
     """`state`, with the words of `seen` wherever it equals `last`, which `seen` holds already. Those merge quickly."""
     objects = state.objects.copy()
-    for root, (words, smears) in state.objects.items():
+    for root, (words, weak_updates) in state.objects.items():
         before, known = last.objects.get(root, EMPTY), seen.objects.get(root, EMPTY).words
-        if smears == before.smears:  # they stand for the bytes that a word leaves uncovered
+        if weak_updates == before.weak_updates:  # they stand for the bytes that a word leaves uncovered
             words = {at: known[at] if before.words.get(at) == cells else cells for at, cells in words.items()}
-            objects[root] = Contents(words, smears)
+            objects[root] = Contents(words, weak_updates)
     return State(state.registers, objects, state.compared)
 
 

@@ -10,7 +10,7 @@ from vectbin.analysis.domain.values import Value
 WORD = 8
 
 
-class Writer(Enum):
+class StoredBy(Enum):
     SELF = auto()
     CALLEE = auto()
     NOBODY = auto()
@@ -23,8 +23,8 @@ class Cell(NamedTuple):
     start: int
     stop: int
     value: Value
-    writer: Writer
-    overlay: int | None = None
+    writer: StoredBy
+    may_clobber: int | None = None
     """The labels of stores of unknown extent that may have hit it since."""
 
     def cut(self, start: int, stop: int) -> "Cell":
@@ -35,14 +35,14 @@ class Cell(NamedTuple):
         if start > self.start:
             value = values.apply("shr", value, values.number(0, 8, intervals.exactly(8 * (start - self.start), 8)))
         piece = values.truncate(value, 8 * (stop - start))
-        if not piece.name and self.value.name:
-            origin = self.value.name.origin
-            piece = piece.named((origin[0], (self.value.name, start - self.start)))
-        writer = Writer.CALLEE if self.writer is Writer.SELF else self.writer
-        return Cell(start, stop, piece, writer, self.overlay)
+        if not piece.vn and self.value.vn:
+            origin = self.value.vn.definition
+            piece = piece.numbered((origin[0], (self.value.vn, start - self.start)))
+        writer = StoredBy.CALLEE if self.writer is StoredBy.SELF else self.writer
+        return Cell(start, stop, piece, writer, self.may_clobber)
 
 
-class Smear(NamedTuple):
+class WeakUpdate(NamedTuple):
     """Stores at variable offsets, as they affect the bytes that no cell covers."""
 
     stop: int
@@ -51,7 +51,7 @@ class Smear(NamedTuple):
 
 class Contents(NamedTuple):
     words: dict[int, tuple[Cell, ...]]
-    smears: dict[tuple[int, bool], Smear]
+    weak_updates: dict[tuple[int, bool], WeakUpdate]
     """By first byte, and by whether the extent is known."""
 
     def cells(self, start: int, stop: int) -> Iterator[Cell]:
@@ -64,10 +64,10 @@ class Contents(NamedTuple):
                 if cell.start < stop and start < cell.stop:
                     yield cell
 
-    def smeared(self, start: int, stop: int) -> Iterator[tuple[Value, bool]]:
-        for (first, bounded), smear in self.smears.items():
-            if first < stop and start < smear.stop:
-                yield smear.value, bounded
+    def weakly_stored(self, start: int, stop: int) -> Iterator[tuple[Value, bool]]:
+        for (first, bounded), update in self.weak_updates.items():
+            if first < stop and start < update.stop:
+                yield update.value, bounded
 
     def put(self, cell: Cell) -> "Contents":
         words = self.words.copy()
@@ -77,7 +77,7 @@ class Contents(NamedTuple):
             before = [other.cut(other.start, piece.start) for other in old if other.start < piece.start]
             after = [other.cut(piece.stop, other.stop) for other in old if other.stop > piece.stop]
             words[index] = (*before, piece, *after)
-        return Contents(words, self.smears)
+        return Contents(words, self.weak_updates)
 
     def changed(self, change: Callable[[Cell], Cell]) -> "Contents":
         """Itself if nothing changes, which a later merge is quick to see."""
@@ -86,12 +86,12 @@ class Contents(NamedTuple):
             updated = (change(cells[0]),) if len(cells) == 1 else tuple(map(change, cells))
             if updated != cells:
                 words[index] = updated
-        return Contents(self.words | words, self.smears) if words else self
+        return Contents(self.words | words, self.weak_updates) if words else self
 
-    def with_smear(self, key: tuple[int, bool], smear: Smear) -> "Contents":
-        if old := self.smears.get(key):
-            smear = Smear(max(old.stop, smear.stop), values.join(old.value, smear.value))
-        return self if smear == old else Contents(self.words, self.smears | {key: smear})
+    def with_weak_update(self, key: tuple[int, bool], update: WeakUpdate) -> "Contents":
+        if old := self.weak_updates.get(key):
+            update = WeakUpdate(max(old.stop, update.stop), values.join(old.value, update.value))
+        return self if update == old else Contents(self.words, self.weak_updates | {key: update})
 
 
 EMPTY = Contents({}, {})

@@ -28,7 +28,7 @@ SourceKind = Literal[
     "field",  # the bytes `start:stop` of `root` on entry, read at a fixed offset
     "span",  # some of those bytes, read at a variable offset
     "reach",  # all of `root`, and all that it points to
-    "overlay",  # whatever stores of unknown extent may have put in those bytes
+    "clobber",  # whatever stores of unknown extent may have put in those bytes
     "unknown",  # memory that the analysis cannot identify
     "stream",  # bytes read from a file descriptor, or made by an import
 ]
@@ -64,7 +64,7 @@ def positions(labels: int) -> Iterator[int]:
 
 
 @dataclass
-class Roles:
+class InputUses:
     """What a function and its callees use their inputs for."""
 
     control: int = 0
@@ -123,7 +123,7 @@ class Labels:
     def __init__(self) -> None:
         self.sources: list[Source] = []
         self._bits: dict[Source, int] = {}
-        self._overlays: dict[int, tuple[int, tuple[Root, ...]]] = {}
+        self._clobbers: dict[int, tuple[int, tuple[Root, ...]]] = {}
         self._meanings: dict[int, int] = {}
         self._expanded: dict[int, int] = {}
         self._provisional = 0
@@ -145,51 +145,51 @@ class Labels:
     def existing(self, source: Source) -> int:
         return self._bits.get(source, 0)
 
-    def overlay(self, source: Source, stored: int, values: tuple[Root, ...]) -> int:
+    def may_clobber(self, source: Source, stored: int, values: tuple[Root, ...]) -> int:
         """A label for a field that a store of unknown extent may or may not have hit; `settle` decides."""
         bit = self.of(source)
-        before, roots = self._overlays.get(bit, (0, ()))
-        self._overlays[bit] = (before | stored, tuple({*roots, *values}))
+        before, roots = self._clobbers.get(bit, (0, ()))
+        self._clobbers[bit] = (before | stored, tuple({*roots, *values}))
         self._provisional |= 3 * bit
         return bit
 
-    def settle(self, roles: Roles, known: Mapping[Source, bool]) -> list[tuple[Source, int]]:
+    def settle(self, uses: InputUses, known: Mapping[Source, bool]) -> list[tuple[Source, int]]:
         """Take the stores to have missed each field that is bookkeeping. Returns those fields and what missed them.
 
         `known` says of some fields whether they are.
         """
-        self._meanings = dict.fromkeys(self._overlays, 0)
+        self._meanings = dict.fromkeys(self._clobbers, 0)
         self._expanded.clear()
-        missed = set(self._overlays)
+        missed = set(self._clobbers)
 
         def is_missed(bit: int) -> bool:
-            label, values = bit | self._twin(bit), self._overlays[bit][1]
+            label, values = bit | self._twin(bit), self._clobbers[bit][1]
             # A mode is only compared whole. What is taken apart and neither counts nor locates anything is data.
-            is_data = bit & roles.computed and not label & (roles.lengths | roles.counts | roles.index)
-            by_use = roles.is_bookkeeping(0 if is_data else label, values)
+            is_data = bit & uses.computed and not label & (uses.lengths | uses.counts | uses.index)
+            by_use = uses.is_bookkeeping(0 if is_data else label, values)
             return known.get(self.sources[bit.bit_length() // 2], by_use)
 
         while hit := {bit for bit in missed if not is_missed(bit)}:
             missed -= hit
             for bit in hit:
-                stored = self._meanings[bit] = self._overlays[bit][0]
-                roles.output |= stored if bit & roles.output else 0
-                roles.table_index |= stored if bit & roles.table_index else 0
-        return [(self.sources[bit.bit_length() // 2], self.settled(self._overlays[bit][0])) for bit in sorted(missed)]
+                stored = self._meanings[bit] = self._clobbers[bit][0]
+                uses.output |= stored if bit & uses.output else 0
+                uses.table_index |= stored if bit & uses.table_index else 0
+        return [(self.sources[bit.bit_length() // 2], self.settled(self._clobbers[bit][0])) for bit in sorted(missed)]
 
-    def _twin(self, overlay: int) -> int:
+    def _twin(self, clobber: int) -> int:
         """The label of the same bytes as they were on entry, whose uses tell what the field is for."""
-        return self.existing(self.sources[overlay.bit_length() // 2]._replace(kind="field"))
+        return self.existing(self.sources[clobber.bit_length() // 2]._replace(kind="field"))
 
     def settled(self, labels: int) -> int:
-        """The same labels with each overlay replaced by what it was found to mean."""
-        overlays = labels & self._provisional
-        if overlays not in self._expanded:
-            found, done = overlays, 0
+        """The same labels with each may-clobber label replaced by what it was found to mean."""
+        clobbers = labels & self._provisional
+        if clobbers not in self._expanded:
+            found, done = clobbers, 0
             while pending := found & self._provisional & ~done:
                 done |= pending
                 for position in positions(pending):
                     meaning = self._meanings.get(1 << (position & ~1), 0)
                     found |= indirect(meaning) if position & 1 else meaning
-            self._expanded[overlays] = found
-        return (labels | self._expanded[overlays]) & ~self._provisional
+            self._expanded[clobbers] = found
+        return (labels | self._expanded[clobbers]) & ~self._provisional

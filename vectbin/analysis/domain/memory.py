@@ -1,12 +1,12 @@
 """Loads and stores on abstract memory, under the assumptions that taint is allowed to make."""
 
 from vectbin.analysis.domain import roots, values
-from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, Smear, Writer
+from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.labels import Labels, Roles, Source, SourceKind, direct, indirect, positions
+from vectbin.analysis.domain.labels import InputUses, Labels, Source, SourceKind, direct, indirect, positions
 from vectbin.analysis.domain.roots import ANYWHERE, FAR, FRAME, GLOBALS, THREAD, UNKNOWN, Kind, Root
-from vectbin.analysis.domain.values import Name, Part, Value
+from vectbin.analysis.domain.values import Part, Value, ValueNumber
 from vectbin.ir import registers
 
 Objects = dict[Root, Contents]
@@ -18,12 +18,12 @@ KNOWN_EXTENT = 1 << 16
 _FAR_BEHIND = 256
 
 
-def entry_name(location: int) -> Name:
-    return Name((None, location), 64)
+def entry_vn(location: int) -> ValueNumber:
+    return ValueNumber((None, location), 64)
 
 
-_CANARY = Name((None, (THREAD, 0x28, 0x30)), 64)
-_SAVED = frozenset((*map(entry_name, registers.CALLEE_SAVED), _CANARY))
+_CANARY = ValueNumber((None, (THREAD, 0x28, 0x30)), 64)
+_SAVED = frozenset((*map(entry_vn, registers.CALLEE_SAVED), _CANARY))
 """What a frame holds that is not part of any array."""
 
 
@@ -32,9 +32,9 @@ class Memory:
         self.constants = constants
         self.image = constants.image
         self.labels = labels
-        self.roles = Roles()
+        self.uses = InputUses()
         self.work = 0
-        """The cells and smears that were visited, which counts towards the budget."""
+        """The cells and weak updates that were visited, which counts towards the budget."""
         self.missed_spills = 0
         """The labels of stores that were taken to miss a spill slot."""
         self.spills: dict[Source, bool] = {}
@@ -49,7 +49,7 @@ class Memory:
         """The instructions that take a byte from a stream's buffer, and its label."""
         self.allocas: set[Root] = set()
         self._is_variadic = False
-        self.saved: set[Name] = set()
+        self.saved: set[ValueNumber] = set()
         """The caller's registers that this function put on its stack."""
 
     def targets(self, address: Value) -> list[Part]:
@@ -67,15 +67,15 @@ class Memory:
     def note_use(self, address: Value, alone: bool = True) -> list[Part]:
         """The targets of an address that is dereferenced."""
         pointers = address.pointers
-        self.roles.index |= address.labels
+        self.uses.index |= address.labels
         if len(pointers) > 1 and all(root.kind is Kind.INPUT for root, _ in pointers):
-            self.roles.sums.add(frozenset(root for root, _ in pointers))
+            self.uses.sums.add(frozenset(root for root, _ in pointers))
         self.partly_followed |= alone and bool(pointers) and _may_be_lost(address)
         for root, reach in pointers:
             if root.kind is Kind.INPUT:
-                self.roles.pointers[root] = self.roles.pointers.get(root) or (alone and len(pointers) == 1)
+                self.uses.pointers[root] = self.uses.pointers.get(root) or (alone and len(pointers) == 1)
             elif root.in_file and not reach.exact:
-                self.roles.table_index |= address.labels
+                self.uses.table_index |= address.labels
         return self.targets(address) or [(UNKNOWN, roots.EVERYWHERE)]
 
     def load(self, objects: Objects, address: Value, size: int) -> Value:
@@ -97,8 +97,8 @@ class Memory:
         return value
 
     def _note_read(self, objects: Objects, root: Root, labels: int) -> None:
-        if root.kind is Kind.INPUT and labels & ~self.roles.late:
-            self.roles.late |= labels if any(other.kind is Kind.INPUT and other != root for other in objects) else 0
+        if root.kind is Kind.INPUT and labels & ~self.uses.late:
+            self.uses.late |= labels if any(other.kind is Kind.INPUT and other != root for other in objects) else 0
 
     def _before(self, address: Value, root: Root, reach: Range) -> Range | None:
         """What lies before `reach`, if an input went into an index of unknown range, which may then be negative."""
@@ -122,7 +122,7 @@ class Memory:
         if not root.parent:
             return self.labels.existing(Source("register", start=root.key))
         field = Source("field", root.parent, root.key, root.key + 8)
-        return self.labels.existing(field) | self.labels.existing(field._replace(kind="overlay"))
+        return self.labels.existing(field) | self.labels.existing(field._replace(kind="clobber"))
 
     def _behind_number(self, address: Value) -> list[Part]:
         """Where an address may lead if it is a pointer that masking, or a copy of its bytes, turned into a number."""
@@ -145,20 +145,20 @@ class Memory:
             return self._read_span(contents, root, reach.low, reach.high + size, size)
         cell = self.cell(contents, root, reach.low, reach.low + size)
         value = cell.value
-        if cell.overlay is None:
+        if cell.may_clobber is None:
             return value
-        source = Source("overlay", root, cell.start, cell.stop)
-        if root.is_local and cell.writer is Writer.SELF:
+        source = Source("clobber", root, cell.start, cell.stop)
+        if root.is_local and cell.writer is StoredBy.SELF:
             # A compiler has no need to spill a constant. What never holds anything else is a field with its default.
             if value.labels or not value.place or value.pointers:
                 self.spills[source] = True
-                self.missed_spills |= cell.overlay
+                self.missed_spills |= cell.may_clobber
                 return value
             if value.place[1] == 0:
                 self.spills.setdefault(source, False)
         elif size < SMALLEST_FIELD or not value.parts:
-            return values.unknown(value.labels | cell.overlay, value.width)
-        label = self.labels.overlay(source, cell.overlay, tuple(root for root, _ in value.parts))
+            return values.unknown(value.labels | cell.may_clobber, value.width)
+        label = self.labels.may_clobber(source, cell.may_clobber, tuple(root for root, _ in value.parts))
         return value.tainted(label) if value.pointers else values.unknown(value.labels | label, value.width)
 
     def cell(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
@@ -168,11 +168,11 @@ class Memory:
             pieces.append(self._uncovered(contents, root, start, stop))
         if len(pieces) == 1:
             return pieces[0]
-        labels, overlay = 0, None
+        labels, clobber = 0, None
         for piece in pieces:
             labels |= piece.value.labels
-            overlay = either_overlay(overlay, piece.overlay)
-        return Cell(start, stop, values.unknown(labels, 8 * (stop - start)), Writer.CALLEE, overlay)
+            clobber = either_clobber(clobber, piece.may_clobber)
+        return Cell(start, stop, values.unknown(labels, 8 * (stop - start)), StoredBy.CALLEE, clobber)
 
     def reachable(self, objects: Objects, pointers: list[Part]) -> tuple[int, list[Part]]:
         """The labels of all that can be read by following these pointers, and the objects on the way."""
@@ -200,27 +200,29 @@ class Memory:
 
     def store(self, objects: Objects, address: Value, size: int, value: Value, doubt: int | None = None) -> None:
         """`doubt` is None for a store that is sure to happen, else the labels on which that depends."""
-        if value.name in _SAVED and value.name and address.parts and address.parts[0][0].is_local:
-            self.saved.add(value.name)
+        if value.vn in _SAVED and value.vn and address.parts and address.parts[0][0].is_local:
+            self.saved.add(value.vn)
         targets = self.note_use(address)
         place = address.place
         if place and place[0] == FRAME and value.place and value.place[0] == FRAME:
             self._is_variadic |= value.place[1] >= FIRST_STACK_ARGUMENT  # as `va_start` does
         if place and doubt is None and size <= 8 and place[0].kind is not Kind.NUMBER:
             root, reach = targets[0]
-            self.put(objects, root, Cell(reach.low, reach.low + size, value, Writer.SELF))
+            self.put(objects, root, Cell(reach.low, reach.low + size, value, StoredBy.SELF))
         else:
             value = value.tainted((doubt or 0) | indirect(address.labels))
             self.scatter(objects, targets + self._behind_number(address), size, value)
             for root, reach in targets:
                 if before := self._before(address, root, reach):
-                    self.smear(objects, root, before.low, reach.low, values.unknown(indirect(value.labels), 8), False)
+                    self.weak_update(
+                        objects, root, before.low, reach.low, values.unknown(indirect(value.labels), 8), False
+                    )
 
     def mark_array(self, objects: Objects, start: Value, size: int) -> None:
         """A block that is written as one holds no spill slots."""
         if size and start.place and (root := start.place[0]).is_local:
             for cell in list(objects.get(root, EMPTY).cells(start.place[1], start.place[1] + size)):
-                self.put(objects, root, cell._replace(writer=Writer.CALLEE))
+                self.put(objects, root, cell._replace(writer=StoredBy.CALLEE))
 
     def put(self, objects: Objects, root: Root, cell: Cell) -> None:
         objects[root] = objects.get(root, EMPTY).put(cell)
@@ -234,8 +236,8 @@ class Memory:
                 continue
             elif reach.exact and size <= 8:
                 old = self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size)
-                either = values.join(old.value, value)._replace(name=None)
-                self.put(objects, root, old._replace(value=either, writer=Writer.CALLEE))
+                either = values.join(old.value, value)._replace(vn=None)
+                self.put(objects, root, old._replace(value=either, writer=StoredBy.CALLEE))
             else:
                 if root.kind is Kind.INPUT and reach.low < -_FAR_BEHIND and reach.high > 0:
                     reach = roots.EVERYWHERE  # the range of the index, rather than the extent of any array
@@ -243,25 +245,29 @@ class Memory:
                 bounded = stop - reach.low <= KNOWN_EXTENT and not (root == FRAME and reach.low < 0 < stop)
                 if not bounded and reach.low > -FAR:
                     self._mark_words(objects, root, reach.low)
-                    self.smear(objects, root, reach.low, self._array_end(objects, root, reach.low, size), value, True)
-                self.smear(objects, root, reach.low, stop, value, bounded)
+                    self.weak_update(
+                        objects, root, reach.low, self._array_end(objects, root, reach.low, size), value, True
+                    )
+                self.weak_update(objects, root, reach.low, stop, value, bounded)
 
-    def smear(self, objects: Objects, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
+    def weak_update(self, objects: Objects, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
         """Any of these bytes may now hold part of `value`."""
         if root == FRAME and start < 0:
             stop = min(stop, 0)
         stored = values.shuffle(value.labels, [value])
 
         def hit(cell: Cell) -> Cell:
-            if cell.stop <= start or stop <= cell.start or (root.is_local and cell.value.name in _SAVED):
+            if cell.stop <= start or stop <= cell.start or (root.is_local and cell.value.vn in _SAVED):
                 return cell
             if not bounded or self._counts(root, cell.start, cell.stop, value):
-                overlay = (cell.overlay or 0) | value.labels
-                return cell if overlay == cell.overlay else cell._replace(overlay=overlay)
-            return cell._replace(value=_with_stored(cell.value, stored), writer=Writer.CALLEE)
+                clobber = (cell.may_clobber or 0) | value.labels
+                return cell if clobber == cell.may_clobber else cell._replace(may_clobber=clobber)
+            return cell._replace(value=_with_stored(cell.value, stored), writer=StoredBy.CALLEE)
 
         self.work += len(objects.get(root, EMPTY).words)
-        objects[root] = objects.get(root, EMPTY).changed(hit).with_smear((start, bounded), Smear(stop, stored))
+        objects[root] = (
+            objects.get(root, EMPTY).changed(hit).with_weak_update((start, bounded), WeakUpdate(stop, stored))
+        )
 
     def _counts(self, root: Root, start: int, stop: int, stored: Value) -> bool:
         """Whether a field helped to say where a store goes, as the fill level of a buffer beside it does."""
@@ -281,19 +287,19 @@ class Memory:
         stop = start
         for cell in objects.get(root, EMPTY).cells(start, FAR) if root.is_local else ():
             is_input = any(target.kind is Kind.INPUT for target, _ in cell.value.pointers)
-            if cell.start != stop or not is_input or cell.value.name in _SAVED:
+            if cell.start != stop or not is_input or cell.value.vn in _SAVED:
                 break
             stop = cell.stop
         self.mark_array(objects, values.pointer(0, root, Range(start, start, 0)), stop - start)
 
     def _uncovered(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
-        value, overlay = self._on_entry(root, start, stop), None
-        for stored, bounded in contents.smeared(start, stop):
+        value, clobber = self._on_entry(root, start, stop), None
+        for stored, bounded in contents.weakly_stored(start, stop):
             if (bounded and not self._counts(root, start, stop, stored)) or not value.parts:
                 value = _with_stored(value, stored)
             else:
-                overlay = either_overlay(overlay, stored.labels)
-        return Cell(start, stop, value, Writer.NOBODY, overlay)
+                clobber = either_clobber(clobber, stored.labels)
+        return Cell(start, stop, value, StoredBy.NOBODY, clobber)
 
     def _on_entry(self, root: Root, start: int, stop: int) -> Value:
         width = 8 * (stop - start)
@@ -303,7 +309,7 @@ class Memory:
             return values.pointer(0, THREAD)  # the ABI keeps the thread pointer there
         label = self._label("field", root, start, stop)
         value = Value(label, 64, (root.pointee(start),)) if width == 64 else values.unknown(label, width)
-        return value if root.is_many else value.named((None, (root, start, stop)))
+        return value if root.is_many else value.numbered((None, (root, start, stop)))
 
     def _read_span(self, contents: Contents, root: Root, start: int, stop: int, size: int) -> Value:
         found = self._stored(contents, root, start, stop, pointers=size == 8)
@@ -319,12 +325,12 @@ class Memory:
         """All that this function and its callees may have put in these bytes."""
         if root == FRAME and start < 0:
             stop = min(stop, 0)
-        found = [stored for stored, _ in contents.smeared(start, stop)]
+        found = [stored for stored, _ in contents.weakly_stored(start, stop)]
         labels = 0
         for cell in contents.cells(start, stop):
-            if cell.writer is not Writer.NOBODY and not (root.is_local and cell.value.name in _SAVED):
+            if cell.writer is not StoredBy.NOBODY and not (root.is_local and cell.value.vn in _SAVED):
                 found.append(cell.value)
-                labels |= cell.overlay or 0
+                labels |= cell.may_clobber or 0
         self.work += len(found)
         anything = values.unknown(labels | values.labels_of(found), 64)
         parts = {part for value in found for part in value.pointers} if pointers else ()
@@ -377,7 +383,7 @@ def _may_be_lost(address: Value) -> bool:
     return bool(address.parts) and address.parts[0][0].kind is Kind.NUMBER and not roots.is_bounded(address.parts[0][1])
 
 
-def either_overlay(a: int | None, b: int | None) -> int | None:
+def either_clobber(a: int | None, b: int | None) -> int | None:
     return b if a is None else a | (b or 0)
 
 

@@ -58,7 +58,7 @@ def describe_bytes(source: Source) -> str:
     if (index := vector_index(source)) is not None:
         return f"the value in xmm{index}"
     index = by_value(source)
-    if index is not None and source.kind != "overlay":
+    if index is not None and source.kind != "clobber":
         return f"arg{index}"
     if source.root == GLOBALS:
         return f"global:{source.start:#x}[0:{source.stop - source.start}]" if source.stop < FAR else "the globals"

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, Writer
+from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy
 from vectbin.analysis.domain.labels import Source
-from vectbin.analysis.domain.memory import Memory, Objects, either_overlay, entry_name
+from vectbin.analysis.domain.memory import Memory, Objects, either_clobber, entry_vn
 from vectbin.analysis.domain.roots import FRAME, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.ir import registers
@@ -48,7 +48,7 @@ Merge = Callable[[Value, Value, Hashable], Value]
 """Combines the two values of one location, which the last argument identifies."""
 
 
-class Machine:
+class AbstractMachine:
     """The states of one function."""
 
     def __init__(self, memory: Memory) -> None:
@@ -66,7 +66,7 @@ class Machine:
                 label = self.memory.labels.of(Source("register", start=location))
                 general = location in registers.GENERAL
                 value = values.pointer(label, Root(Kind.INPUT, location)) if general else values.unknown(label, 64)
-            self._on_entry[location] = value._replace(name=entry_name(location))
+            self._on_entry[location] = value._replace(vn=entry_vn(location))
         return self._on_entry[location]
 
     def combine(self, a: State, b: State, merge: Merge) -> State:
@@ -94,13 +94,13 @@ class Machine:
                 if any(cell.start <= start < cell.stop for cell in both):
                     x, y = self.memory.cell(a, root, start, stop), self.memory.cell(b, root, start, stop)
                     value = x.value if x.value == y.value else merge(x.value, y.value, (root, start, stop))
-                    writer = x.writer if y.writer in (x.writer, Writer.NOBODY) else y.writer
-                    writer = Writer.CALLEE if Writer.CALLEE in (x.writer, y.writer) else writer
-                    cells.append(Cell(start, stop, value, writer, either_overlay(x.overlay, y.overlay)))
+                    writer = x.writer if y.writer in (x.writer, StoredBy.NOBODY) else y.writer
+                    writer = StoredBy.CALLEE if StoredBy.CALLEE in (x.writer, y.writer) else writer
+                    cells.append(Cell(start, stop, value, writer, either_clobber(x.may_clobber, y.may_clobber)))
             words[index] = tuple(cells)
-        merged = Contents(words, a.smears)
-        for key, smear in b.smears.items() if a.smears is not b.smears else ():
-            merged = merged.with_smear(key, smear)
+        merged = Contents(words, a.weak_updates)
+        for key, update in b.weak_updates.items() if a.weak_updates is not b.weak_updates else ():
+            merged = merged.with_weak_update(key, update)
         return merged
 
 
@@ -109,9 +109,9 @@ def merger(block: int, labels: int = 0) -> Merge:
 
     def merge(a: Value, b: Value, slot: Hashable) -> Value:
         either = values.join(a, b)
-        if either.name:
+        if either.vn:
             return either
-        named = either.named((block, ("merge", slot)))
+        named = either.numbered((block, ("merge", slot)))
         return named.tainted(labels) if labels and not either.place else named
 
     return merge

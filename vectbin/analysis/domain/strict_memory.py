@@ -6,7 +6,7 @@ Only the function's own stack is remembered, and only until something may have c
 from collections.abc import Container
 
 from vectbin.analysis.domain import roots, values
-from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, Writer
+from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.memory import Memory, Objects
 from vectbin.analysis.domain.roots import FRAME, UNKNOWN, Kind, Root
@@ -50,7 +50,7 @@ class StrictMemory(Memory):
         self.expose(objects, value)
         place = address.place
         if place and place[0].is_local and doubt is None and size <= 8:
-            self.put(objects, place[0], Cell(place[1], place[1] + size, value, Writer.SELF))
+            self.put(objects, place[0], Cell(place[1], place[1] + size, value, StoredBy.SELF))
             return
         for root, reach in address.parts or ((UNKNOWN, roots.EVERYWHERE),):
             if root.is_local and roots.is_bounded(reach):

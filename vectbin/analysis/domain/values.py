@@ -19,10 +19,10 @@ _make = tuple.__new__
 """Twice as fast as calling a named tuple's class, which counts for the millions of values that a run makes."""
 
 
-class Name(NamedTuple):
+class ValueNumber(NamedTuple):
     """The value is `origin + delta`, cut to `width` bits. Values with one origin are related by that."""
 
-    origin: tuple[int | None, Hashable]
+    definition: tuple[int | None, Hashable]
     """The address of the instruction or block that made it (None for an input), and which of its results it is."""
     width: int
     delta: int = 0
@@ -33,7 +33,7 @@ class Value(NamedTuple):
     width: int
     parts: tuple[Part, ...]
     """The alternatives, sorted by root: a number, or an offset from a root. None at all if it was never set."""
-    name: Name | None = None
+    vn: ValueNumber | None = None
     low: "Value | None" = None
     """The low bits, where more is known about them than about the whole."""
 
@@ -68,10 +68,10 @@ class Value(NamedTuple):
             return self
         return _make(Value, (mine | labels, width, parts, name, low and low.tainted(labels)))
 
-    def named(self, origin: tuple[int | None, Hashable]) -> "Value":
+    def numbered(self, origin: tuple[int | None, Hashable]) -> "Value":
         labels, width, parts, _, low = self
-        low = low and _make(Value, (*low[:3], _make(Name, (origin, low.width, 0)), None))
-        return _make(Value, (labels, width, parts, _make(Name, (origin, width, 0)), low))
+        low = low and _make(Value, (*low[:3], _make(ValueNumber, (origin, low.width, 0)), None))
+        return _make(Value, (labels, width, parts, _make(ValueNumber, (origin, width, 0)), low))
 
 
 @cache
@@ -114,7 +114,7 @@ def join(a: Value, b: Value) -> Value:
         width = min(value.low.width for value in (a, b) if value.low)
         low = join(_make(Value, (*truncate(a, width)[:4], None)), _make(Value, (*truncate(b, width)[:4], None)))
     parts = a.parts if a.parts == b.parts else _union(a.parts, b.parts, a.width)
-    return _make(Value, (a.labels | b.labels, a.width, parts, a.name if a.name == b.name else None, low))
+    return _make(Value, (a.labels | b.labels, a.width, parts, a.vn if a.vn == b.vn else None, low))
 
 
 @lru_cache(maxsize=intervals.CACHED)
@@ -127,9 +127,9 @@ def truncate(value: Value, width: int) -> Value:
         return value
     if value.low and width <= value.low.width:
         return truncate(value.low, width)
-    name = value.name
+    name = value.vn
     if name and name.width > width:
-        name = _make(Name, (name.origin, width, name.delta and semantics.signed(name.delta, width)))
+        name = _make(ValueNumber, (name.definition, width, name.delta and semantics.signed(name.delta, width)))
     return _make(Value, (value.labels, width, _truncated(value.parts, value.width, width), name, value.low))
 
 
@@ -142,12 +142,12 @@ def zero_extend(value: Value, width: int) -> Value:
     reach = value.number
     low = value if reach.low < 0 else value.low
     parts = ((NUMBER, intervals.zero_extend(reach, value.width, width)),)
-    return _make(Value, (value.labels, width, parts, value.name, low))
+    return _make(Value, (value.labels, width, parts, value.vn, low))
 
 
 def sign_extend(value: Value, width: int) -> Value:
     reach = intervals.sign_extend(value.number, value.width, width)
-    return Value(value.labels, width, ((NUMBER, reach),), value.name if reach.low >= 0 else None, value)
+    return Value(value.labels, width, ((NUMBER, reach),), value.vn if reach.low >= 0 else None, value)
 
 
 def insert(whole: Value, offset: int, piece: Value) -> Value:
@@ -166,11 +166,11 @@ def apply(op: Operator, a: Value, b: Value) -> Value:
     width = a.width
     parts = _applied(op, a.parts, width, b.parts, b.width)
     name = None
-    if a.name and op in ("add", "sub") and len(b.parts) == 1 and b.number.exact:
+    if a.vn and op in ("add", "sub") and len(b.parts) == 1 and b.number.exact:
         root, reach = parts[0]
-        if a.name.width == width or (root is NUMBER and reach.low >= 0 and reach.high >> a.name.width == 0):
-            delta = a.name.delta + (b.number.low if op == "add" else -b.number.low)
-            name = _make(Name, (a.name.origin, a.name.width, semantics.signed(delta, a.name.width)))
+        if a.vn.width == width or (root is NUMBER and reach.low >= 0 and reach.high >> a.vn.width == 0):
+            delta = a.vn.delta + (b.number.low if op == "add" else -b.number.low)
+            name = _make(ValueNumber, (a.vn.definition, a.vn.width, semantics.signed(delta, a.vn.width)))
     return _make(Value, (a.labels | b.labels, width, parts, name, None))
 
 

@@ -19,12 +19,12 @@ def widener(head: int, round_: int, limits: Mapping[Hashable, Collection[int]], 
 
     def merge(old: Value, arriving: Value, slot: Hashable) -> Value:
         new = plain(old, arriving, slot)
-        if new.name != old.name or new.name is None:
+        if new.vn != old.vn or new.vn is None:
             return new
-        counts = arriving.name is not None and arriving.name.origin == new.name.origin
+        counts = arriving.vn is not None and arriving.vn.definition == new.vn.definition
         if not counts and round_ < _PATIENCE:
             return new
-        return _widen(old, new, limits.get(new.name.origin, ()) if round_ < _LAST_GUESS else ())
+        return _widen(old, new, limits.get(new.vn.definition, ()) if round_ < _LAST_GUESS else ())
 
     return merge
 
@@ -34,7 +34,7 @@ def resumer(head: int) -> Merge:
     plain = merger(head)
 
     def merge(entering: Value, old: Value, slot: Hashable) -> Value:
-        varies = old.name is not None and old.name.origin == (head, ("merge", slot))
+        varies = old.vn is not None and old.vn.definition == (head, ("merge", slot))
         return plain(entering, old, slot) if varies else entering
 
     return merge
@@ -50,7 +50,7 @@ def _widen(old: Value, new: Value, limits: Collection[int]) -> Value:
         for root, reach in new.parts
     )
     low = new.low and _widen(values.truncate(old, new.low.width), new.low, limits)
-    return Value(new.labels, new.width, parts, new.name, low)
+    return Value(new.labels, new.width, parts, new.vn, low)
 
 
 def _stretch(old: Range, new: Range, limits: Collection[int], width: int | None) -> Range:

@@ -19,7 +19,7 @@ _COMPARISONS = {code for name, code in vars(Mnemonic).items() if name.startswith
 def read(executor: Executor, state: State, start: Value, length: Value | None = None) -> Value:
     """Any byte of the block, or with no `length`, of the string."""
     length = length or values.unknown(0, 64)
-    executor.memory.roles.measure(length.labels, length.number.span)
+    executor.memory.uses.measure(length.labels, length.number.span)
     return executor.memory.load(state.objects, _covering(start, length), 1)
 
 
@@ -32,19 +32,19 @@ def copy(executor: Executor, state: State, at: int, target: Value, source: Value
         return byte.labels
     loaded = [executor.memory.load(state.objects, plus(source, offset), size) for offset, size in pieces]
     for (offset, size), value in zip(pieces, loaded, strict=True):
-        executor.memory.store(state.objects, plus(target, offset), size, value.named((at, ("block", offset))))
+        executor.memory.store(state.objects, plus(target, offset), size, value.numbered((at, ("block", offset))))
     executor.memory.mark_array(state.objects, target, length.number.low)
     return values.labels_of(loaded)
 
 
 def fill(executor: Executor, state: State, at: int, target: Value, byte: Value, length: Value) -> None:
-    executor.memory.roles.measure(length.labels, length.number.span)
+    executor.memory.uses.measure(length.labels, length.number.span)
     pieces = _words(target, length)
     if pieces is None:
         doubt = executor.control | indirect(length.labels)
         executor.memory.store(state.objects, _covering(target, length), 1, values.unknown(byte.labels, 8), doubt)
     for offset, size in pieces or ():
-        value = values.unknown(byte.labels, 8 * size).named((at, ("block", offset)))
+        value = values.unknown(byte.labels, 8 * size).numbered((at, ("block", offset)))
         executor.memory.store(state.objects, plus(target, offset), size, value)
     if pieces:
         executor.memory.mark_array(state.objects, target, length.number.low)
@@ -82,15 +82,15 @@ def run_string_instruction(executor: Executor, operation: Operation, state: Stat
             fill(executor, state, at, start[RDI], values.unknown(data, 8), length)
     steering = count.labels | (data if stops_early else 0)
     executor.observe(operation, "branch", steering)
-    executor.memory.roles.control |= steering
+    executor.memory.uses.control |= steering
     for field in access.results:
         if field.location in start:
-            value = values.apply("add", start[field.location], length)._replace(name=None)
+            value = values.apply("add", start[field.location], length)._replace(vn=None)
         else:
             value = values.unknown(data if field.location == RAX else 0, field.width)
         executor.write(state, at, field, value.tainted(indirect(steering)))
     for flag in registers.members(access.flags_written):
-        state.registers[flag] = values.unknown(data | count.labels, 64).named((at, "flags"))
+        state.registers[flag] = values.unknown(data | count.labels, 64).numbered((at, "flags"))
         state.compared = None
     executor.carried[at] = data
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from vectbin.analysis.domain import intervals, places, values
-from vectbin.analysis.domain.cells import Cell, Contents, Smear, Writer
+from vectbin.analysis.domain.cells import Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.domain.state import Compared, State
 from vectbin.analysis.domain.values import Value
@@ -50,8 +50,8 @@ def strict_start(executor: Executor, state: State, policy: Policy, function: int
     # A real cell, so that it is forgotten like any other once something may have written to it.
     slots = {places.stack_offset(item.argument) for item in bounded if item.argument >= len(ARGUMENTS)}
     for offset in sorted(slots | {link.key for link in followed(policy, function) if link.parent == FRAME}):
-        value = values.pointer(0, Root(Kind.INPUT, offset, FRAME)).named((None, (FRAME, offset, offset + 8)))
-        memory.put(state.objects, FRAME, Cell(offset, offset + 8, value, Writer.SELF))
+        value = values.pointer(0, Root(Kind.INPUT, offset, FRAME)).numbered((None, (FRAME, offset, offset + 8)))
+        memory.put(state.objects, FRAME, Cell(offset, offset + 8, value, StoredBy.SELF))
     for _, index, width, low, high in bounded:
         for bound, condition in ((high, _AT_MOST), (low, _AT_LEAST)):
             if index < len(ARGUMENTS):
@@ -75,18 +75,20 @@ def declassified(state: State, policy: Policy, function: int) -> State:
             continue
         root, start, stop = places.locate(result)
         if contents := state.objects.get(root):
-            smears = {
-                key: Smear(smear.stop, _public(smear.value)) if start <= key[0] and smear.stop <= stop else smear
-                for key, smear in contents.smears.items()
+            weak_updates = {
+                key: WeakUpdate(update.stop, _public(update.value))
+                if start <= key[0] and update.stop <= stop
+                else update
+                for key, update in contents.weak_updates.items()
             }
-            state.objects[root] = Contents(contents.changed(partial(_public_cell, start, stop)).words, smears)
+            state.objects[root] = Contents(contents.changed(partial(_public_cell, start, stop)).words, weak_updates)
     return state
 
 
 def _public_cell(start: int, stop: int, cell: Cell) -> Cell:
     inside = start <= cell.start and cell.stop <= stop
-    return cell._replace(value=_public(cell.value), overlay=None) if inside else cell
+    return cell._replace(value=_public(cell.value), may_clobber=None) if inside else cell
 
 
 def _public(value: Value) -> Value:
-    return Value(0, value.width, value.parts, value.name, value.low and _public(value.low))
+    return Value(0, value.width, value.parts, value.vn, value.low and _public(value.low))

@@ -7,11 +7,11 @@ from itertools import chain
 from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import widening
-from vectbin.analysis.domain.cells import EMPTY, Writer
+from vectbin.analysis.domain.cells import EMPTY, StoredBy
 from vectbin.analysis.domain.labels import OverBudget, Source, indirect
 from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import FRAME
-from vectbin.analysis.domain.state import Machine, State, merger
+from vectbin.analysis.domain.state import AbstractMachine, State, merger
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp import block_moves, declared, landing_pads
 from vectbin.analysis.interp.jumps import JumpChecker
@@ -34,12 +34,12 @@ _SYSTEM_CALL, _INVALID = Flow.SYSTEM_CALL, Flow.INVALID
 
 
 class Interpreter:
-    def __init__(self, function: Function, memory: Memory, summaries: Summaries, seeds: ArgumentFacts = ()) -> None:
+    def __init__(self, function: Function, memory: Memory, summaries: Summaries, facts: ArgumentFacts = ()) -> None:
         if len(function.blocks) > _MAX_BLOCKS:
             raise OverBudget
         self.function = function
         self.structure = function.structure
-        self.machine = Machine(memory)
+        self.machine = AbstractMachine(memory)
         self.executor = Executor(self.machine)
         self.caller = Caller(self.executor, summaries, function.address)
         self.caller.begin(function)
@@ -51,10 +51,10 @@ class Interpreter:
         self.budget = BUDGET
 
         self._start = State()
-        for location, seed in seeds:
+        for location, fact in facts:
             value = self.machine.on_entry(location)
-            low = seed.low and seed.low._replace(labels=value.labels)
-            self._start.registers[location] = value._replace(parts=seed.parts, low=low).named((None, location))
+            low = fact.low and fact.low._replace(labels=value.labels)
+            self._start.registers[location] = value._replace(parts=fact.parts, low=low).numbered((None, location))
         if self.executor.strict:
             self.executor.strict.pointer_fields = declared.followed(summaries.policy, function.address)
             self._start = declared.strict_start(self.executor, self._start, summaries.policy, function.address)
@@ -252,13 +252,13 @@ class Interpreter:
         """What the function itself put on top of the stack, which makes a return a jump."""
         place = self.machine.get(state, RSP).place
         cells = state.objects.get(place[0], EMPTY).cells(place[1], place[1] + 8) if place else ()
-        stored = (cell.value for cell in cells if cell.writer is Writer.SELF)
-        return next((value for value in stored if value.name not in self.machine.memory.saved), None)
+        stored = (cell.value for cell in cells if cell.writer is StoredBy.SELF)
+        return next((value for value in stored if value.vn not in self.machine.memory.saved), None)
 
     def _steer(self, block: Block, control: Value) -> None:
         self.executor.observe(block.operations[-1], "branch", control.labels)
-        self.machine.memory.roles.control |= control.labels
-        if self.caller.is_evident(self.function, block.address, control.labels):
+        self.machine.memory.uses.control |= control.labels
+        if self.caller.is_io_branch(self.function, block.address, control.labels):
             return
         labels = self._steering.get(block.address, 0) | indirect(control.labels)
         if labels != self._steering.get(block.address, 0):
@@ -309,7 +309,7 @@ class Interpreter:
         block_of = self.function.block_of
 
         def mark(value: Value) -> Value:
-            made_at = value.name.origin[0] if value.name else None
+            made_at = value.vn.definition[0] if value.vn else None
             inside = made_at in block_of and block_of[made_at].address in cycle
             return value.tainted(labels) if inside and not value.place else value
 

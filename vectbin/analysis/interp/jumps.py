@@ -47,7 +47,7 @@ class JumpChecker:
         if not value.parts or not all(root.in_file and reach.exact for root, reach in value.parts):
             return None
         found = {root.key + reach.low for root, reach in value.parts}
-        return found if all(map(self.program.survey.is_code, found)) else None
+        return found if all(map(self.program.xrefs.is_code, found)) else None
 
     def _from_table(self, block: Block, entering: State) -> set[int] | None:
         for operation in reversed(block.operations):

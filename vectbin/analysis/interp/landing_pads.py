@@ -1,7 +1,7 @@
 """The state in which the unwinder enters a landing pad."""
 
 from vectbin.analysis.domain import intervals, values
-from vectbin.analysis.domain.state import Machine, State
+from vectbin.analysis.domain.state import AbstractMachine, State
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.ir import registers
@@ -10,7 +10,7 @@ from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RSP
 
 
-def at_pad(machine: Machine, block: Block, state: State) -> State:
+def at_pad(machine: AbstractMachine, block: Block, state: State) -> State:
     """`state` is the one after the block's call, or before its instruction that traps."""
     state, at = State(state.registers.copy(), state.objects.copy()), block.operations[-1].address
     if block.pushed:
@@ -18,7 +18,7 @@ def at_pad(machine: Machine, block: Block, state: State) -> State:
         state.registers[RSP] = values.apply("add", machine.get(state, RSP), pushed)
     # It restores only the callee-saved registers. `rax` gets the exception, and `rdx` the handler that it matched.
     for location in set(registers.GENERAL) - {RSP, *registers.CALLEE_SAVED}:
-        state.registers[location] = values.unknown(0, 64).named((at, ("pad", location)))
+        state.registers[location] = values.unknown(0, 64).numbered((at, ("pad", location)))
     return state
 
 

@@ -9,8 +9,8 @@ from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import indirect
 from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import FAR, NUMBER, Kind, Root
-from vectbin.analysis.domain.state import Compared, Machine, State
-from vectbin.analysis.domain.values import Name, Value
+from vectbin.analysis.domain.state import AbstractMachine, Compared, State
+from vectbin.analysis.domain.values import Value, ValueNumber
 
 # x86 condition codes: the relation, and whether it is signed. A code with its low bit flipped is the opposite.
 _RELATIONS = {
@@ -22,7 +22,7 @@ _SIGN_TESTS = (8, 9)
 
 
 class Guards:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: AbstractMachine) -> None:
         self.machine = machine
         self.limits: dict[Hashable, set[int]] = defaultdict(set)
         """What each origin is compared with. A loop's counter is likely to stop there."""
@@ -32,8 +32,8 @@ class Guards:
     def refine(self, state: State, condition: int) -> State:
         """The state in which `condition` holds. An impossible condition teaches nothing: no path is ever dropped."""
         for known in self._learn(state.compared, condition):
-            assert known.name is not None
-            state = self._with_input(state, known.name).changed(_narrower(known))
+            assert known.vn is not None
+            state = self._with_input(state, known.vn).changed(_narrower(known))
         return state
 
     def refine_value(self, state: State, value: Value, condition: int) -> Value:
@@ -43,9 +43,9 @@ class Guards:
 
     def assume(self, state: State, value: Value, number: int) -> State:
         """The state in which a named value is `number`."""
-        if value.name is None:
+        if value.vn is None:
             return state
-        known = Value(value.labels, value.width, ((NUMBER, intervals.exactly(number, value.width)),), value.name)
+        known = Value(value.labels, value.width, ((NUMBER, intervals.exactly(number, value.width)),), value.vn)
         return state.changed(_narrower(known))
 
     def excludes(self, state: State, condition: int) -> bool:
@@ -64,17 +64,17 @@ class Guards:
             return []
         (left, right, _), (relation, signed) = compared, _RELATIONS[condition]
         sides = ((left, relation, right), (right, _MIRRORED[relation], left))
-        return [known for side in sides if side[0].name and (known := self._bound(*side, signed))]
+        return [known for side in sides if side[0].vn and (known := self._bound(*side, signed))]
 
     def _bound(self, value: Value, relation: str, other: Value, signed: bool) -> Value | None:
-        assert value.name is not None
+        assert value.vn is not None
         width = value.width
         root, mine, theirs = _comparable(value, relation, other, signed)
         if root is not None:
             ordered = root.kind is not Kind.INPUT or relation in ("==", "!=") or type(self.machine.memory) is Memory
             if not ordered or not roots.is_bounded(mine) or not roots.is_bounded(theirs):
                 return None
-        self.limits[value.name.origin] |= {theirs.low - value.name.delta, theirs.high - value.name.delta}
+        self.limits[value.vn.definition] |= {theirs.low - value.vn.delta, theirs.high - value.vn.delta}
         bounded = _restrict(mine, relation, theirs)
         if bounded is None or bounded == mine:
             return None
@@ -82,11 +82,11 @@ class Guards:
             return value._replace(parts=((root, bounded),))
         if value.pointers and (bounded.span >> 32 or relation == "==" or value.pointers[0][0].kind < Kind.UNKNOWN):
             return None  # it may be a pointer, and that is worth more than this bound
-        return Value(value.labels, width, ((NUMBER, intervals.truncate(bounded, width)),), value.name)
+        return Value(value.labels, width, ((NUMBER, intervals.truncate(bounded, width)),), value.vn)
 
-    def _with_input(self, state: State, name: Name) -> State:
+    def _with_input(self, state: State, name: ValueNumber) -> State:
         """The state with a place for facts about the input `name`, if that input is still where it was."""
-        made_at, what = name.origin
+        made_at, what = name.definition
         if made_at is not None:
             return state
         state = state.copy()
@@ -95,7 +95,7 @@ class Guards:
         elif isinstance(what, tuple) and isinstance(what[0], Root):
             memory, root = self.machine.memory, what[0]
             cell = memory.cell(state.objects.get(root, EMPTY), *what)
-            if cell.value.name and cell.value.name.origin == name.origin:
+            if cell.value.vn and cell.value.vn.definition == name.definition:
                 memory.put(state.objects, root, cell)
         return state
 
@@ -144,13 +144,13 @@ def _restrict(mine: Range, relation: str, theirs: Range) -> Range | None:
 
 def _narrower(known: Value) -> Callable[[Value], Value]:
     """A function that applies what is `known` to any value related to it."""
-    assert known.name is not None
-    origin, known_width, known_delta = known.name
+    assert known.vn is not None
+    origin, known_width, known_delta = known.vn
     root, bound = known.parts[0]
 
     def narrow(value: Value) -> Value:
-        name = value.name
-        if name is None or name.origin != origin:
+        name = value.vn
+        if name is None or name.definition != origin:
             low = value.low and narrow(value.low)
             return value if low is value.low else _with_low(value, low)
         apart = name.delta - known_delta
@@ -166,7 +166,7 @@ def _narrower(known: Value) -> Callable[[Value], Value]:
         reach = intervals.meet(piece.number, moved, width)
         # Compilers use a register that was found to be zero in place of that constant.
         labels = indirect(piece.labels) if reach[:2] == (0, 0) else piece.labels
-        piece = Value(labels, width, ((NUMBER, reach),), piece.name, piece.low)
+        piece = Value(labels, width, ((NUMBER, reach),), piece.vn, piece.low)
         return piece if width == value.width else _with_low(value, piece)
 
     return narrow
@@ -186,6 +186,6 @@ def _with_low(value: Value, low: Value | None) -> Value:
         indirect(value.labels) if whole[:2] == (0, 0) else value.labels,
         value.width,
         ((NUMBER, whole),),
-        value.name,
+        value.vn,
         low,
     )

@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping
 from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import intervals, values
-from vectbin.analysis.domain.cells import EMPTY, Cell, Writer
+from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.labels import Labels
 from vectbin.analysis.domain.state import State
@@ -61,8 +61,10 @@ class StrictRun(Interpreter):
         root, slot = top.place
         if operation.address in self.saves:
             state.registers[RSP] = top
-            self.machine.memory.put(state.objects, root, Cell(slot, slot + 8, values.unknown(0, 64), Writer.SELF))
-            state.objects[SAVED_REGISTERS] = kept.put(Cell(slot, slot + 8, get(state, named[0].location), Writer.SELF))
+            self.machine.memory.put(state.objects, root, Cell(slot, slot + 8, values.unknown(0, 64), StoredBy.SELF))
+            state.objects[SAVED_REGISTERS] = kept.put(
+                Cell(slot, slot + 8, get(state, named[0].location), StoredBy.SELF)
+            )
             return None
         super()._step(operation, state)
         if cells := list(kept.cells(slot, slot + 8)):

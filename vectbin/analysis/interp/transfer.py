@@ -6,11 +6,11 @@ from typing import Literal
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.labels import indirect
 from vectbin.analysis.domain.roots import THREAD, Kind, Root
-from vectbin.analysis.domain.state import Compared, Machine, State
+from vectbin.analysis.domain.state import AbstractMachine, Compared, State
 from vectbin.analysis.domain.strict_memory import StrictMemory
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.refine import Guards
-from vectbin.analysis.interproc.uses import Uses
+from vectbin.analysis.interp.uses import UseTracker
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import FP_STATUS, RBP, RSP
@@ -22,12 +22,12 @@ _OBJECTS = (Kind.FRAME, Kind.STACK, Kind.IMAGE, Kind.BOUND, Kind.THREAD, Kind.HE
 
 
 class Executor:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: AbstractMachine) -> None:
         self.machine = machine
         self.memory = machine.memory
         self.strict = self.memory if isinstance(self.memory, StrictMemory) else None
         self.guards = Guards(machine)
-        self.uses = Uses(machine)
+        self.use_tracker = UseTracker(machine)
         self.observed: dict[tuple[int, Channel], int] = {}
         """The labels that an observer learns about at each instruction."""
         self.carried: dict[int, int] = {}
@@ -36,7 +36,7 @@ class Executor:
         """The address of each instruction's first load."""
         self.control = 0
         """The labels of the branches that decide whether the current block runs."""
-        self._masked: tuple[int, tuple[values.Name | None, Expr], values.Name] | None = None
+        self._masked: tuple[int, tuple[values.ValueNumber | None, Expr], values.ValueNumber] | None = None
         """The address after the last instruction if it was a mask, its operands, and the name of its result."""
         self.decides = False
         """Whether a condition that the ranges settle has that value."""
@@ -52,7 +52,7 @@ class Executor:
             left, right = self.evaluate(args[0], state, loaded), self.evaluate(args[1], state, loaded)
             value = values.apply(op, left, right)
             if op == "add" and right.labels and right.pointers and left.pointers:
-                self.uses.adds(left, right)
+                self.use_tracker.adds(left, right)
             if width == 64 and op in _MASKING and not value.pointers and not self.strict:
                 self.memory.hidden.update(r for r, _ in left.pointers + right.pointers if r.kind in _OBJECTS)
             return value
@@ -74,7 +74,7 @@ class Executor:
         operands = [self.evaluate(arg, state, loaded) for arg in args]
         labels = values.labels_of(operands)
         if op == "condition":
-            self.memory.roles.control |= labels
+            self.memory.uses.control |= labels
             labels = indirect(labels)
         if op == "condition" and self.decides:
             for outcome in (0, 1):
@@ -105,11 +105,11 @@ class Executor:
             if number == 0:
                 self.addresses[operation.address] = address = forced or address
             labels |= address.labels
-            self.uses.accesses(operation.address, address)
+            self.use_tracker.accesses(operation.address, address)
             value = self.memory.load(state.objects, address, load.size)
             if operation.address in self.memory.input_loads:
                 value = value.tainted(self.memory.input_loads[operation.address])
-            loaded.append(value if value.name else value.named((operation.address, ("load", number))))
+            loaded.append(value if value.vn else value.numbered((operation.address, ("load", number))))
         self.observe(operation, "load", labels)
         return loaded
 
@@ -139,14 +139,14 @@ class Executor:
             early = comparison and not comparison.afterwards
             state.compared = self._compare(operation, state, loaded) if early else None
         if results or flags:
-            self.uses.computes(operation, flags | values.labels_of(results), state, loaded)
+            self.use_tracker.computes(operation, flags | values.labels_of(results), state, loaded)
         if semantics.stores:
             carried |= self._store(operation, state, loaded)
         for write, value in zip(semantics.writes, results):  # noqa: B905  (the keyword is slow)
             carried |= value.labels
             self.write(state, at, write.field, value)
         if semantics.flags:
-            state.registers.update(dict.fromkeys(semantics.flags, values.unknown(flags, 64).named((at, "flags"))))
+            state.registers.update(dict.fromkeys(semantics.flags, values.unknown(flags, 64).numbered((at, "flags"))))
         if comparison and comparison.afterwards:
             state.compared = self._compare(operation, state, loaded)
         self.carried[at] = carried
@@ -157,27 +157,27 @@ class Executor:
         (field, data), previous = operation.semantics.writes[0], self._masked
         data = data.args[0] if data.op == "zero_extend" else data
         self._masked = None
-        if data.op != "and" or data.args[1].op != "constant" or field.width < 64 or result.name or result.pointers:
+        if data.op != "and" or data.args[1].op != "constant" or field.width < 64 or result.vn or result.pointers:
             return result
-        masked = (self.evaluate(data.args[0], state).name, data.args[1])
-        self._masked = (operation.end, masked, values.Name((operation.address, field.location), 64))
+        masked = (self.evaluate(data.args[0], state).vn, data.args[1])
+        self._masked = (operation.end, masked, values.ValueNumber((operation.address, field.location), 64))
         if previous and masked[0] and previous[:2] == (operation.address, masked):
-            return next((value for value in state.registers.values() if value.name == previous[2]), result)
+            return next((value for value in state.registers.values() if value.vn == previous[2]), result)
         return result
 
     def raise_flags(self, state: State, at: int, labels: int) -> None:
         """The floating-point exception flags stay set, so they gather the labels of all that may have set them."""
         if labels := 0 if self.strict else labels | self.control:
             labels |= self.machine.get(state, FP_STATUS).labels
-            state.registers[FP_STATUS] = values.unknown(labels, 64).named((at, FP_STATUS))
+            state.registers[FP_STATUS] = values.unknown(labels, 64).numbered((at, FP_STATUS))
 
     def write(self, state: State, at: int, field: registers.Field, value: Value) -> None:
         location = field.location
-        if value.name is None:
-            value = value.named((at, location))
+        if value.vn is None:
+            value = value.numbered((at, location))
         if field.width < 64:
             value = values.insert(self.machine.get(state, location), field.offset, value)
-            value = value if value.name else value._replace(name=values.Name((at, ("whole", location)), 64))
+            value = value if value.vn else value._replace(vn=values.ValueNumber((at, ("whole", location)), 64))
         if location == RSP:
             if any(root.is_local and not roots.is_bounded(reach) for root, reach in value.parts):
                 self.memory.allocas.add(Root(Kind.STACK, at))
@@ -191,7 +191,7 @@ class Executor:
         """After a realignment or an `alloca`, what lies at the stack pointer is an object of its own."""
         if value.place and value.place[0].is_local:
             return value
-        return values.pointer(value.labels, Root(Kind.STACK, at)).named((at, "stack"))
+        return values.pointer(value.labels, Root(Kind.STACK, at)).numbered((at, "stack"))
 
     def observe(self, operation: Operation, channel: Channel, labels: int) -> None:
         if labels:
@@ -201,21 +201,21 @@ class Executor:
         comparison = operation.semantics.comparison
         assert comparison is not None
         left, right = (self.evaluate(side, state, loaded) for side in comparison[:2])
-        self.uses.compares(operation.address, left, right)
+        self.use_tracker.compares(operation.address, left, right)
         return Compared(left, right, comparison.result_only)
 
     def _store(self, operation: Operation, state: State, loaded: Sequence[Value]) -> int:
         observed = stored = 0
         stores = operation.semantics.stores
         if len(stores) > 2 and len(operation.access.memory) == 1 and len({store.data for store in stores}) == 1:
-            # A wide vector. At a variable offset it is one smear, and not one for each word.
+            # A wide vector. At a variable offset it is one weak update, and not one for each word.
             whole = stores[0]._replace(size=sum(store.size for store in stores))
             stores = stores if self.evaluate(whole.address, state, loaded).place else (whole,)
         for number, store in enumerate(stores):
             address, value = self.evaluate(store.address, state, loaded), self.evaluate(store.data, state, loaded)
-            if value.name is None:
-                value = value.named((operation.address, ("store", number)))
-            self.uses.accesses(operation.address, address)
+            if value.vn is None:
+                value = value.numbered((operation.address, ("store", number)))
+            self.use_tracker.accesses(operation.address, address)
             sure = store.certain and address.place is not None
             self.memory.store(state.objects, address, store.size, value, None if sure else self.control)
             observed |= address.labels
@@ -226,7 +226,7 @@ class Executor:
     def _select(self, condition: Expr, state: State, chosen: Value, yes: Value, no: Value) -> Value:
         if self.decides and chosen.number.exact:
             return yes if chosen.number.low else no
-        same = (yes.name is not None and yes.name == no.name) or (yes.place is not None and yes.place == no.place)
+        same = (yes.vn is not None and yes.vn == no.vn) or (yes.place is not None and yes.place == no.place)
         if condition.op == "condition" and not same:
             yes = self.guards.refine_value(state, yes, condition.value)
             no = self.guards.refine_value(state, no, condition.value ^ 1)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.analysis.interproc import triage
 from vectbin.analysis.interproc.call_graph import CallGraph, Edge, levels
-from vectbin.analysis.interproc.calls import RECURSIVE, Unavailable
+from vectbin.analysis.interproc.calls import RECURSIVE, NoSummary
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import ArgumentFacts, Shortcuts, Summary
 from vectbin.cfg.jump_tables import JumpTables
@@ -35,7 +35,7 @@ _COMMON = 4
 """An instruction that occurs this often is lifted once, before the workers start."""
 
 
-class Packed(NamedTuple):
+class PackedSummary(NamedTuple):
     """A summary on its way from a worker, with addresses in place of the function and of the callees."""
 
     address: int
@@ -83,30 +83,30 @@ class BottomUpSummarizer(Summarizer):
 
     def follow(self, caller: int, callee: int) -> Summary:
         if why := self.unfollowed.get((caller, callee)):
-            raise Unavailable(why)
+            raise NoSummary(why)
         try:
             summary = self.of(callee)
             if caller in self._shallow or (self._is_heavy(summary) and self.graph.size(caller) > _THUNK):
-                raise Unavailable(triage.SEPARATE)
-        except Unavailable as reason:
+                raise NoSummary(triage.SEPARATE)
+        except NoSummary as reason:
             self.unfollowed[caller, callee] = str(reason)
             raise
         return summary
 
-    def of(self, address: int, seeds: ArgumentFacts = ()) -> Summary:
+    def of(self, address: int, facts: ArgumentFacts = ()) -> Summary:
         """There are no variants: a function whose address is passed is an entry point itself."""
         if self._active and (address, ()) not in self._done and not self._is_at_hand(address):
-            raise Unavailable(triage.SEPARATE)
+            raise NoSummary(triage.SEPARATE)
         try:
             return super().of(address)
-        except Unavailable as reason:
-            raise Unavailable(self._failures.get(address, reason)) from None
+        except NoSummary as reason:
+            raise NoSummary(self._failures.get(address, reason)) from None
 
     def summarize_all(
         self, roots: Iterable[int], callees: Callable[[int], Iterable[int]], progress: Callable[[int, int], None]
     ) -> None:
         def recovered(address: int) -> Iterable[int]:
-            progress(0, len(self.program.survey.starts))  # for a large file, this takes a while too
+            progress(0, len(self.program.xrefs.starts))  # for a large file, this takes a while too
             return callees(address)
 
         order, closing = levels(roots, recovered, self.graph.calls_through_pointer)
@@ -137,32 +137,32 @@ class BottomUpSummarizer(Summarizer):
     def _budget(self, function: Function) -> int:
         return triage.budget(function)
 
-    def _summarize(self, address: int, seeds: ArgumentFacts) -> Summary:
+    def _summarize(self, address: int, facts: ArgumentFacts) -> Summary:
         """In a run over thousands of functions, a failure on one leaves that one unanalysed."""
         try:
-            return self._deep_or_shallow(address, seeds)
-        except (OverBudget, Unavailable, MemoryError, InputError):
+            return self._deep_or_shallow(address, facts)
+        except (OverBudget, NoSummary, MemoryError, InputError):
             raise
         except Exception as error:
             self._failures[address] = f"made vectbin fail ({type(error).__name__}: {error})"
             raise OverBudget from error
 
-    def _deep_or_shallow(self, address: int, seeds: ArgumentFacts) -> Summary:
+    def _deep_or_shallow(self, address: int, facts: ArgumentFacts) -> Summary:
         try:
-            return super()._summarize(address, seeds)
+            return super()._summarize(address, facts)
         except OverBudget:
             if not self.graph.callees(address) or not triage.may_look_up(self.program.function(address)):
                 raise
         self._shallow.add(address)
         try:
-            return super()._summarize(address, seeds)
+            return super()._summarize(address, facts)
         finally:
             self._shallow.remove(address)
 
     def _attempt(self, address: int) -> Summary | None:
         try:
             return self.of(address)
-        except Unavailable:
+        except NoSummary:
             return None
 
     def _is_heavy(self, summary: Summary) -> bool:
@@ -188,7 +188,7 @@ class BottomUpSummarizer(Summarizer):
             if counts[operation.raw] == _COMMON:
                 _ = operation.semantics
 
-    def _task(self, batch: list[int]) -> tuple[list[Packed], dict[Edge, str]]:
+    def _task(self, batch: list[int]) -> tuple[list[PackedSummary], dict[Edge, str]]:
         """It takes back what it adds, so that it gives the same in a worker and in this process."""
         start, edges = len(self._done), len(self.unfollowed)
         for address in batch:
@@ -197,11 +197,11 @@ class BottomUpSummarizer(Summarizer):
         cut = {edge: self.unfollowed.pop(edge) for edge in list(islice(self.unfollowed, edges, None))}
         return self._take_back(start), cut
 
-    def _take_back(self, start: int) -> list[Packed]:
+    def _take_back(self, start: int) -> list[PackedSummary]:
         made = (pack(key[0], self._done.pop(key)) for key in list(islice(self._done, start, None)))
         return [packed._replace(failure=self._failures.pop(packed.address, None)) for packed in made]
 
-    def _receive(self, summaries: list[Packed]) -> dict[int, Summary | None]:
+    def _receive(self, summaries: list[PackedSummary]) -> dict[int, Summary | None]:
         """Two tasks may have made the same summary. If they differ, each one's callers keep their own."""
         own: dict[int, Summary | None] = {}
         for packed in summaries:
@@ -210,7 +210,7 @@ class BottomUpSummarizer(Summarizer):
             own[packed.address] = known if known and summary and _is_same(known, summary) else summary
         return own
 
-    def _unpack(self, packed: Packed, own: dict[int, Summary | None]) -> Summary | None:
+    def _unpack(self, packed: PackedSummary, own: dict[int, Summary | None]) -> Summary | None:
         address, fields, jumps, failure = packed
         if failure:
             self._failures[address] = failure
@@ -253,13 +253,13 @@ class _NoProposals(JumpTables):
         return {}
 
 
-def pack(address: int, summary: Summary | None) -> Packed:
+def pack(address: int, summary: Summary | None) -> PackedSummary:
     if summary is None:
-        return Packed(address, None, {})
+        return PackedSummary(address, None, {})
     blocks = (block for block in summary.function.blocks.values() if block.ending is Ending.INDIRECT_JUMP)
     calls = [call._replace(callee=call.callee.function.address) for call in summary.calls]  # type: ignore[arg-type]
     jumps = {block.operations[-1].address: block.successors for block in blocks if block.successors}
-    return Packed(address, vars(summary) | {"function": None, "calls": calls}, jumps)
+    return PackedSummary(address, vars(summary) | {"function": None, "calls": calls}, jumps)
 
 
 def _is_same(a: Summary, b: Summary) -> bool:

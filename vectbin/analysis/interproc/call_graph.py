@@ -17,9 +17,9 @@ class CallGraph:
         self._callees: dict[int, list[int]] = {}
         self._sizes: dict[int, int] = {}
         self._surveyed: dict[int | None, set[int]] = defaultdict(set)
-        for target, sources in (*program.survey.calls.items(), *program.survey.jumps.items()):
+        for target, sources in (*program.xrefs.calls.items(), *program.xrefs.jumps.items()):
             for source in sources:
-                self._surveyed[program.survey.start_before(source)].add(target)
+                self._surveyed[program.xrefs.start_before(source)].add(target)
 
     def size(self, address: int) -> int:
         """In instructions, as first recovered."""
@@ -34,7 +34,7 @@ class CallGraph:
             callees = {block.callee for block in blocks if block.callee}
             if any(block.ending is Ending.INDIRECT_JUMP for block in blocks):
                 # The arms of a jump table are not in the function until the analysis has proven them.
-                targets = filter(program.survey.is_code, self._surveyed[address])
+                targets = filter(program.xrefs.is_code, self._surveyed[address])
                 callees |= {program.callee_at(target) for target in targets if program.is_function_start(target)}
             if self.calls_through_pointer(address):
                 callees.update(filter(None, map(program.fixed_callee, program.function(address).operations())))

@@ -11,11 +11,11 @@ from vectbin.analysis.domain.state import State, merger
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.instantiate import Substitution
-from vectbin.analysis.interproc.io_branches import Evident
-from vectbin.analysis.interproc.summary import ArgumentFacts, Call, Guess, Summary
+from vectbin.analysis.interproc.io_branches import IoBranches
+from vectbin.analysis.interproc.summary import ArgumentFacts, ConditionalAssumption, FollowedCall, Summary
 from vectbin.analysis.models import imports, libc, streams
 from vectbin.analysis.models.allocators import ALLOCATED_SIZES
-from vectbin.analysis.models.static_libc import Linked
+from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
 from vectbin.ir import registers
 from vectbin.ir.function import Callee, Function
@@ -30,17 +30,17 @@ _NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
 _CALL_THROUGH_RAX = bytes((0xFF, 0x10))
 
 
-class Unavailable(Exception):
+class NoSummary(Exception):
     """A function has no summary. The message says why."""
 
 
 class Summaries(Protocol):
     program: Program
     policy: Policy
-    linked: Linked
-    evident: Evident
+    linked: LinkedLibc
+    io_branches: IoBranches
 
-    def of(self, address: int, seeds: ArgumentFacts = ()) -> Summary: ...
+    def of(self, address: int, facts: ArgumentFacts = ()) -> Summary: ...
 
     def follow(self, caller: int, callee: int) -> Summary: ...
 
@@ -53,12 +53,12 @@ class Caller:
         self.executor = executor
         self.summaries = summaries
         self.program = summaries.program
-        self.calls: dict[tuple[int, int], Call] = {}
+        self.calls: dict[tuple[int, int], FollowedCall] = {}
         self.notes: dict[int, str] = {}
-        self.guesses: dict[tuple[str, str], int | None] = {}
+        self.assumptions: dict[tuple[str, str], int | None] = {}
         self.has_open_calls = False
         self.work = 0
-        self._evident: set[int] | None = None
+        self._io_branches: set[int] | None = None
 
     def call(self, at: int, state: State, target: Callee | Value, tail: bool) -> tuple[State, bool]:
         """The state after the call at `at`, and whether it can return."""
@@ -67,7 +67,7 @@ class Caller:
         self.executor.observed.pop((at, "call"), None)
         if isinstance(target, Value) and self._is_tls_descriptor(at, state):
             after = state.copy()
-            after.registers[registers.RAX] = values.unknown(0, 64).named((at, registers.RAX))
+            after.registers[registers.RAX] = values.unknown(0, 64).numbered((at, registers.RAX))
             return after, True
         callees = [target] if isinstance(target, Callee) else self._resolve(target)
         if tail and len(callees) > 1 and self._starts_over(state):
@@ -89,7 +89,9 @@ class Caller:
             imports.clobber(self.executor, at, state, 0)
         else:
             self._show(at, imports.call_system(self.executor, at, state, _SYSTEM_CALL_ARGUMENTS), "a system call")
-        changed = {location: values.unknown(0, 64).named((at, location)) for location in (registers.RCX, registers.R11)}
+        changed = {
+            location: values.unknown(0, 64).numbered((at, location)) for location in (registers.RCX, registers.R11)
+        }
         state.registers = before | changed | {registers.RAX: state.registers[registers.RAX]}
 
     def leave_for_unknown_code(self, at: int, state: State) -> State:
@@ -108,19 +110,19 @@ class Caller:
             read = streams.label(self.executor, values.unknown(0, 64))
             self.executor.memory.input_loads = dict.fromkeys(loads, read)
 
-    def is_evident(self, function: Function, block: int, labels: int) -> bool:
+    def is_io_branch(self, function: Function, block: int, labels: int) -> bool:
         """Whether, in a program, a block's branch is sure to remain, so that its outcome makes nothing secret."""
         if not (labels and self.summaries.policy.main):
             return False
-        if self._evident is None:
+        if self._io_branches is None:
             waived = {function.block_of.get(waiver.address) for waiver in self.summaries.policy.waived}
-            self._evident = {
-                at for at in self.summaries.evident.branches(function) if function.blocks[at] not in waived
+            self._io_branches = {
+                at for at in self.summaries.io_branches.branches(function) if function.blocks[at] not in waived
             }
-        return block in self._evident
+        return block in self._io_branches
 
-    def listed_guesses(self) -> list[Guess]:
-        return [Guess(rule, detail, labels) for (rule, detail), labels in self.guesses.items()]
+    def listed_assumptions(self) -> list[ConditionalAssumption]:
+        return [ConditionalAssumption(rule, detail, labels) for (rule, detail), labels in self.assumptions.items()]
 
     def _jumps_to_null(self, at: int, state: State) -> bool:
         """A static linker leaves such a jump, behind a test, for a weak function that is absent."""
@@ -139,7 +141,7 @@ class Caller:
         sources = self.executor.memory.labels.sources
         for location in ARGUMENTS:
             value = self.executor.machine.get(state, location)
-            if value.name and value.name.origin == (None, location) and not value.name.delta:
+            if value.vn and value.vn.definition == (None, location) and not value.vn.delta:
                 continue
             origins = (sources[position // 2] for position in positions(value.labels))
             if any(source.kind == "register" or source.root.lineage()[0].kind is Kind.INPUT for source in origins):
@@ -148,7 +150,7 @@ class Caller:
 
     def _slot(self, target: Value) -> int | None:
         """The offset in its table from which a function pointer was loaded, if that shows."""
-        made_at, what = target.name.origin if target.name else (None, None)
+        made_at, what = target.vn.definition if target.vn else (None, None)
         if made_at is None:
             return target.place[0].key if target.place and target.place[0].parent else None
         load = self.program.operation(made_at).instruction
@@ -168,7 +170,7 @@ class Caller:
         elif callee.address is not None:
             try:
                 return self._apply(at, state, self._summary(callee.address, state), tail)
-            except Unavailable as reason:
+            except NoSummary as reason:
                 why = f"{self.program.name(callee.address)}, which {reason}"
         before, state = state, state.copy()
         handed, answers = self._handed(state, callee), 0
@@ -178,7 +180,7 @@ class Caller:
         shown = imports.call_import(self.executor, at, state, callee.name) if callee.name else None
         if callee.name in imports.BLOCK_MOVES:
             key = (BLOCK_MOVES, callee.name or "")
-            self.guesses[key] = (self.guesses.get(key) or 0) | self.executor.carried[at]
+            self.assumptions[key] = (self.assumptions.get(key) or 0) | self.executor.carried[at]
         if shown is None:
             in_file = bool(handed) or not (callee.name or is_library)
             reads = not linked.readers.isdisjoint({callee.address, *handed}) or streams.reads_anywhere(callee.name)
@@ -194,7 +196,7 @@ class Caller:
                 streams.fill_named(self.executor, at, before, state, item)
         self._show(at, shown | answers, why)
         if callee.name == "error":
-            self.guesses[FATAL_ERROR, ""] = None
+            self.assumptions[FATAL_ERROR, ""] = None
         if callee.name in imports.RETURNS_TWICE:
             self.executor.observed[at, "unanalysed"] = self.executor.memory.labels.of(Source("unknown"))
             self.notes[at] = f"the path by which {callee.name} returns a second time, which is not followed"
@@ -206,7 +208,7 @@ class Caller:
             return set()
         parts = (part for location in ARGUMENTS for part in self.executor.machine.get(state, location).pointers)
         addresses = {root.key + reach.low for root, reach in parts if root.in_file and reach.exact}
-        return addresses & self.program.survey.taken
+        return addresses & self.program.xrefs.taken
 
     def _apply(self, at: int, state: State, summary: Summary, tail: bool) -> tuple[State, bool]:
         stack = self.executor.machine.get(state, RSP)
@@ -218,7 +220,7 @@ class Caller:
         after = substitution.after()
         if substitution.kept_apart:
             key = (MISSED_SLOTS, f"fields that {summary.function.name} reads")
-            self.guesses[key] = (self.guesses.get(key) or 0) | substitution.labels(substitution.kept_apart)
+            self.assumptions[key] = (self.assumptions.get(key) or 0) | substitution.labels(substitution.kept_apart)
         self.work += substitution.work // 8
         return after, summary.returns
 
@@ -227,8 +229,8 @@ class Caller:
         if not summary.has_open_calls:
             return summary
         known = ((location, self.executor.machine.get(state, location)) for location in ARGUMENTS)
-        seeds = tuple((location, Value(0, 64, value.parts)) for location, value in known if self._leads_to_code(value))
-        return self.summaries.of(address, seeds) if seeds else summary
+        facts = tuple((location, Value(0, 64, value.parts)) for location, value in known if self._leads_to_code(value))
+        return self.summaries.of(address, facts) if facts else summary
 
     def _leads_to_code(self, value: Value) -> bool:
         """Whether it is a function's address, or that of a constant table that may hold some."""
@@ -236,7 +238,7 @@ class Caller:
             return False
         address, image = value.place[0].key + value.place[1], self.program.image
         table = image.is_read_only(address, address + 8) and image.has_relocation(address, address + 64)
-        return table or self.program.survey.is_code(address)
+        return table or self.program.xrefs.is_code(address)
 
     def _resolve(self, target: Value) -> list[Callee]:
         self.executor.memory.note_use(target)
@@ -244,7 +246,7 @@ class Caller:
         return list(dict.fromkeys(callees)) or [Callee()]
 
     def _callees(self, root: Root, reach: intervals.Range) -> list[Callee]:
-        if reach.exact and root.in_file and self.program.survey.is_code(root.key + reach.low):
+        if reach.exact and root.in_file and self.program.xrefs.is_code(root.key + reach.low):
             return [self.program.callee_at(root.key + reach.low)]
         if root.kind is Kind.IMPORT:
             return [Callee(name=root.key)]
@@ -255,12 +257,12 @@ class Caller:
                 callees = self._all_callees(self.summaries.stored_in(root.key), root)
                 callees += [Callee()] if self._is_handed_out(root.key) else []
                 if Callee() not in callees:
-                    self.guesses[FUNCTION_POINTERS, f"the pointer at {self.program.name(root.key)}"] = None
+                    self.assumptions[FUNCTION_POINTERS, f"the pointer at {self.program.name(root.key)}"] = None
                 return callees
             table = root.parent
             if table and table.parent == GLOBALS and reach == roots.ZERO and not (root.is_many or table.is_many):
                 return self._through_table(table, root.key)
-        except Unavailable:
+        except NoSummary:
             return [Callee()]
         self.has_open_calls |= root.kind is Kind.INPUT and root.lineage()[0] not in (GLOBALS, FRAME)
         return [Callee()]
@@ -274,19 +276,21 @@ class Caller:
         callees = [callee for slot in slots for callee in self._all_callees(self.summaries.stored_in(slot))]
         callees += [Callee()] if any(map(self._is_handed_out, (pointer.key, *slots))) else []
         if Callee() not in callees:
-            self.guesses[FUNCTION_POINTERS, f"the table behind the pointer at {self.program.name(pointer.key)}"] = None
+            self.assumptions[FUNCTION_POINTERS, f"the table behind the pointer at {self.program.name(pointer.key)}"] = (
+                None
+            )
         return callees
 
     def _is_handed_out(self, slot: int) -> bool:
         """Whether code that does not name a global pointer may set it, or the row of such pointers that it is in."""
-        image, survey = self.program.image, self.program.survey
+        image, xrefs = self.program.image, self.program.xrefs
         if image.is_read_only(slot, slot + 8):
             return False
         if any(symbol.exported and symbol.address <= slot < symbol.address + symbol.size for symbol in image.symbols):
             return True
-        while slot not in survey.computed and slot not in survey.stored:
+        while slot not in xrefs.computed and slot not in xrefs.stored:
             slot -= 8
-            if (earlier := image.relocations.get(slot)) is None or not survey.is_code(earlier.target or 0):
+            if (earlier := image.relocations.get(slot)) is None or not xrefs.is_code(earlier.target or 0):
                 return False
         return True
 
@@ -313,11 +317,11 @@ class Caller:
         if isinstance(target, Callee) and target.address is not None:
             try:
                 changed |= self.summaries.of(target.address).exit.registers.keys()
-            except Unavailable:
+            except NoSummary:
                 changed |= set(registers.CALLEE_SAVED)
         for location in changed | state.registers.keys() - {RSP, *registers.CALLEE_SAVED}:
-            state.registers[location] = values.unknown(0, 64).named((at, location))
+            state.registers[location] = values.unknown(0, 64).numbered((at, location))
         if isinstance(target, Callee) and target.address is None and target.name in ALLOCATED_SIZES:
-            state.registers[registers.RAX] = values.pointer(0, Root(Kind.HEAP, at)).named((at, registers.RAX))
+            state.registers[registers.RAX] = values.pointer(0, Root(Kind.HEAP, at)).numbered((at, registers.RAX))
         state.compared = None
         return state

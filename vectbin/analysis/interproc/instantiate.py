@@ -4,14 +4,14 @@ from collections import defaultdict
 from functools import cached_property
 
 from vectbin.analysis.domain import intervals, roots, values
-from vectbin.analysis.domain.cells import Cell, Writer
+from vectbin.analysis.domain.cells import Cell, StoredBy
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import Source, direct, indirect, positions
 from vectbin.analysis.domain.roots import ANYWHERE, FRAME, GLOBALS, NUMBER, SHARED_HEAP, UNKNOWN, Kind, Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.analysis.interp.transfer import Executor
-from vectbin.analysis.interproc.summary import Call, Summary, is_bookkeeping
+from vectbin.analysis.interproc.summary import FollowedCall, Summary, is_bookkeeping
 from vectbin.analysis.models import imports, streams
 from vectbin.ir import registers
 
@@ -36,9 +36,9 @@ class Substitution:
         """The callee's labels of stores that were taken to miss a field that it reaches through another input."""
         self.work = 0
 
-    def call(self) -> Call:
+    def call(self) -> FollowedCall:
         """The record of this call. It also passes on what the callee uses its inputs for."""
-        mine, theirs = self.memory.roles, self.callee.roles
+        mine, theirs = self.memory.uses, self.callee.uses
         mine.control |= self.labels(direct(theirs.control))
         mine.index |= self.labels(direct(theirs.index))
         mine.table_index |= self.labels(direct(theirs.table_index))
@@ -62,20 +62,20 @@ class Substitution:
                 mine.sums.add(known)
         passed = {1 << position: self._label(position) for position in positions(self.callee.relevant)}
         arguments = tuple(self.executor.machine.get(self.before, location) for location in registers.ARGUMENTS)
-        return Call(self.at, self.callee, passed, arguments)
+        return FollowedCall(self.at, self.callee, passed, arguments)
 
     def after(self) -> State:
         state = self.before.copy()
         state.compared = None
         carried = 0
         for location, value in self.callee.exit.registers.items():
-            state.registers[location] = value = self.value(value).named((self.at, location))
+            state.registers[location] = value = self.value(value).numbered((self.at, location))
             carried |= value.labels
         for root, contents in self.callee.exit.objects.items():
-            for (start, bounded), smear in contents.smears.items():
-                stored = self.value(smear.value).tainted(self.executor.control)
+            for (start, bounded), update in contents.weak_updates.items():
+                stored = self.value(update.value).tainted(self.executor.control)
                 carried |= stored.labels
-                self._smear(state, root, start, smear.stop, stored, bounded)
+                self._weak_update(state, root, start, update.stop, stored, bounded)
         for root, contents in self.callee.exit.objects.items():
             for cells in contents.words.values():
                 for cell in cells:
@@ -150,11 +150,11 @@ class Substitution:
 
     def _is_followed(self, root: Root) -> bool:
         """Whether an input is dereferenced alone, or in a sum of which no other term is known to be the pointer."""
-        roles = self.callee.roles
-        if roles.pointers.get(root) or root in self._asking:  # another term may lie behind this one
+        uses = self.callee.uses
+        if uses.pointers.get(root) or root in self._asking:  # another term may lie behind this one
             return True
         self._asking.add(root)
-        followed = any(root in terms and not any(self._root(term).pointers for term in terms) for terms in roles.sums)
+        followed = any(root in terms and not any(self._root(term).pointers for term in terms) for terms in uses.sums)
         self._asking.remove(root)
         return followed
 
@@ -177,14 +177,14 @@ class Substitution:
             source = self.callee.labels.sources[position // 2]
             held, stored = self._source(source), 0
             if source.kind in ("field", "span", "reach"):
-                late = bool(self.callee.roles.late >> position & 1)
+                late = bool(self.callee.uses.late >> position & 1)
                 sure, possible = self._aliased(*source[1:])
                 stored = values.labels_of(sure)
                 if late and possible and is_bookkeeping(self.callee, source):
                     self.kept_apart |= values.labels_of(possible)
                 elif late:
                     stored |= values.labels_of(possible)
-                    self.memory.roles.late |= held if self._is_callers_input(source.root) else 0
+                    self.memory.uses.late |= held if self._is_callers_input(source.root) else 0
                 if self._is_redirected(source.root):
                     held |= self.memory.labels.of(Source("unknown"))
             self._inputs[position] = held, stored
@@ -196,7 +196,7 @@ class Substitution:
 
     def _is_redirected(self, root: Root) -> bool:
         """Whether the callee may have changed a pointer on the way to an object, through another of its inputs."""
-        fields = (link for link in root.lineage() if link.parent and self.callee.roles.pointers.get(link))
+        fields = (link for link in root.lineage() if link.parent and self.callee.uses.pointers.get(link))
         return any(value.pointers for link in fields for value in self._aliased(link.parent, link.key, link.key + 8)[0])
 
     @cached_property
@@ -232,7 +232,7 @@ class Substitution:
                 low, high = start + base.low - other_base.high, stop + base.high - other_base.low
                 contents = self.callee.exit.objects[other]
                 stores = [(cell.value, True) for cell in contents.cells(low, high)]
-                stores += contents.smeared(low, high)
+                stores += contents.weakly_stored(low, high)
                 self.work += len(stores)
                 near, same = roots.is_bounded(Range(low, high, 1)), base.exact and base == other_base
                 for value, bounded in stores:
@@ -261,11 +261,11 @@ class Substitution:
                 return streams.label(self.executor, self._root(root))
         return self.memory.labels.of(source)
 
-    def _smear(self, state: State, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
+    def _weak_update(self, state: State, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
         targets = self._targets(root, roots.offsets(start, max(stop - 1, start), 1))
         for mine, reach in targets:
             if bounded and mine != UNKNOWN and roots.is_bounded(reach) and not mine.is_local:
-                self.memory.smear(state.objects, mine, reach.low, reach.high + 1, value, True)
+                self.memory.weak_update(state.objects, mine, reach.low, reach.high + 1, value, True)
             else:
                 self.memory.scatter(
                     state.objects, [(mine, reach._replace(high=max(reach.high, reach.low + 1)))], 1, value
@@ -277,9 +277,9 @@ class Substitution:
         single = len(targets) == 1 and targets[0][1].exact and not targets[0][0].is_many and not root.is_many
         if single and not self._aliased(root, cell.start, cell.stop)[0]:
             mine, start = targets[0][0], targets[0][1].low
-            overlay = None if cell.overlay is None else self.labels(cell.overlay) | self.executor.control
-            named = value.named((self.at, (mine, start)))
-            self.memory.put(state.objects, mine, Cell(start, start + size, named, Writer.CALLEE, overlay))
+            clobber = None if cell.may_clobber is None else self.labels(cell.may_clobber) | self.executor.control
+            named = value.numbered((self.at, (mine, start)))
+            self.memory.put(state.objects, mine, Cell(start, start + size, named, StoredBy.CALLEE, clobber))
         else:
             chosen_by = indirect(self._root(root).labels) if root.kind is Kind.INPUT else 0
             self.memory.scatter(state.objects, targets, size, value.tainted(self.executor.control | chosen_by))

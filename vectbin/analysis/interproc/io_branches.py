@@ -12,7 +12,7 @@ from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Flow
 
 
-class Evident:
+class IoBranches:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._calls_out: dict[int, bool] = {}
@@ -46,7 +46,7 @@ class Evident:
 
 
 def _live(function: Function) -> Iterator[Block]:
-    return (block for at, block in function.blocks.items() if at not in function.structure.doomed)
+    return (block for at, block in function.blocks.items() if at not in function.structure.no_return)
 
 
 def _leaves_file(block: Block) -> bool:

@@ -10,11 +10,11 @@ from copy import copy
 from dataclasses import replace
 
 from vectbin.analysis.domain.labels import Labels, OverBudget, Source, positions
-from vectbin.analysis.interproc.bottom_up import BottomUpSummarizer, Packed, pack
+from vectbin.analysis.interproc.bottom_up import BottomUpSummarizer, PackedSummary, pack
 from vectbin.analysis.interproc.call_graph import Edge
-from vectbin.analysis.interproc.calls import Unavailable
+from vectbin.analysis.interproc.calls import NoSummary
 from vectbin.analysis.interproc.summarize import Summarizer
-from vectbin.analysis.interproc.summary import Call, Summary, callers_first
+from vectbin.analysis.interproc.summary import FollowedCall, Summary, callers_first
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Function
 from vectbin.support import workers
@@ -56,7 +56,7 @@ class Rescan(BottomUpSummarizer):
 
     def follow(self, caller: int, callee: int) -> Summary:
         if why := self._why_not(caller, callee):
-            raise Unavailable(why)
+            raise NoSummary(why)
         return self.of(callee if self._in_full or self._is_inward(caller, callee) else self._origin(callee))
 
     def _check_copies(self, entries: dict[int, int], progress: Callable[[int, int], None]) -> None:
@@ -64,7 +64,7 @@ class Rescan(BottomUpSummarizer):
         stand_ins = self._stand_ins(entries)
         done = 0
 
-        def task(batch: list[int]) -> tuple[list[Packed], list[Packed]]:
+        def task(batch: list[int]) -> tuple[list[PackedSummary], list[PackedSummary]]:
             start = len(self._done)
             checked = [self._check(entries.get(address, address)) for address in batch]
             return self._take_back(start), checked
@@ -89,7 +89,7 @@ class Rescan(BottomUpSummarizer):
             address = old.function.address
             if address in self._changed:
                 function = self.program.function(entries.get(address, address))
-                made[old] = replace(old, function=function, observed={}, notes={}, calls=[], guesses=[])
+                made[old] = replace(old, function=function, observed={}, notes={}, calls=[], assumptions=[])
                 stand_ins.setdefault(address, []).append(made[old])
             else:
                 made[old] = replace(old, calls=[call._replace(callee=made[call.callee]) for call in old.calls])
@@ -97,7 +97,7 @@ class Rescan(BottomUpSummarizer):
         self._done |= {(new, ()): self._done[old, ()] for old, new in entries.items() if old in stand_ins}
         return stand_ins
 
-    def _check(self, address: int) -> Packed:
+    def _check(self, address: int) -> PackedSummary:
         try:
             return pack(address, self._summarize(address, ()))
         except OverBudget:
@@ -140,7 +140,7 @@ def _lead_to(stand_in: Summary, new: Summary | None) -> None:
         1 << position: _counterparts(new.labels.sources[position // 2], labels, stand_in.relevant) or secret
         for position in positions(new.relevant)
     }
-    stand_in.calls.append(Call(address, new, passed, ()))
+    stand_in.calls.append(FollowedCall(address, new, passed, ()))
 
 
 def _counterparts(source: Source, labels: Labels, known: int) -> int:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, Smear, Writer
+from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import Labels, OverBudget, Source, direct, either
-from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT, Memory, entry_name
+from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT, Memory, entry_vn
 from vectbin.analysis.domain.place_names import describe_bytes
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, Root
 from vectbin.analysis.domain.state import State
@@ -20,10 +20,10 @@ from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp import declared
 from vectbin.analysis.interp.fixpoint import BUDGET, Interpreter
 from vectbin.analysis.interp.transfer import Channel
-from vectbin.analysis.interproc.calls import RECURSIVE, Unavailable
-from vectbin.analysis.interproc.io_branches import Evident
-from vectbin.analysis.interproc.summary import ArgumentFacts, Guess, Shortcuts, Summary, callers_first
-from vectbin.analysis.models.static_libc import Linked
+from vectbin.analysis.interproc.calls import RECURSIVE, NoSummary
+from vectbin.analysis.interproc.io_branches import IoBranches
+from vectbin.analysis.interproc.summary import ArgumentFacts, ConditionalAssumption, Shortcuts, Summary, callers_first
+from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.registers import RAX, RSP
@@ -44,8 +44,8 @@ class Summarizer:
         self.program = program
         self.constants = Constants(program.image)
         self.policy, self.limits = Policy(), NAMED
-        self.linked = Linked(program)
-        self.evident = Evident(program)
+        self.linked = LinkedLibc(program)
+        self.io_branches = IoBranches(program)
         self._done: dict[tuple[int, ArgumentFacts], Summary | None] = {}
         self.kept_runs: dict[tuple[int, ArgumentFacts], Interpreter] = {}
         """The runs that would be slow to repeat for rewriting. Keeping all would take too much memory."""
@@ -54,37 +54,37 @@ class Summarizer:
         self._active: set[int] = set()
         self._variants: Counter[int] = Counter()
 
-    def of(self, address: int, seeds: ArgumentFacts = ()) -> Summary:
-        key = (address, seeds)
+    def of(self, address: int, facts: ArgumentFacts = ()) -> Summary:
+        key = (address, facts)
         if key not in self._done:
             if address in self._active:
-                raise Unavailable(RECURSIVE)
+                raise NoSummary(RECURSIVE)
             if len(self._active) >= MAX_DEPTH:
-                raise Unavailable("is nested too deeply")
-            if seeds and self._variants[address] >= _MAX_VARIANTS:
+                raise NoSummary("is nested too deeply")
+            if facts and self._variants[address] >= _MAX_VARIANTS:
                 return self.of(address)
             self._variants[address] += 1
             self._active.add(address)
             try:
-                self._done[key] = self._summarize(address, seeds)
+                self._done[key] = self._summarize(address, facts)
             except OverBudget:
                 self._done[key] = None
             finally:
                 self._active.remove(address)
         summary = self._done[key]
         if summary is None:
-            raise Unavailable(self.past_budget)
+            raise NoSummary(self.past_budget)
         return summary
 
     def follow(self, caller: int, callee: int) -> Summary:
-        """The summary to apply at a call. Raises Unavailable."""
+        """The summary to apply at a call. Raises NoSummary."""
         return self.of(callee)
 
     def prepare(self, entries: tuple[int, ...], progress: Callable[[int, int], None]) -> tuple[int, ...]:
         """Summarise the entry points. Returns them, with any that must be added for the calls that are not followed."""
         for done, address in enumerate(entries):
             progress(done, len(entries))
-            with suppress(Unavailable):
+            with suppress(NoSummary):
                 self.of(address)
         return entries
 
@@ -100,13 +100,13 @@ class Summarizer:
         self._done |= {key: summary for key, summary in other._done.items() if summary and summary not in stale}
 
     def interpret(
-        self, address: int, seeds: ArgumentFacts = (), strict: bool = False, thrifty: bool = False
+        self, address: int, facts: ArgumentFacts = (), strict: bool = False, thrifty: bool = False
     ) -> tuple[Interpreter, State | None]:
         """Run a function, extending its graph for as long as that proves new targets of indirect jumps."""
         function = self.program.function(address)
         for _ in range(_MAX_REDISCOVERIES):
             memory = (StrictMemory if strict else Memory)(self.constants, Labels())
-            interpreter = Interpreter(function, memory, self, seeds)
+            interpreter = Interpreter(function, memory, self, facts)
             if thrifty:
                 interpreter.budget = min(interpreter.budget, self._budget(function))
             leaving = interpreter.run()
@@ -120,7 +120,7 @@ class Summarizer:
         """What a global pointer starts as, or what any code that names it stores there."""
         initial = self.constants.entries(Range(slot, slot, 0), 8)
         for writer in sorted(
-            {self.program.survey.start_before(at) or at for at in self.program.survey.writers.get(slot, ())}
+            {self.program.xrefs.start_before(at) or at for at in self.program.xrefs.writers.get(slot, ())}
         ):
             contents = self.of(writer).exit.objects.get(GLOBALS, EMPTY)
             for cell in contents.cells(slot, slot + 8):
@@ -130,75 +130,82 @@ class Summarizer:
     def _budget(self, function: Function) -> int:
         return BUDGET
 
-    def _summarize(self, address: int, seeds: ArgumentFacts) -> Summary:
-        run, leaving = self.interpret(address, seeds, thrifty=True)
+    def _summarize(self, address: int, facts: ArgumentFacts) -> Summary:
+        run, leaving = self.interpret(address, facts, thrifty=True)
         if self.watch:
             self.watch(run)
-        summary = _summarize(run, leaving, seeds)
+        summary = _summarize(run, leaving, facts)
         if run.work > _WORTH_KEEPING:
-            self.kept_runs[address, seeds] = run
+            self.kept_runs[address, facts] = run
         return summary
 
 
-def _summarize(interpreter: Interpreter, leaving: State | None, seeds: ArgumentFacts) -> Summary:
+def _summarize(interpreter: Interpreter, leaving: State | None, facts: ArgumentFacts) -> Summary:
     function, executor, caller = interpreter.function, interpreter.executor, interpreter.caller
     memory = executor.memory
-    labels, roles = memory.labels, memory.roles
+    labels, uses = memory.labels, memory.uses
     outside = _outliving(leaving or State(), function, memory)
-    roles.output = _outputs(outside, labels)
-    roles.returns_a_value = RAX in outside.registers and _returns_a_value(function)
-    roles.results = outside.registers[RAX].labels if roles.returns_a_value else 0
-    roles.output |= roles.results
-    roles.results |= _array_data(outside)
-    executor.uses.finish(function, interpreter.arriving, executor.observed, executor.carried, _walking(interpreter))
+    uses.output = _outputs(outside, labels)
+    uses.returns_a_value = RAX in outside.registers and _returns_a_value(function)
+    uses.results = outside.registers[RAX].labels if uses.returns_a_value else 0
+    uses.output |= uses.results
+    uses.results |= _array_data(outside)
+    executor.use_tracker.finish(
+        function, interpreter.arriving, executor.observed, executor.carried, _walking(interpreter)
+    )
 
-    missed = labels.settle(roles, memory.spills)
-    guesses = [Guess(MISSED_SLOTS, describe_bytes(source), stored) for source, stored in missed]
-    guesses += [Guess(MISSED_SLOTS, "spill slots", memory.missed_spills), Guess(LOST_STORE, "", memory.lost)]
-    guesses += caller.listed_guesses()
-    guesses += [Guess(KNOWN_TARGETS, "")] if memory.partly_followed else []
-    guesses += [Guess(SWITCH_RANGE, "")] if interpreter.jumps.assumed else []
+    missed = labels.settle(uses, memory.spills)
+    assumptions = [ConditionalAssumption(MISSED_SLOTS, describe_bytes(source), stored) for source, stored in missed]
+    assumptions += [
+        ConditionalAssumption(MISSED_SLOTS, "spill slots", memory.missed_spills),
+        ConditionalAssumption(LOST_STORE, "", memory.lost),
+    ]
+    assumptions += caller.listed_assumptions()
+    assumptions += [ConditionalAssumption(KNOWN_TARGETS, "")] if memory.partly_followed else []
+    assumptions += [ConditionalAssumption(SWITCH_RANGE, "")] if interpreter.jumps.assumed else []
     settled = labels.settled
     observed = {}
     for (at, channel), shown in executor.observed.items():
         if channel != "unanalysed" and _only_if_aborting(function, at, channel):
-            guesses.append(Guess(ABORTING_PATHS, "", shown))
+            assumptions.append(ConditionalAssumption(ABORTING_PATHS, "", shown))
         elif shown := settled(shown):
             observed[at, channel] = shown
     calls = []
     for call in caller.calls.values():
         passed = {bit: mine for bit, theirs in call.passed.items() if (mine := settled(theirs))}
-        if function.block_of[call.address].address in function.structure.doomed:
-            guesses += [Guess(ABORTING_PATHS, "", mine) for mine in set(passed.values())]
+        if function.block_of[call.address].address in function.structure.no_return:
+            assumptions += [ConditionalAssumption(ABORTING_PATHS, "", mine) for mine in set(passed.values())]
         else:
             calls.append(call._replace(passed=passed))
-    roles.control, roles.table_index = direct(settled(roles.control)), direct(settled(roles.table_index))
-    roles.index, roles.output = direct(settled(roles.index)), direct(settled(roles.output))
-    roles.lengths, roles.counts = direct(settled(roles.lengths)), direct(settled(roles.counts))
-    roles.wide_lengths = direct(settled(roles.wide_lengths))
-    roles.computed, roles.mixed = direct(settled(roles.computed)), direct(settled(roles.mixed))
-    compared = ((bit, settled(other)) for bit, other in roles.against.items() if settled(bit) == bit)
-    roles.against = {bit: other for bit, other in compared if not bit & roles.computed}
-    roles.results = settled(roles.results)
+    uses.control, uses.table_index = direct(settled(uses.control)), direct(settled(uses.table_index))
+    uses.index, uses.output = direct(settled(uses.index)), direct(settled(uses.output))
+    uses.lengths, uses.counts = direct(settled(uses.lengths)), direct(settled(uses.counts))
+    uses.wide_lengths = direct(settled(uses.wide_lengths))
+    uses.computed, uses.mixed = direct(settled(uses.computed)), direct(settled(uses.mixed))
+    compared = ((bit, settled(other)) for bit, other in uses.against.items() if settled(bit) == bit)
+    uses.against = {bit: other for bit, other in compared if not bit & uses.computed}
+    uses.results = settled(uses.results)
     summary = Summary(
         function=function,
-        seeds=seeds,
+        facts=facts,
         labels=labels,
-        roles=roles,
+        uses=uses,
         exit=declared.declassified(_settled_state(outside, labels), caller.summaries.policy, function.address),
         returns=bool(interpreter.returning),
         observed=observed,
         notes=caller.notes,
         carried=executor.carried,
         calls=calls,
-        guesses=[guess._replace(labels=guess.labels and settled(guess.labels)) for guess in guesses],
+        assumptions=[
+            assumption._replace(labels=assumption.labels and settled(assumption.labels)) for assumption in assumptions
+        ],
         has_open_calls=caller.has_open_calls,
         work=interpreter.work,
     )
     for shown in (*observed.values(), *(mine for call in summary.calls for mine in call.passed.values())):
         summary.relevant |= shown
-    for guess in summary.guesses:
-        summary.relevant |= guess.labels or 0
+    for assumption in summary.assumptions:
+        summary.relevant |= assumption.labels or 0
     summary.relevant = either(summary.relevant)
     return summary
 
@@ -215,39 +222,41 @@ def _array_data(state: State) -> int:
     """The labels of what is stored at a variable offset, or as the byte that a pointer points to."""
     found = 0
     for contents in state.objects.values():
-        found |= values.labels_of(smear.value for smear in contents.smears.values())
+        found |= values.labels_of(update.value for update in contents.weak_updates.values())
         found |= values.labels_of(cell.value for cell in contents.cells(0, 1) if cell.stop == 1)
     return found
 
 
 def _only_if_aborting(function: Function, at: int, channel: Channel) -> bool:
     """Whether an instruction shows nothing in a run that does not abort."""
-    block, doomed = function.block_of[at], function.structure.doomed
+    block, no_return = function.block_of[at], function.structure.no_return
     chooses = channel == "branch" and block.ending is Ending.LOCAL and block.operations[-1].address == at
-    return block.address in doomed or (chooses and not doomed.isdisjoint(block.successors))
+    return block.address in no_return or (chooses and not no_return.isdisjoint(block.successors))
 
 
 def _outliving(state: State, function: Function, memory: Memory) -> State:
     """What a caller can see of a state."""
     # A register that is pushed and later loaded is taken to be restored, even if the stack pointer was lost between.
     loaded = {field.location for op in function.operations() if op.semantics.loads for field in op.access.results}
-    restored = {RSP, *(location for location in loaded if entry_name(location) in memory.saved)}
+    restored = {RSP, *(location for location in loaded if entry_vn(location) in memory.saved)}
     changed = {
         location: value
         for location, value in state.registers.items()
-        if location not in restored and value.name != entry_name(location)
+        if location not in restored and value.vn != entry_vn(location)
     }
     objects = {}
     for root, contents in state.objects.items():
         if root == FRAME:  # from the stack arguments up, it is the caller's
             words = {index: cells for index, cells in contents.words.items() if 8 * index >= FIRST_STACK_ARGUMENT}
-            smears = {key: smear for key, smear in contents.smears.items() if key[0] >= FIRST_STACK_ARGUMENT}
-            contents = Contents(words, smears)
+            weak_updates = {
+                key: update for key, update in contents.weak_updates.items() if key[0] >= FIRST_STACK_ARGUMENT
+            }
+            contents = Contents(words, weak_updates)
         if not root.is_local or (root == FRAME and contents != EMPTY):
             kept = (
-                tuple(cell for cell in cells if cell.writer is not Writer.NOBODY) for cells in contents.words.values()
+                tuple(cell for cell in cells if cell.writer is not StoredBy.NOBODY) for cells in contents.words.values()
             )
-            objects[root] = Contents({cells[0].start // 8: cells for cells in kept if cells}, contents.smears)
+            objects[root] = Contents({cells[0].start // 8: cells for cells in kept if cells}, contents.weak_updates)
     return State(changed, objects)
 
 
@@ -260,13 +269,13 @@ def _outputs(state: State, labels: Labels) -> int:
     for root, contents in state.objects.items():
         if root == FRAME:
             continue
-        found |= values.labels_of(smear.value for smear in contents.smears.values())
+        found |= values.labels_of(update.value for update in contents.weak_updates.values())
         for cell in (cell for cells in contents.words.values() for cell in cells):
             itself = labels.existing(Source("field", root, cell.start, cell.stop))
-            itself |= labels.existing(Source("overlay", root, cell.start, cell.stop))
+            itself |= labels.existing(Source("clobber", root, cell.start, cell.stop))
             data = direct(cell.value.labels) & ~itself
             source = labels.sources[data.bit_length() // 2] if data.bit_count() == 1 else None
-            copied = source and source.kind == "overlay" and source.stop - source.start == cell.stop - cell.start >= 4
+            copied = source and source.kind == "clobber" and source.stop - source.start == cell.stop - cell.start >= 4
             found |= 0 if copied else data
     return found
 
@@ -298,11 +307,11 @@ def _settled_state(state: State, labels: Labels) -> State:
         return Value(labels.settled(old.labels), old.width, old.parts, None, old.low and value(old.low))
 
     def cell(old: Cell) -> Cell:
-        return old._replace(value=value(old.value), overlay=old.overlay and labels.settled(old.overlay))
+        return old._replace(value=value(old.value), may_clobber=old.may_clobber and labels.settled(old.may_clobber))
 
     def contents(old: Contents) -> Contents:
-        smears = {key: Smear(smear.stop, value(smear.value)) for key, smear in old.smears.items()}
-        return Contents(old.changed(cell).words, smears)
+        weak_updates = {key: WeakUpdate(update.stop, value(update.value)) for key, update in old.weak_updates.items()}
+        return Contents(old.changed(cell).words, weak_updates)
 
     objects: dict[Root, Contents] = {root: contents(old) for root, old in state.objects.items()}
     return State({location: value(old) for location, old in state.registers.items()}, objects)

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vectbin.analysis.domain.labels import Labels, Roles, Source
+from vectbin.analysis.domain.labels import InputUses, Labels, Source
 from vectbin.analysis.domain.memory import SMALLEST_FIELD
 from vectbin.analysis.domain.roots import FAR, Root
 from vectbin.analysis.domain.state import State
@@ -16,7 +16,7 @@ ArgumentFacts = tuple[tuple[int, Value], ...]
 """What is known about some argument registers."""
 
 
-class Call(NamedTuple):
+class FollowedCall(NamedTuple):
     address: int
     callee: "Summary"
     passed: dict[int, int]
@@ -24,7 +24,7 @@ class Call(NamedTuple):
     arguments: tuple[Value, ...]
 
 
-class Guess(NamedTuple):
+class ConditionalAssumption(NamedTuple):
     """An assumption that is listed if its labels turn out secret, or always if it has none."""
 
     rule: str
@@ -37,7 +37,7 @@ class EntrySecrets:
     pointers: Container[int | None]
     """The arguments that may point to secrets, whether or not the function reads them."""
     labels: int = 0
-    guesses: list[Guess] = field(default_factory=list)
+    assumptions: list[ConditionalAssumption] = field(default_factory=list)
     inferred: dict[Source, bool] = field(default_factory=dict)
     """For each input that inference decided on, whether it is public."""
     public: int = 0
@@ -61,9 +61,9 @@ class Shortcuts(NamedTuple):
 @dataclass(eq=False)
 class Summary:
     function: Function
-    seeds: ArgumentFacts
+    facts: ArgumentFacts
     labels: Labels
-    roles: Roles
+    uses: InputUses
     exit: State
     """The registers that changed, and the memory that outlives the call."""
     returns: bool
@@ -71,8 +71,8 @@ class Summary:
     notes: dict[int, str]
     """Why the call or code at an address was not analysed."""
     carried: dict[int, int]
-    calls: list[Call]
-    guesses: list[Guess]
+    calls: list[FollowedCall]
+    assumptions: list[ConditionalAssumption]
     has_open_calls: bool
     """Whether it or a callee calls through a pointer that its caller may know."""
     work: int
@@ -83,8 +83,8 @@ class Summary:
     def stores(self) -> Iterator[tuple[Root, int, int, Value]]:
         """All that the function leaves in memory: the object, the bytes and the value."""
         for root, contents in self.exit.objects.items():
-            for (start, _), smear in contents.smears.items():
-                yield root, start, smear.stop, smear.value
+            for (start, _), update in contents.weak_updates.items():
+                yield root, start, update.stop, update.value
             for cell in contents.cells(-FAR, FAR):
                 yield root, cell.start, cell.stop, cell.value
 
@@ -96,7 +96,7 @@ def is_bookkeeping(summary: Summary, source: Source) -> bool:
         return False
     pointee = (source.root.pointee(source.start)[0],) if size == 8 else ()
     label = summary.labels.existing(source)
-    return bool(label & summary.roles.lengths) or summary.roles.is_bookkeeping(label, pointee)
+    return bool(label & summary.uses.lengths) or summary.uses.is_bookkeeping(label, pointee)
 
 
 def callers_first(entries: Iterable[Summary]) -> list[Summary]:

@@ -100,7 +100,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         result, shown = values.pointer(0, Root(Kind.HEAP, at)), values.labels_of(args[: _ALLOCATORS[name]])
         result = values.join(result, args[0]) if name.startswith("realloc") else result
         for size in args[name.startswith("realloc") : _ALLOCATORS[name]]:
-            memory.roles.measure(size.labels, size.number.span)
+            memory.uses.measure(size.labels, size.number.span)
     elif name in _BY_VALUE:
         shown = values.labels_of(first(_BY_VALUE[name]))
     elif name == "posix_memalign":
@@ -125,7 +125,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         *_, text = strings = args[: min(_TRANSLATIONS[name], 2)]
         read = [block_moves.read(executor, state, string) for string in strings if string.place != (roots.NUMBER, 0)]
         shown = values.labels_of([*read, *args[: _TRANSLATIONS[name]]])
-        result = values.join(text, values.pointer(shown, roots.TRANSLATED))._replace(name=None)
+        result = values.join(text, values.pointer(shown, roots.TRANSLATED))._replace(vn=None)
     elif name in _SEARCHES:
         read = [block_moves.read(executor, state, pointer) for pointer in args[: _SEARCHES[name]]]
         shown = values.labels_of([*read, *args[:2]])
@@ -137,11 +137,11 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         shown = _reached(executor, state, ARGUMENTS)[0]
     elif modelled := libc.call(executor, at, state, name):
         result, shown = modelled
-        result = result.named((at, "opened")) if streams.opens(name) else result
+        result = result.numbered((at, "opened")) if streams.opens(name) else result
         results = shown
     elif read_in := streams.call(executor, at, state, name):
         result, shown, carried = read_in
-        memory.roles.control |= shown
+        memory.uses.control |= shown
     elif name in libc.OPTION_PARSERS:
         shown = _reached(executor, state, ARGUMENTS[: libc.OPTION_PARSERS[name]], only=True)[0]
         result = values.unknown(shown, 64)
@@ -153,7 +153,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
         reads, made = libc.lends_buffer(name, args[1]), streams.made(executor) if name == "ioctl" else 0
         shown = call_unknown(executor, at, state, ARGUMENTS[: libc.ARITIES[name]], reads=reads, only=True, made=made)
         if name in libc.FINDERS:
-            state.registers[RAX] = values.shuffle(shown, [state.registers[RAX], *args[:2]]).named((at, RAX))
+            state.registers[RAX] = values.shuffle(shown, [state.registers[RAX], *args[:2]]).numbered((at, RAX))
         return shown
     elif streams.needs_more(name):
         args = first(len(ARGUMENTS))
@@ -162,9 +162,9 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
     else:
         return None
     if any(name in by_value for by_value in (BLOCK_MOVES, _ALLOCATORS, _BY_VALUE)):
-        memory.roles.control |= shown
+        memory.uses.control |= shown
     clobber(executor, at, state, results)
-    state.registers[RAX] = result if result.name else result.named((at, RAX))
+    state.registers[RAX] = result if result.vn else result.numbered((at, RAX))
     if exits:
         _end_path(executor, state)
     executor.carried[at] = carried | result.labels
@@ -174,7 +174,7 @@ def call_import(executor: Executor, at: int, state: State, name: str) -> int | N
 def _secret_block(executor: Executor, at: int, state: State, name: str) -> Value:
     """A public pointer to bytes that an import hands out."""
     block, byte = Root(Kind.HEAP, at), values.unknown(streams.made(executor, name), 8)
-    executor.memory.smear(state.objects, block, -roots.FAR, roots.FAR, byte, True)
+    executor.memory.weak_update(state.objects, block, -roots.FAR, roots.FAR, byte, True)
     return values.pointer(0, block)
 
 
@@ -229,11 +229,11 @@ def call_unknown(
     shown |= streams.label(executor, values.unknown(0, 64)) if reads else 0
     foreign = Root(Kind.HEAP, at) if only and not shares else FOREIGN
     written = values.shuffle(shown | made | executor.control, [values.pointer(0, foreign)])
-    memory.smear(state.objects, foreign, -roots.FAR, roots.FAR, written, True)
+    memory.weak_update(state.objects, foreign, -roots.FAR, roots.FAR, written, True)
     memory.scatter(state.objects, [part for part in objects if part[0] != roots.UNKNOWN], 1, written)
     clobber(executor, at, state, shown | made)
     executor.raise_flags(state, at, shown)
-    state.registers[RAX] = written.named((at, RAX))
+    state.registers[RAX] = written.numbered((at, RAX))
     executor.carried[at] = shown | made
     return shown
 
@@ -243,14 +243,16 @@ def clobber(executor: Executor, at: int, state: State, results: int) -> None:
     state.compared = None
     for location in {*state.registers, *_RESULTS, *ARGUMENTS} - {FP_STATUS}:
         if registers.CALLER_SAVED >> location & 1:
-            state.registers[location] = values.unknown(results if location in _RESULTS else 0, 64).named((at, location))
+            state.registers[location] = values.unknown(results if location in _RESULTS else 0, 64).numbered(
+                (at, location)
+            )
 
 
 def _end_path(executor: Executor, state: State) -> None:
     """The code after a call that never returns belongs to another path, whose registers and slots mean other things."""
     state.registers |= dict.fromkeys(set(registers.GENERAL) - {registers.RSP}, Value(0, 64, ()))
     words = state.objects.get(FRAME, EMPTY).words.items()
-    kept = {at: cells for at, cells in words if at >= 0 or cells[0].value.name in executor.memory.saved}
+    kept = {at: cells for at, cells in words if at >= 0 or cells[0].value.vn in executor.memory.saved}
     state.objects[FRAME] = Contents(kept, {})
 
 
@@ -285,9 +287,11 @@ def stack_arguments(executor: Executor, state: State) -> list[Value]:
         return []
     pushed, end, stop = [], place[1], 0 if place[0] == FRAME else roots.FAR
     stored = [(cell.start, cell.stop, cell.value) for cell in contents.cells(end, stop)]
-    stored += [(start, smear.stop, smear.value) for (start, bounded), smear in contents.smears.items() if bounded]
+    stored += [
+        (start, update.stop, update.value) for (start, bounded), update in contents.weak_updates.items() if bounded
+    ]
     for start, last, value in sorted(stored, key=lambda piece: piece[0]):
-        if start > end or start >= stop or value.name in executor.memory.saved:
+        if start > end or start >= stop or value.vn in executor.memory.saved:
             break
         if last > place[1]:
             pushed.append(value)

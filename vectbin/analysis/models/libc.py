@@ -133,7 +133,7 @@ def call(executor: Executor, at: int, state: State, name: str) -> tuple[Value, i
         return values.shuffle(shown, [args[0][1]]), shown
     if returns == "l":
         own = values.pointer(shown, Root(Kind.HEAP, at))
-        memory.smear(state.objects, Root(Kind.HEAP, at), -roots.FAR, roots.FAR, own, True)
+        memory.weak_update(state.objects, Root(Kind.HEAP, at), -roots.FAR, roots.FAR, own, True)
         return own, shown
     return values.unknown(made, 64), shown
 

@@ -21,7 +21,7 @@ _BUFFER_METHODS = (0x40, 0x48, 0x50)
 """Where the table of a `std::streambuf` has `xsgetn`, `underflow` and `uflow`."""
 
 
-class Linked:
+class LinkedLibc:
     def __init__(self, program: Program) -> None:
         self._program = program
         self.is_static = program.image.is_program and program.image.headers.program(PT_INTERP) is None
@@ -32,7 +32,7 @@ class Linked:
         if self._musl:
             return self._musl.hidden
         resolvers = (slot.target for slot in self._program.image.relocations.values() if slot.kind == "ifunc")
-        starts = {start for start in self._program.survey.starts if start in self.extent}
+        starts = {start for start in self._program.xrefs.starts if start in self.extent}
         return starts and starts - {address for resolver in resolvers for address, _ in self.mentions(resolver or 0)}
 
     @cached_property
@@ -49,7 +49,7 @@ class Linked:
         # Nearly all of glibc may read something, if only for the text of an error message.
         wanted = [function for function, name in self.models.items() if name not in _USED_WITHIN]
         found = set(self._musl.readers) if self._musl else self._callers(wanted) & self.library
-        users = (at for slot in self._reading_slots for at, _ in program.survey.slot_users.get(slot, ()))
+        users = (at for slot in self._reading_slots for at, _ in program.xrefs.slot_users.get(slot, ()))
         level = self._callers([*found, *self.models]) | set(map(self._function_at, self.raw_reads))
         for at in users:
             stubs = [start for start in (at, at - _ENDBR64) if streams.reads_input(program.callee_at(start).name)]
@@ -86,7 +86,7 @@ class Linked:
         image, code = self._program.image, self._code(function)
         for instruction in Decoder(64, code, ip=function):
             if target := instruction.near_branch_target:
-                if self._program.survey.is_code(target) and not function <= target < function + len(code):
+                if self._program.xrefs.is_code(target) and not function <= target < function + len(code):
                     yield target, False
             elif instruction.is_ip_rel_memory_operand:
                 slot = image.relocations.get(instruction.ip_rel_memory_address)
@@ -116,7 +116,7 @@ class Linked:
     def _musl(self) -> musl.Library | None:
         if not self.extent or self._find(glibc.START_UP):
             return None
-        return musl.Library(self._program, (start for start in self._program.survey.starts if start in self.extent))
+        return musl.Library(self._program, (start for start in self._program.xrefs.starts if start in self.extent))
 
     @cached_property
     def _reading_slots(self) -> list[int]:
@@ -126,7 +126,7 @@ class Linked:
     @cached_property
     def _reading_stubs(self) -> list[int]:
         program = self._program
-        users = (at for slot in self._reading_slots for at, _ in program.survey.slot_users.get(slot, ()))
+        users = (at for slot in self._reading_slots for at, _ in program.xrefs.slot_users.get(slot, ()))
         starts = (start for at in users for start in (at, at - _ENDBR64))
         return [start for start in starts if streams.reads_input(program.callee_at(start).name)]
 
@@ -140,8 +140,8 @@ class Linked:
     @cached_property
     def _points_to_reader(self) -> bool:
         """Whether the file has the address of a function that reads as a value, other than that of `main`."""
-        program, users = self._program, self._program.survey.slot_users
-        taken = self.readers & program.survey.taken - self.library - set(program.image.initializers)
+        program, users = self._program, self._program.xrefs.slot_users
+        taken = self.readers & program.xrefs.taken - self.library - set(program.image.initializers)
         if any(program.may_be_function(function) and program.name(function) != "main" for function in taken):
             return True
         if program.image.fixed_address and any(self._holds(stub) for stub in self._reading_stubs):
@@ -165,25 +165,25 @@ class Linked:
         return next((start + offset for start, offset in found if offset >= 0), 0)
 
     def _code(self, function: int) -> bytes:
-        image, starts = self._program.image, self._program.survey.starts
+        image, starts = self._program.image, self._program.xrefs.starts
         position = bisect_right(starts, function)
         ends = [end for start, end in image.code_ranges if start <= function < end]
         return image.read(function, min(starts[position : position + 1] + ends) - function) if ends else b""
 
     def _function_at(self, address: int) -> int:
-        return self._program.survey.start_before(address) or address
+        return self._program.xrefs.start_before(address) or address
 
     @cached_property
     def _slots(self) -> dict[int | None, list[int]]:
         """The relocated words that the code reads, by the address that they hold."""
         found = defaultdict(list)
-        for slot in self._program.survey.slot_users:
+        for slot in self._program.xrefs.slot_users:
             found[self._program.image.relocations[slot].target].append(slot)
         return found
 
     def _callers(self, targets: Iterable[int]) -> set[int]:
-        survey, sources = self._program.survey, []
+        xrefs, sources = self._program.xrefs, []
         for to in targets:
-            sources += [*survey.calls.get(to, ()), *survey.jumps.get(to, ())]
-            sources += [at for slot in self._slots.get(to, ()) for at, _ in survey.slot_users[slot]]
+            sources += [*xrefs.calls.get(to, ()), *xrefs.jumps.get(to, ())]
+            sources += [at for slot in self._slots.get(to, ()) for at, _ in xrefs.slot_users[slot]]
         return set(map(self._function_at, sources))

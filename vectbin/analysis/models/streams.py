@@ -126,21 +126,21 @@ def call(executor: Executor, at: int, state: State, name: str) -> Read | None:
         if letter == "b":
             block_moves.fill(executor, state, at, arg, byte, length)
         elif letter == "a":
-            buffer = values.join(memory.load(state.objects, arg, 8), fresh).named((at, "buffer"))
+            buffer = values.join(memory.load(state.objects, arg, 8), fresh).numbered((at, "buffer"))
             memory.store(state.objects, arg, 8, buffer, None if arg.place else executor.control)
             block_moves.fill(executor, state, at, buffer, byte, length)
         elif letter == "v":
             _fill_vectors(executor, at, state, name, args, byte)
         elif letter == "c" and arg.pointers:
             size = 4 if "p" in signature else 8
-            count = values.unknown(0, 8 * size).named((at, "count"))
+            count = values.unknown(0, 8 * size).numbered((at, "count"))
             memory.store(state.objects, arg, size, count, None if arg.place else executor.control)
         elif letter == "p" and arg.pointers:
             block_moves.fill(executor, state, at, arg, byte, _UNKNOWN_LENGTH)
     if name == "__underflow":  # the caller copies from the stream's buffer itself
         memory.store(state.objects, values.apply("add", args[0], memory.constants.immediate(8, 64)), 8, fresh, 0)
     if name in _MAPPINGS and args[0].place != (NUMBER, 0):  # it may be put over an object that exists
-        fresh = values.join(fresh, args[0])._replace(name=None)
+        fresh = values.join(fresh, args[0])._replace(vn=None)
     if name in _MAPPINGS or name == "__underflow":
         block_moves.fill(executor, state, at, fresh, byte, length)
     result = values.unknown(read if name in _BYTES or name in _RANDOM_NUMBERS else 0, 64)
@@ -161,7 +161,7 @@ def scans_anywhere(executor: Executor, name: str, args: Sequence[Value]) -> bool
 def after_unknown(executor: Executor, at: int, state: State, args: Sequence[Value], name: str) -> int:
     """Add what an import that has no model reads or opens, and return the labels that it shows."""
     if name in _OPENERS:
-        state.registers[RAX] = state.registers[RAX].named((at, "opened"))
+        state.registers[RAX] = state.registers[RAX].numbered((at, "opened"))
     parser = _PARSERS.fullmatch(name)
     if parser is None:
         return 0
@@ -173,7 +173,7 @@ def after_unknown(executor: Executor, at: int, state: State, args: Sequence[Valu
         for buffer in buffers:
             block_moves.fill(executor, state, at, buffer._replace(labels=0), byte, _UNKNOWN_LENGTH)
     if name in ("getpass", "readline"):
-        state.registers[RAX] = values.pointer(0, Root(Kind.HEAP, at)).named((at, RAX))
+        state.registers[RAX] = values.pointer(0, Root(Kind.HEAP, at)).numbered((at, RAX))
         block_moves.fill(executor, state, at, state.registers[RAX], byte, _UNKNOWN_LENGTH)
     executor.carried[at] = executor.carried.get(at, 0) | read
     return read
@@ -270,7 +270,7 @@ def _scanned(executor: Executor, name: str, args: Sequence[Value]) -> Sequence[V
 
 def _identify(file: Value, image: Image) -> tuple[Root, int]:
     """An argument that only a caller knows is given by its root."""
-    if file.name and file.name.origin[1] == "opened":
+    if file.vn and file.vn.definition[1] == "opened":
         return NUMBER, OPENED
     root, offset = file.place or (roots.UNKNOWN, 0)
     if root.kind is Kind.NUMBER:
@@ -279,8 +279,8 @@ def _identify(file: Value, image: Image) -> tuple[Root, int]:
         slot = image.relocations.get(link.key + offset) if link.in_file or link.parent == GLOBALS else None
         if (link.key if link.kind is Kind.IMPORT else slot and slot.symbol) in _STANDARD_INPUT:
             return NUMBER, 0
-    name = file.name or (file.low and file.low.name)  # a descriptor is widened for a system call
-    made_at, what = name.origin if name and not name.delta else (0, None)
+    name = file.vn or (file.low and file.low.vn)  # a descriptor is widened for a system call
+    made_at, what = name.definition if name and not name.delta else (0, None)
     return Root(Kind.INPUT, what) if made_at is None and what in ARGUMENTS else NUMBER, ANY
 
 

@@ -30,7 +30,7 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
         if any(_check_pointers(summary, place, policy) for place in declared.owned_places(policy, function)):
             analysis.assumptions.add(Assumption(assumptions.STEADY_POINTERS, summary.function.name))
     if policy.main and policy.main not in policy.inferred:
-        left_out = len(program.survey.taken.intersection(program.survey.starts) - summaries.keys())
+        left_out = len(program.xrefs.taken.intersection(program.xrefs.starts) - summaries.keys())
         if not is_inferred(program, policy, policy.main):
             analysis.assumptions.add(Assumption(assumptions.PUBLIC_COMMAND_LINE, program.name(policy.main)))
         if left_out:

@@ -2,7 +2,7 @@
 
 import re
 
-from vectbin.analysis.models.static_libc import Linked
+from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
 from vectbin.elf.headers import DT_STRTAB
 from vectbin.ir.instruction import Flow
@@ -18,12 +18,12 @@ def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
     """The named functions. In a whole-file run, also those at which a library or a program can be entered."""
     found = policy.named
     if policy.whole_file:
-        image, survey = program.image, program.survey
+        image, xrefs = program.image, program.xrefs
         if policy.main in (None, image.entry):
-            others = program.exports | set(filter(program.may_be_function, survey.taken)) | set(image.initializers)
+            others = program.exports | set(filter(program.may_be_function, xrefs.taken)) | set(image.initializers)
         else:
             others = _callbacks(program, policy.main or 0)
-        found |= set(filter(survey.is_code, others)) | ({policy.main} if policy.main else set())
+        found |= set(filter(xrefs.is_code, others)) | ({policy.main} if policy.main else set())
     return tuple(sorted(found))
 
 
@@ -38,8 +38,8 @@ def is_inferred(program: Program, policy: Policy, entry: int) -> bool:
 
 def runs_last(program: Program, entry: int) -> bool:
     """Whether all that is done with a function's address is to register it as an exit handler."""
-    takers = program.survey.takers.get(entry, ())
-    return bool(takers) and entry not in program.survey.stored and all(_registers(program, at) for at in takers)
+    takers = program.xrefs.takers.get(entry, ())
+    return bool(takers) and entry not in program.xrefs.stored and all(_registers(program, at) for at in takers)
 
 
 def stands_alone(program: Program) -> bool:
@@ -67,15 +67,15 @@ def _registers(program: Program, at: int) -> bool:
 
 def _callbacks(program: Program, main: int) -> set[int]:
     """A program's constructors, the functions whose address its code takes, and any other that may read input."""
-    linked, survey, found = Linked(program), program.survey, set(program.image.initializers)
-    found |= set(filter(program.may_be_function, linked.readers & survey.taken))
+    linked, xrefs, found = LinkedLibc(program), program.xrefs, set(program.image.initializers)
+    found |= set(filter(program.may_be_function, linked.readers & xrefs.taken))
     seen = set()
     pending = [main, *found]
     while pending:
         if (function := pending.pop()) not in seen and function not in linked.extent:
             seen.add(function)
             for address, is_value in linked.mentions(function):
-                if is_value and address in survey.taken and program.may_be_function(address):
+                if is_value and address in xrefs.taken and program.may_be_function(address):
                     found.add(address)
                 elif is_value or program.callee_at(address).address is None:
                     continue

@@ -17,7 +17,7 @@ from vectbin.analysis.domain.place_names import argument_index, by_value
 from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.summary import Summary
-from vectbin.analysis.taint.layouts import LARGE, OPEN_ENDED, Layout, Relatives, Span, argument_root, path_of
+from vectbin.analysis.taint.layouts import LARGE, OPEN_ENDED, ObjectLayout, Relatives, Span, argument_root, path_of
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Claims:
         return (self.pointers | self.lengths | self.modes) & ~self.withdrawn
 
 
-class Store(NamedTuple):
+class FieldStore(NamedTuple):
     summary: Summary
     labels: int
     is_writer: bool
@@ -54,8 +54,8 @@ class Declared(NamedTuple):
 
 
 def claims_of(summary: Summary) -> Claims:
-    roles, found = summary.roles, Claims()
-    counters = roles.index & ~(roles.table_index | roles.mixed)
+    uses, found = summary.uses, Claims()
+    counters = uses.index & ~(uses.table_index | uses.mixed)
     spans: dict[Root, list[Source]] = defaultdict(list)
     for source in summary.labels.sources:
         spans[source.root] += [source] * (source.kind == "span")
@@ -71,18 +71,18 @@ def claims_of(summary: Summary) -> Claims:
             found.pointers |= bit
         elif bit & found.values:
             continue
-        elif not source.root.is_many and not _is_element(source, spans[source.root], bool(bit & roles.index)):
+        elif not source.root.is_many and not _is_element(source, spans[source.root], bool(bit & uses.index)):
             found.fields |= bit
             # A fill level needs no loop: it says where the next byte goes, and is then advanced.
             found.lengths |= bit if bit & counters and bit & _stored(summary, source) else 0
     undecided = (found.values | found.fields) & ~found.pointers
     # A few bits of a key may count rounds or bytes. That says nothing for an argument that is also computed with.
-    found.lengths |= undecided & roles.lengths & ~(found.values & roles.mixed & ~roles.wide_lengths)
-    whole = roles.control & ~roles.computed | roles.counts & ~(roles.index | roles.mixed)
-    whole &= undecided & ~(found.lengths | roles.results)
+    found.lengths |= undecided & uses.lengths & ~(found.values & uses.mixed & ~uses.wide_lengths)
+    whole = uses.control & ~uses.computed | uses.counts & ~(uses.index | uses.mixed)
+    whole &= undecided & ~(found.lengths | uses.results)
     # Two inputs that are only compared with each other do not vouch for each other.
     inputs = sum(1 << 2 * n for n, source in enumerate(summary.labels.sources) if _is_passed(source))
-    while more := sum(bit for bit in _bits(whole) if not roles.against.get(bit, 0) & inputs & ~found.public & ~bit):
+    while more := sum(bit for bit in _bits(whole) if not uses.against.get(bit, 0) & inputs & ~found.public & ~bit):
         found.modes |= more
         whole &= ~more
     return found
@@ -104,17 +104,17 @@ def _pointee(source: Source) -> Root | None:
 
 def _is_pointer(summary: Summary, source: Source) -> bool:
     """Of two inputs that are added up for an address, one is an offset. If nothing says which, it is the later."""
-    roles, root = summary.roles, _pointee(source)
-    if root not in roles.pointers or roles.pointers[root]:
-        return root in roles.pointers
+    uses, root = summary.uses, _pointee(source)
+    if root not in uses.pointers or uses.pointers[root]:
+        return root in uses.pointers
 
     def rank(term: Root) -> tuple[bool, bool, int, Root]:
         read = Source("field", term.parent, term.key, term.key + 8) if term.parent else None
         bit = summary.labels.existing(read or Source("register", start=term.key))
-        return not roles.pointers.get(term), bool(bit & roles.lengths), argument_index(term) or 0, term
+        return not uses.pointers.get(term), bool(bit & uses.lengths), argument_index(term) or 0, term
 
     assert root is not None
-    return not rank(root)[1] and all(min(terms, key=rank) == root for terms in roles.added if root in terms)
+    return not rank(root)[1] and all(min(terms, key=rank) == root for terms in uses.added if root in terms)
 
 
 def _is_element(source: Source, spans: list[Source], is_index: bool) -> bool:
@@ -135,7 +135,7 @@ def _stored(summary: Summary, source: Source) -> int:
     return labels
 
 
-class Evidence:
+class PublicEvidence:
     def __init__(
         self, relatives: Relatives, entries: Collection[Summary], declared: Callable[[Summary], Declared]
     ) -> None:
@@ -143,7 +143,7 @@ class Evidence:
         self._addresses = {summary.function.address for summary in entries}
         self._claims: dict[Summary, Claims] = {}
         self._declared: dict[Summary, Declared] = {}
-        self._counterparts: dict[tuple[Layout, int], Layout | None] = {}
+        self._counterparts: dict[tuple[ObjectLayout, int], ObjectLayout | None] = {}
         self._global_stores: dict[tuple[Root, int], list[Summary]] = defaultdict(list)
         for summary in entries:
             for root, contents in summary.exit.objects.items():
@@ -180,12 +180,15 @@ class Evidence:
 
     def _plain(self, writer: Summary, reader: Summary, bit: int) -> int:
         """The arguments that are what the field is, if they are stored in it: a setter shows nothing else of them."""
-        roles = writer.roles
-        spoiled = roles.computed if bit & self._claims_of(reader).modes else roles.mixed | roles.table_index
+        uses = writer.uses
+        spoiled = uses.computed if bit & self._claims_of(reader).modes else uses.mixed | uses.table_index
         return self._claims_of(writer).values & ~spoiled & ~self._declared[writer].secret
 
     def _withdraw(
-        self, stores: dict[tuple[Summary, int], list[Store]], inferred: Collection[Summary], known: dict[Summary, int]
+        self,
+        stores: dict[tuple[Summary, int], list[FieldStore]],
+        inferred: Collection[Summary],
+        known: dict[Summary, int],
     ) -> bool:
         """Returns whether any claim fell. `known` has further public labels."""
         secret = {summary: self._secret(summary) & ~known[summary] for summary in list(self._claims)}
@@ -196,7 +199,7 @@ class Evidence:
                 if doubtful & ~(labels & self._plain(writer, summary, bit)):
                     fallen.append((summary, bit))
         for summary in inferred:
-            claims, against = self._claims[summary], summary.roles.against
+            claims, against = self._claims[summary], summary.uses.against
             modes = _bits(claims.modes & claims.public)
             fallen += [(summary, bit) for bit in modes if either(against.get(bit, 0)) & secret[summary]]
         for summary, bit in fallen:
@@ -216,7 +219,7 @@ class Evidence:
         for (writer, argument), reads in readers.items():
             shown = [(reader, bit) for reader, bit in reads if bit & self._claims_of(reader).public]
             if all(
-                (x, bit) in shown or not bit & x.roles.mixed | bit & x.roles.computed & x.relevant for x, bit in reads
+                (x, bit) in shown or not bit & x.uses.mixed | bit & x.uses.computed & x.relevant for x, bit in reads
             ):
                 found[writer] |= argument if any(argument & self._plain(writer, *read) for read in shown) else 0
         return found
@@ -224,7 +227,7 @@ class Evidence:
     def _is_length_elsewhere(self, summary: Summary, bit: int) -> bool:
         """Whether another entry point walks memory by this field, or by what it stores there."""
         source = summary.labels.sources[bit.bit_length() // 2]
-        if bit & summary.roles.mixed or not (mine := self._layout(summary, source)):
+        if bit & summary.uses.mixed or not (mine := self._layout(summary, source)):
             return False
         span = (path_of(source.root), source.start, source.stop)
         for other in self._relatives.of(summary.function.address):
@@ -233,19 +236,19 @@ class Evidence:
                 existing = theirs.summary.labels.existing
                 used = [existing(x) for path, x in theirs.reads if (path, x.start, x.stop) == span]
                 used += [direct(value.labels) for written, value, _ in theirs.writes if written == span]
-                if any(labels and not labels & ~theirs.summary.roles.lengths for labels in used):
+                if any(labels and not labels & ~theirs.summary.uses.lengths for labels in used):
                     return True
         return False
 
-    def _layout(self, summary: Summary, source: Source) -> Layout | None:
+    def _layout(self, summary: Summary, source: Source) -> ObjectLayout | None:
         top = argument_root(source.root)
         return self._relatives.layouts(summary)[top] if top else None
 
-    def _stores(self, summary: Summary, bit: int) -> list[Store]:
+    def _stores(self, summary: Summary, bit: int) -> list[FieldStore]:
         """What the file may put in a field. For a pointer, only what the function itself does."""
         source, claims = summary.labels.sources[bit.bit_length() // 2], self._claims[summary]
         if bit & claims.pointers:
-            return [Store(summary, _stored(summary, source), True)]
+            return [FieldStore(summary, _stored(summary, source), True)]
         mine = self._layout(summary, source)
         if mine is None:
             writers = self._global_stores.get((source.root, source.start // 8), ())
@@ -272,17 +275,17 @@ class Evidence:
                 break
         return found
 
-    def _store(self, writer: Summary, labels: int, is_writer: bool) -> Store:
+    def _store(self, writer: Summary, labels: int, is_writer: bool) -> FieldStore:
         self._claims_of(writer)
-        return Store(writer, labels, is_writer)
+        return FieldStore(writer, labels, is_writer)
 
-    def _stores_in(self, layout: Layout, span: Span, is_length: bool) -> Iterator[Store]:
+    def _stores_in(self, layout: ObjectLayout, span: Span, is_length: bool) -> Iterator[FieldStore]:
         (path, start, stop), labels = span, layout.summary.labels
         own = sum(labels.existing(x) for where, x in layout.reads if (where, x.start, x.stop) == span)
         for (where, first, last), value, is_fixed in layout.writes:
             if where != path or last <= start or stop <= first:
                 continue
-            is_open = last - first > OPEN_ENDED or indirect(own | layout.summary.roles.lengths) & value.labels
+            is_open = last - first > OPEN_ENDED or indirect(own | layout.summary.uses.lengths) & value.labels
             if not is_fixed and is_open and (is_length or first != start):
                 continue  # it fills an array beside the field, to an extent that is not known
             if is_length and _copies_its_like(layout, value, first):
@@ -290,13 +293,13 @@ class Evidence:
             is_meant = stop - start >= 4 or (first, last) == (start, stop) or bool(value.number.exact)
             yield self._store(layout.summary, value.labels & ~(3 * own), is_fixed and is_meant)
 
-    def _counterpart(self, mine: Layout, function: int) -> Layout | None:
+    def _counterpart(self, mine: ObjectLayout, function: int) -> ObjectLayout | None:
         """Which of a function's arguments is most like this one, if any is."""
         if (mine, function) not in self._counterparts:
             claims, existing = self._claims_of(mine.summary), mine.summary.labels.existing
             marks = {(path, x.start, x.stop) for path, x in mine.reads if existing(x) & claims.public}
 
-            def likeness(theirs: Layout) -> tuple[bool, int, bool]:
+            def likeness(theirs: ObjectLayout) -> tuple[bool, int, bool]:
                 are_large = min(mine.size, theirs.size) > LARGE
                 return are_large, len(marks & theirs.fields), theirs.position == mine.position
 
@@ -306,7 +309,7 @@ class Evidence:
         return self._counterparts[mine, function]
 
 
-def _copies_its_like(layout: Layout, value: Value, start: int) -> bool:
+def _copies_its_like(layout: ObjectLayout, value: Value, start: int) -> bool:
     """Whether a store is part of a copy of one object to another."""
     data = direct(value.labels)
     source = layout.summary.labels.sources[data.bit_length() // 2] if data.bit_count() == 1 else None

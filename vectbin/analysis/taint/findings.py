@@ -7,7 +7,7 @@ from vectbin.analysis.domain.labels import Source, either
 from vectbin.analysis.domain.place_names import argument_index, describe_bytes
 from vectbin.analysis.domain.roots import FAR
 from vectbin.analysis.interp.transfer import Channel
-from vectbin.analysis.interproc.calls import Unavailable
+from vectbin.analysis.interproc.calls import NoSummary
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import EntrySecrets, Summary, callers_first
 from vectbin.analysis.interproc.triage import PAST_BUDGET, SEPARATE
@@ -81,7 +81,7 @@ def analyse(
         for address in added:
             try:
                 summaries[address] = summarizer.of(address)
-            except Unavailable as reason:
+            except NoSummary as reason:
                 why = f"the function {reason}"
                 findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", why)
         relatives = Relatives(summarizer, entries)
@@ -108,7 +108,10 @@ def analyse(
                 note = summary.notes.get(address) if channel in ("call", "unanalysed") else None
                 finding = Finding(function.address, address, channel, note, (summary, bit))
                 findings.setdefault((function.address, address, channel), finding)
-        for rule, detail, shown in (*summary.guesses, *(declared[summary].guesses if summary in declared else ())):
+        for rule, detail, shown in (
+            *summary.assumptions,
+            *(declared[summary].assumptions if summary in declared else ()),
+        ):
             if shown is None or secrets.among(summary, shown):
                 analysis.assumptions.add(Assumption(rule, function.name, detail))
     for summary, secret in secrets.entries.items():
@@ -173,17 +176,17 @@ def _unreached_reads(analysis: Analysis, policy: Policy) -> Iterator[Finding]:
         functions = {summary.function for summary in analysis.secrets.labels}
         for at, number in analysis.summarizer.linked.raw_reads.items():
             if number in syscalls.READS and not any(at in function.block_of for function in functions):
-                yield Finding(program.survey.start_before(at) or at, at, "unanalysed", _UNREACHED_READ)
+                yield Finding(program.xrefs.start_before(at) or at, at, "unanalysed", _UNREACHED_READ)
 
 
 def _escapes(summary: Summary, secret: int) -> Iterator[Escape]:
     extents: dict[int, Source] = {}
     for root, start, stop, value in summary.stores():
         index = argument_index(root)
-        if index is not None and either(value.labels) & secret and root in summary.roles.pointers:
+        if index is not None and either(value.labels) & secret and root in summary.uses.pointers:
             old = extents.get(index, Source("span", root, start, stop))
             extents[index] = old._replace(start=min(old.start, start), stop=max(old.stop, stop))
-    alone = {argument_index(root) for root, sure in summary.roles.pointers.items() if sure}
+    alone = {argument_index(root) for root, sure in summary.uses.pointers.items() if sure}
     for index, extent in extents.items():
         if index in alone or not alone & extents.keys():
             known = extent.start >= 0 and extent.stop - extent.start < 1 << 20

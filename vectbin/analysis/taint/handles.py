@@ -13,7 +13,16 @@ from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import FAR
 from vectbin.analysis.interproc.summary import EntrySecrets, Summary
 from vectbin.analysis.taint.evidence import claims_of
-from vectbin.analysis.taint.layouts import IN_MEMORY, LARGE, OPEN_ENDED, Layout, Path, Relatives, Span, argument_root
+from vectbin.analysis.taint.layouts import (
+    IN_MEMORY,
+    LARGE,
+    OPEN_ENDED,
+    ObjectLayout,
+    Path,
+    Relatives,
+    Span,
+    argument_root,
+)
 
 _MOST_READERS = 6
 _SMALLEST_KEY, _SMALLEST_SCHEDULE = 8, 128
@@ -24,7 +33,7 @@ _LONGEST_UNROLLED = 1024
 class Unfollowed(NamedTuple):
     """A secret that `writer` leaves behind, and that no reader was analysed with."""
 
-    writer: Layout
+    writer: ObjectLayout
     readers: list[int]
 
 
@@ -35,7 +44,7 @@ def unfollowed(
     analysed = [layout for summary in secret for layout in relatives.layouts(summary).values()]
     left = {layout: _left(layout, secret[layout.summary], declared[layout.summary].pointers) for layout in analysed}
 
-    def follows(writer: Layout, reader: Layout) -> bool:
+    def follows(writer: ObjectLayout, reader: ObjectLayout) -> bool:
         read = _read(reader, left[writer]) & secret[reader.summary]
         return writer.summary is not reader.summary and _uses(reader, read) and _fits(relatives, writer, reader)
 
@@ -78,7 +87,7 @@ def _shown_outside(summary: Summary, entries: Container[Summary]) -> int:
     return either(reduce(or_, (*summary.observed.values(), *passed), 0))
 
 
-def _left(layout: Layout, secret: int, pointers: Container[int | None]) -> list[Span]:
+def _left(layout: ObjectLayout, secret: int, pointers: Container[int | None]) -> list[Span]:
     """The bytes that get a secret, and those behind another of the `pointers` that the object is made to point to."""
     # What is only rearranged in place was as secret before the call.
     secret &= ~sum(layout.summary.labels.existing(source) for _, source in layout.reads)
@@ -89,7 +98,7 @@ def _left(layout: Layout, secret: int, pointers: Container[int | None]) -> list[
     return found
 
 
-def _read(layout: Layout, spans: list[Span]) -> int:
+def _read(layout: ObjectLayout, spans: list[Span]) -> int:
     """The labels under which a function reads any of these bytes."""
     found = 0
     for path, source in layout.reads:
@@ -101,29 +110,29 @@ def _read(layout: Layout, spans: list[Span]) -> int:
     return found
 
 
-def _uses(layout: Layout, labels: int) -> bool:
+def _uses(layout: ObjectLayout, labels: int) -> bool:
     """Whether they reach a result. A key set-up also reads its schedule, but only to fill it."""
     summary, own = layout.summary, {root for root, _ in layout.parts}
     results = (value.labels for root, _, _, value in summary.stores() if root not in own)
-    return any(either(found) & labels for found in (summary.roles.results, *results))
+    return any(either(found) & labels for found in (summary.uses.results, *results))
 
 
-def _may_be_handle(layout: Layout, others: Iterable[Layout]) -> bool:
+def _may_be_handle(layout: ObjectLayout, others: Iterable[ObjectLayout]) -> bool:
     """Whether it may be more than an output buffer. `others` are those of the same function."""
     claims, existing = claims_of(layout.summary), layout.summary.labels.existing
     if _marks(layout) or _nested(layout) or any(existing(source) & claims.lengths for _, source in layout.reads):
         return True
-    roles = layout.summary.roles
+    uses = layout.summary.uses
     filled = [value.labels for (_, start, stop), value, _ in layout.writes if start <= 0 < OPEN_ENDED <= stop]
-    is_copy = all(direct(labels) and not direct(labels) & roles.computed for labels in filled)
+    is_copy = all(direct(labels) and not direct(labels) & uses.computed for labels in filled)
     is_buffer = claims.lengths & claims.values and layout.size <= _LONGEST_UNROLLED and not is_copy
-    if is_buffer or roles.pointers.get(layout.root) is False:
+    if is_buffer or uses.pointers.get(layout.root) is False:
         return False
     is_under_a_key = any(x.size > LARGE or any(path for path, _ in x.reads) for x in others if x is not layout)
     return layout.size > LARGE or not is_under_a_key
 
 
-def _marks(layout: Layout) -> set[Span]:
+def _marks(layout: ObjectLayout) -> set[Span]:
     """The fields beside the data that get a pointer, a constant or an argument's value."""
     labels = layout.summary.labels
     data = sum(labels.existing(source) for source in labels.sources if argument_root(source.root))
@@ -131,21 +140,21 @@ def _marks(layout: Layout) -> set[Span]:
     return {span for span in plain if span[2] - span[1] >= 4}
 
 
-def _nested(layout: Layout) -> set[Path]:
+def _nested(layout: ObjectLayout) -> set[Path]:
     return {path for (path, _, _), _, _ in layout.writes if path}
 
 
-def _is_open(layout: Layout) -> bool:
+def _is_open(layout: ObjectLayout) -> bool:
     stops = [*(x.stop for path, x in layout.reads if not path), *(span[2] for span, _, _ in layout.writes)]
     return max(stops, default=0) >= OPEN_ENDED
 
 
-def _is_last(relatives: Relatives, layout: Layout) -> bool:
+def _is_last(relatives: Relatives, layout: ObjectLayout) -> bool:
     others = relatives.layouts(layout.summary).values()
     return layout.position > 0 and not any(x.position > layout.position and x.size > 0 for x in others)
 
 
-def _fits(relatives: Relatives, writer: Layout, reader: Layout) -> bool:
+def _fits(relatives: Relatives, writer: ObjectLayout, reader: ObjectLayout) -> bool:
     """Whether the two look like one type of structure."""
     is_named = bool(relatives.shared_words(writer.summary.function.address, reader.summary.function.address))
     is_first = writer.position == reader.position == 0
@@ -166,21 +175,21 @@ def _fits(relatives: Relatives, writer: Layout, reader: Layout) -> bool:
     return (is_first and (is_named or not is_block)) or (is_named and same_place and writer.size == reader.size)
 
 
-def _is_copy(layout: Layout) -> bool:
+def _is_copy(layout: ObjectLayout) -> bool:
     """Whether the function only copies bytes there. It has then made no result, and keeps them for a later call."""
     summary = layout.summary
     data = sum(summary.labels.existing(source) for source in summary.labels.sources if source.kind in IN_MEMORY)
     stored = [either(value.labels) & data for _, value, _ in layout.writes]
-    used = either(reduce(or_, summary.observed.values(), summary.roles.computed))
+    used = either(reduce(or_, summary.observed.values(), summary.uses.computed))
     is_a_key = layout.size >= _SMALLEST_KEY or _is_open(layout)
     return is_a_key and any(stored) and not any(labels & used for labels in stored)
 
 
-def _stays_within(writer: Layout, reader: Layout) -> bool:
+def _stays_within(writer: ObjectLayout, reader: ObjectLayout) -> bool:
     return _is_open(writer) or (reader.size <= writer.size and not _is_open(reader))
 
 
-def _is_sibling(relatives: Relatives, writer: Layout, other: Summary) -> bool:
+def _is_sibling(relatives: Relatives, writer: ObjectLayout, other: Summary) -> bool:
     """Whether both work in place on a block, as encryption and decryption do, under a key that neither changes."""
     mine, theirs = (
         {(x.position, x.size, bool(x.writes)) for x in relatives.layouts(summary).values() if x.size}

@@ -8,9 +8,9 @@ from vectbin.analysis.domain.labels import OPENED, Source
 from vectbin.analysis.domain.place_names import argument_index, by_value, describe_bytes, vector_index
 from vectbin.analysis.domain.places import Place
 from vectbin.analysis.interp.declared import owned_places
-from vectbin.analysis.interproc.summary import EntrySecrets, Guess, Summary
+from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, Summary
 from vectbin.analysis.models import streams
-from vectbin.analysis.taint.evidence import Declared, Evidence, claims_of
+from vectbin.analysis.taint.evidence import Declared, PublicEvidence, claims_of
 from vectbin.analysis.taint.layouts import Relatives, argument_root
 from vectbin.analysis.taint.variables import Exposed, exposed_places
 from vectbin.policy.model import Policy
@@ -35,7 +35,7 @@ def entry_secrets(
     def declared(summary: Summary) -> Declared:
         return _declared(summary, policy, recalled if summary.function.address in decided else exposed)
 
-    shown = Evidence(relatives, entries, declared).public(fresh) if fresh else {}
+    shown = PublicEvidence(relatives, entries, declared).public(fresh) if fresh else {}
     for summary in set(inferred) - set(fresh):
         shown[summary] = _recalled(summary, decided[summary.function.address])
     return {summary: _secrets(summary, policy, declared(summary), shown.get(summary)) for summary in entries}
@@ -62,7 +62,7 @@ def _declared(summary: Summary, policy: Policy, exposed: Exposed) -> Declared:
     is_open = is_secret = is_public = 0
     for number, source in enumerate(summary.labels.sources):
         bit = 1 << 2 * number
-        if source.kind == "overlay":
+        if source.kind == "clobber":
             continue
         named = [item for item in secrets if places.touches(source, item)]
         # Code that is handed a public object can still follow its pointers to a secret one.
@@ -101,14 +101,14 @@ def _secrets(summary: Summary, policy: Policy, declared: Declared, shown: int | 
         if source.kind == "stream":
             if streams.is_secret(source, policy.inputs, inferred or policy.infers_all):
                 result.labels |= bit
-                result.guesses += [Guess(READ_INPUT, "")] if source.start >= OPENED else []
+                result.assumptions += [ConditionalAssumption(READ_INPUT, "")] if source.start >= OPENED else []
         elif bit & declared.open & (shown or 0):
             # Writing a guess into the policy does not take it off the report.
             result.inferred[source] = True
             if by_value(source) is None:
-                result.guesses.append(Guess(PUBLIC_FIELD, describe_bytes(source)))
+                result.assumptions.append(ConditionalAssumption(PUBLIC_FIELD, describe_bytes(source)))
             elif bit & summary.relevant & ~pointers:
-                result.guesses.append(Guess(PUBLIC_ARGUMENT, describe_bytes(source)))
+                result.assumptions.append(ConditionalAssumption(PUBLIC_ARGUMENT, describe_bytes(source)))
         elif bit & declared.open & ~declared.public and inferred:
             result.inferred[source] = False
             result.labels |= bit

@@ -13,7 +13,7 @@ from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.call_graph import CallGraph
-from vectbin.analysis.interproc.calls import Summaries, Unavailable
+from vectbin.analysis.interproc.calls import NoSummary, Summaries
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.ir.registers import RAX
 from vectbin.policy import limits
@@ -34,7 +34,7 @@ _WORDS = re.compile(r"(?:[A-Z]?[a-z]+|[A-Z]+(?![a-z]))[0-9]*")
 
 
 @dataclass(eq=False)
-class Layout:
+class ObjectLayout:
     """What one function does with one argument's object, or with the one that it returns."""
 
     summary: Summary
@@ -57,7 +57,9 @@ class Layout:
             found += [
                 ((path, x.start - base, x.stop - base), x.value, True) for y in contents.words.values() for x in y
             ]
-            found += [((path, at - base, x.stop - base), x.value, False) for (at, _), x in contents.smears.items()]
+            found += [
+                ((path, at - base, x.stop - base), x.value, False) for (at, _), x in contents.weak_updates.items()
+            ]
         return found
 
     @cached_property
@@ -83,15 +85,15 @@ def path_of(root: Root) -> Path:
     return tuple(link.key for link in lineage[lineage.index(argument_root(root) or root) + 1 :])
 
 
-def layouts(summary: Summary) -> dict[Root, Layout]:
-    found: dict[Root, Layout] = {}
+def layouts(summary: Summary) -> dict[Root, ObjectLayout]:
+    found: dict[Root, ObjectLayout] = {}
     for root in dict.fromkeys((*(source.root for source in summary.labels.sources), *summary.exit.objects)):
         if top := argument_root(root):
-            found.setdefault(top, Layout(summary, top, argument_index(top) or 0)).parts[root, 0] = path_of(root)
+            found.setdefault(top, ObjectLayout(summary, top, argument_index(top) or 0)).parts[root, 0] = path_of(root)
     result = summary.exit.registers.get(RAX)
     for root, reach in result.pointers if result else ():
         if root.kind is Kind.HEAP and reach.exact:
-            found[root] = Layout(summary, root, 0, {(root, reach.low): ()})
+            found[root] = ObjectLayout(summary, root, 0, {(root, reach.low): ()})
     for layout in found.values():
         pending = list(layout.parts.items())
         for (root, base), path in pending:
@@ -111,7 +113,7 @@ class Relatives:
     def __init__(self, summarizer: Summaries, entries: Iterable[int]) -> None:
         self._summarizer, self.program, self._entries = summarizer, summarizer.program, set(entries)
         self.is_large = limits.is_large(self.program.image)
-        self._layouts: dict[Summary, dict[Root, Layout]] = {}
+        self._layouts: dict[Summary, dict[Root, ObjectLayout]] = {}
         self._near: dict[int, list[int]] = {}
         self._summaries: dict[int, Summary | None] = {}
 
@@ -151,18 +153,18 @@ class Relatives:
             try:
                 is_wanted = function in self._entries or self.is_small(function)
                 self._summaries[function] = self._summarizer.of(function) if is_wanted else None
-            except Unavailable:
+            except NoSummary:
                 self._summaries[function] = None
         return self._summaries[function]
 
-    def layouts(self, summary: Summary) -> dict[Root, Layout]:
+    def layouts(self, summary: Summary) -> dict[Root, ObjectLayout]:
         if summary not in self._layouts:
             self._layouts[summary] = layouts(summary)
         return self._layouts[summary]
 
     @cached_property
     def _by_address(self) -> list[int]:
-        return sorted(self._entries | set(filter(self.program.survey.is_code, self.program.exports)))
+        return sorted(self._entries | set(filter(self.program.xrefs.is_code, self.program.exports)))
 
     @cached_property
     def _by_name(self) -> list[int]:

@@ -9,7 +9,7 @@ from vectbin.analysis.interproc.summary import EntrySecrets, Summary, is_bookkee
 def overwritten(summary: Summary, secret: int, declared: EntrySecrets) -> int:
     """The labels of the data behind one argument that is read after `secret` may have been stored behind another."""
     sources = summary.labels.sources
-    late = {1 << at: sources[at // 2] for at in positions(direct(summary.roles.late) & ~secret & ~declared.public)}
+    late = {1 << at: sources[at // 2] for at in positions(direct(summary.uses.late) & ~secret & ~declared.public)}
     late = {
         bit: source for bit, source in late.items() if _is_data(summary, source) and source not in declared.inferred
     }
@@ -34,13 +34,13 @@ def _is_data(summary: Summary, source: Source) -> bool:
     if source.kind == "field":
         fields = (other for other in summary.labels.sources if other.root == source.root)
         return _is_passed(source.root) and not any(is_bookkeeping(summary, other) for other in fields)
-    return source.kind in ("span", "reach") and _is_passed(source.root) and source.root in summary.roles.pointers
+    return source.kind in ("span", "reach") and _is_passed(source.root) and source.root in summary.uses.pointers
 
 
 def _may_hit(summary: Summary, source: Source, root: Root, start: int, stop: int) -> bool:
     """A buffer does not hold the structure that leads to it, and of two terms of one address only one is a pointer."""
     if source.root in root.lineage() or root in source.root.lineage():
         return False
-    if any(root in terms and source.root in terms for terms in summary.roles.sums):
+    if any(root in terms and source.root in terms for terms in summary.uses.sums):
         return False
     return source.kind != "field" or (start < source.stop and source.start < stop)

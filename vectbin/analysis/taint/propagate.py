@@ -10,7 +10,7 @@ from vectbin.analysis.domain.labels import Source, direct, either, positions
 from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Part, Value
-from vectbin.analysis.interproc.summary import Call, EntrySecrets, Summary, callers_first
+from vectbin.analysis.interproc.summary import EntrySecrets, FollowedCall, Summary, callers_first
 from vectbin.analysis.models.streams import ENVIRONMENT
 from vectbin.analysis.taint.overlap import overwritten
 
@@ -33,7 +33,7 @@ class Secrets:
         self._declared, self._pointers = entries, _GlobalPointers(entries, constants)
         self.entries = _with_globals(entries, self._pointers)
         self.labels: dict[Summary, int] = dict(self.entries)
-        self.callers: dict[int, list[tuple[Summary, Call]]] = defaultdict(list)
+        self.callers: dict[int, list[tuple[Summary, FollowedCall]]] = defaultdict(list)
         """The calls of each function, by its address."""
         self.came_by: dict[tuple[Summary, int], Passed] = {}
         for summary in callers_first(self.entries):
@@ -154,10 +154,10 @@ class SharedSecrets:
         return [(root, *span) for held in (self._held, self._led_to) for root, spans in held.items() for span in spans]
 
     def has(self, summary: Summary, source: Source) -> bool:
-        if source.kind == "overlay" or not _is_shared(source.root):
+        if source.kind == "clobber" or not _is_shared(source.root):
             return False
         pointee = (source.root.pointee(source.start)[0],) if source.stop - source.start == 8 else ()
-        bookkeeping = source.kind == "field" and summary.roles.is_bookkeeping(summary.labels.existing(source), pointee)
+        bookkeeping = source.kind == "field" and summary.uses.is_bookkeeping(summary.labels.existing(source), pointee)
         if (source, bookkeeping) not in self._answers:
             self._answers[source, bookkeeping] = self._covers(source, bookkeeping)
         return self._answers[source, bookkeeping]

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 
 from vectbin.analysis.domain.roots import GLOBALS, THREAD
-from vectbin.analysis.interproc.calls import Unavailable
+from vectbin.analysis.interproc.calls import NoSummary
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.propagate import Secrets
-from vectbin.analysis.taint.variables import Users
+from vectbin.analysis.taint.variables import VariableUsers
 
 _MOST_CANDIDATES = 200
 _LONGEST_ARRAY = 1 << 16
@@ -18,7 +18,7 @@ def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection
     analysed = {summary.function.address for summary in secrets.labels}
     users = None
     for summary, left in secrets.left_in_globals():
-        users, namers = users or Users(program), set()
+        users, namers = users or VariableUsers(program), set()
         for root, start, stop in left.places():
             first, *behind = root.lineage()
             if first == GLOBALS:
@@ -30,7 +30,7 @@ def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection
             # All of it lies below `main`, so the functions that name the variable stand in for exports.
             candidates = namers - analysed - summarizer.linked.library
         else:
-            taken = filter(program.may_be_function, (above := users.above(namers)) & program.survey.taken)
+            taken = filter(program.may_be_function, (above := users.above(namers)) & program.xrefs.taken)
             candidates = (above & program.exports).union(taken)
         candidates -= {*entries, *readers}
         # Outside a whole-file run, a linked C library is followed like any other code, which takes many minutes.
@@ -42,6 +42,6 @@ def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection
                 other = summarizer.of(function)
                 if any(left.has(other, source) for source in other.labels.sources):
                     readers.add(function)
-            except Unavailable:
+            except NoSummary:
                 readers.add(function)
     return readers, unread

@@ -22,12 +22,12 @@ _TEXTS = {"environ": 2, "__environ": 2, "_environ": 2, "optarg": 1}
 _STREAMS = ("stdin", "stdout", "stderr")
 
 
-class Users:
-    """Goes by the survey alone, so it is quick and may say too much."""
+class VariableUsers:
+    """Goes by the xrefs alone, so it is quick and may say too much."""
 
     def __init__(self, program: Program) -> None:
-        self._program, self._survey = program, program.survey
-        self._named = sorted(self._survey.namers)
+        self._program, self._xrefs = program, program.xrefs
+        self._named = sorted(self._xrefs.namers)
 
     def naming(self, start: int, stop: int) -> set[int]:
         """The functions that name these bytes, a structure around them, or a word that points there."""
@@ -51,19 +51,19 @@ class Users:
         return seen
 
     def _at(self, addresses: Iterable[int]) -> set[int]:
-        found = {self._survey.start_before(at) for address in addresses for at in self._survey.namers.get(address, ())}
+        found = {self._xrefs.start_before(at) for address in addresses for at in self._xrefs.namers.get(address, ())}
         return {function for function in found if function is not None}
 
     @cached_property
     def _callers(self) -> dict[int, set[int]]:
         program, found = self._program, defaultdict[int, set[int]](set)
-        edges = [*self._survey.calls.items(), *self._survey.jumps.items()]
-        for slot, users in self._survey.slot_users.items():
+        edges = [*self._xrefs.calls.items(), *self._xrefs.jumps.items()]
+        for slot, users in self._xrefs.slot_users.items():
             edges.append((program.image.relocations[slot].target or 0, [at for at, calls in users if calls]))
-        starts = set(self._survey.starts)
+        starts = set(self._xrefs.starts)
         for target, sources in edges:
             if target in starts and (callee := program.callee_at(target).address) is not None:
-                found[callee].update(filter(None, map(self._survey.start_before, sources)))
+                found[callee].update(filter(None, map(self._xrefs.start_before, sources)))
         return found
 
 
@@ -123,7 +123,7 @@ def _possible_getters(program: Program, relatives: Relatives, entries: Collectio
             first, *behind = source.root.lineage()
             if first == GLOBALS and source.kind in IN_MEMORY:
                 read.add(behind[0].key if behind else source.start)
-    users = Users(program)
+    users = VariableUsers(program)
     namers = {function for address in read for function in users.naming(address, address + 1)}
     short = {function for function in namers if relatives.is_small(function, _LARGEST_GETTER)}
     return [at for at in sorted(others & (short | users.callers(short))) if relatives.is_small(at, _LARGEST_GETTER)]
@@ -133,7 +133,7 @@ def _handed_out(program: Program, summaries: Collection[Summary]) -> Iterator[By
     image = program.image
     stores = [store for summary in summaries for store in summary.stores() if store[0] == GLOBALS]
     written = sorted(start for _, start, _, _ in stores)
-    taken = sorted(program.survey.computed | program.survey.stored)
+    taken = sorted(program.xrefs.computed | program.xrefs.stored)
     sizes = {symbol.address: symbol.size for symbol in image.symbols}
 
     def end(start: int, limit: int) -> int:
@@ -158,4 +158,4 @@ def _handed_out(program: Program, summaries: Collection[Summary]) -> Iterator[By
 
 
 def _returns(summary: Summary) -> bool:
-    return summary.roles.returns_a_value or any(call.callee.roles.returns_a_value for call in summary.calls)
+    return summary.uses.returns_a_value or any(call.callee.uses.returns_a_value for call in summary.calls)

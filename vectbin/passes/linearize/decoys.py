@@ -214,7 +214,7 @@ class Decoys:
 
     @staticmethod
     def _key(address: Value, size: int) -> Hashable:
-        return (address.name, size) if address.name and address.name.width == 64 else object()
+        return (address.vn, size) if address.vn and address.vn.width == 64 else object()
 
     def _operand_key(self, operation: Operation, use: MemoryUse) -> Hashable:
         """Equal for two operands that have the same address, made of values from before the region."""
@@ -222,9 +222,9 @@ class Decoys:
         for name in (instruction.memory_base, instruction.memory_index):
             values = [self.facts.register(operation.address, field.location) for field in registers.fields(name)]
             for value in values:
-                if not value.place and (value.name is None or self._is_inside(value.name.origin[0])):
+                if not value.place and (value.vn is None or self._is_inside(value.vn.definition[0])):
                     return object()
-            parts.append(tuple(value.place or value.name for value in values))
+            parts.append(tuple(value.place or value.vn for value in values))
         return (*parts, instruction.memory_index_scale, instruction.memory_displacement, use.size)
 
     def _is_inside(self, at: int | None) -> bool:

@@ -119,7 +119,7 @@ class Inliner:
             instance = instance.fork[1]
         if instance.is_host and (fork := self.forks.get(address)) and fork.start != address:
             instance = self._forked(instance, fork)
-        if address in instance.function.structure.doomed:
+        if address in instance.function.structure.no_return:
             return self._abort(instance, address)
         key = clone_ids.key(address, instance.number)
         if key not in self._seen:

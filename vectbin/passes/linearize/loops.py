@@ -156,5 +156,5 @@ def _varies(facts: Facts, loop: Loop, at: int) -> bool:
     *_, (_, state) = run.replay(facts.function.blocks[at])
     if state.compared is None:
         return True
-    origins = (value.name.origin[0] if value.name else at for value in state.compared[:2] if not value.place)
+    origins = (value.vn.definition[0] if value.vn else at for value in state.compared[:2] if not value.place)
     return any(made in block_of and block_of[made].address in loop.blocks for made in origins if made is not None)

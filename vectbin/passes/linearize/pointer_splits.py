@@ -92,7 +92,7 @@ def _merged_at(run: Interpreter, block: Block) -> Iterator[Value]:
         for cell in word
     )
     for value in (*state.registers.values(), *(cell.value for cell in cells)):
-        if value.name and value.name.origin[0] == block.address:
+        if value.vn and value.vn.definition[0] == block.address:
             yield value
 
 

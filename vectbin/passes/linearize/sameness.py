@@ -29,11 +29,11 @@ class Arrivals:
 
     def _agree(self, value_in: Callable[[State], Value]) -> bool:
         found = [value_in(state) for state in self._states]
-        places, names = {value.place for value in found}, {value.name for value in found}
+        places, names = {value.place for value in found}, {value.vn for value in found}
         if len(places) == 1 and None not in places:
             return True
         name = names.pop() if len(names) == 1 else None
         if name is None:
             return False
-        maker = self._block_of.get(name.origin[0] or 0)
-        return (maker.address if maker else name.origin[0]) not in self._repeated
+        maker = self._block_of.get(name.definition[0] or 0)
+        return (maker.address if maker else name.definition[0]) not in self._repeated

@@ -7,7 +7,7 @@ from typing import Literal
 from vectbin.analysis.domain.labels import Source, either
 from vectbin.analysis.domain.place_names import argument_index, by_value, vector_index
 from vectbin.analysis.domain.roots import ANYWHERE, Kind, Root
-from vectbin.analysis.interproc.calls import Unavailable
+from vectbin.analysis.interproc.calls import NoSummary
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.entry_points import is_inferred
 from vectbin.analysis.taint.evidence import claims_of
@@ -60,7 +60,7 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     public = [argument for argument in policy.public if argument.function == function]
     try:
         summary = analysis.summarizer.of(function)
-    except Unavailable:
+    except NoSummary:
         summary = None
     sources = list(_secret_sources(summary, analysis)) if summary else []
     secret = [span_of(argument) for argument in secrets]
@@ -151,13 +151,11 @@ def _holder(root: Root) -> Span | None:
 
 
 def _pointers(summary: Summary) -> Iterator[Span]:
-    roles = summary.roles
-    roots = {root for root, alone in roles.pointers.items() if alone}
-    roots |= {source.root for source in summary.labels.sources if source.kind in ("field", "span")} - set(
-        roles.pointers
-    )
+    uses = summary.uses
+    roots = {root for root, alone in uses.pointers.items() if alone}
+    roots |= {source.root for source in summary.labels.sources if source.kind in ("field", "span")} - set(uses.pointers)
     roots = {link for root in roots for link in root.lineage()}
-    for terms in sorted(sorted(filter(_holder, terms), key=_place) for terms in roles.sums):
+    for terms in sorted(sorted(filter(_holder, terms), key=_place) for terms in uses.sums):
         # One term is the pointer. C passes it before its length, more often than not.
         if roots.isdisjoint(terms):
             roots.update(terms[0].lineage() if terms else ())
@@ -171,8 +169,8 @@ def _place(root: Root) -> Path:
 
 def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator[tuple[Span, _Role]]:
     """The inputs that reach a branch or an address."""
-    roles = summary.roles
-    steering = either(roles.control | roles.index | roles.table_index)
+    uses = summary.uses
+    steering = either(uses.control | uses.index | uses.table_index)
     handed_on = 0
     for (_, channel), labels in summary.observed.items():
         steering |= either(labels) if channel == "division" else 0
@@ -181,7 +179,7 @@ def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator
     named = {span_of(argument) for argument in public}
     for number, source in enumerate(summary.labels.sources):
         bit, span = 1 << 2 * number, _field(source)
-        is_term = source.kind == "register" and Root(Kind.INPUT, source.start) in roles.pointers
+        is_term = source.kind == "register" and Root(Kind.INPUT, source.start) in uses.pointers
         if span and (bit & steering or is_term or (span.buffer and bit & bookkeeping)):
             is_number = not span.buffer or bit & bookkeeping or span in named
             yield span, "secret" if bit & secret else "number" if is_number else "doubtful"

@@ -31,7 +31,7 @@ def _from_callers(extents: Extents, reach: Reach) -> int | None:
     place, run = reach.place.place, extents.views.strict
     if place is None or place[0].kind is not Kind.INPUT or place[0].parent:
         return None
-    survey = run.jumps.program.survey
+    survey = run.jumps.program.xrefs
     for call in survey.calls.get(run.function.address, ()):
         start = survey.start_before(call)
         if start is None or call - start > _MAX_CALLER_BYTES:

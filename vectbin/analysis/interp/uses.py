@@ -12,7 +12,7 @@ from iced_x86 import Instruction, Mnemonic, OpKind, Register, RegisterExt
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.labels import FEW_VALUES, Labels, direct, indirect, positions
 from vectbin.analysis.domain.roots import Kind
-from vectbin.analysis.domain.state import Compared, Machine, State
+from vectbin.analysis.domain.state import AbstractMachine, Compared, State
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.instruction import Operation
@@ -43,13 +43,13 @@ _MOVES |= {getattr(Mnemonic, name) for name in "POP CMP CDQE CWDE CDQ CQO INC DE
 _SUMS = {Mnemonic.ADD, Mnemonic.SUB, Mnemonic.ADC, Mnemonic.SBB, Mnemonic.LEA, *_named("PADD")}
 _PIECES = _named("AND", "TEST", "SHL", "SHR", "SAR", "SAL", "BT")
 _IMMEDIATES = {code for name, code in vars(OpKind).items() if name.startswith("IMMEDIATE")}
-_uses: dict[bytes, Use] = {}
+_classified: dict[bytes, Use] = {}
 
 
 def _use(operation: Operation) -> Use:
-    if operation.raw not in _uses:
-        _uses[operation.raw] = _classify(operation.instruction)
-    return _uses[operation.raw]
+    if operation.raw not in _classified:
+        _classified[operation.raw] = _classify(operation.instruction)
+    return _classified[operation.raw]
 
 
 def _classify(instruction: Instruction) -> Use:
@@ -74,11 +74,11 @@ def _classify(instruction: Instruction) -> Use:
     return next((use for members, use in kinds if mnemonic in members), Use.MIX)
 
 
-class Uses:
-    """Watches one run, and fills in its `Roles`."""
+class UseTracker:
+    """Watches one run, and fills in its `InputUses`."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine, self._roles = machine, machine.memory.roles
+    def __init__(self, machine: AbstractMachine) -> None:
+        self._machine, self._uses = machine, machine.memory.uses
         self._first: dict[int, tuple[Part, ...]] = {}
         self._compared: dict[int, tuple[Value, Value]] = {}
         self._divisors: dict[int, int] = {}
@@ -88,26 +88,26 @@ class Uses:
 
     def computes(self, operation: Operation, labels: int, state: State, loaded: Sequence[Value]) -> None:
         """`labels` are those of the instruction's results, and `state` is the one before it."""
-        roles, use = self._roles, _use(operation)
+        uses, use = self._uses, _use(operation)
         if operation.semantics.divides:
             dividend = direct(self._machine.get(state, RAX).labels)
             self._divisors.setdefault(operation.address, 0 if dividend else direct(labels))
-        if use and direct(labels & ~(roles.mixed if use is Use.MIX else roles.computed)):
+        if use and direct(labels & ~(uses.mixed if use is Use.MIX else uses.computed)):
             get = self._machine.get
             operands = [values.truncate(get(state, x.location), x.offset + x.width) for x in operation.access.operands]
             labels &= direct(values.labels_of(x for x in (*operands, *loaded) if x.number.span > FEW_VALUES))
-            roles.computed |= labels
-            roles.mixed |= labels if use is Use.MIX else 0
+            uses.computed |= labels
+            uses.mixed |= labels if use is Use.MIX else 0
 
     def compares(self, at: int, left: Value, right: Value) -> None:
         self._compared[at] = left, right
         if left.labels and right.labels:
-            self._roles.compare(left.labels, right.labels)
-            self._roles.compare(right.labels, left.labels)
+            self._uses.compare(left.labels, right.labels)
+            self._uses.compare(right.labels, left.labels)
 
     def adds(self, a: Value, b: Value) -> None:
         left, right = ({root for root, _ in value.pointers} for value in (a, b))
-        self._roles.add_up(left, right)
+        self._uses.add_up(left, right)
 
     def accesses(self, at: int, address: Value) -> None:
         if at not in self._moving and not address.place:
@@ -124,11 +124,11 @@ class Uses:
         walking_calls: Container[int],
     ) -> None:
         """`arriving` gives the states on the edges into a block. `walking_calls` may be passed a moving pointer."""
-        roles, labels = self._roles, self._machine.memory.labels
+        uses, labels = self._uses, self._machine.memory.labels
         for (at, channel), shown in observed.items():
             block = function.block_of[at]
             is_switch = block.ending is Ending.INDIRECT_JUMP and bool(block.successors)
-            roles.computed |= direct(shown) if channel in ("load", "store", "division") and not is_switch else 0
+            uses.computed |= direct(shown) if channel in ("load", "store", "division") and not is_switch else 0
         for loop in function.structure.loops():
             operations = [operation for at in loop.blocks for operation in function.blocks[at].operations]
             walks = any(op.address in self._moving or op.address in walking_calls for op in operations)
@@ -139,7 +139,7 @@ class Uses:
             for operation in operations:
                 addresses |= observed.get((operation.address, "load"), 0)
             for operation in operations:
-                roles.measure(self._wraps(operation.address, addresses), _WHOLE_COUNT)
+                uses.measure(self._wraps(operation.address, addresses), _WHOLE_COUNT)
             for compared in _exits(function, loop, arriving):
                 sides = compared[:2]
                 counts = any(_is_counter(side, function, loop, arriving(loop.head), changed) for side in sides)
@@ -148,9 +148,9 @@ class Uses:
                     bounds = direct(sides[0].labels ^ sides[1].labels)
                     if walks and bounds:
                         span = max(_span(side, other) for side, other in (sides, sides[::-1]) if side.labels & bounds)
-                        roles.measure(bounds | self._starts(function, bounds, sides[0].labels), span)
+                        uses.measure(bounds | self._starts(function, bounds, sides[0].labels), span)
                     is_whole = all(side.number.span >= _WHOLE_COUNT for side in sides if side.labels & bounds)
-                    roles.counts |= bounds if is_whole else 0
+                    uses.counts |= bounds if is_whole else 0
 
     def _starts(self, function: Function, bounds: int, among: int) -> int:
         """The labels that are subtracted from a bound. A vectorised loop starts from them and runs for the rest."""
@@ -166,7 +166,7 @@ class Uses:
         found, sides = self._divisors.get(at, 0) & addresses, self._compared.get(at)
         for counter, bound in (sides, sides[::-1]) if sides else ():
             limit = direct(bound.labels & ~counter.labels)
-            is_stepped = counter.name is not None and counter.name.delta != 0
+            is_stepped = counter.vn is not None and counter.vn.delta != 0
             if is_stepped and indirect(limit) & counter.labels & addresses:
                 found |= 0 if _has_span(self._machine.memory.labels, counter.labels | limit) else limit
         return found
@@ -188,13 +188,13 @@ def _span(bound: Value, counter: Value) -> int:
 
 def _is_counter(value: Value, function: Function, loop: Loop, edges: Mapping[int, State], changed: int) -> bool:
     """Whether each round only adds to it. `changed` has the labels to which the loop does more than that."""
-    for name in (part.name for part in (value, value.low) if part and part.name):
-        made_at, what = name.origin
+    for name in (part.vn for part in (value, value.low) if part and part.vn):
+        made_at, what = name.definition
         if made_at not in function.block_of or function.block_of[made_at].address not in loop.blocks:
             continue
         if made_at == loop.head and isinstance(what, tuple) and what[0] == "merge":
             back = [_held(state, what[1]) for source, state in edges.items() if source in loop.blocks]
-            if any(x and x.name and x.name.origin == name.origin and x.name.delta for x in back):
+            if any(x and x.vn and x.vn.definition == name.definition and x.vn.delta for x in back):
                 return True
         is_loaded = isinstance(what, tuple) and what[0] == "load"
         if not is_loaded and (value.pointers or direct(value.labels)) and not direct(value.labels & changed):
