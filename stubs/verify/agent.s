@@ -26,7 +26,7 @@
 # keep_results: save all that a caller can read after a call, then set up the state that the next call starts in.
 #
 # Inputs:   errno_at: the address of errno; floats: an image for fxrstor; VECTOR_BYTES: this CPU's widest register
-# Outputs:  results, laid out as vectbin/verification/tracer/registers.py says
+# Outputs:  results, laid out as vectbin/verification/tracer/abi.py says
 # Clobbers: rax, flags, errno, and the x87 and vector registers
 .macro keep_results
     .set .Loffset, 0

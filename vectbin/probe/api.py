@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vectbin.errors import InputError
 from vectbin.probe import measure, verdicts
-from vectbin.probe.model import RULES, TARGET_NAMES, TARGETS, ProbeReport, Rule, Target
+from vectbin.probe.model import RULES, TARGET_NAMES, TARGETS, ProbeReport, ProbeTarget, RuleResult
 from vectbin.probe.page import to_html
 from vectbin.probe.plans import plans
 from vectbin.support import cpu, output_files
@@ -19,7 +19,7 @@ _JSON_VERSION = 1
 
 
 def probe_cpu(
-    *, target: Target = "avx512", report: StrPath | None = None, progress: Progress | None = None
+    *, target: ProbeTarget = "avx512", report: StrPath | None = None, progress: Progress | None = None
 ) -> ProbeReport:
     """Test VeCT's three rules on this CPU, within a minute.
 
@@ -49,11 +49,11 @@ def _claim(name: str) -> tuple[Path, Callable[[ProbeReport], str]]:
     raise InputError(f"the report {name} has no known format; its name must end in .html or .json")
 
 
-def _probe(target: Target, progress: Progress) -> ProbeReport:
+def _probe(target: ProbeTarget, progress: Progress) -> ProbeReport:
     if cpu.supports(target):
         experiments = measure.measure(plans(target), partial(measure.run_pass, measure.kernels(target)), progress)
         return ProbeReport(cpu.name(), target, verdicts.rules(experiments), experiments)
     reason = f"this CPU or kernel lacks {TARGET_NAMES[target]}, so nothing was measured"
-    rules = tuple(Rule(number, statement, "inconclusive", reason) for number, statement in RULES.items())
+    rules = tuple(RuleResult(number, statement, "inconclusive", reason) for number, statement in RULES.items())
     result = ProbeReport(cpu.name(), target, rules, ())
     return replace(result, substitute=_probe("avx2", progress)) if cpu.supports("avx2") else result

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from vectbin.emit.assembler import Assembled, assemble, stub_source
 from vectbin.errors import InternalError
-from vectbin.probe.model import Experiment, Target
-from vectbin.probe.plans import LINE, PAGE, Job, Plan
+from vectbin.probe.model import Experiment, ProbeTarget
+from vectbin.probe.plans import LINE, PAGE, TrialPlan, Workload
 from vectbin.probe.verdicts import judge
 from vectbin.probe.welch import FLOOR_TICKS, Sample
 from vectbin.support.arguments import Progress
@@ -21,23 +21,23 @@ TRIALS = 2000
 """For each operand in each pass."""
 _JUDGED_AFTER = (16, 32, 64, 128)
 
-RunPass = Callable[[Sequence[Job]], list[list[Sample]]]
+RunPass = Callable[[Sequence[Workload]], list[list[Sample]]]
 
 
-def kernels(target: Target) -> Assembled:
+def kernels(target: ProbeTarget) -> Assembled:
     return assemble(stub_source("probe/observers.s", "probe/scalar.s", f"probe/{target}.s"))
 
 
 def measure(
-    plans: Sequence[Plan],
+    plans: Sequence[TrialPlan],
     run: RunPass,
     progress: Progress,
     clock: Callable[[], float] = time.monotonic,
 ) -> tuple[Experiment, ...]:
     """Each pass visits every open experiment, so a noisy second spoils a little of each and all of none."""
     deadline = clock() + SECONDS
-    samples: dict[Plan, tuple[list[list[Sample]], list[list[Sample]]]] = {plan: ([], []) for plan in plans}
-    results: dict[Plan, Experiment] = {}
+    samples: dict[TrialPlan, tuple[list[list[Sample]], list[list[Sample]]]] = {plan: ([], []) for plan in plans}
+    results: dict[TrialPlan, Experiment] = {}
     waiting = list(plans)
     for done in range(1, _JUDGED_AFTER[-1] + 1):
         progress("timing", done, next(count for count in _JUDGED_AFTER if count >= done))
@@ -62,7 +62,7 @@ def _is_open(experiment: Experiment) -> bool:
     return experiment.verdict == "inconclusive"
 
 
-def run_pass(code: Assembled, jobs: Sequence[Job], trials: int = TRIALS) -> list[list[Sample]]:
+def run_pass(code: Assembled, jobs: Sequence[Workload], trials: int = TRIALS) -> list[list[Sample]]:
     request = {
         "code": code.code.hex(),
         "seed": random.getrandbits(64),

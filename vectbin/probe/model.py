@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-Target = Literal["avx512", "avx2"]
-TARGETS: tuple[Target, ...] = get_args(Target)
-TARGET_NAMES: dict[Target, str] = {"avx512": "AVX-512", "avx2": "AVX2"}
+ProbeTarget = Literal["avx512", "avx2"]
+TARGETS: tuple[ProbeTarget, ...] = get_args(ProbeTarget)
+TARGET_NAMES: dict[ProbeTarget, str] = {"avx512": "AVX-512", "avx2": "AVX2"}
 
 Observer = Literal["execution", "flush", "conflict"]
 OBSERVERS: dict[Observer, str] = {
@@ -20,13 +20,13 @@ RULES = {
     3: "a gather or scatter with a full mask may have secret indices within fixed lines",
 }
 
-Verdict = Literal["holds", "violated", "inconclusive"]
+RuleVerdict = Literal["holds", "violated", "inconclusive"]
 Grade = Literal["same", "faint", "unclear", "differs"]
 """`faint` is significant but under the floor. `unclear` is over the floor, but too weak or fickle to count."""
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TTest:
     """The trials of one operand against those of another."""
 
     first: str
@@ -46,37 +46,37 @@ class Experiment:
     rule: int
     instruction: str
     observer: Observer
-    verdict: Verdict
+    verdict: RuleVerdict
     reason: str
     operands: tuple[str, ...]
     allowed: tuple[str, ...]
     """Those that the rule covers. The others are measured for contrast, and not judged."""
-    comparisons: tuple[Comparison, ...]
-    control: Comparison
+    comparisons: tuple[TTest, ...]
+    control: TTest
     """A scalar access that is known to leak to this observer."""
-    null: Comparison
+    null: TTest
     """One operand against itself."""
     trials: int
     """For the operand that had fewest."""
 
     @property
-    def judged(self) -> tuple[Comparison, ...]:
+    def judged(self) -> tuple[TTest, ...]:
         return tuple(pair for pair in self.comparisons if {pair.first, pair.second} <= set(self.allowed))
 
 
 @dataclass(frozen=True)
-class Rule:
+class RuleResult:
     number: int
     statement: str
-    verdict: Verdict
+    verdict: RuleVerdict
     reason: str
 
 
 @dataclass(frozen=True)
 class ProbeReport:
     cpu: str
-    target: Target
-    rules: tuple[Rule, ...]
+    target: ProbeTarget
+    rules: tuple[RuleResult, ...]
     experiments: tuple[Experiment, ...]
     """Empty if the CPU cannot run the target."""
     substitute: "ProbeReport | None" = None

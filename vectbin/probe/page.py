@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from html import escape
 
 from vectbin.probe import welch
-from vectbin.probe.model import OBSERVERS, TARGET_NAMES, Comparison, Experiment, ProbeReport
+from vectbin.probe.model import OBSERVERS, TARGET_NAMES, Experiment, ProbeReport, TTest
 from vectbin.probe.summary import SUBSTITUTE, UNITS
 
 _STRONG = 500
@@ -85,14 +85,14 @@ def _heatmap(experiment: Experiment) -> Iterator[str]:
     yield "</tbody></table></figure>"
 
 
-def _cell(pair: Comparison, judged: bool) -> str:
+def _cell(pair: TTest, judged: bool) -> str:
     t = abs(pair.t)
     style = "strong" if pair.grade == "differs" and t > _STRONG else pair.grade
     text = f"{t:.0f}" if t < 999.5 else f"{t / 1000:.0f}k"
     return f'<td class="{style}{"" if judged else " outside"}" title="{escape(_detail(pair))}">{text}</td>'
 
 
-def _detail(pair: Comparison) -> str:
+def _detail(pair: TTest) -> str:
     return f"{pair.second} against {pair.first}, {pair.ticks:+.1f} ticks, |t| = {abs(pair.t):.1f}"
 
 

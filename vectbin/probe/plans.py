@@ -5,87 +5,87 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from vectbin.probe.model import OBSERVERS, Observer, Target
+from vectbin.probe.model import OBSERVERS, Observer, ProbeTarget
 
 LINE = 64
 PAGE = 4096
 _WORDS = LINE // 4
 _OFF = -1
 
-Kind = Literal["load", "store"]
+Direction = Literal["load", "store"]
 
 
 @dataclass(frozen=True)
-class Operand:
+class Stimulus:
     name: str
     data: bytes
     allowed: bool = True
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     """A kernel of stubs/probe/ and its arguments."""
 
     kernel: str
-    operands: tuple[Operand, ...]
+    operands: tuple[Stimulus, ...]
     watched: int
     """From the first line accessed."""
     lines: int
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrialPlan:
     rule: int
     instruction: str
     observer: Observer
-    test: Job
+    test: Workload
     """Its last operand is a twin of its first."""
-    control: Job
+    control: Workload
 
 
 @dataclass(frozen=True)
-class Access:
+class VectorAccess:
     macro: str
     instruction: str
     rule: int
-    kind: Kind
-    operands: tuple[Operand, ...]
+    kind: Direction
+    operands: tuple[Stimulus, ...]
     lines: int = 1
 
 
-def plans(target: Target) -> list[Plan]:
+def plans(target: ProbeTarget) -> list[TrialPlan]:
     return [_plan(access, observer) for access in accesses(target) for observer in OBSERVERS]
 
 
-def accesses(target: Target) -> list[Access]:
+def accesses(target: ProbeTarget) -> list[VectorAccess]:
     if target == "avx2":
         return [
-            Access("avx2_load", "vpmaskmovd load", 1, "load", _masks(8, "load", in_lanes=True)),
-            Access("avx2_store", "vpmaskmovd store", 2, "store", _masks(8, "store", in_lanes=True)),
-            Access("avx2_gather", "vpgatherdd", 3, "load", _index_groups(8), lines=4),
+            VectorAccess("avx2_load", "vpmaskmovd load", 1, "load", _masks(8, "load", in_lanes=True)),
+            VectorAccess("avx2_store", "vpmaskmovd store", 2, "store", _masks(8, "store", in_lanes=True)),
+            VectorAccess("avx2_gather", "vpgatherdd", 3, "load", _index_groups(8), lines=4),
         ]
     return [
-        Access("avx512_load", "vmovdqu32 load", 1, "load", _masks(16, "load")),
-        Access("avx512_load_bytes", "vmovdqu8 load", 1, "load", _masks(64, "load")),
-        Access("avx512_store", "vmovdqu32 store", 2, "store", _masks(16, "store")),
-        Access("avx512_store_bytes", "vmovdqu8 store", 2, "store", _masks(64, "store")),
-        Access("avx512_gather", "vpgatherdd", 3, "load", _index_groups(16), lines=8),
-        Access("avx512_scatter", "vpscatterdd", 3, "store", _index_groups(16), lines=8),
+        VectorAccess("avx512_load", "vmovdqu32 load", 1, "load", _masks(16, "load")),
+        VectorAccess("avx512_load_bytes", "vmovdqu8 load", 1, "load", _masks(64, "load")),
+        VectorAccess("avx512_store", "vmovdqu32 store", 2, "store", _masks(16, "store")),
+        VectorAccess("avx512_store_bytes", "vmovdqu8 store", 2, "store", _masks(64, "store")),
+        VectorAccess("avx512_gather", "vpgatherdd", 3, "load", _index_groups(16), lines=8),
+        VectorAccess("avx512_scatter", "vpscatterdd", 3, "store", _index_groups(16), lines=8),
     ]
 
 
-def _plan(access: Access, observer: Observer) -> Plan:
+def _plan(access: VectorAccess, observer: Observer) -> TrialPlan:
     # A word one page on has the same low address bits as the first word, which is all that a conflict takes.
     watched = PAGE if observer == "conflict" else 0
     first = access.operands[0]
-    operands = (*access.operands, Operand(f"{first.name} again", first.data))
-    control = tuple(Operand(name, _padded(struct.pack("<q", offset))) for name, offset in _CONTROLS[observer])
-    return Plan(
+    operands = (*access.operands, Stimulus(f"{first.name} again", first.data))
+    control = tuple(Stimulus(name, _padded(struct.pack("<q", offset))) for name, offset in _CONTROLS[observer])
+    return TrialPlan(
         access.rule,
         access.instruction,
         observer,
-        Job(f"{access.macro}_{observer}", operands, watched, access.lines),
-        Job(f"scalar_{access.kind}_{observer}", control, watched, access.lines),
+        Workload(f"{access.macro}_{observer}", operands, watched, access.lines),
+        Workload(f"scalar_{access.kind}_{observer}", control, watched, access.lines),
     )
 
 
@@ -96,7 +96,7 @@ _CONTROLS: dict[Observer, tuple[tuple[str, int], ...]] = {
 }
 
 
-def _masks(lanes: int, kind: Kind, in_lanes: bool = False) -> tuple[Operand, ...]:
+def _masks(lanes: int, kind: Direction, in_lanes: bool = False) -> tuple[Stimulus, ...]:
     """Masks that differ in how many lanes are set, and for each count in which."""
     full, half, top = (1 << lanes) - 1, lanes // 2, 1 << lanes - 1
     masks = (1, 2, 1 << half, top, 3, 1 | top, full >> half, full ^ full >> half, full // 3, full - 1, full, 0)
@@ -105,12 +105,12 @@ def _masks(lanes: int, kind: Kind, in_lanes: bool = False) -> tuple[Operand, ...
         return _dwords([-(mask >> lane & 1) for lane in range(lanes)]) if in_lanes else struct.pack("<Q", mask)
 
     return tuple(
-        Operand(f"0x{mask:0{lanes // 4}x}", _padded(encode(mask)), allowed=bool(mask) or kind == "load")
+        Stimulus(f"0x{mask:0{lanes // 4}x}", _padded(encode(mask)), allowed=bool(mask) or kind == "load")
         for mask in masks
     )
 
 
-def _index_groups(lanes: int) -> tuple[Operand, ...]:
+def _index_groups(lanes: int) -> tuple[Stimulus, ...]:
     lines = range(lanes // 2)
 
     def spread(*patterns: Sequence[int]) -> list[int]:
@@ -139,7 +139,7 @@ def _index_groups(lanes: int) -> tuple[Operand, ...]:
         "empty mask": [_OFF] * lanes,
     }
     return tuple(
-        Operand(name, _padded(_dwords(indices)), allowed=name in same_lines)
+        Stimulus(name, _padded(_dwords(indices)), allowed=name in same_lines)
         for name, indices in (same_lines | others).items()
     )
 

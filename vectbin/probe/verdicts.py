@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from vectbin.probe.model import OBSERVERS, RULES, Comparison, Experiment, Rule, Verdict
-from vectbin.probe.plans import Job, Plan
+from vectbin.probe.model import OBSERVERS, RULES, Experiment, RuleResult, RuleVerdict, TTest
+from vectbin.probe.plans import TrialPlan, Workload
 from vectbin.probe.welch import Sample, compare
 
 MIN_PASSES = 6
@@ -13,7 +13,7 @@ Passes = Sequence[Sequence[Sample]]
 """For each pass, a sample for each operand."""
 
 
-def judge(plan: Plan, test: Passes, control: Passes) -> Experiment:
+def judge(plan: TrialPlan, test: Passes, control: Passes) -> Experiment:
     *operands, _ = plan.test.operands
     allowed = tuple(operand.name for operand in operands if operand.allowed)
     comparisons = tuple(_compare(plan.test, test, *pair) for pair in combinations(range(len(operands)), 2))
@@ -35,21 +35,21 @@ def judge(plan: Plan, test: Passes, control: Passes) -> Experiment:
     )
 
 
-def rules(experiments: Sequence[Experiment]) -> tuple[Rule, ...]:
+def rules(experiments: Sequence[Experiment]) -> tuple[RuleResult, ...]:
     return tuple(_rule(number, [x for x in experiments if x.rule == number]) for number in RULES)
 
 
-def _rule(number: int, experiments: Sequence[Experiment]) -> Rule:
-    failures: tuple[tuple[Verdict, str], ...] = (("violated", "seen in"), ("inconclusive", "no answer from"))
+def _rule(number: int, experiments: Sequence[Experiment]) -> RuleResult:
+    failures: tuple[tuple[RuleVerdict, str], ...] = (("violated", "seen in"), ("inconclusive", "no answer from"))
     for verdict, words in failures:
         if observers := dict.fromkeys(OBSERVERS[x.observer] for x in experiments if x.verdict == verdict):
-            return Rule(number, RULES[number], verdict, f"{words} {', '.join(observers)}")
+            return RuleResult(number, RULES[number], verdict, f"{words} {', '.join(observers)}")
     if not experiments:
-        return Rule(number, RULES[number], "inconclusive", "nothing was measured")
-    return Rule(number, RULES[number], "holds", "every control was seen, and no difference")
+        return RuleResult(number, RULES[number], "inconclusive", "nothing was measured")
+    return RuleResult(number, RULES[number], "holds", "every control was seen, and no difference")
 
 
-def _verdict(judged: Sequence[Comparison], control: Comparison, null: Comparison, passes: int) -> tuple[Verdict, str]:
+def _verdict(judged: Sequence[TTest], control: TTest, null: TTest, passes: int) -> tuple[RuleVerdict, str]:
     if passes < MIN_PASSES:
         return "inconclusive", f"there was time for only {passes} of {MIN_PASSES} passes"
     if null.grade in ("differs", "unclear"):
@@ -68,13 +68,13 @@ def _verdict(judged: Sequence[Comparison], control: Comparison, null: Comparison
     return "holds", f"no difference found; {resolution:.1f} ticks would show"
 
 
-def _largest(pairs: Sequence[Comparison], grade: str) -> Comparison | None:
+def _largest(pairs: Sequence[TTest], grade: str) -> TTest | None:
     return max((pair for pair in pairs if pair.grade == grade), key=lambda pair: abs(pair.ticks), default=None)
 
 
-def _describe(pair: Comparison) -> str:
+def _describe(pair: TTest) -> str:
     return f"{abs(pair.ticks):.1f} ticks, |t| = {abs(pair.t):.0f}, '{pair.first}' against '{pair.second}'"
 
 
-def _compare(job: Job, passes: Passes, first: int, second: int) -> Comparison:
+def _compare(job: Workload, passes: Passes, first: int, second: int) -> TTest:
     return compare(job.operands[first].name, job.operands[second].name, ((x[first], x[second]) for x in passes))

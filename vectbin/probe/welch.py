@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from operator import truediv
 
-from vectbin.probe.model import Comparison, Grade
+from vectbin.probe.model import Grade, TTest
 
 THRESHOLD = 10.0
 """The |t| above which VeCT, like dudect, takes two operands to differ."""
@@ -40,7 +40,7 @@ class Sample:
         return total / self.size, (variance + _ROUNDING_VARIANCE) / self.size
 
 
-def compare(first: str, second: str, passes: Iterable[tuple[Sample, Sample]]) -> Comparison:
+def compare(first: str, second: str, passes: Iterable[tuple[Sample, Sample]]) -> TTest:
     """Take the difference within each pass, and weigh the passes by how quiet they were."""
     differences = [_difference(one, other) for one, other in passes]
     ticks, error = _pool(differences)
@@ -48,7 +48,7 @@ def compare(first: str, second: str, passes: Iterable[tuple[Sample, Sample]]) ->
     rest = sorted(differences, key=lambda pair: sign * pair[0] / pair[1])[:-_FLUKES]
     repeats = bool(rest) and sign * truediv(*_pool(rest)) > SUSPICION
     grade = _grade(abs(ticks / error), abs(ticks) >= FLOOR_TICKS, repeats)
-    return Comparison(first, second, ticks, ticks / error, max(FLOOR_TICKS, THRESHOLD * error), grade)
+    return TTest(first, second, ticks, ticks / error, max(FLOOR_TICKS, THRESHOLD * error), grade)
 
 
 def _difference(one: Sample, other: Sample) -> tuple[float, float]:

@@ -11,8 +11,8 @@ from vectbin.errors import InputError
 from vectbin.policy.suggest import did_you_mean
 from vectbin.regression.baseline import Snapshot, read_baseline, to_json
 from vectbin.regression.junit import to_junit
-from vectbin.regression.manifest import Entry, read_manifest
-from vectbin.regression.model import FileResult, Item, RegressReport
+from vectbin.regression.manifest import FileSpec, read_manifest
+from vectbin.regression.model import FileResult, RegressReport, TestItem
 from vectbin.report.delivery import Delivery
 from vectbin.support import output_files, workers
 from vectbin.support.arguments import Progress, StrPath, quiet
@@ -69,7 +69,12 @@ def regress(
 
 
 def _try_all(
-    entries: Sequence[Entry], snapshots: dict[str, Snapshot], work: Path, scratch: Path, jobs: int, progress: Progress
+    entries: Sequence[FileSpec],
+    snapshots: dict[str, Snapshot],
+    work: Path,
+    scratch: Path,
+    jobs: int,
+    progress: Progress,
 ) -> list[tuple[FileResult, Snapshot | None]]:
     # It takes seconds to import, so only now, but before the workers start.
     from vectbin.regression.trial import run_trial
@@ -85,13 +90,13 @@ def _try_all(
     )
 
 
-def _input(entry: Entry, path: str, keep: StrPath | None) -> Path:
+def _input(entry: FileSpec, path: str, keep: StrPath | None) -> Path:
     """Without `keep`, a file in `{work}` is in a folder that no destination can name."""
     path = path.replace("{name}", entry.name)
     return entry.folder / (path if keep is None else path.replace("{work}", str(Path(keep).absolute() / entry.name)))
 
 
-def _select(entries: list[Entry], names: list[str]) -> list[Entry]:
+def _select(entries: list[FileSpec], names: list[str]) -> list[FileSpec]:
     known = [entry.name for entry in entries]
     for name in names:
         if name not in known:
@@ -109,14 +114,14 @@ def _folder(name: StrPath) -> Path:
     return Path(name).absolute()
 
 
-def _with_unrun(entry: Entry, result: FileResult) -> FileResult:
+def _with_unrun(entry: FileSpec, result: FileResult) -> FileResult:
     if not (result.unrun and entry.must_run):
         return result
     remedies = (
         'use another CPU, or add "sse2" to its targets',
         "or drop 'must_run' to compare only its sites and size",
     )
-    item = Item("run", "error", "nothing was tested, since this CPU lacks all of its targets", remedies)
+    item = TestItem("run", "error", "nothing was tested, since this CPU lacks all of its targets", remedies)
     return replace(result, items=(*result.items, item))
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from vectbin.match.fingerprints import parse_function, parse_site
 from vectbin.match.pairing import ancestors, pair_sites
 from vectbin.regression.baseline import Snapshot, StoredSite
-from vectbin.regression.manifest import Entry
-from vectbin.regression.model import Item
+from vectbin.regression.manifest import FileSpec
+from vectbin.regression.model import TestItem
 from vectbin.support.text import count
 
 Named = Callable[[str], list[str]]
@@ -15,10 +15,12 @@ _ROUNDING_BYTES = 8192
 """A few more bytes can cost a small file two more pages."""
 
 
-def changes(entry: Entry, old: Snapshot | None, new: Snapshot, named: Named, original_bytes: int) -> Iterator[Item]:
+def changes(
+    entry: FileSpec, old: Snapshot | None, new: Snapshot, named: Named, original_bytes: int
+) -> Iterator[TestItem]:
     if old is None:
         remaining = [f"remaining: {_name(site)}" for site in new.sites if site.status == "remaining"]
-        yield Item("baseline", "changed", "there is none for this file yet", tuple(remaining))
+        yield TestItem("baseline", "changed", "there is none for this file yet", tuple(remaining))
         return
     yield _sites(old, new, entry.track_hardened, named)
     tolerance = max(entry.size_tolerance, 1 + _ROUNDING_BYTES / (old.size * original_bytes))
@@ -30,7 +32,7 @@ def changes(entry: Entry, old: Snapshot | None, new: Snapshot, named: Named, ori
         yield _ratios("time", old.times, new.times, tolerance, "the time on {}")
 
 
-def _sites(old: Snapshot, new: Snapshot, is_tracked: bool, named: Named) -> Item:
+def _sites(old: Snapshot, new: Snapshot, is_tracked: bool, named: Named) -> TestItem:
     pairs = ancestors(_prints(old.sites), _prints(new.sites))
     heirs = {new.sites[pair.new]: old.sites[pair.old] for pair in pairs}
     # An accepted leak excuses one leak, however much others resemble it.
@@ -62,7 +64,7 @@ def _sites(old: Snapshot, new: Snapshot, is_tracked: bool, named: Named) -> Item
         totals += f" (was {old.hardened} and {len(accepted)})"
     is_news = bool(worse or better) or (old.hardened, old.sha256) != (new.hardened, new.sha256)
     totals += "; the original is another build" * (old.sha256 != new.sha256)
-    return Item("sites", "changed" if worse else "passed", totals, (*worse, *better), is_news)
+    return TestItem("sites", "changed" if worse else "passed", totals, (*worse, *better), is_news)
 
 
 def _vanished(
@@ -92,7 +94,7 @@ def _name(site: StoredSite) -> str:
     return f"{site.kind} at {site.address} in {site.function}"
 
 
-def _ratios(name: str, old: Mapping[str, float], new: Mapping[str, float], tolerance: float, noun: str) -> Item:
+def _ratios(name: str, old: Mapping[str, float], new: Mapping[str, float], tolerance: float, noun: str) -> TestItem:
     """A figure that the baseline lacks, as one from another CPU does, is shown and not judged."""
     parts, grew, moved = [], False, False
     for key, ratio in new.items():
@@ -100,4 +102,4 @@ def _ratios(name: str, old: Mapping[str, float], new: Mapping[str, float], toler
         parts.append(f"{ratio:.2f} times {noun.format(key)}" + f" (was {was})" * (was != f"{ratio:.2f}"))
         moved |= was != f"{ratio:.2f}"
         grew |= ratio > old.get(key, ratio) * tolerance
-    return Item(name, "changed" if grew else "passed", ", ".join(parts), (), moved)
+    return TestItem(name, "changed" if grew else "passed", ", ".join(parts), (), moved)

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from xml.etree import ElementTree
 
-from vectbin.regression.model import Item, Outcome, RegressReport
+from vectbin.regression.model import ItemOutcome, RegressReport, TestItem
 from vectbin.support.text import printable
 
-_TAGS: dict[Outcome, str] = {"changed": "failure", "failed": "failure", "error": "error", "skipped": "skipped"}
+_TAGS: dict[ItemOutcome, str] = {"changed": "failure", "failed": "failure", "error": "error", "skipped": "skipped"}
 
 
 def to_junit(report: RegressReport) -> bytes:
@@ -31,7 +31,7 @@ def to_junit(report: RegressReport) -> bytes:
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")
 
 
-def _counts(items: Iterable[Item]) -> dict[str, str]:
+def _counts(items: Iterable[TestItem]) -> dict[str, str]:
     tags = Counter(_TAGS.get(item.outcome) for item in items)
     numbers = {"tests": tags.total(), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
     return {name: str(number) for name, number in numbers.items()}

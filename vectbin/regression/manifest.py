@@ -32,7 +32,7 @@ class CheckCommand:
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileSpec:
     name: str
     folder: Path
     """The manifest's. Paths are relative to it, and commands run in it."""
@@ -59,7 +59,7 @@ class Entry:
 @dataclass(frozen=True)
 class Manifest:
     baseline: Path
-    entries: list[Entry]
+    entries: list[FileSpec]
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -72,7 +72,7 @@ def read_manifest(path: Path) -> Manifest:
     defaults = [root.table("defaults")] if "defaults" in root.value else []
     for table in defaults:
         table.check_keys(_FILE_KEYS.split()[1:])
-    entries: dict[str, Entry] = {}
+    entries: dict[str, FileSpec] = {}
     for table in _Values(root).tables("file"):
         table.check_keys(_FILE_KEYS.split())
         entry = _entry(_Values(table, *defaults), path.parent.absolute())
@@ -133,7 +133,7 @@ class _Values:
         return self.holder(key).where(key)
 
 
-def _entry(values: _Values, folder: Path) -> Entry:
+def _entry(values: _Values, folder: Path) -> FileSpec:
     path = values.need("path", str)
     name = values.get("name", str) or Path(path).name
     if not _NAME.fullmatch(name):
@@ -150,7 +150,7 @@ def _entry(values: _Values, folder: Path) -> Entry:
             checked_size(size)
     if (track := values.get("track", str)) not in (None, "all", "remaining"):
         raise values.holder("track").error("""'track' is "all" or "remaining\"""", "track")
-    entry = Entry(
+    entry = FileSpec(
         name=name,
         folder=folder,
         path=path,

@@ -6,18 +6,18 @@ from typing import Literal
 from vectbin.results.model import Report
 from vectbin.verification.model import VerifyReport
 
-Outcome = Literal["passed", "skipped", "accepted", "changed", "failed", "error"]
+ItemOutcome = Literal["passed", "skipped", "accepted", "changed", "failed", "error"]
 """`changed` differs from the baseline, and `accepted` did until this run updated it. Nothing accepts the last two."""
 
-BAD: tuple[Outcome, ...] = ("changed", "failed", "error")
+BAD: tuple[ItemOutcome, ...] = ("changed", "failed", "error")
 
 
 @dataclass(frozen=True)
-class Item:
+class TestItem:
     """One test of one file."""
 
     name: str
-    outcome: Outcome
+    outcome: ItemOutcome
     message: str = ""
     details: tuple[str, ...] = ()
     is_news: bool = False
@@ -27,7 +27,7 @@ class Item:
 @dataclass(frozen=True)
 class FileResult:
     name: str
-    items: tuple[Item, ...]
+    items: tuple[TestItem, ...]
     seconds: float
     report: Report | None = None
     """None if it was not hardened."""

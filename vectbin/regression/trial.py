@@ -19,30 +19,30 @@ from vectbin.match.fingerprints import Fingerprints
 from vectbin.record.read import read_record
 from vectbin.regression.baseline import Snapshot, StoredSite
 from vectbin.regression.changes import changes
-from vectbin.regression.checks import reaches, run_check, run_command
-from vectbin.regression.manifest import Entry
-from vectbin.regression.model import FileResult, Item
+from vectbin.regression.check_commands import reaches, run_check, run_command
+from vectbin.regression.manifest import FileSpec
+from vectbin.regression.model import FileResult, TestItem
 from vectbin.results.model import Report
 from vectbin.support import cpu
 from vectbin.support.text import count
 from vectbin.verification.api import verify
-from vectbin.verification.checks.stage import Stage, fill, runnable_variants
-from vectbin.verification.model import Check, Leak, VerifyReport
+from vectbin.verification.model import Check, SeenLeak, VerifyReport
 from vectbin.verification.summary import where
+from vectbin.verification.tracer.staging import Stage, fill, runnable_variants
 
 _BUILD_SECONDS = 3600
 
 
-def run_trial(entry: Entry, old: Snapshot | None, work: Path, scratch: Path) -> tuple[FileResult, Snapshot | None]:
+def run_trial(entry: FileSpec, old: Snapshot | None, work: Path, scratch: Path) -> tuple[FileResult, Snapshot | None]:
     """The snapshot is None if the file is unfit for a baseline."""
     started, trial = time.monotonic(), _Trial(entry, work, scratch)
-    items: list[Item] = []
+    items: list[TestItem] = []
     try:
         items.extend(trial.run(old))
     except VectbinError as error:
-        items.append(Item(trial.stage, "error", str(error)))
+        items.append(TestItem(trial.stage, "error", str(error)))
     except Exception as error:
-        items.append(Item(trial.stage, "error", f"internal error: {type(error).__name__}: {error}"))
+        items.append(TestItem(trial.stage, "error", f"internal error: {type(error).__name__}: {error}"))
     is_fit = not any(item.outcome in ("failed", "error") for item in items)
     seconds = time.monotonic() - started
     result = FileResult(entry.name, tuple(items), seconds, trial.report, trial.verification, trial.unrun)
@@ -50,7 +50,7 @@ def run_trial(entry: Entry, old: Snapshot | None, work: Path, scratch: Path) -> 
 
 
 class _Trial:
-    def __init__(self, entry: Entry, work: Path, scratch: Path) -> None:
+    def __init__(self, entry: FileSpec, work: Path, scratch: Path) -> None:
         self._entry, self._work, self._scratch = entry, work, scratch
         self._values = {"name": entry.name, "work": work, "python": sys.executable}
         self.stage = "build"
@@ -59,12 +59,12 @@ class _Trial:
         self.snapshot: Snapshot | None = None
         self.unrun = False
 
-    def run(self, old: Snapshot | None) -> Iterator[Item]:
+    def run(self, old: Snapshot | None) -> Iterator[TestItem]:
         entry = self._entry
         if entry.build:
             built = run_command(fill(entry.build, self._values), entry.folder, _BUILD_SECONDS)
             if built.problem:
-                yield Item("build", "error", f"the command {built.problem}", built.details)
+                yield TestItem("build", "error", f"the command {built.problem}", built.details)
                 return
         self.stage = "harden"
         file = self._path(entry.path)
@@ -85,7 +85,7 @@ class _Trial:
         variants = runnable_variants(hardened, self._scratch)
         self.unrun = not variants
         for target in (target for target in targets_of(hardened.data) if target not in variants):
-            yield Item(f"run [{target}]", "skipped", f"this CPU lacks {target}")
+            yield TestItem(f"run [{target}]", "skipped", f"this CPU lacks {target}")
         if entry.verify and variants:
             self.stage = "verify"
             command = entry.command and fill(entry.command, self._values)
@@ -110,7 +110,9 @@ class _Trial:
         for key, image in variants.items() if entry.must_run else ():
             if key and not self._has_run(key, image, stage):
                 remedy = ("add a check that calls a hardened function, or describe a call for verify",)
-                yield Item(_on("run", key), "error", "nothing was tested, since no check ran a hardened site", remedy)
+                yield TestItem(
+                    _on("run", key), "error", "nothing was tested, since no check ran a hardened site", remedy
+                )
         self.stage = "baseline"
         prints = Fingerprints(Program(original))
         now = self._snapshot(original, hardened, report, prints)
@@ -144,12 +146,12 @@ class _Trial:
             "doit_revision": channels.doit,
         }
 
-    def _hardened(self, report: Report) -> Item:
+    def _hardened(self, report: Report) -> TestItem:
         most, remaining = self._entry.max_remaining, report.remaining
         if most is None or len(remaining) <= most:
-            return Item("harden", "passed")
+            return TestItem("harden", "passed")
         details = tuple(f"{site.kind} at {site.address:#x} in {site.function}: {site.reason}" for site in remaining)
-        return Item("harden", "failed", f"{count(len(remaining), 'site')} remaining; at most {most} may", details)
+        return TestItem("harden", "failed", f"{count(len(remaining), 'site')} remaining; at most {most} may", details)
 
     def _snapshot(self, original: Image, hardened: Image, report: Report, prints: Fingerprints) -> Snapshot:
         sites = [
@@ -172,28 +174,28 @@ def _on(name: str, target: str | None) -> str:
     return f"{name} [{target}]" if target else name
 
 
-def _verified(verification: VerifyReport, report: Report) -> Iterator[Item]:
+def _verified(verification: VerifyReport, report: Report) -> Iterator[TestItem]:
     yield from (_judged(check, report) for check in verification.checks)
     if verification.untested and all(check.verdict == "holds" for check in verification.checks):
-        yield Item("verify", "error", f"nothing was tested, since {verification.untested}")
+        yield TestItem("verify", "error", f"nothing was tested, since {verification.untested}")
 
 
-def _judged(check: Check, report: Report) -> Item:
+def _judged(check: Check, report: Report) -> TestItem:
     """A site that the report lists as remaining may leak."""
     remaining = {site.address for site in report.remaining}
     leaves_file = any(site.kind in ("call", "unanalysed") for site in report.remaining)
 
-    def is_listed(leak: Leak) -> bool:
+    def is_listed(leak: SeenLeak) -> bool:
         return leak.origin in remaining or (leaves_file and leak.module is not None)
 
     name, remedy = _on(f"verify {check.subject}", check.target), tuple((check.remedy or "").splitlines())
     if check.difference:
-        return Item(name, "failed", f"wrong output: {check.difference}", remedy)
+        return TestItem(name, "failed", f"wrong output: {check.difference}", remedy)
     if unlisted := [leak for leak in check.leaks if not is_listed(leak)]:
         message = f"leaks at {count(len(unlisted), 'place')} where no site remains"
-        return Item(name, "failed", message, tuple(map(where, unlisted)))
+        return TestItem(name, "failed", message, tuple(map(where, unlisted)))
     if check.timing and check.timing.leaks and not remaining:
-        return Item(name, "failed", f"its time depends on the secret, with |t| = {abs(check.timing.t):.1f}")
+        return TestItem(name, "failed", f"its time depends on the secret, with |t| = {abs(check.timing.t):.1f}")
     if check.problem:
-        return Item(name, "error", check.problem, remedy)
-    return Item(name, "passed", "leaks only at remaining sites" if check.leaks else "")
+        return TestItem(name, "error", check.problem, remedy)
+    return TestItem(name, "passed", "leaks only at remaining sites" if check.leaks else "")

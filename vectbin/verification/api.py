@@ -59,10 +59,10 @@ def verify(
         if not os.fspath(report).lower().endswith(".json"):
             raise InputError(f"the report {os.fspath(report)} has no known format; its name must end in .json")
 
-    from vectbin.verification.pair import Pair
+    from vectbin.verification.pair import FilePair
     from vectbin.verification.session import Session
 
-    pair = Pair.load(os.fspath(original), os.fspath(hardened), request, channels, command, secret_bytes)
+    pair = FilePair.load(os.fspath(original), os.fspath(hardened), request, channels, command, secret_bytes)
     result = Session(pair, timing, timeout, progress or quiet).run()
     if destination:
         output_files.write_atomically(destination, to_json(result).encode(), output_files.report_mode())

@@ -4,17 +4,17 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-Channel = Literal[
+LeakChannel = Literal[
     "branch", "load", "store", "division", "lines", "mask", "empty mask", "operand", "silent store", "trivial operand"
 ]
-Verdict = Literal["holds", "differs", "leaks", "inconclusive"]
+CheckVerdict = Literal["holds", "differs", "leaks", "inconclusive"]
 
 
 @dataclass(frozen=True)
-class Leak:
+class SeenLeak:
     """An instruction at which the observer can tell two secrets apart."""
 
-    channel: Channel
+    channel: LeakChannel
     module: str | None
     """The name of the file that it is in, unless that is the file under test."""
     address: int
@@ -52,9 +52,9 @@ class Check:
     original_steps: int = 0
     difference: str | None = None
     """How the hardened file's results differ, or how it alone crashed or ran out of time."""
-    leaks: tuple[Leak, ...] = ()
-    original_leaks: tuple[Leak, ...] = ()
-    waived_leaks: tuple[Leak, ...] = ()
+    leaks: tuple[SeenLeak, ...] = ()
+    original_leaks: tuple[SeenLeak, ...] = ()
+    waived_leaks: tuple[SeenLeak, ...] = ()
     """Those at sites that the policy waives."""
     problem: str | None = None
     """Why the check could not be completed."""
@@ -65,7 +65,7 @@ class Check:
     """Whether the entry point leads to secret-dependent sites, and no generated input reached one."""
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> CheckVerdict:
         if self.difference:
             return "differs"
         if self.leaks or (self.timing and self.timing.leaks):

@@ -18,7 +18,7 @@ from vectbin.verification.inputs.settings import Settings, checked_size, read_se
 
 
 @dataclass(frozen=True)
-class Pair:
+class FilePair:
     names: tuple[str, str]
     """As they were given."""
     original: Image
@@ -38,7 +38,7 @@ class Pair:
         channels: Channels,
         command: str | Sequence[str] | None,
         secret_bytes: int | None,
-    ) -> "Pair":
+    ) -> "FilePair":
         old, new = load(original), load(hardened)
         if old.hardened and not new.hardened:
             raise InputError(f"{original} is hardened and {hardened} is not; give the original first")

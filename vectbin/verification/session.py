@@ -20,21 +20,20 @@ from vectbin.ir import clone_ids
 from vectbin.support import cpu
 from vectbin.support.arguments import Progress
 from vectbin.support.text import count
-from vectbin.verification.checks.calls import Call, check_call
+from vectbin.verification.checks.calls import EntryCall, check_call
 from vectbin.verification.checks.command import SECRET_BYTES, Command, Side, check_command
-from vectbin.verification.checks.search import choose
-from vectbin.verification.checks.stage import Stage, Variants, environment_for, runnable_variants
-from vectbin.verification.checks.subject import Subject
-from vectbin.verification.inputs import exports
+from vectbin.verification.inputs.buffers import Arena
 from vectbin.verification.inputs.declared import can_vary
-from vectbin.verification.inputs.memory import Arena
+from vectbin.verification.inputs.search import choose
 from vectbin.verification.inputs.settings import CallSettings
-from vectbin.verification.inputs.shapes import Shape, shape_of
-from vectbin.verification.model import Check, Finished, Leak, Unreached, VerifyReport
-from vectbin.verification.pair import Pair
-from vectbin.verification.tracer import library
+from vectbin.verification.inputs.shapes import CallShape, shape_of
+from vectbin.verification.inputs.subject import Subject
+from vectbin.verification.model import Check, Finished, SeenLeak, Unreached, VerifyReport
+from vectbin.verification.pair import FilePair
+from vectbin.verification.tracer import library, loader
 from vectbin.verification.tracer.failure import Failure
-from vectbin.verification.tracer.trace import Reader
+from vectbin.verification.tracer.staging import Stage, Variants, environment_for, runnable_variants
+from vectbin.verification.tracer.trace import LogReader
 from vectbin.verification.tracer.translate import Translator
 from vectbin.verification.tracer.watchdog import Watchdog
 
@@ -42,10 +41,10 @@ _OBSERVED = ("load", "store", "branch", "division")
 
 
 class Session:
-    def __init__(self, pair: Pair, timed: bool, seconds: float, progress: Progress) -> None:
+    def __init__(self, pair: FilePair, timed: bool, seconds: float, progress: Progress) -> None:
         self._pair, self._timed, self._seconds, self._progress = pair, timed, seconds, progress
         self._program = Program(pair.original)
-        self._moved = exports.moved_functions(pair.original, pair.hardened)
+        self._moved = loader.moved_functions(pair.original, pair.hardened)
         self._notes = list(pair.notes)
         self._expects_leak = any(site.kind in _OBSERVED for site in (pair.record.sites if pair.record else ()))
 
@@ -107,7 +106,7 @@ class Session:
 
     def _by_calls(self, variants: Variants) -> Iterator[Finished]:
         pair, shapes, arena, uncalled = self._pair, self._shapes(), Arena(), []
-        lookups = exports.lookups(pair.original)
+        lookups = loader.lookups(pair.original)
         self._expects_leak |= any(shape.sites for _, _, shape in shapes)
         if fixed := [secret for secret in self._pair.policy.globals if not can_vary(secret, self._pair.original)]:
             reason = "read-only, behind a pointer or of unknown size"
@@ -116,7 +115,7 @@ class Session:
 
             def load(image: Image, moved: dict[int, int]) -> Subject:
                 process = stack.enter_context(library.load(image, lookups, environment_for(pair.original), watchdog))
-                return Subject.of(pair.original, image, process, Reader(Translator(pair.channels)), arena, moved)
+                return Subject.of(pair.original, image, process, LogReader(Translator(pair.channels)), arena, moved)
 
             try:
                 original = load(self._pair.original, {})
@@ -137,7 +136,7 @@ class Session:
             for done, (function, given, shape) in enumerate(shapes if subjects else ()):
                 self._progress("calling", done, len(shapes))
                 name = self._program.name(function)
-                call = Call(name, function, choose(original, function, shape), shape.sites, given.returns)
+                call = EntryCall(name, function, choose(original, function, shape), shape.sites, given.returns)
                 if call.choices[0].failure and not shape.sites and function not in self._pair.policy.named:
                     uncalled.append(name)
                     continue
@@ -150,7 +149,7 @@ class Session:
             what = count(len(uncalled), "entry point")
             self._notes.append(f"Not tested: {what} with no site, for which no input was found, as {uncalled[0]}.")
 
-    def _shapes(self) -> list[tuple[int, CallSettings, Shape]]:
+    def _shapes(self) -> list[tuple[int, CallSettings, CallShape]]:
         policy, calls = self._pair.policy, self._pair.settings.calls
         with tuned_interpreter():
             entries = entry_points(self._program, policy)
@@ -186,7 +185,7 @@ class Session:
         variants = self._pair.record.variants if self._pair.record and check.leaks else ()
         stretches = sorted(stretch[:4] for variant in variants for stretch in variant.stretches)
 
-        def traced_back(leak: Leak) -> Leak:
+        def traced_back(leak: SeenLeak) -> SeenLeak:
             if leak.module or self._pair.original.segment_at(leak.address):
                 return leak
             position = bisect_right(stretches, leak.address, key=lambda stretch: stretch[0]) - 1

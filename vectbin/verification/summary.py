@@ -6,7 +6,7 @@ from itertools import groupby
 
 from vectbin.report.layout import COLUMNS
 from vectbin.support.text import clip, count, printable
-from vectbin.verification.model import Check, Leak, VerifyReport
+from vectbin.verification.model import Check, SeenLeak, VerifyReport
 
 _MOST_CHECKS, _MOST_LINES = 20, 4
 _ORDER = ("differs", "leaks", "inconclusive", "holds")
@@ -37,7 +37,7 @@ def conclusion(report: VerifyReport) -> str:
     return f"FAIL: of {count(len(report.checks), 'check')}, {parts}."
 
 
-def where(leak: Leak) -> str:
+def where(leak: SeenLeak) -> str:
     place = f"{leak.module}+{leak.address:#x}" if leak.module else f"{leak.address:#x}"
     place += f" (was {leak.origin:#x})" if leak.origin not in (None, leak.address) else ""
     return f"{leak.channel} at {place}{f' in {leak.function}' if leak.function else ''}: {leak.instruction}"
@@ -75,7 +75,7 @@ def _check(check: Check) -> Iterator[str]:
         yield from (printable(f"      {line}") for line in check.remedy.splitlines())
 
 
-def _leaks(lead: str, leaks: Sequence[Leak], most: int) -> Iterator[str]:
+def _leaks(lead: str, leaks: Sequence[SeenLeak], most: int) -> Iterator[str]:
     kinds = ", ".join(f"{number} {channel}" for channel, number in Counter(leak.channel for leak in leaks).items())
     yield f"{lead} at {count(len(leaks), 'place')} ({kinds}){', first' if leaks[most:] else ''}:"
     yield from (clip(f"              {where(leak)}", COLUMNS) for leak in leaks[:most])

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vectbin.verification.checks import results
+from vectbin.verification.checks import equivalence
 from vectbin.verification.checks.script import Scripts, copy, step
-from vectbin.verification.checks.subject import HEAP, Outcome, Subject
-from vectbin.verification.inputs.memory import Inputs
-from vectbin.verification.tracer import agent, registers
+from vectbin.verification.inputs.buffers import Inputs
+from vectbin.verification.inputs.subject import HEAP, CallResult, Subject
+from vectbin.verification.tracer import abi, agent
 from vectbin.verification.tracer.failure import Failure
 
 _FIRST_RUNS, _MOST_RUNS = 16, 2048
@@ -34,7 +34,7 @@ class SideFailed(Exception):
 class _Batch(NamedTuple):
     hashes: Sequence[int]
     """Of each run's results."""
-    last: Outcome
+    last: CallResult
     seconds: float
 
 
@@ -42,8 +42,8 @@ class _Batch(NamedTuple):
 class Bulk:
     function: int
     inputs: Inputs
-    bits: registers.Bits
-    sample: tuple[Outcome, Outcome]
+    bits: abi.Bits
+    sample: tuple[CallResult, CallResult]
     """Of one call of each file. They are equivalent, so the words in which they differ are addresses."""
 
     def compare(self, subjects: tuple[Subject, Subject], steps: int) -> tuple[int, str | None]:
@@ -55,8 +55,8 @@ class Bulk:
             if hashes[0] != hashes[1]:
                 agreed = next(n for n, (one, other) in enumerate(zip(*hashes, strict=True)) if one != other)
                 old, new = (self._run(subjects, subject, agreed + 1, seed).last for subject in subjects)
-                return done + agreed, results.difference(subjects, old, new, self._bits)
-            if difference := results.difference(subjects, batches[0].last, batches[1].last, self._bits):
+                return done + agreed, equivalence.difference(subjects, old, new, self._bits)
+            if difference := equivalence.difference(subjects, batches[0].last, batches[1].last, self._bits):
                 return done, difference
             done += runs
             affordable = int(runs * _SECONDS / max(batch.seconds for batch in batches))
@@ -65,9 +65,9 @@ class Bulk:
         return done, None
 
     @property
-    def _bits(self) -> registers.Bits:
+    def _bits(self) -> abi.Bits:
         """The scripts have their own use for the callee-saved registers."""
-        return self.bits | dict.fromkeys(registers.KEPT, 0)
+        return self.bits | dict.fromkeys(abi.KEPT, 0)
 
     def _run(self, subjects: tuple[Subject, Subject], subject: Subject, runs: int, seed: int) -> _Batch:
         with subject.fork() as process:
@@ -102,16 +102,16 @@ class Bulk:
         def hashed(address: int, samples: Sequence[bytes], mask: bytes | None = None) -> bytes:
             old, new = (
                 np.where((offsets := words - np.uint64(side.process.places.bias)) < size, offsets, words)
-                for side, words in zip(subjects, map(results.words, samples), strict=True)
+                for side, words in zip(subjects, map(equivalence.words, samples), strict=True)
             )
-            masks = np.where(old == new, results.words(mask) if mask else ~np.uint64(0), np.uint64(0))
+            masks = np.where(old == new, equivalence.words(mask) if mask else ~np.uint64(0), np.uint64(0))
             # The bytes before a buffer's first word stay as they are.
             start, base = address - -len(samples[0]) % 8, subject.process.places.bias
             return step(agent.HASH_STEP, start, len(masks), scripts.data(masks.tobytes()), base, size)
 
         bits = self._bits | dict.fromkeys(("st0", "st1")[self.sample[0].registers["the x87 tag word"].bit_count() :], 0)
         values = [{name: one.registers[name] & mask for name, mask in bits.items()} for one in self.sample]
-        steps = hashed(agent.RESULTS, list(map(registers.pack, values)), registers.pack(bits))
+        steps = hashed(agent.RESULTS, list(map(abi.pack, values)), abi.pack(bits))
         for path, (address, length) in subject.regions(self.inputs).items():
             steps += hashed(address, [one.memory[path] for one in self.sample]) if length else b""
         return steps

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from vectbin.policy.write import quoted
-from vectbin.verification.checks import results, timing
+from vectbin.verification.checks import equivalence, timing
 from vectbin.verification.checks.bulk import MOST_HEAP, Bulk, SideFailed
 from vectbin.verification.checks.rejoin import compare_past_branches
-from vectbin.verification.checks.search import Attempt
-from vectbin.verification.checks.subject import Outcome, Subject
-from vectbin.verification.inputs.memory import Inputs, Pointer, Span, describe, has_secret, name, secret_name
-from vectbin.verification.model import Check, Finished, Leak, Timing
-from vectbin.verification.tracer import places, registers
+from vectbin.verification.inputs.buffers import ArgSpan, Inputs, NewBuffer, describe, has_secret, name, secret_name
+from vectbin.verification.inputs.search import Attempt
+from vectbin.verification.inputs.subject import CallResult, Subject
+from vectbin.verification.model import Check, Finished, SeenLeak, Timing
+from vectbin.verification.tracer import abi, address_map
 from vectbin.verification.tracer.failure import Failure, Stop, TooLong
 from vectbin.verification.tracer.trace import Trace
 
@@ -24,24 +24,24 @@ _STEP_BUDGET = 20_000_000
 
 
 @dataclass(frozen=True)
-class Call:
+class EntryCall:
     name: str
     function: int
     choices: Sequence[Attempt]
     sites: frozenset[int]
-    returns: registers.Returns | None
+    returns: abi.Returns | None
 
 
 @dataclass
 class _Traces:
     secrets: int = _SECRETS
     steps: int = 0
-    leaks: list[Leak] = field(default_factory=list)
+    leaks: list[SeenLeak] = field(default_factory=list)
     reached: set[int] = field(default_factory=set)
 
 
 def check_call(
-    call: Call, original: Subject, hardened: Subject, target: str | None, timed: bool, silent_stores: bool
+    call: EntryCall, original: Subject, hardened: Subject, target: str | None, timed: bool, silent_stores: bool
 ) -> Finished:
     check = Check(call.name, target, tuple(describe(choice.inputs) for choice in call.choices))
     before, after = _Traces(), _Traces()
@@ -76,7 +76,7 @@ def check_call(
     return Finished(check, before.reached, after.reached)
 
 
-def _compare_results(call: Call, choice: Attempt, original: Subject, hardened: Subject) -> int:
+def _compare_results(call: EntryCall, choice: Attempt, original: Subject, hardened: Subject) -> int:
     """How many runs agreed, in all that they allocated too."""
 
     @contextmanager
@@ -92,12 +92,16 @@ def _compare_results(call: Call, choice: Attempt, original: Subject, hardened: S
 
 
 def _compare_cases(
-    call: Call, choice: Attempt, old: Subject, new: Subject, pristine: Callable[[], AbstractContextManager[Subject]]
-) -> tuple[int, tuple[Outcome, Outcome]]:
+    call: EntryCall,
+    choice: Attempt,
+    old: Subject,
+    new: Subject,
+    pristine: Callable[[], AbstractContextManager[Subject]],
+) -> tuple[int, tuple[CallResult, CallResult]]:
     """How many runs agreed, and the outcomes of the last."""
-    inputs, bits = choice.inputs, registers.compared(call.returns, choice.leftovers)
+    inputs, bits = choice.inputs, abi.compared(call.returns, choice.leftovers)
 
-    def run(subject: Subject, secret: int, fill: int) -> Outcome:
+    def run(subject: Subject, secret: int, fill: int) -> CallResult:
         try:
             subject.run(call.function, inputs, secret, fill)
         except Failure as failure:
@@ -109,11 +113,11 @@ def _compare_cases(
     cases = [*((secret, 0) for secret in range(_SECRETS)), *((fill, fill) for fill in range(1, _FILLS))]
     for done, case in enumerate(cases, 1):
         expected, found = run(old, *case), run(new, *case)
-        if difference := results.difference((old, new), expected, found, bits):
+        if difference := equivalence.difference((old, new), expected, found, bits):
             with pristine() as again:
                 for earlier in cases[:done]:
                     repeated = run(again, *earlier)
-                if results.difference((old, again), expected, repeated, bits):
+                if equivalence.difference((old, again), expected, repeated, bits):
                     raise Stop(problem="the original's results differ between two runs on the same inputs")
             raise _differs(call, difference, _case(inputs, case[0]))
         if old.process.allocated() > MOST_HEAP:
@@ -121,8 +125,10 @@ def _compare_cases(
     return done, (expected, found)
 
 
-def _compare_in_bulk(call: Call, choice: Attempt, old: Subject, new: Subject, sample: tuple[Outcome, Outcome]) -> int:
-    inputs, bits = choice.inputs, registers.compared(call.returns, choice.leftovers)
+def _compare_in_bulk(
+    call: EntryCall, choice: Attempt, old: Subject, new: Subject, sample: tuple[CallResult, CallResult]
+) -> int:
+    inputs, bits = choice.inputs, abi.compared(call.returns, choice.leftovers)
     try:
         agreed, difference = Bulk(call.function, inputs, bits, sample).compare((old, new), choice.steps)
     except SideFailed as side:
@@ -133,13 +139,13 @@ def _compare_in_bulk(call: Call, choice: Attempt, old: Subject, new: Subject, sa
     return agreed
 
 
-def _differs(call: Call, difference: str, case: str) -> Stop:
-    may_be_unused = difference.startswith(registers.RESULTS) and not call.returns
+def _differs(call: EntryCall, difference: str, case: str) -> Stop:
+    may_be_unused = difference.startswith(abi.RESULTS) and not call.returns
     hint = f'{_heading(call)}returns = "void"  # if so; or int, long, float, double\n'
     return Stop(difference=f"{difference}, {case}", remedy=hint if may_be_unused else None)
 
 
-def _trace(call: Call, inputs: Inputs, subject: Subject, found: _Traces, is_original: bool) -> None:
+def _trace(call: EntryCall, inputs: Inputs, subject: Subject, found: _Traces, is_original: bool) -> None:
     secret = 0
 
     def traced(number: int, first: Trace | None = None) -> Trace:
@@ -154,18 +160,18 @@ def _trace(call: Call, inputs: Inputs, subject: Subject, found: _Traces, is_orig
         later = [traced(number, first) for number in range(1, count if has_secret(inputs) else 0)]
         if any(trace.leaks for trace in later) and traced(0, first).leaks:
             raise Stop(problem="the trace differs between two runs on the same inputs")
-        found.leaks += places.leaks(subject.image, later)
+        found.leaks += address_map.leaks(subject.image, later)
         reached = [trace.addresses for trace in (first, *later)]
         if not is_original and any(trace.has_parted for trace in later):
             rejoined = compare_past_branches(lambda number: [(trace := traced(number)), *trace.threads], count)
-            found.leaks += places.leaks(subject.image, (trace for trace, _ in rejoined))
+            found.leaks += address_map.leaks(subject.image, (trace for trace, _ in rejoined))
             reached = [compared for _, compared in rejoined]
     except Failure as failure:
         raise (_original_failed if is_original else _hardened_failed)(call, inputs, subject, failure, secret) from None
     found.reached |= subject.process.places.in_file(set[int]().union(*reached))
 
 
-def _with_results_in_place(call: Call, inputs: Inputs, original: Subject) -> Inputs | None:
+def _with_results_in_place(call: EntryCall, inputs: Inputs, original: Subject) -> Inputs | None:
     """The same, but the public buffers already hold what the first secret leaves there, so its stores are silent.
 
     None if the secret reaches no such buffer, or if the original does not take those bytes.
@@ -179,7 +185,7 @@ def _with_results_in_place(call: Call, inputs: Inputs, original: Subject) -> Inp
             first, other = outcomes
             taken = {span.buffer for span in (*inputs.secret, *inputs.ranges, *inputs.values)}
             filled = (path for path in inputs.buffers().keys() - taken - {()} if first[path] != other[path])
-            values = {Span(path, 0, len(first[path])): first[path] for path in filled}
+            values = {ArgSpan(path, 0, len(first[path])): first[path] for path in filled}
             settled = replace(inputs, values={**inputs.values, **values})
             for secret in range(_SECRETS if values else 0):
                 copy.run(call.function, settled, secret)
@@ -188,7 +194,7 @@ def _with_results_in_place(call: Call, inputs: Inputs, original: Subject) -> Inp
     return settled if values else None
 
 
-def _time(call: Call, inputs: Inputs, old: Subject, new: Subject) -> Timing:
+def _time(call: EntryCall, inputs: Inputs, old: Subject, new: Subject) -> Timing:
     try:
         return timing.time_calls(call.function, inputs, old, new)
     except Failure as failure:
@@ -209,11 +215,11 @@ def _failure(inputs: Inputs, subject: Subject, failure: Failure, secret: int | N
     return f"{failure}, on {place}, {_case(inputs, secret)}"
 
 
-def _original_failed(call: Call, inputs: Inputs, subject: Subject, failure: Failure, secret: int | None) -> Stop:
+def _original_failed(call: EntryCall, inputs: Inputs, subject: Subject, failure: Failure, secret: int | None) -> Stop:
     return Stop(problem=f"the original {_failure(inputs, subject, failure, secret)}", remedy=_remedy(call, inputs))
 
 
-def _hardened_failed(call: Call, inputs: Inputs, subject: Subject, failure: Failure, secret: int | None) -> Stop:
+def _hardened_failed(call: EntryCall, inputs: Inputs, subject: Subject, failure: Failure, secret: int | None) -> Stop:
     message = f"the hardened file {_failure(inputs, subject, failure, secret)}"
     if isinstance(failure, TooLong):
         return Stop(problem=message, remedy=_remedy(call, inputs))
@@ -223,15 +229,15 @@ def _hardened_failed(call: Call, inputs: Inputs, subject: Subject, failure: Fail
     return Stop(difference=message)
 
 
-def _heading(call: Call) -> str:
+def _heading(call: EntryCall) -> str:
     return f"[[verify.calls]]\nfunction = {quoted(call.name)}\n"
 
 
-def _remedy(call: Call, inputs: Inputs) -> str:
+def _remedy(call: EntryCall, inputs: Inputs) -> str:
     """What was tried, as policy lines to correct."""
     buffers = inputs.buffers()
     arguments = {span: inputs.values[span] for span in sorted(inputs.values) if not span.buffer and span.start < 128}
-    sizes = [f"{name(span.pointee)} = {buffers[span.pointee]}" for span, v in arguments.items() if v == Pointer()]
+    sizes = [f"{name(span.pointee)} = {buffers[span.pointee]}" for span, v in arguments.items() if v == NewBuffer()]
     values = [f"{span} = {value}" for span, value in arguments.items() if isinstance(value, int)]
     fixed = {*inputs.ranges, *inputs.values}
     by_value = [f"{span} = [1, 255]" for span in inputs.secret if not span.buffer and span not in fixed]

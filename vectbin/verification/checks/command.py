@@ -13,13 +13,13 @@ from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.verification.checks import timing
 from vectbin.verification.checks.rejoin import compare_past_branches
-from vectbin.verification.checks.stage import Stage, fill
-from vectbin.verification.inputs.memory import secret_bytes, secret_name
-from vectbin.verification.model import Check, Finished, Leak, Timing
-from vectbin.verification.tracer import places
+from vectbin.verification.inputs.buffers import secret_bytes, secret_name
+from vectbin.verification.model import Check, Finished, SeenLeak, Timing
+from vectbin.verification.tracer import address_map
 from vectbin.verification.tracer.failure import Failure, Stop, TooLong
+from vectbin.verification.tracer.staging import Stage, fill
 from vectbin.verification.tracer.supervisor import NewTrace, Supervisor
-from vectbin.verification.tracer.trace import Reader, Trace
+from vectbin.verification.tracer.trace import LogReader, Trace
 from vectbin.verification.tracer.translate import Translator
 
 SECRET_BYTES = 32
@@ -29,7 +29,7 @@ _TIMED_RUNS = 12
 """In each pass."""
 
 
-class Result(NamedTuple):
+class CommandResult(NamedTuple):
     status: int
     stdout: bytes
     output: bytes | None
@@ -47,7 +47,7 @@ class Side:
     entries: Sequence[int]
     """In the same order for both files."""
     channels: Channels
-    readers: dict[str, Reader] = field(default_factory=dict)
+    readers: dict[str, LogReader] = field(default_factory=dict)
     called: set[int] = field(default_factory=set)
 
     @property
@@ -70,7 +70,7 @@ class Command:
         if "{file}" not in words[0] and shutil.which(words[0]) is None:
             raise InputError(f"the command's program '{words[0]}' was not found, or is not executable")
 
-    def run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> Result:
+    def run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> CommandResult:
         """Raises Stop."""
         self._stage.put(side.image)
         public = random.Random(0).randbytes(self._size)
@@ -96,7 +96,7 @@ class Command:
         if not supervisor.started:
             raise Stop(problem=f"the command could not be started: {self.messages}")
         output = files["output"].read_bytes() if files["output"].is_file() else None
-        return Result(self.status, files["stdout"].read_bytes(), output)
+        return CommandResult(self.status, files["stdout"].read_bytes(), output)
 
     def trace(self, side: Side, secret: int, first: Sequence[Trace] | None = None) -> list[Trace]:
         """One for each thread that calls an entry point, or that such a call starts."""
@@ -104,7 +104,7 @@ class Command:
 
         def new_trace(program: str) -> Trace:
             if program not in side.readers:
-                side.readers[program] = Reader(Translator(side.channels))
+                side.readers[program] = LogReader(Translator(side.channels))
             reader, position = side.readers[program], len(traces)
             match = first[position] if first and position < len(first) and first[position].reader is reader else None
             traces.append(Trace(reader, match))
@@ -140,7 +140,7 @@ def check_command(command: Command, old: Side, new: Side, target: str | None, ti
     return Finished(check, before.reached, after.reached)
 
 
-def _same_result(command: Command, old: Side, new: Side, secret: int) -> Result:
+def _same_result(command: Command, old: Side, new: Side, secret: int) -> CommandResult:
     expected, found = command.run(old, secret), command.run(new, secret)
     if found == expected:
         return expected
@@ -154,7 +154,7 @@ def _same_result(command: Command, old: Side, new: Side, secret: int) -> Result:
 class _Traced(NamedTuple):
     steps: int = 0
     secrets: int = 0
-    leaks: tuple[Leak, ...] = ()
+    leaks: tuple[SeenLeak, ...] = ()
     reached: frozenset[int] = frozenset()
 
 
@@ -169,8 +169,8 @@ def _trace(command: Command, side: Side) -> _Traced:
     compared = [(trace, trace.addresses) for trace in traces]
     if side.is_hardened and any(trace.has_parted for trace in traces):
         compared = compare_past_branches(partial(command.trace, side), count)
-    leaks = places.leaks(side.image, [*traces, *(trace for trace, _ in compared)])
-    reached = (places.Places(side.image, trace.mappings).in_file(addresses) for trace, addresses in compared)
+    leaks = address_map.leaks(side.image, [*traces, *(trace for trace, _ in compared)])
+    reached = (address_map.AddressMap(side.image, trace.mappings).in_file(addresses) for trace, addresses in compared)
     return _Traced(steps, count, tuple(leaks), frozenset[int]().union(*reached))
 
 

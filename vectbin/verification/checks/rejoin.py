@@ -18,7 +18,7 @@ from iced_x86 import Decoder, Mnemonic
 
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.failure import Stop
-from vectbin.verification.tracer.trace import Reader, Trace
+from vectbin.verification.tracer.trace import LogReader, Trace
 from vectbin.verification.tracer.translate import Translator
 
 _STEP_BUDGET, _MOST_STEPS, _FEWEST_SECRETS = 20_000_000, 150_000_000, 3
@@ -46,7 +46,7 @@ def compare_past_branches(run: Callable[[int], Sequence[Trace]], secrets: int) -
 
     `run` gives a first trace of each thread under a secret. Raises Stop.
     """
-    threads: dict[tuple[int, Reader], list[Trace]] = defaultdict(list)
+    threads: dict[tuple[int, LogReader], list[Trace]] = defaultdict(list)
     steps = 0
     for secret in range(secrets):
         for position, trace in enumerate(run(secret)):

@@ -5,8 +5,8 @@ from array import array
 from collections.abc import Sequence
 
 from vectbin.elf.headers import align
-from vectbin.verification.checks.subject import Subject
-from vectbin.verification.inputs.memory import Inputs
+from vectbin.verification.inputs.buffers import Inputs
+from vectbin.verification.inputs.subject import Subject
 from vectbin.verification.tracer import agent
 
 _AREA = 0x20C0_0000_0000

@@ -8,8 +8,8 @@ from statistics import median
 
 from vectbin.probe.welch import Sample, compare
 from vectbin.verification.checks.script import Scripts
-from vectbin.verification.checks.subject import Subject
-from vectbin.verification.inputs.memory import Inputs
+from vectbin.verification.inputs.buffers import Inputs
+from vectbin.verification.inputs.subject import Subject
 from vectbin.verification.model import Timing
 
 PASSES = 8

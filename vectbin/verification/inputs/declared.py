@@ -5,7 +5,7 @@ from copy import deepcopy
 
 from vectbin.elf.image import Image
 from vectbin.policy.model import Argument, Global, Policy
-from vectbin.verification.inputs.memory import LARGEST_SIZE, InFile, Path, Pointer, Public, Setup, Span
+from vectbin.verification.inputs.buffers import LARGEST_SIZE, ArgPath, ArgSpan, InFile, NewBuffer, Public, Setup
 from vectbin.verification.inputs.settings import CallSettings
 from vectbin.verification.tracer.agent import FLOATS, MOST_ARGUMENTS, XMM0
 
@@ -13,16 +13,16 @@ _LOW_DWORDS, _HIGH_DWORDS = (0x3F80_0000, 0x437F_FFFF), (0x3FF0_0000, 0x406F_FFF
 """Of a lane that lies between 1 and 256, both as a float and as a double."""
 
 
-def span_of(argument: Argument) -> Span:
+def span_of(argument: Argument) -> ArgSpan:
     if not argument.pointee:
-        return Span.argument(argument.index)
+        return ArgSpan.argument(argument.index)
     buffer = (8 * argument.index, *(offset or 0 for offset in argument.path))
-    return Span(buffer, argument.start, min(argument.stop or LARGEST_SIZE, LARGEST_SIZE))
+    return ArgSpan(buffer, argument.start, min(argument.stop or LARGEST_SIZE, LARGEST_SIZE))
 
 
-def pointers_to(argument: Argument) -> Iterator[Span]:
+def pointers_to(argument: Argument) -> Iterator[ArgSpan]:
     buffer = span_of(argument).buffer
-    return (Span(buffer[:depth], offset, offset + 8) for depth, offset in enumerate(buffer))
+    return (ArgSpan(buffer[:depth], offset, offset + 8) for depth, offset in enumerate(buffer))
 
 
 def can_vary(secret: Global, image: Image) -> bool:
@@ -34,7 +34,12 @@ def can_vary(secret: Global, image: Image) -> bool:
 
 
 def completed(
-    given: CallSettings, policy: Policy, function: int, image: Image, by_value: Container[Span], floats: Iterable[int]
+    given: CallSettings,
+    policy: Policy,
+    function: int,
+    image: Image,
+    by_value: Container[ArgSpan],
+    floats: Iterable[int],
 ) -> CallSettings:
     """With the declared ranges of secret arguments, and first set-up steps that fill secret globals and floats.
 
@@ -42,25 +47,25 @@ def completed(
     """
     call = deepcopy(given)
     for declared in policy.ranges:
-        if declared.function == function and Span.argument(declared.argument) in by_value:
-            call.ranges.setdefault(Span.argument(declared.argument), (declared.low, declared.high))
+        if declared.function == function and ArgSpan.argument(declared.argument) in by_value:
+            call.ranges.setdefault(ArgSpan.argument(declared.argument), (declared.low, declared.high))
     cell = max([MOST_ARGUMENTS, *(span.stop // 8 for span in call.values if not span.buffer)])
 
-    def fill(name: str, place: Public, size: int) -> Path:
+    def fill(name: str, place: Public, size: int) -> ArgPath:
         """From a new buffer."""
         nonlocal cell
-        destination, source, length = map(Span.argument, range(cell, cell + 3))
-        call.values |= {destination: place, source: Pointer(), length: size}
+        destination, source, length = map(ArgSpan.argument, range(cell, cell + 3))
+        call.values |= {destination: place, source: NewBuffer(), length: size}
         call.sizes[source.pointee] = size
         call.setups.insert(0, Setup(name, None, (cell, cell + 1, cell + 2), None))
         cell += 3
         return source.pointee
 
     for start, stop in _secret_bytes(policy, image):
-        call.secret.append(Span(fill("a secret global", InFile(start), stop - start), 0, stop - start))
+        call.secret.append(ArgSpan(fill("a secret global", InFile(start), stop - start), 0, stop - start))
     for number in floats:
         buffer = fill("a secret vector register", FLOATS + XMM0 + 16 * number, 16)
-        call.ranges |= {Span(buffer, at, at + 4): _HIGH_DWORDS if at % 8 else _LOW_DWORDS for at in range(0, 16, 4)}
+        call.ranges |= {ArgSpan(buffer, at, at + 4): _HIGH_DWORDS if at % 8 else _LOW_DWORDS for at in range(0, 16, 4)}
     return call
 
 

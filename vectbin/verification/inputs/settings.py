@@ -11,9 +11,18 @@ from vectbin.policy.grammar import parse_function
 from vectbin.policy.request import Request, blame, parse_entry
 from vectbin.policy.resolve import resolve
 from vectbin.policy.source import Table
-from vectbin.verification.inputs.memory import LARGEST_SIZE, Cell, InFile, Path, Pointer, Public, Setup, Span
+from vectbin.verification.inputs.buffers import (
+    LARGEST_SIZE,
+    ArgPath,
+    ArgSpan,
+    InFile,
+    NewBuffer,
+    OutArgument,
+    Public,
+    Setup,
+)
+from vectbin.verification.tracer.abi import Returns
 from vectbin.verification.tracer.agent import MOST_ARGUMENTS
-from vectbin.verification.tracer.registers import Returns
 
 _PLACE = re.compile(r"arg([0-9]{1,2})((?:\[[0-9]{1,8}\]->)*)(?:\[([0-9]{1,8}):([0-9]{1,8})\])?")
 _SETUP = re.compile(r"(?:arg([0-9]{1,2})\s*=\s*)?(.+?)\s*\((.*)\)", re.DOTALL)
@@ -23,10 +32,10 @@ _VALUES = 'a number, "pointer", "&SYMBOL", "hex:BYTES" or "text:STRING"'
 
 @dataclass
 class CallSettings:
-    sizes: dict[Path, int] = field(default_factory=dict)
-    values: dict[Span, Public] = field(default_factory=dict)
-    ranges: dict[Span, tuple[int, int]] = field(default_factory=dict)
-    secret: list[Span] = field(default_factory=list)
+    sizes: dict[ArgPath, int] = field(default_factory=dict)
+    values: dict[ArgSpan, Public] = field(default_factory=dict)
+    ranges: dict[ArgSpan, tuple[int, int]] = field(default_factory=dict)
+    secret: list[ArgSpan] = field(default_factory=list)
     setups: list[Setup] = field(default_factory=list)
     returns: Returns | None = None
 
@@ -102,7 +111,7 @@ def _call(table: Table, image: Image) -> CallSettings:
             with blame(f"{table.where(key, text)}: {key} '{text}'"):
                 place = _place(text, call)
                 if key == "sizes":
-                    call.values[place], call.sizes[place.pointee] = Pointer(), checked_size(value)
+                    call.values[place], call.sizes[place.pointee] = NewBuffer(), checked_size(value)
                 elif key == "values":
                     _give(call, place, _value(value, image))
                 else:
@@ -128,17 +137,17 @@ def _index(digits: str) -> int:
     return int(digits)
 
 
-def _place(text: str, call: CallSettings) -> Span:
+def _place(text: str, call: CallSettings) -> ArgSpan:
     """Whatever leads to it becomes a pointer."""
     if not (match := _PLACE.fullmatch(text)):
         raise InputError("expected argN, argN[LO:HI], or for what a pointer at an offset leads to, argN[8]->[LO:HI]")
-    span = Span.argument(_index(match[1]))
+    span = ArgSpan.argument(_index(match[1]))
     steps = [(int(offset), int(offset) + 8) for offset in re.findall("[0-9]+", match[2])]
     for start, stop in steps + ([(int(match[3]), int(match[4]))] if match[3] else []):
         if start >= stop:
             raise InputError("the range is empty; HI is an offset, not a length")
-        call.values[span] = Pointer()
-        span = Span(span.pointee, start, stop)
+        call.values[span] = NewBuffer()
+        span = ArgSpan(span.pointee, start, stop)
     return span
 
 
@@ -146,7 +155,7 @@ def _value(value: object, image: Image) -> Public:
     if type(value) is int and -(1 << 63) <= value < 1 << 64:
         return value
     if value == "pointer":
-        return Pointer()
+        return NewBuffer()
     if isinstance(value, str) and value.startswith("text:"):
         return value.removeprefix("text:").encode() + b"\0"
     if isinstance(value, str) and re.fullmatch("hex:(?:[0-9a-fA-F]{2})+", value):
@@ -160,11 +169,11 @@ def _value(value: object, image: Image) -> Public:
     raise InputError(f"expected {_VALUES}")
 
 
-def _give(call: CallSettings, place: Span, value: Public) -> None:
+def _give(call: CallSettings, place: ArgSpan, value: Public) -> None:
     """An argument that is given bytes points to them."""
     if isinstance(value, bytes) and not place.buffer:
-        call.values[place] = Pointer()
-        place = Span(place.pointee, 0, len(value))
+        call.values[place] = NewBuffer()
+        place = ArgSpan(place.pointee, 0, len(value))
     size = place.stop - place.start
     if isinstance(value, int):
         fits = size <= 8 and -(1 << 8 * size - 1) <= value < 1 << 8 * size
@@ -175,7 +184,7 @@ def _give(call: CallSettings, place: Span, value: Public) -> None:
     call.values[place] = value
 
 
-def _range(value: object, place: Span) -> tuple[int, int]:
+def _range(value: object, place: ArgSpan) -> tuple[int, int]:
     if not isinstance(value, list) or list(map(type, value)) != [int, int] or value[0] > value[1]:
         raise InputError("expected the least and the greatest value, as in [1, 255]")
     if place.stop - place.start > 8:
@@ -185,18 +194,18 @@ def _range(value: object, place: Span) -> tuple[int, int]:
 
 def _setup_argument(word: str, cell: int, call: CallSettings, image: Image) -> int:
     """The cell that holds it: an argument of the entry point, or else `cell`."""
-    place = Span.argument(cell)
+    place = ArgSpan.argument(cell)
     if match := re.fullmatch("(&?)arg([0-9]{1,2})", word):
         if not match[1]:
             return _index(match[2])
-        call.values[place] = Cell(_index(match[2]))
+        call.values[place] = OutArgument(_index(match[2]))
     elif match := _GENERATED.fullmatch(word):
         size = checked_size(int(match[2]))
-        call.values[place], call.sizes[place.pointee] = Pointer(), size
+        call.values[place], call.sizes[place.pointee] = NewBuffer(), size
         if match[1] == "secret":
-            call.secret.append(Span(place.pointee, 0, size))
+            call.secret.append(ArgSpan(place.pointee, 0, size))
         elif match[1] == "zeros":
-            call.values[Span(place.pointee, 0, size)] = bytes(size)
+            call.values[ArgSpan(place.pointee, 0, size)] = bytes(size)
     elif re.fullmatch("-?(0[xX][0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,19})", word):
         _give(call, place, _value(int(word, 0), image))
     elif word.startswith(("&", "hex:", "text:")):

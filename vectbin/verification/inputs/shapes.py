@@ -14,48 +14,48 @@ from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.elf.headers import align
 from vectbin.policy.model import Argument, Policy
-from vectbin.verification.inputs.declared import completed, pointers_to, span_of
-from vectbin.verification.inputs.memory import (
+from vectbin.verification.inputs.buffers import (
     DEFAULT_NUMBER,
     DEFAULT_SIZE,
     LARGEST_SIZE,
+    ArgPath,
+    ArgSpan,
     Inputs,
-    Path,
-    Pointer,
+    NewBuffer,
     Public,
-    Span,
 )
+from vectbin.verification.inputs.declared import completed, pointers_to, span_of
 from vectbin.verification.inputs.settings import CallSettings
 from vectbin.verification.tracer.agent import MOST_ARGUMENTS
 
-_REGISTER_ARGUMENTS = tuple(map(Span.argument, range(6)))
+_REGISTER_ARGUMENTS = tuple(map(ArgSpan.argument, range(6)))
 _Role = Literal["number", "doubtful", "secret"]
 """A public count or mode, any other public input, or a secret."""
 
 
 @dataclass(frozen=True)
-class Shape:
+class CallShape:
     inputs: Inputs
     """A first guess."""
-    numbers: tuple[Span, ...]
+    numbers: tuple[ArgSpan, ...]
     """The public numbers that steer the function."""
-    doubtful: tuple[Span, ...]
+    doubtful: tuple[ArgSpan, ...]
     """What else to change if the guess crashes."""
-    indices: tuple[Span, ...]
+    indices: tuple[ArgSpan, ...]
     """The secret numbers to narrow if it still does, as an index or a count with no bound in the code needs."""
-    declared_sizes: dict[Path, int]
+    declared_sizes: dict[ArgPath, int]
     """For each buffer whose declared extent may be all of it."""
-    bounds: dict[Span, range]
+    bounds: dict[ArgSpan, range]
     """The declared ranges of arguments."""
     sites: frozenset[int]
     """The secret-dependent instructions that the call may reach."""
 
 
-def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSettings) -> Shape:
+def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSettings) -> CallShape:
     program = analysis.summarizer.program
     inferred = is_inferred(program, policy, function)
     owned = [argument for argument in policy.owned if argument.function == function]
-    bounds = {Span.argument(r.argument): range(r.low, r.high + 1) for r in policy.ranges if r.function == function}
+    bounds = {ArgSpan.argument(r.argument): range(r.low, r.high + 1) for r in policy.ranges if r.function == function}
     secrets = [argument for argument in policy.secrets if argument.function == function]
     public = [argument for argument in policy.public if argument.function == function]
     try:
@@ -68,13 +68,13 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     unnamed = [span for s in sources if (span := _field(s)) and not span.buffer and span not in secret]
     floats = sorted({number for source in sources if (number := vector_index(source)) is not None})
     given = completed(given, policy, function, program.image, secret + unnamed, floats)
-    values: dict[Span, Public] = {}
-    numbers: list[Span] = []
-    doubtful: list[Span] = []
-    indices: list[Span] = []
-    extents: dict[Path, int] = {}
+    values: dict[ArgSpan, Public] = {}
+    numbers: list[ArgSpan] = []
+    doubtful: list[ArgSpan] = []
+    indices: list[ArgSpan] = []
+    extents: dict[ArgPath, int] = {}
     if summary:
-        values = dict.fromkeys(_pointers(summary), Pointer())
+        values = dict.fromkeys(_pointers(summary), NewBuffer())
         for span, role in _steering(summary, analysis.secrets.entries.get(summary, 0), public):
             if role == "secret":
                 indices.append(span)
@@ -83,11 +83,11 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
         values |= dict.fromkeys(numbers, DEFAULT_NUMBER)
         extents = _extents(summary)
     else:
-        values = dict.fromkeys(_REGISTER_ARGUMENTS, Pointer())
+        values = dict.fromkeys(_REGISTER_ARGUMENTS, NewBuffer())
 
     for argument in secrets + public + owned:
-        values |= dict.fromkeys(pointers_to(argument), Pointer())
-    declared: dict[Path, int] = {}
+        values |= dict.fromkeys(pointers_to(argument), NewBuffer())
+    declared: dict[ArgPath, int] = {}
     for span in (*secret, *map(span_of, owned)):
         if span.buffer:
             declared[span.buffer] = max(declared.get(span.buffer, 0), span.stop)
@@ -100,9 +100,9 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     if inferred:
         # The search may yet make a pointer of any of these.
         buffers = dict.fromkeys(span.pointee for span in (*values, *_REGISTER_ARGUMENTS, *doubtful))
-        secret += [Span(buffer, 0, LARGEST_SIZE) for buffer in buffers if buffer[0] < 8 * MOST_ARGUMENTS]
+        secret += [ArgSpan(buffer, 0, LARGEST_SIZE) for buffer in buffers if buffer[0] < 8 * MOST_ARGUMENTS]
 
-    def is_free(span: Span) -> bool:
+    def is_free(span: ArgSpan) -> bool:
         """A set-up call fills what it is given."""
         cell = span.pointee[0] // 8
         prepared = any(cell == call.result or (span.buffer and cell in call.arguments) for call in given.setups)
@@ -124,10 +124,10 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     tight = {b: align(extents[b], 16) for b, stop in declared.items() if stop < LARGEST_SIZE and b not in given.sizes}
     tight = {} if any(call.function for call in given.setups) else tight
     sites = _sites(summary, analysis) if summary else frozenset()
-    return Shape(inputs, tuple(numbers), tuple(doubtful), tuple(indices), tight, bounds, sites)
+    return CallShape(inputs, tuple(numbers), tuple(doubtful), tuple(indices), tight, bounds, sites)
 
 
-def with_value(inputs: Inputs, span: Span, value: Public) -> Inputs:
+def with_value(inputs: Inputs, span: ArgSpan, value: Public) -> Inputs:
     return replace(inputs, values={**inputs.values, span: value})
 
 
@@ -136,21 +136,21 @@ def _secret_sources(summary: Summary, analysis: Analysis) -> Iterator[Source]:
     return (source for number, source in enumerate(summary.labels.sources) if secret & 1 << 2 * number)
 
 
-def _is_given(span: Span, given: CallSettings) -> bool:
+def _is_given(span: ArgSpan, given: CallSettings) -> bool:
     others = (*given.values, *given.ranges)
     return any(span.buffer == other.buffer and span.start < other.stop and other.start < span.stop for other in others)
 
 
-def _holder(root: Root) -> Span | None:
+def _holder(root: Root) -> ArgSpan | None:
     """The argument or the field whose value a root is."""
     if (index := argument_index(root)) is not None:
-        return Span.argument(index) if 0 <= index < MOST_ARGUMENTS else None
+        return ArgSpan.argument(index) if 0 <= index < MOST_ARGUMENTS else None
     outer = _holder(root.parent) if root.kind is Kind.INPUT and root.parent else None
     offset = 0 if root.key == ANYWHERE else root.key
-    return Span(outer.pointee, offset, offset + 8) if outer and 0 <= offset < LARGEST_SIZE // 2 else None
+    return ArgSpan(outer.pointee, offset, offset + 8) if outer and 0 <= offset < LARGEST_SIZE // 2 else None
 
 
-def _pointers(summary: Summary) -> Iterator[Span]:
+def _pointers(summary: Summary) -> Iterator[ArgSpan]:
     uses = summary.uses
     roots = {root for root, alone in uses.pointers.items() if alone}
     roots |= {source.root for source in summary.labels.sources if source.kind in ("field", "span")} - set(uses.pointers)
@@ -162,12 +162,12 @@ def _pointers(summary: Summary) -> Iterator[Span]:
     return filter(None, map(_holder, roots))
 
 
-def _place(root: Root) -> Path:
+def _place(root: Root) -> ArgPath:
     holder = _holder(root)
     return holder.pointee if holder else ()
 
 
-def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator[tuple[Span, _Role]]:
+def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator[tuple[ArgSpan, _Role]]:
     """The inputs that reach a branch or an address."""
     uses = summary.uses
     steering = either(uses.control | uses.index | uses.table_index)
@@ -187,18 +187,18 @@ def _steering(summary: Summary, secret: int, public: list[Argument]) -> Iterator
             yield span, "doubtful"
 
 
-def _field(source: Source) -> Span | None:
+def _field(source: Source) -> ArgSpan | None:
     if (index := by_value(source)) is not None:
-        return Span.argument(index) if 0 <= index < MOST_ARGUMENTS else None
+        return ArgSpan.argument(index) if 0 <= index < MOST_ARGUMENTS else None
     holder = _holder(source.root)
     is_number = source.kind == "field" and 0 <= source.start < LARGEST_SIZE // 2 and source.stop - source.start <= 8
-    return Span(holder.pointee, source.start, source.stop) if holder and is_number else None
+    return ArgSpan(holder.pointee, source.start, source.stop) if holder and is_number else None
 
 
-def _extents(summary: Summary) -> dict[Path, int]:
+def _extents(summary: Summary) -> dict[ArgPath, int]:
     """How far into each buffer the function is known to go."""
     reads = ((source.root, source.stop) for source in summary.labels.sources)
-    extents: dict[Path, int] = {}
+    extents: dict[ArgPath, int] = {}
     for root, stop in (*reads, *((root, stop) for root, _, stop, _ in summary.stores())):
         if (holder := _holder(root)) and stop < LARGEST_SIZE // 2:
             extents[holder.pointee] = max(extents.get(holder.pointee, 0), stop)

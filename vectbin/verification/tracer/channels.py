@@ -10,36 +10,36 @@ from numpy.typing import NDArray
 from vectbin.options import Channels
 from vectbin.postlink.doit import is_listed
 from vectbin.postlink.trivial import unsafe_operands
-from vectbin.verification.tracer.observer import Probe, Words, accesses, address_operand, inputs, mask, stores
-from vectbin.verification.tracer.sources import HIGH_BYTES, STATUS_FLAGS, Contents, Flags, Value
+from vectbin.verification.tracer.instrument import HIGH_BYTES, STATUS_FLAGS, FlagValues, MemoryValue, RegisterValue
+from vectbin.verification.tracer.observer import Observation, Words, accesses, address_operand, inputs, mask, stores
 
 _LARGEST_STORE = 64
 
 
-def channel_probes(instruction: Instruction, channels: Channels) -> Iterator[Probe]:
+def channel_probes(instruction: Instruction, channels: Channels) -> Iterator[Observation]:
     if not channels or instruction.flow_control != FlowControl.NEXT:
         return
     lanes = mask(instruction)
     if channels.doit:
         is_division = instruction.mnemonic in (Mnemonic.DIV, Mnemonic.IDIV)
         if not is_listed(instruction, channels.doit) and not is_division:
-            flags = (Flags(instruction.rflags_read),) if instruction.rflags_read & STATUS_FLAGS else ()
+            flags = (FlagValues(instruction.rflags_read),) if instruction.rflags_read & STATUS_FLAGS else ()
             if sources := (*inputs(instruction), *flags):
-                yield Probe("operand", sources)
+                yield Observation("operand", sources)
         if lanes and not instruction.is_vsib and accesses(instruction):
-            yield Probe("mask", (lanes,))
+            yield Observation("mask", (lanes,))
     if channels.comp_simp:
         for operand in unsafe_operands(instruction):
             rule = _IsTrivial(operand.register in HIGH_BYTES, operand.size, operand.lane, operand.bits, operand.values)
             if operand.register:
-                yield Probe("trivial operand", (Value(operand.register),), rule)
+                yield Observation("trivial operand", (RegisterValue(operand.register),), rule)
             elif not lanes:
-                yield Probe("trivial operand", (Contents(address_operand(instruction), operand.size),), rule)
+                yield Observation("trivial operand", (MemoryValue(address_operand(instruction), operand.size),), rule)
     # Last, since the address that it keeps must outlive the instruction.
     if channels.silent_stores and not instruction.is_vsib:
         for before in stores(instruction)[:1]:
             if 0 < before.size <= _LARGEST_STORE:
-                yield Probe("silent store", (before, before._replace(afterwards=True)), _is_unchanged)
+                yield Observation("silent store", (before, before._replace(afterwards=True)), _is_unchanged)
 
 
 def _is_unchanged(words: Words) -> NDArray[np.generic]:

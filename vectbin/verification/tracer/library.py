@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vectbin.elf.image import Image
-from vectbin.verification.tracer import agent, ptrace, registers, system_calls
+from vectbin.verification.tracer import abi, agent, ptrace, system_calls
+from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.failure import Failure, timed_out, too_long
-from vectbin.verification.tracer.places import Places
 from vectbin.verification.tracer.ptrace import Tracee
 from vectbin.verification.tracer.recorder import LARGEST_TRACE, Recorders, update
-from vectbin.verification.tracer.trace import Reader, Trace
+from vectbin.verification.tracer.trace import LogReader, Trace
 from vectbin.verification.tracer.translate import TooLarge
 from vectbin.verification.tracer.turns import Turns
 from vectbin.verification.tracer.watchdog import Watchdog
@@ -37,7 +37,7 @@ _CANARY = 0x28
 _SECONDS_TO_LOAD = 30
 
 
-class Addresses(NamedTuple):
+class LoaderInfo(NamedTuple):
     """What the loader says of a process."""
 
     exports: dict[tuple[str, str | None], int]
@@ -48,7 +48,7 @@ class Addresses(NamedTuple):
 
 
 class Process:
-    def __init__(self, tracee: Tracee, places: Places, addresses: Addresses, watchdog: Watchdog) -> None:
+    def __init__(self, tracee: Tracee, places: AddressMap, addresses: LoaderInfo, watchdog: Watchdog) -> None:
         self.tracee = tracee
         self.places = places
         self.addresses = addresses
@@ -63,7 +63,7 @@ class Process:
         self._translations = 0
 
     @contextmanager
-    def fork(self, reader: Reader | None = None) -> Iterator["Process"]:
+    def fork(self, reader: LogReader | None = None) -> Iterator["Process"]:
         """A copy to throw away, which has all of the reader's translations."""
         if reader:
             self._translations = update(self.tracee, reader.translator, self._translations)
@@ -89,9 +89,9 @@ class Process:
         """The bytes that it has given out."""
         return min(int.from_bytes(self.tracee.read(agent.HEAP_USED, 8), "little"), 1 << agent.HEAP_BITS)
 
-    def results(self) -> registers.Bits:
+    def results(self) -> abi.Bits:
         """Of the last call that was not traced."""
-        return registers.unpack(self.tracee.read(agent.RESULTS, registers.SIZE))
+        return abi.unpack(self.tracee.read(agent.RESULTS, abi.SIZE))
 
     def map(self, pages: set[tuple[int, int]]) -> None:
         """Have exactly these buffers' pages."""
@@ -106,7 +106,7 @@ class Process:
     ) -> None:
         """Raises Failure, and the process is then of no more use."""
         tracee, state = self.tracee, self.tracee.registers()
-        for number, register in enumerate((*registers.KEPT, "r10", "r11")):
+        for number, register in enumerate((*abi.KEPT, "r10", "r11")):
             setattr(state, register, 0x5A5A_0123_4567_8900 + number)
         for register, value in zip(_ARGUMENT_REGISTERS, (*arguments, *[0] * 6), strict=False):
             setattr(state, register, value)
@@ -222,10 +222,10 @@ def load(
             tracee.write(tracee.registers().fs_base + _CANARY, _STACK_FILL[:8])
             agent.install(tracee)
             agent.reserve(tracee, _STACK_TOP - _STACK_SIZE, _STACK_SIZE)
-            addresses = Addresses(*marshal.loads(Path(questions.name).read_bytes()))
+            addresses = LoaderInfo(*marshal.loads(Path(questions.name).read_bytes()))
             tracee.write(agent.ERRNO_AT, struct.pack("<Q", addresses.errno))
             tracee.write(agent.FLOATS, _first_floats(tracee.floats()))
-            process = Process(tracee, Places(image, tracee.mappings()), addresses, watchdog)
+            process = Process(tracee, AddressMap(image, tracee.mappings()), addresses, watchdog)
             # Each call leaves the state for the next.
             process.call(agent.label("nothing"), ())
             yield process

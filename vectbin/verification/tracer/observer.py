@@ -18,11 +18,18 @@ from iced_x86 import (
 from numpy.typing import NDArray
 
 from vectbin.ir.x86 import READS, WRITES
-from vectbin.verification.model import Channel
-from vectbin.verification.tracer.sources import ALL_BITS, Address, Contents, Source, Value, can_read
+from vectbin.verification.model import LeakChannel
+from vectbin.verification.tracer.instrument import (
+    ALL_BITS,
+    EffectiveAddress,
+    MemoryValue,
+    Observable,
+    RegisterValue,
+    can_read,
+)
 
 Words = NDArray[np.uint64]
-Rule = Callable[[Words], NDArray[np.generic]]
+Projection = Callable[[Words], NDArray[np.generic]]
 """From a row of recorded words for each time that the instruction ran, to what is seen each time."""
 
 INFO = InstructionInfoFactory()
@@ -40,35 +47,37 @@ _SIGN_MASKED = {
 _LINE_BITS = 6
 
 
-class Probe(NamedTuple):
-    channel: Channel
-    sources: tuple[Source, ...]
-    rule: Rule | None = None
+class Observation(NamedTuple):
+    channel: LeakChannel
+    sources: tuple[Observable, ...]
+    rule: Projection | None = None
     """Without one, every recorded bit is seen."""
 
 
-def probes(instruction: Instruction) -> Iterator[Probe]:
+def probes(instruction: Instruction) -> Iterator[Observation]:
     if instruction.is_vsib:
         yield from _gather_or_scatter(instruction)
     else:
         yield from _accesses(instruction)
     if instruction.mnemonic in (Mnemonic.DIV, Mnemonic.IDIV):
-        yield Probe("division", inputs(instruction))
+        yield Observation("division", inputs(instruction))
 
 
-def address_operand(instruction: Instruction) -> Address:
+def address_operand(instruction: Instruction) -> EffectiveAddress:
     if instruction.is_ip_rel_memory_operand:
-        return Address(0, 0, 1, instruction.ip_rel_memory_address, instruction.memory_segment)
+        return EffectiveAddress(0, 0, 1, instruction.ip_rel_memory_address, instruction.memory_segment)
     i = instruction
-    return Address(i.memory_base, i.memory_index, i.memory_index_scale, i.memory_displacement, i.memory_segment)
+    return EffectiveAddress(
+        i.memory_base, i.memory_index, i.memory_index_scale, i.memory_displacement, i.memory_segment
+    )
 
 
-def accesses(instruction: Instruction) -> list[tuple[Contents, int]]:
+def accesses(instruction: Instruction) -> list[tuple[MemoryValue, int]]:
     """The memory that it uses, implicit operands included, and how."""
     return [
         (
-            Contents(
-                Address(use.base, use.index, use.scale, use.displacement, use.segment),
+            MemoryValue(
+                EffectiveAddress(use.base, use.index, use.scale, use.displacement, use.segment),
                 MemorySizeExt.size(use.memory_size),
             ),
             use.access,
@@ -77,29 +86,29 @@ def accesses(instruction: Instruction) -> list[tuple[Contents, int]]:
     ]
 
 
-def inputs(instruction: Instruction) -> tuple[Source, ...]:
+def inputs(instruction: Instruction) -> tuple[Observable, ...]:
     """The registers and the memory that it reads."""
     used = (use.register for use in INFO.info(instruction).used_registers() if use.access in READS)
-    registers = [Value(register) for register in dict.fromkeys(used) if can_read(register)]
+    registers = [RegisterValue(register) for register in dict.fromkeys(used) if can_read(register)]
     # The lanes that a mask leaves out need not exist.
     whole = mask(instruction) is None and not instruction.is_vsib
     memory = [contents for contents, how in accesses(instruction) if whole and how in READS and contents.size <= 64]
     return (*registers, *memory)
 
 
-def mask(instruction: Instruction) -> Value | None:
+def mask(instruction: Instruction) -> RegisterValue | None:
     """The bits that choose the lanes of its access to memory."""
     if instruction.op_mask:
         lanes = _lanes(instruction) if instruction.is_vsib else MemorySizeExt.element_count(instruction.memory_size)
-        return Value(instruction.op_mask, (1 << lanes) - 1)
+        return RegisterValue(instruction.op_mask, (1 << lanes) - 1)
     if instruction.is_vsib:
-        return Value(instruction.op2_register, _signs(MemorySizeExt.size(instruction.memory_size)))
+        return RegisterValue(instruction.op2_register, _signs(MemorySizeExt.size(instruction.memory_size)))
     if size := _SIGN_MASKED.get(instruction.mnemonic):
-        return Value(instruction.op2_register if size == 1 else instruction.op1_register, _signs(size))
+        return RegisterValue(instruction.op2_register if size == 1 else instruction.op1_register, _signs(size))
     return None
 
 
-def stores(instruction: Instruction) -> list[Contents]:
+def stores(instruction: Instruction) -> list[MemoryValue]:
     return [contents for contents, how in accesses(instruction) if how in WRITES]
 
 
@@ -107,19 +116,19 @@ def _signs(lane_size: int) -> int:
     return sum(1 << bit for bit in range(8 * lane_size - 1, 64, 8 * lane_size))
 
 
-def _accesses(instruction: Instruction) -> Iterator[Probe]:
+def _accesses(instruction: Instruction) -> Iterator[Observation]:
     used = accesses(instruction)
     if not used and instruction.mnemonic not in _NO_ACCESS and instruction.op0_kind == OpKind.MEMORY:
-        used = [(Contents(address_operand(instruction), 0), OpAccess.READ)]  # a prefetch or a flush
+        used = [(MemoryValue(address_operand(instruction), 0), OpAccess.READ)]  # a prefetch or a flush
     for contents, how in used:
-        channel: Channel = "store" if how in WRITES else "load"
+        channel: LeakChannel = "store" if how in WRITES else "load"
         if contents.address.base or contents.address.scaled:
-            yield Probe(channel, (contents.address,))
+            yield Observation(channel, (contents.address,))
         if instruction.mnemonic in _BIT_TESTS and instruction.op1_kind == OpKind.REGISTER:
             # It reaches past its operand.
-            yield Probe(channel, (Value(instruction.op1_register, ALL_BITS & -8 * contents.size),))
+            yield Observation(channel, (RegisterValue(instruction.op1_register, ALL_BITS & -8 * contents.size),))
         if channel == "store" and (lanes := mask(instruction)):
-            yield Probe("empty mask", (lanes,), _is_empty)
+            yield Observation("empty mask", (lanes,), _is_empty)
 
 
 def _is_empty(masks: Words) -> NDArray[np.generic]:
@@ -132,10 +141,10 @@ def _lanes(instruction: Instruction) -> int:
     return min(indices, int(RegisterExt.size(data) // MemorySizeExt.size(instruction.memory_size)))
 
 
-def _gather_or_scatter(instruction: Instruction) -> Iterator[Probe]:
+def _gather_or_scatter(instruction: Instruction) -> Iterator[Observation]:
     address, lanes = address_operand(instruction), mask(instruction)
     assert lanes is not None
-    yield Probe("mask", (lanes,))
+    yield Observation("mask", (lanes,))
     rule = _Lines(
         lanes=_lanes(instruction),
         index_size=8 if instruction.is_vsib64 else 4,
@@ -145,8 +154,8 @@ def _gather_or_scatter(instruction: Instruction) -> Iterator[Probe]:
         in_bits=bool(instruction.op_mask),
         displacement=(address.displacement + (1 << 31)) % (1 << 32) - (1 << 31),
     )
-    base = Address(address.base, Register.NONE, 1, 0, address.segment)
-    yield Probe("lines", (base, Value(address.scaled), lanes), rule)
+    base = EffectiveAddress(address.base, Register.NONE, 1, 0, address.segment)
+    yield Observation("lines", (base, RegisterValue(address.scaled), lanes), rule)
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Registers(ctypes.Structure):
     _fields_ = [(name, ctypes.c_uint64) for name in _REGISTERS.split()]
 
 
-class Mapping(NamedTuple):
+class MapsEntry(NamedTuple):
     start: int
     end: int
     executable: bool
@@ -123,13 +123,13 @@ class Tracee:
             os.close(self._memory)
             self._memory = None
 
-    def mappings(self) -> list[Mapping]:
+    def mappings(self) -> list[MapsEntry]:
         found = []
         with _allowed(), open(f"/proc/{self.pid}/maps", errors="surrogateescape") as lines:  # noqa: PTH123
             for line in lines:
                 span, rights, offset, _, _, *path = line.rstrip("\n").split(None, 5)
                 start, end = (int(number, 16) for number in span.split("-"))
-                found.append(Mapping(start, end, "x" in rights, int(offset, 16), "".join(path)))
+                found.append(MapsEntry(start, end, "x" in rights, int(offset, 16), "".join(path)))
         return found
 
     def program(self) -> str:

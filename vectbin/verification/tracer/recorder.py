@@ -138,5 +138,5 @@ class Recorders:
         return copy
 
 
-def _is_code(mappings: list[ptrace.Mapping], address: int) -> bool:
+def _is_code(mappings: list[ptrace.MapsEntry], address: int) -> bool:
     return any(mapping.executable and mapping.start <= address < mapping.end for mapping in mappings)

@@ -11,9 +11,9 @@ from typing import IO
 
 from vectbin.elf.image import Image
 from vectbin.verification.tracer import agent, ptrace
+from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.failure import Failure, timed_out, too_long
 from vectbin.verification.tracer.library import HOST
-from vectbin.verification.tracer.places import Places
 from vectbin.verification.tracer.ptrace import Tracee
 from vectbin.verification.tracer.recorder import LARGEST_TRACE, Recorders
 from vectbin.verification.tracer.trace import Trace
@@ -152,7 +152,7 @@ class Supervisor:
             deliver = stop
             if stop in _CRASHES:
                 rip = recorder.origin(thread.registers().rip) if recorder else thread.registers().rip
-                self._faults[thread.pid] = f" at {Places(self._image, thread.mappings()).describe(rip)}"
+                self._faults[thread.pid] = f" at {AddressMap(self._image, thread.mappings()).describe(rip)}"
         return self._resume(thread, deliver)
 
     def _resume(self, thread: Tracee, deliver: int = 0) -> None:
@@ -186,7 +186,7 @@ class Supervisor:
         if not recorders.hidden and registers.orig_rax in (_CLOSE, *_EXECS):
             # The loader closes a library once it has mapped all of it.
             mappings = thread.mappings()
-            places = Places(self._image, mappings)
+            places = AddressMap(self._image, mappings)
             addresses = [places.bias + entry for entry in self._entries]
             if places.is_loaded and any(m.executable and m.start <= addresses[0] < m.end for m in mappings):
                 agent.install(thread)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vectbin.verification.model import Channel
+from vectbin.verification.model import LeakChannel
 from vectbin.verification.tracer import agent
-from vectbin.verification.tracer.observer import Rule, Words
-from vectbin.verification.tracer.ptrace import Mapping
-from vectbin.verification.tracer.sources import masks
+from vectbin.verification.tracer.instrument import masks
+from vectbin.verification.tracer.observer import Projection, Words
+from vectbin.verification.tracer.ptrace import MapsEntry
 from vectbin.verification.tracer.translate import Translator
 
 Numbers = NDArray[np.int64]
@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
     seen: Words
 
 
-class Reader:
+class LogReader:
     """Turns a translator's logs into what the observer sees."""
 
     def __init__(self, translator: Translator) -> None:
@@ -31,7 +31,7 @@ class Reader:
         self._first_words = np.zeros(0, np.int64)
         self._masks = np.zeros(0, np.uint64)
         self._rule_numbers = np.zeros(0, np.int32)
-        self._rules: dict[tuple[Rule, int], int] = {}
+        self._rules: dict[tuple[Projection, int], int] = {}
         self._probes_read = 0
 
     def words(self, blocks: NDArray[np.uint32]) -> Numbers:
@@ -55,7 +55,7 @@ class Reader:
             seen[starts] = verdicts
         return seen
 
-    def site(self, word: int) -> tuple[int, Channel]:
+    def site(self, word: int) -> tuple[int, LeakChannel]:
         probes = self.translator.probes
         _, address, probe = probes[bisect_right(probes, word, key=lambda entry: entry[0]) - 1]
         return address, probe.channel
@@ -76,13 +76,13 @@ class Reader:
 class Trace:
     """A first run keeps all that it sees. A later one is compared with it as it goes, and keeps only the leaks."""
 
-    def __init__(self, reader: Reader, first: "Trace | None" = None, compared: bool = True) -> None:
+    def __init__(self, reader: LogReader, first: "Trace | None" = None, compared: bool = True) -> None:
         self.reader = reader
         self.steps = 0
         self.size = 0
         """In bytes."""
-        self.leaks: dict[tuple[int, Channel], None] = {}
-        self.mappings: list[Mapping] = []
+        self.leaks: dict[tuple[int, LeakChannel], None] = {}
+        self.mappings: list[MapsEntry] = []
         self.blocks: dict[int, None] = {}
         """Those that ran, in the order of their last runs."""
         self.threads: list[Trace] = []

@@ -16,8 +16,8 @@ from vectbin.ir.instruction import MAX_LENGTH
 from vectbin.options import Channels
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.channels import channel_probes
-from vectbin.verification.tracer.observer import INFO, Probe, address_operand, probes
-from vectbin.verification.tracer.sources import Contents, Source, Writer, masks
+from vectbin.verification.tracer.instrument import Instrumenter, MemoryValue, Observable, masks
+from vectbin.verification.tracer.observer import INFO, Observation, address_operand, probes
 
 WINDOW = 512
 """Bytes of the program that a block is taken from."""
@@ -33,7 +33,7 @@ class TooLarge(Exception):
 
 
 @dataclass(frozen=True)
-class Block:
+class CopiedBlock:
     addresses: tuple[int, ...]
     """Of its instructions."""
     first_word: int
@@ -45,15 +45,15 @@ class Translator:
 
     def __init__(self, channels: Channels) -> None:
         self._channels = channels
-        self._out = Writer(agent.assembled().code)
+        self._out = Instrumenter(agent.assembled().code)
         self.code = self._out.code
         self.table = array("I", bytes(4 << agent.TABLE_BITS))
         self.filled: list[tuple[int, int]] = []
         """For each translation in turn, its slot in the table and where its code starts."""
-        self.blocks: list[Block] = []
+        self.blocks: list[CopiedBlock] = []
         self.masks = array("Q")
         """For each word of each block's record, the bits that count."""
-        self.probes: list[tuple[int, int, Probe]] = []
+        self.probes: list[tuple[int, int, Observation]] = []
         """The first word, the instruction's address and the probe, in the order of the words."""
         self.instructions: dict[int, bytes] = {}
         self._starts: set[int] = set()
@@ -116,23 +116,23 @@ class Translator:
         self._origins.append(address)
 
     def _number(self, addresses: list[int], first_word: int) -> int:
-        self.blocks.append(Block(tuple(addresses), first_word))
+        self.blocks.append(CopiedBlock(tuple(addresses), first_word))
         return len(self.blocks) - 1 << agent.WORD_BITS | len(self.masks) - first_word
 
-    def _observe(self, instruction: Instruction, first_word: int) -> list[tuple[Source, int]]:
+    def _observe(self, instruction: Instruction, first_word: int) -> list[tuple[Observable, int]]:
         """Record what is seen before the instruction, and return what is to be recorded after it."""
-        now: list[tuple[Source, int]] = []
-        later: list[tuple[Source, int]] = []
+        now: list[tuple[Observable, int]] = []
+        later: list[tuple[Observable, int]] = []
         for probe in (*probes(instruction), *channel_probes(instruction, self._channels)):
             self.probes.append((len(self.masks), instruction.ip, probe))
             for source in probe.sources:
-                afterwards = isinstance(source, Contents) and source.afterwards
+                afterwards = isinstance(source, MemoryValue) and source.afterwards
                 (later if afterwards else now).append((source, agent.RECORD + 8 * (len(self.masks) - first_word)))
                 self.masks.extend(masks(source))
         self._emit(now)
         return later
 
-    def _emit(self, observations: list[tuple[Source, int]]) -> None:
+    def _emit(self, observations: list[tuple[Observable, int]]) -> None:
         for source, to in observations:
             self._out.observe(source, to)
 
@@ -166,7 +166,7 @@ class Translator:
             if instruction.op0_register:
                 out.store(agent.NEXT, RegisterExt.number(instruction.op0_register))
             else:
-                out.contents(Contents(address_operand(instruction), 8), agent.NEXT)
+                out.contents(MemoryValue(address_operand(instruction), 8), agent.NEXT)
         elif instruction.mnemonic == Mnemonic.RET:
             out.relative(b"\x8f\x05", agent.NEXT)
             if instruction.op_count:

@@ -8,13 +8,13 @@ from iced_x86 import Decoder, Formatter, FormatterSyntax
 
 from vectbin.elf.headers import PAGE
 from vectbin.elf.image import Image
-from vectbin.verification.model import Leak
-from vectbin.verification.tracer.ptrace import Mapping
+from vectbin.verification.model import SeenLeak
+from vectbin.verification.tracer.ptrace import MapsEntry
 from vectbin.verification.tracer.trace import Trace
 
 
-class Places:
-    def __init__(self, image: Image, mappings: Sequence[Mapping]) -> None:
+class AddressMap:
+    def __init__(self, image: Image, mappings: Sequence[MapsEntry]) -> None:
         self._image = image
         self._mappings = mappings
         self._path = os.path.realpath(image.path)
@@ -48,13 +48,13 @@ class Places:
         return {address - self.bias for address in addresses if start <= address - self.bias < end}
 
 
-def leaks(image: Image, traces: Iterable[Trace]) -> list[Leak]:
+def leaks(image: Image, traces: Iterable[Trace]) -> list[SeenLeak]:
     formatter = Formatter(FormatterSyntax.INTEL)
     formatter.hex_prefix, formatter.hex_suffix, formatter.uppercase_hex = "0x", "", False
     formatter.space_after_operand_separator, formatter.branch_leading_zeros = True, False
     found = {}
     for trace in traces:
-        places = Places(image, trace.mappings)
+        places = AddressMap(image, trace.mappings)
         for address, channel in trace.leaks:
             module, offset = places.find(address) or ("", address)
             if (module, offset, channel) not in found:
@@ -63,5 +63,5 @@ def leaks(image: Image, traces: Iterable[Trace]) -> list[Leak]:
                 name = "code made at run time" if module == "" else module
                 origin = offset if module is None else None
                 text = formatter.format(instruction)
-                found[module, offset, channel] = Leak(channel, name, offset, function, text, origin)
+                found[module, offset, channel] = SeenLeak(channel, name, offset, function, text, origin)
     return list(found.values())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vectbin.elf.headers import PAGE, align
 from vectbin.verification.tracer.agent import MOST_ARGUMENTS
 
-Path = tuple[int, ...]
+ArgPath = tuple[int, ...]
 """A buffer: the offset of each pointer on the way to it. The arguments are the buffer (), with 8 bytes each."""
 
 ARENA = 0x2100_0000_0000
@@ -18,29 +18,29 @@ DEFAULT_NUMBER = 16
 LARGEST_SIZE = 1 << 26
 
 
-class Span(NamedTuple):
-    buffer: Path
+class ArgSpan(NamedTuple):
+    buffer: ArgPath
     start: int
     stop: int
 
     @classmethod
-    def argument(cls, index: int) -> "Span":
+    def argument(cls, index: int) -> "ArgSpan":
         return cls((), 8 * index, 8 * index + 8)
 
     @property
-    def pointee(self) -> Path:
+    def pointee(self) -> ArgPath:
         return (*self.buffer, self.start)
 
     def __str__(self) -> str:
         return f"{name(self.buffer)}[{self.start}:{self.stop}]" if self.buffer else f"arg{self.start // 8}"
 
 
-def name(buffer: Path) -> str:
+def name(buffer: ArgPath) -> str:
     return f"arg{buffer[0] // 8}" + "".join(f"[{offset}]->" for offset in buffer[1:])
 
 
 @dataclass(frozen=True)
-class Pointer:
+class NewBuffer:
     """To a buffer of its own."""
 
 
@@ -52,13 +52,13 @@ class InFile:
 
 
 @dataclass(frozen=True)
-class Cell:
+class OutArgument:
     """The address of an argument, for a set-up call to fill."""
 
     index: int
 
 
-Public = int | bytes | Pointer | InFile | Cell
+Public = int | bytes | NewBuffer | InFile | OutArgument
 
 
 class Setup(NamedTuple):
@@ -75,23 +75,23 @@ class Setup(NamedTuple):
 class Inputs:
     """The same for both files. Later fields win where they overlap."""
 
-    secret: tuple[Span, ...] = ()
-    public: tuple[Span, ...] = ()
-    ranges: Mapping[Span, tuple[int, int]] = field(default_factory=dict)
+    secret: tuple[ArgSpan, ...] = ()
+    public: tuple[ArgSpan, ...] = ()
+    ranges: Mapping[ArgSpan, tuple[int, int]] = field(default_factory=dict)
     """The least and the greatest value of a secret number."""
-    values: Mapping[Span, Public] = field(default_factory=dict)
-    sizes: Mapping[Path, int] = field(default_factory=dict)
+    values: Mapping[ArgSpan, Public] = field(default_factory=dict)
+    sizes: Mapping[ArgPath, int] = field(default_factory=dict)
     """Those that are not `DEFAULT_SIZE`."""
     setups: tuple[Setup, ...] = ()
-    extents: Mapping[Path, int] = field(default_factory=dict)
+    extents: Mapping[ArgPath, int] = field(default_factory=dict)
     """How far into a buffer the function is known to go."""
 
-    def buffers(self) -> dict[Path, int]:
+    def buffers(self) -> dict[ArgPath, int]:
         """The size of each that can be reached."""
         cells = max([MOST_ARGUMENTS * 8, *(span.stop for span in self.values if not span.buffer)])
-        found: dict[Path, int] = {(): cells}
+        found: dict[ArgPath, int] = {(): cells}
         for span in sorted(self.values, key=lambda span: len(span.buffer)):
-            if isinstance(self.values[span], Pointer) and span.stop <= found.get(span.buffer, 0):
+            if isinstance(self.values[span], NewBuffer) and span.stop <= found.get(span.buffer, 0):
                 found[span.pointee] = self.sizes.get(span.pointee, DEFAULT_SIZE)
         return found
 
@@ -100,9 +100,9 @@ class Arena:
     """Gives each buffer a place that ends at an unmapped page, and starts at one if its size allows."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Path, int] = {}
+        self._numbers: dict[ArgPath, int] = {}
 
-    def address(self, buffer: Path, size: int) -> int:
+    def address(self, buffer: ArgPath, size: int) -> int:
         return ARENA + _SPACING * (self._numbers.setdefault(buffer, len(self._numbers)) + 1) - size
 
     def pages(self, inputs: Inputs) -> Iterator[tuple[int, int]]:
@@ -118,7 +118,9 @@ class Arena:
         return None
 
 
-def contents(inputs: Inputs, arena: Arena, addresses: Mapping[int, int], secret: int, fill: int) -> dict[Path, bytes]:
+def contents(
+    inputs: Inputs, arena: Arena, addresses: Mapping[int, int], secret: int, fill: int
+) -> dict[ArgPath, bytes]:
     """Each buffer under the secret and the public bytes with those numbers. `addresses` resolves each InFile."""
     sizes = inputs.buffers()
     # Public buffers are alike, so that one secret can equal them all.
@@ -127,7 +129,7 @@ def contents(inputs: Inputs, arena: Arena, addresses: Mapping[int, int], secret:
     memory = {buffer: bytearray(public[:size]) for buffer, size in sizes.items()}
     memory[()] = bytearray(_number(DEFAULT_NUMBER) * (sizes[()] // 8))
 
-    def put(span: Span, data: bytes) -> None:
+    def put(span: ArgSpan, data: bytes) -> None:
         if span.buffer in memory:
             data = data[: max(min(span.stop, sizes[span.buffer]) - span.start, 0)]
             memory[span.buffer][span.start : span.start + len(data)] = data
@@ -141,11 +143,11 @@ def contents(inputs: Inputs, arena: Arena, addresses: Mapping[int, int], secret:
     for span, (low, high) in inputs.ranges.items():
         put(span, _number({1: low, 2: high}.get(secret, generator.randint(low, high))))
     for span, value in sorted(inputs.values.items(), key=lambda item: item[0].start - item[0].stop):
-        if isinstance(value, Pointer):
+        if isinstance(value, NewBuffer):
             value = arena.address(span.pointee, sizes.get(span.pointee, 0))
         elif isinstance(value, InFile):
             value = addresses[value.address]
-        elif isinstance(value, Cell):
+        elif isinstance(value, OutArgument):
             value = arena.address((), sizes[()]) + 8 * value.index
         put(span, value if isinstance(value, bytes) else _number(value))
     return {buffer: bytes(data) for buffer, data in memory.items()}

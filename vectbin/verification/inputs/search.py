@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import permutations
 
-from vectbin.verification.checks.subject import Subject
-from vectbin.verification.inputs.memory import DEFAULT_NUMBER, Inputs, Pointer, Public, Span
-from vectbin.verification.inputs.shapes import Shape, with_value
-from vectbin.verification.tracer import registers
+from vectbin.verification.inputs.buffers import DEFAULT_NUMBER, ArgSpan, Inputs, NewBuffer, Public
+from vectbin.verification.inputs.shapes import CallShape, with_value
+from vectbin.verification.inputs.subject import Subject
+from vectbin.verification.tracer import abi
+from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.failure import Failure, TooLong
-from vectbin.verification.tracer.places import Places
 from vectbin.verification.tracer.trace import Trace
 
 _NUMBERS = (DEFAULT_NUMBER, 1, 0, 8, 32, 64, 128, 256, 10, 24, 5, 12, 14, 67, 192, 2, 3, 4, 6, 7)
@@ -31,12 +31,12 @@ class Attempt:
     reached: frozenset[int]
     """The file's instructions that ran."""
     steps: int
-    leftovers: registers.Bits
+    leftovers: abi.Bits
     """The bits of the result registers that hold only the scratch of the C library."""
     failure: Failure | None
 
 
-def choose(original: Subject, function: int, shape: Shape) -> list[Attempt]:
+def choose(original: Subject, function: int, shape: CallShape) -> list[Attempt]:
     """The best first. If no input was found on which the call returns, the one that got furthest."""
     chosen = _Search(original, function, shape).run(shape.inputs)
     if shape.declared_sizes:
@@ -48,26 +48,24 @@ def choose(original: Subject, function: int, shape: Shape) -> list[Attempt]:
     return chosen
 
 
-def _sites(attempts: list[Attempt], shape: Shape) -> set[int]:
+def _sites(attempts: list[Attempt], shape: CallShape) -> set[int]:
     return {site for attempt in attempts for site in attempt.reached & shape.sites}
 
 
-def _leftovers(original: Subject, trace: Trace) -> registers.Bits:
+def _leftovers(original: Subject, trace: Trace) -> abi.Bits:
     process, translator = original.process, original.reader.translator
-    places, code = Places(original.image, trace.mappings), list[bytes]()
+    places, code = AddressMap(original.image, trace.mappings), list[bytes]()
     for addresses in (translator.blocks[block].addresses for block in reversed(trace.blocks)):
         if _C_LIBRARY.match((places.find(addresses[0]) or ("",))[0] or ""):
-            slots = (
-                at for at, r in original.image.relocations.items() if registers.WIDE_RESULT.fullmatch(r.symbol or "")
-            )
+            slots = (at for at, r in original.image.relocations.items() if abi.WIDE_RESULT.fullmatch(r.symbol or ""))
             wide = {int.from_bytes(process.tracee.read(places.bias + slot, 8), "little") for slot in slots}
-            return {} if wide & trace.addresses else registers.leftovers(code)
+            return {} if wide & trace.addresses else abi.leftovers(code)
         code += (translator.instructions[address] for address in addresses)
     return {}
 
 
 class _Search:
-    def __init__(self, original: Subject, function: int, shape: Shape) -> None:
+    def __init__(self, original: Subject, function: int, shape: CallShape) -> None:
         self._original, self._function, self._shape = original, function, shape
         self._attempts = self._steps = 0
 
@@ -123,7 +121,7 @@ class _Search:
     def _variations(self, inputs: Inputs) -> Iterator[Inputs]:
         arguments = [span for span in self._shape.doubtful if not span.buffer]
         # A length that was taken for a pointer may only make the function return an error.
-        yield from (with_value(inputs, s, DEFAULT_NUMBER) for s in arguments if inputs.values.get(s) == Pointer())
+        yield from (with_value(inputs, s, DEFAULT_NUMBER) for s in arguments if inputs.values.get(s) == NewBuffer())
         # So may a secret argument that is too large.
         wide = (s for s in self._shape.indices if not s.buffer and s not in inputs.ranges and s not in inputs.values)
         yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in wide)
@@ -133,7 +131,7 @@ class _Search:
 
     def _repairs(self, inputs: Inputs) -> Iterator[Inputs]:
         spans = (*self._shape.numbers, *self._shape.doubtful)
-        pointer = Pointer()
+        pointer = NewBuffer()
         yield from (with_value(inputs, span, pointer) for span in spans if self._suits(pointer, span, inputs))
         for one, other in permutations((span for span in spans if not span.buffer), 2):
             if inputs.values.get(one) == pointer and other in self._shape.numbers:
@@ -167,7 +165,7 @@ class _Search:
         reached = original.process.places.in_file(addresses)
         return Attempt(inputs, frozenset(reached), trace.steps, _leftovers(original, trace), failure)
 
-    def _suits(self, value: Public, span: Span, inputs: Inputs) -> bool:
+    def _suits(self, value: Public, span: ArgSpan, inputs: Inputs) -> bool:
         size, bounds = span.stop - span.start, self._shape.bounds.get(span)
         if value == inputs.values.get(span, None if span.buffer else DEFAULT_NUMBER):
             return False

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
-from vectbin.regression.manifest import CheckCommand, Entry
-from vectbin.regression.model import Item
+from vectbin.regression.manifest import CheckCommand, FileSpec
+from vectbin.regression.model import TestItem
 from vectbin.support.text import clip
-from vectbin.verification.checks.stage import Stage, fill
 from vectbin.verification.tracer.failure import Failure
+from vectbin.verification.tracer.staging import Stage, fill
 from vectbin.verification.tracer.supervisor import Supervisor
 
 _LAST_LINES = 10
@@ -63,27 +63,39 @@ def run_command(
 
 
 def run_check(
-    name: str, check: CheckCommand, entry: Entry, stage: Stage, files: tuple[Image, Image], values: Mapping[str, object]
-) -> Item:
+    name: str,
+    check: CheckCommand,
+    entry: FileSpec,
+    stage: Stage,
+    files: tuple[Image, Image],
+    values: Mapping[str, object],
+) -> TestItem:
     original, hardened = files
     expected = None if check.stdout is None else check.stdout.encode()
     before = _run(check, entry, stage, original, values)
     if before.problem:
-        return Item(name, "error", f"with the original, it {before.problem}", before.details)
+        return TestItem(name, "error", f"with the original, it {before.problem}", before.details)
     if expected is not None and not _matches(before.stdout, expected):
-        return Item(name, "error", "the original does not give the expected output", _shown(expected, before.stdout))
+        return TestItem(
+            name, "error", "the original does not give the expected output", _shown(expected, before.stdout)
+        )
     after = _run(check, entry, stage, hardened, values)
     if after.problem:
-        return Item(name, "failed", f"with the hardened file, it {after.problem}", after.details)
+        return TestItem(name, "failed", f"with the hardened file, it {after.problem}", after.details)
     if after.stdout != before.stdout:
         if _run(check, entry, stage, original, values).stdout != before.stdout:
-            return Item(name, "error", "its output differs between two runs with the original")
-        return Item(name, "failed", "wrong output", _shown(before.stdout, after.stdout))
-    return Item(name, "passed")
+            return TestItem(name, "error", "its output differs between two runs with the original")
+        return TestItem(name, "failed", "wrong output", _shown(before.stdout, after.stdout))
+    return TestItem(name, "passed")
 
 
 def reaches(
-    code: Collection[int], check: CheckCommand, entry: Entry, stage: Stage, image: Image, values: Mapping[str, object]
+    code: Collection[int],
+    check: CheckCommand,
+    entry: FileSpec,
+    stage: Stage,
+    image: Image,
+    values: Mapping[str, object],
 ) -> bool:
     """Whether the check, run once more, comes to any of those instructions of the file."""
     stage.put(image)
@@ -100,7 +112,7 @@ def reaches(
     return bool(supervisor.called)
 
 
-def _run(check: CheckCommand, entry: Entry, stage: Stage, image: Image, values: Mapping[str, object]) -> Ended:
+def _run(check: CheckCommand, entry: FileSpec, stage: Stage, image: Image, values: Mapping[str, object]) -> Ended:
     stage.put(image)
     words, is_named = fill(check.words, {**values, "file": stage.file}), "{file}" in " ".join(check.words)
     if image.is_program and not is_named:

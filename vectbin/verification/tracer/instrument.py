@@ -19,7 +19,7 @@ _SET_IF = {RflagsBits.OF: 0x90, RflagsBits.CF: 0x92, RflagsBits.ZF: 0x94, Rflags
 STATUS_FLAGS = sum(_SET_IF)
 
 
-class Address(NamedTuple):
+class EffectiveAddress(NamedTuple):
     base: int
     scaled: int
     """The index register."""
@@ -28,25 +28,25 @@ class Address(NamedTuple):
     segment: int
 
 
-class Value(NamedTuple):
+class RegisterValue(NamedTuple):
     """A register of any kind but x87's."""
 
     register: int
     bits: int = ALL_BITS
 
 
-class Contents(NamedTuple):
-    address: Address
+class MemoryValue(NamedTuple):
+    address: EffectiveAddress
     size: int
     afterwards: bool = False
-    """Read once the instruction has run, at the address of the last Contents before it."""
+    """Read once the instruction has run, at the address of the last MemoryValue before it."""
 
 
-class Flags(NamedTuple):
+class FlagValues(NamedTuple):
     bits: int
 
 
-Source = Address | Value | Contents | Flags
+Observable = EffectiveAddress | RegisterValue | MemoryValue | FlagValues
 
 
 def can_read(register: int) -> bool:
@@ -54,13 +54,13 @@ def can_read(register: int) -> bool:
     return any(is_kind(register) for is_kind in kinds)
 
 
-def masks(source: Source) -> list[int]:
+def masks(source: Observable) -> list[int]:
     """For each word that it takes in the record, the bits that count."""
-    if isinstance(source, Contents):
+    if isinstance(source, MemoryValue):
         return [ALL_BITS] * len(_pieces(source.size))
-    if isinstance(source, Flags):
+    if isinstance(source, FlagValues):
         return [0xFF for flag in _SET_IF if flag & source.bits]
-    if isinstance(source, Address):
+    if isinstance(source, EffectiveAddress):
         return [ALL_BITS]
     size = RegisterExt.size(source.register)
     if size >= 8:
@@ -72,7 +72,7 @@ def _pieces(size: int) -> list[int]:
     return [8] * (size // 8) + [piece for piece in (4, 2, 1) if size & piece]
 
 
-class Writer:
+class Instrumenter:
     """Appends to the code that lies at `agent.CODE`."""
 
     def __init__(self, code: bytes) -> None:
@@ -101,13 +101,13 @@ class Writer:
         self._encoder.encode(instruction, agent.CODE + len(self.code))
         self.code += self._encoder.take_buffer()
 
-    def observe(self, source: Source, to: int) -> None:
-        if isinstance(source, Value):
+    def observe(self, source: Observable, to: int) -> None:
+        if isinstance(source, RegisterValue):
             self._register(source.register, to)
-        elif isinstance(source, Flags):
+        elif isinstance(source, FlagValues):
             for position, opcode in enumerate(opcode for flag, opcode in _SET_IF.items() if flag & source.bits):
                 self.relative(bytes([0x0F, opcode, 0x05]), to + 8 * position)
-        elif isinstance(source, Contents):
+        elif isinstance(source, MemoryValue):
             self.contents(source, to)
         elif not source.scaled and RegisterExt.is_gpr64(source.base):
             # The displacement is the same under every secret.
@@ -118,7 +118,7 @@ class Writer:
             self.store(to, _RAX)
             self.load(_RAX, agent.BORROWED)
 
-    def contents(self, source: Contents, to: int) -> None:
+    def contents(self, source: MemoryValue, to: int) -> None:
         self.store(agent.BORROWED, _RAX)
         self.store(agent.SECOND_BORROWED, _RCX)
         if source.afterwards:
@@ -135,7 +135,7 @@ class Writer:
         self.load(_RCX, agent.SECOND_BORROWED)
         self.load(_RAX, agent.BORROWED)
 
-    def _address_to_rax(self, address: Address) -> None:
+    def _address_to_rax(self, address: EffectiveAddress) -> None:
         base, index, scale, displacement, _ = address
         if not base and not index:
             self.load_constant(_RAX, displacement)

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 
 from vectbin.elf.headers import PT_GNU_RELRO, align
 from vectbin.elf.image import Image
-from vectbin.verification.inputs.memory import Arena, InFile, Inputs, Path, contents
+from vectbin.verification.inputs.buffers import Arena, ArgPath, InFile, Inputs, contents
 from vectbin.verification.tracer import agent
+from vectbin.verification.tracer.abi import Bits
 from vectbin.verification.tracer.agent import MOST_ARGUMENTS
 from vectbin.verification.tracer.failure import Failure
 from vectbin.verification.tracer.library import Process
 from vectbin.verification.tracer.recorder import LARGEST_TRACE
-from vectbin.verification.tracer.registers import Bits
-from vectbin.verification.tracer.trace import Reader, Trace
+from vectbin.verification.tracer.trace import LogReader, Trace
 
 FILE_DATA, THREAD_DATA = -1, -2
 """The first steps of the paths that stand for the file's own memory, among the results."""
-HEAP: Path = (-3,)
-Regions = dict[Path, tuple[int, int]]
+HEAP: ArgPath = (-3,)
+MemoryAreas = dict[ArgPath, tuple[int, int]]
 """The address and the size of each."""
 
 _PT_TLS = 7
@@ -27,16 +27,16 @@ _CELLS = struct.Struct(f"<{MOST_ARGUMENTS}Q")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CallResult:
     registers: Bits
-    memory: dict[Path, bytes]
+    memory: dict[ArgPath, bytes]
     written: bytes
     """To standard output and standard error, by this call and the earlier ones."""
 
 
-def _own_memory(original: Image, process: Process) -> Regions:
+def _own_memory(original: Image, process: Process) -> MemoryAreas:
     """All that the original can write, in one of the files."""
-    relro, regions = original.headers.program(PT_GNU_RELRO), Regions()
+    relro, regions = original.headers.program(PT_GNU_RELRO), MemoryAreas()
     for segment in (segment for segment in original.segments if segment.writable):
         start = relro.address + relro.size if relro and relro.address <= segment.start else 0
         start = (start if segment.start < start <= align(segment.end) else segment.start) & -8
@@ -50,16 +50,16 @@ def _own_memory(original: Image, process: Process) -> Regions:
 class Subject:
     image: Image
     process: Process
-    reader: Reader
+    reader: LogReader
     arena: Arena
     moved: Mapping[int, int]
     """Where each function of the original starts in this file, if not where it did."""
-    own: Regions
-    as_loaded: Mapping[Path, bytes]
+    own: MemoryAreas
+    as_loaded: Mapping[ArgPath, bytes]
 
     @classmethod
     def of(
-        cls, original: Image, image: Image, process: Process, reader: Reader, arena: Arena, moved: Mapping[int, int]
+        cls, original: Image, image: Image, process: Process, reader: LogReader, arena: Arena, moved: Mapping[int, int]
     ) -> "Subject":
         own = _own_memory(original, process)
         return cls(image, process, reader, arena, moved, own, {k: process.tracee.read(*at) for k, at in own.items()})
@@ -88,21 +88,21 @@ class Subject:
     def prepare(self, inputs: Inputs) -> None:
         self.process.map(set(self.arena.pages(inputs)))
 
-    def memory(self, inputs: Inputs, secret: int, fill: int = 0) -> dict[Path, bytes]:
+    def memory(self, inputs: Inputs, secret: int, fill: int = 0) -> dict[ArgPath, bytes]:
         named = {v.address: self.address(v.address) for v in inputs.values.values() if isinstance(v, InFile)}
         return contents(inputs, self.arena, named, secret, fill)
 
-    def regions(self, inputs: Inputs) -> Regions:
+    def regions(self, inputs: Inputs) -> MemoryAreas:
         """The memory that is compared after a call, but for the heap."""
         return {
             path: (self.arena.address(path, size), size) for path, size in inputs.buffers().items() if path
         } | self.own
 
-    def outcome(self, inputs: Inputs) -> Outcome:
+    def outcome(self, inputs: Inputs) -> CallResult:
         """Of the last call, which was not traced."""
         regions = self.regions(inputs) | {HEAP: (agent.HEAP, self.process.allocated())}
         memory = {path: self.process.tracee.read(*at) for path, at in regions.items()}
-        return Outcome(self.process.results(), memory, bytes(self.process.written))
+        return CallResult(self.process.results(), memory, bytes(self.process.written))
 
     def run(
         self,

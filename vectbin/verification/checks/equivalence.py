@@ -4,22 +4,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vectbin.verification.checks.subject import FILE_DATA, HEAP, THREAD_DATA, Outcome, Subject
-from vectbin.verification.inputs.memory import ARENA, Path, name
+from vectbin.verification.inputs.buffers import ARENA, ArgPath, name
+from vectbin.verification.inputs.subject import FILE_DATA, HEAP, THREAD_DATA, CallResult, Subject
+from vectbin.verification.tracer.abi import Bits
+from vectbin.verification.tracer.address_map import AddressMap
+from vectbin.verification.tracer.instrument import ALL_BITS
 from vectbin.verification.tracer.observer import Words
-from vectbin.verification.tracer.places import Places
-from vectbin.verification.tracer.registers import Bits
-from vectbin.verification.tracer.sources import ALL_BITS
 
 _OUR_MEMORY = range(0x2000_0000_0000, 2 * ARENA - 0x2000_0000_0000)
 """Is at the same addresses in both processes."""
 
 
-def difference(subjects: tuple[Subject, Subject], old: Outcome, new: Outcome, bits: Bits) -> str | None:
+def difference(subjects: tuple[Subject, Subject], old: CallResult, new: CallResult, bits: Bits) -> str | None:
     """The first, in words."""
     if old == new:
         return None
-    places = [Places(subject.image, subject.process.tracee.mappings()) for subject in subjects]
+    places = [AddressMap(subject.image, subject.process.tracee.mappings()) for subject in subjects]
 
     def same(one: int, other: int) -> bool:
         """Each process has its own load addresses and its own heap."""
@@ -53,7 +53,7 @@ def words(data: bytes) -> Words:
 
 
 def _unequal_words(
-    subjects: tuple[Subject, Subject], region: Path, old: bytes, new: bytes
+    subjects: tuple[Subject, Subject], region: ArgPath, old: bytes, new: bytes
 ) -> Iterator[tuple[int, int]]:
     if old == new:
         return
@@ -67,7 +67,7 @@ def _unequal_words(
         yield max(end - 8, 0), end
 
 
-def _place(region: Path, start: int, end: int) -> str:
+def _place(region: ArgPath, start: int, end: int) -> str:
     if region[0] == FILE_DATA:
         return f"the data at {region[1] + start:#x}"
     if region[0] == THREAD_DATA:
