@@ -6,7 +6,7 @@ import pytest
 
 from tests.postlink import forms
 from tests.postlink.proofs import Case, build, flaws
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
 from vectbin.options import Channels
 

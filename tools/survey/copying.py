@@ -11,8 +11,8 @@ from pathlib import Path
 from vectbin.cfg.recover import Program
 from vectbin.cfg.runtimes import check_whole_file
 from vectbin.codegen.constant_pool import Pool
+from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
 from vectbin.emit.link import link

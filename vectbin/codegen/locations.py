@@ -6,7 +6,8 @@ from iced_x86 import Register
 
 from vectbin.analysis.bounds.terms import BlockTerms, Term
 from vectbin.analysis.domain.roots import GLOBALS
-from vectbin.codegen.stub import Assignment, Refusal, old_address
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.stub import Assignment, old_address
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.ir.x86 import SIZE_NAMES
@@ -70,7 +71,7 @@ def check_plain_address(operation: Operation) -> None:
     instruction = operation.instruction
     used = (field for name in (instruction.memory_base, instruction.memory_index) for field in registers.fields(name))
     if instruction.memory_segment in (Register.FS, Register.GS) or any(field.width != 64 for field in used):
-        raise Refusal("the address uses a segment or 32-bit registers")
+        raise Refusal(Reason.ODD_ADDRESS)
 
 
 def memory_operand(operation: Operation, assigned: Assignment, size: int) -> str:

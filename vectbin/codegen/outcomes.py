@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from vectbin.analysis.bounds.extents import Reach
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.interp.transfer import Channel
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Refusal
 from vectbin.results.model import Bound, Layout
 
 Leak = tuple[int, Channel]

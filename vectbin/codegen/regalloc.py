@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vectbin.codegen.stub import Assignment, Bank, Refusal, Stub, Virtual
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.stub import Assignment, Bank, Stub, Virtual
 from vectbin.codegen.tags import Tag
 from vectbin.ir import registers
 from vectbin.ir.registers import RED_ZONE
@@ -74,7 +75,7 @@ class Scratch:
                 if last_use[virtual] > n and virtual not in carried:
                     available = [number for number in self._spare(Bank.VECTOR) if number not in carried.values()]
                     if not available:
-                        raise Refusal("too few AVX-512 registers are free here")
+                        raise Refusal(Reason.FEW_VECTORS)
                     carried[virtual] = available[0]
                     self._dirty[Bank.VECTOR].add(available[0])
             yield self._site(site, carried)
@@ -173,7 +174,7 @@ def _plan(stub: Stub) -> _Plan:
             n for n in (dead, spare, *(choices if virtual.allowed.bit_count() == 1 else ())) if n is not None
         )
         if number is None:
-            raise Refusal("no register can be borrowed here")
+            raise Refusal(Reason.NO_REGISTER)
         plan.numbers[virtual] = number
         if dead is None and all(other.bank is Bank.GENERAL for other in stub.needs):
             plan.stacked.append(virtual)

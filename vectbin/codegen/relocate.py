@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from iced_x86 import Decoder
 
-from vectbin.codegen.stub import Refusal, old_address
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.stub import old_address
 from vectbin.ir.encode import as_text
 from vectbin.ir.instruction import Flow, Operation
 
@@ -26,7 +27,7 @@ def relocated(operation: Operation, place_of: Callable[[int], str]) -> list[str]
     target = place_of(operation.target)
     if operation.flow is Flow.CALL:
         if operation.target == operation.end:
-            raise Refusal("the function reads its own address from the stack")
+            raise Refusal(Reason.READS_OWN_ADDRESS)
         return [f"call {target}"]
     if operation.flow is Flow.JUMP:
         return [f"jmp {target}"]

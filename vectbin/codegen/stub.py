@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from vectbin.analysis.taint.advice import Advice
 from vectbin.codegen.tags import Tag
 from vectbin.ir import registers
 
@@ -80,18 +79,6 @@ class Stub:
     """Free AVX-512 registers that it names itself. No stub of its block gets them as scratch."""
     room: int = 0
     """How many bytes of `Rewritten.room` it may leave secrets in."""
-
-
-class Refusal(Exception):
-    """A site cannot be hardened. The message says why."""
-
-    def __init__(self, reason: str, advice: Advice | None = None) -> None:
-        super().__init__(reason)
-        self.advice = advice
-
-    @property
-    def remedy(self) -> str | None:
-        return self.advice.text if self.advice else None
 
 
 def old_address(address: int) -> str:

@@ -14,6 +14,7 @@ from vectbin.analysis.taint.advice import Advice
 from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
 from vectbin.codegen.outcomes import Outcome, Replaced, Swept
+from vectbin.codegen.reasons import Reason
 from vectbin.driver.plan import Plan
 from vectbin.driver.policy_fixes import Remedies
 from vectbin.report.categories import categorize
@@ -101,7 +102,7 @@ def _site(command: str, program: Program, analysis: Analysis, finding: Finding, 
     elif finding.channel == "call":
         reason = f"a secret reaches {finding.note}"
     else:
-        reason = finding.note or (_MASKED if finding.channel == "mask" else "this kind of instruction is not hardened")
+        reason = finding.note or (_MASKED if finding.channel == "mask" else Reason.NOT_HARDENED.value)
     advice = (outcome and outcome.advice) or finding.advice(program.name(finding.function))
     return _remaining(Site(*common, status, secret, path), reason, advice)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from vectbin.analysis.bounds.address_split import Sum
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.codegen.outcomes import Leak, Outcome, Swept
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.emit.copy import Copy
 from vectbin.emit.interposition import check_bindings, unchanged
 from vectbin.emit.range_guards import check_ranges
@@ -53,7 +53,7 @@ class FunctionCompiler:
             }
             return CompiledFunction(result.outcomes, self.copies(result, ()), kept, result)
         except OverBudget:
-            return CompiledFunction.refused(address, leaks, Refusal("the function is past the analysis budget"))
+            return CompiledFunction.refused(address, leaks, Refusal(Reason.OVER_BUDGET))
         except Refusal as refusal:
             return CompiledFunction.refused(address, leaks, refusal)
 
@@ -64,8 +64,8 @@ class FunctionCompiler:
         except (MemoryError, InputError):
             raise
         except Exception as error:
-            reason = f"vectbin failed on this function ({type(error).__name__}: {error})"
-            return CompiledFunction.refused(address, leaks, Refusal(reason))
+            failure = Refusal(Reason.FAILED, error=f"{type(error).__name__}: {error}")
+            return CompiledFunction.refused(address, leaks, failure)
 
     def copies(self, result: Result, copied: Container[int]) -> list[Copy]:
         """`copied` holds the functions that calls may reach by their copies. Raises Refusal."""

@@ -7,8 +7,8 @@ from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
 from vectbin.cfg.returned_flags import handed_flags, returned_flags
 from vectbin.codegen.outcomes import Outcome, Replaced, Swept
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
 from vectbin.driver.plan import Plan, make_plan
 from vectbin.emit.link import Variant
 from vectbin.emit.trampolines import Trampoline, Trampolines
@@ -90,7 +90,7 @@ def _worst(outcomes: Mapping[Target, Outcome | None]) -> Outcome | None:
     refusal = next((outcome for outcome in outcomes.values() if isinstance(outcome, Refusal)), None)
     if refusal and done:
         lacking = " and ".join(target for target in outcomes if target not in done)
-        return Refusal(f"for {lacking}, {refusal}", refusal.advice)
+        return Refusal(Reason.ON_SOME_TARGETS, targets=lacking, cause=refusal)
     if len(done) < len(outcomes):
         return refusal
     worst = max(done.values(), key=lambda outcome: isinstance(outcome, Replaced) and outcome.residue is not None)

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from vectbin.analysis.bounds.contexts import Contexts
-from vectbin.analysis.interproc.bottom_up import BottomUpSummarizer
 from vectbin.analysis.interproc.summary import callers_first
 from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.outcomes import Leak, Outcome, Replaced
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Refusal
 from vectbin.driver.compile_function import CompiledFunction, FunctionCompiler
 from vectbin.emit.copy import Copy
 from vectbin.emit.trampolines import Trampoline, Trampolines
@@ -63,10 +62,10 @@ def make_plan(
     program: Program, policy: Policy, options: Options, analysis: Analysis, progress: Callable[[int, int], None]
 ) -> Plan:
     planner = _Planner(program, policy, options, analysis)
-    if isinstance(analysis.summarizer, BottomUpSummarizer):
+    if analysis.summarizer.limits.bottom_up:
         planner.draft_all(progress)
     planner.run(progress)
-    if not policy.whole_file and planner.ask_callers():
+    if analysis.summarizer.limits.inlines_to_settle and planner.ask_callers():
         planner.run(progress)
     return planner.finish()
 

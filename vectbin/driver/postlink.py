@@ -11,8 +11,8 @@ from functools import partial
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.cfg.recover import Program
 from vectbin.cfg.returned_flags import returned_flags
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
 from vectbin.driver.plan import Plan
 from vectbin.driver.validate import analyse_output
 from vectbin.elf.read import parse
@@ -78,7 +78,7 @@ def close_channels(
             if draft.output.mark_at(at):
                 refusal = transcriber.refusals.get(at)
             else:
-                refusal = refusals.get(exposure.function.address) or Refusal("it runs outside the function's copy")
+                refusal = refusals.get(exposure.function.address) or Refusal(Reason.OUTSIDE_COPY)
             sites.add(draft.analysis, draft.output, exposure, refusal)
     return closed, sites
 

@@ -6,13 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 from vectbin.analysis.domain.labels import Source
-from vectbin.analysis.interproc.bottom_up import BottomUpSummarizer, summarizer_for
+from vectbin.analysis.interproc.bottom_up import summarizer_for
 from vectbin.analysis.interproc.rescan import successor
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
 from vectbin.codegen.outcomes import Leak, Outcome, Replaced, Swept
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.tags import is_declared
 from vectbin.driver.plan import Plan
 from vectbin.elf.image import Image
@@ -149,7 +149,7 @@ def validate(
     # Linearization makes more values depend on secrets than the first scan could know of.
     uncertain = {site[0] for site in outcomes if site[1:] in remaining}
     uncertain |= {function for _, _, function, mark in output.marks if clone_ids.instance_of(mark.origin)}
-    is_large_run = isinstance(first.summarizer, BottomUpSummarizer)
+    is_large_run = first.summarizer.limits.bottom_up
     news: dict[Leak, Finding] = {}
     doubted: dict[int, Leak] = {}
     for finding, function, mark, leak in (suspect for suspect in suspects if suspect.leak[1] not in kinds):
@@ -166,8 +166,7 @@ def validate(
             text = second.summarizer.program.operation(finding.address).text
             raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {text}")
     withdrawn = {
-        function: Refusal(f"it was rewritten, but the second scan could not rule out a secret {channel} at {at:#x}")
-        for function, (at, channel) in doubted.items()
+        function: Refusal(Reason.UNCONFIRMED, channel=channel, at=at) for function, (at, channel) in doubted.items()
     }
     return ValidationResult(list(news.values()), withdrawn, instructions)
 

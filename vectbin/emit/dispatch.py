@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from iced_x86 import OpKind
 
 from vectbin.codegen import locations
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.regalloc import Piece, Scratch, Site
-from vectbin.codegen.stub import Assignment, Bank, Refusal, Stub, Virtual, old_address
+from vectbin.codegen.stub import Assignment, Bank, Stub, Virtual, old_address
 from vectbin.emit.copy import Copy
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
@@ -17,7 +18,7 @@ def write_dispatch(
 ) -> None:
     """A table holds old addresses, so search them for the one that the jump would go to."""
     if any(live.get(target, 0) & registers.FLAGS for target in targets):
-        raise Refusal("flags are live across an indirect jump, so the function cannot be copied")
+        raise Refusal(Reason.FLAGS_ACROSS_DISPATCH)
     label = f".L{copy.function:x}_{jump.address:x}"
     pending: list[tuple[str | None, Sequence[int]]] = [(None, targets)]
     while pending:

@@ -11,7 +11,7 @@ from iced_x86 import Mnemonic
 from vectbin.cfg.recover import Program
 from vectbin.cfg.return_address import tie_to_place
 from vectbin.cfg.runtimes import Runtimes
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.errors import InternalError
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.instruction import Flow, Operation
@@ -49,9 +49,9 @@ class Trampolines:
     def plan(self, function: Function) -> Trampoline:
         """Raises Refusal."""
         if objection := self._runtimes.objection(function.address):
-            raise Refusal(objection)
+            raise Refusal(Reason.RUNTIME, objection=objection)
         if tie := tie_to_place(self.program.operation, function):
-            raise Refusal(f"the function {tie}")
+            raise Refusal(Reason.TIED_TO_PLACE, tie=tie)
         first = self.program.operation(function.address)
         start = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
         if self._can_overwrite(function, start, _LONG_JUMP):
@@ -62,7 +62,7 @@ class Trampolines:
         named_in_code = first.address in self.survey.computed or self._entered_from_outside(function, first.address)
         if not (named_in_code or self._is_fallen_into(first.address) or self.program.image.fixed_address):
             return Trampoline(None)
-        raise Refusal("there is no room for a jump at the function's entry")
+        raise Refusal(Reason.NO_ROOM_AT_ENTRY)
 
     def _claim(self, start: int, size: int) -> int:
         self._used.update(range(start, start + size))

@@ -8,11 +8,12 @@ from operator import or_
 from iced_x86 import Mnemonic, Register
 
 from vectbin.codegen import operands
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.regalloc import Piece, Scratch, Site
 from vectbin.codegen.relocate import relocated
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.codegen.stack_scope import StackScope
-from vectbin.codegen.stub import Refusal, Stub, old_address
+from vectbin.codegen.stub import Stub, old_address
 from vectbin.elf.unwind.reader import FrameTable
 from vectbin.emit.copy import Copy, entry_label
 from vectbin.emit.dispatch import write_dispatch
@@ -32,7 +33,7 @@ def lay_out(rewritten: Rewritten, frames: FrameTable, copied: Container[int]) ->
 def _before_handler(block: Block, stubs: list[Stub], inside: StackScope | None) -> list[Stub]:
     """The handler of a trap gets the callee-saved registers as they are, and nothing is given back first."""
     if inside and (inside.blocks or block.operations[0].semantics.divides):
-        raise Refusal("an instruction that may trap has an exception handler, which would skip added code")
+        raise Refusal(Reason.HANDLER_SKIPS_CODE)
     return [replace(stub, reserved=stub.reserved | registers.bits(registers.CALLEE_SAVED)) for stub in stubs]
 
 
@@ -88,7 +89,7 @@ class Writer:
 
     def _block(self, block: Block, following: Block | None) -> None:
         if block.ending is Ending.UNDECODABLE:
-            raise Refusal("the function has bytes that cannot be decoded, so it cannot be copied")
+            raise Refusal(Reason.UNDECODABLE)
         if block.landing_pad is not None:
             self.copy.pads[block.landing_pad] = self.copy.block_label(block.landing_pad)
         self.copy.lines.append(f"{self.copy.block_label(block.address)}:")

@@ -4,33 +4,27 @@ from weakref import WeakKeyDictionary
 
 from vectbin.analysis.bounds.extents import Evidence, Extents, Guard, Reach
 from vectbin.analysis.bounds.terms import BlockTerms
-from vectbin.analysis.taint.advice import use_function
 from vectbin.codegen.constant_pool import Pool
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal, Stub
+from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.options import Options
 from vectbin.passes.memory import table_base
 from vectbin.passes.memory.avx512 import permute_tree
 from vectbin.passes.memory.table_base import Base
-
-UNBOUNDED = "no bound was found for the secret part of the address"
-CROWDED = "too few AVX-512 registers are free here"
-HANDLED = "it may fault and has an exception handler, which a sweep cannot enter as the instruction would"
-_MODEST_BYTES = 1 << 16
-"""The most that a whole-file run sweeps, unless the table is constant or declared."""
-_MODEST_SWAPS = 256
-_SHARED = "another thread may be using the bytes that it would have to rewrite"
+from vectbin.policy.limits import Limits
 
 _TERMS: WeakKeyDictionary[Extents, dict[Block, BlockTerms]] = WeakKeyDictionary()
 """Several passes may look at one block, and its terms are slow to make."""
 
 
-def against_sharing(options: Options, swaps: int = 0) -> str | None:
+def against_sharing(options: Options, limits: Limits, steps: int) -> Reason | None:
+    """Why bytes that others may be using cannot be rewritten by this many compare-and-swaps, if they cannot."""
     if options.channels:
-        return f"{_SHARED}, and a compare-and-swap would open the instruction-level channels"
-    return f"{_SHARED}, and it would take {swaps:,} atomic steps each time" if swaps > _MODEST_SWAPS else None
+        return Reason.SHARED_WITH_CHANNELS
+    return Reason.SHARED_AND_LARGE if steps > limits.atomic_steps else None
 
 
 class BlockContext:
@@ -51,21 +45,16 @@ class BlockContext:
         splitter = self.extents.likely if reach.guard else self.extents.certain
         base = table_base.locate(self.terms, splitter, reach, position, self.live, self.extents.image.fixed_address)
         if base.captures and not self.room:
-            raise Refusal(CROWDED)
+            raise Refusal(Reason.FEW_VECTORS)
         return base
 
     def check_cost(self, reach: Reach, size: int) -> None:
         """Raises Refusal. A compressor's window looks like a table, and sweeping it slows the file a thousandfold."""
         is_meant = reach.evidence is Evidence.CONSTANT or reach.guard is Guard.DECLARED
-        if self.extents.whole_file and not is_meant and reach.span + size > _MODEST_BYTES:
-            advice = use_function("harden it all the same", self.rewritten.function.name)
-            raise Refusal(f"it would sweep {reach.span + size:,} bytes each time", advice)
+        if not is_meant and reach.span + size > self.extents.limits.sweep_bytes:
+            raise Refusal(Reason.LARGE_SWEEP, size=reach.span + size, function=self.rewritten.function.name)
         if self.terms.block.may_trap and (reach.guard or reach.evidence not in (Evidence.CONSTANT, Evidence.READABLE)):
-            raise Refusal(HANDLED)
-
-    def against_sharing(self, swaps: int) -> str | None:
-        """Why bytes that others may be using cannot be rewritten by this many compare-and-swaps, if they cannot."""
-        return against_sharing(self.options, swaps * self.extents.whole_file)
+            raise Refusal(Reason.HAS_HANDLER)
 
     def place(self, position: int, base: Base | None, stubs: list[Stub]) -> None:
         """Put `stubs` before the instruction at `position`, and what `base` must save for them further up."""

@@ -6,8 +6,8 @@ from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.outcomes import Leak, Outcome
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
 from vectbin.options import Options
 from vectbin.passes.division.lower import harden_divisions
 from vectbin.passes.memfuncs.calls import harden_calls
@@ -18,7 +18,7 @@ from vectbin.passes.memory.vectorize.lower import harden_networks
 
 CHANNELS: tuple[Channel, ...] = ("load", "store", "division", "call", "branch")
 """Those that some pass may settle."""
-_TRAPS = Refusal("a secret decides whether it traps, and so whether its exception handler runs")
+_TRAPS = Refusal(Reason.SECRET_TRAP)
 
 
 def replace_instructions(

@@ -11,8 +11,8 @@ from vectbin.analysis.interp.transfer import Channel
 from vectbin.cfg.returned_flags import handed_flags, returned_flags
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.outcomes import Leak, Outcome, Replaced
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
 from vectbin.elf.bindings import Binding
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.function import Block, Function
@@ -24,18 +24,17 @@ from vectbin.passes.instructions import replace_instructions
 from vectbin.passes.linearize.facts import Facts, Found, Invariants
 from vectbin.passes.linearize.frame import Anchors
 from vectbin.passes.linearize.live_through import passing_uppers
-from vectbin.passes.linearize.loops import has_quick_bounds, immodest
+from vectbin.passes.linearize.loops import has_quick_bounds
 from vectbin.passes.linearize.lower import Linear
 from vectbin.passes.linearize.pointer_splits import Choice, choices
 from vectbin.passes.linearize.readability import DecoyExtents
 from vectbin.passes.linearize.region import Region, expanded
 from vectbin.passes.linearize.select_regions import Chooser, InlineHints
+from vectbin.policy.limits import Limits
 from vectbin.policy.model import Policy
 
-_ATTEMPTS, _HASTY_ATTEMPTS = 4, 2
-"""When a region is refused, those nested in it are tried next."""
 _CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
-_UNSETTLED: Outcome = Refusal("this kind of instruction is not hardened")
+_UNSETTLED: Outcome = Refusal(Reason.NOT_HARDENED)
 
 Site = tuple[int, int, Channel]
 """A function, an address and a channel."""
@@ -64,12 +63,16 @@ class Rewriter:
     _first_tries: dict[int, Result] = field(default_factory=dict, init=False)
     """A function may be rewritten a second time, to inline its calls."""
 
+    @property
+    def limits(self) -> Limits:
+        return self.contexts.analysis.summarizer.limits
+
     def rewrite(self, address: int, leaks: Collection[Leak], calls: Collection[int] = ()) -> Result:
         """`calls` are inlined, or followed for the pointers that they pass, so that what the caller knows settles
         sites in their callees. Raises OverBudget.
         """
         best = self._first_tries.get(address) or self._rewrite(address, leaks, InlineHints())
-        if self.policy.whole_file or not (calls or best.refusals):
+        if not self.limits.inlines_to_settle or not (calls or best.refusals):
             return best
         self._first_tries[address] = best
         wishes = InlineHints(calls, self._choices(address, leaks, calls))
@@ -95,8 +98,8 @@ class Rewriter:
         function = program.function(address)
         jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(function, at)}
         others = [leak for leak in leaks if leak[0] not in jumps or leak[1] != "branch"]
-        if self.policy.whole_file and jumps and not triage.may_linearize(self.contexts, function, leaks):
-            refusal = immodest(function, "the function is large or tangled, and does not look like a cipher")
+        if jumps and not triage.may_linearize(self.contexts, function, leaks):
+            refusal = Refusal(Reason.TANGLED, function=function.name)
             skipped = others if triage.only_follows_pointers(self.contexts, function, others) else []
             plain = self._plain(function, [] if skipped else others)
             plain.outcomes += [((address, *leak), refusal) for leak in skipped if leak[1] != "call"]
@@ -106,13 +109,13 @@ class Rewriter:
         host, secret = chooser.host, chooser.wanted
         refused: dict[int, Refusal] = {}
         result: Result | None = None
-        for _ in range(0 if not secret else _HASTY_ATTEMPTS if self.policy.whole_file else _ATTEMPTS):
+        for _ in range(0 if not secret else self.limits.region_attempts):
             failures: dict[int, Refusal] = {}
             try:
                 regions = chooser.choose(refused)
                 result = self._with_regions(chooser, regions, leaks, failures) if regions else None
             except OverBudget:
-                refused |= dict.fromkeys(secret - refused.keys(), Refusal("its paths are past the analysis budget"))
+                refused |= dict.fromkeys(secret - refused.keys(), Refusal(Reason.PATHS_OVER_BUDGET))
                 break
             if not failures or wishes.whole:
                 break
@@ -122,7 +125,7 @@ class Rewriter:
         for at in jumps:
             block = host.block_of[at].address
             if at in result.rewritten.function.block_of and block not in result.rewritten.detours:
-                refusal = refused.get(block) or Refusal("a branch around it could not be linearized")
+                refusal = refused.get(block) or Refusal(Reason.OUTER_BRANCH)
                 result.outcomes.append(((address, at, "branch"), refusal))
         return result
 
@@ -140,7 +143,7 @@ class Rewriter:
         if all(channel == "call" and not triage.may_stand_in(self.contexts, function, at) for at, channel in leaks):
             return Result(Rewritten(function, {}, 0), [])
         rewritten = self.start(function)
-        extents = Extents(self.contexts.views(function.address), self.policy)
+        extents = Extents(self.contexts.views(function.address), self.policy, self.limits)
         outcomes = replace_instructions(rewritten, extents, leaks, self.options, self.pool)
         return Result(rewritten, [((function.address, *leak), outcome) for leak, outcome in outcomes.items()])
 
@@ -152,9 +155,9 @@ class Rewriter:
         function = expanded(host, regions)
 
         def vet(real: StrictRun) -> None:
-            for region in regions if self.policy.whole_file and not self.policy.loops else ():
+            for region in regions if not self.limits.searches_bounds and not self.policy.loops else ():
                 if not has_quick_bounds(real, region):
-                    failures[region.start] = immodest(host, "a loop under it has no proven bound")
+                    failures[region.start] = Refusal(Reason.NO_QUICK_BOUND, function=host.name)
             if failures:
                 raise next(iter(failures.values()))
 

@@ -5,14 +5,12 @@ from collections.abc import Collection
 from iced_x86 import Mnemonic, Register
 
 from vectbin.analysis.bounds.contexts import Contexts
-from vectbin.analysis.interproc.bottom_up import BottomUpSummarizer
 from vectbin.codegen.outcomes import Leak
 from vectbin.ir import registers
 from vectbin.ir.function import Function
 from vectbin.passes.memfuncs.calls import is_stand_in
 
-_SMALL_WORK, _CIPHER_LOOKUPS = 2500, 8
-_FEW_LOOP_EXITS, _FEW_BRANCHES = 5, 6
+_CIPHER_LOOKUPS = 8
 _SCHEDULE_BRANCHES = 64
 _COMBINING = (Mnemonic.ADD, Mnemonic.SUB, Mnemonic.OR, Mnemonic.XOR, Mnemonic.LEA)
 
@@ -26,15 +24,16 @@ def may_linearize(contexts: Contexts, function: Function, leaks: Collection[Leak
     if len(branches) == len(leaks) <= _SCHEDULE_BRANCHES:
         return True  # a key schedule that tests bits: no secret reaches an address or a call
     # Most regions of such a function are refused, which takes long to find out.
-    if _is_large_run(contexts) and (loop_exits > _FEW_LOOP_EXITS or (is_open and len(branches) > _FEW_BRANCHES)):
+    limits = contexts.analysis.summarizer.limits
+    if loop_exits > limits.loop_exits or (is_open and len(branches) > limits.open_branches):
         return False
     is_cipher = lookups >= max(_CIPHER_LOOKUPS, len(branches)) and not is_open
-    return is_cipher or contexts.work(function.address) <= _SMALL_WORK
+    return is_cipher or contexts.work(function.address) <= limits.region_work
 
 
 def only_follows_pointers(contexts: Contexts, function: Function, leaks: Collection[Leak]) -> bool:
     """In a large run: whether every secret address is a pointer plus a constant, with no index that may be bounded."""
-    return _is_large_run(contexts) and not any(
+    return not contexts.analysis.summarizer.limits.sweeps_pointer_chases and not any(
         may_stand_in(contexts, function, at) if channel == "call" else channel == "division" or _is_sum(function, at)
         for at, channel in leaks
     )
@@ -43,10 +42,6 @@ def only_follows_pointers(contexts: Contexts, function: Function, leaks: Collect
 def may_stand_in(contexts: Contexts, function: Function, call: int) -> bool:
     callee = function.block_of[call].callee
     return is_stand_in(callee.name or "") if callee else contexts.reaches_import(function.address, call)
-
-
-def _is_large_run(contexts: Contexts) -> bool:
-    return isinstance(contexts.analysis.summarizer, BottomUpSummarizer)
 
 
 def _is_sum(function: Function, at: int) -> bool:

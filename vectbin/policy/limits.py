@@ -29,7 +29,9 @@ class Limits:
     region_size: int = 6000
     """The most instructions in a region, with its callees."""
     region_steps: float = inf
-    """The most instructions that it may run. If that is finite, each loop needs a bound that is found quickly."""
+    """The most instructions that it may run."""
+    searches_bounds: bool = True
+    """If not, each loop in it needs a bound that is found quickly, or one from the policy."""
     region_work: float = inf
     """The most steps of analysis that a function may have taken, unless it looks like a cipher."""
     loop_exits: float = inf
@@ -52,6 +54,7 @@ WHOLE_FILE = Limits(
     region_attempts=2,
     region_size=500,
     region_steps=1 << 18,
+    searches_bounds=False,
     region_work=2500,
     sweep_bytes=1 << 16,
     atomic_steps=256,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vectbin.codegen.inst import FIRST_VIRTUAL, RSP, Line, Operand, general, memory, number
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.postlink.code import Code
@@ -93,7 +93,7 @@ class Allocator:
         narrow = self._at_hand(operation, reserved)[:generals]
         victims = [n for n in _GENERAL if n not in narrow and not reserved >> n & 1]
         if len(narrow) + len(victims) < generals:
-            raise Refusal("its replacement needs more registers than there are")
+            raise Refusal(Reason.MANY_REGISTERS)
         if len(narrow) < generals:
             victims.sort(key=lambda n: -self._next_use(position, 1 << n))
         helper = narrow[:1]
@@ -115,7 +115,7 @@ class Allocator:
             return before, [Piece(lines)]
         is_push = code.lines[-1].name == "push"
         if is_push and code.lines[-1] != lines[-1]:
-            raise Refusal("no register is free to hold what it pushes")
+            raise Refusal(Reason.PUSH_SPILL)
         saves, restores, lowered = self._spill(operation, code, spilled, helper)
         body = [_below(line, lowered) for line in lines[: len(lines) - is_push]]
         down, up = (Line("lea", (RSP, memory(RSP, sign * lowered))) for sign in (-1, 1))
@@ -152,7 +152,7 @@ class Allocator:
             taken |= self._listing.unspillable & self._listing.live[self._block[position].address]
         choices = [n for n in range(15, -1, -1) if not taken & vector_bits(n)] if count else []
         if len(choices) < count:
-            raise Refusal("no vector register can be borrowed here")
+            raise Refusal(Reason.NO_VECTOR)
         return [Operand("vector", _SPILL_WIDTHS[code.encoding], n) for n in choices[:count]]
 
     def _spill(
@@ -187,7 +187,7 @@ def _with_scratch(lines: list[Line], real: int) -> Iterator[Line]:
 
 def _below(line: Line, lowered: int) -> Line:
     if any(operand.kind == "general" and operand.number == RSP.number for operand in line.operands):
-        raise Refusal("no register is free here, and it uses the stack pointer")
+        raise Refusal(Reason.STACK_SPILL)
     moved = (x._replace(number=x.number + lowered) if x.base and x.base.at(64) == RSP else x for x in line.operands)
     return line._replace(operands=tuple(moved))
 

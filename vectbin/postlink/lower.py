@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from vectbin.codegen.inst import Line, Operand, general
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.postlink.code import Code, Job
 from vectbin.postlink.rules import arithmetic, bits, bitwise, flags, floats, rotations, stores, vectors
 from vectbin.postlink.trivial import LANE_BITS, is_in_table
@@ -70,9 +70,9 @@ def keeping_flags(code: Code, job: Job, write: Callable[[], None]) -> None:
     if (job.kept or job.wanted) and all(line.name.startswith(_LEAVE_FLAGS) for line in code.lines[start:]):
         return
     if (job.kept | job.wanted) & flags.AF:
-        raise Refusal("the auxiliary carry flag may be read after it")
+        raise Refusal(Reason.AUXILIARY_CARRY)
     if job.kept & flags.ZF and job.kept & flags.PF:
-        raise Refusal(flags.ZERO_AND_PARITY)
+        raise Refusal(Reason.ZERO_AND_PARITY)
     if job.kept:
         written, code.lines[start:] = code.lines[start:], []
         held = flags.capture(code, job.kept)
@@ -103,7 +103,7 @@ def _rule(code: Code, job: Job) -> Rule | None:
 
 
 def _without_replacement(code: Code, job: Job) -> None:
-    raise Refusal(f"this form of {job.line.name} has no replacement")
+    raise Refusal(Reason.NO_REPLACEMENT, name=job.line.name)
 
 
 def _through_register(code: Code, job: Job) -> None:

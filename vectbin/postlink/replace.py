@@ -8,11 +8,10 @@ from functools import partial
 from iced_x86 import CpuidFeature, EncodingKind, MemorySizeExt, Mnemonic, OpKind
 
 from vectbin.analysis.models.imports import BLOCK_MOVES
-from vectbin.analysis.taint.advice import Advice
 from vectbin.cfg.recover import Program
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.inst import Line, decode
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.x86 import STRING_COPIES, STRING_FILLS
@@ -25,11 +24,6 @@ from vectbin.postlink.rules import blocks
 from vectbin.support.cpu import Target
 
 _ALWAYS_WRITE = (Mnemonic.MOV, Mnemonic.MOVZX, Mnemonic.LEA, Mnemonic.ADD, Mnemonic.SUB, Mnemonic.XOR, Mnemonic.AND)
-_DECLARE = Advice(
-    "a load needs no mask if its bytes are declared with --secret F:argN[LO:HI], or its table in the policy"
-)
-_STRING_COPIES = (Mnemonic.MOVSB, Mnemonic.MOVSW, Mnemonic.MOVSD, Mnemonic.MOVSQ)
-_STRING_FILLS = (Mnemonic.STOSB, Mnemonic.STOSW, Mnemonic.STOSD, Mnemonic.STOSQ)
 
 
 @dataclass
@@ -53,14 +47,11 @@ class Replacer:
             blocks.before_import(code, self._import(exposure))
             return code, True
         if instruction.has_lock_prefix or (line.name == "xchg" and operation.access.memory):
-            raise Refusal("it is atomic")
+            raise Refusal(Reason.ATOMIC)
         if "mask" in exposure.sights:
-            raise Refusal(
-                "its mask is secret, and the DOIT list is not known to cover the mask of a memory access",
-                _DECLARE,
-            )
+            raise Refusal(Reason.SECRET_MASK)
         if operation.semantics.divides and "doit" in exposure.steps:
-            raise Refusal("the division could not be replaced")
+            raise Refusal(Reason.DIVISION_REMAINS)
         job = _job(listing, block, position, line, exposure)._replace(crowded=crowded)
         if instruction.is_string_instruction:
             return code, _string(code, job, operation, listing)
@@ -78,7 +69,7 @@ class Replacer:
         callee = exposure.function.block_of[operation.address].callee
         callee = callee or (self.program.callee_at(operation.target) if operation.target else None)
         if callee is None or callee.name not in BLOCK_MOVES or operation.flow is Flow.BRANCH:
-            raise Refusal("it may reach a block function of the C library, whose stores are not blinded")
+            raise Refusal(Reason.LIBRARY_STORES)
         return callee.name
 
     def _encoding(self, listing: Listing, operation: Operation, line: Line) -> Encoding:
@@ -121,11 +112,11 @@ def _string(code: Code, job: Job, operation: Operation, listing: Listing) -> boo
     copies, width = instruction.mnemonic in STRING_COPIES, 8 * MemorySizeExt.size(instruction.memory_size)
     is_plain = instruction.op0_kind == OpKind.MEMORY_ESRDI and not instruction.segment_prefix
     if not (copies or instruction.mnemonic in STRING_FILLS) or not is_plain or instruction.has_repne_prefix:
-        raise Refusal(f"this form of {job.line.name} has no replacement")
+        raise Refusal(Reason.NO_REPLACEMENT, name=job.line.name)
     if listing.sets_direction:
-        raise Refusal("it may run backwards")
+        raise Refusal(Reason.BACKWARDS)
     if job.unlisted and instruction.has_rep_prefix:
-        raise Refusal(f"rep {job.line.name} has no replacement on the DOIT list")
+        raise Refusal(Reason.UNLISTED_REPEAT, name=job.line.name)
     write = blocks.before_repeat if instruction.has_rep_prefix else blocks.element
     keeping_flags(code, job, partial(write, code, copies, width))
     return bool(instruction.has_rep_prefix)

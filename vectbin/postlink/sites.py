@@ -10,7 +10,7 @@ from vectbin.analysis.taint import witness
 from vectbin.analysis.taint.advice import policy_line
 from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Refusal
 from vectbin.emit.link import Output
 from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Flow
@@ -64,7 +64,10 @@ class Sites:
                     place and place[1].role == "added"
                 )
                 self._sites[key] = replace(
-                    self._sites[key], method=None, reason=f"{where}{refusal}", remedy=refusal.remedy
+                    self._sites[key],
+                    method=None,
+                    reason=f"{where}{refusal}",
+                    remedy=refusal.advice.text if refusal.advice else None,
                 )
             if kind == "silent-store" and not refusal:
                 rules = [UNWATCHED_STORES, *[STANDARD_BLOCKS] * (exposure.operation.flow is not Flow.NEXT)]

@@ -9,8 +9,9 @@ from vectbin.cfg.traps import trap_handler
 from vectbin.cfg.xrefs import Xrefs
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.inst import Line
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.relocate import relocated
-from vectbin.codegen.stub import Refusal, old_address
+from vectbin.codegen.stub import old_address
 from vectbin.codegen.tags import Tag
 from vectbin.emit.copy import Copy
 from vectbin.emit.link import Output
@@ -86,7 +87,7 @@ class Transcriber:
             if exposure and exposure.open:
                 try:
                     if operation.address in self._traps:
-                        raise Refusal("it may trap and has an exception handler, which a replacement cannot enter")
+                        raise Refusal(Reason.HANDLER_OF_REPLACED)
                     code, remains = self._replacer.write(
                         listing, block, position, exposure, allocator.is_crowded(position)
                     )

@@ -17,6 +17,7 @@ from vectbin.elf.headers import PAGE
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import EVERYTHING, RED_ZONE, RSP
 from vectbin.ir.semantics import signed
+from vectbin.policy.limits import Limits
 from vectbin.policy.model import Policy
 
 LINE = 64
@@ -68,9 +69,9 @@ class Reach:
 class Extents:
     """For the addresses in one function."""
 
-    def __init__(self, views: AnalysisRuns, policy: Policy) -> None:
+    def __init__(self, views: AnalysisRuns, policy: Policy, limits: Limits) -> None:
         self.views = views
-        self.declared, self.whole_file = dict(policy.tables), policy.whole_file
+        self.declared, self.limits = dict(policy.tables), limits
         self.ownership = Ownership(views, owned_extents(policy, views.strict.function.address))
         self.constants = views.strict.machine.memory.constants
         self.image = self.constants.image

@@ -6,8 +6,9 @@ from dataclasses import replace
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.codegen import locations, operands
 from vectbin.codegen.outcomes import Outcome, Replaced
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Assignment, Bank, Refusal, Stub
+from vectbin.codegen.stub import Assignment, Bank, Stub
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RAX, RDX, Field
@@ -23,7 +24,7 @@ def harden_divisions(
     for address in divisions:
         try:
             if address in unswept:
-                raise Refusal("the divisor is at a secret address that could not be hardened")
+                raise Refusal(Reason.DIVISOR_REMAINS)
             outcomes[address] = _harden(rewritten, views, address)
         except Refusal as refusal:
             outcomes[address] = refusal
@@ -35,12 +36,12 @@ def _harden(rewritten: Rewritten, views: AnalysisRuns, address: int) -> Replaced
     position = [operation.address for operation in block.operations].index(address)
     operation = block.operations[position]
     if not is_integer_division(operation):
-        raise Refusal("floating-point divisions are not hardened")
+        raise Refusal(Reason.FLOAT_DIVISION)
     field = divisor_field(operation)
     if field is None:
         locations.check_plain_address(operation)
     elif operands.uses_stack_pointer(operation):
-        raise Refusal("a division by the stack pointer is not hardened")
+        raise Refusal(Reason.DIVISOR_IS_STACK)
 
     shape = shape_of(views, block, position)
     divider = Divider(operation, shape)
@@ -62,7 +63,7 @@ def _with_fetched_divisor(operation: Operation, fetch: Stub, own: Stub, divider:
             if (division := operands.with_general(operation, location)) in lines:
                 at, divisor = lines.index(division), Field(location, 0, divider.shape.width)
                 return [*lines[:at], *divider.render(assigned, divisor), *lines[at + 1 :]]
-        raise Refusal("the divisor cannot be taken from a sweep")
+        raise Refusal(Reason.DIVISOR_FROM_SWEEP)
 
     needs, reserved = (*fetch.needs, *own.needs), fetch.reserved | own.reserved
     return replace(fetch, render=render, needs=needs, dead=fetch.dead & own.dead, reserved=reserved)

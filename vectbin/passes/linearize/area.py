@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from iced_x86 import RegisterExt
 
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
-from vectbin.ir import clone_ids, registers
+from vectbin.ir import registers
 from vectbin.ir.function import Ending, Function
 from vectbin.passes.linearize.sameness import Arrivals
 from vectbin.passes.linearize.schedule import Schedule, block_of
@@ -106,7 +106,7 @@ class Area:
                 locations |= registers.bits(parts[:2]) * bool(locations & registers.bits(parts))
             self.kept[node] = Kept(locations, slots & self._slots.live[block_of(node)])
             if self.kept[node].slots.bit_count() > _MAX_KEPT:
-                raise Refusal(f"its paths change more than {_MAX_KEPT} bytes of the stack")
+                raise Refusal(Reason.MANY_SLOTS, size=_MAX_KEPT)
 
     def _changes(self, node: int) -> tuple[int, int]:
         block = self._schedule.region.blocks.get(node)
@@ -116,9 +116,7 @@ class Area:
         if block.ending is Ending.CALL:
             call = block.operations[-1].address
             if call not in self._rewritten.instead:
-                raise Refusal(
-                    f"the call at {clone_ids.address_of(call):#x} has no stand-in, and a region makes no calls"
-                )
+                raise Refusal(Reason.CALL_IN_REGION, at=call)
             locations |= self._rewritten.instead[call].reserved
         for operation in block.operations:
             locations |= operation.access.writes
@@ -136,7 +134,7 @@ class Area:
         kept.vectors += [(f"k{number}", 8, kept.take(8)) for number in masks]
         widest = _WIDEST_KEPT.get(self._rewritten.target)
         if widest and (kept.locations & registers.AVX512_ONLY or any(size > widest for _, size, _ in kept.vectors)):
-            raise Refusal(f"its paths change registers that the {self._rewritten.target} target lacks")
+            raise Refusal(Reason.FOREIGN_REGISTERS, target=self._rewritten.target)
         if kept.locations & registers.FLAGS:
             kept.memory.append((FLAGS, 4, kept.take(4)))
 

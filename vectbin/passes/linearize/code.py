@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Literal
 
 from vectbin.codegen.linearized import Step, Text
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.relocate import CONDITIONS
-from vectbin.codegen.stub import Refusal
 from vectbin.ir import registers
 from vectbin.ir.x86 import SIZE_NAMES
 from vectbin.passes.linearize import area
@@ -85,7 +85,7 @@ class Code:
 
     def save_flags(self, live: int) -> None:
         if live >> registers.SIGN & 1 and self._reads_parity:
-            raise Refusal("the parity flag is live across it")
+            raise Refusal(Reason.PARITY)
         if live & registers.FLAGS:
             self.slot(area.FLAGS)
             self.add(f"save_flags rsp+{area.FLAGS}, {_groups(live)}")

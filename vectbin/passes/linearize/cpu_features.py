@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from iced_x86 import CpuidFeature
 
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
 from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Operation
@@ -33,7 +33,7 @@ def needs_target(function: Function, region: Region, decoys: Iterable[Operation]
         if lacking := _of(operation) - shown:
             if not lacking <= checked:
                 at = clone_ids.address_of(operation.address)
-                raise Refusal(f"the CPU may lack the instruction at {at:#x}, so it cannot run as a decoy")
+                raise Refusal(Reason.DECOY_FEATURE, at=at)
             needed = True
     return needed
 

@@ -14,12 +14,12 @@ from vectbin.analysis.domain.labels import direct
 from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, THREAD, Kind, Root
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.taint.advice import Advice, how_to_own
 from vectbin.codegen import locations
 from vectbin.codegen.outcomes import Guess
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.remedies import Bytes
 from vectbin.elf.headers import PAGE
-from vectbin.ir import clone_ids, registers
+from vectbin.ir import registers
 from vectbin.ir.effects import MemoryUse, memory_operand
 from vectbin.ir.function import Block
 from vectbin.ir.instruction import Operation
@@ -70,7 +70,7 @@ class Decoys:
 
     def of(self, block: Block, operation: Operation) -> Decoy | None:
         """None if the instruction can run as it is. Raises Refusal."""
-        instruction, at = operation.instruction, clone_ids.address_of(operation.address)
+        instruction, at = operation.instruction, operation.address
         plain = [use for use in operation.access.memory if not self._is_harmless(block, operation, use)]
         if instruction.is_string_instruction and instruction.mnemonic not in _STRINGS:
             plain = list(operation.access.memory)
@@ -80,15 +80,16 @@ class Decoys:
         simple = len(operation.access.memory) == 1 and memory_operand(instruction) is not None
         by_bit = instruction.mnemonic in (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
         if not simple or not use.certain or use.size not in _SIZES or (by_bit and instruction.op1_register):
-            raise Refusal(f"the access at {at:#x} is of a kind that cannot be a decoy")
+            raise Refusal(Reason.DECOY_ACCESS, at=at)
         if use.writes and any(field.location in registers.GENERAL for field in operation.access.results):
-            raise Refusal(f"the exchange at {at:#x} cannot be a decoy")
+            raise Refusal(Reason.DECOY_EXCHANGE, at=at)
         locations.check_plain_address(operation)
         if not plain:
             return Decoy(use, outright=True)
         decoy = self._store(block, operation, use) if use.writes else self._load(block, operation, use)
-        if decoy.shared and (reason := against_sharing(self._options)):
-            raise Refusal(f"the store at {at:#x} cannot be a decoy: {reason}", self._remedy(operation, use))
+        if decoy.shared and (reason := against_sharing(self._options, self.extents.limits, 1)):
+            cause = Refusal(reason, bytes=self._stored(operation, use))
+            raise Refusal(Reason.DECOY_SITE, channel="store", at=at, cause=cause)
         return decoy
 
     def _is_harmless(self, block: Block, operation: Operation, use: MemoryUse) -> bool:
@@ -134,11 +135,9 @@ class Decoys:
                 return Decoy(use, window, shared=shared)
         if self._operand_key(operation, use) in self._always(True):
             return Decoy(use, shared=True)
-        at = clone_ids.address_of(operation.address)
-        reason = f"nothing shows that the bytes that the store at {at:#x} would rewrite as a decoy are writable"
-        raise Refusal(reason, self._remedy(operation, use))
+        raise Refusal(Reason.DECOY_STORE, at=operation.address, bytes=self._stored(operation, use))
 
-    def _remedy(self, operation: Operation, use: MemoryUse) -> Advice | None:
+    def _stored(self, operation: Operation, use: MemoryUse) -> Bytes | None:
         address = self.facts.address(operation, use, real=True)
         # A strict run follows a pointer from memory only once it is declared.
         likely = address.pointers or self.facts.likely_address(operation, use).pointers
@@ -147,7 +146,7 @@ class Decoys:
         root, offsets = likely[0]
         known = roots.is_bounded(offsets) and offsets.low >= 0
         extent = (offsets.low, offsets.high + use.size) if known else (0, None)
-        return how_to_own(self.facts.function.name, root, *extent)
+        return Bytes(self.facts.function.name, root, *extent)
 
     def _is_readable(self, block: Block, root: Root, offsets: Range, size: int) -> bool:
         low, high, ownership = offsets.low, offsets.high + size, self.extents.ownership

@@ -12,7 +12,7 @@ from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.codegen.outcomes import Leak
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.ir.effects import MemoryUse
 from vectbin.ir.function import Block, Ending, Function
@@ -54,6 +54,7 @@ class Facts:
         self.function, self.starts = function, [region.start for region in regions]
         self.calls = {call for region in regions for call in region.calls}
         summarizer = contexts.analysis.summarizer
+        self.limits = summarizer.limits
         saves = {push for region in regions for push in region.saves}
         self._start_run = partial(StrictRun, function, summarizer.constants, summarizer, saves)
         self.real = self._start_run()
@@ -112,7 +113,7 @@ class Facts:
         """The stack pointer before an instruction. Raises Refusal unless it is a known offset, from `root` if given."""
         place = self.register(at, registers.RSP).place
         if place is None or root not in (None, place[0]):
-            raise Refusal("the stack pointer moves by an amount that is not fixed")
+            raise Refusal(Reason.VARIABLE_FRAME)
         return place
 
     def public_loads(self, block: Block) -> set[int]:

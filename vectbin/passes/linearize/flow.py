@@ -7,11 +7,12 @@ from iced_x86 import OpKind, RflagsBits
 from vectbin.analysis.domain.roots import FRAME
 from vectbin.codegen import locations
 from vectbin.codegen.linearized import KeepFramePointer, LinearizedRegion, Lowered, Resume
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.relocate import CONDITIONS
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import MAX_STACK, Assignment, Refusal, old_address, pointer_to
+from vectbin.codegen.stub import MAX_STACK, Assignment, old_address, pointer_to
 from vectbin.elf.headers import PAGE
-from vectbin.ir import clone_ids, registers
+from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow
 from vectbin.passes.linearize import area
@@ -52,7 +53,7 @@ class Flows:
             (rewritten.instead[x.address].stack for x in operations if x.address in rewritten.instead), default=0
         )
         if (extra := decoys.anchors.frame.shallowest() - self.space.bottom + stubs) > MAX_STACK:
-            raise Refusal(f"running all its paths would take {extra:,} bytes more stack than the shallowest of them")
+            raise Refusal(Reason.DEEP_PATHS, size=extra)
 
     def write(self) -> LinearizedRegion:
         self._enter()
@@ -115,7 +116,7 @@ class Flows:
         elif last.flow is not Flow.BRANCH or len(set(block.successors)) == 1:
             self.edges.follow(moment, targets[block.successors[0]])
         elif not last.instruction.is_jcc_short_or_near:
-            raise Refusal(f"the instruction at {clone_ids.address_of(last.address):#x} cannot run as a decoy")
+            raise Refusal(Reason.DECOY_INSTRUCTION, at=last.address)
         else:
             taken, other = (CONDITIONS[last.instruction.condition_code - 1 ^ flip] for flip in (0, 1))
             ways = dict(zip(block.successors, (taken, other), strict=True))
@@ -155,7 +156,7 @@ class Flows:
         """Compare the pointer with each proven target."""
         code, jump = self.code, block.operations[-1]
         if self.edges.busy(frozenset(), *targets) & registers.FLAGS:
-            raise Refusal("flags are live across an indirect jump")
+            raise Refusal(Reason.FLAGS_ACROSS_JUMP)
         busy = self.edges.busy(moment.waiting, *targets.values()) | jump.access.reads
         if jump.instruction.op0_kind == OpKind.REGISTER:
             pointer = name(registers.fields(jump.instruction.op0_register)[0].location)

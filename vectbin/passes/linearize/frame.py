@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.roots import Root
 from vectbin.codegen.locations import TermLocation
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.region import Region
@@ -27,7 +27,7 @@ class Frame:
         self.floor = min((min(self.stack.values()) - registers.RED_ZONE, *fixed)) & -8
         """No instruction of the region reaches below it."""
         if self.start - self.floor > MAX_BYTES:
-            raise Refusal("its callees use too much stack")
+            raise Refusal(Reason.DEEP_CALLEES)
         self._region = region
 
     def shallowest(self) -> int:

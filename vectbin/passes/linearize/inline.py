@@ -8,7 +8,7 @@ from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Registe
 
 from vectbin.cfg.recover import Program
 from vectbin.cfg.return_address import tie_to_place
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.encode import encode
 from vectbin.ir.function import Block, Callee, Ending, Function, Outcome
@@ -76,7 +76,7 @@ class Inliner:
             instance, block = self._pending.pop()
             size += len(block.operations) + 1
             if size > self._limit:
-                raise Refusal(f"its paths, with their callees, have more than {self._limit} instructions")
+                raise Refusal(Reason.LARGE_REGION, limit=self._limit)
             self._clone(instance, block)
         join_calls(self._region)
         return self._region
@@ -146,7 +146,7 @@ class Inliner:
         if runs and self.program.operation(address).instruction.mnemonic == Mnemonic.UD2:
             runs = False
         if runs and 0 < address - instance.function.address < _PATCHED:
-            raise Refusal("a path that aborts starts within the jump at the function's entry")
+            raise Refusal(Reason.ABORT_AT_ENTRY)
         self._region.ends[trap.address] = Block(trap.address, [trap], Ending.TRAP)
         self._region.aborts[trap.address] = address if runs else None
         return trap.address
@@ -157,7 +157,7 @@ class Inliner:
         block = self._region.blocks[key] = Block(key, operations, Ending.LOCAL)
         at = old.operations[-1].address if operations else old.address
         if old.may_trap:
-            raise Refusal(f"the instruction at {at:#x} has an exception handler, so it cannot run as a decoy")
+            raise Refusal(Reason.DECOY_HANDLER, at=at)
         if instance.is_host and (fork := self.forks.get(old.address)) and fork.start == old.address:
             self._as_branch(instance, block, old)
             return
@@ -168,14 +168,14 @@ class Inliner:
             self._dispatch(instance, block, {to: self._visit(instance, to) for to in old.successors})
             return
         if old.ending is Ending.UNDECODABLE or (old.ending is Ending.RETURN and operations[-1].instruction.op_count):
-            raise Refusal(f"the instruction at {at:#x} cannot run as a decoy")
+            raise Refusal(Reason.DECOY_INSTRUCTION, at=at)
         if old.ending is Ending.CALL and not old.successors:
-            raise Refusal(f"the call of {self._name(old.callee)} at {at:#x} never returns, so it cannot be a decoy")
+            raise Refusal(Reason.DECOY_NO_RETURN, name=self._name(old.callee), at=at)
         resume = self._visit(instance, old.successors[0]) if old.ending is Ending.CALL else None
         if old.ending is not Ending.RETURN and old.callee is None:
             known = sorted(self._callees(instance.function.address, at))
             if not known:
-                raise Refusal(f"the call through a pointer at {at:#x} has unknown targets, so it cannot be a decoy")
+                raise Refusal(Reason.DECOY_POINTER_CALL, at=at)
             self._dispatch(instance, block, {to: self._call(instance, at, Callee(to), resume) for to in known})
             return
         if old.callee is None:
@@ -220,16 +220,16 @@ class Inliner:
         """`resume` is None for a tail call."""
         if callee.address is None:
             if not is_stand_in(callee.name or ""):
-                raise Refusal(f"the call of {self._name(callee)} at {at:#x} cannot be a decoy")
+                raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)
             call = self._made(instance, at, _CALL)
             following = self._return(instance, at) if resume is None else resume
             self._region.blocks[call.address] = Block(call.address, [call], Ending.CALL, (following,), callee)
             return call.address
         function = self.program.function(callee.address)
         if function.outcome is Outcome.LEAVES:
-            raise Refusal(f"the call of {function.name} at {at:#x} never returns, so it cannot be a decoy")
+            raise Refusal(Reason.DECOY_NO_RETURN, name=function.name, at=at)
         if tie := tie_to_place(self.program.operation, function):
-            raise Refusal(f"{function.name}, which is called at {at:#x}, {tie}")
+            raise Refusal(Reason.CALLEE_TIED, name=function.name, at=at, tie=tie)
         if instance.stack.count(function.address) >= self._depth:
             trap = self._abort(instance, at, runs=False)
             self._region.too_deep.add(trap)

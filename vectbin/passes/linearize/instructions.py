@@ -10,9 +10,10 @@ from vectbin.analysis.domain.roots import GLOBALS
 from vectbin.codegen import locations, operands
 from vectbin.codegen.builder import Roles, make_stub
 from vectbin.codegen.linearized import Stubs
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Assignment, Bank, Refusal, Stub, Virtual, old_address
-from vectbin.ir import clone_ids, registers
+from vectbin.codegen.stub import Assignment, Bank, Stub, Virtual, old_address
+from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RSP
 from vectbin.passes.linearize import area, reencode
@@ -163,9 +164,7 @@ class Instructions:
             code.add(*reencode.moved(operation, RSP, area.STAGE, stand_in), role="original")
             return
         if operands.form(operation) != OpCodeOperandKind.XMM_OR_MEM:
-            raise Refusal(
-                f"the access at {clone_ids.address_of(operation.address):#x} is of a kind that cannot be a decoy"
-            )
+            raise Refusal(Reason.DECOY_ACCESS, at=operation.address)
         spare = next(n for n in range(15, 0, -1) if not self._avoid & registers.bits(registers.vector_parts(n)))
         code.add(f"movups {code.slot(area.VECTORS, 16)}, xmm{spare}", f"movups xmm{spare}, [rsp+{area.STAGE}]")
         code.add(operands.with_xmm(operation, spare), role="original")

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from vectbin.analysis.bounds import trip_count
 from vectbin.analysis.domain import roots
 from vectbin.analysis.interp.strict import StrictRun
-from vectbin.analysis.taint.advice import how_to_bound, use_function
 from vectbin.codegen.outcomes import Guess
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
 from vectbin.ir.effects import MemoryUse
-from vectbin.ir.function import Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import Loop
 from vectbin.passes.linearize.facts import Facts, Invariants
@@ -23,8 +21,6 @@ from vectbin.results.model import Bound
 
 PATIENCE = 1 << 24
 """A public exit may never come on a path that cannot be real, so a decoy is dropped after this many iterations."""
-_MODEST = 1 << 18
-"""The instructions that a region may run in a whole-file run, where much that looks secret is not."""
 
 
 @dataclass(frozen=True)
@@ -45,28 +41,23 @@ def limits(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invaria
     found = {}
     for head, loop in schedule.loops.items():
         found[head] = _limit(facts, schedule, loop, policy, invariants)
-        if policy.whole_file and found[head].count is None and found[head].kind != "learned":
-            raise immodest(facts.function, "a loop under it has no proven bound")
-    if policy.whole_file and not any(limit.kind in ("declared", "learned") for limit in found.values()):
+        if not facts.limits.searches_bounds and found[head].count is None and found[head].kind != "learned":
+            raise Refusal(Reason.NO_QUICK_BOUND, function=facts.function.name)
+    if not facts.limits.searches_bounds and not any(limit.kind in ("declared", "learned") for limit in found.values()):
         weights = {at: len(block.operations) for at, block in schedule.region.blocks.items()}
         for head, loop in schedule.loops.items():
             weights |= {at: weights[at] * ((found[head].count or 0) + 1) for at in loop.blocks}
-        if (cost := sum(weights.values())) > _MODEST:
-            raise immodest(facts.function, f"a loop under it would run {cost:,} instructions each time")
+        if (cost := sum(weights.values())) > facts.limits.region_steps:
+            raise Refusal(Reason.LONG_LOOP, steps=cost, function=facts.function.name)
     return found
 
 
 def has_quick_bounds(real: StrictRun, region: Region) -> bool:
-    """What a whole-file run asks of every loop, told from the cheapest run."""
+    """What every loop must have where bounds are not searched for, told from the cheapest run."""
     return all(
         trip_count.counted(real, loop) is not None or trip_count.unrolled(real, loop, hasty=True).rounds is not None
         for loop in region.structure().loops()
     )
-
-
-def immodest(function: Function, why: str) -> Refusal:
-    """For what a whole-file run leaves alone."""
-    return Refusal(why, use_function("linearize it all the same", function.name))
 
 
 def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: Invariants) -> Limit:
@@ -74,22 +65,24 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     deciding = (at for at in sorted(loop.blocks & facts.secret) if at in regions and at in regions[at].cycle)
     exits = tuple(blocks[at].operations[-1].address for at in deciding if loop.head in regions[at].blocks)
     own = trip_count.counted(facts.decoy, loop)
-    if own is None and not policy.whole_file and _has_unbounded(facts, loop, _on_stack, real=False):
+    if own is None and facts.limits.searches_bounds and _has_unbounded(facts, loop, _on_stack, real=False):
         # Such a store makes a run forget the whole frame.
         own, states = trip_count.explored(facts.decoy, loop)
         invariants.decoy |= states or {}
-    if not exits and own is None and not policy.whole_file:
+    if not exits and own is None and facts.limits.searches_bounds:
         own = trip_count.unrolled(facts.decoy, loop).rounds
     if not exits and own is not None:
         return Limit("public", own, enforced=False)
     if loop.head in invariants.real:  # from a loop around it
         facts.strengthen(invariants)
     public = not exits or _always_tests_public_exit(facts, schedule, loop)
-    proof = trip_count.unrolled(facts.real, loop, hasty=policy.whole_file) if exits else trip_count.Proof()
+    proof = (
+        trip_count.unrolled(facts.real, loop, hasty=not facts.limits.searches_bounds) if exits else trip_count.Proof()
+    )
     counts = [proof.rounds, trip_count.counted(facts.real, loop) if exits else None]
     unended = counts == [None, None] and own is None and not public
     unplaced = exits and proof.rounds is None and _has_unbounded(facts, loop, _is_secret, real=True)
-    if (unended or unplaced) and not policy.whole_file:
+    if (unended or unplaced) and facts.limits.searches_bounds:
         proof = max(trip_count.explored(facts.real, loop), proof, key=lambda found: found.states is not None)
         counts.append(proof.rounds)
     invariants.real |= proof.states or {}
@@ -108,12 +101,9 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         return Limit("learned", None, exits=exits, guesses=((assumptions.LEARNED_BOUND, f"at {named:#x}"),))
     if public:
         return Limit("public", None, exits=exits, guesses=((assumptions.DECOY_LOOP, ""),))
-    at = clone_ids.address_of(exits[0])
-    remedy = how_to_bound(at)
     if not policy.secrets:
-        raise Refusal(f"no bound was found for the loop that the branch at {at:#x} ends", remedy)
-    residue = Refusal("the loop runs to a bound learned at run time, so each new maximum shows once", remedy)
-    return Limit("learned", None, exits=exits, residue=residue)
+        raise Refusal(Reason.UNBOUNDED_LOOP, at=exits[0])
+    return Limit("learned", None, exits=exits, residue=Refusal(Reason.LEARNED_BOUND, at=exits[0]))
 
 
 def _has_unbounded(

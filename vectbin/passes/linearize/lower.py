@@ -10,8 +10,8 @@ from vectbin.analysis.domain.roots import Kind
 from vectbin.codegen import operands
 from vectbin.codegen.linearized import LinearizedRegion
 from vectbin.codegen.outcomes import Guess, Leak, Outcome, Replaced
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
 from vectbin.elf import bindings
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.function import Block, Ending
@@ -54,7 +54,7 @@ class Linear:
         """The inlined function that each of these slots must be bound to."""
         for function in sorted(region.interposable):
             if not (slots := bindings.slots_of(program.image, function, as_call=function not in self._compared)):
-                raise Refusal(f"it calls {program.name(function)} through the PLT, where another module may replace it")
+                raise Refusal(Reason.INTERPOSABLE, name=program.name(function))
             self.slots |= dict.fromkeys(slots, function)
         self.frame = Frame(facts, region)
         self.schedule = Schedule(region, facts.secret)
@@ -74,11 +74,7 @@ class Linear:
         for at, channel in sorted(leak for leak in self.facts.leaks if leak[0] in inside):
             outcome, operation = outcomes.get((at, channel)), inside[at]
             if isinstance(outcome, Refusal | None) and not _may_remain(operation, channel):
-                why = outcome or "it is of a kind that is not hardened"
-                raise Refusal(
-                    f"the {channel} at {clone_ids.address_of(at):#x} cannot be a decoy: {why}",
-                    outcome.advice if outcome else None,
-                )
+                raise Refusal(Reason.DECOY_SITE, channel=channel, at=at, cause=outcome or Refusal(Reason.ODD_KIND))
             settled |= {at} if channel != "division" else set()
         if detour := if_convert.as_moves(self.facts, self.region, rewritten):
             self._is_short = True
@@ -94,16 +90,16 @@ class Linear:
                 at = operation.address
                 stubbed = at in rewritten.instead or at in rewritten.before
                 if stubbed and operands.uses_stack_pointer(operation) and operation.flow is not Flow.CALL:
-                    raise _no_decoy(operation)
+                    raise Refusal(Reason.DECOY_INSTRUCTION, at=operation.address)
                 if not (at in settled and at in rewritten.instead) and (decoy := decoys.of(block, operation)):
                     if stubbed:
-                        raise _no_decoy(operation)
+                        raise Refusal(Reason.DECOY_INSTRUCTION, at=operation.address)
                     chosen[at] = decoy
         self.guesses |= decoys.guesses
         for at in self.predicated:
             changed = slots.changed_by(self.region.blocks[at]) & slots.of_host()
             if changed and extents.ownership.local_owner(at, slots.root) is Owner.ANYONE:
-                raise Refusal("a decoy would write to a local variable that another thread may be using")
+                raise Refusal(Reason.DECOY_SHARED_LOCAL)
         detour = Flows(rewritten, self.schedule, self.limits, decoys, chosen).write()
         return replace(detour, needs_target=self._needs_target)
 
@@ -132,7 +128,7 @@ class Linear:
         pointer = run.executor.evaluate(jump.semantics.control, state, run.loaded(jump, state))
         proven = run.jumps.proven(block, run.entering[block.address], pointer)
         if proven is None or not proven <= self.region.targets[block.address].keys():
-            raise Refusal(f"the targets of the jump or call at {clone_ids.address_of(jump.address):#x} are not proven")
+            raise Refusal(Reason.UNPROVEN_TARGETS, at=jump.address)
         self._compared.update(root.key for root, _ in pointer.parts if root.kind is Kind.BOUND)
         self.region.interposable |= self._compared
 
@@ -143,7 +139,7 @@ class Linear:
             home = homes.get(clone_ids.instance_of(operation.address))
             places = (self.facts.address(operation, use).place for use in operation.access.memory if use.reads)
             if home is not None and (slots.root, home) in places:
-                raise Refusal("a callee reads its own return address")
+                raise Refusal(Reason.CALLEE_READS_RETURN)
 
 
 def _may_remain(operation: Operation, channel: str) -> bool:
@@ -156,12 +152,8 @@ def _may_remain(operation: Operation, channel: str) -> bool:
 def _check_instruction(operation: Operation) -> None:
     instruction, access = operation.instruction, operation.access
     if operation.flow is Flow.SYSTEM_CALL:
-        raise Refusal(f"the system call at {clone_ids.address_of(operation.address):#x} cannot be a decoy")
+        raise Refusal(Reason.DECOY_SYSTEM_CALL, at=operation.address)
     atomic = instruction.has_lock_prefix or (instruction.mnemonic == Mnemonic.XCHG and access.memory)
     special = instruction.is_privileged or instruction.mnemonic in _CHANGE_MODES
     if atomic or special or (access.reads | access.writes) >> registers.X87 & 1:
-        raise _no_decoy(operation)
-
-
-def _no_decoy(operation: Operation) -> Refusal:
-    return Refusal(f"the instruction at {clone_ids.address_of(operation.address):#x} cannot run as a decoy")
+        raise Refusal(Reason.DECOY_INSTRUCTION, at=operation.address)

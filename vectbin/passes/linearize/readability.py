@@ -60,7 +60,7 @@ class DecoyExtents(Extents):
     def __init__(
         self, facts: Facts, regions: Collection[Region], policy: Policy, anchors: Mapping[int, Anchors]
     ) -> None:
-        super().__init__(facts.views, policy)
+        super().__init__(facts.views, policy, facts.limits)
         self._facts = facts
         self._regions = {block: region for region in regions for block in region.blocks}
         self.anchors = anchors

@@ -2,9 +2,10 @@
 
 from iced_x86 import Code, EncodingKind, Instruction, Mnemonic, OpKind, Register
 
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.relocate import relocated
-from vectbin.codegen.stub import Refusal, old_address
-from vectbin.ir import clone_ids, registers
+from vectbin.codegen.stub import old_address
+from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.encode import as_text, encode
 from vectbin.ir.instruction import Operation
@@ -56,7 +57,7 @@ def shifted(operation: Operation, shift: int, live_after: int, stand_in: int | N
     if stand_in is None and instruction.memory_base not in (Register.RSP, Register.ESP):
         return relocated(operation, old_address)
     if instruction.is_ip_rel_memory_operand:
-        raise _unsupported(operation)
+        raise Refusal(Reason.DECOY_INSTRUCTION, at=operation.address)
     changed = _with_stand_in(operation, stand_in)
     if instruction.memory_base in (Register.RSP, Register.ESP):
         _set_displacement(changed, instruction.memory_displacement + shift)
@@ -99,7 +100,7 @@ def _without_moving_stack(operation: Operation, shift: int, live_after: int) -> 
         return [f"mov [rsp{shift - 8:+}], {register}" if pushes else f"mov {register}, [rsp{shift:+}]"]
     adjusts = position == 0 and instruction.mnemonic in _ADJUSTMENTS and memory_operand(instruction) != 0
     if not adjusts or operation.access.flags_written & live_after:
-        raise _unsupported(operation)
+        raise Refusal(Reason.DECOY_INSTRUCTION, at=operation.address)
     return []
 
 
@@ -107,8 +108,4 @@ def _encoded(operation: Operation, instruction: Instruction) -> str:
     try:
         return as_text(encode(instruction))
     except ValueError:
-        raise _unsupported(operation) from None
-
-
-def _unsupported(operation: Operation) -> Refusal:
-    return Refusal(f"the instruction at {clone_ids.address_of(operation.address):#x} cannot run as a decoy")
+        raise Refusal(Reason.DECOY_INSTRUCTION, at=operation.address) from None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import networkx
 
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir.structure import Loop
 from vectbin.passes.linearize.region import Region
 
@@ -39,7 +39,7 @@ class Schedule:
         self.region, self.secret = region, secret
         self.structure, self._edges = region.structure(), region.edges()
         if region.blocks.keys() - self.structure.post_dominators.keys():
-            raise Refusal("one of its paths never ends")
+            raise Refusal(Reason.ENDLESS_PATH)
         self.loops: dict[int, Loop] = {}
         self.position = {node: n for n, node in enumerate(self._flatten(self.structure.order))}
         self.moments = self._explore()
@@ -99,6 +99,6 @@ class Schedule:
                 block = self.region.blocks.get(moment.node)
                 size += 8 + (len(block.operations) if block else 0)
                 if size > _MAX_OPERATIONS:
-                    raise Refusal("its public and secret branches combine in too many ways")
+                    raise Refusal(Reason.MANY_STATES)
                 pending += sorted(self._next(moment), key=lambda later: -self.position[later.node])
         return sorted(found, key=lambda moment: moment.node == self.region.landing)

@@ -7,9 +7,8 @@ from iced_x86 import Mnemonic
 
 from vectbin.analysis.bounds.contexts import Contexts
 from vectbin.analysis.interp.strict import StrictRun
-from vectbin.analysis.taint.advice import add_line
 from vectbin.codegen.outcomes import Replaced
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.structure import EXIT
@@ -22,8 +21,6 @@ from vectbin.passes.linearize.reshape import cut
 from vectbin.policy.model import Policy
 from vectbin.results import assumptions
 
-_SIZE, _HASTY_SIZE = 6000, 500
-"""The most instructions in a region; the second is for a whole-file run."""
 _DEPTHS = (4, 10, 18, 35, 67)
 """Each leaves a little room above a width, since a recursion often takes one bit a level."""
 
@@ -54,9 +51,8 @@ class Chooser:
         body = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
         cuts = _cuts(function, (*jumps, *wishes.calls), wishes.choices) | ({body} if wishes.whole else set())
         host = self.host = split_before(function, cuts) if cuts else function
-        self.inliner = Inliner(
-            contexts.analysis.summarizer.program, host, contexts.callees, _HASTY_SIZE if policy.whole_file else _SIZE
-        )
+        summarizer = contexts.analysis.summarizer
+        self.inliner = Inliner(summarizer.program, host, contexts.callees, summarizer.limits.region_size)
         self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in wishes.choices)}
         self._whole = body if wishes.whole else None
         self.wanted = {host.block_of[at].address for at in (*jumps, *wishes.calls, *[body] * wishes.whole)}
@@ -138,8 +134,7 @@ class Chooser:
                 guess = (assumptions.DECLARED_BOUND, f"{count} at {calls[0]:#x}")
                 self.recursions[region.start] = Replaced("inlined to the declared depth", (guess,), "declared")
                 return region
-        remedy = add_line("loops", f"{calls[0]:#x}:COUNT").given("the most calls that can be nested")
-        raise Refusal(f"no modest bound was found for the depth of the recursion at {calls[0]:#x}", remedy)
+        raise Refusal(Reason.DEEP_RECURSION, at=calls[0])
 
     def _prune(self, region: Region) -> None:
         """Lead each edge to a block that no real path reaches into a trap instead."""

@@ -7,8 +7,9 @@ from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.roots import Kind
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.outcomes import Guess, Outcome, Replaced
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Assignment, Refusal, Render, Stub
+from vectbin.codegen.stub import Assignment, Render, Stub
 from vectbin.codegen.tags import Tag
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending, Function
@@ -77,7 +78,7 @@ def harden_calls(
             ]
             replacements = [found for bench in benches if (found := _replace(bench, _JOBS[name]))]
         except Refusal as refusal:
-            outcomes[address] = Refusal(f"{name} has no stand-in here, as {refusal}", refusal.advice)
+            outcomes[address] = Refusal(Reason.NO_STAND_IN, name=name, cause=refusal)
             continue
         for replacement in replacements:
             replacement.install()
@@ -118,7 +119,7 @@ def _callers(function: Function, block: Block) -> list[Block]:
     sources = [other for other in function.blocks.values() if block.address in other.edges]
     for jump in (source.operations[-1] for source in sources):
         if jump.target != block.address or not (jump.flow is Flow.JUMP or jump.instruction.is_jcc_short_or_near):
-            raise Refusal("it is not reached by a plain jump")
+            raise Refusal(Reason.ODD_JUMP)
     return sources
 
 

@@ -6,7 +6,8 @@ from typing import Literal
 
 from vectbin.analysis.domain.intervals import Range
 from vectbin.codegen.constant_pool import Pool
-from vectbin.codegen.stub import ANY_GENERAL, MAX_STACK, Assignment, Bank, Refusal, Virtual
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.stub import ANY_GENERAL, MAX_STACK, Assignment, Bank, Virtual
 from vectbin.ir.registers import RAX, RCX, RED_ZONE, bits, general_name
 from vectbin.passes.memfuncs.windows import Window
 
@@ -55,7 +56,7 @@ class BlockCode:
             if job.action != "fill" and any(window.span or window.direct for window in windows):
                 self._reserve(1, last.size + 2 * first.span + last.span + 1)
         if self.stack + RED_ZONE > MAX_STACK:
-            raise Refusal(f"the stand-in would need more than {MAX_STACK // 1024} KiB of stack")
+            raise Refusal(Reason.BLOCK_STACK, size=MAX_STACK // 1024)
 
     def _reserve(self, number: int, size: int) -> None:
         if size:

@@ -9,14 +9,15 @@ from vectbin.analysis.domain import values
 from vectbin.analysis.domain.strict_memory import is_off_stack
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.outcomes import Outcome, Replaced
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Assignment, Refusal
+from vectbin.codegen.stub import Assignment
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RAX, RCX, RDI, RSI
 from vectbin.ir.x86 import STRING_COPIES, STRING_FILLS
 from vectbin.options import Options
-from vectbin.passes.block_context import HANDLED, BlockContext
+from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memfuncs.calls import Replacement, make_stub
 from vectbin.passes.memfuncs.code import COUNT_SLOT, FLAGS_SLOT, BlockCode, Job
 from vectbin.passes.memfuncs.windows import Window, Windows
@@ -46,18 +47,18 @@ def harden_repeats(
 def _harden(bench: BlockContext, position: int) -> Replaced:
     instruction = bench.operations[position].instruction
     if instruction.op0_kind != OpKind.MEMORY_ESRDI or instruction.segment_prefix in (Register.FS, Register.GS):
-        raise Refusal("the address uses a segment or 32-bit registers")
+        raise Refusal(Reason.ODD_ADDRESS)
     if bench.terms.block.may_trap:
-        raise Refusal(HANDLED)
+        raise Refusal(Reason.HAS_HANDLER)
     if bench.rewritten.function.sets_direction:
-        raise Refusal("the string instruction may run backwards")
+        raise Refusal(Reason.STRING_BACKWARDS)
     element, moves = MemorySizeExt.size(instruction.memory_size), instruction.mnemonic in STRING_COPIES
     finder = Windows(bench, position, RCX, element, {})
     windows = finder.find((RDI, True), *[(RSI, False)] * moves)
     if all(window.direct for window in windows):
-        raise Refusal("the secret in the string instruction's operands was not found")
+        raise Refusal(Reason.STRING_PUBLIC)
     if not moves and not _keeps_pattern(bench, position, windows[0], element):
-        raise Refusal("the string instruction's elements may lie at any alignment")
+        raise Refusal(Reason.STRING_UNALIGNED)
     job = Job("move", RCX, element) if moves else Job("fill", RCX, element, value=RAX)
     code = BlockCode(job, windows, finder.length, bench.pool)
     overlaps = moves and not _are_apart(bench, position)

@@ -8,13 +8,13 @@ from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.bounds.terms import Term
 from vectbin.analysis.domain import intervals, roots
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.place_names import argument_index, describe_object
+from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import FAR, Kind, Root
-from vectbin.analysis.taint.advice import add_owned
 from vectbin.codegen.outcomes import Guess
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.remedies import Bytes
 from vectbin.elf.headers import PAGE
-from vectbin.passes.block_context import BlockContext
+from vectbin.passes.block_context import BlockContext, against_sharing
 from vectbin.passes.memfuncs.window_starts import start_of
 from vectbin.passes.memory.table_base import Base
 from vectbin.results import assumptions
@@ -78,8 +78,8 @@ class Windows:
         if roots.is_bounded(offsets) and high - low <= MAX_BYTES:
             owner, guesses = self._evidence(root, low, high, writes)
             shared = writes and owner is Owner.ANYONE
-            if shared and (reason := self.bench.against_sharing(high - low)):
-                raise self._unproven(root, offsets, high, writes, reason)
+            if shared and (reason := against_sharing(self.bench.options, self.extents.limits, high - low)):
+                raise Refusal(reason, steps=high - low, bytes=self._bytes(root, offsets, high))
             if guesses is not None and follows:
                 return Window(pointer, longest, guesses=guesses, shared=shared)
             if guesses is not None:
@@ -94,7 +94,8 @@ class Windows:
                 span = min(span, offsets.high - start) if roots.is_bounded(offsets) else span
                 base = start_of(self.bench, self.position, term, root, start, self.parking.get(pointer))
                 return Window(pointer, stop - start, base, span, 1, guarded=True, guesses=(_declared(root, writes),))
-        raise self._unproven(root, offsets, high, writes)
+        reason = Reason.BLOCK_UNWRITABLE if writes else Reason.BLOCK_UNREADABLE
+        raise Refusal(reason, bytes=self._bytes(root, offsets, high))
 
     def _object(self, term: Term) -> tuple[Root, Range]:
         """What a pointer points into, and its offsets."""
@@ -113,7 +114,7 @@ class Windows:
                 found.append((root, roots.EVERYWHERE if wraps else roots.shifted(offsets, added)))
         found = [(root, offsets) for root, offsets in found if not root.is_many]
         if not found:
-            raise Refusal("the object that holds the block is not known")
+            raise Refusal(Reason.BLOCK_UNKNOWN)
         return min(found, key=lambda part: part[1].span)
 
     def _evidence(self, root: Root, low: int, high: int, writes: bool) -> tuple[Owner | None, tuple[Guess, ...] | None]:
@@ -132,16 +133,11 @@ class Windows:
             return None, ((assumptions.READABLE_ARGUMENT, describe_object(root)),)
         return None, None
 
-    def _unproven(self, root: Root, offsets: Range, high: int, writes: bool, reason: str = "") -> Refusal:
-        use = "written" if writes else "read"
-        reason = reason or f"nothing shows that all the bytes within the block's reach can be {use}"
-        index, bounded = argument_index(root), roots.is_bounded(offsets) and high <= MAX_BYTES
-        if index is None or (offsets.low < 0 and roots.is_bounded(offsets)):
-            return Refusal(reason)
-        extent = f"{max(offsets.low, 0)}:{high if bounded else 'END'}"
-        condition = "these bytes are writable and no other thread uses them" if writes else "these bytes can be read"
-        advice = add_owned(f"{self.bench.rewritten.function.name}:arg{index}[{extent}]").provided(condition)
-        return Refusal(reason, advice if bounded else advice.given("the offset at which the object ends"))
+    def _bytes(self, root: Root, offsets: Range, high: int) -> Bytes | None:
+        if offsets.low < 0 and roots.is_bounded(offsets):
+            return None
+        stop = high if roots.is_bounded(offsets) and high <= MAX_BYTES else None
+        return Bytes(self.bench.rewritten.function.name, root, max(offsets.low, 0), stop).of_argument()
 
 
 def _declared(root: Root, writes: bool) -> Guess:

@@ -13,7 +13,7 @@ from vectbin.analysis.domain.roots import FRAME, GLOBALS, THREAD, Root
 from vectbin.analysis.domain.strict_memory import is_off_stack
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.codegen import locations, operands
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.function import Function

@@ -3,7 +3,8 @@
 from iced_x86 import Mnemonic, OpCodeOperandKind, OpKind
 
 from vectbin.codegen import locations, operands
-from vectbin.codegen.stub import Assignment, Bank, Refusal, Stub, Virtual
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.stub import Assignment, Bank, Stub, Virtual
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Flow, Operation
@@ -20,16 +21,16 @@ def element_size(operation: Operation) -> int:
     instruction, memory = operation.instruction, operation.access.memory
     read = [use for use in memory if use.reads]
     if operation.flow is not Flow.NEXT or instruction.is_string_instruction or memory_operand(instruction) is None:
-        raise Refusal("this kind of instruction cannot take its operand from a sweep")
+        raise Refusal(Reason.ODD_LOAD)
     if len(read) != 1 or not read[0].certain or operation.semantics.mask:
-        raise Refusal("gathers, prefetches and masked loads are not hardened")
+        raise Refusal(Reason.MASKED_LOAD)
     if read[0].size > MAX_ELEMENT:
-        raise Refusal(f"elements of more than {MAX_ELEMENT} bytes are not hardened")
+        raise Refusal(Reason.WIDE_LOAD, size=MAX_ELEMENT)
     if (
         instruction.mnemonic in (Mnemonic.BT, Mnemonic.MOVNTDQA, Mnemonic.VMOVNTDQA)
         and instruction.op1_kind != OpKind.IMMEDIATE8
     ):
-        raise Refusal("this kind of instruction cannot take its operand from a sweep")
+        raise Refusal(Reason.ODD_LOAD)
     locations.check_plain_address(operation)
     return read[0].size
 
@@ -70,7 +71,7 @@ def consumer(operation: Operation, size: int, results: Virtual, offset: int, liv
         return Stub(in_vector, (results, vector), dead & ~reserved, reserved)
 
     if operands.uses_stack_pointer(operation):
-        raise Refusal("this kind of instruction cannot take its operand from a sweep")
+        raise Refusal(Reason.ODD_LOAD)
 
     def on_stack(assigned: Assignment) -> list[str]:
         return [

@@ -9,18 +9,18 @@ from iced_x86 import Mnemonic
 from vectbin.analysis.bounds.extents import Reach
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots
-from vectbin.analysis.taint.advice import how_to_own
 from vectbin.codegen import locations, operands
 from vectbin.codegen.builder import Roles
-from vectbin.codegen.stub import Bank, Refusal
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.remedies import Bytes
+from vectbin.codegen.stub import Bank
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Flow, Operation
-from vectbin.passes.block_context import UNBOUNDED, BlockContext
+from vectbin.passes.block_context import BlockContext, against_sharing
 from vectbin.passes.memory.table_base import Base
 
 _BIT_CHANGES = (Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
-_UNWRITABLE = "nothing shows that all the bytes that the store would have to rewrite are writable"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +66,10 @@ def describe_store(bench: BlockContext, position: int, locate: Callable[[Reach, 
     size = _element_size(operation)
     reach, owner = bench.extents.owned(bench.terms, position, size)
     if reach is None or owner is None:
-        raise _not_owned(bench, position, reach, size)
-    if owner is Owner.ANYONE and (reason := bench.against_sharing(reach.span // reach.step + 1)):
-        raise _not_owned(bench, position, reach, size, reason)
+        raise Refusal(Reason.UNWRITABLE if reach else Reason.UNBOUNDED, bytes=_bytes(bench, position, reach, size))
+    steps = reach.span // reach.step + 1 if owner is Owner.ANYONE else 0
+    if steps and (reason := against_sharing(bench.options, bench.extents.limits, steps)):
+        raise Refusal(reason, steps=steps, bytes=_bytes(bench, position, reach, size))
     if owner is not Owner.DECLARED:
         bench.check_cost(reach, size)
     if reach.guard:
@@ -83,17 +84,17 @@ def _element_size(operation: Operation) -> int:
     """The bytes that a store writes. Raises Refusal unless its instruction can put them somewhere else."""
     instruction, access = operation.instruction, operation.access
     if instruction.has_lock_prefix or instruction.mnemonic == Mnemonic.XCHG:
-        raise Refusal("an atomic store cannot be made in several steps")
+        raise Refusal(Reason.ATOMIC_STORE)
     plain = operation.flow is Flow.NEXT and memory_operand(instruction) is not None and len(access.memory) == 1
     plain = plain and not any(field.location in registers.GENERAL for field in access.results)
     plain = plain and not (instruction.mnemonic in _BIT_CHANGES and instruction.op1_register)
     if not plain or operands.uses_stack_pointer(operation):
-        raise Refusal("this kind of store is not hardened")
+        raise Refusal(Reason.ODD_STORE)
     use = access.memory[0]
     if not use.certain or operation.semantics.mask or use.size not in (1, 2, 4, 8):
-        raise Refusal("only unmasked stores of 1, 2, 4 or 8 bytes are hardened")
+        raise Refusal(Reason.WIDE_STORE)
     if use.reads and operands.general_stand_in(operation) is None:
-        raise Refusal("this kind of store is not hardened")
+        raise Refusal(Reason.ODD_STORE)
     locations.check_plain_address(operation)
     return use.size
 
@@ -106,18 +107,15 @@ def _alignment(bench: BlockContext, position: int, reach: Reach, size: int) -> i
     return gcd(size, secret.step, parts.constant + secret.low - reach.start.constant)
 
 
-def _not_owned(
-    bench: BlockContext, position: int, reach: Reach | None, size: int, reason: str | None = None
-) -> Refusal:
-    reason = reason or (_UNWRITABLE if reach else UNBOUNDED)
+def _bytes(bench: BlockContext, position: int, reach: Reach | None, size: int) -> Bytes | None:
     place = reach.place if reach else bench.extents.origin(bench.terms, position)
     if not place.pointers:  # a pointer from memory, which a strict run follows only once it is declared
         parts = bench.terms.addresses[position].likely.pointers
         place, reach = place._replace(parts=tuple((root, roots.ZERO) for root, _ in parts)), None
     if len(place.parts) != 1:
-        return Refusal(reason)
+        return None
     root, offsets = place.parts[0]
     if not (roots.is_bounded(offsets) if reach else offsets.exact):
-        return Refusal(reason)
+        return None
     stop = offsets.high + reach.span + size if reach else None
-    return Refusal(reason, how_to_own(bench.rewritten.function.name, root, offsets.low, stop))
+    return Bytes(bench.rewritten.function.name, root, offsets.low, stop)

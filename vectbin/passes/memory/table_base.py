@@ -8,7 +8,8 @@ from vectbin.analysis.bounds.extents import Reach
 from vectbin.analysis.bounds.terms import BlockTerms, Term
 from vectbin.codegen import locations
 from vectbin.codegen.locations import TermLocation
-from vectbin.codegen.stub import Assignment, Bank, Refusal, Stub, Virtual, old_address
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.stub import Assignment, Bank, Stub, Virtual, old_address
 from vectbin.ir import registers
 
 _MAX_DISPLACEMENT = 1 << 30
@@ -104,7 +105,7 @@ def locate(
             base.addends.append(_Addend(1, 8, False, TermLocation(registers.RSP, reach.kept[0])))
             base.constant = constant - reach.kept[1]
         else:
-            raise Refusal("the table's address is no longer in any register")
+            raise Refusal(Reason.BASE_LOST)
     for term, factor in start.terms.items():
         place = term.value.place
         holder = locations.find(terms, term, position, live[position])
@@ -114,7 +115,7 @@ def locate(
         elif factor == 1 and base.anchor is None and term.width == 64 and holder and not holder.in_memory:
             base.anchor = holder.location
         elif term.width not in (8, 16, 32, 64):
-            raise Refusal("the public part of the address cannot be recovered")
+            raise Refusal(Reason.BASE_UNKNOWN)
         else:
             source = holder or _capture(terms, term, position, live, base, keep)
             base.addends.append(_Addend(factor, term.width // 8, splitter.range_of(term).low < 0, source))
@@ -147,4 +148,4 @@ def _capture(
         reads = operation.access.reads | (holder.reads if holder else 0)
         base.captures.setdefault(earlier, []).append(replace(stub, reserved=reads))
         return kept
-    raise Refusal("the public part of the address cannot be recovered")
+    raise Refusal(Reason.BASE_UNKNOWN)

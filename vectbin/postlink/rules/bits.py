@@ -1,7 +1,7 @@
 """Bit counts, the BMI instructions, exchanges and sign extensions, from instructions on the DOIT list."""
 
 from vectbin.codegen.inst import RAX, RBP, RDX, RSP, Operand, memory, number
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.postlink.code import Code, Job
 from vectbin.postlink.rules import flags
 from vectbin.postlink.rules.flags import CF, OF, PF
@@ -23,7 +23,7 @@ def _widened(code: Code, source: Operand) -> Operand:
 def popcnt(code: Code, job: Job) -> None:
     result, source = job.line.operands
     if job.wanted & PF and job.wanted & flags.ZF:
-        raise Refusal(flags.ZERO_AND_PARITY)
+        raise Refusal(Reason.ZERO_AND_PARITY)
     count = _widened(code, source)
     for run in (1 << n for n in range(source.width.bit_length() - 1)):
         upper = code.copy(count)
@@ -189,7 +189,7 @@ def leave(code: Code, job: Job) -> None:
 def through_carry(code: Code, job: Job) -> None:
     name, (value, count) = job.line[:2]
     if count != number(1):
-        raise Refusal(f"{name} has a replacement only for a count of 1")
+        raise Refusal(Reason.ONLY_BY_ONE, name=name)
     if name == "rcl":
         code.put("adc", value, value)
         return

@@ -1,7 +1,7 @@
 """Bitwise instructions and shifts that never meet a trivial operand."""
 
 from vectbin.codegen.inst import RCX, Operand
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir.semantics import signed
 from vectbin.postlink.code import Code, Job
 from vectbin.postlink.rules import flags
@@ -116,7 +116,7 @@ def _variable_shift(code: Code, job: Job) -> None:
     """A count of zero becomes one, and the old value is selected afterwards."""
     name, operands = job.line[:2]
     if job.wanted:
-        raise Refusal("flags are read after a shift by a variable count")
+        raise Refusal(Reason.FLAGS_AFTER_SHIFT)
     result, source, count = operands[0], code.loaded(operands[-2]), operands[-1].at(32)
     value, mask, wide = code.copy(source), _count_mask(source), max(source.width, 32)
     _disturb(code, name[:3], value, 1)

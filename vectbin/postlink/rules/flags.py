@@ -3,12 +3,11 @@
 from iced_x86 import RflagsBits
 
 from vectbin.codegen.inst import Operand, memory
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.postlink.code import Code
 
 CF, OF, ZF, SF, PF, AF = (int(getattr(RflagsBits, name)) for name in ("CF", "OF", "ZF", "SF", "PF", "AF"))
 OF_RESULT = ZF | SF | PF
-ZERO_AND_PARITY = "the zero and parity flags are both live, and may be as no arithmetic could leave them"
 _SETTERS = {CF: "setb", OF: "seto", ZF: "sete", SF: "sets", PF: "setp"}
 _LOWEST = -(1 << 31)
 
@@ -96,7 +95,7 @@ def _restore_several(code: Code, held: Held) -> None:
         code.put("test", result, result)
         code.put("rol", top.at(8), 1)  # it sets only the carry and overflow flags
     else:
-        raise Refusal("the carry, overflow and zero or sign flags are all live, which no listed instructions restore")
+        raise Refusal(Reason.ALL_FLAGS)
 
 
 def _result(code: Code, held: Held) -> Operand:

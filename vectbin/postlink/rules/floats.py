@@ -1,7 +1,7 @@
 """Vector instructions outside the DOIT list that only move or compare bits, as their listed integer kin."""
 
 from vectbin.codegen.inst import Line, Operand
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.postlink.code import Code, Job
 from vectbin.postlink.rules.vectors import deliver, sources
 
@@ -38,7 +38,7 @@ def movnti(code: Code, job: Job) -> None:
 def movss(code: Code, job: Job) -> None:
     line = job.line
     if line.mask:
-        raise Refusal(f"a masked {line.name} has no replacement")
+        raise Refusal(Reason.MASKED_FORM, name=line.name)
     if any(operand.kind == "memory" for operand in line.operands):
         code.lower(code, Job(line._replace(name=line.name[:-2] + "d"), silent=job.silent))
         return
@@ -61,7 +61,7 @@ def halves(code: Code, job: Job) -> None:
         picks = (selector & 15, selector >> 4 & 15)
         if name == "shufpd":
             if any(selector >> at & 3 != selector & 3 for at in range(0, target.width // 64, 2)):
-                raise Refusal(f"{line.name} has a replacement only if it treats each 128 bits alike")
+                raise Refusal(Reason.UNEVEN_HALVES, name=line.name)
             picks = (HIGH_HALF if selector & 1 else LOW_HALF, HIGH_HALF if selector & 2 else LOW_HALF)
     elif name == "movhlps":
         (high, low), picks = sources(code, job), (HIGH_HALF, HIGH_HALF)
@@ -96,4 +96,4 @@ def extreme(code: Code, job: Job) -> None:
 
 def _need_avx2(code: Code, vector: Operand) -> None:
     if vector.width == 256 and not code.has_avx2:
-        raise Refusal("its replacement needs AVX2, which the target lacks")
+        raise Refusal(Reason.NEEDS_AVX2)

@@ -1,13 +1,11 @@
 """Rotations, double shifts and byte swaps, which the DOIT list of 2022 lacks."""
 
 from vectbin.codegen.inst import Operand
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.postlink.code import Code, Job
 from vectbin.postlink.rules import flags
 from vectbin.postlink.rules.bits import stripes
 from vectbin.postlink.rules.flags import CF, OF
-
-_VARIABLE = "flags are read after a rotation or a shift by a variable count"
 
 
 def rotate(code: Code, job: Job) -> None:
@@ -16,7 +14,7 @@ def rotate(code: Code, job: Job) -> None:
     width = value.width
     if count.kind != "number":
         if job.wanted:
-            raise Refusal(_VARIABLE)
+            raise Refusal(Reason.FLAGS_AFTER_ROTATION)
         _by_register(code, name, value, count)
         return
     if name == "rorx" and value != operands[1]:
@@ -63,7 +61,7 @@ def double_shift(code: Code, job: Job) -> None:
     amount = count.number & (63 if width == 64 else 31)
     if count.kind != "number":
         if job.wanted or width == 16:
-            raise Refusal(_VARIABLE if job.wanted else f"a 16-bit {name} by a variable count has no replacement")
+            raise Refusal(Reason.FLAGS_AFTER_ROTATION if job.wanted else Reason.NARROW_ROTATION, name=name)
         kept, rest = code.copy(value), code.copy(count)
         code.shift(own, kept, count)
         code.put("not", rest)
@@ -74,7 +72,7 @@ def double_shift(code: Code, job: Job) -> None:
     elif not amount:
         code.put("mov", value, value)
     elif amount >= width:
-        raise Refusal(f"this count is too large for a 16-bit {name}")
+        raise Refusal(Reason.LARGE_COUNT, name=name)
     else:
         lost = width - amount if name == "shld" else amount - 1
         held = {CF: flags.bit(code, value, lost)} if job.wanted & CF else {}
@@ -89,7 +87,7 @@ def double_shift(code: Code, job: Job) -> None:
 def bswap(code: Code, job: Job) -> None:
     (value,) = job.line.operands
     if value.width == 16:
-        raise Refusal("a 16-bit bswap has no defined result")
+        raise Refusal(Reason.NARROW_SWAP)
     for run in (8, 16)[: value.width // 32]:
         upper, mask = code.copy(value), stripes(code, run, value.width)
         code.do("shr", upper, run)

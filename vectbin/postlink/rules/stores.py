@@ -1,7 +1,7 @@
 """Stores that are never silent: a value that differs from the old one and from the new one is written first."""
 
 from vectbin.codegen.inst import RSP, Line, Operand, memory
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.postlink.code import Code, Job
 from vectbin.postlink.rules import flags, floats
 
@@ -29,7 +29,7 @@ def store(code: Code, job: Job) -> None:
         blind_vector(code, line)
         code.add(line)
     elif line.mask:
-        raise Refusal(f"a masked {line.name} to memory has no blinded form")
+        raise Refusal(Reason.MASKED_STORE, name=line.name)
     elif name in _LOW_PART or name.startswith(_WHOLE):
         blind_low_part(code, *line.operands)
         code.add(line)
@@ -47,7 +47,7 @@ def store(code: Code, job: Job) -> None:
         whole = "vmovdqu64" if code.encoding == "evex" else "vmovdqu"
         code.do({32: "vmovd", 64: "vmovq"}.get(target.width, whole), target, value)
     else:
-        raise Refusal(f"a store by {line.name} has no blinded form")
+        raise Refusal(Reason.UNBLINDED_STORE, name=line.name)
 
 
 def blind(code: Code, target: Operand, new: Operand) -> None:
@@ -84,7 +84,7 @@ def blind_without_scratch(code: Code, target: Operand, new: Operand, kept: int) 
     """For a spill, when no register is free. A flag takes the place of one, so only one other can be `kept`."""
     first = target.at(8)
     if kept not in (0, flags.ZF, flags.CF):
-        raise Refusal("no register or flag is free here, so a spill could be a silent store")
+        raise Refusal(Reason.SILENT_SPILL)
     with code.blinding():
         if kept == flags.CF:
             code.put("inc", first)

@@ -3,11 +3,12 @@
 from vectbin.analysis.domain.values import Value
 from vectbin.codegen import locations
 from vectbin.codegen.constant_pool import Pool
-from vectbin.codegen.stub import Refusal, Stub
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.stub import Stub
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.instruction import Operation
 from vectbin.passes.linearize import area
-from vectbin.passes.memory.avx2_sse2.readability import NO_MASKS, declaration
+from vectbin.passes.memory.avx2_sse2.readability import argument_bytes
 from vectbin.passes.memory.avx2_sse2.writer import Writer, write_stub
 
 _REGISTERS = 3
@@ -19,8 +20,7 @@ def decoy_load(function: str, masks: bool, pool: Pool, operation: Operation, add
     """It leaves the operand on the region's stage. Raises Refusal."""
     size, at = operation.access.memory[0].size, clone_ids.address_of(operation.address)
     if not masks or size > _WIDEST:
-        reason = f"nothing shows that the load at {at:#x} can be made as a decoy, and {NO_MASKS}"
-        raise Refusal(reason, declaration(function, address, size))
+        raise Refusal(Reason.DECOY_LOAD, at=at, bytes=argument_bytes(function, address, size))
 
     def write(code: Writer) -> list[str]:
         assigned = code.roles.assigned

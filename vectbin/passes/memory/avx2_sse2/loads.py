@@ -7,7 +7,8 @@ from iced_x86 import Mnemonic, OpCodeOperandKind
 from vectbin.analysis.bounds.extents import Evidence
 from vectbin.codegen import operands
 from vectbin.codegen.outcomes import Outcome, Swept
-from vectbin.codegen.stub import Assignment, Refusal, Stub
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.stub import Assignment, Stub
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.passes.division.strategy import is_integer_division
@@ -23,15 +24,14 @@ from vectbin.passes.memory.batches import Batch
 from vectbin.passes.memory.lookup import Lookup
 
 _OPEN_BATCHES = 4
-_IMMOVABLE = "this kind of instruction cannot take its operand from a sweep"
 
 
 def check_consumer(operation: Operation) -> None:
     """Raises Refusal unless the instruction can take its operand from a cell."""
     if orders_memory(operation) and operation.instruction.mnemonic != Mnemonic.PUSH:
-        raise Refusal(_IMMOVABLE)
+        raise Refusal(Reason.ODD_LOAD)
     if reencode.needs_alignment(operation) and operands.form(operation) != OpCodeOperandKind.XMM_OR_MEM:
-        raise Refusal(_IMMOVABLE)
+        raise Refusal(Reason.ODD_LOAD)
 
 
 def harden_loads(room: Room, lookups: Sequence[Lookup]) -> dict[int, Outcome]:

@@ -10,8 +10,8 @@ from vectbin.analysis.bounds.extents import Extents
 from vectbin.codegen import operands
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.outcomes import Outcome, Swept
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
 from vectbin.ir import registers
 from vectbin.options import Options
 from vectbin.passes.block_context import BlockContext
@@ -82,7 +82,7 @@ def _harden(room: Room, wanted: Collection[int], stores: Collection[int]) -> dic
                 lookup = describe(bench, position)
                 check_consumer(operation)
                 if room.in_region and operands.uses_stack_pointer(operation):
-                    raise Refusal("under a secret branch, a push cannot take its operand from a sweep")
+                    raise Refusal(Reason.PUSH_IN_REGION)
                 lookup, owner, guesses = readable(bench, lookup, room.abilities.masks)
                 grounds[operation.address] = owner, guesses
                 lookups.append(lookup)

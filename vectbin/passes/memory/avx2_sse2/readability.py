@@ -5,19 +5,17 @@ from dataclasses import replace
 from vectbin.analysis.bounds.extents import Evidence, Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots, values
-from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import Kind
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.taint.advice import Advice, add_line, add_owned
 from vectbin.codegen.outcomes import Guess
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.remedies import Bytes
 from vectbin.elf.headers import PAGE
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory.avx512.copy_scopes import owner_of
 from vectbin.passes.memory.lookup import Lookup
 from vectbin.results import assumptions
 
-NO_MASKS = "no masked load can be used here"
 _MOST_TABLES = 16
 """How much longer a sweep may get for covering all the tables that the callers pass."""
 
@@ -44,20 +42,17 @@ def readable(bench: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup, 
     if needed and needed <= bench.extents.declared.get(at, 0):
         guess = assumptions.DECLARED_READABLE, f"{needed} bytes at {at:#x}"
         return replace(lookup, reach=replace(reach, evidence=Evidence.READABLE)), None, (guess,)
-    advice = add_line("tables", f"{at:#x}:{needed}").provided(f"all {needed} bytes can be read") if needed else None
-    advice = (declaration(bench.rewritten.function.name, reach.place, extent) if is_known else None) or advice
-    raise Refusal(f"nothing shows that all the bytes within the index's reach can be read, and {NO_MASKS}", advice)
+    named = argument_bytes(bench.rewritten.function.name, reach.place, extent) if is_known else None
+    raise Refusal(Reason.UNREADABLE, bytes=named, at=at, size=needed)
 
 
-def declaration(function: str, place: Value, size: int) -> Advice | None:
-    """The option that declares `size` bytes at an address to be readable, if they lie behind an argument."""
+def argument_bytes(function: str, place: Value, size: int) -> Bytes | None:
+    """The `size` bytes at an address, if they lie behind an argument."""
     if len(place.parts) != 1:
         return None
     root, offsets = place.parts[0]
-    index = argument_index(root)
-    if index is None or not roots.is_bounded(offsets) or offsets.low < 0:
-        return None
-    return add_owned(f"{function}:arg{index}[{offsets.low}:{offsets.high + size}]").provided("these bytes can be read")
+    is_known = roots.is_bounded(offsets) and offsets.low >= 0
+    return Bytes(function, root, offsets.low, offsets.high + size).of_argument() if is_known else None
 
 
 def _owner_on_every_path(bench: BlockContext, lookup: Lookup) -> Owner | None:
@@ -88,8 +83,8 @@ def _of_object(bench: BlockContext, place: Value, size: int, quick: bool) -> Evi
 
 
 def _as_called(bench: BlockContext, lookup: Lookup) -> Lookup | None:
-    """For a whole-file run. Any other inlines the function in its callers, which needs no guard."""
-    if not bench.extents.whole_file or bench.terms.block.address in bench.rewritten.predicated:
+    """Unless the function may be inlined in its callers, which needs no guard."""
+    if bench.extents.limits.inlines_to_settle or bench.terms.block.address in bench.rewritten.predicated:
         return None
     reach = bench.extents.as_called(bench.terms, lookup.position, lookup.size)
     if reach is None or reach.evidence is Evidence.UNPROVEN or reach.span > _MOST_TABLES * lookup.reach.span:

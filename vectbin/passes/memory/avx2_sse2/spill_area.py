@@ -7,8 +7,9 @@ from operator import or_
 
 from vectbin.analysis.bounds.extents import Reach
 from vectbin.codegen.locations import TermLocation
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.stack_scope import StackScope
-from vectbin.codegen.stub import Assignment, Bank, Refusal, Stub, Virtual
+from vectbin.codegen.stub import Assignment, Bank, Stub, Virtual
 from vectbin.ir import registers
 from vectbin.ir.x86 import SIZE_NAMES
 from vectbin.passes.block_context import BlockContext
@@ -82,7 +83,7 @@ class Room:
 
         def keep(word: Callable[[Assignment], str], size: int, earlier: int) -> tuple[Stub, TermLocation]:
             if earlier < self.run.start:
-                raise Refusal("the stack pointer moves after the table's address was last in a register")
+                raise Refusal(Reason.STACK_MOVES)
             cell, spare = self.cell(earlier, position, 8), Virtual(Bank.GENERAL)
 
             def render(assigned: Assignment) -> list[str]:

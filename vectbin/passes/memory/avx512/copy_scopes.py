@@ -14,8 +14,8 @@ from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.roots import GLOBALS
 from vectbin.codegen import operands
+from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
 from vectbin.ir.function import Ending
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RED_ZONE

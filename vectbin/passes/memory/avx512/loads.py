@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from vectbin.analysis.taint.advice import add_line
 from vectbin.codegen import operands
 from vectbin.codegen.outcomes import Outcome, Swept
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
-from vectbin.passes.block_context import CROWDED, UNBOUNDED, BlockContext
+from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches, consumers
 from vectbin.passes.memory.avx512 import index_vector, permute_tree
 from vectbin.passes.memory.batches import Batch
@@ -24,8 +23,8 @@ def describe(bench: BlockContext, position: int) -> Lookup:
         if reach.index is None or batches.sources(bench.terms, lookup, position, bench.live[position]):
             bench.check_cost(reach, size)
             return lookup
-    advice = add_line("tables", f"{operation.instruction.ip:#x}:BYTES").given("the size of the table")
-    raise Refusal(UNBOUNDED, advice if bench.extents.has_table(bench.terms, position) else None)
+    table = operation.instruction.ip if bench.extents.has_table(bench.terms, position) else None
+    raise Refusal(Reason.UNBOUNDED, table=table)
 
 
 def harden_loads(bench: BlockContext, lookups: Sequence[Lookup]) -> dict[int, Outcome]:
@@ -44,7 +43,7 @@ def _sweep(bench: BlockContext, batch: Batch) -> dict[int, Outcome]:
     sweep = permute_tree.Sweep(batch, base, bench.pool)
     lookups = [member.lookup for member in batch.members]
     if registers.AVX512_ONLY & ~bench.rewritten.free and any(operands.uses_stack_pointer(x.operation) for x in lookups):
-        raise Refusal(CROWDED)
+        raise Refusal(Reason.FEW_VECTORS)
     replacements = {
         lookup.operation.address: consumers.consumer(
             lookup.operation,

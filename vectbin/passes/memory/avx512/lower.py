@@ -7,8 +7,8 @@ from vectbin.analysis.bounds.extents import LINE, Evidence, Extents, Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.outcomes import Outcome, Swept
+from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal
 from vectbin.ir.function import Block
 from vectbin.options import Options
 from vectbin.passes.block_context import BlockContext

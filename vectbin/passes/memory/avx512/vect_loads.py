@@ -8,10 +8,11 @@ from vectbin.analysis.bounds.extents import Evidence, Guard
 from vectbin.codegen import locations, operands
 from vectbin.codegen.builder import Roles, make_stub
 from vectbin.codegen.outcomes import Outcome, Swept
-from vectbin.codegen.stub import Bank, Refusal, Stub, Virtual
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.stub import Bank, Stub, Virtual
 from vectbin.codegen.tags import Tag
 from vectbin.ir import registers
-from vectbin.passes.block_context import CROWDED, BlockContext
+from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches, consumers
 from vectbin.passes.memory.avx512 import index_vector
 from vectbin.passes.memory.avx512.fetches import Fetch
@@ -149,7 +150,7 @@ def _sweep(bench: BlockContext, batch: Batch, table: Table) -> dict[int, Outcome
     needs_start = table == Table() or batch.members[0].source is None
     base = bench.base(first.reach, first.position) if needs_start else None
     if registers.AVX512_ONLY & ~bench.rewritten.free and any(operands.uses_stack_pointer(x.operation) for x in lookups):
-        raise Refusal(CROWDED)
+        raise Refusal(Reason.FEW_VECTORS)
     load = VectLoad(bench, batch, base, table)
     replacements = {
         x.operation.address: consumers.consumer(

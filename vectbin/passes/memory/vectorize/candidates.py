@@ -8,7 +8,7 @@ from iced_x86 import Mnemonic, OpKind
 
 from vectbin.analysis.bounds.extents import LINE, Evidence
 from vectbin.analysis.bounds.ownership import Owner
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches

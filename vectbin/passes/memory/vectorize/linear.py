@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from iced_x86 import Mnemonic, OpKind
 
 from vectbin.codegen import locations
-from vectbin.codegen.stub import Refusal
+from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Flow, Operation

@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping
 from vectbin.analysis.bounds.extents import Extents
 from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.outcomes import Outcome, Swept
+from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Refusal, Stub
+from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.ir.structure import Loop
