@@ -8,7 +8,7 @@ import pytest
 import vectbin
 from tests.support import build
 from vectbin.analysis.interp.fixpoint import Interpreter
-from vectbin.analysis.interproc import bottom_up, rescan, triage
+from vectbin.analysis.interproc import bottom_up, rescan
 from vectbin.analysis.interproc.call_graph import levels
 from vectbin.driver import compile_function, plan
 from vectbin.errors import InternalError
@@ -35,8 +35,7 @@ int main(void) {
 def _low_limits():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "LARGE_CODE", 0)
-        patch.setattr(triage, "_LEAST_STEPS", 100)
-        patch.setattr(triage, "_STEPS_PER_INSTRUCTION", 5)
+        patch.setattr(limits, "LARGE_FILE", replace(limits.LARGE_FILE, base_steps=100, steps_per_instruction=5))
         patch.setattr(bottom_up, "_SMALLEST_BATCH", 1)
         patch.setattr(rescan, "_BATCH_STEPS", 1)
         patch.setattr(plan, "_BATCH_STEPS", 1)
@@ -92,7 +91,8 @@ def test_the_bytes_do_not_depend_on_the_number_of_workers(library, report, tmp_p
 
 
 def test_a_scan_of_the_output_follows_the_calls_that_the_run_did(report, monkeypatch):
-    monkeypatch.setattr(triage, "_MAX_WEIGHT", 0)  # as sweeps make a copy's summary heavier than the original's
+    # Sweeps make a copy's summary heavier than the original's.
+    monkeypatch.setattr(limits, "LARGE_FILE", replace(limits.LARGE_FILE, summary_weight=0))
     again = vectbin.scan(report.output)
     assert (again.rescan.confirmed, again.rescan.unexpected) == (len(report.hardened), 0)
 

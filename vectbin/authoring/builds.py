@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
-from vectbin.analysis.interproc.bottom_up import summarizer_for
+from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.taint.entry_points import entry_points
 from vectbin.analysis.taint.findings import Analysis, analyse
 from vectbin.cfg.recover import Program

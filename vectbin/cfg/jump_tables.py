@@ -14,6 +14,7 @@ class JumpTables:
 
     def __init__(self, image: Image) -> None:
         self.image = image
+        self.is_enabled = True
         self._answers: dict[int, set[int]] = {}
 
     @cached_property
@@ -27,6 +28,8 @@ class JumpTables:
 
     def propose(self, entry: int, regions: Collection[tuple[int, int]], jumps: Collection[int]) -> dict[int, set[int]]:
         """Targets inside `regions` for each of `jumps`."""
+        if not self.is_enabled:
+            return {}
         if unasked := {jump for jump in jumps if jump not in self._answers and self.image.segment_at(jump)}:
             self._answers |= {jump: set() for jump in unasked} | self._ask(entry, regions, unasked)
         return {jump: set(self._answers.get(jump, ())) for jump in jumps}

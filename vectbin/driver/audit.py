@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
-from vectbin.analysis.interproc.bottom_up import recalled
+from vectbin.analysis.interproc.scans import recalled
 from vectbin.analysis.taint.findings import Analysis, Finding, entry_points
 from vectbin.cfg.recover import Program
 from vectbin.driver.build_report import account

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from vectbin.analysis.interproc.bottom_up import summarizer_for
+from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.taint.assertions import apply_assertions
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse, entry_points
 from vectbin.cfg.recover import Program

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from vectbin.analysis.bounds.contexts import Contexts
-from vectbin.analysis.interproc.summary import callers_first
+from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
 from vectbin.codegen.constant_pool import Pool

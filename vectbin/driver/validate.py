@@ -6,8 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from vectbin.analysis.domain.labels import Source
-from vectbin.analysis.interproc.bottom_up import summarizer_for
-from vectbin.analysis.interproc.rescan import successor
+from vectbin.analysis.interproc.scans import successor, summarizer_for
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
@@ -158,7 +157,7 @@ def validate(
             continue
         if not added and leak not in settled:
             function = function if mark or function in first.functions else leak[0]
-            news[leak] = Finding(function, *leak, finding.note or _UNCONFIRMED)
+            news[leak] = Finding(function, *leak, finding.note or _UNCONFIRMED, obstacle=finding.obstacle)
         elif mark and (function in uncertain or (added and is_large_run)):
             doubted.setdefault(function, leak)
         else:

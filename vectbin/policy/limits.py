@@ -20,6 +20,21 @@ class Limits:
     # Analysis
     bottom_up: bool = False
     """Whether functions are summarised, rewritten and checked on every core, each by itself."""
+    base_steps: float = inf
+    """The steps of analysis that any function may take. None may take more than the interpreter's own budget."""
+    steps_per_instruction: int = 30
+    steps_per_lookup: int = 1000
+    """What each instruction and each indexed access adds to that, so that a file's time grows with its code."""
+    summary_weight: float = inf
+    """The most inputs and stores in a summary that is applied at calls. It makes each caller's heavier still."""
+    on_demand: float = inf
+    """The most instructions that are summarised ahead of their turn, to follow a call through a pointer."""
+    specialisations: int = 15
+    """The most summaries of one function for callers that pass it a known function, or a table of them."""
+    asks_angr: bool = True
+    """Whether angr proposes jump tables. It takes longer than the analysis, which has to prove each table anyway."""
+    compares_neighbours: bool = False
+    """Whether inference compares a function only with those near it by name or address, and not with every export."""
 
     # Linearization
     inlines_to_settle: bool = True
@@ -60,14 +75,30 @@ WHOLE_FILE = Limits(
     atomic_steps=256,
 )
 """Much that looks secret in a whole file is not: most of its secret branches are in parsers and printers."""
-LARGE_FILE = replace(WHOLE_FILE, bottom_up=True, loop_exits=5, open_branches=6, sweeps_pointer_chases=False)
+LARGE_FILE = replace(
+    WHOLE_FILE,
+    bottom_up=True,
+    base_steps=2000,
+    summary_weight=110,
+    on_demand=4000,
+    specialisations=0,
+    asks_angr=False,
+    compares_neighbours=True,
+    loop_exits=5,
+    open_branches=6,
+    sweeps_pointer_chases=False,
+)
 
 
 def is_large(image: Image) -> bool:
     return sum(end - start for start, end in image.code_ranges) >= LARGE_CODE
 
 
+def named_limits(image: Image) -> Limits:
+    return replace(NAMED, compares_neighbours=is_large(image))
+
+
 def limits_for(policy: Policy, image: Image) -> Limits:
     if not policy.whole_file:
-        return NAMED
+        return named_limits(image)
     return LARGE_FILE if is_large(image) else WHOLE_FILE

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from vectbin.analysis.interproc.bottom_up import summarizer_for
+from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.taint.assertions import apply_assertions
 from vectbin.analysis.taint.entry_points import entry_points
 from vectbin.analysis.taint.findings import analyse

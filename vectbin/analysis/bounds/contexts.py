@@ -10,8 +10,7 @@ from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import NUMBER
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
-from vectbin.analysis.interproc.calls import IMPORT
-from vectbin.analysis.interproc.summary import ArgumentFacts, Summary
+from vectbin.analysis.interproc.summary import ArgumentFacts, Obstacle, Summary
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.ir.function import Function
 from vectbin.ir.registers import ARGUMENTS
@@ -49,7 +48,8 @@ class Contexts:
 
     def reaches_import(self, function: int, at: int) -> bool:
         """Whether a call through a pointer may be one of an import."""
-        return any(summary.notes.get(at, IMPORT).startswith(IMPORT) for summary in self._summaries[function])
+        notes = (summary.notes.get(at) for summary in self._summaries[function])
+        return any(note is None or note.obstacle is Obstacle.IMPORT for note in notes)
 
     def _rerun(self, function: Function, seeds: ArgumentFacts) -> Interpreter:
         summarizer = self.analysis.summarizer

@@ -5,8 +5,10 @@ labels is an int with two bits a label: the even bit for a flow of data, the odd
 or a branch. Both make a value secret; only inference tells them apart.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Literal, NamedTuple
 
 from vectbin.analysis.domain.roots import NUMBER, Kind, Root
@@ -53,6 +55,10 @@ def direct(labels: int) -> int:
 def either(labels: int) -> int:
     """The even bit of every label that is present in either way."""
     return (labels | labels >> 1) & _DIRECT
+
+
+def union(sets: Iterable[int]) -> int:
+    return reduce(or_, sets, 0)
 
 
 def positions(labels: int) -> Iterator[int]:
@@ -108,6 +114,24 @@ class InputUses:
     def add_up(self, left: set[Root], right: set[Root]) -> None:
         pairs = ((a, b) for a in left - right for b in right - left if a.kind is b.kind is Kind.INPUT)
         self.added.update(map(frozenset, pairs))
+
+    def settle(self, settled: Callable[[int], int]) -> None:
+        """Replace the may-clobber labels by what they were found to mean. Only flows of data count from here on."""
+        for use in (
+            "control",
+            "index",
+            "table_index",
+            "output",
+            "lengths",
+            "wide_lengths",
+            "counts",
+            "computed",
+            "mixed",
+        ):
+            setattr(self, use, direct(settled(getattr(self, use))))
+        compared = ((bit, settled(other)) for bit, other in self.against.items() if settled(bit) == bit)
+        self.against = {bit: other for bit, other in compared if not bit & self.computed}
+        self.results = settled(self.results)
 
     def is_bookkeeping(self, label: int, values: tuple[Root, ...]) -> bool:
         """Whether a field serves only as a pointer, a count or a mode. `values` is what it may point to."""

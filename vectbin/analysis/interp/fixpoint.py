@@ -17,7 +17,7 @@ from vectbin.analysis.interp import block_moves, declared, landing_pads
 from vectbin.analysis.interp.jumps import JumpChecker
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.calls import Caller, Summaries
-from vectbin.analysis.interproc.summary import ArgumentFacts
+from vectbin.analysis.interproc.summary import ArgumentFacts, Note
 from vectbin.analysis.models import streams
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow, Operation
@@ -246,7 +246,7 @@ class Interpreter:
 
     def _give_up(self, at: int, why: str) -> None:
         self.executor.observed[at, "unanalysed"] = self.machine.memory.labels.of(Source("unknown"))
-        self.caller.notes[at] = why
+        self.caller.notes[at] = Note(why)
 
     def _return_address(self, state: State) -> Value | None:
         """What the function itself put on top of the stack, which makes a return a jump."""

@@ -1,13 +1,19 @@
 """The direct calls between functions, and an order in which callees come first."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable, Set
+from itertools import accumulate
 
+import networkx
+
+from vectbin.analysis.interproc.summary import Summary
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Ending
+from vectbin.support.graphs import Node, walk
 
 Edge = tuple[int, int]
 """A caller and a callee."""
+_OUTSIDE = "outside"
 
 
 class CallGraph:
@@ -42,31 +48,44 @@ class CallGraph:
             self._callees[address] = sorted(found - self._skipped)
         return self._callees[address]
 
+    def is_within(self, limit: float, function: int, callees: Callable[[int], Iterable[int]] | None = None) -> bool:
+        """Whether a function has at most `limit` instructions, with all that it leads to."""
+        return all(total <= limit for total in accumulate(map(self.size, walk([function], callees or self.callees))))
+
     def calls_through_pointer(self, address: int) -> bool:
         blocks = self.program.function(address).blocks.values()
         return any(block.ending in (Ending.CALL, Ending.INDIRECT_JUMP) and not block.callee for block in blocks)
 
 
 def levels(
-    roots: Iterable[int], callees: Callable[[int], Iterable[int]], lowest: Callable[[int], int]
+    roots: Iterable[int], callees: Callable[[int], Iterable[int]], waits: Callable[[int], bool]
 ) -> tuple[list[list[int]], set[Edge]]:
-    """All that `roots` reach, in levels that call only earlier ones; and the edges that close a cycle, which don't."""
-    level: dict[int, int] = {}
-    closing: set[Edge] = set()
-    for root in roots:
-        path = {} if root in level else {root: iter(callees(root))}
-        while path:
-            caller = next(reversed(path))
-            callee = next(path[caller], None)
-            if callee is None:
-                del path[caller]
-                below = (level[other] + 1 for other in callees(caller) if (caller, other) not in closing)
-                level[caller] = max([lowest(caller), *below])
-            elif callee in path:
-                closing.add((caller, callee))
-            elif callee not in level:
-                path[callee] = iter(callees(callee))
-    found: dict[int, list[int]] = defaultdict(list)
-    for address in sorted(level):
-        found[level[address]].append(address)
-    return [found[number] for number in sorted(found)], closing
+    """All that `roots` reach, in levels that call only earlier ones; and the edges that close a cycle, which don't.
+
+    A function that `waits` is kept out of the first level.
+    """
+    graph = _explored(roots, callees)
+    finished = {node: number for number, node in enumerate(networkx.dfs_postorder_nodes(graph, _OUTSIDE))}
+    graph.remove_node(_OUTSIDE)
+    closing = {(caller, callee) for caller, callee in graph.edges if finished[callee] >= finished[caller]}
+    graph.remove_edges_from(closing)
+    graph.add_edges_from([(function, _OUTSIDE) for function in graph if waits(function)])
+    generations = (set(some) - {_OUTSIDE} for some in networkx.topological_generations(graph.reverse(copy=False)))
+    return [sorted(level) for level in generations if level], closing
+
+
+def callers_first(entries: Iterable[Summary]) -> list[Summary]:
+    """Summaries only call ones that were finished before them, so there are no cycles."""
+    graph = _explored(entries, lambda summary: (call.callee for call in summary.calls))
+    return [node for node in networkx.dfs_postorder_nodes(graph, _OUTSIDE) if isinstance(node, Summary)][::-1]
+
+
+def _explored(roots: Iterable[Node], callees: Callable[[Node], Iterable[Node]]) -> networkx.DiGraph:
+    """With an edge from `_OUTSIDE` to each root. Edges keep the order that they are given in, so every walk does."""
+    edges: dict[Hashable, list[Node]] = {_OUTSIDE: list(roots)}
+    pending = edges[_OUTSIDE][::-1]
+    while pending:
+        if (caller := pending.pop()) not in edges:
+            edges[caller] = list(callees(caller))
+            pending += reversed(edges[caller])
+    return networkx.from_dict_of_lists(edges, create_using=networkx.DiGraph)

@@ -12,7 +12,14 @@ from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.instantiate import Substitution
 from vectbin.analysis.interproc.io_branches import IoBranches
-from vectbin.analysis.interproc.summary import ArgumentFacts, ConditionalAssumption, FollowedCall, Summary
+from vectbin.analysis.interproc.summary import (
+    ArgumentFacts,
+    FollowedCall,
+    NoSummary,
+    Note,
+    Obstacle,
+    Summary,
+)
 from vectbin.analysis.models import imports, libc, streams
 from vectbin.analysis.models.allocators import ALLOCATED_SIZES
 from vectbin.analysis.models.static_libc import LinkedLibc
@@ -24,14 +31,8 @@ from vectbin.policy.model import Policy
 from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, FUNCTION_POINTERS, MISSED_SLOTS
 
 _SYSTEM_CALL_ARGUMENTS = (registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:])
-RECURSIVE = "is recursive"
-IMPORT = "the import"
 _NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
 _CALL_THROUGH_RAX = bytes((0xFF, 0x10))
-
-
-class NoSummary(Exception):
-    """A function has no summary. The message says why."""
 
 
 class Summaries(Protocol):
@@ -54,7 +55,7 @@ class Caller:
         self.summaries = summaries
         self.program = summaries.program
         self.calls: dict[tuple[int, int], FollowedCall] = {}
-        self.notes: dict[int, str] = {}
+        self.notes: dict[int, Note] = {}
         self.assumptions: dict[tuple[str, str], int | None] = {}
         self.has_open_calls = False
         self.work = 0
@@ -88,7 +89,7 @@ class Caller:
             self.executor.strict.forget(state.objects)
             imports.clobber(self.executor, at, state, 0)
         else:
-            self._show(at, imports.call_system(self.executor, at, state, _SYSTEM_CALL_ARGUMENTS), "a system call")
+            self._show(at, imports.call_system(self.executor, at, state, _SYSTEM_CALL_ARGUMENTS), Note("a system call"))
         changed = {
             location: values.unknown(0, 64).numbered((at, location)) for location in (registers.RCX, registers.R11)
         }
@@ -101,7 +102,7 @@ class Caller:
             everything = tuple({*registers.GENERAL, *state.registers})
             reads = self.summaries.linked.may_read_through(0, self.summaries.policy)
             shown = imports.call_unknown(self.executor, at, state, everything, in_file=True, reads=reads)
-            self._show(at, shown, "a jump whose targets are not all known")
+            self._show(at, shown, Note("a jump whose targets are not all known"))
         return state
 
     def begin(self, function: Function) -> None:
@@ -120,9 +121,6 @@ class Caller:
                 at for at in self.summaries.io_branches.branches(function) if function.blocks[at] not in waived
             }
         return block in self._io_branches
-
-    def listed_assumptions(self) -> list[ConditionalAssumption]:
-        return [ConditionalAssumption(rule, detail, labels) for (rule, detail), labels in self.assumptions.items()]
 
     def _jumps_to_null(self, at: int, state: State) -> bool:
         """A static linker leaves such a jump, behind a test, for a weak function that is absent."""
@@ -163,15 +161,19 @@ class Caller:
             return state.copy(), False
         if callee.address in linked.models:
             callee = Callee(name=linked.models[callee.address])
-        why = f"{IMPORT} {callee.name}" if callee.name else "a call through an unknown pointer"
+        why = (
+            Note(f"the import {callee.name}", Obstacle.IMPORT)
+            if callee.name
+            else Note("a call through an unknown pointer")
+        )
         is_library = linked.hides(callee.address, self.summaries.policy)
         if is_library:
-            why = f"the C library's function at {callee.address:#x}"
+            why = Note(f"the C library's function at {callee.address:#x}")
         elif callee.address is not None:
             try:
                 return self._apply(at, state, self._summary(callee.address, state), tail)
-            except NoSummary as reason:
-                why = f"{self.program.name(callee.address)}, which {reason}"
+            except NoSummary as missing:
+                why = Note(f"{self.program.name(callee.address)}, which {missing.note.text}", missing.note.obstacle)
         before, state = state, state.copy()
         handed, answers = self._handed(state, callee), 0
         if callee.name in libc.CALLING_BACK:
@@ -185,8 +187,8 @@ class Caller:
             in_file = bool(handed) or not (callee.name or is_library)
             reads = not linked.readers.isdisjoint({callee.address, *handed}) or streams.reads_anywhere(callee.name)
             if callee == Callee() and linked.may_read_through(slot, self.summaries.policy):
-                reads, why = True, f"{why}, which may read input"
-            makes = not (is_library or why.endswith(RECURSIVE) or libc.only_computes(callee.name))
+                reads, why = True, Note(f"{why.text}, which may read input")
+            makes = not (is_library or why.obstacle is Obstacle.RECURSIVE or libc.only_computes(callee.name))
             made = streams.made(self.executor) if makes else 0
             for item in self.summaries.policy.imports if not callee.name else ():
                 made |= streams.named(self.executor, item.name)
@@ -199,7 +201,7 @@ class Caller:
             self.assumptions[FATAL_ERROR, ""] = None
         if callee.name in imports.RETURNS_TWICE:
             self.executor.observed[at, "unanalysed"] = self.executor.memory.labels.of(Source("unknown"))
-            self.notes[at] = f"the path by which {callee.name} returns a second time, which is not followed"
+            self.notes[at] = Note(f"the path by which {callee.name} returns a second time, which is not followed")
         return state, True
 
     def _handed(self, state: State, callee: Callee) -> set[int]:
@@ -300,7 +302,7 @@ class Caller:
             return [Callee()]
         return [callee for part in parts for callee in self._callees(*part)]
 
-    def _show(self, at: int, labels: int, why: str) -> None:
+    def _show(self, at: int, labels: int, why: Note) -> None:
         if labels:
             self.executor.observed[at, "call"] = self.executor.observed.get((at, "call"), 0) | labels
             self.notes[at] = why

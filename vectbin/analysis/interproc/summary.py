@@ -1,10 +1,12 @@
 """What a function does, in terms of its own inputs."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
-from vectbin.analysis.domain.labels import InputUses, Labels, Source
+from vectbin.analysis.domain.labels import InputUses, Labels, Source, either, union
 from vectbin.analysis.domain.memory import SMALLEST_FIELD
 from vectbin.analysis.domain.roots import FAR, Root
 from vectbin.analysis.domain.state import State
@@ -14,6 +16,42 @@ from vectbin.ir.function import Function
 
 ArgumentFacts = tuple[tuple[int, Value], ...]
 """What is known about some argument registers."""
+SummaryKey = tuple[int, ArgumentFacts]
+"""A function's address, and the facts that it was summarised under."""
+
+
+class Obstacle(Enum):
+    """Why a call is not followed, or a function has no summary. Records hold the texts, which go after "which"."""
+
+    IMPORT = "is imported", False
+    RECURSIVE = "is recursive", False
+    TOO_DEEP = "is nested too deeply", False
+    PAST_BUDGET = "is past the analysis budget", False
+    FAILED = "made vectbin fail", False
+    PAST_FILE_BUDGET = "is past the budget of a whole-file run", True
+    SEPARATE = "a whole-file run analyses on its own", True
+
+    def __init__(self, text: str, is_lifted_by_naming: bool) -> None:
+        self.text = text
+        self.is_lifted_by_naming = is_lifted_by_naming
+        """Whether it is a limit that a run with `--function` does not have."""
+
+    @property
+    def note(self) -> "Note":
+        return Note(self.text, self)
+
+
+class Note(NamedTuple):
+    """What a report says of code that was not analysed."""
+
+    text: str
+    obstacle: Obstacle | None = None
+
+
+class NoSummary(Exception):
+    def __init__(self, note: Note) -> None:
+        super().__init__(note)
+        self.note = note
 
 
 class FollowedCall(NamedTuple):
@@ -68,7 +106,7 @@ class Summary:
     """The registers that changed, and the memory that outlives the call."""
     returns: bool
     observed: dict[tuple[int, Channel], int]
-    notes: dict[int, str]
+    notes: dict[int, Note]
     """Why the call or code at an address was not analysed."""
     carried: dict[int, int]
     calls: list[FollowedCall]
@@ -77,8 +115,14 @@ class Summary:
     """Whether it or a callee calls through a pointer that its caller may know."""
     work: int
     """The steps that its run took."""
-    relevant: int = field(default=0)
+    relevant: int = 0
     """The labels that reach an observer, here or in a callee."""
+
+    @cached_property
+    def weight(self) -> int:
+        """The stores and the inputs that a caller has to work through."""
+        stored = [value.labels for *_, value in self.stores()]
+        return len(stored) + either(self.relevant | union(stored)).bit_count()
 
     def stores(self) -> Iterator[tuple[Root, int, int, Value]]:
         """All that the function leaves in memory: the object, the bytes and the value."""
@@ -99,18 +143,5 @@ def is_bookkeeping(summary: Summary, source: Source) -> bool:
     return bool(label & summary.uses.lengths) or summary.uses.is_bookkeeping(label, pointee)
 
 
-def callers_first(entries: Iterable[Summary]) -> list[Summary]:
-    """Summaries only call ones that were finished before them, so there are no cycles."""
-    order: list[Summary] = []
-    seen: set[Summary] = set()
-
-    def visit(summary: Summary) -> None:
-        if summary not in seen:
-            seen.add(summary)
-            for call in summary.calls:
-                visit(call.callee)
-            order.append(summary)
-
-    for entry in entries:
-        visit(entry)
-    return order[::-1]
+def summaries_among(done: Mapping[SummaryKey, Summary | Note]) -> dict[SummaryKey, Summary]:
+    return {key: found for key, found in done.items() if isinstance(found, Summary)}

@@ -258,20 +258,20 @@ class PublicEvidence:
         is_length = bool(bit & claims.lengths)
         found, family = list(self._stores_in(mine, span, is_length)), None
         relatives, stem = self._relatives.of(address), self._relatives.stem(address)
-        if self._relatives.is_large and any(store.is_writer for store in found):
+        if self._relatives.only_neighbours and any(store.is_writer for store in found):
             family = stem or None
         for among_entries in (True, False):
             for other in (x for x in relatives if (x in self._addresses) == among_entries):
                 # The nearest writer's name says which others handle the same kind of object.
                 shared = self._relatives.shared_words(address, other)
                 is_kin = family is None or family <= shared
-                theirs = self._counterpart(mine, other) if is_kin or not self._relatives.is_large else None
+                theirs = self._counterpart(mine, other) if is_kin or not self._relatives.only_neighbours else None
                 is_block = theirs and not shared and theirs.size <= LARGE < mine.size and span not in theirs.fields
                 if theirs and not is_block and (is_kin or theirs.size == mine.size):
                     found += (stores := list(self._stores_in(theirs, span, is_length)))
                     if family is None and any(store.is_writer for store in stores):
                         family = shared & stem or shared
-            if family is not None and self._relatives.is_large:
+            if family is not None and self._relatives.only_neighbours:
                 break
         return found
 

@@ -7,10 +7,10 @@ from vectbin.analysis.domain.labels import Source, either
 from vectbin.analysis.domain.place_names import argument_index, describe_bytes
 from vectbin.analysis.domain.roots import FAR
 from vectbin.analysis.interp.transfer import Channel
-from vectbin.analysis.interproc.calls import NoSummary
+from vectbin.analysis.interproc.call_graph import callers_first
+from vectbin.analysis.interproc.scans import summarize_entries
 from vectbin.analysis.interproc.summarize import Summarizer
-from vectbin.analysis.interproc.summary import EntrySecrets, Summary, callers_first
-from vectbin.analysis.interproc.triage import PAST_BUDGET, SEPARATE
+from vectbin.analysis.interproc.summary import EntrySecrets, NoSummary, Obstacle, Summary
 from vectbin.analysis.models import streams, syscalls
 from vectbin.analysis.taint.advice import Advice, policy_line, use_function
 from vectbin.analysis.taint.entry_points import entry_points as entry_points
@@ -42,11 +42,12 @@ class Finding:
     remedy: Advice | None = None
     left_in: str | None = None
     """For a secret that is not followed any further, where it is."""
+    obstacle: Obstacle | None = None
 
     def advice(self, function: str) -> Advice | None:
         """If it is only there for want of more analysis. `function` is the name of its own."""
-        is_thrift = self.note is not None and self.note.endswith((SEPARATE, PAST_BUDGET))
-        return use_function("analyse it in full", function) if is_thrift else self.remedy
+        is_limited = self.obstacle is not None and self.obstacle.is_lifted_by_naming
+        return use_function("analyse it in full", function) if is_limited else self.remedy
 
 
 @dataclass
@@ -74,30 +75,33 @@ def analyse(
     """`decided` fixes the outcome of inference, and the entry points, for the scan of an output."""
     summarizer.policy = policy
     findings: dict[tuple[int, int, Channel], Finding] = {}
-    entries = summarizer.prepare(entries, progress)
+
+    def add(finding: Finding) -> None:
+        findings.setdefault((finding.function, finding.address, finding.channel), finding)
+
+    entries = summarize_entries(summarizer, entries, progress)
     summaries: dict[int, Summary] = {}
     added: Iterable[int] = entries
     while True:
         for address in added:
             try:
                 summaries[address] = summarizer.of(address)
-            except NoSummary as reason:
-                why = f"the function {reason}"
-                findings[address, address, "unanalysed"] = Finding(address, address, "unanalysed", why)
+            except NoSummary as missing:
+                why, obstacle = missing.note
+                add(Finding(address, address, "unanalysed", f"the function {why}", obstacle=obstacle))
         relatives = Relatives(summarizer, entries)
         declared, secrets = _secrets(relatives, summarizer, list(summaries.values()), not findings, decided or {})
         if decided is not None or policy.whole_file:
             break
         added, unread = global_readers(summarizer, secrets, entries)
         if not added:
-            findings |= {
-                (at, at, "unanalysed"): Finding(at, at, "unanalysed", _MANY_READERS, remedy=_ALL) for at in unread
-            }
+            for address in unread:
+                add(Finding(address, address, "unanalysed", _MANY_READERS, remedy=_ALL))
             break
         entries = tuple(sorted({*entries, *added}))
     if decided is None and not policy.infers_all:
         for finding in _left_in_handles(relatives, policy, declared, secrets):
-            findings.setdefault((finding.function, finding.address, finding.channel), finding)
+            add(finding)
 
     decisions = {summary.function.address: found.inferred for summary, found in declared.items()}
     analysis = Analysis(summarizer, entries, decisions, secrets, [])
@@ -106,8 +110,8 @@ def analyse(
         for (address, channel), labels in summary.observed.items():
             if bit := secrets.among(summary, labels) or (channel == "unanalysed" and _unknown(summary)):
                 note = summary.notes.get(address) if channel in ("call", "unanalysed") else None
-                finding = Finding(function.address, address, channel, note, (summary, bit))
-                findings.setdefault((function.address, address, channel), finding)
+                text, obstacle = note or (None, None)
+                add(Finding(function.address, address, channel, text, (summary, bit), obstacle=obstacle))
         for rule, detail, shown in (
             *summary.assumptions,
             *(declared[summary].assumptions if summary in declared else ()),

@@ -12,11 +12,9 @@ from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.interproc.call_graph import CallGraph
-from vectbin.analysis.interproc.calls import NoSummary, Summaries
+from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.ir.registers import RAX
-from vectbin.policy import limits
 
 Path = tuple[int, ...]
 """The offsets of the pointer fields that lead from an argument to an object."""
@@ -110,9 +108,9 @@ def layouts(summary: Summary) -> dict[Root, ObjectLayout]:
 class Relatives:
     """The functions that may share a kind of object with a given one, and what they do with their arguments."""
 
-    def __init__(self, summarizer: Summaries, entries: Iterable[int]) -> None:
+    def __init__(self, summarizer: Summarizer, entries: Iterable[int]) -> None:
         self._summarizer, self.program, self._entries = summarizer, summarizer.program, set(entries)
-        self.is_large = limits.is_large(self.program.image)
+        self.only_neighbours = summarizer.limits.compares_neighbours
         self._layouts: dict[Summary, dict[Root, ObjectLayout]] = {}
         self._near: dict[int, list[int]] = {}
         self._summaries: dict[int, Summary | None] = {}
@@ -121,7 +119,7 @@ class Relatives:
         """Those whose name fits come first, and then the nearest in the file. In a small file, it is all of them."""
         if function not in self._near:
             found = set(self._by_address)
-            if self.is_large:
+            if self.only_neighbours:
                 at = bisect_left(self._by_address, function)
                 name = bisect_left(self._by_name, self.program.name(function), key=self.program.name)
                 found = {*_around(self._by_address, at, _NEIGHBOURS), *_around(self._by_name, name, _NEIGHBOURS)}
@@ -150,11 +148,8 @@ class Relatives:
     def summary(self, function: int) -> Summary | None:
         """None if it has none, or is no entry point and too large to be worth one."""
         if function not in self._summaries:
-            try:
-                is_wanted = function in self._entries or self.is_small(function)
-                self._summaries[function] = self._summarizer.of(function) if is_wanted else None
-            except NoSummary:
-                self._summaries[function] = None
+            is_wanted = function in self._entries or self.is_small(function)
+            self._summaries[function] = self._summarizer.attempt(function) if is_wanted else None
         return self._summaries[function]
 
     def layouts(self, summary: Summary) -> dict[Root, ObjectLayout]:
@@ -175,21 +170,13 @@ class Relatives:
         names = {address: self.program.name(address) for address in self._by_address}
         words = {at: [x.lower() for x in _WORDS.findall(name)] for at, name in names.items() if name != hex(at)}
         counts = Counter(word for some in words.values() for word in set(some))
-        common = {word for word, count in counts.items() if self.is_large and 2 * count > len(words) > _NEIGHBOURS}
+        common = {
+            word for word, count in counts.items() if self.only_neighbours and 2 * count > len(words) > _NEIGHBOURS
+        }
         return defaultdict(list, {at: [word for word in some if word not in common] for at, some in words.items()})
 
-    @cached_property
-    def _graph(self) -> CallGraph:
-        return CallGraph(self.program, self._summarizer.linked.library)
-
     def is_small(self, function: int, limit: int = _LARGEST_RELATIVE) -> bool:
-        seen, pending, size = {function}, [function], 0
-        while pending and size <= limit:
-            size += self._graph.size(caller := pending.pop())
-            fresh = sorted(set(self._graph.callees(caller)) - seen)
-            seen.update(fresh)
-            pending += fresh
-        return size <= limit
+        return self._summarizer.graph.is_within(limit, function)
 
 
 def _around(items: list[int], at: int, reach: int) -> Iterator[int]:

@@ -10,7 +10,8 @@ from vectbin.analysis.domain.labels import Source, direct, either, positions
 from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Part, Value
-from vectbin.analysis.interproc.summary import EntrySecrets, FollowedCall, Summary, callers_first
+from vectbin.analysis.interproc.call_graph import callers_first
+from vectbin.analysis.interproc.summary import EntrySecrets, FollowedCall, Summary
 from vectbin.analysis.models.streams import ENVIRONMENT
 from vectbin.analysis.taint.overlap import overwritten
 

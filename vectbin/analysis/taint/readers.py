@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from vectbin.analysis.domain.roots import GLOBALS, THREAD
-from vectbin.analysis.interproc.calls import NoSummary
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.propagate import Secrets
 from vectbin.analysis.taint.variables import VariableUsers
@@ -38,10 +37,7 @@ def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection
             unread.add(summary.function.address)
             continue
         for function in sorted(candidates):
-            try:
-                other = summarizer.of(function)
-                if any(left.has(other, source) for source in other.labels.sources):
-                    readers.add(function)
-            except NoSummary:
+            other = summarizer.attempt(function)
+            if other is None or any(left.has(other, source) for source in other.labels.sources):
                 readers.add(function)
     return readers, unread

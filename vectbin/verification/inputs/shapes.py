@@ -7,8 +7,7 @@ from typing import Literal
 from vectbin.analysis.domain.labels import Source, either
 from vectbin.analysis.domain.place_names import argument_index, by_value, vector_index
 from vectbin.analysis.domain.roots import ANYWHERE, Kind, Root
-from vectbin.analysis.interproc.calls import NoSummary
-from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.interproc.summary import NoSummary, Summary
 from vectbin.analysis.taint.entry_points import is_inferred
 from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.findings import Analysis

@@ -1,0 +1,180 @@
+"""Make a summary of a finished run: what outlives it, with each may-clobber label settled."""
+
+from iced_x86 import Mnemonic
+
+from vectbin.analysis.domain import values
+from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
+from vectbin.analysis.domain.labels import Labels, Source, direct, either, union
+from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT, Memory, entry_vn
+from vectbin.analysis.domain.place_names import describe_bytes
+from vectbin.analysis.domain.roots import FRAME, Root
+from vectbin.analysis.domain.state import State
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp import declared
+from vectbin.analysis.interp.fixpoint import Interpreter
+from vectbin.analysis.interp.transfer import Channel
+from vectbin.analysis.interproc.summary import ArgumentFacts, ConditionalAssumption, Summary
+from vectbin.ir.function import Ending, Function
+from vectbin.ir.registers import RAX, RSP
+from vectbin.results.assumptions import ABORTING_PATHS, KNOWN_TARGETS, LOST_STORE, MISSED_SLOTS, SWITCH_RANGE
+
+
+def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFacts) -> Summary:
+    function, executor, caller = run.function, run.executor, run.caller
+    memory = executor.memory
+    labels, uses = memory.labels, memory.uses
+    outside = _outliving(leaving or State(), function, memory)
+    uses.returns_a_value = RAX in outside.registers and _returns_a_value(function)
+    result = outside.registers[RAX].labels if uses.returns_a_value else 0
+    uses.output, uses.results = result | _outputs(outside, labels), result | _array_data(outside)
+    executor.use_tracker.finish(function, run.arriving, executor.observed, executor.carried, _walking(run))
+
+    assumed: list[tuple[str, str, int | None]] = [
+        *((MISSED_SLOTS, describe_bytes(source), stored) for source, stored in labels.settle(uses, memory.spills)),
+        (MISSED_SLOTS, "spill slots", memory.missed_spills),
+        (LOST_STORE, "", memory.lost),
+        *((rule, detail, shown) for (rule, detail), shown in caller.assumptions.items()),
+    ]
+    assumed += [(KNOWN_TARGETS, "", None)] if memory.partly_followed else []
+    assumed += [(SWITCH_RANGE, "", None)] if run.jumps.assumed else []
+    settled = labels.settled
+    observed = {}
+    for (at, channel), shown in executor.observed.items():
+        if channel != "unanalysed" and _only_if_aborting(function, at, channel):
+            assumed.append((ABORTING_PATHS, "", shown))
+        elif shown := settled(shown):
+            observed[at, channel] = shown
+    calls = []
+    for call in caller.calls.values():
+        passed = {bit: mine for bit, theirs in call.passed.items() if (mine := settled(theirs))}
+        if function.block_of[call.address].address in function.structure.no_return:
+            assumed += [(ABORTING_PATHS, "", mine) for mine in set(passed.values())]
+        else:
+            calls.append(call._replace(passed=passed))
+    uses.settle(settled)
+    assumptions = [ConditionalAssumption(rule, detail, some and settled(some)) for rule, detail, some in assumed]
+    relevant = union(observed.values()) | union(assumption.labels or 0 for assumption in assumptions)
+    relevant |= union(mine for call in calls for mine in call.passed.values())
+    return Summary(
+        function=function,
+        facts=facts,
+        labels=labels,
+        uses=uses,
+        exit=declared.declassified(_settled_state(outside, labels), caller.summaries.policy, function.address),
+        returns=bool(run.returning),
+        observed=observed,
+        notes=caller.notes,
+        carried=executor.carried,
+        calls=calls,
+        assumptions=assumptions,
+        has_open_calls=caller.has_open_calls,
+        work=run.work,
+        relevant=either(relevant),
+    )
+
+
+def _walking(interpreter: Interpreter) -> set[int]:
+    """The calls that may be passed a pointer that moves."""
+    blocks = interpreter.function.blocks.values()
+    calls = {block.operations[-1].address for block in blocks if block.ending is Ending.CALL and block.operations}
+    followed = interpreter.caller.calls.values()
+    return calls - {call.address for call in followed if all(x.place or not x.pointers for x in call.arguments)}
+
+
+def _array_data(state: State) -> int:
+    """The labels of what is stored at a variable offset, or as the byte that a pointer points to."""
+    found = 0
+    for contents in state.objects.values():
+        found |= values.labels_of(update.value for update in contents.weak_updates.values())
+        found |= values.labels_of(cell.value for cell in contents.cells(0, 1) if cell.stop == 1)
+    return found
+
+
+def _only_if_aborting(function: Function, at: int, channel: Channel) -> bool:
+    """Whether an instruction shows nothing in a run that does not abort."""
+    block, no_return = function.block_of[at], function.structure.no_return
+    chooses = channel == "branch" and block.ending is Ending.LOCAL and block.operations[-1].address == at
+    return block.address in no_return or (chooses and not no_return.isdisjoint(block.successors))
+
+
+def _outliving(state: State, function: Function, memory: Memory) -> State:
+    """What a caller can see of a state."""
+    # A register that is pushed and later loaded is taken to be restored, even if the stack pointer was lost between.
+    loaded = {field.location for op in function.operations() if op.semantics.loads for field in op.access.results}
+    restored = {RSP, *(location for location in loaded if entry_vn(location) in memory.saved)}
+    changed = {
+        location: value
+        for location, value in state.registers.items()
+        if location not in restored and value.vn != entry_vn(location)
+    }
+    objects = {}
+    for root, contents in state.objects.items():
+        if root == FRAME:  # from the stack arguments up, it is the caller's
+            words = {index: cells for index, cells in contents.words.items() if 8 * index >= FIRST_STACK_ARGUMENT}
+            weak_updates = {
+                key: update for key, update in contents.weak_updates.items() if key[0] >= FIRST_STACK_ARGUMENT
+            }
+            contents = Contents(words, weak_updates)
+        if not root.is_local or (root == FRAME and contents != EMPTY):
+            kept = (
+                tuple(cell for cell in cells if cell.writer is not StoredBy.NOBODY) for cells in contents.words.values()
+            )
+            objects[root] = Contents({cells[0].start // 8: cells for cells in kept if cells}, contents.weak_updates)
+    return State(changed, objects)
+
+
+def _outputs(state: State, labels: Labels) -> int:
+    """The labels of the data left in memory. A field that is only updated from itself, like a count, is not output.
+
+    Nor is a store that may have hit one field, merely because that field is copied to its like.
+    """
+    found = 0
+    for root, contents in state.objects.items():
+        if root == FRAME:
+            continue
+        found |= values.labels_of(update.value for update in contents.weak_updates.values())
+        for cell in (cell for cells in contents.words.values() for cell in cells):
+            itself = labels.existing(Source("field", root, cell.start, cell.stop))
+            itself |= labels.existing(Source("clobber", root, cell.start, cell.stop))
+            data = direct(cell.value.labels) & ~itself
+            source = labels.sources[data.bit_length() // 2] if data.bit_count() == 1 else None
+            copied = source and source.kind == "clobber" and source.stop - source.start == cell.stop - cell.start >= 4
+            found |= 0 if copied else data
+    return found
+
+
+def _returns_a_value(function: Function) -> bool:
+    """Whether `rax` is set for the caller's sake. A value that the function itself uses last is a leftover."""
+    pending = [at for at, block in function.blocks.items() if block.ending in (Ending.RETURN, Ending.TAIL_CALL)]
+    seen = set(pending)
+    while pending:
+        block = function.blocks[pending.pop()]
+        touches = (op.access for op in reversed(block.operations) if (op.access.reads | op.access.writes) >> RAX & 1)
+        last = next(touches, None)
+        if block.ending in (Ending.CALL, Ending.TAIL_CALL):
+            continue
+        # Without optimisation, clang compares by subtracting.
+        tested = block.operations[-2] if len(block.successors) > 1 and len(block.operations) > 1 else None
+        is_test = tested is not None and tested.access is last and tested.instruction.mnemonic == Mnemonic.SUB
+        if last is not None and last.writes >> RAX & 1 and not is_test:
+            return True
+        if last is None:
+            earlier = set(function.structure.predecessors[block.address]) - seen
+            seen |= earlier
+            pending += earlier
+    return False
+
+
+def _settled_state(state: State, labels: Labels) -> State:
+    def value(old: Value) -> Value:
+        return Value(labels.settled(old.labels), old.width, old.parts, None, old.low and value(old.low))
+
+    def cell(old: Cell) -> Cell:
+        return old._replace(value=value(old.value), may_clobber=old.may_clobber and labels.settled(old.may_clobber))
+
+    def contents(old: Contents) -> Contents:
+        weak_updates = {key: WeakUpdate(update.stop, value(update.value)) for key, update in old.weak_updates.items()}
+        return Contents(old.changed(cell).words, weak_updates)
+
+    objects: dict[Root, Contents] = {root: contents(old) for root, old in state.objects.items()}
+    return State({location: value(old) for location, old in state.registers.items()}, objects)
