@@ -76,7 +76,7 @@ def test_a_signal_during_the_write(number: int, tmp_path: Path) -> None:
     (tmp_path / "out").write_bytes(b"old")
     script = f"""
 import os, signal, sys
-from vectbin.destinations import write_atomically
+from vectbin.support.output_files import write_atomically
 signal.signal(signal.SIGINT, signal.default_int_handler)
 os.fsync = lambda _: signal.raise_signal({number:d})
 write_atomically(sys.argv[1], b"new", 0o644)

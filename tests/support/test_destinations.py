@@ -61,7 +61,7 @@ def test_a_failure_of_any_one_call(system, error, tmp_path, monkeypatch):
 def test_a_signal_between_two_files_waits(tmp_path):
     script = """
 import os, pathlib, signal
-from vectbin.destinations import Parcel, write_all
+from vectbin.support.output_files import Parcel, write_all
 replace = os.replace
 os.replace = lambda *paths: (replace(*paths), signal.raise_signal(signal.SIGTERM))
 write_all(Parcel(pathlib.Path(name), b"new", 0o644) for name in ("first", "added", "last"))

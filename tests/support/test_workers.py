@@ -110,12 +110,3 @@ def test_only_workers_side_by_side_have_workers_of_their_own():
 def test_a_command_that_a_worker_starts_can_be_interrupted():
     statuses = workers.side_by_side(lambda _: subprocess.call(["sh", "-c", "kill -INT $$"]), range(1), 1, "")
     assert statuses == [-signal.SIGINT]
-
-
-def test_an_isolated_result_larger_than_a_pipe_comes_back():
-    assert workers.isolated(lambda: bytes(1 << 20)) == bytes(1 << 20)
-
-
-def test_an_isolated_crash_or_error_gives_nothing_and_prints_nothing(capfd):
-    assert [workers.isolated(os.abort), workers.isolated(lambda: 1 // 0)] == [None, None]
-    assert capfd.readouterr().err == ""

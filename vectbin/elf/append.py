@@ -1,7 +1,7 @@
 """Adds segments and sections after the end of a file.
 
-LIEF makes room for more program headers by moving the whole file up, or by giving up a note. Here the table grows in
-the first of these ways that the file allows:
+LIEF's builder cannot do this: each of its ways to lengthen the program header table moves addresses or breaks some
+files (`tests/elf/test_lief_faults.py`). Here the table grows in the first of these ways that the file allows:
 
 1. In place, over what only the loader reads (`room.py`). If that is little, it makes do with fewer entries.
 2. In a new first page, below a program that has fixed addresses.
@@ -16,7 +16,7 @@ from itertools import pairwise
 from vectbin.elf import headers as elf
 from vectbin.elf import notes
 from vectbin.elf.headers import PAGE, SYMBOL, Headers, ProgramHeader, SectionHeader, align
-from vectbin.elf.room import SIZE_TAGS, SLIDING, Room, find_room
+from vectbin.elf.room import SIZE_TAGS, SLIDING, HeaderRoom, find_room
 from vectbin.elf.unwind.writer import UnwindTables
 from vectbin.errors import InputError
 
@@ -138,7 +138,7 @@ class Appender:
 
     def _move_tables(self, tables: Mapping[int, bytes]) -> None:
         """Their sections move too: patchelf sets each tag anew from the section."""
-        dynamic, values = dict(self._old.dynamic_entries()), {}
+        dynamic, values = self._old.dynamic, {}
         for tag, contents in tables.items():
             place = self._extend(contents, 8)
             values[tag] = place.address
@@ -160,7 +160,7 @@ class Appender:
             start += len(contents)
         return whole
 
-    def _clear(self, room: Room, first: ProgramHeader) -> None:
+    def _clear(self, room: HeaderRoom, first: ProgramHeader) -> None:
         start, stop = room.sliding.start, room.sliding.stop
         self._out[start + room.distance : stop + room.distance] = self._out[start:stop]
         for program in self._programs:

@@ -1,6 +1,6 @@
 """Have the loader resolve symbols into added variables, at load even where the file's own slots are bound lazily."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from vectbin.elf import headers as elf
@@ -19,10 +19,10 @@ class Binding(NamedTuple):
 
 def slots_of(image: Image, function: int, as_call: bool) -> list[Binding]:
     """One for each distinct way in which the loader binds a function. None if it cannot be asked for more."""
-    if elf.DT_RELA not in dict(image.headers.dynamic_entries()):
+    if elf.DT_RELA not in image.headers.dynamic:
         return []
     found = {}
-    for slot, kind, addend in _entries(image.headers):
+    for _, slot, kind, addend in image.headers.rela_entries():
         relocation = image.relocations.get(slot)
         if relocation and relocation.kind == "symbol" and relocation.target == function:
             binding = Binding(slot, as_call and not addend)
@@ -32,11 +32,11 @@ def slots_of(image: Image, function: int, as_call: bool) -> list[Binding]:
 
 def relocations_with(headers: Headers, bindings: Mapping[int, Binding]) -> bytes:
     """A longer table for DT_RELA, by which each variable gets what its slot gets."""
-    dynamic = dict(headers.dynamic_entries())
+    dynamic = headers.dynamic
     start, size = dynamic[elf.DT_RELA], dynamic[elf.DT_RELASZ]
     if start <= dynamic.get(elf.DT_JMPREL, -1) < start + size:  # some linkers count the lazy ones in
         size = dynamic[elf.DT_JMPREL] - start
-    like = {slot: rest for slot, *rest in _entries(headers)}
+    like = {slot: rest for _, slot, *rest in headers.rela_entries()}
     table = headers.read(start, size)
     for variable, binding in bindings.items():
         kind, addend = like[binding.slot]
@@ -46,8 +46,3 @@ def relocations_with(headers: Headers, bindings: Mapping[int, Binding]) -> bytes
 
 def _asked(binding: Binding, kind: int) -> int:
     return kind & _SYMBOL_BITS | _JUMP_SLOT if binding.as_call else kind
-
-
-def _entries(headers: Headers) -> Iterator[tuple[int, int, int]]:
-    for table, size in headers.rela_tables():
-        yield from RELA.iter_unpack(headers.read(table, size - size % RELA.size))

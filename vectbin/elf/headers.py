@@ -1,7 +1,9 @@
 """The ELF header and its two tables, checked before anything else is allowed to trust them."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 from vectbin.errors import InputError
@@ -19,6 +21,8 @@ DT_FLAGS, DT_RELRSZ, DT_RELR = 30, 35, 36
 DT_GNU_HASH, DT_RELACOUNT, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF9, 0x6FFFFFFB
 DT_VERSYM, DT_VERDEF, DT_VERNEED = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 DF_TEXTREL, DF_1_PIE = 4, 0x8000000
+SPARE_TAGS = (DT_RELACOUNT, DT_SYMENT)
+"""What a full dynamic table can give up: a hint, or else a size that is always 24."""
 
 SYMBOL = struct.Struct("<IBBHQQ")  # name, type and binding, visibility, section, value, size
 RELA = struct.Struct("<QQQ")  # slot, symbol and type, addend
@@ -147,11 +151,22 @@ class Headers:
 
     def rela_tables(self) -> list[tuple[int, int]]:
         """The address and size of each."""
-        dynamic = dict(self.dynamic_entries())
-        if not dynamic:
+        if not self.dynamic:
             return [(s.address, s.size) for s in self.sections if s.type == SHT_RELA and s.flags & SHF_ALLOC]
         tags = ((DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ))
-        return [(dynamic[address], dynamic[size]) for address, size in tags if dynamic.get(size)]
+        return [(self.dynamic[address], self.dynamic[size]) for address, size in tags if self.dynamic.get(size)]
+
+    def rela_entries(self) -> Iterator[tuple[int, int, int, int]]:
+        """The address of each, and its fields."""
+        for table, size in self.rela_tables():
+            entries = RELA.iter_unpack(self.read(table, size - size % RELA.size))
+            for number, (slot, kind, addend) in enumerate(entries):
+                yield table + number * RELA.size, slot, kind, addend
+
+    @cached_property
+    def dynamic(self) -> dict[int, int]:
+        """By tag. The loader obeys the last of a repeated one."""
+        return dict(self.dynamic_entries())
 
     def dynamic_entries(self) -> list[tuple[int, int]]:
         """The (tag, value) pairs before the terminator."""

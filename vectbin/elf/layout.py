@@ -58,7 +58,7 @@ def plan_layout(image: Image) -> Layout:
         raise InputError(f"{image.path}: already hardened by vectbin; give the original file")
     # Staying above the end of the file too lets program headers that must be appended have an offset that matches.
     data_address = align(limits.end_of(headers))
-    dynamic = dict(headers.dynamic_entries())
+    dynamic = headers.dynamic
     old_startup = image.entry if image.is_program else dynamic.get(elf.DT_INIT)
     if old_startup is not None and not any(s.executable and s.start <= old_startup < s.end for s in image.segments):
         raise InputError(f"{image.path}: corrupt headers: it starts at {old_startup:#x}, where there is no code")

@@ -14,7 +14,7 @@ MAX_SYMBOLS = MAX_RELOCATIONS = MAX_UNWIND_ENTRIES = 1 << 23
 
 
 def check_tables(headers: Headers) -> None:
-    dynamic = dict(headers.dynamic_entries())
+    dynamic = headers.dynamic
     tables = (section for section in headers.sections if section.type in (elf.SHT_SYMTAB, elf.SHT_DYNSYM))
     check(sum(table.size // SYMBOL.size for table in tables), MAX_SYMBOLS, "symbols")
     packed = headers.read(dynamic.get(elf.DT_RELR, 0), dynamic.get(elf.DT_RELRSZ, 0))

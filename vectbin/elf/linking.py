@@ -1,11 +1,13 @@
 """Symbols and relocations, read with LIEF."""
 
 import io
+import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from enum import Enum
 
 import lief
 
-from vectbin.elf.headers import PT_DYNAMIC, Headers
 from vectbin.elf.image import Relocation, Symbol
 from vectbin.errors import InputError
 
@@ -14,6 +16,15 @@ _Type = lief.ELF.Symbol.TYPE
 _SYMBOLIC = (_Kind.X86_64_GLOB_DAT, _Kind.X86_64_JUMP_SLOT, _Kind.X86_64_64)
 _VISIBLE = (lief.ELF.Symbol.VISIBILITY.DEFAULT, lief.ELF.Symbol.VISIBILITY.PROTECTED)
 _SHN_LORESERVE = 0xFF00
+
+
+def quietly() -> AbstractContextManager[object]:
+    """LIEF warns of each value that it has no name for. Such a symbol is skipped, and such a relocation is "other"."""
+    return warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+
+
+def number(name: Enum | int) -> int:
+    return name if isinstance(name, int) else int(name.value)
 
 
 def parse(data: bytes) -> lief.ELF.Binary:
@@ -46,27 +57,34 @@ def read_symbols(binary: lief.ELF.Binary, code_ranges: list[tuple[int, int]]) ->
     return tuple(sorted(found.values(), key=lambda symbol: (symbol.address, symbol.name)))
 
 
-def read_relocations(binary: lief.ELF.Binary, headers: Headers) -> Iterator[tuple[int, int, Relocation]]:
-    """Each relocation that is applied at load, with its address and the number of bytes that it writes."""
-    if headers.program(PT_DYNAMIC):
+def applied_relocations(binary: lief.ELF.Binary) -> list[lief.ELF.Relocation]:
+    """Those that are applied at load."""
+    if binary.has(lief.ELF.Segment.TYPE.DYNAMIC):
         entries = [*binary.dynamic_relocations, *binary.pltgot_relocations]
-    else:
-        # A static program applies these itself. Any others are the linker's leftovers.
-        entries = [entry for entry in binary.relocations if entry.type == _Kind.X86_64_IRELATIVE]
-    for entry in entries:
-        if entry.type == _Kind.X86_64_NONE:
-            continue
-        relocation = _relocation(entry, headers)
+        return [entry for entry in entries if entry.type != _Kind.X86_64_NONE]
+    # A static program applies these itself. Any others are the linker's leftovers.
+    return [entry for entry in binary.relocations if entry.type == _Kind.X86_64_IRELATIVE]
+
+
+def addend(entry: lief.ELF.Relocation, binary: lief.ELF.Binary) -> int:
+    """RELR keeps it in the slot."""
+    if entry.is_rela:
+        return entry.addend
+    return int.from_bytes(binary.get_content_from_virtual_address(entry.address, 8, lief.Binary.VA_TYPES.VA), "little")
+
+
+def read_relocations(binary: lief.ELF.Binary) -> Iterator[tuple[int, int, Relocation]]:
+    """Each relocation with its address and the number of bytes that it writes."""
+    for entry in applied_relocations(binary):
+        relocation = _relocation(entry, binary)
         width = {_Kind.X86_64_COPY: relocation.size, _Kind.X86_64_TLSDESC: 16}.get(entry.type, 8)
         yield entry.address, width, relocation
 
 
-def _relocation(entry: lief.ELF.Relocation, headers: Headers) -> Relocation:
+def _relocation(entry: lief.ELF.Relocation, binary: lief.ELF.Binary) -> Relocation:
     kind = entry.type
     if kind in (_Kind.X86_64_RELATIVE, _Kind.X86_64_IRELATIVE):
-        # RELR keeps the addend in the slot.
-        target = entry.addend if entry.is_rela else int.from_bytes(headers.read(entry.address, 8), "little")
-        return Relocation("relative" if kind == _Kind.X86_64_RELATIVE else "ifunc", target, None, 0)
+        return Relocation("relative" if kind == _Kind.X86_64_RELATIVE else "ifunc", addend(entry, binary), None, 0)
     symbol = entry.symbol
     if symbol is None:
         return Relocation("other", None, None, 0)

@@ -2,7 +2,6 @@
 
 import stat
 import struct
-import warnings
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -47,7 +46,7 @@ def _contents(path: Path) -> bytes:
 
 def parse(path: Path, data: bytes) -> Image:
     headers = Headers(data)
-    dynamic = dict(headers.dynamic_entries())
+    dynamic = headers.dynamic
     _check_supported(headers, dynamic)
     limits.check_tables(headers)
     hardened = notes.read(headers, notes.MARK) is not None
@@ -59,10 +58,9 @@ def parse(path: Path, data: bytes) -> Image:
     )
     code_ranges = _code_ranges(headers)
     binary = linking.parse(data)
-    # LIEF warns of each value that it has no name for. Such a symbol is skipped, and such a relocation is "other".
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+    with linking.quietly():
         symbols = linking.read_symbols(binary, code_ranges)
-        entries = sorted(linking.read_relocations(binary, headers), key=lambda entry: entry[0])
+        entries = sorted(linking.read_relocations(binary), key=lambda entry: entry[0])
     relocations = {address: relocation for address, _, relocation in entries}
     relocated_ranges = _merge([(address, address + width) for address, width, _ in entries])
     for start, end in relocated_ranges:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from vectbin.elf import headers as elf
 from vectbin.elf import notes
+from vectbin.elf.check import Changes, check_output
 from vectbin.elf.headers import Headers, SectionHeader, align
 from vectbin.errors import InternalError
 
@@ -38,4 +39,6 @@ def embed(data: bytes, record: bytes) -> bytes:
         header = replace(old.file, section_offset=len(out), section_count=len(sections))
         out[: header.FORMAT.size] = header.pack()
         out += b"".join(section.pack() for section in sections)
-    return notes.with_own_build_id(bytes(out) + old.trailer())
+    sealed = notes.with_own_build_id(bytes(out) + old.trailer())
+    check_output(data, sealed, Changes({address: (elf.PF_R, note)}))
+    return sealed

@@ -1,4 +1,4 @@
-"""Room for a longer program header table, directly after the ELF header.
+"""HeaderRoom for a longer program header table, directly after the ELF header.
 
 `strip` and `patchelf` keep it in no other place, and only there do its offset and its address agree in every file. Some
 loaders, and code that starts from `__ehdr_start`, rely on that. Only the loader reads what linkers put next, so it can
@@ -12,7 +12,7 @@ from vectbin.elf import headers as elf
 from vectbin.elf.headers import PAGE, Headers, SectionHeader, align
 
 SIZE_TAGS = {elf.DT_RELA: elf.DT_RELASZ, elf.DT_JMPREL: elf.DT_PLTRELSZ, elf.DT_RELR: elf.DT_RELRSZ}
-_TABLE_TAGS = (
+TABLE_TAGS = (
     elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_SYMTAB, elf.DT_STRTAB, elf.DT_VERSYM, elf.DT_VERDEF, elf.DT_VERNEED, *SIZE_TAGS
 )  # fmt: skip
 SLIDING = (elf.PT_INTERP, elf.PT_NOTE, elf.PT_GNU_PROPERTY)
@@ -20,7 +20,7 @@ _SPARE = 8 * elf.ProgramHeader.FORMAT.size
 """patchelf lengthens the table in place, and overlooks what is in its way if that is listed after a moved section."""
 
 
-class Room(NamedTuple):
+class HeaderRoom(NamedTuple):
     """In file offsets."""
 
     sliding: range
@@ -33,9 +33,9 @@ class Room(NamedTuple):
     """What is left, after that, of the first table that had more."""
 
 
-def find_room(headers: Headers, entries: int) -> Room | None:
+def find_room(headers: Headers, entries: int) -> HeaderRoom | None:
     """None if something is in the way that cannot move, or that no section describes."""
-    first, dynamic = headers.loads[0], dict(headers.dynamic_entries())
+    first, dynamic = headers.loads[0], headers.dynamic
     if first.offset or not headers.sections:
         return None
     end = elf.FileHeader.FORMAT.size + entries * elf.ProgramHeader.FORMAT.size
@@ -56,16 +56,16 @@ def find_room(headers: Headers, entries: int) -> Room | None:
             end = sliding.stop + distance
         else:
             return None
-    left = [dynamic[tag] - first.address for tag in _TABLE_TAGS if dynamic.get(tag) and tag not in tables]
+    left = [dynamic[tag] - first.address for tag in TABLE_TAGS if dynamic.get(tag) and tag not in tables]
     if any(0 <= offset < end for offset in left) or (end > first.file_size and not _can_grow(headers, end)):
         return None
     vacated = next((range(max(place.start, end), place.stop) for place in places if place.stop > end), range(0))
-    return Room(sliding, distance, tables, end, vacated)
+    return HeaderRoom(sliding, distance, tables, end, vacated)
 
 
 def _tag_of(section: SectionHeader, dynamic: dict[int, int]) -> int | None:
     """The tag that names exactly this section."""
-    tags = (tag for tag in _TABLE_TAGS if section.flags & elf.SHF_ALLOC and dynamic.get(tag) == section.address)
+    tags = (tag for tag in TABLE_TAGS if section.flags & elf.SHF_ALLOC and dynamic.get(tag) == section.address)
     return next((tag for tag in tags if tag not in SIZE_TAGS or dynamic.get(SIZE_TAGS[tag]) == section.size), None)
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 from vectbin.elf import headers as elf
 from vectbin.elf.append import Appender
 from vectbin.elf.bindings import relocations_with
+from vectbin.elf.check import Changes, check_output
 from vectbin.elf.edit import edit
 from vectbin.elf.image import Image
 from vectbin.elf.layout import MAX_DATA_SIZE, Addition, CopiedFrame, Layout, plan_layout
@@ -32,9 +33,19 @@ def build(image: Image, layout: Layout, addition: Addition) -> bytes:
     if code_section and addition.names:
         appender.add_symbols(code_section, _functions(layout, addition))
     try:
-        return appender.finish(image.headers.trailer())
+        data = appender.finish(image.headers.trailer())
     except InputError as error:
         raise InputError(f"{image.path}: {error}") from None
+    check_output(image.data, data, _changes(image, layout, addition))
+    return data
+
+
+def _changes(image: Image, layout: Layout, addition: Addition) -> Changes:
+    placed = {address: (0, contents) for address, contents in addition.patches.items()}
+    placed[layout.code_address] = elf.PF_R | elf.PF_X, addition.code
+    placed[layout.data_address] = elf.PF_R | elf.PF_W, bytes(addition.data_size)
+    entry, init = (addition.startup, None) if image.is_program else (None, addition.startup)
+    return Changes(placed, entry, init, addition.redirects, addition.bindings)
 
 
 def _functions(layout: Layout, addition: Addition) -> list[tuple[str, int, int]]:

@@ -1,16 +1,15 @@
-"""Run work in other processes: independent tasks on every core, and native code that may crash.
+"""Run independent tasks on every core.
 
 A fork sees all that was computed so far without its being copied, and its memory is given back when it ends. Every
 task starts from the same state, so the results do not depend on the number of cores.
 """
 
-import faulthandler
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from vectbin.errors import InputError, InternalError, VectbinError
+from vectbin.errors import InputError, InternalError
 from vectbin.support.workers.forks import Killed, Running, can_fork
 
 Item = TypeVar("Item")
@@ -95,23 +94,3 @@ def side_by_side(
     finally:
         running.stop()
     return [results[number] for number in range(len(items))]
-
-
-def isolated(task: Callable[[], Result]) -> Result | None:
-    """What `task` returns in a worker. None, and nothing printed, if it raises or crashes or there can be no worker."""
-
-    def silently() -> Result:
-        faulthandler.disable()
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        return task()
-
-    running, results = Running(), dict[int, Result]()
-    try:
-        running.start(0, silently)
-        while running.workers:
-            results.update(running.collect())
-    except (VectbinError, MemoryError):
-        return None
-    finally:
-        running.stop()
-    return results.get(0)

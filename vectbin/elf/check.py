@@ -1,0 +1,116 @@
+"""Have LIEF read each file that was written, and compare what it sees with the input and the changes that were meant.
+
+The writer finds its way by `headers.py`. LIEF shares no code with that, and follows the tables as a loader does.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import lief
+
+from vectbin.elf import headers as elf
+from vectbin.elf import linking
+from vectbin.elf.bindings import Binding
+from vectbin.elf.room import SLIDING, TABLE_TAGS
+from vectbin.errors import InputError, InternalError
+
+_Type = lief.ELF.Relocation.TYPE
+_REPLACED_SEGMENTS = (elf.PT_PHDR, elf.PT_GNU_EH_FRAME)
+_CHANGING_TAGS = (*TABLE_TAGS, elf.DT_RELASZ, elf.DT_INIT, *elf.SPARE_TAGS)
+"""The tables may move, so they are compared by their contents."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    """All that may tell the new file from the old."""
+
+    placed: Mapping[int, tuple[int, bytes]]
+    """By address: the permissions that the segment must have at least, and the bytes."""
+    entry: int | None = None
+    init: int | None = None
+    redirects: Mapping[int, int] = field(default_factory=dict)
+    bindings: Mapping[int, Binding] = field(default_factory=dict)
+
+
+def check_output(before: bytes, after: bytes, changes: Changes) -> None:
+    """Raises InternalError."""
+    with linking.quietly():
+        try:
+            old, new = linking.parse(before), linking.parse(after)
+        except InputError:
+            raise InternalError("LIEF cannot read the output") from None
+        start = changes.entry or old.entrypoint, changes.init or _init(old)
+        agreements = {
+            "segments": all(_is_kept(segment, new) for segment in old.segments),
+            "added bytes": all(_holds(new, address, *wanted) for address, wanted in changes.placed.items()),
+            "start-up address": (new.entrypoint, _init(new)) == start,
+            "dynamic entries": _dynamic_entries(new) == _dynamic_entries(old),
+            "symbols": _symbols(new, {}) == _symbols(old, changes.redirects),
+            "hash tables": _hash_tables(new) == _hash_tables(old),
+            "relocations": _relocations(new, {}, {}) == _relocations(old, changes.redirects, changes.bindings),
+        }
+    if wrong := [part for part, agrees in agreements.items() if not agrees]:
+        raise InternalError(f"LIEF does not find in the output the {' and '.join(wrong)} that it should have")
+
+
+def _is_kept(old: lief.ELF.Segment, new: lief.ELF.Binary) -> bool:
+    """A segment may grow, and one that only the loader reads may slide."""
+    kind, start = linking.number(old.type), old.virtual_address
+    alike = (one for one in new.segments if (one.type, one.raw_flags) == (old.type, old.raw_flags))
+    if kind in SLIDING:
+        return any(one.virtual_size >= old.virtual_size for one in alike)
+    return kind in _REPLACED_SEGMENTS or any(_covers(one, start, old.virtual_size) for one in alike)
+
+
+def _covers(segment: lief.ELF.Segment, address: int, size: int) -> bool:
+    return segment.virtual_address <= address <= segment.virtual_address + segment.virtual_size - size
+
+
+def _holds(binary: lief.ELF.Binary, address: int, flags: int, contents: bytes) -> bool:
+    loads = (segment for segment in binary.segments if segment.type == lief.ELF.Segment.TYPE.LOAD)
+    return not contents or any(
+        load.raw_flags & flags == flags and load.content[address - load.virtual_address :][: len(contents)] == contents
+        for load in loads
+        if _covers(load, address, len(contents))
+    )
+
+
+def _init(binary: lief.ELF.Binary) -> int | None:
+    return {linking.number(entry.tag): entry.value for entry in binary.dynamic_entries}.get(elf.DT_INIT)
+
+
+def _dynamic_entries(binary: lief.ELF.Binary) -> list[tuple[int, int]]:
+    entries = ((linking.number(entry.tag), entry.value) for entry in binary.dynamic_entries)
+    return [(tag, value) for tag, value in entries if tag != elf.DT_NULL and tag not in _CHANGING_TAGS]
+
+
+def _symbols(binary: lief.ELF.Binary, redirects: Mapping[int, int]) -> list[object]:
+    def address(symbol: lief.ELF.Symbol) -> int:
+        moves = symbol.shndx and symbol.type != lief.ELF.Symbol.TYPE.TLS
+        return redirects.get(symbol.value, symbol.value) if moves else symbol.value
+
+    return [
+        (symbol.name, address(symbol), symbol.information, symbol.other, str(symbol.symbol_version))
+        for symbol in binary.dynamic_symbols
+    ]
+
+
+def _hash_tables(binary: lief.ELF.Binary) -> object:
+    gnu, sysv = binary.gnu_hash, binary.sysv_hash
+    return (
+        gnu and (gnu.symbol_index, gnu.shift2, gnu.bloom_filters, gnu.buckets, gnu.hash_values),
+        sysv and (sysv.buckets, sysv.chains),
+    )
+
+
+def _relocations(binary: lief.ELF.Binary, redirects: Mapping[int, int], bindings: Mapping[int, Binding]) -> object:
+    """The type, symbol number and addend for each slot."""
+    found = {}
+    for entry in linking.applied_relocations(binary):
+        addend = linking.addend(entry, binary)
+        is_address = entry.type in (_Type.X86_64_RELATIVE, _Type.X86_64_IRELATIVE)
+        found[entry.address] = entry.type, entry.info, redirects.get(addend, addend) if is_address else addend
+    for variable, (slot, as_call) in bindings.items():
+        kind, symbol, addend = found[slot]
+        found[variable] = _Type.X86_64_JUMP_SLOT if as_call else kind, symbol, addend
+    return found
