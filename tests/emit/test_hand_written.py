@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+import vectbin
 from tests.support.run import Runner, run_native
 from tests.support.variants import limited
 from tools.corpus import manifest
 from tools.corpus.driver import Verdict, ask, digest_command, trace_command
-from tools.corpus.harden import harden_target
 from tools.corpus.model import CORPUS
+from tools.corpus.prepare import policy_file
 from tools.corpus.workspace import Workspace
 
 
@@ -20,7 +21,8 @@ from tools.corpus.workspace import Workspace
 def test_table_ciphers(name: str, chosen: list[str], tmp_path: Path, runners: dict[str, Runner]) -> None:
     workspace, target = Workspace(tmp_path), manifest.load(CORPUS / "assembly.toml")[name]
     target = replace(target, cases=tuple(case for case in target.cases if case.name in chosen))
-    assert not harden_target(workspace, target).remaining
+    policy = policy_file(workspace, target)
+    assert not vectbin.harden(workspace.original(target), workspace.hardened_path(target), policy=policy).remaining
     digests, traces = [digest_command(case) for case in target.cases], [trace_command(case, 2) for case in target.cases]
     before = ask(run_native, workspace.driver(target), workspace.original(target), digests + traces)
     for variant, run in runners.items():

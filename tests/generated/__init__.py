@@ -1,1 +1,1 @@
-"""A quick sample of generated programs, and the checks that judge them."""
+"""A quick sample of generated programs."""

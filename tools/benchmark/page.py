@@ -1,77 +1,73 @@
-"""The benchmark's results in Markdown."""
+"""A benchmark's results in Markdown, and the targets that they are held to."""
 
-from collections.abc import Collection, Iterator
-
-from tools.benchmark.bench import OLDER, ORIGINAL, VARIANTS
-from tools.benchmark.command import table
-from tools.benchmark.results import Cipher, Results, goals
-
-_NEAR_LIMIT = 1.2
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 
-def markdown(results: Results, judged: bool = True) -> str:
-    return "\n".join(_lines(results, judged)) + "\n"
+@dataclass(frozen=True)
+class Goal:
+    measure: str
+    value: float | None
+    """None if it could not be measured, which is a miss."""
+    bound: float
+    at_least: bool = False
+
+    @property
+    def met(self) -> bool:
+        return self.value is not None and (self.value >= self.bound if self.at_least else self.value <= self.bound)
+
+    @property
+    def verdict(self) -> str:
+        return "met" if self.met else "MISSED"
 
 
-def _lines(results: Results, judged: bool) -> Iterator[str]:
-    yield from (f"# Hardened ciphers on {results.machine}", "")
-    yield "Time to encrypt one block with a warm cache, over the original's. The best round counts; in brackets is how"
-    yield from ("far the median round lies above it. The mean leaves out ciphers with secret stores.", "")
-    yield from _time_table(results, VARIANTS)
+@dataclass
+class Page:
+    folder: Path
+    """Where its plots go."""
+    machine: str
+    judged: bool
+    """False under the emulator, whose figures are not times."""
+    text: str = ""
 
-    yield from ("", "## Without AVX-512", "", "The same for `--target avx2` and `--target sse2`, on this CPU.", "")
-    yield from _time_table(results, OLDER)
+    def add(self, lines: Iterable[str]) -> None:
+        """Add a block, after an empty line. Each line is printed as it comes, so a long run shows its rows early."""
+        if self.text:
+            self._add_line("")
+        for line in lines:
+            self._add_line(line)
 
-    yield from ("", "## Load limit", "")
-    yield f"Each dependent step sweeps the original tables that it reads, at {results.line_ns:.2f} ns a line."
-    yield from ("Merging equal tables can beat this limit.", "")
-    header = ["Library", "Cipher", "Steps", "Lines a step", "Limit over original", "auto over limit", "Within 20%"]
-    yield from table(header, _limits(results), 2)
+    def judge(self, goals: Sequence[Goal]) -> bool:
+        """Add the table of targets, and return whether none was missed."""
+        rows = (
+            [
+                goal.measure,
+                f"at {'least' if goal.at_least else 'most'} {goal.bound:g}",
+                goal.verdict if self.judged else "not judged",
+                number(goal.value),
+            ]
+            for goal in goals
+        )
+        self.add(["## Targets", "", *table(["Measure", "Target", "Result", "Value"], rows, 3)])
+        return not self.judged or all(goal.met for goal in goals)
 
-    yield from ("", "## Code growth", "", "KiB of code and constants added for both directions and the key set-up.", "")
-    yield from table(["Library", "Cipher", *VARIANTS, *OLDER], map(_growth, results.ciphers), 2)
-
-    yield from ("", "## Targets", "")
-    rows = [
-        [
-            goal.measure,
-            f"at {'least' if goal.at_least else 'most'} {goal.bound:g}",
-            "not judged" if not judged else "met" if goal.met else "MISSED",
-            _number(goal.value),
-        ]
-        for goal in goals(results)
-    ]
-    yield from table(["Measure", "Target", "Result", "Value"], rows, 3)
-
-
-def _time_table(results: Results, variants: Collection[str]) -> list[str]:
-    means = ["Geometric mean", "", "", *(_number(results.mean(variant)) for variant in variants)]
-    rows = [*(_times(cipher, variants) for cipher in results.ciphers), means]
-    return table(["Library", "Cipher", "Original (ns)", *variants], rows, 2)
+    def _add_line(self, line: str) -> None:
+        print(line, flush=True)
+        self.text += f"{line}\n"
 
 
-def _times(cipher: Cipher, variants: Collection[str]) -> list[str]:
-    original = cipher.timings[ORIGINAL]
-    cells = [
-        f"{cipher.ratio(name):.2f} (+{cipher.timings[name].spread:.0%})" if name in cipher.timings else "sites remain"
-        for name in variants
-    ]
-    return [cipher.library, cipher.name, f"{original.best:.1f} (+{original.spread:.0%})", *cells]
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], words: int) -> Iterator[str]:
+    """The columns after the first `words` hold numbers. A short row is filled up with empty cells."""
+
+    def line(cells: Sequence[str]) -> str:
+        escaped = [cell.replace("|", r"\|").replace("\n", " ") for cell in cells]
+        return f"| {' | '.join(escaped + [''] * (len(header) - len(cells)))} |"
+
+    yield line(header)
+    yield "|" + "---|" * words + "--:|" * (len(header) - words)
+    yield from map(line, rows)
 
 
-def _limits(results: Results) -> Iterator[list[str]]:
-    for cipher in results.ciphers:
-        if (limit := cipher.limit) and limit.steps:
-            floor, auto = limit.lines * results.line_ns / cipher.timings[ORIGINAL].best, cipher.ratio("auto")
-            excess = auto and auto / floor
-            figures = [str(limit.steps), f"{limit.lines / limit.steps:.0f}", _number(floor), _number(excess)]
-            yield [cipher.library, cipher.name, *figures, "yes" if excess and excess <= _NEAR_LIMIT else "no"]
-
-
-def _growth(cipher: Cipher) -> list[str]:
-    sizes = (cipher.added_bytes.get(variant) for variant in VARIANTS | OLDER)
-    return [cipher.library, cipher.name, *("-" if size is None else f"{size / 1024:.1f}" for size in sizes)]
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"
+def number(value: float | None) -> str:
+    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.2f}"

@@ -1,7 +1,7 @@
 """Talks to a driver program. corpus/drivers/main.c is the other end."""
 
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,13 +48,15 @@ def time_command(subject: str) -> str:
     return f"time:{subject}"
 
 
-def ask(run: Run, driver: Path, library: Path | None, commands: Iterable[str]) -> dict[str, str]:
+def ask(
+    run: Run, driver: Path, library: Path | None, commands: Iterable[str], env: Mapping[str, str] | None = None
+) -> dict[str, str]:
     """Run all the commands in one launch against `library`, and return the reply to each."""
     # The loader would fall back on the installed library without a word.
     if library and not library.exists():
         raise CorpusError(f"{library} is missing")
-    env = {"LD_LIBRARY_PATH": str(library.parent)} if library else {}
-    result = run([driver, *commands], env=env, files=[library] if library else [])
+    search = {"LD_LIBRARY_PATH": str(library.parent)} if library else {}
+    result = run([driver, *commands], env={**(env or {}), **search}, files=[library] if library else [])
     if result.returncode:
         failures = [line for line in result.stdout.splitlines() if " failed: " in line]
         summary = f"{driver.name} ended with status {result.returncode} on {library}"

@@ -6,6 +6,7 @@ FOLDER, which is named after the target, gets the original, its policy, and a sc
 import json
 import shlex
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import vectbin
@@ -30,6 +31,13 @@ def policy_text(original: Path, target: Target) -> str:
     lists["inputs"] = []  # some libraries pick their code by the environment
     lists["owned"] = [place for case in target.cases for place in case.owned]
     return "version = 1\n" + "".join(f"{key} = {json.dumps(items)}\n" for key, items in lists.items())
+
+
+def policy_file(workspace: Workspace, target: Target) -> Path:
+    """The policy of the target's cases, which may be only some of the manifest's."""
+    text = policy_text(workspace.original(target), target)
+    name = f"{sha256(text.encode()).hexdigest()}.toml"
+    return workspace.once(Path("policies", name), lambda path: path.write_text(text))
 
 
 def main() -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .model import CORPUS, CorpusError, Installed, Target
 
-_LIBRARY_FOLDER = Path("/usr/lib/x86_64-linux-gnu")
+LIBRARY_FOLDER = Path("/usr/lib/x86_64-linux-gnu")
 _WARNINGS = ("-Wall", "-Wextra")
 
 
@@ -15,22 +15,22 @@ class Workspace:
     """Each file is made once and never refreshed, so start from an empty folder when sources change."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()
+        self.folder = folder.absolute()
 
     def original(self, target: Target) -> Path:
         origin = target.origin
         if isinstance(origin, Installed):
-            library = _LIBRARY_FOLDER / target.soname
+            library = LIBRARY_FOLDER / target.soname
             if not library.exists():
                 raise CorpusError(f"{library} is missing; install the Debian package {origin.package}")
             return library
         command = [*origin.command, *_WARNINGS, "-shared", "-fPIC", "-s", f"-Wl,-soname,{target.soname}"]
-        path = self._folder / target.name / "original" / target.soname
-        return self.once(path, lambda output: _compile([*command, *origin.sources], output))
+        path = self.folder / target.name / "original" / target.soname
+        return self.once(path, lambda output: run_tool([*command, *origin.sources, "-o", output]))
 
     def hardened_path(self, target: Target) -> Path:
         """Where the hardened file belongs: alone in its folder and under its SONAME, for LD_LIBRARY_PATH."""
-        path = self._folder / target.name / "hardened" / target.soname
+        path = self.folder / target.name / "hardened" / target.soname
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
@@ -44,13 +44,13 @@ class Workspace:
         command = ["gcc", "-O2", *_WARNINGS, f"-I{CORPUS / 'drivers'}", str(source)]
         inputs = [self._harness(), *libraries]
         return self.once(
-            self._folder / "drivers" / source.stem,
-            lambda output: _compile([*command, *inputs, "-lZydis"], output, packages),
+            self.folder / "drivers" / source.stem,
+            lambda output: run_tool([*command, *inputs, "-lZydis", "-o", output], packages),
         )
 
     def once(self, path: Path, make: Callable[[Path], object]) -> Path:
         """Have `make` write `path`, which may be relative to the workspace, unless that was done already."""
-        path = self._folder / path
+        path = self.folder / path
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.with_name(f".{path.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -63,16 +63,18 @@ class Workspace:
     def _harness(self) -> Path:
         sources = [CORPUS / "drivers" / "main.c", *sorted((CORPUS / "tracer").glob("*.c"))]
         return self.once(
-            self._folder / "drivers" / "harness.o",
-            lambda output: _compile(["gcc", "-O2", *_WARNINGS, "-r", *sources], output, ["libzydis-dev"]),
+            self.folder / "drivers" / "harness.o",
+            lambda output: run_tool(["gcc", "-O2", *_WARNINGS, "-r", *sources, "-o", output], ["libzydis-dev"]),
         )
 
 
-def _compile(command: Sequence[str | Path], output: Path, packages: Sequence[str] = ()) -> None:
+def run_tool(command: Sequence[str | Path], packages: Sequence[str] = ()) -> str:
+    """The output of a step of a build."""
     try:
-        result = subprocess.run([*command, "-o", output], capture_output=True, text=True)
+        result = subprocess.run(command, capture_output=True, text=True)
     except FileNotFoundError:
         raise CorpusError(f"{command[0]} is not installed") from None
     if result.returncode:
         needs = f" (it needs {', '.join(packages)})" if packages else ""
         raise CorpusError(f"this did not build{needs}: {' '.join(map(str, command))}\n{result.stderr}")
+    return result.stdout

@@ -1,4 +1,4 @@
-"""Cycles on an AMD Zen 4, as `python -m tools.costs` measures them. It times one kernel for each name."""
+"""Cycles on an AMD Zen 4, as `python -m tools.benchmark costs` measures them. It times one kernel for each name."""
 
 # Between the starts of two independent ones
 LOAD = 1.0

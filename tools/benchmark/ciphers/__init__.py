@@ -1,0 +1,1 @@
+"""The cost of hardening the table ciphers of real libraries."""
