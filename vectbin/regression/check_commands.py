@@ -15,7 +15,7 @@ from vectbin.regression.manifest import CheckCommand, FileSpec
 from vectbin.regression.model import TestItem
 from vectbin.support.text import clip
 from vectbin.verification.tracer.failure import Failure
-from vectbin.verification.tracer.staging import Stage, fill
+from vectbin.verification.tracer.staging import Stage
 from vectbin.verification.tracer.supervisor import Supervisor
 
 _LAST_LINES = 10
@@ -98,8 +98,7 @@ def reaches(
     values: Mapping[str, object],
 ) -> bool:
     """Whether the check, run once more, comes to any of those instructions of the file."""
-    stage.put(image)
-    supervisor, words = Supervisor(image, code), fill(check.words, {**values, "file": stage.file})
+    supervisor, words = Supervisor(image, code), stage.command(image, check.words, values)
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, chdir(entry.folder):
         given.write(check.stdin.encode())
         given.seek(0)
@@ -113,8 +112,7 @@ def reaches(
 
 
 def _run(check: CheckCommand, entry: FileSpec, stage: Stage, image: Image, values: Mapping[str, object]) -> Ended:
-    stage.put(image)
-    words, is_named = fill(check.words, {**values, "file": stage.file}), "{file}" in " ".join(check.words)
+    words, is_named = stage.command(image, check.words, values), "{file}" in " ".join(check.words)
     if image.is_program and not is_named:
         return Ended(b"", "does not name {file}, so it would not run the file under test")
     with tempfile.TemporaryDirectory(dir=stage.folder) as logs:

@@ -1,8 +1,7 @@
 """What running the two files showed."""
 
-from collections.abc import Set
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 LeakChannel = Literal[
     "branch", "load", "store", "division", "lines", "mask", "empty mask", "operand", "silent store", "trivial operand"
@@ -71,14 +70,6 @@ class Check:
         if self.leaks or (self.timing and self.timing.leaks):
             return "leaks"
         return "inconclusive" if self.problem else "holds"
-
-
-class Finished(NamedTuple):
-    """A check, and the instructions of each file that it ran."""
-
-    check: Check
-    original: Set[int] = frozenset()
-    hardened: Set[int] = frozenset()
 
 
 @dataclass(frozen=True)

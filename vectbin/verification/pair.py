@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
-from vectbin.emit.descriptor import targets_of
 from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.policy.model import Policy
@@ -13,7 +12,6 @@ from vectbin.policy.request import Request
 from vectbin.policy.resolve import resolve
 from vectbin.record.model import Record
 from vectbin.record.read import read_record
-from vectbin.support.cpu import Target
 from vectbin.verification.inputs.settings import Settings, checked_size, read_settings, split_command
 
 
@@ -70,11 +68,6 @@ class FilePair:
             origin = settings.origins[next(iter(settings.calls))]
             raise InputError(f"{origin}: generated calls have no effect on a program, or together with a command")
         return cls((original, hardened), old, new, record, policy, settings, channels, tuple(notes))
-
-    @property
-    def targets(self) -> tuple[Target, ...]:
-        """There are none if the file does not choose among variants."""
-        return targets_of(self.hardened.data)
 
 
 def _missing_flags(wanted: Channels, present: Channels) -> str:

@@ -3,7 +3,7 @@
 import tempfile
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,27 +15,26 @@ from vectbin.analysis.taint.findings import analyse
 from vectbin.cfg.recover import Program
 from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
+from vectbin.emit.descriptor import targets_of
 from vectbin.errors import InputError
 from vectbin.ir import clone_ids
 from vectbin.support import cpu
 from vectbin.support.arguments import Progress
 from vectbin.support.text import count
 from vectbin.verification.checks.calls import EntryCall, check_call
-from vectbin.verification.checks.command import SECRET_BYTES, Command, Side, check_command
-from vectbin.verification.inputs.buffers import Arena
+from vectbin.verification.checks.command import SECRET_BYTES, Command, Side
+from vectbin.verification.checks.endings import Finished
+from vectbin.verification.inputs.buffers import Arena, Inputs
 from vectbin.verification.inputs.declared import can_vary
 from vectbin.verification.inputs.search import choose
-from vectbin.verification.inputs.settings import CallSettings
 from vectbin.verification.inputs.shapes import CallShape, shape_of
 from vectbin.verification.inputs.subject import Subject
-from vectbin.verification.model import Check, Finished, SeenLeak, Unreached, VerifyReport
+from vectbin.verification.model import Check, SeenLeak, Unreached, VerifyReport
 from vectbin.verification.pair import FilePair
-from vectbin.verification.tracer import library, loader
+from vectbin.verification.tracer import library
 from vectbin.verification.tracer.failure import Failure
-from vectbin.verification.tracer.staging import Stage, Variants, environment_for, runnable_variants
-from vectbin.verification.tracer.trace import LogReader
-from vectbin.verification.tracer.translate import Translator
-from vectbin.verification.tracer.watchdog import Watchdog
+from vectbin.verification.tracer.loader import moved_functions
+from vectbin.verification.tracer.staging import Stage, Variants, runnable_variants
 
 _OBSERVED = ("load", "store", "branch", "division")
 
@@ -44,7 +43,6 @@ class Session:
     def __init__(self, pair: FilePair, timed: bool, seconds: float, progress: Progress) -> None:
         self._pair, self._timed, self._seconds, self._progress = pair, timed, seconds, progress
         self._program = Program(pair.original)
-        self._moved = loader.moved_functions(pair.original, pair.hardened)
         self._notes = list(pair.notes)
         self._expects_leak = any(site.kind in _OBSERVED for site in (pair.record.sites if pair.record else ()))
 
@@ -65,7 +63,7 @@ class Session:
             pair.hardened.sha256,
             cpu.name(),
             tuple(self._with_origins(check) for check, _, _ in finished),
-            tuple(target for target in pair.targets if target not in variants),
+            tuple(target for target in targets_of(pair.hardened.data) if target not in variants),
             sites,
             unreached,
             tuple(dict.fromkeys(self._notes)),
@@ -98,58 +96,56 @@ class Session:
             entries = [pair.policy.main] if pair.policy.main else entries or [pair.original.entry]
         size = pair.settings.secret_bytes or SECRET_BYTES
         command = Command(pair.settings.command, Stage(pair.original, folder), size, self._seconds)
-        old = Side(False, pair.original, entries, pair.channels)
+        old, moved = Side(pair.original, False, entries, pair.channels), moved_functions(pair.original, pair.hardened)
         for done, (target, image) in enumerate(variants.items()):
             self._progress("running the command", done, len(variants))
-            new = Side(True, image, [self._moved.get(entry, entry) for entry in entries], pair.channels)
-            yield check_command(command, old, new, target, self._timed)
+            new = Side(image, True, [moved.get(entry, entry) for entry in entries], pair.channels)
+            yield command.check(old, new, target, self._timed)
 
     def _by_calls(self, variants: Variants) -> Iterator[Finished]:
         pair, shapes, arena, uncalled = self._pair, self._shapes(), Arena(), []
-        lookups = loader.lookups(pair.original)
-        self._expects_leak |= any(shape.sites for _, _, shape in shapes)
-        if fixed := [secret for secret in self._pair.policy.globals if not can_vary(secret, self._pair.original)]:
+        self._expects_leak |= any(shape.sites for _, shape in shapes)
+        if fixed := [secret for secret in pair.policy.globals if not can_vary(secret, pair.original)]:
             reason = "read-only, behind a pointer or of unknown size"
             self._notes.append(f"{count(len(fixed), 'secret global')} could not be varied, being {reason}.")
-        with closing(Watchdog(self._seconds)) as watchdog, ExitStack() as stack:
+        with ExitStack() as cleanup:
 
-            def load(image: Image, moved: dict[int, int]) -> Subject:
-                process = stack.enter_context(library.load(image, lookups, environment_for(pair.original), watchdog))
-                return Subject.of(pair.original, image, process, LogReader(Translator(pair.channels)), arena, moved)
+            def load(image: Image) -> Subject:
+                process = library.load(pair.original, image, pair.channels, self._seconds, cleanup)
+                return Subject.of(pair.original, image, process, arena)
 
             try:
-                original = load(self._pair.original, {})
+                original = load(pair.original)
             except Failure as failure:
-                yield Finished(Check(self._pair.names[0], None, problem=f"the original {failure}"))
+                yield Finished(Check(pair.names[0], None, problem=f"the original {failure}"))
                 return
             subjects = {}
             for target, image in variants.items():
                 try:
-                    subjects[target] = load(image, self._moved)
+                    subjects[target] = load(image)
                 except Failure as failure:
-                    yield Finished(Check(self._pair.names[1], target, difference=f"the hardened file {failure}"))
+                    yield Finished(Check(pair.names[1], target, difference=f"the hardened file {failure}"))
             for target, subject in subjects.items():
                 found = subject.process.addresses.exports
-                if lost := ["@".join(filter(None, k)) for k in original.process.addresses.exports if k not in found]:
+                if lost := [name for name in original.process.addresses.exports if name not in found]:
                     difference = f"the loader does not find {count(len(lost), 'export')} in it, as {lost[0]}"
                     yield Finished(Check(pair.names[1], target, difference=difference))
-            for done, (function, given, shape) in enumerate(shapes if subjects else ()):
+            for done, (function, shape) in enumerate(shapes if subjects else ()):
                 self._progress("calling", done, len(shapes))
-                name = self._program.name(function)
-                call = EntryCall(name, function, choose(original, function, shape), shape.sites, given.returns)
-                if call.choices[0].failure and not shape.sites and function not in self._pair.policy.named:
+                name, choices = self._program.name(function), choose(original, function, shape)
+                if choices[0].failure and not shape.sites and function not in pair.policy.named:
                     uncalled.append(name)
                     continue
                 for target, subject in subjects.items():
                     for alias, hardened in subject.as_exported(original, function):
-                        named = replace(call, name=alias or name)
-                        yield check_call(named, original, hardened, target, self._timed, pair.channels.silent_stores)
+                        call = EntryCall(alias or name, function, choices, shape.sites)
+                        yield check_call(call, original, hardened, target, self._timed, pair.channels.silent_stores)
 
         if uncalled:
             what = count(len(uncalled), "entry point")
             self._notes.append(f"Not tested: {what} with no site, for which no input was found, as {uncalled[0]}.")
 
-    def _shapes(self) -> list[tuple[int, CallSettings, CallShape]]:
+    def _shapes(self) -> list[tuple[int, CallShape]]:
         policy, calls = self._pair.policy, self._pair.settings.calls
         with tuned_interpreter():
             entries = entry_points(self._program, policy)
@@ -159,9 +155,9 @@ class Session:
             # Only for its errors: a waived site is still one that the inputs should reach.
             apply_assertions(replace(analysis, assumptions=set()), policy)
             return [
-                (function, given, shape_of(analysis, policy, function, given))
+                (function, shape_of(analysis, policy, function, given))
                 for function in self._entries
-                for given in calls.get(function, [CallSettings()])
+                for given in calls.get(function, [Inputs()])
             ]
 
     def _coverage(self, variants: Variants, finished: list[Finished]) -> tuple[int | None, tuple[Unreached, ...]]:

@@ -1,7 +1,8 @@
 """Compare the results on thousands of random secrets, enough to meet each entry of a table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ from vectbin.verification.checks.script import Scripts, copy, step
 from vectbin.verification.inputs.buffers import Inputs
 from vectbin.verification.inputs.subject import HEAP, CallResult, Subject
 from vectbin.verification.tracer import abi, agent
-from vectbin.verification.tracer.failure import Failure
 
 _FIRST_RUNS, _MOST_RUNS = 16, 2048
 _STEP_BUDGET = 20_000_000
@@ -24,11 +24,6 @@ _SECONDS_A_THREAD = 0.02
 MOST_HEAP = 1 << 25
 """Once the calls have allocated more, no further ones are made."""
 _ALL_ZEROS, _ALL_ONES = 1, 2
-
-
-class SideFailed(Exception):
-    def __init__(self, subject: Subject, failure: Failure) -> None:
-        self.subject, self.failure = subject, failure
 
 
 class _Batch(NamedTuple):
@@ -43,18 +38,21 @@ class Bulk:
     function: int
     inputs: Inputs
     bits: abi.Bits
+    subjects: tuple[Subject, Subject]
     sample: tuple[CallResult, CallResult]
     """Of one call of each file. They are equivalent, so the words in which they differ are addresses."""
+    blame: Callable[[Subject], AbstractContextManager[None]]
+    """What a run of one file is made within, to turn a Failure into a Stop."""
 
-    def compare(self, subjects: tuple[Subject, Subject], steps: int) -> tuple[int, str | None]:
-        """How many runs agreed, and the first difference. Raises SideFailed."""
-        done, runs = 0, _FIRST_RUNS
+    def compare(self, steps: int) -> tuple[int, str | None]:
+        """How many runs agreed, and the first difference. Raises Stop."""
+        subjects, done, runs = self.subjects, 0, _FIRST_RUNS
         for seed in (1, 2):
-            batches = [self._run(subjects, subject, runs, seed) for subject in subjects]
+            batches = [self._run(subject, runs, seed) for subject in subjects]
             hashes = [batch.hashes for batch in batches]
             if hashes[0] != hashes[1]:
                 agreed = next(n for n, (one, other) in enumerate(zip(*hashes, strict=True)) if one != other)
-                old, new = (self._run(subjects, subject, agreed + 1, seed).last for subject in subjects)
+                old, new = (self._run(subject, agreed + 1, seed).last for subject in subjects)
                 return done + agreed, equivalence.difference(subjects, old, new, self._bits)
             if difference := equivalence.difference(subjects, batches[0].last, batches[1].last, self._bits):
                 return done, difference
@@ -69,17 +67,13 @@ class Bulk:
         """The scripts have their own use for the callee-saved registers."""
         return self.bits | dict.fromkeys(abi.KEPT, 0)
 
-    def _run(self, subjects: tuple[Subject, Subject], subject: Subject, runs: int, seed: int) -> _Batch:
-        with subject.fork() as process:
-            scripts = Scripts(process, self.inputs)
-            steps = scripts.restore(0), self._vary(scripts, process), scripts.calls(self.function)
-            hashing = self._hash(scripts, subject, subjects)
-            try:
-                _, hashes = scripts.run([scripts.script(*steps, hashing)] * runs, seed << 56)
-            except Failure as failure:
-                raise SideFailed(subject, failure) from None
-            seconds = process.process.tracee.cpu_seconds() + _SECONDS_A_THREAD * process.process.threads_started
-            return _Batch(hashes, process.outcome(self.inputs), seconds)
+    def _run(self, subject: Subject, runs: int, seed: int) -> _Batch:
+        with subject.fork() as forked, self.blame(subject):
+            scripts = Scripts(forked, self.inputs)
+            steps = scripts.restore(0), self._vary(scripts, forked), scripts.calls(self.function)
+            _, hashes = scripts.run([scripts.script(*steps, self._hash(scripts, forked))] * runs, seed << 56)
+            seconds = forked.process.tracee.cpu_seconds() + _SECONDS_A_THREAD * forked.process.threads_started
+            return _Batch(hashes, forked.outcome(self.inputs), seconds)
 
     def _vary(self, scripts: Scripts, subject: Subject) -> bytes:
         plain = replace(self.inputs, ranges={})
@@ -95,14 +89,14 @@ class Bulk:
                 steps += copy(scripts.places[span.buffer] + span.start, noise, span.stop - span.start)
         return steps
 
-    def _hash(self, scripts: Scripts, subject: Subject, subjects: tuple[Subject, Subject]) -> bytes:
+    def _hash(self, scripts: Scripts, subject: Subject) -> bytes:
         """Of each word that is equal in the sample, or leads to the same place in the file."""
-        size = subjects[0].image.segments[-1].end
+        size = self.subjects[0].image.segments[-1].end
 
         def hashed(address: int, samples: Sequence[bytes], mask: bytes | None = None) -> bytes:
             old, new = (
                 np.where((offsets := words - np.uint64(side.process.places.bias)) < size, offsets, words)
-                for side, words in zip(subjects, map(equivalence.words, samples), strict=True)
+                for side, words in zip(self.subjects, map(equivalence.words, samples), strict=True)
             )
             masks = np.where(old == new, equivalence.words(mask) if mask else ~np.uint64(0), np.uint64(0))
             # The bytes before a buffer's first word stay as they are.

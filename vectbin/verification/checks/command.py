@@ -5,190 +5,138 @@ import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import NamedTuple
 
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.options import Channels
-from vectbin.verification.checks import timing
-from vectbin.verification.checks.rejoin import compare_past_branches
+from vectbin.verification.checks.endings import Finished, Stop, failed, side_name
+from vectbin.verification.checks.leaks import LeakSearch, TraceBudget, finished
+from vectbin.verification.checks.timing import time_runs
 from vectbin.verification.inputs.buffers import secret_bytes, secret_name
-from vectbin.verification.model import Check, Finished, SeenLeak, Timing
-from vectbin.verification.tracer import address_map
-from vectbin.verification.tracer.failure import Failure, Stop, TooLong
-from vectbin.verification.tracer.staging import Stage, fill
+from vectbin.verification.model import Check
+from vectbin.verification.tracer.failure import Failure
+from vectbin.verification.tracer.staging import Stage
 from vectbin.verification.tracer.supervisor import NewTrace, Supervisor
-from vectbin.verification.tracer.trace import LogReader, Trace
-from vectbin.verification.tracer.translate import Translator
+from vectbin.verification.tracer.trace import LogReader, Recording
 
 SECRET_BYTES = 32
-_SECRETS, _FEWEST_SECRETS = 8, 3
-_STEP_BUDGET = 200_000_000
-_TIMED_RUNS = 12
-"""In each pass."""
+_SECRETS = 8
+_BUDGET = TraceBudget(fewest=3, most=_SECRETS, steps=200_000_000)
 
 
-class CommandResult(NamedTuple):
+@dataclass(frozen=True)
+class _Run:
+    """Two are equal if their results are."""
+
     status: int
     stdout: bytes
     output: bytes | None
-
-
-_PARTS = ("exit status", "standard output", "{output} file")
+    seconds: float = field(compare=False)
+    message: str = field(compare=False)
+    """The last line of its standard error."""
 
 
 @dataclass
 class Side:
     """One of the two files."""
 
-    is_hardened: bool
     image: Image
+    is_hardened: bool
     entries: Sequence[int]
     """In the same order for both files."""
     channels: Channels
-    readers: dict[str, LogReader] = field(default_factory=dict)
     called: set[int] = field(default_factory=set)
+    _readers: dict[str, LogReader] = field(default_factory=dict)
 
-    @property
-    def name(self) -> str:
-        return "the hardened file" if self.is_hardened else "the original"
-
-    def failed(self, failure: Failure, secret: int) -> Stop:
-        message = f"{self.name} {failure}, with {secret_name(secret)}"
-        return (
-            Stop(difference=message) if self.is_hardened and not isinstance(failure, TooLong) else Stop(problem=message)
-        )
+    def reader(self, program: str) -> LogReader:
+        if program not in self._readers:
+            self._readers[program] = LogReader(self.channels)
+        return self._readers[program]
 
 
+@dataclass(frozen=True)
 class Command:
-    def __init__(self, words: Sequence[str], stage: Stage, size: int, seconds: float) -> None:
-        self._words, self._stage, self._size, self._seconds = words, stage, size, seconds
-        self.text = " ".join(words)
-        self.status, self.seconds, self.messages = 0, 0.0, ""
-        """Of the last run. The messages are the last line of its standard error."""
-        if "{file}" not in words[0] and shutil.which(words[0]) is None:
-            raise InputError(f"the command's program '{words[0]}' was not found, or is not executable")
+    words: Sequence[str]
+    stage: Stage
+    size: int
+    """The secret's."""
+    seconds: float
 
-    def run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> CommandResult:
-        """Raises Stop."""
-        self._stage.put(side.image)
-        public = random.Random(0).randbytes(self._size)
+    def __post_init__(self) -> None:
+        if "{file}" not in self.words[0] and shutil.which(self.words[0]) is None:
+            raise InputError(f"the command's program '{self.words[0]}' was not found, or is not executable")
+
+    def check(self, old: Side, new: Side, target: str | None, timed: bool) -> Finished:
+        check = Check(" ".join(self.words), target)
+        before, after = LeakSearch(old.image, False), LeakSearch(new.image, True)
+        try:
+            outputs = {self._same_result(old, new, secret) for secret in range(_SECRETS)}
+            check = replace(check, results_compared=_SECRETS)
+            before, after = self._trace(old), self._trace(new)
+            for was, now in zip(old.entries, new.entries, strict=True):
+                if was in old.called and now not in new.called:
+                    problem = f"the call of {was:#x} does not arrive at {now:#x} in the hardened file, so is not traced"
+                    raise Stop(problem=problem)
+            if len(outputs) == 1 and not before.leaks:
+                problem = "the secret changes neither the original's results nor its trace, so nothing was tested"
+                raise Stop(problem=f"{problem}; read it from standard input, {{secret}} or {{secret_hex}}")
+            if timed:
+                timing = time_runs(lambda n: self._run(old, n).seconds, lambda n: self._run(new, n).seconds)
+                check = replace(check, timing=timing)
+        except Stop as stop:
+            check = stop.applied_to(check)
+        return finished(check, before, after)
+
+    def _run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> _Run:
+        public = random.Random(0).randbytes(self.size)
         data = secret_bytes(secret, random.Random(f"secret {secret}"), public)
-        files = {name: self._stage.folder / name for name in ("secret", "stdout", "stderr", "output")}
+        files = {name: self.stage.folder / name for name in ("secret", "stdout", "stderr", "output")}
         files["secret"].write_bytes(data)
         files["output"].unlink(missing_ok=True)
-        words = fill(
-            self._words,
-            {"file": self._stage.file, "secret_hex": data.hex(), "secret": files["secret"], "output": files["output"]},
-        )
+        values = {"secret_hex": data.hex(), "secret": files["secret"], "output": files["output"]}
+        words = self.stage.command(side.image, self.words, values)
         supervisor = Supervisor(side.image, side.entries if new_trace else (), new_trace)
         with ExitStack() as stack:
             modes = {"secret": "rb", "stdout": "wb", "stderr": "wb"}
             streams = [stack.enter_context(files[name].open(mode)) for name, mode in modes.items()]
             try:
-                self.status = supervisor.run(words, self._stage.environment, streams, self._seconds)
+                status = supervisor.run(words, self.stage.environment, streams, self.seconds)
             except Failure as failure:
-                raise side.failed(failure, secret) from None
-        self.messages = files["stderr"].read_bytes()[-1000:].decode(errors="replace").strip().rpartition("\n")[2]
+                raise failed(side.is_hardened, failure, f"{failure}, with {secret_name(secret)}") from None
+        message = files["stderr"].read_bytes()[-1000:].decode(errors="replace").strip().rpartition("\n")[2]
         side.called |= supervisor.called
-        self.seconds = supervisor.seconds
         if not supervisor.started:
-            raise Stop(problem=f"the command could not be started: {self.messages}")
+            raise Stop(problem=f"the command could not be started: {message}")
         output = files["output"].read_bytes() if files["output"].is_file() else None
-        return CommandResult(self.status, files["stdout"].read_bytes(), output)
+        return _Run(status, files["stdout"].read_bytes(), output, supervisor.seconds, message)
 
-    def trace(self, side: Side, secret: int, first: Sequence[Trace] | None = None) -> list[Trace]:
-        """One for each thread that calls an entry point, or that such a call starts."""
-        traces: list[Trace] = []
+    def _same_result(self, old: Side, new: Side, secret: int) -> _Run:
+        expected, found = self._run(old, secret), self._run(new, secret)
+        if found == expected:
+            return expected
+        if self._run(old, secret) != expected:
+            raise Stop(problem="the original's results differ between two runs on the same secret")
+        what = "standard output differs" if found.stdout != expected.stdout else "{output} file differs"
+        if found.status != expected.status:
+            what = f"exit status differs ({found.status}, not {expected.status})"
+        raise Stop(difference=f"the {what}, with {secret_name(secret)}")
 
-        def new_trace(program: str) -> Trace:
-            if program not in side.readers:
-                side.readers[program] = LogReader(Translator(side.channels))
-            reader, position = side.readers[program], len(traces)
-            match = first[position] if first and position < len(first) and first[position].reader is reader else None
-            traces.append(Trace(reader, match))
-            return traces[-1]
+    def _trace(self, side: Side) -> LeakSearch:
+        """Each thread that calls an entry point, or that such a call starts."""
+        name, search = side_name(side.is_hardened), LeakSearch(side.image, side.is_hardened)
 
-        self.run(side, secret, new_trace)
-        if first is not None and [trace.reader for trace in traces] != [trace.reader for trace in first]:
-            raise Stop(problem=f"the threads and processes that call {side.name} differ from one run to the next")
-        for trace in traces:
-            trace.finish()
-        return traces
+        def record(secret: int, recording: Recording) -> None:
+            run = self._run(side, secret, lambda program: recording.new_trace(side.reader(program)))
+            if not recording.has_the_same_threads:
+                raise Stop(problem=f"the threads and processes that call {name} differ from one run to the next")
+            if not search.steps and not recording.steps:
+                raise Stop(problem=f"the command called no entry point of {name}; {_why_not(side.image, run)}")
 
-
-def check_command(command: Command, old: Side, new: Side, target: str | None, timed: bool) -> Finished:
-    check, before, after = Check(command.text, target), _Traced(), _Traced()
-    try:
-        outputs = {_same_result(command, old, new, secret) for secret in range(_SECRETS)}
-        check = replace(check, results_compared=_SECRETS)
-        before, after = _trace(command, old), _trace(command, new)
-        for was, now in zip(old.entries, new.entries, strict=True):
-            if was in old.called and now not in new.called:
-                raise Stop(
-                    problem=f"the call of {was:#x} does not arrive at {now:#x} in the hardened file, so is not traced"
-                )
-        if len(outputs) == 1 and not before.leaks:
-            problem = "the secret changes neither the original's results nor its trace, so nothing was tested"
-            raise Stop(problem=f"{problem}; read it from standard input, {{secret}} or {{secret_hex}}")
-        check = replace(check, timing=_time(command, old, new) if timed else None)
-    except Stop as stop:
-        check = stop.applied_to(check)
-    check = replace(check, steps=after.steps, leaks=after.leaks, secrets_traced=after.secrets)
-    check = replace(check, original_steps=before.steps, original_leaks=before.leaks)
-    return Finished(check, before.reached, after.reached)
+        search.compare(record, _BUDGET)
+        return search
 
 
-def _same_result(command: Command, old: Side, new: Side, secret: int) -> CommandResult:
-    expected, found = command.run(old, secret), command.run(new, secret)
-    if found == expected:
-        return expected
-    if command.run(old, secret) != expected:
-        raise Stop(problem="the original's results differ between two runs on the same secret")
-    part = next(part for part, one, other in zip(_PARTS, expected, found, strict=True) if one != other)
-    detail = f" ({found.status}, not {expected.status})" if found.status != expected.status else ""
-    raise Stop(difference=f"the {part} differs{detail}, with {secret_name(secret)}")
-
-
-class _Traced(NamedTuple):
-    steps: int = 0
-    secrets: int = 0
-    leaks: tuple[SeenLeak, ...] = ()
-    reached: frozenset[int] = frozenset()
-
-
-def _trace(command: Command, side: Side) -> _Traced:
-    first = command.trace(side, 0)
-    if not (steps := sum(trace.steps for trace in first)):
-        raise Stop(problem=_never_called(side, command.status, command.messages))
-    count = max(min(_SECRETS, _STEP_BUDGET // steps), _FEWEST_SECRETS)
-    traces = [*first, *(trace for secret in range(1, count) for trace in command.trace(side, secret, first))]
-    if any(trace.leaks for trace in traces) and any(trace.leaks for trace in command.trace(side, 0, first)):
-        raise Stop(problem=f"{side.name}'s trace differs between two runs on the same secret")
-    compared = [(trace, trace.addresses) for trace in traces]
-    if side.is_hardened and any(trace.has_parted for trace in traces):
-        compared = compare_past_branches(partial(command.trace, side), count)
-    leaks = address_map.leaks(side.image, [*traces, *(trace for trace, _ in compared)])
-    reached = (address_map.AddressMap(side.image, trace.mappings).in_file(addresses) for trace, addresses in compared)
-    return _Traced(steps, count, tuple(leaks), frozenset[int]().union(*reached))
-
-
-def _never_called(side: Side, status: int, messages: str) -> str:
-    ending = f"; it ended with status {status}{f': {messages}' if messages else ''}" if status else ""
-    way = "run it as {file}" if side.image.is_program else "it must load the file through LD_LIBRARY_PATH or {file}"
-    return f"the command called no entry point of {side.name}{ending or f'; {way}'}"
-
-
-def _time(command: Command, old: Side, new: Side) -> Timing:
-    generator = random.Random(0)
-
-    def run_pass(side: Side) -> timing.Pass:
-        order, times = timing.classes(_TIMED_RUNS, generator), []
-        for kind in order:
-            command.run(side, timing.secret_of(kind, generator))
-            times.append(int(command.seconds * 1e9))
-        return timing.split(order, times)
-
-    passes = [(run_pass(old), run_pass(new)) for _ in range(timing.PASSES)]
-    return timing.judge([pair[0] for pair in passes], [pair[1] for pair in passes])
+def _why_not(image: Image, run: _Run) -> str:
+    if run.status:
+        return f"it ended with status {run.status}{f': {run.message}' if run.message else ''}"
+    return "run it as {file}" if image.is_program else "it must load the file through LD_LIBRARY_PATH or {file}"

@@ -16,9 +16,9 @@ import networkx as nx
 import numpy as np
 from iced_x86 import Decoder, Mnemonic
 
+from vectbin.verification.checks.endings import Stop
 from vectbin.verification.tracer import agent
-from vectbin.verification.tracer.failure import Stop
-from vectbin.verification.tracer.trace import LogReader, Trace
+from vectbin.verification.tracer.trace import LogReader, Recording, Trace
 from vectbin.verification.tracer.translate import Translator
 
 _STEP_BUDGET, _MOST_STEPS, _FEWEST_SECRETS = 20_000_000, 150_000_000, 3
@@ -41,15 +41,15 @@ class _Run(NamedTuple):
     depths: Sequence[int]
 
 
-def compare_past_branches(run: Callable[[int], Sequence[Trace]], secrets: int) -> list[tuple[Trace, set[int]]]:
+def compare_past_branches(run: Callable[[int], Recording], secrets: int) -> list[tuple[Trace, set[int]]]:
     """For each thread, a trace with its leaks, and the instructions that were compared.
 
-    `run` gives a first trace of each thread under a secret. Raises Stop.
+    `run` gives a first recording under a secret. Raises Stop.
     """
     threads: dict[tuple[int, LogReader], list[Trace]] = defaultdict(list)
     steps = 0
     for secret in range(secrets):
-        for position, trace in enumerate(run(secret)):
+        for position, trace in enumerate(run(secret).traces):
             threads[position, trace.reader].append(trace)
             steps += trace.steps
         if steps > _MOST_STEPS:
@@ -121,12 +121,13 @@ class _Code:
         translator, block = self._translator, self._translator.blocks[entry >> agent.WORD_BITS]
         end = block.first_word + (entry & agent.MOST_WORDS)
         low, high = (
-            bisect_left(translator.probes, word, key=lambda probe: probe[0]) for word in (block.first_word, end)
+            bisect_left(translator.observations, word, key=lambda observation: observation[0])
+            for word in (block.first_word, end)
         )
 
         def first_word(position: int) -> int:
             later = block.addresses[position:]
-            return next((word for word, address, _ in translator.probes[low:high] if address in later), end)
+            return next((word for word, address, _ in translator.observations[low:high] if address in later), end)
 
         cuts = [position for position, address in enumerate(block.addresses) if address in self._starts]
         for start, stop in pairwise([*cuts, len(block.addresses)]):

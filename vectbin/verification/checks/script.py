@@ -19,7 +19,7 @@ class Scripts:
     def __init__(self, subject: Subject, inputs: Inputs) -> None:
         self._subject, self._inputs = subject, inputs
         self._area = bytearray()
-        self.places = {buffer: subject.arena.address(buffer, size) for buffer, size in inputs.buffers().items()}
+        self.places = subject.arena.places(inputs)
 
     def data(self, data: bytes) -> int:
         """Its address."""

@@ -2,10 +2,11 @@
 
 import random
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from vectbin.elf.headers import PAGE, align
+from vectbin.verification.tracer.abi import Returns
 from vectbin.verification.tracer.agent import MOST_ARGUMENTS
 
 ArgPath = tuple[int, ...]
@@ -71,25 +72,33 @@ class Setup(NamedTuple):
     result: int | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Inputs:
-    """The same for both files. Later fields win where they overlap."""
+    """A call, the same for both files: what a policy gives of it, or all. Later fields win where they overlap."""
 
-    secret: tuple[ArgSpan, ...] = ()
-    public: tuple[ArgSpan, ...] = ()
-    ranges: Mapping[ArgSpan, tuple[int, int]] = field(default_factory=dict)
+    secret: list[ArgSpan] = field(default_factory=list)
+    public: list[ArgSpan] = field(default_factory=list)
+    ranges: dict[ArgSpan, tuple[int, int]] = field(default_factory=dict)
     """The least and the greatest value of a secret number."""
-    values: Mapping[ArgSpan, Public] = field(default_factory=dict)
-    sizes: Mapping[ArgPath, int] = field(default_factory=dict)
+    values: dict[ArgSpan, Public] = field(default_factory=dict)
+    sizes: dict[ArgPath, int] = field(default_factory=dict)
     """Those that are not `DEFAULT_SIZE`."""
-    setups: tuple[Setup, ...] = ()
-    extents: Mapping[ArgPath, int] = field(default_factory=dict)
+    setups: list[Setup] = field(default_factory=list)
+    extents: dict[ArgPath, int] = field(default_factory=dict)
     """How far into a buffer the function is known to go."""
+    returns: Returns | None = None
+
+    @property
+    def cells(self) -> int:
+        """The words of the buffer (): the arguments, then those of the set-up calls."""
+        return max([MOST_ARGUMENTS, *(span.stop // 8 for span in self.values if not span.buffer)])
+
+    def with_value(self, span: ArgSpan, value: Public) -> "Inputs":
+        return replace(self, values={**self.values, span: value})
 
     def buffers(self) -> dict[ArgPath, int]:
         """The size of each that can be reached."""
-        cells = max([MOST_ARGUMENTS * 8, *(span.stop for span in self.values if not span.buffer)])
-        found: dict[ArgPath, int] = {(): cells}
+        found: dict[ArgPath, int] = {(): 8 * self.cells}
         for span in sorted(self.values, key=lambda span: len(span.buffer)):
             if isinstance(self.values[span], NewBuffer) and span.stop <= found.get(span.buffer, 0):
                 found[span.pointee] = self.sizes.get(span.pointee, DEFAULT_SIZE)
@@ -104,6 +113,9 @@ class Arena:
 
     def address(self, buffer: ArgPath, size: int) -> int:
         return ARENA + _SPACING * (self._numbers.setdefault(buffer, len(self._numbers)) + 1) - size
+
+    def places(self, inputs: Inputs) -> dict[ArgPath, int]:
+        return {buffer: self.address(buffer, size) for buffer, size in inputs.buffers().items()}
 
     def pages(self, inputs: Inputs) -> Iterator[tuple[int, int]]:
         for buffer, size in inputs.buffers().items():

@@ -5,9 +5,8 @@ from copy import deepcopy
 
 from vectbin.elf.image import Image
 from vectbin.policy.model import Argument, Global, Policy
-from vectbin.verification.inputs.buffers import LARGEST_SIZE, ArgPath, ArgSpan, InFile, NewBuffer, Public, Setup
-from vectbin.verification.inputs.settings import CallSettings
-from vectbin.verification.tracer.agent import FLOATS, MOST_ARGUMENTS, XMM0
+from vectbin.verification.inputs.buffers import LARGEST_SIZE, ArgPath, ArgSpan, InFile, Inputs, NewBuffer, Public, Setup
+from vectbin.verification.tracer.agent import FLOATS, XMM0
 
 _LOW_DWORDS, _HIGH_DWORDS = (0x3F80_0000, 0x437F_FFFF), (0x3FF0_0000, 0x406F_FFFF)
 """Of a lane that lies between 1 and 256, both as a float and as a double."""
@@ -34,13 +33,13 @@ def can_vary(secret: Global, image: Image) -> bool:
 
 
 def completed(
-    given: CallSettings,
+    given: Inputs,
     policy: Policy,
     function: int,
     image: Image,
     by_value: Container[ArgSpan],
     floats: Iterable[int],
-) -> CallSettings:
+) -> Inputs:
     """With the declared ranges of secret arguments, and first set-up steps that fill secret globals and floats.
 
     `by_value` and `floats` are the secret arguments in general and in vector registers.
@@ -49,16 +48,14 @@ def completed(
     for declared in policy.ranges:
         if declared.function == function and ArgSpan.argument(declared.argument) in by_value:
             call.ranges.setdefault(ArgSpan.argument(declared.argument), (declared.low, declared.high))
-    cell = max([MOST_ARGUMENTS, *(span.stop // 8 for span in call.values if not span.buffer)])
 
     def fill(name: str, place: Public, size: int) -> ArgPath:
         """From a new buffer."""
-        nonlocal cell
+        cell = call.cells
         destination, source, length = map(ArgSpan.argument, range(cell, cell + 3))
         call.values |= {destination: place, source: NewBuffer(), length: size}
         call.sizes[source.pointee] = size
         call.setups.insert(0, Setup(name, None, (cell, cell + 1, cell + 2), None))
-        cell += 3
         return source.pointee
 
     for start, stop in _secret_bytes(policy, image):

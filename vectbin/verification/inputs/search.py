@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 
 from vectbin.verification.inputs.buffers import DEFAULT_NUMBER, ArgSpan, Inputs, NewBuffer, Public
-from vectbin.verification.inputs.shapes import CallShape, with_value
+from vectbin.verification.inputs.shapes import CallShape
 from vectbin.verification.inputs.subject import Subject
 from vectbin.verification.tracer import abi
 from vectbin.verification.tracer.address_map import AddressMap
-from vectbin.verification.tracer.failure import Failure, TooLong
-from vectbin.verification.tracer.trace import Trace
+from vectbin.verification.tracer.failure import Failure, TimedOut, TooLong
+from vectbin.verification.tracer.trace import Recording
 
 _NUMBERS = (DEFAULT_NUMBER, 1, 0, 8, 32, 64, 128, 256, 10, 24, 5, 12, 14, 67, 192, 2, 3, 4, 6, 7)
 """Lengths in bytes, bits and blocks, round counts and modes."""
@@ -31,8 +31,8 @@ class Attempt:
     reached: frozenset[int]
     """The file's instructions that ran."""
     steps: int
-    leftovers: abi.Bits
-    """The bits of the result registers that hold only the scratch of the C library."""
+    compared: abi.Bits
+    """The bits of the registers that may hold a result, and not just the scratch of the C library."""
     failure: Failure | None
 
 
@@ -52,14 +52,16 @@ def _sites(attempts: list[Attempt], shape: CallShape) -> set[int]:
     return {site for attempt in attempts for site in attempt.reached & shape.sites}
 
 
-def _leftovers(original: Subject, trace: Trace) -> abi.Bits:
-    process, translator = original.process, original.reader.translator
+def _leftovers(original: Subject, recording: Recording) -> abi.Bits:
+    if not recording.traces:  # a set-up call failed
+        return {}
+    process, trace, translator = original.process, recording.traces[0], original.process.reader.translator
     places, code = AddressMap(original.image, trace.mappings), list[bytes]()
     for addresses in (translator.blocks[block].addresses for block in reversed(trace.blocks)):
         if _C_LIBRARY.match((places.find(addresses[0]) or ("",))[0] or ""):
             slots = (at for at, r in original.image.relocations.items() if abi.WIDE_RESULT.fullmatch(r.symbol or ""))
-            wide = {int.from_bytes(process.tracee.read(places.bias + slot, 8), "little") for slot in slots}
-            return {} if wide & trace.addresses else abi.leftovers(code)
+            wide = {process.tracee.word(places.bias + slot) for slot in slots}
+            return {} if wide & recording.addresses else abi.leftovers(code)
         code += (translator.instructions[address] for address in addresses)
     return {}
 
@@ -121,25 +123,25 @@ class _Search:
     def _variations(self, inputs: Inputs) -> Iterator[Inputs]:
         arguments = [span for span in self._shape.doubtful if not span.buffer]
         # A length that was taken for a pointer may only make the function return an error.
-        yield from (with_value(inputs, s, DEFAULT_NUMBER) for s in arguments if inputs.values.get(s) == NewBuffer())
+        yield from (inputs.with_value(s, DEFAULT_NUMBER) for s in arguments if inputs.values.get(s) == NewBuffer())
         # So may a secret argument that is too large.
         wide = (s for s in self._shape.indices if not s.buffer and s not in inputs.ranges and s not in inputs.values)
         yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in wide)
         numbers = [span for span in (*self._shape.numbers, *arguments) if isinstance(inputs.values.get(span), int)]
-        yield from (with_value(inputs, s, n) for n in _NUMBERS for s in numbers if self._suits(n, s, inputs))
-        yield from (with_value(inputs, s, bounds[-1]) for s, bounds in self._shape.bounds.items() if s in numbers)
+        yield from (inputs.with_value(s, n) for n in _NUMBERS for s in numbers if self._suits(n, s, inputs))
+        yield from (inputs.with_value(s, bounds[-1]) for s, bounds in self._shape.bounds.items() if s in numbers)
 
     def _repairs(self, inputs: Inputs) -> Iterator[Inputs]:
         spans = (*self._shape.numbers, *self._shape.doubtful)
         pointer = NewBuffer()
-        yield from (with_value(inputs, span, pointer) for span in spans if self._suits(pointer, span, inputs))
+        yield from (inputs.with_value(span, pointer) for span in spans if self._suits(pointer, span, inputs))
         for one, other in permutations((span for span in spans if not span.buffer), 2):
             if inputs.values.get(one) == pointer and other in self._shape.numbers:
-                yield with_value(with_value(inputs, one, DEFAULT_NUMBER), other, pointer)
+                yield inputs.with_value(one, DEFAULT_NUMBER).with_value(other, pointer)
         wide = [span for span in self._shape.indices if span not in inputs.ranges]
         yield from (replace(inputs, ranges={**inputs.ranges, span: _SMALL}) for span in wide[:_MOST_NARROWED])
         for number in _NUMBERS:
-            yield from (with_value(inputs, span, number) for span in spans if self._suits(number, span, inputs))
+            yield from (inputs.with_value(span, number) for span in spans if self._suits(number, span, inputs))
 
     def _each(self, candidates: Iterator[Inputs]) -> Iterator[Attempt]:
         for inputs in candidates:
@@ -148,22 +150,19 @@ class _Search:
             yield self._attempt(inputs, _LARGEST_GUESS)
 
     def _attempt(self, inputs: Inputs, largest: int = _LARGEST_GUESS << 4) -> Attempt:
-        original, failure = self._original, None
-        trace = Trace(original.reader, compared=False)
-        original.prepare(inputs)
-        with original.fork() as copy:
-            try:
-                copy.run(self._function, inputs, 0, trace=trace, largest=largest)
-            except Failure as caught:
-                failure = caught
-        self._attempts += _MOST_ATTEMPTS if failure and failure.timed_out else 1
-        trace.finish()
-        self._steps += trace.steps
-        addresses = trace.addresses
+        original, recording, failure = self._original, Recording(compared=False), None
+        try:
+            original.record(self._function, inputs, 0, recording, largest)
+        except Failure as caught:
+            failure = caught
+        self._attempts += _MOST_ATTEMPTS if isinstance(failure, TimedOut) else 1
+        self._steps += recording.steps
+        addresses = recording.addresses
         if failure and failure.at is not None:
-            addresses |= original.reader.translator.leading_to(failure.at)
+            addresses |= original.process.reader.translator.leading_to(failure.at)
         reached = original.process.places.in_file(addresses)
-        return Attempt(inputs, frozenset(reached), trace.steps, _leftovers(original, trace), failure)
+        compared = abi.compared(inputs.returns, _leftovers(original, recording))
+        return Attempt(inputs, frozenset(reached), recording.steps, compared, failure)
 
     def _suits(self, value: Public, span: ArgSpan, inputs: Inputs) -> bool:
         size, bounds = span.stop - span.start, self._shape.bounds.get(span)

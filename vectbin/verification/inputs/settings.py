@@ -13,9 +13,9 @@ from vectbin.policy.resolve import resolve
 from vectbin.policy.source import Table
 from vectbin.verification.inputs.buffers import (
     LARGEST_SIZE,
-    ArgPath,
     ArgSpan,
     InFile,
+    Inputs,
     NewBuffer,
     OutArgument,
     Public,
@@ -31,21 +31,11 @@ _VALUES = 'a number, "pointer", "&SYMBOL", "hex:BYTES" or "text:STRING"'
 
 
 @dataclass
-class CallSettings:
-    sizes: dict[ArgPath, int] = field(default_factory=dict)
-    values: dict[ArgSpan, Public] = field(default_factory=dict)
-    ranges: dict[ArgSpan, tuple[int, int]] = field(default_factory=dict)
-    secret: list[ArgSpan] = field(default_factory=list)
-    setups: list[Setup] = field(default_factory=list)
-    returns: Returns | None = None
-
-
-@dataclass
 class Settings:
     command: list[str] | None = None
     secret_bytes: int | None = None
     skip: set[int] = field(default_factory=set)
-    calls: dict[int, list[CallSettings]] = field(default_factory=dict)
+    calls: dict[int, list[Inputs]] = field(default_factory=dict)
     origins: dict[int, str] = field(default_factory=dict)
     """Where each function is first named."""
 
@@ -102,8 +92,8 @@ def _function(text: str, origin: str, image: Image) -> int:
     return resolve(Request(functions=(parse_entry(parse_function, text, origin),)), image).inferred[0]
 
 
-def _call(table: Table, image: Image) -> CallSettings:
-    call = CallSettings(returns=table.value.get("returns"))
+def _call(table: Table, image: Image) -> Inputs:
+    call = Inputs(returns=table.value.get("returns"))
     if call.returns not in (None, *get_args(Returns)):
         raise table.error(f"'returns' is one of {', '.join(get_args(Returns))}", "returns")
     for key in ("sizes", "values", "ranges"):
@@ -137,7 +127,7 @@ def _index(digits: str) -> int:
     return int(digits)
 
 
-def _place(text: str, call: CallSettings) -> ArgSpan:
+def _place(text: str, call: Inputs) -> ArgSpan:
     """Whatever leads to it becomes a pointer."""
     if not (match := _PLACE.fullmatch(text)):
         raise InputError("expected argN, argN[LO:HI], or for what a pointer at an offset leads to, argN[8]->[LO:HI]")
@@ -169,7 +159,7 @@ def _value(value: object, image: Image) -> Public:
     raise InputError(f"expected {_VALUES}")
 
 
-def _give(call: CallSettings, place: ArgSpan, value: Public) -> None:
+def _give(call: Inputs, place: ArgSpan, value: Public) -> None:
     """An argument that is given bytes points to them."""
     if isinstance(value, bytes) and not place.buffer:
         call.values[place] = NewBuffer()
@@ -192,7 +182,7 @@ def _range(value: object, place: ArgSpan) -> tuple[int, int]:
     return value[0], value[1]
 
 
-def _setup_argument(word: str, cell: int, call: CallSettings, image: Image) -> int:
+def _setup_argument(word: str, cell: int, call: Inputs, image: Image) -> int:
     """The cell that holds it: an argument of the entry point, or else `cell`."""
     place = ArgSpan.argument(cell)
     if match := re.fullmatch("(&?)arg([0-9]{1,2})", word):

@@ -24,7 +24,6 @@ from vectbin.verification.inputs.buffers import (
     Public,
 )
 from vectbin.verification.inputs.declared import completed, pointers_to, span_of
-from vectbin.verification.inputs.settings import CallSettings
 from vectbin.verification.tracer.agent import MOST_ARGUMENTS
 
 _REGISTER_ARGUMENTS = tuple(map(ArgSpan.argument, range(6)))
@@ -50,7 +49,7 @@ class CallShape:
     """The secret-dependent instructions that the call may reach."""
 
 
-def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSettings) -> CallShape:
+def shape_of(analysis: Analysis, policy: Policy, function: int, given: Inputs) -> CallShape:
     program = analysis.summarizer.program
     inferred = is_inferred(program, policy, function)
     owned = [argument for argument in policy.owned if argument.function == function]
@@ -108,13 +107,12 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
         return not prepared and not _is_given(span, given)
 
     sizes = {buffer: align(2 * extent) for buffer, extent in extents.items() if 2 * extent > DEFAULT_SIZE}
-    inputs = Inputs(
-        secret=(*secret, *unnamed, *given.secret),
-        public=tuple(span_of(argument) for argument in public if argument.pointee),
-        ranges=given.ranges,
+    inputs = replace(
+        given,
+        secret=[*secret, *unnamed, *given.secret],
+        public=[span_of(argument) for argument in public if argument.pointee],
         values=values,
         sizes=sizes | given.sizes,
-        setups=tuple(given.setups),
         extents=extents | given.sizes,
     )
     numbers = [s for s in dict.fromkeys(numbers) if is_free(s) and s not in secret]
@@ -126,16 +124,12 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: CallSetti
     return CallShape(inputs, tuple(numbers), tuple(doubtful), tuple(indices), tight, bounds, sites)
 
 
-def with_value(inputs: Inputs, span: ArgSpan, value: Public) -> Inputs:
-    return replace(inputs, values={**inputs.values, span: value})
-
-
 def _secret_sources(summary: Summary, analysis: Analysis) -> Iterator[Source]:
     secret = analysis.secrets.entries.get(summary, 0)
     return (source for number, source in enumerate(summary.labels.sources) if secret & 1 << 2 * number)
 
 
-def _is_given(span: ArgSpan, given: CallSettings) -> bool:
+def _is_given(span: ArgSpan, given: Inputs) -> bool:
     others = (*given.values, *given.ranges)
     return any(span.buffer == other.buffer and span.start < other.stop and other.start < span.stop for other in others)
 

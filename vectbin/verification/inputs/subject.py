@@ -1,7 +1,6 @@
 """Call a function of one file on generated inputs, and collect what it leaves."""
 
-import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -10,11 +9,11 @@ from vectbin.elf.image import Image
 from vectbin.verification.inputs.buffers import Arena, ArgPath, InFile, Inputs, contents
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.abi import Bits
-from vectbin.verification.tracer.agent import MOST_ARGUMENTS
 from vectbin.verification.tracer.failure import Failure
 from vectbin.verification.tracer.library import Process
+from vectbin.verification.tracer.loader import moved_functions
 from vectbin.verification.tracer.recorder import LARGEST_TRACE
-from vectbin.verification.tracer.trace import LogReader, Trace
+from vectbin.verification.tracer.trace import Recording
 
 FILE_DATA, THREAD_DATA = -1, -2
 """The first steps of the paths that stand for the file's own memory, among the results."""
@@ -23,7 +22,6 @@ MemoryAreas = dict[ArgPath, tuple[int, int]]
 """The address and the size of each."""
 
 _PT_TLS = 7
-_CELLS = struct.Struct(f"<{MOST_ARGUMENTS}Q")
 
 
 @dataclass(frozen=True)
@@ -48,9 +46,11 @@ def _own_memory(original: Image, process: Process) -> MemoryAreas:
 
 @dataclass(frozen=True)
 class Subject:
+    """One of the two files, loaded."""
+
     image: Image
+    is_hardened: bool
     process: Process
-    reader: LogReader
     arena: Arena
     moved: Mapping[int, int]
     """Where each function of the original starts in this file, if not where it did."""
@@ -58,17 +58,17 @@ class Subject:
     as_loaded: Mapping[ArgPath, bytes]
 
     @classmethod
-    def of(
-        cls, original: Image, image: Image, process: Process, reader: LogReader, arena: Arena, moved: Mapping[int, int]
-    ) -> "Subject":
-        own = _own_memory(original, process)
-        return cls(image, process, reader, arena, moved, own, {k: process.tracee.read(*at) for k, at in own.items()})
+    def of(cls, original: Image, image: Image, process: Process, arena: Arena) -> "Subject":
+        own, is_hardened = _own_memory(original, process), image is not original
+        as_loaded = {path: process.tracee.read(*area) for path, area in own.items()}
+        moved = moved_functions(original, image) if is_hardened else {}
+        return cls(image, is_hardened, process, arena, moved, own, as_loaded)
 
     def as_exported(self, original: "Subject", function: int) -> Iterator[tuple[str | None, "Subject"]]:
         """This file, once for each place that the function's exports lead to. All but the first have a name."""
         found, wanted = self.process.addresses.exports, original.address(function)
-        keys = (key for key, address in original.process.addresses.exports.items() if address == wanted)
-        routes = {found[key]: "@".join(filter(None, key)) for key in keys if key in found}
+        names = (name for name, address in original.process.addresses.exports.items() if address == wanted)
+        routes = {found[name]: name for name in names if name in found}
         for number, (address, name) in enumerate(routes.items()):
             moved = {**self.moved, function: address - self.process.places.bias}
             yield name if number else None, replace(self, moved=moved)
@@ -82,7 +82,7 @@ class Subject:
 
     @contextmanager
     def fork(self) -> Iterator["Subject"]:
-        with self.process.fork(self.reader) as process:
+        with self.process.fork() as process:
             yield replace(self, process=process)
 
     def prepare(self, inputs: Inputs) -> None:
@@ -94,9 +94,8 @@ class Subject:
 
     def regions(self, inputs: Inputs) -> MemoryAreas:
         """The memory that is compared after a call, but for the heap."""
-        return {
-            path: (self.arena.address(path, size), size) for path, size in inputs.buffers().items() if path
-        } | self.own
+        places = self.arena.places(inputs)
+        return {path: (places[path], size) for path, size in inputs.buffers().items() if path} | self.own
 
     def outcome(self, inputs: Inputs) -> CallResult:
         """Of the last call, which was not traced."""
@@ -104,37 +103,34 @@ class Subject:
         memory = {path: self.process.tracee.read(*at) for path, at in regions.items()}
         return CallResult(self.process.results(), memory, bytes(self.process.written))
 
-    def run(
-        self,
-        function: int,
-        inputs: Inputs,
-        secret: int,
-        fill: int = 0,
-        trace: Trace | None = None,
-        largest: int = LARGEST_TRACE,
+    def run(self, function: int, inputs: Inputs, secret: int, fill: int = 0) -> CallResult:
+        """Raises Failure."""
+        self.process.call(self.address(function), self._set_up(inputs, secret, fill))
+        return self.outcome(inputs)
+
+    def record(
+        self, function: int, inputs: Inputs, secret: int, recording: Recording, largest: int = LARGEST_TRACE
     ) -> None:
-        """Set-up calls are not traced. Raises Failure."""
+        """From the state that the process is in, which stays as it is. Set-up calls are left out. Raises Failure."""
         self.prepare(inputs)
-        tracee, memory = self.process.tracee, self.memory(inputs, secret, fill)
-        places = {buffer: self.arena.address(buffer, len(data)) for buffer, data in memory.items()}
-        for buffer, data in memory.items():
+        with self.fork() as copy:
+            copy.process.call(self.address(function), copy._set_up(inputs, secret), recording, largest)
+
+    def _set_up(self, inputs: Inputs, secret: int, fill: int = 0) -> list[int]:
+        """Fill the buffers, make the set-up calls, and give the arguments."""
+        self.prepare(inputs)
+        tracee, places = self.process.tracee, self.arena.places(inputs)
+        for buffer, data in self.memory(inputs, secret, fill).items():
             tracee.write(places[buffer], data)
+
+        def arguments(cells: Iterable[int]) -> list[int]:
+            return [tracee.word(places[()] + 8 * cell) for cell in cells]
+
         for setup in inputs.setups:
-            arguments = [int.from_bytes(tracee.read(places[()] + 8 * cell, 8), "little") for cell in setup.arguments]
             try:
-                self.process.call(self.address(setup.function), arguments)
+                self.process.call(self.address(setup.function), arguments(setup.arguments))
             except Failure as failure:
                 raise Failure(f"{failure}, in the set-up call of {setup.name}", None, failure.touched) from None
             if setup.result is not None:
                 tracee.write(places[()] + 8 * setup.result, tracee.read(agent.RESULTS, 8))
-        cells = _CELLS.unpack(tracee.read(places[()], _CELLS.size))
-        self.process.call(self.address(function), cells, trace, largest)
-
-    def trace(self, function: int, inputs: Inputs, secret: int, first: Trace | None = None) -> Trace:
-        """From the state that the process is in, which stays as it is. Raises Failure."""
-        trace = Trace(self.reader, first)
-        self.prepare(inputs)
-        with self.fork() as copy:
-            copy.run(function, inputs, secret, trace=trace)
-        trace.finish()
-        return trace
+        return arguments(range(agent.MOST_ARGUMENTS))

@@ -4,13 +4,9 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from iced_x86 import Decoder, Formatter, FormatterSyntax
-
 from vectbin.elf.headers import PAGE
 from vectbin.elf.image import Image
-from vectbin.verification.model import SeenLeak
 from vectbin.verification.tracer.ptrace import MapsEntry
-from vectbin.verification.tracer.trace import Trace
 
 
 class AddressMap:
@@ -46,22 +42,3 @@ class AddressMap:
         """The file's own addresses, for those that lie in it."""
         start, end = self._image.segments[0].start, self._image.segments[-1].end
         return {address - self.bias for address in addresses if start <= address - self.bias < end}
-
-
-def leaks(image: Image, traces: Iterable[Trace]) -> list[SeenLeak]:
-    formatter = Formatter(FormatterSyntax.INTEL)
-    formatter.hex_prefix, formatter.hex_suffix, formatter.uppercase_hex = "0x", "", False
-    formatter.space_after_operand_separator, formatter.branch_leading_zeros = True, False
-    found = {}
-    for trace in traces:
-        places = AddressMap(image, trace.mappings)
-        for address, channel in trace.leaks:
-            module, offset = places.find(address) or ("", address)
-            if (module, offset, channel) not in found:
-                instruction = Decoder(64, trace.reader.translator.instructions[address], ip=offset).decode()
-                function = places.function(offset) if module is None else None
-                name = "code made at run time" if module == "" else module
-                origin = offset if module is None else None
-                text = formatter.format(instruction)
-                found[module, offset, channel] = SeenLeak(channel, name, offset, function, text, origin)
-    return list(found.values())

@@ -15,7 +15,7 @@ CODE_SIZE = 1 << 28
 DATA = CODE + CODE_SIZE
 SPACING = 2 * CODE_SIZE
 
-# The tracer sets these five together.
+# The tracer sets the first three together, and the two cursors.
 NEXT, STOP, STOP_RSP, BLOCK_CURSOR, WORD_CURSOR = range(DATA, DATA + 40, 8)
 LEAVING, TARGET, BORROWED, SECOND_BORROWED, KEPT_ADDRESS, SAVED = range(DATA + 64, DATA + 112, 8)
 ERRNO_AT, HEAP_USED = DATA + 0xF0, DATA + 0xF8
@@ -31,10 +31,10 @@ TABLE = DATA + 0x4000
 TABLE_BITS = 19
 HASH_FACTOR = 0x9E3779B97F4A7C15
 BLOCKS = TABLE + (4 << TABLE_BITS)
-_BLOCKS_END = BLOCKS + (1 << 19)
-WORDS = _BLOCKS_END + 0x1000
-_WORDS_END = WORDS + (1 << 22)
-_DATA_END = _WORDS_END + 0x4000
+BLOCKS_END = BLOCKS + (1 << 19)
+WORDS = BLOCKS_END + 0x1000
+WORDS_END = WORDS + (1 << 22)
+_DATA_END = WORDS_END + 0x4000
 
 HEAP, HEAP_BITS = 0x20E0_0000_0000, 32
 ALLOCATOR = ("malloc", "calloc", "realloc", "free", "memalign", "aligned_alloc", "posix_memalign")
@@ -48,34 +48,19 @@ _MMAP = 9
 _FIXED_NO_REPLACE, _NO_RESERVE = 0x100000, 0x4000
 _FLAGS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _FIXED_NO_REPLACE | _NO_RESERVE
 _SYSCALL_THEN_INT3 = b"\x0f\x05\xcc"
-_VARIABLES = {
-    "next": NEXT,
-    "stop": STOP,
-    "stop_rsp": STOP_RSP,
-    "block_cursor": BLOCK_CURSOR,
-    "word_cursor": WORD_CURSOR,
-    "leaving": LEAVING,
-    "target": TARGET,
-    "saved": SAVED,
-    "record": RECORD,
-    "results": RESULTS,
-    "floats": FLOATS,
-    "errno_at": ERRNO_AT,
-    "heap_used": HEAP_USED,
-    "table": TABLE,
-    "blocks_end": _BLOCKS_END,
-    "words_end": _WORDS_END,
-}
+_VARIABLES = """NEXT STOP STOP_RSP BLOCK_CURSOR WORD_CURSOR LEAVING TARGET SAVED RECORD RESULTS FLOATS ERRNO_AT
+    HEAP_USED TABLE BLOCKS_END WORDS_END"""
+"""The stubs have these names in lower case, and the constants' as they are."""
 _CONSTANTS = """MOST_WORDS TABLE_BITS HASH_FACTOR MOST_ARGUMENTS END_STEP COPY_STEP FILL_STEP HASH_STEP STEP_BYTES
     HEAP HEAP_BITS"""
 
 
 @cache
 def assembled() -> Assembled:
-    lines = ["origin:", *(f".set {name}, origin + {address - CODE:#x}" for name, address in _VARIABLES.items())]
+    lines = [f".set {name.lower()}, origin + {globals()[name] - CODE:#x}" for name in _VARIABLES.split()]
     lines += [f".set {name}, {globals()[name]:#x}" for name in _CONSTANTS.split()]
     lines += [f".set VECTOR_BYTES, {cpu.vector_bytes()}"]
-    return assemble("\n".join([*lines, stub_source("verify/agent.s"), stub_source("verify/heap.s")]))
+    return assemble("\n".join(["origin:", *lines, stub_source("verify/agent.s"), stub_source("verify/heap.s")]))
 
 
 def label(name: str) -> int:

@@ -1,8 +1,6 @@
-"""A run that gave no result, and a check that cannot go on."""
+"""A run that gave no result."""
 
-from dataclasses import dataclass, replace
-
-from vectbin.verification.model import Check
+import signal
 
 
 class Failure(Exception):
@@ -14,31 +12,15 @@ class Failure(Exception):
         """The instruction's address in the process."""
         self.touched = touched
         """The address that it could not use."""
-        self.timed_out = False
 
 
 class TooLong(Failure):
     """The recorder's limit, not the file's fault."""
 
 
-@dataclass
-class Stop(Exception):
-    """Ends a check early. The fields are those of a Check."""
-
-    difference: str | None = None
-    problem: str | None = None
-    remedy: str | None = None
-
-    def applied_to(self, check: Check) -> Check:
-        return replace(check, difference=self.difference, problem=self.problem, remedy=self.remedy)
+class TimedOut(Failure):
+    """The user's limit."""
 
 
-def too_long(largest: int) -> TooLong:
-    return TooLong(f"ran on past the limit of {largest >> 20} MiB for a trace")
-
-
-def timed_out(seconds: float, in_a_thread: bool = False) -> Failure:
-    what = "left a thread running, which only a command can check: it " * in_a_thread
-    failure = Failure(f"{what}did not finish within {seconds:g} s")
-    failure.timed_out = True
-    return failure
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"

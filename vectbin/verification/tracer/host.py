@@ -30,7 +30,7 @@ def answer(libc: ctypes.CDLL, library: ctypes.CDLL, path: str) -> None:
         exports, functions = marshal.load(file)
         c_library = ctypes.CDLL("libc.so.6")
         found = (
-            {key: at for key in exports if (at := address(*key))},
+            {"@".join(filter(None, key)): at for key in exports if (at := address(*key))},
             {name: ctypes.cast(c_library[name], ctypes.c_void_p).value for name in functions},
             libc.__errno_location(),
             libc.__tls_get_addr(module) if module[0] else 0,

@@ -6,25 +6,22 @@ import random
 import signal
 import struct
 import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from vectbin.elf.image import Image
-from vectbin.verification.tracer import abi, agent, ptrace, system_calls
+from vectbin.options import Channels
+from vectbin.verification.tracer import abi, agent, loader, ptrace, system_calls
 from vectbin.verification.tracer.address_map import AddressMap
-from vectbin.verification.tracer.failure import Failure, timed_out, too_long
+from vectbin.verification.tracer.failure import Failure, TimedOut, signal_name
 from vectbin.verification.tracer.ptrace import Tracee
 from vectbin.verification.tracer.recorder import LARGEST_TRACE, Recorders, update
-from vectbin.verification.tracer.trace import LogReader, Trace
-from vectbin.verification.tracer.translate import TooLarge
+from vectbin.verification.tracer.trace import LogReader, Recording
 from vectbin.verification.tracer.turns import Turns
-from vectbin.verification.tracer.watchdog import Watchdog
-
-HOST = (sys.executable, "-I", "-S", str(Path(__file__).with_name("host.py")))
 
 _STACK_TOP, _STACK_SIZE = 0x2080_0000_0000, 1 << 23
 _STACK_FILL = random.Random(0).randbytes(1 << 16)
@@ -40,39 +37,39 @@ _SECONDS_TO_LOAD = 30
 class LoaderInfo(NamedTuple):
     """What the loader says of a process."""
 
-    exports: dict[tuple[str, str | None], int]
-    """By name and version."""
+    exports: dict[str, int]
+    """By NAME and by NAME@VERSION."""
     allocator: dict[str, int]
     errno: int
     thread_data: int
 
 
+@dataclass
 class Process:
-    def __init__(self, tracee: Tracee, places: AddressMap, addresses: LoaderInfo, watchdog: Watchdog) -> None:
-        self.tracee = tracee
-        self.places = places
-        self.addresses = addresses
-        self.threads_started = 0
-        self.written = bytearray()
-        """To standard output and standard error."""
-        self._has_returned = False
-        self._threads: dict[int, Tracee] = {}
-        """Those that the current call has started."""
-        self._watchdog = watchdog
-        self._pages: set[tuple[int, int]] = set()
-        self._translations = 0
+    tracee: Tracee
+    places: AddressMap
+    addresses: LoaderInfo
+    reader: LogReader
+    seconds: float
+    """The most that a call may take."""
+    written: bytearray = field(default_factory=bytearray)
+    """To standard output and standard error."""
+    threads_started: int = 0
+    _threads: dict[int, Tracee] = field(default_factory=dict)
+    """Those that the current call has started."""
+    _has_returned: bool = False
+    _pages: set[tuple[int, int]] = field(default_factory=set)
+    _translations: int = 0
 
     @contextmanager
-    def fork(self, reader: LogReader | None = None) -> Iterator["Process"]:
+    def fork(self) -> Iterator["Process"]:
         """A copy to throw away, which has all of the reader's translations."""
-        if reader:
-            self._translations = update(self.tracee, reader.translator, self._translations)
+        self._translations = update(self.tracee, self.reader.translator, self._translations)
         tracee = Tracee(agent.system_call(self.tracee, _CLONE, _SAME_PARENT | signal.SIGCHLD))
-        child = Process(tracee, self.places, self.addresses, self._watchdog)
+        child = replace(self, tracee=tracee, written=bytearray(), threads_started=0, _threads={})
         try:
             child.tracee.wait()
             child.tracee.set_registers(self.tracee.registers())
-            child._pages, child._translations = set(self._pages), self._translations
             yield child
         finally:
             # A process cannot be reaped before its threads.
@@ -87,7 +84,7 @@ class Process:
 
     def allocated(self) -> int:
         """The bytes that it has given out."""
-        return min(int.from_bytes(self.tracee.read(agent.HEAP_USED, 8), "little"), 1 << agent.HEAP_BITS)
+        return min(self.tracee.word(agent.HEAP_USED), 1 << agent.HEAP_BITS)
 
     def results(self) -> abi.Bits:
         """Of the last call that was not traced."""
@@ -102,7 +99,7 @@ class Process:
         self._pages = pages
 
     def call(
-        self, function: int, arguments: Sequence[int], trace: Trace | None = None, largest: int = LARGEST_TRACE
+        self, function: int, arguments: Sequence[int], recording: Recording | None = None, largest: int = LARGEST_TRACE
     ) -> None:
         """Raises Failure, and the process is then of no more use."""
         tracee, state = self.tracee, self.tracee.registers()
@@ -117,18 +114,17 @@ class Process:
         tracee.write(state.rsp - len(_STACK_FILL), _STACK_FILL + frame)
         tracee.set_registers(state)
         recorders = None
-        if trace:
-            recorders = Recorders(lambda t: trace if t is tracee else trace.new_thread(), self._translations, largest)
+        if recording:
+            recorders = Recorders(lambda _: recording.new_trace(self.reader), self._translations, largest)
             recorders.of(tracee).start(state)
-        try:
-            with self._watchdog.limit(lambda: os.kill(tracee.pid, signal.SIGKILL)):
+        with tracee.time_limit(self.seconds) as expired:
+            try:
                 self._run(recorders)
-        except TooLarge:
-            raise too_long(largest) from None
-        except (ProcessLookupError, struct.error):
-            if self._watchdog.fired:
-                raise timed_out(self._watchdog.seconds, self._has_returned) from None
-            raise Failure("was killed") from None
+            except (ProcessLookupError, struct.error):
+                if not expired.is_set():
+                    raise Failure("was killed") from None
+                what = "left a thread running, which only a command can check: it " * self._has_returned
+                raise TimedOut(f"{what}did not finish within {self.seconds:g} s") from None
 
     def _run(self, recorders: Recorders | None) -> None:
         """Until the call has returned, and its threads have ended."""
@@ -181,7 +177,7 @@ class Process:
         if refusal:
             raise Failure(refusal, at)
         touched = thread.fault_address() if stop in (signal.SIGSEGV, signal.SIGBUS) else None
-        raise Failure(f"crashed with {signal.Signals(stop).name} at {self.places.describe(at)}", at, touched)
+        raise Failure(f"crashed with {signal_name(stop)} at {self.places.describe(at)}", at, touched)
 
     def _adopt(self, parent: Tracee, turns: Turns, recorders: Recorders | None) -> None:
         if (number := parent.new_process()) not in self._threads:
@@ -195,44 +191,35 @@ class Process:
         parent.resume(ptrace.TO_SYSTEM_CALL)
 
 
-@contextmanager
-def load(
-    image: Image, exports: Sequence[tuple[str, str | None]], environment: Mapping[str, str], watchdog: Watchdog
-) -> Iterator[Process]:
-    """Raises Failure if the library cannot be loaded."""
+def load(original: Image, image: Image, channels: Channels, seconds: float, cleanup: ExitStack) -> Process:
+    """`image` in a process that `cleanup` ends, as a stand-in for `original`. Raises Failure."""
     with tempfile.TemporaryFile() as messages, tempfile.NamedTemporaryFile() as questions:
-        Path(questions.name).write_bytes(marshal.dumps((list(exports), agent.ALLOCATOR)))
-        words = [*HOST, "load", os.path.realpath(image.path), questions.name]
-        quiet = subprocess.DEVNULL
-        child = subprocess.Popen(
-            words, stdin=quiet, stdout=quiet, stderr=messages, env=environment, start_new_session=True
-        )
-        tracee = Tracee(child.pid)
-        try:
-            with watchdog.limit(lambda: os.kill(child.pid, signal.SIGKILL), _SECONDS_TO_LOAD):
-                status = tracee.wait()
-            if not os.WIFSTOPPED(status):
-                child.returncode = os.waitstatus_to_exitcode(status)
-                messages.seek(0)
-                said = messages.read().decode(errors="replace").strip().rpartition("\n")[2]
-                ending = signal.strsignal(-child.returncode) if child.returncode < 0 else f"status {child.returncode}"
-                raise Failure(f"could not be loaded: {'it took too long' if watchdog.fired else said or ending}")
-            tracee.follow(ptrace.FORK, ptrace.CLONE)
-            # A function with no result can leave the stack protector's value in rax.
-            tracee.write(tracee.registers().fs_base + _CANARY, _STACK_FILL[:8])
-            agent.install(tracee)
-            agent.reserve(tracee, _STACK_TOP - _STACK_SIZE, _STACK_SIZE)
-            addresses = LoaderInfo(*marshal.loads(Path(questions.name).read_bytes()))
-            tracee.write(agent.ERRNO_AT, struct.pack("<Q", addresses.errno))
-            tracee.write(agent.FLOATS, _first_floats(tracee.floats()))
-            process = Process(tracee, AddressMap(image, tracee.mappings()), addresses, watchdog)
-            # Each call leaves the state for the next.
-            process.call(agent.label("nothing"), ())
-            yield process
-        finally:
-            if child.returncode is None:
-                tracee.kill()
-                child.returncode = -signal.SIGKILL
+        Path(questions.name).write_bytes(marshal.dumps((loader.lookups(original), agent.ALLOCATOR)))
+        words, quiet = ["load", os.path.realpath(image.path), questions.name], subprocess.DEVNULL
+        tracee = Tracee.spawn(words, loader.environment_for(original), (quiet, quiet, messages))
+        alive = cleanup.enter_context(ExitStack())
+        alive.callback(tracee.kill)
+        with tracee.time_limit(max(seconds, _SECONDS_TO_LOAD)) as expired:
+            status = tracee.wait()
+        if not os.WIFSTOPPED(status):
+            alive.pop_all()  # its number may soon be another's
+            code = os.waitstatus_to_exitcode(status)
+            messages.seek(0)
+            said = messages.read().decode(errors="replace").strip().rpartition("\n")[2]
+            ending = signal.strsignal(-code) if code < 0 else f"status {code}"
+            raise Failure(f"could not be loaded: {'it took too long' if expired.is_set() else said or ending}")
+        addresses = LoaderInfo(*marshal.loads(Path(questions.name).read_bytes()))
+    tracee.follow(ptrace.FORK, ptrace.CLONE)
+    # A function with no result can leave the stack protector's value in rax.
+    tracee.write(tracee.registers().fs_base + _CANARY, _STACK_FILL[:8])
+    agent.install(tracee)
+    agent.reserve(tracee, _STACK_TOP - _STACK_SIZE, _STACK_SIZE)
+    tracee.write(agent.ERRNO_AT, struct.pack("<Q", addresses.errno))
+    tracee.write(agent.FLOATS, _first_floats(tracee.floats()))
+    process = Process(tracee, AddressMap(image, tracee.mappings()), addresses, LogReader(channels), seconds)
+    # Each call leaves the state for the next.
+    process.call(agent.label("nothing"), ())
+    return process
 
 
 def _first_floats(loaded: bytes) -> bytes:

@@ -1,4 +1,7 @@
-"""What the observer sees of one instruction."""
+"""What the observer sees of one instruction.
+
+It reads iced's tables itself, and not through `ir/`, so that a mistake of the analysis is not repeated here.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from iced_x86 import (
+    FlowControl,
     Instruction,
     InstructionInfoFactory,
     MemorySizeExt,
@@ -18,10 +22,16 @@ from iced_x86 import (
 from numpy.typing import NDArray
 
 from vectbin.ir.x86 import READS, WRITES
+from vectbin.options import Channels
+from vectbin.postlink.doit import is_listed
+from vectbin.postlink.trivial import unsafe_operands
 from vectbin.verification.model import LeakChannel
 from vectbin.verification.tracer.instrument import (
     ALL_BITS,
+    HIGH_BYTES,
+    STATUS_FLAGS,
     EffectiveAddress,
+    FlagValues,
     MemoryValue,
     Observable,
     RegisterValue,
@@ -45,6 +55,7 @@ _SIGN_MASKED = {
 }
 """The bytes in a lane, where the mask is the top bit of each lane of a vector register."""
 _LINE_BITS = 6
+_LARGEST_OPERAND = 64
 
 
 class Observation(NamedTuple):
@@ -54,13 +65,33 @@ class Observation(NamedTuple):
     """Without one, every recorded bit is seen."""
 
 
-def probes(instruction: Instruction) -> Iterator[Observation]:
-    if instruction.is_vsib:
-        yield from _gather_or_scatter(instruction)
-    else:
-        yield from _accesses(instruction)
-    if instruction.mnemonic in (Mnemonic.DIV, Mnemonic.IDIV):
-        yield Observation("division", inputs(instruction))
+def observations(instruction: Instruction, channels: Channels) -> Iterator[Observation]:
+    yield from _gather_or_scatter(instruction) if instruction.is_vsib else _addresses(instruction)
+    is_division = instruction.mnemonic in (Mnemonic.DIV, Mnemonic.IDIV)
+    if is_division:
+        yield Observation("division", _inputs(instruction))
+    if not channels or instruction.flow_control != FlowControl.NEXT:
+        return
+    lanes = _mask(instruction)
+    if channels.doit:
+        if not is_listed(instruction, channels.doit) and not is_division:
+            flags = (FlagValues(instruction.rflags_read),) if instruction.rflags_read & STATUS_FLAGS else ()
+            if sources := (*_inputs(instruction), *flags):
+                yield Observation("operand", sources)
+        if lanes and not instruction.is_vsib and _memory(instruction):
+            yield Observation("mask", (lanes,))
+    if channels.comp_simp:
+        for operand in unsafe_operands(instruction):
+            rule = _IsTrivial(operand.register in HIGH_BYTES, operand.size, operand.lane, operand.bits, operand.values)
+            if operand.register:
+                yield Observation("trivial operand", (RegisterValue(operand.register),), rule)
+            elif not lanes:
+                yield Observation("trivial operand", (MemoryValue(address_operand(instruction), operand.size),), rule)
+    # Last, since the address that it keeps must outlive the instruction.
+    if channels.silent_stores and not instruction.is_vsib:
+        before = next((contents for contents, how in _memory(instruction) if how in WRITES), None)
+        if before and 0 < before.size <= _LARGEST_OPERAND:
+            yield Observation("silent store", (before, before._replace(afterwards=True)), _is_unchanged)
 
 
 def address_operand(instruction: Instruction) -> EffectiveAddress:
@@ -72,31 +103,26 @@ def address_operand(instruction: Instruction) -> EffectiveAddress:
     )
 
 
-def accesses(instruction: Instruction) -> list[tuple[MemoryValue, int]]:
+def _memory(instruction: Instruction) -> list[tuple[MemoryValue, int]]:
     """The memory that it uses, implicit operands included, and how."""
-    return [
-        (
-            MemoryValue(
-                EffectiveAddress(use.base, use.index, use.scale, use.displacement, use.segment),
-                MemorySizeExt.size(use.memory_size),
-            ),
-            use.access,
-        )
-        for use in INFO.info(instruction).used_memory()
-    ]
+    found = []
+    for use in INFO.info(instruction).used_memory():
+        address = EffectiveAddress(use.base, use.index, use.scale, use.displacement, use.segment)
+        found.append((MemoryValue(address, MemorySizeExt.size(use.memory_size)), use.access))
+    return found
 
 
-def inputs(instruction: Instruction) -> tuple[Observable, ...]:
+def _inputs(instruction: Instruction) -> tuple[Observable, ...]:
     """The registers and the memory that it reads."""
     used = (use.register for use in INFO.info(instruction).used_registers() if use.access in READS)
     registers = [RegisterValue(register) for register in dict.fromkeys(used) if can_read(register)]
     # The lanes that a mask leaves out need not exist.
-    whole = mask(instruction) is None and not instruction.is_vsib
-    memory = [contents for contents, how in accesses(instruction) if whole and how in READS and contents.size <= 64]
-    return (*registers, *memory)
+    whole = _mask(instruction) is None and not instruction.is_vsib
+    read = (contents for contents, how in _memory(instruction) if whole and how in READS)
+    return (*registers, *(contents for contents in read if contents.size <= _LARGEST_OPERAND))
 
 
-def mask(instruction: Instruction) -> RegisterValue | None:
+def _mask(instruction: Instruction) -> RegisterValue | None:
     """The bits that choose the lanes of its access to memory."""
     if instruction.op_mask:
         lanes = _lanes(instruction) if instruction.is_vsib else MemorySizeExt.element_count(instruction.memory_size)
@@ -108,16 +134,12 @@ def mask(instruction: Instruction) -> RegisterValue | None:
     return None
 
 
-def stores(instruction: Instruction) -> list[MemoryValue]:
-    return [contents for contents, how in accesses(instruction) if how in WRITES]
-
-
 def _signs(lane_size: int) -> int:
     return sum(1 << bit for bit in range(8 * lane_size - 1, 64, 8 * lane_size))
 
 
-def _accesses(instruction: Instruction) -> Iterator[Observation]:
-    used = accesses(instruction)
+def _addresses(instruction: Instruction) -> Iterator[Observation]:
+    used = _memory(instruction)
     if not used and instruction.mnemonic not in _NO_ACCESS and instruction.op0_kind == OpKind.MEMORY:
         used = [(MemoryValue(address_operand(instruction), 0), OpAccess.READ)]  # a prefetch or a flush
     for contents, how in used:
@@ -127,7 +149,7 @@ def _accesses(instruction: Instruction) -> Iterator[Observation]:
         if instruction.mnemonic in _BIT_TESTS and instruction.op1_kind == OpKind.REGISTER:
             # It reaches past its operand.
             yield Observation(channel, (RegisterValue(instruction.op1_register, ALL_BITS & -8 * contents.size),))
-        if channel == "store" and (lanes := mask(instruction)):
+        if channel == "store" and (lanes := _mask(instruction)):
             yield Observation("empty mask", (lanes,), _is_empty)
 
 
@@ -142,7 +164,7 @@ def _lanes(instruction: Instruction) -> int:
 
 
 def _gather_or_scatter(instruction: Instruction) -> Iterator[Observation]:
-    address, lanes = address_operand(instruction), mask(instruction)
+    address, lanes = address_operand(instruction), _mask(instruction)
     assert lanes is not None
     yield Observation("mask", (lanes,))
     rule = _Lines(
@@ -185,3 +207,24 @@ class _Lines:
         mixed = lines.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xD6E8FEB86659FD93)
         return np.asarray((mixed ^ mixed >> np.uint64(32)).sum(axis=1), dtype=np.uint64)
+
+
+def _is_unchanged(words: Words) -> NDArray[np.generic]:
+    before, after = np.hsplit(words, 2)
+    return np.asarray((before == after).all(axis=1))
+
+
+@dataclass(frozen=True)
+class _IsTrivial:
+    """Whether any lane has one of the values in its low bits."""
+
+    first_byte: int
+    size: int
+    lane: int
+    bits: int
+    values: tuple[int, ...]
+
+    def __call__(self, words: Words) -> NDArray[np.generic]:
+        operand = np.ascontiguousarray(words.view(np.uint8)[:, self.first_byte : self.first_byte + self.size])
+        lanes = operand.view(f"<u{min(self.lane // 8, self.size)}").astype(np.uint64) & np.uint64((1 << self.bits) - 1)
+        return np.asarray(np.isin(lanes, np.array(self.values, np.uint64)).any(axis=1))

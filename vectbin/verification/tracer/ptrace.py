@@ -5,10 +5,14 @@ import errno
 import os
 import signal
 import struct
+import subprocess
+import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from pathlib import Path
+from typing import IO, NamedTuple
 
 from vectbin.errors import InputError, InternalError
 
@@ -27,6 +31,8 @@ ON_ENTRY = (1 << 64) - errno.ENOSYS
 _REGISTERS = """r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss
     fs_base gs_base ds es fs gs"""
 
+_HOST = (sys.executable, "-I", "-S", str(Path(__file__).with_name("host.py")))
+
 _ptrace = ctypes.CDLL(None, use_errno=True).ptrace
 _ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
 _ptrace.restype = ctypes.c_long
@@ -40,8 +46,11 @@ class MapsEntry(NamedTuple):
     start: int
     end: int
     executable: bool
-    offset: int
     path: str
+
+
+def is_code(mappings: Sequence[MapsEntry], address: int) -> bool:
+    return any(mapping.executable and mapping.start <= address < mapping.end for mapping in mappings)
 
 
 @contextmanager
@@ -61,6 +70,36 @@ class Tracee:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._memory: int | None = None
+
+    @classmethod
+    def spawn(
+        cls, words: Sequence[str], environment: Mapping[str, str], streams: Sequence[IO[bytes] | int]
+    ) -> "Tracee":
+        """Start host.py with these arguments. It stops once it can be traced, and the caller must reap it."""
+        stdin, stdout, stderr = streams
+        child = subprocess.Popen(
+            [*_HOST, *words], stdin=stdin, stdout=stdout, stderr=stderr, env=environment, start_new_session=True
+        )
+        child.returncode = 0  # so that Popen never waits for it
+        return cls(child.pid)
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[threading.Event]:
+        """Kill the process if the block takes longer. The event then tells."""
+
+        def expire() -> None:
+            expired.set()
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+        expired, timer = threading.Event(), threading.Timer(seconds, expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield expired
+        finally:
+            timer.cancel()
+            timer.join()
 
     def follow(self, *events: int) -> None:
         self._request(_SET_OPTIONS, _MARK_SYSTEM_CALLS | _KILL_ON_EXIT | sum(1 << event for event in events))
@@ -107,6 +146,9 @@ class Tracee:
         except (OSError, OverflowError):
             return b""
 
+    def word(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 8), "little")
+
     def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
         """Even where the process itself may not."""
         try:
@@ -127,9 +169,9 @@ class Tracee:
         found = []
         with _allowed(), open(f"/proc/{self.pid}/maps", errors="surrogateescape") as lines:  # noqa: PTH123
             for line in lines:
-                span, rights, offset, _, _, *path = line.rstrip("\n").split(None, 5)
+                span, rights, _, _, _, *path = line.rstrip("\n").split(None, 5)
                 start, end = (int(number, 16) for number in span.split("-"))
-                found.append(MapsEntry(start, end, "x" in rights, int(offset, 16), "".join(path)))
+                found.append(MapsEntry(start, end, "x" in rights, "".join(path)))
         return found
 
     def program(self) -> str:

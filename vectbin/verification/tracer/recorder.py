@@ -3,14 +3,14 @@
 import struct
 from collections.abc import Callable, Mapping
 
-from vectbin.verification.tracer import agent, ptrace
-from vectbin.verification.tracer.ptrace import Registers, Tracee
+from vectbin.verification.tracer import agent
+from vectbin.verification.tracer.failure import TooLong
+from vectbin.verification.tracer.ptrace import Registers, Tracee, is_code
 from vectbin.verification.tracer.trace import Trace
-from vectbin.verification.tracer.translate import WINDOW, TooLarge, Translator
+from vectbin.verification.tracer.translate import WINDOW, Translator
 
 LARGEST_TRACE = 1 << 30
 _SLOTS_WORTH_A_TABLE = 400
-_STATE = struct.Struct("<5Q")
 
 
 def update(tracee: Tracee, translator: Translator, known: int, shift: int = 0) -> int:
@@ -57,16 +57,16 @@ class Recorder:
         return next((name for name in ("missing", "full", "finished") if rip == agent.label(name) + self.shift), None)
 
     def serve(self, request: str) -> None:
-        """Raises TooLarge."""
-        address = int.from_bytes(self.tracee.read(agent.NEXT + self.shift, 8), "little")
+        """Raises TooLong."""
+        address = self.tracee.word(agent.NEXT + self.shift)
         if request == "missing":
-            if not self._translator.has(address):
+            if address not in self._translator.starts:
                 self._translator.translate(address, self._code_at(address))
             self._known = update(self.tracee, self._translator, self._known, self.shift)
         elif request == "full":
             self.drain()
             if self.trace.size > self._largest:
-                raise TooLarge
+                raise TooLong(f"ran on past the limit of {self._largest >> 20} MiB for a trace")
         else:
             registers = self.tracee.registers()
             registers.rip, self.is_running = address, False
@@ -74,13 +74,12 @@ class Recorder:
 
     def origin(self, rip: int) -> int:
         """The program's address that the thread is at."""
-        return (
-            self._translator.origin(rip - self.shift) if 0 <= rip - self.shift - agent.CODE < agent.CODE_SIZE else rip
-        )
+        is_in_a_copy = 0 <= rip - self.shift - agent.CODE < agent.CODE_SIZE
+        return self._translator.origin(rip - self.shift) if is_in_a_copy else rip
 
     def drain(self) -> None:
         read, blocks, words = self.tracee.read, agent.BLOCKS + self.shift, agent.WORDS + self.shift
-        *_, blocks_end, words_end = _STATE.unpack(read(agent.NEXT + self.shift, _STATE.size))
+        blocks_end, words_end = struct.unpack("<QQ", read(agent.BLOCK_CURSOR + self.shift, 16))
         self.trace.add(read(blocks, blocks_end - blocks), read(words, words_end - words))
         self._rewind()
 
@@ -89,9 +88,9 @@ class Recorder:
         self.tracee.write(agent.BLOCK_CURSOR + self.shift, cursors)
 
     def _code_at(self, address: int) -> bytes:
-        if not _is_code(self.trace.mappings, address):
+        if not is_code(self.trace.mappings, address):
             self.trace.mappings = self.tracee.mappings()
-            if not _is_code(self.trace.mappings, address):
+            if not is_code(self.trace.mappings, address):
                 return b""
         window = bytearray(self.tracee.read(address, WINDOW))
         for position, byte in enumerate(window if self._hidden else b""):
@@ -136,7 +135,3 @@ class Recorders:
         copy.hidden, copy._copies = self.hidden, self._copies
         copy._free = [number * agent.SPACING for number in range(self._copies)]
         return copy
-
-
-def _is_code(mappings: list[ptrace.MapsEntry], address: int) -> bool:
-    return any(mapping.executable and mapping.start <= address < mapping.end for mapping in mappings)

@@ -11,12 +11,12 @@ from vectbin.elf import headers
 from vectbin.elf.image import Image
 from vectbin.emit import descriptor
 from vectbin.support.cpu import Target
+from vectbin.verification.tracer.loader import dynamic_string, environment_for
 
 Variants = dict[Target | None, Image]
 """The key is None for a file that does not choose among targets."""
 
-_DT_RPATH, _DT_RUNPATH = 15, 29
-_LONGEST_NAME, _LONGEST_STRING = 255, 4096
+_LONGEST_NAME = 255
 
 
 class Stage:
@@ -24,15 +24,18 @@ class Stage:
 
     def __init__(self, original: Image, parent: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=parent))
-        self._links = [self.folder / "file" / name for name in _names(original)]
+        names = (original.path.name, Path(dynamic_string(original, headers.DT_SONAME)).name[:_LONGEST_NAME])
+        self._links = [self.folder / "file" / name for name in dict.fromkeys(names) if name not in ("", "..")]
         self.file = self._links[0]
         self.file.parent.mkdir()
         self.environment = environment_for(original, None if original.is_program else self.file.parent)
 
-    def put(self, image: Image) -> None:
+    def command(self, image: Image, words: Sequence[str], values: Mapping[str, object]) -> list[str]:
+        """Put a file in place, and give the words with `{file}` and the values filled in."""
         for link in self._links:
             link.unlink(missing_ok=True)
             link.symlink_to(os.path.realpath(image.path))
+        return fill(words, {**values, "file": self.file})
 
 
 def fill(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
@@ -52,24 +55,3 @@ def runnable_variants(hardened: Image, parent: Path) -> Variants:
             path.chmod(0o700)
         variants[target] = replace(hardened, path=path)
     return variants if targets else {None: hardened}
-
-
-def environment_for(original: Image, first: Path | None = None) -> dict[str, str]:
-    """One in which a file that stands in for the original, wherever it lies, finds the libraries beside that."""
-    listed = ":".join(_string(original, tag) for tag in (_DT_RPATH, _DT_RUNPATH)).replace("${ORIGIN}", "$ORIGIN")
-    home = str((original.path.resolve() if original.is_program else original.path.absolute()).parent)
-    beside = [folder.replace("$ORIGIN", home) for folder in listed.split(":") if "$ORIGIN" in folder]
-    search = ":".join(map(str, filter(None, (first, os.environ.get("LD_LIBRARY_PATH"), *beside))))
-    return {**os.environ, "LD_LIBRARY_PATH": search} if search else dict(os.environ)
-
-
-def _names(image: Image) -> list[str]:
-    names = (image.path.name, Path(_string(image, headers.DT_SONAME)).name[:_LONGEST_NAME])
-    return [name for name in dict.fromkeys(names) if name not in ("", "..")]
-
-
-def _string(image: Image, tag: int) -> str:
-    dynamic = dict(image.headers.dynamic_entries())
-    if tag not in dynamic or headers.DT_STRTAB not in dynamic:
-        return ""
-    return os.fsdecode(image.read(dynamic[headers.DT_STRTAB] + dynamic[tag], _LONGEST_STRING).partition(b"\0")[0])

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +11,10 @@ from typing import IO
 from vectbin.elf.image import Image
 from vectbin.verification.tracer import agent, ptrace
 from vectbin.verification.tracer.address_map import AddressMap
-from vectbin.verification.tracer.failure import Failure, timed_out, too_long
-from vectbin.verification.tracer.library import HOST
+from vectbin.verification.tracer.failure import Failure, TimedOut, signal_name
 from vectbin.verification.tracer.ptrace import Tracee
-from vectbin.verification.tracer.recorder import LARGEST_TRACE, Recorders
+from vectbin.verification.tracer.recorder import Recorders
 from vectbin.verification.tracer.trace import Trace
-from vectbin.verification.tracer.translate import TooLarge
 from vectbin.verification.tracer.turns import Turns
 
 _CLOSE, _EXECS = 3, (59, 322)
@@ -55,7 +52,7 @@ class Supervisor:
             try:
                 return running.result(seconds)
             except TimeoutError:
-                raise timed_out(seconds) from None
+                raise TimedOut(f"did not finish within {seconds:g} s") from None
             finally:
                 self._kill_all()
 
@@ -66,22 +63,15 @@ class Supervisor:
                 os.kill(number, signal.SIGKILL)
 
     def _supervise(self, words: Sequence[str], environment: Mapping[str, str], streams: Sequence[IO[bytes]]) -> int:
-        stdin, stdout, stderr = streams
-        child = subprocess.Popen(
-            [*HOST, "run", *words], stdin=stdin, stdout=stdout, stderr=stderr, env=environment, start_new_session=True
-        )
-        first = Tracee(child.pid)
+        first = Tracee.spawn(["run", *words], environment, streams)
         self._new_program(first)
-        child.returncode = 0  # it is reaped here, not by Popen
         try:
             if os.WIFSTOPPED(status := first.wait()) and not self._ended:
                 first.follow(ptrace.FORK, ptrace.VFORK, ptrace.CLONE, ptrace.EXEC, ptrace.EXIT)
                 first.resume()
-                status = self._until_exit(child.pid)
+                status = self._until_exit(first.pid)
                 self.seconds = time.perf_counter() - (self.started or 0)
             return os.waitstatus_to_exitcode(status)
-        except TooLarge:
-            raise too_long(LARGEST_TRACE) from None
         finally:
             self._kill_all()
             self._reap()
@@ -109,7 +99,7 @@ class Supervisor:
                     thread.forget_memory()
                     recorders.release(number)
                 if os.WIFSIGNALED(status) and (number == main or os.WTERMSIG(status) in _CRASHES):
-                    raise Failure(f"crashed with {_name(os.WTERMSIG(status))}{self._faults.get(number, '')}")
+                    raise Failure(f"crashed with {signal_name(os.WTERMSIG(status))}{self._faults.get(number, '')}")
                 if number == main:
                     return status
             elif number not in self._threads:
@@ -188,7 +178,7 @@ class Supervisor:
             mappings = thread.mappings()
             places = AddressMap(self._image, mappings)
             addresses = [places.bias + entry for entry in self._entries]
-            if places.is_loaded and any(m.executable and m.start <= addresses[0] < m.end for m in mappings):
+            if places.is_loaded and ptrace.is_code(mappings, addresses[0]):
                 agent.install(thread)
                 recorders.hidden = {address: thread.read(address, 1)[0] for address in addresses}
                 for address in addresses:
@@ -207,7 +197,3 @@ class Supervisor:
             raise Failure("called an entry point from a signal handler, which cannot be recorded")
         else:
             recorders.of(thread).start(registers)
-
-
-def _name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"

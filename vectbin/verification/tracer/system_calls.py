@@ -36,7 +36,7 @@ def screen(tracee: Tracee, registers: Registers) -> str | None:
             _fix_random_bytes(tracee, registers, size)
         return None
     if number in (_CLONE, _CLONE3):
-        flags = registers.rdi if number == _CLONE else int.from_bytes(tracee.read(registers.rdi, 8), "little")
+        flags = registers.rdi if number == _CLONE else tracee.word(registers.rdi)
         return None if flags & _IS_THREAD else "tried to start a process, which is not allowed on generated arguments"
     if number in _EXITS:
         return f"exited with status {registers.rdi & 0xFF}"

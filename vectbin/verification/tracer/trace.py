@@ -1,4 +1,4 @@
-"""What the observer saw in one thread, and where that differs from a first run."""
+"""What the observer saw in each thread of a run, and where that differs from a first run."""
 
 from bisect import bisect_right
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from vectbin.options import Channels
 from vectbin.verification.model import LeakChannel
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.instrument import masks
@@ -24,15 +25,15 @@ class Chunk(NamedTuple):
 
 
 class LogReader:
-    """Turns a translator's logs into what the observer sees."""
+    """Turns the logs of its translations into what the observer sees."""
 
-    def __init__(self, translator: Translator) -> None:
-        self.translator = translator
+    def __init__(self, channels: Channels) -> None:
+        self.translator = Translator(channels)
         self._first_words = np.zeros(0, np.int64)
         self._masks = np.zeros(0, np.uint64)
         self._rule_numbers = np.zeros(0, np.int32)
         self._rules: dict[tuple[Projection, int], int] = {}
-        self._probes_read = 0
+        self._observations_read = 0
 
     def words(self, blocks: NDArray[np.uint32]) -> Numbers:
         """For each word in the records of these blocks, its number in the translator."""
@@ -56,9 +57,9 @@ class LogReader:
         return seen
 
     def site(self, word: int) -> tuple[int, LeakChannel]:
-        probes = self.translator.probes
-        _, address, probe = probes[bisect_right(probes, word, key=lambda entry: entry[0]) - 1]
-        return address, probe.channel
+        observations = self.translator.observations
+        _, address, observation = observations[bisect_right(observations, word, key=lambda entry: entry[0]) - 1]
+        return address, observation.channel
 
     def _catch_up(self) -> None:
         translator = self.translator
@@ -66,17 +67,17 @@ class LogReader:
             self._first_words = np.append(self._first_words, [block.first_word for block in new])
             self._masks = np.array(translator.masks, np.uint64)
             self._rule_numbers = np.pad(self._rule_numbers, (0, len(self._masks) - len(self._rule_numbers)))
-            for word, _, probe in translator.probes[self._probes_read :]:
-                if probe.rule:
-                    key = probe.rule, sum(len(masks(source)) for source in probe.sources)
+            for word, _, observation in translator.observations[self._observations_read :]:
+                if observation.rule:
+                    key = observation.rule, sum(len(masks(source)) for source in observation.sources)
                     self._rule_numbers[word] = self._rules.setdefault(key, len(self._rules) + 1)
-            self._probes_read = len(translator.probes)
+            self._observations_read = len(translator.observations)
 
 
 class Trace:
     """A first run keeps all that it sees. A later one is compared with it as it goes, and keeps only the leaks."""
 
-    def __init__(self, reader: LogReader, first: "Trace | None" = None, compared: bool = True) -> None:
+    def __init__(self, reader: LogReader, first: "Trace | None", compared: bool) -> None:
         self.reader = reader
         self.steps = 0
         self.size = 0
@@ -85,9 +86,6 @@ class Trace:
         self.mappings: list[MapsEntry] = []
         self.blocks: dict[int, None] = {}
         """Those that ran, in the order of their last runs."""
-        self.threads: list[Trace] = []
-        """Those that a generated call started."""
-        self._compared = compared
         self._first = first
         self._chunks: list[Chunk] = []
         self._position = 0
@@ -96,24 +94,14 @@ class Trace:
 
     @property
     def addresses(self) -> set[int]:
-        """Of every instruction that ran, in any of the threads."""
+        """Of every instruction that ran."""
         blocks = self.reader.translator.blocks
-        return {at for trace in (self, *self.threads) for block in trace.blocks for at in blocks[block].addresses}
-
-    @property
-    def has_parted(self) -> bool:
-        """Whether a branch ended the comparison with the first run."""
-        return any(channel == "branch" for _, channel in self.leaks)
+        return {at for block in self.blocks for at in blocks[block].addresses}
 
     def whole(self) -> Chunk:
         """All that a first run saw."""
         chunks = [Chunk(np.zeros(0, np.uint32), np.zeros(0, np.uint64)), *self._chunks]
         return Chunk(np.concatenate([c.blocks for c in chunks]), np.concatenate([c.seen for c in chunks]))
-
-    def new_thread(self) -> "Trace":
-        earlier = self._first.threads[len(self.threads) :] if self._first else []
-        self.threads.append(Trace(self.reader, earlier[0] if earlier else None, self._compared))
-        return self.threads[-1]
 
     def add(self, block_log: bytes, word_log: bytes) -> None:
         blocks = np.frombuffer(block_log, np.uint32)
@@ -140,10 +128,6 @@ class Trace:
         """Once, when the run is over."""
         if self._first and not self._diverged and self._position < len(self._first._chunks):
             self._diverge(int(self._first._chunks[self._position].blocks[0]), None)
-        for thread in self.threads:
-            thread.finish()
-            self.steps += thread.steps
-            self.leaks |= thread.leaks
 
     def _compare(self, mine: Chunk, theirs: Chunk) -> None:
         shared = min(len(mine.blocks), len(theirs.blocks))
@@ -170,3 +154,31 @@ class Trace:
         culprit = addresses(one)[0] if repeated or self._last_block is None else addresses(self._last_block)[-1]
         self.leaks[culprit, "branch"] = None
         self._diverged = True
+
+
+class Recording:
+    """One run: a trace for each thread, in the order in which they were first recorded."""
+
+    def __init__(self, first: "Recording | None" = None, compared: bool = True) -> None:
+        """Each trace is compared with the one in its position in `first`. Without `compared` it only counts blocks."""
+        self.traces: list[Trace] = []
+        self._first, self._compared = first, compared
+
+    def new_trace(self, reader: LogReader) -> Trace:
+        earlier = self._first.traces[len(self.traces) :] if self._first else []
+        first = earlier[0] if earlier and earlier[0].reader is reader else None
+        self.traces.append(Trace(reader, first, self._compared))
+        return self.traces[-1]
+
+    @property
+    def has_the_same_threads(self) -> bool:
+        """As the first run, if this is a later one."""
+        return [trace.reader for trace in self.traces] == [trace.reader for trace in (self._first or self).traces]
+
+    @property
+    def steps(self) -> int:
+        return sum(trace.steps for trace in self.traces)
+
+    @property
+    def addresses(self) -> set[int]:
+        return set[int]().union(*(trace.addresses for trace in self.traces))

@@ -15,9 +15,9 @@ from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic, Register
 from vectbin.ir.instruction import MAX_LENGTH
 from vectbin.options import Channels
 from vectbin.verification.tracer import agent
-from vectbin.verification.tracer.channels import channel_probes
+from vectbin.verification.tracer.failure import TooLong
 from vectbin.verification.tracer.instrument import Instrumenter, MemoryValue, Observable, masks
-from vectbin.verification.tracer.observer import INFO, Observation, address_operand, probes
+from vectbin.verification.tracer.observer import INFO, Observation, address_operand, observations
 
 WINDOW = 512
 """Bytes of the program that a block is taken from."""
@@ -26,10 +26,6 @@ _MOST_BLOCKS = 1 << agent.TABLE_BITS - 1
 _EXIT_BYTES = 35
 _LOW_REGISTERS = (Register.RAX, Register.RCX, Register.RDX, Register.RBX, Register.RSI, Register.RDI)
 _REPEAT_PREFIXES = b"\xf2\xf3"
-
-
-class TooLarge(Exception):
-    """The program has more code than the recorder has room for."""
 
 
 @dataclass(frozen=True)
@@ -53,15 +49,13 @@ class Translator:
         self.blocks: list[CopiedBlock] = []
         self.masks = array("Q")
         """For each word of each block's record, the bits that count."""
-        self.probes: list[tuple[int, int, Observation]] = []
-        """The first word, the instruction's address and the probe, in the order of the words."""
+        self.observations: list[tuple[int, int, Observation]] = []
+        """The first word, the instruction's address and the observation, in the order of the words."""
         self.instructions: dict[int, bytes] = {}
-        self._starts: set[int] = set()
+        self.starts: set[int] = set()
+        """The addresses that have a translation."""
         self._offsets = array("I")
         self._origins = array("Q")
-
-    def has(self, address: int) -> bool:
-        return address in self._starts
 
     def origin(self, address: int) -> int:
         """The program's address that an address in a translation stands for."""
@@ -76,11 +70,11 @@ class Translator:
     def translate(self, address: int, window: bytes) -> None:
         """`window` holds the code at `address`, and is empty if there is none."""
         if len(self.filled) == _MOST_BLOCKS or len(self.code) > agent.CODE_SIZE - (1 << 20):
-            raise TooLarge
+            raise TooLong("ran more code than the recorder has room for")
         slot = (address * agent.HASH_FACTOR >> 64 - agent.TABLE_BITS) % len(self.table)
         while self.table[slot]:
             slot = (slot + 1) % len(self.table)
-        self._starts.add(address)
+        self.starts.add(address)
         self.filled.append((slot, len(self.code)))
         self.code += struct.pack("<Q", address)
         self.table[slot] = len(self.code)
@@ -123,17 +117,17 @@ class Translator:
         """Record what is seen before the instruction, and return what is to be recorded after it."""
         now: list[tuple[Observable, int]] = []
         later: list[tuple[Observable, int]] = []
-        for probe in (*probes(instruction), *channel_probes(instruction, self._channels)):
-            self.probes.append((len(self.masks), instruction.ip, probe))
-            for source in probe.sources:
+        for observation in observations(instruction, self._channels):
+            self.observations.append((len(self.masks), instruction.ip, observation))
+            for source in observation.sources:
                 afterwards = isinstance(source, MemoryValue) and source.afterwards
                 (later if afterwards else now).append((source, agent.RECORD + 8 * (len(self.masks) - first_word)))
                 self.masks.extend(masks(source))
         self._emit(now)
         return later
 
-    def _emit(self, observations: list[tuple[Observable, int]]) -> None:
-        for source, to in observations:
+    def _emit(self, copies: list[tuple[Observable, int]]) -> None:
+        for source, to in copies:
             self._out.observe(source, to)
 
     def _copy(self, instruction: Instruction, raw: bytes) -> None:
