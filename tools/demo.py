@@ -38,7 +38,7 @@ def main(arguments: Sequence[str]) -> int:
         return int(failure.args[0])
     print(*_findings(json.loads(checks.read_bytes())), "", summary.splitlines()[-1], sep="\n")
     print(f"\nThe full output is in {FOLDER}/: harden.txt and verify.txt. harden.html shows every site.")
-    print(f"To use the hardened library: LD_LIBRARY_PATH={FOLDER} PROGRAM")
+    print(f"To use the copy, in which only this cipher is hardened: LD_LIBRARY_PATH={FOLDER} PROGRAM")
     return 0
 
 
@@ -57,12 +57,12 @@ def _vectbin(subcommand: str, *lines: Sequence[str | Path]) -> str:
 
 def _findings(report: dict[str, Any]) -> Iterator[str]:
     """Of a report in which every check held."""
-    row = "{:<24}{:<8}{:<20}{:<23}{}".format
+    row = "{:<24}{:<8}{:<20}{:<28}{}".format
     yield row("Function", "Target", "Original", "Hardened", "Slowdown")
     for check in report["checks"]:
         before = f"leaks at {len(check['original_leaks'])} places"
         slowdown = f"{check['timing']['slowdown']:.1f} times"
-        yield row(check["subject"], check["target"], before, "same results, no leak", slowdown)
+        yield row(check["subject"], check["target"], before, "same results, no leak seen", slowdown)
     for target in report["targets_not_run"]:
         yield f"This CPU cannot run the file's {target} code, so that was not checked."
     leak = report["checks"][-1]["original_leaks"][0]

@@ -32,7 +32,7 @@ def test_the_cipher_is_wholly_hardened_and_verified(tmp_path):
         pytest.skip("the traces agree, and the t-test depends on the machine")
     assert result.returncode == 0, result.stdout + result.stderr
     for function in demo.FUNCTIONS:
-        assert re.search(rf"{function} +avx2 +leaks at [1-9]\d* places +same results, no leak +\d", result.stdout)
+        assert re.search(rf"{function} +avx2 +leaks at [1-9]\d* places +same results, no leak seen +\d", result.stdout)
     assert re.search(r"0x[0-9a-f]+ in br_aes_big_encrypt: \w+ .*\[", result.stdout)
     assert "\nPASS: " in result.stdout
     assert len(result.stdout.splitlines()) < 40
