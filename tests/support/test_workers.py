@@ -1,5 +1,6 @@
 """The pool of forks: its results, and how it ends."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -110,3 +111,26 @@ def test_only_workers_side_by_side_have_workers_of_their_own():
 def test_a_command_that_a_worker_starts_can_be_interrupted():
     statuses = workers.side_by_side(lambda _: subprocess.call(["sh", "-c", "kill -INT $$"]), range(1), 1, "")
     assert statuses == [-signal.SIGINT]
+
+
+def test_a_worker_of_a_worker_gives_its_result():
+    assert workers.side_by_side(lambda n: workers.run_all(lambda m: n + m, range(2)), (0, 5), 2, "") == [[0, 1], [5, 6]]
+
+
+def _pids():
+    return os.getpid(), workers.run_all(lambda _: os.getpid(), range(2))
+
+
+def test_the_work_is_done_here_in_a_worker_of_the_hosts_pool():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        own, others = pool.apply(_pids)
+    pool.join()
+    assert others == [own] * 2
+
+
+def test_the_work_is_done_here_if_the_host_reaps_children():
+    previous = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert _pids()[1] == [os.getpid()] * 2
+    finally:
+        signal.signal(signal.SIGCHLD, previous)
