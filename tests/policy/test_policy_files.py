@@ -53,6 +53,8 @@ def test_encodings_read_alike(tmp_path: Path, encoding: str, mark: str, newline:
         (b"version = 1\nsecret = [f]", "not valid TOML.*line 2"),
         (b"version = 1\nsecret = " + b"[" * 5000, "not valid TOML"),
         (b"version = 1\n# \xe9\n", "p.toml:2: not UTF-8"),
+        (b"\xef\xbb\xbfversion = 1\n\xe9", "p.toml:2: not UTF-8"),
+        ("version = 1\n#".encode("utf-16")[:-1], "p.toml:2: not UTF-16"),
         (b"\x7fELF\x02", "an ELF file, not a policy"),
     ],
     ids=lambda value: repr(value[:40]),

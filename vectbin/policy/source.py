@@ -1,6 +1,6 @@
 """A policy file's text beside its parsed form, because tomllib keeps no line numbers."""
 
-import codecs
+import json
 import re
 import tomllib
 import unicodedata
@@ -153,18 +153,8 @@ def read_bytes(path: Path, noun: str = "policy") -> bytes:
 
 
 def decode(data: bytes, name: str) -> str:
-    encoding = _encoding(data)
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise InputError(f"{name}:{line}: not {encoding} text; save the file as UTF-8") from None
-
-
-def _encoding(data: bytes) -> str:
-    # A policy starts with an ASCII character, so a zero byte gives UTF-16 away even without a mark.
-    if data.startswith(codecs.BOM_UTF16_LE) or data[1:2] == b"\0":
-        return "UTF-16LE"
-    if data.startswith((codecs.BOM_UTF16_BE, b"\0")):
-        return "UTF-16BE"
-    return "UTF-8"
+        line = error.object[: error.start].count(b"\n") + 1
+        raise InputError(f"{name}:{line}: not {error.encoding.upper()} text; save the file as UTF-8") from None
