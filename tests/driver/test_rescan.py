@@ -134,6 +134,12 @@ def test_a_damaged_record_is_refused(output, capsys):
     assert "it is damaged" in capsys.readouterr().err
 
 
+def test_an_output_without_its_record_is_refused(output, capsys):
+    output.write_bytes(output.read_bytes().replace(b"\2\0\0\0vectbin\0", b"\2\0\0\0another\0"))
+    assert main(["scan", str(output)]) == 2
+    assert "its record is gone" in capsys.readouterr().err
+
+
 def test_any_value_in_a_record_is_read_or_refused(output):
     def places(value):
         for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():

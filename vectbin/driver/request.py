@@ -22,11 +22,6 @@ if TYPE_CHECKING:
     from vectbin.record.model import Record
 
 
-_NO_RECORD = (
-    "An earlier vectbin hardened this file and left no record in it, so its guards and masked accesses count as sites."
-)
-
-
 @dataclass(frozen=True)
 class Job:
     file: str
@@ -82,7 +77,7 @@ class Job:
         from vectbin.report.source_lines import source_lines
 
         lines, unreadable = source_lines(self.image, provenance.addresses(report), self.debug)
-        fragile = self_checks.warnings(self.image) if not self.image.hardened else [_NO_RECORD] * (not report.rescan)
+        fragile = [] if self.image.hardened else self_checks.warnings(self.image)
         return replace(
             provenance.with_source_lines(report, lines),
             input=self.file,

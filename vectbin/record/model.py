@@ -16,8 +16,6 @@ from vectbin.policy.model import Policy
 from vectbin.results.model import Assumption, Function, Site
 from vectbin.support.cpu import Target
 
-VERSION = 1
-
 
 class Stretch(NamedTuple):
     """Code in a copy of `function` that stands for the instruction at `origin`."""

@@ -53,8 +53,6 @@ class Session:
             checks = self._by_command(variants, Path(name)) if pair.settings.command else self._by_calls(variants)
             finished = list(checks) if self._entries and variants else []
         sites, unreached = self._coverage(variants, finished)
-        if pair.hardened.hardened and pair.record is None:
-            self._notes.append("The file does not list its hardened sites, so it is not known which were reached.")
         if remaining := sum(site.status == "remaining" for site in (pair.record.sites if pair.record else ())):
             self._notes.append(f"The file still has {count(remaining, 'remaining site')}, whatever the checks show.")
         return VerifyReport(

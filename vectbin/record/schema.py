@@ -1,0 +1,62 @@
+"""The record as it is stored: this document as JSON, compressed with zlib. The names and the order are the format."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from vectbin.analysis.domain.labels import SourceKind
+from vectbin.analysis.domain.roots import Kind as RootKind
+from vectbin.codegen.tags import Tag
+from vectbin.emit.marks import Role
+from vectbin.options import Strategy
+from vectbin.results.model import Category, Kind, Status
+from vectbin.support.cpu import Target
+
+VERSION = 1
+
+_Natural = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+_Lineage = Annotated[list[tuple[RootKind, int | str]], Meta(min_length=1, max_length=64)]
+
+
+class StoredOptions(Struct):
+    strategy: Strategy
+    batch: bool
+    targets: tuple[Target, ...]
+    doit: int | None
+    silent_stores: bool
+    comp_simp: bool
+
+
+class StoredVariant(Struct):
+    """The stretches go by column, as differences, which compress to about a byte each."""
+
+    target: Target
+    entries: list[tuple[int, int]]
+    forms: list[Annotated[tuple[Role | Tag, ...], Meta(min_length=1)]]
+    """Each is a role and its tags."""
+    form: list[_Natural]
+    gap: list[_Natural]
+    size: list[Annotated[int, Meta(gt=0)]]
+    function: list[int]
+    origin: list[int]
+
+
+class StoredShortcuts(Struct):
+    unfollowed: tuple[tuple[int, int, str], ...]
+    given_up: tuple[int, ...]
+
+
+class StoredRecord(Struct):
+    version: int
+    tool_version: str
+    input_sha256: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+    policy: str
+    options: StoredOptions
+    entry_points: Annotated[tuple[int, ...], Meta(min_length=1)]
+    decided: list[tuple[int, bool, SourceKind, int, int, _Lineage]]
+    """The entry point, whether the input is public, and the input: its kind, start, stop and object."""
+    sites: list[tuple[Kind, str, _Natural, str, Status, str, str | None]]
+    functions: list[tuple[str, _Natural, Category]]
+    assumptions: list[tuple[str, str, str]]
+    variants: list[StoredVariant]
+    shortcuts: StoredShortcuts | None = None
