@@ -16,6 +16,7 @@ from vectbin.codegen.tags import is_declared
 from vectbin.driver.plan import Plan
 from vectbin.elf.image import Image
 from vectbin.elf.read import parse
+from vectbin.emit.disassembly import check_decoding
 from vectbin.emit.link import Output
 from vectbin.emit.marks import Mark
 from vectbin.errors import InputError, InternalError
@@ -135,6 +136,7 @@ def validate(
         hardened = parse(image.path, output.data)
     except InputError as error:
         raise InternalError(f"the output cannot be read back: {error}") from None
+    _check_added_code(hardened, output)
     earlier = (first.summarizer, plan.trampolines)
     second, suspects = scan_again(hardened, policy, first.entries, first.decided, output, progress, earlier, channels)
     kinds: Collection[str] = kinds_of(channels)
@@ -168,6 +170,12 @@ def validate(
         function: Refusal(Reason.UNCONFIRMED, channel=channel, at=at) for function, (at, channel) in doubted.items()
     }
     return ValidationResult(list(news.values()), withdrawn, instructions)
+
+
+def _check_added_code(hardened: Image, output: Output) -> None:
+    for start, end, _, mark in output.marks:
+        if mark.role != "original" or "replaced" in mark.tags:
+            check_decoding(hardened.read(start, end - start), start)
 
 
 def _origin(output: Output, address: int) -> int:

@@ -1,4 +1,4 @@
-"""The code around a site in the input, and the code that stands for it in the output."""
+"""The code around a site in the input, and the code that stands for it in the output, as Capstone reads that."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from iced_x86 import Decoder
 
 from vectbin.elf.headers import Headers
+from vectbin.emit.disassembly import disassemble
 from vectbin.ir.instruction import MAX_LENGTH, Operation
 from vectbin.record.model import Stretch, Variant
 
@@ -51,8 +52,13 @@ class Listings:
         starts = self._instruction_starts(function or 0, address) if is_near else []
         position = bisect_left(starts, address)
         earlier = starts[max(position - _AROUND, 0) : position] if starts[position : position + 1] == [address] else []
-        operations = _decode(self._original, min([*earlier, address]), address + (_AROUND + 1) * MAX_LENGTH)
-        return Listing([(op.address, op.text) for op in islice(operations, len(earlier) + 1 + _AROUND)])
+        lines: list[tuple[int, str]] = []
+        at = min([*earlier, address])
+        while len(lines) <= len(earlier) + _AROUND and (code := self._original.read(at, MAX_LENGTH)):
+            operation = Operation(at, code)
+            lines.append((at, operation.text))
+            at = max(operation.end, at + 1)
+        return Listing(lines)
 
     def after(self, function: int | None, address: int) -> Iterator[After]:
         """Sites share sweeps, so each is shown within its whole function for as long as the budget lasts."""
@@ -69,10 +75,12 @@ class Listings:
             yield After(variant.target, self._copies[key] or self._listing(own, _MAX_LINES), ranges)
 
     def _listing(self, stretches: Sequence[Stretch], limit: int | None) -> Listing:
-        decoded = (op for stretch in stretches for op in _decode(self._hardened, stretch.start, stretch.end))
+        decoded = (
+            one for x in stretches for one in disassemble(self._hardened.read(x.start, x.end - x.start), x.start)
+        )
         shown = list(islice(decoded, limit))
-        omitted = sum(stretch.end - stretch.start for stretch in stretches) - sum(len(op.raw) for op in shown)
-        return Listing([(op.address, op.text) for op in shown], omitted)
+        omitted = sum(stretch.end - stretch.start for stretch in stretches) - sum(size for _, size, _ in shown)
+        return Listing([(at, text) for at, _, text in shown], omitted)
 
     def _instruction_starts(self, function: int, last: int) -> list[int]:
         starts = self._starts.setdefault(function, [function])
@@ -81,10 +89,3 @@ class Listings:
             following = (instruction.next_ip for instruction in Decoder(64, code, ip=starts[-1]))
             starts += takewhile(lambda start: start <= last, following)
         return starts
-
-
-def _decode(file: Headers, start: int, end: int) -> Iterator[Operation]:
-    while start < end and (code := file.read(start, MAX_LENGTH)):
-        operation = Operation(start, code)
-        yield operation
-        start = max(operation.end, start + 1)
