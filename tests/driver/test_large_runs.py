@@ -135,3 +135,17 @@ def test_a_failure_of_the_analysis_leaves_one_function_unanalysed(library, repor
 def test_levels_put_callees_first_and_name_the_calls_that_close_a_cycle():
     calls = {1: [2, 4], 2: [3], 3: [2, 3, 4], 4: [], 5: [4]}
     assert levels([1, 5], calls.__getitem__, lambda _: 0) == ([[4], [3, 5], [2], [1]], {(3, 2), (3, 3)})
+
+
+_PASSED = """static const unsigned char table[256] = {1, 2, 3, [200] = 4};
+#define LOCAL static __attribute__((noipa))
+LOCAL unsigned mix(unsigned x) { return x * 3; }
+LOCAL unsigned apply(unsigned (*f)(unsigned), unsigned x) { return table[f(x) & 255]; }
+unsigned passed(const unsigned char *key) { return apply(mix, key[0]) + 1; }"""
+
+
+def test_a_function_that_is_passed_is_followed_by_the_run_and_by_a_scan_of_its_output(tmp_path):
+    report = vectbin.harden(build.shared_library(tmp_path / "a.so", _PASSED))
+    assert [(site.kind, site.status) for site in report.sites] == [("load", "hardened")]
+    again = vectbin.scan(report.output)
+    assert (again.rescan.confirmed, again.rescan.unexpected, again.exit_status) == (1, 0, 0)

@@ -29,8 +29,6 @@ class Limits:
     """The most inputs and stores in a summary that is applied at calls. It makes each caller's heavier still."""
     on_demand: float = inf
     """The most instructions that are summarised ahead of their turn, to follow a call through a pointer."""
-    specialisations: int = 15
-    """The most summaries of one function for callers that pass it a known function, or a table of them."""
     asks_angr: bool = True
     """Whether angr proposes jump tables. It takes longer than the analysis, which has to prove each table anyway."""
     compares_neighbours: bool = False
@@ -81,7 +79,6 @@ LARGE_FILE = replace(
     base_steps=2000,
     summary_weight=110,
     on_demand=4000,
-    specialisations=0,
     asks_angr=False,
     compares_neighbours=True,
     loop_exits=5,

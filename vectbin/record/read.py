@@ -65,7 +65,7 @@ def _record(stored: StoredRecord, image: Image) -> Record:
         functions=tuple(Function(*row) for row in stored.functions),
         assumptions=tuple(Assumption(*row) for row in stored.assumptions),
         variants=variants,
-        shortcuts=Shortcuts(shortcuts.unfollowed, shortcuts.given_up) if shortcuts else None,
+        shortcuts=Shortcuts(shortcuts.unfollowed, shortcuts.given_up, shortcuts.specialised) if shortcuts else None,
     )
 
 

@@ -44,6 +44,7 @@ class StoredVariant(Struct):
 class StoredShortcuts(Struct):
     unfollowed: tuple[tuple[int, int, str], ...]
     given_up: tuple[int, ...]
+    specialised: tuple[tuple[int, int], ...] = ()
 
 
 class StoredRecord(Struct):

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from vectbin.analysis.interproc.call_graph import Edge, levels
 from vectbin.analysis.interproc.summarize import Summarizer
-from vectbin.analysis.interproc.summary import FollowedCall, Note, Obstacle, Summary, SummaryKey
+from vectbin.analysis.interproc.summary import FollowedCall, Note, Obstacle, Summary, SummaryKey, summaries_among
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Ending
+from vectbin.ir.structure import reachable
 from vectbin.support import workers
 
 Counted = Callable[[int, int], None]
@@ -42,23 +43,29 @@ def summarize_bottom_up(summarizer: Summarizer, entries: Iterable[int], progress
 
     Each round summarises the functions that the last one's calls through pointers turned out to reach.
     """
-    found, seen, pending = set(entries), set(), list(entries)
+    found, pending = set(entries), list(entries)
     while pending:
         summarize_levels(summarizer, pending, summarizer.callees_left, progress)
-        cut, later = defaultdict(list), set[int]()
-        for caller, callee in summarizer.unfollowed:
-            cut[caller].append(callee)
-        while pending:
-            if (address := pending.pop()) not in seen:
-                seen.add(address)
-                summary = summarizer.attempt(address)
-                below = set(cut[address] if summary else summarizer.graph.callees(address)) - {address}
-                found |= below
-                below.update(call.callee.function.address for call in (summary.calls if summary else ()))
-                later.update(to for to in below if (to, ()) not in summarizer.done)
-                pending += sorted(below - later)
-        pending = sorted(later)
+        followed, cut = _calls(summarizer)
+        reached = reachable(found, {caller: followed[caller] | cut[caller] for caller in followed.keys() | cut})
+        found.update(*(cut[caller] - {caller} for caller in reached))
+        pending = sorted(address for address in reached if (address, ()) not in summarizer.done)
+    for (caller, _), summary in summaries_among(summarizer.done).items():
+        summarizer.specialised.update((caller, x.callee.function.address) for x in summary.calls if x.callee.facts)
     return tuple(sorted(found))
+
+
+def _calls(summarizer: Summarizer) -> tuple[dict[int, set[int]], dict[int, set[int]]]:
+    """For each function that is done, the callees that were followed and those that were not."""
+    followed, cut = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
+    for caller, callee in summarizer.unfollowed:
+        cut[caller].add(callee)
+    for (caller, facts), summary in summarizer.done.items():
+        if isinstance(summary, Summary):
+            followed[caller].update(call.callee.function.address for call in summary.calls)
+        elif not facts:
+            cut[caller] = set(summarizer.graph.callees(caller))
+    return followed, cut
 
 
 def summarize_levels(
@@ -100,7 +107,7 @@ def summarize_levels(
 def take_back(summarizer: Summarizer, start: int) -> list[PackedSummary]:
     """Remove all but the first `start` summaries, so that a task gives the same in a worker and in this process."""
     keys = list(islice(summarizer.done, start, None))
-    summarizer.specialised.subtract(address for address, facts in keys if facts)
+    summarizer.specialisations.subtract(address for address, facts in keys if facts)
     return [pack(key, summarizer.done.pop(key)) for key in keys]
 
 
@@ -109,6 +116,8 @@ def receive(summarizer: Summarizer, summaries: Iterable[PackedSummary]) -> dict[
     own: dict[SummaryKey, Summary] = {}
     for packed in summaries:
         made = unpack(summarizer, packed, own)
+        address, facts = packed.key
+        summarizer.specialisations[address] += bool(facts) and packed.key not in summarizer.done
         known = summarizer.done.setdefault(packed.key, made)
         if isinstance(made, Summary):
             own[packed.key] = known if isinstance(known, Summary) and _is_same(known, made) else made

@@ -45,6 +45,8 @@ class Summaries(Protocol):
 
     def follow(self, caller: int, callee: int) -> Summary: ...
 
+    def specialise(self, caller: int, general: Summary, facts: ArgumentFacts) -> Summary: ...
+
     def stored_in(self, slot: int) -> Value: ...
 
 
@@ -232,7 +234,7 @@ class Caller:
             return summary
         known = ((location, self.executor.machine.get(state, location)) for location in ARGUMENTS)
         facts = tuple((location, Value(0, 64, value.parts)) for location, value in known if self._leads_to_code(value))
-        return self.summaries.of(address, facts) if facts else summary
+        return self.summaries.specialise(self.function, summary, facts) if facts else summary
 
     def _leads_to_code(self, value: Value) -> bool:
         """Whether it is a function's address, or that of a constant table that may hold some."""

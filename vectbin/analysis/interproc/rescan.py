@@ -5,7 +5,6 @@ which is thereby checked against the secrets that reach the original. An input t
 see counts as secret, since the first scan never asked.
 """
 
-from collections import defaultdict
 from copy import copy
 from dataclasses import replace
 
@@ -21,45 +20,41 @@ _BATCH_STEPS = 5000
 
 def check_copies(summarizer: Summarizer, first: FirstScan, entries: tuple[int, ...], progress: Counted) -> None:
     summarizer.reuses_originals = True
-    moved = {first.origin(entry): entry for entry in entries}
-    proxies, done = _take_over(summarizer, first, moved), 0
+    proxies, done = _take_over(summarizer, first, {first.origin(entry): entry for entry in entries}), 0
 
-    def task(batch: list[int]) -> tuple[list[PackedSummary], list[PackedSummary]]:
+    def task(batch: list[Summary]) -> tuple[list[PackedSummary], list[PackedSummary]]:
         start, checked = len(summarizer.done), []
-        for address in (moved.get(address, address) for address in batch):
-            checked.append(pack((address, ()), summarizer.summarize(address)))
+        for key in ((proxy.function.address, proxy.facts) for proxy in batch):
+            checked.append(pack(key, summarizer.summarize(*key)))
             summarizer.kept_runs.clear()
         return take_back(summarizer, start), checked
 
-    def finished(batch: list[int]) -> None:
+    def finished(batch: list[Summary]) -> None:
         nonlocal done
         progress(done := done + len(batch), len(proxies) + 1)
 
-    batches = workers.batches(sorted(proxies), lambda at: proxies[at][0].work, _BATCH_STEPS)
+    batches = workers.batches(proxies, lambda proxy: proxy.work, _BATCH_STEPS)
     for batch, (others, checked) in zip(batches, workers.run_all(task, batches, finished), strict=True):
         own = receive(summarizer, others)
-        for address, packed in zip(batch, checked, strict=True):
-            new = unpack(summarizer, packed, own)
-            for proxy in proxies[address]:
-                _lead_to(proxy, new)
+        for proxy, packed in zip(batch, checked, strict=True):
+            _lead_to(proxy, unpack(summarizer, packed, own))
 
 
-def _take_over(summarizer: Summarizer, first: FirstScan, moved: dict[int, int]) -> dict[int, list[Summary]]:
+def _take_over(summarizer: Summarizer, first: FirstScan, moved: dict[int, int]) -> list[Summary]:
     """Take over the first scan's summaries, and return the proxies. `moved` has each entry point's new address."""
     made: dict[Summary, Summary] = {}
-    proxies: dict[int, list[Summary]] = defaultdict(list)
     originals = summaries_among(first.done)
     for old in reversed(callers_first(originals.values())):
         address = old.function.address
         if address in first.changed:
             function = summarizer.program.function(moved.get(address, address))
             made[old] = replace(old, function=function, observed={}, notes={}, calls=[], assumptions=[])
-            proxies[address].append(made[old])
         else:
             made[old] = replace(old, calls=[call._replace(callee=made[call.callee]) for call in old.calls])
-    summarizer.done |= {key: made[old] for key, old in originals.items()}
-    summarizer.done |= {(new, ()): summarizer.done[old, ()] for old, new in moved.items() if old in proxies}
-    return proxies
+    for (address, facts), old in originals.items():
+        summarizer.done[address, facts] = summarizer.done[made[old].function.address, facts] = made[old]
+    changed = (old for old in made if old.function.address in first.changed)
+    return [made[old] for old in sorted(changed, key=lambda old: old.function.address)]
 
 
 def _lead_to(proxy: Summary, new: Summary | Note) -> None:

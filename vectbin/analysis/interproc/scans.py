@@ -25,6 +25,7 @@ def recalled(program: Program, shortcuts: Shortcuts | None) -> Summarizer:
     first, obstacles = Summarizer(program, limits.LARGE_FILE), {obstacle.text: obstacle for obstacle in Obstacle}
     first.unfollowed = {(caller, callee): Note(why, obstacles.get(why)) for caller, callee, why in shortcuts.unfollowed}
     first.done = {(address, ()): Obstacle.PAST_FILE_BUDGET.note for address in shortcuts.given_up}
+    first.specialised = set(shortcuts.specialised)
     return first
 
 
@@ -37,8 +38,8 @@ def successor(
         second.done |= _unaffected(first.done, changed)
         return second
     # A copy takes more steps than its original, and the first scan has settled which calls are followed.
-    lifted = replace(first.limits, base_steps=inf, on_demand=inf)
-    second = Summarizer(program, lifted, FirstScan(first.done, first.unfollowed, changed, origin))
+    lifted = replace(first.limits, base_steps=inf, summary_weight=inf, on_demand=inf)
+    second = Summarizer(program, lifted, FirstScan(first.done, first.unfollowed, first.specialised, changed, origin))
     second.done |= {key: found for key, found in first.done.items() if isinstance(found, Note)}
     return second
 

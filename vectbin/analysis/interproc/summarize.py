@@ -1,7 +1,7 @@
 """Compute each function's summary once, when it is first needed, within the limits of the run."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import inf
@@ -22,7 +22,15 @@ from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interproc.call_graph import CallGraph, Edge
 from vectbin.analysis.interproc.extract import extract_summary
 from vectbin.analysis.interproc.io_branches import IoBranches
-from vectbin.analysis.interproc.summary import ArgumentFacts, NoSummary, Note, Obstacle, Shortcuts, Summary, SummaryKey
+from vectbin.analysis.interproc.summary import (
+    ArgumentFacts,
+    NoSummary,
+    Note,
+    Obstacle,
+    Shortcuts,
+    Summary,
+    SummaryKey,
+)
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
 from vectbin.errors import InputError
@@ -32,6 +40,7 @@ from vectbin.policy.limits import NAMED, Limits
 from vectbin.policy.model import Policy
 
 _MAX_DEPTH = 120
+_MAX_SPECIALISATIONS = 15
 _WORTH_KEEPING = 3000
 _MAX_REDISCOVERIES = 8
 _THUNK = 2
@@ -46,6 +55,7 @@ class FirstScan:
 
     done: Mapping[SummaryKey, Summary | Note]
     unfollowed: Mapping[Edge, Note]
+    specialised: Container[Edge]
     changed: Collection[int]
     origin: Callable[[int], int]
     """The function that an address is a copy of, or else the address."""
@@ -57,6 +67,9 @@ class FirstScan:
     def why_unfollowed(self, caller: int, callee: int) -> Note | None:
         edge = (self.origin(caller), self.origin(callee))
         return None if self.is_inward(caller, callee) else self.unfollowed.get(edge)
+
+    def did_specialise(self, caller: int, callee: int) -> bool:
+        return self.is_inward(caller, callee) or (self.origin(caller), self.origin(callee)) in self.specialised
 
 
 class Summarizer:
@@ -71,7 +84,9 @@ class Summarizer:
         """Each summary, or why there is none."""
         self.unfollowed: dict[Edge, Note] = {}
         """In a bottom-up run, the calls that count as ones of unknown code."""
-        self.specialised: Counter[int] = Counter()
+        self.specialised: set[Edge] = set()
+        """And the calls that got a summary made for the functions that they pass."""
+        self.specialisations: Counter[int] = Counter()
         """How many summaries of each function were made under facts about its arguments."""
         self.kept_runs: dict[SummaryKey, Interpreter] = {}
         """The runs that would be slow to repeat for rewriting. Keeping all would take too much memory."""
@@ -90,17 +105,15 @@ class Summarizer:
         """Raises NoSummary."""
         key = (address, facts)
         if key not in self.done:
-            if facts and not self.limits.specialisations:
-                return self.of(address)
             if self._active and not self._is_at_hand(address):
                 raise NoSummary(Obstacle.SEPARATE.note)
             if address in self._active:
                 raise NoSummary(Obstacle.RECURSIVE.note)
             if len(self._active) >= _MAX_DEPTH:
                 raise NoSummary(Obstacle.TOO_DEEP.note)
-            if facts and self.specialised[address] >= self.limits.specialisations:
+            if facts and self.specialisations[address] >= _MAX_SPECIALISATIONS:
                 return self.of(address)
-            self.specialised[address] += bool(facts)
+            self.specialisations[address] += bool(facts)
             self._active.add(address)
             try:
                 self.done[key] = self.summarize(address, facts)
@@ -110,9 +123,9 @@ class Summarizer:
             raise NoSummary(found)
         return found
 
-    def attempt(self, address: int) -> Summary | None:
+    def attempt(self, address: int, facts: ArgumentFacts = ()) -> Summary | None:
         try:
-            return self.of(address)
+            return self.of(address, facts)
         except NoSummary:
             return None
 
@@ -136,6 +149,16 @@ class Summarizer:
             self.unfollowed[caller, callee] = missing.note
             raise
         return summary
+
+    def specialise(self, caller: int, general: Summary, facts: ArgumentFacts) -> Summary:
+        """In place of what `follow` gave, for a call that passes known functions. Raises NoSummary."""
+        callee = general.function.address
+        if not self.limits.bottom_up:
+            return self.of(callee, facts)
+        if self.first and not self.first.did_specialise(caller, callee):
+            return general
+        special = self.attempt(callee, facts)
+        return special if special and special.weight <= self.limits.summary_weight else general
 
     def summarize(self, address: int, facts: ArgumentFacts = ()) -> Summary | Note:
         """Make a summary afresh, or say why there is none."""
@@ -187,8 +210,8 @@ class Summarizer:
         if not self.limits.bottom_up:
             return None
         unfollowed = sorted((*edge, why.text) for edge, why in self.unfollowed.items())
-        given_up = sorted(address for (address, _), found in self.done.items() if isinstance(found, Note))
-        return Shortcuts(tuple(unfollowed), tuple(given_up))
+        given_up = sorted(at for (at, facts), found in self.done.items() if isinstance(found, Note) and not facts)
+        return Shortcuts(tuple(unfollowed), tuple(given_up), tuple(sorted(self.specialised)))
 
     def callees_left(self, address: int) -> list[int]:
         """Those that are called directly and not yet summarised."""
@@ -209,7 +232,7 @@ class Summarizer:
             return run()
         except OverBudget:
             may_be_cipher = _lookups(self.program.function(address)) >= _CIPHER_LOOKUPS
-            if self.limits.base_steps == inf or not (may_be_cipher and self.graph.callees(address)):
+            if facts or self.limits.base_steps == inf or not (may_be_cipher and self.graph.callees(address)):
                 raise
         self._shallow.add(address)
         try:

@@ -94,6 +94,8 @@ class Shortcuts(NamedTuple):
     unfollowed: tuple[tuple[int, int, str], ...]
     """A caller, a callee and the reason."""
     given_up: tuple[int, ...]
+    specialised: tuple[tuple[int, int], ...] = ()
+    """The callers and callees between which it did follow the functions that are passed. It did so nowhere else."""
 
 
 @dataclass(eq=False)
