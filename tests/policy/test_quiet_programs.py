@@ -5,7 +5,7 @@ import pytest
 import vectbin
 from tests.policy.test_programs import HEAD, lookups
 from tests.support.build import asm_function, program
-from vectbin.analysis.models import libc
+from vectbin.analysis.models import imports
 
 HEAD += "#include <ctype.h>\n#include <error.h>\n#include <libintl.h>\n#include <string.h>\n#include <wchar.h>\n"
 
@@ -56,7 +56,7 @@ def test_the_c_library_passes_secrets_on(scan):
 
 
 def test_each_function_has_one_signature():
-    names = [name for listed in libc._SIGNATURES.values() for name in listed.split()]
+    names = [name for _, listed in imports.TABLE for name in listed.split()]
     assert len(names) == len(set(names))
 
 

@@ -18,8 +18,7 @@ from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.strict_memory import is_exposed
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.declared import Extents, owned_spans
-from vectbin.analysis.models.allocators import ALLOCATED_SIZES
-from vectbin.analysis.models.imports import FILLERS
+from vectbin.analysis.models.imports import ALLOCATED_SIZES, FILLERS
 from vectbin.ir.function import Block
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.registers import RCX, RDI, RDX, RED_ZONE, RSP

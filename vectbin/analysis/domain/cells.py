@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from vectbin.analysis.domain import intervals, values
+from vectbin.analysis.domain import values
 from vectbin.analysis.domain.values import Value
 
 WORD = 8
@@ -33,7 +33,7 @@ class Cell(NamedTuple):
             return self
         value = self.value
         if start > self.start:
-            value = values.apply("shr", value, values.number(0, 8, intervals.exactly(8 * (start - self.start), 8)))
+            value = values.apply("shr", value, values.constant(8 * (start - self.start), 8))
         piece = values.truncate(value, 8 * (stop - start))
         if not piece.vn and self.value.vn:
             origin = self.value.vn.definition

@@ -32,7 +32,7 @@ class Constants:
     def _immediate(self, value: int, width: int) -> Value:
         if width == 64 and self.image.fixed_address and self.image.segment_at(value):
             return self.address(value)
-        return values.number(0, width, intervals.exactly(value, width))
+        return values.constant(value, width)
 
     def _entries(self, addresses: Range, size: int) -> Value:
         """Any of the read-only elements at these addresses."""

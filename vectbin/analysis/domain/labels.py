@@ -43,6 +43,11 @@ class Source(NamedTuple):
     stop: int = 0
 
 
+ANY_INPUT = Source("stream", start=ANY)
+UNIDENTIFIED = Source("unknown")
+"""Memory that the analysis cannot identify, which may hold any secret."""
+
+
 def indirect(labels: int) -> int:
     direct = labels & _DIRECT
     return labels ^ direct | direct << 1

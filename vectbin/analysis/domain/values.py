@@ -62,6 +62,16 @@ class Value(NamedTuple):
             return self.parts[0][0], self.parts[0][1].low
         return None
 
+    @property
+    def file_address(self) -> int | None:
+        """The byte of the file that it is known to point to."""
+        place = self.place
+        return place[0].key + place[1] if place and place[0].in_file else None
+
+    @property
+    def is_null(self) -> bool:
+        return self.place == (NUMBER, 0)
+
     def tainted(self, labels: int) -> "Value":
         mine, width, parts, name, low = self
         if low is None and mine | labels == mine:
@@ -85,6 +95,10 @@ def unknown(labels: int, width: int) -> Value:
 
 def number(labels: int, width: int, reach: Range) -> Value:
     return _make(Value, (labels, width, ((NUMBER, reach),), None, None))
+
+
+def constant(value: int, width: int = 64) -> Value:
+    return number(0, width, intervals.exactly(value, width))
 
 
 def pointer(labels: int, root: Root, reach: Range = roots.ZERO) -> Value:

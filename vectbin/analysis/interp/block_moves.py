@@ -64,10 +64,10 @@ def run_string_instruction(executor: Executor, operation: Operation, state: Stat
     get = executor.machine.get
     repeats = instruction.has_rep_prefix or instruction.has_repne_prefix
     stops_early = repeats and instruction.mnemonic in _COMPARISONS
-    count = get(state, RCX) if repeats else _number(1)
-    length = values.apply("mul", count, _number(MemorySizeExt.size(instruction.memory_size)))
+    count = get(state, RCX) if repeats else values.constant(1)
+    length = values.apply("mul", count, values.constant(MemorySizeExt.size(instruction.memory_size)))
     if stops_early or either_way:
-        length = values.unknown(length.labels, 64) if either_way else values.join(length, _number(0))
+        length = values.unknown(length.labels, 64) if either_way else values.join(length, values.constant(0))
     start = {at: values.apply("sub", get(state, at), length) if either_way else get(state, at) for at in (RSI, RDI)}
 
     sources = [start[leaves(use.address)[0].value] for use in access.memory if use.reads]
@@ -95,10 +95,6 @@ def run_string_instruction(executor: Executor, operation: Operation, state: Stat
     executor.carried[at] = data
 
 
-def _number(value: int) -> Value:
-    return values.number(0, 64, intervals.exactly(value, 64))
-
-
 def _words(target: Value, length: Value) -> list[tuple[int, int]] | None:
     """The offset and size of each word of a block that is small and exactly known."""
     size = length.number
@@ -108,7 +104,7 @@ def _words(target: Value, length: Value) -> list[tuple[int, int]] | None:
 
 
 def plus(address: Value, offset: int) -> Value:
-    return values.apply("add", address, _number(offset))
+    return values.apply("add", address, values.constant(offset))
 
 
 def _covering(start: Value, length: Value) -> Value:

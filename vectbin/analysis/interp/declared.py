@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from vectbin.analysis.domain import intervals, places, values
+from vectbin.analysis.domain import places, values
 from vectbin.analysis.domain.cells import Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.domain.state import Compared, State
@@ -59,7 +59,7 @@ def strict_start(executor: Executor, state: State, policy: Policy, function: int
             else:
                 offset = places.stack_offset(index)
                 value = memory.cell(state.objects[FRAME], FRAME, offset, offset + 8).value
-            limit = values.number(0, width, intervals.exactly(bound, width))
+            limit = values.constant(bound, width)
             state.compared = Compared(values.truncate(value, width), limit, False)
             state = executor.guards.refine(state, condition)
     state.compared = None

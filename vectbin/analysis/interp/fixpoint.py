@@ -8,7 +8,7 @@ from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import widening
 from vectbin.analysis.domain.cells import EMPTY, StoredBy
-from vectbin.analysis.domain.labels import OverBudget, Source, indirect
+from vectbin.analysis.domain.labels import OverBudget, indirect
 from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.domain.state import AbstractMachine, State, merger
@@ -17,7 +17,7 @@ from vectbin.analysis.interp import block_moves, declared, landing_pads
 from vectbin.analysis.interp.jumps import JumpChecker
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.calls import Caller, Summaries
-from vectbin.analysis.interproc.summary import ArgumentFacts, Note
+from vectbin.analysis.interproc.summary import ArgumentFacts
 from vectbin.analysis.models import streams
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow, Operation
@@ -232,10 +232,10 @@ class Interpreter:
                     state = self.caller.leave_for_unknown_code(at, state)
                 self.executor.observed.pop((at, "unanalysed"), None)
                 if (top := self.machine.get(state, RSP).place) and top[0] == FRAME and top[1] > 0:
-                    self._give_up(at, "it returns past its caller, which is not followed")
+                    self.caller.give_up(at, "it returns past its caller, which is not followed")
                 self._exit(block, state, True)
             case Ending.UNDECODABLE:
-                self._give_up(at, "these bytes are not an instruction that can be followed")
+                self.caller.give_up(at, "these bytes are not an instruction that can be followed")
 
     def _unwind(self, block: Block, state: State) -> None:
         if block.landing_pad is not None:
@@ -243,10 +243,6 @@ class Interpreter:
             if block.landing_pad in block.successors and block.ending is Ending.CALL:
                 there = self.machine.combine(there, state, merger(block.landing_pad))
             self._follow(block, block.landing_pad, there)
-
-    def _give_up(self, at: int, why: str) -> None:
-        self.executor.observed[at, "unanalysed"] = self.machine.memory.labels.of(Source("unknown"))
-        self.caller.notes[at] = Note(why)
 
     def _return_address(self, state: State) -> Value | None:
         """What the function itself put on top of the stack, which makes a return a jump."""

@@ -1,6 +1,6 @@
 """The state in which the unwinder enters a landing pad."""
 
-from vectbin.analysis.domain import intervals, values
+from vectbin.analysis.domain import values
 from vectbin.analysis.domain.state import AbstractMachine, State
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.transfer import Executor
@@ -14,7 +14,7 @@ def at_pad(machine: AbstractMachine, block: Block, state: State) -> State:
     """`state` is the one after the block's call, or before its instruction that traps."""
     state, at = State(state.registers.copy(), state.objects.copy()), block.operations[-1].address
     if block.pushed:
-        pushed = values.number(0, 64, intervals.exactly(block.pushed, 64))
+        pushed = values.constant(block.pushed)
         state.registers[RSP] = values.apply("add", machine.get(state, RSP), pushed)
     # It restores only the callee-saved registers. `rax` gets the exception, and `rdx` the handler that it matched.
     for location in set(registers.GENERAL) - {RSP, *registers.CALLEE_SAVED}:

@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping
 
 from iced_x86 import Mnemonic
 
-from vectbin.analysis.domain import intervals, values
+from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.labels import Labels
@@ -18,7 +18,7 @@ from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RBP, RSP
 
-_WORD = values.number(0, 64, intervals.exactly(8, 64))
+_WORD = values.constant(8)
 
 
 class StrictRun(Interpreter):

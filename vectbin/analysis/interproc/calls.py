@@ -5,10 +5,11 @@ from typing import Protocol
 from iced_x86 import Register
 
 from vectbin.analysis.domain import intervals, roots, values
-from vectbin.analysis.domain.labels import Source, indirect, positions
+from vectbin.analysis.domain.labels import ANY_INPUT, UNIDENTIFIED, indirect, positions, union
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.domain.state import State, merger
 from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp import block_moves
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.instantiate import Substitution
 from vectbin.analysis.interproc.io_branches import IoBranches
@@ -20,8 +21,10 @@ from vectbin.analysis.interproc.summary import (
     Obstacle,
     Summary,
 )
-from vectbin.analysis.models import imports, libc, streams
-from vectbin.analysis.models.allocators import ALLOCATED_SIZES
+from vectbin.analysis.models import imports, streams
+from vectbin.analysis.models.external import ExternalCall, ImportModel
+from vectbin.analysis.models.libc import Allocate, BlockFunction
+from vectbin.analysis.models.printf import PrintOrExit
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
 from vectbin.ir import registers
@@ -30,7 +33,8 @@ from vectbin.ir.registers import ARGUMENTS, RSP
 from vectbin.policy.model import Policy
 from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, FUNCTION_POINTERS, MISSED_SLOTS
 
-_SYSTEM_CALL_ARGUMENTS = (registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:])
+_SYSTEM_CALL = imports.SystemCall((registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:]))
+_UNKNOWN_POINTER = Note("a call through an unknown pointer")
 _NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
 _CALL_THROUGH_RAX = bytes((0xFF, 0x10))
 
@@ -42,6 +46,8 @@ class Summaries(Protocol):
     io_branches: IoBranches
 
     def of(self, address: int, facts: ArgumentFacts = ()) -> Summary: ...
+
+    def attempt(self, address: int) -> Summary | None: ...
 
     def follow(self, caller: int, callee: int) -> Summary: ...
 
@@ -66,7 +72,7 @@ class Caller:
     def call(self, at: int, state: State, target: Callee | Value, tail: bool) -> tuple[State, bool]:
         """The state after the call at `at`, and whether it can return."""
         if self.executor.strict:
-            return self._forget(at, state, target), True
+            return self._forget(at, state, target if isinstance(target, Callee) else Callee()), True
         self.executor.observed.pop((at, "call"), None)
         if isinstance(target, Value) and self._is_tls_descriptor(at, state):
             after = state.copy()
@@ -86,12 +92,12 @@ class Caller:
         return after, bool(returning)
 
     def system_call(self, at: int, state: State) -> None:
-        before = state.registers.copy()
+        before, call = state.registers.copy(), ExternalCall(self.executor, at, state)
         if self.executor.strict:
             self.executor.strict.forget(state.objects)
-            imports.clobber(self.executor, at, state, 0)
+            call.clobber()
         else:
-            self._show(at, imports.call_system(self.executor, at, state, _SYSTEM_CALL_ARGUMENTS), Note("a system call"))
+            self._show(at, _SYSTEM_CALL.apply(call), Note("a system call"))
         changed = {
             location: values.unknown(0, 64).numbered((at, location)) for location in (registers.RCX, registers.R11)
         }
@@ -103,14 +109,18 @@ class Caller:
         if not self.executor.strict and not self._jumps_to_null(at, state):
             everything = tuple({*registers.GENERAL, *state.registers})
             reads = self.summaries.linked.may_read_through(0, self.summaries.policy)
-            shown = imports.call_unknown(self.executor, at, state, everything, in_file=True, reads=reads)
+            shown = ExternalCall(self.executor, at, state).run_unknown_code(everything, in_file=True, reads=reads)
             self._show(at, shown, Note("a jump whose targets are not all known"))
         return state
+
+    def give_up(self, at: int, why: str) -> None:
+        self.executor.observed[at, "unanalysed"] = self.executor.memory.labels.of(UNIDENTIFIED)
+        self.notes[at] = Note(why)
 
     def begin(self, function: Function) -> None:
         """Mark the loads that read input without a call."""
         if not self.executor.strict and (loads := streams.buffer_loads(function, self.summaries.linked.models)):
-            read = streams.label(self.executor, values.unknown(0, 64))
+            read = self.executor.memory.labels.of(ANY_INPUT)
             self.executor.memory.input_loads = dict.fromkeys(loads, read)
 
     def is_io_branch(self, function: Function, block: int, labels: int) -> bool:
@@ -163,68 +173,74 @@ class Caller:
             return state.copy(), False
         if callee.address in linked.models:
             callee = Callee(name=linked.models[callee.address])
-        why = (
-            Note(f"the import {callee.name}", Obstacle.IMPORT)
-            if callee.name
-            else Note("a call through an unknown pointer")
-        )
-        is_library = linked.hides(callee.address, self.summaries.policy)
-        if is_library:
-            why = Note(f"the C library's function at {callee.address:#x}")
-        elif callee.address is not None:
+        if callee.address is None:
+            why = Note(f"the import {callee.name}", Obstacle.IMPORT) if callee.name else _UNKNOWN_POINTER
+        elif linked.hides(callee.address, self.summaries.policy):
+            why = Note(f"the C library's function at {callee.address:#x}", Obstacle.C_LIBRARY)
+        else:
             try:
                 return self._apply(at, state, self._summary(callee.address, state), tail)
             except NoSummary as missing:
                 why = Note(f"{self.program.name(callee.address)}, which {missing.note.text}", missing.note.obstacle)
-        before, state = state, state.copy()
-        handed, answers = self._handed(state, callee), 0
-        if callee.name in libc.CALLING_BACK:
-            reads = bool(handed & linked.readers) if handed else linked.may_read_through(0, self.summaries.policy)
-            answers = imports.call_back(self.executor, at, state, callee.name, reads)
-        shown = imports.call_import(self.executor, at, state, callee.name) if callee.name else None
-        if callee.name in imports.BLOCK_MOVES:
-            key = (BLOCK_MOVES, callee.name or "")
-            self.assumptions[key] = (self.assumptions.get(key) or 0) | self.executor.carried[at]
-        if shown is None:
-            in_file = bool(handed) or not (callee.name or is_library)
-            reads = not linked.readers.isdisjoint({callee.address, *handed}) or streams.reads_anywhere(callee.name)
-            if callee == Callee() and linked.may_read_through(slot, self.summaries.policy):
-                reads, why = True, Note(f"{why.text}, which may read input")
-            makes = not (is_library or why.obstacle is Obstacle.RECURSIVE or libc.only_computes(callee.name))
-            made = streams.made(self.executor) if makes else 0
-            for item in self.summaries.policy.imports if not callee.name else ():
-                made |= streams.named(self.executor, item.name)
-            shown = imports.call_unknown(self.executor, at, state, in_file=in_file, reads=reads, made=made)
-        for item in self.summaries.policy.imports:
-            if item.name == callee.name:
-                streams.fill_named(self.executor, at, before, state, item)
-        self._show(at, shown | answers, why)
-        if callee.name == "error":
-            self.assumptions[FATAL_ERROR, ""] = None
-        if callee.name in imports.RETURNS_TWICE:
-            self.executor.observed[at, "unanalysed"] = self.executor.memory.labels.of(Source("unknown"))
-            self.notes[at] = Note(f"the path by which {callee.name} returns a second time, which is not followed")
-        return state, True
+        return self._call_external(at, state, callee, why, slot), True
 
-    def _handed(self, state: State, callee: Callee) -> set[int]:
+    def _call_external(self, at: int, state: State, callee: Callee, why: Note, slot: int | None) -> State:
+        """Apply the model of an import, or else let unknown code run."""
+        executor, linked, policy = self.executor, self.summaries.linked, self.summaries.policy
+        name, model = callee.name or "", imports.model_of(callee.name)
+        call = ExternalCall(executor, at, state.copy(), name)
+        handed = set() if model.keeps_apart else self._handed(call)
+        answers = self._call_back(call, model, handed) if model.passes_on else 0
+        shown = model.apply(call)
+        if shown is None:
+            is_library = why.obstacle is Obstacle.C_LIBRARY
+            reads = model.reads_input or not linked.readers.isdisjoint({callee.address, *handed})
+            if callee == Callee() and linked.may_read_through(slot, policy):
+                reads, why = True, Note(f"{why.text}, which may read input")
+            makes = not (is_library or why.obstacle is Obstacle.RECURSIVE or model.only_computes)
+            made = streams.made(executor) if makes else 0
+            made |= union(streams.named(executor, item.name) for item in policy.imports if not name)
+            shown = call.run_unknown_code(in_file=bool(handed) or not (name or is_library), reads=reads, made=made)
+        if name in imports.BLOCK_MOVES:
+            self._assume(BLOCK_MOVES, name, executor.carried[at])
+        for item in (item for item in policy.imports if item.name == name):
+            streams.fill_named(ExternalCall(executor, at, state), call, model, item)
+        self._show(at, shown | answers, why)
+        if isinstance(model, PrintOrExit):
+            self.assumptions[FATAL_ERROR, ""] = None
+        if model.returns_twice:
+            self.give_up(at, f"the path by which {name} returns a second time, which is not followed")
+        return call.state
+
+    def _call_back(self, call: ExternalCall, model: ImportModel, handed: set[int]) -> int:
+        """Let the function that an import runs fill what is passed on to it. Returns the labels that this shows."""
+        linked, before = self.summaries.linked, call.state.registers.copy()
+        reads = bool(handed & linked.readers) if handed else linked.may_read_through(0, self.summaries.policy)
+        learned = call.run_unknown_code(model.passes_on, in_file=True, reads=reads, only=True)
+        call.state.registers = before
+        return learned if model.awaits else 0
+
+    def _assume(self, rule: str, detail: str, labels: int) -> None:
+        self.assumptions[rule, detail] = (self.assumptions.get((rule, detail)) or 0) | labels
+
+    def _handed(self, call: ExternalCall) -> set[int]:
         """The file's functions among the arguments of code that is not analysed."""
-        if callee.name in libc.KEEPING_APART:
-            return set()
-        parts = (part for location in ARGUMENTS for part in self.executor.machine.get(state, location).pointers)
-        addresses = {root.key + reach.low for root, reach in parts if root.in_file and reach.exact}
-        return addresses & self.program.xrefs.taken
+        parts = (part for arg in call.args for part in arg.pointers)
+        return {
+            root.key + reach.low for root, reach in parts if root.in_file and reach.exact
+        } & self.program.xrefs.taken
 
     def _apply(self, at: int, state: State, summary: Summary, tail: bool) -> tuple[State, bool]:
         stack = self.executor.machine.get(state, RSP)
         if not tail:
-            stack = values.apply("sub", stack, values.number(0, 64, intervals.exactly(8, 64)))
+            stack = values.apply("sub", stack, values.constant(8))
         substitution = Substitution(self.executor, at, state, stack, summary)
         self.calls[at, summary.function.address] = substitution.call()
         self.has_open_calls |= summary.has_open_calls
         after = substitution.after()
         if substitution.kept_apart:
-            key = (MISSED_SLOTS, f"fields that {summary.function.name} reads")
-            self.assumptions[key] = (self.assumptions.get(key) or 0) | substitution.labels(substitution.kept_apart)
+            missed = substitution.labels(substitution.kept_apart)
+            self._assume(MISSED_SLOTS, f"fields that {summary.function.name} reads", missed)
         self.work += substitution.work // 8
         return after, summary.returns
 
@@ -309,23 +325,24 @@ class Caller:
             self.executor.observed[at, "call"] = self.executor.observed.get((at, "call"), 0) | labels
             self.notes[at] = why
 
-    def _forget(self, at: int, state: State, target: Callee | Value) -> State:
-        """After a call, only what the callee is known to leave alone is still certain."""
-        assert self.executor.strict is not None
-        state = state.copy()
-        if isinstance(target, Callee) and target.name in imports.RETURNS_TWICE:
-            self.executor.strict.expose(state.objects, values.pointer(0, FRAME))
-        if not (isinstance(target, Callee) and imports.forget_written(self.executor, state, target.name)):
-            self.executor.strict.forget(state.objects)
+    def _forget(self, at: int, state: State, callee: Callee) -> State:
+        """After a call in a strict run, only what the callee is known to leave alone is still certain."""
+        strict, state, model = self.executor.strict, state.copy(), imports.MODELS.get(callee.name or "")
+        assert strict is not None
+        if model and model.returns_twice:
+            strict.expose(state.objects, values.pointer(0, FRAME))
+        if not isinstance(model, BlockFunction):
+            strict.forget(state.objects)
+        elif model.action != "compare":
+            target, count = (self.executor.machine.get(state, location) for location in (ARGUMENTS[0], model.count))
+            block_moves.forget(self.executor, state, target, count)
         changed = set(registers.members(registers.CALLER_SAVED & ~registers.AVX512_ONLY))
-        if isinstance(target, Callee) and target.address is not None:
-            try:
-                changed |= self.summaries.of(target.address).exit.registers.keys()
-            except NoSummary:
-                changed |= set(registers.CALLEE_SAVED)
+        if callee.address is not None:
+            summary = self.summaries.attempt(callee.address)
+            changed.update(summary.exit.registers if summary else registers.CALLEE_SAVED)
         for location in changed | state.registers.keys() - {RSP, *registers.CALLEE_SAVED}:
             state.registers[location] = values.unknown(0, 64).numbered((at, location))
-        if isinstance(target, Callee) and target.address is None and target.name in ALLOCATED_SIZES:
+        if callee.address is None and isinstance(model, Allocate) and model.size:
             state.registers[registers.RAX] = values.pointer(0, Root(Kind.HEAP, at)).numbered((at, registers.RAX))
         state.compared = None
         return state

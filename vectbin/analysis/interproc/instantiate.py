@@ -12,7 +12,8 @@ from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.summary import FollowedCall, Summary, is_bookkeeping
-from vectbin.analysis.models import imports, streams
+from vectbin.analysis.models import streams
+from vectbin.analysis.models.external import stack_arguments
 from vectbin.ir import registers
 
 _FROM_CALLER = frozenset((Kind.INPUT, Kind.FRAME))
@@ -252,7 +253,7 @@ class Substitution:
                 targets = self._targets(root, roots.offsets(start, max(stop - 1, start + 1), 1))
                 return values.labels_of(self.memory.read(objects, *target, 1) for target in targets)
             case "reach" if root == FRAME and self._roots[FRAME].place != (FRAME, 0):
-                passed = imports.stack_arguments(self.executor, self.before)
+                passed = stack_arguments(self.executor, self.before)
                 behind = [part for value in passed for part in self.memory.targets(value)]
                 return values.labels_of(passed) | self.memory.reachable(objects, behind)[0]
             case "reach":

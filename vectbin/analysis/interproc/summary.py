@@ -24,6 +24,7 @@ class Obstacle(Enum):
     """Why a call is not followed, or a function has no summary. Records hold the texts, which go after "which"."""
 
     IMPORT = "is imported", False
+    C_LIBRARY = "belongs to the C library", False
     RECURSIVE = "is recursive", False
     TOO_DEEP = "is nested too deeply", False
     PAST_BUDGET = "is past the analysis budget", False

@@ -1,151 +1,201 @@
-"""What the common functions of the C library read and write.
+"""The kinds of model for the common functions of the C library.
 
 Unknown code is taken to use every argument register and all that it leads to, which soon makes a whole program secret.
 These still show an observer all that they read.
 """
 
-import re
+from dataclasses import dataclass
+from typing import Literal
 
 from vectbin.analysis.domain import roots, values
-from vectbin.analysis.domain.roots import Kind, Root
-from vectbin.analysis.domain.state import State
-from vectbin.analysis.domain.values import Value
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.labels import union
 from vectbin.analysis.interp import block_moves
-from vectbin.analysis.interp.transfer import Executor
-from vectbin.ir.registers import ARGUMENTS, FP_STATUS
+from vectbin.analysis.models import streams
+from vectbin.analysis.models.external import ANY_LENGTH, ExternalCall, ImportModel
+from vectbin.ir.registers import ARGUMENTS, FP_STATUS, RAX, RDX
 
-# One letter for each argument: a Value, a String or structure that is read, Bytes that are read up to the Number, a
-# buffer that is Written up to the number if there is one, one that is Updated, an Int that is written, or a word that
-# gets a pointer to the End of the first argument.
-# After the colon, the result points to the First argument or into it, or to the Library's memory. Else it is a number.
-# An X in front says that the floating-point eXception flags are read, which only moves them, and a Y that they are set.
-_SIGNATURES = {
-    ":": "getgid getegid getppid getpagesize pause fork sync tzset endpwent endgrent setpwent setgrent "
-    "abort __stack_chk_fail __assert_fail __ctype_get_mb_cur_max __libc_current_sigrtmin __libc_current_sigrtmax",
-    "v:": "tolower toupper towlower towupper btowc wctob wcwidth iswprint iswspace iswalnum iswalpha iswblank iswcntrl "
-    "iswupper iswlower isalnum isalpha isdigit isspace isprint isupper islower isxdigit ftell ftello ftello64 rewind "
-    "flockfile funlockfile fsync fdatasync dup umask sleep usleep alarm raise srand fchdir closedir dirfd atexit "
-    "freelocale",
-    "vv:": "dup2 kill ungetc __overflow fchmod ftruncate ftruncate64 munmap iswctype signal shutdown listen",
-    "vvv:": "__cxa_atexit fchown madvise mprotect fseeko64",
-    "s:": "atol atoll atof wcslen mbsinit unlink remove rmdir chdir unsetenv rpmatch",
-    "sv:": "access open open64 __open_2 __open64_2 chmod mkdir sigismember",
-    "vsv:": "openat openat64",
-    "ss:": "strcoll strverscmp rename link symlink wcscmp",
-    "bn:": "strnlen mblen",
-    "w:": "time pipe uname sysinfo sigemptyset sigfillset",
-    "uv:": "sigaddset sigdelset",
-    "vw:": "fstat fstat64 fstatfs clock_gettime getrlimit getrlimit64 tcgetattr",
-    "sw:": "stat stat64 lstat lstat64 statfs nanosleep",
-    "ww:": "gettimeofday",
-    "vsw:": "sigprocmask pthread_sigmask sigaction",
-    "vswv:": "fstatat fstatat64",
-    "swn:": "readlink",
-    "wn:": "gethostname",
-    "sev:": "strtol strtoul strtoll strtoull strtoimax strtoumax",
-    "xv:": "fetestexcept",
-    "xw:": "fegetenv feholdexcept",
-    "xwv:": "fegetexceptflag",
-    "yv:": "feclearexcept feraiseexcept",
-    "ys:": "fesetenv feupdateenv",
-    "ysv:": "fesetexceptflag",
-    "yse:": "strtod strtof strtold",
-    "ysev:": "strtod_l strtof_l strtold_l",
-    "ibn:": "mbtowc",
-    "ibnu:": "mbrtowc mbrtoc32",
-    "wvu:": "wcrtomb c32rtomb",
-    "bvn:f": "memchr memrchr",
-    "sv:f": "rawmemchr strchrnul",
-    "s:f": "basename",
-    "ss:f": "strpbrk strcasestr",
-    "ws:f": "strcpy stpcpy __strcpy_chk __stpcpy_chk",
-    "wbn:f": "strncpy stpncpy __strncpy_chk",
-    "us:f": "strcat __strcat_chk",
-    "usv:f": "strncat __strncat_chk",
-    ":l": "__ctype_b_loc __ctype_tolower_loc __ctype_toupper_loc localeconv getpwent getgrent getlogin",
-    "v:l": "uselocale nl_langinfo strerror strsignal getpwuid getgrgid ttyname readdir readdir64 fdopendir",
-    "s:l": "strdup textdomain getpwnam getgrnam opendir localtime gmtime",
-    "bn:l": "strndup",
-    "vs:l": "setlocale fdopen",
-    "ss:l": "fopen fopen64 bindtextdomain bind_textdomain_codeset",
-    "vsv:l": "newlocale",
-}
-_BY_NAME = {name: signature for signature, names in _SIGNATURES.items() for name in names.split()}
-ARITIES = {
-    **dict.fromkeys(("system", "wait"), 1),
-    **dict.fromkeys(("execv", "execvp", "getgroups", "setbuf"), 2),
-    **dict.fromkeys(("ioctl", "fcntl", "fcntl64", "execve", "waitpid", "poll", "strtok_r", "writev"), 3),
-    **dict.fromkeys(("setvbuf", "qsort", "strftime", "getgrouplist", "pthread_create"), 4),
-    **dict.fromkeys(("bsearch", "qsort_r", "select", "iconv"), 5),
-    "copy_file_range": 6,
-}
-"""These are unknown code, but they have only so many arguments and no later call gives their pointers back."""
-UNWINDING = {"__cxa_end_catch": 0, "__cxa_rethrow": 0, "__cxa_begin_catch": 1, "_Unwind_Resume": 1}
-"""These have only so many arguments too, but what was thrown comes back through them."""
-FINDERS = ("strtok_r", "bsearch")
-"""Those among them whose result points into one of their first two arguments."""
-CALLING_BACK = {"qsort": (0,), "qsort_r": (0, 4), "bsearch": (0, 1), "pthread_create": (3,)}
-"""Those that run a function that they are handed, with the arguments that they pass on to it."""
-KEEPING_APART = {
-    *("pthread_once", "call_once", "pthread_key_create", "pthread_atfork", "__register_atfork", "on_exit"),
-    *("__cxa_throw", "__cxa_thread_atexit", "__cxa_thread_atexit_impl", "__libc_start_main"),
-}
-"""These are handed functions too, but nothing comes back from those through the call."""
-_BUFFERING = ("setbuf", "setvbuf")
-OPTION_PARSERS = {"getopt": 3, "__posix_getopt": 3, "getopt_long": 4, "getopt_long_only": 4}
-"""These only reorder what they are handed, and set flags. The number of arguments that they read."""
-_COMPUTING = re.compile(
-    r"(__)?v?(s|sn|as)printf(_chk)?|(__isoc\d\d_)?v?sscanf|__cxa_\w+|_Unwind_\w+|__dynamic_cast|__libc_start_main"
-    r"|pthread_(once|self|equal|detach|key_create|setspecific|(mutex|mutexattr|cond|rwlock|attr)_\w+)|call_once"
-    r"|_Z(NSo|Stls|St16__ostream_insert|St4endl|St5flush|NK?St(7__cxx1112basic_string|5ctype|9basic_ios)|St\d+__throw_).*"
-)
-"""Unknown code, of which this much is known: what it writes and returns comes from what it was handed."""
 _NOTHING = values.number(0, 64, roots.ZERO)
-_ANY_LENGTH = values.unknown(0, 64)
 
 
-def call(executor: Executor, at: int, state: State, name: str) -> tuple[Value, int] | None:
-    """Apply what an import writes to `state`. Returns its result and the labels that it shows, or None if unknown."""
-    signature = _BY_NAME.get(name.removeprefix("__isoc23_"))
-    if signature is None:
-        return None
-    letters, _, returns = signature.partition(":")
-    reads_flags, sets_flags, letters = "x" in letters, "y" in letters, letters.lstrip("xy")
-    args = [(letter, executor.machine.get(state, at)) for letter, at in zip(letters, ARGUMENTS, strict=False)]
-    length = next((arg for letter, arg in args if letter == "n"), None)
-    shown = values.labels_of(arg for _, arg in args)
-    for letter, arg in args:
-        if letter in "sbu" and not _is_null(arg):
-            shown |= block_moves.read(executor, state, arg, length if letter == "b" else None).labels
-    if sets_flags:
-        executor.raise_flags(state, at, shown)
-    memory, made = executor.memory, shown | (executor.machine.get(state, FP_STATUS).labels if reads_flags else 0)
-    for letter, arg in args:
-        if letter not in "wuie" or _is_null(arg):
-            continue
-        if letter in "wu":
-            most = values.join(length, _NOTHING) if length and letter == "w" else _ANY_LENGTH
-            block_moves.fill(executor, state, at, arg, values.unknown(made, 8), most)
+@dataclass(frozen=True)
+class Signature(ImportModel):
+    """All that it writes and returns depends on all that it reads."""
+
+    letters: str
+    """One for each argument: a `v`alue, a `s`tring or structure that is read, `b`ytes that are read up to the `n`umber,
+    a buffer that is `w`ritten up to the number if there is one, one that is `u`pdated, an `i`nt that is written, or a
+    word that gets a pointer to the `e`nd of the first argument."""
+    result: Literal["number", "first", "library"] = "number"
+    """Unless it is a number, it points to the first argument or into it, or to the library's memory."""
+    exceptions: Literal["read", "set"] | None = None
+    """What it does with the floating-point exception flags. To read them only moves them."""
+    opens: bool = False
+    only_rax: bool = False
+    """Whether the other result registers are known to say nothing."""
+
+    def apply(self, call: ExternalCall) -> int:
+        args, first = list(zip(self.letters, call.args, strict=False)), call.args[:1]
+        length = next((arg for letter, arg in args if letter == "n"), None)
+        shown = values.labels_of(arg for _, arg in args)
+        args = [(letter, arg) for letter, arg in args if not arg.is_null]
+        shown |= union(call.read(arg, length if letter == "b" else None) for letter, arg in args if letter in "sbu")
+        if self.exceptions == "set":
+            call.executor.raise_flags(call.state, call.at, shown)
+        made = shown | (call.get(FP_STATUS).labels if self.exceptions == "read" else 0)
+        for letter, arg in args:
+            if letter in "wu":
+                call.fill(arg, made, values.join(length, _NOTHING) if length and letter == "w" else ANY_LENGTH)
+            elif letter in "ie":
+                call.store(arg, values.unknown(shown, 32) if letter == "i" else values.shuffle(shown, first))
+        result = values.shuffle(shown, first) if self.result == "first" else values.unknown(made, 64)
+        if self.result == "library":
+            call.hand_out(result := values.pointer(shown, call.heap))
+        call.returns(streams.opened(call, result) if self.opens else result, others=0 if self.only_rax else shown)
+        return shown
+
+
+@dataclass(frozen=True)
+class BlockFunction(ImportModel):
+    """It moves, fills or compares bytes at its first argument, and the second if need be. It can be put in line."""
+
+    action: Literal["move", "fill", "compare"]
+    count: int = RDX
+    """The register with the number of bytes."""
+    value: int | None = None
+    """For a fill, the register with the byte, or None for zero."""
+    limit: int | None = None
+    """A register with the most bytes that are allowed. With more, it aborts."""
+
+    def apply(self, call: ExternalCall) -> int | None:
+        if self.action == "compare":
+            return Signature("bbn", only_rax=True).apply(call)
+        target, source, count = *call.args[:2], call.get(self.count)
+        shown = target.labels | count.labels
+        if self.action == "move":
+            carried = block_moves.copy(call.executor, call.state, call.at, target, source, count)
+            shown |= source.labels
         else:
-            value = values.unknown(shown, 32) if letter == "i" else values.shuffle(shown, [args[0][1]])
-            memory.store(state.objects, arg, value.width // 8, value, executor.control)
-    if returns == "f":
-        return values.shuffle(shown, [args[0][1]]), shown
-    if returns == "l":
-        own = values.pointer(shown, Root(Kind.HEAP, at))
-        memory.weak_update(state.objects, Root(Kind.HEAP, at), -roots.FAR, roots.FAR, own, True)
-        return own, shown
-    return values.unknown(made, 64), shown
+            carried = 0 if self.value is None else values.truncate(call.get(self.value), 8).labels
+            call.fill(target, carried, count)
+        call.memory.uses.control |= shown
+        call.returns(target, carried)
+        return shown
 
 
-def only_computes(name: str | None) -> bool:
-    return bool(name and _COMPUTING.fullmatch(name))
+class CopyToEnd(ImportModel):
+    """It returns the end of what it wrote. It is not put in line, so a call that copies a secret remains."""
+
+    def apply(self, call: ExternalCall) -> int:
+        target, _, count = args = call.args[:3]
+        carried = block_moves.copy(call.executor, call.state, call.at, *args)
+        call.returns(values.apply("add", target, count), carried)
+        return values.labels_of(args) | carried
 
 
-def lends_buffer(name: str, buffer: Value) -> bool:
-    """Whether the call hands a stream some bytes, which later reads will fill with input."""
-    return name in _BUFFERING and not _is_null(buffer)
+@dataclass(frozen=True)
+class Allocate(ImportModel):
+    arity: int
+    size: tuple[int, ...] = ()
+    """The registers whose product is the size, if a rewrite may rely on getting that many fresh bytes."""
+    resizes: bool = False
+    """Whether it may return its first argument instead."""
+
+    def apply(self, call: ExternalCall) -> int:
+        args, result = call.args[: self.arity], values.pointer(0, call.heap)
+        for size in args[self.resizes :]:
+            call.memory.uses.measure(size.labels, size.number.span)
+        call.memory.uses.control |= values.labels_of(args)
+        call.returns(values.join(result, args[0]) if self.resizes else result)
+        return values.labels_of(args)
 
 
-def _is_null(pointer: Value) -> bool:
-    return pointer.place == (roots.NUMBER, 0)
+class AllocateInto(ImportModel):
+    def apply(self, call: ExternalCall) -> int:
+        variable = call.args[0]
+        call.memory.store(call.state.objects, variable, 8, values.pointer(0, call.heap), None if variable.place else 0)
+        call.returns()
+        return values.labels_of(call.args[:3])
+
+
+@dataclass(frozen=True)
+class ByValue(ImportModel):
+    """It looks at nothing that its arguments point to, or at nothing but a lock or a stream's state."""
+
+    arity: int
+
+    def apply(self, call: ExternalCall) -> int:
+        shown = values.labels_of(call.args[: self.arity])
+        call.memory.uses.control |= shown
+        call.returns()
+        return shown
+
+
+@dataclass(frozen=True)
+class ThreadLocal(ImportModel):
+    offsets: Range
+
+    def apply(self, call: ExternalCall) -> int:
+        call.returns(values.pointer(0, roots.THREAD, self.offsets))
+        return 0
+
+
+@dataclass(frozen=True)
+class Send(ImportModel):
+    """It reads as many bytes at its second argument as its third says."""
+
+    arity: int
+
+    def apply(self, call: ExternalCall) -> int:
+        shown = call.read(*call.args[1:3]) | values.labels_of(call.args[: self.arity])
+        call.returns()
+        return shown
+
+
+@dataclass(frozen=True)
+class Translate(ImportModel):
+    arity: int
+    """A domain comes before the text, and a category after it."""
+
+    def apply(self, call: ExternalCall) -> int:
+        *_, text = strings = call.args[: min(self.arity, 2)]
+        shown = union(call.read(string) for string in strings if not string.is_null)
+        shown |= values.labels_of(call.args[: self.arity])
+        call.returns(values.join(text, values.pointer(shown, roots.TRANSLATED))._replace(vn=None))
+        return shown
+
+
+@dataclass(frozen=True)
+class ParseOptions(ImportModel):
+    """It only reorders what it is handed, and sets flags."""
+
+    is_long: bool = False
+
+    def apply(self, call: ExternalCall) -> int:
+        shown = call.reached(ARGUMENTS[: 4 if self.is_long else 3], only=True)[0]
+        if self.is_long and (index := call.args[4]).pointers:
+            call.store(index, values.unknown(shown, 32))
+        call.returns(values.unknown(shown, 64))
+        return shown
+
+
+@dataclass(frozen=True)
+class KnownArity(ImportModel):
+    """Unknown code, but it has only so many arguments."""
+
+    arity: int
+    shares: bool = False
+    """Whether a later call may give its pointers back."""
+    finds: bool = False
+    """Whether its result points into one of its first two arguments."""
+    lends_buffer: bool = False
+    """Whether it hands a stream the bytes at its second argument, which later reads will fill with input."""
+    makes_data: bool = False
+
+    def apply(self, call: ExternalCall) -> int:
+        args, made = call.args[:2], streams.made(call.executor) if self.makes_data else 0
+        reads = self.lends_buffer and not args[1].is_null
+        shown = call.run_unknown_code(ARGUMENTS[: self.arity], reads=reads, only=True, shares=self.shares, made=made)
+        if self.finds:
+            call.state.registers[RAX] = values.shuffle(shown, [call.get(RAX), *args]).numbered((call.at, RAX))
+        return shown

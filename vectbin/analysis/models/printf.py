@@ -1,79 +1,78 @@
 """What the C library's output functions read, so that a log message is not taken to print every stale register."""
 
 import re
+from dataclasses import dataclass
 from itertools import zip_longest
 
 from vectbin.analysis.domain import values
+from vectbin.analysis.domain.cells import EMPTY, Contents
+from vectbin.analysis.domain.labels import union
 from vectbin.analysis.domain.roots import FRAME, TRANSLATED
-from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.interp import block_moves
-from vectbin.analysis.interp.transfer import Executor
+from vectbin.analysis.models.external import ANY_LENGTH, ExternalCall, ImportModel
 from vectbin.elf.image import Image
-from vectbin.ir.registers import ARGUMENTS, RSP
+from vectbin.ir.registers import ARGUMENTS, GENERAL, RSP
 
-# One letter for each argument: a value, a string, a format, or a buffer that is written.
-_SIGNATURES = {
-    **dict.fromkeys(("puts", "perror"), "s"),
-    **dict.fromkeys(("putchar", "fflush"), "v"),
-    **dict.fromkeys(("fputc", "putc"), "vv"),
-    "fputs": "sv",
-    "fwrite": "svvv",
-    **dict.fromkeys(("printf", "warn", "warnx"), "f"),
-    **dict.fromkeys(("fprintf", "dprintf", "__printf_chk", "err", "errx", "syslog"), "vf"),
-    **dict.fromkeys(("__fprintf_chk", "__dprintf_chk", "__syslog_chk", "error"), "vvf"),
-    "sprintf": "wf",
-    "snprintf": "wvf",
-    "__sprintf_chk": "wvvf",
-    "__snprintf_chk": "wvvvf",
-}
-_WITH_LIST = {"vprintf", "vfprintf", "__vprintf_chk", "__vfprintf_chk", "vwarn", "vwarnx", "verr", "verrx", "vsyslog"}
 _CONVERSION = re.compile(rb"%[-+ #0-9.]*(?:hh|h|ll|l|z|j|t)?(.?)", re.DOTALL)
 _KINDS = {b"s": "s", b"%": "", b"m": "", **{bytes([letter]): "v" for letter in b"diuxXocp"}}
 _LONGEST_FORMAT = 1024
 
 
-def call(executor: Executor, at: int, state: State, name: str) -> int | None:
-    """The labels of all that a call prints. None if it is not such a call, or has a format that is not understood."""
-    signature = _SIGNATURES.get(name)
-    if signature is None:
-        return None
-    args = [executor.machine.get(state, location) for location in ARGUMENTS]
-    if signature.endswith("f"):
-        conversions = _conversions(executor, args[len(signature) - 1])
-        if conversions is None:
+@dataclass(frozen=True)
+class Print(ImportModel):
+    letters: str | None
+    """One for each argument: a `v`alue, a `s`tring, a `f`ormat, a buffer that is `w`ritten, or its le`n`gth.
+
+    None if it takes a `va_list`.
+    """
+
+    def apply(self, call: ExternalCall) -> int | None:
+        letters, shown = self.letters or "", self._printed(call)
+        if not letters.startswith("w"):  # it leaves memory alone even where its format is not understood
+            shown = call.reached(ARGUMENTS)[0] if shown is None else shown
+            call.returns()
+        elif shown is not None:
+            most = values.join(call.args[1], values.constant(0)) if "n" in letters else ANY_LENGTH
+            call.fill(call.args[0], shown, most)
+            call.returns(values.unknown(shown, 64))
+        return shown
+
+    def _printed(self, call: ExternalCall) -> int | None:
+        """The labels of all that it prints. None if its format is not understood."""
+        letters = self.letters
+        if letters and letters.endswith("f"):
+            conversions = _conversions(call.memory.image, call.args[len(letters) - 1])
+            letters = None if conversions is None else letters + conversions
+        if letters is None:
             return None
-        signature += conversions
-    stack = executor.machine.get(state, RSP)
-    if len(signature) > len(args) and stack.place == (FRAME, 0):
-        return None  # a tail call, with a return address in the way
-    for slot in range(len(signature) - len(args)):
-        address = values.apply("add", stack, executor.memory.constants.immediate(8 * slot, 64))
-        args.append(executor.memory.load(state.objects, address, 8))
-    passed = args[: len(signature)]
-    strings = (arg for arg, kind in zip(passed, signature, strict=True) if kind == "s")
-    shown = values.labels_of([*passed, *(block_moves.read(executor, state, string) for string in strings)])
-    if fills_buffer(name):
-        most = values.join(args[1], executor.memory.constants.immediate(0, 64)) if "snprintf" in name else None
-        block_moves.fill(executor, state, at, args[0], values.unknown(shown, 8), most or values.unknown(0, 64))
-    return shown
+        stack, stacked = call.get(RSP), range(len(letters) - len(ARGUMENTS))
+        if stacked and stack.place == (FRAME, 0):
+            return None  # a tail call, with a return address in the way
+        args = [*call.args[: len(letters)], *(call.load(stack, 8 * slot) for slot in stacked)]
+        strings = (arg for arg, letter in zip(args, letters, strict=True) if letter == "s")
+        return values.labels_of(args) | union(map(call.read, strings))
 
 
-def fills_buffer(name: str) -> bool:
-    return _SIGNATURES.get(name, "").startswith("w")
+class PrintOrExit(Print):
+    """`error`, which does not return if its status is not zero."""
+
+    def apply(self, call: ExternalCall) -> int | None:
+        status, shown, state = values.truncate(call.args[0], 32).number, super().apply(call), call.state
+        if status.exact and status.low != 0:
+            # The code after the call belongs to another path, whose registers and slots mean other things.
+            state.registers |= dict.fromkeys(set(GENERAL) - {RSP}, Value(0, 64, ()))
+            words = state.objects.get(FRAME, EMPTY).words.items()
+            kept = {at: cells for at, cells in words if at >= 0 or cells[0].value.vn in call.memory.saved}
+            state.objects[FRAME] = Contents(kept, {})
+        return shown
 
 
-def only_reads(name: str) -> bool:
-    """Whether it prints, so that it leaves memory alone even where its format is not understood."""
-    return name in _WITH_LIST or (name in _SIGNATURES and not fills_buffer(name))
-
-
-def _conversions(executor: Executor, format_: Value) -> str | None:
+def _conversions(image: Image, format_: Value) -> str | None:
     """A translation has the conversions of its original. Of several formats, each argument gets the wider reading."""
     parts = [part for part in format_.parts if part[0] != TRANSLATED]
     if not parts or not all(root.in_file and reach.exact for root, reach in parts):
         return None
-    found = [_letters(executor.memory.image, root.key + reach.low) for root, reach in parts]
+    found = [_letters(image, root.key + reach.low) for root, reach in parts]
     known = [letters for letters in found if letters is not None]
     return "".join(map(min, zip_longest(*known, fillvalue="v"))) if len(known) == len(found) else None
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from iced_x86 import Decoder, Mnemonic
 
 from vectbin.analysis.models import glibc, musl, streams, syscalls
+from vectbin.analysis.models.imports import model_of
 from vectbin.cfg.recover import Program
 from vectbin.elf.headers import PT_INTERP
 from vectbin.policy.model import Policy
@@ -52,7 +53,7 @@ class LinkedLibc:
         users = (at for slot in self._reading_slots for at, _ in program.xrefs.slot_users.get(slot, ()))
         level = self._callers([*found, *self.models]) | set(map(self._function_at, self.raw_reads))
         for at in users:
-            stubs = [start for start in (at, at - _ENDBR64) if streams.reads_input(program.callee_at(start).name)]
+            stubs = [start for start in (at, at - _ENDBR64) if model_of(program.callee_at(start).name).reads_input]
             level |= self._callers(stubs) or {self._function_at(at)}
         while level := {function for function in level - found if function not in self.extent}:
             found |= level
@@ -121,14 +122,14 @@ class LinkedLibc:
     @cached_property
     def _reading_slots(self) -> list[int]:
         slots = self._program.image.relocations.items()
-        return [at for at, slot in slots if slot.target is None and streams.reads_input(slot.symbol)]
+        return [at for at, slot in slots if slot.target is None and model_of(slot.symbol).reads_input]
 
     @cached_property
     def _reading_stubs(self) -> list[int]:
         program = self._program
         users = (at for slot in self._reading_slots for at, _ in program.xrefs.slot_users.get(slot, ()))
         starts = (start for at in users for start in (at, at - _ENDBR64))
-        return [start for start in starts if streams.reads_input(program.callee_at(start).name)]
+        return [start for start in starts if model_of(program.callee_at(start).name).reads_input]
 
     def _holds(self, address: int) -> bool:
         """Whether the low half of an address stands anywhere in the loaded file."""
