@@ -93,3 +93,9 @@ def test_keeping_beside_the_input_names_the_cause(capsys):
     Path("libfoo.so").touch()
     assert main(["regress", "m.toml", "--keep", "."]) == 2
     assert "cannot make the folder" in capsys.readouterr().err
+
+
+def test_kept_output_is_never_an_input(capsys):
+    Path("m.toml").write_text('version = 1\n[[file]]\nname = "foo"\npath = "out/foo/hardened/libfoo.so"\n')
+    assert main(["regress", "m.toml", "--keep", "out"]) == 2
+    assert "the same file as the file foo" in capsys.readouterr().err

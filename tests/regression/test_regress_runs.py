@@ -1,5 +1,6 @@
 """A vendor's library through a manifest: its baseline, its next release, and a broken vectbin."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -55,6 +56,12 @@ def edit(name, old, new):
     Path(name).write_text(Path(name).read_text().replace(old, new))
 
 
+def edit_baseline(change):
+    baseline = json.loads(Path("m.baseline.json").read_text())
+    baseline["files"]["cipher"] |= change(baseline["files"]["cipher"])
+    Path("m.baseline.json").write_text(json.dumps(baseline))
+
+
 def not_passed(**options):
     report = vectbin.regress("m.toml", **options)
     return {item.name: item for file in report.files for item in file.items if item.outcome != "passed"}
@@ -108,16 +115,12 @@ def test_hardened_sites_that_the_vendor_removed_are_named_and_pass(capsys):
 
 
 def test_one_more_page_is_no_change():
-    baseline = json.loads(Path("m.baseline.json").read_text())
-    baseline["files"]["cipher"]["size"] /= 1.12
-    Path("m.baseline.json").write_text(json.dumps(baseline))
+    edit_baseline(lambda old: {"size": old["size"] / 1.12})
     assert not_passed() == {}
 
 
 def test_growth_is_a_change():
-    baseline = json.loads(Path("m.baseline.json").read_text())
-    baseline["files"]["cipher"] |= {"size": 1.0, "instructions": {"sse2": 1.0}}
-    Path("m.baseline.json").write_text(json.dumps(baseline))
+    edit_baseline(lambda _: {"size": 1.0, "instructions": {"sse2": 1.0}})
     assert {name: item.outcome for name, item in not_passed().items()} == {"size": "changed", "slowdown": "changed"}
 
 
@@ -192,3 +195,42 @@ def test_owned_bytes_reach_harden():
     edit("m.toml", "arg1[0:256]", "arg1[")
     with pytest.raises(vectbin.InputError, match=r"m.toml:\d+: --owned"):
         vectbin.regress("m.toml")
+
+
+def kept():
+    return {str(path.relative_to("out")): path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+
+def test_kept_reports_name_the_kept_output():
+    (file,) = vectbin.regress("m.toml", keep="out").files
+    files, output = kept(), Path("out/cipher/hardened/libcipher.so.1").absolute()
+    assert set(files) == {"cipher/hardened/libcipher.so.1", "cipher/report.json", "cipher/verify.json"}
+    report, verification = (json.loads(files[f"cipher/{name}.json"]) for name in ("report", "verify"))
+    assert {file.report.output, file.verification.hardened, report["output"], verification["hardened"]} == {str(output)}
+    assert verification["hardened_sha256"] == hashlib.sha256(output.read_bytes()).hexdigest()
+    assert output.stat().st_mode == Path("vendor/libcipher.so.1").stat().st_mode
+
+    edit("m.toml", "targets", "verify = false\ntargets")
+    vectbin.regress("m.toml", keep="out")
+    assert set(kept()) == set(files) - {"cipher/verify.json"}
+
+
+@pytest.mark.parametrize("trouble", ["interrupt", "junit", "verify"])
+def test_failed_run_leaves_the_kept_files_as_they_were(trouble):
+    for name in ("hardened/libcipher.so.1", "report.json", "verify.json"):
+        Path("out/cipher", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("out/cipher", name).write_text("earlier")
+    before = kept()
+
+    def after_the_file(stage, done, total):
+        if done and trouble == "interrupt":
+            raise KeyboardInterrupt
+        Path("results.xml").mkdir(exist_ok=True)
+
+    if trouble == "verify":
+        edit("m.toml", "targets", 'command = "no-such-program"\ntargets')
+        assert "was not found" in not_passed(keep="out")["verify"].message
+    else:
+        with pytest.raises(KeyboardInterrupt if trouble == "interrupt" else vectbin.InputError):
+            vectbin.regress("m.toml", keep="out", junit="results.xml", progress=after_the_file)
+    assert kept() == before

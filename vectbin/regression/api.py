@@ -1,4 +1,4 @@
-"""`regress`: check the request, try each file, write the baseline and the JUnit file."""
+"""`regress`: check the request, try each file, write the baseline, the JUnit file and what is kept."""
 
 import itertools
 import os
@@ -11,11 +11,13 @@ from vectbin.errors import InputError
 from vectbin.policy.suggest import did_you_mean
 from vectbin.regression.baseline import Snapshot, read_baseline, to_json
 from vectbin.regression.junit import to_junit
+from vectbin.regression.keep import Keeper
 from vectbin.regression.manifest import FileSpec, read_manifest
 from vectbin.regression.model import FileResult, RegressReport, TestItem
 from vectbin.report.delivery import Delivery
-from vectbin.support import output_files, workers
-from vectbin.support.arguments import Progress, StrPath, quiet
+from vectbin.support import workers
+from vectbin.support.arguments import Progress, StrPath, quiet, strings
+from vectbin.support.output_files import Parcel, report_mode
 
 
 def regress(
@@ -31,40 +33,42 @@ def regress(
     """Harden, verify and check each file of a manifest, which runs their code, and compare with the baseline.
 
     Each keyword is the command line's option of that name. A file that fails raises nothing: see the report's
-    `exit_status`. Raises InputError or InternalError, and then writes neither the baseline nor the JUnit file.
+    `exit_status`. Raises InputError or InternalError, and then writes no baseline, JUnit or kept file.
     """
-    if isinstance(only, str):
-        raise TypeError("only takes a list of strings, not one string")
-    if not os.fspath(manifest):
-        raise InputError("the manifest path is empty")
+    names = strings("only", only)
+    for role, path in (("manifest path", manifest), ("path of the folder to keep", keep)):
+        if path is not None and not os.fspath(path):
+            raise InputError(f"the {role} is empty")
     if jobs is not None and jobs < 1:
         raise InputError("the number of jobs must be at least 1")
     listed = read_manifest(Path(manifest))
-    entries = _select(listed.entries, list(only))
+    entries = _select(listed.entries, names)
     snapshots = read_baseline(listed.baseline)
-    inputs = {f"file {entry.name}": _input(entry, entry.path, keep) for entry in listed.entries}
-    inputs |= {f"policy of {one.name}": _input(one, one.policy, keep) for one in listed.entries if one.policy}
-    delivery = Delivery({"manifest": manifest, **inputs, **({} if update else {"baseline": listed.baseline})})
-    baseline_path = delivery.claim("baseline", listed.baseline) if update else None
-    junit_path = None if junit is None else delivery.claim("JUnit file", junit)
 
     with tempfile.TemporaryDirectory(prefix="vectbin-") as scratch:
-        work = Path(scratch) if keep is None else _folder(keep)
+        work = Path(keep or scratch).absolute()
+        inputs = {f"file {entry.name}": entry.locate(entry.path, work) for entry in listed.entries}
+        inputs |= {f"policy of {one.name}": one.locate(one.policy, work) for one in listed.entries if one.policy}
+        delivery = Delivery({"manifest": manifest, **inputs, **({} if update else {"baseline": listed.baseline})})
+        baseline_path = delivery.claim("baseline", listed.baseline) if update else None
+        junit_path = None if junit is None else delivery.claim("JUnit file", junit)
         for entry in entries:
-            _folder(work / entry.name / "hardened")
+            _make_folder(work / entry.name / "hardened")
+        keeper = Keeper(work, {entry.name: entry.locate(entry.path, work) for entry in entries if keep}, delivery)
         done = _try_all(entries, snapshots, work, Path(scratch), jobs or workers.cores(), progress or quiet)
+        done = [(keeper.add(result) if keep and snapshot else result, snapshot) for result, snapshot in done]
 
-    results = [_accepted(result) if update and snapshot else result for result, snapshot in done]
-    if not update:
-        results = [_with_unrun(entry, result) for entry, result in zip(entries, results, strict=True)]
-    snapshots |= {result.name: snapshot for result, snapshot in done if snapshot}
-    updated = update and any(snapshot for _, snapshot in done)
+    results, updated = [], False
+    for entry, (result, snapshot) in zip(entries, done, strict=True):
+        if update and snapshot and not any(item.outcome in ("failed", "error") for item in result.items):
+            result, snapshots[entry.name], updated = _accepted(result), snapshot, True
+        results.append(result if update else _with_unrun(entry, result))
     report = RegressReport(os.fspath(manifest), str(listed.baseline), tuple(results), updated)
     files = {junit_path: to_junit(report)} if junit_path else {}
     if baseline_path and updated:
         text = to_json({entry.name: snapshots[entry.name] for entry in listed.entries if entry.name in snapshots})
         files[baseline_path] = text.encode()
-    output_files.write_all(output_files.Parcel(*file, output_files.report_mode()) for file in files.items())
+    keeper.write_with([Parcel(*file, report_mode()) for file in files.items()])
     return report
 
 
@@ -82,7 +86,7 @@ def _try_all(
     done, limit = itertools.count(1), min(jobs, len(entries))
     progress("files", 0, len(entries))
     return workers.side_by_side(
-        lambda entry: run_trial(entry, snapshots.get(entry.name), work / entry.name, scratch),
+        lambda entry: run_trial(entry, snapshots.get(entry.name), work, scratch),
         entries,
         limit if limit > 1 else 0,
         "try fewer --jobs",
@@ -90,13 +94,7 @@ def _try_all(
     )
 
 
-def _input(entry: FileSpec, path: str, keep: StrPath | None) -> Path:
-    """Without `keep`, a file in `{work}` is in a folder that no destination can name."""
-    path = path.replace("{name}", entry.name)
-    return entry.folder / (path if keep is None else path.replace("{work}", str(Path(keep).absolute() / entry.name)))
-
-
-def _select(entries: list[FileSpec], names: list[str]) -> list[FileSpec]:
+def _select(entries: list[FileSpec], names: Sequence[str]) -> list[FileSpec]:
     known = [entry.name for entry in entries]
     for name in names:
         if name not in known:
@@ -104,14 +102,11 @@ def _select(entries: list[FileSpec], names: list[str]) -> list[FileSpec]:
     return [entry for entry in entries if entry.name in (names or known)]
 
 
-def _folder(name: StrPath) -> Path:
-    if not os.fspath(name):
-        raise InputError("the path of the folder to keep is empty")
+def _make_folder(path: Path) -> None:
     try:
-        Path(name).mkdir(parents=True, exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"cannot make the folder {os.fspath(name)}: {error.strerror}") from None
-    return Path(name).absolute()
+        raise InputError(f"cannot make the folder {path}: {error.strerror}") from None
 
 
 def _with_unrun(entry: FileSpec, result: FileResult) -> FileResult:

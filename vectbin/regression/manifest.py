@@ -1,15 +1,19 @@
 """Read a manifest."""
 
 import re
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from vectbin.errors import InputError
 from vectbin.options import DEFAULT_TARGETS, Channels, Options, ordered_targets
 from vectbin.policy.request import blame, from_options
 from vectbin.policy.source import Table, parse, read_text
 from vectbin.verification.api import TIMEOUT
 from vectbin.verification.inputs.settings import checked_size, split_command
+from vectbin.verification.tracer.staging import fill
 
 T = TypeVar("T")
 
@@ -39,14 +43,12 @@ class FileSpec:
     path: str
     build: list[str] | None
     policy: str | None
-    functions: list[str]
-    secrets: list[str]
-    owned: list[str]
-    options: Options
-    verify: bool
+    shared: dict[str, Any]
+    """The keywords that both `harden` and `verify` get, but for the policy's path."""
+    harden: dict[str, Any]
+    verify: dict[str, Any] | None
+    """The keywords of each alone, but for the command. None if it is not to be verified."""
     command: list[str] | None
-    secret_bytes: int | None
-    timing: bool
     timeout: float
     checks: list[CheckCommand]
     must_run: bool
@@ -54,6 +56,13 @@ class FileSpec:
     track_hardened: bool
     slowdown_tolerance: float
     size_tolerance: float
+
+    def placeholders(self, work: Path) -> dict[str, object]:
+        """`work` has a folder for each file."""
+        return {"name": self.name, "work": work / self.name, "python": sys.executable}
+
+    def locate(self, path: str, work: Path) -> Path:
+        return self.folder / fill([path], self.placeholders(work))[0]
 
 
 @dataclass(frozen=True)
@@ -93,12 +102,17 @@ class _Values:
     def holder(self, key: str) -> Table:
         return next((table for table in self._tables if key in table.value), self._tables[0])
 
-    def get(self, key: str, kind: type[T]) -> T | None:
-        value: Any = self.holder(key).value.get(key)
-        if value is not None and type(value) is not kind and (kind, type(value)) != (float, int):
-            raise self.holder(key).error(f"'{key}' must be {_NOUNS[kind]}", key)
-        if isinstance(value, str) and "\0" in value and not key.startswith("std"):
-            raise self.holder(key).error(f"'{key}' holds a zero byte", key)
+    def get(self, key: str, kind: type[T], check: Callable[[Any], object] | None = None) -> T | None:
+        """`check` raises InputError for a bad value."""
+        if (value := self.holder(key).value.get(key)) is None:
+            return None
+        with blame(self.holder(key).where(key)):
+            if type(value) is not kind and (kind, type(value)) != (float, int):
+                raise InputError(f"'{key}' must be {_NOUNS[kind]}")
+            if isinstance(value, str) and "\0" in value and not key.startswith("std"):
+                raise InputError(f"'{key}' holds a zero byte")
+            if check:
+                check(value)
         return value  # type: ignore[no-any-return]
 
     def need(self, key: str, kind: type[T]) -> T:
@@ -113,14 +127,13 @@ class _Values:
             raise self.holder(key).error(f"'{key}' must be at least {least:g}, and below a million", key)
         return default if value is None else value
 
-    def strings(self, key: str) -> list[str]:
-        items = self.get(key, list) or []
-        if not all(isinstance(item, str) for item in items):
+    def strings(self, key: str, check: Callable[[list[str]], object]) -> list[str]:
+        if not all(isinstance(item, str) for item in self.get(key, list) or []):
             raise self.holder(key).error(f"'{key}' must be a list of strings", key)
-        return items
+        return self.get(key, list, check) or []
 
     def command(self, key: str) -> list[str] | None:
-        with blame(self.where(key)):
+        with blame(self.holder(key).where(key)):
             return split_command(self.holder(key).value[key]) if key in self.holder(key).value else None
 
     def tables(self, key: str) -> list[Table]:
@@ -129,25 +142,15 @@ class _Values:
             raise holder.error(f"'{key}' is a list of tables; write its heading with double brackets", key)
         return [holder.table(key, position) for position, _ in enumerate(self.get(key, list) or [])]
 
-    def where(self, key: str) -> str:
-        return self.holder(key).where(key)
-
 
 def _entry(values: _Values, folder: Path) -> FileSpec:
     path = values.need("path", str)
     name = values.get("name", str) or Path(path).name
     if not _NAME.fullmatch(name):
         raise values.holder("name").error("give a 'name' of letters, digits and _ . + @ -", "name")
-    functions, secrets, owned = map(values.strings, ("functions", "secrets", "owned"))
-    with blame(values.where("functions")):
-        from_options(functions, ())
-    with blame(values.where("secrets")):
-        from_options((), secrets)
-    with blame(values.where("owned")):
-        from_options((), (), owned)
-    if (size := values.get("secret_bytes", int)) is not None:
-        with blame(values.where("secret_bytes")):
-            checked_size(size)
+    timeout = values.number("timeout", TIMEOUT, 0.001)
+    verify = {"secret_bytes": values.get("secret_bytes", int, checked_size), "timing": bool(values.get("timing", bool))}
+    flags = {key: bool(values.get(key, bool)) for key in ("doit", "silent_stores", "comp_simp")}
     if (track := values.get("track", str)) not in (None, "all", "remaining"):
         raise values.holder("track").error("""'track' is "all" or "remaining\"""", "track")
     entry = FileSpec(
@@ -156,15 +159,21 @@ def _entry(values: _Values, folder: Path) -> FileSpec:
         path=path,
         build=values.command("build"),
         policy=values.get("policy", str),
-        functions=functions,
-        secrets=secrets,
-        owned=owned,
-        options=_options(values),
-        verify=values.get("verify", bool) is not False,
+        shared={
+            "functions": values.strings("functions", lambda names: from_options(names, ())),
+            "secrets": values.strings("secrets", lambda places: from_options((), places)),
+            "owned": values.strings("owned", lambda places: from_options((), (), places)),
+            "doit_revision": values.get("doit_revision", int, lambda year: Channels.of(doit_revision=year, **flags)),
+            **flags,
+        },
+        harden={
+            "strategy": values.get("strategy", str, lambda name: Options(name or "auto")) or "auto",
+            "batch": values.get("batch", bool) is not False,
+            "targets": values.strings("targets", ordered_targets) or DEFAULT_TARGETS,
+        },
+        verify=None if values.get("verify", bool) is False else verify | {"timeout": timeout},
         command=values.command("command"),
-        secret_bytes=size,
-        timing=bool(values.get("timing", bool)),
-        timeout=values.number("timeout", TIMEOUT, 0.001),
+        timeout=timeout,
         checks=list(map(_check, values.tables("check"))),
         must_run=values.get("must_run", bool) is True,
         max_remaining=values.get("max_remaining", int),
@@ -175,19 +184,6 @@ def _entry(values: _Values, folder: Path) -> FileSpec:
     if not entry.verify and not entry.checks:
         raise values.holder("verify").error("with 'verify = false', a file needs a check", "verify")
     return entry
-
-
-def _options(values: _Values) -> Options:
-    names = values.strings("targets") if values.get("targets", list) is not None else DEFAULT_TARGETS
-    doit, silent_stores, comp_simp = (bool(values.get(key, bool)) for key in ("doit", "silent_stores", "comp_simp"))
-    revision, batch = values.get("doit_revision", int), values.get("batch", bool) is not False
-    strategy: Any = values.get("strategy", str) or "auto"
-    with blame(values.where("targets")):
-        targets = ordered_targets(names)
-    with blame(values.where("doit_revision")):
-        channels = Channels.of(doit, revision, silent_stores, comp_simp)
-    with blame(values.where("strategy")):
-        return Options(strategy, batch, targets, channels)
 
 
 def _check(table: Table) -> CheckCommand:

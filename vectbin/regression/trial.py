@@ -1,13 +1,12 @@
 """Build, harden, verify and check one file."""
 
-import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import chdir
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
-from typing import Any
 
 from vectbin.api import harden
 from vectbin.cfg.recover import Program
@@ -19,7 +18,7 @@ from vectbin.match.fingerprints import Fingerprints
 from vectbin.record.read import read_record
 from vectbin.regression.baseline import Snapshot, StoredSite
 from vectbin.regression.changes import changes
-from vectbin.regression.check_commands import reaches, run_check, run_command
+from vectbin.regression.check_commands import Checker, run_command
 from vectbin.regression.manifest import FileSpec
 from vectbin.regression.model import FileResult, TestItem
 from vectbin.results.model import Report
@@ -34,25 +33,20 @@ _BUILD_SECONDS = 3600
 
 
 def run_trial(entry: FileSpec, old: Snapshot | None, work: Path, scratch: Path) -> tuple[FileResult, Snapshot | None]:
-    """The snapshot is None if the file is unfit for a baseline."""
-    started, trial = time.monotonic(), _Trial(entry, work, scratch)
-    items: list[TestItem] = []
+    """The snapshot is None if the trial broke off. Commands write under `work`, and vectbin only under `scratch`."""
+    started, trial, items = time.monotonic(), _Trial(entry, work, scratch), list[TestItem]()
     try:
         items.extend(trial.run(old))
-    except VectbinError as error:
-        items.append(TestItem(trial.stage, "error", str(error)))
     except Exception as error:
-        items.append(TestItem(trial.stage, "error", f"internal error: {type(error).__name__}: {error}"))
-    is_fit = not any(item.outcome in ("failed", "error") for item in items)
+        cause = str(error) if isinstance(error, VectbinError) else f"internal error: {type(error).__name__}: {error}"
+        items.append(TestItem(trial.stage, "error", cause))
     seconds = time.monotonic() - started
-    result = FileResult(entry.name, tuple(items), seconds, trial.report, trial.verification, trial.unrun)
-    return result, trial.snapshot if is_fit else None
+    return FileResult(entry.name, tuple(items), seconds, trial.report, trial.verification, trial.unrun), trial.snapshot
 
 
 class _Trial:
     def __init__(self, entry: FileSpec, work: Path, scratch: Path) -> None:
         self._entry, self._work, self._scratch = entry, work, scratch
-        self._values = {"name": entry.name, "work": work, "python": sys.executable}
         self.stage = "build"
         self.report: Report | None = None
         self.verification: VerifyReport | None = None
@@ -60,25 +54,17 @@ class _Trial:
         self.unrun = False
 
     def run(self, old: Snapshot | None) -> Iterator[TestItem]:
-        entry = self._entry
+        entry, values = self._entry, self._entry.placeholders(self._work)
         if entry.build:
-            built = run_command(fill(entry.build, self._values), entry.folder, _BUILD_SECONDS)
+            built = run_command(fill(entry.build, values), entry.folder, _BUILD_SECONDS)
             if built.problem:
                 yield TestItem("build", "error", f"the command {built.problem}", built.details)
                 return
         self.stage = "harden"
-        file = self._path(entry.path)
-        output = self._work / "hardened" / file.name
-        options, shared = entry.options, self._shared_options()
-        self.report = report = harden(
-            file,
-            output,
-            strategy=options.strategy,
-            batch=options.batch,
-            targets=options.targets,
-            report=self._work / "report.json",
-            **shared,
-        )
+        file = entry.locate(entry.path, self._work)
+        output = Path(tempfile.mkdtemp(dir=self._scratch), file.name)
+        policy = entry.locate(entry.policy, self._work) if entry.policy else None
+        self.report = report = harden(file, output, policy=policy, **entry.shared, **entry.harden)
         yield self._hardened(report)
 
         original, hardened = load(file), load(output)
@@ -88,27 +74,18 @@ class _Trial:
             yield TestItem(f"run [{target}]", "skipped", f"this CPU lacks {target}")
         if entry.verify and variants:
             self.stage = "verify"
-            command = entry.command and fill(entry.command, self._values)
+            command, keywords = entry.command and fill(entry.command, values), entry.shared | entry.verify
             with chdir(entry.folder):
-                self.verification = verify(
-                    file,
-                    output,
-                    command=command,
-                    secret_bytes=entry.secret_bytes,
-                    timing=entry.timing,
-                    timeout=entry.timeout,
-                    report=self._work / "verify.json",
-                    **shared,
-                )
+                self.verification = verify(file, output, policy=policy, command=command, **keywords)
             yield from _verified(self.verification, report)
         self.stage = "check"
-        stage = Stage(original, self._scratch)
+        checker = Checker(entry, original, Stage(original, self._scratch), values)
         for check in entry.checks:
             for key, image in variants.items():
-                yield run_check(_on(f"check {check.name}", key), check, entry, stage, (original, image), self._values)
+                yield checker.compare(_on(f"check {check.name}", key), check, image)
         self.stage = "run"
         for key, image in variants.items() if entry.must_run else ():
-            if key and not self._has_run(key, image, stage):
+            if key and not self._has_run(key, image, checker):
                 remedy = ("add a check that calls a hardened function, or describe a call for verify",)
                 yield TestItem(
                     _on("run", key), "error", "nothing was tested, since no check ran a hardened site", remedy
@@ -121,7 +98,7 @@ class _Trial:
         kept = old or now
         self.snapshot = replace(now, instructions=kept.instructions | now.instructions, times=kept.times | now.times)
 
-    def _has_run(self, target: str, image: Image, stage: Stage) -> bool:
+    def _has_run(self, target: str, image: Image, checker: Checker) -> bool:
         """Whether `verify` or a check ran the code of one of the variant's sites, if it has any."""
         record, verified = read_record(image), self.verification
         assert record
@@ -129,22 +106,7 @@ class _Trial:
         if not sites or (verified and sum(site.target == target for site in verified.unreached) < len(sites)):
             return True
         code = {start for site in sites for start, end in site.ranges if start < end}
-        return any(reaches(code, check, self._entry, stage, image, self._values) for check in self._entry.checks)
-
-    def _path(self, text: str) -> Path:
-        return self._entry.folder / fill([text], self._values)[0]
-
-    def _shared_options(self) -> dict[str, Any]:
-        entry, channels = self._entry, self._entry.options.channels
-        return {
-            "functions": entry.functions,
-            "secrets": entry.secrets,
-            "owned": entry.owned,
-            "policy": self._path(entry.policy) if entry.policy else None,
-            **asdict(channels),
-            "doit": channels.doit is not None,
-            "doit_revision": channels.doit,
-        }
+        return any(checker.reaches(code, check, image) for check in self._entry.checks)
 
     def _hardened(self, report: Report) -> TestItem:
         most, remaining = self._entry.max_remaining, report.remaining
