@@ -46,7 +46,7 @@ def test_the_tutorial(tmp_path):
 
 def test_the_ci_example_has_valid_commands():
     commands = re.findall(r"^(?: +- run: )?vectbin ([^|\n]+)", (DOCS / "ci.md").read_text(), re.MULTILINE)
-    assert {_parser().parse_args(shlex.split(words)).command for words in commands} == {"regress", "scan", "policy"}
+    assert {_parser().parse_args(shlex.split(words)).subcommand for words in commands} == {"regress", "scan", "policy"}
 
 
 def test_every_option_and_public_name_is_documented():

@@ -1,4 +1,9 @@
-"""The command line. This module imports nothing until it can handle an interrupt."""
+"""The command line: from arguments to one call of the API, and from its report to text and an exit status.
+
+Each option is the API's keyword of that name, so no command can do what the API cannot. An error is one line on
+standard error, and a closed or full terminal loses no work. `--help` loads no heavy package, and this module imports
+nothing until it can handle an interrupt.
+"""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import vectbin
 from vectbin.cli import completion, harden, policy, probe, regress, verify
-from vectbin.cli.parsing import STATUSES, Parser
+from vectbin.cli.parsing import Parser
 from vectbin.cli.terminal import complain, release, show
 from vectbin.errors import InputError, InternalError, VectbinError
 from vectbin.support.version import tool_version
@@ -45,11 +45,10 @@ class _Version(argparse.Action):
 
 
 def _parser() -> Parser:
-    layout = argparse.RawDescriptionHelpFormatter
-    parser = Parser("vectbin", description=vectbin.__doc__, epilog=STATUSES, formatter_class=layout, allow_abbrev=False)
+    parser = Parser("vectbin", description=vectbin.__doc__, epilog=harden.STATUSES)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     parser.set_defaults(parser=parser)
-    commands = parser.add_subparsers(dest="command", required=True)
+    commands = parser.add_subparsers(dest="subcommand", required=True)
     for command in _COMMANDS:
         command.register(commands)
     return parser

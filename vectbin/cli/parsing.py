@@ -1,23 +1,17 @@
 """What the parsers of all commands share."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from functools import partial
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
+from vectbin.cli.terminal import progress_line
 from vectbin.errors import InputError
 from vectbin.options import DOIT_REVISIONS
 
+T = TypeVar("T")
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
-STATUSES = """\
-exit status:
-  0  no site remains in the code analysed
-  1  sites remain (harden still writes its output)
-  2  bad usage or input; nothing is written
-  3  vectbin's own failure; nothing is written
-"""
 SECRETS = """\
 what is secret:
   With no --function, --secret or --policy, every entry point is analysed and the bytes behind
@@ -30,9 +24,19 @@ what is secret:
   --owned 'F:argN[LO:HI]' asserts that those bytes are writable, and that no other thread or
   signal handler uses them while F runs. Unlike --secret, it can break the output if it is wrong.
 """
+_NOT_KEYWORDS = ("subcommand", "parser", "run", "version")
+
+
+def statuses(good: str, bad: str, refused: str = "usage or input") -> str:
+    failures = (f"bad {refused}; nothing is written", "vectbin's own failure; nothing is written")
+    return "exit status:\n" + "".join(f"  {status}  {text}\n" for status, text in enumerate((good, bad, *failures)))
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, **keywords: Any) -> None:
+        # Abbreviations are off: each new option would break the scripts that rely on one.
+        super().__init__(prog, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **keywords)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see '{self.prog} --help')")
 
@@ -41,33 +45,31 @@ def add_command(
     commands: Commands, name: str, purpose: str, epilog: str, run: Callable[[argparse.Namespace], int]
 ) -> Parser:
     """`run` does the command's work and returns its exit status."""
-    # Abbreviations are off: each new option would break the scripts that rely on one.
-    command = commands.add_parser(
-        name,
-        help=purpose,
-        description=f"{purpose[0].upper()}{purpose[1:]}.",
-        epilog=epilog,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
+    command = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", epilog=epilog)
     command.set_defaults(run=run)
     return command
 
 
+def call(function: Callable[..., T], arguments: argparse.Namespace, *left_out: str) -> T:
+    """Call the API, and show its progress. Each option is the keyword that its `dest` names."""
+    keywords = {name: value for name, value in vars(arguments).items() if name not in (*_NOT_KEYWORDS, *left_out)}
+    with progress_line() as progress:
+        return function(**keywords, progress=progress)
+
+
+class _Once(argparse.Action):
+    def __call__(self, _: object, namespace: argparse.Namespace, value: object, option: str | None = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            raise InputError(f"{option} can be given only once; merge the files")
+        setattr(namespace, self.dest, value)
+
+
 def add_policy_options(command: Parser) -> None:
-    add = command.add_argument
-    add("--function", action="append", default=[], metavar="F", help="an entry point to infer from; repeatable")
-    add("--secret", action="append", default=[], metavar="F:argN", help="a secret, as below; repeatable")
-    add("--owned", action="append", default=[], metavar="PLACE", help="bytes that may be rewritten; repeatable")
-    add("--policy", action="append", default=[], metavar="FILE.toml", help="a policy file; options add to it")
-
-
-def policy_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The options of `add_policy_options`, as the API's keyword arguments."""
-    if len(arguments.policy) > 1:
-        raise InputError("--policy can be given only once; merge the files")
-    policy = next(iter(arguments.policy), None)
-    return {"functions": arguments.function, "secrets": arguments.secret, "owned": arguments.owned, "policy": policy}
+    add = partial(command.add_argument, action="append", default=[])
+    add("--function", dest="functions", metavar="F", help="an entry point to infer from; repeatable")
+    add("--secret", dest="secrets", metavar="F:argN", help="a secret, as below; repeatable")
+    add("--owned", metavar="PLACE", help="bytes that may be rewritten; repeatable")
+    command.add_argument("--policy", action=_Once, metavar="FILE.toml", help="a policy file; options add to it")
 
 
 def add_channel_options(command: Parser, verb: str) -> None:
@@ -77,8 +79,3 @@ def add_channel_options(command: Parser, verb: str) -> None:
     add("--doit-revision", type=int, choices=DOIT_REVISIONS, help=f"the list's year; default {DOIT_REVISIONS[-1]}")
     add("--silent-stores", action="store_true", help=f"also {verb} silent stores of a secret, or over one")
     add("--comp-simp", action="store_true", help=f"also {verb} trivial secret operands in arithmetic")
-
-
-def channel_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The options of `add_channel_options`, as the API's keyword arguments."""
-    return {name: getattr(arguments, name) for name in ("doit", "doit_revision", "silent_stores", "comp_simp")}

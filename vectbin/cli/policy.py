@@ -2,8 +2,9 @@
 
 import argparse
 
+import vectbin
 from vectbin.cli import parsing
-from vectbin.cli.terminal import complain, progress_line, show
+from vectbin.cli.terminal import complain, show
 from vectbin.errors import InputError
 
 _EPILOG = """\
@@ -11,12 +12,7 @@ examples:
   vectbin policy libfoo.so.1 --function foo_encrypt -o foo.toml
   vectbin policy new/libfoo.so.1 --from foo.toml --original old/libfoo.so.1 -o foo-new.toml
 
-exit status:
-  0  the policy is written
-  1  with --from: it is written, and some entries need review
-  2  bad usage or input; nothing is written
-  3  vectbin's own failure; nothing is written
-"""
+""" + parsing.statuses("the policy is written", "with --from: it is written, and some entries need review")
 
 
 def register(commands: parsing.Commands) -> None:
@@ -33,28 +29,20 @@ def register(commands: parsing.Commands) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     if (arguments.old_policy is None) != (arguments.original is None):
         raise InputError("--from and --original go together: the old policy, and the file that it was written for")
-    return _infer(arguments) if arguments.old_policy is None else _carry(arguments)
-
-
-def _infer(arguments: argparse.Namespace) -> int:
-    from vectbin.authoring.api import infer_policy
-
-    with progress_line() as progress:
-        text = infer_policy(arguments.file, arguments.output, **parsing.policy_options(arguments), progress=progress)
+    if arguments.old_policy is not None:
+        return _carry(arguments)
+    text = parsing.call(vectbin.infer_policy, arguments, "old_policy", "original")
     show(text if arguments.output is None else "", is_output=True)
     return 0
 
 
 def _carry(arguments: argparse.Namespace) -> int:
-    from vectbin.authoring.api import carry_policy
-
-    if arguments.function or arguments.secret or arguments.owned or arguments.policy:
+    if arguments.functions or arguments.secrets or arguments.owned or arguments.policy is not None:
         raise InputError(
             "--from carries one policy over as it is; leave out --function, --secret, --owned and --policy"
         )
-    old = {"policy": arguments.old_policy, "original": arguments.original}
-    with progress_line() as progress:
-        carried = carry_policy(arguments.file, arguments.output, **old, progress=progress)
+    arguments.policy = arguments.old_policy
+    carried = parsing.call(vectbin.carry_policy, arguments, "old_policy", "functions", "secrets", "owned")
     show(carried.text if arguments.output is None else "", is_output=True)
     for review in carried.reviews:
         fate = f"became {', '.join(map(repr, review.carried))}" if review.carried else "was left out"

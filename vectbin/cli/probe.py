@@ -3,17 +3,13 @@
 import argparse
 
 import vectbin
-from vectbin.cli.parsing import Commands, add_command
-from vectbin.cli.terminal import progress_line, show
+from vectbin.cli.parsing import Commands, add_command, call, statuses
+from vectbin.cli.terminal import show
 from vectbin.probe.model import TARGETS
 
-_STATUSES = """\
-exit status:
-  0  all three rules hold
-  1  a rule is violated or inconclusive, as all are on a CPU that lacks the target
-  2  bad usage; nothing is written
-  3  vectbin's own failure; nothing is written
-"""
+_STATUSES = statuses(
+    "all three rules hold", "a rule is violated or inconclusive, as all are on a CPU that lacks the target", "usage"
+)
 
 
 def register(commands: Commands) -> None:
@@ -26,7 +22,6 @@ def register(commands: Commands) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     from vectbin.probe.summary import summarize
 
-    with progress_line() as progress:
-        report = vectbin.probe_cpu(target=arguments.target, report=arguments.report, progress=progress)
+    report = call(vectbin.probe_cpu, arguments)
     show(summarize(report))
     return report.exit_status

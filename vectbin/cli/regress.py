@@ -2,8 +2,9 @@
 
 import argparse
 
-from vectbin.cli.parsing import Commands, add_command
-from vectbin.cli.terminal import progress_line, show
+import vectbin
+from vectbin.cli.parsing import Commands, add_command, call, statuses
+from vectbin.cli.terminal import show
 
 _EPILOG = """\
 This command RUNS THE CODE of the files listed, and the manifest's commands. The smallest manifest:
@@ -15,18 +16,17 @@ This command RUNS THE CODE of the files listed, and the manifest's commands. The
   functions = ["foo_encrypt"]
 
 The baseline of corpus.toml is corpus.baseline.json. The first run with --update makes it.
-
-exit status:
-  0  every file passed, and nothing is new or worse than in the baseline
-  1  a file failed, could not be tested, or changed
-  2  bad usage, manifest or baseline; nothing is written
-  3  vectbin's own failure; nothing is written
 """
+_STATUSES = statuses(
+    "every file passed, and nothing is new or worse than in the baseline",
+    "a file failed, could not be tested, or changed",
+    "usage, manifest or baseline",
+)
 
 
 def register(commands: Commands) -> None:
     purpose = "harden and verify the files of a manifest, and compare with a baseline"
-    add = add_command(commands, "regress", purpose, _EPILOG, _run).add_argument
+    add = add_command(commands, "regress", purpose, f"{_EPILOG}\n{_STATUSES}", _run).add_argument
     add("manifest", metavar="MANIFEST", help="a TOML file that lists files, policies and checks")
     add("--update", action="store_true", help="accept the changes into the baseline; a failure is never accepted")
     add("--junit", metavar="FILE.xml", help="write the results as JUnit XML")
@@ -36,11 +36,8 @@ def register(commands: Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from vectbin.regression.api import regress
     from vectbin.regression.summary import summarize
 
-    options = {name: getattr(arguments, name) for name in ("update", "junit", "only", "jobs", "keep")}
-    with progress_line() as progress:
-        report = regress(arguments.manifest, progress=progress, **options)
+    report = call(vectbin.regress, arguments)
     show(summarize(report))
     return report.exit_status

@@ -2,8 +2,9 @@
 
 import argparse
 
+import vectbin
 from vectbin.cli import parsing
-from vectbin.cli.terminal import progress_line, show
+from vectbin.cli.terminal import show
 
 _EPILOG = """\
 This command RUNS THE CODE of both files, which scan and harden never do. Use it only on files
@@ -16,23 +17,21 @@ on generated inputs. A program is run with the secret on standard input. In COMM
   {secret}      a file that holds the secret, as standard input does
   {secret_hex}  the secret in hexadecimal
   {output}      a file to write, which is compared like standard output and the exit status
-
-exit status:
-  0  the results were equal, and the hardened file's trace was the same under every secret
-  1  a difference, a leak, a crash or a time-out, or nothing could be tested
-  2  bad usage or input; nothing is written
-  3  vectbin's own failure; nothing is written
 """
+_STATUSES = parsing.statuses(
+    "the results were equal, and the hardened file's trace was the same under every secret",
+    "a difference, a leak, a crash or a time-out, or nothing could be tested",
+)
 
 
 def register(commands: parsing.Commands) -> None:
     purpose = "run the code of an original and a hardened file, and compare results and traces"
-    command = parsing.add_command(commands, "verify", purpose, f"{parsing.SECRETS}\n{_EPILOG}", _run)
+    command = parsing.add_command(commands, "verify", purpose, f"{parsing.SECRETS}\n{_EPILOG}\n{_STATUSES}", _run)
     add = command.add_argument
     add("original", metavar="ORIGINAL", help="the file that was hardened")
     add("hardened", metavar="HARDENED", help="what harden wrote")
     parsing.add_policy_options(command)
-    add("--command", dest="words", metavar="COMMAND", help="run this, with no shell, instead of generated calls")
+    add("--command", metavar="COMMAND", help="run this, with no shell, instead of generated calls")
     add("--secret-bytes", type=int, metavar="N", help="the size of the command's secret; default 32")
     add("--timing", action="store_true", help="add a fixed-against-random t-test, and measure the slowdown")
     add("--timeout", type=float, default=60.0, metavar="SECONDS", help="for each call or run; default 60")
@@ -41,21 +40,8 @@ def register(commands: parsing.Commands) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from vectbin.verification.api import verify
     from vectbin.verification.summary import summarize
 
-    with progress_line() as progress:
-        report = verify(
-            arguments.original,
-            arguments.hardened,
-            **parsing.policy_options(arguments),
-            command=arguments.words,
-            secret_bytes=arguments.secret_bytes,
-            timing=arguments.timing,
-            timeout=arguments.timeout,
-            **parsing.channel_options(arguments),
-            report=arguments.report,
-            progress=progress,
-        )
+    report = parsing.call(vectbin.verify, arguments)
     show(summarize(report))
     return report.exit_status
