@@ -31,6 +31,10 @@ LAYERS = """
     api
     authoring
     probe
+    verification.model
+    verification.tracer
+    verification.inputs
+    verification.checks
     verification
     regression
     __init__

@@ -36,11 +36,6 @@ int main(void) {
 
 
 @pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    return cipher(tmp_path_factory.mktemp("original"))
-
-
-@pytest.fixture(scope="module")
 def hardened(original, best_target):
     return vectbin.harden(original, functions=["two_lookups"], targets=best_target).output
 
@@ -94,3 +89,7 @@ def test_static_program_gets_its_secret_on_standard_input(tmp_path, best_target)
     report = vectbin.verify(file, output, functions=["substitute"])
     assert (report.exit_status, report.unreached) == (0, ())
     assert {leak.function for leak in report.checks[0].original_leaks} == {"substitute"}
+
+
+def test_command_is_timed_as_a_whole(original, hardened, caller):
+    assert run(original, hardened, [str(caller), "{secret}"], timing=True).timing.trials == 96

@@ -18,11 +18,6 @@ OPTIONS = ["--function", "encrypt", "--secret", "two_lookups:arg0[0:2]"]
 
 
 @pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    return cipher(tmp_path_factory.mktemp("original"))
-
-
-@pytest.fixture(scope="module")
 def hardened(original, best_target):
     policy = {"functions": ["encrypt", "in_one_mode"], "secrets": ["two_lookups:arg0[0:2]"]}
     return vectbin.harden(original, **policy, targets=best_target, batch=False).output

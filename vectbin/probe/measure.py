@@ -1,16 +1,17 @@
 """Run passes until every experiment has an answer or time is up."""
 
-import json
+import marshal
 import random
 import signal
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from vectbin.elf.headers import PAGE
 from vectbin.emit.assembler import Assembled, assemble, stub_source
 from vectbin.errors import InternalError
 from vectbin.probe.model import Experiment, ProbeTarget
-from vectbin.probe.plans import LINE, PAGE, TrialPlan, Workload
+from vectbin.probe.plans import LINE, TrialPlan, Workload
 from vectbin.probe.verdicts import judge
 from vectbin.probe.welch import FLOOR_TICKS, Sample
 from vectbin.support.arguments import Progress
@@ -63,26 +64,17 @@ def _is_open(experiment: Experiment) -> bool:
 
 
 def run_pass(code: Assembled, jobs: Sequence[Workload], trials: int = TRIALS) -> list[list[Sample]]:
-    request = {
-        "code": code.code.hex(),
-        "seed": random.getrandbits(64),
-        "trials": trials,
-        "jobs": [
-            {
-                "entry": code.labels[job.kernel],
-                "operands": [operand.data.hex() for operand in job.operands],
-                # A place of its own in each pass, so that no chance alias with the stack or the operands lasts.
-                "offset": random.randrange(0, PAGE - job.lines * LINE, job.lines * LINE),
-                "watched": job.watched,
-                "bytes": job.lines * LINE,
-            }
-            for job in jobs
-        ],
-    }
-    result = run_script(Path(__file__).with_name("worker.py"), json.dumps(request).encode())
+    def placed(job: Workload) -> tuple[int, list[bytes], int, int, int]:
+        size = job.lines * LINE
+        # A place of its own in each pass, so that no chance alias with the stack or the operands lasts.
+        offset = random.randrange(0, PAGE - size, size)
+        return code.labels[job.kernel], [operand.data for operand in job.operands], offset, job.watched, size
+
+    request = marshal.dumps((code.code, trials, list(map(placed, jobs))))
+    result = run_script(Path(__file__).with_name("worker.py"), request)
     if result.returncode < 0:
         raise InternalError(f"the probe's process was killed: {signal.strsignal(-result.returncode)}")
     if result.returncode:
         cause = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise InternalError(f"the probe's process failed: {cause}")
-    return [[Sample(histogram) for histogram in job] for job in json.loads(result.stdout)]
+    return [[Sample(histogram) for histogram in job] for job in marshal.loads(result.stdout)]

@@ -5,12 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from vectbin.elf.headers import PAGE
 from vectbin.probe.model import OBSERVERS, Observer, ProbeTarget
 
 LINE = 64
-PAGE = 4096
 _WORDS = LINE // 4
 _OFF = -1
+_CONTROLS: dict[Observer, tuple[tuple[str, int], ...]] = {
+    "execution": (("within a line", 0), ("across two lines", LINE - 2)),
+    "flush": (("another page", 2 * PAGE), ("a watched line", 0)),
+    "conflict": (("another word", LINE // 2), ("the watched word", 0)),
+}
 
 Direction = Literal["load", "store"]
 
@@ -34,16 +39,6 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class TrialPlan:
-    rule: int
-    instruction: str
-    observer: Observer
-    test: Workload
-    """Its last operand is a twin of its first."""
-    control: Workload
-
-
-@dataclass(frozen=True)
 class VectorAccess:
     macro: str
     instruction: str
@@ -53,8 +48,22 @@ class VectorAccess:
     lines: int = 1
 
 
+class TrialPlan:
+    """One access under one observer, and the scalar access that is known to leak to it."""
+
+    def __init__(self, access: VectorAccess, observer: Observer) -> None:
+        self.rule, self.instruction, self.observer = access.rule, access.instruction, observer
+        # A word one page on has the same low address bits as the first word, which is all that a conflict takes.
+        watched = PAGE if observer == "conflict" else 0
+        twin = Stimulus(f"{access.operands[0].name} again", access.operands[0].data)
+        self.test = Workload(f"{access.macro}_{observer}", (*access.operands, twin), watched, access.lines)
+        """Its last operand is a twin of its first."""
+        control = tuple(Stimulus(name, _padded(struct.pack("<q", offset))) for name, offset in _CONTROLS[observer])
+        self.control = Workload(f"scalar_{access.kind}_{observer}", control, watched, access.lines)
+
+
 def plans(target: ProbeTarget) -> list[TrialPlan]:
-    return [_plan(access, observer) for access in accesses(target) for observer in OBSERVERS]
+    return [TrialPlan(access, observer) for access in accesses(target) for observer in OBSERVERS]
 
 
 def accesses(target: ProbeTarget) -> list[VectorAccess]:
@@ -72,28 +81,6 @@ def accesses(target: ProbeTarget) -> list[VectorAccess]:
         VectorAccess("avx512_gather", "vpgatherdd", 3, "load", _index_groups(16), lines=8),
         VectorAccess("avx512_scatter", "vpscatterdd", 3, "store", _index_groups(16), lines=8),
     ]
-
-
-def _plan(access: VectorAccess, observer: Observer) -> TrialPlan:
-    # A word one page on has the same low address bits as the first word, which is all that a conflict takes.
-    watched = PAGE if observer == "conflict" else 0
-    first = access.operands[0]
-    operands = (*access.operands, Stimulus(f"{first.name} again", first.data))
-    control = tuple(Stimulus(name, _padded(struct.pack("<q", offset))) for name, offset in _CONTROLS[observer])
-    return TrialPlan(
-        access.rule,
-        access.instruction,
-        observer,
-        Workload(f"{access.macro}_{observer}", operands, watched, access.lines),
-        Workload(f"scalar_{access.kind}_{observer}", control, watched, access.lines),
-    )
-
-
-_CONTROLS: dict[Observer, tuple[tuple[str, int], ...]] = {
-    "execution": (("within a line", 0), ("across two lines", LINE - 2)),
-    "flush": (("another page", 2 * PAGE), ("a watched line", 0)),
-    "conflict": (("another word", LINE // 2), ("the watched word", 0)),
-}
 
 
 def _masks(lanes: int, kind: Direction, in_lanes: bool = False) -> tuple[Stimulus, ...]:

@@ -21,11 +21,11 @@ def summarize(report: VerifyReport) -> str:
         lines += ["", f"and {count(len(checks) - _MOST_CHECKS, 'more check')}; --report FILE.json lists them all"]
     lines += ["", *_coverage(report)]
     lines += [f"This CPU cannot run the {target} variant, so that was not tested." for target in report.targets_not_run]
-    lines += [*map(printable, report.notes), conclusion(report)]
+    lines += [*map(printable, report.notes), _conclusion(report)]
     return "".join(f"{line}\n" for line in lines)
 
 
-def conclusion(report: VerifyReport) -> str:
+def _conclusion(report: VerifyReport) -> str:
     if not report.exit_status:
         unchecked = f"; {count(len(report.unreached), 'hardened site')} not checked" * bool(report.unreached)
         return f"PASS: {count(len(report.checks), 'check')} held{unchecked}."
