@@ -7,9 +7,10 @@ from pathlib import Path
 import iced_x86 as iced
 
 from vectbin.elf.image import Image
+from vectbin.elf.layout import Addition, CopiedFrame, Layout, plan_layout
 from vectbin.elf.read import load
 from vectbin.elf.unwind.reader import Frame
-from vectbin.elf.write import Addition, CopiedFrame, Layout, build, plan_layout
+from vectbin.elf.write import build
 from vectbin.support.output_files import write_atomically
 
 ENDBR64 = bytes.fromhex("f30f1efa")

@@ -5,8 +5,9 @@ import pytest
 
 from tests.elf.copying import compile_file
 from tests.support.run import Runner
+from vectbin.elf.layout import Addition, plan_layout
 from vectbin.elf.read import load
-from vectbin.elf.write import Addition, build, plan_layout
+from vectbin.elf.write import build
 from vectbin.emit.assembler import assemble, stub_source
 from vectbin.emit.startup import startup_assembly
 from vectbin.errors import InternalError

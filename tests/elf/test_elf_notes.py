@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from tests.elf.copying import STARTED, compile_file, copying_addition, drop_section_headers, run
+from vectbin.elf.layout import plan_layout
 from vectbin.elf.read import load, parse
 from vectbin.elf.record import embed
-from vectbin.elf.write import build, plan_layout
+from vectbin.elf.write import build
 from vectbin.support.output_files import write_atomically
 
 RECORD = bytes(range(251)) * 41

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.elf.copying import address_of, announcing_startup, compile_file, drop_section_headers
+from vectbin.elf.layout import Addition, plan_layout
 from vectbin.elf.read import load
-from vectbin.elf.write import Addition, build, plan_layout
+from vectbin.elf.write import build
 from vectbin.errors import InputError
 
 LIBRARY = r"""

@@ -6,8 +6,8 @@ import pytest
 from tests.elf.copying import address_of, compile_file, run
 from vectbin.elf.read import load
 from vectbin.elf.unwind import cfi
-from vectbin.elf.unwind.reader import ENTRY_STATE, FrameTable, UnwindState
-from vectbin.elf.unwind.row import RETURN_ADDRESS, Rule
+from vectbin.elf.unwind.reader import FrameTable
+from vectbin.elf.unwind.row import ENTRY_STATE, RETURN_ADDRESS, Rule, UnwindState
 
 REGISTERS = ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{number}" for number in range(8, 16))]
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.elf.copying import STARTED, address_of, announcing_startup, compile_file, copying_addition, rewrite, run
+from vectbin.elf.layout import Addition, plan_layout
 from vectbin.elf.read import load
-from vectbin.elf.write import Addition, build, plan_layout
+from vectbin.elf.write import build
 from vectbin.errors import InputError, InternalError
 from vectbin.support.output_files import write_atomically
 

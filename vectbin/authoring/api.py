@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from vectbin.authoring.model import CarriedPolicy
-from vectbin.errors import InputError
 from vectbin.policy import source
 from vectbin.policy.file import parse_policy, read_policy
 from vectbin.policy.request import from_options
 from vectbin.support import output_files
-from vectbin.support.arguments import Progress, StrPath, quiet
+from vectbin.support.arguments import Progress, StrPath, path_of, quiet
 
 
 def infer_policy(
@@ -29,13 +28,13 @@ def infer_policy(
     """
     request = from_options(functions, secrets, owned)
     if policy is not None:
-        request += read_policy(_path("policy", policy))
+        request += read_policy(path_of("policy", policy))
     destination = _claim(output, input=file, policy=policy)
 
     from vectbin.authoring.builds import load_original
     from vectbin.authoring.inferred import describe
 
-    text = describe(load_original(_path("input", file)), request, progress or quiet)
+    text = describe(load_original(path_of("input", file)), request, progress or quiet)
     _write(destination, text)
     return text
 
@@ -49,33 +48,24 @@ def carry_policy(
     progress: Progress | None = None,
 ) -> CarriedPolicy:
     """`policy`, which is for the build `original`, rewritten for the build `file`. The rest is as above."""
-    text = source.read_text(_path("policy", policy))
+    text = source.read_text(path_of("policy", policy))
     request = parse_policy(text, os.fspath(policy))
     destination = _claim(output, input=file, policy=policy, original=original)
 
     from vectbin.authoring.builds import load_original
     from vectbin.authoring.carry import carry
 
-    old, new = load_original(_path("original", original)), load_original(_path("input", file))
+    old, new = load_original(path_of("original", original)), load_original(path_of("input", file))
     carried = carry(source.parse(text, os.fspath(policy)), request, old, new, progress or quiet)
     _write(destination, carried.text)
     return carried
 
 
-def _path(role: str, path: StrPath) -> Path:
-    if not os.fspath(path):
-        raise InputError(f"the {role} path is empty")
-    return Path(path)
-
-
 def _claim(output: StrPath | None, **inputs: StrPath | None) -> Path | None:
-    taken = {role: None if path is None else _path(role, path) for role, path in inputs.items()}
+    taken = {role: None if path is None else path_of(role, path) for role, path in inputs.items()}
     return None if output is None else output_files.claim("output", output, taken)
 
 
 def _write(destination: Path | None, text: str) -> None:
-    try:
-        if destination:
-            output_files.write_atomically(destination, text.encode(), output_files.report_mode())
-    except OSError as error:
-        raise InputError(f"cannot write {destination}: {error.strerror}") from None
+    if destination:
+        output_files.write_atomically(destination, text.encode(), output_files.report_mode())

@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vectbin.errors import InputError
 from vectbin.options import Options
 from vectbin.policy.file import read_policy
 from vectbin.policy.request import from_options
 from vectbin.results.model import Report, Request
-from vectbin.support.arguments import StrPath, strings
+from vectbin.support.arguments import StrPath, path_of, strings
 from vectbin.support.version import tool_version
 
 if TYPE_CHECKING:
@@ -44,21 +42,19 @@ class Job:
         options: Options,
         debug_file: StrPath | None = None,
     ) -> Job:
-        for role, path in (("policy", policy), ("input", file), ("debug file", debug_file)):
-            if path is not None and not os.fspath(path):
-                raise InputError(f"the {role} path is empty")
+        path = path_of("input", file)
         given = Request(strings("functions", functions), strings("secrets", secrets), strings("owned", owned))
         request = from_options(given.functions, given.secrets, given.owned)
         if policy is not None:
-            request += read_policy(Path(policy))
+            request += read_policy(path_of("policy", policy))
             given = replace(given, file=os.fspath(policy), sha256=request.sha256)
 
         from vectbin.elf.read import load
         from vectbin.policy.resolve import resolve
         from vectbin.report.source_lines import read_debug_file
 
-        image = load(Path(file))
-        debug = None if debug_file is None else read_debug_file(image, Path(debug_file))
+        image = load(path)
+        debug = None if debug_file is None else read_debug_file(image, path_of("debug file", debug_file))
         return cls(os.fspath(file), image, given, resolve(request, image), options, debug)
 
     @property
@@ -74,16 +70,15 @@ class Job:
         """The pipeline's report, tied to the input, the policy and the options."""
         from vectbin.policy.write import to_toml
         from vectbin.report import provenance, self_checks
-        from vectbin.report.source_lines import source_lines
+        from vectbin.report.source_lines import with_source_lines
 
-        lines, unreadable = source_lines(self.image, provenance.addresses(report), self.debug)
-        fragile = [] if self.image.hardened else self_checks.warnings(self.image)
-        return replace(
-            provenance.with_source_lines(report, lines),
+        signed = replace(
+            report,
             input=self.file,
             input_file=provenance.describe(self.image.data),
             tool_version=tool_version(),
             options=self.options,
             policy=replace(self.request, text=to_toml(self.policy)),
-            warnings=(*report.warnings, *fragile, *unreadable),
+            warnings=(*report.warnings, *(() if self.image.hardened else self_checks.warnings(self.image))),
         )
+        return with_source_lines(signed, self.image, self.debug)

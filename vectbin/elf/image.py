@@ -9,6 +9,7 @@ from typing import Literal
 
 from vectbin.elf.headers import PAGE, PT_GNU_RELRO, Headers
 from vectbin.elf.unwind.reader import FrameTable
+from vectbin.support.grouping import grouped
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,9 @@ class Image:
     frames: FrameTable
     hardened: bool
     headers: Headers
-    relocated_ranges: list[tuple[int, int]] = field(default_factory=list)  # sorted and disjoint
-    build_id: bytes | None = None
-    record: bytes | None = None  # what `elf.record.embed` put there
+    relocated_ranges: list[tuple[int, int]]  # sorted and disjoint
+    build_id: bytes | None
+    record: bytes | None  # what `elf.record.embed` put there
     unprotected: list[int] = field(default_factory=list)
     """Addresses that start out read-only, and that the file's code may make writable."""
 
@@ -72,6 +73,13 @@ class Image:
     @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
+
+    @cached_property
+    def symbols_by_name(self) -> dict[str, list[Symbol]]:
+        return grouped(self.symbols, lambda symbol: symbol.name)
+
+    def in_code(self, address: int) -> bool:
+        return any(start <= address < end for start, end in self.code_ranges)
 
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:

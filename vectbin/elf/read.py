@@ -46,8 +46,7 @@ def _contents(path: Path) -> bytes:
 
 def parse(path: Path, data: bytes) -> Image:
     headers = Headers(data)
-    dynamic = headers.dynamic
-    _check_supported(headers, dynamic)
+    _check_supported(headers)
     limits.check_tables(headers)
     hardened = notes.read(headers, notes.MARK) is not None
     if not hardened:
@@ -70,13 +69,13 @@ def parse(path: Path, data: bytes) -> Image:
         path=path,
         data=data,
         fixed_address=headers.file.type == elf.ET_EXEC,
-        is_program=_is_program(headers, dynamic),
+        is_program=_is_program(headers),
         entry=headers.file.entry,
         segments=segments,
         symbols=symbols,
         relocations=relocations,
         code_ranges=code_ranges,
-        initializers=_initializers(headers, dynamic, relocations),
+        initializers=_initializers(headers, relocations),
         frames=FrameTable(headers),
         hardened=hardened,
         headers=headers,
@@ -87,10 +86,11 @@ def parse(path: Path, data: bytes) -> Image:
     return replace(image, unprotected=unprotected_addresses(image))
 
 
-def _check_supported(headers: Headers, dynamic: dict[int, int]) -> None:
+def _check_supported(headers: Headers) -> None:
+    dynamic = headers.dynamic
     if not headers.sections and b"UPX!" in headers.data[:1024]:
         raise InputError("packed with UPX; unpack it first (upx -d)")
-    if _seems_packed(headers, dynamic):
+    if _seems_packed(headers):
         raise InputError("seems packed or encrypted, since its code looks like random bytes; unpack it first")
     text = headers.section(".text")
     if text and text.type == elf.SHT_NOBITS:
@@ -109,16 +109,17 @@ def _check_supported(headers: Headers, dynamic: dict[int, int]) -> None:
             raise InputError("corrupt headers: the symbol hash table is outside the file")
 
 
-def _seems_packed(headers: Headers, dynamic: dict[int, int]) -> bool:
+def _seems_packed(headers: Headers) -> bool:
     """Code compresses to about half. A file with imports or unwind tables may just hold large tables among it."""
-    if dynamic.get(elf.DT_PLTRELSZ) or headers.program(elf.PT_GNU_EH_FRAME) or headers.section(".eh_frame"):
+    if headers.dynamic.get(elf.DT_PLTRELSZ) or headers.program(elf.PT_GNU_EH_FRAME) or headers.section(".eh_frame"):
         return False
     start, end = max(_code_ranges(headers), key=lambda span: span[1] - span[0], default=(0, 0))
     code = headers.read(start, min(end - start, _PACKED_SAMPLE))
     return len(code) >= _SMALLEST_PACKED and len(zlib.compress(code, 1)) > 0.9 * len(code)
 
 
-def _is_program(headers: Headers, dynamic: dict[int, int]) -> bool:
+def _is_program(headers: Headers) -> bool:
+    dynamic = headers.dynamic
     if headers.file.type == elf.ET_EXEC or not dynamic or dynamic.get(elf.DT_FLAGS_1, 0) & elf.DF_1_PIE:
         return True
     # Older linkers leave a PIE unflagged, and some libraries (libc, libcap) can also be run.
@@ -133,7 +134,8 @@ def _code_ranges(headers: Headers) -> list[tuple[int, int]]:
     return [(load.address, load.address + load.file_size) for load in headers.loads if load.flags & elf.PF_X]
 
 
-def _initializers(headers: Headers, dynamic: dict[int, int], relocations: dict[int, Relocation]) -> tuple[int, ...]:
+def _initializers(headers: Headers, relocations: dict[int, Relocation]) -> tuple[int, ...]:
+    dynamic = headers.dynamic
     targets = [dynamic.get(elf.DT_INIT), dynamic.get(elf.DT_FINI)]
     for section_type, address_tag, size_tag in _ARRAYS:
         arrays = [(section.address, section.size) for section in headers.sections if section.type == section_type]

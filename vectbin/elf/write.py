@@ -8,11 +8,9 @@ from vectbin.elf.bindings import relocations_with
 from vectbin.elf.check import Changes, check_output
 from vectbin.elf.edit import edit
 from vectbin.elf.image import Image
-from vectbin.elf.layout import MAX_DATA_SIZE, Addition, CopiedFrame, Layout, plan_layout
+from vectbin.elf.layout import MAX_DATA_SIZE, Addition, Layout
 from vectbin.elf.unwind.writer import encode_tables
 from vectbin.errors import InputError, InternalError
-
-__all__ = ["Addition", "CopiedFrame", "Layout", "build", "plan_layout"]
 
 
 def build(image: Image, layout: Layout, addition: Addition) -> bytes:

@@ -12,7 +12,7 @@ from vectbin.support.workers.scripts import run_script
 
 _HERE = Path(__file__).resolve().parent
 # A wheel holds the stubs inside the package, and a checkout beside it.
-_STUB_FOLDERS = (_HERE.parent / "stubs", _HERE.parent.parent / "stubs")
+_STUBS = (_HERE.parent if (_HERE.parent / "stubs").is_dir() else _HERE.parent.parent) / "stubs"
 
 
 @dataclass(frozen=True)
@@ -48,19 +48,15 @@ def assemble(text: str) -> Assembled:
 
 def stub_source(*names: str) -> str:
     """The text of files under stubs/, such as "avx512/tree.s", joined in order."""
-    texts = []
-    for name in names:
-        path = next((folder / name for folder in _STUB_FOLDERS if (folder / name).is_file()), None)
-        if path is None:
-            raise InternalError(f"stubs/{name} is missing from this installation")
-        texts.append(path.read_text(encoding="utf-8") + "\n")
-    return "".join(texts)
+    try:
+        return "".join((_STUBS / name).read_text(encoding="utf-8") + "\n" for name in names)
+    except FileNotFoundError as error:
+        raise InternalError(f"{error.filename} is missing from this installation") from None
 
 
 def macro_source(*folders: str) -> str:
     """The text of every file in these folders under stubs/."""
-    paths = (path for folder in folders for root in _STUB_FOLDERS for path in sorted((root / folder).glob("*.s")))
-    return stub_source(*(f"{path.parent.name}/{path.name}" for path in paths))
+    return stub_source(*(f"{name}/{path.name}" for name in folders for path in sorted((_STUBS / name).glob("*.s"))))
 
 
 def _run_llvm(text: str) -> bytes:

@@ -9,12 +9,12 @@ from vectbin.elf.image import Image
 from vectbin.emit.marks import Mark
 from vectbin.errors import InternalError
 from vectbin.ir import clone_ids
+from vectbin.ir.instruction import MAX_LENGTH
 from vectbin.ir.x86 import BASELINE
 from vectbin.support.cpu import Target
 
 _CHECKED = {"sse2": BASELINE, "avx2": BASELINE | {CpuidFeature.AVX, CpuidFeature.AVX2}}
 """What the start-up check establishes, which for avx2 is less than all of x86-64-v3."""
-_LONGEST = 15
 
 
 def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]]) -> bool:
@@ -45,7 +45,7 @@ def _features(code: int) -> frozenset[int]:
 
 
 def _original(image: Image, mark: Mark) -> Instruction:
-    return Decoder(64, image.read(clone_ids.address_of(mark.origin), _LONGEST)).decode()
+    return Decoder(64, image.read(clone_ids.address_of(mark.origin), MAX_LENGTH)).decode()
 
 
 def _is_avx512(instruction: Instruction) -> bool:

@@ -14,9 +14,10 @@ from vectbin.codegen.constant_pool import Pool
 from vectbin.elf.bindings import Binding
 from vectbin.elf.headers import align
 from vectbin.elf.image import Image
+from vectbin.elf.layout import Addition, CopiedFrame, plan_layout
 from vectbin.elf.unwind.reader import Frame
 from vectbin.elf.unwind.row import UnwindState
-from vectbin.elf.write import Addition, CopiedFrame, build, plan_layout
+from vectbin.elf.write import build
 from vectbin.emit import descriptor, selector
 from vectbin.emit.assembler import assemble, macro_source
 from vectbin.emit.copy import Copy, entry_label

@@ -6,9 +6,8 @@ from iced_x86 import MemorySizeExt, Mnemonic, Register
 
 from vectbin.elf.image import Image
 from vectbin.ir.instruction import Flow, Operation
-from vectbin.ir.x86 import IMMEDIATES
+from vectbin.ir.x86 import IMMEDIATES, mnemonic_of
 
-_NAMES = {code: name.lower() for name, code in vars(Mnemonic).items() if isinstance(code, int)}
 _ALIKE = {
     "sum": "add sub inc dec lea neg",
     "test": "cmp test",
@@ -25,7 +24,7 @@ _SAMPLE = 16
 
 def action(operation: Operation) -> str | None:
     """What kind of work it does. None for one that only moves values or control."""
-    name = _NAMES[operation.instruction.mnemonic]
+    name = mnemonic_of(operation.instruction)
     if operation.flow is not Flow.NEXT or name.startswith(("mov", "vmov", "nop", "push", "pop", "endbr", "cdq")):
         return None
     return _CLASSES.get(name, name)
@@ -35,7 +34,7 @@ def form(operation: Operation) -> str:
     """The instruction without its registers and addresses."""
     instruction = operation.instruction
     kinds = (instruction.op_kind(n) for n in range(instruction.op_count))
-    return f"{_NAMES[instruction.mnemonic]} {[kind if kind not in IMMEDIATES else 'i' for kind in kinds]}"
+    return f"{mnemonic_of(instruction)} {[kind if kind not in IMMEDIATES else 'i' for kind in kinds]}"
 
 
 def width(operation: Operation) -> int:
@@ -72,7 +71,7 @@ def data(operation: Operation, image: Image) -> Iterator[str]:
         slot, segment = image.relocations.get(address), image.segment_at(address)
         if slot is not None and slot.symbol:
             yield slot.symbol
-        elif slot is None and segment and not any(start <= address < end for start, end in image.code_ranges):
+        elif slot is None and segment and not image.in_code(address):
             sample = image.read(address, _SAMPLE)
             text = sample.partition(b"\0")[0]
             if any(sample):  # what follows a short string is another one, in the linker's order

@@ -1,8 +1,8 @@
 """Describe a function or a site in a short line of text that holds no address."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 from vectbin.cfg.recover import Program
@@ -74,7 +74,7 @@ class Fingerprints:
 
     def named(self, name: str) -> list[str]:
         """Those of the functions that have a symbol of this name."""
-        return [self.function(start) for start in self._by_name.get(name, ()) if self._program.is_instruction(start)]
+        return [self.function(start) for start in self._starts(name) if self._program.is_instruction(start)]
 
     def site(self, function: int | str, address: int, kind: str) -> str:
         """The function's fingerprint, a slash, and the site's own part. `kind` is the report's."""
@@ -101,10 +101,13 @@ class Fingerprints:
         )
         return f"{text}/{kind}/{100 * ranks[address] // len(ranks)}/{encode(groups)}"
 
+    def _starts(self, name: str) -> list[int]:
+        return [symbol.address for symbol in self._program.image.symbols_by_name.get(name, ())]
+
     def _address(self, function: int | str, near: int = 0) -> int:
         if isinstance(function, int):
             return function
-        starts = self._by_name.get(function) or [int(function, 16)]
+        starts = self._starts(function) or [int(function, 16)]
         return max((start for start in starts if start <= near), default=starts[0])
 
     def _describe(self, address: int) -> tuple[str, Slicer, dict[int, int]]:
@@ -148,11 +151,4 @@ class Fingerprints:
             level = {survey.start_before(at) or 0 for at in sources} - level
             found |= set(map(self._program.name, level & self._program.exports))
             level -= self._program.exports
-        return found
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[int]]:
-        found = defaultdict(list)
-        for symbol in self._program.image.symbols:
-            found[symbol.name].append(symbol.address)
         return found

@@ -1,10 +1,10 @@
 """Pair the fingerprints of one build with those of another."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from vectbin.match.fingerprints import FunctionPrint, SitePrint, parse_site
+from vectbin.support.grouping import grouped
 
 T = TypeVar("T", bound=Hashable)
 
@@ -66,21 +66,14 @@ def _pair_functions(before: Sequence[FunctionPrint], after: Sequence[FunctionPri
 
 
 def _by_function(before: Sequence[SitePrint], after: Sequence[SitePrint]) -> list[tuple[list[int], list[int]]]:
-    mine, theirs = (_grouped(range(len(sites)), [s.function for s in sites].__getitem__) for sites in (before, after))
+    mine, theirs = (grouped(range(len(sites)), [s.function for s in sites].__getitem__) for sites in (before, after))
     old, new = list(mine), list(theirs)
     return [(mine[old[i]], theirs[new[j]]) for i, j, _ in _pair_functions(old, new)]
 
 
-def _grouped(items: Iterable[int], key: Callable[[int], T]) -> dict[T, list[int]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
-
-
 def _equal(mine: Iterable[int], theirs: Iterable[int], old: Callable[[int], T], new: Callable[[int], T]) -> list[Pair]:
     """Those with equal keys, in order."""
-    left, right = _grouped(mine, old), _grouped(theirs, new)
+    left, right = grouped(mine, old), grouped(theirs, new)
     return [Pair(i, j, 1.0) for key in left for i, j in zip(left[key], right.get(key, ()), strict=False)]
 
 

@@ -1,7 +1,6 @@
 """Sets of features, hashed to a few bytes each so that they can be stored and compared."""
 
 import base64
-import binascii
 import hashlib
 from collections.abc import Iterable, Sequence
 
@@ -21,10 +20,7 @@ def encode(sketches: Iterable[Sketch]) -> str:
 
 def decode(text: str, count: int) -> tuple[Sketch, ...]:
     """Raises ValueError."""
-    try:
-        parts = [base64.b64decode(part + "=" * (-len(part) % 4), b"-_", validate=True) for part in text.split(".")]
-    except binascii.Error:
-        parts = []
+    parts = [base64.b64decode(part + "=" * (-len(part) % 4), b"-_", validate=True) for part in text.split(".")]
     if len(parts) != count or any(len(part) % _BYTES for part in parts):
         raise ValueError(f"'{text}' is not part of a fingerprint")
     return tuple(frozenset(part[at : at + _BYTES] for at in range(0, len(part), _BYTES)) for part in parts)

@@ -1,6 +1,5 @@
 """Look up the functions and variables that a policy names."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from vectbin.cfg.find_main import find_main
@@ -31,9 +30,7 @@ class Addresses:
 class Names:
     def __init__(self, image: Image) -> None:
         self._image = image
-        self._by_name: dict[str, list[Symbol]] = defaultdict(list)
-        for symbol in image.symbols:
-            self._by_name[symbol.name].append(symbol)
+        self._by_name = image.symbols_by_name
 
     def function(self, function: str | int) -> int:
         address = function if isinstance(function, int) else self._address_of(function)
@@ -90,10 +87,7 @@ class Names:
 
     def _is_label(self, symbol: Symbol) -> bool:
         """Hand-written assembly often gives a routine neither a type nor a size."""
-        return symbol.size == 0 and self._is_code(symbol.address)
-
-    def _is_code(self, address: int) -> bool:
-        return any(start <= address < end for start, end in self._image.code_ranges)
+        return symbol.size == 0 and self._image.in_code(symbol.address)
 
     def _why_unknown(self, name: str) -> str:
         file = self._image.path.name
@@ -104,7 +98,7 @@ class Names:
         return f"{file} has no function named '{name}'{hint}"
 
     def _check_start(self, address: int) -> None:
-        if not self._is_code(address):
+        if not self._image.in_code(address):
             raise InputError(f"{address:#x} is outside the file's code; give the address as objdump shows it")
         if any(symbol.address == address and symbol.is_function for symbol in self._image.symbols):
             return

@@ -1,7 +1,6 @@
 """The record's types. Addresses are the original's, except those of added code."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -15,6 +14,7 @@ from vectbin.options import Options
 from vectbin.policy.model import Policy
 from vectbin.results.model import Assumption, Function, Site
 from vectbin.support.cpu import Target
+from vectbin.support.grouping import grouped
 
 
 class Stretch(NamedTuple):
@@ -47,18 +47,11 @@ class Variant:
 
     @cached_property
     def _by_origin(self) -> dict[int, list[Stretch]]:
-        return _grouped(self.stretches, attrgetter("origin"))
+        return grouped(self.stretches, attrgetter("origin"))
 
     @cached_property
     def _by_function(self) -> dict[int, list[Stretch]]:
-        return _grouped(self.stretches, attrgetter("function"))
-
-
-def _grouped(stretches: Iterable[Stretch], key: Callable[[Stretch], int]) -> dict[int, list[Stretch]]:
-    found = defaultdict(list)
-    for stretch in stretches:
-        found[key(stretch)].append(stretch)
-    return found
+        return grouped(self.stretches, attrgetter("function"))
 
 
 class HardenedSite(NamedTuple):
@@ -93,14 +86,12 @@ class Record:
     def hardened_sites(self, target: str) -> list[HardenedSite]:
         variant = self.variants[self.targets.index(target)]
         hardened = [site for site in self.sites if site.status == "hardened"]
-        coded: dict[tuple[str, str], list[int]] = defaultdict(list)
-        for site in hardened:
-            coded[site.function, site.kind] += [site.address] * bool(variant.code_for(site.address))
+        coded = grouped((site for site in hardened if variant.code_for(site.address)), attrgetter("function", "kind"))
 
         def ranges(site: Site) -> tuple[tuple[int, int], ...]:
             stretches = variant.code_for(site.address)
-            if not stretches and site.kind == "load" and (others := coded[site.function, site.kind]):
-                stretches = variant.code_for(min(others, key=lambda other: abs(other - site.address)))
+            if not stretches and site.kind == "load" and (others := coded.get((site.function, site.kind))):
+                stretches = variant.code_for(min(others, key=lambda other: abs(other.address - site.address)).address)
             return tuple((stretch.start, stretch.end) for stretch in stretches)
 
         return [HardenedSite(site.kind, site.function, site.address, ranges(site)) for site in hardened]

@@ -1,9 +1,9 @@
-"""The report as JSON. Each key is spelled out, so that renaming a field cannot change the format."""
+"""The report as JSON. `report.schema.json` fixes the keys, and a test holds each report to exactly those."""
 
 import json
 
 from vectbin.report.groups import by_function
-from vectbin.results.model import Extent, File, Pruning, Report, Rescan, Site, SourceLine, Step
+from vectbin.results.model import Report, Site, Step
 
 _VERSION = 1
 
@@ -29,7 +29,7 @@ def to_json(report: Report) -> str:
             "assumptions": len(report.assumptions),
             "escapes": len(report.escapes),
         },
-        "pruning": [_pruning(pruning) for pruning in report.pruning],
+        "pruning": [_fields(pruning) for pruning in report.pruning],
         "entry_points": report.entry_points,
         "functions_analysed": report.functions_analysed,
         "exports_not_analysed": report.exports_not_analysed,
@@ -44,11 +44,8 @@ def to_json(report: Report) -> str:
             for group in by_function(report)
         ],
         "sites": [_site(site) for site in report.sites],
-        "assumptions": [
-            {"rule": assumption.rule, "function": assumption.function, "detail": assumption.detail}
-            for assumption in report.assumptions
-        ],
-        "escapes": [{"function": escape.function, "secret": escape.secret} for escape in report.escapes],
+        "assumptions": [_fields(assumption) for assumption in report.assumptions],
+        "escapes": [_fields(escape) for escape in report.escapes],
     }
     return json.dumps(document, indent=2) + "\n"
 
@@ -58,18 +55,10 @@ def provenance(report: Report) -> dict[str, object]:
     options, channels, policy = report.options, report.options.channels, report.policy
     return {
         "tool_version": report.tool_version,
-        "rescan": _rescan(report.rescan) if report.rescan else None,
-        "input_file": _file(report.input_file),
-        "output_file": _file(report.output_file),
-        "policy": {
-            "functions": policy.functions,
-            "secrets": policy.secrets,
-            "owned": policy.owned,
-            "file": policy.file,
-            "sha256": policy.sha256,
-            "text": policy.text,
-            "text_sha256": policy.text_sha256,
-        },
+        "rescan": _fields(report.rescan),
+        "input_file": _fields(report.input_file),
+        "output_file": _fields(report.output_file),
+        "policy": vars(policy) | {"text_sha256": policy.text_sha256},
         "options": {
             "strategy": options.strategy,
             "batch": options.batch,
@@ -82,68 +71,14 @@ def provenance(report: Report) -> dict[str, object]:
     }
 
 
-def _pruning(pruning: Pruning) -> dict[str, object]:
-    return {
-        "kind": pruning.kind,
-        "considered": pruning.considered,
-        "by_taint": pruning.by_taint,
-        "by_ranges": pruning.by_ranges,
-        "by_solver": pruning.by_solver,
-        "left": pruning.left,
-        "over_budget": pruning.over_budget,
-    }
-
-
-def _rescan(rescan: Rescan) -> dict[str, object]:
-    return {
-        "original_sha256": rescan.original_sha256,
-        "hardened_by": rescan.hardened_by,
-        "confirmed": rescan.confirmed,
-        "unexpected": rescan.unexpected,
-    }
-
-
-def _file(file: File | None) -> dict[str, object] | None:
-    if file is None:
-        return None
-    return {"sha256": file.sha256, "build_id": file.build_id, "size": file.size, "code_size": file.code_size}
+def _fields(value: object | None) -> dict[str, object] | None:
+    """Those of a flat dataclass. `asdict` is several times slower, and a whole library has 100,000 assumptions."""
+    return None if value is None else vars(value)
 
 
 def _site(site: Site) -> dict[str, object]:
-    return {
-        "kind": site.kind,
-        "function": site.function,
-        "address": hex(site.address),
-        "instruction": site.instruction,
-        "status": site.status,
-        "secret": site.secret,
-        "path": [_step(step) for step in site.path],
-        "extent": _extent(site.extent) if site.extent else None,
-        "method": site.method,
-        "strategy": site.strategy,
-        "layout": site.layout,
-        "bound": site.bound,
-        "reason": site.reason,
-        "remedy": site.remedy,
-        "policy_lines": site.policy_lines,
-        "source": _source(site.source),
-    }
+    return _place(site) | {"path": [_place(step) for step in site.path], "extent": _fields(site.extent)}
 
 
-def _step(step: Step) -> dict[str, object]:
-    place = {"function": step.function, "address": hex(step.address), "instruction": step.instruction}
-    return {**place, "source": _source(step.source)}
-
-
-def _source(source: SourceLine | None) -> dict[str, object] | None:
-    return {"file": source.file, "line": source.line} if source else None
-
-
-def _extent(extent: Extent) -> dict[str, object]:
-    return {
-        "base": extent.base,
-        "size": extent.size,
-        "stride": extent.stride,
-        "element": extent.element,
-        "evidence": extent.evidence,
-    }
+def _place(place: Site | Step) -> dict[str, object]:
+    return vars(place) | {"address": hex(place.address), "source": _fields(place.source)}

@@ -1,7 +1,6 @@
 """Group a report's sites by function and by cause, with what most needs a look first."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,6 +8,7 @@ from typing import get_args
 
 from vectbin.results.assumptions import WAIVED_SITE
 from vectbin.results.model import Assumption, Category, Report, Site
+from vectbin.support.grouping import grouped
 
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 
@@ -40,11 +40,8 @@ def is_left(report: Report, site: Site) -> bool:
 def by_function(report: Report) -> list[FunctionGroup]:
     """By category; within each, the functions with the most sites left."""
     known = {function.name: function for function in report.functions}
-    sites: dict[str, list[Site]] = defaultdict(list)
-    for site in report.sites:
-        sites[site.function].append(site)
     groups = []
-    for name, found in sites.items():
+    for name, found in grouped(report.sites, lambda site: site.function).items():
         address, category = (known[name].address, known[name].category) if name in known else (None, CATEGORIES[-1])
         groups.append(FunctionGroup(name, address, category, found, [site for site in found if is_left(report, site)]))
     return sorted(groups, key=_urgency)
@@ -72,15 +69,10 @@ def _generalized(cause: str) -> str:
 
 def by_cause(sites: Iterable[Site]) -> dict[str, list[Site]]:
     """The commonest first."""
-    groups: dict[str, list[Site]] = defaultdict(list)
-    for site in sites:
-        groups[cause_of(site)].append(site)
-    return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), item[0])))
+    return dict(sorted(grouped(sites, cause_of).items(), key=lambda item: (-len(item[1]), item[0])))
 
 
 def by_rule(assumptions: Iterable[Assumption]) -> dict[str, list[Assumption]]:
     """Waived sites first, since each is a known leak; then the most used."""
-    uses: dict[str, list[Assumption]] = defaultdict(list)
-    for assumption in assumptions:
-        uses[assumption.rule].append(assumption)
+    uses = grouped(assumptions, lambda assumption: assumption.rule)
     return dict(sorted(uses.items(), key=lambda item: (item[0] != WAIVED_SITE, -len(item[1]), item[0])))

@@ -4,7 +4,8 @@ import io
 import posixpath
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from elftools.elf.elffile import ELFFile
 
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
-from vectbin.results.model import SourceLine
+from vectbin.results.model import Report, Site, SourceLine
 
 SYSTEM_FOLDER = Path("/usr/lib/debug")
 _MAX_SIZE = 2 << 30
@@ -33,17 +34,22 @@ def read_debug_file(image: Image, path: Path) -> bytes:
     return data
 
 
-def source_lines(image: Image, addresses: Set[int], debug: bytes | None) -> tuple[dict[int, SourceLine], list[str]]:
-    """The lines that are known, and warnings. Bad debug information costs only the lines."""
-    if not addresses:
-        return {}, []
-    debug = debug or (image.data if image.headers.section(".debug_line") else _find(image))
-    if debug is None:
-        return {}, []
+def with_source_lines(report: Report, image: Image, debug: bytes | None) -> Report:
+    """Bad debug information costs only the lines, and brings a warning."""
+    addresses = {site.address for site in report.sites} | {step.address for site in report.sites for step in site.path}
+    if not addresses or not (debug := debug or (image.data if image.headers.section(".debug_line") else _find(image))):
+        return report
     try:
-        return dict(_lines(debug, sorted(addresses))), []
+        lines = dict(_lines(debug, sorted(addresses)))
     except Exception as error:  # pyelftools raises whatever bad bytes lead to
-        return {}, [f"The debug information cannot be read, so the report has no source lines ({error!r})."]
+        warning = f"The debug information cannot be read, so the report has no source lines ({error!r})."
+        return replace(report, warnings=(*report.warnings, warning))
+
+    def located(site: Site) -> Site:
+        path = tuple(replace(step, source=lines.get(step.address)) for step in site.path)
+        return replace(site, path=path, source=lines.get(site.address))
+
+    return replace(report, sites=tuple(map(located, report.sites)))
 
 
 def _find(image: Image) -> bytes | None:

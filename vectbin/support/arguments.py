@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from vectbin.errors import InputError
 
 StrPath = str | os.PathLike[str]
 Progress = Callable[[str, int, int], None]
@@ -17,3 +20,10 @@ def strings(name: str, values: Iterable[str]) -> tuple[str, ...]:
     if isinstance(values, str):
         raise TypeError(f"{name} takes a list of strings, not one string")
     return tuple(values)
+
+
+def path_of(role: str, name: StrPath) -> Path:
+    """An empty name would pass for the working directory."""
+    if not os.fspath(name):
+        raise InputError(f"the {role} path is empty")
+    return Path(name)

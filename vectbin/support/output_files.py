@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from vectbin.errors import InputError
-from vectbin.support.arguments import StrPath
+from vectbin.support.arguments import StrPath, path_of
 
 _LIBRARY_SUFFIX = re.compile(r"(?<=.)\.so(\.[0-9][^.]*)*\Z")
 _STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
@@ -34,10 +34,8 @@ def default_output(file: Path) -> Path:
 def claim(role: str, name: StrPath, taken: Mapping[str, Path | None]) -> Path:
     """The file that writing to `name` replaces. `taken` holds the run's other files by role."""
     name = os.fspath(name)
-    if not name:
-        raise InputError(f"the {role} path is empty")
     # As with cp, a symbolic link is written through and stays a link.
-    path = Path(os.path.realpath(name))
+    path = Path(os.path.realpath(path_of(role, name)))
     for other_role, other in taken.items():
         if other is not None and _same_file(path, other):
             raise InputError(f"the {role} {name} is the same file as the {other_role}; choose another path")

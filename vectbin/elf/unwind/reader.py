@@ -12,10 +12,8 @@ from vectbin.elf import limits
 from vectbin.elf.headers import ET_EXEC, PT_GNU_EH_FRAME, SHT_NOBITS, Headers
 from vectbin.elf.unwind import cfi, encoding, lsda
 from vectbin.elf.unwind.encoding import Cursor, corrupt
-from vectbin.elf.unwind.row import ENTRY_STATE, UnwindState
+from vectbin.elf.unwind.row import UnwindState
 from vectbin.errors import InputError
-
-__all__ = ["ENTRY_STATE", "Frame", "FrameTable", "UnwindState"]
 
 _FIRST_CIE = re.compile(rb"[\x10-\x40]\0{7}\x01z[PLRS]{1,4}\0\x01\x78\x10")
 _MAX_CANDIDATES = 16
