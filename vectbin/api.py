@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from vectbin.driver.request import Job
+from vectbin.driver.request import Invocation
 from vectbin.errors import InputError
 from vectbin.options import DEFAULT_TARGETS, Channels, Options, Strategy, ordered_targets
 from vectbin.report.delivery import Delivery
@@ -47,7 +47,7 @@ def scan(
     """
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     options = Options(strategy, batch, ordered_targets(targets), channels)
-    job = Job.load(file, functions, secrets, owned, policy, options, debug_file)
+    job = Invocation.load(file, functions, secrets, owned, policy, options, debug_file)
     delivery = Delivery({"input": file, "policy": policy, "debug file": debug_file})
     delivery.claim_reports(report)
 
@@ -90,7 +90,7 @@ def harden(
     """
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     options = Options(strategy, batch, ordered_targets(targets), channels)
-    job = Job.load(file, functions, secrets, owned, policy, options, debug_file)
+    job = Invocation.load(file, functions, secrets, owned, policy, options, debug_file)
     if job.image.hardened:
         raise InputError(f"{os.fspath(file)} is already hardened; run harden on the original file")
     if output is None:

@@ -7,9 +7,9 @@ from pathlib import Path
 import iced_x86 as iced
 
 from vectbin.elf.image import Image
-from vectbin.elf.layout import Addition, CopiedFrame, Layout, plan_layout
+from vectbin.elf.layout import Addition, CopiedFrame, SegmentLayout, plan_layout
 from vectbin.elf.read import load
-from vectbin.elf.unwind.reader import Frame
+from vectbin.elf.unwind.reader import UnwindFrame
 from vectbin.elf.write import build
 from vectbin.support.output_files import write_atomically
 
@@ -45,7 +45,7 @@ def jump(source: int, target: int) -> bytes:
     return b"\xe9" + (target - source - 5).to_bytes(4, "little", signed=True)
 
 
-def announcing_startup(layout: Layout) -> bytes:
+def announcing_startup(layout: SegmentLayout) -> bytes:
     """Prints STARTED and chains. To be placed at the start of the code."""
     code = ENDBR64 + bytes.fromhex(
         "57 56 52"  # push rdi, rsi, rdx
@@ -56,7 +56,7 @@ def announcing_startup(layout: Layout) -> bytes:
     return code + (b"\xc3" if layout.old_startup is None else jump(layout.code_address + len(code), layout.old_startup))
 
 
-def copy_frame(image: Image, frame: Frame, address: int, *, move_pads: bool = True) -> tuple[bytes, CopiedFrame]:
+def copy_frame(image: Image, frame: UnwindFrame, address: int, *, move_pads: bool = True) -> tuple[bytes, CopiedFrame]:
     """Re-encode the frame's code at `address`, with a nop before each instruction so that every offset changes."""
     old = list(iced.Decoder(64, image.read(frame.start, frame.end - frame.start), ip=frame.start))
     for instruction in old:
@@ -76,7 +76,9 @@ def copy_frame(image: Image, frame: Frame, address: int, *, move_pads: bool = Tr
     return encoder.take_buffer(), CopiedFrame(frame, address, end, rows, origins, moved if move_pads else {})
 
 
-def copying_addition(image: Image, layout: Layout, functions: Sequence[int], *, move_pads: bool = True) -> Addition:
+def copying_addition(
+    image: Image, layout: SegmentLayout, functions: Sequence[int], *, move_pads: bool = True
+) -> Addition:
     """If the pads move too, the old bodies become traps: only the copies can then give the right result."""
     code, patches, frames = announcing_startup(layout), {}, []
     for function in functions:

@@ -7,7 +7,7 @@ from tests.elf.copying import address_of, compile_file, run
 from vectbin.elf.read import load
 from vectbin.elf.unwind import cfi
 from vectbin.elf.unwind.reader import FrameTable
-from vectbin.elf.unwind.row import ENTRY_STATE, RETURN_ADDRESS, Rule, UnwindState
+from vectbin.elf.unwind.row import ENTRY_STATE, RETURN_ADDRESS, RegisterRule, UnwindState
 
 REGISTERS = ["rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{number}" for number in range(8, 16))]
 
@@ -44,7 +44,9 @@ def test_rows_agree_with_readelf(libc: Path, frames: FrameTable) -> None:
 
 def test_rows_survive_encoding(frames: FrameTable) -> None:
     common = cfi.Common(cfi.CODE_FACTOR, cfi.DATA_FACTOR, 16, False, 0, 0, None, False, cfi.initial_instructions())
-    odd = UnwindState(6, -24, rules=(Rule(3, "val_offset", 4), Rule(6, "val_expression", 0, b"\x77\0")), args_size=16)
+    odd = UnwindState(
+        6, -24, rules=(RegisterRule(3, "val_offset", 4), RegisterRule(6, "val_expression", 0, b"\x77\0")), args_size=16
+    )
     for rows in [*(frame.rows for frame in frames), [(0, ENTRY_STATE), (300, odd), (70_000, ENTRY_STATE)]]:
         decoded = cfi.decode(common, cfi.encode(rows, rows[0][0]), rows[0][0])
         for address, state in dict(rows).items():
@@ -70,7 +72,7 @@ def test_lowering() -> None:
 def test_lowering_expressions(before: str, after: str) -> None:
     def state(expression: str) -> UnwindState:
         code = bytes.fromhex(expression)
-        return UnwindState(0, 0, code, (Rule(3, "expression", 0, code),))
+        return UnwindState(0, 0, code, (RegisterRule(3, "expression", 0, code),))
 
     assert state(before).lowered(128) == state(after)
 

@@ -19,9 +19,9 @@ from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.policy import grammar, pins
 from vectbin.policy.model import Argument, Global, Policy, ValueRange
-from vectbin.policy.request import Request
+from vectbin.policy.request import ParsedPolicy
 from vectbin.policy.resolve import filled, resolve, resolved
-from vectbin.policy.source import Route, Table
+from vectbin.policy.source import Route, TomlTable
 from vectbin.policy.write import spell
 from vectbin.support.arguments import Progress
 
@@ -31,12 +31,12 @@ _CALLED = re.compile(r"\s*(?:arg\d+\s*=\s*)?(.+?)\s*\(")
 _ADDRESS = re.compile(r"\b0[xX][0-9a-fA-F]+\b")
 
 
-def carry(table: Table, request: Request, old: Image, new: Image, progress: Progress) -> CarriedPolicy:
+def carry(table: TomlTable, request: ParsedPolicy, old: Image, new: Image, progress: Progress) -> CarriedPolicy:
     return _Carrier(table, request, Build(old, progress), Build(new, progress)).run()
 
 
 class _Carrier:
-    def __init__(self, table: Table, request: Request, old: Build, new: Build) -> None:
+    def __init__(self, table: TomlTable, request: ParsedPolicy, old: Build, new: Build) -> None:
         self.request, self.old, self.new, self.edits = request, old, new, Edits(table)
         self.policy = resolve(request, old.image)
         self.function = cache(partial(counterparts.find_function, old, new))
@@ -67,7 +67,7 @@ class _Carrier:
             is_assertion = route[0] in ("declassify", "owned", "ranges") and not isinstance(item, Global)
             if is_assertion and item.function not in after.functions:
                 self.edits.put(route, [], "no entry point leads to that function now; it may have been inlined")
-        self._move_sites(counterparts.Sites(self.old, self.new, before, after))
+        self._move_sites(counterparts.SiteFinder(self.old, self.new, before, after))
         if self.request.verify:
             self._move_verify(self.request.verify.value, ("verify",))
         return self.edits.finish()
@@ -76,7 +76,7 @@ class _Carrier:
         def listed(key: str, kind: type) -> tuple[Any, ...]:
             return tuple(item for route, item in self.moved.items() if route[0] == key and isinstance(item, kind))
 
-        bare = resolve(Request(), self.new.image)
+        bare = resolve(ParsedPolicy(), self.new.image)
         return replace(
             bare,
             everything=self.policy.everything,
@@ -125,7 +125,7 @@ class _Carrier:
             lost = spell(item, hex).replace(hex(item.address), MISSING)
             self.edits.put(route, [lost] if route[0] == "secret" else [], found.doubt)
 
-    def _move_sites(self, sites: counterparts.Sites) -> None:
+    def _move_sites(self, sites: counterparts.SiteFinder) -> None:
         taken: set[int] = set()
         for key in ("tables", "loops", "waive"):
             for n, entry in enumerate(getattr(self.request, key)):

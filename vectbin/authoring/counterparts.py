@@ -16,7 +16,7 @@ _CLOSE = 0.05
 """A runner-up within this of the best is named too."""
 
 
-class Found(NamedTuple):
+class Counterpart(NamedTuple):
     addresses: tuple[int, ...]
     doubt: str | None = None
     """None if the name is the same, or the code."""
@@ -24,9 +24,9 @@ class Found(NamedTuple):
     """False if it might as well be another."""
 
 
-def find_function(old: Build, new: Build, function: int) -> Found:
+def find_function(old: Build, new: Build, function: int) -> Counterpart:
     if (same := new.find(old.name(function))) and old.name(function) != hex(function):
-        return Found((same,))
+        return Counterpart((same,))
     wanted, program = parse_function(old.prints.function(function)), new.program
     starts = (start for start in program.xrefs.starts if program.may_be_function(start))
     # A name that both builds have belongs to another function.
@@ -34,47 +34,49 @@ def find_function(old: Build, new: Build, function: int) -> Found:
     scores = [(wanted.likeness(parse_function(new.prints.function(start))), start) for start in candidates]
     (score, best), (second, other) = [*sorted(scores, key=lambda pair: -pair[0]), (0.0, 0), (0.0, 0)][:2]
     if score < _LEAST_LIKENESS:
-        return Found((), f"no function is like {old.name(function)}")
+        return Counterpart((), f"no function is like {old.name(function)}")
     if score - second < _CLOSE and (score < 1 or second == 1):
-        return Found((best,), f"{new.name(other)} is as much like {old.name(function)} ({second:.0%})")
-    return Found((best,), None if score == 1 else f"the function has changed, and is {score:.0%} alike")
+        return Counterpart((best,), f"{new.name(other)} is as much like {old.name(function)} ({second:.0%})")
+    return Counterpart((best,), None if score == 1 else f"the function has changed, and is {score:.0%} alike")
 
 
-def find_variable(old: Build, new: Build, before: Analysis, after: Analysis, start: int, stop: int) -> Found:
+def find_variable(old: Build, new: Build, before: Analysis, after: Analysis, start: int, stop: int) -> Counterpart:
     """Where `start` is now, going by the instructions that name the bytes up to `stop`."""
     for symbol in old.image.symbols:
         if not symbol.is_function and symbol.address <= start < symbol.address + symbol.size:
             same = {(s.address, s.size) for s in new.image.symbols if s.name == symbol.name}
             if len(same) == 1 and (found := same.pop())[1] == symbol.size:
-                return Found((found[0] + start - symbol.address,))
+                return Counterpart((found[0] + start - symbol.address,))
     mine, theirs = list(_mentions(old, before)), list(_mentions(new, after))
     pairs = pair_sites([text for text, _ in mine], [text for text, _ in theirs])
     pairs = [pair for pair in pairs if start <= mine[pair.old][1] < stop]
     votes = Counter(theirs[pair.new][1] - mine[pair.old][1] for pair in pairs)
     if not votes:
-        return Found((), "no code that names the variable was found in both builds")
+        return Counterpart((), "no code that names the variable was found in both builds")
     sure = len(votes) == 1 and all(_is_same(mine[pair.old][0], theirs[pair.new][0]) for pair in pairs)
     ((shift, number),) = votes.most_common(1)
-    return Found((start + shift,), None if sure else f"{number} of its {len(pairs)} uses lead here, in changed code")
+    return Counterpart(
+        (start + shift,), None if sure else f"{number} of its {len(pairs)} uses lead here, in changed code"
+    )
 
 
-class Sites:
+class SiteFinder:
     def __init__(self, old: Build, new: Build, before: Analysis, after: Analysis) -> None:
         self._old, self._new, self._before, self._after = old, new, before.findings, after.findings
 
-    def find(self, address: int) -> Found:
+    def find(self, address: int) -> Counterpart:
         mine, theirs = self._prints
         pairs = [pair for pair in self._pairs if self._before[pair.old].address == address]
         heirs = tuple(sorted({self._after[pair.new].address for pair in pairs}))
         if not heirs:
-            return Found((), "no site is like it")
+            return Counterpart((), "no site is like it")
         if len(heirs) == 1 and all(_is_same(mine[pair.old], theirs[pair.new]) for pair in pairs):
-            return Found(heirs)
+            return Counterpart(heirs)
         alone = all(_is_alone(mine, pair.old) and _is_alone(theirs, pair.new) for pair in pairs)
         was, now = self._old.program.operation(address).text, self._new.program.operation(heirs[0]).text
         function = self._new.name(self._after[pairs[0].new].function)
         more = f", and {len(heirs) - 1} more like it" * (len(heirs) > 1)
-        return Found(heirs, f"it was `{was}`, and is now `{now}` in {function}{more}", alone and len(heirs) == 1)
+        return Counterpart(heirs, f"it was `{was}`, and is now `{now}` in {function}{more}", alone and len(heirs) == 1)
 
     @cached_property
     def _prints(self) -> tuple[list[str], list[str]]:

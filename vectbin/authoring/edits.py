@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vectbin.authoring.model import CarriedPolicy, Review
-from vectbin.policy.source import Route, Table
+from vectbin.policy.source import Route, TomlTable
 from vectbin.policy.write import quoted
 from vectbin.support.text import printable
 
@@ -13,7 +13,7 @@ _COMMA = re.compile(r"(?:\s|#.*)*, ?")
 
 
 class Edits:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: TomlTable) -> None:
         self._table = table
         self._changes: dict[Route, Sequence[str]] = {}
         self._doubts: dict[Route, list[str]] = {}

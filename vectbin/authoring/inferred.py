@@ -18,7 +18,7 @@ from vectbin.elf.image import Image
 from vectbin.policy import pins, write
 from vectbin.policy.file import VERSION
 from vectbin.policy.model import Policy
-from vectbin.policy.request import Request
+from vectbin.policy.request import ParsedPolicy
 from vectbin.policy.resolve import resolve
 from vectbin.policy.write import quoted
 from vectbin.results import assumptions
@@ -43,7 +43,7 @@ _HINTS = {
 }
 
 
-def describe(image: Image, request: Request, progress: Progress) -> str:
+def describe(image: Image, request: ParsedPolicy, progress: Progress) -> str:
     build, policy = Build(image, progress), resolve(request, image)
     analysis = build.analyse(policy)
     apply_assertions(analysis, policy)

@@ -8,7 +8,7 @@ from vectbin.elf import notes
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 
-_GO_BUILD_ID: notes.Kind = (b"Go\0\0", 4)
+_GO_BUILD_ID: notes.NoteKind = (b"Go\0\0", 4)
 _GO_SECTIONS = (".gopclntab", ".data.rel.ro.gopclntab", ".go.buildinfo")
 _GO_REASON = "Go's runtime walks stacks by tables of its own, so it cannot run a copy of a Go function"
 _OCAML_REASON = "OCaml's collector walks stacks by tables of its own, so it cannot run a copy of an OCaml function"

@@ -9,7 +9,7 @@ from itertools import takewhile
 from iced_x86 import Decoder, Mnemonic, OpKind, Register, RegisterExt
 
 from vectbin.cfg.xrefs import Xrefs
-from vectbin.elf.unwind.reader import Frame
+from vectbin.elf.unwind.reader import UnwindFrame
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Flow, Operation
@@ -75,12 +75,12 @@ class Switches:
     def _next_named(self, address: int) -> int:
         return self._named[min(bisect_right(self._named, address), len(self._named) - 1)]
 
-    def may_be_case(self, own: Frame | None, target: int) -> bool:
+    def may_be_case(self, own: UnwindFrame | None, target: int) -> bool:
         frame = self.image.frames.at(target)
         is_near = frame is own or (frame is not None and self._may_be_cold_part(frame, own))
         return is_near and self._is_instruction(target)
 
-    def _may_be_cold_part(self, frame: Frame, own: Frame | None) -> bool:
+    def _may_be_cold_part(self, frame: UnwindFrame, own: UnwindFrame | None) -> bool:
         """That of a function with no stack frame starts as a function does, but nothing else leads to it."""
         start, xrefs = frame.start, self.xrefs
         if not self._is_function_start(start):

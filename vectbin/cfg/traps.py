@@ -14,7 +14,7 @@ from iced_x86 import Decoder, Instruction, Mnemonic, OpKind, Register
 
 from vectbin.elf.image import Image
 from vectbin.elf.unwind.lsda import CallSite
-from vectbin.elf.unwind.reader import Frame
+from vectbin.elf.unwind.reader import UnwindFrame
 from vectbin.elf.unwind.row import RSP
 from vectbin.errors import InputError
 
@@ -33,7 +33,7 @@ def trap_handler(image: Image, address: int) -> int | None:
 
 
 @lru_cache(maxsize=256)
-def _handlers(image: Image, frame: Frame) -> dict[int, int]:
+def _handlers(image: Image, frame: UnwindFrame) -> dict[int, int]:
     ranges = [(site, site.pad, code) for site, code in _ranges(image, frame) if site.pad is not None]
     starts = [code[0] for *_, code in ranges if not _is_call(code[0])]
     is_llvm = not all(_may_trap(frame, start) for start in starts)
@@ -61,7 +61,7 @@ def _has_range_of_traps(image: Image) -> bool:
     return False
 
 
-def _ranges(image: Image, frame: Frame, limit: int = 1 << 32) -> Iterator[tuple[CallSite, list[Instruction]]]:
+def _ranges(image: Image, frame: UnwindFrame, limit: int = 1 << 32) -> Iterator[tuple[CallSite, list[Instruction]]]:
     """None for a copy, whose ranges end in added code and so tell nothing."""
     is_copy = image.hardened and frame.start >= max(x.start for x in image.segments if x.executable)
     for site in frame.exceptions.sites if frame.exceptions and not is_copy else ():
@@ -74,7 +74,7 @@ def _is_call(instruction: Instruction) -> bool:
     return bool(instruction.mnemonic == Mnemonic.CALL)
 
 
-def _may_trap(frame: Frame, instruction: Instruction) -> bool:
+def _may_trap(frame: UnwindFrame, instruction: Instruction) -> bool:
     """The compiler knows that its own variables can be accessed."""
     if instruction.mnemonic in _RAISING or instruction.is_string_instruction:
         return True

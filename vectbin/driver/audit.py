@@ -21,7 +21,7 @@ from vectbin.emit.marks import Mark
 from vectbin.options import Options
 from vectbin.policy.model import Policy
 from vectbin.postlink.exposure import Kind
-from vectbin.record.model import Record, Variant
+from vectbin.record.model import Record, RecordedVariant
 from vectbin.results.model import Assumption, Report, Rescan, Site
 from vectbin.support.arguments import Progress
 
@@ -114,7 +114,7 @@ class _Claims:
         return replace(finding, function=suspect.function, note=note)
 
 
-def _output(image: Image, variant: Variant) -> Output:
+def _output(image: Image, variant: RecordedVariant) -> Output:
     marks = [
         (start, end, function, Mark("", origin, role, origin, tags=tags))
         for start, end, function, origin, role, tags in variant.stretches

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Job:
+class Invocation:
     file: str
     """As it was given."""
     image: Image
@@ -41,7 +41,7 @@ class Job:
         policy: StrPath | None,
         options: Options,
         debug_file: StrPath | None = None,
-    ) -> Job:
+    ) -> Invocation:
         path = path_of("input", file)
         given = Request(strings("functions", functions), strings("secrets", secrets), strings("owned", owned))
         request = from_options(given.functions, given.secrets, given.owned)
@@ -61,7 +61,7 @@ class Job:
     def has_policy(self) -> bool:
         return self.request != Request()
 
-    def completed_by(self, record: Record) -> Job:
+    def completed_by(self, record: Record) -> Invocation:
         """An output is scanned as it was hardened, unless the user names other secrets or channels."""
         options = replace(record.options, channels=self.options.channels or record.options.channels)
         return replace(self, policy=self.policy if self.has_policy else record.policy, options=options)

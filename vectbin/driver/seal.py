@@ -13,7 +13,7 @@ from vectbin.emit.marks import Mark
 from vectbin.ir import clone_ids
 from vectbin.options import Options
 from vectbin.policy.model import Policy
-from vectbin.record.model import Record, Stretch, Variant
+from vectbin.record.model import Record, RecordedVariant, Stretch
 from vectbin.record.write import encode
 from vectbin.results.model import Report
 from vectbin.support.version import tool_version
@@ -40,7 +40,9 @@ def seal(
         sites=report.sites,
         functions=report.functions,
         assumptions=report.assumptions,
-        variants=tuple(Variant(output.target, output.entries, tuple(_stretches(output.marks))) for output in outputs),
+        variants=tuple(
+            RecordedVariant(output.target, output.entries, tuple(_stretches(output.marks))) for output in outputs
+        ),
         shortcuts=analysis.summarizer.shortcuts(),
     )
     data = embed(outputs[0].data, encode(record))

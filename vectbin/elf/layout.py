@@ -14,14 +14,14 @@ from vectbin.elf.bindings import Binding
 from vectbin.elf.headers import align
 from vectbin.elf.image import Image
 from vectbin.elf.unwind.cfi import Row
-from vectbin.elf.unwind.reader import Frame
+from vectbin.elf.unwind.reader import UnwindFrame
 from vectbin.errors import InputError
 
 MAX_DATA_SIZE = 64 << 10
 
 
 @dataclass(frozen=True)
-class Layout:
+class SegmentLayout:
     data_address: int
     code_address: int
     old_startup: int | None  # what the startup routine must jump to: the old entry point or DT_INIT
@@ -32,7 +32,7 @@ class Layout:
 class CopiedFrame:
     """Added code from `start` to `end` that unwinds as `original` does."""
 
-    original: Frame
+    original: UnwindFrame
     start: int
     end: int
     rows: Sequence[Row]  # (new address, the state from there on)
@@ -42,17 +42,17 @@ class CopiedFrame:
 
 @dataclass(frozen=True)
 class Addition:
-    code: bytes  # loaded at Layout.code_address
+    code: bytes  # loaded at SegmentLayout.code_address
     patches: Mapping[int, bytes]  # what to overwrite, by address
     frames: Sequence[CopiedFrame]
-    startup: int  # runs at load, ahead of Layout.old_startup
+    startup: int  # runs at load, ahead of SegmentLayout.old_startup
     redirects: Mapping[int, int] = field(default_factory=dict)  # old function -> new, in symbols and relocations
-    data_size: int = 0  # zeroed, writable bytes at Layout.data_address
+    data_size: int = 0  # zeroed, writable bytes at SegmentLayout.data_address
     names: Mapping[int, str] = field(default_factory=dict)  # start of a copy -> its name in debuggers and profilers
     bindings: Mapping[int, Binding] = field(default_factory=dict)  # by the added variable that gets each
 
 
-def plan_layout(image: Image) -> Layout:
+def plan_layout(image: Image) -> SegmentLayout:
     headers = image.headers
     if image.hardened:
         raise InputError(f"{image.path}: already hardened by vectbin; give the original file")
@@ -62,7 +62,7 @@ def plan_layout(image: Image) -> Layout:
     old_startup = image.entry if image.is_program else dynamic.get(elf.DT_INIT)
     if old_startup is not None and not any(s.executable and s.start <= old_startup < s.end for s in image.segments):
         raise InputError(f"{image.path}: corrupt headers: it starts at {old_startup:#x}, where there is no code")
-    return Layout(data_address, data_address + MAX_DATA_SIZE, old_startup, _name(image, dynamic))
+    return SegmentLayout(data_address, data_address + MAX_DATA_SIZE, old_startup, _name(image, dynamic))
 
 
 def _name(image: Image, dynamic: dict[int, int]) -> str:

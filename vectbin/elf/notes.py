@@ -7,23 +7,23 @@ from collections.abc import Iterator
 from vectbin.elf import headers as elf
 from vectbin.elf.headers import Headers, align
 
-Kind = tuple[bytes, int]  # owner and type
+NoteKind = tuple[bytes, int]  # owner and type
 
-BUILD_ID: Kind = (b"GNU\0", 3)
-MARK: Kind = (b"vectbin\0", 1)
-RECORD: Kind = (b"vectbin\0", 2)
+BUILD_ID: NoteKind = (b"GNU\0", 3)
+MARK: NoteKind = (b"vectbin\0", 1)
+RECORD: NoteKind = (b"vectbin\0", 2)
 
 BUILD_ID_SIZE = 20
 _HEADER = struct.Struct("<III")  # owner's size, contents' size, type
 _MAX_NOTES = 256
 
 
-def pack(kind: Kind, contents: bytes = b"") -> bytes:
+def pack(kind: NoteKind, contents: bytes = b"") -> bytes:
     owner, number = kind
     return _HEADER.pack(len(owner), len(contents), number) + owner + contents.ljust(align(len(contents), 4), b"\0")
 
 
-def read(headers: Headers, kind: Kind) -> bytes | None:
+def read(headers: Headers, kind: NoteKind) -> bytes | None:
     place = next(_places(headers, kind), None)
     return None if place is None else headers.data[place]
 
@@ -46,7 +46,7 @@ def _build_ids(headers: Headers) -> list[slice]:
     return [place for place in _places(headers, BUILD_ID) if place.stop > place.start]
 
 
-def _places(headers: Headers, kind: Kind) -> Iterator[slice]:
+def _places(headers: Headers, kind: NoteKind) -> Iterator[slice]:
     """Where the file holds the contents of such notes. Some linkers leave a note out of every PT_NOTE."""
     areas = [(p.offset, p.file_size, p.alignment) for p in headers.programs if p.type == elf.PT_NOTE]
     areas += [(s.offset, s.size, s.alignment) for s in headers.sections if s.type == elf.SHT_NOTE]

@@ -8,12 +8,12 @@ from vectbin.elf.bindings import relocations_with
 from vectbin.elf.check import Changes, check_output
 from vectbin.elf.edit import edit
 from vectbin.elf.image import Image
-from vectbin.elf.layout import MAX_DATA_SIZE, Addition, Layout
+from vectbin.elf.layout import MAX_DATA_SIZE, Addition, SegmentLayout
 from vectbin.elf.unwind.writer import encode_tables
 from vectbin.errors import InputError, InternalError
 
 
-def build(image: Image, layout: Layout, addition: Addition) -> bytes:
+def build(image: Image, layout: SegmentLayout, addition: Addition) -> bytes:
     _check(image, layout, addition)
     sections = len(image.headers.sections)
     code_section = sections + bool(addition.data_size) if sections else None
@@ -38,7 +38,7 @@ def build(image: Image, layout: Layout, addition: Addition) -> bytes:
     return data
 
 
-def _changes(image: Image, layout: Layout, addition: Addition) -> Changes:
+def _changes(image: Image, layout: SegmentLayout, addition: Addition) -> Changes:
     placed = {address: (0, contents) for address, contents in addition.patches.items()}
     placed[layout.code_address] = elf.PF_R | elf.PF_X, addition.code
     placed[layout.data_address] = elf.PF_R | elf.PF_W, bytes(addition.data_size)
@@ -46,14 +46,14 @@ def _changes(image: Image, layout: Layout, addition: Addition) -> Changes:
     return Changes(placed, entry, init, addition.redirects, addition.bindings)
 
 
-def _functions(layout: Layout, addition: Addition) -> list[tuple[str, int, int]]:
+def _functions(layout: SegmentLayout, addition: Addition) -> list[tuple[str, int, int]]:
     """Each name covers its frame or, without one, everything up to the next name."""
     ends = {frame.start: frame.end for frame in addition.frames}
     starts = [*sorted(addition.names), layout.code_address + len(addition.code)]
     return [(addition.names[start], start, ends.get(start, limit) - start) for start, limit in pairwise(starts)]
 
 
-def _check(image: Image, layout: Layout, addition: Addition) -> None:
+def _check(image: Image, layout: SegmentLayout, addition: Addition) -> None:
     """Catch the mistakes that would otherwise show only when the output runs or throws."""
     code = range(layout.code_address, layout.code_address + len(addition.code))
     for address in (addition.startup, *addition.redirects.values(), *addition.names):

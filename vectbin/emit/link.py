@@ -15,7 +15,7 @@ from vectbin.elf.bindings import Binding
 from vectbin.elf.headers import align
 from vectbin.elf.image import Image
 from vectbin.elf.layout import Addition, CopiedFrame, plan_layout
-from vectbin.elf.unwind.reader import Frame
+from vectbin.elf.unwind.reader import UnwindFrame
 from vectbin.elf.unwind.row import UnwindState
 from vectbin.elf.write import build
 from vectbin.emit import descriptor, selector
@@ -191,7 +191,7 @@ def _site(mark: Mark) -> int:
     return clone_ids.address_of(mark.unwinds_as) if clone_ids.instance_of(mark.origin) else mark.origin
 
 
-def _state(frame: Frame, mark: Mark) -> UnwindState:
+def _state(frame: UnwindFrame, mark: Mark) -> UnwindState:
     state = (mark.state or frame.state_at(clone_ids.address_of(mark.unwinds_as))).lowered(mark.lowered)
     # If added code traps, the unwinder must raise the stack pointer again for the handler.
     return replace(state, args_size=state.args_size + mark.lowered) if frame.lsda_address else state

@@ -5,14 +5,14 @@ from dataclasses import replace
 from vectbin.codegen.linearized import KeepFramePointer, LinearizedRegion, Lowered, Resume, Stubs, Text
 from vectbin.codegen.regalloc import Piece, Scratch, Site
 from vectbin.elf.unwind.reader import FrameTable
-from vectbin.elf.unwind.row import ENTRY_STATE, RETURN_ADDRESS, RSP, Rule, UnwindState
+from vectbin.elf.unwind.row import ENTRY_STATE, RETURN_ADDRESS, RSP, RegisterRule, UnwindState
 from vectbin.emit.copy import Copy
 from vectbin.emit.marks import Mark, Role
 from vectbin.ir import clone_ids
 from vectbin.ir.function import Block
 
 _RBP = 6  # DWARF's number
-_OUTERMOST = UnwindState(rules=(Rule(RETURN_ADDRESS, "undefined"),))
+_OUTERMOST = UnwindState(rules=(RegisterRule(RETURN_ADDRESS, "undefined"),))
 
 
 def write_region(copy: Copy, scratch: Scratch, frames: FrameTable, block: Block, detour: LinearizedRegion) -> None:
@@ -67,5 +67,5 @@ def _keep_frame_pointer(state: UnwindState, offset: int, lowered: int) -> tuple[
         spare = f"qword ptr [rsp+{offset + 8}]"
         fetch = f"mov rbp, [rsp+{cfa + old.number}]"
         lines = [f"mov {spare}, rbp", fetch, *lines, f"mov rbp, {spare}", f"mov {spare}, 0"]
-    rules = (*(rule for rule in state.rules if rule is not old), Rule(_RBP, "offset", offset - cfa))
+    rules = (*(rule for rule in state.rules if rule is not old), RegisterRule(_RBP, "offset", offset - cfa))
     return lines, replace(state, rules=tuple(sorted(rules)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vectbin.elf.layout import Layout
+from vectbin.elf.layout import SegmentLayout
 from vectbin.emit.assembler import stub_source
 from vectbin.emit.descriptor import LEVELS, LIMIT_AT
 from vectbin.options import TARGETS
@@ -13,7 +13,7 @@ NO_ZMM_AT = 1
 """From `Layout.data_address`, the byte by which the avx2 variant knows that it may use `vzeroupper`."""
 
 
-def startup_assembly(layout: Layout, targets: Sequence[Target] = TARGETS[:1]) -> str:
+def startup_assembly(layout: SegmentLayout, targets: Sequence[Target] = TARGETS[:1]) -> str:
     """Text that defines `startup`, and `unchecked`, which skips the check for the lowest of `targets`.
 
     It is for code that has the label `origin` at `layout.code_address`. Both choose among several targets, and leave

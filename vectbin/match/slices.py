@@ -17,7 +17,7 @@ _DEPTH = 4
 _MOST = 32
 _SEARCH = 600
 
-Place = int | tuple[int, int]
+_Place = int | tuple[int, int]
 """A register or a stack slot."""
 
 
@@ -26,7 +26,7 @@ class Slicer:
         self._function = function
         first = (operation.instruction for operation in islice(function.operations(), 4))
         self.framed = any((i.op0_register, i.op1_register) == (Register.RBP, Register.RSP) for i in first)
-        self._writes: dict[tuple[int, Place], list[Operation | None]] = {}
+        self._writes: dict[tuple[int, _Place], list[Operation | None]] = {}
 
     def slice(self, site: Operation) -> tuple[list[Operation], set[int]]:
         """The nearest instructions behind the site's address or condition, and the arguments that they start from."""
@@ -48,13 +48,13 @@ class Slicer:
                         pending += ((writer, read, deeper) for read in self._reads(writer))
         return list(found), arguments
 
-    def _reads(self, operation: Operation) -> list[Place]:
+    def _reads(self, operation: Operation) -> list[_Place]:
         slot = features.stack_slot(operation, self.framed)
         frame = (registers.RSP, registers.RBP)[: 1 + self.framed]
-        places: list[Place] = [at for at in registers.members(operation.access.reads) if at not in frame]
+        places: list[_Place] = [at for at in registers.members(operation.access.reads) if at not in frame]
         return [*places, slot] if slot and any(use.reads for use in operation.access.memory) else places
 
-    def _sets(self, operation: Operation, place: Place) -> bool:
+    def _sets(self, operation: Operation, place: _Place) -> bool:
         if isinstance(place, tuple):
             stores = any(use.writes for use in operation.access.memory)
             return stores and features.stack_slot(operation, self.framed) == place
@@ -62,13 +62,13 @@ class Slicer:
             return place == registers.RAX
         return bool(operation.access.writes >> place & 1) and operation.instruction.mnemonic != Mnemonic.POP
 
-    def _writers(self, user: Operation, place: Place) -> list[Operation | None]:
+    def _writers(self, user: Operation, place: _Place) -> list[Operation | None]:
         """None stands for the function's entry."""
         if (user.address, place) not in self._writes:
             self._writes[user.address, place] = list(self._search(user, place))
         return self._writes[user.address, place]
 
-    def _search(self, user: Operation, place: Place) -> Iterator[Operation | None]:
+    def _search(self, user: Operation, place: _Place) -> Iterator[Operation | None]:
         function, block = self._function, self._function.block_of[user.address]
         pending = deque([(block.address, block.operations[: block.operations.index(user)])])
         seen: set[int] = set()

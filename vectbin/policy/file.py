@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from vectbin.policy import grammar, pins, source
-from vectbin.policy.request import Entry, Request, parse_entry
-from vectbin.policy.source import Table
+from vectbin.policy.request import Entry, ParsedPolicy, parse_entry
+from vectbin.policy.source import TomlTable
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ _VERIFY_KEYS = ("command", "secret_bytes", "skip", "calls")
 _CALL_KEYS = ("function", "sizes", "values", "ranges", "setup", "returns")
 
 
-def read_policy(path: Path) -> Request:
+def read_policy(path: Path) -> ParsedPolicy:
     data = source.read_bytes(path)
     request = parse_policy(source.decode(data, str(path)), str(path))
     if request.verify:
@@ -29,7 +29,7 @@ def read_policy(path: Path) -> Request:
     return replace(request, sha256=hashlib.sha256(data).hexdigest())
 
 
-def check_verify_keys(table: Table) -> None:
+def check_verify_keys(table: TomlTable) -> None:
     """For every command, since TOML puts a line added at the end of the file into the last table."""
     calls = table.value.get("calls")
     listed = enumerate(calls) if isinstance(calls, list) else ()
@@ -41,7 +41,7 @@ def check_verify_keys(table: Table) -> None:
         holder.check_keys(known)
 
 
-def parse_policy(text: str, name: str) -> Request:
+def parse_policy(text: str, name: str) -> ParsedPolicy:
     """`name` stands for the file in messages."""
     table = source.parse(text, name)
     _check_version(table)
@@ -49,7 +49,7 @@ def parse_policy(text: str, name: str) -> Request:
     if not isinstance(table.value.get("whole_file", False), bool):
         raise table.error("'whole_file' must be true or false, without quotes", "whole_file")
     inputs = tuple(entry.value for entry in _entries(table, "inputs", grammar.parse_input))
-    return Request(
+    return ParsedPolicy(
         functions=_entries(table, "functions", grammar.parse_function),
         secrets=_entries(table, "secret", grammar.parse_place),
         public=_entries(table, "public", grammar.parse_place),
@@ -67,7 +67,7 @@ def parse_policy(text: str, name: str) -> Request:
     )
 
 
-def _check_version(table: Table) -> None:
+def _check_version(table: TomlTable) -> None:
     if "version" not in table.value:
         raise table.error(f"the version is missing; start the file with 'version = {VERSION}'")
     version = table.value["version"]
@@ -77,14 +77,14 @@ def _check_version(table: Table) -> None:
         raise table.error(f"unknown policy version {version}; this vectbin reads version {VERSION}", "version")
 
 
-def _entries(table: Table, key: str, parse: Callable[[str], T]) -> tuple[Entry[T], ...]:
+def _entries(table: TomlTable, key: str, parse: Callable[[str], T]) -> tuple[Entry[T], ...]:
     items = table.value.get(key, [])
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
         raise table.error(f"'{key}' must be a list of strings, as in {key} = [\"...\"]", key)
     return tuple(parse_entry(parse, item, f"{table.where(key, n)}: {key} '{item}'") for n, item in enumerate(items))
 
 
-def _entry(table: Table, key: str, parse: Callable[[str], T]) -> Entry[T] | None:
+def _entry(table: TomlTable, key: str, parse: Callable[[str], T]) -> Entry[T] | None:
     item = table.value.get(key)
     if item is not None and not isinstance(item, str):
         raise table.error(f"'{key}' must be a string, as in {key} = \"...\"", key)

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from vectbin.errors import InputError
 from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange, parse_function, parse_owned, parse_place
 from vectbin.policy.model import Input, Waiver
-from vectbin.policy.source import Table
+from vectbin.policy.source import TomlTable
 from vectbin.support.arguments import strings
 
 T = TypeVar("T")
@@ -21,17 +21,17 @@ class Entry(Generic[T]):
     """The option or the line that said so, for error messages."""
 
 
-Place = NamedArgument | NamedGlobal
+NamedPlace = NamedArgument | NamedGlobal
 
 
 @dataclass(frozen=True)
-class Request:
+class ParsedPolicy:
     functions: tuple[Entry[str | int], ...] = ()
-    secrets: tuple[Entry[Place], ...] = ()
-    public: tuple[Entry[Place], ...] = ()
+    secrets: tuple[Entry[NamedPlace], ...] = ()
+    public: tuple[Entry[NamedPlace], ...] = ()
     tables: tuple[Entry[tuple[int, int]], ...] = ()
     loops: tuple[Entry[tuple[int, int | None]], ...] = ()
-    owned: tuple[Entry[Place], ...] = ()
+    owned: tuple[Entry[NamedPlace], ...] = ()
     ranges: tuple[Entry[NamedRange], ...] = ()
     declassify: tuple[Entry[NamedArgument], ...] = ()
     waive: tuple[Entry[Waiver], ...] = ()
@@ -39,18 +39,18 @@ class Request:
     main: Entry[str | int] | None = None
     build_id: Entry[str] | None = None
     whole_file: bool = False
-    verify: Table | None = None
+    verify: TomlTable | None = None
     """The `verify` table, unread."""
     sha256: str | None = field(default=None, compare=False)
     """Of the file's bytes."""
 
-    def __add__(self, other: "Request") -> "Request":
+    def __add__(self, other: "ParsedPolicy") -> "ParsedPolicy":
         def both(mine: Any, theirs: Any) -> Any:
             if isinstance(mine, tuple) and isinstance(theirs, tuple):
                 return mine + theirs
             return mine if theirs is None else mine or theirs
 
-        return Request(*(both(getattr(self, part.name), getattr(other, part.name)) for part in fields(self)))
+        return ParsedPolicy(*(both(getattr(self, part.name), getattr(other, part.name)) for part in fields(self)))
 
 
 @contextmanager
@@ -67,8 +67,8 @@ def parse_entry(parse: Callable[[str], T], text: str, origin: str) -> Entry[T]:
         return Entry(parse(text), origin)
 
 
-def from_options(functions: Iterable[str], secrets: Iterable[str], owned: Iterable[str] = ()) -> Request:
-    return Request(
+def from_options(functions: Iterable[str], secrets: Iterable[str], owned: Iterable[str] = ()) -> ParsedPolicy:
+    return ParsedPolicy(
         functions=tuple(parse_entry(parse_function, x, f"--function '{x}'") for x in strings("functions", functions)),
         secrets=tuple(parse_entry(parse_place, x, f"--secret '{x}'") for x in strings("secrets", secrets)),
         owned=tuple(parse_entry(parse_owned, x, f"--owned '{x}'") for x in strings("owned", owned)),

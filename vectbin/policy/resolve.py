@@ -12,10 +12,10 @@ from vectbin.policy import pins
 from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange
 from vectbin.policy.model import Argument, Filled, Global, Policy, ValueRange
 from vectbin.policy.names import Addresses, Names
-from vectbin.policy.request import Entry, Request, blame
+from vectbin.policy.request import Entry, ParsedPolicy, blame
 
 
-def resolve(request: Request, image: Image | None) -> Policy:
+def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
     """Without an image, the request must be what `to_toml` wrote with addresses."""
     if request.build_id and image:
         with blame(request.build_id.origin):

@@ -24,7 +24,7 @@ Route = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
-class Table:
+class TomlTable:
     """A table of a policy file, as tomllib gives it, that can name the line of anything in it."""
 
     value: dict[str, Any]
@@ -48,14 +48,14 @@ class Table:
     def error(self, message: str, *route: str | int) -> InputError:
         return InputError(f"{self.where(*route)}: {message}")
 
-    def table(self, *route: str | int) -> "Table":
+    def table(self, *route: str | int) -> "TomlTable":
         """The table at a route that exists."""
         value: Any = self.value
         for step in route:
             value = value[step]
         if not isinstance(value, dict):
             raise self.error(f"'{'.'.join(map(str, self.route + route))}' must be a table", *route)
-        return Table(value, self.name, self.text, self.spans, self.route + route)
+        return TomlTable(value, self.name, self.text, self.spans, self.route + route)
 
     def check_keys(self, known: Collection[str]) -> None:
         # A key that is passed over in silence could be a secret that is never followed.
@@ -65,13 +65,13 @@ class Table:
                 raise self.error(f"unknown key '{key}'{hint}", key)
 
 
-def parse(text: str, name: str) -> Table:
+def parse(text: str, name: str) -> TomlTable:
     text = re.sub(r"\r\n?", "\n", text)
     try:
         value = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name}: not valid TOML: {error}{_culprit(text, str(error))}") from None
-    return Table(value, name, text, _locate(text))
+    return TomlTable(value, name, text, _locate(text))
 
 
 def _culprit(text: str, message: str) -> str:

@@ -29,7 +29,7 @@ class Stretch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Variant:
+class RecordedVariant:
     """The code for one target."""
 
     target: Target
@@ -75,7 +75,7 @@ class Record:
     """Without their paths, extents and methods."""
     functions: tuple[Function, ...]
     assumptions: tuple[Assumption, ...]
-    variants: tuple[Variant, ...]
+    variants: tuple[RecordedVariant, ...]
     """The best first."""
     shortcuts: Shortcuts | None = None
 

@@ -17,7 +17,7 @@ from vectbin.errors import InputError
 from vectbin.options import Channels, Options, ordered_targets
 from vectbin.policy.request import blame
 from vectbin.policy.write import from_toml
-from vectbin.record.model import Record, Stretch, Variant
+from vectbin.record.model import Record, RecordedVariant, Stretch
 from vectbin.record.schema import VERSION, StoredRecord, StoredVariant
 from vectbin.results.model import Assumption, Function, Site
 
@@ -79,7 +79,7 @@ def _decided(stored: StoredRecord) -> dict[int, dict[Source, bool]]:
     return decided
 
 
-def _variant(stored: StoredVariant, image: Image) -> Variant:
+def _variant(stored: StoredVariant, image: Image) -> RecordedVariant:
     forms: list[tuple[Any, Any]] = [(role, frozenset(tags)) for role, *tags in stored.forms]
     _need(all(role in get_args(Role) and tags.issubset(get_args(Tag)) for role, tags in forms), "a tag is unknown")
     columns = stored.form, stored.gap, stored.size, [*accumulate(stored.function)], [*accumulate(stored.origin)]
@@ -92,7 +92,7 @@ def _variant(stored: StoredVariant, image: Image) -> Variant:
         stretches.append(Stretch(end - size, end, function, origin, *forms[form]))
     _need(not stretches or _is_code(image, stretches[0].start, end), "the added code is not in one segment of the file")
     _need(all(_is_code(image, at, at + 1) for _, at in stored.entries), "a copy is not in the code")
-    return Variant(stored.target, dict(stored.entries), tuple(stretches))
+    return RecordedVariant(stored.target, dict(stored.entries), tuple(stretches))
 
 
 def _is_code(image: Image, start: int, end: int) -> bool:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import msgspec
 
 from vectbin.policy.write import to_toml
-from vectbin.record.model import Record, Variant
+from vectbin.record.model import Record, RecordedVariant
 from vectbin.record.schema import VERSION, StoredOptions, StoredRecord, StoredShortcuts, StoredVariant
 
 
@@ -36,7 +36,7 @@ def encode(record: Record) -> bytes:
     return zlib.compress(json.dumps(msgspec.to_builtins(stored), separators=(",", ":")).encode(), 9)
 
 
-def _variant(variant: Variant) -> StoredVariant:
+def _variant(variant: RecordedVariant) -> StoredVariant:
     stretches = variant.stretches
     forms = sorted({(stretch.role, *sorted(stretch.tags)) for stretch in stretches})
     numbers = {form: number for number, form in enumerate(forms)}

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from vectbin.errors import InputError
 from vectbin.options import DEFAULT_TARGETS, Channels, Options, ordered_targets
 from vectbin.policy.request import blame, from_options
-from vectbin.policy.source import Table, parse, read_text
+from vectbin.policy.source import TomlTable, parse, read_text
 from vectbin.verification.api import TIMEOUT
 from vectbin.verification.inputs.settings import checked_size, split_command
 from vectbin.verification.tracer.staging import fill
@@ -96,10 +96,10 @@ def read_manifest(path: Path) -> Manifest:
 class _Values:
     """The keys of a table, and behind them those of its defaults."""
 
-    def __init__(self, *tables: Table) -> None:
+    def __init__(self, *tables: TomlTable) -> None:
         self._tables = tables
 
-    def holder(self, key: str) -> Table:
+    def holder(self, key: str) -> TomlTable:
         return next((table for table in self._tables if key in table.value), self._tables[0])
 
     def get(self, key: str, kind: type[T], check: Callable[[Any], object] | None = None) -> T | None:
@@ -136,7 +136,7 @@ class _Values:
         with blame(self.holder(key).where(key)):
             return split_command(self.holder(key).value[key]) if key in self.holder(key).value else None
 
-    def tables(self, key: str) -> list[Table]:
+    def tables(self, key: str) -> list[TomlTable]:
         holder = self.holder(key)
         if isinstance(holder.value.get(key), dict):
             raise holder.error(f"'{key}' is a list of tables; write its heading with double brackets", key)
@@ -186,7 +186,7 @@ def _entry(values: _Values, folder: Path) -> FileSpec:
     return entry
 
 
-def _check(table: Table) -> CheckCommand:
+def _check(table: TomlTable) -> CheckCommand:
     table.check_keys(("name", "run", "stdin", "status", "stdout"))
     values = _Values(table)
     if (words := values.command("run")) is None:

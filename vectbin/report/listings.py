@@ -11,7 +11,7 @@ from iced_x86 import Decoder
 from vectbin.elf.headers import Headers
 from vectbin.emit.disassembly import disassemble
 from vectbin.ir.instruction import MAX_LENGTH, Operation
-from vectbin.record.model import Stretch, Variant
+from vectbin.record.model import RecordedVariant, Stretch
 
 _AROUND = 4
 _MAX_DISTANCE = 1 << 16
@@ -22,7 +22,7 @@ _MAX_COPY, _MAX_COPIES = 128 << 10, 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
-class Listing:
+class Excerpt:
     lines: list[tuple[int, str]]
     """The address and text of each instruction."""
     omitted: int = 0
@@ -31,22 +31,24 @@ class Listing:
 
 class After(NamedTuple):
     target: str
-    listing: Listing
+    listing: Excerpt
     ranges: list[tuple[int, int]]
     """Those that stand for the site."""
 
 
 class Listings:
-    def __init__(self, original: bytes, hardened: bytes | None = None, variants: Sequence[Variant] = ()) -> None:
+    def __init__(
+        self, original: bytes, hardened: bytes | None = None, variants: Sequence[RecordedVariant] = ()
+    ) -> None:
         self._original = Headers(original)
         self._hardened = Headers(hardened) if hardened else self._original
         self._variants = variants
-        self._copies: dict[tuple[str, int], Listing | None] = {}
+        self._copies: dict[tuple[str, int], Excerpt | None] = {}
         self._budget = _MAX_COPIES
         self._starts: dict[int, list[int]] = {}
         """The instructions of each function, as far as its sites have needed."""
 
-    def before(self, function: int | None, address: int) -> Listing:
+    def before(self, function: int | None, address: int) -> Excerpt:
         """Only decoding from the function's start tells where the earlier instructions begin."""
         is_near = function is not None and 0 < address - function < _MAX_DISTANCE
         starts = self._instruction_starts(function or 0, address) if is_near else []
@@ -58,7 +60,7 @@ class Listings:
             operation = Operation(at, code)
             lines.append((at, operation.text))
             at = max(operation.end, at + 1)
-        return Listing(lines)
+        return Excerpt(lines)
 
     def after(self, function: int | None, address: int) -> Iterator[After]:
         """Sites share sweeps, so each is shown within its whole function for as long as the budget lasts."""
@@ -74,13 +76,13 @@ class Listings:
                 self._copies[key] = self._listing(whole, None) if fits else None
             yield After(variant.target, self._copies[key] or self._listing(own, _MAX_LINES), ranges)
 
-    def _listing(self, stretches: Sequence[Stretch], limit: int | None) -> Listing:
+    def _listing(self, stretches: Sequence[Stretch], limit: int | None) -> Excerpt:
         decoded = (
             one for x in stretches for one in disassemble(self._hardened.read(x.start, x.end - x.start), x.start)
         )
         shown = list(islice(decoded, limit))
         omitted = sum(stretch.end - stretch.start for stretch in stretches) - sum(size for _, size, _ in shown)
-        return Listing([(at, text) for at, _, text in shown], omitted)
+        return Excerpt([(at, text) for at, _, text in shown], omitted)
 
     def _instruction_starts(self, function: int, last: int) -> list[int]:
         starts = self._starts.setdefault(function, [function])

@@ -3,7 +3,7 @@
 from vectbin.report import headlines
 from vectbin.report.groups import CATEGORIES, by_function, cause_of, is_left
 from vectbin.report.kinds import KINDS
-from vectbin.report.listings import Listing, Listings
+from vectbin.report.listings import Excerpt, Listings
 from vectbin.results.model import Report, Site, SourceLine, Step
 from vectbin.support.text import printable
 
@@ -20,7 +20,7 @@ class _Strings:
     def source(self, source: SourceLine | None) -> int:
         return self(f"{source.file}:{source.line}" if source else "")
 
-    def listing(self, listing: Listing) -> list[object]:
+    def listing(self, listing: Excerpt) -> list[object]:
         """The first address, the distance to each instruction from the last and its text, and the bytes left out."""
         first = previous = listing.lines[0][0] if listing.lines else 0
         lines = []
@@ -34,7 +34,7 @@ def page_data(report: Report, listings: Listings) -> dict[str, object]:
     """`page.js` names the members of each row."""
     string, groups = _Strings(), by_function(report)
     steps: dict[Step, int] = {}
-    copies: dict[Listing, int] = {}
+    copies: dict[Excerpt, int] = {}
 
     def row(number: int, site: Site) -> list[object]:
         remains = is_left(report, site)

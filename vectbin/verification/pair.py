@@ -8,7 +8,7 @@ from vectbin.elf.read import load
 from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.policy.model import Policy
-from vectbin.policy.request import Request
+from vectbin.policy.request import ParsedPolicy
 from vectbin.policy.resolve import resolve
 from vectbin.record.model import Record
 from vectbin.record.read import read_record
@@ -32,7 +32,7 @@ class FilePair:
         cls,
         original: str,
         hardened: str,
-        request: Request,
+        request: ParsedPolicy,
         channels: Channels,
         command: str | Sequence[str] | None,
         secret_bytes: int | None,
@@ -47,7 +47,7 @@ class FilePair:
         record, policy, notes = read_record(new), resolve(request, old), []
         if record and record.input_sha256 != old.sha256:
             notes.append("The hardened file's record names another original than this one.")
-        elif record and policy == resolve(Request(), old) and record.policy != policy:
+        elif record and policy == resolve(ParsedPolicy(), old) and record.policy != policy:
             policy = record.policy
             notes.append("No secret was named, so the policy is the one recorded in the hardened file.")
         if record and (missing := _missing_flags(record.options.channels, channels)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from vectbin.elf.unwind.encoding import Cursor, Pointer, corrupt, sleb, uleb
-from vectbin.elf.unwind.row import ENTRY_STATE, RSP, Rule, UnwindState
+from vectbin.elf.unwind.row import ENTRY_STATE, RSP, RegisterRule, UnwindState
 
 Row = tuple[int, UnwindState]
 
@@ -72,9 +72,9 @@ class _Machine:
         self.rows: list[Row] = []
         self.register, self.offset, self.expression = RSP, 0, b""
         self.args_size = 0
-        self.rules: dict[int, Rule] = {}
-        self.initial: dict[int, Rule] = {}
-        self.stack: list[tuple[int, int, bytes, dict[int, Rule]]] = []
+        self.rules: dict[int, RegisterRule] = {}
+        self.initial: dict[int, RegisterRule] = {}
+        self.stack: list[tuple[int, int, bytes, dict[int, RegisterRule]]] = []
 
     def advance(self, distance: int) -> None:
         register, offset = (0, 0) if self.expression else (self.register, self.offset)
@@ -92,7 +92,7 @@ class _Machine:
                 case _Op.DEF_CFA_OFFSET:
                     self.offset = cursor.uleb()
                 case _Op.OFFSET:
-                    self._set(Rule(byte & 0x3F, "offset", cursor.uleb() * factor))
+                    self._set(RegisterRule(byte & 0x3F, "offset", cursor.uleb() * factor))
                 case _Op.NOP:
                     pass
                 case _Op.ADVANCE1 | _Op.ADVANCE2 | _Op.ADVANCE4:
@@ -124,30 +124,30 @@ class _Machine:
                 case _:
                     self._set(self._rule(byte, cursor))
 
-    def _rule(self, opcode: int, cursor: Cursor) -> Rule:
+    def _rule(self, opcode: int, cursor: Cursor) -> RegisterRule:
         register, factor = cursor.uleb(), self.common.data_factor
         match opcode:
             case _Op.UNDEFINED:
-                return Rule(register, "undefined")
+                return RegisterRule(register, "undefined")
             case _Op.REGISTER:
-                return Rule(register, "register", cursor.uleb())
+                return RegisterRule(register, "register", cursor.uleb())
             case _Op.OFFSET_EXTENDED:
-                return Rule(register, "offset", cursor.uleb() * factor)
+                return RegisterRule(register, "offset", cursor.uleb() * factor)
             case _Op.OFFSET_SF:
-                return Rule(register, "offset", cursor.sleb() * factor)
+                return RegisterRule(register, "offset", cursor.sleb() * factor)
             case _Op.NEGATIVE_OFFSET:
-                return Rule(register, "offset", -cursor.uleb() * factor)
+                return RegisterRule(register, "offset", -cursor.uleb() * factor)
             case _Op.VAL_OFFSET:
-                return Rule(register, "val_offset", cursor.uleb() * factor)
+                return RegisterRule(register, "val_offset", cursor.uleb() * factor)
             case _Op.VAL_OFFSET_SF:
-                return Rule(register, "val_offset", cursor.sleb() * factor)
+                return RegisterRule(register, "val_offset", cursor.sleb() * factor)
             case _Op.EXPRESSION:
-                return Rule(register, "expression", expression=cursor.take(cursor.uleb()))
+                return RegisterRule(register, "expression", expression=cursor.take(cursor.uleb()))
             case _Op.VAL_EXPRESSION:
-                return Rule(register, "val_expression", expression=cursor.take(cursor.uleb()))
+                return RegisterRule(register, "val_expression", expression=cursor.take(cursor.uleb()))
         raise corrupt(f"unknown instruction {opcode:#x} for {self.address:#x}")
 
-    def _set(self, rule: Rule) -> None:
+    def _set(self, rule: RegisterRule) -> None:
         self.rules[rule.register] = rule
 
     def _restore(self, register: int) -> None:
@@ -202,7 +202,7 @@ def _transition(old: UnwindState, new: UnwindState) -> bytes:
     return bytes(out)
 
 
-def _encode_rule(rule: Rule) -> bytes:
+def _encode_rule(rule: RegisterRule) -> bytes:
     match rule.kind:
         case "undefined":
             opcode, operand = _Op.UNDEFINED, b""

@@ -20,7 +20,7 @@ _MAX_CANDIDATES = 16
 
 
 @dataclass(frozen=True)
-class Frame:
+class UnwindFrame:
     """The code that one FDE describes: a function, or a part that the compiler split from one."""
 
     start: int
@@ -60,17 +60,17 @@ class FrameTable:
         self._frames = sorted((frame for frame in frames if frame.end > frame.start), key=lambda frame: frame.start)
         self._starts = [frame.start for frame in self._frames]
 
-    def __iter__(self) -> Iterator[Frame]:
+    def __iter__(self) -> Iterator[UnwindFrame]:
         return iter(self._frames)
 
     def __len__(self) -> int:
         return len(self._frames)
 
-    def at(self, address: int) -> Frame | None:
+    def at(self, address: int) -> UnwindFrame | None:
         index = bisect_right(self._starts, address)
         return self._frames[index - 1] if index and address < self._frames[index - 1].end else None
 
-    def exceptions(self, frame: Frame) -> lsda.ExceptionTable:
+    def exceptions(self, frame: UnwindFrame) -> lsda.ExceptionTable:
         following = self._exception_tables[bisect_right(self._exception_tables, frame.lsda_address)]
         return lsda.decode(self._headers, frame.lsda_address, frame.start, following)
 
@@ -116,7 +116,7 @@ class FrameTable:
                         return entries
         return []
 
-    def _frame(self, address: int) -> Frame:
+    def _frame(self, address: int) -> UnwindFrame:
         body = _record(Cursor.at(self._headers, address))
         common_address = body.address - body.integer(4)
         if common_address not in self._commons:
@@ -134,7 +134,7 @@ class FrameTable:
         if any(place and not lowest <= place <= last.address + last.size for place in places):
             raise corrupt(f"the entry at {address:#x} points outside the file")
         # A linker that discards a function may leave its FDE behind, with a null start.
-        return Frame(start, start + size if start else 0, address, common, body.rest(), table, self)
+        return UnwindFrame(start, start + size if start else 0, address, common, body.rest(), table, self)
 
 
 def _record(cursor: Cursor) -> Cursor:

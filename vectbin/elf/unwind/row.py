@@ -9,7 +9,7 @@ RSP, RETURN_ADDRESS = 7, 16  # DWARF's register numbers
 
 
 @dataclass(frozen=True, order=True)
-class Rule:
+class RegisterRule:
     """Where the caller's value of a register is. A register without a rule is unchanged."""
 
     register: int
@@ -25,7 +25,7 @@ class UnwindState:
     cfa_register: int = RSP
     cfa_offset: int = 8
     cfa_expression: bytes = b""
-    rules: tuple[Rule, ...] = (Rule(RETURN_ADDRESS, "offset", -8),)
+    rules: tuple[RegisterRule, ...] = (RegisterRule(RETURN_ADDRESS, "offset", -8),)
     args_size: int = 0
 
     @property

@@ -8,9 +8,9 @@ from typing import Any, get_args
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.policy.grammar import parse_function
-from vectbin.policy.request import Request, blame, parse_entry
+from vectbin.policy.request import ParsedPolicy, blame, parse_entry
 from vectbin.policy.resolve import resolve
-from vectbin.policy.source import Table
+from vectbin.policy.source import TomlTable
 from vectbin.verification.inputs.buffers import (
     LARGEST_SIZE,
     ArgSpan,
@@ -40,7 +40,7 @@ class Settings:
     """Where each function is first named."""
 
 
-def read_settings(table: Table | None, image: Image) -> Settings:
+def read_settings(table: TomlTable | None, image: Image) -> Settings:
     """`read_policy` has checked the keys."""
     settings = Settings()
     if table is None:
@@ -81,7 +81,7 @@ def checked_size(size: object) -> int:
     return size
 
 
-def _list(table: Table, key: str, kind: type, noun: str) -> list[Any]:
+def _list(table: TomlTable, key: str, kind: type, noun: str) -> list[Any]:
     items = table.value.get(key, [])
     if not isinstance(items, list) or not all(isinstance(item, kind) for item in items):
         raise table.error(f"'{key}' must be a list of {noun}", key)
@@ -89,10 +89,10 @@ def _list(table: Table, key: str, kind: type, noun: str) -> list[Any]:
 
 
 def _function(text: str, origin: str, image: Image) -> int:
-    return resolve(Request(functions=(parse_entry(parse_function, text, origin),)), image).inferred[0]
+    return resolve(ParsedPolicy(functions=(parse_entry(parse_function, text, origin),)), image).inferred[0]
 
 
-def _call(table: Table, image: Image) -> Inputs:
+def _call(table: TomlTable, image: Image) -> Inputs:
     call = Inputs(returns=table.value.get("returns"))
     if call.returns not in (None, *get_args(Returns)):
         raise table.error(f"'returns' is one of {', '.join(get_args(Returns))}", "returns")
