@@ -115,3 +115,24 @@ SAFE(xor) { EACH(n) out[i] = t[i] ^ k[i]; return 0; }
 SAFE(compare) { u8 d = 0; EACH(n) d |= k[i] ^ t[i]; return d; }
 SAFE(other_array) { u8 a[16], b[16]; memcpy(a, k, 16); memcpy(b, out, 16); KEEP(a); KEEP(b); return t[b[n & 15]]; }
 SAFE(overwritten) { u8 b[16]; memcpy(b, k, 16); KEEP(b); memset(b, 0, 16); KEEP(b); return t[b[3]]; }
+
+/* A copy of unknown length runs on into a member that held a computed value, and so looks like a spill slot. */
+struct tagged { u8 head[16]; unsigned tag; };
+#define TAGGED(value) struct tagged s; s.tag = (value); memcpy(&s, k, n)
+APART unsigned tag_of(const u8 *k, size_t n, const u8 *t) { TAGGED(*t * 3); return s.tag; }
+LEAK(member) { TAGGED(*t * 3); return box[s.tag & 255]; }
+LEAK(member_from_length) { TAGGED(n * 3); return box[s.tag & 255]; }
+LEAK(member_checked) { TAGGED(*t * 3); return s.tag < 256 ? t[s.tag] : 0; }
+LEAK(member_tested) { TAGGED(*t & 15); if (s.tag & 1) *(volatile u8 *)out = 1; return 0; }
+LEAK(member_returned) { return t[tag_of(k, n, t) & 255]; }
+LEAK(member_by_loop) { struct tagged s; s.tag = *t * 3; EACH(n) ((u8 *)&s)[i] = k[i] ^ 0x5c; return t[s.tag & 255]; }
+LEAK(member_narrow) { struct { u8 head[16], tag; } s; s.tag = *t & 15; memcpy(&s, k, n); return t[s.tag]; }
+LEAK(member_of_union) {
+    union { u8 bytes[20]; struct tagged as; } s;
+    s.as.tag = *t * 3;
+    EACH(n) s.bytes[i] = k[i] + 1;
+    return t[s.as.tag & 255];
+}
+SAFE(counter_beside_copy) { u8 b[64]; int x = 0; EACH(n) { b[i] = k[i]; x += box[i & 255]; } KEEP(b); return x; }
+SAFE(round_beside_copy) { u8 b[64]; int x = 0; for (int r = 0; r < 10; r++) { memcpy(b, k, n); KEEP(b); x += box[r]; } return x; }
+SAFE(length_beside_copy) { u8 b[64]; size_t at = n & ~3ul; memcpy(b, k, at); b[at] = 0x80; KEEP(b); return 0; }

@@ -90,10 +90,7 @@ HANDLES = {
 
 @pytest.mark.parametrize(("compiler", "level"), BUILDS)
 @pytest.mark.parametrize("name", HANDLES)
-def test_a_secret_in_a_handle_remains_until_a_reader_is_analysed(tmp_path, request, name, compiler, level):
-    if (name, compiler, level) == ("last argument", "clang", "-O2"):
-        reason = "an unbounded read of the schedule covers the size, which then counts as computed with, and secret"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_secret_in_a_handle_remains_until_a_reader_is_analysed(tmp_path, name, compiler, level):
     file, secrets = build(tmp_path, HANDLES[name], compiler, level), ["setkey:arg1[:]"]
     for options in ({"secrets": secrets}, {"functions": ["setkey"]}):
         (site,) = (site for site in vectbin.scan(file, **options).sites if site.reason)

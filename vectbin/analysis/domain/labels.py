@@ -5,7 +5,7 @@ labels is an int with two bits a label: the even bit for a flow of data, the odd
 or a branch. Both make a value secret; only inference tells them apart.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
@@ -138,9 +138,19 @@ class InputUses:
         self.against = {bit: other for bit, other in compared if not bit & self.computed}
         self.results = settled(self.results)
 
+    def is_pointer(self, values: tuple[Root, ...]) -> bool:
+        return any(self.pointers.get(root) or root.kind not in (Kind.NUMBER, Kind.INPUT) for root in values)
+
+    def is_spill(self, label: int, held: int, values: tuple[Root, ...]) -> bool:
+        """Whether a local serves only as a pointer, a count or a mode. `held` has the labels of what was put there."""
+        if any(root in self.pointers for root in values) or label & (self.lengths | self.counts):
+            return True
+        is_from_lengths = held and not held & ~self.lengths and not label & self.table_index
+        return bool(is_from_lengths) or not label & (self.computed | self.index | self.output)
+
     def is_bookkeeping(self, label: int, values: tuple[Root, ...]) -> bool:
         """Whether a field serves only as a pointer, a count or a mode. `values` is what it may point to."""
-        if any(self.pointers.get(root) or root.kind not in (Kind.NUMBER, Kind.INPUT) for root in values):
+        if self.is_pointer(values):
             return True
         steers = label & self.control or any(root in self.pointers for root in values)
         return bool(steers) and not label & (self.output | self.table_index)
@@ -156,6 +166,10 @@ class Labels:
         self._meanings: dict[int, int] = {}
         self._expanded: dict[int, int] = {}
         self._provisional = 0
+        self.slots: dict[Source, int] = {}
+        """The locals that may be spill slots, with the labels of what the function put there."""
+        self.of_slots = 0
+        """Their may-clobber labels."""
 
     def of(self, source: Source) -> int:
         bit = self._bits.get(source)
@@ -180,23 +194,30 @@ class Labels:
         before, roots = self._clobbers.get(bit, (0, ()))
         self._clobbers[bit] = (before | stored, tuple({*roots, *values}))
         self._provisional |= 3 * bit
+        self.of_slots |= bit if source in self.slots else 0
         return bit
 
-    def settle(self, uses: InputUses, known: Mapping[Source, bool]) -> list[tuple[Source, int]]:
+    def mark_slot(self, source: Source, held: int) -> None:
+        self.slots[source] = self.slots.get(source, 0) | direct(held) & ~self._provisional
+
+    def settle(self, uses: InputUses, defaults: Container[Source]) -> list[tuple[Source, int]]:
         """Take the stores to have missed each field that is bookkeeping. Returns those fields and what missed them.
 
-        `known` says of some fields whether they are.
+        The `defaults` are fields that held zero, which no compiler spills.
         """
         self._meanings = dict.fromkeys(self._clobbers, 0)
         self._expanded.clear()
         missed = set(self._clobbers)
 
         def is_missed(bit: int) -> bool:
-            label, values = bit | self._twin(bit), self._clobbers[bit][1]
+            source, values = self.sources[bit.bit_length() // 2], self._clobbers[bit][1]
+            if source in self.slots:
+                return uses.is_spill(bit, self.slots[source], values)
+            # The uses of the same bytes as they were on entry also tell what the field is for.
+            label = bit | self.existing(source._replace(kind="field"))
             # A mode is only compared whole. What is taken apart and neither counts nor locates anything is data.
             is_data = bit & uses.computed and not label & (uses.lengths | uses.counts | uses.index)
-            by_use = uses.is_bookkeeping(0 if is_data else label, values)
-            return known.get(self.sources[bit.bit_length() // 2], by_use)
+            return source not in defaults and uses.is_bookkeeping(0 if is_data else label, values)
 
         while hit := {bit for bit in missed if not is_missed(bit)}:
             missed -= hit
@@ -205,10 +226,6 @@ class Labels:
                 uses.output |= stored if bit & uses.output else 0
                 uses.table_index |= stored if bit & uses.table_index else 0
         return [(self.sources[bit.bit_length() // 2], self.settled(self._clobbers[bit][0])) for bit in sorted(missed)]
-
-    def _twin(self, clobber: int) -> int:
-        """The label of the same bytes as they were on entry, whose uses tell what the field is for."""
-        return self.existing(self.sources[clobber.bit_length() // 2]._replace(kind="field"))
 
     def settled(self, labels: int) -> int:
         """The same labels with each may-clobber label replaced by what it was found to mean."""

@@ -37,8 +37,8 @@ class Memory:
         """The cells and weak updates that were visited, which counts towards the budget."""
         self.missed_spills = 0
         """The labels of stores that were taken to miss a spill slot."""
-        self.spills: dict[Source, bool] = {}
-        """Whether a slot that such a store may have hit is a spill slot, where its values tell."""
+        self.defaults: set[Source] = set()
+        """The locals that held zero when such a store may have hit them."""
         self.hidden: set[Root] = set()
         """The objects whose address went into arithmetic that gives no known pointer."""
         self.lost = 0
@@ -112,7 +112,7 @@ class Memory:
             first = -FAR
         else:
             return None
-        index = direct(address.labels) & ~self._own_labels(root)
+        index = direct(address.labels) & ~(self._own_labels(root) | self.labels.of_slots)
         return Range(first, reach.low - 1, 1) if index and first < reach.low - 1 else None
 
     def _own_labels(self, root: Root) -> int:
@@ -151,15 +151,22 @@ class Memory:
         if root.is_local and cell.writer is StoredBy.SELF:
             # A compiler has no need to spill a constant. What never holds anything else is a field with its default.
             if value.labels or not value.place or value.pointers:
-                self.spills[source] = True
-                self.missed_spills |= cell.may_clobber
-                return value
+                return self._read_slot(source, value, cell.may_clobber)
             if value.place[1] == 0:
-                self.spills.setdefault(source, False)
+                self.defaults.add(source)
         elif size < SMALLEST_FIELD or not value.parts:
             return values.unknown(value.labels | cell.may_clobber, value.width)
         label = self.labels.may_clobber(source, cell.may_clobber, tuple(root for root, _ in value.parts))
         return value.tainted(label) if value.pointers else values.unknown(value.labels | label, value.width)
+
+    def _read_slot(self, source: Source, value: Value, stored: int) -> Value:
+        """A spill slot looks like a member of a local structure, so its uses decide unless it surely is a pointer."""
+        held = tuple(root for root, _ in value.parts)
+        self.labels.mark_slot(source, value.labels)
+        if self.uses.is_pointer(held):
+            self.missed_spills |= stored
+            return value
+        return value.tainted(self.labels.may_clobber(source, stored, held))
 
     def cell(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
         """Up to eight bytes at a fixed offset, as one cell."""
@@ -312,7 +319,7 @@ class Memory:
         return value if root.is_many else value.numbered((None, (root, start, stop)))
 
     def _read_span(self, contents: Contents, root: Root, start: int, stop: int, size: int) -> Value:
-        found = self._stored(contents, root, start, stop, pointers=size == 8)
+        found = self._stored(contents, root, start, stop, size)
         labels, parts = found.labels, list(found.parts)
         if root == FRAME and self._is_variadic and start < FIRST_STACK_ARGUMENT < stop:
             start = FIRST_STACK_ARGUMENT  # `va_arg` reads either the saved registers or the caller's stack
@@ -321,19 +328,24 @@ class Memory:
             parts.append(root.pointee(ANYWHERE))
         return Value(labels, 64, values.gather(parts, 64)) if size == 8 else values.unknown(labels, min(8 * size, 64))
 
-    def _stored(self, contents: Contents, root: Root, start: int, stop: int, pointers: bool = True) -> Value:
-        """All that this function and its callees may have put in these bytes."""
+    def _stored(self, contents: Contents, root: Root, start: int, stop: int, size: int = 8) -> Value:
+        """All that this function and its callees may have put in these bytes, for reads of `size` bytes each."""
         if root == FRAME and start < 0:
             stop = min(stop, 0)
         found = [stored for stored, _ in contents.weakly_stored(start, stop)]
-        labels = 0
+        labels, array_end = values.labels_of(found), start
+        is_open = root.kind is Kind.INPUT and stop - start > KNOWN_EXTENT
         for cell in contents.cells(start, stop):
-            if cell.writer is not StoredBy.NOBODY and not (root.is_local and cell.value.vn in _SAVED):
-                found.append(cell.value)
-                labels |= cell.may_clobber or 0
+            if cell.writer is StoredBy.NOBODY or (root.is_local and cell.value.vn in _SAVED):
+                continue
+            found.append(cell.value)
+            array_end = cell.stop if cell.start <= max(array_end, 0) else array_end
+            # A wider number that lies apart from the array still taints the read, but not as data that it uses.
+            is_apart = is_open and cell.start > array_end and cell.value.width > 8 * size and not cell.value.pointers
+            labels |= (indirect(cell.value.labels) if is_apart else cell.value.labels) | (cell.may_clobber or 0)
         self.work += len(found)
-        anything = values.unknown(labels | values.labels_of(found), 64)
-        parts = {part for value in found for part in value.pointers} if pointers else ()
+        anything = values.unknown(labels, 64)
+        parts = {part for value in found for part in value.pointers} if size == 8 else ()
         return anything._replace(parts=values.gather([*anything.parts, *parts], 64)) if parts else anything
 
     def _label(self, kind: SourceKind, root: Root, start: int, stop: int) -> int:

@@ -95,7 +95,8 @@ class UseTracker:
         if use and direct(labels & ~(uses.mixed if use is Use.MIX else uses.computed)):
             get = self._machine.get
             operands = [values.truncate(get(state, x.location), x.offset + x.width) for x in operation.access.operands]
-            labels &= direct(values.labels_of(x for x in (*operands, *loaded) if x.number.span > FEW_VALUES))
+            wide = values.labels_of(x for x in (*operands, *loaded) if x.number.span > FEW_VALUES)
+            labels &= direct(wide | self._machine.memory.labels.of_slots)  # a clobbered slot may hold any value
             uses.computed |= labels
             uses.mixed |= labels if use is Use.MIX else 0
 

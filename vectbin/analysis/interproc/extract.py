@@ -29,9 +29,11 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
     uses.output, uses.results = result | _outputs(outside, labels), result | _array_data(outside)
     executor.use_tracker.finish(function, run.arriving, executor.observed, executor.carried, _walking(run))
 
+    missed = labels.settle(uses, memory.defaults)
+    spills = memory.missed_spills | union(stored for source, stored in missed if source in labels.slots)
     assumed: list[tuple[str, str, int | None]] = [
-        *((MISSED_SLOTS, describe_bytes(source), stored) for source, stored in labels.settle(uses, memory.spills)),
-        (MISSED_SLOTS, "spill slots", memory.missed_spills),
+        *((MISSED_SLOTS, describe_bytes(source), stored) for source, stored in missed if source not in labels.slots),
+        (MISSED_SLOTS, "spill slots", spills),
         (LOST_STORE, "", memory.lost),
         *((rule, detail, shown) for (rule, detail), shown in caller.assumptions.items()),
     ]
