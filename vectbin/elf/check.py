@@ -16,6 +16,7 @@ from vectbin.errors import InputError, InternalError
 
 _Type = lief.ELF.Relocation.TYPE
 _REPLACED_SEGMENTS = (elf.PT_PHDR, elf.PT_GNU_EH_FRAME)
+_COPIED_TAGS = (elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_STRTAB, elf.DT_VERSYM, elf.DT_VERDEF, elf.DT_VERNEED)
 _CHANGING_TAGS = (*TABLE_TAGS, elf.DT_RELASZ, elf.DT_INIT, *elf.SPARE_TAGS)
 """The tables may move, so they are compared by their contents."""
 
@@ -39,14 +40,17 @@ def check_output(before: bytes, after: bytes, changes: Changes) -> None:
             old, new = linking.parse(before), linking.parse(after)
         except InputError:
             raise InternalError("LIEF cannot read the output") from None
-        start = changes.entry or old.entrypoint, changes.init or _init(old)
+        start = changes.entry or old.entrypoint, changes.init or _tags(old).get(elf.DT_INIT)
+        # If a table is damaged, LIEF may guess at more symbols than there are, and read whatever follows them.
+        count = next((x.size // elf.SYMBOL.size for x in old.sections if x.type == x.TYPE.DYNSYM), None)
+        read = _Memory(new).read
         agreements = {
             "segments": all(_is_kept(segment, new) for segment in old.segments),
-            "added bytes": all(_holds(new, address, *wanted) for address, wanted in changes.placed.items()),
-            "start-up address": (new.entrypoint, _init(new)) == start,
+            "added bytes": all(read(at, len(data), flags) == data for at, (flags, data) in changes.placed.items()),
+            "start-up address": (new.entrypoint, _tags(new).get(elf.DT_INIT)) == start,
             "dynamic entries": _dynamic_entries(new) == _dynamic_entries(old),
-            "symbols": _symbols(new, {}) == _symbols(old, changes.redirects),
-            "hash tables": _hash_tables(new) == _hash_tables(old),
+            "symbols": _symbols(new, {})[:count] == _symbols(old, changes.redirects)[:count],
+            "hash, string and version tables": _copied_tables(new, old) == _copied_tables(old, old),
             "relocations": _relocations(new, {}, {}) == _relocations(old, changes.redirects, changes.bindings),
         }
     if wrong := [part for part, agrees in agreements.items() if not agrees]:
@@ -66,17 +70,20 @@ def _covers(segment: lief.ELF.Segment, address: int, size: int) -> bool:
     return segment.virtual_address <= address <= segment.virtual_address + segment.virtual_size - size
 
 
-def _holds(binary: lief.ELF.Binary, address: int, flags: int, contents: bytes) -> bool:
-    loads = (segment for segment in binary.segments if segment.type == lief.ELF.Segment.TYPE.LOAD)
-    return not contents or any(
-        load.raw_flags & flags == flags and load.content[address - load.virtual_address :][: len(contents)] == contents
-        for load in loads
-        if _covers(load, address, len(contents))
-    )
+class _Memory:
+    def __init__(self, binary: lief.ELF.Binary) -> None:
+        self._loads = [segment for segment in binary.segments if segment.type == lief.ELF.Segment.TYPE.LOAD]
+
+    def read(self, address: int, size: int, flags: int = 0) -> bytes:
+        """Nothing, unless one segment with these permissions holds it all."""
+        for load in self._loads:
+            if load.raw_flags & flags == flags and _covers(load, address, size):
+                return bytes(load.content[address - load.virtual_address :][:size])
+        return b""
 
 
-def _init(binary: lief.ELF.Binary) -> int | None:
-    return {linking.number(entry.tag): entry.value for entry in binary.dynamic_entries}.get(elf.DT_INIT)
+def _tags(binary: lief.ELF.Binary) -> dict[int, int]:
+    return {linking.number(entry.tag): entry.value for entry in binary.dynamic_entries}
 
 
 def _dynamic_entries(binary: lief.ELF.Binary) -> list[tuple[int, int]]:
@@ -89,25 +96,21 @@ def _symbols(binary: lief.ELF.Binary, redirects: Mapping[int, int]) -> list[obje
         moves = symbol.shndx and symbol.type != lief.ELF.Symbol.TYPE.TLS
         return redirects.get(symbol.value, symbol.value) if moves else symbol.value
 
-    return [
-        (symbol.name, address(symbol), symbol.information, symbol.other, str(symbol.symbol_version))
-        for symbol in binary.dynamic_symbols
-    ]
+    return [(symbol.name, address(symbol), symbol.information, symbol.other) for symbol in binary.dynamic_symbols]
 
 
-def _hash_tables(binary: lief.ELF.Binary) -> object:
-    gnu, sysv = binary.gnu_hash, binary.sysv_hash
-    return (
-        gnu and (gnu.symbol_index, gnu.shift2, gnu.bloom_filters, gnu.buckets, gnu.hash_values),
-        sysv and (sysv.buckets, sysv.chains),
-    )
+def _copied_tables(binary: lief.ELF.Binary, old: lief.ELF.Binary) -> list[bytes]:
+    """The bytes behind each tag. Only a table that had a section can have moved, and that gives its size."""
+    sizes = {section.virtual_address: section.size for section in old.sections if section.has(section.FLAGS.ALLOC)}
+    before, now, read = _tags(old), _tags(binary), _Memory(binary).read
+    return [read(now.get(tag, 0), sizes.get(before[tag], 0)) for tag in _COPIED_TAGS if tag in before]
 
 
 def _relocations(binary: lief.ELF.Binary, redirects: Mapping[int, int], bindings: Mapping[int, Binding]) -> object:
     """The type, symbol number and addend for each slot."""
-    found = {}
+    found, read = {}, _Memory(binary).read
     for entry in linking.applied_relocations(binary):
-        addend = linking.addend(entry, binary)
+        addend = linking.addend(entry, read)
         is_address = entry.type in (_Type.X86_64_RELATIVE, _Type.X86_64_IRELATIVE)
         found[entry.address] = entry.type, entry.info, redirects.get(addend, addend) if is_address else addend
     for variable, (slot, as_call) in bindings.items():

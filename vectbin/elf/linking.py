@@ -2,12 +2,13 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from enum import Enum
 
 import lief
 
+from vectbin.elf.headers import Headers
 from vectbin.elf.image import Relocation, Symbol
 from vectbin.errors import InputError
 
@@ -66,25 +67,25 @@ def applied_relocations(binary: lief.ELF.Binary) -> list[lief.ELF.Relocation]:
     return [entry for entry in binary.relocations if entry.type == _Kind.X86_64_IRELATIVE]
 
 
-def addend(entry: lief.ELF.Relocation, binary: lief.ELF.Binary) -> int:
+def addend(entry: lief.ELF.Relocation, read: Callable[[int, int], bytes]) -> int:
     """RELR keeps it in the slot."""
-    if entry.is_rela:
-        return entry.addend
-    return int.from_bytes(binary.get_content_from_virtual_address(entry.address, 8, lief.Binary.VA_TYPES.VA), "little")
+    return entry.addend if entry.is_rela else int.from_bytes(read(entry.address, 8), "little")
 
 
-def read_relocations(binary: lief.ELF.Binary) -> Iterator[tuple[int, int, Relocation]]:
+def read_relocations(binary: lief.ELF.Binary, headers: Headers) -> Iterator[tuple[int, int, Relocation]]:
     """Each relocation with its address and the number of bytes that it writes."""
     for entry in applied_relocations(binary):
-        relocation = _relocation(entry, binary)
+        relocation = _relocation(entry, headers)
         width = {_Kind.X86_64_COPY: relocation.size, _Kind.X86_64_TLSDESC: 16}.get(entry.type, 8)
         yield entry.address, width, relocation
 
 
-def _relocation(entry: lief.ELF.Relocation, binary: lief.ELF.Binary) -> Relocation:
+def _relocation(entry: lief.ELF.Relocation, headers: Headers) -> Relocation:
     kind = entry.type
     if kind in (_Kind.X86_64_RELATIVE, _Kind.X86_64_IRELATIVE):
-        return Relocation("relative" if kind == _Kind.X86_64_RELATIVE else "ifunc", addend(entry, binary), None, 0)
+        return Relocation(
+            "relative" if kind == _Kind.X86_64_RELATIVE else "ifunc", addend(entry, headers.read), None, 0
+        )
     symbol = entry.symbol
     if symbol is None:
         return Relocation("other", None, None, 0)

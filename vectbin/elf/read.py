@@ -59,7 +59,7 @@ def parse(path: Path, data: bytes) -> Image:
     binary = linking.parse(data)
     with linking.quietly():
         symbols = linking.read_symbols(binary, code_ranges)
-        entries = sorted(linking.read_relocations(binary), key=lambda entry: entry[0])
+        entries = sorted(linking.read_relocations(binary, headers), key=lambda entry: entry[0])
     relocations = {address: relocation for address, _, relocation in entries}
     relocated_ranges = _merge([(address, address + width) for address, width, _ in entries])
     for start, end in relocated_ranges:
@@ -100,6 +100,14 @@ def _check_supported(headers: Headers) -> None:
     for address, size in ((elf.DT_RELA, elf.DT_RELASZ), (elf.DT_JMPREL, elf.DT_PLTRELSZ), (elf.DT_RELR, elf.DT_RELRSZ)):
         if dynamic.get(size) and headers.offset_of(dynamic.get(address, -1), dynamic[size]) is None:
             raise InputError("corrupt headers: a relocation table is outside the file")
+    program = headers.program(elf.PT_DYNAMIC)
+    if program and program.file_size and headers.offset_of(program.address) != program.offset:
+        raise InputError("corrupt headers: the dynamic table's offset does not match its address")
+    for dynsym in (section for section in headers.sections if section.type == elf.SHT_DYNSYM):
+        last = headers.contents(headers.sections[dynsym.link]).rfind(b"\0")
+        symbols = elf.SYMBOL.iter_unpack(headers.read(dynsym.address, dynsym.size - dynsym.size % elf.SYMBOL.size))
+        if any(name > last for name, *_ in symbols):
+            raise InputError("corrupt headers: a symbol's name is outside the string table")
     if elf.DT_GNU_HASH in dynamic:
         # LIEF allocates what these counts ask for, and crashes on absurd ones.
         table = dynamic[elf.DT_GNU_HASH]

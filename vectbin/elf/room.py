@@ -46,7 +46,7 @@ def find_room(headers: Headers, entries: int) -> HeaderRoom | None:
         if section.offset >= max(end + 1, spare_end):
             break
         if tag := _tag_of(section, dynamic):
-            tables[tag] = headers.contents(section)
+            tables[tag] = headers.read(section.address, section.size)  # as the loader does, whatever its offset says
             places.append(range(section.offset, section.offset + section.size))
         elif section.offset >= end:
             continue
