@@ -10,7 +10,7 @@ from tests.support import build
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interproc import bottom_up, rescan
 from vectbin.analysis.interproc.call_graph import levels
-from vectbin.driver import compile_function, plan
+from vectbin.driver import compile_function, planner
 from vectbin.errors import InternalError
 from vectbin.policy import limits
 from vectbin.support import workers
@@ -38,7 +38,7 @@ def _low_limits():
         patch.setattr(limits, "LARGE_FILE", replace(limits.LARGE_FILE, base_steps=100, steps_per_instruction=5))
         patch.setattr(bottom_up, "_SMALLEST_BATCH", 1)
         patch.setattr(rescan, "_BATCH_STEPS", 1)
-        patch.setattr(plan, "_BATCH_STEPS", 1)
+        patch.setattr(planner, "_BATCH_STEPS", 1)
         patch.setenv(workers.JOBS, "2")
         yield
 

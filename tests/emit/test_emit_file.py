@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Container
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,6 @@ from tests.support.build import asm_function
 from tests.support.macros import break_macro
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.driver import compile_function
-from vectbin.elf.unwind.reader import FrameTable
 from vectbin.emit.copy import Copy
 from vectbin.emit.trampolines import Trampoline
 from vectbin.emit.writer import lay_out
@@ -114,8 +112,8 @@ def test_the_second_scan_catches_a_missing_trampoline(tmp_path: Path, monkeypatc
 
 
 def test_the_second_scan_catches_a_load_that_is_put_back(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    def without_stubs(rewritten: Rewritten, frames: FrameTable, copied: Container[int], **named) -> Copy:
-        return lay_out(Rewritten(rewritten.function, rewritten.live, rewritten.free), frames, copied, **named)
+    def without_stubs(rewritten: Rewritten, *rest) -> Copy:
+        return lay_out(Rewritten(rewritten.function, rewritten.live, rewritten.free), *rest)
 
     monkeypatch.setattr(compile_function, "lay_out", without_stubs)
     _assert_second_scan_fails(tmp_path, "a secret load in the hardened site")

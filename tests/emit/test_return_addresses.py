@@ -43,7 +43,8 @@ def test_a_copy_still_returns_through_its_retpoline(tmp_path):
     listing = tmp_path / "added.s"
     vectbin.harden(original, secrets=["f:arg0[:]"], targets=["sse2"], emit_asm=listing)
     retpoline = original.read_bytes().index(bytes.fromhex("e807000000f390"))
-    assert f"jmp file+{retpoline:#x}" in listing.read_text()
+    assert f".set .Lcall_{retpoline:x}, file+{retpoline:#x}" in listing.read_text()
+    assert f"jmp .Lcall_{retpoline:x}" in listing.read_text()
 
 
 @pytest.mark.parametrize("rest", ["1: jmp 1b; 2: nop; pop rcx", "ud2; 2: add rsp, 8; nop"])

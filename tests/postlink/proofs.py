@@ -7,9 +7,11 @@ import z3
 from iced_x86 import Decoder, Instruction
 
 from tests.postlink.reference import Reference
-from vectbin.codegen.constant_pool import Pool
-from vectbin.codegen.inst import RSP, decode, general, memory, register_operand
+from vectbin.codegen.constants import pool
+from vectbin.codegen.decode import decode, register_operand
+from vectbin.codegen.inst import RSP, general, memory
 from vectbin.emit.assembler import assemble
+from vectbin.emit.copy import Copy
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import MAX_LENGTH, Operation
@@ -45,35 +47,36 @@ class Built:
     code: bytes
 
 
-def _split(texts, pool):
+def _split(texts, constants):
     """Each text's instructions, all from one run of the assembler."""
     lines = [f"part{n}:\n{text}" for n, text in enumerate([*texts, ""])]
-    assembled = assemble("\n".join([*lines, *pool.assembly()]))
+    assembled = assemble("\n".join([*lines, *pool(constants)]))
     edges = [assembled.labels[f"part{n}"] for n in range(len(lines))]
     return assembled.code, [list(Decoder(64, assembled.code[a:b], ip=a)) for a, b in pairwise(edges)]
 
 
 def build(cases, tamper=lambda text: text):
-    code, originals = _split([case.text for case in cases], Pool())
-    pool = Pool()
+    code, originals = _split([case.text for case in cases], {})
+    copy = Copy(0)
     operations = [Operation(x.ip, code[x.ip : x.ip + MAX_LENGTH]) for (x,) in originals]
-    texts = [tamper(_replacement(case, operation, pool)) for case, operation in zip(cases, operations, strict=True)]
-    code, replacements = _split(texts, pool)
+    texts = [tamper(_replacement(case, operation, copy)) for case, operation in zip(cases, operations, strict=True)]
+    code, replacements = _split(texts, copy.constants)
     return {c: Built(c, x, lines, code) for c, (x,), lines in zip(cases, originals, replacements, strict=True)}
 
 
-def _replacement(case, operation, pool):
+def _replacement(case, operation, copy):
     wanted = sum(FLAGS[name] for name in case.flags)
     after = registers.EVERYTHING & ~registers.FLAGS & ~case.free | registers.flag_locations(wanted)
     live = {operation.end: after, operation.address: after & ~operation.access.writes | operation.access.reads}
     listing = Listing([[operation]], live, wanted & (SF | PF), 0, False)
     exposure = Exposure(None, operation, dict.fromkeys(("left", "right")), dict.fromkeys(("doit", "silent-store")))
     allocator = Allocator(listing, [operation], "avx512")
-    replacer = Replacer(None, case.channels, "avx512", pool, hex)
+    replacer = Replacer(None, case.channels, "avx512", hex)
     code, _ = replacer.write(listing, [operation], 0, exposure, allocator.is_crowded(0))
     parking, pieces = allocator.place(0, code)
     lines = [*parking, *(line for piece in pieces for line in piece.lines), *allocator.finish()]
-    return "\n".join(line.text() for line in lines)
+    copy.write(lines)
+    return "\n".join(copy.lines[-len(lines) :])
 
 
 def flaws(built):

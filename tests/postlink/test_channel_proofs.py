@@ -79,7 +79,7 @@ def test_a_replacement_is_proved(built, case):
         ("mul bx", SIMPLIFY, "mov ax, 2", "mov ax, 1", "meets a trivial"),
         ("shr eax, 5", SIMPLIFY, "bts", "btr", "meets a trivial eax"),
         ("mov [rsi], rax", SILENT, "not", "neg", "is silent"),
-        ("mov [rsi], eax", SILENT, "[rsi+0], eax", "[rsi+1], eax", "memory differs"),
+        ("mov [rsi], eax", SILENT, "[rsi], eax", "[rsi+1], eax", "memory differs"),
         ("bswap eax", DOIT_2022, "shl eax, 8", "rol eax, 8", "is not listed"),
     ],
 )

@@ -11,6 +11,7 @@ from tests.stubs.cases import CASES
 from tests.stubs.region_cases import REGION_CASES
 from tests.stubs.store_cases import STORE_CASES
 from tests.support.macros import break_macro
+from vectbin.codegen.stub import Stub
 from vectbin.passes.memory.avx512 import write_back
 
 
@@ -98,5 +99,5 @@ def test_a_broken_stub_is_caught(name, strategy, right, wrong, run_avx512, compa
 
 @pytest.mark.parametrize("name", ["loop_edges", "batch_across_store"])
 def test_a_missed_alias_is_caught(name, run_avx512, comparer, tmp_path, monkeypatch):
-    monkeypatch.setattr(write_back, "check", lambda *_: write_back.make_stub(lambda _: [], -1, 0))
+    monkeypatch.setattr(write_back, "check", lambda *_: Stub())
     assert "differs" in harden(tmp_path, [REGION_CASES[name]], "packed").compare(comparer, run_avx512)[name]

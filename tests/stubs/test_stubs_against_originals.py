@@ -61,9 +61,10 @@ def test_a_broken_stub_is_caught(
 def test_a_secret_left_in_a_scratch_register_is_caught(
     run_avx512: Runner, comparer: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(regalloc.Scratch, "clearing", lambda _: [])
+    monkeypatch.setattr(regalloc.Allocator, "clearing", lambda _: [])
     cases = [CASES["element_4_constant"], CASES["at_call_batch_8_of_4_constant"]]
-    assert set(harness.harden(tmp_path, cases).compare(comparer, run_avx512).values()) == {"index 0: zmm 16 differs"}
+    verdicts = harness.harden(tmp_path, cases).compare(comparer, run_avx512)
+    assert sorted(verdicts.values()) == ["index 0: zmm 16 differs", "index 0: zmm 17 differs"]
 
 
 def test_what_cannot_be_swept_remains(tmp_path: Path) -> None:

@@ -10,18 +10,14 @@ from pathlib import Path
 
 from vectbin.cfg.recover import Program
 from vectbin.cfg.runtimes import check_whole_file
-from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.reasons import Refusal
-from vectbin.codegen.rewritten import Rewritten
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
-from vectbin.emit.link import link
+from vectbin.emit.copy import Copy
+from vectbin.emit.link import Variant, link_variants
 from vectbin.emit.trampolines import Trampoline, Trampolines
-from vectbin.emit.writer import lay_out
+from vectbin.emit.writer import unchanged_copy
 from vectbin.errors import InputError
-from vectbin.ir import registers
-from vectbin.ir.function import Ending, Function
-from vectbin.ir.liveness import live_before
 from vectbin.support.output_files import output_mode, write_atomically
 
 
@@ -30,21 +26,18 @@ def copy_all(image: Image) -> tuple[bytes, int, Counter[str]]:
     check_whole_file(image)
     program = Program(image)
     planner = Trampolines(program)
-    functions: dict[int, Rewritten] = {}
+    copies: list[Copy] = []
     ways: dict[int, Trampoline] = {}
     left: Counter[str] = Counter()
     for address in _functions(program):
-        function = program.function(address)
         try:
-            unchanged = _unchanged(function)
-            lay_out(unchanged, image.frames, ())  # refuses now, before other copies call it
-            ways[address] = planner.plan(function)
-            functions[address] = unchanged
+            copy = unchanged_copy(program, address)
+            ways[address] = planner.plan(program.function(address))
+            copies.append(copy)
         except Refusal as refusal:
             left[str(refusal)] += 1
-    copies = [lay_out(function, image.frames, ways) for function in functions.values()]
     names = {address: f"{program.name(address)}.copy" for address in ways}
-    return link(image, copies, ways, Pool(), names).data, len(copies), left
+    return link_variants(image, [Variant("avx512", copies)], ways, names)[0].data, len(copies), left
 
 
 def _functions(program: Program) -> list[int]:
@@ -58,12 +51,6 @@ def _functions(program: Program) -> list[int]:
             callees = (block.callee for block in program.function(address).blocks.values())
             pending += [callee.address for callee in callees if callee and callee.address]
     return sorted(found)
-
-
-def _unchanged(function: Function) -> Rewritten:
-    # Only the search of a jump table needs scratch, and liveness is most of the cost of a copy.
-    has_table = any(block.ending is Ending.INDIRECT_JUMP and block.successors for block in function.blocks.values())
-    return Rewritten(function, live_before(function, registers.AVX512_ONLY) if has_table else {}, 0)
 
 
 def main(file: str, output: str) -> int:

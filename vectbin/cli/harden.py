@@ -4,13 +4,14 @@ import argparse
 from collections.abc import Iterator
 
 import vectbin
-from vectbin.cli import parsing
+from vectbin.cli import logs, parsing
 from vectbin.cli.terminal import show
 from vectbin.options import DEFAULT_TARGETS, STRATEGIES, TARGETS
 
 STATUSES = parsing.statuses("no site remains in the code analysed", "sites remain (harden still writes its output)")
 _TARGETS = f"any of {','.join(TARGETS)}; default {','.join(DEFAULT_TARGETS)}"
 _REPORT = "write every site and assumption to FILE.json, FILE.sarif or FILE.html; repeatable"
+_DUMP = "print each function as a pass left it, to standard error; -v names the passes; repeatable"
 
 
 def register(commands: parsing.Commands) -> None:
@@ -32,6 +33,8 @@ def register(commands: parsing.Commands) -> None:
         if name == "harden":
             add("--emit-asm", metavar="FILE.s", help="write the added code as assembly text")
         add("--debug-file", metavar="FILE", help="where the source lines are, if not where gdb would look")
+        add("-v", dest="verbose", action="store_true", help="log each stage and pass, with its time and counts")
+        add("--dump-after", action="append", default=[], metavar="PASS", help=_DUMP)
 
 
 def _split(text: str) -> list[str]:
@@ -41,7 +44,10 @@ def _split(text: str) -> list[str]:
 def _run(arguments: argparse.Namespace) -> int:
     from vectbin.report.summary import summarize
 
-    report = parsing.call(vectbin.scan if arguments.subcommand == "scan" else vectbin.harden, arguments)
+    function = vectbin.scan if arguments.subcommand == "scan" else vectbin.harden
+    with logs.shown(arguments.verbose, arguments.dump_after):
+        is_logged = arguments.verbose or arguments.dump_after
+        report = parsing.call(function, arguments, "verbose", "dump_after", shows_progress=not is_logged)
     show(summarize(report, options=list(_repeated_options(arguments)), saved_as=", ".join(arguments.report) or None))
     return report.exit_status
 

@@ -50,11 +50,11 @@ def add_command(
     return command
 
 
-def call(function: Callable[..., T], arguments: argparse.Namespace, *left_out: str) -> T:
-    """Call the API, and show its progress. Each option is the keyword that its `dest` names."""
+def call(function: Callable[..., T], arguments: argparse.Namespace, *left_out: str, shows_progress: bool = True) -> T:
+    """Call the API. Each option is the keyword that its `dest` names."""
     keywords = {name: value for name, value in vars(arguments).items() if name not in (*_NOT_KEYWORDS, *left_out)}
     with progress_line() as progress:
-        return function(**keywords, progress=progress)
+        return function(**keywords, progress=progress if shows_progress else None)
 
 
 class _Once(argparse.Action):

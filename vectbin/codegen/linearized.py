@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from vectbin.codegen.inst import Inst
 from vectbin.codegen.stub import Stub
+from vectbin.codegen.tags import Role
 
 
 class Text(NamedTuple):
     origin: int
-    lines: Sequence[str]
-    role: Literal["original", "added", "barrier"] = "added"
+    insts: list[Inst]
+    role: Role
 
 
 class Stubs(NamedTuple):
@@ -18,8 +20,8 @@ class Stubs(NamedTuple):
     stubs: Sequence[Stub]
     shift: int = 0
     """How far the stack pointer is below the one that the instruction expects."""
-    predicate: int | None = None
-    """Its offset from the stack pointer, unless the path is sure to be real."""
+    predicated: bool = False
+    """False where the path is sure to be real."""
 
 
 class Lowered(NamedTuple):
@@ -42,12 +44,12 @@ class Resume(NamedTuple):
     block: int
 
 
-Step = Text | Stubs | Lowered | KeepFramePointer | Resume
+RegionStep = Text | Stubs | Lowered | KeepFramePointer | Resume
 
 
 @dataclass
 class LinearizedRegion:
-    stretches: list[list[Step]]
+    stretches: list[list[RegionStep]]
     """A vector register carries a value from one stub to another only within a stretch."""
     depth: int | None = None
     """How far the stack pointer at the region's start is below its value on entry to the function, if known."""

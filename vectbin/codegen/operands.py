@@ -1,11 +1,12 @@
-"""The program's own instruction, with a register or a stack slot in place of its memory operand."""
+"""What can take the place of the memory operand of one of the program's instructions."""
 
-from iced_x86 import Instruction, OpCodeOperandKind, OpKind, Register
+from iced_x86 import EncodingKind, Mnemonic, OpCodeOperandKind, Register
 
-from vectbin.codegen.stub import ANY_GENERAL, Bank, Virtual
+from vectbin.codegen.inst import Operand, virtual
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
-from vectbin.ir.encode import as_text, encode
+from vectbin.ir.encode import UNALIGNED
 from vectbin.ir.instruction import Operation
 
 _GENERAL_FORMS = {
@@ -15,19 +16,34 @@ _GENERAL_FORMS = {
     OpCodeOperandKind.R64_OR_MEM: 64,
 }
 _LEGACY_BYTES = registers.bits((registers.RAX, registers.RCX, registers.RDX, registers.RBX))
+_UNALIGNED_MOVES = (Mnemonic.MOVUPS, Mnemonic.MOVUPD, Mnemonic.MOVDQU, Mnemonic.LDDQU)
 
 
-def form(operation: Operation) -> int:
-    """What the encoding allows in the place of the memory operand."""
-    return int(operation.instruction.op_code().op_kind(memory_operand(operation.instruction)))
+def general_stand_in(operation: Operation) -> Operand | None:
+    """A scratch register, if a general register will do."""
+    width = _GENERAL_FORMS.get(_form(operation))
+    return virtual("general", _LEGACY_BYTES * has_high_byte(operation)).at(width) if width else None
 
 
-def general_stand_in(operation: Operation) -> Virtual | None:
-    """A scratch register that can take the memory operand's place, if a general register can."""
-    if form(operation) not in _GENERAL_FORMS:
-        return None
-    high_byte = any(field.offset for field in operation.access.operands + operation.access.results)
-    return Virtual(Bank.GENERAL, _LEGACY_BYTES if high_byte else ANY_GENERAL)
+def takes_xmm(operation: Operation) -> bool:
+    return bool(_form(operation) == OpCodeOperandKind.XMM_OR_MEM)
+
+
+def has_high_byte(operation: Operation) -> bool:
+    """Whether it names `ah` or its kin, beside which no register that needs a prefix can be encoded."""
+    return any(field.offset for field in operation.access.operands + operation.access.results)
+
+
+def needs_alignment(operation: Operation) -> bool:
+    """Whether a vector operand must be aligned, even though an aligned move becomes an unaligned one."""
+    instruction = operation.instruction
+    if (
+        operation.access.memory[0].size < 16
+        or instruction.code in UNALIGNED
+        or instruction.mnemonic in _UNALIGNED_MOVES
+    ):
+        return False
+    return bool(instruction.encoding == EncodingKind.LEGACY or "movnt" in operation.text)
 
 
 def data_registers(operation: Operation) -> int:
@@ -42,47 +58,13 @@ def uses_stack_pointer(operation: Operation) -> bool:
     return any(field.location == registers.RSP for field in operation.access.operands + operation.access.results)
 
 
-def with_general(operation: Operation, location: int) -> str:
-    return _with_register(operation, registers.general_register(location, _GENERAL_FORMS[form(operation)]))
+def check_plain_address(operation: Operation) -> None:
+    """Raises Refusal unless a `lea` gives the address that it accesses."""
+    instruction = operation.instruction
+    used = (field for name in (instruction.memory_base, instruction.memory_index) for field in registers.fields(name))
+    if instruction.memory_segment in (Register.FS, Register.GS) or any(field.width != 64 for field in used):
+        raise Refusal(Reason.ODD_ADDRESS)
 
 
-def with_xmm(operation: Operation, number: int) -> str:
-    return _with_register(operation, Register.XMM0 + number)
-
-
-def with_stack(operation: Operation) -> str:
-    """With `[rsp]`."""
-    return with_base(operation, registers.RSP)
-
-
-def with_base(operation: Operation, location: int) -> str:
-    """With the address that a register holds."""
-    changed = operation.instruction.copy()
-    changed.memory_base = registers.general_register(location)
-    changed.memory_index, changed.memory_index_scale = Register.NONE, 1
-    changed.memory_displacement = changed.memory_displ_size = 0
-    return _encoded(changed)
-
-
-def with_lowered_stack(operation: Operation, lowered: int) -> str:
-    """With the same address, which is based on a stack pointer that is now `lowered` bytes further down."""
-    changed = operation.instruction.copy()
-    changed.memory_displacement = (changed.memory_displacement + lowered) % (1 << 64)
-    changed.memory_displ_size = 8
-    return _encoded(changed)
-
-
-def wipe_stack(spare: int) -> list[str]:
-    return [f"vpxord xmm{spare}, xmm{spare}, xmm{spare}", f"vmovdqu32 xmmword ptr [rsp], xmm{spare}"]
-
-
-def _with_register(operation: Operation, register: int) -> str:
-    changed, position = operation.instruction.copy(), memory_operand(operation.instruction)
-    changed.set_op_kind(position, OpKind.REGISTER)
-    changed.set_op_register(position, register)
-    changed.segment_prefix = Register.NONE
-    return _encoded(changed)
-
-
-def _encoded(instruction: Instruction) -> str:
-    return as_text(encode(instruction))
+def _form(operation: Operation) -> int:
+    return int(operation.instruction.op_code().op_kind(memory_operand(operation.instruction)))

@@ -9,8 +9,10 @@ from vectbin.codegen.reasons import Refusal
 from vectbin.results.model import Bound, Layout
 
 Leak = tuple[int, Channel]
+SiteKey = tuple[int, int, Channel]
+"""A function, an address and a channel."""
 Guess = tuple[str, str]
-"""A rule of `analysis/rules.py`, and the detail of this use of it."""
+"""A rule of `results/assumptions.py`, and the detail of this use of it."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,21 @@ class Swept:
     """For a store."""
     guesses: tuple[Guess, ...] = ()
     """Those that do not follow from the reach and the owner."""
+
+    @classmethod
+    def of(
+        cls,
+        reach: Reach,
+        size: int,
+        method: str,
+        strategy: str,
+        layout: Layout,
+        sharing: int = 1,
+        sites: str = "lookups",
+    ) -> "Swept":
+        """The method is completed with how many `sites` are `sharing` the sweep, and with its guard."""
+        method += f", one sweep for {sharing} {sites}" * (sharing > 1) + ", behind a range guard" * bool(reach.guard)
+        return cls(reach, size, method, strategy, layout)
 
 
 @dataclass(frozen=True)

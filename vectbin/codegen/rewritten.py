@@ -1,15 +1,17 @@
 """A function with the changes that the passes have made to it. Emission lays it out as a copy."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 
-from vectbin.analysis.domain.values import Value
+from vectbin.cfg.recover import Program
+from vectbin.cfg.returned_flags import handed_flags, returned_flags
 from vectbin.codegen.linearized import LinearizedRegion
 from vectbin.codegen.stack_scope import StackScope
 from vectbin.codegen.stub import Stub
+from vectbin.ir import clone_ids, registers
 from vectbin.ir.function import Function
-from vectbin.ir.instruction import Operation
-from vectbin.support.cpu import Target
+from vectbin.ir.liveness import live_before
 
 
 @dataclass
@@ -24,13 +26,23 @@ class Rewritten:
     instead: dict[int, Stub] = field(default_factory=dict)
     predicated: frozenset[int] = frozenset()
     """The blocks that also run on decoy paths. Their stubs are given a predicate."""
-    detours: dict[int, LinearizedRegion | None] = field(default_factory=dict)
+    regions: dict[int, LinearizedRegion | None] = field(default_factory=dict)
     """Code that takes the place of a block and of its region, or None for a block that is no longer reached."""
-    enclosures: list[StackScope] = field(default_factory=list)
-    target: Target = "avx512"
+    scopes: list[StackScope] = field(default_factory=list)
     room: int = 0
     """The bytes that each region sets aside for its stubs, where they have no registers of their own."""
     passing: int = 0
     """The upper halves that a region must keep at full width, since the function does not show how wide they are."""
-    decoy_load: Callable[[Operation, Value], Stub] | None = None
-    """Without AVX-512: given a load and its address, what stages it on the real path only. Raises Refusal."""
+
+    @classmethod
+    def of(cls, program: Program, function: Function) -> "Rewritten":
+        """With no change yet."""
+        xrefs, address = program.xrefs, clone_ids.address_of(function.address)
+        flags = returned_flags(xrefs, address), handed_flags(xrefs, function)
+        live = live_before(function, xrefs.wide_state_kept_for(address), *flags)
+        return cls(function, live, registers.AVX512_ONLY & ~reduce(or_, set(live.values()), 0))
+
+    def fresh(self, has_avx512: bool) -> "Rewritten":
+        """The same with no stub yet, for one target."""
+        regions = dict.fromkeys(self.regions)
+        return replace(self, free=self.free * has_avx512, before={}, instead={}, regions=regions, scopes=[], room=0)

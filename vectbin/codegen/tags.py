@@ -8,6 +8,8 @@ from iced_x86 import Mnemonic, RegisterExt
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.ir.instruction import Operation
 
+Role = Literal["original", "added", "barrier"]
+"""A barrier is a jump that is taken only if a proof or a listed assumption fails, as when no known target matched."""
 Tag = Literal[
     "masked",
     "guard",

@@ -10,9 +10,10 @@ from functools import partial
 from typing import get_args
 
 from vectbin.analysis.interproc.scans import recalled
-from vectbin.analysis.taint.findings import Analysis, Finding, entry_points
+from vectbin.analysis.taint.entry_points import entry_points
+from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
-from vectbin.driver.build_report import account
+from vectbin.driver.build_report import build_report
 from vectbin.driver.plan import Plan
 from vectbin.driver.validate import Violation, scan_again
 from vectbin.elf.image import Image
@@ -47,7 +48,7 @@ def audit(image: Image, record: Record, policy: Policy | None, options: Options,
         )
         suspects = [suspect for suspect in suspects if not claims.admits(suspect, analysis.summarizer.program)]
         findings = [claims.explained(suspect, variant.target) for suspect in suspects]
-        reports.append(account("scan", analysis.summarizer.program, replace(analysis, findings=[]), Plan(), findings))
+        reports.append(build_report("scan", replace(analysis, findings=[]), {variant.target: Plan()}, findings))
         reached.update(_origins(analysis, output))
         broken.update(suspect.leak[0] for suspect in suspects)
 

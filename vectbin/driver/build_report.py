@@ -1,7 +1,7 @@
 """Turn findings and what became of them into a report."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -15,12 +15,13 @@ from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
 from vectbin.codegen.outcomes import Outcome, Replaced, Swept
 from vectbin.codegen.reasons import Reason
-from vectbin.driver.plan import Plan
+from vectbin.driver.plan import Plan, outcomes_on_all
 from vectbin.driver.policy_fixes import Remedies
 from vectbin.report.categories import categorize
 from vectbin.results import assumptions, model
 from vectbin.results.model import Assumption, Extent, Report, Site
 from vectbin.support import workers
+from vectbin.support.cpu import Target
 
 _SITES_PER_WORKER = 1500
 _MASKED = "the program's own accesses under a secret mask are not hardened"
@@ -32,13 +33,13 @@ _GUARDS = {
 }
 
 
-def account(
-    command: Literal["scan", "harden"], program: Program, analysis: Analysis, plan: Plan, later: Sequence[Finding] = ()
+def build_report(
+    command: Literal["scan", "harden"], analysis: Analysis, plans: Mapping[Target, Plan], later: Sequence[Finding] = ()
 ) -> Report:
     """`later` holds what only the second scan found."""
     stores = {(finding.function, finding.address) for finding in analysis.findings if finding.channel == "store"}
     findings = [f for f in analysis.findings if f.channel != "load" or (f.function, f.address) not in stores]
-    outcomes = plan.outcomes(findings)
+    program, outcomes = analysis.summarizer.program, outcomes_on_all(plans, findings)
 
     def explained(start: int) -> list[Site]:
         steps: dict[model.Step, model.Step] = {}  # neighbours share most of their paths
@@ -51,7 +52,7 @@ def account(
     sites += [_site(command, program, analysis, finding, None) for finding in later]
     untraced = (replace(finding, witness=None) for finding in later)
     sites = list(map(Remedies(analysis).added_to, sites, [*findings, *untraced]))
-    assumed = analysis.assumptions.union(_rewriting_assumptions(program, plan))
+    assumed = analysis.assumptions.union(*(_rewriting_assumptions(program, plan) for plan in plans.values()))
     assumed |= {Assumption(assumptions.DATA_IN_CODE, program.name(address)) for address in program.taken_for_data}
     return Report(
         command=command,

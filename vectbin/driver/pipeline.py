@@ -2,33 +2,37 @@
 
 import gc
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
 from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.taint.assertions import apply_assertions
-from vectbin.analysis.taint.findings import Analysis, Finding, analyse, entry_points
+from vectbin.analysis.taint.entry_points import entry_points
+from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
 from vectbin.cfg.runtimes import check_whole_file
+from vectbin.codegen.rewritten import Rewritten
 from vectbin.driver.audit import audit
-from vectbin.driver.build_report import account
-from vectbin.driver.multiversion import combined, make_plans, variants
+from vectbin.driver.build_report import build_report
 from vectbin.driver.plan import Plan
+from vectbin.driver.planner import make_plans
 from vectbin.driver.postlink import close_channels
 from vectbin.driver.seal import Hardened, seal
 from vectbin.driver.validate import validate
 from vectbin.elf.image import Image
-from vectbin.emit.link import link_variants
+from vectbin.emit.link import Output, Variant, link_variants
 from vectbin.errors import InputError
-from vectbin.ir import clone_ids
+from vectbin.ir import clone_ids, registers
 from vectbin.options import Options
 from vectbin.policy.model import Policy
+from vectbin.postlink.sites import Sites
 from vectbin.record.model import Record
 from vectbin.results.model import Report
 from vectbin.support.arguments import Progress
 from vectbin.support.cpu import Target
+from vectbin.support.statistics import Statistics
 
 _RECURSION_LIMIT = 10_000
 """The analysis follows calls by recursion, to a depth that it limits itself."""
@@ -38,9 +42,8 @@ _ALLOCATIONS_PER_COLLECTION = 200_000
 
 def scan_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Report:
     with tuned_interpreter():
-        program, analysis, plans = _prepare(image, policy, options, progress)
-        plans, sites = close_channels(policy, options.channels, analysis, plans, progress)
-        return sites.merged_into(account("scan", program, analysis, combined(plans)))
+        analysis, plans, sites = _plan(image, policy, options, Statistics(), progress)
+        return sites.merged_into(build_report("scan", analysis, plans))
 
 
 def rescan_image(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
@@ -50,36 +53,47 @@ def rescan_image(image: Image, record: Record, policy: Policy | None, options: O
 
 def harden_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Hardened:
     with tuned_interpreter():
-        program, analysis, plans = _prepare(image, policy, options, progress)
-        plans, sites = close_channels(policy, options.channels, analysis, plans, progress)
-        copies = [copy for plan in plans.values() for copy in plan.copies]
-        if not copies:
+        statistics = Statistics()
+        analysis, plans, sites = _plan(image, policy, options, statistics, progress)
+        if not any(plan.copies for plan in plans.values()):
             # With nothing to change, a CPU check would only keep the file from running.
-            return Hardened(image.data, sites.merged_into(account("harden", program, analysis, combined(plans))))
-        progress("writing", 0, 1)
-        names = {copy.function: _copy_name(program, copy.function) for copy in copies}
-        outputs = link_variants(image, variants(plans, program), plans[options.targets[0]].trampolines, names)
+            return Hardened(image.data, sites.merged_into(build_report("harden", analysis, plans)))
+
+        with statistics.stage("link") as counts:
+            progress("writing", 0, 1)
+            outputs = _link(analysis.summarizer.program, plans)
+            counts["added bytes"] += len(outputs[0].data) - len(image.data)
+
         later: dict[tuple[int, str], Finding] = {}
         scanning = partial(progress, "second scan")
         for output in outputs:
-            doubts = validate(image, policy, analysis, plans[output.target], output, scanning, options.channels)
-            sites.doubt(doubts.instructions)
-            plans[output.target] = doubts.applied_to(plans[output.target])
-            later |= {(finding.address, finding.channel): finding for finding in doubts.later}
-        report, best = account("harden", program, analysis, combined(plans), list(later.values())), outputs[0]
-        report = replace(sites.merged_into(report), needs_avx512=best.needs_avx512, needs_avx2=best.needs_avx2)
-        return seal(image, policy, options, analysis, outputs, report)
+            with statistics.stage(f"second-scan ({output.target})") as counts:
+                result = validate(image, policy, analysis, plans[output.target], output, scanning, options.channels)
+                counts.update({"new sites": len(result.later), "functions withdrawn": len(result.withdrawn)})
+            sites.doubt(result.instructions)
+            plans[output.target] = result.applied_to(plans[output.target])
+            later |= {(finding.address, finding.channel): finding for finding in result.later}
+
+        with statistics.stage("report"):
+            report = sites.merged_into(build_report("harden", analysis, plans, list(later.values())))
+            report = replace(report, needs_avx512=outputs[0].needs_avx512, needs_avx2=outputs[0].needs_avx2)
+            return seal(image, policy, options, analysis, outputs, report)
 
 
-def _copy_name(program: Program, function: int) -> str:
-    return program.name(clone_ids.address_of(function)) + (
-        ".unchanged" if clone_ids.instance_of(function) else ".hardened"
-    )
+def _plan(
+    image: Image, policy: Policy, options: Options, statistics: Statistics, progress: Progress
+) -> tuple[Analysis, dict[Target, Plan], Sites]:
+    """All that `scan` and `harden` share. The last part is the sites of the instruction-level channels."""
+    with statistics.stage("analyse") as counts:
+        analysis = _analyse(image, policy, progress)
+        counts.update(functions=len(analysis.functions), findings=len(analysis.findings))
+    with statistics.stage("rewrite"):
+        plans = make_plans(analysis, policy, options, statistics, partial(progress, "rewriting"))
+    with statistics.stage("close-channels") if options.channels else nullcontext():
+        return analysis, *close_channels(policy, options.channels, analysis, plans, progress)
 
 
-def _prepare(
-    image: Image, policy: Policy, options: Options, progress: Progress
-) -> tuple[Program, Analysis, dict[Target, Plan]]:
+def _analyse(image: Image, policy: Policy, progress: Progress) -> Analysis:
     if policy.whole_file:
         check_whole_file(image)
     program = Program(image)
@@ -91,7 +105,23 @@ def _prepare(
             raise InputError(f"{policy.blame_function(entry)}{entry:#x} is not the start of an instruction")
     analysis = analyse(summarizer_for(program, policy), policy, entries, partial(progress, "analysing"))
     apply_assertions(analysis, policy)
-    return program, analysis, make_plans(program, policy, options, analysis, partial(progress, "rewriting"))
+    return analysis
+
+
+def _link(program: Program, plans: Mapping[Target, Plan]) -> list[Output]:
+    trampolines = next(iter(plans.values())).trampolines
+    selected = trampolines if len(plans) > 1 else ()
+    without_flags = {
+        at for at in selected if not Rewritten.of(program, program.function(at)).live[at] & registers.FLAGS
+    }
+    clones = {copy.function for plan in plans.values() for copy in plan.copies}
+    names = {
+        clone: program.name(clone_ids.address_of(clone))
+        + (".unchanged" if clone_ids.instance_of(clone) else ".hardened")
+        for clone in clones
+    }
+    variants = [Variant(target, plan.copies, without_flags) for target, plan in plans.items()]
+    return link_variants(program.image, variants, trampolines, names)
 
 
 @contextmanager

@@ -9,20 +9,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from vectbin.analysis.taint.findings import Analysis
-from vectbin.cfg.recover import Program
-from vectbin.cfg.returned_flags import returned_flags
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.rewritten import Rewritten
 from vectbin.driver.plan import Plan
 from vectbin.driver.validate import analyse_output
 from vectbin.elf.read import parse
 from vectbin.emit.copy import Copy
-from vectbin.emit.link import Output, link
+from vectbin.emit.link import Output, Variant, link_variants
 from vectbin.emit.trampolines import Trampoline, Trampolines
-from vectbin.emit.writer import lay_out
-from vectbin.ir import clone_ids, registers
+from vectbin.emit.writer import unchanged_copy
+from vectbin.ir import clone_ids
 from vectbin.ir.function import Ending, Function
-from vectbin.ir.liveness import live_before
 from vectbin.options import Channels
 from vectbin.policy.model import Policy
 from vectbin.postlink.exposure import Exposure, Kind, Step, candidates, count_steps, prune
@@ -72,7 +68,7 @@ def close_channels(
                 progress("replacing instructions", done, len(draft.copies))
                 if clone_ids.address_of(copy.function) in kept:
                     copies.append(transcriber.transcribe(copy, draft.exposures, program))
-            plan = replace(plan, copies=copies, trampolines=trampolines, pool=transcriber.pool)
+            plan = replace(plan, copies=copies, trampolines=trampolines)
         closed[target] = plan
         for at, exposure in draft.exposures.items():
             if draft.output.mark_at(at):
@@ -101,7 +97,7 @@ def _plain_copies(
         function = program.function(address)
         if _may_have_sites(function, channels):
             try:
-                copy = _plain_copy(program, function)
+                copy = unchanged_copy(program, address)
                 trampolines[address] = entries.plan(function)
                 copies.append(copy)
             except Refusal as refusal:
@@ -114,11 +110,6 @@ def _may_have_sites(function: Function, channels: Channels) -> bool:
         block.callee and block.callee.name and block.ending is not Ending.LOCAL for block in function.blocks.values()
     )
     return (channels.silent_stores and imports) or any(any(candidates(op, channels)) for op in function.operations())
-
-
-def _plain_copy(program: Program, function: Function) -> Copy:
-    live = live_before(function, registers.AVX512_ONLY, returned_flags(program.xrefs, function.address))
-    return lay_out(Rewritten(function, live, 0), program.image.frames, ())
 
 
 def _draft(
@@ -134,7 +125,7 @@ def _draft(
     output = Output(image.data, {}, [], False, target)
     if copies:
         names = {copy.function: copy.label for copy in copies}
-        output = link(image, copies, plan.trampolines, plan.pool, names, target)
+        (output,) = link_variants(image, [Variant(target, copies)], plan.trampolines, names)
     earlier, stage = (first.summarizer, ()), partial(progress, "analysing instructions")
     linked = parse(image.path, output.data)
     analysis, exposures = analyse_output(linked, policy, first.entries, first.decided, output, stage, earlier, channels)

@@ -10,7 +10,7 @@ from vectbin.analysis.interproc.scans import successor, summarizer_for
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
-from vectbin.codegen.outcomes import Leak, Outcome, Replaced, Swept
+from vectbin.codegen.outcomes import Leak, Outcome, Replaced, SiteKey, Swept
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.tags import is_declared
 from vectbin.driver.plan import Plan
@@ -23,7 +23,6 @@ from vectbin.errors import InputError, InternalError
 from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.options import Channels
-from vectbin.passes.manager import Site
 from vectbin.policy.model import Policy
 from vectbin.postlink.check import Unblinded, unsafe_findings
 from vectbin.postlink.exposure import Exposure, kinds_of, take_exposures
@@ -109,7 +108,7 @@ class ValidationResult(NamedTuple):
 
     def applied_to(self, plan: Plan) -> Plan:
         """The same plan without those claims."""
-        results: dict[int, list[tuple[Site, Outcome]]] = {
+        results: dict[int, list[tuple[SiteKey, Outcome]]] = {
             function: [
                 (site, old if isinstance(old, Refusal) else doubt) for site, old in plan.results.get(function, ())
             ]

@@ -1,20 +1,28 @@
 """The copy of one function as assembly text, with a mark for each stretch."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from vectbin.codegen.inst import Inst
 from vectbin.codegen.regalloc import Piece
+from vectbin.codegen.tags import Role
 from vectbin.elf.bindings import Binding
-from vectbin.emit.marks import Mark, Role
+from vectbin.elf.unwind.row import UnwindState
+from vectbin.emit.marks import Mark
 from vectbin.ir.instruction import Flow, Operation
 
 
 @dataclass
 class Copy:
     function: int
+    """Its old address, with a clone's number if the function has several copies."""
     lines: list[str] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
     pads: dict[int, str] = field(default_factory=dict)
     """The labels of the landing pads."""
+    callees: set[int] = field(default_factory=set)
+    """Linking leads the calls of each to its copy if it has one, and else to its old address."""
+    constants: dict[str, bytes] = field(default_factory=dict)
     variables: list[str] = field(default_factory=list)
     """The labels of the zeroed, writable qwords that it needs."""
     bindings: dict[str, Binding] = field(default_factory=dict)
@@ -33,12 +41,31 @@ class Copy:
     def block_label(self, block: int) -> str:
         return f"block_{self.function:x}_{block:x}"
 
-    def mark(self, origin: Operation, role: Role, piece: Piece, has_run: bool = False) -> None:
+    def callee_label(self, function: int) -> str:
+        self.callees.add(function)
+        return callee_label(function)
+
+    def write(self, insts: Iterable[Inst]) -> None:
+        for inst in insts:
+            self.lines.append(inst.text())
+            self.constants.update((operand.symbol, operand.constant) for operand in inst.operands if operand.constant)
+
+    def add(
+        self, origin: int, role: Role, piece: Piece, unwinds_as: int | None = None, state: UnwindState | None = None
+    ) -> None:
+        """A stretch that stands for the instruction at `origin`."""
         label = f"at_{self.function:x}_{len(self.marks)}"
-        unwinds_as = origin.end if has_run and origin.flow is Flow.NEXT else origin.address
-        self.marks.append(Mark(label, origin.address, role, unwinds_as, piece.lowered, piece.tags))
-        self.lines += [f"{label}:", *piece.lines]
+        self.marks.append(Mark(label, origin, role, unwinds_as or origin, piece.lowered, piece.tags, state))
+        self.lines.append(f"{label}:")
+        self.write(piece.insts)
+
+    def mark(self, origin: Operation, role: Role, piece: Piece, has_run: bool = False) -> None:
+        self.add(origin.address, role, piece, origin.end if has_run and origin.flow is Flow.NEXT else origin.address)
 
 
 def entry_label(function: int) -> str:
     return f"copy_{function:x}"
+
+
+def callee_label(function: int) -> str:
+    return f".Lcall_{function:x}"

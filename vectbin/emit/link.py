@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
-from vectbin.codegen.constant_pool import Pool
+from vectbin.codegen.constants import pool
+from vectbin.codegen.inst import old_address
 from vectbin.elf.bindings import Binding
 from vectbin.elf.headers import align
 from vectbin.elf.image import Image
@@ -20,15 +21,15 @@ from vectbin.elf.unwind.row import UnwindState
 from vectbin.elf.write import build
 from vectbin.emit import descriptor, selector
 from vectbin.emit.assembler import assemble, macro_source
-from vectbin.emit.copy import Copy, entry_label
+from vectbin.emit.copy import Copy, callee_label, entry_label
 from vectbin.emit.features import needs_check
 from vectbin.emit.marks import Mark
 from vectbin.emit.startup import NO_ZMM_AT, startup_assembly
 from vectbin.emit.trampolines import Trampoline
 from vectbin.ir import clone_ids
+from vectbin.passes.targets import TARGETS
 from vectbin.support.cpu import Target
 
-_MACRO_FOLDERS = {"avx512": ("scalar", "avx512"), "avx2": ("scalar", "sse2", "avx2"), "sse2": ("scalar", "sse2")}
 _ALIGNMENT = 64
 
 
@@ -37,7 +38,6 @@ class Variant(NamedTuple):
 
     target: Target
     copies: Sequence[Copy]
-    pool: Pool
     without_flags: Container[int] = ()
     """The functions at whose entry no flag is live."""
 
@@ -84,18 +84,6 @@ class _Part:
                 yield self.code[start - self.address : end - self.address], mark
 
 
-def link(
-    image: Image,
-    copies: Sequence[Copy],
-    trampolines: Mapping[int, Trampoline],
-    pool: Pool,
-    names: Mapping[int, str],
-    target: Target = "avx512",
-) -> Output:
-    """One variant alone, so that the trampolines lead straight to its copies."""
-    return link_variants(image, [Variant(target, copies, pool)], trampolines, names)[0]
-
-
 def link_variants(
     image: Image, variants: Sequence[Variant], trampolines: Mapping[int, Trampoline], names: Mapping[int, str]
 ) -> list[Output]:
@@ -114,14 +102,18 @@ def link_variants(
     bindings: dict[int, Binding] = {}
     at = align(first + selector.SIZE * len(selectors), _ALIGNMENT)
     data_size = 8 * (is_mixed or "avx2" in targets)  # what the start-up routine finds comes first
-    for target, copies, pool, _ in variants:
+    for target, copies, _ in variants:
         labels = (label for copy in copies for label in copy.variables)
         variables = {label: layout.data_address + data_size + 8 * number for number, label in enumerate(labels)}
         bindings |= {variables[label]: slot for copy in copies for label, slot in copy.bindings.items()}
         before = [*common, *(f".set {label}, file + {address:#x}" for label, address in variables.items())]
+        for callee in sorted({callee for copy in copies for callee in copy.callees}):
+            place = entry_label(callee) if callee in trampolines else old_address(callee)
+            before.append(f".set {callee_label(callee)}, {place}")
         after = [".p2align 4", startup_assembly(layout, targets)] * (target == targets[-1])
-        after += [".p2align 6", "pool:", *pool.assembly(), "pool_end:"]
-        parts[target] = _assemble(image, at, [macro_source(*_MACRO_FOLDERS[target]), *before], copies, after)
+        constants = {name: contents for copy in copies for name, contents in copy.constants.items()}
+        after += [".p2align 6", "pool:", *pool(constants), "pool_end:"]
+        parts[target] = _assemble(image, at, [macro_source(*TARGETS[target].macros), *before], copies, after)
         parts[target].placed |= variables
         at, data_size = align(at + len(parts[target].code), _ALIGNMENT), data_size + 8 * len(variables)
 

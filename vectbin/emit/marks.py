@@ -1,13 +1,9 @@
 """What each stretch of a copy stands for."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from vectbin.codegen.tags import Tag
+from vectbin.codegen.tags import Role, Tag
 from vectbin.elf.unwind.row import UnwindState
-
-Role = Literal["original", "added", "barrier"]
-"""A barrier is a jump that is taken only if a proof or a listed assumption fails, as when no known target matched."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from vectbin.codegen.stub import old_address
+from vectbin.codegen.inst import old_address
 from vectbin.emit.copy import Copy
 from vectbin.emit.marks import Mark
 from vectbin.ir.registers import RED_ZONE

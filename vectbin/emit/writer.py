@@ -1,33 +1,55 @@
 """Lay out the copy of one function as assembly text."""
 
-from collections.abc import Container
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
 from operator import or_
 
 from iced_x86 import Mnemonic, Register
 
-from vectbin.codegen import operands
+from vectbin.cfg.recover import Program
+from vectbin.codegen.inst import Inst, inst, old_address, raw, symbol
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.regalloc import Piece, Scratch, Site
-from vectbin.codegen.relocate import relocated
+from vectbin.codegen.regalloc import Allocator, Piece, Point
+from vectbin.codegen.relocate import condition_of, jump, relocated
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.codegen.stack_scope import StackScope
-from vectbin.codegen.stub import Stub, old_address
+from vectbin.codegen.stub import Stub
+from vectbin.codegen.tags import Role
+from vectbin.elf.bindings import Binding
 from vectbin.elf.unwind.reader import FrameTable
 from vectbin.emit.copy import Copy, entry_label
 from vectbin.emit.dispatch import write_dispatch
-from vectbin.emit.marks import Role
+from vectbin.emit.entry_checks import check_entry
 from vectbin.emit.regions import write_region
 from vectbin.emit.stack_scopes import entering, leaving, within
-from vectbin.ir import registers
-from vectbin.ir.function import Block, Ending
+from vectbin.ir import clone_ids, registers
+from vectbin.ir.encode import displaced, encode
+from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow, Operation
+from vectbin.policy.model import ValueRange
 
 
-def lay_out(rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> Copy:
-    """`copied` holds the functions that calls may reach by their copies. Raises Refusal."""
-    return Writer(rewritten, frames, copied).run()
+def lay_out(
+    rewritten: Rewritten, frames: FrameTable, slots: Mapping[Binding, int] = {}, ranges: Iterable[ValueRange] = ()
+) -> Copy:
+    """The copy starts by checking the `slots` and `ranges`. Raises Refusal."""
+    writer = _Writer(rewritten, frames)
+    check_entry(writer.copy, slots, ranges)
+    return writer.run()
+
+
+def unchanged_copy(program: Program, address: int, clone: int = 0) -> Copy:
+    """With a `clone` number it can be laid out beside another copy of the function. Raises Refusal."""
+    function = program.function(address)
+    if clone:
+        start = clone_ids.rekeyed(Operation(address, b"\xeb\0"), clone)
+        start.target = address
+        first = Block(start.address, [start], Ending.LOCAL, (address,))
+        function = Function(first.address, function.name, {first.address: first, **function.blocks})
+    # Only the search of a jump table needs scratch, and liveness is most of the cost of a copy.
+    has_table = any(block.ending is Ending.INDIRECT_JUMP and block.successors for block in function.blocks.values())
+    return lay_out(Rewritten.of(program, function) if has_table else Rewritten(function, {}, 0), program.image.frames)
 
 
 def _before_handler(block: Block, stubs: list[Stub], inside: StackScope | None) -> list[Stub]:
@@ -37,14 +59,14 @@ def _before_handler(block: Block, stubs: list[Stub], inside: StackScope | None) 
     return [replace(stub, reserved=stub.reserved | registers.bits(registers.CALLEE_SAVED)) for stub in stubs]
 
 
-class Writer:
-    def __init__(self, rewritten: Rewritten, frames: FrameTable, copied: Container[int]) -> None:
-        self.rewritten, self.function, self.frames, self.copied = rewritten, rewritten.function, frames, copied
-        self.copy = Copy(self.function.address)
-        self.scratch = Scratch(rewritten.free)
+class _Writer:
+    def __init__(self, rewritten: Rewritten, frames: FrameTable) -> None:
+        self.rewritten, self.function, self.frames = rewritten, rewritten.function, frames
+        self.copy = Copy(self.function.address, [".p2align 4", f"{entry_label(self.function.address)}:"])
+        self.allocator = Allocator(rewritten.free)
         self.dirty = self._blocks_after_stubs()
-        self._enclosing = {at: enclosure for enclosure in rewritten.enclosures for at in enclosure.operations}
-        self._loops = {block: enclosure for enclosure in rewritten.enclosures for block in enclosure.blocks}
+        self._enclosing = {at: scope for scope in rewritten.scopes for at in scope.operations}
+        self._loops = {block: scope for scope in rewritten.scopes for block in scope.blocks}
         self._exits: list[int] = []
         """The lines before which scratch registers are wiped. Which ones is known only at the end."""
 
@@ -53,22 +75,22 @@ class Writer:
         blocks = [block for block in self.function.blocks.values() if block.operations]
         blocks.sort(key=lambda block: (block.address < entry, block.address))
         stand_ins = [block for block in self.function.blocks.values() if not block.operations]
-        copy.lines += [".p2align 4", f"{copy.label}:"]
         for block, following in zip(blocks, [*blocks[1:], None], strict=True):
             self._block(block, following)
             for stand_in in [other for other in stand_ins if other.address in block.edges]:
                 stand_ins.remove(stand_in)
                 self._tail_call(stand_in, block)
         copy.lines.append(f"{copy.end_label}:")
+        clearing = [inst.text() for inst in self.allocator.clearing()]
         for line in reversed(self._exits):
-            copy.lines[line:line] = self.scratch.clearing()
+            copy.lines[line:line] = clearing
         return copy
 
     def _blocks_after_stubs(self) -> set[int]:
         """The blocks at whose end a scratch register may hold a secret."""
         block_of = self.function.block_of
         pending = [block_of[address] for address in (*self.rewritten.before, *self.rewritten.instead)]
-        pending += [self.function.blocks[head] for head, detour in self.rewritten.detours.items() if detour]
+        pending += [self.function.blocks[head] for head, region in self.rewritten.regions.items() if region]
         dirty: set[int] = set()
         while pending:
             block = pending.pop()
@@ -78,14 +100,11 @@ class Writer:
                 pending += [] if wiped else [self.function.blocks[to] for to in block.edges]
         return dirty
 
-    def _place_of(self, address: int) -> str:
-        return entry_label(address) if address in self.copied else old_address(address)
-
-    def leave(self, block: Block, origin: Operation, role: Role, lines: list[str]) -> None:
+    def leave(self, block: Block, origin: Operation, role: Role, insts: list[Inst]) -> None:
         self.copy.mark(origin, role, Piece([]), has_run=True)
         if block.address in self.dirty:
             self._exits.append(len(self.copy.lines))
-        self.copy.lines += lines
+        self.copy.write(insts)
 
     def _block(self, block: Block, following: Block | None) -> None:
         if block.ending is Ending.UNDECODABLE:
@@ -93,9 +112,9 @@ class Writer:
         if block.landing_pad is not None:
             self.copy.pads[block.landing_pad] = self.copy.block_label(block.landing_pad)
         self.copy.lines.append(f"{self.copy.block_label(block.address)}:")
-        if block.address in self.rewritten.detours:
-            if detour := self.rewritten.detours[block.address]:
-                write_region(self.copy, self.scratch, self.frames, block, detour)
+        if block.address in self.rewritten.regions:
+            if region := self.rewritten.regions[block.address]:
+                write_region(self.copy, self.allocator, self.frames, block, region)
             return
         loop = self._loops.get(block.address)
         if loop and self._is_way_in(block, loop):
@@ -108,13 +127,13 @@ class Writer:
                 self.copy.lines.append(f"{self._route(block, target)}:")
                 self._cross(block.operations[-1], loop, self._live_at(target), inwards=False)
                 self.copy.mark(
-                    block.operations[-1], "original", Piece([f"jmp {self.copy.block_label(target)}"]), has_run=True
+                    block.operations[-1], "original", Piece([jump(self.copy.block_label(target))]), has_run=True
                 )
 
     def _operations(self, block: Block) -> None:
         """One call of `expand` covers them all, since a stub may leave a value for a later one."""
         before, instead, live = self.rewritten.before, self.rewritten.instead, self.rewritten.live
-        sites: dict[tuple[int, str], Site] = {}
+        points: dict[tuple[int, str], Point] = {}
         addresses = [operation.address for operation in block.operations]
         for previous, at, after in zip([None, *addresses[:-1]], addresses, [*addresses[1:], None], strict=True):
             inside = self._enclosing.get(at)
@@ -126,8 +145,8 @@ class Writer:
             if inside and not inside.blocks and after not in inside.operations:
                 steps["_out"] = [inside.leave(self._live_at(*block.edges) if after is None else live[after])]
             label, lowered = f".L{self.function.address:x}_{at:x}", inside.lowered if inside else 0
-            sites |= {(at, step): Site(label + step, stubs, lowered) for step, stubs in steps.items() if stubs}
-        expanded = dict(zip(sites, self.scratch.expand(list(sites.values())), strict=True))
+            points |= {(at, step): Point(label + step, stubs, lowered) for step, stubs in steps.items() if stubs}
+        expanded = dict(zip(points, self.allocator.expand(list(points.values())), strict=True))
         for operation, at in zip(block.operations, addresses, strict=True):
             inside = self._enclosing.get(at)
             if at in instead and self._is_tail_call(block, operation):
@@ -163,35 +182,34 @@ class Writer:
 
     def _cross(self, origin: Operation, loop: StackScope, live: int, inwards: bool) -> None:
         stub, wrap = (loop.enter(live), entering) if inwards else (loop.leave(live), leaving)
-        site = Site(f".L{self.function.address:x}_edge_{len(self.copy.marks)}", [stub], loop.lowered)
-        for piece in wrap(loop, next(self.scratch.expand([site]))):
+        site = Point(f".L{self.function.address:x}_edge_{len(self.copy.marks)}", [stub], loop.lowered)
+        for piece in wrap(loop, next(self.allocator.expand([site]))):
             self.copy.mark(origin, "added", piece, has_run=not inwards)
 
     def _is_tail_call(self, block: Block, operation: Operation) -> bool:
         reached = self.function.blocks.get(operation.target or 0, block) if operation.flow is not Flow.CALL else block
         return operation is block.operations[-1] and reached.ending is Ending.TAIL_CALL
 
-    def _in_place_of_tail_call(self, block: Block, jump: Operation, pieces: list[Piece]) -> None:
+    def _in_place_of_tail_call(self, block: Block, origin: Operation, pieces: list[Piece]) -> None:
         """Where the jump is taken, the stubs do the callee's work and the function returns."""
-        label = f".L{self.function.address:x}_{jump.address:x}"
-        if jump.flow is Flow.BRANCH:
-            taken = [*relocated(jump, lambda _: f"{label}_taken"), f"jmp {label}_past", f"{label}_taken:"]
-            self.copy.mark(jump, "original", Piece(taken))
+        past = f".L{self.function.address:x}_{origin.address:x}_past"
+        if origin.flow is Flow.BRANCH:
+            self.copy.mark(origin, "original", Piece([jump(past, f"j{condition_of(origin, negated=True)}")]))
         for piece in pieces:
-            self.copy.mark(jump, "added", piece)
-        self.leave(block, jump, "original", ["ret", f"{label}_past:"])
+            self.copy.mark(origin, "added", piece)
+        self.leave(block, origin, "original", [inst("ret"), inst(":", symbol(past))])
 
     def _original(self, block: Block, operation: Operation) -> None:
         if operation.flow is Flow.INDIRECT_JUMP and block.successors:
-            write_dispatch(self.copy, self.scratch, self.rewritten.live, operation, sorted(block.successors))
-            self.leave(block, operation, "barrier", relocated(operation, old_address))
+            write_dispatch(self.copy, self.allocator, self.rewritten.live, operation, sorted(block.successors))
+            self.leave(block, operation, "barrier", relocated(operation))
         elif operation.flow in (Flow.CALL, Flow.RETURN, Flow.INDIRECT_JUMP):
-            self.leave(block, operation, "original", relocated(operation, self._place_of))
+            self.leave(block, operation, "original", relocated(operation, self.copy.callee_label))
         elif operation.instruction.mnemonic != Mnemonic.NOP:
-            lines, inside = relocated(operation, partial(self._route, block)), self._enclosing.get(operation.address)
+            insts, inside = relocated(operation, partial(self._route, block)), self._enclosing.get(operation.address)
             if inside and operation.instruction.memory_base == Register.RSP:
-                lines = [operands.with_lowered_stack(operation, inside.lowered)]
-            self.copy.mark(operation, "original", Piece(lines, inside.lowered if inside else 0))
+                insts = [raw(encode(displaced(operation.instruction, inside.lowered)))]
+            self.copy.mark(operation, "original", Piece(insts, inside.lowered if inside else 0))
 
     def _fall_through(self, block: Block, following: Block | None) -> None:
         last, loop = block.operations[-1], self._loops.get(block.address)
@@ -200,7 +218,7 @@ class Writer:
         if last.end not in block.successors:
             # Not expected to be reached; and a call's return address must lie inside the copy.
             frame = self.frames.at(last.address)
-            line = "ud2" if frame and frame.end == last.end else f"jmp {old_address(last.end)}"
+            way = inst("ud2") if frame and frame.end == last.end else jump(old_address(last.end))
         elif (
             following
             and following.address == last.end
@@ -209,9 +227,9 @@ class Writer:
         ):
             return
         else:
-            line = f"jmp {self._route(block, last.end)}"
-        self.copy.mark(last, "original", Piece([line], loop.lowered if loop else 0), has_run=True)
+            way = jump(self._route(block, last.end))
+        self.copy.mark(last, "original", Piece([way], loop.lowered if loop else 0), has_run=True)
 
     def _tail_call(self, stand_in: Block, source: Block) -> None:
         self.copy.lines.append(f"{self.copy.block_label(stand_in.address)}:")
-        self.leave(stand_in, source.operations[-1], "original", [f"jmp {self._place_of(stand_in.address)}"])
+        self.leave(stand_in, source.operations[-1], "original", [jump(self.copy.callee_label(stand_in.address))])

@@ -8,6 +8,7 @@ from iced_x86 import Decoder, FlowControl, Formatter, FormatterSyntax, Instructi
 from vectbin.ir import lift_generic, lift_vex, registers
 from vectbin.ir.effects import Access, describe
 from vectbin.ir.semantics import Semantics, leaves
+from vectbin.ir.x86 import STRING_COPIES, STRING_FILLS
 
 MAX_LENGTH = 15
 
@@ -81,6 +82,13 @@ class Operation:
     @property
     def is_fence(self) -> bool:
         return self.instruction.mnemonic in (Mnemonic.MFENCE, Mnemonic.LFENCE, Mnemonic.SFENCE, Mnemonic.CPUID)
+
+    @property
+    def is_repeat(self) -> bool:
+        """Whether it is a `rep movs` or a `rep stos`."""
+        instruction = self.instruction
+        repeats = instruction.is_string_instruction and instruction.has_rep_prefix
+        return bool(repeats and instruction.mnemonic in (*STRING_COPIES, *STRING_FILLS))
 
     @cached_property
     def access(self) -> Access:

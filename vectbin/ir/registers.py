@@ -44,6 +44,11 @@ def vector_parts(number: int) -> tuple[int, int, int]:
     return first, first + 1, first + 2
 
 
+def vector_bits(number: int, parts: int = 3) -> int:
+    """The set of its first `parts`."""
+    return (1 << parts) - 1 << vector_parts(number)[0]
+
+
 VECTOR_ARGUMENTS = tuple(part for number in range(8) for part in vector_parts(number))
 FLAGS = bits((CARRY, OVERFLOW, ZERO, SIGN))
 EVERYTHING = (1 << COUNT) - 1

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from iced_x86 import Mnemonic, Register
 
 from vectbin.analysis.bounds.contexts import Contexts
+from vectbin.analysis.models.imports import BLOCK_FUNCTIONS
 from vectbin.codegen.outcomes import Leak
 from vectbin.ir import registers
 from vectbin.ir.function import Function
-from vectbin.passes.memfuncs.calls import is_stand_in
 
 _CIPHER_LOOKUPS = 8
 _SCHEDULE_BRANCHES = 64
@@ -24,7 +24,7 @@ def may_linearize(contexts: Contexts, function: Function, leaks: Collection[Leak
     if len(branches) == len(leaks) <= _SCHEDULE_BRANCHES:
         return True  # a key schedule that tests bits: no secret reaches an address or a call
     # Most regions of such a function are refused, which takes long to find out.
-    limits = contexts.analysis.summarizer.limits
+    limits = contexts.limits
     if loop_exits > limits.loop_exits or (is_open and len(branches) > limits.open_branches):
         return False
     is_cipher = lookups >= max(_CIPHER_LOOKUPS, len(branches)) and not is_open
@@ -33,7 +33,7 @@ def may_linearize(contexts: Contexts, function: Function, leaks: Collection[Leak
 
 def only_follows_pointers(contexts: Contexts, function: Function, leaks: Collection[Leak]) -> bool:
     """In a large run: whether every secret address is a pointer plus a constant, with no index that may be bounded."""
-    return not contexts.analysis.summarizer.limits.sweeps_pointer_chases and not any(
+    return not contexts.limits.sweeps_pointer_chases and not any(
         may_stand_in(contexts, function, at) if channel == "call" else channel == "division" or _is_sum(function, at)
         for at, channel in leaks
     )
@@ -41,7 +41,7 @@ def only_follows_pointers(contexts: Contexts, function: Function, leaks: Collect
 
 def may_stand_in(contexts: Contexts, function: Function, call: int) -> bool:
     callee = function.block_of[call].callee
-    return is_stand_in(callee.name or "") if callee else contexts.reaches_import(function.address, call)
+    return callee.name in BLOCK_FUNCTIONS if callee else contexts.reaches_import(function.address, call)
 
 
 def _is_sum(function: Function, at: int) -> bool:

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from vectbin.codegen.inst import FIRST_VIRTUAL, RSP, Line, Operand, general, memory, number
+from vectbin.codegen.inst import FIRST_VIRTUAL, RSP, Inst, Operand, general, memory, number
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.ir.instruction import Flow, Operation
+from vectbin.ir.registers import vector_bits
 from vectbin.postlink.code import Code
-from vectbin.postlink.listing import Listing, vector_bits
+from vectbin.postlink.listing import Listing
 from vectbin.postlink.rules import stores
 from vectbin.support.cpu import Target
 
@@ -24,7 +25,7 @@ _SPILL_WIDTHS = {"legacy": 128, "vex": 256, "evex": 512}
 
 
 class Piece(NamedTuple):
-    lines: list[Line]
+    lines: list[Inst]
     lowered: int = 0
     """How far the stack pointer is below the program's while they run."""
 
@@ -41,27 +42,27 @@ class Allocator:
         operation = self._block[position]
         return not self._at_hand(operation, operation.access.reads | operation.access.writes)
 
-    def give_back(self, needed: int) -> list[Line]:
+    def give_back(self, needed: int) -> list[Inst]:
         """Bring back the parked registers among these locations, or kept in them."""
         due = [n for n, (holder, _) in self._parked.items() if needed & (1 << n | vector_bits(holder, 2))]
         pairs = ((n, *self._parked.pop(n)) for n in due)
-        return [Line(move, (general(n), Operand("vector", 128, holder))) for n, holder, move in pairs]
+        return [Inst(move, (general(n), Operand("vector", 128, holder))) for n, holder, move in pairs]
 
     def passed(self, operation: Operation) -> None:
         self._dirty = {
             n: is_vex for n, is_vex in self._dirty.items() if not operation.access.writes & vector_bits(n, 2)
         }
 
-    def finish(self) -> list[Line]:
+    def finish(self) -> list[Inst]:
         """Leave every register as the program has it, and no secret in those that were scratch."""
         lines = self.give_back(registers.EVERYTHING)
         for n, is_vex in sorted(self._dirty.items()):
             name = "vpxord" if n >= 16 else "vpxor" if is_vex else "pxor"
-            lines.append(Line(name, (Operand("vector", 128, n),) * (2 + (name != "pxor"))))
+            lines.append(Inst(name, (Operand("vector", 128, n),) * (2 + (name != "pxor"))))
         self._dirty.clear()
         return lines
 
-    def place(self, position: int, code: Code) -> tuple[list[Line], list[Piece]]:
+    def place(self, position: int, code: Code) -> tuple[list[Inst], list[Piece]]:
         """The parking that comes first, and the replacement. Raises Refusal, and then has changed nothing."""
         state = dict(self._parked), dict(self._dirty)
         try:
@@ -70,11 +71,11 @@ class Allocator:
             self._parked, self._dirty = state
             raise
 
-    def _place(self, position: int, code: Code) -> tuple[list[Line], list[Piece]]:
+    def _place(self, position: int, code: Code) -> tuple[list[Inst], list[Piece]]:
         operation = self._block[position]
         reserved = operation.access.reads | operation.access.writes
         for register in (r for line in code.lines for r in line.registers() if r.number < FIRST_VIRTUAL):
-            reserved |= vector_bits(register.number) if register.kind == "vector" else 1 << register.number
+            reserved |= register.locations
         colours, generals, vectors = _colour(code.lines)
         before = self.give_back(reserved)
 
@@ -118,7 +119,7 @@ class Allocator:
             raise Refusal(Reason.PUSH_SPILL)
         saves, restores, lowered = self._spill(operation, code, spilled, helper)
         body = [_below(line, lowered) for line in lines[: len(lines) - is_push]]
-        down, up = (Line("lea", (RSP, memory(RSP, sign * lowered))) for sign in (-1, 1))
+        down, up = (Inst("lea", (RSP, memory(RSP, sign * lowered))) for sign in (-1, 1))
         return before, [Piece([down]), Piece([*saves, *body, *restores, up], lowered), Piece(lines[len(body) :])]
 
     def _at_hand(self, operation: Operation, reserved: int) -> list[int]:
@@ -135,7 +136,7 @@ class Allocator:
         busy = self._listing.live[self._block[position].address] | reserved
         return [n for n in (*range(16, 32 if high else 16), *range(15, -1, -1)) if not busy & vector_bits(n, parts)]
 
-    def _park(self, position: int, victim: int, taken: int) -> Line | None:
+    def _park(self, position: int, victim: int, taken: int) -> Inst | None:
         taken |= sum(vector_bits(holder) for holder, _ in self._parked.values())
         free = self._free_vectors(position, taken, self._target == "avx512", 2)
         if not free:
@@ -145,7 +146,7 @@ class Allocator:
         is_vex = holder >= 16 or (self._target != "sse2" and holder in self._free_vectors(position, taken, False, 3))
         self._parked[victim] = holder, "vmovq" if is_vex else "movq"
         self._dirty[holder] = self._dirty.get(holder, False) or is_vex
-        return Line(self._parked[victim][1], (Operand("vector", 128, holder), general(victim)))
+        return Inst(self._parked[victim][1], (Operand("vector", 128, holder), general(victim)))
 
     def _vectors_to_spill(self, position: int, code: Code, taken: int, count: int) -> list[Operand]:
         if code.encoding == "vex":
@@ -157,7 +158,7 @@ class Allocator:
 
     def _spill(
         self, operation: Operation, code: Code, spilled: list[Operand], helper: list[int]
-    ) -> tuple[list[Line], list[Line], int]:
+    ) -> tuple[list[Inst], list[Inst], int]:
         """`helper` holds a general register that is free already, if there is one."""
         saves, restores, size = replace(code, lines=[]), replace(code, lines=[]), 0
         for register in spilled:
@@ -181,25 +182,25 @@ class Allocator:
         return saves.lines, restores.lines, registers.RED_ZONE + size
 
 
-def _with_scratch(lines: list[Line], real: int) -> Iterator[Line]:
+def _with_scratch(lines: list[Inst], real: int) -> Iterator[Inst]:
     return (line.changed(lambda r: r._replace(number=real) if r.number >= FIRST_VIRTUAL else r) for line in lines)
 
 
-def _below(line: Line, lowered: int) -> Line:
+def _below(line: Inst, lowered: int) -> Inst:
     if any(operand.kind == "general" and operand.number == RSP.number for operand in line.operands):
         raise Refusal(Reason.STACK_SPILL)
     moved = (x._replace(number=x.number + lowered) if x.base and x.base.at(64) == RSP else x for x in line.operands)
     return line._replace(operands=tuple(moved))
 
 
-def _colour(lines: Sequence[Line]) -> tuple[dict[int, int], int, int]:
+def _colour(lines: Sequence[Inst]) -> tuple[dict[int, int], int, int]:
     """For each virtual register, which of its bank it is; and how many general and vector registers that takes."""
     named = [{r.number: r.kind for r in line.registers() if r.number >= FIRST_VIRTUAL} for line in lines]
     last = {virtual: n for n, virtuals in enumerate(named) for virtual in virtuals}
     heads: dict[str, int] = {}
     for n, line in enumerate(lines):
-        if line.name.endswith(":"):
-            heads[line.name[:-1]] = n
+        if line.name == ":":
+            heads[line.operands[0].symbol] = n
         elif line.operands and (head := heads.get(line.operands[0].symbol)):
             # What a loop uses but did not make must last until its jump back.
             last |= {virtual: n for virtuals in named[:head] for virtual in virtuals if head <= last[virtual] < n}

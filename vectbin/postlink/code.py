@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from vectbin.codegen.inst import FIRST_VIRTUAL, RCX, Line, Operand, number
+from vectbin.codegen.constants import lanes, literal
+from vectbin.codegen.inst import RCX, Inst, Operand, as_operands, virtual
 from vectbin.options import Channels
 from vectbin.postlink import doit
 
@@ -20,7 +21,7 @@ _EVEX_NAMES = {
 class Job(NamedTuple):
     """An instruction to replace, and what is known around it."""
 
-    line: Line
+    line: Inst
     wanted: int = 0
     """The flags that it sets and that are read later, as iced numbers them."""
     kept: int = 0
@@ -42,30 +43,27 @@ class Job(NamedTuple):
 @dataclass
 class Code:
     channels: Channels
-    constants: Callable[[bytes], str]
-    """Gives the address of read-only data."""
     lower: Callable[["Code", Job], None]
     encoding: Encoding = "legacy"
     """The widest that vector instructions may use."""
     has_avx2: bool = False
     label: str = ".L"
-    lines: list[Line] = field(default_factory=list)
-    _virtuals: int = 0
+    lines: list[Inst] = field(default_factory=list)
     _blinding: bool = False
 
     def allows(self, name: str) -> bool:
         return self.channels.doit is None or name in doit.mnemonics(self.channels.doit)
 
-    def put(self, name: str, *operands: Operand | int, mask: int = 0, zeroing: bool = False) -> None:
+    def put(self, name: str, *operands: Operand | int, mask: Operand | None = None, zeroing: bool = False) -> None:
         """Add an instruction that is safe as it stands."""
-        self.add(Line(name, _operands(operands), mask, zeroing))
+        self.add(Inst(name, as_operands(operands), mask, zeroing))
 
-    def add(self, line: Line) -> None:
+    def add(self, line: Inst) -> None:
         self.lines.append(line._replace(blinding=True) if self._blinding else line)
 
     def do(self, name: str, *operands: Operand | int, wanted: int = 0) -> None:
         """Add an instruction, or its replacement if a channel needs one. Flags other than `wanted` are lost."""
-        self.lower(self, Job(Line(name, _operands(operands)), wanted))
+        self.lower(self, Job(Inst(name, as_operands(operands)), wanted))
 
     @contextmanager
     def blinding(self) -> Iterator[None]:
@@ -75,16 +73,13 @@ class Code:
 
     def scratch(self, width: int = 64) -> Operand:
         """A general register, or from 128 bits on a vector register."""
-        self._virtuals += 1
-        return Operand("general" if width <= 64 else "vector", width, FIRST_VIRTUAL + self._virtuals)
+        return virtual("general" if width <= 64 else "vector").at(width)
 
     def constant(self, value: int, width: int) -> Operand:
-        data = (value % (1 << width)).to_bytes(8, "little")
-        return Operand("memory", width, symbol=self.constants(data))
+        return literal(value % (1 << width), 8).at(width)
 
     def lanes(self, value: int, lane: int, width: int) -> Operand:
-        data = (value % (1 << lane)).to_bytes(lane // 8, "little") * (512 // lane)
-        return Operand("memory", width, symbol=self.constants(data))
+        return lanes([value] * (512 // lane), lane // 8).at(width)
 
     def copy(self, source: Operand, width: int = 0, spare: frozenset[int] = frozenset()) -> Operand:
         """A general register with the same value that may be changed. Above a byte or a word it holds zeros."""
@@ -137,7 +132,3 @@ class Code:
 
     def update(self, name: str, value: Operand, right: Operand | int) -> Operand:
         return self.binary(name, value, right, value)
-
-
-def _operands(operands: tuple[Operand | int, ...]) -> tuple[Operand, ...]:
-    return tuple(number(operand) if isinstance(operand, int) else operand for operand in operands)

@@ -17,16 +17,13 @@ from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.liveness import live_before
+from vectbin.ir.registers import vector_bits
 from vectbin.postlink.rules.flags import AF, CF, OF, PF, SF, ZF
 
 _ENDINGS = {Flow.CALL: Ending.CALL, Flow.RETURN: Ending.RETURN, Flow.INDIRECT_JUMP: Ending.INDIRECT_JUMP}
 _NO_ARGUMENTS, _NO_RESULTS = range(8, 16), range(2, 16)
 """Among the SSE registers. A function that calls no other cannot pass on its arguments."""
 _KEPT_BY_MS_ABI = range(6, 16)
-
-
-def vector_bits(number: int, parts: int = 3) -> int:
-    return (1 << parts) - 1 << registers.vector_parts(number)[0]
 
 
 def decode_range(program: Program, start: int, end: int) -> list[Operation]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from vectbin.codegen.inst import Line, Operand, general
+from vectbin.codegen.inst import Inst, Operand, general
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.postlink.code import Code, Job
 from vectbin.postlink.rules import arithmetic, bits, bitwise, flags, floats, rotations, stores, vectors
@@ -112,8 +112,8 @@ def _through_register(code: Code, job: Job) -> None:
     if name.startswith("bt") and rest[0].kind != "number":
         _without_replacement(code, job)
     value = code.copy(target)
-    lower(code, job._replace(line=Line(name, (value, *rest))))
-    lower(code, Job(Line("mov", (target, value)), kept=job.wanted | job.kept, silent=job.silent))
+    lower(code, job._replace(line=Inst(name, (value, *rest))))
+    lower(code, Job(Inst("mov", (target, value)), kept=job.wanted | job.kept, silent=job.silent))
 
 
 def _through_low_bytes(code: Code, job: Job) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import z3
 
-from vectbin.codegen.inst import RAX, RDX, RSP, Line, Operand, memory
+from vectbin.codegen.inst import RAX, RDX, RSP, Inst, Operand, memory
 from vectbin.postlink.trivial import LANE_BITS
 
 Term = Any
@@ -61,7 +61,7 @@ class Machine:
         self.memory: dict[tuple[str, int], Term] = {}
         self._epoch = 0
 
-    def rule(self, line: Line) -> Callable[[Line], None] | None:
+    def rule(self, line: Inst) -> Callable[[Inst], None] | None:
         name = line.name
         if line.broadcast or any(operand.kind in ("other", "label") for operand in line.operands):
             return None
@@ -80,7 +80,7 @@ class Machine:
         }
         return next((rule for names, rule in groups.items() if name in names), None)
 
-    def run(self, line: Line) -> None:
+    def run(self, line: Inst) -> None:
         rule = self.rule(line)
         assert rule is not None, line.text()
         rule(line)
@@ -159,7 +159,7 @@ class Machine:
             self.memory[place] = z3.BitVec(f"{self._epoch}{place}", 8)
         return self.memory[place]
 
-    def _move(self, line: Line) -> None:
+    def _move(self, line: Inst) -> None:
         name, operands = line[:2]
         if name in ("stc", "cmc"):
             carry = z3.BoolVal(True) if name == "stc" else z3.Not(self.flag("C"))
@@ -177,13 +177,13 @@ class Machine:
             value = resized(value, width, z3.SignExt if name.startswith("movsx") else z3.ZeroExt)
             self.write(operands[0], ~value if name == "not" else value)
 
-    def _conditional(self, line: Line) -> None:
+    def _conditional(self, line: Inst) -> None:
         code, target = line.name.removeprefix("cmov").removeprefix("set"), line.operands[0]
         holds = _CONDITIONS[_OPPOSITES.get(code, code)](self.flag)
         yes, no = map(self.read, reversed(line.operands)) if line.operands[1:] else (z3.BitVecVal(1, 8), 0)
         self.write(target, z3.If(z3.Not(holds) if code in _OPPOSITES else holds, yes, no))
 
-    def _arithmetic(self, line: Line) -> None:
+    def _arithmetic(self, line: Inst) -> None:
         name, target = line.name, line.operands[0]
         width, left = target.width, self.read(target)
         right = self.read(line.operands[1], width) if line.operands[1:] else z3.BitVecVal(1, width)
@@ -202,14 +202,14 @@ class Machine:
         if name != "cmp":
             self.write(target, result)
 
-    def _logic(self, line: Line) -> None:
+    def _logic(self, line: Inst) -> None:
         name, target = line.name, line.operands[0]
         result = _LOGIC.get(name, operator.and_)(*(self.read(operand, target.width) for operand in line.operands[-2:]))
         self.set_flags(result, "P" * (name == "andn"), C=lambda: z3.BoolVal(False), O=lambda: z3.BoolVal(False))
         if name != "test":
             self.write(target, result)
 
-    def _bit_test(self, line: Line) -> None:
+    def _bit_test(self, line: Inst) -> None:
         target, position = line.operands
         value = self.read(target)
         mask = 1 << (self.read(position, target.width) & target.width - 1)
@@ -217,7 +217,7 @@ class Machine:
         if line.name != "bt":
             self.write(target, {"bts": value | mask, "btr": value & ~mask, "btc": value ^ mask}[line.name])
 
-    def _shift(self, line: Line) -> None:
+    def _shift(self, line: Inst) -> None:
         name, (source, amount) = line.name[:3], line.operands[-2:]
         width, value = source.width, self.read(source)
         count = z3.simplify(resized(self.read(amount, width), width) & (63 if width == 64 else 31))
@@ -236,7 +236,7 @@ class Machine:
         self.set_flags(None if rotates else result, C=lambda: carry, O=lambda: overflow)
         self.set_flags(None, "O" * (count.as_long() > 1) + "C" * (name in ("shl", "shr") and count.as_long() >= width))
 
-    def _multiply(self, line: Line) -> None:
+    def _multiply(self, line: Inst) -> None:
         name, operands = line[:2]
         width, signed = operands[0].width, name == "imul"
         first = RDX.at(width) if name == "mulx" else operands[-2] if operands[1:] else RAX.at(width)
@@ -256,7 +256,7 @@ class Machine:
         overflow = high != (low >> width - 1 if signed else 0)
         self.set_flags(None, "ZSP", C=lambda: overflow, O=lambda: overflow)
 
-    def _vector_rule(self, name: str, line: Line) -> Callable[[Line], None] | None:
+    def _vector_rule(self, name: str, line: Inst) -> Callable[[Inst], None] | None:
         last = line.operands[-1]
         if name.startswith(_VECTOR_MOVES) or name in ("movd", "movq"):
             return self._vector
@@ -268,7 +268,7 @@ class Machine:
         is_logic = name[1:] in _LOGIC or (name[1:-1] in _LOGIC and name[-1] in "dq")
         return self._vector if name[0] == "p" and (is_lanewise or is_logic or name == "pternlogd") else None
 
-    def _vector(self, line: Line) -> None:
+    def _vector(self, line: Inst) -> None:
         """It ignores a mask."""
         name, target, last = line.name.removeprefix("v"), line.operands[0], line.operands[-1]
         if name.startswith("mov"):

@@ -9,16 +9,17 @@ from iced_x86 import CpuidFeature, EncodingKind, MemorySizeExt, Mnemonic, OpKind
 
 from vectbin.analysis.models.imports import BLOCK_MOVES
 from vectbin.cfg.recover import Program
-from vectbin.codegen.constant_pool import Pool
-from vectbin.codegen.inst import Line, decode
+from vectbin.codegen.decode import decode
+from vectbin.codegen.inst import Inst
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.ir.instruction import Flow, Operation
+from vectbin.ir.registers import vector_bits
 from vectbin.ir.x86 import STRING_COPIES, STRING_FILLS
 from vectbin.options import Channels
 from vectbin.postlink.code import Code, Encoding, Job
 from vectbin.postlink.exposure import Exposure
-from vectbin.postlink.listing import Listing, vector_bits
+from vectbin.postlink.listing import Listing
 from vectbin.postlink.lower import keeping_flags, lower
 from vectbin.postlink.rules import blocks
 from vectbin.support.cpu import Target
@@ -31,7 +32,6 @@ class Replacer:
     program: Program
     channels: Channels
     target: Target
-    pool: Pool
     place: Callable[[int], str]
     """Names an address of `program` in the new assembly text."""
 
@@ -42,7 +42,7 @@ class Replacer:
         operation = block[position]
         instruction = operation.instruction
         line = decode(instruction, self.place)
-        code = Code(self.channels, self.pool.address, lower, label=f".Lin_{operation.address:x}")
+        code = Code(self.channels, lower, label=f".Lin_{operation.address:x}")
         if operation.flow is not Flow.NEXT:
             blocks.before_import(code, self._import(exposure))
             return code, True
@@ -72,7 +72,7 @@ class Replacer:
             raise Refusal(Reason.LIBRARY_STORES)
         return callee.name
 
-    def _encoding(self, listing: Listing, operation: Operation, line: Line) -> Encoding:
+    def _encoding(self, listing: Listing, operation: Operation, line: Inst) -> Encoding:
         encoding = operation.instruction.encoding
         if encoding != EncodingKind.LEGACY:
             return "evex" if encoding == EncodingKind.EVEX or self.target == "avx512" else "vex"
@@ -82,7 +82,7 @@ class Replacer:
         return "evex" if self.target == "avx512" and not listing.live.get(operation.end, -1) & upper else "legacy"
 
 
-def _job(listing: Listing, block: Sequence[Operation], position: int, line: Line, exposure: Exposure) -> Job:
+def _job(listing: Listing, block: Sequence[Operation], position: int, line: Inst, exposure: Exposure) -> Job:
     operation = block[position]
     instruction, access = operation.instruction, operation.access
     flags, modified = listing.flags_at(operation.end), instruction.rflags_modified
@@ -96,7 +96,7 @@ def _job(listing: Listing, block: Sequence[Operation], position: int, line: Line
     return Job(line, wanted, flags & ~modified, "doit" in steps, exposure.sides, "silent-store" in steps, spare, narrow)
 
 
-def _narrow(before: Sequence[Operation], line: Line) -> frozenset[int]:
+def _narrow(before: Sequence[Operation], line: Inst) -> frozenset[int]:
     """The register that a rotation turns, if the last instruction to write it cleared its upper half."""
     if line.name not in ("rol", "ror", "rorx") or line.operands[0].kind != "general":
         return frozenset()

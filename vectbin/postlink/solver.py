@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Literal, NamedTuple
 
-from vectbin.codegen.inst import RSP, Line, Operand, decode, memory, register_operand
+from vectbin.codegen.decode import decode, register_operand
+from vectbin.codegen.inst import RSP, Inst, Operand, memory
 from vectbin.elf.image import Image
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Operation
@@ -21,7 +22,7 @@ Verdict = Literal["safe", "unsafe", "unknown"]
 class Question(NamedTuple):
     """Straight-line code, with its registers and addresses renamed so that equal questions are asked once."""
 
-    lines: tuple[Line, ...]
+    lines: tuple[Inst, ...]
     """The last one is the site."""
     operands: tuple[tuple[Operand, Unsafe], ...]
     """Those that must not be trivial; or none, if the site is a store that must not be silent."""
@@ -43,8 +44,8 @@ def about_operands(
     if line.broadcast or any(operand.kind == "other" for operand in operands):
         return None
     loads = any(operand.kind == "memory" for operand in operands)
-    lines = _slice(image, before, site.access.reads, loads, depth, Line(""))
-    return _renamed([*lines, Line("", tuple(operands))], [case._replace(register=0) for case in unsafe])
+    lines = _slice(image, before, site.access.reads, loads, depth, Inst(""))
+    return _renamed([*lines, Inst("", tuple(operands))], [case._replace(register=0) for case in unsafe])
 
 
 @cache
@@ -76,7 +77,7 @@ def answer(question: Question) -> Verdict:
 
 
 @cache
-def _is_modelled(line: Line) -> bool:
+def _is_modelled(line: Inst) -> bool:
     from vectbin.postlink.model import Machine
 
     return Machine(_constant).rule(line) is not None
@@ -86,7 +87,7 @@ def _constant(operand: Operand) -> bytes | None:
     return bytes.fromhex(operand.symbol[1:]) if operand.symbol.startswith("=") else None
 
 
-def _line(image: Image, operation: Operation) -> Line:
+def _line(image: Image, operation: Operation) -> Inst:
     """Read-only bytes of the file take the place of their address."""
     line = decode(operation.instruction, hex)
     position = memory_operand(operation.instruction)
@@ -100,9 +101,9 @@ def _line(image: Image, operation: Operation) -> Line:
     return line._replace(operands=(*line.operands[:position], constant, *line.operands[position + 1 :]))
 
 
-def _slice(image: Image, before: Sequence[Operation], needed: int, loads: bool, depth: int, site: Line) -> list[Line]:
+def _slice(image: Image, before: Sequence[Operation], needed: int, loads: bool, depth: int, site: Inst) -> list[Inst]:
     """The last `depth` instructions that the site depends on. Whatever comes before them may be anything."""
-    lines: list[Line] = []
+    lines: list[Inst] = []
     for operation in reversed(before):
         access = operation.access
         if not (access.writes & needed or (loads and any(use.writes for use in access.memory))):
@@ -122,7 +123,7 @@ def _slice(image: Image, before: Sequence[Operation], needed: int, loads: bool, 
     return lines[::-1]
 
 
-def _renamed(lines: list[Line], cases: list[Unsafe]) -> Question:
+def _renamed(lines: list[Inst], cases: list[Unsafe]) -> Question:
     fixed = (0, 1, 2, RSP.number) if any(line.name in _IMPLICIT for line in lines) else (RSP.number,)
     numbers: dict[tuple[bool, int], int] = {}
     symbols: dict[str, str] = {}

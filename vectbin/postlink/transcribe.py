@@ -7,11 +7,10 @@ from itertools import groupby
 from vectbin.cfg.recover import Program
 from vectbin.cfg.traps import trap_handler
 from vectbin.cfg.xrefs import Xrefs
-from vectbin.codegen.constant_pool import Pool
-from vectbin.codegen.inst import Line
+from vectbin.codegen.constants import data
+from vectbin.codegen.inst import Inst, old_address
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.relocate import relocated
-from vectbin.codegen.stub import old_address
 from vectbin.codegen.tags import Tag
 from vectbin.emit.copy import Copy
 from vectbin.emit.link import Output
@@ -36,10 +35,10 @@ class Transcriber:
         self, program: Program, output: Output, copies: Iterable[Copy], kept: Container[int], channels: Channels
     ) -> None:
         """`program` is the linked file. Only the copies of the `kept` functions will be in the next one."""
-        self.program, self.output, self.pool = program, output, Pool()
+        self.program, self.output = program, output
         self.refusals: dict[int, Refusal] = {}
         """By the address in `program`."""
-        self._replacer = Replacer(program, channels, output.target, self.pool, self._data)
+        self._replacer = Replacer(program, channels, output.target, self._data)
         self._calls: dict[int, str] = {}
         self._values: dict[int, str] = {}
         labels = output.labels
@@ -51,7 +50,7 @@ class Transcriber:
         self._values |= {address: f"entry_{function:x}" for function, address in output.entries.items()}
         self._first = output.marks[0][0]
         old_pool = program.image.read(labels["pool"], labels["pool_end"] - labels["pool"])
-        self._pool = self.pool.address(old_pool.ljust(16, b"\0")).removeprefix("rip+") if old_pool else ""
+        self._pool = data(old_pool.ljust(16, b"\0"))
 
     def transcribe(self, old: Copy, exposures: Mapping[int, Exposure], original: Program) -> Copy:
         """`original` is the input file."""
@@ -62,7 +61,7 @@ class Transcriber:
         self._traps = {operation.address for operation in operations if pads and self._may_trap(operation, xrefs)}
         function = original.function(clone_ids.address_of(old.function))
         listing = Listing.of(operations, set(pads.values()), self._traps, xrefs, function)
-        self._copy = copy = replace(old, lines=[".p2align 4", f"{old.label}:"], marks=[])
+        self._copy = copy = replace(old, lines=[".p2align 4", f"{old.label}:"], marks=[], constants={}, callees=set())
         self._last: tuple[object, ...] = ()
         copy.pads = {pad: f"from_{at:x}" for pad, at in pads.items()}
         for block in listing.blocks:
@@ -101,7 +100,7 @@ class Transcriber:
             if remains:
                 needed = operation.access.reads | operation.access.writes
                 self._moves(mark, allocator.give_back(needed if operation.flow is Flow.NEXT else registers.EVERYTHING))
-                self._add(mark, self._unchanged(operation), tags)
+                self._add(mark, relocated(operation, self._code, self._data), tags)
             allocator.passed(operation)
         if lines := allocator.finish():
             self._moves(self._mark_at(block[-1].end if block[-1].end in self._span else block[-1].address), lines)
@@ -112,28 +111,21 @@ class Transcriber:
         for piece in pieces:
             for blinds, lines in groupby(piece.lines, key=lambda line: line.blinding):
                 blinding = frozenset[Tag](["blinding"] if blinds else ())
-                self._add(mark, [line.text() for line in lines], tags | blinding, piece.lowered)
+                self._add(mark, list(lines), tags | blinding, piece.lowered)
                 tags = _REPLACED
 
-    def _moves(self, mark: Mark, lines: list[Line]) -> None:
+    def _moves(self, mark: Mark, lines: list[Inst]) -> None:
         if lines:
-            self._add(replace(mark, role="added", tags=frozenset()), [line.text() for line in lines], _TIDYING)
+            self._add(replace(mark, role="added", tags=frozenset()), list(lines), _TIDYING)
 
-    def _add(self, mark: Mark, lines: list[str], tags: frozenset[Tag], lowered: int = 0) -> None:
+    def _add(self, mark: Mark, lines: list[Inst], tags: frozenset[Tag], lowered: int = 0) -> None:
         copy = self._copy
         if self._last != (mark, tags, lowered):
             self._last = (mark, tags, lowered)
             label = f"at_{copy.function:x}_{len(copy.marks)}"
             copy.marks.append(replace(mark, label=label, tags=mark.tags | tags, lowered=mark.lowered + lowered))
             copy.lines.append(f"{label}:")
-        copy.lines += lines
-
-    def _unchanged(self, operation: Operation) -> list[str]:
-        lines = relocated(operation, self._code)
-        if not operation.instruction.is_ip_rel_memory_operand:
-            return lines
-        address = operation.instruction.ip_rel_memory_address
-        return [line.replace(old_address(address), self._data(address)) for line in lines]
+        copy.write(lines)
 
     def _mark_at(self, address: int) -> Mark:
         found = self.output.mark_at(address)
@@ -154,4 +146,5 @@ class Transcriber:
         offset = address - self.output.labels["pool"]
         if offset < -_BIAS:
             raise InternalError(f"added code takes the address {address:#x} of other added code")
-        return f"{self._pool}{offset:+}"
+        self._copy.constants[self._pool.symbol] = self._pool.constant
+        return f"{self._pool.symbol.removeprefix('rip+')}{offset:+}"

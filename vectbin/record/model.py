@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.interproc.summary import Shortcuts
-from vectbin.codegen.tags import Tag
-from vectbin.emit.marks import Role
+from vectbin.codegen.tags import Role, Tag
 from vectbin.options import Options
 from vectbin.policy.model import Policy
 from vectbin.results.model import Assumption, Function, Site

@@ -10,9 +10,8 @@ import msgspec
 from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.roots import Root
 from vectbin.analysis.interproc.summary import Shortcuts
-from vectbin.codegen.tags import Tag
+from vectbin.codegen.tags import Role, Tag
 from vectbin.elf.image import Image
-from vectbin.emit.marks import Role
 from vectbin.errors import InputError
 from vectbin.options import Channels, Options, ordered_targets
 from vectbin.policy.request import blame

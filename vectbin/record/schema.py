@@ -6,8 +6,7 @@ from msgspec import Meta, Struct
 
 from vectbin.analysis.domain.labels import SourceKind
 from vectbin.analysis.domain.roots import Kind as RootKind
-from vectbin.codegen.tags import Tag
-from vectbin.emit.marks import Role
+from vectbin.codegen.tags import Role, Tag
 from vectbin.options import Strategy
 from vectbin.results.model import Category, Kind, Status
 from vectbin.support.cpu import Target

@@ -4,6 +4,7 @@ import pytest
 from iced_x86 import Decoder, FlowControl
 
 from tests.support.objects import Case, as_cases, failures, harden, in_assembly, remaining
+from vectbin.codegen.inst import Inst
 from vectbin.elf.read import load
 from vectbin.passes.linearize.edges import Edges
 
@@ -73,7 +74,7 @@ def test_the_second_scan_catches_a_broken_region(tmp_path, monkeypatch, leak, ch
     split = Edges.split
 
     def leaking(self, *arguments):
-        self.code.add(*leak)
+        self.code.add(*map(Inst, leak))
         split(self, *arguments)
 
     monkeypatch.setattr(Edges, "split", leaking)

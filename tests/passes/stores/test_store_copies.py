@@ -10,6 +10,7 @@ from tests.support.macros import break_macro
 from tests.support.policies import owning
 from tests.support.run import run_native
 from tools.corpus.model import CORPUS
+from vectbin.codegen.constants import data
 from vectbin.emit import stack_scopes, writer
 from vectbin.errors import InternalError
 from vectbin.passes.memory.avx512 import copy_scopes, padded_copy
@@ -97,12 +98,13 @@ def test_the_copy_is_wiped(experiment):
 
 
 def test_a_copy_left_behind_is_caught(experiment, monkeypatch):
-    write_back = padded_copy.PaddedCopy.write_back
-    monkeypatch.setattr(
-        padded_copy.PaddedCopy,
-        "write_back",
-        lambda *given: [x for x in write_back(*given) if "vmovdqa64 zmmword" not in x],
-    )
+    put_line = padded_copy.PaddedCopy._put_line
+
+    def without_wipes(self, code, number, vector):
+        if vector != code.vector("zero"):
+            put_line(self, code, number, vector)
+
+    monkeypatch.setattr(padded_copy.PaddedCopy, "_put_line", without_wipes)
     assert int(experiment("residue", SECRETS["page"]).split()[0]) > 900
 
 
@@ -132,9 +134,7 @@ def test_the_trace_is_the_same_for_every_secret(form, batch, experiment):
 
 
 def test_a_store_without_its_dummy_lane_is_caught(experiment, monkeypatch):
-    monkeypatch.setattr(
-        padded_copy.PaddedCopy, "pattern", lambda self, payload, _: self.pool.address(bytes([payload]) * 64)
-    )
+    monkeypatch.setattr(padded_copy.PaddedCopy, "pattern", lambda self, payload, _: data(bytes([payload]) * 64))
     assert experiment("trace", TRACED).startswith("leak first=empty")
 
 

@@ -17,6 +17,7 @@ from tests.passes.vectorize import tables
 from tests.stubs import harness
 from tests.stubs.harness import AREA, Case
 from vectbin.elf.read import load
+from vectbin.passes import manager
 
 TEXTS = {path.stem: path.read_text() for path in sorted(Path(__file__).with_name("cases").glob("*.s"))}
 FILES = {name: Case(name, re.sub("#.*", "", text)) for name, text in TEXTS.items()}
@@ -112,7 +113,7 @@ def test_computes_the_same(name, verdicts):
 
 
 def test_single_sweeps_miss_the_expectations(tmp_path, monkeypatch):
-    monkeypatch.setattr("vectbin.passes.instructions.harden_networks", lambda *_: {})
+    monkeypatch.setattr(manager, "PASSES", [x for x in manager.PASSES if x.name != "vectorize-lookups"])
     library = harness.harden(tmp_path, [FILES["sum"]], tables.assembly())
     assert "4 to_scalar" in unmet(library, "sum")
 
@@ -128,11 +129,16 @@ def test_without_batching_there_is_no_network(library, tmp_path):
     ("name", "target", "broken", "verdict"),
     [
         ("sum_under_or", "sums._spoiled", lambda *_: {}, "general 0 differs"),
-        ("store_between", "probes.Probe.base_at", lambda self, _: self.bench.base(self.lookup.reach, 2), "general 0"),
-        ("flags_returned", "harden.live_with_flags", lambda rewritten: rewritten.live, "flags"),
+        (
+            "store_between",
+            "candidates.Probe.base_at",
+            lambda self, _: self.context.base(self.lookup.reach, 2),
+            "general 0",
+        ),
+        ("flags_returned", "lower.live_with_flags", lambda rewritten: rewritten.live, "flags"),
         ("before_hole_4", "pages._STRIP", bytes([3]) * 4096, "signal 11 in the hardened code"),
     ],
 )
 def test_a_broken_rule_is_caught(name, target, broken, verdict, run_avx512, comparer, tmp_path, monkeypatch):
-    monkeypatch.setattr(f"vectbin.rewrite.network.{target}", broken)
+    monkeypatch.setattr(f"vectbin.passes.memory.vectorize.{target}", broken)
     assert verdict in harness.harden(tmp_path, [CASES[name]], tables.assembly()).compare(comparer, run_avx512)[name]

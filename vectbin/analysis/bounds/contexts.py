@@ -20,7 +20,7 @@ _MAX_CALLER_DEPTH = 4
 
 class Contexts:
     def __init__(self, analysis: Analysis) -> None:
-        self.analysis = analysis
+        self.analysis, self.program, self.limits = analysis, analysis.summarizer.program, analysis.summarizer.limits
         self._summaries: dict[int, list[Summary]] = defaultdict(list)
         for summary in analysis.secrets.labels:
             self._summaries[summary.function.address].append(summary)

@@ -14,13 +14,14 @@ from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.declared import owned_extents
 from vectbin.elf.headers import PAGE
+from vectbin.ir.function import Block
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import EVERYTHING, RED_ZONE, RSP
 from vectbin.ir.semantics import signed
+from vectbin.ir.x86 import LINE
 from vectbin.policy.limits import Limits
 from vectbin.policy.model import Policy
 
-LINE = 64
 MAX_BYTES = 1 << 20
 
 
@@ -78,6 +79,13 @@ class Extents:
         self.certain = Splitter(lambda term: term.value, strides=True)
         self.likely = Splitter(lambda term: term.likely, strides=False)
         self._plain = Splitter(lambda term: term.value, strides=False)
+        self._terms: dict[Block, BlockTerms] = {}
+
+    def terms(self, block: Block) -> BlockTerms:
+        """They are slow to make, and every pass and target looks at them."""
+        if block not in self._terms:
+            self._terms[block] = BlockTerms(block, self.views)
+        return self._terms[block]
 
     def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
         """Descriptions of a load's address, best first. The last needs no index. None if the address has no bound."""

@@ -1,6 +1,6 @@
 """What the forms of a lookup take, in cycles from the index to the result, when nothing else is running."""
 
-from vectbin.analysis.bounds.extents import LINE
+from vectbin.ir.x86 import LINE
 from vectbin.passes.costs.figures import (
     LOAD,
     MASKED_LOAD,

@@ -1,6 +1,6 @@
 """What the forms of a store take, in cycles."""
 
-from vectbin.analysis.bounds.extents import LINE
+from vectbin.ir.x86 import LINE
 from vectbin.passes.costs.figures import AIM, BLEND_LINE, CHECK, MAP, MAP_LINE, NOTE, SPLIT_BLEND_LINE
 
 

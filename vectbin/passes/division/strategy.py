@@ -101,7 +101,7 @@ def is_integer_division(operation: Operation) -> bool:
     return operation.instruction.mnemonic in (Mnemonic.DIV, Mnemonic.IDIV)
 
 
-def divisor_field(operation: Operation) -> Field | None:
+def _divisor_field(operation: Operation) -> Field | None:
     """None for a divisor in memory."""
     instruction = operation.instruction
     return registers.fields(instruction.op0_register)[0] if instruction.op0_kind == OpKind.REGISTER else None
@@ -109,7 +109,7 @@ def divisor_field(operation: Operation) -> Field | None:
 
 def shape_of(views: AnalysisRuns, block: Block, position: int) -> Shape:
     operation = block.operations[position]
-    field, signed = divisor_field(operation), operation.instruction.mnemonic == Mnemonic.IDIV
+    field, signed = _divisor_field(operation), operation.instruction.mnemonic == Mnemonic.IDIV
     width = field.width if field else 8 * MemorySizeExt.size(operation.instruction.memory_size)
     halves = (Field(RAX, 8, 8) if width == 8 else Field(RDX, 0, width)), Field(RAX, 0, width)
     wanted = (*map(register, halves), register(field) if field else Expr("load", width))

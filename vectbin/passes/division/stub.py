@@ -1,125 +1,132 @@
 """The code that stands for one `div` or `idiv`: magnitudes, the checks for a fault, a core, and the signs."""
 
-from vectbin.codegen import locations
-from vectbin.codegen.stub import Assignment, Bank, Virtual
-from vectbin.ir import registers
-from vectbin.ir.instruction import Operation
-from vectbin.ir.registers import RAX, RDX, Field
-from vectbin.passes.division.strategy import WORD, Method, Shape, divisor_field
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.inst import PREDICATE, RAX, RDX, Operand, general
+from vectbin.codegen.stub import Stub
+from vectbin.passes.division.strategy import WORD, Method, Shape
+
+_AH = Operand("high byte", 8)
 
 
-class Divider:
-    def __init__(self, operation: Operation, shape: Shape) -> None:
-        self.operation, self.shape = operation, shape
-        roles = ["divisor", "low", "spare"]
-        roles += ["high"] * shape.is_wide + ["wide", "rest"] * (shape.method is Method.WIDE_RECIPROCAL)
-        roles += ["quotient_sign", "remainder_sign"] * shape.has_signs + ["old_rax", "old_rdx"] * (shape.width < 32)
-        self._scratch = {role: Virtual(Bank.GENERAL) for role in roles}
+def divide(shape: Shape, divisor: Operand, live: int) -> Stub:
+    code, results = _Divider(shape), RAX.locations | RDX.locations
+    code.tags.add("limit")
+    code.fetch_divisor(divisor)
+    code.fetch_dividend()
+    code.take_magnitudes()
+    code.check_before()
+    code.core()
+    code.check_after()
+    code.give_results()
+    return code.stub(live | results, results)
 
-    @property
-    def needs(self) -> tuple[Virtual, ...]:
-        return tuple(self._scratch.values())
 
-    def render(self, assigned: Assignment, divisor: Field | None = None) -> list[str]:
-        """`divisor` is a register that holds what the memory operand would."""
-        names = {role: assigned.name(virtual) for role, virtual in self._scratch.items()}
-        for role in ("divisor", "low", "spare"):
-            names |= {f"{role}{width}": assigned.name(self._scratch[role], width) for width in (8, 16, 32)}
-        names["predicate"] = assigned.predicate or ""
-        lines = [
-            *self._divisor(assigned, divisor or divisor_field(self.operation)),
-            *self._dividend(),
-            *self._magnitudes(),
-            *self._check_before(assigned.predicate is not None),
-            *self._core(),
-            *self._check_after(),
-            *self._results(),
-        ]
-        return [line.format_map(names) for line in lines]
+class _Divider(Builder):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.divisor, self.low, self.high, self.spare = map(self.general, ("divisor", "low", "high", "spare"))
+        self.quotient_sign, self.remainder_sign = map(self.general, ("quotient sign", "remainder sign"))
 
-    def _extend(self, role: str, source: str, width: int, signed: bool) -> str:
-        if width == 64:
-            return f"mov {{{role}}}, {source}"
-        if signed:
-            return f"{'movsxd' if width == 32 else 'movsx'} {{{role}}}, {source}"
-        return f"{'mov' if width == 32 else 'movzx'} {{{role}32}}, {source}"
+    def fetch_divisor(self, source: Operand) -> None:
+        if self.shape.divisor.exact:
+            self.put("mov", self.divisor, self.shape.divisor.low)
+            return
+        if source.kind == "high byte":
+            self.put("mov", self.divisor, general(source.number))
+            self.put("shr", self.divisor, 8)
+            source = self.divisor.at(8)
+        self.fetch(self.divisor, source, self.shape.signed)
 
-    def _divisor(self, assigned: Assignment, field: Field | None) -> list[str]:
-        shape, lines = self.shape, []
-        if shape.divisor.exact:
-            return [f"mov {{divisor}}, {shape.divisor.low}"]
-        if field is None:
-            source = locations.memory_operand(self.operation, assigned, shape.width // 8)
-        elif field.offset:
-            lines = [f"mov {{divisor}}, {registers.general_name(field.location)}", "shr {divisor}, 8"]
-            source = "{divisor8}"
-        else:
-            source = registers.general_name(field.location, field.width)
-        return [*lines, self._extend("divisor", source, shape.width, shape.signed)]
-
-    def _dividend(self) -> list[str]:
+    def fetch_dividend(self) -> None:
         shape, width = self.shape, self.shape.width
-        lines = ["mov {old_rax}, rax", "mov {old_rdx}, rdx"] * (width < 32)
-        low, high = (registers.general_name(location, width) for location in (RAX, RDX))
-        if shape.halved:
-            return [*lines, self._extend("low", low, width, shape.signed)]
-        if width == 8:
-            return [*lines, self._extend("low", "ax", 16, shape.signed)]
-        if width == 64:
-            return ["mov {low}, rax", "mov {high}, rdx"]
-        lines += [self._extend("low", low, width, False), self._extend("spare", high, width, shape.signed)]
-        return [*lines, f"shl {{spare}}, {width}", "or {low}, {spare}"]
+        if width < 32:
+            self.put("mov", self.general("old rax"), RAX)
+            self.put("mov", self.general("old rdx"), RDX)
+        if shape.halved or width == 8:
+            self.fetch(self.low, RAX.at(width if shape.halved else 16), shape.signed)
+            return
+        self.fetch(self.low, RAX.at(width))
+        self.fetch(self.high, RDX.at(width), shape.signed)
+        if width < 64:
+            self.put("shl", self.high, width)
+            self.put("or", self.low, self.high)
 
-    def _magnitudes(self) -> list[str]:
+    def take_magnitudes(self) -> None:
         if not self.shape.has_signs:
-            return []
-        lines = ["mov {quotient_sign}, {divisor}", "sar {quotient_sign}, 63", "divide_sign {divisor}, {quotient_sign}"]
-        lines += [f"mov {{remainder_sign}}, {'{high}' if self.shape.is_wide else '{low}'}", "sar {remainder_sign}, 63"]
-        lines += ["xor {quotient_sign}, {remainder_sign}"]
-        negation = "divide_sign {low}, {remainder_sign}"
+            return
+        self.put("mov", self.quotient_sign, self.divisor)
+        self.put("sar", self.quotient_sign, 63)
+        self.macro("divide_sign", self.divisor, self.quotient_sign)
+        self.put("mov", self.remainder_sign, self.high if self.shape.is_wide else self.low)
+        self.put("sar", self.remainder_sign, 63)
+        self.put("xor", self.quotient_sign, self.remainder_sign)
         if self.shape.is_wide:
-            return [*lines, "xor {high}, {remainder_sign}", negation, "sbb {high}, {remainder_sign}"]
-        return [*lines, negation]
+            self.put("xor", self.high, self.remainder_sign)
+        self.macro("divide_sign", self.low, self.remainder_sign)
+        if self.shape.is_wide:
+            self.put("sbb", self.high, self.remainder_sign)
 
-    def _check_before(self, predicated: bool) -> list[str]:
-        shape, lines = self.shape, []
-        if shape.is_wide:
-            lines = ["cmp {high}, {divisor}", "divide_check ae, {spare}, {predicate}"]
-        elif not shape.smallest_divisor:
-            lines = ["test {divisor}, {divisor}", "divide_check z, {spare}, {predicate}"]
-        divides = shape.method in (Method.PLAIN, Method.RECIPROCAL, Method.WIDE_RECIPROCAL)
-        if predicated and divides and not (shape.divisor.exact and shape.divisor.low):
-            lines += ["cmp {divisor}, 1", "adc {divisor}, 0"]  # a decoy's zero becomes one
-        return lines
-
-    def _core(self) -> list[str]:
+    def check_before(self) -> None:
         shape = self.shape
+        if shape.is_wide:
+            self.put("cmp", self.high, self.divisor)
+            self.macro("divide_check", "ae", self.spare, PREDICATE)
+        elif not shape.smallest_divisor:
+            self.put("test", self.divisor, self.divisor)
+            self.macro("divide_check", "z", self.spare, PREDICATE)
+        divides = shape.method in (Method.PLAIN, Method.RECIPROCAL, Method.WIDE_RECIPROCAL)
+        if divides and not (shape.divisor.exact and shape.divisor.low):
+            with self.when(predicated=True):  # a decoy's zero becomes one
+                self.put("cmp", self.divisor, 1)
+                self.put("adc", self.divisor, 0)
+
+    def core(self) -> None:
+        shape, wide = self.shape, (self.high, self.low, self.divisor, self.spare)
         match shape.method:
             case Method.PLAIN:
-                return ["mov rax, {low}", "mov edx, 0", "div {divisor}"]
+                self.put("mov", RAX, self.low)
+                self.put("mov", RDX.at(32), 0)
+                self.put("div", self.divisor)
             case Method.WIDE_RECIPROCAL:
-                return ["divide_wide_public {high}, {low}, {divisor}, {spare}, {wide}, {rest}"]
+                self.macro("divide_wide_public", *wide, self.general("wide"), self.general("rest"))
             case Method.WIDE_SERIAL:
-                return ["divide_wide_secret {high}, {low}, {divisor}, {spare}"]
+                self.macro("divide_wide_secret", *wide)
             case Method.CONSTANT:
-                lines = [f"mov rax, {(WORD - 1) // shape.largest_divisor}"]
+                self.put("mov", RAX, (WORD - 1) // shape.largest_divisor)
             case Method.RECIPROCAL:
-                lines = ["divide_reciprocal {divisor}"]
+                self.macro("divide_reciprocal", self.divisor)
             case Method.NEWTON:
-                sizes = f"{shape.largest_divisor.bit_length()}, {shape.newton_steps}"
-                lines = [f"divide_newton {{spare}}, {{divisor}}, {sizes}", "mov rax, {spare}"]
-        return [*lines, f"divide_multiply {{low}}, {{divisor}}, {shape.corrections}"]
+                sizes = shape.largest_divisor.bit_length(), shape.newton_steps
+                self.macro("divide_newton", self.spare, self.divisor, *sizes)
+                self.put("mov", RAX, self.spare)
+        if shape.method in (Method.CONSTANT, Method.RECIPROCAL, Method.NEWTON):
+            self.macro("divide_multiply", self.low, self.divisor, shape.corrections)
 
-    def _check_after(self) -> list[str]:
+    def check_after(self) -> None:
         """A negative quotient may be one larger."""
-        shape = self.shape
-        if not shape.may_overflow or shape.largest_quotient == WORD - 1:
-            return []
-        lines = [f"mov {{spare}}, {shape.largest_quotient}", *["sub {spare}, {quotient_sign}"] * shape.has_signs]
-        return [*lines, "cmp rax, {spare}", "divide_check a, {spare}, {predicate}"]
+        if self.shape.may_overflow and self.shape.largest_quotient < WORD - 1:
+            self.put("mov", self.spare, self.shape.largest_quotient)
+            if self.shape.has_signs:
+                self.put("sub", self.spare, self.quotient_sign)
+            self.put("cmp", RAX, self.spare)
+            self.macro("divide_check", "a", self.spare, PREDICATE)
 
-    def _results(self) -> list[str]:
-        lines = ["divide_sign rax, {quotient_sign}", "divide_sign rdx, {remainder_sign}"] * self.shape.has_signs
-        kept = ["mov {low}, rax", "mov {spare}, rdx", "mov rax, {old_rax}", "mov rdx, {old_rdx}", "mov ax, {low16}"]
-        by_width = {8: ["mov ah, dl", *kept], 16: [*kept, "mov dx, {spare16}"], 32: ["mov eax, eax", "mov edx, edx"]}
-        return lines + by_width.get(self.shape.width, [])
+    def give_results(self) -> None:
+        width = self.shape.width
+        if self.shape.has_signs:
+            self.macro("divide_sign", RAX, self.quotient_sign)
+            self.macro("divide_sign", RDX, self.remainder_sign)
+        if width == 32:
+            self.put("mov", RAX.at(32), RAX.at(32))
+            self.put("mov", RDX.at(32), RDX.at(32))
+        if width == 8:
+            self.put("mov", _AH, RDX.at(8))
+        if width < 32:
+            self.put("mov", self.low, RAX)
+            self.put("mov", self.spare, RDX)
+            self.put("mov", RAX, self.general("old rax"))
+            self.put("mov", RDX, self.general("old rdx"))
+            self.put("mov", RAX.at(16), self.low.at(16))
+        if width == 16:
+            self.put("mov", RDX.at(16), self.spare.at(16))

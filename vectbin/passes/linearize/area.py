@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 
 from iced_x86 import RegisterExt
 
+from vectbin.codegen.inst import Operand, general, xmm
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.rewritten import Rewritten
 from vectbin.ir import registers
 from vectbin.ir.function import Ending, Function
 from vectbin.passes.linearize.sameness import Arrivals
 from vectbin.passes.linearize.schedule import Schedule, block_of
 from vectbin.passes.linearize.slots import Slots
+from vectbin.passes.unit import Unit
 
 PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE = 0, (8, 16), 24, 32, 64, 96
-"""Offsets from the lowered stack pointer. An operand passes through the stage."""
+"""Offsets from the lowered stack pointer. Stubs expect the predicate first. An operand passes through the stage."""
 CALLERS_FRAME, FLOAT_STATE = 160, 176
 ROOM = 192
 """Where the fixed bytes end and `Rewritten.room` starts."""
 _MAX_KEPT = 2048
-_WIDEST_KEPT = {"avx2": 32, "sse2": 16}
 _GENERAL = registers.bits(registers.GENERAL) & ~(1 << registers.RSP)
 
 
@@ -33,16 +33,16 @@ class Kept:
     start: int = 0
     """Where it is kept, from the predicate on. The lists below give offsets from here."""
     size: int = 8
-    general: list[tuple[int, int]] = field(default_factory=list)
-    vectors: list[tuple[str, int, int]] = field(default_factory=list)
-    """A vector or mask register's name, its size, and its offset."""
+    general: list[tuple[Operand, int]] = field(default_factory=list)
+    vectors: list[tuple[Operand, int]] = field(default_factory=list)
+    """Vector and mask registers."""
     memory: list[tuple[int, int, int]] = field(default_factory=list)
     """Where something lies, counting from the area's start; its size; and its offset."""
     alike: set[int] = field(default_factory=set)
     """The offsets of what every edge brings the same."""
 
     @property
-    def differing_general(self) -> list[tuple[int, int]]:
+    def differing_general(self) -> list[tuple[Operand, int]]:
         return [item for item in self.general if item[-1] not in self.alike]
 
     @property
@@ -55,11 +55,10 @@ class Kept:
 
 
 class Area:
-    def __init__(
-        self, schedule: Schedule, slots: Slots, rewritten: Rewritten, loops: Iterable[int], anchors: int
-    ) -> None:
+    def __init__(self, schedule: Schedule, slots: Slots, unit: Unit, loops: Iterable[int], anchors: int) -> None:
         """The top of it holds this many `anchors`. Raises Refusal."""
-        self._schedule, self._slots, self._rewritten = schedule, slots, rewritten
+        rewritten = unit.rewritten
+        self._schedule, self._slots, self._rewritten, self._target = schedule, slots, rewritten, unit.target
         self.counters = {head: ROOM + rewritten.room + 8 * n for n, head in enumerate(loops)}
         self._widest = 64 if _names_zmm(rewritten.function) else 32
         self.kept: dict[int, Kept] = {}
@@ -76,7 +75,7 @@ class Area:
         for node, kept in self.kept.items():
             kept.memory += [(at - self.bottom, size, offset) for at, size, offset in pieces[node]]
             arrivals = Arrivals(slots.facts, schedule, node)
-            kept.alike = {offset for location, offset in kept.general if arrivals.same_register(location)}
+            kept.alike = {offset for register, offset in kept.general if arrivals.same_register(register.number)}
             kept.alike |= {offset for at, size, offset in pieces[node] if arrivals.same_slot(slots.root, at, size)}
 
     def live(self, node: int) -> int:
@@ -91,7 +90,7 @@ class Area:
 
     def _find_kept(self) -> None:
         meanwhile: dict[int, set[int]] = defaultdict(set)
-        for node, waiting in self._schedule.moments:
+        for node, waiting in self._schedule.states:
             for other in waiting:
                 meanwhile[other].add(node)
         changes = {node: self._changes(node) for node in self._schedule.position}
@@ -123,25 +122,25 @@ class Area:
         return locations, self._slots.changed_by(block)
 
     def _divide(self, kept: Kept) -> None:
-        kept.general = [(location, kept.take(8)) for location in registers.members(kept.locations & _GENERAL)]
+        kept.general = [(general(location), kept.take(8)) for location in registers.members(kept.locations & _GENERAL)]
         for number in range(32):
             low, _, upper = (kept.locations >> part & 1 for part in registers.vector_parts(number))
             is_passing = upper and self._rewritten.passing >> registers.vector_parts(number)[2] & 1
             size = 64 if number >= 16 or is_passing else self._widest if upper else 16
             if low:
-                kept.vectors.append((f"{'xyzz'[size // 16 - 1]}mm{number}", size, kept.take(size)))
+                kept.vectors.append((xmm(number).at(8 * size), kept.take(size)))
         masks = (number for number in range(8) if kept.locations >> registers.mask_register(number) & 1)
-        kept.vectors += [(f"k{number}", 8, kept.take(8)) for number in masks]
-        widest = _WIDEST_KEPT.get(self._rewritten.target)
-        if widest and (kept.locations & registers.AVX512_ONLY or any(size > widest for _, size, _ in kept.vectors)):
-            raise Refusal(Reason.FOREIGN_REGISTERS, target=self._rewritten.target)
+        kept.vectors += [(Operand("mask", 64, number), kept.take(8)) for number in masks]
+        widest = 512 if kept.locations & registers.AVX512_ONLY else max((x.width for x, _ in kept.vectors), default=0)
+        if widest > self._target.vector_bits:
+            raise Refusal(Reason.FOREIGN_REGISTERS, target=self._target.name)
         if kept.locations & registers.FLAGS:
             kept.memory.append((FLAGS, 4, kept.take(4)))
 
     def _place(self, start: int) -> int:
         """Blocks that never wait at the same time share bytes. Returns the area's size."""
         together: dict[int, set[int]] = defaultdict(set)
-        for node, waiting in self._schedule.moments:
+        for node, waiting in self._schedule.states:
             for other in (*waiting, node):
                 together[other] |= waiting | {node}
         spans: dict[int, tuple[int, int]] = {}

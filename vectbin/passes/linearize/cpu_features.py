@@ -5,35 +5,28 @@ from collections.abc import Iterable, Iterator
 from iced_x86 import CpuidFeature
 
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.ir import clone_ids
-from vectbin.ir.function import Block, Function
+from vectbin.ir.function import Block
 from vectbin.ir.instruction import Operation
 from vectbin.ir.x86 import BASELINE, features
+from vectbin.passes.linearize.plan import RegionPlan
 from vectbin.passes.linearize.readability import on_every_path
-from vectbin.passes.linearize.region import Region
-from vectbin.support.cpu import Target
 
 _IMPLYING = features("SSE3 SSSE3 SSE4_1 SSE4_2 POPCNT AVX AVX2 AVX512F")
 """No CPU has one of these without all before it, except that POPCNT implies nothing."""
-_OF_TARGET: dict[Target, tuple[int, ...]] = {
-    "sse2": (),
-    "avx2": features("AVX2"),
-    "avx512": features("AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL BMI2"),
-}
 _NEVER_FAULT = ("tzcnt", "lzcnt", "pause", "prefetch")
 """A CPU that lacks one of these runs it as an older instruction."""
 
 
-def needs_target(function: Function, region: Region, decoys: Iterable[Operation], target: Target) -> bool:
+def needs_target(plan: RegionPlan, of_target: Iterable[int]) -> bool:
     """Whether the decoys rely on the start-up check for the target. Raises Refusal if that is not enough."""
+    function, region = plan.facts.function, plan.region
     earlier = (function.blocks[at] for at in function.structure.dominators(region.start))
     used = on_every_path(region, _of_block).union(*map(_of_block, earlier))
-    shown, checked, needed = used | BASELINE, _implied(_OF_TARGET[target]), False
-    for operation in decoys:
+    shown, checked, needed = used | BASELINE, _implied(of_target), False
+    for operation in plan.operations:
         if lacking := _of(operation) - shown:
             if not lacking <= checked:
-                at = clone_ids.address_of(operation.address)
-                raise Refusal(Reason.DECOY_FEATURE, at=at)
+                raise Refusal(Reason.DECOY_FEATURE, at=operation.address)
             needed = True
     return needed
 

@@ -14,7 +14,7 @@ from vectbin.analysis.domain.labels import direct
 from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, THREAD, Kind, Root
 from vectbin.analysis.domain.values import Value
-from vectbin.codegen import locations
+from vectbin.codegen import operands
 from vectbin.codegen.outcomes import Guess
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.remedies import Bytes
@@ -24,13 +24,13 @@ from vectbin.ir.effects import MemoryUse, memory_operand
 from vectbin.ir.function import Block
 from vectbin.ir.instruction import Operation
 from vectbin.options import Options
-from vectbin.passes.block_context import against_sharing
 from vectbin.passes.linearize import reencode
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.frame import Anchors
 from vectbin.passes.linearize.readability import on_every_path
 from vectbin.passes.linearize.region import Region
 from vectbin.passes.linearize.slots import Slots
+from vectbin.passes.memory.shared_stores import against_sharing
 from vectbin.results import assumptions
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64)
@@ -38,7 +38,7 @@ _STRINGS = {getattr(Mnemonic, name + size) for name in ("STOS", "MOVS") for size
 
 
 @dataclass(frozen=True)
-class Window:
+class DecoyWindow:
     """The offsets from a root at which an access may start. A decoy that strays uses the lowest instead."""
 
     root: Root
@@ -53,7 +53,7 @@ class Decoy:
     """A store reads the old bytes and writes them back. A load without a window is masked off."""
 
     use: MemoryUse
-    window: Window | None = None
+    window: DecoyWindow | None = None
     outright: bool = False
     """The access is made for real: a store within its window, which nothing else needs, or a load that is readable."""
     shared: bool = False
@@ -83,7 +83,7 @@ class Decoys:
             raise Refusal(Reason.DECOY_ACCESS, at=at)
         if use.writes and any(field.location in registers.GENERAL for field in operation.access.results):
             raise Refusal(Reason.DECOY_EXCHANGE, at=at)
-        locations.check_plain_address(operation)
+        operands.check_plain_address(operation)
         if not plain:
             return Decoy(use, outright=True)
         decoy = self._store(block, operation, use) if use.writes else self._load(block, operation, use)
@@ -181,12 +181,12 @@ class Decoys:
         return owner
 
     @staticmethod
-    def _exactly(root: Root, offsets: Range) -> Window:
+    def _exactly(root: Root, offsets: Range) -> DecoyWindow:
         if root.kind in (Kind.IMAGE, Kind.FIXED):
-            return Window(GLOBALS, root.key + offsets.low, root.key + offsets.high)
-        return Window(root, offsets.low, offsets.high)
+            return DecoyWindow(GLOBALS, root.key + offsets.low, root.key + offsets.high)
+        return DecoyWindow(root, offsets.low, offsets.high)
 
-    def _whole(self, operation: Operation, root: Root, offsets: Range, size: int) -> Window | None:
+    def _whole(self, operation: Operation, root: Root, offsets: Range, size: int) -> DecoyWindow | None:
         """The frame or segment that the object must lie in."""
         if root == self.slots.root == FRAME:
             likely = self.facts.likely_address(operation, operation.access.memory[0])
@@ -195,18 +195,20 @@ class Decoys:
             # A counter goes up from its start, but an index that an input went into may be negative.
             may_go_back = direct(likely.labels) and not roots.is_bounded(offsets)
             if may_go_back or not self.slots.floor <= offsets.low <= -size:
-                return Window(root, self.slots.floor, -size)
-            return Window(root, offsets.low, max(self.slots.end_of_locals(operation, offsets.low) - size, offsets.low))
+                return DecoyWindow(root, self.slots.floor, -size)
+            return DecoyWindow(
+                root, offsets.low, max(self.slots.end_of_locals(operation, offsets.low) - size, offsets.low)
+            )
         segment = self.extents.image.segment_at(root.key) if root.kind in (Kind.IMAGE, Kind.FIXED) else None
-        return Window(GLOBALS, segment.start, segment.end - size) if segment else None
+        return DecoyWindow(GLOBALS, segment.start, segment.end - size) if segment else None
 
-    def _declared(self, root: Root, offsets: Range, size: int) -> Window | None:
+    def _declared(self, root: Root, offsets: Range, size: int) -> DecoyWindow | None:
         spans = self.extents.ownership.declared_spans(root)
         inside = [(low, high - size) for low, high in spans if max(low, offsets.low) <= min(high - size, offsets.high)]
         if len(inside) != 1:
             return None
         self.guesses.add((assumptions.DECLARED_EXTENT, describe_object(root)))
-        return Window(root, *inside[0], traps=True)
+        return DecoyWindow(root, *inside[0], traps=True)
 
     def _can_locate(self, root: Root) -> bool:
         return root in (GLOBALS, self.slots.root) or self.anchors.find(root) is not None

@@ -20,7 +20,6 @@ from vectbin.ir.instruction import Operation
 from vectbin.passes.division.strategy import is_integer_division
 from vectbin.passes.linearize.inline import Inliner
 from vectbin.passes.linearize.region import Region
-from vectbin.passes.memfuncs.rep_strings import is_repeat
 
 _DIRECT: tuple[Channel, ...] = ("load", "store", "branch", "division")
 
@@ -54,7 +53,7 @@ class Facts:
         self.function, self.starts = function, [region.start for region in regions]
         self.calls = {call for region in regions for call in region.calls}
         summarizer = contexts.analysis.summarizer
-        self.limits = summarizer.limits
+        self.limits = contexts.limits
         saves = {push for region in regions for push in region.saves}
         self._start_run = partial(StrictRun, function, summarizer.constants, summarizer, saves)
         self.real = self._start_run()
@@ -78,7 +77,7 @@ class Facts:
         self.decoy_states = _states(self.decoy, function.blocks)
         self._cloned = [block.address for _, block in blocks]
         self.real_states = _states(self.real, self._cloned)
-        repeats = (op for _, block in blocks for op in block.operations if is_repeat(op) and not self._is_fixed(op))
+        repeats = (op for _, block in blocks for op in block.operations if op.is_repeat and not self._is_fixed(op))
         self.leaks |= {(operation.address, "store") for operation in repeats}
 
     def strengthen(self, invariants: Invariants) -> None:
@@ -133,7 +132,7 @@ class Facts:
 
     def _leaks(self, region: Region, inliner: Inliner, found: Found) -> Iterator[Leak]:
         """Both analyses err on the side of secrecy, but only this one has followed a recursion."""
-        inside = {operation.address for block in region.blocks.values() for operation in block.operations}
+        inside = {operation.address for operation in region.operations()}
         for run, secret in self.views.tainted:
             for (at, channel), labels in run.executor.observed.items():
                 if at not in inside or not either(labels) & secret or channel == "call":

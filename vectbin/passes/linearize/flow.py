@@ -1,74 +1,66 @@
-"""Write a region: its way in, each block at each moment, and its way out."""
+"""Write a region: its way in, each block at each state, and its way out."""
 
 from collections.abc import Mapping
 
-from iced_x86 import OpKind, RflagsBits
+from iced_x86 import RflagsBits
 
 from vectbin.analysis.domain.roots import FRAME
-from vectbin.codegen import locations
+from vectbin.codegen.decode import operand_of
+from vectbin.codegen.inst import RSP, inst, old_address, symbol
 from vectbin.codegen.linearized import KeepFramePointer, LinearizedRegion, Lowered, Resume
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.relocate import CONDITIONS
-from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import MAX_STACK, Assignment, old_address, pointer_to
+from vectbin.codegen.relocate import condition_of, pointer_to
+from vectbin.codegen.stub import MAX_STACK, Stub
 from vectbin.elf.headers import PAGE
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow
 from vectbin.passes.linearize import area
 from vectbin.passes.linearize.area import Area
-from vectbin.passes.linearize.code import Code, drop_idle_jumps, name
+from vectbin.passes.linearize.builder import RegionBuilder
 from vectbin.passes.linearize.decoys import Decoy, Decoys
 from vectbin.passes.linearize.edges import Edges
 from vectbin.passes.linearize.instructions import Instructions
-from vectbin.passes.linearize.loops import Limit
-from vectbin.passes.linearize.schedule import Schedule, ScheduleState, block_of
+from vectbin.passes.linearize.plan import RegionPlan
+from vectbin.passes.linearize.schedule import ScheduleState, block_of
 from vectbin.passes.linearize.wipe import wipe
+from vectbin.passes.unit import Unit
 
 _ODD_FLAGS = RflagsBits.AF | RflagsBits.PF
 
 
 class Flows:
-    def __init__(
-        self,
-        rewritten: Rewritten,
-        schedule: Schedule,
-        limits: Mapping[int, Limit],
-        decoys: Decoys,
-        chosen: Mapping[int, Decoy],
-    ) -> None:
+    def __init__(self, unit: Unit, plan: RegionPlan, decoys: Decoys, chosen: Mapping[int, Decoy]) -> None:
         """Raises Refusal, as does `write`."""
-        self.schedule, self.region, self.decoys, self.slots = schedule, schedule.region, decoys, decoys.slots
-        self.live, self.limits = rewritten.live, {head: limit for head, limit in limits.items() if limit.enforced}
-        self.space = Area(schedule, self.slots, rewritten, self.limits, len(decoys.anchors.taken))
+        rewritten, schedule = unit.rewritten, plan.schedule
+        self.schedule, self.region, self.decoys, self.slots = schedule, plan.region, decoys, decoys.slots
+        self.live, self.bounds = rewritten.live, {head: bound for head, bound in plan.bounds.items() if bound.enforced}
+        self.space = Area(schedule, self.slots, unit, self.bounds, len(decoys.anchors.taken))
         prefix = f".Lregion_{rewritten.function.address:x}_{self.region.entry:x}"
         reads_parity = any(op.instruction.rflags_read & _ODD_FLAGS for op in rewritten.function.operations())
-        self.code = Code(prefix, reads_parity)
-        self.edges = Edges(self.code, schedule, self.space, self.limits)
-        self.instructions = Instructions(self.code, rewritten, self.space, decoys, chosen)
+        self.code = RegionBuilder(prefix, reads_parity)
+        self.edges = Edges(self.code, schedule, self.space, self.bounds)
+        self.instructions = Instructions(self.code, unit, self.space, decoys, chosen)
         self.lowered = self.slots.start - self.space.bottom
         self._rewritten, self._chosen = rewritten, chosen
-        operations = (operation for block in self.region.blocks.values() for operation in block.operations)
-        stubs = max(
-            (rewritten.instead[x.address].stack for x in operations if x.address in rewritten.instead), default=0
-        )
+        stubs = max(rewritten.instead.get(operation.address, Stub()).stack for operation in self.region.operations())
         if (extra := decoys.anchors.frame.shallowest() - self.space.bottom + stubs) > MAX_STACK:
             raise Refusal(Reason.DEEP_PATHS, size=extra)
 
     def write(self) -> LinearizedRegion:
         self._enter()
-        for moment in self.schedule.moments:
+        for state in self.schedule.states:
             self.code.stretches.append([])
-            self.code.origin = block_of(moment.node)
-            self.code.add(f"{self.edges.labels[moment]}:")
-            if moment.node == self.region.landing:
+            self.code.origin = block_of(state.node)
+            self.code.place(self.edges.labels[state])
+            if state.node == self.region.landing:
                 self._leave()
-            elif moment.node < 0:
-                self.edges.go_round(moment)
+            elif state.node < 0:
+                self.edges.go_round(state)
             else:
-                self._block(self.region.blocks[moment.node], moment)
-        drop_idle_jumps(self.code)
-        variables = [self.edges.variable(head) for head, limit in self.limits.items() if limit.kind == "learned"]
+                self._block(self.region.blocks[state.node], state)
+        self.code.drop_idle_jumps()
+        variables = [self.edges.variable(head) for head, bound in self.bounds.items() if bound.kind == "learned"]
         stretches = [*self.code.stretches, self.code.rare]
         return LinearizedRegion(stretches, -self.slots.start if self.slots.root == FRAME else None, variables)
 
@@ -78,92 +70,87 @@ class Flows:
         for done in range(0, self.lowered, PAGE):
             # A page at a time, so that a guard page is not skipped.
             step = min(self.lowered - done, PAGE)
-            code.add(f"lea rsp, [rsp-{step}]")
+            code.put("lea", RSP, RSP + -step)
             code.step(Lowered(done + step))
-            code.add(f"mov {code.slot(area.PREDICATE)}, -1")
-        operations = (operation for block in self.region.blocks.values() for operation in block.operations)
-        if any(operation.access.writes >> registers.RBP & 1 for operation in operations):
+            code.put("mov", code.predicate, -1)
+        if any(operation.access.writes >> registers.RBP & 1 for operation in self.region.operations()):
             code.step(KeepFramePointer(entry, area.CALLERS_FRAME))
-        for number, (holder, _) in enumerate(self.decoys.anchors.taken.values(), 1):
-            with code.borrow(self.live[entry], holder.reads) as spare:
-                code.add(f"mov {name(spare)}, {holder.operand(Assignment({}, self.lowered, ''), 8)}")
-                code.add(f"mov [rsp+{self.space.size - 8 * number}], {name(spare)}")
+        for number, (pointer, _) in enumerate(self.decoys.anchors.taken.values(), 1):
+            with code.borrow(self.live[entry], pointer.locations if pointer.is_register else 0) as spare:
+                code.put("mov", spare, pointer.lowered(self.lowered))
+                code.put("mov", RSP + (self.space.size - 8 * number), spare)
         self.edges.go(None, ScheduleState(entry, frozenset()))
 
     def _leave(self) -> None:
         code, landing = self.code, self.region.ends[self.region.landing]
         wipe(code, self._rewritten, self.schedule, self.space, self.slots, self._chosen)
-        code.add(f"lea rsp, [rsp+{self.instructions.shift(landing.address)}]")
+        code.put("lea", RSP, RSP + self.instructions.shift(landing.address))
         following = landing.successors[0] if landing.successors else None
         direct = following is not None and self.decoys.facts.function.blocks[following].operations
         code.step(Resume(landing.address, following if following and direct else landing.address))
 
-    def _block(self, block: Block, moment: ScheduleState) -> None:
+    def _block(self, block: Block, state: ScheduleState) -> None:
         targets, last = self.schedule.successors(block.address), block.operations[-1]
         after = [
             *(self.live[op.address] for op in block.operations[1:]),
             self.edges.busy(frozenset(), *block.successors),
         ]
-        raising = [operation for operation in block.operations if operation.semantics.raises and moment.waiting]
+        raising = [operation for operation in block.operations if operation.semantics.raises and state.waiting]
         for operation, live in zip(block.operations, after, strict=True):
             if operation in raising[:1]:
                 self._float_state("mask_float_traps")
-            self.instructions.write(operation, live, moment.waiting)
+            self.instructions.write(operation, live, state.waiting)
             if operation in raising[-1:]:
                 self._float_state("restore_float_state")
         if block.ending is Ending.INDIRECT_JUMP:
-            self._dispatch(block, moment, targets)
+            self._dispatch(block, state, targets)
         elif last.flow is not Flow.BRANCH or len(set(block.successors)) == 1:
-            self.edges.follow(moment, targets[block.successors[0]])
+            self.edges.follow(state, targets[block.successors[0]])
         elif not last.instruction.is_jcc_short_or_near:
             raise Refusal(Reason.DECOY_INSTRUCTION, at=last.address)
         else:
-            taken, other = (CONDITIONS[last.instruction.condition_code - 1 ^ flip] for flip in (0, 1))
+            taken, other = condition_of(last), condition_of(last, negated=True)
             ways = dict(zip(block.successors, (taken, other), strict=True))
             if len(targets) == 1:
-                self._unless_aborting(moment, ways, targets)
+                self._unless_aborting(state, ways, targets)
             elif block.address in self.schedule.secret:
-                self.edges.split(moment, {targets[to]: condition for to, condition in ways.items()})
+                self.edges.split(state, {targets[to]: condition for to, condition in ways.items()})
             else:
-                self.edges.choose(moment, taken, *(targets[to] for to in block.successors))
+                self.edges.choose(state, taken, *(targets[to] for to in block.successors))
 
     def _float_state(self, macro: str) -> None:
-        self.code.slot(area.FLOAT_STATE)
-        self.code.slot(area.VECTORS, 32)
-        self.code.add(f"{macro} rsp+{area.FLOAT_STATE}, rsp+{area.PREDICATE}, rsp+{area.VECTORS}")
+        code = self.code
+        code.macro(macro, code.address(area.FLOAT_STATE), RSP + area.PREDICATE, code.address(area.VECTORS, 32))
 
-    def _unless_aborting(self, moment: ScheduleState, ways: Mapping[int, str], targets: Mapping[int, int]) -> None:
+    def _unless_aborting(self, state: ScheduleState, ways: Mapping[int, str], targets: Mapping[int, int]) -> None:
         code, (node,) = self.code, targets.values()
         end, condition = next((to, condition) for to, condition in ways.items() if to not in targets)
         aborts, live = code.label(), self.space.live(node)
-        with code.keeping_flags(live, self.edges.busy(moment.waiting, node)):
+        with code.keeping_flags(live, self.edges.busy(state.waiting, node)):
             with code.borrow(registers.EVERYTHING) as spare:
-                code.add(f"mov {name(spare, 4)}, 0", f"cmov{condition} {name(spare)}, {code.slot(area.PREDICATE)}")
-                code.add(f"test {name(spare)}, {name(spare)}")
-            code.add(f"jne {aborts}", role="barrier")
-        self.edges.follow(moment, node)
-        code.add(f"{aborts}:")
+                code.predicate_if(condition, spare)
+                code.put("test", spare, spare)
+            code.jump("ne", aborts, "barrier")
+        self.edges.follow(state, node)
+        code.place(aborts)
         self._abort(end)
 
     def _abort(self, end: int) -> None:
-        old = self.region.aborts[end]
-        lines = (
-            ["ud2"] if old is None else [f"lea rsp, [rsp+{self.instructions.shift(end)}]", f"jmp {old_address(old)}"]
-        )
-        self.code.add(*lines)
+        if (old := self.region.aborts[end]) is None:
+            self.code.put("ud2")
+        else:
+            self.code.put("lea", RSP, RSP + self.instructions.shift(end))
+            self.code.put("jmp", symbol(old_address(old)))
 
-    def _dispatch(self, block: Block, moment: ScheduleState, targets: Mapping[int, int]) -> None:
+    def _dispatch(self, block: Block, state: ScheduleState, targets: Mapping[int, int]) -> None:
         """Compare the pointer with each proven target."""
         code, jump = self.code, block.operations[-1]
         if self.edges.busy(frozenset(), *targets) & registers.FLAGS:
             raise Refusal(Reason.FLAGS_ACROSS_JUMP)
-        busy = self.edges.busy(moment.waiting, *targets.values()) | jump.access.reads
-        if jump.instruction.op0_kind == OpKind.REGISTER:
-            pointer = name(registers.fields(jump.instruction.op0_register)[0].location)
-        else:
-            pointer = locations.memory_operand(jump, Assignment({}, self.instructions.shift(jump.address), ""), 8)
+        busy = self.edges.busy(state.waiting, *targets.values()) | jump.access.reads
+        pointer = operand_of(jump.instruction, 0).lowered(self.instructions.shift(jump.address))
         secret = block.address in self.schedule.secret
-        following = self.schedule.after(moment.waiting, targets.values()).node
+        following = self.schedule.after(state.waiting, targets.values()).node
         ways = sorted(self.region.targets[block.address].items(), key=lambda way: targets.get(way[1]) == following)
         labels, edges = {to: code.label() for _, to in ways}, {}
         for address, to in ways:
@@ -171,35 +158,32 @@ class Flows:
             edge = (
                 area.EDGES[0]
                 if node is None or not secret
-                else self.edges.edge_slot(moment, node, following, area.EDGES[0])
+                else self.edges.edge_slot(state, node, following, area.EDGES[0])
             )
             with code.borrow(busy, jump.access.reads) as spare:
-                code.add(*pointer_to(name(spare), address), f"cmp {pointer}, {name(spare)}")
+                code.add(*pointer_to(spare, address))
+                code.put("cmp", pointer, spare)
                 if secret or node is None:
-                    code.add(f"mov {name(spare, 4)}, 0", f"cmove {name(spare)}, {code.slot(area.PREDICATE)}")
-                    code.add(
-                        f"test {name(spare)}, {name(spare)}"
-                        if node is None
-                        else f"mov {code.slot(edge)}, {name(spare)}"
-                    )
+                    code.predicate_if("e", spare)
+                    code.add(inst("test", spare, spare) if node is None else inst("mov", code.slot(edge), spare))
             if node is None:
-                code.add(f"jne {labels[to]}", role="barrier")
+                code.jump("ne", labels[to], "barrier")
             elif not secret:
-                code.add(f"je {labels[to]}", role="original")
+                code.jump("e", labels[to], "original")
             elif node == following:
                 edges[node] = edge
             else:
-                (self.edges.handover.offer if node in moment.waiting else self.edges.handover.leave)(node, edge, busy)
+                (self.edges.phis.offer if node in state.waiting else self.edges.phis.leave)(node, edge, busy)
         if secret:
-            self.edges.arrive(moment, edges, tuple(node for node in targets.values() if node != following))
-        elif moment.waiting:
-            self.edges.arrive(moment, {})
+            self.edges.arrive(state, edges, tuple(node for node in targets.values() if node != following))
+        elif state.waiting:
+            self.edges.arrive(state, {})
         else:
-            code.add("ud2")
+            code.put("ud2")
         for to, label in labels.items():
             if to not in targets:
-                code.add(f"{label}:")
+                code.place(label)
                 self._abort(to)
             elif not secret:
-                code.add(f"{label}:")
-                self.edges.follow(moment, targets[to])
+                code.place(label)
+                self.edges.follow(state, targets[to])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.roots import Root
-from vectbin.codegen.locations import TermLocation
+from vectbin.codegen.inst import RSP, Operand, general
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.passes.linearize.facts import Facts
@@ -19,7 +19,7 @@ class Frame:
     def __init__(self, facts: Facts, region: Region) -> None:
         """Raises Refusal."""
         self.root, self.start = facts.stack(region.entry)
-        operations = [operation for block in region.blocks.values() for operation in block.operations]
+        operations = list(region.operations())
         points = (*(op.address for op in operations), *(at for at in region.ends if at in facts.decoy_states))
         self.stack = {at: facts.stack(at, self.root)[1] for at in points}
         places = (facts.address(op, use).place for op in operations for use in op.access.memory)
@@ -47,7 +47,7 @@ class Anchors:
 
     def __init__(self, facts: Facts, region: Region, frame: Frame, live: int) -> None:
         self.frame = frame
-        self.taken: dict[Root, tuple[TermLocation, int]] = {}
+        self.taken: dict[Root, tuple[Operand, int]] = {}
         """Where each pointer is when the region starts, and its offset in the object."""
         self._found = dict(reversed(list(self._held(facts, region.start, live))))
 
@@ -58,12 +58,12 @@ class Anchors:
         self.taken[root] = self._found[root]
         return self.frame.floor - 8 * (list(self.taken).index(root) + 1), self.taken[root][1]
 
-    def _held(self, facts: Facts, start: int, live: int) -> Iterator[tuple[Root, tuple[TermLocation, int]]]:
+    def _held(self, facts: Facts, start: int, live: int) -> Iterator[tuple[Root, tuple[Operand, int]]]:
         for location in registers.GENERAL:
             place = facts.register(start, location).place
             if place and live >> location & 1:
-                yield place[0], (TermLocation(location), place[1])
+                yield place[0], (general(location), place[1])
         contents = facts.decoy_states[start].objects.get(self.frame.root)
         for cell in contents.cells(self.frame.start - registers.RED_ZONE, roots.FAR) if contents else ():
             if (place := cell.value.place) and cell.value.width == 64:
-                yield place[0], (TermLocation(registers.RSP, cell.start - self.frame.start), place[1])
+                yield place[0], (RSP + (cell.start - self.frame.start), place[1])

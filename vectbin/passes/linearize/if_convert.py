@@ -5,20 +5,19 @@ This is what a compiler leaves when it turns a mask in constant-time source back
 
 from iced_x86 import Mnemonic, OpKind
 
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.decode import decode
+from vectbin.codegen.inst import Inst, inst, virtual
 from vectbin.codegen.linearized import LinearizedRegion, Resume, Stubs
-from vectbin.codegen.relocate import CONDITIONS
+from vectbin.codegen.relocate import condition_of
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Assignment, Bank, Stub, Virtual
 from vectbin.ir import registers
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.region import Region
 
 _MAX_MOVES = 6
-_EXTENSIONS = {Mnemonic.MOV: "mov", Mnemonic.MOVZX: "movzx", Mnemonic.MOVSX: "movsx", Mnemonic.MOVSXD: "movsxd"}
-
-_Move = tuple[int, str, int, str]
-"""The register written, the instruction, the width that it writes, and its source."""
+_MOVES = (Mnemonic.MOV, Mnemonic.MOVZX, Mnemonic.MOVSX, Mnemonic.MOVSXD)
 
 
 def as_moves(facts: Facts, region: Region, rewritten: Rewritten) -> LinearizedRegion | None:
@@ -34,20 +33,12 @@ def as_moves(facts: Facts, region: Region, rewritten: Rewritten) -> LinearizedRe
     flags_kept = not any(op.access.flags_written & rewritten.live[region.landing] for op in operations)
     if None in moves or not flags_kept or any(op.address in rewritten.instead | rewritten.before for op in operations):
         return None
-    spare, first = Virtual(Bank.GENERAL), len(arms[0])
-
-    def render(assigned: Assignment) -> list[str]:
-        lines = []
-        for number, (target, mnemonic, width, source) in enumerate(filter(None, moves)):
-            condition = CONDITIONS[jump.instruction.condition_code - 1 ^ (number >= first)]
-            lines.append(f"{mnemonic} {assigned.name(spare, width)}, {source}")
-            lines.append(f"cmov{condition} {registers.general_name(target)}, {assigned.name(spare)}")
-        return lines
-
-    used = 0
-    for operation in operations:
-        used |= operation.access.reads | operation.access.writes
-    stub = Stub(render, (spare,), ~rewritten.live[region.entry] & ~used, used)
+    code, spare = Builder(), virtual("general")
+    for position, move in enumerate(filter(None, moves)):
+        target, source = move.operands
+        code.put(move.name, spare.at(target.width), source)
+        code.put(f"cmov{condition_of(jump, negated=position >= len(arms[0]))}", target.at(64), spare)
+    stub = code.stub(rewritten.live[region.entry])
     following = end.successors[0] if end.successors and facts.function.blocks[end.successors[0]].operations else None
     return LinearizedRegion([[Stubs(jump.address, [stub]), Resume(jump.address, following or end.address)]])
 
@@ -67,7 +58,7 @@ def _arm(region: Region, at: int) -> list[Operation] | None:
     return None
 
 
-def _move(operation: Operation) -> _Move | None:
+def _move(operation: Operation) -> Inst | None:
     instruction = operation.instruction
     if operation.access.memory or instruction.op_count != 2 or instruction.op0_kind != OpKind.REGISTER:
         return None
@@ -76,17 +67,10 @@ def _move(operation: Operation) -> _Move | None:
         field.location not in registers.GENERAL or field.location == registers.RSP or field.offset for field in fields
     ):
         return None
-    target = registers.fields(instruction.op0_register)
-    if not target or target[0].width < 32:
+    move = decode(instruction)
+    target, source = move.operands
+    if target.kind != "general" or target.width < 32:
         return None
-    location, _, width = target[0]
-    from_register = instruction.op1_kind == OpKind.REGISTER
-    if instruction.mnemonic == Mnemonic.XOR and from_register and instruction.op0_register == instruction.op1_register:
-        return location, "mov", 32, "0"
-    if instruction.mnemonic not in _EXTENSIONS:
-        return None
-    if not from_register:
-        return location, "mov", width, hex(instruction.immediate(1) % (1 << width))
-    source = registers.fields(instruction.op1_register)
-    mnemonic = _EXTENSIONS[instruction.mnemonic]
-    return (location, mnemonic, width, registers.general_name(source[0].location, source[0].width)) if source else None
+    if instruction.mnemonic == Mnemonic.XOR and source == target:
+        return inst("mov", target.at(32), 0)
+    return move if instruction.mnemonic in _MOVES and source.kind != "other" else None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register
 
+from vectbin.analysis.models.imports import BLOCK_FUNCTIONS
 from vectbin.cfg.recover import Program
 from vectbin.cfg.return_address import tie_to_place
 from vectbin.codegen.reasons import Reason, Refusal
@@ -17,7 +18,6 @@ from vectbin.ir.structure import EXIT
 from vectbin.passes.linearize.pointer_splits import Fork
 from vectbin.passes.linearize.region import NOP, Region
 from vectbin.passes.linearize.reshape import join_calls
-from vectbin.passes.memfuncs.calls import is_stand_in
 
 _PATCHED = 9
 """A trampoline may overwrite this many bytes of a function, counting its `endbr64`."""
@@ -219,7 +219,7 @@ class Inliner:
     def _call(self, instance: _Instance, at: int, callee: Callee, resume: int | None) -> int:
         """`resume` is None for a tail call."""
         if callee.address is None:
-            if not is_stand_in(callee.name or ""):
+            if callee.name not in BLOCK_FUNCTIONS:
                 raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)
             call = self._made(instance, at, _CALL)
             following = self._return(instance, at) if resume is None else resume

@@ -1,26 +1,28 @@
 """Write the program's own instructions as they run inside a region."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
-from iced_x86 import Mnemonic, OpCodeOperandKind, OpKind
+from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain.roots import GLOBALS
-from vectbin.codegen import locations, operands
-from vectbin.codegen.builder import Roles, make_stub
+from vectbin.codegen import operands
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.decode import address_of, operand_of
+from vectbin.codegen.inst import PREDICATE, RSP, SCOPE_BYTES, Operand, in_file, own, xmm
 from vectbin.codegen.linearized import Stubs
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Assignment, Bank, Stub, Virtual, old_address
+from vectbin.codegen.regalloc import borrow_order
+from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
-from vectbin.ir.registers import RSP
 from vectbin.passes.linearize import area, reencode
 from vectbin.passes.linearize.area import Area
-from vectbin.passes.linearize.code import Code, memory, name
-from vectbin.passes.linearize.decoys import Decoy, Decoys, Window
-from vectbin.passes.memory.shared_stores import keeping_flags, store_if
+from vectbin.passes.linearize.builder import RegionBuilder
+from vectbin.passes.linearize.decoys import Decoy, Decoys, DecoyWindow
+from vectbin.passes.memory import shared_stores
+from vectbin.passes.unit import Unit
 
 _NEED_PREFIX = registers.bits(range(registers.R8, 16))
 _PLAIN_LOADS = (Mnemonic.MOV, Mnemonic.MOVZX, Mnemonic.MOVSX, Mnemonic.MOVSXD)
@@ -28,22 +30,22 @@ _PLAIN_LOADS = (Mnemonic.MOV, Mnemonic.MOVZX, Mnemonic.MOVSX, Mnemonic.MOVSXD)
 
 class Instructions:
     def __init__(
-        self, code: Code, rewritten: Rewritten, space: Area, decoys: Decoys, chosen: Mapping[int, Decoy]
+        self, code: RegionBuilder, unit: Unit, space: Area, decoys: Decoys, chosen: Mapping[int, Decoy]
     ) -> None:
-        self.code, self.rewritten, self.space, self.decoys, self.chosen = code, rewritten, space, decoys, chosen
+        self.code, self.unit, self.space, self.decoys, self.chosen = code, unit, space, decoys, chosen
 
     def shift(self, at: int) -> int:
         return self.decoys.slots.stack[at] - self.space.bottom
 
     def write(self, operation: Operation, live_after: int, waiting: frozenset[int]) -> None:
         """A control transfer gets only the stubs that come before it."""
-        at, code, rewritten = operation.address, self.code, self.rewritten
+        at, code, rewritten = operation.address, self.code, self.unit.rewritten
         code.origin, held = at, self.space.held(waiting)
         stubs = [*rewritten.before.get(at, ()), *([rewritten.instead[at]] if at in rewritten.instead else ())]
         if stubs:
             stubs = [replace(stub, dead=stub.dead & ~held) for stub in stubs]
             code.touched.update(range(area.ROOM, area.ROOM + max(stub.room for stub in stubs), 8))
-            code.step(Stubs(at, stubs, self.shift(at), area.PREDICATE if waiting else None))
+            code.step(Stubs(at, stubs, self.shift(at), bool(waiting)))
         if at in rewritten.instead or operation.semantics.control or operation.instruction.mnemonic == Mnemonic.NOP:
             return
         if operation.target is not None:
@@ -51,7 +53,7 @@ class Instructions:
         self._operation, self._after = operation, live_after
         self._busy = held | rewritten.live[at] | live_after
         self._avoid = operation.access.reads | operation.access.writes
-        if any(field.offset for field in operation.access.operands + operation.access.results):
+        if operands.has_high_byte(operation):
             self._avoid |= _NEED_PREFIX
         decoy = self.chosen.get(at)
         with self._stack_pointer() as stand_in:
@@ -61,157 +63,144 @@ class Instructions:
                 self._decoy(decoy, stand_in)
 
     @contextmanager
-    def _stack_pointer(self) -> Iterator[int | None]:
+    def _stack_pointer(self) -> Iterator[Operand | None]:
         """A register with the stack pointer that the instruction expects, if it takes that as data."""
         operation = self._operation
-        if reencode.names_stack_pointer(operation) is None or operation.access.writes >> RSP & 1:
+        if not reencode.stack_pointer_operands(operation.instruction) or operation.access.writes & RSP.locations:
             yield None
             return
-        with self.code.borrow(self._busy, self._avoid) as stand_in:
-            self.code.add(f"lea {name(stand_in)}, [rsp{self.shift(operation.address):+}]")
+        with self._borrow() as stand_in:
+            self.code.put("lea", stand_in, RSP + self.shift(operation.address))
             yield stand_in
 
-    def _decoy(self, decoy: Decoy, stand_in: int | None) -> None:
-        operation, code, use = self._operation, self.code, decoy.use
-        shift = self.shift(operation.address)
-        address = locations.memory_address(operation, Assignment({}, shift, ""))
-        with ExitStack() as borrowed:
-            pointer = None
-            if decoy.window:
-                pointer = borrowed.enter_context(self._pointer())
-                self._confine(pointer, address, decoy.window)
-                address = name(pointer)
-            elif decoy.outright or decoy.shared:
-                pointer = borrowed.enter_context(self._pointer())
-                code.add(f"lea {name(pointer)}, [{address}]")
-                address = name(pointer)
-            if use.writes and not decoy.outright:
-                self._store(address, decoy, stand_in)
-            elif pointer is None:
-                self._masked_load(use.size)
-                self._on_stage(stand_in)
-            elif reencode.needs_alignment(operation):
-                self._to_stage(address, use.size)
-                self._on_stage(stand_in)
-            else:
-                code.add(*reencode.moved(operation, pointer, 0, stand_in), role="original")
-
-    def _pointer(self) -> AbstractContextManager[int]:
-        """A register for the address. A plain load has one to spare: that which it is about to overwrite."""
-        instruction = self._operation.instruction
-        if instruction.mnemonic in _PLAIN_LOADS and instruction.op0_kind == OpKind.REGISTER:
-            (target, *_) = registers.fields(instruction.op0_register) or (None,)
-            if target and target.width >= 32 and self.code.can_lend(target.location):
-                return self.code.borrow(0, ~(1 << target.location))
+    def _borrow(self) -> AbstractContextManager[Operand]:
         return self.code.borrow(self._busy, self._avoid)
 
-    def _confine(self, pointer: int, address: str, window: Window) -> None:
+    def _predicated(self, stub: Stub) -> None:
+        self.code.step(Stubs(self._operation.address, [stub], self.shift(self._operation.address), predicated=True))
+
+    def _decoy(self, decoy: Decoy, stand_in: Operand | None) -> None:
+        operation, code, use = self._operation, self.code, decoy.use
+        address = address_of(operation.instruction).lowered(self.shift(operation.address))
+        with self._pointer() if decoy.window or decoy.outright or decoy.shared else nullcontext() as pointer:
+            if pointer and decoy.window:
+                self._confine(pointer, address, decoy.window)
+            elif pointer:
+                code.put("lea", pointer, address)
+            if use.writes and not decoy.outright:
+                self._store(pointer or address, decoy, stand_in)
+            elif pointer is None:
+                code.slot(area.STAGE, max(use.size, 8))
+                real = self.decoys.facts.address(operation, operation.access.memory[0], real=True)
+                self._predicated(self.unit.target.decoy_load(self.unit, operation, real))
+                self._on_stage(stand_in)
+            elif operands.needs_alignment(operation):
+                self._to_stage(pointer, use.size)
+                self._on_stage(stand_in)
+            else:
+                code.add(reencode.moved(operation, pointer, 0, stand_in), role="original")
+
+    def _pointer(self) -> AbstractContextManager[Operand]:
+        """A register for the address. A plain load has one to spare: that which it is about to overwrite."""
+        instruction = self._operation.instruction
+        target = operand_of(instruction, 0)
+        is_spare = instruction.mnemonic in _PLAIN_LOADS and target.kind == "general" and target.width >= 32
+        if is_spare and borrow_order(target.locations & ~self.code.borrowed, registers.EVERYTHING):
+            return self.code.borrow(0, ~target.locations)
+        return self._borrow()
+
+    def _confine(self, pointer: Operand, address: Operand, window: DecoyWindow) -> None:
         """Aim `pointer` at the address, or on a decoy path that strays from the window, at its start."""
-        code, at = self.code, name(pointer)
+        code = self.code
         kept = self.decoys.anchors.find(window.root) if window.root not in (GLOBALS, self.decoys.slots.root) else None
-        with code.keeping_flags(self.rewritten.live[self._operation.address], self._busy):
+        with code.keeping_flags(self.unit.rewritten.live[self._operation.address], self._busy):
             if window.root != GLOBALS and not kept:
                 low = window.low - self.space.bottom
-                code.add(f"lea {at}, [{address}{-low:+}]", f"sub {at}, rsp")
+                code.put("lea", pointer, address + -low)
+                code.put("sub", pointer, RSP)
                 self._clamp(pointer, window)
-                code.add(f"lea {at}, [rsp+{at}{low:+}]")
+                code.put("lea", pointer, RSP + pointer + low)
                 return
-            with code.borrow(self._busy, self._avoid) as start:
-                code.add(f"lea {at}, [{address}]")
+            with self._borrow() as start:
+                code.put("lea", pointer, address)
                 if kept:
-                    code.add(f"mov {name(start)}, [rsp+{kept[0] - self.space.bottom}]")
-                    code.add(f"add {name(start)}, {window.low - kept[1]}")
+                    code.put("mov", start, RSP + (kept[0] - self.space.bottom))
+                    code.put("add", start, window.low - kept[1])
                 else:
-                    code.add(f"lea {name(start)}, [rip+{old_address(window.low)}]")
-                code.add(f"sub {at}, {name(start)}")
+                    code.put("lea", start, in_file(window.low))
+                code.put("sub", pointer, start)
                 self._clamp(pointer, window)
-                code.add(f"add {at}, {name(start)}")
+                code.put("add", pointer, start)
 
-    def _clamp(self, offset: int, window: Window) -> None:
-        code, inside, outside, real = self.code, self.code.label(), self.code.label(), self.code.label()
-        code.add(f"cmp {name(offset)}, {window.high - window.low}", f"ja {outside}", f"{inside}:")
+    def _clamp(self, offset: Operand, window: DecoyWindow) -> None:
+        code, outside, real = self.code, self.code.label(), self.code.label()
+        code.put("cmp", offset, window.high - window.low)
+        code.put("ja", outside)
+        inside = code.place()
         with code.aside():
-            code.add(f"{outside}:", f"cmp {code.slot(area.PREDICATE)}, 0")
-            code.add(f"jne {real if window.traps else inside}", role="barrier")
-            code.add(f"xor {name(offset, 4)}, {name(offset, 4)}", f"jmp {inside}")
-            code.add(*([f"{real}:", "ud2"] if window.traps else ()))
+            code.place(outside)
+            code.put("cmp", code.predicate, 0)
+            code.jump("ne", real if window.traps else inside, "barrier")
+            code.put("xor", offset.at(32), offset.at(32))
+            code.put("jmp", inside)
+            if window.traps:
+                code.place(real)
+                code.put("ud2")
 
-    def _masked_load(self, size: int) -> None:
-        operation, value, mask = self._operation, Virtual(Bank.VECTOR), Virtual(Bank.MASK)
-
-        def render(assigned: Assignment) -> list[str]:
-            where = f"{locations.memory_address(operation, assigned)}, {assigned.predicate}+{area.STAGE}"
-            return [f"load_if_real {where}, {size}, {assigned.predicate}, {assigned[value]}, {assigned[mask]}"]
-
-        self.code.slot(area.STAGE, max(size, 8))
-        stub = Stub(render, (value, mask), 0, operation.access.reads, tags=frozenset(["masked"]))
-        if self.rewritten.decoy_load:
-            address = self.decoys.facts.address(operation, operation.access.memory[0], real=True)
-            stub = self.rewritten.decoy_load(operation, address)
-        self.code.step(Stubs(operation.address, [stub], self.shift(operation.address), area.PREDICATE))
-
-    def _to_stage(self, address: str, size: int) -> None:
+    def _to_stage(self, address: Operand, size: int) -> None:
         code, piece = self.code, min(size, 8)
-        with code.borrow(self._busy, self._avoid) as spare:
+        with self._borrow() as spare:
             for offset in range(0, size, 8):
-                code.fetch(spare, memory(f"{address}+{offset}", piece), piece)
-                code.add(f"mov {code.slot(area.STAGE + offset, piece)}, {name(spare, piece)}")
+                code.fetch(spare, (address + offset).at(8 * piece))
+                code.put("mov", code.slot(area.STAGE + offset, piece), spare.at(8 * piece))
 
-    def _on_stage(self, stand_in: int | None) -> None:
+    def _on_stage(self, stand_in: Operand | None) -> None:
         operation, code = self._operation, self.code
-        code.slot(area.STAGE, operation.access.memory[0].size)
-        if not reencode.needs_alignment(operation):
-            code.add(*reencode.moved(operation, RSP, area.STAGE, stand_in), role="original")
+        stage = code.address(area.STAGE, operation.access.memory[0].size)
+        if not operands.needs_alignment(operation):
+            code.add(reencode.moved(operation, RSP, area.STAGE, stand_in), role="original")
             return
-        if operands.form(operation) != OpCodeOperandKind.XMM_OR_MEM:
+        if not operands.takes_xmm(operation):
             raise Refusal(Reason.DECOY_ACCESS, at=operation.address)
-        spare = next(n for n in range(15, 0, -1) if not self._avoid & registers.bits(registers.vector_parts(n)))
-        code.add(f"movups {code.slot(area.VECTORS, 16)}, xmm{spare}", f"movups xmm{spare}, [rsp+{area.STAGE}]")
-        code.add(operands.with_xmm(operation, spare), role="original")
-        code.add(f"movups xmm{spare}, [rsp+{area.VECTORS}]")
+        spare = xmm(next(n for n in range(15, 0, -1) if not self._avoid & registers.vector_bits(n)))
+        code.put("movups", code.slot(area.VECTORS, 16), spare)
+        code.put("movups", spare, stage)
+        code.add(own(operation, spare), role="original")
+        code.put("movups", spare, code.slot(area.VECTORS, 16))
 
-    def _swap(self, address: str, size: int) -> None:
+    def _swap(self, address: Operand, size: int) -> None:
         """Store what is on the stage, on the real path, where others may be using the bytes."""
-        code = self.code
-        code.slot(area.VECTORS)
-
-        def write(roles: Roles) -> list[str]:
-            pointer, real, top = roles.general("pointer"), roles.general("real"), roles.assigned.predicate
-            lines = [f"mov {pointer}, [{top}+{area.VECTORS + 8}]", f"mov {real}, [{top}]"]
+        self.code.put("mov", self.code.address(area.VECTORS, 16) + 8, address)
+        code, kept = Builder(), SCOPE_BYTES + area.VECTORS
+        pointer, real = code.general("pointer"), code.general("real")
+        with shared_stores.keeping_flags(code, kept):
+            code.put("mov", pointer, kept + 8)
+            code.put("mov", real, PREDICATE)
             for at in range(0, size, 8):
-                lines.append(store_if(roles, f"{pointer}+{at}", min(size, 8), f"{top}+{area.STAGE + at}", real))
-            return keeping_flags(lines, f"{top}+{area.VECTORS}")
+                code.macro("store_shared_if", pointer + at, min(size, 8), SCOPE_BYTES + area.STAGE + at, real)
+        self._predicated(code.stub(self._busy | self.code.borrowed))
 
-        code.add(f"mov {code.slot(area.VECTORS + 8)}, {address}")
-        stub = make_stub(write, self._busy | registers.bits(code.lent), 0, ["retry"])
-        code.step(Stubs(self._operation.address, [stub], self.shift(self._operation.address), area.PREDICATE))
-
-    def _store(self, address: str, decoy: Decoy, stand_in: int | None) -> None:
+    def _store(self, address: Operand, decoy: Decoy, stand_in: Operand | None) -> None:
         code, instruction, size = self.code, self._operation.instruction, decoy.use.size
-        piece, source = min(size, 8), None
-        keeps_flags = self._after & registers.FLAGS
-        if instruction.mnemonic == Mnemonic.MOV and instruction.op1_kind == OpKind.REGISTER and stand_in is None:
-            fields = registers.fields(instruction.op1_register)
-            source = (
-                fields[0].location if fields and not fields[0].offset and not (keeps_flags or decoy.shared) else None
-            )
-        if source is None:
+        piece, keeps_flags = min(size, 8), self._after & registers.FLAGS
+        source = operand_of(instruction, 1) if instruction.mnemonic == Mnemonic.MOV else None
+        if not source or source.kind != "general" or stand_in or keeps_flags or decoy.shared:
+            source = None
             if decoy.use.reads:
                 self._to_stage(address, size)
             self._on_stage(stand_in)
         if decoy.shared:
             self._swap(address, size)
             return
-        predicate = code.slot(area.PREDICATE)
         with code.borrow(self._busy, self._avoid & ~_NEED_PREFIX | self._operation.access.reads) as spare:
-            code.add(*([f"cmp {predicate}, 0"] if not keeps_flags else []))
+            if not keeps_flags:
+                code.put("cmp", code.predicate, 0)
             for offset in range(0, size, 8):
-                operand, wide = memory(f"{address}+{offset}", piece), max(piece, 4)
-                code.fetch(spare, operand, piece)
+                operand, wide = (address + offset).at(8 * piece), max(piece, 4)
+                code.fetch(spare, operand)
                 if keeps_flags:
-                    code.slot(area.VECTORS, 32)
-                    code.add(f"choose_quietly {name(spare)}, rsp+{area.STAGE + offset}, rsp, rsp+{area.VECTORS}")
+                    code.macro("choose_quietly", spare, RSP + area.STAGE + offset, RSP, code.address(area.VECTORS, 32))
                 else:
-                    new = code.slot(area.STAGE + offset, wide) if source is None else name(source, wide)
-                    code.add(f"cmovne {name(spare, wide)}, {new}")
-                code.add(f"mov {operand}, {name(spare, piece)}")
+                    new = source.at(8 * wide) if source else code.slot(area.STAGE + offset, wide)
+                    code.put("cmovne", spare.at(8 * wide), new)
+                code.put("mov", operand, spare.at(8 * piece))

@@ -24,7 +24,7 @@ PATIENCE = 1 << 24
 
 
 @dataclass(frozen=True)
-class Limit:
+class LoopBound:
     kind: Bound
     count: int | None
     """The most times that the way back is taken, if that is known."""
@@ -36,14 +36,14 @@ class Limit:
     residue: Refusal | None = None
 
 
-def limits(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invariants) -> dict[int, Limit]:
+def bounds(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invariants) -> dict[int, LoopBound]:
     """By the head of each loop. What the proofs show about its blocks is added to `invariants`. Raises Refusal."""
     found = {}
     for head, loop in schedule.loops.items():
-        found[head] = _limit(facts, schedule, loop, policy, invariants)
+        found[head] = _bound(facts, schedule, loop, policy, invariants)
         if not facts.limits.searches_bounds and found[head].count is None and found[head].kind != "learned":
             raise Refusal(Reason.NO_QUICK_BOUND, function=facts.function.name)
-    if not facts.limits.searches_bounds and not any(limit.kind in ("declared", "learned") for limit in found.values()):
+    if not facts.limits.searches_bounds and not any(bound.kind in ("declared", "learned") for bound in found.values()):
         weights = {at: len(block.operations) for at, block in schedule.region.blocks.items()}
         for head, loop in schedule.loops.items():
             weights |= {at: weights[at] * ((found[head].count or 0) + 1) for at in loop.blocks}
@@ -60,7 +60,7 @@ def has_quick_bounds(real: StrictRun, region: Region) -> bool:
     )
 
 
-def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: Invariants) -> Limit:
+def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: Invariants) -> LoopBound:
     blocks, regions = schedule.region.blocks, schedule.structure.regions
     deciding = (at for at in sorted(loop.blocks & facts.secret) if at in regions and at in regions[at].cycle)
     exits = tuple(blocks[at].operations[-1].address for at in deciding if loop.head in regions[at].blocks)
@@ -72,7 +72,7 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     if not exits and own is None and facts.limits.searches_bounds:
         own = trip_count.unrolled(facts.decoy, loop).rounds
     if not exits and own is not None:
-        return Limit("public", own, enforced=False)
+        return LoopBound("public", own, enforced=False)
     if loop.head in invariants.real:  # from a loop around it
         facts.strengthen(invariants)
     public = not exits or _always_tests_public_exit(facts, schedule, loop)
@@ -88,22 +88,24 @@ def _limit(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     invariants.real |= proof.states or {}
     proven = min((count for count in counts if count is not None), default=None)
     if own is not None and (proven is None or own <= proven + 1):
-        return Limit("public", own, enforced=False, exits=exits)
+        return LoopBound("public", own, enforced=False, exits=exits)
 
     declared = dict(policy.loops)
     named = next((at for at in map(clone_ids.address_of, exits) if at in declared), None)
     count = None if named is None else declared[named]
     if proven is not None and (count is None or proven <= count):
-        return Limit("proven", proven, exits=exits)
+        return LoopBound("proven", proven, exits=exits)
     if count is not None:
-        return Limit("declared", count, exits=exits, guesses=((assumptions.DECLARED_BOUND, f"{count} at {named:#x}"),))
+        return LoopBound(
+            "declared", count, exits=exits, guesses=((assumptions.DECLARED_BOUND, f"{count} at {named:#x}"),)
+        )
     if named is not None:
-        return Limit("learned", None, exits=exits, guesses=((assumptions.LEARNED_BOUND, f"at {named:#x}"),))
+        return LoopBound("learned", None, exits=exits, guesses=((assumptions.LEARNED_BOUND, f"at {named:#x}"),))
     if public:
-        return Limit("public", None, exits=exits, guesses=((assumptions.DECOY_LOOP, ""),))
+        return LoopBound("public", None, exits=exits, guesses=((assumptions.DECOY_LOOP, ""),))
     if not policy.secrets:
         raise Refusal(Reason.UNBOUNDED_LOOP, at=exits[0])
-    return Limit("learned", None, exits=exits, residue=Refusal(Reason.LEARNED_BOUND, at=exits[0]))
+    return LoopBound("learned", None, exits=exits, residue=Refusal(Reason.LEARNED_BOUND, at=exits[0]))
 
 
 def _has_unbounded(

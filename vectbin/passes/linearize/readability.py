@@ -11,6 +11,7 @@ from vectbin.analysis.domain.roots import Root
 from vectbin.ir.function import Block
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.frame import Anchors
+from vectbin.passes.linearize.plan import RegionPlan
 from vectbin.passes.linearize.region import Region
 from vectbin.policy.model import Policy
 
@@ -57,16 +58,19 @@ class _Ownership(Ownership):
 class DecoyExtents(Extents):
     """A table's start is the same on a decoy path, but a range that a secret branch gave it does not hold there."""
 
-    def __init__(
-        self, facts: Facts, regions: Collection[Region], policy: Policy, anchors: Mapping[int, Anchors]
-    ) -> None:
+    def __init__(self, facts: Facts, plans: Collection[RegionPlan], policy: Policy, live: Mapping[int, int]) -> None:
         super().__init__(facts.views, policy, facts.limits)
         self._facts = facts
-        self._regions = {block: region for region in regions for block in region.blocks}
-        self.anchors = anchors
+        self._regions = {block: plan.region for plan in plans for block in plan.region.blocks}
+        self.anchors = {x.region.entry: Anchors(facts, x.region, x.frame, live[x.region.start]) for x in plans}
         """By each region's entry."""
         self.ownership = _Ownership(self.ownership, self._regions)
         self.ownership.decoys = frozenset(self._regions)
+
+    def drop_anchors(self) -> None:
+        """Each target's code takes its own."""
+        for anchors in self.anchors.values():
+            anchors.taken.clear()
 
     def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
         for reach in super().reaches(terms, position, size):

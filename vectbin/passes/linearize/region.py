@@ -1,6 +1,6 @@
 """A private clone of the blocks that a secret branch controls, and the function that holds such clones."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from vectbin.ir.function import Block, Ending, Function
@@ -38,6 +38,9 @@ class Region:
     """The jumps that stand for conditional moves."""
     tails: dict[int, int] = field(default_factory=dict)
     """Blocks past a loop's exit that run within its iterations, with the loop's head."""
+
+    def operations(self) -> Iterator[Operation]:
+        return (operation for block in self.blocks.values() for operation in block.operations)
 
     def edges(self) -> dict[int, tuple[int, ...]]:
         """Without those that abort."""

@@ -1,4 +1,4 @@
-"""The order in which a region's blocks run, and which of them are waiting at each moment.
+"""The order in which a region's blocks run, and which of them are waiting at each state.
 
 Every edge but a loop's way back leads forward in one fixed order. A secret branch makes both of its targets wait, a
 public one only the target that it takes, and the earliest block that waits runs next. The real path is always in
@@ -42,8 +42,8 @@ class Schedule:
             raise Refusal(Reason.ENDLESS_PATH)
         self.loops: dict[int, Loop] = {}
         self.position = {node: n for n, node in enumerate(self._flatten(self.structure.order))}
-        self.moments = self._explore()
-        self.predicated = {node for node, waiting in self.moments if waiting and node in region.blocks}
+        self.states = self._explore()
+        self.predicated = {node for node, waiting in self.states if waiting and node in region.blocks}
         """The blocks that decoys run."""
 
     def successors(self, block: int) -> dict[int, int]:
@@ -75,8 +75,8 @@ class Schedule:
             else:
                 yield part
 
-    def _next(self, moment: ScheduleState) -> list[ScheduleState]:
-        node, waiting = moment
+    def _next(self, state: ScheduleState) -> list[ScheduleState]:
+        node, waiting = state
         if node == self.region.landing:
             return []
         # A loop's limit, and a public jump with no known target, end a decoy path where it is.
@@ -93,12 +93,12 @@ class Schedule:
         found: dict[ScheduleState, None] = {}
         pending, size = [ScheduleState(self.region.entry, frozenset())], 0
         while pending:
-            moment = pending.pop()
-            if moment not in found:
-                found[moment] = None
-                block = self.region.blocks.get(moment.node)
+            state = pending.pop()
+            if state not in found:
+                found[state] = None
+                block = self.region.blocks.get(state.node)
                 size += 8 + (len(block.operations) if block else 0)
                 if size > _MAX_OPERATIONS:
                     raise Refusal(Reason.MANY_STATES)
-                pending += sorted(self._next(moment), key=lambda later: -self.position[later.node])
-        return sorted(found, key=lambda moment: moment.node == self.region.landing)
+                pending += sorted(self._next(state), key=lambda later: -self.position[later.node])
+        return sorted(found, key=lambda state: state.node == self.region.landing)

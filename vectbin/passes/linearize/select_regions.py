@@ -1,6 +1,6 @@
 """Choose the regions of a function: from each outermost secret branch to the block where its paths meet for good."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from iced_x86 import Mnemonic
@@ -28,9 +28,9 @@ _DEPTHS = (4, 10, 18, 35, 67)
 class InlineHints(NamedTuple):
     """Regions beyond those that the secret branches need, for what the analysis gains from them."""
 
-    calls: Collection[int] = ()
+    calls: tuple[int, ...] = ()
     """To be inlined, so that a callee is rewritten with what its caller knows."""
-    choices: Collection[Choice] = ()
+    choices: tuple[Choice, ...] = ()
     whole: bool = False
     """The whole function is one region, which keeps its arguments at hand and forgets nothing at a call."""
 
@@ -40,7 +40,7 @@ class Chooser:
         self,
         function: Function,
         jumps: Collection[int],
-        wishes: InlineHints,
+        hints: InlineHints,
         contexts: Contexts,
         policy: Policy,
         found: Found,
@@ -49,41 +49,35 @@ class Chooser:
         self.contexts, self.policy, self.found = contexts, policy, found
         first = function.blocks[function.address].operations[0]
         body = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
-        cuts = _cuts(function, (*jumps, *wishes.calls), wishes.choices) | ({body} if wishes.whole else set())
+        cuts = _cuts(function, (*jumps, *hints.calls), hints.choices) | ({body} if hints.whole else set())
         host = self.host = split_before(function, cuts) if cuts else function
-        summarizer = contexts.analysis.summarizer
-        self.inliner = Inliner(summarizer.program, host, contexts.callees, summarizer.limits.region_size)
-        self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in wishes.choices)}
-        self._whole = body if wishes.whole else None
-        self.wanted = {host.block_of[at].address for at in (*jumps, *wishes.calls, *[body] * wishes.whole)}
+        self.inliner = Inliner(contexts.program, host, contexts.callees, contexts.limits.region_size)
+        self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in hints.choices)}
+        self._whole = body if hints.whole else None
+        self.wanted = {host.block_of[at].address for at in (*jumps, *hints.calls, *[body] * hints.whole)}
         """The blocks at which a region should begin, or before."""
         self.wanted |= {fork.start for fork in self.inliner.forks.values()}
-        self.causes: dict[int, list[int]] = {}
-        """The blocks whose branches each region was made for, by its start."""
         self.recursions: dict[int, Replaced] = {}
         """How each region's recursion is bounded, by its start."""
         self._loops = {loop.head: loop for loop in self.host.structure.loops()}
-        self._made: dict[tuple[int, int], Region] = {}
+        self._made: dict[tuple[int, int], Region | Refusal] = {}
 
-    def choose(self, refused: dict[int, Refusal]) -> list[Region]:
-        """The wanted blocks that get no region are added to `refused`."""
-        regions, seen, pending = [], {self.host.address}, [self.host.address]
+    def choose(self, refused: dict[int, Refusal]) -> Iterator[tuple[Region, list[int]]]:
+        """Each with the blocks that it is for. The wanted blocks that get no region are added to `refused`."""
+        seen, pending = {self.host.address}, [self.host.address]
         while pending:
             start = pending.pop()
             following = self.host.blocks[start].edges
             while causes := self._causes(start, refused):
                 end = self._end(causes[0])
-                try:
-                    regions.append(self._region(start, end))
-                except Refusal as refusal:
-                    refused |= {cause: refusal for cause in causes if self._end(cause) == end}
-                else:
-                    self.causes[start] = [cause for cause in causes if self._end(cause) == end]
+                region, causes = self._region(start, end), [cause for cause in causes if self._end(cause) == end]
+                if isinstance(region, Region):
+                    yield region, causes
                     following = () if end == EXIT else (end,)
                     break
+                refused |= dict.fromkeys(causes, region)
             pending += set(following) - seen
             seen.update(following)
-        return regions
 
     def _causes(self, start: int, refused: Mapping[int, Refusal]) -> list[int]:
         """The branches whose region begins at a block, the widest first. A loop's exit takes in the whole loop."""
@@ -103,14 +97,21 @@ class Chooser:
             return block.successors[0]
         return after.get(branch, EXIT)
 
-    def _region(self, start: int, end: int) -> Region:
+    def _region(self, start: int, end: int) -> Region | Refusal:
         if (start, end) not in self._made:
-            region = self.inliner.clone(start, end, 1)
-            region = self._made[start, end] = self._recursive(region, end) if region.too_deep else region
-            if region.calls and region.targets and not region.recursive:
-                self._prune(region)  # a constant argument can put a callee's jump table out of reach
-            keep_tails(region, lambda at, channel: (*self.inliner.origin(at), channel) in self.found)
+            try:
+                self._made[start, end] = self._clone(start, end)
+            except Refusal as refusal:
+                self._made[start, end] = refusal
         return self._made[start, end]
+
+    def _clone(self, start: int, end: int) -> Region:
+        region = self.inliner.clone(start, end, 1)
+        region = self._recursive(region, end) if region.too_deep else region
+        if region.calls and region.targets and not region.recursive:
+            self._prune(region)  # a constant argument can put a callee's jump table out of reach
+        keep_tails(region, lambda at, channel: (*self.inliner.origin(at), channel) in self.found)
+        return region
 
     def _recursive(self, shallow: Region, end: int) -> Region:
         """Inline to a depth that no real path passes."""

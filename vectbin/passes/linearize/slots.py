@@ -52,7 +52,7 @@ class Slots:
         self.live = self._liveness()
         """At the start of each block."""
         self._needed = dict.fromkeys(region.blocks, 0)
-        for node, waiting in schedule.moments:
+        for node, waiting in schedule.states:
             for other in waiting if node in region.blocks else ():
                 self._needed[node] |= self.live[block_of(other)]
         self._saved = 0

@@ -7,9 +7,10 @@ secret that the original never put there. Registers need no wipe: all are live a
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
+from vectbin.codegen.inst import RSP
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.passes.linearize.area import Area
-from vectbin.passes.linearize.code import Code, memory, name
+from vectbin.passes.linearize.builder import RegionBuilder
 from vectbin.passes.linearize.decoys import Decoy
 from vectbin.passes.linearize.schedule import Schedule
 from vectbin.passes.linearize.slots import Slots
@@ -18,7 +19,12 @@ _UNROLLED_BYTES = 256
 
 
 def wipe(
-    code: Code, rewritten: Rewritten, schedule: Schedule, space: Area, slots: Slots, chosen: Mapping[int, Decoy]
+    code: RegionBuilder,
+    rewritten: Rewritten,
+    schedule: Schedule,
+    space: Area,
+    slots: Slots,
+    chosen: Mapping[int, Decoy],
 ) -> None:
     region, written = schedule.region, 0
     blocks = [region.blocks[at] for at in sorted(schedule.predicated)]
@@ -31,7 +37,8 @@ def wipe(
     live = rewritten.live[region.landing]
     for start, stop in _runs(written & slots.dead_after()):
         _clear(code, start + slots.floor - space.bottom, stop - start, live)
-    code.add(*(f"mov qword ptr [rsp+{offset}], 0" for offset in sorted(code.touched)))
+    for offset in sorted(code.touched):
+        code.put("mov", code.slot(offset), 0)
 
 
 def _runs(members: int) -> Iterator[tuple[int, int]]:
@@ -42,14 +49,17 @@ def _runs(members: int) -> Iterator[tuple[int, int]]:
         start = stop
 
 
-def _clear(code: Code, start: int, size: int, live: int) -> None:
+def _clear(code: RegionBuilder, start: int, size: int, live: int) -> None:
     done = size & -8 if size > _UNROLLED_BYTES else 0
     if done:
-        top = code.label()
         with code.keeping_flags(live, live), code.borrow(live) as index:
-            code.add(f"mov {name(index)}, 0", f"{top}:", f"mov qword ptr [rsp+{name(index)}+{start}], 0")
-            code.add(f"add {name(index)}, 8", f"cmp {name(index)}, {done}", f"jb {top}")
+            code.put("mov", index, 0)
+            top = code.place()
+            code.put("mov", (RSP + index + start).at(64), 0)
+            code.put("add", index, 8)
+            code.put("cmp", index, done)
+            code.put("jb", top)
     while done < size:
         piece = min(8, 1 << (size - done).bit_length() - 1)
-        code.add(f"mov {memory(f'rsp+{start + done}', piece)}, 0")
+        code.put("mov", (RSP + start + done).at(8 * piece), 0)
         done += piece

@@ -14,9 +14,10 @@ from vectbin.codegen.outcomes import Guess
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.remedies import Bytes
 from vectbin.elf.headers import PAGE
-from vectbin.passes.block_context import BlockContext, against_sharing
+from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memfuncs.window_starts import start_of
-from vectbin.passes.memory.table_base import Base
+from vectbin.passes.memory.shared_stores import against_sharing
+from vectbin.passes.memory.table_base import TableBase
 from vectbin.results import assumptions
 
 
@@ -25,7 +26,7 @@ class Window:
     pointer: int
     """The register with the block's address."""
     size: int
-    base: Base | None = None
+    base: TableBase | None = None
     """The window's start. None if that is the pointer."""
     span: int = 0
     """How far into the window the block can start."""
@@ -44,13 +45,13 @@ class Windows:
     """For the instruction at `position`, whose length is the register `count` times `element`."""
 
     def __init__(
-        self, bench: BlockContext, position: int, count: int, element: int, parking: Mapping[int, int]
+        self, context: BlockContext, position: int, count: int, element: int, parking: Mapping[int, int]
     ) -> None:
         """`parking` offers an SSE register that the block may overwrite, for each pointer."""
         self.parking = parking
-        self.bench, self.position, self.extents = bench, position, bench.extents
-        self.predicated = bench.terms.block.address in bench.rewritten.predicated
-        term = bench.terms.registers[position][count]
+        self.context, self.position, self.extents = context, position, context.extents
+        self.predicated = context.is_predicated
+        term = context.terms.registers[position][count]
         self.extents.certain.tighten([term])
         known = intervals.unsigned(self.extents.certain.range_of(term), 64)
         self.length = Range(known.low * element, known.high * element, element)
@@ -69,7 +70,7 @@ class Windows:
         return [guarded.get(pointer) or self._window(pointer, writes, longest) for pointer, writes in pointers]
 
     def _window(self, pointer: int, writes: bool, longest: int) -> Window:
-        term = self.bench.terms.registers[self.position][pointer]
+        term = self.context.terms.registers[self.position][pointer]
         follows = not term.secret and not self.predicated
         if follows and not self.secret_length:
             return Window(pointer, longest, direct=True)
@@ -78,12 +79,12 @@ class Windows:
         if roots.is_bounded(offsets) and high - low <= MAX_BYTES:
             owner, guesses = self._evidence(root, low, high, writes)
             shared = writes and owner is Owner.ANYONE
-            if shared and (reason := against_sharing(self.bench.options, self.extents.limits, high - low)):
+            if shared and (reason := against_sharing(self.context.options, self.extents.limits, high - low)):
                 raise Refusal(reason, steps=high - low, bytes=self._bytes(root, offsets, high))
             if guesses is not None and follows:
                 return Window(pointer, longest, guesses=guesses, shared=shared)
             if guesses is not None:
-                base = start_of(self.bench, self.position, term, root, low, self.parking.get(pointer))
+                base = start_of(self.context, self.position, term, root, low, self.parking.get(pointer))
                 return Window(pointer, high - low, base, offsets.span, offsets.step, guesses=guesses, shared=shared)
 
         around = max(low, 0) if offsets.high >= 0 else low
@@ -92,14 +93,14 @@ class Windows:
                 start, stop = (max(start, low), min(stop, high)) if roots.is_bounded(offsets) else (start, stop)
                 span = max(stop - start - max(self.length.low, 1), 0)
                 span = min(span, offsets.high - start) if roots.is_bounded(offsets) else span
-                base = start_of(self.bench, self.position, term, root, start, self.parking.get(pointer))
+                base = start_of(self.context, self.position, term, root, start, self.parking.get(pointer))
                 return Window(pointer, stop - start, base, span, 1, guarded=True, guesses=(_declared(root, writes),))
         reason = Reason.BLOCK_UNWRITABLE if writes else Reason.BLOCK_UNREADABLE
         raise Refusal(reason, bytes=self._bytes(root, offsets, high))
 
     def _object(self, term: Term) -> tuple[Root, Range]:
         """What a pointer points into, and its offsets."""
-        terms, splitter = self.bench.terms, self.extents.certain
+        terms, splitter = self.context.terms, self.extents.certain
         secret = splitter.split(term).secret
         splitter.tighten(secret)
         terms.addresses[self.position] = term
@@ -120,11 +121,11 @@ class Windows:
     def _evidence(self, root: Root, low: int, high: int, writes: bool) -> tuple[Owner | None, tuple[Guess, ...] | None]:
         """Their owner, and what it takes to believe that these bytes may be read or written: None if nothing does."""
         ownership, image = self.extents.ownership, self.extents.image
-        block = self.bench.terms.block.address
+        block = self.context.terms.block.address
         if not writes and root.kind in (Kind.IMAGE, Kind.FIXED):
             segment = image.segment_at(low)
             return None, () if segment and high <= segment.end + -segment.end % PAGE else None
-        owner = ownership.owner(block, self.bench.terms.states[self.position], root, low, high)
+        owner = ownership.owner(block, self.context.terms.states[self.position], root, low, high)
         if owner is Owner.DECLARED:
             return owner, (_declared(root, writes),)
         if owner is not None:
@@ -137,7 +138,7 @@ class Windows:
         if offsets.low < 0 and roots.is_bounded(offsets):
             return None
         stop = high if roots.is_bounded(offsets) and high <= MAX_BYTES else None
-        return Bytes(self.bench.rewritten.function.name, root, max(offsets.low, 0), stop).of_argument()
+        return Bytes(self.context.rewritten.function.name, root, max(offsets.low, 0), stop).of_argument()
 
 
 def _declared(root: Root, writes: bool) -> Guess:

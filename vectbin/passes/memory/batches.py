@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from vectbin.analysis.bounds.terms import BlockTerms
 from vectbin.codegen import locations
-from vectbin.codegen.locations import TermLocation
-from vectbin.passes.memory import table_packing
+from vectbin.codegen.inst import Operand
+from vectbin.passes.memory import planes
 from vectbin.passes.memory.lookup import BitField, Lookup
 
 LANES = 16
@@ -17,7 +17,7 @@ _LOOKAHEAD = 96
 @dataclass(frozen=True)
 class Member:
     lookup: Lookup
-    source: tuple[BitField, TermLocation] | None
+    source: tuple[BitField, Operand] | None
     """None if the offset comes from the instruction's own address."""
 
 
@@ -30,6 +30,10 @@ class Batch:
     @property
     def first(self) -> Lookup:
         return self.members[0].lookup
+
+    @property
+    def lookups(self) -> list[Lookup]:
+        return [member.lookup for member in self.members]
 
     @property
     def piece(self) -> int:
@@ -69,17 +73,17 @@ def _fill(terms: BlockTerms, batch: Batch, waiting: list[Lookup], live: int) -> 
             return
         if lanes + batch.lanes_of(lookup) <= LANES and _same_sweep(terms, batch, lookup):
             found = sources(terms, lookup, batch.first.position, live)
-            if found and _slots([*batch.members, Member(lookup, found[-1])]) <= LANES:
+            if found and word_count([*batch.members, Member(lookup, found[-1])]) <= LANES:
                 batch.members.append(Member(lookup, found[-1]))
                 waiting.remove(lookup)
 
 
-def sources(terms: BlockTerms, lookup: Lookup, position: int, live: int) -> list[tuple[BitField, TermLocation]]:
+def sources(terms: BlockTerms, lookup: Lookup, position: int, live: int) -> list[tuple[BitField, Operand]]:
     held = ((field, locations.find(terms, field.word, position, live)) for field in lookup.fields())
-    return [(field, holder) for field, holder in held if holder is not None]
+    return [(field, location) for field, location in held if location is not None]
 
 
-def _slots(members: list[Member]) -> int:
+def word_count(members: list[Member]) -> int:
     """An upper bound on the dwords that the members' words take up."""
     words = {(member.source[0].high, member.source[1]) for member in members if member.source}
     return sum(1 + high for high, _ in words)
@@ -92,9 +96,9 @@ def _same_sweep(terms: BlockTerms, batch: Batch, lookup: Lookup) -> bool:
     if first.is_constant:
         if first.numbering.count != lookup.numbering.count:
             return False
-        planes = [plane for member in batch.members for plane in member.lookup.planes]
-        apart = table_packing.lines_for(planes) + table_packing.lines_for(lookup.planes)
-        return table_packing.lines_for([*planes, *lookup.planes]) < apart
+        shared = [plane for other in batch.lookups for plane in other.planes]
+        apart = planes.lines_for(shared) + planes.lines_for(lookup.planes)
+        return planes.lines_for([*shared, *lookup.planes]) < apart
     same = (first.reach.start, first.reach.span, first.size) == (lookup.reach.start, lookup.reach.span, lookup.size)
     aligned = first.is_dword_aligned == lookup.is_dword_aligned
     return same and aligned and terms.is_untouched(first.position, lookup.position, first.reach.place)

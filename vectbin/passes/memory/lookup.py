@@ -1,7 +1,7 @@
 """A load at a secret address, as a position in a table."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from vectbin.analysis.bounds.extents import Evidence, Reach
@@ -67,6 +67,19 @@ class Lookup:
         return Numbering(shift, values.low >> shift, values.high >> shift, factor << shift)
 
     @property
+    def extent(self) -> int:
+        return self.reach.span + self.size
+
+    @property
+    def start(self) -> int:
+        """The address of a constant table."""
+        root, offsets = self.reach.place.parts[0]
+        return int(root.key + offsets.low)
+
+    def with_evidence(self, evidence: Evidence) -> "Lookup":
+        return replace(self, reach=replace(self.reach, evidence=evidence))
+
+    @property
     def is_constant(self) -> bool:
         return self.reach.evidence is Evidence.CONSTANT
 
@@ -79,12 +92,12 @@ class Lookup:
     @cached_property
     def planes(self) -> tuple[bytes, ...]:
         """For each byte of the element, its value in every entry of a constant table."""
-        return self.planes_at(self.reach.place.parts[0][0].key + self.reach.place.parts[0][1].low)
+        return self.planes_at(self.start)
 
     def planes_at(self, start: int) -> tuple[bytes, ...]:
         """The same, for a table of this shape at an address in the file."""
         assert self.numbering is not None
-        data = self.image.read(start, self.reach.span + self.size)
+        data = self.image.read(start, self.extent)
         stride, direction = abs(self.numbering.factor), 1 if self.numbering.factor > 0 else -1
         return tuple(data[byte::stride][: self.numbering.count][::direction] for byte in range(self.size))
 

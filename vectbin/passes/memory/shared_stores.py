@@ -1,9 +1,14 @@
 """Stores to bytes that are writable but not owned: a compare-and-swap of each element, the same on every target."""
 
-from vectbin.codegen.builder import Roles
-from vectbin.codegen.stub import Bank
-from vectbin.ir import registers
-from vectbin.passes.memory.store_site import Store
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from vectbin.analysis.bounds.extents import Reach
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.inst import PREDICATE, RAX, RCX, Operand
+from vectbin.codegen.reasons import Reason
+from vectbin.options import Options
+from vectbin.policy.limits import Limits
 
 METHOD = "compare-and-swap of each element in place, which is far slower than a sweep of --owned bytes"
 BYTES = 24
@@ -11,27 +16,39 @@ BYTES = 24
 _FLAGS = 16
 
 
-def sweep(roles: Roles, store: Store, locate: list[str], at: str) -> list[str]:
-    """`at` is the value's address, and `locate` sets the roles `table` and `offset`. Tag the stub `retry`."""
-    table, offset, index, real = map(roles.general, ("table", "offset", "index", "real"))
-    top, predicate = roles.label(), roles.assigned.predicate
-    lines = [f"mov {index}, 0", f"{top}:", f"mov {real}, {f'[{predicate}]' if predicate else 1}", "mov ecx, 0"]
-    lines += [
-        f"cmp {index}, {offset}",
-        f"cmovne {real}, rcx",
-        store_if(roles, f"{table}+{index}", store.size, at, real),
-    ]
-    lines += [f"add {index}, {store.reach.step}", f"cmp {index}, {store.reach.span}", f"jbe {top}"]
-    return [*locate, *keeping_flags(lines, f"{at}+{_FLAGS}"), f"mov qword ptr [{at}], 0"]
+def against_sharing(options: Options, limits: Limits, steps: int) -> Reason | None:
+    """Why bytes that others may be using cannot be rewritten by this many compare-and-swaps, if they cannot."""
+    if options.channels:
+        return Reason.SHARED_WITH_CHANNELS
+    return Reason.SHARED_AND_LARGE if steps > limits.atomic_steps else None
 
 
-def store_if(roles: Roles, address: str, size: int, new: str, real: str) -> str:
-    """It changes rax, rcx and the flags."""
-    roles.counter()
-    roles.assigned.name(roles.virtual("rax", Bank.GENERAL, 1 << registers.RAX))
-    return f"store_shared_if {address}, {size}, {new}, {real}"
+def sweep(code: Builder, reach: Reach, size: int, value: Operand) -> None:
+    """`value` is the address of the element. The roles `table` and `offset` must be set."""
+    table, offset, index, real = map(code.general, ("table", "offset", "index", "real"))
+    with keeping_flags(code, value + _FLAGS):
+        code.put("mov", index, 0)
+        top = code.place()
+        with code.when(predicated=True):
+            code.put("mov", real, PREDICATE)
+        with code.when(predicated=False):
+            code.put("mov", real, 1)
+        code.put("mov", RCX.at(32), 0)
+        code.put("cmp", index, offset)
+        code.put("cmovne", real, RCX)
+        code.macro("store_shared_if", table + index, size, value, real)
+        code.put("add", index, reach.step)
+        code.put("cmp", index, reach.span)
+        code.put("jbe", top)
+    code.put("mov", value.at(64), 0)
 
 
-def keeping_flags(lines: list[str], slot: str) -> list[str]:
-    """Around lines that use `store_if`. `slot` is the address of a free qword."""
-    return [f"stash_flags {slot}", *lines, f"unstash_flags {slot}"]
+@contextmanager
+def keeping_flags(code: Builder, slot: Operand) -> Iterator[None]:
+    """Around uses of `store_shared_if`, which changes rax, rcx and the flags. `slot` is the address of a free qword."""
+    code.claim(RAX)
+    code.claim(RCX)
+    code.tags.add("retry")
+    code.macro("stash_flags", slot)
+    yield
+    code.macro("unstash_flags", slot)

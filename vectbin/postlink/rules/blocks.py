@@ -1,6 +1,6 @@
 """Block functions and string instructions. Blinded loops do their work, and then they run with nothing left to do."""
 
-from vectbin.codegen.inst import RAX, RCX, RDI, RDX, RSI, Operand, memory, number
+from vectbin.codegen.inst import RAX, RCX, RDI, RDX, RSI, Operand, memory, number, symbol
 from vectbin.postlink.code import Code
 from vectbin.postlink.rules.stores import blind
 
@@ -74,8 +74,8 @@ def _store(code: Code, target: Operand, value: Operand) -> None:
 
 
 def _label(code: Code, name: str) -> None:
-    code.put(f"{code.label}_{name}:")
+    code.put(":", symbol(f"{code.label}_{name}"))
 
 
 def _jump(code: Code, jump: str, name: str) -> None:
-    code.put(jump, Operand("label", symbol=f"{code.label}_{name}"))
+    code.put(jump, symbol(f"{code.label}_{name}"))

@@ -1,6 +1,6 @@
 """Vector instructions outside the DOIT list that only move or compare bits, as their listed integer kin."""
 
-from vectbin.codegen.inst import Line, Operand
+from vectbin.codegen.inst import Inst, Operand
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.postlink.code import Code, Job
 from vectbin.postlink.rules.vectors import deliver, sources
@@ -82,7 +82,7 @@ def store_half(code: Code, job: Job) -> None:
         source = code.scratch(128)
         code.vector("pshufd", source, job.line.operands[1], HIGH_HALF)
     name = "movq" if code.encoding == "legacy" else "vmovq"
-    code.lower(code, Job(Line(name, (target, source)), silent=job.silent))
+    code.lower(code, Job(Inst(name, (target, source)), silent=job.silent))
 
 
 def extreme(code: Code, job: Job) -> None:

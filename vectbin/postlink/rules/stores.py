@@ -1,6 +1,6 @@
 """Stores that are never silent: a value that differs from the old one and from the new one is written first."""
 
-from vectbin.codegen.inst import RSP, Line, Operand, memory
+from vectbin.codegen.inst import RSP, Inst, Operand, memory
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.postlink.code import Code, Job
 from vectbin.postlink.rules import flags, floats
@@ -38,12 +38,12 @@ def store(code: Code, job: Job) -> None:
     elif name.startswith(("set", "pextr")):
         value = code.scratch(8 if name.startswith("set") else max(target.width, 32))
         code.put(line.name, value, *line.operands[1:])
-        code.lower(code, Job(Line("mov", (target, value.at(target.width))), kept=job.kept))
+        code.lower(code, Job(Inst("mov", (target, value.at(target.width))), kept=job.kept))
     elif name.startswith(_NARROWING) and target.width >= 32:
         value = code.scratch(max(target.width, 128))
         # Only the EVEX form can name every register that `value` may get.
         narrowing = line.name.replace("128", "32x4") if code.encoding == "evex" else line.name
-        code.lower(code, Job(Line(narrowing, (value, *line.operands[1:])), unlisted=job.unlisted))
+        code.lower(code, Job(Inst(narrowing, (value, *line.operands[1:])), unlisted=job.unlisted))
         whole = "vmovdqu64" if code.encoding == "evex" else "vmovdqu"
         code.do({32: "vmovd", 64: "vmovq"}.get(target.width, whole), target, value)
     else:
@@ -111,7 +111,7 @@ def blind_low_part(code: Code, target: Operand, new: Operand) -> None:
         code.put("mov", target.at(32), value)
 
 
-def blind_vector(code: Code, line: Line) -> None:
+def blind_vector(code: Code, line: Inst) -> None:
     """Every byte changes, so a store under any mask that is not empty is covered."""
     target, new = line.operands
     value, lowest = code.scratch(new.width), code.lanes(1, 8, new.width)

@@ -2,87 +2,77 @@
 
 from collections.abc import Sequence
 
-from vectbin.codegen.locations import TermLocation
-from vectbin.passes.memory.avx2_sse2.writer import Writer
-from vectbin.passes.memory.avx512.index_vector import Lane, arithmetic
+from vectbin.codegen import constants
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.inst import Operand, ymm
 from vectbin.passes.memory.batches import Batch
-from vectbin.passes.memory.lookup import BitField
+from vectbin.passes.memory.lanes import Lane, arithmetic, steps
+from vectbin.passes.memory.planes import ZERO
 
 DWORDS, BYTES = 8, 16
 """The lanes of a vector."""
-ZERO = 0x80
-"""Makes `vpshufb` write a zero."""
-_BROADCASTS = {1: "b", 2: "w", 4: "d"}
+INDICES, _SECOND, _SPARE = ymm(8), ymm(9), ymm(15)
+_BROADCASTS = {8: "vpbroadcastb", 16: "vpbroadcastw", 32: "vpbroadcastd"}
 
 
-def as_dwords(code: Writer, batch: Batch, lanes: Sequence[Lane], out: int) -> list[str]:
-    """Up to eight, in ymm`out`: entry numbers for a constant table, else offsets in pieces. ymm15 is scratch."""
-    vector, lines = f"ymm{out}", list[str]()
-    for (holder, high, size), users in _words(lanes).items():
-        into = 15 if lines else out
-        if holder.in_memory:
-            word = holder.operand(code.roles.assigned, size, 4 * high)
-            lines.append(f"vpbroadcast{_BROADCASTS[size]} ymm{into}, {word}")
+def as_dwords(code: Builder, batch: Batch, lanes: Sequence[Lane], out: Operand = INDICES) -> None:
+    """Up to eight: entry numbers for a constant table, else offsets in pieces. ymm15 is scratch."""
+    for number, ((word, high), users) in enumerate(_words(lanes).items()):
+        into = _SPARE if number else out
+        if word.is_register:
+            code.put("vmovq", into.xmm, word)
+            if high:
+                code.put("vpsrlq", into.xmm, into.xmm, 32)
+            code.put("vpbroadcastd", into, into.xmm)
         else:
-            lines.append(f"vmovq xmm{into}, {holder.operand(code.roles.assigned, 8)}")
-            lines += [f"vpsrlq xmm{into}, xmm{into}, 32"] * high + [f"vpbroadcastd ymm{into}, xmm{into}"]
-        lines += [f"vpblendd {vector}, {vector}, ymm15, {sum(1 << lane for lane in users)}"] * (into != out)
-
-    def operand(constants: Sequence[int]) -> str:
-        return f"ymmword ptr [{code.pool.lanes([*constants, *[0] * (DWORDS - len(constants))])}]"
-
-    rotations, biases, masks, factors, addends = zip(*(arithmetic(batch, lane) for lane in lanes), strict=True)
-    if any(rotations):
-        lines.append(f"vpsllvd ymm15, {vector}, {operand([32 - rotation for rotation in rotations])}")
-        lines += [f"vpsrlvd {vector}, {vector}, {operand(rotations)}", f"vpor {vector}, {vector}, ymm15"]
-    steps = [("vpaddd", biases, 0), ("vpand", masks, -1)]
-    if all(factor > 0 and factor.bit_count() == 1 for factor in factors):
-        steps.append(("vpsllvd", tuple(factor.bit_length() - 1 for factor in factors), 0))
-    else:
-        steps.append(("vpmulld", factors, 1))
-    for operation, constants, neutral in (*steps, ("vpaddd", addends, 0)):
-        lines += [f"{operation} {vector}, {vector}, {operand(constants)}"] if set(constants) != {neutral} else []
-    return lines
+            code.put(_BROADCASTS[word.width], into, word)
+        if number:
+            code.put("vpblendd", out, out, _SPARE, sum(1 << lane for lane in users))
+    for name, numbers in steps(batch, lanes):
+        if name == "vprorvd":
+            code.put("vpsllvd", _SPARE, out, constants.lanes(32 - number for number in numbers))
+            code.put("vpsrlvd", out, out, constants.lanes(numbers))
+            code.put("vpor", out, out, _SPARE)
+        else:
+            code.put("vpand" if name == "vpandd" else name, out, out, constants.lanes(numbers))
 
 
-def as_bytes(code: Writer, batch: Batch, lanes: Sequence[Lane]) -> list[str]:
+def as_bytes(code: Builder, batch: Batch, lanes: Sequence[Lane]) -> None:
     """Up to 16 entry numbers of a constant table, in both halves of ymm8. ymm9 and ymm15 are scratch."""
     rotations, biases, masks, _, addends = zip(*(arithmetic(batch, lane) for lane in lanes), strict=True)
     if any(rotation % 8 for rotation in rotations) or any(biases) or any(addends):
-        return _by_way_of_dwords(code, batch, lanes)
-    lines: list[str] = []
-    for (holder, high, size), users in _words(lanes).items():
-        into, assigned = 15 if lines else 8, code.roles.assigned
-        if holder.in_memory:
-            lines.append(f"vpbroadcast{_BROADCASTS[size]} xmm{into}, {holder.operand(assigned, size, 4 * high)}")
-        else:
-            lines.append(f"vmovq xmm{into}, {holder.operand(assigned, 8)}")
+        _by_way_of_dwords(code, batch, lanes)
+        return
+    out = INDICES.xmm
+    for number, ((word, high), users) in enumerate(_words(lanes).items()):
+        into = _SPARE.xmm if number else out
+        code.put("vmovq" if word.is_register else _BROADCASTS[word.width], into, word)
         control = bytes(4 * high + rotations[lane] // 8 if lane in users else ZERO for lane in range(BYTES))
-        lines.append(f"vpshufb xmm{into}, xmm{into}, xmmword ptr [{code.pool.address(control)}]")
-        lines += ["vpor xmm8, xmm8, xmm15"] * (into != 8)
+        code.put("vpshufb", into, into, constants.data(control))
+        if number:
+            code.put("vpor", out, out, into)
     if any(~mask & 0xFF for mask in masks):
-        kept = bytes(mask & 0xFF for mask in masks).ljust(BYTES, b"\0")
-        lines.append(f"vpand xmm8, xmm8, xmmword ptr [{code.pool.address(kept)}]")
-    return [*lines, "vinserti128 ymm8, ymm8, xmm8, 1"]
+        code.put("vpand", out, out, constants.lanes(masks, 1))
+    code.put("vinserti128", INDICES, INDICES, out, 1)
 
 
-def _by_way_of_dwords(code: Writer, batch: Batch, lanes: Sequence[Lane]) -> list[str]:
-    lines = []
-    for out, first in zip((8, 9), range(0, len(lanes), DWORDS), strict=False):
+def _by_way_of_dwords(code: Builder, batch: Batch, lanes: Sequence[Lane]) -> None:
+    for out, first in zip((INDICES, _SECOND), range(0, len(lanes), DWORDS), strict=False):
         control = bytes(4 * (byte % 4) if byte % 16 // 4 == first // 4 + byte // 16 else ZERO for byte in range(32))
-        lines += as_dwords(code, batch, lanes[first : first + DWORDS], out)
-        lines.append(f"vpshufb ymm{out}, ymm{out}, ymmword ptr [{code.pool.address(control)}]")
-    lines += ["vpor ymm8, ymm8, ymm9"] * (len(lanes) > DWORDS)
-    return [*lines, "vperm2i128 ymm9, ymm8, ymm8, 1", "vpor ymm8, ymm8, ymm9"]
+        as_dwords(code, batch, lanes[first : first + DWORDS], out)
+        code.put("vpshufb", out, out, constants.data(control))
+    if len(lanes) > DWORDS:
+        code.put("vpor", INDICES, INDICES, _SECOND)
+    code.put("vperm2i128", _SECOND, INDICES, INDICES, 1)
+    code.put("vpor", INDICES, INDICES, _SECOND)
 
 
-def _words(lanes: Sequence[Lane]) -> dict[tuple[TermLocation, bool, int], list[int]]:
-    """The lanes that draw on each word: its holder, whether it is the high half there, and its size."""
-    users: dict[tuple[TermLocation, bool, int], list[int]] = {}
+def _words(lanes: Sequence[Lane]) -> dict[tuple[Operand, bool], list[int]]:
+    """The lanes that draw on each word in memory, or on each register, with whether it is the high half of that."""
+    users: dict[tuple[Operand, bool], list[int]] = {}
     for number, lane in enumerate(lanes):
-        source: tuple[BitField, TermLocation] | None = lane.member.source
-        assert source is not None
-        field, holder = source
-        size = min(field.word.width // 8, 4) if holder.in_memory else 4
-        users.setdefault((holder, field.high, size), []).append(number)
+        assert lane.member.source is not None
+        field, held = lane.member.source
+        word = held if held.is_register else (held + 4 * field.high).at(min(field.word.width, 32))
+        users.setdefault((word, field.high and held.is_register), []).append(number)
     return users

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from vectbin.codegen.stub import Bank
+from vectbin.codegen.constants import data, lanes
+from vectbin.codegen.inst import Operand
 from vectbin.passes.memory.avx2_sse2 import indices, packing
-from vectbin.passes.memory.avx2_sse2.indices import BYTES, DWORDS, ZERO
-from vectbin.passes.memory.avx2_sse2.spill_area import Cell
-from vectbin.passes.memory.avx2_sse2.writer import Writer
-from vectbin.passes.memory.avx512 import index_vector
+from vectbin.passes.memory.avx2_sse2.builder import NarrowBuilder
+from vectbin.passes.memory.avx2_sse2.indices import BYTES, DWORDS, INDICES
 from vectbin.passes.memory.batches import Batch
-from vectbin.passes.memory.table_base import Base
+from vectbin.passes.memory.lanes import Lane, lanes_of, result_offset
+from vectbin.passes.memory.planes import ZERO
+from vectbin.passes.memory.table_base import TableBase
 
 _VECTOR = 32
 _MAX_ENTRIES = 256
@@ -23,7 +24,7 @@ class Shuffle:
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self._bytes = {
-            index_vector.result_offset(batch, member) + byte: (number, plane)
+            result_offset(batch, member) + byte: (number, plane)
             for number, member in enumerate(batch.members)
             for byte, plane in enumerate(member.lookup.planes)
         }
@@ -40,18 +41,17 @@ class Shuffle:
     def takes(batch: Batch) -> bool:
         return batch.first.is_constant and len(batch.first.planes[0]) <= _MAX_ENTRIES
 
-    def write(self, code: Writer, cell: Cell, _: Base | None) -> list[str]:
-        pool, assigned = code.pool, code.roles.assigned
-        lines = indices.as_bytes(code, self.batch, [index_vector.Lane(member, 0) for member in self.batch.members])
+    def write(self, code: NarrowBuilder, cell: Operand, _: TableBase | None) -> None:
+        indices.as_bytes(code, self.batch, [Lane(member, 0) for member in self.batch.members])
         for first in range(0, len(self._planes), _PLANES):
             planes = self._planes[first : first + _PLANES]
-            rows, sixteen = pool.address(self._rows(planes)), pool.address(bytes([BYTES] * _VECTOR))
-            lines.append(code.macro("shuffle_begin", pool.address(bytes(BYTES) + bytes([self._half] * BYTES))))
-            lines.append(code.macro("shuffle", rows, len(planes), self._half // BYTES, sixteen))
+            code.either("shuffle_begin", data(bytes(BYTES) + bytes([self._half] * BYTES)))
+            code.either(
+                "shuffle", data(self._rows(planes)), len(planes), self._half // BYTES, lanes([BYTES] * _VECTOR, 1)
+            )
             for start in range(0, self.size, _VECTOR):
-                patterns = pool.address(b"".join(self._pattern(plane, start) for plane in planes))
-                lines.append(code.macro("arrange", cell.address(assigned, start), patterns, len(planes), first))
-        return lines
+                patterns = data(b"".join(self._pattern(plane, start) for plane in planes))
+                code.either("arrange", cell + start, patterns, len(planes), first)
 
     def _rows(self, planes: Sequence[bytes]) -> bytes:
         """From 128 entries on, the low half gives zero for an index of the high half, whose first row is then whole."""
@@ -71,38 +71,37 @@ class Permute:
     method, strategy = "permute tree over the table in place", "tree"
 
     def __init__(self, batch: Batch) -> None:
-        self.batch, self._lanes = batch, index_vector.lanes_of(batch)
-        self._extent = batch.first.reach.span + batch.first.size
+        self.batch, self._lanes = batch, lanes_of(batch)
         sweeps = -(-len(self._lanes) // DWORDS)
         self.size = (1 + sweeps) * _VECTOR
         """The results, and after their first vector the indices, which later results may overwrite."""
-        self.cost = sweeps * (packing.select_cost("avx2", self._extent) + 10) + 2 * len(batch.members)
+        self.cost = sweeps * (packing.select_cost("avx2", batch.first.extent) + 10) + 2 * len(batch.members)
 
     @staticmethod
     def takes(batch: Batch) -> bool:
-        return not batch.first.is_constant and (batch.first.reach.span + batch.first.size) % _VECTOR == 0
+        return not batch.first.is_constant and batch.first.extent % _VECTOR == 0
 
-    def write(self, code: Writer, cell: Cell, base: Base | None) -> list[str]:
+    def write(self, code: NarrowBuilder, cell: Operand, base: TableBase | None) -> None:
         assert base is not None
-        assigned, piece, constants = code.roles.assigned, self.batch.piece, code.constants(4)
-        offsets = cell.address(assigned, _VECTOR)
-        table, spare = (code.roles.virtual(role, Bank.GENERAL) for role in ("table", "count"))
-        lines = base.compute(assigned, table, spare)
-        vectors = range(0, len(self._lanes), DWORDS)
+        piece, count = self.batch.piece, code.general("count")
+        waiting = {first: cell + _VECTOR * (2 if first else 1) for first in range(0, len(self._lanes), DWORDS)}
+        base.compute(code, code.general("table"), count)
         # A loop may count in a register that holds a word, so all indices are made first.
-        for first in reversed(vectors):
-            lines += indices.as_dwords(code, self.batch, self._lanes[first : first + DWORDS], 8)
-            lines += [f"vmovdqu ymmword ptr [{offsets}+{_VECTOR * bool(first)}], ymm8"] * (piece == 1 or first > 0)
-        for first in vectors:
-            waiting, result = f"{offsets}+{_VECTOR * bool(first)}", cell.address(assigned, first * piece)
-            lines += [f"vmovdqu ymm8, ymmword ptr [{waiting}]"] * bool(first) + ["vpsrld ymm8, ymm8, 2"] * (piece == 1)
-            lines.append(code.macro("permute_begin"))
-            lines += code.sweep(self._extent, lambda at, size: code.macro("permute", at, size, constants), "count")
+        for first in reversed(waiting):
+            indices.as_dwords(code, self.batch, self._lanes[first : first + DWORDS])
+            if piece == 1 or first:
+                code.put("vmovdqu", waiting[first], INDICES)
+        for first, offsets in waiting.items():
+            if first:
+                code.put("vmovdqu", INDICES, offsets)
             if piece == 1:
-                lines.append(code.macro("permute_bytes", result, waiting, code.pool.address(bytes((0, 4, 8, 12)) * 8)))
+                code.put("vpsrld", INDICES, INDICES, 2)
+            code.either("permute_begin")
+            code.sweep(self.batch.first.extent, count, "permute", code.constants(4))
+            if piece == 1:
+                code.either("permute_bytes", cell + first, offsets, data(bytes((0, 4, 8, 12)) * 8))
             else:
-                lines.append(code.macro("store", result, 13, _VECTOR))
-        return lines
+                code.either("store", cell + first * piece, 13, _VECTOR)
 
 
 def shared_sweep(batch: Batch) -> Shuffle | Permute | None:

@@ -12,7 +12,6 @@ from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.remedies import Bytes
 from vectbin.elf.headers import PAGE
 from vectbin.passes.block_context import BlockContext
-from vectbin.passes.memory.avx512.copy_scopes import owner_of
 from vectbin.passes.memory.lookup import Lookup
 from vectbin.results import assumptions
 
@@ -20,29 +19,29 @@ _MOST_TABLES = 16
 """How much longer a sweep may get for covering all the tables that the callers pass."""
 
 
-def readable(bench: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup, Owner | None, tuple[Guess, ...]]:
+def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup, Owner | None, tuple[Guess, ...]]:
     """The lookup with the best evidence that there is, and what that rests on. Raises Refusal if it will not do."""
-    reach, extent = lookup.reach, lookup.reach.span + lookup.size
+    reach, extent = lookup.reach, lookup.extent
     if reach.evidence is not Evidence.UNPROVEN:
         return lookup, None, ()
     # On a decoy path, a start that is not exact may be anywhere.
-    is_sure = bool(reach.place.place) or bench.terms.block.address not in bench.rewritten.predicated
+    is_sure = bool(reach.place.place) or not context.is_predicated
     is_known = is_sure and not (reach.guard not in (None, Guard.OBJECT) and (reach.start.terms or reach.near))
-    owner = owner_of(bench, lookup.position, (reach.place, extent), quick=masks) if is_known else None
-    owner = owner if is_sure else _owner_on_every_path(bench, lookup)
-    evidence = Evidence.READABLE if owner else _of_object(bench, reach.place, extent, masks) if is_known else None
+    owner = context.owner(lookup.position, reach.place, extent, quick=masks) if is_known else None
+    owner = owner if is_sure else _owner_on_every_path(context, lookup)
+    evidence = Evidence.READABLE if owner else _of_object(context, reach.place, extent, masks) if is_known else None
     if evidence:
-        return replace(lookup, reach=replace(reach, evidence=evidence)), owner, ()
+        return lookup.with_evidence(evidence), owner, ()
     if masks:
         return lookup, None, ()
-    if not reach.guard and (called := _as_called(bench, lookup)):
+    if not reach.guard and (called := _as_called(context, lookup)):
         return called, None, ()
 
-    at, needed = lookup.operation.instruction.ip, _table_size(bench, lookup) if is_sure else None
-    if needed and needed <= bench.extents.declared.get(at, 0):
+    at, needed = lookup.operation.instruction.ip, _table_size(context, lookup) if is_sure else None
+    if needed and needed <= context.extents.declared.get(at, 0):
         guess = assumptions.DECLARED_READABLE, f"{needed} bytes at {at:#x}"
-        return replace(lookup, reach=replace(reach, evidence=Evidence.READABLE)), None, (guess,)
-    named = argument_bytes(bench.rewritten.function.name, reach.place, extent) if is_known else None
+        return lookup.with_evidence(Evidence.READABLE), None, (guess,)
+    named = argument_bytes(context.rewritten.function.name, reach.place, extent) if is_known else None
     raise Refusal(Reason.UNREADABLE, bytes=named, at=at, size=needed)
 
 
@@ -55,19 +54,19 @@ def argument_bytes(function: str, place: Value, size: int) -> Bytes | None:
     return Bytes(function, root, offsets.low, offsets.high + size).of_argument() if is_known else None
 
 
-def _owner_on_every_path(bench: BlockContext, lookup: Lookup) -> Owner | None:
+def _owner_on_every_path(context: BlockContext, lookup: Lookup) -> Owner | None:
     """What would let a decoy rewrite the table lets it read the table too."""
-    owned, owner = bench.extents.owned(bench.terms, lookup.position, lookup.size)
+    owned, owner = context.extents.owned(context.terms, lookup.position, lookup.size)
     reach = lookup.reach
     is_same = owned and (owned.start, owned.near, owned.span) == (reach.start, reach.near, reach.span)
     return owner if owned and is_same and not owned.guard and not reach.guard else None
 
 
-def _of_object(bench: BlockContext, place: Value, size: int, quick: bool) -> Evidence | None:
+def _of_object(context: BlockContext, place: Value, size: int, quick: bool) -> Evidence | None:
     """With `quick`, no loop is followed."""
     if len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
         return None
-    (root, offsets), extents = place.parts[0], bench.extents
+    (root, offsets), extents = place.parts[0], context.extents
     low, high = offsets.low, offsets.high + size
     if root.kind in (Kind.IMAGE, Kind.FIXED):
         segment = extents.image.segment_at(root.key + low)
@@ -76,28 +75,28 @@ def _of_object(bench: BlockContext, place: Value, size: int, quick: bool) -> Evi
         return Evidence.READABLE
     if root.kind is not Kind.INPUT or low < 0:
         return None
-    block, ownership = bench.terms.block.address, extents.ownership
+    block, ownership = context.terms.block.address, extents.ownership
     if high <= ownership.highest_access(block, root) or (not quick and high <= ownership.highest_in_loops(block, root)):
         return Evidence.READABLE_BY_ARGUMENT
     return None
 
 
-def _as_called(bench: BlockContext, lookup: Lookup) -> Lookup | None:
+def _as_called(context: BlockContext, lookup: Lookup) -> Lookup | None:
     """Unless the function may be inlined in its callers, which needs no guard."""
-    if bench.extents.limits.inlines_to_settle or bench.terms.block.address in bench.rewritten.predicated:
+    if context.extents.limits.inlines_to_settle or context.is_predicated:
         return None
-    reach = bench.extents.as_called(bench.terms, lookup.position, lookup.size)
+    reach = context.extents.as_called(context.terms, lookup.position, lookup.size)
     if reach is None or reach.evidence is Evidence.UNPROVEN or reach.span > _MOST_TABLES * lookup.reach.span:
         return None
     return replace(lookup, reach=reach)
 
 
-def _table_size(bench: BlockContext, lookup: Lookup) -> int | None:
+def _table_size(context: BlockContext, lookup: Lookup) -> int | None:
     """The size that a `tables` line must give, for a table that starts where the secret part of the address is zero."""
-    reach, extent = lookup.reach, lookup.reach.span + lookup.size
+    reach, extent = lookup.reach, lookup.extent
     if reach.guard is Guard.DECLARED:
-        return extent if extent <= bench.extents.declared[lookup.operation.instruction.ip] else None
-    splitter = bench.extents.likely if reach.guard else bench.extents.certain
-    parts = splitter.split(bench.terms.addresses[lookup.position])
+        return extent if extent <= context.extents.declared[lookup.operation.instruction.ip] else None
+    splitter = context.extents.likely if reach.guard else context.extents.certain
+    parts = splitter.split(context.terms.addresses[lookup.position])
     skipped = reach.start.constant - parts.constant
     return skipped + extent if reach.near is None and reach.start.terms == parts.public and skipped >= 0 else None

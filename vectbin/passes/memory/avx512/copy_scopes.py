@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import gcd
 
-from vectbin.analysis.bounds.extents import LINE, Reach
+from vectbin.analysis.bounds.extents import Reach
 from vectbin.analysis.bounds.loop_footprint import normalised
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots, values
@@ -20,25 +20,26 @@ from vectbin.ir.function import Ending
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RED_ZONE
 from vectbin.ir.structure import Loop
+from vectbin.ir.x86 import LINE
 from vectbin.passes.block_context import BlockContext
-from vectbin.passes.memory.alias import Aliases, Relation, Span
-from vectbin.passes.memory.avx512.padded_copy import MAX_OBJECT, PaddedCopy, View
+from vectbin.passes.memory.aliases import Aliases, Relation, Span
+from vectbin.passes.memory.avx512.padded_copy import MAX_OBJECT, CopyView, PaddedCopy
 from vectbin.passes.memory.lookup import Lookup
-from vectbin.passes.memory.store_site import Store
+from vectbin.passes.memory.sites import StoreSite
 
 MAX_STACK = 5 * 1024
-"""What all the copies of a region may take."""
+"""What all the copies of a scope may take."""
 
-Site = tuple[BlockContext, Store | Lookup]
+Described = tuple[BlockContext, StoreSite | Lookup]
 
 
 @dataclass(eq=False)
-class Region:
+class CopyScope:
     operations: Sequence[Operation]
     blocks: frozenset[int]
     """Those of a loop, or none for a run within one block."""
-    shadows: list[PaddedCopy] = field(default_factory=list)
-    views: dict[int, View] = field(default_factory=dict)
+    copies: list[PaddedCopy] = field(default_factory=list)
+    views: dict[int, CopyView] = field(default_factory=dict)
     """By the address of each site that uses a copy."""
     owners: dict[int, Owner] = field(default_factory=dict)
     checked: dict[Operation, list[PaddedCopy]] = field(default_factory=dict)
@@ -48,19 +49,21 @@ class Region:
 
     @property
     def lowered(self) -> int:
-        return RED_ZONE + sum(shadow.room for shadow in self.shadows)
+        return RED_ZONE + sum(copy.room for copy in self.copies)
 
 
-class Planner:
-    def __init__(self, rewritten: Rewritten, sites: Mapping[int, Site], aliases: Aliases) -> None:
+class ScopePlanner:
+    def __init__(self, rewritten: Rewritten, sites: Mapping[int, Described], aliases: Aliases) -> None:
         self.rewritten, self.sites, self.aliases = rewritten, sites, aliases
         self.function = rewritten.function
 
-    def regions(self) -> list[Region]:
+    def scopes(self) -> list[CopyScope]:
         """The outermost loops that allow it, and runs of the stores that are left."""
         found = list(self._in_loops(self.function.structure.order))
-        looped = {block for region in found for block in region.blocks}
-        blocks = {self.function.block_of[at].address for at, (_, site) in self.sites.items() if isinstance(site, Store)}
+        looped = {block for scope in found for block in scope.blocks}
+        blocks = {
+            self.function.block_of[at].address for at, (_, site) in self.sites.items() if isinstance(site, StoreSite)
+        }
         for block in sorted(blocks - looped):
             found += self._in_runs(self.function.blocks[block].operations) if self._is_ordinary(block) else ()
         return found
@@ -70,17 +73,17 @@ class Planner:
         rewritten = self.rewritten
         addresses = (operation.address for operation in self.function.blocks[block].operations)
         taken = any(at in rewritten.before or at in rewritten.instead for at in addresses)
-        return not taken and block not in rewritten.predicated and block not in rewritten.detours
+        return not taken and block not in rewritten.predicated and block not in rewritten.regions
 
-    def _in_loops(self, items: Sequence[int | Loop]) -> Iterator[Region]:
+    def _in_loops(self, items: Sequence[int | Loop]) -> Iterator[CopyScope]:
         for loop in (item for item in items if isinstance(item, Loop)):
             blocks = [self.function.blocks[address] for address in sorted(loop.blocks)]
-            region = Region([operation for block in blocks for operation in block.operations], loop.blocks)
+            scope = CopyScope([operation for block in blocks for operation in block.operations], loop.blocks)
             if all(block.ending is Ending.LOCAL and self._is_ordinary(block.address) for block in blocks):
-                self._furnish(region)
-            yield from [region] if region.shadows else self._in_loops(loop.body)
+                self._furnish(scope)
+            yield from [scope] if scope.copies else self._in_loops(loop.body)
 
-    def _in_runs(self, operations: Sequence[Operation]) -> Iterator[Region]:
+    def _in_runs(self, operations: Sequence[Operation]) -> Iterator[CopyScope]:
         """Each ends in a store, so that no stub reads a stale stack slot on behalf of a later instruction."""
         waiting = self._stores(operations)
         while waiting:
@@ -89,78 +92,71 @@ class Planner:
             others = (n for n in range(first.position, len(operations)) if operations[n].address not in self.sites)
             stop = next((n for n in others if self.aliases.relation(operations[n], span) is Relation.BLOCKING), None)
             for last in reversed([first, *(store for store in waiting if stop is None or store.position < stop)]):
-                region = Region(operations[first.position : last.position + 1], frozenset())
-                self._furnish(region)
-                if all(store.operation.address in region.views for store in (first, last)):
+                scope = CopyScope(operations[first.position : last.position + 1], frozenset())
+                self._furnish(scope)
+                if all(store.operation.address in scope.views for store in (first, last)):
                     waiting = [store for store in waiting if store.position > last.position]
-                    yield region
+                    yield scope
                     break
 
-    def _stores(self, operations: Sequence[Operation]) -> list[Store]:
+    def _stores(self, operations: Sequence[Operation]) -> list[StoreSite]:
         sites = (self.sites[operation.address][1] for operation in operations if operation.address in self.sites)
-        return [site for site in sites if isinstance(site, Store)]
+        return [site for site in sites if isinstance(site, StoreSite)]
 
-    def _furnish(self, region: Region) -> None:
-        """Give a copy to each object whose other accesses in the region are all accounted for."""
-        stores = self._stores(region.operations)
+    def _furnish(self, scope: CopyScope) -> None:
+        """Give a copy to each object whose other accesses in the scope are all accounted for."""
+        stores = self._stores(scope.operations)
         for place, size in _objects(stores):
-            bench = self.sites[stores[0].operation.address][0]
+            context = self.sites[stores[0].operation.address][0]
             wide = any(store.size == 8 and _bias((place, size), store.reach, 8) is not None for store in stores)
-            shadow = PaddedCopy(place, size, 8 if wide else 4, bench.pool, -region.lowered - 16)
-            if size <= MAX_OBJECT and region.lowered + shadow.room <= MAX_STACK and bench.room:
-                self._add(region, shadow)
+            copy = PaddedCopy(place, size, 8 if wide else 4, -scope.lowered - 16)
+            if size <= MAX_OBJECT and scope.lowered + copy.room <= MAX_STACK and context.room:
+                self._add(scope, copy)
 
-    def _add(self, region: Region, shadow: PaddedCopy) -> None:
-        target = shadow.place, shadow.size
-        members = {op.address: member for op in region.operations if (member := self._member(op, shadow))}
-        relations = {op: self.aliases.relation(op, target) for op in region.operations if op.address not in members}
-        if Relation.BLOCKING in relations.values() or not any(isinstance(self.sites[at][1], Store) for at in members):
+    def _add(self, scope: CopyScope, copy: PaddedCopy) -> None:
+        target = copy.place, copy.size
+        members = {op.address: member for op in scope.operations if (member := self._member(op, copy))}
+        relations = {op: self.aliases.relation(op, target) for op in scope.operations if op.address not in members}
+        if Relation.BLOCKING in relations.values() or not any(
+            isinstance(self.sites[at][1], StoreSite) for at in members
+        ):
             return
         near = [operation for operation, relation in relations.items() if relation is not Relation.APART]
-        likely = (op for op in near if relations[op] is Relation.LIKELY and op not in region.redirected)
-        redirected = [operation for operation in likely if self.aliases.is_element(operation, target, shadow.slot)]
-        if any(owner is Owner.ANYONE for _, owner in members.values()) and not self._may_share(region, shadow, members):
+        likely = (op for op in near if relations[op] is Relation.LIKELY and op not in scope.redirected)
+        redirected = [operation for operation in likely if self.aliases.is_element(operation, target, copy.slot)]
+        if any(owner is Owner.ANYONE for _, owner in members.values()) and not self._may_share(scope, copy, members):
             return
-        region.shadows.append(shadow)
-        region.views |= {at: view for at, (view, _) in members.items()}
-        region.owners |= {at: owner for at, (_, owner) in members.items()}
-        region.redirected |= dict.fromkeys(redirected, shadow)
+        scope.copies.append(copy)
+        scope.views |= {at: view for at, (view, _) in members.items()}
+        scope.owners |= {at: owner for at, (_, owner) in members.items()}
+        scope.redirected |= dict.fromkeys(redirected, copy)
         for operation in (operation for operation in near if operation not in redirected):
-            region.checked.setdefault(operation, []).append(shadow)
+            scope.checked.setdefault(operation, []).append(copy)
 
-    def _member(self, operation: Operation, shadow: PaddedCopy) -> tuple[View, Owner] | None:
+    def _member(self, operation: Operation, copy: PaddedCopy) -> tuple[CopyView, Owner] | None:
         """A site can use a copy if it may also be the one that fills it."""
         if operation.address not in self.sites:
             return None
-        bench, site = self.sites[operation.address]
-        bias = _bias((shadow.place, shadow.size), site.reach, site.size)
+        context, site = self.sites[operation.address]
+        bias = _bias((copy.place, copy.size), site.reach, site.size)
         if bias is None or operands.uses_stack_pointer(operation) or (isinstance(site, Lookup) and site.reach.guard):
             return None
         try:
-            bench.base(site.reach, site.position)
+            context.base(site.reach, site.position)
         except Refusal:
             return None
-        owner = owner_of(bench, site.position, (shadow.place, shadow.size))
-        return (View(shadow, bias), owner) if owner else None
+        owner = context.owner(site.position, copy.place, copy.size)
+        return (CopyView(copy, bias), owner) if owner else None
 
-    def _may_share(self, region: Region, shadow: PaddedCopy, members: Mapping[int, tuple[View, Owner]]) -> bool:
+    def _may_share(self, scope: CopyScope, copy: PaddedCopy, members: Mapping[int, tuple[CopyView, Owner]]) -> bool:
         """Others may be using the object, so its stores wait only within a block, and never past another store."""
-        others = (op for op in region.operations if op.address not in members)
-        if region.blocks or any(use.writes for operation in others for use in operation.access.memory):
+        others = (op for op in scope.operations if op.address not in members)
+        if scope.blocks or any(use.writes for operation in others for use in operation.access.memory):
             return False
-        stores = self._stores(region.operations)
+        stores = self._stores(scope.operations)
         layout = (n for x in stores for n in (x.size, x.reach.step, members[x.operation.address][0].bias))
-        shadow.unit = gcd(shadow.slot, *layout)
-        return region.lowered + shadow.room <= MAX_STACK
-
-
-def owner_of(bench: BlockContext, position: int, span: Span, quick: bool = False) -> Owner | None:
-    if len(span[0].parts) != 1 or not roots.is_bounded(span[0].parts[0][1]):
-        return None
-    (root, offsets), terms = span[0].parts[0], bench.terms
-    return bench.extents.ownership.owner(
-        terms.block.address, terms.states[position], root, offsets.low, offsets.high + span[1], quick
-    )
+        copy.unit = gcd(copy.slot, *layout)
+        return scope.lowered + copy.room <= MAX_STACK
 
 
 def is_aligned(reach: Reach) -> bool:
@@ -174,7 +170,7 @@ def _exactly(reach: Reach) -> tuple[roots.Root, int] | None:
     return normalised(place[0], place[1], place[1])[:2] if place else None
 
 
-def _objects(stores: Sequence[Store]) -> list[Span]:
+def _objects(stores: Sequence[StoreSite]) -> list[Span]:
     """What the stores can reach, with reaches that overlap made one."""
     spans: list[tuple[roots.Root, int, int]] = []
     for root, start, size in sorted((*at, store.extent) for store in stores if (at := _exactly(store.reach))):

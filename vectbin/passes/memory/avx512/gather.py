@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from vectbin.codegen.builder import Roles
-from vectbin.codegen.constant_pool import Pool
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.constants import lanes, literal
+from vectbin.codegen.inst import Operand
 
 DWORDS = 16
 """In a line, and in a vector."""
@@ -11,28 +12,29 @@ MAX_TARGETS = DWORDS - 1
 _UNROLLED = 4
 
 
-def round_count(lines: int, targets: int) -> int:
-    return -(-lines // (DWORDS + 1 - targets))
-
-
-def rounds(
-    roles: Roles, pool: Pool, targets: int, count: int, lines: int, access: Callable[[], list[str]], rest: int = 0
-) -> list[str]:
+def rounds(code: Builder, targets: Operand, count: int, lines: int, access: Callable[[], None], rest: int = 0) -> None:
     """Run `access` for each round, with the roles `index` and `hit` set. The role `last` must be set already.
 
     The vector register `targets` holds `count` of them. A lane with none points to dword `rest` of a line.
     """
-    own, window = count - 1, DWORDS + 1 - count
-    starts = pool.lanes([0] * own + [DWORDS * line for line in range(window)])
-    widths = pool.lanes([DWORDS * window] * own + [DWORDS] * window)
-    indices = (
-        f"round_indices {roles.vector('index')}, {roles.mask('hit')}, {targets}, {roles.vector('window')}, {widths}, "
-        f"{roles.vector('last')}, {pool.number(DWORDS * window)}, {pool.number(rest) if rest else ''}"
-    )
-    swept = roles.repeat(round_count(lines, count), _UNROLLED, lambda _: [indices, *access()], {})
-    return [f"vmovdqa32 zmm{roles.vector('window')}, zmmword ptr [{starts}]", *swept]
+    own, size = count - 1, DWORDS + 1 - count
+    index, window, last = code.vectors("index", "window", "last")
+    widths, step = lanes([DWORDS * size] * own + [DWORDS] * size), literal(DWORDS * size)
+
+    def one(_: int) -> None:
+        idle = literal(rest) if rest else ""
+        code.macro("round_indices", index, code.mask("hit"), targets, window, widths, last, step, idle)
+        access()
+
+    code.put("vmovdqa32", window, lanes([0] * own + [DWORDS * line for line in range(size)]))
+    code.repeat(-(-lines // size), _UNROLLED, one, {})
 
 
-def whole(roles: Roles, pool: Pool, table: str) -> str:
-    """The last arguments of `gather_all` and `scatter_all`."""
-    return f"{table}, {roles.vector('index')}, {roles.mask('full')}, {pool.number(-1)}"
+def gather_all(code: Builder, out: Operand) -> None:
+    code.tags.add("gather")
+    code.macro("gather_all", out, code.general("table"), code.vector("index"), code.mask("full"), literal(-1))
+
+
+def scatter_all(code: Builder, values: Operand) -> None:
+    code.tags.add("scatter")
+    code.macro("scatter_all", values, code.general("table"), code.vector("index"), code.mask("full"), literal(-1))

@@ -1,67 +1,62 @@
 """The pass that replaces loads and stores at secret addresses with sweeps."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from vectbin.analysis.bounds.extents import LINE, Evidence, Extents, Guard
+from vectbin.analysis.bounds.extents import Evidence, Guard
 from vectbin.analysis.bounds.ownership import Owner
-from vectbin.codegen.constant_pool import Pool
 from vectbin.codegen.outcomes import Outcome, Swept
 from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.ir.function import Block
-from vectbin.options import Options
+from vectbin.ir.x86 import LINE
 from vectbin.passes.block_context import BlockContext
-from vectbin.passes.memory.alias import Aliases, Span
+from vectbin.passes.memory import batches
+from vectbin.passes.memory.aliases import Aliases, Span
 from vectbin.passes.memory.avx512 import write_back
-from vectbin.passes.memory.avx512.copy_scopes import Planner, Region, Site, owner_of
-from vectbin.passes.memory.avx512.loads import describe, harden_loads
+from vectbin.passes.memory.avx512.copy_scopes import CopyScope, Described, ScopePlanner
 from vectbin.passes.memory.avx512.padded_copy import PaddedCopy
+from vectbin.passes.memory.avx512.permute_tree import PermuteTree
 from vectbin.passes.memory.avx512.stores import BlockStores
-from vectbin.passes.memory.avx512.vect_loads import harden_vect_loads
+from vectbin.passes.memory.avx512.vect_loads import vect_batches, vect_load
+from vectbin.passes.memory.batches import Batch
 from vectbin.passes.memory.lookup import Lookup
-from vectbin.passes.memory.store_site import Store, describe_store
+from vectbin.passes.memory.sites import StoreSite, describe_load, describe_store
+from vectbin.passes.unit import Unit
 from vectbin.results import assumptions
 
 
-def harden_accesses(
-    rewritten: Rewritten,
-    extents: Extents,
-    loads: Collection[int],
-    stores: Collection[int],
-    options: Options,
-    pool: Pool,
-) -> dict[int, Outcome]:
-    """Add stubs for these loads and stores, and return what became of each."""
-    benches: dict[Block, BlockContext] = {}
-    sites: dict[int, Site] = {}
+def lower_accesses(unit: Unit) -> dict[int, Outcome]:
+    rewritten, stores = unit.rewritten, unit.pending("store")
+    contexts: dict[Block, BlockContext] = {}
+    sites: dict[int, Described] = {}
     outcomes: dict[int, Outcome] = {}
-    wanted = {*loads, *stores}
+    wanted = set(unit.pending("load", "store"))
     for block in dict.fromkeys(rewritten.function.block_of[address] for address in sorted(wanted)):
-        bench = benches[block] = BlockContext(rewritten, block, extents, options, pool)
+        context = contexts[block] = BlockContext(unit, block)
         for position, at in enumerate(operation.address for operation in block.operations):
             try:
                 if at in wanted:
-                    sites[at] = bench, describe_store(bench, position) if at in stores else describe(bench, position)
+                    sites[at] = context, (describe_store if at in stores else describe_load)(context, position)
             except Refusal as refusal:
                 outcomes[at] = refusal
 
     secret = {at: _span(sites.get(at)) for at in (*wanted, *rewritten.instead)}
-    aliases = Aliases(rewritten.function, extents.views, secret)
-    planned = Planner(rewritten, sites, aliases).regions() if stores and options.strategy != "auto" else []
-    regions = {operation.address: region for region in planned for operation in region.operations}
+    aliases = Aliases(rewritten.function, unit.extents.views, secret)
+    planned = ScopePlanner(rewritten, sites, aliases).scopes() if stores and unit.options.strategy != "auto" else []
+    scopes = {operation.address: scope for scope in planned for operation in scope.operations}
     held: dict[Block, BlockStores] = {}
-    for block, bench in benches.items():
+    for block, context in contexts.items():
         own = [sites[operation.address][1] for operation in block.operations if operation.address in sites]
-        held[block] = BlockStores(bench, [site for site in own if isinstance(site, Store)], regions, aliases)
-        _fill_copies(bench, own, regions)
-        outcomes |= {site.operation.address: held[block].harden(site) for site in own if isinstance(site, Store)}
-        outcomes |= _harden_loads(bench, [site for site in own if isinstance(site, Lookup)], regions)
+        held[block] = BlockStores(context, [site for site in own if isinstance(site, StoreSite)], scopes, aliases)
+        _fill_copies(context, own, scopes)
+        outcomes |= {site.operation.address: held[block].harden(site) for site in own if isinstance(site, StoreSite)}
+        outcomes |= _harden_loads(context, [site for site in own if isinstance(site, Lookup)], scopes)
         _check_batches(held[block])
-    for region in planned:
-        _keep_up(rewritten, region, held)
-        stack = (assumptions.SPARE_STACK, f"{rewritten.enclosures[-1].lowered} bytes")
-        for at, owner in region.owners.items():
+    for scope in planned:
+        _keep_up(rewritten, scope, held)
+        stack = (assumptions.SPARE_STACK, f"{rewritten.scopes[-1].lowered} bytes")
+        for at, owner in scope.owners.items():
             outcome = outcomes[at]
             assert isinstance(outcome, Swept), "left alone, the site would miss the copy"
             guesses = (stack, *[(assumptions.PRIVATE_COPY, "")] * (owner is Owner.DECLARED))
@@ -69,75 +64,87 @@ def harden_accesses(
     return outcomes
 
 
-def _span(site: Site | None) -> Span | None:
+def _span(site: Described | None) -> Span | None:
     """All that a site can touch, unless a guard lets it go further."""
     if site is None or site[1].reach.guard not in (None, Guard.DECLARED):
         return None
-    return site[1].reach.place, site[1].reach.span + site[1].size
+    return site[1].reach.place, site[1].extent
 
 
-def _fill_copies(bench: BlockContext, sites: Sequence[Store | Lookup], regions: Mapping[int, Region]) -> None:
+def _fill_copies(context: BlockContext, sites: Sequence[StoreSite | Lookup], scopes: Mapping[int, CopyScope]) -> None:
     """Before each site that uses a copy, unless the copy surely stands for its object already."""
     by_position = {site.position: site for site in sites}
     filled: dict[PaddedCopy, object] = {}
-    for position, operation in enumerate(bench.operations):
-        if (region := regions.get(operation.address)) is None:
+    for position, operation in enumerate(context.operations):
+        if (scope := scopes.get(operation.address)) is None:
             continue
-        for shadow in region.checked.get(operation, ()):
-            filled.pop(shadow, None)
-        if view := region.views.get(operation.address):
+        for copy in scope.checked.get(operation, ()):
+            filled.pop(copy, None)
+        if view := scope.views.get(operation.address):
             reach = by_position[position].reach
-            which = (reach.start, reach.near) if view.shadow.moves else ()
-            if filled.get(view.shadow) != which:
-                base = bench.base(reach, position)
-                bench.place(position, base, [write_back.fill(view, base, bench.live[position])])
-            filled[view.shadow] = which
+            which = (reach.start, reach.near) if view.copy.moves else ()
+            if filled.get(view.copy) != which:
+                base = context.base(reach, position)
+                context.place(position, base, [write_back.fill(view, base, context.live[position])])
+            filled[view.copy] = which
 
 
-def _harden_loads(bench: BlockContext, lookups: Sequence[Lookup], regions: Mapping[int, Region]) -> dict[int, Outcome]:
+def _harden_loads(
+    context: BlockContext, lookups: Sequence[Lookup], scopes: Mapping[int, CopyScope]
+) -> dict[int, Outcome]:
     addresses = (lookup.operation.address for lookup in lookups)
-    views = {at: regions[at].views[at] for at in addresses if at in regions and at in regions[at].views}
+    views = {at: scopes[at].views[at] for at in addresses if at in scopes and at in scopes[at].views}
     owners: dict[int, Owner] = {}
     by_trees: list[Lookup] = []
     by_vect: list[Lookup] = []
     for lookup in lookups:
         reach, at = lookup.reach, lookup.operation.address
-        is_tree = bench.options.strategy == "auto" and at not in views
-        extent = reach.span + lookup.size
+        is_tree = context.options.strategy == "auto" and at not in views
+        extent = lookup.extent
         is_masked = reach.evidence is Evidence.UNPROVEN and reach.guard in (None, Guard.OBJECT)
-        is_sure = reach.place.place or bench.terms.block.address not in bench.rewritten.predicated
+        is_sure = reach.place.place or not context.is_predicated
         # A tree prefers whole lines, and needs at least one.
         sizes = [extent + -extent % LINE, *[extent] * (extent > LINE)] if is_tree else [extent]
         for size in sizes if is_masked and is_sure else ():
-            if owner := owner_of(bench, lookup.position, (reach.place, size), quick=True):
-                readable = replace(reach, evidence=Evidence.READABLE)
-                owners[at], lookup = owner, replace(lookup, reach=readable, ends_early=size % LINE > 0)
+            if owner := context.owner(lookup.position, reach.place, size, quick=True):
+                owners[at], lookup = owner, replace(lookup.with_evidence(Evidence.READABLE), ends_early=size % LINE > 0)
                 break
         (by_trees if is_tree else by_vect).append(lookup)
-    outcomes = harden_loads(bench, by_trees) | harden_vect_loads(bench, by_vect, views)
+    trees = batches.group(context.terms, by_trees, context.live.__getitem__, context.room * context.options.batch)
+    outcomes: dict[int, Outcome] = {}
+    for batch, table in (*((batch, None) for batch in trees), *vect_batches(context, by_vect, views)):
+        try:
+            outcomes |= (_tree(context, batch) if table is None else vect_load(context, batch, table)).install(context)
+        except Refusal as refusal:
+            outcomes |= {lookup.operation.address: refusal for lookup in batch.lookups}
     owned = ((at, outcome) for at, outcome in outcomes.items() if at in owners)
     return outcomes | {at: replace(outcome, owner=owners[at]) for at, outcome in owned if isinstance(outcome, Swept)}
 
 
+def _tree(context: BlockContext, batch: Batch) -> PermuteTree:
+    first = batch.first
+    return PermuteTree(batch, None if first.is_constant else context.base(first.reach, first.position))
+
+
 def _check_batches(stores: BlockStores) -> None:
     """Those in place. The check of a copy sees to the batch that is open on it."""
-    bench = stores.bench
-    for batch in (batch for batch in stores.batches if batch.shadow is None):
+    context = stores.context
+    for batch in (batch for batch in stores.batches if batch.copy is None):
         for position in stores.doubtful(batch):
-            operation = bench.operations[position]
-            stub = write_back.check(operation, position, None, batch, bench.live[position])
-            bench.rewritten.before.setdefault(operation.address, []).insert(0, stub)
+            operation = context.operations[position]
+            stub = write_back.check(operation, position, None, batch, context.live[position])
+            context.rewritten.before.setdefault(operation.address, []).insert(0, stub)
 
 
-def _keep_up(rewritten: Rewritten, region: Region, held: Mapping[Block, BlockStores]) -> None:
+def _keep_up(rewritten: Rewritten, scope: CopyScope, held: Mapping[Block, BlockStores]) -> None:
     """Checks go first, since another stub at the same place may read the instruction's operand."""
-    for operation, shadows in region.checked.items():
+    for operation, copies in scope.checked.items():
         block = rewritten.function.block_of[operation.address]
         position = block.operations.index(operation)
-        batches = {batch.shadow: batch for batch in held[block].open_at(position)} if block in held else {}
+        batches = {batch.copy: batch for batch in held[block].open_at(position)} if block in held else {}
         live = rewritten.live[operation.address]
-        stubs = [write_back.check(operation, position, shadow, batches.get(shadow), live) for shadow in shadows]
+        stubs = [write_back.check(operation, position, copy, batches.get(copy), live) for copy in copies]
         rewritten.before.setdefault(operation.address, [])[:0] = stubs
-    for operation, shadow in region.redirected.items():
-        rewritten.instead[operation.address] = write_back.redirect(operation, shadow, rewritten.live[operation.address])
-    rewritten.enclosures.append(write_back.enclose(region))
+    for operation, copy in scope.redirected.items():
+        rewritten.instead[operation.address] = write_back.redirect(operation, copy, rewritten.live[operation.address])
+    rewritten.scopes.append(write_back.stack_scope(scope))

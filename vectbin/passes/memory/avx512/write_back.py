@@ -1,103 +1,101 @@
 """The stubs that keep an object and the stores held back from it consistent with the rest of the program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from vectbin.analysis.bounds.extents import LINE
-from vectbin.codegen import locations, operands
-from vectbin.codegen.builder import Roles, make_stub
-from vectbin.codegen.constant_pool import Pool
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.constants import literal
+from vectbin.codegen.inst import RCX
 from vectbin.codegen.stack_scope import StackScope
-from vectbin.codegen.stub import Bank, Stub
+from vectbin.codegen.stub import Stub
 from vectbin.ir.instruction import Operation
-from vectbin.passes.memory.avx512.copy_scopes import Region
-from vectbin.passes.memory.avx512.padded_copy import PaddedCopy, View
-from vectbin.passes.memory.avx512.store_batch import Pending
-from vectbin.passes.memory.store_site import Store
-from vectbin.passes.memory.table_base import Base
+from vectbin.ir.x86 import LINE
+from vectbin.passes.memory.avx512 import batch_sweep
+from vectbin.passes.memory.avx512.copy_scopes import CopyScope
+from vectbin.passes.memory.avx512.padded_copy import CopyView, PaddedCopy
+from vectbin.passes.memory.avx512.store_batch import StoreBatch
+from vectbin.passes.memory.sites import StoreSite
+from vectbin.passes.memory.table_base import TableBase, offset_from
 
 
-def enclose(region: Region) -> StackScope:
-    def enter(live: int) -> Stub:
-        return make_stub(lambda roles: [line for copy in region.shadows for line in copy.set_up(roles)], live, 0)
+def stack_scope(scope: CopyScope) -> StackScope:
+    def for_each(write: Callable[[PaddedCopy, Builder], None], live: int) -> Stub:
+        code = Builder()
+        for copy in scope.copies:
+            write(copy, code)
+        return code.stub(live)
 
-    def leave(live: int) -> Stub:
-        tags = (tag for copy in region.shadows for tag in copy.tags)
-        return make_stub(lambda roles: [x for copy in region.shadows for x in copy.write_back(roles)], live, 0, tags)
-
-    addresses = frozenset(operation.address for operation in region.operations)
-    return StackScope(addresses, region.blocks, region.lowered + -region.lowered % LINE, enter, leave)
+    addresses = frozenset(operation.address for operation in scope.operations)
+    enter, leave = partial(for_each, PaddedCopy.set_up), partial(for_each, PaddedCopy.write_back)
+    return StackScope(addresses, scope.blocks, scope.lowered + -scope.lowered % LINE, enter, leave)
 
 
-def fill(view: View, base: Base, live: int) -> Stub:
+def fill(view: CopyView, base: TableBase, live: int) -> Stub:
     """See that a site's copy stands for its object."""
+    code = Builder()
+    start = code.general("start")
+    base.compute(code, start, code.general("copy"))
+    if view.bias:
+        code.put("lea", start, start + -view.bias)
+    view.copy.hold(code, start)
+    return code.stub(live)
 
-    def write(roles: Roles) -> list[str]:
-        start = roles.general("start")
-        code = base.compute(roles.assigned, roles.virtual("start", Bank.GENERAL), roles.virtual("copy", Bank.GENERAL))
-        return [*code, *[f"lea {start}, [{start}-{view.bias}]"] * bool(view.bias), *view.shadow.hold(roles, start)]
 
-    return make_stub(write, live, base.reads, view.shadow.tags)
-
-
-def guard(store: Store, batches: Sequence[Pending], shadows: Sequence[PaddedCopy], pool: Pool) -> Stub:
+def guard(store: StoreSite, batches: Sequence[StoreBatch], copies: Sequence[PaddedCopy]) -> Stub:
     """Trap if a store is outside its declared extent, once memory holds all the stores before it."""
+    code = Builder()
+    outside, done = code.label(), code.label()
+    store.locate(code)
+    batch_sweep.guard(code, store.reach, outside)
+    code.put("jmp", done)
+    code.place(outside)
+    for batch in batches:
+        batch.flush(code, store.position)
+    for copy in copies:
+        copy.write_back(code)
+    code.put("ud2")
+    code.place(done)
+    return code.stub(store.live)
 
-    def write(roles: Roles) -> list[str]:
-        outside, done = roles.label(), roles.label()
-        roles.counter()
-        rest = f"{roles.vector('line')}, {roles.mask('hit')}, {roles.assigned.predicate or ''}"
-        code = store.locate(roles)
-        code.append(f"guard_offset {roles.general('offset')}, {pool.number(store.reach.span, 8)}, {outside}, {rest}")
-        code += [f"jmp {done}", f"{outside}:"]
-        code += [line for batch in batches for line in batch.flush(roles, store.position)]
-        return [*code, *(line for shadow in shadows for line in shadow.write_back(roles)), "ud2", f"{done}:"]
 
-    tags = [*(tag for batch in batches for tag in batch.tags), *(tag for shadow in shadows for tag in shadow.tags)]
-    return make_stub(write, store.live, store.reads, ["guard", *tags])
-
-
-def check(operation: Operation, position: int, shadow: PaddedCopy | None, batch: Pending | None, live: int) -> Stub:
+def check(operation: Operation, position: int, copy: PaddedCopy | None, batch: StoreBatch | None, live: int) -> Stub:
     """If a public access falls in the object of a copy or of a batch, bring that object up to date first."""
-    holder = shadow or batch
-    assert holder is not None
-    size = operation.access.memory[0].size
-    extent = holder.size if isinstance(holder, PaddedCopy) else holder.first.extent
-    limit = holder.pool.number(extent + size - 2, 8)
+    code, size = Builder(), operation.access.memory[0].size
+    start, offset, done = code.general("table"), code.general("copy"), code.label()
+    if copy:
+        code.put("mov", start, copy.start)
+        extent = copy.size
+    else:
+        assert batch is not None
+        batch.fetch_start(code, start)
+        extent = batch.first.extent
+    offset_from(code, operation, start, offset)
+    if size > 1:
+        code.put("lea", offset, offset + (size - 1))
+    code.macro("test_above", offset, literal(extent + size - 2, 8), code.vector("line"), code.mask("hit"))
+    code.put("kmovb", code.claim(RCX).at(32), code.mask("hit"))
+    code.macro("jump_unless_zero", done)
+    if batch:
+        batch.flush(code, position)
+    if copy:
+        copy.write_back(code)
+    code.place(done)
+    return code.stub(live)
 
-    def write(roles: Roles) -> list[str]:
-        start, offset, done = roles.general("table"), roles.general("copy"), roles.label()
-        code = [f"mov {start}, {holder.start(roles)}" if isinstance(holder, PaddedCopy) else holder.start(roles, start)]
-        code += locations.offset_from(operation, roles.assigned, start, offset)
-        code += [f"lea {offset}, [{offset}+{size - 1}]"] * (size > 1)
-        code += [
-            f"test_above {offset}, {limit}, {roles.vector('line')}, {roles.mask('hit')}",
-            f"kmovb {roles.counter()}, k{roles.mask('hit')}",
-            f"jump_unless_zero {done}",
-        ]
-        code += batch.flush(roles, position) if batch else []
-        return [*code, *(shadow.write_back(roles) if shadow else []), f"{done}:"]
 
-    return make_stub(write, live, operation.access.reads, (tag for x in (shadow, batch) if x for tag in x.tags))
-
-
-def redirect(operation: Operation, shadow: PaddedCopy, live: int) -> Stub:
+def redirect(operation: Operation, copy: PaddedCopy, live: int) -> Stub:
     """Run a public access to one element on the copy if the element is in it, and on its own address if not."""
-    pool, size = shadow.pool, operation.access.memory[0].size
-
-    def write(roles: Roles) -> list[str]:
-        start, address = roles.general("table"), roles.virtual("address", Bank.GENERAL)
-        name, chosen, outside = roles.general("address"), roles.vector("chosen"), roles.mask("hit")
-        return [
-            f"mov {start}, {shadow.start(roles)}",
-            *locations.offset_from(operation, roles.assigned, start, name),
-            f"test_above {name}, {pool.number(shadow.size - size, 8)}, {chosen}, {outside}",
-            shadow.skip_slots(roles, chosen, 1),
-            f"vpaddq xmm{chosen}, xmm{chosen}, {shadow.address(roles)}{{1to2}}",
-            f"lea {name}, [{name}+{start}]",
-            f"vmovq xmm{roles.vector('line')}, {name}",
-            f"vpblendmq xmm{chosen} {{k{outside}}}, xmm{chosen}, xmm{roles.vector('line')}",
-            f"vmovq {name}, xmm{chosen}",
-            operands.with_base(operation, roles.assigned[address]),
-        ]
-
-    return make_stub(write, live, operation.access.reads | operation.access.writes)
+    code, size = Builder(), operation.access.memory[0].size
+    start, address, outside = code.general("table"), code.general("address"), code.mask("hit")
+    chosen, own = code.vector("chosen").xmm, code.vector("line").xmm
+    code.put("mov", start, copy.start)
+    offset_from(code, operation, start, address)
+    code.macro("test_above", address, literal(copy.size - size, 8), chosen, outside)
+    copy.skip_slots(code, chosen, 1)
+    code.put("vpaddq", chosen, chosen, copy.address.broadcast(64, 2))
+    code.put("lea", address, address + start)
+    code.put("vmovq", own, address)
+    code.put("vpblendmq", chosen, chosen, own, mask=outside)
+    code.put("vmovq", address, chosen)
+    code.own(operation, address + 0)
+    return code.stub(live | operation.access.writes)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from vectbin.passes.memory.vectorize import routing, xor_forms
-from vectbin.passes.memory.vectorize.code import Vector
+from vectbin.passes.memory.vectorize.builder import Vector
 from vectbin.passes.memory.vectorize.fetch import Fetcher
 from vectbin.passes.memory.vectorize.lanes import Lane
 from vectbin.passes.memory.vectorize.sums import Sum

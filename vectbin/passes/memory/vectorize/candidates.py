@@ -6,15 +6,15 @@ from functools import cache, cached_property
 
 from iced_x86 import Mnemonic, OpKind
 
-from vectbin.analysis.bounds.extents import LINE, Evidence
+from vectbin.analysis.bounds.extents import Evidence
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
+from vectbin.ir.x86 import LINE
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches
-from vectbin.passes.memory.avx512.copy_scopes import owner_of
 from vectbin.passes.memory.lookup import BitField, Lookup
-from vectbin.passes.memory.table_base import Base
+from vectbin.passes.memory.table_base import TableBase
 from vectbin.passes.memory.vectorize import xor_forms
 from vectbin.passes.memory.vectorize.table_speculation import constant_start
 
@@ -25,7 +25,7 @@ _COMBINING = (Mnemonic.XOR, Mnemonic.OR)
 
 @dataclass(eq=False)
 class Probe:
-    bench: BlockContext
+    context: BlockContext
     lookup: Lookup
     field: BitField
     location: int
@@ -52,7 +52,9 @@ class Probe:
     def copied_from(self) -> int | None:
         """Where in the file a table behind a pointer probably is, if it may be copied from there."""
         return (
-            None if self.lookup.is_constant else constant_start(self.bench.extents, self.lookup.reach, self.lookup.size)
+            None
+            if self.lookup.is_constant
+            else constant_start(self.context.extents, self.lookup.reach, self.lookup.size)
         )
 
     @property
@@ -65,7 +67,7 @@ class Probe:
 
     @property
     def lines(self) -> int:
-        return -(-(self.lookup.reach.span + self.lookup.size) // LINE)
+        return -(-self.lookup.extent // LINE)
 
     @cached_property
     def planes(self) -> tuple[bytes, ...]:
@@ -97,58 +99,54 @@ class Probe:
         plain = self.combines or instruction.mnemonic in (Mnemonic.MOV, Mnemonic.MOVZX)
         return next(iter(registers.fields(instruction.op0_register)), None) if plain else None
 
-    def base_at(self, position: int) -> Base | None:
+    def base_at(self, position: int) -> TableBase | None:
         """The start of a table that is swept in place, if a sweep there finds what the load would."""
         lookup = self.lookup
         first, last = sorted((position, lookup.position))
-        if not self.bench.terms.is_untouched(first, last, lookup.reach.place):
+        if not self.context.terms.is_untouched(first, last, lookup.reach.place):
             return None
         try:
-            base = self.bench.base(lookup.reach, position)
+            base = self.context.base(lookup.reach, position)
         except Refusal:
             return None
         return base if base.is_direct else None
 
     def fits_at(self, position: int) -> bool:
-        if self.is_unproven and self.live[self.bench.operations[position].address] & registers.FLAGS:
+        if self.is_unproven and self.live[self.context.operations[position].address] & registers.FLAGS:
             return False
         return self.lookup.is_constant or self.base_at(position) is not None
 
 
-def probes_of(bench: BlockContext, lookups: Sequence[Lookup], live: Mapping[int, int]) -> list[Probe] | None:
+def probes_of(context: BlockContext, lookups: Sequence[Lookup], live: Mapping[int, int]) -> list[Probe] | None:
     """None unless a network can take all of a block's lookups."""
     probes = []
     for lookup in lookups:
-        owner = _owner(bench, lookup)
-        known = _with_evidence(lookup, Evidence.READABLE) if owner else lookup
-        if (found := probe(bench, known, live)) is None:
+        owner = _owner(context, lookup)
+        known = lookup.with_evidence(Evidence.READABLE) if owner else lookup
+        if (found := probe(context, known, live)) is None:
             return None
         probes.append(replace(found, owner=owner))
     return probes
 
 
-def _owner(bench: BlockContext, lookup: Lookup) -> Owner | None:
-    reach, size = lookup.reach, lookup.reach.span + lookup.size
+def _owner(context: BlockContext, lookup: Lookup) -> Owner | None:
+    reach, size = lookup.reach, lookup.extent
     if reach.evidence is not Evidence.UNPROVEN or reach.guard:
         return None
-    return owner_of(bench, lookup.position, (reach.place, size + -size % LINE), quick=True)
+    return context.owner(lookup.position, reach.place, size + -size % LINE, quick=True)
 
 
-def _with_evidence(lookup: Lookup, evidence: Evidence) -> Lookup:
-    return replace(lookup, reach=replace(lookup.reach, evidence=evidence))
-
-
-def probe(bench: BlockContext, lookup: Lookup, live: Mapping[int, int]) -> Probe | None:
+def probe(context: BlockContext, lookup: Lookup, live: Mapping[int, int]) -> Probe | None:
     numbering, reach, position = lookup.numbering, lookup.reach, lookup.position
     if numbering is None or reach.guard or lookup.size not in (1, 2, 4, 8):
         return None
-    held = batches.sources(bench.terms, lookup, position, bench.live[position])
-    usable = ((field, holder.location) for field, holder in held if not holder.in_memory and not field.bias)
+    held = batches.sources(context.terms, lookup, position, context.live[position])
+    usable = ((field, where.number) for field, where in held if where.is_register and not field.bias)
     field, location = next(usable, (None, None))
     bits = (numbering.first ^ numbering.last).bit_length()
     if field is None or location is None or not 0 < bits <= MAX_BITS:
         return None
-    found = Probe(bench, lookup, field, location, numbering.factor, bits, live)
+    found = Probe(context, lookup, field, location, numbering.factor, bits, live)
     if lookup.is_constant:
         return found
     regular = not numbering.first % (1 << bits) and found.stride >= lookup.size and found.stride.bit_count() == 1

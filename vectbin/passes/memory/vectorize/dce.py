@@ -16,7 +16,7 @@ def unneeded(
 ) -> set[Step]:
     """`reads` replaces what an instruction reads, and `added` is what the code before it does.
 
-    Code outside these blocks needs all that it ever did.
+    TreeBuilder outside these blocks needs all that it ever did.
     """
     entering = {block.address: 0 for block in blocks}
     while True:

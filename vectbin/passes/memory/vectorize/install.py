@@ -1,78 +1,65 @@
 """Turn a function's vector code into stubs, and drop the scalar code that it makes needless."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vectbin.codegen import operands
+from vectbin.codegen.builder import Builder, named_registers
+from vectbin.codegen.inst import Operand, inst
+from vectbin.codegen.linear_scan import Assignment, with_registers
 from vectbin.codegen.rewritten import Rewritten
-from vectbin.codegen.stub import Assignment, Bank, Stub, Virtual
-from vectbin.codegen.tags import Tag
-from vectbin.ir import registers
+from vectbin.codegen.stub import Stub
 from vectbin.ir.function import Block
-from vectbin.passes.memory import consumers
+from vectbin.passes.memory.avx512 import consumers
 from vectbin.passes.memory.vectorize import xor_forms
-from vectbin.passes.memory.vectorize.code import Instruction, Placed
+from vectbin.passes.memory.vectorize.builder import USE, TreeBuilder
 from vectbin.passes.memory.vectorize.dce import unneeded
-from vectbin.passes.memory.vectorize.schedule import Writer
+from vectbin.passes.memory.vectorize.schedule import TreeCode
 from vectbin.passes.memory.vectorize.words import Element, Step
 
-_NOTHING = Stub(lambda _: [], (), 0, 0)
 
-
-def prune(rewritten: Rewritten, writers: Sequence[Writer]) -> set[Step]:
+def prune(rewritten: Rewritten, trees: Sequence[TreeCode]) -> set[Step]:
     """The instructions to drop. The sums that the others take are marked as used."""
     blocks: dict[Block, list[Step]] = {}
     added: dict[Step, int] = {}
     reads: dict[Step, int] = {}
-    for writer in writers:
-        tree = writer.code.tree
+    for written in trees:
+        tree = written.code.tree
         blocks |= tree.steps
-        added |= {step: xor_forms.union(each.reads for each in code) for step, code in writer.code.before.items()}
+        added |= {step: named_registers(code) for step, code in written.code.before.items()}
         reads |= {element.step: operands.data_registers(element.step.operation) for element in tree.elements}
     dropped = unneeded(blocks, rewritten.live, reads, added)
-    for writer in writers:
-        for element, result in writer.results.items():
+    for written in trees:
+        for element, result in written.results.items():
             if element.step not in dropped:
-                writer.code.before[element.step].append(Instruction("", None, (result.vector,)))
+                written.code.keep_until(element.step, result.vector)
     return dropped
 
 
-def before(step: Step, code: Placed, carried: int) -> Stub:
+def before(code: TreeBuilder, assigned: Mapping[Block, Assignment], carried: int) -> Iterator[tuple[int, Stub]]:
     """`carried` has the register that passes between trees, if there is one."""
-    held = (
-        (registers.mask_register(number),) if value.is_mask else registers.vector_parts(number)
-        for value, number in code.numbers.items()
-    )
-    holds = registers.bits(location for parts in held for location in parts) | carried
-    reads = xor_forms.union(instruction.reads for instruction, _ in code.instructions)
-    text = "".join(instruction.text for instruction, _ in code.instructions)
-    scratch = {name: Virtual(Bank.GENERAL) for name in ("first", "second") if f"{{{name}}}" in text}
-
-    def render(assigned: Assignment) -> list[str]:
-        names = {name: assigned.name(virtual) for name, virtual in scratch.items()}
-        names |= {f"{name}_dword": assigned.name(virtual, 32) for name, virtual in scratch.items()}
-        return [
-            each.text.format(*numbers, operand=each.operand and each.operand(assigned), label=assigned.label, **names)
-            for each, numbers in code.instructions
-        ]
-
-    tags = frozenset[Tag](["masked"] if any(instruction.masked for instruction, _ in code.instructions) else [])
-    return Stub(render, tuple(scratch.values()), ~step.live & ~reads, reads, tags=tags, holds=holds)
+    for block, steps in code.tree.steps.items():
+        holds = xor_forms.union(x.locations for x in assigned[block].values() if not x.is_virtual)
+        # Even a block with no code of its own must keep the values that pass through it.
+        for step in (step for step in steps if code.before.get(step) or (holds and not step.position)):
+            insts, stub = [inst for inst in code.before[step] if inst.name != USE], Builder()
+            stub.add(*with_registers(insts, assigned[block]))
+            if any(inst.defines and inst.operands[0].number in code.under_secret_masks for inst in insts):
+                stub.tags.add("masked")
+            yield step.operation.address, replace(stub.stub(step.live), holds=holds | carried)
 
 
-def instead(writer: Writer, placed: dict[Step, Placed], dropped: set[Step]) -> Iterator[tuple[int, Stub]]:
+def instead(written: TreeCode, assigned: Mapping[Block, Assignment], dropped: set[Step]) -> Iterator[tuple[int, Stub]]:
     """Raises Refusal."""
-    tree = writer.code.tree
-    yield from (
-        (step.operation.address, _NOTHING) for steps in tree.steps.values() for step in steps if step in dropped
-    )
+    tree = written.code.tree
+    yield from ((step.operation.address, Stub()) for steps in tree.steps.values() for step in steps if step in dropped)
     for element in tree.elements:
         step, lookup = element.step, element.probe.lookup
         if step in dropped:
             continue
-        if result := writer.results.get(element):
-            vector = Virtual(Bank.VECTOR, fixed=placed[step].numbers[result.vector])
-            after = element.probe.bench.live[step.position + 1]
+        if result := written.results.get(element):
+            vector = assigned[step.block][result.vector.register.number]
+            after = element.probe.context.live[step.position + 1]
             yield step.operation.address, consumers.consumer(step.operation, lookup.size, vector, result.offset, after)
         else:
             yield step.operation.address, _with_zero(element)
@@ -82,10 +69,8 @@ def _with_zero(element: Element) -> Stub:
     """The lookup's instruction, given zero. Its flags are dead, or its element would be a sum of its own."""
     target = element.probe.target
     assert target is not None
-    name = registers.general_name(target.location, min(target.width, 32))
+    register = Operand("high byte" if target.offset else "general", min(target.width, 32), target.location)
     if not element.probe.combines:
-        lines = [f"mov {name[0] + 'h' if target.offset else name}, 0"]
-    else:
-        clears = element.width == 32 and xor_forms.ones(element.step.registers[target.location]) >> 32
-        lines = [f"mov {name}, {name}"] if clears else []
-    return replace(_NOTHING, render=lambda _: lines, reserved=1 << target.location)
+        return Stub([inst("mov", register, 0)], reserved=register.locations)
+    clears = element.width == 32 and xor_forms.ones(element.step.registers[target.location]) >> 32
+    return Stub([inst("mov", register, register)] if clears else [], reserved=register.locations)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from vectbin.analysis.bounds.extents import LINE
+from vectbin.ir.x86 import LINE
 from vectbin.passes.memory.vectorize import layouts, xor_forms
 from vectbin.passes.memory.vectorize.candidates import Probe
 from vectbin.passes.memory.vectorize.words import Element

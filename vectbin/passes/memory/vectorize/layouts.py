@@ -12,9 +12,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from vectbin.analysis.bounds.extents import LINE
 from vectbin.errors import InternalError
+from vectbin.ir.x86 import LINE
 from vectbin.passes.costs import loads as costs
+from vectbin.passes.memory.planes import coordinates
 from vectbin.passes.memory.vectorize import xor_forms
 from vectbin.passes.memory.vectorize.candidates import plane_ones
 from vectbin.passes.memory.vectorize.xor_forms import Form
@@ -97,8 +98,8 @@ def _candidates(tables: tuple[Table, ...], bits: int) -> Iterator[Layout]:
             continue
         if linear := _nibbles(groups, bytes(range(1 << bits))):
             yield Layout(None, linear, made, costs.nibbles(len(linear), len(linear[0].digits)) + extra)
-        elif (byte := _coordinates(carriers)) and (linear := _nibbles(groups, byte)):
-            inner = _packed([byte], bits)
+        elif (found := coordinates(_entries(carriers))) and (linear := _nibbles(groups, found[0])):
+            inner = _packed([found[0]], bits)
             cost = costs.trees(1, inner.lines, True) + costs.nibbles(len(linear), len(linear[0].digits))
             yield Layout(inner, linear, made, cost + extra)
 
@@ -141,18 +142,6 @@ def _packed(planes: Sequence[bytes], bits: int) -> Packed:
     low = max(bits - (4 // width - 1).bit_length(), min(bits, _PAIR))
     dwords = [sum(entry << 8 * width * n for n, entry in enumerate(entries[at :: 1 << low])) for at in range(1 << low)]
     return Packed(tuple(dwords * max(16 >> low, 1)), low, width)
-
-
-def _coordinates(planes: Sequence[bytes]) -> bytes | None:
-    """A byte for each entry, in which the entry less the first is linear. None if eight bits are too few."""
-    entries = _entries(planes)
-    span = {0: 0}
-    for entry in entries:
-        if entry ^ entries[0] not in span:
-            if len(span) == 256:
-                return None
-            span |= {value ^ entry ^ entries[0]: number + len(span) for value, number in span.items()}
-    return bytes(span[entry ^ entries[0]] for entry in entries)
 
 
 def _nibbles(groups: Sequence[Sequence[bytes]], keys: bytes) -> tuple[Nibbles, ...] | None:

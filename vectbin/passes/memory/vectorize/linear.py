@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from iced_x86 import Mnemonic, OpKind
 
-from vectbin.codegen import locations
+from vectbin.codegen import operands
 from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
@@ -120,7 +120,7 @@ def is_plain(operation: Operation, live_after: int) -> bool:
 
 def has_plain_operand(operation: Operation) -> bool:
     try:
-        locations.check_plain_address(operation)
+        operands.check_plain_address(operation)
     except Refusal:
         return False
     memory = operation.access.memory

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from vectbin.analysis.bounds.extents import Extents
-from vectbin.codegen.constant_pool import Pool
+from vectbin.codegen.inst import Operand
 from vectbin.codegen.outcomes import Outcome, Swept
 from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.rewritten import Rewritten
@@ -12,54 +12,47 @@ from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.ir.structure import Loop
-from vectbin.options import Options
 from vectbin.passes.block_context import BlockContext
-from vectbin.passes.memory.avx512.loads import describe
+from vectbin.passes.memory.sites import describe_load
 from vectbin.passes.memory.vectorize import install
 from vectbin.passes.memory.vectorize.batch import Batch
 from vectbin.passes.memory.vectorize.candidates import Probe, probes_of
 from vectbin.passes.memory.vectorize.carry import Carry, find_carry
-from vectbin.passes.memory.vectorize.code import Crowded
 from vectbin.passes.memory.vectorize.flow import Tree
-from vectbin.passes.memory.vectorize.schedule import Writer, batches_of
+from vectbin.passes.memory.vectorize.schedule import TreeCode, batches_of
 from vectbin.passes.memory.vectorize.supply import Unavailable
 from vectbin.passes.memory.vectorize.trees import Regions, is_untouched, live_with_flags
+from vectbin.passes.unit import Unit
 
-_VECTORS = range(16, 29)
-_CARRIED = 29
+_CHOICES = {"vector": range(16, 29), "mask": range(1, 8)}
+_CARRIED = Operand("vector", 512, 29)
 """The two registers above it are left to the instructions that take the results."""
-_MASKS = range(1, 8)
 _MAX_ATTEMPTS = 3
 
 
-def harden_networks(
-    rewritten: Rewritten,
-    extents: Extents,
-    loads: Collection[int],
-    others: Collection[int],
-    options: Options,
-    pool: Pool,
-) -> dict[int, Outcome]:
-    """Add stubs for some of the `loads`, and return those. `others` are the function's other sites."""
+def vectorize_lookups(unit: Unit) -> dict[int, Outcome]:
+    """It takes some of the loads, and only where all the AVX-512 registers are free."""
+    rewritten, extents, options, loads = unit.rewritten, unit.extents, unit.options, unit.pending("load")
+    others = {leak[0] for leak in unit.leaks if leak[1] != "load" or leak in unit.outcomes}
     needed = registers.AVX512_ONLY & ~(1 << registers.mask_register(0))
     if options.strategy != "auto" or not options.batch or needed & ~rewritten.free:
         return {}
     if len(loads) < 2 - any(isinstance(item, Loop) for item in rewritten.function.structure.order):
         return {}  # a lookup that runs once has nothing to share
     reached, blocks = extents.views.strict.entering, rewritten.function.blocks.values()
-    usable = {block for block in blocks if block.address in reached and is_untouched(rewritten, block, set(others))}
+    usable = {block for block in blocks if block.address in reached and is_untouched(rewritten, block, others)}
     sites: dict[Block, set[int]] = defaultdict(set)
     for address in loads:
         sites[rewritten.function.block_of[address]].add(address)
     probes: dict[Block, list[Probe]] = {}
     live = live_with_flags(rewritten)
     for block in (block for block in sites if block in usable):
-        if found := _probes(BlockContext(rewritten, block, extents, options, pool), sites[block], live):
+        if found := _probes(BlockContext(unit, block), sites[block], live):
             probes[block] = found
         else:
             usable.remove(block)
     for _ in range(_MAX_ATTEMPTS):
-        attempt = _Attempt(rewritten, extents, live, usable, probes, pool)
+        attempt = _Attempt(rewritten, extents, live, usable, probes)
         if not attempt.failed:
             return attempt.commit()
         usable -= attempt.failed
@@ -67,12 +60,14 @@ def harden_networks(
     return {}
 
 
-def _probes(bench: BlockContext, sites: Collection[int], live: Mapping[int, int]) -> list[Probe] | None:
+def _probes(context: BlockContext, sites: Collection[int], live: Mapping[int, int]) -> list[Probe] | None:
     try:
-        lookups = [describe(bench, at) for at, operation in enumerate(bench.operations) if operation.address in sites]
+        lookups = [
+            describe_load(context, at) for at, operation in enumerate(context.operations) if operation.address in sites
+        ]
     except Refusal:
         return None
-    return probes_of(bench, lookups, live)
+    return probes_of(context, lookups, live)
 
 
 def _outcome(probe: Probe, sharing: int, copied: bool) -> Swept:
@@ -94,7 +89,6 @@ class _Attempt:
         live: Mapping[int, int],
         usable: set[Block],
         probes: Mapping[Block, list[Probe]],
-        pool: Pool,
     ) -> None:
         self.rewritten, self.regions = rewritten, Regions(rewritten, usable)
         self.failed: set[Block] = set()
@@ -107,27 +101,25 @@ class _Attempt:
         # A block passes on one vector, so a loop comes before the code that follows it.
         loops_first = sorted(self._batches, key=lambda tree: not tree.steps.keys() & self.regions.leading[tree.root])
         carries = {tree: self._carry(tree, self._batches[tree]) for tree in loops_first}
-        writers = []
+        trees = []
         for tree in self._trees.values():
             if tree in self._batches or self._passed.keys() & tree.steps.keys():
                 batches = self._batches.get(tree, [])
                 try:
-                    writers.append(Writer(tree, batches, carries.get(tree), self._passed, _CARRIED, pool))
+                    trees.append(TreeCode(tree, batches, carries.get(tree), self._passed, _CARRIED))
                 except Unavailable:
                     self.failed |= tree.steps.keys()
-        dropped = install.prune(rewritten, writers)
-        carried = registers.bits(registers.vector_parts(_CARRIED)) if self._passed else 0
+        dropped = install.prune(rewritten, trees)
+        carried = _CARRIED.locations if self._passed else 0
         self._before: dict[int, Stub] = {}
         self._instead: dict[int, Stub] = {}
-        for writer in writers:
+        for written in trees:
             try:
-                placed = writer.code.allocate(_VECTORS, _MASKS)
-                self._before |= {
-                    step.operation.address: install.before(step, code, carried) for step, code in placed.items()
-                }
-                self._instead |= dict(install.instead(writer, placed, dropped))
-            except (Crowded, Refusal):
-                self.failed |= writer.code.tree.steps.keys()
+                assigned = written.code.allocate(_CHOICES)
+                self._before.update(install.before(written.code, assigned, carried))
+                self._instead.update(install.instead(written, assigned, dropped))
+            except Refusal:
+                self.failed |= written.code.tree.steps.keys()
 
     def _tree_of(self, block: Block) -> Tree:
         root = self.regions.root_of(block)

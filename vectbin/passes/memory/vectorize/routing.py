@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from vectbin.codegen import constants
+from vectbin.passes.memory.planes import ZERO
 from vectbin.passes.memory.vectorize import xor_forms
-from vectbin.passes.memory.vectorize.code import Code, Vector, kind_for
+from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
 
-_ZERO = 0x80
-"""Makes `vpshufb` write a zero."""
 _XOR_MASKED, _XOR_THREE = 0x78, 0x96
 """For `vpternlogd`: `a ^ b & c` and `a ^ b ^ c`."""
 
@@ -27,31 +27,30 @@ class _Layer(NamedTuple):
     masks: list[int] | None
 
 
-def combine(code: Code, lanes: Sequence[Form], cares: Sequence[int], late: Sequence[Vector] = ()) -> Vector:
+def combine(code: TreeBuilder, lanes: Sequence[Form], cares: Sequence[int], late: Sequence[Vector] = ()) -> Vector:
     """Only the bits in `cares` come out right. The `late` vectors, which are ready last, are XORed in last."""
     lanes = [xor_forms.masked(form, care) for form, care in zip(lanes, cares, strict=True)]
-    kind, constants = kind_for(len(lanes)), [form.get(xor_forms.ONE, 0) for form in lanes]
+    width, fixed = width_for(len(lanes)), [form.get(xor_forms.ONE, 0) for form in lanes]
     sources = sorted(xor_forms.owners(*lanes), key=lambda source: late.index(source) if source in late else -1)
     layers = (layer for source in sources for layer in _layers(code, source, _parts(source, lanes), cares))
-    if any(constants) or not sources:
-        total, masks = code.load(code.lanes(constants), kind), None
+    if any(fixed) or not sources:
+        total, masks = code.make("vmovdqa32", width, constants.lanes(fixed)), None
     else:
         total, masks = next(layers)
     if masks:
-        total = code.add(f"vpandd {kind}{{0}}, {kind}{{1}}, {code.lanes(masks)}", total)
-    ternary, waiting = f"vpternlogd {kind}{{0}}, {kind}{{2}}", None
+        total = code.make("vpandd", width, total, constants.lanes(masks))
+    waiting = None
     for vector, masks in layers:
         if masks:
-            total = code.add(f"{ternary}, {code.lanes(masks)}, {_XOR_MASKED}", total, vector, in_place=True)
+            total = code.update("vpternlogd", width, total, vector, constants.lanes(masks), _XOR_MASKED)
         elif waiting:
-            total = code.add(f"{ternary}, {kind}{{3}}, {_XOR_THREE}", total, waiting, vector, in_place=True)
-            waiting = None
+            total, waiting = code.update("vpternlogd", width, total, waiting, vector, _XOR_THREE), None
         else:
             waiting = vector
-    return code.add(f"vpxord {kind}{{0}}, {kind}{{1}}, {kind}{{2}}", total, waiting) if waiting else total
+    return code.make("vpxord", width, total, waiting) if waiting else total
 
 
-def gathered(code: Code, lanes: Sequence[Form], late: Sequence[Vector] = ()) -> list[Form]:
+def gathered(code: TreeBuilder, lanes: Sequence[Form], late: Sequence[Vector] = ()) -> list[Form]:
     """The same values, each in its own lane of one vector."""
     vector = combine(code, lanes, [DWORD] * len(lanes), late)
     return [xor_forms.dword(vector, number) if form else {} for number, form in enumerate(lanes)]
@@ -69,7 +68,7 @@ def _parts(source: Vector, lanes: Sequence[Form]) -> list[list[_Part]]:
     ]
 
 
-def _layers(code: Code, source: Vector, parts: list[list[_Part]], cares: Sequence[int]) -> Iterator[_Layer]:
+def _layers(code: TreeBuilder, source: Vector, parts: list[list[_Part]], cares: Sequence[int]) -> Iterator[_Layer]:
     for to, own in enumerate(parts):
         own.sort(key=lambda part: (part.lane != to, part.left != 0, (part.lane - to) % 16))
     near = all(part.lane // 4 == to // 4 and part.left % 8 == 0 for to, own in enumerate(parts) for part in own)
@@ -80,7 +79,7 @@ def _layers(code: Code, source: Vector, parts: list[list[_Part]], cares: Sequenc
         yield _dword_layer(code, source, [own[depth] if depth < len(own) else None for own in parts], cares)
 
 
-def _byte_layers(code: Code, source: Vector, parts: list[list[_Part]], cares: Sequence[int]) -> Iterator[_Layer]:
+def _byte_layers(code: TreeBuilder, source: Vector, parts: list[list[_Part]], cares: Sequence[int]) -> Iterator[_Layer]:
     """Whole bytes that stay in their quarter need one `vpshufb` a layer, however they move."""
     picks: list[dict[int, tuple[int, int]]] = []
     depths: dict[int, int] = defaultdict(int)
@@ -91,33 +90,33 @@ def _byte_layers(code: Code, source: Vector, parts: list[list[_Part]], cares: Se
                 picks += [{}] * (depths[at] == len(picks))
                 picks[depths[at]][at] = 4 * lane + (byte - left // 8) % 4, mask >> 8 * byte & 0xFF
                 depths[at] += 1
-    kind = kind_for(len(parts))
+    width = width_for(len(parts))
     for layer in picks:
         masks = [sum(layer.get(4 * to + b, (0, 0))[1] << 8 * b for b in range(4)) for to in range(len(parts))]
         if all(at == origin for at, (origin, _) in layer.items()):
             yield _Layer(source, _needed(masks, cares))
             continue
-        control = bytes(layer[at][0] % 16 if at in layer else _ZERO for at in range(64))
-        moved = code.add(f"vpshufb {kind}{{0}}, {kind}{{1}}, [{code.pool.address(control)}]", source)
+        control = bytes(layer[at][0] % 16 if at in layer else ZERO for at in range(64))
+        moved = code.make("vpshufb", width, source, constants.data(control))
         partial = any(cares[at // 4] >> at % 4 * 8 & 0xFF & ~bits for at, (_, bits) in layer.items())
         yield _Layer(moved, masks if partial else None)
 
 
-def _dword_layer(code: Code, vector: Vector, parts: list[_Part | None], cares: Sequence[int]) -> _Layer:
-    kind = kind_for(len(parts))
+def _dword_layer(code: TreeBuilder, vector: Vector, parts: list[_Part | None], cares: Sequence[int]) -> _Layer:
+    width = width_for(len(parts))
     taken = {to: part.lane for to, part in enumerate(parts) if part}
     if any(lane // 4 != to // 4 for to, lane in taken.items()):
-        wide = kind_for(max(len(parts), max(taken.values()) + 1, 8))
+        wide = width_for(max(len(parts), max(taken.values()) + 1, 8))
         if not any(taken.values()):
-            vector = code.add(f"vpbroadcastd {kind}{{0}}, xmm{{1}}", vector)
+            vector = code.make("vpbroadcastd", width, vector.at(128))
         else:
-            control = code.load(code.lanes([taken.get(to, 0) for to in range(len(parts))]), wide)
-            vector = code.add(f"vpermd {wide}{{0}}, {wide}{{1}}, {wide}{{2}}", control, vector)
+            control = code.make("vmovdqa32", wide, constants.lanes(taken.get(to, 0) for to in range(len(parts))))
+            vector = code.make("vpermd", wide, control, vector)
     elif any(lane != to for to, lane in taken.items()):
         control_bytes = bytes(taken.get(at // 4, 0) % 4 * 4 + at % 4 for at in range(64))
-        vector = code.add(f"vpshufb {kind}{{0}}, {kind}{{1}}, [{code.pool.address(control_bytes)}]", vector)
+        vector = code.make("vpshufb", width, vector, constants.data(control_bytes))
     if any(rotations := [part.left if part else 0 for part in parts]):
-        vector = code.add(f"vprolvd {kind}{{0}}, {kind}{{1}}, {code.lanes(rotations)}", vector)
+        vector = code.make("vprolvd", width, vector, constants.lanes(rotations))
     return _Layer(vector, _needed([part.mask if part else 0 for part in parts], cares))
 
 

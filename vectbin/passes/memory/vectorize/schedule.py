@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vectbin.codegen.constant_pool import Pool
+from vectbin.codegen.inst import Operand
 from vectbin.ir.function import Block
 from vectbin.passes.memory.batches import LANES
 from vectbin.passes.memory.vectorize import routing, xor_forms
 from vectbin.passes.memory.vectorize.batch import Batch
+from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector
 from vectbin.passes.memory.vectorize.carry import Carry
-from vectbin.passes.memory.vectorize.code import Code, Instruction, Vector
 from vectbin.passes.memory.vectorize.flow import Tree
 from vectbin.passes.memory.vectorize.sums import Sum, find_sums
 from vectbin.passes.memory.vectorize.supply import Supply
@@ -19,7 +19,7 @@ from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
 
 
 @dataclass(frozen=True)
-class Result:
+class SumLocation:
     """Where scalar code finds a sum."""
 
     vector: Vector
@@ -56,17 +56,17 @@ def _is_ready(element: Element, step: Step, unanswered: set[Element]) -> bool:
     return known and element.probe.fits_at(step.position)
 
 
-class Writer:
+class TreeCode:
     """The vector code of one tree. Raises Unavailable."""
 
     def __init__(
-        self, tree: Tree, batches: list[Batch], own: Carry | None, passed: dict[Block, Carry], register: int, pool: Pool
+        self, tree: Tree, batches: list[Batch], own: Carry | None, passed: dict[Block, Carry], register: Operand
     ) -> None:
         """The tree starts with its `own` carry in `register`, and some of its blocks end with those `passed` there."""
-        self.code = code = Code(tree, pool)
-        self.results: dict[Element, Result] = {}
+        self.code = code = TreeBuilder(tree)
+        self.results: dict[Element, SumLocation] = {}
         self._own = own
-        self._carried = code.add(f"vmovdqa32 zmm{{0}}, zmm{register}") if own else None
+        self._carried = code.make("vmovdqa32", 512, register) if own else None
         supplies = {tree.root: Supply(code, order=[self._carried] if self._carried else [])}
         for block, steps in tree.steps.items():
             supply = supplies[block]
@@ -77,7 +77,7 @@ class Writer:
             if carry := passed.get(block):
                 code.step, lanes = steps[-1], carry.sources[block]
                 vector = self._vector(supply, lanes, carry.cares, max(level_of(*lanes), 1))
-                code.before[code.step].append(Instruction(f"vmovdqa32 zmm{register}, zmm{{1}}", None, (vector,)))
+                code.put("vmovdqa32", register, vector.register)
             supplies |= {child: supply.branch() for child in tree.children[block]}
 
     def _vector(self, supply: Supply, lanes: list[Form], cares: list[int], level: int) -> Vector:
@@ -100,11 +100,11 @@ class Writer:
             if len(dwords) == 1 and len(dwords[0]) == 1:
                 ((((vector, lane), left), mask),) = dwords[0].items()
                 if vector is not None and not left and not care & ~mask:
-                    self.results[leader] = Result(vector, 4 * lane)
+                    self.results[leader] = SumLocation(vector, 4 * lane)
                     continue
             moved[leader] = 4 * len(lanes)
             lanes += dwords
             cares += [care] * len(dwords)
         if moved:
             vector = routing.combine(self.code, lanes, cares, supply.order)
-            self.results |= {leader: Result(vector, offset) for leader, offset in moved.items()}
+            self.results |= {leader: SumLocation(vector, offset) for leader, offset in moved.items()}

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from vectbin.codegen import locations
+from vectbin.codegen.decode import address_of
+from vectbin.codegen.inst import Operand, general
 from vectbin.ir import registers
 from vectbin.passes.memory.vectorize import routing, xor_forms
-from vectbin.passes.memory.vectorize.code import Code, Operand, Vector, kind_for
+from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
 from vectbin.passes.memory.vectorize.words import Element, Step, Word
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form, Unit
 
@@ -22,16 +23,14 @@ class _Capture(NamedTuple):
 
     step: Step
     word: Word
-    size: int
     operand: Operand
-    reads: int
 
 
 @dataclass
 class Supply:
     """At one point of a tree."""
 
-    code: Code
+    code: TreeBuilder
     known: dict[Unit, Form] = field(default_factory=dict)
     """The dwords that are in vectors, as forms of their lanes."""
     order: list[Vector] = field(default_factory=list)
@@ -61,22 +60,22 @@ class Supply:
         assert word.recipe is not None
         mnemonic, *operands = word.recipe
         sides = (self.vector([form] * 4, [DWORD] * 4, level) for form in operands)
-        result = self.code.add(f"{mnemonic} xmm{{0}}, xmm{{1}}, xmm{{2}}", *sides)
+        result = self.code.make(mnemonic, 128, *sides)
         result.twins = dict.fromkeys(_QUARTER, _QUARTER)
         self.known[word, 0] = xor_forms.dword(result, 0)
         self.order.append(result)
 
     def _find(self, word: Word, wide: bool) -> _Capture:
         """The last place that has the word, so that no vector register waits for long."""
-        size = 8 if wide else 4
-        low = (1 << min(word.width, 8 * size)) - 1
+        width = 64 if wide else 32
+        low = (1 << min(word.width, width)) - 1
         wanted = xor_forms.masked(word.form, low)
         key = next(iter(wanted))
         # A load straight into a vector is cheaper than a move from a register, and worth a short wait.
         recent = any(step.loaded is word for step in islice(self.code.step.backwards(), _MAX_WAIT))
         for step in self.code.step.backwards():
             if step.loaded is word:
-                return _loaded(step, word, min(size, word.width // 8))
+                return _Capture(step, word, address_of(step.operation.instruction).at(min(width, word.width)))
             for at, form in () if recent else step.registers.items():
                 if (
                     key in form
@@ -84,8 +83,7 @@ class Supply:
                     and at != registers.RSP
                     and xor_forms.masked(form, low) == wanted
                 ):
-                    name = registers.general_name(at, 8 * size)
-                    return _Capture(step, word, size, lambda _: name, 1 << at)  # noqa: B023
+                    return _Capture(step, word, general(at, width))
         raise Unavailable
 
     def _enter(self, captures: list[_Capture], lanes: int) -> dict[Unit, Form]:
@@ -94,21 +92,26 @@ class Supply:
         packs: list[list[tuple[_Capture, int]]] = []
         used = 4
         for capture in sorted(captures, key=lambda capture: capture.step.time):
-            used += used % 2 * (capture.size == 8)
+            used += used % 2 * (capture.operand.width == 64)
             if used == 4:
                 packs.append([])
                 used = 0
             packs[-1].append((capture, used))
-            used += 2 if capture.size == 8 else 1
+            used += 2 if capture.operand.width == 64 else 1
         entered: dict[Unit, Form] = {}
         for pack in packs:
             vector = None
             for capture, slot in pack:
                 code.step = capture.step
-                vector = _broadcast(code, capture, lanes) if len(pack) == 1 else _insert(code, capture, slot, vector)
+                vector = (
+                    _broadcast(code, capture.operand, lanes)
+                    if len(pack) == 1
+                    else code.insert(vector, slot, capture.operand)
+                )
             for capture, slot in pack:
                 entered |= {
-                    (capture.word, n): xor_forms.dword(vector, slot + n) for n in range(1 + (capture.size == 8))
+                    (capture.word, n): xor_forms.dword(vector, slot + n)
+                    for n in range(1 + (capture.operand.width == 64))
                 }
         code.step = now
         return entered
@@ -118,24 +121,13 @@ class Unavailable(Exception):
     """No register that a stub may read holds a word."""
 
 
-def _loaded(step: Step, word: Word, size: int) -> _Capture:
-    operation = step.operation
-    reads = operation.access.reads & ~registers.FLAGS
-    addressing = (operation.instruction.memory_base, operation.instruction.memory_index)
-    reads &= registers.bits(field.location for name in addressing for field in registers.fields(name))
-    return _Capture(step, word, size, lambda assigned: locations.memory_operand(operation, assigned, size), reads)
-
-
-def _broadcast(code: Code, capture: _Capture, lanes: int) -> Vector:
+def _broadcast(code: TreeBuilder, word: Operand, lanes: int) -> Vector:
     """From memory this takes no vector unit, and from a register it saves a shuffle."""
-    if lanes == 1 or capture.size < 4:
-        return _insert(code, capture, 0, None)
-    text = f"vpbroadcast{'q' if capture.size == 8 else 'd'} {kind_for(lanes)}{{0}}, {{operand}}"
-    vector, period = code.add(text, operand=capture.operand, reads=capture.reads), capture.size // 4
+    if lanes == 1 or word.width < 32:
+        return code.insert(None, 0, word)
+    vector, period = (
+        code.make(f"vpbroadcast{'q' if word.width == 64 else 'd'}", width_for(lanes), word),
+        word.width // 32,
+    )
     vector.twins = {first: range(first, max(lanes, 4), period) for first in range(period)}
     return vector
-
-
-def _insert(code: Code, capture: _Capture, slot: int, into: Vector | None) -> Vector:
-    text, inputs = f'enter_word {{0}}, {slot}, {capture.size}, "{{operand}}"', [into] if into else []
-    return code.add(text, *inputs, in_place=bool(into), operand=capture.operand, reads=capture.reads)

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
-from vectbin.analysis.bounds.extents import LINE
-from vectbin.codegen.stub import old_address
+from vectbin.codegen.inst import in_file
 from vectbin.ir import registers
+from vectbin.ir.x86 import LINE
 from vectbin.passes.costs import loads as costs
 from vectbin.passes.memory.vectorize import aligned, layouts, pages, routing, xor_forms
-from vectbin.passes.memory.vectorize.code import Vector
-from vectbin.passes.memory.vectorize.fetch import Fetcher
+from vectbin.passes.memory.vectorize.builder import Vector
+from vectbin.passes.memory.vectorize.fetch import Fetcher, lines_at
 from vectbin.passes.memory.vectorize.lanes import Lane, choose_hosts
 from vectbin.passes.memory.vectorize.words import Element, Step
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
@@ -90,7 +90,7 @@ class Sweeps:
             if first.host.is_unproven:
                 yield pages.sweep(fetcher, base, part)
             else:
-                yield fetcher.in_place(fetcher.plain_lines(base), first.host.lines, first.is_narrow)
+                yield fetcher.in_place(lines_at(base.address), first.host.lines, first.is_narrow)
 
     def _if_guessed(self, fetcher: Fetcher, lanes: Lanes) -> Found:
         code, first = fetcher.code, next(iter(lanes.values())).probe
@@ -113,8 +113,8 @@ class Sweeps:
             own = Fetcher(code, index, self.count)
             return routing.combine(code, self._added(own, self._in_place(own, lanes)), cares)
 
-        expected, pointer = old_address(first.copied_from - base.constant), registers.general_name(base.anchor)
-        code.scalar(f"lea {{first}}, [rip+{expected}]; cmp {{first}}, {pointer}", reads=base.reads)
+        code.put("lea", code.general("first"), in_file(first.copied_from - base.constant))
+        code.put("cmp", code.general("first"), base.anchor)
         found = code.either("jne", from_copy, in_place)
         return {number: xor_forms.masked(xor_forms.dword(found, number), cares[number]) for number in lanes}
 

@@ -12,7 +12,7 @@ from vectbin.passes.memory.vectorize import xor_forms
 
 def is_untouched(rewritten: Rewritten, block: Block, others: Collection[int]) -> bool:
     """Whether no other pass has a say in a block. `others` are the sites that are left to those."""
-    if not block.operations or block.address in rewritten.predicated or block.address in rewritten.detours:
+    if not block.operations or block.address in rewritten.predicated or block.address in rewritten.regions:
         return False
     if block.may_trap:
         return False

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from vectbin.analysis.bounds.extents import LINE
+from vectbin.ir.x86 import LINE
 
-_ZERO = 0x80
+ZERO = 0x80
 """Makes `vpshufb` write a zero."""
 
 
@@ -36,7 +36,7 @@ class Column:
         """The `vpshufb` control that gives each lane its planes from this column. None if they are in place."""
         if all(tuple(piece) == self.planes[: len(piece)] for piece in pieces):
             return None
-        control = bytearray([_ZERO] * LINE)
+        control = bytearray([ZERO] * LINE)
         for lane, piece in enumerate(pieces):
             for byte, plane in enumerate(piece):
                 if plane in self.planes:
@@ -59,3 +59,18 @@ def lines_for(planes: Iterable[bytes]) -> int:
 @lru_cache(maxsize=1024)
 def _lines_for(planes: tuple[bytes, ...]) -> int:
     return sum(column.lines for column in pack(planes))
+
+
+def coordinates(entries: Sequence[int]) -> tuple[bytes, tuple[int, ...]] | None:
+    """A byte for each entry, in which its XOR with the first is linear over GF(2); and what each bit stands for.
+
+    None if eight bits are too few. They do for an S-box that was multiplied out, or whose bits were spread over a word.
+    """
+    span, basis = {0: 0}, []
+    for difference in (entry ^ entries[0] for entry in entries):
+        if difference not in span:
+            if len(span) == 256:
+                return None
+            span |= {value ^ difference: code + len(span) for value, code in span.items()}
+            basis.append(difference)
+    return bytes(span[entry ^ entries[0]] for entry in entries), tuple(basis)

@@ -12,7 +12,7 @@ from vectbin.analysis.domain.labels import either
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, THREAD, Root
 from vectbin.analysis.domain.strict_memory import is_off_stack
 from vectbin.analysis.domain.values import Part, Value
-from vectbin.codegen import locations, operands
+from vectbin.codegen import operands
 from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
@@ -66,7 +66,7 @@ class Aliases:
         ((address, size),) = self._spans[operation.address]
         if slot % size or target[1] % size or operation.semantics.divides or not self._reads_only_secrets(operation):
             return False
-        if any(field.offset for field in operation.access.operands + operation.access.results):
+        if operands.has_high_byte(operation):
             return False
         parts = (*address.parts, *target[0].parts)
         if size == 1 or len(parts) != 2 or not all(roots.is_bounded(reach) for _, reach in parts):
@@ -129,7 +129,7 @@ def _is_comparable(operation: Operation) -> bool:
     if instruction.mnemonic == Mnemonic.XLATB or (instruction.mnemonic in _BIT_TESTS and instruction.op1_register):
         return False
     try:
-        locations.check_plain_address(operation)
+        operands.check_plain_address(operation)
     except Refusal:
         return False
     return True

@@ -1,0 +1,161 @@
+"""Compile the functions that have findings, each for all targets in turn, and give them their trampolines."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from vectbin.analysis.bounds.contexts import Contexts
+from vectbin.analysis.interproc.call_graph import callers_first
+from vectbin.analysis.taint.findings import Analysis
+from vectbin.codegen.outcomes import Leak
+from vectbin.codegen.reasons import Refusal
+from vectbin.driver.compile_function import CompiledFunction, FunctionCompiler
+from vectbin.driver.plan import Plan
+from vectbin.emit.trampolines import Trampoline, Trampolines
+from vectbin.emit.writer import unchanged_copy
+from vectbin.options import Options
+from vectbin.passes.attempts import Session
+from vectbin.passes.manager import CHANNELS
+from vectbin.passes.targets import TARGETS
+from vectbin.policy.model import Policy
+from vectbin.support import workers
+from vectbin.support.cpu import Target
+from vectbin.support.statistics import Statistics
+
+_CALLER_DEPTH = 3
+_BATCH_STEPS = 12_000
+"""The steps of analysis that the functions of one worker took."""
+_STEPS_PER_SITE = 60
+
+
+def make_plans(
+    analysis: Analysis, policy: Policy, options: Options, statistics: Statistics, progress: Callable[[int, int], None]
+) -> dict[Target, Plan]:
+    """The best target first."""
+    found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
+    session = Session(Contexts(analysis), policy, options, found, statistics)
+    planner, limits = _Planner(session), session.contexts.limits
+    if limits.bottom_up:
+        planner.compile_ahead(progress)
+    planner.run(progress)
+    if limits.inlines_to_settle and planner.ask_callers():
+        planner.run(progress)
+    return planner.finish()
+
+
+@dataclass
+class _Variant:
+    """What is decided so far for one target."""
+
+    analysis: Analysis
+    compiled: dict[int, CompiledFunction] = field(default_factory=dict)
+    unused: set[int] = field(default_factory=set)
+    calls: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """Those that each function should inline if it can."""
+
+    def is_only_inlined(self, function: int) -> bool:
+        def is_gone(caller: int, call: int) -> bool:
+            compiled = self.compiled.get(caller)
+            return call not in compiled.calls if compiled and compiled.copies else caller in self.unused
+
+        calls = self.analysis.secrets.callers.get(function, ())
+        gone = (is_gone(caller.function.address, call.address) for caller, call in calls)
+        return function not in self.analysis.entries and all(gone)
+
+    def ask_callers(self) -> None:
+        """Mark the calls that lead to refused sites. A caller may know whose bytes a pointer leads to, and how many."""
+        secrets, outcomes = self.analysis.secrets, (x for each in self.compiled.values() for x in each.outcomes)
+        needy = {site[0] for site, outcome in outcomes if isinstance(outcome, Refusal) and site[2] != "call"}
+        for _ in range(_CALLER_DEPTH):
+            needy -= set(self.analysis.entries)
+            calls = [pair for function in sorted(needy) for pair in secrets.callers.get(function, ())]
+            needy = {caller.function.address for caller, _ in calls if secrets.labels[caller]}
+            for caller, call in calls:
+                if caller.function.address in needy:
+                    self.calls[caller.function.address].add(call.address)
+
+
+class _Planner:
+    def __init__(self, session: Session) -> None:
+        self._session, self._program, self._analysis = session, session.contexts.program, session.contexts.analysis
+        self._variants = {target: _Variant(self._analysis) for target in session.options.targets}
+        self._leaks: dict[int, list[Leak]] = defaultdict(list)
+        for finding in self._analysis.findings:
+            if finding.channel in CHANNELS:
+                self._leaks[finding.function].append((finding.address, finding.channel))
+        self._compilers: dict[int, FunctionCompiler] = {}
+        self._ahead: dict[tuple[int, Target], CompiledFunction] = {}
+        self._trampolines = Trampolines(self._program)
+        self._entries: dict[int, Trampoline] = {}
+
+    def compile_ahead(self, progress: Callable[[int, int], None]) -> None:
+        """On every core. Some of the functions may turn out not to be needed."""
+        done = 0
+        self._program.xrefs.wide_state_kept_for(0)  # or else each worker would work out the answers for the whole file
+
+        def cost(address: int) -> int:
+            return self._session.contexts.work(address) + _STEPS_PER_SITE * len(self._leaks[address])
+
+        def task(batch: list[int]) -> tuple[dict[tuple[int, Target], CompiledFunction], Statistics]:
+            session = replace(self._session, statistics=Statistics())
+            compiled: dict[tuple[int, Target], CompiledFunction] = {}
+            for address in batch:
+                compiler = FunctionCompiler(session, address, self._leaks[address])
+                compiled |= {(address, name): compiler.compile_in_worker(TARGETS[name]) for name in self._variants}
+            return compiled, session.statistics
+
+        def finished(batch: list[int]) -> None:
+            nonlocal done
+            progress(done := done + len(batch), len(self._leaks) + 1)
+
+        batches = workers.batches(sorted(self._leaks), cost, _BATCH_STEPS)
+        for compiled, statistics in workers.run_all(task, batches, finished):
+            self._ahead |= compiled
+            self._session.statistics.add(statistics)
+
+    def run(self, progress: Callable[[int, int], None]) -> None:
+        """Callers go first, since a function that they have all inlined needs no copy."""
+        summaries = callers_first(self._analysis.secrets.entries)
+        order = list(dict.fromkeys(summary.function.address for summary in summaries))
+        for done, address in enumerate(order):
+            if not self._ahead:
+                progress(done, len(order))
+            for target, variant in self._variants.items():
+                if variant.is_only_inlined(address):
+                    variant.unused.add(address)
+                    variant.compiled.pop(address, None)
+                    continue
+                variant.unused.discard(address)
+                if address in variant.calls or (address in self._leaks and address not in variant.compiled):
+                    variant.compiled[address] = self._compile(address, target, variant.calls.get(address, set()))
+            if address in self._compilers:
+                self._compilers[address].release()
+            if not self._session.contexts.limits.inlines_to_settle:
+                self._compilers.clear()
+
+    def ask_callers(self) -> bool:
+        for variant in self._variants.values():
+            variant.ask_callers()
+        return any(variant.calls for variant in self._variants.values())
+
+    def finish(self) -> dict[Target, Plan]:
+        copied = {at for variant in self._variants.values() for at, each in variant.compiled.items() if each.copies}
+        trampolines, plans = {address: self._entries[address] for address in sorted(copied)}, {}
+        for target, variant in self._variants.items():
+            results = {address: each.outcomes for address, each in variant.compiled.items()}
+            plan = plans[target] = Plan(results, variant.unused, [], trampolines)
+            for address in trampolines:
+                own = variant.compiled[address].copies if address in variant.compiled else []
+                plan.copies += own or [unchanged_copy(self._program, address)]
+        return plans
+
+    def _compile(self, address: int, target: Target, calls: set[int]) -> CompiledFunction:
+        leaks = self._leaks.get(address, [])
+        compiler = self._compilers.setdefault(address, FunctionCompiler(self._session, address, leaks))
+        compiled = self._ahead.get((address, target)) or compiler.compile(TARGETS[target], calls)
+        try:
+            if compiled.copies and address not in self._entries:
+                self._entries[address] = self._trampolines.plan(self._program.function(address))
+        except Refusal as refusal:
+            return CompiledFunction.refused(address, leaks, refusal)
+        return compiled

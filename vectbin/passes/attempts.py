@@ -1,0 +1,212 @@
+"""Rewrite one function: try regions until some can be linearized, and keep the attempt that leaves the fewest sites."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from vectbin.analysis.bounds.contexts import Contexts
+from vectbin.analysis.bounds.extents import Extents
+from vectbin.analysis.domain.labels import OverBudget
+from vectbin.codegen.outcomes import Leak, Outcome, Replaced, SiteKey
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.rewritten import Rewritten
+from vectbin.elf.bindings import Binding
+from vectbin.ir.function import Block, Function
+from vectbin.ir.instruction import Flow, Operation
+from vectbin.options import Options
+from vectbin.passes import manager, triage
+from vectbin.passes.linearize.facts import Found
+from vectbin.passes.linearize.live_through import passing_uppers
+from vectbin.passes.linearize.plan import RegionsRefused
+from vectbin.passes.linearize.planning import Planning
+from vectbin.passes.linearize.pointer_splits import Choice, choices
+from vectbin.passes.linearize.readability import DecoyExtents
+from vectbin.passes.linearize.select_regions import Chooser, InlineHints
+from vectbin.passes.unit import Target, Unit
+from vectbin.policy.model import Policy
+from vectbin.support.statistics import Statistics
+
+_CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
+_UNSETTLED: Outcome = Refusal(Reason.NOT_HARDENED)
+
+
+@dataclass(frozen=True)
+class Session:
+    """What the rewriting of all functions shares."""
+
+    contexts: Contexts
+    policy: Policy
+    options: Options
+    found: Found
+    statistics: Statistics
+
+
+@dataclass
+class Attempt:
+    rewritten: Rewritten
+    outcomes: list[tuple[SiteKey, Outcome]]
+    """A site can have several, if it was cloned, and can belong to a function that was inlined."""
+    slots: dict[Binding, int] = field(default_factory=dict)
+    """The loader must have bound each of these to the function that was inlined for it."""
+
+    @property
+    def refusals(self) -> int:
+        return len({site for site, outcome in self.outcomes if isinstance(outcome, Refusal)})
+
+
+class _Input(NamedTuple):
+    """What the passes start from, on any target."""
+
+    rewritten: Rewritten
+    extents: Extents
+    leaks: list[Leak]
+
+
+class FunctionRewriter:
+    """It keeps what does not depend on the target, so that a second target costs only its own passes."""
+
+    def __init__(self, session: Session, address: int, leaks: Collection[Leak]) -> None:
+        self.session, self.contexts, self.leaks = session, session.contexts, leaks
+        self.function = self.contexts.program.function(address)
+        self._jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(self.function, at)}
+        self._others = [leak for leak in leaks if leak[0] not in self._jumps or leak[1] != "branch"]
+        self._choosers: dict[InlineHints, Chooser] = {}
+        self._plannings: dict[tuple[Chooser, frozenset[int]], tuple[Planning, _Input | Exception | None]] = {}
+
+    def first_attempt(self, target: Target) -> Attempt:
+        """With only the regions that its secret branches need. Raises OverBudget, as does `best_attempt`."""
+        contexts, function = self.contexts, self.function
+        if not self._jumps or triage.may_linearize(contexts, function, self.leaks):
+            return self._attempt(target, InlineHints())
+        is_skipped = triage.only_follows_pointers(contexts, function, self._others)
+        plain = Attempt(Rewritten(function, {}, 0), []) if is_skipped else self._without_regions(target)
+        left = [leak for leak in self._others if is_skipped and leak[1] != "call"]
+        left += [(at, "branch") for at in sorted(self._jumps)]
+        plain.outcomes += [
+            ((function.address, *leak), Refusal(Reason.TANGLED, function=function.name)) for leak in left
+        ]
+        return plain
+
+    def best_attempt(self, target: Target, first: Attempt, calls: tuple[int, ...]) -> Attempt:
+        """`calls` are inlined, or followed for the pointers that they pass, to settle sites in their callees."""
+        if not self.contexts.limits.inlines_to_settle or not (calls or first.refusals):
+            return first
+        best, hints = first, InlineHints(calls, self._choices(calls))
+        if calls or hints.choices:
+            wider = self._attempt(target, hints)
+            best = wider if wider.refusals <= best.refusals else best
+        if best.refusals:
+            whole = self._attempt(target, hints._replace(whole=True))
+            best = whole if whole.refusals < best.refusals else best
+        return best
+
+    def _choices(self, calls: Collection[int]) -> tuple[Choice, ...]:
+        users = {*calls, *(at for at, channel in self.leaks if channel in ("load", "store"))}
+
+        def uses_pointer(block: Block, operation: Operation) -> bool:
+            return operation.address in users or (operation.target in calls and operation.target in block.successors)
+
+        runs = self._plain.extents.views.tainted
+        return tuple({x.at: x for run, secret in runs for x in choices(run, secret, uses_pointer)}.values())
+
+    def _attempt(self, target: Target, hints: InlineHints) -> Attempt:
+        if hints not in self._choosers:
+            session = self.session
+            self._choosers[hints] = Chooser(
+                self.function, self._jumps, hints, self.contexts, session.policy, session.found
+            )
+        chooser, refused, result = self._choosers[hints], dict[int, Refusal](), None
+        for _ in range(self.contexts.limits.region_attempts if chooser.wanted else 0):
+            planning, planned = self._plan(chooser, refused)
+            refused = planning.refused | refused
+            try:
+                if isinstance(planned, Exception):
+                    raise planned
+                result = planned and self._with_regions(target, planning, planned)
+                break
+            except OverBudget:
+                refused = dict.fromkeys(chooser.wanted, Refusal(Reason.PATHS_OVER_BUDGET)) | refused
+                break
+            except RegionsRefused as error:
+                if hints.whole:
+                    break
+                refused |= {cause: why for start, why in error.refusals.items() for cause in planning.causes[start]}
+        result = result or self._without_regions(target)
+        for at in self._jumps:
+            block = chooser.host.block_of[at].address
+            if at in result.rewritten.function.block_of and block not in result.rewritten.regions:
+                refusal = refused.get(block) or Refusal(Reason.OUTER_BRANCH)
+                result.outcomes.append(((self.function.address, at, "branch"), refusal))
+        return result
+
+    def _plan(self, chooser: Chooser, refused: Mapping[int, Refusal]) -> tuple[Planning, _Input | Exception | None]:
+        """With what the passes start from; or why they cannot; or None if there is no region."""
+        key = chooser, frozenset(refused)
+        if key not in self._plannings:
+            planning = Planning(chooser, refused)
+            try:
+                manager.plan_regions(planning, self.session.statistics)
+                self._plannings[key] = planning, self._input_of(planning) if planning.regions else None
+            except (RegionsRefused, OverBudget) as error:
+                self._plannings[key] = planning, error
+        return self._plannings[key]
+
+    @cached_property
+    def _plain(self) -> _Input:
+        extents = Extents(self.contexts.views(self.function.address), self.session.policy, self.contexts.limits)
+        return _Input(Rewritten.of(self.contexts.program, self.function), extents, self._others)
+
+    def _input_of(self, planning: Planning) -> _Input:
+        function, host, regions = planning.function, planning.chooser.host, planning.regions.values()
+        rewritten = Rewritten.of(self.contexts.program, function)
+        for at, uppers in passing_uppers(function).items():
+            if at in rewritten.live:
+                rewritten.live[at] |= uppers
+                rewritten.passing |= uppers
+        rewritten.predicated = frozenset(block for plan in planning.plans for block in plan.predicated)
+        rewritten.regions = dict.fromkeys(at for x in regions for at in (x.start, *x.blocks, *x.aborts))
+        outside = (at for at in function.blocks if at in host.blocks and at not in rewritten.regions)
+        own = {at for block in outside for at in (block, *(op.address for op in host.blocks[block].operations))}
+        leaks = sorted(planning.facts.leaks.union(leak for leak in self.leaks if leak[0] in own))
+        return _Input(
+            rewritten, DecoyExtents(planning.facts, planning.plans, self.session.policy, rewritten.live), leaks
+        )
+
+    def _run_passes(self, target: Target, start: _Input, planning: Planning | None = None) -> Unit:
+        rewritten = start.rewritten.fresh(has_avx512=target.vector_bits == 512)
+        unit = Unit(
+            rewritten, start.extents, self.session.options, target, start.leaks, planning.plans if planning else ()
+        )
+        manager.run_passes(unit, self.session.statistics)
+        return unit
+
+    def _without_regions(self, target: Target) -> Attempt:
+        function = self.function
+        if all(
+            channel == "call" and not triage.may_stand_in(self.contexts, function, at) for at, channel in self._others
+        ):
+            return Attempt(Rewritten(function, {}, 0), [])
+        unit = self._run_passes(target, self._plain)
+        return Attempt(
+            unit.rewritten, [((function.address, *leak), outcome) for leak, outcome in unit.outcomes.items()]
+        )
+
+    def _with_regions(self, target: Target, planning: Planning, start: _Input) -> Attempt:
+        """Raises RegionsRefused or OverBudget."""
+        chooser, facts = planning.chooser, planning.facts
+        assert isinstance(start.extents, DecoyExtents)
+        start.extents.drop_anchors()
+        unit = self._run_passes(target, start, planning)
+        outcomes = (
+            dict.fromkeys(facts.cleared, _CLEARED) | dict.fromkeys(sorted(facts.leaks), _UNSETTLED) | unit.outcomes
+        )
+        for region in planning.regions.values():
+            outcomes |= {(call, "call"): chooser.recursions[region.start] for call in region.recursive}
+        sites = [((*chooser.inliner.origin(at), channel), outcome) for (at, channel), outcome in outcomes.items()]
+        return Attempt(unit.rewritten, sites, {slot: to for plan in planning.plans for slot, to in plan.slots.items()})
+
+
+def _is_jump(function: Function, at: int) -> bool:
+    operation = function.operation_at(at)
+    return operation is not None and operation.flow in (Flow.BRANCH, Flow.INDIRECT_JUMP, Flow.CALL)

@@ -1,0 +1,52 @@
+"""One choice of regions for a function, and all that is worked out about them for every target alike."""
+
+from collections.abc import Mapping
+
+from vectbin.analysis.interp.strict import StrictRun
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.passes.linearize.facts import Facts, Invariants
+from vectbin.passes.linearize.loops import has_quick_bounds
+from vectbin.passes.linearize.plan import RegionPlan, each_region
+from vectbin.passes.linearize.region import Region, expanded
+from vectbin.passes.linearize.select_regions import Chooser
+
+
+class Planning:
+    """Its methods are passes. The last two raise RegionsRefused, and any may raise OverBudget."""
+
+    facts: Facts
+
+    def __init__(self, chooser: Chooser, refused: Mapping[int, Refusal]) -> None:
+        self.chooser, self.function = chooser, chooser.host
+        self.refused = dict(refused)
+        """The blocks whose branches get no region."""
+        self.regions: dict[int, Region] = {}
+        self.causes: dict[int, list[int]] = {}
+        """The blocks whose branches each region was made for. Both are by a region's start."""
+        self.plans: list[RegionPlan] = []
+
+    def select(self) -> None:
+        for region, causes in self.chooser.choose(self.refused):
+            self.regions[region.start], self.causes[region.start] = region, causes
+        self.function = expanded(self.chooser.host, self.regions.values())
+
+    def analyse(self) -> None:
+        chooser = self.chooser
+        self.facts = Facts(
+            self.function, self.regions.values(), chooser.contexts, chooser.inliner, chooser.found, self._vet
+        )
+
+    def schedule(self) -> None:
+        invariants = Invariants()
+        self.plans = each_region(
+            self.regions, lambda region: RegionPlan(self.facts, region, self.chooser.policy, invariants)
+        )
+        self.facts.strengthen(invariants)
+
+    def _vet(self, real: StrictRun) -> None:
+        def check(region: Region) -> None:
+            if not has_quick_bounds(real, region):
+                raise Refusal(Reason.NO_QUICK_BOUND, function=self.function.name)
+
+        if not self.chooser.contexts.limits.searches_bounds and not self.chooser.policy.loops:
+            each_region(self.regions, check)

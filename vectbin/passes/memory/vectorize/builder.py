@@ -1,0 +1,125 @@
+"""Vector instructions on values that are assigned once, which may live from one block of a tree into the next."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.inst import Inst, Operand, RegisterKind, as_operands, symbol, virtual
+from vectbin.codegen.linear_scan import Assignment, linear_scan
+from vectbin.ir.function import Block
+from vectbin.passes.memory.vectorize.flow import Tree
+from vectbin.passes.memory.vectorize.words import Step
+
+USE = "use"
+"""No instruction: it keeps a value until here."""
+
+
+@dataclass(eq=False)
+class Vector:
+    """In a vector or a mask register."""
+
+    register: Operand
+    twins: dict[int, Sequence[int]] = field(default_factory=dict)
+    """For some lanes, all that hold the same."""
+
+    def at(self, width: int) -> Operand:
+        return self.register.at(width) if self.register.kind == "vector" else self.register
+
+
+Source = Vector | Operand | int
+
+
+class TreeBuilder(Builder):
+    """Scalar code in it works on public values. It may change the flags, so they must be dead."""
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__()
+        self.tree, self.step = tree, tree.steps[tree.root][0]
+        """`step` is where instructions are added."""
+        self.before: dict[Step, list[Inst]] = defaultdict(list)
+        self.under_secret_masks: set[int] = set()
+        """The virtual registers that are loaded so."""
+
+    def add(self, *insts: Inst) -> None:
+        self.before[self.step] += insts
+
+    def make(
+        self, name: str, width: int, *sources: Source, mask: Vector | None = None, kind: RegisterKind = "vector"
+    ) -> Vector:
+        """A new value. Each `Vector` is taken at the `width`. Under a `mask`, a load leaves the other lanes zero."""
+        result, zeroing = Vector(virtual(kind)), mask is not None and len(sources) == 1
+        self.add(_inst(name, width, (result, *sources), mask)._replace(defines=True, zeroing=zeroing))
+        return result
+
+    def update(self, name: str, width: int, first: Vector, *sources: Source, mask: Vector | None = None) -> Vector:
+        """The same for an instruction that reads its destination, which starts as `first`."""
+        result = self.make("vmovdqa32", 512, first)
+        self.add(_inst(name, width, (result, *sources), mask))
+        return result
+
+    def insert(self, into: Vector | None, slot: int, word: Operand) -> Vector:
+        """With a word of the program's from a dword on, and else as `into`, or zero."""
+        result = self.make("vmovdqa32", 512, into) if into else Vector(virtual("vector"))
+        operands = as_operands((result.register, slot, word.width // 8, word))
+        self.add(Inst("enter_word", operands, is_macro=True, defines=not into))
+        return result
+
+    def either(self, jump: str, usual: Callable[[], Vector], otherwise: Callable[[], Vector]) -> Vector:
+        """What `otherwise` computes if the conditional `jump` is taken, and what `usual` does if not.
+
+        Registers are assigned as if both ran in turn, so neither may use a value that the other makes.
+        """
+        other, done = self.label(), self.label()
+        self.put(jump, other)
+        result = self.make("vmovdqa32", 512, usual())
+        self.put("jmp", done)
+        self.place(other)
+        self.put("vmovdqa32", result.register, otherwise().register)
+        self.place(done)
+        return result
+
+    def keep_until(self, step: Step, vector: Vector) -> None:
+        self.before[step].append(Inst(USE, (symbol(""), vector.register)))
+
+    def allocate(self, choices: Mapping[str, Iterable[int]]) -> dict[Block, Assignment]:
+        """Drop what nothing uses, and assign the kinds of register in `choices`. Raises Refusal."""
+        entering, assigned = self._drop_dead(), dict[Block, Assignment]()
+        start: dict[Block, Assignment] = {self.tree.root: {}}
+        for block, steps in self.tree.steps.items():
+            insts, children = [x for step in steps for x in self.before.get(step, ())], self.tree.children[block]
+            held = {number: register for number, register in start[block].items() if number in entering[block]}
+            leaving = {number for child in children for number in entering[child]}
+            assigned[block] = linear_scan(insts, held, leaving, lambda x: choices.get(str(x.kind), [x.number]))
+            start |= dict.fromkeys(children, assigned[block])
+        return assigned
+
+    def _drop_dead(self) -> dict[Block, set[int]]:
+        """Returns the values that each block is entered with."""
+        entering: dict[Block, set[int]] = {}
+        for block, steps in reversed(self.tree.steps.items()):
+            live = entering[block] = {number for child in self.tree.children[block] for number in entering[child]}
+            for step in filter(self.before.__contains__, reversed(steps)):
+                kept = []
+                for inst in reversed(self.before[step]):
+                    result = inst.operands[0]
+                    if not _is_value(result) or result.number in live:
+                        kept.append(inst)
+                        live.update(register.number for register in inst.registers() if _is_value(register))
+                        live.difference_update([result.number] * inst.defines)
+                self.before[step] = kept[::-1]
+        return entering
+
+
+def _is_value(operand: Operand) -> bool:
+    return operand.is_virtual and operand.kind != "general"
+
+
+def _inst(name: str, width: int, sources: Sequence[Source], mask: Vector | None) -> Inst:
+    operands = as_operands(source.at(width) if isinstance(source, Vector) else source for source in sources)
+    return Inst(name, operands, mask.register if mask else None)
+
+
+def width_for(lanes: int) -> int:
+    """That of the narrowest register with so many dwords."""
+    return 128 if lanes <= 4 else 256 if lanes <= 8 else 512

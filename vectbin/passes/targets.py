@@ -1,0 +1,43 @@
+"""The instruction sets that a file can be hardened for."""
+
+from dataclasses import dataclass
+
+from vectbin.ir.x86 import features
+from vectbin.passes.memory.avx2_sse2 import decoys as narrow_decoys
+from vectbin.passes.memory.avx2_sse2 import lower as narrow
+from vectbin.passes.memory.avx512 import decoys as wide_decoys
+from vectbin.passes.memory.avx512 import lower as wide
+from vectbin.passes.unit import Target
+from vectbin.support import cpu
+
+
+@dataclass(frozen=True)
+class _InstructionSet:
+    name: cpu.Target
+    vector_bits: int
+    features: tuple[int, ...]
+    macros: tuple[str, ...]
+
+
+class _Wide(_InstructionSet):
+    """Its sweeps have registers that the program does not use."""
+
+    lower_accesses = staticmethod(wide.lower_accesses)
+    decoy_load = staticmethod(wide_decoys.decoy_load)
+    decoy_room = staticmethod(wide_decoys.decoy_room)
+
+
+class _Narrow(_InstructionSet):
+    """Its sweeps borrow the program's xmm8-15."""
+
+    lower_accesses = staticmethod(narrow.lower_accesses)
+    decoy_load = staticmethod(narrow_decoys.decoy_load)
+    decoy_room = staticmethod(narrow_decoys.decoy_room)
+
+
+_ALL: tuple[Target, ...] = (
+    _Wide("avx512", 512, features("AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL BMI2"), ("scalar", "avx512")),
+    _Narrow("avx2", 256, features("AVX AVX2"), ("scalar", "sse2", "avx2")),
+    _Narrow("sse2", 128, (), ("scalar", "sse2")),
+)
+TARGETS = {target.name: target for target in _ALL}

@@ -1,0 +1,73 @@
+"""One function on its way through the passes, and what they need to know of the CPU that it is for."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from vectbin.analysis.bounds.extents import Extents
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.transfer import Channel
+from vectbin.codegen.outcomes import Leak, Outcome
+from vectbin.codegen.reasons import Refusal
+from vectbin.codegen.rewritten import Rewritten
+from vectbin.codegen.stub import Stub
+from vectbin.ir.instruction import Operation
+from vectbin.options import Options
+from vectbin.passes.linearize.plan import RegionPlan
+from vectbin.support import cpu
+
+
+class Target(Protocol):
+    """An instruction set to harden for. `targets.py` has them all."""
+
+    @property
+    def name(self) -> cpu.Target: ...
+
+    @property
+    def vector_bits(self) -> int:
+        """The width of its vector registers. With 512 come the masks and 16 further registers."""
+
+    @property
+    def features(self) -> tuple[int, ...]:
+        """What the start-up check shows the CPU to have, as iced numbers them."""
+
+    @property
+    def macros(self) -> tuple[str, ...]:
+        """The folders of `stubs/` that its code may use."""
+
+    def lower_accesses(self, unit: "Unit") -> dict[int, Outcome]:
+        """Add a sweep for each pending load and store, and return what became of it."""
+
+    def decoy_load(self, unit: "Unit", operation: Operation, address: Value) -> Stub:
+        """Fetch a load's operand to the region's stage, on the real path only. Raises Refusal."""
+
+    def decoy_room(self, unit: "Unit") -> int:
+        """The bytes that each region must set aside for that."""
+
+
+@dataclass
+class Unit:
+    rewritten: Rewritten
+    extents: Extents
+    options: Options
+    target: Target
+    leaks: Sequence[Leak]
+    plans: Sequence[RegionPlan] = ()
+    """Of the regions that the function has clones of."""
+    outcomes: dict[Leak, Outcome] = field(default_factory=dict)
+
+    def pending(self, *channels: Channel) -> list[int]:
+        """The addresses of the leaks that no pass has taken up yet."""
+        return list(dict.fromkeys(leak[0] for leak in self.leaks if leak[1] in channels and leak not in self.outcomes))
+
+
+def attempt_each(sites: Iterable[int], harden: Callable[[int], Outcome | None]) -> dict[int, Outcome]:
+    """The outcome of each site that `harden` takes up or refuses."""
+    outcomes: dict[int, Outcome] = {}
+    for address in sites:
+        try:
+            if outcome := harden(address):
+                outcomes[address] = outcome
+        except Refusal as refusal:
+            outcomes[address] = refusal
+    return outcomes
