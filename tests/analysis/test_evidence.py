@@ -7,7 +7,8 @@ import pytest
 import vectbin
 from tests.support.build import asm_function, shared_library
 from vectbin.analysis.interproc.summarize import Summarizer
-from vectbin.analysis.taint.findings import analyse, entry_points
+from vectbin.analysis.taint.entry_points import entry_points
+from vectbin.analysis.taint.findings import analyse
 from vectbin.cfg.recover import Program
 from vectbin.elf.read import load
 from vectbin.policy.model import Policy

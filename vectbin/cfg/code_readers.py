@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import islice
 
 from iced_x86 import Decoder, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register
 from iced_x86 import RegisterExt as Registers
 
+from vectbin.cfg.xrefs import declared_functions, decode_all
 from vectbin.elf.image import Image
 from vectbin.ir.x86 import WIDE_IMMEDIATES
 
@@ -25,19 +26,13 @@ _Place = int | tuple[int, int]
 @lru_cache(maxsize=1)
 def code_readers(image: Image) -> dict[int, int]:
     """The function that each such instruction reads, by the instruction's address."""
-    declared = {symbol.address for symbol in image.symbols if symbol.is_function}
-    declared |= {frame.start for frame in image.frames}
+    declared = declared_functions(image)
     functions = declared | {start for start, _ in image.code_ranges}
     found: dict[int, int] = {}
     search = _Search(image, _STEPS)
-    for start, end in image.code_ranges:
-        inside = {start, *(address for address in declared if start < address < end)}
-        for low, high in pairwise([*sorted(inside), end]):
-            for instruction in Decoder(64, image.read(low, high - low), ip=low):
-                if instruction.is_ip_rel_memory_operand or (
-                    image.fixed_address and instruction.mnemonic == Mnemonic.MOV
-                ):
-                    found |= search.from_use(instruction, functions)
+    for instruction in decode_all(image, declared):
+        if instruction.is_ip_rel_memory_operand or (image.fixed_address and instruction.mnemonic == Mnemonic.MOV):
+            found |= search.from_use(instruction, functions)
     return found
 
 

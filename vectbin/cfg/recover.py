@@ -1,5 +1,6 @@
 """Recover functions on demand, by following the decoded bytes from an entry point."""
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from functools import cache, cached_property, partial
@@ -19,23 +20,14 @@ from vectbin.elf.image import Image
 from vectbin.ir.function import Block, Callee, Ending, Function, Outcome
 from vectbin.ir.instruction import MAX_LENGTH, Flow, Operation
 
-_NEVER_RETURN = {
-    **dict.fromkeys(
-        (
-            *("abort", "__stack_chk_fail", "__assert_fail", "__assert_perror_fail", "__chk_fail", "__fortify_fail"),
-            *("__cxa_pure_virtual", "__cxa_call_unexpected", "_ZSt9terminatev"),
-        ),
-        Outcome.ABORTS,
-    ),
-    **dict.fromkeys(
-        (
-            *("exit", "_exit", "_Exit", "quick_exit", "pthread_exit", "err", "errx", "verr", "verrx"),
-            *("longjmp", "_longjmp", "siglongjmp", "__longjmp_chk", "__libc_start_main"),
-            *("__cxa_throw", "__cxa_rethrow", "_Unwind_Resume"),
-        ),
-        Outcome.LEAVES,
-    ),
-}
+_ABORTING = re.compile(
+    r"abort|__(stack_chk|assert|assert_perror|chk|fortify)_fail|__cxa_(pure_virtual|call_unexpected)|_ZSt9terminatev"
+)
+_LEAVING = re.compile(
+    r"(_|quick_|pthread_)?exit|_Exit|v?errx?|(_|sig)?longjmp|__longjmp_chk|__libc_start_main"
+    r"|__cxa_(re)?throw|_Unwind_Resume|_ZSt.*__throw_.*"
+)
+"""These two are the imports that never return."""
 _MAX_NESTING = 100
 """Callees deeper than this are taken to return, which is always safe."""
 
@@ -191,11 +183,9 @@ class Program:
     def _outcome(self, callee: Callee | None) -> Outcome:
         if callee is None or callee.address is None:
             name = (callee and callee.name) or ""
-            return (
-                Outcome.LEAVES
-                if name.startswith("_ZSt") and "__throw_" in name
-                else _NEVER_RETURN.get(name, Outcome.RETURNS)
-            )
+            if _ABORTING.fullmatch(name):
+                return Outcome.ABORTS
+            return Outcome.LEAVES if _LEAVING.fullmatch(name) else Outcome.RETURNS
         if callee.address in self._recovering or len(self._recovering) > _MAX_NESTING:
             return Outcome.RETURNS
         return self.function(callee.address).outcome

@@ -1,5 +1,8 @@
 """The flags that a function returns or hands on. The ABI has no such values, but hand-written code passes a carry."""
 
+from functools import reduce
+from operator import or_
+
 from iced_x86 import Decoder, FlowControl
 
 from vectbin.cfg.xrefs import Xrefs
@@ -7,29 +10,21 @@ from vectbin.ir import registers
 from vectbin.ir.effects import describe
 from vectbin.ir.function import Function
 from vectbin.ir.instruction import MAX_LENGTH
+from vectbin.support.graphs import walk
 
 _LOOKAHEAD = 256
 
 
 def returned_flags(xrefs: Xrefs, function: int) -> int:
     """Those that are read after a direct call of it, or of a function that jumps to it."""
-    flags, seen, pending = 0, {function}, [function]
-    while pending:
-        callee = pending.pop()
-        for call in xrefs.calls.get(callee, ()):
-            flags |= _read_after(xrefs, call)
-        for start in {xrefs.start_before(jump) or 0 for jump in xrefs.jumps.get(callee, ())} - seen:
-            seen.add(start)
-            pending.append(start)
-    return flags
+    callees = walk([function], lambda to: (xrefs.start_before(jump) or 0 for jump in xrefs.jumps.get(to, ())))
+    return reduce(or_, (_read_after(xrefs, call) for callee in callees for call in xrefs.calls.get(callee, ())), 0)
 
 
 def handed_flags(xrefs: Xrefs, function: Function) -> int:
     """Those that a function of the file, which it calls or jumps to, reads on entry."""
-    flags = 0
-    for callee in {block.callee.address for block in function.blocks.values() if block.callee}:
-        flags |= _read_after(xrefs, callee) if callee else 0
-    return flags
+    callees = {block.callee.address for block in function.blocks.values() if block.callee}
+    return reduce(or_, (_read_after(xrefs, callee) for callee in callees if callee), 0)
 
 
 def _read_after(xrefs: Xrefs, call: int) -> int:

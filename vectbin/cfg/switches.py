@@ -6,19 +6,16 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import takewhile
 
-from iced_x86 import Decoder, Mnemonic, OpKind, Register, RegisterExt
+from iced_x86 import Decoder, Mnemonic, Register, RegisterExt
 
 from vectbin.cfg.xrefs import Xrefs
 from vectbin.elf.unwind.reader import UnwindFrame
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Flow, Operation
+from vectbin.ir.x86 import IMMEDIATES
 
 _MAX_ENTRIES = 4096
-_IMMEDIATES = (
-    *(OpKind.IMMEDIATE8, OpKind.IMMEDIATE8TO16, OpKind.IMMEDIATE8TO32, OpKind.IMMEDIATE8TO64),
-    *(OpKind.IMMEDIATE16, OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64),
-)
 
 
 class Switches:
@@ -109,7 +106,7 @@ def _guarded_count(source: Block, block: Block) -> int:
     if branch.flow is not Flow.BRANCH or test is None or test.mnemonic != Mnemonic.CMP:
         return 0
     passes = {Mnemonic.JBE: 1, Mnemonic.JB: 0} if branch.target == block.address else {Mnemonic.JA: 1, Mnemonic.JAE: 0}
-    if branch.instruction.mnemonic not in passes or test.op1_kind not in _IMMEDIATES:
+    if branch.instruction.mnemonic not in passes or test.op1_kind not in IMMEDIATES:
         return 0
     return int(test.immediate(1) + passes[branch.instruction.mnemonic])
 

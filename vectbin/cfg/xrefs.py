@@ -2,16 +2,18 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from itertools import pairwise
 
 from iced_x86 import Decoder, EncodingKind, Instruction, Mnemonic, OpKind
 
 from vectbin.elf.image import Image
 from vectbin.ir import registers
 from vectbin.ir.effects import describe
+from vectbin.ir.x86 import WIDE_IMMEDIATES
 
 _WIDE_STATE = registers.AVX512_ONLY | registers.UPPER_HALVES
-_IMMEDIATES = (OpKind.IMMEDIATE32, OpKind.IMMEDIATE32TO64, OpKind.IMMEDIATE64)
 _START_BYTES = 64
 """The code at the entry point that passes `main` to the C library."""
 
@@ -34,9 +36,8 @@ class Xrefs:
         """The instructions that name each fixed address in any way, other than as the target of a jump or call."""
         self._wide_uses: list[tuple[int, int]] = []
 
-        self.declared = {symbol.address for symbol in image.symbols if symbol.is_function}
-        self.declared |= {frame.start for frame in image.frames}
-        for instruction in self._decode_all():
+        self.declared = declared_functions(image)
+        for instruction in decode_all(image, self.declared):
             self._note(instruction)
         self.computed = set(self.takers)
         self.stored = {slot.target for slot in image.relocations.values() if slot.target is not None}
@@ -46,7 +47,6 @@ class Xrefs:
         self.taken = set(filter(self.is_code, self.computed | self.stored))
         """Code addresses that the file holds or computes as values."""
         self.starts = sorted(filter(self.is_code, self.declared | self.calls.keys()))
-        self._callers_use: dict[int, int] | None = None
 
     def is_code(self, address: int) -> bool:
         return any(start <= address < end for start, end in self.image.code_ranges)
@@ -61,16 +61,7 @@ class Xrefs:
 
         The ABI gives them up at a call, but compilers keep values in them across direct calls.
         """
-        if self._callers_use is None:
-            self._callers_use = self._spread_wide_uses()
         return self._callers_use.get(self.start_before(function) or 0, 0)
-
-    def _decode_all(self) -> Iterator[Instruction]:
-        for start, end in self.image.code_ranges:
-            # Starting afresh at each known function keeps data from throwing the decoder out of step.
-            cuts = sorted({start, end, *(address for address in self.declared if start < address < end)})
-            for low, high in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
-                yield from Decoder(64, self.image.read(low, high - low), ip=low)
 
     def _note(self, instruction: Instruction) -> None:
         if instruction.is_ip_rel_memory_operand:
@@ -91,14 +82,14 @@ class Xrefs:
             elif (slot := instruction.ip_rel_memory_address) in self.image.relocations:
                 self.slot_users[slot].append((instruction.ip, instruction.mnemonic in (Mnemonic.CALL, Mnemonic.JMP)))
         if self.image.fixed_address and instruction.mnemonic == Mnemonic.MOV:
-            immediate = instruction.op1_kind in _IMMEDIATES
+            immediate = instruction.op1_kind in WIDE_IMMEDIATES
             names_main = 0 <= instruction.ip - self.image.entry < _START_BYTES
             if immediate and (names_main or instruction.immediate(1) in self.declared):
                 self.takers[instruction.immediate(1)].append(instruction.ip)
 
     def _note_absolute(self, instruction: Instruction) -> None:
         offset = 0 if instruction.is_ip_rel_memory_operand else instruction.memory_displacement
-        for number in (offset, instruction.immediate(1) if instruction.op1_kind in _IMMEDIATES else 0):
+        for number in (offset, instruction.immediate(1) if instruction.op1_kind in WIDE_IMMEDIATES else 0):
             if number and (segment := self.image.segment_at(number)) and segment.writable:
                 self.namers[number].append(instruction.ip)
 
@@ -111,7 +102,8 @@ class Xrefs:
             found.update(memoryview(data[: len(data) // 8 * 8]).cast("Q"))
         return found
 
-    def _spread_wide_uses(self) -> dict[int, int]:
+    @cached_property
+    def _callers_use(self) -> dict[int, int]:
         used: dict[int, int] = defaultdict(int)
         for address, wide in self._wide_uses:
             used[self.start_before(address) or 0] |= wide
@@ -130,3 +122,15 @@ class Xrefs:
                     kept[callee] |= used[caller] | kept[caller]
                     pending.append(callee)
         return kept
+
+
+def declared_functions(image: Image) -> set[int]:
+    """Those that have a symbol or an unwind entry."""
+    return {symbol.address for symbol in image.symbols if symbol.is_function} | {frame.start for frame in image.frames}
+
+
+def decode_all(image: Image, declared: Collection[int]) -> Iterator[Instruction]:
+    """Starting afresh at each `declared` function keeps data from throwing the decoder out of step."""
+    for start, end in image.code_ranges:
+        for low, high in pairwise(sorted({start, end, *(address for address in declared if start < address < end)})):
+            yield from Decoder(64, image.read(low, high - low), ip=low)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from itertools import chain
 from typing import NamedTuple
 
 from vectbin.analysis.domain import values
@@ -36,8 +37,8 @@ class Cell(NamedTuple):
             value = values.apply("shr", value, values.constant(8 * (start - self.start), 8))
         piece = values.truncate(value, 8 * (stop - start))
         if not piece.vn and self.value.vn:
-            origin = self.value.vn.definition
-            piece = piece.numbered((origin[0], (self.value.vn, start - self.start)))
+            definition = self.value.vn.definition
+            piece = piece.numbered((definition[0], (self.value.vn, start - self.start)))
         writer = StoredBy.CALLEE if self.writer is StoredBy.SELF else self.writer
         return Cell(start, stop, piece, writer, self.may_clobber)
 
@@ -64,6 +65,9 @@ class Contents(NamedTuple):
                 if cell.start < stop and start < cell.stop:
                     yield cell
 
+    def all_cells(self) -> Iterator[Cell]:
+        return chain.from_iterable(self.words.values())
+
     def weakly_stored(self, start: int, stop: int) -> Iterator[tuple[Value, bool]]:
         for (first, bounded), update in self.weak_updates.items():
             if first < stop and start < update.stop:
@@ -78,6 +82,11 @@ class Contents(NamedTuple):
             after = [other.cut(piece.stop, other.stop) for other in old if other.stop > piece.stop]
             words[index] = (*before, piece, *after)
         return Contents(words, self.weak_updates)
+
+    def without(self, start: int, stop: int) -> "Contents":
+        """Without the cells of each word that has one of these bytes, and without weak updates."""
+        first, last = start // WORD, (stop - 1) // WORD
+        return Contents({index: word for index, word in self.words.items() if not first <= index <= last}, {})
 
     def changed(self, change: Callable[[Cell], Cell]) -> "Contents":
         """Itself if nothing changes, which a later merge is quick to see."""

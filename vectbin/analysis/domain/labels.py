@@ -42,6 +42,18 @@ class Source(NamedTuple):
     start: int = 0
     stop: int = 0
 
+    @staticmethod
+    def pointer_to(root: Root) -> "Source":
+        """The register or field that held the address of an input."""
+        return (
+            Source("field", root.parent, root.key, root.key + 8) if root.parent else Source("register", start=root.key)
+        )
+
+    @property
+    def pointees(self) -> tuple[Root, ...]:
+        """What a field points to, if it is wide enough."""
+        return (self.root.pointee(self.start)[0],) if self.stop - self.start == 8 else ()
+
 
 ANY_INPUT = Source("stream", start=ANY)
 UNIDENTIFIED = Source("unknown")
@@ -188,6 +200,29 @@ class Labels:
     def existing(self, source: Source) -> int:
         return self._bits.get(source, 0)
 
+    def source(self, bit: int) -> Source:
+        """What an even bit stands for."""
+        return self.sources[bit.bit_length() // 2]
+
+    def items(self) -> Iterator[tuple[int, Source]]:
+        """Each label's even bit and source."""
+        return ((1 << 2 * number, source) for number, source in enumerate(self.sources))
+
+    def among(self, labels: int) -> Iterator[tuple[int, Source]]:
+        """The same for each bit of a set."""
+        return ((1 << position, self.sources[position // 2]) for position in positions(labels))
+
+    def where(self, fits: Callable[[Source], object]) -> int:
+        return sum(bit for bit, source in self.items() if fits(source))
+
+    def sole(self, labels: int) -> Source | None:
+        """The source of a value that has its data from only one."""
+        return self.source(direct(labels)) if direct(labels).bit_count() == 1 else None
+
+    @property
+    def unidentified(self) -> int:
+        return self.existing(UNIDENTIFIED)
+
     def may_clobber(self, source: Source, stored: int, values: tuple[Root, ...]) -> int:
         """A label for a field that a store of unknown extent may or may not have hit; `settle` decides."""
         bit = self.of(source)
@@ -210,7 +245,7 @@ class Labels:
         missed = set(self._clobbers)
 
         def is_missed(bit: int) -> bool:
-            source, values = self.sources[bit.bit_length() // 2], self._clobbers[bit][1]
+            source, values = self.source(bit), self._clobbers[bit][1]
             if source in self.slots:
                 return uses.is_spill(bit, self.slots[source], values)
             # The uses of the same bytes as they were on entry also tell what the field is for.
@@ -225,7 +260,7 @@ class Labels:
                 stored = self._meanings[bit] = self._clobbers[bit][0]
                 uses.output |= stored if bit & uses.output else 0
                 uses.table_index |= stored if bit & uses.table_index else 0
-        return [(self.sources[bit.bit_length() // 2], self.settled(self._clobbers[bit][0])) for bit in sorted(missed)]
+        return [(self.source(bit), self.settled(self._clobbers[bit][0])) for bit in sorted(missed)]
 
     def settled(self, labels: int) -> int:
         """The same labels with each may-clobber label replaced by what it was found to mean."""

@@ -1,10 +1,36 @@
-"""Loads and stores on abstract memory, under the assumptions that taint is allowed to make."""
+"""Loads and stores on abstract memory, under the assumptions that taint is allowed to make.
+
+Memory is a map from roots to objects: the frame, the file's data as one object, an allocation, or what an input pointed
+to on entry. An object has cells for stores at fixed offsets, and weak updates for those at variable ones. Bytes that
+neither covers still hold what they did on entry, and get a label when they are first read.
+
+- A store that surely happens, at one known place, replaces the cell. Any other store only adds to what was there.
+- A weak update of known extent joins every cell in it. One of unknown extent only marks them as may-clobber. A read of
+  such a cell gets a provisional label, and once the function's uses are known `Labels.settle` decides: the store missed
+  a pointer, a count or a mode, and hit all else. Each miss is reported as an assumption.
+- A read at a variable offset gets the labels of all that lies in its range. A load also depends on its address.
+- Different roots are different objects. Whether two inputs are one is decided where a summary is instantiated.
+- Saved registers and the stack canary are part of no array, so no weak update or read at a variable offset meets them.
+
+These rules can lose a secret only as `results.assumptions` says. No rewrite's correctness rests on them: that is what
+`StrictMemory` is for.
+"""
+
+from bisect import bisect_left
 
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.labels import InputUses, Labels, Source, SourceKind, direct, indirect, positions
+from vectbin.analysis.domain.labels import (
+    UNIDENTIFIED,
+    InputUses,
+    Labels,
+    Source,
+    SourceKind,
+    direct,
+    indirect,
+)
 from vectbin.analysis.domain.roots import ANYWHERE, FAR, FRAME, GLOBALS, THREAD, UNKNOWN, Kind, Root
 from vectbin.analysis.domain.values import Part, Value, ValueNumber
 from vectbin.ir import registers
@@ -119,21 +145,19 @@ class Memory:
         """Those that the pointer to an input has."""
         if root.kind is not Kind.INPUT:
             return 0
-        if not root.parent:
-            return self.labels.existing(Source("register", start=root.key))
-        field = Source("field", root.parent, root.key, root.key + 8)
-        return self.labels.existing(field) | self.labels.existing(field._replace(kind="clobber"))
+        pointer = Source.pointer_to(root)
+        return self.labels.existing(pointer) | self.labels.existing(pointer._replace(kind="clobber"))
 
     def _behind_number(self, address: Value) -> list[Part]:
         """Where an address may lead if it is a pointer that masking, or a copy of its bytes, turned into a number."""
         if not _may_be_lost(address):
             return []
         found = set(self.hidden)
-        for kind, root, start, stop in (self.labels.sources[at // 2] for at in positions(direct(address.labels))):
-            if kind == "register" and start in registers.ARGUMENTS:
-                found.add(Root(Kind.INPUT, start))
-            elif kind == "field" and stop - start == 8:
-                found.add(root.pointee(start)[0])
+        for _, source in self.labels.among(direct(address.labels)):
+            if source.kind == "register" and source.start in registers.ARGUMENTS:
+                found.add(Root(Kind.INPUT, source.start))
+            elif source.kind == "field":
+                found.update(source.pointees)
         found -= {UNKNOWN, *(root for root, _ in address.pointers)}
         return self.targets(Value(0, 64, tuple((root, roots.EVERYWHERE) for root in sorted(found))))
 
@@ -349,7 +373,7 @@ class Memory:
         return anything._replace(parts=values.gather([*anything.parts, *parts], 64)) if parts else anything
 
     def _label(self, kind: SourceKind, root: Root, start: int, stop: int) -> int:
-        source = Source("unknown") if root == UNKNOWN else Source(kind, root, start, min(stop, FAR))
+        source = UNIDENTIFIED if root == UNKNOWN else Source(kind, root, start, min(stop, FAR))
         return self.labels.of(source)
 
     @staticmethod
@@ -383,11 +407,8 @@ class Memory:
 
     def _read_only_end(self, start: int, end: int) -> int:
         """Where RELRO gives way to writable data."""
-        low, high = start + 1, end
-        while low < high:
-            middle = (low + high + 1) // 2
-            low, high = (middle, high) if self.image.is_read_only(start, middle) else (low, middle - 1)
-        return low
+        stops = range(start + 2, end + 1)
+        return start + 1 + bisect_left(stops, True, key=lambda stop: not self.image.is_read_only(start, stop))
 
 
 def _may_be_lost(address: Value) -> bool:

@@ -20,6 +20,11 @@ def argument_index(root: Root) -> int | None:
     return registers.ARGUMENTS.index(root.key) if not root.parent and root.key in registers.ARGUMENTS else None
 
 
+def argument_root(root: Root) -> Root | None:
+    """The argument through which an object is reached."""
+    return next((link for link in root.lineage() if argument_index(link) is not None), None)
+
+
 def by_value(source: Source) -> int | None:
     """Which argument a source is the value of."""
     if source.kind == "register":

@@ -59,7 +59,7 @@ def lies_within(source: Source, place: Place) -> bool:
 def pointer_fields(places: Iterable[Place]) -> set[Source]:
     """The fields that these places say are pointers."""
     links = (link for place in places if place.path for link in locate(place)[0].lineage()[-len(place.path) :])
-    return {Source("field", link.parent, link.key, link.key + 8) for link in links if link.key != ANYWHERE}
+    return {Source.pointer_to(link) for link in links if link.key != ANYWHERE}
 
 
 def _is(link: Root, named: Root) -> bool:

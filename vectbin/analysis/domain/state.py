@@ -111,7 +111,7 @@ def merger(block: int, labels: int = 0) -> Merge:
         either = values.join(a, b)
         if either.vn:
             return either
-        named = either.numbered((block, ("merge", slot)))
-        return named.tainted(labels) if labels and not either.place else named
+        numbered = either.numbered((block, ("merge", slot)))
+        return numbered.tainted(labels) if labels and not either.place else numbered
 
     return merge

@@ -6,7 +6,7 @@ Only the function's own stack is remembered, and only until something may have c
 from collections.abc import Container
 
 from vectbin.analysis.domain import roots, values
-from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy
+from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.memory import Memory, Objects
 from vectbin.analysis.domain.roots import FRAME, UNKNOWN, Kind, Root
@@ -54,9 +54,7 @@ class StrictMemory(Memory):
             return
         for root, reach in address.parts or ((UNKNOWN, roots.EVERYWHERE),):
             if root.is_local and roots.is_bounded(reach):
-                words = objects.get(root, EMPTY).words
-                first, last = reach.low // 8, (reach.high + size - 1) // 8
-                objects[root] = Contents({n: word for n, word in words.items() if not first <= n <= last}, {})
+                objects[root] = objects.get(root, EMPTY).without(reach.low, reach.high + size)
             elif root.is_local:
                 objects[_EXPOSED] = EMPTY
                 self.forget(objects)

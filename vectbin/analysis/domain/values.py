@@ -1,6 +1,6 @@
 """Abstract values: what a register or a memory cell depends on, and what it may equal."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from vectbin.ir.semantics import Operator
 
 _MAX_INPUT_PARTS = 6
 _MAX_PARTS = 48
+_NUMERIC = (Kind.NUMBER, Kind.FIXED)
 
 Part = tuple[Root, Range]
 
@@ -20,7 +21,7 @@ _make = tuple.__new__
 
 
 class ValueNumber(NamedTuple):
-    """The value is `origin + delta`, cut to `width` bits. Values with one origin are related by that."""
+    """The value is what `definition` made, plus `delta`, cut to `width` bits. Values that share one are related."""
 
     definition: tuple[int | None, Hashable]
     """The address of the instruction or block that made it (None for an input), and which of its results it is."""
@@ -42,9 +43,7 @@ class Value(NamedTuple):
         parts = self.parts
         if len(parts) == 1 and parts[0][0] is NUMBER:
             return parts[0][1]
-        if not parts or any(
-            root.kind not in (Kind.NUMBER, Kind.FIXED) or reach.span > FAR // 2 for root, reach in parts
-        ):
+        if not parts or any(root.kind not in _NUMERIC or reach.span > FAR // 2 for root, reach in parts):
             return intervals.anything(self.width)
         numbers = [intervals.make(r.low + root.key, r.high + root.key, r.step, self.width) for root, r in parts]
         for other in numbers[1:]:
@@ -73,15 +72,19 @@ class Value(NamedTuple):
         return self.place == (NUMBER, 0)
 
     def tainted(self, labels: int) -> "Value":
-        mine, width, parts, name, low = self
+        mine, width, parts, vn, low = self
         if low is None and mine | labels == mine:
             return self
-        return _make(Value, (mine | labels, width, parts, name, low and low.tainted(labels)))
+        return _make(Value, (mine | labels, width, parts, vn, low and low.tainted(labels)))
 
-    def numbered(self, origin: tuple[int | None, Hashable]) -> "Value":
+    def relabelled(self, change: Callable[[int], int]) -> "Value":
+        """With other labels, and no value number."""
+        return Value(change(self.labels), self.width, self.parts, None, self.low and self.low.relabelled(change))
+
+    def numbered(self, definition: tuple[int | None, Hashable]) -> "Value":
         labels, width, parts, _, low = self
-        low = low and _make(Value, (*low[:3], _make(ValueNumber, (origin, low.width, 0)), None))
-        return _make(Value, (labels, width, parts, _make(ValueNumber, (origin, width, 0)), low))
+        low = low and _make(Value, (*low[:3], _make(ValueNumber, (definition, low.width, 0)), None))
+        return _make(Value, (labels, width, parts, _make(ValueNumber, (definition, width, 0)), low))
 
 
 @cache
@@ -105,6 +108,12 @@ def pointer(labels: int, root: Root, reach: Range = roots.ZERO) -> Value:
     return Value(labels, 64, ((root, reach),))
 
 
+def file_addresses(parts: Collection[Part]) -> list[int]:
+    """The byte of the file that each alternative points to. None at all unless that is known of every one."""
+    is_known = all(root.in_file and reach.exact for root, reach in parts)
+    return [root.key + reach.low for root, reach in parts] if is_known else []
+
+
 def gather(parts: Iterable[Part], width: int) -> tuple[Part, ...]:
     """The union of alternatives."""
     found: dict[Root, Range] = {}
@@ -120,7 +129,7 @@ def gather(parts: Iterable[Part], width: int) -> tuple[Part, ...]:
 
 
 def join(a: Value, b: Value) -> Value:
-    """Either value. It keeps a name that both have."""
+    """Either value. It keeps a value number that both have."""
     if a == b:
         return a
     low = None
@@ -141,10 +150,10 @@ def truncate(value: Value, width: int) -> Value:
         return value
     if value.low and width <= value.low.width:
         return truncate(value.low, width)
-    name = value.vn
-    if name and name.width > width:
-        name = _make(ValueNumber, (name.definition, width, name.delta and semantics.signed(name.delta, width)))
-    return _make(Value, (value.labels, width, _truncated(value.parts, value.width, width), name, value.low))
+    vn = value.vn
+    if vn and vn.width > width:
+        vn = _make(ValueNumber, (vn.definition, width, vn.delta and semantics.signed(vn.delta, width)))
+    return _make(Value, (value.labels, width, _truncated(value.parts, value.width, width), vn, value.low))
 
 
 @lru_cache(maxsize=intervals.CACHED)
@@ -179,13 +188,13 @@ def insert(whole: Value, offset: int, piece: Value) -> Value:
 def apply(op: Operator, a: Value, b: Value) -> Value:
     width = a.width
     parts = _applied(op, a.parts, width, b.parts, b.width)
-    name = None
+    vn = None
     if a.vn and op in ("add", "sub") and len(b.parts) == 1 and b.number.exact:
         root, reach = parts[0]
         if a.vn.width == width or (root is NUMBER and reach.low >= 0 and reach.high >> a.vn.width == 0):
             delta = a.vn.delta + (b.number.low if op == "add" else -b.number.low)
-            name = _make(ValueNumber, (a.vn.definition, a.vn.width, semantics.signed(delta, a.vn.width)))
-    return _make(Value, (a.labels | b.labels, width, parts, name, None))
+            vn = _make(ValueNumber, (a.vn.definition, a.vn.width, semantics.signed(delta, a.vn.width)))
+    return _make(Value, (a.labels | b.labels, width, parts, vn, None))
 
 
 @lru_cache(maxsize=intervals.CACHED)
@@ -248,17 +257,8 @@ def _difference(a: Value, b: Value) -> tuple[Part, ...] | None:
         same = first == second and not first.is_many
         if (same or first.kind is second.kind is Kind.IMAGE) and roots.is_bounded(x) and roots.is_bounded(y):
             apart = 0 if same else first.key - second.key
-            return (
-                (
-                    NUMBER,
-                    intervals.apply(
-                        "sub",
-                        intervals.truncate(roots.shifted(x, Range(apart, apart, 0)), 64),
-                        intervals.truncate(y, 64),
-                        64,
-                    ),
-                ),
-            )
+            left = intervals.truncate(roots.shifted(x, Range(apart, apart, 0)), 64)
+            return ((NUMBER, intervals.apply("sub", left, intervals.truncate(y, 64), 64)),)
     subtracted = {root for root, _ in b.parts}
     return _backwards(tuple(part for part in a.pointers if part[0] not in subtracted), True)
 

@@ -43,10 +43,7 @@ def resumer(head: int) -> Merge:
 def _widen(old: Value, new: Value, limits: Collection[int]) -> Value:
     before = dict(old.parts)
     parts = tuple(
-        (
-            root,
-            _stretch(before[root], reach, limits, new.width if root is NUMBER else None) if root in before else reach,
-        )
+        (root, _stretch(before.get(root, reach), reach, limits, new.width if root is NUMBER else None))
         for root, reach in new.parts
     )
     low = new.low and _widen(values.truncate(old, new.low.width), new.low, limits)

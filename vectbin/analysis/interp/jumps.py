@@ -44,10 +44,8 @@ class JumpChecker:
         return self._from_table(block, entering) or self._addresses(target)
 
     def _addresses(self, value: Value) -> set[int] | None:
-        if not value.parts or not all(root.in_file and reach.exact for root, reach in value.parts):
-            return None
-        found = {root.key + reach.low for root, reach in value.parts}
-        return found if all(map(self.program.xrefs.is_code, found)) else None
+        found = set(values.file_addresses(value.parts))
+        return found if found and all(map(self.program.xrefs.is_code, found)) else None
 
     def _from_table(self, block: Block, entering: State) -> set[int] | None:
         for operation in reversed(block.operations):

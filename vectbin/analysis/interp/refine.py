@@ -25,7 +25,7 @@ class Guards:
     def __init__(self, machine: AbstractMachine) -> None:
         self.machine = machine
         self.limits: dict[Hashable, set[int]] = defaultdict(set)
-        """What each origin is compared with. A loop's counter is likely to stop there."""
+        """What each definition is compared with. A loop's counter is likely to stop there."""
         self.inputs_are_pointers = False
         """Whether offsets from an input are taken not to wrap around."""
 
@@ -42,7 +42,7 @@ class Guards:
         return value
 
     def assume(self, state: State, value: Value, number: int) -> State:
-        """The state in which a named value is `number`."""
+        """The state in which a numbered value is `number`."""
         if value.vn is None:
             return state
         known = Value(value.labels, value.width, ((NUMBER, intervals.exactly(number, value.width)),), value.vn)
@@ -84,9 +84,9 @@ class Guards:
             return None  # it may be a pointer, and that is worth more than this bound
         return Value(value.labels, width, ((NUMBER, intervals.truncate(bounded, width)),), value.vn)
 
-    def _with_input(self, state: State, name: ValueNumber) -> State:
-        """The state with a place for facts about the input `name`, if that input is still where it was."""
-        made_at, what = name.definition
+    def _with_input(self, state: State, vn: ValueNumber) -> State:
+        """The state with a place for facts about the input `vn`, if that input is still where it was."""
+        made_at, what = vn.definition
         if made_at is not None:
             return state
         state = state.copy()
@@ -95,7 +95,7 @@ class Guards:
         elif isinstance(what, tuple) and isinstance(what[0], Root):
             memory, root = self.machine.memory, what[0]
             cell = memory.cell(state.objects.get(root, EMPTY), *what)
-            if cell.value.vn and cell.value.vn.definition == name.definition:
+            if cell.value.vn and cell.value.vn.definition == vn.definition:
                 memory.put(state.objects, root, cell)
         return state
 
@@ -145,21 +145,21 @@ def _restrict(mine: Range, relation: str, theirs: Range) -> Range | None:
 def _narrower(known: Value) -> Callable[[Value], Value]:
     """A function that applies what is `known` to any value related to it."""
     assert known.vn is not None
-    origin, known_width, known_delta = known.vn
+    definition, known_width, known_delta = known.vn
     root, bound = known.parts[0]
 
     def narrow(value: Value) -> Value:
-        name = value.vn
-        if name is None or name.definition != origin:
+        vn = value.vn
+        if vn is None or vn.definition != definition:
             low = value.low and narrow(value.low)
             return value if low is value.low else _with_low(value, low)
-        apart = name.delta - known_delta
+        apart = vn.delta - known_delta
         if root is not NUMBER:
-            if name.width < 64 or len(value.parts) != 1 or value.parts[0][0] != root:
+            if vn.width < 64 or len(value.parts) != 1 or value.parts[0][0] != root:
                 return value
             reach = intervals.clip(value.parts[0][1], bound.low + apart, min(bound.high + apart, FAR))
             return value._replace(parts=((root, reach),)) if reach else value
-        width = min(name.width, known_width)
+        width = min(vn.width, known_width)
         cut = intervals.truncate(intervals.unsigned(bound, known.width) if known.width > known_width else bound, width)
         moved = intervals.apply("add", cut, intervals.exactly(apart, width), width)
         piece = values.truncate(value, width)
@@ -182,10 +182,5 @@ def _with_low(value: Value, low: Value | None) -> Value:
         whole = intervals.meet(whole, intervals.sign_extend(low.number, low.width, value.width), value.width)
     else:
         return value._replace(low=low)
-    return Value(
-        indirect(value.labels) if whole[:2] == (0, 0) else value.labels,
-        value.width,
-        ((NUMBER, whole),),
-        value.vn,
-        low,
-    )
+    labels = indirect(value.labels) if whole[:2] == (0, 0) else value.labels
+    return Value(labels, value.width, ((NUMBER, whole),), value.vn, low)

@@ -68,9 +68,7 @@ class StrictRun(Interpreter):
             return None
         super()._step(operation, state)
         if cells := list(kept.cells(slot, slot + 8)):
-            state.objects[SAVED_REGISTERS] = kept._replace(
-                words={n: w for n, w in kept.words.items() if n != slot // 8}
-            )
+            state.objects[SAVED_REGISTERS] = kept.without(slot, slot + 1)
             if not pushes and named and named[0].location != RSP and cells[0].value.width == 64:
                 state.registers[named[0].location] = cells[0].value
         return None

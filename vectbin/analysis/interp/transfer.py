@@ -37,7 +37,7 @@ class Executor:
         self.control = 0
         """The labels of the branches that decide whether the current block runs."""
         self._masked: tuple[int, tuple[values.ValueNumber | None, Expr], values.ValueNumber] | None = None
-        """The address after the last instruction if it was a mask, its operands, and the name of its result."""
+        """The address after the last instruction if it was a mask, its operands, and the value number of its result."""
         self.decides = False
         """Whether a condition that the ranges settle has that value."""
 
@@ -153,7 +153,7 @@ class Executor:
         return loaded
 
     def _shared(self, operation: Operation, state: State, result: Value) -> Value:
-        """gcc masks two copies of a value in a row, to test one and use the other. Both results get one name."""
+        """gcc masks two copies of a value in a row, to test one and use the other. Both get one value number."""
         (field, data), previous = operation.semantics.writes[0], self._masked
         data = data.args[0] if data.op == "zero_extend" else data
         self._masked = None

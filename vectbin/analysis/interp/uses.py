@@ -10,7 +10,7 @@ from typing import Any
 from iced_x86 import Instruction, Mnemonic, OpKind, Register, RegisterExt
 
 from vectbin.analysis.domain import roots, values
-from vectbin.analysis.domain.labels import FEW_VALUES, Labels, direct, indirect, positions
+from vectbin.analysis.domain.labels import FEW_VALUES, Labels, direct, indirect, union
 from vectbin.analysis.domain.roots import Kind
 from vectbin.analysis.domain.state import AbstractMachine, Compared, State
 from vectbin.analysis.domain.values import Part, Value
@@ -18,6 +18,7 @@ from vectbin.ir.function import Ending, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RAX
 from vectbin.ir.structure import Loop
+from vectbin.ir.x86 import IMMEDIATES
 
 _WHOLE_COUNT = 1 << 16
 """A bound with fewer values than this may be some bits of a key."""
@@ -42,7 +43,6 @@ _MOVES = _named("MOV", "CMOV", "SET", "PUSH", "PUNPCKL", "PINSR", "PSHUFD", "XCH
 _MOVES |= {getattr(Mnemonic, name) for name in "POP CMP CDQE CWDE CDQ CQO INC DEC NEG NOT OR".split()}  # noqa: SIM905
 _SUMS = {Mnemonic.ADD, Mnemonic.SUB, Mnemonic.ADC, Mnemonic.SBB, Mnemonic.LEA, *_named("PADD")}
 _PIECES = _named("AND", "TEST", "SHL", "SHR", "SAR", "SAL", "BT")
-_IMMEDIATES = {code for name, code in vars(OpKind).items() if name.startswith("IMMEDIATE")}
 _classified: dict[bytes, Use] = {}
 
 
@@ -57,7 +57,7 @@ def _classify(instruction: Instruction) -> Use:
     if mnemonic == Mnemonic.LEA:
         scales = instruction.memory_index_scale > 1 or instruction.memory_index == instruction.memory_base
         return Use.WHOLE if instruction.memory_index == Register.NONE else Use.PIECE if scales else Use.SUM
-    if instruction.op_count == 2 and instruction.op1_kind in _IMMEDIATES:
+    if instruction.op_count == 2 and instruction.op1_kind in IMMEDIATES:
         size = RegisterExt.size(instruction.op0_register) if instruction.op0_kind == OpKind.REGISTER else 4
         number, width = instruction.immediate(1), 8 * size
         ones = (number % (1 << width)).bit_count()
@@ -107,8 +107,7 @@ class UseTracker:
             self._uses.compare(right.labels, left.labels)
 
     def adds(self, a: Value, b: Value) -> None:
-        left, right = ({root for root, _ in value.pointers} for value in (a, b))
-        self._uses.add_up(left, right)
+        self._uses.add_up(*({root for root, _ in value.pointers} for value in (a, b)))
 
     def accesses(self, at: int, address: Value) -> None:
         if at not in self._moving and not address.place:
@@ -133,12 +132,8 @@ class UseTracker:
         for loop in function.structure.loops():
             operations = [operation for at in loop.blocks for operation in function.blocks[at].operations]
             walks = any(op.address in self._moving or op.address in walking_calls for op in operations)
-            changed = 0
-            for operation in operations:
-                changed |= carried.get(operation.address, 0) if _use(operation) > Use.SUM else 0
-            addresses = 0
-            for operation in operations:
-                addresses |= observed.get((operation.address, "load"), 0)
+            changed = union(carried.get(op.address, 0) for op in operations if _use(op) > Use.SUM)
+            addresses = union(observed.get((op.address, "load"), 0) for op in operations)
             for operation in operations:
                 uses.measure(self._wraps(operation.address, addresses), _WHOLE_COUNT)
             for compared in _exits(function, loop, arriving):
@@ -189,13 +184,13 @@ def _span(bound: Value, counter: Value) -> int:
 
 def _is_counter(value: Value, function: Function, loop: Loop, edges: Mapping[int, State], changed: int) -> bool:
     """Whether each round only adds to it. `changed` has the labels to which the loop does more than that."""
-    for name in (part.vn for part in (value, value.low) if part and part.vn):
-        made_at, what = name.definition
+    for vn in (part.vn for part in (value, value.low) if part and part.vn):
+        made_at, what = vn.definition
         if made_at not in function.block_of or function.block_of[made_at].address not in loop.blocks:
             continue
         if made_at == loop.head and isinstance(what, tuple) and what[0] == "merge":
             back = [_held(state, what[1]) for source, state in edges.items() if source in loop.blocks]
-            if any(x and x.vn and x.vn.definition == name.definition and x.vn.delta for x in back):
+            if any(x and x.vn and x.vn.definition == vn.definition and x.vn.delta for x in back):
                 return True
         is_loaded = isinstance(what, tuple) and what[0] == "load"
         if not is_loaded and (value.pointers or direct(value.labels)) and not direct(value.labels & changed):
@@ -211,4 +206,4 @@ def _held(state: State, slot: int | tuple[roots.Root, int, int]) -> Value | None
 
 
 def _has_span(labels: Labels, among: int) -> bool:
-    return any(labels.sources[position // 2].kind in ("span", "reach") for position in positions(direct(among)))
+    return any(source.kind in ("span", "reach") for _, source in labels.among(direct(among)))

@@ -5,7 +5,7 @@ entry point, as do the callees of a function that is given up on, so that what l
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import fields
 from itertools import islice
 from typing import Any, NamedTuple
@@ -79,7 +79,8 @@ def summarize_levels(
 
     order, closing = levels(roots, recovered, summarizer.graph.calls_through_pointer)
     summarizer.unfollowed |= dict.fromkeys(sorted(closing), Obstacle.RECURSIVE.note)
-    functions, done = [address for level in order for address in level], 0
+    functions = [address for level in order for address in level]
+    finished = counter(progress, len(functions))
     smallest = max(_SMALLEST_BATCH, sum(map(size, functions)) // _FORKS)
     _lift_common(program, functions)
 
@@ -91,17 +92,24 @@ def summarize_levels(
         cut = {edge: summarizer.unfollowed.pop(edge) for edge in list(islice(summarizer.unfollowed, edges, None))}
         return take_back(summarizer, start), cut
 
-    def finished(batch: list[int]) -> None:
-        nonlocal done
-        progress(done := done + len(batch), len(functions) + 1)
-
     for level in order:
         wanted = [address for address in level if (address, ()) not in summarizer.done]
-        done += len(level) - len(wanted)
+        finished(set(level).difference(wanted))
         limit = min(max(sum(map(size, wanted)) // _BATCHES, smallest), _LARGEST_BATCH)
         for summaries, unfollowed in workers.run_all(task, workers.batches(wanted, size, limit), finished):
             receive(summarizer, summaries)
             summarizer.unfollowed |= unfollowed
+
+
+def counter(progress: Counted, total: int) -> Callable[[Sized], None]:
+    """To be called with each batch that is done."""
+    done = 0
+
+    def finished(batch: Sized) -> None:
+        nonlocal done
+        progress(done := done + len(batch), total + 1)
+
+    return finished
 
 
 def take_back(summarizer: Summarizer, start: int) -> list[PackedSummary]:

@@ -5,7 +5,7 @@ from typing import Protocol
 from iced_x86 import Register
 
 from vectbin.analysis.domain import intervals, roots, values
-from vectbin.analysis.domain.labels import ANY_INPUT, UNIDENTIFIED, indirect, positions, union
+from vectbin.analysis.domain.labels import ANY_INPUT, UNIDENTIFIED, indirect, union
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root
 from vectbin.analysis.domain.state import State, merger
 from vectbin.analysis.domain.values import Value
@@ -129,32 +129,30 @@ class Caller:
             return False
         if self._io_branches is None:
             waived = {function.block_of.get(waiver.address) for waiver in self.summaries.policy.waived}
-            self._io_branches = {
-                at for at in self.summaries.io_branches.branches(function) if function.blocks[at] not in waived
-            }
+            branches = self.summaries.io_branches.branches(function)
+            self._io_branches = {at for at in branches if function.blocks[at] not in waived}
         return block in self._io_branches
 
     def _jumps_to_null(self, at: int, state: State) -> bool:
         """A static linker leaves such a jump, behind a test, for a weak function that is absent."""
         control = self.program.operation(at).semantics.control
         is_register = control is not None and control.op == "register"
-        return bool(control and is_register and self.executor.evaluate(control, state).place == (roots.NUMBER, 0))
+        return bool(control and is_register and self.executor.evaluate(control, state).is_null)
 
     def _is_tls_descriptor(self, at: int, state: State) -> bool:
         """Whether it is the call that finds a thread-local variable's offset, which changes no other register."""
-        place = self.executor.machine.get(state, registers.RAX).place
-        slot = self.program.image.relocations.get(place[0].key + place[1]) if place and place[0].in_file else None
+        address = self.executor.machine.get(state, registers.RAX).file_address
+        slot = None if address is None else self.program.image.relocations.get(address)
         return slot is not None and slot.kind == "other" and self.program.operation(at).raw == _CALL_THROUGH_RAX
 
     def _starts_over(self, state: State) -> bool:
         """Whether each argument register is as it was on entry, or holds nothing that came from the caller."""
-        sources = self.executor.memory.labels.sources
         for location in ARGUMENTS:
             value = self.executor.machine.get(state, location)
             if value.vn and value.vn.definition == (None, location) and not value.vn.delta:
                 continue
-            origins = (sources[position // 2] for position in positions(value.labels))
-            if any(source.kind == "register" or source.root.lineage()[0].kind is Kind.INPUT for source in origins):
+            sources = (source for _, source in self.executor.memory.labels.among(value.labels))
+            if any(source.kind == "register" or source.root.lineage()[0].kind is Kind.INPUT for source in sources):
                 return False
         return True
 
@@ -225,10 +223,8 @@ class Caller:
 
     def _handed(self, call: ExternalCall) -> set[int]:
         """The file's functions among the arguments of code that is not analysed."""
-        parts = (part for arg in call.args for part in arg.pointers)
-        return {
-            root.key + reach.low for root, reach in parts if root.in_file and reach.exact
-        } & self.program.xrefs.taken
+        addresses = (at for arg in call.args for part in arg.pointers for at in values.file_addresses([part]))
+        return self.program.xrefs.taken.intersection(addresses)
 
     def _apply(self, at: int, state: State, summary: Summary, tail: bool) -> tuple[State, bool]:
         stack = self.executor.machine.get(state, RSP)
@@ -254,9 +250,9 @@ class Caller:
 
     def _leads_to_code(self, value: Value) -> bool:
         """Whether it is a function's address, or that of a constant table that may hold some."""
-        if value.place is None or not value.place[0].in_file:
+        address, image = value.file_address, self.program.image
+        if address is None:
             return False
-        address, image = value.place[0].key + value.place[1], self.program.image
         table = image.is_read_only(address, address + 8) and image.has_relocation(address, address + 64)
         return table or self.program.xrefs.is_code(address)
 
@@ -290,9 +286,8 @@ class Caller:
     def _through_table(self, pointer: Root, offset: int) -> list[Callee]:
         """A global pointer to one of the file's tables of functions, as when a library picks an implementation."""
         tables = [part for part in self.summaries.stored_in(pointer.key).pointers if part[0] != pointer]
-        if not tables or not all(root.in_file and reach.exact for root, reach in tables):
+        if not (slots := [table + offset for table in values.file_addresses(tables)]):
             return [Callee()]
-        slots = [root.key + reach.low + offset for root, reach in tables]
         callees = [callee for slot in slots for callee in self._all_callees(self.summaries.stored_in(slot))]
         callees += [Callee()] if any(map(self._is_handed_out, (pointer.key, *slots))) else []
         if Callee() not in callees:

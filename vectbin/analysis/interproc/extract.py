@@ -1,5 +1,7 @@
 """Make a summary of a finished run: what outlives it, with each may-clobber label settled."""
 
+from collections.abc import Callable
+
 from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import values
@@ -7,9 +9,8 @@ from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakU
 from vectbin.analysis.domain.labels import Labels, Source, direct, either, union
 from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT, Memory, entry_vn
 from vectbin.analysis.domain.place_names import describe_bytes
-from vectbin.analysis.domain.roots import FRAME, Root
+from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.domain.state import State
-from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp import declared
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.transfer import Channel
@@ -62,7 +63,7 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
         facts=facts,
         labels=labels,
         uses=uses,
-        exit=declared.declassified(_settled_state(outside, labels), caller.summaries.policy, function.address),
+        exit=declared.declassified(_settled_state(outside, settled), caller.summaries.policy, function.address),
         returns=bool(run.returning),
         observed=observed,
         notes=caller.notes,
@@ -118,10 +119,8 @@ def _outliving(state: State, function: Function, memory: Memory) -> State:
             }
             contents = Contents(words, weak_updates)
         if not root.is_local or (root == FRAME and contents != EMPTY):
-            kept = (
-                tuple(cell for cell in cells if cell.writer is not StoredBy.NOBODY) for cells in contents.words.values()
-            )
-            objects[root] = Contents({cells[0].start // 8: cells for cells in kept if cells}, contents.weak_updates)
+            kept = (tuple(x for x in word if x.writer is not StoredBy.NOBODY) for word in contents.words.values())
+            objects[root] = Contents({word[0].start // 8: word for word in kept if word}, contents.weak_updates)
     return State(changed, objects)
 
 
@@ -135,11 +134,11 @@ def _outputs(state: State, labels: Labels) -> int:
         if root == FRAME:
             continue
         found |= values.labels_of(update.value for update in contents.weak_updates.values())
-        for cell in (cell for cells in contents.words.values() for cell in cells):
+        for cell in contents.all_cells():
             itself = labels.existing(Source("field", root, cell.start, cell.stop))
             itself |= labels.existing(Source("clobber", root, cell.start, cell.stop))
             data = direct(cell.value.labels) & ~itself
-            source = labels.sources[data.bit_length() // 2] if data.bit_count() == 1 else None
+            source = labels.sole(data)
             copied = source and source.kind == "clobber" and source.stop - source.start == cell.stop - cell.start >= 4
             found |= 0 if copied else data
     return found
@@ -167,16 +166,15 @@ def _returns_a_value(function: Function) -> bool:
     return False
 
 
-def _settled_state(state: State, labels: Labels) -> State:
-    def value(old: Value) -> Value:
-        return Value(labels.settled(old.labels), old.width, old.parts, None, old.low and value(old.low))
-
+def _settled_state(state: State, settled: Callable[[int], int]) -> State:
     def cell(old: Cell) -> Cell:
-        return old._replace(value=value(old.value), may_clobber=old.may_clobber and labels.settled(old.may_clobber))
+        return old._replace(
+            value=old.value.relabelled(settled), may_clobber=old.may_clobber and settled(old.may_clobber)
+        )
 
     def contents(old: Contents) -> Contents:
-        weak_updates = {key: WeakUpdate(update.stop, value(update.value)) for key, update in old.weak_updates.items()}
-        return Contents(old.changed(cell).words, weak_updates)
+        updates = {key: WeakUpdate(stop, value.relabelled(settled)) for key, (stop, value) in old.weak_updates.items()}
+        return Contents(old.changed(cell).words, updates)
 
-    objects: dict[Root, Contents] = {root: contents(old) for root, old in state.objects.items()}
-    return State({location: value(old) for location, old in state.registers.items()}, objects)
+    registers = {location: value.relabelled(settled) for location, value in state.registers.items()}
+    return State(registers, {root: contents(old) for root, old in state.objects.items()})

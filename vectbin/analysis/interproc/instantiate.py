@@ -6,7 +6,7 @@ from functools import cached_property
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.cells import Cell, StoredBy
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.labels import Source, direct, indirect, positions
+from vectbin.analysis.domain.labels import UNIDENTIFIED, Source, direct, indirect, positions
 from vectbin.analysis.domain.roots import ANYWHERE, FRAME, GLOBALS, NUMBER, SHARED_HEAP, UNKNOWN, Kind, Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Part, Value
@@ -78,9 +78,8 @@ class Substitution:
                 carried |= stored.labels
                 self._weak_update(state, root, start, update.stop, stored, bounded)
         for root, contents in self.callee.exit.objects.items():
-            for cells in contents.words.values():
-                for cell in cells:
-                    carried |= self._store(state, root, cell)
+            for cell in contents.all_cells():
+                carried |= self._store(state, root, cell)
         self.executor.carried[self.at] = carried
         return state
 
@@ -187,7 +186,7 @@ class Substitution:
                     stored |= values.labels_of(possible)
                     self.memory.uses.late |= held if self._is_callers_input(source.root) else 0
                 if self._is_redirected(source.root):
-                    held |= self.memory.labels.of(Source("unknown"))
+                    held |= self.memory.labels.of(UNIDENTIFIED)
             self._inputs[position] = held, stored
             self.work += 8
         return self._inputs[position]
@@ -268,9 +267,8 @@ class Substitution:
             if bounded and mine != UNKNOWN and roots.is_bounded(reach) and not mine.is_local:
                 self.memory.weak_update(state.objects, mine, reach.low, reach.high + 1, value, True)
             else:
-                self.memory.scatter(
-                    state.objects, [(mine, reach._replace(high=max(reach.high, reach.low + 1)))], 1, value
-                )
+                spread = reach._replace(high=max(reach.high, reach.low + 1))
+                self.memory.scatter(state.objects, [(mine, spread)], 1, value)
 
     def _store(self, state: State, root: Root, cell: Cell) -> int:
         value, size = self.value(cell.value), cell.stop - cell.start
@@ -279,8 +277,8 @@ class Substitution:
         if single and not self._aliased(root, cell.start, cell.stop)[0]:
             mine, start = targets[0][0], targets[0][1].low
             clobber = None if cell.may_clobber is None else self.labels(cell.may_clobber) | self.executor.control
-            named = value.numbered((self.at, (mine, start)))
-            self.memory.put(state.objects, mine, Cell(start, start + size, named, StoredBy.CALLEE, clobber))
+            numbered = value.numbered((self.at, (mine, start)))
+            self.memory.put(state.objects, mine, Cell(start, start + size, numbered, StoredBy.CALLEE, clobber))
         else:
             chosen_by = indirect(self._root(root).labels) if root.kind is Kind.INPUT else 0
             self.memory.scatter(state.objects, targets, size, value.tainted(self.executor.control | chosen_by))

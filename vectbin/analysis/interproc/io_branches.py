@@ -6,7 +6,7 @@ flags and error messages that depend on it.
 
 from collections.abc import Iterator
 
-from vectbin.analysis.models.imports import BLOCK_MOVES, COMPARISONS
+from vectbin.analysis.models.imports import BLOCK_FUNCTIONS
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Flow
@@ -50,7 +50,6 @@ def _live(function: Function) -> Iterator[Block]:
 
 
 def _leaves_file(block: Block) -> bool:
-    """Whether it makes a system call, or calls an import that has no stand-in."""
-    name = block.callee and block.callee.name
-    is_import = bool(name) and name not in BLOCK_MOVES and name not in COMPARISONS
+    """Whether it makes a system call, or calls an import that cannot be put in line."""
+    is_import = bool(block.callee and block.callee.name and block.callee.name not in BLOCK_FUNCTIONS)
     return is_import or any(operation.flow is Flow.SYSTEM_CALL for operation in block.operations)

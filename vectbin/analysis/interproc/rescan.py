@@ -8,8 +8,8 @@ see counts as secret, since the first scan never asked.
 from copy import copy
 from dataclasses import replace
 
-from vectbin.analysis.domain.labels import Labels, Source, positions
-from vectbin.analysis.interproc.bottom_up import Counted, PackedSummary, pack, receive, take_back, unpack
+from vectbin.analysis.domain.labels import UNIDENTIFIED, Labels, Source
+from vectbin.analysis.interproc.bottom_up import Counted, PackedSummary, counter, pack, receive, take_back, unpack
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.summarize import FirstScan, Summarizer
 from vectbin.analysis.interproc.summary import FollowedCall, Note, Summary, summaries_among
@@ -20,7 +20,7 @@ _BATCH_STEPS = 5000
 
 def check_copies(summarizer: Summarizer, first: FirstScan, entries: tuple[int, ...], progress: Counted) -> None:
     summarizer.reuses_originals = True
-    proxies, done = _take_over(summarizer, first, {first.origin(entry): entry for entry in entries}), 0
+    proxies = _take_over(summarizer, first, {first.origin(entry): entry for entry in entries})
 
     def task(batch: list[Summary]) -> tuple[list[PackedSummary], list[PackedSummary]]:
         start, checked = len(summarizer.done), []
@@ -29,10 +29,7 @@ def check_copies(summarizer: Summarizer, first: FirstScan, entries: tuple[int, .
             summarizer.kept_runs.clear()
         return take_back(summarizer, start), checked
 
-    def finished(batch: list[Summary]) -> None:
-        nonlocal done
-        progress(done := done + len(batch), len(proxies) + 1)
-
+    finished = counter(progress, len(proxies))
     batches = workers.batches(proxies, lambda proxy: proxy.work, _BATCH_STEPS)
     for batch, (others, checked) in zip(batches, workers.run_all(task, batches, finished), strict=True):
         own = receive(summarizer, others)
@@ -60,15 +57,13 @@ def _take_over(summarizer: Summarizer, first: FirstScan, moved: dict[int, int]) 
 def _lead_to(proxy: Summary, new: Summary | Note) -> None:
     """Make the proxy call the new code with its own inputs."""
     labels = proxy.labels = copy(proxy.labels)
-    address, secret = proxy.function.address, labels.extended(Source("unknown"))  # which is always secret
+    address, secret = proxy.function.address, labels.extended(UNIDENTIFIED)  # which is always secret
     if isinstance(new, Note):
         proxy.observed[address, "unanalysed"] = secret
         proxy.notes[address] = Note("its copy is past the budget of the second scan")
         return
-    passed = {
-        1 << position: _counterparts(new.labels.sources[position // 2], labels, proxy.relevant) or secret
-        for position in positions(new.relevant)
-    }
+    shown = new.labels.among(new.relevant)
+    passed = {bit: _counterparts(source, labels, proxy.relevant) or secret for bit, source in shown}
     proxy.calls.append(FollowedCall(address, new, passed, ()))
 
 
@@ -76,9 +71,5 @@ def _counterparts(source: Source, labels: Labels, known: int) -> int:
     """The labels among `known` that stand for the same input, or for some of its bytes."""
     if same := labels.existing(source):
         return same & known
-    found = 0
-    for position in positions(known) if source.kind != "register" else ():
-        other = labels.sources[position // 2]
-        if other.root == source.root and other.start < source.stop and source.start < other.stop:
-            found |= 1 << position
-    return found
+    others = labels.among(known) if source.kind != "register" else ()
+    return sum(bit for bit, x in others if x.root == source.root and x.start < source.stop and source.start < x.stop)

@@ -138,12 +138,10 @@ class Summary:
 
 def is_bookkeeping(summary: Summary, source: Source) -> bool:
     """Whether an input is a field that serves only as a pointer, a count or a mode."""
-    size = source.stop - source.start
-    if source.kind != "field" or size < SMALLEST_FIELD:
+    if source.kind != "field" or source.stop - source.start < SMALLEST_FIELD:
         return False
-    pointee = (source.root.pointee(source.start)[0],) if size == 8 else ()
     label = summary.labels.existing(source)
-    return bool(label & summary.uses.lengths) or summary.uses.is_bookkeeping(label, pointee)
+    return bool(label & summary.uses.lengths) or summary.uses.is_bookkeeping(label, source.pointees)
 
 
 def summaries_among(done: Mapping[SummaryKey, Summary | Note]) -> dict[SummaryKey, Summary]:

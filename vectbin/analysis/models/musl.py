@@ -8,6 +8,7 @@ from vectbin.analysis.models import glibc, syscalls
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Function
 from vectbin.ir.registers import RCX, RDI, RDX, RSI
+from vectbin.support.graphs import walk
 
 START_UP = bytes.fromhex("4831ed4889e7488d35")
 _READ_METHOD = 0x40
@@ -66,11 +67,9 @@ class Library:
         prepare = {callee for start in underflows for callee in self._callees[start] if callee in self._code}
         asked = {start: {n for _, n in syscalls.numbers(code, wrappers)} for start, code in self._code.items()}
         level = fillers | self._above(prepare) | {start for start in asked if any(map(_reads, asked[start]))}
-        self.readers: set[int] = set()
+        skipped = parsers | wrappers
+        self.readers = set(walk(level - skipped, lambda start: self._above([start]) - skipped))
         """Those that may read input."""
-        while level := level - self.readers - parsers - wrappers:
-            self.readers |= level
-            level = self._above(level)
         self.hidden = {start for start in self._code if start not in takers and not self._is_plain(start)}
         """Those that count as imports. The rest are analysed as the program's own code."""
         self.hidden |= self.models.keys()

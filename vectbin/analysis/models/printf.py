@@ -69,12 +69,10 @@ class PrintOrExit(Print):
 
 def _conversions(image: Image, format_: Value) -> str | None:
     """A translation has the conversions of its original. Of several formats, each argument gets the wider reading."""
-    parts = [part for part in format_.parts if part[0] != TRANSLATED]
-    if not parts or not all(root.in_file and reach.exact for root, reach in parts):
-        return None
-    found = [_letters(image, root.key + reach.low) for root, reach in parts]
+    starts = values.file_addresses([part for part in format_.parts if part[0] != TRANSLATED])
+    found = [_letters(image, start) for start in starts]
     known = [letters for letters in found if letters is not None]
-    return "".join(map(min, zip_longest(*known, fillvalue="v"))) if len(known) == len(found) else None
+    return "".join(map(min, zip_longest(*known, fillvalue="v"))) if 0 < len(known) == len(found) else None
 
 
 def _letters(image: Image, start: int) -> str | None:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 
 from iced_x86 import Decoder, Mnemonic
 
@@ -46,14 +47,11 @@ class LinkedLibc:
     @cached_property
     def readers(self) -> set[int]:
         """The functions from which direct calls lead to input."""
-        program = self._program
         # Nearly all of glibc may read something, if only for the text of an error message.
         wanted = [function for function, name in self.models.items() if name not in _USED_WITHIN]
         found = set(self._musl.readers) if self._musl else self._callers(wanted) & self.library
-        users = (at for slot in self._reading_slots for at, _ in program.xrefs.slot_users.get(slot, ()))
         level = self._callers([*found, *self.models]) | set(map(self._function_at, self.raw_reads))
-        for at in users:
-            stubs = [start for start in (at, at - _ENDBR64) if model_of(program.callee_at(start).name).reads_input]
+        for at, stubs in self._reading_uses.items():
             level |= self._callers(stubs) or {self._function_at(at)}
         while level := {function for function in level - found if function not in self.extent}:
             found |= level
@@ -125,11 +123,11 @@ class LinkedLibc:
         return [at for at, slot in slots if slot.target is None and model_of(slot.symbol).reads_input]
 
     @cached_property
-    def _reading_stubs(self) -> list[int]:
+    def _reading_uses(self) -> dict[int, list[int]]:
+        """The instructions that use those slots, each with the start of the PLT entry that it is in, if any."""
         program = self._program
         users = (at for slot in self._reading_slots for at, _ in program.xrefs.slot_users.get(slot, ()))
-        starts = (start for at in users for start in (at, at - _ENDBR64))
-        return [start for start in starts if model_of(program.callee_at(start).name).reads_input]
+        return {at: [x for x in (at, at - _ENDBR64) if model_of(program.callee_at(x).name).reads_input] for at in users}
 
     def _holds(self, address: int) -> bool:
         """Whether the low half of an address stands anywhere in the loaded file."""
@@ -145,7 +143,7 @@ class LinkedLibc:
         taken = self.readers & program.xrefs.taken - self.library - set(program.image.initializers)
         if any(program.may_be_function(function) and program.name(function) != "main" for function in taken):
             return True
-        if program.image.fixed_address and any(self._holds(stub) for stub in self._reading_stubs):
+        if program.image.fixed_address and any(map(self._holds, chain(*self._reading_uses.values()))):
             return True  # such a program takes an import's PLT entry for its address
         if any(slot not in users or not all(calls for _, calls in users[slot]) for slot in self._reading_slots):
             return True

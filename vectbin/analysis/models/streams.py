@@ -19,6 +19,7 @@ from vectbin.elf.image import Image
 from vectbin.ir.function import Function
 from vectbin.ir.registers import ARGUMENTS, RAX, RSP
 from vectbin.policy.model import Filled, Input
+from vectbin.support.graphs import walk
 
 MADE, UNKNOWN_CODE, NAMED = -4, -5, -6
 """Or it is for a random number or the environment, for what unknown code hands back, or for what the policy names."""
@@ -192,18 +193,13 @@ def fill_named(before: ExternalCall, after: ExternalCall, model: ImportModel, it
 
 def buffer_loads(function: Function, models: Mapping[int, str]) -> set[int]:
     """Where an inlined `getc_unlocked` takes a byte from a stream's buffer: on the path that avoids a refill."""
-    callees = ((at, block.callee) for at, block in function.blocks.items() if block.callee)
-    pending = [at for at, callee in callees if (callee.name or models.get(callee.address or 0)) == "__uflow"]
-    seen, found = set(pending), set[int]()
-    while pending:
-        refill = pending.pop()
-        for block in (function.blocks[at] for at in function.structure.predecessors[refill]):
-            if len(block.successors) == 1 and block.address not in seen:
-                seen.add(block.address)
-                pending.append(block.address)
-            for other in set(block.successors) - {refill}:
-                loads = (op for op in function.blocks[other].operations if op.semantics.loads)
-                found.update(islice((op.address for op in loads if op.semantics.loads[0].size == 1), 1))
+    blocks, predecessors, found = function.blocks, function.structure.predecessors, set[int]()
+    callees = ((at, block.callee) for at, block in blocks.items() if block.callee)
+    calls = (at for at, callee in callees if (callee.name or models.get(callee.address or 0)) == "__uflow")
+    for refill in walk(calls, lambda to: (at for at in predecessors[to] if len(blocks[at].successors) == 1)):
+        for other in {to for at in predecessors[refill] for to in blocks[at].successors} - {refill}:
+            loads = (op for op in blocks[other].operations if op.semantics.loads)
+            found.update(islice((op.address for op in loads if op.semantics.loads[0].size == 1), 1))
     return found
 
 

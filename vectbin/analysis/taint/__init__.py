@@ -1,0 +1,10 @@
+"""Decide which inputs are secret, and turn summaries into findings.
+
+`findings.analyse` takes a summarizer, a policy and entry points. `inference` marks the secret inputs of each entry
+point: those declared, and under inference all for which `evidence` finds no sign of a pointer, a length or a mode.
+`propagate` spreads them through globals and down the calls. A finding is an instruction that shows a secret label, or
+code that was not analysed.
+
+Labels are only substituted here, and no function is run again for a different secret. What inference takes for public
+is listed as an assumption. A secret that is left where the analysis does not follow it, as in a handle, is a finding.
+"""

@@ -10,14 +10,15 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.labels import Source, direct, either, indirect, positions
 from vectbin.analysis.domain.memory import KNOWN_EXTENT
-from vectbin.analysis.domain.place_names import argument_index, by_value
+from vectbin.analysis.domain.place_names import argument_index, argument_root, by_value
 from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.summary import Summary
-from vectbin.analysis.taint.layouts import LARGE, OPEN_ENDED, ObjectLayout, Relatives, Span, argument_root, path_of
+from vectbin.analysis.taint.layouts import LARGE, OPEN_ENDED, ObjectLayout, Relatives, Span, path_of
 
 
 @dataclass
@@ -59,8 +60,7 @@ def claims_of(summary: Summary) -> Claims:
     spans: dict[Root, list[Source]] = defaultdict(list)
     for source in summary.labels.sources:
         spans[source.root] += [source] * (source.kind == "span")
-    for number, source in enumerate(summary.labels.sources):
-        bit = 1 << 2 * number
+    for bit, source in summary.labels.items():
         if source.kind not in ("register", "field"):
             continue
         if by_value(source) is not None:
@@ -81,7 +81,7 @@ def claims_of(summary: Summary) -> Claims:
     whole = uses.control & ~uses.computed | uses.counts & ~(uses.index | uses.mixed)
     whole &= undecided & ~(found.lengths | uses.results)
     # Two inputs that are only compared with each other do not vouch for each other.
-    inputs = sum(1 << 2 * n for n, source in enumerate(summary.labels.sources) if _is_passed(source))
+    inputs = summary.labels.where(lambda source: by_value(source) is not None or argument_root(source.root))
     while more := sum(bit for bit in _bits(whole) if not uses.against.get(bit, 0) & inputs & ~found.public & ~bit):
         found.modes |= more
         whole &= ~more
@@ -92,25 +92,15 @@ def _bits(labels: int) -> Iterator[int]:
     return (1 << position for position in positions(labels))
 
 
-def _is_passed(source: Source) -> bool:
-    return by_value(source) is not None or argument_root(source.root) is not None
-
-
-def _pointee(source: Source) -> Root | None:
-    if source.kind == "register":
-        return Root(Kind.INPUT, source.start)
-    return source.root.pointee(source.start)[0] if source.stop - source.start == 8 else None
-
-
 def _is_pointer(summary: Summary, source: Source) -> bool:
     """Of two inputs that are added up for an address, one is an offset. If nothing says which, it is the later."""
-    uses, root = summary.uses, _pointee(source)
+    uses = summary.uses
+    root = Root(Kind.INPUT, source.start) if source.kind == "register" else next(iter(source.pointees), None)
     if root not in uses.pointers or uses.pointers[root]:
         return root in uses.pointers
 
     def rank(term: Root) -> tuple[bool, bool, int, Root]:
-        read = Source("field", term.parent, term.key, term.key + 8) if term.parent else None
-        bit = summary.labels.existing(read or Source("register", start=term.key))
+        bit = summary.labels.existing(Source.pointer_to(term))
         return not uses.pointers.get(term), bool(bit & uses.lengths), argument_index(term) or 0, term
 
     assert root is not None
@@ -129,10 +119,8 @@ def _is_element(source: Source, spans: list[Source], is_index: bool) -> bool:
 
 def _stored(summary: Summary, source: Source) -> int:
     """The labels of the data that the function is known to put in a field."""
-    labels = 0
-    for cell in summary.exit.objects.get(source.root, EMPTY).cells(source.start, source.stop):
-        labels |= cell.value.labels
-    return labels
+    cells = summary.exit.objects.get(source.root, EMPTY).cells(source.start, source.stop)
+    return values.labels_of(cell.value for cell in cells)
 
 
 class PublicEvidence:
@@ -210,11 +198,11 @@ class PublicEvidence:
         """The arguments that are stored in a global which its readers show to be a pointer, a length or a mode."""
         readers: dict[tuple[Summary, int], list[tuple[Summary, int]]] = defaultdict(list)
         for reader in self._entries:
-            for number, source in enumerate(reader.labels.sources):
+            for bit, source in reader.labels.items():
                 if source.kind == "field":
                     for writer in self._global_stores.get((source.root, source.start // 8), ()):
                         for argument in _bits(_stored(writer, source) & self._claims_of(writer).values):
-                            readers[writer, argument].append((reader, 1 << 2 * number))
+                            readers[writer, argument].append((reader, bit))
         found: dict[Summary, int] = defaultdict(int)
         for (writer, argument), reads in readers.items():
             shown = [(reader, bit) for reader, bit in reads if bit & self._claims_of(reader).public]
@@ -226,7 +214,7 @@ class PublicEvidence:
 
     def _is_length_elsewhere(self, summary: Summary, bit: int) -> bool:
         """Whether another entry point walks memory by this field, or by what it stores there."""
-        source = summary.labels.sources[bit.bit_length() // 2]
+        source = summary.labels.source(bit)
         if bit & summary.uses.mixed or not (mine := self._layout(summary, source)):
             return False
         span = (path_of(source.root), source.start, source.stop)
@@ -246,7 +234,7 @@ class PublicEvidence:
 
     def _stores(self, summary: Summary, bit: int) -> list[FieldStore]:
         """What the file may put in a field. For a pointer, only what the function itself does."""
-        source, claims = summary.labels.sources[bit.bit_length() // 2], self._claims[summary]
+        source, claims = summary.labels.source(bit), self._claims[summary]
         if bit & claims.pointers:
             return [FieldStore(summary, _stored(summary, source), True)]
         mine = self._layout(summary, source)
@@ -311,6 +299,5 @@ class PublicEvidence:
 
 def _copies_its_like(layout: ObjectLayout, value: Value, start: int) -> bool:
     """Whether a store is part of a copy of one object to another."""
-    data = direct(value.labels)
-    source = layout.summary.labels.sources[data.bit_length() // 2] if data.bit_count() == 1 else None
+    source = layout.summary.labels.sole(value.labels)
     return source is not None and source.root != layout.root and source.kind != "register" and source.start == start

@@ -13,7 +13,6 @@ from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import EntrySecrets, NoSummary, Obstacle, Summary
 from vectbin.analysis.models import streams, syscalls
 from vectbin.analysis.taint.advice import Advice, policy_line, use_function
-from vectbin.analysis.taint.entry_points import entry_points as entry_points
 from vectbin.analysis.taint.entry_points import is_inferred, runs_last, stands_alone
 from vectbin.analysis.taint.handles import unfollowed
 from vectbin.analysis.taint.inference import Decided, entry_secrets, is_command_line
@@ -108,7 +107,7 @@ def analyse(
     for summary in secrets.labels:
         function = summary.function
         for (address, channel), labels in summary.observed.items():
-            if bit := secrets.among(summary, labels) or (channel == "unanalysed" and _unknown(summary)):
+            if bit := secrets.among(summary, labels) or (channel == "unanalysed" and summary.labels.unidentified):
                 note = summary.notes.get(address) if channel in ("call", "unanalysed") else None
                 text, obstacle = note or (None, None)
                 add(Finding(function.address, address, channel, text, (summary, bit), obstacle=obstacle))
@@ -138,7 +137,7 @@ def _secrets(
     )
     for summary, found in declared.items():
         found.runs_last = bool(policy.main) and runs_last(program, summary.function.address)
-    has_none = has_none and not any(found.labels & ~_unknown(summary) for summary, found in declared.items())
+    has_none = has_none and not any(found.labels & ~summary.labels.unidentified for summary, found in declared.items())
     for found in declared.values() if has_none else ():
         found.labels = 0
     return declared, Secrets(declared, summarizer.constants, has_none)
@@ -164,10 +163,6 @@ def _takes_no_secret(program: Program, policy: Policy, reached: Iterable[Summary
         return False
     read = (source for summary in reached for source in summary.labels.sources if source.kind == "stream")
     return not any(streams.is_secret(source, policy.inputs, inferred=True) for source in read)
-
-
-def _unknown(summary: Summary) -> int:
-    return summary.labels.existing(Source("unknown"))
 
 
 def _unreached_reads(analysis: Analysis, policy: Policy) -> Iterator[Finding]:

@@ -4,25 +4,15 @@ The file seldom shows that two functions get the same object, so this goes by wh
 """
 
 from collections.abc import Container, Iterable, Iterator, Mapping
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import NamedTuple
 
-from vectbin.analysis.domain.labels import direct, either
-from vectbin.analysis.domain.place_names import argument_index
+from vectbin.analysis.domain.labels import direct, either, union
+from vectbin.analysis.domain.place_names import argument_index, argument_root
 from vectbin.analysis.domain.roots import FAR
 from vectbin.analysis.interproc.summary import EntrySecrets, Summary
 from vectbin.analysis.taint.evidence import claims_of
-from vectbin.analysis.taint.layouts import (
-    IN_MEMORY,
-    LARGE,
-    OPEN_ENDED,
-    ObjectLayout,
-    Path,
-    Relatives,
-    Span,
-    argument_root,
-)
+from vectbin.analysis.taint.layouts import IN_MEMORY, LARGE, OPEN_ENDED, ObjectLayout, Path, Relatives, Span
 
 _MOST_READERS = 6
 _SMALLEST_KEY, _SMALLEST_SCHEDULE = 8, 128
@@ -84,7 +74,7 @@ def unfollowed(
 def _shown_outside(summary: Summary, entries: Container[Summary]) -> int:
     """The labels that a function shows an observer, other than through the entry points that it calls."""
     passed = (mine for call in summary.calls if call.callee not in entries for mine in call.passed.values())
-    return either(reduce(or_, (*summary.observed.values(), *passed), 0))
+    return either(union(summary.observed.values()) | union(passed))
 
 
 def _left(layout: ObjectLayout, secret: int, pointers: Container[int | None]) -> list[Span]:
@@ -134,8 +124,7 @@ def _may_be_handle(layout: ObjectLayout, others: Iterable[ObjectLayout]) -> bool
 
 def _marks(layout: ObjectLayout) -> set[Span]:
     """The fields beside the data that get a pointer, a constant or an argument's value."""
-    labels = layout.summary.labels
-    data = sum(labels.existing(source) for source in labels.sources if argument_root(source.root))
+    data = layout.summary.labels.where(lambda source: argument_root(source.root))
     plain = (span for span, value, is_fixed in layout.writes if is_fixed and not either(value.labels) & data)
     return {span for span in plain if span[2] - span[1] >= 4}
 
@@ -178,9 +167,9 @@ def _fits(relatives: Relatives, writer: ObjectLayout, reader: ObjectLayout) -> b
 def _is_copy(layout: ObjectLayout) -> bool:
     """Whether the function only copies bytes there. It has then made no result, and keeps them for a later call."""
     summary = layout.summary
-    data = sum(summary.labels.existing(source) for source in summary.labels.sources if source.kind in IN_MEMORY)
+    data = summary.labels.where(lambda source: source.kind in IN_MEMORY)
     stored = [either(value.labels) & data for _, value, _ in layout.writes]
-    used = either(reduce(or_, summary.observed.values(), summary.uses.computed))
+    used = either(union(summary.observed.values()) | summary.uses.computed)
     is_a_key = layout.size >= _SMALLEST_KEY or _is_open(layout)
     return is_a_key and any(stored) and not any(labels & used for labels in stored)
 

@@ -5,13 +5,13 @@ from functools import cache
 
 from vectbin.analysis.domain import places
 from vectbin.analysis.domain.labels import OPENED, Source
-from vectbin.analysis.domain.place_names import argument_index, by_value, describe_bytes, vector_index
+from vectbin.analysis.domain.place_names import argument_index, argument_root, by_value, describe_bytes, vector_index
 from vectbin.analysis.domain.places import Place
 from vectbin.analysis.interp.declared import owned_places
 from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, Summary
 from vectbin.analysis.models import streams
 from vectbin.analysis.taint.evidence import Declared, PublicEvidence, claims_of
-from vectbin.analysis.taint.layouts import Relatives, argument_root
+from vectbin.analysis.taint.layouts import Relatives
 from vectbin.analysis.taint.variables import Exposed, exposed_places
 from vectbin.policy.model import Policy
 from vectbin.results.assumptions import PUBLIC_ARGUMENT, PUBLIC_FIELD, READ_INPUT
@@ -60,8 +60,7 @@ def _declared(summary: Summary, policy: Policy, exposed: Exposed) -> Declared:
     pointers = places.pointer_fields([*secrets, *public, *owned_places(policy, address)])
     is_input = is_command_line if address == policy.main or summary.function.name == "main" else is_passed
     is_open = is_secret = is_public = 0
-    for number, source in enumerate(summary.labels.sources):
-        bit = 1 << 2 * number
+    for bit, source in summary.labels.items():
         if source.kind == "clobber":
             continue
         named = [item for item in secrets if places.touches(source, item)]
@@ -81,11 +80,8 @@ def _declared(summary: Summary, policy: Policy, exposed: Exposed) -> Declared:
 def _recalled(summary: Summary, decided: Mapping[Source, bool]) -> int:
     """The labels that were public before. A sweep would sway the evidence, by making an index data."""
     claims = claims_of(summary)
-    return sum(
-        1 << 2 * number
-        for number, source in enumerate(summary.labels.sources)
-        if decided.get(source, source.kind == "register" or (claims.public | claims.values) >> 2 * number & 1)
-    )
+    claimed = claims.public | claims.values
+    return sum(bit for bit, x in summary.labels.items() if decided.get(x, x.kind == "register" or bit & claimed))
 
 
 def _secrets(summary: Summary, policy: Policy, declared: Declared, shown: int | None) -> EntrySecrets:
@@ -96,8 +92,7 @@ def _secrets(summary: Summary, policy: Policy, declared: Declared, shown: int | 
     result.globals = [places.locate(item) for item in policy.globals]
     result.runs_once = address == policy.main
     pointers = claims_of(summary).pointers if inferred else 0
-    for number, source in enumerate(summary.labels.sources):
-        bit = 1 << 2 * number
+    for bit, source in summary.labels.items():
         if source.kind == "stream":
             if streams.is_secret(source, policy.inputs, inferred or policy.infers_all):
                 result.labels |= bit

@@ -5,11 +5,11 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.labels import Source
-from vectbin.analysis.domain.place_names import argument_index
+from vectbin.analysis.domain.place_names import argument_index, argument_root
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.summarize import Summarizer
@@ -52,9 +52,7 @@ class ObjectLayout:
         found = []
         for (root, base), path in self.parts.items():
             contents = self.summary.exit.objects.get(root, EMPTY)
-            found += [
-                ((path, x.start - base, x.stop - base), x.value, True) for y in contents.words.values() for x in y
-            ]
+            found += [((path, x.start - base, x.stop - base), x.value, True) for x in contents.all_cells()]
             found += [
                 ((path, at - base, x.stop - base), x.value, False) for (at, _), x in contents.weak_updates.items()
             ]
@@ -71,11 +69,6 @@ class ObjectLayout:
         """How far the object itself is known to reach."""
         spans = [*((path, x.start, x.stop) for path, x in self.reads), *(span for span, _, _ in self.writes)]
         return max((stop for path, _, stop in spans if not path and stop < OPEN_ENDED), default=0)
-
-
-def argument_root(root: Root) -> Root | None:
-    """The argument through which an object is reached."""
-    return next((link for link in root.lineage() if argument_index(link) is not None), None)
 
 
 def path_of(root: Root) -> Path:
@@ -95,8 +88,7 @@ def layouts(summary: Summary) -> dict[Root, ObjectLayout]:
     for layout in found.values():
         pending = list(layout.parts.items())
         for (root, base), path in pending:
-            cells = summary.exit.objects.get(root, EMPTY).words.values() if len(path) < _MAX_PATH else ()
-            for cell in (cell for word in cells for cell in word):
+            for cell in summary.exit.objects.get(root, EMPTY).all_cells() if len(path) < _MAX_PATH else ():
                 for target, reach in cell.value.pointers:
                     is_object = target.kind is Kind.HEAP or (target.kind is Kind.INPUT and reach.exact)
                     if is_object and (target, reach.low) not in layout.parts:
@@ -111,25 +103,19 @@ class Relatives:
     def __init__(self, summarizer: Summarizer, entries: Iterable[int]) -> None:
         self._summarizer, self.program, self._entries = summarizer, summarizer.program, set(entries)
         self.only_neighbours = summarizer.limits.compares_neighbours
-        self._layouts: dict[Summary, dict[Root, ObjectLayout]] = {}
-        self._near: dict[int, list[int]] = {}
-        self._summaries: dict[int, Summary | None] = {}
+        self.of, self.summary, self.layouts = cache(self._near), cache(self._summary), cache(layouts)
 
-    def of(self, function: int) -> list[int]:
+    def _near(self, function: int) -> list[int]:
         """Those whose name fits come first, and then the nearest in the file. In a small file, it is all of them."""
-        if function not in self._near:
-            found = set(self._by_address)
-            if self.only_neighbours:
-                at = bisect_left(self._by_address, function)
-                name = bisect_left(self._by_name, self.program.name(function), key=self.program.name)
-                found = {*_around(self._by_address, at, _NEIGHBOURS), *_around(self._by_name, name, _NEIGHBOURS)}
-                found = {other for other in found if self.shared_words(function, other)}
-                found.update(() if self._words[function] else _around(self._by_address, at, _CLOSE_NEIGHBOURS))
-                found |= self._entries if len(self._entries) <= _NEIGHBOURS else set()
-            self._near[function] = sorted(
-                found - {function}, key=lambda x: (-self._kinship(function, x), abs(x - function), x)
-            )
-        return self._near[function]
+        found = set(self._by_address)
+        if self.only_neighbours:
+            at = bisect_left(self._by_address, function)
+            name = bisect_left(self._by_name, self.program.name(function), key=self.program.name)
+            found = {*_around(self._by_address, at, _NEIGHBOURS), *_around(self._by_name, name, _NEIGHBOURS)}
+            found = {other for other in found if self.shared_words(function, other)}
+            found.update(() if self._words[function] else _around(self._by_address, at, _CLOSE_NEIGHBOURS))
+            found |= self._entries if len(self._entries) <= _NEIGHBOURS else set()
+        return sorted(found - {function}, key=lambda x: (-self._kinship(function, x), abs(x - function), x))
 
     def shared_words(self, a: int, b: int) -> frozenset[str]:
         """Of their names, if one's first word is among them. Those of most names in a large file do not count."""
@@ -145,17 +131,9 @@ class Relatives:
         shared = self.shared_words(a, b)
         return bool(shared) + len(shared & self.stem(a))
 
-    def summary(self, function: int) -> Summary | None:
+    def _summary(self, function: int) -> Summary | None:
         """None if it has none, or is no entry point and too large to be worth one."""
-        if function not in self._summaries:
-            is_wanted = function in self._entries or self.is_small(function)
-            self._summaries[function] = self._summarizer.attempt(function) if is_wanted else None
-        return self._summaries[function]
-
-    def layouts(self, summary: Summary) -> dict[Root, ObjectLayout]:
-        if summary not in self._layouts:
-            self._layouts[summary] = layouts(summary)
-        return self._layouts[summary]
+        return self._summarizer.attempt(function) if function in self._entries or self.is_small(function) else None
 
     @cached_property
     def _by_address(self) -> list[int]:

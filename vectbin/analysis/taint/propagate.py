@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.labels import Source, direct, either, positions
+from vectbin.analysis.domain.labels import Source, direct, either
 from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Part, Value
@@ -38,7 +38,7 @@ class Secrets:
         """The calls of each function, by its address."""
         self.came_by: dict[tuple[Summary, int], Passed] = {}
         for summary in callers_first(self.entries):
-            unknown = 0 if has_none else summary.labels.existing(Source("unknown"))
+            unknown = 0 if has_none else summary.labels.unidentified
             secret = self.labels[summary] = self.labels.get(summary, 0) | unknown
             for call in summary.calls:
                 self.callers[call.callee.function.address].append((summary, call))
@@ -65,7 +65,7 @@ class Secrets:
 
 def _plainest(summary: Summary, labels: int) -> int:
     """The label that best explains a leak: any rather than unidentified memory."""
-    labels = labels & ~summary.labels.existing(Source("unknown")) or labels
+    labels = labels & ~summary.labels.unidentified or labels
     return labels & -labels
 
 
@@ -87,12 +87,11 @@ class _GlobalPointers:
 
     def is_configured(self, summary: Summary, value: Value, secret: int) -> bool:
         """Whether it is one of the file's functions, and the only secret in the choice is the environment."""
-        code, sources = self._constants.image.code_ranges, summary.labels.sources
-        if direct(value.labels) & secret or not any(
-            root.in_file and start <= root.key < end for root, _ in value.pointers for start, end in code
-        ):
+        code = self._constants.image.code_ranges
+        is_code = (root.in_file and start <= root.key < end for root, _ in value.pointers for start, end in code)
+        if direct(value.labels) & secret or not any(is_code):
             return False
-        return all(sources[at // 2].root.key in ENVIRONMENT for at in positions(either(value.labels) & secret))
+        return all(source.root.key in ENVIRONMENT for _, source in summary.labels.among(either(value.labels) & secret))
 
     def aliases(self, root: Root, start: int, stop: int) -> Iterator[tuple[Root, int, int]]:
         """These bytes, under each name that they have."""
@@ -140,7 +139,7 @@ class SharedSecrets:
         self._answers.clear()
         left = list(summary.stores())
         holders = {root for root, _, _, value in left if either(value.labels) & secret}
-        holders |= {summary.labels.sources[position // 2].root for position in positions(secret)}
+        holders |= {source.root for _, source in summary.labels.among(secret)}
         for root, start, stop, value in left:
             if not _is_shared(root):
                 continue
@@ -157,8 +156,8 @@ class SharedSecrets:
     def has(self, summary: Summary, source: Source) -> bool:
         if source.kind == "clobber" or not _is_shared(source.root):
             return False
-        pointee = (source.root.pointee(source.start)[0],) if source.stop - source.start == 8 else ()
-        bookkeeping = source.kind == "field" and summary.uses.is_bookkeeping(summary.labels.existing(source), pointee)
+        label = summary.labels.existing(source)
+        bookkeeping = source.kind == "field" and summary.uses.is_bookkeeping(label, source.pointees)
         if (source, bookkeeping) not in self._answers:
             self._answers[source, bookkeeping] = self._covers(source, bookkeeping)
         return self._answers[source, bookkeeping]
@@ -196,8 +195,7 @@ def _with_globals(declared: dict[Summary, EntrySecrets], pointers: _GlobalPointe
         changed = []
         for summary, secret in entries.items():
             known, view = secret | declared[summary].public, shared[declared[summary].runs_once]
-            rest = ((1 << 2 * n, source) for n, source in enumerate(summary.labels.sources) if not known >> 2 * n & 1)
-            if found := sum(bit for bit, source in rest if view.has(summary, source)):
+            if found := sum(bit for bit, x in summary.labels.items() if not bit & known and view.has(summary, x)):
                 entries[summary] |= found
                 changed.append(summary)
     return entries

@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from vectbin.analysis.domain.labels import Source, positions
+from vectbin.analysis.domain.labels import Source
+from vectbin.analysis.domain.place_names import argument_root
 from vectbin.analysis.domain.roots import FAR, GLOBALS, Kind, Root
 from vectbin.analysis.interproc.summary import Summary
-from vectbin.analysis.taint.layouts import IN_MEMORY, Relatives, argument_root
+from vectbin.analysis.taint.layouts import IN_MEMORY, Relatives
 from vectbin.cfg.recover import Program
 from vectbin.ir.registers import RAX
+from vectbin.ir.structure import reachable
 
 Bytes = tuple[Root, int, int]
 
@@ -45,10 +47,7 @@ class VariableUsers:
 
     def above(self, functions: Iterable[int]) -> set[int]:
         """These and all that lead to them by direct calls."""
-        seen, fresh = set(functions), set(functions)
-        while fresh := self.callers(fresh) - seen:
-            seen |= fresh
-        return seen
+        return reachable(functions, self._callers)
 
     def _at(self, addresses: Iterable[int]) -> set[int]:
         found = {self._xrefs.start_before(at) for address in addresses for at in self._xrefs.namers.get(address, ())}
@@ -119,7 +118,7 @@ def _possible_getters(program: Program, relatives: Relatives, entries: Collectio
     others = program.exports - {summary.function.address for summary in entries}
     read = set()
     for summary in entries if others else ():
-        for source in (summary.labels.sources[position // 2] for position in positions(summary.relevant)):
+        for _, source in summary.labels.among(summary.relevant):
             first, *behind = source.root.lineage()
             if first == GLOBALS and source.kind in IN_MEMORY:
                 read.add(behind[0].key if behind else source.start)

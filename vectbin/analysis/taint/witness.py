@@ -30,7 +30,7 @@ def explain(
         steps[:0] = (Step(function.name, op.address, op.text) for op in _within(summary, address, channel, bit))
         passed = secrets.came_by.get((summary, bit))
         if passed is None:
-            source = summary.labels.sources[bit.bit_length() // 2]
+            source = summary.labels.source(bit)
             name = describe_bytes(source)
             return f"{function.name}:{name}" if "arg" in name else name, tuple(steps)
         (summary, address, bit), channel = passed, "call"
