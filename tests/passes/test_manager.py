@@ -33,8 +33,8 @@ def logged(subject, tmp_path, capfd):
 
 
 def test_verbose_logs_each_stage_and_pass_with_its_time_and_counts(logged):
-    rows = dict(re.findall(r"^ *(\S+(?: \(\w+\))?) +\d+\.\d\d s *(.*)$", logged("-v"), re.MULTILINE))
-    stages = ["link", "second-scan (avx512)", "second-scan (avx2)", "report"]
+    rows = dict(re.findall(r"^ *(\S+) +\d+\.\d\d s *(.*)$", logged("-v"), re.MULTILINE))
+    stages = ["link", "second-scan", "report"]
     assert list(rows) == ["analyse", "rewrite", *manager.NAMES, *stages]
     assert rows["expand-divisions"] == "runs 2, hardened 2"
 

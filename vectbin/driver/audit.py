@@ -43,14 +43,16 @@ def audit(image: Image, record: Record, policy: Policy | None, options: Options,
     reports, reached, broken = [], set[int](), set[int]()
     for variant in record.variants:
         output, stage = _output(image, variant), partial(progress, f"scanning {variant.target}")
-        analysis, suspects = scan_again(
+        analysis, violations = scan_again(
             image, policy or record.policy, entries, record.decided, output, stage, (first, ()), options.channels
         )
-        suspects = [suspect for suspect in suspects if not claims.admits(suspect, analysis.summarizer.program)]
-        findings = [claims.explained(suspect, variant.target) for suspect in suspects]
+        violations = [
+            violation for violation in violations if not claims.admits(violation, analysis.summarizer.program)
+        ]
+        findings = [claims.explained(violation, variant.target) for violation in violations]
         reports.append(build_report("scan", replace(analysis, findings=[]), {variant.target: Plan()}, findings))
         reached.update(_origins(analysis, output))
-        broken.update(suspect.leak[0] for suspect in suspects)
+        broken.update(violation.leak[0] for violation in violations)
 
     recorded = [site for site in record.sites if policy is None or site.address in reached]
     # A policy line would name an address of the output, which no policy can.
@@ -92,27 +94,27 @@ class _Claims:
         functions = {site.function for site in record.sites}
         self._given_up = functions - {site.function for site in record.sites if site.status == "hardened"}
 
-    def admits(self, suspect: Violation, program: Program) -> bool:
+    def admits(self, violation: Violation, program: Program) -> bool:
         """Whether a site that the record lists as remaining accounts for it."""
-        address, channel = suspect.leak
+        address, channel = violation.leak
         # An instruction that loads and stores, or does either under a mask, is one site.
         kinds = _ACCESSES if channel in (*_ACCESSES, "mask") else (channel,)
         if any((address, kind) in self._remaining for kind in kinds):
             return True
-        is_added = suspect.mark is not None and suspect.mark.role == "added"
-        return is_added and address not in self._hardened and program.name(suspect.function) in self._given_up
+        is_added = violation.mark is not None and violation.mark.role == "added"
+        return is_added and address not in self._hardened and program.name(violation.function) in self._given_up
 
-    def explained(self, suspect: Violation, target: str) -> Finding:
-        finding, origin = suspect.finding, suspect.leak[0]
+    def explained(self, violation: Violation, target: str) -> Finding:
+        finding, origin = violation.finding, violation.leak[0]
         if finding.channel in ("call", "unanalysed") and finding.note:
             note = finding.note
-        elif suspect.mark and suspect.mark.role != "original":
+        elif violation.mark and violation.mark.role != "original":
             note = f"the {target} code that was added for {origin:#x} leaks"
         elif origin in self._hardened:
             note = f"the record calls the site at {origin:#x} hardened, but its instruction can still run"
         else:
             note = "the record does not list it"
-        return replace(finding, function=suspect.function, note=note)
+        return replace(finding, function=violation.function, note=note)
 
 
 def _output(image: Image, variant: RecordedVariant) -> Output:

@@ -10,7 +10,7 @@ from functools import partial
 from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.taint.assertions import apply_assertions
 from vectbin.analysis.taint.entry_points import entry_points
-from vectbin.analysis.taint.findings import Analysis, Finding, analyse
+from vectbin.analysis.taint.findings import Analysis, analyse
 from vectbin.cfg.recover import Program
 from vectbin.cfg.runtimes import check_whole_file
 from vectbin.codegen.rewritten import Rewritten
@@ -26,6 +26,7 @@ from vectbin.emit.link import Output, Variant, link_variants
 from vectbin.errors import InputError
 from vectbin.ir import clone_ids, registers
 from vectbin.options import Options
+from vectbin.passes import manager
 from vectbin.policy.model import Policy
 from vectbin.postlink.sites import Sites
 from vectbin.record.model import Record
@@ -64,15 +65,16 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
             outputs = _link(analysis.summarizer.program, plans)
             counts["added bytes"] += len(outputs[0].data) - len(image.data)
 
-        later: dict[tuple[int, str], Finding] = {}
-        scanning = partial(progress, "second scan")
-        for output in outputs:
-            with statistics.stage(f"second-scan ({output.target})") as counts:
-                result = validate(image, policy, analysis, plans[output.target], output, scanning, options.channels)
-                counts.update({"new sites": len(result.later), "functions withdrawn": len(result.withdrawn)})
-            sites.doubt(result.instructions)
-            plans[output.target] = result.applied_to(plans[output.target])
-            later |= {(finding.address, finding.channel): finding for finding in result.later}
+        with statistics.stage("second-scan") as counts:
+            results = validate(
+                image, policy, analysis, plans, outputs, partial(progress, "second scan"), options.channels
+            )
+            for output, result in zip(outputs, results, strict=True):
+                sites.doubt(result.instructions)
+                plans[output.target] = result.applied_to(plans[output.target])
+                counts.update({"variants": 1, "functions withdrawn": len(result.withdrawn)})
+            later = {(finding.address, finding.channel): finding for result in results for finding in result.later}
+            counts["new sites"] += len(later)
 
         with statistics.stage("report"):
             report = sites.merged_into(build_report("harden", analysis, plans, list(later.values())))
@@ -87,7 +89,7 @@ def _plan(
     with statistics.stage("analyse") as counts:
         analysis = _analyse(image, policy, progress)
         counts.update(functions=len(analysis.functions), findings=len(analysis.findings))
-    with statistics.stage("rewrite"):
+    with statistics.stage("rewrite", manager.NAMES):
         plans = make_plans(analysis, policy, options, statistics, partial(progress, "rewriting"))
     with statistics.stage("close-channels") if options.channels else nullcontext():
         return analysis, *close_channels(policy, options.channels, analysis, plans, progress)

@@ -1,8 +1,9 @@
 """The second scan: analyse the output afresh, and account for everything that it finds."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 from vectbin.analysis.domain.labels import Source
@@ -27,6 +28,8 @@ from vectbin.policy.model import Policy
 from vectbin.postlink.check import Unblinded, unsafe_findings
 from vectbin.postlink.exposure import Exposure, kinds_of, take_exposures
 from vectbin.postlink.watch import Watcher
+from vectbin.support import workers
+from vectbin.support.cpu import Target
 
 _UNCONFIRMED = "the second scan could not show it to be free of secrets"
 _NO_CHANNELS = Channels()
@@ -82,11 +85,11 @@ def scan_again(
     earlier: tuple[Summarizer, Collection[int]] | None = None,
     channels: Channels = _NO_CHANNELS,
 ) -> tuple[Analysis, list[Violation]]:
-    """A suspect for one of the `channels` has the kind of its site in place of a channel."""
+    """A violation for one of the `channels` has the kind of its site in place of a channel."""
     second, exposures = analyse_output(hardened, policy, entries, decided, output, progress, earlier, channels)
     program = second.summarizer.program
     unsafe = unsafe_findings(second, list(exposures.values()), output, channels) if channels else ()
-    suspects, waived = [], {waiver.address for waiver in policy.waived}
+    violations, waived = [], {waiver.address for waiver in policy.waived}
     for finding in (*second.findings, *unsafe):
         function, mark = output.mark_at(finding.address) or (finding.function, None)
         leak = (clone_ids.address_of(mark.origin) if mark else finding.address, finding.channel)
@@ -94,8 +97,8 @@ def scan_again(
         if leak[0] in waived and finding not in unsafe and not (mark and mark.role == "added"):
             continue
         if not (mark and (is_declared(mark.tags, finding.channel, operation) or _is_never_taken(mark, operation))):
-            suspects.append(Violation(finding, function, mark, leak))
-    return second, suspects
+            violations.append(Violation(finding, function, mark, leak))
+    return second, violations
 
 
 class ValidationResult(NamedTuple):
@@ -121,26 +124,47 @@ def validate(
     image: Image,
     policy: Policy,
     first: Analysis,
+    plans: Mapping[Target, Plan],
+    outputs: Sequence[Output],
+    progress: Callable[[int, int], None],
+    channels: Channels,
+) -> list[ValidationResult]:
+    """For each variant of the output. They are scanned side by side, unless one scan takes every core anyway."""
+    try:
+        hardened = parse(image.path, outputs[0].data)
+    except InputError as error:
+        raise InternalError(f"the output cannot be read back: {error}") from None
+
+    def scan(output: Output, progress: Callable[[int, int], None] = lambda *_: None) -> ValidationResult:
+        return _validate(hardened, policy, first, plans[output.target], output, progress, channels)
+
+    if first.summarizer.limits.bottom_up or len(outputs) == 1:
+        return [scan(output, progress) for output in outputs]
+    done = count(1)
+    progress(0, len(outputs))
+    return workers.run_all(scan, outputs, lambda _: progress(next(done), len(outputs)))
+
+
+def _validate(
+    hardened: Image,
+    policy: Policy,
+    first: Analysis,
     plan: Plan,
     output: Output,
     progress: Callable[[int, int], None],
-    channels: Channels = _NO_CHANNELS,
+    channels: Channels,
 ) -> ValidationResult:
     """Raises InternalError if added code leaks, or if the access of a hardened site can still run.
 
     In a function that leaks anyway or has linearized regions, doubt about added code only withdraws its claims. So it
     does in a large run, whose second scan takes more of a copy's inputs for secret than the first did.
     """
-    try:
-        hardened = parse(image.path, output.data)
-    except InputError as error:
-        raise InternalError(f"the output cannot be read back: {error}") from None
     _check_added_code(hardened, output)
     earlier = (first.summarizer, plan.trampolines)
-    second, suspects = scan_again(hardened, policy, first.entries, first.decided, output, progress, earlier, channels)
+    second, violations = scan_again(hardened, policy, first.entries, first.decided, output, progress, earlier, channels)
     kinds: Collection[str] = kinds_of(channels)
     instructions = {
-        (clone_ids.address_of(x.function), x.leak[0], str(x.leak[1])) for x in suspects if x.leak[1] in kinds
+        (clone_ids.address_of(x.function), x.leak[0], str(x.leak[1])) for x in violations if x.leak[1] in kinds
     }
 
     outcomes = plan.outcomes(first.findings)
@@ -152,7 +176,7 @@ def validate(
     is_large_run = first.summarizer.limits.bottom_up
     news: dict[Leak, Finding] = {}
     doubted: dict[int, Leak] = {}
-    for finding, function, mark, leak in (suspect for suspect in suspects if suspect.leak[1] not in kinds):
+    for finding, function, mark, leak in (violation for violation in violations if violation.leak[1] not in kinds):
         added = mark is not None and mark.role == "added"
         if leak in remaining and not (added and finding.channel in ("load", "store")):
             continue

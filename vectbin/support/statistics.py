@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter_ns
 
@@ -26,17 +26,15 @@ class Statistics:
             row[_TIME] += perf_counter_ns() - start
 
     @contextmanager
-    def stage(self, name: str) -> Iterator[Counter[str]]:
-        """The same for a stage of the pipeline. When it ends it is logged, with the passes that ran in it."""
+    def stage(self, name: str, passes: Sequence[str] = ()) -> Iterator[Counter[str]]:
+        """The same for a stage of the pipeline. When it ends it is logged, with those of its `passes` that ran."""
         with self.measure(name) as counts:
             yield counts
-        for each, row in self._rows.items():
-            is_pass, seconds = each != name, row.pop(_TIME) / 1e9
-            counted = ", ".join(
-                f"{what} {count:,}" for what, count in row.items() if count and (is_pass or what != "runs")
-            )
-            LOGGER.info("%-30s%8.2f s  %s", "  " * is_pass + each, seconds, counted)
-        self._rows.clear()
+        del counts["runs"]
+        for each in filter(self._rows.__contains__, (name, *passes)):
+            row = self._rows.pop(each)
+            seconds, counted = row.pop(_TIME) / 1e9, ", ".join(f"{what} {n:,}" for what, n in row.items() if n)
+            LOGGER.info(f"{'  ' * (each != name) + each:30}{seconds:8.2f} s  {counted}".rstrip())
 
     def add(self, other: "Statistics") -> None:
         """Those of a worker."""
