@@ -136,3 +136,5 @@ LEAK(member_of_union) {
 SAFE(counter_beside_copy) { u8 b[64]; int x = 0; EACH(n) { b[i] = k[i]; x += box[i & 255]; } KEEP(b); return x; }
 SAFE(round_beside_copy) { u8 b[64]; int x = 0; for (int r = 0; r < 10; r++) { memcpy(b, k, n); KEEP(b); x += box[r]; } return x; }
 SAFE(length_beside_copy) { u8 b[64]; size_t at = n & ~3ul; memcpy(b, k, at); b[at] = 0x80; KEEP(b); return 0; }
+SAFE(step_beside_copy) { u8 b[64]; int at = 0, x = 0; EACH(n) { b[i] = k[i]; if (t[i]) x += box[at++]; } KEEP(b); return x; }
+LEAK(member_stepped) { TAGGED(*t * 3); s.tag++; KEEP(&s); return box[s.tag & 255]; }

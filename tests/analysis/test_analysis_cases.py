@@ -3,7 +3,7 @@
 Comments on lines of their own:
 
     # secret: f:arg0[:]          also `functions` and `public`: an entry of the policy
-    # assumes: RULE detail       the report lists this rule of `analysis/rules.py`, with this detail if one is given
+    # assumes: RULE detail       the report lists this rule of `results.assumptions`, with this detail if one is given
     # budget: 100                the analysis budget
 
 A comment after an instruction that starts with `!` lists its sites, and no other instruction may be one:

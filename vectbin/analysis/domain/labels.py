@@ -109,6 +109,8 @@ class InputUses:
     """Those among them that give it more than `FEW_VALUES`."""
     counts: int = 0
     """The start or bound, taken whole, of a counter of any kind."""
+    stepped: int = 0
+    """The may-clobber labels of the locals that are updated from themselves."""
     computed: int = 0
     """All that is used otherwise than by being moved, offset or compared."""
     mixed: int = 0
@@ -156,6 +158,8 @@ class InputUses:
     def is_spill(self, label: int, held: int, values: tuple[Root, ...]) -> bool:
         """Whether a local serves only as a pointer, a count or a mode. `held` has the labels of what was put there."""
         if any(root in self.pointers for root in values) or label & (self.lengths | self.counts):
+            return True
+        if label & self.stepped and not held:  # it counts from a constant, as an index into round constants does
             return True
         is_from_lengths = held and not held & ~self.lengths and not label & self.table_index
         return bool(is_from_lengths) or not label & (self.computed | self.index | self.output)

@@ -239,6 +239,10 @@ class Memory:
             self._is_variadic |= value.place[1] >= FIRST_STACK_ARGUMENT  # as `va_start` does
         if place and doubt is None and size <= 8 and place[0].kind is not Kind.NUMBER:
             root, reach = targets[0]
+            if earlier := value.labels & self.labels.of_slots:
+                self.uses.stepped |= earlier & self.labels.existing(
+                    Source("clobber", root, reach.low, reach.low + size)
+                )
             self.put(objects, root, Cell(reach.low, reach.low + size, value, StoredBy.SELF))
         else:
             value = value.tainted((doubt or 0) | indirect(address.labels))
