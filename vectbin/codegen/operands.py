@@ -58,11 +58,15 @@ def uses_stack_pointer(operation: Operation) -> bool:
     return any(field.location == registers.RSP for field in operation.access.operands + operation.access.results)
 
 
-def check_plain_address(operation: Operation) -> None:
-    """Raises Refusal unless a `lea` gives the address that it accesses."""
+def has_plain_address(operation: Operation) -> bool:
+    """Whether a `lea` gives the address that it accesses."""
     instruction = operation.instruction
     used = (field for name in (instruction.memory_base, instruction.memory_index) for field in registers.fields(name))
-    if instruction.memory_segment in (Register.FS, Register.GS) or any(field.width != 64 for field in used):
+    return instruction.memory_segment not in (Register.FS, Register.GS) and all(field.width == 64 for field in used)
+
+
+def check_plain_address(operation: Operation) -> None:
+    if not has_plain_address(operation):
         raise Refusal(Reason.ODD_ADDRESS)
 
 

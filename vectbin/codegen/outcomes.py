@@ -11,7 +11,7 @@ from vectbin.results.model import Bound, Layout
 Leak = tuple[int, Channel]
 SiteKey = tuple[int, int, Channel]
 """A function, an address and a channel."""
-Guess = tuple[str, str]
+Assumed = tuple[str, str]
 """A rule of `results/assumptions.py`, and the detail of this use of it."""
 
 
@@ -26,7 +26,7 @@ class Swept:
     layout: Layout
     owner: Owner | None = None
     """For a store."""
-    guesses: tuple[Guess, ...] = ()
+    assumed: tuple[Assumed, ...] = ()
     """Those that do not follow from the reach and the owner."""
 
     @classmethod
@@ -50,7 +50,7 @@ class Replaced:
     """A branch, a division or a call."""
 
     method: str
-    guesses: tuple[Guess, ...] = ()
+    assumed: tuple[Assumed, ...] = ()
     bound: Bound | None = None
     residue: Refusal | None = None
     """Why the site counts as remaining all the same."""

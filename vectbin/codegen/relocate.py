@@ -10,7 +10,7 @@ from vectbin.ir.instruction import Flow, Operation
 
 CONDITIONS = ("o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g")
 """By x86 condition code, which is iced's less one."""
-Place = Callable[[int], str]
+Naming = Callable[[int], str]
 
 
 def condition_of(branch: Operation, negated: bool = False) -> str:
@@ -21,7 +21,7 @@ def jump(target: str, name: str = "jmp") -> Inst:
     return inst(name, symbol(target))
 
 
-def relocated(operation: Operation, code: Place = old_address, data: Place = old_address) -> list[Inst]:
+def relocated(operation: Operation, code: Naming = old_address, data: Naming = old_address) -> list[Inst]:
     """`code` names the target of a jump or call by its old address, and `data` any other address."""
     instruction, encoded = operation.instruction, operation.raw
     if operation.target is None:

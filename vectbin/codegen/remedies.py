@@ -14,7 +14,7 @@ Details = Mapping[str, Any]
 Remedy = Callable[[Details], Advice | None]
 
 
-class Bytes(NamedTuple):
+class OwnedBytes(NamedTuple):
     """The detail `bytes`: those that `--owned` would have to name."""
 
     function: str
@@ -23,7 +23,7 @@ class Bytes(NamedTuple):
     stop: int | None
     """None if it is not known."""
 
-    def of_argument(self) -> "Bytes | None":
+    def of_argument(self) -> "OwnedBytes | None":
         return self if argument_index(self.root) is not None else None
 
 
@@ -87,7 +87,7 @@ def _provided(condition: str, advice: Advice) -> Advice:
     return Advice(f"if {condition}, {advice.text}", advice.lines)
 
 
-def _add_owned(named: Bytes | None, condition: str) -> Advice | None:
+def _add_owned(named: OwnedBytes | None, condition: str) -> Advice | None:
     if named is None:
         return None
     function, root, start, stop = named

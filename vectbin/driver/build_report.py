@@ -132,7 +132,7 @@ def _base(program: Program, reach: Reach) -> str:
 def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
     for function, (_, site, _), outcome in ((host, *pair) for host, pairs in plan.results.items() for pair in pairs):
         if isinstance(outcome, Swept | Replaced):
-            yield from (Assumption(rule, program.name(function), detail) for rule, detail in outcome.guesses)
+            yield from (Assumption(rule, program.name(function), detail) for rule, detail in outcome.assumed)
         if isinstance(outcome, Swept):
             reach, name = outcome.reach, program.name(function)
             if outcome.owner is Owner.DECLARED:

@@ -13,7 +13,7 @@ from vectbin.emit.writer import lay_out, unchanged_copy
 from vectbin.errors import InputError
 from vectbin.ir.function import Ending
 from vectbin.passes import manager
-from vectbin.passes.attempts import Attempt, FunctionRewriter, Session
+from vectbin.passes.attempts import FunctionRewriter, RewriteAttempt, RewriteContext
 from vectbin.passes.unit import Target
 
 
@@ -33,15 +33,15 @@ class CompiledFunction:
 
 
 class FunctionCompiler:
-    def __init__(self, session: Session, address: int, leaks: Collection[Leak]) -> None:
-        self._session, self._address, self._leaks = session, address, leaks
-        self._first: dict[Target, Attempt] = {}
+    def __init__(self, shared: RewriteContext, address: int, leaks: Collection[Leak]) -> None:
+        self._shared, self._address, self._leaks = shared, address, leaks
+        self._first: dict[Target, RewriteAttempt] = {}
         """A function may be compiled a second time, to inline its calls."""
         self._rewriter: FunctionRewriter | None = None
 
     def compile(self, target: Target, calls: Collection[int] = ()) -> CompiledFunction:
         """`calls` are inlined where that settles sites."""
-        rewriter = self._rewriter = self._rewriter or FunctionRewriter(self._session, self._address, self._leaks)
+        rewriter = self._rewriter = self._rewriter or FunctionRewriter(self._shared, self._address, self._leaks)
         try:
             if target not in self._first:
                 self._first[target] = rewriter.first_attempt(target)
@@ -66,12 +66,12 @@ class FunctionCompiler:
             return CompiledFunction.refused(self._address, self._leaks, failure)
         return replace(compiled, outcomes=[(site, _portable(outcome)) for site, outcome in compiled.outcomes])
 
-    def _lay_out(self, attempt: Attempt, target: Target) -> CompiledFunction:
-        rewritten, program = attempt.rewritten, self._session.contexts.program
+    def _lay_out(self, attempt: RewriteAttempt, target: Target) -> CompiledFunction:
+        rewritten, program = attempt.rewritten, self._shared.contexts.program
         if not rewritten.instead and not rewritten.regions:
             return CompiledFunction(attempt.outcomes)
-        with self._session.statistics.measure(manager.LAY_OUT) as counts:
-            copies = [lay_out(rewritten, program.image.frames, attempt.slots, self._session.policy.ranges)]
+        with self._shared.statistics.measure(manager.LAY_OUT) as counts:
+            copies = [lay_out(rewritten, program.image.frames, attempt.slots, self._shared.policy.ranges)]
             copies += [unchanged_copy(program, self._address, FALLBACK)] if attempt.slots else []
             counts["copies"] += len(copies)
         manager.dump(manager.LAY_OUT, f"{rewritten.function.name} for {target.name}", copies[0].lines)

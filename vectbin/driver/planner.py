@@ -14,7 +14,7 @@ from vectbin.driver.plan import Plan
 from vectbin.emit.trampolines import Trampoline, Trampolines
 from vectbin.emit.writer import unchanged_copy
 from vectbin.options import Options
-from vectbin.passes.attempts import Session
+from vectbin.passes.attempts import RewriteContext
 from vectbin.passes.manager import CHANNELS
 from vectbin.passes.targets import TARGETS
 from vectbin.policy.model import Policy
@@ -33,8 +33,8 @@ def make_plans(
 ) -> dict[Target, Plan]:
     """The best target first."""
     found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
-    session = Session(Contexts(analysis), policy, options, found, statistics)
-    planner, limits = _Planner(session), session.contexts.limits
+    shared = RewriteContext(Contexts(analysis), policy, options, found, statistics)
+    planner, limits = _Planner(shared), shared.contexts.limits
     if limits.bottom_up:
         planner.compile_ahead(progress)
     planner.run(progress)
@@ -76,9 +76,9 @@ class _Variant:
 
 
 class _Planner:
-    def __init__(self, session: Session) -> None:
-        self._session, self._program, self._analysis = session, session.contexts.program, session.contexts.analysis
-        self._variants = {target: _Variant(self._analysis) for target in session.options.targets}
+    def __init__(self, shared: RewriteContext) -> None:
+        self._shared, self._program, self._analysis = shared, shared.contexts.program, shared.contexts.analysis
+        self._variants = {target: _Variant(self._analysis) for target in shared.options.targets}
         self._leaks: dict[int, list[Leak]] = defaultdict(list)
         for finding in self._analysis.findings:
             if finding.channel in CHANNELS:
@@ -94,15 +94,15 @@ class _Planner:
         self._program.xrefs.wide_state_kept_for(0)  # or else each worker would work out the answers for the whole file
 
         def cost(address: int) -> int:
-            return self._session.contexts.work(address) + _STEPS_PER_SITE * len(self._leaks[address])
+            return self._shared.contexts.work(address) + _STEPS_PER_SITE * len(self._leaks[address])
 
         def task(batch: list[int]) -> tuple[dict[tuple[int, Target], CompiledFunction], Statistics]:
-            session = replace(self._session, statistics=Statistics())
+            shared = replace(self._shared, statistics=Statistics())
             compiled: dict[tuple[int, Target], CompiledFunction] = {}
             for address in batch:
-                compiler = FunctionCompiler(session, address, self._leaks[address])
+                compiler = FunctionCompiler(shared, address, self._leaks[address])
                 compiled |= {(address, name): compiler.compile_in_worker(TARGETS[name]) for name in self._variants}
-            return compiled, session.statistics
+            return compiled, shared.statistics
 
         def finished(batch: list[int]) -> None:
             nonlocal done
@@ -111,7 +111,7 @@ class _Planner:
         batches = workers.batches(sorted(self._leaks), cost, _BATCH_STEPS)
         for compiled, statistics in workers.run_all(task, batches, finished):
             self._ahead |= compiled
-            self._session.statistics.add(statistics)
+            self._shared.statistics.add(statistics)
 
     def run(self, progress: Callable[[int, int], None]) -> None:
         """Callers go first, since a function that they have all inlined needs no copy."""
@@ -130,7 +130,7 @@ class _Planner:
                     variant.compiled[address] = self._compile(address, target, variant.calls.get(address, set()))
             if address in self._compilers:
                 self._compilers[address].release()
-            if not self._session.contexts.limits.inlines_to_settle:
+            if not self._shared.contexts.limits.inlines_to_settle:
                 self._compilers.clear()
 
     def ask_callers(self) -> bool:
@@ -151,7 +151,7 @@ class _Planner:
 
     def _compile(self, address: int, target: Target, calls: set[int]) -> CompiledFunction:
         leaks = self._leaks.get(address, [])
-        compiler = self._compilers.setdefault(address, FunctionCompiler(self._session, address, leaks))
+        compiler = self._compilers.setdefault(address, FunctionCompiler(self._shared, address, leaks))
         compiled = self._ahead.get((address, target)) or compiler.compile(TARGETS[target], calls)
         try:
             if compiled.copies and address not in self._entries:

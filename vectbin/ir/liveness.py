@@ -4,6 +4,7 @@ from vectbin.ir import registers
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.semantics import constant
+from vectbin.support.graphs import settle
 
 _SCRATCH_BY_ABI = registers.FLAGS | registers.AVX512_ONLY | registers.UPPER_HALVES
 
@@ -21,26 +22,26 @@ def live_before(function: Function, kept: int, returned: int = 0, handed: int = 
     outside = registers.EVERYTHING & ~_SCRATCH_BY_ABI | kept | touched & ~registers.FLAGS
     live: dict[int, int] = {}
     at_start = dict.fromkeys(function.blocks, 0)
-    changed = True
-    while changed:
-        changed = False
-        for block in reversed(function.blocks.values()):
-            current = 0 if block.ending is Ending.LOCAL else outside
-            current |= 0 if block.ending in (Ending.LOCAL, Ending.CALL) else returned
-            current |= handed if block.ending in (Ending.CALL, Ending.TAIL_CALL) else 0
-            for successor in block.edges:
-                current |= at_start[successor]
-            for operation in reversed(block.operations):
-                if operation.flow is Flow.SYSTEM_CALL:
-                    current |= outside
-                access = operation.access
-                # A shift by `cl` may keep a flag, which is no use of it.
-                passed = access.flags_read & ~registers.flag_locations(operation.instruction.rflags_read)
-                current = current & ~(access.writes & ~passed) | access.reads & ~passed
-                current |= at_start[block.edges[-1]] if block.may_trap else 0
-                live[operation.address] = current = current | kept
-            changed |= current != at_start[block.address]
-            at_start[block.address] = current
+
+    def entering(address: int) -> int:
+        block = function.blocks[address]
+        current = 0 if block.ending is Ending.LOCAL else outside
+        current |= 0 if block.ending in (Ending.LOCAL, Ending.CALL) else returned
+        current |= handed if block.ending in (Ending.CALL, Ending.TAIL_CALL) else 0
+        for successor in block.edges:
+            current |= at_start[successor]
+        for operation in reversed(block.operations):
+            if operation.flow is Flow.SYSTEM_CALL:
+                current |= outside
+            access = operation.access
+            # A shift by `cl` may keep a flag, which is no use of it.
+            passed = access.flags_read & ~registers.flag_locations(operation.instruction.rflags_read)
+            current = current & ~(access.writes & ~passed) | access.reads & ~passed
+            current |= at_start[block.edges[-1]] if block.may_trap else 0
+            live[operation.address] = current = current | kept
+        return current
+
+    settle(at_start, reversed(function.blocks), entering)
     return live
 
 

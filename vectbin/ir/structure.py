@@ -21,7 +21,7 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Region:
+class ControlRegion:
     """What runs between a branch and the point where its paths meet for good."""
 
     blocks: frozenset[int]
@@ -84,7 +84,7 @@ class Structure:
         return {block, *ancestors(self.immediate_dominators, block)}
 
     @cached_property
-    def regions(self) -> dict[int, Region]:
+    def regions(self) -> dict[int, ControlRegion]:
         """By the block that ends in the branch. One whose other arms only abort controls nothing."""
         live = {node: [to for to in targets if to not in self.no_return] for node, targets in self.successors.items()}
         return {node: self._region(node, live) for node in self._rank if len(live[node]) > 1}
@@ -132,13 +132,13 @@ class Structure:
             for head in sorted(parts, key=self._rank.__getitem__)
         )
 
-    def _region(self, branch: int, live: Mapping[int, list[int]]) -> Region:
+    def _region(self, branch: int, live: Mapping[int, list[int]]) -> ControlRegion:
         end = self.post_dominators.get(branch, EXIT)
         reached = reachable(live[branch], live, stop=end)
         blocks = frozenset(reached - {end})
         sources = {node: [p for p in self.predecessors[node] if p in blocks or p == branch] for node in reached}
         cycle = reachable([branch], sources) if branch in blocks else ()
-        return Region(blocks, self._meetings(branch, sources), frozenset(cycle))
+        return ControlRegion(blocks, self._meetings(branch, sources), frozenset(cycle))
 
     def _meetings(self, branch: int, sources: Mapping[int, list[int]]) -> dict[int, frozenset[int]]:
         """Each block is coloured by the outcome that leads to it, or by itself where two colours meet."""

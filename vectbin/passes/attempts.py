@@ -32,7 +32,7 @@ _UNSETTLED: Outcome = Refusal(Reason.NOT_HARDENED)
 
 
 @dataclass(frozen=True)
-class Session:
+class RewriteContext:
     """What the rewriting of all functions shares."""
 
     contexts: Contexts
@@ -43,7 +43,7 @@ class Session:
 
 
 @dataclass
-class Attempt:
+class RewriteAttempt:
     rewritten: Rewritten
     outcomes: list[tuple[SiteKey, Outcome]]
     """A site can have several, if it was cloned, and can belong to a function that was inlined."""
@@ -66,21 +66,21 @@ class _Input(NamedTuple):
 class FunctionRewriter:
     """It keeps what does not depend on the target, so that a second target costs only its own passes."""
 
-    def __init__(self, session: Session, address: int, leaks: Collection[Leak]) -> None:
-        self.session, self.contexts, self.leaks = session, session.contexts, leaks
+    def __init__(self, shared: RewriteContext, address: int, leaks: Collection[Leak]) -> None:
+        self.shared, self.contexts, self.leaks = shared, shared.contexts, leaks
         self.function = self.contexts.program.function(address)
         self._jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(self.function, at)}
         self._others = [leak for leak in leaks if leak[0] not in self._jumps or leak[1] != "branch"]
         self._choosers: dict[InlineHints, Chooser] = {}
         self._plannings: dict[tuple[Chooser, frozenset[int]], tuple[Planning, _Input | Exception | None]] = {}
 
-    def first_attempt(self, target: Target) -> Attempt:
+    def first_attempt(self, target: Target) -> RewriteAttempt:
         """With only the regions that its secret branches need. Raises OverBudget, as does `best_attempt`."""
         contexts, function = self.contexts, self.function
         if not self._jumps or triage.may_linearize(contexts, function, self.leaks):
             return self._attempt(target, InlineHints())
         is_skipped = triage.only_follows_pointers(contexts, function, self._others)
-        plain = Attempt(Rewritten(function, {}, 0), []) if is_skipped else self._without_regions(target)
+        plain = RewriteAttempt(Rewritten(function, {}, 0), []) if is_skipped else self._without_regions(target)
         left = [leak for leak in self._others if is_skipped and leak[1] != "call"]
         left += [(at, "branch") for at in sorted(self._jumps)]
         plain.outcomes += [
@@ -88,7 +88,7 @@ class FunctionRewriter:
         ]
         return plain
 
-    def best_attempt(self, target: Target, first: Attempt, calls: tuple[int, ...]) -> Attempt:
+    def best_attempt(self, target: Target, first: RewriteAttempt, calls: tuple[int, ...]) -> RewriteAttempt:
         """`calls` are inlined, or followed for the pointers that they pass, to settle sites in their callees."""
         if not self.contexts.limits.inlines_to_settle or not (calls or first.refusals):
             return first
@@ -110,11 +110,11 @@ class FunctionRewriter:
         runs = self._plain.extents.views.tainted
         return tuple({x.at: x for run, secret in runs for x in choices(run, secret, uses_pointer)}.values())
 
-    def _attempt(self, target: Target, hints: InlineHints) -> Attempt:
+    def _attempt(self, target: Target, hints: InlineHints) -> RewriteAttempt:
         if hints not in self._choosers:
-            session = self.session
+            shared = self.shared
             self._choosers[hints] = Chooser(
-                self.function, self._jumps, hints, self.contexts, session.policy, session.found
+                self.function, self._jumps, hints, self.contexts, shared.policy, shared.found
             )
         chooser, refused, result = self._choosers[hints], dict[int, Refusal](), None
         for _ in range(self.contexts.limits.region_attempts if chooser.wanted else 0):
@@ -146,7 +146,7 @@ class FunctionRewriter:
         if key not in self._plannings:
             planning = Planning(chooser, refused)
             try:
-                manager.plan_regions(planning, self.session.statistics)
+                manager.plan_regions(planning, self.shared.statistics)
                 self._plannings[key] = planning, self._input_of(planning) if planning.regions else None
             except (RegionsRefused, OverBudget) as error:
                 self._plannings[key] = planning, error
@@ -154,7 +154,7 @@ class FunctionRewriter:
 
     @cached_property
     def _plain(self) -> _Input:
-        extents = Extents(self.contexts.views(self.function.address), self.session.policy, self.contexts.limits)
+        extents = Extents(self.contexts.views(self.function.address), self.shared.policy, self.contexts.limits)
         return _Input(Rewritten.of(self.contexts.program, self.function), extents, self._others)
 
     def _input_of(self, planning: Planning) -> _Input:
@@ -170,29 +170,29 @@ class FunctionRewriter:
         own = {at for block in outside for at in (block, *(op.address for op in host.blocks[block].operations))}
         leaks = sorted(planning.facts.leaks.union(leak for leak in self.leaks if leak[0] in own))
         return _Input(
-            rewritten, DecoyExtents(planning.facts, planning.plans, self.session.policy, rewritten.live), leaks
+            rewritten, DecoyExtents(planning.facts, planning.plans, self.shared.policy, rewritten.live), leaks
         )
 
     def _run_passes(self, target: Target, start: _Input, planning: Planning | None = None) -> Unit:
         rewritten = start.rewritten.fresh(has_avx512=target.vector_bits == 512)
         unit = Unit(
-            rewritten, start.extents, self.session.options, target, start.leaks, planning.plans if planning else ()
+            rewritten, start.extents, self.shared.options, target, start.leaks, planning.plans if planning else ()
         )
-        manager.run_passes(unit, self.session.statistics)
+        manager.run_passes(unit, self.shared.statistics)
         return unit
 
-    def _without_regions(self, target: Target) -> Attempt:
+    def _without_regions(self, target: Target) -> RewriteAttempt:
         function = self.function
         if all(
             channel == "call" and not triage.may_stand_in(self.contexts, function, at) for at, channel in self._others
         ):
-            return Attempt(Rewritten(function, {}, 0), [])
+            return RewriteAttempt(Rewritten(function, {}, 0), [])
         unit = self._run_passes(target, self._plain)
-        return Attempt(
+        return RewriteAttempt(
             unit.rewritten, [((function.address, *leak), outcome) for leak, outcome in unit.outcomes.items()]
         )
 
-    def _with_regions(self, target: Target, planning: Planning, start: _Input) -> Attempt:
+    def _with_regions(self, target: Target, planning: Planning, start: _Input) -> RewriteAttempt:
         """Raises RegionsRefused or OverBudget."""
         chooser, facts = planning.chooser, planning.facts
         assert isinstance(start.extents, DecoyExtents)
@@ -204,7 +204,9 @@ class FunctionRewriter:
         for region in planning.regions.values():
             outcomes |= {(call, "call"): chooser.recursions[region.start] for call in region.recursive}
         sites = [((*chooser.inliner.origin(at), channel), outcome) for (at, channel), outcome in outcomes.items()]
-        return Attempt(unit.rewritten, sites, {slot: to for plan in planning.plans for slot, to in plan.slots.items()})
+        return RewriteAttempt(
+            unit.rewritten, sites, {slot: to for plan in planning.plans for slot, to in plan.slots.items()}
+        )
 
 
 def _is_jump(function: Function, at: int) -> bool:

@@ -12,7 +12,7 @@ from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.passes.memory import table_base
-from vectbin.passes.memory.table_base import Keeper, TableBase
+from vectbin.passes.memory.table_base import TableBase, TermKeeper
 from vectbin.passes.unit import Unit
 
 _SWEEP_VECTORS = 12
@@ -40,7 +40,7 @@ class BlockContext:
         context = cls(unit, unit.rewritten.function.block_of[address])
         return context, [operation.address for operation in context.operations].index(address)
 
-    def base(self, reach: Reach, position: int, keep: Keeper | None = None) -> TableBase:
+    def base(self, reach: Reach, position: int, keep: TermKeeper | None = None) -> TableBase:
         """A part that the program no longer has by then waits where `keep` puts it, or in a vector. Raises Refusal."""
         splitter = self.extents.likely if reach.guard else self.extents.certain
         is_fixed = self.extents.image.fixed_address

@@ -131,7 +131,7 @@ def test_without_batching_there_is_no_network(library, tmp_path):
         ("sum_under_or", "sums._spoiled", lambda *_: {}, "general 0 differs"),
         (
             "store_between",
-            "candidates.Probe.base_at",
+            "candidates.Candidate.base_at",
             lambda self, _: self.context.base(self.lookup.reach, 2),
             "general 0",
         ),

@@ -227,7 +227,7 @@ class Extents:
         start = Sum(parts.public, parts.constant, parts.in_file)
         place = self._place(start, self.likely)
         table = (
-            declared + _bias(terms.block.operations[position], start, place) if declared else self.symbol_size(place)
+            declared + _bias(terms.block.operations[position], start, place) if declared else self._symbol_size(place)
         )
         if self.has_table(terms, position) and size <= table <= MAX_BYTES:
             evidence = Evidence.UNPROVEN
@@ -236,7 +236,7 @@ class Extents:
             guard = Guard.DECLARED if declared else Guard.SYMBOL
             yield Reach(start, None, table - size, 1, None, place, evidence, guard)
 
-    def symbol_size(self, place: Value) -> int:
+    def _symbol_size(self, place: Value) -> int:
         """The size of the data symbol that starts at an address, or 0."""
         if place.place is None or not place.place[0].in_file:
             return 0
@@ -264,20 +264,24 @@ class Extents:
             return Evidence.UNPROVEN
         root, offsets = place.parts[0]
         low, high = offsets.low, offsets.high + size + -size % LINE
-        if root.kind in (Kind.IMAGE, Kind.FIXED):
-            first, last = root.key + low, root.key + offsets.high + size
-            constant = self.image.is_read_only(first, last) and not self.image.has_relocation(first, last)
-            if constant and copyable and offsets.exact:
+        if root.kind in (Kind.IMAGE, Kind.FIXED) and copyable and offsets.exact:
+            first, last = root.key + low, root.key + low + size
+            if self.image.is_read_only(first, last) and not self.image.has_relocation(first, last):
                 return Evidence.CONSTANT
-            segment = self.image.segment_at(first)
-            readable = segment is not None and root.key + high <= segment.end + -segment.end % PAGE
-        elif root.kind is Kind.BOUND:
-            readable = low >= 0 and high <= self.symbol_size(values.pointer(0, root))
-        elif root.kind is Kind.INPUT and low >= 0 and high <= self.ownership.highest_access(terms.block.address, root):
+        if self.ownership.in_frame(terms.states[position], root, low, high - 8):  # up to the return address
+            return Evidence.READABLE
+        return self.readable(terms.block.address, root, low, high) or Evidence.UNPROVEN
+
+    def readable(self, block: int, root: Root, low: int, high: int) -> Evidence | None:
+        """What shows that a block may read these bytes of the file, of a symbol or of an argument, if anything does."""
+        if root.kind in (Kind.IMAGE, Kind.FIXED):
+            segment = self.image.segment_at(root.key + low)
+            return Evidence.READABLE if segment and root.key + high <= segment.end + -segment.end % PAGE else None
+        if root.kind is Kind.BOUND and low >= 0 and high <= self._symbol_size(values.pointer(0, root)):
+            return Evidence.READABLE
+        if root.kind is Kind.INPUT and low >= 0 and high <= self.ownership.highest_access(block, root):
             return Evidence.READABLE_BY_ARGUMENT
-        else:
-            readable = self.ownership.in_frame(terms.states[position], root, low, high - 8)  # to the return address
-        return Evidence.READABLE if readable else Evidence.UNPROVEN
+        return None
 
 
 def _bias(operation: Operation, start: Sum, place: Value) -> int:

@@ -25,7 +25,7 @@ _EQUAL, _SIGN = 2, 4
 """Conditions, without the bit that negates them."""
 _UNSIGNED = (1, _EQUAL, 3)
 
-Step = tuple[Block, Operation, State]
+FootprintStep = tuple[Block, Operation, State]
 
 
 def normalised(root: Root, start: int, stop: int) -> tuple[Root, int, int]:
@@ -49,16 +49,16 @@ def stretches(run: Interpreter, heads: Collection[int]) -> Iterator[tuple[int, f
             yield from [(loop.head, loop.blocks, states)] if states else ()
 
 
-def rehearsals(
+def footprint_runs(
     run: Interpreter, head: int, inside: Collection[int], states: Sequence[State], root: Root
-) -> Iterator[Iterator[Step]]:
+) -> Iterator[Iterator[FootprintStep]]:
     """Every real run of the stretch starts as one of these does."""
     operations = (operation for at in inside for operation in run.function.blocks[at].operations)
     for skew in range(_WORD if any(map(_rounds_down, operations)) else 1):
-        yield from (_Rehearsal(run, root, skew).steps(head, inside, state.copy()) for state in states)
+        yield from (_FootprintRun(run, root, skew).steps(head, inside, state.copy()) for state in states)
 
 
-class _Rehearsal:
+class _FootprintRun:
     def __init__(self, run: Interpreter, root: Root, skew: int) -> None:
         """`root` is taken to lie `skew` bytes past a word."""
         self.run, self.root, self.skew = run, root, skew
@@ -66,7 +66,7 @@ class _Rehearsal:
         self._cut: tuple[Value, int] | None = None
         """The latest copy of the low half of an address, and that address's offset from `root`."""
 
-    def steps(self, at: int | None, inside: Collection[int], state: State) -> Iterator[Step]:
+    def steps(self, at: int | None, inside: Collection[int], state: State) -> Iterator[FootprintStep]:
         """Each state holds only until the next step is asked for."""
         taken = 0
         while at is not None and at in inside and taken < _MAX_STEPS:

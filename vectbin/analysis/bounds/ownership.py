@@ -10,8 +10,8 @@ from typing import NamedTuple
 from iced_x86 import MemorySizeExt, Mnemonic
 
 from vectbin.analysis.bounds.escape import after_escape
-from vectbin.analysis.bounds.loop_footprint import normalised, rehearsals, stretches
-from vectbin.analysis.bounds.sure_blocks import Witnesses
+from vectbin.analysis.bounds.loop_footprint import footprint_runs, normalised, stretches
+from vectbin.analysis.bounds.sure_blocks import SureBlocks
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root, is_bounded
 from vectbin.analysis.domain.state import State
@@ -40,7 +40,7 @@ class Owner(Enum):
     """Another thread or a signal handler too, so they may be rewritten only by atomic steps."""
 
 
-class Access(NamedTuple):
+class FixedAccess(NamedTuple):
     root: Root
     start: int
     stop: int
@@ -55,13 +55,13 @@ class Ownership:
         self.declared = declared
         self.decoys: frozenset[int] = frozenset()
         """Blocks that also run on decoy paths. A loop or an allocation is no evidence there."""
-        self._rehearsed: dict[tuple[int, int, Root, bool], Spans] = {}
-        self._accesses: dict[int, list[Access]] = {}
+        self._footprints: dict[tuple[int, int, Root, bool], Spans] = {}
+        self._accesses: dict[int, list[FixedAccess]] = {}
         self._escaped: dict[Root, set[int]] = {}
 
     @cached_property
-    def witnesses(self) -> Witnesses:
-        return Witnesses(self.run.caller.program, self.run.function)
+    def sure_blocks(self) -> SureBlocks:
+        return SureBlocks(self.run.caller.program, self.run.function)
 
     def owner(self, block: int, state: State, root: Root, start: int, stop: int, quick: bool = False) -> Owner | None:
         """None unless all the bytes are writable. With `quick`, no loop is followed."""
@@ -124,10 +124,10 @@ class Ownership:
         for head, inside, states in stretches(self.run, company):
             if inside & self.decoys or not any(self._may_walk(blocks[at], root, writes) for at in inside):
                 continue
-            if (key := (head, len(inside), root, writes)) not in self._rehearsed:
-                runs = (self._reached(x, root, writes) for x in rehearsals(self.run, head, inside, states, root))
-                self._rehearsed[key] = reduce(_common, runs)
-            yield self._rehearsed[key]
+            if (key := (head, len(inside), root, writes)) not in self._footprints:
+                runs = (self._reached(x, root, writes) for x in footprint_runs(self.run, head, inside, states, root))
+                self._footprints[key] = reduce(_common, runs)
+            yield self._footprints[key]
 
     def _may_walk(self, block: Block, root: Root, writes: bool) -> bool:
         steps = self.run.replay(block) if block.address in self.run.entering else ()
@@ -139,7 +139,7 @@ class Ownership:
         uses = (step for step in steps if any(use.writes >= writes for use in step[1].access.memory))
         return _joined(a[1:3] for step in uses for a in self._fixed(*step) if a.writes >= writes and a.root == root)
 
-    def always(self, block: int, root: Root) -> Iterator[Access]:
+    def always(self, block: int, root: Root) -> Iterator[FixedAccess]:
         """The fixed accesses to an object that show what a block may access."""
         for address in self._company(block, root):
             yield from (access for access in self.accesses(address) if access.root == root)
@@ -148,16 +148,16 @@ class Ownership:
         """The file's own data stays mapped whatever is called, and a real store shows that it is still writable."""
         if root == GLOBALS and block not in self.decoys:
             return self.run.structure.accompanies(block)
-        return self.witnesses.of(block, is_decoy=block in self.decoys)
+        return self.sure_blocks.of(block, is_decoy=block in self.decoys)
 
-    def accesses(self, address: int) -> list[Access]:
+    def accesses(self, address: int) -> list[FixedAccess]:
         if address not in self._accesses:
             block = self.run.function.blocks[address]
             steps = self.run.replay(block) if address in self.run.entering else ()
             self._accesses[address] = [access for step in steps for access in self._fixed(block, *step)]
         return self._accesses[address]
 
-    def _fixed(self, block: Block, operation: Operation, state: State) -> Iterator[Access]:
+    def _fixed(self, block: Block, operation: Operation, state: State) -> Iterator[FixedAccess]:
         instruction, get = operation.instruction, self.run.machine.get
         uses: list[tuple[Value, int, bool]] = []
         if operation.flow is Flow.CALL and block.callee and block.callee.name in FILLERS:
@@ -173,11 +173,11 @@ class Ownership:
         for address, size, writes in uses:
             if address.place and size:
                 root, start = address.place
-                yield Access(*normalised(root, start, start + size), writes)
+                yield FixedAccess(*normalised(root, start, start + size), writes)
             elif size and len(address.parts) == 1:
                 root, offsets = address.parts[0]
                 if root.kind is Kind.INPUT and not root.is_many and is_bounded(offsets):
-                    yield Access(root, offsets.low + size, offsets.low + size, False)
+                    yield FixedAccess(root, offsets.low + size, offsets.low + size, False)
 
 
 def covered_until(spans: Iterable[tuple[int, int]], start: int) -> int:

@@ -11,6 +11,7 @@ from vectbin.cfg.recover import Program
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow
 from vectbin.ir.structure import EXIT, ancestors
+from vectbin.support.graphs import walk
 
 _QUIET_IMPORTS = {*BLOCK_MOVES, *COMPARISONS, "malloc", "calloc", "strlen", "strcmp", "strncmp"}
 _QUIET_IMPORTS |= {"__errno_location", "__tls_get_addr", "pthread_mutex_lock"}
@@ -19,7 +20,7 @@ _RELEASING = {"free", "pthread_mutex_unlock"}
 _MAX_CALLEES = 64
 
 
-class Witnesses:
+class SureBlocks:
     def __init__(self, program: Program, function: Function) -> None:
         self._structure = function.structure
         self._disturbing = {
@@ -82,11 +83,10 @@ def _is_quiet_itself(block: Block, is_decoy: bool) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_quiet_function(program: Program, address: int, is_decoy: bool) -> bool:
-    found = [address]
-    for function in map(program.function, found):
-        for block in _returning(function):
-            if not _is_quiet_itself(block, is_decoy) or len(found) > _MAX_CALLEES:
-                return False
-            if block.callee and block.callee.address is not None and block.callee.address not in found:
-                found.append(block.callee.address)
-    return True
+    def callees(at: int) -> Iterator[int]:
+        return (x.callee.address for x in _returning(program.function(at)) if x.callee and x.callee.address is not None)
+
+    return all(
+        count <= _MAX_CALLEES and all(_is_quiet_itself(block, is_decoy) for block in _returning(program.function(at)))
+        for count, at in enumerate(walk([address], callees), 1)
+    )

@@ -19,7 +19,7 @@ from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import Loop, reachable
 
-_PATIENT, _HASTY = (1100, 20_000), (66, 2000)
+_PATIENT, _QUICK = (1100, 20_000), (66, 2000)
 """Iterations and steps."""
 _MAX_PATH_ROUNDS, _MAX_PATH_WORK = 130, 30_000
 _MAX_PATH_LOOP = 80
@@ -65,13 +65,13 @@ def counted(run: Interpreter, loop: Loop) -> int | None:
     return least + (not _is_entered_at_head(run, loop)) if least < _MAX_COUNT else None
 
 
-def unrolled(run: StrictRun, loop: Loop, hasty: bool = False) -> Proof:
-    """`run` is settled. A `hasty` attempt gives up after about as many iterations as a word has bits."""
+def unrolled(run: StrictRun, loop: Loop, quick: bool = False) -> Proof:
+    """`run` is settled. A `quick` attempt gives up after about as many iterations as a word has bits."""
     state = run.brought(loop.head, lambda source: source not in loop.blocks)
     if state is None or not _is_entered_at_head(run, loop):
         return Proof()
     try:
-        return _Follower(run, loop).unroll(state, *(_HASTY if hasty else _PATIENT))
+        return _Follower(run, loop).unroll(state, *(_QUICK if quick else _PATIENT))
     except OverBudget:
         return Proof()
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from iced_x86 import Mnemonic
 
-from vectbin.analysis.bounds.extents import Extents
+from vectbin.analysis.bounds.extents import Evidence, Extents
 from vectbin.analysis.bounds.ownership import Owner, covered_until
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.intervals import Range
@@ -15,10 +15,9 @@ from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, THREAD, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.codegen import operands
-from vectbin.codegen.outcomes import Guess
+from vectbin.codegen.outcomes import Assumed
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.remedies import Bytes
-from vectbin.elf.headers import PAGE
+from vectbin.codegen.remedies import OwnedBytes
 from vectbin.ir import registers
 from vectbin.ir.effects import MemoryUse, memory_operand
 from vectbin.ir.function import Block
@@ -66,7 +65,7 @@ class Decoys:
     ) -> None:
         self.anchors, self._options = anchors, options
         self.facts, self.region, self.slots, self.extents = facts, region, slots, extents
-        self.guesses: set[Guess] = set()
+        self.assumed: set[Assumed] = set()
 
     def of(self, block: Block, operation: Operation) -> Decoy | None:
         """None if the instruction can run as it is. Raises Refusal."""
@@ -111,7 +110,7 @@ class Decoys:
             window = window or self._whole(operation, root, offsets, use.size)
             if window and self._can_locate(window.root):
                 return Decoy(use, window)
-        self.guesses.add((assumptions.RESIDENT_PAGES, ""))
+        self.assumed.add((assumptions.RESIDENT_PAGES, ""))
         return Decoy(use)
 
     def _store(self, block: Block, operation: Operation, use: MemoryUse) -> Decoy:
@@ -137,7 +136,7 @@ class Decoys:
             return Decoy(use, shared=True)
         raise Refusal(Reason.DECOY_STORE, at=operation.address, bytes=self._stored(operation, use))
 
-    def _stored(self, operation: Operation, use: MemoryUse) -> Bytes | None:
+    def _stored(self, operation: Operation, use: MemoryUse) -> OwnedBytes | None:
         address = self.facts.address(operation, use, real=True)
         # A strict run follows a pointer from memory only once it is declared.
         likely = address.pointers or self.facts.likely_address(operation, use).pointers
@@ -146,7 +145,7 @@ class Decoys:
         root, offsets = likely[0]
         known = roots.is_bounded(offsets) and offsets.low >= 0
         extent = (offsets.low, offsets.high + use.size) if known else (0, None)
-        return Bytes(self.facts.function.name, root, *extent)
+        return OwnedBytes(self.facts.function.name, root, *extent)
 
     def _is_readable(self, block: Block, root: Root, offsets: Range, size: int) -> bool:
         low, high, ownership = offsets.low, offsets.high + size, self.extents.ownership
@@ -154,20 +153,13 @@ class Decoys:
             return False
         if root.is_local or root == THREAD:
             return offsets.exact or (root == self.slots.root == FRAME and self.slots.floor <= low and high <= 8)
-        if root.kind in (Kind.IMAGE, Kind.FIXED):
-            segment = self.extents.image.segment_at(root.key + low)
-            return segment is not None and root.key + high <= segment.end + -segment.end % PAGE
-        if root.kind is Kind.BOUND:
-            return low >= 0 and high <= self.extents.symbol_size(Value(0, 64, ((root, roots.ZERO),)))
-        if root.kind is not Kind.INPUT:
-            return False
-        if covered_until(ownership.declared_spans(root), low) >= high:
-            self.guesses.add((assumptions.DECLARED_READABLE, describe_object(root)))
-        elif low >= 0 and high <= ownership.highest_access(block.address, root):
-            self.guesses.add((assumptions.READABLE_ARGUMENT, describe_object(root)))
-        else:
-            return False
-        return True
+        if root.kind is Kind.INPUT and covered_until(ownership.declared_spans(root), low) >= high:
+            self.assumed.add((assumptions.DECLARED_READABLE, describe_object(root)))
+            return True
+        evidence = self.extents.readable(block.address, root, low, high)
+        if evidence is Evidence.READABLE_BY_ARGUMENT:
+            self.assumed.add((assumptions.READABLE_ARGUMENT, describe_object(root)))
+        return evidence is not None
 
     def _owner(self, block: Block, operation: Operation, root: Root, offsets: Range, size: int) -> Owner | None:
         if not roots.is_bounded(offsets) or root.is_many or root.kind is Kind.NUMBER:
@@ -175,7 +167,7 @@ class Decoys:
         state, ownership = self.facts.decoy_states[operation.address], self.extents.ownership
         owner = ownership.owner(block.address, state, root, offsets.low, offsets.high + size)
         if owner is Owner.DECLARED:
-            self.guesses.add((assumptions.DECLARED_EXTENT, describe_object(root)))
+            self.assumed.add((assumptions.DECLARED_EXTENT, describe_object(root)))
         if owner is None and root.is_local and offsets.exact:
             return ownership.local_owner(block.address, root)
         return owner
@@ -207,7 +199,7 @@ class Decoys:
         inside = [(low, high - size) for low, high in spans if max(low, offsets.low) <= min(high - size, offsets.high)]
         if len(inside) != 1:
             return None
-        self.guesses.add((assumptions.DECLARED_EXTENT, describe_object(root)))
+        self.assumed.add((assumptions.DECLARED_EXTENT, describe_object(root)))
         return DecoyWindow(root, *inside[0], traps=True)
 
     def _can_locate(self, root: Root) -> bool:
@@ -250,8 +242,8 @@ class Decoys:
     def _read(self) -> set[Hashable]:
         """The named addresses that were accessed on the way to the region."""
         function, start = self.facts.function, self.region.start
-        witnesses = self.extents.ownership.witnesses.of(start, is_decoy=True)
-        earlier = (function.blocks[at] for at in function.structure.dominators(start) & witnesses)
+        sure_blocks = self.extents.ownership.sure_blocks.of(start, is_decoy=True)
+        earlier = (function.blocks[at] for at in function.structure.dominators(start) & sure_blocks)
         uses = (pair for block in earlier for pair in _sure_uses(block))
         return {self._key(self.facts.address(operation, use), use.size) for operation, use in uses}
 

@@ -9,6 +9,7 @@ from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.region import Region
+from vectbin.support.graphs import settle
 
 MAX_BYTES = 1 << 18
 
@@ -35,11 +36,8 @@ class Frame:
         blocks = self._region.blocks
         own = {at: min(self.stack[op.address] for op in block.operations) for at, block in blocks.items()}
         reached = dict.fromkeys((*blocks, *self._region.ends), -roots.FAR) | {self._region.landing: self.start}
-        while True:
-            lower = {at: min(own[at], max(reached[to] for to in block.successors)) for at, block in blocks.items()}
-            if lower.items() <= reached.items():
-                return reached[self._region.entry]
-            reached |= lower
+        settle(reached, blocks, lambda at: min(own[at], max(reached[to] for to in blocks[at].successors)))
+        return reached[self._region.entry]
 
 
 class Anchors:

@@ -6,6 +6,7 @@ from operator import or_
 from vectbin.analysis.models.imports import BLOCK_MOVES
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending, Function, Outcome
+from vectbin.support.graphs import settle
 
 _ARGUMENTS = registers.bits(registers.VECTOR_ARGUMENTS) & registers.UPPER_HALVES
 _RESULT = 1 << registers.vector_parts(0)[2]
@@ -47,16 +48,15 @@ def _arrived(function: Function) -> dict[int, int]:
 
 def _wanted(function: Function) -> dict[int, int]:
     """At the start of each block, those that may leave the function as they are."""
-    wanted, changed = dict.fromkeys(function.blocks, 0), True
-    while changed:
-        changed = False
-        for block in reversed(function.blocks.values()):
-            later = reduce(or_, (wanted[successor] for successor in block.edges), 0)
-            later |= _RESULT * (block.ending is Ending.RETURN) | _ARGUMENTS * _may_take_vectors(block)
-            later &= ~_replaced_in(block)
-            changed |= later != wanted[block.address]
-            wanted[block.address] = later
-    return wanted
+    wanted = dict.fromkeys(function.blocks, 0)
+
+    def entering(address: int) -> int:
+        block = function.blocks[address]
+        later = reduce(or_, (wanted[successor] for successor in block.edges), 0)
+        later |= _RESULT * (block.ending is Ending.RETURN) | _ARGUMENTS * _may_take_vectors(block)
+        return later & ~_replaced_in(block)
+
+    return settle(wanted, reversed(function.blocks), entering)
 
 
 def _may_take_vectors(block: Block) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from vectbin.analysis.bounds import trip_count
 from vectbin.analysis.domain import roots
 from vectbin.analysis.interp.strict import StrictRun
-from vectbin.codegen.outcomes import Guess
+from vectbin.codegen.outcomes import Assumed
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
 from vectbin.ir.effects import MemoryUse
@@ -32,7 +32,7 @@ class LoopBound:
     """False if the loop's own exits end it in time."""
     exits: tuple[int, ...] = ()
     """The secret branches that it stands in for."""
-    guesses: tuple[Guess, ...] = ()
+    assumed: tuple[Assumed, ...] = ()
     residue: Refusal | None = None
 
 
@@ -55,7 +55,7 @@ def bounds(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invaria
 def has_quick_bounds(real: StrictRun, region: Region) -> bool:
     """What every loop must have where bounds are not searched for, told from the cheapest run."""
     return all(
-        trip_count.counted(real, loop) is not None or trip_count.unrolled(real, loop, hasty=True).rounds is not None
+        trip_count.counted(real, loop) is not None or trip_count.unrolled(real, loop, quick=True).rounds is not None
         for loop in region.structure().loops()
     )
 
@@ -77,7 +77,7 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         facts.strengthen(invariants)
     public = not exits or _always_tests_public_exit(facts, schedule, loop)
     proof = (
-        trip_count.unrolled(facts.real, loop, hasty=not facts.limits.searches_bounds) if exits else trip_count.Proof()
+        trip_count.unrolled(facts.real, loop, quick=not facts.limits.searches_bounds) if exits else trip_count.Proof()
     )
     counts = [proof.rounds, trip_count.counted(facts.real, loop) if exits else None]
     unended = counts == [None, None] and own is None and not public
@@ -97,12 +97,12 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         return LoopBound("proven", proven, exits=exits)
     if count is not None:
         return LoopBound(
-            "declared", count, exits=exits, guesses=((assumptions.DECLARED_BOUND, f"{count} at {named:#x}"),)
+            "declared", count, exits=exits, assumed=((assumptions.DECLARED_BOUND, f"{count} at {named:#x}"),)
         )
     if named is not None:
-        return LoopBound("learned", None, exits=exits, guesses=((assumptions.LEARNED_BOUND, f"at {named:#x}"),))
+        return LoopBound("learned", None, exits=exits, assumed=((assumptions.LEARNED_BOUND, f"at {named:#x}"),))
     if public:
-        return LoopBound("public", None, exits=exits, guesses=((assumptions.DECOY_LOOP, ""),))
+        return LoopBound("public", None, exits=exits, assumed=((assumptions.DECOY_LOOP, ""),))
     if not policy.secrets:
         raise Refusal(Reason.UNBOUNDED_LOOP, at=exits[0])
     return LoopBound("learned", None, exits=exits, residue=Refusal(Reason.LEARNED_BOUND, at=exits[0]))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.codegen import operands
-from vectbin.codegen.outcomes import Guess, Outcome
+from vectbin.codegen.outcomes import Assumed, Outcome
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Flow, Operation
@@ -40,7 +40,7 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
     settled = _settled(unit, plan)
     if moves := if_convert.as_moves(plan.facts, region, rewritten):
         rewritten.regions[region.start] = moves
-        return plan.outcomes("conditional moves", set[Guess]())
+        return plan.outcomes("conditional moves", set[Assumed]())
 
     slots = Slots(plan.facts, plan.schedule, plan.frame, rewritten.instead)
     _check_return_addresses(plan, slots)
@@ -62,7 +62,7 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
             raise Refusal(Reason.DECOY_SHARED_LOCAL)
     code = Flows(unit, plan, decoys, chosen).write()
     rewritten.regions[region.start] = replace(code, needs_target=needs_target(plan, unit.target.features))
-    return plan.outcomes("every path runs, under a predicate", decoys.guesses)
+    return plan.outcomes("every path runs, under a predicate", decoys.assumed)
 
 
 def _settled(unit: Unit, plan: RegionPlan) -> set[int]:

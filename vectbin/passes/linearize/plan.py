@@ -6,7 +6,7 @@ from typing import TypeVar
 from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain.roots import Kind
-from vectbin.codegen.outcomes import Guess, Outcome, Replaced
+from vectbin.codegen.outcomes import Assumed, Outcome, Replaced
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.elf import bindings
 from vectbin.ir import registers
@@ -61,7 +61,7 @@ class RegionPlan:
         for block in region.targets:
             self._check_targets(region.blocks[block])
         program = facts.real.caller.program
-        self.guesses: set[Guess] = {(assumptions.NOT_INTERPOSED, program.name(at)) for at in region.interposable}
+        self.assumed: set[Assumed] = {(assumptions.NOT_INTERPOSED, program.name(at)) for at in region.interposable}
         self.slots: dict[bindings.Binding, int] = {}
         """The inlined function that each of these slots must be bound to."""
         for function in sorted(region.interposable):
@@ -79,14 +79,14 @@ class RegionPlan:
             _check_instruction(operation)
         self.bounds = loops.bounds(facts, self.schedule, policy, invariants)
 
-    def outcomes(self, method: str, assumed: Set[Guess]) -> dict[int, Outcome]:
+    def outcomes(self, method: str, by_decoys: Set[Assumed]) -> dict[int, Outcome]:
         """For its secret branches."""
-        guesses = tuple(sorted(self.guesses.union(assumed, *(bound.guesses for bound in self.bounds.values()))))
+        assumed = tuple(sorted(self.assumed.union(by_decoys, *(bound.assumed for bound in self.bounds.values()))))
         blocks = (self.region.blocks[at] for at in self.facts.secret & self.region.blocks.keys())
-        found: dict[int, Outcome] = {block.operations[-1].address: Replaced(method, guesses) for block in blocks}
+        found: dict[int, Outcome] = {block.operations[-1].address: Replaced(method, assumed) for block in blocks}
         for bound in sorted(self.bounds.values(), key=lambda bound: list(_ENDS).index(bound.kind)):
             method = "the loop runs to " + _ENDS[bound.kind].format((bound.count or 0) + (bound.kind == "proven"))
-            found |= dict.fromkeys(bound.exits, Replaced(method, guesses, bound.kind, bound.residue))
+            found |= dict.fromkeys(bound.exits, Replaced(method, assumed, bound.kind, bound.residue))
         return found
 
     def _check_targets(self, block: Block) -> None:

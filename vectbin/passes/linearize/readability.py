@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from vectbin.analysis.bounds.extents import Evidence, Extents, Reach
-from vectbin.analysis.bounds.ownership import Access, Owner, Ownership
+from vectbin.analysis.bounds.ownership import FixedAccess, Owner, Ownership
 from vectbin.analysis.bounds.terms import BlockTerms
 from vectbin.analysis.domain.roots import Root
 from vectbin.ir.function import Block
@@ -14,6 +14,7 @@ from vectbin.passes.linearize.frame import Anchors
 from vectbin.passes.linearize.plan import RegionPlan
 from vectbin.passes.linearize.region import Region
 from vectbin.policy.model import Policy
+from vectbin.support.graphs import settle
 
 T = TypeVar("T", bound=Hashable)
 
@@ -24,13 +25,11 @@ def on_every_path(region: Region, makes: Callable[[Block], Iterable[T]]) -> set[
     everything = set[T]().union(*made.values())
     sure = dict.fromkeys((*region.blocks, *region.aborts), everything)
     sure[region.landing] = set()
-    changed = True
-    while changed:
-        changed = False
-        for at, block in region.blocks.items():
-            found = made[at] | set.intersection(*(sure[to] for to in block.successors))
-            changed |= found != sure[at]
-            sure[at] = found
+    settle(
+        sure,
+        region.blocks,
+        lambda at: made[at] | set.intersection(*map(sure.__getitem__, region.blocks[at].successors)),
+    )
     return sure[region.entry]
 
 
@@ -40,9 +39,9 @@ class _Ownership(Ownership):
     def __init__(self, plain: Ownership, regions: Mapping[int, Region]) -> None:
         super().__init__(plain.views, plain.declared)
         self._regions = regions
-        self._throughout: dict[int, list[Access]] = {}
+        self._throughout: dict[int, list[FixedAccess]] = {}
 
-    def always(self, block: int, root: Root) -> Iterator[Access]:
+    def always(self, block: int, root: Root) -> Iterator[FixedAccess]:
         region = self._regions.get(block)
         yield from super().always(region.entry if region else block, root)
         if region is not None:
@@ -50,7 +49,7 @@ class _Ownership(Ownership):
                 self._throughout[region.entry] = list(on_every_path(region, self._with_reads))
             yield from (access for access in self._throughout[region.entry] if access.root == root)
 
-    def _with_reads(self, block: Block) -> Iterator[Access]:
+    def _with_reads(self, block: Block) -> Iterator[FixedAccess]:
         for access in self.accesses(block.address):
             yield from (access, access._replace(writes=False))
 

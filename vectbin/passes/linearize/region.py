@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import EXIT, Structure
+from vectbin.support.graphs import walk
 
 NOP = b"\x90"
 
@@ -58,11 +59,7 @@ def expanded(host: Function, regions: Collection[Region]) -> Function:
         blocks |= region.blocks | region.ends
         blocks[region.start] = Block(region.start, [Operation(region.start, NOP)], Ending.LOCAL, (region.entry,))
     tails = {at: head for region in regions for at, head in region.tails.items()}
-    reached, pending = {host.address}, [host.address]
-    while pending:
-        fresh = set(blocks[pending.pop()].edges) - reached
-        reached |= fresh
-        pending += fresh
+    reached = walk([host.address], lambda at: blocks[at].edges)
     return Function(host.address, host.name, {address: blocks[address] for address in sorted(reached)}, tails)
 
 

@@ -35,12 +35,12 @@ def _is_only_call(region: Region, block: Block) -> bool:
 def cut(region: Region, dead: Collection[int], trap_for: Callable[[Region, int], int]) -> None:
     """Replace blocks that no real path reaches, and those that lead only to them, with traps."""
     dead = set(dead)
-    while doomed := {
+    while leading := {
         at
         for at, block in region.blocks.items()
         if at not in dead and at != region.entry and all(to in dead or to in region.too_deep for to in block.successors)
     }:
-        dead |= doomed
+        dead |= leading
     traps = {at: trap_for(region, at) for at in sorted(dead)}
     region.blocks = {at: block for at, block in region.blocks.items() if at not in dead}
     for block in region.blocks.values():

@@ -132,8 +132,8 @@ class Chooser:
                 )
                 return region
             if count is not None:
-                guess = (assumptions.DECLARED_BOUND, f"{count} at {calls[0]:#x}")
-                self.recursions[region.start] = Replaced("inlined to the declared depth", (guess,), "declared")
+                premise = (assumptions.DECLARED_BOUND, f"{count} at {calls[0]:#x}")
+                self.recursions[region.start] = Replaced("inlined to the declared depth", (premise,), "declared")
                 return region
         raise Refusal(Reason.DEEP_RECURSION, at=calls[0])
 

@@ -23,6 +23,7 @@ from vectbin.ir.registers import RCX, RDI, RED_ZONE, RSP
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.frame import MAX_BYTES, Frame
 from vectbin.passes.linearize.schedule import Schedule, block_of
+from vectbin.support.graphs import settle
 
 _ALL = -1
 _MAX_ARRAY = 1024
@@ -43,7 +44,7 @@ class Slots:
         self.facts, self._replaced, region = facts, replaced, schedule.region
         self._whole_arrays: set[int] = set()
         self.root, self.start, self.floor, self.stack = frame.root, frame.start, frame.floor, frame.stack
-        operations = [operation for block in region.blocks.values() for operation in block.operations]
+        operations = list(region.operations())
         self._uses = {op.address: self._use(op) for op in facts.function.operations() if self._is_reached(op)}
         self._read_fixed = 0
         for operation in operations:
@@ -111,7 +112,7 @@ class Slots:
     def dead_after(self) -> int:
         """When the region ends. A pointer that cannot be followed does not lead into the frames of its callees."""
         region, named = self._region, 0
-        inside = {operation.address for block in region.blocks.values() for operation in block.operations}
+        inside = {operation.address for operation in region.operations()}
         for at in self._uses.keys() - inside:
             named |= max(self._uses[at].reads, 0)
         return ~self.live[region.landing] | ~(self.of_host() | named)
@@ -201,24 +202,20 @@ class Slots:
         return sum(self.bytes(cell.start, cell.stop) for cell in cells if cell.value.place and cell.value.pointers)
 
     def _liveness(self) -> dict[int, int]:
-        blocks = [block for block in self.facts.function.blocks.values() if block.address in self.facts.decoy_states]
-        returning = self.facts.decoy.returning
-        live = dict.fromkeys(self.facts.function.blocks, 0)
-        changed = True
-        while changed:
-            changed = False
-            for block in reversed(blocks):
-                last, current = block.operations[-1].address if block.operations else block.address, 0
-                if block.ending is Ending.INDIRECT_JUMP and block.address in returning:
-                    current = self._above_stack(last, RED_ZONE)
-                elif not block.successors:
-                    current = self._above_stack(last)
-                for successor in block.edges:
-                    current |= live[successor]
-                for operation in reversed(block.operations):
-                    use = self._uses[operation.address]
-                    current = current & ~(use.writes_fixed | use.undefines) | use.reads
-                current |= self._pointers.get(block.address, 0)
-                changed |= current != live[block.address]
-                live[block.address] = current
-        return live
+        blocks = self.facts.function.blocks
+        live = dict.fromkeys(blocks, 0)
+
+        def entering(address: int) -> int:
+            block, current = blocks[address], 0
+            last = block.operations[-1].address if block.operations else address
+            if block.ending is Ending.INDIRECT_JUMP and address in self.facts.decoy.returning:
+                current = self._above_stack(last, RED_ZONE)
+            elif not block.successors:
+                current = self._above_stack(last)
+            for successor in block.edges:
+                current |= live[successor]
+            for use in (self._uses[operation.address] for operation in reversed(block.operations)):
+                current = current & ~(use.writes_fixed | use.undefines) | use.reads
+            return current | self._pointers.get(address, 0)
+
+        return settle(live, (at for at in reversed(blocks) if at in self.facts.decoy_states), entering)

@@ -13,7 +13,7 @@ from vectbin.codegen.regalloc import wipe
 from vectbin.codegen.stub import MAX_STACK
 from vectbin.ir.registers import RED_ZONE
 from vectbin.ir.x86 import SIZE_NAMES
-from vectbin.passes.memfuncs.windows import Window
+from vectbin.passes.memfuncs.windows import BlockWindow
 
 Action = Literal["move", "fill", "compare"]
 _Step = Callable[[Operand | int, int], None]
@@ -41,7 +41,7 @@ class BlockOperation:
 class BlockBuilder(Builder):
     """`windows` are the destination and the source, or the two sides of a comparison. It changes none of its inputs."""
 
-    def __init__(self, job: BlockOperation, windows: Sequence[Window], lengths: Range) -> None:
+    def __init__(self, job: BlockOperation, windows: Sequence[BlockWindow], lengths: Range) -> None:
         """Raises Refusal."""
         super().__init__()
         self.job, self.windows, self.lengths = job, windows, lengths

@@ -10,7 +10,7 @@ from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.roots import Kind
 from vectbin.analysis.models.imports import BLOCK_FUNCTIONS
 from vectbin.codegen.inst import general, xmm
-from vectbin.codegen.outcomes import Guess, Outcome, Replaced
+from vectbin.codegen.outcomes import Assumed, Outcome, Replaced
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
@@ -19,7 +19,7 @@ from vectbin.ir.instruction import Flow
 from vectbin.ir.registers import RAX, RDI, RSI
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memfuncs.builder import BlockBuilder, BlockOperation
-from vectbin.passes.memfuncs.windows import Window, Windows
+from vectbin.passes.memfuncs.windows import BlockWindow, Windows
 from vectbin.passes.unit import Unit, attempt_each
 from vectbin.results import assumptions
 
@@ -32,12 +32,12 @@ class Replacement:
 
     context: BlockContext
     position: int
-    windows: list[Window]
+    windows: list[BlockWindow]
     stub: Stub
 
     @property
-    def guesses(self) -> tuple[Guess, ...]:
-        return tuple(guess for window in self.windows for guess in window.guesses)
+    def assumed(self) -> tuple[Assumed, ...]:
+        return tuple(premise for window in self.windows for premise in window.assumed)
 
     def install(self) -> None:
         for window in self.windows:
@@ -67,8 +67,8 @@ def _inline(unit: Unit, address: int) -> Replaced | None:
     replacements = list(filter(None, found))
     for replacement in replacements:
         replacement.install()
-    guesses = ((assumptions.STANDARD_IMPORT, name), *(guess for each in replacements for guess in each.guesses))
-    return Replaced(f"a constant-time {name} in line", guesses) if replacements else None
+    assumed = ((assumptions.STANDARD_IMPORT, name), *(premise for each in replacements for premise in each.assumed))
+    return Replaced(f"a constant-time {name} in line", assumed) if replacements else None
 
 
 def _import_called(block: Block, extents: Extents) -> str | None:

@@ -13,7 +13,7 @@ from vectbin.ir.x86 import STRING_COPIES
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memfuncs.builder import COUNT_SLOT, FLAGS_SLOT, BlockBuilder, BlockOperation
 from vectbin.passes.memfuncs.calls import Replacement
-from vectbin.passes.memfuncs.windows import Window, Windows
+from vectbin.passes.memfuncs.windows import BlockWindow, Windows
 from vectbin.passes.unit import Unit, attempt_each
 from vectbin.results import assumptions
 
@@ -55,11 +55,11 @@ def _harden(context: BlockContext, position: int) -> Replaced:
     code.put("mov", general(RCX, 32), 0)
     replacement = Replacement(context, position, windows, code.stub(context.live[position]))
     replacement.install()
-    guesses = (*replacement.guesses, *[(assumptions.NO_OVERLAP, f"at {instruction.ip:#x}")] * overlaps)
-    return Replaced(f"a constant-time {'copy' if moves else 'fill'} in line", guesses)
+    assumed = (*replacement.assumed, *[(assumptions.NO_OVERLAP, f"at {instruction.ip:#x}")] * overlaps)
+    return Replaced(f"a constant-time {'copy' if moves else 'fill'} in line", assumed)
 
 
-def _keeps_pattern(context: BlockContext, position: int, window: Window, element: int) -> bool:
+def _keeps_pattern(context: BlockContext, position: int, window: BlockWindow, element: int) -> bool:
     """Whether each byte of the window gets the same byte of the element, wherever the block starts."""
     value = values.truncate(context.terms.registers[position][RAX].value, 8 * element).number
     is_uniform = value.exact and len(set(value.ones.to_bytes(element, "little"))) == 1

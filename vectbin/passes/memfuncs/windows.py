@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from vectbin.analysis.bounds.extents import MAX_BYTES
+from vectbin.analysis.bounds.extents import MAX_BYTES, Evidence
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.bounds.terms import Term
 from vectbin.analysis.domain import intervals, roots
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import FAR, Kind, Root
-from vectbin.codegen.outcomes import Guess
+from vectbin.codegen.outcomes import Assumed
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.remedies import Bytes
-from vectbin.elf.headers import PAGE
+from vectbin.codegen.remedies import OwnedBytes
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memfuncs.window_starts import start_of
 from vectbin.passes.memory.shared_stores import against_sharing
@@ -22,7 +21,7 @@ from vectbin.results import assumptions
 
 
 @dataclass(frozen=True)
-class Window:
+class BlockWindow:
     pointer: int
     """The register with the block's address."""
     size: int
@@ -36,7 +35,7 @@ class Window:
     """The window is the block itself, whose address and length are public, and `size` only bounds it."""
     guarded: bool = False
     """Only the policy keeps the block inside."""
-    guesses: tuple[Guess, ...] = ()
+    assumed: tuple[Assumed, ...] = ()
     shared: bool = False
     """It is written, and another thread may be using it."""
 
@@ -57,7 +56,7 @@ class Windows:
         self.length = Range(known.low * element, known.high * element, element)
         self.secret_length = term.secret
 
-    def find(self, *pointers: tuple[int, bool]) -> list[Window]:
+    def find(self, *pointers: tuple[int, bool]) -> list[BlockWindow]:
         """A window for each register, with whether its block is written. Raises Refusal."""
         longest, guarded = self.length.high, {}
         for pointer, writes in pointers:
@@ -69,23 +68,25 @@ class Windows:
                 longest, guarded[pointer] = min(longest, window.size), window
         return [guarded.get(pointer) or self._window(pointer, writes, longest) for pointer, writes in pointers]
 
-    def _window(self, pointer: int, writes: bool, longest: int) -> Window:
+    def _window(self, pointer: int, writes: bool, longest: int) -> BlockWindow:
         term = self.context.terms.registers[self.position][pointer]
         follows = not term.secret and not self.predicated
         if follows and not self.secret_length:
-            return Window(pointer, longest, direct=True)
+            return BlockWindow(pointer, longest, direct=True)
         root, offsets = self._object(term)
         low, high = offsets.low, offsets.high + longest
         if roots.is_bounded(offsets) and high - low <= MAX_BYTES:
-            owner, guesses = self._evidence(root, low, high, writes)
+            owner, assumed = self._evidence(root, low, high, writes)
             shared = writes and owner is Owner.ANYONE
             if shared and (reason := against_sharing(self.context.options, self.extents.limits, high - low)):
                 raise Refusal(reason, steps=high - low, bytes=self._bytes(root, offsets, high))
-            if guesses is not None and follows:
-                return Window(pointer, longest, guesses=guesses, shared=shared)
-            if guesses is not None:
+            if assumed is not None and follows:
+                return BlockWindow(pointer, longest, assumed=assumed, shared=shared)
+            if assumed is not None:
                 base = start_of(self.context, self.position, term, root, low, self.parking.get(pointer))
-                return Window(pointer, high - low, base, offsets.span, offsets.step, guesses=guesses, shared=shared)
+                return BlockWindow(
+                    pointer, high - low, base, offsets.span, offsets.step, assumed=assumed, shared=shared
+                )
 
         around = max(low, 0) if offsets.high >= 0 else low
         for start, stop in self.extents.ownership.declared_spans(root):
@@ -94,7 +95,9 @@ class Windows:
                 span = max(stop - start - max(self.length.low, 1), 0)
                 span = min(span, offsets.high - start) if roots.is_bounded(offsets) else span
                 base = start_of(self.context, self.position, term, root, start, self.parking.get(pointer))
-                return Window(pointer, stop - start, base, span, 1, guarded=True, guesses=(_declared(root, writes),))
+                return BlockWindow(
+                    pointer, stop - start, base, span, 1, guarded=True, assumed=(_declared(root, writes),)
+                )
         reason = Reason.BLOCK_UNWRITABLE if writes else Reason.BLOCK_UNREADABLE
         raise Refusal(reason, bytes=self._bytes(root, offsets, high))
 
@@ -118,30 +121,29 @@ class Windows:
             raise Refusal(Reason.BLOCK_UNKNOWN)
         return min(found, key=lambda part: part[1].span)
 
-    def _evidence(self, root: Root, low: int, high: int, writes: bool) -> tuple[Owner | None, tuple[Guess, ...] | None]:
+    def _evidence(
+        self, root: Root, low: int, high: int, writes: bool
+    ) -> tuple[Owner | None, tuple[Assumed, ...] | None]:
         """Their owner, and what it takes to believe that these bytes may be read or written: None if nothing does."""
-        ownership, image = self.extents.ownership, self.extents.image
         block = self.context.terms.block.address
+        evidence = None if writes else self.extents.readable(block, root, low, high)
         if not writes and root.kind in (Kind.IMAGE, Kind.FIXED):
-            segment = image.segment_at(low)
-            return None, () if segment and high <= segment.end + -segment.end % PAGE else None
-        owner = ownership.owner(block, self.context.terms.states[self.position], root, low, high)
-        if owner is Owner.DECLARED:
-            return owner, (_declared(root, writes),)
+            return None, () if evidence else None
+        owner = self.extents.ownership.owner(block, self.context.terms.states[self.position], root, low, high)
         if owner is not None:
-            return owner, ()
-        if not writes and root.kind is Kind.INPUT and low >= 0 and high <= ownership.highest_access(block, root):
+            return owner, (_declared(root, writes),) * (owner is Owner.DECLARED)
+        if evidence is Evidence.READABLE_BY_ARGUMENT:
             return None, ((assumptions.READABLE_ARGUMENT, describe_object(root)),)
-        return None, None
+        return None, () if evidence else None
 
-    def _bytes(self, root: Root, offsets: Range, high: int) -> Bytes | None:
+    def _bytes(self, root: Root, offsets: Range, high: int) -> OwnedBytes | None:
         if offsets.low < 0 and roots.is_bounded(offsets):
             return None
         stop = high if roots.is_bounded(offsets) and high <= MAX_BYTES else None
-        return Bytes(self.context.rewritten.function.name, root, max(offsets.low, 0), stop).of_argument()
+        return OwnedBytes(self.context.rewritten.function.name, root, max(offsets.low, 0), stop).of_argument()
 
 
-def _declared(root: Root, writes: bool) -> Guess:
+def _declared(root: Root, writes: bool) -> Assumed:
     return assumptions.DECLARED_EXTENT if writes else assumptions.DECLARED_TABLE, describe_object(root)
 
 

@@ -13,13 +13,12 @@ from vectbin.analysis.domain.roots import FRAME, GLOBALS, THREAD, Root
 from vectbin.analysis.domain.strict_memory import is_off_stack
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.codegen import operands
-from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow, Operation
 
-Span = tuple[Value, int]
+Accessed = tuple[Value, int]
 """What is known of an address, and the bytes that are used from there."""
 
 _BIT_TESTS = (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
@@ -37,12 +36,12 @@ class Relation(Enum):
 class Aliases:
     """It uses only the strict run: what is assumed for taint never justifies reordering accesses."""
 
-    def __init__(self, function: Function, views: AnalysisRuns, secret: Mapping[int, Span | None]) -> None:
+    def __init__(self, function: Function, views: AnalysisRuns, secret: Mapping[int, Accessed | None]) -> None:
         """`secret` has the instructions with a secret address, and all that their sweeps touch if that is known."""
         self._function, self._views, self._secret = function, views, secret
-        self._spans: dict[int, list[Span]] = {}
+        self._spans: dict[int, list[Accessed]] = {}
 
-    def relation(self, operation: Operation, target: Span) -> Relation:
+    def relation(self, operation: Operation, target: Accessed) -> Relation:
         spans = self._spans_of(operation)
         if spans is None or orders_memory(operation):
             return Relation.BLOCKING
@@ -56,12 +55,12 @@ class Aliases:
         shared = {_root(part) for part in address.parts} & {_root(part) for part in target[0].parts}
         return Relation.LIKELY if shared else Relation.UNLIKELY
 
-    def are_apart(self, span: Span, target: Span) -> bool:
+    def are_apart(self, span: Accessed, target: Accessed) -> bool:
         """`target` is written to."""
         pairs = [(part, other) for part in span[0].parts for other in target[0].parts]
         return bool(pairs) and all(self._misses(part, span[1], other, target[1]) for part, other in pairs)
 
-    def is_element(self, operation: Operation, target: Span, slot: int) -> bool:
+    def is_element(self, operation: Operation, target: Accessed, slot: int) -> bool:
         """Whether a likely access is either outside the object or one aligned element, and may use a copy of it."""
         ((address, size),) = self._spans[operation.address]
         if slot % size or target[1] % size or operation.semantics.divides or not self._reads_only_secrets(operation):
@@ -79,7 +78,7 @@ class Aliases:
         carried = ((run.executor.carried.get(operation.address, 0), labels) for run, labels in self._views.tainted)
         return not operation.semantics.loads or any(either(found) & labels for found, labels in carried)
 
-    def _spans_of(self, operation: Operation) -> list[Span] | None:
+    def _spans_of(self, operation: Operation) -> list[Accessed] | None:
         """None if the analysis never reached it."""
         run, block = self._views.strict, self._function.block_of[operation.address]
         if operation.address not in self._spans and block.address in run.entering:
@@ -128,8 +127,4 @@ def _is_comparable(operation: Operation) -> bool:
         return False
     if instruction.mnemonic == Mnemonic.XLATB or (instruction.mnemonic in _BIT_TESTS and instruction.op1_register):
         return False
-    try:
-        operands.check_plain_address(operation)
-    except Refusal:
-        return False
-    return True
+    return operands.has_plain_address(operation)

@@ -12,7 +12,7 @@ from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.outcomes import Swept
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.remedies import Bytes
+from vectbin.codegen.remedies import OwnedBytes
 from vectbin.elf.image import Image
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
@@ -21,7 +21,7 @@ from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches, shared_stores
 from vectbin.passes.memory.lookup import Lookup
 from vectbin.passes.memory.shared_stores import against_sharing
-from vectbin.passes.memory.table_base import Keeper, TableBase
+from vectbin.passes.memory.table_base import TableBase, TermKeeper
 from vectbin.results.model import Layout
 
 _MAX_ELEMENT = 16
@@ -82,7 +82,7 @@ def describe_load(context: BlockContext, position: int) -> Lookup:
     raise Refusal(Reason.UNBOUNDED, table=operation.instruction.ip if has_table else None)
 
 
-def describe_store(context: BlockContext, position: int, keep: Keeper | None = None) -> StoreSite:
+def describe_store(context: BlockContext, position: int, keep: TermKeeper | None = None) -> StoreSite:
     """`keep` is as for `BlockContext.base`. Raises Refusal."""
     operation = context.operations[position]
     size = _stored_size(operation)
@@ -143,7 +143,7 @@ def _alignment(context: BlockContext, position: int, reach: Reach, size: int) ->
     return gcd(size, secret.step, parts.constant + secret.low - reach.start.constant)
 
 
-def _bytes(context: BlockContext, position: int, reach: Reach | None, size: int) -> Bytes | None:
+def _bytes(context: BlockContext, position: int, reach: Reach | None, size: int) -> OwnedBytes | None:
     place = reach.place if reach else context.extents.origin(context.terms, position)
     if not place.pointers:  # a pointer from memory, which a strict run follows only once it is declared
         parts = context.terms.addresses[position].likely.pointers
@@ -154,4 +154,4 @@ def _bytes(context: BlockContext, position: int, reach: Reach | None, size: int)
     if not (roots.is_bounded(offsets) if reach else offsets.exact):
         return None
     stop = offsets.high + reach.span + size if reach else None
-    return Bytes(context.rewritten.function.name, root, offsets.low, stop)
+    return OwnedBytes(context.rewritten.function.name, root, offsets.low, stop)

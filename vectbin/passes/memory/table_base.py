@@ -82,7 +82,7 @@ def offset_from(code: Builder, operation: Operation, start: Operand, into: Opera
     code.put("not", into)
 
 
-Keeper = Callable[[Operand, int, int], tuple[Stub, Operand]]
+TermKeeper = Callable[[Operand, int, int], tuple[Stub, Operand]]
 """Given a word and the positions from and until which it must wait: the stub that saves it, and where."""
 
 
@@ -93,7 +93,7 @@ def in_vector(word: Operand, *_: int) -> tuple[Stub, Operand]:
 
 
 def locate(
-    terms: BlockTerms, splitter: Splitter, reach: Reach, position: int, live: list[int], fixed: bool, keep: Keeper
+    terms: BlockTerms, splitter: Splitter, reach: Reach, position: int, live: list[int], fixed: bool, keep: TermKeeper
 ) -> TableBase:
     """How a stub at `position` gets a table's start. `fixed` says that the file's addresses are plain numbers."""
     start = reach.start

@@ -56,13 +56,13 @@ def _harden(spills: SpillArea, wanted: Collection[int], stores: Collection[int])
                 check_consumer(operation)
                 if spills.in_region and operands.uses_stack_pointer(operation):
                     raise Refusal(Reason.PUSH_IN_REGION)
-                lookup, owner, guesses = readable(context, lookup, spills.abilities.masks)
-                grounds[operation.address] = owner, guesses
+                lookup, owner, assumed = readable(context, lookup, spills.abilities.masks)
+                grounds[operation.address] = owner, assumed
                 lookups.append(lookup)
         except Refusal as refusal:
             outcomes[operation.address] = refusal
     for at, outcome in harden_loads(spills, lookups).items():
-        owner, guesses = grounds[at]
-        outcomes[at] = replace(outcome, owner=owner, guesses=guesses) if isinstance(outcome, Swept) else outcome
+        owner, assumed = grounds[at]
+        outcomes[at] = replace(outcome, owner=owner, assumed=assumed) if isinstance(outcome, Swept) else outcome
     spills.finish()
     return outcomes

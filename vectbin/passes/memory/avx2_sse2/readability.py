@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from vectbin.analysis.bounds.extents import Evidence, Guard
 from vectbin.analysis.bounds.ownership import Owner
-from vectbin.analysis.domain import roots, values
+from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.roots import Kind
 from vectbin.analysis.domain.values import Value
-from vectbin.codegen.outcomes import Guess
+from vectbin.codegen.outcomes import Assumed
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.remedies import Bytes
-from vectbin.elf.headers import PAGE
+from vectbin.codegen.remedies import OwnedBytes
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory.lookup import Lookup
 from vectbin.results import assumptions
@@ -19,7 +18,7 @@ _MOST_TABLES = 16
 """How much longer a sweep may get for covering all the tables that the callers pass."""
 
 
-def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup, Owner | None, tuple[Guess, ...]]:
+def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup, Owner | None, tuple[Assumed, ...]]:
     """The lookup with the best evidence that there is, and what that rests on. Raises Refusal if it will not do."""
     reach, extent = lookup.reach, lookup.extent
     if reach.evidence is not Evidence.UNPROVEN:
@@ -39,19 +38,19 @@ def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup
 
     at, needed = lookup.operation.instruction.ip, _table_size(context, lookup) if is_sure else None
     if needed and needed <= context.extents.declared.get(at, 0):
-        guess = assumptions.DECLARED_READABLE, f"{needed} bytes at {at:#x}"
-        return lookup.with_evidence(Evidence.READABLE), None, (guess,)
+        premise = assumptions.DECLARED_READABLE, f"{needed} bytes at {at:#x}"
+        return lookup.with_evidence(Evidence.READABLE), None, (premise,)
     named = argument_bytes(context.rewritten.function.name, reach.place, extent) if is_known else None
     raise Refusal(Reason.UNREADABLE, bytes=named, at=at, size=needed)
 
 
-def argument_bytes(function: str, place: Value, size: int) -> Bytes | None:
+def argument_bytes(function: str, place: Value, size: int) -> OwnedBytes | None:
     """The `size` bytes at an address, if they lie behind an argument."""
     if len(place.parts) != 1:
         return None
     root, offsets = place.parts[0]
     is_known = roots.is_bounded(offsets) and offsets.low >= 0
-    return Bytes(function, root, offsets.low, offsets.high + size).of_argument() if is_known else None
+    return OwnedBytes(function, root, offsets.low, offsets.high + size).of_argument() if is_known else None
 
 
 def _owner_on_every_path(context: BlockContext, lookup: Lookup) -> Owner | None:
@@ -66,19 +65,12 @@ def _of_object(context: BlockContext, place: Value, size: int, quick: bool) -> E
     """With `quick`, no loop is followed."""
     if len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
         return None
-    (root, offsets), extents = place.parts[0], context.extents
+    (root, offsets), extents, block = place.parts[0], context.extents, context.terms.block.address
     low, high = offsets.low, offsets.high + size
-    if root.kind in (Kind.IMAGE, Kind.FIXED):
-        segment = extents.image.segment_at(root.key + low)
-        return Evidence.READABLE if segment and root.key + high <= segment.end + -segment.end % PAGE else None
-    if root.kind is Kind.BOUND and low >= 0 and high <= extents.symbol_size(values.pointer(0, root)):
-        return Evidence.READABLE
-    if root.kind is not Kind.INPUT or low < 0:
-        return None
-    block, ownership = context.terms.block.address, extents.ownership
-    if high <= ownership.highest_access(block, root) or (not quick and high <= ownership.highest_in_loops(block, root)):
-        return Evidence.READABLE_BY_ARGUMENT
-    return None
+    evidence = extents.readable(block, root, low, high)
+    if evidence or quick or root.kind is not Kind.INPUT or low < 0:
+        return evidence
+    return Evidence.READABLE_BY_ARGUMENT if high <= extents.ownership.highest_in_loops(block, root) else None
 
 
 def _as_called(context: BlockContext, lookup: Lookup) -> Lookup | None:

@@ -54,7 +54,7 @@ class SpillArea:
         return self.context.base(reach, position, self.keep)
 
     def keep(self, word: Operand, first: int, last: int) -> tuple[Stub, Operand]:
-        """A `Keeper`. Raises Refusal."""
+        """A `TermKeeper`. Raises Refusal."""
         if first < self.run.start:
             raise Refusal(Reason.STACK_MOVES)
         code, cell = Builder(), self.cell(first, last, 8)

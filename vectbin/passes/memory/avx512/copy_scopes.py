@@ -22,7 +22,7 @@ from vectbin.ir.registers import RED_ZONE
 from vectbin.ir.structure import Loop
 from vectbin.ir.x86 import LINE
 from vectbin.passes.block_context import BlockContext
-from vectbin.passes.memory.aliases import Aliases, Relation, Span
+from vectbin.passes.memory.aliases import Accessed, Aliases, Relation
 from vectbin.passes.memory.avx512.padded_copy import MAX_OBJECT, CopyView, PaddedCopy
 from vectbin.passes.memory.lookup import Lookup
 from vectbin.passes.memory.sites import StoreSite
@@ -170,7 +170,7 @@ def _exactly(reach: Reach) -> tuple[roots.Root, int] | None:
     return normalised(place[0], place[1], place[1])[:2] if place else None
 
 
-def _objects(stores: Sequence[StoreSite]) -> list[Span]:
+def _objects(stores: Sequence[StoreSite]) -> list[Accessed]:
     """What the stores can reach, with reaches that overlap made one."""
     spans: list[tuple[roots.Root, int, int]] = []
     for root, start, size in sorted((*at, store.extent) for store in stores if (at := _exactly(store.reach))):
@@ -183,7 +183,7 @@ def _objects(stores: Sequence[StoreSite]) -> list[Span]:
     return fixed + [(place, size) for (_, size), place in moving.items()]
 
 
-def _bias(target: Span, reach: Reach, size: int) -> int | None:
+def _bias(target: Accessed, reach: Reach, size: int) -> int | None:
     """How far into an object a reach starts, if it lies within it."""
     (place, extent), start = target, _exactly(reach)
     if place.place is None:

@@ -12,7 +12,7 @@ from vectbin.ir.function import Block
 from vectbin.ir.x86 import LINE
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches
-from vectbin.passes.memory.aliases import Aliases, Span
+from vectbin.passes.memory.aliases import Accessed, Aliases
 from vectbin.passes.memory.avx512 import write_back
 from vectbin.passes.memory.avx512.copy_scopes import CopyScope, Described, ScopePlanner
 from vectbin.passes.memory.avx512.padded_copy import PaddedCopy
@@ -59,12 +59,12 @@ def lower_accesses(unit: Unit) -> dict[int, Outcome]:
         for at, owner in scope.owners.items():
             outcome = outcomes[at]
             assert isinstance(outcome, Swept), "left alone, the site would miss the copy"
-            guesses = (stack, *[(assumptions.PRIVATE_COPY, "")] * (owner is Owner.DECLARED))
-            outcomes[at] = replace(outcome, owner=owner, guesses=guesses)
+            assumed = (stack, *[(assumptions.PRIVATE_COPY, "")] * (owner is Owner.DECLARED))
+            outcomes[at] = replace(outcome, owner=owner, assumed=assumed)
     return outcomes
 
 
-def _span(site: Described | None) -> Span | None:
+def _span(site: Described | None) -> Accessed | None:
     """All that a site can touch, unless a guard lets it go further."""
     if site is None or site[1].reach.guard not in (None, Guard.DECLARED):
         return None

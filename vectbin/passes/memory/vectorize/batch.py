@@ -5,29 +5,29 @@ from collections.abc import Sequence
 from vectbin.passes.memory.vectorize import routing, xor_forms
 from vectbin.passes.memory.vectorize.builder import Vector
 from vectbin.passes.memory.vectorize.fetch import Fetcher
-from vectbin.passes.memory.vectorize.lanes import Lane
-from vectbin.passes.memory.vectorize.sums import Sum
+from vectbin.passes.memory.vectorize.lanes import LookupLane
+from vectbin.passes.memory.vectorize.sums import XorSum
 from vectbin.passes.memory.vectorize.supply import Supply
 from vectbin.passes.memory.vectorize.sweeping import Sweeps
-from vectbin.passes.memory.vectorize.words import Step
+from vectbin.passes.memory.vectorize.words import TreeStep
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
 
 _MAX_LAYERS = 4
 
 
-class Batch:
-    def __init__(self, step: Step, sums: Sequence[Sum]) -> None:
+class SumBatch:
+    def __init__(self, step: TreeStep, sums: Sequence[XorSum]) -> None:
         """It runs before `step`."""
         self.step, self.sums = step, sorted(sums, key=lambda each: -each.padded)
         self.level = max(member.level for each in sums for member in each.members)
-        self._rows: dict[tuple[Sum, int], range] = {}
+        self._rows: dict[tuple[XorSum, int], range] = {}
         """Each dword of a sum takes an aligned row of lanes, which it may not fill."""
         lanes, count = {}, 0
         for each in self.sums:
-            for dword in range(each.leader.probe.dwords):
+            for dword in range(each.leader.candidate.dwords):
                 row = self._rows[each, dword] = range(count, count + each.padded)
                 for number, member, left, used in zip(row, each.members, each.rotations, each.used, strict=False):
-                    lanes[number] = Lane(member, dword, left, used >> 32 * dword & DWORD, member.probe)
+                    lanes[number] = LookupLane(member, dword, left, used >> 32 * dword & DWORD, member.candidate)
                 count += each.padded
         self.sweeps = Sweeps(step, lanes, count)
         self.indices, self.cares = self.sweeps.indices()

@@ -9,7 +9,7 @@ from vectbin.codegen.inst import Inst, Operand, RegisterKind, as_operands, symbo
 from vectbin.codegen.linear_scan import Assignment, linear_scan
 from vectbin.ir.function import Block
 from vectbin.passes.memory.vectorize.flow import Tree
-from vectbin.passes.memory.vectorize.words import Step
+from vectbin.passes.memory.vectorize.words import TreeStep
 
 USE = "use"
 """No instruction: it keeps a value until here."""
@@ -27,7 +27,7 @@ class Vector:
         return self.register.at(width) if self.register.kind == "vector" else self.register
 
 
-Source = Vector | Operand | int
+_Source = Vector | Operand | int
 
 
 class TreeBuilder(Builder):
@@ -37,7 +37,7 @@ class TreeBuilder(Builder):
         super().__init__()
         self.tree, self.step = tree, tree.steps[tree.root][0]
         """`step` is where instructions are added."""
-        self.before: dict[Step, list[Inst]] = defaultdict(list)
+        self.before: dict[TreeStep, list[Inst]] = defaultdict(list)
         self.under_secret_masks: set[int] = set()
         """The virtual registers that are loaded so."""
 
@@ -45,14 +45,14 @@ class TreeBuilder(Builder):
         self.before[self.step] += insts
 
     def make(
-        self, name: str, width: int, *sources: Source, mask: Vector | None = None, kind: RegisterKind = "vector"
+        self, name: str, width: int, *sources: _Source, mask: Vector | None = None, kind: RegisterKind = "vector"
     ) -> Vector:
         """A new value. Each `Vector` is taken at the `width`. Under a `mask`, a load leaves the other lanes zero."""
         result, zeroing = Vector(virtual(kind)), mask is not None and len(sources) == 1
         self.add(_inst(name, width, (result, *sources), mask)._replace(defines=True, zeroing=zeroing))
         return result
 
-    def update(self, name: str, width: int, first: Vector, *sources: Source, mask: Vector | None = None) -> Vector:
+    def update(self, name: str, width: int, first: Vector, *sources: _Source, mask: Vector | None = None) -> Vector:
         """The same for an instruction that reads its destination, which starts as `first`."""
         result = self.make("vmovdqa32", 512, first)
         self.add(_inst(name, width, (result, *sources), mask))
@@ -79,7 +79,7 @@ class TreeBuilder(Builder):
         self.place(done)
         return result
 
-    def keep_until(self, step: Step, vector: Vector) -> None:
+    def keep_until(self, step: TreeStep, vector: Vector) -> None:
         self.before[step].append(Inst(USE, (symbol(""), vector.register)))
 
     def allocate(self, choices: Mapping[str, Iterable[int]]) -> dict[Block, Assignment]:
@@ -115,7 +115,7 @@ def _is_value(operand: Operand) -> bool:
     return operand.is_virtual and operand.kind != "general"
 
 
-def _inst(name: str, width: int, sources: Sequence[Source], mask: Vector | None) -> Inst:
+def _inst(name: str, width: int, sources: Sequence[_Source], mask: Vector | None) -> Inst:
     operands = as_operands(source.at(width) if isinstance(source, Vector) else source for source in sources)
     return Inst(name, operands, mask.register if mask else None)
 

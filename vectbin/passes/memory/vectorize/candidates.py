@@ -24,7 +24,7 @@ _COMBINING = (Mnemonic.XOR, Mnemonic.OR)
 
 
 @dataclass(eq=False)
-class Probe:
+class Candidate:
     context: BlockContext
     lookup: Lookup
     field: BitField
@@ -117,16 +117,16 @@ class Probe:
         return self.lookup.is_constant or self.base_at(position) is not None
 
 
-def probes_of(context: BlockContext, lookups: Sequence[Lookup], live: Mapping[int, int]) -> list[Probe] | None:
+def candidates_of(context: BlockContext, lookups: Sequence[Lookup], live: Mapping[int, int]) -> list[Candidate] | None:
     """None unless a network can take all of a block's lookups."""
-    probes = []
+    candidates = []
     for lookup in lookups:
         owner = _owner(context, lookup)
         known = lookup.with_evidence(Evidence.READABLE) if owner else lookup
-        if (found := probe(context, known, live)) is None:
+        if (found := candidate(context, known, live)) is None:
             return None
-        probes.append(replace(found, owner=owner))
-    return probes
+        candidates.append(replace(found, owner=owner))
+    return candidates
 
 
 def _owner(context: BlockContext, lookup: Lookup) -> Owner | None:
@@ -136,7 +136,7 @@ def _owner(context: BlockContext, lookup: Lookup) -> Owner | None:
     return context.owner(lookup.position, reach.place, size + -size % LINE, quick=True)
 
 
-def probe(context: BlockContext, lookup: Lookup, live: Mapping[int, int]) -> Probe | None:
+def candidate(context: BlockContext, lookup: Lookup, live: Mapping[int, int]) -> Candidate | None:
     numbering, reach, position = lookup.numbering, lookup.reach, lookup.position
     if numbering is None or reach.guard or lookup.size not in (1, 2, 4, 8):
         return None
@@ -146,7 +146,7 @@ def probe(context: BlockContext, lookup: Lookup, live: Mapping[int, int]) -> Pro
     bits = (numbering.first ^ numbering.last).bit_length()
     if field is None or location is None or not 0 < bits <= MAX_BITS:
         return None
-    found = Probe(context, lookup, field, location, numbering.factor, bits, live)
+    found = Candidate(context, lookup, field, location, numbering.factor, bits, live)
     if lookup.is_constant:
         return found
     regular = not numbering.first % (1 << bits) and found.stride >= lookup.size and found.stride.bit_count() == 1

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from vectbin.ir.function import Block
 from vectbin.passes.memory.vectorize import words, xor_forms
-from vectbin.passes.memory.vectorize.batch import Batch
+from vectbin.passes.memory.vectorize.batch import SumBatch
 from vectbin.passes.memory.vectorize.flow import Tree
-from vectbin.passes.memory.vectorize.held import Held
+from vectbin.passes.memory.vectorize.held import HeldForms
 from vectbin.passes.memory.vectorize.words import Word
 from vectbin.passes.memory.vectorize.xor_forms import Form
 
@@ -31,7 +31,7 @@ class Carry:
         return preferred if preferred in found else min(found, default=None)
 
 
-def find_carry(batches: Sequence[Batch], leading: Mapping[Block, Tree]) -> Carry | None:
+def find_carry(batches: Sequence[SumBatch], leading: Mapping[Block, Tree]) -> Carry | None:
     """For a tree with these batches. None if there is nothing to gain, or if some block cannot do its part."""
     looping = {step.block for block, tree in leading.items() for step in tree.steps[block][-1].backwards()}
     first = [batch for batch in batches if batch.level == 1]
@@ -55,6 +55,6 @@ def _entered(form: Form) -> Form:
     return xor_forms.only(form, lambda word: word is not None and word.entered is not None)
 
 
-def _at_end(word: Word, held: Held) -> Form | None:
+def _at_end(word: Word, held: HeldForms) -> Form | None:
     assert word.entered is not None
     return held.registers[word.entered] if isinstance(word.entered, int) else held.read(word.entered, word.width // 8)

@@ -7,7 +7,7 @@ from vectbin.codegen.constants import lanes
 from vectbin.codegen.inst import Operand, RegisterKind
 from vectbin.ir.x86 import LINE
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
-from vectbin.passes.memory.vectorize.layouts import Layout, Nibbles, Packed
+from vectbin.passes.memory.vectorize.layouts import Nibbles, Packed, TableLayout
 
 Lines = Callable[[int], Operand | Vector]
 """Each line of a table: its address, or loaded already."""
@@ -30,7 +30,7 @@ class Fetcher:
         other._made = dict(self._made)
         return other
 
-    def columns(self, layout: Layout, bits: int) -> Iterator[Vector]:
+    def columns(self, layout: TableLayout, bits: int) -> Iterator[Vector]:
         index = self._packed(layout.inner, bits) if layout.inner else self.index
         for column in layout.columns:
             yield self._packed(column, bits) if isinstance(column, Packed) else self._nibbles(column, index)

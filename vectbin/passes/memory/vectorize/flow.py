@@ -11,10 +11,10 @@ from vectbin.ir.function import Block
 from vectbin.ir.instruction import Operation
 from vectbin.ir.semantics import Expr, leaves
 from vectbin.passes.memory.vectorize import words, xor_forms
-from vectbin.passes.memory.vectorize.candidates import Probe
-from vectbin.passes.memory.vectorize.held import Held, slot_at
+from vectbin.passes.memory.vectorize.candidates import Candidate
+from vectbin.passes.memory.vectorize.held import HeldForms, slot_at
 from vectbin.passes.memory.vectorize.linear import Evaluator, NotLinear, has_plain_operand, is_plain
-from vectbin.passes.memory.vectorize.words import Element, Recipe, Slot, Step, Word
+from vectbin.passes.memory.vectorize.words import Element, Recipe, Slot, TreeStep, Word
 from vectbin.passes.memory.vectorize.xor_forms import Form
 
 _GENERAL = registers.bits(registers.GENERAL)
@@ -29,37 +29,37 @@ class Tree:
         self,
         root: Block,
         children: Mapping[Block, list[Block]],
-        probes: Mapping[int, Probe],
+        candidates: Mapping[int, Candidate],
         live: Mapping[int, int],
         run: Interpreter,
     ) -> None:
         """`run` is a strict run of the function."""
         self.root, self.children = root, children
-        self.steps: dict[Block, list[Step]] = {}
+        self.steps: dict[Block, list[TreeStep]] = {}
         """A block comes before its children."""
-        self.ends: dict[Block, Held] = {}
+        self.ends: dict[Block, HeldForms] = {}
         self.elements: list[Element] = []
         self.uses: list[Form] = []
         """All values made from elements that must be exact: indices, and whatever other code gets to see."""
         self.disjoint: list[tuple[Form, Form]] = []
-        self._probes, self._live, self._run = probes, live, run
-        pending: list[tuple[Block, Step | None, Held]] = [
-            (root, None, Held({at: Word(64, 0, entered=at).form for at in registers.GENERAL}))
+        self._candidates, self._live, self._run = candidates, live, run
+        pending: list[tuple[Block, TreeStep | None, HeldForms]] = [
+            (root, None, HeldForms({at: Word(64, 0, entered=at).form for at in registers.GENERAL}))
         ]
         while pending:
             block, previous, held = pending.pop()
-            self._held = self.ends[block] = Held(held.registers, dict(held.slots), held.intact)
+            self._held = self.ends[block] = HeldForms(held.registers, dict(held.slots), held.intact)
             self._follow(block, previous)
             pending += [(child, self.steps[block][-1], self._held) for child in children[block]]
 
-    def _follow(self, block: Block, step: Step | None) -> None:
+    def _follow(self, block: Block, step: TreeStep | None) -> None:
         inside = {child.address for child in self.children[block]}
         leaving = {to: self._live.get(to, registers.EVERYTHING) for to in block.edges}
         live = [*(self._live[operation.address] for operation in block.operations), xor_forms.union(leaving.values())]
         steps = self.steps[block] = []
         self._retired = 0
         for position, (_, state) in enumerate(self._run.replay(block)):
-            step = Step(block, position, step, step.time + 1 if step else 0, live[position], self._held.registers)
+            step = TreeStep(block, position, step, step.time + 1 if step else 0, live[position], self._held.registers)
             steps.append(step)
             if step.leaves:
                 self._show_registers(step.live)
@@ -67,7 +67,7 @@ class Tree:
         self._show_registers(xor_forms.union(needed for to, needed in leaving.items() if to not in inside))
         self._settle(steps[-1])
 
-    def _settle(self, last: Step) -> None:
+    def _settle(self, last: TreeStep) -> None:
         """What scalar code alone has made from several words is passed on as one."""
         held = self._held
         for at in registers.members(last.live & _GENERAL & ~last.operation.access.writes):
@@ -82,12 +82,12 @@ class Tree:
     def _show_registers(self, locations: int) -> None:
         self._show(self._held.registers[at] for at in registers.members(locations & _GENERAL))
 
-    def _step(self, step: Step, state: State, live_after: int) -> None:
+    def _step(self, step: TreeStep, state: State, live_after: int) -> None:
         operation, held = step.operation, self._held
         semantics, access = operation.semantics, operation.access
-        probe = self._probes.get(operation.address)
-        loads = [self._look_up(step, probe)] if probe else self._load(step, state)
-        if not probe:
+        candidate = self._candidates.get(operation.address)
+        loads = [self._look_up(step, candidate)] if candidate else self._load(step, state)
+        if not candidate:
             addresses = leaves(*(use.address for use in access.memory))
             self._show_registers(registers.bits(leaf.value for leaf in addresses if leaf.op == "register"))
         evaluator, after = Evaluator(held.registers, loads), dict(held.registers)
@@ -99,7 +99,7 @@ class Tree:
             stored = [evaluator.result(store.data) for store in semantics.stores]
         except NotLinear:
             stored = [None] * len(semantics.stores)
-            self._opaque(step, evaluator, after, operands.data_registers(operation) if probe else access.reads)
+            self._opaque(step, evaluator, after, operands.data_registers(operation) if candidate else access.reads)
         else:
             for ((location, offset, width), _), result in zip(semantics.writes, results, strict=True):
                 kept = xor_forms.masked(after[location], ~((1 << width) - 1 << offset))
@@ -108,7 +108,7 @@ class Tree:
             self.disjoint += evaluator.disjoint
             step.removable = True
         # A load stays, since it may be there to fault; but a lookup's is replaced anyway, and the stack is mapped.
-        safe = not access.memory or bool(probe) or (not semantics.stores and bool(self._slot(operation, state)))
+        safe = not access.memory or bool(candidate) or (not semantics.stores and bool(self._slot(operation, state)))
         step.removable &= safe and not semantics.stores and not access.writes & registers.FLAGS & live_after
         step.removable &= bool(access.results) and not operands.uses_stack_pointer(operation)
         held.registers = after
@@ -118,7 +118,7 @@ class Tree:
         if operation.instruction.is_string_instruction or operation.is_fence:
             held.forget()
 
-    def _opaque(self, step: Step, evaluator: Evaluator, after: dict[int, Form], reads: int) -> None:
+    def _opaque(self, step: TreeStep, evaluator: Evaluator, after: dict[int, Form], reads: int) -> None:
         """The instruction makes new words out of exact operands."""
         operation = step.operation
         inputs = [*evaluator.loads, *(self._held.registers[at] for at in registers.members(reads & _GENERAL))]
@@ -136,22 +136,22 @@ class Tree:
         for at in registers.members(operation.access.writes & _GENERAL):
             after[at] = Word(32 if at in narrow or recipe else 64, step.time + 1, level, recipe=recipe).form
 
-    def _look_up(self, step: Step, probe: Probe) -> Form:
-        level = words.level_of(self._index(probe)) + 1
+    def _look_up(self, step: TreeStep, candidate: Candidate) -> Form:
+        level = words.level_of(self._index(candidate)) + 1
         if level != self._retired:
             self._retire(step, level - 1)
-        self._retired, index = level, self._index(probe)
+        self._retired, index = level, self._index(candidate)
         self._show([index])
-        element = Element(8 * probe.lookup.size, step.time, level, probe=probe, step=step, index=index)
+        element = Element(8 * candidate.lookup.size, step.time, level, candidate=candidate, step=step, index=index)
         self.elements.append(element)
         return element.form
 
-    def _index(self, probe: Probe) -> Form:
-        cut = probe.field
-        source = xor_forms.shifted(self._held.registers[probe.location], -32 * cut.high, 32)
-        return xor_forms.masked(xor_forms.rotated(source, -cut.rotation), cut.mask & (1 << probe.bits) - 1)
+    def _index(self, candidate: Candidate) -> Form:
+        cut = candidate.field
+        source = xor_forms.shifted(self._held.registers[candidate.location], -32 * cut.high, 32)
+        return xor_forms.masked(xor_forms.rotated(source, -cut.rotation), cut.mask & (1 << candidate.bits) - 1)
 
-    def _retire(self, step: Step, level: int) -> None:
+    def _retire(self, step: TreeStep, level: int) -> None:
         """Leave values from before the lookups of `level` to scalar code, which has had time to finish them.
 
         Otherwise the two halves of a Feistel network would each be a longer XOR after every round.
@@ -176,7 +176,7 @@ class Tree:
         loads = operation.semantics.loads
         return slot_at(self._run.executor.evaluate(loads[0].address, state)) if loads else None
 
-    def _load(self, step: Step, state: State) -> list[Form]:
+    def _load(self, step: TreeStep, state: State) -> list[Form]:
         operation, held = step.operation, self._held
         loads = operation.semantics.loads
         if len(loads) != 1 or loads[0].size not in (1, 2, 4, 8) or not has_plain_operand(operation):
@@ -191,7 +191,7 @@ class Tree:
         return [word.form]
 
 
-def _word_for(form: Form, step: Step) -> Form:
+def _word_for(form: Form, step: TreeStep) -> Form:
     """A new word that stands for what a register holds before a step."""
     return Word(64 if xor_forms.ones(form) >> 32 else 32, step.time, words.level_of(form)).form
 

@@ -15,7 +15,7 @@ def slot_at(address: Value) -> Slot | None:
 
 
 @dataclass
-class Held:
+class HeldForms:
     """What is where, at one point."""
 
     registers: dict[int, Form]

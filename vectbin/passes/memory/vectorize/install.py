@@ -15,14 +15,14 @@ from vectbin.passes.memory.vectorize import xor_forms
 from vectbin.passes.memory.vectorize.builder import USE, TreeBuilder
 from vectbin.passes.memory.vectorize.dce import unneeded
 from vectbin.passes.memory.vectorize.schedule import TreeCode
-from vectbin.passes.memory.vectorize.words import Element, Step
+from vectbin.passes.memory.vectorize.words import Element, TreeStep
 
 
-def prune(rewritten: Rewritten, trees: Sequence[TreeCode]) -> set[Step]:
+def prune(rewritten: Rewritten, trees: Sequence[TreeCode]) -> set[TreeStep]:
     """The instructions to drop. The sums that the others take are marked as used."""
-    blocks: dict[Block, list[Step]] = {}
-    added: dict[Step, int] = {}
-    reads: dict[Step, int] = {}
+    blocks: dict[Block, list[TreeStep]] = {}
+    added: dict[TreeStep, int] = {}
+    reads: dict[TreeStep, int] = {}
     for written in trees:
         tree = written.code.tree
         blocks |= tree.steps
@@ -49,17 +49,19 @@ def before(code: TreeBuilder, assigned: Mapping[Block, Assignment], carried: int
             yield step.operation.address, replace(stub.stub(step.live), holds=holds | carried)
 
 
-def instead(written: TreeCode, assigned: Mapping[Block, Assignment], dropped: set[Step]) -> Iterator[tuple[int, Stub]]:
+def instead(
+    written: TreeCode, assigned: Mapping[Block, Assignment], dropped: set[TreeStep]
+) -> Iterator[tuple[int, Stub]]:
     """Raises Refusal."""
     tree = written.code.tree
     yield from ((step.operation.address, Stub()) for steps in tree.steps.values() for step in steps if step in dropped)
     for element in tree.elements:
-        step, lookup = element.step, element.probe.lookup
+        step, lookup = element.step, element.candidate.lookup
         if step in dropped:
             continue
         if result := written.results.get(element):
             vector = assigned[step.block][result.vector.register.number]
-            after = element.probe.context.live[step.position + 1]
+            after = element.candidate.context.live[step.position + 1]
             yield step.operation.address, consumers.consumer(step.operation, lookup.size, vector, result.offset, after)
         else:
             yield step.operation.address, _with_zero(element)
@@ -67,10 +69,10 @@ def instead(written: TreeCode, assigned: Mapping[Block, Assignment], dropped: se
 
 def _with_zero(element: Element) -> Stub:
     """The lookup's instruction, given zero. Its flags are dead, or its element would be a sum of its own."""
-    target = element.probe.target
+    target = element.candidate.target
     assert target is not None
     register = Operand("high byte" if target.offset else "general", min(target.width, 32), target.location)
-    if not element.probe.combines:
+    if not element.candidate.combines:
         return Stub([inst("mov", register, 0)], reserved=register.locations)
     clears = element.width == 32 and xor_forms.ones(element.step.registers[target.location]) >> 32
     return Stub([inst("mov", register, register)] if clears else [], reserved=register.locations)

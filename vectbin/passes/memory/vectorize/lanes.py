@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from vectbin.ir.x86 import LINE
 from vectbin.passes.memory.vectorize import layouts, xor_forms
-from vectbin.passes.memory.vectorize.candidates import Probe
+from vectbin.passes.memory.vectorize.candidates import Candidate
 from vectbin.passes.memory.vectorize.words import Element
 from vectbin.passes.memory.vectorize.xor_forms import Form
 
 
 @dataclass
-class Lane:
+class LookupLane:
     """It fetches one dword of an element."""
 
     element: Element
@@ -19,21 +19,21 @@ class Lane:
     left: int
     """How far the dword is then rotated."""
     used: int
-    host: Probe
+    host: Candidate
     """The lookup whose table is swept for it, if that is done in place. Interleaved tables have one host."""
 
     @property
-    def probe(self) -> Probe:
-        return self.element.probe
+    def candidate(self) -> Candidate:
+        return self.element.candidate
 
     @property
     def is_narrow(self) -> bool:
-        return self.probe.stride < 4
+        return self.candidate.stride < 4
 
     def offset(self, entry: Form) -> Form:
         """Its place in the host's table: a dword, or a byte if entries are smaller."""
-        scale = self.probe.stride if self.is_narrow else self.probe.stride // 4
-        skew = self.probe.lookup.reach.start.constant - self.host.lookup.reach.start.constant
+        scale = self.candidate.stride if self.is_narrow else self.candidate.stride // 4
+        skew = self.candidate.lookup.reach.start.constant - self.host.lookup.reach.start.constant
         return xor_forms.xor(
             xor_forms.shifted(entry, scale.bit_length() - 1), xor_forms.constant(skew // 4 + self.dword)
         )
@@ -45,23 +45,23 @@ class Lane:
 
     @property
     def entry_bits(self) -> int:
-        return (1 << self.probe.bits) - 1
+        return (1 << self.candidate.bits) - 1
 
     @property
-    def table(self) -> layouts.Table:
+    def table(self) -> layouts.Planes:
         """A byte that is used at all is kept whole, so that equal planes stay equal."""
-        planes = self.probe.planes[4 * self.dword : 4 * self.dword + 4]
+        planes = self.candidate.planes[4 * self.dword : 4 * self.dword + 4]
         return tuple(plane if self.used >> 8 * n & 0xFF else bytes(len(plane)) for n, plane in enumerate(planes))
 
 
-def choose_hosts(lanes: Mapping[int, Lane]) -> None:
-    hosts: list[Probe] = []
-    for lane in sorted(lanes.values(), key=lambda lane: lane.probe.lookup.reach.start.constant):
-        lane.host = next((host for host in hosts if _covers(host, lane.probe)), lane.probe)
+def choose_hosts(lanes: Mapping[int, LookupLane]) -> None:
+    hosts: list[Candidate] = []
+    for lane in sorted(lanes.values(), key=lambda lane: lane.candidate.lookup.reach.start.constant):
+        lane.host = next((host for host in hosts if _covers(host, lane.candidate)), lane.candidate)
         hosts += [lane.host] * (lane.host not in hosts)
 
 
-def _covers(host: Probe, guest: Probe) -> bool:
+def _covers(host: Candidate, guest: Candidate) -> bool:
     skew = guest.lookup.reach.start.constant - host.lookup.reach.start.constant
     size, span = guest.lookup.size, guest.lookup.reach.span
     inside = skew % max(size, 4) == 0 and skew + size <= host.stride and skew + span + size <= host.lines * LINE

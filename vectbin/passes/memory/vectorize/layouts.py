@@ -20,7 +20,7 @@ from vectbin.passes.memory.vectorize import xor_forms
 from vectbin.passes.memory.vectorize.candidates import plane_ones
 from vectbin.passes.memory.vectorize.xor_forms import Form
 
-Table = tuple[bytes, ...]
+Planes = tuple[bytes, ...]
 _PAIR = 5
 """The bits of an index that one permute of two lines takes."""
 
@@ -53,7 +53,7 @@ class Nibbles:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     inner: Packed | None
     """What turns the index into that of the columns."""
     columns: tuple[Packed | Nibbles, ...]
@@ -63,14 +63,14 @@ class Layout:
 
 
 @lru_cache(maxsize=256)
-def choose(tables: tuple[Table, ...], bits: int) -> Layout:
+def choose(tables: tuple[Planes, ...], bits: int) -> TableLayout:
     """The cheapest layout. Each plane has `1 << bits` entries."""
     best = min(_candidates(tables, bits), key=lambda layout: layout.cost)
     check(best, tables)
     return best
 
 
-def check(layout: Layout, tables: Sequence[Table]) -> None:
+def check(layout: TableLayout, tables: Sequence[Planes]) -> None:
     """Compare with every entry."""
     for index in range(len(tables[0][0])):
         inner = layout.inner.entry(index) if layout.inner else index
@@ -83,7 +83,7 @@ def check(layout: Layout, tables: Sequence[Table]) -> None:
                 raise InternalError(f"entry {index} of a packed table differs from the original")
 
 
-def _candidates(tables: tuple[Table, ...], bits: int) -> Iterator[Layout]:
+def _candidates(tables: tuple[Planes, ...], bits: int) -> Iterator[TableLayout]:
     for sharing in ("equal", "same byte", "any"):
         carriers, made = _carriers(tables, sharing)
         groups = [carriers[at : at + 4] for at in range(0, len(carriers), 4)]
@@ -93,18 +93,18 @@ def _candidates(tables: tuple[Table, ...], bits: int) -> Iterator[Layout]:
         packed = tuple(_packed(group, bits) for group in groups)
         widest = max(packed, key=lambda column: column.lines, default=None)
         cost = costs.trees(len(packed), widest.lines, widest.low < bits) if widest else 0
-        yield Layout(None, packed, made, cost + extra)
+        yield TableLayout(None, packed, made, cost + extra)
         if bits <= _PAIR or not carriers:
             continue
         if linear := _nibbles(groups, bytes(range(1 << bits))):
-            yield Layout(None, linear, made, costs.nibbles(len(linear), len(linear[0].digits)) + extra)
+            yield TableLayout(None, linear, made, costs.nibbles(len(linear), len(linear[0].digits)) + extra)
         elif (found := coordinates(_entries(carriers))) and (linear := _nibbles(groups, found[0])):
             inner = _packed([found[0]], bits)
             cost = costs.trees(1, inner.lines, True) + costs.nibbles(len(linear), len(linear[0].digits))
-            yield Layout(inner, linear, made, cost + extra)
+            yield TableLayout(inner, linear, made, cost + extra)
 
 
-def _carriers(tables: tuple[Table, ...], sharing: str) -> tuple[list[bytes], tuple[Form, ...]]:
+def _carriers(tables: tuple[Planes, ...], sharing: str) -> tuple[list[bytes], tuple[Form, ...]]:
     carriers: list[bytes] = []
     homes: list[int] = []
     places: dict[bytes, int] = {}

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from iced_x86 import Mnemonic, OpKind
 
 from vectbin.codegen import operands
-from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Flow, Operation
@@ -119,9 +118,6 @@ def is_plain(operation: Operation, live_after: int) -> bool:
 
 
 def has_plain_operand(operation: Operation) -> bool:
-    try:
-        operands.check_plain_address(operation)
-    except Refusal:
-        return False
     memory = operation.access.memory
-    return memory_operand(operation.instruction) is not None and len(memory) == 1 and memory[0].certain
+    is_single = memory_operand(operation.instruction) is not None and len(memory) == 1 and memory[0].certain
+    return is_single and operands.has_plain_address(operation)

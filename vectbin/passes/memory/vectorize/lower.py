@@ -15,13 +15,13 @@ from vectbin.ir.structure import Loop
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory.sites import describe_load
 from vectbin.passes.memory.vectorize import install
-from vectbin.passes.memory.vectorize.batch import Batch
-from vectbin.passes.memory.vectorize.candidates import Probe, probes_of
+from vectbin.passes.memory.vectorize.batch import SumBatch
+from vectbin.passes.memory.vectorize.candidates import Candidate, candidates_of
 from vectbin.passes.memory.vectorize.carry import Carry, find_carry
 from vectbin.passes.memory.vectorize.flow import Tree
 from vectbin.passes.memory.vectorize.schedule import TreeCode, batches_of
 from vectbin.passes.memory.vectorize.supply import Unavailable
-from vectbin.passes.memory.vectorize.trees import Regions, is_untouched, live_with_flags
+from vectbin.passes.memory.vectorize.trees import Forest, is_untouched, live_with_flags
 from vectbin.passes.unit import Unit
 
 _CHOICES = {"vector": range(16, 29), "mask": range(1, 8)}
@@ -44,39 +44,39 @@ def vectorize_lookups(unit: Unit) -> dict[int, Outcome]:
     sites: dict[Block, set[int]] = defaultdict(set)
     for address in loads:
         sites[rewritten.function.block_of[address]].add(address)
-    probes: dict[Block, list[Probe]] = {}
+    candidates: dict[Block, list[Candidate]] = {}
     live = live_with_flags(rewritten)
     for block in (block for block in sites if block in usable):
-        if found := _probes(BlockContext(unit, block), sites[block], live):
-            probes[block] = found
+        if found := _candidates(BlockContext(unit, block), sites[block], live):
+            candidates[block] = found
         else:
             usable.remove(block)
     for _ in range(_MAX_ATTEMPTS):
-        attempt = _Attempt(rewritten, extents, live, usable, probes)
+        attempt = _Attempt(rewritten, extents, live, usable, candidates)
         if not attempt.failed:
             return attempt.commit()
         usable -= attempt.failed
-        probes = {block: found for block, found in probes.items() if block in usable}
+        candidates = {block: found for block, found in candidates.items() if block in usable}
     return {}
 
 
-def _probes(context: BlockContext, sites: Collection[int], live: Mapping[int, int]) -> list[Probe] | None:
+def _candidates(context: BlockContext, sites: Collection[int], live: Mapping[int, int]) -> list[Candidate] | None:
     try:
         lookups = [
             describe_load(context, at) for at, operation in enumerate(context.operations) if operation.address in sites
         ]
     except Refusal:
         return None
-    return probes_of(context, lookups, live)
+    return candidates_of(context, lookups, live)
 
 
-def _outcome(probe: Probe, sharing: int, copied: bool) -> Swept:
-    lookup = probe.lookup
-    table = "the table in place" + ", masked if it spans two pages" * probe.is_unproven
+def _outcome(candidate: Candidate, sharing: int, copied: bool) -> Swept:
+    lookup = candidate.lookup
+    table = "the table in place" + ", masked if it spans two pages" * candidate.is_unproven
     if copied:
         table = "a packed copy of the table" + f" if the pointer leads there, else {table}" * (not lookup.is_constant)
     method = f"permute tree over {table}{f', one sweep for {sharing} lookups' * (sharing > 1)}, in a vector network"
-    return Swept(lookup.reach, lookup.size, method, "tree", "packed copy" if copied else "in place", probe.owner)
+    return Swept(lookup.reach, lookup.size, method, "tree", "packed copy" if copied else "in place", candidate.owner)
 
 
 class _Attempt:
@@ -88,18 +88,18 @@ class _Attempt:
         extents: Extents,
         live: Mapping[int, int],
         usable: set[Block],
-        probes: Mapping[Block, list[Probe]],
+        candidates: Mapping[Block, list[Candidate]],
     ) -> None:
-        self.rewritten, self.regions = rewritten, Regions(rewritten, usable)
+        self.rewritten, self.forest = rewritten, Forest(rewritten, usable)
         self.failed: set[Block] = set()
         """The blocks to leave to the sweeps of single batches."""
         self._run, self._live = extents.views.strict, live
-        self._probes = {each.lookup.operation.address: each for found in probes.values() for each in found}
+        self._candidates = {each.lookup.operation.address: each for found in candidates.values() for each in found}
         self._trees: dict[Block, Tree] = {}
-        self._batches = {tree: batches_of(tree) for tree in dict.fromkeys(map(self._tree_of, probes))}
+        self._batches = {tree: batches_of(tree) for tree in dict.fromkeys(map(self._tree_of, candidates))}
         self._passed: dict[Block, Carry] = {}
         # A block passes on one vector, so a loop comes before the code that follows it.
-        loops_first = sorted(self._batches, key=lambda tree: not tree.steps.keys() & self.regions.leading[tree.root])
+        loops_first = sorted(self._batches, key=lambda tree: not tree.steps.keys() & self.forest.leading[tree.root])
         carries = {tree: self._carry(tree, self._batches[tree]) for tree in loops_first}
         trees = []
         for tree in self._trees.values():
@@ -122,14 +122,14 @@ class _Attempt:
                 self.failed |= written.code.tree.steps.keys()
 
     def _tree_of(self, block: Block) -> Tree:
-        root = self.regions.root_of(block)
+        root = self.forest.root_of(block)
         if root not in self._trees:
-            self._trees[root] = Tree(root, self.regions.children, self._probes, self._live, self._run)
+            self._trees[root] = Tree(root, self.forest.children, self._candidates, self._live, self._run)
         return self._trees[root]
 
-    def _carry(self, tree: Tree, batches: list[Batch]) -> Carry | None:
-        leading = self.regions.leading[tree.root]
-        if tree.root not in self.regions.closed or any(block in self._passed for block in leading):
+    def _carry(self, tree: Tree, batches: list[SumBatch]) -> Carry | None:
+        leading = self.forest.leading[tree.root]
+        if tree.root not in self.forest.closed or any(block in self._passed for block in leading):
             return None
         carry = find_carry(batches, {block: self._tree_of(block) for block in leading})
         if carry:
@@ -141,5 +141,6 @@ class _Attempt:
         self.rewritten.instead |= self._instead
         shared = (each for batches in self._batches.values() for batch in batches for each in batch.sweeps.sharing())
         return {
-            element.step.operation.address: _outcome(element.probe, count, copied) for element, count, copied in shared
+            element.step.operation.address: _outcome(element.candidate, count, copied)
+            for element, count, copied in shared
         }

@@ -14,7 +14,7 @@ from vectbin.passes.memory.table_base import TableBase
 from vectbin.passes.memory.vectorize.builder import Vector
 from vectbin.passes.memory.vectorize.candidates import MAX_LINES
 from vectbin.passes.memory.vectorize.fetch import Fetcher, lines_at
-from vectbin.passes.memory.vectorize.lanes import Lane
+from vectbin.passes.memory.vectorize.lanes import LookupLane
 
 _PAGE_BITS = 12
 _PAGE = 1 << _PAGE_BITS
@@ -23,7 +23,7 @@ _STRIP = bytes([1]) * _SIDE + bytes([2]) * _SIDE
 """A bit for the page of each byte, on either side of a boundary."""
 
 
-def sweep(fetcher: Fetcher, base: TableBase, lanes: Mapping[int, Lane]) -> Vector:
+def sweep(fetcher: Fetcher, base: TableBase, lanes: Mapping[int, LookupLane]) -> Vector:
     code, lane = fetcher.code, next(iter(lanes.values()))
     count, narrow, plain = lane.host.lines, lane.is_narrow, lines_at(base.address)
     offset, strip = code.general("first"), code.general("second")
@@ -47,17 +47,17 @@ def sweep(fetcher: Fetcher, base: TableBase, lanes: Mapping[int, Lane]) -> Vecto
     return code.either("ja", lambda: fetcher.apart().in_place(plain, count, narrow), masked)
 
 
-def _needed_pages(fetcher: Fetcher, lanes: Mapping[int, Lane], narrow: bool, table: Operand) -> Vector:
+def _needed_pages(fetcher: Fetcher, lanes: Mapping[int, LookupLane], narrow: bool, table: Operand) -> Vector:
     """In every byte, the bits of the pages that the lanes reach. `table` has the table's offset in its page."""
     apply = fetcher.apply
 
-    def for_each(number: Callable[[Lane], int]) -> Operand:
+    def for_each(number: Callable[[LookupLane], int]) -> Operand:
         return constants.lanes(number(lanes[n]) if n in lanes else 0 for n in range(fetcher.lanes))
 
     offset = apply("vpandd", fetcher.index, for_each(lambda lane: lane.offset_bits))
     offset = offset if narrow else apply("vpslld", offset, 2)
     start = apply("vpaddd", offset, apply("vpbroadcastd", table.at(32)))
-    end = apply("vpaddd", start, for_each(lambda lane: min(lane.probe.lookup.size, 4) - 1))
+    end = apply("vpaddd", start, for_each(lambda lane: min(lane.candidate.lookup.size, 4) - 1))
     ones = apply("vmovdqa32", for_each(lambda _: 0x01010101))
     bits = apply("vpord", *(apply("vpsllvd", ones, apply("vpsrld", at, _PAGE_BITS)) for at in (start, end)))
     for distance in (distance for distance in (8, 4, 2, 1) if distance < fetcher.lanes):

@@ -8,13 +8,13 @@ from vectbin.codegen.inst import Operand
 from vectbin.ir.function import Block
 from vectbin.passes.memory.batches import LANES
 from vectbin.passes.memory.vectorize import routing, xor_forms
-from vectbin.passes.memory.vectorize.batch import Batch
+from vectbin.passes.memory.vectorize.batch import SumBatch
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector
 from vectbin.passes.memory.vectorize.carry import Carry
 from vectbin.passes.memory.vectorize.flow import Tree
-from vectbin.passes.memory.vectorize.sums import Sum, find_sums
+from vectbin.passes.memory.vectorize.sums import XorSum, find_sums
 from vectbin.passes.memory.vectorize.supply import Supply
-from vectbin.passes.memory.vectorize.words import Element, Step, level_of
+from vectbin.passes.memory.vectorize.words import Element, TreeStep, level_of
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
 
 
@@ -26,14 +26,14 @@ class SumLocation:
     offset: int
 
 
-def batches_of(tree: Tree) -> list[Batch]:
-    by_block: dict[Block, list[Sum]] = defaultdict(list)
+def batches_of(tree: Tree) -> list[SumBatch]:
+    by_block: dict[Block, list[XorSum]] = defaultdict(list)
     for each in find_sums(tree):
         by_block[each.leader.step.block].append(each)
     return [batch for block in tree.steps for batch in _batches(by_block[block])]
 
 
-def _batches(sums: list[Sum]) -> Iterator[Batch]:
+def _batches(sums: list[XorSum]) -> Iterator[SumBatch]:
     waiting = sorted(sums, key=lambda each: each.leader.step.time)
     unanswered = {member for each in sums for member in each.members}
     while waiting:
@@ -47,20 +47,20 @@ def _batches(sums: list[Sum]) -> Iterator[Batch]:
                 lanes += other.lanes
         waiting = [each for each in others if each not in chosen]
         unanswered -= {member for each in chosen for member in each.members}
-        yield Batch(step, chosen)
+        yield SumBatch(step, chosen)
 
 
-def _is_ready(element: Element, step: Step, unanswered: set[Element]) -> bool:
+def _is_ready(element: Element, step: TreeStep, unanswered: set[Element]) -> bool:
     needed = xor_forms.owners(element.index)
     known = all(word not in unanswered if isinstance(word, Element) else word.since <= step.time for word in needed)
-    return known and element.probe.fits_at(step.position)
+    return known and element.candidate.fits_at(step.position)
 
 
 class TreeCode:
     """The vector code of one tree. Raises Unavailable."""
 
     def __init__(
-        self, tree: Tree, batches: list[Batch], own: Carry | None, passed: dict[Block, Carry], register: Operand
+        self, tree: Tree, batches: list[SumBatch], own: Carry | None, passed: dict[Block, Carry], register: Operand
     ) -> None:
         """The tree starts with its `own` carry in `register`, and some of its blocks end with those `passed` there."""
         self.code = code = TreeBuilder(tree)
@@ -88,14 +88,14 @@ class TreeCode:
                 rest[number] = xor_forms.xor(form, self._own.lanes[lane])
         return supply.vector(rest, cares, level, start)
 
-    def _hand_over(self, supply: Supply, batch: Batch) -> None:
+    def _hand_over(self, supply: Supply, batch: SumBatch) -> None:
         """Put each sum where one instruction can take it. Nothing of this stays unless scalar code needs the sum."""
         lanes: list[Form] = []
         cares: list[int] = []
         moved = {}
         for each in sorted(batch.sums, key=lambda each: -each.leader.width):
             leader = each.leader
-            dwords = [supply.known[leader, number] for number in range(leader.probe.dwords)]
+            dwords = [supply.known[leader, number] for number in range(leader.candidate.dwords)]
             care = (1 << leader.width) - 1 & DWORD
             if len(dwords) == 1 and len(dwords[0]) == 1:
                 ((((vector, lane), left), mask),) = dwords[0].items()

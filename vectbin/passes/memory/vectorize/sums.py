@@ -12,14 +12,14 @@ from vectbin.passes.memory.batches import LANES
 from vectbin.passes.memory.vectorize import words, xor_forms
 from vectbin.passes.memory.vectorize.flow import Tree
 from vectbin.passes.memory.vectorize.words import Element
-from vectbin.passes.memory.vectorize.xor_forms import Unit
+from vectbin.passes.memory.vectorize.xor_forms import Dword
 
 _Use = tuple[int, int, int, int]
 """The number of a use; and the element's dword, rotation and mask there."""
 
 
 @dataclass(eq=False)
-class Sum:
+class XorSum:
     members: list[Element]
     """In the program's order."""
     rotations: list[int]
@@ -37,14 +37,14 @@ class Sum:
 
     @property
     def lanes(self) -> int:
-        return self.padded * self.leader.probe.dwords
+        return self.padded * self.leader.candidate.dwords
 
     def ones(self, number: int) -> int:
         parts = zip(self.members, self.rotations, strict=True)
         return xor_forms.union(xor_forms.spread(words.unit_ones((member, number)), left) for member, left in parts)
 
 
-def find_sums(tree: Tree) -> list[Sum]:
+def find_sums(tree: Tree) -> list[XorSum]:
     uses: dict[Element, list[_Use]] = {element: [] for element in tree.elements}
     for number, form in enumerate(tree.uses):
         for ((word, dword), left), mask in form.items():
@@ -54,13 +54,13 @@ def find_sums(tree: Tree) -> list[Sum]:
     alike: dict[object, list[Element]] = defaultdict(list)
     for element, found in uses.items():
         pattern = frozenset((number, dword, (left - turns[element]) % 32, mask) for number, dword, left, mask in found)
-        alike[(element.step.block, element.width, pattern) if found and element.probe.target else element].append(
+        alike[(element.step.block, element.width, pattern) if found and element.candidate.target else element].append(
             element
         )
 
-    def made_of(members: list[Element]) -> Sum:
+    def made_of(members: list[Element]) -> XorSum:
         rotations = [(turns[member] - turns[members[-1]]) % 32 for member in members]
-        return Sum(members, rotations, [_used(uses[member]) for member in members])
+        return XorSum(members, rotations, [_used(uses[member]) for member in members])
 
     sums = [made_of(part) for members in alike.values() for part in _sweepable(members)]
     while spoiled := _spoiled(tree, sums):
@@ -82,19 +82,19 @@ def _used(uses: list[_Use]) -> int:
 
 def _sweepable(members: list[Element]) -> Iterator[list[Element]]:
     """Parts that fit in a vector, and whose tables can all be read where the last one is."""
-    most = LANES // members[0].probe.dwords
+    most = LANES // members[0].candidate.dwords
     while members:
         position = members[-1].step.position
-        part = [member for member in members if member.probe.fits_at(position)][-most:]
+        part = [member for member in members if member.candidate.fits_at(position)][-most:]
         members = [member for member in members if member not in part]
         yield part
 
 
-def _spoiled(tree: Tree, sums: list[Sum]) -> dict[Sum, None]:
+def _spoiled(tree: Tree, sums: list[XorSum]) -> dict[XorSum, None]:
     """Sums that would bring set bits together in an OR or an addition that is taken for a XOR."""
     sum_of = {member: each for each in sums for member in each.members}
 
-    def ones(unit: Unit) -> int:
+    def ones(unit: Dword) -> int:
         word, number = unit
         if not isinstance(word, Element):
             return xor_forms.DWORD

@@ -10,8 +10,8 @@ from vectbin.codegen.inst import Operand, general
 from vectbin.ir import registers
 from vectbin.passes.memory.vectorize import routing, xor_forms
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
-from vectbin.passes.memory.vectorize.words import Element, Step, Word
-from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form, Unit
+from vectbin.passes.memory.vectorize.words import Element, TreeStep, Word
+from vectbin.passes.memory.vectorize.xor_forms import DWORD, Dword, Form
 
 _QUARTER = range(4)
 _MAX_WAIT = 48
@@ -21,7 +21,7 @@ _MAX_WAIT = 48
 class _Capture(NamedTuple):
     """Where scalar code has a word."""
 
-    step: Step
+    step: TreeStep
     word: Word
     operand: Operand
 
@@ -31,7 +31,7 @@ class Supply:
     """At one point of a tree."""
 
     code: TreeBuilder
-    known: dict[Unit, Form] = field(default_factory=dict)
+    known: dict[Dword, Form] = field(default_factory=dict)
     """The dwords that are in vectors, as forms of their lanes."""
     order: list[Vector] = field(default_factory=list)
     """Those vectors, earliest first."""
@@ -86,7 +86,7 @@ class Supply:
                     return _Capture(step, word, general(at, width))
         raise Unavailable
 
-    def _enter(self, captures: list[_Capture], lanes: int) -> dict[Unit, Form]:
+    def _enter(self, captures: list[_Capture], lanes: int) -> dict[Dword, Form]:
         """Put the words into vectors, up to four dwords in each."""
         code, now = self.code, self.code.step
         packs: list[list[tuple[_Capture, int]]] = []
@@ -98,7 +98,7 @@ class Supply:
                 used = 0
             packs[-1].append((capture, used))
             used += 2 if capture.operand.width == 64 else 1
-        entered: dict[Unit, Form] = {}
+        entered: dict[Dword, Form] = {}
         for pack in packs:
             vector = None
             for capture, slot in pack:

@@ -10,12 +10,12 @@ from vectbin.passes.costs import loads as costs
 from vectbin.passes.memory.vectorize import aligned, layouts, pages, routing, xor_forms
 from vectbin.passes.memory.vectorize.builder import Vector
 from vectbin.passes.memory.vectorize.fetch import Fetcher, lines_at
-from vectbin.passes.memory.vectorize.lanes import Lane, choose_hosts
-from vectbin.passes.memory.vectorize.words import Element, Step
+from vectbin.passes.memory.vectorize.lanes import LookupLane, choose_hosts
+from vectbin.passes.memory.vectorize.words import Element, TreeStep
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
 
-Lanes = Mapping[int, Lane]
-Found = dict[int, Form]
+Lanes = Mapping[int, LookupLane]
+Contribution = dict[int, Form]
 """What one sweep adds to the value of some lanes, as forms of vectors."""
 
 _MAX_WAITING = 4
@@ -23,14 +23,14 @@ _MAX_WAITING = 4
 
 
 class Sweeps:
-    def __init__(self, step: Step, lanes: Lanes, count: int) -> None:
+    def __init__(self, step: TreeStep, lanes: Lanes, count: int) -> None:
         """They run before `step`, in a vector of `count` lanes."""
         self.step, self.lanes, self.count = step, lanes, count
-        self.constant = {number: lane for number, lane in lanes.items() if lane.probe.lookup.is_constant}
+        self.constant = {number: lane for number, lane in lanes.items() if lane.candidate.lookup.is_constant}
         live = {number: lane for number, lane in lanes.items() if number not in self.constant}
         choose_hosts(live)
-        hopeful = {number: lane for number, lane in live.items() if lane.probe.copied_from is not None}
-        by_guess = _split(hopeful, lambda lane: (lane.probe.pointer, lane.probe.guessed_pointer))
+        hopeful = {number: lane for number, lane in live.items() if lane.candidate.copied_from is not None}
+        by_guess = _split(hopeful, lambda lane: (lane.candidate.pointer, lane.candidate.guessed_pointer))
         self.guessed = [part for part in by_guess if not step.live & registers.FLAGS and _copy_pays(part)]
         self.copied = {*self.constant, *(number for part in self.guessed for number in part)}
         """The lanes whose index is the number of an entry. That of any other is its offset in place."""
@@ -52,14 +52,14 @@ class Sweeps:
             yield from ((element, len(elements), part.keys() <= self.copied) for element in elements)
 
     def run(self, fetcher: Fetcher) -> list[Form]:
-        def sweeps() -> Iterator[Found]:
+        def sweeps() -> Iterator[Contribution]:
             yield from _from_copy(fetcher, self.constant)
             yield from (self._if_guessed(fetcher, part) for part in self.guessed)
             yield from self._in_place(fetcher, {n: lane for n, lane in self.lanes.items() if n not in self.copied})
 
         return self._added(fetcher, sweeps())
 
-    def _added(self, fetcher: Fetcher, sweeps: Iterable[Found]) -> list[Form]:
+    def _added(self, fetcher: Fetcher, sweeps: Iterable[Contribution]) -> list[Form]:
         values = [Form() for _ in range(self.count)]
         for found in sweeps:
             values = [xor_forms.xor(form, found.get(number, {})) for number, form in enumerate(values)]
@@ -67,7 +67,7 @@ class Sweeps:
                 values = routing.gathered(fetcher.code, values)
         return values
 
-    def _in_place(self, fetcher: Fetcher, lanes: Lanes) -> Iterator[Found]:
+    def _in_place(self, fetcher: Fetcher, lanes: Lanes) -> Iterator[Contribution]:
         for family in _split(lanes, lambda lane: (lane.host.pointer, _start(lane) % LINE, _can_align(lane))):
             parts = _by_host(family)
             for part, found in zip(parts, self._tables(fetcher, parts), strict=True):
@@ -92,8 +92,8 @@ class Sweeps:
             else:
                 yield fetcher.in_place(lines_at(base.address), first.host.lines, first.is_narrow)
 
-    def _if_guessed(self, fetcher: Fetcher, lanes: Lanes) -> Found:
-        code, first = fetcher.code, next(iter(lanes.values())).probe
+    def _if_guessed(self, fetcher: Fetcher, lanes: Lanes) -> Contribution:
+        code, first = fetcher.code, next(iter(lanes.values())).candidate
         base = first.base_at(self.step.position)
         assert base is not None and base.anchor is not None and first.copied_from is not None
         cares = [(1 << lanes[n].element.width) - 1 & DWORD if n in lanes else 0 for n in range(self.count)]
@@ -119,34 +119,34 @@ class Sweeps:
         return {number: xor_forms.masked(xor_forms.dword(found, number), cares[number]) for number in lanes}
 
 
-def _split(lanes: Lanes, key: Callable[[Lane], Hashable]) -> list[Lanes]:
-    parts: dict[Hashable, dict[int, Lane]] = defaultdict(dict)
+def _split(lanes: Lanes, key: Callable[[LookupLane], Hashable]) -> list[Lanes]:
+    parts: dict[Hashable, dict[int, LookupLane]] = defaultdict(dict)
     for number, lane in lanes.items():
         parts[key(lane)][number] = lane
     return list(parts.values())
 
 
-def _start(lane: Lane) -> int:
+def _start(lane: LookupLane) -> int:
     return lane.host.lookup.reach.start.constant
 
 
-def _can_align(lane: Lane) -> bool:
+def _can_align(lane: LookupLane) -> bool:
     return not lane.is_narrow and not lane.host.is_unproven and lane.host.lines.bit_count() == 1
 
 
 def _by_bits(lanes: Lanes) -> list[Lanes]:
-    return _split(lanes, lambda lane: lane.probe.bits)
+    return _split(lanes, lambda lane: lane.candidate.bits)
 
 
 def _by_host(lanes: Lanes) -> list[Lanes]:
     return _split(lanes, lambda lane: lane.host)
 
 
-def _layout(lanes: Lanes) -> tuple[layouts.Layout, Found]:
+def _layout(lanes: Lanes) -> tuple[layouts.TableLayout, Contribution]:
     """With each lane's form in the layout's columns."""
     tables = {number: lane.table for number, lane in lanes.items()}
     distinct = tuple(dict.fromkeys(tables.values()))
-    layout = layouts.choose(distinct, next(iter(lanes.values())).probe.bits)
+    layout = layouts.choose(distinct, next(iter(lanes.values())).candidate.bits)
     return layout, {number: layout.tables[distinct.index(table)] for number, table in tables.items()}
 
 
@@ -156,11 +156,11 @@ def _copy_pays(lanes: Lanes) -> bool:
     return costs.guessed(sum(_layout(part)[0].cost for part in _by_bits(lanes))) < in_place
 
 
-def _from_copy(fetcher: Fetcher, lanes: Lanes) -> Iterator[Found]:
+def _from_copy(fetcher: Fetcher, lanes: Lanes) -> Iterator[Contribution]:
     for part in _by_bits(lanes):
         layout, made = _layout(part)
         yield {number: xor_forms.constant(form.get(xor_forms.ONE, 0)) for number, form in made.items()}
-        for column, vector in enumerate(fetcher.columns(layout, next(iter(part.values())).probe.bits)):
+        for column, vector in enumerate(fetcher.columns(layout, next(iter(part.values())).candidate.bits)):
             yield {
                 number: {((vector, number), left): mask for ((owner, _), left), mask in form.items() if owner == column}
                 for number, form in made.items()

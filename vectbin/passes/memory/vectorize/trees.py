@@ -8,6 +8,7 @@ from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow
 from vectbin.passes.memory.vectorize import xor_forms
+from vectbin.support.graphs import settle
 
 
 def is_untouched(rewritten: Rewritten, block: Block, others: Collection[int]) -> bool:
@@ -29,21 +30,20 @@ def live_with_flags(rewritten: Rewritten) -> dict[int, int]:
     """With the flags that other code gets to see as well, since hand-written code may return a result in them."""
     blocks, live = rewritten.function.blocks, dict(rewritten.live)
     entering = dict.fromkeys(blocks, 0)
-    while True:
-        before = dict(entering)
-        for address, block in reversed(blocks.items()):
-            flags = (
-                xor_forms.union(entering[to] for to in block.edges) if block.ending is Ending.LOCAL else registers.FLAGS
-            )
-            for operation in reversed(block.operations):
-                flags &= ~operation.access.writes | operation.access.flags_read
-                live[operation.address] |= flags
-            entering[address] = flags
-        if entering == before:
-            return live
+
+    def flags_at(address: int) -> int:
+        block = blocks[address]
+        flags = xor_forms.union(entering[to] for to in block.edges) if block.ending is Ending.LOCAL else registers.FLAGS
+        for operation in reversed(block.operations):
+            flags &= ~operation.access.writes | operation.access.flags_read
+            live[operation.address] |= flags
+        return flags
+
+    settle(entering, reversed(blocks), flags_at)
+    return live
 
 
-class Regions:
+class Forest:
     def __init__(self, rewritten: Rewritten, usable: Collection[Block]) -> None:
         function = rewritten.function
         self.leading: dict[Block, list[Block]] = defaultdict(list)

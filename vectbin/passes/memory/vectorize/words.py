@@ -8,8 +8,8 @@ from vectbin.analysis.domain.roots import Root
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Operation
 from vectbin.passes.memory.vectorize import xor_forms
-from vectbin.passes.memory.vectorize.candidates import Probe
-from vectbin.passes.memory.vectorize.xor_forms import Form, Unit
+from vectbin.passes.memory.vectorize.candidates import Candidate
+from vectbin.passes.memory.vectorize.xor_forms import Dword, Form
 
 Slot = tuple[Root, int]
 """A byte of the function's own stack."""
@@ -45,18 +45,18 @@ class Word:
 class Element(Word):
     """What a lookup finds."""
 
-    probe: Probe
-    step: "Step"
+    candidate: Candidate
+    step: "TreeStep"
     index: Form
 
 
 @dataclass(eq=False)
-class Step:
+class TreeStep:
     """The moment before an instruction."""
 
     block: Block
     position: int
-    previous: "Step | None"
+    previous: "TreeStep | None"
     time: int
     live: int
     registers: dict[int, Form] = field(repr=False)
@@ -74,8 +74,8 @@ class Step:
         """Whether the instruction may go to other code."""
         return self.block.ending is not Ending.LOCAL and self.position == len(self.block.operations) - 1
 
-    def backwards(self) -> Iterator["Step"]:
-        step: Step | None = self
+    def backwards(self) -> Iterator["TreeStep"]:
+        step: TreeStep | None = self
         while step:
             yield step
             step = step.previous
@@ -94,6 +94,6 @@ def is_computed(word: Word) -> bool:
     return isinstance(word, Element) or word.recipe is not None
 
 
-def unit_ones(unit: Unit) -> int:
+def unit_ones(unit: Dword) -> int:
     word, number = unit
-    return word.probe.ones >> 32 * number & xor_forms.DWORD if isinstance(word, Element) else xor_forms.DWORD
+    return word.candidate.ones >> 32 * number & xor_forms.DWORD if isinstance(word, Element) else xor_forms.DWORD

@@ -7,12 +7,12 @@ A form maps a unit and a rotation to a mask of up to 64 bits. Where bit `i` of t
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-Unit = tuple[Any, int]
+Dword = tuple[Any, int]
 """A dword: something that has dwords, and which of them."""
-Form = dict[tuple[Unit, int], int]
+Form = dict[tuple[Dword, int], int]
 
 DWORD = 0xFFFF_FFFF
-ONE: tuple[Unit, int] = ((None, 0), 0)
+ONE: tuple[Dword, int] = ((None, 0), 0)
 """The key of the constant part."""
 
 
@@ -82,7 +82,7 @@ def spread(bits: int, left: int) -> int:
     return ((bits << left | bits >> 32 - left) & DWORD) * (1 << 32 | 1)
 
 
-def substituted(form: Form, meaning: Callable[[Unit], Form]) -> Form:
+def substituted(form: Form, meaning: Callable[[Dword], Form]) -> Form:
     """With each unit replaced by the form of a dword."""
     parts: list[Form] = []
     for key, mask in form.items():
@@ -96,7 +96,7 @@ def substituted(form: Form, meaning: Callable[[Unit], Form]) -> Form:
     return xor(*parts)
 
 
-def ones(form: Form, of_unit: Callable[[Unit], int] = lambda _: DWORD) -> int:
+def ones(form: Form, of_unit: Callable[[Dword], int] = lambda _: DWORD) -> int:
     """The bits that may be set."""
     return union(mask if key == ONE else mask & spread(of_unit(key[0]), key[1]) for key, mask in form.items())
 
