@@ -1,0 +1,11 @@
+"""The facts that a rewrite's correctness rests on: where an access can reach, who owns the bytes, and trip counts.
+
+Taint may rest on assumptions, but these may not. So `contexts` runs a function that has sites again *strictly*: with
+any arguments, and with no memory known but its own stack. `terms` turns a block of that run into a graph of values, and
+`address_split` divides an address into public and secret terms. `extents` gives the secret part a `Reach`, by
+intervals, then by `affine` forms, then by `exhaustive` search, and says what shows it to be readable. `ownership` says
+whether it may be rewritten, and `trip_count` bounds loops.
+
+Invariant: a fact holds for every caller, analysed or not. One that rests on the analysed calls, a symbol's size or the
+policy comes with a `Guard`, which the pass must check at run time.
+"""

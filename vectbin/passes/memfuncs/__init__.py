@@ -1,0 +1,6 @@
+"""*Stand-ins*: constant-time code in line for `memcpy` and its kin (`calls`), and for `rep movs` and `rep stos`.
+
+A block whose address or length is secret lies in a public *window*, which `windows` bounds and shows to be readable or
+writable. The code (`builder`) touches the whole window a word at a time, and selects the block's bytes under masks. It
+uses only general registers and the stack, so it is the same on every target, and it changes nothing on a decoy path.
+"""
