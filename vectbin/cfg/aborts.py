@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from vectbin.ir.function import Block, Ending, Function, Outcome
+from vectbin.ir.function import Block, CallResult, Ending, Function
 
 _STAYING = re.compile(
     r"(__)?v?(f|d|s|sn|as)?printf(_chk)?|(f?puts|f?putc|putchar|fwrite|fflush)(_unlocked)?|writev?|perror|v?warnx?"
@@ -18,7 +18,7 @@ _CALLS = (Ending.CALL, Ending.TAIL_CALL)
 
 def ways_out(function: Function, recovered: Callable[[int], Function | None]) -> list[Block]:
     """The calls, on the way to an abort, that may leave by a callback, `longjmp` or an exception."""
-    if not any(block.ending is Ending.TRAP or block.outcome is Outcome.ABORTS for block in function.blocks.values()):
+    if not any(block.ending is Ending.TRAP or block.outcome is CallResult.ABORTS for block in function.blocks.values()):
         return []
     no_return = (function.blocks[at] for at in sorted(function.structure.no_return))
     return [block for block in no_return if block.ending in _CALLS and _may_leave(block, recovered)]
@@ -28,9 +28,9 @@ def _may_leave(call: Block, recovered: Callable[[int], Function | None]) -> bool
     pending, seen = [call], set()
     while pending:
         block = pending.pop()
-        if block.outcome is Outcome.ABORTS:
+        if block.outcome is CallResult.ABORTS:
             continue
-        if block.outcome is Outcome.LEAVES or block.callee is None:
+        if block.outcome is CallResult.LEAVES or block.callee is None:
             return True
         if block.callee.address is None:
             if not _STAYING.fullmatch(block.callee.name or ""):

@@ -17,7 +17,7 @@ from vectbin.cfg.switches import Switches
 from vectbin.cfg.traps import trap_handler
 from vectbin.cfg.xrefs import Xrefs
 from vectbin.elf.image import Image
-from vectbin.ir.function import Block, Callee, Ending, Function, Outcome
+from vectbin.ir.function import Block, Callee, CallResult, Ending, Function
 from vectbin.ir.instruction import MAX_LENGTH, Flow, Operation
 
 _ABORTING = re.compile(
@@ -180,14 +180,14 @@ class Program:
         is_function = self.callee_at(target) == Callee(target) and self.is_function_start(target)
         return Callee(target, is_fixed=True) if is_function else None
 
-    def _outcome(self, callee: Callee | None) -> Outcome:
+    def _outcome(self, callee: Callee | None) -> CallResult:
         if callee is None or callee.address is None:
             name = (callee and callee.name) or ""
             if _ABORTING.fullmatch(name):
-                return Outcome.ABORTS
-            return Outcome.LEAVES if _LEAVING.fullmatch(name) else Outcome.RETURNS
+                return CallResult.ABORTS
+            return CallResult.LEAVES if _LEAVING.fullmatch(name) else CallResult.RETURNS
         if callee.address in self._recovering or len(self._recovering) > _MAX_NESTING:
-            return Outcome.RETURNS
+            return CallResult.RETURNS
         return self.function(callee.address).outcome
 
     def _recover(self, entry: int) -> Function:
@@ -251,12 +251,12 @@ class Program:
         block.outcome = self._outcome(block.callee)
         is_trap_next = self.operation(call.end).flow is Flow.TRAP
         if is_trap_next and call.target and drops_return_address(self.operation, call.target):
-            block.outcome = Outcome.LEAVES  # the trap is never reached, so this is no path that only aborts
+            block.outcome = CallResult.LEAVES  # the trap is never reached, so this is no path that only aborts
         frame = self.image.frames.at(call.address)
         block.landing_pad = frame.landing_pad(call.address) if frame else None
-        if block.outcome is Outcome.RETURNS:
+        if block.outcome is CallResult.RETURNS:
             if frame and frame.end == call.end:
-                block.outcome = Outcome.LEAVES  # the compiler knew that it does not return
+                block.outcome = CallResult.LEAVES  # the compiler knew that it does not return
             else:
                 block.successors = (call.end,)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from vectbin.analysis.bounds.extents import Evidence, Guard, Reach
+from vectbin.analysis.bounds.extents import Guard, Reach, Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import Kind
@@ -115,7 +115,7 @@ def _remaining(site: Site, reason: str, advice: Advice | None) -> Site:
 
 def _extent(program: Program, swept: Swept) -> Extent:
     reach = swept.reach
-    evidence: model.Evidence = "unproven" if reach.evidence is Evidence.UNPROVEN else "readable"
+    evidence: model.Evidence = "unproven" if reach.evidence is Readability.UNPROVEN else "readable"
     evidence = "readable" if swept.owner is Owner.ANYONE else "owned" if swept.owner else evidence
     return Extent(_base(program, reach), reach.span + swept.size, reach.step, swept.size, evidence)
 
@@ -141,7 +141,7 @@ def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]
                 yield Assumption(_GUARDS[reach.guard], name, f"{reach.span + outcome.size} bytes at {site:#x}")
             if outcome.owner:
                 continue
-            if reach.evidence is Evidence.READABLE_BY_ARGUMENT:
+            if reach.evidence is Readability.READABLE_BY_ARGUMENT:
                 yield Assumption(assumptions.READABLE_ARGUMENT, name, describe_object(reach.place.parts[0][0]))
-            if reach.evidence is Evidence.UNPROVEN:
+            if reach.evidence is Readability.UNPROVEN:
                 yield Assumption(assumptions.RESIDENT_PAGES, name)

@@ -26,7 +26,7 @@ class Ending(Enum):
     UNDECODABLE = auto()
 
 
-class Outcome(Enum):
+class CallResult(Enum):
     """The best that can come of a call."""
 
     RETURNS = auto()
@@ -54,7 +54,7 @@ class Block:
     successors: tuple[int, ...] = ()
     """For a conditional branch: the target, then the next instruction."""
     callee: Callee | None = None
-    outcome: Outcome = Outcome.RETURNS
+    outcome: CallResult = CallResult.RETURNS
     landing_pad: int | None = None
     """Where an exception goes: from the block's call, or else from its only instruction, before that has any effect."""
     pushed: int = 0
@@ -76,7 +76,7 @@ class Block:
     def may_exit(self) -> bool:
         """Whether the function can end here without aborting."""
         if self.ending in (Ending.CALL, Ending.TAIL_CALL):
-            return self.may_leave or (not self.successors and self.outcome is not Outcome.ABORTS)
+            return self.may_leave or (not self.successors and self.outcome is not CallResult.ABORTS)
         return not self.successors and self.ending is not Ending.TRAP
 
 
@@ -108,15 +108,15 @@ class Function:
         return any(operation.instruction.mnemonic == Mnemonic.STD for operation in self.operations())
 
     @cached_property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> CallResult:
         endings = {
-            Outcome.LEAVES if block.ending is Ending.CALL else block.outcome
+            CallResult.LEAVES if block.ending is Ending.CALL else block.outcome
             for block in self.blocks.values()
             if block.may_exit
         }
         if endings:
             return min(endings, key=lambda outcome: outcome.value)
-        return Outcome.LEAVES if self.structure.endless else Outcome.ABORTS
+        return CallResult.LEAVES if self.structure.endless else CallResult.ABORTS
 
     def operation_at(self, address: int) -> Operation | None:
         block = self.block_of.get(address)

@@ -3,7 +3,7 @@
 from functools import reduce
 from operator import or_
 
-from vectbin.analysis.bounds.extents import Evidence, Guard, Reach
+from vectbin.analysis.bounds.extents import Guard, Reach, Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.values import Value
@@ -60,10 +60,12 @@ class BlockContext:
 
     def check_cost(self, reach: Reach, size: int) -> None:
         """Raises Refusal."""
-        is_meant = reach.evidence is Evidence.CONSTANT or reach.guard is Guard.DECLARED
+        is_meant = reach.evidence is Readability.CONSTANT or reach.guard is Guard.DECLARED
         if not is_meant and reach.span + size > self.extents.limits.sweep_bytes:
             raise Refusal(Reason.LARGE_SWEEP, size=reach.span + size, function=self.rewritten.function.name)
-        if self.terms.block.may_trap and (reach.guard or reach.evidence not in (Evidence.CONSTANT, Evidence.READABLE)):
+        if self.terms.block.may_trap and (
+            reach.guard or reach.evidence not in (Readability.CONSTANT, Readability.READABLE)
+        ):
             raise Refusal(Reason.HAS_HANDLER)
 
     def place(self, position: int, base: TableBase | None, stubs: list[Stub]) -> None:

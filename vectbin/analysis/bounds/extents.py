@@ -25,7 +25,7 @@ from vectbin.policy.model import Policy
 MAX_BYTES = 1 << 20
 
 
-class Evidence(Enum):
+class Readability(Enum):
     CONSTANT = auto()
     """Read-only bytes of the file that nothing can interpose, so they may be copied."""
     READABLE = auto()
@@ -61,7 +61,7 @@ class Reach:
     """The one secret term that the address depends on, with its factor and its range."""
     place: Value
     """What is known of the start."""
-    evidence: Evidence
+    evidence: Readability
     guard: Guard | None
     kept: tuple[int, int] | None = None
     """If no register holds `near`: the offset from the stack pointer of a slot that does, and its own offset there."""
@@ -165,7 +165,7 @@ class Extents:
         if not _is_computable(start) or not size <= high - low <= MAX_BYTES:
             return None
         place = self._place(start, self.certain)
-        return Reach(start, None, high - low - size, 1, None, place, Evidence.UNPROVEN, Guard.DECLARED)
+        return Reach(start, None, high - low - size, 1, None, place, Readability.UNPROVEN, Guard.DECLARED)
 
     def _reach(self, terms: BlockTerms, position: int, size: int, splitter: Splitter, indexed: bool) -> Reach | None:
         address, guarded = terms.addresses[position], splitter is self.likely
@@ -193,7 +193,7 @@ class Extents:
         else:
             return None
         if guarded and (start.terms or near):
-            evidence = Evidence.UNPROVEN
+            evidence = Readability.UNPROVEN
         else:
             evidence = self._evidence(terms, position, place, secret.span + size, copyable=index is not None)
         return Reach(
@@ -230,7 +230,7 @@ class Extents:
             declared + _bias(terms.block.operations[position], start, place) if declared else self._symbol_size(place)
         )
         if self.has_table(terms, position) and size <= table <= MAX_BYTES:
-            evidence = Evidence.UNPROVEN
+            evidence = Readability.UNPROVEN
             if not start.terms or self._place(start, self.certain).parts == place.parts:
                 evidence = self._evidence(terms, position, place, table, copyable=False)
             guard = Guard.DECLARED if declared else Guard.SYMBOL
@@ -259,28 +259,28 @@ class Extents:
             place = values.apply("add", place, value)
         return place
 
-    def _evidence(self, terms: BlockTerms, position: int, place: Value, size: int, copyable: bool) -> Evidence:
+    def _evidence(self, terms: BlockTerms, position: int, place: Value, size: int, copyable: bool) -> Readability:
         if len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
-            return Evidence.UNPROVEN
+            return Readability.UNPROVEN
         root, offsets = place.parts[0]
         low, high = offsets.low, offsets.high + size + -size % LINE
         if root.kind in (Kind.IMAGE, Kind.FIXED) and copyable and offsets.exact:
             first, last = root.key + low, root.key + low + size
             if self.image.is_read_only(first, last) and not self.image.has_relocation(first, last):
-                return Evidence.CONSTANT
+                return Readability.CONSTANT
         if self.ownership.in_frame(terms.states[position], root, low, high - 8):  # up to the return address
-            return Evidence.READABLE
-        return self.readable(terms.block.address, root, low, high) or Evidence.UNPROVEN
+            return Readability.READABLE
+        return self.readable(terms.block.address, root, low, high) or Readability.UNPROVEN
 
-    def readable(self, block: int, root: Root, low: int, high: int) -> Evidence | None:
+    def readable(self, block: int, root: Root, low: int, high: int) -> Readability | None:
         """What shows that a block may read these bytes of the file, of a symbol or of an argument, if anything does."""
         if root.kind in (Kind.IMAGE, Kind.FIXED):
             segment = self.image.segment_at(root.key + low)
-            return Evidence.READABLE if segment and root.key + high <= segment.end + -segment.end % PAGE else None
+            return Readability.READABLE if segment and root.key + high <= segment.end + -segment.end % PAGE else None
         if root.kind is Kind.BOUND and low >= 0 and high <= self._symbol_size(values.pointer(0, root)):
-            return Evidence.READABLE
+            return Readability.READABLE
         if root.kind is Kind.INPUT and low >= 0 and high <= self.ownership.highest_access(block, root):
-            return Evidence.READABLE_BY_ARGUMENT
+            return Readability.READABLE_BY_ARGUMENT
         return None
 
 

@@ -17,7 +17,7 @@ from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root, is_bounded
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.strict_memory import is_exposed
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.interp.declared import Extents, owned_spans
+from vectbin.analysis.interp.declared import OwnedSpans, owned_spans
 from vectbin.analysis.models.imports import ALLOCATED_SIZES, FILLERS
 from vectbin.ir.function import Block
 from vectbin.ir.instruction import Flow, Operation
@@ -49,7 +49,7 @@ class FixedAccess(NamedTuple):
 
 
 class Ownership:
-    def __init__(self, views: AnalysisRuns, declared: Extents) -> None:
+    def __init__(self, views: AnalysisRuns, declared: OwnedSpans) -> None:
         """`declared` has the bytes that the policy says are owned."""
         self.views, self.run = views, views.strict
         self.declared = declared

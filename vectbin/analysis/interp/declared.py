@@ -13,7 +13,7 @@ from vectbin.analysis.interp.transfer import Executor
 from vectbin.ir.registers import ARGUMENTS, RAX
 from vectbin.policy.model import RESULT, Policy
 
-Extents = Mapping[Root, Sequence[tuple[int, int]]]
+OwnedSpans = Mapping[Root, Sequence[tuple[int, int]]]
 
 _AT_LEAST, _AT_MOST = 3, 6
 """The x86 condition codes, unsigned."""
@@ -24,14 +24,14 @@ def owned_places(policy: Policy, function: int) -> Iterator[places.Place]:
     yield from policy.owned_globals
 
 
-def owned_extents(policy: Policy, function: int) -> Extents:
+def owned_extents(policy: Policy, function: int) -> OwnedSpans:
     found = defaultdict(list)
     for root, start, stop in map(places.locate, owned_places(policy, function)):
         found[root].append((start, stop))
     return found
 
 
-def owned_spans(declared: Extents, root: Root) -> Sequence[tuple[int, int]]:
+def owned_spans(declared: OwnedSpans, root: Root) -> Sequence[tuple[int, int]]:
     """The owned bytes, as offsets from a root."""
     if root.in_file:
         return [(start - root.key, stop - root.key) for start, stop in declared.get(GLOBALS, ())]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from iced_x86 import Mnemonic
 
-from vectbin.analysis.bounds.extents import Evidence, Extents
+from vectbin.analysis.bounds.extents import Extents, Readability
 from vectbin.analysis.bounds.ownership import Owner, covered_until
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.intervals import Range
@@ -157,7 +157,7 @@ class Decoys:
             self.assumed.add((assumptions.DECLARED_READABLE, describe_object(root)))
             return True
         evidence = self.extents.readable(block.address, root, low, high)
-        if evidence is Evidence.READABLE_BY_ARGUMENT:
+        if evidence is Readability.READABLE_BY_ARGUMENT:
             self.assumed.add((assumptions.READABLE_ARGUMENT, describe_object(root)))
         return evidence is not None
 

@@ -12,7 +12,7 @@ from vectbin.cfg.return_address import tie_to_place
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.encode import encode
-from vectbin.ir.function import Block, Callee, Ending, Function, Outcome
+from vectbin.ir.function import Block, Callee, CallResult, Ending, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import EXIT
 from vectbin.passes.linearize.pointer_splits import Fork
@@ -226,7 +226,7 @@ class Inliner:
             self._region.blocks[call.address] = Block(call.address, [call], Ending.CALL, (following,), callee)
             return call.address
         function = self.program.function(callee.address)
-        if function.outcome is Outcome.LEAVES:
+        if function.outcome is CallResult.LEAVES:
             raise Refusal(Reason.DECOY_NO_RETURN, name=function.name, at=at)
         if tie := tie_to_place(self.program.operation, function):
             raise Refusal(Reason.CALLEE_TIED, name=function.name, at=at, tie=tie)

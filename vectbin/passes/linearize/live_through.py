@@ -5,7 +5,7 @@ from operator import or_
 
 from vectbin.analysis.models.imports import BLOCK_MOVES
 from vectbin.ir import registers
-from vectbin.ir.function import Block, Ending, Function, Outcome
+from vectbin.ir.function import Block, CallResult, Ending, Function
 from vectbin.support.graphs import settle
 
 _ARGUMENTS = registers.bits(registers.VECTOR_ARGUMENTS) & registers.UPPER_HALVES
@@ -60,7 +60,7 @@ def _wanted(function: Function) -> dict[int, int]:
 
 
 def _may_take_vectors(block: Block) -> bool:
-    if block.ending not in (Ending.CALL, Ending.TAIL_CALL, Ending.INDIRECT_JUMP) or block.outcome is Outcome.ABORTS:
+    if block.ending not in (Ending.CALL, Ending.TAIL_CALL, Ending.INDIRECT_JUMP) or block.outcome is CallResult.ABORTS:
         return False
     return not (block.callee and block.callee.name in BLOCK_MOVES)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from dataclasses import replace
 from typing import TypeVar
 
-from vectbin.analysis.bounds.extents import Evidence, Extents, Reach
+from vectbin.analysis.bounds.extents import Extents, Reach, Readability
 from vectbin.analysis.bounds.ownership import FixedAccess, Owner, Ownership
 from vectbin.analysis.bounds.terms import BlockTerms
 from vectbin.analysis.domain.roots import Root
@@ -73,7 +73,7 @@ class DecoyExtents(Extents):
 
     def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
         for reach in super().reaches(terms, position, size):
-            yield reach if self._holds(terms, position, reach) else replace(reach, evidence=Evidence.UNPROVEN)
+            yield reach if self._holds(terms, position, reach) else replace(reach, evidence=Readability.UNPROVEN)
 
     def owned(self, terms: BlockTerms, position: int, size: int) -> tuple[Reach | None, Owner | None]:
         reach, owner = super().owned(terms, position, size)

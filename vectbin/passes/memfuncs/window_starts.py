@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vectbin.analysis.bounds.address_split import Sum
-from vectbin.analysis.bounds.extents import Evidence, Reach
+from vectbin.analysis.bounds.extents import Reach, Readability
 from vectbin.analysis.bounds.terms import Term
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.codegen.builder import Builder
@@ -44,7 +44,7 @@ def start_of(
             place = term.value.place
             if place and place[0] == root and not term.secret and not term.transient:
                 start, near = Sum({term: 1}, offset - place[1]), None
-    return context.base(Reach(start, near, 0, 1, None, pointer.value, Evidence.READABLE, None, kept), position)
+    return context.base(Reach(start, near, 0, 1, None, pointer.value, Readability.READABLE, None, kept), position)
 
 
 def _park(number: int, location: int, position: int, offset: int) -> TableBase:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from vectbin.analysis.bounds.extents import MAX_BYTES, Evidence
+from vectbin.analysis.bounds.extents import MAX_BYTES, Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.bounds.terms import Term
 from vectbin.analysis.domain import intervals, roots
@@ -132,7 +132,7 @@ class Windows:
         owner = self.extents.ownership.owner(block, self.context.terms.states[self.position], root, low, high)
         if owner is not None:
             return owner, (_declared(root, writes),) * (owner is Owner.DECLARED)
-        if evidence is Evidence.READABLE_BY_ARGUMENT:
+        if evidence is Readability.READABLE_BY_ARGUMENT:
             return None, ((assumptions.READABLE_ARGUMENT, describe_object(root)),)
         return None, () if evidence else None
 

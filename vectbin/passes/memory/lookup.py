@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from vectbin.analysis.bounds.extents import Evidence, Reach
+from vectbin.analysis.bounds.extents import Reach, Readability
 from vectbin.analysis.bounds.terms import Term
 from vectbin.elf.image import Image
 from vectbin.ir.instruction import Operation
@@ -76,18 +76,18 @@ class Lookup:
         root, offsets = self.reach.place.parts[0]
         return int(root.key + offsets.low)
 
-    def with_evidence(self, evidence: Evidence) -> "Lookup":
+    def with_evidence(self, evidence: Readability) -> "Lookup":
         return replace(self, reach=replace(self.reach, evidence=evidence))
 
     @property
     def is_constant(self) -> bool:
-        return self.reach.evidence is Evidence.CONSTANT
+        return self.reach.evidence is Readability.CONSTANT
 
     @property
     def is_dword_aligned(self) -> bool:
         """Whether every element starts a whole number of dwords from where its sweep starts."""
         stride = self.numbering.factor if self.numbering else 0
-        return (stride | self.reach.step) % 4 == 0 and self.reach.evidence is not Evidence.UNPROVEN
+        return (stride | self.reach.step) % 4 == 0 and self.reach.evidence is not Readability.UNPROVEN
 
     @cached_property
     def planes(self) -> tuple[bytes, ...]:

@@ -5,7 +5,7 @@ from math import gcd
 
 from iced_x86 import Mnemonic, OpKind
 
-from vectbin.analysis.bounds.extents import Evidence, Reach
+from vectbin.analysis.bounds.extents import Reach, Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots
 from vectbin.codegen import operands
@@ -57,7 +57,7 @@ class StoreSite:
         """Set the roles `table` to the start of its reach, and `offset` to its address from there."""
         self.base.locate(code, self.operation)
 
-    def old_value(self, image: Image, evidence: Evidence) -> Lookup:
+    def old_value(self, image: Image, evidence: Readability) -> Lookup:
         """What a read-modify-write reads, once its guard has passed."""
         return Lookup(
             self.operation, self.position, self.size, replace(self.reach, guard=None, evidence=evidence), image

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from iced_x86 import Mnemonic
 
-from vectbin.analysis.bounds.extents import Evidence
+from vectbin.analysis.bounds.extents import Readability
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import RSP, STUB_BYTES, Operand, inst, xmm
@@ -38,7 +38,7 @@ def check_consumer(operation: Operation) -> None:
 def harden_loads(spills: SpillArea, lookups: Sequence[Lookup]) -> dict[int, Outcome]:
     context, macros = spills.context, spills.abilities.macros
     singles = {lookup: Select(macros, lookup) for lookup in lookups}
-    proven = [x for x in lookups if x.reach.evidence is not Evidence.UNPROVEN and not _is_push(x)]
+    proven = [x for x in lookups if x.reach.evidence is not Readability.UNPROVEN and not _is_push(x)]
     outcomes: dict[int, Outcome] = {}
     limit = _OPEN_BATCHES * context.options.batch
     for batch in batches.group(context.terms, proven, context.live.__getitem__, limit) if macros == "avx2" else ():

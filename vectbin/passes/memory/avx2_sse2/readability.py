@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vectbin.analysis.bounds.extents import Evidence, Guard
+from vectbin.analysis.bounds.extents import Guard, Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.roots import Kind
@@ -21,14 +21,14 @@ _MOST_TABLES = 16
 def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup, Owner | None, tuple[Assumed, ...]]:
     """The lookup with the best evidence that there is, and what that rests on. Raises Refusal if it will not do."""
     reach, extent = lookup.reach, lookup.extent
-    if reach.evidence is not Evidence.UNPROVEN:
+    if reach.evidence is not Readability.UNPROVEN:
         return lookup, None, ()
     # On a decoy path, a start that is not exact may be anywhere.
     is_sure = bool(reach.place.place) or not context.is_predicated
     is_known = is_sure and not (reach.guard not in (None, Guard.OBJECT) and (reach.start.terms or reach.near))
     owner = context.owner(lookup.position, reach.place, extent, quick=masks) if is_known else None
     owner = owner if is_sure else _owner_on_every_path(context, lookup)
-    evidence = Evidence.READABLE if owner else _of_object(context, reach.place, extent, masks) if is_known else None
+    evidence = Readability.READABLE if owner else _of_object(context, reach.place, extent, masks) if is_known else None
     if evidence:
         return lookup.with_evidence(evidence), owner, ()
     if masks:
@@ -39,7 +39,7 @@ def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup
     at, needed = lookup.operation.instruction.ip, _table_size(context, lookup) if is_sure else None
     if needed and needed <= context.extents.declared.get(at, 0):
         premise = assumptions.DECLARED_READABLE, f"{needed} bytes at {at:#x}"
-        return lookup.with_evidence(Evidence.READABLE), None, (premise,)
+        return lookup.with_evidence(Readability.READABLE), None, (premise,)
     named = argument_bytes(context.rewritten.function.name, reach.place, extent) if is_known else None
     raise Refusal(Reason.UNREADABLE, bytes=named, at=at, size=needed)
 
@@ -61,7 +61,7 @@ def _owner_on_every_path(context: BlockContext, lookup: Lookup) -> Owner | None:
     return owner if owned and is_same and not owned.guard and not reach.guard else None
 
 
-def _of_object(context: BlockContext, place: Value, size: int, quick: bool) -> Evidence | None:
+def _of_object(context: BlockContext, place: Value, size: int, quick: bool) -> Readability | None:
     """With `quick`, no loop is followed."""
     if len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
         return None
@@ -70,7 +70,7 @@ def _of_object(context: BlockContext, place: Value, size: int, quick: bool) -> E
     evidence = extents.readable(block, root, low, high)
     if evidence or quick or root.kind is not Kind.INPUT or low < 0:
         return evidence
-    return Evidence.READABLE_BY_ARGUMENT if high <= extents.ownership.highest_in_loops(block, root) else None
+    return Readability.READABLE_BY_ARGUMENT if high <= extents.ownership.highest_in_loops(block, root) else None
 
 
 def _as_called(context: BlockContext, lookup: Lookup) -> Lookup | None:
@@ -78,7 +78,7 @@ def _as_called(context: BlockContext, lookup: Lookup) -> Lookup | None:
     if context.extents.limits.inlines_to_settle or context.is_predicated:
         return None
     reach = context.extents.as_called(context.terms, lookup.position, lookup.size)
-    if reach is None or reach.evidence is Evidence.UNPROVEN or reach.span > _MOST_TABLES * lookup.reach.span:
+    if reach is None or reach.evidence is Readability.UNPROVEN or reach.span > _MOST_TABLES * lookup.reach.span:
         return None
     return replace(lookup, reach=reach)
 

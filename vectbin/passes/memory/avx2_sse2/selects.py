@@ -2,7 +2,7 @@
 
 from math import gcd
 
-from vectbin.analysis.bounds.extents import Evidence, Guard
+from vectbin.analysis.bounds.extents import Guard, Readability
 from vectbin.codegen.constants import data, lanes, literal
 from vectbin.codegen.inst import PREDICATE, Operand
 from vectbin.codegen.outcomes import Swept
@@ -22,7 +22,7 @@ class Select:
     def __init__(self, macros: MacroSet, lookup: Lookup) -> None:
         self.lookup, reach = lookup, lookup.reach
         self._unit = unit_for(lookup.size)
-        self._masked = reach.evidence is Evidence.UNPROVEN
+        self._masked = reach.evidence is Readability.UNPROVEN
         self._qwords = -(-(lookup.size + 8 - gcd(reach.step, 8)) // 8) if reach.step % self._unit else 0
         """How many an element can touch, if it is not sure to lie within one unit."""
         self.cost = packing.select_cost(macros, lookup.extent) * max(self._qwords, 1)

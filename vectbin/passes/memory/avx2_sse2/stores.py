@@ -2,7 +2,7 @@
 
 from math import gcd
 
-from vectbin.analysis.bounds.extents import Evidence
+from vectbin.analysis.bounds.extents import Readability
 from vectbin.codegen.inst import PREDICATE, Operand
 from vectbin.codegen.outcomes import Swept
 from vectbin.codegen.stub import Stub
@@ -20,7 +20,7 @@ def harden_store(spills: SpillArea, store: StoreSite) -> Swept:
     if store.reach.guard:
         spills.sweep(position, store.base, _guard(spills.builder(store.live), store))
     if store.is_update:
-        lookup = store.old_value(spills.context.extents.image, Evidence.READABLE)
+        lookup = store.old_value(spills.context.extents.image, Readability.READABLE)
         Select(spills.abilities.macros, lookup).place(spills, cell, store.base, store.live)
     spills.add(position, on_cell(store.operation, cell))
     code = spills.builder(store.live)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from vectbin.analysis.bounds.extents import Evidence, Guard
+from vectbin.analysis.bounds.extents import Guard, Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.codegen.outcomes import Outcome, Swept
 from vectbin.codegen.reasons import Refusal
@@ -101,13 +101,16 @@ def _harden_loads(
         reach, at = lookup.reach, lookup.operation.address
         is_tree = context.options.strategy == "auto" and at not in views
         extent = lookup.extent
-        is_masked = reach.evidence is Evidence.UNPROVEN and reach.guard in (None, Guard.OBJECT)
+        is_masked = reach.evidence is Readability.UNPROVEN and reach.guard in (None, Guard.OBJECT)
         is_sure = reach.place.place or not context.is_predicated
         # A tree prefers whole lines, and needs at least one.
         sizes = [extent + -extent % LINE, *[extent] * (extent > LINE)] if is_tree else [extent]
         for size in sizes if is_masked and is_sure else ():
             if owner := context.owner(lookup.position, reach.place, size, quick=True):
-                owners[at], lookup = owner, replace(lookup.with_evidence(Evidence.READABLE), ends_early=size % LINE > 0)
+                owners[at], lookup = (
+                    owner,
+                    replace(lookup.with_evidence(Readability.READABLE), ends_early=size % LINE > 0),
+                )
                 break
         (by_trees if is_tree else by_vect).append(lookup)
     trees = batches.group(context.terms, by_trees, context.live.__getitem__, context.room * context.options.batch)

@@ -1,6 +1,6 @@
 """Answer a batch of lookups with permute trees over the whole table."""
 
-from vectbin.analysis.bounds.extents import Evidence
+from vectbin.analysis.bounds.extents import Readability
 from vectbin.codegen.constants import data, literal
 from vectbin.codegen.inst import RCX, Operand
 from vectbin.ir.x86 import LINE
@@ -25,7 +25,7 @@ class PermuteTree(BatchSweep):
     def __init__(self, batch: Batch, base: TableBase | None) -> None:
         """`base` is None for a constant table."""
         super().__init__(batch, base)
-        self._is_unproven = batch.first.reach.evidence is Evidence.UNPROVEN
+        self._is_unproven = batch.first.reach.evidence is Readability.UNPROVEN
         self.method = "masked permute tree" if self._is_unproven else "permute tree"
         self.method += " over the table in place" if base else " over a packed copy of the table"
         self.layout = "in place" if base else "packed copy"

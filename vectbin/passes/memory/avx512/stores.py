@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from vectbin.analysis.bounds.extents import Evidence
+from vectbin.analysis.bounds.extents import Readability
 from vectbin.codegen.inst import Operand, virtual
 from vectbin.codegen.outcomes import Swept
 from vectbin.codegen.stub import Stub
@@ -120,7 +120,7 @@ class BlockStores:
 
     def _old_value(self, store: StoreSite, view: CopyView | None, stubs: list[Stub]) -> Operand:
         """Add the sweep that fetches what a read-modify-write reads."""
-        evidence = store.reach.evidence if store.extent % LINE else Evidence.READABLE  # a tree reads whole lines
+        evidence = store.reach.evidence if store.extent % LINE else Readability.READABLE  # a tree reads whole lines
         table = TableSource(view=view)
         batch = Batch([Member(as_plain(store.old_value(self.context.extents.image, evidence), table), None)])
         sweep = VectLoad(self.context, batch, store.base, table) if view else PermuteTree(batch, store.base)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from vectbin.analysis.bounds.extents import Evidence
+from vectbin.analysis.bounds.extents import Readability
 from vectbin.codegen.constants import data
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches
@@ -39,7 +39,7 @@ class VectLoad(BatchSweep):
     def __init__(self, context: BlockContext, batch: Batch, base: TableBase | None, table: TableSource) -> None:
         super().__init__(batch, base)
         first, self._table = batch.first, table
-        self._is_unproven = first.reach.evidence is Evidence.UNPROVEN and table.view is None
+        self._is_unproven = first.reach.evidence is Readability.UNPROVEN and table.view is None
         self._gathers = _may_gather(context, first, table)
         whole = table.view is None or table.view.keeps_whole(first.reach.step, first.size)
         self._is_single = len(batch.members) == 1 and whole and not self._gathers
@@ -100,7 +100,7 @@ def as_plain(lookup: Lookup, table: TableSource) -> Lookup:
     if table == TableSource():
         return lookup
     skewed = table.view is not None and table.view.bias % 4 != 0
-    return lookup.with_evidence(Evidence.UNPROVEN if skewed else Evidence.READABLE)
+    return lookup.with_evidence(Readability.UNPROVEN if skewed else Readability.READABLE)
 
 
 def _group(context: BlockContext, tables: dict[Lookup, TableSource]) -> list[Batch]:
@@ -128,7 +128,9 @@ def _group(context: BlockContext, tables: dict[Lookup, TableSource]) -> list[Bat
 
 def _may_gather(context: BlockContext, lookup: Lookup, table: TableSource) -> bool:
     """A gather touches every line, so all must be readable."""
-    return context.options.strategy == "gather" and (lookup.reach.evidence is not Evidence.UNPROVEN or bool(table.view))
+    return context.options.strategy == "gather" and (
+        lookup.reach.evidence is not Readability.UNPROVEN or bool(table.view)
+    )
 
 
 def _share(count: int, lanes_each: int, gathers: bool) -> int:

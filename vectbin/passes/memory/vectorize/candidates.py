@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 from iced_x86 import Mnemonic, OpKind
 
-from vectbin.analysis.bounds.extents import Evidence
+from vectbin.analysis.bounds.extents import Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.codegen.reasons import Refusal
 from vectbin.ir import registers
@@ -40,7 +40,7 @@ class Candidate:
 
     @property
     def is_unproven(self) -> bool:
-        return self.lookup.reach.evidence is Evidence.UNPROVEN
+        return self.lookup.reach.evidence is Readability.UNPROVEN
 
     @property
     def pointer(self) -> Hashable:
@@ -122,7 +122,7 @@ def candidates_of(context: BlockContext, lookups: Sequence[Lookup], live: Mappin
     candidates = []
     for lookup in lookups:
         owner = _owner(context, lookup)
-        known = lookup.with_evidence(Evidence.READABLE) if owner else lookup
+        known = lookup.with_evidence(Readability.READABLE) if owner else lookup
         if (found := candidate(context, known, live)) is None:
             return None
         candidates.append(replace(found, owner=owner))
@@ -131,7 +131,7 @@ def candidates_of(context: BlockContext, lookups: Sequence[Lookup], live: Mappin
 
 def _owner(context: BlockContext, lookup: Lookup) -> Owner | None:
     reach, size = lookup.reach, lookup.extent
-    if reach.evidence is not Evidence.UNPROVEN or reach.guard:
+    if reach.evidence is not Readability.UNPROVEN or reach.guard:
         return None
     return context.owner(lookup.position, reach.place, size + -size % LINE, quick=True)
 
