@@ -1,6 +1,6 @@
 # Unsigned division in a fixed number of steps. Registers are passed by their 64-bit names, and all differ from rax
 # and rdx. Every macro clobbers the flags, and sends secrets only through instructions on Intel's
-# data-operand-independent-timing list. W is 2^64. docs/division.md has the error bounds.
+# data-operand-independent-timing list. W is 2^64. docs/internals/passes.md has the error bounds.
 
 # Raise SIGFPE if condition \bad holds on the real path.
 #   in:       the flags; \predicate, an address, or nothing outside a region

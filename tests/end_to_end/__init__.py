@@ -1,1 +1,1 @@
-"""Hardens the corpus and runs the results. See docs/corpus.md."""
+"""Hardens the corpus and runs the results. See docs/internals/testing.md."""

@@ -1,1 +1,1 @@
-"""Builds and drives the programs and libraries of corpus/manifest.toml. See docs/corpus.md."""
+"""Builds and drives the programs and libraries of corpus/manifest.toml. See docs/internals/testing.md."""

@@ -1,4 +1,4 @@
-"""Runs Linux x86-64 programs on an emulated CPU that has AVX-512. See docs/emulator.md."""
+"""Runs Linux x86-64 programs on an emulated CPU that has AVX-512. See docs/internals/testing.md."""
 
 from .errors import EmulatorError
 from .host import missing_packages

@@ -1,1 +1,1 @@
-"""Random C programs with secret control flow, hardened and judged. See docs/generator.md."""
+"""Random C programs with secret control flow, hardened and judged. See docs/internals/testing.md."""
