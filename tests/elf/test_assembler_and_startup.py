@@ -11,6 +11,7 @@ from vectbin.elf.write import build
 from vectbin.emit.assembler import assemble, stub_source
 from vectbin.emit.startup import startup_assembly
 from vectbin.errors import InternalError
+from vectbin.passes.targets import TARGETS
 from vectbin.support.output_files import write_atomically
 
 
@@ -78,7 +79,7 @@ def checked(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFac
         file = program = compile_file(folder / "program", source + "int main() {}", *flags)
     image = load(file)
     layout = plan_layout(image)
-    result = assemble("origin:\n" + startup_assembly(layout))
+    result = assemble("origin:\n" + startup_assembly(layout, [TARGETS["avx512"]]))
     addition = Addition(result.code, {}, [], layout.code_address + result.labels["startup"])
     write_atomically(file, build(image, layout, addition), 0o755)
     return program, "this program" if file == program else file.name

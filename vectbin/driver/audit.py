@@ -122,7 +122,7 @@ def _output(image: Image, variant: RecordedVariant) -> Output:
         (start, end, function, Mark("", origin, role, origin, tags=tags))
         for start, end, function, origin, role, tags in variant.stretches
     ]
-    return Output(image.data, dict(variant.entries), marks, needs_avx512=False, target=variant.target)
+    return Output(image.data, dict(variant.entries), marks, variant.target)
 
 
 def _origins(analysis: Analysis, output: Output) -> Iterator[int]:

@@ -78,7 +78,7 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
 
         with statistics.stage("report"):
             report = sites.merged_into(build_report("harden", analysis, plans, list(later.values())))
-            report = replace(report, needs_avx512=outputs[0].needs_avx512, needs_avx2=outputs[0].needs_avx2)
+            report = replace(report, needs_avx512=outputs[0].needs == "avx512", needs_avx2=outputs[0].needs == "avx2")
             return seal(image, policy, options, analysis, outputs, report)
 
 

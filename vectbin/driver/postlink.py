@@ -122,7 +122,7 @@ def _draft(
     progress: Progress,
 ) -> _Draft:
     image, copies = first.summarizer.program.image, [*plan.copies, *plain]
-    output = Output(image.data, {}, [], False, target)
+    output = Output(image.data, {}, [], target)
     if copies:
         names = {copy.function: copy.label for copy in copies}
         (output,) = link_variants(image, [Variant(target, copies)], plan.trampolines, names)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 
-from iced_x86 import CpuidFeature, Decoder, EncodingKind, Instruction, OpCodeInfo, RegisterExt
+from iced_x86 import Decoder, EncodingKind, Instruction, OpCodeInfo, RegisterExt
 
 from vectbin.elf.image import Image
 from vectbin.emit.marks import Mark
@@ -11,28 +11,25 @@ from vectbin.errors import InternalError
 from vectbin.ir import clone_ids
 from vectbin.ir.instruction import MAX_LENGTH
 from vectbin.ir.x86 import BASELINE
-from vectbin.support.cpu import Target
-
-_CHECKED = {"sse2": BASELINE, "avx2": BASELINE | {CpuidFeature.AVX, CpuidFeature.AVX2}}
-"""What the start-up check establishes, which for avx2 is less than all of x86-64-v3."""
+from vectbin.passes.unit import Target
 
 
 def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]]) -> bool:
     """Whether a variant's added code uses what only its target has. Raises InternalError if it uses more than that."""
-    if target == "avx512":
+    if target.vector_bits == 512:
         return any(_is_avx512(instruction) for code, _ in added for instruction in Decoder(64, code))
     needed = False
     for code, mark in added:
         for instruction in Decoder(64, code):
             if not (features := _features(instruction.code) - BASELINE):
                 continue
-            if features <= _CHECKED[target]:
+            if features.issubset(target.features):
                 needed = True
             elif mark.tags & {"replaced", "tidying"}:
                 continue  # a replacement keeps to the extensions of the instruction that it stands for
             elif not features <= _features(_original(image, mark).code):  # a stub runs the program's own instruction
                 where = clone_ids.address_of(mark.origin)
-                raise InternalError(f"the code added for {where:#x} is past the {target} target: {instruction}")
+                raise InternalError(f"the code added for {where:#x} is past the {target.name} target: {instruction}")
     return needed
 
 

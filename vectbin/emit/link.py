@@ -24,7 +24,7 @@ from vectbin.emit.assembler import assemble, macro_source
 from vectbin.emit.copy import Copy, callee_label, entry_label
 from vectbin.emit.features import needs_check
 from vectbin.emit.marks import Mark
-from vectbin.emit.startup import NO_ZMM_AT, startup_assembly
+from vectbin.emit.startup import notes_zmm, startup_assembly, startup_symbols
 from vectbin.emit.trampolines import Trampoline
 from vectbin.ir import clone_ids
 from vectbin.passes.targets import TARGETS
@@ -51,11 +51,9 @@ class Output:
     """Where each copied function now starts, if not where it did."""
     marks: list[tuple[int, int, int, Mark]]
     """The start, end and function of every stretch of the selectors and the variant's copies, in address order."""
-    needs_avx512: bool
-    """Of the whole file, as is `needs_avx2`."""
-    target: Target = "avx512"
-    needs_avx2: bool = False
-    """Whether it stops at load on a CPU without AVX2, though not for lack of AVX-512."""
+    target: Target
+    needs: Target | None = None
+    """The file stops at load on a CPU that lacks this."""
     assembly: Mapping[str, str] = field(default_factory=dict)
     """The text of each part of the file's added code: `selectors` if there are any, then each target."""
     labels: Mapping[str, int] = field(default_factory=dict)
@@ -92,8 +90,7 @@ def link_variants(
     first = layout.code_address + descriptor.SIZE
     selectors = {at: first + selector.SIZE * number for number, at in enumerate(sorted(trampolines)) if is_mixed}
     redirected = [function for function, way in trampolines.items() if way.patch is None]
-    common = [f".set origin, file + {layout.code_address:#x}"]
-    common += [f".set no_zmm, file + {layout.data_address + NO_ZMM_AT:#x}"] * ("avx2" in targets)
+    common, instruction_sets = startup_symbols(layout), [TARGETS[target] for target in targets]
     for function in redirected:
         entry = f"file + {selectors[function]:#x}" if is_mixed else entry_label(function)
         common += [f".set redirected_{function:x}, 1", f".set entry_{function:x}, {entry}"]
@@ -101,16 +98,17 @@ def link_variants(
     parts: dict[Target, _Part] = {}
     bindings: dict[int, Binding] = {}
     at = align(first + selector.SIZE * len(selectors), _ALIGNMENT)
-    data_size = 8 * (is_mixed or "avx2" in targets)  # what the start-up routine finds comes first
+    data_size = 8 * (is_mixed or notes_zmm(instruction_sets))  # what the start-up routine finds comes first
     for target, copies, _ in variants:
         labels = (label for copy in copies for label in copy.variables)
         variables = {label: layout.data_address + data_size + 8 * number for number, label in enumerate(labels)}
         bindings |= {variables[label]: slot for copy in copies for label, slot in copy.bindings.items()}
         before = [*common, *(f".set {label}, file + {address:#x}" for label, address in variables.items())]
+        copied = {copy.function for copy in copies}
         for callee in sorted({callee for copy in copies for callee in copy.callees}):
-            place = entry_label(callee) if callee in trampolines else old_address(callee)
+            place = entry_label(callee) if callee in copied else old_address(callee)
             before.append(f".set {callee_label(callee)}, {place}")
-        after = [".p2align 4", startup_assembly(layout, targets)] * (target == targets[-1])
+        after = [".p2align 4", startup_assembly(layout, instruction_sets)] * (target == targets[-1])
         constants = {name: contents for copy in copies for name, contents in copy.constants.items()}
         after += [".p2align 6", "pool:", *pool(constants), "pool_end:"]
         parts[target] = _assemble(image, at, [macro_source(*TARGETS[target].macros), *before], copies, after)
@@ -136,7 +134,7 @@ def link_variants(
     for target, copies, *_ in variants:
         symbols |= {parts[target].placed[x.label]: names[x.function] + f".{target}" * is_mixed for x in copies}
 
-    *_, checked = [needs_check(target, image, part.added()) for target, part in parts.items()]
+    *_, checked = [needs_check(TARGETS[target], image, part.added()) for target, part in parts.items()]
     checked = checked or any(copy.needs_target for copy in variants[-1].copies)
     startup = parts[targets[-1]].placed["startup" if checked else "unchecked"]
     frames = [frame for part in (head, *parts.values()) for frame in part.frames]
@@ -147,7 +145,7 @@ def link_variants(
     for target, part in parts.items():
         marks = [(start, end, function, selector.seen_by(target, mark)) for start, end, function, mark in head.marks]
         marks += part.marks
-        outputs.append(Output(data, redirects, marks, needed == "avx512", target, needed == "avx2", text, part.placed))
+        outputs.append(Output(data, redirects, marks, target, needed, text, part.placed))
     return outputs
 
 

@@ -1,30 +1,42 @@
 """The routine that runs when a hardened file is loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from vectbin.elf.layout import SegmentLayout
 from vectbin.emit.assembler import stub_source
 from vectbin.emit.descriptor import LEVELS, LIMIT_AT
-from vectbin.options import TARGETS
-from vectbin.support.cpu import Target
+from vectbin.passes.unit import Target
 
-_FEATURES = {"avx512": "AVX-512", "avx2": "AVX2", "sse2": "SSE2"}
-NO_ZMM_AT = 1
-"""From `Layout.data_address`, the byte by which the avx2 variant knows that it may use `vzeroupper`."""
+_NO_ZMM_AT = 1
 
 
-def startup_assembly(layout: SegmentLayout, targets: Sequence[Target] = TARGETS[:1]) -> str:
+def notes_zmm(targets: Iterable[Target]) -> bool:
+    """Whether a variant needs the byte `no_zmm`, by which 256-bit code knows that it may use `vzeroupper`."""
+    return any(target.vector_bits == 256 for target in targets)
+
+
+def startup_symbols(layout: SegmentLayout) -> list[str]:
+    """What the routine and every variant need defined."""
+    return [
+        f".set origin, file + {layout.code_address:#x}",
+        f".set no_zmm, file + {layout.data_address + _NO_ZMM_AT:#x}",
+    ]
+
+
+def startup_assembly(layout: SegmentLayout, targets: Sequence[Target]) -> str:
     """Text that defines `startup`, and `unchecked`, which skips the check for the lowest of `targets`.
 
-    It is for code that has the label `origin` at `layout.code_address`. Both choose among several targets, and leave
-    the choice in the byte at `layout.data_address`.
+    It needs `startup_symbols`. Both choose among several targets, and leave the choice in the byte at
+    `layout.data_address`.
     """
     *better, lowest = targets
-    message = f"{layout.name} was hardened by vectbin and needs {_FEATURES[lowest]}, which this CPU or kernel lacks\n"
-    check = f"require_level {LEVELS[lowest]}, .Lstartup_message, .Lstartup_message_end" if LEVELS[lowest] else ""
+    message = f"{layout.name} was hardened by vectbin and needs {lowest.title}, which this CPU or kernel lacks\n"
+    check = (
+        f"require_level {LEVELS[lowest.name]}, .Lstartup_message, .Lstartup_message_end" if LEVELS[lowest.name] else ""
+    )
     places = f"origin-{layout.code_address - layout.data_address}, origin+{LIMIT_AT}"
-    choice = f"choose_variant {places}, {', '.join(str(LEVELS[x]) for x in reversed(better))}" if better else ""
-    note = f"note_no_zmm origin-{layout.code_address - layout.data_address - NO_ZMM_AT}" if "avx2" in targets else ""
+    choice = f"choose_variant {places}, {', '.join(str(LEVELS[x.name]) for x in reversed(better))}" if better else ""
+    note = "note_no_zmm no_zmm" * notes_zmm(targets)
     chain = "ret" if layout.old_startup is None else f"jmp origin - {layout.code_address - layout.old_startup:#x}"
     # Numbers rather than a string, since the name comes from the input file.
     return f"""{stub_source("startup.s")}

@@ -24,6 +24,10 @@ class Target(Protocol):
     def name(self) -> cpu.Target: ...
 
     @property
+    def title(self) -> str:
+        """What a message calls it."""
+
+    @property
     def vector_bits(self) -> int:
         """The width of its vector registers. With 512 come the masks and 16 further registers."""
 
