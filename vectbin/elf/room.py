@@ -1,4 +1,4 @@
-"""HeaderRoom for a longer program header table, directly after the ELF header.
+"""Room for a longer program header table, directly after the ELF header.
 
 `strip` and `patchelf` keep it in no other place, and only there do its offset and its address agree in every file. Some
 loaders, and code that starts from `__ehdr_start`, rely on that. Only the loader reads what linkers put next, so it can

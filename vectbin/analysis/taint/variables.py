@@ -25,7 +25,7 @@ _STREAMS = ("stdin", "stdout", "stderr")
 
 
 class VariableUsers:
-    """Goes by the xrefs alone, so it is quick and may say too much."""
+    """Goes by the cross-references alone, so it is quick and may say too much."""
 
     def __init__(self, program: Program) -> None:
         self._program, self._xrefs = program, program.xrefs

@@ -1,6 +1,11 @@
 """Choose the stretches of a function in which objects live in dummy-slot copies.
 
 Only VeCT's strategies make copies: `probe` has seen the masks of their stores on both Intel's and AMD's CPUs.
+
+A *copy scope* is the outermost loop that allows it, or else a run of stores in one block. Another access in it uses the
+copy if its secret address is within the object, or if it is one public element that turns out to lie there. Before any
+other public access that falls in the object, the copy is written back. All else ends the scope: a call, a push, an
+atomic or string instruction, a fixed stack slot within the object, or a secret address that may alias.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

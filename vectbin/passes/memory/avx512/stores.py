@@ -1,4 +1,8 @@
-"""Replace a block's stores at secret addresses with sweeps, alone or in batches."""
+"""Replace a block's stores at secret addresses with sweeps, alone or in batches.
+
+A batch ends at a read-modify-write, and at any access that is likely to fall in its object. One through an unrelated
+pointer is compared with the object at run time, and if it does fall there, the stores so far are made first.
+"""
 
 from collections.abc import Mapping, Sequence
 

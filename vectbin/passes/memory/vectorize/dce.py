@@ -17,7 +17,7 @@ def unneeded(
 ) -> set[TreeStep]:
     """`reads` replaces what an instruction reads, and `added` is what the code before it does.
 
-    TreeBuilder outside these blocks needs all that it ever did.
+    Code outside these blocks needs all that it ever did.
     """
     by_address = {block.address: block for block in blocks}
     entering, dropped = dict.fromkeys(by_address, 0), set[TreeStep]()
