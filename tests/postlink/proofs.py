@@ -10,16 +10,18 @@ from tests.postlink.reference import Reference
 from vectbin.codegen.constants import pool
 from vectbin.codegen.decode import decode, register_operand
 from vectbin.codegen.inst import RSP, general, memory
+from vectbin.codegen.regalloc import Allocator, Point
 from vectbin.emit.assembler import assemble
 from vectbin.emit.copy import Copy
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
+from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import MAX_LENGTH, Operation
 from vectbin.options import Channels
+from vectbin.passes.targets import TARGETS
 from vectbin.postlink import doit
-from vectbin.postlink.allocate import Allocator
 from vectbin.postlink.exposure import Exposure
-from vectbin.postlink.listing import Listing
+from vectbin.postlink.linked import LinkedFunction
 from vectbin.postlink.model import resized
 from vectbin.postlink.replace import Replacer
 from vectbin.postlink.rules.flags import CF, OF, PF, SF, ZF
@@ -61,22 +63,22 @@ def build(cases, tamper=lambda text: text):
     operations = [Operation(x.ip, code[x.ip : x.ip + MAX_LENGTH]) for (x,) in originals]
     texts = [tamper(_replacement(case, operation, copy)) for case, operation in zip(cases, operations, strict=True)]
     code, replacements = _split(texts, copy.constants)
-    return {c: Built(c, x, lines, code) for c, (x,), lines in zip(cases, originals, replacements, strict=True)}
+    return {c: Built(c, x, new, code) for c, (x,), new in zip(cases, originals, replacements, strict=True)}
 
 
 def _replacement(case, operation, copy):
     wanted = sum(FLAGS[name] for name in case.flags)
     after = registers.EVERYTHING & ~registers.FLAGS & ~case.free | registers.flag_locations(wanted)
+    touched = operation.access.reads | operation.access.writes
     live = {operation.end: after, operation.address: after & ~operation.access.writes | operation.access.reads}
-    listing = Listing([[operation]], live, wanted & (SF | PF), 0, False)
+    block = Block(operation.address, [operation], Ending.LOCAL)
+    linked = LinkedFunction(Function(block.address, "", {block.address: block}), live, 0, sign_group=wanted & (SF | PF))
     exposure = Exposure(None, operation, dict.fromkeys(("left", "right")), dict.fromkeys(("doit", "silent-store")))
-    allocator = Allocator(listing, [operation], "avx512")
-    replacer = Replacer(None, case.channels, "avx512", hex)
-    code, _ = replacer.write(listing, [operation], 0, exposure, allocator.is_crowded(0))
-    parking, pieces = allocator.place(0, code)
-    lines = [*parking, *(line for piece in pieces for line in piece.lines), *allocator.finish()]
-    copy.write(lines)
-    return "\n".join(copy.lines[-len(lines) :])
+    Replacer(None, linked, case.channels, TARGETS["avx512"], hex).replace(block, 0, exposure)
+    (pieces,) = Allocator(linked.free).expand([Point("", list(linked.instead.values()), touched=touched)])
+    insts = [inst for piece in pieces for inst in piece.insts]
+    copy.write(insts)
+    return "\n".join(copy.lines[-len(insts) :])
 
 
 def flaws(built):
@@ -114,18 +116,18 @@ def flaws(built):
 
 
 def _run(machine, instruction, code, channels):
-    line, bad = decode(instruction, hex), {}
+    inst, bad = decode(instruction, hex), {}
     for unsafe in unsafe_operands(instruction) if channels.comp_simp else ():
-        operand = register_operand(unsafe.register) if unsafe.register else line.operands[memory_operand(instruction)]
+        operand = register_operand(unsafe.register) if unsafe.register else inst.operands[memory_operand(instruction)]
         value = resized(machine.read(operand), unsafe.bits)
         name = f"{instruction} at {instruction.ip:#x} meets a trivial {operand.text()}"
         bad[name] = z3.Or([value == trivial for trivial in unsafe.values])
     if not (channels.silent_stores and is_store(Operation(instruction.ip, code[instruction.ip : instruction.next_ip]))):
-        machine.run(line)
+        machine.run(inst)
         return bad
-    before = machine.read(memory(RSP, -8) if line.name == "push" else line.operands[0])
-    machine.run(line)
-    after = machine.read(memory(RSP) if line.name == "push" else line.operands[0])
+    before = machine.read(memory(RSP, -8) if inst.name == "push" else inst.operands[0])
+    machine.run(inst)
+    after = machine.read(memory(RSP) if inst.name == "push" else inst.operands[0])
     return bad | {f"{instruction} at {instruction.ip:#x} is silent": before == after}
 
 

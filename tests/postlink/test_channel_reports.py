@@ -116,7 +116,7 @@ def test_the_second_scan_withdraws_a_faulty_replacement(tmp_path, monkeypatch):
             code.put("mov", target, 0)
 
     monkeypatch.setattr(stores, "blind", blind_with_zero)
-    monkeypatch.setitem(lower._SIMPLIFIABLE, "add", lambda code, job: code.add(job.line))
+    monkeypatch.setitem(lower._SIMPLIFIABLE, "add", lambda code, job: code.add(job.inst))
     library = _library(tmp_path, "mov rax, [rdi]; add rax, [rdi+8]; xor rax, [rdi+16]; mov [rsi], rax")
     report = vectbin.harden(library, tmp_path / "new.so", secrets=SECRET, silent_stores=True, comp_simp=True)
     assert _sites(report.remaining) == [("comp-simp", "add rax, [rdi+8]"), ("silent-store", "mov [rsi], rax")]

@@ -31,7 +31,7 @@ _LEAVING = re.compile(
 _MAX_NESTING = 100
 """Callees deeper than this are taken to return, which is always safe."""
 
-_ENDINGS = {
+ENDINGS = {
     Flow.CALL: Ending.CALL,
     Flow.INDIRECT_JUMP: Ending.INDIRECT_JUMP,
     Flow.RETURN: Ending.RETURN,
@@ -198,7 +198,7 @@ class Program:
             if address not in steps:
                 steps[address] = self._step(address, entry)
                 pending += steps[address].edges
-        blocks = _merge(entry, steps)
+        blocks = basic_blocks([entry], steps)
         for block in ways_out(Function(entry, "", blocks), self._functions.get):
             block.may_leave = True
         return Function(entry, self.name(entry), blocks)
@@ -211,7 +211,7 @@ class Program:
         operation = self.operation(address)
         if operation.flow is Flow.INDIRECT_JUMP and address in self._dead_ends:
             return Block(address, [operation], Ending.TRAP)
-        block = Block(address, [operation], _ENDINGS.get(operation.flow, Ending.LOCAL))
+        block = Block(address, [operation], ENDINGS.get(operation.flow, Ending.LOCAL))
         match operation.flow:
             case Flow.NEXT | Flow.SYSTEM_CALL:
                 block.successors = (operation.end,)
@@ -291,13 +291,13 @@ def _may_be_table(block: Block) -> bool:
     return any(op.instruction.memory_index and op.semantics.loads for op in block.operations)
 
 
-def _merge(entry: int, steps: dict[int, Block]) -> dict[int, Block]:
-    """Join single instructions into basic blocks, in address order."""
+def basic_blocks(entries: Iterable[int], steps: dict[int, Block]) -> dict[int, Block]:
+    """Join blocks of one instruction each, in address order."""
 
     def falls_through(step: Block) -> bool:
         return bool(step.operations) and step.operations[-1].flow is Flow.NEXT and not step.may_trap
 
-    leaders = {entry, *(address for address, step in steps.items() if not step.operations or step.may_trap)}
+    leaders = {*entries, *(address for address, step in steps.items() if not step.operations or step.may_trap)}
     fallen_into: set[int] = set()
     for step in steps.values():
         if not falls_through(step) or step.successors[0] in fallen_into:

@@ -2,11 +2,11 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 
-from iced_x86 import Decoder, EncodingKind, Instruction, Mnemonic, OpKind
+from iced_x86 import Decoder, EncodingKind, Instruction, Mnemonic, OpKind, RegisterExt
 
 from vectbin.elf.image import Image
 from vectbin.ir import registers
@@ -61,7 +61,15 @@ class Xrefs:
 
         The ABI gives them up at a call, but compilers keep values in them across direct calls.
         """
-        return self._callers_use.get(self.start_before(function) or 0, 0)
+        return self._wide_kept.get(self.start_before(function) or 0, 0)
+
+    def vectors_kept_for(self, function: int) -> int:
+        """The same for all vector registers: those that its direct callers name, and theirs."""
+        return self._vectors_kept.get(self.start_before(function) or 0, 0)
+
+    def has_caller(self, function: int) -> bool:
+        """Whether a direct call leads to it, or a jump from another function."""
+        return (self.start_before(function) or 0) in self._called
 
     def _note(self, instruction: Instruction) -> None:
         if instruction.is_ip_rel_memory_operand:
@@ -103,21 +111,39 @@ class Xrefs:
         return found
 
     @cached_property
-    def _callers_use(self) -> dict[int, int]:
-        used: dict[int, int] = defaultdict(int)
-        for address, wide in self._wide_uses:
-            used[self.start_before(address) or 0] |= wide
+    def _callees(self) -> dict[int, set[int]]:
         callees: dict[int, set[int]] = defaultdict(set)
-        for target, sources in (*self.calls.items(), *self.jumps.items()) if used else ():
+        for target, sources in (*self.calls.items(), *self.jumps.items()):
             for source in sources:
                 caller, callee = self.start_before(source) or 0, self.start_before(target) or 0
                 if caller != callee or target in self.calls:
                     callees[caller].add(callee)
+        return callees
+
+    @cached_property
+    def _called(self) -> set[int]:
+        return set[int]().union(*self._callees.values())
+
+    @cached_property
+    def _wide_kept(self) -> dict[int, int]:
+        return self._spread(self._wide_uses)
+
+    @cached_property
+    def _vectors_kept(self) -> dict[int, int]:
+        named = ((x.ip, x.op_register(n)) for x in decode_all(self.image, self.starts) for n in range(x.op_count))
+        vectors = ((at, RegisterExt.number(name)) for at, name in named if RegisterExt.is_vector_register(name))
+        return self._spread((at, registers.vector_bits(number)) for at, number in vectors)
+
+    def _spread(self, uses: Iterable[tuple[int, int]]) -> dict[int, int]:
+        """Given the locations that some instructions use, those that the callers of each function do, and theirs."""
+        used: dict[int, int] = defaultdict(int)
+        for address, locations in uses:
+            used[self.start_before(address) or 0] |= locations
         kept: dict[int, int] = defaultdict(int)
         pending = list(used)
         while pending:
             caller = pending.pop()
-            for callee in callees[caller]:
+            for callee in self._callees.get(caller, ()):
                 if (used[caller] | kept[caller]) & ~kept[callee]:
                     kept[callee] |= used[caller] | kept[caller]
                     pending.append(callee)

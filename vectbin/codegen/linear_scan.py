@@ -1,6 +1,7 @@
 """Assign registers: each virtual one takes the first of its choices that nothing holds while it is live."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from itertools import chain
 
 from vectbin.codegen.inst import Inst, Operand
 from vectbin.codegen.reasons import Reason, Refusal
@@ -27,10 +28,11 @@ def linear_scan(
             held = {n: real for n, real in held.items() if last.get(n, -1) >= until or n in leaving}
             busy = {real.number for real in held.values() if real.kind == register.kind}
             source = assigned.get(inst.operands[1].number) if _is_copy(inst) else None
-            options = (*([source.number] if source else ()), *choices(register))
+            options = chain([source.number] if source else (), choices(register))
             number = next((number for number in options if number not in busy), None)
             if number is None:
-                raise Refusal(Reason.NO_REGISTER if register.kind == "general" else Reason.FEW_VECTORS)
+                no_vector = Reason.NO_VECTOR if register.allowed else Reason.FEW_VECTORS
+                raise Refusal(Reason.NO_REGISTER if register.kind == "general" else no_vector)
             assigned[register.number] = held[register.number] = register._replace(number=number)
     return assigned
 

@@ -162,7 +162,6 @@ class Reason(Enum):
     ALL_FLAGS = "the carry, overflow and zero or sign flags are all live, which no listed instructions restore"
     FLAGS_AFTER_SHIFT = "flags are read after a shift by a variable count"
     FLAGS_AFTER_ROTATION = "flags are read after a rotation or a shift by a variable count"
-    MANY_REGISTERS = "its replacement needs more registers than there are"
     NO_VECTOR = "no vector register can be borrowed here"
     SILENT_SPILL = "no register or flag is free here, so a spill could be a silent store"
     PUSH_SPILL = "no register is free to hold what it pushes"

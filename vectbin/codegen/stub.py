@@ -1,9 +1,9 @@
 """Added code, and what it needs from the register allocator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from vectbin.codegen.inst import Inst
+from vectbin.codegen.inst import Inst, Operand
 from vectbin.codegen.tags import Tag
 
 MAX_STACK = 2048
@@ -26,3 +26,14 @@ class Stub:
     """Free AVX-512 registers that it names itself. No stub of its block gets them as scratch."""
     room: int = 0
     """How many of `SCOPE_BYTES` it may leave secrets in."""
+    spare: int | None = None
+    """Dead vector locations to park general registers in. Without them, it parks in AVX-512 scratch if it has any."""
+    vector_bits: int = 512
+    """The width of its vector instructions. SSE's, of 128, change no upper part, and VEX's save only 256."""
+    blind: Callable[[Operand, Operand, Operand | None], list[Inst]] | None = None
+    """The code to run before a register is stored in a slot, given a general register to work in if one is at hand.
+
+    Such a slot is not wiped, as that would be a store over a secret with no register left to blind it.
+    """
+    last: Sequence[Inst] = ()
+    """Instructions without scratch, such as a push, that run once the stack pointer is the program's again."""

@@ -21,7 +21,7 @@ from vectbin.emit.link import Output
 from vectbin.emit.marks import Mark
 from vectbin.options import Options
 from vectbin.policy.model import Policy
-from vectbin.postlink.exposure import Kind
+from vectbin.postlink.exposure import ChannelKind
 from vectbin.record.model import Record, RecordedVariant
 from vectbin.results.model import Assumption, Report, Rescan, Site
 from vectbin.support.arguments import Progress
@@ -89,7 +89,7 @@ class _Claims:
     def __init__(self, record: Record) -> None:
         self._hardened = {site.address for site in record.sites if site.status == "hardened"}
         self._remaining = {(site.address, site.kind) for site in record.sites if site.status == "remaining"}
-        waived = {(waiver.address, kind) for waiver in record.policy.waived for kind in get_args(Kind)}
+        waived = {(waiver.address, kind) for waiver in record.policy.waived for kind in get_args(ChannelKind)}
         self._remaining |= waived - {(site.address, site.kind) for site in record.sites}
         functions = {site.function for site in record.sites}
         self._given_up = functions - {site.function for site in record.sites if site.status == "hardened"}

@@ -28,7 +28,7 @@ from vectbin.ir import clone_ids, registers
 from vectbin.options import Options
 from vectbin.passes import manager
 from vectbin.policy.model import Policy
-from vectbin.postlink.sites import Sites
+from vectbin.postlink.sites import ChannelSites
 from vectbin.record.model import Record
 from vectbin.results.model import Report
 from vectbin.support.arguments import Progress
@@ -84,7 +84,7 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
 
 def _plan(
     image: Image, policy: Policy, options: Options, statistics: Statistics, progress: Progress
-) -> tuple[Analysis, dict[Target, Plan], Sites]:
+) -> tuple[Analysis, dict[Target, Plan], ChannelSites]:
     """All that `scan` and `harden` share. The last part is the sites of the instruction-level channels."""
     with statistics.stage("analyse") as counts:
         analysis = _analyse(image, policy, progress)

@@ -5,8 +5,9 @@ Each target's plan is linked by itself and analysed again, so the sites of added
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.codegen.reasons import Reason, Refusal
@@ -21,31 +22,29 @@ from vectbin.ir import clone_ids
 from vectbin.ir.function import Ending, Function
 from vectbin.options import Channels
 from vectbin.policy.model import Policy
-from vectbin.postlink.exposure import Exposure, Kind, Step, candidates, count_steps, prune
-from vectbin.postlink.sites import Sites
-from vectbin.postlink.transcribe import Transcriber
+from vectbin.postlink.exposure import Exposure, candidates, count_steps, prune
+from vectbin.postlink.sites import ChannelSites
+from vectbin.postlink.transcribe import LinkedFile, transcribe
 from vectbin.support.arguments import Progress
 from vectbin.support.cpu import Target
 
 
-@dataclass
-class _Draft:
+class _LinkedPlan(NamedTuple):
     """One target's plan, linked and analysed."""
 
     copies: list[Copy]
     output: Output
     analysis: Analysis
     exposures: dict[int, Exposure]
-    counts: Counter[tuple[Kind, Step]] = field(default_factory=Counter)
 
 
 def close_channels(
     policy: Policy, channels: Channels, first: Analysis, plans: Mapping[Target, Plan], progress: Progress
-) -> tuple[dict[Target, Plan], Sites]:
+) -> tuple[dict[Target, Plan], ChannelSites]:
     """The plans with their instructions replaced, and the sites for the report. The plans share their trampolines."""
     program, some = first.summarizer.program, next(iter(plans.values()))
     if not channels:
-        return dict(plans), Sites(program, channels, Counter())
+        return dict(plans), ChannelSites(program, channels, Counter())
     plain, trampolines, refusals = _plain_copies(first, channels, some)
     drafts = {
         target: _draft(policy, channels, first, target, replace(plan, trampolines=trampolines), plain, progress)
@@ -59,20 +58,23 @@ def close_channels(
     trampolines = {function: way for function, way in trampolines.items() if function in kept}
 
     waived = {waiver.address for waiver in policy.waived}
-    closed, sites = {}, Sites(program, channels, next(iter(drafts.values())).counts, waived)
+    best = next(iter(drafts.values()))
+    sites = ChannelSites(program, channels, count_steps(best.analysis, best.exposures, channels), waived)
+    closed = dict(plans)
     for target, draft in drafts.items():
-        plan, copies, linked = plans[target], [], draft.analysis.summarizer.program
+        copies, refused = [], dict[int, Refusal]()
         if draft.copies:
-            transcriber = Transcriber(linked, draft.output, draft.copies, kept, channels)
-            for done, copy in enumerate(draft.copies):
+            file = LinkedFile(draft.analysis.summarizer.program, draft.output, draft.copies, kept)
+            for done, old in enumerate(draft.copies):
                 progress("replacing instructions", done, len(draft.copies))
-                if clone_ids.address_of(copy.function) in kept:
-                    copies.append(transcriber.transcribe(copy, draft.exposures, program))
-            plan = replace(plan, copies=copies, trampolines=trampolines)
-        closed[target] = plan
+                if clone_ids.address_of(old.function) in kept:
+                    copy, its = transcribe(file, old, draft.exposures, program, channels)
+                    copies.append(copy)
+                    refused |= its
+            closed[target] = replace(plans[target], copies=copies, trampolines=trampolines)
         for at, exposure in draft.exposures.items():
             if draft.output.mark_at(at):
-                refusal = transcriber.refusals.get(at)
+                refusal = refused.get(at)
             else:
                 refusal = refusals.get(exposure.function.address) or Refusal(Reason.OUTSIDE_COPY)
             sites.add(draft.analysis, draft.output, exposure, refusal)
@@ -120,7 +122,7 @@ def _draft(
     plan: Plan,
     plain: list[Copy],
     progress: Progress,
-) -> _Draft:
+) -> _LinkedPlan:
     image, copies = first.summarizer.program.image, [*plan.copies, *plain]
     output = Output(image.data, {}, [], target)
     if copies:
@@ -131,4 +133,4 @@ def _draft(
     analysis, exposures = analyse_output(linked, policy, first.entries, first.decided, output, stage, earlier, channels)
     progress("asking the solver", 0, 1)
     prune(analysis, list(exposures.values()), lambda _: None)
-    return _Draft(copies, output, analysis, exposures, count_steps(analysis, exposures, channels))
+    return _LinkedPlan(copies, output, analysis, exposures)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from vectbin.codegen.inst import Inst
+from vectbin.codegen.inst import Inst, old_address
 from vectbin.codegen.regalloc import Piece
 from vectbin.codegen.tags import Role
 from vectbin.elf.bindings import Binding
@@ -30,6 +30,10 @@ class Copy:
     needs_target: bool = False
     """Whether it needs the start-up check, whatever its added code uses."""
 
+    @classmethod
+    def start(cls, function: int) -> "Copy":
+        return cls(function, [".p2align 4", f"{entry_label(function)}:"])
+
     @property
     def label(self) -> str:
         return entry_label(self.function)
@@ -45,18 +49,26 @@ class Copy:
         self.callees.add(function)
         return callee_label(function)
 
+    def data_label(self, address: int) -> str:
+        """For an address that one of the function's instructions gives relative to itself."""
+        return old_address(address)
+
     def write(self, insts: Iterable[Inst]) -> None:
         for inst in insts:
             self.lines.append(inst.text())
             self.constants.update((operand.symbol, operand.constant) for operand in inst.operands if operand.constant)
 
+    def place_mark(self) -> str:
+        """Put the label of the next mark here."""
+        label = f"at_{self.function:x}_{len(self.marks)}"
+        self.lines.append(f"{label}:")
+        return label
+
     def add(
         self, origin: int, role: Role, piece: Piece, unwinds_as: int | None = None, state: UnwindState | None = None
     ) -> None:
         """A stretch that stands for the instruction at `origin`."""
-        label = f"at_{self.function:x}_{len(self.marks)}"
-        self.marks.append(Mark(label, origin, role, unwinds_as or origin, piece.lowered, piece.tags, state))
-        self.lines.append(f"{label}:")
+        self.marks.append(Mark(self.place_mark(), origin, role, unwinds_as or origin, piece.lowered, piece.tags, state))
         self.write(piece.insts)
 
     def mark(self, origin: Operation, role: Role, piece: Piece, has_run: bool = False) -> None:

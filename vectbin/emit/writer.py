@@ -1,8 +1,9 @@
 """Lay out the copy of one function as assembly text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import pairwise
 from operator import or_
 
 from iced_x86 import Mnemonic, Register
@@ -18,7 +19,7 @@ from vectbin.codegen.stub import Stub
 from vectbin.codegen.tags import Role
 from vectbin.elf.bindings import Binding
 from vectbin.elf.unwind.reader import FrameTable
-from vectbin.emit.copy import Copy, entry_label
+from vectbin.emit.copy import Copy
 from vectbin.emit.dispatch import write_dispatch
 from vectbin.emit.entry_checks import check_entry
 from vectbin.emit.regions import write_region
@@ -34,9 +35,15 @@ def lay_out(
     rewritten: Rewritten, frames: FrameTable, slots: Mapping[Binding, int] = {}, ranges: Iterable[ValueRange] = ()
 ) -> Copy:
     """The copy starts by checking the `slots` and `ranges`. Raises Refusal."""
-    writer = _Writer(rewritten, frames)
-    check_entry(writer.copy, slots, ranges)
-    return writer.run()
+    copy = Copy.start(rewritten.function.address)
+    check_entry(copy, slots, ranges)
+    write_body(copy, rewritten, frames)
+    return copy
+
+
+def write_body(copy: Copy, rewritten: Rewritten, frames: FrameTable) -> None:
+    """Add the blocks to a copy that has been started, and end it. Raises Refusal."""
+    _Writer(copy, rewritten, frames).run()
 
 
 def unchanged_copy(program: Program, address: int, clone: int = 0) -> Copy:
@@ -59,10 +66,16 @@ def _before_handler(block: Block, stubs: list[Stub], inside: StackScope | None) 
     return [replace(stub, reserved=stub.reserved | registers.bits(registers.CALLEE_SAVED)) for stub in stubs]
 
 
+def _touched(block: Block, addresses: list[int]) -> Iterator[int]:
+    """What the program reads or writes from each of these instructions to the next, or to the end of the block."""
+    position = {operation.address: n for n, operation in enumerate(block.operations)}
+    for first, last in pairwise([*map(position.__getitem__, addresses), len(position)]):
+        yield reduce(or_, (op.access.reads | op.access.writes for op in block.operations[first : last + 1]))
+
+
 class _Writer:
-    def __init__(self, rewritten: Rewritten, frames: FrameTable) -> None:
-        self.rewritten, self.function, self.frames = rewritten, rewritten.function, frames
-        self.copy = Copy(self.function.address, [".p2align 4", f"{entry_label(self.function.address)}:"])
+    def __init__(self, copy: Copy, rewritten: Rewritten, frames: FrameTable) -> None:
+        self.copy, self.rewritten, self.function, self.frames = copy, rewritten, rewritten.function, frames
         self.allocator = Allocator(rewritten.free)
         self.dirty = self._blocks_after_stubs()
         self._enclosing = {at: scope for scope in rewritten.scopes for at in scope.operations}
@@ -70,7 +83,7 @@ class _Writer:
         self._exits: list[int] = []
         """The lines before which scratch registers are wiped. Which ones is known only at the end."""
 
-    def run(self) -> Copy:
+    def run(self) -> None:
         entry, copy = self.function.address, self.copy
         blocks = [block for block in self.function.blocks.values() if block.operations]
         blocks.sort(key=lambda block: (block.address < entry, block.address))
@@ -84,7 +97,6 @@ class _Writer:
         clearing = [inst.text() for inst in self.allocator.clearing()]
         for line in reversed(self._exits):
             copy.lines[line:line] = clearing
-        return copy
 
     def _blocks_after_stubs(self) -> set[int]:
         """The blocks at whose end a scratch register may hold a secret."""
@@ -146,7 +158,9 @@ class _Writer:
                 steps["_out"] = [inside.leave(self._live_at(*block.edges) if after is None else live[after])]
             label, lowered = f".L{self.function.address:x}_{at:x}", inside.lowered if inside else 0
             points |= {(at, step): Point(label + step, stubs, lowered) for step, stubs in steps.items() if stubs}
-        expanded = dict(zip(points, self.allocator.expand(list(points.values())), strict=True))
+        touched = _touched(block, [at for at, _ in points])
+        known = [point._replace(touched=locations) for point, locations in zip(points.values(), touched, strict=True)]
+        expanded = dict(zip(points, self.allocator.expand(known), strict=True))
         for operation, at in zip(block.operations, addresses, strict=True):
             inside = self._enclosing.get(at)
             if at in instead and self._is_tail_call(block, operation):
@@ -204,9 +218,10 @@ class _Writer:
             write_dispatch(self.copy, self.allocator, self.rewritten.live, operation, sorted(block.successors))
             self.leave(block, operation, "barrier", relocated(operation))
         elif operation.flow in (Flow.CALL, Flow.RETURN, Flow.INDIRECT_JUMP):
-            self.leave(block, operation, "original", relocated(operation, self.copy.callee_label))
+            self.leave(block, operation, "original", relocated(operation, self.copy.callee_label, self.copy.data_label))
         elif operation.instruction.mnemonic != Mnemonic.NOP:
-            insts, inside = relocated(operation, partial(self._route, block)), self._enclosing.get(operation.address)
+            insts = relocated(operation, partial(self._route, block), self.copy.data_label)
+            inside = self._enclosing.get(operation.address)
             if inside and operation.instruction.memory_base == Register.RSP:
                 insts = [raw(encode(displaced(operation.instruction, inside.lowered)))]
             self.copy.mark(operation, "original", Piece(insts, inside.lowered if inside else 0))

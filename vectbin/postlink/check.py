@@ -14,10 +14,10 @@ from vectbin.emit.link import Output
 from vectbin.ir.instruction import MAX_LENGTH, Flow, Operation
 from vectbin.options import Channels
 from vectbin.postlink import solver
-from vectbin.postlink.exposure import Exposure, Kind, candidates, prune
+from vectbin.postlink.exposure import REPLACEMENT_DEPTH, ChannelKind, Exposure, candidates, prune
+from vectbin.postlink.linked import decode_span
 
 _NOP = b"\x90"
-_DEPTH = 40
 
 
 class Unblinded(Program):
@@ -52,14 +52,14 @@ def unsafe_findings(
                     yield Finding(function, operation.address, cast(Channel, kind))
 
 
-def _is_safe(windows: "_Windows", operation: Operation, kind: Kind) -> bool:
+def _is_safe(windows: "_Windows", operation: Operation, kind: ChannelKind) -> bool:
     if kind == "doit":
         return operation.semantics.mask is not None  # the store that it blinds has the same mask
     before = windows.before(operation.address) or ()
     if kind == "silent-store":
-        question = solver.about_store(windows.image, before, operation, _DEPTH)
+        question = solver.about_store(windows.image, before, operation, REPLACEMENT_DEPTH)
     else:
-        question = solver.about_operands(windows.image, before, operation, _DEPTH, (True, True))
+        question = solver.about_operands(windows.image, before, operation, REPLACEMENT_DEPTH, (True, True))
     return question is not None and solver.answer(question) == "safe"
 
 
@@ -87,14 +87,14 @@ class _Windows:
         start = max((at for op in jumps for at in (op.end, op.target or 0) if at <= address), default=0)
         return [operation for operation in self._operations if start <= operation.address < address]
 
+    def _decode(self, address: int) -> Operation:
+        return Operation(address, self.image.read(address, MAX_LENGTH))
+
     def _enter(self, address: int) -> bool:
         position = bisect_right(self._spans, address, key=lambda span: span[0]) - 1
         if position < 0 or address >= self._spans[position][1]:
             return False
         if self._span != self._spans[position]:
-            self._span, self._operations = self._spans[position], []
-            at = self._span[0]
-            while at < self._span[1]:
-                self._operations.append(Operation(at, self.image.read(at, MAX_LENGTH)))
-                at = max(self._operations[-1].end, at + 1)
+            self._span = self._spans[position]
+            self._operations = list(decode_span(self._decode, range(*self._span)))
         return True

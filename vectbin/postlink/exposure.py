@@ -14,16 +14,16 @@ from vectbin.postlink import solver
 from vectbin.postlink.trivial import unsafe_operands
 from vectbin.postlink.watch import SIGHTS, is_store, is_unlisted
 
-Kind = Literal["doit", "silent-store", "comp-simp"]
-Step = Literal["taint", "ranges", "solver", "left", "over budget"]
+ChannelKind = Literal["doit", "silent-store", "comp-simp"]
+PruningStep = Literal["taint", "ranges", "solver", "left", "over budget"]
 """What removed an instruction from the sites; or that nothing did, with or without the solver's word."""
 
 QUESTIONS = 150
 """Different ones for the solver, in one function."""
-_DEPTH, _REPLACEMENT_DEPTH = 6, 40
+_DEPTH, REPLACEMENT_DEPTH = 6, 40
 """The instructions before a site that the solver sees."""
 
-Window = Callable[[int], Sequence[Operation] | None]
+Lookback = Callable[[int], Sequence[Operation] | None]
 """For an address in a replacement, the straight-line part of that which leads to it."""
 
 
@@ -34,33 +34,33 @@ class Exposure:
     function: Function
     operation: Operation
     sights: dict[str, Finding] = field(default_factory=dict)
-    steps: dict[Kind, Step] = field(default_factory=dict)
+    steps: dict[ChannelKind, PruningStep] = field(default_factory=dict)
 
     @property
     def sides(self) -> tuple[bool, bool]:
         return "left" in self.sights, "right" in self.sights
 
     @property
-    def open(self) -> list[Kind]:
+    def open(self) -> list[ChannelKind]:
         return [kind for kind, step in self.steps.items() if step in ("left", "over budget")]
 
-    def finding(self, kind: Kind) -> Finding:
+    def finding(self, kind: ChannelKind) -> Finding:
         return next(self.sights[sight] for sight in _SIGHTS[kind] if sight in self.sights)
 
 
-_SIGHTS: dict[Kind, tuple[str, ...]] = {
+_SIGHTS: dict[ChannelKind, tuple[str, ...]] = {
     "doit": ("unlisted", "mask"),
     "silent-store": ("stored", "passed"),
     "comp-simp": ("trivial left", "trivial right", "left", "right"),
 }
 
 
-def kinds_of(channels: Channels) -> list[Kind]:
+def kinds_of(channels: Channels) -> list[ChannelKind]:
     wanted = (channels.doit, channels.silent_stores, channels.comp_simp)
     return [kind for kind, is_on in zip(_SIGHTS, wanted, strict=True) if is_on]
 
 
-def candidates(operation: Operation, channels: Channels) -> Iterator[Kind]:
+def candidates(operation: Operation, channels: Channels) -> Iterator[ChannelKind]:
     """The channels through which an instruction could leak, if it met a secret."""
     if channels.doit and (is_unlisted(operation, channels.doit) or operation.semantics.mask):
         yield "doit"
@@ -94,10 +94,10 @@ def _is_called(analysis: Analysis, function: int, origin: Callable[[int], int]) 
     return any(origin(caller) != origin(function) or _is_called(analysis, caller, origin) for caller in callers)
 
 
-def prune(analysis: Analysis, exposures: Sequence[Exposure], window: Window) -> None:
+def prune(analysis: Analysis, exposures: Sequence[Exposure], window: Lookback) -> None:
     """Fill in the steps of each."""
     image = analysis.summarizer.program.image
-    asked: dict[int, set[solver.Question]] = defaultdict(set)
+    asked: dict[int, set[solver.SolverQuestion]] = defaultdict(set)
     for exposure in exposures:
         site, sights, function = exposure.operation, exposure.sights, exposure.function
         for kind in (kind for kind, its in _SIGHTS.items() if not sights.keys().isdisjoint(its)):
@@ -108,7 +108,7 @@ def prune(analysis: Analysis, exposures: Sequence[Exposure], window: Window) -> 
             if not (any(sides) if kind == "comp-simp" else "equal" in sights or "passed" in sights):
                 exposure.steps[kind] = "ranges"
                 continue
-            before, depth = window(site.address), _REPLACEMENT_DEPTH
+            before, depth = window(site.address), REPLACEMENT_DEPTH
             if before is None:
                 before, depth = _before(function, site), _DEPTH
             if kind == "comp-simp":
@@ -126,7 +126,7 @@ def prune(analysis: Analysis, exposures: Sequence[Exposure], window: Window) -> 
                 exposure.steps[kind] = _AFTER_SOLVER[solver.answer(question)]
 
 
-_AFTER_SOLVER: dict[solver.Verdict, Step] = {"safe": "solver", "unsafe": "left", "unknown": "over budget"}
+_AFTER_SOLVER: dict[solver.SolverVerdict, PruningStep] = {"safe": "solver", "unsafe": "left", "unknown": "over budget"}
 _LOOKBACK = 48
 
 
@@ -136,7 +136,9 @@ def _before(function: Function, site: Operation) -> Sequence[Operation]:
     return operations[max(position - _LOOKBACK, 0) : position]
 
 
-def count_steps(analysis: Analysis, exposures: dict[int, Exposure], channels: Channels) -> Counter[tuple[Kind, Step]]:
+def count_steps(
+    analysis: Analysis, exposures: dict[int, Exposure], channels: Channels
+) -> Counter[tuple[ChannelKind, PruningStep]]:
     counts = Counter(pair for exposure in exposures.values() for pair in exposure.steps.items())
     functions = {summary.function for summary in analysis.secrets.labels}
     for operation in {op.address: op for function in functions for op in function.operations()}.values():

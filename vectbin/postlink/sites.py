@@ -15,9 +15,8 @@ from vectbin.emit.link import Output
 from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Flow
 from vectbin.options import Channels
-from vectbin.postlink.exposure import Exposure, Kind, Step, kinds_of
-from vectbin.results import model
-from vectbin.results.model import Assumption, Pruning, Report, Site
+from vectbin.postlink.exposure import ChannelKind, Exposure, PruningStep, kinds_of
+from vectbin.results.model import Assumption, Pruning, Report, Site, Status, Step
 
 DOIT_MODE = "The CPU runs in DOIT mode, which only the kernel can set."
 UNWATCHED_STORES = "No other thread or signal handler reads bytes while a store that is not atomic writes them."
@@ -25,27 +24,27 @@ STANDARD_BLOCKS = "memcpy, memmove, memset and bzero do what the C library's do,
 
 _STALE = "what earlier code left in this memory"
 _UNCONFIRMED = "the second scan could not rule it out"
-_METHODS: dict[Kind, str] = {
+_METHODS: dict[ChannelKind, str] = {
     "doit": "replaced by instructions on the DOIT list",
     "silent-store": "a blinding value is stored first",
     "comp-simp": "replaced by instructions whose operands are never trivial",
 }
 
-Key = tuple[int, int, str]
+ChannelSiteKey = tuple[int, int, str]
 """A function, an address of the input file and a kind."""
 
 
 @dataclass
-class Sites:
+class ChannelSites:
     program: Program
     channels: Channels
-    counts: Counter[tuple[Kind, Step]]
+    counts: Counter[tuple[ChannelKind, PruningStep]]
     """Of the best target's instructions."""
     waived: Container[int] = ()
     """The addresses at which a site may remain."""
-    _sites: dict[Key, Site] = field(default_factory=dict)
+    _sites: dict[ChannelSiteKey, Site] = field(default_factory=dict)
     _assumptions: set[Assumption] = field(default_factory=set)
-    _cleared: set[Key] = field(default_factory=set)
+    _cleared: set[ChannelSiteKey] = field(default_factory=set)
     """Pruned instructions outside the copies, which have no tag to say so."""
 
     def add(self, analysis: Analysis, output: Output, exposure: Exposure, refusal: Refusal | None) -> None:
@@ -73,19 +72,19 @@ class Sites:
                 rules = [UNWATCHED_STORES, *[STANDARD_BLOCKS] * (exposure.operation.flow is not Flow.NEXT)]
                 self._assumptions.update(Assumption(rule, self.program.name(function)) for rule in rules)
 
-    def doubt(self, doubts: Iterable[Key]) -> None:
+    def doubt(self, doubts: Iterable[ChannelSiteKey]) -> None:
         """What the second scan found."""
         known = self._cleared | {key for key, site in self._sites.items() if site.reason}
         for key in sorted(set(doubts) - known):
             function, origin, kind = key
             text = self.program.operation(origin).text
-            new = Site(cast(Kind, kind), self.program.name(function), origin, text, "remaining", "not traced")
+            new = Site(cast(ChannelKind, kind), self.program.name(function), origin, text, "remaining", "not traced")
             self._sites[key] = replace(self._sites.get(key, new), method=None, reason=_UNCONFIRMED)
 
     def merged_into(self, report: Report) -> Report:
         if not self.channels:
             return report
-        done: model.Status = "hardened" if report.command == "harden" else "remaining"
+        done: Status = "hardened" if report.command == "harden" else "remaining"
         counted = (site for site in self._sites.values() if not (site.reason and site.address in self.waived))
         mine = (_with_waiver(site) if site.reason else replace(site, status=done) for site in counted)
         sites = sorted((*report.sites, *mine), key=lambda site: (site.address, site.function, site.kind))
@@ -98,13 +97,15 @@ class Sites:
             pruning=tuple(map(self._pruning, kinds_of(self.channels))),
         )
 
-    def _pruning(self, kind: Kind) -> Pruning:
-        taint, ranges, solver, left, undecided = (self.counts[kind, step] for step in get_args(Step))
+    def _pruning(self, kind: ChannelKind) -> Pruning:
+        taint, ranges, solver, left, undecided = (self.counts[kind, step] for step in get_args(PruningStep))
         return Pruning(
             kind, taint + ranges + solver + left + undecided, taint, ranges, solver, left + undecided, undecided
         )
 
-    def _site(self, analysis: Analysis, output: Output, key: Key, finding: Finding, kind: Kind) -> Site:
+    def _site(
+        self, analysis: Analysis, output: Output, key: ChannelSiteKey, finding: Finding, kind: ChannelKind
+    ) -> Site:
         assert finding.witness is not None
         (summary, bit), (function, origin, _) = finding.witness, key
         secret, steps = _STALE, []
@@ -115,17 +116,17 @@ class Sites:
         text, path = self.program.operation(origin).text, tuple(dict.fromkeys(steps))
         return Site(kind, self.program.name(function), origin, text, "remaining", secret, path, method=_METHODS[kind])
 
-    def _renamed(self, secret: str, path: tuple[model.Step, ...], output: Output) -> str:
+    def _renamed(self, secret: str, path: tuple[Step, ...], output: Output) -> str:
         """The linked file's name for the entry point may be that of a copy."""
         if not path or not secret.startswith(f"{path[0].function}:"):
             return secret
         return self._step(output, path[0]).function + secret.removeprefix(path[0].function)
 
-    def _step(self, output: Output, step: model.Step) -> model.Step:
+    def _step(self, output: Output, step: Step) -> Step:
         if not output.mark_at(step.address):
             return replace(step, instruction=self.program.operation(step.address).text)
         function, origin = origin_of(output, 0, step.address)
-        return model.Step(self.program.name(function), origin, self.program.operation(origin).text)
+        return Step(self.program.name(function), origin, self.program.operation(origin).text)
 
 
 def _with_waiver(site: Site) -> Site:

@@ -9,55 +9,55 @@ from vectbin.codegen.inst import RSP, Inst, Operand, memory
 from vectbin.elf.image import Image
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Operation
-from vectbin.postlink.trivial import Unsafe, unsafe_operands
+from vectbin.postlink.trivial import TrivialOperand, unsafe_operands
 
 EFFORT = 2_000_000
 """The solver's own count of steps, for one question. Unlike a time, it gives the same answer in every run."""
 _IMPLICIT = ("mul", "imul", "mulx")
 """These use `rax` or `rdx` without naming them."""
 
-Verdict = Literal["safe", "unsafe", "unknown"]
+SolverVerdict = Literal["safe", "unsafe", "unknown"]
 
 
-class Question(NamedTuple):
+class SolverQuestion(NamedTuple):
     """Straight-line code, with its registers and addresses renamed so that equal questions are asked once."""
 
-    lines: tuple[Inst, ...]
+    insts: tuple[Inst, ...]
     """The last one is the site."""
-    operands: tuple[tuple[Operand, Unsafe], ...]
+    operands: tuple[tuple[Operand, TrivialOperand], ...]
     """Those that must not be trivial; or none, if the site is a store that must not be silent."""
 
 
-def about_store(image: Image, before: Sequence[Operation], site: Operation, depth: int) -> Question | None:
+def about_store(image: Image, before: Sequence[Operation], site: Operation, depth: int) -> SolverQuestion | None:
     """None if the solver has no model of the store."""
-    line = _line(image, site)
-    lines = _slice(image, before, site.access.reads, True, depth, line)
-    return _renamed([*lines, line], []) if _is_modelled(line) else None
+    inst = _inst(image, site)
+    insts = _slice(image, before, site.access.reads, True, depth, inst)
+    return _renamed([*insts, inst], []) if _is_modelled(inst) else None
 
 
 def about_operands(
     image: Image, before: Sequence[Operation], site: Operation, depth: int, sides: tuple[bool, bool]
-) -> Question | None:
-    line, position = _line(image, site), memory_operand(site.instruction)
+) -> SolverQuestion | None:
+    inst, position = _inst(image, site), memory_operand(site.instruction)
     unsafe = [case for case in unsafe_operands(site.instruction) if sides[case.side]]
-    operands = [register_operand(case.register) if case.register else line.operands[position or 0] for case in unsafe]
-    if line.broadcast or any(operand.kind == "other" for operand in operands):
+    operands = [register_operand(case.register) if case.register else inst.operands[position or 0] for case in unsafe]
+    if inst.broadcast or any(operand.kind == "other" for operand in operands):
         return None
     loads = any(operand.kind == "memory" for operand in operands)
-    lines = _slice(image, before, site.access.reads, loads, depth, Inst(""))
-    return _renamed([*lines, Inst("", tuple(operands))], [case._replace(register=0) for case in unsafe])
+    insts = _slice(image, before, site.access.reads, loads, depth, Inst(""))
+    return _renamed([*insts, Inst("", tuple(operands))], [case._replace(register=0) for case in unsafe])
 
 
 @cache
-def answer(question: Question) -> Verdict:
+def answer(question: SolverQuestion) -> SolverVerdict:
     import z3
 
-    from vectbin.postlink.model import Machine, lanes, resized
+    from vectbin.postlink.model import SymbolicMachine, lanes, resized
 
-    machine = Machine(_constant)
-    *lines, site = question.lines
-    for line in lines:
-        machine.run(line)
+    machine = SymbolicMachine(_constant)
+    *insts, site = question.insts
+    for inst in insts:
+        machine.run(inst)
     if question.operands:
         parts = ((machine.read(operand), case) for operand, case in question.operands)
         met = ((resized(lane, case.bits), case) for value, case in parts for lane in lanes(value, case.lane))
@@ -77,59 +77,59 @@ def answer(question: Question) -> Verdict:
 
 
 @cache
-def _is_modelled(line: Inst) -> bool:
-    from vectbin.postlink.model import Machine
+def _is_modelled(inst: Inst) -> bool:
+    from vectbin.postlink.model import SymbolicMachine
 
-    return Machine(_constant).rule(line) is not None
+    return SymbolicMachine(_constant).rule(inst) is not None
 
 
 def _constant(operand: Operand) -> bytes | None:
     return bytes.fromhex(operand.symbol[1:]) if operand.symbol.startswith("=") else None
 
 
-def _line(image: Image, operation: Operation) -> Inst:
+def _inst(image: Image, operation: Operation) -> Inst:
     """Read-only bytes of the file take the place of their address."""
-    line = decode(operation.instruction, hex)
+    inst = decode(operation.instruction, hex)
     position = memory_operand(operation.instruction)
-    if position is None or not operation.instruction.is_ip_rel_memory_operand or line.name == "lea":
-        return line
-    operand, start = line.operands[position], operation.instruction.ip_rel_memory_address
+    if position is None or not operation.instruction.is_ip_rel_memory_operand or inst.name == "lea":
+        return inst
+    operand, start = inst.operands[position], operation.instruction.ip_rel_memory_address
     end = start + operand.width // 8
     if operand.segment or not image.is_read_only(start, end) or image.has_relocation(start, end):
-        return line
+        return inst
     constant = operand._replace(symbol="=" + image.read(start, end - start).hex())
-    return line._replace(operands=(*line.operands[:position], constant, *line.operands[position + 1 :]))
+    return inst._replace(operands=(*inst.operands[:position], constant, *inst.operands[position + 1 :]))
 
 
 def _slice(image: Image, before: Sequence[Operation], needed: int, loads: bool, depth: int, site: Inst) -> list[Inst]:
     """The last `depth` instructions that the site depends on. Whatever comes before them may be anything."""
-    lines: list[Inst] = []
+    insts: list[Inst] = []
     for operation in reversed(before):
         access = operation.access
         if not (access.writes & needed or (loads and any(use.writes for use in access.memory))):
             continue
-        line = _line(image, operation)
+        inst = _inst(image, operation)
         # The model ignores masks, which is right only among moves of the same lanes.
         if (
-            len(lines) == depth
-            or not _is_modelled(line)
-            or (line.mask and (line.name, line.mask) != (site.name, site.mask))
+            len(insts) == depth
+            or not _is_modelled(inst)
+            or (inst.mask and (inst.name, inst.mask) != (site.name, site.mask))
         ):
             break
-        lines.append(line)
+        insts.append(inst)
         needed = needed & ~access.writes | access.reads
         reads = any(use.reads for use in access.memory)
-        loads |= reads and not any(map(_constant, line.operands))
-    return lines[::-1]
+        loads |= reads and not any(map(_constant, inst.operands))
+    return insts[::-1]
 
 
-def _renamed(lines: list[Inst], cases: list[Unsafe]) -> Question:
-    fixed = (0, 1, 2, RSP.number) if any(line.name in _IMPLICIT for line in lines) else (RSP.number,)
+def _renamed(insts: list[Inst], cases: list[TrivialOperand]) -> SolverQuestion:
+    fixed = (0, 1, 2, RSP.number) if any(inst.name in _IMPLICIT for inst in insts) else (RSP.number,)
     numbers: dict[tuple[bool, int], int] = {}
     symbols: dict[str, str] = {}
-    places = [x for line in lines for x in line.operands if x.kind == "memory" and not _constant(x)]
+    places = [x for inst in insts for x in inst.operands if x.kind == "memory" and not _constant(x)]
     # Moving all addresses by one amount changes nothing, unless one of them is also a value or is implicit.
-    is_movable = places and not any(line.name in ("lea", "push", "pop") for line in lines)
+    is_movable = places and not any(inst.name in ("lea", "push", "pop") for inst in insts)
     shift = places[0].number if is_movable else 0
 
     def register(old: Operand) -> Operand:
@@ -143,5 +143,5 @@ def _renamed(lines: list[Inst], cases: list[Unsafe]) -> Question:
             old = old._replace(number=old.number - shift, symbol=symbol)
         return old.changed(register)
 
-    renamed = tuple(line._replace(operands=tuple(map(operand, line.operands))) for line in lines)
-    return Question(renamed, tuple(zip(renamed[-1].operands, cases, strict=False)))
+    renamed = tuple(inst._replace(operands=tuple(map(operand, inst.operands))) for inst in insts)
+    return SolverQuestion(renamed, tuple(zip(renamed[-1].operands, cases, strict=False)))

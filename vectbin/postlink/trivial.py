@@ -34,7 +34,7 @@ _VECTOR: dict[str, tuple[_Values, _Values, int, int]] = {
 """The same, then how many bits of each lane count, and the bits of a lane."""
 
 
-class Unsafe(NamedTuple):
+class TrivialOperand(NamedTuple):
     """One operand, and the values of it that are trivial."""
 
     side: int
@@ -54,7 +54,7 @@ def is_in_table(mnemonic: str) -> bool:
     return mnemonic in _SCALAR or mnemonic.removeprefix("v") in _VECTOR
 
 
-def unsafe_operands(instruction: Instruction) -> tuple[Unsafe, ...]:
+def unsafe_operands(instruction: Instruction) -> tuple[TrivialOperand, ...]:
     """Nothing for an instruction outside the table. An immediate is never secret, so it is not listed."""
     name = mnemonic_of(instruction)
     if not is_in_table(name):
@@ -71,7 +71,7 @@ def unsafe_operands(instruction: Instruction) -> tuple[Unsafe, ...]:
         bits, lane = vector[2:] if vector else (8 * size, 8 * size)
         if side and name.startswith(_SHIFTS):
             bits = 6 if _size_of_first(instruction) == 8 else 5
-        found.append(Unsafe(side, register, size, lane, bits, tuple(value % (1 << bits) for value in values)))
+        found.append(TrivialOperand(side, register, size, lane, bits, tuple(value % (1 << bits) for value in values)))
     return tuple(found)
 
 

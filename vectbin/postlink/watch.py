@@ -19,7 +19,7 @@ from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.semantics import register
 from vectbin.options import Channels
 from vectbin.postlink import doit
-from vectbin.postlink.trivial import Unsafe, unsafe_operands
+from vectbin.postlink.trivial import TrivialOperand, unsafe_operands
 
 Sight = Literal[
     "unlisted",  # all that an instruction outside the DOIT list reads
@@ -88,7 +88,7 @@ class Watcher:
         return seen
 
 
-def _may_be_trivial(case: Unsafe, parts: list[Value]) -> bool:
+def _may_be_trivial(case: TrivialOperand, parts: list[Value]) -> bool:
     width = 8 * case.size
     if len(parts) != 1 or parts[0].width != width or case.lane != width:
         return True

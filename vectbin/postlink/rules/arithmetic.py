@@ -1,15 +1,15 @@
 """Addition, subtraction and multiplication that never meet a trivial operand."""
 
-from vectbin.codegen.inst import RAX, RDX, Operand, number
+from vectbin.codegen.inst import RAX, RDX, Operand
 from vectbin.ir.semantics import signed
-from vectbin.postlink.code import Code, Job
+from vectbin.postlink.builder import LoweringJob, RuleBuilder
 from vectbin.postlink.rules import flags
 from vectbin.postlink.rules.flags import CF, OF
 
 
-def add(code: Code, job: Job) -> None:
+def add(code: RuleBuilder, job: LoweringJob) -> None:
     """Only the right operand of a subtraction can be trivial, so this subtracts `~b + 1`."""
-    total, addend = job.line.operands
+    total, addend = job.inst.operands
     width = total.width
     value = signed(addend.number, width)
     if addend.kind == "number" and value not in (0, -(1 << min(width, 32) - 1)):
@@ -25,10 +25,10 @@ def add(code: Code, job: Job) -> None:
         flags.restore(code, flags.capture(code, job.wanted & ~CF) | {CF: flags.condition(code, "setae")})
 
 
-def sub(code: Code, job: Job) -> None:
-    total, subtrahend = job.line.operands
+def sub(code: RuleBuilder, job: LoweringJob) -> None:
+    total, subtrahend = job.inst.operands
     if subtrahend.kind == "number":
-        code.add(job.line)
+        code.add(job.inst)
         return
     compared = job.wanted & (CF | OF)
     left, right = (code.copy(total), code.loaded(subtrahend)) if compared else (total, subtrahend)
@@ -39,15 +39,15 @@ def sub(code: Code, job: Job) -> None:
         code.put("cmp", left, right)
 
 
-def _subtract_successor(code: Code, total: Operand, value: Operand) -> None:
+def _subtract_successor(code: RuleBuilder, total: Operand, value: Operand) -> None:
     """`value + 1` is `(value | 1) + (value & 1)`: an odd number, and a borrow."""
     code.put("bts", value.at(max(value.width, 32)), 0)
     code.put("sbb", total, value)
 
 
-def multiply(code: Code, job: Job) -> None:
+def multiply(code: RuleBuilder, job: LoweringJob) -> None:
     """If the smaller factor is 0 or 1, this multiplies 2 by 2 and then selects the true product."""
-    name, operands = job.line[:2]
+    name, operands = job.inst[:2]
     if name == "mulx":
         _mulx(code, job)
     elif len(operands) == 1 and operands[0].width == 8:
@@ -67,7 +67,7 @@ def multiply(code: Code, job: Job) -> None:
         flags.restore(code, held)
 
 
-def _by_constant(code: Code, product: Operand, factor: Operand, constant: Operand) -> None:
+def _by_constant(code: RuleBuilder, product: Operand, factor: Operand, constant: Operand) -> None:
     held = code.copy(factor)
     code.put("mov", product, 2)
     code.put("cmp", held, 2)
@@ -76,15 +76,15 @@ def _by_constant(code: Code, product: Operand, factor: Operand, constant: Operan
     _select(code, product, held, code.constant(constant.number, product.width))
 
 
-def _widening(code: Code, job: Job) -> None:
-    name, (factor,) = job.line[:2]
+def _widening(code: RuleBuilder, job: LoweringJob) -> None:
+    name, (factor,) = job.inst[:2]
     low, high = RAX.at(factor.width), RDX.at(factor.width)
     small, large = _ordered(code, low, factor, job.spare)
     _factors(code, low, high, small, large)
     code.put(name, high)
     held = flags.capture(code, job.wanted)
     if name == "imul":
-        sign = code.copy(number(0), factor.width)
+        sign = code.number(0, factor.width)
         code.put("test", large, large)
         code.put("cmovs", sign, code.constant(-1, factor.width))
         _select(code, low, small, large)
@@ -94,9 +94,9 @@ def _widening(code: Code, job: Job) -> None:
     flags.restore(code, held)
 
 
-def _bytes(code: Code, job: Job) -> None:
+def _bytes(code: RuleBuilder, job: LoweringJob) -> None:
     """There is no `cmov` of bytes, so the factors are chosen as dwords."""
-    name, (factor,) = job.line[:2]
+    name, (factor,) = job.inst[:2]
     small, large = _ordered(code, code.copy(RAX.at(8)).at(32), code.copy(factor).at(32), frozenset())
     first, second = code.scratch(32), code.scratch(32)
     _factors(code, first, second, small, large)
@@ -109,8 +109,8 @@ def _bytes(code: Code, job: Job) -> None:
     flags.restore(code, held)
 
 
-def _mulx(code: Code, job: Job) -> None:
-    high, low, factor = job.line.operands
+def _mulx(code: RuleBuilder, job: LoweringJob) -> None:
+    high, low, factor = job.inst.operands
     first = RDX.at(high.width)
     small, large = _ordered(code, first, factor, job.spare)
     saved = None if RDX.number in (high.number, low.number) else code.copy(RDX)
@@ -124,7 +124,7 @@ def _mulx(code: Code, job: Job) -> None:
     code.put("mov", high, upper)
 
 
-def _ordered(code: Code, left: Operand, right: Operand, spare: frozenset[int]) -> tuple[Operand, Operand]:
+def _ordered(code: RuleBuilder, left: Operand, right: Operand, spare: frozenset[int]) -> tuple[Operand, Operand]:
     small, large = code.copy(left), code.copy(right, left.width, spare)
     code.put("cmp", small, large)
     code.put("cmova", small, large)
@@ -132,7 +132,7 @@ def _ordered(code: Code, left: Operand, right: Operand, spare: frozenset[int]) -
     return small, large
 
 
-def _factors(code: Code, first: Operand, second: Operand, small: Operand, large: Operand) -> None:
+def _factors(code: RuleBuilder, first: Operand, second: Operand, small: Operand, large: Operand) -> None:
     code.put("mov", first, 2)
     code.put("mov", second, large)
     code.put("cmp", small, first)
@@ -140,7 +140,7 @@ def _factors(code: Code, first: Operand, second: Operand, small: Operand, large:
     code.put("cmovae", first, small)
 
 
-def _select(code: Code, product: Operand, small: Operand, large: Operand) -> None:
+def _select(code: RuleBuilder, product: Operand, small: Operand, large: Operand) -> None:
     code.put("cmp", small, 1)
     code.put("cmovb", product, small)
     code.put("cmove", product, large)

@@ -2,7 +2,7 @@
 
 from vectbin.codegen.inst import RAX, RBP, RDX, RSP, Operand, memory, number
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.postlink.code import Code, Job
+from vectbin.postlink.builder import LoweringJob, RuleBuilder
 from vectbin.postlink.rules import flags
 from vectbin.postlink.rules.flags import CF, OF, PF
 
@@ -11,17 +11,17 @@ _EXTENSIONS = {"cbw": 16, "cwde": 32, "cdqe": 64}
 _SIGN_WORDS = {"cwd": 16, "cdq": 32, "cqo": 64}
 
 
-def stripes(code: Code, run: int, width: int) -> Operand:
+def stripes(code: RuleBuilder, run: int, width: int) -> Operand:
     """The mask whose runs of `run` bits are ones and zeros in turn."""
     return code.constant(((1 << width) - 1) // ((1 << run) + 1), width)
 
 
-def _widened(code: Code, source: Operand) -> Operand:
+def _widened(code: RuleBuilder, source: Operand) -> Operand:
     return code.copy(source).at(max(source.width, 32))
 
 
-def popcnt(code: Code, job: Job) -> None:
-    result, source = job.line.operands
+def popcnt(code: RuleBuilder, job: LoweringJob) -> None:
+    result, source = job.inst.operands
     if job.wanted & PF and job.wanted & flags.ZF:
         raise Refusal(Reason.ZERO_AND_PARITY)
     count = _widened(code, source)
@@ -36,14 +36,14 @@ def popcnt(code: Code, job: Job) -> None:
             code.do("and", count, stripes(code, run, count.width))
     code.put("movzx", count.at(32), count.at(8))
     code.put("mov", result, count.at(result.width))
-    flags.of_result(code, result, job.wanted, {PF: flags.zero(code)} if job.wanted & PF else None)
+    flags.of_result(code, result, job.wanted, {PF: code.number(0)} if job.wanted & PF else None)
 
 
-def bit_scan(code: Code, job: Job) -> None:
+def bit_scan(code: RuleBuilder, job: LoweringJob) -> None:
     """A binary search for the highest bit. For the lowest, that bit is isolated first."""
-    name, (result, operand) = job.line[:2]
+    name, (result, operand) = job.inst[:2]
     source = _widened(code, operand)
-    rest, position, width = code.copy(source), flags.zero(code), operand.width
+    rest, position, width = code.copy(source), code.number(0), operand.width
     if name in ("bsf", "tzcnt"):
         code.put("neg", rest)
         code.do("and", rest, source)
@@ -66,8 +66,8 @@ def bit_scan(code: Code, job: Job) -> None:
     flags.of_result(code, result, job.wanted, held)
 
 
-def lowest_bit(code: Code, job: Job) -> None:
-    name, (result, operand) = job.line[:2]
+def lowest_bit(code: RuleBuilder, job: LoweringJob) -> None:
+    name, (result, operand) = job.inst[:2]
     source = code.loaded(operand)
     value, held = code.copy(source), {}
     if job.wanted & CF:
@@ -79,18 +79,18 @@ def lowest_bit(code: Code, job: Job) -> None:
     flags.of_result(code, result, job.wanted, held)
 
 
-def bzhi(code: Code, job: Job) -> None:
-    result, source, count = job.line.operands
+def bzhi(code: RuleBuilder, job: LoweringJob) -> None:
+    result, source, count = job.inst.operands
     value = _low_bits(code, source, count)
     held = {CF: flags.condition(code, "setae")} if job.wanted & CF else {}
     code.put("mov", result, value)
     flags.of_result(code, result, job.wanted, held)
 
 
-def _low_bits(code: Code, source: Operand, count: Operand) -> Operand:
+def _low_bits(code: RuleBuilder, source: Operand, count: Operand) -> Operand:
     """It leaves the flags of a comparison of the count with the width."""
     source = code.loaded(source)
-    value = code.copy(number(0), source.width)
+    value = code.number(0, source.width)
     code.put("bts", value, count)
     code.put("dec", value)
     code.do("and", value, source)
@@ -99,8 +99,8 @@ def _low_bits(code: Code, source: Operand, count: Operand) -> Operand:
     return value
 
 
-def bextr(code: Code, job: Job) -> None:
-    result, source, control = job.line.operands
+def bextr(code: RuleBuilder, job: LoweringJob) -> None:
+    result, source, control = job.inst.operands
     value, length = code.copy(source), code.copy(control)
     code.shift("shr", value, control)
     code.put("cmp", control.at(8), value.width)
@@ -110,16 +110,16 @@ def bextr(code: Code, job: Job) -> None:
     flags.of_result(code, result, job.wanted)
 
 
-def sarx(code: Code, job: Job) -> None:
-    result, source, count = job.line.operands
+def sarx(code: RuleBuilder, job: LoweringJob) -> None:
+    result, source, count = job.inst.operands
     value = code.copy(source)
     code.shift("sar", value, count)
     code.put("mov", result, value)
 
 
-def pext(code: Code, job: Job) -> None:
-    result, source, operand = job.line.operands
-    mask, value = code.loaded(operand), code.copy(number(0), result.width)
+def pext(code: RuleBuilder, job: LoweringJob) -> None:
+    result, source, operand = job.inst.operands
+    mask, value = code.loaded(operand), code.number(0, result.width)
     for position in reversed(range(result.width)):
         longer = code.copy(value)
         code.put("bt", source, position)
@@ -129,9 +129,9 @@ def pext(code: Code, job: Job) -> None:
     code.put("mov", result, value)
 
 
-def pdep(code: Code, job: Job) -> None:
-    result, source, operand = job.line.operands
-    mask, rest, value = code.loaded(operand), code.copy(source), code.copy(number(0), result.width)
+def pdep(code: RuleBuilder, job: LoweringJob) -> None:
+    result, source, operand = job.inst.operands
+    mask, rest, value = code.loaded(operand), code.copy(source), code.number(0, result.width)
     for position in range(result.width):
         shifted, with_bit = code.copy(rest), code.copy(value)
         code.do("shr", shifted, 1)
@@ -144,13 +144,13 @@ def pdep(code: Code, job: Job) -> None:
     code.put("mov", result, value)
 
 
-def crc32(code: Code, job: Job) -> None:
-    result, source = job.line.operands
+def crc32(code: RuleBuilder, job: LoweringJob) -> None:
+    result, source = job.inst.operands
     wide = max(source.width, 32)
     value = code.copy(result.at(32)).at(wide)
     code.do("xor", value, _widened(code, source))
     for _ in range(source.width):
-        divisor = flags.zero(code)
+        divisor = code.number(0)
         code.put("bt", value, 0)
         code.put("cmovb", divisor, code.constant(_CASTAGNOLI, 32))
         code.do("shr", value, 1)
@@ -158,8 +158,8 @@ def crc32(code: Code, job: Job) -> None:
     code.put("mov", result.at(32), value.at(32))
 
 
-def exchange(code: Code, job: Job) -> None:
-    name, (first, second) = job.line[:2]
+def exchange(code: RuleBuilder, job: LoweringJob) -> None:
+    name, (first, second) = job.inst[:2]
     value = code.copy(second)
     if name == "xadd":
         code.do("add", value, first, wanted=job.wanted)
@@ -167,8 +167,8 @@ def exchange(code: Code, job: Job) -> None:
     code.put("mov", first, value)
 
 
-def sign_extension(code: Code, job: Job) -> None:
-    name = job.line.name
+def sign_extension(code: RuleBuilder, job: LoweringJob) -> None:
+    name = job.inst.name
     if width := _EXTENSIONS.get(name):
         code.put("movsxd" if width == 64 else "movsx", RAX.at(width), RAX.at(width // 2))
         return
@@ -177,17 +177,17 @@ def sign_extension(code: Code, job: Job) -> None:
     code.do("sar", RDX.at(width), width - 1)
 
 
-def cmc(code: Code, job: Job) -> None:
+def cmc(code: RuleBuilder, job: LoweringJob) -> None:
     flags.restore(code, {CF: flags.condition(code, "setae")})
 
 
-def leave(code: Code, job: Job) -> None:
+def leave(code: RuleBuilder, job: LoweringJob) -> None:
     code.put("mov", RSP, RBP)
     code.put("pop", RBP)
 
 
-def through_carry(code: Code, job: Job) -> None:
-    name, (value, count) = job.line[:2]
+def through_carry(code: RuleBuilder, job: LoweringJob) -> None:
+    name, (value, count) = job.inst[:2]
     if count != number(1):
         raise Refusal(Reason.ONLY_BY_ONE, name=name)
     if name == "rcl":

@@ -3,13 +3,13 @@
 from vectbin.codegen.inst import RCX, Operand
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir.semantics import signed
-from vectbin.postlink.code import Code, Job
+from vectbin.postlink.builder import LoweringJob, RuleBuilder
 from vectbin.postlink.rules import flags
 from vectbin.postlink.rules.flags import CF, OF
 
 
-def logic(code: Code, job: Job) -> None:
-    name, (result, other) = job.line[:2]
+def logic(code: RuleBuilder, job: LoweringJob) -> None:
+    name, (result, other) = job.inst[:2]
     width = result.width
     if other.kind == "number":
         other = other._replace(number=signed(other.number, width))
@@ -27,7 +27,7 @@ def logic(code: Code, job: Job) -> None:
     flags.of_result(code, result, job.wanted)
 
 
-def _extended(code: Code, name: str, result: Operand, other: Operand, is_secret: bool) -> None:
+def _extended(code: RuleBuilder, name: str, result: Operand, other: Operand, is_secret: bool) -> None:
     """In a wider register, whose upper bits are made a mix of zeros and ones."""
     narrow = result.width < 32
     wide = 32 if narrow else 64
@@ -44,7 +44,9 @@ def _extended(code: Code, name: str, result: Operand, other: Operand, is_secret:
         code.put("mov", result, left.at(result.width))
 
 
-def _split(code: Code, name: str, result: Operand, other: Operand, is_secret: bool, spare: frozenset[int]) -> None:
+def _split(
+    code: RuleBuilder, name: str, result: Operand, other: Operand, is_secret: bool, spare: frozenset[int]
+) -> None:
     """The low bytes go to registers of their own, and a byte that mixes zeros and ones takes their place."""
     spare = spare if other.kind == "general" else frozenset()
     right = code.copy(other, spare=spare) if other.kind == "memory" or other == result else other
@@ -60,23 +62,22 @@ def _split(code: Code, name: str, result: Operand, other: Operand, is_secret: bo
     code.put("mov", result.at(8), low.at(8))
 
 
-def _low_byte(code: Code, source: Operand) -> Operand:
-    low = code.scratch()
-    code.put("mov", low.at(32), 0x100)
+def _low_byte(code: RuleBuilder, source: Operand) -> Operand:
+    low = code.number(0x100).at(64)
     code.put("mov", low.at(8), source.at(8))
     return low
 
 
-def andn(code: Code, job: Job) -> None:
-    result, inverted, other = job.line.operands
+def andn(code: RuleBuilder, job: LoweringJob) -> None:
+    result, inverted, other = job.inst.operands
     value = code.copy(inverted)
     code.put("not", value)
     code.do("and", value, other, wanted=job.wanted)
     code.put("mov", result, value)
 
 
-def shift(code: Code, job: Job) -> None:
-    name, operands = job.line[:2]
+def shift(code: RuleBuilder, job: LoweringJob) -> None:
+    name, operands = job.inst[:2]
     value, count = operands[-2:]
     if count.kind != "number":
         _variable_shift(code, job)
@@ -85,7 +86,7 @@ def shift(code: Code, job: Job) -> None:
     if not amount:
         code.put("mov", value, value)
         return
-    held: flags.Held = {}
+    held: flags.HeldFlags = {}
     if amount == 1 and job.wanted & (CF | OF):
         held[CF] = flags.bit(code, value, width - 1 if name == "shl" else 0)
         if job.wanted & OF and name != "sar":
@@ -97,7 +98,7 @@ def shift(code: Code, job: Job) -> None:
         flags.of_result(code, value, job.wanted, held)
 
 
-def _disturb(code: Code, name: str, value: Operand, lost: int) -> None:
+def _disturb(code: RuleBuilder, name: str, value: Operand, lost: int) -> None:
     """Make a value non-trivial by changing only bits that are shifted out first, at most `lost` of them."""
     whole = value.at(64)
     if name == "shl":
@@ -112,9 +113,9 @@ def _disturb(code: Code, name: str, value: Operand, lost: int) -> None:
         code.put("sbb", value, -1)
 
 
-def _variable_shift(code: Code, job: Job) -> None:
+def _variable_shift(code: RuleBuilder, job: LoweringJob) -> None:
     """A count of zero becomes one, and the old value is selected afterwards."""
-    name, operands = job.line[:2]
+    name, operands = job.inst[:2]
     if job.wanted:
         raise Refusal(Reason.FLAGS_AFTER_SHIFT)
     result, source, count = operands[0], code.loaded(operands[-2]), operands[-1].at(32)

@@ -4,49 +4,38 @@ from iced_x86 import RflagsBits
 
 from vectbin.codegen.inst import Operand, memory
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.postlink.code import Code
+from vectbin.postlink.builder import RuleBuilder
 
 CF, OF, ZF, SF, PF, AF = (int(getattr(RflagsBits, name)) for name in ("CF", "OF", "ZF", "SF", "PF", "AF"))
 OF_RESULT = ZF | SF | PF
 _SETTERS = {CF: "setb", OF: "seto", ZF: "sete", SF: "sets", PF: "setp"}
 _LOWEST = -(1 << 31)
 
-Held = dict[int, Operand]
+HeldFlags = dict[int, Operand]
 """For some flags, a 32-bit register that is 0 or 1."""
 
 
-def condition(code: Code, setter: str) -> Operand:
-    value = zero(code)
+def condition(code: RuleBuilder, setter: str) -> Operand:
+    value = code.number(0)
     code.put(setter, value.at(8))
     return value
 
 
-def zero(code: Code) -> Operand:
-    value = code.scratch(32)
-    code.put("mov", value, 0)
-    return value
-
-
-def bit(code: Code, source: Operand, position: int) -> Operand:
+def bit(code: RuleBuilder, source: Operand, position: int) -> Operand:
     code.put("bt", source.at(max(source.width, 32)), position)
     return condition(code, "setb")
 
 
-def differ(code: Code, left: Operand, right: Operand) -> Operand:
+def differ(code: RuleBuilder, left: Operand, right: Operand) -> Operand:
     code.put("cmp", left, right)
     return condition(code, "setne")
 
 
-def is_zero(code: Code, value: Operand) -> Operand:
-    code.put("test", value, value)
-    return condition(code, "sete")
-
-
-def capture(code: Code, flags: int) -> Held:
+def capture(code: RuleBuilder, flags: int) -> HeldFlags:
     return {flag: condition(code, setter) for flag, setter in _SETTERS.items() if flags & flag}
 
 
-def of_result(code: Code, result: Operand, wanted: int, others: Held | None = None) -> None:
+def of_result(code: RuleBuilder, result: Operand, wanted: int, others: HeldFlags | None = None) -> None:
     """Set the flags as `test` would, save for `others`."""
     others = {flag: value for flag, value in (others or {}).items() if flag & wanted}
     if rest := wanted & ~sum(others):
@@ -55,7 +44,7 @@ def of_result(code: Code, result: Operand, wanted: int, others: Held | None = No
         restore(code, capture(code, rest) | others)
 
 
-def restore(code: Code, held: Held) -> None:
+def restore(code: RuleBuilder, held: HeldFlags) -> None:
     """Set these flags, as arithmetic would leave them: a zero result is not negative, and has even parity."""
     flags = sum(held)
     if flags == CF:
@@ -71,7 +60,7 @@ def restore(code: Code, held: Held) -> None:
         _restore_several(code, held)
 
 
-def _restore_several(code: Code, held: Held) -> None:
+def _restore_several(code: RuleBuilder, held: HeldFlags) -> None:
     result = _result(code, held)
     if OF not in held:
         code.put("lea", result, memory(result, 1))
@@ -80,11 +69,10 @@ def _restore_several(code: Code, held: Held) -> None:
         code.put("dec", result)
     elif CF not in held:
         # result = left - right - 1, which overflows if right is the extreme of the other sign.
-        extreme, right = code.scratch(32), code.scratch(32)
-        code.put("mov", extreme, ~_LOWEST)
+        extreme = code.number(~_LOWEST)
         code.put("test", result, result)
         code.put("cmovs", extreme, code.constant(_LOWEST, 32))
-        code.put("mov", right, -1)
+        right = code.number(-1)
         _choose(code, right, held[OF], extreme)
         code.put("lea", result, memory(result, 1, scaled=right))
         code.put("stc")
@@ -98,10 +86,9 @@ def _restore_several(code: Code, held: Held) -> None:
         raise Refusal(Reason.ALL_FLAGS)
 
 
-def _result(code: Code, held: Held) -> Operand:
+def _result(code: RuleBuilder, held: HeldFlags) -> Operand:
     """A number with this parity and sign, or zero."""
-    result = code.scratch(32)
-    code.put("mov", result, 1)
+    result = code.number(1)
     if PF in held:
         _choose(code, result, held[PF], code.constant(3, 32))
     if SF in held:
@@ -113,13 +100,12 @@ def _result(code: Code, held: Held) -> Operand:
     return result
 
 
-def _choice(code: Code, flag: Operand, yes: int, no: int) -> Operand:
-    value = code.scratch(32)
-    code.put("mov", value, no)
+def _choice(code: RuleBuilder, flag: Operand, yes: int, no: int) -> Operand:
+    value = code.number(no)
     _choose(code, value, flag, code.constant(yes, 32))
     return value
 
 
-def _choose(code: Code, value: Operand, flag: Operand, other: Operand) -> None:
+def _choose(code: RuleBuilder, value: Operand, flag: Operand, other: Operand) -> None:
     code.put("test", flag, flag)
     code.put("cmovne", value, other)

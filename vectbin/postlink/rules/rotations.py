@@ -2,14 +2,14 @@
 
 from vectbin.codegen.inst import Operand
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.postlink.code import Code, Job
+from vectbin.postlink.builder import LoweringJob, RuleBuilder
 from vectbin.postlink.rules import flags
 from vectbin.postlink.rules.bits import stripes
 from vectbin.postlink.rules.flags import CF, OF
 
 
-def rotate(code: Code, job: Job) -> None:
-    name, operands = job.line[:2]
+def rotate(code: RuleBuilder, job: LoweringJob) -> None:
+    name, operands = job.inst[:2]
     value, count = operands[0], operands[-1]
     width = value.width
     if count.kind != "number":
@@ -40,7 +40,7 @@ def rotate(code: Code, job: Job) -> None:
         flags.restore(code, {flag: held[flag] for flag in held if flag & job.wanted})
 
 
-def _by_register(code: Code, name: str, value: Operand, count: Operand) -> None:
+def _by_register(code: RuleBuilder, name: str, value: Operand, count: Operand) -> None:
     parts: list[Operand] = []
     for direction in ("shl", "shr") if name == "rol" else ("shr", "shl"):
         amount, part = code.copy(count).at(32), code.copy(value)
@@ -54,8 +54,8 @@ def _by_register(code: Code, name: str, value: Operand, count: Operand) -> None:
     code.put("mov", value, parts[0])
 
 
-def double_shift(code: Code, job: Job) -> None:
-    name, (value, source, count) = job.line[:2]
+def double_shift(code: RuleBuilder, job: LoweringJob) -> None:
+    name, (value, source, count) = job.inst[:2]
     own, other = ("shl", "shr") if name == "shld" else ("shr", "shl")
     width, incoming = value.width, code.copy(source)
     amount = count.number & (63 if width == 64 else 31)
@@ -84,8 +84,8 @@ def double_shift(code: Code, job: Job) -> None:
         flags.of_result(code, value, job.wanted, held)
 
 
-def bswap(code: Code, job: Job) -> None:
-    (value,) = job.line.operands
+def bswap(code: RuleBuilder, job: LoweringJob) -> None:
+    (value,) = job.inst.operands
     if value.width == 16:
         raise Refusal(Reason.NARROW_SWAP)
     for run in (8, 16)[: value.width // 32]:
@@ -98,11 +98,11 @@ def bswap(code: Code, job: Job) -> None:
     code.do("rol", value, value.width // 2)
 
 
-def movbe(code: Code, job: Job) -> None:
-    target, source = job.line.operands
+def movbe(code: RuleBuilder, job: LoweringJob) -> None:
+    target, source = job.inst.operands
     value = code.copy(source)
     if value.width == 16:
         code.do("rol", value, 8)
     else:
         code.do("bswap", value)
-    code.lower(code, Job(job.line._replace(name="mov", operands=(target, value)), silent=job.silent))
+    code.do("mov", target, value, silent=job.silent)

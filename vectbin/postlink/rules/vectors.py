@@ -1,43 +1,43 @@
 """Vector addition, subtraction and multiplication in which no lane of an operand is trivial."""
 
 from vectbin.codegen.inst import Operand
-from vectbin.postlink.code import Code, Job
+from vectbin.postlink.builder import LoweringJob, RuleBuilder
 from vectbin.postlink.trivial import LANE_BITS
 
 _LETTERS = {bits: letter for letter, bits in LANE_BITS.items()}
 FACTOR_BITS = {"pmullw": 16, "pmulld": 32, "pmullq": 64, "pmuludq": 32, "pmuldq": 32}
 
 
-def sources(code: Code, job: Job, lane: int = 0) -> tuple[Operand, Operand]:
+def sources(code: RuleBuilder, job: LoweringJob, lane: int = 0) -> tuple[Operand, Operand]:
     """The two vector sources, in registers. With the width of a `lane`, memory that is masked off is not read."""
-    line = job.line
-    left, right = [operand for operand in line.operands if operand.kind != "number"][-2:]
-    if lane and line.mask and right.kind == "memory":
-        held, name = code.scratch(left.width), f"vpbroadcast{_LETTERS[lane]}" if line.broadcast else f"vmovdqu{lane}"
-        code.put(name, held, right, mask=line.mask, zeroing=True)
+    inst = job.inst
+    left, right = [operand for operand in inst.operands if operand.kind != "number"][-2:]
+    if lane and inst.mask and right.kind == "memory":
+        held, name = code.scratch(left.width), f"vpbroadcast{_LETTERS[lane]}" if inst.broadcast else f"vmovdqu{lane}"
+        code.put(name, held, right, mask=inst.mask, zeroing=True)
         return left, held
-    if not line.broadcast:
+    if not inst.broadcast:
         return left, code.loaded(right)
     spread = code.scratch(left.width)
-    code.vector(f"pbroadcast{_LETTERS[right.width]}", spread, right)
+    code.sse(f"pbroadcast{_LETTERS[right.width]}", spread, right)
     return left, spread
 
 
-def deliver(code: Code, job: Job, result: Operand, lane: int) -> None:
-    target = job.line.operands[0]
-    if job.line.mask:
-        code.put(f"vmovdqu{lane}", target, result, mask=job.line.mask, zeroing=job.line.zeroing)
+def deliver(code: RuleBuilder, job: LoweringJob, result: Operand, lane: int) -> None:
+    target = job.inst.operands[0]
+    if job.inst.mask:
+        code.put(f"vmovdqu{lane}", target, result, mask=job.inst.mask, zeroing=job.inst.zeroing)
     elif result != target:
-        code.vector("movdqa", target, result)
+        code.sse("movdqa", target, result)
 
 
-def add_or_subtract(code: Code, job: Job) -> None:
+def add_or_subtract(code: RuleBuilder, job: LoweringJob) -> None:
     """It subtracts two numbers whose sum is `-b` or `b`. One is odd, and the other has a bit set above the lowest."""
-    name = job.line.name.removeprefix("v")
+    name = job.inst.name.removeprefix("v")
     lane, subtract = LANE_BITS[name[-1]], f"psub{name[-1]}"
     left, right = sources(code, job, lane)
     width, top = left.width, 1 << lane - 1
-    into = None if job.line.mask else job.line.operands[0]
+    into = None if job.inst.mask else job.inst.operands[0]
 
     def lanes(value: int) -> Operand:
         return code.lanes(value, lane, width)
@@ -53,9 +53,9 @@ def add_or_subtract(code: Code, job: Job) -> None:
     deliver(code, job, code.update(subtract, result, rest), lane)
 
 
-def multiply(code: Code, job: Job) -> None:
+def multiply(code: RuleBuilder, job: LoweringJob) -> None:
     """Where either factor is 0 or 1, both become all ones, and the true product is selected afterwards."""
-    name = job.line.name.removeprefix("v")
+    name = job.inst.name.removeprefix("v")
     bits, widening = FACTOR_BITS[name], name.endswith("dq")
     letter = _LETTERS[bits]
     left, right = sources(code, job, 64 if widening else bits)
@@ -78,10 +78,10 @@ def multiply(code: Code, job: Job) -> None:
         code.update("por", mine, theirs)
     product = code.update(name, code.binary("por", left, small), code.binary("por", right, small))
     if widening:
-        code.vector("pshufd", small, small, 0xA0)
+        code.sse("pshufd", small, small, 0xA0)
         code.update("pand", simple, lanes(0xFFFFFFFF, 64))
     if name == "pmuldq":
         code.update("por", simple, code.update("psllq", code.binary("psrad", simple, 31), 32))
     code.update("pandn", small, product)
-    into = job.line.operands[0] if code.encoding != "legacy" and not job.line.mask else small
+    into = job.inst.operands[0] if code.encoding != "legacy" and not job.inst.mask else small
     deliver(code, job, code.binary("por", small, simple, into), 64 if widening else bits)

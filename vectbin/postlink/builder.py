@@ -1,16 +1,17 @@
-"""A replacement in the making: its lines, its scratch registers and its constants."""
+"""What the rules write replacements with."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
+from vectbin.codegen.builder import Builder
 from vectbin.codegen.constants import lanes, literal
 from vectbin.codegen.inst import RCX, Inst, Operand, as_operands, virtual
 from vectbin.options import Channels
 from vectbin.postlink import doit
 
-Encoding = Literal["legacy", "vex", "evex"]
+VectorEncoding = Literal["legacy", "vex", "evex"]
 _EVEX_NAMES = {
     "movdqa": "movdqa64",
     "movdqu": "movdqu64",
@@ -18,10 +19,10 @@ _EVEX_NAMES = {
 }
 
 
-class Job(NamedTuple):
+class LoweringJob(NamedTuple):
     """An instruction to replace, and what is known around it."""
 
-    line: Inst
+    inst: Inst
     wanted: int = 0
     """The flags that it sets and that are read later, as iced numbers them."""
     kept: int = 0
@@ -40,30 +41,29 @@ class Job(NamedTuple):
     """Whether a general scratch register would have to be borrowed."""
 
 
-@dataclass
-class Code:
-    channels: Channels
-    lower: Callable[["Code", Job], None]
-    encoding: Encoding = "legacy"
-    """The widest that vector instructions may use."""
-    has_avx2: bool = False
-    label: str = ".L"
-    lines: list[Inst] = field(default_factory=list)
-    _blinding: bool = False
+class RuleBuilder(Builder):
+    def __init__(
+        self,
+        channels: Channels,
+        lower: Callable[["RuleBuilder", LoweringJob], None],
+        encoding: VectorEncoding = "legacy",
+        has_avx2: bool = False,
+    ) -> None:
+        """The `encoding` is the widest that vector instructions may use."""
+        super().__init__()
+        self.channels, self.encoding, self.has_avx2 = channels, encoding, has_avx2
+        self.lower = partial(lower, self)
+        self._blinding = False
 
     def allows(self, name: str) -> bool:
         return self.channels.doit is None or name in doit.mnemonics(self.channels.doit)
 
-    def put(self, name: str, *operands: Operand | int, mask: Operand | None = None, zeroing: bool = False) -> None:
-        """Add an instruction that is safe as it stands."""
-        self.add(Inst(name, as_operands(operands), mask, zeroing))
+    def add(self, *insts: Inst) -> None:
+        super().add(*(inst._replace(blinding=True) if self._blinding else inst for inst in insts))
 
-    def add(self, line: Inst) -> None:
-        self.lines.append(line._replace(blinding=True) if self._blinding else line)
-
-    def do(self, name: str, *operands: Operand | int, wanted: int = 0) -> None:
+    def do(self, name: str, *operands: Operand | int, wanted: int = 0, silent: bool = True) -> None:
         """Add an instruction, or its replacement if a channel needs one. Flags other than `wanted` are lost."""
-        self.lower(self, Job(Inst(name, as_operands(operands)), wanted))
+        self.lower(LoweringJob(Inst(name, as_operands(operands)), wanted, silent=silent))
 
     @contextmanager
     def blinding(self) -> Iterator[None]:
@@ -73,7 +73,14 @@ class Code:
 
     def scratch(self, width: int = 64) -> Operand:
         """A general register, or from 128 bits on a vector register."""
-        return virtual("general" if width <= 64 else "vector").at(width)
+        allowed = (1 << (32 if self.encoding == "evex" else 16)) - 1
+        return (virtual("general") if width <= 64 else virtual("vector", allowed)).at(width)
+
+    def number(self, value: int, width: int = 32) -> Operand:
+        """In a general register. Unlike `xor`, this leaves the flags alone."""
+        held = self.scratch(width)
+        self.put("mov", held, value)
+        return held
 
     def constant(self, value: int, width: int) -> Operand:
         return literal(value % (1 << width), 8).at(width)
@@ -82,14 +89,16 @@ class Code:
         return lanes([value] * (512 // lane), lane // 8).at(width)
 
     def copy(self, source: Operand, width: int = 0, spare: frozenset[int] = frozenset()) -> Operand:
-        """A general register with the same value that may be changed. Above a byte or a word it holds zeros."""
+        """A general register with the same value that may be changed. Only a number needs a `width`.
+
+        Above a byte or a word that it copies, it holds zeros.
+        """
         if source.kind == "general" and source.number in spare:
             return source
-        held = self.scratch(width or source.width)
-        if held.width < 32 and source.kind != "number":
-            self.put("movzx", held.at(32), source)
-        else:
-            self.put("mov", held, source)
+        if source.kind == "number":
+            return self.number(source.number, width)
+        held = self.scratch(source.width)
+        self.fetch(held, source)
         return held
 
     def loaded(self, source: Operand) -> Operand:
@@ -99,12 +108,8 @@ class Code:
         if source.width <= 64:
             return self.copy(source)
         held = self.scratch(source.width)
-        self.vector("movdqu", held, source)
+        self.sse("movdqu", held, source)
         return held
-
-    def move(self, target: Operand, source: Operand) -> None:
-        if target != source:
-            self.put("mov", target, source)
 
     def shift(self, name: str, value: Operand, count: Operand) -> None:
         """Shift a scratch register by any register."""
@@ -113,7 +118,7 @@ class Code:
         self.do(name, value, RCX.at(8))
         self.put("mov", RCX, saved)
 
-    def vector(self, name: str, *operands: Operand | int) -> None:
+    def sse(self, name: str, *operands: Operand | int) -> None:
         """An instruction by its SSE name, whose SSE form has the same operands."""
         if self.encoding == "evex":
             name = _EVEX_NAMES.get(name, name)
@@ -123,7 +128,7 @@ class Code:
         """A vector instruction with two sources. `into` is a new register unless given, and is not `right`."""
         into = into or self.scratch(left.width)
         if self.encoding != "legacy":
-            self.vector(name, into, left, right)
+            self.sse(name, into, left, right)
             return into
         if into != left:
             self.put("movdqa", into, left)
