@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import cast
 
 from vectbin.analysis.interp.transfer import Channel
@@ -46,7 +47,7 @@ def unsafe_findings(
         yield from (replace(exposure.finding(kind), channel=cast(Channel, kind)) for kind in exposure.open)
     # The analysis skipped the blinding, so all that it handles counts as secret.
     for start, end, function, mark in output.marks:
-        for operation in windows.decoded(start, end) if "blinding" in mark.tags else ():
+        for operation in windows.decoded(range(start, end)) if "blinding" in mark.tags else ():
             for kind in candidates(operation, channels):
                 if not _is_safe(windows, operation, kind):
                     yield Finding(function, operation.address, cast(Channel, kind))
@@ -68,33 +69,23 @@ class _Windows:
 
     def __init__(self, image: Image, output: Output) -> None:
         self.image = image
-        self._spans: list[tuple[int, int]] = []
+        self._spans: list[range] = []
         for start, end, _, mark in output.marks:
             if "replacement start" in mark.tags:
-                self._spans.append((start, end))
-            elif "replaced" in mark.tags and self._spans and self._spans[-1][1] == start:
-                self._spans[-1] = self._spans[-1][0], end
-        self._span, self._operations = (0, 0), list[Operation]()
-
-    def decoded(self, start: int, end: int) -> list[Operation]:
-        self._enter(start)
-        return [operation for operation in self._operations if start <= operation.address < end]
+                self._spans.append(range(start, end))
+            elif "replaced" in mark.tags and self._spans and self._spans[-1].stop == start:
+                self._spans[-1] = range(self._spans[-1].start, end)
+        self.decoded = lru_cache(maxsize=2)(self._decode)
 
     def before(self, address: int) -> list[Operation] | None:
-        if not self._enter(address):
+        """The straight-line part of its replacement that leads to it, if it is in one."""
+        position = bisect_right(self._spans, address, key=lambda span: span.start) - 1
+        if position < 0 or address not in self._spans[position]:
             return None
-        jumps = (op for op in self._operations if op.flow is not Flow.NEXT)
+        operations = self.decoded(self._spans[position])
+        jumps = (op for op in operations if op.flow is not Flow.NEXT)
         start = max((at for op in jumps for at in (op.end, op.target or 0) if at <= address), default=0)
-        return [operation for operation in self._operations if start <= operation.address < address]
+        return [operation for operation in operations if start <= operation.address < address]
 
-    def _decode(self, address: int) -> Operation:
-        return Operation(address, self.image.read(address, MAX_LENGTH))
-
-    def _enter(self, address: int) -> bool:
-        position = bisect_right(self._spans, address, key=lambda span: span[0]) - 1
-        if position < 0 or address >= self._spans[position][1]:
-            return False
-        if self._span != self._spans[position]:
-            self._span = self._spans[position]
-            self._operations = list(decode_span(self._decode, range(*self._span)))
-        return True
+    def _decode(self, span: range) -> list[Operation]:
+        return list(decode_span(lambda at: Operation(at, self.image.read(at, MAX_LENGTH)), span))
