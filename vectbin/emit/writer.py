@@ -24,7 +24,7 @@ from vectbin.emit.dispatch import write_dispatch
 from vectbin.emit.entry_checks import check_entry
 from vectbin.emit.regions import write_region
 from vectbin.emit.stack_scopes import entering, leaving, within
-from vectbin.ir import clone_ids, registers
+from vectbin.ir import registers
 from vectbin.ir.encode import displaced, encode
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow, Operation
@@ -48,12 +48,7 @@ def write_body(copy: Copy, rewritten: Rewritten, frames: FrameTable) -> None:
 
 def unchanged_copy(program: Program, address: int, clone: int = 0) -> Copy:
     """With a `clone` number it can be laid out beside another copy of the function. Raises Refusal."""
-    function = program.function(address)
-    if clone:
-        start = clone_ids.rekeyed(Operation(address, b"\xeb\0"), clone)
-        start.target = address
-        first = Block(start.address, [start], Ending.LOCAL, (address,))
-        function = Function(first.address, function.name, {first.address: first, **function.blocks})
+    function = program.function(address).clone(clone) if clone else program.function(address)
     # Only the search of a jump table needs scratch, and liveness is most of the cost of a copy.
     has_table = any(block.ending is Ending.INDIRECT_JUMP and block.successors for block in function.blocks.values())
     return lay_out(Rewritten.of(program, function) if has_table else Rewritten(function, {}, 0), program.image.frames)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from iced_x86 import Mnemonic
 
+from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import EXIT, Structure
 
@@ -91,6 +92,13 @@ class Function:
     def operations(self) -> Iterator[Operation]:
         for block in self.blocks.values():
             yield from block.operations
+
+    def clone(self, number: int) -> "Function":
+        """The same blocks behind an entry of its own, so that it can be rewritten and linked beside the others."""
+        start = clone_ids.rekeyed(Operation(self.address, b"\xeb\0"), number)
+        start.target = self.address
+        first = Block(start.address, [start], Ending.LOCAL, (self.address,))
+        return Function(first.address, self.name, {first.address: first, **self.blocks})
 
     @cached_property
     def structure(self) -> Structure:
