@@ -6,13 +6,13 @@ from typing import Literal, get_args
 
 from vectbin.errors import InputError
 from vectbin.support.arguments import strings
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
 Strategy = Literal["auto", "packed", "gather"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
-TARGETS: tuple[Target, ...] = get_args(Target)
+TARGETS: tuple[TargetName, ...] = get_args(TargetName)
 """The best first."""
-DEFAULT_TARGETS: tuple[Target, ...] = ("avx512", "avx2")
+DEFAULT_TARGETS: tuple[TargetName, ...] = ("avx512", "avx2")
 DOIT_REVISIONS = (2022, 2026)
 
 
@@ -38,7 +38,7 @@ class Channels:
         return self != Channels()
 
 
-def ordered_targets(names: Iterable[str]) -> tuple[Target, ...]:
+def ordered_targets(names: Iterable[str]) -> tuple[TargetName, ...]:
     wanted = strings("targets", names)
     for name in wanted or [""]:
         if name not in TARGETS:
@@ -51,7 +51,7 @@ class Options:
     strategy: Strategy = "auto"
     batch: bool = True
     """Whether independent accesses to one object may share a sweep."""
-    targets: tuple[Target, ...] = DEFAULT_TARGETS
+    targets: tuple[TargetName, ...] = DEFAULT_TARGETS
     """The best first."""
     channels: Channels = field(default_factory=Channels)
 

@@ -16,7 +16,7 @@ import vectbin
 from tools.corpus.driver import Run
 from tools.corpus.model import CORPUS
 from tools.native import run_native
-from vectbin.support.cpu import Target, supports
+from vectbin.support.cpu import TargetName, supports
 
 from .programs import Program
 
@@ -70,7 +70,7 @@ class Trial:
     details: tuple[str, ...] = ()
     """Why sites remain, or what went wrong. Numbers are taken out, so that equal causes read the same."""
     sites: int = 0
-    needs: Target | None = None
+    needs: TargetName | None = None
     """The target without which the output does not run."""
     traced_in_part: bool = False
 
@@ -104,7 +104,7 @@ def prepare(seed: int, program: Program, folder: Path) -> Trial:
         return replace(trial, details=(_general(f"{type(error).__name__}: {error}"),))
     reasons = tuple(sorted({_general(f"{site.kind}: {site.reason}") for site in report.remaining}))
     claim = Verdict.REMAINING if report.exit_status else Verdict.HARDENED
-    needs: Target | None = "avx512" if report.needs_avx512 else "avx2" if report.needs_avx2 else None
+    needs: TargetName | None = "avx512" if report.needs_avx512 else "avx2" if report.needs_avx2 else None
     return replace(trial, verdict=claim, details=reasons, sites=len(report.sites), needs=needs)
 
 

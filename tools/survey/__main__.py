@@ -13,7 +13,7 @@ from tools.survey.trial import Mode, Result, attempt
 from vectbin.errors import VectbinError
 from vectbin.options import TARGETS
 from vectbin.support import cpu
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 from vectbin.support.output_files import report_mode, write_atomically
 
 
@@ -46,7 +46,7 @@ def main(argv: list[str] | None = None) -> int:
         return 2
 
 
-def _run(chosen: list[subjects.Subject], mode: Mode, folder: Path, seconds: float, target: Target) -> int:
+def _run(chosen: list[subjects.Subject], mode: Mode, folder: Path, seconds: float, target: TargetName) -> int:
     """1 if any stored result is a fault of vectbin's, else 2 if a subject could not be tried."""
     folder.mkdir(parents=True, exist_ok=True)
     results, status = _stored(folder, mode), 0

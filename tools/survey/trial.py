@@ -9,7 +9,7 @@ from typing import Literal
 from tools.capped import run_capped
 from tools.survey import work
 from tools.survey.subjects import Subject, fetch
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
 Mode = Literal["copy", "harden"]
 Verdict = Literal["worked", "unchanged", "refused", "time-out", "failed", "broken"]
@@ -30,7 +30,7 @@ class Result:
     """Why functions were not copied."""
 
 
-def attempt(subject: Subject, mode: Mode, folder: Path, seconds: float, target: Target) -> Result:
+def attempt(subject: Subject, mode: Mode, folder: Path, seconds: float, target: TargetName) -> Result:
     original = fetch(subject, folder / "root")
     expected = work.expected(subject, original, folder)
     output = folder / mode / subject.name
@@ -48,7 +48,7 @@ def attempt(subject: Subject, mode: Mode, folder: Path, seconds: float, target: 
     return replace(result, verdict="broken", detail=f"{', '.join(parts)} differ: {found.stderr[-200:]!r}")
 
 
-def _rewrite(mode: Mode, original: Path, output: Path, seconds: float, target: Target) -> Result:
+def _rewrite(mode: Mode, original: Path, output: Path, seconds: float, target: TargetName) -> Result:
     report, size = output.with_name(f"{output.name}.json"), original.stat().st_size
     if mode == "copy":
         run = run_capped([sys.executable, "-m", "tools.survey.copying", original, output], seconds)

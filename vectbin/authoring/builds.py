@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from vectbin.analysis.interproc.scans import summarizer_for
-from vectbin.analysis.taint.entry_points import entry_points
+from vectbin.analysis.taint.entry_points import check_named, entry_points
 from vectbin.analysis.taint.findings import Analysis, analyse
 from vectbin.cfg.recover import Program
 from vectbin.driver.pipeline import tuned_interpreter
@@ -40,9 +40,7 @@ class Build:
     def analyse(self, policy: Policy) -> Analysis:
         """With the waived sites still among the findings."""
         program = self.program
-        for entry in sorted(policy.named):
-            if not program.is_instruction(entry):
-                raise InputError(f"{policy.blame_function(entry)}{entry:#x} is not the start of an instruction")
+        check_named(program, policy)
         with tuned_interpreter():
             summarizer, stage = summarizer_for(program, policy), f"analysing {self.image.path.name}"
             return analyse(summarizer, policy, entry_points(program, policy), partial(self._progress, stage))

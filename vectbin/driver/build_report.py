@@ -21,7 +21,7 @@ from vectbin.report.categories import categorize
 from vectbin.results import assumptions, model
 from vectbin.results.model import Assumption, Extent, Report, Site
 from vectbin.support import workers
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
 _SITES_PER_WORKER = 1500
 _MASKED = "the program's own accesses under a secret mask are not hardened"
@@ -34,7 +34,10 @@ _GUARDS = {
 
 
 def build_report(
-    command: Literal["scan", "harden"], analysis: Analysis, plans: Mapping[Target, Plan], later: Sequence[Finding] = ()
+    command: Literal["scan", "harden"],
+    analysis: Analysis,
+    plans: Mapping[TargetName, Plan],
+    later: Sequence[Finding] = (),
 ) -> Report:
     """`later` holds what only the second scan found."""
     stores = {(finding.function, finding.address) for finding in analysis.findings if finding.channel == "store"}

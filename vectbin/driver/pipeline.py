@@ -9,7 +9,7 @@ from functools import partial
 
 from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.taint.assertions import apply_assertions
-from vectbin.analysis.taint.entry_points import entry_points
+from vectbin.analysis.taint.entry_points import check_named, entry_points
 from vectbin.analysis.taint.findings import Analysis, analyse
 from vectbin.cfg.recover import Program
 from vectbin.cfg.runtimes import check_whole_file
@@ -32,7 +32,7 @@ from vectbin.postlink.sites import ChannelSites
 from vectbin.record.model import Record
 from vectbin.results.model import Report
 from vectbin.support.arguments import Progress
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 from vectbin.support.statistics import Statistics
 
 _RECURSION_LIMIT = 10_000
@@ -84,7 +84,7 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
 
 def _plan(
     image: Image, policy: Policy, options: Options, statistics: Statistics, progress: Progress
-) -> tuple[Analysis, dict[Target, Plan], ChannelSites]:
+) -> tuple[Analysis, dict[TargetName, Plan], ChannelSites]:
     """All that `scan` and `harden` share. The last part is the sites of the instruction-level channels."""
     with statistics.stage("analyse") as counts:
         analysis = _analyse(image, policy, progress)
@@ -102,15 +102,13 @@ def _analyse(image: Image, policy: Policy, progress: Progress) -> Analysis:
     entries = entry_points(program, policy)
     if not entries:
         raise InputError(f"{image.path}: no exported or address-taken function was found; name one with --function")
-    for entry in sorted(policy.named):
-        if not program.is_instruction(entry):
-            raise InputError(f"{policy.blame_function(entry)}{entry:#x} is not the start of an instruction")
+    check_named(program, policy)
     analysis = analyse(summarizer_for(program, policy), policy, entries, partial(progress, "analysing"))
     apply_assertions(analysis, policy)
     return analysis
 
 
-def _link(program: Program, plans: Mapping[Target, Plan]) -> list[Output]:
+def _link(program: Program, plans: Mapping[TargetName, Plan]) -> list[Output]:
     trampolines = next(iter(plans.values())).trampolines
     selected = trampolines if len(plans) > 1 else ()
     without_flags = {

@@ -9,7 +9,7 @@ from vectbin.codegen.outcomes import Outcome, Replaced, SiteKey, Swept
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.emit.copy import Copy
 from vectbin.emit.trampolines import Trampoline
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
 _UNREACHED = Replaced("it runs only where it was inlined, and no path reaches it there")
 
@@ -40,7 +40,7 @@ class Plan:
         return {site: max(found[site], key=_badness) for site in sites}
 
 
-def outcomes_on_all(plans: Mapping[Target, Plan], findings: list[Finding]) -> dict[SiteKey, Outcome | None]:
+def outcomes_on_all(plans: Mapping[TargetName, Plan], findings: list[Finding]) -> dict[SiteKey, Outcome | None]:
     """A site is hardened only if it is so in every variant."""
     found = {target: plan.outcomes(findings) for target, plan in plans.items()}
     sites = next(iter(found.values()))
@@ -53,7 +53,7 @@ def _badness(outcome: Outcome | None) -> int:
     return int(isinstance(outcome, Replaced) and outcome.residue is not None)
 
 
-def _worst(outcomes: Mapping[Target, Outcome | None]) -> Outcome | None:
+def _worst(outcomes: Mapping[TargetName, Outcome | None]) -> Outcome | None:
     done = {target: outcome for target, outcome in outcomes.items() if isinstance(outcome, Swept | Replaced)}
     refusal = next((outcome for outcome in outcomes.values() if isinstance(outcome, Refusal)), None)
     if refusal and done:

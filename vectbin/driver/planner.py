@@ -19,7 +19,7 @@ from vectbin.passes.manager import CHANNELS
 from vectbin.passes.targets import TARGETS
 from vectbin.policy.model import Policy
 from vectbin.support import workers
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 from vectbin.support.statistics import Statistics
 
 _CALLER_DEPTH = 3
@@ -30,7 +30,7 @@ _STEPS_PER_SITE = 60
 
 def make_plans(
     analysis: Analysis, policy: Policy, options: Options, statistics: Statistics, progress: Callable[[int, int], None]
-) -> dict[Target, Plan]:
+) -> dict[TargetName, Plan]:
     """The best target first."""
     found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
     shared = RewriteContext(Contexts(analysis), policy, options, found, statistics)
@@ -84,7 +84,7 @@ class _Planner:
             if finding.channel in CHANNELS:
                 self._leaks[finding.function].append((finding.address, finding.channel))
         self._compilers: dict[int, FunctionCompiler] = {}
-        self._ahead: dict[tuple[int, Target], CompiledFunction] = {}
+        self._ahead: dict[tuple[int, TargetName], CompiledFunction] = {}
         self._trampolines = Trampolines(self._program)
         self._entries: dict[int, Trampoline] = {}
 
@@ -96,9 +96,9 @@ class _Planner:
         def cost(address: int) -> int:
             return self._shared.contexts.work(address) + _STEPS_PER_SITE * len(self._leaks[address])
 
-        def task(batch: list[int]) -> tuple[dict[tuple[int, Target], CompiledFunction], Statistics]:
+        def task(batch: list[int]) -> tuple[dict[tuple[int, TargetName], CompiledFunction], Statistics]:
             shared = replace(self._shared, statistics=Statistics())
-            compiled: dict[tuple[int, Target], CompiledFunction] = {}
+            compiled: dict[tuple[int, TargetName], CompiledFunction] = {}
             for address in batch:
                 compiler = FunctionCompiler(shared, address, self._leaks[address])
                 compiled |= {(address, name): compiler.compile_in_worker(TARGETS[name]) for name in self._variants}
@@ -138,7 +138,7 @@ class _Planner:
             variant.ask_callers()
         return any(variant.calls for variant in self._variants.values())
 
-    def finish(self) -> dict[Target, Plan]:
+    def finish(self) -> dict[TargetName, Plan]:
         copied = {at for variant in self._variants.values() for at, each in variant.compiled.items() if each.copies}
         trampolines, plans = {address: self._entries[address] for address in sorted(copied)}, {}
         for target, variant in self._variants.items():
@@ -149,7 +149,7 @@ class _Planner:
                 plan.copies += own or [unchanged_copy(self._program, address)]
         return plans
 
-    def _compile(self, address: int, target: Target, calls: set[int]) -> CompiledFunction:
+    def _compile(self, address: int, target: TargetName, calls: set[int]) -> CompiledFunction:
         leaks = self._leaks.get(address, [])
         compiler = self._compilers.setdefault(address, FunctionCompiler(self._shared, address, leaks))
         compiled = self._ahead.get((address, target)) or compiler.compile(TARGETS[target], calls)

@@ -26,7 +26,7 @@ from vectbin.postlink.exposure import Exposure, candidates, count_steps, prune
 from vectbin.postlink.sites import ChannelSites
 from vectbin.postlink.transcribe import LinkedFile, transcribe
 from vectbin.support.arguments import Progress
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
 
 class _LinkedPlan(NamedTuple):
@@ -39,8 +39,8 @@ class _LinkedPlan(NamedTuple):
 
 
 def close_channels(
-    policy: Policy, channels: Channels, first: Analysis, plans: Mapping[Target, Plan], progress: Progress
-) -> tuple[dict[Target, Plan], ChannelSites]:
+    policy: Policy, channels: Channels, first: Analysis, plans: Mapping[TargetName, Plan], progress: Progress
+) -> tuple[dict[TargetName, Plan], ChannelSites]:
     """The plans with their instructions replaced, and the sites for the report. The plans share their trampolines."""
     program, some = first.summarizer.program, next(iter(plans.values()))
     if not channels:
@@ -118,7 +118,7 @@ def _draft(
     policy: Policy,
     channels: Channels,
     first: Analysis,
-    target: Target,
+    target: TargetName,
     plan: Plan,
     plain: list[Copy],
     progress: Progress,

@@ -29,7 +29,7 @@ from vectbin.postlink.check import Unblinded, unsafe_findings
 from vectbin.postlink.exposure import Exposure, kinds_of, take_exposures
 from vectbin.postlink.watch import Watcher
 from vectbin.support import workers
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
 _UNCONFIRMED = "the second scan could not show it to be free of secrets"
 _NO_CHANNELS = Channels()
@@ -124,7 +124,7 @@ def validate(
     image: Image,
     policy: Policy,
     first: Analysis,
-    plans: Mapping[Target, Plan],
+    plans: Mapping[TargetName, Plan],
     outputs: Sequence[Output],
     progress: Callable[[int, int], None],
     channels: Channels,

@@ -12,26 +12,26 @@ from vectbin.elf.headers import PF_X, Headers
 from vectbin.errors import InputError
 from vectbin.options import TARGETS
 from vectbin.support import cpu
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
-LEVELS: dict[Target, int] = {"sse2": 0, "avx2": 1, "avx512": 2}
+LEVELS: dict[TargetName, int] = {"sse2": 0, "avx2": 1, "avx512": 2}
 SIZE = 64
 _MAGIC, _VERSION = b"VECTBIN TARGETS\0", 1
 _VERSION_AT, _TARGETS_AT, LIMIT_AT = range(len(_MAGIC), len(_MAGIC) + 3)
 
 
-def describe(targets: Iterable[Target]) -> bytes:
+def describe(targets: Iterable[TargetName]) -> bytes:
     levels = [LEVELS[target] for target in targets]
     return (_MAGIC + bytes((_VERSION, sum(1 << level for level in levels), max(levels)))).ljust(SIZE, b"\xcc")
 
 
-def targets_of(data: bytes) -> tuple[Target, ...]:
+def targets_of(data: bytes) -> tuple[TargetName, ...]:
     """The variants in a file, best first. There are none if it has no descriptor. Raises InputError."""
     at = _find(data)
     return tuple(target for target in TARGETS if at is not None and data[at + _TARGETS_AT] >> LEVELS[target] & 1)
 
 
-def limited(data: bytes, target: Target) -> bytes:
+def limited(data: bytes, target: TargetName) -> bytes:
     """A copy of a file that picks no better variant than `target`, which it must have. Raises InputError."""
     at = _find(data)
     if at is None or target not in targets_of(data):
@@ -39,7 +39,7 @@ def limited(data: bytes, target: Target) -> bytes:
     return data[: at + LIMIT_AT] + bytes((LEVELS[target],)) + data[at + LIMIT_AT + 1 :]
 
 
-def supported() -> tuple[Target, ...]:
+def supported() -> tuple[TargetName, ...]:
     """The targets that this CPU runs, best first."""
     return tuple(target for target in TARGETS if cpu.supports(target))
 

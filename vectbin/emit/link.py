@@ -28,7 +28,7 @@ from vectbin.emit.startup import notes_zmm, startup_assembly, startup_symbols
 from vectbin.emit.trampolines import Trampoline
 from vectbin.ir import clone_ids
 from vectbin.passes.targets import TARGETS
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
 _ALIGNMENT = 64
 
@@ -36,7 +36,7 @@ _ALIGNMENT = 64
 class Variant(NamedTuple):
     """The code for one target. Each has a copy of every function that has a trampoline."""
 
-    target: Target
+    target: TargetName
     copies: Sequence[Copy]
     without_flags: Container[int] = ()
     """The functions at whose entry no flag is live."""
@@ -51,8 +51,8 @@ class Output:
     """Where each copied function now starts, if not where it did."""
     marks: list[tuple[int, int, int, Mark]]
     """The start, end and function of every stretch of the selectors and the variant's copies, in address order."""
-    target: Target
-    needs: Target | None = None
+    target: TargetName
+    needs: TargetName | None = None
     """The file stops at load on a CPU that lacks this."""
     assembly: Mapping[str, str] = field(default_factory=dict)
     """The text of each part of the file's added code: `selectors` if there are any, then each target."""
@@ -95,7 +95,7 @@ def link_variants(
         entry = f"file + {selectors[function]:#x}" if is_mixed else entry_label(function)
         common += [f".set redirected_{function:x}, 1", f".set entry_{function:x}, {entry}"]
 
-    parts: dict[Target, _Part] = {}
+    parts: dict[TargetName, _Part] = {}
     bindings: dict[int, Binding] = {}
     at = align(first + selector.SIZE * len(selectors), _ALIGNMENT)
     data_size = 8 * (is_mixed or notes_zmm(instruction_sets))  # what the start-up routine finds comes first
@@ -115,7 +115,7 @@ def link_variants(
         parts[target].placed |= variables
         at, data_size = align(at + len(parts[target].code), _ALIGNMENT), data_size + 8 * len(variables)
 
-    def places(function: int) -> dict[Target, int]:
+    def places(function: int) -> dict[TargetName, int]:
         return {target: part.placed[entry_label(function)] for target, part in parts.items()}
 
     selecting = [

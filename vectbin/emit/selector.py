@@ -7,14 +7,14 @@ from vectbin.codegen.inst import old_address
 from vectbin.emit.copy import Copy
 from vectbin.emit.marks import Mark
 from vectbin.ir.registers import RED_ZONE
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
 SIZE = 160
 """Every selector takes this many bytes, so that the variants can be assembled before it."""
 _LOWERED = RED_ZONE + 8
 
 
-def selector(function: int, copies: Mapping[Target, int], choice: int, keeps_flags: bool) -> Copy:
+def selector(function: int, copies: Mapping[TargetName, int], choice: int, keeps_flags: bool) -> Copy:
     """`copies` has the function's address in each variant, best first, and `choice` is that of the start-up's byte.
 
     It changes no register and nothing in the red zone, since hand-written callers pass values in both.
@@ -49,11 +49,11 @@ def selector(function: int, copies: Mapping[Target, int], choice: int, keeps_fla
     return copy
 
 
-def seen_by(target: Target, mark: Mark) -> Mark:
+def seen_by(target: TargetName, mark: Mark) -> Mark:
     """A selector's mark as it is while `target` is chosen, when the branches to the other variants are barriers."""
     is_other = mark.label.startswith("to_") and mark.label != _branch(mark.origin, target)
     return replace(mark, role="barrier") if is_other else mark
 
 
-def _branch(function: int, target: Target) -> str:
+def _branch(function: int, target: TargetName) -> str:
     return f"to_{target}_{function:x}"

@@ -26,7 +26,7 @@ from vectbin.emit.regions import write_region
 from vectbin.emit.stack_scopes import entering, leaving, within
 from vectbin.ir import registers
 from vectbin.ir.encode import displaced, encode
-from vectbin.ir.function import Block, Ending, Function
+from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.policy.model import ValueRange
 

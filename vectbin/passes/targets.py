@@ -13,7 +13,7 @@ from vectbin.support import cpu
 
 @dataclass(frozen=True)
 class _InstructionSet:
-    name: cpu.Target
+    name: cpu.TargetName
     title: str
     vector_bits: int
     features: tuple[int, ...]

@@ -21,7 +21,7 @@ class Target(Protocol):
     """An instruction set to harden for. `targets.py` has them all."""
 
     @property
-    def name(self) -> cpu.Target: ...
+    def name(self) -> cpu.TargetName: ...
 
     @property
     def title(self) -> str:

@@ -12,7 +12,7 @@ from vectbin.codegen.tags import Role, Tag
 from vectbin.options import Options
 from vectbin.policy.model import Policy
 from vectbin.results.model import Assumption, Function, Site
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 from vectbin.support.grouping import grouped
 
 
@@ -31,7 +31,7 @@ class Stretch(NamedTuple):
 class RecordedVariant:
     """The code for one target."""
 
-    target: Target
+    target: TargetName
     entries: Mapping[int, int]
     """Where each copied function now starts, if not where it did."""
     stretches: tuple[Stretch, ...]

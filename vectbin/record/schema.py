@@ -9,7 +9,7 @@ from vectbin.analysis.domain.roots import Kind as RootKind
 from vectbin.codegen.tags import Role, Tag
 from vectbin.options import Strategy
 from vectbin.results.model import Category, Kind, Status
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 
 VERSION = 1
 
@@ -20,7 +20,7 @@ _Lineage = Annotated[list[tuple[RootKind, int | str]], Meta(min_length=1, max_le
 class StoredOptions(Struct):
     strategy: Strategy
     batch: bool
-    targets: tuple[Target, ...]
+    targets: tuple[TargetName, ...]
     doit: int | None
     silent_stores: bool
     comp_simp: bool
@@ -29,7 +29,7 @@ class StoredOptions(Struct):
 class StoredVariant(Struct):
     """The stretches go by column, as differences, which compress to about a byte each."""
 
-    target: Target
+    target: TargetName
     entries: list[tuple[int, int]]
     forms: list[Annotated[tuple[Role | Tag, ...], Meta(min_length=1)]]
     """Each is a role and its tags."""

@@ -3,16 +3,16 @@
 from pathlib import Path
 from typing import Literal
 
-Target = Literal["avx512", "avx2", "sse2"]
+TargetName = Literal["avx512", "avx2", "sse2"]
 
-_NEEDS: dict[Target, frozenset[str]] = {
+_NEEDS: dict[TargetName, frozenset[str]] = {
     "avx512": frozenset({"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}),
     "avx2": frozenset({"avx2"}),
     "sse2": frozenset(),
 }
 
 
-def supports(target: Target) -> bool:
+def supports(target: TargetName) -> bool:
     """The kernel lists a flag only if it also saves the registers."""
     return _NEEDS[target].issubset(_cpuinfo("flags").split())
 

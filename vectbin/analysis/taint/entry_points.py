@@ -5,6 +5,7 @@ import re
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
 from vectbin.elf.headers import DT_STRTAB
+from vectbin.errors import InputError
 from vectbin.ir.instruction import Flow
 from vectbin.ir.registers import RDI
 from vectbin.policy.model import Policy
@@ -25,6 +26,13 @@ def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
             others = _callbacks(program, policy.main or 0)
         found |= set(filter(xrefs.is_code, others)) | ({policy.main} if policy.main else set())
     return tuple(sorted(found))
+
+
+def check_named(program: Program, policy: Policy) -> None:
+    """Raises InputError for an address at which the policy names a function and none can start."""
+    for entry in sorted(policy.named):
+        if not program.is_instruction(entry):
+            raise InputError(f"{policy.blame_function(entry)}{entry:#x} is not the start of an instruction")
 
 
 def is_inferred(program: Program, policy: Policy, entry: int) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from vectbin.verification.checks import equivalence
 from vectbin.verification.checks.script import Scripts, copy, step
 from vectbin.verification.inputs.buffers import Inputs
-from vectbin.verification.inputs.subject import HEAP, CallResult, Subject
+from vectbin.verification.inputs.subject import HEAP, CallOutput, Subject
 from vectbin.verification.tracer import abi, agent
 
 _FIRST_RUNS, _MOST_RUNS = 16, 2048
@@ -29,7 +29,7 @@ _ALL_ZEROS, _ALL_ONES = 1, 2
 class _Batch(NamedTuple):
     hashes: Sequence[int]
     """Of each run's results."""
-    last: CallResult
+    last: CallOutput
     seconds: float
 
 
@@ -39,7 +39,7 @@ class Bulk:
     inputs: Inputs
     bits: abi.Bits
     subjects: tuple[Subject, Subject]
-    sample: tuple[CallResult, CallResult]
+    sample: tuple[CallOutput, CallOutput]
     """Of one call of each file. They are equivalent, so the words in which they differ are addresses."""
     blame: Callable[[Subject], AbstractContextManager[None]]
     """What a run of one file is made within, to turn a Failure into a Stop."""

@@ -12,7 +12,7 @@ from vectbin.verification.checks.endings import Finished, Stop, failed
 from vectbin.verification.checks.leaks import LeakSearch, TraceBudget, finished
 from vectbin.verification.inputs.buffers import ArgSpan, Inputs, NewBuffer, describe, has_secret, name, secret_name
 from vectbin.verification.inputs.search import Attempt
-from vectbin.verification.inputs.subject import CallResult, Subject
+from vectbin.verification.inputs.subject import CallOutput, Subject
 from vectbin.verification.model import Check
 from vectbin.verification.tracer import abi
 from vectbin.verification.tracer.failure import Failure
@@ -85,10 +85,10 @@ def _compare_cases(
     old: Subject,
     new: Subject,
     pristine: Callable[[], AbstractContextManager[Subject]],
-) -> tuple[int, tuple[CallResult, CallResult]]:
+) -> tuple[int, tuple[CallOutput, CallOutput]]:
     """How many runs agreed, and the results of the last."""
 
-    def run(subject: Subject, secret: int, fill: int) -> CallResult:
+    def run(subject: Subject, secret: int, fill: int) -> CallOutput:
         with _blame(call, choice.inputs, secret, subject):
             return subject.run(call.function, choice.inputs, secret, fill)
 

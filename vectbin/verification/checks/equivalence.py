@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from vectbin.verification.inputs.buffers import ARENA, ArgPath, name
-from vectbin.verification.inputs.subject import FILE_DATA, HEAP, THREAD_DATA, CallResult, Subject
+from vectbin.verification.inputs.subject import FILE_DATA, HEAP, THREAD_DATA, CallOutput, Subject
 from vectbin.verification.tracer.abi import Bits
 from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.instrument import ALL_BITS
@@ -15,7 +15,7 @@ _OUR_MEMORY = range(0x2000_0000_0000, 2 * ARENA - 0x2000_0000_0000)
 """Is at the same addresses in both processes."""
 
 
-def difference(subjects: tuple[Subject, Subject], old: CallResult, new: CallResult, bits: Bits) -> str | None:
+def difference(subjects: tuple[Subject, Subject], old: CallOutput, new: CallOutput, bits: Bits) -> str | None:
     """The first, in words."""
     if old == new:
         return None

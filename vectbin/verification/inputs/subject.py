@@ -25,7 +25,7 @@ _PT_TLS = 7
 
 
 @dataclass(frozen=True)
-class CallResult:
+class CallOutput:
     registers: Bits
     memory: dict[ArgPath, bytes]
     written: bytes
@@ -97,13 +97,13 @@ class Subject:
         places = self.arena.places(inputs)
         return {path: (places[path], size) for path, size in inputs.buffers().items() if path} | self.own
 
-    def outcome(self, inputs: Inputs) -> CallResult:
+    def outcome(self, inputs: Inputs) -> CallOutput:
         """Of the last call, which was not traced."""
         regions = self.regions(inputs) | {HEAP: (agent.HEAP, self.process.allocated())}
         memory = {path: self.process.tracee.read(*at) for path, at in regions.items()}
-        return CallResult(self.process.results(), memory, bytes(self.process.written))
+        return CallOutput(self.process.results(), memory, bytes(self.process.written))
 
-    def run(self, function: int, inputs: Inputs, secret: int, fill: int = 0) -> CallResult:
+    def run(self, function: int, inputs: Inputs, secret: int, fill: int = 0) -> CallOutput:
         """Raises Failure."""
         self.process.call(self.address(function), self._set_up(inputs, secret, fill))
         return self.outcome(inputs)

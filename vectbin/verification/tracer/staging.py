@@ -10,10 +10,10 @@ from pathlib import Path
 from vectbin.elf import headers
 from vectbin.elf.image import Image
 from vectbin.emit import descriptor
-from vectbin.support.cpu import Target
+from vectbin.support.cpu import TargetName
 from vectbin.verification.tracer.loader import dynamic_string, environment_for
 
-Variants = dict[Target | None, Image]
+Variants = dict[TargetName | None, Image]
 """The key is None for a file that does not choose among targets."""
 
 _LONGEST_NAME = 255
