@@ -25,6 +25,10 @@ _known: dict[bytes, tuple[Access, Semantics]] = {}
 """Instructions that mean the same at every address."""
 
 
+def text_of(instruction: Instruction) -> str:
+    return str(_FORMATTER.format(instruction))
+
+
 class Flow(Enum):
     NEXT = auto()
     BRANCH = auto()
@@ -77,7 +81,7 @@ class Operation:
 
     @property
     def text(self) -> str:
-        return str(_FORMATTER.format(self.instruction))
+        return text_of(self.instruction)
 
     @property
     def is_fence(self) -> bool:

@@ -4,18 +4,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from iced_x86 import Decoder, Formatter, FormatterSyntax
+from iced_x86 import Decoder
 
 from vectbin.elf.image import Image
+from vectbin.ir.instruction import text_of
 from vectbin.verification.checks.endings import Finished, Stop, side_name
 from vectbin.verification.checks.rejoin import compare_past_branches
 from vectbin.verification.model import Check, SeenLeak
 from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.trace import Recording, Trace
-
-_FORMATTER = Formatter(FormatterSyntax.INTEL)
-_FORMATTER.hex_prefix, _FORMATTER.hex_suffix, _FORMATTER.uppercase_hex = "0x", "", False
-_FORMATTER.space_after_operand_separator, _FORMATTER.branch_leading_zeros = True, False
 
 
 class TraceBudget(NamedTuple):
@@ -71,7 +68,7 @@ class LeakSearch:
                     instruction = Decoder(64, trace.reader.translator.instructions[address], ip=offset).decode()
                     name = "code made at run time" if module == "" else module
                     function, origin = (places.function(offset), offset) if module is None else (None, None)
-                    leak = SeenLeak(channel, name, offset, function, _FORMATTER.format(instruction), origin)
+                    leak = SeenLeak(channel, name, offset, function, text_of(instruction), origin)
                     self.leaks[module, offset, channel] = leak
 
 
