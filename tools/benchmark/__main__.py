@@ -12,7 +12,7 @@ from tools.benchmark.branches import command as branches
 from tools.benchmark.ciphers import command as ciphers
 from tools.benchmark.harness import Harness, choose_machine, note
 from tools.benchmark.microbenchmark import command as microbenchmark
-from tools.benchmark.scale import copies, files, openssl
+from tools.benchmark.scale import copies, files, openssl, targets
 from tools.benchmark.sodium import command as sodium
 from tools.corpus.model import CorpusError
 from tools.corpus.workspace import Workspace
@@ -26,6 +26,7 @@ SUBCOMMANDS = {
     "sodium": sodium,
     "files": files,
     "copies": copies,
+    "targets": targets,
     "openssl": openssl,
     "costs": costs,
 }
