@@ -1,5 +1,7 @@
 """Replacements keep the registers that the function's calling convention promises to keep."""
 
+import pytest
+
 import vectbin
 from tests.support import build
 from tests.support.run import run_native
@@ -36,3 +38,16 @@ def test_a_carry_that_is_handed_to_a_callee_is_kept(tmp_path):
     (tmp_path / "new").mkdir()
     assert vectbin.harden(original, tmp_path / "new/libf.so", secrets=["f:arg0"], comp_simp=True).hardened
     assert run_native([caller], env={"LD_LIBRARY_PATH": str(tmp_path / "new")}).returncode == 10
+
+
+@pytest.mark.parametrize("bias", [-0x13800, 0x100000])
+def test_an_address_outside_the_file_stays_where_it_was(tmp_path, bias):
+    """A compiler folds the constant of `table[i - 0x4e00]` into the table's address."""
+    source = build.asm_function("f", f"lea rax, [rip + table + {bias}]; mov eax, [rax + rsi]; imul rax, rdi; ret")
+    source += ".section .rodata\ntable: .long 5, 7\n"
+    original = build.shared_library(tmp_path / "libf.so", source, language="asm")
+    text = f"long f(long, long); int main(void) {{ return f(3, {4 - bias}); }}"
+    caller = build.program(tmp_path / "caller", text, libraries=[original])
+    (tmp_path / "new").mkdir()
+    assert vectbin.harden(original, tmp_path / "new/libf.so", secrets=["f:arg0"], comp_simp=True).hardened
+    assert run_native([caller], env={"LD_LIBRARY_PATH": str(tmp_path / "new")}).returncode == 21

@@ -49,7 +49,7 @@ class Copy:
         self.callees.add(function)
         return callee_label(function)
 
-    def data_label(self, address: int) -> str:
+    def data_label(self, origin: Operation, address: int) -> str:
         """For an address that one of the function's instructions gives relative to itself."""
         return old_address(address)
 

@@ -209,13 +209,14 @@ class _Writer:
         self.leave(block, origin, "original", [inst("ret"), inst(":", symbol(past))])
 
     def _original(self, block: Block, operation: Operation) -> None:
+        data = partial(self.copy.data_label, operation)
         if operation.flow is Flow.INDIRECT_JUMP and block.successors:
             write_dispatch(self.copy, self.allocator, self.rewritten.live, operation, sorted(block.successors))
             self.leave(block, operation, "barrier", relocated(operation))
         elif operation.flow in (Flow.CALL, Flow.RETURN, Flow.INDIRECT_JUMP):
-            self.leave(block, operation, "original", relocated(operation, self.copy.callee_label, self.copy.data_label))
+            self.leave(block, operation, "original", relocated(operation, self.copy.callee_label, data))
         elif operation.instruction.mnemonic != Mnemonic.NOP:
-            insts = relocated(operation, partial(self._route, block), self.copy.data_label)
+            insts = relocated(operation, partial(self._route, block), data)
             inside = self._enclosing.get(operation.address)
             if inside and operation.instruction.memory_base == Register.RSP:
                 insts = [raw(encode(displaced(operation.instruction, inside.lowered)))]

@@ -44,8 +44,8 @@ class Replacer:
     linked: LinkedFunction
     channels: Channels
     target: Target
-    place: Callable[[int], str]
-    """Names an address of `program` in the new assembly text."""
+    place: Callable[[Operation, int], str]
+    """Names the address that an instruction of `program` takes, in the new assembly text."""
 
     def run(self, exposures: Mapping[int, Exposure]) -> dict[int, Refusal]:
         """Returns the sites that stay as they are."""
@@ -70,7 +70,7 @@ class Replacer:
             blocks.before_import(code, self._import(exposure))
             linked.before[operation.address] = [self._stub(code, operation, live & ~_UNUSED_BY_LIBC)]
             return
-        inst = decode(instruction, self.place)
+        inst = decode(instruction, partial(self.place, operation))
         if instruction.has_lock_prefix or (inst.name == "xchg" and operation.access.memory):
             raise Refusal(Reason.ATOMIC)
         if "mask" in exposure.sights:

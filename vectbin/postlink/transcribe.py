@@ -25,6 +25,7 @@ from vectbin.emit.writer import write_body
 from vectbin.errors import InternalError
 from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Flow, Operation
+from vectbin.ir.semantics import signed
 from vectbin.options import Channels
 from vectbin.passes.targets import TARGETS
 from vectbin.postlink.exposure import Exposure
@@ -103,11 +104,14 @@ class _Transcript(Copy):
     def callee_label(self, function: int) -> str:
         return self.block_label(function)
 
-    def data_label(self, address: int) -> str:
+    def data_label(self, origin: Operation, address: int) -> str:
+        """An address with a bias may lie anywhere, even in the added code. The program's own never means that."""
         output, pool = self._file.output, self._file.pool
+        if self._file.mark_at(origin.address).role != "added":
+            return old_address(address)
         if address in self._file.values:
             return self._file.values[address]
-        if address < output.marks[0][0]:
+        if signed(address, 64) < output.marks[0][0]:
             return old_address(address)
         offset = address - output.labels["pool"]
         if offset < -_BIAS:
