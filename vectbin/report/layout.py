@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vectbin.support.text import clip, count, printable
+from vectbin.support.text import clip, count, printable, width
 
 COLUMNS = 100
 ROWS = 40
@@ -48,8 +48,19 @@ def fit(sections: Sequence[Section], rows: int) -> list[str]:
 def wrap(lead: str, text: str) -> list[str]:
     """`text` after `lead`, on two lines at most."""
     room = COLUMNS - len(lead)
-    first, *rest = textwrap.wrap(printable(text), room, break_long_words=False, break_on_hyphens=False) or [""]
+    first, *rest = _broken(text, room)
     lines = [lead + clip(first, room)]
     if rest:
         lines.append(" " * len(lead) + clip(" ".join(rest), room))
     return lines
+
+
+def wrap_whole(lead: str, text: str, rows: int) -> list[str] | None:
+    """The same with nothing left out, or None if that does not fit in so many `rows`."""
+    first, *rest = _broken(text, COLUMNS - len(lead))
+    lines = [lead + first, *(" " * len(lead) + line for line in rest)]
+    return lines if len(lines) <= rows and max(map(width, lines)) <= COLUMNS else None
+
+
+def _broken(text: str, room: int) -> list[str]:
+    return textwrap.wrap(printable(text), room, break_long_words=False, break_on_hyphens=False) or [""]

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from vectbin.report import headlines
 from vectbin.report.groups import CATEGORIES, FunctionGroup, by_cause, by_function, by_rule, is_left, reason_of
-from vectbin.report.layout import COLUMNS, ROWS, Section, fit, wrap
+from vectbin.report.layout import COLUMNS, ROWS, Section, fit, wrap, wrap_whole
 from vectbin.results.assumptions import PUBLIC_COMMAND_LINE
 from vectbin.results.model import Escape, Report, Site
 from vectbin.support.text import clip, count, printable, quote, width
 
 _NAME_COLUMNS = 40
 _WARNINGS = 2
+_REMEDY_ROWS = 5
+"""A remedy is never shortened, since its policy line would still look fit to paste."""
 _SHARES = {"table cipher": 4, "cipher-like": 1, "lookups": 1, "other": 1}
 _FEW_FUNCTIONS = 6
 """Up to so many, the list of functions shows their causes, and needs no headings."""
@@ -176,7 +178,10 @@ def _remedies(left: Sequence[Site]) -> Iterator[str]:
         yield f"    {printable(line)}"
         remedies = Counter({remedy: sites for remedy, sites in remedies.items() if line not in remedy})
     for remedy, number in remedies.most_common(1):
-        yield from wrap(f"  For {count(number, 'site')}: ", remedy)
+        lead = f"  For {count(number, 'site')}: "
+        yield from wrap_whole(lead, remedy, _REMEDY_ROWS) or [
+            f"{lead}the remedy is too long to show; see the full report"
+        ]
 
 
 def _policy_options(report: Report) -> list[str]:
