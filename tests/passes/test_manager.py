@@ -54,6 +54,17 @@ def test_a_dump_shows_the_function_as_the_pass_left_it(logged):
     assert "+ divide_multiply %g" in after
 
 
+def test_a_linearized_region_names_the_instructions_that_it_keeps(logged):
+    dump = logged("--target", "avx2", "--dump-after", "linearize-regions")
+    assert re.search(r"0x\w+\.1   \.byte [\d,]+  # add \w+, \w+\n", dump)
+
+
+def test_verbose_logs_the_scan_of_an_output(logged, tmp_path, capfd):
+    logged()
+    assert main(["scan", str(tmp_path / "out.so"), "-v"]) == 0
+    assert re.fullmatch(r"second-scan +\d+\.\d\d s  variants 2\n", capfd.readouterr().err)
+
+
 @pytest.mark.parametrize("name", manager.NAMES)
 def test_every_pass_can_be_dumped(logged, name):
     dump = logged("--target", "avx2", "--dump-after", name)

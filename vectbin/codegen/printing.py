@@ -8,6 +8,7 @@ from vectbin.codegen.linearized import LinearizedRegion, Resume, Stubs, Text
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.codegen.stub import Stub
 from vectbin.ir import clone_ids
+from vectbin.ir.function import Function
 
 _MARGIN = 16
 _CONDITIONS = {None: "", True: "  # if predicated", False: "  # unless predicated"}
@@ -27,7 +28,7 @@ def _function(rewritten: Rewritten) -> Iterator[str]:
     for address, block in rewritten.function.blocks.items():
         if region := rewritten.regions.get(address):
             yield f"{_name(address)}:  # linearized"
-            yield from _region(region)
+            yield from _region(rewritten.function, region)
         elif not (is_linearized and address in rewritten.regions):
             yield f"{_name(address)}:  # to {', '.join(map(_name, block.edges)) or 'the caller'}"
             for operation in block.operations:
@@ -37,10 +38,15 @@ def _function(rewritten: Rewritten) -> Iterator[str]:
                 yield from _stubs([instead] if instead else ())
 
 
-def _region(region: LinearizedRegion) -> Iterator[str]:
+def _region(function: Function, region: LinearizedRegion) -> Iterator[str]:
     for step in (step for stretch in region.stretches for step in stretch):
-        if isinstance(step, Text):
-            yield from _insts(step.insts, _name(step.origin) + "  " if step.role == "original" else "+")
+        if isinstance(step, Text) and step.role == "original":
+            # Most stand as their bytes.
+            operation = function.operation_at(step.origin)
+            for number, line in enumerate(_insts(step.insts, _name(step.origin) + "  ")):
+                yield f"{line}  # {operation.text}" if operation and not number else line
+        elif isinstance(step, Text):
+            yield from _insts(step.insts, "+")
         elif isinstance(step, Stubs):
             yield from _stubs(step.stubs)
         elif isinstance(step, Resume):

@@ -48,7 +48,8 @@ def scan_image(image: Image, policy: Policy, options: Options, progress: Progres
 
 
 def rescan_image(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
-    with tuned_interpreter():
+    with tuned_interpreter(), Statistics().stage("second-scan") as counts:
+        counts["variants"] += len(record.variants)
         return audit(image, record, policy, options, progress)
 
 
