@@ -8,7 +8,7 @@ import pytest
 
 from vectbin.cfg.recover import Program
 from vectbin.elf.read import load
-from vectbin.ir.function import Outcome
+from vectbin.ir.function import CallResult
 
 _LIBRARY = Path("/usr/lib/x86_64-linux-gnu/libbearssl.so.0")
 _FUNCTIONS = (
@@ -44,7 +44,7 @@ def test_angr_finds_nothing_that_we_lack(both: tuple[Program, angr.Project], nam
     edges |= {(op.address, op.end) for block in ours.blocks.values() for op in block.operations[:-1]}
     # angr makes a loop of a repeated instruction, and from one function cannot tell that a callee aborts.
     edges |= {(op.address, op.address) for op in ours.operations() if op.instruction.has_rep_prefix}
-    aborting = [block.operations[-1] for block in ours.blocks.values() if block.outcome is Outcome.ABORTS]
+    aborting = [block.operations[-1] for block in ours.blocks.values() if block.outcome is CallResult.ABORTS]
     edges |= {(call.address, call.end) for call in aborting}
 
     instructions = {address for node in theirs for address in node.instruction_addrs}
