@@ -76,7 +76,7 @@ def test_another_index_register_is_refused(decoded):
 
 @pytest.mark.parametrize("strategy", ["auto", "packed", "gather"])
 def test_capstone_knows_all_that_a_run_adds(strategy, library, decoded, monkeypatch):
-    monkeypatch.setenv("VECTBIN_JOBS", "1")  # what a worker decodes is not seen here
+    monkeypatch.setenv("VECTBIN_JOBS", "0")  # what a worker decodes is not seen here
     seen = decoded()
     assert harden(library, strategy=strategy, targets=["avx512", "avx2", "sse2"]).hardened
     assert len(seen) > 100 and None not in seen
