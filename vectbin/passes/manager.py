@@ -12,7 +12,7 @@ from vectbin.codegen.rewritten import Rewritten
 from vectbin.passes.division.lower import expand_divisions
 from vectbin.passes.linearize.lower import check_features, linearize_regions
 from vectbin.passes.linearize.planning import Planning
-from vectbin.passes.memfuncs.calls import inline_block_functions
+from vectbin.passes.memfuncs.calls import inline_library_calls
 from vectbin.passes.memfuncs.rep_strings import inline_string_instructions
 from vectbin.passes.memory.vectorize.lower import vectorize_lookups
 from vectbin.passes.unit import Unit
@@ -46,7 +46,7 @@ PLANNING: dict[str, Callable[[Planning], None]] = {
 PASSES = (
     Pass("check-decoy-features", check_features, ()),
     # Stand-ins go before sweeps, since one may park an address in a register that a sweep would borrow.
-    Pass("inline-block-functions", inline_block_functions, ("call",)),
+    Pass("inline-library-calls", inline_library_calls, ("call",)),
     Pass("inline-string-instructions", inline_string_instructions, CHANNELS),
     Pass("vectorize-lookups", vectorize_lookups, ("load",)),
     Pass("sweep-accesses", lambda unit: unit.target.lower_accesses(unit), ("load", "store")),

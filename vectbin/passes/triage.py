@@ -5,7 +5,7 @@ from collections.abc import Collection
 from iced_x86 import Mnemonic, Register
 
 from vectbin.analysis.bounds.contexts import Contexts
-from vectbin.analysis.models.imports import BLOCK_FUNCTIONS
+from vectbin.analysis.models.imports import STAND_INS
 from vectbin.codegen.outcomes import Leak
 from vectbin.ir import registers
 from vectbin.ir.function import Function
@@ -41,7 +41,7 @@ def only_follows_pointers(contexts: Contexts, function: Function, leaks: Collect
 
 def may_stand_in(contexts: Contexts, function: Function, call: int) -> bool:
     callee = function.block_of[call].callee
-    return callee.name in BLOCK_FUNCTIONS if callee else contexts.reaches_import(function.address, call)
+    return callee.name in STAND_INS if callee else contexts.reaches_import(function.address, call)
 
 
 def _is_sum(function: Function, at: int) -> bool:

@@ -6,14 +6,14 @@ They run whenever it does, and no call between the two may throw, jump away, or 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from vectbin.analysis.models.imports import BLOCK_MOVES, COMPARISONS
+from vectbin.analysis.models.imports import STAND_INS
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow
 from vectbin.ir.structure import EXIT, ancestors
 from vectbin.support.graphs import walk
 
-_QUIET_IMPORTS = {*BLOCK_MOVES, *COMPARISONS, "malloc", "calloc", "strlen", "strcmp", "strncmp"}
+_QUIET_IMPORTS = {*STAND_INS, "malloc", "calloc", "strlen", "strcmp", "strncmp"}
 _QUIET_IMPORTS |= {"__errno_location", "__tls_get_addr", "pthread_mutex_lock"}
 _RELEASING = {"free", "pthread_mutex_unlock"}
 """An object may be gone after these, but only as a whole. A real access shows that it is not; a decoy's cannot."""

@@ -326,9 +326,9 @@ class Caller:
         assert strict is not None
         if model and model.returns_twice:
             strict.expose(state.objects, values.pointer(0, FRAME))
-        if not isinstance(model, BlockFunction):
+        if callee.name not in imports.STAND_INS:
             strict.forget(state.objects)
-        elif model.action != "compare":
+        elif isinstance(model, BlockFunction) and model.action != "compare":
             target, count = (self.executor.machine.get(state, location) for location in (ARGUMENTS[0], model.count))
             block_moves.forget(self.executor, state, target, count)
         changed = set(registers.members(registers.CALLER_SAVED & ~registers.AVX512_ONLY))

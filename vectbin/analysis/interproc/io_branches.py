@@ -6,7 +6,7 @@ flags and error messages that depend on it.
 
 from collections.abc import Iterator
 
-from vectbin.analysis.models.imports import BLOCK_FUNCTIONS
+from vectbin.analysis.models.imports import STAND_INS
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Flow
@@ -51,5 +51,5 @@ def _live(function: Function) -> Iterator[Block]:
 
 def _leaves_file(block: Block) -> bool:
     """Whether it makes a system call, or calls an import that cannot be put in line."""
-    is_import = bool(block.callee and block.callee.name and block.callee.name not in BLOCK_FUNCTIONS)
+    is_import = bool(block.callee and block.callee.name and block.callee.name not in STAND_INS)
     return is_import or any(operation.flow is Flow.SYSTEM_CALL for operation in block.operations)

@@ -6,6 +6,7 @@ from functools import cache
 
 from vectbin.analysis.domain.roots import EVERYWHERE, ZERO
 from vectbin.analysis.models import streams
+from vectbin.analysis.models.by_value import Rounding
 from vectbin.analysis.models.external import ExternalCall, ImportModel
 from vectbin.analysis.models.libc import (
     Allocate,
@@ -51,6 +52,22 @@ TABLE: list[tuple[ImportModel, str]] = [
     (BlockFunction("fill", count=RSI, limit=RDX), "__explicit_bzero_chk"),
     (BlockFunction("compare"), "memcmp bcmp __memcmpeq"),
     (CopyToEnd(), "mempcpy __mempcpy __mempcpy_chk"),
+    # Rounding
+    *(
+        row
+        for width, f in ((64, ""), (32, "f"))
+        for row in (
+            (Rounding("down", width), f"floor{f}"),
+            (Rounding("up", width), f"ceil{f}"),
+            (Rounding("zero", width), f"trunc{f}"),
+            (Rounding("even", width), f"roundeven{f}"),
+            (Rounding("away", width), f"round{f}"),
+            (Rounding("away", width, to_integer=True), f"lround{f} llround{f}"),
+            (Rounding("current", width), f"nearbyint{f}"),
+            (Rounding("current", width, raises_inexact=True), f"rint{f}"),
+            (Rounding("current", width, to_integer=True, raises_inexact=True), f"lrint{f} llrint{f}"),
+        )
+    ),
     # Memory
     (Allocate(1, size=(RDI,)), "malloc _Znwm _Znam"),
     (Allocate(2, size=(RDI, RSI)), "calloc"),
@@ -229,6 +246,8 @@ _COMPUTING = re.compile(
 """Unknown code, of which this much is known: what it writes and returns comes from what it was handed."""
 
 BLOCK_FUNCTIONS = {name: model for name, model in MODELS.items() if isinstance(model, BlockFunction)}
+STAND_INS = {name: model for name, model in MODELS.items() if isinstance(model, BlockFunction | Rounding)}
+"""They can be put in line, under a secret branch too. None throws, or changes what is mapped."""
 COMPARISONS = {name for name, model in BLOCK_FUNCTIONS.items() if model.action == "compare"}
 BLOCK_MOVES = BLOCK_FUNCTIONS.keys() - COMPARISONS
 FILLERS = {name for name in BLOCK_MOVES if BLOCK_FUNCTIONS[name].count == RDX}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register
 
-from vectbin.analysis.models.imports import BLOCK_FUNCTIONS
+from vectbin.analysis.models.imports import STAND_INS
 from vectbin.cfg.recover import Program
 from vectbin.cfg.return_address import tie_to_place
 from vectbin.codegen.reasons import Reason, Refusal
@@ -219,7 +219,7 @@ class Inliner:
     def _call(self, instance: _Instance, at: int, callee: Callee, resume: int | None) -> int:
         """`resume` is None for a tail call."""
         if callee.address is None:
-            if callee.name not in BLOCK_FUNCTIONS:
+            if callee.name not in STAND_INS:
                 raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)
             call = self._made(instance, at, _CALL)
             following = self._return(instance, at) if resume is None else resume

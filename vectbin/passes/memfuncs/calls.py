@@ -1,74 +1,62 @@
-"""The pass that replaces calls of `memcpy`, `memmove`, `memset` and `memcmp` with constant-time code in line.
+"""The pass that replaces calls of the C library with constant-time code in line.
 
 `memcpy` may overlap too: its version from before glibc 2.14 is `memmove`, and on x86-64 the later one acts so.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.roots import Kind
-from vectbin.analysis.models.imports import BLOCK_FUNCTIONS
+from vectbin.analysis.models.by_value import Rounding
+from vectbin.analysis.models.imports import STAND_INS
+from vectbin.analysis.models.libc import BlockFunction
+from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import general, xmm
-from vectbin.codegen.outcomes import Assumed, Outcome, Replaced
+from vectbin.codegen.outcomes import Outcome, Replaced
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow
 from vectbin.ir.registers import RAX, RDI, RSI
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memfuncs.builder import BlockBuilder, BlockOperation
-from vectbin.passes.memfuncs.windows import BlockWindow, Windows
+from vectbin.passes.memfuncs.replacement import Replacement, StandIn
+from vectbin.passes.memfuncs.windows import Length, Windows
 from vectbin.passes.unit import Unit, attempt_each
+from vectbin.passes.valuefuncs.rounding import write_rounding
 from vectbin.results import assumptions
 
 _CLOBBERED = registers.CALLER_SAVED & registers.bits(registers.GENERAL)
 
 
-@dataclass(frozen=True)
-class Replacement:
-    """A stub for the instruction at `position`."""
-
-    context: BlockContext
-    position: int
-    windows: list[BlockWindow]
-    stub: Stub
-
-    @property
-    def assumed(self) -> tuple[Assumed, ...]:
-        return tuple(premise for window in self.windows for premise in window.assumed)
-
-    def install(self) -> None:
-        for window in self.windows:
-            if window.base and window.base.captures:
-                self.context.place(self.position, window.base, [])
-        self.context.rewritten.instead[self.context.operations[self.position].address] = self.stub
+def inline_library_calls(unit: Unit) -> dict[int, Outcome]:
+    """A call of anything without a stand-in has no outcome."""
+    used = 0
+    for operation in unit.rewritten.function.operations() if unit.pending("call") else ():
+        used |= operation.access.reads | operation.access.writes
+    return attempt_each(unit.pending("call"), partial(_inline, unit, used))
 
 
-def inline_block_functions(unit: Unit) -> dict[int, Outcome]:
-    """A call of anything else has no outcome."""
-    return attempt_each(unit.pending("call"), partial(_inline, unit))
-
-
-def _inline(unit: Unit, address: int) -> Replaced | None:
+def _inline(unit: Unit, used: int, address: int) -> Replaced | None:
+    """`used` has the locations that the function names."""
     function = unit.rewritten.function
     block = function.block_of[address]
     is_call = not block.operations or block.operations[-1].address == address
     name = _import_called(block, unit.extents) if is_call else None
-    if name is None or name not in BLOCK_FUNCTIONS:
+    if name is None or name not in STAND_INS:
         return None
-    model = BLOCK_FUNCTIONS[name]
-    job = BlockOperation(model.action, model.count, value=model.value, limit=model.limit)
     try:
-        found = [_replace(BlockContext(unit, caller), job) for caller in _callers(function, block)]
+        contexts = [BlockContext(unit, caller) for caller in _callers(function, block)]
+        found = [(context, stand_in) for context in contexts if (stand_in := _write(context, name, used))]
     except Refusal as refusal:
         raise Refusal(Reason.NO_STAND_IN, name=name, cause=refusal) from None
-    replacements = list(filter(None, found))
-    for replacement in replacements:
+    assumed, residue = [(assumptions.STANDARD_IMPORT, name)], None
+    for context, stand_in in found:
+        replacement = _in_place_of_call(context, stand_in, name, used)
         replacement.install()
-    assumed = ((assumptions.STANDARD_IMPORT, name), *(premise for each in replacements for premise in each.assumed))
-    return Replaced(f"a constant-time {name} in line", assumed) if replacements else None
+        assumed += [*replacement.assumed, *stand_in.assumed]
+        residue = residue or stand_in.residue
+    return Replaced(f"a constant-time {name} in line", tuple(assumed), residue=residue) if found else None
 
 
 def _import_called(block: Block, extents: Extents) -> str | None:
@@ -94,29 +82,44 @@ def _callers(function: Function, block: Block) -> list[Block]:
     return sources
 
 
-def _replace(context: BlockContext, job: BlockOperation) -> Replacement | None:
-    """None if the call is best left alone."""
-    position = len(context.operations) - 1
-    used = 0
-    for operation in context.rewritten.function.operations():
-        used |= operation.access.reads | operation.access.writes
-    vectors = [number for number in range(8) if used >> registers.vector_parts(number)[0] & 1]
+def _write(context: BlockContext, name: str, used: int) -> StandIn | None:
+    """None if the call is best left alone. Raises Refusal."""
     # These carry no argument, and the call would have been free to change them.
     idle = (number for number in range(8, 16) if not used & registers.vector_bits(number))
-    finder = Windows(context, position, job.count, 1, dict(zip((RDI, RSI), idle, strict=False)))
+    parking = dict(zip((RDI, RSI), idle, strict=False))
+    match model := STAND_INS[name]:
+        case BlockFunction():
+            return _block_function(context, model, parking)
+        case Rounding():
+            write_rounding(code := Builder(), model)
+            return StandIn(code)
+
+
+def _block_function(context: BlockContext, model: BlockFunction, parking: dict[int, int]) -> StandIn | None:
+    position = len(context.operations) - 1
+    job = BlockOperation(model.action, model.count, value=model.value, limit=model.limit)
+    finder = Windows(context, position, Length.of(context, position, job.count), parking)
     windows = finder.find((RDI, job.action != "compare"), *[(RSI, False)] * (job.action != "fill"))
     if job.action != "compare" and all(window.direct for window in windows):
         return None
     code = BlockBuilder(job, windows, finder.length)
     code.write()
-    inputs = code.named | registers.bits(window.pointer for window in windows)
     if job.action == "compare":
         code.put("mov", general(RAX, 32), code.left.at(32))
     else:
         code.put("mov", general(RAX), general(RDI))
+    return StandIn(code, windows)
+
+
+def _in_place_of_call(context: BlockContext, stand_in: StandIn, name: str, used: int) -> Replacement:
+    code, model = stand_in.code, STAND_INS[name]
+    is_float = isinstance(model, Rounding) and not model.to_integer
+    inputs = code.named & ~(1 << RAX) | registers.bits(window.pointer for window in stand_in.windows)
     # The callee was free to change these, and a later call must not seem to be passed what they held.
-    for location in registers.members(_CLOBBERED & ~(1 << RAX)):
+    for location in registers.members(_CLOBBERED & ~(1 << RAX) | is_float << RAX):
         code.put("mov", general(location, 32), 0)
-    for number in vectors:
-        code.put("pxor", xmm(number), xmm(number))
-    return Replacement(context, position, windows, code.stub(~_CLOBBERED | inputs, _CLOBBERED))
+    for number in range(is_float, 8):
+        if (used | inputs) >> registers.vector_parts(number)[0] & 1:
+            code.put("pxor", xmm(number), xmm(number))
+    stub = code.stub(~_CLOBBERED | inputs, _CLOBBERED | stand_in.changes)
+    return Replacement(context, len(context.operations) - 1, stand_in.windows, stub)

@@ -12,8 +12,8 @@ from vectbin.ir.registers import RAX, RCX, RDI, RSI
 from vectbin.ir.x86 import STRING_COPIES
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memfuncs.builder import COUNT_SLOT, FLAGS_SLOT, BlockBuilder, BlockOperation
-from vectbin.passes.memfuncs.calls import Replacement
-from vectbin.passes.memfuncs.windows import BlockWindow, Windows
+from vectbin.passes.memfuncs.replacement import Replacement
+from vectbin.passes.memfuncs.windows import BlockWindow, Length, Windows
 from vectbin.passes.unit import Unit, attempt_each
 from vectbin.results import assumptions
 
@@ -33,7 +33,7 @@ def _harden(context: BlockContext, position: int) -> Replaced:
     if context.rewritten.function.sets_direction:
         raise Refusal(Reason.STRING_BACKWARDS)
     element, moves = MemorySizeExt.size(instruction.memory_size), instruction.mnemonic in STRING_COPIES
-    finder = Windows(context, position, RCX, element, {})
+    finder = Windows(context, position, Length.of(context, position, RCX, element), {})
     windows = finder.find((RDI, True), *[(RSI, False)] * moves)
     if all(window.direct for window in windows):
         raise Refusal(Reason.STRING_PUBLIC)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from vectbin.analysis.bounds.extents import MAX_BYTES, Readability
 from vectbin.analysis.bounds.ownership import Owner
@@ -40,21 +41,30 @@ class BlockWindow:
     """It is written, and another thread may be using it."""
 
 
-class Windows:
-    """For the instruction at `position`, whose length is the register `count` times `element`."""
+class Length(NamedTuple):
+    """Of a block, in bytes."""
 
-    def __init__(
-        self, context: BlockContext, position: int, count: int, element: int, parking: Mapping[int, int]
-    ) -> None:
+    known: Range
+    is_secret: bool
+
+    @classmethod
+    def of(cls, context: BlockContext, position: int, count: int, element: int = 1) -> "Length":
+        """The register `count` times `element`."""
+        term, splitter = context.terms.registers[position][count], context.extents.certain
+        splitter.tighten([term])
+        known = intervals.unsigned(splitter.range_of(term), 64)
+        return cls(Range(known.low * element, known.high * element, element), term.secret)
+
+
+class Windows:
+    """For the instruction at `position`."""
+
+    def __init__(self, context: BlockContext, position: int, length: Length, parking: Mapping[int, int]) -> None:
         """`parking` offers an SSE register that the block may overwrite, for each pointer."""
         self.parking = parking
         self.context, self.position, self.extents = context, position, context.extents
         self.predicated = context.is_predicated
-        term = context.terms.registers[position][count]
-        self.extents.certain.tighten([term])
-        known = intervals.unsigned(self.extents.certain.range_of(term), 64)
-        self.length = Range(known.low * element, known.high * element, element)
-        self.secret_length = term.secret
+        self.length, self.secret_length = length
 
     def find(self, *pointers: tuple[int, bool]) -> list[BlockWindow]:
         """A window for each register, with whether its block is written. Raises Refusal."""
