@@ -77,6 +77,7 @@ class Reason(Enum):
     # Block functions and string instructions
     NO_STAND_IN = "{name} has no stand-in here, as {cause}", remedies.of_cause
     ODD_JUMP = "it is not reached by a plain jump"
+    NO_BINDING = "the file has no table of relocations by which it could be bound at load"
     BLOCK_UNKNOWN = "the object that holds the block is not known"
     BLOCK_UNREADABLE = "nothing shows that all the bytes within the block's reach can be read", remedies.own_to_read
     BLOCK_UNWRITABLE = "nothing shows that all the bytes within the block's reach can be written", remedies.own

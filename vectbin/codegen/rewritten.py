@@ -9,6 +9,7 @@ from vectbin.cfg.returned_flags import handed_flags, returned_flags
 from vectbin.codegen.linearized import LinearizedRegion
 from vectbin.codegen.stack_scope import StackScope
 from vectbin.codegen.stub import Stub
+from vectbin.elf.bindings import Binding
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.function import Function
 from vectbin.ir.liveness import live_before
@@ -33,6 +34,8 @@ class Rewritten:
     """The bytes that each region sets aside for its stubs, where they have no registers of their own."""
     passing: int = 0
     """The upper halves that a region must keep at full width, since the function does not show how wide they are."""
+    imports: dict[str, Binding] = field(default_factory=dict)
+    """The variables through which its stubs call imports, by label."""
 
     @classmethod
     def of(cls, program: Program, function: Function) -> "Rewritten":
@@ -45,4 +48,5 @@ class Rewritten:
     def fresh(self, has_avx512: bool) -> "Rewritten":
         """The same with no stub yet, for one target."""
         regions = dict.fromkeys(self.regions)
-        return replace(self, free=self.free * has_avx512, before={}, instead={}, regions=regions, scopes=[], room=0)
+        free = self.free * has_avx512
+        return replace(self, free=free, before={}, instead={}, regions=regions, scopes=[], room=0, imports={})

@@ -29,6 +29,7 @@ _GUARDS = {
     Guard.CALLS: assumptions.CALLERS_RANGE,
     Guard.SYMBOL: assumptions.SYMBOL_RANGE,
     Guard.DECLARED: assumptions.DECLARED_TABLE,
+    Guard.LOCALE: assumptions.CHARACTER_RANGE,
     Guard.OBJECT: assumptions.OBJECT_RANGE,
 }
 

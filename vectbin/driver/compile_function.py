@@ -72,6 +72,8 @@ class FunctionCompiler:
             return CompiledFunction(attempt.outcomes)
         with self._shared.statistics.measure(manager.LAY_OUT) as counts:
             copies = [lay_out(rewritten, program.image.frames, attempt.slots, self._shared.policy.ranges)]
+            copies[0].variables += rewritten.imports
+            copies[0].bindings |= rewritten.imports
             copies += [unchanged_copy(program, self._address, FALLBACK)] if attempt.slots else []
             counts["copies"] += len(copies)
         manager.dump(manager.LAY_OUT, f"{rewritten.function.name} for {target.name}", copies[0].lines)

@@ -30,6 +30,13 @@ def slots_of(image: Image, function: int, as_call: bool) -> list[Binding]:
     return sorted(found.values())
 
 
+def slot_of_import(image: Image, name: str) -> Binding | None:
+    """For a call of an import. None if the loader cannot be asked for more."""
+    slots = (at for at, slot in image.relocations.items() if slot.kind == "symbol" and slot.symbol == name)
+    slot = min(slots, default=None)
+    return None if slot is None or elf.DT_RELA not in image.headers.dynamic else Binding(slot, as_call=True)
+
+
 def relocations_with(headers: Headers, bindings: Mapping[int, Binding]) -> bytes:
     """A longer table for DT_RELA, by which each variable gets what its slot gets."""
     dynamic = headers.dynamic

@@ -17,6 +17,7 @@ READABLE_ARGUMENT = "An argument's object is readable up to the highest offset t
 RESIDENT_PAGES = "The pages within an index's reach of a table of unproven size are resident."
 CALLERS_RANGE = "An index keeps the range seen in the analysed calls; outside it, the original load runs."
 SYMBOL_RANGE = "An index stays within its table's symbol; outside it, the original load runs."
+CHARACTER_RANGE = "An index into a table of ctype.h is a character or EOF; outside that, the original load runs."
 OBJECT_RANGE = (
     "An index stays within the declared bytes in which its table starts; outside them, the original load runs."
 )

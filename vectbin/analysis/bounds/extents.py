@@ -45,6 +45,8 @@ class Guard(Enum):
     """The user's word."""
     OBJECT = auto()
     """The declared bytes in which the table starts."""
+    LOCALE = auto()
+    """The size of ctype.h's tables."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,9 @@ class Extents:
         declared = self.declared.get(terms.block.operations[position].instruction.ip)
         if declared is not None and (sure is None or sure.span + size > declared):
             yield from self._sized(terms, position, size, declared)
+            return
+        if not (sure and sure.evidence is Readability.READABLE) and (table := self._of_locale(terms, position, size)):
+            yield table
             return
         if sure is None or sure.span > PAGE:
             likely = self._reach(terms, position, size, self.likely, indexed=False)
@@ -236,6 +241,21 @@ class Extents:
             guard = Guard.DECLARED if declared else Guard.SYMBOL
             yield Reach(start, None, table - size, 1, None, place, evidence, guard)
 
+    def _of_locale(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
+        """All of one of ctype.h's tables, if the public part of the address points into it."""
+        if not any(root in roots.LOCALE_BYTES for root, _ in terms.addresses[position].value.parts):
+            return None
+        parts, origin = self.certain.split(terms.addresses[position]), self.origin(terms, position)
+        if not roots.is_in_locale(origin.parts):
+            return None
+        root, offsets = origin.parts[0]
+        table = roots.LOCALE_BYTES[root]
+        start = Sum(parts.public, parts.constant + table.start - offsets.low, parts.in_file)
+        if not _is_computable(start) or size > len(table):
+            return None
+        place = self._place(start, self.certain)
+        return Reach(start, None, len(table) - size, 1, None, place, Readability.READABLE, Guard.LOCALE)
+
     def _symbol_size(self, place: Value) -> int:
         """The size of the data symbol that starts at an address, or 0."""
         if place.place is None or not place.place[0].in_file:
@@ -277,6 +297,8 @@ class Extents:
         if root.kind in (Kind.IMAGE, Kind.FIXED):
             segment = self.image.segment_at(root.key + low)
             return Readability.READABLE if segment and root.key + high <= segment.end + -segment.end % PAGE else None
+        if (table := roots.LOCALE_BYTES.get(root)) and table.start <= low and high <= table.stop:
+            return Readability.READABLE
         if root.kind is Kind.BOUND and low >= 0 and high <= self._symbol_size(values.pointer(0, root)):
             return Readability.READABLE
         if root.kind is Kind.INPUT and low >= 0 and high <= self.ownership.highest_access(block, root):

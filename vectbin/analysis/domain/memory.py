@@ -164,6 +164,8 @@ class Memory:
     def _read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
         if root == GLOBALS and self.image.is_read_only(reach.low, reach.high + size):
             return self.constants.entries(reach, size)
+        if root in roots.LOCALE_BYTES:
+            return of_locale(root, reach, size)
         contents = objects.get(root, EMPTY)
         if not reach.exact or size > 8:
             return self._read_span(contents, root, reach.low, reach.high + size, size)
@@ -401,7 +403,7 @@ class Memory:
     def _is_constant(self, root: Root, reach: Range) -> bool:
         """Whether an address starts in read-only bytes of the file, and cannot run on into writable ones."""
         if root != GLOBALS or not (segment := self.image.segment_at(reach.low)):
-            return False
+            return root in roots.LOCALE_BYTES
         return self.image.is_read_only(reach.low, min(reach.high + 1, segment.end))
 
     def _past_read_only(self, start: int) -> int:
@@ -413,6 +415,12 @@ class Memory:
         """Where RELRO gives way to writable data."""
         stops = range(start + 2, end + 1)
         return start + 1 + bisect_left(stops, True, key=lambda stop: not self.image.is_read_only(start, stop))
+
+
+def of_locale(root: Root, reach: Range, size: int) -> Value:
+    """What a load from one of ctype.h's tables gives, or from the pointer to one."""
+    is_pointer = root in roots.LOCALE_SLOTS and (reach, size) == (roots.ZERO, 8)
+    return values.pointer(0, roots.LOCALE_SLOTS[root]) if is_pointer else values.unknown(0, min(8 * size, 64))
 
 
 def _may_be_lost(address: Value) -> bool:

@@ -86,7 +86,16 @@ FOREIGN = Root(Kind.HEAP)
 """All that unknown code hands out."""
 TRANSLATED = Root(Kind.HEAP, 1)
 """All that `gettext` returns in place of its argument."""
-SHARED_HEAP = frozenset((FOREIGN, TRANSLATED))
+CLASSES_SLOT, CASES_SLOT, CLASSES, CASES = (Root(Kind.HEAP, key) for key in range(2, 6))
+"""The thread's pointers to ctype.h's tables, and the tables. Each stands for many, since the locale may change."""
+LOCALE_SLOTS = {CLASSES_SLOT: CLASSES, CASES_SLOT: CASES}
+CHARACTERS = range(-128, 256)
+"""The indices of those tables."""
+LOCALE_BYTES = dict.fromkeys(LOCALE_SLOTS, range(8)) | {
+    table: range(size * CHARACTERS.start, size * CHARACTERS.stop) for table, size in ((CLASSES, 2), (CASES, 4))
+}
+"""They can be read, are public, and only the C library writes them."""
+SHARED_HEAP = frozenset((FOREIGN, TRANSLATED, *LOCALE_BYTES))
 
 _SINGLE = {NUMBER: NUMBER, UNKNOWN: UNKNOWN}
 
@@ -126,3 +135,8 @@ def spread(a: Range, b: Range) -> Range:
 
 def is_bounded(reach: Range) -> bool:
     return reach.span <= _BOUNDED_SPAN
+
+
+def is_in_locale(parts: tuple[tuple[Root, Range], ...]) -> bool:
+    """Whether an address is a fixed offset from one of ctype.h's tables, whichever locale that is of."""
+    return len(parts) == 1 and parts[0][0] in LOCALE_BYTES and parts[0][1].exact

@@ -8,7 +8,7 @@ from collections.abc import Container
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.memory import Memory, Objects
+from vectbin.analysis.domain.memory import Memory, Objects, of_locale
 from vectbin.analysis.domain.roots import FRAME, UNKNOWN, Kind, Root
 from vectbin.analysis.domain.values import Value
 
@@ -36,6 +36,8 @@ class StrictMemory(Memory):
             root, reach = address.parts[0]
             if root.is_local and reach.exact and size <= 8:
                 return self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size).value
+            if root in roots.LOCALE_BYTES:
+                return of_locale(root, reach, size)
             if reach.exact and size == 8 and self.pointer_fields:
                 holder, offset = self.targets(address)[0] if address.pointers else (root, reach)
                 if (target := Root(Kind.INPUT, offset.low, holder)) in self.pointer_fields:

@@ -22,6 +22,7 @@ from vectbin.analysis.interproc.summary import (
     Summary,
 )
 from vectbin.analysis.models import imports, streams
+from vectbin.analysis.models.by_value import LocaleSlot
 from vectbin.analysis.models.external import ExternalCall, ImportModel
 from vectbin.analysis.models.libc import Allocate, BlockFunction
 from vectbin.analysis.models.printf import PrintOrExit
@@ -339,5 +340,7 @@ class Caller:
             state.registers[location] = values.unknown(0, 64).numbered((at, location))
         if callee.address is None and isinstance(model, Allocate) and model.size:
             state.registers[registers.RAX] = values.pointer(0, Root(Kind.HEAP, at)).numbered((at, registers.RAX))
+        if callee.address is None and isinstance(model, LocaleSlot):
+            state.registers[registers.RAX] = values.pointer(0, model.slot).numbered((at, registers.RAX))
         state.compared = None
         return state

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from vectbin.analysis.domain.roots import EVERYWHERE, ZERO
+from vectbin.analysis.domain.roots import CASES_SLOT, CLASSES_SLOT, EVERYWHERE, ZERO
 from vectbin.analysis.models import streams
-from vectbin.analysis.models.by_value import Rounding
+from vectbin.analysis.models.by_value import CharacterFunction, LocaleSlot, Rounding
 from vectbin.analysis.models.external import ExternalCall, ImportModel
 from vectbin.analysis.models.libc import (
     Allocate,
@@ -68,6 +68,12 @@ TABLE: list[tuple[ImportModel, str]] = [
             (Rounding("current", width, to_integer=True, raises_inexact=True), f"lrint{f} llrint{f}"),
         )
     ),
+    # Characters
+    (CharacterFunction(converts=True), "tolower toupper"),
+    (CharacterFunction(), "isalnum isalpha isascii isblank iscntrl isdigit isgraph islower isprint ispunct isspace"),
+    (CharacterFunction(), "isupper isxdigit"),
+    (LocaleSlot(CLASSES_SLOT), "__ctype_b_loc"),
+    (LocaleSlot(CASES_SLOT), "__ctype_tolower_loc __ctype_toupper_loc"),
     # Memory
     (Allocate(1, size=(RDI,)), "malloc _Znwm _Znam"),
     (Allocate(2, size=(RDI, RSI)), "calloc"),
@@ -143,9 +149,9 @@ TABLE: list[tuple[ImportModel, str]] = [
     (Signature(""), "getgid getegid getppid getpagesize pause fork sync tzset endpwent endgrent setpwent setgrent"),
     (Signature(""), "abort __stack_chk_fail __assert_fail __ctype_get_mb_cur_max __libc_current_sigrtmin"),
     (Signature(""), "__libc_current_sigrtmax"),
-    (Signature("v"), "tolower toupper towlower towupper btowc wctob wcwidth iswprint iswspace iswalnum iswalpha"),
-    (Signature("v"), "iswblank iswcntrl iswupper iswlower isalnum isalpha isdigit isspace isprint isupper islower"),
-    (Signature("v"), "isxdigit ftell ftello ftello64 rewind flockfile funlockfile fsync fdatasync dup umask sleep"),
+    (Signature("v"), "towlower towupper btowc wctob wcwidth iswprint iswspace iswalnum iswalpha"),
+    (Signature("v"), "iswblank iswcntrl iswupper iswlower"),
+    (Signature("v"), "ftell ftello ftello64 rewind flockfile funlockfile fsync fdatasync dup umask sleep"),
     (Signature("v"), "usleep alarm raise srand fchdir closedir dirfd atexit freelocale"),
     (Signature("vv"), "dup2 kill ungetc __overflow fchmod ftruncate ftruncate64 munmap iswctype signal shutdown"),
     (Signature("vv"), "listen"),
@@ -183,8 +189,7 @@ TABLE: list[tuple[ImportModel, str]] = [
     (Signature("wbn", "first"), "strncpy stpncpy __strncpy_chk"),
     (Signature("us", "first"), "strcat __strcat_chk"),
     (Signature("usv", "first"), "strncat __strncat_chk"),
-    (Signature("", "library"), "__ctype_b_loc __ctype_tolower_loc __ctype_toupper_loc localeconv getpwent getgrent"),
-    (Signature("", "library"), "getlogin"),
+    (Signature("", "library"), "localeconv getpwent getgrent getlogin"),
     (Signature("v", "library"), "uselocale nl_langinfo strerror strsignal getpwuid getgrgid ttyname readdir readdir64"),
     (Signature("v", "library"), "fdopendir"),
     (Signature("s", "library"), "strdup textdomain getpwnam getgrnam opendir localtime gmtime"),
@@ -246,7 +251,8 @@ _COMPUTING = re.compile(
 """Unknown code, of which this much is known: what it writes and returns comes from what it was handed."""
 
 BLOCK_FUNCTIONS = {name: model for name, model in MODELS.items() if isinstance(model, BlockFunction)}
-STAND_INS = {name: model for name, model in MODELS.items() if isinstance(model, BlockFunction | Rounding)}
+_IN_LINE = (BlockFunction, Rounding, CharacterFunction, LocaleSlot)
+STAND_INS = {name: model for name, model in MODELS.items() if isinstance(model, _IN_LINE)}
 """They can be put in line, under a secret branch too. None throws, or changes what is mapped."""
 COMPARISONS = {name for name, model in BLOCK_FUNCTIONS.items() if model.action == "compare"}
 BLOCK_MOVES = BLOCK_FUNCTIONS.keys() - COMPARISONS

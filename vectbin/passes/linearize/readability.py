@@ -7,7 +7,7 @@ from typing import TypeVar
 from vectbin.analysis.bounds.extents import Extents, Reach, Readability
 from vectbin.analysis.bounds.ownership import FixedAccess, Owner, Ownership
 from vectbin.analysis.bounds.terms import BlockTerms
-from vectbin.analysis.domain.roots import Root
+from vectbin.analysis.domain.roots import Root, is_in_locale
 from vectbin.ir.function import Block
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.frame import Anchors
@@ -88,7 +88,7 @@ class DecoyExtents(Extents):
         return found and (found[0] - anchors.frame.stack[terms.block.operations[position].address], found[1])
 
     def _holds(self, terms: BlockTerms, position: int, reach: Reach) -> bool:
-        if terms.block.address not in self._regions or reach.place.place:
+        if terms.block.address not in self._regions or reach.place.place or is_in_locale(reach.place.parts):
             return True
         operation, address = terms.block.operations[position], self._facts.address
         return all(

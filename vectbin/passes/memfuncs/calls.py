@@ -7,7 +7,7 @@ from functools import partial
 
 from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.roots import Kind
-from vectbin.analysis.models.by_value import Rounding
+from vectbin.analysis.models.by_value import CharacterFunction, LocaleSlot, Rounding
 from vectbin.analysis.models.imports import STAND_INS
 from vectbin.analysis.models.libc import BlockFunction
 from vectbin.codegen.builder import Builder
@@ -23,6 +23,7 @@ from vectbin.passes.memfuncs.builder import BlockBuilder, BlockOperation
 from vectbin.passes.memfuncs.replacement import Replacement, StandIn
 from vectbin.passes.memfuncs.windows import Length, Windows
 from vectbin.passes.unit import Unit, attempt_each
+from vectbin.passes.valuefuncs import characters
 from vectbin.passes.valuefuncs.rounding import write_rounding
 from vectbin.results import assumptions
 
@@ -93,6 +94,12 @@ def _write(context: BlockContext, name: str, used: int) -> StandIn | None:
         case Rounding():
             write_rounding(code := Builder(), model)
             return StandIn(code)
+        case CharacterFunction():
+            characters.write_character_function(code := Builder(), context, name, model)
+            return StandIn(code, changes=characters.CHANGED_BY_CALLEE)
+        case LocaleSlot():
+            characters.write_table_address(code := Builder(), context, name)
+            return StandIn(code, changes=characters.CHANGED_BY_CALLEE)
 
 
 def _block_function(context: BlockContext, model: BlockFunction, parking: dict[int, int]) -> StandIn | None:
