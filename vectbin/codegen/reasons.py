@@ -82,6 +82,19 @@ class Reason(Enum):
     BLOCK_UNREADABLE = "nothing shows that all the bytes within the block's reach can be read", remedies.own_to_read
     BLOCK_UNWRITABLE = "nothing shows that all the bytes within the block's reach can be written", remedies.own
     BLOCK_STACK = "the stand-in would need more than {size} KiB of stack"
+    STRING_UNREADABLE = "nothing shows how far the string can be read", remedies.own_to_read
+    STRING_UNBOUNDED = "nothing bounds the length of the copy"
+    STRING_SHORTER = "one string is at a secret address, and the other cannot be read as far as that one may reach"
+    STRING_LENGTH_SHOWS = (
+        "nothing shows how far the string can be read, so its stand-in shows whether it goes on past the end of a page "
+        "or a further {size} bytes",
+        remedies.own_to_read,
+    )
+    STRING_SEARCH_SHOWS = (
+        "nothing shows how far the bytes can be read, so its stand-in shows whether the result is decided by the end "
+        "of a page or within a further {size} bytes",
+        remedies.own_to_read,
+    )
     STRING_BACKWARDS = "the string instruction may run backwards"
     STRING_PUBLIC = "the secret in the string instruction's operands was not found"
     STRING_UNALIGNED = "the string instruction's elements may lie at any alignment"

@@ -59,6 +59,8 @@ class Limits:
     """The most compare-and-swaps for one store."""
     sweeps_pointer_chases: bool = True
     """Whether to look for bounds in a function whose secret addresses are all a pointer plus a constant."""
+    scans_unbounded_strings: bool = True
+    """Whether a string of unknown extent gets a stand-in, which leaks less than the call but remains, and is slow."""
 
 
 NAMED = Limits()
@@ -84,6 +86,7 @@ LARGE_FILE = replace(
     loop_exits=5,
     open_branches=6,
     sweeps_pointer_chases=False,
+    scans_unbounded_strings=False,
 )
 
 

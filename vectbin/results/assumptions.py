@@ -26,6 +26,9 @@ DECLARED_EXTENT = (
     "Owned bytes are writable and no other thread or signal handler uses them; a store outside them traps."
 )
 STANDARD_IMPORT = "An import that a stand-in replaces does what the C library's does, and nothing interposes it."
+STRING_RANGE = "A string ends within the object or the owned bytes in which it starts; if not, its length shows."
+DECLARED_STRING = "A string that is copied, or compared at a secret address, ends within its owned bytes, or it traps."
+TERMINATED_STRING = "The arguments of strcmp, and a public one of strchr, can be read up to their terminators."
 NO_OVERLAP = "The blocks of a string copy do not overlap; if they do, its time shows how far apart they are."
 DATA_IN_CODE = "An address in code with no symbol or unwind entry is data if it is read, or is not ordinary code."
 DECLARED_READABLE = "Declared bytes can be read, whichever way the secret branches go."

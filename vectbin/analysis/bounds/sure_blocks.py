@@ -13,8 +13,7 @@ from vectbin.ir.instruction import Flow
 from vectbin.ir.structure import EXIT, ancestors
 from vectbin.support.graphs import walk
 
-_QUIET_IMPORTS = {*STAND_INS, "malloc", "calloc", "strlen", "strcmp", "strncmp"}
-_QUIET_IMPORTS |= {"__errno_location", "__tls_get_addr", "pthread_mutex_lock"}
+_QUIET_IMPORTS = {*STAND_INS, "malloc", "calloc", "__errno_location", "__tls_get_addr", "pthread_mutex_lock"}
 _RELEASING = {"free", "pthread_mutex_unlock"}
 """An object may be gone after these, but only as a whole. A real access shows that it is not; a decoy's cannot."""
 _MAX_CALLEES = 64

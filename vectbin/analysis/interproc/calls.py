@@ -24,7 +24,7 @@ from vectbin.analysis.interproc.summary import (
 from vectbin.analysis.models import imports, streams
 from vectbin.analysis.models.by_value import LocaleSlot
 from vectbin.analysis.models.external import ExternalCall, ImportModel
-from vectbin.analysis.models.libc import Allocate, BlockFunction
+from vectbin.analysis.models.libc import Allocate, BlockFunction, StringFunction
 from vectbin.analysis.models.printf import PrintOrExit
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
@@ -327,11 +327,11 @@ class Caller:
         assert strict is not None
         if model and model.returns_twice:
             strict.expose(state.objects, values.pointer(0, FRAME))
-        if callee.name not in imports.STAND_INS:
+        target = self.executor.machine.get(state, ARGUMENTS[0])
+        if callee.name not in imports.STAND_INS or (isinstance(model, StringFunction) and model.action == "copy"):
             strict.forget(state.objects)
         elif isinstance(model, BlockFunction) and model.action != "compare":
-            target, count = (self.executor.machine.get(state, location) for location in (ARGUMENTS[0], model.count))
-            block_moves.forget(self.executor, state, target, count)
+            block_moves.forget(self.executor, state, target, self.executor.machine.get(state, model.count))
         changed = set(registers.members(registers.CALLER_SAVED & ~registers.AVX512_ONLY))
         if callee.address is not None:
             summary = self.summaries.attempt(callee.address)
@@ -340,6 +340,8 @@ class Caller:
             state.registers[location] = values.unknown(0, 64).numbered((at, location))
         if callee.address is None and isinstance(model, Allocate) and model.size:
             state.registers[registers.RAX] = values.pointer(0, Root(Kind.HEAP, at)).numbered((at, registers.RAX))
+        if callee.address is None and isinstance(model, StringFunction) and model.returns_target:
+            state.registers[registers.RAX] = target
         if callee.address is None and isinstance(model, LocaleSlot):
             state.registers[registers.RAX] = values.pointer(0, model.slot).numbered((at, registers.RAX))
         state.compared = None

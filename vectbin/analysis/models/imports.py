@@ -18,6 +18,7 @@ from vectbin.analysis.models.libc import (
     ParseOptions,
     Send,
     Signature,
+    StringFunction,
     ThreadLocal,
     Translate,
 )
@@ -52,6 +53,17 @@ TABLE: list[tuple[ImportModel, str]] = [
     (BlockFunction("fill", count=RSI, limit=RDX), "__explicit_bzero_chk"),
     (BlockFunction("compare"), "memcmp bcmp __memcmpeq"),
     (CopyToEnd(), "mempcpy __mempcpy __mempcpy_chk"),
+    # Strings
+    (StringFunction("s", action="measure"), "strlen"),
+    (StringFunction("bn", action="measure"), "strnlen"),
+    (StringFunction("sv", "first", action="find"), "strchr"),
+    (StringFunction("bvn", "first", action="find", is_text=False), "memchr"),
+    (StringFunction("ss", action="compare"), "strcmp"),
+    (StringFunction("bbn", action="compare"), "strncmp"),
+    (StringFunction("ws", "first", action="copy"), "strcpy"),
+    (StringFunction("wsv", "first", action="copy", limit=RDX), "__strcpy_chk"),
+    (StringFunction("ws", "first", action="copy", returns_end=True), "stpcpy"),
+    (StringFunction("wsv", "first", action="copy", limit=RDX, returns_end=True), "__stpcpy_chk"),
     # Rounding
     *(
         row
@@ -140,11 +152,11 @@ TABLE: list[tuple[ImportModel, str]] = [
     (Translate(1), "gettext"),
     (Translate(2), "dgettext"),
     (Translate(3), "dcgettext"),
-    # Strings, and the rest of the C library
-    (Signature("s", only_rax=True), "strlen atoi"),
-    (Signature("ss", only_rax=True), "strcmp strcasecmp strspn strcspn"),
-    (Signature("bbn", only_rax=True), "strncmp strncasecmp"),
-    (Signature("sv", "first", only_rax=True), "strchr strrchr"),
+    # The rest of the C library
+    (Signature("s", only_rax=True), "atoi"),
+    (Signature("ss", only_rax=True), "strcasecmp strspn strcspn"),
+    (Signature("bbn", only_rax=True), "strncasecmp"),
+    (Signature("sv", "first", only_rax=True), "strrchr"),
     (Signature("ss", "first", only_rax=True), "strstr"),
     (Signature(""), "getgid getegid getppid getpagesize pause fork sync tzset endpwent endgrent setpwent setgrent"),
     (Signature(""), "abort __stack_chk_fail __assert_fail __ctype_get_mb_cur_max __libc_current_sigrtmin"),
@@ -159,7 +171,7 @@ TABLE: list[tuple[ImportModel, str]] = [
     (Signature("s"), "atol atoll atof wcslen mbsinit unlink remove rmdir chdir unsetenv rpmatch"),
     (Signature("sv"), "access chmod mkdir sigismember"),
     (Signature("ss"), "strcoll strverscmp rename link symlink wcscmp"),
-    (Signature("bn"), "strnlen mblen"),
+    (Signature("bn"), "mblen"),
     (Signature("w"), "time pipe uname sysinfo sigemptyset sigfillset"),
     (Signature("uv"), "sigaddset sigdelset"),
     (Signature("vw"), "fstat fstat64 fstatfs clock_gettime getrlimit getrlimit64 tcgetattr"),
@@ -181,11 +193,10 @@ TABLE: list[tuple[ImportModel, str]] = [
     (Signature("ibn"), "mbtowc"),
     (Signature("ibnu"), "mbrtowc mbrtoc32"),
     (Signature("wvu"), "wcrtomb c32rtomb"),
-    (Signature("bvn", "first"), "memchr memrchr"),
+    (Signature("bvn", "first"), "memrchr"),
     (Signature("sv", "first"), "rawmemchr strchrnul"),
     (Signature("s", "first"), "basename"),
     (Signature("ss", "first"), "strpbrk strcasestr"),
-    (Signature("ws", "first"), "strcpy stpcpy __strcpy_chk __stpcpy_chk"),
     (Signature("wbn", "first"), "strncpy stpncpy __strncpy_chk"),
     (Signature("us", "first"), "strcat __strcat_chk"),
     (Signature("usv", "first"), "strncat __strncat_chk"),
@@ -251,7 +262,7 @@ _COMPUTING = re.compile(
 """Unknown code, of which this much is known: what it writes and returns comes from what it was handed."""
 
 BLOCK_FUNCTIONS = {name: model for name, model in MODELS.items() if isinstance(model, BlockFunction)}
-_IN_LINE = (BlockFunction, Rounding, CharacterFunction, LocaleSlot)
+_IN_LINE = (BlockFunction, StringFunction, Rounding, CharacterFunction, LocaleSlot)
 STAND_INS = {name: model for name, model in MODELS.items() if isinstance(model, _IN_LINE)}
 """They can be put in line, under a secret branch too. None throws, or changes what is mapped."""
 COMPARISONS = {name for name, model in BLOCK_FUNCTIONS.items() if model.action == "compare"}

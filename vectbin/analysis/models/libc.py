@@ -83,6 +83,34 @@ class BlockFunction(ImportModel):
         return shown
 
 
+@dataclass(frozen=True, kw_only=True)
+class StringFunction(Signature):
+    """It goes through the string at its first argument, or for a copy, its second. It can be put in line."""
+
+    action: Literal["measure", "find", "compare", "copy"]
+    only_rax: bool = True
+    is_text: bool = True
+    """Whether it stops at a terminator."""
+    limit: int | None = None
+    """As for a `BlockFunction`."""
+    returns_end: bool = False
+
+    @property
+    def count(self) -> int | None:
+        """The register with the most bytes that it looks at. Without one, its strings must have a terminator."""
+        return ARGUMENTS[self.letters.index("n")] if "n" in self.letters else None
+
+    @property
+    def returns_target(self) -> bool:
+        return self.action == "copy" and not self.returns_end
+
+    def apply(self, call: ExternalCall) -> int:
+        target, shown = call.args[0], super().apply(call)
+        if self.returns_target:
+            call.returns(target, shown)
+        return shown
+
+
 class CopyToEnd(ImportModel):
     """It returns the end of what it wrote. It is not put in line, so a call that copies a secret remains."""
 

@@ -9,7 +9,7 @@ from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.roots import Kind
 from vectbin.analysis.models.by_value import CharacterFunction, LocaleSlot, Rounding
 from vectbin.analysis.models.imports import STAND_INS
-from vectbin.analysis.models.libc import BlockFunction
+from vectbin.analysis.models.libc import BlockFunction, StringFunction
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import general, xmm
 from vectbin.codegen.outcomes import Outcome, Replaced
@@ -21,6 +21,7 @@ from vectbin.ir.registers import RAX, RDI, RSI
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memfuncs.builder import BlockBuilder, BlockOperation
 from vectbin.passes.memfuncs.replacement import Replacement, StandIn
+from vectbin.passes.memfuncs.strings import StringCall
 from vectbin.passes.memfuncs.windows import Length, Windows
 from vectbin.passes.unit import Unit, attempt_each
 from vectbin.passes.valuefuncs import characters
@@ -57,7 +58,8 @@ def _inline(unit: Unit, used: int, address: int) -> Replaced | None:
         replacement.install()
         assumed += [*replacement.assumed, *stand_in.assumed]
         residue = residue or stand_in.residue
-    return Replaced(f"a constant-time {name} in line", tuple(assumed), residue=residue) if found else None
+    method = f"{name} in line" if residue else f"a constant-time {name} in line"
+    return Replaced(method, tuple(assumed), residue=residue) if found else None
 
 
 def _import_called(block: Block, extents: Extents) -> str | None:
@@ -91,6 +93,8 @@ def _write(context: BlockContext, name: str, used: int) -> StandIn | None:
     match model := STAND_INS[name]:
         case BlockFunction():
             return _block_function(context, model, parking)
+        case StringFunction():
+            return StringCall(context, model, parking).write()
         case Rounding():
             write_rounding(code := Builder(), model)
             return StandIn(code)

@@ -83,13 +83,13 @@ class Windows:
         follows = not term.secret and not self.predicated
         if follows and not self.secret_length:
             return BlockWindow(pointer, longest, direct=True)
-        root, offsets = self._object(term)
+        root, offsets = self.object_of(term)
         low, high = offsets.low, offsets.high + longest
         if roots.is_bounded(offsets) and high - low <= MAX_BYTES:
-            owner, assumed = self._evidence(root, low, high, writes)
+            owner, assumed = self.evidence(root, low, high, writes)
             shared = writes and owner is Owner.ANYONE
             if shared and (reason := against_sharing(self.context.options, self.extents.limits, high - low)):
-                raise Refusal(reason, steps=high - low, bytes=self._bytes(root, offsets, high))
+                raise Refusal(reason, steps=high - low, bytes=self.bytes_to_own(root, offsets, high))
             if assumed is not None and follows:
                 return BlockWindow(pointer, longest, assumed=assumed, shared=shared)
             if assumed is not None:
@@ -109,9 +109,9 @@ class Windows:
                     pointer, stop - start, base, span, 1, guarded=True, assumed=(_declared(root, writes),)
                 )
         reason = Reason.BLOCK_UNWRITABLE if writes else Reason.BLOCK_UNREADABLE
-        raise Refusal(reason, bytes=self._bytes(root, offsets, high))
+        raise Refusal(reason, bytes=self.bytes_to_own(root, offsets, high))
 
-    def _object(self, term: Term) -> tuple[Root, Range]:
+    def object_of(self, term: Term) -> tuple[Root, Range]:
         """What a pointer points into, and its offsets."""
         terms, splitter = self.context.terms, self.extents.certain
         secret = splitter.split(term).secret
@@ -131,7 +131,7 @@ class Windows:
             raise Refusal(Reason.BLOCK_UNKNOWN)
         return min(found, key=lambda part: part[1].span)
 
-    def _evidence(
+    def evidence(
         self, root: Root, low: int, high: int, writes: bool
     ) -> tuple[Owner | None, tuple[Assumed, ...] | None]:
         """Their owner, and what it takes to believe that these bytes may be read or written: None if nothing does."""
@@ -146,7 +146,7 @@ class Windows:
             return None, ((assumptions.READABLE_ARGUMENT, describe_object(root)),)
         return None, () if evidence else None
 
-    def _bytes(self, root: Root, offsets: Range, high: int) -> OwnedBytes | None:
+    def bytes_to_own(self, root: Root, offsets: Range, high: int) -> OwnedBytes | None:
         if offsets.low < 0 and roots.is_bounded(offsets):
             return None
         stop = high if roots.is_bounded(offsets) and high <= MAX_BYTES else None
