@@ -74,7 +74,7 @@ class Reason(Enum):
     DIVISOR_IS_STACK = "a division by the stack pointer is not hardened"
     DIVISOR_FROM_SWEEP = "the divisor cannot be taken from a sweep"
 
-    # Block functions and string instructions
+    # Stand-ins
     NO_STAND_IN = "{name} has no stand-in here, as {cause}", remedies.of_cause
     ODD_JUMP = "it is not reached by a plain jump"
     NO_BINDING = "the file has no table of relocations by which it could be bound at load"
@@ -86,13 +86,13 @@ class Reason(Enum):
     STRING_UNBOUNDED = "nothing bounds the length of the copy"
     STRING_SHORTER = "one string is at a secret address, and the other cannot be read as far as that one may reach"
     STRING_LENGTH_SHOWS = (
-        "nothing shows how far the string can be read, so its stand-in shows whether it goes on past the end of a page "
-        "or a further {size} bytes",
+        "nothing shows how far the string can be read, so the stand-in for {name} shows whether it goes on past the "
+        "end of a page or a further {size} bytes",
         remedies.own_to_read,
     )
     STRING_SEARCH_SHOWS = (
-        "nothing shows how far the bytes can be read, so its stand-in shows whether the result is decided by the end "
-        "of a page or within a further {size} bytes",
+        "nothing shows how far the bytes can be read, so the stand-in for {name} shows whether the result is decided "
+        "by the end of a page or within a further {size} bytes",
         remedies.own_to_read,
     )
     STRING_BACKWARDS = "the string instruction may run backwards"

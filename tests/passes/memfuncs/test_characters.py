@@ -10,7 +10,7 @@ from tests.support.run import run_native
 from vectbin.results import assumptions
 
 _PROLOGUE = "#include <ctype.h>\n#include <locale.h>"
-_CLASSES = "alnum alpha ascii blank cntrl digit graph lower print punct space upper xdigit".split()
+_CLASSES = "alnum alpha ascii blank cntrl digit graph lower print punct space upper xdigit"
 TABLES = {
     "unsigned": Case("return isalpha(*a);"),
     "signed": Case("return isspace((signed char)s) + isupper((signed char)s);"),
@@ -30,11 +30,11 @@ def driver(tmp_path_factory):
     return build_driver(tmp_path_factory.mktemp("driver"), traces=4)
 
 
-@pytest.mark.parametrize(("build_words", "target"), [("gcc -O2", "sse2"), ("clang -O0", "sse2")])
-def test_tables_and_functions(driver, tmp_path, build_words, target):
+@pytest.mark.parametrize("build_words", ["gcc -O2", "clang -O0"])
+def test_tables_and_functions(driver, tmp_path, build_words):
     cases = TABLES | FUNCTIONS
     original = in_c(tmp_path, cases, build_words, _PROLOGUE)
-    report = harden(original, cases, targets=[target])
+    report = harden(original, cases, targets=["sse2"])
     assert remaining(report) == []
     assert {site.function for site in report.hardened} == {f"f_{name}" for name in cases}
     assert assumptions.CHARACTER_RANGE in {guess.rule for guess in report.assumptions}
@@ -43,13 +43,13 @@ def test_tables_and_functions(driver, tmp_path, build_words, target):
 
 
 def test_every_class_has_a_stand_in(tmp_path):
-    cases = {"all": Case("return " + " + ".join(f"(is{name})(*a)" for name in _CLASSES) + ";")}
+    cases = {"all": Case("return " + " + ".join(f"(is{name})(*a)" for name in _CLASSES.split()) + ";")}
     report = harden(in_c(tmp_path, cases, "gcc -O2 -fno-builtin", _PROLOGUE), cases, targets=["sse2"])
-    assert (remaining(report), len(report.hardened)) == ([], len(_CLASSES))
+    assert (remaining(report), len(report.hardened)) == ([], len(_CLASSES.split()))
 
 
 def test_the_threads_locale_decides(driver, tmp_path):
-    """Its `tolower` turns `a` into `b`, and both of its tables are in use at once with those of C."""
+    """Its `tolower` turns `a` into `b`, and its table is in use at the same time as that of C."""
     source = tmp_path / "odd.def"
     source.write_text("LC_CTYPE\nlower <U0061>\ntolower (<U0061>,<U0062>)\nEND LC_CTYPE\n")
     subprocess.run(["localedef", "-c", "-i", source, tmp_path / "odd"], capture_output=True, check=False)

@@ -8,9 +8,10 @@ from tests.support.macros import break_macro
 from tests.support.objects import remaining
 from tests.support.run import run_native
 from tests.support.traced import traced_program
+from vectbin.cli import main
 
-_DOUBLES = "floor ceil trunc round roundeven rint nearbyint lrint llrint lround llround".split()
-NAMES = [name + suffix for name in _DOUBLES for suffix in ("", "f")]
+_DOUBLES = "floor ceil trunc round roundeven rint nearbyint lrint llrint lround llround"
+NAMES = [name + suffix for name in _DOUBLES.split() for suffix in ("", "f")]
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +59,16 @@ def test_a_decoy_raises_nothing(driver, tmp_path):
     original = _library(tmp_path, names, "clang -O0", "predicate")
     assert remaining(_harden(original, names)) == []
     assert _failures(driver, original, names) == []
+
+
+def test_verify_ignores_the_scratch_that_libm_leaves(tmp_path):
+    source = (
+        "#include <math.h>\nlong whole(long k) { return lround(k * .3); } float part(int k) { return roundf(k * .3f); }"
+    )
+    original = build.shared_library(tmp_path / "libcases.so", source, flags=["-O2", "-lm"])
+    hardened = original.with_name("hardened.so")
+    vectbin.harden(original, hardened, secrets=["whole:arg0", "part:arg0"], targets=["sse2"])
+    assert main(["verify", str(original), str(hardened)]) == 0
 
 
 def test_the_instruction_that_raises_the_flags_is_not_on_the_doit_list(driver, tmp_path):

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from tests.support.macros import break_macro
-from tests.support.objects import Case, build_driver, failures, harden, in_c, remaining
+from tests.support.objects import Case, build_driver, failures, harden, in_assembly, in_c, remaining
 from vectbin.results import assumptions
 
 _PROLOGUE = """char *__strcpy_chk(char *, const char *, size_t);
@@ -76,6 +76,15 @@ def test_strings_under_a_secret_branch(driver, tmp_path):
     assert failures(driver, original, cases) == []
 
 
+@pytest.mark.parametrize("register", ["rax", "r8"])
+def test_a_window_may_be_found_from_any_register(driver, tmp_path, register):
+    body = f"mov byte ptr [rsi+7], 0; mov {register}, rdi; and edx, 3; add rdi, rdx; jmp stpcpy@PLT"
+    cases = {"copy": Case(body, 11, 8)}
+    original = in_assembly(tmp_path, cases)
+    assert remaining(harden(original, cases, targets=["sse2"])) == []
+    assert failures(driver, original, cases) == []
+
+
 def test_a_public_string_bounds_the_search_for_a_secret(driver, tmp_path):
     cases = {
         "alphabet": Case('static char *volatile t = "0123456789abcdef"; char *u = t; return AT(strchr(u, *a), u);')
@@ -111,9 +120,7 @@ def test_a_scan_goes_on_to_the_end_and_no_further(tmp_path, declared):
     original = _in_c(tmp_path, cases)
     report = harden(original, cases, targets=["sse2"])
     assert len(report.remaining) == (0 if declared else len(cases))
-    assert all(
-        "its stand-in shows whether" in site.reason and "arg0[0:END]" in site.remedy for site in report.remaining
-    )
+    assert all("shows whether" in site.reason and "arg0[0:END]" in site.remedy for site in report.remaining)
     libraries, chance = [ctypes.CDLL(str(x)) for x in (original, original.with_name("hardened.so"))], random.Random(1)
     for length in [0, 1, 255, 256, 257, 4095, 4096, 4097, 5000] * 6:
         left = bytes(chance.choices(b"ab\xff", k=length))
@@ -128,10 +135,8 @@ def test_a_scan_goes_on_to_the_end_and_no_further(tmp_path, declared):
 
 
 def test_a_comparison_without_a_bound_hides_where_the_strings_differ(driver, tmp_path):
-    cases = {"token": Case("END(a, 40, 40); END(b, 40, 40); return strcmp(A, B);", 40, 40, declared=False)}
-    cases["token"] = cases["token"]._replace(
-        body="for (int i = 0; i < 40; i++) a[i] |= 1, b[i] |= 1;" + cases["token"].body
-    )
+    ends = "for (int i = 0; i < 40; i++) a[i] |= 1, b[i] |= 1; a[39] = b[39] = 0; "
+    cases = {"token": Case(ends + "return strcmp(A, B);", 40, 40, declared=False)}
     original = _in_c(tmp_path, cases)
     assert len(harden(original, cases, targets=["sse2"]).remaining) == 1
     assert failures(driver, original, cases) == []

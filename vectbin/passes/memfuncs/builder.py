@@ -29,8 +29,8 @@ _SWAP_BYTES = 32
 @dataclass(frozen=True)
 class BlockOperation:
     action: Action
-    count: int
-    """The register with the number of elements."""
+    count: int | None
+    """The register with the number of elements. With None, earlier code leaves that of the bytes in `length`."""
     element: int = 1
     value: int | None = None
     """For a fill, the register with the element, or None for zero."""
@@ -50,7 +50,7 @@ class BlockBuilder(Builder):
         roles = ("first", "second", "index", "mask", "word", "left", "difference", "length")
         *scratch, length = (self.general(role, allowed) for role in roles)
         self.first, self.second, self.index, self.bits, self.word, self.left, self.difference = scratch
-        self.length = length if job.element > 1 else general(job.count)
+        self.length = length if job.count is None or job.element > 1 else general(job.count)
         self.tags.update(["limit", "retry"] if first.shared else ["limit"])
         self._buffers: dict[int, Operand] = {}
         """Where each window that is staged lies on the stack."""
@@ -74,7 +74,7 @@ class BlockBuilder(Builder):
     def write(self) -> None:
         """A comparison leaves its result in `left`."""
         job, word = self.job, self.word
-        if job.element > 1:
+        if job.count is not None and job.element > 1:
             self.put("lea", self.length, general(job.count) * job.element)
         for start, window in zip((self.first, self.second), self.windows, strict=False):
             if window.base:

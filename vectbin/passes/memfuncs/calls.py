@@ -54,7 +54,7 @@ def _inline(unit: Unit, used: int, address: int) -> Replaced | None:
         raise Refusal(Reason.NO_STAND_IN, name=name, cause=refusal) from None
     assumed, residue = [(assumptions.STANDARD_IMPORT, name)], None
     for context, stand_in in found:
-        replacement = _in_place_of_call(context, stand_in, name, used)
+        replacement = _in_place_of_call(context, stand_in, used)
         replacement.install()
         assumed += [*replacement.assumed, *stand_in.assumed]
         residue = residue or stand_in.residue
@@ -94,38 +94,35 @@ def _write(context: BlockContext, name: str, used: int) -> StandIn | None:
         case BlockFunction():
             return _block_function(context, model, parking)
         case StringFunction():
-            return StringCall(context, model, parking).write()
+            return StringCall(context, name, model, parking).write()
         case Rounding():
             write_rounding(code := Builder(), model)
-            return StandIn(code)
+            return StandIn(code, general(RAX) if model.to_integer else xmm(0))
         case CharacterFunction():
             characters.write_character_function(code := Builder(), context, name, model)
-            return StandIn(code, changes=characters.CHANGED_BY_CALLEE)
+            return StandIn(code, general(RAX), changes=characters.CHANGED_BY_CALLEE)
         case LocaleSlot():
             characters.write_table_address(code := Builder(), context, name)
-            return StandIn(code, changes=characters.CHANGED_BY_CALLEE)
+            return StandIn(code, general(RAX), changes=characters.CHANGED_BY_CALLEE)
 
 
 def _block_function(context: BlockContext, model: BlockFunction, parking: dict[int, int]) -> StandIn | None:
     position = len(context.operations) - 1
     job = BlockOperation(model.action, model.count, value=model.value, limit=model.limit)
-    finder = Windows(context, position, Length.of(context, position, job.count), parking)
+    finder = Windows(context, position, Length.of(context, position, model.count), parking)
     windows = finder.find((RDI, job.action != "compare"), *[(RSI, False)] * (job.action != "fill"))
     if job.action != "compare" and all(window.direct for window in windows):
         return None
     code = BlockBuilder(job, windows, finder.length)
     code.write()
-    if job.action == "compare":
-        code.put("mov", general(RAX, 32), code.left.at(32))
-    else:
-        code.put("mov", general(RAX), general(RDI))
-    return StandIn(code, windows)
+    return StandIn(code, code.left.at(32) if job.action == "compare" else general(RDI), windows)
 
 
-def _in_place_of_call(context: BlockContext, stand_in: StandIn, name: str, used: int) -> Replacement:
-    code, model = stand_in.code, STAND_INS[name]
-    is_float = isinstance(model, Rounding) and not model.to_integer
-    inputs = code.named & ~(1 << RAX) | registers.bits(window.pointer for window in stand_in.windows)
+def _in_place_of_call(context: BlockContext, stand_in: StandIn, used: int) -> Replacement:
+    code, result = stand_in.code, stand_in.result
+    inputs, is_float = code.named | registers.bits(x.pointer for x in stand_in.windows), result == xmm(0)
+    if result not in (xmm(0), general(RAX)):
+        code.put("mov", general(RAX, result.width), result)
     # The callee was free to change these, and a later call must not seem to be passed what they held.
     for location in registers.members(_CLOBBERED & ~(1 << RAX) | is_float << RAX):
         code.put("mov", general(location, 32), 0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vectbin.codegen.builder import Builder
+from vectbin.codegen.inst import Operand
 from vectbin.codegen.outcomes import Assumed
 from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.stub import Stub
@@ -13,9 +14,11 @@ from vectbin.passes.memfuncs.windows import BlockWindow
 
 
 class StandIn(NamedTuple):
-    """Code that does a callee's work, and leaves its result where that would."""
+    """Code that does a callee's work."""
 
     code: Builder
+    result: Operand
+    """A register. Until the code ends, rax may hold a pointer from which a window is found."""
     windows: Sequence[BlockWindow] = ()
     assumed: tuple[Assumed, ...] = ()
     """Besides what the windows rest on."""

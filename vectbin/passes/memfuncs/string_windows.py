@@ -10,6 +10,7 @@ from vectbin.analysis.domain.labels import either
 from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.interp import block_moves
+from vectbin.codegen.outcomes import Assumed
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.remedies import OwnedBytes
 from vectbin.passes.memfuncs.window_starts import start_of
@@ -98,7 +99,8 @@ class StringWindows:
         wanted = blocks.bytes_to_own(root, offsets, high + (MAX_BYTES + 1 if most is None else most))
         if not roots.is_bounded(offsets):
             raise Refusal(Reason.STRING_UNREADABLE, bytes=wanted)
-        assumed, end = None, End.SURE
+        assumed: tuple[Assumed, ...] | None = None
+        end = End.SURE
         if is_text and (text := self._constant(root, offsets)) is not None:
             stop, assumed = low + len(text), ()
         elif most is not None:

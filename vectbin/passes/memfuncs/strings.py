@@ -11,9 +11,9 @@ from vectbin.analysis.bounds.extents import MAX_BYTES
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.models.libc import StringFunction
 from vectbin.codegen.builder import Builder
-from vectbin.codegen.inst import RAX, general
+from vectbin.codegen.inst import general
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.ir.registers import R8, RDI, RSI
+from vectbin.ir.registers import RDI, RSI
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memfuncs.builder import BlockBuilder, BlockOperation
 from vectbin.passes.memfuncs.replacement import StandIn
@@ -22,15 +22,12 @@ from vectbin.passes.memfuncs.string_windows import End, StringWindow, StringWind
 from vectbin.passes.memfuncs.windows import Length, Windows
 from vectbin.results import assumptions
 
-_LENGTH = R8
-"""Where a scan leaves the length for a block operation. No string function has an argument there."""
-
 
 class StringCall:
     """The last instruction of a block."""
 
-    def __init__(self, context: BlockContext, model: StringFunction, parking: Mapping[int, int]) -> None:
-        self._context, self._model, self._parking = context, model, parking
+    def __init__(self, context: BlockContext, name: str, model: StringFunction, parking: Mapping[int, int]) -> None:
+        self._context, self._name, self._model, self._parking = context, name, model, parking
         self._position = len(context.operations) - 1
         self._finder = StringWindows(self._blocks(MAX_BYTES))
 
@@ -69,20 +66,19 @@ class StringCall:
             raise Refusal(Reason.STRING_UNREADABLE, bytes=endless.wanted)
         scan = Scan(code, strings, count)
         if model.action == "compare":
-            code.put("mov", RAX.at(32), scan.compare(is_terminated=model.count is None).at(32))
+            result = scan.compare(is_terminated=model.count is None).at(32)
         elif model.action == "measure":
-            code.put("mov", RAX, scan.search(None, is_text=True)[0])
+            result, _ = scan.search(None, is_text=True)
         else:
-            passed, found = scan.search(general(RSI), model.is_text)
-            code.put("add", passed, general(RDI))
+            result, found = scan.search(general(RSI), model.is_text)
+            code.put("add", result, general(RDI))
             code.put("test", found, found)
-            code.put("cmovz", passed, found)
-            code.put("mov", RAX, passed)
+            code.put("cmovz", result, found)
         is_strcmp = model.action == "compare" and model.count is None
         reason = Reason.STRING_LENGTH_SHOWS if is_strcmp or model.action == "measure" else Reason.STRING_SEARCH_SHOWS
-        residue = endless and Refusal(reason, size=STRETCH, bytes=endless.wanted)
+        residue = Refusal(reason, name=self._name, size=STRETCH, bytes=endless.wanted) if endless else None
         assumed = ((assumptions.TERMINATED_STRING, ""),) if is_strcmp and endless else ()
-        return StandIn(code, [string.window for string in strings], assumed, residue)
+        return StandIn(code, result, [string.window for string in strings], assumed, residue)
 
     def _compare_as_blocks(self, measured: StringWindow, count: Count) -> StandIn:
         """Two strings differ by the end of either, if at all."""
@@ -93,15 +89,14 @@ class StringCall:
         windows = blocks.find((RDI, False), (RSI, False))
         if any(window.guarded and window.pointer != pointer for window in windows):
             raise Refusal(Reason.STRING_SHORTER)
-        code = BlockBuilder(BlockOperation("compare", _LENGTH), windows, blocks.length)
+        code = BlockBuilder(BlockOperation("compare", None), windows, blocks.length)
         self._measure(code, measured, count)
         if count.most is not None:  # the other may be a shorter constant
             code.put("mov", code.word, count.most)
-            code.put("cmp", code.word, general(_LENGTH))
-            code.put("cmovb", general(_LENGTH), code.word)
+            code.put("cmp", code.word, code.length)
+            code.put("cmovb", code.length, code.word)
         code.write()
-        code.put("mov", RAX.at(32), code.left.at(32))
-        return StandIn(code, [*windows, _asserted(measured).window])
+        return StandIn(code, code.left.at(32), [*windows, _asserted(measured).window])
 
     def _copy(self, source: StringWindow, count: Count) -> StandIn:
         model, longest = self._model, count.most or source.window.size
@@ -113,22 +108,23 @@ class StringCall:
         # The rest of a frame or a segment is no measure of the destination, which would be rewritten that far.
         if source.end is End.OBJECT and limit >= longest and not windows[0].guarded:
             raise Refusal(Reason.STRING_UNBOUNDED)
-        code = BlockBuilder(BlockOperation("move", _LENGTH, limit=model.limit), windows, blocks.length)
+        code = BlockBuilder(BlockOperation("move", None, limit=model.limit), windows, blocks.length)
         self._measure(code, source, count)
         code.write()
-        code.put("lea", RAX, general(RDI) + general(_LENGTH) + -1 if model.returns_end else general(RDI) + 0)
-        return StandIn(code, [*windows, _asserted(source).window])
+        if model.returns_end:
+            code.put("lea", code.length, general(RDI) + code.length + -1)
+        return StandIn(code, code.length if model.returns_end else general(RDI), [*windows, _asserted(source).window])
 
     def _blocks(self, longest: int, least: int = 1) -> Windows:
         length = Length(Range(min(least, longest), longest, 1), is_secret=True)
         return Windows(self._context, self._position, length, self._parking)
 
     @staticmethod
-    def _measure(code: Builder, string: StringWindow, count: Count) -> None:
+    def _measure(code: BlockBuilder, string: StringWindow, count: Count) -> None:
         """With its terminator, if that is within the count."""
         passed, found = Scan(code, [string], count, goes_on=False).search(None, is_text=True)
         code.put("sub", passed, found)
-        code.put("mov", general(_LENGTH), passed)
+        code.put("mov", code.length, passed)
 
 
 def _asserted(string: StringWindow) -> StringWindow:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import permutations
 
+from vectbin.analysis.models.by_value import Rounding
+from vectbin.analysis.models.imports import STAND_INS
 from vectbin.verification.inputs.buffers import DEFAULT_NUMBER, ArgSpan, Inputs, NewBuffer, Public
 from vectbin.verification.inputs.shapes import CallShape
 from vectbin.verification.inputs.subject import Subject
@@ -57,12 +59,20 @@ def _leftovers(original: Subject, recording: Recording) -> abi.Bits:
         return {}
     process, trace, translator = original.process, recording.traces[0], original.process.reader.translator
     places, code = AddressMap(original.image, trace.mappings), list[bytes]()
+    imports = ((at, STAND_INS.get(slot.symbol or "")) for at, slot in original.image.relocations.items())
+    rounding = {process.tracee.word(places.bias + at): model for at, model in imports if isinstance(model, Rounding)}
+    since_return = 0
     for addresses in (translator.blocks[block].addresses for block in reversed(trace.blocks)):
+        if model := rounding.get(addresses[0]):  # all but its result is scratch
+            left = abi.leftovers(code[:since_return])
+            return left | {"xmm0": left["xmm0"] & -1 << model.width * (not model.to_integer)}
         if _C_LIBRARY.match((places.find(addresses[0]) or ("",))[0] or ""):
             slots = (at for at, r in original.image.relocations.items() if abi.WIDE_RESULT.fullmatch(r.symbol or ""))
             wide = {process.tracee.word(places.bias + slot) for slot in slots}
             return {} if wide & recording.addresses else abi.leftovers(code)
         code += (translator.instructions[address] for address in addresses)
+        if original.image.segment_at(addresses[0] - places.bias):
+            since_return = len(code)
     return {}
 
 
