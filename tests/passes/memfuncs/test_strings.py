@@ -159,15 +159,15 @@ def test_what_cannot_be_bounded_is_refused(tmp_path, body, declared, reason):
 
 
 @pytest.mark.parametrize(
-    ("name", "right", "wrong", "complaint"),
+    ("name", "right", "wrong"),
     [
-        ("compare", "and \\open, \\byte", "nop", "results differ"),
-        ("length_at", "or \\byte, \\inside", "nop", "results differ"),
+        ("compare", "and \\open, \\byte", "nop"),
+        ("length_at", "or \\byte, \\inside", "nop"),
     ],
 )
-def test_the_comparison_catches_a_broken_macro(driver, tmp_path, monkeypatch, name, right, wrong, complaint):
+def test_the_comparison_catches_a_broken_macro(driver, tmp_path, monkeypatch, name, right, wrong):
     break_macro(monkeypatch, right, wrong)
     cases = {name: CASES[name]}
     original = _in_c(tmp_path, cases)
     harden(original, cases, targets=["sse2"])
-    assert any(complaint in line or "faults" in line for line in failures(driver, original, cases))
+    assert "results differ" in failures(driver, original, cases)[0]

@@ -63,9 +63,8 @@ def _leftovers(original: Subject, recording: Recording) -> abi.Bits:
     rounding = {process.tracee.word(places.bias + at): model for at, model in imports if isinstance(model, Rounding)}
     since_return = 0
     for addresses in (translator.blocks[block].addresses for block in reversed(trace.blocks)):
-        if model := rounding.get(addresses[0]):  # all but its result is scratch
-            left = abi.leftovers(code[:since_return])
-            return left | {"xmm0": left["xmm0"] & -1 << model.width * (not model.to_integer)}
+        if model := rounding.get(addresses[0]):
+            return abi.leftovers(code[:since_return], 0 if model.to_integer else model.width)
         if _C_LIBRARY.match((places.find(addresses[0]) or ("",))[0] or ""):
             slots = (at for at, r in original.image.relocations.items() if abi.WIDE_RESULT.fullmatch(r.symbol or ""))
             wide = {process.tracee.word(places.bias + slot) for slot in slots}

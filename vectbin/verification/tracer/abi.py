@@ -67,12 +67,17 @@ def compared(returns: Returns | None, leftovers: Bits) -> Bits:
     return {name: mask & ~leftovers.get(name, 0) for name, mask in bits.items()}
 
 
-def leftovers(code_since: Iterable[bytes]) -> Bits:
-    """The bits that still hold the C library's scratch after these instructions. A stand-in leaves other scratch."""
-    left = {name: _ALL[name] for name in _SCRATCH.values()}
+def leftovers(code_since: Iterable[bytes], float_bits: int = 0) -> Bits:
+    """The bits that still hold the C library's scratch after these instructions. A stand-in leaves other scratch.
+
+    With `float_bits`, its result is that much of xmm0, and not rax.
+    """
+    scratch = _SCRATCH | {Register.RAX: "rax"} if float_bits else _SCRATCH
+    left = {name: _ALL[name] for name in scratch.values()}
+    left["xmm0"] &= -1 << float_bits
     for instruction in (Decoder(64, code).decode() for code in code_since):
         for use in INFO.info(instruction).used_registers():
-            name = _SCRATCH.get(RegisterExt.full_register(use.register))
+            name = scratch.get(RegisterExt.full_register(use.register))
             if name and use.access in WRITES and instruction.mnemonic != Mnemonic.VZEROUPPER:
                 left[name] &= -1 << 8 * _bytes_written(instruction, use.register)
     return left
