@@ -161,7 +161,7 @@ def test_what_cannot_be_bounded_is_refused(tmp_path, body, declared, reason):
 @pytest.mark.parametrize(
     ("name", "right", "wrong"),
     [
-        ("compare", "and \\open, \\byte", "nop"),
+        ("compare", "and \\spare, \\open\n    test", "test"),
         ("length_at", "or \\byte, \\inside", "nop"),
     ],
 )

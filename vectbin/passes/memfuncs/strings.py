@@ -77,7 +77,8 @@ class StringCall:
         is_strcmp = model.action == "compare" and model.count is None
         reason = Reason.STRING_LENGTH_SHOWS if is_strcmp or model.action == "measure" else Reason.STRING_SEARCH_SHOWS
         residue = Refusal(reason, name=self._name, size=STRETCH, bytes=endless.wanted) if endless else None
-        assumed = ((assumptions.TERMINATED_STRING, ""),) if is_strcmp and endless else ()
+        may_go_on = any(string.end is not End.SURE for string in strings)
+        assumed = ((assumptions.TERMINATED_STRING, ""),) if is_strcmp and may_go_on else ()
         return StandIn(code, result, [string.window for string in strings], assumed, residue)
 
     def _compare_as_blocks(self, measured: StringWindow, count: Count) -> StandIn:
