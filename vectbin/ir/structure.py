@@ -54,6 +54,9 @@ class Structure:
             if isinstance(item, Loop):
                 yield from (item, *self.loops(item.body))
 
+    def is_entered_at_head(self, loop: Loop) -> bool:
+        return all(loop.blocks.issuperset(self.predecessors[block]) for block in loop.blocks - {loop.head})
+
     @cached_property
     def no_return(self) -> frozenset[int]:
         """Blocks from which the function can only abort."""

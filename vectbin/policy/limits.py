@@ -45,6 +45,8 @@ class Limits:
     """The most instructions that it may run."""
     searches_bounds: bool = True
     """If not, each loop in it needs a bound that is found quickly, or one from the policy."""
+    ranked_size: int = 400
+    """The most instructions in a loop for which ranking arguments are tried."""
     region_work: float = inf
     """The most steps of analysis that a function may have taken, unless it looks like a cipher."""
     loop_exits: float = inf
@@ -70,6 +72,7 @@ WHOLE_FILE = Limits(
     region_size=500,
     region_steps=1 << 18,
     searches_bounds=False,
+    ranked_size=24,
     region_work=2500,
     sweep_bytes=1 << 16,
     atomic_steps=256,
@@ -83,6 +86,7 @@ LARGE_FILE = replace(
     on_demand=4000,
     asks_angr=False,
     compares_neighbours=True,
+    ranked_size=0,
     loop_exits=5,
     open_branches=6,
     sweeps_pointer_chases=False,

@@ -35,6 +35,7 @@ DECLARED_READABLE = "Declared bytes can be read, whichever way the secret branch
 DECOY_LOOP = (
     "A loop on a decoy path reaches its public exit within 2^24 iterations; if not, it is cut short, which shows."
 )
+ARRAY_BOUND = "A loop that walks a local array stays inside the frame; if not, it goes on, which shows."
 DECLARED_BOUND = "A loop or recursion stays within its declared bound; past it, it traps."
 LEARNED_BOUND = "The policy accepts that a loop shows each new maximum of its trip count, once."
 NOT_INTERPOSED = (

@@ -63,7 +63,6 @@ WITH_LOOKUPS = as_cases(
         "table_of_functions": "static long (*const f[])(long) = {twice, square, clip, twice}; return f[s & 3](p) ^ 1;",
     }
 )
-# As clang compiles it, this needs a declared or learned bound.
 SEARCH = {
     "binary_search": Case(
         "unsigned low = 0, high = 16; while (low < high) { unsigned middle = (low + high) / 2;"

@@ -1,9 +1,11 @@
-"""What ends a loop or a recursion: the four kinds of bound, and the policy lines that give them."""
+"""What ends a loop or a recursion: the kinds of bound, and the policy lines that give them."""
 
 import re
 
 import pytest
 
+import vectbin
+from tests.passes.linearize.c_cases import PROLOGUE
 from tests.support import build
 from tests.support.objects import as_cases, failures, harden, in_assembly, in_c, remaining
 from tests.support.run import run_native
@@ -12,15 +14,27 @@ from vectbin.results import assumptions
 
 _EUCLID = "or ecx, 1; 1: xor edx, edx; div ecx; mov eax, ecx; mov ecx, edx; test ecx, ecx; jnz 1b; ret"
 _OF_NIBBLES = "movzx eax, dl; movzx ecx, dh; and eax, 15; and ecx, 15"
-_OF_WORDS = "movzx eax, dx; mov ecx, edx; shr ecx, 16"
+# It counts down from a number that has no more than four bits, which vectbin cannot tell.
+_HIDDEN = "and edx, 15; movq xmm0, rdx; psllq xmm0, 0; movq rdx, xmm0"
+_WALK = "mov [rsp-24], rdx; psllq xmm0, 64; movq [rsp-16], xmm0; mov eax, 0"
 _COUNT = "mov eax, 0; 1: add rax, 3; sub rdx, 1; jae 1b; ret"
 LOOPS = as_cases(
     {
         "public": "mov eax, 0; 1: mov cl, [rdi+rax]; cmp cl, [rsi+rax]; jne 2f; inc rax; cmp rax, 9; jne 1b; 2: ret",
         "proven": f"and edx, 15; {_COUNT}",
         "proven_euclid": f"{_OF_NIBBLES}; {_EUCLID}",
-        "declared": f"{_OF_WORDS}; {_EUCLID}",
-        "learned": f"{_OF_WORDS}; {_EUCLID}",
+        "array": f"{_WALK}; 1: inc rax; cmp byte ptr [rsp+rax-25], 64; ja 1b; ret",
+        "declared": f"{_HIDDEN}; {_COUNT}",
+        "learned": f"{_HIDDEN}; {_COUNT}",
+    }
+)
+RANKED = as_cases(
+    {
+        "set_bits": "long n = 0; for (uint16_t x = s; x; x &= x - 1) { KEEP; n = n * 3 + x; } return n;",
+        "interval": "unsigned low = 0, high = s & 1023; while (low < high) { unsigned middle = (low + high) / 2; KEEP;"
+        "if (middle * middle < (s >> 12 & 0xfffff)) low = middle + 1; else high = middle; } return low;",
+        "counted_before": "long n = 0, x = p; for (uint8_t w = s; w; w >>= 1) { KEEP; n++; }"
+        "while (n--) { KEEP; x = x * 3 + 1; } return x;",
     }
 )
 UNBOUNDED = as_cases({"count": _COUNT})
@@ -61,9 +75,28 @@ def test_each_kind_of_bound(driver, tmp_path):
     assert remaining(report) == []
     bounds = {site.function: site.bound for site in report.sites if site.kind == "branch"}
     assert bounds == {f"f_{name}": name.split("_")[0] for name in LOOPS}
-    assert {assumptions.DECLARED_BOUND, assumptions.LEARNED_BOUND} <= {guess.rule for guess in report.assumptions}
+    rules = {guess.rule for guess in report.assumptions}
+    assert {assumptions.ARRAY_BOUND, assumptions.DECLARED_BOUND, assumptions.LEARNED_BOUND} <= rules
     # The driver traces after many runs, by which time the bound is learned.
     assert failures(driver, original, LOOPS) == []
+
+
+@pytest.mark.parametrize("build_words", ["gcc -O0", "clang -O2"])
+def test_ranked_loops_are_proven_and_constant_time(driver, tmp_path, build_words):
+    original = in_c(tmp_path, RANKED, build_words, PROLOGUE)
+    report = harden(original, RANKED, targets=["avx2"])
+    assert remaining(report) == []
+    assert {site.function for site in report.sites if site.bound == "proven"} == {f"f_{name}" for name in RANKED}
+    assert failures(driver, original, RANKED) == []
+
+
+def test_a_whole_file_run_takes_up_a_comparison_of_any_length_but_no_scan(tmp_path):
+    loop = "long {}(char *a, char *b, long n) {{ for (long i = 0; i < n; i++) if ({}) return {}; return -1; }}\n"
+    shapes = {"equal": ("a[i] != b[i]", 0), "match_length": ("a[i] != b[i]", "i"), "has_space": ("a[i] == 32", 0)}
+    source = "".join(loop.format(name, *shape) for name, shape in shapes.items())
+    report = vectbin.harden(build.shared_library(tmp_path / "lib.so", source, flags=["-O2"]), tmp_path / "out.so")
+    assert {site.function for site in report.sites} == shapes.keys()
+    assert {site.function for site in report.remaining} == {"match_length", "has_space"}
 
 
 @pytest.fixture(scope="module")

@@ -1,16 +1,17 @@
 """Prove how often a loop can go round, and what its values can be meanwhile.
 
-Three ways, cheapest first: a counter of small range; following the iterations one at a time; and following every
-path through them apart, for each value of a small input if need be, which keeps what relates one value to another.
+Cheapest first: a counter of small range, and following the iterations one at a time. `ranking` comes next. The last
+resort is to follow them for each value of a small input, which keeps what relates one value to another.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.cells import EMPTY, Contents
 from vectbin.analysis.domain.labels import OverBudget
-from vectbin.analysis.domain.roots import NUMBER
+from vectbin.analysis.domain.roots import FRAME, NUMBER
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value, ValueNumber
 from vectbin.analysis.interp.fixpoint import Interpreter
@@ -21,8 +22,8 @@ from vectbin.ir.structure import Loop, reachable
 
 _PATIENT, _QUICK = (1100, 20_000), (66, 2000)
 """Iterations and steps."""
-_MAX_PATH_ROUNDS, _MAX_PATH_WORK = 130, 30_000
-_MAX_PATH_LOOP = 80
+_SEARCH_ROUNDS, _SEARCH_STEPS = 130, 30_000
+"""The iterations for each value, and the steps for all values of all inputs."""
 _MAX_COUNT = 1 << 20
 _MAX_CASES, _MAX_SPLITS, _MAX_DOMINATORS = 256, 8, 6
 
@@ -31,7 +32,9 @@ class Proof(NamedTuple):
     rounds: int | None = None
     """The most times that the way back is taken."""
     states: dict[int, State] | None = None
-    """What holds at the start of the loop's blocks. Its names mean nothing."""
+    """What holds before some of the loop's blocks and instructions. Its names mean nothing."""
+    walk: int | None = None
+    """The same as `rounds`, but only if the loop stays inside the local array that it walks."""
 
 
 class _Split(NamedTuple):
@@ -41,6 +44,13 @@ class _Split(NamedTuple):
     at: int
     location: int
     cases: range
+
+
+def is_placed(address: Value) -> bool:
+    """Whether it has a bound, and one that keeps it off the return address."""
+    return all(
+        roots.is_bounded(reach) and not (root == FRAME and reach.low < 0 <= reach.high) for root, reach in address.parts
+    )
 
 
 def counted(run: Interpreter, loop: Loop) -> int | None:
@@ -62,13 +72,13 @@ def counted(run: Interpreter, loop: Loop) -> int | None:
     run.machine.combine(run.entering[loop.head], back, compare)
     least = min(found, default=_MAX_COUNT)
     # A way in at the side adds part of an iteration.
-    return least + (not _is_entered_at_head(run, loop)) if least < _MAX_COUNT else None
+    return least + (not run.structure.is_entered_at_head(loop)) if least < _MAX_COUNT else None
 
 
 def unrolled(run: StrictRun, loop: Loop, quick: bool = False) -> Proof:
     """`run` is settled. A `quick` attempt gives up after about as many iterations as a word has bits."""
     state = run.brought(loop.head, lambda source: source not in loop.blocks)
-    if state is None or not _is_entered_at_head(run, loop):
+    if state is None or not run.structure.is_entered_at_head(loop):
         return Proof()
     try:
         return _Follower(run, loop).unroll(state, *(_QUICK if quick else _PATIENT))
@@ -82,18 +92,14 @@ def explored(run: StrictRun, loop: Loop) -> Proof:
     )
     chain = [at for at in dominators[-_MAX_DOMINATORS:] if at in run.entering]
     splits = list(_splits(run, chain))[-_MAX_SPLITS:]
-    is_small = sum(len(run.function.blocks[at].operations) for at in loop.blocks) <= _MAX_PATH_LOOP
-    tries = [
-        *((split, False) for split in reversed(splits)),
-        *((split, True) for split in (None, *reversed(splits)) if is_small),
-    ]
-    for split, apart in tries if chain and _is_entered_at_head(run, loop) else ():
-        try:
-            proof = _Follower(run, loop).explore(split.block if split else chain[-1], split, apart)
-        except OverBudget:
-            continue
-        if proof.rounds is not None:
-            return proof
+    work = _SEARCH_STEPS
+    for split in reversed(splits) if run.structure.is_entered_at_head(loop) else ():
+        follower = _Follower(run, loop)
+        with suppress(OverBudget):
+            if (proof := follower.explore(split, work)).rounds is not None:
+                return proof
+        if (work := work - follower.work) <= 0:
+            break
     return Proof()
 
 
@@ -145,42 +151,32 @@ class _Follower(StrictRun):
             state = self._aged(back)
         raise OverBudget
 
-    def explore(self, start: int, split: _Split | None, apart: bool) -> Proof:
-        """Every way into the loop comes from `start`. Its paths are followed `apart`, or merged. Raises OverBudget."""
-        loop, most, is_useful = self._loop, 0, False
+    def explore(self, split: _Split, work: int) -> Proof:
+        """Every way into the loop comes from the split. Raises OverBudget."""
+        loop, start, most, is_useful = self._loop, split.block, 0, False
         ahead = reachable(loop.blocks, self.structure.predecessors, stop=start) - {start}
         leaving = {to for at in loop.blocks for to in self.structure.successors[at]} - loop.blocks
-        if leaving & ahead and not apart:
+        if leaving & ahead:
             return Proof()
-        for case in split.cases if split else (0,):
-            self._forced = (split, case) if split else None
-            pending: list[tuple[int, State, int, frozenset[int]]] = [
-                (start, self._settled.entering[start], 0, frozenset())
-            ]
+        for case in split.cases:
+            self._forced = split, case
+            pending = [(start, self._settled.entering[start], frozenset[int]())]
             while pending:
-                block, state, rounds, since = pending.pop()
-                if rounds > _MAX_PATH_ROUNDS or self.work > _MAX_PATH_WORK:
+                block, state, since = pending.pop()
+                if self.work > work:
                     raise OverBudget
-                if block == loop.head and split and not rounds and not is_useful:
-                    if not self._settles_an_exit(state):
+                if block == loop.head:
+                    is_useful = is_useful or self._settles_an_exit(state)
+                    rounds = self.unroll(self._aged(state), _SEARCH_ROUNDS, work).rounds if is_useful else None
+                    if rounds is None:
                         return Proof()
-                    is_useful = True
-                if block == loop.head and not apart:
-                    proof = self.unroll(self._aged(state), _MAX_PATH_ROUNDS, _MAX_PATH_WORK)
-                    if proof.rounds is None:
-                        return Proof()
-                    most = max(most, proof.rounds)
+                    most = max(most, rounds)
                     continue
                 if block in since:
                     state, since = self._aged(state), frozenset()
                 self._edges.clear()
                 self._run_block(self.function.blocks[block], state)
-                if block in loop.blocks:
-                    self._note(block)
-                most = max(most, rounds)
-                for to in ahead & self._edges.keys():
-                    count = rounds + (to == loop.head) if {block, to} <= loop.blocks else 0
-                    pending.append((to, self._edges[to][block], count, since | {block}))
+                pending += ((to, self._edges[to][block], since | {block}) for to in ahead & self._edges.keys())
         return Proof(most, self._seen)
 
     def _settles_an_exit(self, state: State) -> bool:
@@ -228,11 +224,6 @@ class _Follower(StrictRun):
             left=rename(state.compared.left), right=rename(state.compared.right)
         )
         return aged
-
-
-def _is_entered_at_head(run: Interpreter, loop: Loop) -> bool:
-    sources = run.structure.predecessors
-    return all(source in loop.blocks for block in loop.blocks - {loop.head} for source in sources[block])
 
 
 def _news(state: State, last: State, seen: State) -> State:

@@ -1,6 +1,8 @@
 """Strict runs of a function with inlined callees, for the real path or for decoys."""
 
 from collections.abc import Container, Mapping
+from functools import cached_property
+from itertools import pairwise
 
 from iced_x86 import Mnemonic
 
@@ -17,6 +19,7 @@ from vectbin.ir import registers
 from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RBP, RSP
+from vectbin.ir.structure import EXIT
 
 _WORD = values.constant(8)
 
@@ -39,7 +42,7 @@ class StrictRun(Interpreter):
         self.saves, self.ignored, self._prunes = saves, ignored, prunes
         self.executor.decides = prunes
         self.invariants: Mapping[int, State] = {}
-        """What was proven in another way to hold at the start of some blocks."""
+        """What was proven in another way to hold before some blocks, and before some instructions inside one."""
 
     def _run_block(self, block: Block, state: State) -> None:
         if known := self.invariants.get(block.address):
@@ -48,6 +51,17 @@ class StrictRun(Interpreter):
         super()._run_block(block, state)
 
     def _step(self, operation: Operation, state: State) -> Value | None:
+        control = self._execute(operation, state)
+        if self.invariants and (known := self.invariants.get(self._following.get(operation.address, EXIT))):
+            state.registers = self.machine.combine(state, known, _narrower).registers
+        return control
+
+    @cached_property
+    def _following(self) -> dict[int, int]:
+        blocks = self.function.blocks.values()
+        return {first.address: second.address for block in blocks for first, second in pairwise(block.operations)}
+
+    def _execute(self, operation: Operation, state: State) -> Value | None:
         mnemonic = operation.instruction.mnemonic
         if mnemonic not in (Mnemonic.PUSH, Mnemonic.POP, Mnemonic.LEAVE):
             return super()._step(operation, state)

@@ -29,7 +29,7 @@ Found = Container[tuple[int, int, Channel]]
 
 @dataclass
 class Invariants:
-    """What the proofs about loops show to hold at the start of their blocks."""
+    """What the proofs about loops show to hold before their blocks and instructions."""
 
     real: dict[int, State] = field(default_factory=dict)
     decoy: dict[int, State] = field(default_factory=dict)
@@ -81,13 +81,13 @@ class Facts:
         self.leaks |= {(operation.address, "store") for operation in repeats}
 
     def strengthen(self, invariants: Invariants) -> None:
-        """Run again, knowing more about some blocks. Raises OverBudget."""
-        if invariants.decoy:
+        """Run again if more is known than last time. Raises OverBudget."""
+        if invariants.decoy != self.decoy.invariants:
             self.decoy = self._start_run(self.decoy.ignored)
-            self.decoy.invariants = invariants.decoy
+            self.decoy.invariants = invariants.decoy.copy()
             self.decoy.run()
             self.decoy_states = _states(self.decoy, self.function.blocks)
-        if invariants.decoy or invariants.real:
+        if invariants.decoy | invariants.real != self.real.invariants:
             self.real = self._start_run()
             self.real.invariants = invariants.decoy | invariants.real
             self.real.run()

@@ -1,10 +1,13 @@
 """Give each loop of a region something that ends it on a decoy path, where its secret exits do not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import ModuleType
 
 from vectbin.analysis.bounds import trip_count
+from vectbin.analysis.bounds.trip_count import Proof
 from vectbin.analysis.domain import roots
+from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.codegen.outcomes import Assumed
 from vectbin.codegen.reasons import Reason, Refusal
@@ -12,15 +15,19 @@ from vectbin.ir import clone_ids
 from vectbin.ir.effects import MemoryUse
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import Loop
+from vectbin.passes.linearize.comparisons import compares_buffers
 from vectbin.passes.linearize.facts import Facts, Invariants
 from vectbin.passes.linearize.region import Region
 from vectbin.passes.linearize.schedule import Schedule
+from vectbin.policy.limits import Limits
 from vectbin.policy.model import Policy
 from vectbin.results import assumptions
 from vectbin.results.model import Bound
 
 PATIENCE = 1 << 24
 """A public exit may never come on a path that cannot be real, so a decoy is dropped after this many iterations."""
+
+_Matters = Callable[[Facts, Operation, MemoryUse], bool]
 
 
 @dataclass(frozen=True)
@@ -40,8 +47,9 @@ def bounds(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invaria
     """By the head of each loop. What the proofs show about its blocks is added to `invariants`. Raises Refusal."""
     found = {}
     for head, loop in schedule.loops.items():
-        found[head] = _bound(facts, schedule, loop, policy, invariants)
-        if not facts.limits.searches_bounds and found[head].count is None and found[head].kind != "learned":
+        bound = found[head] = _bound(facts, schedule, loop, policy, invariants)
+        is_open = bound.count is None and bound.kind != "learned"
+        if is_open and not facts.limits.searches_bounds and not compares_buffers(facts.real, schedule.region):
             raise Refusal(Reason.NO_QUICK_BOUND, function=facts.function.name)
     if not facts.limits.searches_bounds and not any(bound.kind in ("declared", "learned") for bound in found.values()):
         weights = {at: len(block.operations) for at, block in schedule.region.blocks.items()}
@@ -52,12 +60,50 @@ def bounds(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invaria
     return found
 
 
-def has_quick_bounds(real: StrictRun, region: Region) -> bool:
+def has_quick_bounds(real: StrictRun, region: Region, limits: Limits) -> bool:
     """What every loop must have where bounds are not searched for, told from the cheapest run."""
     return all(
-        trip_count.counted(real, loop) is not None or trip_count.unrolled(real, loop, quick=True).rounds is not None
+        trip_count.counted(real, loop) is not None
+        or trip_count.unrolled(real, loop, quick=True).rounds is not None
+        or compares_buffers(real, region)
+        or (_is_rankable(real, loop, limits) and _ranking().ends_quickly(real, loop))
         for loop in region.structure().loops()
     )
+
+
+def _is_rankable(real: StrictRun, loop: Loop, limits: Limits) -> bool:
+    return sum(len(real.function.blocks[at].operations) for at in loop.blocks) <= limits.ranked_size
+
+
+def _ranking() -> ModuleType:
+    """Its solver is slow to load, and most runs need none."""
+    from vectbin.analysis.bounds import ranking
+
+    return ranking
+
+
+def _prove(facts: Facts, loop: Loop, invariants: Invariants, must_end: bool, may_end: bool) -> Proof:
+    """About the real path, by ever dearer means. Each starts from what the others, and earlier loops, have shown.
+
+    A count is worth a search if the loop `must_end` by one, and worth a ranking argument if it `may_end` by one.
+    """
+    limits, best = facts.limits, Proof()
+
+    def add(proof: Proof) -> Proof:
+        invariants.real |= proof.states or {}
+        facts.strengthen(invariants)
+        counts = (best.rounds, proof.rounds, trip_count.counted(facts.real, loop))
+        return Proof(min((count for count in counts if count is not None), default=None), walk=best.walk or proof.walk)
+
+    facts.strengthen(invariants)
+    best = add(trip_count.unrolled(facts.real, loop, quick=not limits.searches_bounds))
+    is_unplaced = any(not trip_count.is_placed(address) for address in _addresses(facts, loop, _is_secret, real=True))
+    if (is_unplaced or (best.rounds is None and may_end)) and _is_rankable(facts.real, loop, limits):
+        best = add(_ranking().ranked(facts.real, loop, quick=not limits.searches_bounds))
+    is_unended = best.rounds is None and best.walk is None and must_end
+    if limits.searches_bounds and (is_unended or _has_unbounded(facts, loop, _is_secret, real=True)):
+        best = add(trip_count.explored(facts.real, loop))
+    return best
 
 
 def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invariants: Invariants) -> LoopBound:
@@ -67,26 +113,15 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     own = trip_count.counted(facts.decoy, loop)
     if own is None and facts.limits.searches_bounds and _has_unbounded(facts, loop, _on_stack, real=False):
         # Such a store makes a run forget the whole frame.
-        own, states = trip_count.explored(facts.decoy, loop)
+        own, states, _ = trip_count.explored(facts.decoy, loop)
         invariants.decoy |= states or {}
     if not exits and own is None and facts.limits.searches_bounds:
         own = trip_count.unrolled(facts.decoy, loop).rounds
     if not exits and own is not None:
         return LoopBound("public", own, enforced=False)
-    if loop.head in invariants.real:  # from a loop around it
-        facts.strengthen(invariants)
     public = not exits or _always_tests_public_exit(facts, schedule, loop)
-    proof = (
-        trip_count.unrolled(facts.real, loop, quick=not facts.limits.searches_bounds) if exits else trip_count.Proof()
-    )
-    counts = [proof.rounds, trip_count.counted(facts.real, loop) if exits else None]
-    unended = counts == [None, None] and own is None and not public
-    unplaced = exits and proof.rounds is None and _has_unbounded(facts, loop, _is_secret, real=True)
-    if (unended or unplaced) and facts.limits.searches_bounds:
-        proof = max(trip_count.explored(facts.real, loop), proof, key=lambda found: found.states is not None)
-        counts.append(proof.rounds)
-    invariants.real |= proof.states or {}
-    proven = min((count for count in counts if count is not None), default=None)
+    proof = _prove(facts, loop, invariants, own is None and not public, own is None) if exits else Proof()
+    proven = proof.rounds
     if own is not None and (proven is None or own <= proven + 1):
         return LoopBound("public", own, enforced=False, exits=exits)
 
@@ -101,6 +136,8 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         )
     if named is not None:
         return LoopBound("learned", None, exits=exits, assumed=((assumptions.LEARNED_BOUND, f"at {named:#x}"),))
+    if proof.walk is not None:
+        return LoopBound("array", proof.walk, exits=exits, assumed=((assumptions.ARRAY_BOUND, ""),))
     if public:
         return LoopBound("public", None, exits=exits, assumed=((assumptions.DECOY_LOOP, ""),))
     if not policy.secrets:
@@ -108,14 +145,14 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     return LoopBound("learned", None, exits=exits, residue=Refusal(Reason.LEARNED_BOUND, at=exits[0]))
 
 
-def _has_unbounded(
-    facts: Facts, loop: Loop, matters: Callable[[Facts, Operation, MemoryUse], bool], real: bool
-) -> bool:
-    operations = (operation for at in loop.blocks for operation in facts.function.blocks[at].operations)
-    addresses = (
-        facts.address(op, use, real) for op in operations for use in op.access.memory if matters(facts, op, use)
-    )
+def _has_unbounded(facts: Facts, loop: Loop, matters: _Matters, real: bool) -> bool:
+    addresses = _addresses(facts, loop, matters, real)
     return any(not roots.is_bounded(offsets) for address in addresses for _, offsets in address.parts)
+
+
+def _addresses(facts: Facts, loop: Loop, matters: _Matters, real: bool) -> Iterator[Value]:
+    operations = (operation for at in loop.blocks for operation in facts.function.blocks[at].operations)
+    return (facts.address(op, use, real) for op in operations for use in op.access.memory if matters(facts, op, use))
 
 
 def _is_secret(facts: Facts, operation: Operation, use: MemoryUse) -> bool:

@@ -24,6 +24,7 @@ _CHANGE_MODES = {getattr(Mnemonic, name) for name in ("STD", "LDMXCSR", "VLDMXCS
 _ENDS = {
     "public": "its public exit",
     "proven": "its proven bound of {} iterations",
+    "array": "the end of the frame that it walks, in {} iterations",
     "declared": "its declared bound of {} iterations",
     "learned": "a bound learned at run time",
 }
@@ -85,7 +86,9 @@ class RegionPlan:
         blocks = (self.region.blocks[at] for at in self.facts.secret & self.region.blocks.keys())
         found: dict[int, Outcome] = {block.operations[-1].address: Replaced(method, assumed) for block in blocks}
         for bound in sorted(self.bounds.values(), key=lambda bound: list(_ENDS).index(bound.kind)):
-            method = "the loop runs to " + _ENDS[bound.kind].format((bound.count or 0) + (bound.kind == "proven"))
+            method = "the loop runs to " + _ENDS[bound.kind].format(
+                (bound.count or 0) + (bound.kind in ("proven", "array"))
+            )
             found |= dict.fromkeys(bound.exits, Replaced(method, assumed, bound.kind, bound.residue))
         return found
 

@@ -45,7 +45,7 @@ class Planning:
 
     def _vet(self, real: StrictRun) -> None:
         def check(region: Region) -> None:
-            if not has_quick_bounds(real, region):
+            if not has_quick_bounds(real, region, self.chooser.contexts.limits):
                 raise Refusal(Reason.NO_QUICK_BOUND, function=self.function.name)
 
         if not self.chooser.contexts.limits.searches_bounds and not self.chooser.policy.loops:
