@@ -100,14 +100,19 @@ def _random_loop(draw):
     return ";".join(start), ";".join([fill(_NOISE), fill(_MOVES), fill(_TESTS), fill(["j{cc} 1b"])])
 
 
-def _proofs(folder, loops):
-    """Each loop's proof, with a twin of the loop that records the registers at its head."""
+def _library(path, loops):
+    """Each loop has a twin that records the registers at its head."""
     source = "".join(
         asm_function(name, f"nop; {start}; 1: {body}; ret")
         + asm_function(f"{name}_run", f"mov rax, r9; {start}; 1: {_RECORD}; {body}; 9: mov rax, rdi; ret")
         for name, (start, body, *_) in loops.items()
     )
-    path = shared_library(folder / "libloops.so", source, language="asm")
+    return shared_library(path, source, language="asm")
+
+
+def _proofs(folder, loops):
+    """Each loop's name, its proven count and ranges, and its twin."""
+    path = _library(folder / "libloops.so", loops)
     program, library = Program(load(path)), ctypes.CDLL(str(path))
     summarizer = Summarizer(program)
     addresses = {symbol.name: symbol.address for symbol in program.image.symbols}
@@ -153,7 +158,14 @@ def test_a_loop_that_may_not_end_has_no_bound(tmp_path):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("VECTBIN_RANKING_SEEDS", "1"))))
 def test_a_proven_bound_is_at_least_the_true_count(tmp_path, seed):
     draw, bounded = random.Random(seed), 0
-    loops = {f"loop{n}": _random_loop(draw) for n in range(30)}
+    drawn = {f"loop{n}": _random_loop(draw) for n in range(300)}
+    # Most random loops end at once or never. Those that end at once would test little.
+    library = ctypes.CDLL(str(_library(tmp_path / "libdrawn.so", drawn)))
+    counts = ((name, _most_rounds(library[f"{name}_run"], {}, draw, 300)) for name in drawn)
+    ending, endless = [], []
+    for name, count in (pair for pair in counts if pair[1] > 1):
+        (ending if count < 300 else endless).append(name)
+    loops = {name: drawn[name] for name in ending[:12] + endless[:8]}
     for name, rounds, ranges, twin in _proofs(tmp_path, loops):
         most = _most_rounds(twin, ranges, draw, 300 if rounds is None else rounds + 1)
         assert rounds is None or most <= rounds, loops[name]

@@ -45,7 +45,7 @@ def wide(request, tmp_path_factory):
         cases = assembly_cases.WIDE
         original = in_assembly(folder, cases)
     else:
-        cases = c_cases.WITH_LOOKUPS | (c_cases.SEARCH if request.param.startswith("gcc") else {})
+        cases = c_cases.WITH_LOOKUPS | c_cases.SEARCH
         original = in_c(folder, cases, request.param, c_cases.PROLOGUE)
     return original, cases, harden(original, cases, targets=["avx512"])
 
