@@ -8,9 +8,11 @@ import os
 import random
 
 import pytest
+import z3
 
 from tests.support.build import asm_function, shared_library
 from vectbin.analysis.bounds import ranking
+from vectbin.analysis.bounds.prover import Prover
 from vectbin.analysis.domain.roots import NUMBER
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.analysis.interproc.summarize import Summarizer
@@ -153,6 +155,15 @@ def test_a_loop_that_may_not_end_has_no_bound(tmp_path):
     for name, rounds, ranges, twin in _proofs(tmp_path, ENDLESS):
         found[name] = rounds, _most_rounds(twin, ranges, draw, _MAX_RECORDS)
     assert found == dict.fromkeys(ENDLESS, (None, _MAX_RECORDS))
+
+
+def test_a_range_holds_every_value_though_a_question_is_not_decided():
+    prover = Prover(10_000_000)
+    term = prover.unknown(32)
+    prover.assume(z3.And(z3.ULE(term, 40), term & 7 == 0))
+    exact = prover.greatest
+    prover.greatest = lambda *question: exact(*question) + 3
+    assert prover.range(term, prover.true, 1000)[:3] == (0, 40, 8)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("VECTBIN_RANKING_SEEDS", "1"))))

@@ -1,8 +1,9 @@
 """Ask z3 about bit vectors, within a budget of steps. It is a count, so that every run gives the same answers."""
 
+import gc
 import re
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import z3
@@ -21,6 +22,21 @@ _MAX_ALIGNMENT, _SMALL = 64, (1 << 24) - 1
 
 class Undecided(Exception):
     """A question took too many steps."""
+
+
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """Hold off Python's collector of cycles, whose moments depend on all that the process has done.
+
+    z3 gives the number of a freed formula to the next one and orders terms by number, so they would change its steps.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Prover:
@@ -155,7 +171,8 @@ class Prover:
         step = _MAX_ALIGNMENT
         while step > 1 and (odd := self.example(given, offset & step - 1 != 0)):
             step = odd.number(offset & -offset)
-        return Range(sample - below, sample + above, step)
+        # An undecided question leaves a limit that need not be one of the values.
+        return Range(sample - (below & -step), sample + (above & -step), step)
 
 
 class Example:

@@ -21,7 +21,7 @@ import z3
 
 from vectbin.analysis.bounds import lemmas
 from vectbin.analysis.bounds.induction import Induction, Variable
-from vectbin.analysis.bounds.prover import Formula, Prover, Undecided
+from vectbin.analysis.bounds.prover import Formula, Prover, Undecided, repeatable
 from vectbin.analysis.bounds.symbolic import Iteration, SymbolicLoop, approach_of
 from vectbin.analysis.bounds.trip_count import Proof
 from vectbin.analysis.domain.roots import FRAME
@@ -54,6 +54,7 @@ class _Argument(NamedTuple):
     """How many values the rank can take. It need not tell if they are more than its argument."""
 
 
+@repeatable()
 def ranked(run: StrictRun, loop: Loop, quick: bool = False) -> Proof:
     """`run` is settled, and follows the real paths. A `quick` attempt has fewer steps, and wants a count or nothing."""
     if (ranking := _prepared(run, loop, quick)) is None:
@@ -71,6 +72,7 @@ def ranked(run: StrictRun, loop: Loop, quick: bool = False) -> Proof:
     return proof._replace(walk=ranking.rounds()) if rounds is None and ranking.stay_in_frame() else proof
 
 
+@repeatable()
 def ends_quickly(run: StrictRun, loop: Loop) -> bool:
     """Whether a quick attempt finds a count."""
     ranking = _prepared(run, loop, quick=True)
@@ -127,7 +129,7 @@ class _Ranking:
             with suppress(Undecided):
                 if best > _GOOD_COUNT and not self.prover.example(given, z3.Not(argument.holds), is_hard=True):
                     best = min(best, apart * (argument.values(best) or best))
-        return best if best < _MAX_COUNT else None
+        return max(best, 0) if best < _MAX_COUNT else None
 
     def stay_in_frame(self) -> bool:
         """Assume that an access which each iteration makes, and which starts in the frame, stays there. If any does."""

@@ -72,7 +72,12 @@ def has_quick_bounds(real: StrictRun, region: Region, limits: Limits) -> bool:
 
 
 def _is_rankable(real: StrictRun, loop: Loop, limits: Limits) -> bool:
-    return sum(len(real.function.blocks[at].operations) for at in loop.blocks) <= limits.ranked_size
+    """Where bounds are not searched for, a loop that fills a buffer is not worth it: its stores would mostly remain."""
+    blocks = [real.function.blocks[at] for at in loop.blocks & real.entering.keys()]
+    if sum(len(block.operations) for block in blocks) > limits.ranked_size:
+        return False
+    uses = ((use, state) for block in blocks for op, state in real.replay(block) for use in op.access.memory)
+    return limits.searches_bounds or all(real.executor.evaluate(x.address, at).place for x, at in uses if x.writes)
 
 
 def _ranking() -> ModuleType:
