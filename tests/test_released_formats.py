@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 
 import vectbin
+from tools import cpu
 from vectbin.elf.layout import MAX_DATA_SIZE, Addition, plan_layout
 from vectbin.elf.read import load
 from vectbin.elf.record import embed
@@ -61,7 +62,8 @@ def test_the_manifest_and_the_baseline():
     assert listed(read_baseline(Path("manifest.baseline.json"))["subject"].sites) == SITES
     (result,) = vectbin.regress("manifest.toml").files
     outcomes = {item.name: item.outcome for item in result.items}
-    assert outcomes["sites"] == "passed" and set(outcomes.values()) == {"passed"}
+    skipped = {name for name, outcome in outcomes.items() if outcome != "passed"}
+    assert outcomes["sites"] == "passed" and skipped == (set() if cpu.has_avx512() else {"run [avx512]"})
 
 
 def test_what_it_put_into_a_hardened_file():
