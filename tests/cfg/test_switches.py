@@ -28,7 +28,7 @@ def test_a_switch(options: str, default: str, tmp_path: Path, monkeypatch: pytes
     jumps = [block for block in Program(image).function(entry).blocks.values() if block.ending is Ending.INDIRECT_JUMP]
     assert jumps
     for block in jumps:
-        assert len(block.successors) >= 9 if guarded or not image.fixed_address else not block.successors
+        assert len(block.successors) >= 9
         if guarded:
             jump, frame = block.operations[-1].address, image.frames.at(entry)
             assert set(block.successors) == JumpTables(image).propose(entry, [(frame.start, frame.end)], [jump])[jump]

@@ -12,7 +12,7 @@ from tests.support.build import program, shared_library
 from tests.support.run import Runner, run_native
 
 _LIBRARY = """
-static const unsigned char hidden[512] = {[7] = 70, [255] = 25, [300] = 30};
+const unsigned char *hidden = (const unsigned char[512]){[7] = 70, [255] = 25, [300] = 30};
 const unsigned char named[256] = {[7] = 71, [255] = 26};
 int from_hidden(unsigned index) { return hidden[index]; }
 int from_named(unsigned index) { return named[index]; }

@@ -2,15 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import cache, cached_property, partial
 
 from iced_x86 import Mnemonic, Register
 
 from vectbin.cfg.aborts import ways_out
 from vectbin.cfg.data_in_code import is_data
+from vectbin.cfg.data_objects import DataObjects
 from vectbin.cfg.find_main import find_main
 from vectbin.cfg.jump_tables import JumpTables
+from vectbin.cfg.leftovers import argument_counts
 from vectbin.cfg.retpolines import plain_form
 from vectbin.cfg.return_address import drops_return_address, saves_context
 from vectbin.cfg.switches import Switches
@@ -19,6 +21,7 @@ from vectbin.cfg.xrefs import Xrefs
 from vectbin.elf.image import Image
 from vectbin.ir.function import Block, Callee, CallResult, Ending, Function
 from vectbin.ir.instruction import MAX_LENGTH, Flow, Operation
+from vectbin.ir.registers import ARGUMENTS
 
 _ABORTING = re.compile(
     r"abort|__(stack_chk|assert|assert_perror|chk|fortify)_fail|__cxa_(pure_virtual|call_unexpected)|_ZSt9terminatev"
@@ -49,6 +52,7 @@ class Program:
         self.image = image
         self._dead_ends = dead_ends
         self.xrefs = Xrefs(image)
+        self.data_objects = DataObjects(self.xrefs)
         self.proposals = proposals or JumpTables(image)
         self._operations: dict[int, Operation] = {}
         self._thunks: set[int] = set()
@@ -59,6 +63,9 @@ class Program:
         self._jump_targets: dict[int, set[int]] = defaultdict(set)
         self._switches = Switches(self.xrefs, self.is_function_start)
         self._saves_context = cache(partial(saves_context, self.operation))
+        self._argument_counts = cache(partial(argument_counts, callee_at=self.function, original=self._original))
+        self.origin: Callable[[int], int] = lambda address: address
+        """In a hardened file, the old instruction that the one at an address stands for."""
         self._starts = set(self.xrefs.starts)
         symbols = sorted(image.symbols, key=lambda symbol: (symbol.exported, -len(symbol.name), symbol.name))
         self._names = {symbol.address: symbol.name for symbol in symbols if symbol.name}
@@ -104,13 +111,23 @@ class Program:
 
     @cached_property
     def _labelled(self) -> set[int | None]:
-        unrelocated = filter(self.xrefs.is_code, self.xrefs.stored_words()) if self.image.fixed_address else ()
-        held = self.xrefs.taken.union(unrelocated)
-        return {self.xrefs.start_before(at) for at in held - self._starts - set(self.image.initializers)}
+        return {self.xrefs.start_before(at) for at in self.xrefs.held - self._starts - set(self.image.initializers)}
+
+    def passed_in(self, function: Function, call: int) -> tuple[int, ...]:
+        """The general registers that may hold the arguments of a call."""
+        return ARGUMENTS[: self._argument_counts(function).get(call)]
+
+    def _original(self, operation: Operation) -> Operation:
+        origin = self.origin(operation.address)
+        return operation if origin == operation.address else self.operation(origin)
 
     def is_switch(self, jump: int) -> bool:
-        """Whether an indirect jump has its targets from the table of an ordinary `switch`."""
+        """Whether an indirect jump has its targets from the table of a `switch` or a computed goto."""
         return jump in self._switches.read
+
+    def without_holes(self, jump: int, targets: Iterable[int]) -> set[int]:
+        frame = self.image.frames.at(jump)
+        return {target for target in targets if not self._switches.is_hole(frame, target)}
 
     def may_be_cases(self, jump: int, targets: Iterable[int]) -> bool:
         frame = self.image.frames.at(jump)

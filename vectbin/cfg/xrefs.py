@@ -34,6 +34,8 @@ class Xrefs:
         """The instructions that make each address as a value."""
         self.namers: dict[int, list[int]] = defaultdict(list)
         """The instructions that name each fixed address in any way, other than as the target of a jump or call."""
+        self.absolute: dict[int, list[int]] = defaultdict(list)
+        """In a file with a fixed address, the instructions that have each address as a base or as a number."""
         self._wide_uses: list[tuple[int, int]] = []
 
         self.declared = declared_functions(image)
@@ -97,9 +99,18 @@ class Xrefs:
 
     def _note_absolute(self, instruction: Instruction) -> None:
         offset = 0 if instruction.is_ip_rel_memory_operand else instruction.memory_displacement
-        for number in (offset, instruction.immediate(1) if instruction.op1_kind in WIDE_IMMEDIATES else 0):
-            if number and (segment := self.image.segment_at(number)) and segment.writable:
-                self.namers[number].append(instruction.ip)
+        immediate = instruction.immediate(1) if instruction.op1_kind in WIDE_IMMEDIATES else 0
+        for number in (offset, immediate):
+            if number and (segment := self.image.segment_at(number)):
+                if segment.writable:
+                    self.namers[number].append(instruction.ip)
+                if instruction.memory_base or instruction.memory_index or number == immediate:
+                    self.absolute[number].append(instruction.ip)
+
+    @cached_property
+    def held(self) -> set[int]:
+        """`taken`, and in a file that has no relocations for them, all the words of its data that point into code."""
+        return self.taken.union(filter(self.is_code, self.stored_words()) if self.image.fixed_address else ())
 
     def stored_words(self) -> set[int]:
         """Among them are the addresses in the data of a file that has no relocations for them."""

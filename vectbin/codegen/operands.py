@@ -58,15 +58,16 @@ def uses_stack_pointer(operation: Operation) -> bool:
     return any(field.location == registers.RSP for field in operation.access.operands + operation.access.results)
 
 
-def has_plain_address(operation: Operation) -> bool:
-    """Whether a `lea` gives the address that it accesses."""
+def has_plain_address(operation: Operation, or_thread_local: bool = False) -> bool:
+    """Whether a `lea` gives the address that it accesses, or else its distance from the thread pointer."""
     instruction = operation.instruction
     used = (field for name in (instruction.memory_base, instruction.memory_index) for field in registers.fields(name))
-    return instruction.memory_segment not in (Register.FS, Register.GS) and all(field.width == 64 for field in used)
+    odd = (Register.GS,) if or_thread_local else (Register.FS, Register.GS)
+    return instruction.memory_segment not in odd and all(field.width == 64 for field in used)
 
 
-def check_plain_address(operation: Operation) -> None:
-    if not has_plain_address(operation):
+def check_plain_address(operation: Operation, or_thread_local: bool = False) -> None:
+    if not has_plain_address(operation, or_thread_local):
         raise Refusal(Reason.ODD_ADDRESS)
 
 

@@ -28,6 +28,9 @@ _MASKED = "the program's own accesses under a secret mask are not hardened"
 _GUARDS = {
     Guard.CALLS: assumptions.CALLERS_RANGE,
     Guard.SYMBOL: assumptions.SYMBOL_RANGE,
+    Guard.NEXT_NAME: assumptions.UNNAMED_RANGE,
+    Guard.FRAME: assumptions.FRAME_RANGE,
+    Guard.THREAD: assumptions.THREAD_RANGE,
     Guard.DECLARED: assumptions.DECLARED_TABLE,
     Guard.LOCALE: assumptions.CHARACTER_RANGE,
     Guard.OBJECT: assumptions.OBJECT_RANGE,

@@ -62,6 +62,7 @@ def analyse_output(
     barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
     proposals = earlier[0].program.proposals if earlier else None
     program = Unblinded(hardened, output, barriers, proposals) if channels else Program(hardened, barriers, proposals)
+    program.origin = partial(_old_instruction, output)
     entries = tuple(output.entries.get(entry, entry) for entry in entries)
     decided = {output.entries.get(entry, entry): fields for entry, fields in decided.items()}
     if earlier:
@@ -205,6 +206,11 @@ def _origin(output: Output, address: int) -> int:
     """The function that an address is in a copy of, or else the address itself."""
     copied = output.mark_at(address)
     return clone_ids.address_of(copied[0]) if copied else address
+
+
+def _old_instruction(output: Output, address: int) -> int:
+    copied = output.mark_at(address)
+    return clone_ids.address_of(copied[1].origin) if copied else address
 
 
 def _is_never_taken(mark: Mark, operation: Operation) -> bool:

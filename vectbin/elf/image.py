@@ -33,6 +33,17 @@ class Symbol:
 
 
 @dataclass(frozen=True)
+class ThreadLocal:
+    """What a relocation says of a variable in the file's own thread-local block."""
+
+    form: Literal["distance", "module", "offset", "descriptor"]
+    """The slot holds its distance from the thread pointer, is one of `__tls_get_addr`'s two, or is called."""
+    symbol: int | None
+    """The offset of its symbol, if another module may interpose that."""
+    addend: int
+
+
+@dataclass(frozen=True)
 class Relocation:
     """What the loader puts in a slot.
 
@@ -44,6 +55,7 @@ class Relocation:
     target: int | None
     symbol: str | None
     size: int
+    thread_local: ThreadLocal | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,16 +5,23 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from enum import Enum
+from typing import Literal
 
 import lief
 
 from vectbin.elf.headers import Headers
-from vectbin.elf.image import Relocation, Symbol
+from vectbin.elf.image import Relocation, Symbol, ThreadLocal
 from vectbin.errors import InputError
 
 _Kind = lief.ELF.Relocation.TYPE
 _Type = lief.ELF.Symbol.TYPE
 _SYMBOLIC = (_Kind.X86_64_GLOB_DAT, _Kind.X86_64_JUMP_SLOT, _Kind.X86_64_64)
+_THREAD_LOCAL: dict[_Kind, Literal["distance", "module", "offset", "descriptor"]] = {
+    _Kind.X86_64_TPOFF64: "distance",
+    _Kind.X86_64_DTPMOD64: "module",
+    _Kind.X86_64_DTPOFF64: "offset",
+    _Kind.X86_64_TLSDESC: "descriptor",
+}
 _VISIBLE = (lief.ELF.Symbol.VISIBILITY.DEFAULT, lief.ELF.Symbol.VISIBILITY.PROTECTED)
 _SHN_LORESERVE = 0xFF00
 
@@ -87,9 +94,12 @@ def _relocation(entry: lief.ELF.Relocation, headers: Headers) -> Relocation:
             "relative" if kind == _Kind.X86_64_RELATIVE else "ifunc", addend(entry, headers.read), None, 0
         )
     symbol = entry.symbol
+    name = (symbol and _name(symbol)) or None
+    if kind in _THREAD_LOCAL and (name is None or (symbol and _is_defined(symbol))):
+        offset, size = (symbol.value, symbol.size) if symbol and name else (None, 0)
+        return Relocation("other", None, name, size, ThreadLocal(_THREAD_LOCAL[kind], offset, entry.addend))
     if symbol is None:
         return Relocation("other", None, None, 0)
-    name = _name(symbol) or None
     if kind not in _SYMBOLIC:
         return Relocation("other", None, name, symbol.size)
     if not _is_defined(symbol):

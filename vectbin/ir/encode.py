@@ -37,6 +37,7 @@ def with_address(instruction: Instruction, base: int, offset: int) -> Instructio
     changed.code = UNALIGNED.get(changed.code, changed.code)
     changed.memory_base = registers.general_register(base)
     changed.memory_index, changed.memory_index_scale = Register.NONE, 1
+    changed.segment_prefix = Register.NONE
     return changed
 
 

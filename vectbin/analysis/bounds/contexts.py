@@ -41,6 +41,9 @@ class Contexts:
         """The steps that it takes to run a function in all its contexts."""
         return sum(summary.work for summary in self._summaries[function])
 
+    def assumes(self, function: int, rule: str) -> bool:
+        return any(guess.rule == rule for summary in self._summaries[function] for guess in summary.assumptions)
+
     def callees(self, function: int, at: int) -> set[int]:
         """The file's functions that a call was found to reach."""
         calls = (call for summary in self._summaries[function] for call in summary.calls)

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from math import gcd
 
 from vectbin.analysis.bounds.address_split import Splitter, Sum
+from vectbin.analysis.bounds.objects import Basis, Objects
 from vectbin.analysis.bounds.ownership import Owner, Ownership
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms, Term
 from vectbin.analysis.domain import intervals, roots, values
@@ -41,12 +43,21 @@ class Guard(Enum):
     """The analysed calls."""
     SYMBOL = auto()
     """The size of the table's symbol."""
+    NEXT_NAME = auto()
+    """The next address that the code names, where a table has no symbol."""
+    FRAME = auto()
+    """The variables in the frame."""
+    THREAD = auto()
+    """The file's thread-local data."""
     DECLARED = auto()
     """The user's word."""
     OBJECT = auto()
     """The declared bytes in which the table starts."""
     LOCALE = auto()
     """The size of ctype.h's tables."""
+
+
+_GUARDS = {basis: Guard[basis.name] for basis in Basis}
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,8 @@ class Reach:
     guard: Guard | None
     kept: tuple[int, int] | None = None
     """If no register holds `near`: the offset from the stack pointer of a slot that does, and its own offset there."""
+    is_placed: bool = True
+    """Whether `place` is certain, rather than what the analysed calls suggest."""
 
 
 class Extents:
@@ -76,6 +89,7 @@ class Extents:
         self.views = views
         self.declared, self.limits = dict(policy.tables), limits
         self.ownership = Ownership(views, owned_extents(policy, views.strict.function.address))
+        self.objects = Objects(views)
         self.constants = views.strict.machine.memory.constants
         self.image = self.constants.image
         self.certain = Splitter(lambda term: term.value, strides=True)
@@ -101,7 +115,7 @@ class Extents:
             return
         if sure is None or sure.span > PAGE:
             likely = self._reach(terms, position, size, self.likely, indexed=False)
-            likely = likely or next(self._sized(terms, position, size, None), None)
+            likely = likely or self.within_object(terms, position, size)
             if sure is None and likely is None and (within := self._within_declared(terms, position, size)):
                 likely = replace(within, guard=Guard.OBJECT)
             if likely and (sure is None or sure.span > 4 * likely.span):
@@ -185,7 +199,7 @@ class Extents:
             place = self._place(start, splitter)
             index = index if len(parts.secret) == 1 and indexed else None
         elif hull and (
-            hull[0].kind in (Kind.IMAGE, Kind.FIXED)
+            hull[0].kind in (Kind.IMAGE, Kind.FIXED, Kind.THREAD)
             or (kept := None if hull[0].is_local else self.kept_pointer(terms, position, hull[0]))
             or terms.register_near(hull[0], position, EVERYTHING)
         ):
@@ -197,7 +211,8 @@ class Extents:
                 start, near = Sum({}, secret.low), root
         else:
             return None
-        if guarded and (start.terms or near):
+        is_placed = not (guarded and (start.terms or near))
+        if not is_placed:
             evidence = Readability.UNPROVEN
         else:
             evidence = self._evidence(terms, position, place, secret.span + size, copyable=index is not None)
@@ -211,6 +226,7 @@ class Extents:
             evidence,
             Guard.CALLS if guarded else None,
             kept,
+            is_placed,
         )
 
     def has_table(self, terms: BlockTerms, position: int) -> bool:
@@ -226,20 +242,60 @@ class Extents:
         is_index = all(by > 0 for by in parts.secret.values()) and not any(moved)
         return is_index and _is_computable(start) and bool(self._place(start, self.likely).pointers)
 
-    def _sized(self, terms: BlockTerms, position: int, size: int, declared: int | None) -> Iterator[Reach]:
-        """A table that starts where the secret part is zero, with the declared size or else that of its symbol."""
+    def _sized(self, terms: BlockTerms, position: int, size: int, declared: int) -> Iterator[Reach]:
+        """A table of the declared size that starts where the secret part is zero."""
         parts = self.likely.split(terms.addresses[position])
         start = Sum(parts.public, parts.constant, parts.in_file)
         place = self._place(start, self.likely)
-        table = (
-            declared + _bias(terms.block.operations[position], start, place) if declared else self._symbol_size(place)
-        )
+        table = declared + _bias(terms.block.operations[position], start, place)
         if self.has_table(terms, position) and size <= table <= MAX_BYTES:
             evidence = Readability.UNPROVEN
-            if not start.terms or self._place(start, self.certain).parts == place.parts:
+            if is_placed := not start.terms or self._place(start, self.certain).parts == place.parts:
                 evidence = self._evidence(terms, position, place, table, copyable=False)
-            guard = Guard.DECLARED if declared else Guard.SYMBOL
-            yield Reach(start, None, table - size, 1, None, place, evidence, guard)
+            yield Reach(start, None, table - size, 1, None, place, evidence, Guard.DECLARED, is_placed=is_placed)
+
+    def within_object(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
+        """The part of an address's reach that is in the object where it starts."""
+        address = terms.addresses[position]
+        parts = self.likely.split(address)
+        public = Sum(parts.public, parts.constant, parts.in_file)
+        origin, secret = self._place(public, self.likely), self.likely.reach(parts.secret)
+        is_indexed = bool(origin.pointers) and _is_computable(public)
+        if not is_indexed:  # the pointer itself is secret
+            origin, secret = address.likely, roots.EVERYWHERE
+        if len(origin.pointers) != 1 or (origin.parts != origin.pointers and origin.parts[0][1] != roots.ZERO):
+            return None
+        root, offsets = origin.pointers[0]
+        if len(named := address.likely.pointers) == 1 and named[0][0].kind is root.kind in (Kind.IMAGE, Kind.FIXED):
+            apart = root.key - named[0][0].key  # a sum has lost the address that the code names
+            root, offsets = named[0][0], roots.shifted(offsets, Range(apart, apart, 0))
+        if (found := self.objects.around(terms, position, root, offsets, size)) is None:
+            return None
+        low, high, is_exact = found.start, found.stop, is_indexed and offsets.exact
+        if is_exact and secret.span < 1 << 63:  # a wider sum may wrap round to either side
+            low, high = max(low, offsets.low + secret.low), min(high, offsets.low + secret.high + size)
+        step = 1
+        certain = self.certain.split(address)
+        if is_exact and Sum(certain.public, certain.constant, certain.in_file) == public:
+            moves = self.certain.reach(certain.secret)
+            step = gcd(size, moves.step)
+            low += (offsets.low + moves.low - low) % step
+        if not size <= high - low <= MAX_BYTES:
+            return None
+        place, near, is_placed = values.pointer(0, root, Range(low, low, 0)), None, True
+        if root.kind in (Kind.IMAGE, Kind.FIXED):
+            start = Sum({}, root.key + low, int(root.kind is Kind.IMAGE))
+        elif root == roots.FRAME:
+            start, near = Sum({}, low), root
+            step = step if self.origin(terms, position).place == origin.place else 1
+        elif is_exact:
+            start = public + Sum({}, low - offsets.low)
+            is_placed = self._place(start, self.certain).parts == place.parts
+        else:
+            return None
+        evidence = self._evidence(terms, position, place, high - low, False) if is_placed else Readability.UNPROVEN
+        span = (high - low - size) // step * step
+        return Reach(start, near, span, step, None, place, evidence, _GUARDS[found.basis], is_placed=is_placed)
 
     def _of_locale(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
         """All of one of ctype.h's tables, if the public part of the address points into it."""
@@ -297,7 +353,8 @@ class Extents:
         if root.kind in (Kind.IMAGE, Kind.FIXED):
             segment = self.image.segment_at(root.key + low)
             return Readability.READABLE if segment and root.key + high <= segment.end + -segment.end % PAGE else None
-        if (table := roots.LOCALE_BYTES.get(root)) and table.start <= low and high <= table.stop:
+        table = roots.LOCALE_BYTES.get(root) or self.constants.thread_data.bytes_of(root)
+        if table and table.start <= low and high <= table.stop:
             return Readability.READABLE
         if root.kind is Kind.BOUND and low >= 0 and high <= self._symbol_size(values.pointer(0, root)):
             return Readability.READABLE

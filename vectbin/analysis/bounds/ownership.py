@@ -71,6 +71,9 @@ class Ownership:
         root, start, stop = normalised(root, start, stop)
         if covered_until(self.declared_spans(root), start) >= stop:
             return Owner.DECLARED
+        local = self.run.machine.memory.constants.thread_data.bytes_of(root)
+        if start in local and stop <= local.stop:
+            return Owner.ANYONE
         written = [access[1:3] for access in self.always(block, root) if access.writes]
         loops = () if quick or root.kind is Kind.HEAP else self._followed(block, root, writes=True)
         for spans in chain([[]], loops):

@@ -104,7 +104,7 @@ class BlockTerms:
         self.addresses: dict[int, Term] = {}
         """The address of each instruction's first load, or else of its first store."""
         self._views = views
-        self._tainted: list[list[State]] = []
+        self.tainted_states: list[list[State]] = []
         """At each position, the state of each context."""
         self._stores: list[_Store] = []
         self._shared: dict[tuple[object, ...], Term] = {}
@@ -119,7 +119,7 @@ class BlockTerms:
                 (run, state, run.loaded(operation, state)) for run, (_, state) in zip(runs, steps, strict=True)
             ]
             self.states.append(steps[0][1])
-            self._tainted.append([state for _, state in steps[2:]])
+            self.tainted_states.append([state for _, state in steps[2:]])
             for location in registers.GENERAL:
                 if location not in current:
                     current[location] = self._make("input", (), Expr("register", 64, value=location))
@@ -154,7 +154,7 @@ class BlockTerms:
         """Whether a word of the stack holds no secret."""
         return not any(
             either(run.machine.memory.read(state.objects, root, Range(offset, offset, 0), 8).labels) & labels
-            for (run, labels), state in zip(self._views.tainted, self._tainted[position], strict=True)
+            for (run, labels), state in zip(self._views.tainted, self.tainted_states[position], strict=True)
         )
 
     def is_untouched(self, first: int, last: int, table: Value) -> bool:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.roots import NUMBER, Kind, Root
+from vectbin.analysis.domain.thread_data import ThreadData
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.elf.image import Image
 
@@ -14,6 +15,7 @@ _MAX_ENTRIES = 1 << 12
 class Constants:
     def __init__(self, image: Image) -> None:
         self.image = image
+        self.thread_data = ThreadData(image)
         self.entries = lru_cache(maxsize=None)(self._entries)
         self.immediate = lru_cache(maxsize=None)(self._immediate)
 
@@ -23,7 +25,7 @@ class Constants:
     def relocated(self, slot: int) -> Part | None:
         relocation = self.image.relocations.get(slot)
         if relocation is None or relocation.kind == "other":
-            return None
+            return self.thread_data.distance(slot, "distance")
         if relocation.target is None:
             return Root(Kind.IMPORT, relocation.symbol or ""), roots.ZERO
         kind = {"relative": Kind.IMAGE, "symbol": Kind.BOUND, "ifunc": Kind.RESOLVED}[relocation.kind]

@@ -18,7 +18,7 @@ These rules can lose a secret only as `results.assumptions` says. No rewrite's c
 
 from bisect import bisect_left
 
-from vectbin.analysis.domain import roots, values
+from vectbin.analysis.domain import roots, thread_data, values
 from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
@@ -84,6 +84,8 @@ class Memory:
         for root, reach in address.pointers:
             if root.in_file:
                 root, reach = GLOBALS, self._within_segment(root.key, reach)
+            elif root.kind in thread_data.KINDS:
+                root, reach = THREAD, self.constants.thread_data.from_pointer(root, reach)
             elif root.is_local and not roots.is_bounded(reach):
                 # Compilers also reach the result of an `alloca` from the old stack pointer.
                 found += [(other, roots.ONWARDS) for other in sorted(self.allocas) if other != root]

@@ -7,6 +7,7 @@ from vectbin.errors import InputError
 from vectbin.ir import registers
 from vectbin.policy.grammar import parse_place
 
+_NAMES = {Kind.FRAME: "stack", Kind.THREAD_DATA: "thread-local data"}
 _ANY_INDEX = 1 << 31
 """An end this far off is the range of an index's type, and not the size of anything."""
 
@@ -49,7 +50,7 @@ def describe_object(root: Root) -> str:
         return f"{describe_object(root.parent)}[{':' if root.key == ANYWHERE else root.key}]->"
     if root.kind is Kind.INPUT:
         return registers.general_name(root.key)
-    return str(root.key) if root.kind is Kind.IMPORT else {Kind.FRAME: "stack"}.get(root.kind, root.kind.name.lower())
+    return str(root.key) if root.kind is Kind.IMPORT else _NAMES.get(root.kind, root.kind.name.lower())
 
 
 def describe_bytes(source: Source) -> str:

@@ -14,6 +14,8 @@ _BOUNDED_SPAN = 1 << 20
 _MAX_DEPTH = 4
 ANYWHERE = FAR
 """In place of a field's offset: any element of an array of pointers."""
+OWN_BLOCK = -1
+"""In place of a thread-local symbol's offset."""
 
 
 class Kind(IntEnum):
@@ -32,10 +34,14 @@ class Kind(IntEnum):
     """What the IFUNC resolver at `key` returned."""
     IMPORT = 7
     THREAD = 8
-    HEAP = 9
+    THREAD_DATA = 9
+    """The file's thread-local block; or if `key` is an offset in that, the symbol there or what interposes it."""
+    THREAD_DISTANCE = 10
+    """How far that lies from the thread pointer."""
+    HEAP = 11
     """What the call at `key` returned."""
-    UNKNOWN = 10
-    INPUT = 11
+    UNKNOWN = 12
+    INPUT = 13
     """The value on entry of register `key`, or with a parent, of the parent's field at offset `key`."""
 
 

@@ -9,7 +9,7 @@ from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.memory import Memory, Objects, of_locale
-from vectbin.analysis.domain.roots import FRAME, UNKNOWN, Kind, Root
+from vectbin.analysis.domain.roots import FRAME, THREAD, UNKNOWN, Kind, Root
 from vectbin.analysis.domain.values import Value
 
 _EXPOSED = UNKNOWN
@@ -20,7 +20,7 @@ SAVED_REGISTERS = Root(Kind.STACK, -1)
 
 def is_off_stack(root: Root, reach: Range) -> bool:
     """Whether an address surely lies outside the function's own stack."""
-    return root.in_file or (root.kind is Kind.INPUT and roots.is_bounded(reach))
+    return root.in_file or (root.kind in (Kind.INPUT, Kind.THREAD_DATA) and roots.is_bounded(reach))
 
 
 def is_exposed(objects: Objects) -> bool:
@@ -36,6 +36,8 @@ class StrictMemory(Memory):
             root, reach = address.parts[0]
             if root.is_local and reach.exact and size <= 8:
                 return self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size).value
+            if (root, reach, size) == (THREAD, roots.ZERO, 8):
+                return values.pointer(0, THREAD)  # the ABI keeps the thread pointer there
             if root in roots.LOCALE_BYTES:
                 return of_locale(root, reach, size)
             if reach.exact and size == 8 and self.pointer_fields:

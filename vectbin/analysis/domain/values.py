@@ -237,6 +237,8 @@ def add_parts(a: Part, b: Part) -> tuple[Part, ...]:
         elif x.low > 0 and x.high >> 64:  # it wraps around to zero
             x = roots.ONWARDS
         return ((second, roots.shifted(y, x)),)
+    if first.kind is Kind.THREAD and second.kind is Kind.THREAD_DISTANCE:
+        return ((Root(Kind.THREAD_DATA, second.key), roots.shifted(x, y)),)
     # An input may be a pointer or a count. Beside a sure pointer it is a count, unless it is a difference of pointers.
     counted = first.kind not in (Kind.UNKNOWN, Kind.INPUT, Kind.FIXED) and second.kind >= Kind.UNKNOWN
     counted = counted or (first.kind is Kind.FIXED and second.kind is Kind.INPUT)

@@ -27,10 +27,12 @@ class JumpChecker:
         self.missing.pop(jump, None)
         self.assumed.discard(jump)
         targets = self._from_table(block, entering)
-        if self.program.is_switch(jump) and (targets is None or not self.program.may_be_cases(jump, targets)):
-            # What lies past a table is another table, which would draw other functions into this one.
-            self.assumed.add(jump)
-            return True
+        if self.program.is_switch(jump):
+            targets = targets or self._addresses(target)
+            if targets is None or not self.program.may_be_cases(jump, targets):
+                # What lies past a table is another table, which would draw other functions into this one.
+                self.assumed.add(jump)
+                return True
         if targets is None:
             targets = self._addresses(target)
             if targets is None or all(map(self.program.is_function_start, targets)):
@@ -55,11 +57,12 @@ class JumpChecker:
             if len(address.parts) == 1 and address.parts[0][0].in_file and not address.parts[0][1].exact:
                 key = (operation.address, address.parts[0])
                 if key not in self._tables:
-                    self._tables[key] = self._try_entries(block, entering, *key)
+                    self._tables[key] = self.try_entries(block, entering, *key)
                 return self._tables[key]
         return None
 
-    def _try_entries(self, block: Block, entering: State, load: int, table: values.Part) -> set[int] | None:
+    def try_entries(self, block: Block, entering: State, load: int, table: values.Part) -> set[int] | None:
+        """The targets for each address in `table` that the instruction at `load` may read."""
         root, reach = table
         if not roots.is_bounded(reach) or reach.size > _MAX_ENTRIES:
             return None

@@ -18,7 +18,7 @@ from vectbin.ir.semantics import BINARY, Expr
 
 Channel = Literal["load", "store", "mask", "branch", "division", "call", "unanalysed"]
 _MASKING = ("and", "or", "xor")
-_OBJECTS = (Kind.FRAME, Kind.STACK, Kind.IMAGE, Kind.BOUND, Kind.THREAD, Kind.HEAP)
+_OBJECTS = (Kind.FRAME, Kind.STACK, Kind.IMAGE, Kind.BOUND, Kind.THREAD, Kind.THREAD_DATA, Kind.HEAP)
 
 
 class Executor:

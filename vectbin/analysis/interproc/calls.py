@@ -24,20 +24,20 @@ from vectbin.analysis.interproc.summary import (
 from vectbin.analysis.models import imports, streams
 from vectbin.analysis.models.by_value import LocaleSlot
 from vectbin.analysis.models.external import ExternalCall, ImportModel
-from vectbin.analysis.models.libc import Allocate, BlockFunction, StringFunction
+from vectbin.analysis.models.libc import Allocate, BlockFunction, StringFunction, ThreadAddress
 from vectbin.analysis.models.printf import PrintOrExit
 from vectbin.analysis.models.static_libc import LinkedLibc
+from vectbin.cfg.leftovers import CALL_THROUGH_RAX
 from vectbin.cfg.recover import Program
 from vectbin.ir import registers
 from vectbin.ir.function import Callee, Function
 from vectbin.ir.registers import ARGUMENTS, RSP
 from vectbin.policy.model import Policy
-from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, FUNCTION_POINTERS, MISSED_SLOTS
+from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, FUNCTION_POINTERS, LEFTOVERS, MISSED_SLOTS
 
 _SYSTEM_CALL = imports.SystemCall((registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:]))
 _UNKNOWN_POINTER = Note("a call through an unknown pointer")
 _NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
-_CALL_THROUGH_RAX = bytes((0xFF, 0x10))
 
 
 class Summaries(Protocol):
@@ -72,13 +72,15 @@ class Caller:
 
     def call(self, at: int, state: State, target: Callee | Value, tail: bool) -> tuple[State, bool]:
         """The state after the call at `at`, and whether it can return."""
+        self.executor.observed.pop((at, "call"), None)
+        if isinstance(target, Value) and (distance := self._by_tls_descriptor(at, state)):
+            after = self._forget(at, state, Callee()) if self.executor.strict else state.copy()
+            if self.executor.strict:
+                after.registers |= {x: self.executor.machine.get(state, x) for x in registers.GENERAL}
+            after.registers[registers.RAX] = distance.numbered((at, registers.RAX))
+            return after, True
         if self.executor.strict:
             return self._forget(at, state, target if isinstance(target, Callee) else Callee()), True
-        self.executor.observed.pop((at, "call"), None)
-        if isinstance(target, Value) and self._is_tls_descriptor(at, state):
-            after = state.copy()
-            after.registers[registers.RAX] = values.unknown(0, 64).numbered((at, registers.RAX))
-            return after, True
         callees = [target] if isinstance(target, Callee) else self._resolve(target)
         if tail and len(callees) > 1 and self._starts_over(state):
             # A stub that fills its own slot and jumps through it again does nothing new the second time.
@@ -120,6 +122,7 @@ class Caller:
 
     def begin(self, function: Function) -> None:
         """Mark the loads that read input without a call."""
+        self._graph = function
         if not self.executor.strict and (loads := streams.buffer_loads(function, self.summaries.linked.models)):
             read = self.executor.memory.labels.of(ANY_INPUT)
             self.executor.memory.input_loads = dict.fromkeys(loads, read)
@@ -140,11 +143,14 @@ class Caller:
         is_register = control is not None and control.op == "register"
         return bool(control and is_register and self.executor.evaluate(control, state).is_null)
 
-    def _is_tls_descriptor(self, at: int, state: State) -> bool:
-        """Whether it is the call that finds a thread-local variable's offset, which changes no other register."""
+    def _by_tls_descriptor(self, at: int, state: State) -> Value | None:
+        """The result, if it is the call that finds a thread-local variable, which changes no other register."""
         address = self.executor.machine.get(state, registers.RAX).file_address
         slot = None if address is None else self.program.image.relocations.get(address)
-        return slot is not None and slot.kind == "other" and self.program.operation(at).raw == _CALL_THROUGH_RAX
+        if address is None or not slot or slot.kind != "other" or self.program.operation(at).raw != CALL_THROUGH_RAX:
+            return None
+        found = self.executor.memory.constants.thread_data.distance(address, "descriptor")
+        return values.pointer(0, *found) if found else values.unknown(0, 64)
 
     def _starts_over(self, state: State) -> bool:
         """Whether each argument register is as it was on entry, or holds nothing that came from the caller."""
@@ -199,7 +205,8 @@ class Caller:
             makes = not (is_library or why.obstacle is Obstacle.RECURSIVE or model.only_computes)
             made = streams.made(executor) if makes else 0
             made |= union(streams.named(executor, item.name) for item in policy.imports if not name)
-            shown = call.run_unknown_code(in_file=bool(handed) or not (name or is_library), reads=reads, made=made)
+            passed = self._passed(call) if callee.address is None else ARGUMENTS
+            shown = call.run_unknown_code(passed, bool(handed) or not (name or is_library), reads=reads, made=made)
         if name in imports.BLOCK_MOVES:
             self._assume(BLOCK_MOVES, name, executor.carried[at])
         for item in (item for item in policy.imports if item.name == name):
@@ -210,6 +217,13 @@ class Caller:
         if model.returns_twice:
             self.give_up(at, f"the path by which {name} returns a second time, which is not followed")
         return call.state
+
+    def _passed(self, call: ExternalCall) -> tuple[int, ...]:
+        """The argument registers, without those that only hold leftovers."""
+        passed = self.program.passed_in(self._graph, call.at)
+        if left := values.labels_of(call.args[len(passed) :]):
+            self._assume(LEFTOVERS, "", left)
+        return passed
 
     def _call_back(self, call: ExternalCall, model: ImportModel, handed: set[int]) -> int:
         """Let the function that an import runs fill what is passed on to it. Returns the labels that this shows."""
@@ -344,5 +358,8 @@ class Caller:
             state.registers[registers.RAX] = target
         if callee.address is None and isinstance(model, LocaleSlot):
             state.registers[registers.RAX] = values.pointer(0, model.slot).numbered((at, registers.RAX))
+        if callee.address is None and isinstance(model, ThreadAddress):
+            found = strict.constants.thread_data.address(target.file_address)
+            state.registers |= {registers.RAX: values.pointer(0, *found).numbered((at, registers.RAX))} if found else {}
         state.compared = None
         return state

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from vectbin.analysis.domain.roots import CASES_SLOT, CLASSES_SLOT, EVERYWHERE, ZERO
+from vectbin.analysis.domain.roots import CASES_SLOT, CLASSES_SLOT
 from vectbin.analysis.models import streams
 from vectbin.analysis.models.by_value import CharacterFunction, LocaleSlot, Rounding
 from vectbin.analysis.models.external import ExternalCall, ImportModel
@@ -14,12 +14,13 @@ from vectbin.analysis.models.libc import (
     BlockFunction,
     ByValue,
     CopyToEnd,
+    ErrnoLocation,
     KnownArity,
     ParseOptions,
     Send,
     Signature,
     StringFunction,
-    ThreadLocal,
+    ThreadAddress,
     Translate,
 )
 from vectbin.analysis.models.printf import Print, PrintOrExit
@@ -95,8 +96,8 @@ TABLE: list[tuple[ImportModel, str]] = [
     (Allocate(2, resizes=True), "realloc"),
     (Allocate(3, resizes=True), "reallocarray"),
     (AllocateInto(), "posix_memalign"),
-    (ThreadLocal(ZERO), "__errno_location"),
-    (ThreadLocal(EVERYWHERE), "__tls_get_addr"),
+    (ErrnoLocation(), "__errno_location"),
+    (ThreadAddress(), "__tls_get_addr"),
     # Input
     (Read("dbn"), "read __read __read_chk __read_nocancel"),
     (Read("dbn-"), "pread pread64 __pread_chk __pread64_chk recv"),

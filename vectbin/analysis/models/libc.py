@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from vectbin.analysis.domain import roots, values
-from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import union
 from vectbin.analysis.interp import block_moves
 from vectbin.analysis.models import streams
@@ -159,12 +158,18 @@ class ByValue(ImportModel):
         return shown
 
 
-@dataclass(frozen=True)
-class ThreadLocal(ImportModel):
-    offsets: Range
+class ErrnoLocation(ImportModel):
+    def apply(self, call: ExternalCall) -> int:
+        call.returns(values.pointer(0, roots.THREAD))
+        return 0
+
+
+class ThreadAddress(ImportModel):
+    """It returns the address of the variable that its argument describes."""
 
     def apply(self, call: ExternalCall) -> int:
-        call.returns(values.pointer(0, roots.THREAD, self.offsets))
+        found = call.memory.constants.thread_data.address(call.args[0].file_address)
+        call.returns(values.pointer(0, *(found or (roots.THREAD, roots.EVERYWHERE))))
         return 0
 
 

@@ -1,12 +1,12 @@
 """Write a region: its way in, each block at each state, and its way out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from iced_x86 import RflagsBits
 
 from vectbin.analysis.domain.roots import FRAME
 from vectbin.codegen.decode import operand_of
-from vectbin.codegen.inst import RSP, inst, old_address, symbol
+from vectbin.codegen.inst import RSP, Operand, inst, old_address, symbol
 from vectbin.codegen.linearized import KeepFramePointer, LinearizedRegion, Lowered, Resume
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.relocate import condition_of, pointer_to
@@ -22,6 +22,7 @@ from vectbin.passes.linearize.decoys import Decoy, Decoys
 from vectbin.passes.linearize.edges import Edges
 from vectbin.passes.linearize.instructions import Instructions
 from vectbin.passes.linearize.plan import RegionPlan
+from vectbin.passes.linearize.region import OTHERWISE
 from vectbin.passes.linearize.schedule import ScheduleState, block_of
 from vectbin.passes.linearize.wipe import wipe
 from vectbin.passes.unit import Unit
@@ -151,8 +152,11 @@ class Flows:
         pointer = operand_of(jump.instruction, 0).lowered(self.instructions.shift(jump.address))
         secret = block.address in self.schedule.secret
         following = self.schedule.after(state.waiting, targets.values()).node
-        ways = sorted(self.region.targets[block.address].items(), key=lambda way: targets.get(way[1]) == following)
-        labels, edges = {to: code.label() for _, to in ways}, {}
+        known = dict(self.region.targets[block.address])
+        labels, edges = {to: code.label() for to in known.values()}, {}
+        if (otherwise := known.pop(OTHERWISE, None)) is not None:
+            self._unless_among(pointer, known, busy, labels[otherwise])
+        ways = sorted(known.items(), key=lambda way: targets.get(way[1]) == following)
         for address, to in ways:
             node = targets.get(to)
             edge = (
@@ -187,3 +191,15 @@ class Flows:
             elif not secret:
                 code.place(label)
                 self.edges.follow(state, targets[to])
+
+    def _unless_among(self, pointer: Operand, addresses: Iterable[int], busy: int, outside: Operand) -> None:
+        """Go to `outside` on the real path if the pointer is none of the addresses."""
+        code = self.code
+        with code.borrow(busy, pointer.locations) as missed, code.borrow(busy, pointer.locations) as spare:
+            code.put("mov", missed, code.predicate)
+            for address in addresses:
+                code.add(*pointer_to(spare, address))
+                code.put("sub", spare, pointer)
+                code.put("cmove", missed, spare)
+            code.put("test", missed, missed)
+        code.jump("ne", outside, "barrier")

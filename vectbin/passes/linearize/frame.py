@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from vectbin.analysis.domain import roots
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.labels import either
 from vectbin.analysis.domain.roots import Root
 from vectbin.codegen.inst import RSP, Operand, general
 from vectbin.codegen.reasons import Reason, Refusal
@@ -57,11 +59,18 @@ class Anchors:
         return self.frame.floor - 8 * (list(self.taken).index(root) + 1), self.taken[root][1]
 
     def _held(self, facts: Facts, start: int, live: int) -> Iterator[tuple[Root, tuple[Operand, int]]]:
+        """An argument has a fixed offset from itself, but is secret if a secret chose it in the caller."""
+        contexts = [(run, run.entering[start], secret) for run, secret in facts.views.tainted if start in run.entering]
         for location in registers.GENERAL:
             place = facts.register(start, location).place
-            if place and live >> location & 1:
+            labels = (either(run.machine.get(state, location).labels) & secret for run, state, secret in contexts)
+            if place and live >> location & 1 and not any(labels):
                 yield place[0], (general(location), place[1])
-        contents = facts.decoy_states[start].objects.get(self.frame.root)
+        root = self.frame.root
+        contents = facts.decoy_states[start].objects.get(root)
         for cell in contents.cells(self.frame.start - registers.RED_ZONE, roots.FAR) if contents else ():
-            if (place := cell.value.place) and cell.value.width == 64:
-                yield place[0], (RSP + (cell.start - self.frame.start), place[1])
+            if (place := cell.value.place) and cell.value.width == 64 and place[0] is not roots.NUMBER:
+                slot = Range(cell.start, cell.start, 0)
+                held = ((run.machine.memory.read(state.objects, root, slot, 8), x) for run, state, x in contexts)
+                if not any(either(value.labels) & secret for value, secret in held):
+                    yield place[0], (RSP + (cell.start - self.frame.start), place[1])

@@ -16,7 +16,7 @@ from vectbin.ir.function import Block, Callee, CallResult, Ending, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import EXIT
 from vectbin.passes.linearize.pointer_splits import Fork
-from vectbin.passes.linearize.region import NOP, Region
+from vectbin.passes.linearize.region import NOP, OTHERWISE, Region
 from vectbin.passes.linearize.reshape import join_calls
 
 _PATCHED = 9
@@ -56,6 +56,8 @@ class Inliner:
         self.program, self.host, self._callees = program, host, callees
         self.forks: dict[int, Fork] = {}
         """By their blocks."""
+        self.guards_switches = False
+        """Whether the host's jumps through a table go on in the old code if they match none of its known entries."""
         self.owners = [host.address]
         """The function of each instance."""
 
@@ -165,7 +167,10 @@ class Inliner:
             block.successors = tuple(self._visit(instance, successor) for successor in old.successors)
             return
         if old.ending is Ending.INDIRECT_JUMP and old.successors:
-            self._dispatch(instance, block, {to: self._visit(instance, to) for to in old.successors})
+            ways = {to: self._visit(instance, to) for to in old.successors}
+            if instance.is_host and self.guards_switches and self.program.is_switch(at):
+                ways[OTHERWISE] = self._abort(instance, at)
+            self._dispatch(instance, block, ways)
             return
         if old.ending is Ending.UNDECODABLE or (old.ending is Ending.RETURN and operations[-1].instruction.op_count):
             raise Refusal(Reason.DECOY_INSTRUCTION, at=at)

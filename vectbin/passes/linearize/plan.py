@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from iced_x86 import Mnemonic
 
+from vectbin.analysis.bounds.switch_cases import reachable_cases
 from vectbin.analysis.domain.roots import Kind
 from vectbin.codegen.outcomes import Assumed, Outcome, Replaced
 from vectbin.codegen.reasons import Reason, Refusal
@@ -15,7 +16,7 @@ from vectbin.ir.instruction import Flow, Operation
 from vectbin.passes.linearize import loops
 from vectbin.passes.linearize.facts import Facts, Invariants
 from vectbin.passes.linearize.frame import Frame
-from vectbin.passes.linearize.region import Region
+from vectbin.passes.linearize.region import OTHERWISE, Region
 from vectbin.passes.linearize.schedule import Schedule
 from vectbin.policy.model import Policy
 from vectbin.results import assumptions
@@ -98,8 +99,11 @@ class RegionPlan:
         assert jump.semantics.control is not None
         pointer = run.executor.evaluate(jump.semantics.control, state, run.loaded(jump, state))
         proven = run.jumps.proven(block, run.entering[block.address], pointer)
-        if proven is None or not proven <= self.region.targets[block.address].keys():
-            raise Refusal(Reason.UNPROVEN_TARGETS, at=jump.address)
+        known = self.region.targets[block.address].keys()
+        if OTHERWISE not in known and (proven is None or not proven <= known):
+            proven = reachable_cases(self.facts.views, block)
+            if proven is None or not proven <= known:
+                raise Refusal(Reason.UNPROVEN_TARGETS, at=jump.address)
         self._compared.update(root.key for root, _ in pointer.parts if root.kind is Kind.BOUND)
         self.region.interposable |= self._compared
 

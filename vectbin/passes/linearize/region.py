@@ -9,6 +9,8 @@ from vectbin.ir.structure import EXIT, Structure
 from vectbin.support.graphs import walk
 
 NOP = b"\x90"
+OTHERWISE = -1
+"""Among a jump's targets: any address that is not."""
 
 
 @dataclass

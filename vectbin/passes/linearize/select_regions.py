@@ -53,6 +53,7 @@ class Chooser:
         host = self.host = split_before(function, cuts) if cuts else function
         self.inliner = Inliner(contexts.program, host, contexts.callees, contexts.limits.region_size)
         self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in hints.choices)}
+        self.inliner.guards_switches = contexts.assumes(function.address, assumptions.SWITCH_RANGE)
         self._whole = body if hints.whole else None
         self.wanted = {host.block_of[at].address for at in (*jumps, *hints.calls, *[body] * hints.whole)}
         """The blocks at which a region should begin, or before."""

@@ -112,7 +112,7 @@ def _loaded_size(operation: Operation) -> int:
         raise Refusal(Reason.WIDE_LOAD, size=_MAX_ELEMENT)
     if instruction.mnemonic in _ODD_LOADS and instruction.op1_kind != OpKind.IMMEDIATE8:
         raise Refusal(Reason.ODD_LOAD)
-    operands.check_plain_address(operation)
+    operands.check_plain_address(operation, or_thread_local=True)
     return read[0].size
 
 
@@ -131,7 +131,7 @@ def _stored_size(operation: Operation) -> int:
         raise Refusal(Reason.WIDE_STORE)
     if use.reads and operands.general_stand_in(operation) is None:
         raise Refusal(Reason.ODD_STORE)
-    operands.check_plain_address(operation)
+    operands.check_plain_address(operation, or_thread_local=True)
     return use.size
 
 

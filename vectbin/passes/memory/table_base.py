@@ -4,9 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from iced_x86 import Register
+
 from vectbin.analysis.bounds.address_split import Splitter
 from vectbin.analysis.bounds.extents import Reach
 from vectbin.analysis.bounds.terms import BlockTerms, Term
+from vectbin.analysis.domain.roots import THREAD
 from vectbin.codegen import locations, operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.decode import address_of
@@ -18,6 +21,7 @@ from vectbin.ir.instruction import Operation
 from vectbin.ir.semantics import signed
 
 _MAX_DISPLACEMENT = 1 << 30
+_THREAD_POINTER = Operand("memory", 64, segment="fs:")
 
 
 class _Addend(NamedTuple):
@@ -77,6 +81,9 @@ class TableBase:
 def offset_from(code: Builder, operation: Operation, start: Operand, into: Operand) -> None:
     """Subtract the register `start` from an instruction's address, without changing a flag."""
     code.put("lea", into, address_of(operation.instruction))
+    if operation.instruction.memory_segment == Register.FS:
+        code.put("mov", code.general("thread"), _THREAD_POINTER)
+        code.put("lea", into, into + code.general("thread"))
     code.put("not", into)
     code.put("lea", into, into + start)
     code.put("not", into)
@@ -104,6 +111,8 @@ def locate(
         near = terms.register_near(reach.near, position, live[position])
         if near is not None:
             base.anchor, base.constant = general(near[0]), constant - near[1]
+        elif reach.near == THREAD:
+            base.addends.append(_Addend(_THREAD_POINTER))
         elif reach.kept is not None:
             base.addends.append(_Addend(RSP + reach.kept[0]))
             base.constant = constant - reach.kept[1]
@@ -117,6 +126,9 @@ def locate(
             base.anchor, base.constant = general(near[0]), base.constant + place[1] - near[1]
         elif factor == 1 and base.anchor is None and term.width == 64 and found and found.is_register:
             base.anchor = found
+        elif place and place[0] == THREAD:
+            base.addends.append(_Addend(_THREAD_POINTER, factor=factor))
+            base.constant += factor * place[1]
         elif term.width not in (8, 16, 32, 64):
             raise Refusal(Reason.BASE_UNKNOWN)
         else:

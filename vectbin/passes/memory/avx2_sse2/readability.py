@@ -25,7 +25,7 @@ def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup
         return lookup, None, ()
     # On a decoy path, a start that is not exact may be anywhere.
     is_sure = bool(reach.place.place) or not context.is_predicated
-    is_known = is_sure and not (reach.guard not in (None, Guard.OBJECT) and (reach.start.terms or reach.near))
+    is_known = is_sure and reach.is_placed
     owner = context.owner(lookup.position, reach.place, extent, quick=masks) if is_known else None
     owner = owner if is_sure else _owner_on_every_path(context, lookup)
     evidence = Readability.READABLE if owner else _of_object(context, reach.place, extent, masks) if is_known else None

@@ -101,7 +101,7 @@ def _harden_loads(
         reach, at = lookup.reach, lookup.operation.address
         is_tree = context.options.strategy == "auto" and at not in views
         extent = lookup.extent
-        is_masked = reach.evidence is Readability.UNPROVEN and reach.guard in (None, Guard.OBJECT)
+        is_masked = reach.evidence is Readability.UNPROVEN and reach.is_placed
         is_sure = reach.place.place or not context.is_predicated
         # A tree prefers whole lines, and needs at least one.
         sizes = [extent + -extent % LINE, *[extent] * (extent > LINE)] if is_tree else [extent]

@@ -1,0 +1,80 @@
+"""The object that an address starts in, and where that ends. Nothing here is proven, so each extent needs a guard.
+
+An end that comes too early makes the guard fail, which leaks. One that comes too late only makes the sweep longer.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms
+from vectbin.analysis.domain.cells import EMPTY
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.roots import FAR, FRAME, Kind, Root
+from vectbin.elf.headers import PAGE
+from vectbin.ir.registers import RED_ZONE, RSP
+
+_LARGEST_BIAS = 127
+"""In elements. It is the code of a character."""
+
+
+class Basis(Enum):
+    """What shows where an object ends."""
+
+    SYMBOL = auto()
+    NEXT_NAME = auto()
+    FRAME = auto()
+    THREAD = auto()
+
+
+class Object(NamedTuple):
+    start: int
+    stop: int
+    """Both are offsets from the root."""
+    basis: Basis
+
+
+class Objects:
+    """For the addresses in one function."""
+
+    def __init__(self, views: AnalysisRuns) -> None:
+        self._views, self._data = views, views.strict.caller.program.data_objects
+
+    def around(self, terms: BlockTerms, position: int, root: Root, origin: Range, size: int) -> Object | None:
+        """`origin` has the offsets from the root that the address may have when its secret part is zero."""
+        first = origin.low if origin.low > -FAR else origin.high if origin.high < FAR else 0
+        last = origin.high if origin.high < FAR else first
+        if root.in_file:
+            return self._in_file(root, last, size)
+        if root == FRAME and first < 0:
+            return self._in_frame(terms, position, first)
+        if block := self._views.strict.machine.memory.constants.thread_data.bytes_of(root):
+            return Object(max(block.start, first - PAGE), block.stop, Basis.THREAD)
+        return None
+
+    def _in_file(self, root: Root, last: int, size: int) -> Object | None:
+        """An index with a bias, as in `table[letter - 'a']`, has its origin below its table."""
+        named, highest = self._data.around(root.key), root.key + max(last, 0)
+        if named is None:
+            return None
+        symbol = self._data.symbol_at(root.key)
+        if symbol and (symbol.start == root.key or root.kind is Kind.BOUND):
+            return Object(symbol.start - root.key, symbol.stop - root.key, Basis.SYMBOL) if highest in symbol else None
+        if root.kind is Kind.FIXED or named.start != root.key:  # the bias may be folded into the name
+            highest = max(highest, min(root.key + _LARGEST_BIAS * size, self._data.section_at(root.key).stop - 1))
+        found = self._data.around(highest) or named
+        return Object(named.start - root.key, found.stop - root.key, Basis.NEXT_NAME)
+
+    def _in_frame(self, terms: BlockTerms, position: int, origin: int) -> Object | None:
+        """All the variables that were written, but no further than a page into another array."""
+        top = self._views.strict.machine.get(terms.states[position], RSP).place
+        if top is None or top[0] != FRAME:
+            return None
+        start, stop = origin, 0
+        for (run, _), state in zip(self._views.tainted, terms.tainted_states[position], strict=True):
+            contents = state.objects.get(FRAME, EMPTY)
+            cells = list(contents.cells(top[1] - RED_ZONE, 0))
+            saved = (x.start for x in cells if x.start > origin and x.value.vn in run.machine.memory.saved)
+            arrays = [first for first, _ in contents.weak_updates if top[1] - RED_ZONE <= first < 0]
+            start = min(start, *(cell.start for cell in cells), *arrays, origin)
+            stop = min(stop, *saved, *(first for first in arrays if first > origin + PAGE), 0)
+        return Object(max(start, origin - PAGE, top[1] - RED_ZONE), stop, Basis.FRAME)
