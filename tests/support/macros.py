@@ -8,4 +8,5 @@ from vectbin.emit.assembler import macro_source
 
 def break_macro(monkeypatch: pytest.MonkeyPatch, right: str, wrong: str) -> None:
     assert right in macro_source("scalar", "avx512", "avx2", "sse2")
-    monkeypatch.setattr(link, "macro_source", lambda *names: macro_source(*names).replace(right, wrong))
+    source = link.macro_source
+    monkeypatch.setattr(link, "macro_source", lambda *names: source(*names).replace(right, wrong))

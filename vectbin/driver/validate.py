@@ -1,6 +1,6 @@
 """The second scan: analyse the output afresh, and account for everything that it finds."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -11,9 +11,10 @@ from vectbin.analysis.interproc.scans import successor, summarizer_for
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
+from vectbin.codegen import swap_forms
 from vectbin.codegen.outcomes import Leak, Outcome, Replaced, SiteKey, Swept
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.tags import is_declared
+from vectbin.codegen.tags import Tag, is_declared
 from vectbin.driver.plan import Plan
 from vectbin.elf.image import Image
 from vectbin.elf.read import parse
@@ -60,6 +61,7 @@ def analyse_output(
 ) -> tuple[Analysis, dict[int, Exposure]]:
     """Analyse an output as its original was. `earlier` is the first scan and the functions that changed since."""
     barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
+    barriers |= {at for code, start, _ in _swapping(hardened, output) for at in swap_forms.races(code, start)}
     proposals = earlier[0].program.proposals if earlier else None
     program = Unblinded(hardened, output, barriers, proposals) if channels else Program(hardened, barriers, proposals)
     program.origin = partial(_old_instruction, output)
@@ -91,7 +93,8 @@ def scan_again(
     program = second.summarizer.program
     unsafe = unsafe_findings(second, list(exposures.values()), output, channels) if channels else ()
     violations, waived = [], {waiver.address for waiver in policy.waived}
-    for finding in (*second.findings, *unsafe):
+    meant = {leak for stretch in _swapping(hardened, output) for leak in swap_forms.findings(*stretch)}
+    for finding in (*(x for x in second.findings if (x.address, x.channel) not in meant), *unsafe):
         function, mark = output.mark_at(finding.address) or (finding.function, None)
         leak = (clone_ids.address_of(mark.origin) if mark else finding.address, finding.channel)
         operation = program.operation(finding.address)
@@ -200,6 +203,13 @@ def _check_added_code(hardened: Image, output: Output) -> None:
     for start, end, _, mark in output.marks:
         if mark.role != "original" or "replaced" in mark.tags:
             check_decoding(hardened.read(start, end - start), start)
+
+
+def _swapping(hardened: Image, output: Output) -> Iterator[tuple[bytes, int, Set[Tag]]]:
+    """The code, address and tags of each stretch that stores to shared bytes."""
+    for start, end, _, mark in output.marks:
+        if "retry" in mark.tags:
+            yield hardened.read(start, end - start), start, mark.tags
 
 
 def _origin(output: Output, address: int) -> int:

@@ -143,6 +143,7 @@ class Appender:
             place = self._extend(contents, 8)
             values[tag] = place.address
             values |= {SIZE_TAGS[tag]: place.size} if tag in SIZE_TAGS else {}
+            values |= {elf.DT_STRSZ: place.size} if tag == elf.DT_STRTAB and tag in self._tables else {}
             for section in self._sections:
                 if section.flags & elf.SHF_ALLOC and section.size and section.address == dynamic[tag]:
                     section.address, section.offset, section.size = place.address, place.offset, place.size

@@ -17,7 +17,7 @@ from vectbin.errors import InputError, InternalError
 _Type = lief.ELF.Relocation.TYPE
 _REPLACED_SEGMENTS = (elf.PT_PHDR, elf.PT_GNU_EH_FRAME)
 _COPIED_TAGS = (elf.DT_HASH, elf.DT_GNU_HASH, elf.DT_STRTAB, elf.DT_VERSYM, elf.DT_VERDEF, elf.DT_VERNEED)
-_CHANGING_TAGS = (*TABLE_TAGS, elf.DT_RELASZ, elf.DT_INIT, *elf.SPARE_TAGS)
+_CHANGING_TAGS = (*TABLE_TAGS, elf.DT_RELASZ, elf.DT_STRSZ, elf.DT_INIT, *elf.SPARE_TAGS)
 """The tables may move, so they are compared by their contents."""
 
 
@@ -31,6 +31,7 @@ class Changes:
     init: int | None = None
     redirects: Mapping[int, int] = field(default_factory=dict)
     bindings: Mapping[int, Binding] = field(default_factory=dict)
+    imports: Mapping[int, str] = field(default_factory=dict)
 
 
 def check_output(before: bytes, after: bytes, changes: Changes) -> None:
@@ -44,6 +45,7 @@ def check_output(before: bytes, after: bytes, changes: Changes) -> None:
         # If a table is damaged, LIEF may guess at more symbols than there are, and read whatever follows them.
         count = next((x.size // elf.SYMBOL.size for x in old.sections if x.type == x.TYPE.DYNSYM), None)
         read = _Memory(new).read
+        kept = {slot: rest for slot, rest in _relocations(new, {}, {}).items() if slot not in changes.imports}
         agreements = {
             "segments": all(_is_kept(segment, new) for segment in old.segments),
             "added bytes": all(read(at, len(data), flags) == data for at, (flags, data) in changes.placed.items()),
@@ -51,7 +53,8 @@ def check_output(before: bytes, after: bytes, changes: Changes) -> None:
             "dynamic entries": _dynamic_entries(new) == _dynamic_entries(old),
             "symbols": _symbols(new, {})[:count] == _symbols(old, changes.redirects)[:count],
             "hash, string and version tables": _copied_tables(new, old) == _copied_tables(old, old),
-            "relocations": _relocations(new, {}, {}) == _relocations(old, changes.redirects, changes.bindings),
+            "relocations": kept == _relocations(old, changes.redirects, changes.bindings),
+            "weak imports": not changes.imports or _weak_imports(new).items() >= changes.imports.items(),
         }
     if wrong := [part for part, agrees in agreements.items() if not agrees]:
         raise InternalError(f"LIEF does not find in the output the {' and '.join(wrong)} that it should have")
@@ -103,10 +106,19 @@ def _copied_tables(binary: lief.ELF.Binary, old: lief.ELF.Binary) -> list[bytes]
     """The bytes behind each tag. Only a table that had a section can have moved, and that gives its size."""
     sizes = {section.virtual_address: section.size for section in old.sections if section.has(section.FLAGS.ALLOC)}
     before, now, read = _tags(old), _tags(binary), _Memory(binary).read
-    return [read(now.get(tag, 0), sizes.get(before[tag], 0)) for tag in _COPIED_TAGS if tag in before]
+    tables = {tag: read(now.get(tag, 0), sizes.get(before[tag], 0)) for tag in _COPIED_TAGS if tag in before}
+    return [table[:4] + table[8:] if tag == elf.DT_HASH else table for tag, table in tables.items()]  # less its count
 
 
-def _relocations(binary: lief.ELF.Binary, redirects: Mapping[int, int], bindings: Mapping[int, Binding]) -> object:
+def _weak_imports(binary: lief.ELF.Binary) -> dict[int, object]:
+    """The name for each slot."""
+    slots = ((x.address, x.symbol) for x in linking.applied_relocations(binary) if x.type == _Type.X86_64_GLOB_DAT)
+    return {at: x.name for at, x in slots if x is not None and x.binding == x.BINDING.WEAK and not x.shndx}
+
+
+def _relocations(
+    binary: lief.ELF.Binary, redirects: Mapping[int, int], bindings: Mapping[int, Binding]
+) -> Mapping[int, object]:
     """The type, symbol number and addend for each slot."""
     found, read = {}, _Memory(binary).read
     for entry in linking.applied_relocations(binary):

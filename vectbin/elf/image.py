@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from vectbin.elf.headers import PAGE, PT_GNU_RELRO, Headers
+from vectbin.elf.headers import PAGE, PT_GNU_RELRO, Headers, align
 from vectbin.elf.unwind.reader import FrameTable
 from vectbin.support.grouping import grouped
 
@@ -78,6 +78,8 @@ class Image:
     record: bytes | None  # what `elf.record.embed` put there
     unprotected: list[int] = field(default_factory=list)
     """Addresses that start out read-only, and that the file's code may make writable."""
+    may_protect: bool = True
+    """Whether its code may change the rights to any page, as by `mprotect`."""
 
     def __repr__(self) -> str:
         return f"Image({str(self.path)!r})"
@@ -118,6 +120,16 @@ class Image:
             return True
         relro = self.headers.program(PT_GNU_RELRO)
         return relro is not None and relro.address <= start and end <= relro.address + relro.size
+
+    def is_writable_alike(self, start: int, end: int) -> bool:
+        """Whether all of the range can be written if any of it can."""
+        segment, relro = self.segment_at(start), self.headers.program(PT_GNU_RELRO)
+        if start // PAGE == (end - 1) // PAGE:
+            return True
+        if segment is None or not segment.writable or end > align(segment.end) or self.may_protect:
+            return False
+        is_exported = any(x.exported and x.address < end and start < x.address + x.size for x in self.symbols)
+        return not is_exported and (relro is None or relro.address + relro.size <= start)
 
     def has_relocation(self, start: int, end: int) -> bool:
         """Whether the loader writes any byte of the range."""

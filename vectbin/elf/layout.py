@@ -50,6 +50,7 @@ class Addition:
     data_size: int = 0  # zeroed, writable bytes at SegmentLayout.data_address
     names: Mapping[int, str] = field(default_factory=dict)  # start of a copy -> its name in debuggers and profilers
     bindings: Mapping[int, Binding] = field(default_factory=dict)  # by the added variable that gets each
+    imports: Mapping[int, str] = field(default_factory=dict)  # added variable -> a symbol to import weakly into it
 
 
 def plan_layout(image: Image) -> SegmentLayout:

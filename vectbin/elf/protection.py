@@ -26,6 +26,12 @@ _Origins = defaultdict[int | tuple[int, int], frozenset[int]]
 """For each register or stack slot, the addresses that it derives from. An argument counts as minus its register."""
 
 
+def may_protect(image: Image) -> bool:
+    if any(relocation.symbol in (*_IMPORTS, "syscall") for relocation in image.relocations.values()):
+        return True
+    return any(_SYSTEM_CALL.search(image.read(start, end - start)) for start, end in image.code_ranges)
+
+
 def unprotected_addresses(image: Image) -> list[int]:
     slots = [slot for slot, relocation in image.relocations.items() if relocation.symbol in _IMPORTS]
     code = [(start, image.read(start, end - start)) for start, end in image.code_ranges]

@@ -10,7 +10,7 @@ from vectbin.elf import headers as elf
 from vectbin.elf import limits, linking, notes
 from vectbin.elf.headers import Headers
 from vectbin.elf.image import Image, Relocation, Segment
-from vectbin.elf.protection import unprotected_addresses
+from vectbin.elf.protection import may_protect, unprotected_addresses
 from vectbin.elf.unwind.reader import FrameTable
 from vectbin.errors import InputError
 
@@ -83,7 +83,7 @@ def parse(path: Path, data: bytes) -> Image:
         build_id=notes.read_build_id(headers),
         record=notes.read(headers, notes.RECORD),
     )
-    return replace(image, unprotected=unprotected_addresses(image))
+    return replace(image, unprotected=unprotected_addresses(image), may_protect=may_protect(image))
 
 
 def _check_supported(headers: Headers) -> None:

@@ -10,6 +10,7 @@ from vectbin.elf.edit import edit
 from vectbin.elf.image import Image
 from vectbin.elf.layout import MAX_DATA_SIZE, Addition, SegmentLayout
 from vectbin.elf.unwind.writer import encode_tables
+from vectbin.elf.weak_imports import tables_with
 from vectbin.errors import InputError, InternalError
 
 
@@ -19,8 +20,11 @@ def build(image: Image, layout: SegmentLayout, addition: Addition) -> bytes:
     code_section = sections + bool(addition.data_size) if sections else None
     edited, code = elf.Headers(edit(image, addition, code_section)), addition.code
     appender = Appender(edited)
-    if addition.bindings:
-        appender.replace_table(elf.DT_RELA, relocations_with(edited, addition.bindings))
+    if addition.bindings or addition.imports:
+        relocations = relocations_with(edited, addition.bindings)
+        longer = tables_with(edited, addition.imports, relocations) if addition.imports else {elf.DT_RELA: relocations}
+        for tag, contents in longer.items():
+            appender.replace_table(tag, contents)
     if addition.data_size:
         appender.add_segment(".vectbin.data", layout.data_address, elf.PF_R | elf.PF_W, bytes(addition.data_size))
     appender.add_segment(".vectbin.text", layout.code_address, elf.PF_R | elf.PF_X, code)
@@ -43,7 +47,7 @@ def _changes(image: Image, layout: SegmentLayout, addition: Addition) -> Changes
     placed[layout.code_address] = elf.PF_R | elf.PF_X, addition.code
     placed[layout.data_address] = elf.PF_R | elf.PF_W, bytes(addition.data_size)
     entry, init = (addition.startup, None) if image.is_program else (None, addition.startup)
-    return Changes(placed, entry, init, addition.redirects, addition.bindings)
+    return Changes(placed, entry, init, addition.redirects, addition.bindings, addition.imports)
 
 
 def _functions(layout: SegmentLayout, addition: Addition) -> list[tuple[str, int, int]]:

@@ -24,7 +24,7 @@ from vectbin.emit.assembler import assemble, macro_source
 from vectbin.emit.copy import Copy, callee_label, entry_label
 from vectbin.emit.features import needs_check
 from vectbin.emit.marks import Mark
-from vectbin.emit.startup import notes_zmm, startup_assembly, startup_symbols
+from vectbin.emit.startup import SHARED_DATA, notes_zmm, startup_assembly, startup_symbols, thread_import
 from vectbin.emit.trampolines import Trampoline
 from vectbin.ir import clone_ids
 from vectbin.passes.targets import TARGETS
@@ -98,7 +98,8 @@ def link_variants(
     parts: dict[TargetName, _Part] = {}
     bindings: dict[int, Binding] = {}
     at = align(first + selector.SIZE * len(selectors), _ALIGNMENT)
-    data_size = 8 * (is_mixed or notes_zmm(instruction_sets))  # what the start-up routine finds comes first
+    swaps = any("retry" in mark.tags for variant in variants for copy in variant.copies for mark in copy.marks)
+    data_size = SHARED_DATA * (is_mixed or swaps or notes_zmm(instruction_sets))
     for target, copies, _ in variants:
         labels = (label for copy in copies for label in copy.variables)
         variables = {label: layout.data_address + data_size + 8 * number for number, label in enumerate(labels)}
@@ -138,7 +139,9 @@ def link_variants(
     checked = checked or any(copy.needs_target for copy in variants[-1].copies)
     startup = parts[targets[-1]].placed["startup" if checked else "unchecked"]
     frames = [frame for part in (head, *parts.values()) for frame in part.frames]
-    data = build(image, layout, Addition(code, patches, frames, startup, redirects, data_size, symbols, bindings))
+    imports = thread_import(image, layout) if swaps else {}
+    addition = Addition(code, patches, frames, startup, redirects, data_size, symbols, bindings, imports)
+    data = build(image, layout, addition)
     text = {name: part.text for name, part in (("selectors", head), *parts.items()) if part.text}
     needed = targets[-1] if checked else None
     outputs = []

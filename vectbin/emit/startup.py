@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
+from vectbin.elf.image import Image
 from vectbin.elf.layout import SegmentLayout
+from vectbin.elf.weak_imports import can_import
 from vectbin.emit.assembler import stub_source
 from vectbin.emit.descriptor import LEVELS, LIMIT_AT
 from vectbin.passes.unit import Target
 
-_NO_ZMM_AT = 1
+_NO_ZMM_AT, _THREADS_AT = 1, 8
+SHARED_DATA = 16
+"""The bytes of data that come before each variant's own: the choice, `no_zmm`, and the pointer `single_threaded`."""
 
 
 def notes_zmm(targets: Iterable[Target]) -> bool:
@@ -20,7 +24,13 @@ def startup_symbols(layout: SegmentLayout) -> list[str]:
     return [
         f".set origin, file + {layout.code_address:#x}",
         f".set no_zmm, file + {layout.data_address + _NO_ZMM_AT:#x}",
+        f".set single_threaded, file + {layout.data_address + _THREADS_AT:#x}",
     ]
+
+
+def thread_import(image: Image, layout: SegmentLayout) -> dict[int, str]:
+    """What the loader fills `single_threaded` from. Where it cannot, or the C library lacks that, it stays zero."""
+    return {layout.data_address + _THREADS_AT: "__libc_single_threaded"} if can_import(image.headers) else {}
 
 
 def startup_assembly(layout: SegmentLayout, targets: Sequence[Target]) -> str:

@@ -29,6 +29,9 @@ DECLARED_TABLE = "A table has the size that the policy declares; an index outsid
 DECLARED_EXTENT = (
     "Owned bytes are writable and no other thread or signal handler uses them; a store outside them traps."
 )
+ONE_PAGE = (
+    "The bytes within a store's reach lie on one page. If not, only the page that it stores to is swept, which shows."
+)
 STANDARD_IMPORT = "An import that a stand-in replaces does what the C library's does, and nothing interposes it."
 STRING_RANGE = "A string ends within the object or the owned bytes in which it starts; if not, its length shows."
 DECLARED_STRING = "A string that is copied, or compared at a secret address, ends within its owned bytes, or it traps."

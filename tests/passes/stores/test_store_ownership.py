@@ -8,9 +8,11 @@ import pytest
 
 import vectbin
 from tests.support import build
+from vectbin.results.assumptions import ONE_PAGE
 from vectbin.results.model import Report, Site
 
 STORE = "and edi, 31; mov [rsi+rdi], al"
+LARGE_STORE = "and edi, 8191; mov [rsi+rdi], al"
 GLOBAL = "lea rsi, [rip+table]"
 FILL = "movups [rsi], xmm0; movups [rsi+16], xmm0"
 MEMSET = "push rbx; push rbp; push rax; mov ebx, edi; lea rbp, [rip+table]; {}; mov rdi, rbp; call memset@PLT"
@@ -33,6 +35,8 @@ WRITABLE = {
     "written_after": f"{GLOBAL}; {STORE}; test edx, edx; jz 7f; nop; 7: {FILL}",
     "written_on_the_same_arm": f"{GLOBAL}; test edx, edx; jz 7f; {FILL}; {STORE}; 7:",
     "written_argument": f"{FILL}; {STORE}",
+    "ends_written": f"mov [rsi], al; mov [rsi+31], al; {STORE}",
+    "same_page_of_the_file": f"{GLOBAL}; add rsi, 8; {STORE}",
     "memset": f"{MEMSET.format('mov edx, 32')}; {AFTER_MEMSET}",
     "rep_stos": f"{GLOBAL}; mov edx, edi; mov rdi, rsi; mov ecx, 4; rep stosq; mov edi, edx; {STORE}",
 }
@@ -54,10 +58,10 @@ UNWRITABLE = {
     "early_return": f"{GLOBAL}; {STORE}; test edx, edx; jnz 7f; ret; 7: {FILL}",
     "early_tail_call": f"{GLOBAL}; {STORE}; xor edi, edi; test edx, edx; jnz getpid@PLT; {FILL}",
     "endless_loop": f"{GLOBAL}; 7: {STORE}; test edx, edx; jz 7b; {FILL}; 8: jmp 8b",
-    "one_byte_short": f"{GLOBAL}; movups [rsi], xmm0; movups [rsi+15], xmm0; {STORE}",
-    "gap": f"{GLOBAL}; movups [rsi], xmm0; movups [rsi+17], xmm0; {STORE}",
-    "last_element_sticks_out": f"{GLOBAL}; {FILL}; and edi, 31; mov [rsi+rdi], ax",
-    "public_offset_sticks_out": f"{GLOBAL}; {FILL}; and edx, 1; add rsi, rdx; {STORE}",
+    "gap_of_a_page": f"mov [rsi-2000], al; mov [rsi+2097], al; {STORE}",
+    "one_byte_short": f"movups [rsi], xmm0; movups [rsi+15], xmm0; {STORE}",
+    "last_element_sticks_out": f"{FILL}; and edi, 31; mov [rsi+rdi], ax",
+    "public_offset_sticks_out": f"{FILL}; and edx, 1; add rsi, rdx; {STORE}",
     "masked_fill": f"{GLOBAL}; vmovdqu8 [rsi]{{k1}}, ymm0; {STORE}",
     "avx_masked_fill": f"{GLOBAL}; vpmaskmovd [rsi], ymm1, ymm0; {STORE}",
     "byte_masked_fill": f"{GLOBAL}; mov edx, edi; mov rdi, rsi; maskmovdqu xmm0, xmm1; and edx, 15; mov [rsi+rdx], al",
@@ -77,10 +81,10 @@ UNWRITABLE = {
     "below_red_zone": "and edi, 31; mov [rsp+rdi-129], al",
 }
 REMEDIES = {
-    "bytes": (STORE, "arg1[0:32]"),
-    "field": ("movzx edi, dil; inc dword ptr [rdx+rdi*4+8]", "arg2[8:1032]"),
-    "signed": ("movsx rdi, dil; mov [rsi+rdi+130], al", "arg1[2:258]"),
-    "public_row": (f"and edx, 3; shl edx, 5; add rsi, rdx; {STORE}", "arg1[0:128]"),
+    "bytes": (LARGE_STORE, "arg1[0:8192]"),
+    "field": ("and edi, 2047; inc dword ptr [rdx+rdi*4+8]", "arg2[8:8200]"),
+    "signed": ("movsx rdi, di; mov [rsi+rdi+32770], al", "arg1[2:65538]"),
+    "public_row": (f"and edx, 3; shl edx, 13; add rsi, rdx; {LARGE_STORE}", "arg1[0:32768]"),
 }
 REFUSED = {
     "lock inc dword ptr [rsi+rdi*4]": "atomic",
@@ -96,7 +100,9 @@ REFUSED = {
 
 
 def library(folder: Path, body: str, rest: str = "") -> Path:
-    source = f"{build.asm_function('f', f'{body}; ret')}{rest}.bss\ntable: .zero 64"
+    """The table lies across two pages, and the file could make either of them read-only."""
+    data = ".data; .quad mprotect; .bss; .p2align 12; .zero 4092; table: .zero 8192"
+    source = f"{build.asm_function('f', f'{body}; ret')}{rest}{data}"
     return build.shared_library(folder / "libf.so", source, language="asm")
 
 
@@ -111,6 +117,10 @@ def advised(site: Site) -> str:
     return shlex.split(site.remedy.partition("--owned ")[2])[0]
 
 
+def by_page(report: Report) -> bool:
+    return any(assumption.rule == ONE_PAGE for assumption in report.assumptions)
+
+
 def declarations(report: Report) -> list[str]:
     return [assumption.function for assumption in report.assumptions if "Owned" in assumption.rule]
 
@@ -121,14 +131,29 @@ def test_is_hardened_without_a_declaration(name: str, tmp_path: Path) -> None:
     assert site.status == "hardened" and site.extent
     is_owned = name in ("frame", "malloc", "calloc")
     assert (site.extent.evidence == "owned", "compare-and-swap" not in str(site.method)) == (is_owned, is_owned)
-    assert (site.extent.size, declarations(report)) == (32, [])
+    assert (site.extent.size, declarations(report), by_page(report)) == (32, [], False)
 
 
 @pytest.mark.parametrize("name", UNWRITABLE)
 def test_is_not_known_to_be_writable(name: str, tmp_path: Path) -> None:
     report, site = harden(library(tmp_path, UNWRITABLE[name]))
-    assert (report.exit_status, site.status) == (1, "remaining")
-    assert "are writable" in str(site.reason)
+    assert site.status == "hardened" and by_page(report)
+
+
+@pytest.mark.parametrize(
+    ("data", "is_hardened"),
+    [
+        (".bss; table: .zero 8192", True),
+        (".data; .quad mprotect; .bss; table: .zero 8192", False),
+        (".bss; .globl shown; .type shown, @object; .size shown, 8192; shown: table: .zero 8192", False),
+        (".bss; table: .zero 64", False),
+    ],
+    ids=["private", "may be sealed", "exported", "past the segment"],
+)
+def test_several_pages_of_the_file(data: str, is_hardened: bool, tmp_path: Path) -> None:
+    source = build.asm_function("f", f"{GLOBAL}; {LARGE_STORE}; ret") + data
+    report, site = harden(build.shared_library(tmp_path / "libf.so", source, language="asm"))
+    assert (site.status == "hardened" and not by_page(report)) == is_hardened
 
 
 @pytest.mark.parametrize("name", REMEDIES)
@@ -143,7 +168,9 @@ def test_the_remedy_works(name: str, tmp_path: Path) -> None:
 
 
 def test_the_remedy_works_for_a_function_without_a_name(tmp_path: Path) -> None:
-    path = library(tmp_path, "add rsi, 8; call inner", build.asm_function("inner", f"{STORE}; ret", exported=False))
+    path = library(
+        tmp_path, "add rsi, 8; call inner", build.asm_function("inner", f"{LARGE_STORE}; ret", exported=False)
+    )
     assert harden(path, [advised(harden(path)[1])])[0].exit_status == 0
 
 
@@ -161,14 +188,14 @@ def test_an_unbounded_store_asks_for_the_end(tmp_path: Path) -> None:
     [
         (["f:arg1[0:16]", "f:arg1[16:32]"], 32),
         (["f:arg1[0:15]", "f:arg1[16:32]"], 15),
-        (["f:arg1[0:4096]"], 32),
+        (["f:arg1[0:9000]"], 8192),
         (["f:arg1[16:32]"], None),
         (["f:arg2[0:32]"], None),
     ],
     ids=["touching", "gap", "larger", "another field", "another argument"],
 )
 def test_only_declared_bytes_are_swept(owned: list[str], size: int | None, tmp_path: Path) -> None:
-    _, site = harden(library(tmp_path, STORE), owned)
+    _, site = harden(library(tmp_path, LARGE_STORE), owned)
     assert (site.extent.size if site.extent else None) == size
 
 
@@ -191,5 +218,5 @@ def test_a_remainder_is_bounded_however_it_is_compiled(build_as: str, tmp_path: 
 
 
 def test_a_secret_extent_is_not_owned(tmp_path: Path) -> None:
-    report = vectbin.scan(library(tmp_path, STORE), secrets=["f:arg0", "f:arg1[0:32]"])
-    assert [(site.method, advised(site)) for site in report.sites] == [(None, "f:arg1[0:32]")]
+    report = vectbin.scan(library(tmp_path, LARGE_STORE), secrets=["f:arg0", "f:arg1[0:8192]"])
+    assert [(site.method, advised(site)) for site in report.sites] == [(None, "f:arg1[0:8192]")]

@@ -139,6 +139,22 @@ class Extents:
         declared = self._within_declared(terms, position, size)
         return (declared, Owner.DECLARED) if declared else (reach, None)
 
+    def stored_among(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> range | None:
+        """Offsets from the start of a store's reach, that take in all of it and a store that is sure to be real."""
+        return range(reach.span + size)
+
+    def is_writable(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> bool:
+        """Whether all of a reach is, given that a real store falls in it."""
+        place = self._place(reach.start, self.certain) if reach.guard else reach.place
+        if (reach.guard and reach.near) or len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
+            return False
+        root, offsets = place.parts[0]
+        low, high = offsets.low, offsets.high + reach.span + size
+        if root.kind in (Kind.IMAGE, Kind.FIXED) and self.image.is_writable_alike(root.key + low, root.key + high):
+            return True
+        block, state = terms.block.address, terms.states[position]
+        return bool(reach.guard and self.ownership.owner(block, state, root, low, high))
+
     def as_called(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
         """The bytes of the file that a load can reach in the analysed calls, if those pass it no other table."""
         hull = _hull(terms.addresses[position].likely)

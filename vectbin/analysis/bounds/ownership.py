@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property, reduce
-from itertools import chain
+from itertools import chain, pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from vectbin.analysis.domain.strict_memory import is_exposed
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.declared import OwnedSpans, owned_spans
 from vectbin.analysis.models.imports import ALLOCATED_SIZES, FILLERS
+from vectbin.elf.headers import PAGE, align
+from vectbin.ir.effects import MemoryUse
 from vectbin.ir.function import Block
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.registers import RCX, RDI, RDX, RED_ZONE, RSP
@@ -57,6 +59,7 @@ class Ownership:
         """Blocks that also run on decoy paths. A loop or an allocation is no evidence there."""
         self._footprints: dict[tuple[int, int, Root, bool], Spans] = {}
         self._accesses: dict[int, list[FixedAccess]] = {}
+        self._stores: dict[int, list[tuple[Root, int, int]]] = {}
         self._escaped: dict[Root, set[int]] = {}
 
     @cached_property
@@ -78,9 +81,37 @@ class Ownership:
         loops = () if quick or root.kind is Kind.HEAP else self._followed(block, root, writes=True)
         for spans in chain([[]], loops):
             written += spans
-            if covered_until(written, start) >= stop:
+            if covered_until(_on_same_pages(written, root), start) >= stop:
                 return Owner.ANYONE
         return None
+
+    def stored_among(self, block: int, start: Value, size: int) -> range | None:
+        """The fewest offsets from an address that take in `size` bytes there, and a store that is sure to be made.
+
+        If they lie on one page, all of them are writable.
+        """
+        if len(start.parts) != 1 or start.parts[0][0].is_many or not is_bounded(start.parts[0][1]):
+            return None
+        offsets = start.parts[0][1]
+        root, first, last = normalised(start.parts[0][0], offsets.low, offsets.high)
+        hulls = (range(min(low - last, 0), max(high - first, size)) for low, high in self.sure_stores(block, root))
+        return min(hulls, key=len, default=None) if root.kind is not Kind.NUMBER else None
+
+    def sure_stores(self, block: int, root: Root) -> Iterator[tuple[int, int]]:
+        """Spans of an object. In each, a store is made on every returning path through `block`."""
+        yield from ((x.start, x.stop) for x in self.always(block, root) if x.writes)
+        for address in self._company(block, root):
+            yield from self.stores(address, root)
+
+    def stores(self, block: int, root: Root) -> Spans:
+        """The span within which each of a block's stores to an object falls, where that is known."""
+        if block not in self._stores:
+            steps = self.run.replay(self.run.function.blocks[block]) if block in self.run.entering else ()
+            uses = ((use, state) for operation, state in steps for use in _plain_uses(operation) if use.writes)
+            places = ((self.run.executor.evaluate(use.address, state).parts, use.size) for use, state in uses)
+            bounded = ((*parts[0], size) for parts, size in places if len(parts) == 1 and is_bounded(parts[0][1]))
+            self._stores[block] = [normalised(other, x.low, x.high + size) for other, x, size in bounded]
+        return [(low, high) for other, low, high in self._stores[block] if other == root]
 
     def local_owner(self, block: int, root: Root) -> Owner:
         """For a frame or an allocation."""
@@ -170,9 +201,7 @@ class Ownership:
             if fills and not self.run.function.sets_direction:
                 size = MemorySizeExt.size(instruction.memory_size)
                 uses.append((get(state, RDI), size * _least(get(state, RCX)), True))
-        elif not operation.semantics.mask and not instruction.has_lock_prefix and instruction.mnemonic != Mnemonic.XCHG:
-            certain = (use for use in operation.access.memory if use.certain)
-            uses += [(self.run.executor.evaluate(use.address, state), use.size, use.writes) for use in certain]
+        uses += [(self.run.executor.evaluate(x.address, state), x.size, x.writes) for x in _plain_uses(operation)]
         for address, size, writes in uses:
             if address.place and size:
                 root, start = address.place
@@ -181,6 +210,22 @@ class Ownership:
                 root, offsets = address.parts[0]
                 if root.kind is Kind.INPUT and not root.is_many and is_bounded(offsets):
                     yield FixedAccess(root, offsets.low + size, offsets.low + size, False)
+
+
+def _plain_uses(operation: Operation) -> list[MemoryUse]:
+    """Those that are sure to be made as they are written."""
+    instruction = operation.instruction
+    is_atomic = instruction.has_lock_prefix or instruction.mnemonic == Mnemonic.XCHG
+    is_plain = not (is_atomic or instruction.is_string_instruction or operation.semantics.mask)
+    return [use for use in operation.access.memory if use.certain and is_plain]
+
+
+def _on_same_pages(spans: Spans, root: Root) -> Spans:
+    """With the bytes that share a page with one of them, wherever the object lies. A gap too short to hold one does."""
+    if root == GLOBALS:
+        return [(start & -PAGE, align(stop)) for start, stop in spans]
+    joined = _joined(spans)
+    return joined + [(stop, start) for (_, stop), (start, _) in pairwise(joined) if start - stop < PAGE]
 
 
 def covered_until(spans: Iterable[tuple[int, int]], start: int) -> int:

@@ -49,6 +49,13 @@ class _Ownership(Ownership):
                 self._throughout[region.entry] = list(on_every_path(region, self._with_reads))
             yield from (access for access in self._throughout[region.entry] if access.root == root)
 
+    def sure_stores(self, block: int, root: Root) -> Iterator[tuple[int, int]]:
+        region = self._regions.get(block)
+        yield from super().sure_stores(region.entry if region else block, root)
+        if region and on_every_path(region, lambda other: [True] if self.stores(other.address, root) else []):
+            spans = [span for at in region.blocks for span in self.stores(at, root)]
+            yield min(low for low, _ in spans), max(high for _, high in spans)
+
     def _with_reads(self, block: Block) -> Iterator[FixedAccess]:
         for access in self.accesses(block.address):
             yield from (access, access._replace(writes=False))
@@ -78,6 +85,16 @@ class DecoyExtents(Extents):
     def owned(self, terms: BlockTerms, position: int, size: int) -> tuple[Reach | None, Owner | None]:
         reach, owner = super().owned(terms, position, size)
         return reach, owner if reach and self._holds(terms, position, reach) else None
+
+    def stored_among(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> range | None:
+        if terms.block.address not in self._regions:
+            return super().stored_among(terms, position, reach, size)
+        if reach.guard or not self._holds(terms, position, reach):
+            return None
+        return self.ownership.stored_among(terms.block.address, reach.place, reach.span + size)
+
+    def is_writable(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> bool:
+        return terms.block.address not in self._regions and super().is_writable(terms, position, reach, size)
 
     def kept_pointer(self, terms: BlockTerms, position: int, root: Root) -> tuple[int, int] | None:
         region = self._regions.get(terms.block.address)

@@ -1,19 +1,55 @@
-"""Stores to bytes that are writable but not owned: a compare-and-swap of each element, the same on every target."""
+"""Stores to bytes that are not owned: sweeps in atomic steps, the same on every target.
+
+No step touches a byte outside the reach. Where the elements lie side by side a step swaps an aligned qword, and the
+elements that are left over, or whose qword someone else is changing, go one by one. An update in a process with one
+thread is simply made to every element, with an operand that changes nothing for all but one.
+
+Where the bytes are not shown to be writable either, the sweep goes by pages, and enters only one that a real store
+shows to be. With all the bytes on one page that is always so. Otherwise the trace shows the page of the store.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from vectbin.analysis.bounds.extents import Reach
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import PREDICATE, RAX, RCX, Operand
 from vectbin.codegen.reasons import Reason
+from vectbin.elf.headers import PAGE
 from vectbin.options import Options
 from vectbin.policy.limits import Limits
 
-METHOD = "compare-and-swap of each element in place, which is far slower than a sweep of --owned bytes"
-BYTES = 24
-"""Of memory for a sweep: the value, room to read past it, and the flags."""
-_FLAGS = 16
+METHOD = "compare-and-swap of each word in place, which is far slower than a sweep of --owned bytes"
+BYTES = 48
+"""Of memory for a sweep: the value, and the qwords below."""
+_FLAGS, _SHIFTED, _MASK, _CROSSES = 16, 24, 32, 40
+_NOWHERE = 1 << 62
+"""The offset of a decoy: that of no element, and on no page of the table."""
+_UNROLLED = 4
+
+
+@dataclass(frozen=True)
+class SharedStore:
+    size: int
+    step: int
+    span: int | Operand
+    """The highest offset: a constant, or a public general register, other than rax and rcx, that the sweep keeps."""
+    operation: str = "mov"
+    """Or for an update, `add`, `and`, `or` or `xor`."""
+    by_page: bool = False
+    """Whether nothing shows the bytes to be writable but a real store on the same page."""
+    among: range | None = None
+    """With `by_page`, for a decoy: offsets that take in its reach, and a store that is sure to be real."""
+    falls_back: bool = False
+    """Whether the offset may be past the span. The original store is then made."""
+
+    @property
+    def is_dense(self) -> bool:
+        return self.step == self.size
+
+    def steps(self, span: int) -> int:
+        """About how many atomic steps it takes."""
+        return span // (8 if self.is_dense else self.step) + 1
 
 
 def against_sharing(options: Options, limits: Limits, steps: int) -> Reason | None:
@@ -23,24 +59,21 @@ def against_sharing(options: Options, limits: Limits, steps: int) -> Reason | No
     return Reason.SHARED_AND_LARGE if steps > limits.atomic_steps else None
 
 
-def sweep(code: Builder, reach: Reach, size: int, value: Operand) -> None:
-    """`value` is the address of the element. The roles `table` and `offset` must be set."""
-    table, offset, index, real = map(code.general, ("table", "offset", "index", "real"))
+def neutral(operation: str) -> int:
+    """The operand with which an update changes nothing."""
+    return -1 if operation == "and" else 0
+
+
+def sweep(code: Builder, store: SharedStore, value: Operand) -> None:
+    """`value` is the address of `BYTES`, which start with the operand and are left zero.
+
+    The roles `table` and `offset` must be set, and the second is changed.
+    """
     with keeping_flags(code, value + _FLAGS):
-        code.put("mov", index, 0)
-        top = code.place()
-        with code.when(predicated=True):
-            code.put("mov", real, PREDICATE)
-        with code.when(predicated=False):
-            code.put("mov", real, 1)
-        code.put("mov", RCX.at(32), 0)
-        code.put("cmp", index, offset)
-        code.put("cmovne", real, RCX)
-        code.macro("store_shared_if", table + index, size, value, real)
-        code.put("add", index, reach.step)
-        code.put("cmp", index, reach.span)
-        code.put("jbe", top)
-    code.put("mov", value.at(64), 0)
+        _Sweep(code, store, value).write()
+    for at in range(0, BYTES, 8):
+        if at != _FLAGS:
+            code.put("mov", (value + at).at(64), 0)
 
 
 @contextmanager
@@ -52,3 +85,175 @@ def keeping_flags(code: Builder, slot: Operand) -> Iterator[None]:
     code.macro("stash_flags", slot)
     yield
     code.macro("unstash_flags", slot)
+
+
+class _Sweep:
+    """The role `index` goes from element to element, up to `last`."""
+
+    def __init__(self, code: Builder, store: SharedStore, value: Operand) -> None:
+        self.code, self.store, self.value = code, store, value
+        self.table, self.offset, self.index, self.limit = map(code.general, ("table", "offset", "index", "limit"))
+        self.last = code.general("last") if store.by_page else store.span
+        self.target = code.general("target") if store.is_dense and store.size < 8 else self.offset
+
+    def write(self) -> None:
+        code, store, done = self.code, self.store, self.code.label()
+        if store.falls_back:
+            self._guard_range(done)
+        with code.when(predicated=True):
+            code.put("movabs", RCX, _NOWHERE)
+            code.put("cmp", PREDICATE.at(64), 0)
+            code.put("cmove", self.offset, RCX)
+        if self.target != self.offset:
+            self._place_in_qword()
+        code.put("mov", self.index.at(32), 0)
+        if store.by_page:
+            self._by_page()
+        else:
+            self._elements(done)
+        code.place(done)
+
+    def _guard_range(self, done: Operand) -> None:
+        code, store, inside = self.code, self.store, self.code.label()
+        code.tags.add("store guard")
+        with code.when(predicated=True):
+            code.put("and", self.offset, PREDICATE)
+        code.put("cmp", self.offset, store.span)
+        code.put("jbe", inside)
+        code.put("mov", RCX, self.value)
+        code.put(store.operation, (self.table + self.offset).at(8 * store.size), RCX.at(8 * store.size))
+        code.put("jmp", done)
+        code.place(inside)
+
+    def _place_in_qword(self) -> None:
+        code = self.code
+        code.put("lea", RCX, self.table + self.offset)
+        code.put("and", RCX.at(32), 7)
+        code.put("mov", self.target, self.offset)
+        code.put("sub", self.target, RCX)
+        code.put("shl", RCX.at(32), 3)
+        for slot, source in ((_SHIFTED, self.value), (_MASK, (1 << 8 * self.store.size) - 1)):
+            code.put("mov", RAX, source)
+            code.put("shl", RAX, RCX.at(8))
+            code.put("mov", self.value + slot, RAX)
+
+    def _by_page(self) -> None:
+        """An element that lies across two pages is a piece by itself."""
+        code, store, last, skipped = self.code, self.store, self.code.general("last"), self.code.label()
+        code.tags.add("store guard")
+        if store.among is not None:
+            with code.when(predicated=True):
+                self._compare_pages(self.table + store.among.start, self.table + (store.among.stop - 1), RCX)
+                code.put("shr", RCX, PAGE.bit_length() - 1)
+                code.put("neg", RCX)
+                code.put("sbb", RCX, RCX)
+                code.put("mov", self.value + _CROSSES, RCX)
+        piece = code.place()
+        self._end_piece(last)
+        self._compare_pages(self.table + self.offset, self.table + self.index, RCX)
+        if store.size > 1:
+            code.put("mov", self.limit, RCX)
+            ends = (self.table + start + (store.size - 1) for start in (self.offset, self.index))
+            self._compare_pages(next(ends), next(ends), RCX)
+            code.put("mov", RAX, self.limit)
+            code.put("or", RCX, RAX)
+        if store.among is not None:
+            with code.when(predicated=True):
+                code.put("and", RCX, self.value + _CROSSES)
+        code.put("shr", RCX, PAGE.bit_length() - 1)
+        code.put("jnz", skipped)
+        self._elements(skipped)
+        code.place(skipped)
+        code.put("lea", self.index, last + store.step)
+        code.put("cmp", self.index, store.span)
+        code.put("jbe", piece)
+
+    def _compare_pages(self, first: Operand, second: Operand, difference: Operand) -> None:
+        self.code.put("lea", difference, first)
+        self.code.put("lea", RAX, second)
+        self.code.put("xor", difference, RAX)
+
+    def _end_piece(self, last: Operand) -> None:
+        """At the last element that lies wholly on the page of that at `index`, or else at that one."""
+        code, store, ended = self.code, self.store, self.code.label()
+        code.put("lea", RCX, self.table + self.index)
+        code.put("or", RCX, PAGE - 1)
+        code.put("sub", RCX, self.table)
+        code.put("sub", RCX, store.size - 1)
+        if store.step & store.step - 1:
+            code.put("mov", last, self.index)
+            more = code.place()
+            code.put("lea", RAX, last + store.step)
+            code.put("cmp", RAX, RCX)
+            code.put("cmovle", last, RAX)
+            code.put("jg", passed := code.label())
+            code.put("cmp", last, store.span)
+            code.put("jb", more)
+            code.place(passed)
+        else:
+            code.put("and", RCX, -store.step)
+            code.put("mov", last, self.index)
+            code.put("cmp", RCX, last)
+            code.put("cmovg", last, RCX)
+        code.put("cmp", last, store.span)
+        code.put("jbe", ended)
+        code.put("mov", last, store.span)
+        code.place(ended)
+
+    def _elements(self, done: Operand) -> None:
+        code, store, real = self.code, self.store, self.limit
+        top, singly = code.place(), code.label()
+        code.put("cmp", self.index, self.last)
+        code.put("ja", done)
+        if store.operation != "mov" and store.size >= 4:
+            self._updates(top)
+        if store.is_dense:
+            self._qwords(top, singly)
+        code.place(singly)
+        code.put("mov", real.at(32), 0)
+        code.put("cmp", self.index, self.offset)
+        code.put("sete", real.at(8))
+        code.macro("store_shared_if", self.table + self.index, store.size, self.value, real, store.operation)
+        code.put("add", self.index, store.step)
+        code.put("jmp", top)
+
+    def _leave_room(self, after: int, otherwise: Operand) -> None:
+        """Set `limit` so many bytes short of the last element."""
+        self.code.put("mov", self.limit, self.last)
+        self.code.put("sub", self.limit, after)
+        self.code.put("cmp", self.index, self.limit)
+        self.code.put("jg", otherwise)
+
+    def _updates(self, top: Operand) -> None:
+        code, store, otherwise = self.code, self.store, self.code.label()
+        width = 8 * store.size
+        self._leave_room((_UNROLLED - 1) * store.step, otherwise)
+        code.macro("unless_alone", otherwise)
+        code.put("mov", RAX, self.value)
+        more = code.place()
+        for _ in range(_UNROLLED):
+            code.put("mov", RCX.at(width), neutral(store.operation))
+            code.put("cmp", self.index, self.offset)
+            code.put("cmove", RCX, RAX)
+            code.put(store.operation, (self.table + self.index).at(width), RCX.at(width))
+            code.put("add", self.index, store.step)
+        code.put("cmp", self.index, self.limit)
+        code.put("jle", more)
+        code.put("jmp", top)
+        code.place(otherwise)
+
+    def _qwords(self, top: Operand, singly: Operand) -> None:
+        code, store, locked = self.code, self.store, self.code.label()
+        code.put("lea", RCX, self.table + self.index)
+        code.put("test", RCX.at(8), 7)
+        code.put("jnz", singly)
+        self._leave_room(8 - store.size, singly)
+        new = self.value + _SHIFTED * (store.size < 8)
+        mask: Operand | str = self.value + _MASK if store.size < 8 else ""
+        arguments = (self.table, self.index, self.limit, self.target, singly, store.operation, new, mask)
+        code.macro("unless_alone", locked)
+        code.macro("swap_qwords", *arguments)
+        code.put("jmp", top)
+        code.place(locked)
+        code.macro("swap_qwords", *arguments, "lock")
+        code.put("jmp", top)

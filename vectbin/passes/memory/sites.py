@@ -1,18 +1,21 @@
 """Describe a load or a store at a secret address, for any target, or refuse it."""
 
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from math import gcd
 
 from iced_x86 import Mnemonic, OpKind
 
-from vectbin.analysis.bounds.extents import Reach, Readability
+from vectbin.analysis.bounds.extents import Guard, Reach, Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
+from vectbin.codegen.inst import Operand
 from vectbin.codegen.outcomes import Swept
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.remedies import OwnedBytes
+from vectbin.elf.headers import PAGE
 from vectbin.elf.image import Image
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
@@ -20,13 +23,16 @@ from vectbin.ir.instruction import Flow, Operation
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches, shared_stores
 from vectbin.passes.memory.lookup import Lookup
-from vectbin.passes.memory.shared_stores import against_sharing
+from vectbin.passes.memory.shared_stores import SharedStore, against_sharing
 from vectbin.passes.memory.table_base import TableBase, TermKeeper
+from vectbin.results import assumptions
 from vectbin.results.model import Layout
 
 _MAX_ELEMENT = 16
 _ODD_LOADS = (Mnemonic.BT, Mnemonic.MOVNTDQA, Mnemonic.VMOVNTDQA)
 _BIT_CHANGES = (Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
+_UPDATES = dict.fromkeys((Mnemonic.ADD, Mnemonic.SUB, Mnemonic.INC, Mnemonic.DEC), "add")
+_UPDATES |= {Mnemonic.AND: "and", Mnemonic.OR: "or", Mnemonic.XOR: "xor"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +45,8 @@ class StoreSite:
     base: TableBase
     live: int
     """The locations that its stubs must keep."""
+    shared: SharedStore | None = None
+    """How it is swept in place, if others may be using the bytes."""
 
     @property
     def extent(self) -> int:
@@ -46,7 +54,22 @@ class StoreSite:
 
     @property
     def is_shared(self) -> bool:
-        return self.owner is Owner.ANYONE
+        return self.shared is not None
+
+    @property
+    def traps(self) -> bool:
+        """Whether it does outside its reach, which the user has declared."""
+        return self.reach.guard is Guard.DECLARED
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether it is an update that its sweep makes without the old value."""
+        return self.shared is not None and self.shared.operation != "mov"
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether all of its reach is."""
+        return not (self.shared and self.shared.by_page) or self.reach.evidence is not Readability.UNPROVEN
 
     @property
     def is_update(self) -> bool:
@@ -58,14 +81,23 @@ class StoreSite:
         self.base.locate(code, self.operation)
 
     def old_value(self, image: Image, evidence: Readability) -> Lookup:
-        """What a read-modify-write reads, once its guard has passed."""
-        return Lookup(
-            self.operation, self.position, self.size, replace(self.reach, guard=None, evidence=evidence), image
-        )
+        """What a read-modify-write reads, once a guard that traps has passed."""
+        evidence = evidence if self.is_readable else Readability.UNPROVEN
+        reach = replace(self.reach, guard=None if self.traps else self.reach.guard, evidence=evidence)
+        return Lookup(self.operation, self.position, self.size, reach, image)
+
+    def operand_to(self, code: Builder, value: Operand) -> None:
+        """Leave the operand of a fused update at an address, by making the update to a neutral element there."""
+        assert self.shared is not None
+        code.put("mov", value.at(64), shared_stores.neutral(self.shared.operation))
+        code.own(self.operation, value)
 
     def swept(self, method: str, strategy: str = "blend", layout: Layout = "in place", sharing: int = 1) -> Swept:
-        if self.is_shared and layout == "in place":
-            return Swept(self.reach, self.size, shared_stores.METHOD, strategy, layout, self.owner)
+        if self.shared and layout == "in place":
+            assumed = [(assumptions.ONE_PAGE, f"{self.extent} bytes at {self.operation.instruction.ip:#x}")]
+            assumed += [(assumptions.RESIDENT_PAGES, "")] * (self.is_update and not (self.is_fused or self.is_readable))
+            swept = Swept.of(self.reach, self.size, shared_stores.METHOD, strategy, layout)
+            return replace(swept, owner=self.owner, assumed=tuple(assumed) * self.shared.by_page)
         return replace(Swept.of(self.reach, self.size, method, strategy, layout, sharing, "stores"), owner=self.owner)
 
 
@@ -87,17 +119,46 @@ def describe_store(context: BlockContext, position: int, keep: TermKeeper | None
     operation = context.operations[position]
     size = _stored_size(operation)
     reach, owner = context.extents.owned(context.terms, position, size)
+    named, among = _bytes(context, position, reach, size), None
     if reach is None or owner is None:
-        raise Refusal(Reason.UNWRITABLE if reach else Reason.UNBOUNDED, bytes=_bytes(context, position, reach, size))
-    steps = reach.span // reach.step + 1 if owner is Owner.ANYONE else 0
-    if steps and (reason := against_sharing(context.options, context.extents.limits, steps)):
-        raise Refusal(reason, steps=steps, bytes=_bytes(context, position, reach, size))
-    if owner is not Owner.DECLARED:
-        context.check_cost(reach, size)
+        (reach, among), owner = _by_page(context, position, size, reach, named), Owner.ANYONE
     if reach.guard:
         reach = replace(reach, step=_alignment(context, position, reach, size))
-    base = context.base(reach, position, keep)
-    return StoreSite(operation, position, size, reach, owner, base, context.live[position] | context.live[position + 1])
+    shared, live = None, context.live[position] | context.live[position + 1]
+    if owner is Owner.ANYONE:
+        update = "mov" if context.live[position + 1] & operation.access.flags_written else _update(operation)
+        falls_back = reach.guard not in (None, Guard.DECLARED)
+        shared = SharedStore(size, reach.step, reach.span, update, among is not None, among, falls_back)
+        if reason := against_sharing(context.options, context.extents.limits, steps := shared.steps(reach.span)):
+            raise Refusal(reason, steps=steps, bytes=named)
+    if owner is not Owner.DECLARED:
+        context.check_cost(reach, size)
+    return StoreSite(operation, position, size, reach, owner, context.base(reach, position, keep), live, shared)
+
+
+def _by_page(
+    context: BlockContext, position: int, size: int, proven: Reach | None, named: OwnedBytes | None
+) -> tuple[Reach, range | None]:
+    """For bytes that the function is not sure to write: a reach, and `SharedStore.among` unless all of it is writable.
+
+    Raises Refusal.
+    """
+    extents, terms = context.extents, context.terms
+    guarded = (reach for reach in extents.reaches(terms, position, size) if reach.guard)
+    reason = Reason.UNBOUNDED
+    for reach in chain([proven] if proven else [], islice(guarded, 1)):
+        among = extents.stored_among(terms, position, reach, size)
+        if among and extents.is_writable(terms, position, reach, size):
+            return reach, None
+        if among and len(among) <= PAGE:
+            return reach, among
+        reason = Reason.MANY_PAGES if among else Reason.UNWRITABLE
+    raise Refusal(reason, bytes=named)
+
+
+def _update(operation: Operation) -> str:
+    """`SharedStore.operation`, if its flags do not matter."""
+    return _UPDATES.get(operation.instruction.mnemonic, "mov")
 
 
 def _loaded_size(operation: Operation) -> int:

@@ -5,28 +5,38 @@ from math import gcd
 from vectbin.analysis.bounds.extents import Readability
 from vectbin.codegen.inst import PREDICATE, Operand
 from vectbin.codegen.outcomes import Swept
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.stub import Stub
 from vectbin.passes.memory import shared_stores
 from vectbin.passes.memory.avx2_sse2.builder import X12, NarrowBuilder
 from vectbin.passes.memory.avx2_sse2.loads import on_cell
+from vectbin.passes.memory.avx2_sse2.readability import argument_bytes
 from vectbin.passes.memory.avx2_sse2.selects import CELL_BYTES, Select
 from vectbin.passes.memory.avx2_sse2.spill_area import SpillArea
 from vectbin.passes.memory.sites import StoreSite
 
 
 def harden_store(spills: SpillArea, store: StoreSite) -> Swept:
+    """Raises Refusal."""
     position = store.position
-    cell = spills.cell(position, position, CELL_BYTES)
-    if store.reach.guard:
+    needs_old = store.is_update and not store.is_fused
+    if needs_old and not store.is_readable and not spills.abilities.masks:
+        named = argument_bytes(spills.context.rewritten.function.name, store.reach.place, store.extent)
+        raise Refusal(Reason.UNREADABLE, bytes=named, size=None)
+    cell = spills.cell(position, position, shared_stores.BYTES if store.shared else CELL_BYTES)
+    if store.traps:
         spills.sweep(position, store.base, _guard(spills.builder(store.live), store))
-    if store.is_update:
+    if needs_old:
         lookup = store.old_value(spills.context.extents.image, Readability.READABLE)
         Select(spills.abilities.macros, lookup).place(spills, cell, store.base, store.live)
-    spills.add(position, on_cell(store.operation, cell))
     code = spills.builder(store.live)
+    if store.is_fused:
+        store.operand_to(code, cell)
+    else:
+        spills.add(position, on_cell(store.operation, cell))
     store.locate(code)
-    if store.is_shared:
-        shared_stores.sweep(code, store.reach, store.size, cell)
+    if store.shared:
+        shared_stores.sweep(code, store.shared, cell)
     else:
         _blend(code, store, cell)
     spills.sweep(position, store.base, code)

@@ -71,13 +71,17 @@ def blend(store: StoreSite, value: Operand) -> Stub:
     return code.stub(store.live)
 
 
-def swaps(store: StoreSite, value: Operand) -> Stub:
-    """In place, where others may be using the bytes."""
+def swaps(store: StoreSite, value: Operand | None) -> Stub:
+    """In place, where others may be using the bytes. A fused update has no `value`."""
+    assert store.shared is not None
     code = Builder()
     code.stack = shared_stores.BYTES
-    code.put("vmovq", STUB_BYTES.at(64), value.xmm)
+    if value:
+        code.put("vmovq", STUB_BYTES.at(64), value.xmm)
+    else:
+        store.operand_to(code, STUB_BYTES)
     store.locate(code)
-    shared_stores.sweep(code, store.reach, store.size, STUB_BYTES)
+    shared_stores.sweep(code, store.shared, STUB_BYTES)
     return code.stub(store.live)
 
 

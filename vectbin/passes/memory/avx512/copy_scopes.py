@@ -144,7 +144,8 @@ class ScopePlanner:
             return None
         context, site = self.sites[operation.address]
         bias = _bias((copy.place, copy.size), site.reach, site.size)
-        if bias is None or operands.uses_stack_pointer(operation) or (isinstance(site, Lookup) and site.reach.guard):
+        may_stray = site.reach.guard and (isinstance(site, Lookup) or not site.traps)
+        if bias is None or operands.uses_stack_pointer(operation) or may_stray:
             return None
         try:
             context.base(site.reach, site.position)

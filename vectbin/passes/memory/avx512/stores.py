@@ -46,12 +46,14 @@ class BlockStores:
         context, view, address = self.context, self._view(store), store.operation.address
         batch = next((batch for batch in self.batches if (store, view) in batch.members), None)
         stubs = []
-        if store.reach.guard:
+        if store.traps:
             copies = self.scopes[address].copies if address in self.scopes else []
             stubs.append(write_back.guard(store, self.open_at(store.position), copies))
         fused = None if view or batch or store.is_shared else blend.lane_operation(store, context.terms.block)
         if fused:
             last = blend.update(store, fused)
+        elif store.is_fused and not view:
+            last = blend.swaps(store, None)
         else:
             old, value = self._old_value(store, view, stubs) if store.is_update else None, virtual("vector")
             stubs.append(blend.producer(store, old, value))

@@ -1,0 +1,108 @@
+"""A store into a caller's array needs no declaration, and its sweep enters no page that may not be writable."""
+
+from pathlib import Path
+
+import pytest
+
+import vectbin
+from tests.support import build
+from tests.support.macros import break_macro
+from tests.support.objects import Case, build_driver, failures, in_c, remaining
+from tests.support.run import run_native
+from vectbin.errors import InternalError
+from vectbin.results import assumptions
+
+_TYPES = "".join(f"typedef uint{n}_t __attribute__((aligned(1))) u{n};" for n in (16, 32, 64))
+_APART = '__asm__ volatile("" ::: "memory");'
+_UPDATE = '__asm__ volatile("{} %1, %0; xor %%eax, %%eax" : "+m"({}) : "r"(({})(s >> 8)) : "eax");'
+CASES = {
+    name: Case(body, a=192, declared=False)
+    for name, body in {
+        "raced_bytes": "a[s & 15] = s >> 8;",
+        "words": "((u16 *)a)[s & 15] = s >> 8;",
+        "qwords": "((u64 *)a)[s & 15] = s;",
+        "raced_sum": _UPDATE.format("sub", "((u32 *)a)[s & 15]", "u32"),
+        "raced_byte_sum": _UPDATE.format("add", "a[s & 15]", "uint8_t"),
+        "masking": _UPDATE.format("and", "((u64 *)a)[s & 15]", "u64"),
+        "product": "((u32 *)a)[s & 15] *= s;",
+        "column": "((u32 (*)[3])a)[s & 15][1] = s;",
+        "overlapping": "*(u32 *)(a + 3 * (s & 15)) = s;",
+        "decoy": f"if (s >> 9 & 1) {{ {_APART} a[20 + (s & 15)] = 7; }} {_APART} a[s >> 5 & 7] = 1;",
+    }.items()
+}
+
+
+def _harden(folder, cases, target="avx2"):
+    original = in_c(folder, cases, prologue=_TYPES)
+    secrets = [f"f_{name}:arg2" for name in cases]
+    return original, vectbin.harden(original, folder / "hardened.so", secrets=secrets, targets=[target])
+
+
+@pytest.fixture(scope="module")
+def compare(tmp_path_factory):
+    source = Path(__file__).with_name("pages.c").read_text()
+    program = build.program(tmp_path_factory.mktemp("pages") / "pages", source, flags=["-O1", "-pthread"])
+
+    def wrong(original, names, run=run_native):
+        libraries = [original, original.with_name("hardened.so")]
+        result = run([program, *libraries, *names], files=libraries)
+        assert (result.returncode, result.stderr, result.stdout.count("\n")) == (0, "", len(names))
+        return [line for line in result.stdout.splitlines() if not line.endswith(" ok")]
+
+    return wrong
+
+
+@pytest.mark.parametrize("target", ["avx512", "avx2", "sse2"])
+def test_results_and_traces(target, compare, request, tmp_path):
+    run = request.getfixturevalue("run_avx512") if target == "avx512" else run_native
+    cases = {name: case for name, case in CASES.items() if (name, target) != ("product", "sse2")}
+    original, report = _harden(tmp_path, cases, target)
+    assert remaining(report) == []
+    assert {x.function for x in report.assumptions if x.rule == assumptions.ONE_PAGE} == {f"f_{x}" for x in cases}
+    assert compare(original, [f"f_{name}" for name in cases], run) == []
+    assert failures(build_driver(tmp_path, traces=3), original, cases, run=run) == []
+
+
+def test_a_failed_range_guard_makes_the_original_store(compare, tmp_path):
+    source = """
+    __attribute__((noipa)) void set(unsigned *a, void *unused, unsigned long s, unsigned long at) { a[at] = s; }
+    void caller(unsigned *a, unsigned long s) { set(a, 0, s, s & 3); }"""
+    original = build.shared_library(tmp_path / "libf.so", source, flags=["-O2", "-Wl,-Bsymbolic"])
+    report = vectbin.harden(original, tmp_path / "hardened.so", secrets=["caller:arg1"], targets=["avx2"])
+    (site,) = report.sites
+    assert site.status == "hardened" and "guard" in site.method and site.extent.size == 16
+    assert compare(original, ["set"]) == []  # which passes 5
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("    cmp \\index, \\target\n", "    mov rax, \\target\n"),
+        ("    mov ecx, 0\n    cmovnz rcx, \\real\n", "    mov rcx, \\real\n"),
+    ],
+    ids=["race", "retry"],
+)
+def test_the_second_scan_trusts_no_tag_alone(right, wrong, tmp_path, monkeypatch):
+    break_macro(monkeypatch, right, wrong)
+    with pytest.raises(InternalError, match="secret branch"):
+        _harden(tmp_path, {"words": CASES["words"]})
+
+
+@pytest.mark.parametrize("flags", ["-Wl,--hash-style=gnu", "-Wl,--hash-style=sysv", "-Wl,--no-as-needed,-lc"])
+def test_the_lock_is_left_out_for_one_thread(flags, tmp_path, monkeypatch):
+    """The locked loop is broken, so that it stores nothing."""
+    break_macro(monkeypatch, "    cmovne rcx, rax\n", ".ifb \\lock; cmovne rcx, rax; .else; mov rcx, rax; .endif\n")
+    library = build.shared_library(tmp_path / "libf.so", "void f(long *a, int s) { a[s & 7]++; }", flags=["-O2", flags])
+    (tmp_path / "out").mkdir()
+    vectbin.harden(library, tmp_path / "out" / library.name, secrets=["f:arg1"], targets=["sse2"])
+    main = """#include <pthread.h>
+    void f(long *, int);
+    void *idle(void *unused) { return unused; }
+    int main(void) {
+        long a[8] = {0};
+        pthread_t thread;
+        f(a, 1), pthread_create(&thread, 0, idle, 0), f(a, 2);
+        return 10 * a[1] + a[2];
+    }"""
+    program = build.program(tmp_path / "main", main, flags=["-pthread"], libraries=[library])
+    assert run_native([program], env={"LD_LIBRARY_PATH": str(tmp_path / "out")}).returncode == 10

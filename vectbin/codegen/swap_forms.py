@@ -1,0 +1,65 @@
+"""The forms in which the second scan lets a store to shared bytes branch on a secret, or reach a secret address.
+
+A tag says only where to look. Each form is matched against the decoded instructions, operands and all.
+"""
+
+import re
+from collections.abc import Iterator, Set
+
+from iced_x86 import Decoder, Formatter, FormatterSyntax, MemorySizeOptions
+
+from vectbin.codegen.outcomes import Leak
+from vectbin.codegen.tags import Tag
+
+_FORMATTER = Formatter(FormatterSyntax.INTEL)
+_FORMATTER.memory_size_options = MemorySizeOptions.NEVER
+_FORMATTER.show_branch_size = _FORMATTER.branch_leading_zeros = _FORMATTER.uppercase_hex = False
+_FORMATTER.hex_prefix, _FORMATTER.hex_suffix = "0x", ""
+_MEMORY, _RCX = r"\[[^\]]*\]", "(?:cl|cx|ecx|rcx)"
+
+
+def _form(*lines: str) -> re.Pattern[str]:
+    """For instructions that follow one another. The group `branch` gets the address of one that has a `!` before it."""
+    return re.compile("".join(rf"(?P<branch>\w+) {x[1:]}\n" if x[0] == "!" else rf"\w+ {x}\n" for x in lines))
+
+
+_RACE = _form(
+    rf"mov rax,(?P<word>{_MEMORY})",
+    r"(?:(?:mov|add|and|or|xor|cmovne) rcx,.*\n\w+ |cmp .*\n\w+ )*(?:lock )?cmpxchg (?P=word),rcx",
+    r"!jne \w+",
+)
+"""A swap of the word that was just read, which fails only if another has written that meanwhile."""
+_RETRY = _form(rf"lock cmpxchg {_MEMORY},{_RCX}", "mov ecx,0", r"cmovne rcx,\w+", r"!jrcxz \w+")
+"""It goes on, unless a swap has failed."""
+_PAGE = _form(r"(?:or|xor) rcx,rax", rf"(?:and rcx,{_MEMORY}\n\w+ )?shr rcx,0xc", r"!jne \w+")
+"""It shows whether two addresses are on one page, and nothing of where in it."""
+_RANGE = _form(
+    r"cmp (?P<offset>\w+),\w+",
+    r"!jbe \w+",
+    rf"mov rcx,{_MEMORY}(?=\n(?P<store>\w+) )",
+    rf"(?:mov|add|and|or|xor) \[\w+\+(?P=offset)\],{_RCX}",
+    r"jmp \w+",
+)
+"""The original store, which runs only for an offset past the reach."""
+
+
+def races(code: bytes, address: int) -> Iterator[int]:
+    """The branches of a stretch that are taken only when another thread or a handler comes between."""
+    found = _RACE.finditer(_listing(code, address))
+    return (int(match["branch"], 16) for match in found if not re.search("r[ac]x", match["word"]))
+
+
+def findings(code: bytes, address: int, tags: Set[Tag]) -> Iterator[Leak]:
+    """Those that are meant."""
+    listing = _listing(code, address)
+    yield from ((branch, "branch") for branch in races(code, address))
+    for form in (_RETRY, *(_PAGE, _RANGE) * ("store guard" in tags)):
+        for match in form.finditer(listing):
+            yield int(match["branch"], 16), "branch"
+            if form is _RANGE:
+                yield int(match["store"], 16), "store"
+                yield int(match["store"], 16), "load"
+
+
+def _listing(code: bytes, address: int) -> str:
+    return "".join(f"{x.ip:x} {_FORMATTER.format(x)}\n" for x in Decoder(64, code, ip=address))
