@@ -20,7 +20,7 @@ from vectbin.passes.linearize.facts import Found
 from vectbin.passes.linearize.live_through import passing_uppers
 from vectbin.passes.linearize.plan import RegionsRefused
 from vectbin.passes.linearize.planning import Planning
-from vectbin.passes.linearize.pointer_splits import Choice, choices
+from vectbin.passes.linearize.pointer_splits import Choice, choices, list_loads
 from vectbin.passes.linearize.readability import DecoyExtents
 from vectbin.passes.linearize.select_regions import Chooser, InlineHints
 from vectbin.passes.unit import Target, Unit
@@ -96,9 +96,10 @@ class FunctionRewriter:
         if calls or hints.choices:
             wider = self._attempt(target, hints)
             best = wider if wider.refusals <= best.refusals else best
-        if best.refusals:
+        # The first attempt leaves the callees' sites too, but does not count them.
+        if left := best.refusals + bool(calls and best is first):
             whole = self._attempt(target, hints._replace(whole=True))
-            best = whole if whole.refusals < best.refusals else best
+            best = whole if whole.refusals < left else best
         return best
 
     def _choices(self, calls: Collection[int]) -> tuple[Choice, ...]:
@@ -107,8 +108,10 @@ class FunctionRewriter:
         def uses_pointer(block: Block, operation: Operation) -> bool:
             return operation.address in users or (operation.target in calls and operation.target in block.successors)
 
-        runs = self._plain.extents.views.tainted
-        return tuple({x.at: x for run, secret in runs for x in choices(run, secret, uses_pointer)}.values())
+        views = self._plain.extents.views
+        lists = list_loads(views.strict, self._plain.rewritten.live)
+        found = (x for run, secret in views.tainted for x in choices(run, secret, uses_pointer, lists))
+        return tuple({x.at: x for x in found}.values())
 
     def _attempt(self, target: Target, hints: InlineHints) -> RewriteAttempt:
         if hints not in self._choosers:

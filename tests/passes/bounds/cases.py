@@ -120,6 +120,9 @@ POINTERS = as_cases(
         "arguments": "add_into((uint64_t *)(s & 1 ? a : b), (uint64_t *)(s & 1 ? b : a));",
         "argument_or_local": f"{_PAIR} add_into(x, s & 1 ? y : (uint64_t *)b); {_BOTH}",
         "tables": "return find(s & 1 ? first : second, a[0]) + 1;",
+        "from_a_list": f"{_PAIR} uint64_t *list[2] = {{x, y}}; add_into(list[s & 1], list[~s & 1]); {_BOTH}",
+        "arguments_from_a_list": "uint8_t *list[2] = {a, b}; add_into((uint64_t *)list[s & 1], (uint64_t *)a + 4);",
+        "returned": f"{_PAIR} add_into(one_of(x, y, s & 1), y); {_BOTH}",
         "swapped": f"{_PAIR} uint64_t *u = x, *v = y, *t;"
         f"for (int i = 0; i < 3; i++) {{ if (s >> i & 1) t = u, u = v, v = t; add_into(u, v); }} {_BOTH}",
     }

@@ -4,6 +4,7 @@ Only the function's own stack is remembered, and only until something may have c
 """
 
 from collections.abc import Container
+from functools import reduce
 
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
@@ -12,6 +13,8 @@ from vectbin.analysis.domain.memory import Memory, Objects, of_locale
 from vectbin.analysis.domain.roots import FRAME, THREAD, UNKNOWN, Kind, Root
 from vectbin.analysis.domain.values import Value
 
+_LONGEST_LIST = 4
+"""The most words, such as pointers, among which a load at a variable offset is followed."""
 _EXPOSED = UNKNOWN
 """Present among the objects once an address on the stack has been taken."""
 SAVED_REGISTERS = Root(Kind.STACK, -1)
@@ -36,6 +39,9 @@ class StrictMemory(Memory):
             root, reach = address.parts[0]
             if root.is_local and reach.exact and size <= 8:
                 return self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size).value
+            if root.is_local and size == 8 and reach.step >= 8 and reach.span < _LONGEST_LIST * reach.step:
+                held = (self.cell(objects.get(root, EMPTY), root, at, at + 8).value for at in reach.values())
+                return reduce(values.join, held)._replace(vn=None, low=None)
             if (root, reach, size) == (THREAD, roots.ZERO, 8):
                 return values.pointer(0, THREAD)  # the ABI keeps the thread pointer there
             if root in roots.LOCALE_BYTES:

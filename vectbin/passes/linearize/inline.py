@@ -11,7 +11,7 @@ from vectbin.cfg.recover import Program
 from vectbin.cfg.return_address import tie_to_place
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids, registers
-from vectbin.ir.encode import encode
+from vectbin.ir.encode import displaced, encode
 from vectbin.ir.function import Block, Callee, CallResult, Ending, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import EXIT
@@ -23,6 +23,7 @@ _PATCHED = 9
 """A trampoline may overwrite this many bytes of a function, counting its `endbr64`."""
 
 _JUMP, _RETURN, _TRAP, _CALL = b"\xeb\0", b"\xc3", b"\x0f\x0b", b"\xe8\0\0\0\0"
+_JUMP_UNLESS_ZERO = b"\x75\0"
 _ENTER, _LEAVE = bytes.fromhex("488d6424f8"), bytes.fromhex("488d642408")  # lea rsp, [rsp - 8] and [rsp + 8]
 _SPILL, _TARGET = -144, -152
 """Below the red zone: where a register waits, and where it puts the target of a jump through memory."""
@@ -134,14 +135,23 @@ class Inliner:
         return instance._replace(number=len(self.owners) - 1, fork=(fork, instance))
 
     def _as_branch(self, instance: _Instance, block: Block, old: Block) -> None:
-        """A conditional move becomes a jump to a plain one."""
-        fork, move = self.forks[old.address], old.operations[0].instruction.copy()
-        jump = Operation(old.address, bytes((0x70 + move.condition_code - 1, 0)))
-        move.code = Code.MOV_R64_RM64
+        """A conditional move becomes a jump to a plain one, and a load from a list a jump between its entries."""
+        at, fork, move = old.address, self.forks[old.address], old.operations[0].instruction.copy()
         taken, other = (self._visit(self._forked(instance, fork), old.successors[0]) for _ in range(2))
-        taken = self._add([self._made(instance, old.address, encode(move, old.address))], taken)
-        block.operations, block.successors = [clone_ids.rekeyed(jump, instance.number)], (taken, other)
-        self._region.choices.add(block.address)
+        if fork.second:
+            test = Instruction.create_reg_reg(Code.TEST_RM64_R64, move.memory_index, move.memory_index)
+            first, rest = encode(test), [self._made(instance, at, _JUMP_UNLESS_ZERO)]
+            distance = fork.second * move.memory_index_scale
+            move.memory_index, move.memory_index_scale = Register.NONE, 1
+            other = self._add([self._made(instance, at, encode(move, at))], other)
+            move = displaced(move, distance)
+        else:
+            first, rest = bytes((0x70 + move.condition_code - 1, 0)), []
+            move.code = Code.MOV_R64_RM64
+        taken = self._add([self._made(instance, at, encode(move, at))], taken)
+        block.operations = [clone_ids.rekeyed(Operation(at, first), instance.number), *rest]
+        block.successors = taken, other
+        self._region.choices.add(block.operations[-1].address)
 
     def _abort(self, instance: _Instance, address: int, runs: bool = True) -> int:
         trap = self._made(instance, address, _TRAP)

@@ -4,15 +4,17 @@ No one sweep covers two objects. So the choice becomes a branch whose paths stay
 path accesses its own object at a public address.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from iced_x86 import Mnemonic
+from iced_x86 import Code, Mnemonic
 
 from vectbin.analysis.domain.labels import either
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
+from vectbin.codegen import operands
+from vectbin.elf.headers import PAGE
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Flow, Operation
@@ -23,9 +25,11 @@ _CONDITIONAL_MOVES = {code for name, code in vars(Mnemonic).items() if name.star
 
 class Choice(NamedTuple):
     at: int
-    """A conditional move, or the block in which a branch's paths meet."""
+    """A conditional move, a load from a list of two, or the block in which a branch's paths meet."""
     is_move: bool
     uses: frozenset[int]
+    second: int = 0
+    """For a load, the index of the list's second entry. That of the first is 0."""
 
 
 class Fork(NamedTuple):
@@ -34,10 +38,13 @@ class Fork(NamedTuple):
     start: int
     block: int
     end: int
+    second: int = 0
 
 
-def choices(run: Interpreter, secret: int, uses_pointer: Callable[[Block, Operation], bool]) -> list[Choice]:
-    """`uses_pointer` tells the secret accesses, and the calls of functions that have some."""
+def choices(
+    run: Interpreter, secret: int, uses_pointer: Callable[[Block, Operation], bool], lists: Mapping[int, int]
+) -> list[Choice]:
+    """`uses_pointer` tells the secret accesses, and the calls of functions that have some. `lists` is `list_loads`."""
     made: dict[tuple[int, bool], frozenset[Root]] = {}
     uses: dict[int, list[set[Root]]] = {}
     for block in (run.function.blocks[at] for at in run.entering):
@@ -45,7 +52,7 @@ def choices(run: Interpreter, secret: int, uses_pointer: Callable[[Block, Operat
             if objects := _objects(value, secret):
                 made[block.address, False] = made.get((block.address, False), frozenset()) | objects
         for operation, state in run.replay(block):
-            if is_pointer_move(operation):
+            if is_pointer_move(operation) or operation.address in lists:
                 value = run.executor.evaluate(operation.semantics.writes[0].data, state, run.loaded(operation, state))
                 made |= {(operation.address, True): objects} if (objects := _objects(value, secret)) else {}
             if uses_pointer(block, operation):
@@ -57,7 +64,21 @@ def choices(run: Interpreter, secret: int, uses_pointer: Callable[[Block, Operat
     for (at, is_move), objects in made.items():
         dominated = (use for use in uses if _comes_first(run.function, at, use))
         if mine := frozenset(use for use in dominated if any(len(roots & objects) > 1 for roots in uses[use])):
-            found.append(Choice(at, is_move, mine))
+            found.append(Choice(at, is_move, mine, lists.get(at, 0) * is_move))
+    return found
+
+
+def list_loads(strict: Interpreter, live: Mapping[int, int]) -> dict[int, int]:
+    """The loads of a word whose index is 0 or one other number, with that. A test may take their place."""
+    found = {}
+    for block in (strict.function.blocks[at] for at in strict.entering):
+        for operation, state in strict.replay(block):
+            load = operation.instruction
+            if load.code == Code.MOV_R64_RM64 and load.memory_base and operands.has_plain_address(operation):
+                for field in registers.fields(load.memory_index):
+                    index = strict.machine.get(state, field.location).number
+                    if index.low == 0 < index.high == index.step < PAGE and not live[load.ip] & registers.FLAGS:
+                        found[operation.address] = index.high
     return found
 
 
@@ -77,7 +98,7 @@ def fork_of(function: Function, choice: Choice) -> Fork:
     end = structure.post_dominators.get(start, EXIT)
     while end != EXIT and (end == block or users & reachable([end], structure.successors, stop=start) - {start}):
         end = structure.post_dominators.get(end, EXIT)
-    return Fork(start, block, end)
+    return Fork(start, block, end, choice.second)
 
 
 def _merged_at(run: Interpreter, block: Block) -> Iterator[Value]:
