@@ -31,6 +31,8 @@ _GUARDS = {
     Guard.NEXT_NAME: assumptions.UNNAMED_RANGE,
     Guard.FRAME: assumptions.FRAME_RANGE,
     Guard.THREAD: assumptions.THREAD_RANGE,
+    Guard.ALLOCATION: assumptions.ALLOCATED_RANGE,
+    Guard.WRITERS: assumptions.WRITTEN_RANGE,
     Guard.DECLARED: assumptions.DECLARED_TABLE,
     Guard.LOCALE: assumptions.CHARACTER_RANGE,
     Guard.OBJECT: assumptions.OBJECT_RANGE,

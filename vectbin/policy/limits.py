@@ -59,6 +59,8 @@ class Limits:
     """The largest table, unless it is constant or declared. A compressor's window looks like one."""
     atomic_steps: float = inf
     """The most compare-and-swaps for one store."""
+    asks_writers: bool = True
+    """Whether the functions that set an object up are analysed for its size."""
     sweeps_pointer_chases: bool = True
     """Whether to look for bounds in a function whose secret addresses are all a pointer plus a constant."""
     scans_unbounded_strings: bool = True
@@ -89,6 +91,7 @@ LARGE_FILE = replace(
     ranked_size=0,
     loop_exits=5,
     open_branches=6,
+    asks_writers=False,
     sweeps_pointer_chases=False,
     scans_unbounded_strings=False,
 )

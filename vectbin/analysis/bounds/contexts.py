@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from vectbin.analysis.bounds.set_up import SetUp
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.intervals import Range
@@ -21,6 +22,7 @@ _MAX_CALLER_DEPTH = 4
 class Contexts:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, self.program, self.limits = analysis, analysis.summarizer.program, analysis.summarizer.limits
+        self._set_up = SetUp(analysis.summarizer, analysis.entries) if self.limits.asks_writers else None
         self._summaries: dict[int, list[Summary]] = defaultdict(list)
         for summary in analysis.secrets.labels:
             self._summaries[summary.function.address].append(summary)
@@ -35,7 +37,7 @@ class Contexts:
         summaries = (summary for summary in self._summaries[function.address] if labels[summary])
         tainted = [self._tainted(summary, function) for summary in summaries]
         seeds = self._seeds(function.address)
-        return AnalysisRuns(strict, self._rerun(function, seeds) if seeds else tainted[0][0], tainted)
+        return AnalysisRuns(strict, self._rerun(function, seeds) if seeds else tainted[0][0], tainted, self._set_up)
 
     def work(self, function: int) -> int:
         """The steps that it takes to run a function in all its contexts."""

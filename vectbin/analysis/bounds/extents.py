@@ -49,6 +49,10 @@ class Guard(Enum):
     """The variables in the frame."""
     THREAD = auto()
     """The file's thread-local data."""
+    ALLOCATION = auto()
+    """The size of the allocation, or of the table, that the file's code points it to."""
+    WRITERS = auto()
+    """How much of the array the file's other functions fill, or what they store in the fields that index it."""
     DECLARED = auto()
     """The user's word."""
     OBJECT = auto()
@@ -279,7 +283,7 @@ class Extents:
         is_indexed = bool(origin.pointers) and _is_computable(public)
         if not is_indexed:  # the pointer itself is secret
             origin, secret = address.likely, roots.EVERYWHERE
-        if len(origin.pointers) != 1 or (origin.parts != origin.pointers and origin.parts[0][1] != roots.ZERO):
+        if len(origin.pointers) != 1 or (origin.parts != origin.pointers and origin.parts[0][1][:2] != (0, 0)):
             return None
         root, offsets = origin.pointers[0]
         if len(named := address.likely.pointers) == 1 and named[0][0].kind is root.kind in (Kind.IMAGE, Kind.FIXED):

@@ -4,6 +4,7 @@ An end that comes too early makes the guard fail, which leaks. One that comes to
 """
 
 from enum import Enum, auto
+from itertools import islice
 from typing import NamedTuple
 
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms
@@ -24,6 +25,8 @@ class Basis(Enum):
     NEXT_NAME = auto()
     FRAME = auto()
     THREAD = auto()
+    ALLOCATION = auto()
+    WRITERS = auto()
 
 
 class Object(NamedTuple):
@@ -49,7 +52,23 @@ class Objects:
             return self._in_frame(terms, position, first)
         if block := self._views.strict.machine.memory.constants.thread_data.bytes_of(root):
             return Object(max(block.start, first - PAGE), block.stop, Basis.THREAD)
+        if root.kind in (Kind.HEAP, Kind.INPUT) and origin.exact:
+            return self._as_set_up(terms, position, root, first, size)
         return None
+
+    def _as_set_up(self, terms: BlockTerms, position: int, root: Root, origin: int, size: int) -> Object | None:
+        set_up, function = self._views.set_up, self._views.strict.function.address
+        if set_up is None:
+            return None
+        span = set_up.allocated(function, root) if root.kind is Kind.HEAP else set_up.pointed_to(function, root)
+        if span:
+            return Object(span.start, span.stop, Basis.ALLOCATION)
+        span = set_up.filled(function, root, origin) if root.kind is Kind.INPUT else None
+        if not span and (run := set_up.informed(self._views.likely)) and terms.block.address in run.entering:
+            operation, state = next(islice(run.replay(terms.block), position, None))
+            parts = dict(run.executor.evaluate(operation.access.memory[0].address, state).parts)
+            span = range(parts[root].low, parts[root].high + size) if parts.keys() == {root} else None
+        return Object(span.start, span.stop, Basis.WRITERS) if span else None
 
     def _in_file(self, root: Root, last: int, size: int) -> Object | None:
         """An index with a bias, as in `table[letter - 'a']`, has its origin below its table."""

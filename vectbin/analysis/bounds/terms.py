@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from iced_x86 import Mnemonic
 
+from vectbin.analysis.bounds.set_up import SetUp
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import either
@@ -84,6 +85,8 @@ class AnalysisRuns(NamedTuple):
     likely: Interpreter
     tainted: Sequence[tuple[Interpreter, int]]
     """One for each context, with its secret labels."""
+    set_up: SetUp | None = None
+    """What the rest of the file shows, if this run asks it."""
 
 
 class _Store(NamedTuple):

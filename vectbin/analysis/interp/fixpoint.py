@@ -7,10 +7,10 @@ from itertools import chain
 from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import widening
-from vectbin.analysis.domain.cells import EMPTY, StoredBy
+from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
 from vectbin.analysis.domain.labels import OverBudget, indirect
 from vectbin.analysis.domain.memory import Memory
-from vectbin.analysis.domain.roots import FRAME
+from vectbin.analysis.domain.roots import FRAME, Root
 from vectbin.analysis.domain.state import AbstractMachine, State, merger
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp import block_moves, declared, landing_pads
@@ -75,6 +75,9 @@ class Interpreter:
     @property
     def work(self) -> int:
         return self._work + self.caller.work + self.machine.memory.work // 8
+
+    def start_with(self, root: Root, cell: Cell) -> None:
+        self.machine.memory.put(self._start.objects, root, cell)
 
     def run(self) -> State | None:
         """The state on leaving the function, or None if it can only abort."""

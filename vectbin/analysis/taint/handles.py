@@ -36,7 +36,7 @@ def unfollowed(
 
     def follows(writer: ObjectLayout, reader: ObjectLayout) -> bool:
         read = _read(reader, left[writer]) & secret[reader.summary]
-        return writer.summary is not reader.summary and _uses(reader, read) and _fits(relatives, writer, reader)
+        return writer.summary is not reader.summary and _uses(reader, read) and fits(relatives, writer, reader)
 
     for writer in (x for x in analysed if left[x] and _may_be_handle(x, relatives.layouts(x.summary).values())):
         # Naming a set-up and a reader under `functions` sets the scope. Naming a secret asks for all its readers.
@@ -64,7 +64,7 @@ def unfollowed(
             reads = {x: _read(x, left[writer]) for x in relatives.layouts(summary).values()}
             may_be_any = is_copy and not (summary in secret and declared[summary].inferred)
             leaking = (x for x, read in reads.items() if read & unseen)
-            fitting = [x for x in leaking if _fits(relatives, writer, x) or (may_be_any and _stays_within(writer, x))]
+            fitting = [x for x in leaking if fits(relatives, writer, x) or (may_be_any and _stays_within(writer, x))]
             if fitting and not _is_sibling(relatives, writer, summary):
                 (readers if any(_uses(x, reads[x]) for x in fitting) else fillers).append(function)
         if readers or (fillers and not partners):
@@ -143,7 +143,7 @@ def _is_last(relatives: Relatives, layout: ObjectLayout) -> bool:
     return layout.position > 0 and not any(x.position > layout.position and x.size > 0 for x in others)
 
 
-def _fits(relatives: Relatives, writer: ObjectLayout, reader: ObjectLayout) -> bool:
+def fits(relatives: Relatives, writer: ObjectLayout, reader: ObjectLayout) -> bool:
     """Whether the two look like one type of structure."""
     is_named = bool(relatives.shared_words(writer.summary.function.address, reader.summary.function.address))
     is_first = writer.position == reader.position == 0

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.place_names import argument_index, argument_root
-from vectbin.analysis.domain.roots import Kind, Root
+from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import Summary
@@ -85,16 +85,26 @@ def layouts(summary: Summary) -> dict[Root, ObjectLayout]:
     for root, reach in result.pointers if result else ():
         if root.kind is Kind.HEAP and reach.exact:
             found[root] = ObjectLayout(summary, root, 0, {(root, reach.low): ()})
-    for layout in found.values():
-        pending = list(layout.parts.items())
-        for (root, base), path in pending:
-            for cell in summary.exit.objects.get(root, EMPTY).all_cells() if len(path) < _MAX_PATH else ():
-                for target, reach in cell.value.pointers:
-                    is_object = target.kind is Kind.HEAP or (target.kind is Kind.INPUT and reach.exact)
-                    if is_object and (target, reach.low) not in layout.parts:
-                        layout.parts[target, reach.low] = (*path, cell.start - base)
-                        pending.append(((target, reach.low), (*path, cell.start - base)))
-    return found
+    return {root: _with_stored_pointers(layout) for root, layout in found.items()}
+
+
+def variables_layout(summary: Summary) -> ObjectLayout:
+    """The file's data as one more object."""
+    reached = (root for root in (GLOBALS, *summary.exit.objects) if root.lineage()[0] == GLOBALS)
+    parts = {(root, 0): tuple(link.key for link in root.lineage()[1:]) for root in reached}
+    return _with_stored_pointers(ObjectLayout(summary, GLOBALS, 0, parts))
+
+
+def _with_stored_pointers(layout: ObjectLayout) -> ObjectLayout:
+    pending = list(layout.parts.items())
+    for (root, base), path in pending:
+        for cell in layout.summary.exit.objects.get(root, EMPTY).all_cells() if len(path) < _MAX_PATH else ():
+            for target, reach in cell.value.pointers:
+                is_object = target.kind is Kind.HEAP or (target.kind is Kind.INPUT and reach.exact)
+                if is_object and (target, reach.low) not in layout.parts:
+                    layout.parts[target, reach.low] = (*path, cell.start - base)
+                    pending.append(((target, reach.low), (*path, cell.start - base)))
+    return layout
 
 
 class Relatives:

@@ -31,9 +31,9 @@ class VariableUsers:
         self._program, self._xrefs = program, program.xrefs
         self._named = sorted(self._xrefs.namers)
 
-    def naming(self, start: int, stop: int) -> set[int]:
+    def naming(self, start: int, stop: int, before: int = _BEFORE) -> set[int]:
         """The functions that name these bytes, a structure around them, or a word that points there."""
-        start -= _BEFORE
+        start -= before
         near = self._named[bisect_left(self._named, start) : bisect_right(self._named, stop)]
         near = [address for address in near if not self._program.image.is_read_only(address, address + 1)]
         slots = self._program.image.relocations.items()
