@@ -35,6 +35,19 @@ IN_OBJECTS = as_cases(
             uint64_t t[6], u[5];
             for (int i = 0; i < 6; i++) t[i] = p * i + a[i], u[i % 5] = t[i] * 3;
             return t[HIDDEN(int, s % 6)] ^ u[HIDDEN(uint32_t, a[9] % 5)];""",
+        "stored_in_the_file": "memcpy(filled, first, 256); filled[HIDDEN(int, s & 63)] = p; memcpy(b, filled, 64);",
+        "stored_unaligned": """
+            memcpy(filled, first, 256);
+            *(uint32_t *)((char *)filled + HIDDEN(uint32_t, p & 3) + 4 * HIDDEN(uint64_t, s & 7)) = p;
+            memcpy(b, filled, 64);""",
+        "stored_in_the_frame": """
+            uint32_t t[10] = {0};
+            for (int i = 0; i < 3; i++) t[HIDDEN(int, a[i] % 10)] += b[i];
+            memcpy(b, t, 40);""",
+        "stored_under_a_branch": """
+            uint16_t t[12] = {0};
+            if (s & 1) t[HIDDEN(uint32_t, a[0] % 12)] = b[0] + p;
+            memcpy(b, t, 24);""",
         "under_a_branch": "return s >> 20 & 1 ? first[HIDDEN(uint32_t, s & 63)] * a[1] : a[0] * p;",
     }
 )
@@ -48,7 +61,7 @@ THREAD_LOCAL = as_cases(
         "stored": """
             memset(counts, 0, 40);
             for (int i = 0; i < 3; i++) counts[a[i] & 31]++;
-            counts[s & 7] = b[0];
+            counts[HIDDEN(uint32_t, s % 40)] = b[0];
             memcpy(b, counts, 40);""",
     }
 )

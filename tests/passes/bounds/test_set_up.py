@@ -14,8 +14,9 @@ _LIBRARY = """
 __attribute__((noipa)) static void *must_get(size_t size) { return malloc(size) ?: (abort(), NULL); }
 static const unsigned small[32] = {[3] = 1}, large[48] = {[3] = 2, [47] = 3};
 
-static unsigned *shared;
+__attribute__((used)) static unsigned *shared;
 void shared_start(unsigned step) { shared = must_get(4 * 50); FILL(shared, 50); }
+void shared_end(void) { free(shared); }
 unsigned shared_get(unsigned n) { return shared[n]; }
 
 struct heap { long size; unsigned *entries; };

@@ -119,9 +119,10 @@ class Extents:
             return
         if sure is None or sure.span > PAGE:
             likely = self._reach(terms, position, size, self.likely, indexed=False)
-            likely = likely or self.within_object(terms, position, size)
             if sure is None and likely is None and (within := self._within_declared(terms, position, size)):
                 likely = replace(within, guard=Guard.OBJECT)
+            likely = likely or self.within_object(terms, position, size)
+            likely = None if sure and likely and likely.guard is Guard.WRITERS else likely
             if likely and (sure is None or sure.span > 4 * likely.span):
                 yield likely
                 return
@@ -149,8 +150,8 @@ class Extents:
 
     def is_writable(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> bool:
         """Whether all of a reach is, given that a real store falls in it."""
-        place = self._place(reach.start, self.certain) if reach.guard else reach.place
-        if (reach.guard and reach.near) or len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
+        place = reach.place
+        if not reach.is_placed or len(place.parts) != 1 or not roots.is_bounded(place.parts[0][1]):
             return False
         root, offsets = place.parts[0]
         low, high = offsets.low, offsets.high + reach.span + size

@@ -4,12 +4,14 @@ An end that comes too early makes the guard fail, which leaks. One that comes to
 """
 
 from enum import Enum, auto
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms
-from vectbin.analysis.domain.cells import EMPTY
+from vectbin.analysis.domain.cells import EMPTY, Cell
 from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.labels import direct, either
 from vectbin.analysis.domain.roots import FAR, FRAME, Kind, Root
 from vectbin.elf.headers import PAGE
 from vectbin.ir.registers import RED_ZONE, RSP
@@ -96,4 +98,23 @@ class Objects:
             arrays = [first for first, _ in contents.weak_updates if top[1] - RED_ZONE <= first < 0]
             start = min(start, *(cell.start for cell in cells), *arrays, origin)
             stop = min(stop, *saved, *(first for first in arrays if first > origin + PAGE), 0)
+        if terms.block.operations[position].semantics.stores:
+            stop = min([stop, *(slot.start for slot in self._spill_slots if slot.start > origin)])
+            start = max([start, *(slot.stop for slot in self._spill_slots if slot.stop <= origin)])
+            # A counter goes up from its start, but an index that an input went into may be negative.
+            address = terms.addresses[position].likely
+            start = start if direct(address.labels) else max(start, min(at.low for _, at in address.pointers))
         return Object(max(start, origin - PAGE, top[1] - RED_ZONE), stop, Basis.FRAME)
+
+    @cached_property
+    def _spill_slots(self) -> list[Cell]:
+        """Those that stay public although a secret store of unknown extent might have hit them."""
+        found = []
+        for run, secret in self._views.tainted:
+            for operation, state in (step for at in run.entering for step in run.replay(run.function.blocks[at])):
+                for load, value in zip(operation.semantics.loads, run.loaded(operation, state), strict=True):
+                    place = run.executor.evaluate(load.address, state).place
+                    if place and place[0] == FRAME and not either(value.labels) & secret:
+                        cells = state.objects.get(FRAME, EMPTY).cells(place[1], place[1] + load.size)
+                        found += [cell for cell in cells if either(cell.may_clobber or 0) & secret]
+        return found

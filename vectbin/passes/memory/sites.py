@@ -147,6 +147,9 @@ def _by_page(
     guarded = (reach for reach in extents.reaches(terms, position, size) if reach.guard)
     reason = Reason.UNBOUNDED
     for reach in chain([proven] if proven else [], islice(guarded, 1)):
+        is_fixed = reach.guard and reach.is_placed and reach.place.place  # and so the same for a decoy
+        if is_fixed and context.owner(position, reach.place, reach.span + size):
+            return reach, None
         among = extents.stored_among(terms, position, reach, size)
         if among and extents.is_writable(terms, position, reach, size):
             return reach, None
@@ -200,6 +203,8 @@ def _alignment(context: BlockContext, position: int, reach: Reach, size: int) ->
     """The power of two, up to `size`, that divides every offset. It holds even for an index that wraps round."""
     splitter = context.extents.certain
     parts = splitter.split(context.terms.addresses[position])
+    if reach.near or (reach.start.terms, reach.start.in_file) != (parts.public, parts.in_file):
+        return gcd(size, reach.step)
     secret = splitter.reach(parts.secret)
     return gcd(size, secret.step, parts.constant + secret.low - reach.start.constant)
 
