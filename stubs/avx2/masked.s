@@ -52,6 +52,16 @@
   .endr
 .endm
 
+# Pass over some vectors without reading them.
+#   in:       \bytes, a register named at 32 bits; ymm8
+#   out:      ymm8
+#   clobbers: ymm14
+.macro avx2_masked_skip bytes
+    vmovd xmm14, \bytes
+    vpbroadcastd ymm14, xmm14
+    vpaddd ymm8, ymm8, ymm14
+.endm
+
 #   in:       ymm10, ymm12, ymm13
 #   out:      16 bytes at \to, which start with the element
 #   clobbers: ymm8-10, ymm12

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from vectbin.analysis.bounds.extents import Reach
 from vectbin.analysis.bounds.ownership import Owner
+from vectbin.analysis.bounds.run_time.extent import in_words
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.codegen.reasons import Refusal
 from vectbin.results.model import Bound, Layout
@@ -28,6 +29,8 @@ class Swept:
     """For a store."""
     assumed: tuple[Assumed, ...] = ()
     """Those that do not follow from the reach and the owner."""
+    in_words: tuple[str, str] | None = None
+    """The start and the length of an extent that is computed at run time."""
 
     @classmethod
     def of(
@@ -42,7 +45,8 @@ class Swept:
     ) -> "Swept":
         """The method is completed with how many `sites` are `sharing` the sweep, and with its guard."""
         method += f", one sweep for {sharing} {sites}" * (sharing > 1) + ", behind a range guard" * bool(reach.guard)
-        return cls(reach, size, method, strategy, layout)
+        words = (in_words(x.start), in_words(x.span + size)) if (x := reach.run_time) else None
+        return cls(reach, size, method, strategy, layout, in_words=words)
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,12 @@ class Reason(Enum):
     ODD_ADDRESS = "the address uses a segment or 32-bit registers"
     BASE_LOST = "the table's address is no longer in any register"
     BASE_UNKNOWN = "the public part of the address cannot be recovered"
+    LENGTH_LOST = "its extent is computed from a value that cannot be kept until here"
+    NO_OUTER_FRAME = "its extent needs a frame of its own to be kept in, but the function {why}"
+    LENGTH_WITHOUT_MASKS = (
+        "the length of its extent is known only at run time, and no masked load can be used here",
+        remedies.size_table,
+    )
     STACK_MOVES = "the stack pointer moves after the table's address was last in a register"
     ODD_LOAD = "this kind of instruction cannot take its operand from a sweep"
     MASKED_LOAD = "gathers, prefetches and masked loads are not hardened"

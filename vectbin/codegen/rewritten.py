@@ -7,6 +7,7 @@ from operator import or_
 from vectbin.cfg.recover import Program
 from vectbin.cfg.returned_flags import handed_flags, returned_flags
 from vectbin.codegen.linearized import LinearizedRegion
+from vectbin.codegen.outer_frame import OuterFrame
 from vectbin.codegen.stack_scope import StackScope
 from vectbin.codegen.stub import Stub
 from vectbin.elf.bindings import Binding
@@ -36,6 +37,7 @@ class Rewritten:
     """The upper halves that a region must keep at full width, since the function does not show how wide they are."""
     imports: dict[str, Binding] = field(default_factory=dict)
     """The variables through which its stubs call imports, by label."""
+    outer_frame: OuterFrame | None = None
 
     @classmethod
     def of(cls, program: Program, function: Function) -> "Rewritten":
@@ -49,4 +51,6 @@ class Rewritten:
         """The same with no stub yet, for one target."""
         regions = dict.fromkeys(self.regions)
         free = self.free * has_avx512
-        return replace(self, free=free, before={}, instead={}, regions=regions, scopes=[], room=0, imports={})
+        return replace(
+            self, free=free, before={}, instead={}, regions=regions, scopes=[], room=0, imports={}, outer_frame=None
+        )

@@ -35,6 +35,7 @@ _GUARDS = {
     Guard.WRITERS: assumptions.WRITTEN_RANGE,
     Guard.DECLARED: assumptions.DECLARED_TABLE,
     Guard.LOCALE: assumptions.CHARACTER_RANGE,
+    Guard.LENGTH: assumptions.RUN_TIME_RANGE,
     Guard.OBJECT: assumptions.OBJECT_RANGE,
 }
 
@@ -126,7 +127,8 @@ def _extent(program: Program, swept: Swept) -> Extent:
     reach = swept.reach
     evidence: model.Evidence = "unproven" if reach.evidence is Readability.UNPROVEN else "readable"
     evidence = "readable" if swept.owner is Owner.ANYONE else "owned" if swept.owner else evidence
-    return Extent(_base(program, reach), reach.span + swept.size, reach.step, swept.size, evidence)
+    base, length = swept.in_words or (_base(program, reach), None)
+    return Extent(base, reach.span + swept.size, reach.step, swept.size, evidence, length)
 
 
 def _base(program: Program, reach: Reach) -> str:
@@ -147,7 +149,8 @@ def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]
             if outcome.owner is Owner.DECLARED:
                 yield Assumption(assumptions.DECLARED_EXTENT, name, describe_object(reach.place.parts[0][0]))
             if reach.guard and not (outcome.owner and reach.guard is Guard.DECLARED):
-                yield Assumption(_GUARDS[reach.guard], name, f"{reach.span + outcome.size} bytes at {site:#x}")
+                length = outcome.in_words[1] if outcome.in_words else reach.span + outcome.size
+                yield Assumption(_GUARDS[reach.guard], name, f"{length} bytes at {site:#x}")
             if outcome.owner:
                 continue
             if reach.evidence is Readability.READABLE_BY_ARGUMENT:

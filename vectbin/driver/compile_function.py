@@ -85,5 +85,5 @@ class FunctionCompiler:
 
 def _portable(outcome: Outcome) -> Outcome:
     if isinstance(outcome, Swept):
-        return replace(outcome, reach=replace(outcome.reach, start=Sum({}), index=None))
+        return replace(outcome, reach=replace(outcome.reach, start=Sum({}), index=None, run_time=None))
     return outcome

@@ -22,6 +22,7 @@ from vectbin.elf.unwind.reader import FrameTable
 from vectbin.emit.copy import Copy
 from vectbin.emit.dispatch import write_dispatch
 from vectbin.emit.entry_checks import check_entry
+from vectbin.emit.outer_frames import call_body
 from vectbin.emit.regions import write_region
 from vectbin.emit.stack_scopes import entering, leaving, within
 from vectbin.ir import registers
@@ -37,6 +38,8 @@ def lay_out(
     """The copy starts by checking the `slots` and `ranges`. Raises Refusal."""
     copy = Copy.start(rewritten.function.address)
     check_entry(copy, slots, ranges)
+    if rewritten.outer_frame:
+        call_body(copy, rewritten.outer_frame)
     write_body(copy, rewritten, frames)
     return copy
 

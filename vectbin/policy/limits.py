@@ -63,6 +63,8 @@ class Limits:
     """Whether the functions that set an object up are analysed for its size."""
     sweeps_pointer_chases: bool = True
     """Whether to look for bounds in a function whose secret addresses are all a pointer plus a constant."""
+    run_time_lengths: bool = True
+    """Whether to sweep extents whose length is known only at run time. A hash table's is, and may be of any size."""
     scans_unbounded_strings: bool = True
     """Whether a string of unknown extent gets a stand-in, which leaks less than the call but remains, and is slow."""
 
@@ -93,6 +95,7 @@ LARGE_FILE = replace(
     open_branches=6,
     asks_writers=False,
     sweeps_pointer_chases=False,
+    run_time_lengths=False,
     scans_unbounded_strings=False,
 )
 

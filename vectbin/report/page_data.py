@@ -64,5 +64,6 @@ def page_data(report: Report, listings: Listings) -> dict[str, object]:
 def _reach(site: Site) -> str:
     if (extent := site.extent) is None:
         return f"a {site.bound} bound" if site.bound else ""
-    shape = f"{extent.size} bytes at {extent.base}, {extent.element} at a time with a stride of {extent.stride}"
+    size = extent.length or extent.size
+    shape = f"{size} bytes at {extent.base}, {extent.element} at a time with a stride of {extent.stride}"
     return f"{shape}; {extent.evidence}" + f"; {site.layout}" * bool(site.layout)

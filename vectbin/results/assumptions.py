@@ -27,6 +27,10 @@ CHARACTER_RANGE = "An index into a table of ctype.h is a character or EOF; outsi
 OBJECT_RANGE = (
     "An index stays within the declared bytes in which its table starts; outside them, the original load runs."
 )
+RUN_TIME_RANGE = (
+    "An index stays within the length, of at most 1 GiB, that the code compares or reduces it by; outside it, the "
+    "original access runs."
+)
 DECLARED_TABLE = "A table has the size that the policy declares; an index outside it traps."
 DECLARED_EXTENT = (
     "Owned bytes are writable and no other thread or signal handler uses them; a store outside them traps."

@@ -44,6 +44,8 @@ class Extent:
     stride: int
     element: int
     evidence: Evidence
+    length: str | None = None
+    """In words, if it is computed at run time. `size` is then that of one element."""
 
 
 @dataclass(frozen=True)

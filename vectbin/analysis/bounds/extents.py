@@ -8,6 +8,7 @@ from math import gcd
 from vectbin.analysis.bounds.address_split import Splitter, Sum
 from vectbin.analysis.bounds.objects import Basis, Objects
 from vectbin.analysis.bounds.ownership import Owner, Ownership
+from vectbin.analysis.bounds.run_time.extent import RunTimeExtent, RunTimeExtents
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms, Term
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.cells import EMPTY
@@ -59,6 +60,8 @@ class Guard(Enum):
     """The declared bytes in which the table starts."""
     LOCALE = auto()
     """The size of ctype.h's tables."""
+    LENGTH = auto()
+    """A length that the function computes or is given."""
 
 
 _GUARDS = {basis: Guard[basis.name] for basis in Basis}
@@ -84,6 +87,8 @@ class Reach:
     """If no register holds `near`: the offset from the stack pointer of a slot that does, and its own offset there."""
     is_placed: bool = True
     """Whether `place` is certain, rather than what the analysed calls suggest."""
+    run_time: RunTimeExtent | None = None
+    """If set, it takes the place of `start` and `span`."""
 
 
 class Extents:
@@ -99,6 +104,7 @@ class Extents:
         self.certain = Splitter(lambda term: term.value, strides=True)
         self.likely = Splitter(lambda term: term.likely, strides=False)
         self._plain = Splitter(lambda term: term.value, strides=False)
+        self.run_time = RunTimeExtents(views)
         self._terms: dict[Block, BlockTerms] = {}
 
     def terms(self, block: Block) -> BlockTerms:
@@ -159,6 +165,13 @@ class Extents:
             return True
         block, state = terms.block.address, terms.states[position]
         return bool(reach.guard and self.ownership.owner(block, state, root, low, high))
+
+    def at_run_time(self, operation: Operation) -> Reach | None:
+        extent = self.run_time.of(operation) if self.limits.run_time_lengths else None
+        if extent is None:
+            return None
+        anywhere = values.pointer(0, roots.UNKNOWN, roots.EVERYWHERE)
+        return Reach(Sum({}), None, 0, extent.step, None, anywhere, Readability.UNPROVEN, Guard.LENGTH, run_time=extent)
 
     def as_called(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
         """The bytes of the file that a load can reach in the analysed calls, if those pass it no other table."""

@@ -13,7 +13,7 @@ from vectbin.analysis.domain.state import AbstractMachine, Compared, State
 from vectbin.analysis.domain.values import Value, ValueNumber
 
 # x86 condition codes: the relation, and whether it is signed. A code with its low bit flipped is the opposite.
-_RELATIONS = {
+RELATIONS = {
     2: ("<", False), 3: (">=", False), 4: ("==", False), 5: ("!=", False), 6: ("<=", False), 7: (">", False),
     8: ("<", True), 9: (">=", True), 12: ("<", True), 13: (">=", True), 14: ("<=", True), 15: (">", True),
 }  # fmt: skip
@@ -52,7 +52,7 @@ class Guards:
         """Whether `condition` cannot hold."""
         if state.compared is None or not _speaks_of(state.compared, condition):
             return False
-        (left, right, _), (relation, signed) = state.compared, _RELATIONS[condition]
+        (left, right, _), (relation, signed) = state.compared, RELATIONS[condition]
         root, mine, theirs = _comparable(left, relation, right, signed)
         if root is not None and not (roots.is_bounded(mine) and roots.is_bounded(theirs)):
             return False
@@ -62,7 +62,7 @@ class Guards:
     def _learn(self, compared: Compared | None, condition: int) -> list[Value]:
         if compared is None or not _speaks_of(compared, condition):
             return []
-        (left, right, _), (relation, signed) = compared, _RELATIONS[condition]
+        (left, right, _), (relation, signed) = compared, RELATIONS[condition]
         sides = ((left, relation, right), (right, _MIRRORED[relation], left))
         return [known for side in sides if side[0].vn and (known := self._bound(*side, signed))]
 
@@ -104,7 +104,7 @@ def _speaks_of(compared: Compared, condition: int) -> bool:
     """Whether the condition is a relation between the two compared values."""
     if condition in _SIGN_TESTS:
         return not _may_overflow(compared.left, compared.right)
-    return condition in _RELATIONS and (not compared.result_only or _RELATIONS[condition][0] in ("==", "!="))
+    return condition in RELATIONS and (not compared.result_only or RELATIONS[condition][0] in ("==", "!="))
 
 
 def _comparable(value: Value, relation: str, other: Value, signed: bool) -> tuple[Root | None, Range, Range]:

@@ -6,7 +6,7 @@ from math import gcd
 
 from iced_x86 import Mnemonic, OpKind
 
-from vectbin.analysis.bounds.extents import Guard, Reach, Readability
+from vectbin.analysis.bounds.extents import MAX_BYTES, Guard, Reach, Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots
 from vectbin.codegen import operands
@@ -23,6 +23,7 @@ from vectbin.ir.instruction import Flow, Operation
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches, shared_stores
 from vectbin.passes.memory.lookup import Lookup
+from vectbin.passes.memory.run_time.sources import Sources
 from vectbin.passes.memory.shared_stores import SharedStore, against_sharing
 from vectbin.passes.memory.table_base import TableBase, TermKeeper
 from vectbin.results import assumptions
@@ -103,15 +104,22 @@ class StoreSite:
 
 def describe_load(context: BlockContext, position: int) -> Lookup:
     """Raises Refusal."""
-    operation, extents = context.operations[position], context.extents
+    operation, fixed = context.operations[position], None
     size = _loaded_size(operation)
-    for reach in extents.reaches(context.terms, position, size):
-        lookup = Lookup(operation, position, size, reach, extents.image)
-        if reach.index is None or batches.sources(context.terms, lookup, position, context.live[position]):
-            context.check_cost(reach, size)
-            return lookup
-    has_table = extents.has_table(context.terms, position)
-    raise Refusal(Reason.UNBOUNDED, table=operation.instruction.ip if has_table else None)
+    try:
+        fixed = _fixed_lookup(context, position, size)
+        if not _is_loose(fixed.reach):
+            return fixed
+    except Refusal as refusal:
+        unbounded = refusal
+    try:
+        if reach := _at_run_time(context, position, better_than_fixed=fixed is not None):
+            return Lookup(operation, position, size, reach, context.extents.image)
+    except Refusal as refusal:
+        unbounded = refusal
+    if fixed is None:
+        raise unbounded
+    return fixed
 
 
 def describe_store(context: BlockContext, position: int, keep: TermKeeper | None = None) -> StoreSite:
@@ -162,6 +170,38 @@ def _by_page(
 def _update(operation: Operation) -> str:
     """`SharedStore.operation`, if its flags do not matter."""
     return _UPDATES.get(operation.instruction.mnemonic, "mov")
+
+
+def _is_loose(reach: Reach) -> bool:
+    """Whether it may be no more than the range of the index's type."""
+    return reach.span > PAGE and reach.evidence is Readability.UNPROVEN and reach.guard is not Guard.DECLARED
+
+
+def _at_run_time(context: BlockContext, position: int, better_than_fixed: bool) -> Reach | None:
+    """Raises Refusal if there is one, but it cannot be computed."""
+    operation = context.operations[position]
+    if context.options.channels or context.terms.block.may_trap or not operands.has_plain_address(operation):
+        return None
+    reach = context.extents.at_run_time(operation)
+    if reach is None or reach.run_time is None:
+        return None
+    if reach.run_time.span.is_constant:
+        if better_than_fixed or reach.run_time.span.constant > MAX_BYTES:
+            return None
+        context.check_cost(replace(reach, span=int(reach.run_time.span.constant)), 0)
+    Sources(context, position, reach.run_time)
+    return reach
+
+
+def _fixed_lookup(context: BlockContext, position: int, size: int) -> Lookup:
+    operation, extents = context.operations[position], context.extents
+    for reach in extents.reaches(context.terms, position, size):
+        lookup = Lookup(operation, position, size, reach, extents.image)
+        if reach.index is None or batches.sources(context.terms, lookup, position, context.live[position]):
+            context.check_cost(reach, size)
+            return lookup
+    has_table = extents.has_table(context.terms, position)
+    raise Refusal(Reason.UNBOUNDED, table=operation.instruction.ip if has_table else None)
 
 
 def _loaded_size(operation: Operation) -> int:

@@ -59,7 +59,7 @@ def harden_loads(spills: SpillArea, lookups: Sequence[Lookup]) -> dict[int, Outc
 
 def _alone(spills: SpillArea, select: Select) -> Swept:
     lookup, position = select.lookup, select.lookup.position
-    base = None if lookup.is_constant else spills.base(lookup.reach, position)
+    base = None if lookup.is_constant or lookup.reach.run_time else spills.base(lookup.reach, position)
     cell = spills.cell(position, position, CELL_BYTES)
     select.place(spills, cell, base, spills.context.live[position])
     _consume(spills, lookup, cell)

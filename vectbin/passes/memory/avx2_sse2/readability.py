@@ -23,6 +23,10 @@ def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup
     reach, extent = lookup.reach, lookup.extent
     if reach.evidence is not Readability.UNPROVEN:
         return lookup, None, ()
+    if reach.run_time:
+        if not masks:
+            raise Refusal(Reason.LENGTH_WITHOUT_MASKS, table=lookup.operation.instruction.ip)
+        return lookup, None, ()
     # On a decoy path, a start that is not exact may be anywhere.
     is_sure = bool(reach.place.place) or not context.is_predicated
     is_known = is_sure and reach.is_placed

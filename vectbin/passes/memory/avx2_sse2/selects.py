@@ -10,10 +10,14 @@ from vectbin.passes.memory.avx2_sse2 import packing
 from vectbin.passes.memory.avx2_sse2.builder import GROUP, X12, X13, X14, X15, MacroSet, NarrowBuilder, unit_for
 from vectbin.passes.memory.avx2_sse2.spill_area import SpillArea
 from vectbin.passes.memory.lookup import Lookup
+from vectbin.passes.memory.run_time import loads as run_time
+from vectbin.passes.memory.run_time.sources import Sources
 from vectbin.passes.memory.table_base import TableBase
 from vectbin.results.model import Layout
 
 CELL_BYTES = 32
+_FLAGS = 24
+"""Where in its cell a sweep may keep them."""
 _VECTOR = 32
 _SIGN = 1 << 31
 
@@ -37,12 +41,30 @@ class Select:
         layout: Layout = "packed copy" if self._packed else "in place"
         table = "a packed copy of the table" if self._packed else "the table in place"
         kind, strategy = ("masked loads", "packed") if self._masked else ("compare and select", "select")
-        return Swept.of(self.lookup.reach, self.lookup.size, f"{kind} over {table}", strategy, layout)
+        method = run_time.method(self.lookup) if self.lookup.reach.run_time else f"{kind} over {table}"
+        return Swept.of(self.lookup.reach, self.lookup.size, method, strategy, layout)
 
     def place(self, spills: SpillArea, cell: Operand, base: TableBase | None, live: int) -> None:
-        """`base` is None for a constant table."""
+        """`base` is None for a constant table, and for one of run-time length. Raises Refusal."""
         code, lookup, reach = spills.builder(live), self.lookup, self.lookup.reach
         outside, done = code.label(), code.label()
+        if reach.run_time:
+            sources = Sources(spills.context, lookup.position, reach.run_time).install()
+            run_time.fetch(code, lookup, sources, self._masks(code, cell), live, cell + _FLAGS, outside)
+        else:
+            self._fixed(code, cell, base, outside)
+        if reach.guard:
+            code.put("jmp", done)
+            code.place(outside)
+            if reach.guard is Guard.DECLARED:
+                code.put("ud2")
+            else:
+                self._plainly(code, cell)
+            code.place(done)
+        spills.sweep(lookup.position, base, code)
+
+    def _fixed(self, code: NarrowBuilder, cell: Operand, base: TableBase | None, outside: Operand) -> None:
+        lookup, reach = self.lookup, self.lookup.reach
         (base or TableBase(lookup.start, in_file=True)).locate(code, lookup.operation)
         if reach.guard:
             code.guard(reach.span, outside)
@@ -56,15 +78,6 @@ class Select:
             code.move("movq", X12, code.general("offset"))
             _select(code, lookup.extent, self._unit, code.general("offset"))
             _result(code, cell, self._unit)
-        if reach.guard:
-            code.put("jmp", done)
-            code.place(outside)
-            if reach.guard is Guard.DECLARED:
-                code.put("ud2")
-            else:
-                self._plainly(code, cell)
-            code.place(done)
-        spills.sweep(lookup.position, base, code)
 
     def _from_copy(self, code: NarrowBuilder, cell: Operand, packed: packing.PackedElements) -> None:
         step = self.lookup.reach.step
@@ -103,14 +116,23 @@ class Select:
         _result(code, cell, 16)
 
     def _under_masks(self, code: NarrowBuilder, cell: Operand) -> None:
-        every, offset = range(8), code.general("offset")
+        masks, extent = self._masks(code, cell), self.lookup.extent + _VECTOR - 1
+        code.tags.add("masked")
+        masks.begin()
+        code.sweep(extent + -extent % _VECTOR, code.general("offset"), "masked")
+        masks.end()
+
+    def _masks(self, code: NarrowBuilder, cell: Operand) -> run_time.MaskedLoads:
+        every = range(8)
         repeated = (number for number in (_SIGN + self.lookup.size + 3, _SIGN, _VECTOR) for _ in every)
         constants = lanes([*(_SIGN + 4 * lane + 3 for lane in every), *repeated, *every, _VECTOR - 1])
-        extent = self.lookup.extent + _VECTOR - 1
-        code.tags.add("masked")
-        code.either("masked_begin", code.general("table"), offset, constants, PREDICATE)
-        code.sweep(extent + -extent % _VECTOR, offset, "masked")
-        code.either("masked_end", cell, constants)
+        return run_time.MaskedLoads(
+            _VECTOR,
+            lambda: code.either("masked_begin", code.general("table"), code.general("offset"), constants, PREDICATE),
+            lambda address, count: code.either("masked", address + 0, count * _VECTOR),
+            lambda distance: code.either("masked_skip", distance.at(32)),
+            lambda: code.either("masked_end", cell, constants),
+        )
 
     def _plainly(self, code: NarrowBuilder, cell: Operand) -> None:
         """The original load, for a caller that the guard turned away."""

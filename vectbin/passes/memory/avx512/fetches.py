@@ -9,6 +9,7 @@ from vectbin.codegen.inst import RCX, Operand
 from vectbin.ir.x86 import LINE
 from vectbin.passes.memory.avx512.batch_sweep import miss_on_decoy
 from vectbin.passes.memory.avx512.gather import DWORDS, gather_all, rounds
+from vectbin.passes.memory.run_time.loads import MaskedLoads
 
 _UNROLLED = 16
 
@@ -28,22 +29,42 @@ class Fetch:
 
     def one_packed(self, element: int) -> None:
         """One element of contiguous bytes, by masked loads. It ends up in the low bytes of `out`."""
-        code, out, table, iota = self.code, self.out, self.code.general("table"), lanes(range(DWORDS))
+        masks, table = self.masks(element), self.code.general("table")
+        masks.begin()
+        self.code.repeat(self._lines, _UNROLLED, lambda n: masks.load(table + n * LINE, 1), {table: LINE})
+        masks.end()
+
+    def masks(self, element: int) -> MaskedLoads:
+        """The steps of `one_packed`."""
+        code, out, iota = self.code, self.out, lanes(range(DWORDS))
         entry, distance, limit, shift = code.vectors("entry", "distance", "limit", "shift")
         on_dword = self.kind == "lines" and self.piece == 4
-        if on_dword:
-            code.macro("packed_aim", entry, distance, limit, out, iota, literal((element - 1) // 4))
-        else:
-            self._from_line(may_miss=True)
-            code.macro("packed_aim_at_byte", entry, distance, limit, out, iota, literal(element - 1), shift)
-        rest = out, distance, limit, code.mask("hit"), literal(DWORDS)
-        code.repeat(self._lines, _UNROLLED, lambda n: code.macro("packed_line", table + n * LINE, *rest), {table: LINE})
-        code.macro("packed_extract", out, entry, iota)
-        if not on_dword and element == 1:
-            self._shift_down()
-        elif not on_dword:
-            code.put("valignd", limit, out, out, 1)
-            self._join(limit)
+
+        def begin() -> None:
+            if on_dword:
+                code.macro("packed_aim", entry, distance, limit, out, iota, literal((element - 1) // 4))
+            else:
+                self._from_line(may_miss=True)
+                code.macro("packed_aim_at_byte", entry, distance, limit, out, iota, literal(element - 1), shift)
+
+        def load(address: Operand, count: int) -> None:
+            for at in range(0, count * LINE, LINE):
+                code.macro("packed_line", address + at, out, distance, limit, code.mask("hit"), literal(DWORDS))
+
+        def skip(size: Operand) -> None:
+            code.put("sar", size, 2)
+            code.put("vpbroadcastd", code.vector("line"), size.at(32))
+            code.put("vpaddd", distance, distance, code.vector("line"))
+
+        def end() -> None:
+            code.macro("packed_extract", out, entry, iota)
+            if not on_dword and element == 1:
+                self._shift_down()
+            elif not on_dword:
+                code.put("valignd", limit, out, out, 1)
+                self._join(limit)
+
+        return MaskedLoads(LINE, begin, load, skip, end)
 
     def packed(self) -> None:
         """A piece for each lane, by a permute of each line. If the table is unproven, no lane may be idle."""

@@ -17,6 +17,7 @@ from vectbin.passes.memory.avx512 import write_back
 from vectbin.passes.memory.avx512.copy_scopes import CopyScope, Described, ScopePlanner
 from vectbin.passes.memory.avx512.padded_copy import PaddedCopy
 from vectbin.passes.memory.avx512.permute_tree import PermuteTree
+from vectbin.passes.memory.avx512.run_time_load import RunTimeLoad
 from vectbin.passes.memory.avx512.stores import BlockStores
 from vectbin.passes.memory.avx512.vect_loads import vect_batches, vect_load
 from vectbin.passes.memory.batches import Batch
@@ -97,8 +98,15 @@ def _harden_loads(
     owners: dict[int, Owner] = {}
     by_trees: list[Lookup] = []
     by_vect: list[Lookup] = []
+    outcomes: dict[int, Outcome] = {}
     for lookup in lookups:
         reach, at = lookup.reach, lookup.operation.address
+        if reach.run_time:
+            try:
+                outcomes |= RunTimeLoad(context, lookup).install(context)
+            except Refusal as refusal:
+                outcomes[at] = refusal
+            continue
         is_tree = context.options.strategy == "auto" and at not in views
         extent = lookup.extent
         is_masked = reach.evidence is Readability.UNPROVEN and reach.is_placed
@@ -114,7 +122,6 @@ def _harden_loads(
                 break
         (by_trees if is_tree else by_vect).append(lookup)
     trees = batches.group(context.terms, by_trees, context.live.__getitem__, context.room * context.options.batch)
-    outcomes: dict[int, Outcome] = {}
     for batch, table in (*((batch, None) for batch in trees), *vect_batches(context, by_vect, views)):
         try:
             outcomes |= (_tree(context, batch) if table is None else vect_load(context, batch, table)).install(context)

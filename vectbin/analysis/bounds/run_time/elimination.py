@@ -1,0 +1,175 @@
+"""Bound a polynomial by one in public symbols alone, by Fourier-Motzkin elimination along the best-looking path."""
+
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from functools import cache, reduce
+from itertools import islice
+from math import ceil, floor
+from typing import NamedTuple
+
+from vectbin.analysis.bounds.run_time.forms import Forms
+from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
+from vectbin.analysis.domain.labels import OverBudget
+from vectbin.ir.structure import ancestors
+
+DENOMINATOR = 256
+"""Of the coefficients of a bound."""
+_MAX_STEPS, _MAX_ROUNDS, _MAX_TESTS = 4000, 5, 24
+_LARGEST = 1 << 24
+"""A bound with a larger number in it is that of a type, and not of an object."""
+
+
+class _Pending(Exception):
+    """The bound rests on that of a merge, which is not known yet."""
+
+
+class _Scope(NamedTuple):
+    """Where a bound's symbols must have the values that they had for it."""
+
+    block: int | None
+    at_start: bool = False
+
+
+class Eliminator:
+    """Its methods raise OverBudget."""
+
+    def __init__(self, forms: Forms) -> None:
+        self.forms = forms
+        self._steps = 0
+        self._wanted: dict[tuple[Symbol, int], int] = {}
+        """The merges and their signs whose bounds are being settled, with how often each has changed."""
+        self._bounds: dict[tuple[Symbol, int], Polynomial | None] = {}
+        """Above a symbol times a sign."""
+        regions = forms.structure.regions.items()
+        self._secret_cycles = {x.cycle for branch, x in regions if x.cycle and forms.is_secret_branch(branch)}
+        self._facts = cache(self._tests_before)
+
+    def is_public(self, symbol: Symbol, block: int) -> bool:
+        return self._stays(symbol, _Scope(block))
+
+    def upper(self, form: Polynomial, block: int) -> Polynomial | None:
+        self._steps = 0
+        while True:
+            try:
+                return self._upper(form, _Scope(block), self._facts(block))
+            except _Pending:
+                self._settle()
+
+    def _settle(self) -> None:
+        """Iterate from the ways into each loop until the bounds prove one another."""
+        try:
+            while self._iterate() or self._give_up():
+                pass
+        except OverBudget:
+            self._bounds |= dict.fromkeys(self._wanted)
+            raise
+        finally:
+            self._wanted.clear()
+
+    def _iterate(self) -> bool:
+        before = dict(self._wanted)
+        for key, changes in before.items():
+            try:
+                bound = self._of_choices(*key) if changes < _MAX_ROUNDS else None
+            except _Pending:
+                continue
+            if key not in self._bounds or self._bounds[key] != bound:
+                self._bounds[key], self._wanted[key] = bound, changes + 1
+        return before != self._wanted
+
+    def _give_up(self) -> bool:
+        """On those that rest only on themselves."""
+        unknown = [key for key in self._wanted if key not in self._bounds]
+        self._bounds |= dict.fromkeys(unknown)
+        self._wanted |= dict.fromkeys(unknown, _MAX_ROUNDS)
+        return bool(unknown)
+
+    def _of_choices(self, symbol: Symbol, sign: int) -> Polynomial | None:
+        assert symbol.choices and symbol.block is not None
+        found = []
+        for form, source, facts in symbol.choices():
+            edge = self.forms.tested(source, symbol.block) if symbol.is_merge and source is not None else facts
+            facts = [*edge, *self._facts(source)]
+            try:
+                if (bound := self._upper(form * sign, _Scope(symbol.block, symbol.is_merge), facts)) is None:
+                    return None
+                found.append((bound, facts))
+            except _Pending:
+                continue
+        if not found:
+            raise _Pending
+        for bound, _ in reversed(found):
+            if all(_is_implied(other - bound, facts) for other, facts in found):
+                return bound
+        # Two that pull different ways, such as two objects, have no useful bound in common.
+        joined = reduce(lambda a, b: a.combined(b, max), (bound for bound, _ in found))
+        return joined if any(bound.variable == joined.variable for bound, _ in found) else None
+
+    def _upper(
+        self, form: Polynomial, scope: _Scope, facts: Sequence[Polynomial], guesses: bool = True
+    ) -> Polynomial | None:
+        """With `guesses`, a secret that nothing bounds from below counts from zero, as an index does."""
+        self._steps += 1
+        if self._steps > _MAX_STEPS:
+            raise OverBudget
+        left = [symbol for symbol in form.symbols() if not self._stays(symbol, scope)]
+        if not left:
+            return _rounded_up(form) if all(abs(factor) <= _LARGEST for factor in form.terms.values()) else None
+        symbol = max(left, key=lambda symbol: symbol.rank)
+        if (factor := form.factor_of(symbol)) is None or not factor.sign:
+            return None
+        for fact, is_tested in self._candidates(symbol, factor.sign, facts, guesses):
+            own = fact.factor_of(symbol)
+            if own and own.is_constant and own.constant * factor.sign > 0:
+                rest = [other for other in facts if other is not fact]
+                lessened = form - fact * factor * (1 / own.constant)
+                if (bound := self._upper(lessened, scope, rest, guesses and not is_tested)) is not None:
+                    return bound
+        return None
+
+    def _candidates(
+        self, symbol: Symbol, sign: int, facts: Sequence[Polynomial], guesses: bool
+    ) -> Iterator[tuple[Polynomial, bool]]:
+        """Facts that may bound a symbol, best first, and whether each is from a test."""
+        yield from ((fact, True) for fact in facts if (symbol,) in fact.terms)
+        if symbol.choices:
+            if (symbol, sign) not in self._bounds:
+                self._wanted.setdefault((symbol, sign), 0)
+                raise _Pending
+            if (bound := self._bounds[symbol, sign]) is not None:
+                yield Polynomial.of(symbol) * sign - bound, False
+        yield from ((fact, False) for fact in symbol.facts())
+        if guesses and not symbol.choices:
+            yield -Polynomial.of(symbol), False
+
+    def _stays(self, symbol: Symbol, scope: _Scope) -> bool:
+        """What a loop computes is secret once a secret has ended the loop."""
+        if symbol.name is None or symbol.block is None:
+            return symbol.name is not None
+        if scope.block is None or (scope.at_start and symbol.block == scope.block):
+            return False
+        has_left = any(symbol.block in cycle and scope.block not in cycle for cycle in self._secret_cycles)
+        return symbol.block in self.forms.dominators(scope.block) and not has_left
+
+    def _tests_before(self, block: int | None) -> list[Polynomial]:
+        """What holds on every way to a block, the nearest test first."""
+        if block is None:
+            return []
+        structure = self.forms.structure
+        chain = (block, *ancestors(structure.immediate_dominators, block))
+        entered_once = (at for at in chain if at != structure.entry and len(structure.predecessors[at]) == 1)
+        tests = filter(None, (self.forms.tested(structure.predecessors[at][0], at) for at in entered_once))
+        return [fact for facts in islice(tests, _MAX_TESTS) for fact in facts]
+
+
+def _is_implied(claim: Polynomial, facts: Sequence[Polynomial]) -> bool:
+    """Whether it is at most zero, by one of the facts or by none."""
+    shares = ((fact, claim.at(x) / by) for fact in facts for x, by in fact.terms.items() if x)
+    return claim.is_at_most_zero or any(by > 0 and (claim - fact * by).is_at_most_zero for fact, by in shares)
+
+
+def _rounded_up(bound: Polynomial) -> Polynomial:
+    """What it bounds is a whole number."""
+    terms = {x: Fraction(ceil(factor * DENOMINATOR), DENOMINATOR) for x, factor in bound.terms.items()}
+    is_whole = all(factor.denominator == 1 for x, factor in terms.items() if x)
+    return Polynomial(terms | {(): Fraction(floor(bound.constant))} if is_whole else terms)

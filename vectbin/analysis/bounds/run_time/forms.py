@@ -1,0 +1,287 @@
+"""A function's values as polynomials, found on demand by following their value numbers back."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from fractions import Fraction
+from functools import cache, partial
+from typing import NamedTuple
+
+from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
+from vectbin.analysis.bounds.terms import AnalysisRuns
+from vectbin.analysis.domain import values
+from vectbin.analysis.domain.cells import EMPTY
+from vectbin.analysis.domain.labels import OverBudget, either
+from vectbin.analysis.domain.roots import Kind, Root
+from vectbin.analysis.domain.state import State
+from vectbin.analysis.domain.values import Value, ValueNumber
+from vectbin.analysis.interp.refine import RELATIONS
+from vectbin.ir.instruction import Operation
+from vectbin.ir.semantics import Expr, signed
+
+_MAX_REPLAYED, _MAX_DEPTH = 4000, 30
+_MAX_FACTOR, _MAX_MONOMIALS = 1 << 16, 4
+"""A public value that takes more than these is a symbol, since it is cheaper to keep than to compute again."""
+_PLACED = (Kind.IMAGE, Kind.FIXED, Kind.FRAME)
+_RESIZES = ("truncate", "zero_extend", "sign_extend")
+
+
+class Reading(NamedTuple):
+    value: Value
+    """In the analysed calls."""
+    is_secret: bool
+
+
+class Moment(NamedTuple):
+    """Just before an instruction, in the likely run and then in each tainted one."""
+
+    block: int
+    position: int
+    operation: Operation
+    states: tuple[State, ...]
+
+
+class Forms:
+    """Its methods raise OverBudget."""
+
+    def __init__(self, views: AnalysisRuns) -> None:
+        self._runs = [views.likely, *(run for run, _ in views.tainted)]
+        self._secrets = [labels for _, labels in views.tainted]
+        self.function, self.structure = views.strict.function, views.strict.structure
+        self._symbols: dict[Hashable, Symbol] = {}
+        self._defined: dict[tuple[Hashable, int], Polynomial] = {}
+        self._replayed = self._depth = 0
+        self.moments = cache(self._moments)
+        self.dominators = cache(self.structure.dominators)
+        self.tested = cache(self._tested)
+
+    def _moments(self, block: int) -> dict[int, Moment]:
+        """By each instruction's address."""
+        if not all(block in run.entering for run in self._runs):
+            return {}
+        self._replayed += len(self.function.blocks[block].operations)
+        if self._replayed > _MAX_REPLAYED:
+            raise OverBudget
+        steps = enumerate(zip(*(run.replay(self.function.blocks[block]) for run in self._runs), strict=True))
+        return {x[0][0].address: Moment(block, n, x[0][0], tuple(state for _, state in x)) for n, x in steps}
+
+    def read(self, moment: Moment, expr: Expr) -> Reading:
+        runs = zip(self._runs, moment.states, strict=True)
+        return self._reading([x.executor.evaluate(expr, state, x.loaded(moment.operation, state)) for x, state in runs])
+
+    def is_secret_branch(self, block: int) -> bool:
+        runs, last = zip(self._runs[1:], self._secrets, strict=True), self.function.blocks[block].operations[-1:]
+        return any(either(run.executor.observed.get((x.address, "branch"), 0)) & by for run, by in runs for x in last)
+
+    def of(self, moment: Moment, expr: Expr, width: int = 64) -> Polynomial:
+        """Only the low `width` bits of the expression matter."""
+        reading, width = self.read(moment, expr), min(width, expr.width)
+        if not expr.args or (reading.value.place and not reading.value.pointers):
+            return self._named(reading, width)
+        if expr.op in _RESIZES and width >= 32 and (expr.args[0].width >= 32 or expr.op == "zero_extend"):
+            return self.of(moment, expr.args[0], width)
+        if expr.op in ("add", "sub", "mul", "shl") and width >= 32:
+            left, right = (self.of(moment, arg, width) for arg in expr.args)
+            if expr.op != "shl":
+                return left * right if expr.op == "mul" else left + right if expr.op == "add" else left - right
+            if right.is_constant and 0 <= right.constant < width:
+                return left * (1 << int(right.constant))
+        return Polynomial.of(self._operated(moment, expr, reading.value))
+
+    def _reading(self, seen: list[Value]) -> Reading:
+        labelled = zip(seen[1:], self._secrets, strict=True)
+        return Reading(seen[0], any(either(value.labels) & labels for value, labels in labelled))
+
+    def _named(self, reading: Reading, width: int) -> Polynomial:
+        value = values.truncate(reading.value, min(width, reading.value.width))
+        if value.place and not value.pointers:
+            return Polynomial.of(signed(value.place[1], value.width) if value.width >= 32 else value.number.ones)
+        if value.place and (value.place[0].kind in _PLACED):
+            root, offset = value.place
+            return Polynomial.of(self._symbol(root, (0,), None, root, value)) + offset
+        if value.vn is None:
+            return Polynomial.of(self._symbol(object(), (0,), None, None, value))
+        definition, known, delta = value.vn
+        if known < 32:  # a narrow sum may well wrap round
+            return Polynomial.of(self._leaf(value.vn, Reading(values.unknown(0, known), reading.is_secret)))
+        if (definition, known) not in self._defined:
+            self._depth += 1
+            try:
+                form = self._definition(definition, known) if self._depth < _MAX_DEPTH else None
+            finally:
+                self._depth -= 1
+            # The range of a use may be narrower than that of the definition, so this says nothing of it.
+            blank = Reading(value if known == value.width and value.pointers else values.unknown(0, known), reading[1])
+            self._defined[definition, known] = form or Polynomial.of(self._leaf(ValueNumber(definition, known), blank))
+        return self._defined[definition, known] + delta
+
+    def _definition(self, definition: tuple[int | None, Hashable], width: int) -> Polynomial | None:
+        at, which = definition
+        if at not in self.function.block_of:
+            return None
+        if isinstance(which, tuple) and which[0] == "merge":
+            return self._merge(definition, at, which[1], width)
+        moment = self.moments(self.function.block_of[at].address).get(at)
+        semantics = moment.operation.semantics if moment else None
+        made = [data for field, data in semantics.writes if field[:2] == (which, 0)] if semantics else []
+        made += [store.data for n, store in enumerate(semantics.stores) if which == ("store", n)] if semantics else []
+        if moment is None or not made:
+            return None
+        reading, data = self.read(moment, made[0]), made[0]
+        if reading.is_secret or _is_plain(data, width):
+            form = self.of(moment, data, width)
+            is_cheap = len(form.terms) <= _MAX_MONOMIALS and all(abs(x) < _MAX_FACTOR for x in form.terms.values())
+            if reading.is_secret or (is_cheap and all(symbol.name for symbol in form.symbols())):
+                return form
+        return Polynomial.of(self._leaf(ValueNumber(definition, _natural(reading.value, width)), reading))
+
+    def _leaf(self, name: ValueNumber, reading: Reading) -> Symbol:
+        at = name.definition[0]
+        block = self.function.block_of[at].address if at in self.function.block_of else None
+        is_found = not reading.is_secret and not name.delta
+        key = name if is_found or name.width < 32 else name.definition
+        return self._symbol(key, self._rank(block, 1, at or 0), block, name if is_found else None, reading.value)
+
+    def _symbol(
+        self, key: Hashable, rank: tuple[int, ...], block: int | None, name: ValueNumber | Root | None, value: Value
+    ) -> Symbol:
+        if key not in self._symbols:
+            symbol = self._symbols[key] = Symbol((*rank, len(self._symbols)), block, name, bool(value.pointers))
+            symbol.facts = partial(_within_range, symbol, value)
+        return self._symbols[key]
+
+    def _rank(self, block: int | None, *within: int) -> tuple[int, ...]:
+        return (0,) if block is None else (len(self.dominators(block)), *within)
+
+    def _merge(
+        self, definition: tuple[int | None, Hashable], block: int, slot: Hashable, width: int
+    ) -> Polynomial | None:
+        if not all(block in run.entering for run in self._runs):
+            return None
+        reading = self.held([run.entering[block] for run in self._runs], slot)
+        name = ValueNumber(definition, _natural(reading.value, width))
+        key = definition if reading.is_secret else name
+        symbol = self._symbol(key, self._rank(block, 0), block, None if reading.is_secret else name, reading.value)
+
+        def choices() -> list[Choice]:
+            found = []
+            for source in (*self._runs[0].arriving(block), *[None] * (block == self.function.address)):
+                states = [State() if source is None else run.arriving(block).get(source) for run in self._runs]
+                if all(states):
+                    form = self._named(self.held([state for state in states if state], slot), width)
+                    found.append(Choice(form, source, []))
+            return found
+
+        if not symbol.is_merge:
+            symbol.is_merge, symbol.choices = True, cache(choices)
+        return Polynomial.of(symbol)
+
+    def held(self, states: Sequence[State], slot: Hashable) -> Reading:
+        """`slot` is a register, or an object with the bytes of a cell."""
+        machines = zip((run.machine for run in self._runs), states, strict=True)
+        if isinstance(slot, tuple):
+            return self._reading([x.memory.cell(at.objects.get(slot[0], EMPTY), *slot).value for x, at in machines])
+        assert isinstance(slot, int)
+        return self._reading([machine.get(state, slot) for machine, state in machines])
+
+    def _operated(self, moment: Moment, expr: Expr, value: Value) -> Symbol:
+        """The result of an operator that is not linear."""
+        key = moment.operation.address, expr
+        if key not in self._symbols:
+            rank = self._rank(moment.block, 1, moment.operation.address)
+            symbol = self._symbol(key, rank, moment.block, None, value)
+            ranged, form = symbol.facts, Polynomial.of(symbol)
+            symbol.facts = cache(lambda: [*self._defining(moment, expr, form), *ranged()])
+            symbol.choices = cache(partial(self._selected, moment, expr)) if expr.op == "select" else None
+        return self._symbols[key]
+
+    def _defining(self, moment: Moment, expr: Expr, result: Polynomial) -> Iterator[Polynomial]:
+        if expr.op == "remainder":  # a signed one is taken to stay in the object that it indexes
+            yield from (-result, result + 1 - self.of(moment, expr.args[1]))
+        elif expr.op in ("shr", "sar"):
+            whole, count = (self.of(moment, arg) for arg in expr.args)
+            if count.is_constant and 0 <= count.constant < expr.width:
+                unit = Fraction(1, 1 << int(count.constant))
+                yield from (result - whole * unit, whole * unit + unit - 1 - result)
+        elif expr.op == "and":
+            first, second = sorted(expr.args, key=lambda arg: self.read(moment, arg).is_secret)
+            mask = self.of(moment, first)
+            if mask.is_constant and mask.constant < 0:
+                whole = self.of(moment, second)
+                yield from (result - whole, whole + mask + 1 - result)
+            elif mask.variable.sign >= 0:
+                yield from (-result, result - mask)
+                if not mask.is_constant and self.read(moment, first).is_secret:
+                    yield result - self.of(moment, second)
+        elif expr.op in ("or", "xor"):
+            left, right = (self.of(moment, arg) for arg in expr.args)
+            if not any(side.is_constant and side.constant < 0 for side in (left, right)):
+                yield from (-result, result - left - right)
+
+    def _selected(self, moment: Moment, expr: Expr) -> list[Choice]:
+        condition, *arms = expr.args
+        facts = (self._compared(moment.states, condition.value ^ flip) for flip in (0, 1))
+        known = facts if condition.op == "condition" else ([], [])
+        return [Choice(self.of(moment, arm), moment.block, given) for arm, given in zip(arms, known, strict=True)]
+
+    def _tested(self, source: int, target: int) -> list[Polynomial]:
+        """What holds on an edge."""
+        block = self.function.blocks[source]
+        control = block.operations[-1].semantics.control if block.operations else None
+        states = [run.arriving(target).get(source) for run in self._runs]
+        if control is None or control.op != "condition" or len(set(block.successors)) != 2 or not all(states):
+            return []
+        if target not in block.successors:
+            return []
+        return self._compared(tuple(filter(None, states)), control.value ^ block.successors.index(target))
+
+    def _compared(self, states: tuple[State, ...], condition: int) -> list[Polynomial]:
+        compared = [state.compared for state in states if state.compared]
+        if len(compared) < len(states) or condition not in RELATIONS:
+            return []
+        relation, is_signed = RELATIONS[condition]
+        is_order = relation not in ("==", "!=")
+        if is_order and (compared[0].left.width < 32 if is_signed else compared[0].result_only):
+            return []
+        sides = [x.left for x in compared], [x.right for x in compared]
+        left, right = (self._named(self._reading(side), 64) for side in sides)
+        if not is_order:
+            return [left - right, right - left] if relation == "==" else _short_of_end(left - right)
+        low, high = (left, right) if relation[0] == "<" else (right, left)
+        order = low - high + int(len(relation) == 1)
+        if is_signed:
+            return [order]
+        # Compared as unsigned, a difference that is negative counts as large.
+        is_public = all(symbol.name for symbol in high.symbols())
+        may_wrap = high.constant < 0 if high.is_constant else not is_public and high.sign <= 0
+        return [] if may_wrap else [order, -low]
+
+
+def _is_plain(expr: Expr, width: int) -> bool:
+    """Whether a public value is worth taking apart. The low half of a difference may be that of two pointers."""
+    width = min(width, expr.width)
+    if expr.op == "sub" and width < 64 and expr.args[1].op != "constant":
+        return False
+    is_linear = expr.op in (*_RESIZES, "add", "sub", "mul", "shl", "register", "load", "constant", "address")
+    return is_linear and all(_is_plain(arg, width) for arg in expr.args)
+
+
+def _natural(value: Value, width: int) -> int:
+    """One width for all uses of a value that fits in a dword."""
+    fits = not value.pointers and value.number.low >= -(1 << 31) and value.number.high < 1 << 32
+    return min(width, 32 if fits else 64)
+
+
+def _within_range(symbol: Symbol, value: Value) -> Iterator[Polynomial]:
+    known, form = value.number, Polynomial.of(symbol)
+    if not value.pointers and known.span < 1 << 32:
+        yield form - known.high
+        yield from () if known.span >> 31 else [-form + known.low]  # a whole dword may be signed
+
+
+def _short_of_end(difference: Polynomial) -> list[Polynomial]:
+    """A counter that is not yet at the value which ends its loop is at least a step short of it."""
+    for symbol in difference.symbols():
+        for choice in symbol.choices() if symbol.is_merge and symbol.choices else ():
+            step = choice.form - Polynomial.of(symbol)
+            if step.is_constant and (by := step.constant * difference.at((symbol,))):
+                return [(difference if by > 0 else -difference) + abs(by)]
+    return []

@@ -1,0 +1,27 @@
+"""A frame between a function and its caller, in which stubs keep public values for one another."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+
+@dataclass
+class OuterFrame:
+    """The copy's entry makes it, and calls the body. Offsets count from the body's return address."""
+
+    arguments: int
+    """The bytes of stack arguments, which are copied to its bottom."""
+    slots: dict[Hashable, int] = field(default_factory=dict)
+    registers: dict[int, int] = field(default_factory=dict)
+    """The slots that the entry fills, by the register that each gets."""
+
+    @property
+    def size(self) -> int:
+        """With a return address, it keeps the stack aligned."""
+        used = self.arguments + 8 * len(self.slots)
+        return used + (8 - used) % 16
+
+    def slot(self, key: Hashable) -> int:
+        return self.slots.setdefault(key, 8 + self.arguments + 8 * len(self.slots))
+
+    def of_register(self, location: int) -> int:
+        return self.registers.setdefault(location, self.slot(location))

@@ -1,0 +1,48 @@
+"""Whether a function still works when it is called through a frame of ours, which comes between it and its caller."""
+
+from vectbin.analysis.domain.roots import FRAME
+from vectbin.analysis.interp.fixpoint import Interpreter
+from vectbin.analysis.models.imports import MODELS, STAND_INS
+from vectbin.analysis.models.libc import Signature
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.elf.image import Image
+from vectbin.ir import clone_ids, registers
+from vectbin.ir.function import Block, Ending
+from vectbin.ir.instruction import Flow
+
+_MAX_ARGUMENT_BYTES = 128
+
+
+def stack_arguments(run: Interpreter, image: Image) -> int:
+    """The bytes of arguments that such a frame must copy. `run` is a strict one. Raises Refusal."""
+    entry = clone_ids.address_of(run.function.address)
+    frame = image.frames.at(entry)
+    if frame and (frame.lsda_address or not frame.state_at(entry).is_entry):
+        raise Refusal(Reason.NO_OUTER_FRAME, why="has exception handlers, or is part of another")
+    top = 8
+    for block in (run.function.blocks[at] for at in run.entering):
+        if not _leaves_plainly(block):
+            raise Refusal(Reason.NO_OUTER_FRAME, why="ends in a jump to code that may take arguments on the stack")
+        for operation, state in run.replay(block):
+            held = (run.machine.get(state, location) for location in registers.GENERAL)
+            is_plain = all(offsets.low <= 0 for value in held for root, offsets in value.parts if root == FRAME)
+            if operation.flow is Flow.RETURN:
+                is_plain &= run.machine.get(state, registers.RSP).place == (FRAME, 0)
+            for use in operation.access.memory if operation.flow is not Flow.RETURN else ():
+                address = run.executor.evaluate(use.address, state)
+                for offsets in (offsets for root, offsets in address.parts if root == FRAME and offsets.low >= 0):
+                    is_plain &= address.place is not None and 8 <= offsets.low <= _MAX_ARGUMENT_BYTES
+                    top = max(top, offsets.low + use.size)
+            if not is_plain:
+                raise Refusal(Reason.NO_OUTER_FRAME, why="reads its return address, or takes that of a stack argument")
+    return top - 8 + -top % 8
+
+
+def _leaves_plainly(block: Block) -> bool:
+    if block.ending is Ending.TAIL_CALL:
+        name = block.callee.name if block.callee and block.callee.address is None else None
+        model = MODELS.get(name or "")
+        return name in STAND_INS or (isinstance(model, Signature) and len(model.letters) <= len(registers.ARGUMENTS))
+    if block.ending is Ending.RETURN:
+        return not block.operations[-1].instruction.op_count
+    return block.ending is not Ending.INDIRECT_JUMP or bool(block.successors)
