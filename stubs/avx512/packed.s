@@ -32,11 +32,11 @@
     vpbroadcastd zmm\shift, xmm\first
     vpsrld zmm\first, zmm\shift, 2
     packed_aim \first, \distance, \limit, \found, \iota, \extra
+    vpslld zmm\shift, zmm\shift, 30      # before the size is added, or a decoy's offset of -1 would wrap round
+    vpsrld zmm\shift, zmm\shift, 30
     vpaddd zmm\limit, zmm\limit, zmm\shift
     vpsrld zmm\limit, zmm\limit, 2
-    vpsubd zmm\limit, zmm\limit, zmm\first
-    vpslld zmm\shift, zmm\shift, 30
-    vpsrld zmm\shift, zmm\shift, 27
+    vpslld zmm\shift, zmm\shift, 3
 .endm
 
 # One aligned line, under a secret mask that is empty unless the element is there.

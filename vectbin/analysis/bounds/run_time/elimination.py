@@ -1,6 +1,7 @@
 """Bound a polynomial by one in public symbols alone, by Fourier-Motzkin elimination along the best-looking path."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from functools import cache, reduce
 from itertools import islice
@@ -70,7 +71,7 @@ class Eliminator:
         before = dict(self._wanted)
         for key, changes in before.items():
             try:
-                bound = self._of_choices(*key) if changes < _MAX_ROUNDS else None
+                bound = self._of_merge(*key) if changes < _MAX_ROUNDS else None
             except _Pending:
                 continue
             if key not in self._bounds or self._bounds[key] != bound:
@@ -84,26 +85,40 @@ class Eliminator:
         self._wanted |= dict.fromkeys(unknown, _MAX_ROUNDS)
         return bool(unknown)
 
-    def _of_choices(self, symbol: Symbol, sign: int) -> Polynomial | None:
+    def _of_merge(self, symbol: Symbol, sign: int) -> Polynomial | None:
         assert symbol.choices and symbol.block is not None
+        ways = []
+        for form, source, _ in symbol.choices():
+            edge = [] if source is None else self.forms.tested(source, symbol.block)
+            ways.append((form * sign, [*edge, *self._facts(source)]))
+        return self._of_any(ways, _Scope(symbol.block, at_start=True))
+
+    def _of_any(self, ways: Sequence[tuple[Polynomial, list[Polynomial]]], scope: _Scope) -> Polynomial | None:
+        """One bound for several polynomials, each with its own facts. While merges settle, some may be left out."""
         found = []
-        for form, source, facts in symbol.choices():
-            edge = self.forms.tested(source, symbol.block) if symbol.is_merge and source is not None else facts
-            facts = [*edge, *self._facts(source)]
-            try:
-                if (bound := self._upper(form * sign, _Scope(symbol.block, symbol.is_merge), facts)) is None:
+        for form, facts in ways:
+            with suppress(*[_Pending] * scope.at_start):
+                if (bound := self._upper(form, scope, facts)) is None:
                     return None
-                found.append((bound, facts))
-            except _Pending:
-                continue
+                found.append((bound, form, facts))
         if not found:
             raise _Pending
-        for bound, _ in reversed(found):
-            if all(_is_implied(other - bound, facts) for other, facts in found):
+
+        def covers(bound: Polynomial, own: Polynomial, form: Polynomial, facts: list[Polynomial]) -> bool:
+            """A test may have given a choice a bound that the others cannot be compared with."""
+            with suppress(_Pending):
+                if _is_implied(own - bound, facts):
+                    return True
+                untested = self._upper(form, scope, (), guesses=False)
+                return untested is not None and _is_implied(untested - bound, facts)
+            return False
+
+        for bound, *_ in reversed(found):
+            if all(covers(bound, *other) for other in found):
                 return bound
         # Two that pull different ways, such as two objects, have no useful bound in common.
-        joined = reduce(lambda a, b: a.combined(b, max), (bound for bound, _ in found))
-        return joined if any(bound.variable == joined.variable for bound, _ in found) else None
+        joined = reduce(lambda a, b: a.combined(b, max), (bound for bound, *_ in found))
+        return joined if any(bound.variable == joined.variable for bound, *_ in found) else None
 
     def _upper(
         self, form: Polynomial, scope: _Scope, facts: Sequence[Polynomial], guesses: bool = True
@@ -125,6 +140,9 @@ class Eliminator:
                 lessened = form - fact * factor * (1 / own.constant)
                 if (bound := self._upper(lessened, scope, rest, guesses and not is_tested)) is not None:
                     return bound
+        if symbol.choices and not symbol.is_merge:
+            arms = ((factor * (arm - Polynomial.of(symbol)), given) for arm, _, given in symbol.choices())
+            return self._of_any([(form + change, [*given, *facts]) for change, given in arms], scope)
         return None
 
     def _candidates(
@@ -132,7 +150,7 @@ class Eliminator:
     ) -> Iterator[tuple[Polynomial, bool]]:
         """Facts that may bound a symbol, best first, and whether each is from a test."""
         yield from ((fact, True) for fact in facts if (symbol,) in fact.terms)
-        if symbol.choices:
+        if symbol.is_merge:
             if (symbol, sign) not in self._bounds:
                 self._wanted.setdefault((symbol, sign), 0)
                 raise _Pending

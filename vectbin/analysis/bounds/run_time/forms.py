@@ -13,7 +13,9 @@ from vectbin.analysis.domain.labels import OverBudget, either
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value, ValueNumber
+from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.refine import RELATIONS
+from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.ir.semantics import Expr, signed
 
@@ -37,6 +39,12 @@ class Moment(NamedTuple):
     position: int
     operation: Operation
     states: tuple[State, ...]
+
+
+class _Counter(NamedTuple):
+    way_in: int
+    step: int
+    width: int
 
 
 class Forms:
@@ -157,6 +165,10 @@ class Forms:
         if not all(block in run.entering for run in self._runs):
             return None
         reading = self.held([run.entering[block] for run in self._runs], slot)
+        if counter := self._counter(block, slot):
+            width = counter.width  # it is one symbol, however much of it is used
+            if reading.is_secret and (form := self._in_step(block, slot, counter)):
+                return form
         name = ValueNumber(definition, _natural(reading.value, width))
         key = definition if reading.is_secret else name
         symbol = self._symbol(key, self._rank(block, 0), block, None if reading.is_secret else name, reading.value)
@@ -174,13 +186,31 @@ class Forms:
             symbol.is_merge, symbol.choices = True, cache(choices)
         return Polynomial.of(symbol)
 
+    def _counter(self, block: int, slot: Hashable) -> _Counter | None:
+        """If a loop has one way in, and adds one constant to the slot on every way back."""
+        run, definition = self._runs[0], (block, ("merge", slot))
+        names = {source: _held_by(run, state, slot).vn for source, state in run.arriving(block).items()}
+        back = {name for source, name in names.items() if block in self.dominators(source)}
+        ways_in = [source for source in names if block not in self.dominators(source)]
+        step = back.pop() if len(back) == len(ways_in) == 1 else None
+        is_counted = step and step.definition == definition and step.delta
+        return _Counter(ways_in[0], step.delta, step.width) if step and is_counted else None
+
+    def _in_step(self, block: int, slot: Hashable, own: _Counter) -> Polynomial | None:
+        """A counter with a secret start, by a public one of the same loop."""
+        entering = [run.entering[block] for run in self._runs]
+        starting = [state for run in self._runs if (state := run.arriving(block).get(own.way_in))]
+        for other in registers.GENERAL if len(starting) == len(entering) else ():
+            reading, counter = self.held(entering, other), self._counter(block, other)
+            if counter and not reading.is_secret and own.step % counter.step == 0:
+                start = self._named(self.held(starting, other), counter.width)
+                steps = (self._named(reading, counter.width) - start) * (own.step // counter.step)
+                return self._named(self.held(starting, slot), own.width) + steps
+        return None
+
     def held(self, states: Sequence[State], slot: Hashable) -> Reading:
         """`slot` is a register, or an object with the bytes of a cell."""
-        machines = zip((run.machine for run in self._runs), states, strict=True)
-        if isinstance(slot, tuple):
-            return self._reading([x.memory.cell(at.objects.get(slot[0], EMPTY), *slot).value for x, at in machines])
-        assert isinstance(slot, int)
-        return self._reading([machine.get(state, slot) for machine, state in machines])
+        return self._reading([_held_by(run, state, slot) for run, state in zip(self._runs, states, strict=True)])
 
     def _operated(self, moment: Moment, expr: Expr, value: Value) -> Symbol:
         """The result of an operator that is not linear."""
@@ -189,8 +219,10 @@ class Forms:
             rank = self._rank(moment.block, 1, moment.operation.address)
             symbol = self._symbol(key, rank, moment.block, None, value)
             ranged, form = symbol.facts, Polynomial.of(symbol)
-            symbol.facts = cache(lambda: [*self._defining(moment, expr, form), *ranged()])
-            symbol.choices = cache(partial(self._selected, moment, expr)) if expr.op == "select" else None
+            if expr.op == "select":
+                symbol.facts, symbol.choices = tuple, cache(partial(self._selected, moment, expr))
+            else:
+                symbol.facts = cache(lambda: [*self._defining(moment, expr, form), *ranged()])
         return self._symbols[key]
 
     def _defining(self, moment: Moment, expr: Expr, result: Polynomial) -> Iterator[Polynomial]:
@@ -253,6 +285,13 @@ class Forms:
         is_public = all(symbol.name for symbol in high.symbols())
         may_wrap = high.constant < 0 if high.is_constant else not is_public and high.sign <= 0
         return [] if may_wrap else [order, -low]
+
+
+def _held_by(run: Interpreter, state: State, slot: Hashable) -> Value:
+    if isinstance(slot, tuple):
+        return run.machine.memory.cell(state.objects.get(slot[0], EMPTY), *slot).value
+    assert isinstance(slot, int)
+    return run.machine.get(state, slot)
 
 
 def _is_plain(expr: Expr, width: int) -> bool:
