@@ -28,8 +28,8 @@ Tag = Literal[
 ]
 """A load with a secret mask; a guard's branch and its fallback load; the test that a path past a limit is a decoy;
 the test that a compare-and-swap met no other store; a shared store's guards of its range and its page; a packed store
-with a secret mask; a gather and a scatter with secret indices. Their masks must still be public. `swap_forms` has the
-forms of the fourth and the fifth.
+with a secret mask; a gather and a scatter with secret indices. Their masks must still be public. `guard_forms` has the
+form of the second, and `swap_forms` those of the fourth and the fifth.
 
 The others are for the instruction-level channels: what takes an instruction's place, and its first stretch; the part
 of that which only blinds; a block operation whose work was done by blinded stores; an instruction shown to be safe;
@@ -46,14 +46,11 @@ def is_declared(tags: Set[Tag], channel: Channel, operation: Operation) -> bool:
             return "masked store" in tags and instruction.mnemonic in _PACKED_STORES and _is_whole_line(operation)
         return "masked" in tags and not instruction.is_vsib
     if channel == "branch":
-        if instruction.is_jcx_short:
-            return "guard" in tags
         return "limit" in tags and bool(instruction.is_jcc_short_or_near)
     if instruction.is_vsib and RegisterExt.is_zmm(instruction.memory_index):
         forms = {("gather", "load", Mnemonic.VPGATHERDD), ("scatter", "store", Mnemonic.VPSCATTERDD)}
         return any((tag, channel, instruction.mnemonic) in forms for tag in tags)
-    is_fallback = instruction.mnemonic in (Mnemonic.VMOVDQU8, Mnemonic.MOVZX)  # the second where there is no AVX-512
-    return "guard" in tags and channel == "load" and is_fallback
+    return False
 
 
 def _is_whole_line(operation: Operation) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, groupby
 from typing import NamedTuple
 
 from vectbin.analysis.domain.labels import Source
@@ -11,7 +11,7 @@ from vectbin.analysis.interproc.scans import successor, summarizer_for
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
-from vectbin.codegen import swap_forms
+from vectbin.codegen import guard_forms, swap_forms
 from vectbin.codegen.outcomes import Leak, Outcome, Replaced, SiteKey, Swept
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.tags import Tag, is_declared
@@ -94,6 +94,7 @@ def scan_again(
     unsafe = unsafe_findings(second, list(exposures.values()), output, channels) if channels else ()
     violations, waived = [], {waiver.address for waiver in policy.waived}
     meant = {leak for stretch in _swapping(hardened, output) for leak in swap_forms.findings(*stretch)}
+    meant |= {leak for stub in _guarding(hardened, output) for leak in guard_forms.findings(*stub)}
     for finding in (*(x for x in second.findings if (x.address, x.channel) not in meant), *unsafe):
         function, mark = output.mark_at(finding.address) or (finding.function, None)
         leak = (clone_ids.address_of(mark.origin) if mark else finding.address, finding.channel)
@@ -210,6 +211,16 @@ def _swapping(hardened: Image, output: Output) -> Iterator[tuple[bytes, int, Set
     for start, end, _, mark in output.marks:
         if "retry" in mark.tags:
             yield hardened.read(start, end - start), start, mark.tags
+
+
+def _guarding(hardened: Image, output: Output) -> Iterator[tuple[bytes, int, bool]]:
+    """The code and address of each run of stubs with a guard, and whether no instruction of it was replaced."""
+    for _, run in groupby(output.marks, lambda stretch: (stretch[2], stretch[3].origin)):
+        starts, ends, _, marks = zip(*run, strict=True)
+        tags = set[Tag]().union(*(mark.tags for mark in marks))
+        if guarded := [number for number, mark in enumerate(marks) if "guard" in mark.tags]:
+            start, end = starts[guarded[0]], ends[guarded[-1]]
+            yield hardened.read(start, end - start), start, "replaced" not in tags
 
 
 def _origin(output: Output, address: int) -> int:
