@@ -173,7 +173,9 @@ def _update(operation: Operation) -> str:
 
 
 def _is_loose(reach: Reach) -> bool:
-    """Whether it may be no more than the range of the index's type."""
+    """Whether it may be no more than the range of the index's type, or than what some other function fills."""
+    if reach.guard is Guard.WRITERS:
+        return True
     return reach.span > PAGE and reach.evidence is Readability.UNPROVEN and reach.guard is not Guard.DECLARED
 
 
