@@ -151,6 +151,11 @@ class Reason(Enum):
         "nothing shows that the bytes that the store at {at:#x} would rewrite as a decoy are writable",
         remedies.own,
     )
+    STEERING_LOAD = (
+        "nothing shows that the load at {at:#x} can be made as a decoy, and a branch or an address needs its value",
+        remedies.own_to_read,
+    )
+    READS_BACK = "the load at {at:#x} would read what a decoy has rewritten, and a branch or an address needs its value"
     DECOY_LOAD = (
         "nothing shows that the load at {at:#x} can be made as a decoy, and no masked load can be used here",
         remedies.own_to_read,

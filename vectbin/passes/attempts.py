@@ -28,6 +28,7 @@ from vectbin.policy.model import Policy
 from vectbin.support.statistics import Statistics
 
 _CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
+_NEED_WIDTH = (Reason.DECOY_STORE, Reason.STEERING_LOAD, Reason.READS_BACK)
 _UNSETTLED: Outcome = Refusal(Reason.NOT_HARDENED)
 
 
@@ -100,7 +101,15 @@ class FunctionRewriter:
         if left := best.refusals + bool(calls and best is first):
             whole = self._attempt(target, hints._replace(whole=True))
             best = whole if whole.refusals < left else best
+        if narrow := self._too_narrow(best):
+            wider = self._attempt(target, hints._replace(widened=narrow))
+            best = wider if wider.refusals < best.refusals else best
         return best
+
+    def _too_narrow(self, attempt: RewriteAttempt) -> tuple[int, ...]:
+        """The branches that remain for want of what the code before or after them does."""
+        refused = (site for site, why in attempt.outcomes if isinstance(why, Refusal) and why.reason in _NEED_WIDTH)
+        return tuple(sorted(self._jumps.intersection(at for _, at, _ in refused)))
 
     def _choices(self, calls: Collection[int]) -> tuple[Choice, ...]:
         users = {*calls, *(at for at, channel in self.leaks if channel in ("load", "store"))}

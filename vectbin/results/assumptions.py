@@ -48,6 +48,10 @@ DECLARED_READABLE = "Declared bytes can be read, whichever way the secret branch
 DECOY_LOOP = (
     "A loop on a decoy path reaches its public exit within 2^24 iterations; if not, it is cut short, which shows."
 )
+WITNESSED_PAGES = "A decoy stays in the pages that its call has just used; if not, it is skipped, which shows."
+SHADOWED_FIELD = (
+    "A field that a decoy stores and reads back changes by no other pointer or thread; if it does, that shows."
+)
 ARRAY_BOUND = "A loop that walks a local array stays inside the frame; if not, it goes on, which shows."
 DECLARED_BOUND = "A loop or recursion stays within its declared bound; past it, it traps."
 LEARNED_BOUND = "The policy accepts that a loop shows each new maximum of its trip count, once."

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count, islice
 
 from iced_x86 import RegisterExt
 
@@ -12,7 +13,9 @@ from vectbin.ir import registers
 from vectbin.ir.function import Ending, Function
 from vectbin.passes.linearize.sameness import Arrivals
 from vectbin.passes.linearize.schedule import Schedule, block_of
+from vectbin.passes.linearize.shadows import Field, Shadows
 from vectbin.passes.linearize.slots import Slots
+from vectbin.passes.linearize.witnesses import Span
 from vectbin.passes.unit import Unit
 
 PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE = 0, (8, 16), 24, 32, 64, 96
@@ -30,6 +33,7 @@ class Kept:
 
     locations: int = 0
     slots: int = 0
+    shadows: frozenset[Field] = frozenset()
     start: int = 0
     """Where it is kept, from the predicate on. The lists below give offsets from here."""
     size: int = 8
@@ -55,11 +59,24 @@ class Kept:
 
 
 class Area:
-    def __init__(self, schedule: Schedule, slots: Slots, unit: Unit, loops: Iterable[int], anchors: int) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        slots: Slots,
+        unit: Unit,
+        loops: Iterable[int],
+        anchors: int,
+        shadows: Shadows,
+        spans: Iterable[Span],
+    ) -> None:
         """The top of it holds this many `anchors`. Raises Refusal."""
         rewritten = unit.rewritten
         self._schedule, self._slots, self._rewritten, self._target = schedule, slots, rewritten, unit.target
-        self.counters = {head: ROOM + rewritten.room + 8 * n for n, head in enumerate(loops)}
+        self.shadows, qwords = shadows, count(ROOM + rewritten.room, 8)
+        self.counters = {head: next(qwords) for head in loops}
+        self.homes = {field: next(qwords) for field in shadows.fields}
+        """Of the shadows."""
+        self.spans = {span: min(islice(qwords, 2)) for span in dict.fromkeys(spans)}
         self._widest = 64 if _names_zmm(rewritten.function) else 32
         self.kept: dict[int, Kept] = {}
         self._find_kept()
@@ -67,16 +84,21 @@ class Area:
             node: [(at, size, kept.take(size)) for at, size in slots.pieces(block_of(node), kept.slots)]
             for node, kept in self.kept.items()
         }
+        shadowed = {node: {x: kept.take(8) for x in sorted(kept.shadows)} for node, kept in self.kept.items()}
         for kept in self.kept.values():
             self._divide(kept)
-        self.size = self._place(ROOM + rewritten.room + 8 * len(self.counters)) + 8 * anchors
+        self.size = self._place(next(qwords)) + 8 * anchors
         self.bottom = slots.floor - self.size
         """The lowered stack pointer, as an offset from the stack's root."""
         for node, kept in self.kept.items():
             kept.memory += [(at - self.bottom, size, offset) for at, size, offset in pieces[node]]
-            arrivals = Arrivals(slots.facts, schedule, node)
+            arrivals = Arrivals(slots.facts.decoy, schedule, node)
             kept.alike = {offset for register, offset in kept.general if arrivals.same_register(register.number)}
             kept.alike |= {offset for at, size, offset in pieces[node] if arrivals.same_slot(slots.root, at, size)}
+            if shadowed[node]:
+                kept.memory += [(self.homes[x], 8, offset) for x, offset in shadowed[node].items()]
+                likely = Arrivals(slots.facts.views.tainted[0][0], schedule, node)
+                kept.alike |= {at for x, at in shadowed[node].items() if likely.same_slot(x.root, x.start, x.size)}
 
     def live(self, node: int) -> int:
         return self._rewritten.live[block_of(node)]
@@ -95,15 +117,18 @@ class Area:
                 meanwhile[other].add(node)
         changes = {node: self._changes(node) for node in self._schedule.position}
         for node in sorted(meanwhile, key=self._schedule.position.__getitem__):
-            locations, slots = registers.FLAGS, 0
+            locations, slots, shadows = registers.FLAGS, 0, frozenset[Field]()
             for other in meanwhile[node]:
                 restored = self.kept.get(other, Kept())
                 locations |= changes[other][0] | restored.locations
                 slots |= changes[other][1] | restored.slots
+                block = self._schedule.region.blocks.get(other)
+                shadows |= restored.shadows.union(self.shadows.changed_by(block) if block else ())
             locations &= self.live(node) & ~(1 << registers.RSP)
             for parts in (registers.vector_parts(number) for number in range(32)):
                 locations |= registers.bits(parts[:2]) * bool(locations & registers.bits(parts))
-            self.kept[node] = Kept(locations, slots & self._slots.live[block_of(node)])
+            shadows = frozenset() if node == self._schedule.region.landing else shadows
+            self.kept[node] = Kept(locations, slots & self._slots.live[block_of(node)], shadows)
             if self.kept[node].slots.bit_count() > _MAX_KEPT:
                 raise Refusal(Reason.MANY_SLOTS, size=_MAX_KEPT)
 

@@ -24,15 +24,15 @@ from vectbin.ir.function import Block
 from vectbin.ir.instruction import Operation
 from vectbin.options import Options
 from vectbin.passes.linearize import reencode
-from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.frame import Anchors
+from vectbin.passes.linearize.plan import RegionPlan
 from vectbin.passes.linearize.readability import on_every_path
-from vectbin.passes.linearize.region import Region
+from vectbin.passes.linearize.shadows import Field
 from vectbin.passes.linearize.slots import Slots
+from vectbin.passes.linearize.witnesses import Span
 from vectbin.passes.memory.shared_stores import against_sharing
 from vectbin.results import assumptions
 
-_SIZES = (1, 2, 4, 8, 16, 32, 64)
 _STRINGS = {getattr(Mnemonic, name + size) for name in ("STOS", "MOVS") for size in "BWDQ"}
 
 
@@ -57,14 +57,14 @@ class Decoy:
     """The access is made for real: a store within its window, which nothing else needs, or a load that is readable."""
     shared: bool = False
     """Another thread may be using the bytes of the store."""
+    span: Span | None = None
+    """The pages that a guard holds it to."""
 
 
 class Decoys:
-    def __init__(
-        self, facts: Facts, region: Region, slots: Slots, extents: Extents, anchors: Anchors, options: Options
-    ) -> None:
-        self.anchors, self._options = anchors, options
-        self.facts, self.region, self.slots, self.extents = facts, region, slots, extents
+    def __init__(self, plan: RegionPlan, slots: Slots, extents: Extents, anchors: Anchors, options: Options) -> None:
+        self.anchors, self._options, self._witnesses = anchors, options, plan.witnesses
+        self.facts, self.region, self.slots, self.extents = plan.facts, plan.region, slots, extents
         self.assumed: set[Assumed] = set()
 
     def of(self, block: Block, operation: Operation) -> Decoy | None:
@@ -77,8 +77,8 @@ class Decoys:
             return None
         use = (plain or operation.access.memory)[0]
         simple = len(operation.access.memory) == 1 and memory_operand(instruction) is not None
-        by_bit = instruction.mnemonic in (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
-        if not simple or not use.certain or use.size not in _SIZES or (by_bit and instruction.op1_register):
+        by_bit = instruction.mnemonic in reencode.BIT_TESTS
+        if not simple or not use.certain or use.size not in reencode.SIZES or (by_bit and instruction.op1_register):
             raise Refusal(Reason.DECOY_ACCESS, at=at)
         if use.writes and any(field.location in registers.GENERAL for field in operation.access.results):
             raise Refusal(Reason.DECOY_EXCHANGE, at=at)
@@ -90,6 +90,11 @@ class Decoys:
             cause = Refusal(reason, bytes=self._stored(operation, use))
             raise Refusal(Reason.DECOY_SITE, channel="store", at=at, cause=cause)
         return decoy
+
+    def can_fetch(self, field: Field) -> bool:
+        """Whether it can be read when the region starts."""
+        entry, offsets = self.region.blocks[self.region.entry], Range(field.start, field.start, 0)
+        return self._is_readable(entry, field.root, offsets, field.size) and self._can_locate(field.root)
 
     def _is_harmless(self, block: Block, operation: Operation, use: MemoryUse) -> bool:
         if use.writes or self.slots.is_fixed(operation, use):
@@ -110,6 +115,11 @@ class Decoys:
             window = window or self._whole(operation, root, offsets, use.size)
             if window and self._can_locate(window.root):
                 return Decoy(use, window)
+        if operation.address in self.facts.public_loads(block) and operation.address in self.facts.steering_loads:
+            # What a masked load gives depends on the predicate.
+            if span := self._witnessed(operation):
+                return Decoy(use, outright=True, span=span)
+            raise Refusal(Reason.STEERING_LOAD, at=operation.address, bytes=self._stored(operation, use))
         self.assumed.add((assumptions.RESIDENT_PAGES, ""))
         return Decoy(use)
 
@@ -134,7 +144,14 @@ class Decoys:
                 return Decoy(use, window, shared=shared)
         if self._operand_key(operation, use) in self._always(True):
             return Decoy(use, shared=True)
+        if span := self._witnessed(operation):
+            return Decoy(use, shared=True, span=span)
         raise Refusal(Reason.DECOY_STORE, at=operation.address, bytes=self._stored(operation, use))
+
+    def _witnessed(self, operation: Operation) -> Span | None:
+        if span := self._witnesses.span_for(operation):
+            self.assumed.add((assumptions.WITNESSED_PAGES, ""))
+        return span
 
     def _stored(self, operation: Operation, use: MemoryUse) -> OwnedBytes | None:
         address = self.facts.address(operation, use, real=True)

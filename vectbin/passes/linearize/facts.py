@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from vectbin.analysis.bounds.contexts import Contexts
-from vectbin.analysis.domain.labels import either
+from vectbin.analysis.domain.labels import Labels, Source, either
+from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import Root
 from vectbin.analysis.domain.state import State
-from vectbin.analysis.domain.values import Value
+from vectbin.analysis.domain.values import Part, Value
+from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.codegen.outcomes import Leak
@@ -21,7 +23,8 @@ from vectbin.passes.division.strategy import is_integer_division
 from vectbin.passes.linearize.inline import Inliner
 from vectbin.passes.linearize.region import Region
 
-_DIRECT: tuple[Channel, ...] = ("load", "store", "branch", "division")
+_STEERED: tuple[Channel, ...] = ("load", "store", "branch")
+_DIRECT: tuple[Channel, ...] = (*_STEERED, "division")
 
 Found = Container[tuple[int, int, Channel]]
 """The findings, by function, address and channel."""
@@ -54,6 +57,7 @@ class Facts:
         self.calls = {call for region in regions for call in region.calls}
         summarizer = contexts.analysis.summarizer
         self.limits = contexts.limits
+        self._likely_states: dict[int, State] = {}
         saves = {push for region in regions for push in region.saves}
         self._start_run = partial(StrictRun, function, summarizer.constants, summarizer, saves)
         self.real = self._start_run()
@@ -100,10 +104,42 @@ class Facts:
 
     def likely_address(self, operation: Operation, use: MemoryUse) -> Value:
         """Under the assumptions that taint makes."""
+        state = self._likely_state(operation)
+        return self.views.tainted[0][0].executor.evaluate(use.address, state) if state else Value(0, 64, ())
+
+    def likely_targets(self, operation: Operation, use: MemoryUse) -> list[Part]:
+        """The same, with the file as one object."""
+        return self.views.tainted[0][0].machine.memory.targets(self.likely_address(operation, use))
+
+    def likely_register(self, operation: Operation, location: int) -> Value:
+        state = self._likely_state(operation)
+        return self.views.tainted[0][0].machine.get(state, location) if state else Value(0, 64, ())
+
+    def _likely_state(self, operation: Operation) -> State | None:
         run, block = self.views.tainted[0][0], self.function.block_of[operation.address]
-        steps = run.replay(block) if block.address in run.entering else ()
-        found = (run.executor.evaluate(use.address, state) for other, state in steps if other is operation)
-        return next(found, Value(0, 64, ()))
+        if operation.address not in self._likely_states and block.address in run.entering:
+            self._likely_states |= {other.address: state for other, state in run.replay(block)}
+        return self._likely_states.get(operation.address)
+
+    @cached_property
+    def steering_loads(self) -> set[int]:
+        """The public loads on which a public branch or address depends, but for those of slots. Raises OverBudget."""
+        model, function = self.views.tainted[0][0], self.function
+        probe = Interpreter(function, Memory(model.machine.memory.constants, Labels()), model.caller.summaries)
+        marks, steering = probe.machine.memory.input_loads, 0
+        for block in (function.blocks[at] for at in sorted(model.entering)):
+            public = self.public_loads(block)
+            for operation in (op for op in block.operations if op.address in public):
+                places = (self.likely_address(operation, use).place for use in operation.access.memory)
+                if not all(place and place[0].is_local for place in places):
+                    marks[operation.address] = probe.machine.memory.labels.of(Source("stream", stop=operation.address))
+        probe.run()
+        for (at, channel), labels in probe.executor.observed.items():
+            seen = (either(run.executor.observed.get((at, channel), 0)) & secret for run, secret in self.views.tainted)
+            may_abort = at in function.block_of and function.structure.no_return & {*function.block_of[at].successors}
+            if channel in _STEERED and not any(seen) and not (channel == "branch" and may_abort):
+                steering |= either(labels)
+        return {at for at, mark in marks.items() if mark & steering}
 
     def register(self, at: int, location: int) -> Value:
         return self.decoy.machine.get(self.decoy_states[at], location)

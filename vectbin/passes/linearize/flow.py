@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from iced_x86 import RflagsBits
 
-from vectbin.analysis.domain.roots import FRAME
+from vectbin.analysis.domain.roots import FRAME, GLOBALS
 from vectbin.codegen.decode import operand_of
-from vectbin.codegen.inst import RSP, Operand, inst, old_address, symbol
+from vectbin.codegen.inst import RSP, Operand, in_file, inst, old_address, symbol
 from vectbin.codegen.linearized import KeepFramePointer, LinearizedRegion, Lowered, Resume
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.relocate import condition_of, pointer_to
@@ -15,7 +15,7 @@ from vectbin.elf.headers import PAGE
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow
-from vectbin.passes.linearize import area
+from vectbin.passes.linearize import area, pages
 from vectbin.passes.linearize.area import Area
 from vectbin.passes.linearize.builder import RegionBuilder
 from vectbin.passes.linearize.decoys import Decoy, Decoys
@@ -24,6 +24,7 @@ from vectbin.passes.linearize.instructions import Instructions
 from vectbin.passes.linearize.plan import RegionPlan
 from vectbin.passes.linearize.region import OTHERWISE
 from vectbin.passes.linearize.schedule import ScheduleState, block_of
+from vectbin.passes.linearize.shadows import Shadows
 from vectbin.passes.linearize.wipe import wipe
 from vectbin.passes.unit import Unit
 
@@ -31,12 +32,15 @@ _ODD_FLAGS = RflagsBits.AF | RflagsBits.PF
 
 
 class Flows:
-    def __init__(self, unit: Unit, plan: RegionPlan, decoys: Decoys, chosen: Mapping[int, Decoy]) -> None:
+    def __init__(
+        self, unit: Unit, plan: RegionPlan, decoys: Decoys, chosen: Mapping[int, Decoy], shadows: Shadows
+    ) -> None:
         """Raises Refusal, as does `write`."""
         rewritten, schedule = unit.rewritten, plan.schedule
         self.schedule, self.region, self.decoys, self.slots = schedule, plan.region, decoys, decoys.slots
         self.live, self.bounds = rewritten.live, {head: bound for head, bound in plan.bounds.items() if bound.enforced}
-        self.space = Area(schedule, self.slots, unit, self.bounds, len(decoys.anchors.taken))
+        spans = (decoy.span for decoy in chosen.values() if decoy.span)
+        self.space = Area(schedule, self.slots, unit, self.bounds, len(decoys.anchors.taken), shadows, spans)
         prefix = f".Lregion_{rewritten.function.address:x}_{self.region.entry:x}"
         reads_parity = any(op.instruction.rflags_read & _ODD_FLAGS for op in rewritten.function.operations())
         self.code = RegionBuilder(prefix, reads_parity)
@@ -80,6 +84,16 @@ class Flows:
             with code.borrow(self.live[entry], pointer.locations if pointer.is_register else 0) as spare:
                 code.put("mov", spare, pointer.lowered(self.lowered))
                 code.put("mov", RSP + (self.space.size - 8 * number), spare)
+        for span in self.space.spans.values():
+            pages.clear(code, span)
+        for field in self.space.shadows.fetched:
+            with code.borrow(self.live[entry]) as spare:
+                source = in_file(field.start)
+                if field.root != GLOBALS and (kept := self.decoys.anchors.find(field.root)):
+                    code.put("mov", spare, RSP + (kept[0] - self.space.bottom))
+                    source = spare + (field.start - kept[1])
+                code.fetch(spare, source.at(8 * field.size))
+                code.put("mov", code.slot(self.space.homes[field]), spare)
         self.edges.go(None, ScheduleState(entry, frozenset()))
 
     def _leave(self) -> None:

@@ -17,7 +17,7 @@ from vectbin.codegen.regalloc import borrow_order
 from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
-from vectbin.passes.linearize import area, reencode
+from vectbin.passes.linearize import area, pages, reencode
 from vectbin.passes.linearize.area import Area
 from vectbin.passes.linearize.builder import RegionBuilder
 from vectbin.passes.linearize.decoys import Decoy, Decoys, DecoyWindow
@@ -56,8 +56,13 @@ class Instructions:
         if operands.has_high_byte(operation):
             self._avoid |= _NEED_PREFIX
         decoy = self.chosen.get(at)
+        decoy = decoy if waiting or (decoy and decoy.window and decoy.window.traps) else None
+        self._is_shadowed = at in self.space.shadows.loads or at in self.space.shadows.updates
+        if self._is_shadowed and decoy is None:
+            decoy = Decoy(operation.access.memory[0], outright=True)
+        self._note_pages()
         with self._stack_pointer() as stand_in:
-            if decoy is None or not (waiting or (decoy.window and decoy.window.traps)):
+            if decoy is None:
                 code.add(*reencode.shifted(operation, self.shift(at), live_after, stand_in), role="original")
             else:
                 self._decoy(decoy, stand_in)
@@ -79,14 +84,30 @@ class Instructions:
     def _predicated(self, stub: Stub) -> None:
         self.code.step(Stubs(self._operation.address, [stub], self.shift(self._operation.address), predicated=True))
 
+    def _keeping_flags(self) -> AbstractContextManager[None]:
+        """Those that are live before the instruction."""
+        return self.code.keeping_flags(self.unit.rewritten.live[self._operation.address], self._busy)
+
+    def _address(self) -> Operand:
+        return address_of(self._operation.instruction).lowered(self.shift(self._operation.address))
+
+    def _note_pages(self) -> None:
+        operation = self._operation
+        for home in (home for span, home in self.space.spans.items() if operation.address in span.witnesses):
+            with self._keeping_flags(), self._borrow() as spare:
+                pages.note(self.code, home, self._address(), operation.access.memory[0].size, spare)
+
     def _decoy(self, decoy: Decoy, stand_in: Operand | None) -> None:
         operation, code, use = self._operation, self.code, decoy.use
-        address = address_of(operation.instruction).lowered(self.shift(operation.address))
+        address = self._address()
         with self._pointer() if decoy.window or decoy.outright or decoy.shared else nullcontext() as pointer:
             if pointer and decoy.window:
                 self._confine(pointer, address, decoy.window)
             elif pointer:
                 code.put("lea", pointer, address)
+            if pointer and decoy.span:
+                with self._keeping_flags():
+                    pages.guard(code, self.space.spans[decoy.span], pointer, use.size)
             if use.writes and not decoy.outright:
                 self._store(pointer or address, decoy, stand_in)
             elif pointer is None:
@@ -94,9 +115,12 @@ class Instructions:
                 real = self.decoys.facts.address(operation, operation.access.memory[0], real=True)
                 self._predicated(self.unit.target.decoy_load(self.unit, operation, real))
                 self._on_stage(stand_in)
-            elif operands.needs_alignment(operation):
-                self._to_stage(pointer, use.size)
+            elif operands.needs_alignment(operation) or self._is_shadowed:
+                if use.reads:
+                    self._to_stage(pointer, use.size)
                 self._on_stage(stand_in)
+                if use.writes:
+                    self._from_stage(pointer, use.size)
             else:
                 code.add(reencode.moved(operation, pointer, 0, stand_in), role="original")
 
@@ -113,7 +137,7 @@ class Instructions:
         """Aim `pointer` at the address, or on a decoy path that strays from the window, at its start."""
         code = self.code
         kept = self.decoys.anchors.find(window.root) if window.root not in (GLOBALS, self.decoys.slots.root) else None
-        with code.keeping_flags(self.unit.rewritten.live[self._operation.address], self._busy):
+        with self._keeping_flags():
             if window.root != GLOBALS and not kept:
                 low = window.low - self.space.bottom
                 code.put("lea", pointer, address + -low)
@@ -154,7 +178,46 @@ class Instructions:
                 code.fetch(spare, (address + offset).at(8 * piece))
                 code.put("mov", code.slot(area.STAGE + offset, piece), spare.at(8 * piece))
 
+    def _from_stage(self, address: Operand, size: int) -> None:
+        code, piece = self.code, min(size, 8)
+        with code.borrow(self._busy) as spare:
+            for offset in range(0, size, 8):
+                code.fetch(spare, code.slot(area.STAGE + offset, piece))
+                code.put("mov", (address + offset).at(8 * piece), spare.at(8 * piece))
+
     def _on_stage(self, stand_in: Operand | None) -> None:
+        """Run the instruction there, with the shadows that it reads and writes."""
+        code, shadows, at = self.code, self.space.shadows, self._operation.address
+        updates, writes = shadows.updates.get(at, ()), self._operation.access.memory[0].writes
+        if field := shadows.loads.get(at):
+            self._read_shadow(code.slot(self.space.homes[field]), code.slot(area.STAGE, field.size))
+        if writes:
+            self._run_on_stage(stand_in)
+        for field, offset in updates:
+            with code.borrow(self._busy | self._avoid) as spare:
+                code.fetch(spare, code.slot(area.STAGE + offset, field.size))
+                code.put("mov", code.slot(self.space.homes[field]), spare)
+        if not writes:
+            self._run_on_stage(stand_in)
+
+    def _read_shadow(self, shadow: Operand, stage: Operand) -> None:
+        """Put it on the stage, unless the real path has found something else in memory."""
+        code, differs = self.code, self.code.label()
+        with self._keeping_flags(), self._borrow() as spare:
+            code.fetch(spare, stage)
+            code.put("xor", spare, shadow)
+            code.put("and", spare, code.predicate)
+            code.jump("ne", differs, "barrier")
+            same = code.place()
+            code.put("mov", spare, shadow)
+            code.put("mov", code.slot(area.STAGE), spare)
+            with code.aside():
+                code.place(differs)
+                code.fetch(spare, stage)
+                code.put("mov", shadow, spare)
+                code.put("jmp", same)
+
+    def _run_on_stage(self, stand_in: Operand | None) -> None:
         operation, code = self._operation, self.code
         stage = code.address(area.STAGE, operation.access.memory[0].size)
         if not operands.needs_alignment(operation):
@@ -184,7 +247,7 @@ class Instructions:
         code, instruction, size = self.code, self._operation.instruction, decoy.use.size
         piece, keeps_flags = min(size, 8), self._after & registers.FLAGS
         source = operand_of(instruction, 1) if instruction.mnemonic == Mnemonic.MOV else None
-        if not source or source.kind != "general" or stand_in or keeps_flags or decoy.shared:
+        if not source or source.kind != "general" or stand_in or keeps_flags or decoy.shared or self._is_shadowed:
             source = None
             if decoy.use.reads:
                 self._to_stage(address, size)

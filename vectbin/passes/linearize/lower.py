@@ -16,8 +16,10 @@ from vectbin.passes.linearize.decoys import Decoy, Decoys
 from vectbin.passes.linearize.flow import Flows
 from vectbin.passes.linearize.plan import RegionPlan, each_region
 from vectbin.passes.linearize.readability import DecoyExtents
+from vectbin.passes.linearize.shadows import Shadows
 from vectbin.passes.linearize.slots import Slots
 from vectbin.passes.unit import Unit
+from vectbin.results import assumptions
 
 
 def check_features(unit: Unit) -> dict[int, Outcome]:
@@ -44,7 +46,7 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
 
     slots = Slots(plan.facts, plan.schedule, plan.frame, rewritten.instead)
     _check_return_addresses(plan, slots)
-    decoys = Decoys(plan.facts, region, slots, extents, extents.anchors[region.entry], unit.options)
+    decoys = Decoys(plan, slots, extents, extents.anchors[region.entry], unit.options)
     chosen: dict[int, Decoy] = {}
     for block in (region.blocks[at] for at in sorted(plan.predicated)):
         for operation in block.operations:
@@ -60,7 +62,12 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
         changed = slots.changed_by(region.blocks[at]) & slots.of_host()
         if changed and extents.ownership.local_owner(at, slots.root) is Owner.ANYONE:
             raise Refusal(Reason.DECOY_SHARED_LOCAL)
-    code = Flows(unit, plan, decoys, chosen).write()
+    shadows = Shadows(plan.facts, plan.schedule, decoys.can_fetch)
+    if replaced := {*shadows.loads, *shadows.updates} & rewritten.instead.keys():
+        raise Refusal(Reason.READS_BACK, at=min(replaced))
+    if shadows.fields:
+        decoys.assumed.add((assumptions.SHADOWED_FIELD, ""))
+    code = Flows(unit, plan, decoys, chosen, shadows).write()
     rewritten.regions[region.start] = replace(code, needs_target=needs_target(plan, unit.target.features))
     return plan.outcomes("every path runs, under a predicate", decoys.assumed)
 

@@ -18,6 +18,7 @@ from vectbin.passes.linearize.facts import Facts, Invariants
 from vectbin.passes.linearize.frame import Frame
 from vectbin.passes.linearize.region import OTHERWISE, Region
 from vectbin.passes.linearize.schedule import Schedule
+from vectbin.passes.linearize.witnesses import Witnesses
 from vectbin.policy.model import Policy
 from vectbin.results import assumptions
 
@@ -80,6 +81,8 @@ class RegionPlan:
         for operation in self.operations:
             _check_instruction(operation)
         self.bounds = loops.bounds(facts, self.schedule, policy, invariants)
+        counts = {head: bound.count for head, bound in self.bounds.items() if bound.kind != "public"}
+        self.witnesses = Witnesses(facts, self.schedule, counts)
 
     def outcomes(self, method: str, by_decoys: Set[Assumed]) -> dict[int, Outcome]:
         """For its secret branches."""

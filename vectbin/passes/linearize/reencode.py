@@ -11,6 +11,8 @@ from vectbin.ir import encode, registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Operation
 
+SIZES = (1, 2, 4, 8, 16, 32, 64)
+BIT_TESTS = (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
 _ADJUSTMENTS = (Mnemonic.ADD, Mnemonic.SUB, Mnemonic.LEA, Mnemonic.MOV)
 
 
@@ -18,6 +20,17 @@ def stack_pointer_operands(instruction: Instruction) -> list[int]:
     """The positions of the operands that are the stack pointer itself."""
     named = (n for n in range(instruction.op_count) if instruction.op_kind(n) == OpKind.REGISTER)
     return [n for n in named if any(f.location == registers.RSP for f in registers.fields(instruction.op_register(n)))]
+
+
+def has_movable_operand(operation: Operation) -> bool:
+    """Whether it surely makes one access, at the address of its operand, and would do the same with any other."""
+    instruction, uses = operation.instruction, operation.access.memory
+    if len(uses) != 1 or memory_operand(instruction) is None or not uses[0].certain or uses[0].size not in SIZES:
+        return False
+    is_special = instruction.has_lock_prefix or instruction.mnemonic in (Mnemonic.XCHG, *BIT_TESTS)
+    return not (is_special or operation.semantics.mask or operation.semantics.control) and (
+        operands.has_plain_address(operation) and "prefetch" not in operation.text
+    )
 
 
 def may_be_misaligned(operation: Operation) -> bool:

@@ -6,14 +6,14 @@ from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.roots import Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value
-from vectbin.passes.linearize.facts import Facts
+from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.passes.linearize.schedule import Schedule, block_of
 
 
 class Arrivals:
-    def __init__(self, facts: Facts, schedule: Schedule, node: int) -> None:
-        self._machine, self._block_of, block = facts.decoy.machine, facts.function.block_of, block_of(node)
-        edges = facts.decoy.arriving(block)
+    def __init__(self, run: Interpreter, schedule: Schedule, node: int) -> None:
+        self._machine, self._block_of, block = run.machine, run.function.block_of, block_of(node)
+        edges = run.arriving(block)
         sources = [at for at in edges if at in schedule.region.blocks and schedule.successors(at).get(block) == node]
         self._states = [edges[at] for at in sources]
         left = (loop for loop in schedule.loops.values() if block not in loop.blocks)

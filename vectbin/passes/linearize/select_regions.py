@@ -1,6 +1,7 @@
 """Choose the regions of a function: from each outermost secret branch to the block where its paths meet for good."""
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from iced_x86 import Mnemonic
@@ -11,7 +12,7 @@ from vectbin.codegen.outcomes import Replaced
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
 from vectbin.ir.function import Ending, Function
-from vectbin.ir.structure import EXIT
+from vectbin.ir.structure import EXIT, ancestors
 from vectbin.passes.linearize.facts import Found
 from vectbin.passes.linearize.inline import Inliner
 from vectbin.passes.linearize.loop_tails import keep_tails
@@ -23,6 +24,7 @@ from vectbin.results import assumptions
 
 _DEPTHS = (4, 10, 18, 35, 67)
 """Each leaves a little room above a width, since a recursion often takes one bit a level."""
+_MAX_WIDENING = 12
 
 
 class InlineHints(NamedTuple):
@@ -33,6 +35,8 @@ class InlineHints(NamedTuple):
     choices: tuple[Choice, ...] = ()
     whole: bool = False
     """The whole function is one region, which keeps its arguments at hand and forgets nothing at a call."""
+    widened: tuple[int, ...] = ()
+    """Branches whose regions take in as much of the code around them as can be inlined."""
 
 
 class Chooser:
@@ -49,7 +53,9 @@ class Chooser:
         self.contexts, self.policy, self.found = contexts, policy, found
         first = function.blocks[function.address].operations[0]
         body = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
-        cuts = _cuts(function, (*jumps, *hints.calls), hints.choices) | ({body} if hints.whole else set())
+        cuts = _cuts(function, (*jumps, *hints.calls), hints.choices) | (
+            {body} if hints.whole or hints.widened else set()
+        )
         host = self.host = split_before(function, cuts) if cuts else function
         self.inliner = Inliner(contexts.program, host, contexts.callees, contexts.limits.region_size)
         self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in hints.choices)}
@@ -62,6 +68,9 @@ class Chooser:
         """How each region's recursion is bounded, by its start."""
         self._loops = {loop.head: loop for loop in self.host.structure.loops()}
         self._made: dict[tuple[int, int], Region | Refusal] = {}
+        self._wide_ends: dict[int, int] = {}
+        self._wide_ends = dict(self._widened(host.block_of[at].address, body) for at in hints.widened)
+        self.wanted |= self._wide_ends.keys()
 
     def choose(self, refused: dict[int, Refusal]) -> Iterator[tuple[Region, list[int]]]:
         """Each with the blocks that it is for. The wanted blocks that get no region are added to `refused`."""
@@ -92,11 +101,35 @@ class Chooser:
         block, after = self.host.blocks[branch], self.host.structure.post_dominators
         if branch == self._whole:
             return EXIT
+        if branch in self._wide_ends:
+            return self._wide_ends[branch]
         if ends := [fork.end for fork in self.inliner.forks.values() if fork.start == branch]:
             return min(ends, key=lambda end: _distance(after, end))
         if block.ending is Ending.CALL and block.successors:
             return block.successors[0]
         return after.get(branch, EXIT)
+
+    def _widened(self, branch: int, body: int) -> tuple[int, int]:
+        """A start and an end, as far apart as they can be with no further import between them."""
+        structure, start, end = self.host.structure, branch, self._end(branch)
+
+        def imports(first: int, last: int) -> int | None:
+            region = self._region(first, last)
+            return sum(x.ending is Ending.CALL for x in region.blocks.values()) if isinstance(region, Region) else None
+
+        if (needed := imports(start, end)) is None:
+            return start, end
+        for earlier in islice(ancestors(structure.immediate_dominators, start), _MAX_WIDENING):
+            after = {*ancestors(structure.post_dominators, earlier), EXIT}
+            later = next(at for at in (end, *ancestors(structure.post_dominators, end), EXIT) if at in after)
+            if (earlier == self.host.address != body) or imports(earlier, later) != needed:
+                break
+            start, end = earlier, later
+        for later in islice(ancestors(structure.post_dominators, end), _MAX_WIDENING):
+            if imports(start, later) != needed:
+                break
+            end = later
+        return start, end
 
     def _region(self, start: int, end: int) -> Region | Refusal:
         if (start, end) not in self._made:
