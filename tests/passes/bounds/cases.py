@@ -35,6 +35,14 @@ IN_OBJECTS = as_cases(
             uint64_t t[6], u[5];
             for (int i = 0; i < 6; i++) t[i] = p * i + a[i], u[i % 5] = t[i] * 3;
             return t[HIDDEN(int, s % 6)] ^ u[HIDDEN(uint32_t, a[9] % 5)];""",
+        "spread_by_a_marker_bit": """
+            uint8_t bits[28];
+            unsigned n = 28;
+            do {
+                unsigned w = (256 | *a++) << 2;
+                do bits[--n] = w & 8, w >>= 1; while (w >= 16);
+            } while (n);
+            return bits[p % 28];""",
         "stored_in_the_file": "memcpy(filled, first, 256); filled[HIDDEN(int, s & 63)] = p; memcpy(b, filled, 64);",
         "stored_unaligned": """
             memcpy(filled, first, 256);

@@ -1,7 +1,7 @@
 """Prove how often a loop can go round, and what its values can be meanwhile.
 
 Cheapest first: a counter of small range, and following the iterations one at a time. `ranking` comes next. The last
-resort is to follow them for each value of a small input, which keeps what relates one value to another.
+resort is to follow each path, or each value of a small input, which keeps what relates one value to another.
 """
 
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ _PATIENT, _QUICK = (1100, 20_000), (66, 2000)
 """Iterations and steps."""
 _SEARCH_ROUNDS, _SEARCH_STEPS = 130, 30_000
 """The iterations for each value, and the steps for all values of all inputs."""
+_PATH_STEPS = 4000
 _MAX_COUNT = 1 << 20
 _MAX_CASES, _MAX_SPLITS, _MAX_DOMINATORS = 256, 8, 6
 
@@ -93,6 +94,9 @@ def explored(run: StrictRun, loop: Loop) -> Proof:
     chain = [at for at in dominators[-_MAX_DOMINATORS:] if at in run.entering]
     splits = list(_splits(run, chain))[-_MAX_SPLITS:]
     work = _SEARCH_STEPS
+    if chain and run.structure.is_entered_at_head(loop):
+        with suppress(OverBudget):
+            return _Follower(run, loop).follow_paths(chain[-1])
     for split in reversed(splits) if run.structure.is_entered_at_head(loop) else ():
         follower = _Follower(run, loop)
         with suppress(OverBudget):
@@ -150,6 +154,27 @@ class _Follower(StrictRun):
                 break
             state = self._aged(back)
         raise OverBudget
+
+    def follow_paths(self, start: int) -> Proof:
+        """With no merging, which suits a loop whose inner branches the ranges decide. Raises OverBudget."""
+        loop, most = self._loop, 0
+        ahead = reachable(loop.blocks, self.structure.predecessors, stop=start) - {start}
+        pending = [(start, self._settled.entering[start], 0, frozenset[int]())]
+        while pending:
+            block, state, rounds, since = pending.pop()
+            if self.work > _PATH_STEPS:
+                raise OverBudget
+            if block in since:
+                state, since = self._aged(state), frozenset()
+            self._edges.clear()
+            self._run_block(self.function.blocks[block], state)
+            if block in loop.blocks:
+                self._note(block)
+            most = max(most, rounds)
+            for to in ahead & self._edges.keys():
+                count = rounds + (to == loop.head) if {block, to} <= loop.blocks else 0
+                pending.append((to, self._edges[to][block], count, since | {block}))
+        return Proof(most, self._seen)
 
     def explore(self, split: _Split, work: int) -> Proof:
         """Every way into the loop comes from the split. Raises OverBudget."""
