@@ -1,14 +1,15 @@
 """Rewrite one function: try regions until some can be linearized, and keep the attempt that leaves the fewest sites."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from vectbin.analysis.bounds.contexts import Contexts
 from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.labels import OverBudget
-from vectbin.codegen.outcomes import Leak, Outcome, Replaced, SiteKey
+from vectbin.codegen.outcomes import Leak, Outcome, Replaced, SiteKey, Swept
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.elf.bindings import Binding
@@ -23,6 +24,7 @@ from vectbin.passes.linearize.planning import Planning
 from vectbin.passes.linearize.pointer_splits import Choice, choices, list_loads
 from vectbin.passes.linearize.readability import DecoyExtents
 from vectbin.passes.linearize.select_regions import Chooser, InlineHints
+from vectbin.passes.linearize.shared_sweeps import keeps_public
 from vectbin.passes.unit import Target, Unit
 from vectbin.policy.model import Policy
 from vectbin.support.statistics import Statistics
@@ -50,6 +52,13 @@ class RewriteAttempt:
     """A site can have several, if it was cloned, and can belong to a function that was inlined."""
     slots: dict[Binding, int] = field(default_factory=dict)
     """The loader must have bound each of these to the function that was inlined for it."""
+    swept: int = 0
+    """The bytes of all its sweeps, if it has regions."""
+
+    @property
+    def cost(self) -> tuple[int, int, int]:
+        residues = sum(isinstance(outcome, Replaced) and bool(outcome.residue) for _, outcome in self.outcomes)
+        return self.refusals, residues, self.swept
 
     @property
     def refusals(self) -> int:
@@ -74,6 +83,7 @@ class FunctionRewriter:
         self._others = [leak for leak in leaks if leak[0] not in self._jumps or leak[1] != "branch"]
         self._choosers: dict[InlineHints, Chooser] = {}
         self._plannings: dict[tuple[Chooser, frozenset[int]], tuple[Planning, _Input | Exception | None]] = {}
+        self._sharing: dict[Planning, tuple[Planning, _Input] | None] = {}
 
     def first_attempt(self, target: Target) -> RewriteAttempt:
         """With only the regions that its secret branches need. Raises OverBudget, as does `best_attempt`."""
@@ -135,7 +145,7 @@ class FunctionRewriter:
             try:
                 if isinstance(planned, Exception):
                     raise planned
-                result = planned and self._with_regions(target, planning, planned)
+                result = planned and self._cheapest(target, planning, planned)
                 break
             except OverBudget:
                 refused = dict.fromkeys(chooser.wanted, Refusal(Reason.PATHS_OVER_BUDGET)) | refused
@@ -204,6 +214,27 @@ class FunctionRewriter:
             unit.rewritten, [((function.address, *leak), outcome) for leak, outcome in unit.outcomes.items()]
         )
 
+    def _cheapest(self, target: Target, planning: Planning, start: _Input) -> RewriteAttempt:
+        """Arms share their sweeps if that makes nothing worse. Raises as `_with_regions` does."""
+        if planning not in self._sharing:
+            self._sharing[planning] = None
+            with suppress(RegionsRefused, OverBudget):
+                if other := planning.sharing_sweeps(start.rewritten.live):
+                    manager.plan_regions(other, self.shared.statistics)
+                    if keeps_public(planning.facts, other.facts, planning.chooser.inliner):
+                        self._sharing[planning] = other, self._input_of(other)
+        shared = None
+        if sharing := self._sharing[planning]:
+            with suppress(RegionsRefused, OverBudget):
+                shared = self._with_regions(target, *sharing)
+        try:
+            apart = self._with_regions(target, planning, start)
+        except RegionsRefused:
+            if shared is None:
+                raise
+            return shared
+        return shared if shared and shared.cost <= apart.cost else apart
+
     def _with_regions(self, target: Target, planning: Planning, start: _Input) -> RewriteAttempt:
         """Raises RegionsRefused or OverBudget."""
         chooser, facts = planning.chooser, planning.facts
@@ -215,10 +246,17 @@ class FunctionRewriter:
         )
         for region in planning.regions.values():
             outcomes |= {(call, "call"): chooser.recursions[region.start] for call in region.recursive}
+            for at, load in region.swept_with.items():
+                if (at, "load") in outcomes:
+                    outcomes[at, "load"] = _of_both_arms(unit.outcomes.get((load, "load"), _UNSETTLED))
         sites = [((*chooser.inliner.origin(at), channel), outcome) for (at, channel), outcome in outcomes.items()]
-        return RewriteAttempt(
-            unit.rewritten, sites, {slot: to for plan in planning.plans for slot, to in plan.slots.items()}
-        )
+        slots = {slot: to for plan in planning.plans for slot, to in plan.slots.items()}
+        swept = sum(x.reach.span + x.size for x in unit.outcomes.values() if isinstance(x, Swept))
+        return RewriteAttempt(unit.rewritten, sites, slots, swept)
+
+
+def _of_both_arms(outcome: Outcome) -> Outcome:
+    return replace(outcome, method=f"{outcome.method}, for both arms") if isinstance(outcome, Swept) else outcome
 
 
 def _is_jump(function: Function, at: int) -> bool:

@@ -89,6 +89,12 @@ class Inliner:
         self._region = region
         return self._abort(self._top, clone_ids.address_of(block), runs=False)
 
+    def made_for(self, old: Operation, code: bytes) -> Operation:
+        """A new instruction, which stands for a cloned one."""
+        function, address = self.origin(old.address)
+        self.owners.append(function)
+        return clone_ids.rekeyed(Operation(address, code), len(self.owners) - 1)
+
     def _instance(self, function: Function, resume: int | None, stack: tuple[int, ...]) -> _Instance:
         self.owners.append(function.address)
         return _Instance(len(self.owners) - 1, function, resume, (*stack, function.address))
@@ -221,8 +227,8 @@ class Inliner:
         at, load = old.instruction.ip, old.instruction.copy()
         load.code, load.op1_kind, load.op0_kind = Code.MOV_R64_RM64, OpKind.MEMORY, OpKind.REGISTER
         load.op0_register = Register.R11
-        save = Instruction.create_mem_reg(Code.MOV_RM64_R64, _on_stack(_SPILL), Register.R11)
-        restore = Instruction.create_reg_mem(Code.MOV_R64_RM64, Register.R11, _on_stack(spill))
+        save = Instruction.create_mem_reg(Code.MOV_RM64_R64, on_stack(_SPILL), Register.R11)
+        restore = Instruction.create_reg_mem(Code.MOV_R64_RM64, Register.R11, on_stack(spill))
         made = (self._made(instance, at, encode(instruction, at)) for instruction in (save, load, use, restore))
         return [clone_ids.rekeyed(Operation(at, NOP), instance.number), *made]
 
@@ -265,8 +271,8 @@ class Inliner:
             jump = encode(Instruction.create_reg(Code.JMP_RM64, old.op0_register), at)
             block.operations[-1] = clone_ids.rekeyed(Operation(at, jump), instance.number)
         else:
-            keep = Instruction.create_mem_reg(Code.MOV_RM64_R64, _on_stack(_TARGET), Register.R11)
-            jump = encode(Instruction.create_mem(Code.JMP_RM64, _on_stack(_TARGET)), at)
+            keep = Instruction.create_mem_reg(Code.MOV_RM64_R64, on_stack(_TARGET), Register.R11)
+            jump = encode(Instruction.create_mem(Code.JMP_RM64, on_stack(_TARGET)), at)
             loading = self._through_register(instance, last, keep, _SPILL)
             block.operations[-1:] = [*loading, self._made(instance, at, jump)]
         block.ending, block.successors = Ending.INDIRECT_JUMP, tuple(targets.values())
@@ -288,5 +294,5 @@ def _saves(function: Function) -> set[int]:
     return {address for location, address in first.items() if location in registers.CALLEE_SAVED}
 
 
-def _on_stack(offset: int) -> MemoryOperand:
+def on_stack(offset: int) -> MemoryOperand:
     return MemoryOperand(Register.RSP, displ=offset, displ_size=8)

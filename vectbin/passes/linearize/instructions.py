@@ -25,7 +25,6 @@ from vectbin.passes.memory import shared_stores
 from vectbin.passes.unit import Unit
 
 _NEED_PREFIX = registers.bits(range(registers.R8, 16))
-_PLAIN_LOADS = (Mnemonic.MOV, Mnemonic.MOVZX, Mnemonic.MOVSX, Mnemonic.MOVSXD)
 
 
 class Instructions:
@@ -128,7 +127,7 @@ class Instructions:
         """A register for the address. A plain load has one to spare: that which it is about to overwrite."""
         instruction = self._operation.instruction
         target = operand_of(instruction, 0)
-        is_spare = instruction.mnemonic in _PLAIN_LOADS and target.kind == "general" and target.width >= 32
+        is_spare = instruction.mnemonic in reencode.PLAIN_LOADS and target.kind == "general" and target.width >= 32
         if is_spare and borrow_order(target.locations & ~self.code.borrowed, registers.EVERYTHING):
             return self.code.borrow(0, ~target.locations)
         return self._borrow()

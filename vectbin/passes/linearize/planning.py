@@ -9,6 +9,7 @@ from vectbin.passes.linearize.loops import has_quick_bounds
 from vectbin.passes.linearize.plan import RegionPlan, each_region
 from vectbin.passes.linearize.region import Region, expanded
 from vectbin.passes.linearize.select_regions import Chooser
+from vectbin.passes.linearize.shared_sweeps import with_shared_sweeps
 
 
 class Planning:
@@ -25,8 +26,15 @@ class Planning:
         """The blocks whose branches each region was made for. Both are by a region's start."""
         self.plans: list[RegionPlan] = []
 
+    def sharing_sweeps(self, live: Mapping[int, int]) -> "Planning | None":
+        """Another choice, yet to be planned, in which arms share their sweeps. None if none can."""
+        other, inliner = Planning(self.chooser, self.refused), self.chooser.inliner
+        other.regions = {at: with_shared_sweeps(x, self.facts, inliner, live) for at, x in self.regions.items()}
+        other.causes = self.causes
+        return other if any(region.swept_with for region in other.regions.values()) else None
+
     def select(self) -> None:
-        for region, causes in self.chooser.choose(self.refused):
+        for region, causes in () if self.regions else self.chooser.choose(self.refused):
             self.regions[region.start], self.causes[region.start] = region, causes
         self.function = expanded(self.chooser.host, self.regions.values())
 

@@ -12,6 +12,7 @@ from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Operation
 
 SIZES = (1, 2, 4, 8, 16, 32, 64)
+PLAIN_LOADS = (Mnemonic.MOV, Mnemonic.MOVZX, Mnemonic.MOVSX, Mnemonic.MOVSXD)
 BIT_TESTS = (Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
 _ADJUSTMENTS = (Mnemonic.ADD, Mnemonic.SUB, Mnemonic.LEA, Mnemonic.MOV)
 

@@ -42,6 +42,9 @@ class Region:
     tails: dict[int, int] = field(default_factory=dict)
     """Blocks past a loop's exit that run within its iterations, with the loop's head."""
 
+    swept_with: dict[int, int] = field(default_factory=dict)
+    """For all that stands for the loads of two arms, the one load that is made."""
+
     def operations(self) -> Iterator[Operation]:
         return (operation for block in self.blocks.values() for operation in block.operations)
 
