@@ -5,20 +5,38 @@
 # then clear it. Only a real store is tried again, and only if its own bytes changed: a busy neighbour neither delays it
 # nor shows the secret in the trace.
 #
-# No signal can split an instruction, so the `lock` is left out while the process has one thread.
+# No signal can split an instruction, so the `lock` is left out where no other thread or process can be at work.
 #
 # \op is `mov` for a store, and `add`, `and`, `or` or `xor` for an update, which is then as atomic as the original.
 
-# Go to \label unless the C library says that this is the only thread.
-#   in:       the qword `single_threaded`: the address of glibc's `__libc_single_threaded`, or zero
+# Go to \label unless the C library says that this is the only thread, and the bytes are this process's alone.
+#
+# Only a system call could tell that for sure. But the kernel puts a shared mapping among the libraries, where the thread
+# pointer is, and the program's data and `brk` heap over 2^44 bytes away from those. The main stack is above them all.
+#   in:       the qword `single_threaded`: the address of glibc's `__libc_single_threaded`, or zero;
+#             \at, an address without rcx, or a blank if the bytes are known to be private
 #   out:      nothing
 #   clobbers: rcx, the flags
-.macro unless_alone label
+.macro unless_alone label, at
     mov rcx, qword ptr [rip + single_threaded]
     test rcx, rcx
     jz \label
     cmp byte ptr [rcx], 0
     je \label
+  .ifnb \at
+    lea rcx, [\at]
+    cmp rcx, rsp
+    jb .Lbelow\@
+    cmp rsp, qword ptr fs:[0]
+    ja .Lprivate\@
+.Lbelow\@:
+    sub rcx, qword ptr fs:[0]
+    sar rcx, 44
+    add rcx, 1
+    cmp rcx, 1
+    jbe \label
+.Lprivate\@:
+  .endif
 .endm
 
 .macro swap_wanted new, real, op
@@ -36,7 +54,7 @@
   .endif
 .Lagain\@:
   .if \may_be_alone
-    unless_alone .Llocked\@
+    unless_alone .Llocked\@, \at
     swap_wanted \new, \real, \op
     cmpxchg \size ptr [\at], \part
     jmp .Ltried\@
@@ -52,7 +70,7 @@
 .Lswapped\@:
 .endm
 
-# Store or update 1, 2, 4 or 8 bytes, or leave them as they are. Among threads, unaligned ones go singly, since a locked
+# Store or update 1, 2, 4 or 8 bytes, or leave them as they are. Under a lock, unaligned ones go singly, since a locked
 # access across two lines is slow, and fatal under some kernels.
 #   in:       \at, an address; \new, that of the value, with 8 readable bytes after it; \real, a register that is not
 #             zero if the store is to be made. None of them uses rax or rcx.
@@ -74,7 +92,7 @@
     lea rcx, [\at]
     test cl, \bytes - 1
     jz .Lwhole\@
-    unless_alone .Lsingly\@
+    unless_alone .Lsingly\@, \at
 .Lwhole\@:
     swap_if \at, \size, \old, \wide, \part, \new, \real, \op, 1
     jmp .Lstored\@

@@ -27,7 +27,7 @@ int rounds(const struct state *s) {
 }
 void set_rounds(struct state *s) { s->rounds = 10; }
 int divide(const unsigned *key) { return key[0] ? 1000 / key[0] : 7; }
-void store_at(const unsigned char *key, unsigned char *out) { out[key[0]] = 1; }
+void store_at(const unsigned char *key, unsigned char *out) { out[*(const unsigned short *)key] = 1; }
 void save(const char *key, char *out) { *out = *key; }
 """
 CLEAN = ["look_up", "rounds", "divide"]

@@ -71,12 +71,12 @@ def test_globals(make_library, policy):
 
 STORES = {
     "stack argument": (
-        "void f(int s, int a, int b, int c, int d, int e, unsigned char *to) { to[s & 15] = 7; }",
+        "void f(int s, int a, int b, int c, int d, int e, unsigned char *to) { to[s] = 7; }",
         "f:arg6[0:16]",
         "f(INDEX, 0, 0, 0, 0, 0, bytes);",
     ),
     "pointer field": (
-        "struct box { long n; unsigned char *to; }; void f(int s, struct box *b) { b->to[s & 15] = 7; }",
+        "struct box { long n; unsigned char *to; }; void f(int s, struct box *b) { b->to[s] = 7; }",
         "f:arg1[8]->[0:16]",
         "struct { long n; void *to; } box = {0, bytes}; f(INDEX, &box);",
     ),
@@ -86,7 +86,7 @@ STORES = {
         "f(1, 0, 0, 0, 0, 0, bytes + 1); f(INDEX, 0, 0, 0, 0, 0, bytes);",
     ),
     "global": (
-        "static unsigned char to[16]; void f(int s) { to[s & 15] = 7; } void get(char *p) { p[9] = to[9]; }",
+        "static unsigned char to[16]; void f(int s) { if (s == 9) to[9] = 7; } void get(char *p) { p[9] = to[9]; }",
         None,
         "f(INDEX); get(bytes);",
     ),
@@ -108,7 +108,7 @@ def test_the_advised_line_makes_bytes_owned(run, make_library, policy, source, o
 
 def test_a_stack_argument_that_the_function_changes_is_not_taken_for_the_declared_one(make_library, policy):
     source = """void other(void *); void f(int s, int a, int b, int c, int d, int e, unsigned char *to)
-    { other(&to); to[s & 15] = 7; }"""
+    { other(&to); to[s & 8191] = 7; }"""
     report = vectbin.scan(make_library(source), policy=policy(secret=["f:arg0"], owned=["f:arg6[0:16]"]))
     assert [site.method for site in report.sites if site.kind == "store"] == [None]
 
@@ -184,7 +184,7 @@ def test_a_waived_site_is_listed_and_never_counted_as_hardened(run, make_library
 def test_every_line_offered_for_a_site_settles_it(make_library, policy):
     file = make_library("""int puts(const char *);
     int wide(const unsigned *k, unsigned char *t) { return t[k[0] + k[1]]; }
-    void mark(const unsigned char *k, unsigned char *out) { out[k[0] ^ k[1]] = 1; }
+    void mark(const unsigned char *k, unsigned char *out) { out[(k[0] ^ k[1]) * 64] = 1; }
     int steps(const unsigned *k, int *out) { unsigned x = k[0]; *out = x; while (x & 1) x = x * 5 >> 2; return x; }
     """)  # fmt: skip
     secrets = ["wide:arg0[0:8]", "mark:arg0[0:2]", "steps:arg0[0:4]"]

@@ -20,7 +20,7 @@ CALLER = """
 unsigned two_lookups(const char *);
 int main(int count, char **words) { printf("%u\\n", two_lookups(words[1])); return 0; }
 """
-STORE = "void mark(const unsigned char *key, unsigned char *out) { out[key[0]] = 1; %s }"
+STORE = "void mark(const unsigned char *key, unsigned char *out) { out[*(const unsigned short *)key] = 1; %s }"
 MANIFEST = f"""
 version = 1
 
@@ -78,7 +78,7 @@ def test_baseline_survives_a_rebuild(capsys):
 
 
 def test_new_site_fails_until_it_is_accepted():
-    cipher(Path("vendor"), extra=STORE % "out[300 + key[1]] = 2; out[999] = table[key[7] >> 1];")
+    cipher(Path("vendor"), extra=STORE % "out[300 + 64 * key[1]] = 2; out[999] = table[key[7] >> 1];")
     edit("m.toml", "targets", "slowdown_tolerance = 9\nsize_tolerance = 9\ntargets")
     assert main(["regress", "m.toml", "--junit", "results.xml"]) == 1
     (failure,) = ElementTree.parse("results.xml").iter("failure")
@@ -189,10 +189,10 @@ def test_must_run_needs_a_hardened_site_to_run(run, verify, has_run):
 
 
 def test_owned_bytes_reach_harden():
-    edit("m.toml", "targets", 'owned = ["mark:arg1[0:256]"]\ntargets')
+    edit("m.toml", "targets", 'owned = ["mark:arg1[0:65536]"]\ntargets')
     (file,) = vectbin.regress("m.toml", update=True).files
     assert (file.passed, len(file.report.remaining)) == (True, 0)
-    edit("m.toml", "arg1[0:256]", "arg1[")
+    edit("m.toml", "arg1[0:65536]", "arg1[")
     with pytest.raises(vectbin.InputError, match=r"m.toml:\d+: --owned"):
         vectbin.regress("m.toml")
 

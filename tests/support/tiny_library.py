@@ -15,7 +15,7 @@ __attribute__((used, noinline)) static int shared_name(int x) { return x + 2; }
 __attribute__((used, noinline)) static int only_local(int x) { return x + 3; }
 int look_up(const unsigned char *key) { return table[key[0]] + table[key[1]]; }
 int add_one(int x) { return x + 1; }
-void store_at(const unsigned char *key, unsigned char *out) { out[key[0]] = 1; }
+void store_at(const unsigned char *key, unsigned char *out) { out[*(const unsigned short *)key] = 1; }
 void greet(void) { puts("hello"); }
 static void *choose(void) { return twin; }
 int chosen(int) __attribute__((ifunc("choose")));

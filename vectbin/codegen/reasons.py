@@ -39,7 +39,7 @@ class Reason(Enum):
     # Loads and stores
     UNBOUNDED = "no bound was found for the secret part of the address", remedies.size_table, remedies.own
     UNWRITABLE = "nothing shows that all the bytes that the store would have to rewrite are writable", remedies.own
-    MANY_PAGES = "it can reach more than a page, and nothing shows that all those pages are writable", remedies.own
+    MANY_PAGES = "it can reach several pages, and nothing shows that all of them are writable", remedies.own
     UNREADABLE = (
         "nothing shows that all the bytes within the index's reach can be read, and no masked load can be used here",
         remedies.own_to_read,

@@ -121,15 +121,12 @@ class Image:
         relro = self.headers.program(PT_GNU_RELRO)
         return relro is not None and relro.address <= start and end <= relro.address + relro.size
 
-    def is_writable_alike(self, start: int, end: int) -> bool:
-        """Whether all of the range can be written if any of it can."""
+    def stays_writable(self, start: int, end: int) -> bool:
+        """Whether the range lies in writable pages whose rights the file never changes."""
         segment, relro = self.segment_at(start), self.headers.program(PT_GNU_RELRO)
-        if start // PAGE == (end - 1) // PAGE:
-            return True
         if segment is None or not segment.writable or end > align(segment.end) or self.may_protect:
             return False
-        is_exported = any(x.exported and x.address < end and start < x.address + x.size for x in self.symbols)
-        return not is_exported and (relro is None or relro.address + relro.size <= start)
+        return relro is None or relro.address + relro.size <= start
 
     def has_relocation(self, start: int, end: int) -> bool:
         """Whether the loader writes any byte of the range."""

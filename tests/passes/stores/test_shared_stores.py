@@ -83,9 +83,9 @@ def test_a_handler_after_every_instruction_loses_nothing(strategy, target, busy,
 
 
 def test_a_store_that_is_not_atomic_is_caught(busy, tmp_path, monkeypatch):
-    break_macro(monkeypatch, "  cmpxchg \\size ptr [\\at], \\part", "mov \\size ptr [\\at], \\part; cmp eax, eax")
-    break_macro(monkeypatch, "\\lock cmpxchg qword ptr [\\table + \\index], rcx", "mov [\\table + \\index], rcx")
-    break_macro(monkeypatch, "jne \\busy", "")
+    for step, at in ((".Lswapped\\@:\n", "byte ptr [\\at]"), ("jne \\busy\n", "qword ptr [\\table + \\index]")):
+        old = "cl" if at.startswith("byte") else "rcx"
+        break_macro(monkeypatch, step, f"{step} mov {old}, {at}; mov {at}, {old}\n")
     assert set(_disturb(busy, tmp_path, run_native).values()) == {"lost 1, stored 1"}
 
 

@@ -137,7 +137,10 @@ def test_is_hardened_without_a_declaration(name: str, tmp_path: Path) -> None:
 @pytest.mark.parametrize("name", UNWRITABLE)
 def test_is_not_known_to_be_writable(name: str, tmp_path: Path) -> None:
     report, site = harden(library(tmp_path, UNWRITABLE[name]))
-    assert site.status == "hardened" and by_page(report)
+    if GLOBAL in UNWRITABLE[name] or name == "short_memset":  # it is known to cross a page
+        assert site.status == "remaining" and "are writable" in str(site.reason)
+    else:
+        assert site.status == "hardened" and by_page(report)
 
 
 @pytest.mark.parametrize(
@@ -145,10 +148,9 @@ def test_is_not_known_to_be_writable(name: str, tmp_path: Path) -> None:
     [
         (".bss; table: .zero 8192", True),
         (".data; .quad mprotect; .bss; table: .zero 8192", False),
-        (".bss; .globl shown; .type shown, @object; .size shown, 8192; shown: table: .zero 8192", False),
-        (".bss; table: .zero 64", False),
+        (".section .data.rel.ro; table: .zero 8192", False),
     ],
-    ids=["private", "may be sealed", "exported", "past the segment"],
+    ids=["private", "may be sealed", "read-only once relocated"],
 )
 def test_several_pages_of_the_file(data: str, is_hardened: bool, tmp_path: Path) -> None:
     source = build.asm_function("f", f"{GLOBAL}; {LARGE_STORE}; ret") + data

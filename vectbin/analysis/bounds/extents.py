@@ -161,7 +161,11 @@ class Extents:
             return False
         root, offsets = place.parts[0]
         low, high = offsets.low, offsets.high + reach.span + size
-        if root.kind in (Kind.IMAGE, Kind.FIXED) and self.image.is_writable_alike(root.key + low, root.key + high):
+        is_own = root.in_file and root.kind is not Kind.BOUND
+        if is_own and (root.key + low) // PAGE == (root.key + high - 1) // PAGE:
+            return True
+        is_own = is_own or (root.kind is Kind.BOUND and low >= 0 and high <= self._symbol_size(values.pointer(0, root)))
+        if is_own and self.image.stays_writable(root.key + low, root.key + high):
             return True
         block, state = terms.block.address, terms.states[position]
         return bool(reach.guard and self.ownership.owner(block, state, root, low, high))

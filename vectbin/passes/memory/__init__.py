@@ -5,6 +5,6 @@ The modules here serve every target. `sites` describes an access as a `Lookup` o
 lays constant tables out afresh. The subpackages write the sweeps.
 
 Invariants: which addresses a sweep touches, and in what order, depends on no secret. It reads only bytes that are known
-to be readable, unless under a mask, and rewrites only bytes that are owned, unless by compare-and-swap. The program's
+to be readable, unless under a mask, and rewrites only bytes that are owned, unless in atomic steps. The program's
 own instruction still does the arithmetic and sets the flags, with a register or a stack cell as its memory operand.
 """

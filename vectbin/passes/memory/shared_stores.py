@@ -42,6 +42,8 @@ class SharedStore:
     """With `by_page`, for a decoy: offsets that take in its reach, and a store that is sure to be real."""
     falls_back: bool = False
     """Whether the offset may be past the span. The original store is then made."""
+    is_private: bool = False
+    """Whether the bytes are known not to be shared with another process."""
 
     @property
     def is_dense(self) -> bool:
@@ -217,6 +219,9 @@ class _Sweep:
         code.put("add", self.index, store.step)
         code.put("jmp", top)
 
+    def _unless_alone(self, otherwise: Operand) -> None:
+        self.code.macro("unless_alone", otherwise, "" if self.store.is_private else self.table + self.index)
+
     def _leave_room(self, after: int, otherwise: Operand) -> None:
         """Set `limit` so many bytes short of the last element."""
         self.code.put("mov", self.limit, self.last)
@@ -228,7 +233,7 @@ class _Sweep:
         code, store, otherwise = self.code, self.store, self.code.label()
         width = 8 * store.size
         self._leave_room((_UNROLLED - 1) * store.step, otherwise)
-        code.macro("unless_alone", otherwise)
+        self._unless_alone(otherwise)
         code.put("mov", RAX, self.value)
         more = code.place()
         for _ in range(_UNROLLED):
@@ -251,7 +256,7 @@ class _Sweep:
         new = self.value + _SHIFTED * (store.size < 8)
         mask: Operand | str = self.value + _MASK if store.size < 8 else ""
         arguments = (self.table, self.index, self.limit, self.target, singly, store.operation, new, mask)
-        code.macro("unless_alone", locked)
+        self._unless_alone(locked)
         code.macro("swap_qwords", *arguments)
         code.put("jmp", top)
         code.place(locked)

@@ -1,7 +1,7 @@
 """Describe a load or a store at a secret address, for any target, or refuse it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
 from math import gcd
 
 from iced_x86 import Mnemonic, OpKind
@@ -136,7 +136,9 @@ def describe_store(context: BlockContext, position: int, keep: TermKeeper | None
     if owner is Owner.ANYONE:
         update = "mov" if context.live[position + 1] & operation.access.flags_written else _update(operation)
         falls_back = reach.guard not in (None, Guard.DECLARED)
-        shared = SharedStore(size, reach.step, reach.span, update, among is not None, among, falls_back)
+        is_private = bool(reach.place.parts) and all(root.in_file or root.is_local for root, _ in reach.place.parts)
+        is_private = is_private and reach.is_placed
+        shared = SharedStore(size, reach.step, reach.span, update, among is not None, among, falls_back, is_private)
         if reason := against_sharing(context.options, context.extents.limits, steps := shared.steps(reach.span)):
             raise Refusal(reason, steps=steps, bytes=named)
     if owner is not Owner.DECLARED:
@@ -152,19 +154,30 @@ def _by_page(
     Raises Refusal.
     """
     extents, terms = context.extents, context.terms
-    guarded = (reach for reach in extents.reaches(terms, position, size) if reach.guard)
+
+    def candidates() -> Iterator[Reach | None]:
+        yield proven
+        guarded = (reach for reach in extents.reaches(terms, position, size) if reach.guard)
+        yield next(guarded, None) or extents.within_object(terms, position, size)
+
     reason = Reason.UNBOUNDED
-    for reach in chain([proven] if proven else [], islice(guarded, 1)):
+    for reach in filter(None, candidates()):
         is_fixed = reach.guard and reach.is_placed and reach.place.place  # and so the same for a decoy
         if is_fixed and context.owner(position, reach.place, reach.span + size):
             return reach, None
         among = extents.stored_among(terms, position, reach, size)
         if among and extents.is_writable(terms, position, reach, size):
             return reach, None
-        if among and len(among) <= PAGE:
+        if among and len(among) <= PAGE and not _is_known_to_cross(reach, among):
             return reach, among
         reason = Reason.MANY_PAGES if among else Reason.UNWRITABLE
     raise Refusal(reason, bytes=named)
+
+
+def _is_known_to_cross(reach: Reach, among: range) -> bool:
+    """The file keeps its place within a page."""
+    start = reach.place.file_address if reach.is_placed else None
+    return start is not None and (start + among.start) // PAGE != (start + among[-1]) // PAGE
 
 
 def _update(operation: Operation) -> str:
