@@ -37,7 +37,7 @@ class DataObjects:
         """The bytes of the object that an address is in, and perhaps of its neighbours."""
         if found := self.symbol_at(address):
             return found
-        if not (section := self.section_at(address)):
+        if not (section := self._section_at(address)):
             return None
         symbols = (s.address for s in self._image.symbols if s.size and s.address > address)
         room = range(section.start, min([section.stop, *symbols]))
@@ -48,7 +48,26 @@ class DataObjects:
         stop = next((at for at in later if self._begins_another(at, users)), room.stop)
         return range(max(start, room.start, address - PAGE), stop)
 
-    def section_at(self, address: int) -> range:
+    def named_as(self, name: int, highest: int, bias: int) -> range | None:
+        """The bytes of a table that reaches at least to `highest`, and whose name may lie up to `bias` bytes below it.
+
+        Code with fixed addresses folds any bias into the name. Other code seldom does, and the name is then unaligned.
+        """
+        image, named = self._image, self.around(name)
+        if named and named.start == name and not image.fixed_address:
+            return range(name, (self.around(highest) or named).stop)
+        if named is None or image.in_code(name):
+            later = (s.address for s in image.headers.sections if s.flags & SHF_ALLOC and not image.in_code(s.address))
+            first = min((at for at in later if name < at <= name + bias), default=None)
+            named = self.around(first) if first else named
+        if named is None or (segment := image.segment_at(named.start)) is None:
+            return None
+        end = segment.end if segment.writable else self._section_at(named.start).stop
+        found = self.around(max(highest, min(name + bias, end - 1))) or named
+        # The name that seems to end it may be such a one, of the next table.
+        return range(named.start, max(found.stop, min(found.stop + bias * image.fixed_address, end)))
+
+    def _section_at(self, address: int) -> range:
         """Or else the segment. It is empty if the address is not mapped."""
         segment = self._image.segment_at(address)
         if segment is None:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from functools import cache, cached_property, partial
 
-from iced_x86 import Mnemonic, Register
+from iced_x86 import Decoder, Mnemonic, Register
 
 from vectbin.cfg.aborts import ways_out
 from vectbin.cfg.data_in_code import is_data
@@ -63,6 +63,7 @@ class Program:
         self._jump_targets: dict[int, set[int]] = defaultdict(set)
         self._switches = Switches(self.xrefs, self.is_function_start)
         self._saves_context = cache(partial(saves_context, self.operation))
+        self._is_cold_part = cache(self._jumps_back)
         self._argument_counts = cache(partial(argument_counts, callee_at=self.function, original=self._original))
         self.origin: Callable[[int], int] = lambda address: address
         """In a hardened file, the old instruction that the one at an address stands for."""
@@ -147,7 +148,19 @@ class Program:
         if address in self.xrefs.calls or address in self.exports or self.callee_at(address) != Callee(address):
             return True
         frame = self.image.frames.at(address)
-        return address in self._starts and (frame is None or frame.state_at(address).is_entry)
+        if address not in self._starts or frame is None:
+            return address in self._starts
+        return frame.state_at(address).is_entry and not self._is_cold_part(address)
+
+    def _jumps_back(self, start: int) -> bool:
+        """The cold part of a function with no stack frame starts as a function does, but may go on in its only user."""
+        frames = self.image.frames
+        users = {frames.at(jump) for jump in self.xrefs.jumps.get(start, ())} - {part := frames.at(start)}
+        hot = users.pop() if len(users) == 1 and start not in self.xrefs.taken else None
+        if hot is None or part is None or part.start != start:
+            return False
+        code = Decoder(64, self.image.read(start, part.end - start), ip=start)
+        return any(hot.start < x.near_branch_target < hot.end and not x.is_call_near for x in code)
 
     def is_instruction(self, address: int) -> bool:
         """False if decoding from the start of the unwind entry that covers `address` steps over it."""

@@ -97,6 +97,7 @@ stop: return x;
 _OPCODE = "HIDDEN(uint8_t, (code >>= 2) & 3)"
 _LABELS = "{&&stop, &&absorb, &&look_up, &&turn}"
 PROLOGUE += f"""
+__attribute__((cold)) APART long seldom(long x) {{ return first[x & 63] * x; }}
 APART long twice(long x) {{ return 2 * x; }}
 APART long pick(uint8_t *a, uint64_t p) {{ {_HOLES.format("a[0] % 6u * 5 / 3")} }}
 """
@@ -108,6 +109,8 @@ JUMPS = as_cases(
         "holes_under_a_branch": "if (s & 1) return a[0] * p;" + _HOLES.format("HIDDEN(uint32_t, a[0] % 6u * 5 / 3)"),
         "holes_in_a_callee": "return s & 1 ? pick(a, p) + 1 : a[1] + a[2] + a[3];",
         "holes_by_a_public_index": _HOLES.format("HIDDEN(uint32_t, p % 6u * 5 / 3)"),
+        "cold_arm_in_a_loop": "for (uint8_t *end = a + p % 4 + 1; a != end; a++)"
+        "s = *a < 40 ? seldom(s) ^ 3 : s * 5 + *a; return s;",
         "goto": f"static void *const to[] = {_LABELS};\n#define NEXT goto *to[{_OPCODE}]" + _STEPS.format(""),
         "goto_sparse": "static void *to[200] = {[0] = &&stop, [7] = &&absorb, [14] = &&look_up, [21] = &&turn};\n"
         f"#define NEXT goto *to[HIDDEN(uint8_t, {_OPCODE} * 7)]" + _STEPS.format(""),

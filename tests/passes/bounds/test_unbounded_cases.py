@@ -14,7 +14,7 @@ from tests.support.objects import failures, harden, in_c, remaining
         ("THREAD_LOCAL", "gcc -O2", "sse2"),
         ("THREAD_LOCAL", "gcc -O2 -mtls-dialect=gnu2", "sse2"),
         ("THREAD_LOCAL", "clang -O2 -ftls-model=initial-exec", "avx2"),
-        ("JUMPS", "gcc -O1", "sse2"),
+        ("JUMPS", "gcc -O2", "sse2"),
         ("JUMPS", "clang -O2", "avx2"),
         ("POINTERS", "clang -O2", "sse2"),
     ],

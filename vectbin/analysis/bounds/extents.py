@@ -298,6 +298,8 @@ class Extents:
         parts = self.likely.split(address)
         public = Sum(parts.public, parts.constant, parts.in_file)
         origin, secret = self._place(public, self.likely), self.likely.reach(parts.secret)
+        if self.image.fixed_address and origin.number.exact and not origin.pointers and origin.number.low > PAGE:
+            origin = self.constants.address(origin.number.low)  # a bias has moved it out of its segment
         is_indexed = bool(origin.pointers) and _is_computable(public)
         if not is_indexed:  # the pointer itself is secret
             origin, secret = address.likely, roots.EVERYWHERE

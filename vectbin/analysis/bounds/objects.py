@@ -17,7 +17,7 @@ from vectbin.elf.headers import PAGE
 from vectbin.ir.registers import RED_ZONE, RSP
 
 _LARGEST_BIAS = 127
-"""In elements. It is the code of a character."""
+"""In elements, as in `table[letter - 'a']`."""
 
 
 class Basis(Enum):
@@ -73,17 +73,11 @@ class Objects:
         return Object(span.start, span.stop, Basis.WRITERS) if span else None
 
     def _in_file(self, root: Root, last: int, size: int) -> Object | None:
-        """An index with a bias, as in `table[letter - 'a']`, has its origin below its table."""
-        named, highest = self._data.around(root.key), root.key + max(last, 0)
-        if named is None:
-            return None
-        symbol = self._data.symbol_at(root.key)
+        symbol, highest = self._data.symbol_at(root.key), root.key + max(last, 0)
         if symbol and (symbol.start == root.key or root.kind is Kind.BOUND):
             return Object(symbol.start - root.key, symbol.stop - root.key, Basis.SYMBOL) if highest in symbol else None
-        if root.kind is Kind.FIXED or named.start != root.key:  # the bias may be folded into the name
-            highest = max(highest, min(root.key + _LARGEST_BIAS * size, self._data.section_at(root.key).stop - 1))
-        found = self._data.around(highest) or named
-        return Object(named.start - root.key, found.stop - root.key, Basis.NEXT_NAME)
+        span = self._data.named_as(root.key, highest, _LARGEST_BIAS * size)
+        return Object(span.start - root.key, span.stop - root.key, Basis.NEXT_NAME) if span else None
 
     def _in_frame(self, terms: BlockTerms, position: int, origin: int) -> Object | None:
         """All the variables that were written, but no further than a page into another array."""

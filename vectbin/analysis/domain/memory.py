@@ -168,6 +168,8 @@ class Memory:
             return self.constants.entries(reach, size)
         if root in roots.LOCALE_BYTES:
             return of_locale(root, reach, size)
+        if (root, reach, size) == (THREAD, roots.ZERO, 8):
+            return values.pointer(0, THREAD)  # the ABI keeps the thread pointer there, just past the last variable
         contents = objects.get(root, EMPTY)
         if not reach.exact or size > 8:
             return self._read_span(contents, root, reach.low, reach.high + size, size)
@@ -344,8 +346,6 @@ class Memory:
         width = 8 * (stop - start)
         if not self._has_input(root, start):
             return Value(0, width, ())
-        if (root, start, width) == (THREAD, 0, 64):
-            return values.pointer(0, THREAD)  # the ABI keeps the thread pointer there
         label = self._label("field", root, start, stop)
         value = Value(label, 64, (root.pointee(start),)) if width == 64 else values.unknown(label, width)
         return value if root.is_many else value.numbered((None, (root, start, stop)))
