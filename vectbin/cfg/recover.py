@@ -51,6 +51,8 @@ class Program:
         """
         self.image = image
         self._dead_ends = dead_ends
+        self.skips: dict[int, int] = {}
+        """The starts and ends of added code that is to be read as a `nop`."""
         self.xrefs = Xrefs(image)
         self.data_objects = DataObjects(self.xrefs)
         self.proposals = proposals or JumpTables(image)
@@ -79,6 +81,9 @@ class Program:
         return self._names.get(address) or f"{address:#x}"
 
     def operation(self, address: int) -> Operation:
+        if address in self.skips and address not in self._operations:
+            self._operations[address] = Operation(address, b"\x90")
+            self._operations[address].end = self.skips[address]
         if address not in self._operations:
             segment = self.image.segment_at(address)
             code = self.image.read(address, MAX_LENGTH) if segment and segment.executable else b""

@@ -41,6 +41,27 @@ _RANGE = _form(
     r"jmp \w+",
 )
 """The original store, which runs only for an offset past the reach."""
+_RESTARTABLE = _form(
+    r"mov rcx,\[0x\w+\]",
+    r"mov rcx,\[rcx\](?=\n(?P<test>\w+) )",
+    r"cmp fs:\[rcx\+4\],0",
+    r"jl \w+(?=\n(?P<tested>\w+) )",
+    r"(?:(?:(?:mov|sub) \[rsp.*|lea rax,\[0x.*)\n\w+ )*lea rax,\[rsp.*",
+    r"(?:v\w+ [xyzk].*\n\w+ )*vpaddq .*(?=\n(?P<set>\w+) )",
+    r"mov fs:\[rcx\+8\],rax(?=\n(?P<start>\w+) )",
+    r"(?:v\w+ [xyz\[].*\n\w+ )*add (?!r[ac]x).*",
+    r"cmp .*",
+    r"jle \w+(?=\n(?P<clear>\w+) )",
+    r"mov fs:\[rcx\+8\],0(?=\n(?P<cleared>\w+) )",
+)
+"""The uses of the thread's `rseq` area, which is found from a variable and gets only an address in the stack."""
+
+
+def upkeep(code: bytes, address: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each use of the `rseq` area. To the scan, that could be any of the program's own data."""
+    for match in _RESTARTABLE.finditer(_listing(code, address)):
+        for start, end in (("test", "tested"), ("set", "start"), ("clear", "cleared")):
+            yield int(match[start], 16), int(match[end], 16)
 
 
 def races(code: bytes, address: int) -> Iterator[int]:

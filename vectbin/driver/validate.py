@@ -26,7 +26,7 @@ from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.options import Channels
 from vectbin.policy.model import Policy
-from vectbin.postlink.check import Unblinded, unsafe_findings
+from vectbin.postlink.check import blinding, unsafe_findings
 from vectbin.postlink.exposure import Exposure, kinds_of, take_exposures
 from vectbin.postlink.watch import Watcher
 from vectbin.support import workers
@@ -63,7 +63,9 @@ def analyse_output(
     barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
     barriers |= {at for code, start, _ in _swapping(hardened, output) for at in swap_forms.races(code, start)}
     proposals = earlier[0].program.proposals if earlier else None
-    program = Unblinded(hardened, output, barriers, proposals) if channels else Program(hardened, barriers, proposals)
+    program = Program(hardened, barriers, proposals)
+    program.skips = blinding(output) if channels else {}
+    program.skips.update(x for code, start, _ in _swapping(hardened, output) for x in swap_forms.upkeep(code, start))
     program.origin = partial(_old_instruction, output)
     entries = tuple(output.entries.get(entry, entry) for entry in entries)
     decided = {output.entries.get(entry, entry): fields for entry, fields in decided.items()}

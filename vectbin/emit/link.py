@@ -24,7 +24,7 @@ from vectbin.emit.assembler import assemble, macro_source
 from vectbin.emit.copy import Copy, callee_label, entry_label
 from vectbin.emit.features import needs_check
 from vectbin.emit.marks import Mark
-from vectbin.emit.startup import SHARED_DATA, notes_zmm, startup_assembly, startup_symbols, thread_import
+from vectbin.emit.startup import SHARED_DATA, notes_zmm, startup_assembly, startup_symbols, thread_imports
 from vectbin.emit.trampolines import Trampoline
 from vectbin.ir import clone_ids
 from vectbin.passes.targets import TARGETS
@@ -139,7 +139,7 @@ def link_variants(
     checked = checked or any(copy.needs_target for copy in variants[-1].copies)
     startup = parts[targets[-1]].placed["startup" if checked else "unchecked"]
     frames = [frame for part in (head, *parts.values()) for frame in part.frames]
-    imports = thread_import(image, layout) if swaps else {}
+    imports = thread_imports(image, layout) if swaps else {}
     addition = Addition(code, patches, frames, startup, redirects, data_size, symbols, bindings, imports)
     data = build(image, layout, addition)
     text = {name: part.text for name, part in (("selectors", head), *parts.items()) if part.text}

@@ -9,9 +9,12 @@ from vectbin.emit.assembler import stub_source
 from vectbin.emit.descriptor import LEVELS, LIMIT_AT
 from vectbin.passes.unit import Target
 
-_NO_ZMM_AT, _THREADS_AT = 1, 8
-SHARED_DATA = 16
-"""The bytes of data that come before each variant's own: the choice, `no_zmm`, and the pointer `single_threaded`."""
+_NO_ZMM_AT = 1
+_POINTERS = {"single_threaded": 8, "rseq_size": 16, "rseq_offset": 24}
+"""To the C library's variables, by the labels that `stubs/` knows them by."""
+_SYMBOLS = {"single_threaded": "__libc_single_threaded", "rseq_size": "__rseq_size", "rseq_offset": "__rseq_offset"}
+SHARED_DATA = 32
+"""The bytes of data that come before each variant's own: the choice, `no_zmm`, and those pointers."""
 
 
 def notes_zmm(targets: Iterable[Target]) -> bool:
@@ -24,13 +27,14 @@ def startup_symbols(layout: SegmentLayout) -> list[str]:
     return [
         f".set origin, file + {layout.code_address:#x}",
         f".set no_zmm, file + {layout.data_address + _NO_ZMM_AT:#x}",
-        f".set single_threaded, file + {layout.data_address + _THREADS_AT:#x}",
+        *(f".set {label}, file + {layout.data_address + at:#x}" for label, at in _POINTERS.items()),
     ]
 
 
-def thread_import(image: Image, layout: SegmentLayout) -> dict[int, str]:
-    """What the loader fills `single_threaded` from. Where it cannot, or the C library lacks that, it stays zero."""
-    return {layout.data_address + _THREADS_AT: "__libc_single_threaded"} if can_import(image.headers) else {}
+def thread_imports(image: Image, layout: SegmentLayout) -> dict[int, str]:
+    """What the loader fills the pointers from. Where it cannot, or the C library lacks the variable, one stays zero."""
+    imports = {layout.data_address + at: _SYMBOLS[label] for label, at in _POINTERS.items()}
+    return imports if can_import(image.headers) else {}
 
 
 def startup_assembly(layout: SegmentLayout, targets: Sequence[Target]) -> str:

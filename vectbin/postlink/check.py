@@ -1,15 +1,13 @@
 """The second scan's view of the channels. It shows each replacement to be safe, from the bytes of the output."""
 
 from bisect import bisect_right
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import cast
 
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.taint.findings import Analysis, Finding
-from vectbin.cfg.jump_tables import JumpTables
-from vectbin.cfg.recover import Program
 from vectbin.elf.image import Image
 from vectbin.emit.link import Output
 from vectbin.ir.instruction import MAX_LENGTH, Flow, Operation
@@ -18,21 +16,10 @@ from vectbin.postlink import solver
 from vectbin.postlink.exposure import REPLACEMENT_DEPTH, ChannelKind, Exposure, candidates, prune
 from vectbin.postlink.linked import decode_span
 
-_NOP = b"\x90"
 
-
-class Unblinded(Program):
-    """The file without its blinding. That leaves no trace in memory, but its values would blur the analysis."""
-
-    def __init__(self, image: Image, output: Output, dead_ends: Container[int], proposals: JumpTables | None) -> None:
-        self._skips = {start: end for start, end, _, mark in output.marks if "blinding" in mark.tags}
-        super().__init__(image, dead_ends, proposals)
-
-    def operation(self, address: int) -> Operation:
-        if address in self._skips and address not in self._operations:
-            self._operations[address] = Operation(address, _NOP)
-            self._operations[address].end = self._skips[address]
-        return super().operation(address)
+def blinding(output: Output) -> dict[int, int]:
+    """For `Program.skips`. It leaves no trace in memory, but its values would blur the analysis."""
+    return {start: end for start, end, _, mark in output.marks if "blinding" in mark.tags}
 
 
 def unsafe_findings(

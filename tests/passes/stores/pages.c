@@ -22,7 +22,7 @@ enum { PAGE = 4096, NEAR = 256, SECRETS = 16, TRAP_FLAG = 0x100 };
 typedef long subject(uint8_t *array, uint8_t *unused, uint64_t secret, uint64_t public);
 
 static const int RIGHTS[][2] = {{3, 3}, {3, PROT_READ}, {3, PROT_NONE}, {PROT_READ, 3}, {PROT_NONE, 3}};
-static uint8_t *edge;
+static uint8_t pages[2 * PAGE] __attribute__((aligned(PAGE))), *const edge = pages + PAGE;
 static sigjmp_buf recovery;
 static unsigned steps, chosen;
 
@@ -79,7 +79,6 @@ static void *idle(void *unused) { return unused; }
 int main(int argc, char **argv) {
     void *libraries[2] = {dlopen(argv[1], RTLD_NOW), dlopen(argv[2], RTLD_NOW)};
     if (!libraries[0] || !libraries[1]) return fprintf(stderr, "%s\n", dlerror()), 1;
-    edge = (uint8_t *)mmap(NULL, 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + PAGE;
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault, .sa_flags = SA_NODEFER}, NULL);
     signal(SIGTRAP, on_step);
     const char *wrong[argc];

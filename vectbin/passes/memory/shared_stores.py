@@ -1,8 +1,9 @@
 """Stores to bytes that are not owned: sweeps in atomic steps, the same on every target.
 
 No step touches a byte outside the reach. Where the elements lie side by side a step swaps an aligned qword, and the
-elements that are left over, or whose qword someone else is changing, go one by one. An update in a process with one
-thread is simply made to every element, with an operand that changes nothing for all but one.
+elements that are left over, or whose qword someone else is changing, go one by one. A process with one thread takes
+whole vectors where it can (`restartable`). Failing that, it makes an update to every element, with an operand that
+changes nothing for all but one.
 
 Where the bytes are not shown to be writable either, the sweep goes by pages, and enters only one that a real store
 shows to be. With all the bytes on one page that is always so. Otherwise the trace shows the page of the store.
@@ -17,12 +18,13 @@ from vectbin.codegen.inst import PREDICATE, RAX, RCX, Operand
 from vectbin.codegen.reasons import Reason
 from vectbin.elf.headers import PAGE
 from vectbin.options import Options
+from vectbin.passes.memory import restartable
 from vectbin.policy.limits import Limits
 
-METHOD = "compare-and-swap of each word in place, which is far slower than a sweep of --owned bytes"
-BYTES = 48
+METHOD = "atomic steps in place, by compare-and-swap among threads, which is far slower than a sweep of --owned bytes"
+BYTES = 48 + restartable.BYTES
 """Of memory for a sweep: the value, and the qwords below."""
-_FLAGS, _SHIFTED, _MASK, _CROSSES = 16, 24, 32, 40
+_FLAGS, _SHIFTED, _MASK, _CROSSES, _DESCRIPTOR = 16, 24, 32, 40, 48
 _NOWHERE = 1 << 62
 """The offset of a decoy: that of no element, and on no page of the table."""
 _UNROLLED = 4
@@ -44,6 +46,8 @@ class SharedStore:
     """Whether the offset may be past the span. The original store is then made."""
     is_private: bool = False
     """Whether the bytes are known not to be shared with another process."""
+    vector_bits: int = 128
+    """With 256 the sweep may change ymm8-15, and with 512 it has AVX-512."""
 
     @property
     def is_dense(self) -> bool:
@@ -97,6 +101,8 @@ class _Sweep:
         self.table, self.offset, self.index, self.limit = map(code.general, ("table", "offset", "index", "limit"))
         self.last = code.general("last") if store.by_page else store.span
         self.target = code.general("target") if store.is_dense and store.size < 8 else self.offset
+        operands = (value + _SHIFTED, value + _MASK) if store.size < 8 else (value, None)
+        self.change = restartable.Change(self.target, store.operation, *operands)
 
     def write(self) -> None:
         code, store, done = self.code, self.store, self.code.label()
@@ -207,6 +213,8 @@ class _Sweep:
         top, singly = code.place(), code.label()
         code.put("cmp", self.index, self.last)
         code.put("ja", done)
+        if store.is_dense and store.vector_bits > 128:
+            self._vectors(top, singly)
         if store.operation != "mov" and store.size >= 4:
             self._updates(top)
         if store.is_dense:
@@ -229,6 +237,21 @@ class _Sweep:
         self.code.put("cmp", self.index, self.limit)
         self.code.put("jg", otherwise)
 
+    def _unless_aligned(self, otherwise: Operand) -> None:
+        self.code.put("lea", RCX, self.table + self.index)
+        self.code.put("test", RCX.at(8), 7)
+        self.code.put("jnz", otherwise)
+
+    def _vectors(self, top: Operand, singly: Operand) -> None:
+        code, store, otherwise = self.code, self.store, self.code.label()
+        if isinstance(store.span, int) and store.span + store.size < store.vector_bits // 8:
+            return
+        self._unless_aligned(singly)
+        self._leave_room(store.vector_bits // 8 - store.size, otherwise)
+        self._unless_alone(otherwise)
+        restartable.sweep(code, store.vector_bits, self.change, self.value + _DESCRIPTOR, top, otherwise)
+        code.place(otherwise)
+
     def _updates(self, top: Operand) -> None:
         code, store, otherwise = self.code, self.store, self.code.label()
         width = 8 * store.size
@@ -249,13 +272,11 @@ class _Sweep:
 
     def _qwords(self, top: Operand, singly: Operand) -> None:
         code, store, locked = self.code, self.store, self.code.label()
-        code.put("lea", RCX, self.table + self.index)
-        code.put("test", RCX.at(8), 7)
-        code.put("jnz", singly)
+        self._unless_aligned(singly)
         self._leave_room(8 - store.size, singly)
-        new = self.value + _SHIFTED * (store.size < 8)
-        mask: Operand | str = self.value + _MASK if store.size < 8 else ""
-        arguments = (self.table, self.index, self.limit, self.target, singly, store.operation, new, mask)
+        target, operation, new, bits = self.change
+        mask: Operand | str = bits or ""
+        arguments = (self.table, self.index, self.limit, target, singly, operation, new, mask)
         self._unless_alone(locked)
         code.macro("swap_qwords", *arguments)
         code.put("jmp", top)

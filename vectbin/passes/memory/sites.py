@@ -122,8 +122,10 @@ def describe_load(context: BlockContext, position: int) -> Lookup:
     return fixed
 
 
-def describe_store(context: BlockContext, position: int, keep: TermKeeper | None = None) -> StoreSite:
-    """`keep` is as for `BlockContext.base`. Raises Refusal."""
+def describe_store(
+    context: BlockContext, position: int, keep: TermKeeper | None = None, vector_bits: int = 512
+) -> StoreSite:
+    """`keep` is as for `BlockContext.base`, and `vector_bits` as for `SharedStore`. Raises Refusal."""
     operation = context.operations[position]
     size = _stored_size(operation)
     reach, owner = context.extents.owned(context.terms, position, size)
@@ -138,7 +140,9 @@ def describe_store(context: BlockContext, position: int, keep: TermKeeper | None
         falls_back = reach.guard not in (None, Guard.DECLARED)
         is_private = bool(reach.place.parts) and all(root.in_file or root.is_local for root, _ in reach.place.parts)
         is_private = is_private and reach.is_placed
-        shared = SharedStore(size, reach.step, reach.span, update, among is not None, among, falls_back, is_private)
+        shared = SharedStore(
+            size, reach.step, reach.span, update, among is not None, among, falls_back, is_private, vector_bits
+        )
         if reason := against_sharing(context.options, context.extents.limits, steps := shared.steps(reach.span)):
             raise Refusal(reason, steps=steps, bytes=named)
     if owner is not Owner.DECLARED:

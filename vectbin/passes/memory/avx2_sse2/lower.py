@@ -50,7 +50,10 @@ def _harden(spills: SpillArea, wanted: Collection[int], stores: Collection[int])
         operation = context.operations[position]
         try:
             if operation.address in stores:
-                outcomes[operation.address] = harden_store(spills, describe_store(context, position, spills.keep))
+                store = describe_store(
+                    context, position, spills.keep, 256 if spills.abilities.macros == "avx2" else 128
+                )
+                outcomes[operation.address] = harden_store(spills, store)
             elif operation.address in wanted:
                 lookup = describe_load(context, position)
                 check_consumer(operation)
