@@ -38,6 +38,8 @@ class Rewritten:
     imports: dict[str, Binding] = field(default_factory=dict)
     """The variables through which its stubs call imports, by label."""
     outer_frame: OuterFrame | None = None
+    trip_counts: dict[int, Stub] = field(default_factory=dict)
+    """The stubs that compute the bounds of loops in regions, by each loop's head."""
 
     @classmethod
     def of(cls, program: Program, function: Function) -> "Rewritten":
@@ -52,5 +54,14 @@ class Rewritten:
         regions = dict.fromkeys(self.regions)
         free = self.free * has_avx512
         return replace(
-            self, free=free, before={}, instead={}, regions=regions, scopes=[], room=0, imports={}, outer_frame=None
+            self,
+            free=free,
+            before={},
+            instead={},
+            regions=regions,
+            scopes=[],
+            room=0,
+            imports={},
+            outer_frame=None,
+            trip_counts={},
         )

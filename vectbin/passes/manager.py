@@ -14,6 +14,7 @@ from vectbin.passes.linearize.lower import check_features, linearize_regions
 from vectbin.passes.linearize.planning import Planning
 from vectbin.passes.memfuncs.calls import inline_library_calls
 from vectbin.passes.memfuncs.rep_strings import inline_string_instructions
+from vectbin.passes.memory.run_time.trip_counts import compute_trip_counts
 from vectbin.passes.memory.vectorize.lower import vectorize_lookups
 from vectbin.passes.unit import Unit
 from vectbin.support.statistics import Statistics
@@ -52,6 +53,7 @@ PASSES = (
     Pass("sweep-accesses", lambda unit: unit.target.lower_accesses(unit), ("load", "store")),
     Pass("expand-divisions", expand_divisions, ("division",)),
     Pass("refuse-secret-traps", _refuse_secret_traps, ("branch",)),
+    Pass("compute-trip-counts", compute_trip_counts, ()),
     Pass("linearize-regions", linearize_regions, ("branch",)),
 )
 """These run for each target."""

@@ -53,6 +53,9 @@ SHADOWED_FIELD = (
     "A field that a decoy stores and reads back changes by no other pointer or thread; if it does, that shows."
 )
 ARRAY_BOUND = "A loop that walks a local array stays inside the frame; if not, it goes on, which shows."
+COMPUTED_BOUND = (
+    "A loop's counters do not overflow, and it has at most 2^24 iterations; if not, it may pass its bound, which shows."
+)
 DECLARED_BOUND = "A loop or recursion stays within its declared bound; past it, it traps."
 LEARNED_BOUND = "The policy accepts that a loop shows each new maximum of its trip count, once."
 NOT_INTERPOSED = (

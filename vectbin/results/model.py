@@ -12,7 +12,7 @@ Kind = Literal["load", "store", "branch", "division", "call", "unanalysed", "doi
 Status = Literal["hardened", "remaining"]
 Evidence = Literal["owned", "readable", "unproven"]
 Layout = Literal["in place", "packed copy", "dummy slots"]
-Bound = Literal["public", "proven", "array", "declared", "learned"]
+Bound = Literal["public", "proven", "array", "computed", "declared", "learned"]
 """What ends a loop or a recursion once no secret does. `public` is an exit of its own that no secret controls."""
 Category = Literal["table cipher", "cipher-like", "lookups", "other"]
 """What a function looks like, from the most likely to handle real secrets to the least. It only orders the report."""

@@ -45,6 +45,39 @@ APART long descend(const uint16_t *t, int n, unsigned s) {
     for (int at = 0, level = 0; at < n && level < 4; level++, s >>= 1) sum += t[at], at = 2 * at + 1 + (s & 1);
     return sum;
 }
+APART long search(const uint8_t *t, int low, int high, uint8_t wanted) {
+    while (low <= high) {
+        int middle = (low + high) / 2;
+        if (t[middle] == wanted) return middle;
+        if (t[middle] < wanted) low = middle + 1;
+        else high = middle - 1;
+    }
+    return -1;
+}
+APART long first_not_below(const uint16_t *t, size_t n, uint16_t wanted) {
+    size_t low = 0;
+    while (low < n) {
+        size_t middle = (low + n) / 2;
+        if (t[middle] < wanted) low = middle + 1;
+        else n = middle;
+    }
+    return low;
+}
+APART long tree(const uint8_t *t, int n, uint8_t wanted) {
+    int at = 0;
+    while (at < n && t[at] != wanted) at = 2 * at + 1 + (t[at] < wanted);
+    return at;
+}
+APART long prefix(const uint32_t *t, unsigned n, unsigned s) {
+    long sum = 0;
+    for (unsigned i = 0, length = s % n; i < length; i++) sum = 3 * sum + t[i];
+    return sum;
+}
+APART long walk(const uint32_t *t, size_t count, size_t width, size_t s) {
+    long sum = 0;
+    for (const uint32_t *at = t + (s & (count - 1)) * width, *end = at + width; at != end; at++) sum = 3 * sum + *at;
+    return sum;
+}
 """
 CASES = {
     name: Case(f"return 1 + {call};", _SIZE, declared=False)
@@ -62,6 +95,11 @@ CASES = {
         "seventh": "seventh(1, -1, 2, -2, a, 704 - p % 704, s, p)",
         "least": "least(a, b, 1 + p % 9)",
         "descend": "descend((void *)a, p % 31, s)",
+        "search": "search(a, p % 3, p % 67 - 1, s)",
+        "first_not_below": "first_not_below((void *)a, p % 67, s)",
+        "tree": "tree(a, p % 67, s)",
+        "prefix": "prefix((void *)a, 1 + p % 7, s)",
+        "walk": "walk((void *)a, 1 << p % 3, p % 7, s)",
     }.items()
 }
 

@@ -1,6 +1,6 @@
 """Write the way from one state of a region to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from vectbin.codegen.inst import Operand, inst, variable
 from vectbin.ir import registers
@@ -13,8 +13,16 @@ from vectbin.passes.linearize.schedule import Schedule, ScheduleState, block_of
 
 
 class Edges:
-    def __init__(self, code: RegionBuilder, schedule: Schedule, space: Area, bounds: Mapping[int, LoopBound]) -> None:
-        """`bounds` holds those that need a counter."""
+    def __init__(
+        self,
+        code: RegionBuilder,
+        schedule: Schedule,
+        space: Area,
+        bounds: Mapping[int, LoopBound],
+        count_trips: Callable[[int, frozenset[int]], Operand],
+    ) -> None:
+        """`bounds` holds those that need a counter. `count_trips` writes the code for a computed one."""
+        self._count_trips = count_trips
         self.code, self.schedule, self.space, self.bounds = code, schedule, space, bounds
         self.phis = Phis(code, space)
         self.labels = {state: code.label() for state in schedule.states}
@@ -94,11 +102,14 @@ class Edges:
         code = self.code
         for head in (head for head in self.schedule.entered(node, following.node) if head in self.bounds):
             bound, counter = self.bounds[head], code.slot(self.space.counters[head])
-            if bound.kind != "learned":
+            if bound.kind not in ("learned", "computed"):
                 code.put("mov", counter, PATIENCE if bound.count is None else bound.count)
                 continue
+            count = (
+                variable(self.variable(head)) if bound.kind == "learned" else self._count_trips(head, following.waiting)
+            )
             with code.borrow(self.busy(following.waiting, following.node)) as spare:
-                code.put("mov", spare, variable(self.variable(head)))
+                code.put("mov", spare, count)
                 code.put("mov", counter, spare)
         code.put("jmp", self.labels[following])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from vectbin.analysis.bounds.contexts import Contexts
+from vectbin.analysis.bounds.run_time.extent import RunTimeExtents
 from vectbin.analysis.domain.labels import Labels, Source, either
 from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import Root
@@ -64,6 +65,7 @@ class Facts:
         self.real.run()
         vet(self.real)
         self.views = contexts.views_beside(self.real)
+        self.run_time = RunTimeExtents(self.views)
         self.leaks = {leak for region in regions for leak in self._leaks(region, inliner, found)}
         """In the regions. A division or a call needs a stub there even if it is public, so that it cannot fault."""
         blocks = [(region, block) for region in regions for block in region.blocks.values()]

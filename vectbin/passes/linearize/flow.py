@@ -38,14 +38,15 @@ class Flows:
         """Raises Refusal, as does `write`."""
         rewritten, schedule = unit.rewritten, plan.schedule
         self.schedule, self.region, self.decoys, self.slots = schedule, plan.region, decoys, decoys.slots
-        self.live, self.bounds = rewritten.live, {head: bound for head, bound in plan.bounds.items() if bound.enforced}
+        bounds = plan.bounds_with(rewritten.trip_counts)
+        self.live, self.bounds = rewritten.live, {head: bound for head, bound in bounds.items() if bound.enforced}
         spans = (decoy.span for decoy in chosen.values() if decoy.span)
         self.space = Area(schedule, self.slots, unit, self.bounds, len(decoys.anchors.taken), shadows, spans)
         prefix = f".Lregion_{rewritten.function.address:x}_{self.region.entry:x}"
         reads_parity = any(op.instruction.rflags_read & _ODD_FLAGS for op in rewritten.function.operations())
         self.code = RegionBuilder(prefix, reads_parity)
-        self.edges = Edges(self.code, schedule, self.space, self.bounds)
         self.instructions = Instructions(self.code, unit, self.space, decoys, chosen)
+        self.edges = Edges(self.code, schedule, self.space, self.bounds, self.instructions.count_trips)
         self.lowered = self.slots.start - self.space.bottom
         self._rewritten, self._chosen = rewritten, chosen
         stubs = max(rewritten.instead.get(operation.address, Stub()).stack for operation in self.region.operations())

@@ -36,6 +36,14 @@ class Instructions:
     def shift(self, at: int) -> int:
         return self.decoys.slots.stack[at] - self.space.bottom
 
+    def count_trips(self, head: int, waiting: frozenset[int]) -> Operand:
+        """On the way into a loop. Returns where the count is."""
+        stub = self.unit.rewritten.trip_counts[head]
+        self.code.step(
+            Stubs(head, [replace(stub, dead=stub.dead & ~self.space.held(waiting))], self.shift(head), False)
+        )
+        return self.code.slot(area.STAGE)
+
     def write(self, operation: Operation, live_after: int, waiting: frozenset[int]) -> None:
         """A control transfer gets only the stubs that come before it."""
         at, code, rewritten = operation.address, self.code, self.unit.rewritten

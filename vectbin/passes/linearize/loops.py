@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from types import ModuleType
 
 from vectbin.analysis.bounds import trip_count
+from vectbin.analysis.bounds.run_time import trip_counts
+from vectbin.analysis.bounds.run_time.trip_counts import TripCount
 from vectbin.analysis.bounds.trip_count import Proof
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.codegen.outcomes import Assumed
 from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.elf.headers import PAGE
 from vectbin.ir import clone_ids
 from vectbin.ir.effects import MemoryUse
 from vectbin.ir.instruction import Operation
@@ -27,6 +30,9 @@ from vectbin.results.model import Bound
 PATIENCE = 1 << 24
 """A public exit may never come on a path that cannot be real, so a decoy is dropped after this many iterations."""
 
+_TYPE_BITS = 28
+"""A proven bound from here on may well be no more than the width of a type."""
+
 _Matters = Callable[[Facts, Operation, MemoryUse], bool]
 
 
@@ -41,6 +47,11 @@ class LoopBound:
     """The secret branches that it stands in for."""
     assumed: tuple[Assumed, ...] = ()
     residue: Refusal | None = None
+    computed: TripCount | None = None
+    """A better bound, wherever it can be computed."""
+
+    def as_computed(self) -> "LoopBound":
+        return LoopBound("computed", None, exits=self.exits, assumed=((assumptions.COMPUTED_BOUND, ""),))
 
 
 def bounds(facts: Facts, schedule: Schedule, policy: Policy, invariants: Invariants) -> dict[int, LoopBound]:
@@ -133,8 +144,11 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     declared = dict(policy.loops)
     named = next((at for at in map(clone_ids.address_of, exits) if at in declared), None)
     count = None if named is None else declared[named]
+    is_loose = exits and named is None and (proven is None or proven >= _TYPE_BITS) and facts.limits.run_time_lengths
+    computed = trip_counts.trip_count(facts.run_time.eliminator, loop) if is_loose and not public else None
     if proven is not None and (count is None or proven <= count):
-        return LoopBound("proven", proven, exits=exits)
+        is_better = computed and not computed.form.is_constant and (computed.in_bits or proven > PAGE)
+        return LoopBound("proven", proven, exits=exits, computed=computed if is_better else None)
     if count is not None:
         return LoopBound(
             "declared", count, exits=exits, assumed=((assumptions.DECLARED_BOUND, f"{count} at {named:#x}"),)
@@ -145,9 +159,10 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         return LoopBound("array", proof.walk, exits=exits, assumed=((assumptions.ARRAY_BOUND, ""),))
     if public:
         return LoopBound("public", None, exits=exits, assumed=((assumptions.DECOY_LOOP, ""),))
-    if not policy.secrets:
+    if not policy.secrets and not computed:
         raise Refusal(Reason.UNBOUNDED_LOOP, at=exits[0])
-    return LoopBound("learned", None, exits=exits, residue=Refusal(Reason.LEARNED_BOUND, at=exits[0]))
+    residue = Refusal(Reason.LEARNED_BOUND, at=exits[0])
+    return LoopBound("learned", None, exits=exits, residue=residue, computed=computed)
 
 
 def _has_unbounded(facts: Facts, loop: Loop, matters: _Matters, real: bool) -> bool:

@@ -69,7 +69,7 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
         decoys.assumed.add((assumptions.SHADOWED_FIELD, ""))
     code = Flows(unit, plan, decoys, chosen, shadows).write()
     rewritten.regions[region.start] = replace(code, needs_target=needs_target(plan, unit.target.features))
-    return plan.outcomes("every path runs, under a predicate", decoys.assumed)
+    return plan.outcomes("every path runs, under a predicate", decoys.assumed, rewritten.trip_counts)
 
 
 def _settled(unit: Unit, plan: RegionPlan) -> set[int]:

@@ -1,6 +1,6 @@
 """What is settled about a region for every target alike: its frame, the order of its blocks, and its loops' bounds."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Container, Mapping, Set
 from typing import TypeVar
 
 from iced_x86 import Mnemonic
@@ -27,6 +27,7 @@ _ENDS = {
     "public": "its public exit",
     "proven": "its proven bound of {} iterations",
     "array": "the end of the frame that it walks, in {} iterations",
+    "computed": "a bound that is computed from public values",
     "declared": "its declared bound of {} iterations",
     "learned": "a bound learned at run time",
 }
@@ -84,12 +85,17 @@ class RegionPlan:
         counts = {head: bound.count for head, bound in self.bounds.items() if bound.kind != "public"}
         self.witnesses = Witnesses(facts, self.schedule, counts)
 
-    def outcomes(self, method: str, by_decoys: Set[Assumed]) -> dict[int, Outcome]:
+    def bounds_with(self, computed: Container[int]) -> dict[int, loops.LoopBound]:
+        """If these loops have the code that computes theirs."""
+        return {head: bound.as_computed() if head in computed else bound for head, bound in self.bounds.items()}
+
+    def outcomes(self, method: str, by_decoys: Set[Assumed], computed: Container[int] = ()) -> dict[int, Outcome]:
         """For its secret branches."""
-        assumed = tuple(sorted(self.assumed.union(by_decoys, *(bound.assumed for bound in self.bounds.values()))))
+        bounds = self.bounds_with(computed).values()
+        assumed = tuple(sorted(self.assumed.union(by_decoys, *(bound.assumed for bound in bounds))))
         blocks = (self.region.blocks[at] for at in self.facts.secret & self.region.blocks.keys())
         found: dict[int, Outcome] = {block.operations[-1].address: Replaced(method, assumed) for block in blocks}
-        for bound in sorted(self.bounds.values(), key=lambda bound: list(_ENDS).index(bound.kind)):
+        for bound in sorted(bounds, key=lambda bound: list(_ENDS).index(bound.kind)):
             method = "the loop runs to " + _ENDS[bound.kind].format(
                 (bound.count or 0) + (bound.kind in ("proven", "array"))
             )

@@ -66,7 +66,7 @@ class DecoyExtents(Extents):
 
     def __init__(self, facts: Facts, plans: Collection[RegionPlan], policy: Policy, live: Mapping[int, int]) -> None:
         super().__init__(facts.views, policy, facts.limits)
-        self._facts = facts
+        self._facts, self.run_time = facts, facts.run_time
         self._regions = {block: plan.region for plan in plans for block in plan.region.blocks}
         self.anchors = {x.region.entry: Anchors(facts, x.region, x.frame, live[x.region.start]) for x in plans}
         """By each region's entry."""

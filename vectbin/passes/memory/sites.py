@@ -208,7 +208,7 @@ def _at_run_time(context: BlockContext, position: int, better_than_fixed: bool) 
         if better_than_fixed or reach.run_time.span.constant > MAX_BYTES:
             return None
         context.check_cost(replace(reach, span=int(reach.run_time.span.constant)), 0)
-    Sources(context, position, reach.run_time)
+    Sources.of(context, reach.run_time)
     return reach
 
 

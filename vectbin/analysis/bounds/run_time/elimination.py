@@ -1,6 +1,6 @@
 """Bound a polynomial by one in public symbols alone, by Fourier-Motzkin elimination along the best-looking path."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from functools import cache, reduce
@@ -49,12 +49,21 @@ class Eliminator:
         return self._stays(symbol, _Scope(block))
 
     def upper(self, form: Polynomial, block: int) -> Polynomial | None:
+        return self._settled(lambda: self._upper(form, _Scope(block), self._facts(block)))
+
+    def upper_on(self, ways: Sequence[tuple[Polynomial, list[Polynomial]]], block: int) -> Polynomial | None:
+        """One bound for what several ways into a block bring, each with its facts."""
+        return self._settled(lambda: self._of_any(ways, _Scope(block, at_start=True)))
+
+    def facts_on(self, source: int | None, target: int) -> list[Polynomial]:
+        return [] if source is None else [*self.forms.tested(source, target), *self._facts(source)]
+
+    def _settled(self, ask: Callable[[], Polynomial | None]) -> Polynomial | None:
         self._steps = 0
         while True:
-            try:
-                return self._upper(form, _Scope(block), self._facts(block))
-            except _Pending:
-                self._settle()
+            with suppress(_Pending):
+                return ask()
+            self._settle()
 
     def _settle(self) -> None:
         """Iterate from the ways into each loop until the bounds prove one another."""
@@ -87,17 +96,16 @@ class Eliminator:
 
     def _of_merge(self, symbol: Symbol, sign: int) -> Polynomial | None:
         assert symbol.choices and symbol.block is not None
-        ways = []
-        for form, source, _ in symbol.choices():
-            edge = [] if source is None else self.forms.tested(source, symbol.block)
-            ways.append((form * sign, [*edge, *self._facts(source)]))
-        return self._of_any(ways, _Scope(symbol.block, at_start=True))
+        ways = [(choice.form * sign, self.facts_on(choice.block, symbol.block)) for choice in symbol.choices()]
+        return self._of_any(ways, _Scope(symbol.block, at_start=True), is_partial=True)
 
-    def _of_any(self, ways: Sequence[tuple[Polynomial, list[Polynomial]]], scope: _Scope) -> Polynomial | None:
-        """One bound for several polynomials, each with its own facts. While merges settle, some may be left out."""
+    def _of_any(
+        self, ways: Sequence[tuple[Polynomial, list[Polynomial]]], scope: _Scope, is_partial: bool = False
+    ) -> Polynomial | None:
+        """One bound for several polynomials, each with its facts. With `is_partial`, the pending ones are left out."""
         found = []
         for form, facts in ways:
-            with suppress(*[_Pending] * scope.at_start):
+            with suppress(*[_Pending] * is_partial):
                 if (bound := self._upper(form, scope, facts)) is None:
                     return None
                 found.append((bound, form, facts))
@@ -106,7 +114,7 @@ class Eliminator:
 
         def covers(bound: Polynomial, own: Polynomial, form: Polynomial, facts: list[Polynomial]) -> bool:
             """A test may have given a choice a bound that the others cannot be compared with."""
-            with suppress(_Pending):
+            with suppress(*[_Pending] * is_partial):
                 if _is_implied(own - bound, facts):
                     return True
                 untested = self._upper(form, scope, (), guesses=False)
@@ -141,7 +149,7 @@ class Eliminator:
                 if (bound := self._upper(lessened, scope, rest, guesses and not is_tested)) is not None:
                     return bound
         if symbol.choices and not symbol.is_merge:
-            arms = ((factor * (arm - Polynomial.of(symbol)), given) for arm, _, given in symbol.choices())
+            arms = ((factor * (arm - Polynomial.of(symbol)), given) for arm, _, given, _ in symbol.choices())
             return self._of_any([(form + change, [*given, *facts]) for change, given in arms], scope)
         return None
 

@@ -41,7 +41,7 @@ class RunTimeExtents:
         return Forms(self._views)
 
     @cached_property
-    def _eliminator(self) -> Eliminator:
+    def eliminator(self) -> Eliminator:
         return Eliminator(self.forms)
 
     def of(self, operation: Operation) -> RunTimeExtent | None:
@@ -53,7 +53,7 @@ class RunTimeExtents:
         return self._found[operation.address]
 
     def _find(self, operation: Operation) -> RunTimeExtent | None:
-        block, eliminator = self.forms.function.block_of[operation.address].address, self._eliminator
+        block, eliminator = self.forms.function.block_of[operation.address].address, self.eliminator
         if (moment := self.forms.moments(block).get(operation.address)) is None:
             return None
         address = self.forms.of(moment, operation.access.memory[0].address)

@@ -10,7 +10,7 @@ from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.labels import OverBudget, either
-from vectbin.analysis.domain.roots import Kind, Root
+from vectbin.analysis.domain.roots import NUMBER, Kind, Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value, ValueNumber
 from vectbin.analysis.interp.fixpoint import Interpreter
@@ -56,6 +56,7 @@ class Forms:
         self.function, self.structure = views.strict.function, views.strict.structure
         self._symbols: dict[Hashable, Symbol] = {}
         self._defined: dict[tuple[Hashable, int], Polynomial] = {}
+        self._signs: set[Symbol] = set()
         self._replayed = self._depth = 0
         self.moments = cache(self._moments)
         self.dominators = cache(self.structure.dominators)
@@ -179,7 +180,7 @@ class Forms:
                 states = [State() if source is None else run.arriving(block).get(source) for run in self._runs]
                 if all(states):
                     form = self._named(self.held([state for state in states if state], slot), width)
-                    found.append(Choice(form, source, []))
+                    found.append(Choice(form, source, [], (block, source)))
             return found
 
         if not symbol.is_merge:
@@ -219,6 +220,8 @@ class Forms:
             rank = self._rank(moment.block, 1, moment.operation.address)
             symbol = self._symbol(key, rank, moment.block, None, value)
             ranged, form = symbol.facts, Polynomial.of(symbol)
+            if expr.op == "shr" and self.read(moment, expr.args[1]).value.place == (NUMBER, expr.width - 1):
+                self._signs.add(symbol)
             if expr.op == "select":
                 symbol.facts, symbol.choices = tuple, cache(partial(self._selected, moment, expr))
             else:
@@ -230,7 +233,9 @@ class Forms:
             yield from (-result, result + 1 - self.of(moment, expr.args[1]))
         elif expr.op in ("shr", "sar"):
             whole, count = (self.of(moment, arg) for arg in expr.args)
-            if count.is_constant and 0 <= count.constant < expr.width:
+            if count.is_constant and 0 <= count.constant < expr.width - 1:
+                # A signed division by two adds the sign first. That of an index is zero.
+                whole = whole.given(dict.fromkeys(self._signs, Polynomial.of(0))) if expr.op == "sar" else whole
                 unit = Fraction(1, 1 << int(count.constant))
                 yield from (result - whole * unit, whole * unit + unit - 1 - result)
         elif expr.op == "and":
@@ -250,9 +255,14 @@ class Forms:
 
     def _selected(self, moment: Moment, expr: Expr) -> list[Choice]:
         condition, *arms = expr.args
-        facts = (self._compared(moment.states, condition.value ^ flip) for flip in (0, 1))
-        known = facts if condition.op == "condition" else ([], [])
-        return [Choice(self.of(moment, arm), moment.block, given) for arm, given in zip(arms, known, strict=True)]
+        found = []
+        for flip, arm in enumerate(arms):
+            code, is_tested = condition.value ^ flip, condition.op == "condition"
+            facts = self._compared(moment.states, code) if is_tested else []
+            flags = moment.states[0].compared if is_tested else None
+            case = ((flags, code & ~1), code) if flags else ((moment.operation.address, expr), flip)
+            found.append(Choice(self.of(moment, arm), moment.block, facts, case))
+        return found
 
     def _tested(self, source: int, target: int) -> list[Polynomial]:
         """What holds on an edge."""

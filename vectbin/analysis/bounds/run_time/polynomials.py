@@ -1,8 +1,9 @@
 """Polynomials with rational coefficients, in the values of one function."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from math import prod
 from typing import NamedTuple
 
 from vectbin.analysis.domain.roots import Root
@@ -17,6 +18,8 @@ class Choice(NamedTuple):
     """Where it comes from, or None for the function's entry."""
     facts: "list[Polynomial]"
     """What holds if it is chosen. Like every fact, each says that it is at most zero."""
+    case: tuple[Hashable, int | None]
+    """What decides, and which way. Other symbols may be decided by the same."""
 
 
 @dataclass(eq=False)
@@ -69,6 +72,14 @@ class Polynomial:
     def combined(self, other: "Polynomial", merge: Callable[[Fraction, Fraction], Fraction]) -> "Polynomial":
         """Coefficient by coefficient."""
         return Polynomial({x: merge(self.at(x), other.at(x)) for x in self.terms | other.terms})
+
+    def given(self, values: "Mapping[Symbol, Polynomial]") -> "Polynomial":
+        """With these in place of their symbols."""
+        products = (
+            prod((values.get(x) or Polynomial.of(x) for x in m), start=Polynomial.of(by))
+            for m, by in self.terms.items()
+        )
+        return sum(products, Polynomial.of(0))
 
     def at(self, monomial: Monomial) -> Fraction:
         return self.terms.get(monomial, Fraction())

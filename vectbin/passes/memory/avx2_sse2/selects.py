@@ -49,7 +49,7 @@ class Select:
         code, lookup, reach = spills.builder(live), self.lookup, self.lookup.reach
         outside, done = code.label(), code.label()
         if reach.run_time:
-            sources = Sources(spills.context, lookup.position, reach.run_time).install()
+            sources = Sources.of(spills.context, reach.run_time).install()
             run_time.fetch(code, lookup, sources, self._masks(code, cell), live, cell + _FLAGS, outside)
         else:
             self._fixed(code, cell, base, outside)

@@ -19,7 +19,7 @@ class RunTimeLoad(BatchSweep):
         super().__init__(Batch([Member(lookup, None)]), None)
         assert lookup.reach.run_time is not None
         self.method, self._live = loads.method(lookup), context.live[lookup.position]
-        self._sources = Sources(context, lookup.position, lookup.reach.run_time)
+        self._sources = Sources.of(context, lookup.reach.run_time)
 
     def fetch(self) -> None:
         code, lookup = self.code, self.batch.first

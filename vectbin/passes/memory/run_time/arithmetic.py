@@ -32,10 +32,10 @@ def locate(code: Builder, extent: RunTimeExtent, sources: Mapping[Symbol, Source
     """Set the roles `address`, `table` to the start, `offset` to the difference, `span`, and for rows `stride`."""
     address, table, offset, span = map(code.general, ("address", "table", "offset", "span"))
     code.put("lea", address, address_of(extent.moment.operation.instruction))
-    _evaluate(code, extent.start, sources, table)
-    _evaluate(code, extent.span, sources, span)
+    evaluate(code, extent.start, sources, table)
+    evaluate(code, extent.span, sources, span)
     if extent.stride:
-        _evaluate(code, extent.stride - 1, sources, code.general("stride"))
+        evaluate(code, extent.stride - 1, sources, code.general("stride"))
         _limit(code, code.general("stride"), MAX_SPAN)
         code.put("add", code.general("stride"), 1)
     _limit(code, span, 0)
@@ -49,7 +49,7 @@ def _limit(code: Builder, value: Operand, instead: int) -> None:
     code.put("cmova", value, code.general("offset"))
 
 
-def _evaluate(code: Builder, form: Polynomial, sources: Mapping[Symbol, Source], total: Operand) -> None:
+def evaluate(code: Builder, form: Polynomial, sources: Mapping[Symbol, Source], total: Operand) -> None:
     """Rounded down. The roles `offset` and `row` are scratch."""
     denominator = lcm(*(factor.denominator for factor in form.terms.values()))
     part, whole = code.general("offset"), form * denominator

@@ -1,11 +1,12 @@
 """Where a stub finds the public values that an extent is computed from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.bounds.run_time.extent import RunTimeExtent
 from vectbin.analysis.bounds.run_time.forms import Moment
-from vectbin.analysis.bounds.run_time.polynomials import Symbol
+from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
 from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.roots import FAR, FRAME, Root
 from vectbin.analysis.domain.values import Value, ValueNumber
@@ -15,6 +16,7 @@ from vectbin.codegen.decode import address_of
 from vectbin.codegen.inst import Operand, general, in_file
 from vectbin.codegen.outer_frame import OuterFrame
 from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.rewritten import Rewritten
 from vectbin.ir import registers
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.registers import RED_ZONE
@@ -49,13 +51,13 @@ class _Kept(NamedTuple):
 class Sources:
     """For one site."""
 
-    def __init__(self, context: BlockContext, position: int, extent: RunTimeExtent) -> None:
+    def __init__(self, rewritten: Rewritten, extents: Extents, site: Moment, forms: Iterable[Polynomial]) -> None:
         """Nothing is changed yet. Raises Refusal."""
-        self._context, self._position, self._forms = context, position, context.extents.run_time.forms
-        self._run, self._site = context.extents.views.likely, extent.moment
+        self._rewritten, self._extents, self._site = rewritten, extents, site
+        self._forms, self._run = extents.run_time.forms, extents.views.likely
         self._found: dict[Symbol, Source] = {}
         self._kept: dict[Symbol, _Kept] = {}
-        for form in filter(None, (extent.start, extent.span, extent.stride)):
+        for form in forms:
             for symbol in (x for x in form.symbols() if x not in self._found and x not in self._kept):
                 if isinstance(symbol.name, Root):
                     self._found[symbol] = Source(in_file(symbol.name.key) if symbol.name.in_file else self._in_frame(0))
@@ -63,16 +65,19 @@ class Sources:
                     self._found[symbol] = source
                 else:
                     self._kept[symbol] = self._earliest(symbol)
-        self._frame = context.rewritten.outer_frame
+        self._frame = rewritten.outer_frame
         if self._kept:
             self._in_frame(0)
-            self._frame = self._frame or OuterFrame(
-                stack_arguments(context.extents.views.strict, context.extents.image)
-            )
+            self._frame = self._frame or OuterFrame(stack_arguments(extents.views.strict, extents.image))
+
+    @classmethod
+    def of(cls, context: BlockContext, extent: RunTimeExtent) -> "Sources":
+        forms = filter(None, (extent.start, extent.span, extent.stride))
+        return cls(context.rewritten, context.extents, extent.moment, forms)
 
     def install(self) -> dict[Symbol, Source]:
         """Keep what is gone by the site. Raises Refusal."""
-        rewritten, frame, found = self._context.rewritten, self._frame, dict(self._found)
+        rewritten, frame, found = self._rewritten, self._frame, dict(self._found)
         for symbol, (source, before) in self._kept.items():
             assert frame is not None
             rewritten.outer_frame, key = frame, (symbol, before and before.address)
@@ -90,7 +95,7 @@ class Sources:
 
     def _earliest(self, symbol: Symbol) -> _Kept:
         """Any moment between its definition and the site will do, if every way to the site passes it."""
-        name, structure, rewritten = symbol.name, self._forms.structure, self._context.rewritten
+        name, structure, rewritten = symbol.name, self._forms.structure, self._rewritten
         assert isinstance(name, ValueNumber)
         made_at, which = name.definition
         if made_at is None and isinstance(which, int) and which in registers.GENERAL:
@@ -98,7 +103,7 @@ class Sources:
         chain = [self._site.block, *ancestors(structure.immediate_dominators, self._site.block)]
         for block in reversed(chain[: chain.index(symbol.block) + 1] if symbol.block in chain else chain):
             is_decoy, is_stand_in = block in rewritten.predicated, rewritten.function.blocks[block].may_trap
-            is_stand_in |= block in rewritten.regions and block not in self._context.extents.ownership.decoys
+            is_stand_in |= block in rewritten.regions and block not in self._extents.ownership.decoys
             for moment in () if is_stand_in else self._forms.moments(block).values():
                 if moment is self._site:
                     break
@@ -111,7 +116,7 @@ class Sources:
         raise Refusal(Reason.LENGTH_LOST)
 
     def _holding(self, name: ValueNumber, moment: Moment) -> Iterator[Source]:
-        live, state = self._context.rewritten.live[moment.operation.address], moment.states[0]
+        live, state = self._rewritten.live[moment.operation.address], moment.states[0]
         for location in (x for x in registers.GENERAL if live >> x & 1 and x != registers.RSP):
             excess = _excess(name, self._run.machine.get(state, location))
             if (
@@ -120,7 +125,7 @@ class Sources:
             ):
                 yield Source(general(location, name.width), excess)
         top = self._run.machine.get(state, registers.RSP).place
-        if top and top[0] == FRAME and moment is self._site and moment.block not in self._context.rewritten.regions:
+        if top and top[0] == FRAME and moment is self._site and moment.block not in self._rewritten.regions:
             for cell in state.objects.get(FRAME, EMPTY).cells(top[1] - RED_ZONE, FAR):
                 excess = _excess(name, cell.value) if cell.value.width >= name.width else None
                 if excess is not None and not self._forms.held(moment.states, (FRAME, *cell[:2])).is_secret:
@@ -149,11 +154,11 @@ class Sources:
 
     def _anchor(self, operation: Operation) -> Operand | None:
         """The address of the return address."""
-        block = self._context.rewritten.function.block_of[operation.address]
-        if block.address not in self._context.extents.views.strict.entering:
+        block = self._rewritten.function.block_of[operation.address]
+        if block.address not in self._extents.views.strict.entering:
             return None
-        position, live = block.operations.index(operation), self._context.rewritten.live[operation.address]
-        near = self._context.extents.terms(block).register_near(FRAME, position, live)
+        position, live = block.operations.index(operation), self._rewritten.live[operation.address]
+        near = self._extents.terms(block).register_near(FRAME, position, live)
         return near and general(near[0]) + -near[1]
 
 
