@@ -119,7 +119,7 @@ def _harden(original, cases, **options):
     [
         ("gcc -O2", "avx2"),
         ("gcc -O0", "avx2"),
-        ("clang -O1", "avx2"),
+        ("clang -O2", "avx2"),
         pytest.param("gcc -O2", "avx512", marks=pytest.mark.emulator_sample),
     ],
 )

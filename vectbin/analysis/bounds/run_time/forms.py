@@ -10,7 +10,7 @@ from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.labels import OverBudget, either
-from vectbin.analysis.domain.roots import NUMBER, Kind, Root
+from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value, ValueNumber
 from vectbin.analysis.interp.fixpoint import Interpreter
@@ -220,7 +220,7 @@ class Forms:
             rank = self._rank(moment.block, 1, moment.operation.address)
             symbol = self._symbol(key, rank, moment.block, None, value)
             ranged, form = symbol.facts, Polynomial.of(symbol)
-            if expr.op == "shr" and self.read(moment, expr.args[1]).value.place == (NUMBER, expr.width - 1):
+            if expr.op == "shr" and _takes_sign(expr):
                 self._signs.add(symbol)
             if expr.op == "select":
                 symbol.facts, symbol.choices = tuple, cache(partial(self._selected, moment, expr))
@@ -233,7 +233,7 @@ class Forms:
             yield from (-result, result + 1 - self.of(moment, expr.args[1]))
         elif expr.op in ("shr", "sar"):
             whole, count = (self.of(moment, arg) for arg in expr.args)
-            if count.is_constant and 0 <= count.constant < expr.width - 1:
+            if count.is_constant and 0 <= count.constant < expr.width and not _takes_sign(expr):
                 # A signed division by two adds the sign first. That of an index is zero.
                 whole = whole.given(dict.fromkeys(self._signs, Polynomial.of(0))) if expr.op == "sar" else whole
                 unit = Fraction(1, 1 << int(count.constant))
@@ -302,6 +302,11 @@ def _held_by(run: Interpreter, state: State, slot: Hashable) -> Value:
         return run.machine.memory.cell(state.objects.get(slot[0], EMPTY), *slot).value
     assert isinstance(slot, int)
     return run.machine.get(state, slot)
+
+
+def _takes_sign(shift: Expr) -> bool:
+    whole, count = shift.args
+    return count.op == "constant" and count.value + 1 == (whole.args[0] if whole.op in _RESIZES else whole).width
 
 
 def _is_plain(expr: Expr, width: int) -> bool:
