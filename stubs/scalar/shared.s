@@ -164,12 +164,27 @@
 
 # Keep every status flag as it is. A floating-point comparison leaves sets of them that no arithmetic can make again.
 #   in:       the flags
-#   out:      the word at \slot
-#   clobbers: rax
-.macro stash_flags slot
+#   out:      rax
+#   clobbers: nothing
+.macro flags_to_rax
     mov eax, 0
     seto al
     lahf
+.endm
+
+#   in:       rax, from flags_to_rax
+#   out:      the flags
+#   clobbers: rax
+.macro flags_from_rax
+    add al, 127                 # OF <=> it was set
+    sahf
+.endm
+
+#   in:       the flags
+#   out:      the word at \slot
+#   clobbers: rax
+.macro stash_flags slot
+    flags_to_rax
     mov [\slot], ax
 .endm
 
@@ -179,6 +194,5 @@
 .macro unstash_flags slot
     movzx eax, word ptr [\slot]
     mov qword ptr [\slot], 0
-    add al, 127                 # OF <=> it was set
-    sahf
+    flags_from_rax
 .endm

@@ -13,6 +13,8 @@ class OuterFrame:
     slots: dict[Hashable, int] = field(default_factory=dict)
     registers: dict[int, int] = field(default_factory=dict)
     """The slots that the entry fills, by the register that each gets."""
+    zeroed: list[int] = field(default_factory=list)
+    """The slots that the entry clears."""
 
     @property
     def size(self) -> int:
@@ -22,6 +24,11 @@ class OuterFrame:
 
     def slot(self, key: Hashable) -> int:
         return self.slots.setdefault(key, 8 + self.arguments + 8 * len(self.slots))
+
+    def zeroed_pair(self, key: Hashable) -> int:
+        """The first of two slots in a row."""
+        self.zeroed += [self.slot((key, number)) for number in range(2) if (key, number) not in self.slots]
+        return self.slot((key, 0))
 
     def of_register(self, location: int) -> int:
         return self.registers.setdefault(location, self.slot(location))

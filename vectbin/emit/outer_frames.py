@@ -12,6 +12,8 @@ def call_body(copy: Copy, frame: OuterFrame) -> None:
     size, code = frame.size, Builder()
     for location, offset in frame.registers.items():
         code.put("mov", RSP + (offset - 8), general(location))
+    for offset in frame.zeroed:
+        code.add(*wipe(RSP + (offset - 8), 8))
     if frame.arguments:
         code.put("mov", RSP + -8, RAX)  # the call overwrites it
         for at in range(0, frame.arguments, 8):

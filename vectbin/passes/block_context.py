@@ -5,13 +5,16 @@ from operator import or_
 
 from vectbin.analysis.bounds.extents import Guard, Reach, Readability
 from vectbin.analysis.bounds.ownership import Owner
+from vectbin.analysis.bounds.run_time.extent import Needs
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.values import Value
+from vectbin.codegen import operands
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.passes.memory import table_base
+from vectbin.passes.memory.run_time import base as run_time
 from vectbin.passes.memory.table_base import TableBase, TermKeeper
 from vectbin.passes.unit import Unit
 
@@ -42,6 +45,10 @@ class BlockContext:
 
     def base(self, reach: Reach, position: int, keep: TermKeeper | None = None) -> TableBase:
         """A part that the program no longer has by then waits where `keep` puts it, or in a vector. Raises Refusal."""
+        if extent := reach.run_time:
+            found = run_time.prepare(self.rewritten, self.extents, extent).install()
+            live = self.live[position] | self.live[position + 1]
+            return run_time.RunTimeBase(0, in_file=False, extent=extent, found=found, live=live)
         splitter = self.extents.likely if reach.guard else self.extents.certain
         is_fixed = self.extents.image.fixed_address
         base = table_base.locate(
@@ -50,6 +57,15 @@ class BlockContext:
         if base.captures and not (keep or self.room):
             raise Refusal(Reason.FEW_VECTORS)
         return base
+
+    def at_run_time(self, position: int, size: int, needs: Needs = "masks") -> Reach | None:
+        """An access's reach, if its length is computed at run time. Raises Refusal if that cannot be done here."""
+        operation = self.operations[position]
+        if self.options.channels or self.terms.block.may_trap or not operands.has_plain_address(operation):
+            return None
+        if (reach := self.extents.at_run_time(operation, size, needs)) and reach.run_time:
+            run_time.prepare(self.rewritten, self.extents, reach.run_time)
+        return reach
 
     def owner(self, position: int, start: Value, size: int, quick: bool = False) -> Owner | None:
         """Why the bytes at an address may be rewritten, if they may. With `quick`, no loop is followed."""

@@ -8,7 +8,7 @@ from math import gcd
 from vectbin.analysis.bounds.address_split import Splitter, Sum
 from vectbin.analysis.bounds.objects import Basis, Objects
 from vectbin.analysis.bounds.ownership import Owner, Ownership
-from vectbin.analysis.bounds.run_time.extent import RunTimeExtent, RunTimeExtents
+from vectbin.analysis.bounds.run_time.extent import Needs, RunTimeExtent, RunTimeExtents
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms, Term
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.cells import EMPTY
@@ -170,12 +170,17 @@ class Extents:
         block, state = terms.block.address, terms.states[position]
         return bool(reach.guard and self.ownership.owner(block, state, root, low, high))
 
-    def at_run_time(self, operation: Operation) -> Reach | None:
-        extent = self.run_time.of(operation) if self.limits.run_time_lengths else None
+    def at_run_time(self, operation: Operation, size: int, needs: Needs) -> Reach | None:
+        extent = self.run_time.of(operation, size, needs) if self.limits.run_time_lengths else None
         if extent is None:
             return None
+        if needs != "masks":
+            block = extent.moment.block
+            if not self.ownership.sure_blocks.are_quiet(self.run_time.witnesses.between(extent.witnesses, block)):
+                return None
         anywhere = values.pointer(0, roots.UNKNOWN, roots.EVERYWHERE)
-        return Reach(Sum({}), None, 0, extent.step, None, anywhere, Readability.UNPROVEN, Guard.LENGTH, run_time=extent)
+        evidence = Readability.UNPROVEN if needs == "masks" else Readability.READABLE
+        return Reach(Sum({}), None, 0, extent.step, None, anywhere, evidence, Guard.LENGTH, run_time=extent)
 
     def as_called(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
         """The bytes of the file that a load can reach in the analysed calls, if those pass it no other table."""

@@ -27,6 +27,10 @@ class SureBlocks:
             for is_decoy in (False, True)
         }
 
+    def are_quiet(self, blocks: set[int]) -> bool:
+        """Whether none of them can change what is mapped, or release an object."""
+        return blocks.isdisjoint(self._disturbing[True])
+
     def of(self, block: int, is_decoy: bool) -> set[int]:
         structure, found, disturbing = self._structure, {block}, self._disturbing[is_decoy]
         if not disturbing:

@@ -108,6 +108,9 @@ class _Sweep:
         code, store, done = self.code, self.store, self.code.label()
         if store.falls_back:
             self._guard_range(done)
+        if isinstance(store.span, Operand):  # only a decoy gets this far with a null table
+            code.put("test", self.table, self.table)
+            code.put("jz", done)
         with code.when(predicated=True):
             code.put("movabs", RCX, _NOWHERE)
             code.put("cmp", PREDICATE.at(64), 0)
@@ -126,7 +129,12 @@ class _Sweep:
         code.tags.add("store guard")
         with code.when(predicated=True):
             code.put("and", self.offset, PREDICATE)
-        code.put("cmp", self.offset, store.span)
+        span = store.span
+        if isinstance(span, Operand):  # nothing has shown the offset to be that of an element
+            code.put("mov", self.limit.at(32), 0)
+            code.put("test", self.offset, store.step - 1)
+            code.put("cmovz", span := self.limit, store.span)
+        code.put("cmp", self.offset, span)
         code.put("jbe", inside)
         code.put("mov", RCX, self.value)
         code.put(store.operation, (self.table + self.offset).at(8 * store.size), RCX.at(8 * store.size))

@@ -1,6 +1,7 @@
 """Describe a load or a store at a secret address, for any target, or refuse it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import gcd
 
@@ -23,7 +24,6 @@ from vectbin.ir.instruction import Flow, Operation
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches, shared_stores
 from vectbin.passes.memory.lookup import Lookup
-from vectbin.passes.memory.run_time.sources import Sources
 from vectbin.passes.memory.shared_stores import SharedStore, against_sharing
 from vectbin.passes.memory.table_base import TableBase, TermKeeper
 from vectbin.results import assumptions
@@ -81,6 +81,14 @@ class StoreSite:
         """Set the roles `table` to the start of its reach, and `offset` to its address from there."""
         self.base.locate(code, self.operation)
 
+    def sweep_shared(self, code: Builder, value: Operand) -> None:
+        """`value` is as for `shared_stores.sweep`."""
+        assert self.shared is not None
+        self.locate(code)
+        shared_stores.sweep(
+            code, replace(self.shared, span=code.general("span")) if self.reach.run_time else self.shared, value
+        )
+
     def old_value(self, image: Image, evidence: Readability) -> Lookup:
         """What a read-modify-write reads, once a guard that traps has passed."""
         evidence = evidence if self.is_readable else Readability.UNPROVEN
@@ -113,7 +121,7 @@ def describe_load(context: BlockContext, position: int) -> Lookup:
     except Refusal as refusal:
         unbounded = refusal
     try:
-        if reach := _at_run_time(context, position, better_than_fixed=fixed is not None):
+        if reach := _at_run_time(context, position, size, better_than_fixed=fixed is not None):
             return Lookup(operation, position, size, reach, context.extents.image)
     except Refusal as refusal:
         unbounded = refusal
@@ -131,8 +139,8 @@ def describe_store(
     reach, owner = context.extents.owned(context.terms, position, size)
     named, among = _bytes(context, position, reach, size), None
     if reach is None or owner is None:
-        (reach, among), owner = _by_page(context, position, size, reach, named), Owner.ANYONE
-    if reach.guard:
+        (reach, among), owner = _without_owner(context, position, size, reach, named), Owner.ANYONE
+    if reach.guard and not reach.run_time:
         reach = replace(reach, step=_alignment(context, position, reach, size))
     shared, live = None, context.live[position] | context.live[position + 1]
     if owner is Owner.ANYONE:
@@ -148,6 +156,23 @@ def describe_store(
     if owner is not Owner.DECLARED:
         context.check_cost(reach, size)
     return StoreSite(operation, position, size, reach, owner, context.base(reach, position, keep), live, shared)
+
+
+def _without_owner(
+    context: BlockContext, position: int, size: int, proven: Reach | None, named: OwnedBytes | None
+) -> tuple[Reach, range | None]:
+    """As `_by_page`, but witnesses are better than pages."""
+    with suppress(Refusal):
+        if reach := context.at_run_time(position, size, "writable"):
+            return reach, None
+    try:
+        return _by_page(context, position, size, proven, named)
+    except Refusal as refusal:
+        if refusal.reason is Reason.UNBOUNDED and context.extents.at_run_time(
+            context.operations[position], size, "masks"
+        ):
+            raise Refusal(Reason.UNWRITABLE, bytes=named) from None
+        raise
 
 
 def _by_page(
@@ -196,19 +221,13 @@ def _is_loose(reach: Reach) -> bool:
     return reach.span > PAGE and reach.evidence is Readability.UNPROVEN and reach.guard is not Guard.DECLARED
 
 
-def _at_run_time(context: BlockContext, position: int, better_than_fixed: bool) -> Reach | None:
+def _at_run_time(context: BlockContext, position: int, size: int, better_than_fixed: bool) -> Reach | None:
     """Raises Refusal if there is one, but it cannot be computed."""
-    operation = context.operations[position]
-    if context.options.channels or context.terms.block.may_trap or not operands.has_plain_address(operation):
-        return None
-    reach = context.extents.at_run_time(operation)
-    if reach is None or reach.run_time is None:
-        return None
-    if reach.run_time.span.is_constant:
+    reach = context.at_run_time(position, size)
+    if reach and reach.run_time and reach.run_time.span.is_constant:
         if better_than_fixed or reach.run_time.span.constant > MAX_BYTES:
             return None
         context.check_cost(replace(reach, span=int(reach.run_time.span.constant)), 0)
-    Sources.of(context, reach.run_time)
     return reach
 
 

@@ -43,20 +43,20 @@ class Eliminator:
         """Above a symbol times a sign."""
         regions = forms.structure.regions.items()
         self._secret_cycles = {x.cycle for branch, x in regions if x.cycle and forms.is_secret_branch(branch)}
-        self._facts = cache(self._tests_before)
+        self.facts_at = cache(self._tests_before)
 
     def is_public(self, symbol: Symbol, block: int) -> bool:
         return self._stays(symbol, _Scope(block))
 
     def upper(self, form: Polynomial, block: int) -> Polynomial | None:
-        return self._settled(lambda: self._upper(form, _Scope(block), self._facts(block)))
+        return self._settled(lambda: self._upper(form, _Scope(block), self.facts_at(block)))
 
     def upper_on(self, ways: Sequence[tuple[Polynomial, list[Polynomial]]], block: int) -> Polynomial | None:
         """One bound for what several ways into a block bring, each with its facts."""
         return self._settled(lambda: self._of_any(ways, _Scope(block, at_start=True)))
 
     def facts_on(self, source: int | None, target: int) -> list[Polynomial]:
-        return [] if source is None else [*self.forms.tested(source, target), *self._facts(source)]
+        return [] if source is None else [*self.forms.tested(source, target), *self.facts_at(source)]
 
     def _settled(self, ask: Callable[[], Polynomial | None]) -> Polynomial | None:
         self._steps = 0
@@ -115,10 +115,10 @@ class Eliminator:
         def covers(bound: Polynomial, own: Polynomial, form: Polynomial, facts: list[Polynomial]) -> bool:
             """A test may have given a choice a bound that the others cannot be compared with."""
             with suppress(*[_Pending] * is_partial):
-                if _is_implied(own - bound, facts):
+                if is_implied(own - bound, facts):
                     return True
                 untested = self._upper(form, scope, (), guesses=False)
-                return untested is not None and _is_implied(untested - bound, facts)
+                return untested is not None and is_implied(untested - bound, facts)
             return False
 
         for bound, *_ in reversed(found):
@@ -188,7 +188,7 @@ class Eliminator:
         return [fact for facts in islice(tests, _MAX_TESTS) for fact in facts]
 
 
-def _is_implied(claim: Polynomial, facts: Sequence[Polynomial]) -> bool:
+def is_implied(claim: Polynomial, facts: Sequence[Polynomial]) -> bool:
     """Whether it is at most zero, by one of the facts or by none."""
     shares = ((fact, claim.at(x) / by) for fact in facts for x, by in fact.terms.items() if x)
     return claim.is_at_most_zero or any(by > 0 and (claim - fact * by).is_at_most_zero for fact, by in shares)

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
+from typing import Literal
 
 from vectbin.analysis.bounds.run_time.elimination import Eliminator
 from vectbin.analysis.bounds.run_time.forms import Forms, Moment
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
+from vectbin.analysis.bounds.run_time.witnesses import Witness, Witnesses
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.analysis.domain.place_names import describe_object
@@ -14,6 +16,9 @@ from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Operation
 from vectbin.ir.x86 import LINE
+
+Needs = Literal["masks", "readable", "writable"]
+"""What a sweep must know of its bytes. With masks, nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +32,8 @@ class RunTimeExtent:
     """It is expected to divide every offset."""
     stride: Polynomial | None
     """For the rows of a matrix, of which only one element each is wanted: how far apart they are."""
+    witnesses: tuple[Witness, ...] = ()
+    """If there are any, the extent is what they cover, in steps of one element. The polynomials only describe that."""
 
 
 class RunTimeExtents:
@@ -34,7 +41,7 @@ class RunTimeExtents:
 
     def __init__(self, views: AnalysisRuns) -> None:
         self._views = views
-        self._found: dict[int, RunTimeExtent | None] = {}
+        self._found: dict[tuple[int, Needs], RunTimeExtent | None] = {}
 
     @cached_property
     def forms(self) -> Forms:
@@ -44,19 +51,39 @@ class RunTimeExtents:
     def eliminator(self) -> Eliminator:
         return Eliminator(self.forms)
 
-    def of(self, operation: Operation) -> RunTimeExtent | None:
-        if operation.address not in self._found:
-            try:
-                self._found[operation.address] = self._find(operation)
-            except OverBudget:
-                self._found[operation.address] = None
-        return self._found[operation.address]
+    @cached_property
+    def witnesses(self) -> Witnesses:
+        return Witnesses(self.eliminator)
 
-    def _find(self, operation: Operation) -> RunTimeExtent | None:
-        block, eliminator = self.forms.function.block_of[operation.address].address, self.eliminator
+    def of(self, operation: Operation, size: int, needs: Needs) -> RunTimeExtent | None:
+        if (key := (operation.address, needs)) not in self._found:
+            try:
+                self._found[key] = self._find(operation, size, needs)
+            except OverBudget:
+                self._found[key] = None
+        return self._found[key]
+
+    def _find(self, operation: Operation, size: int, needs: Needs) -> RunTimeExtent | None:
+        block = self.forms.function.block_of[operation.address].address
         if (moment := self.forms.moments(block).get(operation.address)) is None:
             return None
         address = self.forms.of(moment, operation.access.memory[0].address)
+        bounded = self._by_index(moment, address)
+        if (bounded and needs == "masks") or size & size - 1:
+            return bounded if needs == "masks" else None
+        if bounded:
+            start, stop = bounded.start, bounded.start + bounded.span + size
+        else:
+            secrets = (symbol for symbol in address.symbols() if not self.eliminator.is_public(symbol, block))
+            start, stop = address.given(dict.fromkeys(secrets, Polynomial.of(0))), None
+        found = self.witnesses.of(block, start, stop, size, needs == "writable")
+        if not found:
+            return None
+        first = found[0]
+        return RunTimeExtent(moment, first.start, first.stop - first.start - size, size, None, tuple(found))
+
+    def _by_index(self, moment: Moment, address: Polynomial) -> RunTimeExtent | None:
+        block, eliminator = moment.block, self.eliminator
         secrets = [symbol for symbol in address.symbols() if not eliminator.is_public(symbol, block)]
         factors = [factor for symbol in secrets if (factor := address.factor_of(symbol))]
         if not secrets or len(factors) < len(secrets):
@@ -90,7 +117,8 @@ def in_words(form: Polynomial) -> str:
 
 
 def _name(symbol: Symbol) -> str:
-    assert symbol.name is not None
+    if symbol.name is None:
+        return "(a value)"
     if isinstance(symbol.name, Root):
         return f"{symbol.name.key:#x}" if symbol.name.in_file else describe_object(symbol.name)
     at, which = symbol.name.definition

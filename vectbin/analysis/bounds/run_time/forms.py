@@ -285,6 +285,8 @@ class Forms:
             return []
         sides = [x.left for x in compared], [x.right for x in compared]
         left, right = (self._named(self._reading(side), 64) for side in sides)
+        if relation == "!=" and not right.terms and left.sign > 0 and all(symbol.name for symbol in left.symbols()):
+            return [-left + 1]
         if not is_order:
             return [left - right, right - left] if relation == "==" else _short_of_end(left - right)
         low, high = (left, right) if relation[0] == "<" else (right, left)

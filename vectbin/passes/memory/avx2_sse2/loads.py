@@ -38,7 +38,9 @@ def check_consumer(operation: Operation) -> None:
 def harden_loads(spills: SpillArea, lookups: Sequence[Lookup]) -> dict[int, Outcome]:
     context, macros = spills.context, spills.abilities.macros
     singles = {lookup: Select(macros, lookup) for lookup in lookups}
-    proven = [x for x in lookups if x.reach.evidence is not Readability.UNPROVEN and not _is_push(x)]
+    proven = [
+        x for x in lookups if x.reach.evidence is not Readability.UNPROVEN and not x.reach.run_time and not _is_push(x)
+    ]
     outcomes: dict[int, Outcome] = {}
     limit = _OPEN_BATCHES * context.options.batch
     for batch in batches.group(context.terms, proven, context.live.__getitem__, limit) if macros == "avx2" else ():
@@ -59,7 +61,7 @@ def harden_loads(spills: SpillArea, lookups: Sequence[Lookup]) -> dict[int, Outc
 
 def _alone(spills: SpillArea, select: Select) -> Swept:
     lookup, position = select.lookup, select.lookup.position
-    base = None if lookup.is_constant or lookup.reach.run_time else spills.base(lookup.reach, position)
+    base = None if lookup.is_constant else spills.base(lookup.reach, position)
     cell = spills.cell(position, position, CELL_BYTES)
     select.place(spills, cell, base, spills.context.live[position])
     _consume(spills, lookup, cell)

@@ -24,9 +24,10 @@ def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup
     if reach.evidence is not Readability.UNPROVEN:
         return lookup, None, ()
     if reach.run_time:
-        if not masks:
+        sure = reach if masks else context.at_run_time(lookup.position, lookup.size, "readable")
+        if sure is None or (not masks and lookup.size > 8):
             raise Refusal(Reason.LENGTH_WITHOUT_MASKS, table=lookup.operation.instruction.ip)
-        return lookup, None, ()
+        return replace(lookup, reach=sure), None, ()
     # On a decoy path, a start that is not exact may be anywhere.
     is_sure = bool(reach.place.place) or not context.is_predicated
     is_known = is_sure and reach.is_placed

@@ -11,13 +11,11 @@ from vectbin.passes.memory.avx2_sse2.builder import GROUP, X12, X13, X14, X15, M
 from vectbin.passes.memory.avx2_sse2.spill_area import SpillArea
 from vectbin.passes.memory.lookup import Lookup
 from vectbin.passes.memory.run_time import loads as run_time
-from vectbin.passes.memory.run_time.sources import Sources
+from vectbin.passes.memory.run_time.base import RunTimeBase
 from vectbin.passes.memory.table_base import TableBase
 from vectbin.results.model import Layout
 
 CELL_BYTES = 32
-_FLAGS = 24
-"""Where in its cell a sweep may keep them."""
 _VECTOR = 32
 _SIGN = 1 << 31
 
@@ -45,12 +43,11 @@ class Select:
         return Swept.of(self.lookup.reach, self.lookup.size, method, strategy, layout)
 
     def place(self, spills: SpillArea, cell: Operand, base: TableBase | None, live: int) -> None:
-        """`base` is None for a constant table, and for one of run-time length. Raises Refusal."""
+        """`base` is None for a constant table."""
         code, lookup, reach = spills.builder(live), self.lookup, self.lookup.reach
         outside, done = code.label(), code.label()
-        if reach.run_time:
-            sources = Sources.of(spills.context, reach.run_time).install()
-            run_time.fetch(code, lookup, sources, self._masks(code, cell), live, cell + _FLAGS, outside)
+        if isinstance(base, RunTimeBase):
+            run_time.fetch(code, lookup.size, base, self._masks(code, cell) if self._masked else cell, outside)
         else:
             self._fixed(code, cell, base, outside)
         if reach.guard:

@@ -28,16 +28,19 @@ def harden_store(spills: SpillArea, store: StoreSite) -> Swept:
         spills.sweep(position, store.base, _guard(spills.builder(store.live), store))
     if needs_old:
         lookup = store.old_value(spills.context.extents.image, Readability.READABLE)
+        lookup = (
+            lookup.with_evidence(Readability.UNPROVEN) if store.reach.run_time and spills.abilities.masks else lookup
+        )
         Select(spills.abilities.macros, lookup).place(spills, cell, store.base, store.live)
     code = spills.builder(store.live)
     if store.is_fused:
         store.operand_to(code, cell)
     else:
         spills.add(position, on_cell(store.operation, cell))
-    store.locate(code)
     if store.shared:
-        shared_stores.sweep(code, store.shared, cell)
+        store.sweep_shared(code, cell)
     else:
+        store.locate(code)
         _blend(code, store, cell)
     spills.sweep(position, store.base, code)
     spills.instead(position, Stub())

@@ -73,15 +73,13 @@ def blend(store: StoreSite, value: Operand) -> Stub:
 
 def swaps(store: StoreSite, value: Operand | None) -> Stub:
     """In place, where others may be using the bytes. A fused update has no `value`."""
-    assert store.shared is not None
     code = Builder()
     code.stack = shared_stores.BYTES
     if value:
         code.put("vmovq", STUB_BYTES.at(64), value.xmm)
     else:
         store.operand_to(code, STUB_BYTES)
-    store.locate(code)
-    shared_stores.sweep(code, store.shared, STUB_BYTES)
+    store.sweep_shared(code, STUB_BYTES)
     return code.stub(store.live)
 
 

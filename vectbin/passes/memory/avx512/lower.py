@@ -103,7 +103,7 @@ def _harden_loads(
         reach, at = lookup.reach, lookup.operation.address
         if reach.run_time:
             try:
-                outcomes |= RunTimeLoad(context, lookup).install(context)
+                outcomes |= RunTimeLoad(lookup, context.base(reach, lookup.position)).install(context)
             except Refusal as refusal:
                 outcomes[at] = refusal
             continue

@@ -15,10 +15,12 @@ from vectbin.passes.block_context import BlockContext
 from vectbin.passes.costs import stores as costs
 from vectbin.passes.memory.aliases import Aliases, Relation
 from vectbin.passes.memory.avx512 import blend, store_batch, write_back
+from vectbin.passes.memory.avx512.batch_sweep import BatchSweep
 from vectbin.passes.memory.avx512.copy_scopes import CopyScope, is_aligned
 from vectbin.passes.memory.avx512.gather import DWORDS, MAX_TARGETS
 from vectbin.passes.memory.avx512.padded_copy import CopyView
 from vectbin.passes.memory.avx512.permute_tree import PermuteTree
+from vectbin.passes.memory.avx512.run_time_load import RunTimeLoad
 from vectbin.passes.memory.avx512.store_batch import StoreBatch
 from vectbin.passes.memory.avx512.vect_loads import TableSource, VectLoad, as_plain
 from vectbin.passes.memory.batches import Batch, Member
@@ -129,6 +131,10 @@ class BlockStores:
         evidence = store.reach.evidence if store.extent % LINE else Readability.READABLE  # a tree reads whole lines
         table = TableSource(view=view)
         batch = Batch([Member(as_plain(store.old_value(self.context.extents.image, evidence), table), None)])
-        sweep = VectLoad(self.context, batch, store.base, table) if view else PermuteTree(batch, store.base)
+        sweep: BatchSweep
+        if store.reach.run_time:
+            sweep = RunTimeLoad(batch.first, store.base)
+        else:
+            sweep = VectLoad(self.context, batch, store.base, table) if view else PermuteTree(batch, store.base)
         stubs.append(sweep.stub(store.live))
         return sweep.result

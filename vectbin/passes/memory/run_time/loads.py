@@ -1,14 +1,14 @@
 """Fetch an element from an extent of run-time length, by masked loads of the aligned vectors that it covers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
-from vectbin.analysis.bounds.run_time.polynomials import Symbol
+from vectbin.analysis.bounds.extents import Readability
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import PREDICATE, RCX, Operand
 from vectbin.passes.memory.lookup import Lookup
-from vectbin.passes.memory.run_time.arithmetic import MAX_SPAN, keeping_flags, locate
-from vectbin.passes.memory.run_time.sources import Source
+from vectbin.passes.memory.run_time.arithmetic import keeping_flags
+from vectbin.passes.memory.run_time.base import MAX_SPAN, RunTimeBase
 
 _UNROLLED = 4
 _BEYOND = MAX_SPAN + (1 << 20)
@@ -31,45 +31,66 @@ class MaskedLoads(NamedTuple):
 
 def method(lookup: Lookup) -> str:
     assert lookup.reach.run_time is not None
-    return f"masked loads over {'each row of ' * bool(lookup.reach.run_time.stride)}a table of run-time length"
+    kind = "masked loads" if lookup.reach.evidence is Readability.UNPROVEN else "compare and select"
+    return f"{kind} over {'each row of ' * bool(lookup.reach.run_time.stride)}a table of run-time length"
 
 
-def fetch(
-    code: Builder,
-    lookup: Lookup,
-    sources: Mapping[Symbol, Source],
-    masks: MaskedLoads,
-    live: int,
-    slot: Operand,
-    outside: Operand,
-) -> None:
-    """If the real path misses, go to `outside` with the address as the sum of the roles `table` and `offset`.
+def fetch(code: Builder, size: int, base: RunTimeBase, way: MaskedLoads | Operand, outside: Operand) -> None:
+    """By masks, or else by plain loads of what is readable, into the qword at an address.
 
-    `slot` is the address of a free qword.
+    If the real path misses, go to `outside` with the address as the sum of the roles `table` and `offset`.
     """
-    extent, inside = lookup.reach.run_time, code.label()
-    assert extent is not None
-    address, table, offset, span, row = map(code.general, ("address", "table", "offset", "span", "row"))
-    code.tags |= {"masked", "guard"}
-    with keeping_flags(code, live, slot):
-        locate(code, extent, sources)
-        code.put("mov", row.at(32), _BEYOND)
-        code.put("mov", code.claim(RCX).at(32), int(bool(extent.stride)))  # whether the element was missed
-        code.put("cmp", offset, span)
-        code.put("cmova", offset, row)
-        if not extent.stride:
-            code.put("seta", RCX.at(8))
-        code.put("mov", row, table)
-        masks.begin()
-        (_rows if extent.stride else _whole)(code, lookup.size, masks)
-        masks.end()
+    inside = code.label()
+    code.tags.add("guard")
+    with keeping_flags(code, base.live):
+        base.set_roles(code)
+        code.claim(RCX)  # whether the element was missed
+        if isinstance(way, MaskedLoads):
+            _under_masks(code, size, bool(base.extent.stride), way)
+        else:
+            _one_by_one(code, size, way)
         with code.when(predicated=True):
             code.put("and", RCX, PREDICATE.at(64))
     code.put("jrcxz", inside)
-    code.put("mov", table, address)
-    code.put("mov", offset.at(32), 0)
+    code.put("mov", code.general("table"), code.general("address"))
+    code.put("mov", code.general("offset").at(32), 0)
     code.put("jmp", outside)
     code.place(inside)
+
+
+def _under_masks(code: Builder, size: int, has_rows: bool, masks: MaskedLoads) -> None:
+    table, offset, span, row = map(code.general, ("table", "offset", "span", "row"))
+    code.tags.add("masked")
+    code.put("mov", row.at(32), _BEYOND)
+    code.put("mov", RCX.at(32), int(has_rows))
+    code.put("cmp", offset, span)
+    code.put("cmova", offset, row)
+    if not has_rows:
+        code.put("seta", RCX.at(8))
+    code.put("mov", row, table)
+    masks.begin()
+    (_rows if has_rows else _whole)(code, size, masks)
+    masks.end()
+
+
+def _one_by_one(code: Builder, size: int, result: Operand) -> None:
+    address, table, element, left, found = map(code.general, ("address", "table", "offset", "span", "row"))
+    done, zero = code.label(), code.general("stride")
+    code.put("mov", RCX.at(32), 1)
+    code.put("mov", found.at(32), 0)
+    code.put("mov", zero.at(32), 0)
+    code.put("test", table, table)
+    code.put("jz", done)
+    top = code.place()
+    code.fetch(element, (table + 0).at(8 * size))
+    code.put("cmp", table, address)
+    code.put("cmove", found, element)
+    code.put("cmove", RCX, zero)
+    code.put("add", table, size)
+    code.put("sub", left, size)
+    code.put("jae", top)
+    code.place(done)
+    code.put("mov", result, found)
 
 
 def _whole(code: Builder, size: int, masks: MaskedLoads) -> None:

@@ -1,19 +1,62 @@
-"""Whether a function still works when it is called through a frame of ours, which comes between it and its caller."""
+"""Give a function a frame of ours between it and its caller, if it still works when it is called through that."""
 
+from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.models.imports import MODELS, STAND_INS
 from vectbin.analysis.models.libc import Signature
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.inst import Operand, general
+from vectbin.codegen.outer_frame import OuterFrame
 from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.rewritten import Rewritten
 from vectbin.elf.image import Image
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.function import Block, Ending
-from vectbin.ir.instruction import Flow
+from vectbin.ir.instruction import Flow, Operation
 
 _MAX_ARGUMENT_BYTES = 128
 
 
-def stack_arguments(run: Interpreter, image: Image) -> int:
+class FrameUser:
+    def __init__(self, rewritten: Rewritten, extents: Extents) -> None:
+        self.rewritten, self.extents, self._frame = rewritten, extents, rewritten.outer_frame
+
+    def check(self) -> OuterFrame:
+        """Nothing is changed yet. Raises Refusal."""
+        self._frame = self._frame or OuterFrame(_stack_arguments(self.extents.views.strict, self.extents.image))
+        return self._frame
+
+    def claim(self) -> OuterFrame:
+        self.rewritten.outer_frame = self.rewritten.outer_frame or self.check()
+        return self.rewritten.outer_frame
+
+    def find(self, operation: Operation) -> Operand | None:
+        """The address from which its offsets count, before an instruction."""
+        block = self.rewritten.function.block_of[operation.address]
+        if block.address not in self.extents.views.strict.entering:
+            return None
+        position, live = block.operations.index(operation), self.rewritten.live[operation.address]
+        near = self.extents.terms(block).register_near(FRAME, position, live)
+        return near and general(near[0]) + -near[1]
+
+    def at(self, operation: Operation) -> Operand:
+        """The same. Raises Refusal."""
+        if (found := self.find(operation)) is None:
+            raise Refusal(Reason.LENGTH_LOST)
+        return found
+
+    def takes_stubs(self, block: int) -> bool:
+        """The start of a region does not, since the region takes its place."""
+        is_replaced = block in self.rewritten.regions and block not in self.extents.ownership.decoys
+        return not is_replaced and not self.rewritten.function.blocks[block].may_trap
+
+    def put_before(self, operation: Operation, code: Builder) -> None:
+        stub = code.stub(self.rewritten.live[operation.address])
+        self.rewritten.before.setdefault(operation.address, []).insert(0, stub)
+
+
+def _stack_arguments(run: Interpreter, image: Image) -> int:
     """The bytes of arguments that such a frame must copy. `run` is a strict one. Raises Refusal."""
     entry = clone_ids.address_of(run.function.address)
     frame = image.frames.at(entry)

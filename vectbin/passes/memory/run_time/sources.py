@@ -1,10 +1,9 @@
 """Where a stub finds the public values that an extent is computed from."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
-from vectbin.analysis.bounds.extents import Extents
-from vectbin.analysis.bounds.run_time.extent import RunTimeExtent
 from vectbin.analysis.bounds.run_time.forms import Moment
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
 from vectbin.analysis.domain.cells import EMPTY
@@ -14,16 +13,13 @@ from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.decode import address_of
 from vectbin.codegen.inst import Operand, general, in_file
-from vectbin.codegen.outer_frame import OuterFrame
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.codegen.rewritten import Rewritten
 from vectbin.ir import registers
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.registers import RED_ZONE
 from vectbin.ir.semantics import Expr
 from vectbin.ir.structure import ancestors
-from vectbin.passes.block_context import BlockContext
-from vectbin.passes.memory.run_time.outer_frame import stack_arguments
+from vectbin.passes.memory.run_time.outer_frame import FrameUser
 
 
 class Source(NamedTuple):
@@ -51,67 +47,57 @@ class _Kept(NamedTuple):
 class Sources:
     """For one site."""
 
-    def __init__(self, rewritten: Rewritten, extents: Extents, site: Moment, forms: Iterable[Polynomial]) -> None:
+    def __init__(self, frame: FrameUser, site: Moment, forms: Iterable[Polynomial]) -> None:
         """Nothing is changed yet. Raises Refusal."""
-        self._rewritten, self._extents, self._site = rewritten, extents, site
-        self._forms, self._run = extents.run_time.forms, extents.views.likely
+        self._frame, self._rewritten, self._site = frame, frame.rewritten, site
+        self._forms, self._run = frame.extents.run_time.forms, frame.extents.views.likely
         self._found: dict[Symbol, Source] = {}
         self._kept: dict[Symbol, _Kept] = {}
-        for form in forms:
-            for symbol in (x for x in form.symbols() if x not in self._found and x not in self._kept):
-                if isinstance(symbol.name, Root):
-                    self._found[symbol] = Source(in_file(symbol.name.key) if symbol.name.in_file else self._in_frame(0))
-                elif symbol.name and (source := next(self._holding(symbol.name, self._site), None)):
-                    self._found[symbol] = source
-                else:
-                    self._kept[symbol] = self._earliest(symbol)
-        self._frame = rewritten.outer_frame
+        for symbol in dict.fromkeys(symbol for form in forms for symbol in form.symbols()):
+            name = symbol.name
+            if isinstance(name, Root):
+                self._found[symbol] = Source(in_file(name.key) if name.in_file else frame.at(site.operation))
+            elif name and (source := next(self._holding(name, site), None)):
+                self._found[symbol] = source
+            else:
+                self._kept[symbol] = self._earliest(symbol)
         if self._kept:
-            self._in_frame(0)
-            self._frame = self._frame or OuterFrame(stack_arguments(extents.views.strict, extents.image))
-
-    @classmethod
-    def of(cls, context: BlockContext, extent: RunTimeExtent) -> "Sources":
-        forms = filter(None, (extent.start, extent.span, extent.stride))
-        return cls(context.rewritten, context.extents, extent.moment, forms)
+            frame.at(site.operation)
+            frame.check()
 
     def install(self) -> dict[Symbol, Source]:
-        """Keep what is gone by the site. Raises Refusal."""
-        rewritten, frame, found = self._rewritten, self._frame, dict(self._found)
+        """Keep what is gone by the site."""
+        found = dict(self._found)
         for symbol, (source, before) in self._kept.items():
-            assert frame is not None
-            rewritten.outer_frame, key = frame, (symbol, before and before.address)
+            frame, start = self._frame.claim(), self._frame.at(self._site.operation)
             if before is None:
-                offset, width = frame.of_register(source.word.number), source.word.width
-                found[symbol] = Source(self._in_frame(offset).at(width))
+                found[symbol] = Source((start + frame.of_register(source.word.number)).at(source.word.width))
                 continue
-            if key not in frame.slots:
-                code, slot = Builder(), self._in_frame(frame.slot(key), before).at(64)
+            if (key := (symbol, before.address)) not in frame.slots:
+                code = Builder()
                 source.fetch(code, code.general("value"))
-                code.put("mov", slot, code.general("value"))
-                rewritten.before.setdefault(before.address, []).insert(0, code.stub(rewritten.live[before.address]))
-            found[symbol] = Source(self._in_frame(frame.slot(key)).at(64))
+                code.put("mov", self._frame.at(before) + frame.slot(key), code.general("value"))
+                self._frame.put_before(before, code)
+            found[symbol] = Source((start + frame.slot(key)).at(64))
         return found
 
     def _earliest(self, symbol: Symbol) -> _Kept:
         """Any moment between its definition and the site will do, if every way to the site passes it."""
-        name, structure, rewritten = symbol.name, self._forms.structure, self._rewritten
+        name = symbol.name
         assert isinstance(name, ValueNumber)
         made_at, which = name.definition
         if made_at is None and isinstance(which, int) and which in registers.GENERAL:
             return _Kept(Source(general(which, name.width)), None)
-        chain = [self._site.block, *ancestors(structure.immediate_dominators, self._site.block)]
-        for block in reversed(chain[: chain.index(symbol.block) + 1] if symbol.block in chain else chain):
-            is_decoy, is_stand_in = block in rewritten.predicated, rewritten.function.blocks[block].may_trap
-            is_stand_in |= block in rewritten.regions and block not in self._extents.ownership.decoys
-            for moment in () if is_stand_in else self._forms.moments(block).values():
-                if moment is self._site:
-                    break
+        chain = [self._site.block, *ancestors(self._forms.structure.immediate_dominators, self._site.block)]
+        chain = chain[: chain.index(symbol.block) + 1] if symbol.block in chain else chain
+        for block in filter(self._frame.takes_stubs, reversed(chain)):
+            for moment in takewhile(lambda moment: moment is not self._site, self._forms.moments(block).values()):
                 operation = moment.operation
-                if is_decoy and (operation.access.memory or operands.uses_stack_pointer(operation)):
+                may_be_replaced = operation.access.memory or operands.uses_stack_pointer(operation)
+                if block in self._rewritten.predicated and may_be_replaced:
                     continue
                 source = next(self._holding(name, moment), None) or self._loading(name, moment)
-                if source and self._anchor(operation):
+                if source and self._frame.find(operation):
                     return _Kept(source, operation)
         raise Refusal(Reason.LENGTH_LOST)
 
@@ -129,7 +115,7 @@ class Sources:
             for cell in state.objects.get(FRAME, EMPTY).cells(top[1] - RED_ZONE, FAR):
                 excess = _excess(name, cell.value) if cell.value.width >= name.width else None
                 if excess is not None and not self._forms.held(moment.states, (FRAME, *cell[:2])).is_secret:
-                    yield Source(self._in_frame(cell.start).at(name.width), excess)
+                    yield Source((self._frame.at(moment.operation) + cell.start).at(name.width), excess)
 
     def _loading(self, name: ValueNumber, moment: Moment) -> Source | None:
         """The operand that the instruction is about to read."""
@@ -144,22 +130,6 @@ class Sources:
         if excess is None or is_secret or not operands.has_plain_address(operation):
             return None
         return Source(address_of(operation.instruction).at(name.width), excess)
-
-    def _in_frame(self, offset: int, operation: Operation | None = None) -> Operand:
-        """An address, counted from the return address, at the site or another instruction. Raises Refusal."""
-        anchor = self._anchor(operation or self._site.operation)
-        if anchor is None:
-            raise Refusal(Reason.LENGTH_LOST)
-        return anchor + offset
-
-    def _anchor(self, operation: Operation) -> Operand | None:
-        """The address of the return address."""
-        block = self._rewritten.function.block_of[operation.address]
-        if block.address not in self._extents.views.strict.entering:
-            return None
-        position, live = block.operations.index(operation), self._rewritten.live[operation.address]
-        near = self._extents.terms(block).register_near(FRAME, position, live)
-        return near and general(near[0]) + -near[1]
 
 
 def _excess(name: ValueNumber, value: Value) -> int | None:

@@ -11,6 +11,7 @@ from vectbin.codegen.stub import Stub
 from vectbin.passes.linearize import area
 from vectbin.passes.linearize.loops import PATIENCE
 from vectbin.passes.memory.run_time.arithmetic import evaluate, keeping_flags
+from vectbin.passes.memory.run_time.outer_frame import FrameUser
 from vectbin.passes.memory.run_time.sources import Sources
 from vectbin.passes.unit import Unit
 
@@ -27,10 +28,10 @@ def compute_trip_counts(unit: Unit) -> dict[int, Outcome]:
 
 def _stub(unit: Unit, count: TripCount) -> Stub:
     """It leaves the count on the region's stage. Raises Refusal."""
-    sources = Sources(unit.rewritten, unit.extents, count.moment, [count.form]).install()
+    sources = Sources(FrameUser(unit.rewritten, unit.extents), count.moment, [count.form]).install()
     code, live = Builder(), unit.rewritten.live[count.moment.operation.address]
     total, spare = code.general("table"), code.general("offset")
-    with keeping_flags(code, live, SCOPE_BYTES + area.STAGE + 8):
+    with keeping_flags(code, live):
         evaluate(code, count.form, sources, total)
         code.put("mov", spare.at(32), 0)
         code.put("test", total, total)

@@ -1,0 +1,143 @@
+"""Instructions that show where an array of run-time length lies, because they allocate, fill or walk it.
+
+Added code notes the bytes that each such *witness* really covers, and a sweep goes over those. What is worked out here
+only says that a site can be expected to stay within them.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import prod
+from typing import Literal, NamedTuple
+
+from vectbin.analysis.bounds.run_time.elimination import Eliminator, is_implied
+from vectbin.analysis.bounds.run_time.forms import Moment
+from vectbin.analysis.bounds.run_time.polynomials import Polynomial
+from vectbin.analysis.models.imports import ALLOCATED_SIZES, FILLERS
+from vectbin.ir.effects import MemoryUse
+from vectbin.ir.function import Block, Ending
+from vectbin.ir.instruction import Flow
+from vectbin.ir.registers import RAX, RDI, RDX
+from vectbin.ir.semantics import Expr
+from vectbin.ir.structure import Loop, reachable
+
+GAP = 256
+"""Bytes this close to what a witness has covered join it. No page fits between."""
+
+
+class Witness(NamedTuple):
+    kind: Literal["allocation", "fill", "store", "load"]
+    moment: Moment
+    passed: int
+    """The block that a path goes through if the witness does its work on it."""
+    start: Polynomial
+    stop: Polynomial
+    result: Moment | None = None
+    """Just after an allocation."""
+
+
+class Witnesses:
+    """Its methods raise OverBudget."""
+
+    def __init__(self, eliminator: Eliminator) -> None:
+        self._eliminator, self._forms, self._structure = eliminator, eliminator.forms, eliminator.forms.structure
+
+    def of(self, block: int, start: Polynomial, stop: Polynomial | None, size: int, writes: bool) -> list[Witness]:
+        """Those of an access from `start` up to `stop`, if that is known, such that it comes after one of them."""
+        pointers = {x for x in start.symbols() if x.is_pointer and start.at((x,)) == 1}
+        known = [x for x in self._all if any(x.start.at((p,)) == 1 for p in pointers) and x.kind != "load" * writes]
+        for first in (x for x in known if _covers(x, start, stop, size) and block not in self._loop_of(x)):
+            ends = first.start.variable, first.stop.variable
+            parts = (
+                x for x in known if x.result is None and (x.start.variable == ends[0] or x.stop.variable == ends[1])
+            )
+            found = [first] if first.result else [x for x in parts if block not in self._loop_of(x)]
+            if self._precede(found, block, first.stop - first.start):
+                return found
+        return []
+
+    def between(self, witnesses: Sequence[Witness], block: int) -> set[int]:
+        """The blocks whose calls can come after a witness and before a block."""
+        starts = [to for x in witnesses for to in self._structure.successors[x.moment.block]]
+        before = reachable(self._structure.predecessors[block], self._structure.predecessors)
+        return (reachable(starts, self._structure.successors) & before) - {x.moment.block for x in witnesses}
+
+    def _precede(self, witnesses: Sequence[Witness], block: int, length: Polynomial) -> bool:
+        """Whether every way to a block passes one, unless the array is empty."""
+        passed, successors = {witness.passed for witness in witnesses}, self._structure.successors
+        upstream = reachable(passed, self._structure.predecessors) - passed
+
+        def is_open(source: int, target: int) -> bool:
+            skips = source in upstream and target not in upstream | passed
+            return not (skips and is_implied(length, self._forms.tested(source, target)))
+
+        edges = {at: [to for to in tos if is_open(at, to)] for at, tos in successors.items() if at not in passed}
+        return block not in reachable([self._structure.entry], edges)
+
+    def _loop_of(self, witness: Witness) -> frozenset[int]:
+        is_walk = witness.kind in ("store", "load")
+        return next((x.blocks for x in self._structure.loops() if is_walk and x.head == witness.passed), frozenset())
+
+    @cached_property
+    def _all(self) -> list[Witness]:
+        blocks = self._forms.function.blocks.values()
+        found = [x for block in blocks if block.ending is Ending.CALL for x in self._of_call(block)]
+        return found + [witness for loop in self._structure.loops() for witness in self._of_loop(loop)]
+
+    def _of_call(self, block: Block) -> Iterator[Witness]:
+        name, forms = (block.callee and block.callee.name) or "", self._forms
+        is_known = (name in FILLERS or name in ALLOCATED_SIZES) and block.callee and block.callee.address is None
+        if not is_known or (moment := forms.moments(block.address).get(block.operations[-1].address)) is None:
+            return
+
+        def held(location: int, at: Moment = moment) -> Polynomial:
+            return forms.of(at, Expr("register", 64, value=location))
+
+        if name in FILLERS:
+            yield Witness("fill", moment, block.address, held(RDI), held(RDI) + held(RDX))
+        elif len(block.successors) == 1 and self._structure.predecessors[block.successors[0]] == [block.address]:
+            length = prod(map(held, ALLOCATED_SIZES[name]), start=Polynomial.of(1))
+            for after in list(forms.moments(block.successors[0]).values())[:1]:
+                yield Witness("allocation", moment, block.address, held(RAX, after), held(RAX, after) + length, after)
+
+    def _of_loop(self, loop: Loop) -> Iterator[Witness]:
+        """Accesses that every iteration makes, each near the last, in a loop with one public way out."""
+        structure, forms = self._structure, self._forms
+        exits = [at for at in loop.blocks if set(structure.successors[at]) - loop.blocks - structure.no_return]
+        latches = [at for at in structure.predecessors[loop.head] if at in loop.blocks]
+        if len(exits) != 1 or forms.is_secret_branch(exits[0]) or any(isinstance(x, Loop) for x in loop.body):
+            return
+        for block in sorted(at for at in loop.blocks if all(at in forms.dominators(x) for x in latches)):
+            for moment in forms.moments(block).values():
+                operation, uses = moment.operation, moment.operation.access.memory
+                is_plain = operation.flow is Flow.NEXT and not operation.instruction.is_string_instruction
+                if is_plain and len(uses) == 1 and uses[0].certain and not operation.semantics.mask:
+                    yield from self._of_access(loop, moment, uses[0])
+
+    def _of_access(self, loop: Loop, moment: Moment, use: MemoryUse) -> Iterator[Witness]:
+        eliminator = self._eliminator
+        if self._forms.read(moment, use.address).is_secret:
+            return
+        address = self._forms.of(moment, use.address)
+        varying = [symbol for symbol in address.symbols() if symbol.block in loop.blocks]
+        if len(varying) != 1 or not varying[0].is_merge or not varying[0].choices:
+            return
+        steps = [address.given({varying[0]: x.form}) - address for x in varying[0].choices() if x.block in loop.blocks]
+        if all(step.is_constant and 0 < abs(step.constant) <= GAP for step in steps):
+            facts = eliminator.facts_at(moment.block)
+            high, low = (eliminator.upper_on([(form, facts)], loop.head) for form in (address, -address))
+            if high and low:
+                yield Witness("store" if use.writes else "load", moment, loop.head, -low, high + use.size)
+
+
+def _covers(witness: Witness, start: Polynomial, stop: Polynomial | None, size: int) -> bool:
+    """An access stays in the object that it starts in. Less than that must be seen to hold all of it."""
+    if (witness.stop - witness.start).is_constant:
+        return False
+    if witness.kind == "allocation":
+        return True
+    skew = start - witness.start
+    if any(factor % size for factor in skew.terms.values()):
+        return False
+    if stop is None:
+        return skew.is_constant and abs(skew.constant) <= size
+    return (-skew - size).is_at_most_zero and (stop - witness.stop).is_at_most_zero

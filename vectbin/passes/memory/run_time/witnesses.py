@@ -1,0 +1,85 @@
+"""Note in the outer frame which bytes the witnesses of an array have covered."""
+
+from collections.abc import Sequence
+
+from vectbin.analysis.bounds.run_time.forms import Moment
+from vectbin.analysis.bounds.run_time.witnesses import GAP, Witness
+from vectbin.analysis.models.imports import ALLOCATED_SIZES
+from vectbin.codegen import operands
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.decode import address_of
+from vectbin.codegen.inst import RAX, RDI, RDX, Operand, general
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.passes.memory.run_time.arithmetic import keeping_flags
+from vectbin.passes.memory.run_time.outer_frame import FrameUser
+
+
+class Covered:
+    """Two qwords: the first address, and the one past the last. Both are zero until a witness has run."""
+
+    def __init__(self, frame: FrameUser, site: Moment, witnesses: Sequence[Witness]) -> None:
+        """Nothing is changed yet. Raises Refusal."""
+        self._frame, self._site, self._witnesses = frame, site, witnesses
+        for witness in witnesses:
+            is_plain = witness.kind in ("fill", "allocation") or operands.has_plain_address(witness.moment.operation)
+            for moment in filter(None, (witness.moment, witness.result)):
+                if not is_plain or moment.block in frame.rewritten.predicated or not frame.takes_stubs(moment.block):
+                    raise Refusal(Reason.LENGTH_LOST)
+                frame.at(moment.operation)
+        frame.at(site.operation)
+        frame.check()
+
+    def install(self) -> Operand:
+        """Their address at the site."""
+        frame, key = self._frame.claim(), tuple(witness.moment.operation.address for witness in self._witnesses)
+        is_new = (key, 0) not in frame.slots
+        offset = frame.zeroed_pair(key)
+        for witness in self._witnesses if is_new else ():
+            if witness.result:
+                self._allocated(witness.moment, witness.result, offset)
+            else:
+                self._accessed(witness, offset)
+        return self._frame.at(self._site.operation) + offset
+
+    def _allocated(self, call: Moment, result: Moment, offset: int) -> None:
+        callee = self._frame.rewritten.function.blocks[call.block].callee
+        first, *others = map(general, ALLOCATED_SIZES[callee.name if callee and callee.name else ""])
+        code, ends = Builder(), self._frame.at(call.operation) + offset
+        code.put("mov", code.general("length"), first)
+        for factor in others:
+            code.put("imul", code.general("length"), factor)
+        code.put("mov", ends + 8, code.general("length"))
+        self._frame.put_before(call.operation, code)
+
+        code, ends = Builder(), self._frame.at(result.operation) + offset
+        stop = code.general("stop")
+        code.put("mov", stop, ends + 8)
+        code.put("add", stop, RAX)
+        code.put("test", RAX, RAX)
+        code.put("cmovz", stop, RAX)
+        code.put("mov", ends, RAX)
+        code.put("mov", ends + 8, stop)
+        self._frame.put_before(result.operation, code)
+
+    def _accessed(self, witness: Witness, offset: int) -> None:
+        """Bytes that are not near those covered so far take their place."""
+        operation, code = witness.moment.operation, Builder()
+        start, stop, near = map(code.general, ("start", "stop", "near"))
+        ends, apart, done = self._frame.at(operation) + offset, code.label(), code.label()
+        code.put("lea", start, RDI + 0 if witness.kind == "fill" else address_of(operation.instruction))
+        code.put("lea", stop, start + (RDX if witness.kind == "fill" else operation.access.memory[0].size))
+        with keeping_flags(code, self._frame.rewritten.live[operation.address]):
+            code.put("cmp", stop, start)
+            code.put("jbe", done)
+            for own, other, by, beyond in ((start, ends + 8, -GAP, "ja"), (stop, ends, GAP, "jb")):
+                code.put("lea", near, own + by)
+                code.put("cmp", near, other)
+                code.put(beyond, apart)
+            for own, other, inner in ((start, ends, "cmova"), (stop, ends + 8, "cmovb")):
+                code.put("cmp", own, other)
+                code.put(inner, own, other)
+            code.place(apart)
+            code.put("mov", ends, start)
+            code.put("mov", ends + 8, stop)
+            code.place(done)
+        self._frame.put_before(operation, code)
