@@ -2,13 +2,11 @@
 
 import pytest
 
-import vectbin
-from tests.support.objects import Case, build_driver, failures, in_c, remaining
-from tests.support.run import run_native
+from tests.passes.run_time.support import WIDE, calling, hardened
+from tests.support.macros import break_macro
+from tests.support.objects import failures, remaining
 
-_SIZE = 704
-_HELPERS = """
-#define APART __attribute__((noinline))
+_SOURCE = """
 typedef uint32_t __attribute__((aligned(1))) u32;
 typedef struct { const uint16_t *entries; size_t count; } table;
 APART long modulo(const uint32_t *t, uint32_t n, uint32_t s) { return t[s % n] + t[(s ^ t[s % n]) % n]; }
@@ -79,54 +77,59 @@ APART long walk(const uint32_t *t, size_t count, size_t width, size_t s) {
     return sum;
 }
 """
-CASES = {
-    name: Case(f"return 1 + {call};", _SIZE, declared=False)
-    for name, call in {
-        "modulo": "modulo((void *)a, 176 - p % 176, s)",
-        "masked": "masked((void *)a, 1 << p % 7, s)",
-        "checked": "checked(a, 704 - p % 705, s % 1000)",
-        "in_range": "in_range((void *)(a + 353), p % 9 - 88, 87 - p % 80, (int8_t)s)",
-        "clamped": "clamped((void *)a, 352 - p % 352, (int8_t)s * 3)",
-        "scaled": "scaled((void *)a, 176 - p % 176, s)",
-        "backwards": "backwards((void *)(a + 704), 176 - p % 176, s)",
-        "bitmap": "bitmap(a, 5632 - p % 5632, s)",
-        "in_field": "in_field(&(table){(void *)a, 2 << p % 8}, s)",
-        "rows": "rows((void *)(a + 3), 1 << p % 4, p % 22, s)",
-        "seventh": "seventh(1, -1, 2, -2, a, 704 - p % 704, s, p)",
-        "least": "least(a, b, 1 + p % 9)",
-        "descend": "descend((void *)a, p % 31, s)",
-        "search": "search(a, p % 3, p % 67 - 1, s)",
-        "first_not_below": "first_not_below((void *)a, p % 67, s)",
-        "tree": "tree(a, p % 67, s)",
-        "prefix": "prefix((void *)a, 1 + p % 7, s)",
-        "walk": "walk((void *)a, 1 << p % 3, p % 7, s)",
-    }.items()
-}
-
-
-@pytest.fixture(scope="module")
-def comparer(tmp_path_factory):
-    return build_driver(tmp_path_factory.mktemp("driver"), traces=3)
-
-
-def _harden(original, cases, **options):
-    secrets = [f"f_{name}:{place}" for name in cases for place in ("arg0[:]", "arg1[:]", "arg2")]
-    return vectbin.harden(original, original.with_name("hardened.so"), secrets=secrets, **options)
-
-
-@pytest.mark.parametrize(
-    ("build", "target"),
-    [
-        ("gcc -O2", "avx2"),
-        ("gcc -O0", "avx2"),
-        ("clang -O2", "avx2"),
-        pytest.param("gcc -O2", "avx512", marks=pytest.mark.emulator_sample),
-    ],
+CASES = calling(
+    {
+        "modulo": "(void *)a, 176 - p % 176, s",
+        "masked": "(void *)a, 1 << p % 7, s",
+        "checked": "a, 704 - p % 705, s % 1000",
+        "in_range": "(void *)(a + 353), p % 9 - 88, 87 - p % 80, (int8_t)s",
+        "clamped": "(void *)a, 352 - p % 352, (int8_t)s * 3",
+        "scaled": "(void *)a, 176 - p % 176, s",
+        "backwards": "(void *)(a + 704), 176 - p % 176, s",
+        "bitmap": "a, 5632 - p % 5632, s",
+        "in_field": "&(table){(void *)a, 2 << p % 8}, s",
+        "rows": "(void *)(a + 3), 1 << p % 4, p % 22, s",
+        "seventh": "1, -1, 2, -2, a, 704 - p % 704, s, p",
+        "least": "a, b, 1 + p % 9",
+        "descend": "(void *)a, p % 31, s",
+        "search": "a, p % 3, p % 67 - 1, s",
+        "first_not_below": "(void *)a, p % 67, s",
+        "tree": "a, p % 67, s",
+        "prefix": "(void *)a, 1 + p % 7, s",
+        "walk": "(void *)a, 1 << p % 3, p % 7, s",
+    }
 )
-def test_results_and_traces(build, target, comparer, request, tmp_path):
-    run = request.getfixturevalue("run_avx512") if target == "avx512" else run_native
-    original = in_c(tmp_path, CASES, build, _HELPERS)
-    report = _harden(original, CASES, targets=[target])
+
+
+@pytest.mark.parametrize(("build", "target"), [("gcc -O2", "avx2"), ("gcc -O0", "avx2"), WIDE])
+def test_results_and_traces(build, target, comparer, run, tmp_path):
+    original, report = hardened(tmp_path, CASES, _SOURCE, build, target)
     assert remaining(report) == []
-    assert {site.function for site in report.sites if site.extent and site.extent.length} >= {"modulo", "rows"}
+    lengths = {site.function: site.extent.length for site in report.sites if site.extent}
+    assert (lengths["modulo"], lengths["checked"], lengths["bitmap"]) == ("4*arg1", "arg1", "1/8*arg1 + 7/8")
+    assert {site.bound for site in report.sites if site.function == "search"} >= {"computed"}
     assert failures(comparer, original, CASES, run=run) == []
+
+
+_MISLEADING = """
+APART long negative(const int16_t *t, int n, int s) { return t[s % n]; }
+APART long endless(const uint8_t *t, size_t n, size_t s) { return t[s % n]; }
+APART long wrapping(const uint8_t *t, unsigned mask, unsigned width, unsigned s) { return t[(s & mask) * width]; }
+"""
+
+
+@pytest.mark.parametrize(("build", "target"), [("gcc -O2", "avx2"), WIDE])
+def test_an_index_outside_its_extent_gets_the_original_load(build, target, comparer, run, tmp_path):
+    calls = {"negative": "(void *)(a + 352), 1 + p % 176, s", "wrapping": "a, p & 30, 0x80000003 + (p >> 8 & 7), s"}
+    calls |= {"endless": "a, p | 1L << 40, s % 704"}
+    cases = calling(calls)
+    original, report = hardened(tmp_path, cases, _MISLEADING, build, target)
+    assert {site.function for site in report.hardened if site.extent and site.extent.length} == cases.keys()
+    assert all(" traces differ " in line for line in failures(comparer, original, cases, run=run))
+
+
+def test_the_comparison_sees_a_wrong_sweep(comparer, tmp_path, monkeypatch):
+    break_macro(monkeypatch, "vmovd xmm14, \\bytes", "vpxor xmm14, xmm14, xmm14")
+    cases = {"rows": CASES["rows"]}
+    original, _ = hardened(tmp_path, cases, _SOURCE, "gcc -O2", "avx2")
+    assert failures(comparer, original, cases) != []

@@ -9,7 +9,7 @@ from math import ceil, floor
 from typing import NamedTuple
 
 from vectbin.analysis.bounds.run_time.forms import Forms
-from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
+from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.ir.structure import ancestors
 
@@ -57,6 +57,16 @@ class Eliminator:
 
     def facts_on(self, source: int | None, target: int) -> list[Polynomial]:
         return [] if source is None else [*self.forms.tested(source, target), *self.facts_at(source)]
+
+    def cases(
+        self, symbol: Symbol, form: Polynomial, facts: Sequence[Polynomial]
+    ) -> Iterator[tuple[Polynomial, list[Polynomial], Choice]]:
+        """A polynomial and the facts about it, for each value that a symbol may be given."""
+        assert symbol.choices and symbol.block is not None
+        for choice in symbol.choices():
+            known = self.facts_on(choice.block, symbol.block) if symbol.is_merge else choice.facts
+            older = (x.given({symbol: choice.form}) if x.terms.get((symbol,)) else x for x in facts)
+            yield form.given({symbol: choice.form}), [*known, *(x for x in older if x not in known)], choice
 
     def _settled(self, ask: Callable[[], Polynomial | None]) -> Polynomial | None:
         self._steps = 0
@@ -148,9 +158,8 @@ class Eliminator:
                 lessened = form - fact * factor * (1 / own.constant)
                 if (bound := self._upper(lessened, scope, rest, guesses and not is_tested)) is not None:
                     return bound
-        if symbol.choices and not symbol.is_merge:
-            arms = ((factor * (arm - Polynomial.of(symbol)), given) for arm, _, given, _ in symbol.choices())
-            return self._of_any([(form + change, [*given, *facts]) for change, given in arms], scope)
+        if symbol.choices and not symbol.is_carried:
+            return self._of_any([(x, known) for x, known, _ in self.cases(symbol, form, facts)], scope)
         return None
 
     def _candidates(
@@ -158,7 +167,7 @@ class Eliminator:
     ) -> Iterator[tuple[Polynomial, bool]]:
         """Facts that may bound a symbol, best first, and whether each is from a test."""
         yield from ((fact, True) for fact in facts if (symbol,) in fact.terms)
-        if symbol.is_merge:
+        if symbol.is_carried:
             if (symbol, sign) not in self._bounds:
                 self._wanted.setdefault((symbol, sign), 0)
                 raise _Pending

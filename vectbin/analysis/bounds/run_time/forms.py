@@ -56,6 +56,9 @@ class Forms:
         self.function, self.structure = views.strict.function, views.strict.structure
         self._symbols: dict[Hashable, Symbol] = {}
         self._defined: dict[tuple[Hashable, int], Polynomial] = {}
+        self._heads = {loop.head for loop in self.structure.loops()}
+        self._remainders: dict[Symbol, tuple[Moment, Expr]] = {}
+        """The signed ones."""
         self._signs: set[Symbol] = set()
         self._replayed = self._depth = 0
         self.moments = cache(self._moments)
@@ -89,6 +92,9 @@ class Forms:
             return self.of(moment, expr.args[0], width)
         if expr.op in ("add", "sub", "mul", "shl") and width >= 32:
             left, right = (self.of(moment, arg, width) for arg in expr.args)
+            negated = (x for x in right.symbols() if expr.op == "sub" and not left.terms and right == Polynomial.of(x))
+            if made := next(filter(None, map(self._remainders.get, negated)), None):
+                return Polynomial.of(self._operated(*made, reading.value, negated=True))
             if expr.op != "shl":
                 return left * right if expr.op == "mul" else left + right if expr.op == "add" else left - right
             if right.is_constant and 0 <= right.constant < width:
@@ -146,7 +152,7 @@ class Forms:
         at = name.definition[0]
         block = self.function.block_of[at].address if at in self.function.block_of else None
         is_found = not reading.is_secret and not name.delta
-        key = name if is_found or name.width < 32 else name.definition
+        key = name if name.width < 32 else name.definition
         return self._symbol(key, self._rank(block, 1, at or 0), block, name if is_found else None, reading.value)
 
     def _symbol(
@@ -155,7 +161,10 @@ class Forms:
         if key not in self._symbols:
             symbol = self._symbols[key] = Symbol((*rank, len(self._symbols)), block, name, bool(value.pointers))
             symbol.facts = partial(_within_range, symbol, value)
-        return self._symbols[key]
+        symbol = self._symbols[key]
+        if isinstance(symbol.name, ValueNumber) and isinstance(name, ValueNumber) and name.width > symbol.name.width:
+            symbol.name = name  # the program uses all of it, and a length is the same in its low half
+        return symbol
 
     def _rank(self, block: int | None, *within: int) -> tuple[int, ...]:
         return (0,) if block is None else (len(self.dominators(block)), *within)
@@ -171,8 +180,9 @@ class Forms:
             if reading.is_secret and (form := self._in_step(block, slot, counter)):
                 return form
         name = ValueNumber(definition, _natural(reading.value, width))
-        key = definition if reading.is_secret else name
-        symbol = self._symbol(key, self._rank(block, 0), block, None if reading.is_secret else name, reading.value)
+        symbol = self._symbol(
+            definition, self._rank(block, 0), block, None if reading.is_secret else name, reading.value
+        )
 
         def choices() -> list[Choice]:
             found = []
@@ -184,7 +194,7 @@ class Forms:
             return found
 
         if not symbol.is_merge:
-            symbol.is_merge, symbol.choices = True, cache(choices)
+            symbol.is_merge, symbol.is_carried, symbol.choices = True, block in self._heads, cache(choices)
         return Polynomial.of(symbol)
 
     def _counter(self, block: int, slot: Hashable) -> _Counter | None:
@@ -213,13 +223,15 @@ class Forms:
         """`slot` is a register, or an object with the bytes of a cell."""
         return self._reading([_held_by(run, state, slot) for run, state in zip(self._runs, states, strict=True)])
 
-    def _operated(self, moment: Moment, expr: Expr, value: Value) -> Symbol:
-        """The result of an operator that is not linear."""
-        key = moment.operation.address, expr
+    def _operated(self, moment: Moment, expr: Expr, value: Value, negated: bool = False) -> Symbol:
+        """The result of an operator that is not linear. A `negated` remainder is taken to have been negative."""
+        key = moment.operation.address, expr, negated
         if key not in self._symbols:
             rank = self._rank(moment.block, 1, moment.operation.address)
             symbol = self._symbol(key, rank, moment.block, None, value)
             ranged, form = symbol.facts, Polynomial.of(symbol)
+            if expr.op == "remainder" and expr.value and not negated:
+                self._remainders[symbol] = moment, expr
             if expr.op == "shr" and _takes_sign(expr):
                 self._signs.add(symbol)
             if expr.op == "select":
@@ -335,7 +347,7 @@ def _within_range(symbol: Symbol, value: Value) -> Iterator[Polynomial]:
 
 def _short_of_end(difference: Polynomial) -> list[Polynomial]:
     """A counter that is not yet at the value which ends its loop is at least a step short of it."""
-    for symbol in difference.symbols():
+    for symbol in sorted(difference.symbols(), key=lambda symbol: symbol.rank, reverse=True):
         for choice in symbol.choices() if symbol.is_merge and symbol.choices else ():
             step = choice.form - Polynomial.of(symbol)
             if step.is_constant and (by := step.constant * difference.at((symbol,))):

@@ -34,6 +34,8 @@ class Symbol:
     facts: Callable[[], Iterable["Polynomial"]] = tuple
     choices: Callable[[], Iterable[Choice]] | None = None
     is_merge: bool = False
+    is_carried: bool = False
+    """Whether it is a merge at the head of a loop."""
 
 
 Monomial = tuple[Symbol, ...]

@@ -48,7 +48,6 @@ def trip_count(eliminator: Eliminator, loop: Loop) -> TripCount | None:
 class _Ranker:
     def __init__(self, eliminator: Eliminator, loop: Loop) -> None:
         self.eliminator, self.forms, self.loop, self._steps = eliminator, eliminator.forms, loop, 0
-        self._heads = {other.head for other in self.forms.structure.loops()}
         sources = [at for at in self.forms.structure.predecessors[loop.head] if self.forms.moments(at)]
         tests = {source: eliminator.facts_on(source, loop.head) for source in sources}
         inside = (fact for source in sources if source in loop.blocks for fact in tests[source])
@@ -122,25 +121,12 @@ class _Ranker:
                 rest = [other for other in facts if other is not fact]
                 if self._holds(claim - fact * (factor / own), rest, cases):
                     return True
-        if (
-            not symbol.choices
-            or symbol.block not in self.loop.blocks
-            or (symbol.is_merge and symbol.block in self._heads)
-        ):
+        if not symbol.choices or symbol.is_carried or symbol.block not in self.loop.blocks:
             return False
-        for form, source, given, (choice, way) in symbol.choices():
-            if cases.get(choice, way) == way:
-                known = self.eliminator.facts_on(source, symbol.block) if symbol.is_merge else given
-                chosen = [fact.given({symbol: form}) for fact in (*known, *facts)]
-                if not self._holds(claim.given({symbol: form}), _distinct(chosen), {**cases, choice: way}):
-                    return False
-        return True
+        ways = ((form, known, *choice.case) for form, known, choice in self.eliminator.cases(symbol, claim, facts))
+        return all(self._holds(x, known, {**cases, by: way}) for x, known, by, way in ways if cases.get(by, way) == way)
 
 
 def _given(variables: Sequence[Symbol], source: int) -> dict[Symbol, Polynomial]:
     choices = ((symbol, choice) for symbol in variables for choice in (symbol.choices or tuple)())
     return {symbol: choice.form for symbol, choice in choices if choice.block == source}
-
-
-def _distinct(facts: Sequence[Polynomial]) -> list[Polynomial]:
-    return [fact for number, fact in enumerate(facts) if fact not in facts[:number]]

@@ -1,5 +1,6 @@
 """Whether a table may be read without masks. These sweeps read no byte beyond it, so less will do than for AVX-512."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from vectbin.analysis.bounds.extents import Guard, Readability
@@ -24,10 +25,9 @@ def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup
     if reach.evidence is not Readability.UNPROVEN:
         return lookup, None, ()
     if reach.run_time:
-        sure = reach if masks else context.at_run_time(lookup.position, lookup.size, "readable")
-        if sure is None or (not masks and lookup.size > 8):
-            raise Refusal(Reason.LENGTH_WITHOUT_MASKS, table=lookup.operation.instruction.ip)
-        return replace(lookup, reach=sure), None, ()
+        if sure := lookup if masks else _witnessed(context, lookup):
+            return sure, None, ()
+        raise Refusal(Reason.LENGTH_WITHOUT_MASKS, table=lookup.operation.instruction.ip)
     # On a decoy path, a start that is not exact may be anywhere.
     is_sure = bool(reach.place.place) or not context.is_predicated
     is_known = is_sure and reach.is_placed
@@ -38,8 +38,8 @@ def readable(context: BlockContext, lookup: Lookup, masks: bool) -> tuple[Lookup
         return lookup.with_evidence(evidence), owner, ()
     if masks:
         return lookup, None, ()
-    if not reach.guard and (called := _as_called(context, lookup)):
-        return called, None, ()
+    if other := (not reach.guard and _as_called(context, lookup)) or _witnessed(context, lookup):
+        return other, None, ()
 
     at, needed = lookup.operation.instruction.ip, _table_size(context, lookup) if is_sure else None
     if needed and needed <= context.extents.declared.get(at, 0):
@@ -76,6 +76,13 @@ def _of_object(context: BlockContext, place: Value, size: int, quick: bool) -> R
     if evidence or quick or root.kind is not Kind.INPUT or low < 0:
         return evidence
     return Readability.READABLE_BY_ARGUMENT if high <= extents.ownership.highest_in_loops(block, root) else None
+
+
+def _witnessed(context: BlockContext, lookup: Lookup) -> Lookup | None:
+    with suppress(Refusal):
+        if lookup.size <= 8 and (reach := context.at_run_time(lookup.position, lookup.size, "readable")):
+            return Lookup(lookup.operation, lookup.position, lookup.size, reach, lookup.image)
+    return None
 
 
 def _as_called(context: BlockContext, lookup: Lookup) -> Lookup | None:

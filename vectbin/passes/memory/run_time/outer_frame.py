@@ -3,8 +3,8 @@
 from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.interp.fixpoint import Interpreter
-from vectbin.analysis.models.imports import MODELS, STAND_INS
-from vectbin.analysis.models.libc import Signature
+from vectbin.analysis.models.imports import ALLOCATED_SIZES, MODELS, STAND_INS
+from vectbin.analysis.models.libc import ByValue, KnownArity, Signature
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import Operand, general
 from vectbin.codegen.outer_frame import OuterFrame
@@ -85,7 +85,9 @@ def _leaves_plainly(block: Block) -> bool:
     if block.ending is Ending.TAIL_CALL:
         name = block.callee.name if block.callee and block.callee.address is None else None
         model = MODELS.get(name or "")
-        return name in STAND_INS or (isinstance(model, Signature) and len(model.letters) <= len(registers.ARGUMENTS))
+        if isinstance(model, ByValue | KnownArity | Signature):
+            return (len(model.letters) if isinstance(model, Signature) else model.arity) <= len(registers.ARGUMENTS)
+        return name in STAND_INS or name in ALLOCATED_SIZES
     if block.ending is Ending.RETURN:
         return not block.operations[-1].instruction.op_count
     return block.ending is not Ending.INDIRECT_JUMP or bool(block.successors)

@@ -1,0 +1,88 @@
+"""Stores into arrays of run-time length that the function has allocated, filled or walked."""
+
+import pytest
+
+from tests.passes.run_time.support import WIDE, calling, hardened
+from tests.support.objects import failures
+
+_SOURCE = """
+#include <sys/mman.h>
+typedef uint32_t __attribute__((aligned(1))) u32;
+APART long cleared(u32 *bins, size_t n, uint64_t s) {
+    memset(bins, 0, 4 * n);
+    for (int i = 0; i < 3; i++, s >>= 16) bins[s % n]++;
+    return 0;
+}
+APART long walked(uint16_t *t, int n, unsigned s) {
+    for (int i = 0; i < n; i++) t[i] ^= i * i;
+    t[s % n] <<= 1;
+    return 0;
+}
+APART long unbounded(uint8_t *out, const uint8_t *order, size_t n, size_t s) {
+    memcpy(out, order, n);
+    out[s] = 7;
+    return out[s ^ 1];
+}
+APART long allocated(size_t n, size_t s) {
+    uint64_t *t = calloc(n, 8), sum = 0;
+    if (!t) return -1;
+    t[s] = s;
+    for (size_t i = 0; i < n; i++) sum = 3 * sum + t[i];
+    free(t);
+    return sum;
+}
+APART long as_decoy(uint8_t *t, size_t n, size_t s) {
+    memset(t, 1, n);
+    if (s < n) ((volatile uint8_t *)t)[s] = 9;
+    return 0;
+}
+APART long past_the_fill(uint32_t *t, size_t n, size_t s) { memset(t, 0, 4 * n); t[s] += 5; return 0; }
+APART long askew(uint8_t *t, size_t n, size_t s) { memset(t, 0, 8 * n); *(u32 *)(t + s) = s; return 0; }
+APART long not_filled(uint32_t *t, size_t n, size_t s) { t[s % n] = 1; return 0; }
+APART long filled_sometimes(uint32_t *t, size_t n, size_t s, int fresh) {
+    if (fresh) memset(t, 0, 4 * n);
+    t[s % n] = 1;
+    return 0;
+}
+APART long filled_in_part(uint32_t *t, size_t n, size_t s) { memset(t, 0, 4 * n); t[s % (n + 1)] = 1; return 0; }
+APART long protected(uint32_t *t, size_t n, size_t s) {
+    memset(t, 0, 4 * n);
+    mprotect(t, 4096, PROT_READ);
+    t[s % n] = 1;
+    return 0;
+}
+"""
+CASES = calling(
+    {
+        "cleared": "(void *)(a + 1), 175 - p % 175, s",
+        "walked": "(void *)a, 1 + p % 32, s",
+        "unbounded": "a, b, 2 + 2 * (p % 16), s % (2 + 2 * (p % 16))",
+        "as_decoy": "a, p % 29, s % 40",
+    }
+)
+
+
+@pytest.mark.parametrize(("build", "target"), [("gcc -O2", "avx2"), ("clang -O1", "sse2"), WIDE])
+def test_results_and_traces(build, target, comparer, run, tmp_path):
+    cases = CASES | calling({"allocated": "1 + p % 9, s % (1 + p % 9)"})
+    original, report = hardened(tmp_path, cases, _SOURCE, build, target)
+    assert [site.reason for site in report.remaining if site.kind != "unanalysed"] == []
+    assert {site.function for site in report.sites if site.kind == "store" and site.extent.length} == cases.keys()
+    assert failures(comparer, original, cases, run=run) == []
+
+
+@pytest.mark.parametrize(("build", "target"), [("gcc -O2", "avx2"), WIDE])
+def test_a_store_that_no_witness_covers_is_made_as_it_was(build, target, comparer, run, tmp_path):
+    cases = calling({"past_the_fill": "(void *)a, p % 9, s % 176", "askew": "a, p % 88, s % 700"})
+    original, report = hardened(tmp_path, cases, _SOURCE, build, target)
+    assert {site.function for site in report.hardened if site.extent and site.extent.length} == cases.keys()
+    assert all(" traces differ " in line for line in failures(comparer, original, cases, run=run))
+
+
+def test_a_store_remains_unless_all_its_pages_are_shown_to_be_writable(tmp_path):
+    calls = dict.fromkeys(("not_filled", "filled_in_part", "protected"), "(void *)a, p, s")
+    cases = calling(calls | {"filled_sometimes": "(void *)a, p, s, p >> 32"})
+    _, report = hardened(tmp_path, cases, _SOURCE, "gcc -O2", "avx2")
+    assert {
+        site.function for site in report.remaining if site.kind == "store" and "writable" in site.reason
+    } == cases.keys()
