@@ -21,7 +21,7 @@ APART long walked(uint16_t *t, int n, unsigned s) {
 APART long unbounded(uint8_t *out, const uint8_t *order, size_t n, size_t s) {
     memcpy(out, order, n);
     out[s] = 7;
-    return out[s ^ 1];
+    return ((volatile uint8_t *)out)[s];
 }
 APART long allocated(size_t n, size_t s) {
     uint64_t *t = calloc(n, 8), sum = 0;
