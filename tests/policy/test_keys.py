@@ -122,7 +122,7 @@ def test_a_pointer_field_that_the_function_changes_has_no_extent(make_library, p
 @pytest.mark.parametrize("before", ["", "int a, int b, int c, int d, int e, int g, "])
 def test_a_range_bounds_an_index_and_traps_outside(run, make_library, policy, before):
     file, name = make_library(f"int f({before}unsigned s) {{ return table[s]; }}"), f"f:arg{before.count(',')}"
-    assert vectbin.scan(file, secrets=[name]).sites[0].method is None
+    assert "guard" in vectbin.scan(file, secrets=[name]).sites[0].method
     report = vectbin.harden(file, policy=policy(secret=[name], ranges=[f"{name}:u32:1..200"]))
     assert (statuses(report), report.sites[0].extent.size) == ([("load", "hardened")], 200)
     assert listed(report, assumptions.DECLARED_RANGE) == [f"{name[2:]}:u32:1..200"]

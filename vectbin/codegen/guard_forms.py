@@ -24,6 +24,8 @@ def findings(code: bytes, address: int, is_as_written: bool = True) -> Iterator[
     listing = list(Decoder(64, code, ip=address))
     for number, branch in enumerate(listing):
         skipped = _skipped(listing[number:]) if branch.is_jcx_short else []
+        if skipped and skipped[-1].mnemonic == Mnemonic.VZEROUPPER and listing[number - 1].is_ip_rel_memory_operand:
+            yield branch.ip, "branch"  # on what the CPU has, which a large run's scan takes for any other variable
         if not skipped or not skipped[-1].is_jmp_short_or_near:
             continue
         if is_as_written and not all(x.mnemonic == Mnemonic.MOV and not describe(x).memory for x in skipped[:-1]):
