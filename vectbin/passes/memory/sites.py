@@ -227,7 +227,7 @@ def _at_run_time(context: BlockContext, position: int, size: int, better_than_fi
     if reach and reach.run_time and reach.run_time.span.is_constant:
         if better_than_fixed or reach.run_time.span.constant > MAX_BYTES:
             return None
-        context.check_cost(replace(reach, span=int(reach.run_time.span.constant)), 0)
+        context.check_cost(replace(reach, span=int(reach.run_time.span.constant)), size)
     return reach
 
 
