@@ -23,7 +23,6 @@ _CASE_KEYS = (
     "remaining",
     "vectors",
     "trace_key_setup",
-    "table_bytes",
     "public",
 )
 
@@ -111,7 +110,6 @@ def _case(table: Table, vectors: _Vectors) -> Case:
         remaining=_kinds(table, "remaining"),
         vectors=vectors.get(group, ()),
         trace_key_setup=table.get("trace_key_setup", bool, False),
-        table_bytes=table.get("table_bytes", int, 0),
         public=table.array("public", str),
         owned=table.array("owned", str),
     )

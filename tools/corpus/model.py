@@ -33,8 +33,6 @@ class Case:
     """The kinds that hardening leaves."""
     vectors: tuple[Vector, ...]
     trace_key_setup: bool
-    table_bytes: int
-    """The size to declare for each table whose index has no bound in the code, or 0."""
     public: tuple[str, ...] = ()
     owned: tuple[str, ...] = ()
 
