@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from vectbin.analysis.bounds.contexts import Contexts
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.taint.findings import Analysis
-from vectbin.codegen.outcomes import Leak
-from vectbin.codegen.reasons import Refusal
+from vectbin.codegen.outcomes import Leak, Outcome, SiteKey
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.driver.compile_function import CompiledFunction, FunctionCompiler
 from vectbin.driver.plan import Plan
 from vectbin.emit.trampolines import Trampoline, Trampolines
@@ -65,7 +65,7 @@ class _Variant:
     def ask_callers(self) -> None:
         """Mark the calls that lead to refused sites. A caller may know whose bytes a pointer leads to, and how many."""
         secrets, outcomes = self.analysis.secrets, (x for each in self.compiled.values() for x in each.outcomes)
-        needy = {site[0] for site, outcome in outcomes if isinstance(outcome, Refusal) and site[2] != "call"}
+        needy = {site[0] for site, outcome in outcomes if _caller_may_help(site, outcome)}
         for _ in range(_CALLER_DEPTH):
             needy -= set(self.analysis.entries)
             calls = [pair for function in sorted(needy) for pair in secrets.callers.get(function, ())]
@@ -73,6 +73,11 @@ class _Variant:
             for caller, call in calls:
                 if caller.function.address in needy:
                     self.calls[caller.function.address].add(call.address)
+
+
+def _caller_may_help(site: SiteKey, outcome: Outcome) -> bool:
+    """It cannot with a call, unless that only lacks the evidence for a stand-in."""
+    return isinstance(outcome, Refusal) and (site[2] != "call" or outcome.reason is Reason.NO_STAND_IN)
 
 
 class _Planner:

@@ -107,10 +107,15 @@ class FunctionRewriter:
         if calls or hints.choices:
             wider = self._attempt(target, hints)
             best = wider if wider.refusals <= best.refusals else best
-        # The first attempt leaves the callees' sites too, but does not count them.
-        if left := best.refusals + bool(calls and best is first):
+
+        def left(attempt: RewriteAttempt) -> int:
+            """A call that is not inlined leaves the callee's sites, which the attempt does not count."""
+            kept = attempt.rewritten.function.block_of.keys() - attempt.rewritten.regions.keys()
+            return attempt.refusals + (not kept.isdisjoint(calls))
+
+        if left(best):
             whole = self._attempt(target, hints._replace(whole=True))
-            best = whole if whole.refusals < left else best
+            best = whole if left(whole) < left(best) else best
         if narrow := self._too_narrow(best):
             wider = self._attempt(target, hints._replace(widened=narrow))
             best = wider if wider.refusals < best.refusals else best

@@ -33,6 +33,7 @@ RANKED = as_cases(
         "set_bits": "long n = 0; for (uint16_t x = s; x; x &= x - 1) { KEEP; n = n * 3 + x; } return n;",
         "interval": "unsigned low = 0, high = s & 1023; while (low < high) { unsigned middle = (low + high) / 2; KEEP;"
         "if (middle * middle < (s >> 12 & 0xfffff)) low = middle + 1; else high = middle; } return low;",
+        "remainder": "long x = p; for (unsigned n = (unsigned)s % 13; n--;) { KEEP; x = x * 3 + 1; } return x;",
         "counted_before": "long n = 0, x = p; for (uint8_t w = s; w; w >>= 1) { KEEP; n++; }"
         "while (n--) { KEEP; x = x * 3 + 1; } return x;",
     }

@@ -45,11 +45,26 @@ TWO_NUMBERS = (
     "number *n = (number *)a, *m = (number *)b; n->used = 1, m->used = 1;"
     "if (s & 1) { resize(n, 1), resize(m, 2); long t = 0; for (long i = 0; i < n->used; i++) t = t * 3 + 1; return t; }"
 )
+# A secret says how much of a message is absorbed. The last block is filled up to the end of the caller's frame.
+SPONGE = """
+typedef struct { uint64_t sum, count; uint8_t rest[8]; } sponge;
+APART void mix(sponge *h, const uint8_t *block) { uint64_t w; memcpy(&w, block, 8); h->sum = (h->sum ^ w) * 77 + 1; }
+APART void absorb(sponge *h, const uint8_t *in, size_t n) {
+    for (h->count = n; n >= 8; n -= 8, in += 8) mix(h, in);
+    memcpy(h->rest, in, n);
+}
+APART uint64_t squeeze(sponge *h) {
+    memset(h->rest + h->count % 8, 9, 8 - h->count % 8);
+    mix(h, h->rest);
+    return h->sum;
+}
+"""
+ABSORBED = "sponge h = {a[63]}; absorb(&h, a, 40 + s % 24); return squeeze(&h);"
 
 
 def _harden(folder, bodies, build_words):
     cases = {name: Case(body) for name, body in bodies.items()}
-    original = in_c(folder, cases, build_words, PROLOGUE)
+    original = in_c(folder, cases, build_words, PROLOGUE + SPONGE)
     secrets = [f"f_{name}:arg2" for name in cases]
     report = vectbin.harden(original, folder / "hardened.so", secrets=secrets, targets=["avx2"])
     return original, cases, report
@@ -65,6 +80,13 @@ def test_lengths_and_digits_need_no_declaration(driver, tmp_path, build_words, f
     original, cases, report = _harden(tmp_path, dict(list(HARDENED.items())[first::2]), build_words)
     assert _leaks(report) == []
     assert {assumptions.SHADOWED_FIELD, assumptions.WITNESSED_PAGES} <= {guess.rule for guess in report.assumptions}
+    assert failures(driver, original, cases) == []
+
+
+def test_a_secret_length_passes_through_callees_and_block_functions(driver, tmp_path):
+    original, cases, report = _harden(tmp_path, {"absorbed": ABSORBED}, "clang -O2")
+    assert remaining(report) == []
+    assert {"memcpy", "memset"} <= {guess.detail for guess in report.assumptions}
     assert failures(driver, original, cases) == []
 
 

@@ -24,6 +24,7 @@ from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.strict_memory import is_exposed, is_off_stack
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
+from vectbin.analysis.interp.strict import StrictRun
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow, Operation
@@ -76,7 +77,7 @@ class Iteration:
 
 
 class SymbolicLoop:
-    def __init__(self, run: Interpreter, loop: Loop, approach: set[int], prover: Prover) -> None:
+    def __init__(self, run: StrictRun, loop: Loop, approach: set[int], prover: Prover) -> None:
         """`run` is a settled strict run of the real paths, and `approach` comes from `approach_of`."""
         self.run, self.loop, self.prover = run, loop, prover
         self._loops = {other.head: other for other in run.structure.loops()}
@@ -253,6 +254,8 @@ class SymbolicLoop:
         if last is None:
             return
         for (operation, state), after in zip(steps, [*(state for _, state in steps[1:]), last], strict=False):
+            if block.address not in self.loop.blocks and operation.address in self.run.invariants:
+                self._assume_ranges(state, point)
             if _is_opaque(operation):
                 point = self._anew(point, self._lost(operation, state, after), after)
             else:
@@ -267,6 +270,13 @@ class SymbolicLoop:
                 holds = self._condition(code, block.operations[-1], point)
                 taken, rest = z3.And(rest, holds), z3.And(rest, z3.Not(holds))
             yield to, point._replace(reached=taken)
+
+    def _assume_ranges(self, state: State, point: Point) -> None:
+        """What was proven in another way, such as the range of a remainder, need not follow from the formulas."""
+        for location in _FOLLOWED:
+            value = self.value(state, location)
+            if not value.pointers and roots.is_bounded(reach := value.number):
+                self.prover.assume(z3.ULE(point.held[location] - reach.low, reach.span), point.reached)
 
     def _lost(self, operation: Operation, before: State, after: State) -> Iterator[Place]:
         for place in self._places:

@@ -10,6 +10,7 @@ from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.labels import Labels
+from vectbin.analysis.domain.roots import NUMBER, Kind, is_bounded
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.strict_memory import SAVED_REGISTERS, StrictMemory
 from vectbin.analysis.domain.values import Value
@@ -105,6 +106,8 @@ def _narrower(mine: Value, known: Value, _: object = None) -> Value:
     if len(known.parts) != 1 or mine.width != known.width:
         return mine
     root, reach = known.parts[0]
+    if root is NUMBER and mine.parts and all(x.kind is Kind.INPUT and not is_bounded(at) for x, at in mine.parts):
+        return mine if reach.span >> 32 else mine._replace(parts=known.parts)  # an input that is no pointer after all
     if len(mine.parts) == 1 and (mine.parts[0][0] != root or mine.parts[0][1].span <= reach.span):
         return mine
     if reach.span >> 32 or (len(mine.parts) != 1 and root not in dict(mine.parts)):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from vectbin.analysis.bounds.contexts import Contexts
+from vectbin.analysis.bounds.remainders import run_with_remainders
 from vectbin.analysis.bounds.run_time.extent import RunTimeExtents
 from vectbin.analysis.domain.labels import Labels, Source, either
 from vectbin.analysis.domain.memory import Memory
@@ -61,8 +62,7 @@ class Facts:
         self._likely_states: dict[int, State] = {}
         saves = {push for region in regions for push in region.saves}
         self._start_run = partial(StrictRun, function, summarizer.constants, summarizer, saves)
-        self.real = self._start_run()
-        self.real.run()
+        self.real = run_with_remainders(self._start_run)
         vet(self.real)
         self.views = contexts.views_beside(self.real)
         self.run_time = RunTimeExtents(self.views)
@@ -77,9 +77,8 @@ class Facts:
         self.secret = {block.address for _, block in blocks if (block.operations[-1].address, "branch") in self.leaks}
         """The blocks that end in a secret branch."""
         aborting = {block.address for region, block in blocks if region.aborts.keys() & block.successors}
-        self.decoy = self._start_run(self.secret | aborting)
+        self.decoy = run_with_remainders(partial(self._start_run, self.secret | aborting))
         """A decoy's state is that of some path on which the public branches went their own way."""
-        self.decoy.run()
         self.decoy_states = _states(self.decoy, function.blocks)
         self._cloned = [block.address for _, block in blocks]
         self.real_states = _states(self.real, self._cloned)

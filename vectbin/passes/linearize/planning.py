@@ -45,7 +45,7 @@ class Planning:
         )
 
     def schedule(self) -> None:
-        invariants = Invariants()
+        invariants = Invariants(dict(self.facts.real.invariants), dict(self.facts.decoy.invariants))
         self.plans = each_region(
             self.regions, lambda region: RegionPlan(self.facts, region, self.chooser.policy, invariants)
         )

@@ -1,12 +1,14 @@
 """Choose the regions of a function: from each outermost secret branch to the block where its paths meet for good."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from iced_x86 import Mnemonic
 
 from vectbin.analysis.bounds.contexts import Contexts
+from vectbin.analysis.bounds.remainders import run_with_remainders
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.codegen.outcomes import Replaced
 from vectbin.codegen.reasons import Reason, Refusal
@@ -142,8 +144,10 @@ class Chooser:
     def _clone(self, start: int, end: int) -> Region:
         region = self.inliner.clone(start, end, 1)
         region = self._recursive(region, end) if region.too_deep else region
-        if region.calls and region.targets and not region.recursive:
-            self._prune(region)  # a constant argument can put a callee's jump table out of reach
+        has_import = any(block.ending is Ending.CALL for block in region.blocks.values())
+        if region.calls and (region.targets or has_import) and not region.recursive:
+            # An argument can put a callee's jump table out of reach, or the path on which a length would be too long.
+            self._prune(region)
         keep_tails(region, lambda at, channel: (*self.inliner.origin(at), channel) in self.found)
         return region
 
@@ -172,12 +176,20 @@ class Chooser:
         raise Refusal(Reason.DEEP_RECURSION, at=calls[0])
 
     def _prune(self, region: Region) -> None:
-        """Lead each edge to a block that no real path reaches into a trap instead."""
+        """Lead each edge that no real path takes into a trap instead."""
         summarizer = self.contexts.analysis.summarizer
-        run = StrictRun(expanded(self.host, [region]), summarizer.constants, summarizer, region.saves, prunes=True)
-        run.run()
+        function = expanded(self.host, [region])
+        run = run_with_remainders(
+            partial(StrictRun, function, summarizer.constants, summarizer, region.saves, prunes=True)
+        )
         region.too_deep &= run.entering.keys()
         cut(region, region.blocks.keys() - run.entering.keys(), self.inliner.trap_for)
+        for at, block in region.blocks.items():
+            taken = [to for to in block.successors if at in run.arriving(to)]
+            if len(taken) == 1 and at not in region.targets and region.aborts.keys().isdisjoint(block.successors):
+                block.successors = tuple(
+                    to if to in taken else self.inliner.trap_for(region, at) for to in block.successors
+                )
 
 
 def _distance(post_dominators: Mapping[int, int], block: int) -> int:

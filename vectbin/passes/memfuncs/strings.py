@@ -54,7 +54,7 @@ class StringCall:
         limits = [longest for pointer in pointers if model.is_text and (longest := self._finder.longest(pointer))]
         if model.count is None:
             return Count(min(limits, default=None))
-        known, is_secret = Length.of(self._context, self._position, model.count)
+        known, is_secret, _ = Length.of(self._context, self._position, model.count)
         is_modest = known.high <= MAX_BYTES
         register = None if known.exact and is_modest else general(model.count)
         return Count(min([*limits, *[known.high] * is_modest], default=None), register, is_secret)

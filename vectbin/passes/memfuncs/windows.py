@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vectbin.analysis.bounds.extents import MAX_BYTES, Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.bounds.terms import Term
-from vectbin.analysis.domain import intervals, roots
+from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import FAR, Kind, Root
@@ -46,6 +46,7 @@ class Length(NamedTuple):
 
     known: Range
     is_secret: bool
+    term: Term | None = None
 
     @classmethod
     def of(cls, context: BlockContext, position: int, count: int, element: int = 1) -> "Length":
@@ -53,7 +54,9 @@ class Length(NamedTuple):
         term, splitter = context.terms.registers[position][count], context.extents.certain
         splitter.tighten([term])
         known = intervals.unsigned(splitter.range_of(term), 64)
-        return cls(Range(known.low * element, known.high * element, element), term.secret)
+        return cls(
+            Range(known.low * element, known.high * element, element), term.secret, term if element == 1 else None
+        )
 
 
 class Windows:
@@ -64,7 +67,7 @@ class Windows:
         self.parking = parking
         self.context, self.position, self.extents = context, position, context.extents
         self.predicated = context.is_predicated
-        self.length, self.secret_length = length
+        self.length, self.secret_length, self._length_term = length
 
     def find(self, *pointers: tuple[int, bool]) -> list[BlockWindow]:
         """A window for each register, with whether its block is written. Raises Refusal."""
@@ -84,7 +87,7 @@ class Windows:
         if follows and not self.secret_length:
             return BlockWindow(pointer, longest, direct=True)
         root, offsets = self.object_of(term)
-        low, high = offsets.low, offsets.high + longest
+        low, high = offsets.low, min(offsets.high + longest, self._end(term, root))
         if roots.is_bounded(offsets) and high - low <= MAX_BYTES:
             owner, assumed = self.evidence(root, low, high, writes)
             shared = writes and owner is Owner.ANYONE
@@ -130,6 +133,22 @@ class Windows:
         if not found:
             raise Refusal(Reason.BLOCK_UNKNOWN)
         return min(found, key=lambda part: part[1].span)
+
+    def _end(self, pointer: Term, root: Root) -> int:
+        """After `object_of`. A block that fills the rest of a buffer gets shorter as its start gets later."""
+        splitter, length = self.extents.certain, self._length_term
+        secret = splitter.split(pointer).secret
+        origin = [_in_one_file(*part) for part in self.extents.origin(self.context.terms, self.position).parts]
+        if length is None or list(secret.values()) != [1] or [other for other, _ in origin] != [root]:
+            return FAR
+        (offset,), reach = secret, splitter.reach(secret)
+        if reach.low < 0 or max(reach.high, self.length.high) > MAX_BYTES:
+            return FAR
+        either = values.number(0, 64, Range(0, reach.high + self.length.high, 1))
+        wide = offset if offset.width == 64 else Term("zero_extend", 64, (offset,), 0, either, either, True)
+        total = Term("add", 64, (wide, length), 0, either, either, True)
+        splitter.tighten([total])
+        return origin[0][1].high + splitter.range_of(total).high
 
     def evidence(
         self, root: Root, low: int, high: int, writes: bool
