@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tools.benchmark import costs
+from tools.benchmark.arrays import command as arrays
 from tools.benchmark.branches import command as branches
 from tools.benchmark.ciphers import command as ciphers
 from tools.benchmark.harness import Harness, choose_machine, note
@@ -22,6 +23,7 @@ from vectbin.errors import VectbinError
 SUBCOMMANDS = {
     "ciphers": ciphers,
     "microbenchmark": microbenchmark,
+    "arrays": arrays,
     "branches": branches,
     "sodium": sodium,
     "files": files,

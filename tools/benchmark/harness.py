@@ -26,6 +26,9 @@ from tools.corpus.workspace import Workspace
 from tools.native import run_native
 from vectbin.results.model import Report
 
+_SWEPT_LINES = 256
+"""By lines.c."""
+
 
 class OtherResults(CorpusError):
     """A file does not compute what the original does, so its time is of no interest."""
@@ -138,6 +141,11 @@ class Harness:
             return float(reply)
 
         return interleave({key: partial(once, subject) for key, subject in subjects.items()}, self.rounds)
+
+    def time_of_line(self, target: str = "avx512") -> float:
+        """Nanoseconds to load one cached line with a target's vectors."""
+        sweep = Subject(self.workspace.link_driver(Path(__file__).with_name("lines.c")), None, f"lines_{target}")
+        return self.time({target: sweep})[target].best / _SWEPT_LINES
 
     @contextmanager
     def page(self, title: str, saved: bool = True) -> Iterator[Page]:

@@ -18,7 +18,7 @@ from vectbin.authoring.model import CarriedPolicy
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.policy import grammar, pins
-from vectbin.policy.model import Argument, Global, Policy, ValueRange
+from vectbin.policy.model import Argument, Global, OwnedArray, Policy, ValueRange
 from vectbin.policy.request import ParsedPolicy
 from vectbin.policy.resolve import filled, resolve, resolved
 from vectbin.policy.source import Route, TomlTable
@@ -91,7 +91,7 @@ class _Carrier:
             main=self.moved.get(("main",), bare.main if self.policy.whole_file else None),
         )
 
-    def _move_function(self, route: Route, item: int | Argument | ValueRange) -> None:
+    def _move_function(self, route: Route, item: int | Argument | OwnedArray | ValueRange) -> None:
         function = item if isinstance(item, int) else item.function
         found, text = self.function(function), self.edits.old(route)
         named = text if isinstance(item, int) else re.split(r":(?=arg\d+\s*(?:\[.*|:u\d.*)?$|return\s*$)", text)[0]
@@ -159,8 +159,8 @@ class _Carrier:
             self.edits.doubt(route, f"the new build has no function named {name}")
 
 
-def _with_function(item: Argument | ValueRange, function: int) -> Argument | ValueRange:
-    return replace(item, function=function) if isinstance(item, Argument) else item._replace(function=function)
+def _with_function(item: Argument | OwnedArray | ValueRange, function: int) -> Argument | OwnedArray | ValueRange:
+    return item._replace(function=function) if isinstance(item, ValueRange) else replace(item, function=function)
 
 
 def _strings(value: Any, route: Route) -> Iterator[tuple[Route, str]]:

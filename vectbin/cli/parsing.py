@@ -23,6 +23,7 @@ what is secret:
 
   --owned 'F:argN[LO:HI]' asserts that those bytes are writable, and that no other thread or
   signal handler uses them while F runs. Unlike --secret, it can break the output if it is wrong.
+  For an array whose length is passed, write it as in 'F:arg0[0:4*arg1]'.
 """
 _NOT_KEYWORDS = ("subcommand", "parser", "run", "version")
 

@@ -31,6 +31,8 @@ class Swept:
     """Those that do not follow from the reach and the owner."""
     in_words: tuple[str, str] | None = None
     """The start and the length of an extent that is computed at run time."""
+    is_declared: bool = False
+    """Whether that extent is an array of the policy's."""
 
     @classmethod
     def of(
@@ -46,7 +48,7 @@ class Swept:
         """The method is completed with how many `sites` are `sharing` the sweep, and with its guard."""
         method += f", one sweep for {sharing} {sites}" * (sharing > 1) + ", behind a range guard" * bool(reach.guard)
         words = (in_words(x.start), in_words(x.span + size)) if (x := reach.run_time) else None
-        return cls(reach, size, method, strategy, layout, in_words=words)
+        return cls(reach, size, method, strategy, layout, in_words=words, is_declared=bool(x and x.is_declared))
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,10 @@ class Reason(Enum):
     ODD_ADDRESS = "the address uses a segment or 32-bit registers"
     BASE_LOST = "the table's address is no longer in any register"
     BASE_UNKNOWN = "the public part of the address cannot be recovered"
+    UNWRITABLE_ARRAY = (
+        "the array's length is known only at run time, and nothing shows that all of it is writable",
+        remedies.own_array,
+    )
     LENGTH_LOST = "its extent is computed from a value that cannot be kept until here"
     NO_OUTER_FRAME = "its extent needs a frame of its own to be kept in, but the function {why}"
     LENGTH_WITHOUT_MASKS = (

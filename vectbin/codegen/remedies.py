@@ -7,7 +7,8 @@ from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.place_names import argument_index, spelled
 from vectbin.analysis.domain.roots import GLOBALS, Root
 from vectbin.analysis.taint.advice import Advice, policy_line, use_function
-from vectbin.policy.write import quoted
+from vectbin.policy.model import OwnedArray
+from vectbin.policy.write import quoted, spell
 from vectbin.support.text import quote
 
 Details = Mapping[str, Any]
@@ -42,6 +43,16 @@ def linearize_by_name(details: Details) -> Advice:
 
 def own(details: Details) -> Advice | None:
     return _add_owned(details.get("bytes"), "these bytes are writable and no other thread uses them")
+
+
+def own_array(details: Details) -> Advice | None:
+    """`array` has the arguments that are its start and its count, and the size of an element."""
+    if details["array"] is None:
+        return None
+    pointer, count, element = details["array"]
+    place = spell(OwnedArray(0, pointer, element, count), lambda _: details["function"])
+    advice = Advice(f"add --owned {quote(place)}", (policy_line("owned", place),))
+    return _provided("the array has that many bytes, all writable, and no other thread uses them", advice)
 
 
 def own_to_read(details: Details) -> Advice | None:
@@ -97,5 +108,5 @@ def _add_owned(named: OwnedBytes | None, condition: str) -> Advice | None:
     if place is None or root.is_many or root.is_local:
         return None
     place = f"{place.rpartition(':')[0]}:END]" if stop is None else place
-    capitals = "" if stop else ", with the offset at which the object ends"
+    capitals = "" if stop else ", with the offset at which the object ends: a number, or as in 4*arg2"
     return _provided(condition, Advice(f"add --owned {quote(place)}{capitals}", (policy_line("owned", place),)))

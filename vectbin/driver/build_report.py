@@ -148,7 +148,9 @@ def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]
             reach, name = outcome.reach, program.name(function)
             if outcome.owner is Owner.DECLARED:
                 yield Assumption(assumptions.DECLARED_EXTENT, name, describe_object(reach.place.parts[0][0]))
-            if reach.guard and not (outcome.owner and reach.guard is Guard.DECLARED):
+            if outcome.in_words and outcome.is_declared:
+                yield Assumption(assumptions.DECLARED_ARRAY, name, "{1} bytes at {0}".format(*outcome.in_words))
+            elif reach.guard and not (outcome.owner and reach.guard is Guard.DECLARED):
                 length = outcome.in_words[1] if outcome.in_words else reach.span + outcome.size
                 yield Assumption(_GUARDS[reach.guard], name, f"{length} bytes at {site:#x}")
             if outcome.owner:

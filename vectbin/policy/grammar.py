@@ -14,6 +14,9 @@ _GLOBAL = re.compile(r"global:(?P<symbol>[^\[]*)(?P<range>\[.*)?", re.DOTALL)
 _HOP = re.compile(r"\[(?P<offset>[^:\]]*|\s*:\s*)\]")
 _VALUES = re.compile(r"(?P<argument>.*):u(?P<width>8|16|32|64):(?P<low>[^.:]+)\.\.(?P<high>[^.:]+)", re.DOTALL)
 _WAIVER = re.compile(r"(?P<address>0[xX][0-9a-fA-F]{1,16})(?P<optional>\??)\s*:\s*(?P<reason>\S.*)", re.DOTALL)
+_ARRAY = re.compile(
+    r"(?P<argument>.*:arg[0-9]+)\s*\[\s*0?\s*:\s*(?:(?P<element>\w+)\s*\*\s*)?arg(?P<count>[0-9]{1,3})\s*\]", re.DOTALL
+)
 _RANGE = re.compile(r"\[(?P<start>[^:\]]*):(?P<stop>[^:\]]*)\]")
 _DECIMAL = re.compile(r"[0-9]{1,30}")
 _HEX = re.compile(r"0[xX][0-9a-fA-F]+")
@@ -21,6 +24,7 @@ _HEX = re.compile(r"0[xX][0-9a-fA-F]+")
 # C guarantees 127 parameters, and user space spans 47 bits. Anything beyond is a slip.
 _LAST_ARGUMENT = 126
 _LAST_OFFSET = 1 << 47
+_LAST_IN_REGISTER, _LARGEST_ELEMENT = 5, 1 << 20
 _MOST_HOPS = 2
 """The analysis tells objects apart no deeper."""
 
@@ -43,6 +47,13 @@ class NamedGlobal:
     start: int = 0
     stop: int | None = None
     path: Hops = ()
+
+
+class NamedArray(NamedTuple):
+    argument: NamedArgument
+    element: int
+    length: int
+    """The index of the argument that counts its elements."""
 
 
 class NamedRange(NamedTuple):
@@ -87,10 +98,14 @@ def parse_place(text: str) -> NamedArgument | NamedGlobal:
     return NamedGlobal(parse_function(match["symbol"]), *_parse_bytes(match["range"] or "[:]"))
 
 
-def parse_owned(text: str) -> NamedArgument | NamedGlobal:
+def parse_owned(text: str) -> NamedArgument | NamedGlobal | NamedArray:
+    if match := _ARRAY.fullmatch(text.strip()):
+        return _parse_array(match)
+    if re.search(r"\[[^\[]*arg[0-9][^\[]*$", text):
+        raise InputError("write a length that is passed as F:argN[0:argM] or F:argN[0:4*argM], with nothing added")
     place = parse_place(text)
     if place.stop is None and (place.path or isinstance(place, NamedArgument)):
-        raise InputError("say where the bytes end, as in F:argN[0:256]")
+        raise InputError("say where the bytes end, as in F:argN[0:256] or F:argN[0:4*argM]")
     if None in place.path:
         raise InputError("only bytes behind one pointer can be owned; give its offset in place of [:]")
     return place
@@ -134,6 +149,16 @@ def parse_waiver(text: str) -> Waiver:
     if match is None:
         raise InputError("expected the address of a site and why it may stay, as in '0x1a2b: the tag is public'")
     return Waiver(int(match["address"], 16), match["reason"], bool(match["optional"]))
+
+
+def _parse_array(match: re.Match[str]) -> NamedArray:
+    argument, count = parse_argument(match["argument"]), int(match["count"])
+    element = _parse_offset(match["element"] or "1", "the size of an element", "a number of bytes") or 0
+    if argument.index == count or max(argument.index, count) > _LAST_IN_REGISTER:
+        raise InputError(f"the pointer and its length must be two of arg0 to arg{_LAST_IN_REGISTER}")
+    if not 0 < element <= _LARGEST_ELEMENT:
+        raise InputError("the size of an element must be from 1 byte to 1 MiB")
+    return NamedArray(argument, element, count)
 
 
 def _parse_bytes(text: str) -> tuple[int, int | None, Hops]:

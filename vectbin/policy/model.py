@@ -49,6 +49,16 @@ class Filled:
     path: Hops = ()
 
 
+@dataclass(frozen=True)
+class OwnedArray:
+    """The bytes that one argument points to, as many as `element` times the low dword of another."""
+
+    function: int
+    index: int
+    element: int
+    count: int
+
+
 class ValueRange(NamedTuple):
     """The low `width` bits of an argument are from `low` to `high`, both included."""
 
@@ -89,6 +99,7 @@ class Policy:
     """What is secret wherever the file calls these."""
     public_globals: tuple[Global, ...] = ()
     owned_globals: tuple[Global, ...] = ()
+    owned_arrays: tuple[OwnedArray, ...] = ()
     inputs: tuple[Input, ...] | None = None
     """Those whose bytes are secret. None for all of them wherever secrets are inferred."""
     waived: tuple[Waiver, ...] = ()

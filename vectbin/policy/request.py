@@ -6,7 +6,15 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Generic, TypeVar
 
 from vectbin.errors import InputError
-from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange, parse_function, parse_owned, parse_place
+from vectbin.policy.grammar import (
+    NamedArgument,
+    NamedArray,
+    NamedGlobal,
+    NamedRange,
+    parse_function,
+    parse_owned,
+    parse_place,
+)
 from vectbin.policy.model import Input, Waiver
 from vectbin.policy.source import TomlTable
 from vectbin.support.arguments import strings
@@ -31,7 +39,7 @@ class ParsedPolicy:
     public: tuple[Entry[NamedPlace], ...] = ()
     tables: tuple[Entry[tuple[int, int]], ...] = ()
     loops: tuple[Entry[tuple[int, int | None]], ...] = ()
-    owned: tuple[Entry[NamedPlace], ...] = ()
+    owned: tuple[Entry[NamedPlace | NamedArray], ...] = ()
     ranges: tuple[Entry[NamedRange], ...] = ()
     declassify: tuple[Entry[NamedArgument], ...] = ()
     waive: tuple[Entry[Waiver], ...] = ()

@@ -9,8 +9,8 @@ from vectbin.cfg.find_main import find_main
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.policy import pins
-from vectbin.policy.grammar import NamedArgument, NamedGlobal, NamedRange
-from vectbin.policy.model import Argument, Filled, Global, Policy, ValueRange
+from vectbin.policy.grammar import NamedArgument, NamedArray, NamedGlobal, NamedRange
+from vectbin.policy.model import Argument, Filled, Global, OwnedArray, Policy, ValueRange
 from vectbin.policy.names import Addresses, Names
 from vectbin.policy.request import Entry, ParsedPolicy, blame
 
@@ -52,6 +52,7 @@ def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
         imports=tuple(item for item in items("secret", request.secrets) if isinstance(item, Filled)),
         public_globals=public_globals,
         owned_globals=owned_globals,
+        owned_arrays=tuple(item for item in items("owned", request.owned) if isinstance(item, OwnedArray)),
         inputs=None if request.inputs is None else tuple(dict.fromkeys(request.inputs)),
         waived=items("waive", request.waive),
         main=items("main", [request.main])[0] if request.main else None,
@@ -81,6 +82,8 @@ def resolved(value: object, names: Names | Addresses) -> object:
             return names.function(value)
         case NamedArgument(function, index, pointee, start, stop, path):
             return Argument(names.function(function), index, pointee, start, stop, path)
+        case NamedArray(argument, element, count):
+            return OwnedArray(names.function(argument.function), argument.index, element, count)
         case NamedGlobal():
             return names.variable(value)
         case NamedRange(argument, width, low, high):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 
 from vectbin.policy.file import VERSION, parse_policy
-from vectbin.policy.model import RESULT, Argument, Filled, Global, Policy, ValueRange, Waiver
+from vectbin.policy.model import RESULT, Argument, Filled, Global, OwnedArray, Policy, ValueRange, Waiver
 from vectbin.policy.resolve import resolve
 
 Namer = Callable[[int], str]
@@ -36,7 +36,7 @@ def lists(policy: Policy, name: Namer) -> dict[str, list[str]]:
         "secret": (*policy.secrets, *policy.globals, *policy.imports),
         "public": (*policy.public, *policy.public_globals),
         "declassify": policy.declassified,
-        "owned": (*policy.owned, *policy.owned_globals),
+        "owned": (*policy.owned, *policy.owned_globals, *policy.owned_arrays),
         "ranges": policy.ranges,
         "tables": policy.tables,
         "loops": policy.loops,
@@ -51,6 +51,8 @@ def spell(item: object, name: Namer) -> str:
             return f"{name(item.function)}:return"
         case Argument():
             return f"{name(item.function)}:arg{item.index}{_bytes(item) if item.pointee else ''}"
+        case OwnedArray(function, index, element, count):
+            return f"{name(function)}:arg{index}[0:{f'{element}*' * (element > 1)}arg{count}]"
         case Filled():
             return f"{item.name}:arg{item.index}{_bytes(item)}"
         case Global():

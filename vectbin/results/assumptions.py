@@ -38,6 +38,9 @@ DECLARED_EXTENT = (
 ONE_PAGE = (
     "The bytes within a store's reach lie on one page. If not, only the page that it stores to is swept, which shows."
 )
+DECLARED_ARRAY = (
+    "An owned array is writable and no other thread or signal handler uses it; outside it, the original access runs."
+)
 STANDARD_IMPORT = "An import that a stand-in replaces does what the C library's does, and nothing interposes it."
 STRING_RANGE = "A string ends within the object or the owned bytes in which it starts; if not, its length shows."
 DECLARED_STRING = "A string that is copied, or compared at a secret address, ends within its owned bytes, or it traps."

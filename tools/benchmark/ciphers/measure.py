@@ -19,7 +19,6 @@ from tools.native import run_native
 
 _HERE = Path(__file__).parent
 _WAYS = VARIANTS | OLDER
-_SWEPT_LINES = 256
 _RIVALS = ("bearssl", "aes_big", "aes_ct64")
 
 
@@ -52,8 +51,7 @@ def measure(harness: Harness, ciphers: Sequence[Target]) -> Results:
         rows.append(_cipher(harness, cipher, files))
         if (cipher.name, cipher.cases[0].name) == _RIVALS[:2]:
             rivalry = _rivalry(harness, cipher)
-    sweep = Subject(workspace.link_driver(_HERE / "lines.c"), None, f"lines_{_SWEPT_LINES}")
-    return Results(rows, harness.time({"sweep": sweep})["sweep"].best / _SWEPT_LINES, rivalry)
+    return Results(rows, harness.time_of_line(), rivalry)
 
 
 def _hardenings(workspace: Workspace, cipher: Target) -> dict[str, Hardening]:

@@ -104,7 +104,7 @@ class Extents:
         self.certain = Splitter(lambda term: term.value, strides=True)
         self.likely = Splitter(lambda term: term.likely, strides=False)
         self._plain = Splitter(lambda term: term.value, strides=False)
-        self.run_time = RunTimeExtents(views)
+        self.run_time = RunTimeExtents(views, policy)
         self._terms: dict[Block, BlockTerms] = {}
 
     def terms(self, block: Block) -> BlockTerms:

@@ -19,7 +19,8 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
     """Raises InputError for an entry that names nothing, as one from another build would."""
     _check_sites(analysis, policy)
     program, summaries = analysis.summarizer.program, {s.function.address: s for s in analysis.secrets.labels}
-    for key, items in (("declassify", policy.declassified), ("owned", policy.owned), ("ranges", policy.ranges)):
+    owned = ("owned", policy.owned), ("owned", policy.owned_arrays)
+    for key, items in (("declassify", policy.declassified), *owned, ("ranges", policy.ranges)):
         for item in items:
             if item.function not in summaries and item.function not in analysis.entries:
                 raise InputError(f"{policy.blame(key, item)}no entry point leads to that function")

@@ -65,7 +65,7 @@ class Facts:
         self.real = run_with_remainders(self._start_run)
         vet(self.real)
         self.views = contexts.views_beside(self.real)
-        self.run_time = RunTimeExtents(self.views)
+        self.run_time = RunTimeExtents(self.views, summarizer.policy)
         self.leaks = {leak for region in regions for leak in self._leaks(region, inliner, found)}
         """In the regions. A division or a call needs a stub there even if it is public, so that it cannot fault."""
         blocks = [(region, block) for region in regions for block in region.blocks.values()]

@@ -167,11 +167,11 @@ def _without_owner(
             return reach, None
     try:
         return _by_page(context, position, size, proven, named)
-    except Refusal as refusal:
-        if refusal.reason is Reason.UNBOUNDED and context.extents.at_run_time(
-            context.operations[position], size, "masks"
-        ):
-            raise Refusal(Reason.UNWRITABLE, bytes=named) from None
+    except Refusal:
+        found = context.extents.at_run_time(context.operations[position], size, "masks")
+        if found and found.run_time and not found.run_time.span.is_constant:
+            array, function = found.run_time.as_array(size), context.rewritten.function.name
+            raise Refusal(Reason.UNWRITABLE_ARRAY, array=array, function=function) from None
         raise
 
 

@@ -131,7 +131,7 @@ class Eliminator:
                 return untested is not None and is_implied(untested - bound, facts)
             return False
 
-        for bound, *_ in reversed(found):
+        for bound in (bound + more for more in range(3) for bound, *_ in reversed(found)):
             if all(covers(bound, *other) for other in found):
                 return bound
         # Two that pull different ways, such as two objects, have no useful bound in common.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd
+from math import ceil, gcd
 from typing import Literal
 
 from vectbin.analysis.bounds.run_time.elimination import Eliminator
@@ -13,9 +13,12 @@ from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import Kind, Root
+from vectbin.analysis.domain.values import ValueNumber
 from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Operation
+from vectbin.ir.registers import ARGUMENTS
 from vectbin.ir.x86 import LINE
+from vectbin.policy.model import Policy
 
 Needs = Literal["masks", "readable", "writable"]
 """What a sweep must know of its bytes. With masks, nothing."""
@@ -35,12 +38,25 @@ class RunTimeExtent:
     witnesses: tuple[Witness, ...] = ()
     """If there are any, the extent is what they cover, in steps of one element. The polynomials only describe that."""
 
+    @property
+    def is_declared(self) -> bool:
+        return any(witness.array for witness in self.witnesses)
+
+    def as_array(self, size: int) -> tuple[int, int, int] | None:
+        """If it lies in an array that one argument points to and another counts: those two, and an element's size."""
+        pointers = [_argument(symbol) for symbol in (self.start + self.span).symbols() if self.start.at((symbol,)) == 1]
+        match pointers, list(self.span.variable.terms.items()):
+            case [int(pointer)], [((length,), element)] if element >= 1:
+                return None if (count := _argument(length)) is None else (pointer, count, ceil(element / size) * size)
+        return None
+
 
 class RunTimeExtents:
     """For the addresses in one function."""
 
-    def __init__(self, views: AnalysisRuns) -> None:
+    def __init__(self, views: AnalysisRuns, policy: Policy) -> None:
         self._views = views
+        self._declared = [x for x in policy.owned_arrays if x.function == views.strict.function.address]
         self._found: dict[tuple[int, Needs], RunTimeExtent | None] = {}
 
     @cached_property
@@ -53,7 +69,7 @@ class RunTimeExtents:
 
     @cached_property
     def witnesses(self) -> Witnesses:
-        return Witnesses(self.eliminator)
+        return Witnesses(self.eliminator, self._declared)
 
     def of(self, operation: Operation, size: int, needs: Needs) -> RunTimeExtent | None:
         if (key := (operation.address, needs)) not in self._found:
@@ -126,6 +142,11 @@ def _name(symbol: Symbol) -> str:
         return f"(a value from {clone_ids.address_of(at):#x})"
     root = Root(Kind.INPUT, which[1], which[0]) if isinstance(which, tuple) else Root(Kind.INPUT, which)
     return describe_object(root).removesuffix("->")
+
+
+def _argument(symbol: Symbol) -> int | None:
+    at, which = symbol.name.definition if isinstance(symbol.name, ValueNumber) else (0, None)
+    return ARGUMENTS.index(which) if at is None and which in ARGUMENTS else None
 
 
 def _has_pointer(form: Polynomial) -> bool:

@@ -101,6 +101,9 @@ class Forms:
                 return left * (1 << int(right.constant))
         return Polynomial.of(self._operated(moment, expr, reading.value))
 
+    def on_entry(self, location: int, width: int) -> Polynomial:
+        return self._named(self.held([State()] * len(self._runs), location), width)
+
     def _reading(self, seen: list[Value]) -> Reading:
         labelled = zip(seen[1:], self._secrets, strict=True)
         return Reading(seen[0], any(either(value.labels) & labels for value, labels in labelled))

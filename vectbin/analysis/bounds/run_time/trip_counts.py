@@ -48,7 +48,8 @@ def trip_count(eliminator: Eliminator, loop: Loop) -> TripCount | None:
 class _Ranker:
     def __init__(self, eliminator: Eliminator, loop: Loop) -> None:
         self.eliminator, self.forms, self.loop, self._steps = eliminator, eliminator.forms, loop, 0
-        sources = [at for at in self.forms.structure.predecessors[loop.head] if self.forms.moments(at)]
+        sources = [at for at in self.forms.structure.predecessors[loop.head] if at not in self.forms.function.tails]
+        sources = [at for at in sources if self.forms.moments(at)]
         tests = {source: eliminator.facts_on(source, loop.head) for source in sources}
         inside = (fact for source in sources if source in loop.blocks for fact in tests[source])
         self.variables = self._variables([symbol for fact in inside for symbol in fact.symbols()])

@@ -1,4 +1,4 @@
-"""Instructions that show where an array of run-time length lies, because they allocate, fill or walk it.
+"""What shows where an array of run-time length lies: the policy, or an instruction that allocates, fills or walks it.
 
 Added code notes the bytes that each such *witness* really covers, and a sweep goes over those. What is worked out here
 only says that a site can be expected to stay within them.
@@ -16,16 +16,17 @@ from vectbin.analysis.models.imports import ALLOCATED_SIZES, FILLERS
 from vectbin.ir.effects import MemoryUse
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow
-from vectbin.ir.registers import RAX, RDI, RDX
+from vectbin.ir.registers import ARGUMENTS, RAX, RDI, RDX
 from vectbin.ir.semantics import Expr
 from vectbin.ir.structure import Loop, reachable
+from vectbin.policy.model import OwnedArray
 
 GAP = 256
 """Bytes this close to what a witness has covered join it. No page fits between."""
 
 
 class Witness(NamedTuple):
-    kind: Literal["allocation", "fill", "store", "load"]
+    kind: Literal["declared", "allocation", "fill", "store", "load"]
     moment: Moment
     passed: int
     """The block that a path goes through if the witness does its work on it."""
@@ -33,12 +34,20 @@ class Witness(NamedTuple):
     stop: Polynomial
     result: Moment | None = None
     """Just after an allocation."""
+    array: OwnedArray | None = None
+    """What the policy declares."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it covers all of its object."""
+        return self.kind in ("declared", "allocation")
 
 
 class Witnesses:
     """Its methods raise OverBudget."""
 
-    def __init__(self, eliminator: Eliminator) -> None:
+    def __init__(self, eliminator: Eliminator, declared: Sequence[OwnedArray]) -> None:
+        self._declared = declared
         self._eliminator, self._forms, self._structure = eliminator, eliminator.forms, eliminator.forms.structure
 
     def of(self, block: int, start: Polynomial, stop: Polynomial | None, size: int, writes: bool) -> list[Witness]:
@@ -47,17 +56,15 @@ class Witnesses:
         known = [x for x in self._all if any(x.start.at((p,)) == 1 for p in pointers) and x.kind != "load" * writes]
         for first in (x for x in known if _covers(x, start, stop, size) and block not in self._loop_of(x)):
             ends = first.start.variable, first.stop.variable
-            parts = (
-                x for x in known if x.result is None and (x.start.variable == ends[0] or x.stop.variable == ends[1])
-            )
-            found = [first] if first.result else [x for x in parts if block not in self._loop_of(x)]
-            if self._precede(found, block, first.stop - first.start):
+            parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
+            found = [first] if first.is_whole else [x for x in parts if block not in self._loop_of(x)]
+            if first.array or self._precede(found, block, first.stop - first.start):
                 return found
         return []
 
     def between(self, witnesses: Sequence[Witness], block: int) -> set[int]:
         """The blocks whose calls can come after a witness and before a block."""
-        starts = [to for x in witnesses for to in self._structure.successors[x.moment.block]]
+        starts = [to for x in witnesses if not x.array for to in self._structure.successors[x.moment.block]]
         before = reachable(self._structure.predecessors[block], self._structure.predecessors)
         return (reachable(starts, self._structure.successors) & before) - {x.moment.block for x in witnesses}
 
@@ -80,8 +87,17 @@ class Witnesses:
     @cached_property
     def _all(self) -> list[Witness]:
         blocks = self._forms.function.blocks.values()
-        found = [x for block in blocks if block.ending is Ending.CALL for x in self._of_call(block)]
+        found = [x for array in self._declared for x in self._of_array(array)]
+        found += [x for block in blocks if block.ending is Ending.CALL for x in self._of_call(block)]
         return found + [witness for loop in self._structure.loops() for witness in self._of_loop(loop)]
+
+    def _of_array(self, array: OwnedArray) -> Iterator[Witness]:
+        start, count = (
+            self._forms.on_entry(ARGUMENTS[array.index], 64),
+            self._forms.on_entry(ARGUMENTS[array.count], 32),
+        )
+        for moment in list(self._forms.moments(self._structure.entry).values())[:1]:
+            yield Witness("declared", moment, moment.block, start, start + count * array.element, array=array)
 
     def _of_call(self, block: Block) -> Iterator[Witness]:
         name, forms = (block.callee and block.callee.name) or "", self._forms
@@ -133,7 +149,7 @@ def _covers(witness: Witness, start: Polynomial, stop: Polynomial | None, size: 
     """An access stays in the object that it starts in. Less than that must be seen to hold all of it."""
     if (witness.stop - witness.start).is_constant:
         return False
-    if witness.kind == "allocation":
+    if witness.is_whole:
         return True
     skew = start - witness.start
     if any(factor % size for factor in skew.terms.values()):

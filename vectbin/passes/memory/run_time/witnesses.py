@@ -10,6 +10,7 @@ from vectbin.codegen.builder import Builder
 from vectbin.codegen.decode import address_of
 from vectbin.codegen.inst import RAX, RDI, RDX, Operand, general
 from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.ir.registers import ARGUMENTS
 from vectbin.passes.memory.run_time.arithmetic import keeping_flags
 from vectbin.passes.memory.run_time.outer_frame import FrameUser
 
@@ -20,7 +21,7 @@ class Covered:
     def __init__(self, frame: FrameUser, site: Moment, witnesses: Sequence[Witness]) -> None:
         """Nothing is changed yet. Raises Refusal."""
         self._frame, self._site, self._witnesses = frame, site, witnesses
-        for witness in witnesses:
+        for witness in (witness for witness in witnesses if not witness.array):
             is_plain = witness.kind in ("fill", "allocation") or operands.has_plain_address(witness.moment.operation)
             for moment in filter(None, (witness.moment, witness.result)):
                 if not is_plain or moment.block in frame.rewritten.predicated or not frame.takes_stubs(moment.block):
@@ -31,11 +32,13 @@ class Covered:
 
     def install(self) -> Operand:
         """Their address at the site."""
-        frame, key = self._frame.claim(), tuple(witness.moment.operation.address for witness in self._witnesses)
+        frame, key = self._frame.claim(), tuple(x.array or x.moment.operation.address for x in self._witnesses)
         is_new = (key, 0) not in frame.slots
         offset = frame.zeroed_pair(key)
         for witness in self._witnesses if is_new else ():
-            if witness.result:
+            if array := witness.array:
+                frame.arrays[offset] = ARGUMENTS[array.index], ARGUMENTS[array.count], array.element
+            elif witness.result:
                 self._allocated(witness.moment, witness.result, offset)
             else:
                 self._accessed(witness, offset)

@@ -1,0 +1,1 @@
+"""The array programs of VeCT's Table 1, with only the secret named."""
