@@ -11,8 +11,8 @@ def calling(calls):
     return {name: Case(f"return 1 + {name}({call});", 704, declared=False) for name, call in calls.items()}
 
 
-def hardened(folder, cases, source, build, target):
+def hardened(folder, cases, source, build, target, **options):
     """The original, and the report."""
     original = in_c(folder, cases, build, "#define APART __attribute__((noinline))\n" + source)
     secrets = [f"f_{name}:{place}" for name in cases for place in ("arg0[:]", "arg1[:]", "arg2")]
-    return original, vectbin.harden(original, folder / "hardened.so", secrets=secrets, targets=[target])
+    return original, vectbin.harden(original, folder / "hardened.so", secrets=secrets, targets=[target], **options)

@@ -1,9 +1,12 @@
 """Stores into arrays of run-time length that the function has allocated, filled or walked."""
 
+import tomllib
+
 import pytest
 
 from tests.passes.run_time.support import WIDE, calling, hardened
 from tests.support.objects import failures
+from vectbin.results import assumptions
 
 _SOURCE = """
 #include <sys/mman.h>
@@ -45,6 +48,16 @@ APART long filled_sometimes(uint32_t *t, size_t n, size_t s, int fresh) {
     return 0;
 }
 APART long filled_in_part(uint32_t *t, size_t n, size_t s) { memset(t, 0, 4 * n); t[s % (n + 1)] = 1; return 0; }
+APART long heap_pop(uint8_t *heap, int n) {
+    int least = heap[0], moved = heap[--n], at = 0;
+    for (int child = 1; child < n; at = child, child = 2 * child + 1) {
+        if (child + 1 < n && heap[child + 1] < heap[child]) child++;
+        if (moved <= heap[child]) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = moved;
+    return least;
+}
 APART long protected(uint32_t *t, size_t n, size_t s) {
     memset(t, 0, 4 * n);
     mprotect(t, 4096, PROT_READ);
@@ -86,3 +99,17 @@ def test_a_store_remains_unless_all_its_pages_are_shown_to_be_writable(tmp_path)
     assert {
         site.function for site in report.remaining if site.kind == "store" and "writable" in site.reason
     } == cases.keys()
+
+
+@pytest.mark.parametrize(("build", "target"), [("gcc -O2", "avx2"), WIDE])
+def test_the_advice_for_an_array_settles_its_stores(build, target, comparer, run, tmp_path):
+    cases = calling({"heap_pop": "a, 17 - p % 17", "not_filled": "(void *)a, 176 - p % 176, s"})
+    _, report = hardened(tmp_path, cases, _SOURCE, build, target)
+    owned = {
+        tomllib.loads(line)["owned"][0] for site in report.remaining for line in site.policy_lines if "owned" in line
+    }
+    assert owned == {"heap_pop:arg0[0:arg1]", "not_filled:arg0[0:4*arg1]"}
+    original, report = hardened(tmp_path, cases, _SOURCE, build, target, owned=owned)
+    assert [site.reason for site in report.remaining if site.kind != "unanalysed"] == []
+    assert assumptions.DECLARED_ARRAY in {assumption.rule for assumption in report.assumptions}
+    assert failures(comparer, original, cases, run=run) == []

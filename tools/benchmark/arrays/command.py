@@ -83,7 +83,8 @@ def run(options: Namespace, harness: Harness) -> bool:
     ways = (ways if harness.runs_avx512 else {}) | {"avx2": OLDER["avx2"]}
     rows = [Row(*each) for each in product(options.programs, ("fixed", "given"), options.sizes)]
     original = harness.workspace.original(LIBRARY)
-    named = {"secrets": [x for row in rows for x in row.secrets], "owned": [x for row in rows for x in row.owned]}
+    kin = [row._replace(size=size) for row in rows for size in NODES]  # they may read what the others leave behind
+    named = {"secrets": [x for row in kin for x in row.secrets], "owned": [x for row in kin for x in row.owned]}
     files = harness.harden_all({way: Hardening(way, original, named | settings) for way, settings in ways.items()})
     line_ns = harness.time_of_line("avx512" if harness.runs_avx512 else "avx2")
     with harness.page("Array programs") as page:
@@ -123,4 +124,4 @@ def _goal(row: Row, slowdown: float | None, limit: float) -> Goal:
     """Where the limit is above the paper's figure, the goal is to come near that."""
     program, arrays, _ = _names(row)
     figure = PROGRAMS[program].figure
-    return Goal(f"{program} on {arrays} arrays", slowdown, round(_NEAR_LIMIT * limit) if limit > figure else figure)
+    return Goal(f"{program}, {arrays}", slowdown, round(_NEAR_LIMIT * limit) if limit > figure else figure)
