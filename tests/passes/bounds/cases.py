@@ -27,6 +27,8 @@ IN_OBJECTS = as_cases(
         "past_its_origin": "return first[HIDDEN(long, (s & 63) - 5) + 5];",
         "public_row": "return rows[p % 3][HIDDEN(uint32_t, s & 63)];",
         "last_row": "return rows[2][HIDDEN(uint32_t, s & 63)];",
+        "one_of_two": "return (p & 1 ? first : second)[HIDDEN(uint32_t, s & 63)];",
+        "secret_one_of_two": "return (s & 64 ? first : second)[HIDDEN(uint32_t, s & 63)];",
         "filled_from_the_middle": """
             memcpy(filled, first, 256), memcpy(filled + 64, second, 256);
             for (int i = 32; i < 40 + p % 9; i++) filled[i] += p;
@@ -35,6 +37,12 @@ IN_OBJECTS = as_cases(
             uint64_t t[6], u[5];
             for (int i = 0; i < 6; i++) t[i] = p * i + a[i], u[i % 5] = t[i] * 3;
             return t[HIDDEN(int, s % 6)] ^ u[HIDDEN(uint32_t, a[9] % 5)];""",
+        "under_a_branch": "return s >> 20 & 1 ? first[HIDDEN(uint32_t, s & 63)] * a[1] : a[0] * p;",
+    }
+)
+
+STORES = as_cases(
+    {
         "spread_by_a_marker_bit": """
             uint8_t bits[28];
             unsigned n = 28;
@@ -56,7 +64,6 @@ IN_OBJECTS = as_cases(
             uint16_t t[12] = {0};
             if (s & 1) t[HIDDEN(uint32_t, a[0] % 12)] = b[0] + p;
             memcpy(b, t, 24);""",
-        "under_a_branch": "return s >> 20 & 1 ? first[HIDDEN(uint32_t, s & 63)] * a[1] : a[0] * p;",
     }
 )
 

@@ -11,6 +11,7 @@ from tests.support.objects import failures, harden, in_c, remaining
     [
         ("IN_OBJECTS", "gcc -O2", "avx2"),
         ("IN_OBJECTS", "clang -O2", "sse2"),
+        ("STORES", "gcc -O2", "avx2"),
         ("THREAD_LOCAL", "gcc -O2", "sse2"),
         ("THREAD_LOCAL", "gcc -O2 -mtls-dialect=gnu2", "sse2"),
         ("THREAD_LOCAL", "clang -O2 -ftls-model=initial-exec", "avx2"),

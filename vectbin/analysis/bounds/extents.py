@@ -306,16 +306,21 @@ class Extents:
         if self.image.fixed_address and origin.number.exact and not origin.pointers and origin.number.low > PAGE:
             origin = self.constants.address(origin.number.low)  # a bias has moved it out of its segment
         is_indexed = bool(origin.pointers) and _is_computable(public)
+        if is_indexed and origin.pointers[0][0].is_local and not origin.place:
+            is_indexed = origin.pointers[0][0] in dict(address.likely.parts)  # not if the block realigns the stack
         if not is_indexed:  # the pointer itself is secret
             origin, secret = address.likely, roots.EVERYWHERE
-        if len(origin.pointers) != 1 or (origin.parts != origin.pointers and origin.parts[0][1][:2] != (0, 0)):
+        if not origin.pointers or (origin.parts != origin.pointers and origin.parts[0][1][:2] != (0, 0)):
             return None
-        root, offsets = origin.pointers[0]
-        if len(named := address.likely.pointers) == 1 and named[0][0].kind is root.kind in (Kind.IMAGE, Kind.FIXED):
-            apart = root.key - named[0][0].key  # a sum has lost the address that the code names
-            root, offsets = named[0][0], roots.shifted(offsets, Range(apart, apart, 0))
-        if (found := self.objects.around(terms, position, root, offsets, size)) is None:
+        pointers = origin.pointers
+        if len(pointers) == len(named := address.likely.pointers) == 1:
+            (root, offsets), name = pointers[0], named[0][0]
+            if name.kind is root.kind and root.kind in (Kind.IMAGE, Kind.FIXED):
+                apart = root.key - name.key  # a sum has lost the address that the code names
+                pointers = ((name, roots.shifted(offsets, Range(apart, apart, 0))),)
+        if (found := self.objects.around(terms, position, pointers, size)) is None:
             return None
+        (root, offsets), is_indexed = pointers[0], is_indexed and len(pointers) == 1
         low, high, is_exact = found.start, found.stop, is_indexed and offsets.exact
         if is_exact and secret.span < 1 << 63:  # a wider sum may wrap round to either side
             low, high = max(low, offsets.low + secret.low), min(high, offsets.low + secret.high + size)
@@ -330,7 +335,7 @@ class Extents:
         place, near, is_placed = values.pointer(0, root, Range(low, low, 0)), None, True
         if root.kind in (Kind.IMAGE, Kind.FIXED):
             start = Sum({}, root.key + low, int(root.kind is Kind.IMAGE))
-        elif root == roots.FRAME:
+        elif root.is_local:
             start, near = Sum({}, low), root
             step = step if self.origin(terms, position).place == origin.place else 1
         elif is_exact:
