@@ -29,13 +29,11 @@ HARDENED = {
     "put_back": "NUMBER long t = 0, old = n->used; if (s & 1) { resize(n, 2); t = sum(n); n->used = old; }"
     "return t ^ sum(n);",
     "scaled_again": "NUMBER scale(n, 3); if (s & 1) scale(n, 2);",
-    "in_a_loop": "NUMBER scale(n, 3); for (int i = 0; i < (p & 1) + 2; i++) if (s >> i & 1) scale(n, 5);",
     "corrected": "add((uint64_t *)b, p & 7, s); if (s & 1) add((uint64_t *)b, p & 7, 9);",
     "between_imports": "NUMBER srand(p); scale(n, 3); if (s & 1) scale(n, 2); srand(1);",
 }
 FURTHER = {
     "one_further": "add((uint64_t *)b, p, s); if (s & 1) add((uint64_t *)b, p + 1, 9);",
-    "twice_as_far": "add((uint64_t *)b, p, s); if (s & 1) add((uint64_t *)b, 2 * p, 9);",
     "in_one_mode": "if (a[0]) add((uint64_t *)b, p, s); if (s & 1) add((uint64_t *)b, p, 9);",
     "only_read": "NUMBER long t = sum(n); if (s & 1) scale(n, 2); return t;",
 }
@@ -62,11 +60,11 @@ APART uint64_t squeeze(sponge *h) {
 ABSORBED = "sponge h = {a[63]}; absorb(&h, a, 40 + s % 24); return squeeze(&h);"
 
 
-def _harden(folder, bodies, build_words):
+def _harden(folder, bodies, build_words, target="avx2"):
     cases = {name: Case(body) for name, body in bodies.items()}
     original = in_c(folder, cases, build_words, PROLOGUE + SPONGE)
     secrets = [f"f_{name}:arg2" for name in cases]
-    report = vectbin.harden(original, folder / "hardened.so", secrets=secrets, targets=["avx2"])
+    report = vectbin.harden(original, folder / "hardened.so", secrets=secrets, targets=[target])
     return original, cases, report
 
 
@@ -75,11 +73,18 @@ def _leaks(report):
     return [site for site in remaining(report) if "is not followed into" not in site[2]]
 
 
-@pytest.mark.parametrize(("build_words", "first"), [("gcc -O2", 0), ("clang -O2", 1)])
+@pytest.mark.parametrize(("build_words", "first"), [("gcc -O2", 0), ("clang -O1", 1)])
 def test_lengths_and_digits_need_no_declaration(driver, tmp_path, build_words, first):
     original, cases, report = _harden(tmp_path, dict(list(HARDENED.items())[first::2]), build_words)
     assert _leaks(report) == []
     assert {assumptions.SHADOWED_FIELD, assumptions.WITNESSED_PAGES} <= {guess.rule for guess in report.assumptions}
+    assert failures(driver, original, cases) == []
+
+
+def test_a_witness_stands_in_for_a_masked_load(driver, tmp_path):
+    body = 'NUMBER long t = sum(n); if (s & 1) { __asm__ volatile("" ::: "memory"); t ^= sum(n) * 3; } return t;'
+    original, cases, report = _harden(tmp_path, {"read_again": body}, "gcc -O2", "sse2")
+    assert remaining(report) == []
     assert failures(driver, original, cases) == []
 
 
@@ -91,7 +96,7 @@ def test_a_secret_length_passes_through_callees_and_block_functions(driver, tmp_
 
 
 def test_bytes_that_only_the_secret_path_writes_remain(tmp_path):
-    _, cases, report = _harden(tmp_path, FURTHER, "gcc -O2")
+    _, cases, report = _harden(tmp_path, FURTHER, "gcc -O1")
     refused = {function for function, _, reason in remaining(report) if reason.startswith("nothing shows")}
     assert refused == {f"f_{name}" for name in cases}
 

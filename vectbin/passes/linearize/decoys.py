@@ -22,7 +22,6 @@ from vectbin.ir import registers
 from vectbin.ir.effects import MemoryUse, memory_operand
 from vectbin.ir.function import Block
 from vectbin.ir.instruction import Operation
-from vectbin.options import Options
 from vectbin.passes.linearize import reencode
 from vectbin.passes.linearize.frame import Anchors
 from vectbin.passes.linearize.plan import RegionPlan
@@ -31,6 +30,7 @@ from vectbin.passes.linearize.shadows import Field
 from vectbin.passes.linearize.slots import Slots
 from vectbin.passes.linearize.witnesses import Span
 from vectbin.passes.memory.shared_stores import against_sharing
+from vectbin.passes.unit import Unit
 from vectbin.results import assumptions
 
 _STRINGS = {getattr(Mnemonic, name + size) for name in ("STOS", "MOVS") for size in "BWDQ"}
@@ -62,8 +62,8 @@ class Decoy:
 
 
 class Decoys:
-    def __init__(self, plan: RegionPlan, slots: Slots, extents: Extents, anchors: Anchors, options: Options) -> None:
-        self.anchors, self._options, self._witnesses = anchors, options, plan.witnesses
+    def __init__(self, plan: RegionPlan, slots: Slots, extents: Extents, anchors: Anchors, unit: Unit) -> None:
+        self.anchors, self._unit, self._witnesses = anchors, unit, plan.witnesses
         self.facts, self.region, self.slots, self.extents = plan.facts, plan.region, slots, extents
         self.assumed: set[Assumed] = set()
 
@@ -86,7 +86,7 @@ class Decoys:
         if not plain:
             return Decoy(use, outright=True)
         decoy = self._store(block, operation, use) if use.writes else self._load(block, operation, use)
-        if decoy.shared and (reason := against_sharing(self._options, self.extents.limits, 1)):
+        if decoy.shared and (reason := against_sharing(self._unit.options, self.extents.limits, 1)):
             cause = Refusal(reason, bytes=self._stored(operation, use))
             raise Refusal(Reason.DECOY_SITE, channel="store", at=at, cause=cause)
         return decoy
@@ -120,6 +120,11 @@ class Decoys:
             if span := self._witnessed(operation):
                 return Decoy(use, outright=True, span=span)
             raise Refusal(Reason.STEERING_LOAD, at=operation.address, bytes=self._stored(operation, use))
+        try:
+            self._unit.target.decoy_load(self._unit, operation, address)
+        except Refusal:  # it has no masked load for this
+            if span := self._witnessed(operation):
+                return Decoy(use, outright=True, span=span)
         self.assumed.add((assumptions.RESIDENT_PAGES, ""))
         return Decoy(use)
 

@@ -46,7 +46,7 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
 
     slots = Slots(plan.facts, plan.schedule, plan.frame, rewritten.instead)
     _check_return_addresses(plan, slots)
-    decoys = Decoys(plan, slots, extents, extents.anchors[region.entry], unit.options)
+    decoys = Decoys(plan, slots, extents, extents.anchors[region.entry], unit)
     chosen: dict[int, Decoy] = {}
     for block in (region.blocks[at] for at in sorted(plan.predicated)):
         for operation in block.operations:
