@@ -28,6 +28,8 @@ CASES = {
         "column": "((u32 (*)[3])a)[s & 15][1] = s;",
         "overlapping": "*(u32 *)(a + 3 * (s & 15)) = s;",
         "decoy": f"if (s >> 9 & 1) {{ {_APART} a[20 + (s & 15)] = 7; }} {_APART} a[s >> 5 & 7] = 1;",
+        "decoy_field": f"if (s >> 9 & 1) {{ {_APART} *(u32 *)(a + 20) += s; }} {_APART} a[2] = 1;",
+        "decoy_element": f"a[p & 7] = 1; {_APART} if (s >> 9 & 1) {{ {_APART} a[9 + (p & 15)] = s; }}",
     }.items()
 }
 
@@ -58,9 +60,22 @@ def test_results_and_traces(target, compare, request, tmp_path):
     cases = {name: case for name, case in CASES.items() if (name, target) != ("product", "sse2")}
     original, report = _harden(tmp_path, cases, target)
     assert remaining(report) == []
-    assert {x.function for x in report.assumptions if x.rule == assumptions.ONE_PAGE} == {f"f_{x}" for x in cases}
+    listed = {x.function for x in report.assumptions if x.rule in (assumptions.ONE_PAGE, assumptions.WITNESSED_PAGES)}
+    assert listed == {f"f_{name}" for name in cases}
     assert compare(original, [f"f_{name}" for name in cases], run) == []
     assert failures(build_driver(tmp_path, traces=3), original, cases, run=run) == []
+
+
+def test_a_short_array_at_the_end_of_a_page_shows_nothing(tmp_path):
+    """Its index could reach the next page. The second decoy has the address of an earlier store."""
+    bodies = {
+        "decoy": f"a[0] = 1; {_APART} if (s >> 9 & 1) {{ {_APART} a[(uint8_t)((s & 15) + 16 * !p)] = 7; }}",
+        "again": f"a += p % 16 + 9999 * !p; *a = 1; {_APART} if (s & 1) {{ {_APART} *a += s; }}",
+    }
+    cases = {name: Case(body, a=16, declared=False) for name, body in bodies.items()}
+    original, report = _harden(tmp_path, cases)
+    assert remaining(report) == []
+    assert failures(build_driver(tmp_path, traces=5), original, cases) == []
 
 
 def test_a_failed_range_guard_makes_the_original_store(compare, tmp_path):

@@ -151,7 +151,7 @@ class Extents:
         return (declared, Owner.DECLARED) if declared else (reach, None)
 
     def stored_among(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> range | None:
-        """Offsets from the start of a store's reach, that take in all of it and a store that is sure to be real."""
+        """Offsets from the start of a store's reach, within which a store is sure to be real."""
         return range(reach.span + size)
 
     def is_writable(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> bool:

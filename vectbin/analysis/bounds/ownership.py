@@ -85,17 +85,15 @@ class Ownership:
                 return Owner.ANYONE
         return None
 
-    def stored_among(self, block: int, start: Value, size: int) -> range | None:
-        """The fewest offsets from an address that take in `size` bytes there, and a store that is sure to be made.
-
-        If they lie on one page, all of them are writable.
-        """
-        if len(start.parts) != 1 or start.parts[0][0].is_many or not is_bounded(start.parts[0][1]):
+    def stored_near(self, block: int, root: Root, start: int, stop: int) -> range | None:
+        """Offsets within which a store is sure to be made, and that can share a page with these bytes."""
+        if root.is_many or root.kind is Kind.NUMBER:
             return None
-        offsets = start.parts[0][1]
-        root, first, last = normalised(start.parts[0][0], offsets.low, offsets.high)
-        hulls = (range(min(low - last, 0), max(high - first, size)) for low, high in self.sure_stores(block, root))
-        return min(hulls, key=len, default=None) if root.kind is not Kind.NUMBER else None
+        whole, shift, _ = normalised(root, 0, 0)
+        spans = (range(low - shift, high - shift) for low, high in self.sure_stores(block, whole))
+        near = ((len(x), max(x.stop, stop) - min(x.start, start), x.start) for x in spans)
+        best = min((key for key in near if key[1] <= PAGE), default=None)
+        return best and range(best[2], best[2] + best[0])
 
     def sure_stores(self, block: int, root: Root) -> Iterator[tuple[int, int]]:
         """Spans of an object. In each, a store is made on every returning path through `block`."""

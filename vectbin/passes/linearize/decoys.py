@@ -59,6 +59,8 @@ class Decoy:
     """Another thread may be using the bytes of the store."""
     span: Span | None = None
     """The pages that a guard holds it to."""
+    beside: DecoyWindow | None = None
+    """Or bytes that every path stores to, to whose page a guard holds it."""
 
 
 class Decoys:
@@ -151,7 +153,21 @@ class Decoys:
             return Decoy(use, shared=True)
         if span := self._witnessed(operation):
             return Decoy(use, shared=True, span=span)
+        if decoy := self._by_page(block, use, anywhere, address):
+            return decoy
         raise Refusal(Reason.DECOY_STORE, at=operation.address, bytes=self._stored(operation, use))
+
+    def _by_page(self, block: Block, use: MemoryUse, anywhere: Value, address: Value) -> Decoy | None:
+        """One in the file is left out: its page is known, and `_owner` has found no store to it."""
+        if len(address.parts) != 1 or address.parts[0][0].kind in (Kind.IMAGE, Kind.FIXED):
+            return None
+        root, offsets = address.parts[0]
+        near = self.extents.ownership.stored_near(block.address, root, offsets.low, offsets.high + use.size)
+        if near is None or root.is_local or not self._can_locate(root):
+            return None
+        self.assumed.add((assumptions.WITNESSED_PAGES, ""))
+        window = None if anywhere.parts == address.parts else self._exactly(root, offsets)
+        return Decoy(use, window, shared=True, beside=DecoyWindow(root, near[0], near[-1]))
 
     def _witnessed(self, operation: Operation) -> Span | None:
         if span := self._witnesses.span_for(operation):
@@ -251,23 +267,27 @@ class Decoys:
 
     @cached_property
     def _written(self) -> set[Hashable]:
-        """The operands that every path through the region stores to."""
+        """The operands that every path through the region stores to, or the way to it."""
 
         def stores(block: Block) -> Iterator[Hashable]:
             for operation, use in _sure_uses(block):
                 if use.writes and memory_operand(operation.instruction) is not None:
                     yield self._operand_key(operation, use)
 
-        return on_every_path(self.region, stores)
+        return on_every_path(self.region, stores).union(*map(stores, self._earlier))
 
     @cached_property
     def _read(self) -> set[Hashable]:
         """The named addresses that were accessed on the way to the region."""
+        uses = (pair for block in self._earlier for pair in _sure_uses(block))
+        return {self._key(self.facts.address(operation, use), use.size) for operation, use in uses}
+
+    @cached_property
+    def _earlier(self) -> list[Block]:
+        """The blocks on the way to the region whose accesses still count."""
         function, start = self.facts.function, self.region.start
         sure_blocks = self.extents.ownership.sure_blocks.of(start, is_decoy=True)
-        earlier = (function.blocks[at] for at in function.structure.dominators(start) & sure_blocks)
-        uses = (pair for block in earlier for pair in _sure_uses(block))
-        return {self._key(self.facts.address(operation, use), use.size) for operation, use in uses}
+        return [function.blocks[at] for at in function.structure.dominators(start) & sure_blocks]
 
 
 def _sure_uses(block: Block) -> Iterator[tuple[Operation, MemoryUse]]:

@@ -115,6 +115,8 @@ class Instructions:
             if pointer and decoy.span:
                 with self._keeping_flags():
                     pages.guard(code, self.space.spans[decoy.span], pointer, use.size)
+            if pointer and decoy.beside:
+                self._hold_beside(pointer, use.size, decoy.beside)
             if use.writes and not decoy.outright:
                 self._store(pointer or address, decoy, stand_in)
             elif pointer is None:
@@ -162,6 +164,14 @@ class Instructions:
                 code.put("sub", pointer, start)
                 self._clamp(pointer, window)
                 code.put("add", pointer, start)
+
+    def _hold_beside(self, pointer: Operand, size: int, stored: DecoyWindow) -> None:
+        kept = self.decoys.anchors.find(stored.root)
+        assert kept is not None
+        with self._keeping_flags(), self._borrow() as start, self._borrow() as spare:
+            self.code.put("mov", start, RSP + (kept[0] - self.space.bottom))
+            self.code.put("add", start, stored.low - kept[1])
+            pages.guard_beside(self.code, start, stored.high - stored.low, pointer, size, spare)
 
     def _clamp(self, offset: Operand, window: DecoyWindow) -> None:
         code, outside, real = self.code, self.code.label(), self.code.label()

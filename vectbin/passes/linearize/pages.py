@@ -52,6 +52,21 @@ def guard(code: RegionBuilder, span: int, pointer: Operand, size: int) -> None:
     code.put("cmp", pointer, stop)
     code.put("lea", pointer, pointer + -size)
     code.jump("a", outside, "barrier")
+    _turn_away(code, outside, pointer, size)
+
+
+def guard_beside(code: RegionBuilder, start: Operand, span: int, pointer: Operand, size: int, spare: Operand) -> None:
+    """The same, unless those bytes and the ones from `start` to `span` past it are all on one page."""
+    outside = code.label()
+    for other in (*[start + span] * bool(span), pointer + 0, *[pointer + (size - 1)] * (size > 1)):
+        code.put("lea", spare, other)
+        code.put("xor", spare, start)
+        code.put("cmp", spare, PAGE)
+        code.jump("ae", outside, "barrier")
+    _turn_away(code, outside, pointer, size)
+
+
+def _turn_away(code: RegionBuilder, outside: Operand, pointer: Operand, size: int) -> None:
     done = code.place()
     with code.aside():
         code.place(outside)

@@ -89,9 +89,11 @@ class DecoyExtents(Extents):
     def stored_among(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> range | None:
         if terms.block.address not in self._regions:
             return super().stored_among(terms, position, reach, size)
-        if reach.guard or not self._holds(terms, position, reach):
+        if not reach.is_placed or reach.place.place is None:
             return None
-        return self.ownership.stored_among(terms.block.address, reach.place, reach.span + size)
+        root, start = reach.place.place
+        near = self.ownership.stored_near(terms.block.address, root, start, start + reach.span + size)
+        return near and range(near.start - start, near.stop - start)
 
     def is_writable(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> bool:
         return terms.block.address not in self._regions and super().is_writable(terms, position, reach, size)

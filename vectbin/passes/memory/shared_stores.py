@@ -24,7 +24,7 @@ from vectbin.policy.limits import Limits
 METHOD = "atomic steps in place, by compare-and-swap among threads, which is far slower than a sweep of --owned bytes"
 BYTES = 48 + restartable.BYTES
 """Of memory for a sweep: the value, and the qwords below."""
-_FLAGS, _SHIFTED, _MASK, _CROSSES, _DESCRIPTOR = 16, 24, 32, 40, 48
+_FLAGS, _SHIFTED, _MASK, _ELSEWHERE, _DESCRIPTOR = 16, 24, 32, 40, 48
 _NOWHERE = 1 << 62
 """The offset of a decoy: that of no element, and on no page of the table."""
 _UNROLLED = 4
@@ -41,7 +41,7 @@ class SharedStore:
     by_page: bool = False
     """Whether nothing shows the bytes to be writable but a real store on the same page."""
     among: range | None = None
-    """With `by_page`, for a decoy: offsets that take in its reach, and a store that is sure to be real."""
+    """With `by_page`, for a decoy: the offsets within which another store is sure to be real."""
     falls_back: bool = False
     """Whether the offset may be past the span. The original store is then made."""
     is_private: bool = False
@@ -157,15 +157,11 @@ class _Sweep:
         """An element that lies across two pages is a piece by itself."""
         code, store, last, skipped = self.code, self.store, self.code.general("last"), self.code.label()
         code.tags.add("store guard")
-        if store.among is not None:
-            with code.when(predicated=True):
-                self._compare_pages(self.table + store.among.start, self.table + (store.among.stop - 1), RCX)
-                code.put("shr", RCX, PAGE.bit_length() - 1)
-                code.put("neg", RCX)
-                code.put("sbb", RCX, RCX)
-                code.put("mov", self.value + _CROSSES, RCX)
         piece = code.place()
         self._end_piece(last)
+        if store.among is not None:
+            with code.when(predicated=True):
+                self._note_elsewhere(store.among)
         self._compare_pages(self.table + self.offset, self.table + self.index, RCX)
         if store.size > 1:
             code.put("mov", self.limit, RCX)
@@ -175,7 +171,7 @@ class _Sweep:
             code.put("or", RCX, RAX)
         if store.among is not None:
             with code.when(predicated=True):
-                code.put("and", RCX, self.value + _CROSSES)
+                code.put("and", RCX, self.value + _ELSEWHERE)
         code.put("shr", RCX, PAGE.bit_length() - 1)
         code.put("jnz", skipped)
         self._elements(skipped)
@@ -183,6 +179,18 @@ class _Sweep:
         code.put("lea", self.index, last + store.step)
         code.put("cmp", self.index, store.span)
         code.put("jbe", piece)
+
+    def _note_elsewhere(self, among: range) -> None:
+        """Zero if the piece is on the page of that other store, and else all ones."""
+        code, first = self.code, self.table + self.index
+        code.put("mov", self.limit.at(32), 0)
+        for other in (self.table + among[-1], first, first + (self.store.size - 1)):
+            self._compare_pages(self.table + among[0], other, RCX)
+            code.put("or", self.limit, RCX)
+        code.put("cmp", self.limit, PAGE)
+        code.put("sbb", RCX, RCX)
+        code.put("not", RCX)
+        code.put("mov", self.value + _ELSEWHERE, RCX)
 
     def _compare_pages(self, first: Operand, second: Operand, difference: Operand) -> None:
         self.code.put("lea", difference, first)

@@ -197,16 +197,17 @@ def _by_page(
         among = extents.stored_among(terms, position, reach, size)
         if among and extents.is_writable(terms, position, reach, size):
             return reach, None
-        if among and len(among) <= PAGE and not _is_known_to_cross(reach, among):
+        if among and len(among) <= PAGE and not _is_known_to_cross(reach, size, among):
             return reach, among
         reason = Reason.MANY_PAGES if among else Reason.UNWRITABLE
     raise Refusal(reason, bytes=named)
 
 
-def _is_known_to_cross(reach: Reach, among: range) -> bool:
+def _is_known_to_cross(reach: Reach, size: int, among: range) -> bool:
     """The file keeps its place within a page."""
     start = reach.place.file_address if reach.is_placed else None
-    return start is not None and (start + among.start) // PAGE != (start + among[-1]) // PAGE
+    ends = (0, reach.span + size - 1, among[0], among[-1])
+    return start is not None and len({(start + end) // PAGE for end in ends}) > 1
 
 
 def _update(operation: Operation) -> str:
