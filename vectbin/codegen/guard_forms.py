@@ -22,8 +22,8 @@ _SIGN = 63
 def findings(code: bytes, address: int, is_as_written: bool = True) -> Iterator[Leak]:
     """Those that are meant, in the code of a stub. If it is not as written, its comparison may have been replaced."""
     listing = list(Decoder(64, code, ip=address))
-    for number, branch in enumerate(listing):
-        skipped = _skipped(listing[number:]) if branch.is_jcx_short else []
+    branches = ((number, x) for number, x in enumerate(listing) if x.is_jcx_short)
+    for number, branch, skipped in ((n, x, each) for n, x in branches for each in _skipped(listing[n:])):
         if skipped and skipped[-1].mnemonic == Mnemonic.VZEROUPPER and listing[number - 1].is_ip_rel_memory_operand:
             yield branch.ip, "branch"  # on what the CPU has, which a large run's scan takes for any other variable
         if not skipped or not skipped[-1].is_jmp_short_or_near:
@@ -38,14 +38,17 @@ def findings(code: bytes, address: int, is_as_written: bool = True) -> Iterator[
             yield from ((x.ip, "load") for x in fallback if x.mnemonic in _FALLBACKS)
 
 
-def _skipped(listing: Sequence[Instruction]) -> list[Instruction]:
-    """What the first instruction jumps over. One that was laid out for a longer distance does so by two more jumps."""
+def _skipped(listing: Sequence[Instruction]) -> Iterator[list[Instruction]]:
+    """What the first instruction jumps over. One that was laid out for a longer distance does so by two more jumps.
+
+    A guard with no sweep before its fallback looks like that too, so both readings are given.
+    """
     branch, *rest = listing
+    yield [x for x in rest if x.ip < branch.near_branch_target]
     if len(rest) > 2 and all(x.is_jmp_short_or_near for x in rest[:2]):
         around, onward = rest[:2]
         if (branch.near_branch_target, around.near_branch_target) == (onward.ip, onward.next_ip):
-            branch, rest = onward, rest[2:]
-    return [x for x in rest if x.ip < branch.near_branch_target]
+            yield [x for x in rest[2:] if x.ip < onward.near_branch_target]
 
 
 def _fallback(listing: Sequence[Instruction], jump: Instruction) -> list[Instruction]:

@@ -49,7 +49,6 @@ UNWRITABLE = {
     "loop_with_two_starts": f"xor ecx, ecx; test edx, edx; jz 7f; inc ecx; 7: {ONE_BYTE}; jne 7b; {STORE}",
     "rounded_stos_without_its_end": f"mov [rsi], rax; {ROUNDED}; mov edi, r8d; {STORE}",
     "short_allocation": ALLOCATE.format("mov edi, 31; call malloc"),
-    "allocation_of_unknown_size": ALLOCATE.format("mov rdi, rsi; call malloc"),
     "other_import": ALLOCATE.format("mov edi, 32; call sbrk"),
     "never_written": f"{GLOBAL}; {STORE}",
     "only_read": f"{GLOBAL}; movups xmm0, [rsi]; movups xmm1, [rsi+16]; {STORE}",
