@@ -12,8 +12,10 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import get_args
 
 from tools import emulator
+from vectbin.support.cpu import TargetName
 from vectbin.support.workers import JOBS
 
 from .programs import generate
@@ -60,6 +62,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the driver in DIR, and the rest in DIR/SEED")
     parser.add_argument("--target", type=float, default=0, help="percent to be fully hardened (default: %(default)s)")
     parser.add_argument("--no-emulator", action="store_true", help="do not run what this CPU cannot")
+    parser.add_argument("--isa", choices=get_args(TargetName), help="the one target (default: avx512 and avx2 in turn)")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--sanitize", action="store_true", help="only check the programs for undefined behaviour")
     mode.add_argument("--reduce", action="store_true", help="print the seed's program, shrunk around its verdict")
@@ -96,6 +99,7 @@ def _run(options: argparse.Namespace, judge: Judge, folder: Path) -> Iterator[Tr
     pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork"), _start_worker)
     seeds = range(options.seed, options.seed + options.count)
     flags = " --plain" * options.plain + " --sanitize" * options.sanitize
+    flags += f" --isa {options.isa}" if options.isa else ""
     try:
         futures = [pool.submit(_try, seed, options, judge, folder / str(seed)) for seed in seeds]
         for done, future in enumerate(as_completed(futures), 1):
@@ -115,7 +119,8 @@ def _start_worker() -> None:
 
 
 def _try(seed: int, options: argparse.Namespace, judge: Judge, folder: Path) -> Trial:
-    trial = attempt(seed, generate(seed, options.plain), folder, judge, options.time_limit, options.sanitize)
+    program = generate(seed, options.plain)
+    trial = attempt(seed, program, folder, judge, options.time_limit, options.sanitize, options.isa)
     if not options.keep:
         shutil.rmtree(folder, ignore_errors=True)
     return trial
@@ -126,7 +131,8 @@ def _reduced(options: argparse.Namespace, judge: Judge, scratch: Path, folder: P
     program = generate(options.seed, options.plain)
 
     def tried(source: str, place: Path) -> Trial:
-        return attempt(options.seed, replace(program, source=source), place, judge, options.time_limit)
+        smaller = replace(program, source=source)
+        return attempt(options.seed, smaller, place, judge, options.time_limit, target=options.isa)
 
     first = tried(program.source, next(folders))
 

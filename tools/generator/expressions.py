@@ -10,7 +10,8 @@ _CONSTANT_DIVISORS = (3, 7, 10, 255, 3329)
 @dataclass(frozen=True)
 class Array:
     name: str
-    length: int
+    length: int | str
+    """A number, or a public expression."""
     writable: bool
 
 
@@ -85,7 +86,16 @@ class Expressions:
                 return f"({pick(scope.publics)} >> {self.random.randrange(4)} & 1)"
         return f"({self.condition(scope, depth - 1)} {pick(('&&', '||'))} {self.condition(scope, depth - 1)})"
 
-    def index(self, scope: Scope, length: int) -> str:
+    def within(self, word: str, length: int | str) -> str:
+        """An index made of a `uint32_t`, into an array that is not empty."""
+        n, few = f"(uint32_t){length}", f"({word} & {self.random.choice((15, 63, 2047))})"
+        forms = [f"{word} % {n}", f"{word} & ({n} - 1)", f"{few} < {n} ? {few} : {n} - 1"] * 2
+        return f"({self.random.choice([*forms, f'{n} - 1 - {word} % {n}', f'(uint64_t){word} * {n} >> 32'])})"
+
+    def index(self, scope: Scope, length: int | str) -> str:
+        if isinstance(length, str):
+            secret = [self.within(f"(uint32_t){self.leaf(scope)}", length)] * 2 * ("secret index" in self.features)
+            return self.random.choice(["0", f"{length} - 1", *secret])
         choices = [str(self.random.randrange(length)), f"{self.random.choice(scope.publics)} % {length}"]
         choices += [name for name, limit in scope.counters if limit <= length] * 2
         if "secret index" in self.features:
@@ -95,8 +105,9 @@ class Expressions:
     def _element(self, scope: Scope) -> str:
         array = self.random.choice(scope.arrays)
         if "secret index" in self.features and self.random.random() < 0.2:
-            index = f"((uint32_t){self.leaf(scope)} & {(2 << array.length.bit_length()) - 1})"
-            return f"({index} < {array.length} ? (uint32_t){array.name}[{index}] : 0u)"
+            mask = (2 << array.length.bit_length()) - 1 if isinstance(array.length, int) else 63
+            index = f"((uint32_t){self.leaf(scope)} & {mask})"
+            return f"({index} < (uint32_t){array.length} ? (uint32_t){array.name}[{index}] : 0u)"
         return f"(uint32_t){array.name}[{self.index(scope, array.length)}]"
 
     def _division(self, dividend: str, divisor: str) -> str:

@@ -16,6 +16,8 @@ _CONSTRUCTS = {
     "global": 0.4,
     "global store": 0.1,
     "block function": 0.15,
+    "heap": 0.2,
+    "vla": 0.06,
 }
 """The share of programs that may use each. A program with all of them would hide one fault behind another."""
 _HAZARDS = {
@@ -40,8 +42,15 @@ _EXTRAS = {
     "late": 4,
     "input": 7,
     "handle": 6,
+    "items": 18,
+    "vector": 14,
 }
 """What the sixth argument is. A program that has a board of its own does not use it."""
+_PLAIN_EXTRAS = ("no extra", "no extra", "items", "vector")
+_USES = {"written": 0.5, "filled": 0.6, "empty": 0.3, "across pages": 0.5}
+"""Of the caller's array of run-time length. Only one that is written is filled first. It may lie across two pages when
+it is traced."""
+_ITEM_BYTES = (1, 2, 4, 4, 8)
 _POLICIES = {"exact": 35, "too long": 12, "too short": 13, "function": 15, "no policy": 25}
 _OWNED = 0.6
 
@@ -59,7 +68,7 @@ def choose(random: Random, plain: bool) -> frozenset[str]:
     """A plain program has no hazard, and a policy that says all there is to say."""
     chosen = {name for name, share in _CONSTRUCTS.items() if random.random() < share}
     if plain:
-        return frozenset(chosen | {"no extra", "exact", "owned"})
+        return _with_items(random, chosen | {random.choice(_PLAIN_EXTRAS), "exact", "owned"})
     chosen |= {name for name, share in {**_HAZARDS, "owned": _OWNED}.items() if random.random() < share}
     for weights in (_EXTRAS, _POLICIES):
         chosen.update(random.choices(list(weights), list(weights.values())))
@@ -76,7 +85,20 @@ def choose(random: Random, plain: bool) -> frozenset[str]:
         chosen.add("traps")
     if chosen & {"kept", "handle"} and not is_inferred(chosen) and random.getrandbits(1):
         chosen.add("only setup")
-    return frozenset(chosen)
+    return _with_items(random, chosen)
+
+
+def _with_items(random: Random, chosen: set[str]) -> frozenset[str]:
+    if not chosen & {"items", "vector"}:
+        return frozenset(chosen)
+    uses = {name for name, share in _USES.items() if random.random() < share}
+    uses -= set() if "written" in uses else {"filled"}
+    return frozenset({*chosen, *uses, f"item={random.choice(_ITEM_BYTES)}"})
+
+
+def item_bytes(features: frozenset[str]) -> int:
+    """Of each element of the caller's array, or 0 if there is none."""
+    return next((size for size in _ITEM_BYTES if f"item={size}" in features), 0)
 
 
 def is_inferred(features: set[str] | frozenset[str]) -> bool:

@@ -8,6 +8,7 @@ _OBJECTS = {"bytes": ("subject:arg2", 16), "words": ("subject:arg3", 32), "key":
 _MATERIAL = ("setup:arg1", 32)
 _EXTRA_BYTES = {"board": 96, "tally": 260, "option": 32, "read-only": 32, "short": 32}
 """The most that the argument can have. It may be null, read-only, shorter, or shared."""
+_ITEMS = {"items": "subject:arg5[:]", "vector": "subject:arg5[0]->[:]"}
 
 
 def policy(features: frozenset[str]) -> str | None:
@@ -23,6 +24,7 @@ def policy(features: frozenset[str]) -> str | None:
         if "only setup" not in features:
             extents += [("subject:arg5", size) for name, size in _EXTRA_BYTES.items() if name in features]
             keys["secret"] += ["subject:arg0", *(f"subject:arg{n}" for n in (6, 7, 8) if "wide" in features)]
+            keys["secret"] += [place for name, place in _ITEMS.items() if name in features]
         keys["secret"] += [f"{place}[0:{_declared(size, features)}]" for place, size in extents]
     if "owned" in features and "only setup" not in features:
         keys["owned"] = [f"{place}[0:{size}]" for place, size in (_OBJECTS["bytes"], _OBJECTS["words"])]
@@ -32,6 +34,7 @@ def policy(features: frozenset[str]) -> str | None:
 def secrets(features: frozenset[str]) -> list[str]:
     """For the driver: each secret value, and how many bytes of each object are secret."""
     words = [f"{name}={min(size, _declared(size, features))}" for name, (_, size) in _secret_objects(features).items()]
+    words += ["secret-items"] * ("only setup" not in features and bool(features & _ITEMS.keys()))
     if is_inferred(features):
         return [*words, "s", "wide", "d"]
     return words if "only setup" in features else [*words, "s", *["wide"] * ("wide" in features)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from . import features, policies
+from .arrays import Arrays
 from .expressions import Array, Expressions, Scope
 from .hazards import Hazards
 
@@ -17,7 +18,7 @@ _MAX_REPEATS = 16
 """How often a statement may run in one call of its function, which keeps traces short."""
 _FOR_THE_DRIVER = {
     *("board", "busy", "thread", "signal", "tally", "option", "read-only", "short", "late", "input", "handle"),
-    *("exceptions", "traps", "unaligned", "overlap"),
+    *("exceptions", "traps", "unaligned", "overlap", "vector", "heap"),
 }
 
 
@@ -45,7 +46,9 @@ class Program:
     @property
     def circumstances(self) -> list[str]:
         """What the driver is to do, and what is secret."""
-        return [*sorted(self.features & _FOR_THE_DRIVER), *policies.secrets(self.features)]
+        items = [f"item={size}"] if (size := features.item_bytes(self.features)) else []
+        items += ["across-pages"] * ("across pages" in self.features)
+        return [*sorted(self.features & _FOR_THE_DRIVER), *items, *policies.secrets(self.features)]
 
 
 def generate(seed: int, plain: bool = False) -> Program:
@@ -59,6 +62,7 @@ class _Writer:
         self.random, self.features, self.plain = random, chosen, plain
         self.expressions = Expressions(random, self.features)
         self.hazards = Hazards(self.expressions)
+        self.arrays = Arrays(self.expressions)
         # Inference may take a number that bounds a walk through memory for a length, which is public.
         self.secret_lengths = not features.is_inferred(chosen)
         self.callees: list[str] = []
@@ -67,6 +71,7 @@ class _Writer:
 
     def program(self) -> str:
         lines = ['#include "interface.h"', "#include <stdlib.h>", "#include <string.h>", *self.hazards.definitions()]
+        lines += self.arrays.definitions()
         arrays = []
         if "global" in self.features:
             length = self.random.choice((8, 20, 64))
@@ -101,7 +106,8 @@ class _Writer:
         result = "(uint32_t)x + 3 * (uint32_t)y + 5 * (uint32_t)z"
         if "global store" in self.features:
             body.append("work[0] = work[1] = p, work[2] = work[3] = s;")
-        arrays = [*arrays, *self.hazards.arrays(), *[Array("key", 32, False)] * (not self.plain)]
+        arrays = [*arrays, *self.hazards.arrays(), *self.arrays.in_scope()]
+        arrays += [Array("key", 32, False)] * (not self.plain)
         if self.features & {"arguments", "block function", "overlap", "unaligned"}:
             arrays = [*arrays, Array("bytes", 16, True), Array("words", 8, True)]
         if "stack" in self.features:
@@ -110,14 +116,16 @@ class _Writer:
             result += " + (local[0] ^ local[1] ^ local[2] ^ local[3]) + (local[4] ^ local[5] ^ local[6] ^ local[7])"
         place = _Place(Scope(tuple(starts), ("s",), ("p",), tuple(arrays)))
         most = 4 if self.plain else 2
-        body += self.hazards.opening()
+        body += [*self.arrays.opening(), *self.hazards.opening()]
         body += self._body(place, self.random.randint(0, most))
         body += [self.hazards.statement(place.scope, kind) for kind in self.hazards.kinds]
+        body += [self.arrays.statement(place.scope, array) for array in self.arrays.all]
         self.budget = self.random.randint(most // 2, most + 1)
         test = f"{self.expressions.bits(place.scope, 1)} != (s >> {self.random.randrange(6, 32)} & 1)"
         body += self._branch(place, test)  # so that no program is without a secret condition
-        body += [*self._body(place, self.random.randint(0, most)), *self.hazards.closing(), f"return {result};"]
-        pointers = f"uint8_t *bytes, word *words, const uint8_t *key, {self.hazards.extra}"
+        body += [*self._body(place, self.random.randint(0, most)), *self.hazards.closing()]
+        body += [*["done:;"] * ("heap" in self.features), *self.arrays.closing(), f"return {result};"]
+        pointers = f"uint8_t *bytes, word *words, const uint8_t *key, {self.arrays.extra or self.hazards.extra}"
         head = f"uint32_t subject(uint32_t s, uint32_t p, {pointers}, double d, struct wide wide)"
         return _block(self.hazards.export + head, body)
 
@@ -139,6 +147,7 @@ class _Writer:
         kinds += ["leave"] * (has("return") + 2 * place.in_loop)
         kinds += ["block function"] * 2 * (has("block function") and "s" in scope.secrets)
         kinds += ["hazard"] * 2 * (bool(self.hazards.kinds) and "s" in scope.secrets)
+        kinds += ["array"] * 2 * (bool(self.arrays.all) and "s" in scope.secrets and place.repeats == 1)
         if self.budget > 0 and place.depth < _MAX_DEPTH:
             kinds += ["branch"] * 6 + ["switch"] * 2 * has("switch")
             kinds += [kind for kind in ("loop", "secret loop") if has(kind) and 2 * place.repeats <= _MAX_REPEATS] * 3
@@ -152,12 +161,16 @@ class _Writer:
             case "call":
                 return [f"{pick(scope.variables)} {change} {self._call(scope, value)};"]
             case "leave":
-                ways = [f"return {value};"] * has("return") + ["break;", "continue;"] * place.in_loop
+                must_free = has("heap") and "s" in scope.secrets
+                way_out = f"{{ x = {value}; goto done; }}" if must_free else f"return {value};"
+                ways = [way_out] * has("return") + ["break;", "continue;"] * place.in_loop
                 return [f"if ({self.expressions.condition(scope, 1)}) {pick(ways)}"]
             case "block function":
                 return [self._block_function(scope)]
             case "hazard":
                 return [self.hazards.statement(scope, pick(self.hazards.kinds))]
+            case "array":
+                return [self.arrays.statement(scope, pick(self.arrays.all))]
             case "branch":
                 return self._branch(place, self.expressions.condition(scope))
             case "switch":

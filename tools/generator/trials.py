@@ -21,7 +21,7 @@ from vectbin.support.cpu import TargetName, supports
 from .programs import Program
 
 BUILDS = tuple((compiler, f"-O{level}") for compiler in ("gcc", "clang") for level in "0123s")
-_TARGETS = ("avx512", "avx2")
+_TARGETS: tuple[TargetName, ...] = ("avx512", "avx2")
 _CPP = {"gcc": "g++", "clang": "clang++"}
 _STRICT = ("-Werror=return-type", "-Werror=implicit-function-declaration")
 _SANITIZED = ("-fsanitize=undefined", "-fsanitize-undefined-trap-on-error")
@@ -73,9 +73,11 @@ class Trial:
     needs: TargetName | None = None
     """The target without which the output does not run."""
     traced_in_part: bool = False
+    target: TargetName | None = None
+    """If it is not the seed's own."""
 
     def __str__(self) -> str:
-        build = f"{' '.join(build_of(self.seed))}, {target_of(self.seed)}"
+        build = f"{' '.join(build_of(self.seed))}, {self.target or target_of(self.seed)}"
         return f"seed {self.seed} ({build}): " + "; ".join((self.verdict.value, *self.details))
 
 
@@ -83,21 +85,21 @@ def build_of(seed: int) -> tuple[str, str]:
     return BUILDS[seed % len(BUILDS)]
 
 
-def target_of(seed: int) -> str:
+def target_of(seed: int) -> TargetName:
     """Neighbours differ, and so do a build's successive seeds."""
     return _TARGETS[(seed + seed // len(BUILDS)) % len(_TARGETS)]
 
 
-def prepare(seed: int, program: Program, folder: Path) -> Trial:
+def prepare(seed: int, program: Program, folder: Path, target: TargetName | None = None) -> Trial:
     """Leave the source, the policy, both libraries and the report in `folder`."""
-    trial = Trial(seed, program, _compile(seed, program, folder), folder / "hardened.so", Verdict.FAILED)
-    policy = None
+    trial = Trial(seed, program, _compile(seed, program, folder), folder / "hardened.so", Verdict.FAILED, target=target)
+    policy, targets = None, [target or target_of(seed)]
     if program.policy:
         policy = folder / "policy.toml"
         policy.write_text(program.policy)
     try:
         report = vectbin.harden(
-            trial.original, trial.hardened, policy=policy, targets=[target_of(seed)], report=folder / "report.json"
+            trial.original, trial.hardened, policy=policy, targets=targets, report=folder / "report.json"
         )
     except Exception as error:  # each is a finding, and the run goes on
         (folder / "traceback.txt").write_text(traceback.format_exc())
@@ -144,16 +146,25 @@ class Judge:
         return replace(trial, verdict=_REPLIES[word], details=(detail,))
 
 
-def attempt(seed: int, program: Program, folder: Path, judge: Judge, seconds: float, sanitize: bool = False) -> Trial:
+def attempt(
+    seed: int,
+    program: Program,
+    folder: Path,
+    judge: Judge,
+    seconds: float,
+    sanitize: bool = False,
+    target: TargetName | None = None,
+) -> Trial:
     """A whole trial, within a time limit. It must run in the main thread."""
     files = folder / "original.so", folder / "hardened.so"
     try:
         with _time_limit(seconds):
-            return judge.judge((prepare_sanitized if sanitize else prepare)(seed, program, folder))
+            trial = prepare_sanitized(seed, program, folder) if sanitize else prepare(seed, program, folder, target)
+            return judge.judge(trial)
     except _BuildError as error:
-        return Trial(seed, program, *files, Verdict.INVALID, (str(error),))
+        return Trial(seed, program, *files, Verdict.INVALID, (str(error),), target=target)
     except _OutOfTime:
-        return Trial(seed, program, *files, Verdict.TIMED_OUT, (f"after {seconds:g} s",))
+        return Trial(seed, program, *files, Verdict.TIMED_OUT, (f"after {seconds:g} s",), target=target)
 
 
 @contextmanager

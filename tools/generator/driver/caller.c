@@ -16,7 +16,8 @@ bool catch_int(void (*body)(void), uint32_t *value);
 struct call call;
 
 static char **options;
-static uint8_t *pages[OBJECTS];
+static uint8_t *pages[OBJECTS], *items;
+static struct { uint8_t *pages; bool used, armed; enum placing { FIRST, LAST, ACROSS } placing; } heap;
 static struct { uint32_t s, p; double d; struct wide wide; } values;
 static struct { uint32_t result, way_out, mxcsr; } ending;
 static jmp_buf rejected;
@@ -59,6 +60,8 @@ void start_caller(char **words)
     options = words, throws = has("exceptions");
     for (int n = 0; n < OBJECTS; n++)
         pages[n] = guarded(PAGE);
+    items = guarded(ITEM_PAGES * PAGE);
+    heap.pages = guarded(HEAP_PAGES * PAGE), heap.used = has("heap");
     call.stack = guarded(STACK);
     getcontext(&clean); /* before any register can hold a secret */
 }
@@ -95,6 +98,26 @@ static unsigned size_of_extra(void)
     return has("short") ? 4 * (values.p % 8 + 1) : has("late") ? COMMITTED : has("input") ? BYTES : 4 * WORDS;
 }
 
+/* Where `size` bytes lie in some pages: beside the guard page at either end, or across the first boundary. */
+static uint8_t *placed(uint8_t *start, size_t pages, size_t size, size_t alignment, enum placing placing)
+{
+    size_t across = size < 2 * PAGE ? PAGE - size / 2 : 0;
+    return start + ((placing == FIRST ? 0 : placing == LAST ? pages * PAGE - size : across) & -alignment);
+}
+
+/* The array has `p` elements. In a `struct vector` they are also as many whole rows as fit. */
+static void lay_out_items(enum placing placing, unsigned n, bool traced)
+{
+    size_t size = values.p * amount("item"), width = values.p ? 1 + mix(values.p, 5) % (values.p / 2 + 1) : 1;
+    uint8_t *start = placed(items, ITEM_PAGES, size, amount("item"), placing);
+    memset(items, PAINT, ITEM_PAGES * PAGE);
+    fill(start, size, !traced || has("secret-items") ? size : 0, n, OBJECTS + 2);
+    if (has("vector"))
+        memcpy(call.at[AT_EXTRA], (size_t[]){(size_t)start, values.p, values.p / width, width}, 4 * sizeof(size_t));
+    else
+        call.at[AT_EXTRA] = start;
+}
+
 static void lay_out(unsigned layout, unsigned n, bool traced)
 {
     static const double doubles[] = {1.5, 0, 1e300, -2, 1e-300, 0.1, 1e160};
@@ -120,6 +143,13 @@ static void lay_out(unsigned layout, unsigned n, bool traced)
         call.at[AT_BYTES] = call.at[AT_WORDS] + layout / 4 % 16;
     if (has("input") && layout % 4 != 1)
         call.at[AT_EXTRA] = call.at[AT_BYTES];
+    heap.placing = traced && layout == 0 ? ACROSS : layout % 3;
+    if (amount("item"))
+        lay_out_items(traced && !has("across-pages") ? layout / 2 % 2 : heap.placing, n, traced);
+    if (heap.used) {
+        protect(heap.pages, HEAP_PAGES * PAGE, PROT_READ | PROT_WRITE);
+        memset(heap.pages, PAINT, HEAP_PAGES * PAGE);
+    }
     uint8_t *key = call.at[AT_KEY];
     key[1] %= BINS;
     if ((uintptr_t)call.at[AT_BYTES] % 16)
@@ -141,17 +171,47 @@ static void lay_out(unsigned layout, unsigned n, bool traced)
 
 void choose_input(unsigned input)
 {
+    static const unsigned lengths[] = {0, 1, 2, 3, 7, 8, 16, 17, 31, 33, 64, 100, 257, 1024, 1, 5, 1500};
     values.p = mix(input, 99) & (input % 8 == 7 ? 7 : -1);
+    if (amount("item"))
+        values.p = lengths[input % (sizeof lengths / sizeof *lengths)];
     lay_out(input, input, false);
 }
 
 void choose_secret(unsigned round, unsigned secret)
 {
-    values.p = mix(round, 77);
+    static const unsigned lengths[] = {11, 2, 37};
+    values.p = amount("item") ? lengths[round % 3] : heap.used ? 4 + 7 * round : mix(round, 77);
     lay_out(2 * round, secret, true);
 }
 
 /* Imports */
+
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), __libc_free(void *);
+
+/* A call's first allocation has guard pages, and the same address for every secret. Once freed it is inaccessible. */
+static void *allocate(size_t size)
+{
+    heap.armed = false;
+    return placed(heap.pages, HEAP_PAGES, size, _Alignof(max_align_t), heap.placing);
+}
+
+void *malloc(size_t size) { return heap.armed ? allocate(size) : __libc_malloc(size); }
+
+void *calloc(size_t count, size_t size)
+{
+    if (!heap.armed)
+        return __libc_calloc(count, size);
+    return memset(allocate(count * size), 0, count * size);
+}
+
+void free(void *start)
+{
+    if (heap.pages && (uintptr_t)start - (uintptr_t)heap.pages < HEAP_PAGES * PAGE)
+        protect(heap.pages, HEAP_PAGES * PAGE, PROT_NONE);
+    else
+        __libc_free(start);
+}
 
 void commit(void) { protect(pages[AT_EXTRA] + PAGE, PAGE, PROT_READ); }
 
@@ -196,6 +256,7 @@ static void invoke(void)
     _mm_setcsr(call.mxcsr);
     if (call.fresh && call.library->setup)
         call.library->setup(call.at[AT_EXTRA], call.at[AT_MATERIAL]);
+    heap.armed = heap.used;
     ending.result = call.library->subject(values.s, values.p, call.at[AT_BYTES], call.at[AT_WORDS], call.at[AT_KEY],
                                           call.at[AT_EXTRA], values.d, values.wide);
 }
@@ -208,6 +269,7 @@ void call_here(void)
     else
         ending.way_out = catch_int(invoke, &ending.result) ? THROWN : RETURNED;
     save_registers();
+    heap.armed = false;
     ending.mxcsr = _mm_getcsr();
     _mm_setcsr(MASKED);
 }
@@ -234,6 +296,7 @@ void call_apart(struct outputs *outputs)
     inside.uc_link = &outside;
     makecontext(&inside, on_own_stack, 0);
     swapcontext(&outside, &inside);
+    heap.armed = false;
     withdraw();
 
     *outputs = (struct outputs){.result = ending.result, .way_out = ending.way_out, .mxcsr = ending.mxcsr};
@@ -241,4 +304,7 @@ void call_apart(struct outputs *outputs)
         memcpy(outputs->globals, globals, sizeof outputs->globals);
     for (int n = 0; n < OBJECTS; n++)
         memcpy(outputs->pages[n], pages[n], PAGE);
+    memcpy(outputs->items, items, sizeof outputs->items);
+    protect(heap.pages, sizeof outputs->heap, PROT_READ | PROT_WRITE);
+    memcpy(outputs->heap, heap.pages, sizeof outputs->heap);
 }

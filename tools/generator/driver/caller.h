@@ -7,6 +7,7 @@
 #include <stdbool.h>
 
 enum { PAGE = 4096, STACK = 32 * PAGE, PAINT = 0xa5, MASKED = 0x1f80 };
+enum { ITEM_PAGES = 4, HEAP_PAGES = 3 }; /* for the array of run-time length, and for the call's first allocation */
 
 /* Each argument in memory has a page of its own, between two that are inaccessible. */
 enum object { AT_BYTES, AT_WORDS, AT_KEY, AT_MATERIAL, AT_EXTRA, OBJECTS };
@@ -20,7 +21,7 @@ struct library {
 
 struct outputs {
     uint32_t result, way_out, mxcsr, globals[GLOBALS];
-    uint8_t pages[OBJECTS][PAGE];
+    uint8_t pages[OBJECTS][PAGE], items[ITEM_PAGES * PAGE], heap[HEAP_PAGES * PAGE];
 };
 
 enum way_out { RETURNED, THROWN, JUMPED, SIGNALLED };
