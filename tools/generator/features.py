@@ -68,7 +68,8 @@ def choose(random: Random, plain: bool) -> frozenset[str]:
     """A plain program has no hazard, and a policy that says all there is to say."""
     chosen = {name for name, share in _CONSTRUCTS.items() if random.random() < share}
     if plain:
-        return _with_items(random, chosen | {random.choice(_PLAIN_EXTRAS), "exact", "owned"})
+        full = _with_items(random, chosen | {random.choice(_PLAIN_EXTRAS), "exact", "owned"})
+        return full | {"filled"} if {"vector", "written"} <= full else full  # no policy can name its length
     chosen |= {name for name, share in {**_HAZARDS, "owned": _OWNED}.items() if random.random() < share}
     for weights in (_EXTRAS, _POLICIES):
         chosen.update(random.choices(list(weights), list(weights.values())))

@@ -2,7 +2,7 @@
 
 import json
 
-from .features import is_inferred
+from .features import is_inferred, item_bytes
 
 _OBJECTS = {"bytes": ("subject:arg2", 16), "words": ("subject:arg3", 32), "key": ("subject:arg4", 32)}
 _MATERIAL = ("setup:arg1", 32)
@@ -28,6 +28,8 @@ def policy(features: frozenset[str]) -> str | None:
         keys["secret"] += [f"{place}[0:{_declared(size, features)}]" for place, size in extents]
     if "owned" in features and "only setup" not in features:
         keys["owned"] = [f"{place}[0:{size}]" for place, size in (_OBJECTS["bytes"], _OBJECTS["words"])]
+        if {"items", "written"} <= features:
+            keys["owned"].append(f"subject:arg5[0:{item_bytes(features)}*arg1]")
     return "version = 1\n" + "".join(f"{key} = {json.dumps(places)}\n" for key, places in keys.items())
 
 
