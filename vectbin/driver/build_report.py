@@ -33,6 +33,7 @@ _GUARDS = {
     Guard.THREAD: assumptions.THREAD_RANGE,
     Guard.ALLOCATION: assumptions.ALLOCATED_RANGE,
     Guard.WRITERS: assumptions.WRITTEN_RANGE,
+    Guard.FILLED: assumptions.FILLED_RANGE,
     Guard.DECLARED: assumptions.DECLARED_TABLE,
     Guard.LOCALE: assumptions.CHARACTER_RANGE,
     Guard.LENGTH: assumptions.RUN_TIME_RANGE,

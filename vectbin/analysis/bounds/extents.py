@@ -6,7 +6,7 @@ from enum import Enum, auto
 from math import gcd
 
 from vectbin.analysis.bounds.address_split import Splitter, Sum
-from vectbin.analysis.bounds.objects import Basis, Objects
+from vectbin.analysis.bounds.objects import Basis, Object, Objects
 from vectbin.analysis.bounds.ownership import Owner, Ownership
 from vectbin.analysis.bounds.run_time.extent import Needs, RunTimeExtent, RunTimeExtents
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms, Term
@@ -54,6 +54,8 @@ class Guard(Enum):
     """The size of the allocation, or of the table, that the file's code points it to."""
     WRITERS = auto()
     """How much of the array the file's other functions fill, or what they store in the fields that index it."""
+    FILLED = auto()
+    """The start of the buffer that the function has filled."""
     DECLARED = auto()
     """The user's word."""
     OBJECT = auto()
@@ -318,7 +320,11 @@ class Extents:
             if name.kind is root.kind and root.kind in (Kind.IMAGE, Kind.FIXED):
                 apart = root.key - name.key  # a sum has lost the address that the code names
                 pointers = ((name, roots.shifted(offsets, Range(apart, apart, 0))),)
-        if (found := self.objects.around(terms, position, pointers, size)) is None:
+        found = self.objects.around(terms, position, pointers, size)
+        if found is None and len(pointers) == len(named) == 1 and pointers[0][0] == named[0][0]:
+            filled = self.ownership.filled_below(terms.block.address, *named[0], size)
+            found = Object(filled.start, filled.stop, Basis.FILLED) if filled else None
+        if found is None:
             return None
         (root, offsets), is_indexed = pointers[0], is_indexed and len(pointers) == 1
         low, high, is_exact = found.start, found.stop, is_indexed and offsets.exact

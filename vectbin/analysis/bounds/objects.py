@@ -33,6 +33,7 @@ class Basis(Enum):
     THREAD = auto()
     ALLOCATION = auto()
     WRITERS = auto()
+    FILLED = auto()
 
 
 class Object(NamedTuple):

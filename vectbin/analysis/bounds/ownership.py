@@ -13,6 +13,7 @@ from vectbin.analysis.bounds.escape import after_escape
 from vectbin.analysis.bounds.loop_footprint import footprint_runs, normalised, stretches
 from vectbin.analysis.bounds.sure_blocks import SureBlocks
 from vectbin.analysis.bounds.terms import AnalysisRuns
+from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root, is_bounded
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.strict_memory import is_exposed
@@ -27,6 +28,7 @@ from vectbin.ir.registers import RCX, RDI, RDX, RED_ZONE, RSP
 from vectbin.ir.structure import EXIT
 
 _MAX_SPANS = 64
+_SMALLEST_BUFFER = 16
 
 Spans = list[tuple[int, int]]
 
@@ -94,6 +96,17 @@ class Ownership:
         near = ((len(x), max(x.stop, stop) - min(x.start, start), x.start) for x in spans)
         best = min((key for key in near if key[1] <= PAGE), default=None)
         return best and range(best[2], best[2] + best[0])
+
+    def filled_below(self, block: int, root: Root, offsets: Range, size: int) -> range | None:
+        """The bytes of an argument that the function is sure to write, if an address walks down from near their end.
+
+        Nothing lies before an argument's start. An index of unknown sign goes down if it starts at their last element.
+        """
+        spans = _joined(access[1:3] for access in self.always(block, root) if access.writes)
+        if root.kind is not Kind.INPUT or not spans or spans[0][0] != 0 or (stop := spans[0][1]) < _SMALLEST_BUFFER:
+            return None
+        is_down = offsets.low < 0 and stop // 2 <= offsets.high <= stop - size
+        return range(stop) if is_down or (offsets.low == stop - size and not is_bounded(offsets)) else None
 
     def sure_stores(self, block: int, root: Root) -> Iterator[tuple[int, int]]:
         """Spans of an object. In each, a store is made on every returning path through `block`."""

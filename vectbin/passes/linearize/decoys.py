@@ -147,6 +147,9 @@ class Decoys:
             if not window and root.is_local and (window := self._whole(operation, root, offsets, use.size)):
                 shared = self.extents.ownership.local_owner(block.address, root) is Owner.ANYONE
             window = window or self._declared(root, offsets, use.size)
+            if not window and (filled := self.extents.ownership.filled_below(block.address, root, offsets, use.size)):
+                window, shared = DecoyWindow(root, 0, filled.stop - use.size), True
+                self.assumed.add((assumptions.FILLED_RANGE, describe_object(root)))
             if window and self._can_locate(window.root):
                 return Decoy(use, window, shared=shared)
         if self._operand_key(operation, use) in self._always(True):
