@@ -53,6 +53,9 @@ DECOY_LOOP = (
     "A loop on a decoy path reaches its public exit within 2^24 iterations; if not, it is cut short, which shows."
 )
 WITNESSED_PAGES = "A decoy stays in the pages that its call has just used; if not, it is skipped, which shows."
+DECOY_IN_ARRAY = (
+    "An access under a secret branch stays in the array that its call allocated, filled or walked; if not, that shows."
+)
 SHADOWED_FIELD = (
     "A field that a decoy stores and reads back changes by no other pointer or thread; if it does, that shows."
 )

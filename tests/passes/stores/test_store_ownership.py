@@ -138,6 +138,8 @@ def test_is_not_known_to_be_writable(name: str, tmp_path: Path) -> None:
     report, site = harden(library(tmp_path, UNWRITABLE[name]))
     if GLOBAL in UNWRITABLE[name] or name == "short_memset":  # it is known to cross a page
         assert site.status == "remaining" and "are writable" in str(site.reason)
+    elif name == "short_allocation":  # only what was allocated is swept
+        assert site.extent and site.extent.length and not by_page(report)
     else:
         assert site.status == "hardened" and by_page(report)
 

@@ -29,6 +29,8 @@ from vectbin.passes.linearize.readability import on_every_path
 from vectbin.passes.linearize.shadows import Field
 from vectbin.passes.linearize.slots import Slots
 from vectbin.passes.linearize.witnesses import Span
+from vectbin.passes.memory.run_time.outer_frame import FrameUser
+from vectbin.passes.memory.run_time.witnesses import Covered
 from vectbin.passes.memory.shared_stores import against_sharing
 from vectbin.passes.unit import Unit
 from vectbin.results import assumptions
@@ -119,13 +121,13 @@ class Decoys:
                 return Decoy(use, window)
         if operation.address in self.facts.public_loads(block) and operation.address in self.facts.steering_loads:
             # What a masked load gives depends on the predicate.
-            if span := self._witnessed(operation):
+            if span := self._in_array(operation, use) or self._witnessed(operation):
                 return Decoy(use, outright=True, span=span)
             raise Refusal(Reason.STEERING_LOAD, at=operation.address, bytes=self._stored(operation, use))
         try:
             self._unit.target.decoy_load(self._unit, operation, address)
         except Refusal:  # it has no masked load for this
-            if span := self._witnessed(operation):
+            if span := self._in_array(operation, use) or self._witnessed(operation):
                 return Decoy(use, outright=True, span=span)
         self.assumed.add((assumptions.RESIDENT_PAGES, ""))
         return Decoy(use)
@@ -154,7 +156,7 @@ class Decoys:
                 return Decoy(use, window, shared=shared)
         if self._operand_key(operation, use) in self._always(True):
             return Decoy(use, shared=True)
-        if span := self._witnessed(operation):
+        if span := self._in_array(operation, use) or self._witnessed(operation):
             return Decoy(use, shared=True, span=span)
         if decoy := self._by_page(block, use, anywhere, address):
             return decoy
@@ -171,6 +173,24 @@ class Decoys:
         self.assumed.add((assumptions.WITNESSED_PAGES, ""))
         window = None if anywhere.parts == address.parts else self._exactly(root, offsets)
         return Decoy(use, window, shared=True, beside=DecoyWindow(root, near[0], near[-1]))
+
+    def _in_array(self, operation: Operation, use: MemoryUse) -> Span | None:
+        """One that was declared, allocated, filled or walked before the region. Only a decoy can stray from that."""
+        unit = self._unit
+        if unit.options.channels or not self.extents.limits.searches_bounds:
+            return None
+        reach = self.extents.at_run_time(operation, use.size, "writable" if use.writes else "readable")
+        if reach is None or (extent := reach.run_time) is None:
+            return None
+        start = next(iter(self.facts.run_time.forms.moments(self.region.entry).values()), None)
+        if start is None or any(x.moment.block in self.region.blocks and not x.array for x in extent.witnesses):
+            return None
+        try:
+            ends = Covered(FrameUser(unit.rewritten, self.extents), start, extent.witnesses).install()
+        except Refusal:
+            return None
+        self.assumed.add((assumptions.DECLARED_ARRAY if extent.is_declared else assumptions.DECOY_IN_ARRAY, ""))
+        return Span(frozenset(), ends)
 
     def _witnessed(self, operation: Operation) -> Span | None:
         if span := self._witnesses.span_for(operation):

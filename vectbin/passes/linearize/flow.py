@@ -85,8 +85,12 @@ class Flows:
             with code.borrow(self.live[entry], pointer.locations if pointer.is_register else 0) as spare:
                 code.put("mov", spare, pointer.lowered(self.lowered))
                 code.put("mov", RSP + (self.space.size - 8 * number), spare)
-        for span in self.space.spans.values():
-            pages.clear(code, span)
+        for span, home in self.space.spans.items():
+            if span.initial and span.initial.base:
+                with code.borrow(self.live[entry], span.initial.base.locations) as spare:
+                    pages.copy(code, home, span.initial.lowered(self.lowered), spare)
+            else:
+                pages.clear(code, home)
         for field in self.space.shadows.fetched:
             with code.borrow(self.live[entry]) as spare:
                 source = in_file(field.start)

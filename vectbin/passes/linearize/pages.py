@@ -12,6 +12,12 @@ def clear(code: RegionBuilder, span: int) -> None:
         code.put("mov", end, 0)
 
 
+def copy(code: RegionBuilder, span: int, ends: Operand, spare: Operand) -> None:
+    for number, end in enumerate(_ends(code, span)):
+        code.put("mov", spare, (ends + 8 * number).at(64))
+        code.put("mov", end, spare)
+
+
 def note(code: RegionBuilder, span: int, address: Operand, size: int, spare: Operand) -> None:
     """Pages that do not touch the span take its place. The flags change."""
     (start, stop), outside, apart = _ends(code, span), code.label(), code.label()

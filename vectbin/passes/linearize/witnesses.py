@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from vectbin.analysis.domain.roots import UNKNOWN, Root
+from vectbin.codegen.inst import Operand
 from vectbin.ir.instruction import Operation
 from vectbin.passes.linearize import reencode
 from vectbin.passes.linearize.facts import Facts
@@ -23,6 +24,8 @@ class Span(NamedTuple):
     """A run of pages, whose ends the region keeps."""
 
     witnesses: frozenset[int]
+    initial: Operand | None = None
+    """Where its ends are when the region starts, if they are those of an array that was seen before then."""
 
 
 class _Use(NamedTuple):

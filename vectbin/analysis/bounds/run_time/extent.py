@@ -89,14 +89,26 @@ class RunTimeExtents:
             return bounded if needs == "masks" else None
         if bounded:
             start, stop = bounded.start, bounded.start + bounded.span + size
-        else:
-            secrets = (symbol for symbol in address.symbols() if not self.eliminator.is_public(symbol, block))
+        elif secrets := [symbol for symbol in address.symbols() if not self.eliminator.is_public(symbol, block)]:
             start, stop = address.given(dict.fromkeys(secrets, Polynomial.of(0))), None
+        else:
+            start, stop = self._over_loop(block, address, size)
         found = self.witnesses.of(block, start, stop, size, needs == "writable")
         if not found:
             return None
         first = found[0]
         return RunTimeExtent(moment, first.start, first.stop - first.start - size, size, None, tuple(found))
+
+    def _over_loop(self, block: int, address: Polynomial, size: int) -> tuple[Polynomial, Polynomial]:
+        """The bytes of a public access, in all iterations of the innermost loop that moves it."""
+        loops = (x for x in self.forms.structure.loops() if block in x.blocks)
+        moving = (x for x in loops if any(symbol.block in x.blocks for symbol in address.symbols()))
+        if loop := min(moving, key=lambda x: len(x.blocks), default=None):
+            facts = self.eliminator.facts_at(block)
+            high, low = (self.eliminator.upper_on([(form, facts)], loop.head) for form in (address, -address))
+            if low:
+                return -low, (high or address) + size
+        return address, address + size
 
     def _by_index(self, moment: Moment, address: Polynomial) -> RunTimeExtent | None:
         block, eliminator = moment.block, self.eliminator

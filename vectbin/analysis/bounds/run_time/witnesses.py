@@ -54,7 +54,8 @@ class Witnesses:
         """Those of an access from `start` up to `stop`, if that is known, such that it comes after one of them."""
         pointers = {x for x in start.symbols() if x.is_pointer and start.at((x,)) == 1}
         known = [x for x in self._all if any(x.start.at((p,)) == 1 for p in pointers) and x.kind != "load" * writes]
-        for first in (x for x in known if _covers(x, start, stop, size) and block not in self._loop_of(x)):
+        facts = self._eliminator.facts_at(block)
+        for first in (x for x in known if _covers(x, start, stop, size, facts) and block not in self._loop_of(x)):
             ends = first.start.variable, first.stop.variable
             parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
             found = [first] if first.is_whole else [x for x in parts if block not in self._loop_of(x)]
@@ -145,15 +146,17 @@ class Witnesses:
                 yield Witness("store" if use.writes else "load", moment, loop.head, -low, high + use.size)
 
 
-def _covers(witness: Witness, start: Polynomial, stop: Polynomial | None, size: int) -> bool:
+def _covers(
+    witness: Witness, start: Polynomial, stop: Polynomial | None, size: int, facts: Sequence[Polynomial]
+) -> bool:
     """An access stays in the object that it starts in. Less than that must be seen to hold all of it."""
-    if (witness.stop - witness.start).is_constant:
-        return False
     if witness.is_whole:
         return True
+    if (witness.stop - witness.start).is_constant:
+        return False
     skew = start - witness.start
     if any(factor % size for factor in skew.terms.values()):
         return False
     if stop is None:
         return skew.is_constant and abs(skew.constant) <= size
-    return (-skew - size).is_at_most_zero and (stop - witness.stop).is_at_most_zero
+    return (-skew - size).is_at_most_zero and is_implied(stop - witness.stop, facts)
