@@ -311,6 +311,8 @@ class Forms:
         # Compared as unsigned, a difference that is negative counts as large.
         is_public = all(symbol.name for symbol in high.symbols())
         may_wrap = high.constant < 0 if high.is_constant else not is_public and high.sign <= 0
+        own = (fact for symbol in high.symbols() if not symbol.name for fact in symbol.facts())
+        may_wrap = may_wrap and not any((-high - fact).is_at_most_zero for fact in own)
         return [] if may_wrap else [order, -low]
 
 
