@@ -13,6 +13,7 @@ from tools.generator.reduce import reduce
 from tools.generator.trials import Judge, Verdict, attempt, prepare_sanitized
 
 _TEMPLATE = """#include "interface.h"
+#include <stdlib.h>
 #include <string.h>
 #ifdef __cplusplus
 extern "C" {{
@@ -39,6 +40,7 @@ _XOR = '__asm__ volatile("{} xorl $0, %0" : "+m"(board->after));'
 _UNCHECKED_LOAD = '__asm__ volatile("cmpl $0, (%0)" : : "r"(cell));'
 _WRITE_BACK = "t = cell[1]; cell[1] = t;"
 _OWN_BOARD = "struct board own = {{.ready = 1}}; share(&own); cell = (uint32_t *)&own; {} withdraw();"
+_ALLOCATED = "cell = (uint32_t *)calloc(4, 4); {} free((void *)cell);"
 _COUNT = "for (int i = 0; i < 4; i++) {{ {} }}"
 _IN_ORDER = _COUNT.format("tally->counts[i] = 7; tally->rounds = i + 1;")
 _KEY_TO_REGISTER = '__asm__ volatile("movq %0, %%{}" : : "m"(*(const char (*)[8])(key + 8)));'
@@ -91,6 +93,11 @@ _FAULTS = {
         _WRONG,
         "after a handler left",
     ),
+    "past the items": ("items,item=4", "if (p) t = cell[p - 1];", "t = cell[p];", _WRONG, "fault"),
+    "item": ("items,item=4", "", "if (p > 1024) cell[1024] = 0;", _WRONG, "memory"),
+    "secret item": ("items,item=4", "", "if (p) t = work[*cell & 3];", _LEAKING, "load"),
+    "past an allocation": ("heap", _ALLOCATED.format(""), _ALLOCATED.format("t = cell[4];"), _WRONG, "fault"),
+    "after free": ("heap", _ALLOCATED.format(""), _ALLOCATED.format("") + "t = *cell;", _WRONG, "fault"),
     "branch": ("", "", "if (s & 1) t = 0;", _LEAKING, "branch"),
     "division": ("", "", "t = p / (s | 1);", _LEAKING, "division"),
     "by value": ("no policy", "", "t = work[wide.w[5] & 3];", _LEAKING, "load"),
@@ -121,6 +128,7 @@ def test_a_seed_gives_one_program():
     for construct in (
         *("&&", "||", "switch", "break", "continue", ") return", "callees[(", "local[", "table[", "memcmp"),
         *("calloc", "share(", "tally->", "catch", "throw ", "abort", "explicit_bzero", "1 / d", "wide.w[", "lanes v"),
+        *("malloc", "vla[", "vector->rows", "low < high", "memset(items"),
     ):
         assert any(construct in program.source for program in programs), construct
     policies = [program.policy and tomllib.loads(program.policy) for program in programs]

@@ -20,7 +20,7 @@ from vectbin.support.workers import JOBS
 
 from .programs import generate
 from .reduce import reduce
-from .trials import BUILDS, GeneratorError, Judge, Trial, Verdict, attempt, build_of
+from .trials import ACROSS_PAGES, BUILDS, GeneratorError, Judge, Trial, Verdict, attempt, build_of
 
 _COMMAND = "python -m tools.generator"
 _PROGRESS = 50
@@ -90,6 +90,8 @@ def summary(trials: Sequence[Trial]) -> str:
     lines += ["The commonest reasons for a site remaining, by programs:"] * bool(reasons)
     for reason, seeds in sorted(reasons.items(), key=lambda item: -len(item[1]))[:_REASONS]:
         lines.append(f"{len(seeds):5}  {reason} (seeds {', '.join(map(str, seeds[:_EXAMPLES]))})")
+    if across := sum(ACROSS_PAGES in trial.details for trial in trials):
+        lines.append(f"Of those that leak, {across} do so {ACROSS_PAGES}.")
     lines += ["Verdicts:", *(f"{verdicts[v]:5} {verdicts[v] / len(trials):6.1%}  {v.value}" for v in Verdict)]
     return "\n".join(lines)
 

@@ -26,6 +26,7 @@ _CPP = {"gcc": "g++", "clang": "clang++"}
 _STRICT = ("-Werror=return-type", "-Werror=implicit-function-declaration")
 _SANITIZED = ("-fsanitize=undefined", "-fsanitize-undefined-trap-on-error")
 _DRIVER = Path(__file__).with_name("driver")
+ACROSS_PAGES = "only while the caller's array lies across two pages"
 
 
 class GeneratorError(Exception):
@@ -143,7 +144,12 @@ class Judge:
         word, _, detail = result.stdout.strip().partition(" ")
         if word == "same":
             return replace(trial, traced_in_part=bool(detail))
-        return replace(trial, verdict=_REPLIES[word], details=(detail,))
+        details: tuple[str, ...] = (detail,)
+        if word == "leak" and "across pages" in trial.program.features:
+            within = replace(trial.program, features=trial.program.features - {"across pages"})
+            if not self.judge(replace(trial, program=within)).verdict.is_fault:
+                details += (ACROSS_PAGES,)
+        return replace(trial, verdict=_REPLIES[word], details=details)
 
 
 def attempt(
