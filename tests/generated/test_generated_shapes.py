@@ -22,11 +22,7 @@ _SHAPES = {
     # name: the body, further features, verdict
     "decoy in a fill": (_FILLED.format("if (s & 1) items[n - 1] ^= s;"), "", _HARDENED),
     "prefix of a fill": (_FILLED.format("for (size_t j = 0, m = s % n; j < m; j++) items[j] += j;"), "", _HARDENED),
-    "prefix from the end": (
-        _FILLED.format("for (size_t j = 0; j < n - 1 - s % n; j++) x += items[j] ^ x;"),
-        "",
-        _HARDENED,
-    ),
+    "count from the end": ("if (n) for (size_t j = 0; j < n - 1 - s % n; j++) x += x >> 3;", "", _HARDENED),
     "decoy past a fill": ("memset(items, 1, n / 2 * 4ul); if (n && s & 1) items[n / 2] = s;", "", _REMAINING),
     "decoy in an allocation": (_ALLOCATED.format(8, "if (s & 1) heap[n % 8] = s;"), "heap", _HARDENED),
     "decoy past an allocation": (_ALLOCATED.format("n + 1", "if (s % (n + 1) > 8) heap[9] = s;"), "heap", _HARDENED),

@@ -30,6 +30,7 @@ def policy(features: frozenset[str]) -> str | None:
         keys["owned"] = [f"{place}[0:{size}]" for place, size in (_OBJECTS["bytes"], _OBJECTS["words"])]
         if {"items", "written"} <= features:
             keys["owned"].append(f"subject:arg5[0:{item_bytes(features)}*arg1]")
+        keys["owned"] += ["subject:arg5[0:32]"] * ("vector" in features)  # its fields, and not its elements
     return "version = 1\n" + "".join(f"{key} = {json.dumps(places)}\n" for key, places in keys.items())
 
 
