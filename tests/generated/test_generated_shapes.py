@@ -16,6 +16,11 @@ uint32_t subject(uint32_t s, uint32_t n, uint8_t *bytes, uint32_t *words, const 
 """
 _FILLED = "if (!n) return 0; memset(items, 1, 4ul * n); {}"
 _ALLOCATED = "volatile uint32_t *heap = calloc({}, 4); if (!heap) return 0; {} x += heap[0]; free((void *)heap);"
+_SEARCH = """for (int low = 0, high = n; low < high; x++) {
+        int j = high - low, rest;
+        __asm__("cltd; idivl %2" : "+a"(j), "=&d"(rest) : "r"(2));
+        if (items[low + j] < s % 2 << 30) low += j + 1; else high = low + j;
+    }"""
 _HARDENED, _REMAINING = Verdict.HARDENED, Verdict.REMAINING
 
 _SHAPES = {
@@ -23,6 +28,7 @@ _SHAPES = {
     "decoy in a fill": (_FILLED.format("if (s & 1) items[n - 1] ^= s;"), "", _HARDENED),
     "prefix of a fill": (_FILLED.format("for (size_t j = 0, m = s % n; j < m; j++) items[j] += j;"), "", _HARDENED),
     "count from the end": ("if (n) for (size_t j = 0; j < n - 1 - s % n; j++) x += x >> 3;", "", _HARDENED),
+    "search by division": (_FILLED.format(_SEARCH), "", _HARDENED),
     "decoy past a fill": ("memset(items, 1, n / 2 * 4ul); if (n && s & 1) items[n / 2] = s;", "", _REMAINING),
     "decoy in an allocation": (_ALLOCATED.format(8, "if (s & 1) heap[n % 8] = s;"), "heap", _HARDENED),
     "decoy past an allocation": (_ALLOCATED.format("n + 1", "if (s % (n + 1) > 8) heap[9] = s;"), "heap", _HARDENED),

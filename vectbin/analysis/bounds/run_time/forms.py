@@ -253,6 +253,11 @@ class Forms:
                 whole = whole.given(dict.fromkeys(self._signs, Polynomial.of(0))) if expr.op == "sar" else whole
                 unit = Fraction(1, 1 << int(count.constant))
                 yield from (result - whole * unit, whole * unit + unit - 1 - result)
+        elif expr.op == "mix" and expr.width >= 32 and (divisor := _divisor(moment.operation)):
+            count = self.of(moment, divisor)  # of a quotient, whose dividend is taken to fit in one register
+            if count.is_constant and 0 < count.constant < _MAX_FACTOR:
+                whole, unit = self.of(moment, Expr("register", expr.width, value=registers.RAX)), 1 / count.constant
+                yield from (result - whole * unit, whole * unit + unit - 1 - result)
         elif expr.op == "and":
             first, second = sorted(expr.args, key=lambda arg: self.read(moment, arg).is_secret)
             mask = self.of(moment, first)
@@ -321,6 +326,11 @@ def _held_by(run: Interpreter, state: State, slot: Hashable) -> Value:
         return run.machine.memory.cell(state.objects.get(slot[0], EMPTY), *slot).value
     assert isinstance(slot, int)
     return run.machine.get(state, slot)
+
+
+def _divisor(operation: Operation) -> Expr | None:
+    results = (data.args[0] if data.op in _RESIZES else data for _, data in operation.semantics.writes)
+    return next((result.args[1] for result in results if result.op == "remainder"), None)
 
 
 def _takes_sign(shift: Expr) -> bool:
