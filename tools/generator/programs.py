@@ -18,7 +18,7 @@ _MAX_REPEATS = 16
 """How often a statement may run in one call of its function, which keeps traces short."""
 _FOR_THE_DRIVER = {
     *("board", "busy", "thread", "signal", "tally", "option", "read-only", "short", "late", "input", "handle"),
-    *("exceptions", "traps", "unaligned", "overlap", "vector", "heap"),
+    *("exceptions", "traps", "unaligned", "overlap", "vector", "heap", "vla"),
 }
 
 

@@ -178,10 +178,12 @@ void choose_input(unsigned input)
     lay_out(input, input, false);
 }
 
+bool has_lengths(void) { return amount("item") || has("heap") || has("vla"); }
+
 void choose_secret(unsigned round, unsigned secret)
 {
-    static const unsigned lengths[] = {11, 2, 37};
-    values.p = amount("item") ? lengths[round % 3] : heap.used ? 4 + 7 * round : mix(round, 77);
+    static const unsigned lengths[] = {11, 1, 6};
+    values.p = amount("item") ? lengths[round % 3] : has_lengths() ? 4 + 7 * round : mix(round, 77);
     lay_out(2 * round, secret, true);
 }
 

@@ -50,6 +50,9 @@ unsigned secret_bytes(enum object object);
 void choose_input(unsigned input);
 bool is_random(unsigned input);
 
+/* Whether `p` gives an array its length. It is then small in a trace. */
+bool has_lengths(void);
+
 /* Lays out an input whose addresses and public values depend on `round` alone. */
 void choose_secret(unsigned round, unsigned secret);
 

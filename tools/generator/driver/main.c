@@ -179,13 +179,13 @@ static void check_races(void)
 
 static void choose(unsigned n) { choose_secret(trace_round, input = n ? (SECRETS - 1) * trace_round + n : 0); }
 
-/* Short calls are traced for more public values than long ones. Returns whether each trace reached its end. */
+/* Short calls, and those with lengths, are traced for several public values. Returns whether each trace ended. */
 static bool check_traces(void)
 {
     unsigned long steps = 0;
     bool whole = true;
     phase = "while traced for secret", call.library = &hardened;
-    for (trace_round = 0; trace_round < ROUNDS && steps < ENOUGH_STEPS; trace_round++) {
+    for (trace_round = 0; trace_round < ROUNDS && (steps < ENOUGH_STEPS || has_lengths()); trace_round++) {
         struct verdict verdict = trace_at_most(choose, call_here, SECRETS, MOST_STEPS);
         if (verdict.leaks)
             print_verdict(&verdict), putchar('\n'), exit(0);
