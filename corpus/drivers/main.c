@@ -21,7 +21,7 @@ static const char usage[] =
     "  flow:SUBJECT                list the instructions of a call and the range of their addresses\n"
     "subjects:";
 
-enum { DIGEST_KEYS = 4, DEFAULT_SECRETS = 4, FLOW_SECRETS = 64, TIMED_BATCHES = 40, BATCH_NS = 100000 };
+enum { DIGEST_KEYS = 4, DEFAULT_SECRETS = 4, FLOW_SECRETS = 64, TIMED_BATCHES = 40, BATCH_NS = 100000, MOST_NS = 500000000 };
 
 static const struct subject *subject;
 static _Alignas(64) uint8_t key[MAX_BYTES], input[MAX_BYTES], output[MAX_BYTES], restored[MAX_BYTES];
@@ -159,7 +159,7 @@ static void time_calls(void)
     while (time_batch(calls) < BATCH_NS || time_batch(calls) < BATCH_NS)
         calls *= 2;
     double best = time_batch(calls);
-    for (unsigned batch = 1; batch < TIMED_BATCHES; batch++) {
+    for (unsigned batch = 1; batch < TIMED_BATCHES && batch * best < MOST_NS; batch++) {
         double elapsed = time_batch(calls);
         if (elapsed < best)
             best = elapsed;
