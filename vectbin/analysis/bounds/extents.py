@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cache
 from math import gcd
 
 from vectbin.analysis.bounds.address_split import Splitter, Sum
@@ -10,6 +11,7 @@ from vectbin.analysis.bounds.objects import Basis, Object, Objects
 from vectbin.analysis.bounds.ownership import Owner, Ownership
 from vectbin.analysis.bounds.run_time.extent import Needs, RunTimeExtent, RunTimeExtents
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms, Term
+from vectbin.analysis.bounds.vector_lanes import StoredLanes
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.intervals import Range
@@ -104,10 +106,16 @@ class Extents:
         self.constants = views.strict.machine.memory.constants
         self.image = self.constants.image
         self.certain = Splitter(lambda term: term.value, strides=True)
-        self.likely = Splitter(lambda term: term.likely, strides=False)
+        self.likely = Splitter(cache(self._as_expected), strides=False)
+        self._lanes = StoredLanes(views.strict)
         self._plain = Splitter(lambda term: term.value, strides=False)
         self.run_time = RunTimeExtents(views, policy)
         self._terms: dict[Block, BlockTerms] = {}
+
+    def _as_expected(self, term: Term) -> Value:
+        is_open = term.table and term.secret and term.likely.number.span >= 256 and not term.likely.pointers
+        known = self._lanes.range_at(term.table.address.value, term.width) if term.table and is_open else None
+        return values.number(term.likely.labels, term.width, known) if known else term.likely
 
     def terms(self, block: Block) -> BlockTerms:
         """They are slow to make, and every pass and target looks at them."""

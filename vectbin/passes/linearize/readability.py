@@ -7,7 +7,7 @@ from typing import TypeVar
 from vectbin.analysis.bounds.extents import Extents, Reach, Readability
 from vectbin.analysis.bounds.ownership import FixedAccess, Owner, Ownership
 from vectbin.analysis.bounds.terms import BlockTerms
-from vectbin.analysis.domain.roots import Root, is_in_locale
+from vectbin.analysis.domain.roots import UNKNOWN, Kind, Root, is_in_locale
 from vectbin.ir.function import Block
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.frame import Anchors
@@ -96,7 +96,20 @@ class DecoyExtents(Extents):
         return near and range(near.start - start, near.stop - start)
 
     def is_writable(self, terms: BlockTerms, position: int, reach: Reach, size: int) -> bool:
-        return terms.block.address not in self._regions and super().is_writable(terms, position, reach, size)
+        region = self._regions.get(terms.block.address)
+        if region is None:
+            return super().is_writable(terms, position, reach, size)
+        # A variable of the file that is never protected in part, and that every real path stores to
+        root, start = reach.place.place or (UNKNOWN, 0)
+        is_own = reach.is_placed and root.kind in (Kind.IMAGE, Kind.FIXED)
+        is_own = is_own and self.image.stays_writable(root.key + start, root.key + start + reach.span + size)
+        return is_own and root in on_every_path(region, self._stored_to)
+
+    def _stored_to(self, block: Block) -> Iterator[Root]:
+        real = (op for op in block.operations if op.address in self._facts.real_states)
+        uses = ((op, use) for op in real for use in op.access.memory if use.writes and use.certain)
+        parts = (self._facts.address(operation, use, real=True).parts for operation, use in uses)
+        return (found[0][0] for found in parts if len(found) == 1)
 
     def kept_pointer(self, terms: BlockTerms, position: int, root: Root) -> tuple[int, int] | None:
         region = self._regions.get(terms.block.address)

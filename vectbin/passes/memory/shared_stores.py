@@ -43,7 +43,7 @@ class SharedStore:
     among: range | None = None
     """With `by_page`, for a decoy: the offsets within which another store is sure to be real."""
     falls_back: bool = False
-    """Whether the offset may be past the span. The original store is then made."""
+    """Whether the offset may be past the span, or no multiple of the step, a power of two. The original then runs."""
     is_private: bool = False
     """Whether the bytes are known not to be shared with another process."""
     vector_bits: int = 128
@@ -130,10 +130,11 @@ class _Sweep:
         with code.when(predicated=True):
             code.put("and", self.offset, PREDICATE)
         span = store.span
-        if isinstance(span, Operand):  # nothing has shown the offset to be that of an element
-            code.put("mov", self.limit.at(32), 0)
+        if store.step > 1:  # nothing need have shown the offset to be that of an element
+            code.put("mov", span := self.limit, store.span)
+            code.put("mov", RCX.at(32), 0)
             code.put("test", self.offset, store.step - 1)
-            code.put("cmovz", span := self.limit, store.span)
+            code.put("cmovnz", span, RCX)
         code.put("cmp", self.offset, span)
         code.put("jbe", inside)
         code.put("mov", RCX, self.value)

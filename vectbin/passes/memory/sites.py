@@ -7,8 +7,10 @@ from math import gcd
 
 from iced_x86 import Mnemonic, OpKind
 
+from vectbin.analysis.bounds.address_split import Splitter
 from vectbin.analysis.bounds.extents import MAX_BYTES, Guard, Reach, Readability
 from vectbin.analysis.bounds.ownership import Owner
+from vectbin.analysis.bounds.terms import Term
 from vectbin.analysis.domain import roots
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
@@ -30,6 +32,8 @@ from vectbin.results import assumptions
 from vectbin.results.model import Layout
 
 _MAX_ELEMENT = 16
+_MAX_BY_PAGE = PAGE // 4
+"""A longer reach lies across two pages too often to count as hardened, since its sweep then shows the page."""
 _ODD_LOADS = (Mnemonic.BT, Mnemonic.MOVNTDQA, Mnemonic.VMOVNTDQA)
 _BIT_CHANGES = (Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
 _UPDATES = dict.fromkeys((Mnemonic.ADD, Mnemonic.SUB, Mnemonic.INC, Mnemonic.DEC), "add")
@@ -140,12 +144,15 @@ def describe_store(
     named, among = _bytes(context, position, reach, size), None
     if reach is None or owner is None:
         (reach, among), owner = _without_owner(context, position, size, reach, named), Owner.ANYONE
+    falls_back = owner is Owner.ANYONE and reach.guard not in (None, Guard.DECLARED)
     if reach.guard and not reach.run_time:
-        reach = replace(reach, step=_alignment(context, position, reach, size))
+        splitters = (context.extents.certain, *[context.extents.likely] * falls_back)
+        reach = replace(
+            reach, step=max(_alignment(x, context.terms.addresses[position], reach, size) for x in splitters)
+        )
     shared, live = None, context.live[position] | context.live[position + 1]
     if owner is Owner.ANYONE:
         update = "mov" if context.live[position + 1] & operation.access.flags_written else _update(operation)
-        falls_back = reach.guard not in (None, Guard.DECLARED)
         is_private = bool(reach.place.parts) and all(root.in_file or root.is_local for root, _ in reach.place.parts)
         is_private = is_private and reach.is_placed
         shared = SharedStore(
@@ -195,9 +202,9 @@ def _by_page(
         if is_fixed and context.owner(position, reach.place, reach.span + size):
             return reach, None
         among = extents.stored_among(terms, position, reach, size)
-        if among and extents.is_writable(terms, position, reach, size):
+        if extents.is_writable(terms, position, reach, size):
             return reach, None
-        if among and len(among) <= PAGE and not _is_known_to_cross(reach, size, among):
+        if among and len(among) <= _MAX_BY_PAGE and not _is_known_to_cross(reach, size, among):
             return reach, among
         reason = Reason.MANY_PAGES if among else Reason.UNWRITABLE
     raise Refusal(reason, bytes=named)
@@ -278,10 +285,9 @@ def _stored_size(operation: Operation) -> int:
     return use.size
 
 
-def _alignment(context: BlockContext, position: int, reach: Reach, size: int) -> int:
+def _alignment(splitter: Splitter, address: Term, reach: Reach, size: int) -> int:
     """The power of two, up to `size`, that divides every offset. It holds even for an index that wraps round."""
-    splitter = context.extents.certain
-    parts = splitter.split(context.terms.addresses[position])
+    parts = splitter.split(address)
     if reach.near or (reach.start.terms, reach.start.in_file) != (parts.public, parts.in_file):
         return gcd(size, reach.step)
     secret = splitter.reach(parts.secret)
