@@ -143,6 +143,9 @@ class StoredLanes:
                 raise _Unknown
             lanes = self._operand(operation, first if is_unpack else last, narrow)
             return _Lanes(width, lanes.numbers, lanes.input and (*lanes.input, name))
+        if name in ("psrldq", "vpsrldq") and instruction.immediate8 == 8:  # to widen the upper half
+            lanes = self._operand(operation, first, width)
+            return lanes._replace(input=lanes.input and (*lanes.input, name))
         match = _ARITHMETIC.fullmatch(name)
         if not (match and _WIDTHS[match[2]] == width) and name not in ("pand", "vpand"):
             raise _Unknown
