@@ -73,7 +73,7 @@ def test_every_key_is_written_and_read_back(file):
     public = ["f:arg0[0:4]", "global:key[2:4]"]
     inputs = ["stdin", "files", "7"]
     declassify = ["f:return", "f:arg1[:]"]
-    owned = ["f:arg1[0:4]", "global:key"]
+    owned = ["f:arg1[0:4]", "global:key", "f:arg1[0:4*arg2]"]
     ranges = ["f:arg2:u16:1..0x20"]
     tables = ["0x10:4"]
     loops = ["0x20:4", "0x30:learn"]

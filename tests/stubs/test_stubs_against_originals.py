@@ -74,7 +74,7 @@ def test_what_cannot_be_swept_remains(tmp_path: Path) -> None:
         "prefetcht0 [rbx+rdi*8]": "",
         "bt [rbx+rdi*8], eax": "cannot take its operand",
         "mov eax, [ebx+edi*4]": "32-bit registers",
-        "mov eax, fs:[rdi*4]": "segment",
+        "mov eax, gs:[rdi*4]": "segment",
     }
     cases = [Case(f"f{n}", f"lea rbx, [rip+constant]; movzx edi, dil; {form}") for n, form in enumerate(forms)]
     hardened = harness.harden(tmp_path, [*cases, CASES["element_4_constant"]])

@@ -15,4 +15,5 @@ def hardened(folder, cases, source, build, target, **options):
     """The original, and the report."""
     original = in_c(folder, cases, build, "#define APART __attribute__((noinline))\n" + source)
     secrets = [f"f_{name}:{place}" for name in cases for place in ("arg0[:]", "arg1[:]", "arg2")]
+    secrets += [f"{name}:arg5" for name in cases if name != "seventh"]  # an entry point gets no ranges from its callers
     return original, vectbin.harden(original, folder / "hardened.so", secrets=secrets, targets=[target], **options)
