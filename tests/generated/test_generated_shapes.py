@@ -21,6 +21,9 @@ _SEARCH = """for (int low = 0, high = n; low < high; x++) {
         __asm__("cltd; idivl %2" : "+a"(j), "=&d"(rest) : "r"(2));
         if (items[low + j] < s % 2 << 30) low += j + 1; else high = low + j;
     }"""
+_MOVED = """uint8_t *to = memmove(bytes, bytes + 5, s & 7);
+    __asm__("" : "+a"(to));
+    x += memcmp(to + (s >> 5 & 7), words, 5) > 0;"""
 _HARDENED, _REMAINING = Verdict.HARDENED, Verdict.REMAINING
 
 _SHAPES = {
@@ -29,6 +32,7 @@ _SHAPES = {
     "prefix of a fill": (_FILLED.format("for (size_t j = 0, m = s % n; j < m; j++) items[j] += j;"), "", _HARDENED),
     "count from the end": ("if (n) for (size_t j = 0; j < n - 1 - s % n; j++) x += x >> 3;", "", _HARDENED),
     "search by division": (_FILLED.format(_SEARCH), "", _HARDENED),
+    "result of a move": (_MOVED, "owned", _HARDENED),
     "decoy past a fill": ("memset(items, 1, n / 2 * 4ul); if (n && s & 1) items[n / 2] = s;", "", _REMAINING),
     "decoy in an allocation": (_ALLOCATED.format(8, "if (s & 1) heap[n % 8] = s;"), "heap", _HARDENED),
     "decoy past an allocation": (_ALLOCATED.format("n + 1", "if (s % (n + 1) > 8) heap[9] = s;"), "heap", _HARDENED),

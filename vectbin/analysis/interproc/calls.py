@@ -354,7 +354,8 @@ class Caller:
             state.registers[location] = values.unknown(0, 64).numbered((at, location))
         if callee.address is None and isinstance(model, Allocate) and model.size:
             state.registers[registers.RAX] = values.pointer(0, Root(Kind.HEAP, at)).numbered((at, registers.RAX))
-        if callee.address is None and isinstance(model, StringFunction) and model.returns_target:
+        returns_target = callee.name in imports.FILLERS or (isinstance(model, StringFunction) and model.returns_target)
+        if callee.address is None and returns_target:
             state.registers[registers.RAX] = target
         if callee.address is None and isinstance(model, LocaleSlot):
             state.registers[registers.RAX] = values.pointer(0, model.slot).numbered((at, registers.RAX))
