@@ -37,7 +37,7 @@ FURTHER = {
     "in_one_mode": "if (a[0]) add((uint64_t *)b, p, s); if (s & 1) add((uint64_t *)b, p, 9);",
     "only_read": "NUMBER long t = sum(n); if (s & 1) scale(n, 2); return t;",
 }
-# No rehearsal draws so large a number, and no secret is 77. The objects end beside an unmapped page.
+# No sample run draws so large a number, and no secret is 77. The objects end beside an unmapped page.
 STRAYS = "long k = p & 7; add((uint64_t *)b, k, s); if (s == 77) add((uint64_t *)b, p > 99 ? 2000 : k, 9);"
 TWO_NUMBERS = (
     "number *n = (number *)a, *m = (number *)b; n->used = 1, m->used = 1;"

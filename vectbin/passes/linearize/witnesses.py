@@ -3,7 +3,7 @@
 Take `scale(n, 3); if (secret) scale(n, 2);`. Nothing proves that the second call finds the pointer and the length that
 the first did. So each real access, a *witness*, notes its pages in a `Span`, and a guard compares the decoy's address
 with that. No call in a region changes what is mapped, so a decoy that passes cannot fault. One that fails is turned to
-the stack, which shows; rehearsals see to it that no ordinary call does that.
+the stack, which shows; sample runs see to it that no ordinary call does that.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from vectbin.codegen.inst import Operand
 from vectbin.ir.instruction import Operation
 from vectbin.passes.linearize import reencode
 from vectbin.passes.linearize.facts import Facts
-from vectbin.passes.linearize.rehearsal import rehearsals
+from vectbin.passes.linearize.sample_runs import sample_runs
 from vectbin.passes.linearize.schedule import Schedule
 
 
@@ -57,13 +57,13 @@ class Witnesses:
         own = position[block_of[operation.address].address]
         real = (at for at in self._uses if block_of[at].address not in self._schedule.predicated)
         found = [at for at in real if self._uses[at].shows(use) and position[block_of[at].address] < own]
-        if not found or not self._is_rehearsed(operation.address):
+        if not found or not self._passes_in_samples(operation.address):
             return None
         # A field gets a span of its own, since it may lie far from the others.
         return Span(frozenset([at for at in found if self._uses[at].covers(use)] or found))
 
-    def _is_rehearsed(self, at: int) -> bool:
-        """One that no rehearsal came to, such as part of an unrolled loop, is judged by the others of its object."""
+    def _passes_in_samples(self, at: int) -> bool:
+        """One that no sample run came to, such as part of an unrolled loop, is judged by the others of its object."""
         passed = self._passed
         return passed.get(at, any(self._uses[other].shows(self._uses[at]) for other in passed if passed[other]))
 
@@ -85,9 +85,9 @@ class Witnesses:
 
     @cached_property
     def _passed(self) -> dict[int, bool]:
-        """For each decoy that a rehearsal came to, whether the real path had always accessed its bytes by then."""
+        """For each decoy that a sample run came to, whether the real path had always accessed its bytes by then."""
         model, passed = self._facts.views.tainted[0][0], dict[int, bool]()
-        for accesses in rehearsals(model, self._schedule, self._counts):
+        for accesses in sample_runs(model, self._schedule, self._counts):
             seen: dict[tuple[Root, bool], set[int]] = defaultdict(set)
             for at, address, is_decoy in (access for access in accesses if access.at in self._uses):
                 use, targets = self._uses[at], model.machine.memory.targets(address)

@@ -33,20 +33,20 @@ class Access(NamedTuple):
     """Whether other paths are waiting, so that this one may not be real."""
 
 
-def rehearsals(model: Interpreter, schedule: Schedule, counts: Mapping[int, int | None]) -> Iterator[list[Access]]:
+def sample_runs(model: Interpreter, schedule: Schedule, counts: Mapping[int, int | None]) -> Iterator[list[Access]]:
     """The region's accesses in each of some calls. The same are drawn every time.
 
     `model` is a settled run, which tells pointers from numbers. `counts` has the loops that a count ends.
     """
     left = _STEPS
     for seed in range(_SAMPLES):
-        rehearsal = _Rehearsal(model, Random(seed))
-        rehearsal.budget = min(left, _STEPS_EACH)
+        run = _SampleRun(model, Random(seed))
+        run.budget = min(left, _STEPS_EACH)
         with suppress(OverBudget):
-            if state := rehearsal.approach(schedule.region.entry):
-                rehearsal.follow(schedule, state, counts)
-        yield rehearsal.accesses
-        if (left := left - rehearsal.work) <= 0:
+            if state := run.approach(schedule.region.entry):
+                run.follow(schedule, state, counts)
+        yield run.accesses
+        if (left := left - run.work) <= 0:
             return
 
 
@@ -67,7 +67,7 @@ class _Samples(Memory):
         return (value.labels and self.sample(root.pointee(start)[0], value.width)) or value
 
 
-class _Rehearsal(Interpreter):
+class _SampleRun(Interpreter):
     def __init__(self, model: Interpreter, draw: Random) -> None:
         samples = _Samples(model.machine.memory, draw)
         super().__init__(model.function, samples, model.caller.summaries)
