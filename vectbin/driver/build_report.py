@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from vectbin.analysis.bounds.extents import Guard, Reach, Readability
+from vectbin.analysis.bounds.extents import Reach, Readability
+from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import Kind

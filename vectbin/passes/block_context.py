@@ -3,7 +3,8 @@
 from functools import reduce
 from operator import or_
 
-from vectbin.analysis.bounds.extents import Guard, Reach, Readability
+from vectbin.analysis.bounds.extents import Reach, Readability
+from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.bounds.run_time.extent import Needs
 from vectbin.analysis.domain import roots

@@ -7,7 +7,8 @@ from functools import cache
 from math import gcd
 
 from vectbin.analysis.bounds.address_split import Splitter, Sum
-from vectbin.analysis.bounds.objects import Basis, Object, Objects
+from vectbin.analysis.bounds.guards import Guard
+from vectbin.analysis.bounds.objects import Object, Objects
 from vectbin.analysis.bounds.ownership import Owner, Ownership
 from vectbin.analysis.bounds.run_time.extent import Needs, RunTimeExtent, RunTimeExtents
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms, Term
@@ -37,38 +38,6 @@ class Readability(Enum):
     READABLE_BY_ARGUMENT = auto()
     """Readable if an argument's object reaches as far as the function's fixed accesses to it."""
     UNPROVEN = auto()
-
-
-class Guard(Enum):
-    """What an extent rests on if it is not proven, and so why it is checked at run time."""
-
-    CALLS = auto()
-    """The analysed calls."""
-    SYMBOL = auto()
-    """The size of the table's symbol."""
-    NEXT_NAME = auto()
-    """The next address that the code names, where a table has no symbol."""
-    FRAME = auto()
-    """The variables in the frame."""
-    THREAD = auto()
-    """The file's thread-local data."""
-    ALLOCATION = auto()
-    """The size of the allocation, or of the table, that the file's code points it to."""
-    WRITERS = auto()
-    """How much of the array the file's other functions fill, or what they store in the fields that index it."""
-    FILLED = auto()
-    """The start of the buffer that the function has filled."""
-    DECLARED = auto()
-    """The user's word."""
-    OBJECT = auto()
-    """The declared bytes in which the table starts."""
-    LOCALE = auto()
-    """The size of ctype.h's tables."""
-    LENGTH = auto()
-    """A length that the function computes or is given."""
-
-
-_GUARDS = {basis: Guard[basis.name] for basis in Basis}
 
 
 @dataclass(frozen=True)
@@ -331,7 +300,7 @@ class Extents:
         found = self.objects.around(terms, position, pointers, size)
         if found is None and len(pointers) == len(named) == 1 and pointers[0][0] == named[0][0]:
             filled = self.ownership.filled_below(terms.block.address, *named[0], size)
-            found = Object(filled.start, filled.stop, Basis.FILLED) if filled else None
+            found = Object(filled.start, filled.stop, Guard.FILLED) if filled else None
         if found is None:
             return None
         (root, offsets), is_indexed = pointers[0], is_indexed and len(pointers) == 1
@@ -359,7 +328,7 @@ class Extents:
             return None
         evidence = self._evidence(terms, position, place, high - low, False) if is_placed else Readability.UNPROVEN
         span = (high - low - size) // step * step
-        return Reach(start, near, span, step, None, place, evidence, _GUARDS[found.basis], is_placed=is_placed)
+        return Reach(start, near, span, step, None, place, evidence, found.guard, is_placed=is_placed)
 
     def _of_locale(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
         """All of one of ctype.h's tables, if the public part of the address points into it."""

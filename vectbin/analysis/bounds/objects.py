@@ -4,11 +4,11 @@ An end that comes too early makes the guard fail, which leaks. One that comes to
 """
 
 from collections.abc import Sequence
-from enum import Enum, auto
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
+from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms
 from vectbin.analysis.domain.cells import EMPTY, Cell
 from vectbin.analysis.domain.intervals import Range
@@ -24,23 +24,11 @@ _LARGEST_BIAS = 127
 """In elements, as in `table[letter - 'a']`."""
 
 
-class Basis(Enum):
-    """What shows where an object ends."""
-
-    SYMBOL = auto()
-    NEXT_NAME = auto()
-    FRAME = auto()
-    THREAD = auto()
-    ALLOCATION = auto()
-    WRITERS = auto()
-    FILLED = auto()
-
-
 class Object(NamedTuple):
     start: int
     stop: int
     """Both are offsets from the root."""
-    basis: Basis
+    guard: Guard
 
 
 class Objects:
@@ -64,7 +52,7 @@ class Objects:
                 return None
             spans.append(range(root.key - first.key + found.start, root.key - first.key + found.stop))
         start, stop = min(span.start for span in spans), max(span.stop for span in spans)
-        return Object(start, stop, Basis.NEXT_NAME) if stop - start <= _MOST_SLACK * sum(map(len, spans)) else None
+        return Object(start, stop, Guard.NEXT_NAME) if stop - start <= _MOST_SLACK * sum(map(len, spans)) else None
 
     def _around(self, terms: BlockTerms, position: int, root: Root, origin: Range, size: int) -> Object | None:
         first = origin.low if origin.low > -FAR else origin.high if origin.high < FAR else 0
@@ -74,7 +62,7 @@ class Objects:
         if root.is_local and first < 0:
             return self._in_frame(terms, position, root, first)
         if block := self._views.strict.machine.memory.constants.thread_data.bytes_of(root):
-            return Object(max(block.start, first - PAGE), block.stop, Basis.THREAD)
+            return Object(max(block.start, first - PAGE), block.stop, Guard.THREAD)
         if root.kind in (Kind.HEAP, Kind.INPUT) and origin.exact:
             return self._as_set_up(terms, position, root, first, size)
         return None
@@ -85,20 +73,20 @@ class Objects:
             return None
         span = set_up.allocated(function, root) if root.kind is Kind.HEAP else set_up.pointed_to(function, root)
         if span:
-            return Object(span.start, span.stop, Basis.ALLOCATION)
+            return Object(span.start, span.stop, Guard.ALLOCATION)
         span = set_up.filled(function, root, origin) if root.kind is Kind.INPUT else None
         if not span and (run := set_up.informed(self._views.likely)) and terms.block.address in run.entering:
             operation, state = next(islice(run.replay(terms.block), position, None))
             parts = dict(run.executor.evaluate(operation.access.memory[0].address, state).parts)
             span = range(parts[root].low, parts[root].high + size) if parts.keys() == {root} else None
-        return Object(span.start, span.stop, Basis.WRITERS) if span else None
+        return Object(span.start, span.stop, Guard.WRITERS) if span else None
 
     def _in_file(self, root: Root, last: int, size: int) -> Object | None:
         symbol, highest = self._data.symbol_at(root.key), root.key + max(last, 0)
         if symbol and (symbol.start == root.key or root.kind is Kind.BOUND):
-            return Object(symbol.start - root.key, symbol.stop - root.key, Basis.SYMBOL) if highest in symbol else None
+            return Object(symbol.start - root.key, symbol.stop - root.key, Guard.SYMBOL) if highest in symbol else None
         span = self._data.named_as(root.key, highest, _LARGEST_BIAS * size)
-        return Object(span.start - root.key, span.stop - root.key, Basis.NEXT_NAME) if span else None
+        return Object(span.start - root.key, span.stop - root.key, Guard.NEXT_NAME) if span else None
 
     def _in_frame(self, terms: BlockTerms, position: int, root: Root, origin: int) -> Object | None:
         """All the variables that were written, but no further than a page into another array."""
@@ -120,7 +108,7 @@ class Objects:
             # A counter goes up from its start, but an index that an input went into may be negative.
             address = terms.addresses[position].likely
             start = start if direct(address.labels) else max(start, min(at.low for _, at in address.pointers))
-        return Object(max(start, origin - PAGE, top[1] - RED_ZONE), stop, Basis.FRAME)
+        return Object(max(start, origin - PAGE, top[1] - RED_ZONE), stop, Guard.FRAME)
 
     @cached_property
     def _spill_slots(self) -> list[tuple[Root, Cell]]:

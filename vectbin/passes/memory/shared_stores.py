@@ -48,6 +48,8 @@ class SharedStore:
     """Whether the bytes are known not to be shared with another process."""
     vector_bits: int = 128
     """With 256 the sweep may change ymm8-15, and with 512 it has AVX-512."""
+    is_owned: bool = False
+    """Whether it is an owned array of run-time length, which is swept in the same way, but needs no lock."""
 
     @property
     def is_dense(self) -> bool:
@@ -245,7 +247,8 @@ class _Sweep:
         code.put("jmp", top)
 
     def _unless_alone(self, otherwise: Operand) -> None:
-        self.code.macro("unless_alone", otherwise, "" if self.store.is_private else self.table + self.index)
+        if not self.store.is_owned:
+            self.code.macro("unless_alone", otherwise, "" if self.store.is_private else self.table + self.index)
 
     def _leave_room(self, after: int, otherwise: Operand) -> None:
         """Set `limit` so many bytes short of the last element."""

@@ -8,7 +8,8 @@ from math import gcd
 from iced_x86 import Mnemonic, OpKind
 
 from vectbin.analysis.bounds.address_split import Splitter
-from vectbin.analysis.bounds.extents import MAX_BYTES, Guard, Reach, Readability
+from vectbin.analysis.bounds.extents import MAX_BYTES, Reach, Readability
+from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.bounds.terms import Term
 from vectbin.analysis.domain import roots
@@ -158,6 +159,7 @@ def describe_store(
         shared = SharedStore(
             size, reach.step, reach.span, update, among is not None, among, falls_back, is_private, vector_bits
         )
+        shared = replace(shared, is_owned=bool(reach.run_time and reach.run_time.is_declared))
         if reason := against_sharing(context.options, context.extents.limits, steps := shared.steps(reach.span)):
             raise Refusal(reason, steps=steps, bytes=named)
     if owner is not Owner.DECLARED:

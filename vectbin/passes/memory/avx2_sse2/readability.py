@@ -3,7 +3,8 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from vectbin.analysis.bounds.extents import Guard, Readability
+from vectbin.analysis.bounds.extents import Readability
+from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.roots import Kind

@@ -2,7 +2,8 @@
 
 from math import gcd
 
-from vectbin.analysis.bounds.extents import Guard, Readability
+from vectbin.analysis.bounds.extents import Readability
+from vectbin.analysis.bounds.guards import Guard
 from vectbin.codegen.constants import data, lanes, literal
 from vectbin.codegen.inst import PREDICATE, Operand
 from vectbin.codegen.outcomes import Swept

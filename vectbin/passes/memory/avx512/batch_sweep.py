@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from vectbin.analysis.bounds.extents import Guard, Reach
+from vectbin.analysis.bounds.extents import Reach
+from vectbin.analysis.bounds.guards import Guard
 from vectbin.codegen import constants, operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import PREDICATE, RCX, Operand, virtual

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from vectbin.analysis.bounds.extents import Guard, Readability
+from vectbin.analysis.bounds.extents import Readability
+from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.codegen.outcomes import Outcome, Swept
 from vectbin.codegen.reasons import Refusal
