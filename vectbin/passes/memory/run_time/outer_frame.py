@@ -16,6 +16,8 @@ from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow, Operation
 
 _MAX_ARGUMENT_BYTES = 128
+_ALIGNMENT = 16
+"""What such a frame keeps of the stack's."""
 
 
 class FrameUser:
@@ -73,7 +75,11 @@ def _stack_arguments(run: Interpreter, image: Image) -> int:
                 is_plain &= run.machine.get(state, registers.RSP).place == (FRAME, 0)
             for use in operation.access.memory if operation.flow is not Flow.RETURN else ():
                 address = run.executor.evaluate(use.address, state)
-                for offsets in (offsets for root, offsets in address.parts if root == FRAME and offsets.low >= 0):
+                for offsets in (offsets for root, offsets in address.parts if root == FRAME and offsets.high >= 0):
+                    if offsets.low < 0:  # the bias of an index can put the start of an argument among the locals
+                        raise Refusal(Reason.NO_OUTER_FRAME, why="has an index into the stack with no known bound")
+                    if use.size > _ALIGNMENT:
+                        raise Refusal(Reason.NO_OUTER_FRAME, why="has a stack argument that may need its alignment")
                     is_plain &= address.place is not None and 8 <= offsets.low <= _MAX_ARGUMENT_BYTES
                     top = max(top, offsets.low + use.size)
             if not is_plain:
