@@ -42,6 +42,7 @@ APART long as_decoy(uint8_t *t, size_t n, size_t s) {
 APART long past_the_fill(uint32_t *t, size_t n, size_t s) { memset(t, 0, 4 * n); t[s] += 5; return 0; }
 APART long askew(uint8_t *t, size_t n, size_t s) { memset(t, 0, 8 * n); *(u32 *)(t + s) = s; return 0; }
 APART long not_filled(uint32_t *t, size_t n, size_t s) { t[s % n] = 1; return 0; }
+APART long masked(uint32_t *t, size_t mask, size_t s) { t[s & mask] = 1; return 0; }
 APART long filled_sometimes(uint32_t *t, size_t n, size_t s, int fresh) {
     if (fresh) memset(t, 0, 4 * n);
     t[s % n] = 1;
@@ -93,12 +94,13 @@ def test_a_store_that_no_witness_covers_is_made_as_it_was(build, target, compare
 
 
 def test_a_store_remains_unless_all_its_pages_are_shown_to_be_writable(tmp_path):
-    calls = dict.fromkeys(("not_filled", "filled_in_part", "protected"), "(void *)a, p, s")
+    calls = dict.fromkeys(("not_filled", "filled_in_part", "protected", "masked"), "(void *)a, p, s")
     cases = calling(calls | {"filled_sometimes": "(void *)a, p, s, p >> 32"})
     _, report = hardened(tmp_path, cases, _SOURCE, "gcc -O2", "avx2")
     assert {
         site.function for site in report.remaining if site.kind == "store" and "writable" in site.reason
     } == cases.keys()
+    assert not any("4*arg1" in (site.remedy or "") for site in report.remaining if site.function == "masked")
 
 
 @pytest.mark.parametrize(("build", "target"), [("gcc -O2", "avx2"), WIDE])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import ceil, gcd
+from math import ceil, floor, gcd
 from typing import Literal
 
 from vectbin.analysis.bounds.run_time.elimination import Eliminator
@@ -44,6 +44,8 @@ class RunTimeExtent:
 
     def as_array(self, size: int) -> tuple[int, int, int] | None:
         """If it lies in an array that one argument points to and another counts: those two, and an element's size."""
+        if len(self.start.variable.terms) != 1 or floor((self.start + self.span).constant) + size > 0:
+            return None  # it goes on past that count, as with a mask
         pointers = [_argument(symbol) for symbol in (self.start + self.span).symbols() if self.start.at((symbol,)) == 1]
         match pointers, list(self.span.variable.terms.items()):
             case [int(pointer)], [((length,), element)] if element >= 1:
