@@ -64,13 +64,14 @@ struct words { int a[8]; };
 struct vectors { __m256i a, b; };
 #define COUNT memset(out, 0, 4 * n); out[s % n] += 3
 int biased(unsigned long s, int *out, long n, long i, struct words w) { COUNT; return w.a[i - 20]; }
+int get(int *);
+int lent(unsigned long s, int *out, long n, long i, struct words w) { COUNT; return 1 + get(w.a + (i - 20)); }
 void aligned(unsigned long s, int *out, long n, __m256i *sum, struct vectors v) { COUNT; *sum = v.a + v.b; }
 """
 
 
 def test_no_outer_frame_where_it_would_misplace_an_argument(tmp_path):
     library = build.shared_library(tmp_path / "libvalues.so", _BY_VALUE, flags=["-O2", "-mavx2"])
-    report = vectbin.harden(library, tmp_path / "out.so", secrets=["biased:arg0", "aligned:arg0"], targets=["avx2"])
-    assert {x.function: x.status for x in report.sites if x.kind == "store"} == dict.fromkeys(
-        ("biased", "aligned"), "remaining"
-    )
+    names = ("biased", "lent", "aligned")
+    report = vectbin.harden(library, tmp_path / "out.so", secrets=[f"{x}:arg0" for x in names], targets=["avx2"])
+    assert {x.function: x.status for x in report.sites if x.kind == "store"} == dict.fromkeys(names, "remaining")

@@ -1,7 +1,9 @@
 """Give a function a frame of ours between it and its caller, if it still works when it is called through that."""
 
 from vectbin.analysis.bounds.extents import Extents
+from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.roots import FRAME
+from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.models.imports import ALLOCATED_SIZES, MODELS, STAND_INS
 from vectbin.analysis.models.libc import ByValue, KnownArity, Signature
@@ -70,14 +72,12 @@ def _stack_arguments(run: Interpreter, image: Image) -> int:
             raise Refusal(Reason.NO_OUTER_FRAME, why="ends in a jump to code that may take arguments on the stack")
         for operation, state in run.replay(block):
             held = (run.machine.get(state, location) for location in registers.GENERAL)
-            is_plain = all(offsets.low <= 0 for value in held for root, offsets in value.parts if root == FRAME)
+            is_plain = all(offsets.high <= 0 for value in held for offsets in _above_locals(value))
             if operation.flow is Flow.RETURN:
                 is_plain &= run.machine.get(state, registers.RSP).place == (FRAME, 0)
             for use in operation.access.memory if operation.flow is not Flow.RETURN else ():
                 address = run.executor.evaluate(use.address, state)
-                for offsets in (offsets for root, offsets in address.parts if root == FRAME and offsets.high >= 0):
-                    if offsets.low < 0:  # the bias of an index can put the start of an argument among the locals
-                        raise Refusal(Reason.NO_OUTER_FRAME, why="has an index into the stack with no known bound")
+                for offsets in _above_locals(address):
                     if use.size > _ALIGNMENT:
                         raise Refusal(Reason.NO_OUTER_FRAME, why="has a stack argument that may need its alignment")
                     is_plain &= address.place is not None and 8 <= offsets.low <= _MAX_ARGUMENT_BYTES
@@ -85,6 +85,14 @@ def _stack_arguments(run: Interpreter, image: Image) -> int:
             if not is_plain:
                 raise Refusal(Reason.NO_OUTER_FRAME, why="reads its return address, or takes that of a stack argument")
     return top - 8 + -top % 8
+
+
+def _above_locals(address: Value) -> list[Range]:
+    """Raises Refusal if it may also be among them, as the bias of an index can make an argument seem to be."""
+    found = [offsets for root, offsets in address.parts if root == FRAME and offsets.high >= 0]
+    if any(offsets.low < 0 < offsets.high for offsets in found):
+        raise Refusal(Reason.NO_OUTER_FRAME, why="has an index into the stack with no known bound")
+    return found
 
 
 def _leaves_plainly(block: Block) -> bool:
