@@ -100,6 +100,10 @@ def copy_bytes(source: str, target: str, size: int) -> str:
     return "; ".join(f"movups xmm0, [{source}+{at}]; movups [{target}+{at}], xmm0" for at in range(0, size, 16))
 
 
+_NEW_FLAGS = "cmp eax, eax"
+"""An update of shared bytes is atomic only where its flags are dead, and the comparison would see those."""
+
+
 def _inferred() -> Iterator[Case]:
     """A copy of the bytes at rsi takes the store, with canaries on both sides, and is copied back."""
     for verb, sizes in (("mov", (1, 8)), ("add", (2, 4))):
@@ -108,7 +112,7 @@ def _inferred() -> Iterator[Case]:
                 "frame": ("lea rsp, [rsp-136]", "rsp", "lea rsp, [rsp+136]"),
                 "frame_pointer": ("push rbp; mov rbp, rsp; lea rsp, [rsp-128]", "rbp-128", "leave"),
                 "red_zone": ("nop", "rsp-128", "nop"),
-                "global": ("lea rbx, [rip+stored]", "rbx", "nop"),
+                "global": ("lea rbx, [rip+stored]", "rbx", _NEW_FLAGS),
             }
             for place, (before, start, after) in places.items():
                 store = f"{bounded_index(88 // size)}; {verb} [{start}+rdi*{size}+19], {VALUES[size]}"
@@ -117,7 +121,10 @@ def _inferred() -> Iterator[Case]:
     body = f"and edi, 15; movhps [rsp+rdi*8-128], xmm1; {copy_bytes('rsp-128', 'rsi', 128)}"
     yield Case("stack_form_in_red_zone", body, 16, "in place", size=128)
     yield Case(
-        "written_argument", f"{copy_bytes('rsp-96', 'rsi', 80)}; and edi, 63; inc byte ptr [rsi+rdi+16]", 64, size=80
+        "written_argument",
+        f"{copy_bytes('rsp-96', 'rsi', 80)}; and edi, 63; inc byte ptr [rsi+rdi+16]; {_NEW_FLAGS}",
+        64,
+        size=80,
     )
 
 
