@@ -182,6 +182,8 @@ class Chooser:
         run = run_with_remainders(
             partial(StrictRun, function, summarizer.constants, summarizer, region.saves, prunes=True)
         )
+        if region.entry not in run.entering:
+            return  # the region itself is dead code, and must keep its way in
         region.too_deep &= run.entering.keys()
         cut(region, region.blocks.keys() - run.entering.keys(), self.inliner.trap_for)
         for at, block in region.blocks.items():
