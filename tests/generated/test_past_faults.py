@@ -28,3 +28,18 @@ def test_a_region_in_dead_code(tmp_path):
     library = build.shared_library(tmp_path / "libf.so", source, language="asm")
     report = vectbin.harden(library, tmp_path / "hardened.so", secrets=["f:arg0"], targets=["sse2"])
     assert [site.kind for site in report.sites] == ["branch"]
+
+
+def test_a_reader_of_a_copied_key_is_found_though_it_calls_an_import(tmp_path):
+    source = """
+    void complain(int), *memcpy(void *, const void *, unsigned long);
+    void setup(void *handle, const void *key) { memcpy(handle, key, 32); }
+    int other(int fails, int *out, const int *handle) {
+        if (handle[4] & 4) *out += 5;
+        if (fails) complain(0);
+        return fails;
+    }"""
+    report = vectbin.scan(
+        build.shared_library(tmp_path / "libf.so", source, flags=["-Os"]), secrets=["setup:arg1[0:32]"]
+    )
+    assert ["not followed into other" in site.reason for site in report.remaining] == [True]

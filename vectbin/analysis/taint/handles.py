@@ -175,7 +175,11 @@ def _is_copy(layout: ObjectLayout) -> bool:
 
 
 def _stays_within(writer: ObjectLayout, reader: ObjectLayout) -> bool:
-    return _is_open(writer) or (reader.size <= writer.size and not _is_open(reader))
+    """Unknown code that the reader calls may reach any byte, so only its own reads count then."""
+    own = [x for path, x in reader.reads if not path]
+    is_lent = any(x.kind == "reach" for x in own) and any(x.kind != "reach" for x in own)
+    is_short = is_lent and all(x.kind == "reach" or x.stop <= writer.size for x in own)
+    return _is_open(writer) or is_short or (reader.size <= writer.size and not _is_open(reader))
 
 
 def _is_sibling(relatives: Relatives, writer: ObjectLayout, other: Summary) -> bool:
