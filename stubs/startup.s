@@ -1,5 +1,5 @@
-# What runs when a hardened file is loaded. That is before the C library is ready, so it uses no relocation and no
-# import, and nothing beyond baseline x86-64 until `cpuid` has shown more.
+# What runs when a hardened file is loaded. That is before the C library is ready, so it calls no import, and uses
+# nothing beyond baseline x86-64 until `cpuid` has shown more.
 #
 # A level is 0 for sse2, 1 for avx2 and 2 for avx512.
 
@@ -118,4 +118,106 @@
   .endr
 .Lchosen\@:
     pop rax
+.endm
+
+# Find out whether anyone but another thread could write to the process's memory. Only the kernel knows which bytes are
+# shared, and a seccomp filter may forbid asking it. But a module that maps memory, or loads another that could, imports
+# a function to do so. The list of modules cannot change meanwhile, since it is read only if there is one thread.
+#   in:       the qwords `single_threaded` and `r_debug`: the addresses of glibc's `__libc_single_threaded` and of the
+#             loader's `_r_debug`, or zero
+#   out:      `unshared` becomes a copy of `single_threaded` if no module has such an import, and `single_threaded`
+#             becomes zero if one imports `clone`, whose threads glibc does not count
+#   clobbers: the flags, and 80 bytes below rsp
+.macro note_sharing
+  .irp register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11
+    push \register
+  .endr
+    mov r11, qword ptr [rip + single_threaded]
+    test r11, r11
+    jz .Lnoted\@
+    cmp byte ptr [r11], 0
+    je .Lnoted\@
+    mov rbx, qword ptr [rip + r_debug]
+    test rbx, rbx
+    jz .Lnoted\@
+    mov rbx, qword ptr [rbx + 8]        # r_map
+    test rbx, rbx
+    jz .Lnoted\@
+.Lmodule\@:
+    dynamic_address r8, 6               # DT_SYMTAB
+    dynamic_address r9, 5               # DT_STRTAB
+    check_imports 23, 2                 # DT_JMPREL, DT_PLTRELSZ
+    check_imports 7, 8                  # DT_RELA, DT_RELASZ
+    mov rbx, qword ptr [rbx + 24]       # l_next
+    test rbx, rbx
+    jnz .Lmodule\@
+    mov qword ptr [rip + unshared], r11
+.Lnoted\@:
+  .irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rbx, rax
+    pop \register
+  .endr
+.endm
+
+#   in:       rbx, a `struct link_map`
+#   out:      \into, the value of the module's dynamic entry, or zero if it has none
+#   clobbers: rax, the flags
+.macro dynamic_value into, tag
+    xor \into, \into
+    mov rax, qword ptr [rbx + 16]       # l_ld
+    test rax, rax
+    jz .Lfound\@
+.Lentry\@:
+    cmp qword ptr [rax], 0
+    je .Lfound\@
+    add rax, 16
+    cmp qword ptr [rax - 16], \tag
+    jne .Lentry\@
+    mov \into, qword ptr [rax - 8]
+.Lfound\@:
+.endm
+
+# The same for an address, which the loader has relocated only if the entry is writable.
+.macro dynamic_address into, tag
+    dynamic_value \into, \tag
+    cmp \into, qword ptr [rbx]          # l_addr
+    jae .Lrelocated\@
+    add \into, qword ptr [rbx]
+.Lrelocated\@:
+.endm
+
+# Go through the symbols of a table of relocations, by the first four letters of their names.
+#   in:       rbx, a `struct link_map`; r8, its symbols; r9, their names
+#   out:      r11 becomes zero if one can share memory, and so does `single_threaded` if one can make a thread
+#   clobbers: rax, rcx, rdx, rsi, rdi, r10, the flags
+.macro check_imports table, size
+    dynamic_address rsi, \table
+    dynamic_value rdi, \size
+.Lnext\@:
+    sub rdi, 24
+    jb .Lchecked\@
+    mov eax, dword ptr [rsi + rdi + 12] # the symbol's number
+    test eax, eax
+    jz .Lnext\@
+    lea rax, [rax + 2 * rax]
+    mov r10d, dword ptr [r8 + 8 * rax]  # st_name
+    add r10, r9
+    xor edx, edx
+  .irp n, 0, 1, 2, 3
+    movzx ecx, byte ptr [r10 + \n]
+    test ecx, ecx
+    jz .Lnext\@
+    shl edx, 8
+    or edx, ecx
+  .endr
+  .irp start, 0x6d6d6170, 0x73686d61, 0x646c6f70, 0x646c6d6f  # mmap, shmat, dlopen, dlmopen
+    cmp edx, \start
+    je .Lshares\@
+  .endr
+    cmp edx, 0x636c6f6e                 # clone
+    jne .Lnext\@
+    mov qword ptr [rip + single_threaded], 0
+.Lshares\@:
+    xor r11d, r11d
+    jmp .Lnext\@
+.Lchecked\@:
 .endm

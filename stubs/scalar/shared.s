@@ -9,34 +9,17 @@
 #
 # \op is `mov` for a store, and `add`, `and`, `or` or `xor` for an update, which is then as atomic as the original.
 
-# Go to \label unless the C library says that this is the only thread, and the bytes are this process's alone.
-#
-# Only a system call could tell that for sure. But the kernel puts a shared mapping among the libraries, where the thread
-# pointer is, and the program's data and `brk` heap over 2^44 bytes away from those. The main stack is above them all.
-#   in:       the qword `single_threaded`: the address of glibc's `__libc_single_threaded`, or zero;
-#             \at, an address without rcx, or a blank if the bytes are known to be private
+# Go to \label unless this is the only thread, and no other process can see the bytes.
+#   in:       the qword \flag, as `note_sharing` leaves it: `single_threaded` for bytes that are known to be private, and
+#             `unshared` for any
 #   out:      nothing
 #   clobbers: rcx, the flags
-.macro unless_alone label, at
-    mov rcx, qword ptr [rip + single_threaded]
+.macro unless_alone label, flag=unshared
+    mov rcx, qword ptr [rip + \flag]
     test rcx, rcx
     jz \label
     cmp byte ptr [rcx], 0
     je \label
-  .ifnb \at
-    lea rcx, [\at]
-    cmp rcx, rsp
-    jb .Lbelow\@
-    cmp rsp, qword ptr fs:[0]
-    ja .Lprivate\@
-.Lbelow\@:
-    sub rcx, qword ptr fs:[0]
-    sar rcx, 44
-    add rcx, 1
-    cmp rcx, 1
-    jbe \label
-.Lprivate\@:
-  .endif
 .endm
 
 .macro swap_wanted new, real, op
@@ -54,7 +37,7 @@
   .endif
 .Lagain\@:
   .if \may_be_alone
-    unless_alone .Llocked\@, \at
+    unless_alone .Llocked\@
     swap_wanted \new, \real, \op
     cmpxchg \size ptr [\at], \part
     jmp .Ltried\@
@@ -92,7 +75,7 @@
     lea rcx, [\at]
     test cl, \bytes - 1
     jz .Lwhole\@
-    unless_alone .Lsingly\@, \at
+    unless_alone .Lsingly\@
 .Lwhole\@:
     swap_if \at, \size, \old, \wide, \part, \new, \real, \op, 1
     jmp .Lstored\@

@@ -109,7 +109,7 @@ def link_variants(
         for callee in sorted({callee for copy in copies for callee in copy.callees}):
             place = entry_label(callee) if callee in copied else old_address(callee)
             before.append(f".set {callee_label(callee)}, {place}")
-        after = [".p2align 4", startup_assembly(layout, instruction_sets)] * (target == targets[-1])
+        after = [".p2align 4", startup_assembly(layout, instruction_sets, swaps)] * (target == targets[-1])
         constants = {name: contents for copy in copies for name, contents in copy.constants.items()}
         after += [".p2align 6", "pool:", *pool(constants), "pool_end:"]
         parts[target] = _assemble(image, at, [macro_source(*TARGETS[target].macros), *before], copies, after)

@@ -10,10 +10,15 @@ from vectbin.emit.descriptor import LEVELS, LIMIT_AT
 from vectbin.passes.unit import Target
 
 _NO_ZMM_AT = 1
-_POINTERS = {"single_threaded": 8, "rseq_size": 16, "rseq_offset": 24}
+_POINTERS = {"single_threaded": 8, "rseq_size": 16, "rseq_offset": 24, "r_debug": 32, "unshared": 40}
 """To the C library's variables, by the labels that `stubs/` knows them by."""
-_SYMBOLS = {"single_threaded": "__libc_single_threaded", "rseq_size": "__rseq_size", "rseq_offset": "__rseq_offset"}
-SHARED_DATA = 32
+_SYMBOLS = {
+    "single_threaded": "__libc_single_threaded",
+    "rseq_size": "__rseq_size",
+    "rseq_offset": "__rseq_offset",
+    "r_debug": "_r_debug",
+}
+SHARED_DATA = 48
 """The bytes of data that come before each variant's own: the choice, `no_zmm`, and those pointers."""
 
 
@@ -33,15 +38,15 @@ def startup_symbols(layout: SegmentLayout) -> list[str]:
 
 def thread_imports(image: Image, layout: SegmentLayout) -> dict[int, str]:
     """What the loader fills the pointers from. Where it cannot, or the C library lacks the variable, one stays zero."""
-    imports = {layout.data_address + at: _SYMBOLS[label] for label, at in _POINTERS.items()}
+    imports = {layout.data_address + _POINTERS[label]: symbol for label, symbol in _SYMBOLS.items()}
     return imports if can_import(image.headers) else {}
 
 
-def startup_assembly(layout: SegmentLayout, targets: Sequence[Target]) -> str:
+def startup_assembly(layout: SegmentLayout, targets: Sequence[Target], swaps: bool) -> str:
     """Text that defines `startup`, and `unchecked`, which skips the check for the lowest of `targets`.
 
     It needs `startup_symbols`. Both choose among several targets, and leave the choice in the byte at
-    `layout.data_address`.
+    `layout.data_address`. `swaps` is whether any code stores to shared bytes.
     """
     *better, lowest = targets
     message = f"{layout.name} was hardened by vectbin and needs {lowest.title}, which this CPU or kernel lacks\n"
@@ -60,6 +65,7 @@ startup:
 unchecked:
     endbr64
     {note}
+    {"note_sharing" * swaps}
     {choice}
     {chain}
 .Lstartup_message:

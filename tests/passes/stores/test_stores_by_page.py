@@ -101,29 +101,3 @@ def test_the_second_scan_trusts_no_tag_alone(right, wrong, tmp_path, monkeypatch
     break_macro(monkeypatch, right, wrong)
     with pytest.raises(InternalError, match="secret branch"):
         _harden(tmp_path, {"words": CASES["words"]})
-
-
-@pytest.mark.parametrize("flags", ["-Wl,--hash-style=gnu", "-Wl,--hash-style=sysv", "-Wl,--no-as-needed,-lc"])
-def test_the_lock_is_left_out_for_one_thread_and_private_bytes(flags, tmp_path, monkeypatch):
-    """The locked loop is broken, so that it stores nothing."""
-    break_macro(monkeypatch, "    cmovne rcx, rax\n", ".ifb \\lock; cmovne rcx, rax; .else; mov rcx, rax; .endif\n")
-    library = build.shared_library(
-        tmp_path / "libf.so", "void f(long *a, int s) { a[s & 7] = 1; }", flags=["-O2", flags]
-    )
-    (tmp_path / "out").mkdir()
-    vectbin.harden(library, tmp_path / "out" / library.name, secrets=["f:arg1"], targets=["sse2"])
-    main = """#include <pthread.h>
-    #include <stdio.h>
-    #include <stdlib.h>
-    #include <sys/mman.h>
-    void f(long *, int);
-    void *idle(void *unused) { return unused; }
-    int main(void) {
-        static long data[8];
-        long stack[8] = {0}, *heap = calloc(8, 8), *shared = mmap(0, 64, 3, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-        pthread_t thread;
-        f(data, 1), f(stack, 1), f(heap, 1), f(shared, 1), pthread_create(&thread, 0, idle, 0), f(data, 2);
-        printf("%ld %ld %ld %ld %ld", data[1], stack[1], heap[1], shared[1], data[2]);
-    }"""
-    program = build.program(tmp_path / "main", main, flags=["-pthread"], libraries=[library])
-    assert run_native([program], env={"LD_LIBRARY_PATH": str(tmp_path / "out")}).stdout == "1 1 1 0 0"

@@ -60,7 +60,7 @@ static void allow(int seconds) { setitimer(ITIMER_PROF, &(struct itimerval){.it_
 static void load(struct library *library, const char *path)
 {
     call.library = library;
-    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *handle = UNIMPORTED(dlopen)(path, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
         fail(dlerror());
     *library = (struct library){dlsym(handle, "subject"), dlsym(handle, "setup"), dlsym(handle, "globals")};

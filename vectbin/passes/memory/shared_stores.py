@@ -248,7 +248,7 @@ class _Sweep:
 
     def _unless_alone(self, otherwise: Operand) -> None:
         if not self.store.is_owned:
-            self.code.macro("unless_alone", otherwise, "" if self.store.is_private else self.table + self.index)
+            self.code.macro("unless_alone", otherwise, "single_threaded" if self.store.is_private else "unshared")
 
     def _leave_room(self, after: int, otherwise: Operand) -> None:
         """Set `limit` so many bytes short of the last element."""

@@ -13,6 +13,7 @@ from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.bounds.terms import Term
 from vectbin.analysis.domain import roots
+from vectbin.analysis.domain.roots import Kind
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import Operand
@@ -21,6 +22,7 @@ from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.remedies import OwnedBytes
 from vectbin.elf.headers import PAGE
 from vectbin.elf.image import Image
+from vectbin.elf.protection import may_map
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Flow, Operation
@@ -154,8 +156,7 @@ def describe_store(
     shared, live = None, context.live[position] | context.live[position + 1]
     if owner is Owner.ANYONE:
         update = "mov" if context.live[position + 1] & operation.access.flags_written else _update(operation)
-        is_private = bool(reach.place.parts) and all(root.in_file or root.is_local for root, _ in reach.place.parts)
-        is_private = is_private and reach.is_placed
+        is_private = _is_private(context, reach)
         shared = SharedStore(
             size, reach.step, reach.span, update, among is not None, among, falls_back, is_private, vector_bits
         )
@@ -165,6 +166,13 @@ def describe_store(
     if owner is not Owner.DECLARED:
         context.check_cost(reach, size)
     return StoreSite(operation, position, size, reach, owner, context.base(reach, position, keep), live, shared)
+
+
+def _is_private(context: BlockContext, reach: Reach) -> bool:
+    """Whether it lies in data that the file does not export, and cannot have mapped anything over."""
+    kinds = {root.kind for root, _ in reach.place.parts}
+    is_own = reach.is_placed and bool(kinds) and kinds <= {Kind.IMAGE, Kind.FIXED}
+    return is_own and not may_map(context.extents.image)
 
 
 def _without_owner(
