@@ -37,7 +37,7 @@ class DataObjects:
         """The bytes of the object that an address is in, and perhaps of its neighbours."""
         if found := self.symbol_at(address):
             return found
-        if not (section := self._section_at(address)):
+        if not (section := self.section_at(address)):
             return None
         symbols = (s.address for s in self._image.symbols if s.size and s.address > address)
         room = range(section.start, min([section.stop, *symbols]))
@@ -62,12 +62,12 @@ class DataObjects:
             named = self.around(first) if first else named
         if named is None or (segment := image.segment_at(named.start)) is None:
             return None
-        end = segment.end if segment.writable else self._section_at(named.start).stop
+        end = segment.end if segment.writable else self.section_at(named.start).stop
         found = self.around(max(highest, min(name + bias, end - 1))) or named
         # The name that seems to end it may be such a one, of the next table.
         return range(named.start, max(found.stop, min(found.stop + bias * image.fixed_address, end)))
 
-    def _section_at(self, address: int) -> range:
+    def section_at(self, address: int) -> range:
         """Or else the segment. It is empty if the address is not mapped."""
         segment = self._image.segment_at(address)
         if segment is None:

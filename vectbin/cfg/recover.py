@@ -13,6 +13,7 @@ from vectbin.cfg.data_objects import DataObjects
 from vectbin.cfg.find_main import find_main
 from vectbin.cfg.jump_tables import JumpTables
 from vectbin.cfg.leftovers import argument_counts
+from vectbin.cfg.pointer_tables import PointerTables
 from vectbin.cfg.retpolines import plain_form
 from vectbin.cfg.return_address import drops_return_address, saves_context
 from vectbin.cfg.switches import Switches
@@ -55,6 +56,7 @@ class Program:
         """The starts and ends of added code that is to be read as a `nop`."""
         self.xrefs = Xrefs(image)
         self.data_objects = DataObjects(self.xrefs)
+        self.pointer_tables = PointerTables(self.xrefs, self.data_objects, self.is_function_start)
         self.proposals = proposals or JumpTables(image)
         self._operations: dict[int, Operation] = {}
         self._thunks: set[int] = set()

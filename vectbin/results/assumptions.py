@@ -9,6 +9,7 @@ BLOCK_MOVES = "memcpy, memmove and memset with public addresses and length only 
 LOST_STORE = "A secret stored through a pointer that could not be followed is read back only through such pointers."
 KNOWN_TARGETS = "A pointer that could be followed only in part points into the objects that were found for it."
 SWITCH_RANGE = "A switch stays within its jump table, and a computed goto within its function's labels."
+DISPATCH_RANGE = "An index into a constant array of functions, or of tables of them, stays within it."
 LEFTOVERS = "A call passes nothing in or after an argument register that was not set since an earlier call."
 ABORTING_PATHS = "What happens on a path that can only abort does not matter."
 FATAL_ERROR = "The import named error is the C library's, which does not return if its status is not zero."

@@ -7,14 +7,15 @@ from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.roots import NUMBER, Kind, Root
 from vectbin.analysis.domain.thread_data import ThreadData
 from vectbin.analysis.domain.values import Part, Value
+from vectbin.cfg.pointer_tables import PointerTables
 from vectbin.elf.image import Image
 
 _MAX_ENTRIES = 1 << 12
 
 
 class Constants:
-    def __init__(self, image: Image) -> None:
-        self.image = image
+    def __init__(self, image: Image, tables: PointerTables) -> None:
+        self.image, self._tables = image, tables
         self.thread_data = ThreadData(image)
         self.entries = lru_cache(maxsize=None)(self._entries)
         self.immediate = lru_cache(maxsize=None)(self._immediate)
@@ -30,6 +31,14 @@ class Constants:
             return Root(Kind.IMPORT, relocation.symbol or ""), roots.ZERO
         kind = {"relative": Kind.IMAGE, "symbol": Kind.BOUND, "ifunc": Kind.RESOLVED}[relocation.kind]
         return Root(kind, relocation.target), roots.ZERO
+
+    def dispatched(self, addresses: Range) -> Range:
+        """The words among these that lie in the array of functions, or of tables of them, where the first is."""
+        column = self._tables.column(addresses.low, addresses.step)
+        if not column or (addresses.high <= column[-1] and addresses.step == column.step):
+            return addresses
+        last = column[min((addresses.high - addresses.low) // column.step, len(column) - 1)]
+        return roots.offsets(addresses.low, last, column.step)
 
     def _immediate(self, value: int, width: int) -> Value:
         if width == 64 and self.image.fixed_address and self.image.segment_at(value):

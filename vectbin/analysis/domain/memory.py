@@ -71,6 +71,8 @@ class Memory:
         """The labels of what was stored through a pointer that could not be followed."""
         self.partly_followed = False
         """Whether an address was used that may be a known pointer or else an unknown number."""
+        self.stays_in_table = False
+        """Whether an index into an array of functions was taken to stay within it."""
         self.input_loads: dict[int, int] = {}
         """The instructions that take a byte from a stream's buffer, and its label."""
         self.allocas: set[Root] = set()
@@ -165,7 +167,9 @@ class Memory:
 
     def _read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
         if root == GLOBALS and self.image.is_read_only(reach.low, reach.high + size):
-            return self.constants.entries(reach, size)
+            within = self.constants.dispatched(reach) if size == 8 and not reach.exact else reach
+            self.stays_in_table |= within != reach
+            return self.constants.entries(within, size)
         if root in roots.LOCALE_BYTES:
             return of_locale(root, reach, size)
         if (root, reach, size) == (THREAD, roots.ZERO, 8):

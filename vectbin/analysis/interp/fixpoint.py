@@ -52,6 +52,9 @@ class Interpreter:
 
         self._start = State()
         for location, fact in facts:
+            if isinstance(location, Root):
+                self.caller.pointers.known[location] = fact
+                continue
             value = self.machine.on_entry(location)
             low = fact.low and fact.low._replace(labels=value.labels)
             self._start.registers[location] = value._replace(parts=fact.parts, low=low).numbered((None, location))

@@ -4,15 +4,16 @@ from typing import Protocol
 
 from iced_x86 import Register
 
-from vectbin.analysis.domain import intervals, roots, values
+from vectbin.analysis.domain import values
 from vectbin.analysis.domain.labels import ANY_INPUT, UNIDENTIFIED, indirect, union
-from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root
+from vectbin.analysis.domain.roots import FRAME, Kind, Root
 from vectbin.analysis.domain.state import State, merger
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp import block_moves
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.instantiate import Substitution
 from vectbin.analysis.interproc.io_branches import IoBranches
+from vectbin.analysis.interproc.pointers import MOST_NESTED_POINTERS, OTHER_CALLEE, Pointers, Variables
 from vectbin.analysis.interproc.summary import (
     ArgumentFacts,
     FollowedCall,
@@ -28,33 +29,28 @@ from vectbin.analysis.models.libc import Allocate, BlockFunction, StringFunction
 from vectbin.analysis.models.printf import PrintOrExit
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.leftovers import CALL_THROUGH_RAX
-from vectbin.cfg.recover import Program
 from vectbin.ir import registers
 from vectbin.ir.function import Callee, Function
 from vectbin.ir.registers import ARGUMENTS, RSP
 from vectbin.policy.model import Policy
-from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, FUNCTION_POINTERS, LEFTOVERS, MISSED_SLOTS
+from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, LEFTOVERS, MISSED_SLOTS
 
 _SYSTEM_CALL = imports.SystemCall((registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:]))
 _UNKNOWN_POINTER = Note("a call through an unknown pointer")
+_OTHER_TARGETS = Note("a call through a pointer that may also hold a function that was not found")
 _NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
 
 
-class Summaries(Protocol):
-    program: Program
+class Summaries(Variables, Protocol):
     policy: Policy
     linked: LinkedLibc
     io_branches: IoBranches
-
-    def of(self, address: int, facts: ArgumentFacts = ()) -> Summary: ...
 
     def attempt(self, address: int) -> Summary | None: ...
 
     def follow(self, caller: int, callee: int) -> Summary: ...
 
     def specialise(self, caller: int, general: Summary, facts: ArgumentFacts) -> Summary: ...
-
-    def stored_in(self, slot: int) -> Value: ...
 
 
 class Caller:
@@ -66,7 +62,7 @@ class Caller:
         self.calls: dict[tuple[int, int], FollowedCall] = {}
         self.notes: dict[int, Note] = {}
         self.assumptions: dict[tuple[str, str], int | None] = {}
-        self.has_open_calls = False
+        self.pointers = Pointers(summaries, lambda *guess: self.assumptions.update({guess: None}))
         self.work = 0
         self._io_branches: set[int] | None = None
 
@@ -81,7 +77,7 @@ class Caller:
             return after, True
         if self.executor.strict:
             return self._forget(at, state, target if isinstance(target, Callee) else Callee()), True
-        callees = [target] if isinstance(target, Callee) else self._resolve(target)
+        callees = [target] if isinstance(target, Callee) else self._resolve(at, state, target)
         if tail and len(callees) > 1 and self._starts_over(state):
             # A stub that fills its own slot and jumps through it again does nothing new the second time.
             callees = [callee for callee in callees if callee.address != self.function]
@@ -137,6 +133,15 @@ class Caller:
             self._io_branches = {at for at in branches if function.blocks[at] not in waived}
         return block in self._io_branches
 
+    def _resolve(self, at: int, state: State, target: Value) -> list[Callee]:
+        self.executor.memory.note_use(target)
+        callees = self.pointers.callees(target)
+        if OTHER_CALLEE in callees:
+            callees.remove(OTHER_CALLEE)
+            call = ExternalCall(self.executor, at, state)
+            self._show(at, call.reached(self._passed(call))[0], _OTHER_TARGETS)
+        return callees
+
     def _jumps_to_null(self, at: int, state: State) -> bool:
         """A static linker leaves such a jump, behind a test, for a weak function that is absent."""
         control = self.program.operation(at).semantics.control
@@ -184,7 +189,7 @@ class Caller:
             why = Note(f"the C library's function at {callee.address:#x}", Obstacle.C_LIBRARY)
         else:
             try:
-                return self._apply(at, state, self._summary(callee.address, state), tail)
+                return self._apply(at, state, callee.address, tail)
             except NoSummary as missing:
                 why = Note(f"{self.program.name(callee.address)}, which {missing.note.text}", missing.note.obstacle)
         return self._call_external(at, state, callee, why, slot), True
@@ -241,13 +246,14 @@ class Caller:
         addresses = (at for arg in call.args for part in arg.pointers for at in values.file_addresses([part]))
         return self.program.xrefs.taken.intersection(addresses)
 
-    def _apply(self, at: int, state: State, summary: Summary, tail: bool) -> tuple[State, bool]:
+    def _apply(self, at: int, state: State, address: int, tail: bool) -> tuple[State, bool]:
+        """Raises NoSummary."""
         stack = self.executor.machine.get(state, RSP)
         if not tail:
             stack = values.apply("sub", stack, values.constant(8))
-        substitution = Substitution(self.executor, at, state, stack, summary)
+        substitution = self._specialised(Substitution(self.executor, at, state, stack, self._summary(address, state)))
+        summary = substitution.callee
         self.calls[at, summary.function.address] = substitution.call()
-        self.has_open_calls |= summary.has_open_calls
         after = substitution.after()
         if substitution.kept_apart:
             missed = substitution.labels(substitution.kept_apart)
@@ -257,11 +263,22 @@ class Caller:
 
     def _summary(self, address: int, state: State) -> Summary:
         summary = self.summaries.follow(self.function, address)
-        if not summary.has_open_calls:
+        if not summary.open_calls:
             return summary
         known = ((location, self.executor.machine.get(state, location)) for location in ARGUMENTS)
         facts = tuple((location, Value(0, 64, value.parts)) for location, value in known if self._leads_to_code(value))
         return self.summaries.specialise(self.function, summary, facts) if facts else summary
+
+    def _specialised(self, call: Substitution) -> Substitution:
+        """With a summary made for what is known here of the callee's open pointers. Their targets may have more."""
+        for _ in range(MOST_NESTED_POINTERS):
+            general = call.callee
+            known = [(root, fact) for root in sorted(general.open_calls) if (fact := self.pointers.fact(call.of(root)))]
+            special = self.summaries.specialise(self.function, general, (*general.facts, *known)) if known else general
+            if len(special.facts) <= len(general.facts):
+                break
+            call = Substitution(self.executor, call.at, call.before, call.of(FRAME), special)
+        return call
 
     def _leads_to_code(self, value: Value) -> bool:
         """Whether it is a function's address, or that of a constant table that may hold some."""
@@ -270,65 +287,6 @@ class Caller:
             return False
         table = image.is_read_only(address, address + 8) and image.has_relocation(address, address + 64)
         return table or self.program.xrefs.is_code(address)
-
-    def _resolve(self, target: Value) -> list[Callee]:
-        self.executor.memory.note_use(target)
-        callees = [callee for part in target.pointers for callee in self._callees(*part)]
-        return list(dict.fromkeys(callees)) or [Callee()]
-
-    def _callees(self, root: Root, reach: intervals.Range) -> list[Callee]:
-        if reach.exact and root.in_file and self.program.xrefs.is_code(root.key + reach.low):
-            return [self.program.callee_at(root.key + reach.low)]
-        if root.kind is Kind.IMPORT:
-            return [Callee(name=root.key)]
-        try:
-            if root.kind is Kind.RESOLVED:
-                return self._all_callees(self.summaries.of(root.key).exit.registers.get(registers.RAX))
-            if root.kind is Kind.INPUT and root.parent == GLOBALS and reach == roots.ZERO and not root.is_many:
-                callees = self._all_callees(self.summaries.stored_in(root.key), root)
-                callees += [Callee()] if self._is_handed_out(root.key) else []
-                if Callee() not in callees:
-                    self.assumptions[FUNCTION_POINTERS, f"the pointer at {self.program.name(root.key)}"] = None
-                return callees
-            table = root.parent
-            if table and table.parent == GLOBALS and reach == roots.ZERO and not (root.is_many or table.is_many):
-                return self._through_table(table, root.key)
-        except NoSummary:
-            return [Callee()]
-        self.has_open_calls |= root.kind is Kind.INPUT and root.lineage()[0] not in (GLOBALS, FRAME)
-        return [Callee()]
-
-    def _through_table(self, pointer: Root, offset: int) -> list[Callee]:
-        """A global pointer to one of the file's tables of functions, as when a library picks an implementation."""
-        tables = [part for part in self.summaries.stored_in(pointer.key).pointers if part[0] != pointer]
-        if not (slots := [table + offset for table in values.file_addresses(tables)]):
-            return [Callee()]
-        callees = [callee for slot in slots for callee in self._all_callees(self.summaries.stored_in(slot))]
-        callees += [Callee()] if any(map(self._is_handed_out, (pointer.key, *slots))) else []
-        if Callee() not in callees:
-            self.assumptions[FUNCTION_POINTERS, f"the table behind the pointer at {self.program.name(pointer.key)}"] = (
-                None
-            )
-        return callees
-
-    def _is_handed_out(self, slot: int) -> bool:
-        """Whether code that does not name a global pointer may set it, or the row of such pointers that it is in."""
-        image, xrefs = self.program.image, self.program.xrefs
-        if image.is_read_only(slot, slot + 8):
-            return False
-        if any(symbol.exported and symbol.address <= slot < symbol.address + symbol.size for symbol in image.symbols):
-            return True
-        while slot not in xrefs.computed and slot not in xrefs.stored:
-            slot -= 8
-            if (earlier := image.relocations.get(slot)) is None or not xrefs.is_code(earlier.target or 0):
-                return False
-        return True
-
-    def _all_callees(self, value: Value | None, itself: Root | None = None) -> list[Callee]:
-        parts = [part for part in (value.pointers if value else ()) if part[0] != itself]
-        if not parts or any(root.kind is Kind.INPUT for root, _ in parts):
-            return [Callee()]
-        return [callee for part in parts for callee in self._callees(*part)]
 
     def _show(self, at: int, labels: int, why: Note) -> None:
         if labels:

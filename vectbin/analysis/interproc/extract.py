@@ -17,7 +17,14 @@ from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.summary import ArgumentFacts, ConditionalAssumption, Summary
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.registers import RAX, RSP
-from vectbin.results.assumptions import ABORTING_PATHS, KNOWN_TARGETS, LOST_STORE, MISSED_SLOTS, SWITCH_RANGE
+from vectbin.results.assumptions import (
+    ABORTING_PATHS,
+    DISPATCH_RANGE,
+    KNOWN_TARGETS,
+    LOST_STORE,
+    MISSED_SLOTS,
+    SWITCH_RANGE,
+)
 
 
 def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFacts) -> Summary:
@@ -39,6 +46,7 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
         *((rule, detail, shown) for (rule, detail), shown in caller.assumptions.items()),
     ]
     assumed += [(KNOWN_TARGETS, "", None)] if memory.partly_followed else []
+    assumed += [(DISPATCH_RANGE, "", None)] if memory.stays_in_table else []
     assumed += [(SWITCH_RANGE, "", None)] if run.jumps.assumed else []
     settled = labels.settled
     observed = {}
@@ -70,7 +78,7 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
         carried=executor.carried,
         calls=calls,
         assumptions=assumptions,
-        has_open_calls=caller.has_open_calls,
+        open_calls=frozenset(caller.pointers.open),
         work=run.work,
         relevant=either(relevant),
     )

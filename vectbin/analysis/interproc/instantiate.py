@@ -54,11 +54,11 @@ class Substitution:
         for label, other in theirs.against.items():
             mine.compare(self.labels(label), self.labels(other))
         for pair in theirs.added:
-            mine.add_up(*({root for root, _ in self._root(term).pointers} for term in pair))
+            mine.add_up(*({root for root, _ in self.of(term).pointers} for term in pair))
         for root, alone in theirs.pointers.items():
-            self.memory.note_use(self._root(root)._replace(labels=0), alone)
+            self.memory.note_use(self.of(root)._replace(labels=0), alone)
         for terms in theirs.sums:
-            known = frozenset(root for term in terms for root, _ in self._root(term).pointers)
+            known = frozenset(root for term in terms for root, _ in self.of(term).pointers)
             if known and all(root.kind is Kind.INPUT for root in known):
                 mine.sums.add(known)
         passed = {1 << position: self._label(position) for position in positions(self.callee.relevant)}
@@ -109,7 +109,7 @@ class Substitution:
         offset = intervals.truncate(reach, 64) if roots.is_bounded(reach) else intervals.anything(64)
         return tuple(
             (mine, intervals.apply("add", base, offset, 64) if mine is NUMBER else roots.shifted(base, reach))
-            for mine, base in self._root(root).parts
+            for mine, base in self.of(root).parts
         )
 
     @cached_property
@@ -121,7 +121,7 @@ class Substitution:
             found -= {root for root, _ in value.pointers if root != holder}
         return found
 
-    def _root(self, root: Root) -> Value:
+    def of(self, root: Root) -> Value:
         """The caller's value of one of the callee's inputs."""
         if root not in self._roots:
             if not root.parent:
@@ -154,7 +154,7 @@ class Substitution:
         if uses.pointers.get(root) or root in self._asking:  # another term may lie behind this one
             return True
         self._asking.add(root)
-        followed = any(root in terms and not any(self._root(term).pointers for term in terms) for terms in uses.sums)
+        followed = any(root in terms and not any(self.of(term).pointers for term in terms) for terms in uses.sums)
         self._asking.remove(root)
         return followed
 
@@ -258,7 +258,7 @@ class Substitution:
             case "reach":
                 return self.memory.reachable(objects, self._targets(root, Range(max(start, 0), max(start, 0), 0)))[0]
             case "stream" if root.kind is Kind.INPUT:
-                return streams.label(self.executor, self._root(root))
+                return streams.label(self.executor, self.of(root))
         return self.memory.labels.of(source)
 
     def _weak_update(self, state: State, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
@@ -280,7 +280,7 @@ class Substitution:
             numbered = value.numbered((self.at, (mine, start)))
             self.memory.put(state.objects, mine, Cell(start, start + size, numbered, StoredBy.CALLEE, clobber))
         else:
-            chosen_by = indirect(self._root(root).labels) if root.kind is Kind.INPUT else 0
+            chosen_by = indirect(self.of(root).labels) if root.kind is Kind.INPUT else 0
             self.memory.scatter(state.objects, targets, size, value.tainted(self.executor.control | chosen_by))
         self.work += 4
         return value.labels

@@ -77,7 +77,7 @@ class Summarizer:
         self.program, self.limits, self.first = program, limits, first
         program.proposals.is_enabled &= limits.asks_angr
         self.policy = Policy()
-        self.constants = Constants(program.image)
+        self.constants = Constants(program.image, program.pointer_tables)
         self.linked = LinkedLibc(program)
         self.io_branches = IoBranches(program)
         self.done: dict[SummaryKey, Summary | Note] = {}

@@ -14,8 +14,8 @@ from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.ir.function import Function
 
-ArgumentFacts = tuple[tuple[int, Value], ...]
-"""What is known about some argument registers."""
+ArgumentFacts = tuple[tuple[int | Root, Value], ...]
+"""What is known about some argument registers, and about inputs that are function pointers."""
 SummaryKey = tuple[int, ArgumentFacts]
 """A function's address, and the facts that it was summarised under."""
 
@@ -114,8 +114,8 @@ class Summary:
     carried: dict[int, int]
     calls: list[FollowedCall]
     assumptions: list[ConditionalAssumption]
-    has_open_calls: bool
-    """Whether it or a callee calls through a pointer that its caller may know."""
+    open_calls: frozenset[Root]
+    """The inputs that it or a callee calls as unknown code, and that its caller may know."""
     work: int
     """The steps that its run took."""
     relevant: int = 0

@@ -1,0 +1,130 @@
+"""Which functions a pointer may lead to.
+
+One that the function was handed, or loaded from an object that it was handed, is *open*: a call through it is one of
+unknown code, until a caller that knows its value asks for a summary under that fact. For an entry point, the facts
+come from what the file stores in objects of that class.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from vectbin.analysis.domain import roots, values
+from vectbin.analysis.domain.constants import Constants
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.roots import GLOBALS, UNKNOWN, Kind, Root
+from vectbin.analysis.domain.values import Part, Value
+from vectbin.analysis.interproc.summary import ArgumentFacts, NoSummary, Summary
+from vectbin.cfg.recover import Program
+from vectbin.ir import registers
+from vectbin.ir.function import Callee
+from vectbin.results.assumptions import FUNCTION_POINTERS
+
+MOST_NESTED_POINTERS = 4
+"""How often the functions that facts lead to may call through further pointers, which need more facts."""
+ANY_CODE: Part = (UNKNOWN, roots.EVERYWHERE)
+OTHER_CODE: Part = (Root(Kind.IMPORT, ""), roots.ZERO)
+"""Among a pointer's targets, a function that does the job of the others. The call remains for it, but only their
+effects are applied, since those of unknown code would make secret all that the call can reach."""
+OTHER_CALLEE = Callee(name="")
+
+
+class Variables(Protocol):
+    program: Program
+    constants: Constants
+
+    def of(self, address: int, facts: ArgumentFacts = ()) -> Summary: ...
+
+    def stored_in(self, slot: int) -> Value: ...
+
+
+def one_of(parts: Iterable[Part]) -> Value:
+    """A fact about a function pointer."""
+    return Value(0, 64, tuple(sorted(set(parts))))
+
+
+class Pointers:
+    """Those of one function."""
+
+    def __init__(self, summaries: Variables, assume: Callable[[str, str], None]) -> None:
+        self._summaries, self._program, self._assume = summaries, summaries.program, assume
+        self.known: dict[Root, Value] = {}
+        """The facts that the function is run under."""
+        self.open: set[Root] = set()
+
+    def callees(self, pointer: Value) -> list[Callee]:
+        found = list(dict.fromkeys(callee for part in pointer.pointers for callee in self._callees(*part)))
+        return found if set(found) - {OTHER_CALLEE} else [Callee()]
+
+    def fact(self, pointer: Value) -> Value | None:
+        """What to tell a callee of a pointer that is open in it. None if nothing is known here either."""
+        parts = {part for callee in self.callees(pointer) for part in self._parts(callee)}
+        return None if parts == {ANY_CODE} else one_of(parts)
+
+    def _parts(self, callee: Callee) -> tuple[Part, ...]:
+        if callee.address is not None:
+            return self._summaries.constants.address(callee.address).parts
+        return (ANY_CODE,) if callee.name is None else ((Root(Kind.IMPORT, callee.name), roots.ZERO),)
+
+    def _callees(self, root: Root, reach: Range) -> list[Callee]:
+        program = self._program
+        if reach.exact and root.in_file and program.xrefs.is_code(root.key + reach.low):
+            return [program.callee_at(root.key + reach.low)]
+        if root.in_file and program.pointer_tables.is_function(root.key):
+            return [program.callee_at(root.key), OTHER_CALLEE]  # from an array, whose other elements may be lost
+        if root.kind is Kind.IMPORT:
+            return [Callee(name=root.key)]
+        if root in self.known:
+            return [callee for part in self.known[root].parts for callee in self._callees(*part)]
+        try:
+            callees = self._in_variables(root, reach)
+        except NoSummary:
+            callees = [Callee()]
+        if callees == [Callee()] and root.kind is Kind.INPUT:
+            self.open.add(root)
+        return callees
+
+    def _in_variables(self, root: Root, reach: Range) -> list[Callee]:
+        summaries, name = self._summaries, self._program.name
+        if root.kind is Kind.RESOLVED:
+            return self._all_callees(summaries.of(root.key).exit.registers.get(registers.RAX))
+        if root.kind is not Kind.INPUT or reach != roots.ZERO or root.is_many:
+            return [Callee()]
+        if root.parent == GLOBALS:
+            callees = self._all_callees(summaries.stored_in(root.key), root)
+            return self._unless_handed_out(callees, [root.key], f"the pointer at {name(root.key)}")
+        if not (table := root.parent) or table.parent != GLOBALS:
+            return [Callee()]
+        # A global pointer to one of the file's tables of functions, as when a library picks an implementation.
+        tables = [part for part in summaries.stored_in(table.key).pointers if part[0] != table]
+        if not (slots := [address + root.key for address in values.file_addresses(tables)]):
+            return [Callee()]
+        callees = [callee for slot in slots for callee in self._all_callees(summaries.stored_in(slot))]
+        return self._unless_handed_out(
+            callees, [table.key, *slots], f"the table behind the pointer at {name(table.key)}"
+        )
+
+    def _unless_handed_out(self, callees: list[Callee], slots: list[int], what: str) -> list[Callee]:
+        if Callee() not in callees and any(map(self._is_handed_out, slots)):
+            return [*callees, Callee()]
+        if Callee() not in callees:
+            self._assume(FUNCTION_POINTERS, what)
+        return callees
+
+    def _is_handed_out(self, slot: int) -> bool:
+        """Whether code that does not name a global pointer may set it, or the row of such pointers that it is in."""
+        image, xrefs = self._program.image, self._program.xrefs
+        if image.is_read_only(slot, slot + 8):
+            return False
+        if any(symbol.exported and symbol.address <= slot < symbol.address + symbol.size for symbol in image.symbols):
+            return True
+        while slot not in xrefs.computed and slot not in xrefs.stored:
+            slot -= 8
+            if (earlier := image.relocations.get(slot)) is None or not xrefs.is_code(earlier.target or 0):
+                return False
+        return True
+
+    def _all_callees(self, value: Value | None, itself: Root | None = None) -> list[Callee]:
+        parts = [part for part in (value.pointers if value else ()) if part[0] != itself]
+        if not parts or any(root.kind is Kind.INPUT for root, _ in parts):
+            return [Callee()]
+        return [callee for part in parts for callee in self._callees(*part)]
