@@ -11,6 +11,7 @@ from vectbin.analysis.taint.entry_points import entry_points
 from vectbin.analysis.taint.findings import analyse
 from vectbin.cfg.recover import Program
 from vectbin.elf.read import load
+from vectbin.policy.limits import LARGE_FILE, NAMED
 from vectbin.policy.model import Policy
 
 SOURCE = Path(__file__).with_name("evidence.c").read_text()
@@ -68,3 +69,50 @@ def test_a_loop_over_some_bits_of_a_byte_has_their_bound(tmp_path):
     2: mov eax, esi; ret"""
     report = vectbin.harden(shared_library(tmp_path / "a.so", asm_function("f", body), language="asm"))
     assert ([site.bound for site in report.hardened], report.exit_status) == ([None, "proven"], 0)
+
+
+def _findings(file, limits=NAMED):
+    program = Program(load(file))
+    analysis = analyse(Summarizer(program, limits), Policy(), entry_points(program, Policy()), lambda done, total: None)
+    return {(program.name(finding.function), finding.channel) for finding in analysis.findings}
+
+
+@pytest.mark.parametrize(("compiler", "level"), [("gcc", "-O2"), ("gcc", "-Os"), ("clang", "-O2")])
+def test_counts_are_public_on_their_writers_evidence(tmp_path, compiler, level):
+    source = Path(__file__).with_name("bookkeeping.c").read_text()
+    found = _findings(shared_library(tmp_path / "a.so", source, compiler=compiler, flags=[level, "-fPIC"]))
+    assert {name for name, channel in found if channel != "call"} == {"secret_tested", "secret_power"}
+    assert {name for name, channel in found if channel == "call"} == {"chain", "tag"}
+
+
+@pytest.mark.parametrize(("besides", "leaks"), [("", False), ("kept = text[1];", True), ("saved = text;", True)])
+def test_the_environment_is_public_if_it_only_chooses_an_implementation(tmp_path, besides, leaks):
+    source = f"""#include <stdlib.h>
+    static int slow(int x) {{ return x * 3; }}
+    static int fast(int x) {{ return x * 5; }}
+    static int first(int x);
+    static int (*volatile chosen)(int) = first;
+    static volatile char kept; static const char *volatile saved;
+    static __attribute__((constructor, noinline)) void choose(void) {{
+        const char *text = getenv("CPU");
+        while (*text == ' ') text++;
+        {besides}
+        chosen = *text == 'f' ? fast : slow;
+    }}
+    static int first(int x) {{ choose(); return chosen(x); }}
+    int f(int x) {{ return chosen(x); }}
+    int g(const unsigned char *key) {{ return key[0] & 1 ? chosen(1) : 0; }}"""
+    found = _findings(shared_library(tmp_path / "a.so", source, flags=["-O1"]))
+    assert ("g", "branch") in found
+    assert (len(found) > 1) == leaks
+
+
+def test_a_large_run_follows_a_call_that_reads_many_words(tmp_path):
+    words = " ".join(f"x = (x ^ c->words[{n}]) * 3;" for n in range(150))
+    source = f"""struct c {{ unsigned words[150]; }};
+    __attribute__((noipa)) static unsigned mix(const struct c *c, unsigned x) {{ {words} return x; }}
+    int f(const struct c *c) {{ return table[mix(c, 1) >> 24]; }}
+    int g(void) {{ static const struct c plain = {{{{1}}}}; return table[mix(&plain, 1) >> 24]; }}
+    int h(unsigned key) {{ struct c c = {{{{0}}}}; c.words[149] = key; return table[mix(&c, 1) >> 24]; }}"""
+    file = shared_library(tmp_path / "a.so", TABLE + source, flags=["-O1"])
+    assert _findings(file, LARGE_FILE) == {("f", "load"), ("h", "load")}

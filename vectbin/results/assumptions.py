@@ -5,6 +5,7 @@ FUNCTION_POINTERS = (
     "A global function pointer holds only its initial target or one that the file's code stores there. "
     "If the environment chooses it, the choice is public."
 )
+CONFIGURATION = "The environment is public to a constructor that only chooses among the file's functions by it."
 BLOCK_MOVES = "memcpy, memmove and memset with public addresses and length only move secrets."
 LOST_STORE = "A secret stored through a pointer that could not be followed is read back only through such pointers."
 KNOWN_TARGETS = "A pointer that could be followed only in part points into the objects that were found for it."

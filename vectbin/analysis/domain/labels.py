@@ -113,6 +113,8 @@ class InputUses:
     """The may-clobber labels of the locals that are updated from themselves."""
     computed: int = 0
     """All that is used otherwise than by being moved, offset or compared."""
+    altered: int = 0
+    """Those among them that are more than part of an address."""
     mixed: int = 0
     """Those among them that go through more than sums, shifts and masks."""
     against: dict[int, int] = field(default_factory=dict)
@@ -145,12 +147,14 @@ class InputUses:
             "wide_lengths",
             "counts",
             "computed",
+            "altered",
             "mixed",
         ):
             setattr(self, use, direct(settled(getattr(self, use))))
         compared = ((bit, settled(other)) for bit, other in self.against.items() if settled(bit) == bit)
         self.against = {bit: other for bit, other in compared if not bit & self.computed}
         self.results = settled(self.results)
+        self.late |= settled(self.late)
 
     def is_pointer(self, values: tuple[Root, ...]) -> bool:
         return any(self.pointers.get(root) or root.kind not in (Kind.NUMBER, Kind.INPUT) for root in values)
@@ -165,8 +169,11 @@ class InputUses:
         return bool(is_from_lengths) or not label & (self.computed | self.index | self.output)
 
     def is_bookkeeping(self, label: int, values: tuple[Root, ...]) -> bool:
-        """Whether a field serves only as a pointer, a count or a mode. `values` is what it may point to."""
-        if self.is_pointer(values):
+        """Whether a field serves only as a pointer, a count or a mode. `values` is what it may point to.
+
+        A length may also reach the output, as a hash's does.
+        """
+        if self.is_pointer(values) or label & self.lengths:
             return True
         steers = label & self.control or any(root in self.pointers for root in values)
         return bool(steers) and not label & (self.output | self.table_index)
@@ -266,8 +273,15 @@ class Labels:
                 uses.table_index |= stored if bit & uses.table_index else 0
         return [(self.source(bit), self.settled(self._clobbers[bit][0])) for bit in sorted(missed)]
 
+    def replace(self, sources: Iterable[Source], meaning: int) -> None:
+        """From now on, `settled` gives `meaning` in place of these inputs."""
+        for bit in (bit for bit in map(self.existing, sources) if bit != meaning):
+            self._meanings[bit] = meaning
+            self._provisional |= 3 * bit
+        self._expanded.clear()
+
     def settled(self, labels: int) -> int:
-        """The same labels with each may-clobber label replaced by what it was found to mean."""
+        """The same labels with each may-clobber or replaced one put as what it was found to mean."""
         clobbers = labels & self._provisional
         if clobbers not in self._expanded:
             found, done = clobbers, 0

@@ -204,7 +204,7 @@ class Memory:
 
     def cell(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
         """Up to eight bytes at a fixed offset, as one cell."""
-        pieces = [cell.cut(start, stop) for cell in contents.cells(start, stop)]
+        pieces = [self._piece(cell, start, stop) for cell in contents.cells(start, stop)]
         if sum(piece.stop - piece.start for piece in pieces) < stop - start:
             pieces.append(self._uncovered(contents, root, start, stop))
         if len(pieces) == 1:
@@ -214,6 +214,18 @@ class Memory:
             labels |= piece.value.labels
             clobber = either_clobber(clobber, piece.may_clobber)
         return Cell(start, stop, values.unknown(labels, 8 * (stop - start)), StoredBy.CALLEE, clobber)
+
+    def _piece(self, cell: Cell, start: int, stop: int) -> Cell:
+        """Part of a word that was copied from an input depends on just that part, such as a count beside a buffer."""
+        piece = cell.cut(start, stop)
+        copied, offset = (piece is not cell and cell.value.place) or (UNKNOWN, 0)
+        if offset or not copied.parent or copied.parent == FRAME:
+            return piece
+        whole, first = self.labels.existing(Source.pointer_to(copied)), copied.key + piece.start - cell.start
+        if not whole & piece.value.labels:
+            return piece
+        part = self._label("field", copied.parent, first, first + piece.stop - piece.start)
+        return piece._replace(value=piece.value._replace(labels=piece.value.labels & ~whole | part))
 
     def reachable(self, objects: Objects, pointers: list[Part]) -> tuple[int, list[Part]]:
         """The labels of all that can be read by following these pointers, and the objects on the way."""

@@ -1,15 +1,15 @@
 """The abstract machine state, and how two of them are merged."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy
+from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.memory import Memory, Objects, either_clobber, entry_vn
-from vectbin.analysis.domain.roots import FRAME, Kind, Root
+from vectbin.analysis.domain.roots import FAR, FRAME, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.ir import registers
 
@@ -42,6 +42,26 @@ class State:
             {root: contents.changed(change_cell) for root, contents in self.objects.items()},
             self.compared,
         )
+
+    def relabelled(self, change: Callable[[int], int]) -> "State":
+        def cell(old: Cell) -> Cell:
+            clobber = old.may_clobber and change(old.may_clobber)
+            return old._replace(value=old.value.relabelled(change), may_clobber=clobber)
+
+        def contents(old: Contents) -> Contents:
+            updates = {key: WeakUpdate(stop, x.relabelled(change)) for key, (stop, x) in old.weak_updates.items()}
+            return Contents(old.changed(cell).words, updates)
+
+        registers = {location: value.relabelled(change) for location, value in self.registers.items()}
+        return State(registers, {root: contents(old) for root, old in self.objects.items()})
+
+    def stores(self) -> Iterator[tuple[Root, int, int, Value]]:
+        """All that memory holds: the object, the bytes and the value."""
+        for root, contents in self.objects.items():
+            for (start, _), update in contents.weak_updates.items():
+                yield root, start, update.stop, update.value
+            for cell in contents.cells(-FAR, FAR):
+                yield root, cell.start, cell.stop, cell.value
 
 
 Merge = Callable[[Value, Value, Hashable], Value]

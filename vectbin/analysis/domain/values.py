@@ -68,6 +68,12 @@ class Value(NamedTuple):
         return place[0].key + place[1] if place and place[0].in_file else None
 
     @property
+    def spread(self) -> int:
+        """How far its values lie apart. An input that is taken whole has them all, however it was compared."""
+        is_input = self.vn is not None and self.vn.definition[0] is None and self.vn.width >= 32
+        return FAR if is_input else self.number.span
+
+    @property
     def is_null(self) -> bool:
         return self.place == (NUMBER, 0)
 

@@ -3,6 +3,7 @@
 from iced_x86 import MemorySizeExt, Mnemonic
 
 from vectbin.analysis.domain import intervals, values
+from vectbin.analysis.domain.cells import EMPTY, WORD
 from vectbin.analysis.domain.labels import indirect
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value
@@ -19,7 +20,7 @@ _COMPARISONS = {code for name, code in vars(Mnemonic).items() if name.startswith
 def read(executor: Executor, state: State, start: Value, length: Value | None = None) -> Value:
     """Any byte of the block, or with no `length`, of the string."""
     length = length or values.unknown(0, 64)
-    executor.memory.uses.measure(length.labels, length.number.span)
+    executor.memory.uses.measure(length.labels, length.spread)
     return executor.memory.load(state.objects, _covering(start, length), 1)
 
 
@@ -30,6 +31,7 @@ def copy(executor: Executor, state: State, at: int, target: Value, source: Value
         byte = read(executor, state, source, length)
         fill(executor, state, at, target, byte, length)
         return byte.labels
+    pieces = [piece for word in pieces for piece in _halves(executor, state, source, *word)]
     loaded = [executor.memory.load(state.objects, plus(source, offset), size) for offset, size in pieces]
     for (offset, size), value in zip(pieces, loaded, strict=True):
         executor.memory.store(state.objects, plus(target, offset), size, value.numbered((at, ("block", offset))))
@@ -38,7 +40,7 @@ def copy(executor: Executor, state: State, at: int, target: Value, source: Value
 
 
 def fill(executor: Executor, state: State, at: int, target: Value, byte: Value, length: Value) -> None:
-    executor.memory.uses.measure(length.labels, length.number.span)
+    executor.memory.uses.measure(length.labels, length.spread)
     pieces = _words(target, length)
     if pieces is None:
         doubt = executor.control | indirect(length.labels)
@@ -101,6 +103,17 @@ def _words(target: Value, length: Value) -> list[tuple[int, int]] | None:
     if not target.place or not size.exact or not 0 <= size.low <= _MAX_EXACT_COPY:
         return None
     return [(offset, min(8, size.low - offset)) for offset in range(0, size.low, 8)]
+
+
+def _halves(executor: Executor, state: State, source: Value, offset: int, size: int) -> list[tuple[int, int]]:
+    """A word that holds two fields is copied as two, so that a count stays apart from the data beside it."""
+    root, reach = executor.memory.targets(plus(source, offset))[0] if source.pointers else (None, None)
+    if root is None or reach is None or size != WORD:
+        return [(offset, size)]
+    half = WORD // 2
+    cells = state.objects.get(root, EMPTY).cells(reach.low, reach.low + WORD)
+    is_split = any(cell.stop - cell.start == half and cell.start - reach.low in (0, half) for cell in cells)
+    return [(offset, half), (offset + half, half)] if is_split else [(offset, size)]
 
 
 def plus(address: Value, offset: int) -> Value:

@@ -3,7 +3,7 @@
 Only flows of data count. The result of a comparison is not its operand, whether a branch or a `cmov` takes it.
 """
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -16,7 +16,7 @@ from vectbin.analysis.domain.state import AbstractMachine, Compared, State
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.instruction import Operation
-from vectbin.ir.registers import RAX
+from vectbin.ir.registers import CALLEE_SAVED, RAX
 from vectbin.ir.structure import Loop
 from vectbin.ir.x86 import IMMEDIATES
 
@@ -92,12 +92,13 @@ class UseTracker:
         if operation.semantics.divides:
             dividend = direct(self._machine.get(state, RAX).labels)
             self._divisors.setdefault(operation.address, 0 if dividend else direct(labels))
-        if use and direct(labels & ~(uses.mixed if use is Use.MIX else uses.computed)):
+        if use and direct(labels & ~(uses.mixed if use is Use.MIX else uses.altered)):
             get = self._machine.get
             operands = [values.truncate(get(state, x.location), x.offset + x.width) for x in operation.access.operands]
             wide = values.labels_of(x for x in (*operands, *loaded) if x.number.span > FEW_VALUES)
             labels &= direct(wide | self._machine.memory.labels.of_slots)  # a clobbered slot may hold any value
             uses.computed |= labels
+            uses.altered |= labels
             uses.mixed |= labels if use is Use.MIX else 0
 
     def compares(self, at: int, left: Value, right: Value) -> None:
@@ -133,12 +134,14 @@ class UseTracker:
             operations = [operation for at in loop.blocks for operation in function.blocks[at].operations]
             walks = any(op.address in self._moving or op.address in walking_calls for op in operations)
             changed = union(carried.get(op.address, 0) for op in operations if _use(op) > Use.SUM)
+            summed = _summed(loop, operations)
             addresses = union(observed.get((op.address, "load"), 0) for op in operations)
             for operation in operations:
                 uses.measure(self._wraps(operation.address, addresses), _WHOLE_COUNT)
             for compared in _exits(function, loop, arriving):
                 sides = compared[:2]
                 counts = any(_is_counter(side, function, loop, arriving(loop.head), changed) for side in sides)
+                counts = counts or any(side.vn and side.vn.definition in summed for side in sides)
                 if counts and not _has_span(labels, values.labels_of(sides)):
                     # What is on both sides, as a buffer's address is in its cursor and its end, bounds nothing.
                     bounds = direct(sides[0].labels ^ sides[1].labels)
@@ -175,11 +178,21 @@ def _exits(function: Function, loop: Loop, arriving: Callable[[int], Mapping[int
                 yield state.compared
 
 
+def _summed(loop: Loop, operations: Sequence[Operation]) -> set[tuple[int, Hashable]]:
+    """The definitions of the registers that a loop only adds to or subtracts from, and that its calls leave alone."""
+    found: set[tuple[int, Hashable]] = set()
+    for location in CALLEE_SAVED:
+        writers = [op for op in operations if op.access.writes >> location & 1]
+        if all(op.instruction.mnemonic in (Mnemonic.ADD, Mnemonic.SUB) and _use(op) is Use.SUM for op in writers):
+            found |= {made for op in writers for made in ((op.address, location), (loop.head, ("merge", location)))}
+    return found
+
+
 def _span(bound: Value, counter: Value) -> int:
     """How far apart a bound's values lie. The end of a buffer is measured within that buffer."""
     if bound.pointers and len(bound.parts) == 1 and bound.parts[0][0] in dict(counter.parts):
         return bound.parts[0][1].span or bound.number.span
-    return bound.number.span
+    return bound.spread
 
 
 def _is_counter(value: Value, function: Function, loop: Loop, edges: Mapping[int, State], changed: int) -> bool:

@@ -1,24 +1,26 @@
 """Make a summary of a finished run: what outlives it, with each may-clobber label settled."""
 
-from collections.abc import Callable
-
 from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
+from vectbin.analysis.domain.cells import EMPTY, Contents, StoredBy
 from vectbin.analysis.domain.labels import Labels, Source, direct, either, union
 from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT, Memory, entry_vn
 from vectbin.analysis.domain.place_names import describe_bytes
-from vectbin.analysis.domain.roots import FRAME
+from vectbin.analysis.domain.roots import FRAME, Kind
 from vectbin.analysis.domain.state import State
+from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp import declared
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.summary import ArgumentFacts, ConditionalAssumption, Summary
+from vectbin.analysis.models.streams import ENVIRONMENT
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.registers import RAX, RSP
+from vectbin.policy.model import Policy
 from vectbin.results.assumptions import (
     ABORTING_PATHS,
+    CONFIGURATION,
     DISPATCH_RANGE,
     KNOWN_TARGETS,
     LOST_STORE,
@@ -48,40 +50,57 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
     assumed += [(KNOWN_TARGETS, "", None)] if memory.partly_followed else []
     assumed += [(DISPATCH_RANGE, "", None)] if memory.stays_in_table else []
     assumed += [(SWITCH_RANGE, "", None)] if run.jumps.assumed else []
-    settled = labels.settled
     observed = {}
     for (at, channel), shown in executor.observed.items():
         if channel != "unanalysed" and _only_if_aborting(function, at, channel):
             assumed.append((ABORTING_PATHS, "", shown))
-        elif shown := settled(shown):
+        else:
             observed[at, channel] = shown
     calls = []
     for call in caller.calls.values():
-        passed = {bit: mine for bit, theirs in call.passed.items() if (mine := settled(theirs))}
         if function.block_of[call.address].address in function.structure.no_return:
-            assumed += [(ABORTING_PATHS, "", mine) for mine in set(passed.values())]
+            assumed += [(ABORTING_PATHS, "", mine) for mine in set(call.passed.values()) if mine]
         else:
-            calls.append(call._replace(passed=passed))
-    uses.settle(settled)
-    assumptions = [ConditionalAssumption(rule, detail, some and settled(some)) for rule, detail, some in assumed]
-    relevant = union(observed.values()) | union(assumption.labels or 0 for assumption in assumptions)
-    relevant |= union(mine for call in calls for mine in call.passed.values())
-    return Summary(
+            calls.append(call)
+    policy = caller.summaries.policy
+    if function.address in memory.image.initializers and (chosen_by := _configuration(outside, memory, policy)):
+        labels.replace(chosen_by, 0)
+        assumed.append((CONFIGURATION, "", None))
+    summary = Summary(
         function=function,
         facts=facts,
         labels=labels,
         uses=uses,
-        exit=declared.declassified(_settled_state(outside, settled), caller.summaries.policy, function.address),
+        exit=outside,
         returns=bool(run.returning),
         observed=observed,
         notes=caller.notes,
         carried=executor.carried,
         calls=calls,
-        assumptions=assumptions,
+        assumptions=[ConditionalAssumption(*guess) for guess in assumed],
         open_calls=frozenset(caller.pointers.open),
         work=run.work,
-        relevant=either(relevant),
-    )
+    ).settled()
+    summary.exit = declared.declassified(summary.exit, policy, function.address)
+    return summary
+
+
+def _configuration(state: State, memory: Memory, policy: Policy) -> list[Source]:
+    """The environment, if all that a constructor leaves of it is a choice among the file's functions."""
+    labels, code = memory.labels, memory.image.code_ranges
+    read = labels.where(lambda source: source.kind == "stream" and source.root.key in ENVIRONMENT)
+    # The text itself is an object that the import hands out, and that is lost unless a variable points to it.
+    left = [value for root, _, _, value in state.stores() if root.kind is not Kind.HEAP]
+    kept = [value for value in left if either(labels.settled(value.labels)) & read]
+    pointers = (root for value in left for root, _ in value.pointers)
+
+    def is_choice(value: Value) -> bool:
+        is_code = (root.in_file and start <= root.key < end for root, _ in value.pointers for start, end in code)
+        return any(is_code) and not direct(value.labels) & read
+
+    if policy.imports or not kept or not all(map(is_choice, kept)) or any(root.kind is Kind.HEAP for root in pointers):
+        return []
+    return [source for _, source in labels.among(read)]
 
 
 def _walking(interpreter: Interpreter) -> set[int]:
@@ -172,17 +191,3 @@ def _returns_a_value(function: Function) -> bool:
             seen |= earlier
             pending += earlier
     return False
-
-
-def _settled_state(state: State, settled: Callable[[int], int]) -> State:
-    def cell(old: Cell) -> Cell:
-        return old._replace(
-            value=old.value.relabelled(settled), may_clobber=old.may_clobber and settled(old.may_clobber)
-        )
-
-    def contents(old: Contents) -> Contents:
-        updates = {key: WeakUpdate(stop, value.relabelled(settled)) for key, (stop, value) in old.weak_updates.items()}
-        return Contents(old.changed(cell).words, updates)
-
-    registers = {location: value.relabelled(settled) for location, value in state.registers.items()}
-    return State(registers, {root: contents(old) for root, old in state.objects.items()})

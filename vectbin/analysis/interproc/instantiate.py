@@ -47,9 +47,10 @@ class Substitution:
         for position in positions(theirs.wide_lengths):
             source = self.callee.labels.sources[position // 2]
             length = self.executor.machine.get(self.before, source.start) if source.kind == "register" else None
-            mine.measure(self._label(position), (length or values.unknown(0, 64)).number.span)
+            mine.measure(self._label(position), (length or values.unknown(0, 64)).spread)
         mine.counts |= self.labels(theirs.counts)
         mine.computed |= self.labels(theirs.computed)
+        mine.altered |= self.labels(theirs.altered)
         mine.mixed |= self.labels(theirs.mixed)
         for label, other in theirs.against.items():
             mine.compare(self.labels(label), self.labels(other))
@@ -262,13 +263,22 @@ class Substitution:
         return self.memory.labels.of(source)
 
     def _weak_update(self, state: State, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
-        targets = self._targets(root, roots.offsets(start, max(stop - 1, start), 1))
-        for mine, reach in targets:
-            if bounded and mine != UNKNOWN and roots.is_bounded(reach) and not mine.is_local:
-                self.memory.weak_update(state.objects, mine, reach.low, reach.high + 1, value, True)
-            else:
-                spread = reach._replace(high=max(reach.high, reach.low + 1))
-                self.memory.scatter(state.objects, [(mine, spread)], 1, value)
+        if bounded and start < 0 <= stop and root.kind is Kind.INPUT:
+            # What lies before the pointer comes from the range of an index, and is not the extent of an array.
+            for mine, reach in self._targets(root, roots.offsets(start, -1, 1)):
+                if mine.is_local and reach.span == -1 - start:
+                    self.memory.weak_update(state.objects, mine, reach.low, reach.high + 1, value, False)
+                else:
+                    self._weak_update_at(state, mine, reach, value, bounded)
+            start = 0
+        for mine, reach in self._targets(root, roots.offsets(start, stop - 1, 1)) if start < stop else ():
+            self._weak_update_at(state, mine, reach, value, bounded)
+
+    def _weak_update_at(self, state: State, root: Root, reach: Range, value: Value, bounded: bool) -> None:
+        if bounded and root != UNKNOWN and roots.is_bounded(reach) and not root.is_local:
+            self.memory.weak_update(state.objects, root, reach.low, reach.high + 1, value, True)
+        else:
+            self.memory.scatter(state.objects, [(root, reach._replace(high=max(reach.high, reach.low + 1)))], 1, value)
 
     def _store(self, state: State, root: Root, cell: Cell) -> int:
         value, size = self.value(cell.value), cell.stop - cell.start

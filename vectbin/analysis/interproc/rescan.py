@@ -70,6 +70,6 @@ def _lead_to(proxy: Summary, new: Summary | Note) -> None:
 def _counterparts(source: Source, labels: Labels, known: int) -> int:
     """The labels among `known` that stand for the same input, or for some of its bytes."""
     if same := labels.existing(source):
-        return same & known
+        return labels.settled(same) & known
     others = labels.among(known) if source.kind != "register" else ()
     return sum(bit for bit, x in others if x.root == source.root and x.start < source.stop and source.start < x.stop)

@@ -20,6 +20,7 @@ from vectbin.analysis.domain.strict_memory import StrictMemory
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interproc.call_graph import CallGraph, Edge
+from vectbin.analysis.interproc.condense import condensed
 from vectbin.analysis.interproc.extract import extract_summary
 from vectbin.analysis.interproc.io_branches import IoBranches
 from vectbin.analysis.interproc.summary import (
@@ -167,6 +168,8 @@ class Summarizer:
             if self.watch:
                 self.watch(run)
             summary = extract_summary(run, leaving, facts)
+            if summary.weight > self.limits.summary_weight:
+                summary = condensed(summary)
         except OverBudget:
             return (Obstacle.PAST_FILE_BUDGET if self.limits.bottom_up else Obstacle.PAST_BUDGET).note
         except Exception as error:

@@ -1,14 +1,14 @@
 """What a function does, in terms of its own inputs."""
 
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 from vectbin.analysis.domain.labels import InputUses, Labels, Source, either, union
 from vectbin.analysis.domain.memory import SMALLEST_FIELD
-from vectbin.analysis.domain.roots import FAR, Root
+from vectbin.analysis.domain.roots import Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.transfer import Channel
@@ -129,19 +129,31 @@ class Summary:
 
     def stores(self) -> Iterator[tuple[Root, int, int, Value]]:
         """All that the function leaves in memory: the object, the bytes and the value."""
-        for root, contents in self.exit.objects.items():
-            for (start, _), update in contents.weak_updates.items():
-                yield root, start, update.stop, update.value
-            for cell in contents.cells(-FAR, FAR):
-                yield root, cell.start, cell.stop, cell.value
+        return self.exit.stores()
+
+    def settled(self) -> "Summary":
+        """With each label put as what `labels` now says that it means."""
+        settled = self.labels.settled
+        self.uses.settle(settled)
+        observed = {place: shown for place, labels in self.observed.items() if (shown := settled(labels))}
+        calls = [
+            call._replace(passed={bit: mine for bit, labels in call.passed.items() if (mine := settled(labels))})
+            for call in self.calls
+        ]
+        assumptions = [guess._replace(labels=guess.labels and settled(guess.labels)) for guess in self.assumptions]
+        relevant = union(observed.values()) | union(guess.labels or 0 for guess in assumptions)
+        relevant |= union(mine for call in calls for mine in call.passed.values())
+        left = self.exit.relabelled(settled)
+        return replace(
+            self, exit=left, observed=observed, calls=calls, assumptions=assumptions, relevant=either(relevant)
+        )
 
 
 def is_bookkeeping(summary: Summary, source: Source) -> bool:
     """Whether an input is a field that serves only as a pointer, a count or a mode."""
     if source.kind != "field" or source.stop - source.start < SMALLEST_FIELD:
         return False
-    label = summary.labels.existing(source)
-    return bool(label & summary.uses.lengths) or summary.uses.is_bookkeeping(label, source.pointees)
+    return summary.uses.is_bookkeeping(summary.labels.existing(source), source.pointees)
 
 
 def summaries_among(done: Mapping[SummaryKey, Summary | Note]) -> dict[SummaryKey, Summary]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.cells import WORD
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.labels import ANY_INPUT, Source
+from vectbin.analysis.domain.labels import ANY_INPUT, Source, indirect
 from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT
 from vectbin.analysis.domain.roots import FOREIGN, FRAME, Kind, Root
 from vectbin.analysis.domain.state import State
@@ -89,10 +89,12 @@ class ExternalCall:
             shown |= memory.reachable(objects, memory.variables())[0]
         shown |= memory.labels.of(ANY_INPUT) if reads else 0
         foreign = self.heap if only and not shares else FOREIGN
-        written = values.shuffle(shown | made | self.executor.control, [values.pointer(0, foreign)])
+        # What a callback makes of a length is no sign that the caller mixes that length with data.
+        learned = shown if self.name else indirect(shown)
+        written = values.shuffle(learned | made | self.executor.control, [values.pointer(0, foreign)])
         self.hand_out(written, foreign)
         memory.scatter(objects, [part for part in reached if part[0] != roots.UNKNOWN], 1, written)
-        self.clobber(shown | made)
+        self.clobber(learned | made)
         self.executor.raise_flags(self.state, self.at, shown)
         self.state.registers[RAX] = written.numbered((self.at, RAX))
         self.executor.carried[self.at] = shown | made

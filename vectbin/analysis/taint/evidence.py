@@ -8,10 +8,11 @@ those that are left agree.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import EMPTY
+from vectbin.analysis.domain.cells import EMPTY, WORD
 from vectbin.analysis.domain.labels import Source, direct, either, indirect, positions
 from vectbin.analysis.domain.memory import KNOWN_EXTENT
 from vectbin.analysis.domain.place_names import argument_index, argument_root, by_value
@@ -19,6 +20,7 @@ from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.layouts import LARGE, OPEN_ENDED, ObjectLayout, Relatives, Span, path_of
+from vectbin.analysis.taint.passing import Passing
 
 
 @dataclass
@@ -129,6 +131,8 @@ class PublicEvidence:
     ) -> None:
         self._relatives, self._entries, self._declare = relatives, entries, declared
         self._addresses = {summary.function.address for summary in entries}
+        self._passing = Passing(relatives.program.image, entries)
+        self._stores = cache(self._find_stores)
         self._claims: dict[Summary, Claims] = {}
         self._declared: dict[Summary, Declared] = {}
         self._counterparts: dict[tuple[ObjectLayout, int], ObjectLayout | None] = {}
@@ -144,7 +148,10 @@ class PublicEvidence:
         for summary in inferred:
             claims, declared = self._claims_of(summary), self._declared[summary]
             for bit in _bits(claims.fields & declared.open & ~claims.public & summary.relevant):
-                claims.lengths |= bit if self._is_length_elsewhere(summary, bit) else 0
+                is_length = self._lengths_of_members(summary, bit) or self._is_length_elsewhere(summary, bit)
+                claims.lengths |= bit if is_length else 0
+            for bit in _bits(claims.values & declared.open & ~claims.public & summary.relevant):
+                claims.lengths |= bit if self._is_passed_as_length(summary, bit) else 0
             for bit in _bits(claims.public & ~claims.values & declared.open):
                 stores[summary, bit] = self._stores(summary, bit)
                 if not (bit & claims.pointers or any(store.is_writer for store in stores[summary, bit])):
@@ -212,6 +219,11 @@ class PublicEvidence:
                 found[writer] |= argument if any(argument & self._plain(writer, *read) for read in shown) else 0
         return found
 
+    def _lengths_of_members(self, summary: Summary, bit: int) -> list[tuple[Summary, int]]:
+        """The entry points that get a field as a length of their own, as a hash does inside a MAC's context."""
+        members = self._passing.members(summary, bit)
+        return [(member, field) for member, field in members if field & self._claims_of(member).lengths]
+
     def _is_length_elsewhere(self, summary: Summary, bit: int) -> bool:
         """Whether another entry point walks memory by this field, or by what it stores there."""
         source = summary.labels.source(bit)
@@ -228,11 +240,22 @@ class PublicEvidence:
                     return True
         return False
 
+    def _is_passed_as_length(self, summary: Summary, bit: int) -> bool:
+        """An argument's writers are the file's own calls.
+
+        A constant vouches only for one that is compared and picks a byte of a buffer, as a short key's length does.
+        """
+        uses, source = summary.uses, summary.labels.source(bit)
+        is_plain = bit & uses.control & uses.index & ~(uses.altered | uses.table_index)
+        if is_plain and self._passing.is_constant(summary, source):
+            return True
+        return not bit & uses.table_index and self._passing.is_length(summary, source)
+
     def _layout(self, summary: Summary, source: Source) -> ObjectLayout | None:
         top = argument_root(source.root)
         return self._relatives.layouts(summary)[top] if top else None
 
-    def _stores(self, summary: Summary, bit: int) -> list[FieldStore]:
+    def _find_stores(self, summary: Summary, bit: int) -> list[FieldStore]:
         """What the file may put in a field. For a pointer, only what the function itself does."""
         source, claims = summary.labels.source(bit), self._claims[summary]
         if bit & claims.pointers:
@@ -245,6 +268,10 @@ class PublicEvidence:
         span, address = (path_of(source.root), source.start, source.stop), summary.function.address
         is_length = bool(bit & claims.lengths)
         found, family = list(self._stores_in(mine, span, is_length)), None
+        if self._passing.is_constant(summary, source):
+            return [*found, FieldStore(summary, 0, True)]
+        for member in self._lengths_of_members(summary, bit) if is_length else ():
+            found += self._stores(*member)
         relatives, stem = self._relatives.of(address), self._relatives.stem(address)
         if self._relatives.only_neighbours and any(store.is_writer for store in found):
             family = stem or None
@@ -300,4 +327,12 @@ class PublicEvidence:
 def _copies_its_like(layout: ObjectLayout, value: Value, start: int) -> bool:
     """Whether a store is part of a copy of one object to another."""
     source = layout.summary.labels.sole(value.labels)
-    return source is not None and source.root != layout.root and source.kind != "register" and source.start == start
+    if source is None or source.kind == "register":
+        return False
+    if source.root != layout.root:
+        return source.start == start
+    # One member is copied over another, if the next word moves as far.
+    following = source._replace(start=source.stop, stop=source.stop + WORD)
+    after = start + source.stop - source.start
+    stored = (x.labels for (path, first, _), x, is_fixed in layout.writes if is_fixed and not path and first == after)
+    return any(layout.summary.labels.sole(labels) == following for labels in stored)

@@ -12,7 +12,7 @@ from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecre
 from vectbin.analysis.models import streams
 from vectbin.analysis.taint.evidence import Declared, PublicEvidence, claims_of
 from vectbin.analysis.taint.layouts import Relatives
-from vectbin.analysis.taint.variables import Exposed, exposed_places
+from vectbin.analysis.taint.variables import Exposed, exposed_places, is_chosen_at_load
 from vectbin.policy.model import Policy
 from vectbin.results.assumptions import PUBLIC_ARGUMENT, PUBLIC_FIELD, READ_INPUT
 
@@ -33,7 +33,9 @@ def entry_secrets(
 
     @cache
     def declared(summary: Summary) -> Declared:
-        return _declared(summary, policy, recalled if summary.function.address in decided else exposed)
+        found = _declared(summary, policy, recalled if summary.function.address in decided else exposed)
+        chosen = summary.labels.where(lambda source: is_chosen_at_load(relatives, source))
+        return found._replace(public=found.public | chosen & ~(found.open | found.secret))
 
     shown = PublicEvidence(relatives, entries, declared).public(fresh) if fresh else {}
     for summary in set(inferred) - set(fresh):
