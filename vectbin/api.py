@@ -6,10 +6,10 @@ that can be refused without it has been checked.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vectbin.driver.request import Invocation
 from vectbin.errors import InputError
@@ -17,12 +17,15 @@ from vectbin.options import DEFAULT_TARGETS, Channels, Options, Strategy, ordere
 from vectbin.report.delivery import Delivery
 from vectbin.results.model import Report
 from vectbin.support import output_files
-from vectbin.support.arguments import Progress, StrPath, quiet
+from vectbin.support.arguments import Progress, StrPath, paths, quiet
 from vectbin.support.output_files import Parcel, write_all
+
+if TYPE_CHECKING:
+    from vectbin.driver.seal import Hardened
 
 
 def scan(
-    file: StrPath,
+    file: StrPath | Iterable[StrPath],
     *,
     functions: Iterable[str] = (),
     secrets: Iterable[str] = (),
@@ -41,31 +44,45 @@ def scan(
 ) -> Report:
     """Find the secret-dependent sites of an ELF file, and change nothing. On an output, repeat its second scan.
 
-    Each keyword is the command line's option of that name, and `batch=False` is `--no-batch`. `progress` is called
-    with a stage's name, the work done and its total.
-    Raises InputError or InternalError, and then writes nothing.
+    `file` may be a list, and calls between the files are then followed. Each keyword is the command line's option
+    of that name, and `batch=False` is `--no-batch`. `progress` is called with a stage's name, the work done and its
+    total. Raises InputError or InternalError, and then writes nothing.
     """
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     options = Options(strategy, batch, ordered_targets(targets), channels)
-    job = Invocation.load(file, functions, secrets, owned, policy, options, debug_file)
-    delivery = Delivery({"input": file, "policy": policy, "debug file": debug_file})
+    files = paths("input", file)
+    jobs = Invocation.load(files, functions, secrets, owned, policy, options, debug_file, takes_outputs=True)
+    delivery = Delivery(files, {"policy": policy, "debug file": debug_file})
     delivery.claim_reports(report)
 
-    from vectbin.driver.pipeline import rescan_image, scan_image
-    from vectbin.record.read import read_record
+    from vectbin.driver.several import merged
     from vectbin.report.listings import Listings
 
-    if record := read_record(job.image):
-        own, job = job.policy if job.has_policy else None, job.completed_by(record)
-        result = job.signed(rescan_image(job.image, record, own, job.options, progress or quiet))
-    else:
-        result = job.signed(scan_image(job.image, job.policy, options, progress or quiet))
-    write_all(delivery.reports(result, Listings(job.image.data)))
+    are_outputs = any(job.image.hardened for job in jobs)
+    reports = [_scanned(job, are_outputs, _labelled(progress, job)) for job in jobs]
+    result = merged(reports, [job.image for job in jobs])
+    write_all(delivery.reports(result, Listings.joined({job.image.label: Listings(job.image.data) for job in jobs})))
     return result
 
 
+def _scanned(job: Invocation, among_outputs: bool, progress: Progress) -> Report:
+    from vectbin.driver.pipeline import rescan_image, scan_image
+    from vectbin.driver.views import recorded_policy
+    from vectbin.record.joined import joined_record
+    from vectbin.record.read import read_record
+
+    given = job.policy if job.has_policy else None
+    if shared := joined_record(job.image):
+        job = job.completed_by(shared, recorded_policy(job.image))
+    elif among_outputs:
+        job = replace(job, policy=given)  # no record says what was asked of it
+    if job.policy and (record := read_record(job.image.own)):
+        return job.signed(rescan_image(job.image, record, given, job.options, progress))
+    return job.signed(scan_image(job.image, job.policy, job.options, progress))
+
+
 def harden(
-    file: StrPath,
+    file: StrPath | Iterable[StrPath],
     output: StrPath | None = None,
     *,
     functions: Iterable[str] = (),
@@ -86,32 +103,47 @@ def harden(
 ) -> Report:
     """Write a hardened copy of an ELF file, even if some sites remain.
 
-    `output` defaults to the input's path with `.hardened` in its name. The rest is as for `scan`.
+    `output` defaults to the input's path with `.hardened` in its name. For several files it is a folder, in which they
+    keep their names. The rest is as for `scan`.
     """
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     options = Options(strategy, batch, ordered_targets(targets), channels)
-    job = Invocation.load(file, functions, secrets, owned, policy, options, debug_file)
-    if job.image.hardened:
-        raise InputError(f"{os.fspath(file)} is already hardened; run harden on the original file")
-    if output is None:
-        output = output_files.default_output(Path(file))
-    delivery = Delivery({"input": file, "policy": policy, "debug file": debug_file})
-    output_path = delivery.claim("output", output)
-    delivery.claim_reports(report)
-    assembly_path = None if emit_asm is None else delivery.claim("assembly file", emit_asm)
-    mode = output_files.output_mode(Path(file))
+    files = paths("input", file)
+    jobs = Invocation.load(files, functions, secrets, owned, policy, options, debug_file)
+    for job in jobs:
+        if job.image.hardened:
+            raise InputError(f"{job.file} is already hardened; run harden on the original file")
+    with output_files.destinations(files, output) as names:
+        delivery = Delivery(files, {"policy": policy, "debug file": debug_file})
+        places = [delivery.claim("output", name) for name in names]
+        delivery.claim_reports(report)
+        assembly_path = None if emit_asm is None else delivery.claim("assembly file", emit_asm)
+        modes = [output_files.output_mode(Path(name)) for name in files]
 
+        from vectbin.driver.several import merged
+        from vectbin.report.assembly import joined_assembly, to_assembly
+        from vectbin.report.listings import Listings
+
+        pairs = [(job.image, _hardened(job, name, progress)) for job, name in zip(jobs, names, strict=True)]
+        result = merged([done.report for _, done in pairs], [job.image for job in jobs])
+        listings = {x.label: Listings(x.data, y.data, y.record.variants if y.record else ()) for x, y in pairs}
+        parcels = list(delivery.reports(result, Listings.joined(listings)))
+        if assembly_path:
+            text = joined_assembly([to_assembly(image.own, done.report, done.outputs) for image, done in pairs])
+            parcels.append(Parcel(assembly_path, text.encode(), output_files.report_mode()))
+        write_all([*parcels, *map(Parcel, places, (done.data for _, done in pairs), modes)])
+    return result
+
+
+def _hardened(job: Invocation, output: str, progress: Progress | None) -> Hardened:
     from vectbin.driver.pipeline import harden_image
-    from vectbin.report.assembly import to_assembly
-    from vectbin.report.listings import Listings
     from vectbin.report.provenance import describe
 
-    done = harden_image(job.image, job.policy, options, progress or quiet)
-    result = replace(job.signed(done.report), output=os.fspath(output), output_file=describe(done.data))
-    listings = Listings(job.image.data, done.data, done.record.variants if done.record else ())
-    parcels = list(delivery.reports(result, listings))
-    if assembly_path:
-        text = to_assembly(job.image, result, done.outputs)
-        parcels.append(Parcel(assembly_path, text.encode(), output_files.report_mode()))
-    write_all([*parcels, Parcel(output_path, done.data, mode)])
-    return result
+    done = harden_image(job.image, job.policy, job.options, _labelled(progress, job))
+    return done._replace(report=replace(job.signed(done.report), output=output, output_file=describe(done.data)))
+
+
+def _labelled(progress: Progress | None, job: Invocation) -> Progress:
+    """Among several files, each stage says which it is for."""
+    shown, label = progress or quiet, job.image.label
+    return (lambda stage, done, total: shown(f"{label}: {stage}", done, total)) if label else shown

@@ -1,19 +1,20 @@
 """`infer_policy` and `carry_policy`. Like `scan`, they import the analysis only once the request has been checked."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from vectbin.authoring.model import CarriedPolicy
+from vectbin.errors import InputError
 from vectbin.policy import source
 from vectbin.policy.file import parse_policy, read_policy
 from vectbin.policy.request import from_options
 from vectbin.support import output_files
-from vectbin.support.arguments import Progress, StrPath, path_of, quiet
+from vectbin.support.arguments import Progress, StrPath, path_of, paths, quiet
 
 
 def infer_policy(
-    file: StrPath,
+    file: StrPath | Iterable[StrPath],
     output: StrPath | None = None,
     *,
     functions: Iterable[str] = (),
@@ -29,18 +30,19 @@ def infer_policy(
     request = from_options(functions, secrets, owned)
     if policy is not None:
         request += read_policy(path_of("policy", policy))
-    destination = _claim(output, input=file, policy=policy)
+    files = paths("input", file)
+    destination = _claim(output, files, policy=policy)
 
-    from vectbin.authoring.builds import load_original
+    from vectbin.authoring.builds import load_originals
     from vectbin.authoring.inferred import describe
 
-    text = describe(load_original(path_of("input", file)), request, progress or quiet)
+    text = describe(load_originals(files), request, progress or quiet)
     _write(destination, text)
     return text
 
 
 def carry_policy(
-    file: StrPath,
+    file: StrPath | Iterable[StrPath],
     output: StrPath | None = None,
     *,
     policy: StrPath,
@@ -50,20 +52,27 @@ def carry_policy(
     """`policy`, which is for the build `original`, rewritten for the build `file`. The rest is as above."""
     text = source.read_text(path_of("policy", policy))
     request = parse_policy(text, os.fspath(policy))
-    destination = _claim(output, input=file, policy=policy, original=original)
+    files = paths("input", file)
+    if files[1:]:
+        raise InputError("--from carries the policy of one file")
+    destination = _claim(output, files, policy=policy, original=original)
 
-    from vectbin.authoring.builds import load_original
+    from vectbin.authoring.builds import load_originals
     from vectbin.authoring.carry import carry
 
-    old, new = load_original(path_of("original", original)), load_original(path_of("input", file))
+    old, new = load_originals(paths("original", original))[0], load_originals(files)[0]
     carried = carry(source.parse(text, os.fspath(policy)), request, old, new, progress or quiet)
     _write(destination, carried.text)
     return carried
 
 
-def _claim(output: StrPath | None, **inputs: StrPath | None) -> Path | None:
+def _claim(output: StrPath | None, files: Sequence[str], **inputs: StrPath | None) -> Path | None:
     taken = {role: None if path is None else path_of(role, path) for role, path in inputs.items()}
-    return None if output is None else output_files.claim("output", output, taken)
+    return (
+        None
+        if output is None
+        else output_files.claim("output", output, {**output_files.by_role("input", files), **taken})
+    )
 
 
 def _write(destination: Path | None, text: str) -> None:

@@ -1,28 +1,32 @@
 """One build of a file: its analysis under a policy, and the names and fingerprints of its code."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from pathlib import Path
 
 from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.taint.entry_points import check_named, entry_points
 from vectbin.analysis.taint.findings import Analysis, analyse
 from vectbin.cfg.recover import Program
+from vectbin.driver import views
 from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
-from vectbin.elf.read import load
 from vectbin.errors import InputError
 from vectbin.match.fingerprints import Fingerprints
+from vectbin.policy.grammar import parse_function
 from vectbin.policy.model import Policy
 from vectbin.policy.names import Names
+from vectbin.policy.request import ParsedPolicy, parse_entry
+from vectbin.policy.resolve import resolve
 from vectbin.support.arguments import Progress
 
 
-def load_original(path: Path) -> Image:
-    image = load(path)
-    if image.hardened:
-        raise InputError(f"{path} is already hardened; a policy is for the original file")
-    return image
+def load_originals(files: Sequence[str]) -> list[Image]:
+    members = views.load_files(files)
+    for _, image in members:
+        if image.hardened:
+            raise InputError(f"{image.path} is already hardened; a policy is for the original file")
+    return views.linked(members)
 
 
 class Build:
@@ -47,11 +51,12 @@ class Build:
 
     def find(self, function: str) -> int | None:
         with suppress(InputError):
-            return self.names.function(function)
+            entry = parse_entry(parse_function, function, function)
+            return resolve(ParsedPolicy(functions=(entry,)), self.image).inferred[0]
         return None
 
     def name(self, function: int) -> str:
         """Its symbol, if a policy can name it by that. Otherwise its address."""
         name = self.program.name(function)
         is_plain = name.isprintable() and name == name.strip() and not name.lower().startswith("0x")
-        return name if is_plain and self.find(name) == function else hex(function)
+        return name if is_plain and self.find(name) == function else self.image.spelled(function)

@@ -51,7 +51,7 @@ class _Carrier:
     def run(self) -> CarriedPolicy:
         before = self.old.analyse(self.policy)
         apply_assertions(replace(before, assumptions=set()), self.policy)  # the old policy must fit the old build
-        if self.request.build_id:
+        if self.request.build_ids:
             self.edits.put(("build_id",), [pins.pin_of(self.new.image)])
         for route, item in self.items.items():
             if not isinstance(item, Global):

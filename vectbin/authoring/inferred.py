@@ -2,7 +2,8 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -14,12 +15,13 @@ from vectbin.analysis.taint.assertions import apply_assertions
 from vectbin.analysis.taint.entry_points import is_inferred
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.authoring.builds import Build
+from vectbin.driver.several import qualified
+from vectbin.driver.views import views
 from vectbin.elf.image import Image
 from vectbin.policy import pins, write
 from vectbin.policy.file import VERSION
 from vectbin.policy.model import Policy
 from vectbin.policy.request import ParsedPolicy
-from vectbin.policy.resolve import resolve
 from vectbin.policy.write import quoted
 from vectbin.results import assumptions
 from vectbin.support.arguments import Progress
@@ -43,21 +45,33 @@ _HINTS = {
 }
 
 
-def describe(image: Image, request: ParsedPolicy, progress: Progress) -> str:
-    build, policy = Build(image, progress), resolve(request, image)
-    analysis = build.analyse(policy)
-    apply_assertions(analysis, policy)
-    name = cache(build.name)
-    lists = write.lists(policy, name)
+def describe(images: Sequence[Image], request: ParsedPolicy, progress: Progress) -> str:
+    lists: dict[str, dict[str, None]] = defaultdict(dict)
+    inferred, settings, policies, entries = list[str](), dict[str, None](), list[Policy](), 0
+    # One view will do for all the files that it holds.
+    for image, policy in {tuple(view.image.members): view for view in views(images, request)}.values():
+        if policy is None:
+            continue
+        build = Build(image, progress)
+        analysis = build.analyse(policy)
+        apply_assertions(analysis, policy)
+        name = cache(build.name)
+        for key, items in write.lists(policy, name, image.spelled).items():
+            lists[key] |= dict.fromkeys(items)
+        inferred += (qualified(line, image) for line in _inferred(analysis, policy, name, set(lists["public"])))
+        settings |= dict.fromkeys(write.settings(replace(policy, everything=False), name).splitlines(keepends=True))
+        policies.append(policy)
+        entries += len(analysis.entries)
+    pinned = [quoted(f"{image.label}!" * bool(image.label) + pins.pin_of(image)) for image in images]
     parts = [
-        f"# The policy of {printable(image.path.name)}: {count(len(analysis.entries), 'entry point')}.\n",
-        f"version = {VERSION}\nbuild_id = {quoted(pins.pin_of(image))}  # remove to accept any build\n",
-        "whole_file = true  # infer at every entry point, even once secrets are named\n" * policy.infers_all,
-        '# The program\'s secrets are what it reads. To choose: inputs = ["stdin"]\n' * bool(policy.main),
-        write.settings(policy, name).removeprefix("whole_file = true\n"),
+        f"# The policy of {printable(', '.join(x.path.name for x in images))}: {count(entries, 'entry point')}.\n",
+        f"version = {VERSION}\n",
+        f"build_id = {_listed(pinned) if images[1:] else pinned[0]}  # remove to accept any build\n",
+        "whole_file = true  # infer at every entry point, even once secrets are named\n" * policies[0].infers_all,
+        '# The program\'s secrets are what it reads. To choose: inputs = ["stdin"]\n' * any(x.main for x in policies),
+        *(line for line in settings if sum(bool(x.main) for x in policies) < 2 or not line.startswith("main")),
         *(write.toml_list(key, items) for key, items in lists.items() if key != "public"),
     ]
-    inferred = list(_inferred(analysis, policy, name, set(lists["public"])))
     public = [*(f"    {quoted(item)},\n" for item in lists["public"]), *inferred]
     parts += [_PUBLIC * bool(inferred), "public = [\n", *public, "]\n"] if public else []
     parts.append("\n# Further keys. The report of a scan gives the lines that would settle each remaining site.\n")
@@ -65,6 +79,10 @@ def describe(image: Image, request: ParsedPolicy, progress: Progress) -> str:
     if request.verify:
         parts += ["\n[verify]\n", *(f"{quoted(key)} = {_inline(x)}\n" for key, x in request.verify.value.items())]
     return "".join(parts)
+
+
+def _listed(items: Iterable[str]) -> str:
+    return "[\n" + "".join(f"    {item},\n" for item in items) + "]"
 
 
 def _inferred(analysis: Analysis, policy: Policy, name: Callable[[int], str], given: set[str]) -> Iterator[str]:

@@ -53,7 +53,7 @@ class DataObjects:
 
         Code with fixed addresses folds any bias into the name. Other code seldom does, and the name is then unaligned.
         """
-        image, named = self._image, self.around(name)
+        image, named = self._image.file_at(name), self.around(name)
         if named and named.start == name and not image.fixed_address:
             return range(name, (self.around(highest) or named).stop)
         if named is None or image.in_code(name):
@@ -72,7 +72,8 @@ class DataObjects:
         segment = self._image.segment_at(address)
         if segment is None:
             return range(0)
-        spans = (range(s.address, s.address + s.size) for s in self._image.headers.sections if s.flags & SHF_ALLOC)
+        sections = self._image.file_at(address).headers.sections
+        spans = (range(s.address, s.address + s.size) for s in sections if s.flags & SHF_ALLOC)
         # The section of zeroed thread-local data overlaps those that follow it.
         *_, last = range(segment.start, segment.end), *(span for span in spans if address in span)
         return range(max(last.start, segment.start), min(last.stop, segment.end))

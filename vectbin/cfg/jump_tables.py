@@ -3,7 +3,6 @@
 import io
 import logging
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 from vectbin.elf.image import Image
@@ -16,15 +15,17 @@ class JumpTables:
         self.image = image
         self.is_enabled = True
         self._answers: dict[int, set[int]] = {}
+        self._projects: dict[Image, Any] = {}
 
-    @cached_property
-    def _project(self) -> Any:
+    def _project(self, file: Image) -> Any:
         for name in ("angr", "cle", "claripy", "pyvex"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         import angr  # takes over a second, and most functions have no jump table
 
-        options = {} if self.image.fixed_address else {"base_addr": 0}
-        return angr.Project(io.BytesIO(self.image.data), auto_load_libs=False, main_opts=options)
+        if file not in self._projects:
+            options = {} if file.fixed_address else {"base_addr": file.base}
+            self._projects[file] = angr.Project(io.BytesIO(file.data), auto_load_libs=False, main_opts=options)
+        return self._projects[file]
 
     def propose(self, entry: int, regions: Collection[tuple[int, int]], jumps: Collection[int]) -> dict[int, set[int]]:
         """Targets inside `regions` for each of `jumps`."""
@@ -36,8 +37,9 @@ class JumpTables:
 
     def _ask(self, entry: int, regions: Collection[tuple[int, int]], jumps: Collection[int]) -> dict[int, set[int]]:
         try:
-            graph = self._project.analyses.CFGFast(
-                kb=type(self._project.kb)(self._project),
+            project = self._project(self.image.file_at(entry))
+            graph = project.analyses.CFGFast(
+                kb=type(project.kb)(project),
                 regions=sorted(regions),
                 function_starts=[entry],
                 normalize=True,

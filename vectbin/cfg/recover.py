@@ -74,13 +74,15 @@ class Program:
         self._starts = set(self.xrefs.starts)
         symbols = sorted(image.symbols, key=lambda symbol: (symbol.exported, -len(symbol.name), symbol.name))
         self._names = {symbol.address: symbol.name for symbol in symbols if symbol.name}
-        if main := find_main(image):
-            self._names[main] = "main"
+        self._names |= {main: "main" for file in image.files if (main := find_main(file))}
         self.exports = {symbol.address for symbol in image.symbols if symbol.is_function and symbol.exported}
 
     def name(self, address: int) -> str:
         """The symbol at an address, or the address as `--function` takes it."""
-        return self._names.get(address) or f"{address:#x}"
+        return self.image.spelled(address, self.symbol(address))
+
+    def symbol(self, address: int) -> str | None:
+        return self._names.get(address)
 
     def operation(self, address: int) -> Operation:
         if address in self.skips and address not in self._operations:
@@ -217,12 +219,14 @@ class Program:
         is_function = self.callee_at(target) == Callee(target) and self.is_function_start(target)
         return Callee(target, is_fixed=True) if is_function else None
 
-    def _outcome(self, callee: Callee | None) -> CallResult:
+    def _outcome(self, at: int, callee: Callee | None) -> CallResult:
         if callee is None or callee.address is None:
             name = (callee and callee.name) or ""
             if _ABORTING.fullmatch(name):
                 return CallResult.ABORTS
             return CallResult.LEAVES if _LEAVING.fullmatch(name) else CallResult.RETURNS
+        if self.image.file_at(at) is not self.image.file_at(callee.address):
+            return CallResult.RETURNS  # as it may in another build of that file
         if callee.address in self._recovering or len(self._recovering) > _MAX_NESTING:
             return CallResult.RETURNS
         return self.function(callee.address).outcome
@@ -244,7 +248,7 @@ class Program:
         """A block of one instruction."""
         if address != entry and self._begins_other_function(address):
             callee = self.callee_at(address)
-            return Block(address, [], Ending.TAIL_CALL, callee=callee, outcome=self._outcome(callee))
+            return Block(address, [], Ending.TAIL_CALL, callee=callee, outcome=self._outcome(address, callee))
         operation = self.operation(address)
         if operation.flow is Flow.INDIRECT_JUMP and address in self._dead_ends:
             return Block(address, [operation], Ending.TRAP)
@@ -262,11 +266,11 @@ class Program:
                 self._follow_call(block, operation)
             case Flow.INDIRECT_JUMP:
                 block.callee = self._slot_callee(operation) or self.fixed_callee(operation)
-                block.outcome = self._outcome(block.callee)
+                block.outcome = self._outcome(address, block.callee)
                 block.ending = Ending.TAIL_CALL if block.callee else Ending.INDIRECT_JUMP
                 block.successors = tuple(sorted(self._jump_targets.get(address, ())))
         if operation.flow in (Flow.NEXT, Flow.TRAP):
-            block.landing_pad = trap_handler(self.image, address)
+            block.landing_pad = trap_handler(self.image.file_at(address), address)
         if block.landing_pad is not None and (frame := self.image.frames.at(address)):
             block.pushed = frame.state_at(address).args_size
         return block
@@ -285,7 +289,7 @@ class Program:
             block.callee = self._slot_callee(call) or self.fixed_callee(call)
         if block.callee and block.callee.address and self._saves_context(block.callee.address):
             block.callee = Callee(name="setjmp")  # the analysis knows by name what returns twice
-        block.outcome = self._outcome(block.callee)
+        block.outcome = self._outcome(call.address, block.callee)
         is_trap_next = self.operation(call.end).flow is Flow.TRAP
         if is_trap_next and call.target and drops_return_address(self.operation, call.target):
             block.outcome = CallResult.LEAVES  # the trap is never reached, so this is no path that only aborts
@@ -322,6 +326,11 @@ class Program:
         for jump in unknown:
             self._jump_targets[jump] = proposed.get(jump, set())
         return any(proposed.values())
+
+
+def never_returns(name: str) -> bool:
+    """Whether an import is known not to."""
+    return bool(_ABORTING.fullmatch(name) or _LEAVING.fullmatch(name))
 
 
 def _may_be_table(block: Block) -> bool:

@@ -9,6 +9,8 @@ from vectbin.cli.terminal import show
 from vectbin.options import DEFAULT_TARGETS, STRATEGIES, TARGETS
 
 STATUSES = parsing.statuses("no site remains in the code analysed", "sites remain (harden still writes its output)")
+_FILE = "an x86-64 ELF library or executable, which is never changed; calls between several are followed"
+_OUTPUT = "for several files, a folder; default: libfoo.hardened.so.1 beside libfoo.so.1"
 _TARGETS = f"any of {','.join(TARGETS)}; default {','.join(DEFAULT_TARGETS)}"
 _REPORT = "write every site and assumption to FILE.json, FILE.sarif or FILE.html; repeatable"
 _DUMP = "print each function as a pass left it, to standard error; -v names the passes; repeatable"
@@ -21,9 +23,9 @@ def register(commands: parsing.Commands) -> None:
     ):
         command = parsing.add_command(commands, name, purpose, f"{parsing.SECRETS}\n{STATUSES}", _run)
         add = command.add_argument
-        add("file", metavar="FILE", help="an x86-64 ELF library or executable; it is never changed")
+        add("file", nargs="+", metavar="FILE", help=_FILE)
         if name == "harden":
-            add("-o", dest="output", metavar="OUT", help="default: libfoo.hardened.so.1 beside libfoo.so.1")
+            add("-o", dest="output", metavar="OUT", help=_OUTPUT)
         parsing.add_policy_options(command)
         add("--strategy", choices=STRATEGIES, default="auto", help="how to sweep; packed and gather are VeCT's")
         add("--no-batch", dest="batch", action="store_false", help="give every access a sweep of its own")

@@ -19,7 +19,7 @@ def register(commands: parsing.Commands) -> None:
     purpose = "print the inferred policy as TOML, or carry a policy over to a new release"
     command = parsing.add_command(commands, "policy", purpose, _EPILOG, _run)
     add = command.add_argument
-    add("file", metavar="FILE", help="the x86-64 ELF file that the policy is for")
+    add("file", nargs="+", metavar="FILE", help="the x86-64 ELF file that the policy is for, or all of those")
     add("-o", dest="output", metavar="OUT.toml", help="write the policy there, in place of standard output")
     parsing.add_policy_options(command)
     add("--from", dest="old_policy", metavar="OLD.toml", help="the policy to carry over")

@@ -28,8 +28,8 @@ def register(commands: parsing.Commands) -> None:
     purpose = "run the code of an original and a hardened file, and compare results and traces"
     command = parsing.add_command(commands, "verify", purpose, f"{parsing.SECRETS}\n{_EPILOG}\n{_STATUSES}", _run)
     add = command.add_argument
-    add("original", metavar="ORIGINAL", help="the file that was hardened")
-    add("hardened", metavar="HARDENED", help="what harden wrote")
+    add("original", nargs="+", metavar="ORIGINAL", help="the file that was hardened, or all of those")
+    add("hardened", metavar="HARDENED", help="what harden wrote; for several files, its folder")
     parsing.add_policy_options(command)
     add("--command", metavar="COMMAND", help="run this, with no shell, instead of generated calls")
     add("--secret-bytes", type=int, metavar="N", help="the size of the command's secret; default 32")

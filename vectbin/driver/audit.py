@@ -22,6 +22,7 @@ from vectbin.emit.marks import Mark
 from vectbin.options import Options
 from vectbin.policy.model import Policy
 from vectbin.postlink.exposure import ChannelKind
+from vectbin.record.joined import joined_record
 from vectbin.record.model import Record, RecordedVariant
 from vectbin.results.model import Assumption, Report, Rescan, Site
 from vectbin.support.arguments import Progress
@@ -33,7 +34,7 @@ _ACCESSES = ("load", "store")
 
 def audit(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
     """`policy`, if there is one, takes the place of the record's."""
-    entries = record.entry_points
+    entries, record = record.entry_points, replace(record, variants=(joined_record(image) or record).variants)
     if policy is not None and not policy.whole_file:
         entries = entry_points(Program(image), policy)
     elif policy is not None:
@@ -80,7 +81,7 @@ def _widened(image: Image, record: Record, policy: Policy) -> tuple[int, ...]:
     """The entry points of a whole-file policy, which the run that hardened the file need not have had."""
     found = set(policy.named)
     if not record.policy.whole_file:
-        added = [image.segment_at(variant.stretches[0].start) for variant in record.variants if variant.stretches]
+        added = {image.segment_at(stretch.start) for stretch in record.variants[0].stretches}
         found |= {entry for entry in entry_points(Program(image), policy) if image.segment_at(entry) not in added}
     return tuple(sorted(found.union(record.entry_points)))
 

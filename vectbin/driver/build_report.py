@@ -66,13 +66,16 @@ def build_report(
     sites = list(map(Remedies(analysis).added_to, sites, [*findings, *untraced]))
     assumed = analysis.assumptions.union(*(_rewriting_assumptions(program, plan) for plan in plans.values()))
     assumed |= {Assumption(assumptions.DATA_IN_CODE, program.name(address)) for address in program.taken_for_data}
+    image = program.image
+    assumed |= {Assumption(assumptions.BOUND_FILES, file.label) for file in image.files if len(image.files) > 1}
+    exports = filter(image.is_own, program.exports - set(analysis.entries))
     return Report(
         command=command,
         input=str(program.image.path),
         output=None,
         entry_points=tuple(map(program.name, analysis.entries)),
-        functions_analysed=len(analysis.functions),
-        exports_not_analysed=tuple(sorted(map(program.name, program.exports - set(analysis.entries)))),
+        functions_analysed=sum(map(image.is_own, analysis.functions)),
+        exports_not_analysed=tuple(sorted(map(program.name, exports))),
         sites=tuple(sorted(sites, key=lambda site: (site.address, site.function, site.kind))),
         assumptions=tuple(sorted(assumed, key=lambda guess: (guess.rule, guess.function, guess.detail))),
         escapes=tuple(sorted(analysis.escapes, key=lambda escape: escape.secret)),

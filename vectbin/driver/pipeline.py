@@ -2,15 +2,17 @@
 
 import gc
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 from vectbin.analysis.interproc.scans import summarizer_for
+from vectbin.analysis.interproc.summary import Obstacle
 from vectbin.analysis.taint.assertions import apply_assertions
 from vectbin.analysis.taint.entry_points import check_named, entry_points
-from vectbin.analysis.taint.findings import Analysis, analyse
+from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
 from vectbin.cfg.runtimes import check_whole_file
 from vectbin.codegen.rewritten import Rewritten
@@ -41,7 +43,9 @@ _ALLOCATIONS_PER_COLLECTION = 200_000
 """It also makes millions of small tuples, which the collector would otherwise keep revisiting."""
 
 
-def scan_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Report:
+def scan_image(image: Image, policy: Policy | None, options: Options, progress: Progress) -> Report:
+    if policy is None:
+        return _unreached("scan", image)
     with tuned_interpreter():
         analysis, plans, sites = _plan(image, policy, options, Statistics(), progress)
         return sites.merged_into(build_report("scan", analysis, plans))
@@ -53,7 +57,9 @@ def rescan_image(image: Image, record: Record, policy: Policy | None, options: O
         return audit(image, record, policy, options, progress)
 
 
-def harden_image(image: Image, policy: Policy, options: Options, progress: Progress) -> Hardened:
+def harden_image(image: Image, policy: Policy | None, options: Options, progress: Progress) -> Hardened:
+    if policy is None:
+        return Hardened(image.data, _unreached("harden", image))
     with tuned_interpreter():
         statistics = Statistics()
         analysis, plans, sites = _plan(image, policy, options, statistics, progress)
@@ -83,6 +89,11 @@ def harden_image(image: Image, policy: Policy, options: Options, progress: Progr
             return seal(image, policy, options, analysis, outputs, report)
 
 
+def _unreached(command: Literal["scan", "harden"], image: Image) -> Report:
+    exports = {x.address: image.spelled(x.address, x.name) for x in image.own.symbols if x.is_function and x.exported}
+    return Report(command, str(image.path), None, (), 0, tuple(sorted(exports.values())), (), (), ())
+
+
 def _plan(
     image: Image, policy: Policy, options: Options, statistics: Statistics, progress: Progress
 ) -> tuple[Analysis, dict[TargetName, Plan], ChannelSites]:
@@ -98,15 +109,24 @@ def _plan(
 
 def _analyse(image: Image, policy: Policy, progress: Progress) -> Analysis:
     if policy.whole_file:
-        check_whole_file(image)
+        check_whole_file(image.own)
     program = Program(image)
     entries = entry_points(program, policy)
     if not entries:
         raise InputError(f"{image.path}: no exported or address-taken function was found; name one with --function")
     check_named(program, policy)
     analysis = analyse(summarizer_for(program, policy), policy, entries, partial(progress, "analysing"))
-    apply_assertions(analysis, policy)
+    apply_assertions(analysis, policy.with_sites_in(image.is_own))
+    waived = {waiver.address for waiver in policy.waived}
+    findings = (x for x in analysis.findings if image.is_own(x.address) or not image.file_at(x.address).hardened)
+    analysis.findings = [x for x in findings if image.is_own(x.address) or _is_dead_end(x, waived)]
     return analysis
+
+
+def _is_dead_end(finding: Finding, waived: Container[int]) -> bool:
+    """Whether the analysis lost a secret there, which may then have come back to the own file unseen."""
+    is_import = finding.obstacle in (Obstacle.IMPORT, Obstacle.C_LIBRARY)
+    return finding.channel in ("call", "unanalysed") and not is_import and finding.address not in waived
 
 
 def _link(program: Program, plans: Mapping[TargetName, Plan]) -> list[Output]:
@@ -122,7 +142,7 @@ def _link(program: Program, plans: Mapping[TargetName, Plan]) -> list[Output]:
         for clone in clones
     }
     variants = [Variant(target, plan.copies, without_flags) for target, plan in plans.items()]
-    return link_variants(program.image, variants, trampolines, names)
+    return link_variants(program.image.own, variants, trampolines, names)
 
 
 @contextmanager

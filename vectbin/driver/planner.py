@@ -86,7 +86,7 @@ class _Planner:
         self._variants = {target: _Variant(self._analysis) for target in shared.options.targets}
         self._leaks: dict[int, list[Leak]] = defaultdict(list)
         for finding in self._analysis.findings:
-            if finding.channel in CHANNELS:
+            if finding.channel in CHANNELS and self._program.image.is_own(finding.function):
                 self._leaks[finding.function].append((finding.address, finding.channel))
         self._compilers: dict[int, FunctionCompiler] = {}
         self._ahead: dict[tuple[int, TargetName], CompiledFunction] = {}
@@ -121,7 +121,8 @@ class _Planner:
     def run(self, progress: Callable[[int, int], None]) -> None:
         """Callers go first, since a function that they have all inlined needs no copy."""
         summaries = callers_first(self._analysis.secrets.entries)
-        order = list(dict.fromkeys(summary.function.address for summary in summaries))
+        functions = dict.fromkeys(summary.function.address for summary in summaries)
+        order = list(filter(self._program.image.is_own, functions))
         for done, address in enumerate(order):
             if not self._ahead:
                 progress(done, len(order))

@@ -6,9 +6,10 @@ from vectbin.analysis.domain.labels import Source, either, positions
 from vectbin.analysis.domain.place_names import by_value, spelled
 from vectbin.analysis.domain.places import Place, lies_within, locate, touches
 from vectbin.analysis.domain.roots import GLOBALS
-from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.interproc.summary import Obstacle, Summary
 from vectbin.analysis.taint.advice import policy_line
 from vectbin.analysis.taint.findings import Analysis, Finding
+from vectbin.driver.libraries import Libraries
 from vectbin.results.model import Site
 
 _MOST_PLACES = 8
@@ -18,6 +19,7 @@ _LARGEST_GLOBAL = 4096
 class Remedies:
     def __init__(self, analysis: Analysis) -> None:
         self._secrets, self._policy = analysis.secrets, analysis.summarizer.policy
+        self._libraries = Libraries(analysis.summarizer.program.image)
         self._first = {(finding.address, finding.channel) for finding in analysis.findings}
         self._origins: dict[tuple[Summary, int], frozenset[str] | None] = {}
 
@@ -33,7 +35,11 @@ class Remedies:
         mark = "" if (finding.address, finding.channel) in self._first else "?"
         lines.append(policy_line("waive", f"{site.address:#x}{mark}: REASON"))
         by_default = f"if that is not secret, add to the policy: {lines[-2]}" if lines[1:] else None
-        return replace(site, policy_lines=tuple(lines), remedy=site.remedy or by_default)
+        return replace(site, policy_lines=tuple(lines), remedy=site.remedy or self._library(finding) or by_default)
+
+    def _library(self, finding: Finding) -> str | None:
+        is_import = finding.obstacle is Obstacle.IMPORT and finding.note
+        return self._libraries.remedy((finding.note or "").rpartition(" ")[2]) if is_import else None
 
     def _behind(self, summary: Summary, labels: int) -> frozenset[str] | None:
         """The entry points' inputs that make some labels secret. None if they are many, or one has no name."""

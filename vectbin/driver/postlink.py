@@ -95,7 +95,7 @@ def _plain_copies(
     copies, trampolines, refusals = [], dict(plan.trampolines), {}
     for way in trampolines.values():
         entries.reserve(way)
-    for address in sorted(first.functions - trampolines.keys()):
+    for address in sorted(filter(program.image.is_own, first.functions - trampolines.keys())):
         function = program.function(address)
         if _may_have_sites(function, channels):
             try:
@@ -127,9 +127,9 @@ def _draft(
     output = Output(image.data, {}, [], target)
     if copies:
         names = {copy.function: copy.label for copy in copies}
-        (output,) = link_variants(image, [Variant(target, copies)], plan.trampolines, names)
+        (output,) = link_variants(image.own, [Variant(target, copies)], plan.trampolines, names)
     earlier, stage = (first.summarizer, ()), partial(progress, "analysing instructions")
-    linked = parse(image.path, output.data)
+    linked = image.with_own(parse(image.path, output.data))
     analysis, exposures = analyse_output(linked, policy, first.entries, first.decided, output, stage, earlier, channels)
     progress("asking the solver", 0, 1)
     prune(analysis, list(exposures.values()), lambda _: None)

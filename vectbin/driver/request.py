@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -22,49 +22,56 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Invocation:
+    """The part of a run that is about one file."""
+
     file: str
     """As it was given."""
     image: Image
     request: Request
-    policy: Policy
+    policy: Policy | None
+    """None if no entry point can lead into the file."""
     options: Options
     debug: bytes | None
-    """The debug file, if one was named."""
+    """The debug file, if one was named for it."""
 
     @classmethod
     def load(
         cls,
-        file: StrPath,
+        files: Sequence[str],
         functions: Iterable[str],
         secrets: Iterable[str],
         owned: Iterable[str],
         policy: StrPath | None,
         options: Options,
         debug_file: StrPath | None = None,
-    ) -> Invocation:
-        path = path_of("input", file)
+        takes_outputs: bool = False,
+    ) -> list[Invocation]:
         given = Request(strings("functions", functions), strings("secrets", secrets), strings("owned", owned))
         request = from_options(given.functions, given.secrets, given.owned)
         if policy is not None:
             request += read_policy(path_of("policy", policy))
             given = replace(given, file=os.fspath(policy), sha256=request.sha256)
 
-        from vectbin.elf.read import load
-        from vectbin.policy.resolve import resolve
+        from vectbin.driver import views
         from vectbin.report.source_lines import read_debug_file
 
-        image = load(path)
-        debug = None if debug_file is None else read_debug_file(image, path_of("debug file", debug_file))
-        return cls(os.fspath(file), image, given, resolve(request, image), options, debug)
+        members = views.load_files(files)
+        members = views.as_recorded(members) if takes_outputs else members
+        originals = [member.image for member in members]
+        debug = {} if debug_file is None else read_debug_file(originals, path_of("debug file", debug_file))
+        return [
+            cls(name, image, given, resolved, options, debug.get(image.own))
+            for name, (image, resolved) in zip(files, views.views(views.linked(members), request), strict=True)
+        ]
 
     @property
     def has_policy(self) -> bool:
         return self.request != Request()
 
-    def completed_by(self, record: Record) -> Invocation:
+    def completed_by(self, record: Record, policy: Policy | None) -> Invocation:
         """An output is scanned as it was hardened, unless the user names other secrets or channels."""
         options = replace(record.options, channels=self.options.channels or record.options.channels)
-        return replace(self, policy=self.policy if self.has_policy else record.policy, options=options)
+        return replace(self, policy=self.policy if self.has_policy else policy, options=options)
 
     def signed(self, report: Report) -> Report:
         """The pipeline's report, tied to the input, the policy and the options."""
@@ -72,13 +79,14 @@ class Invocation:
         from vectbin.report import provenance, self_checks
         from vectbin.report.source_lines import with_source_lines
 
+        own, spelled = self.image.own, self.image.spelled
         signed = replace(
             report,
             input=self.file,
-            input_file=provenance.describe(self.image.data),
+            input_file=provenance.describe(own.data),
             tool_version=tool_version(),
             options=self.options,
-            policy=replace(self.request, text=to_toml(self.policy)),
-            warnings=(*report.warnings, *(() if self.image.hardened else self_checks.warnings(self.image))),
+            policy=replace(self.request, text=to_toml(self.policy, spelled, spelled) if self.policy else ""),
+            warnings=(*report.warnings, *(() if own.hardened or not self.policy else self_checks.warnings(own))),
         )
-        return with_source_lines(signed, self.image, self.debug)
+        return with_source_lines(signed, own, self.debug)

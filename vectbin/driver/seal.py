@@ -37,13 +37,14 @@ def seal(
         options=options,
         entry_points=analysis.entries,
         decided=analysis.decided,
-        sites=report.sites,
-        functions=report.functions,
+        sites=tuple(site for site in report.sites if image.is_own(site.address)),
+        functions=tuple(function for function in report.functions if image.is_own(function.address)),
         assumptions=report.assumptions,
         variants=tuple(
             RecordedVariant(output.target, output.entries, tuple(_stretches(output.marks))) for output in outputs
         ),
         shortcuts=analysis.summarizer.shortcuts(),
+        together={label: file.sha256 for label, file in image.members.items() if len(image.files) > 1},
     )
     data = embed(outputs[0].data, encode(record))
     return Hardened(data, replace(report, targets=record.targets), record, outputs)

@@ -97,7 +97,8 @@ def scan_again(
     violations, waived = [], {waiver.address for waiver in policy.waived}
     meant = {leak for stretch in _swapping(hardened, output) for leak in swap_forms.findings(*stretch)}
     meant |= {leak for stub in _guarding(hardened, output) for leak in guard_forms.findings(*stub)}
-    for finding in (*(x for x in second.findings if (x.address, x.channel) not in meant), *unsafe):
+    own = (x for x in second.findings if hardened.is_own(x.address) and (x.address, x.channel) not in meant)
+    for finding in (*own, *unsafe):
         function, mark = output.mark_at(finding.address) or (finding.function, None)
         leak = (clone_ids.address_of(mark.origin) if mark else finding.address, finding.channel)
         operation = program.operation(finding.address)
@@ -138,7 +139,7 @@ def validate(
 ) -> list[ValidationResult]:
     """For each variant of the output. They are scanned side by side, unless one scan takes every core anyway."""
     try:
-        hardened = parse(image.path, outputs[0].data)
+        hardened = image.with_own(parse(image.path, outputs[0].data))
     except InputError as error:
         raise InternalError(f"the output cannot be read back: {error}") from None
 

@@ -1,8 +1,10 @@
 """The ELF header and its two tables, checked before anything else is allowed to trust them."""
 
+import os
 import struct
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from copy import copy
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -17,10 +19,11 @@ SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
 DT_NULL, DT_PLTRELSZ, DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_SYMENT = 0, 2, 4, 5, 6, 7, 8, 11
 DT_INIT, DT_FINI, DT_SONAME, DT_DEBUG, DT_TEXTREL, DT_JMPREL = 12, 13, 14, 21, 22, 23
-DT_STRSZ, DT_FLAGS, DT_RELRSZ, DT_RELR = 10, 30, 35, 36
+DT_NEEDED, DT_STRSZ, DT_RPATH, DT_RUNPATH, DT_FLAGS, DT_RELRSZ, DT_RELR = 1, 10, 15, 29, 30, 35, 36
 DT_GNU_HASH, DT_RELACOUNT, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF9, 0x6FFFFFFB
 DT_VERSYM, DT_VERDEF, DT_VERNEED = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 DF_TEXTREL, DF_1_PIE = 4, 0x8000000
+_LONGEST_PATH = 4096
 SPARE_TAGS = (DT_RELACOUNT, DT_SYMENT)
 """What a full dynamic table can give up: a hint, or else a size that is always 24."""
 
@@ -109,6 +112,16 @@ class Headers:
         self._check_loads()
         self.sections = self._section_headers()
 
+    def moved(self, base: int) -> "Headers":
+        """The same, for reading the file at addresses that are higher by `base`."""
+        moved = copy(self)
+        moved.dynamic = {DT_STRTAB: base + self.dynamic[DT_STRTAB]} if DT_STRTAB in self.dynamic else {}
+        moved.programs, moved.loads = (
+            [replace(x, address=base + x.address) for x in xs] for xs in (self.programs, self.loads)
+        )
+        moved.sections = [replace(section, address=base + section.address) for section in self.sections]
+        return moved
+
     def program(self, kind: int) -> ProgramHeader | None:
         return next((program for program in self.programs if program.type == kind and program.size), None)
 
@@ -179,6 +192,14 @@ class Headers:
                 break
             entries.append((tag, value))
         return entries
+
+    def dynamic_strings(self, tag: int) -> list[str]:
+        """The names that the entries with a tag give."""
+        return [self.dynamic_string(at) for found, at in self.dynamic_entries() if found == tag]
+
+    def dynamic_string(self, offset: int) -> str:
+        table = self.dynamic.get(DT_STRTAB)
+        return "" if table is None else os.fsdecode(self.read(table + offset, _LONGEST_PATH).partition(b"\0")[0])
 
     def _need(self, offset: int, size: int, what: str) -> None:
         if size and offset + size > len(self.data):

@@ -2,6 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -80,6 +81,9 @@ class Image:
     """Addresses that start out read-only, and that the file's code may make writable."""
     may_protect: bool = True
     """Whether its code may change the rights to any page, as by `mprotect`."""
+    base: int = 0
+    label: str = ""
+    """In a run on several files: what `elf.linked` has added to its addresses, and its name among them."""
 
     def __repr__(self) -> str:
         return f"Image({str(self.path)!r})"
@@ -91,6 +95,38 @@ class Image:
     @cached_property
     def symbols_by_name(self) -> dict[str, list[Symbol]]:
         return grouped(self.symbols, lambda symbol: symbol.name)
+
+    @property
+    def own(self) -> "Image":
+        """The file that is to be rewritten, by itself. This and the next four differ only for a `Linked`."""
+        return self
+
+    @property
+    def files(self) -> tuple["Image", ...]:
+        return (self,)
+
+    @property
+    def members(self) -> dict[str, "Image"]:
+        """Each of the `files` as it was read, by its label."""
+        return {self.path.name: self}
+
+    def file_at(self, address: int) -> "Image":
+        return self
+
+    def with_members(self, members: Sequence["Image"]) -> "Image":
+        """With other files in the place of the `members`."""
+        return members[0]
+
+    def with_own(self, own: "Image") -> "Image":
+        return self.with_members([own if member is self.own else member for member in self.members.values()])
+
+    def is_own(self, address: int) -> bool:
+        """Only taint may rest on what lies in another file, since the output must work beside any build of that."""
+        return not self.file_at(address).base
+
+    def spelled(self, address: int, symbol: str | None = None) -> str:
+        """As a policy names a place, given its symbol if it has one."""
+        return symbol or f"{address:#x}"
 
     def in_code(self, address: int) -> bool:
         return any(start <= address < end for start, end in self.code_ranges)

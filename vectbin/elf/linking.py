@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from enum import Enum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import lief
 
@@ -24,6 +24,23 @@ _THREAD_LOCAL: dict[_Kind, Literal["distance", "module", "offset", "descriptor"]
 }
 _VISIBLE = (lief.ELF.Symbol.VISIBILITY.DEFAULT, lief.ELF.Symbol.VISIBILITY.PROTECTED)
 _SHN_LORESERVE = 0xFF00
+_HIDDEN_VERSION = 0x8000
+
+
+class Definition(NamedTuple):
+    """An export, as the loader sees it."""
+
+    address: int
+    version: str | None
+    is_hidden: bool
+    """Only a reference that asks for its version gets it."""
+    is_ifunc: bool
+
+
+class Reference(NamedTuple):
+    name: str
+    version: str | None
+    addend: int
 
 
 def quietly() -> AbstractContextManager[object]:
@@ -53,8 +70,7 @@ def read_symbols(binary: lief.ELF.Binary, code_ranges: list[tuple[int, int]]) ->
             if not _is_defined(symbol) or kind not in (_Type.FUNC, _Type.GNU_IFUNC, _Type.OBJECT, _Type.NOTYPE):
                 continue
             name, address = _name(symbol), symbol.value
-            is_global = symbol.binding != lief.ELF.Symbol.BINDING.LOCAL
-            exported = is_dynamic and is_global and symbol.visibility in _VISIBLE
+            exported = is_dynamic and _is_visible(symbol)
             is_function = kind in (_Type.FUNC, _Type.GNU_IFUNC)
             # Hand-written assembly often exports a routine without giving it a type.
             if kind == _Type.NOTYPE and exported:
@@ -63,6 +79,30 @@ def read_symbols(binary: lief.ELF.Binary, code_ranges: list[tuple[int, int]]) ->
                 entry = Symbol(name, address, symbol.size, is_function, exported, kind == _Type.GNU_IFUNC)
                 found.setdefault((name, address), entry)
     return tuple(sorted(found.values(), key=lambda symbol: (symbol.address, symbol.name)))
+
+
+def read_definitions(binary: lief.ELF.Binary) -> dict[str, list[Definition]]:
+    found: dict[str, list[Definition]] = {}
+    for symbol in binary.dynamic_symbols:
+        if _is_defined(symbol) and _is_visible(symbol) and symbol.type != _Type.TLS:
+            is_hidden = bool(symbol.symbol_version and symbol.symbol_version.value & _HIDDEN_VERSION)
+            definition = Definition(symbol.value, _version(symbol), is_hidden, symbol.type == _Type.GNU_IFUNC)
+            found.setdefault(_name(symbol), []).append(definition)
+    return found
+
+
+def read_references(binary: lief.ELF.Binary) -> dict[int, Reference]:
+    """By their slots."""
+    return {
+        x.address: Reference(_name(x.symbol), _version(x.symbol), x.addend if x.type == _Kind.X86_64_64 else 0)
+        for x in applied_relocations(binary)
+        if x.type in _SYMBOLIC and x.symbol
+    }
+
+
+def read_versions(binary: lief.ELF.Binary) -> dict[str, set[str]]:
+    needs = binary.symbols_version_requirement
+    return {str(need.name): {str(version.name) for version in need.get_auxiliary_symbols()} for need in needs}
 
 
 def applied_relocations(binary: lief.ELF.Binary) -> list[lief.ELF.Relocation]:
@@ -111,6 +151,15 @@ def _relocation(entry: lief.ELF.Relocation, headers: Headers) -> Relocation:
 
 def _is_defined(symbol: lief.ELF.Symbol) -> bool:
     return 0 < symbol.shndx < _SHN_LORESERVE
+
+
+def _is_visible(symbol: lief.ELF.Symbol) -> bool:
+    return symbol.binding != lief.ELF.Symbol.BINDING.LOCAL and symbol.visibility in _VISIBLE
+
+
+def _version(symbol: lief.ELF.Symbol) -> str | None:
+    named = symbol.symbol_version.symbol_version_auxiliary if symbol.symbol_version else None
+    return str(named.name) if named else None
 
 
 def _name(symbol: lief.ELF.Symbol) -> str:

@@ -42,9 +42,9 @@ class Trampoline:
 class Trampolines:
     def __init__(self, program: Program) -> None:
         self.program, self.survey = program, program.xrefs
-        self._runtimes = Runtimes(program.image)
+        self._runtimes = Runtimes(program.image.own)
         self._used: set[int] = set()
-        self._frames = sorted((frame.start, frame.end) for frame in program.image.frames)
+        self._frames = sorted((frame.start, frame.end) for frame in program.image.own.frames)
 
     def plan(self, function: Function) -> Trampoline:
         """Raises Refusal."""

@@ -61,7 +61,7 @@ def parse_policy(text: str, name: str) -> ParsedPolicy:
         waive=_entries(table, "waive", grammar.parse_waiver),
         inputs=inputs if "inputs" in table.value else None,
         main=_entry(table, "main", grammar.parse_function),
-        build_id=_entry(table, "build_id", pins.parse),
+        build_ids=_pins(table),
         whole_file=table.value.get("whole_file", False),
         verify=table.table("verify") if "verify" in table.value else None,
     )
@@ -75,6 +75,12 @@ def _check_version(table: TomlTable) -> None:
         raise table.error(f"the version must be a whole number; write 'version = {VERSION}'", "version")
     if version != VERSION:
         raise table.error(f"unknown policy version {version}; this vectbin reads version {VERSION}", "version")
+
+
+def _pins(table: TomlTable) -> tuple[Entry[str], ...]:
+    if isinstance(table.value.get("build_id"), list):
+        return _entries(table, "build_id", pins.parse)
+    return tuple(filter(None, [_entry(table, "build_id", pins.parse)]))
 
 
 def _entries(table: TomlTable, key: str, parse: Callable[[str], T]) -> tuple[Entry[T], ...]:

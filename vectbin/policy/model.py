@@ -1,6 +1,6 @@
 """What is secret, with every name resolved to an address of the input file."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -131,6 +131,15 @@ class Policy:
     def blame_function(self, function: int) -> str:
         secrets = (self.blame("secret", secret) for secret in self.secrets if secret.function == function)
         return self.blame("functions", function) or next(secrets, "")
+
+    def with_sites_in(self, is_wanted: Callable[[int], bool]) -> "Policy":
+        """Without the lines about any other instruction."""
+        return replace(
+            self,
+            tables=tuple(table for table in self.tables if is_wanted(table[0])),
+            loops=tuple(loop for loop in self.loops if is_wanted(loop[0])),
+            waived=tuple(waiver for waiver in self.waived if is_wanted(waiver.address)),
+        )
 
     def moved(self, entries: Mapping[int, int], copies: Mapping[int, int]) -> "Policy":
         """For the hardened file. `entries` has the entry points that moved, and `copies` every function's copy."""

@@ -1,7 +1,8 @@
 """A policy as the user wrote it: well-formed, but not yet checked against a file."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, Generic, TypeVar
 
@@ -21,12 +22,18 @@ from vectbin.support.arguments import strings
 
 T = TypeVar("T")
 
+_QUALIFIED = re.compile(r"(?P<kind>\s*(?:global:)?)(?P<file>[^!:]+)!(?P<rest>.+)", re.DOTALL)
+
 
 @dataclass(frozen=True)
 class Entry(Generic[T]):
     value: T
     origin: str
     """The option or the line that said so, for error messages."""
+    file: str | None = None
+    """The label of the file that it is about, as in `libfoo.so.1!0x1a2b`."""
+    whole: T | None = None
+    """What it says if that `!` is only part of a symbol."""
 
 
 NamedPlace = NamedArgument | NamedGlobal
@@ -45,7 +52,7 @@ class ParsedPolicy:
     waive: tuple[Entry[Waiver], ...] = ()
     inputs: tuple[Input, ...] | None = None
     main: Entry[str | int] | None = None
-    build_id: Entry[str] | None = None
+    build_ids: tuple[Entry[str], ...] = ()
     whole_file: bool = False
     verify: TomlTable | None = None
     """The `verify` table, unread."""
@@ -72,7 +79,12 @@ def blame(origin: str) -> Iterator[None]:
 
 def parse_entry(parse: Callable[[str], T], text: str, origin: str) -> Entry[T]:
     with blame(origin):
-        return Entry(parse(text), origin)
+        if (match := _QUALIFIED.fullmatch(text)) is None:
+            return Entry(parse(text), origin)
+        whole = None
+        with suppress(InputError):
+            whole = parse(text)
+        return Entry(parse(match["kind"] + match["rest"]), origin, match["file"], whole)
 
 
 def from_options(functions: Iterable[str], secrets: Iterable[str], owned: Iterable[str] = ()) -> ParsedPolicy:

@@ -8,26 +8,30 @@ from typing import Any
 from vectbin.cfg.find_main import find_main
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
-from vectbin.policy import pins
+from vectbin.policy import homes, pins
 from vectbin.policy.grammar import NamedArgument, NamedArray, NamedGlobal, NamedRange
-from vectbin.policy.model import Argument, Filled, Global, OwnedArray, Policy, ValueRange
+from vectbin.policy.model import Argument, Filled, Global, OwnedArray, Policy, ValueRange, Waiver
 from vectbin.policy.names import Addresses, Names
 from vectbin.policy.request import Entry, ParsedPolicy, blame
 
 
 def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
     """Without an image, the request must be what `to_toml` wrote with addresses."""
-    if request.build_id and image:
-        with blame(request.build_id.origin):
-            pins.check(request.build_id.value, image)
-    names = Names(image) if image else Addresses()
+    files = image.members if image else {}
+    request = homes.placed(request, files) if image else request
+    bases = {file.label: file.base for file in image.files} if image else {}
+    for pin in request.build_ids if image else ():
+        with blame(pin.origin):
+            pins.check(pin.value, files[pin.file or ""])
     origins: dict[tuple[str, object], str] = {}
 
     def items(key: str, entries: Iterable[Entry[Any]]) -> tuple[Any, ...]:
         found = {}
         for entry in entries:
+            names = Names(files[entry.file]) if image and entry.file else Addresses()
             with blame(entry.origin):
                 item = (key == "secret" and filled(entry.value, names)) or resolved(entry.value, names)
+            item = _moved(item, bases.get(entry.file or "", 0))
             found[item] = origins.setdefault((key, item), entry.origin)
         return tuple(found)
 
@@ -62,8 +66,9 @@ def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
     _check_agreement(policy)
     if image:  # the policy in an output's record was accepted when it was written
         _check_public(policy)
-    if image and image.is_program and policy.whole_file and not policy.main:
-        return replace(policy, main=find_main(image) or image.entry or None)
+    for file in image.files if image and policy.whole_file and not policy.main else ():
+        if file.is_program:
+            return replace(policy, main=find_main(file) or file.entry or None)
     return policy
 
 
@@ -89,6 +94,23 @@ def resolved(value: object, names: Names | Addresses) -> object:
         case NamedRange(argument, width, low, high):
             return ValueRange(names.function(argument.function), argument.index, width, low, high)
     return value
+
+
+def _moved(item: object, base: int) -> object:
+    match item:
+        case int():
+            return base + item
+        case Argument() | OwnedArray():
+            return replace(item, function=base + item.function)
+        case Global():
+            return replace(item, address=base + item.address)
+        case ValueRange():
+            return item._replace(function=base + item.function)
+        case Waiver():
+            return item._replace(address=base + item.address)
+        case (int(address), count):
+            return base + address, count
+    return item
 
 
 def _check_agreement(policy: Policy) -> None:

@@ -10,9 +10,9 @@ from vectbin.policy.resolve import resolve
 Namer = Callable[[int], str]
 
 
-def to_toml(policy: Policy, name: Namer = hex) -> str:
-    """`name` spells a function."""
-    listed = "".join(toml_list(key, items) for key, items in lists(policy, name).items())
+def to_toml(policy: Policy, name: Namer = hex, place: Namer = hex) -> str:
+    """`name` spells a function, and `place` any other address."""
+    listed = "".join(toml_list(key, items) for key, items in lists(policy, name, place).items())
     return f"version = {VERSION}\n{settings(policy, name)}{listed}"
 
 
@@ -29,7 +29,7 @@ def settings(policy: Policy, name: Namer) -> str:
     return "".join(lines)
 
 
-def lists(policy: Policy, name: Namer) -> dict[str, list[str]]:
+def lists(policy: Policy, name: Namer, place: Namer = hex) -> dict[str, list[str]]:
     """The strings under each key."""
     items: dict[str, Iterable[object]] = {
         "functions": policy.inferred,
@@ -42,10 +42,10 @@ def lists(policy: Policy, name: Namer) -> dict[str, list[str]]:
         "loops": policy.loops,
         "waive": policy.waived,
     }
-    return {key: [spell(item, name) for item in listed] for key, listed in items.items()}
+    return {key: [spell(item, name, place) for item in listed] for key, listed in items.items()}
 
 
-def spell(item: object, name: Namer) -> str:
+def spell(item: object, name: Namer, place: Namer = hex) -> str:
     match item:
         case Argument() if item.index == RESULT:
             return f"{name(item.function)}:return"
@@ -56,13 +56,13 @@ def spell(item: object, name: Namer) -> str:
         case Filled():
             return f"{item.name}:arg{item.index}{_bytes(item)}"
         case Global():
-            return f"global:{item.address:#x}{_bytes(item)}"
+            return f"global:{place(item.address)}{_bytes(item)}"
         case ValueRange(function, index, width, low, high):
             return f"{name(function)}:arg{index}:u{width}:{low}..{high}"
         case Waiver(address, reason, optional):
-            return f"{address:#x}{'?' * optional}: {reason}"
-        case (address, count):
-            return f"{address:#x}:{count or 'learn'}"
+            return f"{place(address)}{'?' * optional}: {reason}"
+        case (int(address), count):
+            return f"{place(address)}:{count or 'learn'}"
     assert isinstance(item, int)
     return name(item)
 

@@ -78,7 +78,8 @@ def take_exposures(analysis: Analysis, channels: Channels, origin: Callable[[int
     found: dict[int, Exposure] = {}
     for finding in analysis.findings:
         sight = str(finding.channel)
-        if sight == "passed" and not _is_called(analysis, finding.function, origin):
+        is_own = analysis.summarizer.program.image.is_own(finding.address)
+        if not is_own or (sight == "passed" and not _is_called(analysis, finding.function, origin)):
             continue
         if finding.witness and (sight in SIGHTS or (sight == "mask" and channels.doit)):
             function = finding.witness[0].function
@@ -140,7 +141,8 @@ def count_steps(
     analysis: Analysis, exposures: dict[int, Exposure], channels: Channels
 ) -> Counter[tuple[ChannelKind, PruningStep]]:
     counts = Counter(pair for exposure in exposures.values() for pair in exposure.steps.items())
-    functions = {summary.function for summary in analysis.secrets.labels}
+    is_own = analysis.summarizer.program.image.is_own
+    functions = {summary.function for summary in analysis.secrets.labels if is_own(summary.function.address)}
     for operation in {op.address: op for function in functions for op in function.operations()}.values():
         steps = exposures[operation.address].steps if operation.address in exposures else {}
         counts.update((kind, "taint") for kind in candidates(operation, channels) if kind not in steps)

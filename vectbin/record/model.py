@@ -1,7 +1,7 @@
 """The record's types. Addresses are the original's, except those of added code."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -77,6 +77,11 @@ class Record:
     variants: tuple[RecordedVariant, ...]
     """The best first."""
     shortcuts: Shortcuts | None = None
+    together: Mapping[str, str] = field(default_factory=dict)
+    """If it was analysed with other files: the label and the original's digest of each, itself among them.
+
+    An address in another is then as `elf.linked` maps that.
+    """
 
     @property
     def targets(self) -> tuple[str, ...]:

@@ -48,7 +48,8 @@ def _stored(blob: bytes) -> StoredRecord:
 
 
 def _record(stored: StoredRecord, image: Image) -> Record:
-    _need(all(_is_code(image, at, at + 1) for at in stored.entry_points), "an entry point is not in the code")
+    own = (at for at in stored.entry_points if not stored.together or at < image.segments[-1].end)
+    _need(all(_is_code(image, at, at + 1) for at in own), "an entry point is not in the code")
     variants = tuple(_variant(variant, image) for variant in stored.variants)
     _need(0 < len(variants) == len({variant.target for variant in variants}), "it has no target, or one twice")
     options, shortcuts = stored.options, stored.shortcuts
@@ -65,6 +66,7 @@ def _record(stored: StoredRecord, image: Image) -> Record:
         assumptions=tuple(Assumption(*row) for row in stored.assumptions),
         variants=variants,
         shortcuts=Shortcuts(shortcuts.unfollowed, shortcuts.given_up, shortcuts.specialised) if shortcuts else None,
+        together=stored.together,
     )
 
 

@@ -14,6 +14,7 @@ from vectbin.support.cpu import TargetName
 VERSION = 1
 
 _Natural = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+_Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 _Lineage = Annotated[list[tuple[RootKind, int | str]], Meta(min_length=1, max_length=64)]
 
 
@@ -49,7 +50,7 @@ class StoredShortcuts(Struct):
 class StoredRecord(Struct):
     version: int
     tool_version: str
-    input_sha256: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+    input_sha256: _Digest
     policy: str
     options: StoredOptions
     entry_points: Annotated[tuple[int, ...], Meta(min_length=1)]
@@ -60,3 +61,4 @@ class StoredRecord(Struct):
     assumptions: list[tuple[str, str, str]]
     variants: list[StoredVariant]
     shortcuts: StoredShortcuts | None = None
+    together: dict[str, _Digest] = {}

@@ -17,7 +17,7 @@ from vectbin.regression.model import FileResult, RegressReport, TestItem
 from vectbin.report.delivery import Delivery
 from vectbin.support import workers
 from vectbin.support.arguments import Progress, StrPath, quiet, strings
-from vectbin.support.output_files import Parcel, report_mode
+from vectbin.support.output_files import Parcel, by_role, report_mode
 
 
 def regress(
@@ -47,14 +47,16 @@ def regress(
 
     with tempfile.TemporaryDirectory(prefix="vectbin-") as scratch:
         work = Path(keep or scratch).absolute()
-        inputs = {f"file {entry.name}": entry.locate(entry.path, work) for entry in listed.entries}
+        inputs: dict[str, Path] = {}
+        for entry in listed.entries:
+            inputs |= by_role(f"file {entry.name}", list(map(str, entry.files(work))))
         inputs |= {f"policy of {one.name}": one.locate(one.policy, work) for one in listed.entries if one.policy}
-        delivery = Delivery({"manifest": manifest, **inputs, **({} if update else {"baseline": listed.baseline})})
+        delivery = Delivery((), {"manifest": manifest, **inputs, **({} if update else {"baseline": listed.baseline})})
         baseline_path = delivery.claim("baseline", listed.baseline) if update else None
         junit_path = None if junit is None else delivery.claim("JUnit file", junit)
         for entry in entries:
             _make_folder(work / entry.name / "hardened")
-        keeper = Keeper(work, {entry.name: entry.locate(entry.path, work) for entry in entries if keep}, delivery)
+        keeper = Keeper(work, {entry.name: entry.files(work) for entry in entries if keep}, delivery)
         done = _try_all(entries, snapshots, work, Path(scratch), jobs or workers.cores(), progress or quiet)
         done = [(keeper.add(result) if keep and snapshot else result, snapshot) for result, snapshot in done]
 

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from vectbin.errors import InputError
 from vectbin.options import DEFAULT_TARGETS, Channels, Options, ordered_targets
 from vectbin.policy.request import blame, from_options
 from vectbin.policy.source import TomlTable, parse, read_text
+from vectbin.support import arguments
 from vectbin.verification.api import TIMEOUT
 from vectbin.verification.inputs.settings import checked_size, split_command
 from vectbin.verification.tracer.staging import fill
@@ -40,7 +42,8 @@ class FileSpec:
     name: str
     folder: Path
     """The manifest's. Paths are relative to it, and commands run in it."""
-    path: str
+    paths: list[str]
+    """Several are hardened together."""
     build: list[str] | None
     policy: str | None
     shared: dict[str, Any]
@@ -60,6 +63,9 @@ class FileSpec:
     def placeholders(self, work: Path) -> dict[str, object]:
         """`work` has a folder for each file."""
         return {"name": self.name, "work": work / self.name, "python": sys.executable}
+
+    def files(self, work: Path) -> list[Path]:
+        return [self.locate(path, work) for path in self.paths]
 
     def locate(self, path: str, work: Path) -> Path:
         return self.folder / fill([path], self.placeholders(work))[0]
@@ -144,8 +150,11 @@ class _Values:
 
 
 def _entry(values: _Values, folder: Path) -> FileSpec:
-    path = values.need("path", str)
-    name = values.get("name", str) or Path(path).name
+    is_list = isinstance(values.holder("path").value.get("path"), list)
+    paths = (values.strings("path", partial(arguments.paths, "file's")) if is_list else []) or [
+        values.need("path", str)
+    ]
+    name = values.get("name", str) or Path(paths[0]).name
     if not _NAME.fullmatch(name):
         raise values.holder("name").error("give a 'name' of letters, digits and _ . + @ -", "name")
     timeout = values.number("timeout", TIMEOUT, 0.001)
@@ -156,7 +165,7 @@ def _entry(values: _Values, folder: Path) -> FileSpec:
     entry = FileSpec(
         name=name,
         folder=folder,
-        path=path,
+        paths=paths,
         build=values.command("build"),
         policy=values.get("policy", str),
         shared={

@@ -5,31 +5,34 @@ import time
 from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
 from vectbin.api import harden
 from vectbin.cfg.recover import Program
+from vectbin.driver import views
 from vectbin.elf.image import Image
 from vectbin.elf.read import load
-from vectbin.emit.descriptor import targets_of
 from vectbin.errors import VectbinError
 from vectbin.match.fingerprints import Fingerprints
-from vectbin.record.read import read_record
+from vectbin.record.joined import joined_record
 from vectbin.regression.baseline import Snapshot, StoredSite
 from vectbin.regression.changes import changes
 from vectbin.regression.check_commands import Checker, run_command
 from vectbin.regression.manifest import FileSpec
 from vectbin.regression.model import FileResult, TestItem
-from vectbin.results.model import Report
+from vectbin.results.model import Report, Site
 from vectbin.support import cpu
 from vectbin.support.text import count
 from vectbin.verification.api import verify
 from vectbin.verification.model import Check, SeenLeak, VerifyReport
 from vectbin.verification.summary import where
-from vectbin.verification.tracer.staging import Stage, fill, runnable_variants
+from vectbin.verification.tracer.staging import Stage, fill, runnable_variants, targets_in
 
 _BUILD_SECONDS = 3600
+_Prints = dict[str, Fingerprints]
+"""Those of each file, by its label."""
 
 
 def run_trial(entry: FileSpec, old: Snapshot | None, work: Path, scratch: Path) -> tuple[FileResult, Snapshot | None]:
@@ -61,22 +64,24 @@ class _Trial:
                 yield TestItem("build", "error", f"the command {built.problem}", built.details)
                 return
         self.stage = "harden"
-        file = entry.locate(entry.path, self._work)
-        output = Path(tempfile.mkdtemp(dir=self._scratch), file.name)
+        files, folder = entry.files(self._work), Path(tempfile.mkdtemp(dir=self._scratch))
+        output = folder if files[1:] else folder / files[0].name
         policy = entry.locate(entry.policy, self._work) if entry.policy else None
-        self.report = report = harden(file, output, policy=policy, **entry.shared, **entry.harden)
+        self.report = report = harden(files, output, policy=policy, **entry.shared, **entry.harden)
         yield self._hardened(report)
 
-        original, hardened = load(file), load(output)
+        images = views.linked(views.load_files(list(map(str, files))), as_one=True)
+        original = max(images, key=lambda image: image.is_program)  # which `{file}` stands for
+        hardened = original.with_members([load(folder / label) for label in original.members])
         variants = runnable_variants(hardened, self._scratch)
         self.unrun = not variants
-        for target in (target for target in targets_of(hardened.data) if target not in variants):
+        for target in (target for target in targets_in(hardened) if target not in variants):
             yield TestItem(f"run [{target}]", "skipped", f"this CPU lacks {target}")
         if entry.verify and variants:
             self.stage = "verify"
             command, keywords = entry.command and fill(entry.command, values), entry.shared | entry.verify
             with chdir(entry.folder):
-                self.verification = verify(file, output, policy=policy, command=command, **keywords)
+                self.verification = verify(files, output, policy=policy, command=command, **keywords)
             yield from _verified(self.verification, report)
         self.stage = "check"
         checker = Checker(entry, original, Stage(original, self._scratch), values)
@@ -91,16 +96,16 @@ class _Trial:
                     _on("run", key), "error", "nothing was tested, since no check ran a hardened site", remedy
                 )
         self.stage = "baseline"
-        prints = Fingerprints(Program(original))
+        prints = {label: Fingerprints(Program(file)) for label, file in original.members.items()}
         now = self._snapshot(original, hardened, report, prints)
-        yield from changes(entry, old, now, prints.named, len(original.data))
+        yield from changes(entry, old, now, partial(_named, prints), _size(original))
         # What this machine could not measure stays as it was.
         kept = old or now
         self.snapshot = replace(now, instructions=kept.instructions | now.instructions, times=kept.times | now.times)
 
     def _has_run(self, target: str, image: Image, checker: Checker) -> bool:
         """Whether `verify` or a check ran the code of one of the variant's sites, if it has any."""
-        record, verified = read_record(image), self.verification
+        record, verified = joined_record(image), self.verification
         assert record
         sites = record.hardened_sites(target)
         if not sites or (verified and sum(site.target == target for site in verified.unreached) < len(sites)):
@@ -115,11 +120,8 @@ class _Trial:
         details = tuple(f"{site.kind} at {site.address:#x} in {site.function}: {site.reason}" for site in remaining)
         return TestItem("harden", "failed", f"{count(len(remaining), 'site')} remaining; at most {most} may", details)
 
-    def _snapshot(self, original: Image, hardened: Image, report: Report, prints: Fingerprints) -> Snapshot:
-        sites = [
-            StoredSite(s.status, s.kind, s.function, hex(s.address), prints.site(s.function, s.address, s.kind))
-            for s in (report.sites if self._entry.track_hardened else report.remaining)
-        ]
+    def _snapshot(self, original: Image, hardened: Image, report: Report, prints: _Prints) -> Snapshot:
+        sites = [_stored(site, prints) for site in (report.sites if self._entry.track_hardened else report.remaining)]
         instructions, times = {}, {}
         checks = [check for check in self.verification.checks if check.steps] if self.verification else []
         for target in dict.fromkeys(check.target for check in checks):
@@ -128,8 +130,24 @@ class _Trial:
             instructions[name] = round(ratio, 3)
             if slowdowns := [check.timing.slowdown for check in on_target if check.timing]:
                 times[f"{name}, {cpu.name()}"] = round(geometric_mean(slowdowns), 3)
-        size = round(len(hardened.data) / len(original.data), 3)
-        return Snapshot(original.sha256, len(report.hardened), size, instructions, times, sites)
+        size = round(_size(hardened) / _size(original), 3)
+        digest = " ".join(file.sha256 for file in original.members.values())
+        return Snapshot(digest, len(report.hardened), size, instructions, times, sites)
+
+
+def _size(image: Image) -> int:
+    return sum(len(file.data) for file in image.files)
+
+
+def _stored(site: Site, prints: _Prints) -> StoredSite:
+    lead = f"{site.file}!" if site.file else ""
+    its = prints[site.file] if site.file else next(iter(prints.values()))
+    fingerprint = its.site(site.function.removeprefix(lead), site.address, site.kind)
+    return StoredSite(site.status, site.kind, site.function, f"{lead}{site.address:#x}", fingerprint)
+
+
+def _named(prints: _Prints, name: str) -> list[str]:
+    return [found for label, its in prints.items() for found in its.named(name.removeprefix(f"{label}!"))]
 
 
 def _on(name: str, target: str | None) -> str:
@@ -144,11 +162,12 @@ def _verified(verification: VerifyReport, report: Report) -> Iterator[TestItem]:
 
 def _judged(check: Check, report: Report) -> TestItem:
     """A site that the report lists as remaining may leak."""
-    remaining = {site.address for site in report.remaining}
+    remaining = {(site.file, site.address) for site in report.remaining}
     leaves_file = any(site.kind in ("call", "unanalysed") for site in report.remaining)
 
     def is_listed(leak: SeenLeak) -> bool:
-        return leak.origin in remaining or (leaves_file and leak.module is not None)
+        is_outside = leak.module not in (None, *(part.name for part in report.files))
+        return (leak.module, leak.origin) in remaining or (leaves_file and is_outside)
 
     name, remedy = _on(f"verify {check.subject}", check.target), tuple((check.remedy or "").splitlines())
     if check.difference:

@@ -30,6 +30,14 @@ def to_assembly(image: Image, report: Report, outputs: Sequence[Output]) -> str:
     return "\n".join([*lines, ""])
 
 
+def joined_assembly(texts: Sequence[str]) -> str:
+    """For the files of one run."""
+    if len(texts) == 1:
+        return texts[0]
+    head = _comment(f"The code for {len(texts)} files, with the same labels. Choose one with --defsym file_NUMBER=1.")
+    return "".join([f"{head}\n", *(f".ifdef file_{n}\n{text}.endif\n" for n, text in enumerate(texts, 1))])
+
+
 def _annotated(image: Image, report: Report, text: str, marks: Sequence[tuple[int, int, int, Mark]]) -> Iterator[str]:
     names = {symbol.address: symbol.name for symbol in image.symbols if symbol.is_function}
     names |= {function.address: function.name for function in report.functions}

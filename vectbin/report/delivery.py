@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,14 +21,15 @@ _FORMATS = (".json", ".sarif", ".html")
 
 
 class Delivery:
-    def __init__(self, inputs: Mapping[str, StrPath | None]) -> None:
-        """`inputs` are the files that the run reads, by role."""
-        self._taken = {role: Path(name) for role, name in inputs.items() if name is not None}
+    def __init__(self, files: Sequence[str], others: Mapping[str, StrPath | None]) -> None:
+        """`others` are the further files that the run reads, by role."""
+        self._taken = output_files.by_role("input", files)
+        self._taken |= {role: Path(name) for role, name in others.items() if name is not None}
         self._reports: dict[Path, str] = {}
 
     def claim(self, role: str, name: StrPath) -> Path:
         path = output_files.claim(role, name, self._taken)
-        self._taken[f"{role} {os.fspath(name)}" if role == "report" else role] = path
+        self._taken[f"{role} {os.fspath(name)}" if role == "report" or role in self._taken else role] = path
         return path
 
     def claim_reports(self, names: StrPath | Iterable[StrPath] | None) -> None:

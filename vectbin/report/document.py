@@ -1,6 +1,7 @@
 """The report as JSON. `report.schema.json` fixes the keys, and a test holds each report to exactly those."""
 
 import json
+from dataclasses import asdict
 
 from vectbin.report.groups import by_function
 from vectbin.results.model import Report, Site, Step
@@ -58,6 +59,7 @@ def provenance(report: Report) -> dict[str, object]:
         "rescan": _fields(report.rescan),
         "input_file": _fields(report.input_file),
         "output_file": _fields(report.output_file),
+        "files": list(map(asdict, report.files)),
         "policy": vars(policy) | {"text_sha256": policy.text_sha256},
         "options": {
             "strategy": options.strategy,

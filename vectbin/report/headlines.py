@@ -1,10 +1,14 @@
 """The sentences with which every form of the report opens."""
 
+from collections.abc import Iterator
+
 from vectbin.report.groups import is_left
 from vectbin.results.assumptions import WAIVED_SITE
 from vectbin.results.model import Category, Pruning, Report
+from vectbin.support.grouping import grouped
 from vectbin.support.text import count
 
+_MOST_FILES = 4
 CATEGORIES: dict[Category, str] = {
     "table cipher": "Ciphers with lookups",
     "cipher-like": "Other cipher-like code",
@@ -16,6 +20,14 @@ CATEGORIES: dict[Category, str] = {
 def is_forecast(report: Report) -> bool:
     """Whether it says what `harden` would do, rather than what was done."""
     return report.command == "scan" and report.rescan is None
+
+
+def subject(report: Report) -> str:
+    return count(len(report.files), "file") if report.files else report.input
+
+
+def written(report: Report) -> str:
+    return ", ".join(dict.fromkeys(part.output or "" for part in report.parts))
 
 
 def statuses(report: Report) -> tuple[str, str]:
@@ -41,12 +53,14 @@ def _outcome(report: Report, waived: int) -> str:
 
 
 def details(report: Report) -> list[str]:
-    lines = []
-    if (old := report.input_file) and (new := report.output_file):
+    lines: list[str] = []
+    if report.files:
+        lines += _files(report)
+    elif (old := report.input_file) and (new := report.output_file):
         code, file = _growth(old.code_size, new.code_size), _growth(old.size, new.size)
         lines.append("It is a plain copy." if old == new else f"The code grew {code}, the file {file}.")
     if rescan := report.rescan:
-        lines.append(f"It was hardened from the file with SHA-256 {rescan.original_sha256[:16]}...")
+        lines += [f"It was hardened from the file with SHA-256 {rescan.original_sha256[:16]}..."] * (not report.files)
         lines += [f"Its record does not admit to {rescan.unexpected} of the remaining sites."] * bool(rescan.unexpected)
     functions, entries = count(report.functions_analysed, "function"), count(len(report.entry_points), "entry point")
     exports = count(len(report.exports_not_analysed), "export")
@@ -56,6 +70,23 @@ def details(report: Report) -> list[str]:
 
 def needed_extension(report: Report) -> str | None:
     return "AVX-512" if report.needs_avx512 else "AVX2" if report.needs_avx2 else None
+
+
+def _files(report: Report) -> Iterator[str]:
+    """Those with the most sites left come first."""
+    sites = grouped(report.sites, lambda site: site.file)
+    left = {name: sum(is_left(report, site) for site in found) for name, found in sites.items()}
+    listed = sorted((part for part in report.files if part.name in sites), key=lambda part: -left[part.name])
+    for part in listed[:_MOST_FILES]:
+        done, remain = len(sites[part.name]) - left[part.name], left[part.name]
+        counts = [f"{done} {statuses(report)[0]}"] * (not report.rescan) + [f"{remain} {statuses(report)[1]}"]
+        yield f"  {part.name}: {', '.join(counts)}"
+    if listed[_MOST_FILES:]:
+        yield f"  and {count(len(listed) - _MOST_FILES, 'more file')} with sites"
+    for is_reached, state in ((True, "no site"), (False, "no entry point leads there")):
+        names = [x.name for x in report.files if x.name not in sites and bool(x.functions_analysed) == is_reached]
+        if names and not report.rescan:
+            yield f"  {', '.join(names) if len(names) < 3 else count(len(names), 'file')}: {state}"
 
 
 def _pruning(pruning: Pruning) -> str:

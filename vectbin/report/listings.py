@@ -1,7 +1,7 @@
 """The code around a site in the input, and the code that stands for it in the output, as Capstone reads that."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -43,10 +43,22 @@ class Listings:
         self._original = Headers(original)
         self._hardened = Headers(hardened) if hardened else self._original
         self._variants = variants
+        self._by_file: Mapping[str, Listings] = {}
+        """In a run on several files, those of each."""
         self._copies: dict[tuple[str, int], Excerpt | None] = {}
         self._budget = _MAX_COPIES
         self._starts: dict[int, list[int]] = {}
         """The instructions of each function, as far as its sites have needed."""
+
+    @staticmethod
+    def joined(by_file: Mapping[str, "Listings"]) -> "Listings":
+        first = next(iter(by_file.values()))
+        first._by_file = by_file
+        return first
+
+    def of(self, file: str | None) -> "Listings":
+        """Those for the file of a site."""
+        return self._by_file.get(file or "", self)
 
     def before(self, function: int | None, address: int) -> Excerpt:
         """Only decoding from the function's start tells where the earlier instructions begin."""

@@ -27,7 +27,8 @@ def to_html(report: Report, listings: Listings) -> str:
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>vectbin {report.command}: {_text(report.input)}</title><style>{style}</style></head><body>",
+        f"<title>vectbin {report.command}: {_text(headlines.subject(report))}</title>"
+        f"<style>{style}</style></head><body>",
         *_summary(report),
         *(_SITES if report.sites else ()),
         *_assumptions(report),
@@ -62,13 +63,13 @@ def _list(summary: str, items: Iterable[str]) -> str:
 
 
 def _summary(report: Report) -> Iterator[str]:
-    yield f"<h1>vectbin {report.command}: {_text(report.input)}</h1>"
+    yield f"<h1>vectbin {report.command}: {_text(headlines.subject(report))}</h1>"
     grade = "remaining" if report.exit_status else "hardened"
     yield f'<p class="verdict {grade}">{_text(headlines.verdict(report))}</p>'
     if report.output is not None:
         targets = f" for {', '.join(report.targets)}" * bool(report.targets)
         needs = f" It needs {needed}." if (needed := headlines.needed_extension(report)) else ""
-        yield f"<p>Wrote {_text(report.output + targets)}.{needs}</p>"
+        yield f"<p>Wrote {_text(headlines.written(report) + targets)}.{needs}</p>"
     yield from (f"<p>{_text(line)}</p>" for line in headlines.details(report))
     yield from (f'<p class="warning">Warning: {_text(warning)}</p>' for warning in report.warnings)
     yield '<p>The result holds only for those entry points, and rests on <a href="#assumptions">'
@@ -100,7 +101,8 @@ def _provenance(report: Report) -> Iterator[str]:
     rows = [("vectbin", report.tool_version), ("Options", " ".join(flags))]
     rows += [("--function", function) for function in policy.functions]
     rows += [("--secret", secret) for secret in policy.secrets]
-    rows += [*_file("Input", report.input, report.input_file), *_file("Output", report.output, report.output_file)]
+    for part in report.parts:
+        rows += [*_file("Input", part.input, part.input_file), *_file("Output", part.output, part.output_file)]
     rows += [("Original's SHA-256", report.rescan.original_sha256)] if report.rescan else []
     rows += [("Policy file", policy.file), ("Policy file's SHA-256", policy.sha256 or "")] if policy.file else []
     rows += [("SHA-256 of the policy in force", policy.text_sha256)]

@@ -40,11 +40,11 @@ def page_data(report: Report, listings: Listings) -> dict[str, object]:
         remains = is_left(report, site)
         texts = (site.kind, site.instruction, site.secret, cause_of(site) if remains else "", site.method, site.reason)
         path = [steps.setdefault(step, len(steps)) for step in site.path]
-        after = listings.after(groups[number].address, site.address) if site.method else ()
+        after = listings.of(site.file).after(groups[number].address, site.address) if site.method else ()
         return [
             *(number, site.address, int(remains), *map(string, (*texts, site.remedy, _reach(site)))),
             *([*map(string, site.policy_lines)], string.source(site.source), path),
-            string.listing(listings.before(groups[number].address, site.address)),
+            string.listing(listings.of(site.file).before(groups[number].address, site.address)),
             [[string(target), copies.setdefault(code, len(copies)), ranges] for target, code, ranges in after],
         ]
 

@@ -25,8 +25,8 @@ _RANKS: dict[Category, float] = {"table cipher": 90.0, "cipher-like": 70.0, "loo
 
 
 def to_sarif(report: Report) -> str:
-    artifacts = [_artifact(report.input, report.input_file, "analysisTarget")]
-    artifacts += [_artifact(report.output, report.output_file, "resultFile")] if report.output else []
+    artifacts = [_artifact(part.input, part.input_file, "analysisTarget") for part in report.parts]
+    artifacts += [_artifact(part.output, part.output_file, "resultFile") for part in report.parts if part.output]
     if report.policy.file is not None:
         policy = _artifact(report.policy.file, None, "userSpecifiedConfiguration")
         artifacts.append(policy | {"hashes": {"sha-256": report.policy.sha256}} if report.policy.sha256 else policy)
@@ -112,7 +112,7 @@ def _result(report: Report, site: Site, with_flow: bool) -> Object:
         "properties": {"status": site.status, "secret": site.secret, "policy_lines": site.policy_lines},
     }
     if site.source:
-        result["relatedLocations"] = [{"physicalLocation": _in_binary(report, site.address)}]
+        result["relatedLocations"] = [{"physicalLocation": _in_binary(report, site)}]
     if site.path and with_flow:
         steps = [{"location": _location(report, step) | {"message": _message(step.instruction)}} for step in site.path]
         result["codeFlows"] = [{"threadFlows": [{"locations": steps}]}]
@@ -120,16 +120,17 @@ def _result(report: Report, site: Site, with_flow: bool) -> Object:
 
 
 def _location(report: Report, place: Site | Step) -> Object:
-    physical = _in_binary(report, place.address)
+    physical = _in_binary(report, place)
     if place.source:
         physical = {"artifactLocation": {"uri": _uri(place.source.file)}, "region": {"startLine": place.source.line}}
     return {"physicalLocation": physical, "logicalLocations": [{"name": printable(place.function), "kind": "function"}]}
 
 
-def _in_binary(report: Report, address: int) -> Object:
+def _in_binary(report: Report, place: Site | Step) -> Object:
+    index = next((number for number, part in enumerate(report.files) if part.name == place.file), 0)
     return {
-        "artifactLocation": {"uri": _uri(report.input), "index": 0},
-        "address": {"absoluteAddress": address, "kind": "instruction"},
+        "artifactLocation": {"uri": _uri(report.parts[index].input), "index": index},
+        "address": {"absoluteAddress": place.address, "kind": "instruction"},
     }
 
 

@@ -21,17 +21,18 @@ _MAX_SIZE = 2 << 30
 """Of a debug file, and of its sections once they are decompressed."""
 
 
-def read_debug_file(image: Image, path: Path) -> bytes:
-    """A debug file that the user named. Raises InputError unless it belongs to `image`."""
+def read_debug_file(images: Sequence[Image], path: Path) -> dict[Image, bytes]:
+    """A debug file that the user named, by the file that it is for. Raises InputError if that is none of these."""
     try:
         data = _contents(path)
     except OSError as error:
         raise InputError(f"cannot read the debug file {path}: {error.strerror}") from None
     if data is None or not _has_lines(data):
         raise InputError(f"the debug file {path} is not an ELF file of at most 2 GiB with DWARF line tables")
-    if not _belongs(image, data) and (image.build_id or _link(image)):
-        raise InputError(f"the debug file {path} is of another build than {image.path}")
-    return data
+    fitting = [x for x in images if _belongs(x, data) or not (x.build_id or _link(x) or images[1:])]
+    if not fitting:
+        raise InputError(f"the debug file {path} is of another build than {' and '.join(str(x.path) for x in images)}")
+    return dict.fromkeys(fitting, data)
 
 
 def with_source_lines(report: Report, image: Image, debug: bytes | None) -> Report:

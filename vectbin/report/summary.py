@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from vectbin.report import headlines
 from vectbin.report.groups import CATEGORIES, FunctionGroup, by_cause, by_function, by_rule, is_left, reason_of
@@ -34,10 +35,10 @@ def summarize(report: Report, *, options: Sequence[str] = (), saved_as: str | No
 
 def _head(report: Report) -> list[str]:
     verdict = headlines.verdict(report)
-    lines = [f"{clip(report.input, COLUMNS - len(verdict) - 2)}: {verdict}"]
+    lines = [f"{clip(headlines.subject(report), COLUMNS - len(verdict) - 2)}: {verdict}"]
     if report.output is not None:
         targets = f" for {', '.join(report.targets)}" * bool(report.targets)
-        lines.append(f"Wrote {clip(report.output, COLUMNS - len('Wrote ') - len(targets))}{targets}")
+        lines.append(f"Wrote {clip(headlines.written(report), COLUMNS - len('Wrote ') - len(targets))}{targets}")
     lines += [clip(line, COLUMNS) for line in headlines.details(report)]
     lines += [line for warning in report.warnings[:_WARNINGS] for line in wrap("Warning: ", warning)]
     if len(report.warnings) > _WARNINGS:
@@ -133,9 +134,9 @@ def _escape(escape: Escape) -> str:
 
 def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) -> list[str]:
     left = [site for site in report.sites if is_left(report, site)]
-    steps = []
+    steps, inputs = [], list(dict.fromkeys(part.input for part in report.parts))
     if headlines.is_forecast(report) and len(left) < len(report.sites):
-        harden = _command("harden", [report.input], options)
+        harden = _command("harden", inputs, options)
         steps.append(harden or "  Run the same command with 'harden' in place of 'scan'.")
     steps += _remedies(left)
     if left:
@@ -150,7 +151,8 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
         if not left and report.targets:
             # The output records its policy, but not the part that describes calls for verify.
             policy = _policy_options(report) if report.policy.file else []
-            verify = _command("verify", [report.input, report.output], policy)
+            outputs = [str(Path(report.output).parent)] if inputs[1:] else [report.output]
+            verify = _command("verify", [*inputs, *outputs], policy)
             steps.append(verify or "  Run 'vectbin verify' on the original and the new file.")
         where = f", on a CPU with {needed}" if (needed := headlines.needed_extension(report)) else ""
         steps.append(f"  Run your tests with the new file in place of the original{where}.")

@@ -44,6 +44,7 @@ ONE_PAGE = (
 DECLARED_ARRAY = (
     "An owned array is writable and no other thread or signal handler uses it; outside it, the original access runs."
 )
+BOUND_FILES = "The loader binds the calls between these files to these builds, and nothing interposes them."
 STANDARD_IMPORT = "An import that a stand-in replaces does what the C library's does, and nothing interposes it."
 STRING_RANGE = "A string ends within the object or the owned bytes in which it starts; if not, its length shows."
 DECLARED_STRING = "A string that is copied, or compared at a secret address, ends within its owned bytes, or it traps."

@@ -32,6 +32,7 @@ class Step:
     address: int
     instruction: str
     source: SourceLine | None = None
+    file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Site:
     source: SourceLine | None = None
     policy_lines: tuple[str, ...] = ()
     """Lines of TOML, any one of which would settle it."""
+    file: str | None = None
+    """In a run on several files, the `name` of the one that it is in."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class Function:
     name: str
     address: int
     category: Category
+    file: str | None = None
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,19 @@ class File:
     size: int
     code_size: int
     """The bytes of its executable segments."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the files of a run on several."""
+
+    name: str
+    """What stands before the `!` where a policy names a place in it."""
+    input: str
+    output: str | None
+    input_file: File | None
+    output_file: File | None
+    functions_analysed: int
 
 
 @dataclass(frozen=True)
@@ -186,6 +203,14 @@ class Report:
     pruning: tuple[Pruning, ...] = ()
     needs_avx2: bool = False
     """Whether the output stops at load on a CPU without it, though not for lack of AVX-512."""
+    files: tuple[Part, ...] = ()
+    """Empty unless there are several. The input and the output above are then the first one's."""
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """Its `files`, or else the only one."""
+        alone = Part("", self.input, self.output, self.input_file, self.output_file, self.functions_analysed)
+        return self.files or (alone,)
 
     @property
     def hardened(self) -> tuple[Site, ...]:

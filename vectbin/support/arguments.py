@@ -22,6 +22,14 @@ def strings(name: str, values: Iterable[str]) -> tuple[str, ...]:
     return tuple(values)
 
 
+def paths(role: str, names: StrPath | Iterable[StrPath]) -> list[str]:
+    """One or more, as they were given."""
+    listed = [os.fspath(name) for name in ([names] if isinstance(names, str | os.PathLike) else names)]
+    for name in listed or [""]:
+        path_of(role, name)
+    return listed
+
+
 def path_of(role: str, name: StrPath) -> Path:
     """An empty name would pass for the working directory."""
     if not os.fspath(name):

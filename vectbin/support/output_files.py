@@ -7,7 +7,7 @@ import secrets
 import signal
 import stat
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -31,6 +31,11 @@ def default_output(file: Path) -> Path:
     return file.parent / f"{file.name[:cut]}.hardened{file.name[cut:]}"
 
 
+def by_role(role: str, names: Sequence[str]) -> dict[str, Path]:
+    """For `claim`: files with the same role."""
+    return {f"{role} {name}" if names[1:] else role: Path(name) for name in names}
+
+
 def claim(role: str, name: StrPath, taken: Mapping[str, Path | None]) -> Path:
     """The file that writing to `name` replaces. `taken` holds the run's other files by role."""
     name = os.fspath(name)
@@ -50,6 +55,38 @@ def claim(role: str, name: StrPath, taken: Mapping[str, Path | None]) -> Path:
     except OSError as error:
         raise InputError(f"cannot write the {role} {name}: {path.parent}: {error.strerror}") from None
     return path
+
+
+@contextlib.contextmanager
+def destinations(files: Sequence[str], output: StrPath | None) -> Iterator[list[str]]:
+    """The name of each file's output. That of several is a folder."""
+    if output is None:
+        yield [str(default_output(Path(file))) for file in files]
+    elif len(files) == 1:
+        yield [os.fspath(output)]
+    else:
+        with _folder(output):
+            yield [str(Path(output, Path(file).name)) for file in files]
+
+
+@contextlib.contextmanager
+def _folder(name: StrPath) -> Iterator[None]:
+    """Make it, and take it away again if the run fails."""
+    path = path_of("output", name)
+    missing = [part for part in (path, *path.parents) if not os.path.lexists(part)]
+    try:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except FileExistsError:
+            raise InputError(f"with several files the output is a folder, and {os.fspath(name)} is none") from None
+        except OSError as error:
+            raise InputError(f"cannot make the folder {os.fspath(name)}: {error.strerror}") from None
+        yield
+    except BaseException:
+        for part in missing:
+            with contextlib.suppress(OSError):
+                part.rmdir()
+        raise
 
 
 def write_atomically(path: Path | str, data: bytes, mode: int) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,16 @@ from vectbin.options import Channels
 from vectbin.policy.file import read_policy
 from vectbin.policy.request import from_options
 from vectbin.support import output_files
-from vectbin.support.arguments import Progress, StrPath, quiet
-from vectbin.verification.model import VerifyReport
+from vectbin.support.arguments import Progress, StrPath, paths, quiet
+from vectbin.verification.model import Compared, VerifyReport
 
 TIMEOUT = 60.0
 _JSON_VERSION = 1
 
 
 def verify(
-    original: StrPath,
-    hardened: StrPath,
+    original: StrPath | Iterable[StrPath],
+    hardened: StrPath | Iterable[StrPath],
     *,
     functions: Iterable[str] = (),
     secrets: Iterable[str] = (),
@@ -40,14 +40,16 @@ def verify(
 ) -> VerifyReport:
     """Run the code of both files, and check that their results are equal and that the second one's trace is constant.
 
-    Each keyword is the command line's option of that name. A difference, a leak or a crash raises nothing: see the
+    For several originals, `hardened` is the folder of their outputs, or a list of those. Each keyword is the command
+    line's option of that name. A difference, a leak or a crash raises nothing: see the
     report's `exit_status`. Raises InputError or InternalError, and then writes nothing.
     """
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
-    inputs = {"original": original, "hardened file": hardened, "policy": policy}
-    for role, path in inputs.items():
-        if path is not None and not os.fspath(path):
+    for role, path in {"original": original, "hardened file": hardened, "policy": policy}.items():
+        if isinstance(path, str) and not path:
             raise InputError(f"the path of the {role} is empty")
+    originals = paths("original", original)
+    outputs = _outputs(originals, paths("hardened file", hardened))
     if not 0 < timeout < 1e6:
         raise InputError("the timeout is a number of seconds, above 0 and below a million")
     request = from_options(functions, secrets, owned)
@@ -55,18 +57,37 @@ def verify(
         request += read_policy(Path(policy))
     destination = None
     if report is not None:
-        destination = output_files.claim("report", report, {r: Path(p) for r, p in inputs.items() if p is not None})
+        taken = output_files.by_role("original", originals) | output_files.by_role("hardened file", outputs)
+        destination = output_files.claim("report", report, {**taken, "policy": Path(policy) if policy else None})
         if not os.fspath(report).lower().endswith(".json"):
             raise InputError(f"the report {os.fspath(report)} has no known format; its name must end in .json")
 
     from vectbin.verification.pair import FilePair
     from vectbin.verification.session import Session
+    from vectbin.verification.several import merged
 
-    pair = FilePair.load(os.fspath(original), os.fspath(hardened), request, channels, command, secret_bytes)
-    result = Session(pair, timing, timeout, progress or quiet).run()
+    pairs = FilePair.load(originals, outputs, request, channels, command, secret_bytes)
+    files = tuple(Compared(*pair.names, pair.original.sha256, pair.hardened.sha256) for pair in pairs if pairs[1:])
+    # One run of a command meets all the files, and a program among them is that command.
+    pairs = sorted(pairs, key=lambda pair: not pair.original.is_program)
+    pairs = pairs[:1] if pairs[0].settings.command else pairs
+    reports = [Session(pair, timing, timeout, progress or quiet).run() for pair in pairs]
+    result = replace(merged(reports, [pair.original for pair in pairs]), files=files)
     if destination:
         output_files.write_atomically(destination, to_json(result).encode(), output_files.report_mode())
     return result
+
+
+def _outputs(originals: Sequence[str], hardened: Sequence[str]) -> list[str]:
+    if len(originals) == len(hardened):
+        return list(hardened)
+    folder = Path(hardened[0])
+    if hardened[1:] or not folder.is_dir():
+        raise InputError(f"with several originals, the last argument is the folder of their outputs, not {folder}")
+    # Beside its original, an output has the default name.
+    is_beside = (Path(name).parent.resolve() == folder.resolve() for name in originals)
+    named = (output_files.default_output(Path(x)) if y else Path(x) for x, y in zip(originals, is_beside, strict=True))
+    return [str(folder / path.name) for path in named]
 
 
 def to_json(report: VerifyReport) -> str:

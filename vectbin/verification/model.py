@@ -15,7 +15,7 @@ class SeenLeak:
 
     channel: LeakChannel
     module: str | None
-    """The name of the file that it is in, unless that is the file under test."""
+    """The name of the file that it is in, unless that is the only file under test."""
     address: int
     """In that file, as objdump shows it."""
     function: str | None
@@ -81,6 +81,18 @@ class Unreached:
     function: str
     address: int
     """In the original."""
+    file: str | None = None
+    """Its name, if there are several."""
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One of several files."""
+
+    original: str
+    hardened: str
+    original_sha256: str
+    hardened_sha256: str
 
 
 @dataclass(frozen=True)
@@ -99,6 +111,8 @@ class VerifyReport:
     notes: tuple[str, ...] = ()
     expects_leak: bool = False
     """Whether the analysis or the file's record knows of a site at which the original should be seen to leak."""
+    files: tuple[Compared, ...] = ()
+    """Empty unless there are several. The names and digests above are then the first one's."""
 
     @property
     def untested(self) -> str | None:

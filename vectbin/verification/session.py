@@ -15,7 +15,6 @@ from vectbin.analysis.taint.findings import analyse
 from vectbin.cfg.recover import Program
 from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
-from vectbin.emit.descriptor import targets_of
 from vectbin.errors import InputError
 from vectbin.ir import clone_ids
 from vectbin.support import cpu
@@ -34,7 +33,7 @@ from vectbin.verification.pair import FilePair
 from vectbin.verification.tracer import library
 from vectbin.verification.tracer.failure import Failure
 from vectbin.verification.tracer.loader import moved_functions
-from vectbin.verification.tracer.staging import Stage, Variants, runnable_variants
+from vectbin.verification.tracer.staging import Stage, Variants, runnable_variants, targets_in
 
 _OBSERVED = ("load", "store", "branch", "division")
 
@@ -61,7 +60,7 @@ class Session:
             pair.hardened.sha256,
             cpu.name(),
             tuple(self._with_origins(check) for check, _, _ in finished),
-            tuple(target for target in targets_of(pair.hardened.data) if target not in variants),
+            tuple(target for target in targets_in(pair.hardened) if target not in variants),
             sites,
             unreached,
             tuple(dict.fromkeys(self._notes)),
@@ -81,7 +80,8 @@ class Session:
         if pair.settings.skip:
             self._notes.append(f"The policy skips {count(len(pair.settings.skip), 'entry point')}.")
         loaded = set(pair.original.initializers) - self._program.exports if pair.policy.whole_file else set()
-        return sorted(entries - loaded - pair.settings.skip)
+        called = (entry for entry in entries if pair.settings.command or pair.original.is_own(entry))
+        return sorted(set(called) - loaded - pair.settings.skip)
 
     def _by_command(self, variants: Variants, folder: Path) -> Iterator[Finished]:
         pair, entries = self._pair, self._entries

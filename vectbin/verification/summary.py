@@ -13,7 +13,9 @@ _ORDER = ("differs", "leaks", "inconclusive", "holds")
 
 
 def summarize(report: VerifyReport) -> str:
-    lines = [clip(f"{report.hardened} against {report.original}", COLUMNS), clip(f"on {report.cpu}", COLUMNS)]
+    pairs = [f"{pair.hardened} against {pair.original}" for pair in report.files[:_MOST_LINES] or [report]]
+    pairs += [f"and {count(len(report.files) - _MOST_LINES, 'more file')}"] * bool(report.files[_MOST_LINES:])
+    lines = [clip(line, COLUMNS) for line in (*pairs, f"on {report.cpu}")]
     checks = sorted(report.checks, key=lambda check: _ORDER.index(check.verdict))
     for check in checks[:_MOST_CHECKS]:
         lines += ["", *_check(check)]

@@ -347,7 +347,7 @@ class Extents:
 
     def _symbol_size(self, place: Value) -> int:
         """The size of the data symbol that starts at an address, or 0."""
-        if place.place is None or not place.place[0].in_file:
+        if place.place is None or not place.place[0].in_file or not self.image.is_own(place.place[0].key):
             return 0
         address = place.place[0].key + place.place[1]
         return min(

@@ -90,6 +90,8 @@ def _is_quiet_function(program: Program, address: int, is_decoy: bool) -> bool:
         return (x.callee.address for x in _returning(program.function(at)) if x.callee and x.callee.address is not None)
 
     return all(
-        count <= _MAX_CALLEES and all(_is_quiet_itself(block, is_decoy) for block in _returning(program.function(at)))
+        count <= _MAX_CALLEES
+        and program.image.is_own(at)
+        and all(_is_quiet_itself(block, is_decoy) for block in _returning(program.function(at)))
         for count, at in enumerate(walk([address], callees), 1)
     )

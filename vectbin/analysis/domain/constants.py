@@ -21,7 +21,7 @@ class Constants:
         self.immediate = lru_cache(maxsize=None)(self._immediate)
 
     def address(self, address: int) -> Value:
-        return values.pointer(0, Root(Kind.FIXED if self.image.fixed_address else Kind.IMAGE, address))
+        return values.pointer(0, self._root(Kind.FIXED if self.image.fixed_address else Kind.IMAGE, address))
 
     def relocated(self, slot: int) -> Part | None:
         relocation = self.image.relocations.get(slot)
@@ -30,7 +30,11 @@ class Constants:
         if relocation.target is None:
             return Root(Kind.IMPORT, relocation.symbol or ""), roots.ZERO
         kind = {"relative": Kind.IMAGE, "symbol": Kind.BOUND, "ifunc": Kind.RESOLVED}[relocation.kind]
-        return Root(kind, relocation.target), roots.ZERO
+        return self._root(kind, relocation.target), roots.ZERO
+
+    def _root(self, kind: Kind, address: int) -> Root:
+        """To a rewrite, all of another file is like a symbol that may be interposed."""
+        return Root(kind if kind is Kind.RESOLVED or self.image.is_own(address) else Kind.BOUND, address)
 
     def dispatched(self, addresses: Range) -> Range:
         """The words among these that lie in the array of functions, or of tables of them, where the first is."""

@@ -8,6 +8,8 @@ from vectbin.elf.headers import PT_TLS
 from vectbin.elf.image import Image
 
 KINDS = (Kind.THREAD_DATA, Kind.THREAD_DISTANCE)
+_PROGRAM_BLOCK = 1 << 20
+"""The room that a library leaves for the block of a program that is analysed with it."""
 
 
 class ThreadData:
@@ -15,6 +17,8 @@ class ThreadData:
         self._image, block = image, image.headers.program(PT_TLS)
         self._below = block.size + -(block.address + block.size) % max(block.alignment, 1) if block else 0
         """How far below the thread pointer the block starts, if the file is the program."""
+        if not image.is_program and any(file.is_program for file in image.files):
+            self._below += _PROGRAM_BLOCK
         self._sizes = {OWN_BLOCK: block.size if block else 0}
         for slot in image.relocations.values():
             if slot.thread_local and slot.thread_local.symbol is not None:
@@ -34,7 +38,7 @@ class ThreadData:
             return None
         root, found = module[0], self.distance(pair + 8, "offset")
         if root.key == OWN_BLOCK and not self._image.has_relocation(pair + 8, pair + 16):
-            offset = int.from_bytes(self._image.read(pair + 8, 8), "little", signed=True)
+            offset = module[1].low + int.from_bytes(self._image.read(pair + 8, 8), "little", signed=True)
             found = root, Range(offset, offset, 0)
         return (Root(Kind.THREAD_DATA, root.key), found[1]) if found and found[0] == root else None
 

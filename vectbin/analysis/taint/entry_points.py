@@ -1,18 +1,14 @@
 """Where an analysis starts, and at which of those functions it infers secrets."""
 
-import re
-
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
-from vectbin.elf.headers import DT_STRTAB
+from vectbin.elf.scope import lacking
 from vectbin.errors import InputError
 from vectbin.ir.instruction import Flow
 from vectbin.ir.registers import RDI
 from vectbin.policy.model import Policy
 
-_C_LIBRARY = re.compile(rb"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux-x86-64)\.so")
 _STEPS_TO_ATEXIT = 12
-_DT_NEEDED = 1
 
 
 def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
@@ -52,10 +48,7 @@ def runs_last(program: Program, entry: int) -> bool:
 
 def stands_alone(program: Program) -> bool:
     """Whether it needs no library but the C library, so that no other code can hand it a secret."""
-    headers = program.image.headers
-    entries = headers.dynamic_entries()
-    strings = dict(entries).get(DT_STRTAB, 0)
-    return all(_C_LIBRARY.match(program.image.read(strings + at, 32)) for tag, at in entries if tag == _DT_NEEDED)
+    return not any(lacking(file, program.image.files) for file in program.image.files)
 
 
 def _registers(program: Program, at: int) -> bool:

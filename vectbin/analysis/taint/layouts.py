@@ -155,8 +155,8 @@ class Relatives:
 
     @cached_property
     def _words(self) -> dict[int, list[str]]:
-        names = {address: self.program.name(address) for address in self._by_address}
-        words = {at: [x.lower() for x in _WORDS.findall(name)] for at, name in names.items() if name != hex(at)}
+        names = {address: self.program.symbol(address) for address in self._by_address}
+        words = {at: [x.lower() for x in _WORDS.findall(name)] for at, name in names.items() if name}
         counts = Counter(word for some in words.values() for word in set(some))
         common = {
             word for word, count in counts.items() if self.only_neighbours and 2 * count > len(words) > _NEIGHBOURS

@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -59,6 +60,14 @@ class FrameTable:
         frames = (self._frame(address) for address in self._entries())
         self._frames = sorted((frame for frame in frames if frame.end > frame.start), key=lambda frame: frame.start)
         self._starts = [frame.start for frame in self._frames]
+
+    @staticmethod
+    def joined(tables: Sequence["FrameTable"]) -> "FrameTable":
+        """For lookups in several files, given in the order of their addresses."""
+        whole = copy(tables[0])
+        whole._frames = [frame for table in tables for frame in table]
+        whole._starts = [frame.start for frame in whole._frames]
+        return whole
 
     def __iter__(self) -> Iterator[UnwindFrame]:
         return iter(self._frames)

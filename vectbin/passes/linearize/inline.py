@@ -246,6 +246,8 @@ class Inliner:
             following = self._return(instance, at) if resume is None else resume
             self._region.blocks[call.address] = Block(call.address, [call], Ending.CALL, (following,), callee)
             return call.address
+        if not self.program.image.is_own(callee.address):
+            raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)
         function = self.program.function(callee.address)
         if function.outcome is CallResult.LEAVES:
             raise Refusal(Reason.DECOY_NO_RETURN, name=function.name, at=at)

@@ -91,7 +91,7 @@ class Bulk:
 
     def _hash(self, scripts: Scripts, subject: Subject) -> bytes:
         """Of each word that is equal in the sample, or leads to the same place in the file."""
-        size = self.subjects[0].image.segments[-1].end
+        size = self.subjects[0].image.own.segments[-1].end
 
         def hashed(address: int, samples: Sequence[bytes], mask: bytes | None = None) -> bytes:
             old, new = (

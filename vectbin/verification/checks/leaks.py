@@ -65,7 +65,8 @@ class LeakSearch:
             for address, channel in trace.leaks:
                 module, offset = places.find(address) or ("", address)
                 if (module, offset, channel) not in self.leaks:
-                    instruction = Decoder(64, trace.reader.translator.instructions[address], ip=offset).decode()
+                    ip = offset - self.image.file_at(offset).base * (module is None)
+                    instruction = Decoder(64, trace.reader.translator.instructions[address], ip=ip).decode()
                     name = "code made at run time" if module == "" else module
                     function, origin = (places.function(offset), offset) if module is None else (None, None)
                     leak = SeenLeak(channel, name, offset, function, text_of(instruction), origin)

@@ -28,7 +28,7 @@ def can_vary(secret: Global, image: Image) -> bool:
     if secret.path or secret.stop is None or secret.stop - secret.start > LARGEST_SIZE:
         return False
     start, stop = secret.address + secret.start, secret.address + secret.stop
-    segment = image.segment_at(start)
+    segment = image.own.segment_at(start)
     return segment is not None and stop <= segment.end and not image.is_read_only(start, start + 1)
 
 

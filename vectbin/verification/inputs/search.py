@@ -59,18 +59,20 @@ def _leftovers(original: Subject, recording: Recording) -> abi.Bits:
         return {}
     process, trace, translator = original.process, recording.traces[0], original.process.reader.translator
     places, code = AddressMap(original.image, trace.mappings), list[bytes]()
-    imports = ((at, STAND_INS.get(slot.symbol or "")) for at, slot in original.image.relocations.items())
+    imports = ((at, STAND_INS.get(slot.symbol or "")) for at, slot in original.image.own.relocations.items())
     rounding = {process.tracee.word(places.bias + at): model for at, model in imports if isinstance(model, Rounding)}
     since_return = 0
     for addresses in (translator.blocks[block].addresses for block in reversed(trace.blocks)):
         if model := rounding.get(addresses[0]):
             return abi.leftovers(code[:since_return], 0 if model.to_integer else model.width)
         if _C_LIBRARY.match((places.find(addresses[0]) or ("",))[0] or ""):
-            slots = (at for at, r in original.image.relocations.items() if abi.WIDE_RESULT.fullmatch(r.symbol or ""))
+            slots = (
+                at for at, r in original.image.own.relocations.items() if abi.WIDE_RESULT.fullmatch(r.symbol or "")
+            )
             wide = {process.tracee.word(places.bias + slot) for slot in slots}
             return {} if wide & recording.addresses else abi.leftovers(code)
         code += (translator.instructions[address] for address in addresses)
-        if original.image.segment_at(addresses[0] - places.bias):
+        if places.in_file(addresses[:1]):
             since_return = len(code)
     return {}
 

@@ -59,7 +59,7 @@ class Subject:
 
     @classmethod
     def of(cls, original: Image, image: Image, process: Process, arena: Arena) -> "Subject":
-        own, is_hardened = _own_memory(original, process), image is not original
+        own, is_hardened = _own_memory(original.own, process), image is not original
         as_loaded = {path: process.tracee.read(*area) for path, area in own.items()}
         moved = moved_functions(original, image) if is_hardened else {}
         return cls(image, is_hardened, process, arena, moved, own, as_loaded)
@@ -78,7 +78,7 @@ class Subject:
     def address(self, original: int | None) -> int:
         if original is None:
             return agent.label("copy")
-        return self.process.places.bias + self.moved.get(original, original)
+        return self.process.places.in_process(self.moved.get(original, original)) or 0
 
     @contextmanager
     def fork(self) -> Iterator["Subject"]:

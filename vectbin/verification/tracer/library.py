@@ -20,6 +20,7 @@ from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.failure import Failure, TimedOut, signal_name
 from vectbin.verification.tracer.ptrace import Tracee
 from vectbin.verification.tracer.recorder import LARGEST_TRACE, Recorders, update
+from vectbin.verification.tracer.staging import Stage
 from vectbin.verification.tracer.trace import LogReader, Recording
 from vectbin.verification.tracer.turns import Turns
 
@@ -194,9 +195,9 @@ class Process:
 def load(original: Image, image: Image, channels: Channels, seconds: float, cleanup: ExitStack) -> Process:
     """`image` in a process that `cleanup` ends, as a stand-in for `original`. Raises Failure."""
     with tempfile.TemporaryFile() as messages, tempfile.NamedTemporaryFile() as questions:
-        Path(questions.name).write_bytes(marshal.dumps((loader.lookups(original), agent.ALLOCATOR)))
+        Path(questions.name).write_bytes(marshal.dumps((loader.lookups(original.own), agent.ALLOCATOR)))
         words, quiet = ["load", os.path.realpath(image.path), questions.name], subprocess.DEVNULL
-        tracee = Tracee.spawn(words, loader.environment_for(original), (quiet, quiet, messages))
+        tracee = Tracee.spawn(words, _environment(original, image, cleanup), (quiet, quiet, messages))
         alive = cleanup.enter_context(ExitStack())
         alive.callback(tracee.kill)
         with tracee.time_limit(max(seconds, _SECONDS_TO_LOAD)) as expired:
@@ -220,6 +221,14 @@ def load(original: Image, image: Image, channels: Channels, seconds: float, clea
     # Each call leaves the state for the next.
     process.call(agent.label("nothing"), ())
     return process
+
+
+def _environment(original: Image, image: Image, cleanup: ExitStack) -> dict[str, str]:
+    if len(image.files) == 1:
+        return loader.environment_for(original)
+    stage = Stage(original, Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="vectbin-"))))
+    stage.put(image)
+    return stage.environment
 
 
 def _first_floats(loaded: bytes) -> bytes:

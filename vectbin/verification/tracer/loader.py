@@ -5,31 +5,21 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from vectbin.elf.headers import DT_STRTAB, DT_VERDEF
+from vectbin.elf.headers import DT_VERDEF
 from vectbin.elf.image import Image
+from vectbin.elf.scope import run_path
 
-_DT_RPATH, _DT_RUNPATH, _DT_VERDEFNUM = 15, 29, 0x6FFFFFFD
+_DT_VERDEFNUM = 0x6FFFFFFD
 _DEFINITION = struct.Struct("<12xII")
 """The distances to its name, and to the next."""
-_LONGEST_NAME, _MOST_VERSIONS = 4096, 1 << 15
+_MOST_VERSIONS = 1 << 15
 
 
 def environment_for(original: Image, first: Path | None = None) -> dict[str, str]:
     """One in which a file that stands in for the original, wherever it lies, finds the libraries beside that."""
-    listed = ":".join(dynamic_string(original, tag) for tag in (_DT_RPATH, _DT_RUNPATH)).replace("${ORIGIN}", "$ORIGIN")
-    home = str((original.path.resolve() if original.is_program else original.path.absolute()).parent)
-    beside = [folder.replace("$ORIGIN", home) for folder in listed.split(":") if "$ORIGIN" in folder]
+    beside = [folder for file in original.files for folder in run_path(file, only_relative=True)]
     search = ":".join(map(str, filter(None, (first, os.environ.get("LD_LIBRARY_PATH"), *beside))))
     return {**os.environ, "LD_LIBRARY_PATH": search} if search else dict(os.environ)
-
-
-def dynamic_string(image: Image, tag: int) -> str:
-    dynamic = dict(image.headers.dynamic_entries())
-    return _string(image, dynamic[DT_STRTAB] + dynamic[tag]) if tag in dynamic and DT_STRTAB in dynamic else ""
-
-
-def _string(image: Image, address: int) -> str:
-    return os.fsdecode(image.read(address, _LONGEST_NAME).partition(b"\0")[0])
 
 
 def lookups(image: Image) -> list[tuple[str, str | None]]:
@@ -44,7 +34,7 @@ def _versions(image: Image) -> Iterator[str]:
     at = dynamic.get(DT_VERDEF, 0)
     for _ in range(min(dynamic.get(_DT_VERDEFNUM, 0), _MOST_VERSIONS)):
         to_name, to_next = _DEFINITION.unpack(image.read(at, _DEFINITION.size).ljust(_DEFINITION.size, b"\0"))
-        yield _string(image, dynamic.get(DT_STRTAB, 0) + int.from_bytes(image.read(at + to_name, 4), "little"))
+        yield image.headers.dynamic_string(int.from_bytes(image.read(at + to_name, 4), "little"))
         if not to_next:
             return
         at += to_next
@@ -52,6 +42,10 @@ def _versions(image: Image) -> Iterator[str]:
 
 def moved_functions(original: Image, hardened: Image) -> dict[int, int]:
     """A function with no room for a jump is reached through its symbols and relocations instead."""
+    return dict(pair for files in zip(original.files, hardened.files, strict=True) for pair in _moved(*files).items())
+
+
+def _moved(original: Image, hardened: Image) -> dict[int, int]:
     exports = {symbol.name: symbol.address for symbol in hardened.symbols if symbol.exported}
     if not hardened.hardened:
         return {s.address: exports[s.name] for s in original.symbols if s.exported and s.name in exports}

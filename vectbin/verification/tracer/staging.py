@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vectbin.elf import headers
 from vectbin.elf.image import Image
+from vectbin.elf.scope import names_of
 from vectbin.emit import descriptor
+from vectbin.options import TARGETS
 from vectbin.support.cpu import TargetName
-from vectbin.verification.tracer.loader import dynamic_string, environment_for
+from vectbin.verification.tracer.loader import environment_for
 
 Variants = dict[TargetName | None, Image]
 """The key is None for a file that does not choose among targets."""
@@ -24,18 +25,28 @@ class Stage:
 
     def __init__(self, original: Image, parent: Path) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=parent))
-        names = (original.path.name, Path(dynamic_string(original, headers.DT_SONAME)).name[:_LONGEST_NAME])
-        self._links = [self.folder / "file" / name for name in dict.fromkeys(names) if name not in ("", "..")]
-        self.file = self._links[0]
+        self._links = {
+            self.folder / "file" / name: file.label for file in original.files[::-1] for name in _names(file)
+        }
+        self.file = self.folder / "file" / original.path.name
         self.file.parent.mkdir()
-        self.environment = environment_for(original, None if original.is_program else self.file.parent)
+        has_library = not all(file.is_program for file in original.files)
+        self.environment = environment_for(original, self.file.parent if has_library else None)
+
+    def put(self, image: Image) -> None:
+        paths = {file.label: os.path.realpath(file.path) for file in image.files}
+        for link, label in self._links.items():
+            link.unlink(missing_ok=True)
+            link.symlink_to(paths[label])
 
     def command(self, image: Image, words: Sequence[str], values: Mapping[str, object]) -> list[str]:
         """Put a file in place, and give the words with `{file}` and the values filled in."""
-        for link in self._links:
-            link.unlink(missing_ok=True)
-            link.symlink_to(os.path.realpath(image.path))
+        self.put(image)
         return fill(words, {**values, "file": self.file})
+
+
+def _names(file: Image) -> set[str]:
+    return {Path(name).name[:_LONGEST_NAME] for name in names_of(file)} - {"", ".."}
 
 
 def fill(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
@@ -44,14 +55,25 @@ def fill(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
     return [pattern.sub(lambda found: str(values[found[0][1:-1]]), word) for word in words]
 
 
+def targets_in(hardened: Image) -> tuple[TargetName, ...]:
+    """Those of any of its files, best first."""
+    found = {target for file in hardened.files for target in descriptor.targets_of(file.data)}
+    return tuple(target for target in TARGETS if target in found)
+
+
 def runnable_variants(hardened: Image, parent: Path) -> Variants:
     """A file for each target that this CPU runs. The first is the file itself, which would choose that one."""
-    targets, variants = descriptor.targets_of(hardened.data), Variants()
+
+    def limited(file: Image, target: TargetName, folder: str) -> Image:
+        path = Path(folder, file.path.name)
+        path.write_bytes(descriptor.limited(file.data, target) if descriptor.targets_of(file.data) else file.data)
+        path.chmod(0o700)
+        return replace(file, path=path)
+
+    targets, variants = targets_in(hardened), Variants()
     for target in (target for target in targets if target in descriptor.supported()):
-        path = hardened.path
-        if variants:
-            path = Path(tempfile.mkdtemp(dir=parent), path.name)
-            path.write_bytes(descriptor.limited(hardened.data, target))
-            path.chmod(0o700)
-        variants[target] = replace(hardened, path=path)
+        folder, members = tempfile.mkdtemp(dir=parent), hardened.members.values()
+        variants[target] = hardened.with_members(
+            [limited(x, target, folder) if variants else replace(x) for x in members]
+        )
     return variants if targets else {None: hardened}

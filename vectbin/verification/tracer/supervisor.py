@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import IO
 
 from vectbin.elf.image import Image
+from vectbin.support.grouping import grouped
 from vectbin.verification.tracer import agent, ptrace
 from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.failure import Failure, TimedOut, signal_name
@@ -35,6 +36,7 @@ class Supervisor:
         self._early: set[int] = set()
         """New threads that have stopped before their parent announced them."""
         self._faults: dict[int, str] = {}
+        self._entry_at: dict[int, int] = {}
         self._ended = False
         self.started: float | None = None
         """When the command's program was loaded."""
@@ -173,23 +175,28 @@ class Supervisor:
             if registers.orig_rax in _EXECS and thread.pid in recorders.by_thread:
                 recorders.by_thread[thread.pid].drain()
             return False
-        if not recorders.hidden and registers.orig_rax in (_CLOSE, *_EXECS):
-            # The loader closes a library once it has mapped all of it.
-            mappings = thread.mappings()
-            places = AddressMap(self._image, mappings)
-            addresses = [places.bias + entry for entry in self._entries]
-            if places.is_loaded and ptrace.is_code(mappings, addresses[0]):
-                agent.install(thread)
-                recorders.hidden = {address: thread.read(address, 1)[0] for address in addresses}
-                for address in addresses:
-                    thread.write(address, b"\xcc")
+        if len(recorders.hidden) < len(self._entries) and registers.orig_rax in (_CLOSE, *_EXECS):
+            self._set_breakpoints(thread, recorders)  # the loader closes a library once it has mapped all of it
         return True
+
+    def _set_breakpoints(self, thread: Tracee, recorders: Recorders) -> None:
+        """In each file that has been loaded since the last time."""
+        mappings = thread.mappings()
+        places = AddressMap(self._image, mappings)
+        for entries in grouped(self._entries, self._image.file_at).values():
+            found = {at: entry for entry in entries if (at := places.in_process(entry)) is not None}
+            if found and found.keys().isdisjoint(recorders.hidden) and ptrace.is_code(mappings, next(iter(found))):
+                if not recorders.hidden:
+                    agent.install(thread)
+                recorders.hidden |= {address: thread.read(address, 1)[0] for address in found}
+                self._entry_at |= found
+                for address in found:
+                    thread.write(address, b"\xcc")
 
     def _on_entry(self, thread: Tracee, recorders: Recorders) -> None:
         registers = thread.registers()
         registers.rip -= 1
-        # The breakpoints are in the order of the entries.
-        self.called.add(registers.rip - next(iter(recorders.hidden)) + next(iter(self._entries)))
+        self.called.add(self._entry_at[registers.rip])
         if not self._new_trace:
             thread.write(registers.rip, bytes([recorders.hidden[registers.rip]]))
             thread.set_registers(registers)

@@ -1,0 +1,97 @@
+"""Load the files of a run, and give each its view: the files that it calls or is called by, and the policy for those.
+
+Each view is analysed by itself, so that the file which is rewritten always has its own addresses.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from vectbin.analysis.models.imports import MODELS
+from vectbin.cfg.recover import never_returns
+from vectbin.elf.image import Image
+from vectbin.elf.linked import Member, groups, spelled_in
+from vectbin.elf.read import load
+from vectbin.errors import InputError
+from vectbin.policy import homes
+from vectbin.policy.file import parse_policy
+from vectbin.policy.model import Policy
+from vectbin.policy.request import ParsedPolicy
+from vectbin.policy.resolve import resolve
+from vectbin.policy.write import to_toml
+from vectbin.record.read import read_record
+from vectbin.support.text import printable
+
+
+class View(NamedTuple):
+    image: Image
+    policy: Policy | None
+    """None if the policy names entry points, and none of them is in a file that this one is linked with."""
+
+
+def load_files(names: Sequence[str]) -> list[Member]:
+    """Labelled with their names, without the folders."""
+    members: dict[str, Member] = {}
+    for name in names:
+        label = Path(name).name
+        if label in members:
+            raise InputError(f"{members[label].image.path} and {name} have the same name, which outputs would share")
+        if len(names) > 1 and (label != printable(label) or any(mark in label for mark in '!:"\\')):
+            raise InputError(f"{name}: a policy could not name this file among others; link it to a plainer name")
+        members[label] = Member(label, load(name))
+    return list(members.values())
+
+
+def linked(members: Sequence[Member], as_one: bool = False) -> list[Image]:
+    """An image for each, in the same order. With `as_one` it holds all the others, related or not."""
+    if len(members) == 1:
+        return [members[0].image]
+    found = groups(members, lambda name: name in MODELS or never_returns(name), as_one)
+    by_label = {member.label: group for group in found for member in group.members}
+    return [by_label[member.label].linked(member.label) for member in members]
+
+
+def views(images: Sequence[Image], request: ParsedPolicy) -> list[View]:
+    files = {label: file for image in images for label, file in image.members.items()}
+    placed = homes.placed(request, files)
+    parts = (homes.within(placed, image.members) for image in images)
+    return [View(image, resolve(part, image) if part else None) for image, part in zip(images, parts, strict=True)]
+
+
+def as_recorded(members: Sequence[Member]) -> list[Member]:
+    """Outputs get the labels that their originals had. Raises InputError if one of those is missing."""
+    records = [read_record(member.image) for member in members]
+    digests = [x.input_sha256 if x else member.image.sha256 for member, x in zip(members, records, strict=True)]
+    labels: dict[str, str] = {}
+    for member, record in zip(members, records, strict=True):
+        together: Mapping[str, str] = record.together if record else {}
+        if missing := [label for label, digest in together.items() if digest not in digests]:
+            raise InputError(f"{member.image.path} was hardened together with {', '.join(missing)}; name them all")
+        labels |= {digest: label for label, digest in together.items()}
+    return [x._replace(label=labels.get(digest, x.label)) for x, digest in zip(members, digests, strict=True)]
+
+
+def recorded_policy(image: Image) -> Policy | None:
+    """That of the output, or of one with which it was hardened."""
+    records = {label: record for label, member in image.members.items() if (record := read_record(member))}
+    for label, record in records.items():
+        if others := sorted(set(image.members) - {label, *record.together}):
+            name = image.members[label].path
+            raise InputError(f"{name} was not hardened together with {', '.join(others)}; give it a command of its own")
+    if own := read_record(image.own):
+        return own.policy
+    return resolve(recorded_request(image), image) if records else None
+
+
+def recorded_request(image: Image) -> ParsedPolicy:
+    """What the outputs among the files were hardened for, with a label at each address."""
+    request, seen = ParsedPolicy(), set[str]()
+    for label, member in image.members.items():
+        if label not in seen and (record := read_record(member)):
+            seen.update(labels := record.together or [label])
+            if not seen.issubset(image.members):
+                raise InputError(f"{member.path} was hardened among other files than these: {', '.join(labels)}")
+            spelled = partial(spelled_in, sorted(labels), label)
+            request += parse_policy(to_toml(record.policy, spelled, spelled), f"the record of {member.path}")
+    return request
