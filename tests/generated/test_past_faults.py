@@ -2,24 +2,6 @@
 
 import vectbin
 from tests.support import build
-from tests.support.objects import Case, build_driver, failures, in_assembly
-
-_SPILL_ABOVE_AN_ARRAY = """
-    push rbp; mov rbp, rsp; sub rsp, 16
-    mov eax, ecx; and eax, 0x70; sub rsp, rax
-    mov rax, rcx
-    test dl, 1; jz 1f
-    mov [rbp-8], rax; lea rax, [rdx+1]; mov rsi, rax; mov rax, [rbp-8]
-1:  leave; ret
-"""
-
-
-def test_a_decoy_does_not_spill_above_an_array_of_variable_length(tmp_path):
-    cases = {"spill": Case(_SPILL_ABOVE_AN_ARRAY)}
-    original = in_assembly(tmp_path, cases)
-    report = vectbin.harden(original, tmp_path / "hardened.so", secrets=["f_spill:arg2"], targets=["sse2"])
-    assert ["array of variable length" in site.reason for site in report.remaining] == [True]
-    assert failures(build_driver(tmp_path), original, cases) == ["f_spill traces differ in run 2000"]
 
 
 def test_a_region_in_dead_code(tmp_path):

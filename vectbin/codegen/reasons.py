@@ -122,7 +122,7 @@ class Reason(Enum):
     FLAGS_ACROSS_JUMP = "flags are live across an indirect jump"
     PARITY = "the parity flag is live across it"
     FOREIGN_REGISTERS = "its paths change registers that the {target} target lacks"
-    DECOY_OTHER_FRAME = "a path under it stores to the frame above an array of variable length"
+    DECOY_FAR_SLOT = "a path under it stores to a part of the stack that is too far off to be restored"
     VARIABLE_FRAME = "the stack pointer moves by an amount that is not fixed"
     DEEP_CALLEES = "its callees use too much stack"
     DEEP_PATHS = "running all its paths would take {size:,} bytes more stack than the shallowest of them"

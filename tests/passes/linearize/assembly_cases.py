@@ -77,11 +77,13 @@ STACK = {
     "stack_argument": f"{_IF}; add [rsp+8], rdx; 1: mov rax, [rsp+8]; mov qword ptr [rsp+8], -1; ret",
     "frame_in_an_arm": f"{_IF}; push rbp; mov rbp, rsp; sub rsp, 32; mov [rbp-24], rdx; add rax, [rsp+8];leave; 1: ret",
     "realigned": f"push rbp; mov rbp, rsp; push rcx; and rsp, -64; sub rsp, 64; mov [rsp], rcx; {_IF}; movq xmm0, rdx;"
-    "movaps [rsp], xmm0; add rdx, [rbp-8]; 1: mov rax, [rsp]; add rax, [rbp-8]; leave; ret",
+    "movaps [rsp], xmm0; inc qword ptr [rbp-8]; 1: mov rax, [rsp]; add rax, [rbp-8]; leave; ret",
     "array_and_slot": f"mov [rsp-8], rcx; and ecx, 7; {_IF}; mov [rsp+rcx-8], dh; mov [rsp-4], dl; jmp 2f;"
     "1: add [rsp+rcx-8], dl; 2: mov rax, [rsp-8]; ret",
     "below_alloca": f"push rbp; mov rbp, rsp; push rcx; and ecx, 48; sub rsp, rcx; {_IF}; push rdx; pop rax;"
-    "add rax, [rbp-8]; 1: add rax, [rbp-8]; leave; ret",
+    "inc qword ptr [rbp-8]; 1: add rax, [rbp-8]; leave; ret",
+    "spill_above_alloca": "push rbp; mov rbp, rsp; sub rsp, 16; mov eax, ecx; and eax, 0x70; sub rsp, rax;"
+    f"mov rax, rcx; {_IF}; mov [rbp-8], rax; lea rax, [rdx+1]; mov rsi, rax; mov rax, [rbp-8]; 1: leave; ret",
     "callers_slot": "push rcx; mov rdi, rsp; call 2f; pop rax; ret; .cfi_endproc; .cfi_startproc;"
     "2: test dl, 1; jz 1f; add [rdi], rdx; 1: ret",
     "big_callee": f"{_IF}; call 2f; 1: ret; .cfi_endproc; .cfi_startproc; 2: sub rsp, 1400; mov [rsp], rdx;"

@@ -143,8 +143,15 @@ class Ownership:
         return _joined(owned_spans(self.declared, root))
 
     def in_frame(self, state: State, root: Root, start: int, stop: int) -> bool:
+        floor = self.frame_floor(state)
+        return root == FRAME and floor is not None and floor <= start and stop <= 0
+
+    def frame_floor(self, state: State) -> int | None:
+        """The lowest offset from the entry's stack pointer that is surely the function's."""
         stack = self.run.machine.get(state, RSP).place
-        return root == FRAME and stack is not None and stack[0] == FRAME and stack[1] - RED_ZONE <= start and stop <= 0
+        if stack and stack[0] == FRAME:
+            return stack[1] - RED_ZONE
+        return self.run.machine.memory.frame_floors.get(stack[0]) if stack else None
 
     def highest_access(self, block: int, root: Root) -> int:
         """How far from `root` some access is sure to reach, on every returning path through `block`."""

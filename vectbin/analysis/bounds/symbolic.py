@@ -125,7 +125,7 @@ class SymbolicLoop:
         if root.kind is Kind.IMAGE and root != GLOBALS:
             image: Formula = self.base(GLOBALS)
             return image + root.key
-        if root.kind is Kind.STACK:
+        if root.kind in (Kind.STACK, Kind.ALLOCA):
             made_in = self.run.function.block_of.get(root.key)
             if made_in is None or any(made_in.address in loop.blocks for loop in self._loops.values()):
                 return None
@@ -160,7 +160,7 @@ class SymbolicLoop:
 
     def _slot(self, address: Value, size: int) -> Slot | None:
         place = address.place
-        if place and place[0].is_local and size in (1, 2, 4, 8) and self.base(place[0]) is not None:
+        if place and roots.is_slot(*place) and size in (1, 2, 4, 8) and self.base(place[0]) is not None:
             return Slot(place[0], place[1], place[1] + size)
         return None
 

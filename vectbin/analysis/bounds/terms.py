@@ -11,7 +11,7 @@ from vectbin.analysis.bounds.set_up import SetUp
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import either
-from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
+from vectbin.analysis.domain.roots import GLOBALS, Kind, Root, is_slot
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.strict_memory import is_exposed, is_off_stack
 from vectbin.analysis.domain.values import Value
@@ -217,7 +217,7 @@ class BlockTerms:
             self.addresses.setdefault(position, address)
             self._stores.append(_Store(position, address.value, store.size, exposed))
             place = address.value.place
-            if place and place[0].is_local and store.certain and store.size <= 8 and len(stored) == 1:
+            if place and is_slot(*place) and store.certain and store.size <= 8 and len(stored) == 1:
                 data.homes.append(Home(position + 1, *place, since=True))
                 self._slots[*place, store.size] = data
         return after
@@ -239,7 +239,7 @@ class BlockTerms:
             self.addresses[position] = address
         place, width = address.value.place, 8 * min(load.size, 8)
         key = None
-        if place and place[0].is_local and load.size <= 8:
+        if place and is_slot(*place) and load.size <= 8:
             key = (*place, load.size)
         elif place and place[0].kind in (Kind.IMAGE, Kind.FIXED) and load.size <= 8:
             start = place[0].key + place[1]

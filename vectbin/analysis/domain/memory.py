@@ -76,6 +76,9 @@ class Memory:
         self.input_loads: dict[int, int] = {}
         """The instructions that take a byte from a stream's buffer, and its label."""
         self.allocas: set[Root] = set()
+        """Those of unbounded size."""
+        self.frame_floors: dict[Root, int] = {}
+        """For a stack pointer that has moved by an unknown amount, the last offset that it had in the frame."""
         self._is_variadic = False
         self.saved: set[ValueNumber] = set()
         """The caller's registers that this function put on its stack."""
@@ -403,7 +406,7 @@ class Memory:
     @staticmethod
     def _has_input(root: Root, start: int) -> bool:
         """Whether the bytes had a value before the function was called."""
-        return start >= FIRST_STACK_ARGUMENT if root == FRAME else root.kind not in (Kind.STACK, Kind.HEAP)
+        return start >= FIRST_STACK_ARGUMENT if root == FRAME else not (root.is_local or root.kind is Kind.HEAP)
 
     def _within_segment(self, anchor: int, reach: Range) -> Range:
         if roots.is_bounded(reach):

@@ -23,29 +23,31 @@ class Kind(IntEnum):
     FRAME = 1
     """The stack pointer on entry."""
     STACK = 2
-    """The stack pointer after the instruction `key` moved it by an unknown amount."""
-    IMAGE = 3
+    """The stack pointer after the instruction `key` realigned it."""
+    ALLOCA = 3
+    """The stack pointer after it moved by any other unknown amount, and so the start of an array of variable length."""
+    IMAGE = 4
     """The file's byte `key`, wherever the file is loaded."""
-    FIXED = 4
+    FIXED = 5
     """The same, in a file that is always loaded at one address."""
-    BOUND = 5
+    BOUND = 6
     """The file's byte `key`, or what another module interposes for it."""
-    RESOLVED = 6
+    RESOLVED = 7
     """What the IFUNC resolver at `key` returned."""
-    IMPORT = 7
-    THREAD = 8
-    THREAD_DATA = 9
+    IMPORT = 8
+    THREAD = 9
+    THREAD_DATA = 10
     """The file's thread-local block; or if `key` is an offset in that, the symbol there or what interposes it."""
-    THREAD_DISTANCE = 10
+    THREAD_DISTANCE = 11
     """How far that lies from the thread pointer."""
-    HEAP = 11
+    HEAP = 12
     """What the call at `key` returned."""
-    UNKNOWN = 12
-    INPUT = 13
+    UNKNOWN = 13
+    INPUT = 14
     """The value on entry of register `key`, or with a parent, of the parent's field at offset `key`."""
 
 
-_LOCAL = frozenset((Kind.FRAME, Kind.STACK))
+_LOCAL = frozenset((Kind.FRAME, Kind.STACK, Kind.ALLOCA))
 _MANY, _INPUT = frozenset((Kind.HEAP, Kind.UNKNOWN)), Kind.INPUT
 _IN_FILE = frozenset((Kind.IMAGE, Kind.FIXED, Kind.BOUND))
 
@@ -141,6 +143,11 @@ def spread(a: Range, b: Range) -> Range:
 
 def is_bounded(reach: Range) -> bool:
     return reach.span <= _BOUNDED_SPAN
+
+
+def is_slot(root: Root, offset: int) -> bool:
+    """Whether it is a fixed part of the stack. An array of variable length may be too short to have the offset."""
+    return root.is_local and (offset < 0 or root.kind is not Kind.ALLOCA)
 
 
 def is_in_locale(parts: tuple[tuple[Root, Range], ...]) -> bool:

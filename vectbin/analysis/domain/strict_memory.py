@@ -58,8 +58,7 @@ class StrictMemory(Memory):
 
     def store(self, objects: Objects, address: Value, size: int, value: Value, doubt: int | None = None) -> None:
         self.expose(objects, value)
-        place = address.place
-        if place and place[0].is_local and doubt is None and size <= 8:
+        if (place := address.slot) and doubt is None and size <= 8:
             self.put(objects, place[0], Cell(place[1], place[1] + size, value, StoredBy.SELF))
             return
         for root, reach in address.parts or ((UNKNOWN, roots.EVERYWHERE),):

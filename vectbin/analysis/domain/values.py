@@ -62,6 +62,12 @@ class Value(NamedTuple):
         return None
 
     @property
+    def slot(self) -> tuple[Root, int] | None:
+        """Its place, if that is a fixed part of the stack."""
+        place = self.place
+        return place if place and roots.is_slot(*place) else None
+
+    @property
     def file_address(self) -> int | None:
         """The byte of the file that it is known to point to."""
         place = self.place

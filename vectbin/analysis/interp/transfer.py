@@ -5,7 +5,7 @@ from typing import Literal
 
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.labels import indirect
-from vectbin.analysis.domain.roots import THREAD, Kind, Root
+from vectbin.analysis.domain.roots import FRAME, THREAD, Kind, Root
 from vectbin.analysis.domain.state import AbstractMachine, Compared, State
 from vectbin.analysis.domain.strict_memory import StrictMemory
 from vectbin.analysis.domain.values import Value
@@ -18,7 +18,7 @@ from vectbin.ir.semantics import BINARY, Expr
 
 Channel = Literal["load", "store", "mask", "branch", "division", "call", "unanalysed"]
 _MASKING = ("and", "or", "xor")
-_OBJECTS = (Kind.FRAME, Kind.STACK, Kind.IMAGE, Kind.BOUND, Kind.THREAD, Kind.THREAD_DATA, Kind.HEAP)
+_OBJECTS = (Kind.FRAME, Kind.STACK, Kind.ALLOCA, Kind.IMAGE, Kind.BOUND, Kind.THREAD, Kind.THREAD_DATA, Kind.HEAP)
 
 
 class Executor:
@@ -38,6 +38,8 @@ class Executor:
         """The labels of the branches that decide whether the current block runs."""
         self._masked: tuple[int, tuple[values.ValueNumber | None, Expr], values.ValueNumber] | None = None
         """The address after the last instruction if it was a mask, its operands, and the value number of its result."""
+        self._shifted: tuple[int, tuple[Expr, ...], Value] | None = None
+        """The same for a shift of such an array's address, with that address."""
         self.decides = False
         """Whether a condition that the ranges settle has that value."""
 
@@ -123,7 +125,7 @@ class Executor:
             results.append(results[-1] if data is last else self.evaluate(data, state, loaded))
             last = data
         if len(results) == 1 and semantics.flags and not loaded:
-            results[0] = self._shared(operation, state, results[0])
+            results[0] = self._shared(operation, state, self._rounded(operation, state, results[0]))
         carried = 0
         if semantics.flags or semantics.divides:
             carried = self._labels_of(semantics.inputs, state, loaded)
@@ -152,6 +154,17 @@ class Executor:
         self.carried[at] = carried
         return loaded
 
+    def _rounded(self, operation: Operation, state: State, result: Value) -> Value:
+        """Unoptimised, gcc aligns an array of variable length by shifting its address down and up again."""
+        data, previous, self._shifted = operation.semantics.writes[0].data, self._shifted, None
+        if data.op not in ("shr", "shl") or data.args[1].op != "constant":
+            return result
+        if data.op == "shr" and (whole := self.evaluate(data.args[0], state)).slot is None and whole.place:
+            self._shifted = (operation.end, data.args, whole) if whole.place[0].is_local else None
+        elif data.op == "shl" and previous and previous[:2] == (operation.address, data.args):
+            return values.apply("and", previous[2], values.constant(-1 << data.args[1].value))
+        return result
+
     def _shared(self, operation: Operation, state: State, result: Value) -> Value:
         """gcc masks two copies of a value in a row, to test one and use the other. Both get one value number."""
         (field, data), previous = operation.semantics.writes[0], self._masked
@@ -179,19 +192,33 @@ class Executor:
             value = values.insert(self.machine.get(state, location), field.offset, value)
             value = value if value.vn else value._replace(vn=values.ValueNumber((at, ("whole", location)), 64))
         if location == RSP:
-            if any(root.is_local and not roots.is_bounded(reach) for root, reach in value.parts):
-                self.memory.allocas.add(Root(Kind.STACK, at))
-            value = self.stack_pointer(value, at)
+            value = self._moved_stack(state, at, value)
         elif self.strict and location != RBP:
             self.strict.expose(state.objects, value)
         state.registers[location] = value
+
+    def _moved_stack(self, state: State, at: int, value: Value) -> Value:
+        moved = self.stack_pointer(value, at)
+        if moved is value:
+            return value
+        root, memory = moved.parts[0][0], self.memory
+        if any(other.is_local and not roots.is_bounded(reach) for other, reach in value.parts):
+            memory.allocas.add(root)
+        old = self.machine.get(state, RSP).place
+        if old and (floor := old[1] if old[0] == FRAME else memory.frame_floors.get(old[0])) is not None:
+            memory.frame_floors[root] = floor
+        # clang works the new stack pointer out in another register, and keeps that as the array's address.
+        renamed = state.changed(lambda other: moved.tainted(other.labels) if other.vn == value.vn else other)
+        state.registers, state.objects = renamed.registers, renamed.objects
+        return moved
 
     @staticmethod
     def stack_pointer(value: Value, at: int) -> Value:
         """After a realignment or an `alloca`, what lies at the stack pointer is an object of its own."""
         if value.place and value.place[0].is_local:
             return value
-        return values.pointer(value.labels, Root(Kind.STACK, at)).numbered((at, "stack"))
+        root = Root(Kind.STACK if _is_realigned(value) else Kind.ALLOCA, at)
+        return values.pointer(value.labels, root).numbered((at, "stack"))
 
     def observe(self, operation: Operation, channel: Channel, labels: int) -> None:
         if labels:
@@ -232,3 +259,11 @@ class Executor:
             no = self.guards.refine_value(state, no, condition.value ^ 1)
         either = values.join(yes, no)
         return either if same else either.tainted(chosen.labels)
+
+
+def _is_realigned(stack: Value) -> bool:
+    """Whether it has the offsets that masking a fixed address in the frame gives."""
+    if len(stack.parts) != 1:
+        return False
+    root, reach = stack.parts[0]
+    return root.kind in (Kind.FRAME, Kind.STACK) and reach.step == 1 and (reach.span + 1).bit_count() == 1

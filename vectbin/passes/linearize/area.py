@@ -11,6 +11,7 @@ from vectbin.codegen.inst import Operand, general, xmm
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.ir.function import Ending, Function
+from vectbin.passes.linearize.frame import Anchors
 from vectbin.passes.linearize.sameness import Arrivals
 from vectbin.passes.linearize.schedule import Schedule, block_of
 from vectbin.passes.linearize.shadows import Field, Shadows
@@ -65,11 +66,11 @@ class Area:
         slots: Slots,
         unit: Unit,
         loops: Iterable[int],
-        anchors: int,
+        anchors: Anchors,
         shadows: Shadows,
         spans: Iterable[Span],
     ) -> None:
-        """The top of it holds this many `anchors`. Raises Refusal."""
+        """The top of it holds the `anchors`. Raises Refusal."""
         rewritten = unit.rewritten
         self._schedule, self._slots, self._rewritten, self._target = schedule, slots, rewritten, unit.target
         self.shadows, qwords = shadows, count(ROOM + rewritten.room, 8)
@@ -87,18 +88,26 @@ class Area:
         shadowed = {node: {x: kept.take(8) for x in sorted(kept.shadows)} for node, kept in self.kept.items()}
         for kept in self.kept.values():
             self._divide(kept)
-        self.size = self._place(next(qwords)) + 8 * anchors
+        self.size = self._place(next(qwords)) + 8 * len(anchors.taken)
+        self._anchors = anchors
         self.bottom = slots.floor - self.size
         """The lowered stack pointer, as an offset from the stack's root."""
         for node, kept in self.kept.items():
             kept.memory += [(at - self.bottom, size, offset) for at, size, offset in pieces[node]]
             arrivals = Arrivals(slots.facts.decoy, schedule, node)
             kept.alike = {offset for register, offset in kept.general if arrivals.same_register(register.number)}
-            kept.alike |= {offset for at, size, offset in pieces[node] if arrivals.same_slot(slots.root, at, size)}
+            kept.alike |= {offset for at, size, offset in pieces[node] if arrivals.same_slot(*slots.place(at), size)}
             if shadowed[node]:
                 kept.memory += [(self.homes[x], 8, offset) for x, offset in shadowed[node].items()]
                 likely = Arrivals(slots.facts.views.tainted[0][0], schedule, node)
                 kept.alike |= {at for x, at in shadowed[node].items() if likely.same_slot(x.root, x.start, x.size)}
+
+    def locate(self, offset: int) -> tuple[int | None, int]:
+        """For bytes of the program's stack: where the pointer is from which they count, or None for the stack pointer;
+        and their offset from that."""
+        root, real = self._slots.place(offset + self.bottom)
+        anchor = self._anchors.find(root) if root != self._slots.root else None
+        return (anchor[0] - self.bottom, real - anchor[1]) if anchor else (None, offset)
 
     def live(self, node: int) -> int:
         return self._rewritten.live[block_of(node)]

@@ -93,6 +93,20 @@ class RegionBuilder(Builder):
         if home:
             self.put("mov", register, home)
 
+    @contextmanager
+    def on_stack(self, space: area.Area, offset: int, size: int, busy: int) -> Iterator[Operand]:
+        """The address of bytes in the area, or in the program's stack above it. No flag changes."""
+        if offset < space.size:
+            yield self.address(offset, size)
+            return
+        pointer, offset = space.locate(offset)
+        if pointer is None:
+            yield RSP + offset
+            return
+        with self.borrow(busy) as base:
+            self.put("mov", base, RSP + pointer)
+            yield base + offset
+
     def save_flags(self, live: int) -> None:
         if live >> registers.SIGN & 1 and self._reads_parity:
             raise Refusal(Reason.PARITY)

@@ -43,7 +43,7 @@ def compares_buffers(run: StrictRun, region: Region) -> bool:
 
 
 def _is_slot(address: Value) -> bool:
-    return address.place is not None and address.place[0].is_local
+    return address.slot is not None
 
 
 def _origins(run: StrictRun, block: Block) -> set[int | None]:

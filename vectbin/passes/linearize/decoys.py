@@ -134,7 +134,7 @@ class Decoys:
 
     def _store(self, block: Block, operation: Operation, use: MemoryUse) -> Decoy:
         anywhere, address = (self.facts.address(operation, use, real) for real in (False, True))
-        if len(address.parts) == 1 and address.parts[0][0] == FRAME and use.size <= 8:
+        if len(address.parts) == 1 and address.parts[0][0] == FRAME == self.slots.root and use.size <= 8:
             window = self._whole(operation, *address.parts[0], use.size)
             is_local = window and self.slots.end_of_locals(operation, window.high)
             if window and is_local and not self.slots.is_needed(block, window.low, window.high + use.size):
@@ -213,7 +213,8 @@ class Decoys:
         if not roots.is_bounded(offsets):
             return False
         if root.is_local or root == THREAD:
-            return offsets.exact or (root == self.slots.root == FRAME and self.slots.floor <= low and high <= 8)
+            is_fixed = offsets.exact and (root == THREAD or roots.is_slot(root, low))
+            return is_fixed or (root == FRAME and self._frame_floor <= low and high <= 8)
         if root.kind is Kind.INPUT and covered_until(ownership.declared_spans(root), low) >= high:
             self.assumed.add((assumptions.DECLARED_READABLE, describe_object(root)))
             return True
@@ -229,7 +230,7 @@ class Decoys:
         owner = ownership.owner(block.address, state, root, offsets.low, offsets.high + size)
         if owner is Owner.DECLARED:
             self.assumed.add((assumptions.DECLARED_EXTENT, describe_object(root)))
-        if owner is None and root.is_local and offsets.exact:
+        if owner is None and offsets.exact and roots.is_slot(root, offsets.low):
             return ownership.local_owner(block.address, root)
         return owner
 
@@ -241,19 +242,24 @@ class Decoys:
 
     def _whole(self, operation: Operation, root: Root, offsets: Range, size: int) -> DecoyWindow | None:
         """The frame or segment that the object must lie in."""
-        if root == self.slots.root == FRAME:
+        if root == FRAME and (floor := self._frame_floor) <= -size:
             likely = self.facts.likely_address(operation, operation.access.memory[0])
             if any(other == root and reach.low > -size for other, reach in ((root, offsets), *likely.parts)):
                 return None  # it is an argument on the stack
             # A counter goes up from its start, but an index that an input went into may be negative.
             may_go_back = direct(likely.labels) and not roots.is_bounded(offsets)
-            if may_go_back or not self.slots.floor <= offsets.low <= -size:
-                return DecoyWindow(root, self.slots.floor, -size)
-            return DecoyWindow(
-                root, offsets.low, max(self.slots.end_of_locals(operation, offsets.low) - size, offsets.low)
-            )
+            if may_go_back or not floor <= offsets.low <= -size:
+                return DecoyWindow(root, floor, -size)
+            end = self.slots.end_of_locals(operation, offsets.low) if self.slots.root == FRAME else 0
+            return DecoyWindow(root, offsets.low, max(end - size, offsets.low))
         segment = self.extents.image.segment_at(root.key) if root.kind in (Kind.IMAGE, Kind.FIXED) else None
         return DecoyWindow(GLOBALS, segment.start, segment.end - size) if segment else None
+
+    @cached_property
+    def _frame_floor(self) -> int:
+        if self.slots.root == FRAME:
+            return self.slots.floor
+        return self.extents.ownership.frame_floor(self.facts.real_states[self.region.entry]) or 0
 
     def _declared(self, root: Root, offsets: Range, size: int) -> DecoyWindow | None:
         spans = self.extents.ownership.declared_spans(root)

@@ -131,8 +131,7 @@ class Facts:
         for block in (function.blocks[at] for at in sorted(model.entering)):
             public = self.public_loads(block)
             for operation in (op for op in block.operations if op.address in public):
-                places = (self.likely_address(operation, use).place for use in operation.access.memory)
-                if not all(place and place[0].is_local for place in places):
+                if not all(self.likely_address(operation, use).slot for use in operation.access.memory):
                     marks[operation.address] = probe.machine.memory.labels.of(Source("stream", stop=operation.address))
         probe.run()
         for (at, channel), labels in probe.executor.observed.items():
@@ -163,8 +162,8 @@ class Facts:
 
     def _is_fixed(self, repeat: Operation) -> bool:
         """Whether a string instruction always fills the same bytes of the stack, from the stack or from the file."""
-        places = [(use, self.address(repeat, use).place) for use in repeat.access.memory]
-        known = all(place and (place[0].is_local or (place[0].in_file and not use.writes)) for use, place in places)
+        addresses = [(use, self.address(repeat, use)) for use in repeat.access.memory]
+        known = all(x.slot or (x.file_address is not None and not use.writes) for use, x in addresses)
         return known and self.register(repeat.address, registers.RCX).number.exact
 
     def _leaks(self, region: Region, inliner: Inliner, found: Found) -> Iterator[Leak]:

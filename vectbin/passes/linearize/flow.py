@@ -41,7 +41,7 @@ class Flows:
         bounds = plan.bounds_with(rewritten.trip_counts)
         self.live, self.bounds = rewritten.live, {head: bound for head, bound in bounds.items() if bound.enforced}
         spans = (decoy.span for decoy in chosen.values() if decoy.span)
-        self.space = Area(schedule, self.slots, unit, self.bounds, len(decoys.anchors.taken), shadows, spans)
+        self.space = Area(schedule, self.slots, unit, self.bounds, decoys.anchors, shadows, spans)
         prefix = f".Lregion_{rewritten.function.address:x}_{self.region.entry:x}"
         reads_parity = any(op.instruction.rflags_read & _ODD_FLAGS for op in rewritten.function.operations())
         self.code = RegionBuilder(prefix, reads_parity)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from vectbin.analysis.bounds.ownership import Owner
-from vectbin.analysis.domain.roots import is_bounded
 from vectbin.codegen import operands
 from vectbin.codegen.outcomes import Assumed, Outcome
 from vectbin.codegen.reasons import Reason, Refusal
@@ -47,7 +46,6 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
 
     slots = Slots(plan.facts, plan.schedule, plan.frame, rewritten.instead)
     _check_return_addresses(plan, slots)
-    _check_one_frame(plan, slots)
     decoys = Decoys(plan, slots, extents, extents.anchors[region.entry], unit)
     chosen: dict[int, Decoy] = {}
     for block in (region.blocks[at] for at in sorted(plan.predicated)):
@@ -60,10 +58,12 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
                 if stubbed:
                     raise Refusal(Reason.DECOY_INSTRUCTION, at=at)
                 chosen[at] = decoy
-    for at in plan.predicated:
-        changed = slots.changed_by(region.blocks[at]) & slots.of_host()
-        if changed and extents.ownership.local_owner(at, slots.root) is Owner.ANYONE:
-            raise Refusal(Reason.DECOY_SHARED_LOCAL)
+    for at, block in region.blocks.items():
+        for root in slots.roots_of(slots.changed_by(block) & slots.of_host()):
+            if at in plan.predicated and extents.ownership.local_owner(at, root) is Owner.ANYONE:
+                raise Refusal(Reason.DECOY_SHARED_LOCAL)
+            if root != slots.root and not decoys.anchors.find(root):
+                raise Refusal(Reason.DECOY_FAR_SLOT)
     shadows = Shadows(plan.facts, plan.schedule, decoys.can_fetch)
     if replaced := {*shadows.loads, *shadows.updates} & rewritten.instead.keys():
         raise Refusal(Reason.READS_BACK, at=min(replaced))
@@ -90,14 +90,6 @@ def _may_remain(operation: Operation, channel: str) -> bool:
     if channel == "division":
         return not is_integer_division(operation)
     return channel == "branch" and operation.flow is not Flow.NEXT
-
-
-def _check_one_frame(plan: RegionPlan, slots: Slots) -> None:
-    """A decoy makes its stores only in the part of the stack that it runs in, but is taken to read any of them back."""
-    stores = (plan.facts.address(op, use) for op in plan.operations for use in op.access.memory if use.writes)
-    for root, offsets in (part for address in stores for part in address.parts):
-        if root.is_local and root != slots.root and is_bounded(offsets):
-            raise Refusal(Reason.DECOY_OTHER_FRAME)
 
 
 def _check_return_addresses(plan: RegionPlan, slots: Slots) -> None:

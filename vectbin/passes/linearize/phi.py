@@ -4,7 +4,7 @@ The first edge to arrive leaves its state whatever its predicate, so a value tha
 public. A later edge replaces it if that edge is the real one.
 """
 
-from vectbin.codegen.inst import RSP, Operand
+from vectbin.codegen.inst import Operand
 from vectbin.passes.linearize import area
 from vectbin.passes.linearize.area import Area, Kept
 from vectbin.passes.linearize.builder import RegionBuilder
@@ -32,9 +32,13 @@ class Phis:
             code.put("or", code.slot(kept.start), spare)
             code.put("test", spare, spare)
             for register, at in kept.differing_general:
-                self._keep_if_real(spare, code.lent.get(register) or register, kept.start + at, kept.start + at, 8)
+                self._keep_if_real(
+                    spare, code.lent.get(register) or register, kept.start + at, code.slot(kept.start + at)
+                )
             for source, size, at in kept.differing_memory:
-                self._keep_if_real(spare, self._bytes(source, size), kept.start + at, kept.start + at, max(size, 4))
+                with code.on_stack(self.space, source, size, busy) as address:
+                    home = code.slot(kept.start + at, max(size, 4))
+                    self._keep_if_real(spare, address.at(8 * size), kept.start + at, home)
             self._offer_vectors(kept, spare)
 
     def join(self, node: int, busy: int, sure: bool) -> None:
@@ -46,7 +50,8 @@ class Phis:
         if kept.differing_memory or kept.vectors or not sure:
             with code.borrow(busy) as spare:
                 for target, size, at in kept.differing_memory:
-                    self._keep_if_real(spare, self._bytes(target, size), kept.start + at, target, size)
+                    with code.on_stack(self.space, target, size, busy) as address:
+                        self._keep_if_real(spare, address.at(8 * size), kept.start + at, address.at(8 * size))
                 self._offer_vectors(kept, spare)
                 if not sure:
                     code.put("mov", spare, code.slot(kept.start))
@@ -67,31 +72,29 @@ class Phis:
         for register, at in registers:
             self.code.put(_move(register), register, self._home(kept, register, at))
 
-    def _bytes(self, offset: int, size: int) -> Operand:
-        """In the area, or in the program's stack above it."""
-        return self.code.slot(offset, size) if offset < self.space.size else (RSP + offset).at(8 * size)
-
     def _copy(self, copies: list[tuple[int, int, int, int]], busy: int) -> None:
         """Each is a source and its size, then a target and its size."""
         if copies:
             with self.code.borrow(busy) as spare:
                 for source, read, target, written in copies:
-                    self.code.fetch(spare, self._bytes(source, read))
-                    self.code.put("mov", self._bytes(target, written), spare.at(8 * written))
+                    with self.code.on_stack(self.space, source, read, busy) as address:
+                        self.code.fetch(spare, address.at(8 * read))
+                    with self.code.on_stack(self.space, target, written, busy) as address:
+                        self.code.put("mov", address.at(8 * written), spare.at(8 * written))
 
-    def _keep_if_real(self, spare: Operand, source: Operand, home: int, target: int, written: int) -> None:
+    def _keep_if_real(self, spare: Operand, source: Operand, home: int, target: Operand) -> None:
         """Write `source` to `target` if the zero flag is clear, and else what is kept at `home`."""
         code, width = self.code, max(source.width, 32)
         code.fetch(spare, source)
         code.put("cmove", spare.at(width), code.slot(home, width // 8))
-        code.put("mov", self._bytes(target, written), spare.at(8 * written))
+        code.put("mov", target, spare.at(target.width))
 
     def _offer_vectors(self, kept: Kept, spare: Operand) -> None:
         for register, at in kept.vectors:
             self.code.put(_move(register), self.code.slot(area.STAGE, register.width // 8), register)
             for offset in range(0, register.width // 8, 8):
                 home = kept.start + at + offset
-                self._keep_if_real(spare, self.code.slot(area.STAGE + offset), home, home, 8)
+                self._keep_if_real(spare, self.code.slot(area.STAGE + offset), home, self.code.slot(home))
 
 
 def _move(register: Operand) -> str:

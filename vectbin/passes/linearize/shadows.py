@@ -74,7 +74,7 @@ class Shadows:
             return None
         use = operation.access.memory[0]
         place, targets = self._facts.likely_address(operation, use).place, self._facts.likely_targets(operation, use)
-        if place is None or not targets or place[0].is_local:
+        if place is None or not targets or roots.is_slot(*place):
             return None
         root, offsets = targets[0]
         return Field(root, offsets.low, offsets.low + use.size)

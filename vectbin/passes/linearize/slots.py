@@ -3,6 +3,9 @@
 A slot at a fixed offset is treated like a register: a decoy writes it for real, so that a counter kept there stays
 public, and it is saved and restored for the blocks that wait. So is an array, if its contents are public and are read
 in the region, or if no waiting block needs it.
+
+Offsets count from the root of the region's stack pointer. What lies above a realignment or an array of variable length
+is at no known distance from that, so each such part of the stack gets a *band* of made-up offsets.
 """
 
 from collections.abc import Container, Iterator
@@ -13,8 +16,10 @@ from iced_x86 import MemorySizeExt
 
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.cells import EMPTY
+from vectbin.analysis.domain.roots import FRAME, Root
 from vectbin.analysis.domain.strict_memory import is_exposed, is_off_stack
 from vectbin.analysis.domain.values import Value
+from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
 from vectbin.ir.effects import MemoryUse
 from vectbin.ir.function import Block, Ending
@@ -38,16 +43,28 @@ class _Use(NamedTuple):
     """What lies below the stack pointer at a call."""
 
 
+class Band(NamedTuple):
+    start: int
+    stop: int
+    """Offsets from its own root."""
+    shift: int = 0
+    """What makes them the region's."""
+
+
 class Slots:
     def __init__(self, facts: Facts, schedule: Schedule, frame: Frame, replaced: Container[int]) -> None:
-        """`replaced` holds the instructions that stubs stand for."""
+        """`replaced` holds the instructions that stubs stand for. Raises Refusal."""
         self.facts, self._replaced, region = facts, replaced, schedule.region
         self._whole_arrays: set[int] = set()
         self.root, self.start, self.floor, self.stack = frame.root, frame.start, frame.floor, frame.stack
         operations = list(region.operations())
+        self._bands = self._lay_out()
         self._uses = {op.address: self._use(op) for op in facts.function.operations() if self._is_reached(op)}
         self._read_fixed = 0
         for operation in operations:
+            written = (self._fixed(operation, use) for use in operation.access.memory if use.writes)
+            if any(bytes_.bit_count() < size for size, bytes_ in filter(None, written)):
+                raise Refusal(Reason.DECOY_FAR_SLOT)
             self._read_fixed |= self._uses[operation.address].reads_fixed
         self._pointers = {at: self._pointer_slots(at) for at in facts.starts}
         self.live = self._liveness()
@@ -61,6 +78,14 @@ class Slots:
             self._saved |= self._uses[at].writes_fixed
         self._region = region
         self._whole_arrays = set(self._array_stores(schedule))
+
+    def place(self, offset: int) -> tuple[Root, int]:
+        """The real root and offset."""
+        root, band = next((root, x) for root, x in self._bands.items() if offset < x.stop + x.shift)
+        return root, offset - band.shift
+
+    def roots_of(self, members: int) -> list[Root]:
+        return [root for root, band in self._bands.items() if members & self.bytes(band.start, band.stop, root)]
 
     def size_of(self, operation: Operation, use: MemoryUse) -> int | None:
         """The bytes of one access, or of all that a string instruction makes. None if that is not fixed."""
@@ -120,10 +145,11 @@ class Slots:
     def pieces(self, block: int, wanted: int) -> Iterator[tuple[int, int]]:
         """Offsets and sizes that cover `wanted`, cut as the values there are when `block` starts."""
         run = self.facts.views.tainted[0][0]
-        cells = run.entering[block].objects.get(self.root, EMPTY) if block in run.entering else EMPTY
-        for word in range(0, wanted.bit_length(), 8):
+        objects = run.entering[block].objects if block in run.entering else {}
+        for word in (word for word in range(0, wanted.bit_length(), 8) if wanted >> word & 0xFF):
             bits, start = wanted >> word & 0xFF, self.floor + word
-            edges = {edge - start for cell in cells.cells(start, start + 8) for edge in cell[:2]} if bits else set()
+            root, real = self.place(start)
+            edges = {edge - real for cell in objects.get(root, EMPTY).cells(real, real + 8) for edge in cell[:2]}
             edges |= {n for n in range(9) if (bits ^ bits << 1) >> n & 1}
             for low, high in pairwise(sorted(edges)):
                 while low < high and bits >> low & 1:
@@ -146,7 +172,7 @@ class Slots:
     def _stays_in_frame(self, operation: Operation) -> bool:
         uses = operation.access.memory
         parts = self.facts.address(operation, uses[0]).parts if len(uses) == 1 and uses[0].certain else ()
-        if len(parts) != 1 or parts[0][0] != self.root or self.root != roots.FRAME:
+        if len(parts) != 1 or parts[0][0] != self.root or self.root != FRAME:
             return False
         return self.floor <= parts[0][1].low and parts[0][1].high + uses[0].size <= 0
 
@@ -154,21 +180,43 @@ class Slots:
         return operation.address in self.facts.decoy_states
 
     def _fixed(self, operation: Operation, use: MemoryUse) -> tuple[int, int] | None:
-        """The size and offset of an access to a slot."""
-        place, size = self.facts.address(operation, use).place, self.size_of(operation, use)
-        sure = use.certain or operation.instruction.is_string_instruction
-        return (size, place[1]) if place and place[0] == self.root and size and sure else None
+        """The size and the bytes of an access to a slot."""
+        slot, size = self.facts.address(operation, use).slot, self.size_of(operation, use)
+        is_sure = use.certain or operation.instruction.is_string_instruction
+        return (size, self.bytes(slot[1], slot[1] + size, slot[0])) if slot and size and is_sure else None
 
-    def bytes(self, start: int, stop: int) -> int:
-        start, stop = max(start - self.floor, 0), min(stop - self.floor, 2 * MAX_BYTES)
+    def _lay_out(self) -> dict[Root, Band]:
+        """From the stack pointer's own root up to the frame."""
+        if self.root == FRAME:
+            return {FRAME: Band(self.floor, self.floor + 2 * MAX_BYTES)}
+        spans = {self.root: (self.floor, 0)}
+        for operation in filter(self._is_reached, self.facts.function.operations()):
+            for use in operation.access.memory:
+                for root, offsets in self.facts.address(operation, use).parts:
+                    if roots.is_slot(root, offsets.high) and offsets.span <= MAX_BYTES:
+                        low, high = spans.get(root, (offsets.low, 0))
+                        size = self.size_of(operation, use) or use.size
+                        spans[root] = min(low, offsets.low), max(high, offsets.high + size)
+        top = spans.pop(self.root)[1] + 7 & -8
+        bands = {self.root: Band(self.floor, top)}
+        for root in sorted(spans, reverse=True):
+            start, stop = spans[root][0] & -8, spans[root][1] + 7 & -8
+            bands[root] = Band(start, min(stop, start + MAX_BYTES), top - start)
+            top = bands[root].stop + bands[root].shift
+        return bands
+
+    def bytes(self, start: int, stop: int, root: Root | None = None) -> int:
+        """Without a `root`, they count from that of the stack pointer."""
+        band = self._bands.get(root or self.root, Band(0, 0))
+        start, stop = (offset + band.shift - self.floor for offset in (max(start, band.start), min(stop, band.stop)))
         return (1 << stop) - (1 << start) if start < stop else 0
 
     def _reach(self, operation: Operation, address: Value, size: int | None) -> int:
         reach, exposed = 0, is_exposed(self.facts.decoy_states[operation.address].objects)
         for root, offsets in address.parts or ((roots.UNKNOWN, roots.EVERYWHERE),):
-            if root == self.root and size and roots.is_bounded(offsets):
-                reach |= self.bytes(offsets.low, offsets.high + size)
-            elif root == self.root or (exposed and not is_off_stack(root, offsets) and not address.place):
+            if root.is_local and size and roots.is_bounded(offsets):
+                reach |= self.bytes(offsets.low, offsets.high + size, root)
+            elif root.is_local or (exposed and not is_off_stack(root, offsets) and not address.place):
                 return _ALL
         return reach
 
@@ -194,7 +242,9 @@ class Slots:
 
     def _above_stack(self, at: int, below: int = 0) -> int:
         place = self.facts.register(at, RSP).place
-        return _ALL << max(place[1] - below - self.floor, 0) if place and place[0] == self.root else _ALL
+        if not place or place[0] not in (self.root, FRAME) or not (band := self._bands.get(place[0])):
+            return _ALL
+        return _ALL << max(place[1] - below, band.start) + band.shift - self.floor
 
     def _pointer_slots(self, start: int) -> int:
         """A region may take its anchors from these, whether or not the program reads them again."""

@@ -7,7 +7,8 @@ secret that the original never put there. Registers need no wipe: all are live a
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 
-from vectbin.codegen.inst import RSP
+from vectbin.analysis.domain.roots import FAR
+from vectbin.codegen.inst import Operand
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.passes.linearize.area import Area
 from vectbin.passes.linearize.builder import RegionBuilder
@@ -35,8 +36,11 @@ def wipe(
         if decoy.outright and decoy.window:
             written |= slots.bytes(decoy.window.low, decoy.window.high + decoy.use.size)
     live = rewritten.live[region.landing]
-    for start, stop in _runs(written & slots.dead_after()):
-        _clear(code, start + slots.floor - space.bottom, stop - start, live)
+    dead = written & slots.dead_after()
+    for root in slots.roots_of(dead):
+        for start, stop in _runs(dead & slots.bytes(-FAR, FAR, root)):
+            with code.on_stack(space, start + slots.floor - space.bottom, stop - start, live) as address:
+                _clear(code, address, stop - start, live)
     for offset in sorted(code.touched):
         code.put("mov", code.slot(offset), 0)
 
@@ -49,17 +53,17 @@ def _runs(members: int) -> Iterator[tuple[int, int]]:
         start = stop
 
 
-def _clear(code: RegionBuilder, start: int, size: int, live: int) -> None:
+def _clear(code: RegionBuilder, start: Operand, size: int, live: int) -> None:
     done = size & -8 if size > _UNROLLED_BYTES else 0
     if done:
         with code.keeping_flags(live, live), code.borrow(live) as index:
             code.put("mov", index, 0)
             top = code.place()
-            code.put("mov", (RSP + index + start).at(64), 0)
+            code.put("mov", (start + index).at(64), 0)
             code.put("add", index, 8)
             code.put("cmp", index, done)
             code.put("jb", top)
     while done < size:
         piece = min(8, 1 << (size - done).bit_length() - 1)
-        code.put("mov", (RSP + start + done).at(8 * piece), 0)
+        code.put("mov", (start + done).at(8 * piece), 0)
         done += piece

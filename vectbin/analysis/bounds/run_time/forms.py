@@ -228,7 +228,9 @@ class Forms:
 
     def _operated(self, moment: Moment, expr: Expr, value: Value, negated: bool = False) -> Symbol:
         """The result of an operator that is not linear. A `negated` remainder is taken to have been negative."""
-        key = moment.operation.address, expr, negated
+        key: Hashable = moment.operation.address, expr, negated
+        if expr.op == "and" and expr.args[1].op == "constant" and (masked := self.read(moment, expr.args[0]).value.vn):
+            key = masked, expr.args[1]  # unoptimised code masks a value once to test it, and again to use it
         if key not in self._symbols:
             rank = self._rank(moment.block, 1, moment.operation.address)
             symbol = self._symbol(key, rank, moment.block, None, value)

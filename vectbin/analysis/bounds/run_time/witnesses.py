@@ -6,17 +6,22 @@ only says that a site can be expected to stay within them.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from math import prod
 from typing import Literal, NamedTuple
+
+from iced_x86 import Mnemonic, OpKind, Register
 
 from vectbin.analysis.bounds.run_time.elimination import Eliminator, is_implied
 from vectbin.analysis.bounds.run_time.forms import Moment
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial
+from vectbin.analysis.domain.roots import Kind, Root
+from vectbin.analysis.domain.values import Value
 from vectbin.analysis.models.imports import ALLOCATED_SIZES, FILLERS
 from vectbin.ir.effects import MemoryUse
 from vectbin.ir.function import Block, Ending
-from vectbin.ir.instruction import Flow
-from vectbin.ir.registers import ARGUMENTS, RAX, RDI, RDX
+from vectbin.ir.instruction import Flow, Operation
+from vectbin.ir.registers import ARGUMENTS, RAX, RDI, RDX, RSP
 from vectbin.ir.semantics import Expr
 from vectbin.ir.structure import Loop, reachable
 from vectbin.policy.model import OwnedArray
@@ -26,21 +31,23 @@ GAP = 256
 
 
 class Witness(NamedTuple):
-    kind: Literal["declared", "allocation", "fill", "store", "load"]
+    kind: Literal["declared", "allocation", "alloca", "fill", "store", "load"]
     moment: Moment
     passed: int
     """The block that a path goes through if the witness does its work on it."""
     start: Polynomial
     stop: Polynomial
     result: Moment | None = None
-    """Just after an allocation."""
+    """Just after an allocation, on the heap or on the stack."""
     array: OwnedArray | None = None
     """What the policy declares."""
+    root: Root | None = None
+    """What an allocation makes."""
 
     @property
     def is_whole(self) -> bool:
         """Whether it covers all of its object."""
-        return self.kind in ("declared", "allocation")
+        return self.kind in ("declared", "allocation", "alloca")
 
 
 class Witnesses:
@@ -50,22 +57,26 @@ class Witnesses:
         self._declared = declared
         self._eliminator, self._forms, self._structure = eliminator, eliminator.forms, eliminator.forms.structure
 
-    def of(self, block: int, start: Polynomial, stop: Polynomial | None, size: int, writes: bool) -> list[Witness]:
+    def of(
+        self, block: int, address: Value, start: Polynomial, stop: Polynomial | None, size: int, writes: bool
+    ) -> list[Witness]:
         """Those of an access from `start` up to `stop`, if that is known, such that it comes after one of them."""
         pointers = {x for x in start.symbols() if x.is_pointer and start.at((x,)) == 1}
-        known = [x for x in self._all if any(x.start.at((p,)) == 1 for p in pointers) and x.kind != "load" * writes]
+        known = [x for x in self._all if [x.root] == [root for root, _ in address.parts]]
+        known += [x for x in self._all if any(x.start.at((p,)) == 1 for p in pointers) and x.kind != "load" * writes]
         facts = self._eliminator.facts_at(block)
         for first in (x for x in known if _covers(x, start, stop, size, facts) and block not in self._loop_of(x)):
             ends = first.start.variable, first.stop.variable
             parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
             found = [first] if first.is_whole else [x for x in parts if block not in self._loop_of(x)]
-            if first.array or self._precede(found, block, first.stop - first.start):
+            if first.array or first.kind == "alloca" or self._precede(found, block, first.stop - first.start):
                 return found
         return []
 
     def between(self, witnesses: Sequence[Witness], block: int) -> set[int]:
         """The blocks whose calls can come after a witness and before a block."""
-        starts = [to for x in witnesses if not x.array for to in self._structure.successors[x.moment.block]]
+        mortal = (x for x in witnesses if x.kind not in ("declared", "alloca"))
+        starts = [to for x in mortal for to in self._structure.successors[x.moment.block]]
         before = reachable(self._structure.predecessors[block], self._structure.predecessors)
         return (reachable(starts, self._structure.successors) & before) - {x.moment.block for x in witnesses}
 
@@ -90,6 +101,7 @@ class Witnesses:
         blocks = self._forms.function.blocks.values()
         found = [x for array in self._declared for x in self._of_array(array)]
         found += [x for block in blocks if block.ending is Ending.CALL for x in self._of_call(block)]
+        found += self._of_allocas()
         return found + [witness for loop in self._structure.loops() for witness in self._of_loop(loop)]
 
     def _of_array(self, array: OwnedArray) -> Iterator[Witness]:
@@ -114,7 +126,21 @@ class Witnesses:
         elif len(block.successors) == 1 and self._structure.predecessors[block.successors[0]] == [block.address]:
             length = prod(map(held, ALLOCATED_SIZES[name]), start=Polynomial.of(1))
             for after in list(forms.moments(block.successors[0]).values())[:1]:
-                yield Witness("allocation", moment, block.address, held(RAX, after), held(RAX, after) + length, after)
+                start, root = held(RAX, after), Root(Kind.HEAP, moment.operation.address)
+                yield Witness("allocation", moment, block.address, start, start + length, after, root=root)
+
+    def _of_allocas(self) -> Iterator[Witness]:
+        """An array that is made in several steps, to align it or to probe the stack, has none."""
+        forms, stack, whole = self._forms, Expr("register", 64, value=RSP), set[Root]()
+        for _, block in sorted(forms.function.blocks.items()):
+            moments = forms.moments(block.address).values() if any(map(_may_allocate, block.operations)) else ()
+            for moment, after in (pair for pair in pairwise(moments) if _may_allocate(pair[0].operation)):
+                root = Root(Kind.ALLOCA, moment.operation.address)
+                old, new = (forms.read(x, stack).value.place for x in (moment, after))
+                if old and new == (root, 0) and (old[0].kind is not Kind.ALLOCA or old[0] in whole):
+                    whole.add(root)
+                    start, stop = (forms.of(x, stack) for x in (after, moment))
+                    yield Witness("alloca", moment, block.address, start, stop, after, root=root)
 
     def _of_loop(self, loop: Loop) -> Iterator[Witness]:
         """Accesses that every iteration makes, each near the last, in a loop with one public way out."""
@@ -144,6 +170,12 @@ class Witnesses:
             high, low = (eliminator.upper_on([(form, facts)], loop.head) for form in (address, -address))
             if high and low:
                 yield Witness("store" if use.writes else "load", moment, loop.head, -low, high + use.size)
+
+
+def _may_allocate(operation: Operation) -> bool:
+    instruction = operation.instruction
+    is_by_register = instruction.op0_register == Register.RSP and instruction.op1_kind == OpKind.REGISTER
+    return is_by_register and instruction.mnemonic in (Mnemonic.SUB, Mnemonic.MOV)
 
 
 def _covers(

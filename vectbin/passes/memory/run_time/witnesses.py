@@ -8,7 +8,7 @@ from vectbin.analysis.models.imports import ALLOCATED_SIZES
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.decode import address_of
-from vectbin.codegen.inst import RAX, RDI, RDX, Operand, general
+from vectbin.codegen.inst import RAX, RDI, RDX, RSP, Operand, general
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir.registers import ARGUMENTS
 from vectbin.passes.memory.run_time.arithmetic import keeping_flags
@@ -22,7 +22,7 @@ class Covered:
         """Nothing is changed yet. Raises Refusal."""
         self._frame, self._site, self._witnesses = frame, site, witnesses
         for witness in (witness for witness in witnesses if not witness.array):
-            is_plain = witness.kind in ("fill", "allocation") or operands.has_plain_address(witness.moment.operation)
+            is_plain = witness.kind not in ("store", "load") or operands.has_plain_address(witness.moment.operation)
             for moment in filter(None, (witness.moment, witness.result)):
                 if not is_plain or moment.block in frame.rewritten.predicated or not frame.takes_stubs(moment.block):
                     raise Refusal(Reason.LENGTH_LOST)
@@ -38,11 +38,20 @@ class Covered:
         for witness in self._witnesses if is_new else ():
             if array := witness.array:
                 frame.arrays[offset] = ARGUMENTS[array.index], ARGUMENTS[array.count], array.element
+            elif witness.result and witness.kind == "alloca":
+                self._note_stack(witness.moment, offset + 8)
+                self._note_stack(witness.result, offset)
             elif witness.result:
                 self._allocated(witness.moment, witness.result, offset)
             else:
                 self._accessed(witness, offset)
         return self._frame.at(self._site.operation) + offset
+
+    def _note_stack(self, moment: Moment, offset: int) -> None:
+        code = Builder()
+        code.put("lea", code.general("stack"), RSP + 0)
+        code.put("mov", self._frame.at(moment.operation) + offset, code.general("stack"))
+        self._frame.put_before(moment.operation, code)
 
     def _allocated(self, call: Moment, result: Moment, offset: int) -> None:
         callee = self._frame.rewritten.function.blocks[call.block].callee

@@ -11,7 +11,7 @@ from vectbin.passes.memory.vectorize.xor_forms import Form
 
 
 def slot_at(address: Value) -> Slot | None:
-    return address.place if address.place and address.place[0].is_local else None
+    return address.slot
 
 
 @dataclass

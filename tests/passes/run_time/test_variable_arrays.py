@@ -1,0 +1,44 @@
+"""Arrays of variable length on the stack, and the frame above them."""
+
+import pytest
+
+from tests.passes.run_time.support import WIDE, calling, hardened
+from tests.support.objects import failures, remaining
+
+_SOURCE = """
+#define SUM(t) uint64_t sum = 0; for (size_t i = 0; i < n; i++) sum = 3 * sum + t[i]; return sum
+APART long counted(size_t n, size_t s) {
+    uint32_t t[n];
+    for (size_t i = 0; i < n; i++) t[n - 1 - i] = i;
+    t[s % n] += s;
+    SUM(t);
+}
+APART long beside_a_fixed_one(size_t n, size_t s) {
+    volatile uint64_t t[n], fixed[4] = {1, 2, 3, 4}, kept = n;
+    for (size_t i = 0; i < n; i++) t[i] = i;
+    if (s & 1) kept += s, fixed[n & 3] = kept, t[0] = fixed[s >> 1 & 3];
+    t[n - 1] += kept + fixed[1];
+    SUM(t);
+}
+APART long perhaps_too_short(size_t n, size_t s) {
+    volatile uint64_t t[n], above = n;
+    for (size_t i = 0; i < n; i++) t[i] = i;
+    if (s % n == 3) t[3] = s;
+    t[0] += above;
+    SUM(t);
+}
+"""
+CASES = calling({"counted": "1 + p % 19, s", "beside_a_fixed_one": "1 + p % 5, s"})
+
+
+@pytest.mark.parametrize(("build", "target"), [("gcc -O0", "avx2"), ("clang -O0", "avx2"), ("clang -O2", "avx2"), WIDE])
+def test_results_and_traces(build, target, comparer, run, tmp_path):
+    original, report = hardened(tmp_path, CASES, _SOURCE, build, target)
+    assert remaining(report) == []
+    assert failures(comparer, original, CASES, run=run) == []
+
+
+def test_a_decoy_does_not_store_past_a_short_one(comparer, tmp_path):
+    cases = calling({"perhaps_too_short": "1 + p % 2, s"})
+    original, _ = hardened(tmp_path, cases, _SOURCE, "gcc -O2", "avx2")
+    assert failures(comparer, original, cases) == []
