@@ -99,6 +99,26 @@
     pop rax
 .endm
 
+# Note whether to compute tables with AES-NI, which is in no target. Code that runs earlier sweeps them.
+#   in:       the byte at \allowed
+#   out:      the byte at \has_aes becomes 1 if that is not 0, and the CPU has the instructions
+#   clobbers: the flags, and 32 bytes below rsp
+.macro note_aes has_aes, allowed
+  .irp register, rax, rbx, rcx, rdx
+    push \register
+  .endr
+    mov eax, 1
+    cpuid
+    shr ecx, 25
+    cmp byte ptr [rip + \allowed], 0
+    setne al
+    and al, cl
+    mov byte ptr [rip + \has_aes], al
+  .irp register, rdx, rcx, rbx, rax
+    pop \register
+  .endr
+.endm
+
 # Choose the best variant that the CPU has and the limit allows. The choice only ever rises from zero, the lowest
 # variant, so code that runs earlier, or meanwhile in another thread, is safe.
 #   in:       the byte at \limit, a level; \levels, those of all variants but the lowest, in rising order

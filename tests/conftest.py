@@ -72,6 +72,12 @@ def runners(request: pytest.FixtureRequest) -> dict[str, Runner]:
 
 
 @pytest.fixture(scope="session")
+def run_widest(runners: dict[str, Runner]) -> Runner:
+    """As `run_avx512`, or on a CPU with only AVX2 if there is no other."""
+    return next(iter(runners.values()))
+
+
+@pytest.fixture(scope="session")
 def run_hardened(runners: dict[str, Runner]) -> Runner:
     """As `run_avx512`, for a file with the default targets. It runs each variant, and they must agree."""
     return on_each_variant(runners)

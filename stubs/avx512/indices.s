@@ -3,31 +3,6 @@
 # Vector and mask registers are passed by number. No macro in this folder changes a flag, and each sends secrets
 # only through instructions on Intel's data-operand-independent-timing list.
 
-# Put a word into a slot of an xmm register.
-#   in:       \word, a register or memory operand of \bytes bytes; \slot, in dwords
-#   out:      xmm\words; slot 0 clears all other lanes, so it must come first
-#   clobbers: nothing
-.macro enter_word words, slot, bytes, word
-  .if \slot == 0 && \bytes == 8
-    vmovq xmm\words, \word
-  .elseif \slot == 0 && \bytes == 4
-    vmovd xmm\words, \word
-  .else
-    .if \slot == 0
-      vpxord xmm\words, xmm\words, xmm\words
-    .endif
-    .if \bytes == 8
-      vpinsrq xmm\words, xmm\words, \word, \slot / 2
-    .elseif \bytes == 4
-      vpinsrd xmm\words, xmm\words, \word, \slot
-    .elseif \bytes == 2
-      vpinsrw xmm\words, xmm\words, \word, \slot * 2
-    .else
-      vpinsrb xmm\words, xmm\words, \word, \slot * 4
-    .endif
-  .endif
-.endm
-
 # Append four more slots.
 #   in:       xmm\more; \quarter, 1 to 3
 #   out:      zmm\words

@@ -13,29 +13,6 @@
   .endif
 .endm
 
-# Copy an element of 1, 2, 4 or 8 bytes to a general register, zero-extended.
-#   in:       zmm\results; \offset, in bytes, a multiple of \bytes
-#   out:      \out, named at 32 bits unless \bytes is 8
-#   clobbers: zmm\spare, if \offset is 16 or more
-.macro take_scalar out, results, offset, bytes, spare
-  .if \offset >= 16
-    valignd zmm\spare, zmm\results, zmm\results, \offset / 4
-    take_scalar \out, \spare, (\offset%4), \bytes, 0
-  .elseif \bytes == 1
-    vpextrb \out, xmm\results, \offset
-  .elseif \bytes == 2
-    vpextrw \out, xmm\results, \offset / 2
-  .elseif \bytes == 4 && \offset == 0
-    vmovd \out, xmm\results
-  .elseif \bytes == 4
-    vpextrd \out, xmm\results, \offset / 4
-  .elseif \offset == 0
-    vmovq \out, xmm\results
-  .else
-    vpextrq \out, xmm\results, 1
-  .endif
-.endm
-
 # Copy an element of up to 16 bytes to the bottom of an xmm register. What lies above it is unspecified.
 #   in:       zmm\results; \offset, in bytes; the element lies within one quarter
 #   out:      xmm\out

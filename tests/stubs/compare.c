@@ -7,6 +7,7 @@
  * have a bit for each register that must be kept whole. State that the ABI gives up may otherwise also be zero.
  * A function may change SIZE bytes at rsi. They are compared, with a margin on both sides, and put back. Every fourth
  * run has them just after an unmapped page, and every fourth just before one.
+ * Without AVX-512 it sets and reads only the ymm registers.
  * Prints "NAME ok" or the first difference.
  */
 #define _GNU_SOURCE
@@ -28,18 +29,22 @@ struct state {
 
 struct state machine;
 void *callee, *stack;
-void enter(void), escape(void);
+void enter_zmm(void), escape_zmm(void), enter_ymm(void), escape_ymm(void);
 
 __asm__(".intel_syntax noprefix\n"
         ".set GENERAL, 2048; .set MASK, GENERAL + 128; .set RED_ZONE, MASK + 64; .set STATUS, RED_ZONE + 128\n"
         ".macro move load, op, register, place:vararg\n"
         "  .if \\load; \\op \\register, \\place; .else; \\op \\place, \\register; .endif\n"
         ".endm\n"
-        ".macro move_all load\n"
+        ".macro move_all load, kind\n"
+        " .ifc \\kind, zmm\n"
         "  .irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
         "    move \\load, vmovdqu64, zmm\\n, [rip+machine+64*\\n]\n"
         "  .endr\n"
         "  .irp n,0,1,2,3,4,5,6,7; move \\load, kmovq, k\\n, [rip+machine+MASK+8*\\n]; .endr\n"
+        " .else\n"
+        "  .irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15; move \\load, vmovdqu, ymm\\n, [rip+machine+64*\\n]; .endr\n"
+        " .endif\n"
         "  .set slot, 0\n"
         "  .irp r,rax,rcx,rdx,rbx,rsp,rbp,rsi,rdi,r8,r9,r10,r11,r12,r13,r14,r15\n"
         "    .if slot != 4 || !\\load; move \\load, mov, \\r, [rip+machine+GENERAL+8*slot]; .endif\n"
@@ -47,27 +52,30 @@ __asm__(".intel_syntax noprefix\n"
         "  .endr\n"
         ".endm\n"
         ".text\n"
-        "enter:\n"
+        ".irp kind, zmm, ymm\n"
+        "enter_\\kind:\n"
         "  .irp r,rbx,rbp,r12,r13,r14,r15,rax; push \\r; .endr\n"
         "  mov [rip+stack], rsp\n"
         "  push [rip+machine+STATUS]; popfq\n"
-        "  .irp n,0,64; vmovdqu64 zmm0, [rip+machine+RED_ZONE+\\n]; vmovdqu64 [rsp-136+\\n], zmm0; .endr\n"
-        "  move_all 1\n"
+        "  .irp n,0,32,64,96; vmovdqu ymm0, [rip+machine+RED_ZONE+\\n]; vmovdqu [rsp-136+\\n], ymm0; .endr\n"
+        "  move_all 1, \\kind\n"
         "  call [rip+callee]\n"
-        "returned:\n"
-        "  move_all 0\n"
+        "returned_\\kind:\n"
+        "  move_all 0, \\kind\n"
         "  mov rsp, [rip+stack]\n"
-        "  .irp n,0,64; vmovdqu64 zmm0, [rsp-136+\\n]; vmovdqu64 [rip+machine+RED_ZONE+\\n], zmm0; .endr\n"
+        "  .irp n,0,32,64,96; vmovdqu ymm0, [rsp-136+\\n]; vmovdqu [rip+machine+RED_ZONE+\\n], ymm0; .endr\n"
         "  pushfq; pop [rip+machine+STATUS]\n"
         "  .irp r,rax,r15,r14,r13,r12,rbp,rbx; pop \\r; .endr\n"
         "  vzeroupper; ret\n"
-        "escape:\n"
+        "escape_\\kind:\n"
         "  mov qword ptr [rsp], 0\n" /* a copy's return address differs from the original's */
-        "  jmp returned\n"
+        "  jmp returned_\\kind\n"
+        ".endr\n"
         ".att_syntax\n");
 
 static uint64_t seed, pool[POOL + sizeof machine / 8], moved;
 static sigjmp_buf recovery;
+static int has_zmm;
 
 static uint64_t next(void) {
     seed ^= seed << 13, seed ^= seed >> 7, seed ^= seed << 17;
@@ -92,7 +100,7 @@ static const char *difference(const struct state *a, const struct state *b, unsi
     }
     for (*n = 0; *n < 32; ++*n) {
         int skip = *n < 16 ? 2 : 0;
-        if (!kept_or_wiped(a->vector[*n] + skip, b->vector[*n] + skip, 8 - skip, vectors >> *n & 1)) return "zmm";
+        if (!kept_or_wiped(a->vector[*n] + skip, b->vector[*n] + skip, (has_zmm ? 8 : 4) - skip, vectors >> *n & 1)) return "zmm";
     }
     for (*n = 0; *n < 8; ++*n)
         if (!kept_or_wiped(a->mask + *n, b->mask + *n, 1, masks >> *n & 1)) return "mask";
@@ -134,11 +142,11 @@ static void compare(void *libraries[2], char *area, const char *description) {
         size_t watched = size ? high - low : 0;
         memcpy(before, area + low, watched);
         start.general[RSI] = (uint64_t)(area + at);
-        start.general[R9] = (uint64_t)escape;
+        start.general[R9] = (uint64_t)(has_zmm ? escape_zmm : escape_ymm);
         for (side = 0; side < 2; side++) {
             memcpy(&machine, &start, sizeof start);
             callee = functions[side];
-            enter();
+            (has_zmm ? enter_zmm : enter_ymm)();
             if (side) break;
             memcpy(&original, &machine, sizeof start);
             memcpy(expected, area + low, watched);
@@ -169,7 +177,7 @@ int main(int argc, char **argv) {
     moved = maps[1]->l_addr - maps[0]->l_addr;
     char *area = (char *)mmap(NULL, AREA + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + PAGE;
     if (mprotect(area, AREA, PROT_READ | PROT_WRITE)) return perror("mprotect"), 1;
-    seed = 1;
+    seed = 1, has_zmm = __builtin_cpu_supports("avx512bw");
     for (size_t n = 0; n < AREA / 8; n++) ((uint64_t *)area)[n] = next() | 0x0101010101010101;
     for (size_t n = 0; n < sizeof pool / 8; n++) pool[n] = next();
     static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP};

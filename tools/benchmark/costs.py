@@ -42,7 +42,7 @@ KERNELS: dict[str, tuple[str, int]] = {
 
 def source() -> str:
     """A function for each kernel, which takes memory to sweep and a number of trips."""
-    lines = [macro_source("avx512")]
+    lines = [macro_source("avx", "avx512")]
     for name, (unit, _) in (KERNELS | {"CYCLE": (_CYCLE, 1)}).items():
         lines += [".p2align 6", f"{name}:", "lea r8, [rdi+6144]", "mov edx, 1", "7:"]
         lines += [line for number in range(_UNITS) for line in unit.format(at=number * _LINE).split("; ")]

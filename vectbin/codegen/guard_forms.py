@@ -5,9 +5,9 @@ jump to the fallback. Nothing else may lead there, and only there may a load hav
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
-from iced_x86 import Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register, RegisterExt
+from iced_x86 import Code, CpuidFeature, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register, RegisterExt
 
 from vectbin.codegen.outcomes import Leak
 from vectbin.ir import registers
@@ -17,6 +17,8 @@ _FALLBACKS = (Mnemonic.VMOVDQU8, Mnemonic.MOVZX)
 """The second is for where there is no AVX-512."""
 _SHIFTS, _MASK_TESTS = (Mnemonic.PSRLQ, Mnemonic.VPSRLQ), (Mnemonic.VPCMPUQ, Mnemonic.VPTESTMQ)
 _SIGN = 63
+_RELOAD = 9
+"""The bytes of an instruction that fetches an operand from the stack."""
 
 
 def findings(code: bytes, address: int, is_as_written: bool = True) -> Iterator[Leak]:
@@ -36,6 +38,20 @@ def findings(code: bytes, address: int, is_as_written: bool = True) -> Iterator[
         elif (fallback := _fallback(listing, jump)) and (not is_as_written or _is_verdict(listing[:number])):
             yield branch.ip, "branch"
             yield from ((x.ip, "load") for x in fallback if x.mnemonic in _FALLBACKS)
+
+
+def aes_tests(code: bytes, address: int) -> Iterator[Leak]:
+    """The branches on what the CPU has: each compares a byte of the file with zero, and leads straight to AES-NI."""
+    listing = list(Decoder(64, code, ip=address))
+    uses = {x.ip for x in listing if CpuidFeature.AES in x.cpuid_features()}
+    for test, branch in pairwise(listing):
+        is_test = test.code == Code.CMP_RM8_IMM8 and test.is_ip_rel_memory_operand and not test.immediate8
+        if (
+            is_test
+            and branch.mnemonic == Mnemonic.JNE
+            and any(0 <= x - branch.near_branch_target <= _RELOAD for x in uses)
+        ):
+            yield branch.ip, "branch"
 
 
 def _skipped(listing: Sequence[Instruction]) -> Iterator[list[Instruction]]:

@@ -175,6 +175,8 @@ STUB_BYTES, SCOPE_BYTES, PREDICATE = (
 The predicate is all ones on the real path and zero on a decoy path. A decoy's secret operands are arbitrary. It touches
 what a real run would, but never traps or changes memory. Where the path is sure to be real, a macro gets a blank.
 """
+HAS_AES = variable("has_aes").at(8)
+"""It is 0 until the start-up routine has found AES-NI."""
 
 
 class Inst(NamedTuple):

@@ -19,6 +19,7 @@ Tag = Literal[
     "masked store",
     "gather",
     "scatter",
+    "aes",
     "replaced",
     "replacement start",
     "blinding",
@@ -28,8 +29,8 @@ Tag = Literal[
 ]
 """A load with a secret mask; a guard's branch and its fallback load; the test that a path past a limit is a decoy;
 the test that a compare-and-swap met no other store; a shared store's guards of its range and its page; a packed store
-with a secret mask; a gather and a scatter with secret indices. Their masks must still be public. `guard_forms` has the
-form of the second, and `swap_forms` those of the fourth and the fifth.
+with a secret mask; a gather and a scatter with secret indices. Their masks must still be public. Then AES-NI, behind a
+test for it. `guard_forms` has the form of that and of the second, and `swap_forms` those of the fourth and the fifth.
 
 The others are for the instruction-level channels: what takes an instruction's place, and its first stretch; the part
 of that which only blinds; a block operation whose work was done by blinded stores; an instruction shown to be safe;

@@ -97,6 +97,8 @@ def scan_again(
     violations, waived = [], {waiver.address for waiver in policy.waived}
     meant = {leak for stretch in _swapping(hardened, output) for leak in swap_forms.findings(*stretch)}
     meant |= {leak for stub in _guarding(hardened, output) for leak in guard_forms.findings(*stub)}
+    for start, end, _, _ in (stretch for stretch in output.marks if "aes" in stretch[3].tags):
+        meant.update(guard_forms.aes_tests(hardened.read(start, end - start), start))
     own = (x for x in second.findings if hardened.is_own(x.address) and (x.address, x.channel) not in meant)
     for finding in (*own, *unsafe):
         function, mark = output.mark_at(finding.address) or (finding.function, None)

@@ -4,6 +4,7 @@ offset 0   the text `VECTBIN TARGETS` and a zero byte
        16  the version of this format
        17  a bit for the level of each variant
        18  the highest level that may be chosen
+       19  a bit for each variant that is to use AES-NI where the CPU has it; 0xCC, as in the padding, also means none
 """
 
 from collections.abc import Iterable
@@ -15,14 +16,15 @@ from vectbin.support import cpu
 from vectbin.support.cpu import TargetName
 
 LEVELS: dict[TargetName, int] = {"sse2": 0, "avx2": 1, "avx512": 2}
-SIZE = 64
+SIZE, _PADDING = 64, 0xCC
 _MAGIC, _VERSION = b"VECTBIN TARGETS\0", 1
-_VERSION_AT, _TARGETS_AT, LIMIT_AT = range(len(_MAGIC), len(_MAGIC) + 3)
+_VERSION_AT, _TARGETS_AT, LIMIT_AT, AES_AT = range(len(_MAGIC), len(_MAGIC) + 4)
 
 
-def describe(targets: Iterable[TargetName]) -> bytes:
-    levels = [LEVELS[target] for target in targets]
-    return (_MAGIC + bytes((_VERSION, sum(1 << level for level in levels), max(levels)))).ljust(SIZE, b"\xcc")
+def describe(targets: Iterable[TargetName], with_aes: Iterable[TargetName]) -> bytes:
+    variants, computing = (sum(1 << LEVELS[target] for target in each) for each in (targets, with_aes))
+    fields = _VERSION, variants, variants.bit_length() - 1, computing or _PADDING
+    return (_MAGIC + bytes(fields)).ljust(SIZE, bytes((_PADDING,)))
 
 
 def targets_of(data: bytes) -> tuple[TargetName, ...]:
@@ -31,12 +33,21 @@ def targets_of(data: bytes) -> tuple[TargetName, ...]:
     return tuple(target for target in TARGETS if at is not None and data[at + _TARGETS_AT] >> LEVELS[target] & 1)
 
 
-def limited(data: bytes, target: TargetName) -> bytes:
-    """A copy of a file that picks no better variant than `target`, which it must have. Raises InputError."""
+def uses_aes(data: bytes, target: TargetName) -> bool:
+    """Whether a variant runs other code on a CPU without AES-NI. Raises InputError."""
+    at = _find(data)
+    return at is not None and data[at + AES_AT] != _PADDING and bool(data[at + AES_AT] >> LEVELS[target] & 1)
+
+
+def limited(data: bytes, target: TargetName, aes: bool = True) -> bytes:
+    """A copy of a file that picks no better variant than `target`, which it must have. Raises InputError.
+
+    Without `aes`, it runs as on a CPU that lacks AES-NI.
+    """
     at = _find(data)
     if at is None or target not in targets_of(data):
         raise InputError(f"the file has no {target} variant")
-    return data[: at + LIMIT_AT] + bytes((LEVELS[target],)) + data[at + LIMIT_AT + 1 :]
+    return data[: at + LIMIT_AT] + bytes((LEVELS[target], data[at + AES_AT] * aes)) + data[at + AES_AT + 1 :]
 
 
 def supported() -> tuple[TargetName, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 
-from iced_x86 import Decoder, EncodingKind, Instruction, OpCodeInfo, RegisterExt
+from iced_x86 import CpuidFeature, Decoder, EncodingKind, Instruction, OpCodeInfo, RegisterExt
 
 from vectbin.elf.image import Image
 from vectbin.emit.marks import Mark
@@ -23,7 +23,7 @@ def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]
         for instruction in Decoder(64, code):
             if not (features := _features(instruction.code) - BASELINE):
                 continue
-            if features.issubset(target.features):
+            if features.issubset((*target.features, *[CpuidFeature.AES] * ("aes" in mark.tags))):
                 needed = True
             elif mark.tags & {"replaced", "tidying"}:
                 continue  # a replacement keeps to the extensions of the instruction that it stands for

@@ -99,7 +99,8 @@ def link_variants(
     bindings: dict[int, Binding] = {}
     at = align(first + selector.SIZE * len(selectors), _ALIGNMENT)
     swaps = any("retry" in mark.tags for variant in variants for copy in variant.copies for mark in copy.marks)
-    data_size = SHARED_DATA * (is_mixed or swaps or notes_zmm(instruction_sets))
+    aes = [x.target for x in variants if any("aes" in mark.tags for copy in x.copies for mark in copy.marks)]
+    data_size = SHARED_DATA * (is_mixed or swaps or bool(aes) or notes_zmm(instruction_sets))
     for target, copies, _ in variants:
         labels = (label for copy in copies for label in copy.variables)
         variables = {label: layout.data_address + data_size + 8 * number for number, label in enumerate(labels)}
@@ -109,7 +110,7 @@ def link_variants(
         for callee in sorted({callee for copy in copies for callee in copy.callees}):
             place = entry_label(callee) if callee in copied else old_address(callee)
             before.append(f".set {callee_label(callee)}, {place}")
-        after = [".p2align 4", startup_assembly(layout, instruction_sets, swaps)] * (target == targets[-1])
+        after = [".p2align 4", startup_assembly(layout, instruction_sets, swaps, bool(aes))] * (target == targets[-1])
         constants = {name: contents for copy in copies for name, contents in copy.constants.items()}
         after += [".p2align 6", "pool:", *pool(constants), "pool_end:"]
         parts[target] = _assemble(image, at, [macro_source(*TARGETS[target].macros), *before], copies, after)
@@ -123,7 +124,7 @@ def link_variants(
         selector.selector(at, places(at), layout.data_address, at not in variants[0].without_flags) for at in selectors
     ]
     head = _assemble(image, first, [], selecting, []) if is_mixed else _Part(first, "", b"", {})
-    code = descriptor.describe(targets)
+    code = descriptor.describe(targets, aes)
     for part in (head, *parts.values()):
         code = code.ljust(part.address - layout.code_address, b"\xcc") + part.code
     entries = selectors or {function: places(function)[targets[0]] for function in trampolines}

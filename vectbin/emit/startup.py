@@ -6,10 +6,10 @@ from vectbin.elf.image import Image
 from vectbin.elf.layout import SegmentLayout
 from vectbin.elf.weak_imports import can_import
 from vectbin.emit.assembler import stub_source
-from vectbin.emit.descriptor import LEVELS, LIMIT_AT
+from vectbin.emit.descriptor import AES_AT, LEVELS, LIMIT_AT
 from vectbin.passes.unit import Target
 
-_NO_ZMM_AT = 1
+_NO_ZMM_AT, _HAS_AES_AT = 1, 2
 _POINTERS = {"single_threaded": 8, "rseq_size": 16, "rseq_offset": 24, "r_debug": 32, "unshared": 40}
 """To the C library's variables, by the labels that `stubs/` knows them by."""
 _SYMBOLS = {
@@ -19,7 +19,7 @@ _SYMBOLS = {
     "r_debug": "_r_debug",
 }
 SHARED_DATA = 48
-"""The bytes of data that come before each variant's own: the choice, `no_zmm`, and those pointers."""
+"""The bytes of data that come before each variant's own: the choice, `no_zmm`, `has_aes`, and those pointers."""
 
 
 def notes_zmm(targets: Iterable[Target]) -> bool:
@@ -32,6 +32,7 @@ def startup_symbols(layout: SegmentLayout) -> list[str]:
     return [
         f".set origin, file + {layout.code_address:#x}",
         f".set no_zmm, file + {layout.data_address + _NO_ZMM_AT:#x}",
+        f".set has_aes, file + {layout.data_address + _HAS_AES_AT:#x}",
         *(f".set {label}, file + {layout.data_address + at:#x}" for label, at in _POINTERS.items()),
     ]
 
@@ -42,11 +43,11 @@ def thread_imports(image: Image, layout: SegmentLayout) -> dict[int, str]:
     return imports if can_import(image.headers) else {}
 
 
-def startup_assembly(layout: SegmentLayout, targets: Sequence[Target], swaps: bool) -> str:
+def startup_assembly(layout: SegmentLayout, targets: Sequence[Target], swaps: bool = False, aes: bool = False) -> str:
     """Text that defines `startup`, and `unchecked`, which skips the check for the lowest of `targets`.
 
     It needs `startup_symbols`. Both choose among several targets, and leave the choice in the byte at
-    `layout.data_address`. `swaps` is whether any code stores to shared bytes.
+    `layout.data_address`. `swaps` is whether any code stores to shared bytes, and `aes` whether any can use AES-NI.
     """
     *better, lowest = targets
     message = f"{layout.name} was hardened by vectbin and needs {lowest.title}, which this CPU or kernel lacks\n"
@@ -65,6 +66,7 @@ startup:
 unchecked:
     endbr64
     {note}
+    {f"note_aes has_aes, origin+{AES_AT}" * aes}
     {"note_sharing" * swaps}
     {choice}
     {chain}

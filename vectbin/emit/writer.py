@@ -76,8 +76,9 @@ class _Writer:
         self.copy, self.rewritten, self.function, self.frames = copy, rewritten, rewritten.function, frames
         self.allocator = Allocator(rewritten.free)
         self.dirty = self._blocks_after_stubs()
-        self._enclosing = {at: scope for scope in rewritten.scopes for at in scope.operations}
-        self._loops = {block: scope for scope in rewritten.scopes for block in scope.blocks}
+        self._enclosing = {at: scope.at(at) for scope in rewritten.scopes for at in scope.operations}
+        self._heads, self._tails = self._scopes_at(0), self._scopes_at(-1)
+        """The blocks that start within a scope, and those that end within one."""
         self._exits: list[int] = []
         """The lines before which scratch registers are wiped. Which ones is known only at the end."""
 
@@ -95,6 +96,14 @@ class _Writer:
         clearing = [inst.text() for inst in self.allocator.clearing()]
         for line in reversed(self._exits):
             copy.lines[line:line] = clearing
+
+    def _scopes_at(self, position: int) -> dict[int, StackScope]:
+        blocks = (self.function.blocks[block] for scope in self.rewritten.scopes for block in scope.blocks)
+        found = ((block, self._enclosing.get(block.operations[position].address)) for block in blocks)
+        return {block.address: scope for block, scope in found if scope}
+
+    def _stays_within(self, block: int, target: int) -> bool:
+        return block in self._tails and target in self._heads and target in self._tails[block].blocks
 
     def _blocks_after_stubs(self) -> set[int]:
         """The blocks at whose end a scratch register may hold a secret."""
@@ -126,16 +135,16 @@ class _Writer:
             if region := self.rewritten.regions[block.address]:
                 write_region(self.copy, self.allocator, self.frames, block, region)
             return
-        loop = self._loops.get(block.address)
-        if loop and self._is_way_in(block, loop):
-            self._cross(block.operations[0], loop, self.rewritten.live[block.operations[0].address], inwards=True)
-        self.copy.lines += [f"{self.copy.block_label(block.address)}_inside:"] if loop else []
+        head, tail = self._heads.get(block.address), self._tails.get(block.address)
+        if head and self._is_way_in(block):
+            self._cross(block.operations[0], head, self.rewritten.live[block.operations[0].address], inwards=True)
+        self.copy.lines += [f"{self.copy.block_label(block.address)}_inside:"] if head else []
         self._operations(block)
         self._fall_through(block, following)
-        for target in dict.fromkeys(block.edges) if loop else ():
-            if loop and target not in loop.blocks:
+        for target in dict.fromkeys(block.edges) if tail else ():
+            if tail and not self._stays_within(block.address, target):
                 self.copy.lines.append(f"{self._route(block, target)}:")
-                self._cross(block.operations[-1], loop, self._live_at(target), inwards=False)
+                self._cross(block.operations[-1], tail, self._live_at(target), inwards=False)
                 self.copy.mark(
                     block.operations[-1], "original", Piece([jump(self.copy.block_label(target))]), has_run=True
                 )
@@ -150,9 +159,9 @@ class _Writer:
             steps = {"": [*before.get(at, ()), *([instead[at]] if at in instead else ())]}
             if block.may_trap:
                 steps[""] = _before_handler(block, steps[""], inside)
-            if inside and not inside.blocks and previous not in inside.operations:
+            if inside and (previous or not inside.blocks) and previous not in inside.operations:
                 steps = {"_in": [inside.enter(live[at])], **steps}
-            if inside and not inside.blocks and after not in inside.operations:
+            if inside and (after or not inside.blocks) and after not in inside.operations:
                 steps["_out"] = [inside.leave(self._live_at(*block.edges) if after is None else live[after])]
             label, lowered = f".L{self.function.address:x}_{at:x}", inside.lowered if inside else 0
             points |= {(at, step): Point(label + step, stubs, lowered) for step, stubs in steps.items() if stubs}
@@ -177,18 +186,17 @@ class _Writer:
         live = (self.rewritten.live.get(block, registers.EVERYTHING) for block in blocks)
         return reduce(or_, live) if blocks else registers.EVERYTHING
 
-    def _is_way_in(self, block: Block, loop: StackScope) -> bool:
+    def _is_way_in(self, block: Block) -> bool:
         sources = self.function.structure.predecessors[block.address]
-        return block.address == self.function.address or not loop.blocks.issuperset(sources)
+        return block.address == self.function.address or not all(self._stays_within(x, block.address) for x in sources)
 
     def _route(self, block: Block, target: int) -> str:
         """The label by which control goes from one block to another."""
-        loop = self._loops.get(block.address)
-        if loop is None:
+        if block.address not in self._tails:
             return self.copy.block_label(target)
         return (
             f"{self.copy.block_label(target)}_inside"
-            if target in loop.blocks
+            if self._stays_within(block.address, target)
             else f"{self.copy.block_label(block.address)}_to_{target:x}"
         )
 
@@ -226,7 +234,7 @@ class _Writer:
             self.copy.mark(operation, "original", Piece(insts, inside.lowered if inside else 0))
 
     def _fall_through(self, block: Block, following: Block | None) -> None:
-        last, loop = block.operations[-1], self._loops.get(block.address)
+        last, tail = block.operations[-1], self._tails.get(block.address)
         if last.flow in (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN):
             return
         if last.end not in block.successors:
@@ -237,12 +245,15 @@ class _Writer:
             following
             and following.address == last.end
             and all(self.function.blocks[to].operations for to in block.edges)
-            and not (loop and (self._is_way_in(following, loop) or not loop.blocks.issuperset(block.edges)))
+            and not (
+                tail
+                and (self._is_way_in(following) or not all(self._stays_within(block.address, to) for to in block.edges))
+            )
         ):
             return
         else:
             way = jump(self._route(block, last.end))
-        self.copy.mark(last, "original", Piece([way], loop.lowered if loop else 0), has_run=True)
+        self.copy.mark(last, "original", Piece([way], tail.lowered if tail else 0), has_run=True)
 
     def _tail_call(self, stand_in: Block, source: Block) -> None:
         self.copy.lines.append(f"{self.copy.block_label(stand_in.address)}:")

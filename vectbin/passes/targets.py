@@ -37,8 +37,14 @@ class _Narrow(_InstructionSet):
 
 
 _ALL: tuple[Target, ...] = (
-    _Wide("avx512", "AVX-512", 512, features("AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL BMI2"), ("scalar", "avx512")),
-    _Narrow("avx2", "AVX2", 256, features("AVX AVX2"), ("scalar", "sse2", "avx2")),
+    _Wide(
+        "avx512",
+        "AVX-512",
+        512,
+        features("AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL BMI2"),
+        ("scalar", "avx", "avx512"),
+    ),
+    _Narrow("avx2", "AVX2", 256, features("AVX AVX2"), ("scalar", "sse2", "avx", "avx2")),
     _Narrow("sse2", "SSE2", 128, (), ("scalar", "sse2")),
 )
 TARGETS = {target.name: target for target in _ALL}

@@ -1,6 +1,7 @@
 """A sample of the stubs' cases, hardened for the narrower targets and run against their originals."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -56,8 +57,9 @@ def library(target, tmp_path_factory):
     return harness.harden(tmp_path_factory.mktemp(target), list(SAMPLE.values()), targets=[target])
 
 
-def test_computes_the_same(library, comparer, run_avx512):
-    assert library.compare(comparer, run_avx512) == dict.fromkeys(SAMPLE, "ok")
+def test_computes_the_same(library, comparer, run_widest, runners):
+    cases = [case for case in library.cases if "avx512" in runners or not re.match("(full|half|caller)_", case.name)]
+    assert replace(library, cases=cases).compare(comparer, run_widest) == {case.name: "ok" for case in cases}
 
 
 def test_only_unproven_tables_remain_and_only_without_masks(target, library):
@@ -73,7 +75,7 @@ def test_only_unproven_tables_remain_and_only_without_masks(target, library):
 
 def test_every_form_is_in_the_sample(target, library):
     assert {site.strategy for site in library.report.hardened if site.kind != "division"} == {
-        "avx2": {"select", "shuffle", "tree", "packed", "blend"},
+        "avx2": {"computed", "select", "shuffle", "tree", "packed", "blend"},
         "sse2": {"select", "blend"},
     }[target]
     assert [site.layout for site in library.sites(SAMPLE["coded"], "load")] == ["packed copy"]
@@ -88,9 +90,9 @@ def test_every_form_is_in_the_sample(target, library):
     ],
     ids=["argument in an upper half", "unmapped page", "borrowed register"],
 )
-def test_a_broken_stub_is_caught(wanted, name, right, wrong, verdict, comparer, run_avx512, tmp_path, monkeypatch):
+def test_a_broken_stub_is_caught(wanted, name, right, wrong, verdict, comparer, run_widest, tmp_path, monkeypatch):
     break_macro(monkeypatch, right, wrong)
-    assert verdict in harness.harden(tmp_path, [SAMPLE[name]], targets=[wanted]).compare(comparer, run_avx512)[name]
+    assert verdict in harness.harden(tmp_path, [SAMPLE[name]], targets=[wanted]).compare(comparer, run_widest)[name]
 
 
 @pytest.mark.parametrize(("wanted", "added"), [("sse2", "pshufb xmm14, xmm14"), ("avx2", "vpord ymm14, ymm14, ymm14")])

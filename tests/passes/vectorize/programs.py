@@ -2,7 +2,7 @@
 
 import random
 
-from tests.passes.vectorize.tables import families
+from tests.passes.vectorize.tables import Families, families
 from tests.stubs.harness import Case
 
 STATE = ("r8", "r9", "r10", "r11")
@@ -17,14 +17,14 @@ def part(register: str, size: int) -> str:
     return {1: register[1:].removesuffix("x") + "l", 2: register[1:], 4: "e" + register[1:], 8: register}[size]
 
 
-def network(seed: int) -> Case:
+def network(seed: int, tables: Families | None = None) -> Case:
     """r15 counts rounds, rbp is public, and rsi points to keys and tables."""
     generator = random.Random(seed)
     steps = [
         f"imul {word}, rdi, {2 * generator.getrandbits(30) + 1}; rol {word}, {7 * n}" for n, word in enumerate(STATE)
     ]
     steps += [f"mov [rsp-{8 * n + 8}], {word}" for n, word in enumerate(STATE)]
-    rounds = _Rounds(generator)
+    rounds = _Rounds(generator, tables or families())
     for number in range(generator.randint(1, 2)):
         label = 10 * number + 10
         shape = generator.choice(
@@ -52,8 +52,8 @@ def network(seed: int) -> Case:
 
 
 class _Rounds:
-    def __init__(self, generator: random.Random) -> None:
-        self.generator = generator
+    def __init__(self, generator: random.Random, tables: Families) -> None:
+        self.generator, self.tables = generator, tables
 
     def chance(self, odds: float) -> bool:
         return self.generator.random() < odds
@@ -63,8 +63,8 @@ class _Rounds:
 
     def _round(self) -> str:
         choose = self.generator.choice
-        family = choose(list(families()))
-        size = families()[family][0]
+        family = choose(list(self.tables))
+        size = self.tables[family][0]
         width, bits = max(size, 4), choose((8, 8, 8, 6, 4, 3))
         places = [f"lea rbx, [rip+{place}_{family}]" for place in ("fixed", "fixed", "fixed", "open")]
         places += [f"mov rbx, [rip+shared_{family}@GOTPCREL]", f"lea rbx, [rsi+{self.generator.randrange(4096)}]"]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.passes.vectorize.tables import families
 from vectbin.errors import InternalError
-from vectbin.passes.memory.vectorize import layouts
+from vectbin.passes.memory.vectorize.dwordwise import layouts
 
 
 def dword_tables(name, bits=8):

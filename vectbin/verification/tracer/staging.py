@@ -14,8 +14,8 @@ from vectbin.options import TARGETS
 from vectbin.support.cpu import TargetName
 from vectbin.verification.tracer.loader import environment_for
 
-Variants = dict[TargetName | None, Image]
-"""The key is None for a file that does not choose among targets."""
+Variants = dict[str | None, Image]
+"""The key is a target's name, which may go on with what it does without. It is None for a file with no choice."""
 
 _LONGEST_NAME = 255
 
@@ -62,18 +62,19 @@ def targets_in(hardened: Image) -> tuple[TargetName, ...]:
 
 
 def runnable_variants(hardened: Image, parent: Path) -> Variants:
-    """A file for each target that this CPU runs. The first is the file itself, which would choose that one."""
+    """A file for each way in which this CPU can run it. The first is the file itself, which would choose that one."""
 
-    def limited(file: Image, target: TargetName, folder: str) -> Image:
-        path = Path(folder, file.path.name)
-        path.write_bytes(descriptor.limited(file.data, target) if descriptor.targets_of(file.data) else file.data)
+    def limited(file: Image, target: TargetName, aes: bool, folder: str) -> Image:
+        path, has_choice = Path(folder, file.path.name), descriptor.targets_of(file.data)
+        path.write_bytes(descriptor.limited(file.data, target, aes) if has_choice else file.data)
         path.chmod(0o700)
         return replace(file, path=path)
 
     targets, variants = targets_in(hardened), Variants()
     for target in (target for target in targets if target in descriptor.supported()):
-        folder, members = tempfile.mkdtemp(dir=parent), hardened.members.values()
-        variants[target] = hardened.with_members(
-            [limited(x, target, folder) if variants else replace(x) for x in members]
-        )
+        for aes in (True, False) if any(descriptor.uses_aes(x.data, target) for x in hardened.files) else (True,):
+            folder, members = tempfile.mkdtemp(dir=parent), hardened.members.values()
+            variants[target if aes else f"{target} without AES-NI"] = hardened.with_members(
+                [limited(x, target, aes, folder) if variants else replace(x) for x in members]
+            )
     return variants if targets else {None: hardened}

@@ -116,6 +116,18 @@ class NarrowBuilder(Builder):
             self.either(name, table + whole, extent - whole, *arguments)
 
 
+def settled(live: int) -> NarrowBuilder:
+    """Code that starts by clearing the upper halves, where that is safe.
+
+    To the second scan, a register's upper half is as secret as its lower one, so the test is tagged.
+    """
+    code = NarrowBuilder("avx2", live)
+    code.claim(RCX)
+    code.tags.add("guard")
+    code.either("settle")
+    return code
+
+
 def unit_for(size: int) -> int:
     """The least power of two that holds an element."""
     return 1 << (size - 1).bit_length()

@@ -7,7 +7,7 @@ from operator import or_
 
 from vectbin.analysis.bounds.extents import Reach
 from vectbin.codegen.builder import Builder
-from vectbin.codegen.inst import RCX, SCOPE_BYTES, STUB_BYTES, Operand
+from vectbin.codegen.inst import SCOPE_BYTES, STUB_BYTES, Operand
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.regalloc import wipe
 from vectbin.codegen.stack_scope import StackScope
@@ -16,7 +16,7 @@ from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.linearize import area
-from vectbin.passes.memory.avx2_sse2.builder import BORROWED, Abilities, NarrowBuilder
+from vectbin.passes.memory.avx2_sse2.builder import BORROWED, Abilities, NarrowBuilder, settled
 from vectbin.passes.memory.table_base import TableBase
 
 _VECTORS = sum(map(registers.vector_bits, range(16)))
@@ -112,16 +112,14 @@ class SpillArea:
         if stub not in self._sweeps:
             return [stub]
         settles = self.abilities.settles and not settles_once
-        settled = [stub, self._settled(self._sweeps[stub]).finish()] if settles else [stub]
-        return settled if is_shared else [self._keep(), *settled, self._give_back(self.builder(), 0)]
+        stubs = [stub, settled(self._sweeps[stub]).finish()] if settles else [stub]
+        return stubs if is_shared else [self._keep(), *stubs, self._give_back(self.builder(), 0)]
 
     def _scope(self, operations: Sequence[Operation], size: int, is_shared: bool, settles_once: bool) -> StackScope:
         def leave(live: int) -> Stub:
             if not is_shared:
                 return Stub(wipe(self._start, size))
-            return self._give_back(
-                self._settled(live) if self.abilities.settles and settles_once else self.builder(), size
-            )
+            return self._give_back(settled(live) if self.abilities.settles and settles_once else self.builder(), size)
 
         addresses, enter = frozenset(x.address for x in operations), self._keep() if is_shared else Stub()
         return StackScope(addresses, frozenset(), size + registers.RED_ZONE, lambda _: enter, leave)
@@ -134,11 +132,3 @@ class SpillArea:
     def _give_back(self, code: NarrowBuilder, wiped: int) -> Stub:
         code.either("give_back", self._start, _COUNT, wiped)
         return code.finish()
-
-    def _settled(self, live: int) -> NarrowBuilder:
-        """To the second scan, a register's upper half is as secret as its lower one, so the test is tagged."""
-        code = self.builder(live)
-        code.claim(RCX)
-        code.tags.add("guard")
-        code.either("settle")
-        return code

@@ -1,66 +1,46 @@
-"""Answer some sums with one vector of indices."""
+"""Some sums that one vector of indices answers. Each instruction set has its own way to fill the lanes."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from vectbin.passes.memory.vectorize import routing, xor_forms
 from vectbin.passes.memory.vectorize.builder import Vector
-from vectbin.passes.memory.vectorize.fetch import Fetcher
-from vectbin.passes.memory.vectorize.lanes import LookupLane
 from vectbin.passes.memory.vectorize.sums import XorSum
 from vectbin.passes.memory.vectorize.supply import Supply
-from vectbin.passes.memory.vectorize.sweeping import Sweeps
-from vectbin.passes.memory.vectorize.words import TreeStep
-from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
-
-_MAX_LAYERS = 4
+from vectbin.passes.memory.vectorize.words import Element, TreeStep
+from vectbin.passes.memory.vectorize.xor_forms import Form
 
 
-class SumBatch:
+class Method(NamedTuple):
+    """How an element is found, for the report."""
+
+    strategy: str
+    words: str
+    """They lead up to the table."""
+    sharing: int
+    """How many elements are found at once."""
+    copied: bool
+
+
+class SumBatch(ABC):
+    indices: list[Form]
+    """The dwords of the vector."""
+    cares: list[int]
+    """The bits of each that matter."""
+
     def __init__(self, step: TreeStep, sums: Sequence[XorSum]) -> None:
         """It runs before `step`."""
         self.step, self.sums = step, sorted(sums, key=lambda each: -each.padded)
         self.level = max(member.level for each in sums for member in each.members)
-        self._rows: dict[tuple[XorSum, int], range] = {}
-        """Each dword of a sum takes an aligned row of lanes, which it may not fill."""
-        lanes, count = {}, 0
-        for each in self.sums:
-            for dword in range(each.leader.candidate.dwords):
-                row = self._rows[each, dword] = range(count, count + each.padded)
-                for number, member, left, used in zip(row, each.members, each.rotations, each.used, strict=False):
-                    lanes[number] = LookupLane(member, dword, left, used >> 32 * dword & DWORD, member.candidate)
-                count += each.padded
-        self.sweeps = Sweeps(step, lanes, count)
-        self.indices, self.cares = self.sweeps.indices()
 
+    @staticmethod
+    @abstractmethod
+    def lanes_for(each: XorSum) -> int:
+        """Of the 16 that a batch has."""
+
+    @abstractmethod
     def run(self, supply: Supply, index: Vector) -> None:
         """Make the elements known."""
-        values = self.sweeps.run(Fetcher(supply.code, index, len(self.indices)))
-        for number, lane in self.sweeps.lanes.items():
-            values[number] = xor_forms.rotated(values[number], lane.left)
-        supply.order += xor_forms.owners(*values)
-        if any(len(row) > 1 for row in self._rows.values()):
-            values = self._fold(supply, values)
-        for (each, dword), row in self._rows.items():
-            supply.known |= {(member, dword): {} for member in each.members}
-            supply.known[each.leader, dword] = xor_forms.xor(*(values[lane] for lane in row[::4]))
 
-    def _fold(self, supply: Supply, values: list[Form]) -> list[Form]:
-        """Give each lane the XOR of those in its row and its quarter, which is as far as fast shuffles reach."""
-        near = {lane: [n for n in row if n // 4 == lane // 4] for row in self._rows.values() for lane in row}
-        sources = [[set(xor_forms.owners(values[n])) for n in near[lane]] for lane in near]
-        layers = sum(
-            max(sum(vector in each for each in row) for row in sources) for vector in xor_forms.owners(*values)
-        )
-        if layers > _MAX_LAYERS or any(_is_awkward(form) for form in values):
-            values = routing.gathered(supply.code, values, supply.order)
-        sums = [xor_forms.xor(*(values[n] for n in near[lane])) for lane in near]
-        total = routing.combine(supply.code, sums, [DWORD] * len(sums), supply.order)
-        total.twins = dict(near)
-        supply.order.append(total)
-        return [xor_forms.dword(total, lane) for lane in near]
-
-
-def _is_awkward(form: Form) -> bool:
-    """Whether a byte shuffle alone cannot make it."""
-    parts = ((left, mask) for (unit, left), mask in form.items() if unit[0] is not None)
-    return any(left % 8 or any(mask >> at & 0xFF not in (0, 0xFF) for at in range(0, 32, 8)) for left, mask in parts)
+    @abstractmethod
+    def methods(self) -> Iterator[tuple[Element, Method]]: ...

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import Inst, Operand, RegisterKind, as_operands, symbol, virtual
@@ -13,6 +14,7 @@ from vectbin.passes.memory.vectorize.words import TreeStep
 
 USE = "use"
 """No instruction: it keeps a value until here."""
+COPY = "vmovdqa32"
 
 
 @dataclass(eq=False)
@@ -27,14 +29,30 @@ class Vector:
         return self.register.at(width) if self.register.kind == "vector" else self.register
 
 
+class Deferred(Vector):
+    """Its code is written where it is first used, so that it takes no register until then."""
+
+    def __init__(self, make: Callable[[], Vector], twins: Mapping[int, Sequence[int]] = {}) -> None:
+        self._make, self.twins = make, dict(twins)
+
+    @cached_property
+    def register(self) -> Operand:  # type: ignore[override]
+        return self._make().register
+
+
 _Source = Vector | Operand | int
 
 
 class TreeBuilder(Builder):
-    """Scalar code in it works on public values. It may change the flags, so they must be dead."""
+    """Scalar code in it works on public values. It may change the flags, so they must be dead.
 
-    def __init__(self, tree: Tree) -> None:
+    Instructions go by their names in AVX-512, even if the target `is_narrow`.
+    """
+
+    def __init__(self, tree: Tree, lanes: int) -> None:
+        """`lanes` is the number of dwords in a vector that passes from one batch to another."""
         super().__init__()
+        self.lanes, self.whole, self.is_narrow = lanes, 32 * lanes, lanes == 4
         self.tree, self.step = tree, tree.steps[tree.root][0]
         """`step` is where instructions are added."""
         self.before: dict[TreeStep, list[Inst]] = defaultdict(list)
@@ -43,6 +61,9 @@ class TreeBuilder(Builder):
 
     def add(self, *insts: Inst) -> None:
         self.before[self.step] += insts
+
+    def copy(self, source: Vector | Operand) -> Vector:
+        return self.make(COPY, self.whole, source)
 
     def make(
         self, name: str, width: int, *sources: _Source, mask: Vector | None = None, kind: RegisterKind = "vector"
@@ -54,37 +75,49 @@ class TreeBuilder(Builder):
 
     def update(self, name: str, width: int, first: Vector, *sources: _Source, mask: Vector | None = None) -> Vector:
         """The same for an instruction that reads its destination, which starts as `first`."""
-        result = self.make("vmovdqa32", 512, first)
+        result = self.copy(first)
         self.add(_inst(name, width, (result, *sources), mask))
         return result
 
     def insert(self, into: Vector | None, slot: int, word: Operand) -> Vector:
         """With a word of the program's from a dword on, and else as `into`, or zero."""
-        result = self.make("vmovdqa32", 512, into) if into else Vector(virtual("vector"))
-        operands = as_operands((result.register, slot, word.width // 8, word))
+        result = self.copy(into) if into else Vector(virtual("vector"))
+        operands = as_operands((result.at(self.whole), slot, word.width // 8, word))
         self.add(Inst("enter_word", operands, is_macro=True, defines=not into))
         return result
+
+    def broadcast(self, word: Operand, width: int) -> Vector:
+        """Of a dword or a qword of the program's."""
+        source = self.insert(None, 0, word).at(128) if word.is_register and self.is_narrow else word
+        return self.make(f"vpbroadcast{'q' if word.width == 64 else 'd'}", width, source)
 
     def either(self, jump: str, usual: Callable[[], Vector], otherwise: Callable[[], Vector]) -> Vector:
         """What `otherwise` computes if the conditional `jump` is taken, and what `usual` does if not.
 
         Registers are assigned as if both ran in turn, so neither may use a value that the other makes.
         """
-        other, done = self.label(), self.label()
+        other = self.label()
         self.put(jump, other)
-        result = self.make("vmovdqa32", 512, usual())
+        return self.arms(lambda: [usual()], other, lambda: [otherwise()])[0]
+
+    def arms(
+        self, first: Callable[[], list[Vector]], label: Operand, second: Callable[[], list[Vector]]
+    ) -> list[Vector]:
+        """The same for several values, where earlier code may have jumped to the `label` of the `second` arm."""
+        results, done = [self.copy(vector) for vector in first()], self.label()
         self.put("jmp", done)
-        self.place(other)
-        self.put("vmovdqa32", result.register, otherwise().register)
+        self.place(label)
+        for result, vector in zip(results, second(), strict=True):
+            self.put(COPY, result.at(self.whole), vector.at(self.whole))
         self.place(done)
-        return result
+        return results
 
     def keep_until(self, step: TreeStep, vector: Vector) -> None:
         self.before[step].append(Inst(USE, (symbol(""), vector.register)))
 
     def allocate(self, choices: Mapping[str, Iterable[int]]) -> dict[Block, Assignment]:
-        """Drop what nothing uses, and assign the kinds of register in `choices`. Raises Refusal."""
-        entering, assigned = self._drop_dead(), dict[Block, Assignment]()
+        """Assign the kinds of register in `choices`. Raises Refusal."""
+        entering, assigned = self.drop_dead(), dict[Block, Assignment]()
         start: dict[Block, Assignment] = {self.tree.root: {}}
         for block, steps in self.tree.steps.items():
             insts, children = [x for step in steps for x in self.before.get(step, ())], self.tree.children[block]
@@ -94,8 +127,8 @@ class TreeBuilder(Builder):
             start |= dict.fromkeys(children, assigned[block])
         return assigned
 
-    def _drop_dead(self) -> dict[Block, set[int]]:
-        """Returns the values that each block is entered with."""
+    def drop_dead(self) -> dict[Block, set[int]]:
+        """Drop what nothing uses. Returns the values that each block is entered with."""
         entering: dict[Block, set[int]] = {}
         for block, steps in reversed(self.tree.steps.items()):
             live = entering[block] = {number for child in self.tree.children[block] for number in entering[child]}
@@ -103,15 +136,15 @@ class TreeBuilder(Builder):
                 kept = []
                 for inst in reversed(self.before[step]):
                     result = inst.operands[0]
-                    if not _is_value(result) or result.number in live:
+                    if not is_value(result) or result.number in live:
                         kept.append(inst)
-                        live.update(register.number for register in inst.registers() if _is_value(register))
+                        live.update(register.number for register in inst.registers() if is_value(register))
                         live.difference_update([result.number] * inst.defines)
                 self.before[step] = kept[::-1]
         return entering
 
 
-def _is_value(operand: Operand) -> bool:
+def is_value(operand: Operand) -> bool:
     return operand.is_virtual and operand.kind != "general"
 
 

@@ -1,6 +1,6 @@
 """The lookups that a network can take: a field of a register, into a table whose extent needs no guard."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -151,6 +151,21 @@ def candidate(context: BlockContext, lookup: Lookup, live: Mapping[int, int]) ->
         return found
     regular = not numbering.first % (1 << bits) and found.stride >= lookup.size and found.stride.bit_count() == 1
     return found if regular and found.lines <= MAX_LINES and found.fits_at(position) else None
+
+
+def hosts_of(candidates: Iterable[Candidate]) -> dict[Candidate, Candidate]:
+    """For each, the lookup whose table is swept for it in place. Interleaved tables have one host."""
+    hosts: dict[Candidate, Candidate] = {}
+    for guest in sorted(dict.fromkeys(candidates), key=lambda each: each.lookup.reach.start.constant):
+        hosts[guest] = next((host for host in hosts.values() if _covers(host, guest)), guest)
+    return hosts
+
+
+def _covers(host: Candidate, guest: Candidate) -> bool:
+    skew = guest.lookup.reach.start.constant - host.lookup.reach.start.constant
+    size, span = guest.lookup.size, guest.lookup.reach.span
+    inside = skew % max(size, 4) == 0 and skew + size <= host.stride and skew + span + size <= host.lines * LINE
+    return inside and (host.pointer, host.stride) == (guest.pointer, guest.stride)
 
 
 @cache

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from vectbin.analysis.bounds.extents import Extents
-from vectbin.codegen.inst import Operand
+from vectbin.codegen.inst import Operand, xmm
 from vectbin.codegen.outcomes import Outcome, Swept
 from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.rewritten import Rewritten
@@ -13,29 +14,42 @@ from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.ir.structure import Loop
 from vectbin.passes.block_context import BlockContext
+from vectbin.passes.memory.avx2_sse2.builder import Abilities
 from vectbin.passes.memory.sites import describe_load
 from vectbin.passes.memory.vectorize import install
-from vectbin.passes.memory.vectorize.batch import SumBatch
+from vectbin.passes.memory.vectorize.batch import Method, SumBatch
+from vectbin.passes.memory.vectorize.borrowing import REGISTERS, Borrowing
+from vectbin.passes.memory.vectorize.bytewise.batch import ByteBatch
 from vectbin.passes.memory.vectorize.candidates import Candidate, candidates_of
 from vectbin.passes.memory.vectorize.carry import Carry, find_carry
+from vectbin.passes.memory.vectorize.dwordwise.batch import DwordBatch
 from vectbin.passes.memory.vectorize.flow import Tree
 from vectbin.passes.memory.vectorize.schedule import TreeCode, batches_of
 from vectbin.passes.memory.vectorize.supply import Unavailable
 from vectbin.passes.memory.vectorize.trees import Forest, is_untouched, live_with_flags
+from vectbin.passes.memory.vectorize.words import TreeStep
 from vectbin.passes.unit import Unit
 
-_CHOICES = {"vector": range(16, 29), "mask": range(1, 8)}
-_CARRIED = Operand("vector", 512, 29)
-"""The two registers above it are left to the instructions that take the results."""
 _MAX_ATTEMPTS = 3
 
 
+class _Machine(NamedTuple):
+    batch: type[SumBatch]
+    vectors: range
+    carried: Operand
+    """It passes a vector from one tree to another."""
+    borrowed: Abilities | None = None
+    """Unless the registers are free."""
+
+
+_AVX512 = _Machine(DwordBatch, range(16, 29), Operand("vector", 512, 29))
+"""The two registers above these are left to the instructions that take the results."""
+
+
 def vectorize_lookups(unit: Unit) -> dict[int, Outcome]:
-    """It takes some of the loads, and only where all the AVX-512 registers are free."""
     rewritten, extents, options, loads = unit.rewritten, unit.extents, unit.options, unit.pending("load")
     others = {leak[0] for leak in unit.leaks if leak[1] != "load" or leak in unit.outcomes}
-    needed = registers.AVX512_ONLY & ~(1 << registers.mask_register(0))
-    if options.strategy != "auto" or not options.batch or needed & ~rewritten.free:
+    if not loads or options.strategy != "auto" or not options.batch or not (machine := _machine(unit)):
         return {}
     if len(loads) < 2 - any(isinstance(item, Loop) for item in rewritten.function.structure.order):
         return {}  # a lookup that runs once has nothing to share
@@ -47,17 +61,27 @@ def vectorize_lookups(unit: Unit) -> dict[int, Outcome]:
     candidates: dict[Block, list[Candidate]] = {}
     live = live_with_flags(rewritten)
     for block in (block for block in sites if block in usable):
-        if found := _candidates(BlockContext(unit, block), sites[block], live):
+        found = _candidates(BlockContext(unit, block), sites[block], live)
+        if found and (not machine.borrowed or all(ByteBatch.takes(x, machine.borrowed.masks) for x in found)):
             candidates[block] = found
         else:
             usable.remove(block)
     for _ in range(_MAX_ATTEMPTS):
-        attempt = _Attempt(rewritten, extents, live, usable, candidates)
+        attempt = _Attempt(machine, rewritten, extents, live, usable, candidates)
         if not attempt.failed:
             return attempt.commit()
         usable -= attempt.failed
         candidates = {block: found for block, found in candidates.items() if block in usable}
     return {}
+
+
+def _machine(unit: Unit) -> _Machine | None:
+    """None if the function or its callers have a use for the registers."""
+    if unit.target.vector_bits == 512:
+        needed = registers.AVX512_ONLY & ~(1 << registers.mask_register(0))
+        return None if needed & ~unit.rewritten.free else _AVX512
+    abilities = Abilities.of(unit)
+    return _Machine(ByteBatch, REGISTERS, xmm(REGISTERS.start), abilities) if abilities.macros == "avx2" else None
 
 
 def _candidates(context: BlockContext, sites: Collection[int], live: Mapping[int, int]) -> list[Candidate] | None:
@@ -70,13 +94,16 @@ def _candidates(context: BlockContext, sites: Collection[int], live: Mapping[int
     return candidates_of(context, lookups, live)
 
 
-def _outcome(candidate: Candidate, sharing: int, copied: bool) -> Swept:
-    lookup = candidate.lookup
+def _outcome(candidate: Candidate, method: Method) -> Swept:
+    lookup, (strategy, words, sharing, copied) = candidate.lookup, method
     table = "the table in place" + ", masked if it spans two pages" * candidate.is_unproven
+    is_computed = strategy == "computed"
     if copied:
-        table = "a packed copy of the table" + f" if the pointer leads there, else {table}" * (not lookup.is_constant)
-    method = f"permute tree over {table}{f', one sweep for {sharing} lookups' * (sharing > 1)}, in a vector network"
-    return Swept(lookup.reach, lookup.size, method, "tree", "packed copy" if copied else "in place", candidate.owner)
+        otherwise = f" if the pointer leads there, else {'a sweep of ' * is_computed}{table}"
+        table = ("the table" if is_computed else "a packed copy of the table") + otherwise * (not lookup.is_constant)
+    shared = f", {'at once' if is_computed else 'one sweep'} for {sharing} lookups" * (sharing > 1)
+    text = f"{words} {table}{shared}, in a vector network"
+    return Swept(lookup.reach, lookup.size, text, strategy, "packed copy" if copied else "in place", candidate.owner)
 
 
 class _Attempt:
@@ -84,6 +111,7 @@ class _Attempt:
 
     def __init__(
         self,
+        machine: _Machine,
         rewritten: Rewritten,
         extents: Extents,
         live: Mapping[int, int],
@@ -96,7 +124,9 @@ class _Attempt:
         self._run, self._live = extents.views.strict, live
         self._candidates = {each.lookup.operation.address: each for found in candidates.values() for each in found}
         self._trees: dict[Block, Tree] = {}
-        self._batches = {tree: batches_of(tree) for tree in dict.fromkeys(map(self._tree_of, candidates))}
+        self._batches = {
+            tree: batches_of(tree, machine.batch) for tree in dict.fromkeys(map(self._tree_of, candidates))
+        }
         self._passed: dict[Block, Carry] = {}
         # A block passes on one vector, so a loop comes before the code that follows it.
         loops_first = sorted(self._batches, key=lambda tree: not tree.steps.keys() & self.forest.leading[tree.root])
@@ -106,20 +136,32 @@ class _Attempt:
             if tree in self._batches or self._passed.keys() & tree.steps.keys():
                 batches = self._batches.get(tree, [])
                 try:
-                    trees.append(TreeCode(tree, batches, carries.get(tree), self._passed, _CARRIED))
+                    trees.append(TreeCode(tree, batches, carries.get(tree), self._passed, machine.carried))
                 except Unavailable:
                     self.failed |= tree.steps.keys()
         dropped = install.prune(rewritten, trees)
-        carried = _CARRIED.locations if self._passed else 0
         self._before: dict[int, Stub] = {}
         self._instead: dict[int, Stub] = {}
+        self._borrowing = Borrowing(rewritten, machine.borrowed.settles) if machine.borrowed else None
         for written in trees:
             try:
-                assigned = written.code.allocate(_CHOICES)
-                self._before.update(install.before(written.code, assigned, carried))
-                self._instead.update(install.instead(written, assigned, dropped))
+                self._allocate(machine, written, dropped)
             except Refusal:
                 self.failed |= written.code.tree.steps.keys()
+        try:
+            if self._borrowing and not self.failed:
+                self._borrowing.close(usable)
+        except Refusal:
+            self.failed |= usable
+
+    def _allocate(self, machine: _Machine, written: TreeCode, dropped: set[TreeStep]) -> None:
+        carried = machine.carried.locations if self._passed else 0
+        vectors = [number for number in machine.vectors if not carried or number != machine.carried.number]
+        if self._borrowing:
+            self._borrowing.fit(written.code, len(vectors), written.is_entered)
+        assigned = written.code.allocate({"vector": vectors, "mask": range(1, 8)})
+        self._before.update(install.before(written.code, assigned, carried))
+        self._instead.update(install.instead(written, assigned, dropped))
 
     def _tree_of(self, block: Block) -> Tree:
         root = self.forest.root_of(block)
@@ -139,8 +181,7 @@ class _Attempt:
     def commit(self) -> dict[int, Outcome]:
         self.rewritten.before |= {address: [stub] for address, stub in self._before.items()}
         self.rewritten.instead |= self._instead
-        shared = (each for batches in self._batches.values() for batch in batches for each in batch.sweeps.sharing())
-        return {
-            element.step.operation.address: _outcome(element.candidate, count, copied)
-            for element, count, copied in shared
-        }
+        if self._borrowing:
+            self._borrowing.install(self._before.values())
+        methods = (each for batches in self._batches.values() for batch in batches for each in batch.methods())
+        return {element.step.operation.address: _outcome(element.candidate, method) for element, method in methods}

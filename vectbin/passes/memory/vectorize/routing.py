@@ -11,7 +11,7 @@ from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_f
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
 
 _XOR_MASKED, _XOR_THREE = 0x78, 0x96
-"""For `vpternlogd`: `a ^ b & c` and `a ^ b ^ c`."""
+"""For `vpternlogd`: `a ^ b & c` and `a ^ b ^ c`. Without it, operands are paired all the same, to shorten the chain."""
 
 
 class _Part(NamedTuple):
@@ -41,8 +41,12 @@ def combine(code: TreeBuilder, lanes: Sequence[Form], cares: Sequence[int], late
         total = code.make("vpandd", width, total, constants.lanes(masks))
     waiting = None
     for vector, masks in layers:
+        if masks and code.is_narrow:
+            vector, masks = code.make("vpandd", width, vector, constants.lanes(masks)), None
         if masks:
             total = code.update("vpternlogd", width, total, vector, constants.lanes(masks), _XOR_MASKED)
+        elif waiting and code.is_narrow:
+            total, waiting = code.make("vpxord", width, total, code.make("vpxord", width, waiting, vector)), None
         elif waiting:
             total, waiting = code.update("vpternlogd", width, total, waiting, vector, _XOR_THREE), None
         else:
@@ -74,9 +78,28 @@ def _layers(code: TreeBuilder, source: Vector, parts: list[list[_Part]], cares: 
     near = all(part.lane // 4 == to // 4 and part.left % 8 == 0 for to, own in enumerate(parts) for part in own)
     if near:
         yield from _byte_layers(code, source, parts, cares)
-        return
-    for depth in range(max(map(len, parts))):
-        yield _dword_layer(code, source, [own[depth] if depth < len(own) else None for own in parts], cares)
+    elif code.is_narrow:
+        for bits in sorted({part.left % 8 for own in parts for part in own}):
+            some = [[part for part in own if part.left % 8 == bits] for own in parts]
+            turned, left = _turned(code, source, [part for own in some for part in own], bits)
+            rest = [[part._replace(left=(part.left - left) % 32) for part in own] for own in some]
+            yield from _byte_layers(code, turned, rest, cares)
+    else:
+        for depth in range(max(map(len, parts))):
+            yield _dword_layer(code, source, [own[depth] if depth < len(own) else None for own in parts], cares)
+
+
+def _turned(code: TreeBuilder, source: Vector, parts: list[_Part], bits: int) -> tuple[Vector, int]:
+    """Rotated by `bits` and whole bytes, and how far that is. A shift will do if the parts take nothing that wraps."""
+    taken = xor_forms.union(xor_forms.spread(part.mask, -part.left % 32) & DWORD for part in parts)
+    if not bits:
+        return source, 0
+    if not taken & (1 << 8 - bits) - 1:
+        return code.make("vpsrld", 128, source, 8 - bits), bits - 8
+    raised = code.make("vpslld", 128, source, bits)
+    return code.make(
+        "vpord", 128, raised, code.make("vpsrld", 128, source, 32 - bits)
+    ) if taken >> 32 - bits else raised, bits
 
 
 def _byte_layers(code: TreeBuilder, source: Vector, parts: list[list[_Part]], cares: Sequence[int]) -> Iterator[_Layer]:

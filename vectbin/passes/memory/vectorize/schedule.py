@@ -9,7 +9,7 @@ from vectbin.ir.function import Block
 from vectbin.passes.memory.batches import LANES
 from vectbin.passes.memory.vectorize import routing, xor_forms
 from vectbin.passes.memory.vectorize.batch import SumBatch
-from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector
+from vectbin.passes.memory.vectorize.builder import COPY, TreeBuilder, Vector
 from vectbin.passes.memory.vectorize.carry import Carry
 from vectbin.passes.memory.vectorize.flow import Tree
 from vectbin.passes.memory.vectorize.sums import XorSum, find_sums
@@ -26,28 +26,28 @@ class SumLocation:
     offset: int
 
 
-def batches_of(tree: Tree) -> list[SumBatch]:
+def batches_of(tree: Tree, kind: type[SumBatch]) -> list[SumBatch]:
     by_block: dict[Block, list[XorSum]] = defaultdict(list)
     for each in find_sums(tree):
         by_block[each.leader.step.block].append(each)
-    return [batch for block in tree.steps for batch in _batches(by_block[block])]
+    return [batch for block in tree.steps for batch in _batches(by_block[block], kind)]
 
 
-def _batches(sums: list[XorSum]) -> Iterator[SumBatch]:
+def _batches(sums: list[XorSum], kind: type[SumBatch]) -> Iterator[SumBatch]:
     waiting = sorted(sums, key=lambda each: each.leader.step.time)
     unanswered = {member for each in sums for member in each.members}
     while waiting:
         first, *others = waiting
-        step, chosen, lanes = first.leader.step, [first], first.lanes
+        step, chosen, lanes = first.leader.step, [first], kind.lanes_for(first)
         level = max(member.level for member in first.members)
         for other in others:
-            fits = lanes + other.lanes <= LANES and max(member.level for member in other.members) == level
+            fits = lanes + kind.lanes_for(other) <= LANES and max(member.level for member in other.members) == level
             if fits and all(_is_ready(member, step, unanswered) for member in other.members):
                 chosen.append(other)
-                lanes += other.lanes
+                lanes += kind.lanes_for(other)
         waiting = [each for each in others if each not in chosen]
         unanswered -= {member for each in chosen for member in each.members}
-        yield SumBatch(step, chosen)
+        yield kind(step, chosen)
 
 
 def _is_ready(element: Element, step: TreeStep, unanswered: set[Element]) -> bool:
@@ -63,10 +63,10 @@ class TreeCode:
         self, tree: Tree, batches: list[SumBatch], own: Carry | None, passed: dict[Block, Carry], register: Operand
     ) -> None:
         """The tree starts with its `own` carry in `register`, and some of its blocks end with those `passed` there."""
-        self.code = code = TreeBuilder(tree)
+        self.code = code = TreeBuilder(tree, register.width // 32)
         self.results: dict[Element, SumLocation] = {}
-        self._own = own
-        self._carried = code.make("vmovdqa32", 512, register) if own else None
+        self._own, self.is_entered = own, own is not None
+        self._carried = code.copy(register) if own else None
         supplies = {tree.root: Supply(code, order=[self._carried] if self._carried else [])}
         for block, steps in tree.steps.items():
             supply = supplies[block]
@@ -77,7 +77,7 @@ class TreeCode:
             if carry := passed.get(block):
                 code.step, lanes = steps[-1], carry.sources[block]
                 vector = self._vector(supply, lanes, carry.cares, max(level_of(*lanes), 1))
-                code.put("vmovdqa32", register, vector.register)
+                code.put(COPY, register, vector.at(code.whole))
             supplies |= {child: supply.branch() for child in tree.children[block]}
 
     def _vector(self, supply: Supply, lanes: list[Form], cares: list[int], level: int) -> Vector:
@@ -99,12 +99,16 @@ class TreeCode:
             care = (1 << leader.width) - 1 & DWORD
             if len(dwords) == 1 and len(dwords[0]) == 1:
                 ((((vector, lane), left), mask),) = dwords[0].items()
-                if vector is not None and not left and not care & ~mask:
-                    self.results[leader] = SumLocation(vector, 4 * lane)
+                if vector is not None and not left % (8 if leader.width == 8 else 32) and not care & ~mask:
+                    self.results[leader] = SumLocation(vector, 4 * lane + -left % 32 // 8)
                     continue
             moved[leader] = 4 * len(lanes)
             lanes += dwords
             cares += [care] * len(dwords)
-        if moved:
-            vector = routing.combine(self.code, lanes, cares, supply.order)
-            self.results |= {leader: SumLocation(vector, offset) for leader, offset in moved.items()}
+        most = self.code.lanes
+        for first in range(0, len(lanes), most):
+            vector = routing.combine(self.code, lanes[first : first + most], cares[first : first + most], supply.order)
+            offsets = ((leader, offset - 4 * first) for leader, offset in moved.items())
+            self.results |= {
+                leader: SumLocation(vector, offset) for leader, offset in offsets if 0 <= offset < 4 * most
+            }

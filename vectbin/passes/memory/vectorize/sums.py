@@ -35,10 +35,6 @@ class XorSum:
     def padded(self) -> int:
         return 1 << (len(self.members) - 1).bit_length()
 
-    @property
-    def lanes(self) -> int:
-        return self.padded * self.leader.candidate.dwords
-
     def ones(self, number: int) -> int:
         parts = zip(self.members, self.rotations, strict=True)
         return xor_forms.union(xor_forms.spread(words.unit_ones((member, number)), left) for member, left in parts)

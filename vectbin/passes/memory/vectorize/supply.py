@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from vectbin.codegen import constants
 from vectbin.codegen.decode import address_of
 from vectbin.codegen.inst import Operand, general
 from vectbin.ir import registers
@@ -14,6 +15,7 @@ from vectbin.passes.memory.vectorize.words import Element, TreeStep, Word
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Dword, Form
 
 _QUARTER = range(4)
+_SHIFTS = {"vprolvd": ("vpsllvd", "vpsrlvd"), "vprorvd": ("vpsrlvd", "vpsllvd")}
 _MAX_WAIT = 48
 """In instructions."""
 
@@ -60,7 +62,10 @@ class Supply:
         assert word.recipe is not None
         mnemonic, *operands = word.recipe
         sides = (self.vector([form] * 4, [DWORD] * 4, level) for form in operands)
-        result = self.code.make(mnemonic, 128, *sides)
+        if mnemonic in _SHIFTS and self.code.is_narrow:
+            result = _rotated(self.code, mnemonic, *sides)
+        else:
+            result = self.code.make(mnemonic, 128, *sides)
         result.twins = dict.fromkeys(_QUARTER, _QUARTER)
         self.known[word, 0] = xor_forms.dword(result, 0)
         self.order.append(result)
@@ -121,13 +126,17 @@ class Unavailable(Exception):
     """No register that a stub may read holds a word."""
 
 
+def _rotated(code: TreeBuilder, mnemonic: str, value: Vector, by: Vector) -> Vector:
+    count = code.make("vpandd", 128, by, constants.lanes([31] * 4))
+    rest = code.make("vpsubd", 128, code.copy(constants.lanes([32] * 4)), count)
+    halves = (code.make(shift, 128, value, n) for shift, n in zip(_SHIFTS[mnemonic], (count, rest), strict=True))
+    return code.make("vpord", 128, *halves)
+
+
 def _broadcast(code: TreeBuilder, word: Operand, lanes: int) -> Vector:
     """From memory this takes no vector unit, and from a register it saves a shuffle."""
     if lanes == 1 or word.width < 32:
         return code.insert(None, 0, word)
-    vector, period = (
-        code.make(f"vpbroadcast{'q' if word.width == 64 else 'd'}", width_for(lanes), word),
-        word.width // 32,
-    )
+    vector, period = code.broadcast(word, width_for(lanes)), word.width // 32
     vector.twins = {first: range(first, max(lanes, 4), period) for first in range(period)}
     return vector

@@ -1,19 +1,17 @@
 """Look a vector of indices up in a table, reading every line of it whatever they are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import copy
 
 from vectbin.codegen.constants import lanes
 from vectbin.codegen.inst import Operand, RegisterKind
 from vectbin.ir.x86 import LINE
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
-from vectbin.passes.memory.vectorize.layouts import Nibbles, Packed, TableLayout
-
-Lines = Callable[[int], Operand | Vector]
-"""Each line of a table: its address, or loaded already."""
+from vectbin.passes.memory.vectorize.dwordwise.layouts import Nibbles, Packed, TableLayout
+from vectbin.passes.memory.vectorize.pages import Loads
 
 
-def lines_at(address: Operand) -> Lines:
+def lines_at(address: Operand) -> Loads:
     return lambda number: address + LINE * number
 
 
@@ -40,7 +38,7 @@ class Fetcher:
         for level in range(1, (count - 1).bit_length()):
             self._mask(self._dwords(narrow), 1 << level)
 
-    def in_place(self, lines: Lines, count: int, narrow: bool) -> Vector:
+    def in_place(self, lines: Loads, count: int, narrow: bool) -> Vector:
         """The indices count dwords, or bytes if the elements are `narrow`."""
         shift = self._and(self._once("vpslld", self.index, 3), 24) if narrow else None
         found = self._tree(self._dwords(narrow), lines, 0, count)
@@ -69,7 +67,7 @@ class Fetcher:
         assert total is not None
         return total
 
-    def _tree(self, index: Vector, lines: Lines, first: int, count: int) -> Vector:
+    def _tree(self, index: Vector, lines: Loads, first: int, count: int) -> Vector:
         code = self.code
         if count == 1:
             return code.make("vpermd", 512, index, lines(first))

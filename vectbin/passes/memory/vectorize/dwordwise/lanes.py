@@ -1,11 +1,11 @@
-"""What each lane of a batch fetches, and which lanes share a sweep."""
+"""What each lane of a batch fetches."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vectbin.ir.x86 import LINE
-from vectbin.passes.memory.vectorize import layouts, xor_forms
+from vectbin.passes.memory.vectorize import xor_forms
 from vectbin.passes.memory.vectorize.candidates import Candidate
+from vectbin.passes.memory.vectorize.carriers import Planes
 from vectbin.passes.memory.vectorize.words import Element
 from vectbin.passes.memory.vectorize.xor_forms import Form
 
@@ -48,21 +48,7 @@ class LookupLane:
         return (1 << self.candidate.bits) - 1
 
     @property
-    def table(self) -> layouts.Planes:
+    def table(self) -> Planes:
         """A byte that is used at all is kept whole, so that equal planes stay equal."""
         planes = self.candidate.planes[4 * self.dword : 4 * self.dword + 4]
         return tuple(plane if self.used >> 8 * n & 0xFF else bytes(len(plane)) for n, plane in enumerate(planes))
-
-
-def choose_hosts(lanes: Mapping[int, LookupLane]) -> None:
-    hosts: list[Candidate] = []
-    for lane in sorted(lanes.values(), key=lambda lane: lane.candidate.lookup.reach.start.constant):
-        lane.host = next((host for host in hosts if _covers(host, lane.candidate)), lane.candidate)
-        hosts += [lane.host] * (lane.host not in hosts)
-
-
-def _covers(host: Candidate, guest: Candidate) -> bool:
-    skew = guest.lookup.reach.start.constant - host.lookup.reach.start.constant
-    size, span = guest.lookup.size, guest.lookup.reach.span
-    inside = skew % max(size, 4) == 0 and skew + size <= host.stride and skew + span + size <= host.lines * LINE
-    return inside and (host.pointer, host.stride) == (guest.pointer, guest.stride)

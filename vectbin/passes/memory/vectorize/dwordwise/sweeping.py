@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
+from vectbin.codegen import constants
 from vectbin.codegen.inst import in_file
 from vectbin.ir import registers
 from vectbin.ir.x86 import LINE
 from vectbin.passes.costs import loads as costs
-from vectbin.passes.memory.vectorize import aligned, layouts, pages, routing, xor_forms
+from vectbin.passes.memory.table_base import TableBase
+from vectbin.passes.memory.vectorize import pages, routing, xor_forms
 from vectbin.passes.memory.vectorize.builder import Vector
-from vectbin.passes.memory.vectorize.fetch import Fetcher, lines_at
-from vectbin.passes.memory.vectorize.lanes import LookupLane, choose_hosts
+from vectbin.passes.memory.vectorize.candidates import hosts_of
+from vectbin.passes.memory.vectorize.dwordwise import aligned, layouts
+from vectbin.passes.memory.vectorize.dwordwise.fetch import Fetcher, lines_at
+from vectbin.passes.memory.vectorize.dwordwise.lanes import LookupLane
 from vectbin.passes.memory.vectorize.words import Element, TreeStep
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
 
@@ -28,7 +32,9 @@ class Sweeps:
         self.step, self.lanes, self.count = step, lanes, count
         self.constant = {number: lane for number, lane in lanes.items() if lane.candidate.lookup.is_constant}
         live = {number: lane for number, lane in lanes.items() if number not in self.constant}
-        choose_hosts(live)
+        hosts = hosts_of(lane.candidate for lane in live.values())
+        for lane in live.values():
+            lane.host = hosts[lane.candidate]
         hopeful = {number: lane for number, lane in live.items() if lane.candidate.copied_from is not None}
         by_guess = _split(hopeful, lambda lane: (lane.candidate.pointer, lane.candidate.guessed_pointer))
         self.guessed = [part for part in by_guess if not step.live & registers.FLAGS and _copy_pays(part)]
@@ -88,7 +94,7 @@ class Sweeps:
             return
         for part, first, base in zip(parts, firsts, bases, strict=True):
             if first.host.is_unproven:
-                yield pages.sweep(fetcher, base, part)
+                yield _unproven(fetcher, base, part)
             else:
                 yield fetcher.in_place(lines_at(base.address), first.host.lines, first.is_narrow)
 
@@ -117,6 +123,19 @@ class Sweeps:
         code.put("cmp", code.general("first"), base.anchor)
         found = code.either("jne", from_copy, in_place)
         return {number: xor_forms.masked(xor_forms.dword(found, number), cares[number]) for number in lanes}
+
+
+def _unproven(fetcher: Fetcher, base: TableBase, lanes: Lanes) -> Vector:
+    first, every = next(iter(lanes.values())), [lanes.get(number) for number in range(fetcher.lanes)]
+    count, narrow = first.host.lines, first.is_narrow
+
+    def offsets() -> Vector:
+        offset = fetcher.apply("vpandd", fetcher.index, constants.lanes(x.offset_bits if x else 0 for x in every))
+        return offset if narrow else fetcher.apply("vpslld", offset, 2)
+
+    fetcher.prepare(count, narrow)
+    sizes = [min(lane.candidate.lookup.size, 4) if lane else 0 for lane in every]
+    return pages.sweep(fetcher.code, base, count, offsets, sizes, lambda x: fetcher.apart().in_place(x, count, narrow))
 
 
 def _split(lanes: Lanes, key: Callable[[LookupLane], Hashable]) -> list[Lanes]:

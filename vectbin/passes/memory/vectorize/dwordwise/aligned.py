@@ -12,7 +12,7 @@ from vectbin.codegen.inst import Operand
 from vectbin.ir.x86 import LINE
 from vectbin.passes.memory.table_base import TableBase
 from vectbin.passes.memory.vectorize.builder import Vector
-from vectbin.passes.memory.vectorize.fetch import Fetcher
+from vectbin.passes.memory.vectorize.dwordwise.fetch import Fetcher
 
 _WHOLE_DWORDS = LINE - 4
 """The bits of an address that count the dwords before it in its line."""

@@ -1,7 +1,6 @@
 """Choose how to store the constant tables that one vector of indices looks into.
 
-A table here is the planes of a dword: its first byte in every entry, its second, and so on. Planes that are equal,
-or masks of one another, share a carrier. Up to four carriers make a column, which is fetched in one of three ways:
+A table here is the planes of a dword. Up to four of their carriers make a column, fetched in one of three ways:
 
 - by a permute tree;
 - if the carriers are linear in the index over GF(2), as the XOR of a 16-entry table for each nibble of the index;
@@ -17,10 +16,9 @@ from vectbin.ir.x86 import LINE
 from vectbin.passes.costs import loads as costs
 from vectbin.passes.memory.planes import coordinates
 from vectbin.passes.memory.vectorize import xor_forms
-from vectbin.passes.memory.vectorize.candidates import plane_ones
+from vectbin.passes.memory.vectorize.carriers import SHARINGS, Planes, Sharing, entries_of, find_carriers
 from vectbin.passes.memory.vectorize.xor_forms import Form
 
-Planes = tuple[bytes, ...]
 _PAIR = 5
 """The bits of an index that one permute of two lines takes."""
 
@@ -84,7 +82,7 @@ def check(layout: TableLayout, tables: Sequence[Planes]) -> None:
 
 
 def _candidates(tables: tuple[Planes, ...], bits: int) -> Iterator[TableLayout]:
-    for sharing in ("equal", "same byte", "any"):
+    for sharing in SHARINGS:
         carriers, made = _carriers(tables, sharing)
         groups = [carriers[at : at + 4] for at in range(0, len(carriers), 4)]
         parts = [(left, mask) for form in made for (_, left), mask in form.items()]
@@ -98,47 +96,26 @@ def _candidates(tables: tuple[Planes, ...], bits: int) -> Iterator[TableLayout]:
             continue
         if linear := _nibbles(groups, bytes(range(1 << bits))):
             yield TableLayout(None, linear, made, costs.nibbles(len(linear), len(linear[0].digits)) + extra)
-        elif (found := coordinates(_entries(carriers))) and (linear := _nibbles(groups, found[0])):
+        elif (found := coordinates(entries_of(carriers))) and (linear := _nibbles(groups, found[0])):
             inner = _packed([found[0]], bits)
             cost = costs.trees(1, inner.lines, True) + costs.nibbles(len(linear), len(linear[0].digits))
             yield TableLayout(inner, linear, made, cost + extra)
 
 
-def _carriers(tables: tuple[Planes, ...], sharing: str) -> tuple[list[bytes], tuple[Form, ...]]:
-    carriers: list[bytes] = []
-    homes: list[int] = []
-    places: dict[bytes, int] = {}
-    for byte, plane in ((byte, plane) for table in tables for byte, plane in enumerate(table)):
-        if plane in places or len(set(plane)) == 1:
-            continue
-        allowed = (n for n, home in enumerate(homes) if sharing == "any" or (sharing == "same byte" and home == byte))
-        places[plane] = number = next((n for n in allowed if _agree(carriers[n], plane)), len(carriers))
-        if number == len(carriers):
-            carriers.append(plane)
-            homes.append(byte)
-        carriers[number] = bytes(a | b for a, b in zip(carriers[number], plane, strict=True))
+def _carriers(tables: tuple[Planes, ...], sharing: Sharing) -> tuple[list[bytes], tuple[Form, ...]]:
+    carriers, places = find_carriers(tables, sharing)
 
     def part(byte: int, plane: bytes) -> Form:
         if plane not in places:
             return xor_forms.constant(plane[0] << 8 * byte)
-        column, at = divmod(places[plane], 4)
-        mask = 0xFF if carriers[places[plane]] == plane else plane_ones(plane)
-        return {((column, 0), 8 * (byte - at) % 32): mask << 8 * byte}
+        number, mask = places[plane]
+        return {((number // 4, 0), 8 * (byte - number) % 32): mask << 8 * byte}
 
     return carriers, tuple(xor_forms.xor(*(part(*each) for each in enumerate(table))) for table in tables)
 
 
-def _agree(carrier: bytes, plane: bytes) -> bool:
-    common = plane_ones(carrier) & plane_ones(plane)
-    return not any((a ^ b) & common for a, b in zip(carrier, plane, strict=True))
-
-
-def _entries(planes: Sequence[bytes]) -> list[int]:
-    return [int.from_bytes(bytes(entry), "little") for entry in zip(*planes, strict=True)]
-
-
 def _packed(planes: Sequence[bytes], bits: int) -> Packed:
-    entries, width = _entries(planes), len(planes) if len(planes) < 3 else 4
+    entries, width = entries_of(planes), len(planes) if len(planes) < 3 else 4
     low = max(bits - (4 // width - 1).bit_length(), min(bits, _PAIR))
     dwords = [sum(entry << 8 * width * n for n, entry in enumerate(entries[at :: 1 << low])) for at in range(1 << low)]
     return Packed(tuple(dwords * max(16 >> low, 1)), low, width)
@@ -147,7 +124,7 @@ def _packed(planes: Sequence[bytes], bits: int) -> Packed:
 def _nibbles(groups: Sequence[Sequence[bytes]], keys: bytes) -> tuple[Nibbles, ...] | None:
     """The columns as functions of each entry's key, if they are linear in it. Every power of two is some key."""
     columns, bits = [], max(keys).bit_length()
-    for entries in map(_entries, groups):
+    for entries in map(entries_of, groups):
         values = [entries[0]]
         for bit in range(bits):
             values += [value ^ entries[keys.index(1 << bit)] ^ entries[0] for value in values]

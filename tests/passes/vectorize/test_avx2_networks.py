@@ -1,0 +1,116 @@
+"""Networks in the eight registers that AVX2 borrows, with AES-NI and without it, against their originals."""
+
+from dataclasses import replace
+
+import pytest
+
+import vectbin
+from tests.passes.vectorize import programs, tables
+from tests.passes.vectorize.test_network_cases import CASES as SHARED
+from tests.passes.vectorize.test_network_cases import census
+from tests.stubs import harness
+from tests.stubs.harness import Case
+from tests.support import build
+from tests.support.run import run_native
+from vectbin.emit.descriptor import limited
+from vectbin.support import cpu
+
+pytestmark = pytest.mark.skipif(not cpu.supports("avx2"), reason="this CPU lacks AVX2")
+
+_OLD, _NEW = ("r8d", "r9d", "r10d", "r11d"), ("r12d", "r13d", "r14d", "r15d")
+
+
+def rounds(name, family, columns=(0, 1, 2, 3), start="", middle="nop", end=""):
+    """Three, in each of which four words are each the XOR of four lookups."""
+    words = [f"imul {word}, edi, {77 + 1234568 * n}" for n, word in enumerate(_OLD)]
+    body = []
+    for number, word in enumerate(_NEW):
+        body.append(f"mov {word}, [rsi+{4 * number}]")
+        for byte, column in enumerate(columns):
+            body.append(f"mov ecx, {_OLD[(number + byte) % 4]}; shr ecx, {8 * byte}; movzx ecx, cl")
+            body.append(f"xor {word}, [rbx+4*rcx+{1024 * column}]")
+        body += [middle] * (number == 1)
+    body += [f"mov {old}, {new}" for old, new in zip(_OLD, _NEW, strict=True)]
+    steps = [start, f"lea rbx, {family}", *words, "mov edx, 3; 7: nop", *body, "dec edx; jnz 7b", end, "xor ecx, ecx"]
+    return Case(name, "; ".join(filter(None, steps)))
+
+
+_MOVING = "push rax; push r8; sub rsp, 24; mov [rsp], rdx; mov rbp, [rsp+24]; add rsp, 24; pop rax; pop rdi"
+_UNTIDY = "; ".join(f"mov qword ptr [rsp-{at}], 0" for at in range(8, 48, 8))
+OWN = [
+    rounds("forward", "[rip+fixed_forward]"),
+    rounds("backward", "[rip+fixed_backward]", columns=(2, 0, 3, 1)),
+    rounds("no_round", "[rip+fixed_forward]", columns=(0, 1, 2, 2)),
+    rounds("other_box", "[rip+fixed_inverted_words]"),
+    rounds("writable", "[rip+open_forward]"),
+    rounds("pushes", "[rip+fixed_forward]", middle=_MOVING, end=_UNTIDY),
+    rounds("uses_xmm9", "[rip+fixed_forward]", start="movq xmm9, rdi", middle="paddd xmm9, xmm9"),
+]
+_MIXED = tables.families() | tables.algebraic()
+CASES = {case.name: case for case in (*OWN, *SHARED.values(), *(programs.network(n, _MIXED) for n in range(6)))}
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return harness.harden(tmp_path_factory.mktemp("avx2"), list(CASES.values()), tables.assembly(), targets=["avx2"])
+
+
+def under_qemu(cpu_model):
+    return lambda argv, **options: run_native(["qemu-x86_64", "-cpu", cpu_model, *argv], **options)
+
+
+def test_they_compute_the_same(library, comparer):
+    assert library.compare(comparer, run_native) == dict.fromkeys(CASES, "ok")
+
+
+def test_so_do_the_sweeps_that_stand_in_for_aes_ni(library, comparer, tmp_path):
+    sweeping = replace(library, path=tmp_path / "sweeping.so")
+    sweeping.path.write_bytes(limited(library.path.read_bytes(), "avx2", aes=False))
+    assert sweeping.compare(comparer, run_native) == dict.fromkeys(CASES, "ok")
+
+
+def test_a_cpu_without_aes_ni_gets_a_sweep(library, comparer, tmp_path):
+    few = replace(library, cases=OWN[:4])
+    assert set(few.compare(comparer, under_qemu("max,-aes")).values()) == {"ok"}
+    # With `or al, 1` for `and al, cl`, the start-up routine finds it on any CPU.
+    data, found = library.path.read_bytes(), bytes.fromhex("0f95c020c8")
+    assert data.count(found) == 1
+    (tmp_path / "rash.so").write_bytes(data.replace(found, bytes.fromhex("0f95c00c01")))
+    verdicts = replace(few, path=tmp_path / "rash.so").compare(comparer, under_qemu("max,-aes"))
+    assert set(verdicts.values()) == {"index 0: signal 4 in the hardened code"}
+
+
+@pytest.mark.parametrize(
+    ("name", "strategy", "instructions"),
+    [
+        ("forward", "computed", {"vaesenc": 1, "vaesenclast": 0, "to_scalar": 4}),
+        ("backward", "computed", {"vaesdec": 1}),
+        ("no_round", "computed", {"vaesenc": 0, "vaesenclast": 1}),
+        ("other_box", "computed", {"vaesenc": 0, "vaesenclast": 1}),
+        ("writable", "select", {"vaesenc": 0, "vaesenclast": 0}),
+        ("pushes", "computed", {"vaesenc": 1, "push": 0, "pop": 0}),
+        ("linear_table", "computed", {"vaesenclast": 0}),
+    ],
+)
+def test_has_the_expected_code(name, strategy, instructions, library):
+    sites, counts = library.sites(CASES[name], "load"), census(library, name, loop=False)
+    assert {(site.strategy, "in a vector network" in site.method) for site in sites} == {(strategy, True)}
+    assert all(site.method.startswith("computed") == (strategy == "computed") for site in sites)
+    assert {mnemonic: counts[mnemonic] for mnemonic in instructions} == instructions
+
+
+def test_there_is_none_where_the_program_uses_the_registers(library):
+    assert not any("network" in site.method for site in library.sites(CASES["uses_xmm9"], "load"))
+
+
+@pytest.mark.parametrize("doit", [False, True])
+def test_verify_runs_both_ways(doit, tmp_path):
+    box = ",".join(map(str, tables.algebraic()["inverted_bytes"][1][0]))
+    lookups = " ^ ".join(f"(unsigned)box[key >> {at} & 255] << {at}" for at in (0, 8, 16, 24))
+    source = f"static const unsigned char box[256] = {{{box}}}; unsigned f(unsigned key) {{ return {lookups}; }}"
+    original, output = build.shared_library(tmp_path / "libf.so", source), tmp_path / "out.so"
+    report = vectbin.harden(original, output, secrets=["f:arg0"], targets=["avx2"], doit=doit)
+    assert not report.remaining and {site.strategy for site in report.sites if site.kind == "load"} == {"computed"}
+    checks = vectbin.verify(original, output).checks
+    assert [(x.target, x.verdict) for x in checks] == [("avx2", "holds"), ("avx2 without AES-NI", "holds")]
+    assert checks[0].steps < checks[1].steps

@@ -1,0 +1,148 @@
+"""Without AVX-512 a network runs in the program's xmm8-15, which one stack scope keeps for the whole function.
+
+The scope has all that a network spans, and whatever lies between two such stretches and does not mind where the stack
+pointer is, so that a loop is not left in every round. Compilers put pushes and pops among the first and last lookups.
+Those become moves, and the stack pointer stays where it is.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from itertools import pairwise
+
+from iced_x86 import Mnemonic, OpKind, Register
+
+from vectbin.codegen.decode import operand_of
+from vectbin.codegen.inst import RSP, SCOPE_BYTES, inst
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.rewritten import Rewritten
+from vectbin.codegen.stack_scope import StackScope
+from vectbin.codegen.stub import Stub
+from vectbin.ir import registers
+from vectbin.ir.function import Block, Function
+from vectbin.ir.instruction import Operation
+from vectbin.ir.semantics import signed
+from vectbin.passes.memory.aliases import orders_memory
+from vectbin.passes.memory.avx2_sse2.builder import BORROWED, NarrowBuilder, settled
+from vectbin.passes.memory.vectorize.builder import TreeBuilder
+from vectbin.passes.memory.vectorize.spills import spill
+from vectbin.passes.memory.vectorize.words import TreeStep
+from vectbin.support.graphs import walk
+
+REGISTERS = range(8, 16)
+_KEPT_BYTES = 16 * len(REGISTERS)
+_MAX_SPILLED = _MAX_RAISED = 512
+"""With these, the scope keeps within what added code may take of the stack."""
+
+_Edges = Mapping[Operation, list[Operation]]
+
+
+class Borrowing:
+    def __init__(self, rewritten: Rewritten, settles: bool) -> None:
+        """With `settles`, upper halves may be cleared after use."""
+        self._rewritten, self._settles, self._spilled = rewritten, settles, 0
+        self._moves: dict[Operation, int] = {}
+        """The instructions that must be in the scope, and how far each raises the stack pointer."""
+        self._raised: dict[int, int] = {}
+
+    def fit(self, code: TreeBuilder, count: int, is_entered: bool) -> None:
+        """Make a tree's code do with so many registers. With `is_entered` it starts with a vector. Raises Refusal."""
+        spilled, steps = spill(code, count, _KEPT_BYTES), _spanned(code, is_entered)
+        # Neither the scope nor a block of it ends just after a move.
+        moves = {x.previous.operation: _move(x.previous.operation, x.live) for x in steps if x.position and x.previous}
+        if spilled > _MAX_SPILLED or not all(moves.get(step.operation) or _is_calm(step.operation) for step in steps):
+            raise Refusal(Reason.FEW_VECTORS)
+        self._moves |= {step.operation: moves.get(step.operation, 0) for step in steps}
+        self._spilled = max(self._spilled, spilled)
+
+    def close(self, usable: Collection[Block]) -> None:
+        """After the last tree. The scope may grow over these blocks. Raises Refusal."""
+        allowed = {op for block in usable for op in block.operations if op in self._moves or _is_calm(op)}
+        after, before = _edges(self._rewritten.function, usable, allowed)
+        inside = set(walk(self._moves, after.__getitem__)) & set(walk(self._moves, before.__getitem__))
+
+        def near(operation: Operation) -> dict[Operation, int]:
+            """With how much higher the stack pointer is there."""
+            rises = {other: self._moves.get(operation, 0) for other in after[operation]}
+            rises |= {other: -self._moves.get(other, 0) for other in before[operation]}
+            return {other: rise for other, rise in rises.items() if other in inside}
+
+        for start in (operation for operation in self._moves if operation.address not in self._raised):
+            heights = {start: 0}
+            for operation in walk([start], near):
+                for other, rise in near(operation).items():
+                    if heights.setdefault(other, heights[operation] + rise) != heights[operation] + rise:
+                        raise Refusal(Reason.STACK_MOVES)
+            lowest = min(heights.values())
+            self._raised |= {operation.address: height - lowest for operation, height in heights.items()}
+        if max(self._raised.values(), default=0) > _MAX_RAISED:
+            raise Refusal(Reason.STACK_MOVES)
+
+    def install(self, stubs: Iterable[Stub]) -> None:
+        """For the code of all the trees."""
+        used = {x for stub in stubs for each in stub.insts for x in each.registers() if x.kind == "vector"}
+        if not used:
+            return
+        settles = self._settles and any(register.width == 256 for register in used)
+        count = max(max(register.number for register in used) + 1 - REGISTERS.start, 2 * settles)
+        size = _KEPT_BYTES + self._spilled if self._spilled else 16 * count
+
+        def enter(_: int) -> Stub:
+            code = NarrowBuilder("avx2")
+            code.either("keep", SCOPE_BYTES, count)
+            return code.finish()
+
+        def leave(live: int) -> Stub:
+            code = settled(live) if settles else NarrowBuilder("avx2")
+            code.either("give_back", SCOPE_BYTES, count, size)
+            return code.finish()
+
+        rewritten, raised = self._rewritten, self._raised
+        blocks = frozenset(rewritten.function.block_of[address].address for address in raised)
+        rewritten.scopes.append(StackScope(frozenset(raised), blocks, size + registers.RED_ZONE, enter, leave, raised))
+        rewritten.instead |= {operation.address: _as_move(operation) for operation, by in self._moves.items() if by}
+
+
+def _spanned(code: TreeBuilder, is_entered: bool) -> list[TreeStep]:
+    """The steps with vector code, and those between them."""
+    steps = [step for steps in code.tree.steps.values() for step in steps]
+    busy = [step for step in steps if code.before.get(step)]
+    earlier, later = set(walk(busy, lambda step: [step.previous] if step.previous else [])), set(busy)
+    for step in steps:
+        if is_entered or step.previous in later:
+            later.add(step)
+    return [step for step in steps if step in earlier and step in later]
+
+
+def _edges(function: Function, blocks: Iterable[Block], allowed: set[Operation]) -> tuple[_Edges, _Edges]:
+    """What may come just after each instruction, and just before it."""
+    after, before = defaultdict(list), defaultdict(list)
+    for block in blocks:
+        onward = ((block.operations[-1], first) for to in block.edges for first in function.blocks[to].operations[:1])
+        for first, second in filter(allowed.issuperset, (*pairwise(block.operations), *onward)):
+            after[first].append(second)
+            before[second].append(first)
+    return after, before
+
+
+def _as_move(operation: Operation) -> Stub:
+    register = operand_of(operation.instruction, 0)
+    moves = {Mnemonic.PUSH: [inst("mov", RSP + -8, register)], Mnemonic.POP: [inst("mov", register, RSP + 0)]}
+    return Stub(moves.get(operation.instruction.mnemonic, []), reserved=register.locations)
+
+
+def _is_calm(operation: Operation) -> bool:
+    return not orders_memory(operation) and not (operation.access.reads | operation.access.writes) & BORROWED
+
+
+def _move(operation: Operation, live_after: int) -> int:
+    """How far it raises the stack pointer, if that is all that a move cannot do; and else 0."""
+    instruction = operation.instruction
+    if instruction.op_count == 0 or instruction.op0_kind != OpKind.REGISTER:
+        return 0
+    if instruction.mnemonic in (Mnemonic.PUSH, Mnemonic.POP):
+        is_plain = Register.RAX <= instruction.op0_register <= Register.R15 and instruction.op0_register != Register.RSP
+        return int(instruction.stack_pointer_increment * is_plain)
+    by_number = instruction.op_count == 2 and instruction.op1_kind in (OpKind.IMMEDIATE8TO64, OpKind.IMMEDIATE32TO64)
+    if instruction.op0_register != Register.RSP or not by_number or live_after & registers.FLAGS:
+        return 0
+    return int({Mnemonic.ADD: 1, Mnemonic.SUB: -1}.get(instruction.mnemonic, 0) * signed(instruction.immediate(1), 64))
