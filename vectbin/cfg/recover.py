@@ -27,11 +27,11 @@ from vectbin.ir.registers import ARGUMENTS
 _ABORTING = re.compile(
     r"abort|__(stack_chk|assert|assert_perror|chk|fortify)_fail|__cxa_(pure_virtual|call_unexpected)|_ZSt9terminatev"
 )
+THROWING = re.compile(r"__cxa_(re)?throw|__cxa_throw_bad_array_new_length|_Unwind_Resume|_ZN?St.*__throw_.*")
 _LEAVING = re.compile(
-    r"(_|quick_|pthread_)?exit|_Exit|v?errx?|(_|sig)?longjmp|__longjmp_chk|__libc_start_main"
-    r"|__cxa_(re)?throw|_Unwind_Resume|_ZSt.*__throw_.*"
+    r"(_|quick_|pthread_)?exit|_Exit|v?errx?|(_|sig)?longjmp|__longjmp_chk|__libc_start_main|" + THROWING.pattern
 )
-"""These two are the imports that never return."""
+"""These are the imports that never return."""
 _MAX_NESTING = 100
 """Callees deeper than this are taken to return, which is always safe."""
 

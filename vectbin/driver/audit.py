@@ -90,6 +90,7 @@ class _Claims:
     def __init__(self, record: Record) -> None:
         self._hardened = {site.address for site in record.sites if site.status == "hardened"}
         self._remaining = {(site.address, site.kind) for site in record.sites if site.status == "remaining"}
+        self._remaining |= {(address, "branch") for address in record.dead_checks}
         waived = {(waiver.address, kind) for waiver in record.policy.waived for kind in get_args(ChannelKind)}
         self._remaining |= waived - {(site.address, site.kind) for site in record.sites}
         functions = {site.function for site in record.sites}

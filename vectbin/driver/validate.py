@@ -183,6 +183,7 @@ def _validate(
     # Linearization makes more values depend on secrets than the first scan could know of.
     uncertain = {site[0] for site in outcomes if site[1:] in remaining}
     uncertain |= {function for _, _, function, mark in output.marks if clone_ids.instance_of(mark.origin)}
+    remaining |= {(address, "branch") for address in first.dead_checks}
     is_large_run = first.summarizer.limits.bottom_up
     news: dict[Leak, Finding] = {}
     doubted: dict[int, Leak] = {}

@@ -82,6 +82,8 @@ class Record:
 
     An address in another is then as `elf.linked` maps that.
     """
+    dead_checks: tuple[int, ...] = ()
+    """The branches to a throw that ranges proved dead. A value that has been through a sweep has lost its range."""
 
     @property
     def targets(self) -> tuple[str, ...]:

@@ -67,6 +67,7 @@ def _record(stored: StoredRecord, image: Image) -> Record:
         variants=variants,
         shortcuts=Shortcuts(shortcuts.unfollowed, shortcuts.given_up, shortcuts.specialised) if shortcuts else None,
         together=stored.together,
+        dead_checks=stored.dead_checks,
     )
 
 

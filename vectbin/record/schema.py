@@ -62,3 +62,4 @@ class StoredRecord(Struct):
     variants: list[StoredVariant]
     shortcuts: StoredShortcuts | None = None
     together: dict[str, _Digest] = {}
+    dead_checks: tuple[int, ...] = ()

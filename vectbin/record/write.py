@@ -32,6 +32,7 @@ def encode(record: Record) -> bytes:
         variants=[_variant(variant) for variant in record.variants],
         shortcuts=StoredShortcuts(*record.shortcuts) if record.shortcuts else None,
         together=dict(record.together),
+        dead_checks=record.dead_checks,
     )
     # Not msgspec's encoder, which refuses the lone surrogates that stand for a name's stray bytes.
     return zlib.compress(json.dumps(msgspec.to_builtins(stored), separators=(",", ":")).encode(), 9)

@@ -13,6 +13,7 @@ SWITCH_RANGE = "A switch stays within its jump table, and a computed goto within
 DISPATCH_RANGE = "An index into a constant array of functions, or of tables of them, stays within it."
 LEFTOVERS = "A call passes nothing in or after an argument register that was not set since an earlier call."
 ABORTING_PATHS = "What happens on a path that can only abort does not matter."
+PANICS = "The code behind a Rust panic reads no secret but those that it is handed."
 FATAL_ERROR = "The import named error is the C library's, which does not return if its status is not zero."
 PUBLIC_FIELD = "A field is public if it is a pointer, or a length or mode in which the file stores no secret."
 PUBLIC_ARGUMENT = "An argument is public if it is a length, or a mode that is only compared whole."

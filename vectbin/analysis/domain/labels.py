@@ -91,6 +91,8 @@ class InputUses:
     """What a function and its callees use their inputs for."""
 
     control: int = 0
+    checked: int = 0
+    """What decides whether it throws or panics."""
     index: int = 0
     table_index: int = 0
     """Indices into tables in the file."""
@@ -140,6 +142,7 @@ class InputUses:
         """Replace the may-clobber labels by what they were found to mean. Only flows of data count from here on."""
         for use in (
             "control",
+            "checked",
             "index",
             "table_index",
             "output",

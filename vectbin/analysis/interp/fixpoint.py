@@ -8,7 +8,7 @@ from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import widening
 from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
-from vectbin.analysis.domain.labels import OverBudget, indirect
+from vectbin.analysis.domain.labels import OverBudget, either, indirect
 from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import FRAME, Root
 from vectbin.analysis.domain.state import AbstractMachine, State, merger
@@ -19,6 +19,7 @@ from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.calls import Caller, Summaries
 from vectbin.analysis.interproc.summary import ArgumentFacts
 from vectbin.analysis.models import streams
+from vectbin.cfg.throws import Checks
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.registers import ARGUMENTS, RSP
@@ -48,6 +49,9 @@ class Interpreter:
         """The state at the start of each block."""
         self.returning: set[int] = set()
         """The blocks from which the function returns."""
+        self.checks = Checks({}, {}) if self.executor.strict else summaries.throws.checks(function)
+        self.failing: set[int] = set()
+        """The checks that ranges do not prove dead."""
         self.budget = BUDGET
 
         self._start = State()
@@ -215,7 +219,9 @@ class Interpreter:
 
     def _leave(self, block: Block, state: State, control: Value | None) -> None:
         at = block.operations[-1].address if block.operations else block.address
-        if control is not None:
+        if control is not None and block.address in self.checks.failing:
+            self._check(block, state, control)
+        elif control is not None:
             self._steer(block, control)
         match block.ending:
             case Ending.LOCAL:
@@ -266,6 +272,17 @@ class Interpreter:
         if labels != self._steering.get(block.address, 0):
             self._steering[block.address] = labels
             self._steering_changes += 1
+
+    def _check(self, block: Block, state: State, control: Value) -> None:
+        """A branch to a throw is dead or else remains. It then shows its outcome, which so makes nothing secret."""
+        branch, uses = block.operations[-1], self.machine.memory.uses
+        condition, flip = branch.semantics.control, block.successors.index(self.checks.failing[block.address])
+        uses.control |= control.labels
+        if condition and condition.op == "condition" and self.executor.guards.excludes(state, condition.value ^ flip):
+            return
+        self.failing.add(block.address)
+        self.executor.observe(branch, "branch", control.labels)
+        uses.checked |= either(control.labels)
 
     def _branch(self, block: Block, state: State) -> None:
         condition = block.operations[-1].semantics.control

@@ -1,8 +1,8 @@
 """The direct calls between functions, and an order in which callees come first."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Set
-from itertools import accumulate
+from collections.abc import Callable, Hashable, Iterable
+from itertools import accumulate, filterfalse
 
 import networkx
 
@@ -17,9 +17,9 @@ _OUTSIDE = "outside"
 
 
 class CallGraph:
-    def __init__(self, program: Program, skipped: Set[int] = frozenset()) -> None:
-        """Calls of the `skipped` functions are left out."""
-        self.program, self._skipped = program, skipped
+    def __init__(self, program: Program, is_skipped: Callable[[int], bool]) -> None:
+        """Calls of the skipped functions are left out."""
+        self.program, self._is_skipped = program, is_skipped
         self._callees: dict[int, list[int]] = {}
         self._sizes: dict[int, int] = {}
         self._surveyed: dict[int | None, set[int]] = defaultdict(set)
@@ -45,7 +45,7 @@ class CallGraph:
             if self.calls_through_pointer(address):
                 callees.update(filter(None, map(program.fixed_callee, program.function(address).operations())))
             found = {callee.address for callee in callees if callee.address is not None}
-            self._callees[address] = sorted(found - self._skipped)
+            self._callees[address] = sorted(filterfalse(self._is_skipped, found))
         return self._callees[address]
 
     def is_within(self, limit: float, function: int, callees: Callable[[int], Iterable[int]] | None = None) -> bool:

@@ -4,8 +4,8 @@ from typing import Protocol
 
 from iced_x86 import Register
 
-from vectbin.analysis.domain import values
-from vectbin.analysis.domain.labels import ANY_INPUT, UNIDENTIFIED, indirect, union
+from vectbin.analysis.domain import roots, values
+from vectbin.analysis.domain.labels import ANY_INPUT, UNIDENTIFIED, Source, indirect, union
 from vectbin.analysis.domain.roots import FRAME, Kind, Root
 from vectbin.analysis.domain.state import State, merger
 from vectbin.analysis.domain.values import Value
@@ -29,15 +29,17 @@ from vectbin.analysis.models.libc import Allocate, BlockFunction, StringFunction
 from vectbin.analysis.models.printf import PrintOrExit
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.leftovers import CALL_THROUGH_RAX
+from vectbin.cfg.throws import Throws
 from vectbin.ir import registers
 from vectbin.ir.function import Callee, Function
 from vectbin.ir.registers import ARGUMENTS, RSP
 from vectbin.policy.model import Policy
-from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, LEFTOVERS, MISSED_SLOTS
+from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, LEFTOVERS, MISSED_SLOTS, PANICS
 
 _SYSTEM_CALL = imports.SystemCall((registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:]))
 _UNKNOWN_POINTER = Note("a call through an unknown pointer")
 _OTHER_TARGETS = Note("a call through a pointer that may also hold a function that was not found")
+_PANIC = Note("the code that prints a panic")
 _NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
 
 
@@ -45,6 +47,7 @@ class Summaries(Variables, Protocol):
     policy: Policy
     linked: LinkedLibc
     io_branches: IoBranches
+    throws: Throws
 
     def attempt(self, address: int) -> Summary | None: ...
 
@@ -181,6 +184,8 @@ class Caller:
         linked = self.summaries.linked
         if callee.address == 0 and self.program.image.fixed_address:  # a weak function that is absent
             return state.copy(), False
+        if self.summaries.throws.is_panic(callee.address):
+            return self._panic(at, state), False
         if callee.address in linked.models:
             callee = Callee(name=linked.models[callee.address])
         if callee.address is None:
@@ -193,6 +198,14 @@ class Caller:
             except NoSummary as missing:
                 why = Note(f"{self.program.name(callee.address)}, which {missing.note.text}", missing.note.obstacle)
         return self._call_external(at, state, callee, why, slot), True
+
+    def _panic(self, at: int, state: State) -> State:
+        """The runtime may print what it is handed, and changes nothing that its callers see."""
+        call = ExternalCall(self.executor, at, state.copy())
+        self._show(at, call.reached(self._passed(call), only=True)[0], _PANIC)
+        self.assumptions[PANICS, ""] = None
+        call.clobber()
+        return call.state
 
     def _call_external(self, at: int, state: State, callee: Callee, why: Note, slot: int | None) -> State:
         """Apply the model of an import, or else let unknown code run."""
@@ -216,7 +229,7 @@ class Caller:
             self._assume(BLOCK_MOVES, name, executor.carried[at])
         for item in (item for item in policy.imports if item.name == name):
             streams.fill_named(ExternalCall(executor, at, state), call, model, item)
-        self._show(at, shown | answers, why)
+        self._show(at, 0 if name == "_Unwind_Resume" else shown | answers, why)  # what it unwinds was thrown before
         if isinstance(model, PrintOrExit):
             self.assumptions[FATAL_ERROR, ""] = None
         if model.returns_twice:
@@ -263,10 +276,12 @@ class Caller:
 
     def _summary(self, address: int, state: State) -> Summary:
         summary = self.summaries.follow(self.function, address)
-        if not summary.open_calls:
+        if not (summary.open_calls or summary.uses.checked):
             return summary
-        known = ((location, self.executor.machine.get(state, location)) for location in ARGUMENTS)
-        facts = tuple((location, Value(0, 64, value.parts)) for location, value in known if self._leads_to_code(value))
+        passed = {location: self.executor.machine.get(state, location) for location in ARGUMENTS}
+        known = {location for location, value in passed.items() if summary.open_calls and self._leads_to_code(value)}
+        known |= _bounded_for_checks(summary, passed)
+        facts = tuple((location, Value(0, 64, value.parts)) for location, value in passed.items() if location in known)
         return self.summaries.specialise(self.function, summary, facts) if facts else summary
 
     def _specialised(self, call: Substitution) -> Substitution:
@@ -322,3 +337,10 @@ class Caller:
             state.registers |= {registers.RAX: values.pointer(0, *found).numbered((at, registers.RAX))} if found else {}
         state.compared = None
         return state
+
+
+def _bounded_for_checks(callee: Summary, passed: dict[int, Value]) -> set[int]:
+    """The arguments whose ranges may prove a callee's bounds check dead, if that could be a secret one."""
+    checked = (at for at in passed if callee.labels.existing(Source("register", start=at)) & callee.uses.checked)
+    bounded = {at for at in checked if not passed[at].pointers and roots.is_bounded(passed[at].number)}
+    return bounded if any(passed[at].labels for at in bounded) else set()

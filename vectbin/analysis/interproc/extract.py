@@ -54,13 +54,13 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
     for (at, channel), shown in executor.observed.items():
         if channel != "unanalysed" and _only_if_aborting(function, at, channel):
             assumed.append((ABORTING_PATHS, "", shown))
-        else:
+        elif not _is_dead(run, at):
             observed[at, channel] = shown
     calls = []
     for call in caller.calls.values():
         if function.block_of[call.address].address in function.structure.no_return:
             assumed += [(ABORTING_PATHS, "", mine) for mine in set(call.passed.values()) if mine]
-        else:
+        elif not _is_dead(run, call.address):
             calls.append(call)
     policy = caller.summaries.policy
     if function.address in memory.image.initializers and (chosen_by := _configuration(outside, memory, policy)):
@@ -80,9 +80,25 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
         assumptions=[ConditionalAssumption(*guess) for guess in assumed],
         open_calls=frozenset(caller.pointers.open),
         work=run.work,
+        after_checks=_after_checks(run),
+        dead_checks=tuple(function.blocks[at].operations[-1].address for at in run.checks.failing.keys() - run.failing),
     ).settled()
     summary.exit = declared.declassified(summary.exit, policy, function.address)
     return summary
+
+
+def _is_dead(run: Interpreter, at: int) -> bool:
+    """Whether an instruction runs only after a check has failed that never does."""
+    checks = run.checks.behind.get(run.function.block_of[at].address)
+    return checks is not None and run.failing.isdisjoint(checks)
+
+
+def _after_checks(run: Interpreter) -> dict[int, int]:
+    blocks, observed, found = run.function.blocks, run.executor.observed, dict[int, int]()
+    for block, checks in run.checks.behind.items():
+        if labels := union(observed.get((blocks[at].operations[-1].address, "branch"), 0) for at in checks):
+            found |= dict.fromkeys((block, *(operation.address for operation in blocks[block].operations)), labels)
+    return found
 
 
 def _configuration(state: State, memory: Memory, policy: Policy) -> list[Source]:

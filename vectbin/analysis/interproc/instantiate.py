@@ -41,6 +41,7 @@ class Substitution:
         """The record of this call. It also passes on what the callee uses its inputs for."""
         mine, theirs = self.memory.uses, self.callee.uses
         mine.control |= self.labels(direct(theirs.control))
+        mine.checked |= self.labels(theirs.checked)
         mine.index |= self.labels(direct(theirs.index))
         mine.table_index |= self.labels(direct(theirs.table_index))
         mine.lengths |= self.labels(theirs.lengths)

@@ -34,6 +34,7 @@ from vectbin.analysis.interproc.summary import (
 )
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
+from vectbin.cfg.throws import Throws
 from vectbin.errors import InputError
 from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
@@ -80,7 +81,7 @@ class Summarizer:
         self.policy = Policy()
         self.constants = Constants(program.image, program.pointer_tables)
         self.linked = LinkedLibc(program)
-        self.io_branches = IoBranches(program)
+        self.io_branches, self.throws = IoBranches(program), Throws(program)
         self.done: dict[SummaryKey, Summary | Note] = {}
         """Each summary, or why there is none."""
         self.unfollowed: dict[Edge, Note] = {}
@@ -100,7 +101,7 @@ class Summarizer:
 
     @cached_property
     def graph(self) -> CallGraph:
-        return CallGraph(self.program, self.linked.library)
+        return CallGraph(self.program, lambda at: at in self.linked.library or self.throws.is_panic(at))
 
     def of(self, address: int, facts: ArgumentFacts = ()) -> Summary:
         """Raises NoSummary."""

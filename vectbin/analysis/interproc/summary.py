@@ -118,6 +118,10 @@ class Summary:
     """The inputs that it or a callee calls as unknown code, and that its caller may know."""
     work: int
     """The steps that its run took."""
+    after_checks: dict[int, int] = field(default_factory=dict)
+    """For each instruction on the way to a throw, the labels of the checks that lead there."""
+    dead_checks: tuple[int, ...] = ()
+    """The branches to a throw that are never taken."""
     relevant: int = 0
     """The labels that reach an observer, here or in a callee."""
 
@@ -143,10 +147,19 @@ class Summary:
         assumptions = [guess._replace(labels=guess.labels and settled(guess.labels)) for guess in self.assumptions]
         relevant = union(observed.values()) | union(guess.labels or 0 for guess in assumptions)
         relevant |= union(mine for call in calls for mine in call.passed.values())
-        left = self.exit.relabelled(settled)
         return replace(
-            self, exit=left, observed=observed, calls=calls, assumptions=assumptions, relevant=either(relevant)
+            self,
+            exit=self.exit.relabelled(settled),
+            observed=observed,
+            calls=calls,
+            assumptions=assumptions,
+            after_checks={at: settled(labels) for at, labels in self.after_checks.items()},
+            relevant=either(relevant),
         )
+
+    def is_behind_secret_check(self, at: int, secret: int) -> bool:
+        """That check is then the one site, and what throws adds none."""
+        return bool(either(self.after_checks.get(at, 0)) & secret)
 
 
 def is_bookkeeping(summary: Summary, source: Source) -> bool:

@@ -2,6 +2,7 @@
 
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
+from vectbin.cfg.throws import Throws
 from vectbin.elf.scope import lacking
 from vectbin.errors import InputError
 from vectbin.ir.instruction import Flow
@@ -20,6 +21,9 @@ def entry_points(program: Program, policy: Policy) -> tuple[int, ...]:
             others = program.exports | set(filter(program.may_be_function, xrefs.taken)) | set(image.initializers)
         else:
             others = _callbacks(program, policy.main or 0)
+        exported = (symbol.address for symbol in image.symbols if symbol.exported)
+        entered = {*exported, *image.initializers, *filter(None, [policy.main])}
+        others -= Throws(program).only_in_panics(others - entered, entered)
         found |= set(filter(xrefs.is_code, others)) | ({policy.main} if policy.main else set())
     return tuple(sorted(found))
 

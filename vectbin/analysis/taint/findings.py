@@ -63,6 +63,11 @@ class Analysis:
     def functions(self) -> set[int]:
         return {summary.function.address for summary in self.secrets.labels}
 
+    @property
+    def dead_checks(self) -> tuple[int, ...]:
+        dead = {address for summary in self.secrets.labels for address in summary.dead_checks}
+        return tuple(sorted(dead - {finding.address for finding in self.findings}))
+
 
 def analyse(
     summarizer: Summarizer,
@@ -107,6 +112,8 @@ def analyse(
     for summary in secrets.labels:
         function = summary.function
         for (address, channel), labels in summary.observed.items():
+            if summary.is_behind_secret_check(address, secrets.labels[summary]):
+                continue
             if bit := secrets.among(summary, labels) or (channel == "unanalysed" and summary.labels.unidentified):
                 note = summary.notes.get(address) if channel in ("call", "unanalysed") else None
                 text, obstacle = note or (None, None)

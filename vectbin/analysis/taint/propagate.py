@@ -43,7 +43,7 @@ class Secrets:
             for call in summary.calls:
                 self.callers[call.callee.function.address].append((summary, call))
                 known = self.labels.get(call.callee, 0)
-                for bit, passed in call.passed.items():
+                for bit, passed in () if summary.is_behind_secret_check(call.address, secret) else call.passed.items():
                     if not bit & known and (mine := either(passed) & secret):
                         known |= bit
                         self.came_by[call.callee, bit] = Passed(summary, call.address, _plainest(summary, mine))
