@@ -199,6 +199,8 @@ def insert(whole: Value, offset: int, piece: Value) -> Value:
 
 def apply(op: Operator, a: Value, b: Value) -> Value:
     width = a.width
+    if op == "and" and a.low and a.low.width < 8 and b.number.low >= 0 and not b.number.high >> a.low.width:
+        a = zero_extend(a.low, width).tainted(a.labels)
     parts = _applied(op, a.parts, width, b.parts, b.width)
     vn = None
     if a.vn and op in ("add", "sub") and len(b.parts) == 1 and b.number.exact:

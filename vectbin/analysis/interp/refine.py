@@ -26,6 +26,8 @@ class Guards:
         self.machine = machine
         self.limits: dict[Hashable, set[int]] = defaultdict(set)
         """What each definition is compared with. A loop's counter is likely to stop there."""
+        self.if_zero: dict[Hashable, Value] = {}
+        """For a definition that keeps some low bits of a value: what holds of that value's lowest if it is zero."""
         self.inputs_are_pointers = False
         """Whether offsets from an input are taken not to wrap around."""
 
@@ -64,7 +66,9 @@ class Guards:
             return []
         (left, right, _), (relation, signed) = compared, RELATIONS[condition]
         sides = ((left, relation, right), (right, _MIRRORED[relation], left))
-        return [known for side in sides if side[0].vn and (known := self._bound(*side, signed))]
+        found = [known for side in sides if side[0].vn and (known := self._bound(*side, signed))]
+        is_zero = relation == "==" and right.is_null and left.vn and not left.vn.delta and left.vn.width >= 8
+        return [*found, *filter(None, [self.if_zero.get(left.vn.definition)])] if is_zero and left.vn else found
 
     def _bound(self, value: Value, relation: str, other: Value, signed: bool) -> Value | None:
         assert value.vn is not None

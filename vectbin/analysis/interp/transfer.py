@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from iced_x86 import Mnemonic
+
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.labels import indirect
 from vectbin.analysis.domain.roots import FRAME, THREAD, Kind, Root
@@ -137,6 +139,8 @@ class Executor:
         if semantics.mask:
             self.observe(operation, "mask", self.evaluate(semantics.mask, state).labels)
         comparison = semantics.comparison
+        if comparison and self.strict and operation.instruction.mnemonic in (Mnemonic.TEST, Mnemonic.AND):
+            self._note_bits(operation, state, loaded)
         if semantics.flags:
             early = comparison and not comparison.afterwards
             state.compared = self._compare(operation, state, loaded) if early else None
@@ -229,7 +233,23 @@ class Executor:
         assert comparison is not None
         left, right = (self.evaluate(side, state, loaded) for side in comparison[:2])
         self.use_tracker.compares(operation.address, left, right)
+        if left.vn is None and (operation.address, "tested") in self.guards.if_zero:
+            left = left.numbered((operation.address, "tested"))
         return Compared(left, right, comparison.result_only)
+
+    def _note_bits(self, operation: Operation, state: State, loaded: Sequence[Value]) -> None:
+        """gcc turns `(x & 31) < 8` into a test of `x & 24`, and masks `x` only afterwards."""
+        comparison, writes = operation.semantics.comparison, operation.semantics.writes
+        assert comparison is not None
+        masked, name = (writes[0].data, writes[0].field.location) if writes else (comparison.left, "tested")
+        masked = masked.args[0] if masked.op == "zero_extend" else masked
+        bits = masked.args[1].value if masked.op == "and" and masked.args[1].op == "constant" else 0
+        self.guards.if_zero.pop((operation.address, name), None)
+        if 1 < (lowest := bits & -bits) <= bits < 128 and (bits + lowest).bit_count() == 1:
+            low = values.truncate(self.evaluate(masked.args[0], state, loaded), bits.bit_length())
+            if low.vn:
+                known = values.number(0, low.width, intervals.make(0, lowest - 1, 1, low.width))
+                self.guards.if_zero[operation.address, name] = known._replace(vn=low.vn)
 
     def _store(self, operation: Operation, state: State, loaded: Sequence[Value]) -> int:
         observed = stored = 0

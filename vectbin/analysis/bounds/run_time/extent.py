@@ -95,8 +95,7 @@ class RunTimeExtents:
             start, stop = address.given(dict.fromkeys(secrets, Polynomial.of(0))), None
         else:
             start, stop = self._over_loop(block, address, size)
-        likely = self.forms.read(moment, operation.access.memory[0].address).value
-        found = self.witnesses.of(block, likely, start, stop, size, needs == "writable")
+        found = self.witnesses.of(moment, start, stop, size, needs == "writable")
         if not found:
             return None
         first = found[0]

@@ -51,6 +51,7 @@ class Forms:
     """Its methods raise OverBudget."""
 
     def __init__(self, views: AnalysisRuns) -> None:
+        self.likely = views.likely
         self._runs = [views.likely, *(run for run, _ in views.tainted)]
         self._secrets = [labels for _, labels in views.tainted]
         self.function, self.structure = views.strict.function, views.strict.structure
@@ -60,6 +61,8 @@ class Forms:
         self._remainders: dict[Symbol, tuple[Moment, Expr]] = {}
         """The signed ones."""
         self._signs: set[Symbol] = set()
+        self._dear: dict[Symbol, Polynomial] = {}
+        """The public values that are symbols only because they cost too much to compute again."""
         self._replayed = self._depth = 0
         self.moments = cache(self._moments)
         self.dominators = cache(self.structure.dominators)
@@ -119,7 +122,7 @@ class Forms:
             return Polynomial.of(self._symbol(object(), (0,), None, None, value))
         definition, known, delta = value.vn
         if known < 32:  # a narrow sum may well wrap round
-            return Polynomial.of(self._leaf(value.vn, Reading(values.unknown(0, known), reading.is_secret)))
+            return Polynomial.of(self._narrow(value.vn, reading.is_secret))
         if (definition, known) not in self._defined:
             self._depth += 1
             try:
@@ -130,6 +133,15 @@ class Forms:
             blank = Reading(value if known == value.width and value.pointers else values.unknown(0, known), reading[1])
             self._defined[definition, known] = form or Polynomial.of(self._leaf(ValueNumber(definition, known), blank))
         return self._defined[definition, known] + delta
+
+    def _narrow(self, name: ValueNumber, is_secret: bool) -> Symbol:
+        """The low bits of an index are no more than all of it."""
+        is_new, blank = name not in self._symbols, values.unknown(0, name.width)
+        symbol = self._leaf(name, Reading(blank, is_secret))
+        if is_new and is_secret and not name.delta:
+            ranged, whole = symbol.facts, Reading(values.unknown(0, 32).numbered(name.definition), is_secret)
+            symbol.facts = cache(lambda: [*ranged(), Polynomial.of(symbol) - self._named(whole, 32)])
+        return symbol
 
     def _definition(self, definition: tuple[int | None, Hashable], width: int) -> Polynomial | None:
         at, which = definition
@@ -144,12 +156,20 @@ class Forms:
         if moment is None or not made:
             return None
         reading, data = self.read(moment, made[0]), made[0]
-        if reading.is_secret or _is_plain(data, width):
-            form = self.of(moment, data, width)
-            is_cheap = len(form.terms) <= _MAX_MONOMIALS and all(abs(x) < _MAX_FACTOR for x in form.terms.values())
-            if reading.is_secret or (is_cheap and all(symbol.name for symbol in form.symbols())):
-                return form
-        return Polynomial.of(self._leaf(ValueNumber(definition, _natural(reading.value, width)), reading))
+        is_opened = reading.is_secret or _is_plain(data, width)
+        form = self.of(moment, data, width) if is_opened else self._scaled(moment, data)
+        if form and (reading.is_secret or _is_cheap(form)):
+            return form
+        symbol = self._leaf(ValueNumber(definition, _natural(reading.value, width)), reading)
+        self._dear |= {symbol: form.given(self._dear)} if form else {}
+        return Polynomial.of(symbol)
+
+    def _scaled(self, moment: Moment, expr: Expr) -> Polynomial | None:
+        """clang extends the sign of an int and scales it by shifting it up, and then less far down."""
+        if expr.op != "sar" or expr.args[1].op != "constant":
+            return None
+        form = self.of(moment, expr.args[0]).given(self._dear) * Fraction(1, 1 << expr.args[1].value)
+        return form if all(factor.denominator == 1 for factor in form.terms.values()) else None
 
     def _leaf(self, name: ValueNumber, reading: Reading) -> Symbol:
         at = name.definition[0]
@@ -198,6 +218,9 @@ class Forms:
 
         if not symbol.is_merge:
             symbol.is_merge, symbol.is_carried, symbol.choices = True, block in self._heads, cache(choices)
+            if counter:
+                ranged, own = symbol.facts, Polynomial.of(symbol)
+                symbol.facts = cache(lambda: [*self._by_tested_counter(block, slot, counter, own), *ranged()])
         return Polynomial.of(symbol)
 
     def _counter(self, block: int, slot: Hashable) -> _Counter | None:
@@ -213,14 +236,25 @@ class Forms:
     def _in_step(self, block: int, slot: Hashable, own: _Counter) -> Polynomial | None:
         """A counter with a secret start, by a public one of the same loop."""
         entering = [run.entering[block] for run in self._runs]
+        public = (other for other in registers.GENERAL if not self.held(entering, other).is_secret)
+        return next(filter(None, (self._by_counter(block, slot, own, other) for other in public)), None)
+
+    def _by_tested_counter(self, block: int, slot: Hashable, own: _Counter, form: Polynomial) -> list[Polynomial]:
+        """An unrolled loop may test one counter, and index by another."""
+        ways_back = (state for source, state in self.likely.arriving(block).items() if source != own.way_in)
+        tested = {side.vn.definition for x in ways_back if x.compared for side in x.compared[:2] if side.vn}
+        others = [other for other in registers.GENERAL if (block, ("merge", other)) in tested]
+        found = self._by_counter(block, slot, own, others[0]) if others and slot not in others else None
+        return _equal(form, found) if found else []
+
+    def _by_counter(self, block: int, slot: Hashable, own: _Counter, other: int) -> Polynomial | None:
         starting = [state for run in self._runs if (state := run.arriving(block).get(own.way_in))]
-        for other in registers.GENERAL if len(starting) == len(entering) else ():
-            reading, counter = self.held(entering, other), self._counter(block, other)
-            if counter and not reading.is_secret and own.step % counter.step == 0:
-                start = self._named(self.held(starting, other), counter.width)
-                steps = (self._named(reading, counter.width) - start) * (own.step // counter.step)
-                return self._named(self.held(starting, slot), own.width) + steps
-        return None
+        counter = self._counter(block, other)
+        if len(starting) < len(self._runs) or not counter or own.step % counter.step:
+            return None
+        now, start = (self.held(x, other) for x in ([run.entering[block] for run in self._runs], starting))
+        steps = (self._named(now, counter.width) - self._named(start, counter.width)) * (own.step // counter.step)
+        return self._named(self.held(starting, slot), own.width) + steps
 
     def held(self, states: Sequence[State], slot: Hashable) -> Reading:
         """`slot` is a register, or an object with the bytes of a cell."""
@@ -310,7 +344,7 @@ class Forms:
         if relation == "!=" and not right.terms and left.sign > 0 and all(symbol.name for symbol in left.symbols()):
             return [-left + 1]
         if not is_order:
-            return [left - right, right - left] if relation == "==" else _short_of_end(left - right)
+            return _equal(left, right) if relation == "==" else _short_of_end(left - right)
         low, high = (left, right) if relation[0] == "<" else (right, left)
         order = low - high + int(len(relation) == 1)
         if is_signed:
@@ -321,6 +355,15 @@ class Forms:
         own = (fact for symbol in high.symbols() if not symbol.name for fact in symbol.facts())
         may_wrap = may_wrap and not any((-high - fact).is_at_most_zero for fact in own)
         return [] if may_wrap else [order, -low]
+
+
+def _is_cheap(form: Polynomial) -> bool:
+    is_small = len(form.terms) <= _MAX_MONOMIALS and all(abs(x) < _MAX_FACTOR for x in form.terms.values())
+    return is_small and all(symbol.name for symbol in form.symbols())
+
+
+def _equal(left: Polynomial, right: Polynomial) -> list[Polynomial]:
+    return [left - right, right - left]
 
 
 def _held_by(run: Interpreter, state: State, slot: Hashable) -> Value:

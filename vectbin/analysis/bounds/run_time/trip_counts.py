@@ -4,18 +4,19 @@ A test that every way back passes gives a count if each iteration brings it near
 the distance between two, may be halved or doubled each time, as in a binary search or a walk down a heap.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import permutations
 from typing import NamedTuple
 
+from vectbin.analysis.bounds.run_time.claims import Prover
 from vectbin.analysis.bounds.run_time.elimination import Eliminator
 from vectbin.analysis.bounds.run_time.forms import Moment
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.ir.structure import Loop
 
-_MAX_VARIABLES, _MAX_STEPS = 6, 6000
+_MAX_VARIABLES = 6
 
 
 class TripCount(NamedTuple):
@@ -47,7 +48,8 @@ def trip_count(eliminator: Eliminator, loop: Loop) -> TripCount | None:
 
 class _Ranker:
     def __init__(self, eliminator: Eliminator, loop: Loop) -> None:
-        self.eliminator, self.forms, self.loop, self._steps = eliminator, eliminator.forms, loop, 0
+        self.eliminator, self.forms, self.loop = eliminator, eliminator.forms, loop
+        self._holds = Prover(eliminator, loop.blocks).holds
         sources = [at for at in self.forms.structure.predecessors[loop.head] if at not in self.forms.function.tails]
         sources = [at for at in sources if self.forms.moments(at)]
         tests = {source: eliminator.facts_on(source, loop.head) for source in sources}
@@ -107,25 +109,6 @@ class _Ranker:
                 seen |= dict.fromkeys(fresh)
                 tested += fresh
         return [symbol for symbol in seen if symbol.is_merge and symbol.block == self.loop.head][:_MAX_VARIABLES]
-
-    def _holds(self, claim: Polynomial, facts: Sequence[Polynomial], cases: Mapping[Hashable, int | None] = {}) -> bool:
-        """Whether it is at most zero. `cases` has the way that was taken at each choice so far."""
-        self._steps += 1
-        if self._steps > _MAX_STEPS:
-            raise OverBudget
-        if claim.is_constant:
-            return claim.constant < 1  # the claim that it bounds is a whole number
-        symbol = max(claim.symbols(), key=lambda symbol: symbol.rank)
-        factor = claim.at((symbol,))
-        for fact in (*facts, *symbol.facts()):
-            if (own := fact.at((symbol,))) * factor > 0:
-                rest = [other for other in facts if other is not fact]
-                if self._holds(claim - fact * (factor / own), rest, cases):
-                    return True
-        if not symbol.choices or symbol.is_carried or symbol.block not in self.loop.blocks:
-            return False
-        ways = ((form, known, *choice.case) for form, known, choice in self.eliminator.cases(symbol, claim, facts))
-        return all(self._holds(x, known, {**cases, by: way}) for x, known, by, way in ways if cases.get(by, way) == way)
 
 
 def _given(variables: Sequence[Symbol], source: int) -> dict[Symbol, Polynomial]:

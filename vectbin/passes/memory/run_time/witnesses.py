@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from vectbin.analysis.bounds.run_time.coverage import GAP, filled_length
 from vectbin.analysis.bounds.run_time.forms import Moment
-from vectbin.analysis.bounds.run_time.witnesses import GAP, Witness
+from vectbin.analysis.bounds.run_time.witnesses import Witness
 from vectbin.analysis.models.imports import ALLOCATED_SIZES
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.decode import address_of
-from vectbin.codegen.inst import RAX, RDI, RDX, RSP, Operand, general
+from vectbin.codegen.inst import RAX, RDI, RSP, Operand, general
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir.registers import ARGUMENTS
 from vectbin.passes.memory.run_time.arithmetic import keeping_flags
@@ -78,8 +79,9 @@ class Covered:
         operation, code = witness.moment.operation, Builder()
         start, stop, near = map(code.general, ("start", "stop", "near"))
         ends, apart, done = self._frame.at(operation) + offset, code.label(), code.label()
-        code.put("lea", start, RDI + 0 if witness.kind == "fill" else address_of(operation.instruction))
-        code.put("lea", stop, start + (RDX if witness.kind == "fill" else operation.access.memory[0].size))
+        length = filled_length(operation)
+        code.put("lea", start, RDI + 0 if length else address_of(operation.instruction))
+        code.put("lea", stop, start + (general(length[0]) * length[1] if length else operation.access.memory[0].size))
         with keeping_flags(code, self._frame.rewritten.live[operation.address]):
             code.put("cmp", stop, start)
             code.put("jbe", done)

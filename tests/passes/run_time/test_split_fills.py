@@ -1,0 +1,51 @@
+"""Arrays that a loop fills, once the compiler has cut that loop into pieces."""
+
+import pytest
+
+from tests.passes.run_time.support import calling, hardened
+from tests.support.objects import failures, remaining
+
+_SOURCE = """
+#define FILL(count) for (int i = 0; i < (count); i++) t[i] = i * (int)s
+APART long numbered(uint16_t *t, int n, unsigned s) { FILL(n); t[s % n] ^= 1; return 0; }
+APART long by_int(uint16_t *t, long count, unsigned s) {
+    int n = count;
+    memset(t, 1, n * sizeof *t);
+    t[(uint8_t)s & (n - 1)] += s;
+    return 0;
+}
+APART long clamped(uint16_t *t, int n, unsigned s) {
+    memset(t, 1, n * sizeof *t);
+    t[(s & 2047) < (unsigned)n ? s & 2047 : n - 1] = 0;
+    return 0;
+}
+APART long beside_a_local(uint16_t *t, int n, unsigned s) {
+    volatile int local[8] = {1, 2, 3};
+    FILL(n);
+    t[s % n] = (s & 31) < 8 ? local[s & 31] : 0;
+    return 0;
+}
+APART long one_short(uint16_t *t, int n, unsigned s) { FILL(n - 1); t[s % n] ^= 1; return 0; }
+APART long another_length(uint16_t *t, int n, unsigned s, int m) { FILL(m); t[s % n] ^= 1; return 0; }
+APART long nearly_always(uint16_t *t, int n, unsigned s, int mode) {
+    if (mode != 12345) FILL(n);
+    t[s % n] ^= 1;
+    return 0;
+}
+"""
+_WHOLE = dict.fromkeys(("numbered", "by_int", "clamped", "beside_a_local"), "(void *)a, 1 + p % 32, s")
+_PARTLY = dict.fromkeys(("another_length", "nearly_always"), "(void *)a, p, s, p >> 32")
+_PARTLY["one_short"] = "(void *)a, p, s"
+
+
+@pytest.mark.parametrize("build", ["gcc -O3", "clang -O2"])
+def test_the_pieces_count_as_one_witness(build, comparer, tmp_path):
+    cases = calling(_WHOLE)
+    original, report = hardened(tmp_path, cases, _SOURCE, build, "avx2")
+    assert [site for site in remaining(report) if site[0] in cases] == []
+    assert failures(comparer, original, cases) == []
+
+
+def test_not_if_they_may_leave_some_of_it_out(tmp_path):
+    _, report = hardened(tmp_path, calling(_PARTLY), _SOURCE, "clang -O2", "avx2")
+    assert {site.function for site in report.remaining if site.kind == "store"} == _PARTLY.keys()
