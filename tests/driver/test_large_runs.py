@@ -69,12 +69,19 @@ def test_every_lookup_is_hardened_whatever_is_given_up_above_it(report):
     assert [site.status for site in report.sites if site.kind == "load"] == ["hardened"] * 6
 
 
-def test_what_is_given_up_remains_with_the_way_to_opt_in(report):
+def test_what_is_given_up_remains(report):
     left = {(site.function, site.kind): site for site in report.remaining}
     assert "analyses on its own" in left["heavy", "call"].reason
     assert "budget of a whole-file run" in left["costly", "unanalysed"].reason
-    assert left["heavy", "call"].remedy.endswith("--function heavy")
-    assert left["costly", "unanalysed"].remedy.endswith("--function costly")
+
+
+@pytest.mark.parametrize("function", ["heavy", "costly"])
+def test_the_remedy_lifts_the_limit_and_keeps_every_entry_point(library, report, tmp_path, function):
+    (remedy,) = {site.policy_lines[0] for site in report.remaining if site.function == function}
+    (tmp_path / "p.toml").write_text(f"version = 1\n{remedy}")
+    after = vectbin.harden(library, tmp_path / library.name, policy=tmp_path / "p.toml", targets=["avx2"])
+    assert function not in {site.function for site in after.remaining}
+    assert {site.address for site in after.hardened} == {site.address for site in report.hardened}
 
 
 def test_naming_the_functions_lifts_the_limits(library):

@@ -195,4 +195,4 @@ def test_every_line_offered_for_a_site_settles_it(make_library, policy):
             filled = line.replace("BYTES", "256").replace("COUNT", "64")
             after = vectbin.scan(file, policy=policy(filled, secret=secrets)).sites
             assert not [other for other in after if other.address == site.address and other.reason], line
-    assert keys == {"tables", "owned", "loops", "public", "waive"}
+    assert keys == {"tables", "owned", "loops", "waive"}

@@ -11,6 +11,7 @@ from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.place_names import by_value, describe_bytes, spelled
 from vectbin.analysis.domain.roots import FAR, Root
 from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.taint.arity import doubtful
 from vectbin.analysis.taint.assertions import apply_assertions
 from vectbin.analysis.taint.entry_points import is_inferred
 from vectbin.analysis.taint.findings import Analysis
@@ -96,7 +97,7 @@ def _inferred(analysis: Analysis, policy: Policy, name: Callable[[int], str], gi
     for summary in sorted(analysis.secrets.entries, key=lambda summary: name(summary.function.address)):
         address, title = summary.function.address, summary.function.name
         decided = analysis.decided.get(address, {})
-        labels, bit = analysis.secrets.entries[summary], summary.labels.existing
+        labels, bit = analysis.secrets.entries[summary] & ~doubtful(summary), summary.labels.existing
         secret = [source for source, is_public in decided.items() if not is_public and bit(source) & labels]
         in_registers = [x for x in secret if x.kind == "register" and bit(x) & summary.relevant]
         secret = [source for source in secret if source.kind != "register"]

@@ -63,6 +63,7 @@ class Reason(Enum):
     UNWRITABLE_ARRAY = (
         "the array's length is known only at run time, and nothing shows that all of it is writable",
         remedies.own_array,
+        remedies.own_held,
     )
     LENGTH_LOST = "its extent is computed from a value that cannot be kept until here"
     NO_OUTER_FRAME = "its extent needs a frame of its own to be kept in, but the function {why}"

@@ -55,6 +55,12 @@ def own_array(details: Details) -> Advice | None:
     return _provided("the array has that many bytes, all writable, and no other thread uses them", advice)
 
 
+def own_held(details: Details) -> Advice | None:
+    """For an array in a structure, or behind one's pointer, whose length `--owned` can only give as a number."""
+    named = details["bytes"]
+    return own(details) if named and (named.start or not named.of_argument()) else None
+
+
 def own_to_read(details: Details) -> Advice | None:
     return _add_owned(details.get("bytes"), "these bytes can be read")
 
@@ -108,5 +114,8 @@ def _add_owned(named: OwnedBytes | None, condition: str) -> Advice | None:
     if place is None or root.is_many or root.is_local:
         return None
     place = f"{place.rpartition(':')[0]}:END]" if stop is None else place
-    capitals = "" if stop else ", with the offset at which the object ends: a number, or as in 4*arg2"
+    may_be_passed = start == 0 and argument_index(root) is not None
+    capitals = (
+        "" if stop else ", with the offset at which the object ends" + ": a number, or as in 4*arg2" * may_be_passed
+    )
     return _provided(condition, Advice(f"add --owned {quote(place)}{capitals}", (policy_line("owned", place),)))

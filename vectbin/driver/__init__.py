@@ -2,7 +2,8 @@
 
 `pipeline` is the whole route, from a checked `request` to a report and the output's bytes: analyse, rewrite (`planner`,
 which has `compile_function` run the passes), close the instruction-level channels (`postlink`), link, scan the output a
-second time (`validate`), and report. `audit` repeats the second scan from a hardened file alone.
+second time (`validate`), and report, with the advice that `trials` bears out.
+ `audit` repeats the second scan from a hardened file alone.
 With several files the route is taken once for each, under its view of the others (`views`), and `several` joins the
 reports.
 

@@ -34,7 +34,8 @@ class CompiledFunction:
 
 class FunctionCompiler:
     def __init__(self, shared: RewriteContext, address: int, leaks: Collection[Leak]) -> None:
-        self._shared, self._address, self._leaks = shared, address, leaks
+        self._shared = replace(shared, contexts=shared.contexts.of(address))
+        self._address, self._leaks = address, leaks
         self._first: dict[Target, RewriteAttempt] = {}
         """A function may be compiled a second time, to inline its calls."""
         self._rewriter: FunctionRewriter | None = None

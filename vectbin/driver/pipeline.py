@@ -22,6 +22,7 @@ from vectbin.driver.plan import Plan
 from vectbin.driver.planner import make_plans
 from vectbin.driver.postlink import close_channels
 from vectbin.driver.seal import Hardened, seal
+from vectbin.driver.trials import with_tried_advice
 from vectbin.driver.validate import validate
 from vectbin.elf.image import Image
 from vectbin.emit.link import Output, Variant, link_variants
@@ -48,7 +49,8 @@ def scan_image(image: Image, policy: Policy | None, options: Options, progress: 
         return _unreached("scan", image)
     with tuned_interpreter():
         analysis, plans, sites = _plan(image, policy, options, Statistics(), progress)
-        return sites.merged_into(build_report("scan", analysis, plans))
+        report = sites.merged_into(build_report("scan", analysis, plans))
+        return with_tried_advice(report, analysis, plans, policy, options)
 
 
 def rescan_image(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
@@ -65,7 +67,8 @@ def harden_image(image: Image, policy: Policy | None, options: Options, progress
         analysis, plans, sites = _plan(image, policy, options, statistics, progress)
         if not any(plan.copies for plan in plans.values()):
             # With nothing to change, a CPU check would only keep the file from running.
-            return Hardened(image.data, sites.merged_into(build_report("harden", analysis, plans)))
+            report = sites.merged_into(build_report("harden", analysis, plans))
+            return Hardened(image.data, with_tried_advice(report, analysis, plans, policy, options))
 
         with statistics.stage("link") as counts:
             progress("writing", 0, 1)
@@ -86,7 +89,8 @@ def harden_image(image: Image, policy: Policy | None, options: Options, progress
         with statistics.stage("report"):
             report = sites.merged_into(build_report("harden", analysis, plans, list(later.values())))
             report = replace(report, needs_avx512=outputs[0].needs == "avx512", needs_avx2=outputs[0].needs == "avx2")
-            return seal(image, policy, options, analysis, outputs, report)
+            done = seal(image, policy, options, analysis, outputs, report)
+            return done._replace(report=with_tried_advice(done.report, analysis, plans, policy, options))
 
 
 def _unreached(command: Literal["scan", "harden"], image: Image) -> Report:

@@ -10,7 +10,7 @@ from vectbin.elf.image import Image
 from vectbin.ir.instruction import MAX_LENGTH, Operation
 from vectbin.results.model import Part, Report, Rescan, Site
 
-_ADDRESS = re.compile(r'(?P<lead>global:|= \["|, or "|)(?<![\w.$!])(?P<address>0x[0-9a-f]+)\b')
+_ADDRESS = re.compile(r'(?P<lead>global:|"|)(?<![\w.$!])(?P<address>0x[0-9a-f]+)\b')
 """With a lead, it is part of a policy line."""
 _VERBATIM = ("function", "name", "instruction", "source", "policy", "options", "input", "output", "warnings")
 

@@ -1,4 +1,4 @@
-"""How much effort a run spends. One `Limits` is chosen at its start, and no stage asks why it was that one.
+"""How much effort a run spends. A run has one `Limits`, `lifted` for the functions named, and no stage asks why.
 
 Every limit is a count and not a time, so that every run gives the same bytes.
 """
@@ -98,6 +98,12 @@ LARGE_FILE = replace(
     run_time_lengths=False,
     scans_unbounded_strings=False,
 )
+
+
+def lifted(limits: Limits) -> Limits:
+    """For the functions that a whole-file run is told to take in full. It still goes about all of them in one way."""
+    kept = ("bottom_up", "asks_angr", "compares_neighbours")
+    return replace(NAMED, **{name: getattr(limits, name) for name in kept})
 
 
 def is_large(image: Image) -> bool:

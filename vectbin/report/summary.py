@@ -8,7 +8,7 @@ from vectbin.report import headlines
 from vectbin.report.groups import CATEGORIES, FunctionGroup, by_cause, by_function, by_rule, is_left, reason_of
 from vectbin.report.layout import COLUMNS, ROWS, Section, fit, wrap, wrap_whole
 from vectbin.results.assumptions import PUBLIC_COMMAND_LINE
-from vectbin.results.model import Escape, Report, Site
+from vectbin.results.model import Report, Site
 from vectbin.support.text import clip, count, printable, quote, width
 
 _NAME_COLUMNS = 40
@@ -115,20 +115,10 @@ def _is_whole_file(report: Report) -> bool:
 
 
 def _escapes(report: Report) -> Section:
-    heading = "Secrets left in the caller's memory (these name the writer; name each reader that you use too):"
     # With every export analysed and nothing declared, each reader already takes those bytes for secret.
     escapes = () if _is_whole_file(report) else report.escapes
-    return Section(heading, [[_escape(escape)] for escape in escapes], "secret")
-
-
-def _escape(escape: Escape) -> str:
-    line = f"  --secret {quote(escape.secret)}"
-    if width(line) > COLUMNS:
-        # A shortened option would look fit to paste, and name nothing.
-        return f"  in {clip(escape.function, _NAME_COLUMNS)} (the option is too long to show; see the JSON report)"
-    note = f"  # left by {printable(escape.function)}"
-    return (
-        line + note if not escape.secret.startswith(f"{escape.function}:") and width(line + note) <= COLUMNS else line
+    return Section(
+        "Secrets left in the caller's memory:", [[clip(f"  {x.secret}", COLUMNS)] for x in escapes], "secret"
     )
 
 

@@ -1,6 +1,7 @@
 """Run a function again, for the facts that rewriting it needs."""
 
 from collections import defaultdict
+from copy import copy
 
 from vectbin.analysis.bounds.set_up import SetUp
 from vectbin.analysis.bounds.terms import AnalysisRuns
@@ -26,6 +27,15 @@ class Contexts:
         self._summaries: dict[int, list[Summary]] = defaultdict(list)
         for summary in analysis.secrets.labels:
             self._summaries[summary.function.address].append(summary)
+
+    def of(self, function: int) -> "Contexts":
+        """With the limits that hold for a function."""
+        summarizer = self.analysis.summarizer
+        if (limits := summarizer.limits_for(function)) == self.limits:
+            return self
+        its = copy(self)
+        its.limits, its._set_up = limits, self._set_up or SetUp(summarizer, self.analysis.entries)
+        return its
 
     def views(self, function: int) -> AnalysisRuns:
         """Raises OverBudget."""

@@ -38,8 +38,9 @@ from vectbin.cfg.throws import Throws
 from vectbin.errors import InputError
 from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
-from vectbin.policy.limits import NAMED, Limits
+from vectbin.policy.limits import NAMED, Limits, lifted
 from vectbin.policy.model import Policy
+from vectbin.support.graphs import walk
 
 _MAX_DEPTH = 120
 _MAX_SPECIALISATIONS = 15
@@ -103,6 +104,14 @@ class Summarizer:
     def graph(self) -> CallGraph:
         return CallGraph(self.program, lambda at: at in self.linked.library or self.throws.is_panic(at))
 
+    @cached_property
+    def _in_full(self) -> set[int]:
+        """In a whole-file run, what the policy names under `functions`, and all that those call."""
+        return set(walk(self.policy.inferred, self.graph.callees)) if self.policy.whole_file else set()
+
+    def limits_for(self, function: int) -> Limits:
+        return lifted(self.limits) if function in self._in_full else self.limits
+
     def of(self, address: int, facts: ArgumentFacts = ()) -> Summary:
         """Raises NoSummary."""
         key = (address, facts)
@@ -144,7 +153,7 @@ class Summarizer:
             raise NoSummary(why)
         try:
             summary = self.of(callee)
-            is_heavy = summary.weight > self.limits.summary_weight and self.graph.size(caller) > _THUNK
+            is_heavy = summary.weight > self.limits_for(caller).summary_weight and self.graph.size(caller) > _THUNK
             if is_heavy or caller in self._shallow:
                 raise NoSummary(Obstacle.SEPARATE.note)
         except NoSummary as missing:
@@ -172,7 +181,8 @@ class Summarizer:
             if summary.weight > self.limits.summary_weight:
                 summary = condensed(summary)
         except OverBudget:
-            return (Obstacle.PAST_FILE_BUDGET if self.limits.bottom_up else Obstacle.PAST_BUDGET).note
+            is_limited = self.limits.bottom_up and address not in self._in_full
+            return (Obstacle.PAST_FILE_BUDGET if is_limited else Obstacle.PAST_BUDGET).note
         except Exception as error:
             # In a run over thousands of functions, a failure on one leaves only that one unanalysed.
             if not self.limits.bottom_up or isinstance(error, NoSummary | MemoryError | InputError):
@@ -227,16 +237,21 @@ class Summarizer:
         def needed(caller: int) -> list[int]:
             return [to for to in self.callees_left(caller) if (caller, to) not in self.unfollowed]
 
-        return self.limits.on_demand == inf or self.graph.is_within(self.limits.on_demand, address, needed)
+        is_unlimited = self.limits.on_demand == inf or not self._in_full.isdisjoint(self._active)
+        return is_unlimited or self.graph.is_within(self.limits.on_demand, address, needed)
 
     def _interpret_within_limits(self, address: int, facts: ArgumentFacts) -> tuple[Interpreter, State | None]:
         """A cipher that is past the limit is tried again with none of its calls followed."""
-        run = partial(self.interpret, address, facts, steps=self.limits.base_steps)
+        run = partial(self.interpret, address, facts, steps=self.limits_for(address).base_steps)
         try:
             return run()
         except OverBudget:
             may_be_cipher = _lookups(self.program.function(address)) >= _CIPHER_LOOKUPS
-            if facts or self.limits.base_steps == inf or not (may_be_cipher and self.graph.callees(address)):
+            if (
+                facts
+                or self.limits_for(address).base_steps == inf
+                or not (may_be_cipher and self.graph.callees(address))
+            ):
                 raise
         self._shallow.add(address)
         try:

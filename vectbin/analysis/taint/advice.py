@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from vectbin.policy.write import quoted
-from vectbin.support.text import quote
 
 
 @dataclass(frozen=True)
 class Advice:
     text: str
     lines: tuple[str, ...] = ()
-    """Any one of them will do."""
+    """Any one of them will do. One that sets several keys has a line for each."""
 
 
 def policy_line(key: str, *items: str) -> str:
@@ -18,4 +17,6 @@ def policy_line(key: str, *items: str) -> str:
 
 
 def use_function(purpose: str, function: str) -> Advice:
-    return Advice(f"to {purpose}, use --function {quote(function)}", (policy_line("functions", function),))
+    """For a limit of a whole-file run. Naming the function alone would drop every other entry point."""
+    line = policy_line("functions", function)
+    return Advice(f"to {purpose}, add to the policy: {line} and whole_file = true", (f"{line}\nwhole_file = true",))

@@ -13,6 +13,7 @@ from vectbin.analysis.domain.values import Part, Value
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.summary import EntrySecrets, FollowedCall, Summary
 from vectbin.analysis.models.streams import ENVIRONMENT
+from vectbin.analysis.taint.arity import doubtful
 from vectbin.analysis.taint.overlap import overwritten
 
 _SHARED = (Kind.IMAGE, Kind.THREAD, Kind.IMPORT)
@@ -54,6 +55,11 @@ class Secrets:
         found = either(labels) & self.labels[summary]
         return found and _plainest(summary, found)
 
+    def is_guessed(self, summary: Summary, source: Source) -> bool:
+        """Whether an entry point's input is secret by inference, and for no better reason."""
+        is_inferred = summary in self._declared and self._declared[summary].inferred.get(source) is False
+        return is_inferred and (summary, summary.labels.existing(source)) not in self.came_by
+
     def left_in_globals(self) -> Iterator[tuple[Summary, "SharedSecrets"]]:
         """Each entry point that leaves secrets there, and those secrets."""
         for summary, secret in self.entries.items():
@@ -64,8 +70,9 @@ class Secrets:
 
 
 def _plainest(summary: Summary, labels: int) -> int:
-    """The label that best explains a leak: any rather than unidentified memory."""
+    """The label that best explains a leak: any rather than unidentified memory or an argument that may be none."""
     labels = labels & ~summary.labels.unidentified or labels
+    labels = labels & ~doubtful(summary) or labels if labels & labels - 1 else labels
     return labels & -labels
 
 

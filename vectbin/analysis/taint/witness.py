@@ -7,6 +7,7 @@ from itertools import islice
 from vectbin.analysis.domain.place_names import describe_bytes
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.taint.arity import doubtful
 from vectbin.analysis.taint.propagate import Secrets
 from vectbin.ir import registers
 from vectbin.ir.function import Function
@@ -31,6 +32,8 @@ def explain(
         passed = secrets.came_by.get((summary, bit))
         if passed is None:
             source = summary.labels.source(bit)
+            if bit & doubtful(summary) and secrets.is_guessed(summary, source):
+                return f"whatever {function.name} passes on from its caller", tuple(steps)
             name = describe_bytes(source)
             return f"{function.name}:{name}" if "arg" in name else name, tuple(steps)
         (summary, address, bit), channel = passed, "call"

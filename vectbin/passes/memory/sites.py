@@ -188,7 +188,7 @@ def _without_owner(
         found = context.extents.at_run_time(context.operations[position], size, "masks")
         if found and found.run_time and not found.run_time.span.is_constant:
             array, function = found.run_time.as_array(size), context.rewritten.function.name
-            raise Refusal(Reason.UNWRITABLE_ARRAY, array=array, function=function) from None
+            raise Refusal(Reason.UNWRITABLE_ARRAY, array=array, function=function, bytes=named) from None
         raise
 
 
@@ -305,14 +305,16 @@ def _alignment(splitter: Splitter, address: Term, reach: Reach, size: int) -> in
 
 
 def _bytes(context: BlockContext, position: int, reach: Reach | None, size: int) -> OwnedBytes | None:
-    place = reach.place if reach else context.extents.origin(context.terms, position)
-    if not place.pointers:  # a pointer from memory, which a strict run follows only once it is declared
-        parts = context.terms.addresses[position].likely.pointers
-        place, reach = place._replace(parts=tuple((root, roots.ZERO) for root, _ in parts)), None
-    if len(place.parts) != 1:
+    name, origin = context.rewritten.function.name, context.extents.origin(context.terms, position)
+    parts, span = (reach.place.parts, reach.span) if reach else (origin.parts, None)
+    if not origin.pointers and not (reach and reach.place.pointers):
+        # A pointer from memory, which a strict run follows only once it is declared.
+        likely = context.terms.addresses[position].likely.pointers
+        parts = tuple((root, at if roots.is_bounded(at) else roots.ZERO) for root, at in likely)
+        span = 0 if parts and parts[0][1].span else None
+    if len(parts) != 1 or not (parts[0][1].exact if span is None else roots.is_bounded(parts[0][1])):
         return None
-    root, offsets = place.parts[0]
-    if not (roots.is_bounded(offsets) if reach else offsets.exact):
-        return None
-    stop = offsets.high + reach.span + size if reach else None
-    return OwnedBytes(context.rewritten.function.name, root, offsets.low, stop)
+    root, offsets = parts[0]
+    if offsets.low < 0 and not root.in_file:  # a signed index, which the assertion then says is not negative
+        return OwnedBytes(name, root, max(origin.place[1], 0) if origin.place else 0, None)
+    return OwnedBytes(name, root, offsets.low, None if span is None else offsets.high + span + size)
