@@ -22,8 +22,8 @@ SAVED_REGISTERS = Root(Kind.STACK, -1)
 
 
 def is_off_stack(root: Root, reach: Range) -> bool:
-    """Whether an address surely lies outside the function's own stack."""
-    return root.in_file or (root.kind in (Kind.INPUT, Kind.THREAD_DATA) and roots.is_bounded(reach))
+    """Whether an address surely lies outside the function's own stack. Strict runs know only allocators' heap."""
+    return root.in_file or (root.kind in (Kind.INPUT, Kind.THREAD_DATA, Kind.HEAP) and roots.is_bounded(reach))
 
 
 def is_exposed(objects: Objects) -> bool:

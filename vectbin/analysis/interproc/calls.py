@@ -36,6 +36,8 @@ from vectbin.ir.registers import ARGUMENTS, RSP
 from vectbin.policy.model import Policy
 from vectbin.results.assumptions import BLOCK_MOVES, FATAL_ERROR, LEFTOVERS, MISSED_SLOTS, PANICS
 
+_ALLOCATORS = ("malloc", "calloc")
+"""Compilers too take them to change none of the caller's variables. `new` may run a handler."""
 _SYSTEM_CALL = imports.SystemCall((registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:]))
 _UNKNOWN_POINTER = Note("a call through an unknown pointer")
 _OTHER_TARGETS = Note("a call through a pointer that may also hold a function that was not found")
@@ -315,7 +317,8 @@ class Caller:
         if model and model.returns_twice:
             strict.expose(state.objects, values.pointer(0, FRAME))
         target = self.executor.machine.get(state, ARGUMENTS[0])
-        if callee.name not in imports.STAND_INS or (isinstance(model, StringFunction) and model.action == "copy"):
+        is_tame = callee.name in imports.STAND_INS or (callee.address is None and callee.name in _ALLOCATORS)
+        if not is_tame or (isinstance(model, StringFunction) and model.action == "copy"):
             strict.forget(state.objects)
         elif isinstance(model, BlockFunction) and model.action != "compare":
             block_moves.forget(self.executor, state, target, self.executor.machine.get(state, model.count))
