@@ -123,6 +123,8 @@ class InputUses:
     """For each label that is compared whole, the labels of the other sides."""
     results: int = 0
     """What is returned or stored in an array. Unlike the rest, it leaves out the callees'."""
+    copied: int = 0
+    """What a block copy of unknown length puts on the stack, where it may fill a structure."""
     returns_a_value: bool = False
 
     def measure(self, labels: int, span: int) -> None:
@@ -162,13 +164,18 @@ class InputUses:
     def is_pointer(self, values: tuple[Root, ...]) -> bool:
         return any(self.pointers.get(root) or root.kind not in (Kind.NUMBER, Kind.INPUT) for root in values)
 
-    def is_spill(self, label: int, held: int, values: tuple[Root, ...]) -> bool:
-        """Whether a local serves only as a pointer, a count or a mode. `held` has the labels of what was put there."""
+    def is_spill(self, label: int, held: int, stored: int, values: tuple[Root, ...]) -> bool:
+        """Whether a local serves only as a pointer, a count or a mode.
+
+        `held` has the labels of what was put there, and `stored` those of what may have run into it.
+        """
         if any(root in self.pointers for root in values) or label & (self.lengths | self.counts):
             return True
         if label & self.stepped and not held:  # it counts from a constant, as an index into round constants does
             return True
         is_from_lengths = held and not held & ~self.lengths and not label & self.table_index
+        if stored & self.copied and label & self.control and set(values) == {NUMBER} and not is_from_lengths:
+            return False  # a field's default looks just like a spilled mode
         return bool(is_from_lengths) or not label & (self.computed | self.index | self.output)
 
     def is_bookkeeping(self, label: int, values: tuple[Root, ...]) -> bool:
@@ -261,7 +268,7 @@ class Labels:
         def is_missed(bit: int) -> bool:
             source, values = self.source(bit), self._clobbers[bit][1]
             if source in self.slots:
-                return uses.is_spill(bit, self.slots[source], values)
+                return uses.is_spill(bit, self.slots[source], self._clobbers[bit][0], values)
             # The uses of the same bytes as they were on entry also tell what the field is for.
             label = bit | self.existing(source._replace(kind="field"))
             # A mode is only compared whole. What is taken apart and neither counts nor locates anything is data.

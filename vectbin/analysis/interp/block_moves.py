@@ -30,6 +30,7 @@ def copy(executor: Executor, state: State, at: int, target: Value, source: Value
     if pieces is None:
         byte = read(executor, state, source, length)
         fill(executor, state, at, target, byte, length)
+        executor.memory.uses.copied |= byte.labels if target.slot else 0
         return byte.labels
     pieces = [piece for word in pieces for piece in _halves(executor, state, source, *word)]
     loaded = [executor.memory.load(state.objects, plus(source, offset), size) for offset, size in pieces]
