@@ -6,6 +6,10 @@ from argparse import ArgumentParser, ArgumentTypeError
 _MAX_JOBS = 8
 
 
+def add_ciphers(parser: ArgumentParser) -> None:
+    parser.add_argument("ciphers", nargs="*", metavar="LIBRARY[:CIPHER]", help="from the manifest; default: all")
+
+
 def add_rounds(parser: ArgumentParser, default: int = 7) -> None:
     parser.add_argument("--rounds", type=_positive, default=default, help="turns for each time (default: %(default)s)")
 

@@ -11,7 +11,7 @@ from tools.corpus import manifest
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("ciphers", nargs="*", metavar="LIBRARY[:CIPHER]", help="from the manifest; default: all")
+    arguments.add_ciphers(parser)
     arguments.add_rounds(parser)
     arguments.add_jobs(parser)
     arguments.add_emulate(parser)

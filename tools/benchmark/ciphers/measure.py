@@ -42,19 +42,19 @@ def measure(harness: Harness, ciphers: Sequence[Target]) -> Results:
         workspace.driver(cipher)  # a missing package should show before the long work
     note(f"hardening {len(ciphers) * len(_WAYS)} files")
     hardened = harness.harden_all(
-        {(cipher, way): hardening for cipher in ciphers for way, hardening in _hardenings(workspace, cipher).items()}
+        {(cipher, way): hardening for cipher in ciphers for way, hardening in hardenings(workspace, cipher).items()}
     )
     rows, rivalry = [], None
     for cipher in ciphers:
         # A partly hardened file would flatter the figures.
         files = {way: hardened[cipher, way].file for way in _WAYS if not hardened[cipher, way].report.remaining}
-        rows.append(_cipher(harness, cipher, files))
+        rows.append(measure_cipher(harness, cipher, files))
         if (cipher.name, cipher.cases[0].name) == _RIVALS[:2]:
             rivalry = _rivalry(harness, cipher)
     return Results(rows, harness.time_of_line(), rivalry)
 
 
-def _hardenings(workspace: Workspace, cipher: Target) -> dict[str, Hardening]:
+def hardenings(workspace: Workspace, cipher: Target) -> dict[str, Hardening]:
     original, policy = workspace.original(cipher), policy_file(workspace, cipher)
     return {
         way: Hardening(f"{cipher.name}:{cipher.cases[0].name}, {way}", original, {"policy": policy, **arguments})
@@ -62,7 +62,7 @@ def _hardenings(workspace: Workspace, cipher: Target) -> dict[str, Hardening]:
     }
 
 
-def _cipher(harness: Harness, cipher: Target, files: Mapping[str, Path]) -> Cipher:
+def measure_cipher(harness: Harness, cipher: Target, files: Mapping[str, Path]) -> Cipher:
     (case,), original, driver = cipher.cases, harness.workspace.original(cipher), harness.workspace.driver(cipher)
     note(f"checking and timing {cipher.name}:{case.name}")
     harness.check(driver, original, files, [digest_command(case)])
@@ -88,7 +88,7 @@ def _rivalry(harness: Harness, cipher: Target) -> Rivalry:
     # The hand-written code is analysed too; otherwise nothing could have changed it.
     (case,), original = cipher.cases, harness.workspace.original(cipher)
     both = replace(case, name="cbc", functions=(*case.functions, f"br_{by_hand}_cbcenc_run"))
-    hardened = harness.harden(_hardenings(harness.workspace, replace(cipher, cases=(both,)))["auto"])
+    hardened = harness.harden(hardenings(harness.workspace, replace(cipher, cases=(both,)))["auto"])
     if hardened.report.remaining:
         raise CorpusError(f"sites remain in {tables} or {by_hand}")
     driver = harness.workspace.link_driver(_HERE / "cbc.c", [original])
