@@ -39,23 +39,23 @@
 # registers, and if those halves are zero already.
 #   in:       the byte at no_zmm, which is 0 until the start-up routine has shown that there are none
 #   out:      nothing
-#   clobbers: ymm8-15, rcx
-.macro avx2_settle
+#   clobbers: ymm\a, ymm\b; \test, which must be rcx
+.macro avx2_settle test=rcx, a=8, b=9
     movzx ecx, byte ptr [rip + no_zmm]
     jrcxz 2f
-    vpor ymm8, ymm0, ymm1
-    vpor ymm9, ymm2, ymm3
+    vpor ymm\a, ymm0, ymm1
+    vpor ymm\b, ymm2, ymm3
   .irp n, 4, 6
-    vpor ymm8, ymm8, ymm\n
+    vpor ymm\a, ymm\a, ymm\n
   .endr
   .irp n, 5, 7
-    vpor ymm9, ymm9, ymm\n
+    vpor ymm\b, ymm\b, ymm\n
   .endr
-    vpor ymm8, ymm8, ymm9
-    vextracti128 xmm8, ymm8, 1
-    vpshufd xmm9, xmm8, 0x4e
-    vpor xmm8, xmm8, xmm9
-    vmovq rcx, xmm8
+    vpor ymm\a, ymm\a, ymm\b
+    vextracti128 xmm\a, ymm\a, 1
+    vpshufd xmm\b, xmm\a, 0x4e
+    vpor xmm\a, xmm\a, xmm\b
+    vmovq \test, xmm\a
     jrcxz 1f
     jmp 2f
 1:  vzeroupper

@@ -43,6 +43,7 @@ OWN = [
     rounds("no_round", "[rip+fixed_forward]", columns=(0, 1, 2, 2)),
     rounds("other_box", "[rip+fixed_inverted_words]"),
     rounds("writable", "[rip+open_forward]"),
+    rounds("beside_sse", "[rip+open_forward]", middle="movd xmm1, r8d; paddd xmm2, xmm1"),
     rounds("pushes", "[rip+fixed_forward]", middle=_MOVING, end=_UNTIDY),
     rounds("uses_xmm9", "[rip+fixed_forward]", start="movq xmm9, rdi", middle="paddd xmm9, xmm9"),
 ]
@@ -88,6 +89,7 @@ def test_a_cpu_without_aes_ni_gets_a_sweep(library, comparer, tmp_path):
         ("no_round", "computed", {"vaesenc": 0, "vaesenclast": 1}),
         ("other_box", "computed", {"vaesenc": 0, "vaesenclast": 1}),
         ("writable", "select", {"vaesenc": 0, "vaesenclast": 0}),
+        ("beside_sse", "select", {"vzeroupper": 2}),
         ("pushes", "computed", {"vaesenc": 1, "push": 0, "pop": 0}),
         ("linear_table", "computed", {"vaesenclast": 0}),
     ],

@@ -40,8 +40,9 @@ def run(options: Namespace, harness: Harness) -> bool:
         page.add(
             [
                 "Time to encrypt one block with a warm cache, over the original's. The load limit is what it takes",
-                f"only to read the tables of each dependent step, at {results.line_ns:.2f} ns a line. `Computed` is the share of",
-                "the lookups that read no table. The mean leaves out ciphers with secret stores.",
+                f"only to read the tables of each dependent step, at {results.line_ns:.2f} ns a line.",
+                "`Computed` is the share of the lookups that read no table.",
+                "The mean leaves out ciphers with secret stores.",
             ]
         )
         sweeping = results.over_tables(lambda cipher: cipher.ratio(_SWEEPING) or cipher.ratio(_TARGET))

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 
-from iced_x86 import Mnemonic, OpKind, Register
+from iced_x86 import EncodingKind, Mnemonic, OpKind, Register
 
 from vectbin.codegen.decode import operand_of
-from vectbin.codegen.inst import RSP, SCOPE_BYTES, inst
+from vectbin.codegen.inst import RCX, RSP, SCOPE_BYTES, Inst, inst
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.codegen.stack_scope import StackScope
@@ -29,6 +29,8 @@ from vectbin.passes.memory.vectorize.words import TreeStep
 from vectbin.support.graphs import walk
 
 REGISTERS = range(8, 16)
+SETTLE = "avx2_settle"
+_VECTORS = sum(map(registers.vector_bits, range(16)))
 _KEPT_BYTES = 16 * len(REGISTERS)
 _MAX_SPILLED = _MAX_RAISED = 512
 """With these, the scope keeps within what added code may take of the stack."""
@@ -43,10 +45,17 @@ class Borrowing:
         self._moves: dict[Operation, int] = {}
         """The instructions that must be in the scope, and how far each raises the stack pointer."""
         self._raised: dict[int, int] = {}
+        self._has_wide = False
+        """Whether there are upper halves to clear."""
 
     def fit(self, code: TreeBuilder, count: int, is_entered: bool) -> None:
         """Make a tree's code do with so many registers. With `is_entered` it starts with a vector. Raises Refusal."""
-        spilled, steps = spill(code, count, _KEPT_BYTES), _spanned(code, is_entered)
+        code.drop_dead()
+        steps = _spanned(code, is_entered)
+        if self._settles and any(map(_is_wide, code.before.values())):
+            self._has_wide = True
+            _settle_before_sse(code, steps, is_entered)
+        spilled = spill(code, count, _KEPT_BYTES)
         # Neither the scope nor a block of it ends just after a move.
         moves = {x.previous.operation: _move(x.previous.operation, x.live) for x in steps if x.position and x.previous}
         if spilled > _MAX_SPILLED or not all(moves.get(step.operation) or _is_calm(step.operation) for step in steps):
@@ -56,7 +65,8 @@ class Borrowing:
 
     def close(self, usable: Collection[Block]) -> None:
         """After the last tree. The scope may grow over these blocks. Raises Refusal."""
-        allowed = {op for block in usable for op in block.operations if op in self._moves or _is_calm(op)}
+        calm = (op for block in usable for op in block.operations if _is_calm(op))
+        allowed = {*self._moves, *(op for op in calm if not (self._has_wide and _is_sse(op)))}
         after, before = _edges(self._rewritten.function, usable, allowed)
         inside = set(walk(self._moves, after.__getitem__)) & set(walk(self._moves, before.__getitem__))
 
@@ -82,7 +92,7 @@ class Borrowing:
         used = {x for stub in stubs for each in stub.insts for x in each.registers() if x.kind == "vector"}
         if not used:
             return
-        settles = self._settles and any(register.width == 256 for register in used)
+        settles = self._has_wide
         count = max(max(register.number for register in used) + 1 - REGISTERS.start, 2 * settles)
         size = _KEPT_BYTES + self._spilled if self._spilled else 16 * count
 
@@ -111,6 +121,25 @@ def _spanned(code: TreeBuilder, is_entered: bool) -> list[TreeStep]:
         if is_entered or step.previous in later:
             later.add(step)
     return [step for step in steps if step in earlier and step in later]
+
+
+def _settle_before_sse(code: TreeBuilder, steps: Iterable[TreeStep], is_entered: bool) -> None:
+    """One SSE instruction while upper halves are in use can cost as much as a sweep. No value has one between steps."""
+    in_use: dict[TreeStep | None, bool] = {None: is_entered}
+    for step in steps:
+        in_use[step] = in_use.get(step.previous, False) or _is_wide(code.before.get(step, ()))
+        if in_use[step] and _is_sse(step.operation):
+            code.step, in_use[step] = step, False
+            code.macro(SETTLE, RCX, code.scratch(256), code.scratch(256))
+
+
+def _is_wide(insts: Iterable[Inst]) -> bool:
+    return any(register.width == 256 for each in insts for register in each.registers())
+
+
+def _is_sse(operation: Operation) -> bool:
+    touched = operation.access.reads | operation.access.writes
+    return bool(touched & _VECTORS and operation.instruction.encoding == EncodingKind.LEGACY)
 
 
 def _edges(function: Function, blocks: Iterable[Block], allowed: set[Operation]) -> tuple[_Edges, _Edges]:

@@ -13,7 +13,7 @@ from vectbin.passes.memory.vectorize.flow import Tree
 from vectbin.passes.memory.vectorize.words import TreeStep
 
 USE = "use"
-"""No instruction: it keeps a value until here."""
+"""No instruction: it keeps a value until here, or sets a register aside from here on."""
 COPY = "vmovdqa32"
 
 
@@ -72,6 +72,11 @@ class TreeBuilder(Builder):
         result, zeroing = Vector(virtual(kind)), mask is not None and len(sources) == 1
         self.add(_inst(name, width, (result, *sources), mask)._replace(defines=True, zeroing=zeroing))
         return result
+
+    def scratch(self, width: int) -> Operand:
+        """A register for the next macro to work in."""
+        self.add(Inst(USE, (register := virtual("vector").at(width),), defines=True))
+        return register
 
     def update(self, name: str, width: int, first: Vector, *sources: _Source, mask: Vector | None = None) -> Vector:
         """The same for an instruction that reads its destination, which starts as `first`."""

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder, named_registers
-from vectbin.codegen.inst import HAS_AES, Inst, Operand, inst
+from vectbin.codegen.inst import HAS_AES, RCX, Inst, Operand, inst
 from vectbin.codegen.linear_scan import Assignment, with_registers
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.codegen.stub import Stub
 from vectbin.ir.function import Block
 from vectbin.passes.memory.avx512 import consumers
 from vectbin.passes.memory.vectorize import xor_forms
+from vectbin.passes.memory.vectorize.borrowing import SETTLE
 from vectbin.passes.memory.vectorize.builder import USE, TreeBuilder
 from vectbin.passes.memory.vectorize.dce import unneeded
 from vectbin.passes.memory.vectorize.schedule import TreeCode
@@ -51,6 +52,9 @@ def before(code: TreeBuilder, assigned: Mapping[Block, Assignment], carried: int
                 stub.tags.add("masked")
             if any(HAS_AES in inst.operands for inst in insts):
                 stub.tags.add("aes")
+            if any(inst.name == SETTLE for inst in insts):
+                stub.claim(RCX)
+                stub.tags.add("guard")
             yield step.operation.address, replace(stub.stub(step.live), holds=holds | carried)
 
 

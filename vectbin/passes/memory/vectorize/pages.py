@@ -6,11 +6,11 @@ falls in it. Beside an unmapped page those masks are the same for every index, a
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from vectbin.codegen import constants
 from vectbin.codegen.inst import Operand
 from vectbin.ir.x86 import LINE
-from vectbin.passes.memory.table_base import TableBase
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
 from vectbin.passes.memory.vectorize.candidates import MAX_LINES
 
@@ -24,39 +24,54 @@ _STRIP = bytes([1]) * _SIDE + bytes([2]) * _SIDE
 """A bit for the page of each byte, on either side of a boundary."""
 
 
+class Masked(NamedTuple):
+    """Loads of only those pages that are needed."""
+
+    code: TreeBuilder
+    address: Operand
+    needed: Vector
+    pages: Operand
+    """The address of a bit for the page of each byte of the table."""
+
+    def __call__(self, number: int) -> Vector:
+        code, at = self.code, _vector_bytes(self.code) * number
+        if code.is_narrow:
+            mask = code.make(
+                "vpcmpeqd", 256, code.make("vpandn", 256, self.needed, self.pages + at), constants.lanes([])
+            )
+            loaded = code.make("vpmaskmovd", 256, mask, self.address + at)
+        else:
+            mask = code.make("vptestmb", 512, self.needed, self.pages + at, kind="mask")
+            loaded = code.make("vmovdqu8", 512, self.address + at, mask=mask)
+        code.under_secret_masks.add(loaded.register.number)
+        return loaded
+
+
 def sweep(
     code: TreeBuilder,
-    base: TableBase,
+    address: Operand,
     count: int,
     offsets: Callable[[], Vector],
     sizes: Sequence[int],
-    fetch: Callable[[Loads], Vector],
+    fetch: Callable[[Masked | None], Vector],
 ) -> Vector:
     """The table has `count` vectors. Each lane wants some bytes from its offset on. `fetch` runs in both arms."""
-    offset, strip, step = code.general("first"), code.general("second"), 32 if code.is_narrow else LINE
+    offset, strip, step = code.general("first"), code.general("second"), _vector_bytes(code)
 
     def masked() -> Vector:
         needed = _needed_pages(code, offsets(), sizes, offset, 8 * step)
         code.put("lea", strip, constants.data(_STRIP) + (_SIDE - _PAGE))
+        code.put("add", strip, offset)
+        return fetch(Masked(code, address, needed, strip + 0))
 
-        def load(number: int) -> Vector:
-            address, pages = base.address + step * number, strip + offset + step * number
-            if code.is_narrow:
-                mask = code.make("vpcmpeqd", 256, code.make("vpandn", 256, needed, pages), constants.lanes([]))
-                loaded = code.make("vpmaskmovd", 256, mask, address)
-            else:
-                loaded = code.make(
-                    "vmovdqu8", 512, address, mask=code.make("vptestmb", 512, needed, pages, kind="mask")
-                )
-            code.under_secret_masks.add(loaded.register.number)
-            return loaded
-
-        return fetch(load)
-
-    code.put("lea", offset, base.address)
+    code.put("lea", offset, address)
     code.put("and", offset, _PAGE - 1)
     code.put("cmp", offset, _PAGE - count * step)
-    return code.either("ja", lambda: fetch(lambda number: base.address + step * number), masked)
+    return code.either("ja", lambda: fetch(None), masked)
+
+
+def _vector_bytes(code: TreeBuilder) -> int:
+    return 32 if code.is_narrow else LINE
 
 
 def _needed_pages(code: TreeBuilder, offsets: Vector, sizes: Sequence[int], table: Operand, width: int) -> Vector:

@@ -1,12 +1,12 @@
 """Answer some sums: from constant tables, from tables in place, or from the one behind a test and else the other."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import cycle, islice
+from itertools import accumulate, cycle, islice
 
 from vectbin.codegen import operands
-from vectbin.codegen.constants import lanes
+from vectbin.codegen.constants import data
 from vectbin.codegen.inst import in_file
 from vectbin.ir import registers
 from vectbin.ir.x86 import LINE
@@ -20,7 +20,7 @@ from vectbin.passes.memory.vectorize.bytewise.layouts import Table, TableLayout
 from vectbin.passes.memory.vectorize.bytewise.packing import Packing, Terms, places_for
 from vectbin.passes.memory.vectorize.bytewise.planes import Shuffler, with_aes
 from vectbin.passes.memory.vectorize.bytewise.rounds import find_round
-from vectbin.passes.memory.vectorize.bytewise.rows import MAX_STRIDE, Pick, RowSweep
+from vectbin.passes.memory.vectorize.bytewise.rows import BANKED_BYTES, MAX_STRIDE, VECTOR, Pick, RowSweeper, RowTable
 from vectbin.passes.memory.vectorize.candidates import Candidate, hosts_of
 from vectbin.passes.memory.vectorize.sums import XorSum
 from vectbin.passes.memory.vectorize.supply import Supply
@@ -130,39 +130,53 @@ class ByteBatch(SumBatch):
         return [with_aes(code, self._round.box.whole, index, by_planes)] if self._round else by_planes()
 
     def _from_copies(self, code: TreeBuilder, index: Vector, elements: list[Element], has_boxes: bool) -> Values:
-        chosen, wide = self._layouts(elements, has_boxes), _widened(code, index)
+        chosen, sweeper = self._layouts(elements, has_boxes), RowSweeper(code, index)
         found = Shuffler(code).elements(index, {self._positions[x]: layout for x, layout in chosen.items()})
-        values = {element: found[self._positions[element]] for element in chosen}
-        for planes, alike in grouped((x for x in elements if x not in chosen), lambda x: x.candidate.planes).items():
-            table = b"".join(map(bytes, zip(*planes, strict=True)))
-            sweep = partial(RowSweep, code, wide, len(planes), len(table))
-            values |= self._by_rows(dict.fromkeys(alike, 0), sweep, partial(RowSweep.at, address=lanes(table, 1)))
-        return values
+        by_copy = grouped((x for x in elements if x not in chosen), lambda x: x.candidate.planes)
+        copies = {planes: b"".join(map(bytes, zip(*planes, strict=True))) for planes in sorted(by_copy)}
+        padded = [copy + bytes(-len(copy) % LINE) for copy in copies.values()]
+        start, tables = data(b"".join(padded)), {}
+        for (planes, copy), at in zip(copies.items(), accumulate(map(len, padded), initial=0), strict=False):
+            tables[RowTable(start + at, len(planes), len(copy), is_aligned=True)] = dict.fromkeys(by_copy[planes], 0)
+        return {x: found[self._positions[x]] for x in chosen} | self._swept(sweeper, list(tables.items()))
 
     def _from_tables(self, code: TreeBuilder, index: Vector, elements: list[Element]) -> Values:
-        values, wide = Values(), _widened(code, index)
+        tables = []
         for host, alike in self._by_host(elements).items():
             base, start = host.base_at(self.step.position), host.lookup.reach.start.constant
             assert base is not None
-            skews = {element: element.candidate.lookup.reach.start.constant - start for element in alike}
-            how = (
-                partial(RowSweep.unproven, base=base)
-                if host.is_unproven
-                else partial(RowSweep.at, address=base.address)
-            )
-            values |= self._by_rows(skews, partial(RowSweep, code, wide, host.stride, _swept_bytes(host)), how)
+            is_aligned = base.in_file and base.constant % VECTOR == 0
+            table = RowTable(base.address, host.stride, _swept_bytes(host), host.is_unproven, is_aligned)
+            tables.append((table, {x: x.candidate.lookup.reach.start.constant - start for x in alike}))
+        return self._swept(RowSweeper(code, index), sorted(tables, key=lambda pair: pair[0].address.number))
+
+    def _swept(self, sweeper: RowSweeper, tables: Sequence[tuple[RowTable, Mapping[Element, int]]]) -> Values:
+        """Each table has its elements, and how far into an entry they are."""
+        values, banks = Values(), list[tuple[RowTable, list[Element]]]()
+        for table, skews in tables:
+            if not sweeper.can_bank(table) or table.is_unproven or [x.width for x in skews] != [32]:
+                values |= self._by_rows(sweeper, table, skews)
+            elif (
+                banks
+                and banks[-1][0].address + BANKED_BYTES * len(banks[-1][1]) == table.address
+                and not banks[-1][1][3:]
+            ):
+                banks[-1][1].extend(skews)
+            else:
+                banks.append((table, list(skews)))
+        for first, elements in banks:
+            positions = [self._positions[element] for element in elements]
+            vector = Deferred(partial(sweeper.bank, first, positions), {} if elements[1:] else repeating(1))
+            values |= {x: xor_forms.dword(vector, lane) for lane, x in enumerate(elements, 4 - len(elements))}
         return values
 
-    def _by_rows(
-        self, skews: Mapping[Element, int], sweep: Callable[[list[Pick]], RowSweep], how: Callable[[RowSweep], Vector]
-    ) -> Values:
-        """The elements lie in one table, each so many bytes into an entry."""
+    def _by_rows(self, sweeper: RowSweeper, table: RowTable, skews: Mapping[Element, int]) -> Values:
         wanted = [(x, byte) for x in sorted(skews, key=lambda x: -x.width) for byte in range(x.width // 8)]
         found: dict[tuple[Element, int], Form] = {}
         for some in (wanted[first : first + BYTES] for first in range(0, len(wanted), BYTES)):
             picks = list(islice(cycle(Pick(self._positions[x], skews[x] + byte) for x, byte in some), BYTES))
             twins = repeating(-(-len(some) // 4)) if BYTES % len(some) == 0 else {}
-            vector = Deferred(partial(lambda picks: how(sweep(picks)), picks), twins)
+            vector = Deferred(partial(sweeper.sweep, table, picks), twins)
             found |= {each: byte_in(vector, position) for position, each in enumerate(some)}
         return {x: joined((byte, found[x, byte]) for byte in range(x.width // 8)) for x in skews}
 
@@ -199,10 +213,6 @@ class ByteBatch(SumBatch):
         counts = Counter(self._hosts[element.candidate] for element in elements)
         in_place = sum(costs.rows(_swept_bytes(host), host.lookup.size, count) for host, count in counts.items())
         return layouts.choose(tuple(map(self._table, elements)), True)[1] < in_place
-
-
-def _widened(code: TreeBuilder, index: Vector) -> Vector:
-    return Deferred(lambda: code.make("vinserti128", 256, index, index.at(128), 1))
 
 
 def _swept_bytes(host: Candidate) -> int:

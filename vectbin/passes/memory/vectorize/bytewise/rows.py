@@ -1,7 +1,7 @@
 """Sweep a table as it lies in memory, 32 bytes at a time, for up to 16 bytes of its elements.
 
-Each vector replaces the one so far wherever the index is at least that of its first entry. A few such chains run side
-by side and share that mask, and the low bits of the index then choose among them. One lookup takes its bytes from the
+Each vector replaces the one so far wherever the index is at least that of its first entry. Two such chains run side by
+side and share that mask, and a low bit of the index then chooses between them. One lookup takes its bytes from the
 vector that is left at the end. Several take theirs from each vector before it is blended.
 """
 
@@ -10,16 +10,19 @@ from typing import NamedTuple
 
 from vectbin.codegen.constants import data, lanes
 from vectbin.codegen.inst import Operand
+from vectbin.ir import registers
 from vectbin.passes.memory.planes import ZERO
-from vectbin.passes.memory.table_base import TableBase
 from vectbin.passes.memory.vectorize import pages
-from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector
+from vectbin.passes.memory.vectorize.builder import COPY, Deferred, TreeBuilder, Vector
 from vectbin.passes.memory.vectorize.bytewise.forms import BYTES
-from vectbin.passes.memory.vectorize.pages import Loads
+from vectbin.passes.memory.vectorize.pages import Masked
 
-VECTOR = 32
 MAX_STRIDE = BYTES
-_SIGN = 128
+VECTOR, _SIGN = 32, 128
+BANKED_BYTES = 4 * 256
+_UNROLLED_VECTORS = 8
+_BANK = bytes(VECTOR) + bytes([7] * VECTOR) + bytes(0xFF00 >> group & 0xFF for group in range(8)) * 4
+"""What `avx2_bank` calls `k`."""
 
 
 class Pick(NamedTuple):
@@ -31,59 +34,122 @@ class Pick(NamedTuple):
     """In the entry."""
 
 
-class RowSweep:
-    def __init__(self, code: TreeBuilder, index: Vector, stride: int, size: int, picks: Sequence[Pick]) -> None:
-        """`index` is the same in both halves. The table has `size` bytes, and there is a pick for each of 16."""
-        self._code, self._index, self._stride, self._picks = code, index, stride, picks
-        self._count, self._shift = -(-size // VECTOR), stride.bit_length() - 1
+class RowTable(NamedTuple):
+    address: Operand
+    stride: int
+    size: int
+    is_unproven: bool = False
+    """Then each dword of the picks must be one of an element."""
+    is_aligned: bool = False
 
-    def at(self, address: Operand) -> Vector:
-        return self._sweep(lambda number: address + VECTOR * number, self._entries())
 
-    def unproven(self, base: TableBase) -> Vector:
-        """Each dword of the picks must be one of an element."""
-        firsts = self._picks[::4]
-        self._index.at(256)  # both arms need it, and its code may be yet to come
+class RowSweeper:
+    """For one vector of indices, in one arm of a branch."""
 
-        def offsets() -> Vector:
-            control = data(b"".join(bytes([pick.position, ZERO, ZERO, ZERO]) for pick in firsts))
-            scaled = self._code.make("vpslld", 128, self._code.make("vpshufb", 128, self._index, control), self._shift)
-            return self._code.make("vpord", 128, scaled, lanes(pick.offset for pick in firsts))
+    def __init__(self, code: TreeBuilder, index: Vector) -> None:
+        self._code, self._index = code, Deferred(lambda: code.make("vinserti128", 256, index, index.at(128), 1))
 
-        return pages.sweep(self._code, base, self._count, offsets, [4] * 4, lambda x: self._sweep(x, self._entries()))
+    def sweep(self, table: RowTable, picks: Sequence[Pick]) -> Vector:
+        """There is a pick for each of 16 bytes."""
+        sweep, position = _Sweep(self._code, Vector(self._index.register), table, picks), picks[0].position
+        is_single = self.can_bank(table) and picks == [Pick(position, byte % 4) for byte in range(BYTES)]
 
-    def _entries(self) -> Vector:
-        return self._apply("vpshufb", self._index, data(bytes(pick.position for pick in self._picks) * 2))
+        def fetch(masked: Masked | None) -> Vector:
+            return self.bank(table, [position]) if is_single and not masked else sweep.run(masked)
 
-    def _sweep(self, load: Loads, entry: Vector) -> Vector:
-        code, is_alone = self._code, len({pick.position for pick in self._picks}) == 1
-        ways, columns = 4 if is_alone else 2, None if is_alone else self._columns(entry, 256)
+        if table.is_unproven:
+            return pages.sweep(self._code, table.address, sweep.count, sweep.offsets, [4] * 4, fetch)
+        return fetch(None)
 
-        def fetched(number: int, in_register: bool) -> Vector | Operand:
-            vector = load(number)
-            if isinstance(vector, Operand) and (columns or in_register):
-                vector = self._apply("vmovdqu32", vector)
+    def can_bank(self, table: RowTable) -> bool:
+        return (table.stride, table.size) == (4, BANKED_BYTES) and not self._code.step.live & registers.FLAGS
+
+    def bank(self, first: RowTable, positions: Sequence[int]) -> Vector:
+        """One dword from each of some tables that follow one another. They are in the last lanes, and one in all."""
+        code, counter, start = self._code, self._code.general("first"), first.address
+        index = code.make("vpshufb", 256, self._index, data(bytes(positions).ljust(BYTES, b"\0") * 2))
+        if start.base is None:
+            code.put("lea", table := code.general("second" if first.is_aligned else "fourth"), start)
+            start = table + 0
+        where = [start + counter] * 2
+        if not first.is_aligned:  # a load that spans two lines counts twice
+            aligned, numbers = code.general("second"), code.general("third")
+            code.put("lea", aligned, start)
+            code.put("lea", numbers, lanes(range(-7, 8)) + (VECTOR - 4))
+            code.put("mov", counter, aligned)
+            code.put("and", counter.at(32), VECTOR - 4)
+            code.put("sub", aligned, counter)
+            code.put("sub", numbers, counter)
+            index = code.make("vpsubb", 256, index, code.make("vpbroadcastb", 256, (numbers + 0).at(8)))
+            where[1:] = aligned + counter, numbers + 0
+        out, *others = code.scratch(128), index.at(256), *(code.scratch(256) for _ in range(5))
+        code.macro("avx2_bank", out, *others, len(positions), data(_BANK), counter.at(32), *where)
+        return code.copy(out)
+
+
+class _Sweep:
+    def __init__(self, code: TreeBuilder, index: Vector, table: RowTable, picks: Sequence[Pick]) -> None:
+        self._code, self._index, self._table, self._picks = code, index, table, picks
+        self.count, self._shift = -(-table.size // VECTOR), table.stride.bit_length() - 1
+        self._is_alone = len({pick.position for pick in picks}) == 1
+
+    def offsets(self) -> Vector:
+        """Of each dword of the picks."""
+        code, firsts = self._code, self._picks[::4]
+        control = data(b"".join(bytes([pick.position, ZERO, ZERO, ZERO]) for pick in firsts))
+        scaled = code.make("vpslld", 128, code.make("vpshufb", 128, self._index, control), self._shift)
+        return code.make("vpord", 128, scaled, lanes(pick.offset for pick in firsts))
+
+    def run(self, masked: Masked | None) -> Vector:
+        code = self._code
+        entry = self._apply("vpshufb", self._index, data(bytes(pick.position for pick in self._picks) * 2))
+        even, *odd = self._chains(entry, masked)
+        both = self._apply("vpblendvb", even, *odd, self._bit(entry, 5)) if odd else even
+        row = code.make("vpblendvb", 128, both, code.make("vextracti128", 128, both.at(256), 1), self._bit(entry, 4))
+        return code.make("vpshufb", 128, row, self._columns(entry, 128)) if self._is_alone else row
+
+    def _chains(self, entry: Vector, masked: Masked | None) -> list[Vector]:
+        address = self._table.address
+        columns = None if self._is_alone else self._columns(entry, 256)
+
+        def fetched(number: int) -> Vector:
+            vector = masked(number) if masked else self._apply("vmovdqu32", address + VECTOR * number)
             return self._apply("vpshufb", vector, columns) if columns else vector
 
-        chains = [fetched(number, True) for number in range(min(ways, self._count))]
-        for first in range(ways, self._count, ways):
-            reached = self._at_least(entry, first * VECTOR // self._stride)
-            for way in range(min(ways, self._count - first)):
-                chains[way] = self._apply("vpblendvb", chains[way], fetched(first + way, False), reached)
-        for bit in range(5, 5 + (len(chains) - 1).bit_length()):
-            mask, pairs = self._bit(entry, bit), (chains[at : at + 2] for at in range(0, len(chains), 2))
-            chains = [self._apply("vpblendvb", *pair, mask) if pair[1:] else pair[0] for pair in pairs]
-        (both,) = chains
-        assert isinstance(both, Vector)
-        upper = code.make("vextracti128", 128, both.at(256), 1)
-        row = code.make("vpblendvb", 128, both, upper, self._bit(entry, 4))
-        return row if columns else code.make("vpshufb", 128, row, self._columns(entry, 128))
+        chains = list(map(fetched, range(min(2, self.count))))
+        if not self._code.step.live & registers.FLAGS and self.count % 2 == 0 and self.count > _UNROLLED_VECTORS:
+            return self._loop(entry, chains, columns, masked)
+        for start in range(2, self.count, 2):
+            reached = self._at_least(entry, start * VECTOR // self._table.stride)
+            for way, number in enumerate(range(start, min(start + 2, self.count))):
+                vector = fetched(number) if masked or columns else address + VECTOR * number
+                chains[way] = self._apply("vpblendvb", chains[way], vector, reached)
+        return chains
+
+    def _loop(self, entry: Vector, chains: list[Vector], columns: Vector | None, masked: Masked | None) -> list[Vector]:
+        code, counter, address = self._code, self._code.general("first"), self._table.address
+        if address.base is None:
+            code.put("lea", table := code.general("third" if masked else "second"), address)
+            address = table + 0
+        # The mask starts from half the index, so that there is room to lower it.
+        entries = 2 * VECTOR // self._table.stride
+        mask, drop = self._apply("vpavgb", entry, _repeated(255 - entries)), self._apply(COPY, _repeated(entries // 2))
+        spare = code.scratch(256) if masked or columns else ""
+        optional = spare, *(x.register if x else "" for x in (columns, masked.needed if masked else None))
+        code.macro(
+            "avx2_rows",
+            *(vector.at(256) for vector in (*chains, mask, drop)),
+            *(address + counter, counter.at(32), VECTOR * self.count),
+            *optional,
+            *((masked.pages + counter, lanes([])) if masked else ()),
+        )
+        return [self._apply(COPY, chain) for chain in chains]  # as new values, since the old ones may have been spilled
 
     def _columns(self, entry: Vector, width: int) -> Vector:
         """Where each pick is in its row of 16 bytes."""
         code = self._code
         scaled = code.make("vpsllw", width, entry, self._shift) if self._shift else entry
-        start = code.make("vpandd", width, scaled, _repeated(BYTES - self._stride))
+        start = code.make("vpandd", width, scaled, _repeated(BYTES - self._table.stride))
         offsets = bytes(pick.offset for pick in self._picks)
         return code.make("vpord", width, start, data(offsets * 2)) if any(offsets) else start
 

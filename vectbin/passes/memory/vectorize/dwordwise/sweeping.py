@@ -135,7 +135,15 @@ def _unproven(fetcher: Fetcher, base: TableBase, lanes: Lanes) -> Vector:
 
     fetcher.prepare(count, narrow)
     sizes = [min(lane.candidate.lookup.size, 4) if lane else 0 for lane in every]
-    return pages.sweep(fetcher.code, base, count, offsets, sizes, lambda x: fetcher.apart().in_place(x, count, narrow))
+    plain = lines_at(base.address)
+    return pages.sweep(
+        fetcher.code,
+        base.address,
+        count,
+        offsets,
+        sizes,
+        lambda masked: fetcher.apart().in_place(masked or plain, count, narrow),
+    )
 
 
 def _split(lanes: Lanes, key: Callable[[LookupLane], Hashable]) -> list[Lanes]:
