@@ -5,7 +5,7 @@ jump to the fallback. Nothing else may lead there, and only there may a load hav
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, takewhile
+from itertools import islice, pairwise, takewhile
 
 from iced_x86 import Code, CpuidFeature, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register, RegisterExt
 
@@ -17,8 +17,7 @@ _FALLBACKS = (Mnemonic.VMOVDQU8, Mnemonic.MOVZX)
 """The second is for where there is no AVX-512."""
 _SHIFTS, _MASK_TESTS = (Mnemonic.PSRLQ, Mnemonic.VPSRLQ), (Mnemonic.VPCMPUQ, Mnemonic.VPTESTMQ)
 _SIGN = 63
-_RELOAD = 9
-"""The bytes of an instruction that fetches an operand from the stack."""
+_VECTOR_MOVES = (Mnemonic.VMOVDQU, Mnemonic.VMOVDQA64)
 
 
 def findings(code: bytes, address: int, is_as_written: bool = True) -> Iterator[Leak]:
@@ -43,15 +42,11 @@ def findings(code: bytes, address: int, is_as_written: bool = True) -> Iterator[
 def aes_tests(code: bytes, address: int) -> Iterator[Leak]:
     """The branches on what the CPU has: each compares a byte of the file with zero, and leads straight to AES-NI."""
     listing = list(Decoder(64, code, ip=address))
-    uses = {x.ip for x in listing if CpuidFeature.AES in x.cpuid_features()}
     for test, branch in pairwise(listing):
         is_test = test.code == Code.CMP_RM8_IMM8 and test.is_ip_rel_memory_operand and not test.immediate8
-        if (
-            is_test
-            and branch.mnemonic == Mnemonic.JNE
-            and any(0 <= x - branch.near_branch_target <= _RELOAD for x in uses)
-        ):
-            yield branch.ip, "branch"
+        if is_test and branch.mnemonic == Mnemonic.JNE:
+            arm = (x for x in listing if x.ip >= branch.near_branch_target and x.mnemonic not in _VECTOR_MOVES)
+            yield from ((branch.ip, "branch") for x in islice(arm, 1) if CpuidFeature.AES in x.cpuid_features())
 
 
 def _skipped(listing: Sequence[Instruction]) -> Iterator[list[Instruction]]:

@@ -7,6 +7,7 @@ from tests.stubs.harness import Case
 
 STATE = ("r8", "r9", "r10", "r11")
 FRESH = ("r12", "r13", "r14", "rdi")
+_OLD, _NEW = ("r8d", "r9d", "r10d", "r11d"), ("r12d", "r13d", "r14d", "r15d")
 _SUFFIXES = {1: "b", 2: "w", 4: "d", 8: ""}
 _SIZES = {1: "byte", 2: "word", 4: "dword", 8: "qword"}
 
@@ -49,6 +50,21 @@ def network(seed: int, tables: Families | None = None) -> Case:
     if generator.random() < 0.7:
         steps += [f"mov {part(register, 4)}, 0" for register in ("rax", "rbx", "rcx", "rdx", *FRESH)]
     return Case(f"network_{seed}", "; ".join([*steps, "cmp r15, r15"]), count=48)
+
+
+def rounds(name, family, columns=(0, 1, 2, 3), start="", middle="nop", end=""):
+    """Three rounds, in each of which four words are each the XOR of four lookups."""
+    words = [f"imul {word}, edi, {77 + 1234568 * n}" for n, word in enumerate(_OLD)]
+    body = []
+    for number, word in enumerate(_NEW):
+        body.append(f"mov {word}, [rsi+{4 * number}]")
+        for byte, column in enumerate(columns):
+            body.append(f"mov ecx, {_OLD[(number + byte) % 4]}; shr ecx, {8 * byte}; movzx ecx, cl")
+            body.append(f"xor {word}, [rbx+4*rcx+{1024 * column}]")
+        body += [middle] * (number == 1)
+    body += [f"mov {old}, {new}" for old, new in zip(_OLD, _NEW, strict=True)]
+    steps = [start, f"lea rbx, {family}", *words, "mov edx, 3; 7: nop", *body, "dec edx; jnz 7b", end, "xor ecx, ecx"]
+    return Case(name, "; ".join(filter(None, steps)))
 
 
 class _Rounds:

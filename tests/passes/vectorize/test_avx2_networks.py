@@ -6,10 +6,10 @@ import pytest
 
 import vectbin
 from tests.passes.vectorize import programs, tables
+from tests.passes.vectorize.programs import rounds
 from tests.passes.vectorize.test_network_cases import CASES as SHARED
 from tests.passes.vectorize.test_network_cases import census
 from tests.stubs import harness
-from tests.stubs.harness import Case
 from tests.support import build
 from tests.support.run import run_native
 from vectbin.emit.descriptor import limited
@@ -17,29 +17,9 @@ from vectbin.support import cpu
 
 pytestmark = pytest.mark.skipif(not cpu.supports("avx2"), reason="this CPU lacks AVX2")
 
-_OLD, _NEW = ("r8d", "r9d", "r10d", "r11d"), ("r12d", "r13d", "r14d", "r15d")
-
-
-def rounds(name, family, columns=(0, 1, 2, 3), start="", middle="nop", end=""):
-    """Three, in each of which four words are each the XOR of four lookups."""
-    words = [f"imul {word}, edi, {77 + 1234568 * n}" for n, word in enumerate(_OLD)]
-    body = []
-    for number, word in enumerate(_NEW):
-        body.append(f"mov {word}, [rsi+{4 * number}]")
-        for byte, column in enumerate(columns):
-            body.append(f"mov ecx, {_OLD[(number + byte) % 4]}; shr ecx, {8 * byte}; movzx ecx, cl")
-            body.append(f"xor {word}, [rbx+4*rcx+{1024 * column}]")
-        body += [middle] * (number == 1)
-    body += [f"mov {old}, {new}" for old, new in zip(_OLD, _NEW, strict=True)]
-    steps = [start, f"lea rbx, {family}", *words, "mov edx, 3; 7: nop", *body, "dec edx; jnz 7b", end, "xor ecx, ecx"]
-    return Case(name, "; ".join(filter(None, steps)))
-
-
 _MOVING = "push rax; push r8; sub rsp, 24; mov [rsp], rdx; mov rbp, [rsp+24]; add rsp, 24; pop rax; pop rdi"
 _UNTIDY = "; ".join(f"mov qword ptr [rsp-{at}], 0" for at in range(8, 48, 8))
 OWN = [
-    rounds("forward", "[rip+fixed_forward]"),
-    rounds("backward", "[rip+fixed_backward]", columns=(2, 0, 3, 1)),
     rounds("no_round", "[rip+fixed_forward]", columns=(0, 1, 2, 2)),
     rounds("other_box", "[rip+fixed_inverted_words]"),
     rounds("writable", "[rip+open_forward]"),
@@ -71,7 +51,7 @@ def test_so_do_the_sweeps_that_stand_in_for_aes_ni(library, comparer, tmp_path):
 
 
 def test_a_cpu_without_aes_ni_gets_a_sweep(library, comparer, tmp_path):
-    few = replace(library, cases=OWN[:4])
+    few = replace(library, cases=[CASES[name] for name in ("forward", "backward", "no_round", "other_box")])
     assert set(few.compare(comparer, under_qemu("max,-aes")).values()) == {"ok"}
     # With `or al, 1` for `and al, cl`, the start-up routine finds it on any CPU.
     data, found = library.path.read_bytes(), bytes.fromhex("0f95c020c8")

@@ -14,9 +14,11 @@ from iced_x86 import Decoder, Formatter, FormatterSyntax, RegisterExt
 
 import vectbin
 from tests.passes.vectorize import tables
+from tests.passes.vectorize.programs import rounds
 from tests.stubs import harness
 from tests.stubs.harness import AREA, Case
 from vectbin.elf.read import load
+from vectbin.emit.descriptor import limited
 from vectbin.passes import manager
 
 TEXTS = {path.stem: path.read_text() for path in sorted(Path(__file__).with_name("cases").glob("*.s"))}
@@ -54,7 +56,22 @@ def skewed_tables():
     yield from (Case(f"skewed_{offset}", body, offset=offset) for offset in (0, 1, 4, 32, 62, AREA - 4097, AREA - 4096))
 
 
-CASES = FILES | {case.name: case for case in (*passed_tables(), *unproven_tables(), *skewed_tables())}
+def whole_rounds():
+    """The last is the one before it, with another table than was guessed."""
+    for case in (
+        rounds("forward", "[rip+fixed_forward]"),
+        rounds("backward", "[rip+fixed_backward]", columns=(2, 0, 3, 1)),
+        Case(
+            "guessed",
+            "lea rdx, [rip+fixed_forward]; call helper; mov qword ptr [rsp-8], 0",
+            helper=rounds("", "[rdx]").body,
+        ),
+    ):
+        yield replace(case, method="computed by AES-NI")
+    yield Case("misguessed", "lea rdx, [rip+fixed_backward]; jmp guessed_helper", analysed=False)
+
+
+CASES = FILES | {x.name: x for x in (*passed_tables(), *unproven_tables(), *skewed_tables(), *whole_rounds())}
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +127,12 @@ def test_is_in_a_network(name, library):
 @pytest.mark.parametrize("name", CASES)
 def test_computes_the_same(name, verdicts):
     assert verdicts[name] == "ok"
+
+
+def test_rounds_are_swept_without_aes_ni(run_avx512, library, comparer, tmp_path):
+    sweeping = replace(library, cases=list(whole_rounds()), path=tmp_path / "sweeping.so")
+    sweeping.path.write_bytes(limited(library.path.read_bytes(), "avx512", aes=False))
+    assert set(sweeping.compare(comparer, run_avx512).values()) == {"ok"}
 
 
 def test_single_sweeps_miss_the_expectations(tmp_path, monkeypatch):

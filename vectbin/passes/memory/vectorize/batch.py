@@ -1,14 +1,17 @@
 """Some sums that one vector of indices answers. Each instruction set has its own way to fill the lanes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from vectbin.passes.memory.vectorize import xor_forms
 from vectbin.passes.memory.vectorize.builder import Vector
 from vectbin.passes.memory.vectorize.sums import XorSum
 from vectbin.passes.memory.vectorize.supply import Supply
 from vectbin.passes.memory.vectorize.words import Element, TreeStep
 from vectbin.passes.memory.vectorize.xor_forms import Form
+
+BY_AES = "computed by AES-NI (or swept, on a CPU without it) in place of"
 
 
 class Method(NamedTuple):
@@ -32,6 +35,20 @@ class SumBatch(ABC):
         """It runs before `step`."""
         self.step, self.sums = step, sorted(sums, key=lambda each: -each.padded)
         self.level = max(member.level for each in sums for member in each.members)
+
+    @classmethod
+    def of(cls, step: TreeStep, sums: Sequence[XorSum]) -> "SumBatch":
+        return cls(step, sums)
+
+    def answer(self, supply: Supply, totals: Mapping[XorSum, Form]) -> None:
+        """Give each leader its sum, which is a form of vectors, and the other members zero."""
+        for vector in xor_forms.owners(*totals.values()):
+            vector.at(128)  # a deferred sweep must read its table here
+            supply.order.append(vector)
+        for each, total in totals.items():
+            for dword in range(each.leader.candidate.dwords):
+                supply.known |= {(member, dword): {} for member in each.members}
+                supply.known[each.leader, dword] = xor_forms.shifted(total, -32 * dword, 32)
 
     @staticmethod
     @abstractmethod

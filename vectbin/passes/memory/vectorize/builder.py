@@ -96,19 +96,13 @@ class TreeBuilder(Builder):
         source = self.insert(None, 0, word).at(128) if word.is_register and self.is_narrow else word
         return self.make(f"vpbroadcast{'q' if word.width == 64 else 'd'}", width, source)
 
-    def either(self, jump: str, usual: Callable[[], Vector], otherwise: Callable[[], Vector]) -> Vector:
-        """What `otherwise` computes if the conditional `jump` is taken, and what `usual` does if not.
-
-        Registers are assigned as if both ran in turn, so neither may use a value that the other makes.
-        """
-        other = self.label()
-        self.put(jump, other)
-        return self.arms(lambda: [usual()], other, lambda: [otherwise()])[0]
-
     def arms(
         self, first: Callable[[], list[Vector]], label: Operand, second: Callable[[], list[Vector]]
     ) -> list[Vector]:
-        """The same for several values, where earlier code may have jumped to the `label` of the `second` arm."""
+        """What `second` computes if earlier code has jumped to `label`, and what `first` does if not.
+
+        Registers are assigned as if both ran in turn, so neither may use a value that the other makes.
+        """
         results, done = [self.copy(vector) for vector in first()], self.label()
         self.put("jmp", done)
         self.place(label)

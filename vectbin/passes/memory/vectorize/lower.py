@@ -22,7 +22,7 @@ from vectbin.passes.memory.vectorize.borrowing import REGISTERS, Borrowing
 from vectbin.passes.memory.vectorize.bytewise.batch import ByteBatch
 from vectbin.passes.memory.vectorize.candidates import Candidate, candidates_of
 from vectbin.passes.memory.vectorize.carry import Carry, find_carry
-from vectbin.passes.memory.vectorize.dwordwise.batch import DwordBatch
+from vectbin.passes.memory.vectorize.dwordwise.rounds import RoundBatch
 from vectbin.passes.memory.vectorize.flow import Tree
 from vectbin.passes.memory.vectorize.schedule import TreeCode, batches_of
 from vectbin.passes.memory.vectorize.supply import Unavailable
@@ -42,7 +42,7 @@ class _Machine(NamedTuple):
     """Unless the registers are free."""
 
 
-_AVX512 = _Machine(DwordBatch, range(16, 29), Operand("vector", 512, 29))
+_AVX512 = _Machine(RoundBatch, range(16, 29), Operand("vector", 512, 29))
 """The two registers above these are left to the instructions that take the results."""
 
 

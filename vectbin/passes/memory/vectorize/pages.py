@@ -33,7 +33,7 @@ class Masked(NamedTuple):
     pages: Operand
     """The address of a bit for the page of each byte of the table."""
 
-    def __call__(self, number: int) -> Vector:
+    def load(self, number: int) -> Vector:
         code, at = self.code, _vector_bytes(self.code) * number
         if code.is_narrow:
             mask = code.make(
@@ -67,7 +67,8 @@ def sweep(
     code.put("lea", offset, address)
     code.put("and", offset, _PAGE - 1)
     code.put("cmp", offset, _PAGE - count * step)
-    return code.either("ja", lambda: fetch(None), masked)
+    code.put("ja", spanning := code.label())
+    return code.arms(lambda: [fetch(None)], spanning, lambda: [masked()])[0]
 
 
 def _vector_bytes(code: TreeBuilder) -> int:

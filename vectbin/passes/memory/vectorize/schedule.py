@@ -47,7 +47,7 @@ def _batches(sums: list[XorSum], kind: type[SumBatch]) -> Iterator[SumBatch]:
                 lanes += kind.lanes_for(other)
         waiting = [each for each in others if each not in chosen]
         unanswered -= {member for each in chosen for member in each.members}
-        yield kind(step, chosen)
+        yield kind.of(step, chosen)
 
 
 def _is_ready(element: Element, step: TreeStep, unanswered: set[Element]) -> bool:

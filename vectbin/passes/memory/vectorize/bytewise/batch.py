@@ -7,12 +7,11 @@ from itertools import accumulate, cycle, islice
 
 from vectbin.codegen import operands
 from vectbin.codegen.constants import data
-from vectbin.codegen.inst import in_file
 from vectbin.ir import registers
 from vectbin.ir.x86 import LINE
 from vectbin.passes.costs import bytewise as costs
-from vectbin.passes.memory.vectorize import xor_forms
-from vectbin.passes.memory.vectorize.batch import Method, SumBatch
+from vectbin.passes.memory.vectorize import choices, xor_forms
+from vectbin.passes.memory.vectorize.batch import BY_AES, Method, SumBatch
 from vectbin.passes.memory.vectorize.builder import Deferred, TreeBuilder, Vector
 from vectbin.passes.memory.vectorize.bytewise import layouts
 from vectbin.passes.memory.vectorize.bytewise.forms import BYTES, as_dwords, byte_in, joined, repeating
@@ -64,10 +63,7 @@ class ByteBatch(SumBatch):
             chosen = self._layouts(elements, self._may_branch)
             for element, layout in chosen.items():
                 if layout.key.box:
-                    strategy, words = (
-                        "computed",
-                        "computed by AES-NI (or byte shuffles, on a CPU without it) in place of",
-                    )
+                    strategy, words = "computed", BY_AES
                 elif layout.is_computed:
                     strategy, words = "computed", "computed as an affine map in place of"
                 else:
@@ -94,24 +90,13 @@ class ByteBatch(SumBatch):
                 found.append({each: own[0] for each, own in terms.items()})
         for each, form in (item for sums in found for item in sums.items()):
             totals[each] = xor_forms.xor(totals[each], form)
-        for vector in xor_forms.owners(*totals.values()):
-            vector.at(128)  # a deferred sweep must read its table here
-            supply.order.append(vector)
-        for each, total in totals.items():
-            for dword in range(each.leader.candidate.dwords):
-                supply.known |= {(member, dword): {} for member in each.members}
-                supply.known[each.leader, dword] = xor_forms.shifted(total, -32 * dword, 32)
+        self.answer(supply, totals)
 
     def _if_guessed(self, code: TreeBuilder, index: Vector) -> dict[XorSum, Form]:
         """The usual arm comes second, since the results take their registers throughout that one."""
         packing, (wrong, right) = self._packing(self._guessed), (code.label(), code.label())
-        guesses = {(x.candidate.pointer, x.candidate.guessed_pointer): x.candidate for x in self._guessed}
-        for number, candidate in enumerate(guesses.values(), 1):
-            base = candidate.base_at(self.step.position)
-            assert base is not None and base.anchor is not None and candidate.copied_from is not None
-            code.put("lea", code.general("first"), in_file(candidate.copied_from - base.constant))
-            code.put("cmp", code.general("first"), base.anchor)
-            code.put(*(("jne", wrong) if number < len(guesses) else ("je", right)))
+        choices.unless_guessed(code, self._guessed, wrong)
+        code.put("jmp", right)
         code.place(wrong)
         return packing.sums(
             code.arms(

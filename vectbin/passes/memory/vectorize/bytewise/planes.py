@@ -8,8 +8,8 @@ rows up to its own. The rows are therefore stored as differences. The two halves
 from collections.abc import Callable, Mapping
 
 from vectbin.codegen.constants import data, lanes
-from vectbin.codegen.inst import HAS_AES, Operand
-from vectbin.passes.memory.vectorize import routing, xor_forms
+from vectbin.codegen.inst import Operand
+from vectbin.passes.memory.vectorize import choices, routing, xor_forms
 from vectbin.passes.memory.vectorize.builder import Deferred, TreeBuilder, Vector
 from vectbin.passes.memory.vectorize.bytewise.algebra import IDENTITY, Box, is_affine
 from vectbin.passes.memory.vectorize.bytewise.forms import BYTES, as_dwords, byte_in, joined
@@ -24,8 +24,7 @@ _SHARED_ROWS = 4
 def with_aes(code: TreeBuilder, mnemonic: str, source: Vector, without: Callable[[], list[Vector]]) -> Vector:
     """An instruction of AES-NI with a key of zero, and code that does the same on a CPU that lacks it."""
     present, operand = code.label(), source.at(128)
-    code.put("cmp", HAS_AES, 0)
-    code.put("jne", present)
+    choices.if_aes(code, present)
     return code.arms(without, present, lambda: [code.make(mnemonic, 128, operand, _repeated(0))])[0]
 
 

@@ -113,7 +113,7 @@ class _Sweep:
         columns = None if self._is_alone else self._columns(entry, 256)
 
         def fetched(number: int) -> Vector:
-            vector = masked(number) if masked else self._apply("vmovdqu32", address + VECTOR * number)
+            vector = masked.load(number) if masked else self._apply("vmovdqu32", address + VECTOR * number)
             return self._apply("vpshufb", vector, columns) if columns else vector
 
         chains = list(map(fetched, range(min(2, self.count))))

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
 from vectbin.codegen import constants
-from vectbin.codegen.inst import in_file
 from vectbin.ir import registers
 from vectbin.ir.x86 import LINE
 from vectbin.passes.costs import loads as costs
 from vectbin.passes.memory.table_base import TableBase
-from vectbin.passes.memory.vectorize import pages, routing, xor_forms
+from vectbin.passes.memory.vectorize import choices, pages, routing, xor_forms
 from vectbin.passes.memory.vectorize.builder import Vector
 from vectbin.passes.memory.vectorize.candidates import hosts_of
 from vectbin.passes.memory.vectorize.dwordwise import aligned, layouts
@@ -41,11 +40,11 @@ class Sweeps:
         self.copied = {*self.constant, *(number for part in self.guessed for number in part)}
         """The lanes whose index is the number of an entry. That of any other is its offset in place."""
 
-    def indices(self) -> tuple[list[Form], list[int]]:
+    def indices(self, entry: Callable[[Element], Form] = lambda element: element.index) -> tuple[list[Form], list[int]]:
         """For each lane, and the bits of it that matter."""
         indices, cares = [Form() for _ in range(self.count)], [0] * self.count
         for number, lane in self.lanes.items():
-            indices[number] = lane.element.index if number in self.copied else lane.offset(lane.element.index)
+            indices[number] = entry(lane.element) if number in self.copied else lane.offset(entry(lane.element))
             cares[number] = lane.entry_bits if number in self.copied else lane.offset_bits
         return indices, cares
 
@@ -99,9 +98,7 @@ class Sweeps:
                 yield fetcher.in_place(lines_at(base.address), first.host.lines, first.is_narrow)
 
     def _if_guessed(self, fetcher: Fetcher, lanes: Lanes) -> Contribution:
-        code, first = fetcher.code, next(iter(lanes.values())).candidate
-        base = first.base_at(self.step.position)
-        assert base is not None and base.anchor is not None and first.copied_from is not None
+        code, wrong = fetcher.code, fetcher.code.label()
         cares = [(1 << lanes[n].element.width) - 1 & DWORD if n in lanes else 0 for n in range(self.count)]
 
         def from_copy() -> Vector:
@@ -119,9 +116,8 @@ class Sweeps:
             own = Fetcher(code, index, self.count)
             return routing.combine(code, self._added(own, self._in_place(own, lanes)), cares)
 
-        code.put("lea", code.general("first"), in_file(first.copied_from - base.constant))
-        code.put("cmp", code.general("first"), base.anchor)
-        found = code.either("jne", from_copy, in_place)
+        choices.unless_guessed(code, (lane.element for lane in lanes.values()), wrong)
+        (found,) = code.arms(lambda: [from_copy()], wrong, lambda: [in_place()])
         return {number: xor_forms.masked(xor_forms.dword(found, number), cares[number]) for number in lanes}
 
 
@@ -142,7 +138,7 @@ def _unproven(fetcher: Fetcher, base: TableBase, lanes: Lanes) -> Vector:
         count,
         offsets,
         sizes,
-        lambda masked: fetcher.apart().in_place(masked or plain, count, narrow),
+        lambda masked: fetcher.apart().in_place(masked.load if masked else plain, count, narrow),
     )
 
 
