@@ -1,12 +1,10 @@
-"""A secret that an entry point leaves in a global is followed, and one that it leaves in a handle remains."""
-
-import tomllib
+"""A secret that an entry point leaves in a global or a handle is followed into the functions that read it."""
 
 import pytest
 
 import vectbin
 from tests.support.build import program, shared_library
-from vectbin.analysis.taint import readers
+from vectbin.analysis.taint import classes, readers
 
 HEAD = """#include <stdlib.h>
 #include <string.h>
@@ -90,29 +88,41 @@ HANDLES = {
 
 @pytest.mark.parametrize(("compiler", "level"), BUILDS)
 @pytest.mark.parametrize("name", HANDLES)
-def test_a_secret_in_a_handle_remains_until_a_reader_is_analysed(tmp_path, name, compiler, level):
-    file, secrets = build(tmp_path, HANDLES[name], compiler, level), ["setkey:arg1[:]"]
-    for options in ({"secrets": secrets}, {"functions": ["setkey"]}):
-        (site,) = (site for site in vectbin.scan(file, **options).sites if site.reason)
-        assert (site.function, site.kind) == ("setkey", "unanalysed")
-        assert "--function encrypt" in site.remedy
-    report = vectbin.scan(file, secrets=secrets, **tomllib.loads(site.policy_lines[0]))
+def test_the_reader_of_a_handle_becomes_an_entry_point(tmp_path, name, compiler, level):
+    file = build(tmp_path, HANDLES[name], compiler, level)
+    report = vectbin.scan(file, secrets=["setkey:arg1[:]"], targets=["avx2"])
     assert set(report.entry_points) == {"setkey", "encrypt"}
-    assert {(site.function, site.kind) for site in report.sites} == {("encrypt", "load")}
+    assert {(site.function, site.kind, site.reason) for site in report.sites} == {("encrypt", "load", None)}
+    assert all(site.secret.startswith("setkey:arg1") for site in report.sites)
+    # `functions` sets the scope, so the reader is only named.
+    (site,) = (site for site in vectbin.scan(file, functions=["setkey"]).sites if site.reason)
+    assert (site.function, site.kind, site.policy_lines[0]) == ("setkey", "unanalysed", 'functions = ["encrypt"]')
 
 
-def test_a_reader_that_was_analysed_without_the_secret_does_not_count(tmp_path):
+def test_the_path_leads_from_the_key_through_its_store_to_the_site(tmp_path):
+    (site,) = vectbin.scan(build(tmp_path, HANDLES["behind a pointer"]), secrets=["setkey:arg1[:]"]).sites
+    assert [step.function for step in site.path] == ["setkey", "setkey", "encrypt", "encrypt"]
+
+
+def test_a_reader_with_secrets_of_its_own_gets_the_handles_too(tmp_path):
     source = """void setkey(u8 *c, const u8 *k) { memcpy(c, k, 16); }
     int encrypt(const u8 *c, u8 x) { return table[c[3]] + table[x]; }"""
     report = vectbin.harden(build(tmp_path, source), secrets=["setkey:arg1[:]", "encrypt:arg1"])
-    assert [site.secret for site in report.remaining] == ["setkey:arg0[:]"]
-    assert [site.secret for site in vectbin.scan(report.output).sites] == ["setkey:arg0[:]"]
+    assert ({site.secret for site in report.hardened}, report.exit_status) == ({"setkey:arg1[0:8]", "encrypt:arg1"}, 0)
 
 
-def test_the_advice_in_a_whole_file_run_keeps_every_entry_point(tmp_path):
+def test_a_secret_global_is_followed_into_a_handle(tmp_path):
     source = HANDLES["plain key"] + "u8 master[16]; void derive(struct c *c) { memcpy(c->w, master, 16); }"
-    (site,) = vectbin.scan(build(tmp_path, source), secrets=["global:master"]).sites
-    assert (site.function, site.policy_lines[0]) == ("derive", "whole_file = true")
+    sites = vectbin.scan(build(tmp_path, source), secrets=["global:master"]).sites
+    assert {(site.function, site.reason) for site in sites} == {("encrypt", None)}
+
+
+def test_a_reader_that_is_too_large_to_look_into_remains_until_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(classes, "_LARGEST_MEMBER", 3)
+    file, secrets = build(tmp_path, HANDLES["plain key"]), ["setkey:arg1[:]"]
+    (site,) = vectbin.scan(file, secrets=secrets).sites
+    assert (site.function, site.kind, site.policy_lines[0]) == ("setkey", "unanalysed", 'functions = ["encrypt"]')
+    assert vectbin.harden(file, secrets=secrets, functions=["encrypt"]).exit_status == 0
 
 
 BUFFERS = """struct c { u8 w[176]; };
@@ -134,16 +144,15 @@ def test_an_output_buffer_or_a_reader_without_a_site_leaves_nothing(tmp_path, co
 
 
 @pytest.mark.parametrize(("compiler", "level"), BUILDS)
-def test_a_copy_of_a_key_remains_whatever_its_reader_is_called(tmp_path, compiler, level):
+def test_a_copy_of_a_key_is_followed_whatever_its_reader_is_called(tmp_path, compiler, level):
     source = """void remember(void *handle, const u8 *k) { memcpy(handle, k, 32); }
     int answer(int a, int b, const unsigned *handle) { return table[handle[5] & 255] + a * b; }"""
     (site,) = vectbin.scan(build(tmp_path, source, compiler, level), secrets=["remember:arg1[:]"]).sites
-    assert (site.kind, site.policy_lines[0]) == ("unanalysed", 'functions = ["answer"]')
+    assert (site.function, site.kind) == ("answer", "load")
 
 
-def test_a_named_key_remains_until_every_reader_is_analysed(tmp_path):
+def test_functions_set_the_scope_but_a_named_key_goes_to_every_reader(tmp_path):
     source = HANDLES["plain key"] + "void decrypt(const struct c *c, u8 *out) { *out = table[c->w[1]] - *out; }"
-    file, secrets = build(tmp_path, source), ["setkey:arg1[:]"]
-    (site,) = (site for site in vectbin.scan(file, secrets=secrets, functions=["encrypt"]).sites if site.reason)
-    assert site.policy_lines[0] == 'functions = ["decrypt"]'
-    assert not any(site.reason for site in vectbin.scan(file, secrets=secrets, functions=["encrypt", "decrypt"]).sites)
+    file = build(tmp_path, source)
+    assert vectbin.scan(file, functions=["setkey", "encrypt"]).exports_not_analysed == ("decrypt",)
+    assert vectbin.scan(file, secrets=["setkey:arg1[:]"], functions=["encrypt"]).exports_not_analysed == ()

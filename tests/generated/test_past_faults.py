@@ -24,4 +24,4 @@ def test_a_reader_of_a_copied_key_is_found_though_it_calls_an_import(tmp_path):
     report = vectbin.scan(
         build.shared_library(tmp_path / "libf.so", source, flags=["-Os"]), secrets=["setup:arg1[0:32]"]
     )
-    assert ["not followed into other" in site.reason for site in report.remaining] == [True]
+    assert ("other", "branch") in {(site.function, site.kind) for site in report.sites}

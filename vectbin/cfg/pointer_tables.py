@@ -19,6 +19,7 @@ class PointerTables:
     def __init__(self, xrefs: Xrefs, objects: DataObjects, is_function_start: Callable[[int], bool]) -> None:
         self._xrefs, self._image, self._objects, self._is_start = xrefs, xrefs.image, objects, is_function_start
         self.column, self.functions_in = cache(self._column), cache(self._functions_in)
+        self.matching = cache(self._matching)
 
     def target(self, slot: int) -> int | None:
         """The address in the file that a word starts as."""
@@ -38,7 +39,7 @@ class PointerTables:
             address = target
         return address
 
-    def matching(self, offsets: Sequence[int]) -> set[int]:
+    def _matching(self, offsets: tuple[int, ...]) -> set[int]:
         """The functions to which these offsets lead from the start of any table."""
         within = (start for start in self._starts if start + offsets[0] < self._end(start))
         return {to for start in within if (to := self.follow(start, offsets)) and self.is_function(to)}

@@ -40,6 +40,7 @@ def audit(image: Image, record: Record, policy: Policy | None, options: Options,
     elif policy is not None:
         entries = _widened(image, record, policy)
     first = recalled(Program(image), record.shortcuts if (policy or record.policy).whole_file else None)
+    first.entry_targets = dict(record.entry_targets)
     claims = _Claims(record)
     reports, reached, broken = [], set[int](), set[int]()
     for variant in record.variants:

@@ -44,6 +44,7 @@ def seal(
             RecordedVariant(output.target, output.entries, tuple(_stretches(output.marks))) for output in outputs
         ),
         dead_checks=analysis.dead_checks,
+        entry_targets=analysis.summarizer.entry_targets,
         shortcuts=analysis.summarizer.shortcuts(),
         together={label: file.sha256 for label, file in image.members.items() if len(image.files) > 1},
     )

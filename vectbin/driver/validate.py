@@ -7,6 +7,7 @@ from itertools import count, groupby
 from typing import NamedTuple
 
 from vectbin.analysis.domain.labels import Source
+from vectbin.analysis.interproc.pointers import Targets
 from vectbin.analysis.interproc.scans import successor, summarizer_for
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
@@ -74,6 +75,7 @@ def analyse_output(
         summarizer = successor(earlier[0], program, _EVERYWHERE if channels else earlier[1], partial(_origin, output))
     else:
         summarizer = summarizer_for(program, policy)
+    summarizer.entry_targets = _moved(earlier[0].entry_targets, output.entries) if earlier else {}
     summarizer.watch = Watcher(channels) if channels else None
     copies = {function: start for start, _, function, _ in reversed(output.marks)}
     analysis = analyse(summarizer, policy.moved(output.entries, copies), entries, progress, decided)
@@ -204,6 +206,16 @@ def _validate(
         function: Refusal(Reason.UNCONFIRMED, channel=channel, at=at) for function, (at, channel) in doubted.items()
     }
     return ValidationResult(list(news.values()), withdrawn, instructions)
+
+
+def _moved(known: Mapping[int, Targets], entries: Mapping[int, int]) -> dict[int, Targets]:
+    def move(targets: Targets) -> Targets:
+        return {
+            root: frozenset(entries.get(x, x) if isinstance(x, int) else x for x in some)
+            for root, some in targets.items()
+        }
+
+    return {entries.get(entry, entry): move(targets) for entry, targets in known.items()}
 
 
 def _check_added_code(hardened: Image, output: Output) -> None:

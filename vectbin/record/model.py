@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from vectbin.analysis.domain.labels import Source
+from vectbin.analysis.interproc.pointers import Targets
 from vectbin.analysis.interproc.summary import Shortcuts
 from vectbin.codegen.tags import Role, Tag
 from vectbin.options import Options
@@ -84,6 +85,8 @@ class Record:
     """
     dead_checks: tuple[int, ...] = ()
     """The branches to a throw that ranges proved dead. A value that has been through a sweep has lost its range."""
+    entry_targets: Mapping[int, Targets] = field(default_factory=dict)
+    """What the function pointers behind each entry point's arguments were taken to be."""
 
     @property
     def targets(self) -> tuple[str, ...]:

@@ -8,7 +8,8 @@ from typing import Any, get_args
 import msgspec
 
 from vectbin.analysis.domain.labels import Source
-from vectbin.analysis.domain.roots import Root
+from vectbin.analysis.domain.roots import Kind, Root
+from vectbin.analysis.interproc.pointers import Targets
 from vectbin.analysis.interproc.summary import Shortcuts
 from vectbin.codegen.tags import Role, Tag
 from vectbin.elf.image import Image
@@ -65,6 +66,7 @@ def _record(stored: StoredRecord, image: Image) -> Record:
         functions=tuple(Function(*row) for row in stored.functions),
         assumptions=tuple(Assumption(*row) for row in stored.assumptions),
         variants=variants,
+        entry_targets=_entry_targets(stored),
         shortcuts=Shortcuts(shortcuts.unfollowed, shortcuts.given_up, shortcuts.specialised) if shortcuts else None,
         together=stored.together,
         dead_checks=stored.dead_checks,
@@ -74,11 +76,24 @@ def _record(stored: StoredRecord, image: Image) -> Record:
 def _decided(stored: StoredRecord) -> dict[int, dict[Source, bool]]:
     decided: dict[int, dict[Source, bool]] = {}
     for entry, public, kind, start, stop, lineage in stored.decided:
-        root: Any = ()
-        for root_kind, key in lineage:
-            root = Root(root_kind, key, root)
-        decided.setdefault(entry, {})[Source(kind, root, start, stop)] = public
+        decided.setdefault(entry, {})[Source(kind, _root(lineage), start, stop)] = public
     return decided
+
+
+def _entry_targets(stored: StoredRecord) -> dict[int, Targets]:
+    found: dict[int, Targets] = {}
+    for entry, lineage, targets in stored.entry_targets:
+        _need(all(isinstance(key, int) for _, key in lineage), "a function pointer is malformed")
+        _need(lineage[1:], "a function pointer is in no object")
+        found[entry] = {**found.get(entry, {}), _root(lineage): frozenset(targets)}
+    return found
+
+
+def _root(lineage: list[tuple[Kind, int | str]]) -> Root:
+    root = Root(*lineage[0])
+    for kind, key in lineage[1:]:
+        root = Root(kind, key, root)
+    return root
 
 
 def _variant(stored: StoredVariant, image: Image) -> RecordedVariant:

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import msgspec
 
+from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.policy.write import to_toml
 from vectbin.record.model import Record, RecordedVariant
 from vectbin.record.schema import VERSION, StoredOptions, StoredRecord, StoredShortcuts, StoredVariant
@@ -22,7 +23,7 @@ def encode(record: Record) -> bytes:
         options=StoredOptions(options.strategy, options.batch, options.targets, **asdict(options.channels)),
         entry_points=record.entry_points,
         decided=[
-            (entry, public, source.kind, source.start, source.stop, [(x.kind, x.key) for x in source.root.lineage()])
+            (entry, public, source.kind, source.start, source.stop, _lineage(source.root))
             for entry, fields in sorted(record.decided.items())
             for source, public in sorted(fields.items())
         ],
@@ -30,12 +31,21 @@ def encode(record: Record) -> bytes:
         functions=[(function.name, function.address, function.category) for function in record.functions],
         assumptions=[(one.rule, one.function, one.detail) for one in record.assumptions],
         variants=[_variant(variant) for variant in record.variants],
+        entry_targets=[
+            (entry, _lineage(root), sorted(targets[root], key=repr))
+            for entry, targets in sorted(record.entry_targets.items())
+            for root in sorted(targets)
+        ],
         shortcuts=StoredShortcuts(*record.shortcuts) if record.shortcuts else None,
         together=dict(record.together),
         dead_checks=record.dead_checks,
     )
     # Not msgspec's encoder, which refuses the lone surrogates that stand for a name's stray bytes.
     return zlib.compress(json.dumps(msgspec.to_builtins(stored), separators=(",", ":")).encode(), 9)
+
+
+def _lineage(root: Root) -> list[tuple[Kind, int | str]]:
+    return [(link.kind, link.key) for link in root.lineage()]
 
 
 def _variant(variant: RecordedVariant) -> StoredVariant:

@@ -4,7 +4,7 @@
 # secret: h:arg0
 
 function f
-    cmp edi, 16                             #! unanalysed "leaves in arg1"
+    cmp edi, 16
     ja 1f                                   #! branch
     ret
 1:

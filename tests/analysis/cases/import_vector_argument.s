@@ -1,9 +1,8 @@
 # A callee hands an import the vector arguments that it was given.
-# An unknown import may also store them behind any pointer that it gets.
 # secret: f:arg0[:]
 
 function f
-    movsd xmm0, [rdi]                       #! unanalysed "leaves in arg1"
+    movsd xmm0, [rdi]
     xor edi, edi
     jmp g
 endf

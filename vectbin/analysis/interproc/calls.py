@@ -21,6 +21,7 @@ from vectbin.analysis.interproc.summary import (
     Note,
     Obstacle,
     Summary,
+    UnknownCall,
 )
 from vectbin.analysis.models import imports, streams
 from vectbin.analysis.models.by_value import LocaleSlot
@@ -65,6 +66,7 @@ class Caller:
         self.summaries = summaries
         self.program = summaries.program
         self.calls: dict[tuple[int, int], FollowedCall] = {}
+        self.unknown_calls: dict[int, UnknownCall] = {}
         self.notes: dict[int, Note] = {}
         self.assumptions: dict[tuple[str, str], int | None] = {}
         self.pointers = Pointers(summaries, lambda *guess: self.assumptions.update({guess: None}))
@@ -141,9 +143,12 @@ class Caller:
     def _resolve(self, at: int, state: State, target: Value) -> list[Callee]:
         self.executor.memory.note_use(target)
         callees = self.pointers.callees(target)
+        call = ExternalCall(self.executor, at, state)
+        if Callee() in callees and (inputs := tuple(root for root, _ in target.pointers if root.parent)):
+            passed = ((call.get(x).labels, call.reached((x,), only=True)[0]) for x in self._passed(call))
+            self.unknown_calls[at] = UnknownCall(inputs, tuple(passed))
         if OTHER_CALLEE in callees:
             callees.remove(OTHER_CALLEE)
-            call = ExternalCall(self.executor, at, state)
             self._show(at, call.reached(self._passed(call))[0], _OTHER_TARGETS)
         return callees
 

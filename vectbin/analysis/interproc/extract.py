@@ -79,6 +79,7 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
         calls=calls,
         assumptions=[ConditionalAssumption(*guess) for guess in assumed],
         open_calls=frozenset(caller.pointers.open),
+        unknown_calls=caller.unknown_calls,
         work=run.work,
         after_checks=_after_checks(run),
         dead_checks=tuple(function.blocks[at].operations[-1].address for at in run.checks.failing.keys() - run.failing),

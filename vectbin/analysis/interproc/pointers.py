@@ -5,14 +5,13 @@ unknown code, until a caller that knows its value asks for a summary under that 
 come from what the file stores in objects of that class.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from vectbin.analysis.domain import roots, values
-from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.roots import GLOBALS, UNKNOWN, Kind, Root
-from vectbin.analysis.domain.values import Part, Value
+from vectbin.analysis.domain.roots import GLOBALS, NUMBER, UNKNOWN, Kind, Root
+from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.summary import ArgumentFacts, NoSummary, Summary
 from vectbin.cfg.recover import Program
 from vectbin.ir import registers
@@ -21,25 +20,34 @@ from vectbin.results.assumptions import FUNCTION_POINTERS
 
 MOST_NESTED_POINTERS = 4
 """How often the functions that facts lead to may call through further pointers, which need more facts."""
-ANY_CODE: Part = (UNKNOWN, roots.EVERYWHERE)
-OTHER_CODE: Part = (Root(Kind.IMPORT, ""), roots.ZERO)
-"""Among a pointer's targets, a function that does the job of the others. The call remains for it, but only their
-effects are applied, since those of unknown code would make secret all that the call can reach."""
+
+Target = int | str | None
+"""One of the file's functions, an import, or one of the two below."""
+ANY_CODE: Target = None
+OTHER_CODE: Target = ""
+"""A function that does the job of the other targets. The call remains for it, but only their effects are applied, since
+those of unknown code would make secret all that the call can reach."""
 OTHER_CALLEE = Callee(name="")
+Targets = Mapping[Root, frozenset[Target]]
+"""For some of a function's inputs."""
 
 
 class Variables(Protocol):
     program: Program
-    constants: Constants
 
     def of(self, address: int, facts: ArgumentFacts = ()) -> Summary: ...
 
     def stored_in(self, slot: int) -> Value: ...
 
 
-def one_of(parts: Iterable[Part]) -> Value:
+def one_of(targets: Iterable[Target]) -> Value:
     """A fact about a function pointer."""
-    return Value(0, 64, tuple(sorted(set(parts))))
+    found = {UNKNOWN if x is None else Root(Kind.IMPORT if isinstance(x, str) else Kind.IMAGE, x) for x in targets}
+    return Value(0, 64, tuple((root, roots.ZERO) for root in sorted(found)))
+
+
+def targets_of(fact: Value) -> list[Target]:
+    return [ANY_CODE if root is UNKNOWN else root.key for root, _ in fact.parts]
 
 
 class Pointers:
@@ -57,20 +65,16 @@ class Pointers:
 
     def fact(self, pointer: Value) -> Value | None:
         """What to tell a callee of a pointer that is open in it. None if nothing is known here either."""
-        parts = {part for callee in self.callees(pointer) for part in self._parts(callee)}
-        return None if parts == {ANY_CODE} else one_of(parts)
-
-    def _parts(self, callee: Callee) -> tuple[Part, ...]:
-        if callee.address is not None:
-            return self._summaries.constants.address(callee.address).parts
-        return (ANY_CODE,) if callee.name is None else ((Root(Kind.IMPORT, callee.name), roots.ZERO),)
+        targets = {callee.address or callee.name for callee in self.callees(pointer)}
+        targets |= {ANY_CODE for root, reach in pointer.parts if root is NUMBER and not roots.is_bounded(reach)}
+        return None if targets == {ANY_CODE} else one_of(targets)
 
     def _callees(self, root: Root, reach: Range) -> list[Callee]:
         program = self._program
         if reach.exact and root.in_file and program.xrefs.is_code(root.key + reach.low):
             return [program.callee_at(root.key + reach.low)]
         if root.in_file and program.pointer_tables.is_function(root.key):
-            return [program.callee_at(root.key), OTHER_CALLEE]  # from an array, whose other elements may be lost
+            return [program.callee_at(root.key), Callee()]  # from an array, whose other elements may be lost
         if root.kind is Kind.IMPORT:
             return [Callee(name=root.key)]
         if root in self.known:

@@ -23,6 +23,7 @@ from vectbin.analysis.interproc.call_graph import CallGraph, Edge
 from vectbin.analysis.interproc.condense import condensed
 from vectbin.analysis.interproc.extract import extract_summary
 from vectbin.analysis.interproc.io_branches import IoBranches
+from vectbin.analysis.interproc.pointers import Targets, one_of
 from vectbin.analysis.interproc.summary import (
     ArgumentFacts,
     NoSummary,
@@ -85,6 +86,8 @@ class Summarizer:
         self.io_branches, self.throws = IoBranches(program), Throws(program)
         self.done: dict[SummaryKey, Summary | Note] = {}
         """Each summary, or why there is none."""
+        self.entry_targets: dict[int, Targets] = {}
+        """For entry points, what the file stores in the function pointers that their arguments lead to."""
         self.unfollowed: dict[Edge, Note] = {}
         """In a bottom-up run, the calls that count as ones of unknown code."""
         self.specialised: set[Edge] = set()
@@ -139,6 +142,13 @@ class Summarizer:
             return self.of(address, facts)
         except NoSummary:
             return None
+
+    def entry(self, address: int) -> Summary | None:
+        """The summary that a function has as an entry point."""
+        return self.under(address, self.entry_targets.get(address, {}))
+
+    def under(self, address: int, targets: Targets) -> Summary | None:
+        return self.attempt(address, tuple((root, one_of(targets[root])) for root in sorted(targets)))
 
     def follow(self, caller: int, callee: int) -> Summary:
         """The summary to apply at a call. Raises NoSummary."""

@@ -1,6 +1,6 @@
 """What a function does, in terms of its own inputs."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -63,6 +63,14 @@ class FollowedCall(NamedTuple):
     arguments: tuple[Value, ...]
 
 
+class UnknownCall(NamedTuple):
+    """A call through a pointer that may be any function. Its labels are not settled."""
+
+    pointers: tuple[Root, ...]
+    arguments: tuple[tuple[int, int], ...]
+    """The labels of each one's value, and of all that it leads to."""
+
+
 class ConditionalAssumption(NamedTuple):
     """An assumption that is listed if its labels turn out secret, or always if it has none."""
 
@@ -71,14 +79,26 @@ class ConditionalAssumption(NamedTuple):
     labels: int | None = None
 
 
+class Passed(NamedTuple):
+    """How a secret reached a function: by a call, or in memory where another entry point left it."""
+
+    caller: "Summary"
+    address: int
+    bit: int
+    lent: Source | None = None
+    """For a pointer that the entry point only kept, the bytes behind it. They have no label there."""
+
+
 @dataclass
 class EntrySecrets:
-    pointers: Container[int | None]
+    pointers: Collection[int | None]
     """The arguments that may point to secrets, whether or not the function reads them."""
     labels: int = 0
     assumptions: list[ConditionalAssumption] = field(default_factory=list)
     inferred: dict[Source, bool] = field(default_factory=dict)
     """For each input that inference decided on, whether it is public."""
+    left: dict[int, Passed] = field(default_factory=dict)
+    """The labels that are secret only because an entry point left a secret there."""
     public: int = 0
     """The labels that the policy declares public."""
     globals: list[tuple[Root, int, int]] = field(default_factory=list)
@@ -116,6 +136,7 @@ class Summary:
     assumptions: list[ConditionalAssumption]
     open_calls: frozenset[Root]
     """The inputs that it or a callee calls as unknown code, and that its caller may know."""
+    unknown_calls: dict[int, UnknownCall]
     work: int
     """The steps that its run took."""
     after_checks: dict[int, int] = field(default_factory=dict)

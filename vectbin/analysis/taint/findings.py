@@ -1,31 +1,36 @@
 """Analyse a file under a policy."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 from vectbin.analysis.domain.labels import Source, either
 from vectbin.analysis.domain.place_names import argument_index, describe_bytes
-from vectbin.analysis.domain.roots import FAR
+from vectbin.analysis.domain.roots import FAR, Root
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.scans import summarize_entries
 from vectbin.analysis.interproc.summarize import Summarizer
-from vectbin.analysis.interproc.summary import EntrySecrets, NoSummary, Obstacle, Summary
+from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, NoSummary, Obstacle, Summary
 from vectbin.analysis.models import streams, syscalls
 from vectbin.analysis.taint.advice import Advice, policy_line, use_function
+from vectbin.analysis.taint.classes import ObjectClasses
 from vectbin.analysis.taint.entry_points import is_inferred, runs_last, stands_alone
-from vectbin.analysis.taint.handles import unfollowed
+from vectbin.analysis.taint.handles import Handles, recalled
 from vectbin.analysis.taint.inference import Decided, entry_secrets, is_command_line
 from vectbin.analysis.taint.layouts import Relatives
 from vectbin.analysis.taint.propagate import Secrets
 from vectbin.analysis.taint.readers import global_readers
+from vectbin.analysis.taint.stored_functions import entry_targets
 from vectbin.cfg.recover import Program
 from vectbin.policy.model import Policy
+from vectbin.results.assumptions import STORED_POINTERS
 from vectbin.results.model import Assumption, Escape
 from vectbin.support.text import quote
 
 _UNREACHED_READ = "a system call that reads input, in code that the analysis did not reach from an entry point"
 _MANY_READERS = "it leaves a secret in a global that too much other code may read to analyse it all"
+_MOST_NAMED = 6
 _ALL = Advice("to analyse every export, add to the policy: whole_file = true", ("whole_file = true",))
 
 
@@ -84,30 +89,40 @@ def analyse(
         findings.setdefault((finding.function, finding.address, finding.channel), finding)
 
     entries = summarize_entries(summarizer, entries, progress)
+    classes = ObjectClasses(summarizer, entries)
+
+    @cache
+    def entry(address: int) -> Summary | None:
+        general = summarizer.attempt(address)
+        if general and general.open_calls and decided is None and not summarizer.limits.bottom_up:
+            summarizer.entry_targets[address] = entry_targets(classes, general)
+        return summarizer.entry(address)
+
+    handles = Handles(classes, policy.named, entry)
     summaries: dict[int, Summary] = {}
     added: Iterable[int] = entries
     while True:
         for address in added:
             try:
-                summaries[address] = summarizer.of(address)
+                summaries[address] = entry(address) or summarizer.of(address)
             except NoSummary as missing:
                 why, obstacle = missing.note
                 add(Finding(address, address, "unanalysed", f"the function {why}", obstacle=obstacle))
         relatives = Relatives(summarizer, entries)
-        declared, secrets = _secrets(relatives, summarizer, list(summaries.values()), not findings, decided or {})
-        if decided is not None or policy.whole_file:
+        declared, secrets = _secrets(relatives, handles, list(summaries.values()), not findings, decided)
+        if decided is not None or policy.infers_all:
             break
-        added, unread = global_readers(summarizer, secrets, entries)
+        added, unread = (set(), set()) if policy.whole_file else global_readers(summarizer, secrets, entries)
+        added |= handles.follow(secrets, declared)
         if not added:
             for address in unread:
                 add(Finding(address, address, "unanalysed", _MANY_READERS, remedy=_ALL))
             break
         entries = tuple(sorted({*entries, *added}))
-    if decided is None and not policy.infers_all:
-        for finding in _left_in_handles(relatives, policy, declared, secrets):
-            add(finding)
+    for finding in _unfollowed(summarizer, handles, entries):
+        add(finding)
 
-    decisions = {summary.function.address: found.inferred for summary, found in declared.items()}
+    decisions = {x.function.address: found.inferred | handles.decided(x, found) for x, found in declared.items()}
     analysis = Analysis(summarizer, entries, decisions, secrets, [])
     for summary in secrets.labels:
         function = summary.function
@@ -125,36 +140,46 @@ def analyse(
             if shown is None or secrets.among(summary, shown):
                 analysis.assumptions.add(Assumption(rule, function.name, detail))
     for summary, secret in secrets.entries.items():
-        analysis.escapes.update(_escapes(summary, secret))
+        analysis.escapes.update(_escapes(summary, secret, handles.followed(summary)))
     findings |= {(x.function, x.address, x.channel): x for x in _unreached_reads(analysis, policy)}
     analysis.findings = [findings[key] for key in sorted(findings)]
     return analysis
 
 
 def _secrets(
-    relatives: Relatives, summarizer: Summarizer, entries: list[Summary], is_complete: bool, decided: Decided
+    relatives: Relatives, handles: Handles, entries: list[Summary], is_complete: bool, decided: Decided | None
 ) -> tuple[dict[Summary, EntrySecrets], Secrets]:
+    summarizer = handles.summarizer
     program, policy = summarizer.program, summarizer.policy
     inferred = [summary for summary in entries if is_inferred(program, policy, summary.function.address)]
     main = [summary for summary in inferred if summary.function.address == policy.main]
     has_none = is_complete and _takes_no_secret(program, policy, callers_first(entries))
     has_none = has_none and not any(is_command_line(source) for x in main for source in x.labels.sources)
     declared = entry_secrets(
-        relatives, policy, entries, main if has_none and stands_alone(program) else inferred, decided
+        relatives, policy, entries, main if has_none and stands_alone(program) else inferred, decided or {}
     )
     for summary, found in declared.items():
         found.runs_last = bool(policy.main) and runs_last(program, summary.function.address)
+        handles.add_to(summary, found)
+        if decided and summary not in inferred:
+            found.labels |= recalled(summary, decided.get(summary.function.address, {})) & ~found.public
+        found.assumptions += _stored_pointers(summary)
     has_none = has_none and not any(found.labels & ~summary.labels.unidentified for summary, found in declared.items())
     for found in declared.values() if has_none else ():
         found.labels = 0
     return declared, Secrets(declared, summarizer.constants, has_none)
 
 
-def _left_in_handles(
-    relatives: Relatives, policy: Policy, declared: Mapping[Summary, EntrySecrets], secrets: Secrets
-) -> Iterator[Finding]:
-    for writer, readers in unfollowed(relatives, secrets.entries, declared):
-        names, address = [relatives.program.name(reader) for reader in readers], writer.summary.function.address
+def _stored_pointers(summary: Summary) -> list[ConditionalAssumption]:
+    pointers = (Source.pointer_to(root) for root, _ in summary.facts if isinstance(root, Root))
+    return [ConditionalAssumption(STORED_POINTERS, describe_bytes(pointer)) for pointer in pointers]
+
+
+def _unfollowed(summarizer: Summarizer, handles: Handles, entries: tuple[int, ...]) -> Iterator[Finding]:
+    for writer, readers in handles.unfollowed():
+        if not (names := [summarizer.program.name(at) for at in readers if at not in entries][:_MOST_NAMED]):
+            continue
+        address, policy = writer.summary.function.address, summarizer.policy
         is_returned = argument_index(writer.root) is None
         holder = "its result" if is_returned else f"arg{writer.position}"
         note = f"the secret that it leaves in {holder} is not followed into {', '.join(names)}"
@@ -185,7 +210,7 @@ def _unreached_reads(analysis: Analysis, policy: Policy) -> Iterator[Finding]:
                 yield Finding(program.xrefs.start_before(at) or at, at, "unanalysed", _UNREACHED_READ)
 
 
-def _escapes(summary: Summary, secret: int) -> Iterator[Escape]:
+def _escapes(summary: Summary, secret: int, followed: Container[int | None]) -> Iterator[Escape]:
     extents: dict[int, Source] = {}
     for root, start, stop, value in summary.stores():
         index = argument_index(root)
@@ -194,7 +219,7 @@ def _escapes(summary: Summary, secret: int) -> Iterator[Escape]:
             extents[index] = old._replace(start=min(old.start, start), stop=max(old.stop, stop))
     alone = {argument_index(root) for root, sure in summary.uses.pointers.items() if sure}
     for index, extent in extents.items():
-        if index in alone or not alone & extents.keys():
+        if index not in followed and (index in alone or not alone & extents.keys()):
             known = extent.start >= 0 and extent.stop - extent.start < 1 << 20
             extent = extent if known else extent._replace(start=0, stop=FAR)
             yield Escape(summary.function.name, f"{summary.function.name}:{describe_bytes(extent)}")

@@ -1,191 +1,283 @@
-"""Secrets that an entry point leaves in its caller's memory, and the exports that may read them there.
+"""Follow a secret that an entry point leaves in its caller's memory into the functions that read it there.
 
-The file seldom shows that two functions get the same object, so this goes by what each does with its arguments.
+The object's class says which functions get it. Each of them that reads a secret byte becomes an entry point, and what
+it stores in the object in turn is secret for all the others. A reader that cannot be analysed is a finding.
 """
 
-from collections.abc import Container, Iterable, Iterator, Mapping
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Set
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import NamedTuple
 
-from vectbin.analysis.domain.labels import direct, either, union
-from vectbin.analysis.domain.place_names import argument_index, argument_root
-from vectbin.analysis.domain.roots import FAR
-from vectbin.analysis.interproc.summary import EntrySecrets, Summary
+from vectbin.analysis.domain.labels import Source, direct, either, union
+from vectbin.analysis.domain.memory import KNOWN_EXTENT
+from vectbin.analysis.domain.place_names import argument_index, argument_root, describe_bytes
+from vectbin.analysis.domain.roots import FAR, FOREIGN, ZERO, Kind, Root
+from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, Passed, Summary, is_bookkeeping
+from vectbin.analysis.taint import descriptors, resemblance
+from vectbin.analysis.taint.classes import Link, Member, ObjectClasses, pointer_fields
 from vectbin.analysis.taint.evidence import claims_of
-from vectbin.analysis.taint.layouts import IN_MEMORY, LARGE, OPEN_ENDED, ObjectLayout, Path, Relatives, Span
-
-_MOST_READERS = 6
-_SMALLEST_KEY, _SMALLEST_SCHEDULE = 8, 128
-_LONGEST_UNROLLED = 1024
-"""The bytes of a buffer that an unrolled loop may write at fixed offsets."""
+from vectbin.analysis.taint.layouts import IN_MEMORY, ObjectLayout, Path, Span
+from vectbin.analysis.taint.propagate import Secrets, left_by
+from vectbin.results.assumptions import MISSED_SLOTS
 
 
-class Unfollowed(NamedTuple):
-    """A secret that `writer` leaves behind, and that no reader was analysed with."""
+class Left(NamedTuple):
+    """Secret bytes of an object."""
 
+    by: Passed
+    is_data: bool = True
+    """Whether they are sure to be there, and to be no address."""
+    missed: frozenset[tuple[int, int]] = frozenset()
+    """The fields among them in which their writer leaves something public."""
+    is_vague: bool = False
+    """Whether it is unknown code that may have put them there."""
+
+
+@dataclass(eq=False)
+class _Handle:
     writer: ObjectLayout
-    readers: list[int]
+    members: list[Member]
+    """The writer is among them, since its next call may find what this one left."""
+    is_followed: bool
+    left: dict[Span, Left] = field(default_factory=dict)
+
+    @property
+    def has_readers(self) -> bool:
+        return any(x.layout.reads and x.layout is not self.writer for x in self.members)
+
+    def shows_in(self, member: Member) -> bool:
+        """Whether an observer of another function sees something of what was left."""
+        summary, spans = member.layout.summary, _within([(self, member.path)])
+        shown = ((path, x) for path, x in member.layout.reads if summary.labels.existing(x) & summary.relevant)
+        return member.layout is not self.writer and any(_overlap(*read, span) for read in shown for span, _ in spans)
+
+    def add(self, path: Path, left: Mapping[Span, Left]) -> None:
+        """Later data over one of the object's pointers is from a function that was wrongly taken to get it."""
+        is_later = bool(self.left)
+        for (way, start, stop), what in left.items():
+            where = (*path, *way)
+            if not (is_later and what.is_data and any(x[0] == where and x[1] <= start < x[2] for x in self._pointers)):
+                self.left.setdefault((where, start, stop), what)
+
+    @cached_property
+    def _pointers(self) -> set[Span]:
+        return pointer_fields([self.writer, *(member.layout for member in self.members if not member.path)])
 
 
-def unfollowed(
-    relatives: Relatives, secret: Mapping[Summary, int], declared: Mapping[Summary, EntrySecrets]
-) -> Iterator[Unfollowed]:
-    """`secret` has the secret labels of each entry point."""
-    analysed = [layout for summary in secret for layout in relatives.layouts(summary).values()]
-    left = {layout: _left(layout, secret[layout.summary], declared[layout.summary].pointers) for layout in analysed}
+class Handles:
+    def __init__(self, classes: ObjectClasses, named: Set[int], entry: Callable[[int], Summary | None]) -> None:
+        """`entry` gives the summary that a function has as an entry point, and `named` are those of the policy."""
+        self.summarizer, self._classes, self._named, self._entry = classes.summarizer, classes, named, entry
+        self._handles: dict[tuple[Summary, Root], _Handle | None] = {}
+        self._reads: dict[Summary, dict[int, Passed]] = defaultdict(dict)
+        self._derived: dict[Summary, int] = defaultdict(int)
+        """The labels that were secret for another reason first. Their paths must not lead back to themselves."""
+        self._joined: dict[int, dict[Root, list[tuple[_Handle, Path]]]] = defaultdict(lambda: defaultdict(list))
+        """For each argument of a function, the handles that it may be, or may lie in."""
 
-    def follows(writer: ObjectLayout, reader: ObjectLayout) -> bool:
-        read = _read(reader, left[writer]) & secret[reader.summary]
-        return writer.summary is not reader.summary and _uses(reader, read) and fits(relatives, writer, reader)
+    def follow(self, secrets: Secrets, declared: Mapping[Summary, EntrySecrets]) -> set[int]:
+        """Note what the entry points leave. Returns the functions that read a secret and are not yet analysed so."""
+        for summary, secret in secrets.entries.items():
+            for layout in self._classes.views(summary):
+                if left := dict(self._left(layout, secret, declared[summary])):
+                    for handle, path in self._handles_of(layout, left, declared[summary]):
+                        handle.add(path, left)
+        found, targets = set[int](), set[int]()
+        for caller, at, function in descriptors.dispatches(secrets, self.summarizer.program.pointer_tables):
+            if callee := self._classes.summary(function) and self._entry(function):
+                passed = descriptors.handed(secrets, caller, at, callee, self._joined.get(function, ()))
+                self._reads[callee] = passed | self._reads[callee]
+                targets.add(function)
+        for function in sorted({*self._joined, *targets}):
+            if reader := self._entry(function):
+                known = secrets.entries[reader] | declared[reader].public if reader in declared else 0
+                self._derived[reader] |= known & ~sum(self._reads[reader])
+                is_new = sum(self._read(reader)) & self._telling(reader) & ~known
+                found.update([function] if is_new or (reader not in declared and self._keeps_one(reader)) else ())
+        return found
 
-    for writer in (x for x in analysed if left[x] and _may_be_handle(x, relatives.layouts(x.summary).values())):
-        # Naming a set-up and a reader under `functions` sets the scope. Naming a secret asks for all its readers.
-        partners = [x.summary.function.address for x in analysed if follows(writer, x) or follows(x, writer)]
-        if partners and declared[writer.summary].inferred:
-            continue
-        address, readers, fillers = writer.summary.function.address, list[int](), list[int]()
-        is_copy, shared = _is_copy(writer), partial(relatives.shared_words, address)
-        closest = max((len(shared(partner)) for partner in partners), default=0)
-        families = [shared(partner) for partner in partners if len(shared(partner)) == closest]
-        for function in relatives.of(address):
-            is_named = bool(shared(function))
-            is_plain = writer.position and writer.size <= LARGE and not (is_copy or _marks(writer) or _nested(writer))
-            if len(readers) == _MOST_READERS or (is_plain and not is_named):
-                break
-            if families and not any(family <= shared(function) for family in families):
-                continue  # it is of another family than the readers that were named
-            if (summary := relatives.summary(function)) is None:
-                readers += [function] * (is_named and not is_plain)
+    def add_to(self, summary: Summary, secrets: EntrySecrets) -> None:
+        known, derived = secrets.labels | secrets.public, self._derived[summary]
+        secrets.left = {bit: by for bit, by in self._read(summary).items() if not bit & (known | derived)}
+        secrets.labels |= sum(self._read(summary)) & ~secrets.public
+        missed = dict.fromkeys(source for bit, source, _, _ in self._overlaps(summary) if not bit & secrets.labels)
+        secrets.assumptions += [ConditionalAssumption(MISSED_SLOTS, describe_bytes(source)) for source in missed]
+        if held := self._joined.get(summary.function.address):
+            secrets.pointers = {*secrets.pointers, *map(argument_index, held)}
+
+    def decided(self, summary: Summary, secrets: EntrySecrets) -> dict[Source, bool]:
+        """Whether each input in a handle is public, for the scan of the output."""
+        joined, layouts = self._joined.get(summary.function.address, ()), self._classes.relatives.layouts
+        sources = (source for root in joined if root in layouts(summary) for _, source in layouts(summary)[root].reads)
+        found = {source: not summary.labels.existing(source) & secrets.labels for source in sources}
+        found |= {source: False for _, source in summary.labels.among(sum(self._reads[summary]) & secrets.labels)}
+        return {source: is_public for source, is_public in found.items() if not (is_public and secrets.inferred)}
+
+    def followed(self, summary: Summary) -> set[int | None]:
+        """The arguments of an entry point that are handles, and whose readers are entry points too."""
+        joined = self._joined.get(summary.function.address, {})
+        return {argument_index(root) for root, handles in joined.items() if any(x.has_readers for x, _ in handles)}
+
+    def unfollowed(self) -> Iterator[tuple[ObjectLayout, list[int]]]:
+        """Each writer's view of a handle, with the functions that may read it and were not analysed for that."""
+        for handle in filter(None, self._handles.values()):
+            leaking = (x.function for x in handle.members if not handle.is_followed and handle.shows_in(x))
+            if readers := list(dict.fromkeys((*leaking, *self._classes.too_large(handle.writer)))):
+                yield handle.writer, readers
+
+    def _left(self, layout: ObjectLayout, secret: int, declared: EntrySecrets) -> Iterator[tuple[Span, Left]]:
+        summary = layout.summary
+        joined = self._joined.get(summary.function.address, {})
+        if layout.root not in joined:  # what is only rearranged in place was as secret before the call
+            secret &= ~sum(summary.labels.existing(source) for _, source in layout.reads)
+        public = [span for span, value, is_fixed in layout.writes if is_fixed and not either(value.labels) & secret]
+        for span, value, is_fixed in layout.writes:
+            if labels := either(value.labels) & secret:
+                is_address = any(root.kind is not Kind.INPUT or reach != ZERO for root, reach in value.pointers)
+                is_argument = all(source.kind == "register" for _, source in summary.labels.among(labels))
+                is_data = bool(direct(value.labels) & secret) and not (is_address or is_argument or _is_wide(span))
+                missed = frozenset(x[1:] for x in public if x[0] == span[0] and not is_fixed)
+                yield span, Left(left_by(summary, labels), is_data, missed, FOREIGN in dict(value.pointers))
+        for (root, base), path in layout.parts.items():
+            if (other := argument_root(root)) is None or other == layout.root:
                 continue
-            if any(follows(writer, other) for other in analysed if other.summary is summary):
-                continue
-            unseen = _shown_outside(summary, secret) if partners else summary.relevant
-            unseen &= ~(secret[summary] | declared[summary].public if summary in secret else 0)
-            reads = {x: _read(x, left[writer]) for x in relatives.layouts(summary).values()}
-            may_be_any = is_copy and not (summary in secret and declared[summary].inferred)
-            leaking = (x for x, read in reads.items() if read & unseen)
-            fitting = [x for x in leaking if fits(relatives, writer, x) or (may_be_any and _stays_within(writer, x))]
-            if fitting and not _is_sibling(relatives, writer, summary):
-                (readers if any(_uses(x, reads[x]) for x in fitting) else fillers).append(function)
-        if readers or (fillers and not partners):
-            yield Unfollowed(writer, readers or fillers[:_MOST_READERS])
+            if root in joined:
+                for (way, start, stop), left in _within(joined[root]):
+                    yield ((*path, *way), start - base * (not way), stop - base * (not way)), left
+            elif other not in joined and argument_index(other) in declared.pointers:
+                lent = Passed(summary, summary.function.address, 0, Source("reach", root, 0, FAR))
+                yield (path, 0, FAR), Left(lent, is_data=False)
+
+    def _handles_of(
+        self, layout: ObjectLayout, left: dict[Span, Left], declared: EntrySecrets
+    ) -> list[tuple[_Handle, Path]]:
+        """Those that an object is known to be, or else one that starts with it. None for an output buffer."""
+        key, function = (layout.summary, layout.root), layout.summary.function.address
+        joined = self._joined.get(function, {})
+        if key not in self._handles and layout.root not in joined:
+            handle = self._handles[key] = self._new_handle(layout, left, bool(declared.inferred), bool(joined))
+            if handle and handle.is_followed:
+                for member in (x for x in handle.members if x.layout.root.kind is Kind.INPUT):
+                    self._joined[member.function][member.layout.root].append((handle, member.path))
+        own = self._handles.get(key)
+        return [(own, ())] if own else joined.get(layout.root, [])
+
+    def _new_handle(
+        self, layout: ObjectLayout, left: dict[Span, Left], is_inferred: bool, has_a_key: bool
+    ) -> _Handle | None:
+        """Under `functions`, which sets the scope, it is not followed, and is of no concern once a reader is named.
+
+        Nor is it followed if only unknown code fills it, since all its fields would then be secret.
+        """
+        relatives, others = self._classes.relatives, self._named - {layout.summary.function.address}
+        arguments, lengths = relatives.layouts(layout.summary).values(), claims_of(layout.summary).lengths
+        is_likely = resemblance.may_be_handle(layout, arguments, lengths, has_a_key)
+        if not is_likely and (is_inferred or has_a_key):
+            return None
+        if is_inferred and any(self._is_partner(layout, other) for other in others):
+            return None
+        members = [x for x in self._classes.members(layout) if x.link is not Link.FITS or not _clashes(x.layout, left)]
+        if not is_likely:
+            is_context = partial(resemblance.is_context_of, relatives, layout)
+            members = [x for x in members if x.link is Link.BESIDE or is_context(x.layout)]
+        is_followed = not is_inferred and not all(x.is_vague for x in left.values())
+        is_kept = members or (is_likely and (resemblance.has_state(layout) or self._classes.too_large(layout)))
+        return _Handle(layout, [*members, Member(layout, Link.PASSED)], is_followed) if is_kept else None
+
+    def _is_partner(self, layout: ObjectLayout, function: int) -> bool:
+        summary = self._entry(function)
+        relatives = self._classes.relatives
+        return any(
+            (other.reads and resemblance.fits(relatives, layout, other))
+            or (other.writes and layout.reads and resemblance.fits(relatives, other, layout))
+            for other in (self._classes.views(summary) if summary else ())
+        )
+
+    def _read(self, summary: Summary) -> dict[int, Passed]:
+        """The labels under which an entry point reads what was left, and who left it."""
+        found = self._reads[summary]
+        for bit, source, span, left in self._overlaps(summary):
+            if bit not in found and _hits(summary, source, span, left):
+                found[bit] = left.by  # the first writer is the nearest to where the secret enters
+        return found
+
+    def _overlaps(self, summary: Summary) -> Iterator[tuple[int, Source, Span, Left]]:
+        layouts = self._classes.relatives.layouts(summary)
+        for root, handles in self._joined.get(summary.function.address, {}).items():
+            spans = _within(handles)
+            for path, source in layouts[root].reads if root in layouts else ():
+                bit = summary.labels.existing(source)
+                yield from ((bit, source, span, left) for span, left in spans if _overlap(path, source, span))
+
+    @staticmethod
+    def _telling(summary: Summary) -> int:
+        """The labels that a function shows an observer, or stores where another may find them."""
+        existing = summary.labels.existing
+        stored = (
+            x.labels & ~(3 * existing(Source("field", root, start, stop))) for root, start, stop, x in summary.stores()
+        )
+        return summary.relevant | either(union(stored))
+
+    def _keeps_one(self, summary: Summary) -> bool:
+        """Whether it stores a pointer to a handle, as a mode does that is built on a cipher."""
+        joined = self._joined.get(summary.function.address, {})
+        stores = (value for root, _, _, value in summary.stores() if argument_root(root) not in joined)
+        return any((root, ZERO) in value.pointers for value in stores for root in joined)
 
 
-def _shown_outside(summary: Summary, entries: Container[Summary]) -> int:
-    """The labels that a function shows an observer, other than through the entry points that it calls."""
-    passed = (mine for call in summary.calls if call.callee not in entries for mine in call.passed.values())
-    return either(union(summary.observed.values()) | union(passed))
+def _within(handles: list[tuple[_Handle, Path]]) -> list[tuple[Span, Left]]:
+    """What was left in an object that lies behind a path in each of some handles."""
+    spans = ((span, left, path) for handle, path in handles for span, left in handle.left.items())
+    return [((x[0][len(path) :], x[1], x[2]), left) for x, left, path in spans if x[0][: len(path)] == path]
 
 
-def _left(layout: ObjectLayout, secret: int, pointers: Container[int | None]) -> list[Span]:
-    """The bytes that get a secret, and those behind another of the `pointers` that the object is made to point to."""
-    # What is only rearranged in place was as secret before the call.
-    secret &= ~sum(layout.summary.labels.existing(source) for _, source in layout.reads)
-    found = [span for span, value, _ in layout.writes if either(value.labels) & secret]
-    for (root, _), path in layout.parts.items():
-        if (other := argument_root(root)) and other != layout.root and argument_index(other) in pointers:
-            found.append((path, 0, FAR))
-    return found
+def recalled(summary: Summary, decided: Mapping[Source, bool]) -> int:
+    """The labels of a reader's copy that stand for what was left. A sweep reads bytes that the original did not."""
+    secret = [source for source, is_public in decided.items() if not is_public]
+
+    def is_left(source: Source) -> bool:
+        if source in decided or source.kind not in IN_MEMORY:
+            return not decided.get(source, True)
+        if source.kind == "reach":
+            return any(source.root in x.root.lineage() for x in secret)
+        return any(x.kind != "reach" and x.root == source.root and _meet(x, *source[2:]) for x in secret)
+
+    return summary.labels.where(is_left) if secret else 0
 
 
-def _read(layout: ObjectLayout, spans: list[Span]) -> int:
-    """The labels under which a function reads any of these bytes."""
-    found = 0
-    for path, source in layout.reads:
-        for where, start, stop in spans:
-            leads_there = source.kind == "reach" and where[: len(path)] == path
-            if leads_there or (where == path and source.start < stop and start < source.stop):
-                found |= layout.summary.labels.existing(source)
-                break
-    return found
+def _meet(source: Source, start: int, stop: int) -> bool:
+    return source.start < stop and start < source.stop
 
 
-def _uses(layout: ObjectLayout, labels: int) -> bool:
-    """Whether they reach a result. A key set-up also reads its schedule, but only to fill it."""
-    summary, own = layout.summary, {root for root, _ in layout.parts}
-    results = (value.labels for root, _, _, value in summary.stores() if root not in own)
-    return any(either(found) & labels for found in (summary.uses.results, *results))
+def _is_wide(span: Span) -> bool:
+    return span[2] - span[1] > KNOWN_EXTENT
 
 
-def _may_be_handle(layout: ObjectLayout, others: Iterable[ObjectLayout]) -> bool:
-    """Whether it may be more than an output buffer. `others` are those of the same function."""
-    claims, existing = claims_of(layout.summary), layout.summary.labels.existing
-    if _marks(layout) or _nested(layout) or any(existing(source) & claims.lengths for _, source in layout.reads):
-        return True
-    uses = layout.summary.uses
-    filled = [value.labels for (_, start, stop), value, _ in layout.writes if start <= 0 < OPEN_ENDED <= stop]
-    is_copy = all(direct(labels) and not direct(labels) & uses.computed for labels in filled)
-    is_buffer = claims.lengths & claims.values and layout.size <= _LONGEST_UNROLLED and not is_copy
-    if is_buffer or uses.pointers.get(layout.root) is False:
+def _overlap(path: Path, source: Source, span: Span) -> bool:
+    way, start, stop = span
+    if len(path) > len(way) or any(a != b and FAR not in (a, b) for a, b in zip(path, way, strict=False)):
         return False
-    is_under_a_key = any(x.size > LARGE or any(path for path, _ in x.reads) for x in others if x is not layout)
-    return layout.size > LARGE or not is_under_a_key
+    return source.kind == "reach" or (len(path) == len(way) and _meet(source, start, stop))
 
 
-def _marks(layout: ObjectLayout) -> set[Span]:
-    """The fields beside the data that get a pointer, a constant or an argument's value."""
-    data = layout.summary.labels.where(lambda source: argument_root(source.root))
-    plain = (span for span, value, is_fixed in layout.writes if is_fixed and not either(value.labels) & data)
-    return {span for span in plain if span[2] - span[1] >= 4}
-
-
-def _nested(layout: ObjectLayout) -> set[Path]:
-    return {path for (path, _, _), _, _ in layout.writes if path}
-
-
-def _is_open(layout: ObjectLayout) -> bool:
-    stops = [*(x.stop for path, x in layout.reads if not path), *(span[2] for span, _, _ in layout.writes)]
-    return max(stops, default=0) >= OPEN_ENDED
-
-
-def _is_last(relatives: Relatives, layout: ObjectLayout) -> bool:
-    others = relatives.layouts(layout.summary).values()
-    return layout.position > 0 and not any(x.position > layout.position and x.size > 0 for x in others)
-
-
-def fits(relatives: Relatives, writer: ObjectLayout, reader: ObjectLayout) -> bool:
-    """Whether the two look like one type of structure."""
-    is_named = bool(relatives.shared_words(writer.summary.function.address, reader.summary.function.address))
-    is_first = writer.position == reader.position == 0
-    same_place = writer.position == reader.position or all(_is_last(relatives, x) for x in (writer, reader))
-    shares_a_field = any(span[:2] != ((), 0) or same_place or is_named for span in _marks(writer) & reader.fields)
-    if shares_a_field or _nested(writer) & {path for path, _ in reader.reads}:
+def _hits(reader: Summary, source: Source, span: Span, left: Left) -> bool:
+    """As within a function, a store of unknown extent misses a field that serves as a pointer, a count or a mode."""
+    if source.kind != "field" or source.start == span[1]:
         return True
-    if min(writer.size, reader.size) > LARGE:
-        return is_named or same_place or writer.size == reader.size >= _SMALLEST_SCHEDULE
-    if _is_open(writer) and reader.size > LARGE:
-        return is_named or same_place
-    if _is_open(reader) and writer.size > LARGE:
-        return is_first or (is_named and same_place)
-    if _is_open(writer) and _is_open(reader):
-        return False
-    read = max((source.stop for _, source in writer.reads if source.stop < OPEN_ENDED), default=0)
-    is_block = read >= writer.size > 0  # it is changed in place
-    return (is_first and (is_named or not is_block)) or (is_named and same_place and writer.size == reader.size)
+    if source[2:] in left.missed:
+        label = reader.labels.existing(source)
+        return not (label & reader.uses.lengths or reader.uses.is_bookkeeping(label, source.pointees))
+    return not (_is_wide(span) and is_bookkeeping(reader, source))
 
 
-def _is_copy(layout: ObjectLayout) -> bool:
-    """Whether the function only copies bytes there. It has then made no result, and keeps them for a later call."""
-    summary = layout.summary
-    data = summary.labels.where(lambda source: source.kind in IN_MEMORY)
-    stored = [either(value.labels) & data for _, value, _ in layout.writes]
-    used = either(union(summary.observed.values()) | summary.uses.computed)
-    is_a_key = layout.size >= _SMALLEST_KEY or _is_open(layout)
-    return is_a_key and any(stored) and not any(labels & used for labels in stored)
-
-
-def _stays_within(writer: ObjectLayout, reader: ObjectLayout) -> bool:
-    """Unknown code that the reader calls may reach any byte, so only its own reads count then."""
-    own = [x for path, x in reader.reads if not path]
-    is_lent = any(x.kind == "reach" for x in own) and any(x.kind != "reach" for x in own)
-    is_short = is_lent and all(x.kind == "reach" or x.stop <= writer.size for x in own)
-    return _is_open(writer) or is_short or (reader.size <= writer.size and not _is_open(reader))
-
-
-def _is_sibling(relatives: Relatives, writer: ObjectLayout, other: Summary) -> bool:
-    """Whether both work in place on a block, as encryption and decryption do, under a key that neither changes."""
-    mine, theirs = (
-        {(x.position, x.size, bool(x.writes)) for x in relatives.layouts(summary).values() if x.size}
-        for summary in (writer.summary, other)
+def _clashes(reader: ObjectLayout, left: dict[Span, Left]) -> bool:
+    """Whether it takes for a pointer what the writer fills with data, so that the two are of different types."""
+    is_followed = reader.summary.uses.pointers.get
+    pointers = [(path, x) for path, x in reader.reads if x.kind == "field" and any(map(is_followed, x.pointees))]
+    return any(
+        what.is_data and _overlap(path, source, span) and source[2:] not in what.missed
+        for path, source in pointers
+        for span, what in left.items()
     )
-    return mine == theirs and len(mine) > 1 and writer.size <= LARGE and bool(writer.reads)

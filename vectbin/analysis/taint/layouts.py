@@ -133,6 +133,13 @@ class Relatives:
         shared = frozenset(mine).intersection(theirs)
         return shared if shared and (mine[0] in shared or theirs[0] in shared) else frozenset()
 
+    def are_one_family(self, a: int, b: int) -> bool:
+        return self.family(a) == self.family(b) != ""
+
+    def family(self, function: int) -> str:
+        """The first word of its name."""
+        return "".join(self._words[function][:1])
+
     def stem(self, function: int) -> frozenset[str]:
         """The words of its name but the last, which is likely to say what it does rather than to what."""
         return frozenset(self._words[function][:-1])
@@ -143,7 +150,7 @@ class Relatives:
 
     def _summary(self, function: int) -> Summary | None:
         """None if it has none, or is no entry point and too large to be worth one."""
-        return self._summarizer.attempt(function) if function in self._entries or self.is_small(function) else None
+        return self._summarizer.entry(function) if function in self._entries or self.is_small(function) else None
 
     @cached_property
     def _by_address(self) -> list[int]:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
-from typing import NamedTuple
 
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
@@ -11,20 +10,13 @@ from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.analysis.interproc.call_graph import callers_first
-from vectbin.analysis.interproc.summary import EntrySecrets, FollowedCall, Summary
+from vectbin.analysis.interproc.summary import EntrySecrets, FollowedCall, Passed, Summary
 from vectbin.analysis.models.streams import ENVIRONMENT
 from vectbin.analysis.taint.arity import doubtful
 from vectbin.analysis.taint.overlap import overwritten
+from vectbin.ir.instruction import Flow
 
 _SHARED = (Kind.IMAGE, Kind.THREAD, Kind.IMPORT)
-
-
-class Passed(NamedTuple):
-    """How a secret reached a function."""
-
-    caller: Summary
-    address: int
-    bit: int
 
 
 class Secrets:
@@ -33,11 +25,13 @@ class Secrets:
     def __init__(self, entries: dict[Summary, EntrySecrets], constants: Constants, has_none: bool = False) -> None:
         """With `has_none`, there is no secret that unidentified memory could hold."""
         self._declared, self._pointers = entries, _GlobalPointers(entries, constants)
+        self.came_by: dict[tuple[Summary, int], Passed] = {
+            (summary, bit): by for summary, secrets in entries.items() for bit, by in secrets.left.items()
+        }
         self.entries = _with_globals(entries, self._pointers)
         self.labels: dict[Summary, int] = dict(self.entries)
         self.callers: dict[int, list[tuple[Summary, FollowedCall]]] = defaultdict(list)
         """The calls of each function, by its address."""
-        self.came_by: dict[tuple[Summary, int], Passed] = {}
         for summary in callers_first(self.entries):
             unknown = 0 if has_none else summary.labels.unidentified
             secret = self.labels[summary] = self.labels.get(summary, 0) | unknown
@@ -67,6 +61,15 @@ class Secrets:
             left.add(summary, secret, self._declared[summary].pointers)
             if left.places():
                 yield summary, left
+
+
+def left_by(summary: Summary, labels: int) -> Passed:
+    """The way out of an entry point for secret labels that it stores: the last instruction that may store one."""
+    bit, function = _plainest(summary, labels), summary.function
+    settled = summary.labels.settled
+    carrying = (function.operation_at(at) for at, held in summary.carried.items() if settled(held) & 3 * bit)
+    stores = (op.address for op in carrying if op and (op.semantics.stores or op.flow is not Flow.NEXT))
+    return Passed(summary, max(stores, default=function.address), bit)
 
 
 def _plainest(summary: Summary, labels: int) -> int:

@@ -26,17 +26,21 @@ def explain(
 ) -> tuple[str, tuple[Step, ...]]:
     """The secret's name, and the path from it to the instruction at `address`."""
     steps: list[Step] = []
+    seen = set()
     while True:
+        seen.add((summary, bit))
         function = summary.function
         steps[:0] = (Step(function.name, op.address, op.text) for op in _within(summary, address, channel, bit))
         passed = secrets.came_by.get((summary, bit))
-        if passed is None:
+        if passed and passed.lent:
+            return f"{passed.caller.function.name}:{describe_bytes(passed.lent)}", tuple(steps)
+        if passed is None or (passed.caller, passed.bit) in seen:
             source = summary.labels.source(bit)
             if bit & doubtful(summary) and secrets.is_guessed(summary, source):
                 return f"whatever {function.name} passes on from its caller", tuple(steps)
             name = describe_bytes(source)
             return f"{function.name}:{name}" if "arg" in name else name, tuple(steps)
-        (summary, address, bit), channel = passed, "call"
+        (summary, address, bit, _), channel = passed, "call"
 
 
 def _within(summary: Summary, address: int, channel: Channel, bit: int) -> list[Operation]:

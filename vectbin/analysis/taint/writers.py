@@ -8,8 +8,8 @@ from vectbin.analysis.domain.place_names import argument_root
 from vectbin.analysis.domain.roots import GLOBALS, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.summary import Summary
-from vectbin.analysis.taint.handles import fits
 from vectbin.analysis.taint.layouts import ObjectLayout, Path, Relatives, path_of, variables_layout
+from vectbin.analysis.taint.resemblance import fits
 from vectbin.analysis.taint.variables import VariableUsers
 
 _MOST_NAMERS = 32

@@ -1,0 +1,193 @@
+"""Object classes: which arguments and results of different functions are the same kind of object.
+
+A function's view of an object is an `ObjectLayout`. `ObjectClasses.members` gives the other views of the same class,
+each with its evidence, and the `writes` of those are what the file stores there. The file may show the link, and as a
+last resort an export's name or layout fits. Summaries are made without regard to classes, so none is ever invalidated.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from enum import Enum
+from functools import cache, cached_property
+from itertools import product
+from typing import NamedTuple
+
+from vectbin.analysis.domain.place_names import argument_root
+from vectbin.analysis.domain.roots import SHARED_HEAP, Kind, Root
+from vectbin.analysis.interproc.summarize import Summarizer
+from vectbin.analysis.interproc.summary import FollowedCall, Summary
+from vectbin.analysis.taint import resemblance
+from vectbin.analysis.taint.layouts import ObjectLayout, Path, Relatives, Span
+from vectbin.analysis.taint.variables import VariableUsers
+from vectbin.ir.registers import ARGUMENTS
+
+_LARGEST_MEMBER = 16_000
+"""The instructions, with its callees', up to which a function is summarised to see what it does with an object."""
+_POINTER = 8
+_FEW_EXPORTS = 32
+_MOST_CALLERS = 16
+
+
+class Link(Enum):
+    """Why a function is taken to get an object, best first."""
+
+    BESIDE = "its address is stored in the object"
+    PASSED = "a caller passes the object to both"
+    LISTED = "one table lists both"
+    FITS = "its name or its layout fits"
+
+
+class Member(NamedTuple):
+    layout: ObjectLayout
+    link: Link
+    path: Path = ()
+    """The pointers that lead from the object that was asked about to the one that this is a view of."""
+
+    @property
+    def function(self) -> int:
+        return self.layout.summary.function.address
+
+
+class ObjectClasses:
+    def __init__(self, summarizer: Summarizer, entries: Collection[int]) -> None:
+        self.summarizer, self.program, self._entries = summarizer, summarizer.program, entries
+        self.relatives = Relatives(summarizer, entries)
+        self.members, self.views, self.summary = cache(self._members), cache(self._views), cache(self._summary)
+
+    @cached_property
+    def compares_all(self) -> bool:
+        """Whether every export is a candidate for every class."""
+        return not self.relatives.only_neighbours or len(self._exports) <= _FEW_EXPORTS
+
+    def candidates(self, function: int) -> list[int]:
+        """The other functions through which a caller may hand in or get the same object, the likeliest first."""
+        relatives = self.relatives
+        family = (other for other in self._exports if self.compares_all or relatives.are_one_family(function, other))
+        return [other for other in dict.fromkeys((*relatives.of(function), *family)) if other != function]
+
+    def unexamined(self, function: int) -> list[int]:
+        """The candidates that have no summary, so that nothing is known of their arguments."""
+        return [other for other in self.candidates(function) if self.summary(other) is None]
+
+    def _summary(self, function: int) -> Summary | None:
+        is_worth_it = function in self._entries or self.relatives.is_small(function, _LARGEST_MEMBER)
+        return self.summarizer.attempt(function) if is_worth_it else None
+
+    def _views(self, summary: Summary) -> list[ObjectLayout]:
+        """Of its arguments, its result, and the allocations that it hands out through an argument."""
+        found = list(self.relatives.layouts(summary).values())
+        for slot in [x for x in found if x.size == _POINTER]:
+            allocated = {part: path for part, path in slot.parts.items() if argument_root(part[0]) != slot.root}
+            part = _part(ObjectLayout(summary, slot.root, 0, allocated), (0,))
+            found += [part] if part and part.root.kind is Kind.HEAP else []
+        return found
+
+    def _members(self, layout: ObjectLayout) -> list[Member]:
+        """Each view once, under its best link. The layout's own function is left out."""
+        alike = [*self._passed(layout), *self._listed(layout), *self._fitting(layout)]
+        found: dict[tuple[int, Root, Path], Member] = {}
+        for member in (*self._beside(layout, [layout, *(x.layout for x in alike)]), *alike):
+            if member.function != layout.summary.function.address:
+                found.setdefault((member.function, member.layout.root, member.path), member)
+        return list(found.values())
+
+    def _beside(self, layout: ObjectLayout, writers: list[ObjectLayout]) -> Iterator[Member]:
+        """Such a function gets the object, or one that it points to, as a callback gets its context."""
+        parts = {path: part for path in sorted(set(layout.parts.values())) if (part := _part(layout, path))}
+        pointers = pointer_fields(writers)
+        for function, (path, part) in product(self._held(writers), parts.items()):
+            taken = self._taken_as(part, function, is_sure=True)
+            yield from (Member(x, Link.BESIDE, path) for x in taken if not _splits_one(x, path, pointers))
+
+    def _passed(self, layout: ObjectLayout) -> Iterator[Member]:
+        address = layout.summary.function.address
+        callers = sorted(self._users.callers([address]) - {address})[:_MOST_CALLERS]
+        for caller in filter(None, (self.summary(at) for at in callers if self.relatives.is_small(at))):
+            own = (call for call in caller.calls if call.callee.function.address == address)
+            given = {name for call in own for name in _given(layout, call)}
+            # A callee that was also handed a function only passes the object on to that.
+            for call in (call for call in caller.calls if not call.callee.facts):
+                for location, value in zip(ARGUMENTS, call.arguments, strict=True):
+                    theirs = self.relatives.layouts(call.callee).get(Root(Kind.INPUT, location))
+                    if theirs and any((root, reach.low) in given for root, reach in value.pointers if reach.exact):
+                        yield Member(theirs, Link.PASSED)
+
+    def _listed(self, layout: ObjectLayout) -> Iterator[Member]:
+        tables = self.program.pointer_tables
+        for table in tables.listing(layout.summary.function.address):
+            for function in tables.functions_in(table):
+                yield from (Member(x, Link.LISTED) for x in self._taken_as(layout, function, is_sure=False))
+
+    def _fitting(self, layout: ObjectLayout) -> Iterator[Member]:
+        summaries = filter(None, map(self.summary, self.candidates(layout.summary.function.address)))
+        views = [view for summary in summaries for view in self.views(summary)]
+        return (Member(view, Link.FITS) for view in resemblance.resembling(self.relatives, layout, views))
+
+    def _taken_as(self, layout: ObjectLayout, function: int, is_sure: bool) -> list[ObjectLayout]:
+        """Which arguments of a function may be the object. If it `is_sure` to get it and none fits, any may."""
+        summary = self.summary(function) if self.program.callee_at(function).address == function else None
+        views = self.views(summary) if summary else []
+        fitting = [x for x in views if resemblance.fits(self.relatives, layout, x, are_kin=True)]
+        if any(x.reads for x in fitting):
+            return fitting
+        return [x for x in views if x in fitting or is_sure or x.position == layout.position]
+
+    def too_large(self, layout: ObjectLayout) -> list[int]:
+        """The functions that may get the object, going by what can be told without a summary, and that have none."""
+        tables, address = self.program.pointer_tables, layout.summary.function.address
+        writers = [layout, *(member.layout for member in self.members(layout))]
+        shown = [*self._held(writers), *(x for table in tables.listing(address) for x in tables.functions_in(table))]
+        is_kin = self.relatives.shared_words
+        named = (x for x in self.unexamined(address) if self.compares_all or is_kin(address, x))
+        return list(dict.fromkeys((*(x for x in shown if self.summary(x) is None), *named)))
+
+    def _held(self, writers: list[ObjectLayout]) -> list[int]:
+        """The functions that are stored in an object, or listed in a table that it points to."""
+        tables, functions = self.program.pointer_tables, list[int]()
+        for _, value, _ in (write for writer in writers for write in writer.writes):
+            for address in (root.key + max(reach.low, 0) for root, reach in value.pointers if root.in_file):
+                functions += [address] if tables.is_function(address) else tables.functions_in(address)
+        return [at for at in dict.fromkeys(functions) if self.program.callee_at(at).address == at]
+
+    @cached_property
+    def _exports(self) -> list[int]:
+        return sorted(filter(self.program.xrefs.is_code, self.program.exports))
+
+    @cached_property
+    def _users(self) -> VariableUsers:
+        return VariableUsers(self.program)
+
+
+def pointer_fields(views: Iterable[ObjectLayout]) -> set[Span]:
+    """Those in which any of these views of an object stores an address that it has made."""
+    fixed = ((span, value) for view in views for span, value, is_fixed in view.writes if is_fixed)
+    return {span for span, value in fixed if any(_is_made(root) for root, _ in value.pointers)}
+
+
+def _is_made(root: Root) -> bool:
+    return root.in_file or (root.kind is Kind.HEAP and root not in SHARED_HEAP)
+
+
+def _splits_one(view: ObjectLayout, path: Path, pointers: set[Span]) -> bool:
+    """Whether it reads bytes out of a pointer, if it is a view of what lies at `path`."""
+    reads = (((*path, *way), x) for way, x in view.reads if x.kind != "reach")
+    return any(
+        way == where and start <= x.start < stop and x[2:] != (start, stop)
+        for way, x in reads
+        for where, start, stop in pointers
+    )
+
+
+def _part(layout: ObjectLayout, path: Path) -> ObjectLayout | None:
+    """What lies behind some pointers of an object, as an object of its own."""
+    parts = {part: way[len(path) :] for part, way in layout.parts.items() if way[: len(path)] == path}
+    root = next((root for (root, _), way in parts.items() if not way), None)
+    return layout if not path else root and ObjectLayout(layout.summary, root, 0, parts)
+
+
+def _given(layout: ObjectLayout, call: FollowedCall) -> set[tuple[Root, int]]:
+    """The caller's names for the object of a call."""
+    if layout.root.kind is Kind.HEAP:
+        bases = [base for (root, base), path in layout.parts.items() if not path]
+        return {(root, base) for root in (layout.root, Root(Kind.HEAP, call.address)) for base in bases}
+    passed = call.arguments[layout.position].pointers if layout.position < len(call.arguments) else ()
+    return {(root, reach.low) for root, reach in passed if reach.exact}
