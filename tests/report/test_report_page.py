@@ -11,7 +11,7 @@ from tests.report.test_report_forms import HOSTILE, REPORT, crowded
 from tests.support.browser import NoBrowserError, open_tab
 from vectbin.report.listings import Listings
 from vectbin.report.page import to_html
-from vectbin.results.model import Request, SourceLine
+from vectbin.results.model import Export, Request, SourceLine
 
 MARKUP = "</script><!--<script>window.hit=1</script></title></pre><img src=x onerror='window.hit=1'>&amp;\"" + HOSTILE
 ERRORS = ("Runtime.exceptionThrown", "Log.entryAdded")
@@ -38,7 +38,11 @@ def test_a_site_shows_its_path_and_its_code(tab, library):
     report = vectbin.harden(library, functions=["look_up", "store_at"], targets=["avx512"], report="r.html")
     tab.show(Path("r.html").read_text())
     assert column(tab, "functions", 1) == ["look_up", "store_at"]
-    assert column(tab, "sites", 4) == ["hardened", "hardened", "remaining"]
+    assert column(tab, "sites", 4) == ["remaining", "hardened", "hardened"]
+    assert column(tab, "roots", 1)[0] == report.remaining[0].cause
+    assert "1 leaking" in tab.evaluate("document.body.innerText")
+    click(tab, "#roots tbody tr:nth-child(2)")
+    assert set(column(tab, "sites", 1)) == {"look_up"}
     path, before, after = tab.evaluate("[...document.querySelectorAll('#site pre')].map(p => p.textContent)")
     site = report.hardened[0]
     assert all(step.instruction in path for step in site.path)
@@ -56,6 +60,7 @@ def test_thousands_of_sites_whose_names_are_markup(tab, built_library):
     sites = tuple(replace(site, address=number * 7 % 5000, **marked) for number, site in enumerate(report.sites))
     texts = {
         "warnings": (MARKUP,),
+        "exports": (Export(MARKUP, "leaking", "key material"),),
         "entry_points": (MARKUP,),
         "policy": Request((MARKUP,), (MARKUP,), (MARKUP,), MARKUP, text=MARKUP),
     }

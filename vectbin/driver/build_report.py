@@ -10,8 +10,10 @@ from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain.place_names import describe_object
 from vectbin.analysis.domain.roots import Kind
+from vectbin.analysis.interproc.summary import Obstacle
 from vectbin.analysis.taint import witness
 from vectbin.analysis.taint.advice import Advice
+from vectbin.analysis.taint.causes import Cause, Causes
 from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
 from vectbin.codegen.outcomes import Outcome, Replaced, Swept
@@ -51,6 +53,8 @@ def build_report(
     """`later` holds what only the second scan found."""
     stores = {(finding.function, finding.address) for finding in analysis.findings if finding.channel == "store"}
     findings = [f for f in analysis.findings if f.channel != "load" or (f.function, f.address) not in stores]
+    causes = Causes(analysis)
+    findings = [replace(finding, witness=causes.gravest_witness(finding)) for finding in findings]
     program, outcomes = analysis.summarizer.program, outcomes_on_all(plans, findings)
 
     def explained(start: int) -> list[Site]:
@@ -61,6 +65,7 @@ def build_report(
 
     batches = workers.run_all(explained, range(0, len(findings), _SITES_PER_WORKER))
     sites = [site for batch in batches for site in batch]
+    sites = list(map(_with_cause, sites, findings, map(causes.of, findings)))
     sites += [_site(command, program, analysis, finding, None) for finding in later]
     untraced = (replace(finding, witness=None) for finding in later)
     sites = list(map(Remedies(analysis).added_to, sites, [*findings, *untraced]))
@@ -121,6 +126,13 @@ def _site(command: str, program: Program, analysis: Analysis, finding: Finding, 
         reason = finding.note or (_MASKED if finding.channel == "mask" else Reason.NOT_HARDENED.value)
     advice = (outcome and outcome.advice) or finding.advice(program.name(finding.function))
     return _remaining(Site(*common, status, secret, path), reason, advice)
+
+
+def _with_cause(site: Site, finding: Finding, cause: Cause | None) -> Site:
+    """An import is known to show what it is handed. Other code that is not followed may well be constant-time."""
+    name, concern = cause or (finding.left_in or site.function, "not followed")
+    is_lost = site.kind == "call" and finding.obstacle not in (Obstacle.IMPORT, Obstacle.C_LIBRARY)
+    return replace(site, cause=name, concern="not followed" if is_lost and concern != "bookkeeping" else concern)
 
 
 def _remaining(site: Site, reason: str, advice: Advice | None) -> Site:

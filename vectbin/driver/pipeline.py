@@ -18,6 +18,7 @@ from vectbin.cfg.runtimes import check_whole_file
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.driver.audit import audit
 from vectbin.driver.build_report import build_report
+from vectbin.driver.export_status import with_exports
 from vectbin.driver.plan import Plan
 from vectbin.driver.planner import make_plans
 from vectbin.driver.postlink import close_channels
@@ -50,7 +51,7 @@ def scan_image(image: Image, policy: Policy | None, options: Options, progress: 
     with tuned_interpreter():
         analysis, plans, sites = _plan(image, policy, options, Statistics(), progress)
         report = sites.merged_into(build_report("scan", analysis, plans))
-        return with_tried_advice(report, analysis, plans, policy, options)
+        return with_tried_advice(with_exports(report, analysis), analysis, plans, policy, options)
 
 
 def rescan_image(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
@@ -68,7 +69,9 @@ def harden_image(image: Image, policy: Policy | None, options: Options, progress
         if not any(plan.copies for plan in plans.values()):
             # With nothing to change, a CPU check would only keep the file from running.
             report = sites.merged_into(build_report("harden", analysis, plans))
-            return Hardened(image.data, with_tried_advice(report, analysis, plans, policy, options))
+            return Hardened(
+                image.data, with_tried_advice(with_exports(report, analysis), analysis, plans, policy, options)
+            )
 
         with statistics.stage("link") as counts:
             progress("writing", 0, 1)
@@ -89,7 +92,7 @@ def harden_image(image: Image, policy: Policy | None, options: Options, progress
         with statistics.stage("report"):
             report = sites.merged_into(build_report("harden", analysis, plans, list(later.values())))
             report = replace(report, needs_avx512=outputs[0].needs == "avx512", needs_avx2=outputs[0].needs == "avx2")
-            done = seal(image, policy, options, analysis, outputs, report)
+            done = seal(image, policy, options, analysis, outputs, with_exports(report, analysis))
             return done._replace(report=with_tried_advice(done.report, analysis, plans, policy, options))
 
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 
-from vectbin.report.groups import by_function
+from vectbin.report.groups import by_function, by_root_cause
 from vectbin.results.model import Report, Site, Step
 
 _VERSION = 1
@@ -43,6 +43,17 @@ def to_json(report: Report) -> str:
                 "remaining": sum(site.status == "remaining" for site in group.sites),
             }
             for group in by_function(report)
+        ],
+        "exports": [_fields(export) for export in report.exports],
+        "causes": [
+            {
+                "cause": root.name,
+                "concern": root.concern,
+                "sites": len(root.sites),
+                "remaining": len(root.left),
+                "functions": root.functions,
+            }
+            for root in by_root_cause(report)
         ],
         "sites": [_site(site) for site in report.sites],
         "assumptions": [_fields(assumption) for assumption in report.assumptions],

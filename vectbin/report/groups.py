@@ -1,13 +1,14 @@
-"""Group a report's sites by function and by cause, with what most needs a look first."""
+"""Group a report's sites by root cause, by function and by reason, with what most needs a look first."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import get_args
 
 from vectbin.results.assumptions import WAIVED_SITE
-from vectbin.results.model import Assumption, Category, Report, Site
+from vectbin.results.model import CONCERNS, Assumption, Category, Concern, Report, Site
 from vectbin.support.grouping import grouped
 
 CATEGORIES: tuple[Category, ...] = get_args(Category)
@@ -30,11 +31,44 @@ class FunctionGroup:
     """Those that remain or, in a scan, would."""
 
 
+@dataclass(frozen=True)
+class RootCause:
+    """The sites that one input makes secret."""
+
+    name: str
+    concern: Concern | None
+    sites: Sequence[Site]
+    left: Sequence[Site]
+
+    @property
+    def functions(self) -> list[str]:
+        """Where its sites are, those with the most left first."""
+        return [name for name, _ in Counter(site.function for site in self.left or self.sites).most_common()]
+
+
 def is_left(report: Report, site: Site) -> bool:
     """Whether it remains; in a scan, whether `harden` would leave it."""
     if site.status != "remaining":
         return False
     return report.command == "harden" or site.method is None or site.reason is not None
+
+
+def rank(concern: Concern | None) -> int:
+    """What was not traced may be data of any kind."""
+    return CONCERNS.index(concern or "data")
+
+
+def root_of(site: Site) -> tuple[str, Concern | None]:
+    return site.cause or site.secret, site.concern
+
+
+def by_root_cause(report: Report) -> list[RootCause]:
+    """Those with sites left first; then key material; then by the number of sites."""
+    roots = [
+        RootCause(*root, found, [site for site in found if is_left(report, site)])
+        for root, found in grouped(report.sites, root_of).items()
+    ]
+    return sorted(roots, key=lambda x: (not x.left, rank(x.concern), -len(x.left), -len(x.sites), x.name))
 
 
 def by_function(report: Report) -> list[FunctionGroup]:
@@ -55,8 +89,8 @@ def reason_of(site: Site) -> str:
     return site.reason or f"{site.kind} not hardened"
 
 
-def cause_of(site: Site) -> str:
-    """The root of the reason, without the addresses and names that make each one unique."""
+def obstacle_of(site: Site) -> str:
+    """The heart of the reason, without the addresses and names that make each one unique."""
     return _generalized(reason_of(site))
 
 
@@ -67,9 +101,9 @@ def _generalized(cause: str) -> str:
     return cause
 
 
-def by_cause(sites: Iterable[Site]) -> dict[str, list[Site]]:
+def by_obstacle(sites: Iterable[Site]) -> dict[str, list[Site]]:
     """The commonest first."""
-    return dict(sorted(grouped(sites, cause_of).items(), key=lambda item: (-len(item[1]), item[0])))
+    return dict(sorted(grouped(sites, obstacle_of).items(), key=lambda item: (-len(item[1]), item[0])))
 
 
 def by_rule(assumptions: Iterable[Assumption]) -> dict[str, list[Assumption]]:

@@ -1,5 +1,6 @@
 """The sentences with which every form of the report opens."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from vectbin.report.groups import is_left
@@ -65,7 +66,25 @@ def details(report: Report) -> list[str]:
     functions, entries = count(report.functions_analysed, "function"), count(len(report.entry_points), "entry point")
     exports = count(len(report.exports_not_analysed), "export")
     lines.append(f"Analysed {functions} from {entries}; {exports} not analysed.")
-    return [*lines, *map(_pruning, report.pruning)]
+    return [*lines, *_exports(report), *map(_pruning, report.pruning)]
+
+
+def key_leaks(report: Report) -> str:
+    return f"Key material {'would still leak' if is_forecast(report) else 'still leaks'} from:"
+
+
+def export_statuses(report: Report) -> dict[str, str]:
+    if is_forecast(report):
+        return {"clean": "clean", "hardened": "can be hardened", "leaking": "would still leak"}
+    return {status: status for status in ("clean", "hardened", "leaking")}
+
+
+def _exports(report: Report) -> Iterator[str]:
+    if len(report.exports) > 1:
+        statuses = Counter[str](export.status for export in report.exports)
+        line = ", ".join(f"{statuses[status]} {words}" for status, words in export_statuses(report).items())
+        lost = sum(export.concern == "not followed" for export in report.exports)
+        yield f"Exports: {line}{f' ({lost} through code that was not followed)' * bool(lost)}."
 
 
 def needed_extension(report: Report) -> str | None:

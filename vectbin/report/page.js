@@ -6,15 +6,17 @@ const string = (number) => data.strings[number];
 const hex = (address) => "0x" + address.toString(16);
 
 const functions = data.functions.map(([name, category]) => ({ name: string(name), category, counts: [0, 0] }));
-const sites = data.sites.map(([owner, address, left, ...rest]) => {
+const roots = data.roots.map(([name, concern, rank], order) => ({ name: string(name), concern, rank, order, counts: [0, 0] }));
+const sites = data.sites.map(([owner, root, address, left, ...rest]) => {
   const [kind, instruction, secret, cause, method, reason, remedy, reach] = rest.slice(0, 8).map(string);
   const [lines, source, path, before, after] = rest.slice(8);
-  return { owner: functions[owner], address, left, kind, instruction, secret, cause, method, reason, remedy, reach,
+  return { owner: functions[owner], root: roots[root], address, left, kind, instruction, secret, cause, method, reason, remedy, reach,
            lines: lines.map(string), source: string(source), path, before, after };
-});
+}).sort((a, b) => b.left - a.left || a.root.order - b.root.order);
 const causes = new Map();
 for (const site of sites) {
   site.owner.counts[site.left]++;
+  site.root.counts[site.left]++;
   if (!site.left) continue;
   if (!causes.has(site.cause)) causes.set(site.cause, { text: site.cause, sites: 0, owners: new Set() });
   causes.get(site.cause).sites++;
@@ -92,6 +94,7 @@ function listing([address, lines, omitted], ranges) {
 function describe(site) {
   const facts = [
     ["Status", data.statuses[site.left]], ["Function", site.owner.name], ["Source", site.source], ["Secret", site.secret],
+    ["Root cause", `${site.root.name} (${site.root.concern})`],
     ["Reach", site.reach], ["Method", site.method], ["Reason", site.reason], ["Remedy", site.remedy],
     ...site.lines.map((line) => ["Policy line", line]),
   ].filter(([, value]) => value);
@@ -122,7 +125,7 @@ function describe(site) {
 }
 
 let chosen = sites[0];
-const filter = { owner: null, cause: null };
+const filter = { root: null, owner: null, cause: null };
 
 function start() {
   const capital = (word) => word[0].toUpperCase() + word.slice(1);
@@ -155,6 +158,7 @@ function start() {
       return words.every((word) => site.words.includes(word));
     };
     const shown = sites.filter((site) =>
+      (!filter.root || site.root === filter.root) &&
       (!filter.owner || site.owner === filter.owner) && (!filter.cause || site.cause === filter.cause.text) &&
       (!status.value || site.left === Number(status.value)) && (!kind.value || site.kind === kind.value) && holds(site));
     chips.replaceChildren(...Object.entries(filter).filter(([, value]) => value).map(([name, value]) =>
@@ -166,16 +170,22 @@ function start() {
   }
 
   function narrow(name, value) {
-    Object.assign(filter, { owner: null, cause: null, [name]: value });
+    Object.assign(filter, { root: null, owner: null, cause: null, [name]: value });
     refresh();
     document.getElementById("sites-heading").scrollIntoView();
   }
 
+  const counts = data.statuses.map((word, left) => ({ title: capital(word), style: "number", text: (row) => row.counts[left] }))
+    .slice(data.onlyRemaining ? 1 : 0);
+  new Table("roots", 15, [
+    { title: "Input that makes it secret", style: "code", text: (row) => row.name },
+    { title: "Concern", style: "middle", text: (row) => row.concern, key: (row) => row.rank },
+    ...counts,
+  ], (row) => narrow("root", row)).fill(roots);
   new Table("functions", 12, [
     { title: "Function", style: "code", text: (row) => row.name },
     { title: "Looks like", style: "middle", text: (row) => data.categories[row.category], key: (row) => row.category },
-    ...data.statuses.map((word, left) => ({ title: capital(word), style: "number", text: (row) => row.counts[left] }))
-      .slice(data.onlyRemaining ? 1 : 0),
+    ...counts,
   ], (row) => narrow("owner", row)).fill(functions);
   new Table("causes", 12, [
     { title: "Why sites remain", style: "prose", text: (row) => row.text },

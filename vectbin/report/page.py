@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from importlib.resources import files
 
-from vectbin.report import headlines
-from vectbin.report.groups import by_rule
+from vectbin.report import ciphers, headlines
+from vectbin.report.groups import by_rule, rank
 from vectbin.report.listings import Listings
 from vectbin.report.page_data import page_data
 from vectbin.results.model import File, Report
@@ -30,6 +30,7 @@ def to_html(report: Report, listings: Listings) -> str:
         f"<title>vectbin {report.command}: {_text(headlines.subject(report))}</title>"
         f"<style>{style}</style></head><body>",
         *_summary(report),
+        *_exports(report),
         *(_SITES if report.sites else ()),
         *_assumptions(report),
         *_scope(report),
@@ -41,8 +42,9 @@ def to_html(report: Report, listings: Listings) -> str:
 
 _SITES = (
     "<noscript><p>The lists of functions and sites need JavaScript.</p></noscript>",
+    '<h2>Root causes</h2><div id="roots"></div>',
     '<div class="pair"><section><h2>Functions</h2><div id="functions"></div></section>',
-    '<section id="why"><h2>Causes</h2><div id="causes"></div></section></div>',
+    '<section id="why"><h2>Reasons</h2><div id="causes"></div></section></div>',
     '<h2 id="sites-heading">Sites</h2><div id="filters"></div>',
     '<div class="pair"><div id="sites"></div><aside id="site" aria-live="polite"></aside></div>',
 )
@@ -74,6 +76,19 @@ def _summary(report: Report) -> Iterator[str]:
     yield from (f'<p class="warning">Warning: {_text(warning)}</p>' for warning in report.warnings)
     yield '<p>The result holds only for those entry points, and rests on <a href="#assumptions">'
     yield f'{count(len(report.assumptions), "assumption")}</a>. <a href="#files">Hashes and options</a>.</p>'
+
+
+def _exports(report: Report) -> Iterator[str]:
+    if not report.exports:
+        return
+    yield "<h2>Exports</h2>"
+    if families := ciphers.families(report):
+        rows = "\n".join(_text(", ".join(family)) for family in families)
+        yield f'<p class="remaining">{headlines.key_leaks(report)}</p><pre id="ciphers">{rows}</pre>'
+    for status, words in reversed(headlines.export_statuses(report).items()):
+        exports = sorted((x for x in report.exports if x.status == status), key=lambda export: rank(export.concern))
+        if exports:
+            yield _list(f"{len(exports)} {words}", (x.name + f": {x.concern}" * bool(x.concern) for x in exports))
 
 
 def _assumptions(report: Report) -> Iterator[str]:

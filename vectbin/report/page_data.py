@@ -1,7 +1,7 @@
 """The functions and sites of the HTML page, as compact JSON for its script."""
 
 from vectbin.report import headlines
-from vectbin.report.groups import CATEGORIES, by_function, cause_of, is_left
+from vectbin.report.groups import CATEGORIES, by_function, by_root_cause, is_left, obstacle_of, rank, root_of
 from vectbin.report.kinds import KINDS
 from vectbin.report.listings import Excerpt, Listings
 from vectbin.results.model import Report, Site, SourceLine, Step
@@ -33,16 +33,18 @@ class _Strings:
 def page_data(report: Report, listings: Listings) -> dict[str, object]:
     """`page.js` names the members of each row."""
     string, groups = _Strings(), by_function(report)
+    roots = {(root.name, root.concern): number for number, root in enumerate(by_root_cause(report))}
     steps: dict[Step, int] = {}
     copies: dict[Excerpt, int] = {}
 
     def row(number: int, site: Site) -> list[object]:
         remains = is_left(report, site)
-        texts = (site.kind, site.instruction, site.secret, cause_of(site) if remains else "", site.method, site.reason)
+        obstacle = obstacle_of(site) if remains else ""
+        texts = (site.kind, site.instruction, site.secret, obstacle, site.method, site.reason, site.remedy)
         path = [steps.setdefault(step, len(steps)) for step in site.path]
         after = listings.of(site.file).after(groups[number].address, site.address) if site.method else ()
         return [
-            *(number, site.address, int(remains), *map(string, (*texts, site.remedy, _reach(site)))),
+            *(number, roots[root_of(site)], site.address, int(remains), *map(string, (*texts, _reach(site)))),
             *([*map(string, site.policy_lines)], string.source(site.source), path),
             string.listing(listings.of(site.file).before(groups[number].address, site.address)),
             [[string(target), copies.setdefault(code, len(copies)), ranges] for target, code, ranges in after],
@@ -54,6 +56,7 @@ def page_data(report: Report, listings: Listings) -> dict[str, object]:
         "kinds": {kind: title for kind, (title, _) in KINDS.items()},
         "categories": [headlines.CATEGORIES[category] for category in CATEGORIES],
         "functions": [[string(group.name), CATEGORIES.index(group.category)] for group in groups],
+        "roots": [[string(name), concern or "not traced", rank(concern)] for name, concern in roots],
         "sites": [row(number, site) for number, group in enumerate(groups) for site in group.sites],
         "steps": [[string(s.function), s.address, string(s.instruction), string.source(s.source)] for s in steps],
         "copies": [string.listing(listing) for listing in copies],

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from vectbin.report import headlines
 from vectbin.report.document import provenance
-from vectbin.report.groups import by_function, by_rule
+from vectbin.report.groups import by_function, by_rule, rank
 from vectbin.report.kinds import KINDS
 from vectbin.results.model import Category, File, Report, Site, Step
 from vectbin.support.text import printable
@@ -77,14 +77,14 @@ def _artifact(path: str, file: File | None, role: str) -> Object:
 
 
 def _results(report: Report) -> list[Object]:
-    """Viewers show only the first few thousand, so those that remain come first."""
+    """Viewers show only the first few thousand, so those that remain come first, and of these the gravest."""
     placed = []
     for group in by_function(report):
         seen = Counter[str]()
         for site in group.sites:
             seen[site.kind] += 1
             placed.append((site, seen[site.kind], group.category))
-    placed.sort(key=lambda entry: entry[0].status != "remaining")
+    placed.sort(key=lambda entry: (entry[0].status != "remaining", rank(entry[0].concern)))
     results = []
     for number, (site, place, category) in enumerate(placed):
         # Addresses change with each build; a site's place among its function's often does not.

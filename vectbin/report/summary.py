@@ -4,14 +4,26 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from vectbin.report import headlines
-from vectbin.report.groups import CATEGORIES, FunctionGroup, by_cause, by_function, by_rule, is_left, reason_of
+from vectbin.report import ciphers, headlines
+from vectbin.report.groups import (
+    CATEGORIES,
+    FunctionGroup,
+    by_function,
+    by_obstacle,
+    by_root_cause,
+    by_rule,
+    is_left,
+    reason_of,
+)
 from vectbin.report.layout import COLUMNS, ROWS, Section, fit, wrap, wrap_whole
 from vectbin.results.assumptions import PUBLIC_COMMAND_LINE
 from vectbin.results.model import Report, Site
 from vectbin.support.text import clip, count, printable, quote, width
 
 _NAME_COLUMNS = 40
+_LONGEST_NAME = 80
+_CIPHER_ROWS = 8
+"""Past so many, one export stands for each family of names."""
 _WARNINGS = 2
 _REMEDY_ROWS = 5
 """A remedy is never shortened, since its policy line would still look fit to paste."""
@@ -22,13 +34,15 @@ _FEW_FUNCTIONS = 6
 
 def summarize(report: Report, *, options: Sequence[str] = (), saved_as: str | None = None) -> str:
     """`options` are the policy options of the run, and `saved_as` is where its full report went."""
-    head = _head(report)
+    head = [*_head(report), *_ciphers(report)]
     tail = ["", "Next:", *_next_steps(report, options, saved_as)]
     groups = by_function(report)
     if len(groups) <= _FEW_FUNCTIONS:
         sections = [_few_functions(report, groups), _assumptions(report, examples=True)]
     else:
-        sections = [*_categories(report, groups), _causes(report), _assumptions(report, examples=False)]
+        is_done = not any(group.left for group in groups) or not any(site.cause for site in report.sites)
+        sections = [*_categories(report, groups)] if is_done else [_root_causes(report)]
+        sections += [_obstacles(report), _assumptions(report, examples=False)]
     body = fit([*sections, _escapes(report)], ROWS - len(head) - len(tail))
     return "\n".join([*head, *body, *tail]) + "\n"
 
@@ -44,6 +58,37 @@ def _head(report: Report) -> list[str]:
     if len(report.warnings) > _WARNINGS:
         lines.append(f"The full report has {count(len(report.warnings) - _WARNINGS, 'more warning')}.")
     return lines
+
+
+def _ciphers(report: Report) -> list[str]:
+    """Every family is named, even if that takes more than a screen."""
+    families = [[clip(name, _LONGEST_NAME) for name in family] for family in ciphers.families(report)]
+    rows = _listed([name for family in families for name in family])
+    if len(rows) > _CIPHER_ROWS:
+        rows = _listed([first + f" (+{len(others)})" * bool(others) for first, *others in families])
+    return ["", headlines.key_leaks(report), *rows] * bool(rows)
+
+
+def _listed(items: Sequence[str]) -> list[str]:
+    rows: list[str] = []
+    for item in items:
+        if rows and width(f"{rows[-1]}, {item},") <= COLUMNS:
+            rows[-1] += f", {item}"
+        else:
+            rows = [*rows[:-1], *(f"{row}," for row in rows[-1:]), f"  {item}"]
+    return rows
+
+
+def _root_causes(report: Report) -> Section:
+    roots = [root for root in by_root_cause(report) if root.left]
+    items = []
+    for root in roots:
+        lead = f"  {len(root.left):>5}  {root.concern or 'not traced':<12}  "
+        elsewhere = [name for name in root.functions if not root.name.startswith(f"{name}:") and name != root.name]
+        where = f", in {elsewhere[0]}{f' and {len(elsewhere) - 1} more' * bool(elsewhere[1:])}" if elsewhere else ""
+        items.append([lead + clip(root.name + where, COLUMNS - len(lead))])
+    remains = "would remain" if headlines.is_forecast(report) else "remains"
+    return Section(f"What {remains}, by the input that makes it secret:", items, "cause", share=5)
 
 
 def _row(report: Report, label: str, columns: int, done: object, left: object) -> str:
@@ -88,17 +133,17 @@ def _categories(report: Report, groups: Sequence[FunctionGroup]) -> Iterator[Sec
 
 def _reason(sites: Sequence[Site]) -> str:
     """The commonest reason why these sites remain."""
-    cause, alike = next(iter(by_cause(sites).items()))
+    cause, alike = next(iter(by_obstacle(sites).items()))
     reasons = set(map(reason_of, alike))
     lead = f"      {len(alike)} x "
     others = f" (and {len(sites) - len(alike)} more)" if len(alike) < len(sites) else ""
     return lead + clip(reasons.pop() if len(reasons) == 1 else cause, COLUMNS - len(lead) - len(others)) + others
 
 
-def _causes(report: Report) -> Section:
-    causes = by_cause(site for site in report.sites if is_left(report, site))
+def _obstacles(report: Report) -> Section:
+    causes = by_obstacle(site for site in report.sites if is_left(report, site))
     items = [[clip(f"  {len(sites)} x {cause}", COLUMNS)] for cause, sites in causes.items()]
-    return Section(f"Why sites {'would ' * headlines.is_forecast(report)}remain:", items, "cause", share=4)
+    return Section(f"Why sites {'would ' * headlines.is_forecast(report)}remain:", items, "reason", share=2)
 
 
 def _assumptions(report: Report, examples: bool) -> Section:

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from vectbin.options import Options
 
@@ -16,6 +16,9 @@ Bound = Literal["public", "proven", "array", "computed", "declared", "learned"]
 """What ends a loop or a recursion once no secret does. `public` is an exit of its own that no secret controls."""
 Category = Literal["table cipher", "cipher-like", "lookups", "other"]
 """What a function looks like, from the most likely to handle real secrets to the least. It only orders the report."""
+Concern = Literal["key material", "data", "not followed", "bookkeeping"]
+"""What a site gives away, gravest first. `bookkeeping` serves as a length, pointer or mode, but may be secret."""
+CONCERNS: tuple[Concern, ...] = get_args(Concern)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,20 @@ class Site:
     """Lines of TOML, any one of which would settle it."""
     file: str | None = None
     """In a run on several files, the `name` of the one that it is in."""
+    cause: str | None = None
+    """The input and the field that make it secret. Sites that share one are mostly settled together."""
+    concern: Concern | None = None
+    """A guess, which only orders the report."""
+
+
+@dataclass(frozen=True)
+class Export:
+    """One that was analysed, by the sites that its secrets reach. A scan says what `harden` would make of it."""
+
+    name: str
+    status: Literal["clean", "hardened", "leaking"]
+    concern: Concern | None = None
+    """The gravest that remains."""
 
 
 @dataclass(frozen=True)
@@ -205,6 +222,8 @@ class Report:
     """Whether the output stops at load on a CPU without it, though not for lack of AVX-512."""
     files: tuple[Part, ...] = ()
     """Empty unless there are several. The input and the output above are then the first one's."""
+    exports: tuple[Export, ...] = ()
+    """Empty in a scan of an output."""
 
     @property
     def parts(self) -> tuple[Part, ...]:

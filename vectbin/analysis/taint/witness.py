@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
+from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.place_names import describe_bytes
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.summary import Summary
@@ -35,12 +36,17 @@ def explain(
         if passed and passed.lent:
             return f"{passed.caller.function.name}:{describe_bytes(passed.lent)}", tuple(steps)
         if passed is None or (passed.caller, passed.bit) in seen:
-            source = summary.labels.source(bit)
-            if bit & doubtful(summary) and secrets.is_guessed(summary, source):
-                return f"whatever {function.name} passes on from its caller", tuple(steps)
-            name = describe_bytes(source)
-            return f"{function.name}:{name}" if "arg" in name else name, tuple(steps)
+            return input_name(secrets, summary, bit), tuple(steps)
         (summary, address, bit, _), channel = passed, "call"
+
+
+def input_name(secrets: Secrets, entry: Summary, bit: int, around: Source | None = None) -> str:
+    """`around` has the bytes to name, if they are more than the label's own."""
+    source = entry.labels.source(bit)
+    if bit & doubtful(entry) and secrets.is_guessed(entry, source):
+        return f"whatever {entry.function.name} passes on from its caller"
+    name = describe_bytes(around or source)
+    return f"{entry.function.name}:{name}" if "arg" in name else name
 
 
 def _within(summary: Summary, address: int, channel: Channel, bit: int) -> list[Operation]:
