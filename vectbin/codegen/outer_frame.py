@@ -15,7 +15,7 @@ class OuterFrame:
     """The slots that the entry fills, by the register that each gets."""
     zeroed: list[int] = field(default_factory=list)
     """The slots that the entry clears."""
-    arrays: dict[int, tuple[int, int, int]] = field(default_factory=dict)
+    arrays: dict[int, tuple[int, int | None, int]] = field(default_factory=dict)
     """The pairs that get the ends of an array: the registers of its start and count, and an element's size."""
 
     @property

@@ -20,7 +20,7 @@ def call_body(copy: Copy, frame: OuterFrame) -> None:
             code.put("mov", RAX, RSP + (size + 8 + at))
             code.put("mov", RSP + at, RAX)
         for offset, (start, count, element) in frame.arrays.items():
-            code.put("mov", RAX.at(32), general(count, 32))
+            code.put("mov", RAX.at(32), 1 if count is None else general(count, 32))
             code.put("imul", RAX, RAX, element)
             code.put("add", RAX, general(start))
             code.put("mov", RSP + (offset - 8), general(start))

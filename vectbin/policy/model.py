@@ -56,7 +56,8 @@ class OwnedArray:
     function: int
     index: int
     element: int
-    count: int
+    count: int | None
+    """None for a single element."""
 
 
 class ValueRange(NamedTuple):

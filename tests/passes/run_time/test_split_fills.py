@@ -46,6 +46,13 @@ def test_the_pieces_count_as_one_witness(build, comparer, tmp_path):
     assert failures(comparer, original, cases) == []
 
 
+def test_so_does_a_string_instruction(comparer, tmp_path):
+    cases = calling({"by_int": _WHOLE["by_int"]})
+    original, report = hardened(tmp_path, cases, _SOURCE, "gcc -Os", "avx2")
+    assert [site.status for site in report.sites if site.kind == "store"] == ["hardened"]
+    assert failures(comparer, original, cases) == []
+
+
 def test_not_if_they_may_leave_some_of_it_out(tmp_path):
     _, report = hardened(tmp_path, calling(_PARTLY), _SOURCE, "clang -O2", "avx2")
     assert {site.function for site in report.remaining if site.kind == "store"} == _PARTLY.keys()

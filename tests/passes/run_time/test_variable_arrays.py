@@ -20,6 +20,12 @@ APART long beside_a_fixed_one(size_t n, size_t s) {
     t[n - 1] += kept + fixed[1];
     SUM(t);
 }
+APART long forgetful(uint8_t *out, size_t n, size_t s) {
+    uint8_t t[n];
+    for (size_t i = 0; i < n; i++) t[i] = i;
+    if (s & 1) out[5] += t[n - 1];
+    return 0;
+}
 APART long perhaps_too_short(size_t n, size_t s) {
     volatile uint64_t t[n], above = n;
     for (size_t i = 0; i < n; i++) t[i] = i;
@@ -41,4 +47,11 @@ def test_results_and_traces(build, target, comparer, run, tmp_path):
 def test_a_decoy_does_not_store_past_a_short_one(comparer, tmp_path):
     cases = calling({"perhaps_too_short": "1 + p % 2, s"})
     original, _ = hardened(tmp_path, cases, _SOURCE, "gcc -O2", "avx2")
+    assert failures(comparer, original, cases) == []
+
+
+def test_owned_bytes_are_found_after_a_store_that_may_have_hit_their_pointer(comparer, tmp_path):
+    cases = calling({"forgetful": "a, 1 + p % 5, s"})
+    original, report = hardened(tmp_path, cases, _SOURCE, "clang -O0", "avx2", owned=["forgetful:arg0[0:8]"])
+    assert remaining(report) == []
     assert failures(comparer, original, cases) == []

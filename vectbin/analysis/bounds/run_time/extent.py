@@ -1,5 +1,6 @@
 """The start, the span and the stride of a secret address, as polynomials in public values."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, floor, gcd
@@ -18,7 +19,7 @@ from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import ARGUMENTS
 from vectbin.ir.x86 import LINE
-from vectbin.policy.model import Policy
+from vectbin.policy.model import OwnedArray, Policy
 
 Needs = Literal["masks", "readable", "writable"]
 """What a sweep must know of its bytes. With masks, nothing."""
@@ -58,7 +59,7 @@ class RunTimeExtents:
 
     def __init__(self, views: AnalysisRuns, policy: Policy) -> None:
         self._views = views
-        self._declared = [x for x in policy.owned_arrays if x.function == views.strict.function.address]
+        self._declared = [x for x in _owned_arrays(policy) if x.function == views.strict.function.address]
         self._found: dict[tuple[int, Needs], RunTimeExtent | None] = {}
 
     @cached_property
@@ -135,6 +136,14 @@ class RunTimeExtents:
         if any(factor.denominator != 1 for factor in low.terms.values()):
             return RunTimeExtent(moment, start, span, 1, None)
         return RunTimeExtent(moment, start, span, step, None if scale.is_constant and step <= LINE else scale)
+
+
+def _owned_arrays(policy: Policy) -> Iterator[OwnedArray]:
+    """Bytes of a fixed length count too. A witness finds them even if a strict run has lost their pointer."""
+    yield from policy.owned_arrays
+    for place in policy.owned:
+        if place.index < len(ARGUMENTS) and not place.path and place.start == 0 and place.stop:
+            yield OwnedArray(place.function, place.index, place.stop, None)
 
 
 def in_words(form: Polynomial) -> str:

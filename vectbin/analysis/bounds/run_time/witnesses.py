@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from iced_x86 import Mnemonic, OpKind, Register
 
 from vectbin.analysis.bounds.run_time.claims import Prover
-from vectbin.analysis.bounds.run_time.coverage import GAP, covering_edges
+from vectbin.analysis.bounds.run_time.coverage import GAP, covering_edges, filled_length
 from vectbin.analysis.bounds.run_time.elimination import Eliminator, is_implied
 from vectbin.analysis.bounds.run_time.forms import Moment
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial
@@ -114,7 +114,7 @@ class Witnesses:
             for moment in forms.moments(at).values():
                 operation, uses = moment.operation, moment.operation.access.memory
                 is_call = operation.flow is Flow.CALL and callee and callee.address is None and callee.name in FILLERS
-                is_fill = is_call or (operation.is_repeat and len(uses) == 1 and uses[0].writes)
+                is_fill = is_call or (operation.is_repeat and not forms.function.sets_direction)
                 if not is_fill and not (_is_plain(operation) and uses[0].writes >= writes):
                     continue
                 value, is_secret = forms.read(moment, Expr("register", 64, value=RDI) if is_fill else uses[0].address)
@@ -152,14 +152,13 @@ class Witnesses:
         blocks = self._forms.function.blocks.values()
         found = [x for array in self._declared for x in self._of_array(array)]
         found += [x for block in blocks if block.ending is Ending.CALL for x in self._of_call(block)]
+        found += [x for block in blocks for x in self._of_repeats(block)]
         found += self._of_allocas()
         return found + [witness for loop in self._structure.loops() for witness in self._of_loop(loop)]
 
     def _of_array(self, array: OwnedArray) -> Iterator[Witness]:
-        start, count = (
-            self._forms.on_entry(ARGUMENTS[array.index], 64),
-            self._forms.on_entry(ARGUMENTS[array.count], 32),
-        )
+        start = self._forms.on_entry(ARGUMENTS[array.index], 64)
+        count = Polynomial.of(1) if array.count is None else self._forms.on_entry(ARGUMENTS[array.count], 32)
         for moment in list(self._forms.moments(self._structure.entry).values())[:1]:
             yield Witness("declared", moment, moment.block, start, start + count * array.element, array=array)
 
@@ -179,6 +178,13 @@ class Witnesses:
             for after in list(forms.moments(block.successors[0]).values())[:1]:
                 start, root = held(RAX, after), Root(Kind.HEAP, moment.operation.address)
                 yield Witness("allocation", moment, block.address, start, start + length, after, root=root)
+
+    def _of_repeats(self, block: Block) -> Iterator[Witness]:
+        forms = self._forms
+        for at in (op.address for op in block.operations if op.is_repeat and not forms.function.sets_direction):
+            if (moment := forms.moments(block.address).get(at)) and (length := filled_length(moment.operation)):
+                start, count = (forms.of(moment, Expr("register", 64, value=x)) for x in (RDI, length[0]))
+                yield Witness("fill", moment, block.address, start, start + count * length[1])
 
     def _of_allocas(self) -> Iterator[Witness]:
         """An array that is made in several steps, to align it or to probe the stack, has none."""
@@ -236,6 +242,8 @@ def _may_allocate(operation: Operation) -> bool:
 
 def _covers(witness: Witness, start: Polynomial, stays_below: Callable[[Polynomial], bool] | None, size: int) -> bool:
     """An access stays in the object that it starts in. Less than that must be seen to hold all of it."""
+    if witness.array and witness.array.count is None:
+        return stays_below is not None and (witness.start - start).is_at_most_zero and stays_below(witness.stop)
     if witness.is_whole:
         return True
     if (witness.stop - witness.start).is_constant:

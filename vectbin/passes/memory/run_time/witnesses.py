@@ -38,7 +38,8 @@ class Covered:
         offset = frame.zeroed_pair(key)
         for witness in self._witnesses if is_new else ():
             if array := witness.array:
-                frame.arrays[offset] = ARGUMENTS[array.index], ARGUMENTS[array.count], array.element
+                count = None if array.count is None else ARGUMENTS[array.count]
+                frame.arrays[offset] = ARGUMENTS[array.index], count, array.element
             elif witness.result and witness.kind == "alloca":
                 self._note_stack(witness.moment, offset + 8)
                 self._note_stack(witness.result, offset)
