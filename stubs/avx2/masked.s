@@ -63,21 +63,22 @@
 .endm
 
 #   in:       ymm10, ymm12, ymm13
-#   out:      16 bytes at \to, which start with the element
+#   out:      32 bytes at \to, which start with the element
 #   clobbers: ymm8-10, ymm12
 .macro avx2_masked_end to, k
     vpsrld ymm8, ymm12, 2
     vpaddd ymm8, ymm8, ymmword ptr [\k + 128]
+    vpcmpeqd ymm9, ymm9, ymm9
+    vpsubd ymm9, ymm8, ymm9
     vpermd ymm8, ymm8, ymm13
-    vextracti128 xmm9, ymm8, 1
-    vpalignr xmm9, xmm9, xmm8, 4
-    vpslld xmm12, xmm12, 30
-    vpsrld xmm12, xmm12, 27
-    vpsubd xmm10, xmm10, xmm12
-    vpsrlvd xmm8, xmm8, xmm12
-    vpsllvd xmm9, xmm9, xmm10
-    vpor xmm8, xmm8, xmm9
-    vmovdqu xmmword ptr [\to], xmm8
+    vpermd ymm9, ymm9, ymm13
+    vpslld ymm12, ymm12, 30
+    vpsrld ymm12, ymm12, 27
+    vpsubd ymm10, ymm10, ymm12
+    vpsrlvd ymm8, ymm8, ymm12
+    vpsllvd ymm9, ymm9, ymm10
+    vpor ymm8, ymm8, ymm9
+    vmovdqu ymmword ptr [\to], ymm8
 .endm
 
 # A load that a decoy path makes at the same address, with an empty mask: \bytes is 4, 8, 16 or 32.

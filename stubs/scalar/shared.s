@@ -126,6 +126,17 @@
     jle .Lnext\@
 .endm
 
+# Swap an aligned qword, or go to \busy if someone else has changed it since it was read.
+#   in:       \at, \old and \new, the addresses of it, of a copy and of its replacement
+#   out:      memory
+#   clobbers: rax, rcx, the flags
+.macro swap_qword at, old, new, busy
+    mov rax, qword ptr [\old]
+    mov rcx, qword ptr [\new]
+    lock cmpxchg qword ptr [\at], rcx
+    jne \busy
+.endm
+
 # As block_blend, for a stand-in whose destination others may be using.
 #   in:       \address; \word, the new bytes; \mask. None of them uses rax or rcx.
 #   out:      memory
@@ -161,21 +172,4 @@
 .macro flags_from_rax
     add al, 127                 # OF <=> it was set
     sahf
-.endm
-
-#   in:       the flags
-#   out:      the word at \slot
-#   clobbers: rax
-.macro stash_flags slot
-    flags_to_rax
-    mov [\slot], ax
-.endm
-
-#   in:       \slot, from stash_flags
-#   out:      the flags; a qword of zeros at \slot
-#   clobbers: rax
-.macro unstash_flags slot
-    movzx eax, word ptr [\slot]
-    mov qword ptr [\slot], 0
-    flags_from_rax
 .endm

@@ -1,6 +1,6 @@
 """What became of a site."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vectbin.analysis.bounds.extents import Reach
 from vectbin.analysis.bounds.ownership import Owner
@@ -34,6 +34,9 @@ class Swept:
     is_declared: bool = False
     """Whether that extent is an array of the policy's."""
 
+    def assuming(self, rule: str) -> "Swept":
+        return replace(self, assumed=(*self.assumed, (rule, "")))
+
     @classmethod
     def of(
         cls,
@@ -46,6 +49,7 @@ class Swept:
         sites: str = "lookups",
     ) -> "Swept":
         """The method is completed with how many `sites` are `sharing` the sweep, and with its guard."""
+        method += ", as far as each iteration can reach" * bool(reach.growth)
         method += f", one sweep for {sharing} {sites}" * (sharing > 1) + ", behind a range guard" * bool(reach.guard)
         words = (in_words(x.start), in_words(x.span + size)) if (x := reach.run_time) else None
         return cls(reach, size, method, strategy, layout, in_words=words, is_declared=bool(x and x.is_declared))

@@ -27,9 +27,9 @@ class OuterFrame:
     def slot(self, key: Hashable) -> int:
         return self.slots.setdefault(key, 8 + self.arguments + 8 * len(self.slots))
 
-    def zeroed_pair(self, key: Hashable) -> int:
-        """The first of two slots in a row."""
-        self.zeroed += [self.slot((key, number)) for number in range(2) if (key, number) not in self.slots]
+    def zeroed_slots(self, key: Hashable, count: int) -> int:
+        """The first of so many in a row."""
+        self.zeroed += [self.slot((key, number)) for number in range(count) if (key, number) not in self.slots]
         return self.slot((key, 0))
 
     def of_register(self, location: int) -> int:

@@ -33,6 +33,10 @@ class Rewritten:
     scopes: list[StackScope] = field(default_factory=list)
     room: int = 0
     """The bytes that each region sets aside for its stubs, where they have no registers of their own."""
+    around: dict[int, tuple[Stub, Stub]] = field(default_factory=dict)
+    """By a region's entry: the stubs that borrow vector registers for all of it, and that give them back."""
+    flushes: int = 0
+    """How many copies its stubs have of the code that makes a loop's batch of stores."""
     passing: int = 0
     """The upper halves that a region must keep at full width, since the function does not show how wide they are."""
     imports: dict[str, Binding] = field(default_factory=dict)
@@ -61,6 +65,8 @@ class Rewritten:
             regions=regions,
             scopes=[],
             room=0,
+            around={},
+            flushes=0,
             imports={},
             outer_frame=None,
             trip_counts={},

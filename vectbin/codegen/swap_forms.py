@@ -29,6 +29,14 @@ _RACE = _form(
     r"!jne \w+",
 )
 """A swap of the word that was just read, which fails only if another has written that meanwhile."""
+_COPIED_RACE = _form(
+    r"vmovdqu\w* (?P<vector>\w+),(?P<word>\[\w+\+(?P<index>\w+)\])",
+    r"vmovdqu\w* \[rsp.*\],(?P=vector)",
+    r"(?:v\w+ .*\n\w+ )*vmovdqu\w* \[rsp.*",
+    r"(?:mov rax,\[rsp.*\n\w+ mov rcx,\[rsp.*\n\w+ lock cmpxchg (?P=word),rcx\n"
+    r"\w+ jne .*\n\w+ add (?P=index),8\n\w+ )+.*",
+)
+"""The same for each qword of a vector that was just copied to the stack."""
 _RETRY = _form(rf"lock cmpxchg {_MEMORY},{_RCX}", "mov ecx,0", r"cmovne rcx,\w+", r"!jrcxz \w+")
 """It goes on, unless a swap has failed."""
 _PAGE = _form(r"(?:or|xor) rcx,rax", rf"(?:and rcx,{_MEMORY}\n\w+ )?shr rcx,0xc", r"!jne \w+")
@@ -41,17 +49,17 @@ _RANGE = _form(
     r"jmp \w+",
 )
 """The original store, which runs only for an offset past the reach."""
+_KEEPING = r"(?:[vk]\w+|mov|lea|add|sub|and|cmov\w+|cmp|test|j\w+) (?![re]?[ac][xlh],|fs:).*"
+"""An instruction that changes neither rax nor rcx."""
 _RESTARTABLE = _form(
     r"mov rcx,\[0x\w+\]",
     r"mov rcx,\[rcx\](?=\n(?P<test>\w+) )",
     r"cmp fs:\[rcx\+4\],0",
     r"jl \w+(?=\n(?P<tested>\w+) )",
     r"(?:(?:(?:mov|sub) \[rsp.*|lea rax,\[0x.*)\n\w+ )*lea rax,\[rsp.*",
-    r"(?:v\w+ [xyzk].*\n\w+ )*vpaddq .*(?=\n(?P<set>\w+) )",
+    rf"(?:{_KEEPING}\n\w+ )*{_KEEPING}(?=\n(?P<set>\w+) )",
     r"mov fs:\[rcx\+8\],rax(?=\n(?P<start>\w+) )",
-    r"(?:v\w+ [xyz\[].*\n\w+ )*add (?!r[ac]x).*",
-    r"cmp .*",
-    r"jle \w+(?=\n(?P<clear>\w+) )",
+    rf"(?:{_KEEPING}\n\w+ )*jmp \w+(?=\n(?P<clear>\w+) )",
     r"mov fs:\[rcx\+8\],0(?=\n(?P<cleared>\w+) )",
 )
 """The uses of the thread's `rseq` area, which is found from a variable and gets only an address in the stack."""
@@ -66,8 +74,10 @@ def upkeep(code: bytes, address: int) -> Iterator[tuple[int, int]]:
 
 def races(code: bytes, address: int) -> Iterator[int]:
     """The branches of a stretch that are taken only when another thread or a handler comes between."""
-    found = _RACE.finditer(_listing(code, address))
-    return (int(match["branch"], 16) for match in found if not re.search("r[ac]x", match["word"]))
+    listing = _listing(code, address)
+    yield from (int(x["branch"], 16) for x in _RACE.finditer(listing) if not re.search("r[ac]x", x["word"]))
+    for match in _COPIED_RACE.finditer(listing):
+        yield from (int(branch, 16) for branch in re.findall(r"(\w+) jne ", match[0]))
 
 
 def findings(code: bytes, address: int, tags: Set[Tag]) -> Iterator[Leak]:

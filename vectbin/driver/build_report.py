@@ -40,6 +40,7 @@ _GUARDS = {
     Guard.DECLARED: assumptions.DECLARED_TABLE,
     Guard.LOCALE: assumptions.CHARACTER_RANGE,
     Guard.LENGTH: assumptions.RUN_TIME_RANGE,
+    Guard.GROWTH: assumptions.GROWING_RANGE,
     Guard.OBJECT: assumptions.OBJECT_RANGE,
 }
 

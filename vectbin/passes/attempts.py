@@ -31,6 +31,8 @@ from vectbin.support.statistics import Statistics
 
 _CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
 _NEED_WIDTH = (Reason.DECOY_STORE, Reason.STEERING_LOAD, Reason.READS_BACK)
+_TAIL_RUNS = 8
+"""How often a loop's tail is taken to run."""
 _UNSETTLED: Outcome = Refusal(Reason.NOT_HARDENED)
 
 
@@ -220,11 +222,11 @@ class FunctionRewriter:
         )
 
     def _cheapest(self, target: Target, planning: Planning, start: _Input) -> RewriteAttempt:
-        """Arms share their sweeps if that makes nothing worse. Raises as `_with_regions` does."""
+        """With fewer sweeps, if that makes nothing worse. Raises as `_with_regions` does."""
         if planning not in self._sharing:
             self._sharing[planning] = None
             with suppress(RegionsRefused, OverBudget):
-                if other := planning.sharing_sweeps(start.rewritten.live):
+                if other := planning.with_fewer_sweeps(start.rewritten.live):
                     manager.plan_regions(other, self.shared.statistics)
                     if keeps_public(planning.facts, other.facts, planning.chooser.inliner):
                         self._sharing[planning] = other, self._input_of(other)
@@ -256,7 +258,9 @@ class FunctionRewriter:
                     outcomes[at, "load"] = _of_both_arms(unit.outcomes.get((load, "load"), _UNSETTLED))
         sites = [((*chooser.inliner.origin(at), channel), outcome) for (at, channel), outcome in outcomes.items()]
         slots = {slot: to for plan in planning.plans for slot, to in plan.slots.items()}
-        swept = sum(x.reach.span + x.size for x in unit.outcomes.values() if isinstance(x, Swept))
+        function = unit.rewritten.function
+        sweeps = ((function.block_of[at].address, x) for (at, _), x in unit.outcomes.items() if isinstance(x, Swept))
+        swept = sum((x.reach.span + x.size) * (_TAIL_RUNS if at in function.tails else 1) for at, x in sweeps)
         return RewriteAttempt(unit.rewritten, sites, slots, swept)
 
 

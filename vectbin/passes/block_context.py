@@ -1,6 +1,8 @@
 """One block as the passes over its sites see it."""
 
-from functools import reduce
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial, reduce
 from operator import or_
 
 from vectbin.analysis.bounds.extents import Reach, Readability
@@ -8,6 +10,7 @@ from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.bounds.run_time.extent import Needs
 from vectbin.analysis.domain import roots
+from vectbin.analysis.domain.labels import OverBudget
 from vectbin.analysis.domain.values import Value
 from vectbin.codegen import operands
 from vectbin.codegen.reasons import Reason, Refusal
@@ -16,9 +19,13 @@ from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.passes.memory import table_base
 from vectbin.passes.memory.run_time import base as run_time
+from vectbin.passes.memory.run_time.growth import Narrowing
+from vectbin.passes.memory.run_time.outer_frame import FrameUser
 from vectbin.passes.memory.table_base import TableBase, TermKeeper
 from vectbin.passes.unit import Unit
 
+_LEAST_NARROWED = 1024
+"""Bytes. A shorter sweep has too little to save."""
 _SWEEP_VECTORS = 12
 """The most vector registers that one sweep needs, with its result and those that hold borrowed general registers."""
 
@@ -37,6 +44,8 @@ class BlockContext:
         vectors = sum(self.rewritten.free >> registers.vector_parts(number)[0] & 1 for number in range(16, 32))
         self.room = max(vectors - _SWEEP_VECTORS, 0)
         """How many values can wait in vector registers. With none, each site must save what it uses."""
+        self._prepared = cache(partial(run_time.prepare, self.rewritten, self.extents))
+        self._narrowings: dict[int, Narrowing] = {}
 
     @classmethod
     def at(cls, unit: Unit, address: int) -> tuple["BlockContext", int]:
@@ -46,11 +55,22 @@ class BlockContext:
 
     def base(self, reach: Reach, position: int, keep: TermKeeper | None = None) -> TableBase:
         """A part that the program no longer has by then waits where `keep` puts it, or in a vector. Raises Refusal."""
-        if extent := reach.run_time:
-            found = run_time.prepare(self.rewritten, self.extents, extent).install()
-            live = self.live[position] | self.live[position + 1]
-            return run_time.RunTimeBase(0, in_file=False, extent=extent, found=found, live=live)
-        splitter = self.extents.likely if reach.guard else self.extents.certain
+        if not reach.is_computed:
+            return self._fixed_base(reach, position, keep)
+        found = self._prepared(reach.run_time).install() if reach.run_time else self._fixed_base(reach, position, keep)
+        return run_time.RunTimeBase(
+            0,
+            in_file=False,
+            captures=found.captures if isinstance(found, TableBase) else {},
+            reach=reach,
+            operation=self.operations[position],
+            found=found,
+            narrowing=self._narrowings[position].install() if reach.growth else None,
+            live=self.live[position] | self.live[position + 1],
+        )
+
+    def _fixed_base(self, reach: Reach, position: int, keep: TermKeeper | None) -> TableBase:
+        splitter = self.extents.likely if reach.guard not in (None, Guard.GROWTH) else self.extents.certain
         is_fixed = self.extents.image.fixed_address
         base = table_base.locate(
             self.terms, splitter, reach, position, self.live, is_fixed, keep or table_base.in_vector
@@ -59,13 +79,30 @@ class BlockContext:
             raise Refusal(Reason.FEW_VECTORS)
         return base
 
+    def narrowed(self, reach: Reach, position: int, size: int) -> Reach:
+        """The same, but ending where each iteration of its loop does, if that is known and saves time."""
+        is_long = not reach.run_time.stride if reach.run_time else reach.span >= _LEAST_NARROWED
+        is_plain = reach.step == size and size in (1, 2, 4, 8) and reach.guard is not Guard.DECLARED
+        if not (is_long and is_plain and self._can_compute(position)) or self.options.strategy != "auto":
+            return reach
+        growth = self.extents.limits.run_time_lengths and self.extents.run_time.growth_of(self.operations[position])
+        with suppress(Refusal, OverBudget):
+            if growth:
+                self._narrowings[position] = Narrowing(FrameUser(self.rewritten, self.extents), growth)
+                return replace(reach, growth=growth, index=None, guard=reach.guard or Guard.GROWTH)
+        return reach
+
+    def _can_compute(self, position: int) -> bool:
+        is_plain = operands.has_plain_address(self.operations[position])
+        return is_plain and not self.options.channels and not self.terms.block.may_trap
+
     def at_run_time(self, position: int, size: int, needs: Needs = "masks") -> Reach | None:
         """An access's reach, if its length is computed at run time. Raises Refusal if that cannot be done here."""
         operation = self.operations[position]
-        if self.options.channels or self.terms.block.may_trap or not operands.has_plain_address(operation):
+        if not self._can_compute(position):
             return None
         if (reach := self.extents.at_run_time(operation, size, needs)) and reach.run_time:
-            run_time.prepare(self.rewritten, self.extents, reach.run_time)
+            self._prepared(reach.run_time)
         return reach
 
     def owner(self, position: int, start: Value, size: int, quick: bool = False) -> Owner | None:

@@ -14,6 +14,7 @@ from vectbin.passes.linearize.lower import check_features, linearize_regions
 from vectbin.passes.linearize.planning import Planning
 from vectbin.passes.memfuncs.calls import inline_library_calls
 from vectbin.passes.memfuncs.rep_strings import inline_string_instructions
+from vectbin.passes.memory.run_time.row_cache import cache_rows
 from vectbin.passes.memory.run_time.trip_counts import compute_trip_counts
 from vectbin.passes.memory.vectorize.lower import vectorize_lookups
 from vectbin.passes.unit import Unit
@@ -50,6 +51,7 @@ PASSES = (
     Pass("inline-library-calls", inline_library_calls, ("call",)),
     Pass("inline-string-instructions", inline_string_instructions, CHANNELS),
     Pass("vectorize-lookups", vectorize_lookups, ("load",)),
+    Pass("cache-rows", cache_rows, ("load",)),
     Pass("sweep-accesses", lambda unit: unit.target.lower_accesses(unit), ("load", "store")),
     Pass("expand-divisions", expand_divisions, ("division",)),
     Pass("refuse-secret-traps", _refuse_secret_traps, ("branch",)),

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from vectbin.ir.x86 import features
 from vectbin.passes.memory.avx2_sse2 import decoys as narrow_decoys
 from vectbin.passes.memory.avx2_sse2 import lower as narrow
+from vectbin.passes.memory.avx2_sse2 import rows as narrow_rows
 from vectbin.passes.memory.avx512 import decoys as wide_decoys
 from vectbin.passes.memory.avx512 import lower as wide
+from vectbin.passes.memory.avx512 import run_time_load as wide_rows
 from vectbin.passes.unit import Target
 from vectbin.support import cpu
 
@@ -26,6 +28,8 @@ class _Wide(_InstructionSet):
     lower_accesses = staticmethod(wide.lower_accesses)
     decoy_load = staticmethod(wide_decoys.decoy_load)
     decoy_room = staticmethod(wide_decoys.decoy_room)
+    row_builder = staticmethod(wide_rows.row_builder)
+    row_masks = staticmethod(wide_rows.row_masks)
 
 
 class _Narrow(_InstructionSet):
@@ -34,6 +38,8 @@ class _Narrow(_InstructionSet):
     lower_accesses = staticmethod(narrow.lower_accesses)
     decoy_load = staticmethod(narrow_decoys.decoy_load)
     decoy_room = staticmethod(narrow_decoys.decoy_room)
+    row_builder = staticmethod(narrow_rows.row_builder)
+    row_masks = staticmethod(narrow_rows.row_masks)
 
 
 _ALL: tuple[Target, ...] = (

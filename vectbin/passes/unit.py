@@ -7,6 +7,8 @@ from typing import Protocol
 from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.transfer import Channel
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.inst import Operand
 from vectbin.codegen.outcomes import Leak, Outcome
 from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.rewritten import Rewritten
@@ -14,6 +16,7 @@ from vectbin.codegen.stub import Stub
 from vectbin.ir.instruction import Operation
 from vectbin.options import Options
 from vectbin.passes.linearize.plan import RegionPlan
+from vectbin.passes.memory.run_time.masks import MaskedLoads
 from vectbin.support import cpu
 
 
@@ -47,6 +50,12 @@ class Target(Protocol):
 
     def decoy_room(self, unit: "Unit") -> int:
         """The bytes that each region must set aside for that."""
+
+    def row_builder(self, unit: "Unit", live: int) -> Builder | None:
+        """One for `row_masks`, if the function can have masked loads."""
+
+    def row_masks(self, unit: "Unit", code: Builder, more: Operand, window: Operand) -> MaskedLoads:
+        """Fetch a vector to the address `window`. The dword at `more` has how many of its bytes count, less one."""
 
 
 @dataclass

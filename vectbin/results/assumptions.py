@@ -36,6 +36,7 @@ RUN_TIME_RANGE = (
     "An index stays within the length, of at most 1 GiB, that the code compares or reduces it by; outside it, the "
     "original access runs."
 )
+GROWING_RANGE = "An index that a loop multiplies does not overflow; if it does, the original access runs."
 DECLARED_TABLE = "A table has the size that the policy declares; an index outside it traps."
 DECLARED_EXTENT = (
     "Owned bytes are writable and no other thread or signal handler uses them; a store outside them traps."
@@ -43,6 +44,11 @@ DECLARED_EXTENT = (
 ONE_PAGE = (
     "The bytes within a store's reach lie on one page. If not, only the page that it stores to is swept, which shows."
 )
+LATE_STORES = (
+    "No signal handler relies on the order in which a loop stores to one array, and no thread on that of its unlocked "
+    "updates."
+)
+EARLY_LOADS = "No other thread or signal handler writes to a secret row while a counted loop reads along it."
 DECLARED_ARRAY = (
     "An owned array is writable and no other thread or signal handler uses it; outside it, the original access runs."
 )

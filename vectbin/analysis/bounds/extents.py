@@ -11,6 +11,7 @@ from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.objects import Object, Objects
 from vectbin.analysis.bounds.ownership import Owner, Ownership
 from vectbin.analysis.bounds.run_time.extent import Needs, RunTimeExtent, RunTimeExtents
+from vectbin.analysis.bounds.run_time.growth import Growth
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms, Term
 from vectbin.analysis.bounds.vector_lanes import StoredLanes
 from vectbin.analysis.domain import intervals, roots, values
@@ -62,6 +63,13 @@ class Reach:
     """Whether `place` is certain, rather than what the analysed calls suggest."""
     run_time: RunTimeExtent | None = None
     """If set, it takes the place of `start` and `span`."""
+    growth: Growth | None = None
+    """If set, a sweep ends where this does. There is then a guard."""
+
+    @property
+    def is_computed(self) -> bool:
+        """Whether its span is known only at run time."""
+        return bool(self.run_time or self.growth)
 
 
 class Extents:

@@ -30,3 +30,5 @@ class Guard(Enum):
     """The size of ctype.h's tables."""
     LENGTH = auto()
     """A length that the function computes or is given."""
+    GROWTH = auto()
+    """How far a loop can have taken the index by each iteration. The rest of the extent is proven."""

@@ -7,7 +7,7 @@ from iced_x86 import RflagsBits
 from vectbin.analysis.domain.roots import FRAME, GLOBALS
 from vectbin.codegen.decode import operand_of
 from vectbin.codegen.inst import RSP, Operand, in_file, inst, old_address, symbol
-from vectbin.codegen.linearized import KeepFramePointer, LinearizedRegion, Lowered, Resume
+from vectbin.codegen.linearized import KeepFramePointer, LinearizedRegion, Lowered, Resume, Stubs
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.relocate import condition_of, pointer_to
 from vectbin.codegen.stub import MAX_STACK, Stub
@@ -99,10 +99,16 @@ class Flows:
                     source = spare + (field.start - kept[1])
                 code.fetch(spare, source.at(8 * field.size))
                 code.put("mov", code.slot(self.space.homes[field]), spare)
+        self._around(0)
         self.edges.go(None, ScheduleState(entry, frozenset()))
+
+    def _around(self, end: int) -> None:
+        if stubs := self._rewritten.around.get(self.region.entry):
+            self.code.step(Stubs(self.code.origin, [stubs[end]]))
 
     def _leave(self) -> None:
         code, landing = self.code, self.region.ends[self.region.landing]
+        self._around(1)
         wipe(code, self._rewritten, self.schedule, self.space, self.slots, self._chosen)
         code.put("lea", RSP, RSP + self.instructions.shift(landing.address))
         following = landing.successors[0] if landing.successors else None

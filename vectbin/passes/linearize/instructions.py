@@ -253,7 +253,7 @@ class Instructions:
         self.code.put("mov", self.code.address(area.VECTORS, 16) + 8, address)
         code, kept = Builder(), SCOPE_BYTES + area.VECTORS
         pointer, real = code.general("pointer"), code.general("real")
-        with shared_stores.keeping_flags(code, kept):
+        with shared_stores.swapping(code, self._busy):
             code.put("mov", pointer, kept + 8)
             code.put("mov", real, PREDICATE)
             for at in range(0, size, 8):

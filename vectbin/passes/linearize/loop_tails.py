@@ -4,9 +4,11 @@
 would need a sweep over an array of unknown length. As a decoy in each iteration, it needs none.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from dataclasses import replace
 
 from vectbin.analysis.interp.transfer import Channel
+from vectbin.codegen.outcomes import Leak
 from vectbin.ir.structure import reachable
 from vectbin.passes.linearize.region import Region
 
@@ -33,6 +35,15 @@ def keep_tails(region: Region, is_found: Callable[[int, Channel], bool]) -> None
                     operations = region.blocks[at].operations
                     if any(is_found(op.address, channel) for op in operations for channel in ("load", "store")):
                         region.tails.setdefault(at, loop.head)
+
+
+def without_futile_tails(region: Region, leaks: Container[Leak]) -> Region:
+    """If they need sweeps all the same, each is better made once, after the loop."""
+
+    def is_swept(block: int) -> bool:
+        return any((x.address, way) in leaks for x in region.blocks[block].operations for way in ("load", "store"))
+
+    return replace(region, tails={}) if all(map(is_swept, region.tails)) else region
 
 
 def _follows(above: set[int], start: int, heads: set[int], dominators: Callable[[int], set[int]]) -> bool:

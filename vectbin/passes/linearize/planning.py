@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.passes.linearize.facts import Facts, Invariants
+from vectbin.passes.linearize.loop_tails import without_futile_tails
 from vectbin.passes.linearize.loops import has_quick_bounds
 from vectbin.passes.linearize.plan import RegionPlan, each_region
 from vectbin.passes.linearize.region import Region, expanded
@@ -26,12 +27,15 @@ class Planning:
         """The blocks whose branches each region was made for. Both are by a region's start."""
         self.plans: list[RegionPlan] = []
 
-    def sharing_sweeps(self, live: Mapping[int, int]) -> "Planning | None":
-        """Another choice, yet to be planned, in which arms share their sweeps. None if none can."""
+    def with_fewer_sweeps(self, live: Mapping[int, int]) -> "Planning | None":
+        """Another choice, yet to be planned: arms share their sweeps, or else loops lose their futile tails."""
         other, inliner = Planning(self.chooser, self.refused), self.chooser.inliner
         other.regions = {at: with_shared_sweeps(x, self.facts, inliner, live) for at, x in self.regions.items()}
         other.causes = self.causes
-        return other if any(region.swept_with for region in other.regions.values()) else None
+        if any(region.swept_with for region in other.regions.values()):
+            return other
+        other.regions = {at: without_futile_tails(x, self.facts.leaks) for at, x in self.regions.items()}
+        return other if any(x.tails != other.regions[at].tails for at, x in self.regions.items()) else None
 
     def select(self) -> None:
         for region, causes in () if self.regions else self.chooser.choose(self.refused):

@@ -4,7 +4,7 @@ The modules here serve every target. `sites` describes an access as a `Lookup` o
 `table_base` recovers the public start of its reach, `batches` groups the lookups that can share a sweep, and `planes`
 lays constant tables out afresh. The subpackages write the sweeps.
 
-Invariants: which addresses a sweep touches, and in what order, depends on no secret. It reads only bytes that are known
+Invariants: which addresses a sweep touches, and in what order, depends on no secret. It reads only pages that are known
 to be readable, unless under a mask, and rewrites only bytes that are owned, unless in atomic steps. The program's
 own instruction still does the arithmetic and sets the flags, with a register or a stack cell as its memory operand.
 """

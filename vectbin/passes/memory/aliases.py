@@ -50,10 +50,17 @@ class Aliases:
         address = spans[0][0]
         # Other stubs read a fixed stack slot themselves, if it holds an index.
         is_slot = address.place is not None and address.place[0].is_local
-        if operation.address in self._secret or is_slot or not _is_comparable(operation):
+        if operation.address in self._secret or is_slot or not is_comparable(operation):
             return Relation.BLOCKING
         shared = {_root(part) for part in address.parts} & {_root(part) for part in target[0].parts}
         return Relation.LIKELY if shared else Relation.UNLIKELY
+
+    def frames_of(self, operation: Operation) -> set[Root]:
+        """The parts of the function's own stack that it accesses. Empty if it may access anything else."""
+        addresses = [address for address, _ in self._spans_of(operation) or ()]
+        parts = [part for address in addresses for part in address.parts]
+        is_local = all(x.parts for x in addresses) and all(x.is_local and roots.is_bounded(at) for x, at in parts)
+        return {root for root, _ in parts if is_local}
 
     def are_apart(self, span: Accessed, target: Accessed) -> bool:
         """`target` is written to."""
@@ -120,7 +127,7 @@ def orders_memory(operation: Operation) -> bool:
     return operands.uses_stack_pointer(operation) or instruction.memory_base == Register.ESP
 
 
-def _is_comparable(operation: Operation) -> bool:
+def is_comparable(operation: Operation) -> bool:
     """Whether its one memory operand says all that it touches."""
     instruction, memory = operation.instruction, operation.access.memory
     if len(memory) != 1 or memory_operand(instruction) is None or instruction.is_vsib:

@@ -84,6 +84,13 @@ class Lookup:
         return self.reach.evidence is Readability.CONSTANT
 
     @property
+    def may_overrun(self) -> bool:
+        """Whether a sweep may read the rest of its pages. A checker of the heap would object."""
+        parts = self.reach.place.parts
+        is_static = self.reach.is_placed and bool(parts) and all(root.in_file or root.is_local for root, _ in parts)
+        return is_static and self.reach.evidence is not Readability.UNPROVEN
+
+    @property
     def is_dword_aligned(self) -> bool:
         """Whether every element starts a whole number of dwords from where its sweep starts."""
         stride = self.numbering.factor if self.numbering else 0

@@ -2,7 +2,7 @@
 
 No step touches a byte outside the reach. Where the elements lie side by side a step swaps an aligned qword, and the
 elements that are left over, or whose qword someone else is changing, go one by one. A process with one thread takes
-whole vectors where it can (`restartable`). Failing that, it makes an update to every element, with an operand that
+whole vectors where it can (`steps`). Failing that, it makes an update to every element, with an operand that
 changes nothing for all but one.
 
 Where the bytes are not shown to be writable either, the sweep goes by pages, and enters only one that a real store
@@ -18,19 +18,19 @@ from vectbin.codegen.inst import PREDICATE, RAX, RCX, Operand
 from vectbin.codegen.reasons import Reason
 from vectbin.elf.headers import PAGE
 from vectbin.options import Options
-from vectbin.passes.memory import restartable
+from vectbin.passes.memory.flags import keeping_flags
+from vectbin.passes.memory.steps import vectors
+from vectbin.passes.memory.steps.one_store import NOWHERE, OneStore
 from vectbin.policy.limits import Limits
 
 METHOD = "atomic steps in place, by compare-and-swap among threads, which is far slower than a sweep of --owned bytes"
-BYTES = 48 + restartable.BYTES
-"""Of memory for a sweep: the value, and the qwords below."""
-_FLAGS, _SHIFTED, _MASK, _ELSEWHERE, _DESCRIPTOR = 16, 24, 32, 40, 48
-_NOWHERE = 1 << 62
-"""The offset of a decoy: that of no element, and on no page of the table."""
+_SHIFTED, _MASK, _ELSEWHERE, SCRATCH = 16, 24, 32, 40
+BYTES = SCRATCH + vectors.BYTES
+"""Of memory for a sweep: the value, the qwords above, and what its vectors need."""
 _UNROLLED = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SharedStore:
     size: int
     step: int
@@ -49,11 +49,26 @@ class SharedStore:
     vector_bits: int = 128
     """With 256 the sweep may change ymm8-15, and with 512 it has AVX-512."""
     is_owned: bool = False
-    """Whether it is an owned array of run-time length, which is swept in the same way, but needs no lock."""
+    """Whether nobody else uses them after all, so that they need no lock, and their vectors no atomic steps."""
 
     @property
     def is_dense(self) -> bool:
         return self.step == self.size
+
+    @property
+    def has_vectors(self) -> bool:
+        """Whether steps of a whole vector may be possible."""
+        is_short = isinstance(self.span, int) and self.span + self.size < self.vector_bits // 8
+        return self.is_dense and self.vector_bits > 128 and not is_short
+
+    @property
+    def needs_only_vectors(self) -> bool:
+        return self.is_owned and self.has_vectors and isinstance(self.span, int)
+
+    @property
+    def alone(self) -> str:
+        """The flag for `unless_alone`."""
+        return "single_threaded" if self.is_private else "unshared"
 
     def steps(self, span: int) -> int:
         """About how many atomic steps it takes."""
@@ -67,32 +82,87 @@ def against_sharing(options: Options, limits: Limits, steps: int) -> Reason | No
     return Reason.SHARED_AND_LARGE if steps > limits.atomic_steps else None
 
 
-def neutral(operation: str) -> int:
-    """The operand with which an update changes nothing."""
-    return -1 if operation == "and" else 0
-
-
 def sweep(code: Builder, store: SharedStore, value: Operand) -> None:
-    """`value` is the address of `BYTES`, which start with the operand and are left zero.
+    """`value` is the address of `BYTES`, which start with the operand.
 
-    The roles `table` and `offset` must be set, and the second is changed.
+    The roles `table` and `offset` must be set. It changes the second, rax, rcx and the flags.
     """
-    with keeping_flags(code, value + _FLAGS):
-        _Sweep(code, store, value).write()
-    for at in range(0, BYTES, 8):
-        if at != _FLAGS:
-            code.put("mov", (value + at).at(64), 0)
+    done, offset = code.label(), code.general("offset")
+    if store.falls_back:
+        guard_range(code, store, value, done)
+    if isinstance(store.span, Operand):  # only a decoy gets this far with a null table
+        code.put("test", code.general("table"), code.general("table"))
+        code.put("jz", done)
+    with code.when(predicated=True):
+        code.put("mov", code.general("index").at(32), NOWHERE)
+        code.put("cmp", PREDICATE.at(64), 0)
+        code.put("cmove", offset, code.general("index"))
+    code.put("mov", code.general("index").at(32), 0)
+    resume(code, store, value, done)
+    code.place(done)
+
+
+def resume(code: Builder, store: SharedStore, value: Operand, done: Operand) -> None:
+    """The same without a guard, from the role `index` on. It goes to `done` or falls through."""
+    if not store.needs_only_vectors:
+        _prepare_swaps(code)
+    steps = _Sweep(code, store, value)
+    if store.by_page:
+        steps.by_page()
+    else:
+        steps.elements(done)
+
+
+def guard_range(code: Builder, store: SharedStore, value: Operand, done: Operand) -> None:
+    """Unless the role `offset` is that of an element, make the original store and go to `done`."""
+    offset, span, inside = code.general("offset"), store.span, code.label()
+    _prepare_swaps(code)
+    code.tags.add("store guard")
+    with code.when(predicated=True):
+        code.put("and", offset, PREDICATE)
+    if store.step > 1:  # nothing need have shown the offset to be that of an element
+        code.put("mov", span := code.general("limit"), store.span)
+        code.put("mov", RCX.at(32), 0)
+        code.put("test", offset, store.step - 1)
+        code.put("cmovnz", span, RCX)
+    code.put("cmp", offset, span)
+    code.put("jbe", inside)
+    code.put("mov", RCX, value)
+    code.put(store.operation, (code.general("table") + offset).at(8 * store.size), RCX.at(8 * store.size))
+    code.put("jmp", done)
+    code.place(inside)
+
+
+def unless_on_one_page(code: Builder, store: SharedStore, otherwise: Operand) -> None:
+    """For a fixed span. It changes the role `limit`."""
+    assert isinstance(store.span, int)
+    start = code.general("limit").at(32)
+    code.put("mov", start, code.general("table").at(32))
+    code.put("and", start, PAGE - 1)
+    code.put("cmp", start, PAGE - store.span - store.size)
+    code.put("ja", otherwise)
+
+
+def in_vectors(store: SharedStore, sweep: vectors.VectorSweep) -> None:
+    if store.is_owned:
+        sweep.owned()
+    else:
+        _prepare_swaps(sweep.code)
+        sweep.restartable(store.alone)
 
 
 @contextmanager
-def keeping_flags(code: Builder, slot: Operand) -> Iterator[None]:
-    """Around uses of `store_shared_if`, which changes rax, rcx and the flags. `slot` is the address of a free qword."""
+def swapping(code: Builder, live: int) -> Iterator[None]:
+    """Around uses of `store_shared_if`, which changes rax, rcx and the flags."""
+    _prepare_swaps(code)
+    with keeping_flags(code, live):
+        yield
+
+
+def _prepare_swaps(code: Builder) -> None:
     code.claim(RAX)
     code.claim(RCX)
     code.tags.add("retry")
-    code.macro("stash_flags", slot)
-    yield
-    code.macro("unstash_flags", slot)
 
 
 class _Sweep:
@@ -103,46 +173,6 @@ class _Sweep:
         self.table, self.offset, self.index, self.limit = map(code.general, ("table", "offset", "index", "limit"))
         self.last = code.general("last") if store.by_page else store.span
         self.target = code.general("target") if store.is_dense and store.size < 8 else self.offset
-        operands = (value + _SHIFTED, value + _MASK) if store.size < 8 else (value, None)
-        self.change = restartable.Change(self.target, store.operation, *operands)
-
-    def write(self) -> None:
-        code, store, done = self.code, self.store, self.code.label()
-        if store.falls_back:
-            self._guard_range(done)
-        if isinstance(store.span, Operand):  # only a decoy gets this far with a null table
-            code.put("test", self.table, self.table)
-            code.put("jz", done)
-        with code.when(predicated=True):
-            code.put("movabs", RCX, _NOWHERE)
-            code.put("cmp", PREDICATE.at(64), 0)
-            code.put("cmove", self.offset, RCX)
-        if self.target != self.offset:
-            self._place_in_qword()
-        code.put("mov", self.index.at(32), 0)
-        if store.by_page:
-            self._by_page()
-        else:
-            self._elements(done)
-        code.place(done)
-
-    def _guard_range(self, done: Operand) -> None:
-        code, store, inside = self.code, self.store, self.code.label()
-        code.tags.add("store guard")
-        with code.when(predicated=True):
-            code.put("and", self.offset, PREDICATE)
-        span = store.span
-        if store.step > 1:  # nothing need have shown the offset to be that of an element
-            code.put("mov", span := self.limit, store.span)
-            code.put("mov", RCX.at(32), 0)
-            code.put("test", self.offset, store.step - 1)
-            code.put("cmovnz", span, RCX)
-        code.put("cmp", self.offset, span)
-        code.put("jbe", inside)
-        code.put("mov", RCX, self.value)
-        code.put(store.operation, (self.table + self.offset).at(8 * store.size), RCX.at(8 * store.size))
-        code.put("jmp", done)
-        code.place(inside)
 
     def _place_in_qword(self) -> None:
         code = self.code
@@ -156,7 +186,7 @@ class _Sweep:
             code.put("shl", RAX, RCX.at(8))
             code.put("mov", self.value + slot, RAX)
 
-    def _by_page(self) -> None:
+    def by_page(self) -> None:
         """An element that lies across two pages is a piece by itself."""
         code, store, last, skipped = self.code, self.store, self.code.general("last"), self.code.label()
         code.tags.add("store guard")
@@ -177,7 +207,7 @@ class _Sweep:
                 code.put("and", RCX, self.value + _ELSEWHERE)
         code.put("shr", RCX, PAGE.bit_length() - 1)
         code.put("jnz", skipped)
-        self._elements(skipped)
+        self.elements(skipped)
         code.place(skipped)
         code.put("lea", self.index, last + store.step)
         code.put("cmp", self.index, store.span)
@@ -227,13 +257,18 @@ class _Sweep:
         code.put("mov", last, store.span)
         code.place(ended)
 
-    def _elements(self, done: Operand) -> None:
+    def elements(self, done: Operand) -> None:
         code, store, real = self.code, self.store, self.limit
+        if store.has_vectors:
+            change = OneStore(code, store.vector_bits, store.size, store.operation, self.value)
+            in_vectors(store, vectors.VectorSweep(change, self.last, self.value + SCRATCH, done))
+        if store.needs_only_vectors:
+            return
+        if self.target != self.offset:
+            self._place_in_qword()
         top, singly = code.place(), code.label()
         code.put("cmp", self.index, self.last)
         code.put("ja", done)
-        if store.is_dense and store.vector_bits > 128:
-            self._vectors(top, singly)
         if store.operation != "mov" and store.size >= 4:
             self._updates(top)
         if store.is_dense:
@@ -248,7 +283,7 @@ class _Sweep:
 
     def _unless_alone(self, otherwise: Operand) -> None:
         if not self.store.is_owned:
-            self.code.macro("unless_alone", otherwise, "single_threaded" if self.store.is_private else "unshared")
+            self.code.macro("unless_alone", otherwise, self.store.alone)
 
     def _leave_room(self, after: int, otherwise: Operand) -> None:
         """Set `limit` so many bytes short of the last element."""
@@ -256,21 +291,6 @@ class _Sweep:
         self.code.put("sub", self.limit, after)
         self.code.put("cmp", self.index, self.limit)
         self.code.put("jg", otherwise)
-
-    def _unless_aligned(self, otherwise: Operand) -> None:
-        self.code.put("lea", RCX, self.table + self.index)
-        self.code.put("test", RCX.at(8), 7)
-        self.code.put("jnz", otherwise)
-
-    def _vectors(self, top: Operand, singly: Operand) -> None:
-        code, store, otherwise = self.code, self.store, self.code.label()
-        if isinstance(store.span, int) and store.span + store.size < store.vector_bits // 8:
-            return
-        self._unless_aligned(singly)
-        self._leave_room(store.vector_bits // 8 - store.size, otherwise)
-        self._unless_alone(otherwise)
-        restartable.sweep(code, store.vector_bits, self.change, self.value + _DESCRIPTOR, top, otherwise)
-        code.place(otherwise)
 
     def _updates(self, top: Operand) -> None:
         code, store, otherwise = self.code, self.store, self.code.label()
@@ -280,7 +300,7 @@ class _Sweep:
         code.put("mov", RAX, self.value)
         more = code.place()
         for _ in range(_UNROLLED):
-            code.put("mov", RCX.at(width), neutral(store.operation))
+            code.put("mov", RCX.at(width), vectors.neutral(store.operation))
             code.put("cmp", self.index, self.offset)
             code.put("cmove", RCX, RAX)
             code.put(store.operation, (self.table + self.index).at(width), RCX.at(width))
@@ -292,11 +312,13 @@ class _Sweep:
 
     def _qwords(self, top: Operand, singly: Operand) -> None:
         code, store, locked = self.code, self.store, self.code.label()
-        self._unless_aligned(singly)
+        code.put("lea", RCX, self.table + self.index)
+        code.put("test", RCX.at(8), 7)
+        code.put("jnz", singly)
         self._leave_room(8 - store.size, singly)
-        target, operation, new, bits = self.change
-        mask: Operand | str = bits or ""
-        arguments = (self.table, self.index, self.limit, target, singly, operation, new, mask)
+        new = self.value + _SHIFTED * (store.size < 8)
+        mask: Operand | str = self.value + _MASK if store.size < 8 else ""
+        arguments = (self.table, self.index, self.limit, self.target, singly, store.operation, new, mask)
         self._unless_alone(locked)
         code.macro("swap_qwords", *arguments)
         code.put("jmp", top)

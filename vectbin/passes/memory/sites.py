@@ -16,7 +16,7 @@ from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.roots import Kind
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
-from vectbin.codegen.inst import Operand
+from vectbin.codegen.inst import Operand, symbol
 from vectbin.codegen.outcomes import Swept
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.remedies import OwnedBytes
@@ -28,8 +28,11 @@ from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory import batches, shared_stores
+from vectbin.passes.memory.flags import keeping_flags
 from vectbin.passes.memory.lookup import Lookup
+from vectbin.passes.memory.run_time.base import RunTimeBase
 from vectbin.passes.memory.shared_stores import SharedStore, against_sharing
+from vectbin.passes.memory.steps.vectors import neutral
 from vectbin.passes.memory.table_base import TableBase, TermKeeper
 from vectbin.results import assumptions
 from vectbin.results.model import Layout
@@ -37,6 +40,8 @@ from vectbin.results.model import Layout
 _MAX_ELEMENT = 16
 _MAX_BY_PAGE = PAGE // 4
 """A longer reach lies across two pages too often to count as hardened, since its sweep then shows the page."""
+_COMPUTED = symbol("span")
+"""It stands for the register that gets one at run time."""
 _ODD_LOADS = (Mnemonic.BT, Mnemonic.MOVNTDQA, Mnemonic.VMOVNTDQA)
 _BIT_CHANGES = (Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC)
 _UPDATES = dict.fromkeys((Mnemonic.ADD, Mnemonic.SUB, Mnemonic.INC, Mnemonic.DEC), "add")
@@ -53,8 +58,8 @@ class StoreSite:
     base: TableBase
     live: int
     """The locations that its stubs must keep."""
-    shared: SharedStore | None = None
-    """How it is swept in place, if others may be using the bytes."""
+    steps: SharedStore
+    """How it is swept in place, if others may be using the bytes, or if that is faster."""
 
     @property
     def extent(self) -> int:
@@ -62,7 +67,8 @@ class StoreSite:
 
     @property
     def is_shared(self) -> bool:
-        return self.shared is not None
+        """Whether only `steps` can sweep it."""
+        return self.owner is Owner.ANYONE or self.reach.is_computed
 
     @property
     def traps(self) -> bool:
@@ -71,13 +77,13 @@ class StoreSite:
 
     @property
     def is_fused(self) -> bool:
-        """Whether it is an update that its sweep makes without the old value."""
-        return self.shared is not None and self.shared.operation != "mov"
+        """Whether it is an update that `steps` make without the old value."""
+        return self.steps.operation != "mov"
 
     @property
     def is_readable(self) -> bool:
         """Whether all of its reach is."""
-        return not (self.shared and self.shared.by_page) or self.reach.evidence is not Readability.UNPROVEN
+        return not self.steps.by_page or self.reach.evidence is not Readability.UNPROVEN
 
     @property
     def is_update(self) -> bool:
@@ -88,13 +94,18 @@ class StoreSite:
         """Set the roles `table` to the start of its reach, and `offset` to its address from there."""
         self.base.locate(code, self.operation)
 
-    def sweep_shared(self, code: Builder, value: Operand) -> None:
+    def locate_steps(self, code: Builder) -> SharedStore:
+        """As `locate`, but it may change the flags. Returns `steps` with the span as it is there."""
+        if not isinstance(self.base, RunTimeBase):
+            self.locate(code)
+            return self.steps
+        self.base.set_roles(code)
+        return replace(self.steps, span=code.general("span"))
+
+    def sweep_in_steps(self, code: Builder, value: Operand) -> None:
         """`value` is as for `shared_stores.sweep`."""
-        assert self.shared is not None
-        self.locate(code)
-        shared_stores.sweep(
-            code, replace(self.shared, span=code.general("span")) if self.reach.run_time else self.shared, value
-        )
+        with keeping_flags(code, self.live):
+            shared_stores.sweep(code, self.locate_steps(code), value)
 
     def old_value(self, image: Image, evidence: Readability) -> Lookup:
         """What a read-modify-write reads, once a guard that traps has passed."""
@@ -104,21 +115,29 @@ class StoreSite:
 
     def operand_to(self, code: Builder, value: Operand) -> None:
         """Leave the operand of a fused update at an address, by making the update to a neutral element there."""
-        assert self.shared is not None
-        code.put("mov", value.at(64), shared_stores.neutral(self.shared.operation))
+        code.put("mov", value.at(64), neutral(self.steps.operation))
         code.own(self.operation, value)
 
     def swept(self, method: str, strategy: str = "blend", layout: Layout = "in place", sharing: int = 1) -> Swept:
-        if self.shared and layout == "in place":
+        if not self.steps.is_owned and layout == "in place":
             assumed = [(assumptions.ONE_PAGE, f"{self.extent} bytes at {self.operation.instruction.ip:#x}")]
             assumed += [(assumptions.RESIDENT_PAGES, "")] * (self.is_update and not (self.is_fused or self.is_readable))
-            swept = Swept.of(self.reach, self.size, shared_stores.METHOD, strategy, layout)
-            return replace(swept, owner=self.owner, assumed=tuple(assumed) * self.shared.by_page)
+            swept = Swept.of(self.reach, self.size, shared_stores.METHOD, strategy, layout, sharing, "stores")
+            return replace(swept, owner=self.owner, assumed=tuple(assumed) * self.steps.by_page)
         return replace(Swept.of(self.reach, self.size, method, strategy, layout, sharing, "stores"), owner=self.owner)
 
 
 def describe_load(context: BlockContext, position: int) -> Lookup:
     """Raises Refusal."""
+    lookup = _whole_lookup(context, position)
+    if not (lookup.reach.run_time or lookup.may_overrun):
+        return lookup
+    reach = context.narrowed(lookup.reach, position, lookup.size)
+    evidence = reach.evidence if reach.run_time else Readability.READABLE  # and no longer a constant to copy
+    return replace(lookup, reach=reach).with_evidence(evidence) if reach.growth else lookup
+
+
+def _whole_lookup(context: BlockContext, position: int) -> Lookup:
     operation, fixed = context.operations[position], None
     size = _loaded_size(operation)
     try:
@@ -153,19 +172,27 @@ def describe_store(
         reach = replace(
             reach, step=max(_alignment(x, context.terms.addresses[position], reach, size) for x in splitters)
         )
-    shared, live = None, context.live[position] | context.live[position + 1]
-    if owner is Owner.ANYONE:
-        update = "mov" if context.live[position + 1] & operation.access.flags_written else _update(operation)
-        is_private = _is_private(context, reach)
-        shared = SharedStore(
-            size, reach.step, reach.span, update, among is not None, among, falls_back, is_private, vector_bits
-        )
-        shared = replace(shared, is_owned=bool(reach.run_time and reach.run_time.is_declared))
-        if reason := against_sharing(context.options, context.extents.limits, steps := shared.steps(reach.span)):
-            raise Refusal(reason, steps=steps, bytes=named)
+    if among is None:
+        reach = context.narrowed(reach, position, size)
+    steps = SharedStore(
+        size=size,
+        step=reach.step,
+        span=_COMPUTED if reach.is_computed else reach.span,
+        operation="mov" if context.live[position + 1] & operation.access.flags_written else _update(operation),
+        by_page=among is not None,
+        among=among,
+        falls_back=falls_back or bool(reach.growth),
+        is_private=owner is Owner.ANYONE and _is_private(context, reach),
+        vector_bits=vector_bits,
+        is_owned=owner is not Owner.ANYONE or bool(reach.run_time and reach.run_time.is_declared),
+    )
+    count = steps.steps(reach.span)
+    if owner is Owner.ANYONE and (reason := against_sharing(context.options, context.extents.limits, count)):
+        raise Refusal(reason, steps=count, bytes=named)
     if owner is not Owner.DECLARED:
         context.check_cost(reach, size)
-    return StoreSite(operation, position, size, reach, owner, context.base(reach, position, keep), live, shared)
+    live = context.live[position] | context.live[position + 1]
+    return StoreSite(operation, position, size, reach, owner, context.base(reach, position, keep), live, steps)
 
 
 def _is_private(context: BlockContext, reach: Reach) -> bool:

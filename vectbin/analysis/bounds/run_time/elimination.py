@@ -29,6 +29,8 @@ class _Scope(NamedTuple):
 
     block: int | None
     at_start: bool = False
+    head: int | None = None
+    """The variables of the loop that starts here count as well, even if they are secret."""
 
 
 class Eliminator:
@@ -54,6 +56,15 @@ class Eliminator:
     def upper_on(self, ways: Sequence[tuple[Polynomial, list[Polynomial]]], block: int) -> Polynomial | None:
         """One bound for what several ways into a block bring, each with its facts."""
         return self._settled(lambda: self._of_any(ways, _Scope(block, at_start=True)))
+
+    def upper_by_variables(self, forms: Sequence[Polynomial], block: int, head: int) -> Polynomial | None:
+        """One bound for several values of an iteration, by what the loop's variables were at its start."""
+        return self._settled(lambda: self._of_any([(form, []) for form in forms], _Scope(block, head=head)))
+
+    def over_loop(self, form: Polynomial, block: int, head: int) -> tuple[Polynomial | None, Polynomial | None]:
+        """The lowest and the highest value at a block, in all iterations of the loop that starts at `head`."""
+        high, low = (self.upper_on([(side, self.facts_at(block))], head) for side in (form, -form))
+        return low and -low, high
 
     def facts_on(self, source: int | None, target: int) -> list[Polynomial]:
         return [] if source is None else [*self.forms.tested(source, target), *self.facts_at(source)]
@@ -179,6 +190,8 @@ class Eliminator:
 
     def _stays(self, symbol: Symbol, scope: _Scope) -> bool:
         """What a loop computes is secret once a secret has ended the loop."""
+        if symbol.is_carried and symbol.block == scope.head:
+            return True
         if symbol.name is None or symbol.block is None:
             return symbol.name is not None
         if scope.block is None or (scope.at_start and symbol.block == scope.block):

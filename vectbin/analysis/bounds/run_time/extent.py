@@ -1,6 +1,7 @@
 """The start, the span and the stride of a secret address, as polynomials in public values."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, floor, gcd
@@ -8,6 +9,7 @@ from typing import Literal
 
 from vectbin.analysis.bounds.run_time.elimination import Eliminator
 from vectbin.analysis.bounds.run_time.forms import Forms, Moment
+from vectbin.analysis.bounds.run_time.growth import Growth, growth
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
 from vectbin.analysis.bounds.run_time.witnesses import Witness, Witnesses
 from vectbin.analysis.bounds.terms import AnalysisRuns
@@ -82,11 +84,20 @@ class RunTimeExtents:
                 self._found[key] = None
         return self._found[key]
 
+    def growth_of(self, operation: Operation) -> Growth | None:
+        with suppress(OverBudget):
+            if found := self._address(operation):
+                return growth(self.eliminator, *found)
+        return None
+
+    def _address(self, operation: Operation) -> tuple[Moment, Polynomial] | None:
+        moment = self.forms.moments(self.forms.function.block_of[operation.address].address).get(operation.address)
+        return moment and (moment, self.forms.of(moment, operation.access.memory[0].address))
+
     def _find(self, operation: Operation, size: int, needs: Needs) -> RunTimeExtent | None:
-        block = self.forms.function.block_of[operation.address].address
-        if (moment := self.forms.moments(block).get(operation.address)) is None:
+        if (at := self._address(operation)) is None:
             return None
-        address = self.forms.of(moment, operation.access.memory[0].address)
+        (moment, address), block = at, at[0].block
         bounded = self._by_index(moment, address)
         if (bounded and needs == "masks") or size & size - 1:
             return bounded if needs == "masks" else None
@@ -106,12 +117,9 @@ class RunTimeExtents:
         """The bytes of a public access, in all iterations of the innermost loop that moves it."""
         loops = (x for x in self.forms.structure.loops() if block in x.blocks)
         moving = (x for x in loops if any(symbol.block in x.blocks for symbol in address.symbols()))
-        if loop := min(moving, key=lambda x: len(x.blocks), default=None):
-            facts = self.eliminator.facts_at(block)
-            high, low = (self.eliminator.upper_on([(form, facts)], loop.head) for form in (address, -address))
-            if low:
-                return -low, (high or address) + size
-        return address, address + size
+        loop = min(moving, key=lambda x: len(x.blocks), default=None)
+        low, high = self.eliminator.over_loop(address, block, loop.head) if loop else (None, None)
+        return (low, (high or address) + size) if low else (address, address + size)
 
     def _by_index(self, moment: Moment, address: Polynomial) -> RunTimeExtent | None:
         block, eliminator = moment.block, self.eliminator

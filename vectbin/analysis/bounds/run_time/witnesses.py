@@ -212,7 +212,6 @@ class Witnesses:
                     yield from self._of_access(loop, moment, moment.operation.access.memory[0])
 
     def _of_access(self, loop: Loop, moment: Moment, use: MemoryUse) -> Iterator[Witness]:
-        eliminator = self._eliminator
         if self._forms.read(moment, use.address).is_secret:
             return
         address = self._forms.of(moment, use.address)
@@ -221,10 +220,9 @@ class Witnesses:
             return
         steps = [address.given({varying[0]: x.form}) - address for x in varying[0].choices() if x.block in loop.blocks]
         if all(step.is_constant and 0 < abs(step.constant) <= GAP for step in steps):
-            facts = eliminator.facts_at(moment.block)
-            high, low = (eliminator.upper_on([(form, facts)], loop.head) for form in (address, -address))
+            low, high = self._eliminator.over_loop(address, moment.block, loop.head)
             if high and low:
-                yield Witness("store" if use.writes else "load", moment, loop.head, -low, high + use.size)
+                yield Witness("store" if use.writes else "load", moment, loop.head, low, high + use.size)
 
 
 def _is_plain(operation: Operation) -> bool:

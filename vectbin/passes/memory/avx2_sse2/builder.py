@@ -87,6 +87,15 @@ class NarrowBuilder(Builder):
         self.put("jmp", outside)
         self.place(inside)
 
+    def settle(self) -> None:
+        """Clear the upper halves, where that is safe.
+
+        To the second scan, a register's upper half is as secret as its lower one, so the test is tagged.
+        """
+        self.claim(RCX)
+        self.tags.add("guard")
+        self.either("settle")
+
     def sweep(self, extent: int, counter: Operand, name: str, *arguments: Operand | int | str) -> None:
         """The macro `name` gets the address and size of each group from the role `table` on, and the `arguments`.
 
@@ -117,14 +126,9 @@ class NarrowBuilder(Builder):
 
 
 def settled(live: int) -> NarrowBuilder:
-    """Code that starts by clearing the upper halves, where that is safe.
-
-    To the second scan, a register's upper half is as secret as its lower one, so the test is tagged.
-    """
+    """Code that starts by clearing the upper halves."""
     code = NarrowBuilder("avx2", live)
-    code.claim(RCX)
-    code.tags.add("guard")
-    code.either("settle")
+    code.settle()
     return code
 
 

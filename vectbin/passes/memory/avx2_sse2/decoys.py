@@ -10,6 +10,7 @@ from vectbin.ir.instruction import Operation
 from vectbin.passes.linearize import area
 from vectbin.passes.memory.avx2_sse2.builder import Abilities, NarrowBuilder
 from vectbin.passes.memory.avx2_sse2.readability import argument_bytes
+from vectbin.passes.memory.avx2_sse2.spill_area import region_without_vectors
 from vectbin.passes.unit import Unit
 
 _REGISTERS = 3
@@ -28,12 +29,15 @@ def decoy_load(unit: Unit, operation: Operation, address: Value) -> Stub:
     code, source = NarrowBuilder("avx2"), address_of(operation.instruction)
     stage, kept = SCOPE_BYTES + area.STAGE, SCOPE_BYTES + area.ROOM
     code.tags.add("masked")
-    code.either("keep", kept, _REGISTERS)
+    region = region_without_vectors(unit, unit.rewritten.function.block_of[operation.address].address)
+    borrowed = 0 if region in unit.rewritten.around else _REGISTERS
+    code.either("keep", kept, borrowed)
     if size >= 4:
         code.either("load_if_real", source, stage, size, PREDICATE, data((b"\xff" * size).ljust(16, b"\0")))
     else:
         pointer, constants = code.general("pointer"), lanes([3, 0, 0, 0, *range(-size, 16 - size, 4)])
         code.put("lea", pointer, source)
         code.either("load_narrow_if_real", pointer, stage, PREDICATE, constants, code.general("spare"))
-    code.either("give_back", kept, _REGISTERS, _ROOM)
+    if borrowed:
+        code.either("give_back", kept, borrowed, _ROOM)
     return code.finish()

@@ -39,7 +39,9 @@ def harden_loads(spills: SpillArea, lookups: Sequence[Lookup]) -> dict[int, Outc
     context, macros = spills.context, spills.abilities.macros
     singles = {lookup: Select(macros, lookup) for lookup in lookups}
     proven = [
-        x for x in lookups if x.reach.evidence is not Readability.UNPROVEN and not x.reach.run_time and not _is_push(x)
+        x
+        for x in lookups
+        if x.reach.evidence is not Readability.UNPROVEN and not x.reach.is_computed and not _is_push(x)
     ]
     outcomes: dict[int, Outcome] = {}
     limit = _OPEN_BATCHES * context.options.batch

@@ -7,18 +7,22 @@ from vectbin.analysis.bounds.guards import Guard
 from vectbin.codegen.constants import data, lanes, literal
 from vectbin.codegen.inst import PREDICATE, Operand
 from vectbin.codegen.outcomes import Swept
+from vectbin.ir.registers import FLAGS
 from vectbin.passes.memory.avx2_sse2 import packing
 from vectbin.passes.memory.avx2_sse2.builder import GROUP, X12, X13, X14, X15, MacroSet, NarrowBuilder, unit_for
 from vectbin.passes.memory.avx2_sse2.spill_area import SpillArea
 from vectbin.passes.memory.lookup import Lookup
 from vectbin.passes.memory.run_time import loads as run_time
 from vectbin.passes.memory.run_time.base import RunTimeBase
+from vectbin.passes.memory.run_time.masks import Groups, MaskedLoads
 from vectbin.passes.memory.table_base import TableBase
 from vectbin.results.model import Layout
 
 CELL_BYTES = 32
 _VECTOR = 32
 _SIGN = 1 << 31
+_LONG = 1024
+"""Bytes. Past this, a sweep by groups makes up for its slower end."""
 
 
 class Select:
@@ -29,6 +33,7 @@ class Select:
         self._qwords = -(-(lookup.size + 8 - gcd(reach.step, 8)) // 8) if reach.step % self._unit else 0
         """How many an element can touch, if it is not sure to lie within one unit."""
         self.cost = packing.select_cost(macros, lookup.extent) * max(self._qwords, 1)
+        self._is_long = macros == "avx2" and lookup.extent > _LONG and lookup.may_overrun
         self._packed = None
         if lookup.is_constant:
             packed = packing.pack(macros, lookup.image.read(lookup.start, lookup.extent), reach.step, lookup.size)
@@ -40,7 +45,7 @@ class Select:
         layout: Layout = "packed copy" if self._packed else "in place"
         table = "a packed copy of the table" if self._packed else "the table in place"
         kind, strategy = ("masked loads", "packed") if self._masked else ("compare and select", "select")
-        method = run_time.method(self.lookup) if self.lookup.reach.run_time else f"{kind} over {table}"
+        method = run_time.method(self.lookup) if self.lookup.reach.is_computed else f"{kind} over {table}"
         return Swept.of(self.lookup.reach, self.lookup.size, method, strategy, layout)
 
     def place(self, spills: SpillArea, cell: Operand, base: TableBase | None, live: int) -> None:
@@ -48,7 +53,7 @@ class Select:
         code, lookup, reach = spills.builder(live), self.lookup, self.lookup.reach
         outside, done = code.label(), code.label()
         if isinstance(base, RunTimeBase):
-            run_time.fetch(code, lookup.size, base, self._masks(code, cell) if self._masked else cell, outside)
+            run_time.fetch(code, lookup.size, base, self._way(code, cell, base), outside)
         else:
             self._fixed(code, cell, base, outside)
         if reach.guard:
@@ -70,6 +75,8 @@ class Select:
             self._under_masks(code, cell)
         elif self._packed:
             self._from_copy(code, cell, self._packed)
+        elif self._is_long and not code.live & FLAGS:
+            run_time.by_groups(code, self._groups(code, cell), lookup.extent)
         elif self._qwords:
             self._straddling(code, cell)
         else:
@@ -114,22 +121,25 @@ class Select:
         _result(code, cell, 16)
 
     def _under_masks(self, code: NarrowBuilder, cell: Operand) -> None:
-        masks, extent = self._masks(code, cell), self.lookup.extent + _VECTOR - 1
+        masks, extent = masked_loads(code, self.lookup.size, cell), self.lookup.extent + _VECTOR - 1
         code.tags.add("masked")
         masks.begin()
         code.sweep(extent + -extent % _VECTOR, code.general("offset"), "masked")
         masks.end()
 
-    def _masks(self, code: NarrowBuilder, cell: Operand) -> run_time.MaskedLoads:
-        every = range(8)
-        repeated = (number for number in (_SIGN + self.lookup.size + 3, _SIGN, _VECTOR) for _ in every)
-        constants = lanes([*(_SIGN + 4 * lane + 3 for lane in every), *repeated, *every, _VECTOR - 1])
-        return run_time.MaskedLoads(
-            _VECTOR,
-            lambda: code.either("masked_begin", code.general("table"), code.general("offset"), constants, PREDICATE),
-            lambda address, count: code.either("masked", address + 0, count * _VECTOR),
-            lambda distance: code.either("masked_skip", distance.at(32)),
-            lambda: code.either("masked_end", cell, constants),
+    def _way(self, code: NarrowBuilder, cell: Operand, base: RunTimeBase) -> MaskedLoads | Groups | Operand:
+        if self._masked and base.has_rows:
+            return masked_loads(code, self.lookup.size, cell)
+        return self._groups(code, cell) if self._masked or self._is_long else cell
+
+    def _groups(self, code: NarrowBuilder, cell: Operand) -> Groups:
+        offset, constants = code.general("offset").at(32), _constants(self.lookup.size)
+        return Groups(
+            GROUP["avx2"],
+            self._masked,
+            lambda: code.either("groups_begin", offset, constants, lanes([self.lookup.size - 1] * 8)),
+            lambda address: code.either("group", address, int(self._masked)),
+            lambda: code.either("groups_end", cell, offset, constants),
         )
 
     def _plainly(self, code: NarrowBuilder, cell: Operand) -> None:
@@ -139,6 +149,24 @@ class Select:
         for byte in range(self.lookup.size):
             code.fetch(offset, (table + byte).at(8))
             code.put("mov", cell + byte, offset.at(8))
+
+
+def masked_loads(code: NarrowBuilder, size: int, cell: Operand) -> MaskedLoads:
+    constants = _constants(size)
+    return MaskedLoads(
+        _VECTOR,
+        lambda: code.either("masked_begin", code.general("table"), code.general("offset"), constants, PREDICATE),
+        lambda address: code.either("masked", address + 0, _VECTOR),
+        lambda distance: code.either("masked_skip", distance.at(32)),
+        lambda: code.either("masked_end", cell, constants),
+    )
+
+
+def _constants(size: int) -> Operand:
+    """What stubs/avx2/masked.s calls `k`."""
+    every = range(8)
+    repeated = (number for number in (_SIGN + size + 3, _SIGN, _VECTOR) for _ in every)
+    return lanes([*(_SIGN + 4 * lane + 3 for lane in every), *repeated, *every, _VECTOR - 1])
 
 
 def _select(code: NarrowBuilder, extent: int, unit: int, counter: Operand) -> None:

@@ -9,6 +9,7 @@ from vectbin.codegen.builder import Builder, left_over
 from vectbin.codegen.constants import data, lanes, literal
 from vectbin.codegen.decode import operand_of
 from vectbin.codegen.inst import PREDICATE, STUB_BYTES, Operand, number
+from vectbin.codegen.regalloc import wipe
 from vectbin.codegen.stub import Stub
 from vectbin.ir.function import Block
 from vectbin.ir.x86 import LINE
@@ -79,7 +80,8 @@ def swaps(store: StoreSite, value: Operand | None) -> Stub:
         code.put("vmovq", STUB_BYTES.at(64), value.xmm)
     else:
         store.operand_to(code, STUB_BYTES)
-    store.sweep_shared(code, STUB_BYTES)
+    store.sweep_in_steps(code, STUB_BYTES)
+    code.add(*wipe(STUB_BYTES, shared_stores.BYTES))
     return code.stub(store.live)
 
 

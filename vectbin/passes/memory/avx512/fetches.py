@@ -9,7 +9,7 @@ from vectbin.codegen.inst import RCX, Operand
 from vectbin.ir.x86 import LINE
 from vectbin.passes.memory.avx512.batch_sweep import miss_on_decoy
 from vectbin.passes.memory.avx512.gather import DWORDS, gather_all, rounds
-from vectbin.passes.memory.run_time.loads import MaskedLoads
+from vectbin.passes.memory.run_time.masks import Groups, MaskedLoads
 
 _UNROLLED = 16
 
@@ -31,11 +31,11 @@ class Fetch:
         """One element of contiguous bytes, by masked loads. It ends up in the low bytes of `out`."""
         masks, table = self.masks(element), self.code.general("table")
         masks.begin()
-        self.code.repeat(self._lines, _UNROLLED, lambda n: masks.load(table + n * LINE, 1), {table: LINE})
+        self.code.repeat(self._lines, _UNROLLED, lambda n: masks.load(table + n * LINE), {table: LINE})
         masks.end()
 
-    def masks(self, element: int) -> MaskedLoads:
-        """The steps of `one_packed`."""
+    def masks(self, element: int, more: Operand | None = None) -> MaskedLoads:
+        """The steps of `one_packed`. If the dword at `more` has the element's size less one, `element` is its most."""
         code, out, iota = self.code, self.out, lanes(range(DWORDS))
         entry, distance, limit, shift = code.vectors("entry", "distance", "limit", "shift")
         on_dword = self.kind == "lines" and self.piece == 4
@@ -45,26 +45,49 @@ class Fetch:
                 code.macro("packed_aim", entry, distance, limit, out, iota, literal((element - 1) // 4))
             else:
                 self._from_line(may_miss=True)
-                code.macro("packed_aim_at_byte", entry, distance, limit, out, iota, literal(element - 1), shift)
+                code.macro("packed_aim_at_byte", entry, distance, limit, out, iota, more or literal(element - 1), shift)
 
-        def load(address: Operand, count: int) -> None:
-            for at in range(0, count * LINE, LINE):
-                code.macro("packed_line", address + at, out, distance, limit, code.mask("hit"), literal(DWORDS))
+        def load(address: Operand) -> None:
+            code.macro("packed_line", address + 0, out, distance, limit, code.mask("hit"), literal(DWORDS))
 
         def skip(size: Operand) -> None:
             code.put("sar", size, 2)
             code.put("vpbroadcastd", code.vector("line"), size.at(32))
             code.put("vpaddd", distance, distance, code.vector("line"))
 
-        def end() -> None:
-            code.macro("packed_extract", out, entry, iota)
-            if not on_dword and element == 1:
-                self._shift_down()
-            elif not on_dword:
-                code.put("valignd", limit, out, out, 1)
-                self._join(limit)
+        return MaskedLoads(LINE, begin, load, skip, lambda: self._extract(element, on_dword))
 
-        return MaskedLoads(LINE, begin, load, skip, end)
+    def groups(self, element: int) -> Groups:
+        """For a long table. It takes the offset from the role `offset`, and not from `entry`."""
+        code, hit, is_masked = self.code, self.code.mask("hit"), self.kind == "unproven"
+        entry, distance, limit, shift, dwords = code.vectors("entry", "distance", "limit", "shift", "dwords")
+        found = self.out, *code.vectors("second", "third", "fourth")
+
+        def begin() -> None:
+            code.put("vmovd", entry.xmm, code.general("offset").at(32))
+            aimed = entry, distance, limit, self.out, lanes(range(DWORDS)), literal(element - 1), shift
+            code.macro("packed_aim_at_byte", *aimed)
+            code.macro("groups_aim", dwords, distance, limit, entry, hit)
+            for vector in found[1:]:
+                code.put("vpxord", vector.xmm, vector.xmm, vector.xmm)
+
+        def load(address: Operand) -> None:
+            code.macro("group", address, *found, distance, limit, hit, 0 if is_masked else code.vector("line"))
+
+        def end() -> None:
+            code.macro("groups_join", *found, dwords, hit, lanes([DWORDS, 2 * DWORDS]))
+            self._extract(element, on_dword=False)
+
+        return Groups(len(found) * LINE, is_masked, begin, load, end)
+
+    def _extract(self, element: int, on_dword: bool) -> None:
+        code = self.code
+        code.macro("packed_extract", self.out, code.vector("entry"), lanes(range(DWORDS)))
+        if not on_dword and element == 1:
+            self._shift_down()
+        elif not on_dword:
+            code.put("valignd", code.vector("limit"), self.out, self.out, 1)
+            self._join(code.vector("limit"))
 
     def packed(self) -> None:
         """A piece for each lane, by a permute of each line. If the table is unproven, no lane may be idle."""

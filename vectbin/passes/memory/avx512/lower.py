@@ -1,19 +1,25 @@
 """The pass that replaces loads and stores at secret addresses with sweeps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from vectbin.analysis.bounds.extents import Readability
-from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.bounds.ownership import Owner
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.inst import SCOPE_BYTES
 from vectbin.codegen.outcomes import Outcome, Swept
 from vectbin.codegen.reasons import Refusal
+from vectbin.codegen.regalloc import wipe
 from vectbin.codegen.rewritten import Rewritten
+from vectbin.codegen.stack_scope import StackScope
+from vectbin.codegen.stub import Stub
 from vectbin.ir.function import Block
+from vectbin.ir.registers import RED_ZONE
 from vectbin.ir.x86 import LINE
 from vectbin.passes.block_context import BlockContext
-from vectbin.passes.memory import batches
-from vectbin.passes.memory.aliases import Accessed, Aliases
+from vectbin.passes.memory import batches, loop_batch
+from vectbin.passes.memory.aliases import Aliases
 from vectbin.passes.memory.avx512 import write_back
 from vectbin.passes.memory.avx512.copy_scopes import CopyScope, Described, ScopePlanner
 from vectbin.passes.memory.avx512.padded_copy import PaddedCopy
@@ -23,6 +29,7 @@ from vectbin.passes.memory.avx512.stores import BlockStores
 from vectbin.passes.memory.avx512.vect_loads import vect_batches, vect_load
 from vectbin.passes.memory.batches import Batch
 from vectbin.passes.memory.lookup import Lookup
+from vectbin.passes.memory.loop_batch import LoopBatch, swept_bytes
 from vectbin.passes.memory.sites import StoreSite, describe_load, describe_store
 from vectbin.passes.unit import Unit
 from vectbin.results import assumptions
@@ -43,7 +50,13 @@ def lower_accesses(unit: Unit) -> dict[int, Outcome]:
             except Refusal as refusal:
                 outcomes[at] = refusal
 
-    secret = {at: _span(sites.get(at)) for at in (*wanted, *rewritten.instead)}
+    for context in contexts.values() if unit.options.strategy == "auto" else ():
+        addresses = {n: x.address for n, x in enumerate(context.operations) if x.address in wanted}
+        if batch := LoopBatch.of(context, {n: sites[at][1] if at in sites else None for n, at in addresses.items()}):
+            outcomes |= _put_off(batch)
+            sites = {at: site for at, site in sites.items() if at not in outcomes}
+
+    secret = {at: swept_bytes(sites[at][1]) if at in sites else None for at in (*wanted, *rewritten.instead)}
     aliases = Aliases(rewritten.function, unit.extents.views, secret)
     planned = ScopePlanner(rewritten, sites, aliases).scopes() if stores and unit.options.strategy != "auto" else []
     scopes = {operation.address: scope for scope in planned for operation in scope.operations}
@@ -66,11 +79,32 @@ def lower_accesses(unit: Unit) -> dict[int, Outcome]:
     return outcomes
 
 
-def _span(site: Described | None) -> Accessed | None:
-    """All that a site can touch, unless a guard lets it go further."""
-    if site is None or site[1].reach.guard not in (None, Guard.DECLARED):
-        return None
-    return site[1].reach.place, site[1].extent
+def _put_off(batch: LoopBatch) -> dict[int, Outcome]:
+    context, rewritten = batch.context, batch.context.rewritten
+
+    def stub(live: int, write: Callable[[Builder], None]) -> Stub:
+        write(code := Builder())
+        return code.stub(live)
+
+    def leave(code: Builder, live: int) -> None:
+        batch.finish(code, SCOPE_BYTES, live)
+        code.add(*wipe(SCOPE_BYTES, loop_batch.BYTES))
+
+    for position in batch.flushes:
+        check = partial(batch.check, position=position, at=SCOPE_BYTES)
+        context.place(position, None, [stub(context.live[position], check)])
+    for store in batch.stores:
+        context.place(store.position, None, [write_back.guard(store, (), ())] * store.traps)
+        rewritten.instead[store.operation.address] = stub(store.live, partial(batch.note, store=store, at=SCOPE_BYTES))
+    scope = StackScope(
+        frozenset(operation.address for operation in context.operations),
+        frozenset([context.terms.block.address]),
+        loop_batch.BYTES + RED_ZONE,
+        lambda live: stub(live, partial(batch.start, at=SCOPE_BYTES)),
+        lambda live: stub(live, partial(leave, live=live)),
+    )
+    rewritten.scopes.append(scope)
+    return {store.operation.address: batch.outcome(store) for store in batch.stores}
 
 
 def _fill_copies(context: BlockContext, sites: Sequence[StoreSite | Lookup], scopes: Mapping[int, CopyScope]) -> None:
@@ -102,7 +136,7 @@ def _harden_loads(
     outcomes: dict[int, Outcome] = {}
     for lookup in lookups:
         reach, at = lookup.reach, lookup.operation.address
-        if reach.run_time:
+        if reach.is_computed:
             try:
                 outcomes |= RunTimeLoad(lookup, context.base(reach, lookup.position)).install(context)
             except Refusal as refusal:

@@ -11,6 +11,7 @@ from vectbin.analysis.domain.values import Value
 from vectbin.codegen.builder import Builder, left_over
 from vectbin.codegen.constants import data, lanes, literal
 from vectbin.codegen.inst import RCX, RSP, Operand
+from vectbin.ir import registers
 from vectbin.ir.x86 import LINE
 from vectbin.passes.memory import shared_stores
 
@@ -135,9 +136,9 @@ class PaddedCopy:
             one(number - skipped, min(self.size - number * self.payload, self.payload))
 
     def _swap_changes(self, code: Builder, start: Operand, copy: Operand) -> None:
-        """The first word has been read, so the flags can wait there. `copy` goes round, and is then set again."""
+        """`copy` goes round, and is then set again."""
         index, changed, within = code.general("index"), code.general("changed"), code.label()
-        with shared_stores.keeping_flags(code, RSP + self.words):
+        with shared_stores.swapping(code, registers.FLAGS):
             code.put("mov", index, 0)
             top = code.place()
             code.put("mov", changed, copy + 0)

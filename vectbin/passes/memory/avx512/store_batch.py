@@ -3,7 +3,7 @@
 from math import gcd
 
 from vectbin.codegen.builder import Builder
-from vectbin.codegen.constants import lanes, literal
+from vectbin.codegen.constants import literal
 from vectbin.codegen.inst import Operand, virtual
 from vectbin.codegen.stub import Stub
 from vectbin.ir.x86 import LINE
@@ -12,6 +12,7 @@ from vectbin.passes.memory.avx512.blend import LANE_TYPES, UNROLLED_LINES, rewri
 from vectbin.passes.memory.avx512.gather import DWORDS, gather_all, rounds, scatter_all
 from vectbin.passes.memory.avx512.padded_copy import CopyView, PaddedCopy
 from vectbin.passes.memory.sites import StoreSite
+from vectbin.passes.memory.steps.pending_stores import reverse_map
 
 _COLD_LINES = 2
 """How many to unroll on a path that seldom runs."""
@@ -117,17 +118,10 @@ class StoreBatch:
         code.repeat(copy.lines, unrolled, one, {table: LINE})
 
     def _reverse_map(self, code: Builder) -> None:
-        found, wait, spare = code.vectors("map", "wait", "index")
-        code.put("vpbroadcastd", found, literal(0xFFFF).at(32))
-        for bit in (1, 2, 4, 8):
-            places = lanes(0xFFFF if place & bit else 0 for place in range(DWORDS))
-            code.macro("narrow_map", found, self._indices, spare, code.mask("hit"), literal(bit), places)
-        code.put("vpsrld", wait, self._indices, 4)
-        miss_on_decoy(code, wait)
-        code.put("vmovdqa32", spare, lanes(reversed(range(DWORDS))))
-        code.put("vpermd", code.vector("data"), spare, self._values)
+        reverse_map(code, self._indices, self._values)
+        miss_on_decoy(code, code.vector("wait"))
         if self._is_partial:
-            code.put("vpermd", code.vector("mask"), spare, self._bytes)
+            code.put("vpermd", *code.vectors("mask", "index"), self._bytes)
 
     def _scatter(self, code: Builder, copy: PaddedCopy, count: int) -> None:
         """No scatter is narrower than a dword, so narrow pieces are blended into a gather of the same dwords."""

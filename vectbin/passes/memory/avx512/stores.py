@@ -54,7 +54,7 @@ class BlockStores:
         fused = None if view or batch or store.is_shared else blend.lane_operation(store, context.terms.block)
         if fused:
             last = blend.update(store, fused)
-        elif store.is_fused and not view:
+        elif store.is_shared and store.is_fused and not view:
             last = blend.swaps(store, None)
         else:
             old, value = self._old_value(store, view, stubs) if store.is_update else None, virtual("vector")
@@ -132,7 +132,7 @@ class BlockStores:
         table = TableSource(view=view)
         batch = Batch([Member(as_plain(store.old_value(self.context.extents.image, evidence), table), None)])
         sweep: BatchSweep
-        if store.reach.run_time:
+        if store.reach.is_computed:
             sweep = RunTimeLoad(batch.first, store.base)
         else:
             sweep = VectLoad(self.context, batch, store.base, table) if view else PermuteTree(batch, store.base)

@@ -1,54 +1,50 @@
 """Fetch an element from an extent of run-time length, by masked loads of the aligned vectors that it covers."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from vectbin.analysis.bounds.extents import Readability
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import PREDICATE, RCX, Operand
+from vectbin.passes.memory.flags import keeping_flags
 from vectbin.passes.memory.lookup import Lookup
-from vectbin.passes.memory.run_time.arithmetic import keeping_flags
 from vectbin.passes.memory.run_time.base import MAX_SPAN, RunTimeBase
+from vectbin.passes.memory.run_time.masks import Groups, MaskedLoads
 
-_UNROLLED = 4
-_BEYOND = MAX_SPAN + (1 << 20)
+BEYOND = MAX_SPAN + (1 << 20)
 """An offset that no sweep reaches."""
 
 
-class MaskedLoads(NamedTuple):
-    """A target's part of the sweep."""
-
-    vector: int
-    """The bytes of one."""
-    begin: Callable[[], None]
-    """Aim at the role `offset`, which is scratch after that, and round the role `table` down to a vector."""
-    load: Callable[[Operand, int], None]
-    """The next vectors: their address, and how many."""
-    skip: Callable[[Operand], None]
-    """Pass over the bytes in a register, which it may change. They are whole vectors, and may be negative."""
-    end: Callable[[], None]
-
-
 def method(lookup: Lookup) -> str:
-    assert lookup.reach.run_time is not None
-    kind = "masked loads" if lookup.reach.evidence is Readability.UNPROVEN else "compare and select"
-    return f"{kind} over {'each row of ' * bool(lookup.reach.run_time.stride)}a table of run-time length"
+    extent, is_masked = lookup.reach.run_time, lookup.reach.evidence is Readability.UNPROVEN
+    table = f"{'each row of ' * bool(extent.stride)}a table of run-time length" if extent else "the table in place"
+    return f"{'masked loads' if is_masked else 'compare and select'} over {table}"
 
 
-def fetch(code: Builder, size: int, base: RunTimeBase, way: MaskedLoads | Operand, outside: Operand) -> None:
-    """By masks, or else by plain loads of what is readable, into the qword at an address.
+def fetch(code: Builder, size: int, base: RunTimeBase, way: MaskedLoads | Groups | Operand, outside: Operand) -> None:
+    """Row by row, by groups, or else by plain loads of what is readable, into the qword at an address.
 
     If the real path misses, go to `outside` with the address as the sum of the roles `table` and `offset`.
     """
+    with guarded(code, base, outside):
+        code.claim(RCX)
+        if isinstance(way, MaskedLoads):
+            by_rows(code, size, way)
+            way.end()
+        elif isinstance(way, Groups):
+            _guarded_groups(code, size, way)
+        else:
+            _one_by_one(code, size, way)
+
+
+@contextmanager
+def guarded(code: Builder, base: RunTimeBase, outside: Operand) -> Iterator[None]:
+    """Around code that gets the roles of `base`, may change the flags, and says in rcx whether it missed."""
     inside = code.label()
     code.tags.add("guard")
     with keeping_flags(code, base.live):
         base.set_roles(code)
-        code.claim(RCX)  # whether the element was missed
-        if isinstance(way, MaskedLoads):
-            _under_masks(code, size, bool(base.extent.stride), way)
-        else:
-            _one_by_one(code, size, way)
+        yield
         with code.when(predicated=True):
             code.put("and", RCX, PREDICATE.at(64))
     code.put("jrcxz", inside)
@@ -58,19 +54,36 @@ def fetch(code: Builder, size: int, base: RunTimeBase, way: MaskedLoads | Operan
     code.place(inside)
 
 
-def _under_masks(code: Builder, size: int, has_rows: bool, masks: MaskedLoads) -> None:
-    table, offset, span, row = map(code.general, ("table", "offset", "span", "row"))
-    code.tags.add("masked")
-    code.put("mov", row.at(32), _BEYOND)
-    code.put("mov", RCX.at(32), int(has_rows))
+def by_groups(code: Builder, groups: Groups, extent: int | Operand) -> None:
+    """From the role `table` on. `extent` is a number of bytes, or an address that is one. It changes the flags."""
+    table, offset, end = map(code.general, ("table", "offset", "row"))
+    if groups.is_masked:
+        code.tags.add("masked")
+    code.put("mov", end, table)
+    code.put("and", end.at(32), groups.size - 1)
+    code.put("add", offset, end)
+    code.put("lea", end, table + extent if isinstance(extent, int) else extent + table)
+    code.put("and", table, -groups.size)
+    groups.begin()
+    top = code.place()
+    groups.load(table + 0)
+    code.put("add", table, groups.size)
+    code.put("cmp", table, end)
+    code.put("jb", top)
+    groups.end()
+
+
+def _guarded_groups(code: Builder, size: int, groups: Groups) -> None:
+    offset, span, beyond = map(code.general, ("offset", "span", "row"))
+    code.put("mov", beyond.at(32), BEYOND)
+    with code.when(predicated=True):
+        code.put("cmp", PREDICATE.at(64), 0)
+        code.put("cmove", offset, beyond)
+    code.put("mov", RCX.at(32), 0)
     code.put("cmp", offset, span)
-    code.put("cmova", offset, row)
-    if not has_rows:
-        code.put("seta", RCX.at(8))
-    code.put("mov", row, table)
-    masks.begin()
-    (_rows if has_rows else _whole)(code, size, masks)
-    masks.end()
+    code.put("cmova", offset, beyond)
+    code.put("seta", RCX.at(8))
+    by_groups(code, groups, span + size)
 
 
 def _one_by_one(code: Builder, size: int, result: Operand) -> None:
@@ -93,30 +106,16 @@ def _one_by_one(code: Builder, size: int, result: Operand) -> None:
     code.put("mov", result, found)
 
 
-def _whole(code: Builder, size: int, masks: MaskedLoads) -> None:
-    """No vector lies past the extent's last page, since an empty mask is slow where nothing is mapped."""
-    table, left, row, step = *map(code.general, ("table", "span", "row")), _UNROLLED * masks.vector
-    rest = code.label()
-    code.put("and", row.at(32), masks.vector - 1)
-    code.put("lea", left, left + row + (size - step))
-    code.put("test", left, left)
-    code.put("jle", rest)
-    top = code.place()
-    masks.load(table, _UNROLLED)
-    code.put("add", table, step)
-    code.put("sub", left, step)
-    code.put("jg", top)
-    code.place(rest)
-    code.put("add", left, step)
-    top = code.place()
-    masks.load(table, 1)
-    code.put("add", table, masks.vector)
-    code.put("sub", left, masks.vector)
-    code.put("jg", top)
-
-
-def _rows(code: Builder, size: int, masks: MaskedLoads) -> None:
+def by_rows(code: Builder, size: int | Operand, masks: MaskedLoads) -> None:
+    """All but `masks.end`. rcx is left zero if a row had the address."""
     address, table, part, left, row, stride = map(code.general, ("address", "table", "offset", "span", "row", "stride"))
+    code.tags.add("masked")
+    code.put("mov", row.at(32), BEYOND)
+    code.put("mov", RCX.at(32), 1)
+    code.put("cmp", part, left)
+    code.put("cmova", part, row)
+    code.put("mov", row, table)
+    masks.begin()
     top = code.place()
     code.put("mov", part.at(32), 0)
     code.put("cmp", row, address)
@@ -127,7 +126,7 @@ def _rows(code: Builder, size: int, masks: MaskedLoads) -> None:
     code.put("add", table, part)
     masks.skip(part)
     within = code.place()
-    masks.load(table, 1)
+    masks.load(table)
     code.put("add", table, masks.vector)
     code.put("lea", part, row + size)
     code.put("sub", part, table)

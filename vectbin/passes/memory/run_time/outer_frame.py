@@ -1,12 +1,16 @@
 """Give a function a frame of ours between it and its caller, if it still works when it is called through that."""
 
+from functools import lru_cache
+
 from vectbin.analysis.bounds.extents import Extents
+from vectbin.analysis.bounds.run_time.forms import Moment
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.models.imports import ALLOCATED_SIZES, MODELS, STAND_INS
 from vectbin.analysis.models.libc import ByValue, KnownArity, Signature
+from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import Operand, general
 from vectbin.codegen.outer_frame import OuterFrame
@@ -28,7 +32,10 @@ class FrameUser:
 
     def check(self) -> OuterFrame:
         """Nothing is changed yet. Raises Refusal."""
-        self._frame = self._frame or OuterFrame(_stack_arguments(self.extents.views.strict, self.extents.image))
+        if self._frame is None:
+            if isinstance(arguments := _arguments_or_refusal(self.extents.views.strict, self.extents.image), Refusal):
+                raise arguments
+            self._frame = OuterFrame(arguments)
         return self._frame
 
     def claim(self) -> OuterFrame:
@@ -55,9 +62,25 @@ class FrameUser:
         is_replaced = block in self.rewritten.regions and block not in self.extents.ownership.decoys
         return not is_replaced and not self.rewritten.function.blocks[block].may_trap
 
+    def takes_stub(self, moment: Moment) -> bool:
+        """In such a block, all instructions do but those that a decoy may have to replace."""
+        operation = moment.operation
+        slots = (self.extents.run_time.forms.read(moment, use.address).value.slot for use in operation.access.memory)
+        may_be_replaced = not all(slots) or operands.uses_stack_pointer(operation)
+        return not (moment.block in self.rewritten.predicated and may_be_replaced)
+
     def put_before(self, operation: Operation, code: Builder) -> None:
         stub = code.stub(self.rewritten.live[operation.address])
         self.rewritten.before.setdefault(operation.address, []).insert(0, stub)
+
+
+@lru_cache(maxsize=1)
+def _arguments_or_refusal(run: Interpreter, image: Image) -> int | Refusal:
+    """Each site of a function asks, for each target."""
+    try:
+        return _stack_arguments(run, image)
+    except Refusal as refusal:
+        return refusal
 
 
 def _stack_arguments(run: Interpreter, image: Image) -> int:

@@ -93,9 +93,7 @@ class Sources:
         for block in filter(self._frame.takes_stubs, reversed(chain)):
             for moment in takewhile(lambda moment: moment is not self._site, self._forms.moments(block).values()):
                 operation = moment.operation
-                slots = (self._forms.read(moment, use.address).value.slot for use in operation.access.memory)
-                may_be_replaced = not all(slots) or operands.uses_stack_pointer(operation)
-                if block in self._rewritten.predicated and may_be_replaced:
+                if not self._frame.takes_stub(moment):
                     continue
                 source = next(self._holding(name, moment), None) or self._loading(name, moment)
                 if source and self._frame.find(operation):

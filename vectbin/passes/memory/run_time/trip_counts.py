@@ -10,7 +10,8 @@ from vectbin.codegen.reasons import Refusal
 from vectbin.codegen.stub import Stub
 from vectbin.passes.linearize import area
 from vectbin.passes.linearize.loops import PATIENCE
-from vectbin.passes.memory.run_time.arithmetic import evaluate, keeping_flags
+from vectbin.passes.memory.flags import keeping_flags
+from vectbin.passes.memory.run_time.arithmetic import evaluate
 from vectbin.passes.memory.run_time.outer_frame import FrameUser
 from vectbin.passes.memory.run_time.sources import Sources
 from vectbin.passes.unit import Unit

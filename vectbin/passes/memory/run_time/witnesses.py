@@ -12,7 +12,7 @@ from vectbin.codegen.decode import address_of
 from vectbin.codegen.inst import RAX, RDI, RSP, Operand, general
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir.registers import ARGUMENTS
-from vectbin.passes.memory.run_time.arithmetic import keeping_flags
+from vectbin.passes.memory.flags import keeping_flags
 from vectbin.passes.memory.run_time.outer_frame import FrameUser
 
 
@@ -35,7 +35,7 @@ class Covered:
         """Their address at the site."""
         frame, key = self._frame.claim(), tuple(x.array or x.moment.operation.address for x in self._witnesses)
         is_new = (key, 0) not in frame.slots
-        offset = frame.zeroed_pair(key)
+        offset = frame.zeroed_slots(key, 2)
         for witness in self._witnesses if is_new else ():
             if array := witness.array:
                 count = None if array.count is None else ARGUMENTS[array.count]

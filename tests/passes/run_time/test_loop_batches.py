@@ -1,0 +1,153 @@
+"""A loop's stores to one array wait for one sweep.
+
+The driver maps memory, so its objects are swept with the lock, and a file's own arrays in restartable sequences.
+"""
+
+import pytest
+
+import vectbin
+from tests.passes.run_time.support import WIDE, calling, hardened
+from tests.support import build
+from tests.support.macros import break_macro
+from tests.support.objects import failures, remaining
+from tests.support.run import run_native
+from vectbin.results import assumptions
+
+_SOURCE = """
+#define EACH for (const uint8_t *end = keys + count; keys != end; keys++)
+#define SUM(t) ({ long sum = 0; for (unsigned i = 0; i < sizeof t / sizeof *t; i++) sum = 3 * sum + t[i]; sum; })
+APART long count(uint32_t *t, size_t n, const uint8_t *keys, size_t count) {
+    memset(t, 0xff, 4 * n);
+    EACH t[*keys % n] += *keys;
+    return 0;
+}
+APART long put(uint64_t *t, size_t n, const uint8_t *keys, size_t count) {
+    memset(t, 0, 8 * n);
+    EACH t[*keys % n] = (end - keys) * 0x100000001;
+    return 0;
+}
+APART long twice(uint32_t *t, size_t n, const uint8_t *keys, size_t count) {
+    memset(t, 0, 4 * n);
+    EACH t[*keys % n] = end - keys, t[(uint8_t)(*keys * 3) % n] = 77;
+    return 0;
+}
+APART long carry(const uint8_t *keys, size_t count) {
+    static uint64_t t[131];
+    memset(t, 0xfe, sizeof t);
+    EACH t[1 + *keys / 2] += 0x80000001L * *keys;
+    return SUM(t);
+}
+APART long clear(const uint8_t *keys, size_t count) {
+    static uint32_t t[259];
+    memset(t, 0xff, sizeof t);
+    EACH t[1 + *keys] &= ~(1u << (end - keys));
+    return SUM(t);
+}
+APART long local(const uint8_t *keys, size_t count) {
+    uint32_t t[256] = {0};
+    EACH t[*keys] ^= end - keys;
+    return SUM(t);
+}
+APART long paged(uint32_t *t, const uint8_t *keys, size_t count) { EACH t[*keys / 2] |= *keys; return 0; }
+APART long astray(uint32_t *t, size_t n, const uint8_t *keys, size_t count) {
+    memset(t, 0, 4 * n);
+    for (size_t i = 0; i < count; i++) t[((const uint32_t *)keys)[i]] = i;
+    return 0;
+}
+APART long publishes(uint32_t *t, size_t n, const uint8_t *keys, size_t count, volatile int *done) {
+    memset(t, 0, 4 * n);
+    EACH t[*keys % n]++, ++*done;
+    return 0;
+}
+APART long reads_back(uint32_t *t, size_t n, const uint8_t *keys, size_t count) {
+    memset(t, 0, 4 * n);
+    EACH t[*keys % n] = t[(uint8_t)~*keys % n] + 1;
+    return 0;
+}
+"""
+_SHAPES = "(void *)(a + 4 * (p >> 8 & 1)), 175 - p % 175"
+CASES = calling(
+    {
+        "count": f"{_SHAPES}, p >> 9 & 1 ? a + 4 : b, p % 19",  # the keys may be among the counts
+        "put": "(void *)a, 88 - p % 88, b, p % 11",
+        "twice": f"{_SHAPES}, b, p % 10",
+        "carry": "b, p % 11",
+        "clear": "b, p % 19",
+        "local": "b, p % 19",
+        "paged": "(void *)(a + 4 * (p % 48)), b, p % 10",
+    }
+)
+
+
+def _batched(report):
+    return {site.function for site in report.hardened if site.kind == "store" and "one sweep for" in site.method}
+
+
+@pytest.mark.parametrize(("build", "target"), [("gcc -O2 -fno-tree-vectorize", "avx2"), WIDE])
+def test_results_and_traces(build, target, comparer, run, tmp_path):
+    cases = CASES | calling(
+        {"publishes": f"{_SHAPES}, b, p % 3, (int *)(b + 60)", "reads_back": f"{_SHAPES}, b, p % 3"}
+    )
+    original, report = hardened(tmp_path, cases, _SOURCE, build, target)
+    assert remaining(report) == []
+    assert _batched(report) == CASES.keys()
+    late = {x.function for x in report.assumptions if x.rule == assumptions.LATE_STORES}
+    assert late == CASES.keys() - {"local"}
+    assert failures(comparer, original, cases, run=run) == []
+
+
+def test_a_store_past_the_array_is_made_at_once(comparer, tmp_path):
+    keys = "(uint8_t *)(uint32_t[]){s % 176, (s >> 8) % 176, (s >> 16) % 176}"
+    cases = calling({"astray": f"(void *)a, p % 177, {keys}, p % 4"})
+    original, report = hardened(tmp_path, cases, _SOURCE, "gcc -O2", "avx2")
+    assert _batched(report) == {"astray"}
+    assert all(" traces differ " in line for line in failures(comparer, original, cases))
+
+
+def test_no_batch_is_heeded(tmp_path):
+    _, report = hardened(tmp_path, {"put": CASES["put"]}, _SOURCE, "gcc -O2", "avx2", batch=False)
+    assert report.hardened and not _batched(report)
+
+
+def test_the_second_scan_trusts_no_swap_of_another_word(tmp_path, monkeypatch):
+    break_macro(monkeypatch, "    mov rax, qword ptr [\\old]\n", "    mov rax, qword ptr [\\old]\n    not rax\n")
+    with pytest.raises(vectbin.InternalError, match="secret branch"):
+        hardened(tmp_path, {"put": CASES["put"]}, _SOURCE, "gcc -O2", "avx2")
+
+
+_COUNTING = """void count(unsigned *t, const unsigned char *keys, int n) {
+    t[0]++, t[255]++;
+    __asm__ volatile("" ::: "memory");
+    for (int i = 0; i < n; i++) t[keys[i]]++;
+}"""
+_NEIGHBOURS = """#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/time.h>
+void count(unsigned *, const unsigned char *, int);
+static unsigned t[256];
+static volatile unsigned bumps, stop;
+static void bump(int unused) { __atomic_add_fetch(t + 1 + 2 * (bumps++ % 127), 1, 0); }
+static void *busy(void *unused) { while (!stop) bump(0); return unused; }
+int main(int threaded, char **unused) {
+    unsigned char keys[100];
+    unsigned rounds = 0, sums[2] = {0};
+    pthread_t thread;
+    for (int i = 0; i < 100; i++) keys[i] = 2 * i * i;
+    if (threaded > 1) pthread_create(&thread, 0, busy, 0);
+    else signal(SIGALRM, bump), setitimer(ITIMER_REAL, &(struct itimerval){{0, 50}, {0, 50}}, 0);
+    for (; rounds < 2000 || bumps < 1000; rounds++) count(t, keys, 100);
+    if (stop = 1, threaded > 1) pthread_join(thread, 0);
+    signal(SIGALRM, SIG_IGN);
+    for (int i = 0; i < 256; i++) sums[i % 2] += t[i];
+    printf("%d %d", sums[0] - 101 * rounds, sums[1] - rounds - bumps);
+}"""
+
+
+def test_a_handler_and_a_thread_lose_nothing(tmp_path):
+    library = build.shared_library(tmp_path / "in" / "libcount.so", _COUNTING)
+    report = vectbin.harden(library, tmp_path / library.name, secrets=["count:arg1[:]"], targets=["avx2"])
+    assert _batched(report) == {"count"}
+    program = build.program(tmp_path / "main", _NEIGHBOURS, flags=["-O1", "-pthread"], libraries=[library])
+    for arguments in ([], ["threaded"]):
+        assert run_native([program, *arguments], env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout == "0 0"
