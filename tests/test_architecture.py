@@ -13,6 +13,7 @@ LAYERS = """
     options
     results
     elf
+    packages
     ir
     cfg
     policy

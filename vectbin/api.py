@@ -44,7 +44,7 @@ def scan(
 ) -> Report:
     """Find the secret-dependent sites of an ELF file, and change nothing. On an output, repeat its second scan.
 
-    `file` may be a list, and calls between the files are then followed. Each keyword is the command line's option
+    `file` may be a list, a wheel or a jar; calls between files are followed. Each keyword is the command line's option
     of that name, and `batch=False` is `--no-batch`. `progress` is called with a stage's name, the work done and its
     total. Raises InputError or InternalError, and then writes nothing.
     """
@@ -55,12 +55,13 @@ def scan(
     delivery = Delivery(files, {"policy": policy, "debug file": debug_file})
     delivery.claim_reports(report)
 
+    from vectbin.driver.outputs import with_packages
     from vectbin.driver.several import merged
     from vectbin.report.listings import Listings
 
     are_outputs = any(job.image.hardened for job in jobs)
     reports = [_scanned(job, are_outputs, _labelled(progress, job)) for job in jobs]
-    result = merged(reports, [job.image for job in jobs])
+    result = with_packages(merged(reports, [job.image for job in jobs]), [job.source for job in jobs], {})
     write_all(delivery.reports(result, Listings.joined({job.image.label: Listings(job.image.data) for job in jobs})))
     return result
 
@@ -110,12 +111,16 @@ def harden(
     options = Options(strategy, batch, ordered_targets(targets), channels)
     files = paths("input", file)
     jobs = Invocation.load(files, functions, secrets, owned, policy, options, debug_file)
-    for job in jobs:
-        if job.image.hardened:
-            raise InputError(f"{job.file} is already hardened; run harden on the original file")
-    with output_files.destinations(files, output) as names:
+    inputs = [job.source for job in jobs]
+    for one in inputs:
+        if one.image.hardened:
+            raise InputError(f"{one.name} is already hardened; run harden on the original file")
+
+    from vectbin.driver import outputs
+
+    with outputs.destinations(inputs, output) as names:
         delivery = Delivery(files, {"policy": policy, "debug file": debug_file})
-        places = [delivery.claim("output", name) for name in names]
+        places = [delivery.claim("output", names[name]) for name in files]
         delivery.claim_reports(report)
         assembly_path = None if emit_asm is None else delivery.claim("assembly file", emit_asm)
         modes = [output_files.output_mode(Path(name)) for name in files]
@@ -124,14 +129,16 @@ def harden(
         from vectbin.report.assembly import joined_assembly, to_assembly
         from vectbin.report.listings import Listings
 
-        pairs = [(job.image, _hardened(job, name, progress)) for job, name in zip(jobs, names, strict=True)]
+        pairs = [(job.image, _hardened(job, names[job.source.name], progress)) for job in jobs]
+        written = outputs.contents(inputs, [done.data for _, done in pairs])
         result = merged([done.report for _, done in pairs], [job.image for job in jobs])
+        result = outputs.with_packages(result, inputs, written)
         listings = {x.label: Listings(x.data, y.data, y.record.variants if y.record else ()) for x, y in pairs}
         parcels = list(delivery.reports(result, Listings.joined(listings)))
         if assembly_path:
             text = joined_assembly([to_assembly(image.own, done.report, done.outputs) for image, done in pairs])
             parcels.append(Parcel(assembly_path, text.encode(), output_files.report_mode()))
-        write_all([*parcels, *map(Parcel, places, (done.data for _, done in pairs), modes)])
+        write_all([*parcels, *map(Parcel, places, written.values(), modes)])
     return result
 
 

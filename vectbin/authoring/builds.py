@@ -9,24 +9,24 @@ from vectbin.analysis.taint.entry_points import check_named, entry_points
 from vectbin.analysis.taint.findings import Analysis, analyse
 from vectbin.cfg.recover import Program
 from vectbin.driver import views
+from vectbin.driver.inputs import load_inputs
 from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.match.fingerprints import Fingerprints
-from vectbin.policy.grammar import parse_function
 from vectbin.policy.model import Policy
 from vectbin.policy.names import Names
-from vectbin.policy.request import ParsedPolicy, parse_entry
+from vectbin.policy.request import naming
 from vectbin.policy.resolve import resolve
 from vectbin.support.arguments import Progress
 
 
 def load_originals(files: Sequence[str]) -> list[Image]:
-    members = views.load_files(files)
-    for _, image in members:
-        if image.hardened:
-            raise InputError(f"{image.path} is already hardened; a policy is for the original file")
-    return views.linked(members)
+    inputs = load_inputs(files)
+    for one in inputs:
+        if one.image.hardened:
+            raise InputError(f"{one.name} is already hardened; a policy is for the original file")
+    return views.linked(inputs)
 
 
 class Build:
@@ -51,8 +51,7 @@ class Build:
 
     def find(self, function: str) -> int | None:
         with suppress(InputError):
-            entry = parse_entry(parse_function, function, function)
-            return resolve(ParsedPolicy(functions=(entry,)), self.image).inferred[0]
+            return resolve(naming(function, function), self.image).inferred[0]
         return None
 
     def name(self, function: int) -> str:

@@ -63,9 +63,10 @@ def describe(images: Sequence[Image], request: ParsedPolicy, progress: Progress)
         settings |= dict.fromkeys(write.settings(replace(policy, everything=False), name).splitlines(keepends=True))
         policies.append(policy)
         entries += len(analysis.entries)
+    subject = images[0].path.name if len(images) == 1 else count(len(images), "file")
     pinned = [quoted(f"{image.label}!" * bool(image.label) + pins.pin_of(image)) for image in images]
     parts = [
-        f"# The policy of {printable(', '.join(x.path.name for x in images))}: {count(entries, 'entry point')}.\n",
+        f"# The policy of {printable(subject)}: {count(entries, 'entry point')}.\n",
         f"version = {VERSION}\n",
         f"build_id = {_listed(pinned) if images[1:] else pinned[0]}  # remove to accept any build\n",
         "whole_file = true  # infer at every entry point, even once secrets are named\n" * policies[0].infers_all,

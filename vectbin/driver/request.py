@@ -15,6 +15,7 @@ from vectbin.support.arguments import StrPath, path_of, strings
 from vectbin.support.version import tool_version
 
 if TYPE_CHECKING:
+    from vectbin.driver.inputs import Input
     from vectbin.elf.image import Image
     from vectbin.policy.model import Policy
     from vectbin.record.model import Record
@@ -24,9 +25,9 @@ if TYPE_CHECKING:
 class Invocation:
     """The part of a run that is about one file."""
 
-    file: str
-    """As it was given."""
+    source: Input
     image: Image
+    """With the files that it is linked with."""
     request: Request
     policy: Policy | None
     """None if no entry point can lead into the file."""
@@ -53,15 +54,15 @@ class Invocation:
             given = replace(given, file=os.fspath(policy), sha256=request.sha256)
 
         from vectbin.driver import views
+        from vectbin.driver.inputs import load_inputs
         from vectbin.report.source_lines import read_debug_file
 
-        members = views.load_files(files)
-        members = views.as_recorded(members) if takes_outputs else members
-        originals = [member.image for member in members]
+        inputs = views.as_recorded(load_inputs(files)) if takes_outputs else load_inputs(files)
+        originals = [one.image for one in inputs]
         debug = {} if debug_file is None else read_debug_file(originals, path_of("debug file", debug_file))
         return [
-            cls(name, image, given, resolved, options, debug.get(image.own))
-            for name, (image, resolved) in zip(files, views.views(views.linked(members), request), strict=True)
+            cls(one, image, given, resolved, options, debug.get(image.own))
+            for one, (image, resolved) in zip(inputs, views.views(views.linked(inputs), request), strict=True)
         ]
 
     @property
@@ -82,7 +83,7 @@ class Invocation:
         own, spelled = self.image.own, self.image.spelled
         signed = replace(
             report,
-            input=self.file,
+            input=self.source.name,
             input_file=provenance.describe(own.data),
             tool_version=tool_version(),
             options=self.options,

@@ -1,18 +1,17 @@
-"""Load the files of a run, and give each its view: the files that it calls or is called by, and the policy for those.
+"""Give each file of a run its view: the files that it calls or is called by, and the policy for those.
 
 Each view is analysed by itself, so that the file which is rewritten always has its own addresses.
 """
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from vectbin.analysis.models.imports import MODELS
 from vectbin.cfg.recover import never_returns
+from vectbin.driver.inputs import Input
 from vectbin.elf.image import Image
 from vectbin.elf.linked import Member, groups, spelled_in
-from vectbin.elf.read import load
 from vectbin.errors import InputError
 from vectbin.policy import homes
 from vectbin.policy.file import parse_policy
@@ -21,7 +20,6 @@ from vectbin.policy.request import ParsedPolicy
 from vectbin.policy.resolve import resolve
 from vectbin.policy.write import to_toml
 from vectbin.record.read import read_record
-from vectbin.support.text import printable
 
 
 class View(NamedTuple):
@@ -30,23 +28,11 @@ class View(NamedTuple):
     """None if the policy names entry points, and none of them is in a file that this one is linked with."""
 
 
-def load_files(names: Sequence[str]) -> list[Member]:
-    """Labelled with their names, without the folders."""
-    members: dict[str, Member] = {}
-    for name in names:
-        label = Path(name).name
-        if label in members:
-            raise InputError(f"{members[label].image.path} and {name} have the same name, which outputs would share")
-        if len(names) > 1 and (label != printable(label) or any(mark in label for mark in '!:"\\')):
-            raise InputError(f"{name}: a policy could not name this file among others; link it to a plainer name")
-        members[label] = Member(label, load(name))
-    return list(members.values())
-
-
-def linked(members: Sequence[Member], as_one: bool = False) -> list[Image]:
+def linked(inputs: Sequence[Input], as_one: bool = False) -> list[Image]:
     """An image for each, in the same order. With `as_one` it holds all the others, related or not."""
-    if len(members) == 1:
-        return [members[0].image]
+    if len(inputs) == 1 and not inputs[0].package:
+        return [inputs[0].image]
+    members = [Member(one.label, one.image) for one in inputs]
     found = groups(members, lambda name: name in MODELS or never_returns(name), as_one)
     by_label = {member.label: group for group in found for member in group.members}
     return [by_label[member.label].linked(member.label) for member in members]
@@ -59,17 +45,20 @@ def views(images: Sequence[Image], request: ParsedPolicy) -> list[View]:
     return [View(image, resolve(part, image) if part else None) for image, part in zip(images, parts, strict=True)]
 
 
-def as_recorded(members: Sequence[Member]) -> list[Member]:
+def as_recorded(inputs: Sequence[Input]) -> list[Input]:
     """Outputs get the labels that their originals had. Raises InputError if one of those is missing."""
-    records = [read_record(member.image) for member in members]
-    digests = [x.input_sha256 if x else member.image.sha256 for member, x in zip(members, records, strict=True)]
-    labels: dict[str, str] = {}
-    for member, record in zip(members, records, strict=True):
+    records = [read_record(one.image) for one in inputs]
+    digests = [record.input_sha256 if record else one.image.sha256 for one, record in zip(inputs, records, strict=True)]
+    recorded: dict[str, str] = {}
+    for one, record in zip(inputs, records, strict=True):
         together: Mapping[str, str] = record.together if record else {}
         if missing := [label for label, digest in together.items() if digest not in digests]:
-            raise InputError(f"{member.image.path} was hardened together with {', '.join(missing)}; name them all")
-        labels |= {digest: label for label, digest in together.items()}
-    return [x._replace(label=labels.get(digest, x.label)) for x, digest in zip(members, digests, strict=True)]
+            raise InputError(f"{one.image.path} was hardened together with {', '.join(missing)}; name them all")
+        recorded |= together
+    taken = {one.label for one in inputs}
+    renamed = {digest: label for label, digest in recorded.items() if label not in taken}
+    pairs = zip(inputs, digests, strict=True)
+    return [x if x.label in recorded else x._replace(label=renamed.get(digest, x.label)) for x, digest in pairs]
 
 
 def recorded_policy(image: Image) -> Policy | None:

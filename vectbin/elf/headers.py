@@ -23,7 +23,13 @@ DT_NEEDED, DT_STRSZ, DT_RPATH, DT_RUNPATH, DT_FLAGS, DT_RELRSZ, DT_RELR = 1, 10,
 DT_GNU_HASH, DT_RELACOUNT, DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF9, 0x6FFFFFFB
 DT_VERSYM, DT_VERDEF, DT_VERNEED = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 DF_TEXTREL, DF_1_PIE = 4, 0x8000000
+MAGIC = b"\x7fELF"
 _LONGEST_PATH = 4096
+_PACKAGES = {
+    b"!<arch>\ndebian-binary": "a deb package",
+    b"\xed\xab\xee\xdb": "an rpm package",
+    b"\x1f\x8b": "a gzip archive, such as an npm tarball",
+}
 SPARE_TAGS = (DT_RELACOUNT, DT_SYMENT)
 """What a full dynamic table can give up: a hint, or else a size that is always 24."""
 
@@ -247,8 +253,15 @@ class Headers:
         return sections
 
 
+def is_native(start: bytes) -> bool:
+    """Whether these are the first bytes of an x86-64 library or program for Linux."""
+    kind, machine = (int.from_bytes(start[at : at + 2], "little") for at in (16, 18))
+    is_for_linux = start.startswith(MAGIC + b"\2\1") and start[7:8] in (b"\0", b"\3")
+    return is_for_linux and machine == _X86_64 and kind in (ET_EXEC, ET_DYN)
+
+
 def _file_header(data: bytes) -> FileHeader:
-    if not data.startswith(b"\x7fELF"):
+    if not data.startswith(MAGIC):
         raise InputError(_describe_other_format(data))
     if len(data) < FileHeader.FORMAT.size:
         raise InputError(f"truncated: the file has {len(data)} bytes, less than an ELF header")
@@ -274,6 +287,9 @@ def _file_header(data: bytes) -> FileHeader:
 def _describe_other_format(data: bytes) -> str:
     if not data:
         return "the file is empty"
+    for start, kind in _PACKAGES.items():
+        if data.startswith(start):
+            return f"not an ELF file but {kind}; unpack it first, as docs/guide/packages.md shows"
     if data.startswith((b"!<arch>\n", b"!<thin>\n")):
         return "not an ELF file but an archive; link it first, then give the program or shared library"
     if data.startswith(b"#!"):

@@ -23,12 +23,12 @@ _ARRAYS = ((16, 32, 33), (14, 25, 27), (15, 26, 28))
 def load(path: Path | str) -> Image:
     path = Path(path)
     try:
-        return parse(path, _contents(path))
+        return parse(path, contents(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _contents(path: Path) -> bytes:
+def contents(path: Path) -> bytes:
     try:
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):

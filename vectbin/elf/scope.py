@@ -77,6 +77,7 @@ def bindings(images: Sequence[Image], is_known: Callable[[str], bool]) -> list[d
     for number, image in enumerate(images):
         for name in needed(image):
             fitting = [other for other, library in enumerate(images) if _last(name) in names_of(library)]
+            fitting.sort(key=lambda other: _distance(image, images[other], _last(name)))
             graph.add_edges_from((number, other) for other in fitting[:1] if other != number)
     orders = [[number, *(other for _, other in networkx.bfs_edges(graph, number))] for number in graph]
     return [_Scope(images, orders, number).bindings(is_known) for number in graph]
@@ -118,6 +119,11 @@ class _Scope:
         image, address = self._images[file], definition.address
         slot = image.relocations.get(address)
         return slot is not None and slot.kind == "other" and image.is_read_only(address, address + 1)
+
+
+def _distance(user: Image, library: Image, name: str) -> tuple[bool, bool]:
+    """Among the builds of one library in a package, the loader is likely to find the one beside its user."""
+    return library.path.parent != user.path.parent, library.path.name != name
 
 
 def _last(name: str) -> str:

@@ -87,6 +87,11 @@ def parse_entry(parse: Callable[[str], T], text: str, origin: str) -> Entry[T]:
         return Entry(parse(match["kind"] + match["rest"]), origin, match["file"], whole)
 
 
+def naming(function: str, origin: str) -> ParsedPolicy:
+    """One that only names a function, to look that up."""
+    return ParsedPolicy(functions=(parse_entry(parse_function, function, origin),))
+
+
 def from_options(functions: Iterable[str], secrets: Iterable[str], owned: Iterable[str] = ()) -> ParsedPolicy:
     return ParsedPolicy(
         functions=tuple(parse_entry(parse_function, x, f"--function '{x}'") for x in strings("functions", functions)),

@@ -109,7 +109,7 @@ class Checker:
             watching = {} if is_named else {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": f"{logs}/loader"}
             environment = stage.environment | watching
             ended = run_command(words, entry.folder, entry.timeout, environment, check.stdin, check.status)
-            loaded = b"calling init: " + os.fsencode(stage.file.parent) + b"/"
+            loaded = b"calling init: " + os.fsencode(stage.libraries) + b"/"
             if ended.problem or is_named or any(loaded in log.read_bytes() for log in Path(logs).iterdir()):
                 return ended
         return Ended(b"", "did not load the library, by LD_LIBRARY_PATH or as {file}")

@@ -11,9 +11,7 @@ from statistics import geometric_mean
 
 from vectbin.api import harden
 from vectbin.cfg.recover import Program
-from vectbin.driver import views
 from vectbin.elf.image import Image
-from vectbin.elf.read import load
 from vectbin.errors import VectbinError
 from vectbin.match.fingerprints import Fingerprints
 from vectbin.record.joined import joined_record
@@ -27,6 +25,7 @@ from vectbin.support import cpu
 from vectbin.support.text import count
 from vectbin.verification.api import verify
 from vectbin.verification.model import Check, SeenLeak, VerifyReport
+from vectbin.verification.sides import Sides
 from vectbin.verification.summary import where
 from vectbin.verification.tracer.staging import Stage, fill, runnable_variants, targets_in
 
@@ -70,9 +69,8 @@ class _Trial:
         self.report = report = harden(files, output, policy=policy, **entry.shared, **entry.harden)
         yield self._hardened(report)
 
-        images = views.linked(views.load_files(list(map(str, files))), as_one=True)
-        original = max(images, key=lambda image: image.is_program)  # which `{file}` stands for
-        hardened = original.with_members([load(folder / label) for label in original.members])
+        sides = Sides.load(list(map(str, files)), [str(folder / file.name) for file in files], self._scratch)
+        original, hardened = sides.together()
         variants = runnable_variants(hardened, self._scratch)
         self.unrun = not variants
         for target in (target for target in targets_in(hardened) if target not in variants):
@@ -84,7 +82,7 @@ class _Trial:
                 self.verification = verify(files, output, policy=policy, command=command, **keywords)
             yield from _verified(self.verification, report)
         self.stage = "check"
-        checker = Checker(entry, original, Stage(original, self._scratch), values)
+        checker = Checker(entry, original, Stage(original, self._scratch, sides.originals), values)
         for check in entry.checks:
             for key, image in variants.items():
                 yield checker.compare(_on(f"check {check.name}", key), check, image)

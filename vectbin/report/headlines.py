@@ -24,7 +24,8 @@ def is_forecast(report: Report) -> bool:
 
 
 def subject(report: Report) -> str:
-    return count(len(report.files), "file") if report.files else report.input
+    given = {part.input for part in report.parts}
+    return count(len(given), "file") if len(given) > 1 else report.input
 
 
 def written(report: Report) -> str:

@@ -116,7 +116,10 @@ def _provenance(report: Report) -> Iterator[str]:
     rows = [("vectbin", report.tool_version), ("Options", " ".join(flags))]
     rows += [("--function", function) for function in policy.functions]
     rows += [("--secret", secret) for secret in policy.secrets]
+    if report.files and report.input_file != report.files[0].input_file:  # a package
+        rows += [*_file("Input", report.input, report.input_file), *_file("Output", report.output, report.output_file)]
     for part in report.parts:
+        rows += [("File", part.name)] * bool(part.name)
         rows += [*_file("Input", part.input, part.input_file), *_file("Output", part.output, part.output_file)]
     rows += [("Original's SHA-256", report.rescan.original_sha256)] if report.rescan else []
     rows += [("Policy file", policy.file), ("Policy file's SHA-256", policy.sha256 or "")] if policy.file else []

@@ -7,6 +7,10 @@ from vectbin.elf.notes import read_build_id
 from vectbin.results.model import File
 
 
+def describe_package(data: bytes) -> File:
+    return File(hashlib.sha256(data).hexdigest(), None, len(data), 0)
+
+
 def describe(data: bytes) -> File:
     headers = Headers(data)
     build_id = read_build_id(headers)

@@ -58,27 +58,15 @@ def claim(role: str, name: StrPath, taken: Mapping[str, Path | None]) -> Path:
 
 
 @contextlib.contextmanager
-def destinations(files: Sequence[str], output: StrPath | None) -> Iterator[list[str]]:
-    """The name of each file's output. That of several is a folder."""
-    if output is None:
-        yield [str(default_output(Path(file))) for file in files]
-    elif len(files) == 1:
-        yield [os.fspath(output)]
-    else:
-        with _folder(output):
-            yield [str(Path(output, Path(file).name)) for file in files]
-
-
-@contextlib.contextmanager
-def _folder(name: StrPath) -> Iterator[None]:
-    """Make it, and take it away again if the run fails."""
+def folder(name: StrPath) -> Iterator[None]:
+    """Make one for outputs, and take it away again if the run fails."""
     path = path_of("output", name)
     missing = [part for part in (path, *path.parents) if not os.path.lexists(part)]
     try:
         try:
             path.mkdir(parents=True, exist_ok=True)
         except FileExistsError:
-            raise InputError(f"with several files the output is a folder, and {os.fspath(name)} is none") from None
+            raise InputError(f"here the output is a folder, and {os.fspath(name)} is none") from None
         except OSError as error:
             raise InputError(f"cannot make the folder {os.fspath(name)}: {error.strerror}") from None
         yield

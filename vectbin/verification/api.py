@@ -2,8 +2,9 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from vectbin.policy.file import read_policy
 from vectbin.policy.request import from_options
 from vectbin.support import output_files
 from vectbin.support.arguments import Progress, StrPath, paths, quiet
-from vectbin.verification.model import Compared, VerifyReport
+from vectbin.verification.model import VerifyReport
 
 TIMEOUT = 60.0
 _JSON_VERSION = 1
@@ -65,21 +66,21 @@ def verify(
     from vectbin.verification.pair import FilePair
     from vectbin.verification.session import Session
     from vectbin.verification.several import merged
+    from vectbin.verification.sides import Sides
 
-    pairs = FilePair.load(originals, outputs, request, channels, command, secret_bytes)
-    files = tuple(Compared(*pair.names, pair.original.sha256, pair.hardened.sha256) for pair in pairs if pairs[1:])
-    # One run of a command meets all the files, and a program among them is that command.
-    pairs = sorted(pairs, key=lambda pair: not pair.original.is_program)
-    pairs = pairs[:1] if pairs[0].settings.command else pairs
-    reports = [Session(pair, timing, timeout, progress or quiet).run() for pair in pairs]
-    result = replace(merged(reports, [pair.original for pair in pairs]), files=files)
+    with tempfile.TemporaryDirectory(prefix="vectbin-") as scratch:
+        sides = Sides.load(originals, outputs, Path(scratch))
+        pairs = FilePair.load(sides, request, channels, command, secret_bytes)
+        reports = [Session(pair, timing, timeout, progress or quiet).run() for pair in pairs]
+        result = merged(reports, [pair.original for pair in pairs], sides)
     if destination:
         output_files.write_atomically(destination, to_json(result).encode(), output_files.report_mode())
     return result
 
 
 def _outputs(originals: Sequence[str], hardened: Sequence[str]) -> list[str]:
-    if len(originals) == len(hardened):
+    is_package = originals[0].lower().endswith((".whl", ".jar"))
+    if len(originals) == len(hardened) and not (is_package and Path(hardened[0]).is_dir()):
         return list(hardened)
     folder = Path(hardened[0])
     if hardened[1:] or not folder.is_dir():

@@ -87,8 +87,9 @@ class Unreached:
 
 @dataclass(frozen=True)
 class Compared:
-    """One of several files."""
+    """One of several ELF files. The paths are those that were given, and so may be a package's."""
 
+    name: str
     original: str
     hardened: str
     original_sha256: str
@@ -112,7 +113,7 @@ class VerifyReport:
     expects_leak: bool = False
     """Whether the analysis or the file's record knows of a site at which the original should be seen to leak."""
     files: tuple[Compared, ...] = ()
-    """Empty unless there are several. The names and digests above are then the first one's."""
+    """Empty unless there are several. The names and digests above are then those of one of them."""
 
     @property
     def untested(self) -> str | None:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vectbin.driver import views
+from vectbin.driver.inputs import Input
 from vectbin.elf.image import Image
-from vectbin.elf.read import load
 from vectbin.errors import InputError
 from vectbin.options import Channels
+from vectbin.policy import homes
 from vectbin.policy.model import Policy
 from vectbin.policy.request import ParsedPolicy
 from vectbin.policy.resolve import resolve
@@ -15,6 +16,7 @@ from vectbin.record.joined import joined_record
 from vectbin.record.model import Record
 from vectbin.record.read import read_record
 from vectbin.verification.inputs.settings import Settings, checked_size, read_settings, split_command
+from vectbin.verification.sides import Sides
 
 
 @dataclass(frozen=True)
@@ -28,42 +30,46 @@ class FilePair:
     settings: Settings
     channels: Channels
     notes: tuple[str, ...]
+    inputs: Sequence[Input]
+    """All the originals of the run."""
 
     @classmethod
     def load(
         cls,
-        originals: Sequence[str],
-        outputs: Sequence[str],
+        sides: Sides,
         request: ParsedPolicy,
         channels: Channels,
         command: str | Sequence[str] | None,
         secret_bytes: int | None,
     ) -> list["FilePair"]:
-        """One for each file, with all the others beside it."""
-        members = views.load_files(originals)
-        hardened = {member.label: load(name) for member, name in zip(members, outputs, strict=True)}
-        for (label, old), *names in zip(members, originals, outputs, strict=True):
-            _check_order(old, hardened[label], *names)
-        olds = views.linked(members, as_one=True)
-        news = [old.with_members([hardened[label] for label in old.members]) for old in olds]
+        """One for all the files if a command runs them. Otherwise one for each, with those that it is linked with."""
+        is_run = command is not None or (request.verify and "command" in request.verify.value)
+        is_run = is_run or any(one.image.is_program for one in sides.originals)
+        images = [sides.together()[0]] if is_run else views.linked(sides.originals)
+        found = [(view, sides.hardened(view.image)) for view in views.views(images, request)]
+        if not homes.entries(request):  # then only the records say what was asked for
+            found = [(view, new) for view, new in found if joined_record(new)] or found
         return [
-            cls._of((original, output), old, new, request, channels, command, secret_bytes)
-            for original, output, old, new in zip(originals, outputs, olds, news, strict=True)
+            cls._of(sides, old, new, policy, request, channels, command, secret_bytes)
+            for (old, policy), new in found
+            if policy
         ]
 
     @classmethod
     def _of(
         cls,
-        names: tuple[str, str],
+        sides: Sides,
         old: Image,
         new: Image,
+        policy: Policy,
         request: ParsedPolicy,
         channels: Channels,
         command: str | Sequence[str] | None,
         secret_bytes: int | None,
     ) -> "FilePair":
-        record, policy, notes = joined_record(new), resolve(request, old), []
-        if record and record.together and len(old.files) == 1:
+        given, output = next(pair for pair in zip(*sides, strict=True) if pair[0].image is old.own)
+        record, names, notes = joined_record(new), (given.name, output.name), []
+        if record and record.together and len(sides.originals) == 1:
             others = ", ".join(label for label, digest in record.together.items() if digest != record.input_sha256)
             raise InputError(f"{names[1]} was hardened together with {others}; name each original, and then the folder")
         records = zip(old.members.values(), map(read_record, new.members.values()), strict=True)
@@ -80,28 +86,19 @@ class FilePair:
         if record and (unclosed := _missing_flags(channels, record.options.channels)):
             notes.append(f"The file was hardened without {unclosed}, so it may leak there on other inputs.")
 
-        settings = read_settings(request.verify, old)
+        settings = read_settings(request.verify, old, {one.label: one.image for one in sides.originals})
         if command is not None:
             settings.command = split_command(command)
         if secret_bytes is not None:
             settings.secret_bytes = checked_size(secret_bytes)
-        if settings.command is None and any(file.is_program for file in old.files):
-            settings.command = ["{file}"]
+        if old.is_program and settings.command is None:
+            settings.command = ["{file}" + f"/{given.entry}" * bool(given.entry)]
         if settings.command is None and settings.secret_bytes:
             raise InputError("the secret's size has no effect without a command")
         if settings.command and settings.calls:
             origin = settings.origins[next(iter(settings.calls))]
             raise InputError(f"{origin}: generated calls have no effect on a program, or together with a command")
-        return cls(names, old, new, record, policy, settings, channels, tuple(notes))
-
-
-def _check_order(old: Image, new: Image, original: str, hardened: str) -> None:
-    if old.hardened and not new.hardened:
-        raise InputError(f"{original} is hardened and {hardened} is not; give the original first")
-    if old.hardened and old.data == new.data:
-        raise InputError(f"{original} and {hardened} are the same hardened file; give the original first")
-    if old.is_program != new.is_program:
-        raise InputError(f"one of {original} and {hardened} is a program and the other a library")
+        return cls(names, old, new, record, policy, settings, channels, tuple(notes), sides.originals)
 
 
 def _missing_flags(wanted: Channels, present: Channels) -> str:

@@ -41,9 +41,12 @@ _OBSERVED = ("load", "store", "branch", "division")
 class Session:
     def __init__(self, pair: FilePair, timed: bool, seconds: float, progress: Progress) -> None:
         self._pair, self._timed, self._seconds, self._progress = pair, timed, seconds, progress
-        self._program = Program(pair.original)
         self._notes = list(pair.notes)
         self._expects_leak = any(site.kind in _OBSERVED for site in (pair.record.sites if pair.record else ()))
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self._pair.original)
 
     def run(self) -> VerifyReport:
         pair = self._pair
@@ -93,7 +96,7 @@ class Session:
             # All else in a program runs within main, or in what main starts.
             entries = [pair.policy.main] if pair.policy.main else entries or [pair.original.entry]
         size = pair.settings.secret_bytes or SECRET_BYTES
-        command = Command(pair.settings.command, Stage(pair.original, folder), size, self._seconds)
+        command = Command(pair.settings.command, Stage(pair.original, folder, pair.inputs), size, self._seconds)
         old, moved = Side(pair.original, False, entries, pair.channels), moved_functions(pair.original, pair.hardened)
         for done, (target, image) in enumerate(variants.items()):
             self._progress("running the command", done, len(variants))

@@ -13,8 +13,8 @@ _ORDER = ("differs", "leaks", "inconclusive", "holds")
 
 
 def summarize(report: VerifyReport) -> str:
-    pairs = [f"{pair.hardened} against {pair.original}" for pair in report.files[:_MOST_LINES] or [report]]
-    pairs += [f"and {count(len(report.files) - _MOST_LINES, 'more file')}"] * bool(report.files[_MOST_LINES:])
+    given = list(dict.fromkeys(f"{pair.hardened} against {pair.original}" for pair in report.files or [report]))
+    pairs = given[:_MOST_LINES] + [f"and {count(len(given) - _MOST_LINES, 'more file')}"] * bool(given[_MOST_LINES:])
     lines = [clip(line, COLUMNS) for line in (*pairs, f"on {report.cpu}")]
     checks = sorted(report.checks, key=lambda check: _ORDER.index(check.verdict))
     for check in checks[:_MOST_CHECKS]:

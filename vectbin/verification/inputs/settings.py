@@ -2,13 +2,15 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
+from vectbin.policy import homes
 from vectbin.policy.grammar import parse_function
-from vectbin.policy.request import ParsedPolicy, blame, parse_entry
+from vectbin.policy.request import blame, naming
 from vectbin.policy.resolve import resolve
 from vectbin.policy.source import TomlTable
 from vectbin.verification.inputs.buffers import (
@@ -40,8 +42,13 @@ class Settings:
     """Where each function is first named."""
 
 
-def read_settings(table: TomlTable | None, image: Image) -> Settings:
-    """`read_policy` has checked the keys."""
+def read_settings(table: TomlTable | None, image: Image, files: Mapping[str, Image] | None = None) -> Settings:
+    """`read_policy` has checked the keys. What is about other `files` of the run than the image's is passed over."""
+
+    def is_elsewhere(text: str, origin: str) -> bool:
+        found = homes.placed(naming(text, origin), files).functions if files else ()
+        return bool(found) and all(entry.file not in image.members for entry in found)
+
     settings = Settings()
     if table is None:
         return settings
@@ -52,6 +59,8 @@ def read_settings(table: TomlTable | None, image: Image) -> Settings:
         with blame(table.where("secret_bytes")):
             settings.secret_bytes = checked_size(table.value["secret_bytes"])
     for position, text in enumerate(_list(table, "skip", str, "functions")):
+        if is_elsewhere(text, table.where("skip", position)):
+            continue
         function = _function(text, table.where("skip", position), image)
         settings.skip.add(function)
         settings.origins.setdefault(function, table.where("skip", position))
@@ -59,6 +68,8 @@ def read_settings(table: TomlTable | None, image: Image) -> Settings:
         call = table.table("calls", position)
         if not isinstance(call.value.get("function"), str):
             raise call.error('name the entry point, as in function = "foo_encrypt"', "function")
+        if is_elsewhere(call.value["function"], call.where("function")):
+            continue
         function = _function(call.value["function"], call.where("function"), image)
         settings.calls.setdefault(function, []).append(_call(call, image))
         settings.origins.setdefault(function, call.where("function"))
@@ -89,7 +100,7 @@ def _list(table: TomlTable, key: str, kind: type, noun: str) -> list[Any]:
 
 
 def _function(text: str, origin: str, image: Image) -> int:
-    return resolve(ParsedPolicy(functions=(parse_entry(parse_function, text, origin),)), image).inferred[0]
+    return resolve(naming(text, origin), image).inferred[0]
 
 
 def _call(table: TomlTable, image: Image) -> Inputs:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from vectbin.driver.inputs import Input
 from vectbin.elf.image import Image
 from vectbin.elf.scope import names_of
 from vectbin.emit import descriptor
@@ -23,15 +24,21 @@ _LONGEST_NAME = 255
 class Stage:
     """Each file gets the same path in turn, so that nothing else tells two runs apart."""
 
-    def __init__(self, original: Image, parent: Path) -> None:
+    def __init__(self, original: Image, parent: Path, inputs: Sequence[Input] = ()) -> None:
+        """A package among the `inputs` is put there as the folder that it unpacks to."""
         self.folder = Path(tempfile.mkdtemp(dir=parent))
-        self._links = {
-            self.folder / "file" / name: file.label for file in original.files[::-1] for name in _names(file)
-        }
-        self.file = self.folder / "file" / original.path.name
-        self.file.parent.mkdir()
+        self.libraries = self.folder / "file"
+        self.libraries.mkdir()
+        self._links = {self.libraries / name: file.label for file in original.files[::-1] for name in _names(file)}
+        self.file = self.libraries / original.path.name
+        for name, package in {one.name: one.package for one in inputs if one.package}.items():
+            package.unpack(self.folder / "packages" / Path(name).stem)
+        for one in (one for one in inputs if one.package):
+            tree = self.folder / "packages" / Path(one.name).stem
+            self._links[tree / one.entry] = one.label
+            self.file = tree if one.label == original.label else self.file
         has_library = not all(file.is_program for file in original.files)
-        self.environment = environment_for(original, self.file.parent if has_library else None)
+        self.environment = environment_for(original, self.libraries if has_library else None)
 
     def put(self, image: Image) -> None:
         paths = {file.label: os.path.realpath(file.path) for file in image.files}
@@ -64,8 +71,8 @@ def targets_in(hardened: Image) -> tuple[TargetName, ...]:
 def runnable_variants(hardened: Image, parent: Path) -> Variants:
     """A file for each way in which this CPU can run it. The first is the file itself, which would choose that one."""
 
-    def limited(file: Image, target: TargetName, aes: bool, folder: str) -> Image:
-        path, has_choice = Path(folder, file.path.name), descriptor.targets_of(file.data)
+    def limited(file: Image, target: TargetName, aes: bool) -> Image:
+        path, has_choice = Path(tempfile.mkdtemp(dir=parent), file.path.name), descriptor.targets_of(file.data)
         path.write_bytes(descriptor.limited(file.data, target, aes) if has_choice else file.data)
         path.chmod(0o700)
         return replace(file, path=path)
@@ -73,8 +80,7 @@ def runnable_variants(hardened: Image, parent: Path) -> Variants:
     targets, variants = targets_in(hardened), Variants()
     for target in (target for target in targets if target in descriptor.supported()):
         for aes in (True, False) if any(descriptor.uses_aes(x.data, target) for x in hardened.files) else (True,):
-            folder, members = tempfile.mkdtemp(dir=parent), hardened.members.values()
             variants[target if aes else f"{target} without AES-NI"] = hardened.with_members(
-                [limited(x, target, aes, folder) if variants else replace(x) for x in members]
+                [limited(x, target, aes) if variants else replace(x) for x in hardened.members.values()]
             )
     return variants if targets else {None: hardened}
