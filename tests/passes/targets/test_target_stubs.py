@@ -75,7 +75,7 @@ def test_only_unproven_tables_remain_and_only_without_masks(target, library):
 
 def test_every_form_is_in_the_sample(target, library):
     assert {site.strategy for site in library.report.hardened if site.kind != "division"} == {
-        "avx2": {"computed", "select", "shuffle", "tree", "packed", "blend"},
+        "avx2": {"computed", "select", "shuffle", "packed", "blend"},
         "sse2": {"select", "blend"},
     }[target]
     assert [site.layout for site in library.sites(SAMPLE["coded"], "load")] == ["packed copy"]
@@ -97,7 +97,7 @@ def test_a_broken_stub_is_caught(wanted, name, right, wrong, verdict, comparer, 
 
 @pytest.mark.parametrize(("wanted", "added"), [("sse2", "pshufb xmm14, xmm14"), ("avx2", "vpord ymm14, ymm14, ymm14")])
 def test_an_instruction_past_the_target_is_a_failure(wanted, added, tmp_path, monkeypatch):
-    line = f".macro {wanted}_select_end unit\n"
+    line = f".macro {wanted}_keep at, count\n"
     break_macro(monkeypatch, line, f"{line}{added}\n")
     with pytest.raises(InternalError, match=f"is past the {wanted} target: {added.split()[0]}"):
         harness.harden(tmp_path, [SAMPLE["element_4_writable"]], targets=[wanted])

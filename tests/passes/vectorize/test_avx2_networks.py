@@ -10,6 +10,7 @@ from tests.passes.vectorize.programs import rounds
 from tests.passes.vectorize.test_network_cases import CASES as SHARED
 from tests.passes.vectorize.test_network_cases import census
 from tests.stubs import harness
+from tests.stubs.harness import Case
 from tests.support import build
 from tests.support.run import run_native
 from vectbin.emit.descriptor import limited
@@ -19,7 +20,15 @@ pytestmark = pytest.mark.skipif(not cpu.supports("avx2"), reason="this CPU lacks
 
 _MOVING = "push rax; push r8; sub rsp, 24; mov [rsp], rdx; mov rbp, [rsp+24]; add rsp, 24; pop rax; pop rdi"
 _UNTIDY = "; ".join(f"mov qword ptr [rsp-{at}], 0" for at in range(8, 48, 8))
+_FIELDS = "mov ecx, edi; and ecx, {}; mov eax, [rsi+4*rcx]; mov ecx, edi; shr ecx, 8; and ecx, {}; add eax, [rsi+4*rcx]"
+_SECRETLY = "test dil, 1; jz 9f"
 OWN = [
+    Case("longer_guest", "mov cl, [rsi+63]; " + _FIELDS.format(3, 15)),
+    Case(
+        "narrow_guest", "mov cl, [rsi+63]; " + _FIELDS.format(255, 15).replace("add eax,", "add al,"), offset=8192 - 23
+    ),
+    rounds("in_a_region", "[rip+fixed_forward]", start=_SECRETLY, end="9: nop"),
+    rounds("in_place_in_a_region", "[rip+open_forward]", start=_SECRETLY, end="9: nop"),
     rounds("no_round", "[rip+fixed_forward]", columns=(0, 1, 2, 2)),
     rounds("other_box", "[rip+fixed_inverted_words]"),
     rounds("writable", "[rip+open_forward]"),
@@ -79,6 +88,11 @@ def test_has_the_expected_code(name, strategy, instructions, library):
     assert {(site.strategy, "in a vector network" in site.method) for site in sites} == {(strategy, True)}
     assert all(site.method.startswith("computed") == (strategy == "computed") for site in sites)
     assert {mnemonic: counts[mnemonic] for mnemonic in instructions} == instructions
+
+
+def test_a_region_has_no_network_but_computes_too(library):
+    methods = {site.method for site in library.sites(CASES["in_a_region"], "load")}
+    assert all(method.startswith("computed by AES-NI") and "network" not in method for method in methods) and methods
 
 
 def test_there_is_none_where_the_program_uses_the_registers(library):

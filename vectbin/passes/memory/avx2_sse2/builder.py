@@ -16,7 +16,8 @@ MacroSet = Literal["avx2", "sse2"]
 """A folder of `stubs/`. The avx2 target uses sse2's in a function that needs the upper halves of ymm8-15."""
 GROUP: dict[MacroSet, int] = {"avx2": 128, "sse2": 64}
 """The bytes of a table that one step of a sweep covers."""
-BORROWED = sum(map(registers.vector_bits, range(8, 16)))
+REGISTERS = range(8, 16)
+BORROWED = sum(map(registers.vector_bits, REGISTERS))
 X12, X13, X14, X15 = map(xmm, range(12, 16))
 """A select takes an offset in xmm12, and leaves its element in xmm13."""
 _UNROLLED_GROUPS = 4

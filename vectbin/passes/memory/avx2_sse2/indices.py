@@ -15,7 +15,7 @@ INDICES, _SECOND, _SPARE = ymm(8), ymm(9), ymm(15)
 _BROADCASTS = {8: "vpbroadcastb", 16: "vpbroadcastw", 32: "vpbroadcastd"}
 
 
-def as_dwords(code: Builder, batch: Batch, lanes: Sequence[Lane], out: Operand = INDICES) -> None:
+def _as_dwords(code: Builder, batch: Batch, lanes: Sequence[Lane], out: Operand = INDICES) -> None:
     """Up to eight: entry numbers for a constant table, else offsets in pieces. ymm15 is scratch."""
     for number, ((word, high), users) in enumerate(_words(lanes).items()):
         into = _SPARE if number else out
@@ -38,9 +38,9 @@ def as_dwords(code: Builder, batch: Batch, lanes: Sequence[Lane], out: Operand =
 
 
 def as_bytes(code: Builder, batch: Batch, lanes: Sequence[Lane]) -> None:
-    """Up to 16 entry numbers of a constant table, in both halves of ymm8. ymm9 and ymm15 are scratch."""
-    rotations, biases, masks, _, addends = zip(*(arithmetic(batch, lane) for lane in lanes), strict=True)
-    if any(rotation % 8 for rotation in rotations) or any(biases) or any(addends):
+    """Up to 16 such numbers, each below 256, in xmm8. ymm9 and ymm15 are scratch."""
+    rotations, biases, masks, factors, addends = zip(*(arithmetic(batch, lane) for lane in lanes), strict=True)
+    if any(rotation % 8 for rotation in rotations) or any(biases) or any(addends) or set(factors) != {1}:
         _by_way_of_dwords(code, batch, lanes)
         return
     out = INDICES.xmm
@@ -53,13 +53,12 @@ def as_bytes(code: Builder, batch: Batch, lanes: Sequence[Lane]) -> None:
             code.put("vpor", out, out, into)
     if any(~mask & 0xFF for mask in masks):
         code.put("vpand", out, out, constants.lanes(masks, 1))
-    code.put("vinserti128", INDICES, INDICES, out, 1)
 
 
 def _by_way_of_dwords(code: Builder, batch: Batch, lanes: Sequence[Lane]) -> None:
     for out, first in zip((INDICES, _SECOND), range(0, len(lanes), DWORDS), strict=False):
         control = bytes(4 * (byte % 4) if byte % 16 // 4 == first // 4 + byte // 16 else ZERO for byte in range(32))
-        as_dwords(code, batch, lanes[first : first + DWORDS], out)
+        _as_dwords(code, batch, lanes[first : first + DWORDS], out)
         code.put("vpshufb", out, out, constants.data(control))
     if len(lanes) > DWORDS:
         code.put("vpor", INDICES, INDICES, _SECOND)

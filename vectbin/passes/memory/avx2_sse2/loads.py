@@ -16,13 +16,12 @@ from vectbin.ir.instruction import Operation
 from vectbin.passes.division.strategy import is_integer_division
 from vectbin.passes.memory import batches
 from vectbin.passes.memory.aliases import orders_memory
-from vectbin.passes.memory.avx2_sse2.permutes import Permute, Shuffle, shared_sweep
+from vectbin.passes.memory.avx2_sse2.batch_sweep import BatchSweep
 from vectbin.passes.memory.avx2_sse2.selects import CELL_BYTES, Select
 from vectbin.passes.memory.avx2_sse2.spill_area import SpillArea
 from vectbin.passes.memory.batches import Batch
 from vectbin.passes.memory.lanes import result_offset
 from vectbin.passes.memory.lookup import Lookup
-from vectbin.results.model import Layout
 
 _OPEN_BATCHES = 4
 
@@ -46,7 +45,7 @@ def harden_loads(spills: SpillArea, lookups: Sequence[Lookup]) -> dict[int, Outc
     outcomes: dict[int, Outcome] = {}
     limit = _OPEN_BATCHES * context.options.batch
     for batch in batches.group(context.terms, proven, context.live.__getitem__, limit) if macros == "avx2" else ():
-        sweep = shared_sweep(batch)
+        sweep = BatchSweep(batch, context.live[batch.first.position]) if BatchSweep.takes(batch) else None
         if sweep and sweep.cost < sum(singles[member.lookup].cost for member in batch.members):
             try:
                 outcomes |= _together(spills, batch, sweep)
@@ -70,7 +69,7 @@ def _alone(spills: SpillArea, select: Select) -> Swept:
     return select.outcome
 
 
-def _together(spills: SpillArea, batch: Batch, sweep: Shuffle | Permute) -> dict[int, Outcome]:
+def _together(spills: SpillArea, batch: Batch, sweep: BatchSweep) -> dict[int, Swept]:
     first, lookups = batch.first, batch.lookups
     base = None if first.is_constant else spills.base(first.reach, first.position)
     cell = spills.cell(first.position, lookups[-1].position, sweep.size)
@@ -79,11 +78,7 @@ def _together(spills: SpillArea, batch: Batch, sweep: Shuffle | Permute) -> dict
     spills.sweep(first.position, base, code)
     for member in batch.members:
         _consume(spills, member.lookup, cell + result_offset(batch, member))
-    layout: Layout = "in place" if base else "packed copy"
-    return {
-        x.operation.address: Swept.of(x.reach, x.size, sweep.method, sweep.strategy, layout, len(lookups))
-        for x in lookups
-    }
+    return sweep.outcomes()
 
 
 def _consume(spills: SpillArea, lookup: Lookup, cell: Operand) -> None:

@@ -4,12 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from vectbin.analysis.bounds.extents import Readability
+from vectbin.codegen.outcomes import Swept
+from vectbin.passes.memory.lookup import Lookup
 from vectbin.passes.memory.vectorize import xor_forms
 from vectbin.passes.memory.vectorize.builder import Vector
 from vectbin.passes.memory.vectorize.sums import XorSum
 from vectbin.passes.memory.vectorize.supply import Supply
 from vectbin.passes.memory.vectorize.words import Element, TreeStep
 from vectbin.passes.memory.vectorize.xor_forms import Form
+from vectbin.results.model import Layout
 
 BY_AES = "computed by AES-NI (or swept, on a CPU without it) in place of"
 
@@ -23,6 +27,16 @@ class Method(NamedTuple):
     sharing: int
     """How many elements are found at once."""
     copied: bool
+
+    def outcome(self, lookup: Lookup) -> Swept:
+        is_computed, is_unproven = self.strategy == "computed", lookup.reach.evidence is Readability.UNPROVEN
+        table = "the table in place" + ", masked if it spans two pages" * is_unproven
+        if self.copied:
+            otherwise = f" if the pointer leads there, else {'a sweep of ' * is_computed}{table}"
+            table = "a packed copy of " * (not is_computed) + "the table" + otherwise * (not lookup.is_constant)
+        shared = f", {'at once' if is_computed else 'one sweep'} for {self.sharing} lookups" * (self.sharing > 1)
+        layout: Layout = "packed copy" if self.copied else "in place"
+        return Swept(lookup.reach, lookup.size, f"{self.words} {table}{shared}", self.strategy, layout)
 
 
 class SumBatch(ABC):

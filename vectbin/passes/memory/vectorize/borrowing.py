@@ -22,13 +22,12 @@ from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.semantics import signed
 from vectbin.passes.memory.aliases import orders_memory
-from vectbin.passes.memory.avx2_sse2.builder import BORROWED, NarrowBuilder, settled
-from vectbin.passes.memory.vectorize.builder import TreeBuilder
+from vectbin.passes.memory.avx2_sse2.builder import BORROWED, REGISTERS, NarrowBuilder, settled
+from vectbin.passes.memory.vectorize.builder import TreeBuilder, is_handed_over
 from vectbin.passes.memory.vectorize.spills import spill
 from vectbin.passes.memory.vectorize.words import TreeStep
 from vectbin.support.graphs import walk
 
-REGISTERS = range(8, 16)
 SETTLE = "avx2_settle"
 _VECTORS = sum(map(registers.vector_bits, range(16)))
 _KEPT_BYTES = 16 * len(REGISTERS)
@@ -131,6 +130,7 @@ def _settle_before_sse(code: TreeBuilder, steps: Iterable[TreeStep], is_entered:
         if in_use[step] and _is_sse(step.operation):
             code.step, in_use[step] = step, False
             code.macro(SETTLE, RCX, code.scratch(256), code.scratch(256))
+            code.before[step].sort(key=is_handed_over)
 
 
 def _is_wide(insts: Iterable[Inst]) -> bool:

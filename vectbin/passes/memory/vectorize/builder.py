@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from vectbin.codegen.builder import Builder
-from vectbin.codegen.inst import Inst, Operand, RegisterKind, as_operands, symbol, virtual
+from vectbin.codegen.inst import HAS_AES, Inst, Operand, RegisterKind, as_operands, symbol, virtual
 from vectbin.codegen.linear_scan import Assignment, linear_scan
+from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.passes.memory.vectorize.flow import Tree
 from vectbin.passes.memory.vectorize.words import TreeStep
@@ -15,6 +16,7 @@ from vectbin.passes.memory.vectorize.words import TreeStep
 USE = "use"
 """No instruction: it keeps a value until here, or sets a register aside from here on."""
 COPY = "vmovdqa32"
+_AVX2_NAMES = {"vmovdqa32": "vmovdqa", "vmovdqu32": "vmovdqu", "vpandd": "vpand", "vpord": "vpor", "vpxord": "vpxor"}
 
 
 @dataclass(eq=False)
@@ -43,24 +45,23 @@ class Deferred(Vector):
 _Source = Vector | Operand | int
 
 
-class TreeBuilder(Builder):
+class VectorBuilder(Builder):
     """Scalar code in it works on public values. It may change the flags, so they must be dead.
 
     Instructions go by their names in AVX-512, even if the target `is_narrow`.
     """
 
-    def __init__(self, tree: Tree, lanes: int) -> None:
+    def __init__(self, lanes: int, live: int) -> None:
         """`lanes` is the number of dwords in a vector that passes from one batch to another."""
         super().__init__()
-        self.lanes, self.whole, self.is_narrow = lanes, 32 * lanes, lanes == 4
-        self.tree, self.step = tree, tree.steps[tree.root][0]
-        """`step` is where instructions are added."""
-        self.before: dict[TreeStep, list[Inst]] = defaultdict(list)
+        self.lanes, self.whole, self.is_narrow, self._live = lanes, 32 * lanes, lanes == 4, live
         self.under_secret_masks: set[int] = set()
         """The virtual registers that are loaded so."""
 
-    def add(self, *insts: Inst) -> None:
-        self.before[self.step] += insts
+    @property
+    def has_flags(self) -> bool:
+        """Whether they are dead."""
+        return not self._live & registers.FLAGS
 
     def copy(self, source: Vector | Operand) -> Vector:
         return self.make(COPY, self.whole, source)
@@ -111,6 +112,28 @@ class TreeBuilder(Builder):
         self.place(done)
         return results
 
+    def hand_over(self, insts: Sequence[Inst], stub: Builder) -> None:
+        """Add some of its code to a stub, once the vector registers are real."""
+        names = _AVX2_NAMES if self.is_narrow else {}
+        stub.add(*(inst._replace(name=names.get(inst.name, inst.name)) for inst in insts if inst.name != USE))
+        if any(HAS_AES in inst.operands for inst in insts):
+            stub.tags.add("aes")
+
+
+class TreeBuilder(VectorBuilder):
+    def __init__(self, tree: Tree, lanes: int) -> None:
+        super().__init__(lanes, registers.EVERYTHING)
+        self.tree, self.step = tree, tree.steps[tree.root][0]
+        """`step` is where instructions are added."""
+        self.before: dict[TreeStep, list[Inst]] = defaultdict(list)
+
+    @property
+    def has_flags(self) -> bool:
+        return not self.step.live & registers.FLAGS
+
+    def add(self, *insts: Inst) -> None:
+        self.before[self.step] += insts
+
     def keep_until(self, step: TreeStep, vector: Vector) -> None:
         self.before[step].append(Inst(USE, (symbol(""), vector.register)))
 
@@ -132,15 +155,25 @@ class TreeBuilder(Builder):
         for block, steps in reversed(self.tree.steps.items()):
             live = entering[block] = {number for child in self.tree.children[block] for number in entering[child]}
             for step in filter(self.before.__contains__, reversed(steps)):
-                kept = []
-                for inst in reversed(self.before[step]):
-                    result = inst.operands[0]
-                    if not is_value(result) or result.number in live:
-                        kept.append(inst)
-                        live.update(register.number for register in inst.registers() if is_value(register))
-                        live.difference_update([result.number] * inst.defines)
-                self.before[step] = kept[::-1]
+                self.before[step] = needed(self.before[step], live)
         return entering
+
+
+def needed(insts: Sequence[Inst], live: set[int]) -> list[Inst]:
+    """Without what nothing uses. `live` has the values that are used after them, and gets those used before."""
+    kept = []
+    for inst in reversed(insts):
+        result = inst.operands[0]
+        if not is_value(result) or result.number in live:
+            kept.append(inst)
+            live.update(register.number for register in inst.registers() if is_value(register))
+            live.difference_update([result.number] * inst.defines)
+    return kept[::-1]
+
+
+def is_handed_over(inst: Inst) -> bool:
+    """Whether `keep_until` added it. It comes last at its step, and has what the program's instruction takes."""
+    return inst.name == USE and not inst.defines
 
 
 def is_value(operand: Operand) -> bool:

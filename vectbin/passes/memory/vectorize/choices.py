@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from vectbin.codegen.inst import HAS_AES, Operand, in_file
-from vectbin.passes.memory.vectorize.builder import TreeBuilder
+from vectbin.passes.memory.vectorize.builder import TreeBuilder, VectorBuilder
 from vectbin.passes.memory.vectorize.words import Element
 
 
@@ -17,6 +17,6 @@ def unless_guessed(code: TreeBuilder, elements: Iterable[Element], wrong: Operan
         code.put("jne", wrong)
 
 
-def if_aes(code: TreeBuilder, present: Operand) -> None:
+def if_aes(code: VectorBuilder, present: Operand) -> None:
     code.put("cmp", HAS_AES, 0)
     code.put("jne", present)

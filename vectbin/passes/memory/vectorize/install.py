@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder, named_registers
-from vectbin.codegen.inst import HAS_AES, RCX, Inst, Operand, inst
+from vectbin.codegen.inst import RCX, Operand, inst
 from vectbin.codegen.linear_scan import Assignment, with_registers
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.codegen.stub import Stub
@@ -13,12 +13,10 @@ from vectbin.ir.function import Block
 from vectbin.passes.memory.avx512 import consumers
 from vectbin.passes.memory.vectorize import xor_forms
 from vectbin.passes.memory.vectorize.borrowing import SETTLE
-from vectbin.passes.memory.vectorize.builder import USE, TreeBuilder
+from vectbin.passes.memory.vectorize.builder import TreeBuilder, is_handed_over
 from vectbin.passes.memory.vectorize.dce import unneeded
 from vectbin.passes.memory.vectorize.schedule import TreeCode
 from vectbin.passes.memory.vectorize.words import Element, TreeStep
-
-_AVX2_NAMES = {"vmovdqa32": "vmovdqa", "vmovdqu32": "vmovdqu", "vpandd": "vpand", "vpord": "vpor", "vpxord": "vpxor"}
 
 
 def prune(rewritten: Rewritten, trees: Sequence[TreeCode]) -> set[TreeStep]:
@@ -45,21 +43,14 @@ def before(code: TreeBuilder, assigned: Mapping[Block, Assignment], carried: int
         holds = xor_forms.union(x.locations for x in assigned[block].values() if not x.is_virtual)
         # Even a block with no code of its own must keep the values that pass through it.
         for step in (step for step in steps if code.before.get(step) or (holds and not step.position)):
-            insts, stub = [inst for inst in code.before[step] if inst.name != USE], Builder()
-            real = with_registers(insts, assigned[block])
-            stub.add(*(map(_for_avx2, real) if code.is_narrow else real))
+            insts, stub = code.before[step], Builder()
+            code.hand_over(with_registers(insts, assigned[block]), stub)
             if any(inst.defines and inst.operands[0].number in code.under_secret_masks for inst in insts):
                 stub.tags.add("masked")
-            if any(HAS_AES in inst.operands for inst in insts):
-                stub.tags.add("aes")
             if any(inst.name == SETTLE for inst in insts):
                 stub.claim(RCX)
                 stub.tags.add("guard")
             yield step.operation.address, replace(stub.stub(step.live), holds=holds | carried)
-
-
-def _for_avx2(inst: Inst) -> Inst:
-    return inst._replace(name=_AVX2_NAMES.get(inst.name, inst.name))
 
 
 def instead(
@@ -73,7 +64,8 @@ def instead(
         if step in dropped:
             continue
         if result := written.results.get(element):
-            vector = assigned[step.block][written.code.before[step][-1].operands[1].number]
+            (kept,) = filter(is_handed_over, written.code.before[step])
+            vector = assigned[step.block][kept.operands[1].number]
             after = element.candidate.context.live[step.position + 1]
             yield step.operation.address, consumers.consumer(step.operation, lookup.size, vector, result.offset, after)
         else:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from vectbin.analysis.bounds.extents import Extents
@@ -14,11 +15,11 @@ from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.ir.structure import Loop
 from vectbin.passes.block_context import BlockContext
-from vectbin.passes.memory.avx2_sse2.builder import Abilities
+from vectbin.passes.memory.avx2_sse2.builder import REGISTERS, Abilities
 from vectbin.passes.memory.sites import describe_load
 from vectbin.passes.memory.vectorize import install
 from vectbin.passes.memory.vectorize.batch import Method, SumBatch
-from vectbin.passes.memory.vectorize.borrowing import REGISTERS, Borrowing
+from vectbin.passes.memory.vectorize.borrowing import Borrowing
 from vectbin.passes.memory.vectorize.bytewise.batch import ByteBatch
 from vectbin.passes.memory.vectorize.candidates import Candidate, candidates_of
 from vectbin.passes.memory.vectorize.carry import Carry, find_carry
@@ -95,15 +96,8 @@ def _candidates(context: BlockContext, sites: Collection[int], live: Mapping[int
 
 
 def _outcome(candidate: Candidate, method: Method) -> Swept:
-    lookup, (strategy, words, sharing, copied) = candidate.lookup, method
-    table = "the table in place" + ", masked if it spans two pages" * candidate.is_unproven
-    is_computed = strategy == "computed"
-    if copied:
-        otherwise = f" if the pointer leads there, else {'a sweep of ' * is_computed}{table}"
-        table = ("the table" if is_computed else "a packed copy of the table") + otherwise * (not lookup.is_constant)
-    shared = f", {'at once' if is_computed else 'one sweep'} for {sharing} lookups" * (sharing > 1)
-    text = f"{words} {table}{shared}, in a vector network"
-    return Swept(lookup.reach, lookup.size, text, strategy, "packed copy" if copied else "in place", candidate.owner)
+    swept = method.outcome(candidate.lookup)
+    return replace(swept, method=f"{swept.method}, in a vector network", owner=candidate.owner)
 
 
 class _Attempt:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from vectbin.codegen import constants
 from vectbin.codegen.inst import Operand
 from vectbin.ir.x86 import LINE
-from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
+from vectbin.passes.memory.vectorize.builder import Vector, VectorBuilder, width_for
 from vectbin.passes.memory.vectorize.candidates import MAX_LINES
 
 Loads = Callable[[int], Operand | Vector]
@@ -27,7 +27,7 @@ _STRIP = bytes([1]) * _SIDE + bytes([2]) * _SIDE
 class Masked(NamedTuple):
     """Loads of only those pages that are needed."""
 
-    code: TreeBuilder
+    code: VectorBuilder
     address: Operand
     needed: Vector
     pages: Operand
@@ -48,7 +48,7 @@ class Masked(NamedTuple):
 
 
 def sweep(
-    code: TreeBuilder,
+    code: VectorBuilder,
     address: Operand,
     count: int,
     offsets: Callable[[], Vector],
@@ -71,11 +71,11 @@ def sweep(
     return code.arms(lambda: [fetch(None)], spanning, lambda: [masked()])[0]
 
 
-def _vector_bytes(code: TreeBuilder) -> int:
+def _vector_bytes(code: VectorBuilder) -> int:
     return 32 if code.is_narrow else LINE
 
 
-def _needed_pages(code: TreeBuilder, offsets: Vector, sizes: Sequence[int], table: Operand, width: int) -> Vector:
+def _needed_pages(code: VectorBuilder, offsets: Vector, sizes: Sequence[int], table: Operand, width: int) -> Vector:
     """In every byte, the bits of the pages that the lanes reach. `table` has the table's offset in its page."""
 
     def apply(name: str, *sources: Vector | Operand | int) -> Vector:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vectbin.codegen import constants
 from vectbin.passes.memory.planes import ZERO
 from vectbin.passes.memory.vectorize import xor_forms
-from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
+from vectbin.passes.memory.vectorize.builder import Vector, VectorBuilder, width_for
 from vectbin.passes.memory.vectorize.xor_forms import DWORD, Form
 
 _XOR_MASKED, _XOR_THREE = 0x78, 0x96
@@ -27,7 +27,7 @@ class _Layer(NamedTuple):
     masks: list[int] | None
 
 
-def combine(code: TreeBuilder, lanes: Sequence[Form], cares: Sequence[int], late: Sequence[Vector] = ()) -> Vector:
+def combine(code: VectorBuilder, lanes: Sequence[Form], cares: Sequence[int], late: Sequence[Vector] = ()) -> Vector:
     """Only the bits in `cares` come out right. The `late` vectors, which are ready last, are XORed in last."""
     lanes = [xor_forms.masked(form, care) for form, care in zip(lanes, cares, strict=True)]
     width, fixed = width_for(len(lanes)), [form.get(xor_forms.ONE, 0) for form in lanes]
@@ -54,7 +54,7 @@ def combine(code: TreeBuilder, lanes: Sequence[Form], cares: Sequence[int], late
     return code.make("vpxord", width, total, waiting) if waiting else total
 
 
-def gathered(code: TreeBuilder, lanes: Sequence[Form], late: Sequence[Vector] = ()) -> list[Form]:
+def gathered(code: VectorBuilder, lanes: Sequence[Form], late: Sequence[Vector] = ()) -> list[Form]:
     """The same values, each in its own lane of one vector."""
     vector = combine(code, lanes, [DWORD] * len(lanes), late)
     return [xor_forms.dword(vector, number) if form else {} for number, form in enumerate(lanes)]
@@ -72,7 +72,7 @@ def _parts(source: Vector, lanes: Sequence[Form]) -> list[list[_Part]]:
     ]
 
 
-def _layers(code: TreeBuilder, source: Vector, parts: list[list[_Part]], cares: Sequence[int]) -> Iterator[_Layer]:
+def _layers(code: VectorBuilder, source: Vector, parts: list[list[_Part]], cares: Sequence[int]) -> Iterator[_Layer]:
     for to, own in enumerate(parts):
         own.sort(key=lambda part: (part.lane != to, part.left != 0, (part.lane - to) % 16))
     near = all(part.lane // 4 == to // 4 and part.left % 8 == 0 for to, own in enumerate(parts) for part in own)
@@ -89,7 +89,7 @@ def _layers(code: TreeBuilder, source: Vector, parts: list[list[_Part]], cares: 
             yield _dword_layer(code, source, [own[depth] if depth < len(own) else None for own in parts], cares)
 
 
-def _turned(code: TreeBuilder, source: Vector, parts: list[_Part], bits: int) -> tuple[Vector, int]:
+def _turned(code: VectorBuilder, source: Vector, parts: list[_Part], bits: int) -> tuple[Vector, int]:
     """Rotated by `bits` and whole bytes, and how far that is. A shift will do if the parts take nothing that wraps."""
     taken = xor_forms.union(xor_forms.spread(part.mask, -part.left % 32) & DWORD for part in parts)
     if not bits:
@@ -102,7 +102,9 @@ def _turned(code: TreeBuilder, source: Vector, parts: list[_Part], bits: int) ->
     ) if taken >> 32 - bits else raised, bits
 
 
-def _byte_layers(code: TreeBuilder, source: Vector, parts: list[list[_Part]], cares: Sequence[int]) -> Iterator[_Layer]:
+def _byte_layers(
+    code: VectorBuilder, source: Vector, parts: list[list[_Part]], cares: Sequence[int]
+) -> Iterator[_Layer]:
     """Whole bytes that stay in their quarter need one `vpshufb` a layer, however they move."""
     picks: list[dict[int, tuple[int, int]]] = []
     depths: dict[int, int] = defaultdict(int)
@@ -125,7 +127,7 @@ def _byte_layers(code: TreeBuilder, source: Vector, parts: list[list[_Part]], ca
         yield _Layer(moved, masks if partial else None)
 
 
-def _dword_layer(code: TreeBuilder, vector: Vector, parts: list[_Part | None], cares: Sequence[int]) -> _Layer:
+def _dword_layer(code: VectorBuilder, vector: Vector, parts: list[_Part | None], cares: Sequence[int]) -> _Layer:
     width = width_for(len(parts))
     taken = {to: part.lane for to, part in enumerate(parts) if part}
     if any(lane // 4 != to // 4 for to, lane in taken.items()):

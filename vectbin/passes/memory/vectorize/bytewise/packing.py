@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from vectbin.passes.memory.vectorize import routing, xor_forms
-from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector
+from vectbin.passes.memory.vectorize.builder import Vector, VectorBuilder
 from vectbin.passes.memory.vectorize.bytewise.forms import BYTES, as_dwords, byte_in, byte_of, joined, repeating
 from vectbin.passes.memory.vectorize.sums import XorSum
 from vectbin.passes.memory.vectorize.xor_forms import Form
@@ -34,7 +34,7 @@ class Packing:
         self._period = 4 if self._size > 8 or not may_repeat else 2 if self._size > 4 else 1
         """Lanes that are left over repeat the others."""
 
-    def pack(self, code: TreeBuilder, terms: Terms) -> list[Vector]:
+    def pack(self, code: VectorBuilder, terms: Terms) -> list[Vector]:
         if self._period == 4:
             parts = self._bytes(terms, slice(None))
             vectors = (

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from vectbin.codegen.constants import data, lanes
 from vectbin.codegen.inst import Operand
 from vectbin.passes.memory.vectorize import choices, routing, xor_forms
-from vectbin.passes.memory.vectorize.builder import Deferred, TreeBuilder, Vector
+from vectbin.passes.memory.vectorize.builder import Deferred, Vector, VectorBuilder
 from vectbin.passes.memory.vectorize.bytewise.algebra import IDENTITY, Box, is_affine
 from vectbin.passes.memory.vectorize.bytewise.forms import BYTES, as_dwords, byte_in, joined
 from vectbin.passes.memory.vectorize.bytewise.layouts import TableLayout
@@ -21,7 +21,7 @@ _SHARED_ROWS = 4
 """Up to here, the lowered indices are worth a register each."""
 
 
-def with_aes(code: TreeBuilder, mnemonic: str, source: Vector, without: Callable[[], list[Vector]]) -> Vector:
+def with_aes(code: VectorBuilder, mnemonic: str, source: Vector, without: Callable[[], list[Vector]]) -> Vector:
     """An instruction of AES-NI with a key of zero, and code that does the same on a CPU that lacks it."""
     present, operand = code.label(), source.at(128)
     choices.if_aes(code, present)
@@ -31,7 +31,7 @@ def with_aes(code: TreeBuilder, mnemonic: str, source: Vector, without: Callable
 class Shuffler:
     """Its values are for one arm of a branch."""
 
-    def __init__(self, code: TreeBuilder) -> None:
+    def __init__(self, code: VectorBuilder) -> None:
         self._code = code
         self._applied: dict[tuple[Vector, bytes], Vector] = {}
         self._made: dict[tuple[str, Vector, Operand | int], Vector] = {}

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from vectbin.codegen.constants import data, lanes
 from vectbin.codegen.inst import Operand
-from vectbin.ir import registers
 from vectbin.passes.memory.planes import ZERO
 from vectbin.passes.memory.vectorize import pages
-from vectbin.passes.memory.vectorize.builder import COPY, Deferred, TreeBuilder, Vector
+from vectbin.passes.memory.vectorize.builder import COPY, Deferred, Vector, VectorBuilder
 from vectbin.passes.memory.vectorize.bytewise.forms import BYTES
 from vectbin.passes.memory.vectorize.pages import Masked
 
@@ -46,7 +45,7 @@ class RowTable(NamedTuple):
 class RowSweeper:
     """For one vector of indices, in one arm of a branch."""
 
-    def __init__(self, code: TreeBuilder, index: Vector) -> None:
+    def __init__(self, code: VectorBuilder, index: Vector) -> None:
         self._code, self._index = code, Deferred(lambda: code.make("vinserti128", 256, index, index.at(128), 1))
 
     def sweep(self, table: RowTable, picks: Sequence[Pick]) -> Vector:
@@ -62,7 +61,7 @@ class RowSweeper:
         return fetch(None)
 
     def can_bank(self, table: RowTable) -> bool:
-        return (table.stride, table.size) == (4, BANKED_BYTES) and not self._code.step.live & registers.FLAGS
+        return (table.stride, table.size) == (4, BANKED_BYTES) and self._code.has_flags
 
     def bank(self, first: RowTable, positions: Sequence[int]) -> Vector:
         """One dword from each of some tables that follow one another. They are in the last lanes, and one in all."""
@@ -88,7 +87,7 @@ class RowSweeper:
 
 
 class _Sweep:
-    def __init__(self, code: TreeBuilder, index: Vector, table: RowTable, picks: Sequence[Pick]) -> None:
+    def __init__(self, code: VectorBuilder, index: Vector, table: RowTable, picks: Sequence[Pick]) -> None:
         self._code, self._index, self._table, self._picks = code, index, table, picks
         self.count, self._shift = -(-table.size // VECTOR), table.stride.bit_length() - 1
         self._is_alone = len({pick.position for pick in picks}) == 1
@@ -117,7 +116,7 @@ class _Sweep:
             return self._apply("vpshufb", vector, columns) if columns else vector
 
         chains = list(map(fetched, range(min(2, self.count))))
-        if not self._code.step.live & registers.FLAGS and self.count % 2 == 0 and self.count > _UNROLLED_VECTORS:
+        if self._code.has_flags and self.count % 2 == 0 and self.count > _UNROLLED_VECTORS:
             return self._loop(entry, chains, columns, masked)
         for start in range(2, self.count, 2):
             reached = self._at_least(entry, start * VECTOR // self._table.stride)
