@@ -78,6 +78,7 @@ class Invocation:
         """The pipeline's report, tied to the input, the policy and the options."""
         from vectbin.policy.write import to_toml
         from vectbin.report import provenance, self_checks
+        from vectbin.report.rewording import demangled
         from vectbin.report.source_lines import with_source_lines
 
         own, spelled = self.image.own, self.image.spelled
@@ -90,4 +91,4 @@ class Invocation:
             policy=replace(self.request, text=to_toml(self.policy, spelled, spelled) if self.policy else ""),
             warnings=(*report.warnings, *(() if own.hardened or not self.policy else self_checks.warnings(own))),
         )
-        return with_source_lines(signed, own, self.debug)
+        return with_source_lines(demangled(signed, self.image), own, self.debug)

@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass, replace
-from functools import cache
+from dataclasses import fields, replace
 from typing import Any
 
 from vectbin.elf.image import Image
 from vectbin.ir.instruction import MAX_LENGTH, Operation
+from vectbin.report.rewording import reworded
 from vectbin.results.model import Part, Report, Rescan, Site
 
 _ADDRESS = re.compile(r'(?P<lead>global:|"|)(?<![\w.$!])(?P<address>0x[0-9a-f]+)\b')
 """With a lead, it is part of a policy line."""
-_VERBATIM = ("function", "name", "instruction", "source", "policy", "options", "input", "output", "warnings")
 
 
 def merged(reports: Sequence[Report], images: Sequence[Image]) -> Report:
@@ -81,21 +80,12 @@ def qualified(text: str, image: Image) -> str:
 def _placed(report: Report, image: Image) -> Report:
     """With each address as its own file has it."""
 
-    @cache
-    def place(value: Any) -> Any:
-        if isinstance(value, str):
-            return qualified(value, image)
-        if isinstance(value, tuple):
-            return tuple(map(place, value))
-        if not is_dataclass(value) or isinstance(value, type):
-            return value
-        changes = {key: place(old) for key, old in vars(value).items() if key not in _VERBATIM}
-        if "file" in changes and "address" in changes:
-            file = image.file_at(at := changes["address"])
-            changes |= {"file": file.label, "address": at - file.base}
-            if file.base and "instruction" in vars(value):
-                changes["instruction"] = Operation(at - file.base, file.read(at, MAX_LENGTH)).text
-        return replace(value, **changes)
+    def located(record: Any) -> Any:
+        if not (hasattr(record, "file") and hasattr(record, "address")):
+            return record
+        file, at = image.file_at(record.address), record.address
+        if file.base and hasattr(record, "instruction"):
+            record = replace(record, instruction=Operation(at - file.base, file.read(at, MAX_LENGTH)).text)
+        return replace(record, file=file.label, address=at - file.base)
 
-    placed: Report = place.__wrapped__(report)
-    return placed
+    return reworded(report, lambda _, text: qualified(text, image), ("function", "name", "warnings"), located)

@@ -2,6 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import Literal
 
 from vectbin.elf.headers import PAGE, PT_GNU_RELRO, Headers, align
 from vectbin.elf.unwind.reader import FrameTable
+from vectbin.support.demangle import readable, squeezed, without_arguments
 from vectbin.support.grouping import grouped
 
 
@@ -127,6 +129,23 @@ class Image:
     def spelled(self, address: int, symbol: str | None = None) -> str:
         """As a policy names a place, given its symbol if it has one."""
         return symbol or f"{address:#x}"
+
+    def symbols_named(self, name: str) -> list[Symbol]:
+        """By their own names, or else by their readable ones, with or without the arguments or an `@` and the address."""
+        if name in self.symbols_by_name:
+            return self.symbols_by_name[name]
+        name, _, address = name.partition("@")
+        found = self._by_readable_name.get(squeezed(name), [])
+        return [symbol for symbol in found if address in ("", hex(symbol.address))]
+
+    @cached_property
+    def _by_readable_name(self) -> dict[str, list[Symbol]]:
+        named = [(name, symbol) for symbol in self.symbols if (name := readable(symbol.name)) != symbol.name]
+        found = defaultdict(list)
+        for name, symbol in named:
+            for form in {name, without_arguments(name)}:
+                found[squeezed(form)].append(symbol)
+        return found
 
     def in_code(self, address: int) -> bool:
         return any(start <= address < end for start, end in self.code_ranges)

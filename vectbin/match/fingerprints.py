@@ -102,7 +102,7 @@ class Fingerprints:
         return f"{text}/{kind}/{100 * ranks[address] // len(ranks)}/{encode(groups)}"
 
     def _starts(self, name: str) -> list[int]:
-        return [symbol.address for symbol in self._program.image.symbols_by_name.get(name, ())]
+        return [symbol.address for symbol in self._program.image.symbols_named(name)]
 
     def _address(self, function: int | str, near: int = 0) -> int:
         if isinstance(function, int):

@@ -9,7 +9,7 @@ from vectbin.errors import InputError
 from vectbin.policy.grammar import NamedArgument, NamedArray, NamedGlobal, NamedRange
 from vectbin.policy.names import Names
 from vectbin.policy.request import Entry, ParsedPolicy, blame
-from vectbin.policy.suggest import did_you_mean
+from vectbin.policy.suggest import did_you_mean, near_symbols
 
 _SECRECY = ("functions", "secrets")
 """The keys that may stand for several files at once, since they assert nothing."""
@@ -56,7 +56,7 @@ def _mapped(request: ParsedPolicy, change: Callable[[str, Entry[Any]], Iterable[
 
 def _unqualified(entry: Entry[Any], files: Mapping[str, Image]) -> Entry[Any]:
     """The `!` may be part of a symbol."""
-    if not any(_named(entry.whole) in image.symbols_by_name for image in files.values()):
+    if not any(image.symbols_named(str(_named(entry.whole))) for image in files.values()):
         hint = did_you_mean(entry.file or "", files)
         raise InputError(f"'{entry.file}' is not among the files of this command{hint}")
     return Entry(entry.whole, entry.origin)
@@ -68,14 +68,14 @@ def _homes(key: str, value: object, files: Mapping[str, Image]) -> list[str]:
     name = None if key == "build_ids" else _named(value)
     if not isinstance(name, str):
         raise InputError(f"with several files, put the file's name and '!' before it, as in {next(iter(files))}!...")
-    defining = [label for label, image in files.items() if name in image.symbols_by_name]
-    found = [label for label in defining if any(x.exported for x in files[label].symbols_by_name[name])] or defining
+    defining = [label for label, image in files.items() if image.symbols_named(name)]
+    found = [label for label in defining if any(x.exported for x in files[label].symbols_named(name))] or defining
     if name == "main":
         found = [label for label, image in files.items() if image.is_program] or found
     if not found and key == "secrets":
         found = [label for label, image in files.items() if Names(image).is_import(name)]
     if not found:
-        hint = did_you_mean(name, (known for image in files.values() for known in image.symbols_by_name))
+        hint = near_symbols(name, (known for image in files.values() for known in image.symbols_by_name))
         raise InputError(f"none of the files defines '{name}'{hint}")
     if len(found) > 1 and key not in _SECRECY:
         raise InputError(f"{len(found)} files define '{name}'; choose one, as in {found[0]}!{name}")

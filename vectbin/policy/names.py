@@ -7,7 +7,8 @@ from vectbin.elf.image import Image, Symbol
 from vectbin.errors import InputError
 from vectbin.policy.grammar import NamedGlobal
 from vectbin.policy.model import Global
-from vectbin.policy.suggest import did_you_mean
+from vectbin.policy.suggest import near_symbols
+from vectbin.support.demangle import readable
 
 _MOST_ADDRESSES = 4
 
@@ -30,7 +31,7 @@ class Addresses:
 class Names:
     def __init__(self, image: Image) -> None:
         self._image = image
-        self._by_name = image.symbols_by_name
+        self._named = image.symbols_named
 
     def function(self, function: str | int) -> int:
         address = function if isinstance(function, int) else self._address_of(function)
@@ -39,7 +40,7 @@ class Names:
 
     def is_import(self, name: str) -> bool:
         slots = self._image.relocations.values()
-        return name not in self._by_name and any(slot.symbol == name and slot.target is None for slot in slots)
+        return not self._named(name) and any(slot.symbol == name and slot.target is None for slot in slots)
 
     def variable(self, named: NamedGlobal) -> Global:
         address, size = (named.symbol, 0) if isinstance(named.symbol, int) else self._variable(named.symbol)
@@ -57,12 +58,12 @@ class Names:
         return Global(address, named.start, stop, named.path)
 
     def _variable(self, name: str) -> tuple[int, int]:
-        symbols = [symbol for symbol in self._by_name.get(name, ()) if not symbol.is_function]
+        symbols = [symbol for symbol in self._named(name) if not symbol.is_function]
         found = sorted({(s.address, s.size) for s in [s for s in symbols if s.exported] or symbols})
         if len(found) > 1:
             raise InputError(f"{len(found)} variables are named '{name}'; give an address: {_list([*dict(found)])}")
         if not found:
-            hint = did_you_mean(name, (symbol.name for symbol in self._image.symbols if not symbol.is_function))
+            hint = near_symbols(name, (symbol.name for symbol in self._image.symbols if not symbol.is_function))
             hint = hint or "; give one that has no symbol by its 0x address"
             raise InputError(f"{self._image.path.name} has no variable named '{name}'{hint}")
         return found[0]
@@ -70,9 +71,9 @@ class Names:
     def _address_of(self, name: str) -> int:
         if name == "main" and (main := find_main(self._image)):
             return main
-        if name not in self._by_name:
+        if not self._named(name):
             raise InputError(self._why_unknown(name))
-        symbols = [symbol for symbol in self._by_name[name] if symbol.is_function or self._is_label(symbol)]
+        symbols = [symbol for symbol in self._named(name) if symbol.is_function or self._is_label(symbol)]
         if not symbols:
             raise InputError(f"'{name}' is data, not a function")
         # A caller outside the file can only mean the export, whatever static functions share its name.
@@ -82,6 +83,9 @@ class Names:
             raise InputError(f"'{name}' is an IFUNC, chosen at load time; give the address of each implementation")
         addresses = sorted({symbol.address for symbol in symbols})
         if len(addresses) > 1:
+            if len(forms := sorted({readable(symbol.name) for symbol in symbols})) == len(addresses):
+                listed = " or ".join(f"'{form}'" for form in forms[:_MOST_ADDRESSES])
+                raise InputError(f"{len(addresses)} functions are named '{name}'; choose one, such as {listed}")
             raise InputError(f"{len(addresses)} functions are named '{name}'; give an address: {_list(addresses)}")
         return addresses[0]
 
@@ -93,8 +97,8 @@ class Names:
         file = self._image.path.name
         if self.is_import(name):
             return f"{file} only imports '{name}'; run vectbin on the library that defines it"
-        known = (known for known, symbols in self._by_name.items() if any(symbol.is_function for symbol in symbols))
-        hint = did_you_mean(name, known) or "; give a function that has no symbol by its 0x address"
+        known = (symbol.name for symbol in self._image.symbols if symbol.is_function)
+        hint = near_symbols(name, known) or "; give a function that has no symbol by its 0x address"
         return f"{file} has no function named '{name}'{hint}"
 
     def _check_start(self, address: int) -> None:

@@ -3,7 +3,16 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from vectbin.support.demangle import readable, without_arguments
+
 _MOST = 3
+
+
+def near_symbols(word: str, symbols: Iterable[str]) -> str:
+    """As `did_you_mean`, in the form in which the word is written."""
+    if word.startswith(("_Z", "_R")):
+        return did_you_mean(word, symbols)
+    return did_you_mean(word, (name if "(" in word else without_arguments(name) for name in map(readable, symbols)))
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

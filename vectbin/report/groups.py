@@ -15,6 +15,7 @@ CATEGORIES: tuple[Category, ...] = get_args(Category)
 
 _PARTICULARS = (
     (re.compile(r".*(?:be a decoy:|has no stand-in here, as) "), ""),
+    (re.compile(r"`[^`]*[(:][^`]*`(?=,| at |$)"), "a function"),
     (re.compile(r" at 0x[0-9a-f]+"), ""),
     (re.compile(r"(call of|it calls|reaches) (?!(?:an?|the|code) )[^\s,]+"), r"\1 a function"),
     (re.compile(r"0x[0-9a-f]+|\d+(?:,\d{3})+"), "..."),

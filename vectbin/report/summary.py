@@ -137,7 +137,8 @@ def _reason(sites: Sequence[Site]) -> str:
     reasons = set(map(reason_of, alike))
     lead = f"      {len(alike)} x "
     others = f" (and {len(sites) - len(alike)} more)" if len(alike) < len(sites) else ""
-    return lead + clip(reasons.pop() if len(reasons) == 1 else cause, COLUMNS - len(lead) - len(others)) + others
+    room, reason = COLUMNS - len(lead) - len(others), reasons.pop()
+    return lead + clip(cause if reasons or width(reason) > room else reason, room) + others
 
 
 def _obstacles(report: Report) -> Section:

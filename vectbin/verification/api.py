@@ -63,6 +63,7 @@ def verify(
         if not os.fspath(report).lower().endswith(".json"):
             raise InputError(f"the report {os.fspath(report)} has no known format; its name must end in .json")
 
+    from vectbin.report.rewording import demangled
     from vectbin.verification.pair import FilePair
     from vectbin.verification.session import Session
     from vectbin.verification.several import merged
@@ -71,7 +72,7 @@ def verify(
     with tempfile.TemporaryDirectory(prefix="vectbin-") as scratch:
         sides = Sides.load(originals, outputs, Path(scratch))
         pairs = FilePair.load(sides, request, channels, command, secret_bytes)
-        reports = [Session(pair, timing, timeout, progress or quiet).run() for pair in pairs]
+        reports = [demangled(Session(x, timing, timeout, progress or quiet).run(), x.original) for x in pairs]
         result = merged(reports, [pair.original for pair in pairs], sides)
     if destination:
         output_files.write_atomically(destination, to_json(result).encode(), output_files.report_mode())
