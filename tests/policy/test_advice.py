@@ -48,9 +48,9 @@ def secret_of(function):
     return f"{function}:arg1{'[:]' * (function in ('password', 'printed'))}"
 
 
-def left(report):
-    """A secret that is only left in an argument is a matter of scope."""
-    return [site for site in report.sites if site.reason and site.kind != "unanalysed"]
+def left(report, *functions):
+    """The others read the same structures, which makes them entry points too."""
+    return [site for site in report.sites if site.reason and site.kind != "unanalysed" and site.function in functions]
 
 
 def following(path, remedies, **keys):
@@ -76,12 +76,13 @@ def functions_in(source):
 def unsettled(file, function, folder):
     """The remedies that leave their site as it was."""
     secrets = [secret_of(function)]
-    sites = left(vectbin.scan(file, secrets=secrets, targets=["avx2"]))
+    sites = left(vectbin.scan(file, secrets=secrets, targets=["avx2"]), function)
     assert all(site.remedy for site in sites)
     assert sites
     for remedy in {line for site in sites for line in site.policy_lines[:-1]}:
         after = vectbin.scan(file, policy=following(folder / "p.toml", [remedy], secret=secrets), targets=["avx2"])
-        if {site.address for site in sites if remedy in site.policy_lines} & {site.address for site in left(after)}:
+        still = {site.address for site in left(after, function)}
+        if any(site.address in still for site in sites if remedy in site.policy_lines):
             yield remedy
 
 
@@ -97,22 +98,22 @@ def test_advice_that_was_not_tried_would_not(subjects, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("function", functions_in(WITHOUT_REMEDY))
 def test_a_dead_end_or_a_part_of_the_declared_secret_is_not_offered(subjects, function):
-    sites = left(vectbin.scan(subjects, secrets=[secret_of(function)], targets=["avx2"]))
+    sites = left(vectbin.scan(subjects, secrets=[secret_of(function)], targets=["avx2"]), function)
     assert {(site.remedy, len(site.policy_lines)) for site in sites} == {(None, 1)}
 
 
 def test_a_flag_may_be_made_public_and_a_key_may_not(subjects, tmp_path):
     functions = ["flagged", "keyed"]
     report = vectbin.scan(subjects, functions=functions, targets=["avx2"])
-    offered = {line for site in left(report) for line in site.policy_lines[:-1]}
+    offered = {line for site in left(report, *functions) for line in site.policy_lines[:-1]}
     assert offered == {'public = ["flagged:arg0[0:1]"]'}
     after = vectbin.scan(subjects, policy=following(tmp_path / "p.toml", offered, functions=functions))
-    assert {site.function for site in left(after) if site.kind == "branch"} == {"keyed"}
+    assert {site.function for site in left(after, *functions) if site.kind == "branch"} == {"keyed"}
 
 
 def test_no_argument_is_blamed_that_the_function_lacks(subjects):
     functions = ["in_context", "no_argument"]
-    blamed = {site.function: site.secret for site in left(vectbin.scan(subjects, functions=functions))}
+    blamed = {site.function: site.secret for site in left(vectbin.scan(subjects, functions=functions), *functions)}
     assert blamed["in_context"].startswith("in_context:arg0[")
     assert blamed["no_argument"] == "whatever no_argument passes on from its caller"
     assert not re.search(r"arg[1-9]", vectbin.infer_policy(subjects, functions=functions))

@@ -64,6 +64,35 @@ def test_a_secret_that_leaves_for_another_file_remains_and_names_it(pair, tmp_pa
     assert "to follow it, add libcore.so to the files" in {site.remedy for site in alone.sites}
 
 
+def test_an_export_is_judged_by_the_sites_in_every_file(tmp_path):
+    source = "int bounded(int k) { return box[k & 255]; } int endless(const u8 *t, long k) { return t[k]; }"
+    core = library(tmp_path, CORE, source)
+    source = """int bounded(int), endless(const u8 *, long);
+    int f(int k) { return bounded(k) + 1; } int g(const u8 *t, long k) { return endless(t, k) + box[k & 255]; }"""
+    report = scan([library(tmp_path, FRONT, source, [core]), core], "f:arg0", "g:arg1")
+    assert {export.name: export.status for export in report.exports} == {"f": "hardened", "g": "leaking"}
+
+
+def test_a_key_in_another_file_s_handle_is_followed_to_its_readers(tmp_path):
+    source = """void *malloc(unsigned long); struct cipher { long rounds; u8 key[16]; };
+    struct cipher *cipher_new(const u8 *key) {
+        struct cipher *c = malloc(sizeof *c);
+        c->rounds = 3, __builtin_memcpy(c->key, key, 16);
+        return c;
+    }
+    int cipher_run(const struct cipher *c) { return box[c->key[c->rounds & 15]]; }"""
+    core = library(tmp_path, CORE, source)
+    source = """void *cipher_new(const u8 *); int cipher_run(void *); static void *kept;
+    void start(const u8 *key) { kept = cipher_new(key); } int step(void) { return cipher_run(kept) + 1; }"""
+    front = library(tmp_path, FRONT, source, [core])
+    report = vectbin.harden([front, core], tmp_path / "out", secrets=["start:arg0[:]"], targets=TARGETS)
+    assert (places(report.hardened), report.exit_status) == ({(CORE, "cipher_run")}, 0)
+    main = """long read(); void start(char *); int step(void);
+    int main(void) { char k[16]; read(0, k, 16); start(k); return step(); }"""
+    program = build.program(tmp_path / "main", main, libraries=[front, core])
+    assert vectbin.verify([front, core], tmp_path / "out", command=[str(program)]).unreached == ()
+
+
 def test_no_region_inlines_another_file(tmp_path):
     core = library(tmp_path, CORE, "int step(int x) { return x + 1; }")
     front = library(tmp_path, FRONT, "int step(int); int f(int k, int x) { return k ? step(x) * 2 : x; }", [core])

@@ -48,7 +48,7 @@ def with_exports(report: Report, analysis: Analysis) -> Report:
             return Export(name, "leaking", concern)
         return Export(name, "hardened" if reaches(hardened[summary]) else "clean")
 
-    analysed = filter(program.image.is_own, program.exports.intersection(analysis.entries))
+    analysed = program.exports.intersection(analysis.entries)  # another file's may lead to this one's sites
     return replace(report, exports=tuple(sorted(map(export, analysed), key=lambda export: export.name)))
 
 

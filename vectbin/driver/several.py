@@ -8,7 +8,8 @@ from typing import Any
 from vectbin.elf.image import Image
 from vectbin.ir.instruction import MAX_LENGTH, Operation
 from vectbin.report.rewording import reworded
-from vectbin.results.model import Part, Report, Rescan, Site
+from vectbin.results.model import CONCERNS, Export, Part, Report, Rescan, Site
+from vectbin.support.grouping import grouped
 
 _ADDRESS = re.compile(r'(?P<lead>global:|"|)(?<![\w.$!])(?P<address>0x[0-9a-f]+)\b')
 """With a lead, it is part of a policy line."""
@@ -25,12 +26,14 @@ def merged(reports: Sequence[Report], images: Sequence[Image]) -> Report:
         Part(label, x.input, x.output, x.input_file, x.output_file, x.functions_analysed)
         for label, x in zip(labels, parts, strict=True)
     ]
+    by_name = grouped(whole["exports"], lambda export: export.name)
     texts = dict.fromkeys(report.policy.text for report in parts if report.policy.text)
     warnings = (f"{label}: {warning}" for label, x in zip(labels, parts, strict=True) for warning in x.warnings)
     return replace(
         Report(**whole),
         files=tuple(listed),
         sites=_sites(labels, parts),
+        exports=tuple(min(alike, key=_gravity) for _, alike in sorted(by_name.items())),
         warnings=tuple(warnings),
         policy=replace(parts[0].policy, text="\n".join(texts)),
         pruning=tuple(
@@ -48,6 +51,11 @@ def _sites(labels: Sequence[str], reports: Sequence[Report]) -> tuple[Site, ...]
     known = {(site.file, site.address) for site in own}
     lost = {(site.file, site.address): site for _, site in pairs if (site.file, site.address) not in known}
     return (*own, *lost.values())
+
+
+def _gravity(export: Export) -> tuple[int, int]:
+    """Each run judges an export by the sites of its own file, and the worst counts."""
+    return ("leaking", "hardened", "clean").index(export.status), CONCERNS.index(export.concern or CONCERNS[-1])
 
 
 def _rescan(rescans: Sequence[Rescan]) -> Rescan | None:

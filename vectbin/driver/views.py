@@ -3,7 +3,7 @@
 Each view is analysed by itself, so that the file which is rewritten always has its own addresses.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from vectbin.analysis.models.imports import MODELS
 from vectbin.cfg.recover import never_returns
 from vectbin.driver.inputs import Input
 from vectbin.elf.image import Image
-from vectbin.elf.linked import Member, groups, spelled_in
+from vectbin.elf.linked import Member, groups, located
 from vectbin.errors import InputError
 from vectbin.policy import homes
 from vectbin.policy.file import parse_policy
@@ -81,6 +81,10 @@ def recorded_request(image: Image) -> ParsedPolicy:
             seen.update(labels := record.together or [label])
             if not seen.issubset(image.members):
                 raise InputError(f"{member.path} was hardened among other files than these: {', '.join(labels)}")
-            spelled = partial(spelled_in, sorted(labels), label)
+            spelled = partial(_spelled, labels, label)
             request += parse_policy(to_toml(record.policy, spelled, spelled), f"the record of {member.path}")
     return request
+
+
+def _spelled(labels: Collection[str], own: str, address: int) -> str:
+    return "{}!{:#x}".format(*located(labels, own, address))

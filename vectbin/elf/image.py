@@ -131,7 +131,7 @@ class Image:
         return symbol or f"{address:#x}"
 
     def symbols_named(self, name: str) -> list[Symbol]:
-        """By their own names, or else by their readable ones, with or without the arguments or an `@` and the address."""
+        """By their own names, or else their readable ones, with or without arguments or an `@` and the address."""
         if name in self.symbols_by_name:
             return self.symbols_by_name[name]
         name, _, address = name.partition("@")

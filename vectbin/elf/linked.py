@@ -7,7 +7,7 @@ that depends only on its place among the files, and that no instruction of the o
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -120,10 +120,10 @@ def groups(members: Sequence[Member], is_known: Callable[[str], bool], as_one: b
     return [_checked(Group(tuple(members[number] for number in part), is_known, ambiguous)) for part in parts]
 
 
-def spelled_in(labels: Sequence[str], own: str, address: int) -> str:
-    """An address as the file `own` saw it, in a group with these labels."""
-    number, offset = divmod(address, 1 << _BASE_BITS) if labels[1:] else (0, address)
-    return f"{labels[number - 1] if 0 < number <= len(labels) else own}!{offset:#x}"
+def located(labels: Collection[str], own: str, address: int) -> tuple[str, int]:
+    """The file and the address there, for one that the file `own` saw in a group with these labels."""
+    number, offset = divmod(address, 1 << _BASE_BITS) if len(labels) > 1 else (0, address)
+    return sorted(labels)[number - 1] if 0 < number <= len(labels) else own, offset
 
 
 def _checked(group: Group) -> Group:

@@ -95,6 +95,9 @@ class Session:
             entries = [entry for entry in entries if entry in known or entry in self._program.exports]
             # All else in a program runs within main, or in what main starts.
             entries = [pair.policy.main] if pair.policy.main else entries or [pair.original.entry]
+        elif pair.record:  # the readers of a handle or a variable have become entry points too
+            readers = filter(self._program.xrefs.is_code, set(pair.record.entry_points) - pair.settings.skip)
+            entries = sorted({*entries, *filter(self._program.is_instruction, readers)})
         size = pair.settings.secret_bytes or SECRET_BYTES
         command = Command(pair.settings.command, Stage(pair.original, folder, pair.inputs), size, self._seconds)
         old, moved = Side(pair.original, False, entries, pair.channels), moved_functions(pair.original, pair.hardened)

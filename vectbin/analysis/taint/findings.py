@@ -177,12 +177,12 @@ def _stored_pointers(summary: Summary) -> list[ConditionalAssumption]:
 
 def _unfollowed(summarizer: Summarizer, handles: Handles, entries: tuple[int, ...]) -> Iterator[Finding]:
     for writer, readers in handles.unfollowed():
-        if not (names := [summarizer.program.name(at) for at in readers if at not in entries][:_MOST_NAMED]):
+        if not (names := [summarizer.program.name(at) for at in readers if at not in entries]):
             continue
         address, policy = writer.summary.function.address, summarizer.policy
         is_returned = argument_index(writer.root) is None
         holder = "its result" if is_returned else f"arg{writer.position}"
-        note = f"the secret that it leaves in {holder} is not followed into {', '.join(names)}"
+        note = f"the secret that it leaves in {holder} is not followed into {', '.join(names[:_MOST_NAMED])}"
         options = " ".join(f"--function {quote(name)}" for name in names)
         advice = Advice(f"keep the options that you have, and add {options}", (policy_line("functions", *names),))
         place = f"{writer.summary.function.name}:{'return' if is_returned else holder + '[:]'}"
