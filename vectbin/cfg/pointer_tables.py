@@ -48,11 +48,12 @@ class PointerTables:
         """The tables that a function is in."""
         return self._listings.get(function, [])
 
-    def _functions_in(self, start: int) -> list[int]:
+    def _functions_in(self, start: int) -> dict[int, int]:
+        """By their offsets in the table."""
         if self._image.in_code(start) or not self._image.segment_at(start):
-            return []
-        held = (self.target(slot) for slot in range(start, self._end(start), _WORD) if not self._is_linkers(slot))
-        return list(dict.fromkeys(to for to in held if to and self.is_function(to)))
+            return {}
+        held = {slot - start: self.target(slot) for slot in range(start, self._end(start), _WORD)}
+        return {at: to for at, to in held.items() if to and self.is_function(to) and not self._is_linkers(start + at)}
 
     def _column(self, first: int, step: int) -> range | None:
         """The words of an array that are like its first one, if that is a function or a table of them.
@@ -98,7 +99,7 @@ class PointerTables:
     def _listings(self) -> dict[int, list[int]]:
         found = defaultdict(list)
         for start in self._starts:
-            for function in self.functions_in(start):
+            for function in set(self.functions_in(start).values()):
                 found[function].append(start)
         return found
 

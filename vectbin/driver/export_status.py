@@ -11,6 +11,7 @@ from vectbin.analysis.taint.causes import Causes
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.report.groups import is_left
 from vectbin.results.model import CONCERNS, Concern, Export, Report, Site
+from vectbin.support.graphs import settle
 from vectbin.support.grouping import grouped
 
 
@@ -55,15 +56,15 @@ def with_exports(report: Report, analysis: Analysis) -> Report:
 def _reaching(analysis: Analysis, sites: Collection[Site]) -> dict[Summary, _Reach]:
     traced = {x.address for x in analysis.findings if x.witness and x.channel != "unanalysed"}
     by_function = grouped(sites, lambda site: site.function)
-    found: dict[Summary, _Reach] = {}
-    for summary in reversed(callers_first(analysis.secrets.entries)):
-        own = {site.address for site in by_function.get(summary.function.name, ())}
-        untraced = own - traced
+    found = dict.fromkeys(reversed(callers_first(analysis.secrets.entries)), _Reach(0, False))
+
+    def reach(summary: Summary) -> _Reach:
+        own, calls = {site.address for site in by_function.get(summary.function.name, ())}, summary.all_calls
         labels = union(shown for (at, _), shown in summary.observed.items() if at in own) if own else 0
-        for call in summary.calls:
+        for call in calls:
             theirs = found[call.callee].labels
             reaches = theirs | -(call.address in own)
             labels |= union(mine for bit, mine in call.passed.items() if bit & reaches) if reaches else 0
-        is_certain = bool(untraced) or any(found[call.callee].is_certain for call in summary.calls)
-        found[summary] = _Reach(either(labels), is_certain)
-    return found
+        return _Reach(either(labels), bool(own - traced) or any(found[call.callee].is_certain for call in calls))
+
+    return settle(found, found, reach)

@@ -53,6 +53,7 @@ class Remedies:
         found: frozenset[str] = frozenset()
         for position in positions(either(labels) & self._secrets.labels[summary]):
             if (summary, position) not in self._origins:
+                self._origins[summary, position] = None  # for a recursion that leads back here
                 self._origins[summary, position] = self._trace(summary, position)
             more = self._origins[summary, position]
             if more is None or len(found := found | more) > _MOST_PLACES:

@@ -1,4 +1,4 @@
-# A recursive call with a secret in reach remains.
+# A recursion that walks along a secret is followed.
 # secret: f:arg0[:]
 
 function f
@@ -7,7 +7,7 @@ function f
     dec esi
     jz 1f
     inc rdi
-    call f@PLT                              #! call "is recursive"
+    call f@PLT
 1:
     ret
 endf

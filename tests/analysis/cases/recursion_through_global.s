@@ -1,4 +1,4 @@
-# A callee that is not analysed can read the file's globals.
+# The secret only gets to the load in the second call.
 # secret: f:arg0
 
 function f
@@ -15,7 +15,7 @@ private g
     mov [rip + older], eax
     dec esi
     jz 1f
-    call g                                  #! call "is recursive"
+    call g
 1:
     ret
 endf

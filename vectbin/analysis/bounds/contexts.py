@@ -58,7 +58,7 @@ class Contexts:
 
     def callees(self, function: int, at: int) -> set[int]:
         """The file's functions that a call was found to reach."""
-        calls = (call for summary in self._summaries[function] for call in summary.calls)
+        calls = (call for summary in self._summaries[function] for call in summary.all_calls)
         return {call.callee.function.address for call in calls if call.address == at}
 
     def reaches_import(self, function: int, at: int) -> bool:

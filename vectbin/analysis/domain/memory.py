@@ -103,7 +103,7 @@ class Memory:
         self.uses.index |= address.labels
         if len(pointers) > 1 and all(root.kind is Kind.INPUT for root, _ in pointers):
             self.uses.sums.add(frozenset(root for root, _ in pointers))
-        self.partly_followed |= alone and bool(pointers) and _may_be_lost(address)
+        self.partly_followed |= alone and bool(pointers) and may_be_lost(address)
         for root, reach in pointers:
             if root.kind is Kind.INPUT:
                 self.uses.pointers[root] = self.uses.pointers.get(root) or (alone and len(pointers) == 1)
@@ -120,6 +120,8 @@ class Memory:
                 value = value.tainted(indirect(self.read(objects, root, before, 1).labels))
             found = value if found is None else values.join(found, value)
         assert found is not None
+        if may_be_lost(address) and any(root.in_file for root, _ in found.pointers):
+            found = values.join(found, values.unknown(0, 64))  # or else a call would go to the known few alone
         return found.tainted(indirect(address.labels)) if address.labels else found
 
     def read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
@@ -157,7 +159,7 @@ class Memory:
 
     def _behind_number(self, address: Value) -> list[Part]:
         """Where an address may lead if it is a pointer that masking, or a copy of its bytes, turned into a number."""
-        if not _may_be_lost(address):
+        if not may_be_lost(address):
             return []
         found = set(self.hidden)
         for _, source in self.labels.among(direct(address.labels)):
@@ -444,7 +446,7 @@ def of_locale(root: Root, reach: Range, size: int) -> Value:
     return values.pointer(0, roots.LOCALE_SLOTS[root]) if is_pointer else values.unknown(0, min(8 * size, 64))
 
 
-def _may_be_lost(address: Value) -> bool:
+def may_be_lost(address: Value) -> bool:
     """Whether one of its alternatives is a number of unknown range."""
     return bool(address.parts) and address.parts[0][0].kind is Kind.NUMBER and not roots.is_bounded(address.parts[0][1])
 

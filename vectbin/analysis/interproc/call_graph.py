@@ -75,7 +75,10 @@ def levels(
 
 
 def callers_first(entries: Iterable[Summary]) -> list[Summary]:
-    """Summaries only call ones that were finished before them, so there are no cycles."""
+    """All that they lead to. Each comes before its `calls`, which form no cycle."""
+    entries = list(entries)
+    reached = walk(entries, lambda summary: [call.callee for call in summary.all_calls])
+    entries += [call.callee for summary in reached for call in summary.closing]
     graph = _explored(entries, lambda summary: (call.callee for call in summary.calls))
     return [node for node in networkx.dfs_postorder_nodes(graph, _OUTSIDE) if isinstance(node, Summary)][::-1]
 

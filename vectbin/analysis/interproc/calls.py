@@ -14,6 +14,7 @@ from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.instantiate import Substitution
 from vectbin.analysis.interproc.io_branches import IoBranches
 from vectbin.analysis.interproc.pointers import MOST_NESTED_POINTERS, OTHER_CALLEE, Pointers, Variables
+from vectbin.analysis.interproc.recursion import Recursion, with_moved_pointers
 from vectbin.analysis.interproc.summary import (
     ArgumentFacts,
     FollowedCall,
@@ -50,6 +51,7 @@ class Summaries(Variables, Protocol):
     policy: Policy
     linked: LinkedLibc
     io_branches: IoBranches
+    recursion: Recursion
     throws: Throws
 
     def attempt(self, address: int) -> Summary | None: ...
@@ -271,8 +273,15 @@ class Caller:
         stack = self.executor.machine.get(state, RSP)
         if not tail:
             stack = values.apply("sub", stack, values.constant(8))
-        substitution = self._specialised(Substitution(self.executor, at, state, stack, self._summary(address, state)))
+        summary, recursion = self._summary(address, state), self.summaries.recursion
+        if (self.function, address) in recursion.edges:
+            state = with_moved_pointers(state, self.executor.machine.get)
+        substitution = self._specialised(Substitution(self.executor, at, state, stack, summary))
         summary = substitution.callee
+        if recursion.is_assumed(summary):  # the branches that lead to it decide its depth
+            self._show(
+                at, self.executor.control, Note(f"{summary.function.name}, which is recursive", Obstacle.RECURSIVE)
+            )
         self.calls[at, summary.function.address] = substitution.call()
         after = substitution.after()
         if substitution.kept_apart:
@@ -295,7 +304,8 @@ class Caller:
         """With a summary made for what is known here of the callee's open pointers. Their targets may have more."""
         for _ in range(MOST_NESTED_POINTERS):
             general = call.callee
-            known = [(root, fact) for root in sorted(general.open_calls) if (fact := self.pointers.fact(call.of(root)))]
+            ways = {root: [call.of(x) for x in root.lineage() if x.kind is Kind.INPUT] for root in general.open_calls}
+            known = [(root, fact) for root in sorted(ways) if (fact := self.pointers.fact(ways[root]))]
             special = self.summaries.specialise(self.function, general, (*general.facts, *known)) if known else general
             if len(special.facts) <= len(general.facts):
                 break

@@ -117,7 +117,7 @@ class Substitution:
     @cached_property
     def _fresh(self) -> set[Root]:
         """What the callee allocates and only returns. A wrapper of `malloc` gives each call its own object."""
-        result = self.callee.exit.registers.get(registers.RAX) if self.memory.image.is_program else None
+        result = self.callee.exit.registers.get(registers.RAX)
         found = {root for root, _ in result.pointers if root.kind is Kind.HEAP} - SHARED_HEAP if result else set()
         for holder, _, _, value in self.callee.stores() if found else ():
             found -= {root for root, _ in value.pointers if root != holder}

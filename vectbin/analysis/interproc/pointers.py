@@ -5,12 +5,13 @@ unknown code, until a caller that knows its value asks for a summary under that 
 come from what the file stores in objects of that class.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.roots import GLOBALS, NUMBER, UNKNOWN, Kind, Root
+from vectbin.analysis.domain.memory import may_be_lost
+from vectbin.analysis.domain.roots import GLOBALS, UNKNOWN, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.summary import ArgumentFacts, NoSummary, Summary
 from vectbin.cfg.recover import Program
@@ -20,6 +21,8 @@ from vectbin.results.assumptions import FUNCTION_POINTERS
 
 MOST_NESTED_POINTERS = 4
 """How often the functions that facts lead to may call through further pointers, which need more facts."""
+_MOST_PASSED = 8
+"""More functions than this are a library's every algorithm, each of which may dispatch to them all again."""
 
 Target = int | str | None
 """One of the file's functions, an import, or one of the two below."""
@@ -60,14 +63,16 @@ class Pointers:
         self.open: set[Root] = set()
 
     def callees(self, pointer: Value) -> list[Callee]:
-        found = list(dict.fromkeys(callee for part in pointer.pointers for callee in self._callees(*part)))
+        found = [callee for part in pointer.pointers for callee in self._callees(*part)]
+        found = list(dict.fromkeys(found + [Callee()] * may_be_lost(pointer)))
         return found if set(found) - {OTHER_CALLEE} else [Callee()]
 
-    def fact(self, pointer: Value) -> Value | None:
-        """What to tell a callee of a pointer that is open in it. None if nothing is known here either."""
-        targets = {callee.address or callee.name for callee in self.callees(pointer)}
-        targets |= {ANY_CODE for root, reach in pointer.parts if root is NUMBER and not roots.is_bounded(reach)}
-        return None if targets == {ANY_CODE} else one_of(targets)
+    def fact(self, way: Sequence[Value]) -> Value | None:
+        """What to tell a callee of a pointer that is open in it, given each value that leads there and then itself."""
+        targets = {callee.address or callee.name for callee in self.callees(way[-1])}
+        # Beside a pointer that was lost, as the result of a long search is, the others are a chance few.
+        is_lost = any(may_be_lost(value) or UNKNOWN in dict(value.parts) for value in way[:-1])
+        return None if is_lost or targets == {ANY_CODE} or len(targets) > _MOST_PASSED else one_of(targets)
 
     def _callees(self, root: Root, reach: Range) -> list[Callee]:
         program = self._program

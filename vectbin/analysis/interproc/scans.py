@@ -1,5 +1,6 @@
 """Set up the summarizer for the scan of an original or of its output, and drive it over the entry points."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import replace
 from math import inf
@@ -12,6 +13,7 @@ from vectbin.analysis.interproc.summary import Note, Obstacle, Shortcuts, Summar
 from vectbin.cfg.recover import Program
 from vectbin.policy import limits
 from vectbin.policy.model import Policy
+from vectbin.support.graphs import walk
 
 
 def summarizer_for(program: Program, policy: Policy) -> Summarizer:
@@ -76,8 +78,9 @@ def _summarize_again(summarizer: Summarizer, first: FirstScan, entries: tuple[in
 
 def _unaffected(done: Mapping[SummaryKey, Summary | Note], changed: Container[int]) -> dict[SummaryKey, Summary]:
     """The summaries that lead to no `changed` function."""
-    summaries, stale = summaries_among(done), set[Summary]()
-    for summary in reversed(callers_first(summaries.values())):
-        if summary.function.address in changed or any(call.callee in stale for call in summary.calls):
-            stale.add(summary)
+    summaries, callers = summaries_among(done), defaultdict[Summary, list[Summary]](list)
+    for summary in (reached := callers_first(summaries.values())):
+        for call in summary.all_calls:
+            callers[call.callee].append(summary)
+    stale = set(walk((summary for summary in reached if summary.function.address in changed), callers.__getitem__))
     return {key: summary for key, summary in summaries.items() if summary not in stale}

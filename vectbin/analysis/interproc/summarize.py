@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import dropwhile
 from math import inf
 
 from iced_x86 import Mnemonic, Register
@@ -24,6 +25,7 @@ from vectbin.analysis.interproc.condense import condensed
 from vectbin.analysis.interproc.extract import extract_summary
 from vectbin.analysis.interproc.io_branches import IoBranches
 from vectbin.analysis.interproc.pointers import Targets, one_of
+from vectbin.analysis.interproc.recursion import Recursion
 from vectbin.analysis.interproc.summary import (
     ArgumentFacts,
     NoSummary,
@@ -100,7 +102,8 @@ class Summarizer:
         """It may add to what a finished run observed, before that is summarised."""
         self.reuses_originals = False
         """Whether a call of a copy gets the first scan's summary of its original."""
-        self._active: set[int] = set()
+        self.recursion = Recursion(self.done, self._forget)
+        self._active: dict[int, ArgumentFacts] = {}
         self._shallow: set[int] = set()
 
     @cached_property
@@ -128,11 +131,11 @@ class Summarizer:
             if facts and self.specialisations[address] >= _MAX_SPECIALISATIONS:
                 return self.of(address)
             self.specialisations[address] += bool(facts)
-            self._active.add(address)
+            self._active[address] = facts
             try:
-                self.done[key] = self.summarize(address, facts)
+                self.done[key] = self.recursion.settled(key, partial(self.summarize, address, facts))
             finally:
-                self._active.remove(address)
+                del self._active[address]
         if isinstance(found := self.done[key], Note):
             raise NoSummary(found)
         return found
@@ -158,7 +161,7 @@ class Summarizer:
             is_original = self.reuses_originals and not first.is_inward(caller, callee)
             return self.of(first.origin(callee) if is_original else callee)
         if not self.limits.bottom_up:
-            return self.of(callee)
+            return self._called(callee, ())
         if why := self.unfollowed.get((caller, callee)):
             raise NoSummary(why)
         try:
@@ -175,7 +178,7 @@ class Summarizer:
         """In place of what `follow` gave, for a call that passes known functions. Raises NoSummary."""
         callee = general.function.address
         if not self.limits.bottom_up:
-            return self.of(callee, facts)
+            return self._called(callee, facts)
         if self.first and not self.first.did_specialise(caller, callee):
             return general
         special = self.attempt(callee, facts)
@@ -200,6 +203,8 @@ class Summarizer:
             return Note(f"{Obstacle.FAILED.text} ({type(error).__name__}: {error})", Obstacle.FAILED)
         if run.work > _WORTH_KEEPING:
             self.kept_runs[address, facts] = run
+        else:
+            self.kept_runs.pop((address, facts), None)  # that of an earlier round
         return summary
 
     def interpret(
@@ -240,6 +245,17 @@ class Summarizer:
     def callees_left(self, address: int) -> list[int]:
         """Those that are called directly and not yet summarised."""
         return [to for to in self.graph.callees(address) if (to, ()) not in self.done]
+
+    def _called(self, address: int, facts: ArgumentFacts) -> Summary:
+        if self._active.get(address) != facts:
+            return self.of(address, facts)
+        cycle = list(dropwhile(lambda caller: caller != address, self._active))
+        return self.recursion.assumed((address, facts), self.program.function(address), cycle)
+
+    def _forget(self, key: SummaryKey) -> None:
+        del self.done[key]
+        self.kept_runs.pop(key, None)
+        self.specialisations[key[0]] -= bool(key[1])
 
     def _is_at_hand(self, address: int) -> bool:
         """Whether little is left to summarise before a function can be."""

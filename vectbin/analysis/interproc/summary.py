@@ -145,6 +145,12 @@ class Summary:
     """The branches to a throw that are never taken."""
     relevant: int = 0
     """The labels that reach an observer, here or in a callee."""
+    closing: list[FollowedCall] = field(default_factory=list)
+    """The calls that close a cycle. They are not among `calls`, which form none."""
+
+    @property
+    def all_calls(self) -> list[FollowedCall]:
+        return self.calls + self.closing
 
     @cached_property
     def weight(self) -> int:

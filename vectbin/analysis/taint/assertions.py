@@ -63,6 +63,7 @@ def _check_sites(analysis: Analysis, policy: Policy) -> None:
             message = f"the policy gives a table for {table[0]:#x}, but no load there has a secret address"
             raise InputError(policy.blame("tables", table) + message)
     ends = {finding.address for finding in analysis.findings if finding.channel in ("branch", "call")}
+    ends |= {call.address for summary in analysis.secrets.labels for call in summary.closing}
     for loop in policy.loops:
         if loop[0] not in ends:
             message = f"the policy gives a bound for {loop[0]:#x}, but no secret branch or recursive call is there"

@@ -5,7 +5,7 @@ each with its evidence, and the `writes` of those are what the file stores there
 last resort an export's name or layout fits. Summaries are made without regard to classes, so none is ever invalidated.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from enum import Enum
 from functools import cache, cached_property
 from itertools import product
@@ -16,13 +16,14 @@ from vectbin.analysis.domain.roots import SHARED_HEAP, Kind, Root
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import FollowedCall, Summary
 from vectbin.analysis.taint import resemblance
-from vectbin.analysis.taint.layouts import ObjectLayout, Path, Relatives, Span
+from vectbin.analysis.taint.layouts import LARGE, ObjectLayout, Path, Relatives, Span, path_of
 from vectbin.analysis.taint.variables import VariableUsers
 from vectbin.ir.registers import ARGUMENTS
 
 _LARGEST_MEMBER = 16_000
 """The instructions, with its callees', up to which a function is summarised to see what it does with an object."""
 _POINTER = 8
+_ANY_POSITION = 256
 _FEW_EXPORTS = 32
 _MOST_CALLERS = 16
 
@@ -83,19 +84,26 @@ class ObjectClasses:
 
     def _members(self, layout: ObjectLayout) -> list[Member]:
         """Each view once, under its best link. The layout's own function is left out."""
-        alike = [*self._passed(layout), *self._listed(layout), *self._fitting(layout)]
+        listed, function = list(self._listed(layout)), layout.summary.function.address
+        is_private = listed and function not in self.program.exports  # its callers get it from that table
+        alike = [*self._passed(layout), *listed, *(() if is_private else self._fitting(layout))]
         found: dict[tuple[int, Root, Path], Member] = {}
         for member in (*self._beside(layout, [layout, *(x.layout for x in alike)]), *alike):
-            if member.function != layout.summary.function.address:
+            if member.function != function:
                 found.setdefault((member.function, member.layout.root, member.path), member)
         return list(found.values())
 
     def _beside(self, layout: ObjectLayout, writers: list[ObjectLayout]) -> Iterator[Member]:
-        """Such a function gets the object, or one that it points to, as a callback gets its context."""
+        """Such a function gets the object, or one that it points to, as a callback gets its context.
+
+        Where the file makes the call itself, its summaries show what is passed.
+        """
         parts = {path: part for path in sorted(set(layout.parts.values())) if (part := _part(layout, path))}
+        called = {path_of(x) for view in writers for x in view.summary.open_calls if argument_root(x) == view.root}
+        uncalled = dict.fromkeys(function for path, function in self._held(writers) if path not in called)
         pointers = pointer_fields(writers)
-        for function, (path, part) in product(self._held(writers), parts.items()):
-            taken = self._taken_as(part, function, is_sure=True)
+        for function, (path, part) in product(uncalled, parts.items()):
+            taken = self._taken_as(part, function, range(_ANY_POSITION))
             yield from (Member(x, Link.BESIDE, path) for x in taken if not _splits_one(x, path, pointers))
 
     def _passed(self, layout: ObjectLayout) -> Iterator[Member]:
@@ -114,39 +122,50 @@ class ObjectClasses:
     def _listed(self, layout: ObjectLayout) -> Iterator[Member]:
         tables = self.program.pointer_tables
         for table in tables.listing(layout.summary.function.address):
-            for function in tables.functions_in(table):
-                yield from (Member(x, Link.LISTED) for x in self._taken_as(layout, function, is_sure=False))
+            for function in tables.functions_in(table).values():
+                yield from (Member(x, Link.LISTED) for x in self._taken_as(layout, function, [layout.position]))
 
     def _fitting(self, layout: ObjectLayout) -> Iterator[Member]:
         summaries = filter(None, map(self.summary, self.candidates(layout.summary.function.address)))
         views = [view for summary in summaries for view in self.views(summary)]
         return (Member(view, Link.FITS) for view in resemblance.resembling(self.relatives, layout, views))
 
-    def _taken_as(self, layout: ObjectLayout, function: int, is_sure: bool) -> list[ObjectLayout]:
-        """Which arguments of a function may be the object. If it `is_sure` to get it and none fits, any may."""
+    def _taken_as(self, layout: ObjectLayout, function: int, otherwise: Container[int]) -> list[ObjectLayout]:
+        """Which arguments of a function may be the object. If none fits, those at the positions `otherwise` may."""
         summary = self.summary(function) if self.program.callee_at(function).address == function else None
         views = self.views(summary) if summary else []
         fitting = [x for x in views if resemblance.fits(self.relatives, layout, x, are_kin=True)]
-        if any(x.reads for x in fitting):
-            return fitting
-        return [x for x in views if x in fitting or is_sure or x.position == layout.position]
+        if readers := [x for x in fitting if x.reads]:
+            # A chaining value or a counter fits a context of unknown length too.
+            has_best = any(x.position == layout.position for x in readers)
+            return [x for x in fitting if not has_best or x.position == layout.position or x.size > LARGE]
+        return [x for x in views if x in fitting or x.position in otherwise]
+
+    def held(self, layout: ObjectLayout) -> list[int]:
+        """The functions that the file stores in objects of a class, itself or by way of a table."""
+        writers = [layout, *(member.layout for member in self.members(layout) if member.link is not Link.BESIDE)]
+        return list(dict.fromkeys(function for _, function in self._held(writers)))
 
     def too_large(self, layout: ObjectLayout) -> list[int]:
         """The functions that may get the object, going by what can be told without a summary, and that have none."""
         tables, address = self.program.pointer_tables, layout.summary.function.address
-        writers = [layout, *(member.layout for member in self.members(layout))]
-        shown = [*self._held(writers), *(x for table in tables.listing(address) for x in tables.functions_in(table))]
+        shown = [
+            *self.held(layout),
+            *(x for table in tables.listing(address) for x in tables.functions_in(table).values()),
+        ]
         is_kin = self.relatives.shared_words
         named = (x for x in self.unexamined(address) if self.compares_all or is_kin(address, x))
-        return list(dict.fromkeys((*(x for x in shown if self.summary(x) is None), *named)))
+        found = dict.fromkeys((*(x for x in shown if self.summary(x) is None), *named))
+        return [function for function in found if function not in self._entries]  # such a one is a finding itself
 
-    def _held(self, writers: list[ObjectLayout]) -> list[int]:
-        """The functions that are stored in an object, or listed in a table that it points to."""
-        tables, functions = self.program.pointer_tables, list[int]()
-        for _, value, _ in (write for writer in writers for write in writer.writes):
+    def _held(self, writers: list[ObjectLayout]) -> Iterator[tuple[Path, int]]:
+        """Each with the pointers that lead to it."""
+        tables = self.program.pointer_tables
+        for (path, start, _), value, _ in (write for writer in writers for write in writer.writes):
             for address in (root.key + max(reach.low, 0) for root, reach in value.pointers if root.in_file):
-                functions += [address] if tables.is_function(address) else tables.functions_in(address)
-        return [at for at in dict.fromkeys(functions) if self.program.callee_at(at).address == at]
+                listed = (((offset,), function) for offset, function in tables.functions_in(address).items())
+                found = [((), address)] if tables.is_function(address) else listed
+                yield from (((*path, start, *way), x) for way, x in found if self.program.callee_at(x).address == x)
 
     @cached_property
     def _exports(self) -> list[int]:

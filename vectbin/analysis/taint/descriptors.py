@@ -2,15 +2,16 @@
 
 The call remains, since the descriptor may be the caller's own. But the file's tables of the same shape list what it
 may otherwise reach, and each of those functions becomes an entry point. Applying them all at the call would mix up the
-layouts of their contexts.
+layouts of their contexts. One that dispatches in turn is only named: what it gets back from unknown code would make its
+every pointer secret, and then those of all the others.
 """
 
 from collections.abc import Container, Iterator
 
-from vectbin.analysis.domain.labels import either
 from vectbin.analysis.domain.place_names import argument_index, argument_root, by_value
 from vectbin.analysis.domain.roots import ANYWHERE, Root
 from vectbin.analysis.interproc.summary import Passed, Summary, is_bookkeeping
+from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.layouts import IN_MEMORY, path_of
 from vectbin.analysis.taint.propagate import Secrets
 from vectbin.cfg.pointer_tables import PointerTables
@@ -31,15 +32,16 @@ def dispatches(secrets: Secrets, tables: PointerTables) -> Iterator[tuple[Summar
 def handed(secrets: Secrets, caller: Summary, at: int, callee: Summary, handles: Container[Root]) -> dict[int, Passed]:
     """The callee's labels that get a secret. What lies in its arguments that are `handles` is known more exactly."""
     found, arguments = {}, caller.unknown_calls[at].arguments
-    # What other unknown code returned or stored may be anything, and is most likely a status or a length.
-    vague = caller.labels.where(lambda source: source.kind == "reach")
+    claims = claims_of(callee)
     for bit, source in callee.labels.items():
-        is_data = source.kind in IN_MEMORY and source.root not in handles and not is_bookkeeping(callee, source)
-        index = by_value(source) if not is_data else argument_index(source.root)
-        if index is not None and index < len(arguments):
-            value, behind = map(caller.labels.settled, arguments[index])
-            if mine := secrets.among(caller, behind if is_data else 0 if either(value) & vague else value):
-                found[bit] = Passed(caller, at, mine)
+        is_value = by_value(source) is not None
+        index = by_value(source) if is_value else argument_index(source.root) if source.kind in IN_MEMORY else None
+        if index is None or index >= len(arguments) or source.root in handles:
+            continue
+        # All that other unknown code may have touched counts as secret, and the call remains for that.
+        mine = secrets.among(caller, caller.labels.settled(arguments[index][not is_value]))
+        if mine and not (bit & claims.public or is_bookkeeping(callee, source)):
+            found[bit] = Passed(caller, at, mine)
     return found
 
 

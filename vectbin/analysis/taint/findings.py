@@ -98,7 +98,7 @@ def analyse(
             summarizer.entry_targets[address] = entry_targets(classes, general)
         return summarizer.entry(address)
 
-    handles = Handles(classes, policy.named, entry)
+    handles = Handles(classes, set(policy.inferred), entry)
     summaries: dict[int, Summary] = {}
     added: Iterable[int] = entries
     while True:
@@ -119,7 +119,7 @@ def analyse(
                 add(Finding(address, address, "unanalysed", _MANY_READERS, remedy=_ALL))
             break
         entries = tuple(sorted({*entries, *added}))
-    for finding in _unfollowed(summarizer, handles, entries):
+    for finding in _unfollowed(summarizer.program, policy, handles):
         add(finding)
 
     decisions = {x.function.address: found.inferred | handles.decided(x, found) for x, found in declared.items()}
@@ -175,18 +175,21 @@ def _stored_pointers(summary: Summary) -> list[ConditionalAssumption]:
     return [ConditionalAssumption(STORED_POINTERS, describe_bytes(pointer)) for pointer in pointers]
 
 
-def _unfollowed(summarizer: Summarizer, handles: Handles, entries: tuple[int, ...]) -> Iterator[Finding]:
+def _unfollowed(program: Program, policy: Policy, handles: Handles) -> Iterator[Finding]:
+    def site(function: int, at: int, what: str, readers: Iterable[int], place: str | None) -> Iterator[Finding]:
+        if names := [program.name(reader) for reader in readers if reader not in policy.inferred]:
+            note = f"{what} is not followed into {', '.join(names[:_MOST_NAMED])}"
+            options = " ".join(f"--function {quote(name)}" for name in names)
+            advice = Advice(f"keep the options that you have, and add {options}", (policy_line("functions", *names),))
+            yield Finding(function, at, "unanalysed", note, None, _ALL if policy.whole_file else advice, place)
+
     for writer, readers in handles.unfollowed():
-        if not (names := [summarizer.program.name(at) for at in readers if at not in entries]):
-            continue
-        address, policy = writer.summary.function.address, summarizer.policy
-        is_returned = argument_index(writer.root) is None
+        function, is_returned = writer.summary.function, argument_index(writer.root) is None
         holder = "its result" if is_returned else f"arg{writer.position}"
-        note = f"the secret that it leaves in {holder} is not followed into {', '.join(names[:_MOST_NAMED])}"
-        options = " ".join(f"--function {quote(name)}" for name in names)
-        advice = Advice(f"keep the options that you have, and add {options}", (policy_line("functions", *names),))
-        place = f"{writer.summary.function.name}:{'return' if is_returned else holder + '[:]'}"
-        yield Finding(address, address, "unanalysed", note, None, _ALL if policy.whole_file else advice, place)
+        place = f"{function.name}:{'return' if is_returned else holder + '[:]'}"
+        yield from site(function.address, function.address, f"the secret that it leaves in {holder}", readers, place)
+    for (caller, at), targets in handles.undispatched.items():
+        yield from site(caller, at, "the secret that it passes", targets, None)
 
 
 def _takes_no_secret(program: Program, policy: Policy, reached: Iterable[Summary]) -> bool:

@@ -7,13 +7,15 @@ it stores in the object in turn is secret for all the others. A reader that cann
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from operator import and_, itemgetter
 from typing import NamedTuple
 
 from vectbin.analysis.domain.labels import Source, direct, either, union
 from vectbin.analysis.domain.memory import KNOWN_EXTENT
 from vectbin.analysis.domain.place_names import argument_index, argument_root, describe_bytes
 from vectbin.analysis.domain.roots import FAR, FOREIGN, ZERO, Kind, Root
+from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, Passed, Summary, is_bookkeeping
 from vectbin.analysis.taint import descriptors, resemblance
 from vectbin.analysis.taint.classes import Link, Member, ObjectClasses, pointer_fields
@@ -21,6 +23,9 @@ from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.layouts import IN_MEMORY, ObjectLayout, Path, Span
 from vectbin.analysis.taint.propagate import Secrets, left_by
 from vectbin.results.assumptions import MISSED_SLOTS
+from vectbin.support.grouping import grouped
+
+_LONGEST_PATH = 3
 
 
 class Left(NamedTuple):
@@ -40,6 +45,7 @@ class _Handle:
     writer: ObjectLayout
     members: list[Member]
     """The writer is among them, since its next call may find what this one left."""
+    held: list[int]
     is_followed: bool
     left: dict[Span, Left] = field(default_factory=dict)
 
@@ -58,7 +64,9 @@ class _Handle:
         is_later = bool(self.left)
         for (way, start, stop), what in left.items():
             where = (*path, *way)
-            if not (is_later and what.is_data and any(x[0] == where and x[1] <= start < x[2] for x in self._pointers)):
+            if len(where) <= _LONGEST_PATH and not (
+                is_later and what.is_data and any(x[0] == where and x[1] <= start < x[2] for x in self._pointers)
+            ):
                 self.left.setdefault((where, start, stop), what)
 
     @cached_property
@@ -68,9 +76,11 @@ class _Handle:
 
 class Handles:
     def __init__(self, classes: ObjectClasses, named: Set[int], entry: Callable[[int], Summary | None]) -> None:
-        """`entry` gives the summary that a function has as an entry point, and `named` are those of the policy."""
+        """`entry` gives the summary that a function has as an entry point, and `named` are those under `functions`."""
         self.summarizer, self._classes, self._named, self._entry = classes.summarizer, classes, named, entry
         self._handles: dict[tuple[Summary, Root], _Handle | None] = {}
+        self.undispatched: dict[tuple[int, int], dict[int, None]] = defaultdict(dict)
+        """By function and call, the targets in descriptors that were left out."""
         self._reads: dict[Summary, dict[int, Passed]] = defaultdict(dict)
         self._derived: dict[Summary, int] = defaultdict(int)
         """The labels that were secret for another reason first. Their paths must not lead back to themselves."""
@@ -86,10 +96,17 @@ class Handles:
                         handle.add(path, left)
         found, targets = set[int](), set[int]()
         for caller, at, function in descriptors.dispatches(secrets, self.summarizer.program.pointer_tables):
-            if callee := self._classes.summary(function) and self._entry(function):
+            callee = self._classes.summary(function) and self._entry(function)
+            if not callee or any(summary.unknown_calls for summary in callers_first([callee])):
+                self.undispatched[caller.function.address, at][function] = None
+            else:
                 passed = descriptors.handed(secrets, caller, at, callee, self._joined.get(function, ()))
                 self._reads[callee] = passed | self._reads[callee]
                 targets.add(function)
+        # A caller may call what an object holds, so no such function may live on only inside the file's own callers.
+        reached = {summary.function.address for summary, secret in secrets.labels.items() if secret}
+        held = (x for handle in self._handles.values() if handle and handle.is_followed for x in handle.held)
+        found.update(reached.intersection(held) - {summary.function.address for summary in declared})
         for function in sorted({*self._joined, *targets}):
             if reader := self._entry(function):
                 known = secrets.entries[reader] | declared[reader].public if reader in declared else 0
@@ -132,14 +149,25 @@ class Handles:
         joined = self._joined.get(summary.function.address, {})
         if layout.root not in joined:  # what is only rearranged in place was as secret before the call
             secret &= ~sum(summary.labels.existing(source) for _, source in layout.reads)
-        public = [span for span, value, is_fixed in layout.writes if is_fixed and not either(value.labels) & secret]
-        for span, value, is_fixed in layout.writes:
+        # A field that is stored on some paths only, or from itself, is as secret as it was.
+        own = {(path, *x[2:]): 3 * summary.labels.existing(x) for path, x in layout.reads if x.kind == "field"}
+        writes = [(span, held.relabelled(partial(and_, ~own.get(span, 0))), x) for span, held, x in layout.writes]
+        fixed = (span for span, held, is_fixed in writes if is_fixed and not either(held.labels) & secret)
+        public = grouped(fixed, itemgetter(0))
+        by, data = cache(partial(left_by, summary)), summary.labels.where(lambda source: source.kind != "register")
+        runs: list[tuple[Span, Left]] = []
+        for span, value, is_fixed in sorted(writes, key=lambda write: (write[2], write[0])):
             if labels := either(value.labels) & secret:
                 is_address = any(root.kind is not Kind.INPUT or reach != ZERO for root, reach in value.pointers)
-                is_argument = all(source.kind == "register" for _, source in summary.labels.among(labels))
-                is_data = bool(direct(value.labels) & secret) and not (is_address or is_argument or _is_wide(span))
-                missed = frozenset(x[1:] for x in public if x[0] == span[0] and not is_fixed)
-                yield span, Left(left_by(summary, labels), is_data, missed, FOREIGN in dict(value.pointers))
+                is_data = bool(direct(value.labels) & secret & data) and not (is_address or _is_wide(span))
+                missed = frozenset(() if is_fixed else (x[1:] for x in public.get(span[0], ())))
+                kind = is_data, missed, FOREIGN in dict(value.pointers)
+                (path, start, stop), last = runs[-1] if runs else (span, None)
+                if last and is_fixed and (path, stop, last[1:]) == (*span[:2], kind):
+                    runs[-1] = (path, start, span[2]), last
+                else:
+                    runs.append((span, Left(by(labels), *kind)))
+        yield from runs
         for (root, base), path in layout.parts.items():
             if (other := argument_root(root)) is None or other == layout.root:
                 continue
@@ -179,12 +207,23 @@ class Handles:
         if is_inferred and any(self._is_partner(layout, other) for other in others):
             return None
         members = [x for x in self._classes.members(layout) if x.link is not Link.FITS or not _clashes(x.layout, left)]
+        is_vague = all(x.is_vague for x in left.values())
+        if is_vague and layout.root.kind is Kind.INPUT and layout.root not in layout.summary.uses.pointers:
+            members = [x for x in members if x.link is Link.FITS]  # the register may be no argument at all
         if not is_likely:
             is_context = partial(resemblance.is_context_of, relatives, layout)
             members = [x for x in members if x.link is Link.BESIDE or is_context(x.layout)]
-        is_followed = not is_inferred and not all(x.is_vague for x in left.values())
         is_kept = members or (is_likely and (resemblance.has_state(layout) or self._classes.too_large(layout)))
-        return _Handle(layout, [*members, Member(layout, Link.PASSED)], is_followed) if is_kept else None
+        return (
+            _Handle(
+                layout,
+                [*members, Member(layout, Link.PASSED)],
+                self._classes.held(layout),
+                not (is_inferred or is_vague),
+            )
+            if is_kept
+            else None
+        )
 
     def _is_partner(self, layout: ObjectLayout, function: int) -> bool:
         summary = self._entry(function)

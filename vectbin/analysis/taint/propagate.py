@@ -32,17 +32,26 @@ class Secrets:
         self.labels: dict[Summary, int] = dict(self.entries)
         self.callers: dict[int, list[tuple[Summary, FollowedCall]]] = defaultdict(list)
         """The calls of each function, by its address."""
-        for summary in callers_first(self.entries):
-            unknown = 0 if has_none else summary.labels.unidentified
-            secret = self.labels[summary] = self.labels.get(summary, 0) | unknown
-            for call in summary.calls:
+        order = callers_first(self.entries)
+        for summary in order:
+            self.labels[summary] = self.labels.get(summary, 0) | (0 if has_none else summary.labels.unidentified)
+            for call in summary.all_calls:
                 self.callers[call.callee.function.address].append((summary, call))
-                known = self.labels.get(call.callee, 0)
-                for bit, passed in () if summary.is_behind_secret_check(call.address, secret) else call.passed.items():
-                    if not bit & known and (mine := either(passed) & secret):
-                        known |= bit
-                        self.came_by[call.callee, bit] = Passed(summary, call.address, _plainest(summary, mine))
-                self.labels[call.callee] = known
+        while sum(map(self._pass_on, order)):
+            pass
+
+    def _pass_on(self, summary: Summary) -> bool:
+        """Returns whether a recursive call passes on a further secret."""
+        secret, is_news = self.labels[summary], False
+        for call in summary.all_calls:
+            known = self.labels[call.callee]
+            for bit, passed in () if summary.is_behind_secret_check(call.address, secret) else call.passed.items():
+                if not bit & known and (mine := either(passed) & secret):
+                    known |= bit
+                    self.came_by[call.callee, bit] = Passed(summary, call.address, _plainest(summary, mine))
+                    is_news |= any(call is other for other in summary.closing)
+            self.labels[call.callee] = known
+        return is_news
 
     def among(self, summary: Summary, labels: int) -> int:
         """One secret label among `labels`, or 0."""
