@@ -80,7 +80,7 @@ class BlockContext:
         return base
 
     def narrowed(self, reach: Reach, position: int, size: int) -> Reach:
-        """The same, but ending where each iteration of its loop does, if that is known and saves time."""
+        """The same, but only as far as each iteration of its loop can reach, if that is known and saves time."""
         is_long = not reach.run_time.stride if reach.run_time else reach.span >= _LEAST_NARROWED
         is_plain = reach.step == size and size in (1, 2, 4, 8) and reach.guard is not Guard.DECLARED
         if not (is_long and is_plain and self._can_compute(position)) or self.options.strategy != "auto":

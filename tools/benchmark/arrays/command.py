@@ -95,9 +95,10 @@ def run(options: Namespace, harness: Harness) -> bool:
         page.add(["Time over the original's. A dash means that sites remain."])
         cells = ([*_names(row), *map(number, slowdowns[row].values()), number(limits[row])] for row in rows)
         page.add(table(["Program", "Arrays", "Elements", *ways, "Load limit"], cells, 2))
-        goals = (_goal(row, slowdowns[row].get("auto"), limits[row]) for row in rows if row.size == min(NODES))
+        best = next(iter(ways))
+        goals = (_goal(row, slowdowns[row][best], limits[row]) for row in rows if row.size == min(NODES))
         if not harness.runs_avx512:
-            page.add(["This CPU lacks AVX-512, so the limits are for AVX2 and the targets cannot be measured."])
+            page.add(["This CPU lacks AVX-512, so the limits and the targets are for AVX2."])
         return page.judge(list(goals))
 
 

@@ -64,7 +64,7 @@ class Reach:
     run_time: RunTimeExtent | None = None
     """If set, it takes the place of `start` and `span`."""
     growth: Growth | None = None
-    """If set, a sweep ends where this does. There is then a guard."""
+    """If set, a sweep covers only what this allows. There is then a guard."""
 
     @property
     def is_computed(self) -> bool:

@@ -12,57 +12,68 @@ from vectbin.ir.structure import Loop
 _FACTORS = range(2, 17)
 
 
-class Growth(NamedTuple):
-    """After n whole iterations, the address is at most `rest + rate * factor ** n`."""
+class Exponential(NamedTuple):
+    """After n whole iterations, a value is at most `rest + rate * factor ** n`."""
 
-    moment: Moment
-    loop: Loop
     factor: int
     rate: Fraction
     rest: Polynomial
 
 
-class _Bound(NamedTuple):
-    """The same for one of the loop's variables."""
-
-    factor: int
-    rate: Fraction
-    rest: Fraction
+class Growth(NamedTuple):
+    moment: Moment
+    loop: Loop
+    above: Exponential
+    """For the address."""
+    below: Exponential | None
+    """For its negative, with the same factor."""
 
 
 def growth(eliminator: Eliminator, moment: Moment, address: Polynomial) -> Growth | None:
     """In the innermost loop around an access. Raises OverBudget."""
-    loops = (loop for loop in eliminator.forms.structure.loops() if moment.block in loop.blocks)
-    loop = min(loops, key=lambda loop: len(loop.blocks), default=None)
-    form = eliminator.upper_by_variables([address], moment.block, loop.head) if loop else None
-    if loop is None or form is None:
+    structure = eliminator.forms.structure
+    loop = min((x for x in structure.loops() if moment.block in x.blocks), key=lambda x: len(x.blocks), default=None)
+    if loop is None or not all(loop.blocks.issuperset(structure.predecessors[at]) for at in loop.blocks - {loop.head}):
         return None
-    secrets = [symbol for symbol in form.symbols() if not eliminator.is_public(symbol, moment.block)]
+    above = _of_address(eliminator, loop, moment.block, address, 1)
+    if above is None or above.rate <= 0:
+        return None
+    below = _of_address(eliminator, loop, moment.block, address, -1)
+    return Growth(moment, loop, above, below if below and below.factor == above.factor and below.rate < 0 else None)
+
+
+def _of_address(eliminator: Eliminator, loop: Loop, block: int, address: Polynomial, sign: int) -> Exponential | None:
+    """Here and below, what is bounded is the value times `sign`."""
+    if (form := eliminator.upper_by_variables([address * sign], block, loop.head)) is None:
+        return None
+    secrets = [symbol for symbol in form.symbols() if not eliminator.is_public(symbol, block)]
     scale = form.factor_of(secrets[0]) if len(secrets) == 1 else None
-    bound = scale and scale.is_constant and scale.constant > 0 and _bound(eliminator, loop, secrets[0])
-    if not scale or not bound:
+    if scale is None or not scale.is_constant or scale.sign != sign:
         return None
-    rest = form.given({secrets[0]: Polynomial.of(0) + bound.rest})
-    return Growth(moment, loop, bound.factor, bound.rate * scale.constant, rest)
+    if (bound := _of_variable(eliminator, loop, secrets[0], sign)) is None:
+        return None
+    return Exponential(bound.factor, bound.rate * abs(scale.constant), form.given({secrets[0]: bound.rest * sign}))
 
 
-def _bound(eliminator: Eliminator, loop: Loop, variable: Symbol, may_follow: bool = True) -> _Bound | None:
+def _of_variable(
+    eliminator: Eliminator, loop: Loop, variable: Symbol, sign: int, may_follow: bool = True
+) -> Exponential | None:
     """It is multiplied itself, or it follows another variable that is."""
     choices = (variable.choices or list)()
-    first, step = (
-        eliminator.upper_by_variables(forms, loop.head, loop.head) if forms else None
-        for forms in ([x.form for x in choices if (x.block in loop.blocks) == is_back] for is_back in (False, True))
-    )
+    ways = ([x.form * sign for x in choices if (x.block in loop.blocks) == is_back] for is_back in (False, True))
+    first, step = (eliminator.upper_by_variables(forms, loop.head, loop.head) if forms else None for forms in ways)
     if first is None or not first.is_constant or step is None or len(step.variable.terms) != 1:
         return None
-    (source, *others), by = next(iter(step.variable.terms.items()))
-    added = max(step.constant, Fraction(0))
+    (source, *others), by = next(iter((step.variable * sign).terms.items()))
     if others or by <= 0 or source.block != loop.head:
         return None
     if source is variable:
-        fixed = Fraction(ceil(added / (by - 1))) if by in _FACTORS else None
-        return None if fixed is None else _Bound(int(by), max(first.constant + fixed, Fraction(1)), -fixed)
-    if not may_follow or (other := _bound(eliminator, loop, source, may_follow=False)) is None:
+        if by not in _FACTORS:
+            return None
+        shift = ceil(step.constant / (by - 1))
+        return Exponential(int(by), first.constant + shift, Polynomial.of(-shift))
+    if not may_follow or (other := _of_variable(eliminator, loop, source, sign, may_follow=False)) is None:
         return None
     rate = by * other.rate / other.factor
-    return _Bound(other.factor, rate, Fraction(ceil(max(by * other.rest + added, first.constant - rate))))
+    rest = ceil(max(by * other.rest.constant + step.constant, first.constant - rate))
+    return Exponential(other.factor, rate, Polynomial.of(rest))

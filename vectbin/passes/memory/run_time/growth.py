@@ -1,8 +1,8 @@
-"""Keep a power of a loop's factor in the outer frame, so that a sweep ends where its iteration's reach does."""
+"""Keep a power of a loop's factor in the outer frame, so that a sweep covers only its iteration's reach."""
 
 from math import ceil
 
-from vectbin.analysis.bounds.run_time.growth import Growth
+from vectbin.analysis.bounds.run_time.growth import Exponential, Growth
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import Operand
 from vectbin.codegen.reasons import Reason, Refusal
@@ -22,15 +22,18 @@ class Narrowing:
     def __init__(self, frame: FrameUser, growth: Growth) -> None:
         """Nothing is changed yet. Raises Refusal."""
         self._frame, self._growth, head = frame, growth, growth.loop.head
-        self._sources = Sources(frame, growth.moment, [growth.rest])
-        dominators = frame.extents.run_time.forms.structure.immediate_dominators
-        self._start = self._first_place(*ancestors(dominators, head))
+        self._sources = Sources(frame, growth.moment, [bound.rest for bound in (growth.above, growth.below) if bound])
+        structure = frame.extents.run_time.forms.structure
+        outer = [loop.blocks for loop in structure.loops() if head in loop.blocks and loop.head != head]
+        before = ancestors(structure.immediate_dominators, head)
+        self._start = self._first_place(*(at for at in before if all(at in blocks for blocks in outer)))
         self._step = self._first_place(head)
         frame.at(growth.moment.operation)
         frame.check()
+        self._factor = growth.above.factor
 
     def install(self) -> "Narrowing":
-        frame, growth, key = self._frame.claim(), self._growth, ("power", self._growth.loop.head, self._growth.factor)
+        frame, growth, key = self._frame.claim(), self._growth, ("power", self._growth.loop.head, self._factor)
         is_new, slot = key not in frame.slots, frame.slot(key)
         self._found, self._power = self._sources.install(), (self._frame.at(growth.moment.operation) + slot).at(64)
         if is_new:
@@ -41,23 +44,37 @@ class Narrowing:
         return self
 
     def narrow(self, code: Builder, step: int) -> None:
-        """Lower the role `span` to a multiple of `step`. The roles `offset` and `row` are scratch."""
-        growth, (span, end, part) = self._growth, map(code.general, ("span", "end", "offset"))
-        operations = self._frame.rewritten.function.blocks[growth.moment.block].operations
-        is_ahead = self._step in operations[growth.moment.position + 1 :]
-        evaluate(code, growth.rest, self._found, end)
-        code.put("imul", part, self._power, ceil(growth.rate if is_ahead else growth.rate / growth.factor))
-        code.put("add", end, part)
-        code.put("sub", end, code.general("table"))
-        code.put("and", end, -step)
-        code.put("cmp", end, span)
-        code.put("cmovb", span, end)
+        """Move the roles `table` and `span` inwards, by multiples of `step`. `offset` and `row` are scratch."""
+        table, span, bound, zero = map(code.general, ("table", "span", "bound", "offset"))
+        self._evaluate(code, self._growth.above, bound)
+        code.put("sub", bound, table)
+        code.put("and", bound, -step)
+        code.put("cmp", bound, span)
+        code.put("cmovb", span, bound)
+        if self._growth.below:
+            self._evaluate(code, self._growth.below, bound)
+            code.put("mov", zero.at(32), 0)
+            code.put("neg", bound)
+            code.put("sub", bound, table)
+            code.put("and", bound, -step)
+            code.put("cmovs", bound, zero)
+            code.put("cmp", bound, span)
+            code.put("cmova", bound, span)
+            code.put("add", table, bound)
+            code.put("sub", span, bound)
+
+    def _evaluate(self, code: Builder, bound: Exponential, total: Operand) -> None:
+        site, part = self._growth.moment, code.general("offset")
+        is_ahead = self._step in self._frame.rewritten.function.blocks[site.block].operations[site.position + 1 :]
+        evaluate(code, bound.rest, self._found, total)
+        code.put("imul", part, self._power, ceil(bound.rate if is_ahead else bound.rate / bound.factor))
+        code.put("add", total, part)
 
     def _multiply(self, power: Operand) -> None:
         code = Builder()
         value, highest = code.general("value"), code.general("highest")
         with keeping_flags(code, self._frame.rewritten.live[self._step.address]):
-            code.put("imul", value, power, self._growth.factor)
+            code.put("imul", value, power, self._factor)
             code.put("mov", highest.at(32), _HIGHEST)
             code.put("cmp", value, highest)
             code.put("cmova", value, highest)
