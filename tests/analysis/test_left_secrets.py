@@ -40,6 +40,9 @@ def test_the_readers_of_a_global_become_entry_points(tmp_path, compiler, level):
     leaking = {"direct", "through_helper", "later", "on_heap", "by_pointer", "in_thread"}
     assert {site.function for site in report.hardened} == leaking
     assert (report.exports_not_analysed, report.exit_status) == (("apart",), 0)
+    (later,) = (site for site in report.hardened if site.function == "later")
+    assert later.secret.startswith("set:arg0")
+    assert list(dict.fromkeys(step.function for step in later.path)) == ["set", "derive", "later"]
 
 
 def test_too_many_readers_of_a_global_remain(tmp_path, monkeypatch):

@@ -7,6 +7,9 @@ import pytest
 
 import vectbin
 from tests.support.build import program, shared_library
+from vectbin.driver import pipeline
+from vectbin.driver.planner import make_plans
+from vectbin.errors import InternalError
 from vectbin.results import assumptions
 
 HEAD = """#include <stdlib.h>
@@ -48,6 +51,27 @@ SHAPES = {
         static int b(u8 *c) { return table[c[2]] + 1; }
         static int other(u8 *c) { return table[c[3]] + 2; }
         const struct { void *start, *a, *b; } cipher = {start, a, b}, unrelated = {0, other, other};""",
+    "a variable that is handed out": """static struct c { long rounds; u8 key[16]; } only;
+        struct c *start(long rounds, const u8 *k) { only.rounds = rounds; memcpy(only.key, k, 16); return &only; }
+        int a(struct c *c) { return table[c->key[1]] + c->rounds; }
+        int b(struct c *c) { return table[c->key[2]] + 1; }""",
+    "an aligned allocation": """struct c { long rounds; u8 key[16]; };
+        struct c *start(long rounds, const u8 *k) {
+            struct c *c = (struct c *)((size_t)malloc(100) + 63 & -64);
+            c->rounds = rounds, memcpy(c->key, k, 16);
+            return c;
+        }
+        int a(struct c *c) { return table[c->key[1]] + c->rounds; }
+        int b(struct c *c) { return table[c->key[2]] + 1; }""",
+    "an allocator's wrapper": """struct c { long rounds; u8 *key; int (*run)(struct c *); };
+        APART static void *get(size_t n) { void *p = malloc(n); if (!p) abort(); return p; }
+        int a(struct c *c) { int x = 0; for (long i = 0; i < c->rounds; i++) x += table[c->key[i]]; return x; }
+        static int b(struct c *c) { return table[c->key[2]] + 1; }
+        struct c *start(long rounds, const u8 *k) {
+            struct c *c = get(sizeof *c);
+            *c = (struct c){rounds, memcpy(get(16), k, 16), b};
+            return c;
+        }""",
     "a mode that keeps the handle": """struct c { long rounds; u8 key[16]; };
         struct mode { u8 iv[8]; struct c *cipher; };
         void start(struct c *c, const u8 *k) { c->rounds = 10; memcpy(c->key, k, 16); }
@@ -81,24 +105,22 @@ def test_the_scan_of_an_output_follows_the_same_pointers_and_secrets(tmp_path):
 
 
 def test_a_reader_that_is_left_as_it_was_fails_the_second_scan(tmp_path, monkeypatch):
-    monkeypatch.setattr("vectbin.driver.planner._Planner.finish", _without_last_copy())
-    with pytest.raises(vectbin.errors.InternalError, match="second scan found a secret load"):
-        vectbin.harden(build(tmp_path, SHAPES["a dispatcher"]), secrets=["start:arg1[:]"], targets=["avx2"])
-
-
-def _without_last_copy():
-    from vectbin.driver.planner import _Planner
-
-    finish = _Planner.finish
-
-    def spoiled(planner):
-        (plan,) = (plans := finish(planner)).values()
-        last = max(plan.trampolines)
-        del plan.trampolines[last]
+    def without_last_copy(*arguments):
+        (plan,) = (plans := make_plans(*arguments)).values()
+        del plan.trampolines[last := max(plan.trampolines)]
         plan.copies[:] = [copy for copy in plan.copies if copy.function != last]
         return plans
 
-    return spoiled
+    monkeypatch.setattr(pipeline, "make_plans", without_last_copy)
+    with pytest.raises(InternalError, match="second scan found a secret load"):
+        vectbin.harden(build(tmp_path, SHAPES["a dispatcher"]), secrets=["start:arg1[:]"], targets=["avx2"])
+
+
+def test_a_key_in_memory_from_an_unknown_allocator_is_followed(tmp_path):
+    source = """void *get(size_t);
+    u8 *start(long unused, const u8 *k) { u8 *c = get(16); memcpy(c, k, 16); return c; }
+    int a(u8 *c) { return table[c[1]]; }"""
+    assert scan(build(tmp_path, source))[0] == 1
 
 
 def test_a_pointer_that_a_caller_may_set_remains(tmp_path):
@@ -183,3 +205,12 @@ def test_the_methods_of_a_trait_object_are_readers(tmp_path):
     options = ["-O", "-Cpanic=abort", "-Cstrip=symbols", "--crate-type=cdylib"]
     subprocess.run(["rustc", *options, source, "-o", tmp_path / "a.so"], check=True)
     assert scan(tmp_path / "a.so") == (2, [])
+
+
+def test_verify_calls_the_readers_and_sees_the_leak_in_the_original(tmp_path):
+    report = vectbin.harden(
+        file := build(tmp_path, SHAPES["a dispatcher"]), secrets=["start:arg1[:]"], targets=["avx2"]
+    )
+    verdict = vectbin.verify(file, report.output)
+    assert (verdict.exit_status, verdict.unreached) == (0, ())
+    assert any("1 reader of a handle, as run" in note for note in verdict.notes)

@@ -6,6 +6,7 @@ FUNCTION_POINTERS = (
     "If the environment chooses it, the choice is public."
 )
 CONFIGURATION = "The environment is public to a constructor that only chooses among the file's functions by it."
+READERS = "A function gets a handle only if the file shows that, or if it is an export whose name or layout fits."
 STORED_POINTERS = "A function pointer in an object holds what the file's code stores in objects of that kind."
 BLOCK_MOVES = "memcpy, memmove and memset with public addresses and length only move secrets."
 LOST_STORE = "A secret stored through a pointer that could not be followed is read back only through such pointers."

@@ -71,9 +71,16 @@ class Session:
         )
 
     @cached_property
+    def _readers(self) -> set[int]:
+        """The functions that became entry points because they read a secret in a handle or a variable."""
+        pair, program = self._pair, self._program
+        recorded = pair.record.entry_points if pair.record and not pair.policy.whole_file else ()
+        return {at for at in recorded if program.xrefs.is_code(at) and program.is_instruction(at)} - pair.policy.named
+
+    @cached_property
     def _entries(self) -> list[int]:
         pair = self._pair
-        entries = set(entry_points(self._program, pair.policy))
+        entries = {*entry_points(self._program, pair.policy), *self._readers}
         for function, origin in pair.settings.origins.items():
             if function not in entries:
                 raise InputError(f"{origin}: that function is not an entry point under this policy")
@@ -95,9 +102,6 @@ class Session:
             entries = [entry for entry in entries if entry in known or entry in self._program.exports]
             # All else in a program runs within main, or in what main starts.
             entries = [pair.policy.main] if pair.policy.main else entries or [pair.original.entry]
-        elif pair.record:  # the readers of a handle or a variable have become entry points too
-            readers = filter(self._program.xrefs.is_code, set(pair.record.entry_points) - pair.settings.skip)
-            entries = sorted({*entries, *filter(self._program.is_instruction, readers)})
         size = pair.settings.secret_bytes or SECRET_BYTES
         command = Command(pair.settings.command, Stage(pair.original, folder, pair.inputs), size, self._seconds)
         old, moved = Side(pair.original, False, entries, pair.channels), moved_functions(pair.original, pair.hardened)
@@ -107,7 +111,7 @@ class Session:
             yield command.check(old, new, target, self._timed)
 
     def _by_calls(self, variants: Variants) -> Iterator[Finished]:
-        pair, shapes, arena, uncalled = self._pair, self._shapes(), Arena(), []
+        pair, shapes, arena, uncalled, unprepared = self._pair, self._shapes(), Arena(), [], []
         self._expects_leak |= any(shape.sites for _, shape in shapes)
         if fixed := [secret for secret in pair.policy.globals if not can_vary(secret, pair.original)]:
             reason = "read-only, behind a pointer or of unknown size"
@@ -136,7 +140,12 @@ class Session:
                     yield Finished(Check(pair.names[1], target, difference=difference))
             for done, (function, shape) in enumerate(shapes if subjects else ()):
                 self._progress("calling", done, len(shapes))
-                name, choices = self._program.name(function), choose(original, function, shape)
+                name, is_guessed = self._program.name(function), function in self._readers - pair.settings.calls.keys()
+                # No made-up object has the function pointers that the file would store in it.
+                needs_set_up = is_guessed and pair.record and pair.record.entry_targets.get(function)
+                if needs_set_up or ((choices := choose(original, function, shape))[0].failure and is_guessed):
+                    unprepared.append(name)
+                    continue
                 if choices[0].failure and not shape.sites and function not in pair.policy.named:
                     uncalled.append(name)
                     continue
@@ -145,6 +154,9 @@ class Session:
                         call = EntryCall(alias or name, function, choices, shape.sites)
                         yield check_call(call, original, hardened, target, self._timed, pair.channels.silent_stores)
 
+        if unprepared:
+            what = f"{count(len(unprepared), 'reader')} of a handle, as {unprepared[0]}"
+            self._notes.append(f"Not tested: {what}. Give a `setup` under [[verify.calls]], or use --command.")
         if uncalled:
             what = count(len(uncalled), "entry point")
             self._notes.append(f"Not tested: {what} with no site, for which no input was found, as {uncalled[0]}.")
@@ -161,6 +173,7 @@ class Session:
             return [
                 (function, shape_of(analysis, policy, function, given))
                 for function in self._entries
+                if function in analysis.entries or function not in self._readers
                 for given in calls.get(function, [Inputs()])
             ]
 

@@ -6,5 +6,7 @@ point: those declared, and under inference all for which `evidence` finds no sig
 code that was not analysed.
 
 Labels are only substituted here, and no function is run again for a different secret. What inference takes for public
-is listed as an assumption. A secret that is left where the analysis does not follow it, as in a handle, is a finding.
+is listed as an assumption. `classes` says which functions get the same object. From that, `handles` and `descriptors`
+make the readers of a secret entry points, as `readers` does for globals, and `stored_functions` resolves an entry
+point's function pointers. A secret that is left where it cannot be followed is a finding.
 """

@@ -12,13 +12,13 @@ from itertools import product
 from typing import NamedTuple
 
 from vectbin.analysis.domain.place_names import argument_root
-from vectbin.analysis.domain.roots import SHARED_HEAP, Kind, Root
+from vectbin.analysis.domain.roots import GLOBALS, SHARED_HEAP, Kind, Root
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import FollowedCall, Summary
 from vectbin.analysis.taint import resemblance
 from vectbin.analysis.taint.layouts import LARGE, ObjectLayout, Path, Relatives, Span, path_of
 from vectbin.analysis.taint.variables import VariableUsers
-from vectbin.ir.registers import ARGUMENTS
+from vectbin.ir.registers import ARGUMENTS, RAX
 
 _LARGEST_MEMBER = 16_000
 """The instructions, with its callees', up to which a function is summarised to see what it does with an object."""
@@ -76,11 +76,25 @@ class ObjectClasses:
     def _views(self, summary: Summary) -> list[ObjectLayout]:
         """Of its arguments, its result, and the allocations that it hands out through an argument."""
         found = list(self.relatives.layouts(summary).values())
+        found += self._other_results(summary, {x.root for x in found})
         for slot in [x for x in found if x.size == _POINTER]:
             allocated = {part: path for part, path in slot.parts.items() if argument_root(part[0]) != slot.root}
             part = _part(ObjectLayout(summary, slot.root, 0, allocated), (0,))
             found += [part] if part and part.root.kind is Kind.HEAP else []
         return found
+
+    def _other_results(self, summary: Summary, known: Container[Root]) -> Iterator[ObjectLayout]:
+        """A variable whose address it returns, or an allocation that it returns some place in, as after aligning."""
+        result, image = summary.exit.registers.get(RAX), self.program.image
+        for root, reach in result.pointers if result else ():
+            start = max(reach.low, 0)
+            if root.kind is Kind.HEAP and root not in known:
+                yield ObjectLayout(summary, root, 0, {(root, start): ()})
+            elif root.in_file and not image.is_read_only(address := root.key + start, address + 1):
+                view = ObjectLayout(summary, root, 0, {(GLOBALS, address): ()})
+                size = (self.program.data_objects.around(address) or range(0)).stop - address
+                view.writes = [write for write in view.writes if write[0][2] > 0 and write[0][1] < size]
+                yield view
 
     def _members(self, layout: ObjectLayout) -> list[Member]:
         """Each view once, under its best link. The layout's own function is left out."""
@@ -205,8 +219,8 @@ def _part(layout: ObjectLayout, path: Path) -> ObjectLayout | None:
 
 def _given(layout: ObjectLayout, call: FollowedCall) -> set[tuple[Root, int]]:
     """The caller's names for the object of a call."""
-    if layout.root.kind is Kind.HEAP:
-        bases = [base for (root, base), path in layout.parts.items() if not path]
+    if layout.root.kind is not Kind.INPUT:
+        bases = [base for (root, base), path in layout.parts.items() if not path and root != GLOBALS] or [0]
         return {(root, base) for root in (layout.root, Root(Kind.HEAP, call.address)) for base in bases}
     passed = call.arguments[layout.position].pointers if layout.position < len(call.arguments) else ()
     return {(root, reach.low) for root, reach in passed if reach.exact}

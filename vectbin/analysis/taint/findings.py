@@ -20,7 +20,7 @@ from vectbin.analysis.taint.handles import Handles, recalled
 from vectbin.analysis.taint.inference import Decided, entry_secrets, is_command_line
 from vectbin.analysis.taint.layouts import Relatives
 from vectbin.analysis.taint.propagate import Secrets
-from vectbin.analysis.taint.readers import global_readers
+from vectbin.analysis.taint.readers import global_readers, trace_globals
 from vectbin.analysis.taint.stored_functions import entry_targets
 from vectbin.cfg.recover import Program
 from vectbin.policy.model import Policy
@@ -119,6 +119,8 @@ def analyse(
                 add(Finding(address, address, "unanalysed", _MANY_READERS, remedy=_ALL))
             break
         entries = tuple(sorted({*entries, *added}))
+    if decided is None and not policy.whole_file:
+        trace_globals(secrets, declared)
     for finding in _unfollowed(summarizer.program, policy, handles):
         add(finding)
 

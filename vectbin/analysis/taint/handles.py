@@ -22,7 +22,7 @@ from vectbin.analysis.taint.classes import Link, Member, ObjectClasses, pointer_
 from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.layouts import IN_MEMORY, ObjectLayout, Path, Span
 from vectbin.analysis.taint.propagate import Secrets, left_by
-from vectbin.results.assumptions import MISSED_SLOTS
+from vectbin.results.assumptions import MISSED_SLOTS, READERS
 from vectbin.support.grouping import grouped
 
 _LONGEST_PATH = 3
@@ -121,6 +121,8 @@ class Handles:
         secrets.labels |= sum(self._read(summary)) & ~secrets.public
         missed = dict.fromkeys(source for bit, source, _, _ in self._overlaps(summary) if not bit & secrets.labels)
         secrets.assumptions += [ConditionalAssumption(MISSED_SLOTS, describe_bytes(source)) for source in missed]
+        handles = (x for (writer, _), x in self._handles.items() if writer is summary and x and x.has_readers)
+        secrets.assumptions += [ConditionalAssumption(READERS, "")] * any(handle.is_followed for handle in handles)
         if held := self._joined.get(summary.function.address):
             secrets.pointers = {*secrets.pointers, *map(argument_index, held)}
 
@@ -206,8 +208,10 @@ class Handles:
             return None
         if is_inferred and any(self._is_partner(layout, other) for other in others):
             return None
-        members = [x for x in self._classes.members(layout) if x.link is not Link.FITS or not _clashes(x.layout, left)]
+        members = [x for x in self._classes.members(layout) if x.link is Link.PASSED or not _clashes(x, left)]
         is_vague = all(x.is_vague for x in left.values())
+        if is_vague and layout.root == FOREIGN:
+            return None  # it is only what unknown code returned
         if is_vague and layout.root.kind is Kind.INPUT and layout.root not in layout.summary.uses.pointers:
             members = [x for x in members if x.link is Link.FITS]  # the register may be no argument at all
         if not is_likely:
@@ -311,12 +315,12 @@ def _hits(reader: Summary, source: Source, span: Span, left: Left) -> bool:
     return not (_is_wide(span) and is_bookkeeping(reader, source))
 
 
-def _clashes(reader: ObjectLayout, left: dict[Span, Left]) -> bool:
+def _clashes(member: Member, left: dict[Span, Left]) -> bool:
     """Whether it takes for a pointer what the writer fills with data, so that the two are of different types."""
-    is_followed = reader.summary.uses.pointers.get
+    reader, is_followed = member.layout, member.layout.summary.uses.pointers.get
     pointers = [(path, x) for path, x in reader.reads if x.kind == "field" and any(map(is_followed, x.pointees))]
     return any(
-        what.is_data and _overlap(path, source, span) and source[2:] not in what.missed
+        what.is_data and _overlap((*member.path, *path), source, span) and source[2:] not in what.missed
         for path, source in pointers
         for span, what in left.items()
     )

@@ -1,10 +1,14 @@
 """The functions that must become entry points because one leaves a secret in a global that they read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
+from vectbin.analysis.domain import values
+from vectbin.analysis.domain.labels import either
+from vectbin.analysis.domain.place_names import argument_root
 from vectbin.analysis.domain.roots import GLOBALS, THREAD
 from vectbin.analysis.interproc.summarize import Summarizer
-from vectbin.analysis.taint.propagate import Secrets
+from vectbin.analysis.interproc.summary import EntrySecrets, Summary
+from vectbin.analysis.taint.propagate import Secrets, left_by
 from vectbin.analysis.taint.variables import VariableUsers
 
 _MOST_CANDIDATES = 200
@@ -41,3 +45,19 @@ def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection
             if other is None or any(left.has(other, source) for source in other.labels.sources):
                 readers.add(function)
     return readers, unread
+
+
+def trace_globals(secrets: Secrets, declared: Mapping[Summary, EntrySecrets]) -> None:
+    """Let the path of a secret that an entry point finds in a global start at the one that left it there."""
+    # Those that are handed a secret come first, so that a function is not taken to have got it from itself.
+    for writer, left in sorted(secrets.left_in_globals(), key=lambda pair: not declared[pair[0]].labels):
+        secret = secrets.entries[writer]
+        stored = [
+            store for store in writer.stores() if either(store[3].labels) & secret and not argument_root(store[0])
+        ]
+        for reader in (reader for reader in secrets.entries if reader is not writer):
+            for bit, source in reader.labels.among(secrets.entries[reader] & ~declared[reader].labels):
+                there = [x for x in stored if x[0] == source.root and x[1] < source.stop and source.start < x[2]]
+                labels = either(values.labels_of(store[3] for store in there or stored)) & secret
+                if labels and (reader, bit) not in secrets.came_by and left.has(reader, source):
+                    secrets.came_by[reader, bit] = left_by(writer, labels)

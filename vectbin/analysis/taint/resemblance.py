@@ -80,7 +80,7 @@ def may_be_handle(layout: ObjectLayout, others: Iterable[ObjectLayout], lengths:
     `lengths` has the labels of its lengths. With `has_a_key`, one of the others is known to be a handle.
     """
     labels = layout.summary.labels
-    if layout.root.kind is Kind.HEAP:
+    if layout.root.kind is not Kind.INPUT:  # the function hands it out
         return True
     if _marks(layout) or _nested(layout) or any(labels.existing(source) & lengths for _, source in layout.reads):
         return True

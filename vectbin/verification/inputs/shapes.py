@@ -7,7 +7,7 @@ from typing import Literal
 from vectbin.analysis.domain.labels import Source, either
 from vectbin.analysis.domain.place_names import argument_index, by_value, vector_index
 from vectbin.analysis.domain.roots import ANYWHERE, Kind, Root
-from vectbin.analysis.interproc.summary import NoSummary, Summary
+from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.entry_points import is_inferred
 from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.findings import Analysis
@@ -56,12 +56,10 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: Inputs) -
     bounds = {ArgSpan.argument(r.argument): range(r.low, r.high + 1) for r in policy.ranges if r.function == function}
     secrets = [argument for argument in policy.secrets if argument.function == function]
     public = [argument for argument in policy.public if argument.function == function]
-    try:
-        summary = analysis.summarizer.of(function)
-    except NoSummary:
-        summary = None
+    summary = analysis.summarizer.entry(function)
     sources = list(_secret_sources(summary, analysis)) if summary else []
     secret = [span_of(argument) for argument in secrets]
+    secret += _left_in_handles(summary, analysis) if summary and not (inferred or secrets) else []
     # The search may yet find that one of these is a pointer.
     unnamed = [span for s in sources if (span := _field(s)) and not span.buffer and span not in secret]
     floats = sorted({number for source in sources if (number := vector_index(source)) is not None})
@@ -127,6 +125,14 @@ def shape_of(analysis: Analysis, policy: Policy, function: int, given: Inputs) -
 def _secret_sources(summary: Summary, analysis: Analysis) -> Iterator[Source]:
     secret = analysis.secrets.entries.get(summary, 0)
     return (source for number, source in enumerate(summary.labels.sources) if secret & 1 << 2 * number)
+
+
+def _left_in_handles(summary: Summary, analysis: Analysis) -> Iterator[ArgSpan]:
+    """The bytes behind its arguments in which another entry point leaves a secret."""
+    for bit, source in summary.labels.among(analysis.secrets.labels.get(summary, 0)):
+        holder = _holder(source.root) if source.kind in ("field", "span") else None
+        if holder and (summary, bit) in analysis.secrets.came_by and 0 <= source.start < LARGEST_SIZE:
+            yield ArgSpan(holder.pointee, source.start, min(source.stop, LARGEST_SIZE))
 
 
 def _is_given(span: ArgSpan, given: Inputs) -> bool:
