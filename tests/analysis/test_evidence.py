@@ -116,3 +116,20 @@ def test_a_large_run_follows_a_call_that_reads_many_words(tmp_path):
     int h(unsigned key) {{ struct c c = {{{{0}}}}; c.words[149] = key; return table[mix(&c, 1) >> 24]; }}"""
     file = shared_library(tmp_path / "a.so", TABLE + source, flags=["-O1"])
     assert _findings(file, LARGE_FILE) == {("f", "load"), ("h", "load")}
+
+
+def test_a_digest_is_not_taken_for_its_context_nor_a_descriptor_for_its_name(tmp_path):
+    source = """#include <fcntl.h>
+    #include <unistd.h>
+    struct sum { unsigned long state[2], count; unsigned char block[64]; };
+    __attribute__((noipa)) void sum_init(struct sum *c) { c->state[0] = 1, c->count = 0; }
+    __attribute__((noipa)) void sum_update(struct sum *c, const unsigned char *in, long n) {
+        while (n--) { c->block[c->count++] = *in++; if (c->count == 64) c->state[0] ^= c->block[9], c->count = 0; }
+    }
+    void sum_file(unsigned long *digest, const char *path) {
+        struct sum c; unsigned char bytes[64];
+        sum_init(&c), sum_update(&c, bytes, read(open(path, O_RDONLY), bytes, 64));
+        digest[0] = c.state[0], digest[2] = ~c.state[0];
+    }
+    void sum_text(char *text, const unsigned char *key) { text[16] = key[0], text[17] = key[1] + 1; }"""
+    assert _findings(shared_library(tmp_path / "a.so", source, flags=["-O1"])) == {("sum_file", "call")}

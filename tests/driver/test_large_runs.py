@@ -35,7 +35,8 @@ int main(void) {
 def _low_limits():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(limits, "LARGE_CODE", 0)
-        patch.setattr(limits, "LARGE_FILE", replace(limits.LARGE_FILE, base_steps=100, steps_per_instruction=5))
+        low = replace(limits.LARGE_FILE, base_steps=100, steps_per_instruction=5, summary_weight=60)
+        patch.setattr(limits, "LARGE_FILE", low)
         patch.setattr(bottom_up, "_SMALLEST_BATCH", 1)
         patch.setattr(rescan, "_BATCH_STEPS", 1)
         patch.setattr(planner, "_BATCH_STEPS", 1)

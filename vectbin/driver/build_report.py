@@ -132,7 +132,11 @@ def _site(command: str, program: Program, analysis: Analysis, finding: Finding, 
 def _with_cause(site: Site, finding: Finding, cause: Cause | None) -> Site:
     """An import is known to show what it is handed. Other code that is not followed may well be constant-time."""
     name, concern = cause or (finding.left_in or site.function, "not followed")
-    is_lost = site.kind == "call" and finding.obstacle not in (Obstacle.IMPORT, Obstacle.C_LIBRARY)
+    is_lost = site.kind == "call" and finding.obstacle not in (
+        Obstacle.IMPORT,
+        Obstacle.C_LIBRARY,
+        Obstacle.SECRET_LENGTH,
+    )
     return replace(site, cause=name, concern="not followed" if is_lost and concern != "bookkeeping" else concern)
 
 

@@ -60,10 +60,10 @@ def _reaching(analysis: Analysis, sites: Collection[Site]) -> dict[Summary, _Rea
 
     def reach(summary: Summary) -> _Reach:
         own, calls = {site.address for site in by_function.get(summary.function.name, ())}, summary.all_calls
-        labels = union(shown for (at, _), shown in summary.observed.items() if at in own) if own else 0
+        observed = analysis.secrets.observed(summary).items() if own else ()
+        labels = union(shown for (at, _), shown in observed if at in own)
         for call in calls:
-            theirs = found[call.callee].labels
-            reaches = theirs | -(call.address in own)
+            reaches = found[call.callee].labels
             labels |= union(mine for bit, mine in call.passed.items() if bit & reaches) if reaches else 0
         return _Reach(either(labels), bool(own - traced) or any(found[call.callee].is_certain for call in calls))
 

@@ -45,7 +45,7 @@ class Remedies:
         """The places behind it in every context."""
         site = finding.address, finding.channel
         summaries = self._summaries.get(finding.function, ())
-        found = [self._behind(summary, summary.observed.get(site, 0)) for summary in summaries]
+        found = [self._behind(summary, self._secrets.observed(summary).get(site, 0)) for summary in summaries]
         return None if None in found else frozenset[str]().union(*filter(None, found))
 
     def _behind(self, summary: Summary, labels: int) -> frozenset[str] | None:

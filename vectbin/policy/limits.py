@@ -31,6 +31,8 @@ class Limits:
     """The most instructions that are summarised ahead of their turn, to follow a call through a pointer."""
     asks_angr: bool = True
     """Whether angr proposes jump tables. It takes longer than the analysis, which has to prove each table anyway."""
+    follows_secret_lengths: bool = True
+    """If not, a call that hands an entry point a secret for its length, pointer or mode is one remaining site."""
     compares_neighbours: bool = False
     """Whether inference compares a function only with those near it by name or address, and not with every export."""
 
@@ -86,9 +88,10 @@ LARGE_FILE = replace(
     WHOLE_FILE,
     bottom_up=True,
     base_steps=2000,
-    summary_weight=110,
+    summary_weight=140,
     on_demand=4000,
     asks_angr=False,
+    follows_secret_lengths=False,
     compares_neighbours=True,
     ranked_size=0,
     loop_exits=5,

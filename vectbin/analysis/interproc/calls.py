@@ -11,6 +11,7 @@ from vectbin.analysis.domain.state import State, merger
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp import block_moves
 from vectbin.analysis.interp.transfer import Executor
+from vectbin.analysis.interproc.constructors import chosen_at_load
 from vectbin.analysis.interproc.instantiate import Substitution
 from vectbin.analysis.interproc.io_branches import IoBranches
 from vectbin.analysis.interproc.pointers import MOST_NESTED_POINTERS, OTHER_CALLEE, Pointers, Variables
@@ -283,7 +284,7 @@ class Caller:
                 at, self.executor.control, Note(f"{summary.function.name}, which is recursive", Obstacle.RECURSIVE)
             )
         self.calls[at, summary.function.address] = substitution.call()
-        after = substitution.after()
+        after = substitution.after(chosen_at_load(self.program, summary))
         if substitution.kept_apart:
             missed = substitution.labels(substitution.kept_apart)
             self._assume(MISSED_SLOTS, f"fields that {summary.function.name} reads", missed)

@@ -4,20 +4,18 @@ from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY, Contents, StoredBy
-from vectbin.analysis.domain.labels import Labels, Source, direct, either, union
+from vectbin.analysis.domain.labels import Labels, Source, direct, union
 from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT, Memory, entry_vn
 from vectbin.analysis.domain.place_names import describe_bytes
-from vectbin.analysis.domain.roots import FRAME, Kind
+from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.domain.state import State
-from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp import declared
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.transfer import Channel
+from vectbin.analysis.interproc.constructors import configuration
 from vectbin.analysis.interproc.summary import ArgumentFacts, ConditionalAssumption, Summary
-from vectbin.analysis.models.streams import ENVIRONMENT
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.registers import RAX, RSP
-from vectbin.policy.model import Policy
 from vectbin.results.assumptions import (
     ABORTING_PATHS,
     CONFIGURATION,
@@ -38,6 +36,7 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
     result = outside.registers[RAX].labels if uses.returns_a_value else 0
     uses.output, uses.results = result | _outputs(outside, labels), result | _array_data(outside)
     executor.use_tracker.finish(function, run.arriving, executor.observed, executor.carried, _walking(run))
+    uses.lengths |= _fill_levels(outside, labels) & uses.index & ~(uses.table_index | uses.mixed)
 
     missed = labels.settle(uses, memory.defaults)
     spills = memory.missed_spills | union(stored for source, stored in missed if source in labels.slots)
@@ -63,7 +62,7 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
         elif not _is_dead(run, call.address):
             calls.append(call)
     policy = caller.summaries.policy
-    if function.address in memory.image.initializers and (chosen_by := _configuration(outside, memory, policy)):
+    if function.address in memory.image.initializers and (chosen_by := configuration(outside, memory, policy)):
         labels.replace(chosen_by, 0)
         assumed.append((CONFIGURATION, "", None))
     summary = Summary(
@@ -102,30 +101,17 @@ def _after_checks(run: Interpreter) -> dict[int, int]:
     return found
 
 
-def _configuration(state: State, memory: Memory, policy: Policy) -> list[Source]:
-    """The environment, if all that a constructor leaves of it is a choice among the file's functions."""
-    labels, code = memory.labels, memory.image.code_ranges
-    read = labels.where(lambda source: source.kind == "stream" and source.root.key in ENVIRONMENT)
-    # The text itself is an object that the import hands out, and that is lost unless a variable points to it.
-    left = [value for root, _, _, value in state.stores() if root.kind is not Kind.HEAP]
-    kept = [value for value in left if either(labels.settled(value.labels)) & read]
-    pointers = (root for value in left for root, _ in value.pointers)
-
-    def is_choice(value: Value) -> bool:
-        is_code = (root.in_file and start <= root.key < end for root, _ in value.pointers for start, end in code)
-        return any(is_code) and not direct(value.labels) & read
-
-    if policy.imports or not kept or not all(map(is_choice, kept)) or any(root.kind is Kind.HEAP for root in pointers):
-        return []
-    return [source for _, source in labels.among(read)]
-
-
 def _walking(interpreter: Interpreter) -> set[int]:
     """The calls that may be passed a pointer that moves."""
     blocks = interpreter.function.blocks.values()
     calls = {block.operations[-1].address for block in blocks if block.ending is Ending.CALL and block.operations}
     followed = interpreter.caller.calls.values()
     return calls - {call.address for call in followed if all(x.place or not x.pointers for x in call.arguments)}
+
+
+def _fill_levels(state: State, labels: Labels) -> int:
+    """The may-clobber labels of the fields that are read and stored back, as a count of a buffer's bytes is."""
+    return union(labels.existing(Source("clobber", root, *span)) & x.labels for root, *span, x in state.stores())
 
 
 def _array_data(state: State) -> int:

@@ -1,6 +1,7 @@
 """Apply a callee's summary at one call, by putting the caller's values in place of the callee's inputs."""
 
 from collections import defaultdict
+from collections.abc import Container
 from functools import cached_property
 
 from vectbin.analysis.domain import intervals, roots, values
@@ -17,6 +18,7 @@ from vectbin.analysis.models.external import stack_arguments
 from vectbin.ir import registers
 
 _FROM_CALLER = frozenset((Kind.INPUT, Kind.FRAME))
+_FIRST_BLOCK = 16
 
 
 class Substitution:
@@ -67,7 +69,8 @@ class Substitution:
         arguments = tuple(self.executor.machine.get(self.before, location) for location in registers.ARGUMENTS)
         return FollowedCall(self.at, self.callee, passed, arguments)
 
-    def after(self) -> State:
+    def after(self, unchanged: Container[int] = ()) -> State:
+        """`unchanged` has the addresses of the globals in which the callee only stores what is there already."""
         state = self.before.copy()
         state.compared = None
         carried = 0
@@ -81,7 +84,7 @@ class Substitution:
                 self._weak_update(state, root, start, update.stop, stored, bounded)
         for root, contents in self.callee.exit.objects.items():
             for cell in contents.all_cells():
-                carried |= self._store(state, root, cell)
+                carried |= 0 if root == GLOBALS and cell.start in unchanged else self._store(state, root, cell)
         self.executor.carried[self.at] = carried
         return state
 
@@ -264,16 +267,26 @@ class Substitution:
         return self.memory.labels.of(source)
 
     def _weak_update(self, state: State, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
-        if bounded and start < 0 <= stop and root.kind is Kind.INPUT:
-            # What lies before the pointer comes from the range of an index, and is not the extent of an array.
-            for mine, reach in self._targets(root, roots.offsets(start, -1, 1)):
-                if mine.is_local and reach.span == -1 - start:
+        sure = self._array_within(root, start, stop) if bounded else range(start, stop)
+        for first, last in ((start, sure.start), (sure.stop, stop)):
+            for mine, reach in self._targets(root, roots.offsets(first, last - 1, 1)) if first < last else ():
+                if roots.is_bounded(reach) and (mine.is_local if last <= 0 else mine.kind is Kind.INPUT):
                     self.memory.weak_update(state.objects, mine, reach.low, reach.high + 1, value, False)
                 else:
                     self._weak_update_at(state, mine, reach, value, bounded)
-            start = 0
-        for mine, reach in self._targets(root, roots.offsets(start, stop - 1, 1)) if start < stop else ():
+        for mine, reach in self._targets(root, roots.offsets(sure.start, sure.stop - 1, 1)) if sure else ():
             self._weak_update_at(state, mine, reach, value, bounded)
+
+    def _array_within(self, root: Root, start: int, stop: int) -> range:
+        """The part of a store of known extent that is taken to lie in its array. The rest is of unknown extent.
+
+        What lies before the pointer comes from the range of an index. In a buffer that the callee also fills to an
+        unknown length, what lies past the first block comes from the first rounds of an unrolled loop.
+        """
+        if root.kind is not Kind.INPUT or stop < 0 or start >= _FIRST_BLOCK:
+            return range(start, stop)
+        is_open = any(not known and at < _FIRST_BLOCK for at, known in self.callee.exit.objects[root].weak_updates)
+        return range(max(start, 0), min(stop, _FIRST_BLOCK) if is_open else stop)
 
     def _weak_update_at(self, state: State, root: Root, reach: Range, value: Value, bounded: bool) -> None:
         if bounded and root != UNKNOWN and roots.is_bounded(reach) and not root.is_local:

@@ -2,17 +2,19 @@
 
 A copy computes what its original did, so its callers keep the original's summary as a proxy. The proxy calls the copy,
 which is thereby checked against the secrets that reach the original. An input that the original did not let an observer
-see counts as secret, since the first scan never asked.
+see counts as secret, since the first scan never asked, unless it is a variable that only the added code has.
 """
 
 from copy import copy
 from dataclasses import replace
 
 from vectbin.analysis.domain.labels import UNIDENTIFIED, Labels, Source
+from vectbin.analysis.domain.roots import GLOBALS
 from vectbin.analysis.interproc.bottom_up import Counted, PackedSummary, counter, pack, receive, take_back, unpack
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.summarize import FirstScan, Summarizer
 from vectbin.analysis.interproc.summary import FollowedCall, Note, Summary, summaries_among
+from vectbin.elf.image import Image
 from vectbin.support import workers
 
 _BATCH_STEPS = 5000
@@ -34,7 +36,7 @@ def check_copies(summarizer: Summarizer, first: FirstScan, entries: tuple[int, .
     for batch, (others, checked) in zip(batches, workers.run_all(task, batches, finished), strict=True):
         own = receive(summarizer, others)
         for proxy, packed in zip(batch, checked, strict=True):
-            _lead_to(proxy, unpack(summarizer, packed, own))
+            _lead_to(proxy, unpack(summarizer, packed, own), first.image)
 
 
 def _take_over(summarizer: Summarizer, first: FirstScan, moved: dict[int, int]) -> list[Summary]:
@@ -54,7 +56,7 @@ def _take_over(summarizer: Summarizer, first: FirstScan, moved: dict[int, int]) 
     return [made[old] for old in sorted(changed, key=lambda old: old.function.address)]
 
 
-def _lead_to(proxy: Summary, new: Summary | Note) -> None:
+def _lead_to(proxy: Summary, new: Summary | Note, original: Image) -> None:
     """Make the proxy call the new code with its own inputs."""
     labels = proxy.labels = copy(proxy.labels)
     address, secret = proxy.function.address, labels.extended(UNIDENTIFIED)  # which is always secret
@@ -62,9 +64,16 @@ def _lead_to(proxy: Summary, new: Summary | Note) -> None:
         proxy.observed[address, "unanalysed"] = secret
         proxy.notes[address] = Note("its copy is past the budget of the second scan")
         return
-    shown = new.labels.among(new.relevant)
+    shown = ((bit, source) for bit, source in new.labels.among(new.relevant) if not _is_added(source, original))
     passed = {bit: _counterparts(source, labels, proxy.relevant) or secret for bit, source in shown}
     proxy.calls.append(FollowedCall(address, new, passed, ()))
+
+
+def _is_added(source: Source, original: Image) -> bool:
+    """Whether it is a variable of the added code, or lies behind one, as the flag that there is one thread does."""
+    first, *behind = source.root.lineage()
+    is_variable = first == GLOBALS and source.kind == "field" and not (behind and behind[0].is_many)
+    return is_variable and original.segment_at(behind[0].key if behind else source.start) is None
 
 
 def _counterparts(source: Source, labels: Labels, known: int) -> int:

@@ -41,7 +41,8 @@ def successor(
         return second
     # A copy takes more steps than its original, and the first scan has settled which calls are followed.
     lifted = replace(first.limits, base_steps=inf, summary_weight=inf, on_demand=inf)
-    second = Summarizer(program, lifted, FirstScan(first.done, first.unfollowed, first.specialised, changed, origin))
+    scan = FirstScan(first.program.image, first.done, first.unfollowed, first.specialised, changed, origin)
+    second = Summarizer(program, lifted, scan)
     second.done |= {key: found for key, found in first.done.items() if isinstance(found, Note)}
     return second
 

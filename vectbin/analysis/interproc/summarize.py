@@ -38,6 +38,7 @@ from vectbin.analysis.interproc.summary import (
 from vectbin.analysis.models.static_libc import LinkedLibc
 from vectbin.cfg.recover import Program
 from vectbin.cfg.throws import Throws
+from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
@@ -59,6 +60,7 @@ _CIPHER_LOOKUPS = 4
 class FirstScan:
     """The bottom-up scan of an original. That of its output follows the same calls, so that the two can be compared."""
 
+    image: Image
     done: Mapping[SummaryKey, Summary | Note]
     unfollowed: Mapping[Edge, Note]
     specialised: Container[Edge]

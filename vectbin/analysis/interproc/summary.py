@@ -31,6 +31,7 @@ class Obstacle(Enum):
     FAILED = "made vectbin fail", False
     PAST_FILE_BUDGET = "is past the budget of a whole-file run", True
     SEPARATE = "a whole-file run analyses on its own", True
+    SECRET_LENGTH = "takes it for a length, a pointer or a mode", True
 
     def __init__(self, text: str, is_lifted_by_naming: bool) -> None:
         self.text = text
@@ -40,6 +41,9 @@ class Obstacle(Enum):
     @property
     def note(self) -> "Note":
         return Note(self.text, self)
+
+    def note_on(self, callee: str) -> "Note":
+        return Note(f"{callee}, which {self.text}", self)
 
 
 class Note(NamedTuple):

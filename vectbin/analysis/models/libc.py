@@ -30,6 +30,7 @@ class Signature(ImportModel):
     exceptions: Literal["read", "set"] | None = None
     """What it does with the floating-point exception flags. To read them only moves them."""
     opens: bool = False
+    """Whether it returns a file. The call shows the name anyway, and the system chooses the descriptor."""
     only_rax: bool = False
     """Whether the other result registers are known to say nothing."""
 
@@ -41,7 +42,7 @@ class Signature(ImportModel):
         shown |= union(call.read(arg, length if letter == "b" else None) for letter, arg in args if letter in "sbu")
         if self.exceptions == "set":
             call.executor.raise_flags(call.state, call.at, shown)
-        made = shown | (call.get(FP_STATUS).labels if self.exceptions == "read" else 0)
+        made = 0 if self.opens else shown | (call.get(FP_STATUS).labels if self.exceptions == "read" else 0)
         for letter, arg in args:
             if letter in "wu":
                 call.fill(arg, made, values.join(length, _NOTHING) if length and letter == "w" else ANY_LENGTH)
@@ -49,7 +50,7 @@ class Signature(ImportModel):
                 call.store(arg, values.unknown(shown, 32) if letter == "i" else values.shuffle(shown, first))
         result = values.shuffle(shown, first) if self.result == "first" else values.unknown(made, 64)
         if self.result == "library":
-            call.hand_out(result := values.pointer(shown, call.heap))
+            call.hand_out(result := values.pointer(0 if self.opens else shown, call.heap))
         call.returns(streams.opened(call, result) if self.opens else result, others=0 if self.only_rax else shown)
         return shown
 

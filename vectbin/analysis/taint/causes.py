@@ -41,7 +41,8 @@ class Causes:
         if finding.witness is None or finding.channel == "unanalysed":
             return finding.witness
         summary, first = finding.witness
-        shown = either(summary.observed.get((finding.address, finding.channel), 0)) & self._secrets.labels[summary]
+        observed = self._secrets.observed(summary).get((finding.address, finding.channel), 0)
+        shown = either(observed) & self._secrets.labels[summary]
         bits = (first, *(bit for bit, _ in summary.labels.among(shown)))
         return summary, min(bits, key=lambda bit: CONCERNS.index(self._concern(*self._origin(summary, bit))))
 

@@ -14,10 +14,11 @@ from typing import NamedTuple
 from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY, WORD
 from vectbin.analysis.domain.labels import Source, direct, either, indirect, positions
-from vectbin.analysis.domain.memory import KNOWN_EXTENT
+from vectbin.analysis.domain.memory import KNOWN_EXTENT, SMALLEST_FIELD
 from vectbin.analysis.domain.place_names import argument_index, argument_root, by_value
 from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.layouts import LARGE, OPEN_ENDED, ObjectLayout, Relatives, Span, path_of
 from vectbin.analysis.taint.passing import Passing
@@ -144,8 +145,8 @@ class PublicEvidence:
 
     def public(self, inferred: Collection[Summary]) -> dict[Summary, int]:
         """The labels that are shown to be public, at each of these entry points."""
-        stores = {}
-        for summary in inferred:
+        stores, inferred = {}, dict.fromkeys(inferred)
+        for summary in (x for x in reversed(callers_first(inferred)) if x in inferred):
             claims, declared = self._claims_of(summary), self._declared[summary]
             for bit in _bits(claims.fields & declared.open & ~claims.public & summary.relevant):
                 is_length = self._lengths_of_members(summary, bit) or self._is_length_elsewhere(summary, bit)
@@ -249,6 +250,8 @@ class PublicEvidence:
         is_plain = bit & uses.control & uses.index & ~(uses.altered | uses.table_index)
         if is_plain and self._passing.is_constant(summary, source):
             return True
+        if any(theirs & self._claims_of(taker).lengths for taker, theirs in self._passing.takers(summary, bit)):
+            return True
         return not bit & uses.table_index and self._passing.is_length(summary, source)
 
     def _layout(self, summary: Summary, source: Source) -> ObjectLayout | None:
@@ -282,13 +285,23 @@ class PublicEvidence:
                 is_kin = family is None or family <= shared
                 theirs = self._counterpart(mine, other) if is_kin or not self._relatives.only_neighbours else None
                 is_block = theirs and not shared and theirs.size <= LARGE < mine.size and span not in theirs.fields
-                if theirs and not is_block and (is_kin or theirs.size == mine.size):
+                if (
+                    theirs
+                    and not (is_block or _splits(theirs, span) or self._brings_its_own(theirs, mine, span))
+                    and (is_kin or theirs.size == mine.size)
+                ):
                     found += (stores := list(self._stores_in(theirs, span, is_length)))
                     if family is None and any(store.is_writer for store in stores):
                         family = shared & stem or shared
             if family is not None and self._relatives.only_neighbours:
                 break
         return found
+
+    def _brings_its_own(self, theirs: ObjectLayout, mine: ObjectLayout, span: Span) -> bool:
+        """Whether an object is the output of a function that calls this one with another, such as its local."""
+        is_read = any((path, x.start, x.stop) == span for path, x in theirs.reads)
+        is_other = theirs.size != mine.size and not is_read
+        return is_other and self._passing.leads_to(theirs.summary, mine.summary.function.address)
 
     def _store(self, writer: Summary, labels: int, is_writer: bool) -> FieldStore:
         self._claims_of(writer)
@@ -336,3 +349,10 @@ def _copies_its_like(layout: ObjectLayout, value: Value, start: int) -> bool:
     after = start + source.stop - source.start
     stored = (x.labels for (path, first, _), x, is_fixed in layout.writes if is_fixed and not path and first == after)
     return any(layout.summary.labels.sole(labels) == following for labels in stored)
+
+
+def _splits(layout: ObjectLayout, span: Span) -> bool:
+    """Whether it has smaller fields where the other has a word, and so is another kind of object."""
+    path, start, stop = span
+    inside = (x for x in layout.fields if x[0] == path and start <= x[1] and x[2] <= stop)
+    return stop - start >= SMALLEST_FIELD and span not in layout.fields and any(inside)

@@ -21,6 +21,7 @@ from vectbin.analysis.taint.inference import Decided, entry_secrets, is_command_
 from vectbin.analysis.taint.layouts import Relatives
 from vectbin.analysis.taint.propagate import Secrets
 from vectbin.analysis.taint.readers import global_readers, trace_globals
+from vectbin.analysis.taint.secret_lengths import SecretLengths
 from vectbin.analysis.taint.stored_functions import entry_targets
 from vectbin.cfg.recover import Program
 from vectbin.policy.model import Policy
@@ -128,11 +129,13 @@ def analyse(
     analysis = Analysis(summarizer, entries, decisions, secrets, [])
     for summary in secrets.labels:
         function = summary.function
-        for (address, channel), labels in summary.observed.items():
+        for (address, channel), labels in secrets.observed(summary).items():
             if summary.is_behind_secret_check(address, secrets.labels[summary]):
                 continue
             if bit := secrets.among(summary, labels) or (channel == "unanalysed" and summary.labels.unidentified):
                 note = summary.notes.get(address) if channel in ("call", "unanalysed") else None
+                if channel == "call" and (stopped := secrets.stopped.get(summary, {}).get(address)):
+                    note = Obstacle.SECRET_LENGTH.note_on(stopped[0].callee.function.name)
                 text, obstacle = note or (None, None)
                 add(Finding(function.address, address, channel, text, (summary, bit), obstacle=obstacle))
         for rule, detail, shown in (
@@ -169,7 +172,7 @@ def _secrets(
     has_none = has_none and not any(found.labels & ~summary.labels.unidentified for summary, found in declared.items())
     for found in declared.values() if has_none else ():
         found.labels = 0
-    return declared, Secrets(declared, summarizer.constants, has_none)
+    return declared, Secrets(declared, summarizer.constants, SecretLengths(summarizer, declared), has_none)
 
 
 def _stored_pointers(summary: Summary) -> list[ConditionalAssumption]:

@@ -12,7 +12,7 @@ from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecre
 from vectbin.analysis.models import streams
 from vectbin.analysis.taint.evidence import Declared, PublicEvidence, claims_of
 from vectbin.analysis.taint.layouts import Relatives
-from vectbin.analysis.taint.variables import Exposed, exposed_places, is_chosen_at_load
+from vectbin.analysis.taint.variables import Exposed, exposed_places
 from vectbin.policy.model import Policy
 from vectbin.results.assumptions import PUBLIC_ARGUMENT, PUBLIC_FIELD, READ_INPUT
 
@@ -33,9 +33,7 @@ def entry_secrets(
 
     @cache
     def declared(summary: Summary) -> Declared:
-        found = _declared(summary, policy, recalled if summary.function.address in decided else exposed)
-        chosen = summary.labels.where(lambda source: is_chosen_at_load(relatives, source))
-        return found._replace(public=found.public | chosen & ~(found.open | found.secret))
+        return _declared(summary, policy, recalled if summary.function.address in decided else exposed)
 
     shown = PublicEvidence(relatives, entries, declared).public(fresh) if fresh else {}
     for summary in set(inferred) - set(fresh):

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import cache
 
 from vectbin.analysis.domain.labels import Source, direct
 from vectbin.analysis.domain.place_names import argument_index, by_value
-from vectbin.analysis.domain.roots import Root
+from vectbin.analysis.domain.roots import FAR, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.summary import FollowedCall, Summary
 from vectbin.elf.image import Image
+from vectbin.support.graphs import walk
 
 _DESCRIPTOR = 32
 """The bytes within which one has its first pointer."""
@@ -19,6 +21,7 @@ class Passing:
     def __init__(self, image: Image, entries: Collection[Summary]) -> None:
         self._image, self._entries = image, {summary.function.address: summary for summary in entries}
         self._calls: dict[int, list[tuple[Summary, FollowedCall]]] = defaultdict(list)
+        self._above = cache(self._callers_above)
         for summary in callers_first(entries):
             for call in summary.calls:
                 self._calls[call.callee.function.address].append((summary, call))
@@ -44,6 +47,22 @@ class Passing:
         ]
         has_data = any(by_value(x) is None for caller, labels in passed for _, x in caller.labels.among(labels))
         return not has_data and any(labels and not labels & ~caller.uses.wide_lengths for caller, labels in passed)
+
+    def takers(self, summary: Summary, bit: int) -> Iterator[tuple[Summary, int]]:
+        """The entry points to which an argument is passed on as it is, and their labels for it."""
+        for call in summary.calls if not bit & summary.uses.table_index else ():
+            entry = self._entries.get(call.callee.function.address)
+            for theirs in (theirs for theirs, labels in call.passed.items() if direct(labels) == bit):
+                source = call.callee.labels.source(theirs)
+                if entry and (index := by_value(source)) is not None:
+                    is_whole = all(value.spread == FAR for value in call.arguments[index : index + 1])
+                    yield from [(entry, entry.labels.existing(source))] * is_whole
+
+    def leads_to(self, caller: Summary, callee: int) -> bool:
+        return caller.function.address in self._above(callee)
+
+    def _callers_above(self, function: int) -> set[int]:
+        return set(walk([function], lambda at: (caller.function.address for caller, _ in self._calls[at])))
 
     def members(self, summary: Summary, bit: int) -> Iterator[tuple[Summary, int]]:
         """The entry points that are handed a member of a field's object, and get the field as one of their own."""

@@ -9,11 +9,13 @@ from vectbin.analysis.domain.labels import Source, direct, either
 from vectbin.analysis.domain.place_names import argument_index
 from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Part, Value
+from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.summary import EntrySecrets, FollowedCall, Passed, Summary
 from vectbin.analysis.models.streams import ENVIRONMENT
 from vectbin.analysis.taint.arity import doubtful
 from vectbin.analysis.taint.overlap import overwritten
+from vectbin.analysis.taint.secret_lengths import SecretLengths
 from vectbin.ir.instruction import Flow
 
 _SHARED = (Kind.IMAGE, Kind.THREAD, Kind.IMPORT)
@@ -22,7 +24,9 @@ _SHARED = (Kind.IMAGE, Kind.THREAD, Kind.IMPORT)
 class Secrets:
     """For each function that an entry point reaches, which of its labels are secret in some call."""
 
-    def __init__(self, entries: dict[Summary, EntrySecrets], constants: Constants, has_none: bool = False) -> None:
+    def __init__(
+        self, entries: dict[Summary, EntrySecrets], constants: Constants, lengths: SecretLengths, has_none: bool = False
+    ) -> None:
         """With `has_none`, there is no secret that unidentified memory could hold."""
         self._declared, self._pointers = entries, _GlobalPointers(entries, constants)
         self.came_by: dict[tuple[Summary, int], Passed] = {
@@ -32,6 +36,9 @@ class Secrets:
         self.labels: dict[Summary, int] = dict(self.entries)
         self.callers: dict[int, list[tuple[Summary, FollowedCall]]] = defaultdict(list)
         """The calls of each function, by its address."""
+        self._lengths = lengths
+        self.stopped: dict[Summary, dict[int, tuple[FollowedCall, int]]] = defaultdict(dict)
+        """By address, the calls that are not followed for their secret lengths, and the labels of those."""
         order = callers_first(self.entries)
         for summary in order:
             self.labels[summary] = self.labels.get(summary, 0) | (0 if has_none else summary.labels.unidentified)
@@ -44,14 +51,26 @@ class Secrets:
         """Returns whether a recursive call passes on a further secret."""
         secret, is_news = self.labels[summary], False
         for call in summary.all_calls:
+            if summary.is_behind_secret_check(call.address, secret):
+                continue
+            if either(lengths := self._lengths.passed(summary, call)) & secret:
+                self.stopped[summary][call.address] = call, lengths
+                continue
             known = self.labels[call.callee]
-            for bit, passed in () if summary.is_behind_secret_check(call.address, secret) else call.passed.items():
+            for bit, passed in call.passed.items():
                 if not bit & known and (mine := either(passed) & secret):
                     known |= bit
                     self.came_by[call.callee, bit] = Passed(summary, call.address, _plainest(summary, mine))
                     is_news |= any(call is other for other in summary.closing)
             self.labels[call.callee] = known
         return is_news
+
+    def observed(self, summary: Summary) -> dict[tuple[int, Channel], int]:
+        """The function's own, and what it hands to the calls that were stopped."""
+        found = summary.observed
+        for at, (_, labels) in self.stopped.get(summary, {}).items():
+            found = found | {(at, "call"): found.get((at, "call"), 0) | labels}
+        return found
 
     def among(self, summary: Summary, labels: int) -> int:
         """One secret label among `labels`, or 0."""

@@ -5,9 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import EMPTY
-from vectbin.analysis.domain.labels import Source, either
+from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.place_names import argument_root
 from vectbin.analysis.domain.roots import FAR, GLOBALS, Kind, Root
 from vectbin.analysis.interproc.summary import Summary
@@ -109,23 +107,6 @@ def exposed_places(program: Program, relatives: Relatives, entries: Collection[S
     if not image.is_program:
         summaries = [*entries, *filter(None, map(relatives.summary, _possible_getters(program, relatives, entries)))]
         yield from _handed_out(program, summaries)
-
-
-def is_chosen_at_load(relatives: Relatives, source: Source) -> bool:
-    """Whether it is a function pointer that only a constructor sets, by nothing secret.
-
-    A stub may run that constructor again under a secret branch, which then stores what is there already.
-    """
-    if source.kind != "field" or source.root != GLOBALS or not source.pointees:
-        return False
-    image, xrefs = relatives.program.image, relatives.program.xrefs
-    writers = {xrefs.start_before(at) or at for at in xrefs.writers.get(source.start, ())}
-    if len(writers) != 1 or not writers <= set(image.initializers) or not (writer := relatives.summary(*writers)):
-        return False
-    stored = [cell.value for cell in writer.exit.objects.get(GLOBALS, EMPTY).cells(source.start, source.stop)]
-    targets = values.file_addresses([part for value in stored for part in value.pointers if part[0].in_file])
-    is_plain = not either(values.labels_of(stored)) & ~writer.labels.existing(source)
-    return is_plain and bool(targets) and all(map(xrefs.is_code, targets))
 
 
 def _text(pointee: Root, depth: int) -> Bytes:

@@ -1,0 +1,28 @@
+"""In a large run, a call that hands an entry point a secret for a length, a pointer or a mode is one site.
+
+Such a secret would reach nearly every instruction below, where little could be done about it, and would have the
+callee swept for all its other callers too. The callee is analysed as an entry point, with its data secret anyway.
+"""
+
+from collections.abc import Mapping
+
+from vectbin.analysis.domain.labels import union
+from vectbin.analysis.interproc.summarize import Summarizer
+from vectbin.analysis.interproc.summary import EntrySecrets, FollowedCall, Summary
+
+
+class SecretLengths:
+    def __init__(self, summarizer: Summarizer, declared: Mapping[Summary, EntrySecrets]) -> None:
+        self._origin = summarizer.first.origin if summarizer.first else lambda address: address
+        self._public = {
+            self._origin(summary.function.address): {source for source, public in found.inferred.items() if public}
+            for summary, found in declared.items()
+            if not summarizer.limits.follows_secret_lengths
+        }
+
+    def passed(self, caller: Summary, call: FollowedCall) -> int:
+        """The caller's labels of what the callee, as an entry point, takes for public."""
+        callee = self._origin(call.callee.function.address)
+        if not (public := self._public.get(callee)) or callee == self._origin(caller.function.address):
+            return 0
+        return union(mine for bit, mine in call.passed.items() if call.callee.labels.source(bit) in public)
