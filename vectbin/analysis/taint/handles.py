@@ -82,6 +82,9 @@ class Handles:
         self.undispatched: dict[tuple[int, int], dict[int, None]] = defaultdict(dict)
         """By function and call, the targets in descriptors that were left out."""
         self._reads: dict[Summary, dict[int, Passed]] = defaultdict(dict)
+        self._compared: dict[tuple[Summary, Root], set[Span]] = defaultdict(set)
+        self._missed: dict[Summary, int] = defaultdict(int)
+        """The labels of the fields that a store of unknown extent was taken to miss."""
         self._derived: dict[Summary, int] = defaultdict(int)
         """The labels that were secret for another reason first. Their paths must not lead back to themselves."""
         self._joined: dict[int, dict[Root, list[tuple[_Handle, Path]]]] = defaultdict(lambda: defaultdict(list))
@@ -119,7 +122,7 @@ class Handles:
         known, derived = secrets.labels | secrets.public, self._derived[summary]
         secrets.left = {bit: by for bit, by in self._read(summary).items() if not bit & (known | derived)}
         secrets.labels |= sum(self._read(summary)) & ~secrets.public
-        missed = dict.fromkeys(source for bit, source, _, _ in self._overlaps(summary) if not bit & secrets.labels)
+        missed = (source for _, source in summary.labels.among(self._missed[summary] & ~secrets.labels))
         secrets.assumptions += [ConditionalAssumption(MISSED_SLOTS, describe_bytes(source)) for source in missed]
         handles = (x for (writer, _), x in self._handles.items() if writer is summary and x and x.has_readers)
         secrets.assumptions += [ConditionalAssumption(READERS, "")] * any(handle.is_followed for handle in handles)
@@ -214,6 +217,9 @@ class Handles:
             return None  # it is only what unknown code returned
         if is_vague and layout.root.kind is Kind.INPUT and layout.root not in layout.summary.uses.pointers:
             members = [x for x in members if x.link is Link.FITS]  # the register may be no argument at all
+        if has_a_key and layout.root.kind is not Kind.INPUT and not resemblance.only_copies(layout):
+            # What a reader computes and returns is most often a digest or a text.
+            members = [x for x in members if x.link is not Link.FITS or not resemblance.is_text(x.layout)]
         if not is_likely:
             is_context = partial(resemblance.is_context_of, relatives, layout)
             members = [x for x in members if x.link is Link.BESIDE or is_context(x.layout)]
@@ -240,19 +246,18 @@ class Handles:
 
     def _read(self, summary: Summary) -> dict[int, Passed]:
         """The labels under which an entry point reads what was left, and who left it."""
-        found = self._reads[summary]
-        for bit, source, span, left in self._overlaps(summary):
-            if bit not in found and _hits(summary, source, span, left):
-                found[bit] = left.by  # the first writer is the nearest to where the secret enters
-        return found
-
-    def _overlaps(self, summary: Summary) -> Iterator[tuple[int, Source, Span, Left]]:
-        layouts = self._classes.relatives.layouts(summary)
+        found, layouts = self._reads[summary], self._classes.relatives.layouts(summary)
         for root, handles in self._joined.get(summary.function.address, {}).items():
-            spans = _within(handles)
-            for path, source in layouts[root].reads if root in layouts else ():
+            news = [x for x in _within(handles) if x[0] not in self._compared[summary, root]]
+            self._compared[summary, root].update(span for span, _ in news)
+            for path, source in layouts[root].reads if news and root in layouts else ():
                 bit = summary.labels.existing(source)
-                yield from ((bit, source, span, left) for span, left in spans if _overlap(path, source, span))
+                for span, left in (x for x in news if _overlap(path, source, x[0])) if bit not in found else ():
+                    if _hits(summary, source, span, left):
+                        found[bit] = left.by  # the first writer is the nearest to where the secret enters
+                        break
+                    self._missed[summary] |= bit
+        return found
 
     @staticmethod
     def _telling(summary: Summary) -> int:

@@ -4,20 +4,22 @@ from collections.abc import Iterable, Sequence, Set
 
 from vectbin.analysis.domain.labels import direct, either, union
 from vectbin.analysis.domain.place_names import argument_root, by_value
-from vectbin.analysis.domain.roots import FOREIGN, Kind
+from vectbin.analysis.domain.roots import FOREIGN, ZERO, Kind, Root
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.layouts import IN_MEMORY, LARGE, OPEN_ENDED, ObjectLayout, Path, Relatives, Span
 from vectbin.support.grouping import grouped
 
 _SMALLEST_KEY, _SMALLEST_SCHEDULE = 8, 128
+_HELPER = 1000
+"""The instructions, with its callees', up to which a function may be one that copies or mixes any buffer."""
 _LONGEST_UNROLLED = 1024
 """The bytes of a buffer that an unrolled loop may write at fixed offsets."""
 
 
 def resembling(relatives: Relatives, writer: ObjectLayout, views: Sequence[ObjectLayout]) -> list[ObjectLayout]:
     """A plain copy of a key fits whatever stays within it. A short result fits only a function with a like name."""
-    address, is_copy = writer.summary.function.address, _is_copy(writer)
+    address, is_copy = writer.summary.function.address, only_copies(writer)
     is_plain = writer.position and writer.size <= LARGE and not (is_copy or _marks(writer) or _nested(writer))
     # Unknown code is taken to write behind every register.
     is_seen = any(FOREIGN not in dict(value.pointers) for _, value, _ in writer.writes)
@@ -28,6 +30,9 @@ def resembling(relatives: Relatives, writer: ObjectLayout, views: Sequence[Objec
         if fits(relatives, writer, view) or (is_copy and _stays_within(writer, view))
         if not (_is_sibling(relatives, writer, view.summary) or _is_message(writer, view))
     ]
+    roles = _roles(relatives, writer)
+    shown = {x.summary for x in found if roles & _roles(relatives, x)}
+    found = [view for view in found if view.summary not in shown or roles & _roles(relatives, view)]
     family = [view for view in found if relatives.are_one_family(address, view.summary.function.address)]
     if relatives.only_neighbours and any(view.reads for view in family):
         # In a large library, a mode that has a cipher's name in its own keeps that cipher's key inside a larger object.
@@ -36,6 +41,28 @@ def resembling(relatives: Relatives, writer: ObjectLayout, views: Sequence[Objec
     own = {x.function.address for x in callers_first([writer.summary, *(view.summary for view in family)])}
     apart = [view for some in others.values() if _keep_to_themselves(some, views, relatives, own) for view in some]
     return [view for view in found if view not in apart] if any(view.reads for view in family) else found
+
+
+def _roles(relatives: Relatives, view: ObjectLayout) -> set[tuple[int, Root]]:
+    """The callees that it is passed to, but for helpers. That tells which argument of a function is like another's."""
+    found = set()
+    for call in view.summary.calls:
+        for root, theirs in relatives.layouts(call.callee).items():
+            passed = call.arguments[theirs.position : theirs.position + 1] if root.kind is Kind.INPUT else ()
+            is_passed = any((view.root, ZERO) in value.pointers for value in passed)
+            if is_passed and not (_is_buffer(theirs) and relatives.is_small(call.callee.function.address, _HELPER)):
+                found.add((call.callee.function.address, root))
+    return found
+
+
+def is_text(view: ObjectLayout) -> bool:
+    return _is_open(view) and _is_buffer(view)
+
+
+def _is_buffer(view: ObjectLayout) -> bool:
+    """Whether it is a block, or is gone through from its start, and shows no structure."""
+    is_walked = _is_open(view) and not any(stop - start >= 4 and start >= LARGE for _, start, stop in view.fields)
+    return (view.size <= LARGE or is_walked) and not any(path for path, _, _ in view.fields)
 
 
 def _only_fills(view: ObjectLayout) -> bool:
@@ -96,7 +123,7 @@ def may_be_handle(layout: ObjectLayout, others: Iterable[ObjectLayout], lengths:
     if is_buffer or uses.pointers.get(layout.root) is False:
         return False
     is_under_a_key = any(x.size > LARGE or any(path for path, _ in x.reads) for x in others if x is not layout)
-    return layout.size > LARGE or not (is_under_a_key or (has_a_key and not _is_copy(layout)))
+    return layout.size > LARGE or not (is_under_a_key or (has_a_key and not only_copies(layout)))
 
 
 def _marks(layout: ObjectLayout) -> set[Span]:
@@ -141,7 +168,7 @@ def fits(relatives: Relatives, writer: ObjectLayout, reader: ObjectLayout, are_k
     return (is_first and (is_named or not is_block)) or (is_named and same_place and writer.size == reader.size)
 
 
-def _is_copy(layout: ObjectLayout) -> bool:
+def only_copies(layout: ObjectLayout) -> bool:
     """Whether the function only copies bytes there. It has then made no result, and keeps them for a later call."""
     summary = layout.summary
     data = summary.labels.where(lambda source: source.kind in IN_MEMORY)
