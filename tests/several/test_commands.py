@@ -101,6 +101,18 @@ def test_the_advised_lines_name_their_file(twins):
         assert not any(site.reason for site in after.sites), line
 
 
+def test_a_policy_is_carried_to_files_with_new_names(twins):
+    (site,) = vectbin.scan(twins, secrets=["only_b:arg1"], targets=TARGETS).sites
+    Path("p.toml").write_text(f'version = 1\ntables = ["libb.so!{site.address:#x}:64"]')
+    vectbin.infer_policy(twins, "old.toml", secrets=["only_b:arg1", "libb.so!f:arg0"], policy="p.toml")
+    source = "long g(long x) { return x * x / 7; } int f(int k) { return box[k & 255]; }"
+    new = [twins[0], library(Path(), "libb-2.so", source + "int only_b(const u8 *t, long k) { return t[k]; }")]
+    vectbin.carry_policy(new, "new.toml", policy="old.toml", original=twins)
+    report = vectbin.scan(new, policy="new.toml", targets=TARGETS)
+    assert [(x.file, x.reason) for x in report.sites] == [("libb-2.so", None)] * 2
+    assert site.address not in {x.address for x in report.sites}
+
+
 REFUSALS = {
     "a missing file": (["libc.so"], "no such file"),
     "one name twice": (["sub/liba.so"], "have the same name"),

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from vectbin.authoring.model import CarriedPolicy
-from vectbin.errors import InputError
 from vectbin.policy import source
 from vectbin.policy.file import parse_policy, read_policy
 from vectbin.policy.request import from_options
@@ -46,21 +45,20 @@ def carry_policy(
     output: StrPath | None = None,
     *,
     policy: StrPath,
-    original: StrPath,
+    original: StrPath | Iterable[StrPath],
     progress: Progress | None = None,
 ) -> CarriedPolicy:
     """`policy`, which is for the build `original`, rewritten for the build `file`. The rest is as above."""
     text = source.read_text(path_of("policy", policy))
     request = parse_policy(text, os.fspath(policy))
     files = paths("input", file)
-    if files[1:]:
-        raise InputError("--from carries the policy of one file")
-    destination = _claim(output, files, policy=policy, original=original)
+    olds = paths("original", original)
+    destination = _claim(output, files, policy=policy, **output_files.by_role("original", olds))
 
     from vectbin.authoring.builds import load_originals
     from vectbin.authoring.carry import carry
 
-    old, new = load_originals(paths("original", original))[0], load_originals(files)[0]
+    old, new = (load_originals(names, as_one=True)[0] for names in (olds, files))
     carried = carry(source.parse(text, os.fspath(policy)), request, old, new, progress or quiet)
     _write(destination, carried.text)
     return carried

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any
 
 from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.taint.entry_points import check_named, entry_points
@@ -14,24 +15,24 @@ from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.match.fingerprints import Fingerprints
+from vectbin.policy import homes
 from vectbin.policy.model import Policy
-from vectbin.policy.names import Names
-from vectbin.policy.request import naming
-from vectbin.policy.resolve import resolve
+from vectbin.policy.request import Entry, ParsedPolicy, naming
+from vectbin.policy.resolve import resolve, resolved_in
 from vectbin.support.arguments import Progress
 
 
-def load_originals(files: Sequence[str]) -> list[Image]:
+def load_originals(files: Sequence[str], as_one: bool = False) -> list[Image]:
     inputs = load_inputs(files)
     for one in inputs:
         if one.image.hardened:
             raise InputError(f"{one.name} is already hardened; a policy is for the original file")
-    return views.linked(inputs)
+    return views.linked(inputs, as_one)
 
 
 class Build:
     def __init__(self, image: Image, progress: Progress) -> None:
-        self.image, self.names, self._progress = image, Names(image), progress
+        self.image, self._progress = image, progress
 
     @cached_property
     def program(self) -> Program:
@@ -53,6 +54,14 @@ class Build:
         with suppress(InputError):
             return resolve(naming(function, function), self.image).inferred[0]
         return None
+
+    def is_named(self, function: int) -> bool:
+        return self.name(function) != self.image.spelled(function)
+
+    def place(self, entry: Entry[Any], may_be_import: bool = False) -> Any:
+        """What an entry of a policy is about. Of a name that several files export, it is the first."""
+        (first, *_) = homes.placed(ParsedPolicy(secrets=(entry,)), self.image.members).secrets
+        return resolved_in(first, self.image, may_be_import)
 
     def name(self, function: int) -> str:
         """Its symbol, if a policy can name it by that. Otherwise its address."""

@@ -18,9 +18,9 @@ from vectbin.authoring.model import CarriedPolicy
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.policy import grammar, pins
-from vectbin.policy.model import Argument, Global, OwnedArray, Policy, ValueRange
-from vectbin.policy.request import ParsedPolicy
-from vectbin.policy.resolve import filled, resolve, resolved
+from vectbin.policy.model import Argument, Filled, Global, OwnedArray, Policy, ValueRange
+from vectbin.policy.request import ParsedPolicy, parse_entry
+from vectbin.policy.resolve import resolve
 from vectbin.policy.source import Route, TomlTable
 from vectbin.policy.write import spell
 from vectbin.support.arguments import Progress
@@ -28,7 +28,7 @@ from vectbin.support.arguments import Progress
 MISSING = "MISSING"
 """Stands for a secret's function or variable that was not found, so that the policy is refused until it is."""
 _CALLED = re.compile(r"\s*(?:arg\d+\s*=\s*)?(.+?)\s*\(")
-_ADDRESS = re.compile(r"\b0[xX][0-9a-fA-F]+\b")
+_ADDRESS = re.compile(r"(?:[^\s!:=(,]+!)?\b0[xX][0-9a-fA-F]+\b")
 
 
 def carry(table: TomlTable, request: ParsedPolicy, old: Image, new: Image, progress: Progress) -> CarriedPolicy:
@@ -43,16 +43,15 @@ class _Carrier:
         self.items: dict[Route, Any] = {}
         for key in ("functions", "secret", "public", "declassify", "owned", "ranges"):
             listed = request.secrets if key == "secret" else getattr(request, key)
-            own = ((n, entry) for n, entry in enumerate(listed) if not filled(entry.value, old.names))
-            self.items |= {(key, n): resolved(entry.value, old.names) for n, entry in own}
+            found = ((n, old.place(entry, may_be_import=key == "secret")) for n, entry in enumerate(listed))
+            self.items |= {(key, n): item for n, item in found if not isinstance(item, Filled)}
         self.items |= {("main",): self.policy.main} if request.main else {}
         self.moved: dict[Route, Any] = {}
 
     def run(self) -> CarriedPolicy:
         before = self.old.analyse(self.policy)
         apply_assertions(replace(before, assumptions=set()), self.policy)  # the old policy must fit the old build
-        if self.request.build_ids:
-            self.edits.put(("build_id",), [pins.pin_of(self.new.image)])
+        self._move_pins()
         for route, item in self.items.items():
             if not isinstance(item, Global):
                 self._move_function(route, item)
@@ -71,6 +70,14 @@ class _Carrier:
         if self.request.verify:
             self._move_verify(self.request.verify.value, ("verify",))
         return self.edits.finish()
+
+    def _move_pins(self) -> None:
+        """The first takes all the new ones, since the files may now be others."""
+        new, count = pins.pins_of([self.new.image]), len(self.request.build_ids)
+        if count and not self.edits.is_list(("build_id",)):
+            self.edits.put(("build_id",), new[:1])
+        for n in range(count * self.edits.is_list(("build_id",))):
+            self.edits.put(("build_id", n), [] if n else new)
 
     def _so_far(self) -> Policy:
         def listed(key: str, kind: type) -> tuple[Any, ...]:
@@ -101,15 +108,14 @@ class _Carrier:
             return
         (to,) = found.addresses
         self.moved[route] = to if isinstance(item, int) else _with_function(item, to)
-        by_name = grammar.parse_function(named)
-        name = named if isinstance(by_name, str) and self.new.find(by_name) == to else self.new.name(to)
+        name = named if not _ADDRESS.fullmatch(named.strip()) and self.new.find(named) == to else self.new.name(to)
         self.edits.put(route, [name + text[len(named) :]], found.doubt)
 
     def _move_variable(self, route: Route, item: Global, before: Analysis, after: Analysis) -> None:
-        named = grammar.parse_place(self.edits.old(route))
-        assert isinstance(named, grammar.NamedGlobal)
         try:
-            same = self.new.names.variable(named) if isinstance(named.symbol, str) else None
+            named = parse_entry(grammar.parse_place, self.edits.old(route), "")
+            assert isinstance(named.value, grammar.NamedGlobal)
+            same = self.new.place(named) if isinstance(named.value.symbol, str) else None
         except InputError:
             same = None
         if same:
@@ -120,21 +126,21 @@ class _Carrier:
         found = counterparts.find_variable(self.old, self.new, before, after, item.address, item.address + size)
         if found.addresses:
             self.moved[route] = replace(item, address=found.addresses[0])
-            self.edits.put(route, [spell(self.moved[route], hex)], found.doubt)
+            self.edits.put(route, [spell(self.moved[route], hex, self.new.image.spelled)], found.doubt)
         else:
-            lost = spell(item, hex).replace(hex(item.address), MISSING)
+            lost = spell(item, hex, lambda _: MISSING)
             self.edits.put(route, [lost] if route[0] == "secret" else [], found.doubt)
 
     def _move_sites(self, sites: counterparts.SiteFinder) -> None:
-        taken: set[int] = set()
+        taken, spelled = set[int](), self.new.image.spelled
         for key in ("tables", "loops", "waive"):
             for n, entry in enumerate(getattr(self.request, key)):
-                found, text = sites.find(entry.value[0]), self.edits.old((key, n))
+                found, text = sites.find(self.old.place(entry)[0]), self.edits.old((key, n))
                 heirs, doubt = [address for address in found.addresses if address not in taken], found.doubt
                 if key == "waive" and heirs and not found.is_safe:  # a wrong waiver would hide a leak
-                    heirs, doubt = [], f"{doubt}, at {', '.join(map(hex, heirs))}; if that may stay, waive it again"
+                    heirs, doubt = [], f"{doubt}, at {', '.join(map(spelled, heirs))}; if that may stay, waive it again"
                 taken.update(heirs)
-                self.edits.put((key, n), [_ADDRESS.sub(hex(address), text, count=1) for address in heirs], doubt)
+                self.edits.put((key, n), [spelled(at) + _ADDRESS.split(text, 1)[1] for at in heirs], doubt)
 
     def _move_verify(self, value: Any, route: Route) -> None:
         for inner, text in _strings(value, route):
@@ -148,7 +154,10 @@ class _Carrier:
             if "&0x" in text.lower():
                 self.edits.doubt(inner, "the address of a variable is left as it was")
             if is_call or inner[-1] == "function" or "skip" in inner:
-                found = self.function(int(address[0], 16))
+                was = self.old.find(address[0])
+                found = (
+                    self.function(was) if was else counterparts.Counterpart((), "the old build has no function there")
+                )
                 name = self.new.name(found.addresses[0]) if found.addresses else MISSING
                 self.edits.put(inner, [text[: address.start()] + name + text[address.end() :]], found.doubt)
 

@@ -25,12 +25,12 @@ class Counterpart(NamedTuple):
 
 
 def find_function(old: Build, new: Build, function: int) -> Counterpart:
-    if (same := new.find(old.name(function))) and old.name(function) != hex(function):
+    if (same := new.find(old.name(function))) and old.is_named(function):
         return Counterpart((same,))
     wanted, program = parse_function(old.prints.function(function)), new.program
     starts = (start for start in program.xrefs.starts if program.may_be_function(start))
     # A name that both builds have belongs to another function.
-    candidates = (start for start in starts if new.name(start) == hex(start) or not old.find(new.name(start)))
+    candidates = (start for start in starts if not new.is_named(start) or not old.find(new.name(start)))
     scores = [(wanted.likeness(parse_function(new.prints.function(start))), start) for start in candidates]
     (score, best), (second, other) = [*sorted(scores, key=lambda pair: -pair[0]), (0.0, 0), (0.0, 0)][:2]
     if score < _LEAST_LIKENESS:

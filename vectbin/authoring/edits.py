@@ -19,10 +19,16 @@ class Edits:
         self._doubts: dict[Route, list[str]] = {}
 
     def old(self, route: Route) -> str:
+        return str(self._value(route))
+
+    def is_list(self, route: Route) -> bool:
+        return route[0] in self._table.value and isinstance(self._value(route), list)
+
+    def _value(self, route: Route) -> Any:
         value: Any = self._table.value
         for step in route:
             value = value[step]
-        return str(value)
+        return value
 
     def put(self, route: Route, items: Sequence[str], doubt: str | None = None) -> None:
         """Only a member of a list can be given no item, or several."""

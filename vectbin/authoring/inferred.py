@@ -64,7 +64,7 @@ def describe(images: Sequence[Image], request: ParsedPolicy, progress: Progress)
         policies.append(policy)
         entries += len(analysis.entries)
     subject = images[0].path.name if len(images) == 1 else count(len(images), "file")
-    pinned = [quoted(f"{image.label}!" * bool(image.label) + pins.pin_of(image)) for image in images]
+    pinned = list(map(quoted, pins.pins_of(images)))
     parts = [
         f"# The policy of {printable(subject)}: {count(entries, 'entry point')}.\n",
         f"version = {VERSION}\n",

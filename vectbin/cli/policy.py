@@ -23,7 +23,7 @@ def register(commands: parsing.Commands) -> None:
     add("-o", dest="output", metavar="OUT.toml", help="write the policy there, in place of standard output")
     parsing.add_policy_options(command)
     add("--from", dest="old_policy", metavar="OLD.toml", help="the policy to carry over")
-    add("--original", metavar="OLD", help="the build that OLD.toml was written for")
+    add("--original", action="append", metavar="OLD", help="the build that OLD.toml was written for; repeatable")
 
 
 def _run(arguments: argparse.Namespace) -> int:

@@ -26,7 +26,7 @@ class Libraries:
 
     def _remedy(self, name: str) -> str | None:
         """For an import. None if it is the C library's, or if naming a file would not get it followed."""
-        if not self._lacking or name in MODELS:
+        if not self._lacking or name in MODELS or self._image.fixed_address:
             return None
         interface = scope.interface(self._image.own)
         wanted = next((x for x in interface.references.values() if x.name == name), None)

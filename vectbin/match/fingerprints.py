@@ -132,8 +132,8 @@ class Fingerprints:
 
     def _name(self, address: int) -> str | None:
         """Without what a compiler appends for a clone, as in `.constprop.0`."""
-        name = self._program.name(address)
-        return None if name.startswith("0x") else name.partition(".")[0]
+        name = self._program.symbol(address)
+        return None if name is None or name.startswith("0x") else name.partition(".")[0]
 
     def _callees(self, function: Function, at: int | None = None) -> Iterator[str]:
         for block in function.blocks.values() if at is None else [function.block_of[at]]:

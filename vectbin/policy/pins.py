@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from vectbin.errors import InputError
@@ -23,6 +24,11 @@ def parse(text: str) -> str:
 def pin_of(image: Image) -> str:
     """The build ID, or for a file without one, its digest."""
     return image.build_id.hex() if image.build_id else _digest(image)
+
+
+def pins_of(images: Iterable[Image]) -> list[str]:
+    """For all their files, with the labels that those have."""
+    return list(dict.fromkeys(f"{x.label}!" * bool(x.label) + pin_of(x) for image in images for x in image.files))
 
 
 def check(pin: str, image: Image) -> None:

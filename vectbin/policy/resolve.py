@@ -19,7 +19,6 @@ def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
     """Without an image, the request must be what `to_toml` wrote with addresses."""
     files = image.members if image else {}
     request = homes.placed(request, files) if image else request
-    bases = {file.label: file.base for file in image.files} if image else {}
     for pin in request.build_ids if image else ():
         with blame(pin.origin):
             pins.check(pin.value, files[pin.file or ""])
@@ -28,10 +27,7 @@ def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
     def items(key: str, entries: Iterable[Entry[Any]]) -> tuple[Any, ...]:
         found = {}
         for entry in entries:
-            names = Names(files[entry.file]) if image and entry.file else Addresses()
-            with blame(entry.origin):
-                item = (key == "secret" and filled(entry.value, names)) or resolved(entry.value, names)
-            item = _moved(item, bases.get(entry.file or "", 0))
+            item = resolved_in(entry, image, may_be_import=key == "secret")
             found[item] = origins.setdefault((key, item), entry.origin)
         return tuple(found)
 
@@ -72,7 +68,15 @@ def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
     return policy
 
 
-def filled(value: object, names: Names | Addresses) -> Filled | None:
+def resolved_in(entry: Entry[Any], image: Image | None, may_be_import: bool) -> object:
+    """With an image, the entry must have its file."""
+    names = Names(image.members[entry.file or ""]) if image else Addresses()
+    with blame(entry.origin):
+        item = (may_be_import and _filled(entry.value, names)) or _resolved(entry.value, names)
+    return _moved(item, sum(file.base for file in image.files if file.label == entry.file) if image else 0)
+
+
+def _filled(value: object, names: Names | Addresses) -> Filled | None:
     """A secret that names an import."""
     if not (isinstance(value, NamedArgument) and isinstance(value.function, str) and names.is_import(value.function)):
         return None
@@ -81,7 +85,7 @@ def filled(value: object, names: Names | Addresses) -> Filled | None:
     return Filled(value.function, value.index, value.start, value.stop, value.path)
 
 
-def resolved(value: object, names: Names | Addresses) -> object:
+def _resolved(value: object, names: Names | Addresses) -> object:
     match value:
         case str() | int():
             return names.function(value)
