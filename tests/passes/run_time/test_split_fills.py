@@ -38,7 +38,7 @@ _PARTLY = dict.fromkeys(("another_length", "nearly_always"), "(void *)a, p, s, p
 _PARTLY["one_short"] = "(void *)a, p, s"
 
 
-@pytest.mark.parametrize("build", ["gcc -O3", "clang -O2"])
+@pytest.mark.parametrize("build", ["gcc -O3", "clang -O0", "clang -O2"])
 def test_the_pieces_count_as_one_witness(build, comparer, tmp_path):
     cases = calling(_WHOLE)
     original, report = hardened(tmp_path, cases, _SOURCE, build, "avx2")

@@ -26,8 +26,8 @@ class Guards:
         self.machine = machine
         self.limits: dict[Hashable, set[int]] = defaultdict(set)
         """What each definition is compared with. A loop's counter is likely to stop there."""
-        self.if_zero: dict[Hashable, Value] = {}
-        """For a definition that keeps some low bits of a value: what holds of that value's lowest if it is zero."""
+        self.masked: dict[Hashable, tuple[ValueNumber, int]] = {}
+        """For a definition that keeps neighbouring bits of a byte: that byte up to the highest, and the lowest bit."""
         self.inputs_are_pointers = False
         """Whether offsets from an input are taken not to wrap around."""
 
@@ -67,8 +67,18 @@ class Guards:
         (left, right, _), (relation, signed) = compared, RELATIONS[condition]
         sides = ((left, relation, right), (right, _MIRRORED[relation], left))
         found = [known for side in sides if side[0].vn and (known := self._bound(*side, signed))]
-        is_zero = relation == "==" and right.is_null and left.vn and not left.vn.delta and left.vn.width >= 8
-        return [*found, *filter(None, [self.if_zero.get(left.vn.definition)])] if is_zero and left.vn else found
+        return [*found, *filter(None, map(self._unmasked, found))] if self.masked else found
+
+    def _unmasked(self, known: Value) -> Value | None:
+        """What a bound on some of a value's low bits says of all up to those."""
+        assert known.vn is not None
+        if known.vn.definition not in self.masked or known.vn.delta or known.vn.width < 8:
+            return None
+        (name, lowest), reach = self.masked[known.vn.definition], known.number
+        if reach.low < 0 or reach.high >> name.width:
+            return None
+        bounded = intervals.make(reach.low, reach.high | lowest - 1, 1, name.width)
+        return Value(0, name.width, ((NUMBER, bounded),), name)
 
     def _bound(self, value: Value, relation: str, other: Value, signed: bool) -> Value | None:
         assert value.vn is not None

@@ -233,23 +233,21 @@ class Executor:
         assert comparison is not None
         left, right = (self.evaluate(side, state, loaded) for side in comparison[:2])
         self.use_tracker.compares(operation.address, left, right)
-        if left.vn is None and (operation.address, "tested") in self.guards.if_zero:
+        if left.vn is None and (operation.address, "tested") in self.guards.masked:
             left = left.numbered((operation.address, "tested"))
         return Compared(left, right, comparison.result_only)
 
     def _note_bits(self, operation: Operation, state: State, loaded: Sequence[Value]) -> None:
-        """gcc turns `(x & 31) < 8` into a test of `x & 24`, and masks `x` only afterwards."""
+        """For `(x & 31) < 8 ? t[x & 31] : 0`, gcc tests `x & 24`, and unoptimised code masks `x` a second time."""
         comparison, writes = operation.semantics.comparison, operation.semantics.writes
         assert comparison is not None
         masked, name = (writes[0].data, writes[0].field.location) if writes else (comparison.left, "tested")
         masked = masked.args[0] if masked.op == "zero_extend" else masked
         bits = masked.args[1].value if masked.op == "and" and masked.args[1].op == "constant" else 0
-        self.guards.if_zero.pop((operation.address, name), None)
-        if 1 < (lowest := bits & -bits) <= bits < 128 and (bits + lowest).bit_count() == 1:
+        self.guards.masked.pop((operation.address, name), None)
+        if 0 < (lowest := bits & -bits) <= bits < 128 and (bits + lowest).bit_count() == 1:
             low = values.truncate(self.evaluate(masked.args[0], state, loaded), bits.bit_length())
-            if low.vn:
-                known = values.number(0, low.width, intervals.make(0, lowest - 1, 1, low.width))
-                self.guards.if_zero[operation.address, name] = known._replace(vn=low.vn)
+            self.guards.masked |= {(operation.address, name): (low.vn, lowest)} if low.vn else {}
 
     def _store(self, operation: Operation, state: State, loaded: Sequence[Value]) -> int:
         observed = stored = 0

@@ -9,6 +9,7 @@ from iced_x86 import RegisterExt
 
 from vectbin.codegen.inst import Operand, general, xmm
 from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.elf.headers import align
 from vectbin.ir import registers
 from vectbin.ir.function import Ending, Function
 from vectbin.passes.linearize.frame import Anchors
@@ -55,8 +56,11 @@ class Kept:
         return [item for item in self.memory if item[-1] not in self.alike]
 
     def take(self, size: int) -> int:
-        self.size += max(size, 8)
-        return self.size - max(size, 8)
+        """Two dwords share a qword."""
+        size = max(size, 4)
+        start = align(self.size, min(size, 8))
+        self.size = start + size
+        return start
 
 
 class Area:
@@ -179,7 +183,7 @@ class Area:
                 together[other] |= waiting | {node}
         spans: dict[int, tuple[int, int]] = {}
         for node, kept in self.kept.items():
-            size, at = kept.size, start
+            size, at = align(kept.size, 8), start
             for low, high in sorted(spans[other] for other in together[node] if other in spans):
                 at = max(at, high) if low < at + size else at
             kept.start, spans[node] = at, (at, at + size)
