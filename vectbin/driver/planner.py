@@ -58,8 +58,8 @@ class _Variant:
             compiled = self.compiled.get(caller)
             return call not in compiled.calls if compiled and compiled.copies else caller in self.unused
 
-        calls = self.analysis.secrets.callers.get(function, ())
-        gone = (is_gone(caller.function.address, call.address) for caller, call in calls)
+        calls = ((x.function.address, call.address) for x, call in self.analysis.secrets.callers.get(function, ()))
+        gone = (caller == function or is_gone(caller, call) for caller, call in calls)
         return function not in self.analysis.entries and all(gone)
 
     def ask_callers(self) -> None:
