@@ -84,7 +84,7 @@ class LoopBatch:
             stores = [store for store in waiting if _array(store) == _array(first)]
             others = set(range(len(addresses))) - constant - {store.position for store in stores}
             checks = _checks(context, aliases, first, sorted(others), len(sites) > len(stores))
-            if checks is None or len(stores) * first.size > first.steps.vector_bits // 16:
+            if checks is None or len(stores) * first.size > first.steps.vector_bits // 8:
                 continue
             batch = cls(stores, checks, context)
             if (flushes := rewritten.flushes + len(batch.flushes) + 1) <= _MAX_FLUSHES:
