@@ -134,12 +134,13 @@ class Select:
 
     def _groups(self, code: NarrowBuilder, cell: Operand) -> Groups:
         offset, constants = code.general("offset").at(32), _constants(self.lookup.size)
+        ahead = lanes([*range(_VECTOR - 4, -4, -4), *[self.lookup.size - 1] * 8])
         return Groups(
             GROUP["avx2"],
             self._masked,
-            lambda: code.either("groups_begin", offset, constants, lanes([self.lookup.size - 1] * 8)),
+            lambda: code.either("groups_begin", offset, ahead),
             lambda address: code.either("group", address, int(self._masked)),
-            lambda: code.either("groups_end", cell, offset, constants),
+            lambda: code.either("groups_end", cell, offset, ahead, constants),
         )
 
     def _plainly(self, code: NarrowBuilder, cell: Operand) -> None:
