@@ -65,6 +65,7 @@ def by_groups(code: Builder, groups: Groups, extent: int | Operand) -> None:
     code.put("lea", end, table + extent if isinstance(extent, int) else extent + table)
     code.put("and", table, -groups.size)
     groups.begin()
+    code.put(".p2align 6")  # the loop fits in a line, and is slower across two
     top = code.place()
     groups.load(table + 0)
     code.put("add", table, groups.size)
