@@ -79,6 +79,12 @@ CASES = calling(
 )
 
 
+def _only(name):
+    """The other functions might be taken for readers of what it leaves."""
+    macros, *functions = _SOURCE.split("APART ")
+    return macros + next(f"APART {function}" for function in functions if function.startswith(f"long {name}("))
+
+
 def _batched(report):
     return {site.function for site in report.hardened if site.kind == "store" and "one sweep for" in site.method}
 
@@ -99,20 +105,20 @@ def test_results_and_traces(build, target, comparer, run, tmp_path):
 def test_a_store_past_the_array_is_made_at_once(comparer, tmp_path):
     keys = "(uint8_t *)(uint32_t[]){s % 176, (s >> 8) % 176, (s >> 16) % 176}"
     cases = calling({"astray": f"(void *)a, p % 177, {keys}, p % 4"})
-    original, report = hardened(tmp_path, cases, _SOURCE, "gcc -O2", "avx2")
+    original, report = hardened(tmp_path, cases, _only("astray"), "gcc -O2", "avx2")
     assert _batched(report) == {"astray"}
     assert all(" traces differ " in line for line in failures(comparer, original, cases))
 
 
 def test_no_batch_is_heeded(tmp_path):
-    _, report = hardened(tmp_path, {"put": CASES["put"]}, _SOURCE, "gcc -O2", "avx2", batch=False)
+    _, report = hardened(tmp_path, {"put": CASES["put"]}, _only("put"), "gcc -O2", "avx2", batch=False)
     assert report.hardened and not _batched(report)
 
 
 def test_the_second_scan_trusts_no_swap_of_another_word(tmp_path, monkeypatch):
     break_macro(monkeypatch, "    mov rax, qword ptr [\\old]\n", "    mov rax, qword ptr [\\old]\n    not rax\n")
     with pytest.raises(vectbin.InternalError, match="secret branch"):
-        hardened(tmp_path, {"put": CASES["put"]}, _SOURCE, "gcc -O2", "avx2")
+        hardened(tmp_path, {"put": CASES["put"]}, _only("put"), "gcc -O2", "avx2")
 
 
 _COUNTING = """void count(unsigned *t, const unsigned char *keys, int n) {
