@@ -49,6 +49,7 @@ LATE_STORES = (
     "No signal handler relies on the order in which a loop stores to one array, and no thread on that of its unlocked "
     "updates."
 )
+COMPARED_TABLE = "No other thread or signal handler changes a table between its comparison and the lookups after that."
 EARLY_LOADS = "No other thread or signal handler writes to a secret row while a counted loop reads along it."
 DECLARED_ARRAY = (
     "An owned array is writable and no other thread or signal handler uses it; outside it, the original access runs."

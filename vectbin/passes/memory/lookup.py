@@ -99,12 +99,11 @@ class Lookup:
     @cached_property
     def planes(self) -> tuple[bytes, ...]:
         """For each byte of the element, its value in every entry of a constant table."""
-        return self.planes_at(self.start)
+        return self.planes_of(self.image.read(self.start, self.extent))
 
-    def planes_at(self, start: int) -> tuple[bytes, ...]:
-        """The same, for a table of this shape at an address in the file."""
+    def planes_of(self, data: bytes) -> tuple[bytes, ...]:
+        """The same, for any table of this shape."""
         assert self.numbering is not None
-        data = self.image.read(start, self.extent)
         stride, direction = abs(self.numbering.factor), 1 if self.numbering.factor > 0 else -1
         return tuple(data[byte::stride][: self.numbering.count][::direction] for byte in range(self.size))
 

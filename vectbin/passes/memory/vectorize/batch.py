@@ -28,11 +28,12 @@ class Method(NamedTuple):
     """How many elements are found at once."""
     copied: bool
 
-    def outcome(self, lookup: Lookup) -> Swept:
+    def outcome(self, lookup: Lookup, is_compared: bool = False) -> Swept:
         is_computed, is_unproven = self.strategy == "computed", lookup.reach.evidence is Readability.UNPROVEN
         table = "the table in place" + ", masked if it spans two pages" * is_unproven
         if self.copied:
-            otherwise = f" if the pointer leads there, else {'a sweep of ' * is_computed}{table}"
+            condition = "it holds what it was found to" if is_compared else "the pointer leads there"
+            otherwise = f" if {condition}, else {'a sweep of ' * is_computed}{table}"
             table = "a packed copy of " * (not is_computed) + "the table" + otherwise * (not lookup.is_constant)
         shared = f", {'at once' if is_computed else 'one sweep'} for {self.sharing} lookups" * (self.sharing > 1)
         layout: Layout = "packed copy" if self.copied else "in place"

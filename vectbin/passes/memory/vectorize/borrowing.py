@@ -1,16 +1,18 @@
-"""Without AVX-512 a network runs in the program's xmm8-15, which one stack scope keeps for the whole function.
+"""Without AVX-512 a network runs in the program's xmm8-15, which a stack scope keeps.
 
-The scope has all that a network spans, and whatever lies between two such stretches and does not mind where the stack
+A scope has all that a network spans, and whatever lies between two such stretches and does not mind where the stack
 pointer is, so that a loop is not left in every round. Compilers put pushes and pops among the first and last lookups.
 Those become moves, and the stack pointer stays where it is.
 """
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from itertools import pairwise
 
 from iced_x86 import EncodingKind, Mnemonic, OpKind, Register
 
+from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.codegen.decode import operand_of
 from vectbin.codegen.inst import RCX, RSP, SCOPE_BYTES, Inst, inst
 from vectbin.codegen.reasons import Reason, Refusal
@@ -22,15 +24,19 @@ from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.semantics import signed
 from vectbin.passes.memory.aliases import orders_memory
-from vectbin.passes.memory.avx2_sse2.builder import BORROWED, REGISTERS, NarrowBuilder, settled
+from vectbin.passes.memory.avx2_sse2.builder import BORROWED, REGISTERS, NarrowBuilder
+from vectbin.passes.memory.vectorize import comparison
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, is_handed_over
+from vectbin.passes.memory.vectorize.held import slot_at
 from vectbin.passes.memory.vectorize.spills import spill
 from vectbin.passes.memory.vectorize.words import TreeStep
 from vectbin.support.graphs import walk
 
 SETTLE = "avx2_settle"
 _VECTORS = sum(map(registers.vector_bits, range(16)))
-_KEPT_BYTES = 16 * len(REGISTERS)
+_SPILLS_AT = comparison.DIFFERENCE.number + 16
+_LEAST_SHARING = 3
+"""The batches that a comparison must serve, unless one is in a loop."""
 _MAX_SPILLED = _MAX_RAISED = 512
 """With these, the scope keeps within what added code may take of the stack."""
 
@@ -43,7 +49,9 @@ class Borrowing:
         self._rewritten, self._settles, self._spilled = rewritten, settles, 0
         self._moves: dict[Operation, int] = {}
         """The instructions that must be in the scope, and how far each raises the stack pointer."""
-        self._raised: dict[int, int] = {}
+        self._compared: dict[Operation, set[tuple[int, bytes]]] = {}
+        self._scopes: list[dict[Operation, int]] = []
+        """Their instructions, each with the height of the program's stack pointer above its lowest in that scope."""
         self._has_wide = False
         """Whether there are upper halves to clear."""
 
@@ -54,16 +62,17 @@ class Borrowing:
         if self._settles and any(map(_is_wide, code.before.values())):
             self._has_wide = True
             _settle_before_sse(code, steps, is_entered)
-        spilled = spill(code, count, _KEPT_BYTES)
+        spilled = spill(code, count, _SPILLS_AT)
         # Neither the scope nor a block of it ends just after a move.
         moves = {x.previous.operation: _move(x.previous.operation, x.live) for x in steps if x.position and x.previous}
         if spilled > _MAX_SPILLED or not all(moves.get(step.operation) or _is_calm(step.operation) for step in steps):
             raise Refusal(Reason.FEW_VECTORS)
         self._moves |= {step.operation: moves.get(step.operation, 0) for step in steps}
+        self._compared |= {step.operation: tables for step, tables in code.compared.items() if step in steps}
         self._spilled = max(self._spilled, spilled)
 
-    def close(self, usable: Collection[Block]) -> None:
-        """After the last tree. The scope may grow over these blocks. Raises Refusal."""
+    def close(self, usable: Collection[Block], run: Interpreter) -> None:
+        """After the last tree. Scopes may grow over these blocks. `run` is a strict run. Raises Refusal."""
         calm = (op for block in usable for op in block.operations if _is_calm(op))
         allowed = {*self._moves, *(op for op in calm if not (self._has_wide and _is_sse(op)))}
         after, before = _edges(self._rewritten.function, usable, allowed)
@@ -75,40 +84,69 @@ class Borrowing:
             rises |= {other: -self._moves.get(other, 0) for other in before[operation]}
             return {other: rise for other, rise in rises.items() if other in inside}
 
-        for start in (operation for operation in self._moves if operation.address not in self._raised):
+        for start in (operation for operation in self._moves if not any(operation in x for x in self._scopes)):
             heights = {start: 0}
             for operation in walk([start], near):
                 for other, rise in near(operation).items():
                     if heights.setdefault(other, heights[operation] + rise) != heights[operation] + rise:
                         raise Refusal(Reason.STACK_MOVES)
             lowest = min(heights.values())
-            self._raised |= {operation.address: height - lowest for operation, height in heights.items()}
-        if max(self._raised.values(), default=0) > _MAX_RAISED:
-            raise Refusal(Reason.STACK_MOVES)
+            self._scopes.append({operation: height - lowest for operation, height in heights.items()})
+            if max(heights.values()) - lowest > _MAX_RAISED:
+                raise Refusal(Reason.STACK_MOVES)
+            if relying := [operation for operation in heights if operation in self._compared]:
+                earlier = set(
+                    walk(
+                        (x for op in relying for x in before[op] if x in inside),
+                        lambda op: inside.intersection(before[op]),
+                    )
+                )
+                pays = len(relying) >= _LEAST_SHARING or any(op in walk(after[op], after.__getitem__) for op in relying)
+                if not pays or not _stores_only_to_stack(run, earlier):
+                    raise Refusal(Reason.FEW_VECTORS)
 
     def install(self, stubs: Iterable[Stub]) -> None:
         """For the code of all the trees."""
         used = {x for stub in stubs for each in stub.insts for x in each.registers() if x.kind == "vector"}
         if not used:
             return
-        settles = self._has_wide
-        count = max(max(register.number for register in used) + 1 - REGISTERS.start, 2 * settles)
-        size = _KEPT_BYTES + self._spilled if self._spilled else 16 * count
+        count = max(max(register.number for register in used) + 1 - REGISTERS.start, 2 * self._has_wide)
+        size, rewritten = _SPILLS_AT + self._spilled if self._spilled or self._compared else 16 * count, self._rewritten
 
-        def enter(_: int) -> Stub:
-            code = NarrowBuilder("avx2")
+        def enter(tables: set[tuple[int, bytes]], live: int) -> Stub:
+            code = NarrowBuilder("avx2", live)
             code.either("keep", SCOPE_BYTES, count)
+            if tables:
+                comparison.compare(code, tables, has_flags=not live & registers.FLAGS)
+            if tables and self._has_wide:
+                code.settle()
             return code.finish()
 
         def leave(live: int) -> Stub:
-            code = settled(live) if settles else NarrowBuilder("avx2")
+            code = NarrowBuilder("avx2", live)
+            if self._has_wide:
+                code.settle()
             code.either("give_back", SCOPE_BYTES, count, size)
             return code.finish()
 
-        rewritten, raised = self._rewritten, self._raised
-        blocks = frozenset(rewritten.function.block_of[address].address for address in raised)
-        rewritten.scopes.append(StackScope(frozenset(raised), blocks, size + registers.RED_ZONE, enter, leave, raised))
+        for heights in self._scopes:
+            raised = {operation.address: height for operation, height in heights.items()}
+            blocks = frozenset(rewritten.function.block_of[address].address for address in raised)
+            entering = partial(enter, {table for operation in heights for table in self._compared.get(operation, ())})
+            lowered = size + registers.RED_ZONE
+            rewritten.scopes.append(StackScope(frozenset(raised), blocks, lowered, entering, leave, raised))
         rewritten.instead |= {operation.address: _as_move(operation) for operation, by in self._moves.items() if by}
+
+
+def _stores_only_to_stack(run: Interpreter, operations: Collection[Operation]) -> bool:
+    storing = {operation for operation in operations if any(use.writes for use in operation.access.memory)}
+    return all(
+        slot_at(run.executor.evaluate(use.address, state))
+        for block in {run.function.block_of[operation.address] for operation in storing}
+        for operation, state in run.replay(block)
+        if operation in storing
+        for use in operation.access.memory
+    )
 
 
 def _spanned(code: TreeBuilder, is_entered: bool) -> list[TreeStep]:

@@ -126,6 +126,8 @@ class TreeBuilder(VectorBuilder):
         self.tree, self.step = tree, tree.steps[tree.root][0]
         """`step` is where instructions are added."""
         self.before: dict[TreeStep, list[Inst]] = defaultdict(list)
+        self.compared: dict[TreeStep, set[tuple[int, bytes]]] = defaultdict(set)
+        """The writable tables that a step's code takes to have been compared: their addresses and contents."""
 
     @property
     def has_flags(self) -> bool:

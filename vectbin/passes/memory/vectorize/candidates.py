@@ -37,6 +37,8 @@ class Candidate:
     """Before each instruction, by its address."""
     owner: Owner | None = None
     """If the table is readable only because it is owned."""
+    expected: bytes = b""
+    """What a writable table is guessed to hold."""
 
     @property
     def is_unproven(self) -> bool:
@@ -74,7 +76,8 @@ class Candidate:
         """Those of a constant or guessed table, with an entry for every value of the field's bits."""
         lookup = self.lookup
         assert lookup.numbering is not None
-        planes = lookup.planes if self.copied_from is None else lookup.planes_at(self.copied_from)
+        guess = self.expected if self.copied_from is None else lookup.image.read(self.copied_from, lookup.extent)
+        planes = lookup.planes_of(guess) if guess else lookup.planes
         unreached = bytes(lookup.numbering.first % (1 << self.bits))
         return tuple((unreached + plane).ljust(1 << self.bits, b"\0") for plane in planes)
 

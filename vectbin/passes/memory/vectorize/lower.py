@@ -29,7 +29,9 @@ from vectbin.passes.memory.vectorize.schedule import TreeCode, batches_of
 from vectbin.passes.memory.vectorize.supply import Unavailable
 from vectbin.passes.memory.vectorize.trees import Forest, is_untouched, live_with_flags
 from vectbin.passes.memory.vectorize.words import TreeStep
+from vectbin.passes.memory.vectorize.writable_tables import expected_contents
 from vectbin.passes.unit import Unit
+from vectbin.results import assumptions
 
 _MAX_ATTEMPTS = 3
 
@@ -67,6 +69,10 @@ def vectorize_lookups(unit: Unit) -> dict[int, Outcome]:
             candidates[block] = found
         else:
             usable.remove(block)
+    if machine.borrowed and (hopeful := _with_guesses(unit, candidates)):
+        attempt = _Attempt(machine, rewritten, extents, live, usable, hopeful)
+        if not attempt.failed:
+            return attempt.commit()
     for _ in range(_MAX_ATTEMPTS):
         attempt = _Attempt(machine, rewritten, extents, live, usable, candidates)
         if not attempt.failed:
@@ -95,9 +101,24 @@ def _candidates(context: BlockContext, sites: Collection[int], live: Mapping[int
     return candidates_of(context, lookups, live)
 
 
+def _with_guesses(unit: Unit, candidates: Mapping[Block, list[Candidate]]) -> dict[Block, list[Candidate]] | None:
+    """None if there is none. The second scan must find the tables public, and knows less in a large run or a region."""
+    if unit.extents.limits.bottom_up or any(channel == "branch" for _, channel in unit.leaks):
+        return None
+    expected = expected_contents(unit.extents, (each for found in candidates.values() for each in found))
+    guessed = {block: [replace(x, expected=expected.get(x, b"")) for x in found] for block, found in candidates.items()}
+    return guessed if expected else None
+
+
 def _outcome(candidate: Candidate, method: Method) -> Swept:
-    swept = method.outcome(candidate.lookup)
-    return replace(swept, method=f"{swept.method}, in a vector network", owner=candidate.owner)
+    is_compared = method.copied and bool(candidate.expected)
+    swept = method.outcome(candidate.lookup, is_compared)
+    swept = replace(swept, method=f"{swept.method}, in a vector network", owner=candidate.owner)
+    assumed = (
+        assumptions.COMPARED_TABLE,
+        f"{candidate.lookup.extent} bytes at {candidate.lookup.start:#x}" if is_compared else "",
+    )
+    return replace(swept, assumed=(assumed,)) if is_compared else swept
 
 
 class _Attempt:
@@ -144,7 +165,7 @@ class _Attempt:
                 self.failed |= written.code.tree.steps.keys()
         try:
             if self._borrowing and not self.failed:
-                self._borrowing.close(usable)
+                self._borrowing.close(usable, self._run)
         except Refusal:
             self.failed |= usable
 

@@ -32,7 +32,9 @@ class ByteBatch(SumBatch):
         self._constant = [x for x in self._used if x.candidate.lookup.is_constant]
         live = [x for x in self._used if not x.candidate.lookup.is_constant]
         self._hosts = hosts_of(x.candidate for x in live)
-        hopeful = [x for x in live if x.candidate.copied_from is not None and self._may_branch]
+        hopeful = [
+            x for x in live if (x.candidate.copied_from is not None or x.candidate.expected) and self._may_branch
+        ]
         self._guessed = hopeful if self._copy_pays(hopeful) else []
         self._in_place = [x for x in live if x not in self._guessed]
         is_alike = self._may_branch and len(self._used) in (len(self._constant), len(self._guessed))

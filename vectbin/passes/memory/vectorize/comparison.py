@@ -1,0 +1,48 @@
+"""Compare writable tables with what they were guessed to hold, once for all the batches of a stack scope."""
+
+from collections.abc import Collection
+
+from vectbin.codegen.builder import Builder
+from vectbin.codegen.constants import data
+from vectbin.codegen.inst import SCOPE_BYTES, in_file, ymm
+
+DIFFERENCE = (SCOPE_BYTES + 128).at(64)
+"""It is zero if they are all the same. It lies after the borrowed registers."""
+_VECTOR, _GROUP = 32, 128
+_TOTAL, _SPARE = ymm(8), ymm(9)
+
+
+def compare(code: Builder, tables: Collection[tuple[int, bytes]], has_flags: bool) -> None:
+    """Each has its address and its contents. It changes ymm8 and ymm9."""
+    found, wanted, counter = code.general("found"), code.general("wanted"), code.general("counter")
+    code.put("vpxor", *[_TOTAL.xmm] * 3)
+    for start, contents in _joined(tables):
+        is_looped = has_flags and len(contents) % _GROUP == 0
+        code.put("lea", found, in_file(start))
+        code.put("lea", wanted, data(contents))
+        code.put("mov", counter.at(32), 0)
+        top = code.place()
+        for at in range(0, _GROUP if is_looped else len(contents), _VECTOR):
+            code.put("vmovdqu", _SPARE, found + counter + at)
+            code.put("vpxor", _SPARE, _SPARE, wanted + counter + at)
+            code.put("vpor", _TOTAL, _TOTAL, _SPARE)
+        if is_looped:
+            code.put("add", counter.at(32), _GROUP)
+            code.put("cmp", counter.at(32), len(contents))
+            code.put("jb", top)
+    code.put("vextracti128", _SPARE.xmm, _TOTAL, 1)
+    code.put("vpor", _TOTAL.xmm, _TOTAL.xmm, _SPARE.xmm)
+    code.put("vpshufd", _SPARE.xmm, _TOTAL.xmm, 0x4E)
+    code.put("vpor", _TOTAL.xmm, _TOTAL.xmm, _SPARE.xmm)
+    code.put("vmovq", DIFFERENCE, _TOTAL.xmm)
+
+
+def _joined(tables: Collection[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+    """Those that follow one another are one."""
+    runs: list[tuple[int, bytes]] = []
+    for start, contents in sorted(tables):
+        if runs and runs[-1][0] + len(runs[-1][1]) == start:
+            runs[-1] = runs[-1][0], runs[-1][1] + contents
+        else:
+            runs.append((start, contents))
+    return runs
