@@ -7,7 +7,7 @@ import pytest
 
 from tools import cpu
 from tools.benchmark import __main__ as command
-from tools.benchmark.ciphers import measure
+from tools.benchmark.ciphers import avx2, measure
 from tools.benchmark.ciphers.limit import Limit, load_limit
 from tools.benchmark.ciphers.results import Cipher, Results, Rivalry, goals
 from tools.benchmark.ciphers.tables import sections
@@ -22,8 +22,8 @@ TARGETS = manifest.load()
 LIMIT = Limit(steps=10, lines=160)
 
 
-def cipher(name, auto, packed=20, gather=30, limit=LIMIT):
-    ratios = {"original": 1, "auto": auto, "packed": packed, "gather": gather, "avx2": 6}
+def cipher(name, auto, packed=20, gather=30, limit=LIMIT, narrow=6):
+    ratios = {"original": 1, "auto": auto, "packed": packed, "gather": gather, "avx2": narrow}
     timings = {variant: Timing((11 * x, 10 * x, 90 * x)) for variant, x in ratios.items() if x}
     return Cipher("lib", name, timings, {"auto": 1536}, limit)
 
@@ -74,6 +74,15 @@ def test_tables():
 )
 def test_each_target_can_be_missed(change, missed):
     assert [number for number, goal in enumerate(goals(replace(GOOD, **change))) if not goal.met] == missed
+
+
+@pytest.mark.parametrize(
+    ("times", "missed"),
+    [((1, 9, 9), []), ((1, 10, 10), [0]), ((1, 1, 15), [1]), ((1.4, 1, 1), [2]), ((1, 1, None), [0, 1])],
+)
+def test_each_target_for_avx2_can_be_missed(times, missed):
+    ciphers = [cipher(name, 1, narrow=time) for name, time in zip(("aes", "b", "c"), times, strict=True)]
+    assert [n for n, goal in enumerate(avx2.goals(replace(GOOD, ciphers=ciphers))) if not goal.met] == missed
 
 
 @pytest.mark.parametrize(

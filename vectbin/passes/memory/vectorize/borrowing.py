@@ -110,7 +110,7 @@ class Borrowing:
         used = {x for stub in stubs for each in stub.insts for x in each.registers() if x.kind == "vector"}
         if not used:
             return
-        count = max(max(register.number for register in used) + 1 - REGISTERS.start, 2 * self._has_wide)
+        count = max(max(register.number for register in used) + 1 - REGISTERS.start, 2)  # a scope's own code needs two
         size, rewritten = _SPILLS_AT + self._spilled if self._spilled or self._compared else 16 * count, self._rewritten
 
         def enter(tables: set[tuple[int, bytes]], live: int) -> Stub:
