@@ -26,6 +26,12 @@ APART long beside_a_local(uint16_t *t, int n, unsigned s) {
     return 0;
 }
 APART long one_short(uint16_t *t, int n, unsigned s) { FILL(n - 1); t[s % n] ^= 1; return 0; }
+APART long protected(uint16_t *t, int n, unsigned s) {
+    int mprotect(void *, size_t, int);
+    for (volatile int i = 0; i < n; i++) t[i] = 0, mprotect(t, 4096, 1);
+    t[s % n] ^= 1;
+    return 0;
+}
 APART long another_length(uint16_t *t, int n, unsigned s, int m) { FILL(m); t[s % n] ^= 1; return 0; }
 APART long nearly_always(uint16_t *t, int n, unsigned s, int mode) {
     if (mode != 12345) FILL(n);
@@ -35,7 +41,7 @@ APART long nearly_always(uint16_t *t, int n, unsigned s, int mode) {
 """
 _WHOLE = dict.fromkeys(("numbered", "by_int", "clamped", "beside_a_local"), "(void *)a, 1 + p % 32, s")
 _PARTLY = dict.fromkeys(("another_length", "nearly_always"), "(void *)a, p, s, p >> 32")
-_PARTLY["one_short"] = "(void *)a, p, s"
+_PARTLY |= dict.fromkeys(("one_short", "protected"), "(void *)a, p, s")
 
 
 @pytest.mark.parametrize("build", ["gcc -O3", "clang -O0", "clang -O2"])

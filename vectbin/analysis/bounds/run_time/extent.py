@@ -10,8 +10,9 @@ from typing import Literal
 from vectbin.analysis.bounds.run_time.elimination import Eliminator
 from vectbin.analysis.bounds.run_time.forms import Forms, Moment
 from vectbin.analysis.bounds.run_time.growth import Growth, growth
+from vectbin.analysis.bounds.run_time.matching import WitnessMatcher
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
-from vectbin.analysis.bounds.run_time.witnesses import Witness, Witnesses
+from vectbin.analysis.bounds.run_time.witnesses import Witness
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.analysis.domain.place_names import describe_object
@@ -73,8 +74,8 @@ class RunTimeExtents:
         return Eliminator(self.forms)
 
     @cached_property
-    def witnesses(self) -> Witnesses:
-        return Witnesses(self.eliminator, self._declared)
+    def witnesses(self) -> WitnessMatcher:
+        return WitnessMatcher(self.eliminator, self._declared)
 
     def of(self, operation: Operation, size: int, needs: Needs) -> RunTimeExtent | None:
         if (key := (operation.address, needs)) not in self._found:

@@ -1,0 +1,112 @@
+"""Choose the witnesses within whose bytes a site can be expected to stay. A guard checks that it does."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from vectbin.analysis.bounds.run_time.claims import Prover
+from vectbin.analysis.bounds.run_time.coverage import covering_edges
+from vectbin.analysis.bounds.run_time.elimination import Eliminator, is_implied
+from vectbin.analysis.bounds.run_time.forms import Moment
+from vectbin.analysis.bounds.run_time.polynomials import Polynomial
+from vectbin.analysis.bounds.run_time.witnesses import Witness, Witnesses
+from vectbin.analysis.domain.labels import OverBudget
+from vectbin.analysis.domain.roots import Root
+from vectbin.ir.instruction import Flow
+from vectbin.ir.structure import reachable
+from vectbin.policy.model import OwnedArray
+
+_MAX_STEPS = 300
+
+
+class WitnessMatcher:
+    """Its methods raise OverBudget."""
+
+    def __init__(self, eliminator: Eliminator, declared: Sequence[OwnedArray]) -> None:
+        self._eliminator, self._forms, self._structure = eliminator, eliminator.forms, eliminator.forms.structure
+        self._witnesses = Witnesses(eliminator, declared)
+        self._pieces: dict[Hashable, list[Witness]] = {}
+
+    def of(self, site: Moment, start: Polynomial, stop: Polynomial | None, size: int, writes: bool) -> list[Witness]:
+        """Those of an access from `start` up to `stop`, if that is known, such that it comes after one of them."""
+        block, operand = site.block, site.operation.access.memory[0].address
+        objects = [root for root, _ in self._forms.read(site, operand).value.parts]
+        pointers = {x for x in start.symbols() if x.is_pointer and start.at((x,)) == 1}
+        usable = [x for x in self._witnesses.single if x.kind != "load" * writes]
+        known = [x for x in usable if [x.root] == objects]
+        known += [x for x in usable if any(x.start.at((pointer,)) == 1 for pointer in pointers)]
+        facts, last = self._eliminator.facts_at(block), self._forms.of(site, operand) + size
+
+        def stays_below(end: Polynomial) -> bool:
+            """Of two bounds, such as a mask and a length that it is clamped to, `stop` has only one."""
+            prover = Prover(self._eliminator, self._forms.function.blocks, _MAX_STEPS)
+            with suppress(OverBudget):
+                return stop is not None and (is_implied(stop - end, facts) or prover.holds(last - end, facts))
+            return False
+
+        fitting = (x for x in known if _covers(x, start, stays_below if stop else None, size))
+        for first in (x for x in fitting if block not in self._loop_of(x)):
+            ends = first.start.variable, first.stop.variable
+            parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
+            found = [first] if first.is_whole else [x for x in parts if block not in self._loop_of(x)]
+            is_empty = partial(self._shows_empty, first.stop - first.start)
+            if first.array or first.kind == "alloca" or self._precede(found, block, is_empty):
+                return found
+        is_array = stop is not None and len(objects) == 1 and not (stop - start).is_constant
+        return self._in_pieces(block, objects[0], start, stop, writes) if stop and is_array else []
+
+    def _in_pieces(self, block: int, root: Root, start: Polynomial, stop: Polynomial, writes: bool) -> list[Witness]:
+        """Accesses that samples show to cover the array together. Those at fixed offsets may be of other fields."""
+        key = block, root, frozenset(start.terms.items()), frozenset(stop.terms.items()), writes
+        if key not in self._pieces:
+            self._pieces[key], pieces = [], list(self._witnesses.accesses_before(block, root, start, stop, writes))
+            walking = [witness for witness, is_fixed in pieces if not is_fixed]
+            for found in (walking, *[[x for x, _ in pieces]] * (len(walking) < len(pieces))) if walking else ():
+                accesses = {witness.moment.operation.address for witness in found}
+                taken = covering_edges(self._forms, accesses, root, block, (start, stop))
+                if taken is not None and self._precede(found, block, taken.__contains__):
+                    self._pieces[key] = found
+                    break
+        return self._pieces[key]
+
+    def between(self, witnesses: Sequence[Witness], block: int) -> set[int]:
+        """The blocks whose calls can come after a witness and before a block."""
+        structure = self._structure
+        mortal = [x.moment for x in witnesses if x.kind not in ("declared", "alloca")]
+        after = reachable((x.block for x in mortal), structure.successors)
+        own_calls = {x.block for x in mortal if x.operation.flow is Flow.CALL}
+        return (after & reachable(structure.predecessors[block], structure.predecessors)) - own_calls
+
+    def _precede(self, witnesses: Sequence[Witness], block: int, may_skip: Callable[[tuple[int, int]], bool]) -> bool:
+        """Whether every way to a block passes one, but for the edges that may skip them all."""
+        passed, successors = {witness.passed for witness in witnesses}, self._structure.successors
+        upstream = reachable(passed, self._structure.predecessors) - passed
+
+        def is_open(source: int, target: int) -> bool:
+            return not (source in upstream and target not in upstream | passed and may_skip((source, target)))
+
+        edges = {at: [to for to in tos if is_open(at, to)] for at, tos in successors.items() if at not in passed}
+        return block not in reachable([self._structure.entry], edges)
+
+    def _shows_empty(self, length: Polynomial, edge: tuple[int, int]) -> bool:
+        return is_implied(length, self._forms.tested(*edge))
+
+    def _loop_of(self, witness: Witness) -> frozenset[int]:
+        is_walk = witness.kind in ("store", "load")
+        return next((x.blocks for x in self._structure.loops() if is_walk and x.head == witness.passed), frozenset())
+
+
+def _covers(witness: Witness, start: Polynomial, stays_below: Callable[[Polynomial], bool] | None, size: int) -> bool:
+    """An access stays in the object that it starts in. Less than that must be seen to hold all of it."""
+    if witness.array and witness.array.count is None:
+        return stays_below is not None and (witness.start - start).is_at_most_zero and stays_below(witness.stop)
+    if witness.is_whole:
+        return True
+    if (witness.stop - witness.start).is_constant:
+        return False
+    skew = start - witness.start
+    if any(factor % size for factor in skew.terms.values()):
+        return False
+    if stays_below is None:
+        return skew.is_constant and abs(skew.constant) <= size
+    return (-skew - size).is_at_most_zero and stays_below(witness.stop)
