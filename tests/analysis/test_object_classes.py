@@ -214,3 +214,13 @@ def test_verify_calls_the_readers_and_sees_the_leak_in_the_original(tmp_path):
     verdict = vectbin.verify(file, report.output)
     assert (verdict.exit_status, verdict.unreached) == (0, ())
     assert any("1 reader of a handle, as run" in note for note in verdict.notes)
+
+
+def test_an_output_buffer_and_its_length_are_not_taken_for_the_context(tmp_path):
+    source = """struct c { long uses; u8 key[128]; };
+    void box_start(struct c *c, const u8 *k) { c->uses = 0; for (int i = 0; i < 128; i++) c->key[i] = k[i] + 3; }
+    void box_read(u8 *out, long *length, struct c *c) {
+        for (long i = 0; i < *length; i++) out[i] ^= table[c->key[i & 127]];
+        if (c->uses++ > 9) *length = 0;
+    }"""
+    assert scan(build(tmp_path, source), "box_start:arg1[:]") == (1, [])

@@ -53,6 +53,12 @@ class _Handle:
     def has_readers(self) -> bool:
         return any(x.layout.reads and x.layout is not self.writer for x in self.members)
 
+    def is_only_fitted(self, buffer: ObjectLayout) -> bool:
+        """Whether nothing but its looks says that a function's buffer is this object, and that is a structure."""
+        place = buffer.summary.function.address, buffer.root
+        links = {x.link for x in self.members if (x.function, x.layout.root) == place}
+        return links == {Link.FITS} and not resemblance.is_text(self.writer) and buffer.size < self.writer.size // 2
+
     def shows_in(self, member: Member) -> bool:
         """Whether an observer of another function sees something of what was left."""
         summary, spans = member.layout.summary, _within([(self, member.path)])
@@ -195,7 +201,10 @@ class Handles:
                 for member in (x for x in handle.members if x.layout.root.kind is Kind.INPUT):
                     self._joined[member.function][member.layout.root].append((handle, member.path))
         own = self._handles.get(key)
-        return [(own, ())] if own else joined.get(layout.root, [])
+        # An output buffer fits a large structure too, and what fills it would cover every field.
+        is_text = resemblance.is_text(layout)
+        fitting = (x for x in joined.get(layout.root, []) if not (is_text and x[0].is_only_fitted(layout)))
+        return [(own, ())] if own else list(fitting)
 
     def _new_handle(
         self, layout: ObjectLayout, left: dict[Span, Left], is_inferred: bool, has_a_key: bool
@@ -212,6 +221,7 @@ class Handles:
         if is_inferred and any(self._is_partner(layout, other) for other in others):
             return None
         members = [x for x in self._classes.members(layout) if x.link is Link.PASSED or not _clashes(x, left)]
+        members = self._of_named_family(layout, members)
         is_vague = all(x.is_vague for x in left.values())
         if is_vague and layout.root == FOREIGN:
             return None  # it is only what unknown code returned
@@ -234,6 +244,13 @@ class Handles:
             if is_kept
             else None
         )
+
+    def _of_named_family(self, layout: ObjectLayout, members: list[Member]) -> list[Member]:
+        """If the policy names a reader too, the words that it shares with the writer say which other exports fit."""
+        shared = partial(self._classes.relatives.shared_words, layout.summary.function.address)
+        families = [shared(x.function) for x in members if x.function in self.summarizer.policy.named]
+        closest = [words for words in families if len(words) == max(map(len, families))] or [frozenset()]
+        return [x for x in members if x.link is not Link.FITS or any(words <= shared(x.function) for words in closest)]
 
     def _is_partner(self, layout: ObjectLayout, function: int) -> bool:
         summary = self._entry(function)

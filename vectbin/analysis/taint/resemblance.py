@@ -30,6 +30,9 @@ def resembling(relatives: Relatives, writer: ObjectLayout, views: Sequence[Objec
         if fits(relatives, writer, view) or (is_copy and _stays_within(writer, view))
         if not (_is_sibling(relatives, writer, view.summary) or _is_message(writer, view))
     ]
+    # A pointer to a length shares its one field with many a structure.
+    large = {view.summary for view in found if min(view.size, writer.size) > LARGE}
+    found = [x for x in found if x.summary not in large or x.size > _SMALLEST_KEY or _is_open(x)]
     roles = _roles(relatives, writer)
     shown = {x.summary for x in found if roles & _roles(relatives, x)}
     found = [view for view in found if view.summary not in shown or roles & _roles(relatives, view)]
