@@ -21,7 +21,9 @@ int guarded(int k) {{ if (k) {_LONG}(0, 0); return 1; }}
 int first(int) asm("_ZN6bcrypt4hash17h0123456789abcdefE"), second(int) asm("_ZN6bcrypt4hash17hfedcba9876543210E");
 int first(int k) {{ return box[k & 255] + 2; }}
 int second(int k) {{ return box[k & 255] + 3; }}
-int newer(int) asm("_RNvCs1234_7mycrate6verify");
+int part(void) asm("_ZNK6crypto3Aes7encryptEPKh.part.0");
+int part(void) {{ return 0; }}
+int newer(int) asm("_RNvCs1234_7mycrate6verify.llvm.123");
 int newer(int k) {{ return box[k & 255] + 4; }}
 """
 _ENCRYPT = "crypto::Aes::encrypt(unsigned char const*) const"
