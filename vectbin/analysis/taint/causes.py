@@ -94,8 +94,12 @@ class Causes:
 
     def _key_objects(self, summary: Summary) -> set[Root]:
         """Those whose bytes are mixed as a cipher does, or fill a state that is larger than any block."""
-        labels = summary.uses.mixed & ~summary.uses.lengths
+        labels, claims = summary.uses.mixed & ~summary.uses.lengths, self._claims(summary)
         for root, start, stop, value in summary.stores():
             if argument_root(root) and LARGE < stop - start < OPEN_ENDED:
                 labels |= either(value.labels)
+            elif argument_root(root) and stop - start > LARGE and not claims.lengths & claims.values:
+                # With no length to go by, a loop over a few bytes that it looks up expands them.
+                fields = summary.labels.where(lambda source: source.kind == "field")
+                labels |= either(value.labels) & summary.uses.table_index & fields
         return {source.root for _, source in summary.labels.among(labels) if source.kind in IN_MEMORY}
