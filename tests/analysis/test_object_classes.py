@@ -224,3 +224,20 @@ def test_an_output_buffer_and_its_length_are_not_taken_for_the_context(tmp_path)
         if (c->uses++ > 9) *length = 0;
     }"""
     assert scan(build(tmp_path, source), "box_start:arg1[:]") == (1, [])
+
+
+def test_a_copy_of_any_length_misses_a_count_but_not_an_exponent(tmp_path):
+    source = """struct c { long first; unsigned long exponent; long count; };
+    void box_start(struct c *c, const u8 *k, size_t n) { c->count = 4; memcpy(c, k, n); }
+    void box_power(struct c *c, volatile int *out)
+        { for (unsigned long e = c->exponent; e; e >>= 1) if (e & 1) *out = 1; }
+    void box_clear(struct c *c, volatile int *out) { for (long i = 0; i < c->count; i++) out[i] = 0; }"""
+    sites = vectbin.scan(build(tmp_path, source), secrets=["box_start:arg1[:]"], targets=["avx2"]).sites
+    assert {site.function for site in sites} == {"box_power"}
+
+
+def test_a_reader_of_a_union_is_followed(tmp_path):
+    source = """struct c { long kind; union { u8 key[16]; u8 *far; }; };
+    void box_start(struct c *c, const u8 *k) { c->kind = 1; memcpy(c->key, k, 16); }
+    int box_run(struct c *c) { return table[c->kind ? c->key[9] : *c->far]; }"""
+    assert scan(build(tmp_path, source), "box_start:arg1[:]")[0] == 1

@@ -16,9 +16,10 @@ from vectbin.analysis.models import streams, syscalls
 from vectbin.analysis.taint.advice import Advice, policy_line, use_function
 from vectbin.analysis.taint.classes import ObjectClasses
 from vectbin.analysis.taint.entry_points import is_inferred, runs_last, stands_alone
-from vectbin.analysis.taint.handles import Handles, recalled
+from vectbin.analysis.taint.handles import Handles
 from vectbin.analysis.taint.inference import Decided, entry_secrets, is_command_line
 from vectbin.analysis.taint.layouts import Relatives
+from vectbin.analysis.taint.left import recalled
 from vectbin.analysis.taint.propagate import Secrets
 from vectbin.analysis.taint.readers import global_readers, trace_globals
 from vectbin.analysis.taint.secret_lengths import SecretLengths

@@ -7,37 +7,22 @@ it stores in the object in turn is secret for all the others. A reader that cann
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
-from operator import and_, itemgetter
-from typing import NamedTuple
+from functools import cached_property, partial
 
-from vectbin.analysis.domain.labels import Source, direct, either, union
-from vectbin.analysis.domain.memory import KNOWN_EXTENT
+from vectbin.analysis.domain.labels import Source, either, union
 from vectbin.analysis.domain.place_names import argument_index, argument_root, describe_bytes
 from vectbin.analysis.domain.roots import FAR, FOREIGN, ZERO, Kind, Root
 from vectbin.analysis.interproc.call_graph import callers_first
-from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, Passed, Summary, is_bookkeeping
+from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, Passed, Summary
 from vectbin.analysis.taint import descriptors, resemblance
 from vectbin.analysis.taint.classes import Link, Member, ObjectClasses, pointer_fields
 from vectbin.analysis.taint.evidence import claims_of
-from vectbin.analysis.taint.layouts import IN_MEMORY, ObjectLayout, Path, Span
-from vectbin.analysis.taint.propagate import Secrets, left_by
+from vectbin.analysis.taint.layouts import ObjectLayout, Path, Span
+from vectbin.analysis.taint.left import Left, clashes, hits, overlap, stored_in
+from vectbin.analysis.taint.propagate import Secrets
 from vectbin.results.assumptions import MISSED_SLOTS, READERS
-from vectbin.support.grouping import grouped
 
 _LONGEST_PATH = 3
-
-
-class Left(NamedTuple):
-    """Secret bytes of an object."""
-
-    by: Passed
-    is_data: bool = True
-    """Whether they are sure to be there, and to be no address."""
-    missed: frozenset[tuple[int, int]] = frozenset()
-    """The fields among them in which their writer leaves something public."""
-    is_vague: bool = False
-    """Whether it is unknown code that may have put them there."""
 
 
 @dataclass(eq=False)
@@ -63,16 +48,15 @@ class _Handle:
         """Whether an observer of another function sees something of what was left."""
         summary, spans = member.layout.summary, _within([(self, member.path)])
         shown = ((path, x) for path, x in member.layout.reads if summary.labels.existing(x) & summary.relevant)
-        return member.layout is not self.writer and any(_overlap(*read, span) for read in shown for span, _ in spans)
+        return member.layout is not self.writer and any(overlap(*read, span) for read in shown for span, _ in spans)
 
     def add(self, path: Path, left: Mapping[Span, Left]) -> None:
         """Later data over one of the object's pointers is from a function that was wrongly taken to get it."""
         is_later = bool(self.left)
         for (way, start, stop), what in left.items():
             where = (*path, *way)
-            if len(where) <= _LONGEST_PATH and not (
-                is_later and what.is_data and any(x[0] == where and x[1] <= start < x[2] for x in self._pointers)
-            ):
+            is_over_pointer = what.is_data and any(x[0] == where and x[1] <= start < x[2] for x in self._pointers)
+            if len(where) <= _LONGEST_PATH and not (is_later and is_over_pointer):
                 self.left.setdefault((where, start, stop), what)
 
     @cached_property
@@ -160,25 +144,7 @@ class Handles:
         joined = self._joined.get(summary.function.address, {})
         if layout.root not in joined:  # what is only rearranged in place was as secret before the call
             secret &= ~sum(summary.labels.existing(source) for _, source in layout.reads)
-        # A field that is stored on some paths only, or from itself, is as secret as it was.
-        own = {(path, *x[2:]): 3 * summary.labels.existing(x) for path, x in layout.reads if x.kind == "field"}
-        writes = [(span, held.relabelled(partial(and_, ~own.get(span, 0))), x) for span, held, x in layout.writes]
-        fixed = (span for span, held, is_fixed in writes if is_fixed and not either(held.labels) & secret)
-        public = grouped(fixed, itemgetter(0))
-        by, data = cache(partial(left_by, summary)), summary.labels.where(lambda source: source.kind != "register")
-        runs: list[tuple[Span, Left]] = []
-        for span, value, is_fixed in sorted(writes, key=lambda write: (write[2], write[0])):
-            if labels := either(value.labels) & secret:
-                is_address = any(root.kind is not Kind.INPUT or reach != ZERO for root, reach in value.pointers)
-                is_data = bool(direct(value.labels) & secret & data) and not (is_address or _is_wide(span))
-                missed = frozenset(() if is_fixed else (x[1:] for x in public.get(span[0], ())))
-                kind = is_data, missed, FOREIGN in dict(value.pointers)
-                (path, start, stop), last = runs[-1] if runs else (span, None)
-                if last and is_fixed and (path, stop, last[1:]) == (*span[:2], kind):
-                    runs[-1] = (path, start, span[2]), last
-                else:
-                    runs.append((span, Left(by(labels), *kind)))
-        yield from runs
+        yield from stored_in(layout, secret)
         for (root, base), path in layout.parts.items():
             if (other := argument_root(root)) is None or other == layout.root:
                 continue
@@ -220,7 +186,7 @@ class Handles:
             return None
         if is_inferred and any(self._is_partner(layout, other) for other in others):
             return None
-        members = [x for x in self._classes.members(layout) if x.link is Link.PASSED or not _clashes(x, left)]
+        members = [x for x in self._classes.members(layout) if not self._is_of_another_type(layout, x, left)]
         members = self._of_named_family(layout, members)
         is_vague = all(x.is_vague for x in left.values())
         if is_vague and layout.root == FOREIGN:
@@ -233,17 +199,16 @@ class Handles:
         if not is_likely:
             is_context = partial(resemblance.is_context_of, relatives, layout)
             members = [x for x in members if x.link is Link.BESIDE or is_context(x.layout)]
-        is_kept = members or (is_likely and (resemblance.has_state(layout) or self._classes.too_large(layout)))
-        return (
-            _Handle(
-                layout,
-                [*members, Member(layout, Link.PASSED)],
-                self._classes.held(layout),
-                not (is_inferred or is_vague),
-            )
-            if is_kept
-            else None
-        )
+        if not (members or (is_likely and (resemblance.has_state(layout) or self._classes.too_large(layout)))):
+            return None
+        members.append(Member(layout, Link.PASSED))
+        return _Handle(layout, members, self._classes.held(layout), is_followed=not (is_inferred or is_vague))
+
+    def _is_of_another_type(self, layout: ObjectLayout, member: Member, left: dict[Span, Left]) -> bool:
+        """With better evidence than a layout, an object that has data where a function finds a pointer is a union."""
+        is_named = self._classes.relatives.are_one_family(layout.summary.function.address, member.function)
+        is_guess = bool(member.path) or (member.link is Link.FITS and not is_named)
+        return is_guess and clashes(member.layout, member.path, left)
 
     def _of_named_family(self, layout: ObjectLayout, members: list[Member]) -> list[Member]:
         """If the policy names a reader too, the words that it shares with the writer say which other exports fit."""
@@ -269,8 +234,8 @@ class Handles:
             self._compared[summary, root].update(span for span, _ in news)
             for path, source in layouts[root].reads if news and root in layouts else ():
                 bit = summary.labels.existing(source)
-                for span, left in (x for x in news if _overlap(path, source, x[0])) if bit not in found else ():
-                    if _hits(summary, source, span, left):
+                for span, left in (x for x in news if overlap(path, source, x[0])) if bit not in found else ():
+                    if hits(summary, source, span, left):
                         found[bit] = left.by  # the first writer is the nearest to where the secret enters
                         break
                     self._missed[summary] |= bit
@@ -296,53 +261,3 @@ def _within(handles: list[tuple[_Handle, Path]]) -> list[tuple[Span, Left]]:
     """What was left in an object that lies behind a path in each of some handles."""
     spans = ((span, left, path) for handle, path in handles for span, left in handle.left.items())
     return [((x[0][len(path) :], x[1], x[2]), left) for x, left, path in spans if x[0][: len(path)] == path]
-
-
-def recalled(summary: Summary, decided: Mapping[Source, bool]) -> int:
-    """The labels of a reader's copy that stand for what was left. A sweep reads bytes that the original did not."""
-    secret = [source for source, is_public in decided.items() if not is_public]
-
-    def is_left(source: Source) -> bool:
-        if source in decided or source.kind not in IN_MEMORY:
-            return not decided.get(source, True)
-        if source.kind == "reach":
-            return any(source.root in x.root.lineage() for x in secret)
-        return any(x.kind != "reach" and x.root == source.root and _meet(x, *source[2:]) for x in secret)
-
-    return summary.labels.where(is_left) if secret else 0
-
-
-def _meet(source: Source, start: int, stop: int) -> bool:
-    return source.start < stop and start < source.stop
-
-
-def _is_wide(span: Span) -> bool:
-    return span[2] - span[1] > KNOWN_EXTENT
-
-
-def _overlap(path: Path, source: Source, span: Span) -> bool:
-    way, start, stop = span
-    if len(path) > len(way) or any(a != b and FAR not in (a, b) for a, b in zip(path, way, strict=False)):
-        return False
-    return source.kind == "reach" or (len(path) == len(way) and _meet(source, start, stop))
-
-
-def _hits(reader: Summary, source: Source, span: Span, left: Left) -> bool:
-    """As within a function, a store of unknown extent misses a field that serves as a pointer, a count or a mode."""
-    if source.kind != "field" or source.start == span[1]:
-        return True
-    if source[2:] in left.missed:
-        label = reader.labels.existing(source)
-        return not (label & reader.uses.lengths or reader.uses.is_bookkeeping(label, source.pointees))
-    return not (_is_wide(span) and is_bookkeeping(reader, source))
-
-
-def _clashes(member: Member, left: dict[Span, Left]) -> bool:
-    """Whether it takes for a pointer what the writer fills with data, so that the two are of different types."""
-    reader, is_followed = member.layout, member.layout.summary.uses.pointers.get
-    pointers = [(path, x) for path, x in reader.reads if x.kind == "field" and any(map(is_followed, x.pointees))]
-    return any(
-        what.is_data and _overlap((*member.path, *path), source, span) and source[2:] not in what.missed
-        for path, source in pointers
-        for span, what in left.items()
-    )
