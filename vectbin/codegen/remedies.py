@@ -38,7 +38,7 @@ def harden_by_name(details: Details) -> Advice:
 
 
 def linearize_by_name(details: Details) -> Advice:
-    return use_function("linearize it all the same", details["function"])
+    return use_function("try it without the limits of a whole-file run", details["function"])
 
 
 def own(details: Details) -> Advice | None:
