@@ -212,7 +212,11 @@ class Caller:
     def _panic(self, at: int, state: State) -> State:
         """The runtime may print what it is handed, and changes nothing that its callers see."""
         call = ExternalCall(self.executor, at, state.copy())
-        self._show(at, call.reached(self._passed(call), only=True)[0], _PANIC)
+        passed, image = self._passed(call), self.program.image
+        # Its last argument is a constant that points to the name of the source file. Any later register is a leftover.
+        addresses = enumerate(value.file_address for value in call.args[: len(passed)])
+        last = max((n for n, to in addresses if to and image.has_relocation(to, to + 8)), default=len(passed))
+        self._show(at, call.reached(passed[: last + 1], only=True)[0], _PANIC)
         self.assumptions[PANICS, ""] = None
         call.clobber()
         return call.state
