@@ -168,7 +168,8 @@ def test_the_second_scan_accepts_only_the_declared_forms(
 def test_the_report_lists_what_a_copy_assumes(original, tmp_path):
     secrets = [*SECRETS["page"], *SECRETS["pages"]]
     report = vectbin.harden(original, tmp_path / "out.so", **owning(secrets), strategy="packed")
-    assert {site.function: site.layout for site in report.sites} == {"page": "dummy slots", "pages": "in place"}
+    layouts = {site.function: site.layout for site in report.sites}  # the other exports may be handed the same bins
+    assert (layouts["page"], layouts["pages"]) == ("dummy slots", "in place")
     assert [guess.function for guess in report.assumptions if "dummy-slot" in guess.rule] == ["page", "page"]
 
 

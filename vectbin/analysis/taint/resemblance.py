@@ -158,6 +158,9 @@ def fits(relatives: Relatives, writer: ObjectLayout, reader: ObjectLayout, are_k
     shares_a_field = any(span[:2] != ((), 0) or same_place or is_named for span in _marks(writer) & reader.fields)
     if shares_a_field or _nested(writer) & {path for path, _ in reader.reads}:
         return True
+    is_array = reader.writes and not (reader.fields or _is_open(reader) or _is_open(writer))
+    if is_array and not is_named and reader.size > 2 * writer.size > 2 * LARGE:
+        return False  # it stores all over an array that is far longer
     if min(writer.size, reader.size) > LARGE:
         return is_named or same_place or writer.size == reader.size >= _SMALLEST_SCHEDULE
     if _is_open(writer) and reader.size > LARGE:
