@@ -145,11 +145,12 @@
 # a function to do so. The list of modules cannot change meanwhile, since it is read only if there is one thread.
 #   in:       the qwords `single_threaded` and `r_debug`: the addresses of glibc's `__libc_single_threaded` and of the
 #             loader's `_r_debug`, or zero
-#   out:      `unshared` becomes a copy of `single_threaded` if no module has such an import, and `single_threaded`
-#             becomes zero if one imports `clone`, whose threads glibc does not count
-#   clobbers: the flags, and 80 bytes below rsp
+#   out:      `unshared` becomes a copy of `single_threaded` if no module has such an import, and so does `unobserved`
+#             if none can set a signal handler either. `single_threaded` becomes zero if one imports `clone`, whose
+#             threads glibc does not count.
+#   clobbers: the flags, and 88 bytes below rsp
 .macro note_sharing
-  .irp register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11
+  .irp register, rax, rbx, rcx, rdx, rsi, rdi, r8, r9, r10, r11, r12
     push \register
   .endr
     mov r11, qword ptr [rip + single_threaded]
@@ -157,6 +158,7 @@
     jz .Lnoted\@
     cmp byte ptr [r11], 0
     je .Lnoted\@
+    mov r12, r11
     mov rbx, qword ptr [rip + r_debug]
     test rbx, rbx
     jz .Lnoted\@
@@ -172,8 +174,10 @@
     test rbx, rbx
     jnz .Lmodule\@
     mov qword ptr [rip + unshared], r11
+    and r12, r11
+    mov qword ptr [rip + unobserved], r12
 .Lnoted\@:
-  .irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rbx, rax
+  .irp register, r12, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rbx, rax
     pop \register
   .endr
 .endm
@@ -207,7 +211,8 @@
 
 # Go through the symbols of a table of relocations, by the first four letters of their names.
 #   in:       rbx, a `struct link_map`; r8, its symbols; r9, their names
-#   out:      r11 becomes zero if one can share memory, and so does `single_threaded` if one can make a thread
+#   out:      r11 becomes zero if one can share memory, r12 if one can set a handler, and `single_threaded` if one can
+#             make a thread
 #   clobbers: rax, rcx, rdx, rsi, rdi, r10, the flags
 .macro check_imports table, size
     dynamic_address rsi, \table
@@ -221,6 +226,7 @@
     lea rax, [rax + 2 * rax]
     mov r10d, dword ptr [r8 + 8 * rax]  # st_name
     add r10, r9
+    xor eax, eax
     xor edx, edx
   .irp n, 0, 1, 2, 3
     movzx ecx, byte ptr [r10 + \n]
@@ -232,6 +238,11 @@
   .irp start, 0x6d6d6170, 0x73686d61, 0x646c6f70, 0x646c6d6f  # mmap, shmat, dlopen, dlmopen
     cmp edx, \start
     je .Lshares\@
+  .endr
+  # sigaction, signal, sigset, sigvec, ssignal, bsd_signal, sysv_signal, __sigaction, __sysv_signal
+  .irp start, 0x73696761, 0x7369676e, 0x73696773, 0x73696776, 0x73736967, 0x6273645f, 0x73797376, 0x5f5f7369, 0x5f5f7379
+    cmp edx, \start
+    cmove r12, rax
   .endr
     cmp edx, 0x636c6f6e                 # clone
     jne .Lnext\@

@@ -10,8 +10,8 @@
 # \op is `mov` for a store, and `add`, `and`, `or` or `xor` for an update, which is then as atomic as the original.
 
 # Go to \label unless this is the only thread, and no other process can see the bytes.
-#   in:       the qword \flag, as `note_sharing` leaves it: `single_threaded` for bytes that are known to be private, and
-#             `unshared` for any
+#   in:       the qword \flag, as `note_sharing` leaves it: `single_threaded` for bytes that are known to be private,
+#             `unshared` for any, and `unobserved` if there must be no signal handler either
 #   out:      nothing
 #   clobbers: rcx, the flags
 .macro unless_alone label, flag=unshared
@@ -124,17 +124,6 @@
     add \index, 8
     cmp \index, \limit
     jle .Lnext\@
-.endm
-
-# Swap an aligned qword, or go to \busy if someone else has changed it since it was read.
-#   in:       \at, \old and \new, the addresses of it, of a copy and of its replacement
-#   out:      memory
-#   clobbers: rax, rcx, the flags
-.macro swap_qword at, old, new, busy
-    mov rax, qword ptr [\old]
-    mov rcx, qword ptr [\new]
-    lock cmpxchg qword ptr [\at], rcx
-    jne \busy
 .endm
 
 # As block_blend, for a stand-in whose destination others may be using.

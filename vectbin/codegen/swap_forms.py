@@ -29,14 +29,6 @@ _RACE = _form(
     r"!jne \w+",
 )
 """A swap of the word that was just read, which fails only if another has written that meanwhile."""
-_COPIED_RACE = _form(
-    r"vmovdqu\w* (?P<vector>\w+),(?P<word>\[\w+\+(?P<index>\w+)\])",
-    r"vmovdqu\w* \[rsp.*\],(?P=vector)",
-    r"(?:v\w+ .*\n\w+ )*vmovdqu\w* \[rsp.*",
-    r"(?:mov rax,\[rsp.*\n\w+ mov rcx,\[rsp.*\n\w+ lock cmpxchg (?P=word),rcx\n"
-    r"\w+ jne .*\n\w+ add (?P=index),8\n\w+ )+.*",
-)
-"""The same for each qword of a vector that was just copied to the stack."""
 _RETRY = _form(rf"lock cmpxchg {_MEMORY},{_RCX}", "mov ecx,0", r"cmovne rcx,\w+", r"!jrcxz \w+")
 """It goes on, unless a swap has failed."""
 _PAGE = _form(r"(?:or|xor) rcx,rax", rf"(?:and rcx,{_MEMORY}\n\w+ )?shr rcx,0xc", r"!jne \w+")
@@ -74,10 +66,8 @@ def upkeep(code: bytes, address: int) -> Iterator[tuple[int, int]]:
 
 def races(code: bytes, address: int) -> Iterator[int]:
     """The branches of a stretch that are taken only when another thread or a handler comes between."""
-    listing = _listing(code, address)
-    yield from (int(x["branch"], 16) for x in _RACE.finditer(listing) if not re.search("r[ac]x", x["word"]))
-    for match in _COPIED_RACE.finditer(listing):
-        yield from (int(branch, 16) for branch in re.findall(r"(\w+) jne ", match[0]))
+    found = _RACE.finditer(_listing(code, address))
+    return (int(match["branch"], 16) for match in found if not re.search("r[ac]x", match["word"]))
 
 
 def findings(code: bytes, address: int, tags: Set[Tag]) -> Iterator[Leak]:

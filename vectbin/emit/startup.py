@@ -10,7 +10,8 @@ from vectbin.emit.descriptor import AES_AT, LEVELS, LIMIT_AT
 from vectbin.passes.unit import Target
 
 _NO_ZMM_AT, _HAS_AES_AT = 1, 2
-_POINTERS = {"single_threaded": 8, "rseq_size": 16, "rseq_offset": 24, "r_debug": 32, "unshared": 40}
+_LABELS = ("single_threaded", "rseq_size", "rseq_offset", "r_debug", "unshared", "unobserved")
+_POINTERS = {label: 8 * number for number, label in enumerate(_LABELS, 1)}
 """To the C library's variables, by the labels that `stubs/` knows them by."""
 _SYMBOLS = {
     "single_threaded": "__libc_single_threaded",
@@ -18,7 +19,7 @@ _SYMBOLS = {
     "rseq_offset": "__rseq_offset",
     "r_debug": "_r_debug",
 }
-SHARED_DATA = 48
+SHARED_DATA = 8 + 8 * len(_POINTERS)
 """The bytes of data that come before each variant's own: the choice, `no_zmm`, `has_aes`, and those pointers."""
 
 

@@ -45,10 +45,6 @@ DECLARED_EXTENT = (
 ONE_PAGE = (
     "The bytes within a store's reach lie on one page. If not, only the page that it stores to is swept, which shows."
 )
-LATE_STORES = (
-    "No signal handler relies on the order in which a loop stores to one array, and no thread on that of its unlocked "
-    "updates."
-)
 COMPARED_TABLE = "No other thread or signal handler changes a table between its comparison and the lookups after that."
 EARLY_LOADS = "No other thread or signal handler writes to a secret row while a counted loop reads along it."
 DECLARED_ARRAY = (

@@ -1,17 +1,13 @@
-"""A loop's stores to one array wait for one sweep.
-
-The driver maps memory, so its objects are swept with the lock, and a file's own arrays in restartable sequences.
-"""
+"""A loop's stores to one array wait for one sweep, if nobody could tell."""
 
 import pytest
 
 import vectbin
 from tests.passes.run_time.support import WIDE, calling, hardened
 from tests.support import build
-from tests.support.macros import break_macro
 from tests.support.objects import failures, remaining
 from tests.support.run import run_native
-from vectbin.results import assumptions
+from vectbin.emit import startup
 
 _SOURCE = """
 #define EACH for (const uint8_t *end = keys + count; keys != end; keys++)
@@ -85,24 +81,29 @@ def _only(name):
     return macros + next(f"APART {function}" for function in functions if function.startswith(f"long {name}("))
 
 
+@pytest.fixture
+def unobserved(monkeypatch):
+    """As if the driver neither mapped memory nor had a handler."""
+    text = startup.stub_source("startup.s").replace("xor r11d, r11d", "").replace("cmove r12, rax", "")
+    monkeypatch.setattr(startup, "stub_source", lambda _: text)
+
+
 def _batched(report):
     return {site.function for site in report.hardened if site.kind == "store" and "one sweep for" in site.method}
 
 
 @pytest.mark.parametrize(("build", "target"), [("gcc -O2 -fno-tree-vectorize", "avx2"), WIDE])
-def test_results_and_traces(build, target, comparer, run, tmp_path):
+def test_results_and_traces(build, target, unobserved, comparer, run, tmp_path):
     cases = CASES | calling(
         {"publishes": f"{_SHAPES}, b, p % 3, (int *)(b + 60)", "reads_back": f"{_SHAPES}, b, p % 3"}
     )
     original, report = hardened(tmp_path, cases, _SOURCE, build, target)
     assert remaining(report) == []
-    assert _batched(report) == CASES.keys()
-    late = {x.function for x in report.assumptions if x.rule == assumptions.LATE_STORES}
-    assert late == CASES.keys() - {"local"}
+    assert _batched(report) == CASES.keys() | {"publishes"}
     assert failures(comparer, original, cases, run=run) == []
 
 
-def test_a_store_past_the_array_is_made_at_once(comparer, tmp_path):
+def test_a_store_past_the_array_is_made_at_once(unobserved, comparer, tmp_path):
     keys = "(uint8_t *)(uint32_t[]){s % 176, (s >> 8) % 176, (s >> 16) % 176}"
     cases = calling({"astray": f"(void *)a, p % 177, {keys}, p % 4"})
     original, report = hardened(tmp_path, cases, _only("astray"), "gcc -O2", "avx2")
@@ -115,10 +116,12 @@ def test_no_batch_is_heeded(tmp_path):
     assert report.hardened and not _batched(report)
 
 
-def test_the_second_scan_trusts_no_swap_of_another_word(tmp_path, monkeypatch):
-    break_macro(monkeypatch, "    mov rax, qword ptr [\\old]\n", "    mov rax, qword ptr [\\old]\n    not rax\n")
-    with pytest.raises(vectbin.InternalError, match="secret branch"):
-        hardened(tmp_path, {"put": CASES["put"]}, _only("put"), "gcc -O2", "avx2")
+@pytest.mark.parametrize(("build", "target"), [("gcc -O2 -fno-tree-vectorize", "avx2"), WIDE])
+def test_beside_a_handler_each_is_made_at_once(build, target, comparer, run, tmp_path):
+    cases = {"twice": CASES["twice"]}
+    original, report = hardened(tmp_path, cases, _only("twice"), build, target)
+    assert _batched(report) == {"twice"}
+    assert failures(comparer, original, cases, run=run) == []
 
 
 _COUNTING = """void count(unsigned *t, const unsigned char *keys, int n) {
@@ -157,3 +160,26 @@ def test_a_handler_and_a_thread_lose_nothing(tmp_path):
     program = build.program(tmp_path / "main", _NEIGHBOURS, flags=["-O1", "-pthread"], libraries=[library])
     for arguments in ([], ["threaded"]):
         assert run_native([program, *arguments], env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout == "0 0"
+
+
+_INTERRUPTED = """#include <setjmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+void count(unsigned *, const unsigned char *, int);
+static unsigned t[256];
+static unsigned char keys[8192] __attribute__((aligned(4096)));
+static jmp_buf back;
+static void leave(int unused) { longjmp(back, 1); }
+int main(void) {
+    mprotect(keys + 4096, 4096, PROT_NONE), signal(SIGSEGV, leave);
+    if (!setjmp(back)) count(t, keys + 4096 - 5, 100);
+    printf("%d", t[0]);
+}"""
+
+
+def test_a_handler_that_leaves_the_loop_finds_every_store_made(tmp_path):
+    library = build.shared_library(tmp_path / "in" / "libcount.so", _COUNTING)
+    vectbin.harden(library, tmp_path / library.name, secrets=["count:arg1[:]"], targets=["avx2"])
+    program = build.program(tmp_path / "main", _INTERRUPTED, libraries=[library])
+    assert run_native([program], env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout == "6"

@@ -1,8 +1,8 @@
 """Put off the stores that a loop makes to one array, so that one sweep serves several iterations.
 
 The loop is one block, which runs in a stack scope that holds the batch. That is *flushed* when it is full, when the
-loop ends, and before another access that turns out to fall in the array. If others may be using the array, the loop
-must make no other store that they could see, so that the batch is like a longer store buffer. Only its order differs.
+loop ends, and before another access that turns out to fall in the array. Stores into an array that is not owned
+wait only in a process where nobody could tell: one with a single thread, no shared memory and no signal handler.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,6 @@ from functools import reduce
 from operator import or_
 
 from vectbin.analysis.bounds.guards import Guard
-from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.strict_memory import is_off_stack
 from vectbin.codegen.builder import Builder
@@ -27,12 +26,10 @@ from vectbin.passes.memory.lookup import Lookup
 from vectbin.passes.memory.sites import StoreSite
 from vectbin.passes.memory.steps import pending_stores
 from vectbin.passes.memory.steps.vectors import VectorSweep
-from vectbin.results import assumptions
 
-_USED, _TABLE, _SPAN, _RESUME, _NEXT, _PENDING = range(shared_stores.BYTES, shared_stores.BYTES + 48, 8)
+_USED, _TABLE, _SPAN, _NEXT, _PENDING = range(shared_stores.BYTES, shared_stores.BYTES + 40, 8)
 """After the bytes of a single sweep: those taken in each vector, the array, and the state of a flush one by one."""
-_COPIES = _PENDING + pending_stores.BYTES
-BYTES = _COPIES + 128
+BYTES = _PENDING + pending_stores.BYTES
 _LEAST_BYTES = 512
 """A shorter array is swept in less time than a batch is sorted out."""
 _MAX_FLUSHES = 10
@@ -58,7 +55,7 @@ def swept_bytes(site: StoreSite | Lookup | None) -> Accessed | None:
 
 @dataclass(frozen=True)
 class LoopBatch:
-    """Its methods take `at`, the address of `BYTES`. Those that flush change ymm8-15 if the vectors have 256 bits."""
+    """Its methods take `at`, the address of `BYTES`. With 256 bits, all but `start` change ymm8-15."""
 
     stores: Sequence[StoreSite]
     checks: Sequence[int]
@@ -104,8 +101,8 @@ class LoopBatch:
 
     def outcome(self, store: StoreSite) -> Swept:
         count = self._capacity // (store.size * len(self.stores)) * len(self.stores)
-        swept = store.swept(f"load, {'update' if store.is_fused else 'blend'} and store in place", sharing=count)
-        return swept if store.steps.is_owned else swept.assuming(assumptions.LATE_STORES)
+        method = f"load, {'update' if store.is_fused else 'blend'} and store in place"
+        return store.swept(method, sharing=count)
 
     def start(self, code: Builder, at: Operand) -> None:
         """No flag changes."""
@@ -120,8 +117,10 @@ class LoopBatch:
         else:
             code.own(store.operation, at)
         with keeping_flags(code, store.live):
-            steps, noted = store.locate_steps(code), code.label()
+            steps, (noted, at_once, done) = store.locate_steps(code), (code.label() for _ in range(3))
             offset, used, value = map(code.general, ("offset", "index", "limit"))
+            if not steps.is_owned:
+                code.macro("unless_alone", at_once, "unobserved")
             code.put("mov", at + _TABLE, code.general("table"))
             code.put("mov", (at + _SPAN).at(64), steps.span)
             code.put("mov", used, at + _USED)
@@ -136,6 +135,11 @@ class LoopBatch:
             code.place(noted)
             code.put("add", used, store.size)
             code.put("mov", at + _USED, used)
+            if not steps.is_owned:
+                code.put("jmp", done)
+                code.place(at_once)
+                shared_stores.sweep(code, steps, at)
+                code.place(done)
 
     def check(self, code: Builder, position: int, at: Operand) -> None:
         """At one of `flushes`. The first also sees that there is room for the stores of one more iteration."""
@@ -165,7 +169,7 @@ class LoopBatch:
             code.place(done)
 
     def _flush(self, code: Builder, at: Operand, idle: Operand) -> None:
-        """What a whole batch cannot do, or could not finish, is done for one store after the other."""
+        """An array that is shorter than a vector, or lies across two pages, gets one store after the other."""
         first, (table, index) = self.stores[0], map(code.general, ("table", "index"))
         steps, singly, done = first.steps, code.label(), code.label()
         code.put("cmp", (at + _USED).at(64), 0)
@@ -180,12 +184,7 @@ class LoopBatch:
         if steps.by_page:
             shared_stores.unless_on_one_page(code, steps, singly)
         change = pending_stores.pending_stores(code, steps.vector_bits, steps.size, steps.operation, at + _PENDING)
-        sweep = VectorSweep(change, steps.span, at + shared_stores.SCRATCH, done)
-        shared_stores.in_vectors(steps, sweep)
-        if not steps.is_owned:
-            if steps.operation == "mov":  # it may be a release, which another thread must see in its order
-                code.macro("unless_alone", singly, steps.alone)
-            sweep.locked(at + _COPIES)
+        VectorSweep(change, steps.span, at + shared_stores.SCRATCH, done).owned()
         if not steps.needs_only_vectors:
             code.place(singly)
             self._one_by_one(code, steps if steps.by_page else replace(steps, vector_bits=128), at)
@@ -194,14 +193,12 @@ class LoopBatch:
 
     def _one_by_one(self, code: Builder, steps: shared_stores.SharedStore, at: Operand) -> None:
         index, offset, value = map(code.general, ("index", "offset", "limit"))
-        code.put("mov", at + _RESUME, index)
-        code.put("mov", index.at(32), 0)
         top, made = code.place(), code.label()
         code.put("mov", at + _NEXT, index)
         code.put("mov", offset.at(32), at + _PENDING + index)
         code.put("mov", value.at(8 * steps.size), at + _PENDING + pending_stores.VALUES + index)
         code.put("mov", at, value)
-        code.put("mov", index, at + _RESUME)
+        code.put("mov", index.at(32), 0)
         shared_stores.resume(code, steps, at, made)
         code.place(made)
         code.put("mov", index, at + _NEXT)
@@ -245,7 +242,7 @@ def _checks(
     context: BlockContext, aliases: Aliases, store: StoreSite, others: Sequence[int], has_sweeps: bool
 ) -> list[int] | None:
     """Those among the other instructions that need one, or None if the store cannot wait."""
-    block, pointer = context.terms.block.address, address_of(store.operation.instruction).base
+    pointer = address_of(store.operation.instruction).base
     origins = context.terms.registers[store.position][pointer.number].value.parts if pointer else ()
     is_elsewhere = bool(origins) and all(is_off_stack(root, roots.ZERO) for root, _ in origins)
     place = store.reach.place if store.reach.is_placed else values.pointer(0, roots.UNKNOWN, roots.EVERYWHERE)
@@ -253,9 +250,6 @@ def _checks(
     for position in others:
         operation = context.operations[position]
         frames = aliases.frames_of(operation)
-        is_hidden = frames and all(context.extents.ownership.local_owner(block, x) is Owner.FUNCTION for x in frames)
-        if any(use.writes for use in operation.access.memory) and not (store.steps.is_owned or is_hidden):
-            return None
         relation = aliases.relation(operation, (place, store.extent))
         is_named = any(x.value.place for at, x in context.terms.addresses.items() if at == position)
         if relation is Relation.APART or (frames and is_elsewhere):

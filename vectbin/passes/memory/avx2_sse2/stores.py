@@ -39,7 +39,8 @@ def _put_off(spills: SpillArea, batch: LoopBatch) -> dict[int, Outcome]:
         if store.traps:
             spills.sweep(store.position, None, _guard(spills.builder(store.live), store))
         batch.note(code := spills.builder(store.live), store, cell)
-        spills.instead(store.position, code.finish())
+        spills.sweep(store.position, None, code)
+        spills.instead(store.position, Stub())
     spills.around(lambda code: batch.start(code, cell), lambda code: batch.finish(code, cell, code.live))
     return {store.operation.address: batch.outcome(store) for store in batch.stores}
 

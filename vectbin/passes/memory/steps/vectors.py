@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.constants import lanes
-from vectbin.codegen.inst import RAX, RCX, Operand, ymm
+from vectbin.codegen.inst import RAX, Operand, ymm
 
 BYTES = 40
 """Of memory for a sweep: the offset below which it has finished, and the descriptor of its sequence."""
@@ -108,31 +108,6 @@ class VectorSweep:
         code.put("cmovb", self.index, self.finished)
         code.place(otherwise)
 
-    def locked(self, copies: Operand) -> None:
-        """By compare-and-swap of aligned qwords. `copies` is the address of two vectors. It changes rax and rcx."""
-        code, change, otherwise = self.code, self.change, self.code.label()
-        old, new = (copies.at(change.bits) + at for at in (0, self.size))
-
-        def step() -> None:
-            code.put(change.move, change.line, self.vector)
-            code.put(change.move, old, change.line)
-            change.apply(old)
-            code.put(change.move, new, change.line)
-            for at in range(0, self.size, 8):
-                code.macro("swap_qword", self.table + self.index, copies + at, copies + self.size + at, otherwise)
-                code.put("add", self.index, 8)
-
-        self._begin(otherwise)
-        code.put("lea", RCX, self.table + self.index)
-        code.put("test", RCX.at(8), 7)
-        code.put("jnz", otherwise)
-        change.aim(self.finished)
-        self._limit_to_last()
-        self._loop(step, advance=False)
-        code.put("cmp", self.index, self.last)
-        code.put("ja", self.done)
-        code.place(otherwise)
-
     def _begin(self, otherwise: Operand) -> None:
         self._limit_to_last()
         self.code.put("cmp", self.index, self.limit)
@@ -169,13 +144,12 @@ class VectorSweep:
         code.put("mov", index, limit)
         code.put("jmp", again)
 
-    def _loop(self, step: Callable[[], None], advance: bool = True) -> None:
+    def _loop(self, step: Callable[[], None]) -> None:
         code = self.code
         top = self.change.enter()
         self.change.choose()
         step()
-        if advance:
-            code.put("add", self.index, self.size)
+        code.put("add", self.index, self.size)
         code.put("cmp", self.index, self.limit)
         self.change.repeat(top)
 
