@@ -173,7 +173,8 @@ def _secrets(
     has_none = has_none and not any(found.labels & ~summary.labels.unidentified for summary, found in declared.items())
     for found in declared.values() if has_none else ():
         found.labels = 0
-    return declared, Secrets(declared, summarizer.constants, SecretLengths(summarizer, declared), has_none)
+    inferences = decided or {summary.function.address: found.inferred for summary, found in declared.items()}
+    return declared, Secrets(declared, summarizer.constants, SecretLengths(summarizer, inferences), has_none)
 
 
 def _stored_pointers(summary: Summary) -> list[ConditionalAssumption]:

@@ -4,19 +4,19 @@ Such a secret would reach nearly every instruction below, where little could be 
 callee swept for all its other callers too. The callee is analysed as an entry point, with its data secret anyway.
 """
 
-from collections.abc import Mapping
-
 from vectbin.analysis.domain.labels import union
 from vectbin.analysis.interproc.summarize import Summarizer
-from vectbin.analysis.interproc.summary import EntrySecrets, FollowedCall, Summary
+from vectbin.analysis.interproc.summary import FollowedCall, Summary
+from vectbin.analysis.taint.inference import Decided
 
 
 class SecretLengths:
-    def __init__(self, summarizer: Summarizer, declared: Mapping[Summary, EntrySecrets]) -> None:
+    def __init__(self, summarizer: Summarizer, decided: Decided) -> None:
+        """For an output, `decided` is the first scan's, so that both stop at the same calls."""
         self._origin = summarizer.first.origin if summarizer.first else lambda address: address
         self._public = {
-            self._origin(summary.function.address): {source for source, public in found.inferred.items() if public}
-            for summary, found in declared.items()
+            self._origin(entry): {source for source, is_public in inputs.items() if is_public}
+            for entry, inputs in decided.items()
             if not summarizer.limits.follows_secret_lengths
         }
 
