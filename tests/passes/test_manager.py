@@ -67,7 +67,7 @@ def test_verbose_logs_the_scan_of_an_output(logged, tmp_path, capfd):
 
 @pytest.mark.parametrize("name", manager.NAMES)
 def test_every_pass_can_be_dumped(logged, name):
-    dump = logged("--target", "avx2", "--dump-after", name)
+    dump = logged("--target", "sse2", "--dump-after", name)
     assert re.match(rf"# mixed.*, after {name}\n.+\n", dump)
     assert ("%g" in dump) == (name in manager.NAMES[manager.NAMES.index("sweep-accesses") : -1])
 
