@@ -67,9 +67,9 @@ def test_verbose_logs_the_scan_of_an_output(logged, tmp_path, capfd):
 
 @pytest.mark.parametrize("name", manager.NAMES)
 def test_every_pass_can_be_dumped(logged, name):
-    dump = logged("--target", "sse2", "--dump-after", name)
+    dump = logged("--target", "avx2", "--dump-after", name)
     assert re.match(rf"# mixed.*, after {name}\n.+\n", dump)
-    assert ("%g" in dump) == (name in manager.NAMES[manager.NAMES.index("sweep-accesses") : -1])
+    assert ("%g" in dump) == (name in manager.NAMES[manager.NAMES.index("expand-divisions") : -1])
 
 
 def test_without_the_options_nothing_is_logged_and_the_bytes_are_the_same(logged, tmp_path):
