@@ -133,3 +133,12 @@ def test_a_digest_is_not_taken_for_its_context_nor_a_descriptor_for_its_name(tmp
     }
     void sum_text(char *text, const unsigned char *key) { text[16] = key[0], text[17] = key[1] + 1; }"""
     assert _findings(shared_library(tmp_path / "a.so", source, flags=["-O1"])) == {("sum_file", "call")}
+
+
+@pytest.mark.parametrize("word", ["char", "int"])
+def test_a_position_that_is_set_from_the_start_of_a_key_is_secret(tmp_path, word):
+    source = f"""struct c {{ unsigned at; unsigned char wheel[256]; }};
+    void rotor_reset(struct c *c) {{ c->at = 0; }}
+    void rotor_set(struct c *c, const unsigned {word} *key) {{ c->at = key[0]; }}
+    void rotor_put(struct c *c, unsigned char x) {{ c->wheel[c->at++ & 255] = x; }}"""
+    assert _findings(shared_library(tmp_path / "a.so", source, flags=["-O2"])) == {("rotor_put", "store")}

@@ -241,3 +241,18 @@ def test_a_reader_of_a_union_is_followed(tmp_path):
     void box_start(struct c *c, const u8 *k) { c->kind = 1; memcpy(c->key, k, 16); }
     int box_run(struct c *c) { return table[c->kind ? c->key[9] : *c->far]; }"""
     assert scan(build(tmp_path, source), "box_start:arg1[:]")[0] == 1
+
+
+def test_a_schedule_that_is_walked_for_some_rounds_is_followed_to_another_position(tmp_path):
+    source = """void box_start(const unsigned *k, unsigned *c) { for (int i = 0; i < 44; i++) c[i] = k[i & 3] * i; }
+    int box_run(const unsigned *c, int rounds, int x) { while (rounds--) x = table[(x ^ *c++) & 255]; return x; }"""
+    assert scan(build(tmp_path, source), "box_start:arg0[:]") == (1, [])
+
+
+def test_a_mode_that_only_sets_its_iv_has_no_key_of_its_own(tmp_path):
+    source = """struct c { u8 key[64], iv[16]; };
+    void box_start(struct c *c, const u8 *k) { for (int i = 0; i < 64; i++) c->key[i] = k[i & 15] + i; }
+    int box_run(const struct c *c) { return c->key[0] ^ c->key[63]; }
+    void mode_set(struct c *c, const u8 *iv) { memcpy(c->iv, iv, 16); }
+    int mode_run(struct c *c, u8 *out) { memcpy(out, c->iv, 16); return table[c->key[9]]; }"""
+    assert scan(build(tmp_path, source), "box_start:arg1[:]") == (1, [])

@@ -316,7 +316,7 @@ class PublicEvidence:
             is_open = last - first > OPEN_ENDED or indirect(own | layout.summary.uses.lengths) & value.labels
             if not is_fixed and is_open and (is_length or first != start):
                 continue  # it fills an array beside the field, to an extent that is not known
-            if is_length and _copies_its_like(layout, value, first):
+            if is_length and _copies_its_like(layout, value, first, last):
                 continue
             is_meant = stop - start >= 4 or (first, last) == (start, stop) or bool(value.number.exact)
             yield self._store(layout.summary, value.labels & ~(3 * own), is_fixed and is_meant)
@@ -337,13 +337,18 @@ class PublicEvidence:
         return self._counterparts[mine, function]
 
 
-def _copies_its_like(layout: ObjectLayout, value: Value, start: int) -> bool:
+def _copies_its_like(layout: ObjectLayout, value: Value, start: int, stop: int) -> bool:
     """Whether a store is part of a copy of one object to another."""
     source = layout.summary.labels.sole(value.labels)
     if source is None or source.kind == "register":
         return False
     if source.root != layout.root:
-        return source.start == start
+        # The start of a key may go to the start of a context too, but it is widened, or nothing else moves with it.
+        sole = layout.summary.labels.sole
+        others = ((span, sole(held.labels)) for span, held, _ in layout.writes if span != ((), start, stop))
+        has_more = any(x and source.root in x.root.lineage() and x.start == span[1] for span, x in others)
+        is_field = source.kind == "field" and stop - start <= WORD
+        return source.start == start and (not is_field or (source.stop >= stop and (start > 0 or has_more)))
     # One member is copied over another, if the next word moves as far.
     following = source._replace(start=source.stop, stop=source.stop + WORD)
     after = start + source.stop - source.start

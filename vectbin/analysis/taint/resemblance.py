@@ -30,6 +30,10 @@ def resembling(relatives: Relatives, writer: ObjectLayout, views: Sequence[Objec
         if fits(relatives, writer, view) or (is_copy and _stays_within(writer, view))
         if not (_is_sibling(relatives, writer, view.summary) or _is_message(writer, view))
     ]
+    if writer.size > LARGE and not any(view.reads for view in found):
+        # A schedule is made to be read. One that is walked for a given number of rounds looks like any input buffer.
+        walked = (view for view in views if view.reads and _is_open(view) and not view.writes)
+        found += [view for view in walked if relatives.are_one_family(address, view.summary.function.address)]
     # A pointer to a length shares its one field with many a structure.
     large = {view.summary for view in found if min(view.size, writer.size) > LARGE}
     found = [x for x in found if x.summary not in large or x.size > _SMALLEST_KEY or _is_open(x)]
@@ -42,7 +46,7 @@ def resembling(relatives: Relatives, writer: ObjectLayout, views: Sequence[Objec
         return [view for view in found if view in family or view.size == writer.size]
     others = grouped((x for x in found if x not in family), lambda x: relatives.family(x.summary.function.address))
     own = {x.function.address for x in callers_first([writer.summary, *(view.summary for view in family)])}
-    apart = [view for some in others.values() if _keep_to_themselves(some, views, relatives, own) for view in some]
+    apart = [x for some in others.values() if _keep_to_themselves(some, writer, views, relatives, own) for x in some]
     return [view for view in found if view not in apart] if any(view.reads for view in family) else found
 
 
@@ -84,13 +88,23 @@ def _is_message(writer: ObjectLayout, view: ObjectLayout) -> bool:
 
 
 def _keep_to_themselves(
-    family: list[ObjectLayout], views: Iterable[ObjectLayout], relatives: Relatives, functions: Set[int]
+    family: list[ObjectLayout],
+    writer: ObjectLayout,
+    views: Iterable[ObjectLayout],
+    relatives: Relatives,
+    functions: Set[int],
 ) -> bool:
     """Whether a family of functions has a set-up of its own for the object, and calls none of the `functions`."""
     first, read = family[0].summary.function.address, set[Span]().union(*(view.fields for view in family if view.reads))
     kin = (view for view in views if relatives.are_one_family(first, view.summary.function.address))
-    has_set_up = any(_only_fills(view) and view.writes and view.fields & read for view in kin)
+    has_set_up = any(_only_fills(view) and _replaces(view, writer) and view.fields & read for view in kin)
     return has_set_up and functions.isdisjoint(x.function.address for x in callers_first(v.summary for v in family))
+
+
+def _replaces(view: ObjectLayout, writer: ObjectLayout) -> bool:
+    """Whether it stores over some of the writer's data, as a function that only sets an IV does not."""
+    data = [span for span, value, _ in writer.writes if value.labels]
+    return any(x[0] == y[0] and x[1] < y[2] and y[1] < x[2] for x, _, _ in view.writes for y in data)
 
 
 def is_context_of(relatives: Relatives, writer: ObjectLayout, reader: ObjectLayout) -> bool:
