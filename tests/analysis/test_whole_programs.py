@@ -98,7 +98,7 @@ def test_a_whole_file_run_leaves_a_sweep_of_a_large_buffer(tmp_path: Path) -> No
     (left,) = report.remaining
     assert (left.reason, left.policy_lines[0]) == (
         "it would sweep 131,072 bytes each time",
-        'functions = ["in_buffer"]',
+        'functions = ["in_buffer"]\nwhole_file = true',
     )
     assert vectbin.harden(library, tmp_path / "b.so", functions=["in_buffer"]).remaining == ()
 
