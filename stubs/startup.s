@@ -200,11 +200,12 @@
 .Lfound\@:
 .endm
 
-# The same for an address, which the loader has relocated only if the entry is writable.
+# The same for an address, which the loader has relocated only if the entry is writable. `l_addr` is negative for a
+# module that was linked for a higher address than it got.
 .macro dynamic_address into, tag
     dynamic_value \into, \tag
     cmp \into, qword ptr [rbx]          # l_addr
-    jae .Lrelocated\@
+    jge .Lrelocated\@
     add \into, qword ptr [rbx]
 .Lrelocated\@:
 .endm
@@ -235,10 +236,16 @@
     shl edx, 8
     or edx, ecx
   .endr
-  .irp start, 0x6d6d6170, 0x73686d61, 0x646c6f70, 0x646c6d6f  # mmap, shmat, dlopen, dlmopen
+  # mmap, shmat, dlopen, dlmopen, dlsym, dlvsym
+  .irp start, 0x6d6d6170, 0x73686d61, 0x646c6f70, 0x646c6d6f, 0x646c7379, 0x646c7673
     cmp edx, \start
     je .Lshares\@
   .endr
+    cmp edx, 0x73797363                 # syscall, which its fifth letter tells from sysconf
+    jne .Lother\@
+    cmp byte ptr [r10 + 4], 0x61
+    je .Lshares\@
+.Lother\@:
   # sigaction, signal, sigset, sigvec, ssignal, bsd_signal, sysv_signal, __sigaction, __sysv_signal
   .irp start, 0x73696761, 0x7369676e, 0x73696773, 0x73696776, 0x73736967, 0x6273645f, 0x73797376, 0x5f5f7369, 0x5f5f7379
     cmp edx, \start

@@ -19,6 +19,7 @@ _MAIN = """#define _GNU_SOURCE
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <unistd.h>
 void f(long *, int), g(int);
 long own_at(int);
 void *idle(void *unused) { return unused; }
@@ -72,9 +73,11 @@ def test_one_thread_needs_no_lock(flags, tmp_path):
         (_MAP, ["-no-pie", "-Wl,-z,now"], "000 1 00"),
         ("shmat(0, 0, 0)", [], "000 1 00"),
         ("dlopen(*words, 0)", [], "000 1 00"),
+        ("dlsym(0, *words)", [], "000 1 00"),
+        ("syscall(9)", [], "000 1 00"),
         ("clone(0, 0, 0, 0)", [], "000 0 00"),
     ],
-    ids=["mmap", "no-plt", "no-pie", "shmat", "dlopen", "clone"],
+    ids=["mmap", "no-plt", "no-pie", "shmat", "dlopen", "dlsym", "syscall", "clone"],
 )
 def test_a_program_that_could_share_memory_gets_the_lock(use, flags, stored, library, tmp_path):
     assert _output(tmp_path, library, _MAIN.replace("USE", use), flags) == stored
@@ -83,6 +86,12 @@ def test_a_program_that_could_share_memory_gets_the_lock(use, flags, stored, lib
 def test_so_does_one_whose_library_could(library, tmp_path):
     other = build.shared_library(tmp_path / "libmap.so", f"#include <sys/mman.h>\nvoid *map(void) {{ return {_MAP}; }}")
     assert _output(tmp_path, library, _MAIN.replace("USE", "{ void map(); map(); }"), others=[other]) == "000 1 00"
+
+
+def test_a_module_may_lie_below_the_address_that_it_was_linked_for(library, tmp_path):
+    source = "#include <unistd.h>\nlong page(void) { return sysconf(_SC_PAGESIZE); }"
+    other = build.shared_library(tmp_path / "libhigh.so", source, flags=["-Wl,-Ttext-segment=0x900000000000"])
+    assert _output(tmp_path, library, _MAIN.replace("USE", "{ long page(); page(); }"), others=[other]) == "111 1 00"
 
 
 def test_a_file_that_maps_memory_has_no_private_data(tmp_path):
