@@ -183,3 +183,25 @@ def test_a_handler_that_leaves_the_loop_finds_every_store_made(tmp_path):
     vectbin.harden(library, tmp_path / library.name, secrets=["count:arg1[:]"], targets=["avx2"])
     program = build.program(tmp_path / "main", _INTERRUPTED, libraries=[library])
     assert run_native([program], env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout == "6"
+
+
+_IN_OWN_FRAME = """#include <string.h>
+static char *volatile start;
+unsigned f(size_t offset, const unsigned char *keys, size_t n) {
+    unsigned own[400] = {0}, sum = 0;
+    start = (char *)own;
+    unsigned *t = (unsigned *)(start + offset);
+    memset(t, 0, 4 * (n + 20));
+    for (size_t i = 0; i < n; i++) t[keys[i] % (n + 20)] += i, sum += own[16];
+    return sum;
+}"""
+
+
+def test_an_argument_may_be_an_offset_into_the_frame(tmp_path):
+    library = build.shared_library(tmp_path / "in" / "libf.so", _IN_OWN_FRAME)
+    assert vectbin.harden(library, tmp_path / library.name, secrets=["f:arg1[:]"], targets=["avx2"]).hardened
+    main = """#include <stdio.h>
+    unsigned f(size_t, const char *, size_t);
+    int main(void) { printf("%u", f(64, (char[4]){0}, 4)); }"""
+    program = build.program(tmp_path / "main", main, libraries=[library])
+    assert run_native([program], env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout == "10"

@@ -12,7 +12,7 @@ from operator import or_
 
 from vectbin.analysis.bounds.guards import Guard
 from vectbin.analysis.domain import roots, values
-from vectbin.analysis.domain.strict_memory import is_off_stack
+from vectbin.analysis.domain.strict_memory import is_exposed, is_off_stack
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.decode import address_of
 from vectbin.codegen.inst import Operand
@@ -238,13 +238,23 @@ def _array(store: StoreSite) -> object:
     return start, store.steps, store.steps.falls_back and (address.base, address.number % store.size)
 
 
+def _is_off_stack(context: BlockContext, store: StoreSite) -> bool:
+    """Once an address on the stack has been taken, an argument may be only an offset that is added to that."""
+    address, is_taken = (
+        address_of(store.operation.instruction),
+        is_exposed(context.terms.states[store.position].objects),
+    )
+    if not address.base or (is_taken and address.scaled and address.scale == 1):
+        return False
+    origins = context.terms.registers[store.position][address.base.number].value.parts
+    return bool(origins) and all(is_off_stack(root, reach if is_taken else roots.ZERO) for root, reach in origins)
+
+
 def _checks(
     context: BlockContext, aliases: Aliases, store: StoreSite, others: Sequence[int], has_sweeps: bool
 ) -> list[int] | None:
     """Those among the other instructions that need one, or None if the store cannot wait."""
-    pointer = address_of(store.operation.instruction).base
-    origins = context.terms.registers[store.position][pointer.number].value.parts if pointer else ()
-    is_elsewhere = bool(origins) and all(is_off_stack(root, roots.ZERO) for root, _ in origins)
+    is_elsewhere = _is_off_stack(context, store)
     place = store.reach.place if store.reach.is_placed else values.pointer(0, roots.UNKNOWN, roots.EVERYWHERE)
     checks = []
     for position in others:
