@@ -2,8 +2,11 @@
 
 import pytest
 
+import vectbin
 from tests.passes.run_time.support import WIDE, calling, hardened
+from tests.support import build
 from tests.support.objects import failures, remaining
+from tests.support.run import run_native
 
 _SOURCE = """
 #define SUM(t) uint64_t sum = 0; for (size_t i = 0; i < n; i++) sum = 3 * sum + t[i]; return sum
@@ -55,3 +58,29 @@ def test_owned_bytes_are_found_after_a_store_that_may_have_hit_their_pointer(com
     original, report = hardened(tmp_path, cases, _SOURCE, "clang -O0", "avx2", owned=["forgetful:arg0[0:8]"])
     assert remaining(report) == []
     assert failures(comparer, original, cases) == []
+
+
+_ALIGNED = """#include <stddef.h>
+unsigned f(size_t n, unsigned char s) {
+    size_t length = (unsigned char)n;
+    if (length > 96) length = 96;
+    _Alignas(32) volatile unsigned char t[length];
+    volatile int above[16];
+    for (int i = 0; i < 16; i++) above[i] = i;
+    t[0] = 1;
+    if (s % length > 70) t[64] = 9, t[68] = 9, t[40] = 3, above[3] += t[64], above[8]++, above[2]++, above[10]++;
+    unsigned sum = t[0];
+    for (int i = 0; i < 16; i++) sum = 3 * sum + above[i];
+    return sum;
+}"""
+_EVERY_LENGTH = """#include <stdio.h>
+unsigned f(size_t, unsigned char);
+int main(void) { for (int n = 1; n < 100; n++) printf("%u %u\\n", f(n, 0), f(n, 75)); }"""
+
+
+def test_an_aligned_one_of_bounded_length_is_no_realigned_frame(tmp_path):
+    library = build.shared_library(tmp_path / "in" / "libf.so", _ALIGNED, compiler="clang")
+    report = vectbin.harden(library, tmp_path / library.name, secrets=["f:arg1"], targets=["avx2"])
+    assert remaining(report) == []
+    program = build.program(tmp_path / "main", _EVERY_LENGTH, libraries=[library])
+    assert run_native([program], env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout == run_native([program]).stdout

@@ -1,6 +1,6 @@
 """Run single instructions on an abstract state."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Literal
 
 from iced_x86 import Mnemonic
@@ -42,6 +42,8 @@ class Executor:
         """The address after the last instruction if it was a mask, its operands, and the value number of its result."""
         self._shifted: tuple[int, tuple[Expr, ...], Value] | None = None
         """The same for a shift of such an array's address, with that address."""
+        self._aligned: set[Hashable] = set()
+        """The definitions that mask a fixed address in the frame."""
         self.decides = False
         """Whether a condition that the ranges settle has that value."""
 
@@ -127,6 +129,7 @@ class Executor:
             results.append(results[-1] if data is last else self.evaluate(data, state, loaded))
             last = data
         if len(results) == 1 and semantics.flags and not loaded:
+            self._note_alignment(operation, state, results[0])
             results[0] = self._shared(operation, state, self._rounded(operation, state, results[0]))
         carried = 0
         if semantics.flags or semantics.divides:
@@ -157,6 +160,14 @@ class Executor:
             state.compared = self._compare(operation, state, loaded)
         self.carried[at] = carried
         return loaded
+
+    def _note_alignment(self, operation: Operation, state: State, result: Value) -> None:
+        """The range of the result would not tell: an aligned array of bounded length can have the same."""
+        field, data = operation.semantics.writes[0]
+        if data.op == "and" and data.width == 64:
+            place = result.pointers and self.evaluate(data.args[0], state).place
+            is_fixed = place and place[0].kind in (Kind.FRAME, Kind.STACK)
+            (self._aligned.add if is_fixed else self._aligned.discard)((operation.address, field.location))
 
     def _rounded(self, operation: Operation, state: State, result: Value) -> Value:
         """Unoptimised, gcc aligns an array of variable length by shifting its address down and up again."""
@@ -216,12 +227,11 @@ class Executor:
         state.registers, state.objects = renamed.registers, renamed.objects
         return moved
 
-    @staticmethod
-    def stack_pointer(value: Value, at: int) -> Value:
+    def stack_pointer(self, value: Value, at: int) -> Value:
         """After a realignment or an `alloca`, what lies at the stack pointer is an object of its own."""
         if value.place and value.place[0].is_local:
             return value
-        root = Root(Kind.STACK if _is_realigned(value) else Kind.ALLOCA, at)
+        root = Root(Kind.STACK if value.vn and value.vn.definition in self._aligned else Kind.ALLOCA, at)
         return values.pointer(value.labels, root).numbered((at, "stack"))
 
     def observe(self, operation: Operation, channel: Channel, labels: int) -> None:
@@ -277,11 +287,3 @@ class Executor:
             no = self.guards.refine_value(state, no, condition.value ^ 1)
         either = values.join(yes, no)
         return either if same else either.tainted(chosen.labels)
-
-
-def _is_realigned(stack: Value) -> bool:
-    """Whether it has the offsets that masking a fixed address in the frame gives."""
-    if len(stack.parts) != 1:
-        return False
-    root, reach = stack.parts[0]
-    return root.kind in (Kind.FRAME, Kind.STACK) and reach.step == 1 and (reach.span + 1).bit_count() == 1
