@@ -49,8 +49,8 @@ APART void secret_tested(const unsigned *key, u8 *out) { for (unsigned i = 0; i 
 void self_test(u8 *out) { secret_tested(&vector.rounds, out); }
 
 /* The file's own calls show what an argument is. */
-APART unsigned short_key(size_t n, const u8 *key) { assert(n >= 5 && n <= 16); if (n > 8) steps++; return key[n - 1]; }
-unsigned long_key(const u8 *key) { return short_key(16, key); }
+APART unsigned secret_position(size_t n, const u8 *table) { return n < 16 ? table[n] : 0; }
+unsigned second(const u8 *table) { return secret_position(1, table); }
 APART void announce(u8 *out, size_t n) { if (n >> 16) steps++; out[0] ^= n >> 8; }
 void send_all(u8 *out, size_t n) { announce(out, n), memset(out + 1, 0, n); }
 APART uint64_t secret_power(uint64_t x, unsigned e) { for (; e; e >>= 1) if (e & 1) x *= x, steps++; return x; }

@@ -256,3 +256,17 @@ def test_a_mode_that_only_sets_its_iv_has_no_key_of_its_own(tmp_path):
     void mode_set(struct c *c, const u8 *iv) { memcpy(c->iv, iv, 16); }
     int mode_run(struct c *c, u8 *out) { memcpy(out, c->iv, 16); return table[c->key[9]]; }"""
     assert scan(build(tmp_path, source), "box_start:arg1[:]") == (1, [])
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "int run(int x, int n, const u8 *key) { while (n--) x = table[(x ^ *key++) & 255]; return x; }",
+        "struct job { long at; const u8 *key; }; int run(struct job *job) { return table[job->key[job->at & 31]]; }",
+    ],
+    ids=["elsewhere", "behind a pointer"],
+)
+def test_a_key_that_no_export_fits_remains(reader, tmp_path):
+    source = "void expand(u8 *c, const u8 *k) { for (int i = 0; i < 32; i++) c[i] = k[i & 15] + i; }" + reader
+    report = vectbin.scan(build(tmp_path, source), secrets=["expand:arg1[:]"], targets=["avx2"])
+    assert [site.reason for site in report.remaining] == ["the secret that it leaves in arg0 is not followed into run"]

@@ -8,6 +8,7 @@
  * Prints "NAME ok" or what is wrong.
  */
 #define _GNU_SOURCE
+#include "imports.h"
 #include <dlfcn.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -77,8 +78,8 @@ __attribute__((noinline)) static const char *interrupted(subject *original, subj
 static void *idle(void *unused) { return unused; }
 
 int main(int argc, char **argv) {
-    __typeof__(dlopen) *load = dlsym(RTLD_DEFAULT, "dlopen"); /* to import it would make every sweep take the lock */
-    void *libraries[2] = {load(argv[1], RTLD_NOW), load(argv[2], RTLD_NOW)};
+    hide_imports();
+    void *libraries[2] = {dlopen(argv[1], RTLD_NOW), dlopen(argv[2], RTLD_NOW)};
     if (!libraries[0] || !libraries[1]) return fprintf(stderr, "%s\n", dlerror()), 1;
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault, .sa_flags = SA_NODEFER}, NULL);
     signal(SIGTRAP, on_step);

@@ -9,6 +9,7 @@ from tests.support import build
 from tests.support.macros import break_macro
 from tests.support.objects import Case, build_driver, failures, in_c, remaining
 from tests.support.run import run_native
+from tools.corpus.model import CORPUS
 from vectbin.errors import InternalError
 from vectbin.results import assumptions
 
@@ -43,7 +44,8 @@ def _harden(folder, cases, target="avx2"):
 @pytest.fixture(scope="module")
 def compare(tmp_path_factory):
     source = Path(__file__).with_name("pages.c").read_text()
-    program = build.program(tmp_path_factory.mktemp("pages") / "pages", source, flags=["-O1", "-pthread"])
+    flags = ["-O1", "-pthread", "-Wl,-z,now", f"-I{CORPUS / 'tracer'}"]
+    program = build.program(tmp_path_factory.mktemp("pages") / "pages", source, flags=flags)
 
     def wrong(original, names, run=run_native):
         libraries = [original, original.with_name("hardened.so")]

@@ -50,8 +50,7 @@ static void protect(void *start, size_t size, int rights)
 
 static uint8_t *guarded(size_t size)
 {
-    void *mapping = UNIMPORTED(mmap)(NULL, size + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    uint8_t *start = (uint8_t *)mapping + PAGE;
+    uint8_t *start = (uint8_t *)mmap(NULL, size + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + PAGE;
     protect(start, size, PROT_READ | PROT_WRITE);
     return start;
 }

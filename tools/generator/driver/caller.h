@@ -3,12 +3,8 @@
 #define CALLER_H
 
 #include "interface.h"
-#include <dlfcn.h>
 #include <setjmp.h>
 #include <stdbool.h>
-
-/* To import mmap or dlopen would make every sweep take the lock, and leave the code for one thread untested. */
-#define UNIMPORTED(name) ((__typeof__(name) *)dlsym(RTLD_DEFAULT, #name))
 
 enum { PAGE = 4096, STACK = 32 * PAGE, PAINT = 0xa5, MASKED = 0x1f80 };
 enum { ITEM_PAGES = 4, HEAP_PAGES = 3 }; /* for the array of run-time length, and for the call's first allocation */

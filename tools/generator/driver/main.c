@@ -7,6 +7,7 @@
  * fails, "invalid WHY".
  */
 #define _GNU_SOURCE
+#include "imports.h"
 #include "races.h"
 #include "trace.h"
 #include <dlfcn.h>
@@ -60,7 +61,7 @@ static void allow(int seconds) { setitimer(ITIMER_PROF, &(struct itimerval){.it_
 static void load(struct library *library, const char *path)
 {
     call.library = library;
-    void *handle = UNIMPORTED(dlopen)(path, RTLD_NOW | RTLD_LOCAL);
+    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!handle)
         fail(dlerror());
     *library = (struct library){dlsym(handle, "subject"), dlsym(handle, "setup"), dlsym(handle, "globals")};
@@ -198,6 +199,7 @@ int main(int argc, char **argv)
 {
     if (argc < 3)
         errx(2, "usage: driver ORIGINAL HARDENED [WORD]...");
+    hide_imports();
     start_caller(argv + 3);
     handle_signals();
     allow(SECONDS);

@@ -242,14 +242,8 @@ class PublicEvidence:
         return False
 
     def _is_passed_as_length(self, summary: Summary, bit: int) -> bool:
-        """An argument's writers are the file's own calls.
-
-        A constant vouches only for one that is compared and picks a byte of a buffer, as a short key's length does.
-        """
+        """An argument's writers are the file's own calls. A constant is no evidence, since a test may pass one."""
         uses, source = summary.uses, summary.labels.source(bit)
-        is_plain = bit & uses.control & uses.index & ~(uses.altered | uses.table_index)
-        if is_plain and self._passing.is_constant(summary, source):
-            return True
         if any(theirs & self._claims_of(taker).lengths for taker, theirs in self._passing.takers(summary, bit)):
             return True
         return not bit & uses.table_index and self._passing.is_length(summary, source)

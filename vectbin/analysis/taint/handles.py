@@ -17,7 +17,7 @@ from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecre
 from vectbin.analysis.taint import descriptors, resemblance
 from vectbin.analysis.taint.classes import Link, Member, ObjectClasses, pointer_fields
 from vectbin.analysis.taint.evidence import claims_of
-from vectbin.analysis.taint.layouts import ObjectLayout, Path, Span
+from vectbin.analysis.taint.layouts import IN_MEMORY, ObjectLayout, Path, Span
 from vectbin.analysis.taint.left import Left, clashes, hits, overlap, stored_in
 from vectbin.analysis.taint.propagate import Secrets
 from vectbin.results.assumptions import MISSED_SLOTS, READERS
@@ -136,8 +136,21 @@ class Handles:
         """Each writer's view of a handle, with the functions that may read it and were not analysed for that."""
         for handle in filter(None, self._handles.values()):
             leaking = (x.function for x in handle.members if not handle.is_followed and handle.shows_in(x))
-            if readers := list(dict.fromkeys((*leaking, *self._classes.too_large(handle.writer)))):
-                yield handle.writer, readers
+            readers = (*leaking, *self._classes.too_large(handle.writer), *self._strangers(handle))
+            if readers:
+                yield handle.writer, list(dict.fromkeys(readers))
+
+    def _strangers(self, handle: _Handle) -> Iterator[int]:
+        """A key is set up to be read. If no export of a small file fits, any that shows its data may be the reader."""
+        writer = handle.writer
+        if handle.has_readers or not (handle.is_followed and resemblance.is_schedule(writer)):
+            return
+        others = self._classes.candidates(writer.summary.function.address) if self._classes.compares_all else []
+        unnamed = (function for function in others if function not in self.summarizer.policy.named)
+        for summary in filter(None, map(self._classes.summary, unnamed)):
+            data = summary.labels.where(lambda source: source.kind in IN_MEMORY and argument_root(source.root))
+            if data & summary.relevant & ~claims_of(summary).public:
+                yield summary.function.address
 
     def _left(self, layout: ObjectLayout, secret: int, declared: EntrySecrets) -> Iterator[tuple[Span, Left]]:
         summary = layout.summary
@@ -199,7 +212,10 @@ class Handles:
         if not is_likely:
             is_context = partial(resemblance.is_context_of, relatives, layout)
             members = [x for x in members if x.link is Link.BESIDE or is_context(x.layout)]
-        if not (members or (is_likely and (resemblance.has_state(layout) or self._classes.too_large(layout)))):
+        if is_inferred and resemblance.is_block(layout):  # a self-test hands a block of output to a comparison
+            members = [x for x in members if x.link is not Link.PASSED or not resemblance.is_text(x.layout)]
+        is_kept = resemblance.has_state(layout) or (resemblance.is_schedule(layout) and not (is_inferred or has_a_key))
+        if not (members or (is_likely and (is_kept or self._classes.too_large(layout)))):
             return None
         members.append(Member(layout, Link.PASSED))
         return _Handle(layout, members, self._classes.held(layout), is_followed=not (is_inferred or is_vague))

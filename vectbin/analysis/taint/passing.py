@@ -27,14 +27,11 @@ class Passing:
                 self._calls[call.callee.function.address].append((summary, call))
 
     def is_constant(self, summary: Summary, source: Source) -> bool:
-        """Whether the file passes a constant for an argument, or a descriptor for the object that has a field.
+        """Whether the file passes a descriptor for the object that has a field.
 
         A descriptor is a constant table with pointers in it, which a test vector is not.
         """
         calls = [call for _, call in self._calls[summary.function.address]]
-        if (index := by_value(source)) is not None:
-            passed = [value for call in calls for value in call.arguments[index : index + 1]]
-            return any(value.number.exact for value in passed) and not any(value.pointers for value in passed)
         addresses = (value.file_address for call in calls if (value := _argument(call, source.root)))
         tables = (at for at in addresses if at and self._image.is_read_only(at + source.start, at + source.stop))
         return any(self._image.has_relocation(at, at + max(source.stop, _DESCRIPTOR)) for at in tables)

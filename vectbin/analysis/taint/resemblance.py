@@ -10,7 +10,7 @@ from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.layouts import IN_MEMORY, LARGE, OPEN_ENDED, ObjectLayout, Path, Relatives, Span
 from vectbin.support.grouping import grouped
 
-_SMALLEST_KEY, _SMALLEST_SCHEDULE = 8, 128
+_SMALLEST_KEY, _SMALLEST_BLOCK, _SMALLEST_SCHEDULE = 8, 16, 128
 _HELPER = 1000
 """The instructions, with its callees', up to which a function may be one that copies or mixes any buffer."""
 _LONGEST_UNROLLED = 1024
@@ -111,6 +111,15 @@ def is_context_of(relatives: Relatives, writer: ObjectLayout, reader: ObjectLayo
     """Whether what looks like an output buffer is a large structure to a function of the same family."""
     functions = (x.summary.function.address for x in (writer, reader))
     return relatives.are_one_family(*functions) and reader.size > LARGE and not _is_open(reader)
+
+
+def is_schedule(layout: ObjectLayout) -> bool:
+    """Whether it looks as what a key set-up leaves: a first argument of fixed size."""
+    return layout.position == 0 and layout.size >= _SMALLEST_BLOCK and not _is_open(layout)
+
+
+def is_block(view: ObjectLayout) -> bool:
+    return _is_buffer(view) and not _is_open(view)
 
 
 def has_state(layout: ObjectLayout) -> bool:
