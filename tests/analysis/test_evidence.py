@@ -81,7 +81,11 @@ def _findings(file, limits=NAMED):
 def test_counts_are_public_on_their_writers_evidence(tmp_path, compiler, level):
     source = Path(__file__).with_name("bookkeeping.c").read_text()
     found = _findings(shared_library(tmp_path / "a.so", source, compiler=compiler, flags=[level, "-fPIC"]))
-    assert {name for name, channel in found if channel != "call"} == {"secret_tested", "secret_power"}
+    assert {name for name, channel in found if channel != "call"} == {
+        "secret_tested",
+        "secret_power",
+        "secret_position",
+    }
     assert {name for name, channel in found if channel == "call"} == {"chain", "tag"}
 
 

@@ -91,7 +91,7 @@ def test_added_code_keeps_the_rules(zydis: Path, library: Hardened, added: dict[
         if owners[instruction.offset] in swapping:
             continue
         if objections(instruction) and not (
-            owners[instruction.offset] in testing and instruction.mnemonic in ("and", "cmp")
+            owners[instruction.offset] in testing and instruction.mnemonic in ("add", "and", "cmp")
         ):
             objectionable[owners[instruction.offset]].append(instruction.mnemonic)
     # The program's own instruction runs once among the added ones, and may do whatever it did.

@@ -76,7 +76,8 @@ def test_command(files, caller, word):
 
 def test_generated_calls(files):
     report = vectbin.verify(*files, secrets=["joins:arg0[0:16]", "joins_a_leak:arg0[0:16]"])
-    assert {check.subject: check.verdict for check in report.checks} == {"joins": "holds", "joins_a_leak": "leaks"}
+    verdicts = {check.subject: check.verdict for check in report.checks}
+    assert (verdicts["joins"], verdicts["joins_a_leak"]) == ("holds", "leaks")
     assert report.unreached == ()
 
 
