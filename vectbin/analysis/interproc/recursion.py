@@ -23,6 +23,8 @@ from vectbin.ir.registers import ARGUMENTS, RAX
 _MOST_ROUNDS = 8
 _MOST_STEPS = 60_000
 """For all the rounds of all the functions in a cycle."""
+_ALL_STEPS = 80_000
+"""For all cycles. One inside another starts anew in each round of that, so their costs multiply."""
 
 
 class Recursion:
@@ -32,10 +34,12 @@ class Recursion:
         """The calls that are part of a cycle."""
         self._assumed: dict[SummaryKey, Summary] = {}
         self._unsettled: set[SummaryKey] = set()
+        self._discarded = 0
+        """The steps of the rounds that were not the last."""
 
     def assumed(self, key: SummaryKey, function: Function, cycle: list[int]) -> Summary:
         """For a call of a function that is being summarised. Raises NoSummary."""
-        if key in self._unsettled:
+        if key in self._unsettled or (self._discarded > _ALL_STEPS and key not in self._assumed):
             raise NoSummary(Obstacle.RECURSIVE.note)
         self.edges.update(zip(cycle, [*cycle[1:], cycle[0]], strict=True))
         unset = State(dict.fromkeys((RAX, *ARGUMENTS), Value(0, 64, ())))
@@ -61,11 +65,12 @@ class Recursion:
                 return found
             for user in users:
                 self._forget(user)
+            spent = sum(user.work for user in users.values()) + (found.work if isinstance(found, Summary) else 0)
+            steps, self._discarded = steps + spent, self._discarded + spent
             # A walk down a list or a tree ends in memory that is not identified, and that would count as secret.
             if isinstance(found, Note) or (found.labels.unidentified and not is_lost):
                 break
-            steps += found.work + sum(user.work for user in users.values())
-            if rounds == _MOST_ROUNDS or steps > _MOST_STEPS:
+            if rounds == _MOST_ROUNDS or steps > _MOST_STEPS or self._discarded > _ALL_STEPS:
                 break
             self._assumed[key] = _widened(found)
             found = summarize()

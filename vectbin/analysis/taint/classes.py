@@ -100,7 +100,7 @@ class ObjectClasses:
         """Each view once, under its best link. The layout's own function is left out."""
         listed, function = list(self._listed(layout)), layout.summary.function.address
         is_private = listed and function not in self.program.exports  # its callers get it from that table
-        alike = [*self._passed(layout), *listed, *(() if is_private else self._fitting(layout))]
+        alike = [*self._passed(layout), *listed, *(() if is_private else self.fitting(layout))]
         found: dict[tuple[int, Root, Path], Member] = {}
         for member in (*self._beside(layout, [layout, *(x.layout for x in alike)]), *alike):
             if member.function != function:
@@ -122,7 +122,7 @@ class ObjectClasses:
 
     def _passed(self, layout: ObjectLayout) -> Iterator[Member]:
         address = layout.summary.function.address
-        callers = sorted(self._users.callers([address]) - {address})[:_MOST_CALLERS]
+        callers = sorted(self._users.callers([address]) - {address} - self._above_libc)[:_MOST_CALLERS]
         for caller in filter(None, (self.summary(at) for at in callers if self.relatives.is_small(at))):
             own = (call for call in caller.calls if call.callee.function.address == address)
             given = {name for call in own for name in _given(layout, call)}
@@ -139,7 +139,7 @@ class ObjectClasses:
             for function in tables.functions_in(table).values():
                 yield from (Member(x, Link.LISTED) for x in self._taken_as(layout, function, [layout.position]))
 
-    def _fitting(self, layout: ObjectLayout) -> Iterator[Member]:
+    def fitting(self, layout: ObjectLayout) -> Iterator[Member]:
         summaries = filter(None, map(self.summary, self.candidates(layout.summary.function.address)))
         views = [view for summary in summaries for view in self.views(summary)]
         return (Member(view, Link.FITS) for view in resemblance.resembling(self.relatives, layout, views))
@@ -169,7 +169,9 @@ class ObjectClasses:
         ]
         is_kin = self.relatives.shared_words
         named = (x for x in self.unexamined(address) if self.compares_all or is_kin(address, x))
-        found = dict.fromkeys((*(x for x in shown if self.summary(x) is None), *named))
+        is_object = layout.root.kind is not Kind.INPUT or layout.root in layout.summary.uses.pointers
+        callers = sorted(self._users.callers([address]) & self._above_libc - {address}) if is_object else []
+        found = dict.fromkeys((*callers, *(x for x in shown if self.summary(x) is None), *named))
         return [function for function in found if function not in self._entries]  # such a one is a finding itself
 
     def _held(self, writers: list[ObjectLayout]) -> Iterator[tuple[Path, int]]:
@@ -184,6 +186,11 @@ class ObjectClasses:
     @cached_property
     def _exports(self) -> list[int]:
         return sorted(filter(self.program.xrefs.is_code, self.program.exports))
+
+    @cached_property
+    def _above_libc(self) -> set[int]:
+        """The functions that lead into a linked C library. To summarise one would take in most of that."""
+        return self._users.above(self.summarizer.linked.library) if self.summarizer.linked.library else set()
 
     @cached_property
     def _users(self) -> VariableUsers:

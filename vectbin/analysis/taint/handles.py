@@ -199,13 +199,13 @@ class Handles:
             return None
         if is_inferred and any(self._is_partner(layout, other) for other in others):
             return None
-        members = [x for x in self._classes.members(layout) if not self._is_of_another_type(layout, x, left)]
-        members = self._of_named_family(layout, members)
         is_vague = all(x.is_vague for x in left.values())
         if is_vague and layout.root == FOREIGN:
             return None  # it is only what unknown code returned
-        if is_vague and layout.root.kind is Kind.INPUT and layout.root not in layout.summary.uses.pointers:
-            members = [x for x in members if x.link is Link.FITS]  # the register may be no argument at all
+        is_unused = layout.root.kind is Kind.INPUT and layout.root not in layout.summary.uses.pointers
+        may_be_no_argument = is_vague and is_unused
+        found = self._classes.fitting(layout) if may_be_no_argument else self._classes.members(layout)
+        members = self._of_named_family(layout, [x for x in found if not self._is_of_another_type(layout, x, left)])
         if has_a_key and layout.root.kind is not Kind.INPUT and not resemblance.only_copies(layout):
             # What a reader computes and returns is most often a digest or a text.
             members = [x for x in members if x.link is not Link.FITS or not resemblance.is_text(x.layout)]
