@@ -90,9 +90,10 @@ def places(file):
     (methods,) = (symbol.address for symbol in image.symbols if symbol.name == "methods")
     sites = vectbin.scan(file, secrets=secrets, functions=["with_master"]).sites
     (reader,) = (site for site in sites if site.function == "with_master")
+    reading = (step.instruction for step in reader.path if step.function == "with_master")
     return {site.function: site.address for site in sites if site.reason} | {
         "substitute": image.relocations[methods + 8].target,
-        "master": int(re.search("0x[0-9a-f]+", reader.secret)[0], 16),
+        "master": int(re.search(r"\[(0x[0-9a-f]+)\]", "".join(reading))[1], 16),
         "id": image.build_id.hex(),
     }
 

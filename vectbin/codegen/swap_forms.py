@@ -44,8 +44,8 @@ _RANGE = _form(
 _KEEPING = r"(?:[vk]\w+|mov|lea|add|sub|and|cmov\w+|cmp|test|j\w+) (?![re]?[ac][xlh],|fs:).*"
 """An instruction that changes neither rax nor rcx."""
 _RESTARTABLE = _form(
-    r"mov rcx,\[0x\w+\]",
-    r"mov rcx,\[rcx\](?=\n(?P<test>\w+) )",
+    r"mov rcx,\[0x\w+\](?=\n(?P<test>\w+) )",
+    r"mov rcx,\[rcx\]",
     r"cmp fs:\[rcx\+4\],0",
     r"jl \w+(?=\n(?P<tested>\w+) )",
     r"(?:(?:(?:mov|sub) \[rsp.*|lea rax,\[0x.*)\n\w+ )*lea rax,\[rsp.*",

@@ -43,10 +43,10 @@ COMPILED = {
 def _sweeps(caplog, original, cases):
     """How many each function's copy holds."""
     with caplog.at_level("DEBUG", logger="vectbin.dump.allocate-registers"):
-        report = harden(original, cases, targets=["avx2"])
+        report = harden(original, cases, targets=["sse2"])
     assert remaining(report) == []
     copies = {re.match(r"# (\S+)", text)[1]: text for text in caplog.messages}
-    return {name: copies[f"f_{name}"].count("avx2_select_end") for name in cases}
+    return {name: copies[f"f_{name}"].count("sse2_select_end") for name in cases}
 
 
 def test_arms_share_a_sweep_unless_that_costs_more(driver, tmp_path, caplog):

@@ -12,7 +12,7 @@ _STAGED = """uint32_t at[16];
 _HEAP = """static uint16_t heap[3000];
     int at = 0;
     for (int child = 1; child < 2999; at = child, child = 2 * child + 1) {
-        child += heap[child + 1] < heap[child];
+        child += heap[child + 1] < (heap[child] ^ (uint16_t)s);
         if ((uint16_t)s <= heap[child] + child) break;
         heap[at] = heap[child];
     }
