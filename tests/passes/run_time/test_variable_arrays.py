@@ -37,10 +37,13 @@ APART long perhaps_too_short(size_t n, size_t s) {
     SUM(t);
 }
 """
+_WIDE = pytest.param("clang -O2", "avx512", marks=WIDE.marks)
 CASES = calling({"counted": "1 + p % 19, s", "beside_a_fixed_one": "1 + p % 5, s"})
 
 
-@pytest.mark.parametrize(("build", "target"), [("gcc -O0", "avx2"), ("clang -O0", "avx2"), ("clang -O2", "avx2"), WIDE])
+@pytest.mark.parametrize(
+    ("build", "target"), [("gcc -O0", "avx2"), ("clang -O0", "avx2"), ("clang -O2", "avx2"), _WIDE]
+)
 def test_results_and_traces(build, target, comparer, run, tmp_path):
     original, report = hardened(tmp_path, CASES, _SOURCE, build, target)
     assert remaining(report) == []
