@@ -159,3 +159,37 @@ def test_functions_set_the_scope_but_a_named_key_goes_to_every_reader(tmp_path):
     file = build(tmp_path, source)
     assert vectbin.scan(file, functions=["setkey", "encrypt"]).exports_not_analysed == ("decrypt",)
     assert vectbin.scan(file, secrets=["setkey:arg1[:]"], functions=["encrypt"]).exports_not_analysed == ()
+
+
+_PAIR, _LONG = "typedef struct { long a, b; } key;", "typedef struct { u8 b[32]; } key;"
+_COPY = "key k; memcpy(&k, p, sizeof k); return k;"
+BY_VALUE = {
+    "a pair": f"{_PAIR} key load(const u8 *p) {{ {_COPY} }} int use(key k, int x) {{ return table[(u8)(k.b ^ x)]; }}",
+    "by address": f"{_PAIR} key load(const u8 *p) {{ {_COPY} }} int use(key *k) {{ return table[(u8)k->b]; }}",
+    "computed": """unsigned load(const u8 *p) { unsigned h = 5; EACH(8) h = 33 * h + p[i]; return h; }
+        int use(unsigned k) { return table[k >> 24]; }""",
+    "a vector": f"""typedef u8 key __attribute__((vector_size(16))); key load(const u8 *p) {{ {_COPY} }}
+        int use(key k) {{ return table[k[3]]; }}""",
+    "on the stack": f"{_LONG} key load(const u8 *p) {{ {_COPY} }} int use(key k) {{ return table[k.b[20]]; }}",
+    "indexed": f"{_LONG} key load(const u8 *p) {{ {_COPY} }} int use(key k, int i) {{ return table[k.b[i & 31]]; }}",
+}
+
+
+@pytest.mark.parametrize(("compiler", "level"), BUILDS)
+@pytest.mark.parametrize("shape", BY_VALUE)
+def test_a_key_is_followed_by_value(tmp_path, shape, compiler, level):
+    place = "load:arg1[:]" if _LONG in BY_VALUE[shape] else "load:arg0[:]"
+    report = vectbin.harden(build(tmp_path, BY_VALUE[shape], compiler, level), secrets=[place], targets=["sse2"])
+    assert ({site.function for site in report.hardened}, report.exit_status) == ({"use"}, 0)
+    assert report.hardened[0].secret.startswith("load:arg")
+
+
+def test_a_small_structure_is_followed_by_value_within_its_family(tmp_path):
+    source = f"""{_PAIR} void key_set(key *k, const u8 *p) {{ memcpy(k, p, 16); }}
+    int key_use(key k) {{ return table[(u8)k.b]; }} int other(long x) {{ return table[(u8)x]; }}"""
+    assert [x.function for x in vectbin.scan(build(tmp_path, source), secrets=["key_set:arg1[:]"]).sites] == ["key_use"]
+
+
+def test_a_verdict_is_no_key(tmp_path):
+    source = "int same(const u8 *p) { return p[0] == p[1]; } int use(long x) { return table[(u8)x]; }"
+    assert not vectbin.scan(build(tmp_path, source), secrets=["same:arg0[:]"]).sites

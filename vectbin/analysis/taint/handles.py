@@ -14,7 +14,7 @@ from vectbin.analysis.domain.place_names import argument_index, argument_root, d
 from vectbin.analysis.domain.roots import FAR, FOREIGN, ZERO, Kind, Root
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, Passed, Summary
-from vectbin.analysis.taint import descriptors, resemblance
+from vectbin.analysis.taint import copies, descriptors, resemblance
 from vectbin.analysis.taint.classes import Link, Member, ObjectClasses, pointer_fields
 from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.layouts import IN_MEMORY, ObjectLayout, Path, Span
@@ -96,6 +96,11 @@ class Handles:
                 passed = descriptors.handed(secrets, caller, at, callee, self._joined.get(function, ()))
                 self._reads[callee] = passed | self._reads[callee]
                 targets.add(function)
+        for taker, reads in self._copies(secrets, declared):
+            if sum(reads) & self._telling(taker) and (callee := self._entry(taker.function.address)):
+                bits = ((callee.labels.existing(taker.labels.source(bit)), by) for bit, by in reads.items())
+                self._reads[callee] = {bit: by for bit, by in bits if bit} | self._reads[callee]
+                targets.add(taker.function.address)
         # A caller may call what an object holds, so no such function may live on only inside the file's own callers.
         reached = {summary.function.address for summary, secret in secrets.labels.items() if secret}
         held = (x for handle in self._handles.values() if handle and handle.is_followed for x in handle.held)
@@ -107,6 +112,14 @@ class Handles:
                 is_new = sum(self._read(reader)) & self._telling(reader) & ~known
                 found.update([function] if is_new or (reader not in declared and self._keeps_one(reader)) else ())
         return found
+
+    def _copies(self, secrets: Secrets, declared: Mapping[Summary, EntrySecrets]) -> copies.Reads:
+        """Under `functions` none is followed. An object that is read in place is not taken to be copied too."""
+        for summary, secret in secrets.entries.items():
+            yield from () if declared[summary].inferred else copies.of_result(self._classes, summary, secret)
+        for handle in filter(None, self._handles.values()):
+            if handle.is_followed and handle.left and not handle.has_readers:
+                yield from copies.of_object(self._classes, handle.writer, next(iter(handle.left.values())).by)
 
     def add_to(self, summary: Summary, secrets: EntrySecrets) -> None:
         known, derived = secrets.labels | secrets.public, self._derived[summary]

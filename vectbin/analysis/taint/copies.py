@@ -1,0 +1,77 @@
+"""Follow a secret that travels by value: a key that is returned in registers, or a structure that is passed whole.
+
+No address ties such a copy to its source, so only an export's name and the shape of its arguments can. Each argument
+that is no pointer, length or mode may then be a part of the key.
+"""
+
+from collections.abc import Iterator
+
+from vectbin.analysis.domain.labels import Source, direct, either, union
+from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT
+from vectbin.analysis.domain.place_names import argument_root, by_value, vector_index
+from vectbin.analysis.domain.roots import FRAME, Kind
+from vectbin.analysis.interproc.summary import Passed, Summary
+from vectbin.analysis.taint.arity import doubtful
+from vectbin.analysis.taint.classes import ObjectClasses
+from vectbin.analysis.taint.evidence import claims_of
+from vectbin.analysis.taint.layouts import ObjectLayout
+from vectbin.analysis.taint.propagate import left_by
+from vectbin.ir.registers import RAX, RDX, VECTOR_ARGUMENTS
+
+_IN_REGISTERS = 16
+"""The bytes of the largest structure that is passed or returned there."""
+_SMALLEST_KEY = 1 << 31
+"""The values that a result must range over. A verdict or a byte has fewer."""
+
+Reads = Iterator[tuple[Summary, dict[int, Passed]]]
+"""Functions, each with the labels that may get the secret."""
+
+
+def of_result(classes: ObjectClasses, writer: Summary, secret: int) -> Reads:
+    """A function that shows nothing of a secret and stores none was named for what it returns, so any export fits."""
+    if not (labels := _returned(writer) & secret):
+        return
+    stored = either(union(value.labels for root, _, _, value in writer.stores() if root != FRAME))
+    if stored & secret:
+        return
+    by = left_by(writer, labels)
+    for reader in _candidates(classes, writer, any_name=not writer.relevant & secret):
+        views = classes.relatives.layouts(reader).values()
+        small = {view.root for view in views if all(not path and x.stop <= _IN_REGISTERS for path, x in view.reads)}
+        behind = sum(bit for bit, source in reader.labels.items() if argument_root(source.root) in small)
+        yield reader, _data(reader, _in_registers(reader) | behind, by)
+
+
+def of_object(classes: ObjectClasses, writer: ObjectLayout, by: Passed) -> Reads:
+    """Few functions have arguments on the stack, so one that has fits a large structure whatever its name."""
+    is_small, stop = writer.size <= _IN_REGISTERS, FIRST_STACK_ARGUMENT + writer.size
+
+    def is_within(source: Source) -> bool:
+        is_passed = source.root == FRAME and source.kind in ("field", "span")
+        return is_passed and source.stop > FIRST_STACK_ARGUMENT and source.start < stop
+
+    if writer.root.kind is Kind.INPUT and writer.size:
+        for reader in _candidates(classes, writer.summary, any_name=not is_small):
+            yield reader, _data(reader, _in_registers(reader) if is_small else reader.labels.where(is_within), by)
+
+
+def _returned(summary: Summary) -> int:
+    """The labels of what it leaves in the registers that hold results, if that is wide enough for a key."""
+    places = [RAX, RDX] if summary.uses.returns_a_value else [VECTOR_ARGUMENTS[0]]
+    results = (value for at in places if (value := summary.exit.registers.get(at)))
+    numbers = (x for x in results if all(root.kind is Kind.INPUT for root, _ in x.pointers))
+    return union(direct(x.labels) for x in numbers if x.number.span >= _SMALLEST_KEY)
+
+
+def _candidates(classes: ObjectClasses, writer: Summary, any_name: bool) -> Iterator[Summary]:
+    address, is_open = writer.function.address, any_name and classes.compares_all
+    others = (x for x in classes.candidates(address) if is_open or classes.relatives.are_one_family(address, x))
+    return filter(None, map(classes.summary, (x for x in others if x not in classes.summarizer.policy.named)))
+
+
+def _in_registers(summary: Summary) -> int:
+    return summary.labels.where(lambda x: x.kind == "register" and (by_value(x), vector_index(x)) != (None, None))
+
+
+def _data(reader: Summary, labels: int, by: Passed) -> dict[int, Passed]:
+    return {bit: by for bit, _ in reader.labels.among(labels & ~claims_of(reader).public & ~doubtful(reader))}
