@@ -20,6 +20,7 @@ Tag = Literal[
     "gather",
     "scatter",
     "aes",
+    "alone",
     "replaced",
     "replacement start",
     "blinding",
@@ -31,6 +32,7 @@ Tag = Literal[
 the test that a compare-and-swap met no other store; a shared store's guards of its range and its page; a packed store
 with a secret mask; a gather and a scatter with secret indices. Their masks must still be public. Then AES-NI, behind a
 test for it. `guard_forms` has the form of that and of the second, and `swap_forms` those of the fourth and the fifth.
+"alone" declares nothing: the stub asks whether the process has one thread, which must then be found out at load.
 
 The others are for the instruction-level channels: what takes an instruction's place, and its first stretch; the part
 of that which only blinds; a block operation whose work was done by blinded stores; an instruction shown to be safe;

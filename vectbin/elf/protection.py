@@ -32,11 +32,6 @@ def may_protect(image: Image) -> bool:
     return any(_SYSTEM_CALL.search(image.read(start, end - start)) for start, end in image.code_ranges)
 
 
-def may_map(image: Image) -> bool:
-    """Whether it imports what `note_sharing`, in stubs/startup.s, takes for a way to share memory."""
-    return any((relocation.symbol or "").startswith(("mmap", "shmat")) for relocation in image.relocations.values())
-
-
 def unprotected_addresses(image: Image) -> list[int]:
     slots = [slot for slot, relocation in image.relocations.items() if relocation.symbol in _IMPORTS]
     code = [(start, image.read(start, end - start)) for start, end in image.code_ranges]

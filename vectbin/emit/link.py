@@ -98,9 +98,10 @@ def link_variants(
     parts: dict[TargetName, _Part] = {}
     bindings: dict[int, Binding] = {}
     at = align(first + selector.SIZE * len(selectors), _ALIGNMENT)
-    swaps = any("retry" in mark.tags for variant in variants for copy in variant.copies for mark in copy.marks)
+    tags = {tag for variant in variants for copy in variant.copies for mark in copy.marks for tag in mark.tags}
+    shared = image if tags & {"retry", "alone"} else None
     aes = [x.target for x in variants if any("aes" in mark.tags for copy in x.copies for mark in copy.marks)]
-    data_size = SHARED_DATA * (is_mixed or swaps or bool(aes) or notes_zmm(instruction_sets))
+    data_size = SHARED_DATA * bool(is_mixed or shared or aes or notes_zmm(instruction_sets))
     for target, copies, _ in variants:
         labels = (label for copy in copies for label in copy.variables)
         variables = {label: layout.data_address + data_size + 8 * number for number, label in enumerate(labels)}
@@ -110,7 +111,7 @@ def link_variants(
         for callee in sorted({callee for copy in copies for callee in copy.callees}):
             place = entry_label(callee) if callee in copied else old_address(callee)
             before.append(f".set {callee_label(callee)}, {place}")
-        after = [".p2align 4", startup_assembly(layout, instruction_sets, swaps, bool(aes))] * (target == targets[-1])
+        after = [".p2align 4", startup_assembly(layout, instruction_sets, shared, bool(aes))] * (target == targets[-1])
         constants = {name: contents for copy in copies for name, contents in copy.constants.items()}
         after += [".p2align 6", "pool:", *pool(constants), "pool_end:"]
         parts[target] = _assemble(image, at, [macro_source(*TARGETS[target].macros), *before], copies, after)
@@ -140,7 +141,7 @@ def link_variants(
     checked = checked or any(copy.needs_target for copy in variants[-1].copies)
     startup = parts[targets[-1]].placed["startup" if checked else "unchecked"]
     frames = [frame for part in (head, *parts.values()) for frame in part.frames]
-    imports = thread_imports(image, layout) if swaps else {}
+    imports = thread_imports(image, layout) if shared else {}
     addition = Addition(code, patches, frames, startup, redirects, data_size, symbols, bindings, imports)
     data = build(image, layout, addition)
     text = {name: part.text for name, part in (("selectors", head), *parts.items()) if part.text}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from vectbin.elf.image import Image
 from vectbin.elf.layout import SegmentLayout
+from vectbin.elf.system_calls import makes_system_calls
 from vectbin.elf.weak_imports import can_import
 from vectbin.emit.assembler import stub_source
 from vectbin.emit.descriptor import AES_AT, LEVELS, LIMIT_AT
@@ -44,11 +45,14 @@ def thread_imports(image: Image, layout: SegmentLayout) -> dict[int, str]:
     return imports if can_import(image.headers) else {}
 
 
-def startup_assembly(layout: SegmentLayout, targets: Sequence[Target], swaps: bool = False, aes: bool = False) -> str:
+def startup_assembly(
+    layout: SegmentLayout, targets: Sequence[Target], shared: Image | None = None, aes: bool = False
+) -> str:
     """Text that defines `startup`, and `unchecked`, which skips the check for the lowest of `targets`.
 
     It needs `startup_symbols`. Both choose among several targets, and leave the choice in the byte at
-    `layout.data_address`. `swaps` is whether any code stores to shared bytes, and `aes` whether any can use AES-NI.
+    `layout.data_address`. `shared` is the file, if any of its code asks who else can see some bytes. `aes` is whether
+    any can use AES-NI.
     """
     *better, lowest = targets
     message = f"{layout.name} was hardened by vectbin and needs {lowest.title}, which this CPU or kernel lacks\n"
@@ -60,7 +64,7 @@ def startup_assembly(layout: SegmentLayout, targets: Sequence[Target], swaps: bo
     note = "note_no_zmm no_zmm" * notes_zmm(targets)
     chain = "ret" if layout.old_startup is None else f"jmp origin - {layout.code_address - layout.old_startup:#x}"
     # Numbers rather than a string, since the name comes from the input file.
-    return f"""{stub_source("startup.s")}
+    return f"""{stub_source("startup.s", "sharing.s")}
 startup:
     endbr64
     {check}
@@ -68,7 +72,7 @@ unchecked:
     endbr64
     {note}
     {f"note_aes has_aes, origin+{AES_AT}" * aes}
-    {"note_sharing" * swaps}
+    {f"note_sharing {makes_system_calls(shared):d}" if shared else ""}
     {choice}
     {chain}
 .Lstartup_message:

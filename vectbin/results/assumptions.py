@@ -46,7 +46,6 @@ ONE_PAGE = (
     "The bytes within a store's reach lie on one page. If not, only the page that it stores to is swept, which shows."
 )
 COMPARED_TABLE = "No other thread or signal handler changes a table between its comparison and the lookups after that."
-EARLY_LOADS = "No other thread or signal handler writes to a secret row while a counted loop reads along it."
 DECLARED_ARRAY = (
     "An owned array is writable and no other thread or signal handler uses it; outside it, the original access runs."
 )

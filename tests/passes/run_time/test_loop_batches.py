@@ -7,7 +7,6 @@ from tests.passes.run_time.support import WIDE, calling, hardened
 from tests.support import build
 from tests.support.objects import failures, remaining
 from tests.support.run import run_native
-from vectbin.emit import startup
 
 _SOURCE = """
 #define EACH for (const uint8_t *end = keys + count; keys != end; keys++)
@@ -79,13 +78,6 @@ def _only(name):
     """The other functions might be taken for readers of what it leaves."""
     macros, *functions = _SOURCE.split("APART ")
     return macros + next(f"APART {function}" for function in functions if function.startswith(f"long {name}("))
-
-
-@pytest.fixture
-def unobserved(monkeypatch):
-    """As if the driver neither mapped memory nor had a handler."""
-    text = startup.stub_source("startup.s").replace("xor r11d, r11d", "").replace("cmove r12, rax", "")
-    monkeypatch.setattr(startup, "stub_source", lambda _: text)
 
 
 def _batched(report):

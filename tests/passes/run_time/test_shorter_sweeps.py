@@ -2,8 +2,11 @@
 
 import pytest
 
+import vectbin
 from tests.passes.run_time.support import WIDE, calling, hardened
+from tests.support.build import program, shared_library
 from tests.support.objects import failures, remaining
+from tests.support.run import run_native
 
 _SOURCE = """
 typedef uint32_t __attribute__((aligned(1))) u32;
@@ -63,10 +66,34 @@ def _using(report, words):
 
 
 @pytest.mark.parametrize(("build", "target"), [("gcc -O2", "avx2"), WIDE])
-def test_results_and_traces(build, target, comparer, run, tmp_path):
+def test_results_and_traces(build, target, unobserved, comparer, run, tmp_path):
     cases = NARROWED | CACHED | calling({"long_table": "b, s", "waits": "(void *)a, 4, 8, s, &(size_t){p % 9}"})
     original, report = hardened(tmp_path, cases, _SOURCE, build, target)
     assert remaining(report) == []
     assert _using(report, "as far as each iteration can reach") == NARROWED.keys()
     assert _using(report, "iterations at once") == CACHED.keys()
     assert failures(comparer, original, cases, run=run) == []
+
+
+def test_a_row_that_a_handler_writes_is_read_anew(tmp_path):
+    source = """void add(const volatile unsigned *t, long count, long width, long s, volatile unsigned *out) {
+        const volatile unsigned *row = t + (s & (count - 1)) * width;
+        for (long i = 0; i < width; i++) out[i] = out[i] * 3 + row[i];
+    }"""
+    main = """#include <signal.h>
+    #include <stdio.h>
+    #include <sys/mman.h>
+    void add(unsigned *, long, long, long, unsigned *);
+    _Alignas(4096) unsigned matrix[1024], out[2048];
+    void fill(int signal) { matrix[8 + 5] = 7, mprotect(out + 1024, 4096, PROT_READ | PROT_WRITE); }
+    int main(void) {
+        signal(SIGSEGV, fill), mprotect(out + 1024, 4096, PROT_NONE);
+        add(matrix, 4, 8, 1, out + 1022);
+        printf("%d", out[1022 + 5]);
+    }"""
+    original = shared_library(tmp_path / "liba.so", source, flags=["-O2"])
+    host = program(tmp_path / "main", main, libraries=[original])
+    (out := tmp_path / "out").mkdir()
+    report = vectbin.harden(original, out / original.name, secrets=["add:arg3"], targets=["avx2"])
+    assert _using(report, "iterations at once") == {"add"}
+    assert run_native([host], env={"LD_LIBRARY_PATH": str(out)}).stdout == "7"

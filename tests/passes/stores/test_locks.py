@@ -33,6 +33,7 @@ int main(int count, char **words) {
     printf("%ld%ld%ld %ld %ld%ld", data[1], stack[1], heap[1], own_at(1), data[2], own_at(2));
 }"""
 _MAP = "mmap(0, 64, 3, MAP_SHARED, 0, 0)"
+_RAW = '__asm__ volatile("syscall" : : "a"(39))'
 
 
 def _harden(folder, source, secrets, flags=()):
@@ -76,15 +77,20 @@ def test_one_thread_needs_no_lock(flags, tmp_path):
         ("dlsym(0, *words)", [], "000 1 00"),
         ("syscall(9)", [], "000 1 00"),
         ("clone(0, 0, 0, 0)", [], "000 0 00"),
+        ("mprotect(0, 0, 7)", [], "000 1 00"),
+        (_RAW, [], "000 1 00"),
+        (_RAW, ["-no-pie", "-Wl,--hash-style=sysv"], "000 1 00"),
+        ('__asm__ volatile("int $0x80")', [], "000 1 00"),
+        ("", ["-Wl,-z,execstack"], "000 1 00"),
     ],
-    ids=["mmap", "no-plt", "no-pie", "shmat", "dlopen", "dlsym", "syscall", "clone"],
 )
 def test_a_program_that_could_share_memory_gets_the_lock(use, flags, stored, library, tmp_path):
     assert _output(tmp_path, library, _MAIN.replace("USE", use), flags) == stored
 
 
-def test_so_does_one_whose_library_could(library, tmp_path):
-    other = build.shared_library(tmp_path / "libmap.so", f"#include <sys/mman.h>\nvoid *map(void) {{ return {_MAP}; }}")
+@pytest.mark.parametrize("use", [_MAP, _RAW], ids=["mmap", "raw"])
+def test_so_does_one_whose_library_could(use, library, tmp_path):
+    other = build.shared_library(tmp_path / "libmap.so", f"#include <sys/mman.h>\nvoid map(void) {{ {use}; }}")
     assert _output(tmp_path, library, _MAIN.replace("USE", "{ void map(); map(); }"), others=[other]) == "000 1 00"
 
 
@@ -94,17 +100,27 @@ def test_a_module_may_lie_below_the_address_that_it_was_linked_for(library, tmp_
     assert _output(tmp_path, library, _MAIN.replace("USE", "{ long page(); page(); }"), others=[other]) == "111 1 00"
 
 
-def test_a_file_that_maps_memory_has_no_private_data(tmp_path):
-    library = _without_locked_stores(tmp_path, f"#include <sys/mman.h>\n{_LIBRARY} void *m(void) {{ return {_MAP}; }}")
+@pytest.mark.parametrize("use", [_MAP, _RAW, "long syscall(); syscall(9)"], ids=["mmap", "raw", "syscall"])
+def test_a_file_that_maps_memory_has_no_private_data(use, tmp_path):
+    source = f"#include <sys/mman.h>\n{_LIBRARY} __attribute__((used)) static void map(void) {{ {use}; }}"
+    library = _without_locked_stores(tmp_path, source)
     assert _output(tmp_path, library, _MAIN.replace("USE", "")) == "000 0 00"
 
 
-def test_another_process_loses_no_write_to_a_page_mapped_over_a_variable(tmp_path):
+_RAW_MMAP = """#define mmap(at, size, access, flags, file, offset) ({ \\
+    register long r10 __asm__("r10") = flags, r8 __asm__("r8") = file, r9 __asm__("r9") = offset; long rax = 9; \\
+    __asm__ volatile("syscall" : "+a"(rax) : "D"(at), "S"(size), "d"(access), "r"(r10), "r"(r8), "r"(r9) \\
+                     : "rcx", "r11", "memory"); })"""
+
+
+@pytest.mark.parametrize("mmap", ["", _RAW_MMAP], ids=["import", "raw"])
+def test_another_process_loses_no_write_to_a_page_mapped_over_a_variable(mmap, tmp_path):
     library = _harden(tmp_path, "void bump(unsigned char *t, unsigned char k) { t[k]++; }", ["bump:arg1"])
     main = """#include <stdio.h>
     #include <sys/mman.h>
     #include <sys/wait.h>
     #include <unistd.h>
+    MMAP
     void bump(unsigned char *, unsigned char);
     static _Atomic int page[1024] __attribute__((aligned(4096)));
     int main(void) {
@@ -118,4 +134,4 @@ def test_another_process_loses_no_write_to_a_page_mapped_over_a_variable(tmp_pat
             bump((unsigned char *)page, 3);
         wait(0), printf("%d", page[32]);
     }"""
-    assert _output(tmp_path, library, main) == "5000000"
+    assert _output(tmp_path, library, main.replace("MMAP", mmap)) == "5000000"

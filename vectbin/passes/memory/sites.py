@@ -22,7 +22,7 @@ from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.remedies import OwnedBytes
 from vectbin.elf.headers import PAGE
 from vectbin.elf.image import Image
-from vectbin.elf.protection import may_map
+from vectbin.elf.system_calls import may_map
 from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.instruction import Flow, Operation

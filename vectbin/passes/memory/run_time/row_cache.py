@@ -2,7 +2,8 @@
 
 A *window* is the rest of the aligned piece of the row that an element lies in. A piece is the largest power of two that
 divides the stride, up to a vector, so a window lies on its element's page, and its length is the same in every row. It
-waits in the outer frame, and is dropped when the loop ends, or is about to store into the matrix.
+waits in the outer frame, and is dropped when the loop ends, or is about to store into the matrix. Unless the matrix
+is owned, it serves a later iteration only in a process where nobody else could have changed the row meanwhile.
 """
 
 from vectbin.analysis.bounds.extents import Readability
@@ -29,7 +30,6 @@ from vectbin.passes.memory.run_time.base import RunTimeBase
 from vectbin.passes.memory.run_time.outer_frame import FrameUser
 from vectbin.passes.memory.sites import describe_load
 from vectbin.passes.unit import Unit
-from vectbin.results import assumptions
 
 _LENGTH, _MORE, _TABLE, _SPAN, _OFFSET, _ELEMENT, _WINDOW = 0, 8, 16, 24, 32, 40, 56
 """The window's length, or zero; that less one, for the sweep; the extent that was swept; the offset of the row in that;
@@ -75,7 +75,7 @@ def _cache(unit: Unit, loop: Loop, context: BlockContext, position: int) -> dict
     base = context.base(lookup.reach, position)
     assert isinstance(base, RunTimeBase)
     slot = frame.claim().zeroed_slots(("row", operation.address), (_WINDOW + size) // 8)
-    _Cache(unit, code, lookup, base, start + slot).write(stores)
+    _Cache(unit, code, lookup, base, start + slot).write(stores, is_owned=extent.is_declared)
     context.place(position, None, [code.stub(context.live[position])])
 
     (code := Builder()).own(operation, start + slot + _ELEMENT)
@@ -83,8 +83,7 @@ def _cache(unit: Unit, loop: Loop, context: BlockContext, position: int) -> dict
     (code := Builder()).add(*wipe(end + slot, _WINDOW + size))
     frame.put_before(after, code)
     method = f"{loads.method(lookup)}, for up to {size // lookup.size} iterations at once"
-    swept = Swept.of(lookup.reach, lookup.size, method, "packed", "in place")
-    return {operation.address: swept.assuming(assumptions.EARLY_LOADS)}
+    return {operation.address: Swept.of(lookup.reach, lookup.size, method, "packed", "in place")}
 
 
 def _walks_a_row(unit: Unit, loop: Loop, extent: RunTimeExtent) -> bool:
@@ -159,7 +158,7 @@ class _Cache:
     def __init__(self, unit: Unit, code: Builder, lookup: Lookup, base: RunTimeBase, at: Operand) -> None:
         self.unit, self.code, self.size, self.base, self.at = unit, code, lookup.size, base, at
 
-    def write(self, stores: list[Operand]) -> None:
+    def write(self, stores: list[Operand], is_owned: bool) -> None:
         """Leave the element in its place."""
         code, at, outside, done = self.code, self.at, self.code.label(), self.code.label()
         address, table, offset, column = map(code.general, ("address", "table", "offset", "row"))
@@ -168,6 +167,9 @@ class _Cache:
             code.claim(RCX)
             code.put("cmp", code.general("span"), at + _SPAN)
             code.put("jne", stale := code.label())
+            if not is_owned:
+                code.tags.add("alone")
+                code.macro("unless_alone", stale, "unobserved")
             code.put("mov", column, table)
             code.put("sub", column, at + _TABLE)
             code.put("js", stale)
