@@ -1,9 +1,5 @@
 """Entry points that start, wake and wait for other threads and processes."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 import vectbin
@@ -38,12 +34,10 @@ CALLER = """
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <sys/prctl.h>
 void *serve(void *);
 int main(int count, char **words) {
     unsigned char key[32];
     pthread_t thread;
-    if (count > 2) prctl(PR_SET_DUMPABLE, 0);
     if (fread(key, 1, 32, stdin) != 32) return 1;
     if (*words[1] == '+') pthread_create(&thread, 0, serve, 0), words[1]++;
     printf("%ld\\n", ((long (*)(void *))dlsym(RTLD_DEFAULT, words[1]))(key));
@@ -84,10 +78,3 @@ def test_generated_calls(files):
 def test_generated_call_that_leaves_a_thread_is_no_pass(files):
     (check,) = vectbin.verify(*files, secrets=["starts_a_pool:arg0[0:16]"], timeout=1).checks
     assert "left a thread running" in check.problem
-
-
-def test_undumpable_process_is_refused_with_the_cause(files, caller):
-    unprivileged = ["setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace"] * (os.geteuid() == 0)
-    words = [sys.executable, "-m", "vectbin", "verify", *files, "--command", f"{caller} two_lookups undumpable"]
-    result = subprocess.run([*unprivileged, *words], capture_output=True, text=True)
-    assert (result.returncode, "not dumpable" in result.stderr) == (2, True), result

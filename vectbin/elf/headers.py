@@ -37,10 +37,10 @@ SYMBOL = struct.Struct("<IBBHQQ")  # name, type and binding, visibility, section
 RELA = struct.Struct("<QQQ")  # slot, symbol and type, addend
 
 _MAX_NAME = 256
-_X86_64 = 62
+X86_64 = 62
 _MACHINES = {
     2: "SPARC", 3: "i386", 8: "MIPS", 20: "PowerPC", 21: "PowerPC64", 22: "s390", 40: "ARM", 43: "SPARC V9",
-    50: "IA-64", _X86_64: "x86-64", 183: "AArch64", 243: "RISC-V", 247: "BPF", 258: "LoongArch",
+    50: "IA-64", X86_64: "x86-64", 183: "AArch64", 243: "RISC-V", 247: "BPF", 258: "LoongArch",
 }  # fmt: skip
 
 
@@ -257,7 +257,7 @@ def is_native(start: bytes) -> bool:
     """Whether these are the first bytes of an x86-64 library or program for Linux."""
     kind, machine = (int.from_bytes(start[at : at + 2], "little") for at in (16, 18))
     is_for_linux = start.startswith(MAGIC + b"\2\1") and start[7:8] in (b"\0", b"\3")
-    return is_for_linux and machine == _X86_64 and kind in (ET_EXEC, ET_DYN)
+    return is_for_linux and machine == X86_64 and kind in (ET_EXEC, ET_DYN)
 
 
 def _file_header(data: bytes) -> FileHeader:
@@ -272,7 +272,7 @@ def _file_header(data: bytes) -> FileHeader:
     architecture = _MACHINES.get(machine, f"ELF machine {machine}")
     if word_class == 1:
         raise InputError(f"a 32-bit file ({architecture}); only 64-bit x86-64 is supported")
-    if machine != _X86_64:
+    if machine != X86_64:
         raise InputError(f"built for another architecture ({architecture}); only x86-64 is supported")
     header = FileHeader.unpack(data, 0)
     if header.type == ET_REL:

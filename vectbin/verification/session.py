@@ -34,6 +34,7 @@ from vectbin.verification.tracer import library
 from vectbin.verification.tracer.failure import Failure
 from vectbin.verification.tracer.loader import moved_functions
 from vectbin.verification.tracer.staging import Stage, Variants, runnable_variants, targets_in
+from vectbin.verification.tracer.substitution import Substitution
 
 _OBSERVED = ("load", "store", "branch", "division")
 
@@ -103,12 +104,16 @@ class Session:
             # All else in a program runs within main, or in what main starts.
             entries = [pair.policy.main] if pair.policy.main else entries or [pair.original.entry]
         size = pair.settings.secret_bytes or SECRET_BYTES
-        command = Command(pair.settings.command, Stage(pair.original, folder, pair.inputs), size, self._seconds)
-        old, moved = Side(pair.original, False, entries, pair.channels), moved_functions(pair.original, pair.hardened)
+        stage, moved = Stage(pair.original, folder, pair.inputs), moved_functions(pair.original, pair.hardened)
+        command = Command(pair.settings.command, stage, size, self._seconds, bool(pair.policy.imports))
+        old = Side(pair.original, False, entries, pair.channels, Substitution(pair.original, pair.original))
         for done, (target, image) in enumerate(variants.items()):
             self._progress("running the command", done, len(variants))
-            new = Side(image, True, [moved.get(entry, entry) for entry in entries], pair.channels)
+            starts = [moved.get(entry, entry) for entry in entries]
+            new = Side(image, True, starts, pair.channels, Substitution(pair.original, image))
             yield command.check(old, new, target, self._timed)
+        if command.clocks:
+            self._notes.append("The command did not repeat itself, so its clocks and process IDs were fixed too.")
 
     def _by_calls(self, variants: Variants) -> Iterator[Finished]:
         pair, shapes, arena, uncalled, unprepared = self._pair, self._shapes(), Arena(), [], []

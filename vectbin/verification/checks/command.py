@@ -5,17 +5,21 @@ import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.options import Channels
-from vectbin.verification.checks.endings import Finished, Stop, failed, side_name
+from vectbin.verification.checks.endings import Finished, Stop, Unrepeatable, failed, side_name
 from vectbin.verification.checks.leaks import LeakSearch, TraceBudget, finished
 from vectbin.verification.checks.timing import time_runs
 from vectbin.verification.inputs.buffers import secret_bytes, secret_name
 from vectbin.verification.model import Check
+from vectbin.verification.tracer.clocks import FixedClock, FixedProcessIds, readings
 from vectbin.verification.tracer.failure import Failure
+from vectbin.verification.tracer.randomness import FixedRandomness
 from vectbin.verification.tracer.staging import Stage
+from vectbin.verification.tracer.substitution import Substitution
 from vectbin.verification.tracer.supervisor import NewTrace, Supervisor
 from vectbin.verification.tracer.trace import LogReader, Recording
 
@@ -45,7 +49,11 @@ class Side:
     entries: Sequence[int]
     """In the same order for both files."""
     channels: Channels
+    substitution: Substitution
     called: set[int] = field(default_factory=set)
+    search: LeakSearch | None = None
+    results: dict[int, _Run] = field(default_factory=dict)
+    """By secret. The original's traces and results serve for every target."""
     _readers: dict[str, LogReader] = field(default_factory=dict)
 
     def reader(self, program: str) -> LogReader:
@@ -54,13 +62,17 @@ class Side:
         return self._readers[program]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Command:
     words: Sequence[str]
     stage: Stage
     size: int
     """The secret's."""
     seconds: float
+    has_secret_randomness: bool = False
+    """Whether the random bytes that the file draws change with the secret."""
+    clocks: dict[int, int] | None = None
+    """Where the clocks start, once the command has been seen to need them fixed."""
 
     def __post_init__(self) -> None:
         if "{file}" not in self.words[0] and shutil.which(self.words[0]) is None:
@@ -72,7 +84,8 @@ class Command:
         try:
             outputs = {self._same_result(old, new, secret) for secret in range(_SECRETS)}
             check = replace(check, results_compared=_SECRETS)
-            before, after = self._trace(old), self._trace(new)
+            before = old.search = old.search or self._trace(old)
+            after = self._trace(new)
             for was, now in zip(old.entries, new.entries, strict=True):
                 if was in old.called and now not in new.called:
                     problem = f"the call of {was:#x} does not arrive at {now:#x} in the hardened file, so is not traced"
@@ -81,13 +94,30 @@ class Command:
                 problem = "the secret changes neither the original's results nor its trace, so nothing was tested"
                 raise Stop(problem=f"{problem}; read it from standard input, {{secret}} or {{secret_hex}}")
             if timed:
-                timing = time_runs(lambda n: self._run(old, n).seconds, lambda n: self._run(new, n).seconds)
-                check = replace(check, timing=timing)
+                check = replace(check, timing=time_runs(partial(self._seconds, old), partial(self._seconds, new)))
         except Stop as stop:
+            if isinstance(stop, Unrepeatable) and not self.clocks:
+                self.clocks, old.search, old.results = readings(), None, {}
+                return self.check(old, new, target, timed)
             check = stop.applied_to(check)
         return finished(check, before, after)
 
+    def _seconds(self, side: Side, secret: int) -> float:
+        """A stop at each system call would hide the file's share of the time."""
+        supervisor = Supervisor(side.image, (), interceptors=[side.substitution] * side.substitution.is_needed)
+        return self._supervised(supervisor, side, secret).seconds
+
     def _run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> _Run:
+        seed = secret * self.has_secret_randomness
+        # The host's own random bytes decide where its objects lie, so they stay the same between traces.
+        interceptors = [side.substitution, FixedRandomness(0 if new_trace else seed, seed)]
+        interceptors += [FixedClock(self.clocks), FixedProcessIds()] if self.clocks else []
+        supervisor = Supervisor(
+            side.image, side.entries if new_trace else (), new_trace, interceptors, bool(self.clocks)
+        )
+        return self._supervised(supervisor, side, secret)
+
+    def _supervised(self, supervisor: Supervisor, side: Side, secret: int) -> _Run:
         public = random.Random(0).randbytes(self.size)
         data = secret_bytes(secret, random.Random(f"secret {secret}"), public)
         files = {name: self.stage.folder / name for name in ("secret", "stdout", "stderr", "output")}
@@ -95,7 +125,6 @@ class Command:
         files["output"].unlink(missing_ok=True)
         values = {"secret_hex": data.hex(), "secret": files["secret"], "output": files["output"]}
         words = self.stage.command(side.image, self.words, values)
-        supervisor = Supervisor(side.image, side.entries if new_trace else (), new_trace)
         with ExitStack() as stack:
             modes = {"secret": "rb", "stdout": "wb", "stderr": "wb"}
             streams = [stack.enter_context(files[name].open(mode)) for name, mode in modes.items()]
@@ -111,11 +140,12 @@ class Command:
         return _Run(status, files["stdout"].read_bytes(), output, supervisor.seconds, message)
 
     def _same_result(self, old: Side, new: Side, secret: int) -> _Run:
-        expected, found = self._run(old, secret), self._run(new, secret)
+        expected = old.results[secret] = old.results.get(secret) or self._run(old, secret)
+        found = self._run(new, secret)
         if found == expected:
             return expected
         if self._run(old, secret) != expected:
-            raise Stop(problem="the original's results differ between two runs on the same secret")
+            raise Unrepeatable(problem="the original's results differ between two runs on the same secret")
         what = "standard output differs" if found.stdout != expected.stdout else "{output} file differs"
         if found.status != expected.status:
             what = f"exit status differs ({found.status}, not {expected.status})"
@@ -128,7 +158,9 @@ class Command:
         def record(secret: int, recording: Recording) -> None:
             run = self._run(side, secret, lambda program: recording.new_trace(side.reader(program)))
             if not recording.has_the_same_threads:
-                raise Stop(problem=f"the threads and processes that call {name} differ from one run to the next")
+                raise Unrepeatable(
+                    problem=f"the threads and processes that call {name} differ from one run to the next"
+                )
             if not search.steps and not recording.steps:
                 raise Stop(problem=f"the command called no entry point of {name}; {_why_not(side.image, run)}")
 
@@ -139,4 +171,4 @@ class Command:
 def _why_not(image: Image, run: _Run) -> str:
     if run.status:
         return f"it ended with status {run.status}{f': {run.message}' if run.message else ''}"
-    return "run it as {file}" if image.is_program else "it must load the file through LD_LIBRARY_PATH or {file}"
+    return "run it as {file}" if image.is_program else "it must load the file, and call one of them"

@@ -28,6 +28,10 @@ class Stop(Exception):
         return replace(check, difference=self.difference, problem=self.problem, remedy=self.remedy)
 
 
+class Unrepeatable(Stop):
+    """Two runs on the same inputs differed."""
+
+
 def side_name(is_hardened: bool) -> str:
     return "the hardened file" if is_hardened else "the original"
 

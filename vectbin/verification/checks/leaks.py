@@ -8,7 +8,7 @@ from iced_x86 import Decoder
 
 from vectbin.elf.image import Image
 from vectbin.ir.instruction import text_of
-from vectbin.verification.checks.endings import Finished, Stop, side_name
+from vectbin.verification.checks.endings import Finished, Unrepeatable, side_name
 from vectbin.verification.checks.rejoin import compare_past_branches
 from vectbin.verification.model import Check, SeenLeak
 from vectbin.verification.tracer.address_map import AddressMap
@@ -50,7 +50,8 @@ class LeakSearch:
         self.secrets, self.steps = min(self.secrets or count, count), self.steps + first.steps
         later = [trace for secret in range(1, count if varies else 0) for trace in run(secret, first).traces]
         if any(trace.leaks for trace in later) and any(trace.leaks for trace in run(0, first).traces):
-            raise Stop(problem=f"{side_name(self.is_hardened)}'s trace differs between two runs on the same inputs")
+            name = side_name(self.is_hardened)
+            raise Unrepeatable(problem=f"{name}'s trace differs between two runs on the same inputs")
         self._note_leaks(later)
         compared = [(trace, trace.addresses) for trace in (*first.traces, *later)]
         if self.is_hardened and any(channel == "branch" for trace in later for _, channel in trace.leaks):

@@ -1,6 +1,7 @@
-"""Becomes the process under test: `host.py load LIBRARY QUESTIONS` or `host.py run PROGRAM ARGUMENT...`.
+"""Becomes the process under test: `host.py load LIBRARY QUESTIONS` or `host.py MODE PROGRAM ARGUMENT...`.
 
-It runs without site packages, and hands itself to its parent to be traced.
+It runs without site packages, and hands itself to its parent to be traced. The mode `start` runs the program as it is,
+`run` at fixed addresses, and `run-timeless` also with a time-stamp counter that faults.
 """
 
 import ctypes
@@ -13,6 +14,7 @@ import sys
 _TRACE_ME = 0
 _NO_RANDOM_ADDRESSES = 0x40000
 _TLS_MODULE = 9
+_SET_DUMPABLE, _SET_COUNTER, _COUNTER_FAULTS = 4, 26, 2
 
 
 def answer(libc: ctypes.CDLL, library: ctypes.CDLL, path: str) -> None:
@@ -50,13 +52,16 @@ def main() -> None:
         except OSError as error:
             sys.exit(str(error))
         answer(libc, library, words[1])
-    elif libc.personality(_NO_RANDOM_ADDRESSES) == -1:
+        libc.prctl(_SET_DUMPABLE, ctypes.c_ulong(1))  # which a constructor may have turned off
+    elif mode != "start" and libc.personality(_NO_RANDOM_ADDRESSES) == -1:
         sys.exit("this system does not let a process turn off address randomization")
     if libc.ptrace(_TRACE_ME, 0, None, None) == -1:
         sys.exit(f"this system does not allow ptrace: {os.strerror(ctypes.get_errno())}")
     os.kill(os.getpid(), signal.SIGSTOP)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
+    if mode == "run-timeless":
+        libc.prctl(_SET_COUNTER, ctypes.c_ulong(_COUNTER_FAULTS))
     os.execvp(words[0], words)
 
 

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from vectbin.elf.image import Image
 from vectbin.options import Channels
-from vectbin.verification.tracer import abi, agent, loader, ptrace, system_calls
+from vectbin.verification.tracer import abi, agent, loader, musl, ptrace, system_calls
 from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.failure import Failure, TimedOut, signal_name
+from vectbin.verification.tracer.loader import LoaderInfo
 from vectbin.verification.tracer.ptrace import Tracee
 from vectbin.verification.tracer.recorder import LARGEST_TRACE, Recorders, update
 from vectbin.verification.tracer.staging import Stage
@@ -33,16 +33,6 @@ _CLONE, _SAME_PARENT = 56, 0x8000
 _UNMAP = 11
 _CANARY = 0x28
 _SECONDS_TO_LOAD = 30
-
-
-class LoaderInfo(NamedTuple):
-    """What the loader says of a process."""
-
-    exports: dict[str, int]
-    """By NAME and by NAME@VERSION."""
-    allocator: dict[str, int]
-    errno: int
-    thread_data: int
 
 
 @dataclass
@@ -80,8 +70,10 @@ class Process:
     def replace_allocator(self) -> None:
         """With that of stubs/verify/heap.s."""
         agent.reserve(self.tracee, agent.HEAP, 1 << agent.HEAP_BITS)
-        for name, address in self.addresses.allocator.items():
-            self.tracee.write(address, struct.pack("<HIQ", 0x25FF, 0, agent.label(f"heap_{name}")))  # jmp [rip]
+        for number, (name, address) in enumerate(self.addresses.allocator.items()):
+            at = self.addresses.spare + 16 * number if self.addresses.spare else address
+            self.tracee.write(address, struct.pack("<Bi", 0xE9, at - address - 5))
+            self.tracee.write(at, struct.pack("<HIQ", 0x25FF, 0, agent.label(f"heap_{name}")))  # jmp [rip]
 
     def allocated(self) -> int:
         """The bytes that it has given out."""
@@ -194,22 +186,7 @@ class Process:
 
 def load(original: Image, image: Image, channels: Channels, seconds: float, cleanup: ExitStack) -> Process:
     """`image` in a process that `cleanup` ends, as a stand-in for `original`. Raises Failure."""
-    with tempfile.TemporaryFile() as messages, tempfile.NamedTemporaryFile() as questions:
-        Path(questions.name).write_bytes(marshal.dumps((loader.lookups(original.own), agent.ALLOCATOR)))
-        words, quiet = ["load", os.path.realpath(image.path), questions.name], subprocess.DEVNULL
-        tracee = Tracee.spawn(words, _environment(original, image, cleanup), (quiet, quiet, messages))
-        alive = cleanup.enter_context(ExitStack())
-        alive.callback(tracee.kill)
-        with tracee.time_limit(max(seconds, _SECONDS_TO_LOAD)) as expired:
-            status = tracee.wait()
-        if not os.WIFSTOPPED(status):
-            alive.pop_all()  # its number may soon be another's
-            code = os.waitstatus_to_exitcode(status)
-            messages.seek(0)
-            said = messages.read().decode(errors="replace").strip().rpartition("\n")[2]
-            ending = signal.strsignal(-code) if code < 0 else f"status {code}"
-            raise Failure(f"could not be loaded: {'it took too long' if expired.is_set() else said or ending}")
-        addresses = LoaderInfo(*marshal.loads(Path(questions.name).read_bytes()))
+    tracee, addresses = _start(original, image, max(seconds, _SECONDS_TO_LOAD), cleanup)
     tracee.follow(ptrace.FORK, ptrace.CLONE)
     # A function with no result can leave the stack protector's value in rax.
     tracee.write(tracee.registers().fs_base + _CANARY, _STACK_FILL[:8])
@@ -221,6 +198,33 @@ def load(original: Image, image: Image, channels: Channels, seconds: float, clea
     # Each call leaves the state for the next.
     process.call(agent.label("nothing"), ())
     return process
+
+
+def _start(original: Image, image: Image, seconds: float, cleanup: ExitStack) -> tuple[Tracee, LoaderInfo]:
+    lookups, has_musl, quiet = loader.lookups(original.own), musl.is_needed_by(original), subprocess.DEVNULL
+    with tempfile.TemporaryFile() as messages, tempfile.TemporaryDirectory(prefix="vectbin-") as folder:
+        questions = Path(folder, "questions")
+        questions.write_bytes(marshal.dumps((lookups, agent.ALLOCATOR)))
+        words = ["load", os.path.realpath(image.path), str(questions)]
+        words = ["start", *musl.command(Path(folder))] if has_musl else words
+        tracee = Tracee.spawn(words, _environment(original, image, cleanup), (quiet, quiet, messages))
+        alive = cleanup.enter_context(ExitStack())
+        alive.callback(tracee.kill)
+        with tracee.time_limit(seconds) as expired:
+            try:
+                tracee.wait_for_stop()
+                if has_musl:
+                    exports = (name for name, version in lookups if not version)
+                    return tracee, musl.Host(tracee).load(image, exports, agent.ALLOCATOR)
+                return tracee, LoaderInfo(*marshal.loads(questions.read_bytes()))
+            except ptrace.Ended as ended:
+                alive.pop_all()  # its number may soon be another's
+                tracee.forget_memory()
+                messages.seek(0)
+                said = messages.read().decode(errors="replace").strip().rpartition("\n")[2] or str(ended)
+            except ProcessLookupError:
+                said = "it was killed"
+        raise loader.load_failure("it took too long" if expired.is_set() else said)
 
 
 def _environment(original: Image, image: Image, cleanup: ExitStack) -> dict[str, str]:

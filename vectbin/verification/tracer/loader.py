@@ -4,10 +4,12 @@ import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from vectbin.elf.headers import DT_VERDEF
 from vectbin.elf.image import Image
 from vectbin.elf.scope import run_path
+from vectbin.verification.tracer.failure import Failure
 
 _DT_VERDEFNUM = 0x6FFFFFFD
 _DEFINITION = struct.Struct("<12xII")
@@ -15,11 +17,30 @@ _DEFINITION = struct.Struct("<12xII")
 _MOST_VERSIONS = 1 << 15
 
 
+class LoaderInfo(NamedTuple):
+    """What the loader says of a process."""
+
+    exports: dict[str, int]
+    """By NAME and by NAME@VERSION."""
+    allocator: dict[str, int]
+    errno: int
+    thread_data: int
+    spare: int | None = None
+    """Room for code near the allocator, if its functions are too short for a far jump."""
+
+
 def environment_for(original: Image, first: Path | None = None) -> dict[str, str]:
     """One in which a file that stands in for the original, wherever it lies, finds the libraries beside that."""
     beside = [folder for file in original.files for folder in run_path(file, only_relative=True)]
     search = ":".join(map(str, filter(None, (first, os.environ.get("LD_LIBRARY_PATH"), *beside))))
     return {**os.environ, "LD_LIBRARY_PATH": search} if search else dict(os.environ)
+
+
+def load_failure(message: str) -> Failure:
+    """The message is the loader's."""
+    is_addon = "undefined symbol" in message or "symbol not found" in message
+    advice = "; if its host defines that symbol, run the host with --command" * is_addon
+    return Failure(f"could not be loaded: {message}{advice}")
 
 
 def lookups(image: Image) -> list[tuple[str, str | None]]:

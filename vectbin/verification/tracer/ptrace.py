@@ -27,6 +27,9 @@ ALL_CHILDREN, THIS_THREAD_ONLY = 0x40000000, 0x20000000
 NO_SYSTEM_CALL = (1 << 64) - 1
 ON_ENTRY = (1 << 64) - errno.ENOSYS
 """rax, until a system call has run."""
+ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
+"""Of a system call."""
+_LONGEST_STRING = 4096
 
 _REGISTERS = """r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss
     fs_base gs_base ds es fs gs"""
@@ -40,6 +43,14 @@ _ptrace.restype = ctypes.c_long
 
 class Registers(ctypes.Structure):
     _fields_ = [(name, ctypes.c_uint64) for name in _REGISTERS.split()]
+
+
+class Ended(ProcessLookupError):
+    """The process has ended, and has been reaped."""
+
+    def __init__(self, status: int) -> None:
+        code = os.waitstatus_to_exitcode(status)
+        super().__init__(signal.strsignal(-code) if code < 0 else f"status {code}")
 
 
 class MapsEntry(NamedTuple):
@@ -59,8 +70,8 @@ def _allowed() -> Iterator[None]:
         yield
     except PermissionError:
         raise InputError(
-            "the process cannot be traced, since it is not dumpable: it called prctl(PR_SET_DUMPABLE, 0), changed its "
-            "user, or runs a program that you cannot read; give vectbin CAP_SYS_PTRACE, as root has"
+            "the process cannot be traced, since it is not dumpable: it changed its user, or runs a program that you "
+            "cannot read; give vectbin CAP_SYS_PTRACE, as root has"
         ) from None
 
 
@@ -110,6 +121,12 @@ class Tracee:
     def wait(self) -> int:
         return os.waitpid(self.pid, ALL_CHILDREN)[1]
 
+    def wait_for_stop(self) -> int:
+        """The signal, with any event above it. Raises Ended."""
+        if not os.WIFSTOPPED(status := self.wait()):
+            raise Ended(status)
+        return status >> 8
+
     def kill(self) -> None:
         self.forget_memory()
         with suppress(ProcessLookupError, ChildProcessError):
@@ -149,6 +166,9 @@ class Tracee:
     def word(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little")
 
+    def string(self, address: int) -> bytes:
+        return self.read(address, _LONGEST_STRING).partition(b"\0")[0]
+
     def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
         """Even where the process itself may not."""
         try:
@@ -182,16 +202,12 @@ class Tracee:
         """Have the process make this call, and leave its registers as they were. `at` holds `syscall; int3`."""
         before, during = self.registers(), self.registers()
         during.rip, during.rax, during.orig_rax = at, number, NO_SYSTEM_CALL
-        for name, value in zip(("rdi", "rsi", "rdx", "r10", "r8", "r9"), (*arguments, *[0] * 6), strict=False):
+        for name, value in zip(ARGUMENTS, (*arguments, *[0] * 6), strict=False):
             setattr(during, name, value)
         self.set_registers(during)
-        while True:
+        self.resume()
+        while self.wait_for_stop() != signal.SIGTRAP:
             self.resume()
-            status = self.wait()
-            if not os.WIFSTOPPED(status):
-                raise ProcessLookupError
-            if status >> 8 == signal.SIGTRAP:
-                break
         result = ctypes.c_int64(self.registers().rax).value
         self.set_registers(before)
         if -4096 < result < 0:

@@ -13,6 +13,7 @@ from vectbin.support.grouping import grouped
 from vectbin.verification.tracer import agent, ptrace
 from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.failure import Failure, TimedOut, signal_name
+from vectbin.verification.tracer.interception import Dumpable, Interceptor, SystemCall
 from vectbin.verification.tracer.ptrace import Tracee
 from vectbin.verification.tracer.recorder import Recorders
 from vectbin.verification.tracer.trace import Trace
@@ -29,8 +30,21 @@ NewTrace = Callable[[str], Trace]
 class Supervisor:
     """For one run. Without `new_trace` it records nothing, and notes only the first time that each entry is reached."""
 
-    def __init__(self, image: Image, entries: Collection[int], new_trace: NewTrace | None = None) -> None:
-        self._image, self._entries, self._new_trace = image, entries, new_trace
+    def __init__(
+        self,
+        image: Image,
+        entries: Collection[int],
+        new_trace: NewTrace | None = None,
+        interceptors: Sequence[Interceptor] = (),
+        timeless: bool = False,
+    ) -> None:
+        """In a `timeless` run, threads take turns even if nothing is recorded, and the time-stamp counter faults."""
+        self._image, self._entries, self._new_trace, self._timeless = image, entries, new_trace, timeless
+        self._interceptors = (Dumpable(), *interceptors) if entries or interceptors else ()
+        self._calls: dict[int, SystemCall] = {}
+        """The one that each thread is in."""
+        self._processes: dict[int, int] = {}
+        """By thread."""
         self._threads: dict[int, tuple[Tracee, Recorders]] = {}
         self._turns = Turns()
         self._early: set[int] = set()
@@ -65,7 +79,7 @@ class Supervisor:
                 os.kill(number, signal.SIGKILL)
 
     def _supervise(self, words: Sequence[str], environment: Mapping[str, str], streams: Sequence[IO[bytes]]) -> int:
-        first = Tracee.spawn(["run", *words], environment, streams)
+        first = Tracee.spawn(["run-timeless" if self._timeless else "run", *words], environment, streams)
         self._new_program(first)
         try:
             if os.WIFSTOPPED(status := first.wait()) and not self._ended:
@@ -96,6 +110,7 @@ class Supervisor:
             number, status = self._turns.wait(-1)
             if not os.WIFSTOPPED(status):
                 self._early.discard(number)
+                self._calls.pop(number, None)
                 if number in self._threads:
                     thread, recorders = self._threads.pop(number)
                     thread.forget_memory()
@@ -117,6 +132,8 @@ class Supervisor:
 
         thread.forget_memory()
         self._threads[thread.pid] = thread, Recorders(new_trace)
+        self._processes[thread.pid] = thread.pid
+        self._calls.pop(thread.pid, None)
         self._turns.add(thread)
 
     def _on_stop(self, thread: Tracee, recorders: Recorders, status: int) -> None:
@@ -126,6 +143,8 @@ class Supervisor:
             self.started = self.started or time.perf_counter()
             recorders.release(thread.pid)
             self._new_program(thread)
+            for interceptor in self._interceptors:
+                interceptor.on_exec(thread)
         elif event == ptrace.EXIT:
             if recorder:
                 recorder.drain()
@@ -140,18 +159,21 @@ class Supervisor:
                 return self._end_turn(thread)
         elif stop == signal.SIGTRAP and thread.registers().rip - 1 in recorders.hidden:
             self._on_entry(thread, recorders)
-        elif stop not in _STOPS:
+        elif stop not in _STOPS and not (stop == signal.SIGSEGV and self._stands_in(thread)):
             deliver = stop
             if stop in _CRASHES:
                 rip = recorder.origin(thread.registers().rip) if recorder else thread.registers().rip
                 self._faults[thread.pid] = f" at {AddressMap(self._image, thread.mappings()).describe(rip)}"
         return self._resume(thread, deliver)
 
+    def _stands_in(self, thread: Tracee) -> bool:
+        return any(interceptor.on_fault(thread, self._processes[thread.pid]) for interceptor in self._interceptors)
+
     def _resume(self, thread: Tracee, deliver: int = 0) -> None:
-        thread.resume(ptrace.TO_SYSTEM_CALL if self._entries else ptrace.CONTINUE, deliver)
+        thread.resume(ptrace.TO_SYSTEM_CALL if self._interceptors else ptrace.CONTINUE, deliver)
 
     def _end_turn(self, thread: Tracee) -> None:
-        if self._new_trace:
+        if self._new_trace or self._timeless:
             self._turns.end(thread)
         else:
             self._resume(thread)
@@ -164,16 +186,25 @@ class Supervisor:
             return
         self._early.discard(child.pid)
         self._turns.add(child, parent if event == ptrace.CLONE else None)
+        self._processes[child.pid] = self._processes[parent.pid] if event == ptrace.CLONE else child.pid
+        for interceptor in () if event == ptrace.CLONE else self._interceptors:
+            interceptor.on_fork(self._processes[parent.pid], child.pid)
         if (recorder := recorders.by_thread.get(parent.pid)) and recorder.is_running:
             own.follow(child, recorder, is_thread=event == ptrace.CLONE)
         self._end_turn(child)
 
     def _on_system_call(self, thread: Tracee, recorders: Recorders) -> bool:
         """Whether it has been made."""
-        registers = thread.registers()
-        if registers.rax == ptrace.ON_ENTRY:
-            if registers.orig_rax in _EXECS and thread.pid in recorders.by_thread:
-                recorders.by_thread[thread.pid].drain()
+        registers, recorder = thread.registers(), recorders.by_thread.get(thread.pid)
+        if call := self._calls.pop(thread.pid, None):
+            call.finish(registers)
+        elif registers.rax == ptrace.ON_ENTRY:
+            if registers.orig_rax in _EXECS and recorder:
+                recorder.drain()
+            call = SystemCall(thread, registers, self._processes[thread.pid], bool(recorder and recorder.is_running))
+            self._calls[thread.pid] = call
+            for interceptor in self._interceptors:
+                interceptor.on_call(call)
             return False
         if len(recorders.hidden) < len(self._entries) and registers.orig_rax in (_CLOSE, *_EXECS):
             self._set_breakpoints(thread, recorders)  # the loader closes a library once it has mapped all of it

@@ -4,14 +4,15 @@ import os
 import random
 import struct
 
-from vectbin.verification.tracer.ptrace import NO_SYSTEM_CALL, Registers, Tracee
+from vectbin.verification.tracer.interception import SystemCall, turns_off_dumping
+from vectbin.verification.tracer.ptrace import Registers, Tracee
 
 _HARMLESS = {
     0, 3, 4, 5, 6, 8, 17, 21, 79, 89, 262, 332,  # read, close, the stats, lseek, pread, access, getcwd, readlink
     9, 10, 11, 12, 25, 28, 149, 150, 325,  # mmap, mprotect, munmap, brk, mremap, madvise, the mlocks
     7, 13, 14, 24, 35, 131, 202, 230,  # poll, sigaction, sigprocmask, yield, the sleeps, sigaltstack, futex
     39, 63, 96, 97, 98, 99, 102, 104, 107, 108, 186, 201, 204, 228, 229, 309,  # identity, limits and clocks
-    273, 334,  # set_robust_list and rseq, which a new thread makes
+    273, 324, 334,  # set_robust_list, membarrier and rseq, which come with a new thread
 }  # fmt: skip
 _WRITE, _WRITEV = _WRITES = (1, 20)
 _OPENS = {2: "rsi", 257: "rdx"}
@@ -33,7 +34,11 @@ def screen(tracee: Tracee, registers: Registers) -> str | None:
     if number == _GET_RANDOM:
         size = min(registers.rsi, _MOST_BYTES)
         if len(tracee.read(registers.rdi, size)) == size:
-            _fix_random_bytes(tracee, registers, size)
+            tracee.write(registers.rdi, random.Random(size).randbytes(size))  # the same for both files
+            SystemCall(tracee, registers, tracee.pid).skip(size)
+        return None
+    if turns_off_dumping(number, (registers.rdi, registers.rsi)):
+        SystemCall(tracee, registers, tracee.pid).skip(0)
         return None
     if number in (_CLONE, _CLONE3):
         flags = registers.rdi if number == _CLONE else tracee.word(registers.rdi)
@@ -52,10 +57,3 @@ def written(tracee: Tracee, registers: Registers) -> bytes:
         vectors = tracee.read(registers.rsi, 16 * min(registers.rdx, _MOST_PIECES))
         pieces += struct.iter_unpack("<QQ", vectors[: len(vectors) & -16])
     return b"".join(tracee.read(address, min(size, _MOST_BYTES)) for address, size in pieces)
-
-
-def _fix_random_bytes(tracee: Tracee, registers: Registers, size: int) -> None:
-    """Both files must get the same bytes. With no call number the kernel leaves rax alone."""
-    tracee.write(registers.rdi, random.Random(size).randbytes(size))
-    registers.orig_rax, registers.rax = NO_SYSTEM_CALL, size
-    tracee.set_registers(registers)
