@@ -1,6 +1,7 @@
 import os
 import pickle
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from tests.support.run import Runner, run_native
 from tests.support.variants import on_each_variant
 from tools import cpu
 from tools.corpus.workspace import Workspace
+from vectbin.support.collector import seldom_collecting
 from vectbin.support.cpu import supports
 
 pytest_plugins = ["tests.support.tiny_library"]
@@ -21,6 +23,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "emulator_sample: CI runs it in Bochs if the CPU lacks AVX-512")
+    session = ExitStack()
+    session.enter_context(seldom_collecting())
+    config.add_cleanup(session.close)
 
 
 def pytest_report_header(config: pytest.Config) -> str:

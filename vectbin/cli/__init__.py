@@ -17,9 +17,12 @@ def main(argv: "Sequence[str] | None" = None) -> int:
         from vectbin.cli.interrupts import clean_interrupts
 
         with clean_interrupts(is_last=argv is None):
-            from vectbin.cli.commands import run
+            from vectbin.support.collector import seldom_collecting
 
-            return run(argv)
+            with seldom_collecting():
+                from vectbin.cli.commands import run
+
+                return run(argv)
     except KeyboardInterrupt:
         import os
         from contextlib import suppress

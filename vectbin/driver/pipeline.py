@@ -1,6 +1,5 @@
 """File -> program -> findings -> rewritten functions -> file -> second scan -> report."""
 
-import gc
 import sys
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -36,13 +35,12 @@ from vectbin.postlink.sites import ChannelSites
 from vectbin.record.model import Record
 from vectbin.results.model import Report
 from vectbin.support.arguments import Progress
+from vectbin.support.collector import seldom_collecting
 from vectbin.support.cpu import TargetName
 from vectbin.support.statistics import Statistics
 
 _RECURSION_LIMIT = 10_000
 """The analysis follows calls by recursion, to a depth that it limits itself."""
-_ALLOCATIONS_PER_COLLECTION = 200_000
-"""It also makes millions of small tuples, which the collector would otherwise keep revisiting."""
 
 
 def scan_image(image: Image, policy: Policy | None, options: Options, progress: Progress) -> Report:
@@ -154,11 +152,10 @@ def _link(program: Program, plans: Mapping[TargetName, Plan]) -> list[Output]:
 
 @contextmanager
 def tuned_interpreter() -> Iterator[None]:
-    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, *thresholds[1:])
     try:
-        yield
+        with seldom_collecting():
+            yield
     finally:
         sys.setrecursionlimit(limit)
-        gc.set_threshold(*thresholds)
