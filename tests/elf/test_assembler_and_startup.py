@@ -8,11 +8,19 @@ from tests.support.run import Runner
 from vectbin.elf.layout import Addition, plan_layout
 from vectbin.elf.read import load
 from vectbin.elf.write import build
-from vectbin.emit.assembler import assemble, stub_source
+from vectbin.emit.assembler import assemble, assembler, stub_source
 from vectbin.emit.startup import startup_assembly
 from vectbin.errors import InternalError
 from vectbin.passes.targets import TARGETS
 from vectbin.support.output_files import write_atomically
+
+
+def test_one_assembler_keeps_nothing_from_text_to_text() -> None:
+    with assembler() as each:
+        assert each(".set n, 1\n.macro m\n.byte n\n.endm\nhere: m").code == b"\1"
+        assert each(".set n, 2\n.macro m\n.byte 0, 10, n\n.endm\nhere: m").code == b"\0\n\2"
+        with pytest.raises(InternalError, match="nonsense"):
+            each("nonsense\n" * 5000)  # more messages than a pipe holds
 
 
 def test_old_code_is_reached_from_the_origin() -> None:

@@ -1,14 +1,18 @@
 """Assembly text to bytes, with LLVM's assembler."""
 
 import io
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
 from vectbin.elf.headers import SHF_ALLOC, SYMBOL
 from vectbin.errors import InternalError
-from vectbin.support.workers.scripts import run_script
+from vectbin.support.workers.scripts import running_script
 
 _HERE = Path(__file__).resolve().parent
 # A wheel holds the stubs inside the package, and a checkout beside it.
@@ -21,10 +25,25 @@ class Assembled:
     labels: dict[str, int]  # offsets into the code; names that start with .L are left out
 
 
+Assemble = Callable[[str], Assembled]
+
+
 def assemble(text: str) -> Assembled:
     """Assemble Intel syntax without prefixes. The text must stay in .text and need no relocation."""
+    with assembler() as once:
+        return once(text)
+
+
+@contextmanager
+def assembler() -> Iterator[Assemble]:
+    """For several texts in turn. It takes longer to load LLVM than to assemble most."""
+    with running_script(_HERE / "llvm_worker.py", stderr=subprocess.STDOUT) as worker:
+        yield partial(_assemble, worker)
+
+
+def _assemble(worker: subprocess.Popen[bytes], text: str) -> Assembled:
     # The prologue shares the first line, so that LLVM's line numbers are those of `text`.
-    file = ELFFile(io.BytesIO(_run_llvm(f".intel_syntax noprefix; .text; {text}\n")))
+    file = ELFFile(io.BytesIO(_run_llvm(worker, f".intel_syntax noprefix; .text; {text}\n")))
     table = file.get_section_by_name(".symtab")
     relocations = file.get_section_by_name(".rela.text")
     if relocations is not None and relocations.num_relocations():
@@ -59,13 +78,19 @@ def macro_source(*folders: str) -> str:
     return stub_source(*(f"{name}/{path.name}" for name in folders for path in sorted((_STUBS / name).glob("*.s"))))
 
 
-def _run_llvm(text: str) -> bytes:
-    result = run_script(_HERE / "llvm_worker.py", text.encode())
-    lines = [" ".join(line.split()) for line in result.stderr.decode(errors="replace").splitlines() if line.strip()]
+def _run_llvm(worker: subprocess.Popen[bytes], text: str) -> bytes:
+    assert worker.stdin and worker.stdout
+    with suppress(BrokenPipeError):  # its messages say why it ended
+        worker.stdin.writelines([b"%d\n" % len(request := text.encode()), request])
+        worker.stdin.flush()
+    messages = bytearray()
+    while (last := worker.stdout.readline()) and not last.startswith(b"\0"):
+        messages += last
+    lines = [" ".join(line.split()) for line in messages.decode(errors="replace").splitlines() if line.strip()]
     for number, line in enumerate(lines):
         if "error:" in line:
             # LLVM quotes the source on the next line.
             raise InternalError("the assembler failed: " + ": ".join(lines[number : number + 2]))
-    if result.returncode:
-        raise InternalError(f"the assembler failed: {lines[-1] if lines else f'status {result.returncode}'}")
-    return result.stdout
+    if not last or len(file := worker.stdout.read(int(last[1:]))) < int(last[1:]):
+        raise InternalError(f"the assembler failed: {lines[-1] if lines else f'status {worker.wait()}'}")
+    return file

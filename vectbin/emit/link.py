@@ -20,7 +20,7 @@ from vectbin.elf.unwind.reader import UnwindFrame
 from vectbin.elf.unwind.row import UnwindState
 from vectbin.elf.write import build
 from vectbin.emit import descriptor, selector
-from vectbin.emit.assembler import assemble, macro_source
+from vectbin.emit.assembler import Assemble, assembler, macro_source
 from vectbin.emit.copy import Copy, callee_label, entry_label
 from vectbin.emit.features import needs_check
 from vectbin.emit.marks import Mark
@@ -86,6 +86,17 @@ def link_variants(
     image: Image, variants: Sequence[Variant], trampolines: Mapping[int, Trampoline], names: Mapping[int, str]
 ) -> list[Output]:
     """An output for each variant, all with the same data. The best comes first in both lists."""
+    with assembler() as assemble:
+        return _link(assemble, image, variants, trampolines, names)
+
+
+def _link(
+    assemble: Assemble,
+    image: Image,
+    variants: Sequence[Variant],
+    trampolines: Mapping[int, Trampoline],
+    names: Mapping[int, str],
+) -> list[Output]:
     layout, targets, is_mixed = plan_layout(image), [variant.target for variant in variants], len(variants) > 1
     first = layout.code_address + descriptor.SIZE
     selectors = {at: first + selector.SIZE * number for number, at in enumerate(sorted(trampolines)) if is_mixed}
@@ -114,7 +125,7 @@ def link_variants(
         after = [".p2align 4", startup_assembly(layout, instruction_sets, shared, bool(aes))] * (target == targets[-1])
         constants = {name: contents for copy in copies for name, contents in copy.constants.items()}
         after += [".p2align 6", "pool:", *pool(constants), "pool_end:"]
-        parts[target] = _assemble(image, at, [macro_source(*TARGETS[target].macros), *before], copies, after)
+        parts[target] = _part(assemble, image, at, [macro_source(*TARGETS[target].macros), *before], copies, after)
         parts[target].placed |= variables
         at, data_size = align(at + len(parts[target].code), _ALIGNMENT), data_size + 8 * len(variables)
 
@@ -124,7 +135,7 @@ def link_variants(
     selecting = [
         selector.selector(at, places(at), layout.data_address, at not in variants[0].without_flags) for at in selectors
     ]
-    head = _assemble(image, first, [], selecting, []) if is_mixed else _Part(first, "", b"", {})
+    head = _part(assemble, image, first, [], selecting, []) if is_mixed else _Part(first, "", b"", {})
     code = descriptor.describe(targets, aes)
     for part in (head, *parts.values()):
         code = code.ljust(part.address - layout.code_address, b"\xcc") + part.code
@@ -154,7 +165,9 @@ def link_variants(
     return outputs
 
 
-def _assemble(image: Image, address: int, before: list[str], copies: Sequence[Copy], after: list[str]) -> _Part:
+def _part(
+    assemble: Assemble, image: Image, address: int, before: list[str], copies: Sequence[Copy], after: list[str]
+) -> _Part:
     lines = ["first_byte:", f".set file, first_byte - {address:#x}", *before]
     text = "\n".join([*lines, *(line for copy in copies for line in copy.lines), *after])
     assembled = assemble(text)
