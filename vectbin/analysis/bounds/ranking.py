@@ -26,6 +26,7 @@ from vectbin.analysis.bounds.symbolic import Iteration, SymbolicLoop, approach_o
 from vectbin.analysis.bounds.trip_count import Proof
 from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.interp.strict import StrictRun
+from vectbin.analysis.interp.strict_runs import once_per_run
 from vectbin.ir.registers import RED_ZONE, RSP
 from vectbin.ir.structure import Loop
 
@@ -54,6 +55,7 @@ class _Argument(NamedTuple):
     """How many values the rank can take. It need not tell if they are more than its argument."""
 
 
+@once_per_run
 @repeatable()
 def ranked(run: StrictRun, loop: Loop, quick: bool = False) -> Proof:
     """`run` is settled, and follows the real paths. A `quick` attempt has fewer steps, and wants a count or nothing."""
@@ -72,6 +74,7 @@ def ranked(run: StrictRun, loop: Loop, quick: bool = False) -> Proof:
     return proof._replace(walk=ranking.rounds()) if rounds is None and ranking.stay_in_frame() else proof
 
 
+@once_per_run
 @repeatable()
 def ends_quickly(run: StrictRun, loop: Loop) -> bool:
     """Whether a quick attempt finds a count."""

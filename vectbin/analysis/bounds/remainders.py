@@ -11,6 +11,7 @@ from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms
 from vectbin.analysis.domain import intervals, values
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.interp.strict import StrictRun
+from vectbin.analysis.interp.strict_runs import once_per_run
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Operation
@@ -21,16 +22,15 @@ _DIFFERENCES = (Mnemonic.SUB, Mnemonic.ADD, Mnemonic.LEA)
 _MAX_OPERATIONS, _MAX_SPAN = 200, 1 << 16
 
 
-def run_with_remainders(start: Callable[[], StrictRun]) -> StrictRun:
-    """A settled run. It is made twice if the first finds a remainder. Raises OverBudget."""
-    (run := start()).run()
-    if found := {
-        at: state for block in sorted(run.entering) for at, state in _bounded(run, run.function.blocks[block])
-    }:
-        run = start()
-        run.invariants = found
-        run.run()
-    return run
+def run_with_remainders(settle: Callable[..., StrictRun]) -> StrictRun:
+    """A settled run. It is made again, with `invariants`, if the first finds a remainder. Raises OverBudget."""
+    found = _remainders(run := settle())
+    return settle(invariants=found) if found else run
+
+
+@once_per_run
+def _remainders(run: StrictRun) -> dict[int, State]:
+    return {at: state for block in sorted(run.entering) for at, state in _bounded(run, run.function.blocks[block])}
 
 
 def _bounded(run: StrictRun, block: Block) -> Iterator[tuple[int, State]]:

@@ -16,6 +16,7 @@ from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value, ValueNumber
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.strict import StrictRun
+from vectbin.analysis.interp.strict_runs import once_per_run
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import Loop, reachable
@@ -76,6 +77,7 @@ def counted(run: Interpreter, loop: Loop) -> int | None:
     return least + (not run.structure.is_entered_at_head(loop)) if least < _MAX_COUNT else None
 
 
+@once_per_run
 def unrolled(run: StrictRun, loop: Loop, quick: bool = False) -> Proof:
     """`run` is settled. A `quick` attempt gives up after about as many iterations as a word has bits."""
     state = run.brought(loop.head, lambda source: source not in loop.blocks)
@@ -87,6 +89,7 @@ def unrolled(run: StrictRun, loop: Loop, quick: bool = False) -> Proof:
         return Proof()
 
 
+@once_per_run
 def explored(run: StrictRun, loop: Loop) -> Proof:
     dominators = sorted(
         run.structure.dominators(loop.head) - loop.blocks, key=lambda at: len(run.structure.dominators(at))

@@ -43,6 +43,11 @@ def followed(policy: Policy, function: int) -> set[Root]:
     return {link for root in owned_extents(policy, function) for link in root.lineage() if link.parent}
 
 
+def strict_premises(policy: Policy, function: int) -> object:
+    """All of the policy that a strict run depends on."""
+    return followed(policy, function), policy.ranges
+
+
 def strict_start(executor: Executor, state: State, policy: Policy, function: int) -> State:
     """The state on entry to a strict run, which otherwise knows nothing of arguments in memory or of their ranges."""
     assert executor.strict is not None

@@ -52,6 +52,8 @@ class Interpreter:
         self.checks = Checks({}, {}) if self.executor.strict else summaries.throws.checks(function)
         self.failing: set[int] = set()
         """The checks that ranges do not prove dead."""
+        self.replayed: dict[tuple[int, int], list[State]] = {}
+        """What `replay` gave."""
         self.budget = BUDGET
 
         self._start = State()
@@ -98,12 +100,15 @@ class Interpreter:
         return self._merge(EXIT, exits)
 
     def replay(self, block: Block) -> Iterator[tuple[Operation, State]]:
-        """Each operation of a block that was reached, with the settled state before it."""
-        state = self.entering[block.address]
-        for operation in block.operations:
-            yield operation, state
-            state = state.copy()
-            self._step(operation, state)
+        """Each operation of a block that was reached, with the settled state before it, which must not be changed."""
+        key = block.address, len(block.operations)  # a caller may have added one at the end
+        if key not in self.replayed:
+            states = [self.entering[block.address]]
+            for operation in block.operations[:-1]:
+                states.append(states[-1].copy())
+                self._step(operation, states[-1])
+            self.replayed[key] = states
+        return zip(block.operations, self.replayed[key], strict=False)
 
     def arriving(self, block: int) -> dict[int, State]:
         """The state on each edge into a block, by its source."""

@@ -1,6 +1,7 @@
 """Strict runs of a function with inlined callees, for the real path or for decoys."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Hashable, Mapping
+from copy import copy
 from functools import cached_property
 from itertools import pairwise
 
@@ -31,9 +32,10 @@ class StrictRun(Interpreter):
         function: Function,
         constants: Constants,
         summaries: Summaries,
-        saves: Container[int],
-        ignored: Container[int] = (),
+        saves: Collection[int],
+        ignored: Collection[int] = (),
         prunes: bool = False,
+        invariants: Mapping[int, State] | None = None,
     ) -> None:
         """`saves` holds the pushes that keep a register for an inlined callee's caller, which no other store reaches.
 
@@ -42,8 +44,16 @@ class StrictRun(Interpreter):
         super().__init__(function, StrictMemory(constants, Labels()), summaries)
         self.saves, self.ignored, self._prunes = saves, ignored, prunes
         self.executor.decides = prunes
-        self.invariants: Mapping[int, State] = {}
+        self.invariants = invariants or {}
         """What was proven in another way to hold before some blocks, and before some instructions inside one."""
+        self.derived: dict[Hashable, object] = {}
+        """What was found from it once it had settled."""
+
+    def over(self, function: Function) -> "StrictRun":
+        """The same settled run, for a function with the same contents."""
+        twin = copy(self)
+        twin.function = function
+        return twin
 
     def _run_block(self, block: Block, state: State) -> None:
         if known := self.invariants.get(block.address):

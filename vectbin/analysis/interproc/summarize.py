@@ -20,6 +20,7 @@ from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.strict_memory import StrictMemory
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
+from vectbin.analysis.interp.strict_runs import StrictRuns
 from vectbin.analysis.interproc.call_graph import CallGraph, Edge
 from vectbin.analysis.interproc.condense import condensed
 from vectbin.analysis.interproc.extract import extract_summary
@@ -100,6 +101,7 @@ class Summarizer:
         """How many summaries of each function were made under facts about its arguments."""
         self.kept_runs: dict[SummaryKey, Interpreter] = {}
         """The runs that would be slow to repeat for rewriting. Keeping all would take too much memory."""
+        self.strict_runs = StrictRuns(self.constants, self)
         self.watch: Callable[[Interpreter], None] | None = None
         """It may add to what a finished run observed, before that is summarised."""
         self.reuses_originals = False
@@ -192,6 +194,7 @@ class Summarizer:
             run, leaving = self._interpret_within_limits(address, facts)
             if self.watch:
                 self.watch(run)
+                run.replayed.clear()
             summary = extract_summary(run, leaving, facts)
             if summary.weight > self.limits.summary_weight:
                 summary = condensed(summary)

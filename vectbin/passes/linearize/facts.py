@@ -1,6 +1,6 @@
 """What holds in a function's regions on the real path, what holds on decoy paths too, and what is secret there."""
 
-from collections.abc import Callable, Collection, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -61,8 +61,8 @@ class Facts:
         self.limits = contexts.limits
         self._likely_states: dict[int, State] = {}
         saves = {push for region in regions for push in region.saves}
-        self._start_run = partial(StrictRun, function, summarizer.constants, summarizer, saves)
-        self.real = run_with_remainders(self._start_run)
+        self._settle = partial(summarizer.strict_runs.settled, function, saves)
+        self.real = run_with_remainders(self._settle)
         vet(self.real)
         self.views = contexts.views_beside(self.real)
         self.run_time = RunTimeExtents(self.views, summarizer.policy)
@@ -77,27 +77,23 @@ class Facts:
         self.secret = {block.address for _, block in blocks if (block.operations[-1].address, "branch") in self.leaks}
         """The blocks that end in a secret branch."""
         aborting = {block.address for region, block in blocks if region.aborts.keys() & block.successors}
-        self.decoy = run_with_remainders(partial(self._start_run, self.secret | aborting))
+        self.decoy = run_with_remainders(partial(self._settle, self.secret | aborting))
         """A decoy's state is that of some path on which the public branches went their own way."""
-        self.decoy_states = _states(self.decoy, function.blocks)
+        self.decoy_states = _States(self.decoy, function.blocks)
         self._cloned = [block.address for _, block in blocks]
-        self.real_states = _states(self.real, self._cloned)
+        self.real_states = _States(self.real, self._cloned)
         repeats = (op for _, block in blocks for op in block.operations if op.is_repeat and not self._is_fixed(op))
         self.leaks |= {(operation.address, "store") for operation in repeats}
 
     def strengthen(self, invariants: Invariants) -> None:
         """Run again if more is known than last time. Raises OverBudget."""
         if invariants.decoy != self.decoy.invariants:
-            self.decoy = self._start_run(self.decoy.ignored)
-            self.decoy.invariants = invariants.decoy.copy()
-            self.decoy.run()
-            self.decoy_states = _states(self.decoy, self.function.blocks)
+            self.decoy = self._settle(self.decoy.ignored, invariants=invariants.decoy)
+            self.decoy_states = _States(self.decoy, self.function.blocks)
         if invariants.decoy | invariants.real != self.real.invariants:
-            self.real = self._start_run()
-            self.real.invariants = invariants.decoy | invariants.real
-            self.real.run()
+            self.real = self._settle(invariants=invariants.decoy | invariants.real)
             self.views = self.views._replace(strict=self.real)
-            self.real_states = _states(self.real, self._cloned)
+            self.real_states = _States(self.real, self._cloned)
 
     def address(self, operation: Operation, use: MemoryUse, real: bool = False) -> Value:
         run, states = (self.real, self.real_states) if real else (self.decoy, self.decoy_states)
@@ -181,7 +177,25 @@ class Facts:
                 yield block.operations[-1].address, "call"
 
 
-def _states(run: StrictRun, blocks: Collection[int]) -> dict[int, State]:
-    reached = (run.function.blocks[block] for block in blocks if block in run.entering)
-    states = {operation.address: state for block in reached for operation, state in run.replay(block)}
-    return states | {block: run.entering[block] for block in blocks if block in run.entering}
+class _States(Mapping[int, State]):
+    """Before the blocks that were reached, and before their instructions. Those are found only when asked for."""
+
+    def __init__(self, run: StrictRun, blocks: Collection[int]) -> None:
+        reached = {at: run.function.blocks[at] for at in blocks if at in run.entering}
+        self._holders = {op.address: block for block in reached.values() for op in block.operations} | reached
+        self._run, self._found = run, {at: run.entering[at] for at in reached}
+
+    def __getitem__(self, at: int) -> State:
+        if at not in self._found:
+            for operation, state in self._run.replay(self._holders[at]):
+                self._found.setdefault(operation.address, state)
+        return self._found[at]
+
+    def __contains__(self, at: object) -> bool:
+        return at in self._holders
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._holders)
+
+    def __len__(self) -> int:
+        return len(self._holders)

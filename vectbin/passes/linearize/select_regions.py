@@ -9,7 +9,6 @@ from iced_x86 import Mnemonic
 
 from vectbin.analysis.bounds.contexts import Contexts
 from vectbin.analysis.bounds.remainders import run_with_remainders
-from vectbin.analysis.interp.strict import StrictRun
 from vectbin.codegen.outcomes import Replaced
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
@@ -179,9 +178,7 @@ class Chooser:
         """Lead each edge that no real path takes into a trap instead."""
         summarizer = self.contexts.analysis.summarizer
         function = expanded(self.host, [region])
-        run = run_with_remainders(
-            partial(StrictRun, function, summarizer.constants, summarizer, region.saves, prunes=True)
-        )
+        run = run_with_remainders(partial(summarizer.strict_runs.settled, function, region.saves, prunes=True))
         if region.entry not in run.entering:
             return  # the region itself is dead code, and must keep its way in
         region.too_deep &= run.entering.keys()
