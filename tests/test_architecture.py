@@ -29,14 +29,13 @@ LAYERS = """
     record
     report
     driver
-    api
     authoring
     probe
-    verification.model
     verification.tracer
     verification.inputs
     verification.checks
     verification
+    api
     regression
     __init__
     cli

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from vectbin.probe.model import ProbeReport as ProbeReport
     from vectbin.regression.api import regress as regress
     from vectbin.regression.model import RegressReport as RegressReport
+    from vectbin.results.evidence import VerifyReport as VerifyReport
     from vectbin.results.model import Report as Report
     from vectbin.verification.api import verify as verify
-    from vectbin.verification.model import VerifyReport as VerifyReport
 else:
     # Hidden from type checkers, which would otherwise accept any attribute of the package.
     _EXPORTS = {
@@ -31,7 +31,7 @@ else:
         "regression.model": ("RegressReport",),
         "results.model": ("Report",),
         "verification.api": ("verify",),
-        "verification.model": ("VerifyReport",),
+        "results.evidence": ("VerifyReport",),
     }
     _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
     __all__ = sorted(_HOMES)

@@ -99,14 +99,19 @@ def harden(
     comp_simp: bool = False,
     report: StrPath | Iterable[StrPath] | None = None,
     emit_asm: StrPath | None = None,
+    verify: bool = False,
+    timing: bool = False,
     debug_file: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Write a hardened copy of an ELF file, even if some sites remain.
 
     `output` defaults to the input's path with `.hardened` in its name. For several files it is a folder, in which they
-    keep their names. The rest is as for `scan`.
+    keep their names. With `verify`, the code of the input and the output is run, and the report holds what that showed.
+    The rest is as for `scan`.
     """
+    if timing and not verify:
+        raise InputError("--timing has no effect without --verify")
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     options = Options(strategy, batch, ordered_targets(targets), channels)
     files = paths("input", file)
@@ -133,6 +138,12 @@ def harden(
         written = outputs.contents(inputs, [done.data for _, done in pairs])
         result = merged([done.report for _, done in pairs], [job.image for job in jobs])
         result = outputs.with_packages(result, inputs, written)
+        if verify:
+            from vectbin.verification.api import TIMEOUT
+            from vectbin.verification.run import Verifier
+
+            verifier = Verifier(jobs[0].parsed, channels, progress or quiet, (), timing, TIMEOUT)
+            result = replace(result, verification=verifier.unwritten(files, {names[x]: written[x] for x in files}))
         listings = {x.label: Listings(x.data, y.data, y.record.variants if y.record else ()) for x, y in pairs}
         parcels = list(delivery.reports(result, Listings.joined(listings)))
         if assembly_path:

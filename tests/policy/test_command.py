@@ -11,6 +11,7 @@ from vectbin.cli import main
 from vectbin.elf.read import load
 from vectbin.policy.file import parse_policy
 from vectbin.results import assumptions
+from vectbin.results.assumptions import DECLARED_PUBLIC
 
 CIPHER = """struct key { unsigned char bytes[16]; int rounds; unsigned char *tweak; };
 void encrypt(const struct key *k, unsigned char *block, long size) {
@@ -30,7 +31,8 @@ def test_the_printed_policy_gives_the_same_file(tmp_path, make_library, function
     bare = vectbin.harden(file, tmp_path / "a", functions=functions)
     fed = vectbin.harden(file, tmp_path / "b", policy=tmp_path / "p.toml")
     assert bare.hardened
-    assert (fed.sites, fed.assumptions, fed.entry_points) == (bare.sites, bare.assumptions, bare.entry_points)
+    guesses = tuple(guess for guess in fed.assumptions if guess.rule != DECLARED_PUBLIC)
+    assert (fed.sites, guesses, fed.entry_points) == (bare.sites, bare.assumptions, bare.entry_points)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     again = vectbin.infer_policy(file, policy=tmp_path / "p.toml")
     assert _values(again) == _values(text)

@@ -1,11 +1,13 @@
 """JSON and SARIF against their schemas, and what ties a report to its files."""
 
+import gzip
 import hashlib
 import json
 import subprocess
 from dataclasses import replace
 from importlib.metadata import distribution, version
 from importlib.resources import files
+from itertools import groupby
 from pathlib import Path
 from typing import get_args
 
@@ -81,7 +83,7 @@ def sha256(name):
 
 @pytest.mark.parametrize("report", [REPORT, SCAN, FULL], ids=["harden", "scan", "full"])
 def test_both_schemas_hold(report, check_sarif):
-    assert len(check_json(to_json(report))["sites"]) == len(check_sarif(to_sarif(report))["results"])
+    assert check_json(to_json(report))["counts"]["remaining"] == len(check_sarif(to_sarif(report))["results"])
 
 
 def test_the_schemas_catch_a_broken_report(check_sarif):
@@ -97,18 +99,60 @@ def test_the_schema_knows_each_kind_and_admits_the_first_release():
     jsonschema.validate(json.loads(FIRST_RELEASE), SCHEMA)
 
 
-def test_sarif_fails_only_what_remains_and_lists_it_first(check_sarif):
-    results = check_sarif(to_sarif(REPORT))["results"]
-    assert [(result["kind"], result["level"]) for result in results] == [("fail", "error"), *[("pass", "none")] * 2]
-    assert len({result["partialFingerprints"]["placeInFunction/v1"] for result in results}) == 3
-    assert results[0]["locations"][0]["physicalLocation"]["address"]["absoluteAddress"] == 0x2000
-    (step,) = results[1]["codeFlows"][0]["threadFlows"][0]["locations"]
+def github_refusals(text):
+    """What GitHub's page "SARIF support for code scanning" requires, with its limits on what it shows."""
+    (run,) = json.loads(text)["runs"]
+    results, rules = run["results"], run["tool"]["driver"]["rules"]
+    flows = [result["codeFlows"][0]["threadFlows"][0]["locations"] for result in results if "codeFlows" in result]
+    places = [result["locations"][0] for result in results] + [step["location"] for flow in flows for step in flow]
+    marks = {result["partialFingerprints"].get("primaryLocationLineHash") for result in results} - {None}
+    corners = {"startLine", "startColumn", "endLine", "endColumn"}
+    texts = [rule[key]["text"] for rule in rules for key in ("shortDescription", "fullDescription", "help")]
+    holds = {
+        "size": len(gzip.compress(text.encode(), 1)) <= 10**7,
+        "results": len(results) <= 5000,
+        "flows": all(len(flow) <= 1000 for flow in flows),
+        "lines": all(place["physicalLocation"].get("region", {}).keys() == corners for place in places),
+        "fingerprints": len(marks) == len(results),
+        "rules": all(0 < len(text) <= 1024 for text in texts),
+        "indices": all(rules[result["ruleIndex"]]["id"] == result["ruleId"] for result in results),
+    }
+    return [name for name, is_met in holds.items() if not is_met]
+
+
+def test_sarif_has_an_alert_only_for_what_remains(check_sarif):
+    run = check_sarif(text := to_sarif(REPORT))
+    (result,) = run["results"]
+    assert result["locations"][0]["physicalLocation"]["address"]["absoluteAddress"] == 0x2000
+    assert (result["level"], run["properties"]["hardened"]) == ("error", 2)
+    assert github_refusals(text) == github_refusals(to_sarif(FULL)) == []
+    assert github_refusals(text.replace("startLine", "line").replace("primaryLocation", "")) == [
+        "lines",
+        "fingerprints",
+    ]
+    (step,) = check_sarif(to_sarif(SCAN))["results"][-1]["codeFlows"][0]["threadFlows"][0]["locations"]
     assert step["location"]["message"]["text"] == LOAD.path[0].instruction
+
+
+@pytest.mark.parametrize("causes", [7, 3000])
+def test_sarif_counts_every_site_of_a_large_library_within_the_limits(causes):
+    def site(number):
+        concern, path = "data" if number % causes else "key material", LOAD.path * (1 if number else 20_000)
+        return replace(
+            LOAD, status="remaining", address=number, cause=f"f:{number % causes}", concern=concern, path=path
+        )
+
+    text = to_sarif(replace(REPORT, sites=tuple(map(site, range(26_000)))))
+    results = json.loads(text)["runs"][0]["results"]
+    assert github_refusals(text) == []
+    assert sum(result.get("occurrenceCount", 1) for result in results) == 26_000
+    listed = [cause for cause, _ in groupby(x["properties"]["cause"] for x in results if "properties" in x)]
+    assert listed[0] == "f:0" and len(listed) == len(set(listed))
 
 
 def test_a_name_is_no_link_or_placeholder_in_sarif(check_sarif):
     report = crowded(REPORT, f"{HOSTILE}[here](evil:){{0}}")
-    run = check_sarif(to_sarif(replace(report, sites=report.sites[:2], assumptions=())))
+    run = check_sarif(to_sarif(replace(report, sites=report.remaining[:2], assumptions=())))
     text = run["results"][0]["message"]["text"]
     assert text.isprintable() and "](" not in text and "{{0}}" in text
     assert run["artifacts"][0]["location"]["uri"].startswith("a%1B%5B2J%0A")

@@ -46,7 +46,10 @@ def test_lines_in_the_file_itself(compiler, flag):
     assert line(report=["r.sarif", "r.json"]) == 4
     (result,) = json.loads(Path("r.sarif").read_text())["runs"][0]["results"]
     place = result["locations"][0]["physicalLocation"]
-    assert place == {"artifactLocation": {"uri": Path("my src/a.c").absolute().as_uri()}, "region": {"startLine": 4}}
+    assert (place["artifactLocation"]["uri"], place["region"]["startLine"]) == (
+        Path("my src/a.c").absolute().as_uri(),
+        4,
+    )
     for step in json.loads(Path("r.json").read_text())["sites"][0]["path"]:
         expected = subprocess.check_output(["llvm-addr2line", "-e", "a.so", step["address"]], text=True)
         assert expected.startswith("{file}:{line}".format(**step["source"]))

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import vectbin
 from tests.several.subjects import MAIN, SECRETS, TARGETS, library
 from tests.support import build
 from vectbin.cli import main
+from vectbin.report.sarif import to_sarif
 
 
 def test_names_are_kept_and_the_reports_list_each_file(report, pair):
@@ -19,7 +21,8 @@ def test_names_are_kept_and_the_reports_list_each_file(report, pair):
     document = json.loads((out / "report.json").read_text())
     assert [file["name"] for file in document["files"]] == [file.name for file in pair]
     assert {site["file"] for site in document["sites"]} == {file.name for file in pair}
-    (run,) = json.loads((out / "report.sarif").read_text())["runs"]
+    leaking = replace(report, sites=tuple(replace(site, status="remaining") for site in report.sites))
+    (run,) = json.loads(to_sarif(leaking))["runs"]
     located = (result["locations"][0]["physicalLocation"]["artifactLocation"] for result in run["results"])
     assert {(place["index"], Path(place["uri"]).name) for place in located} == {(0, "libfront.so"), (1, "libcore.so")}
     assert (out / "added.s").read_text().count(".ifdef file_") == 2

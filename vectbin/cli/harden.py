@@ -13,6 +13,7 @@ _FILE = "an x86-64 ELF library or executable, which is never changed; calls betw
 _OUTPUT = "for several files, a folder; default: libfoo.hardened.so.1 beside libfoo.so.1"
 _TARGETS = f"any of {','.join(TARGETS)}; default {','.join(DEFAULT_TARGETS)}"
 _REPORT = "write every site and assumption to FILE.json, FILE.sarif or FILE.html; repeatable"
+_VERIFY = "RUN THE CODE of the input and the output as verify does; status 0 then needs a hardened site and a pass"
 _DUMP = "print each function as a pass left it, to standard error; -v names the passes; repeatable"
 
 
@@ -34,6 +35,8 @@ def register(commands: parsing.Commands) -> None:
         add("--report", action="append", default=[], metavar="FILE", help=_REPORT)
         if name == "harden":
             add("--emit-asm", metavar="FILE.s", help="write the added code as assembly text")
+            add("--verify", action="store_true", help=_VERIFY)
+            add("--timing", action="store_true", help="with --verify, add a t-test and measure the time")
         add("--debug-file", metavar="FILE", help="where the source lines are, if not where gdb would look")
         add("-v", dest="verbose", action="store_true", help="log each stage and pass, with its time and counts")
         add("--dump-after", action="append", default=[], metavar="PASS", help=_DUMP)

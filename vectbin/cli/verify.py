@@ -7,8 +7,8 @@ from vectbin.cli import parsing
 from vectbin.cli.terminal import show
 
 _EPILOG = """\
-This command RUNS THE CODE of both files, which scan and harden never do. Use it only on files
-that you would run.
+This command RUNS THE CODE of both files, which scan and harden do only on request. Use it
+only on files that you would run.
 
 Give it the --function, --secret, --owned or --policy that harden got. A library's entry points are called
 on generated inputs. A program is run with the secret on standard input. In COMMAND:
@@ -18,6 +18,7 @@ on generated inputs. A program is run with the secret on standard input. In COMM
   {secret_hex}  the secret in hexadecimal
   {output}      a file to write, which is compared like standard output and the exit status
 """
+_REPORT = "write every check, leak and unreached site to FILE.json or FILE.html; repeatable"
 _STATUSES = parsing.statuses(
     "the results were equal, and the hardened file's trace was the same under every secret",
     "a difference, a leak, a crash or a time-out, or nothing could be tested",
@@ -36,11 +37,11 @@ def register(commands: parsing.Commands) -> None:
     add("--timing", action="store_true", help="add a fixed-against-random t-test, and measure the slowdown")
     add("--timeout", type=float, default=60.0, metavar="SECONDS", help="for each call or run; default 60")
     parsing.add_channel_options(command, "watch for")
-    add("--report", metavar="FILE.json", help="write every check, leak and unreached site to this file")
+    add("--report", action="append", default=[], metavar="FILE", help=_REPORT)
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from vectbin.verification.summary import summarize
+    from vectbin.report.evidence import summarize
 
     report = parsing.call(vectbin.verify, arguments)
     show(summarize(report))

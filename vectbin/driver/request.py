@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from vectbin.options import Options
 from vectbin.policy.file import read_policy
-from vectbin.policy.request import from_options
-from vectbin.results.model import Report, Request
+from vectbin.policy.request import ParsedPolicy, from_options
+from vectbin.results.assumptions import DECLARED_PUBLIC
+from vectbin.results.model import Assumption, Report, Request
 from vectbin.support.arguments import StrPath, path_of, strings
 from vectbin.support.version import tool_version
 
@@ -34,6 +35,8 @@ class Invocation:
     options: Options
     debug: bytes | None
     """The debug file, if one was named for it."""
+    parsed: ParsedPolicy
+    """The request for all the files, with no name resolved."""
 
     @classmethod
     def load(
@@ -61,7 +64,7 @@ class Invocation:
         originals = [one.image for one in inputs]
         debug = {} if debug_file is None else read_debug_file(originals, path_of("debug file", debug_file))
         return [
-            cls(one, image, given, resolved, options, debug.get(image.own))
+            cls(one, image, given, resolved, options, debug.get(image.own), request)
             for one, (image, resolved) in zip(inputs, views.views(views.linked(inputs), request), strict=True)
         ]
 
@@ -82,13 +85,33 @@ class Invocation:
         from vectbin.report.source_lines import with_source_lines
 
         own, spelled = self.image.own, self.image.spelled
+        entries = self._entries()
+        public = (Assumption(DECLARED_PUBLIC, "the policy", item) for key, item in entries if key == "public")
+        text = to_toml(self.policy, spelled, spelled) if self.policy else ""
         signed = replace(
             report,
+            assumptions=(*report.assumptions, *public),
             input=self.source.name,
             input_file=provenance.describe(own.data),
             tool_version=tool_version(),
             options=self.options,
-            policy=replace(self.request, text=to_toml(self.policy, spelled, spelled) if self.policy else ""),
+            policy=replace(self.request, text=text, lines=tuple(map(": ".join, entries))),
             warnings=(*report.warnings, *(() if own.hardened or not self.policy else self_checks.warnings(own))),
         )
         return with_source_lines(demangled(signed, self.image), own, self.debug)
+
+    def _entries(self) -> list[tuple[str, str]]:
+        """The policy's, each with its key."""
+        from vectbin.policy.write import lists, settings
+        from vectbin.support.demangle import readable
+
+        image, policy = self.image, self.policy
+        symbols = {symbol.address: symbol.name for symbol in sorted(image.symbols, key=lambda x: x.exported)}
+
+        def name(address: int) -> str:
+            return readable(image.spelled(address, symbols.get(address)))
+
+        if policy is None:
+            return []
+        found = [(key, value) for key, _, value in (x.partition(" = ") for x in settings(policy, name).splitlines())]
+        return found + [(key, item) for key, items in lists(policy, name, image.spelled).items() for item in items]

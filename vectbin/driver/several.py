@@ -35,7 +35,7 @@ def merged(reports: Sequence[Report], images: Sequence[Image]) -> Report:
         sites=_sites(labels, parts),
         exports=tuple(min(alike, key=_gravity) for _, alike in sorted(by_name.items())),
         warnings=tuple(warnings),
-        policy=replace(parts[0].policy, text="\n".join(texts)),
+        policy=replace(parts[0].policy, text="\n".join(texts), lines=_joined([x.policy.lines for x in parts])),
         pruning=tuple(
             replace(alike[0], **{key: sum(vars(x)[key] for x in alike) for key in vars(alike[0]) if key != "kind"})
             for alike in zip(*(report.pruning for report in parts if report.pruning), strict=True)

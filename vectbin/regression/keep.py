@@ -9,7 +9,6 @@ from vectbin.regression.model import FileResult
 from vectbin.report import document
 from vectbin.report.delivery import Delivery
 from vectbin.support.output_files import Parcel, output_mode, report_mode, write_all
-from vectbin.verification.api import to_json
 
 _MOST_AT_ONCE = 200
 """Files of the manifest that are kept in one step. Each holds three descriptors open until its end."""
@@ -48,7 +47,7 @@ class Keeper:
         parcels = [Parcel(to, file.read_bytes(), output_mode(file)) for to, file in zip(outputs, made, strict=True)]
         parcels.append(Parcel(report_path, document.to_json(report).encode(), report_mode()))
         if verification:
-            parcels.append(Parcel(verify_path, to_json(verification).encode(), report_mode()))
+            parcels.append(Parcel(verify_path, document.evidence_to_json(verification).encode(), report_mode()))
         else:
             self._stale.append(verify_path)
         self._parcels.append(parcels)

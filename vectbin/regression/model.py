@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from vectbin.results.evidence import VerifyReport
 from vectbin.results.model import Report
-from vectbin.verification.model import VerifyReport
 
 ItemOutcome = Literal["passed", "skipped", "accepted", "changed", "failed", "error"]
 """`changed` differs from the baseline, and `accepted` did until this run updated it. Nothing accepts the last two."""

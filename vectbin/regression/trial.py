@@ -7,7 +7,6 @@ from contextlib import chdir
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 
 from vectbin.api import harden
 from vectbin.cfg.recover import Program
@@ -20,13 +19,13 @@ from vectbin.regression.changes import changes
 from vectbin.regression.check_commands import Checker, run_command
 from vectbin.regression.manifest import FileSpec
 from vectbin.regression.model import FileResult, TestItem
+from vectbin.report.evidence import where
+from vectbin.results.evidence import Check, SeenLeak, VerifyReport
 from vectbin.results.model import Report, Site
 from vectbin.support import cpu
 from vectbin.support.text import count
 from vectbin.verification.api import verify
-from vectbin.verification.model import Check, SeenLeak, VerifyReport
 from vectbin.verification.sides import Sides
-from vectbin.verification.summary import where
 from vectbin.verification.tracer.staging import Stage, fill, runnable_variants, targets_in
 
 _BUILD_SECONDS = 3600
@@ -120,14 +119,9 @@ class _Trial:
 
     def _snapshot(self, original: Image, hardened: Image, report: Report, prints: _Prints) -> Snapshot:
         sites = [_stored(site, prints) for site in (report.sites if self._entry.track_hardened else report.remaining)]
-        instructions, times = {}, {}
-        checks = [check for check in self.verification.checks if check.steps] if self.verification else []
-        for target in dict.fromkeys(check.target for check in checks):
-            on_target, name = [check for check in checks if check.target == target], target or "any target"
-            ratio = sum(check.steps for check in on_target) / sum(check.original_steps for check in on_target)
-            instructions[name] = round(ratio, 3)
-            if slowdowns := [check.timing.slowdown for check in on_target if check.timing]:
-                times[f"{name}, {cpu.name()}"] = round(geometric_mean(slowdowns), 3)
+        slowdowns = {x.target or "any target": x for x in self.verification.slowdowns} if self.verification else {}
+        instructions = {name: round(found.instructions, 3) for name, found in slowdowns.items()}
+        times = {f"{name}, {cpu.name()}": round(found.time, 3) for name, found in slowdowns.items() if found.time}
         size = round(_size(hardened) / _size(original), 3)
         digest = " ".join(file.sha256 for file in original.members.values())
         return Snapshot(digest, len(report.hardened), size, instructions, times, sites)

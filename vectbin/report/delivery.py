@@ -14,6 +14,7 @@ from vectbin.support.output_files import Parcel
 
 if TYPE_CHECKING:
     from vectbin.report.listings import Listings
+    from vectbin.results.evidence import VerifyReport
     from vectbin.results.model import Report
 
 
@@ -32,14 +33,22 @@ class Delivery:
         self._taken[f"{role} {os.fspath(name)}" if role == "report" or role in self._taken else role] = path
         return path
 
-    def claim_reports(self, names: StrPath | Iterable[StrPath] | None) -> None:
+    def claim_reports(self, names: StrPath | Iterable[StrPath] | None, formats: Sequence[str] = _FORMATS) -> None:
         for given in [names] if isinstance(names, str | os.PathLike) else names or ():
             name = os.fspath(given)
             path = self.claim("report", name)
             # The name chooses the format, so no other name may come to mean one of them.
-            if not name.lower().endswith(_FORMATS):
-                raise InputError(f"the report {name} has no known format; its name must end in .json, .sarif or .html")
+            if not name.lower().endswith(tuple(formats)):
+                known = f"{', '.join(formats[:-1])} or {formats[-1]}"
+                raise InputError(f"the report {name} has no known format; its name must end in {known}")
             self._reports[path] = name.lower().rpartition(".")[2]
+
+    def evidence(self, report: VerifyReport) -> Iterator[Parcel]:
+        from vectbin.report import document, evidence_page
+
+        for path, form in self._reports.items():
+            text = evidence_page.to_html(report) if form == "html" else document.evidence_to_json(report)
+            yield Parcel(path, text.encode(), output_files.report_mode())
 
     def reports(self, report: Report, listings: Listings) -> Iterator[Parcel]:
         from vectbin.report import document, page, sarif

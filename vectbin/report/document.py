@@ -2,8 +2,10 @@
 
 import json
 from dataclasses import asdict
+from typing import Any
 
 from vectbin.report.groups import by_function, by_root_cause
+from vectbin.results.evidence import VerifyReport
 from vectbin.results.model import Report, Site, Step
 
 _VERSION = 1
@@ -30,6 +32,7 @@ def to_json(report: Report) -> str:
             "assumptions": len(report.assumptions),
             "escapes": len(report.escapes),
         },
+        "verification": report.verification and evidence(report.verification),
         "pruning": [_fields(pruning) for pruning in report.pruning],
         "entry_points": report.entry_points,
         "functions_analysed": report.functions_analysed,
@@ -60,6 +63,23 @@ def to_json(report: Report) -> str:
         "escapes": [_fields(escape) for escape in report.escapes],
     }
     return json.dumps(document, indent=2) + "\n"
+
+
+def evidence_to_json(report: VerifyReport) -> str:
+    return json.dumps(evidence(report), indent=2) + "\n"
+
+
+def evidence(report: VerifyReport) -> dict[str, object]:
+    def spelt(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {
+            key: hex(value) if key in ("address", "origin") and value is not None else value for key, value in items
+        }
+
+    document = asdict(report, dict_factory=spelt)
+    for check, entry in zip(report.checks, document["checks"], strict=True):
+        entry["verdict"] = check.verdict
+    head = {"version": _VERSION, "command": "verify", "exit_status": report.exit_status}
+    return head | document | {"untested": report.untested, "slowdowns": list(map(vars, report.slowdowns))}
 
 
 def provenance(report: Report) -> dict[str, object]:

@@ -1,43 +1,33 @@
-"""The report as one HTML page that needs no other file.
+"""The report of `scan` or `harden` as one HTML page."""
 
-Text from the input reaches the page escaped, or as JSON that the script shows through `textContent`. The content
-security policy admits only the page's own script and style, so a slip in either could still load and run nothing.
-"""
-
-import base64
-import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from html import escape
-from importlib.resources import files
+from collections.abc import Iterator
+from pathlib import Path
 
-from vectbin.report import ciphers, headlines
+from vectbin.report import ciphers, evidence, evidence_page, headlines
 from vectbin.report.groups import by_rule, rank
 from vectbin.report.listings import Listings
+from vectbin.report.markup import facts, folded, lines, page, text
 from vectbin.report.page_data import page_data
-from vectbin.results.model import File, Report
-from vectbin.support.text import count, printable
+from vectbin.results.model import File, Part, Report
+from vectbin.support.text import count
+
+_MOST_OPEN_LINES = 40
 
 
 def to_html(report: Report, listings: Listings) -> str:
-    style, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
-    policy = f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; base-uri 'none'"
-    data = json.dumps(page_data(report, listings), separators=(",", ":")).replace("<", "\\u003c")
-    parts = [
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>vectbin {report.command}: {_text(headlines.subject(report))}</title>"
-        f"<style>{style}</style></head><body>",
+    body = [
         *_summary(report),
+        *(evidence_page.checks(report.verification) if report.verification else ()),
+        *_policy(report),
         *_exports(report),
         *(_SITES if report.sites else ()),
         *_assumptions(report),
         *_scope(report),
         *_provenance(report),
-        f'<script type="application/json" id="data">{data}</script><script>{script}</script></body></html>\n',
     ]
-    return "\n".join(parts)
+    data = json.dumps(page_data(report, listings), separators=(",", ":"))
+    return page(f"vectbin {report.command}: {Path(headlines.subject(report)).name}", body, data)
 
 
 _SITES = (
@@ -50,32 +40,31 @@ _SITES = (
 )
 
 
-def _digest(source: str) -> str:
-    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
-
-
-def _text(text: object) -> str:
-    return escape(printable(str(text)))
-
-
-def _list(summary: str, items: Iterable[str]) -> str:
-    """One block of text: a whole library has 100,000 assumptions, and an element for each is slow to load."""
-    rows = "\n".join(map(_text, items))
-    return f"<details><summary>{_text(summary)}</summary><pre>{rows}</pre></details>"
-
-
 def _summary(report: Report) -> Iterator[str]:
-    yield f"<h1>vectbin {report.command}: {_text(headlines.subject(report))}</h1>"
-    grade = "remaining" if report.exit_status else "hardened"
-    yield f'<p class="verdict {grade}">{_text(headlines.verdict(report))}</p>'
+    # Only work that was done is green.
+    is_done = report.hardened or (report.rescan and report.rescan.confirmed)
+    grade = "remaining" if report.remaining else "hardened" if is_done and not report.exit_status else ""
+    if report.verification:
+        yield evidence_page.verdict(evidence.sign_off(report), report.exit_status)
+    yield f'<p class="verdict {grade}">{text(headlines.verdict(report))}</p>'
     if report.output is not None:
         targets = f" for {', '.join(report.targets)}" * bool(report.targets)
         needs = f" It needs {needed}." if (needed := headlines.needed_extension(report)) else ""
-        yield f"<p>Wrote {_text(headlines.written(report) + targets)}.{needs}</p>"
-    yield from (f"<p>{_text(line)}</p>" for line in headlines.details(report))
-    yield from (f'<p class="warning">Warning: {_text(warning)}</p>' for warning in report.warnings)
+        yield f"<p>Wrote {text(headlines.written(report) + targets)}.{needs}</p>"
+    yield from (f"<p>{text(line)}</p>" for line in headlines.details(report))
+    yield from evidence_page.outcome(report.verification) if report.verification else ()
+    yield from (f'<p class="warning">Warning: {text(warning)}</p>' for warning in report.warnings)
     yield '<p>The result holds only for those entry points, and rests on <a href="#assumptions">'
     yield f'{count(len(report.assumptions), "assumption")}</a>. <a href="#files">Hashes and options</a>.</p>'
+
+
+def _policy(report: Report) -> Iterator[str]:
+    entries = report.policy.lines
+    yield '<h2 id="policy">Policy</h2>'
+    if entries:
+        yield folded("The result rests on each of these lines.", lines(entries), len(entries) <= _MOST_OPEN_LINES)
+    else:
+        yield "<p>None was given, so every entry point's secrets were inferred.</p>"
 
 
 def _exports(report: Report) -> Iterator[str]:
@@ -83,29 +72,33 @@ def _exports(report: Report) -> Iterator[str]:
         return
     yield "<h2>Exports</h2>"
     if families := ciphers.families(report):
-        rows = "\n".join(_text(", ".join(family)) for family in families)
+        rows = "\n".join(text(", ".join(family)) for family in families)
         yield f'<p class="remaining">{headlines.key_leaks(report)}</p><pre id="ciphers">{rows}</pre>'
     for status, words in reversed(headlines.export_statuses(report).items()):
         exports = sorted((x for x in report.exports if x.status == status), key=lambda export: rank(export.concern))
         if exports:
-            yield _list(f"{len(exports)} {words}", (x.name + f": {x.concern}" * bool(x.concern) for x in exports))
+            yield folded(f"{len(exports)} {words}", lines(x.name + f": {x.concern}" * bool(x.concern) for x in exports))
 
 
 def _assumptions(report: Report) -> Iterator[str]:
     yield '<h2 id="assumptions">Assumed, not proven</h2>'
     for rule, uses in by_rule(report.assumptions).items():
-        yield _list(f"{rule} ({len(uses)})", (use.function + f": {use.detail}" * bool(use.detail) for use in uses))
+        yield folded(
+            f"{rule} ({len(uses)})", lines(use.function + f": {use.detail}" * bool(use.detail) for use in uses)
+        )
     if not report.assumptions:
         yield "<p>Nothing.</p>"
 
 
 def _scope(report: Report) -> Iterator[str]:
     yield "<h2>Scope</h2>"
-    yield _list(count(len(report.entry_points), "entry point"), report.entry_points)
+    yield folded(count(len(report.entry_points), "entry point"), lines(report.entry_points))
     if exports := report.exports_not_analysed:
-        yield _list(f"{count(len(exports), 'export')} about which this report says nothing", exports)
+        yield folded(f"{count(len(exports), 'export')} about which this report says nothing", lines(exports))
     if escapes := report.escapes:
-        yield _list(f"{count(len(escapes), 'secret')} left in a caller's memory", (left.secret for left in escapes))
+        yield folded(
+            f"{count(len(escapes), 'secret')} left in a caller's memory", lines(left.secret for left in escapes)
+        )
 
 
 def _provenance(report: Report) -> Iterator[str]:
@@ -116,18 +109,20 @@ def _provenance(report: Report) -> Iterator[str]:
     rows = [("vectbin", report.tool_version), ("Options", " ".join(flags))]
     rows += [("--function", function) for function in policy.functions]
     rows += [("--secret", secret) for secret in policy.secrets]
-    if report.files and report.input_file != report.files[0].input_file:  # a package
-        rows += [*_file("Input", report.input, report.input_file), *_file("Output", report.output, report.output_file)]
-    for part in report.parts:
-        rows += [("File", part.name)] * bool(part.name)
-        rows += [*_file("Input", part.input, part.input_file), *_file("Output", part.output, part.output_file)]
+    if not report.files or report.input_file != report.files[0].input_file:  # one file, or a package
+        rows += _pair(report)
     rows += [("Original's SHA-256", report.rescan.original_sha256)] if report.rescan else []
     rows += [("Policy file", policy.file), ("Policy file's SHA-256", policy.sha256 or "")] if policy.file else []
     rows += [("SHA-256 of the policy in force", policy.text_sha256)]
-    yield '<h2 id="files">Hashes and options</h2><dl>'
-    yield from (f"<dt>{_text(name)}</dt><dd><code>{_text(value)}</code></dd>" for name, value in rows)
-    lines = "\n".join(map(_text, policy.text.split("\n")))
-    yield f"</dl><details><summary>The policy in force</summary><pre>{lines}</pre></details>"
+    yield f'<h2 id="files">Hashes and options</h2>{facts(rows)}'
+    yield from (folded(part.name, facts(_pair(part)), True) for part in report.files if part.functions_analysed)
+    if others := [facts([("File", x.name), *_pair(x)]) for x in report.files if not x.functions_analysed]:
+        yield folded(f"{count(len(others), 'file')} to which no entry point leads", "".join(others))
+    yield folded("The policy in force", lines(policy.text.split("\n")))
+
+
+def _pair(files: Report | Part) -> list[tuple[str, str]]:
+    return [*_file("Input", files.input, files.input_file), *_file("Output", files.output, files.output_file)]
 
 
 def _file(role: str, path: str | None, file: File | None) -> list[tuple[str, str]]:

@@ -1,26 +1,37 @@
-"""The report as SARIF 2.1.0: one run, with a result for each site."""
+"""The report as SARIF 2.1.0: one run, with a result for each remaining site.
+
+GitHub's code scanning shows every result as an alert, whatever its kind, so a hardened site has none. It keeps 5,000
+results, refuses a log of over 10 MB once compressed, and wants a line in each location.
+"""
 
 import hashlib
 import json
 import os
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import PurePosixPath
 from urllib.parse import quote
 
-from vectbin.report import headlines
+from vectbin.report import evidence, headlines
 from vectbin.report.document import provenance
-from vectbin.report.groups import by_function, by_rule, rank
+from vectbin.report.groups import by_function, by_root_cause, by_rule, is_left
 from vectbin.report.kinds import KINDS
 from vectbin.results.model import Category, File, Report, Site, Step
-from vectbin.support.text import printable
+from vectbin.support.grouping import grouped
+from vectbin.support.text import count, printable
 
 Object = dict[str, object]
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _TAGS = ("security", "external/cwe/cwe-208")
-_MAX_FLOWS = 5000
-"""Paths are most of a log."""
+_MOST_SITES, _MOST_RESULTS = 4000, 4999
+"""Further sites share a result for each cause. One more is kept for a verification that failed."""
+_MOST_STEPS, _MOST_USES = 40, 100
+_SEVERITY = "5.9"
+_RULES = dict[str, tuple[str, str]](
+    KINDS.items(), verify=("The output did not pass verification", "It may leak, or compute something else.")
+)
 _RANKS: dict[Category, float] = {"table cipher": 90.0, "cipher-like": 70.0, "lookups": 50.0, "other": 20.0}
 
 
@@ -36,18 +47,25 @@ def to_sarif(report: Report) -> str:
         "toolExecutionNotifications": [{"level": "warning", "message": _message(text)} for text in report.warnings],
     }
     assumptions = [
-        {"rule": rule, "uses": [{"function": use.function, "detail": use.detail} for use in uses]}
+        {
+            "rule": rule,
+            "count": len(uses),
+            "uses": [{"function": x.function, "detail": x.detail} for x in uses[:_MOST_USES]],
+        }
         for rule, uses in by_rule(report.assumptions).items()
     ]
     run = {
         "tool": {"driver": {"name": "vectbin", "version": report.tool_version, "rules": _rules()}},
         "invocations": [invocation],
         "artifacts": artifacts,
-        "results": _results(report),
+        "results": [*_failed_verification(report), *_results(report)],
         "properties": {
             "command": report.command,
             "summary": [headlines.verdict(report), *headlines.details(report)],
             **provenance(report),
+            "hardened": len(report.hardened),
+            "remaining": len(report.remaining),
+            "verification": report.verification and evidence.sign_off(report),
             "targets": report.targets,
             "entry_points": report.entry_points,
             "exports_not_analysed": report.exports_not_analysed,
@@ -65,9 +83,9 @@ def _rules() -> list[Object]:
             "fullDescription": {"text": f"{title}. {consequence}"},
             "help": {"text": f"{consequence} Each result says why it remains, and what would settle it."},
             "defaultConfiguration": {"level": "error"},
-            "properties": {"tags": _TAGS},
+            "properties": {"tags": _TAGS, "security-severity": _SEVERITY},
         }
-        for kind, (title, consequence) in KINDS.items()
+        for kind, (title, consequence) in _RULES.items()
     ]
 
 
@@ -76,53 +94,76 @@ def _artifact(path: str, file: File | None, role: str) -> Object:
     return {"location": {"uri": _uri(path)}, "roles": [role], **identity}
 
 
-def _results(report: Report) -> list[Object]:
-    """Viewers show only the first few thousand, so those that remain come first, and of these the gravest."""
-    placed = []
+def _failed_verification(report: Report) -> Iterator[Object]:
+    if report.verification and (report.verification.exit_status or not report.hardened):
+        file = {"artifactLocation": {"uri": _uri(report.input), "index": 0}, "region": _region(1)}
+        yield _alert("verify", evidence.sign_off(report), {"physicalLocation": file}, ["verify"])
+
+
+def _results(report: Report) -> Iterator[Object]:
+    """By root cause, the gravest first. In a scan, the sites that `harden` would leave come before all others."""
+    places: dict[int, tuple[int, Category]] = {}
     for group in by_function(report):
         seen = Counter[str]()
         for site in group.sites:
             seen[site.kind] += 1
-            placed.append((site, seen[site.kind], group.category))
-    placed.sort(key=lambda entry: (entry[0].status != "remaining", rank(entry[0].concern)))
-    results = []
-    for number, (site, place, category) in enumerate(placed):
+            places[id(site)] = seen[site.kind], group.category
+    sites = [site for root in by_root_cause(report) for site in root.sites if site.status == "remaining"]
+    sites.sort(key=lambda site: not is_left(report, site))
+    alone = len(sites) if len(sites) <= _MOST_RESULTS else _MOST_SITES
+    for site in sites[:alone]:
+        place, category = places[id(site)]
         # Addresses change with each build; a site's place among its function's often does not.
-        mark = hashlib.sha256(json.dumps([site.function, site.kind, place]).encode()).hexdigest()
-        result = _result(report, site, number < _MAX_FLOWS) | {"partialFingerprints": {"placeInFunction/v1": mark[:32]}}
-        results.append(result | {"rank": _RANKS[category]} if site.status == "remaining" else result)
-    return results
+        yield _result(report, site, [site.function, site.kind, place]) | {"rank": _RANKS[category]}
+    causes = list(grouped(sites[alone:], lambda site: site.cause or site.secret).items())
+    room = _MOST_RESULTS - alone - 1
+    for cause, alike in causes[:room]:
+        yield _shared_result(report, alike, cause)
+    if others := [site for _, alike in causes[room:] for site in alike]:
+        yield _shared_result(report, others, "other inputs")
 
 
-def _result(report: Report, site: Site, with_flow: bool) -> Object:
-    remains = site.status == "remaining"
+def _result(report: Report, site: Site, identity: Sequence[object]) -> Object:
     sentences = [f"{KINDS[site.kind][0]}: '{site.instruction}' at {site.address:#x} in {site.function}."]
     sentences += [f"Secret: {site.secret}."]
-    if site.method and not site.reason:
-        sentences += [f"{'It can be hardened' if remains else 'Hardened'}: {site.method}."]
+    sentences += [f"Root cause: {site.cause} ({site.concern})."] if site.cause else []
+    sentences += [f"It can be hardened: {site.method}."] if site.method and not site.reason else []
     sentences += [f"It remains: {site.reason}."] if site.reason else []
     sentences += [f"Remedy: {site.remedy}"] if site.remedy else []
-    result: Object = {
-        "ruleId": site.kind,
-        "ruleIndex": list(KINDS).index(site.kind),
-        "kind": "fail" if remains else "pass",
-        "level": "error" if remains else "none",
-        "message": _message(" ".join(sentences)),
-        "locations": [_location(report, site)],
-        "properties": {"status": site.status, "secret": site.secret, "policy_lines": site.policy_lines},
-    }
+    result = _alert(site.kind, " ".join(sentences), _location(report, site), identity)
+    facts = {"status": site.status, "secret": site.secret, "cause": site.cause, "policy_lines": site.policy_lines}
     if site.source:
         result["relatedLocations"] = [{"physicalLocation": _in_binary(report, site)}]
-    if site.path and with_flow:
-        steps = [{"location": _location(report, step) | {"message": _message(step.instruction)}} for step in site.path]
+    if path := (*site.path[: _MOST_STEPS // 2], *site.path[_MOST_STEPS // 2 :][-_MOST_STEPS // 2 :]):
+        steps = [{"location": _location(report, step) | {"message": _message(step.instruction)}} for step in path]
         result["codeFlows"] = [{"threadFlows": [{"locations": steps}]}]
-    return result
+    return result | {"properties": facts}
+
+
+def _shared_result(report: Report, sites: Sequence[Site], cause: str) -> Object:
+    text = f"{count(len(sites), 'more site')} with a secret from {cause}, as in {sites[0].function}."
+    alert = _alert(sites[0].kind, f"{text} The JSON and HTML reports list each.", _location(report, sites[0]), [cause])
+    return alert | {"occurrenceCount": len(sites)}
+
+
+def _alert(rule: str, text: str, location: Object, identity: Sequence[object]) -> Object:
+    mark = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+    return {
+        "ruleId": rule,
+        "ruleIndex": list(_RULES).index(rule),
+        "kind": "fail",
+        "level": "error",
+        "message": _message(text),
+        "locations": [location],
+        # GitHub reads only the second.
+        "partialFingerprints": {"placeInFunction/v1": mark[:32], "primaryLocationLineHash": f"{mark[:16]}:1"},
+    }
 
 
 def _location(report: Report, place: Site | Step) -> Object:
     physical = _in_binary(report, place)
     if place.source:
-        physical = {"artifactLocation": {"uri": _uri(place.source.file)}, "region": {"startLine": place.source.line}}
+        physical = {"artifactLocation": {"uri": _uri(place.source.file)}, "region": _region(place.source.line)}
     return {"physicalLocation": physical, "logicalLocations": [{"name": printable(place.function), "kind": "function"}]}
 
 
@@ -130,8 +171,13 @@ def _in_binary(report: Report, place: Site | Step) -> Object:
     index = next((number for number, part in enumerate(report.files) if part.name == place.file), 0)
     return {
         "artifactLocation": {"uri": _uri(report.parts[index].input), "index": index},
+        "region": _region(1),
         "address": {"absoluteAddress": place.address, "kind": "instruction"},
     }
+
+
+def _region(line: int) -> Object:
+    return {"startLine": line, "startColumn": 1, "endLine": line, "endColumn": 2}
 
 
 @lru_cache(maxsize=1024)

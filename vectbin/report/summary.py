@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from vectbin.report import ciphers, headlines
+from vectbin.report import ciphers, evidence, headlines
 from vectbin.report.groups import (
     CATEGORIES,
     FunctionGroup,
@@ -44,6 +44,9 @@ def summarize(report: Report, *, options: Sequence[str] = (), saved_as: str | No
         sections = [*_categories(report, groups)] if is_done else [_root_causes(report)]
         sections += [_obstacles(report), _assumptions(report, examples=False)]
     body = fit([*sections, _escapes(report)], ROWS - len(head) - len(tail))
+    if report.verification:
+        tail += ["", f"Verified on {report.verification.cpu}:", *evidence.summary_lines(report.verification)]
+        tail.append(evidence.sign_off(report))
     return "\n".join([*head, *body, *tail]) + "\n"
 
 
@@ -184,7 +187,7 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     elif left and _is_whole_file(report) and not report.rescan:
         steps.append("  Not all data is secret. To narrow the list, name the functions that matter with --function.")
     if report.output is not None and report.hardened:
-        if not left and report.targets:
+        if not left and report.targets and not report.verification:
             # The output records its policy, but not the part that describes calls for verify.
             policy = _policy_options(report) if report.policy.file else []
             outputs = [str(Path(report.output).parent)] if inputs[1:] else [report.output]

@@ -82,6 +82,7 @@ READ_INPUT = "Reading input only moves secrets. How many bytes arrive, and where
 PUBLIC_COMMAND_LINE = "A program's arguments and environment are public."
 UNREACHED = "A function whose address only the program's data holds gets secrets only through calls that are listed."
 WAIVED_SITE = "The user asserts that this site may stay as it is. It was not hardened."
+DECLARED_PUBLIC = "The user asserts that this input is public. No site that depends only on it is listed."
 DECLASSIFIED = "The user asserts that this result is public once the function has returned."
 DECLARED_RANGE = "An argument is within the range that the policy declares; outside it, a hardened function traps."
 STEADY_POINTERS = "A pointer field that leads to declared bytes keeps its value during the call."

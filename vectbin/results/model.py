@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from vectbin.options import Options
+from vectbin.results.evidence import VerifyReport
 
 Kind = Literal["load", "store", "branch", "division", "call", "unanalysed", "doit", "silent-store", "comp-simp"]
 """`call` hands a secret to code that was not analysed; `unanalysed` is such code itself."""
@@ -161,6 +162,8 @@ class Request:
     """Of the policy file's bytes."""
     text: str = ""
     """All of the above as one policy, with addresses for names."""
+    lines: tuple[str, ...] = ()
+    """Each entry of that policy, as in `public: f:arg1`, with readable names."""
 
     @property
     def text_sha256(self) -> str:
@@ -224,6 +227,8 @@ class Report:
     """Empty unless there are several. The input and the output above are then the first one's."""
     exports: tuple[Export, ...] = ()
     """Empty in a scan of an output."""
+    verification: VerifyReport | None = None
+    """What running the output showed, if that was asked for."""
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -241,4 +246,5 @@ class Report:
 
     @property
     def exit_status(self) -> int:
-        return 1 if self.remaining else 0
+        is_unproven = self.verification and (self.verification.exit_status or not self.hardened)
+        return 1 if self.remaining or is_unproven else 0

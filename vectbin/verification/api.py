@@ -1,23 +1,18 @@
 """`verify`: check the request, run both files, write the report."""
 
-import json
-import os
-import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.policy.file import read_policy
 from vectbin.policy.request import from_options
+from vectbin.report.delivery import Delivery
+from vectbin.results.evidence import VerifyReport
 from vectbin.support import output_files
 from vectbin.support.arguments import Progress, StrPath, paths, quiet
-from vectbin.verification.model import VerifyReport
 
 TIMEOUT = 60.0
-_JSON_VERSION = 1
 
 
 def verify(
@@ -36,7 +31,7 @@ def verify(
     doit_revision: int | None = None,
     silent_stores: bool = False,
     comp_simp: bool = False,
-    report: StrPath | None = None,
+    report: StrPath | Iterable[StrPath] | None = None,
     progress: Progress | None = None,
 ) -> VerifyReport:
     """Run the code of both files, and check that their results are equal and that the second one's trace is constant.
@@ -56,26 +51,17 @@ def verify(
     request = from_options(functions, secrets, owned)
     if policy is not None:
         request += read_policy(Path(policy))
-    destination = None
-    if report is not None:
-        taken = output_files.by_role("original", originals) | output_files.by_role("hardened file", outputs)
-        destination = output_files.claim("report", report, {**taken, "policy": Path(policy) if policy else None})
-        if not os.fspath(report).lower().endswith(".json"):
-            raise InputError(f"the report {os.fspath(report)} has no known format; its name must end in .json")
+    others = output_files.by_role("original", originals) | output_files.by_role("hardened file", outputs)
+    delivery = Delivery((), {**others, "policy": policy or None})
+    delivery.claim_reports(report, (".json", ".html"))
 
-    from vectbin.report.rewording import demangled
-    from vectbin.verification.pair import FilePair
-    from vectbin.verification.session import Session
-    from vectbin.verification.several import merged
-    from vectbin.verification.sides import Sides
+    from vectbin.verification.run import Verifier
 
-    with tempfile.TemporaryDirectory(prefix="vectbin-") as scratch:
-        sides = Sides.load(originals, outputs, Path(scratch))
-        pairs = FilePair.load(sides, request, channels, command, secret_bytes)
-        reports = [demangled(Session(x, timing, timeout, progress or quiet).run(), x.original) for x in pairs]
-        result = merged(reports, [pair.original for pair in pairs], sides)
-    if destination:
-        output_files.write_atomically(destination, to_json(result).encode(), output_files.report_mode())
+    commands = [] if command is None else [command]
+    result = Verifier(request, channels, progress or quiet, commands, timing, timeout, secret_bytes).files(
+        originals, outputs
+    )
+    output_files.write_all(delivery.evidence(result))
     return result
 
 
@@ -90,16 +76,3 @@ def _outputs(originals: Sequence[str], hardened: Sequence[str]) -> list[str]:
     is_beside = (Path(name).parent.resolve() == folder.resolve() for name in originals)
     named = (output_files.default_output(Path(x)) if y else Path(x) for x, y in zip(originals, is_beside, strict=True))
     return [str(folder / path.name) for path in named]
-
-
-def to_json(report: VerifyReport) -> str:
-    def spelt(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        return {
-            key: hex(value) if key in ("address", "origin") and value is not None else value for key, value in items
-        }
-
-    document = asdict(report, dict_factory=spelt)
-    for check, entry in zip(report.checks, document["checks"], strict=True):
-        entry["verdict"] = check.verdict
-    head = {"version": _JSON_VERSION, "command": "verify", "exit_status": report.exit_status}
-    return json.dumps(head | document | {"untested": report.untested}, indent=2) + "\n"

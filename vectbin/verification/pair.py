@@ -39,18 +39,18 @@ class FilePair:
         sides: Sides,
         request: ParsedPolicy,
         channels: Channels,
-        command: str | Sequence[str] | None,
+        commands: Sequence[str | Sequence[str]],
         secret_bytes: int | None,
     ) -> list["FilePair"]:
         """One for all the files if a command runs them. Otherwise one for each, with those that it is linked with."""
-        is_run = command is not None or (request.verify and "command" in request.verify.value)
+        is_run = commands or (request.verify and "command" in request.verify.value)
         is_run = is_run or any(one.image.is_program for one in sides.originals)
         images = [sides.together()[0]] if is_run else views.linked(sides.originals)
         found = [(view, sides.hardened(view.image)) for view in views.views(images, request)]
         if not homes.entries(request):  # then only the records say what was asked for
             found = [(view, new) for view, new in found if joined_record(new)] or found
         return [
-            cls._of(sides, old, new, policy, request, channels, command, secret_bytes)
+            cls._of(sides, old, new, policy, request, channels, commands, secret_bytes)
             for (old, policy), new in found
             if policy
         ]
@@ -64,7 +64,7 @@ class FilePair:
         policy: Policy,
         request: ParsedPolicy,
         channels: Channels,
-        command: str | Sequence[str] | None,
+        commands: Sequence[str | Sequence[str]],
         secret_bytes: int | None,
     ) -> "FilePair":
         given, output = next(pair for pair in zip(*sides, strict=True) if pair[0].image is old.own)
@@ -87,15 +87,14 @@ class FilePair:
             notes.append(f"The file was hardened without {unclosed}, so it may leak there on other inputs.")
 
         settings = read_settings(request.verify, old, {one.label: one.image for one in sides.originals})
-        if command is not None:
-            settings.command = split_command(command)
+        settings.commands = list(map(split_command, commands)) or settings.commands
         if secret_bytes is not None:
             settings.secret_bytes = checked_size(secret_bytes)
-        if old.is_program and settings.command is None:
-            settings.command = ["{file}" + f"/{given.entry}" * bool(given.entry)]
-        if settings.command is None and settings.secret_bytes:
+        if old.is_program and not settings.commands:
+            settings.commands = [["{file}" + f"/{given.entry}" * bool(given.entry)]]
+        if not settings.commands and settings.secret_bytes:
             raise InputError("the secret's size has no effect without a command")
-        if settings.command and settings.calls:
+        if settings.commands and settings.calls:
             origin = settings.origins[next(iter(settings.calls))]
             raise InputError(f"{origin}: generated calls have no effect on a program, or together with a command")
         return cls(names, old, new, record, policy, settings, channels, tuple(notes), sides.originals)

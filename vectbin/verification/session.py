@@ -17,6 +17,7 @@ from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.ir import clone_ids
+from vectbin.results.evidence import Check, SeenLeak, Unreached, VerifyReport
 from vectbin.support import cpu
 from vectbin.support.arguments import Progress
 from vectbin.support.text import count
@@ -28,7 +29,6 @@ from vectbin.verification.inputs.declared import can_vary
 from vectbin.verification.inputs.search import choose
 from vectbin.verification.inputs.shapes import CallShape, shape_of
 from vectbin.verification.inputs.subject import Subject
-from vectbin.verification.model import Check, SeenLeak, Unreached, VerifyReport
 from vectbin.verification.pair import FilePair
 from vectbin.verification.tracer import library
 from vectbin.verification.tracer.failure import Failure
@@ -53,7 +53,7 @@ class Session:
         pair = self._pair
         with tempfile.TemporaryDirectory(prefix="vectbin-") as name:
             variants = runnable_variants(pair.hardened, Path(name))
-            checks = self._by_command(variants, Path(name)) if pair.settings.command else self._by_calls(variants)
+            checks = self._by_command(variants, Path(name)) if pair.settings.commands else self._by_calls(variants)
             finished = list(checks) if self._entries and variants else []
         sites, unreached = self._coverage(variants, finished)
         if remaining := sum(site.status == "remaining" for site in (pair.record.sites if pair.record else ())):
@@ -91,12 +91,11 @@ class Session:
         if pair.settings.skip:
             self._notes.append(f"The policy skips {count(len(pair.settings.skip), 'entry point')}.")
         loaded = set(pair.original.initializers) - self._program.exports if pair.policy.whole_file else set()
-        called = (entry for entry in entries if pair.settings.command or pair.original.is_own(entry))
+        called = (entry for entry in entries if pair.settings.commands or pair.original.is_own(entry))
         return sorted(set(called) - loaded - pair.settings.skip)
 
     def _by_command(self, variants: Variants, folder: Path) -> Iterator[Finished]:
         pair, entries = self._pair, self._entries
-        assert pair.settings.command
         if pair.policy.whole_file:
             # A breakpoint must not land on data.
             known = {frame.start for entry in entries if (frame := pair.original.frames.at(entry))}
@@ -105,15 +104,16 @@ class Session:
             entries = [pair.policy.main] if pair.policy.main else entries or [pair.original.entry]
         size = pair.settings.secret_bytes or SECRET_BYTES
         stage, moved = Stage(pair.original, folder, pair.inputs), moved_functions(pair.original, pair.hardened)
-        command = Command(pair.settings.command, stage, size, self._seconds, bool(pair.policy.imports))
-        old = Side(pair.original, False, entries, pair.channels, Substitution(pair.original, pair.original))
-        for done, (target, image) in enumerate(variants.items()):
-            self._progress("running the command", done, len(variants))
-            starts = [moved.get(entry, entry) for entry in entries]
-            new = Side(image, True, starts, pair.channels, Substitution(pair.original, image))
-            yield command.check(old, new, target, self._timed)
-        if command.clocks:
-            self._notes.append("The command did not repeat itself, so its clocks and process IDs were fixed too.")
+        starts = [moved.get(entry, entry) for entry in entries]
+        commands = [Command(x, stage, size, self._seconds, bool(pair.policy.imports)) for x in pair.settings.commands]
+        for number, command in enumerate(commands):
+            old = Side(pair.original, False, entries, pair.channels, Substitution(pair.original, pair.original))
+            for done, (target, image) in enumerate(variants.items(), number * len(variants)):
+                self._progress("running the command", done, len(commands) * len(variants))
+                new = Side(image, True, starts, pair.channels, Substitution(pair.original, image))
+                yield command.check(old, new, target, self._timed)
+            if command.clocks:
+                self._notes.append("The command did not repeat itself, so its clocks and process IDs were fixed too.")
 
     def _by_calls(self, variants: Variants) -> Iterator[Finished]:
         pair, shapes, arena, uncalled, unprepared = self._pair, self._shapes(), Arena(), [], []

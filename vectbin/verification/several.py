@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vectbin.elf.image import Image
+from vectbin.results.evidence import Check, Compared, SeenLeak, Unreached, VerifyReport
 from vectbin.support.grouping import grouped
-from vectbin.verification.model import Check, Compared, SeenLeak, Unreached, VerifyReport
 from vectbin.verification.sides import Sides
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from vectbin.policy.write import quoted
+from vectbin.results.evidence import Check
 from vectbin.verification.checks import equivalence, timing
 from vectbin.verification.checks.bulk import MOST_HEAP, Bulk
 from vectbin.verification.checks.endings import Finished, Stop, failed
@@ -13,7 +14,6 @@ from vectbin.verification.checks.leaks import LeakSearch, TraceBudget, finished
 from vectbin.verification.inputs.buffers import ArgSpan, Inputs, NewBuffer, describe, has_secret, name, secret_name
 from vectbin.verification.inputs.search import Attempt
 from vectbin.verification.inputs.subject import CallOutput, Subject
-from vectbin.verification.model import Check
 from vectbin.verification.tracer import abi
 from vectbin.verification.tracer.failure import Failure
 from vectbin.verification.tracer.trace import Recording

@@ -10,11 +10,11 @@ from functools import partial
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.options import Channels
+from vectbin.results.evidence import Check
 from vectbin.verification.checks.endings import Finished, Stop, Unrepeatable, failed, side_name
 from vectbin.verification.checks.leaks import LeakSearch, TraceBudget, finished
 from vectbin.verification.checks.timing import time_runs
 from vectbin.verification.inputs.buffers import secret_bytes, secret_name
-from vectbin.verification.model import Check
 from vectbin.verification.tracer.clocks import FixedClock, FixedProcessIds, readings
 from vectbin.verification.tracer.failure import Failure
 from vectbin.verification.tracer.randomness import FixedRandomness

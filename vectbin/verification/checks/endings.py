@@ -4,7 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from vectbin.verification.model import Check
+from vectbin.results.evidence import Check
 from vectbin.verification.tracer.failure import Failure, TooLong
 
 

@@ -8,9 +8,9 @@ from iced_x86 import Decoder
 
 from vectbin.elf.image import Image
 from vectbin.ir.instruction import text_of
+from vectbin.results.evidence import Check, SeenLeak
 from vectbin.verification.checks.endings import Finished, Unrepeatable, side_name
 from vectbin.verification.checks.rejoin import compare_past_branches
-from vectbin.verification.model import Check, SeenLeak
 from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.trace import Recording, Trace
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from statistics import median
 
 from vectbin.probe.welch import Sample, compare
+from vectbin.results.evidence import Timing
 from vectbin.verification.checks.endings import Stop
 from vectbin.verification.checks.script import Scripts
 from vectbin.verification.inputs.buffers import Inputs
 from vectbin.verification.inputs.subject import Subject
-from vectbin.verification.model import Timing
 from vectbin.verification.tracer.failure import Failure
 
 _PASSES = 8

@@ -34,7 +34,7 @@ _VALUES = 'a number, "pointer", "&SYMBOL", "hex:BYTES" or "text:STRING"'
 
 @dataclass
 class Settings:
-    command: list[str] | None = None
+    commands: list[list[str]] = field(default_factory=list)
     secret_bytes: int | None = None
     skip: set[int] = field(default_factory=set)
     calls: dict[int, list[Inputs]] = field(default_factory=dict)
@@ -54,7 +54,7 @@ def read_settings(table: TomlTable | None, image: Image, files: Mapping[str, Ima
         return settings
     if "command" in table.value:
         with blame(table.where("command")):
-            settings.command = split_command(table.value["command"])
+            settings.commands = [split_command(table.value["command"])]
     if "secret_bytes" in table.value:
         with blame(table.where("secret_bytes")):
             settings.secret_bytes = checked_size(table.value["secret_bytes"])

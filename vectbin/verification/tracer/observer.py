@@ -25,7 +25,7 @@ from vectbin.ir.x86 import READS, WRITES
 from vectbin.options import Channels
 from vectbin.postlink.doit import is_listed
 from vectbin.postlink.trivial import unsafe_operands
-from vectbin.verification.model import LeakChannel
+from vectbin.results.evidence import LeakChannel
 from vectbin.verification.tracer.instrument import (
     ALL_BITS,
     HIGH_BYTES,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vectbin.options import Channels
-from vectbin.verification.model import LeakChannel
+from vectbin.results.evidence import LeakChannel
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.instrument import masks
 from vectbin.verification.tracer.observer import Projection, Words

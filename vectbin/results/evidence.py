@@ -1,7 +1,10 @@
 """What running the two files showed."""
 
 from dataclasses import dataclass
+from statistics import geometric_mean
 from typing import Literal
+
+from vectbin.support.grouping import grouped
 
 LeakChannel = Literal[
     "branch", "load", "store", "division", "lines", "mask", "empty mask", "operand", "silent store", "trivial operand"
@@ -97,6 +100,17 @@ class Compared:
 
 
 @dataclass(frozen=True)
+class Slowdown:
+    """The hardened file's cost over the original's, on one target."""
+
+    target: str | None
+    instructions: float
+    """Of those that ran within the entry points."""
+    time: float | None
+    """The geometric mean over the checks, if they were timed."""
+
+
+@dataclass(frozen=True)
 class VerifyReport:
     original: str
     hardened: str
@@ -114,6 +128,17 @@ class VerifyReport:
     """Whether the analysis or the file's record knows of a site at which the original should be seen to leak."""
     files: tuple[Compared, ...] = ()
     """Empty unless there are several. The names and digests above are then those of one of them."""
+
+    @property
+    def slowdowns(self) -> tuple[Slowdown, ...]:
+        found = []
+        for target, checks in grouped(
+            (x for x in self.checks if x.steps and x.original_steps), lambda x: x.target
+        ).items():
+            ratio = sum(check.steps for check in checks) / sum(check.original_steps for check in checks)
+            times = [check.timing.slowdown for check in checks if check.timing]
+            found.append(Slowdown(target, ratio, geometric_mean(times) if times else None))
+        return tuple(found)
 
     @property
     def untested(self) -> str | None:
