@@ -1,7 +1,7 @@
 """A region's own bytes on the stack, and what each waiting block keeps there."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
 
@@ -42,10 +42,17 @@ class Kept:
     general: list[tuple[Operand, int]] = field(default_factory=list)
     vectors: list[tuple[Operand, int]] = field(default_factory=list)
     """Vector and mask registers."""
+    settled: list[tuple[Operand, int]] = field(default_factory=list)
+    """The vectors that hold what they did before the region. All blocks keep those in one place, which counts from the
+    area's start."""
     memory: list[tuple[int, int, int]] = field(default_factory=list)
     """Where something lies, counting from the area's start; its size; and its offset."""
     alike: set[int] = field(default_factory=set)
     """The offsets of what every edge brings the same."""
+
+    @property
+    def all_vectors(self) -> list[tuple[Operand, int]]:
+        return [*self.vectors, *((register, at - self.start) for register, at in self.settled)]
 
     @property
     def differing_general(self) -> list[tuple[Operand, int]]:
@@ -90,15 +97,17 @@ class Area:
             for node, kept in self.kept.items()
         }
         shadowed = {node: {x: kept.take(8) for x in sorted(kept.shadows)} for node, kept in self.kept.items()}
-        for kept in self.kept.values():
-            self._divide(kept)
+        self._settled: dict[Hashable, int] = {}
+        arriving = {node: Arrivals(slots.facts.decoy, schedule, node) for node in self.kept}
+        for node, kept in self.kept.items():
+            self._divide(kept, self.live(node), arriving[node], qwords)
         self.size = self._place(next(qwords)) + 8 * len(anchors.taken)
         self._anchors = anchors
         self.bottom = slots.floor - self.size
         """The lowered stack pointer, as an offset from the stack's root."""
         for node, kept in self.kept.items():
             kept.memory += [(at - self.bottom, size, offset) for at, size, offset in pieces[node]]
-            arrivals = Arrivals(slots.facts.decoy, schedule, node)
+            arrivals = arriving[node]
             kept.alike = {offset for register, offset in kept.general if arrivals.same_register(register.number)}
             kept.alike |= {offset for at, size, offset in pieces[node] if arrivals.same_slot(*slots.place(at), size)}
             if shadowed[node]:
@@ -159,17 +168,25 @@ class Area:
             locations |= operation.access.writes
         return locations, self._slots.changed_by(block)
 
-    def _divide(self, kept: Kept) -> None:
+    def _divide(self, kept: Kept, live: int, arrivals: Arrivals, qwords: Iterator[int]) -> None:
+        """`qwords` gives the offsets of the area that are free."""
         kept.general = [(general(location), kept.take(8)) for location in registers.members(kept.locations & _GENERAL)]
         for number in range(32):
             low, _, upper = (kept.locations >> part & 1 for part in registers.vector_parts(number))
             is_passing = upper and self._rewritten.passing >> registers.vector_parts(number)[2] & 1
             size = 64 if number >= 16 or is_passing else self._widest if upper else 16
-            if low:
+            parts = registers.vector_parts(number)[: 2 if size == 16 else 3]
+            is_whole = not registers.bits(parts) & ~live  # a dead part may hold anything
+            if low and is_whole and all(names := tuple(map(arrivals.from_outside, parts))):
+                if (names, size) not in self._settled:
+                    self._settled[names, size] = min(islice(qwords, size // 8))
+                kept.settled.append((xmm(number).at(8 * size), self._settled[names, size]))
+            elif low:
                 kept.vectors.append((xmm(number).at(8 * size), kept.take(size)))
         masks = (number for number in range(8) if kept.locations >> registers.mask_register(number) & 1)
         kept.vectors += [(Operand("mask", 64, number), kept.take(8)) for number in masks]
-        widest = 512 if kept.locations & registers.AVX512_ONLY else max((x.width for x, _ in kept.vectors), default=0)
+        widths = (register.width for register, _ in (*kept.vectors, *kept.settled))
+        widest = 512 if kept.locations & registers.AVX512_ONLY else max(widths, default=0)
         if widest > self._target.vector_bits:
             raise Refusal(Reason.FOREIGN_REGISTERS, target=self._target.name)
         if kept.locations & registers.FLAGS:

@@ -19,7 +19,7 @@ class Phis:
     def leave(self, node: int, edge: int, busy: int) -> None:
         """The first edge to `node`. No flag changes."""
         kept, code = self.space.kept[node], self.code
-        for register, at in (*kept.general, *kept.vectors):
+        for register, at in (*kept.general, *kept.all_vectors):
             code.put(_move(register), self._home(kept, register, at), register)
         copies = [(source, size, kept.start + at, max(size, 4)) for source, size, at in kept.memory]
         self._copy([*copies, *([(edge, 8, kept.start, 8)] if edge != kept.start else [])], busy)
@@ -56,14 +56,14 @@ class Phis:
                 if not sure:
                     code.put("mov", spare, code.slot(kept.start))
                     code.put("or", code.predicate, spare)
-        self._restore(kept, kept.vectors)
+        self._restore(kept, kept.all_vectors)
 
     def take(self, node: int, busy: int, sure: bool) -> None:
         """`node` runs next, with no edge from here."""
         kept = self.space.kept[node]
         copies = [(kept.start + at, max(size, 4), target, size) for target, size, at in kept.memory]
         self._copy([*copies, *([] if sure else [(kept.start, 8, area.PREDICATE, 8)])], busy & ~kept.locations)
-        self._restore(kept, [*kept.general, *kept.vectors])
+        self._restore(kept, [*kept.general, *kept.all_vectors])
 
     def _home(self, kept: Kept, register: Operand, at: int) -> Operand:
         return self.code.slot(kept.start + at, register.width // 8)
