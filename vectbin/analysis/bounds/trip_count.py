@@ -91,13 +91,15 @@ def unrolled(run: StrictRun, loop: Loop, quick: bool = False) -> Proof:
 
 @once_per_run
 def explored(run: StrictRun, loop: Loop) -> Proof:
-    dominators = sorted(
-        run.structure.dominators(loop.head) - loop.blocks, key=lambda at: len(run.structure.dominators(at))
-    )
+    """A loop that is entered at its side too is followed from where those ways part."""
+    structure = run.structure
+    ways_in = (at for at in loop.blocks if not loop.blocks.issuperset(structure.predecessors[at]))
+    common = structure.dominators(loop.head).intersection(*map(structure.dominators, ways_in)) - loop.blocks
+    dominators = sorted(common, key=lambda at: len(structure.dominators(at)))
     chain = [at for at in dominators[-_MAX_DOMINATORS:] if at in run.entering]
     splits = list(_splits(run, chain))[-_MAX_SPLITS:]
     work = _SEARCH_STEPS
-    if chain and run.structure.is_entered_at_head(loop):
+    if chain:
         with suppress(OverBudget):
             return _Follower(run, loop).follow_paths(chain[-1])
     for split in reversed(splits) if run.structure.is_entered_at_head(loop) else ():
