@@ -13,6 +13,15 @@ UNALIGNED = {
     if aligned in name and name.replace(aligned, plain) in _CODES
 }
 """For each aligned move, the one that takes any address."""
+_HALVES = {
+    _CODES[f"{name}_XMMM128_XMM"]: halves
+    for names, halves in (
+        ("MOVUPS MOVUPD MOVDQU MOVAPS MOVAPD MOVDQA", (Code.MOVQ_XMMM64_XMM, Code.MOVHPS_M64_XMM)),
+        ("VEX_VMOVUPS VEX_VMOVUPD VEX_VMOVDQU", (Code.VEX_VMOVQ_XMMM64_XMM, Code.VEX_VMOVHPS_M64_XMM)),
+    )
+    for name in names.split()
+}
+"""AVX's aligned moves are left out, since compilers use them for atomic stores."""
 
 
 def encode(instruction: Instruction, address: int = 0) -> bytes:
@@ -46,3 +55,12 @@ def displaced(instruction: Instruction, distance: int) -> Instruction:
     changed.memory_displacement = (instruction.memory_displacement + distance) % (1 << 64)
     changed.memory_displ_size = int(bool(changed.memory_displacement))  # the encoder widens it as needed
     return changed
+
+
+def halves(store: Instruction) -> list[Instruction]:
+    """Two stores of 8 bytes that do the work of one of 16. Empty for any other instruction."""
+    codes = _HALVES.get(store.code, ()) if store.op0_kind == OpKind.MEMORY else ()
+    found = [displaced(store, 8 * number) for number in range(len(codes))]
+    for half, code in zip(found, codes, strict=True):
+        half.code = code
+    return found

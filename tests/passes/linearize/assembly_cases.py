@@ -28,6 +28,14 @@ SHAPES = {
     "exits_in_different_iterations": "mov rax, rcx; movzx edx, dl; 1: test edx, edx; jz 2f; test dl, 1; jnz 3f;"
     "shr edx, 1; lea rax, [rax+rax*2]; jmp 1b; 2: not r8; jmp 4f; 3: neg r8; 4: ret",
     "irreducible": "mov rax, rdx; mov ecx, 5; test dl, 1; jz 2f; 1: rol rax, 3; 2: add rax, 7; dec ecx; jnz 1b; ret",
+    "shifts_entered_at_the_side": "mov rax, rcx; mov r8d, edx; and r8d, 7; jz 3f; test dl, 8; jz 2f; 1: rol rax, 3;"
+    "2: add rax, 7; shr r8d, 1; jnz 1b; 3: ret",
+    "wide_store": "movups xmm0, [rsi]; and edx, 24; movups [rdi+rdx+3], xmm0; mov eax, 0; ret",
+    "vectors_wait_at_many_exits": "mov rax, rcx; movq xmm0, rcx;"
+    + "".join(f"test dh, {n + 1}; jz 3{n}f;" for n in range(9))
+    + "".join(f"movups xmm{n}, [rdi+{n}]; paddb xmm0, xmm{n};" for n in range(1, 16))
+    + "".join(f"jmp 1f; 3{n}: add rax, {n};" for n in reversed(range(9)))
+    + f"1: mov [rsi], rax; {_BOTH_HALVES}",
     "tail_call": f"{_IF}; jmp 2f; 1: ret; .cfi_endproc; .cfi_startproc; 2: imul rax, rdx; ret",
     "call_through_a_slot": f"{_IF}; call [rip+8f]; 1: ret; .cfi_endproc; .cfi_startproc; 2: imul rax, rdx; ret;"
     '.pushsection .data.rel.ro, "aw"; 8: .quad 2b; .popsection',

@@ -92,7 +92,7 @@ REFUSED = {
     "xadd [rsi+rdi*4], eax": "this kind of store",
     "bts [rsi+rdi*4], eax": "this kind of store",
     "mov [rsi+rdi*8], rsp": "this kind of store",
-    "movups [rsi+rdi*8], xmm0": "1, 2, 4 or 8 bytes",
+    "vmovdqa [rsi+rdi*8], xmm0": "1, 2, 4 or 8 bytes",
     "vmovss [rsi+rdi*4]{k1}, xmm0": "unmasked",
     "mov [esi+edi*4], eax": "32-bit registers",
 }

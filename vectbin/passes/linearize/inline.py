@@ -11,7 +11,7 @@ from vectbin.cfg.recover import Program
 from vectbin.cfg.return_address import tie_to_place
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids, registers
-from vectbin.ir.encode import displaced, encode
+from vectbin.ir.encode import displaced, encode, halves
 from vectbin.ir.function import Block, Callee, CallResult, Ending, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import EXIT
@@ -59,6 +59,8 @@ class Inliner:
         """By their blocks."""
         self.guards_switches = False
         """Whether the host's jumps through a table go on in the old code if they match none of its known entries."""
+        self.is_secret_store: Callable[[int, int], bool] = lambda function, address: False
+        """One of 16 bytes is cloned as two, which sweeps can take."""
         self.owners = [host.address]
         """The function of each instance."""
 
@@ -214,6 +216,9 @@ class Inliner:
         if instruction.code == Code.PUSH_RM64 and instruction.op0_kind == OpKind.MEMORY:
             push = Instruction.create_reg(Code.PUSH_R64, Register.R11)
             return self._through_register(instance, operation, push, _SPILL + 8)
+        if self.is_secret_store(instance.function.address, at := operation.address) and (two := halves(instruction)):
+            low, high = (encode(half, at) for half in two)
+            return [clone_ids.rekeyed(Operation(at, low), instance.number), self._made(instance, at, high)]
         clone = clone_ids.rekeyed(operation, instance.number)
         if not instance.is_host and operation.address in _saves(instance.function):
             self._region.saves.add(clone.address)

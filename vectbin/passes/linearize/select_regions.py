@@ -61,6 +61,7 @@ class Chooser:
         self.inliner = Inliner(contexts.program, host, contexts.callees, contexts.limits.region_size)
         self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in hints.choices)}
         self.inliner.guards_switches = contexts.assumes(function.address, assumptions.SWITCH_RANGE)
+        self.inliner.is_secret_store = lambda function, at: (function, at, "store") in found
         self._whole = body if hints.whole else None
         self.wanted = {host.block_of[at].address for at in (*jumps, *hints.calls, *[body] * hints.whole)}
         """The blocks at which a region should begin, or before."""
