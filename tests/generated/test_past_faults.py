@@ -1,7 +1,30 @@
-"""Generated programs that once showed a fault, cut down."""
+"""Generated programs that once showed a fault or kept a site, most of them cut down."""
+
+import pytest
 
 import vectbin
 from tests.support import build
+from tools.generator.programs import generate
+from tools.generator.trials import Judge, Verdict, prepare
+
+_ONCE_LEFT = {
+    "an array's address that a decoy loads": 110,
+    "a sweep of a variable array beside a spill": 156,
+    "a sweep of a caller's local": 1000,
+    "a store by the high half of a product": 1098,
+    "a count of rows that is only a divisor": 1141,
+}
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    return Judge(tmp_path_factory.mktemp("judge"), None)
+
+
+@pytest.mark.parametrize("shape", _ONCE_LEFT)
+def test_no_site_remains(shape, judge, tmp_path):
+    seed = _ONCE_LEFT[shape]
+    assert judge.judge(prepare(seed, generate(seed, plain=True), tmp_path, "avx2")).verdict is Verdict.HARDENED
 
 
 def test_a_region_in_dead_code(tmp_path):

@@ -1,5 +1,6 @@
 """A function with the changes that the passes have made to it. Emission lays it out as a copy."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
@@ -42,6 +43,8 @@ class Rewritten:
     imports: dict[str, Binding] = field(default_factory=dict)
     """The variables through which its stubs call imports, by label."""
     outer_frame: OuterFrame | None = None
+    lengths: set[Hashable] = field(default_factory=set)
+    """The definitions of the public values that stubs compute extents from. No decoy may mask the load of one."""
     trip_counts: dict[int, Stub] = field(default_factory=dict)
     """The stubs that compute the bounds of loops in regions, by each loop's head."""
 
@@ -69,5 +72,6 @@ class Rewritten:
             flushes=0,
             imports={},
             outer_frame=None,
+            lengths=set(),
             trip_counts={},
         )

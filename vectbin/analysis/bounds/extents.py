@@ -185,6 +185,10 @@ class Extents:
         parts = self.certain.split(terms.addresses[position])
         return self._place(Sum(parts.public, parts.constant, parts.in_file), self.certain)
 
+    def reads_declared(self, operation: Operation) -> bool:
+        """Whether it is in a region, and on a decoy path too reads only bytes that the policy declares."""
+        return False
+
     def kept_pointer(self, terms: BlockTerms, position: int, root: Root) -> tuple[int, int] | None:
         """For `Reach.kept`: a public slot of the stack that has a fixed offset from `root`."""
         state = terms.states[position]

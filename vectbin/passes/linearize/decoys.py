@@ -119,7 +119,7 @@ class Decoys:
             window = window or self._whole(operation, root, offsets, use.size)
             if window and self._can_locate(window.root):
                 return Decoy(use, window)
-        if operation.address in self.facts.public_loads(block) and operation.address in self.facts.steering_loads:
+        if operation.address in self.facts.public_loads(block) and self._steers(block, operation):
             # What a masked load gives depends on the predicate.
             if span := self._in_array(operation, use) or self._witnessed(operation):
                 return Decoy(use, outright=True, span=span)
@@ -131,6 +131,13 @@ class Decoys:
                 return Decoy(use, outright=True, span=span)
         self.assumed.add((assumptions.RESIDENT_PAGES, ""))
         return Decoy(use)
+
+    def _steers(self, block: Block, load: Operation) -> bool:
+        """Whether a public branch or address needs its value, in the program or in a stub."""
+        run, lengths = self.facts.views.likely, self._unit.rewritten.lengths
+        steps = run.replay(block) if lengths and block.address in run.entering else ()
+        loaded = (value for other, state in steps if other.address == load.address for value in run.loaded(load, state))
+        return any(x.vn and x.vn.definition in lengths for x in loaded) or load.address in self.facts.steering_loads
 
     def _store(self, block: Block, operation: Operation, use: MemoryUse) -> Decoy:
         anywhere, address = (self.facts.address(operation, use, real) for real in (False, True))

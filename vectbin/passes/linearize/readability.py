@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from vectbin.analysis.bounds.extents import Extents, Reach, Readability
-from vectbin.analysis.bounds.ownership import FixedAccess, Owner, Ownership
+from vectbin.analysis.bounds.ownership import FixedAccess, Owner, Ownership, covered_until
 from vectbin.analysis.bounds.terms import BlockTerms
 from vectbin.analysis.domain.roots import UNKNOWN, Kind, Root, is_in_locale
+from vectbin.ir.effects import MemoryUse
 from vectbin.ir.function import Block
+from vectbin.ir.instruction import Operation
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.frame import Anchors
 from vectbin.passes.linearize.plan import RegionPlan
@@ -118,6 +120,14 @@ class DecoyExtents(Extents):
         anchors = self.anchors[region.entry]
         found = anchors.find(root)
         return found and (found[0] - anchors.frame.stack[terms.block.operations[position].address], found[1])
+
+    def reads_declared(self, operation: Operation) -> bool:
+        def is_declared(use: MemoryUse) -> bool:
+            root, start = self._facts.address(operation, use).place or (UNKNOWN, 0)
+            spans = self.ownership.declared_spans(root) if root.kind is Kind.INPUT else []
+            return not use.writes and use.size > 0 and covered_until(spans, start) >= start + use.size
+
+        return operation.address in self._facts.decoy_states and all(map(is_declared, operation.access.memory))
 
     def _holds(self, terms: BlockTerms, position: int, reach: Reach) -> bool:
         if terms.block.address not in self._regions or reach.place.place or is_in_locale(reach.place.parts):

@@ -288,6 +288,7 @@ class Forms:
                 # A signed division by two adds the sign first. That of an index is zero.
                 whole = whole.given(dict.fromkeys(self._signs, Polynomial.of(0))) if expr.op == "sar" else whole
                 unit = Fraction(1, 1 << int(count.constant))
+                yield from (result + 1 - length for length in _scaled_lengths(whole) if count.constant == 32)
                 yield from (result - whole * unit, whole * unit + unit - 1 - result)
         elif expr.op == "mix" and expr.width >= 32 and (divisor := _divisor(moment.operation)):
             count = self.of(moment, divisor)  # of a quotient, whose dividend is taken to fit in one register
@@ -360,6 +361,14 @@ class Forms:
 def _is_cheap(form: Polynomial) -> bool:
     is_small = len(form.terms) <= _MAX_MONOMIALS and all(abs(x) < _MAX_FACTOR for x in form.terms.values())
     return is_small and all(symbol.name for symbol in form.symbols())
+
+
+def _scaled_lengths(product: Polynomial) -> Iterator[Polynomial]:
+    """The public factor, if the other is secret. The high half of their product picks an element without a division."""
+    secret = [symbol for symbol in product.symbols() if not symbol.name]
+    length = product.factor_of(secret[0]) if len(secret) == 1 else None
+    if length and not length.is_constant and length * Polynomial.of(secret[0]) == product:
+        yield length
 
 
 def _equal(left: Polynomial, right: Polynomial) -> list[Polynomial]:

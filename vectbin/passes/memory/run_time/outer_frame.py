@@ -66,7 +66,8 @@ class FrameUser:
         """In such a block, all instructions do but those that a decoy may have to replace."""
         operation = moment.operation
         slots = (self.extents.run_time.forms.read(moment, use.address).value.slot for use in operation.access.memory)
-        may_be_replaced = not all(slots) or operands.uses_stack_pointer(operation)
+        may_be_replaced = not (all(slots) or self.extents.reads_declared(operation))
+        may_be_replaced |= operands.uses_stack_pointer(operation)
         return not (moment.block in self.rewritten.predicated and may_be_replaced)
 
     def put_before(self, operation: Operation, code: Builder) -> None:

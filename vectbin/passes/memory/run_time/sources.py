@@ -68,6 +68,7 @@ class Sources:
     def install(self) -> dict[Symbol, Source]:
         """Keep what is gone by the site."""
         found = dict(self._found)
+        self._rewritten.lengths |= {x.name.definition for x in (*found, *self._kept) if isinstance(x.name, ValueNumber)}
         for symbol, (source, before) in self._kept.items():
             frame, start = self._frame.claim(), self._frame.at(self._site.operation)
             if before is None:

@@ -126,6 +126,7 @@ class VectorSweep:
         """Up to three: a vector before the aligned ones, those, and one after them."""
         code, index, limit = self.code, self.index, self.limit
         again, skew = code.place(), self.size - self.change.size
+        code.put("mov", index.at(32), index.at(32))  # so that the second scan sees no address below the array
         self.change.aim(self.finished)
         code.put("lea", limit, self.table + index)
         code.put("test", limit.at(8), skew)
@@ -149,7 +150,7 @@ class VectorSweep:
         top = self.change.enter()
         self.change.choose()
         step()
-        code.put("add", self.index, self.size)
+        code.put("add", self.index.at(32), self.size)
         code.put("cmp", self.index, self.limit)
         self.change.repeat(top)
 
