@@ -6,6 +6,7 @@ import pytest
 
 import vectbin
 from tests.elf.copying import STARTED, address_of, compile_file, drop_section_headers, rewrite, run
+from tests.support.build import shared_library
 from vectbin.elf import headers as elf
 from vectbin.elf import notes
 from vectbin.elf.read import load
@@ -147,6 +148,15 @@ def test_a_whole_output_keeps_its_record_and_added_relocations(tmp_path):
         assert after(tools, library, program, output) == ["16"] * 2
         assert load(library).relocations == relocations
         assert vectbin.scan(library).rescan.confirmed == 1
+
+
+def test_a_library_with_an_entry_address_is_not_padded(tmp_path):
+    flags = ["-O2", "-Wl,-e,work,-z,max-page-size=0x200000,-z,noseparate-code,-z,norelro"]
+    file = shared_library(tmp_path / "libold.so", "int calls; int work(int x) { return x * 7 + calls++; }", flags=flags)
+    image = load(file)
+    assert image.entry and image.segments[-1].start > 2 << 20
+    rewrite(file, [address_of(image, "work")])
+    assert load(file).hardened and file.stat().st_size < 64 << 10
 
 
 def test_padding_has_a_limit(tmp_path):

@@ -40,6 +40,17 @@ def test_pointers_to_functions_and_tables_in_the_code_are_no_sign(tmp_path: Path
     assert warnings(load(run("gcc", "-print-file-name=libnettle.so.8").strip())) == []
 
 
+@pytest.mark.parametrize(("ending", "signs"), [("ud2", 0), ("ret", 1), ("jmp work", 1)])
+def test_a_path_ends_at_a_call_that_never_returns(ending: str, signs: int, tmp_path: Path) -> None:
+    """Rust leaves a formatter's address on the stack for a panic, and keeps a string there on the path after it."""
+    compare = "test rdi, rdi; jz 1f; lea rax, [rip + work]; mov [rsp - 8], rax; call [rip + slot]\n"
+    compare += "1: mov rcx, [rsp - 8]; cmp word ptr [rcx], 0x2e2e; ret"
+    bodies = {"work": "ret", "panic": ending, "compare": compare}
+    source = "".join(build.asm_function(name, body, exported=False) for name, body in bodies.items())
+    library = build.shared_library(tmp_path / "liba.so", source + ".data\nslot: .quad panic", language="asm")
+    assert len(warnings(load(library))) == signs
+
+
 @pytest.mark.parametrize("name", [".liba.so.hmac", "liba.so.hmac", "liba.chk", "liba.so.sig"])
 def test_a_checksum_beside_the_file(name: str, tmp_path: Path) -> None:
     library = build.shared_library(tmp_path / "real" / "liba.so", _WORK)

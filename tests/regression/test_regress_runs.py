@@ -188,6 +188,15 @@ def test_must_run_needs_a_hardened_site_to_run(run, verify, has_run):
     assert outcomes == ({} if has_run else {"run [sse2]": "error"})
 
 
+def test_a_carried_policy_fails_until_it_is_reviewed():
+    Path("p.toml").write_text('version = 1\nfunctions = [\n  # REVIEW: was "old": its code changed\n  "mark",\n]\n')
+    edit("m.toml", "targets", 'policy = "p.toml"\nverify = false\ntargets')
+    item = not_passed(update=True)["policy"]
+    assert item.outcome == "failed" and [line.partition("p.toml")[2][:12] for line in item.details] == [":3: # REVIEW"]
+    edit("p.toml", "# REVIEW", "# Checked. It said # REVIEW")
+    assert not_passed() == {}
+
+
 def test_owned_bytes_reach_harden():
     edit("m.toml", "targets", 'owned = ["mark:arg1[0:65536]"]\ntargets')
     (file,) = vectbin.regress("m.toml", update=True).files

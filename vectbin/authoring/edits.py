@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vectbin.authoring.model import CarriedPolicy, Review
-from vectbin.policy.source import Route, TomlTable
+from vectbin.policy.source import REVIEW, Route, TomlTable
 from vectbin.policy.write import quoted
 from vectbin.support.text import printable
 
@@ -49,7 +49,7 @@ class Edits:
             indent = text[line : len(text) - len(text[line:].lstrip(" \t"))]
             note = f"{'was' if carried else 'left out'} {quoted(review.entry)}: {printable(review.why)}"
             reviews.append(review)
-            pieces.append((line, line, f"{indent}# REVIEW: {note}\n"))
+            pieces.append((line, line, f"{indent}{REVIEW}: {note}\n"))
         for route, items in self._changes.items():
             start, stop = spans[route]
             comma = None if items else _COMMA.match(text, stop)

@@ -16,6 +16,7 @@ _STEPS, _CALL_DEPTH = 48, 2
 _STEPS_TO_TABLE = 4000
 """An unrolled cipher takes a table's address long before it reads the table."""
 _READS = (OpAccess.READ, OpAccess.COND_READ)
+_JUMPS = (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.CONDITIONAL_BRANCH, FlowControl.INDIRECT_BRANCH)
 _ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
 _KEPT = (Register.RBX, Register.RBP, Register.R12, Register.R13, Register.R14, Register.R15)
 
@@ -95,13 +96,32 @@ class _Search:
             if flow == FlowControl.UNCONDITIONAL_BRANCH or enters_loop:
                 at = target
             elif flow == FlowControl.INDIRECT_BRANCH and instruction.is_ip_rel_memory_operand:
-                slot = self.image.relocations.get(instruction.ip_rel_memory_address)
-                at = slot.target if slot and slot.target else -1
+                at = self._destination(instruction) or -1
             elif flow in (FlowControl.RETURN, FlowControl.INDIRECT_BRANCH, FlowControl.EXCEPTION):
                 return
             elif flow in (FlowControl.CALL, FlowControl.INDIRECT_CALL):
                 frame = self.image.frames.at(instruction.ip)
-                at = -1 if frame and frame.end == at else at
+                is_last = (frame and frame.end == at) or self._never_returns(self._destination(instruction))
+                at = -1 if is_last else at
+
+    def _destination(self, instruction: Instruction) -> int | None:
+        if not instruction.is_ip_rel_memory_operand:
+            return instruction.near_branch_target or None
+        slot = self.image.relocations.get(instruction.ip_rel_memory_address)
+        return slot.target if slot else None
+
+    def _never_returns(self, function: int | None) -> bool:
+        """As a panic does not. What follows its call belongs to another path, on which the registers differ."""
+        frame = self.image.frames.at(function) if function else None
+        if frame is None or frame.start != function:
+            return False
+        flow = FlowControl.NEXT
+        for instruction in Decoder(64, self.image.read(frame.start, frame.end - frame.start), ip=frame.start):
+            flow = instruction.flow_control
+            is_leaving = flow in _JUMPS and not frame.start <= instruction.near_branch_target < frame.end
+            if is_leaving or flow == FlowControl.RETURN or instruction.is_invalid:
+                return False
+        return bool(flow != FlowControl.NEXT)
 
 
 def _carry(instruction: Instruction, holders: set[_Place]) -> None:

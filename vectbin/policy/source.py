@@ -18,6 +18,8 @@ _LARGEST = 16 << 20
 _TOKEN = re.compile(
     r'''#.*|"""(?:\\.|[^\\])*?"{3,5}|\'\'\'[\s\S]*?\'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|[][{}=,\n]|[^][{}=,\s#"']+'''
 )
+REVIEW = "# REVIEW"
+"""Starts the comment on an entry that was carried to a new release, and is in doubt."""
 
 Route = tuple[str | int, ...]
 """The keys and list positions that lead to a value."""
@@ -44,6 +46,11 @@ class TomlTable:
     @cached_property
     def _line_starts(self) -> list[int]:
         return [0, *(found.end() for found in re.finditer("\n", self.text))]
+
+    def reviews(self) -> list[str]:
+        """Each such comment in the file, after its `FILE:LINE`."""
+        found = (token for token in _TOKEN.finditer(self.text) if token[0].startswith(REVIEW))
+        return [f"{self.name}:{bisect_right(self._line_starts, token.start())}: {token[0]}" for token in found]
 
     def error(self, message: str, *route: str | int) -> InputError:
         return InputError(f"{self.where(*route)}: {message}")

@@ -13,6 +13,7 @@ from vectbin.cfg.recover import Program
 from vectbin.elf.image import Image
 from vectbin.errors import VectbinError
 from vectbin.match.fingerprints import Fingerprints
+from vectbin.policy import source
 from vectbin.record.joined import joined_record
 from vectbin.regression.baseline import Snapshot, StoredSite
 from vectbin.regression.changes import changes
@@ -65,6 +66,7 @@ class _Trial:
         files, folder = entry.files(self._work), Path(tempfile.mkdtemp(dir=self._scratch))
         output = folder if files[1:] else folder / files[0].name
         policy = entry.locate(entry.policy, self._work) if entry.policy else None
+        yield from _unreviewed(policy) if policy else ()
         self.report = report = harden(files, output, policy=policy, **entry.shared, **entry.harden)
         yield self._hardened(report)
 
@@ -125,6 +127,13 @@ class _Trial:
         size = round(_size(hardened) / _size(original), 3)
         digest = " ".join(file.sha256 for file in original.members.values())
         return Snapshot(digest, len(report.hardened), size, instructions, times, sites)
+
+
+def _unreviewed(policy: Path) -> Iterator[TestItem]:
+    name = str(policy)
+    if reviews := source.parse(source.decode(source.read_bytes(policy), name), name).reviews():
+        message = f"{count(len(reviews), 'carried line')} still to review; check each, and delete its comment"
+        yield TestItem("policy", "failed", message, tuple(reviews))
 
 
 def _size(image: Image) -> int:
