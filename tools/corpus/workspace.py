@@ -48,6 +48,15 @@ class Workspace:
             lambda output: run_tool([*command, *inputs, "-lZydis", "-o", output], packages),
         )
 
+    def untraced_driver(self, target: Target) -> Path:
+        """A small program with one thread, which can neither share memory nor set a handler."""
+        drivers = CORPUS / "drivers"
+        inputs = [target.driver, drivers / "main.c", drivers / "untraced.c", self.original(target)]
+        return self.once(
+            self.folder / "drivers" / f"{target.driver.stem}-untraced",
+            lambda output: run_tool(["gcc", "-O2", f"-I{drivers}", *inputs, "-o", output]),
+        )
+
     def once(self, path: Path, make: Callable[[Path], object]) -> Path:
         """Have `make` write `path`, which may be relative to the workspace, unless that was done already."""
         path = self.folder / path

@@ -5,10 +5,6 @@
 
 enum { MOST = 10000 };
 
-/* Nothing is traced here. If the tracer imported these, the process might have a handler, and no store could wait. */
-__attribute__((visibility("hidden"))) int sigaction(void) { return -1; }
-__attribute__((visibility("hidden"))) int sigaltstack(void) { return -1; }
-
 void histogram_given(const uint32_t *, uint32_t *, int), permutation_given(const uint32_t *, uint32_t *, int);
 void rsort_given(const uint32_t *, uint32_t *, uint32_t *, int);
 void dijkstra_given(const uint32_t *, uint32_t *, uint8_t *, int);

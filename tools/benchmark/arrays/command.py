@@ -19,6 +19,7 @@ LIBRARY = Target("arrays", "libarrays.so", Compiled((_HERE / "programs.c",), ("g
 NODES = {1000: 32, 10000: 100}
 """For each number of elements, the nodes of a graph with about that many weights."""
 _NEAR_LIMIT = 1.2
+_ANY_HOST = "The first, in a large program"
 
 
 def _lines(size: int) -> int:
@@ -94,7 +95,7 @@ def run(options: Namespace, harness: Harness) -> bool:
             limits[row] = PROGRAMS[row.program].swept(row.size) * line_ns / before
         page.add(["Time over the original's. A dash means that sites remain."])
         cells = ([*_names(row), *map(number, slowdowns[row].values()), number(limits[row])] for row in rows)
-        page.add(table(["Program", "Arrays", "Elements", *ways, "Load limit"], cells, 2))
+        page.add(table(["Program", "Arrays", "Elements", *ways, _ANY_HOST, "Load limit"], cells, 2))
         best = next(iter(ways))
         goals = (_goal(row, slowdowns[row][best], limits[row]) for row in rows if row.size == min(NODES))
         if not harness.runs_avx512:
@@ -106,14 +107,15 @@ def _measure(
     harness: Harness, row: Row, original: Path, files: dict[str, Hardened]
 ) -> tuple[dict[str, float | None], float]:
     """The slowdown of each file in which no site of the program remains, and the original's time."""
-    driver = harness.workspace.driver(LIBRARY)
+    driver, large = harness.workspace.untraced_driver(LIBRARY), harness.workspace.driver(LIBRARY)
     whole = {way: x.file for way, x in files.items() if all(row.function != y.function for y in x.report.remaining)}
     harness.check(driver, original, whole, [f"answer:{row.subject}:{key}:" for key in ("01", "02")])
-    times = harness.time(
-        {way: Subject(driver, file, row.subject) for way, file in {ORIGINAL: original, **whole}.items()}
-    )
+    subjects = {way: Subject(driver, file, row.subject) for way, file in {ORIGINAL: original, **whole}.items()}
+    if first := whole.get(next(iter(files))):
+        subjects[_ANY_HOST] = Subject(large, first, row.subject)
+    times = harness.time(subjects)
     before = times[ORIGINAL].best
-    return {way: times[way].best / before if way in whole else None for way in files}, before
+    return {way: times[way].best / before if way in times else None for way in (*files, _ANY_HOST)}, before
 
 
 def _names(row: Row) -> Sequence[str]:
