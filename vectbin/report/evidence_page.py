@@ -53,7 +53,7 @@ def _hashes(report: VerifyReport) -> Iterator[str]:
     yield from () if report.files else [_pair(report)]
     for pair in sorted(report.files, key=lambda x: x.original_sha256 == x.hardened_sha256):
         is_changed = pair.original_sha256 != pair.hardened_sha256
-        yield folded(pair.name + ", unchanged" * (not is_changed), _pair(pair), is_changed)
+        yield folded(pair.name + ", unchanged" * (not is_changed), _pair(pair), is_changed or not report.files[1:])
 
 
 def _pair(files: VerifyReport | Compared) -> str:

@@ -54,7 +54,7 @@ def _summary(report: Report) -> Iterator[str]:
     yield from (f"<p>{text(line)}</p>" for line in headlines.details(report))
     yield from evidence_page.outcome(report.verification) if report.verification else ()
     yield from (f'<p class="warning">Warning: {text(warning)}</p>' for warning in report.warnings)
-    yield '<p>The result holds only for those entry points, and rests on <a href="#assumptions">'
+    yield '<p>The result holds only for the entry points analysed, and rests on <a href="#assumptions">'
     yield f'{count(len(report.assumptions), "assumption")}</a>. <a href="#files">Hashes and options</a>.</p>'
 
 
@@ -128,4 +128,5 @@ def _pair(files: Report | Part) -> list[tuple[str, str]]:
 def _file(role: str, path: str | None, file: File | None) -> list[tuple[str, str]]:
     if path is None or file is None:
         return []
-    return [(role, path), (f"{role}'s SHA-256", file.sha256), (f"{role}'s build ID", file.build_id or "none")]
+    rows = [(role, path), (f"{role}'s SHA-256", file.sha256)]
+    return [*rows, (f"{role}'s build ID", file.build_id)] if file.build_id else rows

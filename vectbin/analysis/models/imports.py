@@ -167,7 +167,7 @@ TABLE: list[tuple[ImportModel, str]] = [
     (Signature("v"), "ftell ftello ftello64 rewind flockfile funlockfile fsync fdatasync dup umask sleep"),
     (Signature("v"), "usleep alarm raise srand fchdir closedir dirfd atexit freelocale"),
     (Signature("vv"), "dup2 kill ungetc __overflow fchmod ftruncate ftruncate64 munmap iswctype signal shutdown"),
-    (Signature("vv"), "listen"),
+    (Signature("vv"), "listen div ldiv lldiv imaxdiv"),
     (Signature("vvv"), "__cxa_atexit fchown madvise mprotect fseeko64"),
     (Signature("s"), "atol atoll atof wcslen mbsinit unlink remove rmdir chdir unsetenv rpmatch"),
     (Signature("sv"), "access chmod mkdir sigismember"),
