@@ -59,9 +59,10 @@ def run_path(image: Image, only_relative: bool = False) -> list[str]:
     return [x.replace("$ORIGIN", home) for x in folders if "$ORIGIN" in x or (x and not only_relative)]
 
 
-def names_of(image: Image) -> set[str]:
+@lru_cache(maxsize=256)
+def names_of(image: Image) -> frozenset[str]:
     """Those by which another file may need it."""
-    return {image.path.name, *image.headers.dynamic_strings(DT_SONAME)}
+    return frozenset((image.path.name, *image.headers.dynamic_strings(DT_SONAME)))
 
 
 def lacking(image: Image, images: Sequence[Image]) -> list[str]:

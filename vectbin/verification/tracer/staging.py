@@ -30,6 +30,7 @@ class Stage:
         self.libraries = self.folder / "file"
         self.libraries.mkdir()
         self._links = {self.libraries / name: file.label for file in original.files[::-1] for name in _names(file)}
+        self._linked: dict[Path, Path] = {}
         self.file = self.libraries / original.path.name
         for name, package in {one.name: one.package for one in inputs if one.package}.items():
             package.unpack(self.folder / "packages" / Path(name).stem)
@@ -41,10 +42,12 @@ class Stage:
         self.environment = environment_for(original, self.libraries if has_library else None)
 
     def put(self, image: Image) -> None:
-        paths = {file.label: os.path.realpath(file.path) for file in image.files}
+        files = {file.label: file for file in image.files}
         for link, label in self._links.items():
-            link.unlink(missing_ok=True)
-            link.symlink_to(paths[label])
+            if self._linked.get(link) != (path := files[label].path.absolute()):
+                link.unlink(missing_ok=True)
+                link.symlink_to(os.path.realpath(path))
+                self._linked[link] = path
 
     def command(self, image: Image, words: Sequence[str], values: Mapping[str, object]) -> list[str]:
         """Put a file in place, and give the words with `{file}` and the values filled in."""
