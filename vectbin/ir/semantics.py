@@ -1,6 +1,9 @@
 """What one instruction computes, as expressions over the state before it."""
 
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 from vectbin.ir.registers import Field
@@ -128,31 +131,26 @@ def signed(value: int, width: int) -> int:
 
 def compute(op: Operator, width: int, left: int, right: int) -> int:
     """A binary operator on unsigned numbers."""
-    match op:
-        case "add":
-            result = left + right
-        case "sub":
-            result = left - right
-        case "mul":
-            result = left * right
-        case "and":
-            result = left & right
-        case "or":
-            result = left | right
-        case "xor":
-            result = left ^ right
-        case "shl":
-            result = left << right
-        case "shr":
-            result = left >> right
-        case "sar":
-            result = signed(left, width) >> right
-        case _:
-            raise ValueError(op)
-    return result % (1 << width)
+    return compute_each(op, width, (left,), (right,))[0]
 
 
-BINARY: frozenset[Operator] = frozenset(("add", "sub", "mul", "and", "or", "xor", "shl", "shr", "sar"))
+def compute_each(op: Operator, width: int, left: Iterable[int], right: Iterable[int]) -> list[int]:
+    mask, operands = (1 << width) - 1, map(signed, left, repeat(width)) if op == "sar" else left
+    return [result & mask for result in map(_OPERATORS[op], operands, right)]
+
+
+_OPERATORS: dict[Operator, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "sar": operator.rshift,
+}
+BINARY = frozenset(_OPERATORS)
 
 
 def binary(op: Operator, left: Expr, right: Expr) -> Expr:

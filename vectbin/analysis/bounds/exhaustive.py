@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 from vectbin.analysis.bounds.terms import Division, Term
 from vectbin.analysis.domain.intervals import Range
-from vectbin.ir.semantics import BINARY, Operator, compute, signed
+from vectbin.ir.semantics import BINARY, Operator, compute_each, signed
 
 _MAX_CASES = 1 << 16
 _MAX_WORK = 1 << 21
@@ -49,7 +49,7 @@ def _bound(term: Term, known: Range, evaluation: "_Evaluation") -> Range | None:
     period = 1
     for each in inputs:
         given = [value % (1 << each.width) for value in range_of(each).values()]
-        evaluation.given[each] = [given[case // period % len(given)] for case in range(cases)]
+        evaluation.given[each] = [value for value in given for _ in range(period)] * (cases // period // len(given))
         period *= len(given)
     results = set(evaluation.column(whole, cases))
     members = {(result - known.low) % (1 << term.width) + known.low for result in results}
@@ -103,7 +103,9 @@ class _Evaluation:
             return [entries[offset] or 0 for offset in columns[0]]
         if sum(bool(operand.term.value.pointers) for operand in operands) > (term.op == "add"):
             raise _Unknown
-        return list(map(partial(_remainder, term.division) if _is_remainder(need) else _operator(term), *columns))
+        if _is_remainder(need):
+            return list(map(partial(_remainder, term.division), *columns))
+        return _applied(term, columns)
 
 
 def _fixed(need: _Need) -> int | None:
@@ -144,18 +146,18 @@ def _operands(need: _Need) -> list[_Need]:
     return [_Need(arg, arg.width) for arg in term.args] if term.op in (*BINARY, "condition", "select") else []
 
 
-def _operator(term: Term) -> Callable[..., int]:
+def _applied(term: Term, columns: list[list[int]]) -> list[int]:
     narrow, modulus = term.args[0].width, 1 << term.width
     match term.op:
         case "sign_extend":
-            return lambda value: signed(value, narrow) % modulus
+            return [signed(value, narrow) % modulus for value in columns[0]]
         case "truncate" | "zero_extend" | "insert":
-            return lambda value: value % modulus
+            return [value % modulus for value in columns[0]]
         case "select":
-            return lambda chosen, yes, no: yes if chosen else no
+            return [yes if chosen else no for chosen, yes, no in zip(*columns, strict=True)]
         case "condition":
-            return lambda left, right: holds(term.constant, left, right, narrow)
-    return lambda left, right: compute(cast(Operator, term.op), term.width, left, right)
+            return [holds(term.constant, left, right, narrow) for left, right in zip(*columns, strict=True)]
+    return compute_each(cast(Operator, term.op), term.width, *columns)
 
 
 def holds(condition: int, left: int, right: int, width: int) -> int:

@@ -19,8 +19,10 @@ class Constants:
         self.thread_data = ThreadData(image)
         self.entries = lru_cache(maxsize=None)(self._entries)
         self.immediate = lru_cache(maxsize=None)(self._immediate)
+        self.address = lru_cache(maxsize=None)(self._address)
+        self.is_read_only = lru_cache(maxsize=intervals.CACHED)(image.is_read_only)
 
-    def address(self, address: int) -> Value:
+    def _address(self, address: int) -> Value:
         return values.pointer(0, self._root(Kind.FIXED if self.image.fixed_address else Kind.IMAGE, address))
 
     def relocated(self, slot: int) -> Part | None:
@@ -51,11 +53,11 @@ class Constants:
 
     def _entries(self, addresses: Range, size: int) -> Value:
         """Any of the read-only elements at these addresses."""
-        width, stop = 8 * size, addresses.high + size
+        width, first, stop = 8 * size, addresses.low, addresses.high + size
         if addresses.size > _MAX_ENTRIES or size > 8:
             return values.unknown(0, min(width, 64))
         data = self.image.read(addresses.low, stop - addresses.low)
-        numbers = {at: int.from_bytes(data[at - addresses.low :][:size], "little") for at in addresses.values()}
+        numbers = {at: int.from_bytes(data[at - first : at - first + size], "little") for at in addresses.values()}
         if size == 8 and (self.image.fixed_address or self.image.has_relocation(addresses.low, stop)):
             return Value(0, 64, values.gather((self._word(at, number) for at, number in numbers.items()), 64))
         if self.image.has_relocation(addresses.low, stop):

@@ -19,7 +19,7 @@ These rules can lose a secret only as `results.assumptions` says. No rewrite's c
 from bisect import bisect_left
 
 from vectbin.analysis.domain import roots, thread_data, values
-from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
+from vectbin.analysis.domain.cells import EMPTY, WORD, Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import (
@@ -42,6 +42,8 @@ SMALLEST_FIELD = 4
 """A store of unknown extent is never taken to miss anything narrower: that is more likely a byte of its buffer."""
 KNOWN_EXTENT = 1 << 16
 _FAR_BEHIND = 256
+_INPUT, _NOBODY = Kind.INPUT, StoredBy.NOBODY
+"""Looking up an enum's member is slow."""
 
 
 def entry_vn(location: int) -> ValueNumber:
@@ -82,6 +84,10 @@ class Memory:
         self._is_variadic = False
         self.saved: set[ValueNumber] = set()
         """The caller's registers that this function put on its stack."""
+        self._constant_loads: dict[tuple[tuple[Part, ...], int], tuple[Value, bool]] = {}
+        """By the address and size of a load from read-only bytes: what it gives, and whether it is a lookup."""
+        self._spans: dict[Root, tuple[Contents, dict[tuple[int, int, int], tuple[Value, int]]]] = {}
+        """For the contents that each object was last read with: what its spans held, and the work that each took."""
 
     def targets(self, address: Value) -> list[Part]:
         """The objects that an address may lie in, with the file as one object."""
@@ -112,23 +118,40 @@ class Memory:
         return self.targets(address) or [(UNKNOWN, roots.EVERYWHERE)]
 
     def load(self, objects: Objects, address: Value, size: int) -> Value:
-        found = None
+        labels, key = address.labels, (address.parts, size)
+        if known := self._constant_loads.get(key):
+            found, is_lookup = known
+            self.uses.index |= labels
+            self.uses.table_index |= labels if is_lookup else 0
+        else:
+            found = self._load(objects, address, size)
+            if len(address.parts) == 1 and address.parts[0][0].in_file and self._is_read_only(*key):
+                self._constant_loads[key] = found, not address.parts[0][1].exact
+        return found.tainted(indirect(labels)) if labels else found
+
+    def _is_read_only(self, parts: tuple[Part, ...], size: int) -> bool:
+        reach = self._within_segment(parts[0][0].key, parts[0][1])
+        return self.constants.is_read_only(reach.low, reach.high + size)
+
+    def _load(self, objects: Objects, address: Value, size: int) -> Value:
+        found, is_lost = None, may_be_lost(address)
         targets = self.note_use(address)
-        for root, reach in (*targets, *self._behind_number(address)) if address.pointers else targets:
+        for root, reach in (*targets, *self._behind_number(address)) if is_lost and address.pointers else targets:
             value = self.read(objects, root, reach, size)
-            if before := self._before(address, root, reach):
+            if reach.low < reach.high and (before := self._before(address, root, reach)):
                 value = value.tainted(indirect(self.read(objects, root, before, 1).labels))
             found = value if found is None else values.join(found, value)
         assert found is not None
-        if may_be_lost(address) and any(root.in_file for root, _ in found.pointers):
+        if is_lost and any(root.in_file for root, _ in found.pointers):
             found = values.join(found, values.unknown(0, 64))  # or else a call would go to the known few alone
-        return found.tainted(indirect(address.labels)) if address.labels else found
+        return found
 
     def read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
         value = self._read(objects, root, reach, size)
-        # A span has a label of its own. What was stored in it was read earlier, and cannot change any more.
-        own = self.labels.existing(Source("span", root, reach.low, min(reach.high + size, FAR)))
-        self._note_read(objects, root, own & value.labels or value.labels)
+        if root.kind is _INPUT and value.labels & ~self.uses.late:
+            # A span has a label of its own. What was stored in it was read earlier, and cannot change any more.
+            own = self.labels.existing(Source("span", root, reach.low, min(reach.high + size, FAR)))
+            self._note_read(objects, root, own & value.labels or value.labels)
         return value
 
     def _note_read(self, objects: Objects, root: Root, labels: int) -> None:
@@ -171,7 +194,7 @@ class Memory:
         return self.targets(Value(0, 64, tuple((root, roots.EVERYWHERE) for root in sorted(found))))
 
     def _read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
-        if root == GLOBALS and self.image.is_read_only(reach.low, reach.high + size):
+        if root == GLOBALS and self.constants.is_read_only(reach.low, reach.high + size):
             within = self.constants.dispatched(reach) if size == 8 and not reach.exact else reach
             self.stays_in_table |= within != reach
             return self.constants.entries(within, size)
@@ -209,6 +232,12 @@ class Memory:
 
     def cell(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
         """Up to eight bytes at a fixed offset, as one cell."""
+        word = contents.words.get(start // WORD, ())
+        for cell in word:
+            if cell.start == start and cell.stop == stop:
+                return cell
+        if not word and (stop - 1) // WORD not in contents.words:
+            return self._uncovered(contents, root, start, stop)
         pieces = [self._piece(cell, start, stop) for cell in contents.cells(start, stop)]
         if sum(piece.stop - piece.start for piece in pieces) < stop - start:
             pieces.append(self._uncovered(contents, root, start, stop))
@@ -383,23 +412,36 @@ class Memory:
 
     def _stored(self, contents: Contents, root: Root, start: int, stop: int, size: int = 8) -> Value:
         """All that this function and its callees may have put in these bytes, for reads of `size` bytes each."""
+        last = self._spans.get(root)
+        if last is None or last[0] is not contents:
+            last = self._spans[root] = contents, {}
+        if (key := (start, stop, size)) not in last[1]:
+            last[1][key] = self._gathered(contents, root, start, stop, size)
+        value, work = last[1][key]
+        self.work += work
+        return value
+
+    @staticmethod
+    def _gathered(contents: Contents, root: Root, start: int, stop: int, size: int) -> tuple[Value, int]:
+        """With the number of stores that it comes from."""
         if root == FRAME and start < 0:
             stop = min(stop, 0)
         found = [stored for stored, _ in contents.weakly_stored(start, stop)]
         labels, array_end = values.labels_of(found), start
-        is_open = root.kind is Kind.INPUT and stop - start > KNOWN_EXTENT
-        for cell in contents.cells(start, stop):
-            if cell.writer is StoredBy.NOBODY or (root.is_local and cell.value.vn in _SAVED):
+        is_open, is_local = root.kind is Kind.INPUT and stop - start > KNOWN_EXTENT, root.is_local
+        for first, last, value, writer, clobber in contents.cells(start, stop):
+            if writer is _NOBODY or (is_local and value.vn in _SAVED):
                 continue
-            found.append(cell.value)
-            array_end = cell.stop if cell.start <= max(array_end, 0) else array_end
+            found.append(value)
+            array_end = last if first <= array_end or first <= 0 else array_end
             # A wider number that lies apart from the array still taints the read, but not as data that it uses.
-            is_apart = is_open and cell.start > array_end and cell.value.width > 8 * size and not cell.value.pointers
-            labels |= (indirect(cell.value.labels) if is_apart else cell.value.labels) | (cell.may_clobber or 0)
-        self.work += len(found)
+            is_apart = is_open and first > array_end and value.width > 8 * size and not value.pointers
+            labels |= (indirect(value.labels) if is_apart else value.labels) | (clobber or 0)
         anything = values.unknown(labels, 64)
-        parts = {part for value in found for part in value.pointers} if size == 8 else ()
-        return anything._replace(parts=values.gather([*anything.parts, *parts], 64)) if parts else anything
+        distinct = {id(value.parts): value for value in found}.values() if size == 8 else ()
+        if parts := {part for value in distinct for part in value.pointers}:
+            anything = anything._replace(parts=values.gather([*anything.parts, *parts], 64))
+        return anything, len(found)
 
     def _label(self, kind: SourceKind, root: Root, start: int, stop: int) -> int:
         source = UNIDENTIFIED if root == UNKNOWN else Source(kind, root, start, min(stop, FAR))
@@ -416,7 +458,7 @@ class Memory:
         segment = self.image.segment_at(anchor)
         start, end = (segment.start, segment.end) if segment else (anchor, anchor + 8)
         low = max(start, min(anchor + reach.low, end - 8))
-        if self.image.is_read_only(anchor, anchor + 1):
+        if self.constants.is_read_only(anchor, anchor + 1):
             # Room for the last element, so that a read of it still counts as one of read-only bytes.
             end = self._read_only_end(anchor, end) - 15
         else:
@@ -427,17 +469,17 @@ class Memory:
         """Whether an address starts in read-only bytes of the file, and cannot run on into writable ones."""
         if root != GLOBALS or not (segment := self.image.segment_at(reach.low)):
             return root in roots.LOCALE_BYTES
-        return self.image.is_read_only(reach.low, min(reach.high + 1, segment.end))
+        return self.constants.is_read_only(reach.low, min(reach.high + 1, segment.end))
 
     def _past_read_only(self, start: int) -> int:
         segment = self.image.segment_at(start)
-        read_only = segment and self.image.is_read_only(start, start + 1)
+        read_only = segment and self.constants.is_read_only(start, start + 1)
         return self._read_only_end(start, segment.end) if segment and read_only else start
 
     def _read_only_end(self, start: int, end: int) -> int:
         """Where RELRO gives way to writable data."""
         stops = range(start + 2, end + 1)
-        return start + 1 + bisect_left(stops, True, key=lambda stop: not self.image.is_read_only(start, stop))
+        return start + 1 + bisect_left(stops, True, key=lambda stop: not self.constants.is_read_only(start, stop))
 
 
 def of_locale(root: Root, reach: Range, size: int) -> Value:
@@ -458,4 +500,5 @@ def either_clobber(a: int | None, b: int | None) -> int | None:
 def _with_stored(value: Value, stored: Value) -> Value:
     if value.width < 64:
         return values.unknown(value.labels | stored.labels, value.width)
-    return Value(value.labels | stored.labels, 64, values.gather(value.parts + stored.parts, 64))
+    parts = values.union(value.parts, stored.parts, 64)
+    return values.make(Value, (value.labels | stored.labels, 64, parts, None, None))

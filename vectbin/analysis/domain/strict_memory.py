@@ -10,7 +10,7 @@ from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.cells import EMPTY, Cell, StoredBy
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.memory import Memory, Objects, of_locale
-from vectbin.analysis.domain.roots import FRAME, THREAD, UNKNOWN, Kind, Root
+from vectbin.analysis.domain.roots import FRAME, NUMBER, THREAD, UNKNOWN, Kind, Root
 from vectbin.analysis.domain.values import Value
 
 _LONGEST_LIST = 4
@@ -52,7 +52,7 @@ class StrictMemory(Memory):
                     return values.pointer(0, target)
             if root.kind in (Kind.IMAGE, Kind.FIXED) and roots.is_bounded(reach):
                 reach = self.targets(address)[0][1]
-                if self.image.is_read_only(reach.low, reach.high + size):
+                if self.constants.is_read_only(reach.low, reach.high + size):
                     return self.constants.entries(reach, size)
         return values.unknown(0, min(8 * size, 64))
 
@@ -72,8 +72,9 @@ class StrictMemory(Memory):
 
     @staticmethod
     def expose(objects: Objects, value: Value) -> None:
-        if any(root.is_local for root, _ in value.parts):
-            objects[_EXPOSED] = EMPTY
+        for root, _ in value.parts:
+            if root is not NUMBER and root.is_local:
+                objects[_EXPOSED] = EMPTY
 
     @staticmethod
     def forget(objects: Objects) -> None:

@@ -16,7 +16,7 @@ _NUMERIC = (Kind.NUMBER, Kind.FIXED)
 
 Part = tuple[Root, Range]
 
-_make = tuple.__new__
+make = tuple.__new__
 """Twice as fast as calling a named tuple's class, which counts for the millions of values that a run makes."""
 
 
@@ -52,14 +52,16 @@ class Value(NamedTuple):
 
     @property
     def pointers(self) -> tuple[Part, ...]:
-        return self.parts[1:] if self.parts and self.parts[0][0] is NUMBER else self.parts
+        parts = self.parts
+        return parts[1:] if parts and parts[0][0] is NUMBER else parts
 
     @property
     def place(self) -> tuple[Root, int] | None:
         """The root and offset, if it is known to be exactly that."""
-        if len(self.parts) == 1 and self.parts[0][1].exact and not self.parts[0][0].is_many:
-            return self.parts[0][0], self.parts[0][1].low
-        return None
+        if len(self.parts) != 1:
+            return None
+        ((root, reach),) = self.parts
+        return (root, reach.low) if reach.low == reach.high and (root is NUMBER or not root.is_many) else None
 
     @property
     def slot(self) -> tuple[Root, int] | None:
@@ -87,7 +89,7 @@ class Value(NamedTuple):
         mine, width, parts, vn, low = self
         if low is None and mine | labels == mine:
             return self
-        return _make(Value, (mine | labels, width, parts, vn, low and low.tainted(labels)))
+        return make(Value, (mine | labels, width, parts, vn, low and low.tainted(labels)))
 
     def relabelled(self, change: Callable[[int], int]) -> "Value":
         """With other labels, and no value number."""
@@ -95,8 +97,8 @@ class Value(NamedTuple):
 
     def numbered(self, definition: tuple[int | None, Hashable]) -> "Value":
         labels, width, parts, _, low = self
-        low = low and _make(Value, (*low[:3], _make(ValueNumber, (definition, low.width, 0)), None))
-        return _make(Value, (labels, width, parts, _make(ValueNumber, (definition, width, 0)), low))
+        low = low and make(Value, (*low[:3], make(ValueNumber, (definition, low.width, 0)), None))
+        return make(Value, (labels, width, parts, make(ValueNumber, (definition, width, 0)), low))
 
 
 @cache
@@ -104,12 +106,13 @@ def _anything(width: int) -> tuple[Part, ...]:
     return ((NUMBER, intervals.anything(width)),)
 
 
-def unknown(labels: int, width: int) -> Value:
-    return _make(Value, (labels, width, _anything(width), None, None))
+def unknown(labels: int, width: int, definition: tuple[int | None, Hashable] | None = None) -> Value:
+    vn = definition and make(ValueNumber, (definition, width, 0))
+    return make(Value, (labels, width, _anything(width), vn, None))
 
 
 def number(labels: int, width: int, reach: Range) -> Value:
-    return _make(Value, (labels, width, ((NUMBER, reach),), None, None))
+    return make(Value, (labels, width, ((NUMBER, reach),), None, None))
 
 
 def constant(value: int, width: int = 64) -> Value:
@@ -117,7 +120,7 @@ def constant(value: int, width: int = 64) -> Value:
 
 
 def pointer(labels: int, root: Root, reach: Range = roots.ZERO) -> Value:
-    return Value(labels, 64, ((root, reach),))
+    return make(Value, (labels, 64, ((root, reach),), None, None))
 
 
 def file_addresses(parts: Collection[Part]) -> list[int]:
@@ -144,28 +147,32 @@ def join(a: Value, b: Value) -> Value:
     """Either value. It keeps a value number that both have."""
     if a == b:
         return a
-    low = None
-    if a.low or b.low:
-        width = min(value.low.width for value in (a, b) if value.low)
-        low = join(_make(Value, (*truncate(a, width)[:4], None)), _make(Value, (*truncate(b, width)[:4], None)))
-    parts = a.parts if a.parts == b.parts else _union(a.parts, b.parts, a.width)
-    return _make(Value, (a.labels | b.labels, a.width, parts, a.vn if a.vn == b.vn else None, low))
+    if not (a.low or b.low):
+        return _joined(a, b, None)
+    width = min(a.low.width if a.low else 64, b.low.width if b.low else 64)
+    return _joined(a, b, _joined(truncate(a, width), truncate(b, width), None))
+
+
+def _joined(a: Value, b: Value, low: Value | None) -> Value:
+    (labels, width, parts, vn, _), (more, _, others, name, _) = a, b
+    parts = parts if parts == others else union(parts, others, width)
+    return make(Value, (labels | more, width, parts, vn if vn == name else None, low))
 
 
 @lru_cache(maxsize=intervals.CACHED)
-def _union(a: tuple[Part, ...], b: tuple[Part, ...], width: int) -> tuple[Part, ...]:
+def union(a: tuple[Part, ...], b: tuple[Part, ...], width: int) -> tuple[Part, ...]:
     return gather(a + b, width)
 
 
 def truncate(value: Value, width: int) -> Value:
-    if value.width == width:
+    labels, old, parts, vn, low = value
+    if old == width:
         return value
-    if value.low and width <= value.low.width:
-        return truncate(value.low, width)
-    vn = value.vn
+    if low and width <= low.width:
+        return truncate(low, width)
     if vn and vn.width > width:
-        vn = _make(ValueNumber, (vn.definition, width, vn.delta and semantics.signed(vn.delta, width)))
-    return _make(Value, (value.labels, width, _truncated(value.parts, value.width, width), vn, value.low))
+        vn = make(ValueNumber, (vn.definition, width, vn.delta and semantics.signed(vn.delta, width)))
+    return make(Value, (labels, width, _truncated(parts, old, width), vn, low))
 
 
 @lru_cache(maxsize=intervals.CACHED)
@@ -174,10 +181,16 @@ def _truncated(parts: tuple[Part, ...], old: int, width: int) -> tuple[Part, ...
 
 
 def zero_extend(value: Value, width: int) -> Value:
-    reach = value.number
-    low = value if reach.low < 0 else value.low
-    parts = ((NUMBER, intervals.zero_extend(reach, value.width, width)),)
-    return _make(Value, (value.labels, width, parts, value.vn, low))
+    labels, old, parts, vn, low = value
+    parts, is_negative = _extended(parts, old, width)
+    return make(Value, (labels, width, parts, vn, value if is_negative else low))
+
+
+@lru_cache(maxsize=intervals.CACHED)
+def _extended(parts: tuple[Part, ...], old: int, width: int) -> tuple[tuple[Part, ...], bool]:
+    """And whether its range starts below zero."""
+    reach = Value(0, old, parts).number
+    return ((NUMBER, intervals.zero_extend(reach, old, width)),), reach.low < 0
 
 
 def sign_extend(value: Value, width: int) -> Value:
@@ -201,22 +214,26 @@ def apply(op: Operator, a: Value, b: Value) -> Value:
     width = a.width
     if op == "and" and a.low and a.low.width < 8 and b.number.low >= 0 and not b.number.high >> a.low.width:
         a = zero_extend(a.low, width).tainted(a.labels)
-    parts = _applied(op, a.parts, width, b.parts, b.width)
+    parts, added = _applied(op, a.parts, width, b.parts, b.width)
     vn = None
-    if a.vn and op in ("add", "sub") and len(b.parts) == 1 and b.number.exact:
-        root, reach = parts[0]
-        if a.vn.width == width or (root is NUMBER and reach.low >= 0 and reach.high >> a.vn.width == 0):
-            delta = a.vn.delta + (b.number.low if op == "add" else -b.number.low)
-            vn = _make(ValueNumber, (a.vn.definition, a.vn.width, semantics.signed(delta, a.vn.width)))
-    return _make(Value, (a.labels | b.labels, width, parts, vn, None))
+    if added is not None and a.vn:
+        (root, reach), (definition, known, delta) = parts[0], a.vn
+        if known == width or (root is NUMBER and reach.low >= 0 and reach.high >> known == 0):
+            vn = make(ValueNumber, (definition, known, semantics.signed(delta + added, known)))
+    return make(Value, (a.labels | b.labels, width, parts, vn, None))
 
 
 @lru_cache(maxsize=intervals.CACHED)
-def _applied(op: Operator, left: tuple[Part, ...], width: int, right: tuple[Part, ...], other: int) -> tuple[Part, ...]:
-    """`other` is the width of the right operand."""
+def _applied(
+    op: Operator, left: tuple[Part, ...], width: int, right: tuple[Part, ...], other: int
+) -> tuple[tuple[Part, ...], int | None]:
+    """And the constant that it adds, if that is what it does. `other` is the width of the right operand."""
     a, b = Value(0, width, left), Value(0, other, right)
     parts = _pointer_arithmetic(op, a, b) if width == 64 and (a.pointers or b.pointers) else None
-    return parts or ((NUMBER, intervals.apply(op, a.number, b.number, width)),)
+    added = None
+    if op in ("add", "sub") and len(right) == 1 and b.number.exact:
+        added = b.number.low if op == "add" else -b.number.low
+    return parts or ((NUMBER, intervals.apply(op, a.number, b.number, width)),), added
 
 
 def _pointer_arithmetic(op: Operator, a: Value, b: Value) -> tuple[Part, ...] | None:
@@ -285,10 +302,14 @@ def _backwards(parts: tuple[Part, ...], only: bool) -> tuple[Part, ...]:
 
 def shuffle(labels: int, values: Iterable[Value]) -> Value:
     """Any of these values' pointers, moved by any amount, or any number."""
-    pointers = [
-        (root, roots.spread(reach, roots.shifted(reach, roots.ONWARDS))) for v in values for root, reach in v.pointers
-    ]
-    return Value(labels, 64, gather([*_anything(64), *pointers], 64))
+    return make(Value, (labels, 64, _shuffled(*[value.parts for value in values]), None, None))
+
+
+@lru_cache(maxsize=intervals.CACHED)
+def _shuffled(*operands: tuple[Part, ...]) -> tuple[Part, ...]:
+    pointers = (part for parts in operands for part in Value(0, 64, parts).pointers)
+    moved = ((root, roots.spread(reach, roots.shifted(reach, roots.ONWARDS))) for root, reach in pointers)
+    return gather([*_anything(64), *moved], 64)
 
 
 def labels_of(operands: Iterable[Value]) -> int:

@@ -1,7 +1,7 @@
 """Run single instructions on an abstract state."""
 
 from collections.abc import Hashable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from iced_x86 import Mnemonic
 
@@ -12,15 +12,34 @@ from vectbin.analysis.domain.state import AbstractMachine, Compared, State
 from vectbin.analysis.domain.strict_memory import StrictMemory
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.refine import Guards
+from vectbin.analysis.interp.repeats import dependencies
 from vectbin.analysis.interp.uses import UseTracker
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import FP_STATUS, RBP, RSP
-from vectbin.ir.semantics import BINARY, Expr
+from vectbin.ir.semantics import BINARY, Comparison, Expr
 
 Channel = Literal["load", "store", "mask", "branch", "division", "call", "unanalysed"]
 _MASKING = ("and", "or", "xor")
 _OBJECTS = (Kind.FRAME, Kind.STACK, Kind.ALLOCA, Kind.IMAGE, Kind.BOUND, Kind.THREAD, Kind.THREAD_DATA, Kind.HEAP)
+_ROUNDING = ("and", "shr", "shl")
+
+_Masked = tuple[int, tuple[values.ValueNumber | None, Expr], values.ValueNumber]
+"""The address after a mask, its operands, and the value number of its result."""
+_Shifted = tuple[int, tuple[Expr, ...], Value]
+"""The same for a shift of the address of an array of variable length, with that address."""
+
+
+class _Step(NamedTuple):
+    """An instruction's last. All that it noted still stands, so with the same operands it need not be taken again."""
+
+    operands: list[object]
+    results: list[tuple[int, Value]]
+    flags: dict[int, Value]
+    compared: Compared | None
+    carried: int
+    masked: _Masked | None
+    shifted: _Shifted | None
 
 
 class Executor:
@@ -38,10 +57,12 @@ class Executor:
         """The address of each instruction's first load."""
         self.control = 0
         """The labels of the branches that decide whether the current block runs."""
-        self._masked: tuple[int, tuple[values.ValueNumber | None, Expr], values.ValueNumber] | None = None
-        """The address after the last instruction if it was a mask, its operands, and the value number of its result."""
-        self._shifted: tuple[int, tuple[Expr, ...], Value] | None = None
-        """The same for a shift of such an array's address, with that address."""
+        self._masked: _Masked | None = None
+        self._shifted: _Shifted | None = None
+        """If the last instruction was one."""
+        self._steps: dict[int, _Step] = {}
+        self._addressed: dict[int, tuple[list[object], list[Value]]] = {}
+        """What the addresses of each instruction's loads were last made from, and those addresses."""
         self._aligned: set[Hashable] = set()
         """The definitions that mask a fixed address in the frame."""
         self.decides = False
@@ -99,44 +120,87 @@ class Executor:
     def _labels_of(self, sources: Sequence[Expr], state: State, loaded: Sequence[Value]) -> int:
         labels, held = 0, state.registers.get
         for source in sources:
-            value = held(source.value) if source.op == "register" and source.width == 64 else None
-            labels |= (value or self.evaluate(source, state, loaded)).labels
+            op, width, _, location = source
+            value = held(location) if op == "register" else None
+            if value is None or (value.low and width < 64):
+                value = self.evaluate(source, state, loaded)
+            labels |= value.labels
         return labels
 
     def load(self, operation: Operation, state: State, forced: Value | None = None) -> list[Value]:
         """The values of an instruction's loads. `forced` replaces the address of the first."""
-        loaded, labels = [], 0
-        for number, load in enumerate(operation.semantics.loads):
-            address = self.evaluate(load.address, state)
-            if number == 0:
-                self.addresses[operation.address] = address = forced or address
+        at, memory, loaded, labels = operation.address, self.memory, list[Value](), 0
+        addresses = self._load_addresses(operation, state, forced)
+        for load, address in zip(operation.semantics.loads, addresses):  # noqa: B905  (the keyword is slow)
             labels |= address.labels
-            self.use_tracker.accesses(operation.address, address)
-            value = self.memory.load(state.objects, address, load.size)
-            if operation.address in self.memory.input_loads:
-                value = value.tainted(self.memory.input_loads[operation.address])
-            loaded.append(value if value.vn else value.numbered((operation.address, ("load", number))))
+            value = memory.load(state.objects, address, load.size)
+            if at in memory.input_loads:
+                value = value.tainted(memory.input_loads[at])
+            loaded.append(value if value.vn else value.numbered((at, ("load", len(loaded)))))
         self.observe(operation, "load", labels)
         return loaded
 
+    def _load_addresses(self, operation: Operation, state: State, forced: Value | None) -> list[Value]:
+        at, loads = operation.address, operation.semantics.loads
+        if not loads:
+            return []
+        operands: list[object] = [loads, forced, *map(state.registers.get, dependencies(operation).addressing)]
+        last = self._addressed.get(at)
+        if last and last[0] == operands:
+            return last[1]
+        addresses = [self.evaluate(load.address, state) for load in loads]
+        self.addresses[at] = addresses[0] = forced or addresses[0]
+        for address in addresses:
+            self.use_tracker.accesses(at, address)
+        self._addressed[at] = operands, addresses
+        return addresses
+
     def step(self, operation: Operation, state: State, forced: Value | None = None) -> list[Value]:
         """Apply an instruction to `state`, and return what it loaded."""
-        semantics, at = operation.semantics, operation.address
+        semantics, at, held = operation.semantics, operation.address, state.registers
         loaded = self.load(operation, state, forced) if semantics.loads else []
+        locations, before = dependencies(operation).operands, self._masked or self._shifted
+        if locations is None or (before and before[0] == at):
+            self._steps.pop(at, None)
+            self._execute(operation, state, loaded)
+            return loaded
+        operands: list[object] = [semantics, loaded, self.memory.labels.of_slots, *map(held.get, locations)]
+        last = self._steps.get(at)
+        if last and last.operands == operands:
+            self._repeat(at, last, state)
+        else:
+            flags = self._execute(operation, state, loaded)
+            results = [(field.location, held[field.location]) for field, _ in semantics.writes]
+            step = operands, results, flags, state.compared, self.carried[at], self._masked, self._shifted
+            self._steps[at] = values.make(_Step, step)
+        return loaded
+
+    def _repeat(self, at: int, step: _Step, state: State) -> None:
+        _, results, flags, compared, self.carried[at], self._masked, self._shifted = step
+        for location, value in results:
+            self._hold(state, location, value)
+        if flags:
+            state.registers.update(flags)
+            state.compared = compared
+
+    def _execute(self, operation: Operation, state: State, loaded: Sequence[Value]) -> dict[int, Value]:
+        """Returns the flags that it wrote."""
+        semantics, at = operation.semantics, operation.address
         results: list[Value] = []
-        last = None
+        last, made = None, 0
         for _, data in semantics.writes:  # the parts of a vector register share one expression
-            results.append(results[-1] if data is last else self.evaluate(data, state, loaded))
-            last = data
-        if len(results) == 1 and semantics.flags and not loaded:
+            results.append(value := results[-1] if data is last else self.evaluate(data, state, loaded))
+            last, made = data, made | value.labels
+        masked, shifted, self._masked, self._shifted = self._masked, self._shifted, None, None
+        if semantics.flags and last and len(results) == 1 and not loaded and _unextended(last).op in _ROUNDING:
             self._note_alignment(operation, state, results[0])
-            results[0] = self._shared(operation, state, self._rounded(operation, state, results[0]))
-        carried = 0
+            results[0] = self._shared(operation, state, self._rounded(operation, state, results[0], shifted), masked)
+            made = results[0].labels
+        inputs = 0
         if semantics.flags or semantics.divides:
-            carried = self._labels_of(semantics.inputs, state, loaded)
+            inputs = self._labels_of(semantics.inputs, state, loaded)
             if semantics.divides:
-                self.observe(operation, "division", carried)
-        flags = carried
+                self.observe(operation, "division", inputs)
         if semantics.raises:
             self.raise_flags(state, at, self._labels_of(semantics.inputs, state, loaded))
         if semantics.mask:
@@ -145,21 +209,21 @@ class Executor:
         if comparison and self.strict and operation.instruction.mnemonic in (Mnemonic.TEST, Mnemonic.AND):
             self._note_bits(operation, state, loaded)
         if semantics.flags:
-            early = comparison and not comparison.afterwards
-            state.compared = self._compare(operation, state, loaded) if early else None
-        if results or flags:
-            self.use_tracker.computes(operation, flags | values.labels_of(results), state, loaded)
-        if semantics.stores:
-            carried |= self._store(operation, state, loaded)
-        for write, value in zip(semantics.writes, results):  # noqa: B905  (the keyword is slow)
-            carried |= value.labels
+            early = comparison if comparison and not comparison.afterwards else None
+            state.compared = early and self._compare(at, early, state, loaded)
+        if (results or inputs) and not self.strict:
+            self.use_tracker.computes(operation, inputs | made, state, loaded)
+        stored = self._store(operation, state, loaded) if semantics.stores else 0
+        for write, value in zip(semantics.writes, results):  # noqa: B905
             self.write(state, at, write.field, value)
+        flags = {}
         if semantics.flags:
-            state.registers.update(dict.fromkeys(semantics.flags, values.unknown(flags, 64).numbered((at, "flags"))))
+            flags = dict.fromkeys(semantics.flags, values.unknown(inputs, 64, (at, "flags")))
+            state.registers.update(flags)
         if comparison and comparison.afterwards:
-            state.compared = self._compare(operation, state, loaded)
-        self.carried[at] = carried
-        return loaded
+            state.compared = self._compare(at, comparison, state, loaded)
+        self.carried[at] = inputs | made | stored
+        return flags
 
     def _note_alignment(self, operation: Operation, state: State, result: Value) -> None:
         """The range of the result would not tell: an aligned array of bounded length can have the same."""
@@ -169,9 +233,9 @@ class Executor:
             is_fixed = place and place[0].kind in (Kind.FRAME, Kind.STACK)
             (self._aligned.add if is_fixed else self._aligned.discard)((operation.address, field.location))
 
-    def _rounded(self, operation: Operation, state: State, result: Value) -> Value:
+    def _rounded(self, operation: Operation, state: State, result: Value, previous: _Shifted | None) -> Value:
         """Unoptimised, gcc aligns an array of variable length by shifting its address down and up again."""
-        data, previous, self._shifted = operation.semantics.writes[0].data, self._shifted, None
+        data = operation.semantics.writes[0].data
         if data.op not in ("shr", "shl") or data.args[1].op != "constant":
             return result
         if data.op == "shr" and (whole := self.evaluate(data.args[0], state)).slot is None and whole.place:
@@ -180,11 +244,10 @@ class Executor:
             return values.apply("and", previous[2], values.constant(-1 << data.args[1].value))
         return result
 
-    def _shared(self, operation: Operation, state: State, result: Value) -> Value:
+    def _shared(self, operation: Operation, state: State, result: Value, previous: _Masked | None) -> Value:
         """gcc masks two copies of a value in a row, to test one and use the other. Both get one value number."""
-        (field, data), previous = operation.semantics.writes[0], self._masked
-        data = data.args[0] if data.op == "zero_extend" else data
-        self._masked = None
+        field, data = operation.semantics.writes[0]
+        data = _unextended(data)
         if data.op != "and" or data.args[1].op != "constant" or field.width < 64 or result.vn or result.pointers:
             return result
         masked = (self.evaluate(data.args[0], state).vn, data.args[1])
@@ -206,9 +269,10 @@ class Executor:
         if field.width < 64:
             value = values.insert(self.machine.get(state, location), field.offset, value)
             value = value if value.vn else value._replace(vn=values.ValueNumber((at, ("whole", location)), 64))
-        if location == RSP:
-            value = self._moved_stack(state, at, value)
-        elif self.strict and location != RBP:
+        self._hold(state, location, self._moved_stack(state, at, value) if location == RSP else value)
+
+    def _hold(self, state: State, location: int, value: Value) -> None:
+        if self.strict and location not in (RSP, RBP):
             self.strict.expose(state.objects, value)
         state.registers[location] = value
 
@@ -238,21 +302,20 @@ class Executor:
         if labels:
             self.observed[operation.address, channel] = labels
 
-    def _compare(self, operation: Operation, state: State, loaded: Sequence[Value]) -> Compared:
-        comparison = operation.semantics.comparison
-        assert comparison is not None
-        left, right = (self.evaluate(side, state, loaded) for side in comparison[:2])
-        self.use_tracker.compares(operation.address, left, right)
-        if left.vn is None and (operation.address, "tested") in self.guards.masked:
-            left = left.numbered((operation.address, "tested"))
-        return Compared(left, right, comparison.result_only)
+    def _compare(self, at: int, comparison: Comparison, state: State, loaded: Sequence[Value]) -> Compared:
+        left, right = self.evaluate(comparison.left, state, loaded), self.evaluate(comparison.right, state, loaded)
+        if not self.strict:
+            self.use_tracker.compares(at, left, right)
+        elif left.vn is None and (at, "tested") in self.guards.masked:
+            left = left.numbered((at, "tested"))
+        return values.make(Compared, (left, right, comparison.result_only))
 
     def _note_bits(self, operation: Operation, state: State, loaded: Sequence[Value]) -> None:
         """For `(x & 31) < 8 ? t[x & 31] : 0`, gcc tests `x & 24`, and unoptimised code masks `x` a second time."""
         comparison, writes = operation.semantics.comparison, operation.semantics.writes
         assert comparison is not None
         masked, name = (writes[0].data, writes[0].field.location) if writes else (comparison.left, "tested")
-        masked = masked.args[0] if masked.op == "zero_extend" else masked
+        masked = _unextended(masked)
         bits = masked.args[1].value if masked.op == "and" and masked.args[1].op == "constant" else 0
         self.guards.masked.pop((operation.address, name), None)
         if 0 < (lowest := bits & -bits) <= bits < 128 and (bits + lowest).bit_count() == 1:
@@ -287,3 +350,7 @@ class Executor:
             no = self.guards.refine_value(state, no, condition.value ^ 1)
         either = values.join(yes, no)
         return either if same else either.tainted(chosen.labels)
+
+
+def _unextended(expr: Expr) -> Expr:
+    return expr.args[0] if expr.op == "zero_extend" else expr

@@ -34,6 +34,7 @@ class Substitution:
         self._asking: set[Root] = set()
         self._bits: dict[int, int] = {}
         self._sets: dict[int, int] = {0: 0}
+        self._stored: dict[int, int] = {}
         self._inputs: dict[int, tuple[int, int]] = {}
         self.kept_apart = 0
         """The callee's labels of stores that were taken to miss a field that it reaches through another input."""
@@ -165,17 +166,28 @@ class Substitution:
 
     def _label(self, position: int) -> int:
         """What an input held before the call, and all that the callee may have stored in it under another name."""
-        if position not in self._bits:
-            mine, seen, pending = 0, 0, 1 << position
+        mine = self._bits.get(position)
+        if mine is None:
+            held, stored = self._input(position & ~1)
+            mine = held | self._behind(stored) if stored else held
+            mine = self._bits[position] = indirect(mine) if position & 1 else mine
+        return mine
+
+    def _behind(self, stored: int) -> int:
+        """The same for all the labels of what was so stored. The words of an array share them."""
+        if stored not in self._stored:
+            found, seen, pending = [0, 0], 0, stored
             while pending:
                 seen |= pending
-                for other in positions(pending):
-                    held, stored = self._input(other & ~1)
-                    mine |= indirect(held) if other & 1 else held
-                    pending |= indirect(stored) if other & 1 else stored
-                pending &= ~seen
-            self._bits[position] = mine
-        return self._bits[position]
+                further = [0, 0]
+                for position in positions(pending):
+                    if (known := self._bits.get(position & ~1)) is None:
+                        known, more = self._input(position & ~1)
+                        further[position & 1] |= more
+                    found[position & 1] |= known
+                pending = (further[0] | indirect(further[1])) & ~seen
+            self._stored[stored] = found[0] | indirect(found[1])
+        return self._stored[stored]
 
     def _input(self, position: int) -> tuple[int, int]:
         if position not in self._inputs:
