@@ -29,12 +29,13 @@ LAYERS = """
     record
     report
     driver
-    authoring
     probe
     verification.tracer
     verification.inputs
     verification.checks
     verification
+    learning
+    authoring
     api
     regression
     __init__

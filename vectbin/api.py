@@ -6,22 +6,26 @@ that can be refused without it has been checked.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from vectbin.driver.request import Invocation
 from vectbin.errors import InputError
 from vectbin.options import DEFAULT_TARGETS, Channels, Options, Strategy, ordered_targets
 from vectbin.report.delivery import Delivery
 from vectbin.results.model import Report
-from vectbin.support import output_files
-from vectbin.support.arguments import Progress, StrPath, paths, quiet
+from vectbin.support import deadline, output_files
+from vectbin.support.arguments import Commands, Progress, StrPath, paths, quiet
 from vectbin.support.output_files import Parcel, write_all
 
 if TYPE_CHECKING:
     from vectbin.driver.seal import Hardened
+    from vectbin.learning.api import Lesson
+
+T = TypeVar("T")
 
 
 def scan(
@@ -31,6 +35,8 @@ def scan(
     secrets: Iterable[str] = (),
     owned: Iterable[str] = (),
     policy: StrPath | None = None,
+    commands: Commands = (),
+    time_limit: float | None = None,
     strategy: Strategy = "auto",
     batch: bool = True,
     targets: Iterable[str] = DEFAULT_TARGETS,
@@ -59,11 +65,37 @@ def scan(
     from vectbin.driver.several import merged
     from vectbin.report.listings import Listings
 
-    are_outputs = any(job.image.hardened for job in jobs)
-    reports = [_scanned(job, are_outputs, _labelled(progress, job)) for job in jobs]
-    result = with_packages(merged(reports, [job.image for job in jobs]), [job.source for job in jobs], {})
+    with _prepared(files, jobs, commands, time_limit, progress) as (jobs, lesson, shown):
+        are_outputs = any(job.image.hardened for job in jobs)
+        reports = _in_turn(jobs, lambda job: _scanned(job, are_outputs, _labelled(shown, job)))
+        result = with_packages(merged(reports, [job.image for job in jobs]), [job.source for job in jobs], {})
+        result = lesson.confirmed(result) if lesson else result
     write_all(delivery.reports(result, Listings.joined({job.image.label: Listings(job.image.data) for job in jobs})))
     return result
+
+
+@contextmanager
+def _prepared(
+    files: list[str], jobs: list[Invocation], commands: Commands, time_limit: float | None, progress: Progress | None
+) -> Iterator[tuple[list[Invocation], Lesson | None, Progress]]:
+    """Start the clock, and learn from the commands if there are any."""
+    with deadline.time_limit(time_limit, progress or quiet) as shown:
+        if not commands:
+            yield jobs, None, shown
+            return
+        from vectbin.learning.api import lesson
+
+        with lesson(files, jobs[0].parsed, commands, shown) as learned:
+            yield Invocation.under(jobs, learned.request), learned, shown
+
+
+def _in_turn(jobs: list[Invocation], work: Callable[[Invocation], T]) -> list[T]:
+    """Each that has work to do gets an equal share of the time that is left."""
+    results = []
+    for number, job in enumerate(jobs):
+        with deadline.share(1 / max(sum(bool(later.policy) for later in jobs[number:]), 1)):
+            results.append(work(job))
+    return results
 
 
 def _scanned(job: Invocation, among_outputs: bool, progress: Progress) -> Report:
@@ -90,6 +122,8 @@ def harden(
     secrets: Iterable[str] = (),
     owned: Iterable[str] = (),
     policy: StrPath | None = None,
+    commands: Commands = (),
+    time_limit: float | None = None,
     strategy: Strategy = "auto",
     batch: bool = True,
     targets: Iterable[str] = DEFAULT_TARGETS,
@@ -134,9 +168,12 @@ def harden(
         from vectbin.report.assembly import joined_assembly, to_assembly
         from vectbin.report.listings import Listings
 
-        pairs = [(job.image, _hardened(job, names[job.source.name], progress)) for job in jobs]
+        with _prepared(files, jobs, commands, time_limit, progress) as (jobs, lesson, shown):
+            pairs = _in_turn(jobs, lambda job: (job.image, _hardened(job, names[job.source.name], shown)))
+            result = merged([done.report for _, done in pairs], [job.image for job in jobs])
+            if lesson:
+                result = lesson.checked(lesson.confirmed(result), {image.label: done.data for image, done in pairs})
         written = outputs.contents(inputs, [done.data for _, done in pairs])
-        result = merged([done.report for _, done in pairs], [job.image for job in jobs])
         result = outputs.with_packages(result, inputs, written)
         if verify:
             from vectbin.verification.api import TIMEOUT
@@ -153,7 +190,7 @@ def harden(
     return result
 
 
-def _hardened(job: Invocation, output: str, progress: Progress | None) -> Hardened:
+def _hardened(job: Invocation, output: str, progress: Progress) -> Hardened:
     from vectbin.driver.pipeline import harden_image
     from vectbin.report.provenance import describe
 
@@ -161,7 +198,7 @@ def _hardened(job: Invocation, output: str, progress: Progress | None) -> Harden
     return done._replace(report=replace(job.signed(done.report), output=output, output_file=describe(done.data)))
 
 
-def _labelled(progress: Progress | None, job: Invocation) -> Progress:
+def _labelled(shown: Progress, job: Invocation) -> Progress:
     """Among several files, each stage says which it is for."""
-    shown, label = progress or quiet, job.image.label
+    label = job.image.label
     return (lambda stage, done, total: shown(f"{label}: {stage}", done, total)) if label else shown

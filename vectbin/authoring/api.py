@@ -8,8 +8,8 @@ from vectbin.authoring.model import CarriedPolicy
 from vectbin.policy import source
 from vectbin.policy.file import parse_policy, read_policy
 from vectbin.policy.request import from_options
-from vectbin.support import output_files
-from vectbin.support.arguments import Progress, StrPath, path_of, paths, quiet
+from vectbin.support import deadline, output_files
+from vectbin.support.arguments import Commands, Progress, StrPath, path_of, paths, quiet
 
 
 def infer_policy(
@@ -20,6 +20,8 @@ def infer_policy(
     secrets: Iterable[str] = (),
     owned: Iterable[str] = (),
     policy: StrPath | None = None,
+    commands: Commands = (),
+    time_limit: float | None = None,
     progress: Progress | None = None,
 ) -> str:
     """What `scan` takes for secret and for public under the same arguments, as the text of a policy file.
@@ -35,7 +37,13 @@ def infer_policy(
     from vectbin.authoring.builds import load_originals
     from vectbin.authoring.inferred import describe
 
-    text = describe(load_originals(files), request, progress or quiet)
+    with deadline.time_limit(time_limit, progress or quiet) as shown:
+        if commands:
+            from vectbin.learning.api import lesson
+
+            with lesson(files, request, commands, shown) as learned:
+                request = learned.request
+        text = describe(load_originals(files, request=request), request, shown)
     _write(destination, text)
     return text
 

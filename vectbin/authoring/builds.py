@@ -22,12 +22,12 @@ from vectbin.policy.resolve import resolve, resolved_in
 from vectbin.support.arguments import Progress
 
 
-def load_originals(files: Sequence[str], as_one: bool = False) -> list[Image]:
+def load_originals(files: Sequence[str], as_one: bool = False, request: ParsedPolicy | None = None) -> list[Image]:
     inputs = load_inputs(files)
     for one in inputs:
         if one.image.hardened:
             raise InputError(f"{one.name} is already hardened; a policy is for the original file")
-    return views.linked(inputs, as_one)
+    return views.linked(inputs, as_one, request)
 
 
 class Build:

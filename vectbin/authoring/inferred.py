@@ -35,6 +35,9 @@ _PUBLIC = """
 # Inference takes arguments and all that they lead to for secret, except pointers and what is listed. Check each line.
 # If it is secret after all, move it to `secret`. If something called secret below is not, add it.
 """
+_LEARNED = """
+# What the command showed. These lines choose the code that is analysed; none can change what the output computes.
+"""
 _HINTS = {
     "secret": ('"F:argN", "F:argN[LO:HI]", "F:argN[8]->[:]", "global:NAME"', "a value, or bytes"),
     "declassify": ('"F:return", "F:argN[LO:HI]"', "public once F has returned"),
@@ -72,10 +75,11 @@ def describe(images: Sequence[Image], request: ParsedPolicy, progress: Progress)
         "whole_file = true  # infer at every entry point, even once secrets are named\n" * policies[0].infers_all,
         '# The program\'s secrets are what it reads. To choose: inputs = ["stdin"]\n' * any(x.main for x in policies),
         *(line for line in settings if sum(bool(x.main) for x in policies) < 2 or not line.startswith("main")),
-        *(write.toml_list(key, items) for key, items in lists.items() if key != "public"),
+        *(write.toml_list(key, items) for key, items in lists.items() if key not in ("public", "learned")),
     ]
     public = [*(f"    {quoted(item)},\n" for item in lists["public"]), *inferred]
     parts += [_PUBLIC * bool(inferred), "public = [\n", *public, "]\n"] if public else []
+    parts += [_LEARNED, write.toml_list("learned", lists["learned"])] * bool(lists["learned"])
     parts.append("\n# Further keys. The report of a scan gives the lines that would settle each remaining site.\n")
     parts += (f"# {key} = [{forms}]  # {meaning}\n" for key, (forms, meaning) in _HINTS.items() if not lists[key])
     if request.verify:

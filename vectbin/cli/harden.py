@@ -28,6 +28,7 @@ def register(commands: parsing.Commands) -> None:
         if name == "harden":
             add("-o", dest="output", metavar="OUT", help=_OUTPUT)
         parsing.add_policy_options(command)
+        parsing.add_learning_options(command)
         add("--strategy", choices=STRATEGIES, default="auto", help="how to sweep; packed and gather are VeCT's")
         add("--no-batch", dest="batch", action="store_false", help="give every access a sweep of its own")
         add("--target", dest="targets", type=_split, default=[*DEFAULT_TARGETS], metavar="LIST", help=_TARGETS)
@@ -60,6 +61,7 @@ def _run(arguments: argparse.Namespace) -> int:
 def _repeated_options(arguments: argparse.Namespace) -> Iterator[str]:
     """Those that the next command, which the summary suggests, needs too."""
     given = {"--function": arguments.functions, "--secret": arguments.secrets, "--owned": arguments.owned}
+    given["--command"] = arguments.commands
     for option, values in (given | {"--policy": filter(None, [arguments.policy])}).items():
         for value in values:
             yield from [f"{option}={value}"] if value.startswith("-") else [option, value]

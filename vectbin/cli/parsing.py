@@ -25,6 +25,7 @@ what is secret:
   signal handler uses them while F runs. Unlike --secret, it can break the output if it is wrong.
   For an array whose length is passed, write it as in 'F:arg0[0:4*arg1]'.
 """
+_COMMAND = "RUN THIS on the original, and learn where the secrets go; repeatable"
 _NOT_KEYWORDS = ("subcommand", "parser", "run", "version")
 
 
@@ -71,6 +72,12 @@ def add_policy_options(command: Parser) -> None:
     add("--secret", dest="secrets", metavar="F:argN", help="a secret, as below; repeatable")
     add("--owned", metavar="PLACE", help="bytes that may be rewritten; repeatable")
     command.add_argument("--policy", action=_Once, metavar="FILE.toml", help="a policy file; options add to it")
+
+
+def add_learning_options(command: Parser) -> None:
+    add = command.add_argument
+    add("--command", dest="commands", action="append", default=[], metavar="COMMAND", help=_COMMAND)
+    add("--time-limit", type=float, metavar="SECONDS", help="then finish with what is done; the rest remains")
 
 
 def add_channel_options(command: Parser, verb: str) -> None:

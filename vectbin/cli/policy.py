@@ -22,6 +22,7 @@ def register(commands: parsing.Commands) -> None:
     add("file", nargs="+", metavar="FILE", help="the x86-64 ELF file that the policy is for, or all of those")
     add("-o", dest="output", metavar="OUT.toml", help="write the policy there, in place of standard output")
     parsing.add_policy_options(command)
+    parsing.add_learning_options(command)
     add("--from", dest="old_policy", metavar="OLD.toml", help="the policy to carry over")
     add("--original", action="append", metavar="OLD", help="the build that OLD.toml was written for; repeatable")
 
@@ -41,8 +42,12 @@ def _carry(arguments: argparse.Namespace) -> int:
         raise InputError(
             "--from carries one policy over as it is; leave out --function, --secret, --owned and --policy"
         )
-    arguments.policy = arguments.old_policy
-    carried = parsing.call(vectbin.carry_policy, arguments, "old_policy", "functions", "secrets", "owned")
+    if arguments.commands or arguments.time_limit is not None:
+        raise InputError(
+            "--from runs nothing; to learn again, give the policy that it writes to --policy with --command"
+        )
+    arguments.policy, unused = arguments.old_policy, ("functions", "secrets", "owned", "commands", "time_limit")
+    carried = parsing.call(vectbin.carry_policy, arguments, "old_policy", *unused)
     show(carried.text if arguments.output is None else "", is_output=True)
     for review in carried.reviews:
         fate = f"became {', '.join(map(repr, review.carried))}" if review.carried else "was left out"

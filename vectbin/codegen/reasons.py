@@ -22,6 +22,7 @@ class Reason(Enum):
     # The function as a whole
     NOT_HARDENED = "this kind of instruction is not hardened"
     OVER_BUDGET = "the function is past the analysis budget"
+    OUT_OF_TIME = "the time limit was reached first"
     FAILED = "vectbin failed on this function ({error})"
     UNCONFIRMED = "it was rewritten, but the second scan could not rule out a secret {channel} at {at:#x}"
     ON_SOME_TARGETS = "for {targets}, {cause}", remedies.of_cause

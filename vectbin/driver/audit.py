@@ -15,6 +15,7 @@ from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
 from vectbin.driver.build_report import build_report
 from vectbin.driver.plan import Plan
+from vectbin.driver.ranks import ranked
 from vectbin.driver.validate import Violation, scan_again
 from vectbin.elf.image import Image
 from vectbin.emit.link import Output
@@ -68,7 +69,7 @@ def audit(image: Image, record: Record, policy: Policy | None, options: Options,
         one.name: one for one in record.functions
     }
     named = {site.function for site in sites}
-    return replace(
+    report = replace(
         reports[0],
         sites=tuple(sorted(sites, key=_order)),
         assumptions=tuple(sorted(assumptions, key=lambda guess: (guess.rule, guess.function, guess.detail))),
@@ -76,6 +77,7 @@ def audit(image: Image, record: Record, policy: Policy | None, options: Options,
         targets=record.targets,
         rescan=Rescan(record.input_sha256, record.tool_version, confirmed, len(found)),
     )
+    return ranked(report, policy or record.policy, set(record.unexercised) - found.keys())
 
 
 def _widened(image: Image, record: Record, policy: Policy) -> tuple[int, ...]:

@@ -20,6 +20,7 @@ from vectbin.codegen.outcomes import Outcome, Replaced, Swept
 from vectbin.codegen.reasons import Reason
 from vectbin.driver.plan import Plan, outcomes_on_all
 from vectbin.driver.policy_fixes import Remedies
+from vectbin.driver.ranks import ranked
 from vectbin.report.categories import categorize
 from vectbin.results import assumptions, model
 from vectbin.results.model import Assumption, Extent, Report, Site
@@ -52,6 +53,7 @@ def build_report(
     later: Sequence[Finding] = (),
 ) -> Report:
     """`later` holds what only the second scan found."""
+    later = [*later, *analysis.left_out]
     stores = {(finding.function, finding.address) for finding in analysis.findings if finding.channel == "store"}
     findings = [f for f in analysis.findings if f.channel != "load" or (f.function, f.address) not in stores]
     causes = Causes(analysis)
@@ -75,7 +77,7 @@ def build_report(
     image = program.image
     assumed |= {Assumption(assumptions.BOUND_FILES, file.label) for file in image.files if len(image.files) > 1}
     exports = filter(image.is_own, program.exports - set(analysis.entries))
-    return Report(
+    report = Report(
         command=command,
         input=str(program.image.path),
         output=None,
@@ -87,6 +89,11 @@ def build_report(
         escapes=tuple(sorted(analysis.escapes, key=lambda escape: escape.secret)),
         functions=tuple(_functions(program, analysis, [*findings, *later], sites)),
     )
+    if analysis.exercised is None:
+        return report
+    outside = {(site.address, str(site.kind)) for site in sites if site.address not in analysis.exercised}
+    outside |= {(finding.address, finding.channel) for finding in analysis.left_out}
+    return ranked(report, analysis.summarizer.policy, outside)
 
 
 def _functions(

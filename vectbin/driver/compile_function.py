@@ -15,6 +15,7 @@ from vectbin.ir.function import Ending
 from vectbin.passes import manager
 from vectbin.passes.attempts import FunctionRewriter, RewriteAttempt, RewriteContext
 from vectbin.passes.unit import Target
+from vectbin.support.deadline import OutOfTime
 
 
 @dataclass
@@ -42,13 +43,16 @@ class FunctionCompiler:
 
     def compile(self, target: Target, calls: Collection[int] = ()) -> CompiledFunction:
         """`calls` are inlined where that settles sites."""
-        rewriter = self._rewriter = self._rewriter or FunctionRewriter(self._shared, self._address, self._leaks)
         try:
+            rewriter = self._rewriter = self._rewriter or FunctionRewriter(self._shared, self._address, self._leaks)
             if target not in self._first:
                 self._first[target] = rewriter.first_attempt(target)
             return self._lay_out(rewriter.best_attempt(target, self._first[target], tuple(sorted(calls))), target)
         except OverBudget:
             return CompiledFunction.refused(self._address, self._leaks, Refusal(Reason.OVER_BUDGET))
+        except OutOfTime:
+            self._rewriter = None
+            return CompiledFunction.refused(self._address, self._leaks, Refusal(Reason.OUT_OF_TIME))
         except Refusal as refusal:
             return CompiledFunction.refused(self._address, self._leaks, refusal)
 

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from math import inf
 from typing import Literal
 
 from vectbin.analysis.interproc.scans import summarizer_for
@@ -34,11 +35,14 @@ from vectbin.policy.model import Policy
 from vectbin.postlink.sites import ChannelSites
 from vectbin.record.model import Record
 from vectbin.results.model import Report
+from vectbin.support import deadline
 from vectbin.support.arguments import Progress
 from vectbin.support.collector import seldom_collecting
 from vectbin.support.cpu import TargetName
 from vectbin.support.statistics import Statistics
 
+_ANALYSIS_SHARE, _REWRITING_SHARE = 0.5, 0.7
+"""Of the time that is left. What is written is always linked and scanned again, however long that takes."""
 _RECURSION_LIMIT = 10_000
 """The analysis follows calls by recursion, to a depth that it limits itself."""
 
@@ -53,7 +57,7 @@ def scan_image(image: Image, policy: Policy | None, options: Options, progress: 
 
 
 def rescan_image(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
-    with tuned_interpreter(), Statistics().stage("second-scan") as counts:
+    with tuned_interpreter(), Statistics().stage("second-scan") as counts, deadline.share(inf):
         counts["variants"] += len(record.variants)
         return audit(image, record, policy, options, progress)
 
@@ -76,7 +80,7 @@ def harden_image(image: Image, policy: Policy | None, options: Options, progress
             outputs = _link(analysis.summarizer.program, plans)
             counts["added bytes"] += len(outputs[0].data) - len(image.data)
 
-        with statistics.stage("second-scan") as counts:
+        with statistics.stage("second-scan") as counts, deadline.share(inf):
             results = validate(
                 image, policy, analysis, plans, outputs, partial(progress, "second scan"), options.channels
             )
@@ -103,12 +107,12 @@ def _plan(
     image: Image, policy: Policy, options: Options, statistics: Statistics, progress: Progress
 ) -> tuple[Analysis, dict[TargetName, Plan], ChannelSites]:
     """All that `scan` and `harden` share. The last part is the sites of the instruction-level channels."""
-    with statistics.stage("analyse") as counts:
+    with statistics.stage("analyse") as counts, deadline.share(_ANALYSIS_SHARE):
         analysis = _analyse(image, policy, progress)
         counts.update(functions=len(analysis.functions), findings=len(analysis.findings))
-    with statistics.stage("rewrite", manager.NAMES):
+    with statistics.stage("rewrite", manager.NAMES), deadline.share(_REWRITING_SHARE):
         plans = make_plans(analysis, policy, options, statistics, partial(progress, "rewriting"))
-    with statistics.stage("close-channels") if options.channels else nullcontext():
+    with statistics.stage("close-channels") if options.channels else nullcontext(), deadline.share(inf):
         return analysis, *close_channels(policy, options.channels, analysis, plans, progress)
 
 
@@ -125,6 +129,7 @@ def _analyse(image: Image, policy: Policy, progress: Progress) -> Analysis:
     waived = {waiver.address for waiver in policy.waived}
     findings = (x for x in analysis.findings if image.is_own(x.address) or not image.file_at(x.address).hardened)
     analysis.findings = [x for x in findings if image.is_own(x.address) or _is_dead_end(x, waived)]
+    analysis.left_out = [finding for finding in analysis.left_out if image.is_own(finding.address)]
     return analysis
 
 

@@ -18,7 +18,7 @@ from vectbin.passes.attempts import RewriteContext
 from vectbin.passes.manager import CHANNELS
 from vectbin.passes.targets import TARGETS
 from vectbin.policy.model import Policy
-from vectbin.support import workers
+from vectbin.support import deadline, workers
 from vectbin.support.cpu import TargetName
 from vectbin.support.statistics import Statistics
 
@@ -133,7 +133,9 @@ class _Planner:
                     continue
                 variant.unused.discard(address)
                 if address in variant.calls or (address in self._leaks and address not in variant.compiled):
-                    variant.compiled[address] = self._compile(address, target, variant.calls.get(address, set()))
+                    compiled = self._compile(address, target, variant.calls.get(address, set()))
+                    if compiled.copies or address not in variant.compiled or not deadline.has_passed():
+                        variant.compiled[address] = compiled
             if address in self._compilers:
                 self._compilers[address].release()
             if not self._shared.contexts.limits.inlines_to_settle:

@@ -65,7 +65,19 @@ class Invocation:
         debug = {} if debug_file is None else read_debug_file(originals, path_of("debug file", debug_file))
         return [
             cls(one, image, given, resolved, options, debug.get(image.own), request)
-            for one, (image, resolved) in zip(inputs, views.views(views.linked(inputs), request), strict=True)
+            for one, (image, resolved) in zip(
+                inputs, views.views(views.linked(inputs, request=request), request), strict=True
+            )
+        ]
+
+    @staticmethod
+    def under(jobs: Sequence[Invocation], request: ParsedPolicy) -> list[Invocation]:
+        """The same files under another request."""
+        from vectbin.driver import views
+
+        found = views.views(views.linked([job.source for job in jobs], request=request), request)
+        return [
+            replace(job, image=x.image, policy=x.policy, parsed=request) for job, x in zip(jobs, found, strict=True)
         ]
 
     @property
@@ -114,4 +126,5 @@ class Invocation:
         if policy is None:
             return []
         found = [(key, value) for key, _, value in (x.partition(" = ") for x in settings(policy, name).splitlines())]
-        return found + [(key, item) for key, items in lists(policy, name, image.spelled).items() for item in items]
+        listed = lists(policy, name, image.spelled)
+        return found + [(key, item) for key, items in listed.items() if key != "learned" for item in items]

@@ -37,12 +37,13 @@ def seal(
         options=options,
         entry_points=analysis.entries,
         decided=analysis.decided,
-        sites=tuple(site for site in report.sites if image.is_own(site.address)),
+        sites=tuple(site for site in (*report.sites, *report.not_exercised) if image.is_own(site.address)),
         functions=tuple(function for function in report.functions if image.is_own(function.address)),
         assumptions=report.assumptions,
         variants=tuple(
             RecordedVariant(output.target, output.entries, tuple(_stretches(output.marks))) for output in outputs
         ),
+        unexercised=tuple((site.address, site.kind) for site in report.not_exercised),
         dead_checks=analysis.dead_checks,
         entry_targets=analysis.summarizer.entry_targets,
         shortcuts=analysis.summarizer.shortcuts(),

@@ -30,6 +30,7 @@ from vectbin.policy.file import VERSION, parse_policy
 from vectbin.policy.model import Policy
 from vectbin.policy.resolve import resolve
 from vectbin.results.model import Report, Site
+from vectbin.support import deadline
 from vectbin.support.cpu import TargetName
 from vectbin.support.statistics import Statistics
 
@@ -117,7 +118,7 @@ class _Trials:
                 compiler = FunctionCompiler(shared, host, self._leaks[host])
                 for site, outcome in compiler.compile_in_worker(TARGETS[shared.options.targets[-1]]).outcomes:
                     outcomes[site].append(outcome)
-        return outcomes
+        return {} if deadline.has_passed() else outcomes
 
     def _asserting(self, advice: Sequence[Advice], size: int) -> Policy | None:
         image, old = self._shared.contexts.program.image, self._shared.policy

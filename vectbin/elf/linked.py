@@ -7,7 +7,7 @@ that depends only on its place among the files, and that no instruction of the o
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -108,10 +108,14 @@ class Linked(Image):
         return self.by_base[0].stays_writable(start, end)  # another file may be replaced by another build
 
 
-def groups(members: Sequence[Member], is_known: Callable[[str], bool], as_one: bool = False) -> list[Group]:
-    """With `as_one`, files are in one group even if they have nothing to do with each other. Raises InputError."""
+def groups(
+    members: Sequence[Member], is_known: Callable[[str], bool], tied: Iterable[Container[str]] = ()
+) -> list[Group]:
+    """Files whose labels are `tied` are in one group even if no symbol links them. Raises InputError."""
     members = sorted(members, key=lambda member: member.label)
-    graph = (networkx.path_graph if as_one else networkx.empty_graph)(len(members))
+    graph = networkx.empty_graph(len(members))
+    for labels in tied:
+        networkx.add_path(graph, [number for number, member in enumerate(members) if member.label in labels])
     for number, slots in enumerate(scope.bindings([member.image for member in members], is_known)):
         graph.add_edges_from((number, bound.file) for bound in slots.values())
     counts = Counter(name for member in members for name in member.image.symbols_by_name)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from vectbin.policy import grammar, pins, source
-from vectbin.policy.request import Entry, ParsedPolicy, parse_entry
+from vectbin.policy.request import Entry, ParsedPolicy, parse_entry, parse_fact
 from vectbin.policy.source import TomlTable
 
 T = TypeVar("T")
@@ -15,7 +15,7 @@ T = TypeVar("T")
 VERSION = 1
 _KEYS = (
     *("version", "build_id", "whole_file", "main", "functions", "secret", "public", "inputs", "declassify", "owned"),
-    *("ranges", "tables", "loops", "waive", "verify"),
+    *("ranges", "tables", "loops", "waive", "learned", "verify"),
 )
 _VERIFY_KEYS = ("command", "secret_bytes", "skip", "calls")
 _CALL_KEYS = ("function", "sizes", "values", "ranges", "setup", "returns")
@@ -59,6 +59,7 @@ def parse_policy(text: str, name: str) -> ParsedPolicy:
         ranges=_entries(table, "ranges", grammar.parse_values),
         declassify=_entries(table, "declassify", grammar.parse_result),
         waive=_entries(table, "waive", grammar.parse_waiver),
+        learned=tuple(parse_fact(*line) for line in _lines(table, "learned")),
         inputs=inputs if "inputs" in table.value else None,
         main=_entry(table, "main", grammar.parse_function),
         build_ids=_pins(table),
@@ -84,10 +85,15 @@ def _pins(table: TomlTable) -> tuple[Entry[str], ...]:
 
 
 def _entries(table: TomlTable, key: str, parse: Callable[[str], T]) -> tuple[Entry[T], ...]:
+    return tuple(parse_entry(parse, *line) for line in _lines(table, key))
+
+
+def _lines(table: TomlTable, key: str) -> list[tuple[str, str]]:
+    """Each string of a list, and its origin."""
     items = table.value.get(key, [])
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
         raise table.error(f"'{key}' must be a list of strings, as in {key} = [\"...\"]", key)
-    return tuple(parse_entry(parse, item, f"{table.where(key, n)}: {key} '{item}'") for n, item in enumerate(items))
+    return [(item, f"{table.where(key, n)}: {key} '{item}'") for n, item in enumerate(items)]
 
 
 def _entry(table: TomlTable, key: str, parse: Callable[[str], T]) -> Entry[T] | None:

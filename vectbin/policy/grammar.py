@@ -27,6 +27,8 @@ _LAST_OFFSET = 1 << 47
 _LAST_IN_REGISTER, _LARGEST_ELEMENT = 5, 1 << 20
 _MOST_HOPS = 2
 """The analysis tells objects apart no deeper."""
+MOST_LEARNED_HOPS = 3
+"""It still names those one further on, though it cannot follow the pointers in them."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,13 @@ def parse_function(text: str) -> str | int:
     return text
 
 
-def parse_argument(text: str) -> NamedArgument:
+def parse_address(text: str) -> int:
+    if not _HEX.fullmatch(text.strip()):
+        raise InputError(f"'{text}' is not a 0x address")
+    return int(text, 16)
+
+
+def parse_argument(text: str, most_hops: int = _MOST_HOPS) -> NamedArgument:
     match = _ARGUMENT.fullmatch(text.strip())
     if not match:
         raise InputError(f"expected {_FORMS}, with N counted from 0")
@@ -85,17 +93,17 @@ def parse_argument(text: str) -> NamedArgument:
     index = int(match["index"])
     if match["range"] is None:
         return NamedArgument(function, index)
-    return NamedArgument(function, index, True, *_parse_bytes(match["range"]))
+    return NamedArgument(function, index, True, *_parse_bytes(match["range"], most_hops))
 
 
-def parse_place(text: str) -> NamedArgument | NamedGlobal:
+def parse_place(text: str, most_hops: int = _MOST_HOPS) -> NamedArgument | NamedGlobal:
     """An argument, or `global:SYMBOL` with the same ranges."""
     match = _GLOBAL.fullmatch(text.strip())
     if match is None or _ARGUMENT.fullmatch(text.strip()):
-        return parse_argument(text)
+        return parse_argument(text, most_hops)
     if not match["symbol"].strip():
         raise InputError("the variable is missing; give a symbol or a 0x address")
-    return NamedGlobal(parse_function(match["symbol"]), *_parse_bytes(match["range"] or "[:]"))
+    return NamedGlobal(parse_function(match["symbol"]), *_parse_bytes(match["range"] or "[:]", most_hops))
 
 
 def parse_owned(text: str) -> NamedArgument | NamedGlobal | NamedArray:
@@ -161,10 +169,10 @@ def _parse_array(match: re.Match[str]) -> NamedArray:
     return NamedArray(argument, element, count)
 
 
-def _parse_bytes(text: str) -> tuple[int, int | None, Hops]:
+def _parse_bytes(text: str, most_hops: int) -> tuple[int, int | None, Hops]:
     *fields, last = (part.strip() for part in text.split("->"))
-    if len(fields) > _MOST_HOPS:
-        raise InputError(f"at most {_MOST_HOPS} pointer fields can be followed; memory further on is always secret")
+    if len(fields) > most_hops:
+        raise InputError(f"at most {most_hops} pointer fields can be followed; memory further on is always secret")
     path = []
     for field in fields:
         match = _HOP.fullmatch(field)

@@ -8,7 +8,7 @@ from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.policy.grammar import NamedArgument, NamedArray, NamedGlobal, NamedRange
 from vectbin.policy.names import Names
-from vectbin.policy.request import Entry, ParsedPolicy, blame
+from vectbin.policy.request import Entry, NamedFact, ParsedPolicy, blame
 from vectbin.policy.suggest import did_you_mean, near_symbols
 
 _SECRECY = ("functions", "secrets")
@@ -23,6 +23,8 @@ def placed(request: ParsedPolicy, files: Mapping[str, Image]) -> ParsedPolicy:
             if entry.file is not None and entry.file not in files:
                 entry = _unqualified(entry, files)
             labels = [entry.file] if entry.file else _homes(key, entry.value, files)
+        if isinstance(entry.value, NamedFact) and entry.value.target:
+            entry = replace(entry, value=entry.value._replace(target=spread(key, entry.value.target)[0]))
         return [replace(entry, file=label) for label in labels]
 
     return _mapped(request, spread)
@@ -89,6 +91,8 @@ def _named(value: object) -> object:
             return value.function
         case NamedArray() | NamedRange():
             return value.argument.function
+        case NamedFact():
+            return _named(value.subject)
         case NamedGlobal():
             return value.symbol
     return value

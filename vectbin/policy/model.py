@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from vectbin.policy.facts import Fact, Learned
+
 Hops = tuple[int | None, ...]
 """The offset of each pointer field that is followed. None stands for every element of an array of pointers."""
 Input = int | Literal["files"]
@@ -77,6 +79,10 @@ class Waiver(NamedTuple):
     """The first scan need not find a site there."""
 
 
+About = int | Argument | Global
+"""What a learned fact is about."""
+
+
 @dataclass(frozen=True)
 class Policy:
     inferred: tuple[int, ...] = ()
@@ -108,6 +114,7 @@ class Policy:
     """Where a whole-file run of a program starts."""
     everything: bool = False
     """Infer the secrets of every entry point, even if some are named."""
+    learned: Learned[About] = field(default_factory=Learned)
     origins: Mapping[tuple[str, object], str] = field(default_factory=dict, compare=False, repr=False)
     """For messages: the line behind each item, by its key in the file and its value here."""
 
@@ -123,7 +130,17 @@ class Policy:
     @property
     def named(self) -> set[int]:
         """The functions that are entry points by name."""
-        return {*self.inferred, *(secret.function for secret in self.secrets)}
+        return {*self.inferred, *(secret.function for secret in self.with_learned_secrets().secrets)}
+
+    def with_learned_secrets(self) -> "Policy":
+        """With the places in which a run found a secret among those that are declared."""
+        if not (places := self.learned.subjects("secret")):
+            return self
+        return replace(
+            self,
+            secrets=tuple(dict.fromkeys((*self.secrets, *(x for x in places if isinstance(x, Argument))))),
+            globals=tuple(dict.fromkeys((*self.globals, *(x for x in places if isinstance(x, Global))))),
+        )
 
     def blame(self, key: str, item: object) -> str:
         """The start of a message about an item."""
@@ -148,11 +165,17 @@ class Policy:
         def move(arguments: tuple[Argument, ...], to: Mapping[int, int]) -> tuple[Argument, ...]:
             return tuple(replace(item, function=to.get(item.function, item.function)) for item in arguments)
 
+        def move_fact(fact: Fact[About]) -> Fact[About]:
+            subject = move((fact.subject,), entries)[0] if isinstance(fact.subject, Argument) else fact.subject
+            subject = entries.get(subject, subject) if fact.kind == "apart" and isinstance(subject, int) else subject
+            return fact._replace(subject=subject, target=fact.target and entries.get(fact.target, fact.target))
+
         return replace(
             self,
             inferred=tuple(entries.get(function, function) for function in self.inferred),
             secrets=move(self.secrets, entries),
             public=move(self.public, entries),
             declassified=tuple(dict.fromkeys(self.declassified + move(self.declassified, copies))),
+            learned=Learned(tuple(map(move_fact, self.learned.facts))) if entries else self.learned,
             main=self.main and entries.get(self.main, self.main),
         )

@@ -4,14 +4,18 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from vectbin.errors import InputError
+from vectbin.policy import facts
 from vectbin.policy.grammar import (
+    MOST_LEARNED_HOPS,
     NamedArgument,
     NamedArray,
     NamedGlobal,
     NamedRange,
+    parse_address,
     parse_function,
     parse_owned,
     parse_place,
@@ -39,6 +43,15 @@ class Entry(Generic[T]):
 NamedPlace = NamedArgument | NamedGlobal
 
 
+class NamedFact(NamedTuple):
+    """A line under `learned`. Its entry has the file of its subject."""
+
+    kind: facts.FactKind
+    subject: NamedPlace | str | int
+    target: Entry[str | int] | None = None
+    detail: str = ""
+
+
 @dataclass(frozen=True)
 class ParsedPolicy:
     functions: tuple[Entry[str | int], ...] = ()
@@ -50,6 +63,7 @@ class ParsedPolicy:
     ranges: tuple[Entry[NamedRange], ...] = ()
     declassify: tuple[Entry[NamedArgument], ...] = ()
     waive: tuple[Entry[Waiver], ...] = ()
+    learned: tuple[Entry[NamedFact], ...] = ()
     inputs: tuple[Input, ...] | None = None
     main: Entry[str | int] | None = None
     build_ids: tuple[Entry[str], ...] = ()
@@ -85,6 +99,21 @@ def parse_entry(parse: Callable[[str], T], text: str, origin: str) -> Entry[T]:
         with suppress(InputError):
             whole = parse(text)
         return Entry(parse(match["kind"] + match["rest"]), origin, match["file"], whole)
+
+
+def parse_fact(text: str, origin: str) -> Entry[NamedFact]:
+    with blame(origin):
+        kind, about, rest = facts.split(text)
+    parsers: dict[str, Callable[[str], NamedPlace | str | int]] = {
+        "secret": partial(parse_place, most_hops=MOST_LEARNED_HOPS),
+        "entry": parse_function,
+        "apart": parse_function,
+        "skip": parse_function,
+    }
+    subject, fact = parse_entry(parsers.get(kind, parse_address), about, origin), partial(NamedFact, kind, detail=rest)
+    if kind == "branch" or (kind == "call" and rest != facts.OUTSIDE and not rest.startswith(facts.IMPORT)):
+        fact = partial(NamedFact, kind, target=parse_entry(parse_function, rest, origin))
+    return Entry(fact(subject.value), origin, subject.file, fact(subject.whole) if subject.whole else None)
 
 
 def naming(function: str, origin: str) -> ParsedPolicy:

@@ -9,10 +9,11 @@ from vectbin.cfg.find_main import find_main
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.policy import homes, pins
+from vectbin.policy.facts import Fact, Learned
 from vectbin.policy.grammar import NamedArgument, NamedArray, NamedGlobal, NamedRange
-from vectbin.policy.model import Argument, Filled, Global, OwnedArray, Policy, ValueRange, Waiver
+from vectbin.policy.model import About, Argument, Filled, Global, OwnedArray, Policy, ValueRange, Waiver
 from vectbin.policy.names import Addresses, Names
-from vectbin.policy.request import Entry, ParsedPolicy, blame
+from vectbin.policy.request import Entry, NamedFact, ParsedPolicy, blame
 
 
 def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
@@ -57,6 +58,7 @@ def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
         waived=items("waive", request.waive),
         main=items("main", [request.main])[0] if request.main else None,
         everything=request.whole_file and bool(request.functions or request.secrets),
+        learned=Learned(tuple(dict.fromkeys(resolved_fact(entry, image) for entry in request.learned))),
         origins=origins,
     )
     _check_agreement(policy)
@@ -73,7 +75,25 @@ def resolved_in(entry: Entry[Any], image: Image | None, may_be_import: bool) -> 
     names = Names(image.members[entry.file or ""]) if image else Addresses()
     with blame(entry.origin):
         item = (may_be_import and _filled(entry.value, names)) or _resolved(entry.value, names)
-    return _moved(item, sum(file.base for file in image.files if file.label == entry.file) if image else 0)
+    return _moved(item, _base(entry, image) if image else 0)
+
+
+def _base(entry: Entry[Any], image: Image) -> int:
+    return sum(file.base for file in image.files if file.label == entry.file)
+
+
+def resolved_fact(entry: Entry[NamedFact], image: Image | None) -> Fact[About]:
+    def found(part: Entry[Any]) -> Any:
+        """An address need not be where a symbol starts, as those of the user's lines must."""
+        at = part.value.function if isinstance(part.value, NamedArgument) else part.value
+        if not (image and isinstance(at, int)):
+            return resolved_in(part, image, may_be_import=False)
+        if not image.members[part.file or ""].in_code(at):
+            raise InputError(f"{part.origin}: {at:#x} is outside the file's code; learn from the command again")
+        return _moved(_resolved(part.value, Addresses()), _base(part, image))
+
+    kind, subject, target, detail = entry.value
+    return Fact(kind, found(Entry(subject, entry.origin, entry.file)), found(target) if target else None, detail)
 
 
 def _filled(value: object, names: Names | Addresses) -> Filled | None:
@@ -134,6 +154,8 @@ def _check_agreement(policy: Policy) -> None:
     for waiver in policy.waived:
         if waiver.address in loops or waiver.address in tables:
             raise refuse("waive", waiver, "that site is also under 'loops' or 'tables'; keep one of the two")
+    if policy.learned and policy.whole_file:
+        raise InputError("what a command showed goes with named secrets or functions, and not with a whole-file run")
     if policy.main and not policy.whole_file:
         raise refuse("main", policy.main, "only the named functions are analysed; add 'whole_file = true'")
     for argument in () if policy.whole_file else policy.public:

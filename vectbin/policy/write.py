@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 
+from vectbin.policy import facts
 from vectbin.policy.file import VERSION, parse_policy
 from vectbin.policy.model import RESULT, Argument, Filled, Global, OwnedArray, Policy, ValueRange, Waiver
 from vectbin.policy.resolve import resolve
@@ -41,6 +42,7 @@ def lists(policy: Policy, name: Namer, place: Namer = hex) -> dict[str, list[str
         "tables": policy.tables,
         "loops": policy.loops,
         "waive": policy.waived,
+        "learned": policy.learned.facts,
     }
     return {key: [spell(item, name, place) for item in listed] for key, listed in items.items()}
 
@@ -59,6 +61,9 @@ def spell(item: object, name: Namer, place: Namer = hex) -> str:
             return f"global:{place(item.address)}{_bytes(item)}"
         case ValueRange(function, index, width, low, high):
             return f"{name(function)}:arg{index}:u{width}:{low}..{high}"
+        case facts.Fact(kind, subject, target, detail):
+            about = spell(subject, name if kind in ("entry", "secret", "apart", "skip") else place, place)
+            return facts.joined(kind, about, detail if target is None else (name if kind == "call" else place)(target))
         case Waiver(address, reason, optional):
             return f"{place(address)}{'?' * optional}: {reason}"
         case (int(address), count):

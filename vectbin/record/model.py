@@ -85,6 +85,8 @@ class Record:
     """
     dead_checks: tuple[int, ...] = ()
     """The branches to a throw that ranges proved dead. A value that has been through a sweep has lost its range."""
+    unexercised: tuple[tuple[int, str], ...] = ()
+    """The address and kind of each of the `sites` that is outside the scope of the command that was learned from."""
     entry_targets: Mapping[int, Targets] = field(default_factory=dict)
     """What the function pointers behind each entry point's arguments were taken to be."""
 

@@ -69,6 +69,7 @@ def _record(stored: StoredRecord, image: Image) -> Record:
         entry_targets=_entry_targets(stored),
         shortcuts=Shortcuts(shortcuts.unfollowed, shortcuts.given_up, shortcuts.specialised) if shortcuts else None,
         together=stored.together,
+        unexercised=stored.unexercised,
         dead_checks=stored.dead_checks,
     )
 

@@ -63,5 +63,6 @@ class StoredRecord(Struct):
     shortcuts: StoredShortcuts | None = None
     together: dict[str, _Digest] = {}
     dead_checks: tuple[int, ...] = ()
+    unexercised: tuple[tuple[int, str], ...] = ()
     entry_targets: list[tuple[int, _Lineage, list[_Natural | str | None]]] = []
     """The entry point, a function pointer that it is handed, and the functions and imports that this may be."""

@@ -38,6 +38,7 @@ def encode(record: Record) -> bytes:
         ],
         shortcuts=StoredShortcuts(*record.shortcuts) if record.shortcuts else None,
         together=dict(record.together),
+        unexercised=record.unexercised,
         dead_checks=record.dead_checks,
     )
     # Not msgspec's encoder, which refuses the lone surrogates that stand for a name's stray bytes.

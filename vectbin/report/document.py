@@ -27,6 +27,7 @@ def to_json(report: Report) -> str:
             "sites": len(report.sites),
             "hardened": len(report.hardened),
             "remaining": len(report.remaining),
+            "not_exercised": len(report.not_exercised),
             "entry_points": len(report.entry_points),
             "exports_not_analysed": len(report.exports_not_analysed),
             "assumptions": len(report.assumptions),
@@ -59,6 +60,7 @@ def to_json(report: Report) -> str:
             for root in by_root_cause(report)
         ],
         "sites": [_site(site) for site in report.sites],
+        "not_exercised": [_site(site) for site in report.not_exercised],
         "assumptions": [_fields(assumption) for assumption in report.assumptions],
         "escapes": [_fields(escape) for escape in report.escapes],
     }

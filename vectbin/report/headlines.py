@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from vectbin.report.groups import is_left
 from vectbin.results.assumptions import WAIVED_SITE
-from vectbin.results.model import Category, Pruning, Report
+from vectbin.results.model import RANKS, Category, Pruning, Report
 from vectbin.support.grouping import grouped
 from vectbin.support.text import count
 
@@ -38,7 +38,8 @@ def statuses(report: Report) -> tuple[str, str]:
 
 def verdict(report: Report) -> str:
     waived = sum(assumption.rule == WAIVED_SITE for assumption in report.assumptions)
-    return _outcome(report, waived) + f"; {waived} waived by the policy" * bool(waived)
+    missed = f"; {len(report.not_exercised)} not exercised" * bool(report.not_exercised)
+    return _outcome(report, waived) + missed + f"; {waived} waived by the policy" * bool(waived)
 
 
 def _outcome(report: Report, waived: int) -> str:
@@ -67,7 +68,7 @@ def details(report: Report) -> list[str]:
     functions, entries = count(report.functions_analysed, "function"), count(len(report.entry_points), "entry point")
     exports = count(len(report.exports_not_analysed), "export")
     lines.append(f"Analysed {functions} from {entries}; {exports} not analysed.")
-    return [*lines, *_exports(report), *map(_pruning, report.pruning)]
+    return [*lines, *_exports(report), *_ranks(report), *map(_pruning, report.pruning)]
 
 
 def key_leaks(report: Report) -> str:
@@ -86,6 +87,11 @@ def _exports(report: Report) -> Iterator[str]:
         line = ", ".join(f"{statuses[status]} {words}" for status, words in export_statuses(report).items())
         lost = sum(export.concern == "not followed" for export in report.exports)
         yield f"Exports: {line}{f' ({lost} through code that was not followed)' * bool(lost)}."
+
+
+def _ranks(report: Report) -> Iterator[str]:
+    if ranks := Counter(site.rank for site in report.sites if site.rank):
+        yield f"Of what remains: {', '.join(f'{ranks[rank]} {rank}' for rank in RANKS)}."
 
 
 def needed_extension(report: Report) -> str | None:

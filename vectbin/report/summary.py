@@ -43,7 +43,7 @@ def summarize(report: Report, *, options: Sequence[str] = (), saved_as: str | No
         is_done = not any(group.left for group in groups) or not any(site.cause for site in report.sites)
         sections = [*_categories(report, groups)] if is_done else [_root_causes(report)]
         sections += [_obstacles(report), _assumptions(report, examples=False)]
-    body = fit([*sections, _escapes(report)], ROWS - len(head) - len(tail))
+    body = fit([*sections, _confirmed(report), _not_exercised(report), _escapes(report)], ROWS - len(head) - len(tail))
     if report.verification:
         tail += ["", f"Verified on {report.verification.cpu}:", *evidence.summary_lines(report.verification)]
         tail.append(evidence.sign_off(report))
@@ -158,6 +158,21 @@ def _assumptions(report: Report, examples: bool) -> Section:
     return Section("Assumed, not proven:", items, "rule")
 
 
+def _confirmed(report: Report) -> Section:
+    sites = (site for site in report.sites if site.rank == "confirmed")
+    items = [
+        [clip(f"  {x.address:#x} {x.instruction}, in {x.function}", COLUMNS), *wrap("      ", x.observed or "")]
+        for x in sites
+    ]
+    return Section("Confirmed by running the command with two secrets:", items, "site")
+
+
+def _not_exercised(report: Report) -> Section:
+    counts = Counter(site.function for site in report.not_exercised)
+    items = [[clip(f"  {count(number, 'place')} in {name}", COLUMNS)] for name, number in counts.most_common()]
+    return Section("Not exercised by the command, and left as it is:", items, "function")
+
+
 def _is_whole_file(report: Report) -> bool:
     policy = report.policy
     return not (report.exports_not_analysed or policy.functions or policy.secrets or policy.file)
@@ -199,6 +214,8 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
         steps.append("  Only what the program reads was secret. For its arguments too, use --function main.")
     elif not report.sites and not report.rescan:
         steps.append("  Check that the entry points and secrets are the ones you meant (--function, --secret).")
+    elif report.not_exercised:
+        steps.append("  For each other cipher, mode or key size that you use, add a --command that runs it.")
     elif report.exports_not_analysed:
         steps.append("  If an export that was not analysed handles secrets, add it with --function or --secret.")
     if saved_as is None:

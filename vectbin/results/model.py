@@ -19,6 +19,9 @@ Category = Literal["table cipher", "cipher-like", "lookups", "other"]
 """What a function looks like, from the most likely to handle real secrets to the least. It only orders the report."""
 Concern = Literal["key material", "data", "not followed", "bookkeeping"]
 """What a site gives away, gravest first. `bookkeeping` serves as a length, pointer or mode, but may be secret."""
+Rank = Literal["confirmed", "reached", "possible"]
+"""Two secrets gave different traces there; a run showed a secret there; or only the analysis did."""
+RANKS: tuple[Rank, ...] = get_args(Rank)
 CONCERNS: tuple[Concern, ...] = get_args(Concern)
 
 
@@ -85,6 +88,10 @@ class Site:
     """The input and the field that make it secret. Sites that share one are mostly settled together."""
     concern: Concern | None = None
     """A guess, which only orders the report."""
+    rank: Rank | None = None
+    """For one that remains, if a command was learned from."""
+    observed: str | None = None
+    """What the runs showed there, such as the two traces."""
 
 
 @dataclass(frozen=True)
@@ -227,6 +234,8 @@ class Report:
     """Empty unless there are several. The input and the output above are then the first one's."""
     exports: tuple[Export, ...] = ()
     """Empty in a scan of an output."""
+    not_exercised: tuple[Site, ...] = ()
+    """What was left as it is in code that the command did not lead a secret to. These are not among the `sites`."""
     verification: VerifyReport | None = None
     """What running the output showed, if that was asked for."""
 

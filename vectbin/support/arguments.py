@@ -1,12 +1,14 @@
 """The kinds of argument that all of the API's functions take."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from vectbin.errors import InputError
 
 StrPath = str | os.PathLike[str]
+Commands = Iterable[str | Sequence[str]]
+"""Each is split as a shell would, or is a list of words."""
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the work done and its total."""
 

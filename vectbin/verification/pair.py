@@ -45,7 +45,7 @@ class FilePair:
         """One for all the files if a command runs them. Otherwise one for each, with those that it is linked with."""
         is_run = commands or (request.verify and "command" in request.verify.value)
         is_run = is_run or any(one.image.is_program for one in sides.originals)
-        images = [sides.together()[0]] if is_run else views.linked(sides.originals)
+        images = [sides.together()[0]] if is_run else views.linked(sides.originals, request=request)
         found = [(view, sides.hardened(view.image)) for view in views.views(images, request)]
         if not homes.entries(request):  # then only the records say what was asked for
             found = [(view, new) for view, new in found if joined_record(new)] or found

@@ -24,6 +24,7 @@ from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.registers import ARGUMENTS, RSP
 from vectbin.ir.structure import EXIT, Loop
+from vectbin.support import deadline
 
 BUDGET = 400_000
 """Instructions and merges for one function. A count rather than a time, so that every run gives the same result."""
@@ -189,6 +190,8 @@ class Interpreter:
         self._work += len(block.operations) + 1
         if self.work > self.budget:
             raise OverBudget
+        if deadline.has_passed():
+            raise deadline.OutOfTime
         stack = self.machine.get(state, RSP)
         if not stack.place and block.address not in block.successors:
             state = state.copy()

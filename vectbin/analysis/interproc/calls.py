@@ -14,7 +14,14 @@ from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.constructors import chosen_at_load
 from vectbin.analysis.interproc.instantiate import Substitution
 from vectbin.analysis.interproc.io_branches import IoBranches
-from vectbin.analysis.interproc.pointers import MOST_NESTED_POINTERS, OTHER_CALLEE, Pointers, Variables
+from vectbin.analysis.interproc.pointers import (
+    MOST_NESTED_POINTERS,
+    OTHER_CALLEE,
+    OTHER_LEARNED_TARGETS,
+    Pointers,
+    Variables,
+    with_learned,
+)
 from vectbin.analysis.interproc.recursion import Recursion, with_moved_pointers
 from vectbin.analysis.interproc.summary import (
     ArgumentFacts,
@@ -44,6 +51,7 @@ _ALLOCATORS = ("malloc", "calloc")
 _SYSTEM_CALL = imports.SystemCall((registers.RAX, *ARGUMENTS[:3], registers.R10, *ARGUMENTS[4:]))
 _UNKNOWN_POINTER = Note("a call through an unknown pointer")
 _OTHER_TARGETS = Note("a call through a pointer that may also hold a function that was not found")
+_NEVER_CALLED = Note("a call through a pointer that no run made", Obstacle.NOT_EXERCISED)
 _PANIC = Note("the code that prints a panic")
 _NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
 
@@ -88,6 +96,8 @@ class Caller:
         if self.executor.strict:
             return self._forget(at, state, target if isinstance(target, Callee) else Callee()), True
         callees = [target] if isinstance(target, Callee) else self._resolve(at, state, target)
+        if not callees:
+            return self._leave_out(at, state, _NEVER_CALLED), True
         if tail and len(callees) > 1 and self._starts_over(state):
             # A stub that fills its own slot and jumps through it again does nothing new the second time.
             callees = [callee for callee in callees if callee.address != self.function]
@@ -147,6 +157,10 @@ class Caller:
         self.executor.memory.note_use(target)
         callees = self.pointers.callees(target)
         call = ExternalCall(self.executor, at, state)
+        if self.summaries.policy.learned:
+            callees, is_whole = with_learned(self.summaries.policy.learned, self.program.origin(at), callees)
+            if not is_whole and callees and all(callee.address for callee in callees):
+                self._show(at, call.reached(self._passed(call))[0], OTHER_LEARNED_TARGETS)
         if Callee() in callees and (inputs := tuple(root for root, _ in target.pointers if root.parent)):
             passed = ((call.get(x).labels, call.reached((x,), only=True)[0]) for x in self._passed(call))
             self.unknown_calls[at] = UnknownCall(inputs, tuple(passed))
@@ -202,12 +216,21 @@ class Caller:
             why = Note(f"the import {callee.name}", Obstacle.IMPORT) if callee.name else _UNKNOWN_POINTER
         elif linked.hides(callee.address, self.summaries.policy):
             why = Note(f"the C library's function at {callee.address:#x}", Obstacle.C_LIBRARY)
+        elif self.summaries.policy.learned.skips(self.program.origin(callee.address)):
+            return self._leave_out(at, state, Obstacle.NOT_EXERCISED.note_on(self.program.name(callee.address))), True
         else:
             try:
                 return self._apply(at, state, callee.address, tail)
             except NoSummary as missing:
                 why = Note(f"{self.program.name(callee.address)}, which {missing.note.text}", missing.note.obstacle)
         return self._call_external(at, state, callee, why, slot), True
+
+    def _leave_out(self, at: int, state: State, why: Note) -> State:
+        """For code outside the scope that a command has set. The call is listed if it may be handed a secret."""
+        call = ExternalCall(self.executor, at, state.copy())
+        self._show(at, call.reached(self._passed(call))[0] | self.executor.control, why)
+        call.returns(values.pointer(0, call.heap))
+        return call.state
 
     def _panic(self, at: int, state: State) -> State:
         """The runtime may print what it is handed, and changes nothing that its callers see."""

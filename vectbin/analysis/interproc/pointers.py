@@ -13,16 +13,19 @@ from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.memory import may_be_lost
 from vectbin.analysis.domain.roots import GLOBALS, UNKNOWN, Kind, Root
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.interproc.summary import ArgumentFacts, NoSummary, Summary
+from vectbin.analysis.interproc.summary import ArgumentFacts, NoSummary, Note, Obstacle, Summary
 from vectbin.cfg.recover import Program
 from vectbin.ir import registers
 from vectbin.ir.function import Callee
+from vectbin.policy.facts import IMPORT, Learned
+from vectbin.policy.model import About
 from vectbin.results.assumptions import FUNCTION_POINTERS
 
 MOST_NESTED_POINTERS = 4
 """How often the functions that facts lead to may call through further pointers, which need more facts."""
 _MOST_PASSED = 8
 """More functions than this are a library's every algorithm, each of which may dispatch to them all again."""
+_MOST_BESIDE_LEARNED = 4
 
 Target = int | str | None
 """One of the file's functions, an import, or one of the two below."""
@@ -31,6 +34,7 @@ OTHER_CODE: Target = ""
 """A function that does the job of the other targets. The call remains for it, but only their effects are applied, since
 those of unknown code would make secret all that the call can reach."""
 OTHER_CALLEE = Callee(name="")
+OTHER_LEARNED_TARGETS = Note("any other function that this pointer may hold", Obstacle.NOT_EXERCISED)
 Targets = Mapping[Root, frozenset[Target]]
 """For some of a function's inputs."""
 
@@ -51,6 +55,15 @@ def one_of(targets: Iterable[Target]) -> Value:
 
 def targets_of(fact: Value) -> list[Target]:
     return [ANY_CODE if root is UNKNOWN else root.key for root, _ in fact.parts]
+
+
+def with_learned(learned: Learned[About], at: int, shown: list[Callee]) -> tuple[list[Callee], bool]:
+    """The callees that a run saw, and those that the code shows if they are few. Also whether there can be no other."""
+    facts = learned.about("call", at)
+    seen = [Callee(x.target, x.detail.removeprefix(IMPORT) if x.detail.startswith(IMPORT) else None) for x in facts]
+    if len(shown) > _MOST_BESIDE_LEARNED or {Callee(), OTHER_CALLEE}.intersection(shown):
+        return seen, False
+    return list(dict.fromkeys([*shown, *(callee for callee in seen if callee.address)])), True
 
 
 class Pointers:

@@ -38,6 +38,7 @@ def successor(
     if not first.limits.bottom_up:
         second = Summarizer(program, first.limits)
         second.done |= _unaffected(first.done, changed)
+        second.done |= {key: found for key, found in first.done.items() if found == Obstacle.OUT_OF_TIME.note}
         return second
     # A copy takes more steps than its original, and the first scan has settled which calls are followed.
     lifted = replace(first.limits, base_steps=inf, summary_weight=inf, on_demand=inf)

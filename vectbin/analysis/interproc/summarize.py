@@ -45,6 +45,7 @@ from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
 from vectbin.policy.limits import NAMED, Limits, lifted
 from vectbin.policy.model import Policy
+from vectbin.support.deadline import OutOfTime
 from vectbin.support.graphs import walk
 
 _MAX_DEPTH = 120
@@ -201,6 +202,8 @@ class Summarizer:
         except OverBudget:
             is_limited = self.limits.bottom_up and address not in self._in_full
             return (Obstacle.PAST_FILE_BUDGET if is_limited else Obstacle.PAST_BUDGET).note
+        except OutOfTime:
+            return Obstacle.OUT_OF_TIME.note
         except Exception as error:
             # In a run over thousands of functions, a failure on one leaves only that one unanalysed.
             if not self.limits.bottom_up or isinstance(error, NoSummary | MemoryError | InputError):

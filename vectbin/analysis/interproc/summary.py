@@ -29,6 +29,8 @@ class Obstacle(Enum):
     TOO_DEEP = "is nested too deeply", False
     PAST_BUDGET = "is past the analysis budget", False
     FAILED = "made vectbin fail", False
+    OUT_OF_TIME = "was not reached within the time limit", False
+    NOT_EXERCISED = "met no secret in the run", False
     PAST_FILE_BUDGET = "is past the budget of a whole-file run", True
     SEPARATE = "a whole-file run analyses on its own", True
     SECRET_LENGTH = "takes it for a length, a pointer or a mode", True
@@ -107,6 +109,8 @@ class EntrySecrets:
     """The labels that the policy declares public."""
     globals: list[tuple[Root, int, int]] = field(default_factory=list)
     """The objects and bytes of the globals that it declares secret."""
+    are_apart: bool = False
+    """Whether no buffer that it is handed is also another."""
     runs_once: bool = False
     """Whether it never finds what an earlier call of its own left behind."""
     runs_last: bool = False

@@ -7,12 +7,14 @@ from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.interp import declared
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.entry_points import is_inferred
-from vectbin.analysis.taint.findings import Analysis
+from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.errors import InputError
 from vectbin.policy.model import Argument, Policy
 from vectbin.policy.write import spell
 from vectbin.results import assumptions
 from vectbin.results.model import Assumption
+
+_ONLY_SEEN = "a run showed a secret here, by a way that the analysis does not follow"
 
 
 def apply_assertions(analysis: Analysis, policy: Policy) -> None:
@@ -38,6 +40,7 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
             analysis.assumptions.add(
                 Assumption(assumptions.UNREACHED, program.name(policy.main), f"{left_out} functions")
             )
+    _add_reached(analysis, policy)
     _waive(analysis, policy)
 
 
@@ -54,6 +57,16 @@ def essential(policy: Policy, analysis: Analysis) -> Policy:
         return is_inferred(program, policy, item.function) and all(decided.get(s) for s in covered)
 
     return replace(policy, public=tuple(item for item in policy.public if not repeats(item)))
+
+
+def _add_reached(analysis: Analysis, policy: Policy) -> None:
+    """A leak that a run showed is a site, whether or not the analysis found its way there."""
+    program, found = analysis.summarizer.program, {*analysis.dead_checks, *(x.address for x in analysis.findings)}
+    for at in (at for at in policy.learned.subjects("reached") if isinstance(at, int) and program.image.is_own(at)):
+        if at not in found:
+            analysis.findings.append(Finding(program.xrefs.start_before(at) or at, at, "unanalysed", _ONLY_SEEN))
+        if analysis.exercised is not None:
+            analysis.exercised.add(at)
 
 
 def _check_sites(analysis: Analysis, policy: Policy) -> None:

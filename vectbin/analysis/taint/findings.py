@@ -3,12 +3,14 @@
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import filterfalse
 
 from vectbin.analysis.domain.labels import Source, either
 from vectbin.analysis.domain.place_names import argument_index, describe_bytes
 from vectbin.analysis.domain.roots import FAR, Root
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.call_graph import callers_first
+from vectbin.analysis.interproc.pointers import OTHER_LEARNED_TARGETS
 from vectbin.analysis.interproc.scans import summarize_entries
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, NoSummary, Obstacle, Summary
@@ -16,6 +18,7 @@ from vectbin.analysis.models import streams, syscalls
 from vectbin.analysis.taint.advice import Advice, policy_line, use_function
 from vectbin.analysis.taint.classes import ObjectClasses
 from vectbin.analysis.taint.entry_points import is_inferred, runs_last, stands_alone
+from vectbin.analysis.taint.exercised import exercised, is_steered
 from vectbin.analysis.taint.handles import Handles
 from vectbin.analysis.taint.inference import Decided, entry_secrets, is_command_line
 from vectbin.analysis.taint.layouts import Relatives
@@ -26,7 +29,7 @@ from vectbin.analysis.taint.secret_lengths import SecretLengths
 from vectbin.analysis.taint.stored_functions import entry_targets
 from vectbin.cfg.recover import Program
 from vectbin.policy.model import Policy
-from vectbin.results.assumptions import STORED_POINTERS
+from vectbin.results.assumptions import BUFFERS_APART, STORED_POINTERS
 from vectbin.results.model import Assumption, Escape
 from vectbin.support.text import quote
 
@@ -65,6 +68,10 @@ class Analysis:
     findings: list[Finding]
     assumptions: set[Assumption] = field(default_factory=set)
     escapes: set[Escape] = field(default_factory=set)
+    left_out: list[Finding] = field(default_factory=list)
+    """Where a secret may go on into code that no run of the command led it to."""
+    exercised: set[int] | None = None
+    """With a command, the instructions that are in its scope."""
 
     @property
     def functions(self) -> set[int]:
@@ -84,7 +91,7 @@ def analyse(
     decided: Decided | None = None,
 ) -> Analysis:
     """`decided` fixes the outcome of inference, and the entry points, for the scan of an output."""
-    summarizer.policy = policy
+    policy = summarizer.policy = policy.with_learned_secrets()
     findings: dict[tuple[int, int, Channel], Finding] = {}
 
     def add(finding: Finding) -> None:
@@ -96,7 +103,7 @@ def analyse(
     @cache
     def entry(address: int) -> Summary | None:
         general = summarizer.attempt(address)
-        if general and general.open_calls and decided is None and not summarizer.limits.bottom_up:
+        if general and general.open_calls and decided is None and not (summarizer.limits.bottom_up or policy.learned):
             summarizer.entry_targets[address] = entry_targets(classes, general)
         return summarizer.entry(address)
 
@@ -112,7 +119,8 @@ def analyse(
                 add(Finding(address, address, "unanalysed", f"the function {why}", obstacle=obstacle))
         relatives = Relatives(summarizer, entries)
         declared, secrets = _secrets(relatives, handles, list(summaries.values()), not findings, decided)
-        if decided is not None or policy.infers_all:
+        # In a large file, the readers that a run showed are all that are followed.
+        if decided is not None or policy.infers_all or (policy.learned and summarizer.limits.compares_neighbours):
             break
         added, unread = (set(), set()) if policy.whole_file else global_readers(summarizer, secrets, entries)
         added |= handles.follow(secrets, declared)
@@ -149,7 +157,31 @@ def analyse(
         analysis.escapes.update(_escapes(summary, secret, handles.followed(summary)))
     findings |= {(x.function, x.address, x.channel): x for x in _unreached_reads(analysis, policy)}
     analysis.findings = [findings[key] for key in sorted(findings)]
+    if policy.learned:
+        _narrow(analysis, policy, is_first=decided is None)
     return analysis
+
+
+def _narrow(analysis: Analysis, policy: Policy, is_first: bool) -> None:
+    """To the scope that a command has set."""
+    program, functions = analysis.summarizer.program, {x.function.address: x.function for x in analysis.secrets.labels}
+    branches = {finding.address for finding in analysis.findings if finding.channel == "branch"}
+
+    def is_left_out(finding: Finding) -> bool:
+        if finding.obstacle is Obstacle.NOT_EXERCISED:
+            return not is_steered(functions[finding.function], finding.address, branches)
+        # These are about possible readers, and a run that followed every secret has shown the real ones.
+        return finding.channel == "unanalysed" and finding.remedy is not None and not policy.inferred
+
+    left_out = list(filter(is_left_out, analysis.findings))
+    analysis.findings = list(filterfalse(is_left_out, analysis.findings))
+    if is_first:
+        analysis.exercised = exercised(analysis.secrets.labels, policy, branches)
+        calls = (at for at in policy.learned.subjects("call") if isinstance(at, int))
+        outer = (at for at in calls if not any(at in function.block_of for function in functions.values()))
+        note, why = OTHER_LEARNED_TARGETS
+        left_out += [Finding(program.xrefs.start_before(at) or at, at, "call", note, obstacle=why) for at in outer]
+        analysis.left_out = left_out
 
 
 def _secrets(
@@ -166,6 +198,8 @@ def _secrets(
     )
     for summary, found in declared.items():
         found.runs_last = bool(policy.main) and runs_last(program, summary.function.address)
+        found.are_apart = bool(policy.learned.about("apart", summary.function.address))
+        found.assumptions += [ConditionalAssumption(BUFFERS_APART, "")] * (found.are_apart and bool(summary.uses.late))
         handles.add_to(summary, found)
         if decided and summary not in inferred:
             found.labels |= recalled(summary, decided.get(summary.function.address, {})) & ~found.public

@@ -8,6 +8,8 @@ from vectbin.analysis.interproc.summary import EntrySecrets, Summary, is_bookkee
 
 def overwritten(summary: Summary, secret: int, declared: EntrySecrets) -> int:
     """The labels of the data behind one argument that is read after `secret` may have been stored behind another."""
+    if declared.are_apart:
+        return 0
     read = summary.labels.among(direct(summary.uses.late) & ~secret & ~declared.public)
     late = {bit: source for bit, source in read if _is_data(summary, source) and source not in declared.inferred}
     stores = [store for store in summary.stores() if argument_root(store[0])] if late else []

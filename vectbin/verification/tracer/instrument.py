@@ -114,7 +114,7 @@ class Instrumenter:
             self._register(source.base, to)
         else:
             self.store(agent.BORROWED, _RAX)
-            self._address_to_rax(source)
+            self.address_to_rax(source)
             self.store(to, _RAX)
             self.load(_RAX, agent.BORROWED)
 
@@ -124,7 +124,7 @@ class Instrumenter:
         if source.afterwards:
             self.load(_RAX, agent.KEPT_ADDRESS)
         else:
-            self._address_to_rax(source.address)
+            self.address_to_rax(source.address)
             self.store(agent.KEPT_ADDRESS, _RAX)
         offset = 0
         for position, size in enumerate(_pieces(source.size)):
@@ -135,7 +135,7 @@ class Instrumenter:
         self.load(_RCX, agent.SECOND_BORROWED)
         self.load(_RAX, agent.BORROWED)
 
-    def _address_to_rax(self, address: EffectiveAddress) -> None:
+    def address_to_rax(self, address: EffectiveAddress) -> None:
         base, index, scale, displacement, _ = address
         if not base and not index:
             self.load_constant(_RAX, displacement)

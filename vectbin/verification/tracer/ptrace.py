@@ -58,6 +58,7 @@ class MapsEntry(NamedTuple):
     end: int
     executable: bool
     path: str
+    shared: bool = False
 
 
 def is_code(mappings: Sequence[MapsEntry], address: int) -> bool:
@@ -191,7 +192,7 @@ class Tracee:
             for line in lines:
                 span, rights, _, _, _, *path = line.rstrip("\n").split(None, 5)
                 start, end = (int(number, 16) for number in span.split("-"))
-                found.append(MapsEntry(start, end, "x" in rights, "".join(path)))
+                found.append(MapsEntry(start, end, "x" in rights, "".join(path), "s" in rights))
         return found
 
     def program(self) -> str:

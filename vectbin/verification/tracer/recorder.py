@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Self
 
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.failure import TooLong
@@ -102,6 +104,8 @@ class Recorder:
 class Recorders:
     """Those of the threads that share one memory, which has the agent."""
 
+    recorder_type = Recorder
+
     def __init__(self, new_trace: Callable[[Tracee], Trace], known: int = 0, largest: int = LARGEST_TRACE) -> None:
         self.by_thread: dict[int, Recorder] = {}
         self.hidden: dict[int, int] = {}
@@ -116,7 +120,7 @@ class Recorders:
                 self._free, self._copies = [self._copies * agent.SPACING], self._copies + 1
             shift, trace = self._free.pop(), self._new_trace(thread)
             known = 0 if shift else self._known
-            self.by_thread[thread.pid] = Recorder(thread, trace, shift, known, self._largest, self.hidden)
+            self.by_thread[thread.pid] = self.recorder_type(thread, trace, shift, known, self._largest, self.hidden)
         return self.by_thread[thread.pid]
 
     def follow(self, child: Tracee, parent: Recorder, is_thread: bool) -> None:
@@ -130,8 +134,8 @@ class Recorders:
         if recorder := self.by_thread.pop(number, None):
             self._free.append(recorder.shift)
 
-    def forked(self) -> "Recorders":
-        copy = Recorders(self._new_trace, largest=self._largest)
-        copy.hidden, copy._copies = self.hidden, self._copies
-        copy._free = [number * agent.SPACING for number in range(self._copies)]
-        return copy
+    def forked(self) -> Self:
+        child = copy(self)
+        child.by_thread, child._known = {}, 0
+        child._free = [number * agent.SPACING for number in range(self._copies)]
+        return child

@@ -4,11 +4,12 @@ import os
 import signal
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import IO
 
 from vectbin.elf.image import Image
+from vectbin.support import deadline
 from vectbin.support.grouping import grouped
 from vectbin.verification.tracer import agent, ptrace
 from vectbin.verification.tracer.address_map import AddressMap
@@ -20,6 +21,7 @@ from vectbin.verification.tracer.trace import Trace
 from vectbin.verification.tracer.turns import Turns
 
 _CLOSE, _EXECS = 3, (59, 322)
+_TICK = 0.5
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT, signal.SIGTRAP, signal.SIGSYS)
 _STOPS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
@@ -66,7 +68,10 @@ class Supervisor:
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(self._supervise, words, environment, streams)
             try:
-                return running.result(seconds)
+                end = time.monotonic() + seconds
+                while not wait([running], min(end - time.monotonic(), _TICK)).done and time.monotonic() < end:
+                    deadline.has_passed()  # which shows progress
+                return running.result(0)
             except TimeoutError:
                 raise TimedOut(f"did not finish within {seconds:g} s") from None
             finally:
@@ -125,13 +130,16 @@ class Supervisor:
                 with suppress(ProcessLookupError):
                     self._on_stop(*self._threads[number], status)
 
-    def _new_program(self, thread: Tracee) -> None:
+    def _new_recorders(self) -> Recorders:
         def new_trace(recorded: Tracee) -> Trace:
             assert self._new_trace
             return self._new_trace(recorded.program())
 
+        return Recorders(new_trace)
+
+    def _new_program(self, thread: Tracee) -> None:
         thread.forget_memory()
-        self._threads[thread.pid] = thread, Recorders(new_trace)
+        self._threads[thread.pid] = thread, self._new_recorders()
         self._processes[thread.pid] = thread.pid
         self._calls.pop(thread.pid, None)
         self._turns.add(thread)
@@ -206,12 +214,14 @@ class Supervisor:
             for interceptor in self._interceptors:
                 interceptor.on_call(call)
             return False
-        if len(recorders.hidden) < len(self._entries) and registers.orig_rax in (_CLOSE, *_EXECS):
-            self._set_breakpoints(thread, recorders)  # the loader closes a library once it has mapped all of it
+        if registers.orig_rax in (_CLOSE, *_EXECS):
+            self._on_loading(thread, recorders)  # the loader closes a library once it has mapped all of it
         return True
 
-    def _set_breakpoints(self, thread: Tracee, recorders: Recorders) -> None:
-        """In each file that has been loaded since the last time."""
+    def _on_loading(self, thread: Tracee, recorders: Recorders) -> None:
+        """Set the breakpoints in each file that has been loaded since the last time."""
+        if len(recorders.hidden) >= len(self._entries):
+            return
         mappings = thread.mappings()
         places = AddressMap(self._image, mappings)
         for entries in grouped(self._entries, self._image.file_at).values():

@@ -1,0 +1,79 @@
+"""What the runs of the commands showed, by the image's addresses."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vectbin.verification.tracer import agent
+from vectbin.verification.tracer.trace import LogReader, Trace
+
+Locate = Callable[[int], int | None]
+"""The image's address for one in a process."""
+
+
+@dataclass
+class Observations:
+    loaded: set[str] = field(default_factory=set)
+    """The labels of the files."""
+    started: set[int] = field(default_factory=set)
+    """The blocks that ran."""
+    went: dict[int, set[int | str | None]] = field(default_factory=lambda: defaultdict(set))
+    """Where each block's last instruction led: into the files, to an import, or with None to other code."""
+    called_from_outside: set[int] = field(default_factory=set)
+    computing: set[int] = field(default_factory=set)
+    """The instructions that computed with a secret."""
+    showing: set[int] = field(default_factory=set)
+    """Those that showed one to an observer, or that called other code which did."""
+    offsets: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+    """For each access with a secret address, the bits that were ever set in the secret part of that."""
+    repeats: Counter[int] = field(default_factory=Counter)
+    """For each branch that showed a secret, how often it went the same way in a row, at most."""
+
+
+class Path(Trace):
+    """One thread's way through the blocks, of which only the distinct steps are kept."""
+
+    def __init__(self, reader: LogReader, locate: Locate, imports: dict[int, str], seen: Observations) -> None:
+        """`imports` are by their addresses in the process."""
+        super().__init__(reader, None, compared=False)
+        self._locate, self._imports, self._seen = locate, imports, seen
+        self._last: int | None = None
+        self._steps: set[int] = set()
+
+    def add(self, block_log: bytes, word_log: bytes) -> None:
+        numbers = np.frombuffer(block_log, np.uint32).astype(np.int64) >> agent.WORD_BITS
+        if not len(numbers):
+            return
+        numbers = numbers if self._last is None else np.concatenate(([self._last], numbers))
+        self._note(None, int(numbers[0]))
+        self._last = int(numbers[-1])
+        steps = set(np.unique(numbers[:-1] << 32 | numbers[1:]).tolist())
+        for step in steps - self._steps:
+            self._note(*divmod(step, 1 << 32))
+        self._steps |= steps
+        self._count_repeats(numbers, {step >> 32 for step in steps})
+
+    def _note(self, before: int | None, after: int) -> None:
+        blocks, seen = self.reader.translator.blocks, self._seen
+        source = None if before is None else self._locate(blocks[before].addresses[-1])
+        start = blocks[after].addresses[0]
+        if (target := self._locate(start)) is not None:
+            seen.started.add(target)
+        if source is not None:
+            seen.went[source].add(self._imports.get(start) if target is None else target)
+        elif before is not None and target is not None:
+            seen.called_from_outside.add(target)
+
+    def _count_repeats(self, numbers: NDArray[np.int64], present: set[int]) -> None:
+        blocks, seen = self.reader.translator.blocks, self._seen
+        endings = defaultdict(list)
+        for number in present:
+            if (at := self._locate(blocks[number].addresses[-1])) in seen.showing and at is not None:
+                endings[at].append(number)
+        for at, ending_there in endings.items():
+            following = numbers[1:][np.isin(numbers[:-1], ending_there)]
+            turns = np.concatenate(([-1], np.flatnonzero(np.diff(following)), [len(following) - 1]))
+            seen.repeats[at] = max(seen.repeats[at], int(np.diff(turns).max()))

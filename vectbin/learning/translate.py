@@ -1,0 +1,249 @@
+"""Copy each block with code that follows secrets through it, and notes in place which instructions met one."""
+
+import struct
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic, Register, RegisterExt
+
+from vectbin.analysis.domain.places import stack_offset
+from vectbin.learning import shadow
+from vectbin.learning.shadow import Bytes, Effect, Writer, state
+from vectbin.options import Channels
+from vectbin.policy.model import Argument
+from vectbin.verification.tracer import agent
+from vectbin.verification.tracer.failure import TooLong
+from vectbin.verification.tracer.instrument import EffectiveAddress, Observable
+from vectbin.verification.tracer.translate import Translator
+
+STATE = agent.WORDS
+"""A thread's state takes the place of its log of observations, which stays empty."""
+SLOT = struct.Struct("<QQQ")
+"""For each instruction of the files: whether it computed with a secret, whether it or its callee showed one, and the
+bits that were set in the secret part of its address."""
+ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
+_RAX, _RCX, _RDX, _RSI, _RDI = 0, 1, 2, 6, 7
+_BORROWED = {number: agent.RECORD + 8 * number for number in (_RAX, _RCX, _RDX, _RSI, _RDI)}
+_SAVED_FLAGS = agent.RECORD + 64
+_PARTS = agent.RECORD + 72
+_LONGEST_MARK = 1 << 16
+_GUESSED_LENGTH = 256
+"""Of a secret that starts within an object and has no end."""
+
+
+class Mark(NamedTuple):
+    place: Argument
+    is_secret: bool
+
+
+class Hooks(NamedTuple):
+    """What is to be done when a function of the files is entered or left."""
+
+    marks: tuple[Mark, ...] = ()
+    is_probed: bool = False
+
+
+@lru_cache(maxsize=1 << 16)
+def _effect(raw: bytes, notes_reads: bool) -> Effect:
+    return shadow.effect_of(Decoder(64, raw).decode(), notes_reads)
+
+
+class TaintTranslator(Translator):
+    def __init__(self, locate: Callable[[int], int | None], hooks: Mapping[int, Hooks]) -> None:
+        """`locate` gives the image's address for one in the process. `hooks` are by the image's addresses."""
+        super().__init__(Channels())
+        self._locate, self._hooks = locate, hooks
+        self._notes_reads = any(hook.is_probed for hook in hooks.values())
+        self._pending = bytearray()
+        """The code for instructions that have no address. It need not run before the next one that has."""
+        self._is_first = True
+        self.slots: dict[int, int] = {}
+        """By an instruction's address in the image, its offset in the state."""
+        self.end = shadow.SLOTS
+        self.probes: dict[int, tuple[int, int]] = {}
+        """By the address after its trap: the function, and the offset of its countdown."""
+
+    def _observe(self, instruction: Instruction, first_word: int) -> list[tuple[Observable, int]]:
+        at, raw = self._locate(instruction.ip), self.instructions[instruction.ip]
+        if at is not None and (hooks := self._hooks.get(at)):
+            self._flush()
+            self._enter(at, hooks)
+        if instruction.is_string_instruction:
+            raw = raw.translate(None, b"\xf2\xf3")
+        effect = _effect(raw, self._notes_reads)
+        if at is not None and effect.shows and effect.addresses and instruction.memory_index:
+            self._note_index(instruction, at)
+        self._pending += effect.code
+        if at is None:
+            # What other code shows is put down to the last call out of the files.
+            self._pending += _SHOW_FOR_CALLER * effect.shows
+        else:
+            self._note(instruction, at, effect)
+        if effect.addresses:
+            self._flush(effect.addresses, instruction)
+        self._is_first &= instruction.mnemonic == Mnemonic.ENDBR64
+        return []
+
+    def _note(self, instruction: Instruction, at: int, effect: Effect) -> None:
+        flow = instruction.flow_control
+        is_stub = self._is_first and flow == FlowControl.INDIRECT_BRANCH and instruction.is_ip_rel_memory_operand
+        is_transfer = flow != FlowControl.NEXT and not is_stub
+        if not (effect.computes or effect.shows or is_transfer):
+            return
+        slot = self._slot(at)
+        self._pending += _at_state(b"\x48\x09\x86", slot) * effect.computes  # or [rsi + slot], rax
+        if effect.shows:
+            self._pending += _at_state(b"\x48\x8b\x86", shadow.STEERS) + _at_state(b"\x48\x09\x86", slot + 8)
+        if is_transfer:
+            blamed = shadow.UNUSED if flow == FlowControl.RETURN else slot
+            self._pending += _at_state(b"\xc7\x86", shadow.CALLER) + struct.pack("<I", blamed)
+
+    def _note_index(self, instruction: Instruction, at: int) -> None:
+        """Either of its two registers may be the index, so add up the bits of the smaller."""
+        base, index = (RegisterExt.full_register(x) for x in (instruction.memory_base, instruction.memory_index))
+        if not (RegisterExt.is_gpr(base) and RegisterExt.is_gpr(index)):
+            return
+        self._out.store(_PARTS, RegisterExt.number(base))
+        self._out.store(_PARTS + 8, RegisterExt.number(index))
+        self._pending += _smaller_part(instruction.memory_index_scale) + _at_state(b"\x48\x09\x86", self._slot(at) + 16)
+
+    def _slot(self, at: int) -> int:
+        if at not in self.slots:
+            self.slots[at] = self._reserve(SLOT.size)
+        return self.slots[at]
+
+    def _reserve(self, size: int) -> int:
+        if STATE + self.end + size > agent.WORDS_END:
+            raise TooLong("ran more code than the recorder has room for")
+        self.end += size
+        return self.end - size
+
+    def _number(self, addresses: list[int], first_word: int) -> int:
+        self._flush()
+        self._is_first = True
+        return super()._number(addresses, first_word)
+
+    def _flush(self, addresses: tuple[EffectiveAddress, ...] = (), instruction: Instruction | None = None) -> None:
+        if not self._pending:
+            return
+        out, borrowed = self._out, [_RAX, _RCX, _RSI, *(_RDX, _RDI)[: len(addresses)]]
+        for number in borrowed:
+            out.store(_BORROWED[number], number)
+        for position, address in enumerate(addresses):
+            if instruction and instruction.is_ip_rel_memory_operand and not address.base:
+                address = address._replace(displacement=instruction.ip_rel_memory_address)
+            out.address_to_rax(address)
+            if position < len(addresses) - 1:
+                out.store(agent.KEPT_ADDRESS, _RAX)
+                out.load(_RAX, _BORROWED[_RAX])
+        if addresses:
+            self.code += b"\x48\x89\xc7" if addresses[1:] else b"\x48\x89\xc2"  # mov rdi or rdx, rax
+        if addresses[1:]:
+            out.load(_RDX, agent.KEPT_ADDRESS)
+        self._save_flags()
+        for modrm, address in zip(b"\x14\x3c", addresses, strict=False):
+            if address.segment == Register.FS:
+                self.code += b"\x64\x48\x03" + bytes([modrm, 0x25]) + bytes(4)  # add rdx or rdi, fs:[0]
+        self.code += self._pending
+        self._pending.clear()
+        self._restore(borrowed)
+
+    def _save_flags(self) -> None:
+        self.code += b"\x9f\x0f\x90\xc0"  # lahf; seto al
+        self._out.store(_SAVED_FLAGS, _RAX)
+        self._out.relative(b"\x48\x8d\x35", STATE)  # lea rsi
+
+    def _restore(self, borrowed: list[int]) -> None:
+        self._out.load(_RAX, _SAVED_FLAGS)
+        self.code += b"\x04\x7f\x9e"  # add al, 0x7f; sahf
+        for number in borrowed:
+            self._out.load(number, _BORROWED[number])
+
+    def _enter(self, function: int, hooks: Hooks) -> None:
+        for mark in hooks.marks:
+            self._mark(mark)
+        if hooks.is_probed:
+            countdown = self._reserve(SLOT.size)
+            # Without touching the flags: trap if the count is 0, and else lower it.
+            self._out.store(agent.BORROWED, _RCX)
+            self._out.load(_RCX, STATE + countdown)
+            self.code += b"\xe3\x02\xeb\x0a"  # jrcxz, over a jump over the trap
+            self._out.load(_RCX, agent.BORROWED)
+            self.code += b"\xcc"
+            self.probes[agent.CODE + len(self.code)] = function, countdown
+            self.code += b"\xeb\x12\x48\x8d\x49\xff"  # jmp over the rest; lea rcx, [rcx - 1]
+            self._out.store(STATE + countdown, _RCX)
+            self._out.load(_RCX, agent.BORROWED)
+
+    def _mark(self, mark: Mark) -> None:
+        """The argument's value is in `rdx`, and its shadow's address in `rdi`, while the code of `_marking` runs."""
+        out, index = self._out, mark.place.index
+        for number, saved in _BORROWED.items():
+            out.store(saved, number)
+        if index < len(ARGUMENTS):
+            out.encode(Instruction.create_reg_reg(Code.MOV_R64_RM64, Register.RDX, ARGUMENTS[index]))
+        self._save_flags()
+        writer = Writer()
+        if index < len(ARGUMENTS):
+            writer.read(Code.LEA_R64_M, Register.RDI, state(8 * RegisterExt.number(ARGUMENTS[index])))
+        else:
+            _follow(writer, Bytes(Register.RSP, stack_offset(index), 8))
+        self.code += writer.take() + _marking(mark)
+        self._restore(list(_BORROWED))
+
+
+def _marking(mark: Mark) -> bytes:
+    """Of an array of pointers, only the first is followed. A null pointer ends it."""
+    place, writer = mark.place, Writer()
+    is_open = place.stop is None and not place.start
+    if not place.pointee or (is_open and mark.is_secret):
+        word = shadow.POINTER if place.pointee else shadow.SECRET_WORD * mark.is_secret
+        writer.put(Instruction.create_reg_u64(Code.MOV_R64_IMM64, Register.RAX, word))
+        writer.fill([Bytes(Register.RDI, 0, 8)])
+        code = writer.take()
+    else:
+        stop = place.start + _GUESSED_LENGTH if place.stop is None else place.stop
+        writer.put(Instruction.create_reg_u64(Code.MOV_R64_IMM64, Register.RDI, place.start))
+        writer.registers(Code.ADD_R64_RM64, Register.RDI, Register.RDX)
+        writer.to_shadow(Register.RDI, Register.EDI)
+        writer.number(Code.MOV_R32_IMM32, Register.ECX, min(stop - place.start, _LONGEST_MARK))
+        writer.number(Code.MOV_R32_IMM32, Register.EAX, shadow.SECRET * mark.is_secret)
+        code = _unless_null(writer.take() + b"\xf3\xaa")  # rep stosb
+    for offset in reversed(place.path):
+        _follow(writer, Bytes(Register.RDX, min(offset or 0, (1 << 31) - 1), 8))
+        code = _unless_null(writer.take() + code)
+    return code
+
+
+@cache
+def _smaller_part(scale: int) -> bytes:
+    """Code that leaves in `rax` the base or the scaled index, as `_PARTS` has them."""
+    writer = Writer()
+    writer.read(Code.MOV_R64_RM64, Register.RAX, state(_PARTS - STATE))
+    writer.read(Code.MOV_R64_RM64, Register.RCX, state(_PARTS + 8 - STATE))
+    writer.number(Code.SHL_RM64_IMM8, Register.RCX, scale.bit_length() - 1)
+    writer.registers(Code.CMP_R64_RM64, Register.RCX, Register.RAX)
+    writer.registers(Code.CMOVB_R64_RM64, Register.RAX, Register.RCX)
+    return writer.take()
+
+
+def _follow(writer: Writer, field: Bytes) -> None:
+    writer.read(Code.LEA_R64_M, Register.RDI, field)
+    writer.read(Code.MOV_R64_RM64, Register.RDX, Bytes(Register.RDI, 0, 8))
+    writer.to_shadow(Register.RDI, Register.EDI)
+
+
+def _unless_null(code: bytes) -> bytes:
+    return b"\x48\x85\xd2\x0f\x84" + struct.pack("<i", len(code)) + code  # test rdx, rdx; jz
+
+
+def _at_state(head: bytes, offset: int) -> bytes:
+    return head + struct.pack("<i", offset)
+
+
+_SHOW_FOR_CALLER = (
+    _at_state(b"\x8b\x8e", shadow.CALLER)  # mov ecx, [rsi + CALLER]
+    + _at_state(b"\x48\x8b\x86", shadow.STEERS)  # mov rax, [rsi + STEERS]
+    + b"\x48\x09\x04\x0e"  # or [rsi + rcx], rax
+)

@@ -1,0 +1,78 @@
+"""What a run of the user's command showed: the lines under `learned`.
+
+They choose what is analysed, and say more of what remains. No rewrite rests on one, so none can change a result.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, Literal, NamedTuple, TypeVar, get_args
+
+from vectbin.errors import InputError
+from vectbin.support.grouping import grouped
+
+Subject = TypeVar("Subject")
+
+FactKind = Literal["entry", "secret", "apart", "call", "branch", "skip", "reached", "range", "loop"]
+KINDS: tuple[FactKind, ...] = get_args(FactKind)
+OUTSIDE = "outside"
+"""In place of a call's target: code of another file."""
+IMPORT = "import "
+_SIGNS: dict[FactKind, str] = {"call": "->", "branch": "->", "range": "<", "loop": "<="}
+_EXAMPLES: dict[FactKind, str] = {
+    "call": "0x1a2b -> 0x3c40",
+    "branch": "0x1a2b -> 0x1a40",
+    "range": "0x1a2b < 1024",
+    "loop": "0x1a2b <= 64",
+}
+_LINE = re.compile(r"(?P<kind>\w+)\s+(?P<rest>\S.*)", re.DOTALL)
+
+
+class Fact(NamedTuple, Generic[Subject]):
+    kind: FactKind
+    subject: Subject
+    """A function, an instruction, or for `secret` a place."""
+    target: int | None = None
+    """Where a call or a branch went, if that is in the files."""
+    detail: str = ""
+    """All else that stands after the sign."""
+
+
+def split(line: str) -> tuple[FactKind, str, str]:
+    """The kind, and what stands before and after its sign."""
+    match = _LINE.fullmatch(line.strip())
+    kind = next((kind for kind in KINDS if match and match["kind"] == kind), None)
+    if match is None or kind is None:
+        raise InputError(f"expected one of {', '.join(KINDS)}, and then what it is about")
+    if kind not in _SIGNS:
+        return kind, match["rest"], ""
+    subject, _, rest = (part.strip() for part in match["rest"].partition(f" {_SIGNS[kind]} "))
+    if not rest or (kind in ("range", "loop") and not re.fullmatch(r"[0-9]{1,20}", rest)):
+        raise InputError(f"expected a line like '{kind} {_EXAMPLES[kind]}'")
+    return kind, subject, rest
+
+
+def joined(kind: FactKind, subject: str, rest: str) -> str:
+    return f"{kind} {subject} {_SIGNS[kind]} {rest}" if kind in _SIGNS else f"{kind} {subject}"
+
+
+@dataclass(frozen=True)
+class Learned(Generic[Subject]):
+    facts: tuple[Fact[Subject], ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.facts)
+
+    def subjects(self, kind: FactKind) -> list[Subject]:
+        return list(dict.fromkeys(fact.subject for fact in self.facts if fact.kind == kind))
+
+    def about(self, kind: FactKind, subject: Subject) -> list[Fact[Subject]]:
+        return self._index.get((kind, subject), [])
+
+    def skips(self, function: Subject) -> bool:
+        """Whether calls of it are left out of the analysis."""
+        return bool(self.about("skip", function))
+
+    @cached_property
+    def _index(self) -> dict[tuple[FactKind, Subject], list[Fact[Subject]]]:
+        return grouped(self.facts, lambda fact: (fact.kind, fact.subject))
