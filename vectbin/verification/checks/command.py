@@ -1,6 +1,7 @@
 """Check a file through the user's command."""
 
 import random
+import re
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.results.evidence import Check
+from vectbin.support.text import quote
 from vectbin.verification.checks.endings import Finished, Stop, Unrepeatable, failed, side_name
 from vectbin.verification.checks.leaks import LeakSearch, TraceBudget, finished
 from vectbin.verification.checks.timing import time_runs
@@ -24,6 +26,8 @@ from vectbin.verification.tracer.supervisor import NewTrace, Supervisor
 from vectbin.verification.tracer.trace import LogReader, Recording
 
 SECRET_BYTES = 32
+_PLAIN = re.compile(r"[^\s'\"\\]+")
+"""A word that needs no quotes in a command."""
 _SECRETS = 8
 _BUDGET = TraceBudget(fewest=3, most=_SECRETS, steps=200_000_000)
 
@@ -79,7 +83,7 @@ class Command:
             raise InputError(f"the command's program '{self.words[0]}' was not found, or is not executable")
 
     def check(self, old: Side, new: Side, target: str | None, timed: bool) -> Finished:
-        check = Check(" ".join(self.words), target)
+        check = Check(" ".join(word if _PLAIN.fullmatch(word) else quote(word) for word in self.words), target)
         before, after = LeakSearch(old.image, False), LeakSearch(new.image, True)
         try:
             outputs = {self._same_result(old, new, secret) for secret in range(_SECRETS)}

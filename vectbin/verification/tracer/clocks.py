@@ -64,6 +64,12 @@ class FixedClock(Interceptor):
         self._start = start
         self._passed = Counter[int]()
         """Nanoseconds, by process."""
+        self._has_started = False
+
+    def on_exec(self, thread: Tracee) -> None:
+        """The host has read the counter through the vDSO, which tries again whenever the kernel has ticked."""
+        if not self._has_started:
+            self._has_started, self._passed[thread.pid] = True, 0
 
     def on_fork(self, parent: int, child: int) -> None:
         self._passed[child] = self._passed[parent]

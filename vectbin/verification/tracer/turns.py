@@ -1,10 +1,10 @@
 """Let one thread of a process run at a time, in a fixed order, so that two runs give the same traces."""
 
+import io
 import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from vectbin.verification.tracer import ptrace
 from vectbin.verification.tracer.ptrace import Tracee
@@ -12,6 +12,9 @@ from vectbin.verification.tracer.ptrace import Tracee
 _CHILDREN = ptrace.ALL_CHILDREN | ptrace.THIS_THREAD_ONLY
 _LONGEST_TURN = 20
 """In clock ticks of CPU time. It ends the turn of a thread that spins outside the recorder."""
+_QUICK_CALLS = {4, 5, 6, 8, 9, 10, 11, 14, 17, 39, 89, 96, 98, 186, 201, 228, 262}
+"""The stats, lseek, the mappings, sigprocmask, pread, readlink, the IDs and the clocks."""
+_MOST_QUICK_CALLS = 200
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.00005, 0.002
 
 
@@ -21,6 +24,13 @@ class _Siblings:
     """The next to have a turn first."""
     ticks: int = 0
     """When the last turn began."""
+    quick_calls: int = 0
+
+    def goes_on(self, thread: Tracee) -> bool:
+        """A virtual machine makes thousands of calls that never block, and each change of turn takes long."""
+        is_quick = thread.registers().orig_rax in _QUICK_CALLS and self.quick_calls < _MOST_QUICK_CALLS
+        self.quick_calls = self.quick_calls + 1 if is_quick else 0
+        return is_quick
 
 
 class Turns:
@@ -41,7 +51,8 @@ class Turns:
 
     def end(self, thread: Tracee) -> None:
         """The thread is stopped, and will be resumed up to its next system call."""
-        if self._siblings[thread.pid].threads[1:]:
+        siblings = self._siblings[thread.pid]
+        if siblings.threads[1:] and not siblings.goes_on(thread):
             self._waiting.add(thread.pid)
         else:
             thread.resume(ptrace.TO_SYSTEM_CALL)
@@ -84,7 +95,8 @@ def _ticks(siblings: _Siblings) -> int:
 def _state(thread: Tracee) -> tuple[str, int]:
     """Its letter in proc(5), and its ticks in user mode."""
     try:
-        fields = Path(f"/proc/{thread.pid}/task/{thread.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        with io.FileIO(f"/proc/{thread.pid}/task/{thread.pid}/stat") as file:
+            fields = file.read(1024).rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return "X", 0
     return fields[0].decode(), int(fields[11])
