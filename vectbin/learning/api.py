@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from vectbin.analysis.taint.entry_points import check_named
+from vectbin.cfg.recover import Program
 from vectbin.driver import views
 from vectbin.driver.inputs import load_inputs
 from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.emit import descriptor
 from vectbin.errors import InputError, InternalError
 from vectbin.learning.command import Command, Failed
+from vectbin.learning.runs import Runs
 from vectbin.learning.study import Study
 from vectbin.policy.request import ParsedPolicy, parse_fact
 from vectbin.policy.write import spell
@@ -52,8 +55,11 @@ class Lesson:
         for command in self._commands:
             command.check_found()
         with tuned_interpreter():
-            self._study = Study(self._image, policy, self._commands, progress)
-            lines = [spell(fact, self._image.spelled, self._image.spelled) for fact in self._study.facts()]
+            progress("reading the file", 0, 0)
+            check_named(program := Program(self._image), policy)
+            self._runs = Runs(program, policy, self._commands, progress)
+            facts = Study(program, policy, self._runs, progress).facts()
+        lines = [spell(fact, self._image.spelled, self._image.spelled) for fact in facts]
         self.request = replace(request, learned=tuple(parse_fact(line, f"learned '{line}'") for line in lines))
         """With these facts in place of any older ones."""
 
@@ -65,7 +71,7 @@ class Lesson:
             return bases.get(site.file, 0) + site.address
 
         suspects = {place(site) for site in report.sites if site.rank == "reached" and site.kind != "call"}
-        traces = self._study.differences(suspects) if suspects and not deadline.has_passed() else {}
+        traces = self._runs.differences(suspects) if suspects and not deadline.has_passed() else {}
         sites = (
             replace(site, rank="confirmed", observed=traces[place(site)])
             if site.rank and place(site) in traces
@@ -87,7 +93,7 @@ class Lesson:
             path.chmod(0o700)
             members.append(replace(member, path=path) if outputs[file] != member.data else member)
         hardened = self._image.with_members(members)
-        for number, (command, before) in enumerate(zip(self._commands, self._study.results, strict=True)):
+        for number, (command, before) in enumerate(zip(self._commands, self._runs.results, strict=True)):
             self._progress("running the command on the output", number, len(self._commands))
             try:
                 after = command.run(hardened, Supervisor(hardened, ()))

@@ -9,11 +9,9 @@ from functools import partial
 
 from iced_x86 import ConditionCode, Instruction, Mnemonic, OpKind, Register, RegisterExt
 
-from vectbin.analysis.domain.places import stack_offset
 from vectbin.cfg.recover import Program
-from vectbin.ir import registers
+from vectbin.learning.places import address_of, register_name, register_of
 from vectbin.learning.tracing import Call
-from vectbin.learning.translate import ARGUMENTS
 from vectbin.policy.model import Argument, Policy
 from vectbin.verification.tracer.ptrace import Registers
 
@@ -86,27 +84,16 @@ def _observed(instruction: Instruction, state: Registers) -> list[Seen]:
     return [(_value(instruction.memory_base, state) + offset) % (1 << 64)]
 
 
-def _name(register: int) -> str:
-    return registers.general_name(RegisterExt.number(RegisterExt.full_register(register)))
-
-
 def _value(register: int, state: Registers) -> int:
     is_general = register != Register.NONE and RegisterExt.is_gpr(register)
-    return int(getattr(state, _name(register)) % (1 << 8 * RegisterExt.size(register))) if is_general else 0
+    return int(getattr(state, register_name(register)) % (1 << 8 * RegisterExt.size(register))) if is_general else 0
 
 
 def _flip(secret: Argument, call: Call) -> Iterator[tuple[int, bytes, bytes]]:
     """Yields each address that was written, with its bytes before and after. Of an unknown length it takes one."""
     thread, state = call.thread, call.registers
-    in_register = _name(ARGUMENTS[secret.index]) if secret.index < len(ARGUMENTS) else None
-    address, size = state.rsp + stack_offset(secret.index), 1
-    if secret.pointee:
-        address = getattr(state, in_register) if in_register else thread.word(address)
-        for offset in secret.path:
-            address = address and thread.word(address + (offset or 0))
-        size = min(secret.stop - secret.start, _MOST_BYTES) if secret.stop else 1
-        address += secret.start
-    elif in_register:
+    address, size = address_of(secret, call), min(secret.stop - secret.start, _MOST_BYTES) if secret.stop else 1
+    if not secret.pointee and (in_register := register_of(secret.index)):
         setattr(state, in_register, getattr(state, in_register) ^ _FLIPPED)
         thread.set_registers(state)
         return

@@ -19,6 +19,7 @@ from vectbin.analysis.domain.roots import ANYWHERE, GLOBALS, Root
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.arity import doubtful
 from vectbin.learning import shadow
+from vectbin.learning.places import register_name
 from vectbin.learning.tracing import Call
 from vectbin.learning.translate import ARGUMENTS
 from vectbin.policy.grammar import MOST_LEARNED_HOPS
@@ -26,13 +27,11 @@ from vectbin.policy.model import Argument, Global
 from vectbin.support.grouping import grouped
 
 Span = tuple[int, int]
-_NAMES = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 _EVERY_CALL = 32
 """After so many calls of a function, ever fewer are looked at."""
 _FURTHEST, _BEHIND = 1 << 14, 256
 """How far a read of unknown extent is looked for."""
 _MOST_SPANS = 12
-_LOW_HALF = (1 << shadow.ADDRESS_BITS) - 1
 
 
 class _Window(NamedTuple):
@@ -76,7 +75,7 @@ class Inputs:
                 if window.is_exact:
                     spans.update(held)
                 else:
-                    call.thread.write(shadow.READ + (start & _LOW_HALF), bytes(stop - start))
+                    call.thread.write(shadow.of_address(start, shadow.READ), bytes(stop - start))
                     unsure.append((spans, base, held))
         passing = max(self._calls[function] - _EVERY_CALL, 0) ** 3 // 64
         return passing, partial(self._confirm, view, unsure) if unsure else None
@@ -112,15 +111,14 @@ class _View:
         self.pointer = cache(self._follow)
 
     def shadow(self, plane: int, address: int, size: int) -> bytes:
-        return self._call.thread.read(plane + (address & _LOW_HALF), max(size, 0))
+        return self._call.thread.read(shadow.of_address(address, plane), max(size, 0))
 
     def argument(self, index: int) -> tuple[int, int]:
         """Its value and its shadow."""
         if index >= len(ARGUMENTS):
             return self._field(self._call.registers.rsp + stack_offset(index))
-        at = 8 * RegisterExt.number(ARGUMENTS[index])
-        shadows = int.from_bytes(self._call.register_shadows[at : at + 8], "little")
-        return getattr(self._call.registers, _NAMES[index]), shadows
+        shadows = self._call.thread.word(self._call.state + 8 * RegisterExt.number(ARGUMENTS[index]))
+        return getattr(self._call.registers, register_name(ARGUMENTS[index])), shadows
 
     def _field(self, address: int) -> tuple[int, int]:
         return self._call.thread.word(address), int.from_bytes(self.shadow(shadow.MEMORY, address, 8), "little")

@@ -27,6 +27,9 @@ class Observations:
     """The instructions that computed with a secret."""
     showing: set[int] = field(default_factory=set)
     """Those that showed one to an observer, or that called other code which did."""
+    busy: set[int] = field(default_factory=set)
+    """The calls during which a secret was met."""
+    has_met_secret: bool = False
     offsets: dict[int, int] = field(default_factory=lambda: defaultdict(int))
     """For each access with a secret address, the bits that were ever set in the secret part of that."""
     repeats: Counter[int] = field(default_factory=Counter)

@@ -9,6 +9,7 @@ The code runs before its instruction. It finds the thread's state at `rsi`, and 
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from iced_x86 import (
@@ -42,7 +43,8 @@ READ = MEMORY | 1 << _READ_BIT
 
 # Offsets in a thread's state. All before REGISTERS_END is public when it is zero.
 _GENERAL, _FLAGS, _OTHERS, _VECTORS, REGISTERS_END = 0, 0x80, 0x100, 0x200, 0xA00
-SECRET_MASK, STEERS, ADDRESS, CALLER, UNUSED, SLOTS = range(REGISTERS_END, REGISTERS_END + 48, 8)
+SECRET_MASK, STEERS, ADDRESS, CALLER, MET, UNUSED, SLOTS = range(REGISTERS_END, REGISTERS_END + 56, 8)
+"""`MET` changes whenever a secret is loaded or computed with."""
 
 _WORD = 8
 _LARGEST_OPERAND = 64
@@ -89,6 +91,10 @@ class Bytes(NamedTuple):
     @property
     def operand(self) -> MemoryOperand:
         return MemoryOperand(self.base, displ=self.offset, displ_size=1)
+
+
+def of_address(address: int, plane: int = MEMORY) -> int:
+    return plane + address % (1 << ADDRESS_BITS)
 
 
 def state(offset: int, size: int = _WORD) -> Bytes:
@@ -188,6 +194,37 @@ def effect_of(instruction: Instruction, notes_reads: bool) -> Effect:
     return _Operands(instruction, INFO.info(instruction)).effect(notes_reads)
 
 
+def _at_return_address(offset: int) -> Writer:
+    """Code that points `rcx` to the word of `READ` for a slot of the stack."""
+    out = Writer()
+    out.read(Code.LEA_R32_M, Register.ECX, Bytes(Register.RSP, offset, _WORD))
+    out.number(Code.BTS_RM64_IMM8, Register.RCX, _SHADOW_BIT)
+    out.number(Code.BTS_RM64_IMM8, Register.RCX, _READ_BIT)
+    return out
+
+
+def before_call(flag: int) -> bytes:
+    """Has `before_return` set the dword at that offset in the state, if the call meets a secret. Both borrow `READ`."""
+    out = _at_return_address(-_WORD)
+    out.load(_RAX, state(MET, 4))
+    out.fill([Bytes(Register.RCX, 0, 4)])
+    out.put(Instruction.create_mem_i32(Code.MOV_RM32_IMM32, Bytes(Register.RCX, 4, 4).operand, flag - UNUSED))
+    return out.take()
+
+
+@cache
+def before_return() -> bytes:
+    out = _at_return_address(0)
+    out.load(_RAX, kept := Bytes(Register.RCX, 0, _WORD))
+    out.put(Instruction.create_mem_i32(Code.MOV_RM64_IMM32, kept.operand, 0))
+    out.registers(Code.MOV_R64_RM64, Register.RCX, Register.RAX)
+    out.number(Code.SHR_RM64_IMM8, Register.RCX, 32)
+    out.read(Code.SUB_R32_RM32, Register.EAX, state(MET, 4))
+    out.registers(Code.ADD_R64_RM64, Register.RCX, Register.RSI)
+    out.write(Code.OR_RM32_R32, Bytes(Register.RCX, UNUSED, 4), Register.EAX)
+    return out.take()
+
+
 class _Operands:
     def __init__(self, instruction: Instruction, info: InstructionInfo) -> None:
         self._instruction, self._out = instruction, Writer()
@@ -282,6 +319,8 @@ class _Operands:
             out.load(_RAX, piece)
             for place in extra:
                 out.read(Code.OR_R64_RM64, Register.RAX, place)
+            if piece.base != Register.RSI and not instruction.is_stack_instruction:
+                out.write(Code.ADD_RM64_R64, state(MET), Register.RAX)
             out.fill([Bytes(result.base, result.offset + offset, piece.size)])
             end = max(end, offset + piece.size)
         if end < result.size:
@@ -298,6 +337,8 @@ class _Operands:
         instruction, out = self._instruction, self._out
         is_choice = bool(instruction.condition_code) and len(self._sources) > 1
         out.gather(inputs)
+        if inputs:
+            out.write(Code.ADD_RM64_R64, state(MET), Register.RAX)
         modified = [n for n, group in enumerate(_FLAG_GROUPS) if instruction.rflags_modified & group]
         out.fill([state(_FLAGS, 4)] if len(modified) == len(_FLAG_GROUPS) else [state(_FLAGS + n, 1) for n in modified])
         words = [place for place in self._sources if place.size == _WORD]

@@ -1,199 +1,180 @@
-"""Run the commands until the analysis accounts for all that they show, and write that down as facts."""
+"""Analyse what the runs have reached, until that accounts for all that they showed, and give the facts."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from vectbin.analysis.interproc.call_graph import CallGraph
+from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.interproc.summary import Summary
-from vectbin.analysis.taint.entry_points import check_named, entry_points
-from vectbin.analysis.taint.findings import Analysis, analyse
+from vectbin.analysis.taint.entry_points import entry_points
+from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
-from vectbin.elf.image import Image
-from vectbin.errors import InputError
 from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
-from vectbin.learning.command import Command, Failed, Result
-from vectbin.learning.confirm import SiteTraces
-from vectbin.learning.inputs import Inputs
-from vectbin.learning.observations import Observations
+from vectbin.learning.runs import Runs
 from vectbin.learning.scope import Scope
-from vectbin.learning.tracing import Learner, Probe, Watch
-from vectbin.learning.translate import Hooks, Mark
 from vectbin.policy.facts import IMPORT, KINDS, OUTSIDE, Fact, Learned
 from vectbin.policy.model import About, Argument, Global, Policy
 from vectbin.policy.write import spell
 from vectbin.support import deadline
 from vectbin.support.arguments import Progress
+from vectbin.support.graphs import walk
+
+Line = Fact[About]
 
 _MOST_ROUNDS = 3
-_LARGEST_UNSEEN = 3000
-"""The most instructions, with its callees, in a function that is analysed although it met no secret in the runs."""
 _TIME_SHARE = 0.3
-_PATIENCE = 5
-"""How many times longer a run may take under a secret that the command did not choose."""
 _LARGEST_RANGE = 1 << 32
 
 
 @dataclass(frozen=True)
 class _Deciding(Learned[About]):
-    """Decides which functions to skip as the analysis comes upon them."""
+    """Decides which calls to skip as the analysis comes upon them."""
 
-    graph: CallGraph | None = None
-    followed: Collection[int] = ()
-    decided: dict[int, bool] = field(default_factory=dict)
+    scope: Scope | None = None
+    skipped: dict[tuple[int, int], bool] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return True
 
-    def skips(self, function: About) -> bool:
-        assert isinstance(function, int) and self.graph
-        if function not in self.decided:
-            self.decided[function] = not (function in self.followed or self.graph.is_within(_LARGEST_UNSEEN, function))
-        return self.decided[function]
+    def skips(self, at: About, callee: About) -> bool:
+        assert isinstance(at, int) and isinstance(callee, int) and self.scope
+        if (at, callee) not in self.skipped:
+            self.skipped[at, callee] = not self.scope.follows(at, callee)
+        return self.skipped[at, callee]
 
 
 class Study:
-    def __init__(self, image: Image, policy: Policy, commands: Sequence[Command], progress: Progress) -> None:
-        self._image, self._policy, self._commands, self._progress = image, policy, commands, progress
-        self._program = Program(image)
-        check_named(self._program, policy)
-        self._summarizer = summarizer_for(self._program, policy)
-        self._seen, self._slowest = Observations(), 1.0
-        self.results: list[list[Result]] = [[] for _ in commands]
-        """Of each run of each command."""
+    def __init__(self, program: Program, policy: Policy, runs: Runs, progress: Progress) -> None:
+        """Raises InputError, as does `facts`."""
+        self._program, self._policy, self._runs, self._progress = program, policy, runs, progress
+        self._seen = runs.observe()
+        self._summarizer = summarizer_for(program, policy)
+        self._scope = Scope(self._summarizer.graph, self._seen, policy.named, policy.inferred)
+        self._deciding = _Deciding(tuple(self._calls()), self._scope)
+        self._summarizer.policy = replace(policy, learned=self._deciding)
+        self._inputs: dict[int, list[Line]] = {}
+        """The facts about each function that has been probed."""
+        self._variables: set[Line] = set()
 
-    def facts(self) -> list[Fact[About]]:
-        """Raises InputError."""
-        policy, summarizer = self._policy, self._summarizer
-        self._run("following the secrets", self._watch(self._seen))
-        self._check_arrival()
-        scope = Scope(summarizer.graph, self._seen, policy.named)
-        known = tuple(self._calls())
-        deciding = _Deciding(known, summarizer.graph, scope.on_the_way | scope.below(policy.inferred) | policy.named)
-        summarizer.policy = policy = replace(policy, learned=deciding)
-        wanted, probed, inputs = scope.entries() | policy.named, set[int](), set[Fact[About]]()
+    def facts(self) -> list[Line]:
+        scope, entries = self._scope, self._scope.entries() | self._policy.named
+        self._probe(walk(entries, lambda function: () if function in scope.workers else scope.next_below(function)))
+        analysis = self._analyse(entries)
+        relays = set[int]()
+        while loose := self._loose(analysis, entries):
+            relays |= loose
+            entries = entries.union(*map(scope.next_below, loose)) - relays
+            analysis = self._analyse(entries)
         for _ in range(_MOST_ROUNDS):
-            inputs.update(self._about_inputs(sorted(wanted)))
-            probed |= wanted
-            learned = replace(deciding, facts=(*known, *sorted(inputs, key=_order)))
-            found = replace(policy, learned=learned)
-            with deadline.share(_TIME_SHARE):
-                analysis = analyse(
-                    summarizer, found, entry_points(self._program, found), partial(self._progress, "learning")
-                )
-            missed = self._seen.showing - {finding.address for finding in analysis.findings} - {*analysis.dead_checks}
-            if not (wanted := scope.holding(filter(self._is_site, missed)) - probed):
+            found = {*analysis.dead_checks, *(finding.address for finding in analysis.findings)}
+            if not (more := scope.holding(filter(self._is_site, self._seen.showing - found)) - entries):
                 break
-        facts = {
-            *(Fact[About]("entry", function) for function in self._policy.named & self._seen.started),
-            *(fact for fact in inputs if fact.kind == "secret" or fact.subject in analysis.entries),
-            *(Fact[About]("skip", function) for function, is_skipped in deciding.decided.items() if is_skipped),
-            *self._about_code(analysis, scope),
-        }
-        return sorted(facts, key=_order)
+            self._probe(more)
+            analysis = self._analyse(entries := entries | more)
+        inputs = (x for x in self._about_entries(entries) if x.kind != "apart" or x.subject in analysis.entries)
+        return sorted({*inputs, *self._skips(analysis), *self._about_code(analysis)}, key=_order)
 
-    def differences(self, sites: set[int]) -> dict[int, str]:
-        """The traces of those sites at which two secrets give different ones."""
-        found: dict[int, str] = {}
-        for number, command in enumerate(self._commands):
-            self._progress("confirming what remains", number, len(self._commands))
-            # The command's own secret comes last, so that what it leaves behind is what it always does.
-            other, own = (SiteTraces(self._program, self._policy, sites, flips) for flips in (True, False))
-            for traces in (other, own):
-                with suppress(Failed):  # as a self-test must, under another key
-                    limited = command._replace(seconds=partial(min, command.seconds(), _PATIENCE * self._slowest))
-                    limited.run(self._image, Learner(self._watch(Observations(), traces, traces.probed)))
-            found = own.differences(other) | found
-        return found
-
-    def _run(self, stage: str, watch: Watch) -> None:
-        for number, command in enumerate(self._commands):
-            self._progress(stage, number, len(self._commands))
-            self.results[number].append(command.run(self._image, learner := Learner(watch)))
-            self._slowest = max(self._slowest, learner.seconds)
-
-    def _watch(self, seen: Observations, probe: Probe | None = None, probed: Collection[int] = ()) -> Watch:
-        policy, program = self._policy, self._program
-        hooks = {function: Hooks(is_probed=True) for function in probed}
-        for mark in (*(Mark(x, True) for x in policy.secrets), *(Mark(x, False) for x in policy.public)):
-            old = hooks.get(mark.place.function, Hooks())
-            hooks[mark.place.function] = old._replace(marks=(*old.marks, mark))
-        variables = [(x.address + x.start, x.stop - x.start) for x in policy.globals if x.stop and not x.path]
-        starts = {*filter(program.xrefs.is_code, program.xrefs.declared), *policy.named}
-        return Watch(self._image, policy.named, starts, hooks, variables, probe, seen)
-
-    def _check_arrival(self) -> None:
-        policy, image = self._policy, self._image
-        for function in sorted({*policy.inferred, *(x.function for x in policy.secrets)} - self._seen.started):
-            file, problem = image.file_at(function), f"never called {self._program.name(function)}"
-            if file.label not in self._seen.loaded:
-                how = "run it as {file}" if file.is_program else "it must find it through LD_LIBRARY_PATH or {file}"
-                problem = f"never loaded {file.path.name} ({how})"
-            if self._commands[1:]:
-                raise InputError(f"{policy.blame_function(function)}the commands {problem}")
-            raise InputError(
-                policy.blame_function(function) + self._commands[0].blamed(problem, self.results[0][0].last_words)
-            )
-
-    def _about_inputs(self, functions: Sequence[int]) -> Iterator[Fact[About]]:
-        summaries: dict[int, Summary] = {}
-        for done, function in enumerate(functions):
-            self._progress("reading the code that they reach", done, len(functions))
-            with deadline.share(_TIME_SHARE):
+    def _probe(self, functions: Iterable[int]) -> None:
+        new, summaries = sorted(set(functions) - self._inputs.keys()), dict[int, Summary]()
+        with deadline.share(_TIME_SHARE):
+            for done, function in enumerate(new):
+                self._progress("reading the code that they reach", done, len(new))
                 summaries |= {function: summary} if (summary := self._summarizer.attempt(function)) else {}
-        inputs = Inputs(summaries)
-        if summaries:
-            self._run("finding where they lie", self._watch(Observations(), inputs, summaries))
-        places = inputs.secrets() - {*self._policy.secrets, *self._policy.globals}
-        yield from (Fact[About]("secret", x) for x in places if isinstance(x, Argument) or self._is_variable(x))
-        yield from (Fact[About]("apart", function) for function in inputs.apart())
+        inputs = self._runs.inputs(summaries)
+        self._inputs |= {function: [Line("apart", function)] * (function in inputs.apart()) for function in new}
+        for place in inputs.secrets() - {*self._policy.secrets, *self._policy.globals}:
+            if isinstance(place, Argument):
+                self._inputs[place.function].append(Line("secret", place))
+            elif self._is_variable(place):
+                self._variables.add(Line("secret", place))
+
+    def _about_entries(self, entries: Collection[int]) -> list[Line]:
+        named: list[Line] = [Line("entry" if x in entries else "relay", x) for x in self._policy.named]
+        return sorted((*named, *self._variables, *(x for entry in entries for x in self._inputs[entry])), key=_order)
+
+    def _analyse(self, entries: Collection[int]) -> Analysis:
+        learned = replace(self._deciding, facts=(*self._deciding.facts, *self._about_entries(entries)))
+        policy, progress = replace(self._policy, learned=learned), partial(self._progress, "learning")
+        with deadline.share(_TIME_SHARE):
+            return analyse(self._summarizer, policy, entry_points(self._program, policy), progress)
+
+    def _loose(self, analysis: Analysis, entries: Collection[int]) -> set[int]:
+        """The entry points that only pass a secret on, and from which the analysis loses track of where it is.
+
+        That shows as a branch or a call that it takes for secret, and that ran and never was. Below a branch that was
+        secret, the runs cannot tell, unless the analysis blames memory that it could not identify.
+        """
+        seen, scope = self._seen, self._scope
+        steered = scope.holding(at for at in seen.showing if self._program.operation(at).flow is Flow.BRANCH)
+        suspects = (x for x in analysis.findings if x.channel in ("branch", "call") and x.address not in seen.showing)
+        doubted = [finding for finding in suspects if finding.address in seen.went]
+        loose = set[int]()
+        for summary in analysis.secrets.entries:
+            entry, reached = summary.function.address, {x.function.address for x in callers_first([summary])}
+            lower = scope.below([entry]) - {entry}
+            has_heirs = any(fact.kind == "secret" for function in lower for fact in self._inputs.get(function, ()))
+            if entry in entries and entry not in (*scope.workers, *self._policy.inferred) and has_heirs:
+                is_exact = steered.isdisjoint(reached)
+                loose.update(entry for x in doubted if x.function in reached and (is_exact or _is_lost(x)))
+        return loose
 
     def _is_variable(self, place: Global) -> bool:
-        segment, size = self._image.segment_at(place.address), 8 if place.path else place.stop or 0
+        image = self._program.image
+        segment, size = image.segment_at(place.address), 8 if place.path else place.stop or 0
         is_inside = segment is not None and place.address + size <= segment.end
-        return is_inside and not self._image.is_read_only(place.address, place.address + 1)
+        return is_inside and not image.is_read_only(place.address, place.address + 1)
 
     def _is_site(self, at: int) -> bool:
         """What an import shows is for its model to say: `free` looks at bytes that were secret, and shows none."""
-        operation = self._program.operation(at)
-        return operation.flow not in (Flow.CALL, Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN)
+        return self._program.operation(at).flow not in (Flow.CALL, Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN)
 
-    def _calls(self) -> Iterator[Fact[About]]:
+    def _calls(self) -> Iterator[Line]:
         program = self._program
         for at, targets in self._seen.went.items():
             operation = program.operation(at)
             if operation.flow in (Flow.CALL, Flow.INDIRECT_JUMP) and not operation.target:
-                for target in targets:
+                for target in sorted(targets, key=str):
                     if not isinstance(target, int):
-                        yield Fact("call", at, None, IMPORT + target if target else OUTSIDE)
+                        yield Line("call", at, None, IMPORT + target if target else OUTSIDE)
                     elif program.is_function_start(target):
                         callee = program.callee_at(target)
-                        yield Fact("call", at, callee.address, "" if callee.address else IMPORT + str(callee.name))
+                        yield Line("call", at, callee.address, "" if callee.address else IMPORT + str(callee.name))
 
-    def _about_code(self, analysis: Analysis, scope: Scope) -> Iterator[Fact[About]]:
+    def _skips(self, analysis: Analysis) -> Iterator[Line]:
+        """By the callee, unless another call of that is followed."""
+        functions = {summary.function for summary in analysis.secrets.labels}
+        made = {call: x for call, x in self._deciding.skipped.items() if any(call[0] in f.block_of for f in functions)}
+        followed = {callee for (_, callee), is_skipped in made.items() if not is_skipped}
+        return (Line("skip", at if to in followed else to) for (at, to), is_skipped in made.items() if is_skipped)
+
+    def _about_code(self, analysis: Analysis) -> Iterator[Line]:
         seen, program = self._seen, self._program
         functions = {summary.function for summary in analysis.secrets.labels}
         endings = {x.operations[-1].address: x for f in functions for x in f.blocks.values() if x.operations}
-        for fact in self._calls():
+        for fact in self._deciding.facts:
             assert isinstance(fact.subject, int)
             if fact.subject in endings:
                 yield from [fact] * (endings[fact.subject].callee is None)
-            elif fact.target in analysis.entries and scope.function_of(fact.subject):
+            elif fact.target in analysis.entries and program.callee_at(fact.subject).address == fact.subject:
                 yield fact
         sites = {finding.address for finding in analysis.findings}
         for at, targets in seen.went.items():
             if at in endings and at not in sites and program.operation(at).flow is Flow.BRANCH and len(targets) == 1:
-                yield from (Fact[About]("branch", at, target) for target in targets if isinstance(target, int))
+                (target,) = targets
+                if isinstance(target, int):
+                    yield Line("branch", at, target)
         for at in (at for at in seen.showing if self._is_site(at) or at in sites):
-            yield Fact("reached", at)
-            if program.operation(at).flow is Flow.BRANCH and len(seen.went[at]) > 1 and seen.repeats[at] > 1:
-                is_exit = any(_leaves_loop(function, at) for function in functions)
-                yield from [Fact[About]("loop", at, None, str(1 << seen.repeats[at].bit_length()))] * is_exit
+            yield Line("reached", at)
+            if seen.repeats[at] > 1 and any(_leaves_loop(function, at) for function in functions):
+                yield Line("loop", at, None, str(1 << seen.repeats[at].bit_length()))
             elif 0 < seen.offsets[at] < _LARGEST_RANGE:
-                yield Fact("range", at, None, str(1 << seen.offsets[at].bit_length()))
+                yield Line("range", at, None, str(1 << seen.offsets[at].bit_length()))
+
+
+def _is_lost(finding: Finding) -> bool:
+    return finding.witness is not None and finding.witness[1] == finding.witness[0].labels.unidentified
 
 
 def _leaves_loop(function: Function, branch: int) -> bool:
@@ -201,8 +182,7 @@ def _leaves_loop(function: Function, branch: int) -> bool:
     return block is not None and any((block.address, to) in function.structure.cycles_left for to in block.successors)
 
 
-def _order(fact: Fact[About]) -> tuple[int, int, list[object]]:
-    subject = fact.subject
+def _order(fact: Line) -> tuple[int, int, str, int, str]:
+    subject, text = fact.subject, spell(fact, hex)
     at = subject if isinstance(subject, int) else subject.function if isinstance(subject, Argument) else subject.address
-    text = spell(fact, hex)
-    return KINDS.index(fact.kind), at, [text.rpartition("[")[0], getattr(subject, "start", 0), text]
+    return KINDS.index(fact.kind), at, text.rpartition("[")[0], getattr(subject, "start", 0), text

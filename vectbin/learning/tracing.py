@@ -17,7 +17,7 @@ import numpy as np
 from vectbin.elf.image import Image
 from vectbin.learning import shadow
 from vectbin.learning.observations import Observations, Path
-from vectbin.learning.translate import SLOT, STATE, Hooks, TaintTranslator
+from vectbin.learning.translate import COMPUTED, INDEX_BITS, SHOWED, STATE, WAS_BUSY, Hooks, TaintTranslator
 from vectbin.options import Channels
 from vectbin.verification.tracer import agent, ptrace
 from vectbin.verification.tracer.address_map import AddressMap
@@ -46,7 +46,8 @@ class Probe(Protocol):
 class Call:
     thread: Tracee
     registers: Registers
-    register_shadows: bytes
+    state: int
+    """The address of the thread's, which starts with the shadows of the general registers."""
     places: AddressMap
 
 
@@ -60,9 +61,10 @@ class Watch:
     starts: Collection[int]
     """Those of all functions."""
     hooks: Mapping[int, Hooks]
+    probe: Probe
     variables: Sequence[tuple[int, int]] = ()
     """The address and size of each secret global."""
-    probe: Probe | None = None
+    notes_reads: bool = False
     seen: Observations = field(default_factory=Observations)
 
 
@@ -73,7 +75,7 @@ class _Program:
         self.watch, self.places = watch, AddressMap(watch.image, [])
         self.imports: dict[int, str] = {}
         self.reader = LogReader(Channels())
-        self.reader.translator = self.translator = TaintTranslator(self.locate, watch.hooks)
+        self.reader.translator = self.translator = TaintTranslator(self.locate, watch.hooks, watch.notes_reads)
 
     def locate(self, address: int) -> int | None:
         return next(iter(self.places.in_file([address])), None)
@@ -125,17 +127,19 @@ class _Thread(Recorder):
             addresses = np.fromiter(translator.slots, np.int64, len(translator.slots))
             slots = np.fromiter(translator.slots.values(), np.int64, len(translator.slots)) // 8
             secret = np.uint64(shadow.SECRET_WORD)
-            seen.computing.update(addresses[words[slots] & secret != 0].tolist())
-            seen.showing.update(addresses[shows := words[slots + 1] & secret != 0].tolist())
-            for address, bits in zip(addresses[shows].tolist(), words[slots[shows] + 2].tolist(), strict=True):
+            seen.computing.update(addresses[words[slots + COMPUTED // 8] & secret != 0].tolist())
+            seen.showing.update(addresses[shows := words[slots + SHOWED // 8] & secret != 0].tolist())
+            seen.busy.update(addresses[words[slots + WAS_BUSY // 8] != 0].tolist())
+            seen.has_met_secret |= bool(words[shadow.MET // 8] or seen.showing)
+            indices = words[slots[shows] + INDEX_BITS // 8]
+            for address, bits in zip(addresses[shows].tolist(), indices.tolist(), strict=True):
                 seen.offsets[address] |= bits
         super().drain()
 
     def _probe(self) -> None:
         program, registers = self._program, self.tracee.registers()
         function, countdown = program.translator.probes[registers.rip - self.shift]
-        assert program.watch.probe is not None
-        call = Call(self.tracee, registers, self.tracee.read(STATE + self.shift, SLOT.size * 8), program.places)
+        call = Call(self.tracee, registers, STATE + self.shift, program.places)
         passing, then = program.watch.probe(function, call)
         self.tracee.write(STATE + self.shift + countdown, struct.pack("<Q", passing))
         if then:
@@ -160,9 +164,8 @@ class _Thread(Recorder):
         """Code that runs natively reuses it unseen."""
         top = self.tracee.registers().rsp
         floor = next((x.start for x in self.trace.mappings if x.start <= top < x.end and x.path != "[stack]"), 0)
-        low = top % (1 << shadow.ADDRESS_BITS)
-        size = min(_STACK_BYTES, top - floor, low)
-        self.tracee.write(shadow.MEMORY + low - size, bytes(size))
+        size = min(_STACK_BYTES, top - floor, shadow.of_address(top, 0))
+        self.tracee.write(shadow.of_address(top - size), bytes(size))
 
 
 class _ThreadPath(Path):
@@ -220,8 +223,7 @@ class Learner(Supervisor):
                 thread.write(bias + start, code)
         for address, size in self._watch.variables:
             if file.segment_at(address):
-                low = (bias + address) % (1 << shadow.ADDRESS_BITS)
-                thread.write(shadow.MEMORY + low, bytes([shadow.SECRET]) * size)
+                thread.write(shadow.of_address(bias + address), bytes([shadow.SECRET]) * size)
         for slot, relocation in file.relocations.items() if process.has_secret else ():
             if relocation.symbol and relocation.target is None:
                 process.program.imports.setdefault(thread.word(bias + slot), relocation.symbol)

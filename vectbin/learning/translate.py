@@ -19,14 +19,16 @@ from vectbin.verification.tracer.translate import Translator
 
 STATE = agent.WORDS
 """A thread's state takes the place of its log of observations, which stays empty."""
-SLOT = struct.Struct("<QQQ")
-"""For each instruction of the files: whether it computed with a secret, whether it or its callee showed one, and the
-bits that were set in the secret part of its address."""
+COMPUTED, SHOWED, INDEX_BITS, WAS_BUSY, _SLOT_BYTES = range(0, 40, 8)
+"""In the slot of each instruction of the files: whether it computed with a secret; whether it showed one, itself or in
+other code that it called; the bits that were set in its index; and whether a secret was met before its call returned.
+"""
 ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
 _RAX, _RCX, _RDX, _RSI, _RDI = 0, 1, 2, 6, 7
 _BORROWED = {number: agent.RECORD + 8 * number for number in (_RAX, _RCX, _RDX, _RSI, _RDI)}
 _SAVED_FLAGS = agent.RECORD + 64
 _PARTS = agent.RECORD + 72
+_CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
 _LONGEST_MARK = 1 << 16
 _GUESSED_LENGTH = 256
 """Of a secret that starts within an object and has no end."""
@@ -50,11 +52,14 @@ def _effect(raw: bytes, notes_reads: bool) -> Effect:
 
 
 class TaintTranslator(Translator):
-    def __init__(self, locate: Callable[[int], int | None], hooks: Mapping[int, Hooks]) -> None:
-        """`locate` gives the image's address for one in the process. `hooks` are by the image's addresses."""
+    def __init__(self, locate: Callable[[int], int | None], hooks: Mapping[int, Hooks], notes_reads: bool) -> None:
+        """`locate` gives the image's address for one in the process. `hooks` are by the image's addresses.
+
+        With `notes_reads` it keeps `shadow.READ`, and else it notes which calls meet a secret.
+        """
         super().__init__(Channels())
         self._locate, self._hooks = locate, hooks
-        self._notes_reads = any(hook.is_probed for hook in hooks.values())
+        self._notes_reads = notes_reads
         self._pending = bytearray()
         """The code for instructions that have no address. It need not run before the next one that has."""
         self._is_first = True
@@ -80,6 +85,10 @@ class TaintTranslator(Translator):
             self._pending += _SHOW_FOR_CALLER * effect.shows
         else:
             self._note(instruction, at, effect)
+        if not self._notes_reads and (instruction.is_call_near or instruction.is_call_near_indirect):
+            self._pending += shadow.before_call(shadow.UNUSED if at is None else self._slot(at) + WAS_BUSY)
+        elif not self._notes_reads and instruction.mnemonic == Mnemonic.RET:
+            self._pending += shadow.before_return()
         if effect.addresses:
             self._flush(effect.addresses, instruction)
         self._is_first &= instruction.mnemonic == Mnemonic.ENDBR64
@@ -92,11 +101,15 @@ class TaintTranslator(Translator):
         if not (effect.computes or effect.shows or is_transfer):
             return
         slot = self._slot(at)
-        self._pending += _at_state(b"\x48\x09\x86", slot) * effect.computes  # or [rsi + slot], rax
+        self._pending += _at_state(b"\x48\x09\x86", slot + COMPUTED) * effect.computes  # or [rsi + slot], rax
         if effect.shows:
-            self._pending += _at_state(b"\x48\x8b\x86", shadow.STEERS) + _at_state(b"\x48\x09\x86", slot + 8)
+            self._pending += _at_state(b"\x48\x8b\x86", shadow.STEERS) + _at_state(b"\x48\x09\x86", slot + SHOWED)
         if is_transfer:
-            blamed = shadow.UNUSED if flow == FlowControl.RETURN else slot
+            blamed = (
+                shadow.UNUSED
+                if flow == FlowControl.RETURN
+                else slot + (SHOWED if flow in _CALLS or instruction.is_jmp_near_indirect else COMPUTED)
+            )
             self._pending += _at_state(b"\xc7\x86", shadow.CALLER) + struct.pack("<I", blamed)
 
     def _note_index(self, instruction: Instruction, at: int) -> None:
@@ -106,11 +119,13 @@ class TaintTranslator(Translator):
             return
         self._out.store(_PARTS, RegisterExt.number(base))
         self._out.store(_PARTS + 8, RegisterExt.number(index))
-        self._pending += _smaller_part(instruction.memory_index_scale) + _at_state(b"\x48\x09\x86", self._slot(at) + 16)
+        self._pending += _smaller_part(instruction.memory_index_scale) + _at_state(
+            b"\x48\x09\x86", self._slot(at) + INDEX_BITS
+        )
 
     def _slot(self, at: int) -> int:
         if at not in self.slots:
-            self.slots[at] = self._reserve(SLOT.size)
+            self.slots[at] = self._reserve(_SLOT_BYTES)
         return self.slots[at]
 
     def _reserve(self, size: int) -> int:
@@ -164,7 +179,7 @@ class TaintTranslator(Translator):
         for mark in hooks.marks:
             self._mark(mark)
         if hooks.is_probed:
-            countdown = self._reserve(SLOT.size)
+            countdown = self._reserve(_SLOT_BYTES)
             # Without touching the flags: trap if the count is 0, and else lower it.
             self._out.store(agent.BORROWED, _RCX)
             self._out.load(_RCX, STATE + countdown)

@@ -13,8 +13,10 @@ from vectbin.support.grouping import grouped
 
 Subject = TypeVar("Subject")
 
-FactKind = Literal["entry", "secret", "apart", "call", "branch", "skip", "reached", "range", "loop"]
+FactKind = Literal["entry", "relay", "secret", "apart", "call", "branch", "skip", "reached", "range", "loop"]
 KINDS: tuple[FactKind, ...] = get_args(FactKind)
+OF_FUNCTIONS: tuple[FactKind, ...] = ("entry", "relay", "apart", "skip")
+"""The kinds whose subject may be a symbol."""
 OUTSIDE = "outside"
 """In place of a call's target: code of another file."""
 IMPORT = "import "
@@ -69,9 +71,9 @@ class Learned(Generic[Subject]):
     def about(self, kind: FactKind, subject: Subject) -> list[Fact[Subject]]:
         return self._index.get((kind, subject), [])
 
-    def skips(self, function: Subject) -> bool:
-        """Whether calls of it are left out of the analysis."""
-        return bool(self.about("skip", function))
+    def skips(self, at: Subject, callee: Subject) -> bool:
+        """Whether a call is left out of the analysis."""
+        return bool(self.about("skip", at) or self.about("skip", callee))
 
     @cached_property
     def _index(self) -> dict[tuple[FactKind, Subject], list[Fact[Subject]]]:

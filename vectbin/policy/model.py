@@ -133,12 +133,13 @@ class Policy:
         return {*self.inferred, *(secret.function for secret in self.with_learned_secrets().secrets)}
 
     def with_learned_secrets(self) -> "Policy":
-        """With the places in which a run found a secret among those that are declared."""
+        """With the places in which a run found a secret among those that are declared, and in place of a relay's."""
         if not (places := self.learned.subjects("secret")):
             return self
+        kept = (secret for secret in self.secrets if not self.learned.about("relay", secret.function))
         return replace(
             self,
-            secrets=tuple(dict.fromkeys((*self.secrets, *(x for x in places if isinstance(x, Argument))))),
+            secrets=tuple(dict.fromkeys((*kept, *(x for x in places if isinstance(x, Argument))))),
             globals=tuple(dict.fromkeys((*self.globals, *(x for x in places if isinstance(x, Global))))),
         )
 
@@ -167,7 +168,11 @@ class Policy:
 
         def move_fact(fact: Fact[About]) -> Fact[About]:
             subject = move((fact.subject,), entries)[0] if isinstance(fact.subject, Argument) else fact.subject
-            subject = entries.get(subject, subject) if fact.kind == "apart" and isinstance(subject, int) else subject
+            subject = (
+                entries.get(subject, subject)
+                if fact.kind in ("apart", "relay") and isinstance(subject, int)
+                else subject
+            )
             return fact._replace(subject=subject, target=fact.target and entries.get(fact.target, fact.target))
 
         return replace(

@@ -106,9 +106,7 @@ def parse_fact(text: str, origin: str) -> Entry[NamedFact]:
         kind, about, rest = facts.split(text)
     parsers: dict[str, Callable[[str], NamedPlace | str | int]] = {
         "secret": partial(parse_place, most_hops=MOST_LEARNED_HOPS),
-        "entry": parse_function,
-        "apart": parse_function,
-        "skip": parse_function,
+        **dict.fromkeys(facts.OF_FUNCTIONS, parse_function),
     }
     subject, fact = parse_entry(parsers.get(kind, parse_address), about, origin), partial(NamedFact, kind, detail=rest)
     if kind == "branch" or (kind == "call" and rest != facts.OUTSIDE and not rest.startswith(facts.IMPORT)):

@@ -62,7 +62,7 @@ def spell(item: object, name: Namer, place: Namer = hex) -> str:
         case ValueRange(function, index, width, low, high):
             return f"{name(function)}:arg{index}:u{width}:{low}..{high}"
         case facts.Fact(kind, subject, target, detail):
-            about = spell(subject, name if kind in ("entry", "secret", "apart", "skip") else place, place)
+            about = spell(subject, name if kind in (*facts.OF_FUNCTIONS, "secret") else place, place)
             return facts.joined(kind, about, detail if target is None else (name if kind == "call" else place)(target))
         case Waiver(address, reason, optional):
             return f"{place(address)}{'?' * optional}: {reason}"

@@ -216,7 +216,7 @@ class Caller:
             why = Note(f"the import {callee.name}", Obstacle.IMPORT) if callee.name else _UNKNOWN_POINTER
         elif linked.hides(callee.address, self.summaries.policy):
             why = Note(f"the C library's function at {callee.address:#x}", Obstacle.C_LIBRARY)
-        elif self.summaries.policy.learned.skips(self.program.origin(callee.address)):
+        elif self.summaries.policy.learned.skips(self.program.origin(at), self.program.origin(callee.address)):
             return self._leave_out(at, state, Obstacle.NOT_EXERCISED.note_on(self.program.name(callee.address))), True
         else:
             try:

@@ -35,6 +35,7 @@ from vectbin.support.text import quote
 
 _UNREACHED_READ = "a system call that reads input, in code that the analysis did not reach from an entry point"
 _MANY_READERS = "it leaves a secret in a global that too much other code may read to analyse it all"
+_RELAY = "it only passed the secret on, and is followed from there; any other way through it was not analysed"
 _MOST_NAMED = 6
 _ALL = Advice("to analyse every export, add to the policy: whole_file = true", ("whole_file = true",))
 
@@ -181,7 +182,8 @@ def _narrow(analysis: Analysis, policy: Policy, is_first: bool) -> None:
         outer = (at for at in calls if not any(at in function.block_of for function in functions.values()))
         note, why = OTHER_LEARNED_TARGETS
         left_out += [Finding(program.xrefs.start_before(at) or at, at, "call", note, obstacle=why) for at in outer]
-        analysis.left_out = left_out
+        relays = (at for at in policy.learned.subjects("relay") if isinstance(at, int))
+        analysis.left_out = left_out + [Finding(at, at, "unanalysed", _RELAY) for at in relays]
 
 
 def _secrets(
