@@ -179,17 +179,41 @@ BY_VALUE = {
 @pytest.mark.parametrize("shape", BY_VALUE)
 def test_a_key_is_followed_by_value(tmp_path, shape, compiler, level):
     place = "load:arg1[:]" if _LONG in BY_VALUE[shape] else "load:arg0[:]"
-    report = vectbin.harden(build(tmp_path, BY_VALUE[shape], compiler, level), secrets=[place], targets=["sse2"])
+    report = vectbin.harden(build(tmp_path, BY_VALUE[shape], compiler, level), secrets=[place], targets=["avx2"])
     assert ({site.function for site in report.hardened}, report.exit_status) == ({"use"}, 0)
     assert report.hardened[0].secret.startswith("load:arg")
 
 
 def test_a_small_structure_is_followed_by_value_within_its_family(tmp_path):
-    source = f"""{_PAIR} void key_set(key *k, const u8 *p) {{ memcpy(k, p, 16); }}
+    source = f"""{_PAIR} int key_set(key *k, const u8 *p) {{ memcpy(k, p, 16); return table[*p]; }}
     int key_use(key k) {{ return table[(u8)k.b]; }} int other(long x) {{ return table[(u8)x]; }}"""
-    assert [x.function for x in vectbin.scan(build(tmp_path, source), secrets=["key_set:arg1[:]"]).sites] == ["key_use"]
+    sites = vectbin.scan(build(tmp_path, source), secrets=["key_set:arg1[:]"]).sites
+    assert {site.function for site in sites} == {"key_set", "key_use"}
 
 
 def test_a_verdict_is_no_key(tmp_path):
     source = "int same(const u8 *p) { return p[0] == p[1]; } int use(long x) { return table[(u8)x]; }"
     assert not vectbin.scan(build(tmp_path, source), secrets=["same:arg0[:]"]).sites
+
+
+_WALK = "void use(u8 *b, const unsigned *w, size_t n) { EACH(n) b[0] = table[(u8)(b[0] ^ w[i])]; }"
+_WHOLE = "int use(long k, int x) { return table[(u8)(k ^ x)]; }"
+UNRELATED = {
+    "with lookups": f"void make(const u8 *k, unsigned *w) {{ EACH(44) w[i] = table[k[i & 15]] + i; }} {_WALK}",
+    "a short key": f"void make(const u8 *k, u8 *w) {{ EACH(16) w[i] = 3 * k[i] + k[15 - i]; }} {_WALK}",
+    "any length": f"void make(const u8 *k, size_t n, unsigned *w) {{ EACH(n) w[i] = 77 * k[i & 15] + i; }} {_WALK}",
+    "a word": f"void make(const long *k, long *out) {{ *out = 3 * *k; }} {_WHOLE}",
+    "a result beside a status": f"long make(const long *k, int *ok) {{ *ok = k[1] != 0; return 3 * *k; }} {_WHOLE}",
+    "a byte": f"u8 make(const u8 *k) {{ return k[0] ^ k[1]; }} {_WHOLE}",
+}
+
+
+@pytest.mark.parametrize("shape", UNRELATED)
+def test_a_key_that_no_export_fits_goes_to_each_that_shows_its_data(tmp_path, shape):
+    sites = vectbin.scan(build(tmp_path, UNRELATED[shape]), secrets=["make:arg0[:]"], targets=["avx2"]).sites
+    assert {site.reason for site in sites if site.function == "use"} == {None}
+
+
+def test_what_is_mixed_with_other_data_is_no_key(tmp_path):
+    source = f"void mask(const u8 *k, const u8 *in, u8 *to, size_t n) {{ EACH(n) to[i] = in[i] ^ k[i & 15]; }} {_WALK}"
+    assert not vectbin.scan(build(tmp_path, source), secrets=["mask:arg0[:]"]).sites

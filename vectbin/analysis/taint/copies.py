@@ -20,29 +20,29 @@ from vectbin.ir.registers import RAX, RDX, VECTOR_ARGUMENTS
 
 _IN_REGISTERS = 16
 """The bytes of the largest structure that is passed or returned there."""
-_SMALLEST_KEY = 1 << 31
-"""The values that a result must range over. A verdict or a byte has fewer."""
+_SMALLEST_KEY, _BYTE = 1 << 31, 255
+"""How far apart the values of a result must lie. Those of a verdict are closer."""
 
 Reads = Iterator[tuple[Summary, dict[int, Passed]]]
 """Functions, each with the labels that may get the secret."""
 
 
-def of_result(classes: ObjectClasses, writer: Summary, secret: int) -> Reads:
-    """A function that shows nothing of a secret and stores none was named for what it returns, so any export fits."""
-    if not (labels := _returned(writer) & secret):
+def of_result(classes: ObjectClasses, writer: Summary, secret: int, is_shown: bool) -> Reads:
+    """A function with no site, by which the secret `is_shown`, was named for what it gives, so any export fits."""
+    if not (labels := _returned(writer, _SMALLEST_KEY if is_shown else _BYTE) & secret):
         return
     stored = either(union(value.labels for root, _, _, value in writer.stores() if root != FRAME))
-    if stored & secret:
+    if stored & secret and (is_shown or not writer.uses.returns_a_value):
         return
     by = left_by(writer, labels)
-    for reader in _candidates(classes, writer, any_name=not writer.relevant & secret):
+    for reader in _candidates(classes, writer, any_name=not is_shown):
         views = classes.relatives.layouts(reader).values()
         small = {view.root for view in views if all(not path and x.stop <= _IN_REGISTERS for path, x in view.reads)}
         behind = sum(bit for bit, source in reader.labels.items() if argument_root(source.root) in small)
         yield reader, _data(reader, _in_registers(reader) | behind, by)
 
 
-def of_object(classes: ObjectClasses, writer: ObjectLayout, by: Passed) -> Reads:
+def of_object(classes: ObjectClasses, writer: ObjectLayout, by: Passed, any_name: bool) -> Reads:
     """Few functions have arguments on the stack, so one that has fits a large structure whatever its name."""
     is_small, stop = writer.size <= _IN_REGISTERS, FIRST_STACK_ARGUMENT + writer.size
 
@@ -51,16 +51,16 @@ def of_object(classes: ObjectClasses, writer: ObjectLayout, by: Passed) -> Reads
         return is_passed and source.stop > FIRST_STACK_ARGUMENT and source.start < stop
 
     if writer.root.kind is Kind.INPUT and writer.size:
-        for reader in _candidates(classes, writer.summary, any_name=not is_small):
+        for reader in _candidates(classes, writer.summary, any_name or not is_small):
             yield reader, _data(reader, _in_registers(reader) if is_small else reader.labels.where(is_within), by)
 
 
-def _returned(summary: Summary) -> int:
+def _returned(summary: Summary, span: int) -> int:
     """The labels of what it leaves in the registers that hold results, if that is wide enough for a key."""
     places = [RAX, RDX] if summary.uses.returns_a_value else [VECTOR_ARGUMENTS[0]]
     results = (value for at in places if (value := summary.exit.registers.get(at)))
     numbers = (x for x in results if all(root.kind is Kind.INPUT for root, _ in x.pointers))
-    return union(direct(x.labels) for x in numbers if x.number.span >= _SMALLEST_KEY)
+    return union(direct(x.labels) for x in numbers if x.number.span >= span)
 
 
 def _candidates(classes: ObjectClasses, writer: Summary, any_name: bool) -> Iterator[Summary]:

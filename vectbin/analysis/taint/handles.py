@@ -17,7 +17,7 @@ from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecre
 from vectbin.analysis.taint import copies, descriptors, resemblance
 from vectbin.analysis.taint.classes import Link, Member, ObjectClasses, pointer_fields
 from vectbin.analysis.taint.evidence import claims_of
-from vectbin.analysis.taint.layouts import IN_MEMORY, ObjectLayout, Path, Span
+from vectbin.analysis.taint.layouts import ObjectLayout, Path, Span
 from vectbin.analysis.taint.left import Left, clashes, hits, overlap, stored_in
 from vectbin.analysis.taint.propagate import Secrets
 from vectbin.results.assumptions import MISSED_SLOTS, READERS
@@ -32,6 +32,8 @@ class _Handle:
     """The writer is among them, since its next call may find what this one left."""
     held: list[int]
     is_followed: bool
+    is_anyones: bool = False
+    """Whether its members are there only because nothing fits it."""
     left: dict[Span, Left] = field(default_factory=dict)
 
     @property
@@ -85,7 +87,8 @@ class Handles:
         for summary, secret in secrets.entries.items():
             for layout in self._classes.views(summary):
                 if left := dict(self._left(layout, secret, declared[summary])):
-                    for handle, path in self._handles_of(layout, left, declared[summary]):
+                    is_key = resemblance.is_derived_key(layout, secret, secrets.is_shown_by(summary))
+                    for handle, path in self._handles_of(layout, left, declared[summary], is_key):
                         handle.add(path, left)
         found, targets = set[int](), set[int]()
         for caller, at, function in descriptors.dispatches(secrets, self.summarizer.program.pointer_tables):
@@ -116,10 +119,12 @@ class Handles:
     def _copies(self, secrets: Secrets, declared: Mapping[Summary, EntrySecrets]) -> copies.Reads:
         """Under `functions` none is followed. An object that is read in place is not taken to be copied too."""
         for summary, secret in secrets.entries.items():
-            yield from () if declared[summary].inferred else copies.of_result(self._classes, summary, secret)
+            if not declared[summary].inferred:
+                yield from copies.of_result(self._classes, summary, secret, secrets.is_shown_by(summary))
         for handle in filter(None, self._handles.values()):
-            if handle.is_followed and handle.left and not handle.has_readers:
-                yield from copies.of_object(self._classes, handle.writer, next(iter(handle.left.values())).by)
+            if handle.is_followed and handle.left and (handle.is_anyones or not handle.has_readers):
+                first = next(iter(handle.left.values()))
+                yield from copies.of_object(self._classes, handle.writer, first.by, any_name=handle.is_anyones)
 
     def add_to(self, summary: Summary, secrets: EntrySecrets) -> None:
         known, derived = secrets.labels | secrets.public, self._derived[summary]
@@ -154,16 +159,9 @@ class Handles:
                 yield handle.writer, list(dict.fromkeys(readers))
 
     def _strangers(self, handle: _Handle) -> Iterator[int]:
-        """A key is set up to be read. If no export of a small file fits, any that shows its data may be the reader."""
-        writer = handle.writer
-        if handle.has_readers or not (handle.is_followed and resemblance.is_schedule(writer)):
-            return
-        others = self._classes.candidates(writer.summary.function.address) if self._classes.compares_all else []
-        unnamed = (function for function in others if function not in self.summarizer.policy.named)
-        for summary in filter(None, map(self._classes.summary, unnamed)):
-            data = summary.labels.where(lambda source: source.kind in IN_MEMORY and argument_root(source.root))
-            if data & summary.relevant & ~claims_of(summary).public:
-                yield summary.function.address
+        """Those that may read what only looks as a key, if no export fits it."""
+        if handle.is_followed and not handle.has_readers and resemblance.is_schedule(handle.writer):
+            yield from (view.summary.function.address for view in self._showing(handle.writer))
 
     def _left(self, layout: ObjectLayout, secret: int, declared: EntrySecrets) -> Iterator[tuple[Span, Left]]:
         summary = layout.summary
@@ -182,13 +180,16 @@ class Handles:
                 yield (path, 0, FAR), Left(lent, is_data=False)
 
     def _handles_of(
-        self, layout: ObjectLayout, left: dict[Span, Left], declared: EntrySecrets
+        self, layout: ObjectLayout, left: dict[Span, Left], declared: EntrySecrets, is_key: bool
     ) -> list[tuple[_Handle, Path]]:
         """Those that an object is known to be, or else one that starts with it. None for an output buffer."""
         key, function = (layout.summary, layout.root), layout.summary.function.address
         joined = self._joined.get(function, {})
         if key not in self._handles and layout.root not in joined:
-            handle = self._handles[key] = self._new_handle(layout, left, bool(declared.inferred), bool(joined))
+            handle = self._new_handle(layout, left, bool(declared.inferred), bool(joined))
+            if is_key and not (declared.inferred or joined or (handle and handle.has_readers)):
+                handle = self._for_anyone(layout, left) or handle
+            self._handles[key] = handle
             if handle and handle.is_followed:
                 for member in (x for x in handle.members if x.layout.root.kind is Kind.INPUT):
                     self._joined[member.function][member.layout.root].append((handle, member.path))
@@ -232,6 +233,22 @@ class Handles:
             return None
         members.append(Member(layout, Link.PASSED))
         return _Handle(layout, members, self._classes.held(layout), is_followed=not (is_inferred or is_vague))
+
+    def _for_anyone(self, layout: ObjectLayout, left: dict[Span, Left]) -> _Handle | None:
+        """A key is made to be read. If no export of a small file fits it, each that shows its data may be a reader."""
+        if not self._classes.compares_all or any(x.is_vague for x in left.values()):
+            return None
+        members = [Member(view, Link.FITS) for view in self._showing(layout) if not clashes(view, (), left)]
+        return _Handle(layout, [*members, Member(layout, Link.PASSED)], [], is_followed=True, is_anyones=True)
+
+    def _showing(self, writer: ObjectLayout) -> Iterator[ObjectLayout]:
+        """The arguments of the other exports from whose bytes an observer learns something."""
+        others = self._classes.candidates(writer.summary.function.address) if self._classes.compares_all else []
+        unnamed = (function for function in others if function not in self.summarizer.policy.named)
+        for summary in filter(None, map(self._classes.summary, unnamed)):
+            shown = summary.relevant & ~claims_of(summary).public
+            views = self._classes.relatives.layouts(summary).values()
+            yield from (view for view in views if any(summary.labels.existing(x) & shown for _, x in view.reads))
 
     def _is_of_another_type(self, layout: ObjectLayout, member: Member, left: dict[Span, Left]) -> bool:
         """With better evidence than a layout, an object that has data where a function finds a pointer is a union."""

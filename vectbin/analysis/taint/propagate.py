@@ -77,6 +77,11 @@ class Secrets:
         found = either(labels) & self.labels[summary]
         return found and _plainest(summary, found)
 
+    def is_shown_by(self, entry: Summary) -> bool:
+        """Whether an entry point, or a function below it, has a site."""
+        below = (x for x in callers_first([entry]) if x in self.labels)
+        return any(either(labels) & self.labels[x] for x in below for labels in x.observed.values())
+
     def is_guessed(self, summary: Summary, source: Source) -> bool:
         """Whether an entry point's input is secret by inference, and for no better reason."""
         is_inferred = summary in self._declared and self._declared[summary].inferred.get(source) is False

@@ -118,6 +118,19 @@ def is_schedule(layout: ObjectLayout) -> bool:
     return layout.position == 0 and layout.size >= _SMALLEST_BLOCK and not _is_open(layout)
 
 
+def is_derived_key(layout: ObjectLayout, secret: int, is_shown: bool) -> bool:
+    """Whether it is filled from a secret and no other data, by a function that does nothing else of note.
+
+    One that `is_shown`, by sites of its own, must fill an array as long as a schedule, and only at public offsets.
+    """
+    summary = layout.summary
+    data = summary.labels.where(lambda x: x.kind in IN_MEMORY and argument_root(x.root) not in (None, layout.root))
+    if either(union(value.labels for _, value, _ in layout.writes)) & data & ~secret:
+        return False
+    scatters = any(channel == "store" and either(labels) & secret for (_, channel), labels in summary.observed.items())
+    return not is_shown or (layout.size >= _SMALLEST_SCHEDULE and not (scatters or _is_open(layout)))
+
+
 def is_block(view: ObjectLayout) -> bool:
     return _is_buffer(view) and not _is_open(view)
 
