@@ -146,6 +146,7 @@ def harden(
     """
     if timing and not verify:
         raise InputError("--timing has no effect without --verify")
+    commands = commands if isinstance(commands, str) else list(commands)  # they are used twice
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     options = Options(strategy, batch, ordered_targets(targets), channels)
     files = paths("input", file)
@@ -179,7 +180,7 @@ def harden(
             from vectbin.verification.api import TIMEOUT
             from vectbin.verification.run import Verifier
 
-            verifier = Verifier(jobs[0].parsed, channels, progress or quiet, (), timing, TIMEOUT)
+            verifier = Verifier(jobs[0].parsed, channels, progress or quiet, list(commands), timing, TIMEOUT)
             result = replace(result, verification=verifier.unwritten(files, {names[x]: written[x] for x in files}))
         listings = {x.label: Listings(x.data, y.data, y.record.variants if y.record else ()) for x, y in pairs}
         parcels = list(delivery.reports(result, Listings.joined(listings)))

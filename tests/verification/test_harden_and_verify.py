@@ -10,7 +10,9 @@ import pytest
 
 import vectbin
 from tests.report.test_report_formats import check_json, github_refusals
+from tests.support.build import program
 from tests.verification.subjects import cipher
+from tests.verification.test_verify_hosts import HOST
 from vectbin.cli import main
 from vectbin.report import evidence_page
 from vectbin.results.assumptions import DECLARED_PUBLIC
@@ -68,6 +70,17 @@ def test_one_report_holds_the_hashes_the_policy_and_the_evidence(harden):
     assert slowdown["instructions"] == check["steps"] / check["original_steps"] > 1
     shown = [digest, *document["policy"]["lines"], f"{slowdown['instructions']:.2f} times", "leaks at 1 place"]
     assert [text for text in shown if text not in page] == []
+
+
+def test_each_command_is_learned_from_and_then_checked(harden, library, tmp_path):
+    """The host opens the original by its own path, and adds a random salt."""
+    host = program(tmp_path / "host", HOST, flags=["-O2", "-rdynamic"])
+    commands = [f"{host} {library} {ways} two_lookups" for ways in "-r"]
+    assert harden('secret = ["two_lookups:arg0[0:2]"]', *(f"--command={x}" for x in commands)) == (
+        0,
+        "PASS: 2 checks held.",
+    )
+    assert [check["subject"] for check in json.loads(Path("r.json").read_text())["verification"]["checks"]] == commands
 
 
 def test_a_site_that_no_check_reached_is_named(harden):

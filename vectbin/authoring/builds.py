@@ -27,7 +27,7 @@ def load_originals(files: Sequence[str], as_one: bool = False, request: ParsedPo
     for one in inputs:
         if one.image.hardened:
             raise InputError(f"{one.name} is already hardened; a policy is for the original file")
-    return views.linked(inputs, as_one, request)
+    return [views.as_one(inputs, inputs[0])] if as_one else views.linked(inputs, request)
 
 
 class Build:

@@ -28,21 +28,32 @@ class View(NamedTuple):
     """None if the policy names entry points, and none of them is in a file that this one is linked with."""
 
 
-def linked(inputs: Sequence[Input], as_one: bool = False, request: ParsedPolicy | None = None) -> list[Image]:
-    """An image for each, in the same order. With `as_one` it holds all the others, related or not.
+def linked(inputs: Sequence[Input], request: ParsedPolicy | None = None) -> list[Image]:
+    """An image for each, in the same order.
 
     Files that a run of a command went through, as the `request` or their records say, belong together.
     """
+    return _linked(inputs, inputs, False, request)
+
+
+def as_one(inputs: Sequence[Input], own: Input) -> Image:
+    """The image of one of them that holds all the others, related or not."""
+    return _linked(inputs, [own], True, None)[0]
+
+
+def _linked(
+    inputs: Sequence[Input], wanted: Sequence[Input], is_one: bool, request: ParsedPolicy | None
+) -> list[Image]:
     if len(inputs) == 1 and not inputs[0].package:
         return [inputs[0].image]
     members = [Member(one.label, one.image) for one in inputs]
     facts = homes.placed(ParsedPolicy(learned=request.learned), dict(members)).learned if request else ()
     learned = {label for x in facts for label in (x.file, x.value.target and x.value.target.file) if label}
     records = (record for one in inputs if (record := read_record(one.image)) and record.policy.learned)
-    tied = [dict(members) if as_one else learned, *(record.together for record in records)]
+    tied = [dict(members) if is_one else learned, *(record.together for record in records)]
     found = groups(members, lambda name: name in MODELS or never_returns(name), tied)
     by_label = {member.label: group for group in found for member in group.members}
-    return [by_label[member.label].linked(member.label) for member in members]
+    return [by_label[one.label].linked(one.label) for one in wanted]
 
 
 def views(images: Sequence[Image], request: ParsedPolicy) -> list[View]:

@@ -47,7 +47,7 @@ class Lesson:
         for one in inputs:
             if one.image.hardened:
                 raise InputError(f"{one.name} is already hardened; --command learns from the original file")
-        self._image, policy = views.views(views.linked(inputs, as_one=True)[:1], replace(request, learned=()))[0]
+        self._image, policy = views.views([views.as_one(inputs, inputs[0])], replace(request, learned=()))[0]
         if policy is None or policy.whole_file:
             raise InputError("--command follows a secret from the function that takes it; name that with --secret")
         stage = Stage(self._image, folder, inputs)

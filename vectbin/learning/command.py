@@ -5,7 +5,6 @@ import random
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -55,27 +54,20 @@ class Command(NamedTuple):
 
     def run(self, image: Image, supervisor: Supervisor) -> Result:
         """Raises Failed, also for a status other than 0, and InputError if it could not be started."""
-        files = {name: self.stage.folder / name for name in ("secret", "stdout", "stderr", "output")}
-        files["secret"].write_bytes(_SECRET)
-        files["output"].unlink(missing_ok=True)
-        values = {"secret_hex": _SECRET.hex(), "secret": files["secret"], "output": files["output"]}
-        words, problem, status = self.stage.command(image, self.words, values), "", 0
-        with ExitStack() as stack:
-            modes = {"secret": "rb", "stdout": "wb", "stderr": "wb"}
-            streams = [stack.enter_context(files[name].open(mode)) for name, mode in modes.items()]
-            try:
-                status = supervisor.run(words, self.stage.environment, streams, self.seconds())
-            except Failure as failure:
-                problem = f"{failure}{' (--time-limit sets that)' * isinstance(failure, TimedOut)}"
-        stdout = files["stdout"].read_bytes()
-        last_words = _ending(files["stderr"].read_bytes()) or _ending(stdout)
+        problem, status = "", 0
+        try:
+            status = self.stage.run(image, self.words, _SECRET, supervisor, self.seconds())
+        except Failure as failure:
+            problem = f"{failure}{' (--time-limit sets that)' * isinstance(failure, TimedOut)}"
+        stdout, stderr, output = self.stage.written()
+        last_words = _ending(stderr) or _ending(stdout)
         if not supervisor.started and any(refusal in last_words for refusal in _REFUSALS):
             raise InputError(f"the command cannot be traced, since {last_words}; {_HOW_TO_ALLOW}")
         if not supervisor.started and not problem:
             raise InputError(f"the command '{self}' could not be started: {last_words.rpartition(' | ')[2]}")
         if problem or status:
             raise Failed(self.blamed(problem or f"failed with status {status}", last_words))
-        return Result(status, stdout, files["output"].read_bytes() if files["output"].is_file() else None, last_words)
+        return Result(status, stdout, output, last_words)
 
     def blamed(self, problem: str, last_words: str) -> str:
         return f"the command '{self}' {problem}" + f"; its output ends: {last_words}" * bool(last_words)

@@ -34,7 +34,6 @@ from vectbin.verification.tracer import library
 from vectbin.verification.tracer.failure import Failure
 from vectbin.verification.tracer.loader import moved_functions
 from vectbin.verification.tracer.staging import Stage, Variants, runnable_variants, targets_in
-from vectbin.verification.tracer.substitution import Substitution
 
 _OBSERVED = ("load", "store", "branch", "division")
 
@@ -107,10 +106,10 @@ class Session:
         starts = [moved.get(entry, entry) for entry in entries]
         commands = [Command(x, stage, size, self._seconds, bool(pair.policy.imports)) for x in pair.settings.commands]
         for number, command in enumerate(commands):
-            old = Side(pair.original, False, entries, pair.channels, Substitution(pair.original, pair.original))
+            old = Side(pair.original, False, entries, pair.channels)
             for done, (target, image) in enumerate(variants.items(), number * len(variants)):
                 self._progress("running the command", done, len(commands) * len(variants))
-                new = Side(image, True, starts, pair.channels, Substitution(pair.original, image))
+                new = Side(image, True, starts, pair.channels)
                 yield command.check(old, new, target, self._timed)
             if command.clocks:
                 self._notes.append("The command did not repeat itself, so its clocks and process IDs were fixed too.")

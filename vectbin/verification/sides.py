@@ -31,7 +31,7 @@ class Sides(NamedTuple):
     def together(self) -> tuple[Image, Image]:
         """Each side as one image, for a command, which may load any of the files. A program is its own file."""
         main = max(self.originals, key=lambda one: one.image.is_program)
-        original = views.linked(self.originals, as_one=True)[self.originals.index(main)]
+        original = views.as_one(self.originals, main)
         return original, self.hardened(original)
 
     def hardened(self, original: Image) -> Image:

@@ -4,7 +4,6 @@ import random
 import re
 import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -19,9 +18,9 @@ from vectbin.verification.checks.timing import time_runs
 from vectbin.verification.inputs.buffers import secret_bytes, secret_name
 from vectbin.verification.tracer.clocks import FixedClock, FixedProcessIds, readings
 from vectbin.verification.tracer.failure import Failure
+from vectbin.verification.tracer.interception import Interceptor
 from vectbin.verification.tracer.randomness import FixedRandomness
 from vectbin.verification.tracer.staging import Stage
-from vectbin.verification.tracer.substitution import Substitution
 from vectbin.verification.tracer.supervisor import NewTrace, Supervisor
 from vectbin.verification.tracer.trace import LogReader, Recording
 
@@ -53,7 +52,6 @@ class Side:
     entries: Sequence[int]
     """In the same order for both files."""
     channels: Channels
-    substitution: Substitution
     called: set[int] = field(default_factory=set)
     search: LeakSearch | None = None
     results: dict[int, _Run] = field(default_factory=dict)
@@ -77,6 +75,8 @@ class Command:
     """Whether the random bytes that the file draws change with the secret."""
     clocks: dict[int, int] | None = None
     """Where the clocks start, once the command has been seen to need them fixed."""
+    _unrepeatable: str | None = None
+    """How it was seen to."""
 
     def __post_init__(self) -> None:
         if "{file}" not in self.words[0] and shutil.which(self.words[0]) is None:
@@ -101,47 +101,39 @@ class Command:
                 check = replace(check, timing=time_runs(partial(self._seconds, old), partial(self._seconds, new)))
         except Stop as stop:
             if isinstance(stop, Unrepeatable) and not self.clocks:
-                self.clocks, old.search, old.results = readings(), None, {}
+                self.clocks, old.search, old.results, self._unrepeatable = readings(), None, {}, stop.problem
                 return self.check(old, new, target, timed)
+            if self._unrepeatable and stop.problem and "did not finish" in stop.problem:
+                stop.problem = f"{self._unrepeatable}; with its clocks fixed, {stop.problem}"
             check = stop.applied_to(check)
         return finished(check, before, after)
 
     def _seconds(self, side: Side, secret: int) -> float:
-        """A stop at each system call would hide the file's share of the time."""
-        supervisor = Supervisor(side.image, (), interceptors=[side.substitution] * side.substitution.is_needed)
-        return self._supervised(supervisor, side, secret).seconds
+        return self._supervised(Supervisor(side.image, ()), side, secret, timed=True).seconds
 
     def _run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> _Run:
         seed = secret * self.has_secret_randomness
         # The host's own random bytes decide where its objects lie, so they stay the same between traces.
-        interceptors = [side.substitution, FixedRandomness(0 if new_trace else seed, seed)]
+        interceptors: list[Interceptor] = [FixedRandomness(0 if new_trace else seed, seed)]
         interceptors += [FixedClock(self.clocks), FixedProcessIds()] if self.clocks else []
         supervisor = Supervisor(
             side.image, side.entries if new_trace else (), new_trace, interceptors, bool(self.clocks)
         )
         return self._supervised(supervisor, side, secret)
 
-    def _supervised(self, supervisor: Supervisor, side: Side, secret: int) -> _Run:
+    def _supervised(self, supervisor: Supervisor, side: Side, secret: int, timed: bool = False) -> _Run:
         public = random.Random(0).randbytes(self.size)
         data = secret_bytes(secret, random.Random(f"secret {secret}"), public)
-        files = {name: self.stage.folder / name for name in ("secret", "stdout", "stderr", "output")}
-        files["secret"].write_bytes(data)
-        files["output"].unlink(missing_ok=True)
-        values = {"secret_hex": data.hex(), "secret": files["secret"], "output": files["output"]}
-        words = self.stage.command(side.image, self.words, values)
-        with ExitStack() as stack:
-            modes = {"secret": "rb", "stdout": "wb", "stderr": "wb"}
-            streams = [stack.enter_context(files[name].open(mode)) for name, mode in modes.items()]
-            try:
-                status = supervisor.run(words, self.stage.environment, streams, self.seconds)
-            except Failure as failure:
-                raise failed(side.is_hardened, failure, f"{failure}, with {secret_name(secret)}") from None
-        message = files["stderr"].read_bytes()[-1000:].decode(errors="replace").strip().rpartition("\n")[2]
+        try:
+            status = self.stage.run(side.image, self.words, data, supervisor, self.seconds, timed)
+        except Failure as failure:
+            raise failed(side.is_hardened, failure, f"{failure}, with {secret_name(secret)}") from None
+        stdout, stderr, output = self.stage.written()
+        message = stderr[-1000:].decode(errors="replace").strip().rpartition("\n")[2]
         side.called |= supervisor.called
         if not supervisor.started:
             raise Stop(problem=f"the command could not be started: {message}")
-        output = files["output"].read_bytes() if files["output"].is_file() else None
-        return _Run(status, files["stdout"].read_bytes(), output, supervisor.seconds, message)
+        return _Run(status, stdout, output, supervisor.seconds, message)
 
     def _same_result(self, old: Side, new: Side, secret: int) -> _Run:
         expected = old.results[secret] = old.results.get(secret) or self._run(old, secret)

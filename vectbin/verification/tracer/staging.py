@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from vectbin.driver.inputs import Input
 from vectbin.elf.image import Image
@@ -14,11 +15,19 @@ from vectbin.emit import descriptor
 from vectbin.options import TARGETS
 from vectbin.support.cpu import TargetName
 from vectbin.verification.tracer.loader import environment_for
+from vectbin.verification.tracer.substitution import Substitution
+from vectbin.verification.tracer.supervisor import Supervisor
 
 Variants = dict[str | None, Image]
 """The key is a target's name, which may go on with what it does without. It is None for a file with no choice."""
 
 _LONGEST_NAME = 255
+
+
+class Written(NamedTuple):
+    stdout: bytes
+    stderr: bytes
+    output: bytes | None
 
 
 class Stage:
@@ -31,6 +40,7 @@ class Stage:
         self.libraries.mkdir()
         self._links = {self.libraries / name: file.label for file in original.files[::-1] for name in _names(file)}
         self._linked: dict[Path, Path] = {}
+        self._original, self._substitutions = original, dict[Image, Substitution]()
         self.file = self.libraries / original.path.name
         for name, package in {one.name: one.package for one in inputs if one.package}.items():
             package.unpack(self.folder / "packages" / Path(name).stem)
@@ -53,6 +63,37 @@ class Stage:
         """Put a file in place, and give the words with `{file}` and the values filled in."""
         self.put(image)
         return fill(words, {**values, "file": self.file})
+
+    def run(
+        self,
+        image: Image,
+        words: Sequence[str],
+        secret: bytes,
+        supervisor: Supervisor,
+        seconds: float,
+        timed: bool = False,
+    ) -> int:
+        """Run a command on a file and a secret, and give its status. Raises Failure."""
+        files = {name: self.folder / name for name in ("secret", "stdout", "stderr", "output")}
+        files["secret"].write_bytes(secret)
+        files["output"].unlink(missing_ok=True)
+        values = {"secret_hex": secret.hex(), "secret": files["secret"], "output": files["output"]}
+        if image not in self._substitutions:
+            self._substitutions[image] = Substitution(self._original, image)
+        # A stop at each system call would hide the file's share of the time.
+        if self._substitutions[image].is_needed or not timed:
+            supervisor.intercept(self._substitutions[image])
+        with (
+            files["secret"].open("rb") as given,
+            files["stdout"].open("wb") as out,
+            files["stderr"].open("wb") as errors,
+        ):
+            return supervisor.run(self.command(image, words, values), self.environment, (given, out, errors), seconds)
+
+    def written(self) -> Written:
+        """By the last run."""
+        stdout, stderr, output = (self.folder / name for name in ("stdout", "stderr", "output"))
+        return Written(stdout.read_bytes(), stderr.read_bytes(), output.read_bytes() if output.is_file() else None)
 
 
 def _names(file: Image) -> set[str]:

@@ -42,7 +42,9 @@ class Supervisor:
     ) -> None:
         """In a `timeless` run, threads take turns even if nothing is recorded, and the time-stamp counter faults."""
         self._image, self._entries, self._new_trace, self._timeless = image, entries, new_trace, timeless
-        self._interceptors = (Dumpable(), *interceptors) if entries or interceptors else ()
+        self._interceptors: list[Interceptor] = []
+        if entries or interceptors:
+            self.intercept(*interceptors)
         self._calls: dict[int, SystemCall] = {}
         """The one that each thread is in."""
         self._processes: dict[int, int] = {}
@@ -59,6 +61,10 @@ class Supervisor:
         self.seconds = 0.0
         self.called: set[int] = set()
         """The entries that were reached from outside the recorder."""
+
+    def intercept(self, *interceptors: Interceptor) -> None:
+        """Before the run, which then stops at each system call."""
+        self._interceptors = [*(self._interceptors or [Dumpable()]), *interceptors]
 
     def run(
         self, words: Sequence[str], environment: Mapping[str, str], streams: Sequence[IO[bytes]], seconds: float
