@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 from iced_x86 import Decoder, EncodingKind, Instruction, Mnemonic, OpKind, RegisterExt
@@ -36,7 +36,8 @@ class Xrefs:
         """The instructions that name each fixed address in any way, other than as the target of a jump or call."""
         self.absolute: dict[int, list[int]] = defaultdict(list)
         """In a file with a fixed address, the instructions that have each address as a base or as a number."""
-        self._wide_uses: list[tuple[int, int]] = []
+        self._wide_users: list[Instruction] = []
+        """Those with an encoding that can name the state which AVX added."""
 
         self.declared = declared_functions(image)
         for instruction in decode_all(image, self.declared):
@@ -81,9 +82,7 @@ class Xrefs:
         if target := instruction.near_branch_target:
             (self.calls if instruction.is_call_near else self.jumps)[target].append(instruction.ip)
         elif instruction.encoding != EncodingKind.LEGACY:
-            access = describe(instruction)
-            if wide := access.reads & _WIDE_STATE | access.writes & registers.AVX512_ONLY:
-                self._wide_uses.append((instruction.ip, wide))
+            self._wide_users.append(instruction)
         elif instruction.is_ip_rel_memory_operand:
             if instruction.mnemonic == Mnemonic.LEA:
                 self.takers[instruction.ip_rel_memory_address].append(instruction.ip)
@@ -137,7 +136,8 @@ class Xrefs:
 
     @cached_property
     def _wide_kept(self) -> dict[int, int]:
-        return self._spread(self._wide_uses)
+        wide = cache(_wide_state)  # instructions are equal wherever they stand
+        return self._spread((x.ip, locations) for x in self._wide_users if (locations := wide(x)))
 
     @cached_property
     def _vectors_kept(self) -> dict[int, int]:
@@ -159,6 +159,11 @@ class Xrefs:
                     kept[callee] |= used[caller] | kept[caller]
                     pending.append(callee)
         return kept
+
+
+def _wide_state(instruction: Instruction) -> int:
+    access = describe(instruction)
+    return access.reads & _WIDE_STATE | access.writes & registers.AVX512_ONLY
 
 
 def declared_functions(image: Image) -> set[int]:

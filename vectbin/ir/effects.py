@@ -1,6 +1,9 @@
 """What an instruction reads and writes, from iced-x86."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from iced_x86 import (
@@ -21,10 +24,12 @@ from vectbin.ir.semantics import Expr, binary, constant, register, resize
 from vectbin.ir.x86 import READS, WRITES
 
 _FACTORY = InstructionInfoFactory()
+_ACCESSES = READS | WRITES
 _MAYBE_WRITES = {OpAccess.COND_WRITE, OpAccess.READ_COND_WRITE}
 _SHIFTS = {getattr(Mnemonic, name) for name in "SHL SAL SHR SAR ROL ROR RCL RCR SHLD SHRD".split()}  # noqa: SIM905
 _CACHE_CONTROL = {code for name, code in vars(Mnemonic).items() if name.startswith(("PREFETCH", "CLFLUSH", "CLWB"))}
 _X87 = {code for name, code in vars(Mnemonic).items() if name.startswith("F")}
+_X87_STATE = (Field(registers.X87),)
 _SAVE_AREA_BYTES = 4096
 
 
@@ -51,21 +56,21 @@ class Access:
 
 def describe(instruction: Instruction) -> Access:
     info = _FACTORY.info(instruction)
-    memory = [use for use in info.used_memory() if use.access in READS | WRITES]
+    memory = [use for use in info.used_memory() if use.access in _ACCESSES]
     addressing = [name for use in memory for name in (use.base, use.index)]
     operands: list[Field] = []
     results: list[Field] = []
     reads = 0
     for use in info.used_registers():
-        fields = registers.fields(use.register)
-        kept = use.access in _MAYBE_WRITES or fields == (Field(registers.X87),)
-        if use.access in WRITES:
+        name, how = use.register, use.access
+        fields = registers.fields(name)
+        if how in WRITES:
             results += fields
-            reads |= registers.bits(field.location for field in fields if field.width < 64)
-        if use.access == OpAccess.READ and use.register in addressing:
-            addressing.remove(use.register)
-            reads |= registers.bits(field.location for field in fields)
-        elif use.access in READS or kept:
+            reads |= _locations(fields) if fields and fields[0].width < 64 else 0
+        if how == OpAccess.READ and name in addressing:
+            addressing.remove(name)
+            reads |= _locations(fields)
+        elif how in READS or how in _MAYBE_WRITES or fields == _X87_STATE:
             operands += fields
     if instruction.mnemonic in _X87:  # iced lists neither the register that a load pushes nor the status word
         operands.append(Field(registers.X87))
@@ -90,9 +95,13 @@ def describe(instruction: Instruction) -> Access:
         memory=uses,
         flags_read=flags_read,
         flags_written=flags_written,
-        reads=reads | flags_read | registers.bits(field.location for field in operands),
-        writes=flags_written | registers.bits(field.location for field in results),
+        reads=reads | flags_read | _locations(operands),
+        writes=flags_written | _locations(results),
     )
+
+
+def _locations(fields: Iterable[Field]) -> int:
+    return registers.bits(map(attrgetter("location"), fields))
 
 
 def memory_operand(instruction: Instruction) -> int | None:
@@ -134,6 +143,7 @@ def _memory_use(instruction: Instruction, use: UsedMemory) -> MemoryUse:
     return MemoryUse(address, size or _SAVE_AREA_BYTES, use.access in READS, use.access in WRITES, certain)
 
 
+@lru_cache(maxsize=4096)
 def _address(segment: int, base: int, index: int, scale: int, displacement: int) -> Expr:
     parts = []
     if base != Register.NONE:

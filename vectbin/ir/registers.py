@@ -24,7 +24,10 @@ _NAMES = {value: name.lower() for name, value in vars(Register).items() if name.
 
 
 def bits(locations: Iterable[int]) -> int:
-    return sum(1 << location for location in set(locations))
+    found = 0
+    for location in locations:
+        found |= 1 << location
+    return found
 
 
 def members(locations: int) -> Iterator[int]:
@@ -57,6 +60,7 @@ UPPER_HALVES = bits(vector_parts(number)[2] for number in range(16))
 CALLER_SAVED = EVERYTHING & ~bits((RSP, *CALLEE_SAVED))
 
 
+@cache
 def flag_locations(rflags: int) -> int:
     groups = (RflagsBits.CF, RflagsBits.OF, RflagsBits.ZF, RflagsBits.SF | RflagsBits.PF | RflagsBits.AF)
     return bits(CARRY + n for n, group in enumerate(groups) if rflags & group)

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from itertools import repeat
 from typing import Literal, NamedTuple
 
@@ -87,10 +88,12 @@ class Semantics:
     """Whether `inputs` may set the floating-point exception flags."""
 
 
+@lru_cache(maxsize=4096)
 def constant(value: int, width: int = 64) -> Expr:
     return Expr("constant", width, value=value % (1 << width))
 
 
+@cache
 def register(field: Field) -> Expr:
     if field.offset:
         wide = Expr("register", field.offset + field.width, value=field.location)
@@ -174,6 +177,11 @@ def binary(op: Operator, left: Expr, right: Expr) -> Expr:
 def leaves(*exprs: Expr) -> tuple[Expr, ...]:
     """The registers and loads that the expressions read."""
     found: dict[Expr, None] = {}
-    for expr in exprs:
-        found |= dict.fromkeys((expr,) if expr.op in ("register", "load") else leaves(*expr.args))
+    pending = list(exprs[::-1])
+    while pending:
+        expr = pending.pop()
+        if expr.args:
+            pending += expr.args[::-1]
+        elif expr.op in ("register", "load"):
+            found[expr] = None
     return tuple(found)

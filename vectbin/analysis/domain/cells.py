@@ -1,6 +1,6 @@
 """The known contents of one object in memory. Every change makes a new `Contents`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from itertools import chain
 from typing import NamedTuple
@@ -29,10 +29,9 @@ class Cell(NamedTuple):
     """The labels of stores of unknown extent that may have hit it since."""
 
     def cut(self, start: int, stop: int) -> "Cell":
-        start, stop = max(start, self.start), min(stop, self.stop)
-        if (start, stop) == (self.start, self.stop):
+        if start <= self.start and self.stop <= stop:
             return self
-        value = self.value
+        start, stop, value = max(start, self.start), min(stop, self.stop), self.value
         if start > self.start:
             value = values.apply("shr", value, values.constant(8 * (start - self.start), 8))
         piece = values.truncate(value, 8 * (stop - start))
@@ -56,14 +55,17 @@ class Contents(NamedTuple):
     """By first byte, and by whether the extent is known."""
 
     def cells(self, start: int, stop: int) -> Iterator[Cell]:
-        if not self.words:
-            return
-        first, last = start // WORD, (stop - 1) // WORD
-        indices = range(first, last + 1) if last - first < len(self.words) else sorted(self.words)
-        for index in indices:
-            for cell in self.words.get(index, ()):
+        for index in self._indices(start, stop) if self.words else ():
+            for cell in self.words[index]:
                 if cell.start < stop and start < cell.stop:
                     yield cell
+
+    def _indices(self, start: int, stop: int) -> Iterator[int]:
+        """Of the words with cells that lie among these bytes, in order."""
+        span = range(start // WORD, (stop - 1) // WORD + 1)
+        if span.stop - span.start <= len(self.words):
+            return filter(self.words.__contains__, span)
+        return filter(span.__contains__, sorted(self.words))
 
     def all_cells(self) -> Iterator[Cell]:
         return chain.from_iterable(self.words.values())
@@ -77,30 +79,48 @@ class Contents(NamedTuple):
         words = self.words.copy()
         for index in range(cell.start // WORD, (cell.stop - 1) // WORD + 1):
             piece = cell.cut(index * WORD, (index + 1) * WORD)
-            old = words.get(index, ())
+            old = words.get(index)
+            if not old or (piece.start <= old[0].start and old[-1].stop <= piece.stop):
+                words[index] = (piece,)
+                continue
             before = [other.cut(other.start, piece.start) for other in old if other.start < piece.start]
             after = [other.cut(piece.stop, other.stop) for other in old if other.stop > piece.stop]
             words[index] = (*before, piece, *after)
-        return Contents(words, self.weak_updates)
+        return values.make(Contents, (words, self.weak_updates))
 
     def without(self, start: int, stop: int) -> "Contents":
         """Without the cells of each word that has one of these bytes, and without weak updates."""
         first, last = start // WORD, (stop - 1) // WORD
         return Contents({index: word for index, word in self.words.items() if not first <= index <= last}, {})
 
-    def changed(self, change: Callable[[Cell], Cell]) -> "Contents":
-        """Itself if nothing changes, which a later merge is quick to see."""
+    def changed(self, change: Callable[[Cell], Cell], within: tuple[int, int] | None = None) -> "Contents":
+        """Itself if nothing changes, which a later merge is quick to see. It may change only cells `within` bytes."""
         words = {}
-        for index, cells in self.words.items():
+        for index in self._indices(*within) if within else self.words:
+            cells = self.words[index]
             updated = (change(cells[0]),) if len(cells) == 1 else tuple(map(change, cells))
             if updated != cells:
                 words[index] = updated
         return Contents(self.words | words, self.weak_updates) if words else self
 
-    def with_weak_update(self, key: tuple[int, bool], update: WeakUpdate) -> "Contents":
-        if old := self.weak_updates.get(key):
-            update = WeakUpdate(max(old.stop, update.stop), values.join(old.value, update.value))
-        return self if update == old else Contents(self.words, self.weak_updates | {key: update})
+    def with_values(self, change: Callable[[Value], Value]) -> "Contents":
+        """As `changed`, for a change that gives back most values themselves."""
+        words: dict[int, tuple[Cell, ...]] = {}
+        for index, cells in self.words.items():
+            for cell in cells:
+                if (value := change(cell.value)) is not cell.value and value != cell.value:
+                    new = values.make(Cell, (*cell[:2], value, *cell[3:]))
+                    words[index] = tuple([new if other is cell else other for other in words.get(index, cells)])
+        return Contents(self.words | words, self.weak_updates) if words else self
+
+    def with_weak_updates(self, updates: Mapping[tuple[int, bool], WeakUpdate]) -> "Contents":
+        news = {}
+        for key, update in updates.items():
+            if (old := self.weak_updates.get(key)) and old is not update:
+                update = WeakUpdate(max(old.stop, update.stop), values.join(old.value, update.value))
+            if update != old:
+                news[key] = update
+        return Contents(self.words, self.weak_updates | news) if news else self
 
 
 EMPTY = Contents({}, {})

@@ -111,7 +111,7 @@ class Memory:
             self.uses.sums.add(frozenset(root for root, _ in pointers))
         self.partly_followed |= alone and bool(pointers) and may_be_lost(address)
         for root, reach in pointers:
-            if root.kind is Kind.INPUT:
+            if root.kind is _INPUT:
                 self.uses.pointers[root] = self.uses.pointers.get(root) or (alone and len(pointers) == 1)
             elif root.in_file and not reach.exact:
                 self.uses.table_index |= address.labels
@@ -155,8 +155,10 @@ class Memory:
         return value
 
     def _note_read(self, objects: Objects, root: Root, labels: int) -> None:
-        if root.kind is Kind.INPUT and labels & ~self.uses.late:
-            self.uses.late |= labels if any(other.kind is Kind.INPUT and other != root for other in objects) else 0
+        for other in objects if root.kind is _INPUT and labels & ~self.uses.late else ():
+            if other.kind is _INPUT and other != root:
+                self.uses.late |= labels
+                return
 
     def _before(self, address: Value, root: Root, reach: Range) -> Range | None:
         """What lies before `reach`, if an input went into an index of unknown range, which may then be negative."""
@@ -355,10 +357,9 @@ class Memory:
                 return cell if clobber == cell.may_clobber else cell._replace(may_clobber=clobber)
             return cell._replace(value=_with_stored(cell.value, stored), writer=StoredBy.CALLEE)
 
-        self.work += len(objects.get(root, EMPTY).words)
-        objects[root] = (
-            objects.get(root, EMPTY).changed(hit).with_weak_update((start, bounded), WeakUpdate(stop, stored))
-        )
+        contents, update = objects.get(root, EMPTY), {(start, bounded): WeakUpdate(stop, stored)}
+        self.work += len(contents.words)
+        objects[root] = contents.changed(hit, (start, stop)).with_weak_updates(update)
 
     def _counts(self, root: Root, start: int, stop: int, stored: Value) -> bool:
         """Whether a field helped to say where a store goes, as the fill level of a buffer beside it does."""
@@ -385,30 +386,30 @@ class Memory:
 
     def _uncovered(self, contents: Contents, root: Root, start: int, stop: int) -> Cell:
         value, clobber = self._on_entry(root, start, stop), None
-        for stored, bounded in contents.weakly_stored(start, stop):
+        for stored, bounded in contents.weakly_stored(start, stop) if contents.weak_updates else ():
             if (bounded and not self._counts(root, start, stop, stored)) or not value.parts:
                 value = _with_stored(value, stored)
             else:
                 clobber = either_clobber(clobber, stored.labels)
-        return Cell(start, stop, value, StoredBy.NOBODY, clobber)
+        return values.make(Cell, (start, stop, value, _NOBODY, clobber))
 
     def _on_entry(self, root: Root, start: int, stop: int) -> Value:
         width = 8 * (stop - start)
         if not self._has_input(root, start):
             return Value(0, width, ())
         label = self._label("field", root, start, stop)
-        value = Value(label, 64, (root.pointee(start),)) if width == 64 else values.unknown(label, width)
+        value = values.pointer(label, *root.pointee(start)) if width == 64 else values.unknown(label, width)
         return value if root.is_many else value.numbered((None, (root, start, stop)))
 
     def _read_span(self, contents: Contents, root: Root, start: int, stop: int, size: int) -> Value:
         found = self._stored(contents, root, start, stop, size)
-        labels, parts = found.labels, list(found.parts)
+        labels, parts = found.labels, found.parts
         if root == FRAME and self._is_variadic and start < FIRST_STACK_ARGUMENT < stop:
             start = FIRST_STACK_ARGUMENT  # `va_arg` reads either the saved registers or the caller's stack
         if self._has_input(root, start):
             labels |= self._label("span", root, start, stop)
-            parts.append(root.pointee(ANYWHERE))
-        return Value(labels, 64, values.gather(parts, 64)) if size == 8 else values.unknown(labels, min(8 * size, 64))
+            parts = values.union(parts, (root.pointee(ANYWHERE),), 64) if size == 8 else parts
+        return Value(labels, 64, parts) if size == 8 else values.unknown(labels, min(8 * size, 64))
 
     def _stored(self, contents: Contents, root: Root, start: int, stop: int, size: int = 8) -> Value:
         """All that this function and its callees may have put in these bytes, for reads of `size` bytes each."""
@@ -444,7 +445,7 @@ class Memory:
         return anything, len(found)
 
     def _label(self, kind: SourceKind, root: Root, start: int, stop: int) -> int:
-        source = UNIDENTIFIED if root == UNKNOWN else Source(kind, root, start, min(stop, FAR))
+        source = UNIDENTIFIED if root == UNKNOWN else values.make(Source, (kind, root, start, min(stop, FAR)))
         return self.labels.of(source)
 
     @staticmethod

@@ -1,5 +1,8 @@
 """Name a function's inputs the way `--secret` does."""
 
+from functools import lru_cache
+
+from vectbin.analysis.domain.intervals import CACHED
 from vectbin.analysis.domain.labels import ANY, OPENED, Source
 from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT
 from vectbin.analysis.domain.roots import ANYWHERE, FAR, FRAME, GLOBALS, Kind, Root
@@ -21,6 +24,7 @@ def argument_index(root: Root) -> int | None:
     return registers.ARGUMENTS.index(root.key) if not root.parent and root.key in registers.ARGUMENTS else None
 
 
+@lru_cache(maxsize=CACHED)
 def argument_root(root: Root) -> Root | None:
     """The argument through which an object is reached."""
     return next((link for link in root.lineage() if argument_index(link) is not None), None)

@@ -142,7 +142,7 @@ def spread(a: Range, b: Range) -> Range:
 
 
 def is_bounded(reach: Range) -> bool:
-    return reach.span <= _BOUNDED_SPAN
+    return reach.high - reach.low <= _BOUNDED_SPAN
 
 
 def is_slot(root: Root, offset: int) -> bool:

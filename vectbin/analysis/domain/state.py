@@ -1,9 +1,10 @@
 """The abstract machine state, and how two of them are merged."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import compress, pairwise
+from operator import is_not, ne
+from typing import NamedTuple, TypeVar
 
 from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
@@ -12,6 +13,9 @@ from vectbin.analysis.domain.memory import Memory, Objects, either_clobber, entr
 from vectbin.analysis.domain.roots import FAR, FRAME, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.ir import registers
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
 
 
 class Compared(NamedTuple):
@@ -33,13 +37,9 @@ class State:
         return State(self.registers.copy(), self.objects.copy(), self.compared)
 
     def changed(self, change: Callable[[Value], Value]) -> "State":
-        def change_cell(cell: Cell) -> Cell:
-            value = change(cell.value)
-            return cell if value is cell.value else cell._replace(value=value)
-
         return State(
-            {location: change(value) for location, value in self.registers.items()},
-            {root: contents.changed(change_cell) for root, contents in self.objects.items()},
+            dict(zip(self.registers, map(change, self.registers.values()), strict=True)),
+            {root: contents.with_values(change) for root, contents in self.objects.items()},
             self.compared,
         )
 
@@ -78,6 +78,13 @@ class AbstractMachine:
     def get(self, state: State, location: int) -> Value:
         return state.registers.get(location) or self.on_entry(location)
 
+    def held(self, state: State, slot: Hashable) -> Value:
+        """`slot` is a register, or an object with the bytes of a cell, as a `Merge` is told."""
+        if isinstance(slot, tuple):
+            return self.memory.cell(state.objects.get(slot[0], EMPTY), *slot).value
+        assert isinstance(slot, int)
+        return self.get(state, slot)
+
     def on_entry(self, location: int) -> Value:
         if location not in self._on_entry:
             if location == registers.RSP:
@@ -90,38 +97,51 @@ class AbstractMachine:
         return self._on_entry[location]
 
     def combine(self, a: State, b: State, merge: Merge) -> State:
-        merged = State(compared=a.compared if a.compared == b.compared else None)
-        left, right = a.registers.get, b.registers.get
-        held = merged.registers = a.registers | b.registers
-        for location in [location for location in held if left(location) is not right(location)]:
-            x, y = left(location) or self.on_entry(location), right(location) or self.on_entry(location)
+        held = a.registers | b.registers
+        for location, x, y in _differing(held, a.registers, b.registers, is_not):
+            x, y = x or self.on_entry(location), y or self.on_entry(location)
             held[location] = x if x is y else merge(x, y, location)
-        for root in a.objects | b.objects:
-            first, second = a.objects.get(root, EMPTY), b.objects.get(root, EMPTY)
-            merged.objects[root] = first if first is second else self._combine_contents(root, first, second, merge)
-        return merged
+        objects = a.objects | b.objects
+        for root, first, second in _differing(objects, a.objects, b.objects, is_not):
+            first, second = first or EMPTY, second or EMPTY
+            objects[root] = first if first is second else self._combine_contents(root, first, second, merge)
+        return State(held, objects, a.compared if a.compared == b.compared else None)
 
     def _combine_contents(self, root: Root, a: Contents, b: Contents, merge: Merge) -> Contents:
-        words = {}
-        for index in a.words | b.words:
-            first, second = a.words.get(index, ()), b.words.get(index, ())
-            if first == second:
-                words[index] = first
-                continue
-            both = first + second
+        words, cell = a.words | b.words, self.memory.cell
+        for index, first, second in _differing(words, a.words, b.words, ne) if a.words is not b.words else ():
             cells = []
-            for start, stop in pairwise(sorted({edge for cell in both for edge in cell[:2]})):
-                if any(cell.start <= start < cell.stop for cell in both):
-                    x, y = self.memory.cell(a, root, start, stop), self.memory.cell(b, root, start, stop)
-                    value = x.value if x.value == y.value else merge(x.value, y.value, (root, start, stop))
-                    writer = x.writer if y.writer in (x.writer, StoredBy.NOBODY) else y.writer
-                    writer = StoredBy.CALLEE if StoredBy.CALLEE in (x.writer, y.writer) else writer
-                    cells.append(Cell(start, stop, value, writer, either_clobber(x.may_clobber, y.may_clobber)))
+            for start, stop in _pieces(first or (), second or ()):
+                x, y = cell(a, root, start, stop), cell(b, root, start, stop)
+                value = x.value if x.value == y.value else merge(x.value, y.value, (root, start, stop))
+                writer = x.writer if x.writer is y.writer else _either_writer(x.writer, y.writer)
+                cells.append(
+                    values.make(Cell, (start, stop, value, writer, either_clobber(x.may_clobber, y.may_clobber)))
+                )
             words[index] = tuple(cells)
         merged = Contents(words, a.weak_updates)
-        for key, update in b.weak_updates.items() if a.weak_updates is not b.weak_updates else ():
-            merged = merged.with_weak_update(key, update)
-        return merged
+        return merged if a.weak_updates == b.weak_updates else merged.with_weak_updates(b.weak_updates)
+
+
+def _differing(
+    keys: Iterable[Key], a: Mapping[Key, Item], b: Mapping[Key, Item], differ: Callable[[object, object], bool]
+) -> Iterator[tuple[Key, Item | None, Item | None]]:
+    """Few do, so they are picked out with no loop in Python."""
+    left, right = list(map(a.get, keys)), list(map(b.get, keys))
+    return compress(zip(keys, left, right), map(differ, left, right))  # noqa: B905  (the keyword is slow)
+
+
+def _pieces(first: tuple[Cell, ...], second: tuple[Cell, ...]) -> list[tuple[int, int]]:
+    """The bytes that two versions of a word cover, cut at the edges of the cells of both."""
+    both = first + second
+    if len(both) <= 2 and both[0][:2] == both[-1][:2]:
+        return [both[0][:2]]
+    pieces = pairwise(sorted({edge for cell in both for edge in cell[:2]}))
+    return [(start, stop) for start, stop in pieces if any(cell.start <= start < cell.stop for cell in both)]
+
+
+def _either_writer(a: StoredBy, b: StoredBy) -> StoredBy:
+    return StoredBy.CALLEE if StoredBy.CALLEE in (a, b) else a if b is StoredBy.NOBODY else b
 
 
 def merger(block: int, labels: int = 0) -> Merge:

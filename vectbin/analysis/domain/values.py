@@ -43,7 +43,9 @@ class Value(NamedTuple):
         parts = self.parts
         if len(parts) == 1 and parts[0][0] is NUMBER:
             return parts[0][1]
-        if not parts or any(root.kind not in _NUMERIC or reach.span > FAR // 2 for root, reach in parts):
+        if not parts or parts[-1][0].kind not in _NUMERIC:
+            return intervals.anything(self.width)
+        if any(root.kind not in _NUMERIC or reach.span > FAR // 2 for root, reach in parts):
             return intervals.anything(self.width)
         numbers = [intervals.make(r.low + root.key, r.high + root.key, r.step, self.width) for root, r in parts]
         for other in numbers[1:]:
@@ -138,7 +140,8 @@ def gather(parts: Iterable[Part], width: int) -> tuple[Part, ...]:
         found[root] = reach
     if len(found) == 1:
         return tuple(found.items())
-    if UNKNOWN in found or sum(root.kind is Kind.INPUT for root in found) > _MAX_INPUT_PARTS:
+    inputs = sum(root.kind is Kind.INPUT for root in found) if len(found) > _MAX_INPUT_PARTS else 0
+    if UNKNOWN in found or inputs > _MAX_INPUT_PARTS:
         found = {root: reach for root, reach in found.items() if root.kind is not Kind.INPUT} | {UNKNOWN: EVERYWHERE}
     return ((UNKNOWN, EVERYWHERE),) if len(found) > _MAX_PARTS else tuple(sorted(found.items()))
 

@@ -159,6 +159,8 @@ class Interpreter:
 
     def _merge(self, block: int, edges: dict[int, State], extra: State | None = None) -> State | None:
         """Join states. What differs between the outcomes of a branch depends on that branch."""
+        if len(edges) < 2 and extra is None:
+            return next(iter(edges.values()), None)
         groups: dict[frozenset[int], int] = defaultdict(int)
         meeting = self._merges.get(block, {})
         for sources, branches in meeting.items():

@@ -127,10 +127,11 @@ def _comparable(value: Value, relation: str, other: Value, signed: bool) -> tupl
     if root is not None:
         apart = other.parts[0][0].key - root.key if root.kind is Kind.IMAGE else 0
         return root, value.parts[0][1], roots.shifted(other.parts[0][1], Range(apart, apart, 0))
+    mine, theirs = value.number, other.number
     if relation in ("==", "!="):
-        signed = value.number.low < 0 or other.number.low < 0
+        signed = mine.low < 0 or theirs.low < 0
     view = intervals.signed if signed else intervals.unsigned
-    return None, view(value.number, value.width), view(other.number, value.width)
+    return None, view(mine, value.width), view(theirs, value.width)
 
 
 def _may_overflow(left: Value, right: Value) -> bool:
@@ -151,8 +152,8 @@ def _restrict(mine: Range, relation: str, theirs: Range) -> Range | None:
         if not theirs.exact:
             return mine
         return intervals.clip(mine, mine.low + (mine.low == theirs.low), mine.high - (mine.high == theirs.low))
-    low = {">": theirs.low + 1, ">=": theirs.low, "==": theirs.low}.get(relation, mine.low)
-    high = {"<": theirs.high - 1, "<=": theirs.high, "==": theirs.high}.get(relation, mine.high)
+    low = mine.low if relation[0] == "<" else theirs.low + (relation == ">")
+    high = mine.high if relation[0] == ">" else theirs.high - (relation == "<")
     return intervals.clip(mine, low, high)
 
 
@@ -165,8 +166,7 @@ def _narrower(known: Value) -> Callable[[Value], Value]:
     def narrow(value: Value) -> Value:
         vn = value.vn
         if vn is None or vn.definition != definition:
-            low = value.low and narrow(value.low)
-            return value if low is value.low else _with_low(value, low)
+            return value if not value.low or (low := narrow(value.low)) is value.low else _with_low(value, low)
         apart = vn.delta - known_delta
         if root is not NUMBER:
             if vn.width < 64 or len(value.parts) != 1 or value.parts[0][0] != root:

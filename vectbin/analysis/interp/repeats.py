@@ -21,13 +21,14 @@ def dependencies(operation: Operation) -> Dependencies:
     found = _known.get(operation.raw)
     if found is None:
         semantics = operation.semantics
-        results = [data for _, data in semantics.writes]
+        results = {id(data): data for _, data in semantics.writes}.values()  # a vector's parts share one
         tested = (*(semantics.comparison or ())[:2], *filter(None, [semantics.mask]))
         read = _locations(*results, *semantics.inputs, *tested)
         kept = (field.location for field, _ in semantics.writes if field.width < 64)
         moves_stack = any(field.location == RSP for field, _ in semantics.writes)
-        is_closed = not (moves_stack or semantics.stores or semantics.raises or any(map(_has_condition, results)))
-        addressing = _locations(*(load.address for load in semantics.loads))
+        decides = operation.access.flags_read and any(map(_has_condition, results))
+        is_closed = not (moves_stack or semantics.stores or semantics.raises or decides)
+        addressing = _locations(*[load.address for load in semantics.loads])
         found = _known[operation.raw] = Dependencies(addressing, tuple({*read, *kept}) if is_closed else None)
     return found
 

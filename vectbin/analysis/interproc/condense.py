@@ -71,5 +71,5 @@ def _with_merged_updates(contents: Contents) -> Contents:
     for updates in alike.values():
         for run in _runs((key[0], update.stop, (key, update)) for key, update in updates):
             stored = reduce(values.join, (update.value for _, update in run))
-            merged = merged.with_weak_update(run[0][0], WeakUpdate(max(update.stop for _, update in run), stored))
+            merged = merged.with_weak_updates({run[0][0]: WeakUpdate(max(update.stop for _, update in run), stored)})
     return merged

@@ -3,7 +3,7 @@
 The function is run on sample lengths, and what the accesses cover is noted as their added code would note it.
 """
 
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from random import Random
 
@@ -12,7 +12,6 @@ from iced_x86 import MemorySizeExt
 from vectbin.analysis.bounds.run_time.forms import Forms
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
 from vectbin.analysis.bounds.samples import NUMBERS, SampleRun
-from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.analysis.domain.roots import NUMBER, Root
 from vectbin.analysis.domain.state import State
@@ -46,8 +45,9 @@ def covering_edges(
     They are the addresses of instructions, and `site` is that of the block before which they must have.
     """
     taken, checked = Edges(), 0
+    makers = {x.name.definition[0] for end in ends for x in end.symbols() if isinstance(x.name, ValueNumber)}
     for seed, number in enumerate((*_ALIKE, *[None] * _MIXED)):
-        run = _CoverageRun(forms.likely, Random(seed), number, accesses, root)
+        run = _CoverageRun(forms.likely, Random(seed), number, accesses, root, makers)
         with suppress(OverBudget):
             if state := run.approach(site, forms.is_secret_branch):
                 run.ways(site, state)
@@ -61,10 +61,18 @@ def covering_edges(
 
 class _CoverageRun(SampleRun):
     def __init__(
-        self, model: Interpreter, draw: Random, number: int | None, accesses: Container[int], root: Root
+        self,
+        model: Interpreter,
+        draw: Random,
+        number: int | None,
+        accesses: Container[int],
+        root: Root,
+        makers: Container[int | None],
     ) -> None:
+        """`offset` knows only the symbols that the instructions at `makers` make, and those of blocks."""
         super().__init__(model, draw, number)
         self._accesses, self._root, self.budget = accesses, root, _STEPS_EACH
+        self._makers = makers
         self.start = self.stop = 0
         self._states: dict[int | None, State] = {None: self._start}
         """The latest at the start of each block, by the complement of its address, and after each instruction."""
@@ -85,15 +93,9 @@ class _CoverageRun(SampleRun):
             case ("load", int(number)) if at in self._loads:
                 yield self._loads[at][number]
             case ("merge", slot) if at is not None and ~at in self._states:
-                yield self._held(self._states[~at], slot)
+                yield self.machine.held(self._states[~at], slot)
             case int() | (Root(), _, _) if at in self._states:
-                yield self._held(self._states[at], which)
-
-    def _held(self, state: State, slot: Hashable) -> Value:
-        if isinstance(slot, tuple):
-            return self.machine.memory.cell(state.objects.get(slot[0], EMPTY), *slot).value
-        assert isinstance(slot, int)
-        return self.machine.get(state, slot)
+                yield self.machine.held(self._states[at], which)
 
     def _run_block(self, block: Block, state: State) -> None:
         self._states[~block.address] = state
@@ -102,6 +104,8 @@ class _CoverageRun(SampleRun):
     def _step(self, operation: Operation, state: State) -> Value | None:
         if operation.address in self._accesses:
             self._note(operation, state)
+        if operation.address not in self._makers:
+            return super()._step(operation, state)
         self._loads[operation.address] = self.loaded(operation, state)
         control = super()._step(operation, state)
         self._states[operation.address] = state.copy()

@@ -8,12 +8,10 @@ from typing import NamedTuple
 from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.labels import OverBudget, either
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Value, ValueNumber
-from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.refine import RELATIONS
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
@@ -226,7 +224,7 @@ class Forms:
     def _counter(self, block: int, slot: Hashable) -> _Counter | None:
         """If a loop has one way in, and adds one constant to the slot on every way back."""
         run, definition = self._runs[0], (block, ("merge", slot))
-        names = {source: _held_by(run, state, slot).vn for source, state in run.arriving(block).items()}
+        names = {source: run.machine.held(state, slot).vn for source, state in run.arriving(block).items()}
         back = {name for source, name in names.items() if block in self.dominators(source)}
         ways_in = [source for source in names if block not in self.dominators(source)]
         step = back.pop() if len(back) == len(ways_in) == 1 else None
@@ -258,7 +256,7 @@ class Forms:
 
     def held(self, states: Sequence[State], slot: Hashable) -> Reading:
         """`slot` is a register, or an object with the bytes of a cell."""
-        return self._reading([_held_by(run, state, slot) for run, state in zip(self._runs, states, strict=True)])
+        return self._reading([run.machine.held(state, slot) for run, state in zip(self._runs, states, strict=True)])
 
     def _operated(self, moment: Moment, expr: Expr, value: Value, negated: bool = False) -> Symbol:
         """The result of an operator that is not linear. A `negated` remainder is taken to have been negative."""
@@ -373,13 +371,6 @@ def _scaled_lengths(product: Polynomial) -> Iterator[Polynomial]:
 
 def _equal(left: Polynomial, right: Polynomial) -> list[Polynomial]:
     return [left - right, right - left]
-
-
-def _held_by(run: Interpreter, state: State, slot: Hashable) -> Value:
-    if isinstance(slot, tuple):
-        return run.machine.memory.cell(state.objects.get(slot[0], EMPTY), *slot).value
-    assert isinstance(slot, int)
-    return run.machine.get(state, slot)
 
 
 def _divisor(operation: Operation) -> Expr | None:
