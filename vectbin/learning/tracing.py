@@ -181,6 +181,7 @@ class _Process(Recorders):
         self.program = _Program(watch)
         super().__init__(partial(_ThreadPath, self.program))
         self.has_secret = bool(watch.variables)
+        self.code: object = None
         self.armed: frozenset[tuple[int, bool]] = frozenset()
         """Where each file is loaded, and whether all its functions have a breakpoint."""
 
@@ -198,15 +199,18 @@ class Learner(Supervisor):
     def _on_loading(self, thread: Tracee, recorders: Recorders) -> None:
         assert isinstance(recorders, _Process)
         mappings, watch = thread.mappings(), self._watch
+        if (code := (recorders.has_secret, [x for x in mappings if x.executable])) == recorders.code:
+            return
+        recorders.code = code
         places = recorders.program.places = AddressMap(watch.image, mappings)
         armed = set()
         for file in watch.image.files:
-            code = [at for start, end in file.code_ranges for at in map(places.in_process, (start, end - 1))]
-            if code and code[0] is not None and all(at and ptrace.is_code(mappings, at) for at in code):
-                armed.add(key := (code[0], recorders.has_secret))
+            ends = [at for start, end in file.code_ranges for at in map(places.in_process, (start, end - 1))]
+            if ends and ends[0] is not None and all(at and ptrace.is_code(mappings, at) for at in ends):
+                armed.add(key := (ends[0], recorders.has_secret))
                 watch.seen.loaded.add(file.label)
                 if key not in recorders.armed:
-                    self._arm(thread, recorders, file, code[0] - file.code_ranges[0][0])
+                    self._arm(thread, recorders, file, ends[0] - file.code_ranges[0][0])
         recorders.armed = frozenset(armed)
 
     def _arm(self, thread: Tracee, process: _Process, file: Image, bias: int) -> None:

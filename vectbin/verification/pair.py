@@ -81,6 +81,7 @@ class FilePair:
                 recorded != policy
             )
             policy = recorded
+        policy = policy.with_learned_secrets()
         if record and (missing := _missing_flags(record.options.channels, channels)):
             notes.append(f"The file was hardened with {missing}. Give verify the same to observe those channels.")
         if record and (unclosed := _missing_flags(channels, record.options.channels)):

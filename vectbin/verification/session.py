@@ -55,7 +55,8 @@ class Session:
             checks = self._by_command(variants, Path(name)) if pair.settings.commands else self._by_calls(variants)
             finished = list(checks) if self._entries and variants else []
         sites, unreached = self._coverage(variants, finished)
-        if remaining := sum(site.status == "remaining" for site in (pair.record.sites if pair.record else ())):
+        left = [(x.address, x.kind) for x in (pair.record.sites if pair.record else ()) if x.status == "remaining"]
+        if remaining := sum(site not in pair.record.unexercised for site in left if pair.record):
             self._notes.append(f"The file still has {count(remaining, 'remaining site')}, whatever the checks show.")
         return VerifyReport(
             *pair.names,

@@ -124,7 +124,7 @@ def analyse(
         if decided is not None or policy.infers_all or (policy.learned and summarizer.limits.compares_neighbours):
             break
         added, unread = (set(), set()) if policy.whole_file else global_readers(summarizer, secrets, entries)
-        added |= handles.follow(secrets, declared)
+        added |= handles.follow(secrets, declared) - _probed(policy)
         if not added:
             for address in unread:
                 add(Finding(address, address, "unanalysed", _MANY_READERS, remedy=_ALL))
@@ -198,11 +198,13 @@ def _secrets(
     declared = entry_secrets(
         relatives, policy, entries, main if has_none and stands_alone(program) else inferred, decided or {}
     )
+    probed = _probed(policy)
     for summary, found in declared.items():
         found.runs_last = bool(policy.main) and runs_last(program, summary.function.address)
         found.are_apart = bool(policy.learned.about("apart", summary.function.address))
         found.assumptions += [ConditionalAssumption(BUFFERS_APART, "")] * (found.are_apart and bool(summary.uses.late))
-        handles.add_to(summary, found)
+        if summary.function.address not in probed:
+            handles.add_to(summary, found)
         if decided and summary not in inferred:
             found.labels |= recalled(summary, decided.get(summary.function.address, {})) & ~found.public
         found.assumptions += _stored_pointers(summary)
@@ -211,6 +213,11 @@ def _secrets(
         found.labels = 0
     inferences = decided or {summary.function.address: found.inferred for summary, found in declared.items()}
     return declared, Secrets(declared, summarizer.constants, SecretLengths(summarizer, inferences), has_none)
+
+
+def _probed(policy: Policy) -> set[int]:
+    """The entry points for which a run has shown what their handles hold, which is better than a guess."""
+    return policy.named if policy.learned and not policy.inferred else set()
 
 
 def _stored_pointers(summary: Summary) -> list[ConditionalAssumption]:
