@@ -1,6 +1,49 @@
 # The loops of a network's sweeps by rows. Unrolled, the rounds of a cipher would overflow the cache of decoded
 # instructions. Vector registers are passed by number.
 
+# Load the vector at .Lrow bytes past \at. If ymm\needed is given, it is zero unless it lies in those pages.
+#   in:       ymm\needed, \pages and \zeros as for avx2_rows
+#   out:      ymm\row
+#   clobbers: nothing
+.macro avx2_row row, at, needed, pages, zeros
+  .ifnb \needed
+    vpandn ymm\row, ymm\needed, ymmword ptr [\pages + .Lrow]
+    vpcmpeqd ymm\row, ymm\row, ymmword ptr [\zeros]
+    vpmaskmovd ymm\row, ymm\row, ymmword ptr [\at + .Lrow]
+  .else
+    vmovdqu ymm\row, ymmword ptr [\at + .Lrow]
+  .endif
+.endm
+
+# Eight lookups in one table of dwords. The load is apart from its `vpermd`, which is a quarter faster on a Zen 3.
+#   in:       ymm\index, an entry's number in each dword; \k, the address of eight dwords of 1
+#             \at, \bytes, ymm\needed and \pages as for avx2_rows; \bytes is a multiple of 64
+#   out:      ymm\out
+#   clobbers: ymm\odd, ymm\mask, ymm\row; \counter, named at 32 bits; the flags
+.macro avx2_lanes out, odd, mask, row, index, at, counter, bytes, k, needed, pages, zeros
+    xor \counter, \counter
+    vpxor xmm\out, xmm\out, xmm\out
+    vpxor xmm\odd, xmm\odd, xmm\odd
+    vpcmpeqd ymm\mask, ymm\out, ymm\out
+    vpxor ymm\mask, ymm\mask, ymm\index
+    vpsrad ymm\mask, ymm\mask, 4
+1:
+    .set .Lrow, 0
+  .irp chain, \out, \odd
+    avx2_row \row, \at, \needed, \pages, \zeros
+    vpermd ymm\row, ymm\index, ymm\row
+    vpblendvb ymm\chain, ymm\chain, ymm\row, ymm\mask
+    .set .Lrow, 32
+  .endr
+    vpaddd ymm\mask, ymm\mask, ymmword ptr [\k]
+    add \counter, 64
+    cmp \counter, \bytes
+    jb 1b
+    vpslld ymm\mask, ymm\index, 28
+    vpsrad ymm\mask, ymm\mask, 31
+    vpblendvb ymm\out, ymm\out, ymm\odd, ymm\mask
+.endm
+
 # Each step blends two vectors of a table into two chains, wherever the mask is negative. The first is done already.
 #   in:       ymm\even and ymm\odd, the chains; ymm\mask, which is lowered by ymm\drop after each step
 #             \at, the address of the table plus \counter; \bytes, its size
@@ -13,14 +56,8 @@
 1:
     .set .Lrow, 0
   .irp chain, \even, \odd
-    .ifnb \needed
-      vpandn ymm\spare, ymm\needed, ymmword ptr [\pages + .Lrow]
-      vpcmpeqd ymm\spare, ymm\spare, ymmword ptr [\zeros]
-      vpmaskmovd ymm\spare, ymm\spare, ymmword ptr [\at + .Lrow]
-    .else
-      .ifnb \columns
-        vmovdqu ymm\spare, ymmword ptr [\at + .Lrow]
-      .endif
+    .ifnb \spare
+      avx2_row \spare, \at, \needed, \pages, \zeros
     .endif
     .ifnb \columns
       vpshufb ymm\spare, ymm\spare, ymm\columns

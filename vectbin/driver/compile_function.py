@@ -73,12 +73,13 @@ class FunctionCompiler:
 
     def _lay_out(self, attempt: RewriteAttempt, target: Target) -> CompiledFunction:
         rewritten, program = attempt.rewritten, self._shared.contexts.program
-        if not rewritten.instead and not rewritten.regions:
+        if not (rewritten.instead or rewritten.regions or rewritten.on_edges):
             return CompiledFunction(attempt.outcomes)
         with self._shared.statistics.measure(manager.LAY_OUT) as counts:
             copies = [lay_out(rewritten, program.image.frames, attempt.slots, self._shared.policy.ranges)]
             copies[0].variables += rewritten.imports
             copies[0].bindings |= rewritten.imports
+            copies[0].batched += (head for _, head in rewritten.on_edges)
             copies += [unchanged_copy(program, self._address, FALLBACK)] if attempt.slots else []
             counts["copies"] += len(copies)
         manager.dump(manager.LAY_OUT, f"{rewritten.function.name} for {target.name}", copies[0].lines)

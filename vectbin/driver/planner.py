@@ -16,6 +16,7 @@ from vectbin.emit.writer import unchanged_copy
 from vectbin.options import Options
 from vectbin.passes.attempts import RewriteContext
 from vectbin.passes.manager import CHANNELS
+from vectbin.passes.memory.iterations.lower import functions_to_batch
 from vectbin.passes.targets import TARGETS
 from vectbin.policy.model import Policy
 from vectbin.support import deadline, workers
@@ -88,6 +89,8 @@ class _Planner:
         for finding in self._analysis.findings:
             if finding.channel in CHANNELS and self._program.image.is_own(finding.function):
                 self._leaks[finding.function].append((finding.address, finding.channel))
+        if "avx2" in self._variants:
+            self._leaks |= {x: [] for x in functions_to_batch(shared.contexts, shared.options) if x not in self._leaks}
         self._compilers: dict[int, FunctionCompiler] = {}
         self._ahead: dict[tuple[int, TargetName], CompiledFunction] = {}
         self._trampolines = Trampolines(self._program)

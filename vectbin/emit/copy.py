@@ -27,6 +27,8 @@ class Copy:
     """The labels of the zeroed, writable qwords that it needs."""
     bindings: dict[str, Binding] = field(default_factory=dict)
     """Those among them that the loader fills, each as it does one of the file's slots."""
+    batched: list[int] = field(default_factory=list)
+    """The heads of the loops whose iterations it batches."""
     needs_target: bool = False
     """Whether it needs the start-up check, whatever its added code uses."""
 

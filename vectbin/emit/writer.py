@@ -141,13 +141,17 @@ class _Writer:
         self.copy.lines += [f"{self.copy.block_label(block.address)}_inside:"] if head else []
         self._operations(block)
         self._fall_through(block, following)
-        for target in dict.fromkeys(block.edges) if tail else ():
+        for target in dict.fromkeys(block.edges):
+            onwards = Piece([jump(self.copy.block_label(target))])
             if tail and not self._stays_within(block.address, target):
                 self.copy.lines.append(f"{self._route(block, target)}:")
                 self._cross(block.operations[-1], tail, self._live_at(target), inwards=False)
-                self.copy.mark(
-                    block.operations[-1], "original", Piece([jump(self.copy.block_label(target))]), has_run=True
-                )
+                self.copy.mark(block.operations[-1], "original", onwards, has_run=True)
+            elif stub := self.rewritten.on_edges.get((block.address, target)):
+                self.copy.lines.append(f"{self._route(block, target)}:")
+                point = Point(f".L{self.function.address:x}_edge_{len(self.copy.marks)}", [stub])
+                for piece in (*next(self.allocator.expand([point])), onwards):
+                    self.copy.mark(self.function.blocks[target].operations[0], "added", piece)
 
     def _operations(self, block: Block) -> None:
         """One call of `expand` covers them all, since a stub may leave a value for a later one."""
@@ -192,7 +196,7 @@ class _Writer:
 
     def _route(self, block: Block, target: int) -> str:
         """The label by which control goes from one block to another."""
-        if block.address not in self._tails:
+        if block.address not in self._tails and (block.address, target) not in self.rewritten.on_edges:
             return self.copy.block_label(target)
         return (
             f"{self.copy.block_label(target)}_inside"
@@ -244,6 +248,7 @@ class _Writer:
         elif (
             following
             and following.address == last.end
+            and not any((block.address, to) in self.rewritten.on_edges for to in block.edges)
             and all(self.function.blocks[to].operations for to in block.edges)
             and not (
                 tail

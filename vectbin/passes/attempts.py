@@ -204,15 +204,14 @@ class FunctionRewriter:
 
     def _run_passes(self, target: Target, start: _Input, planning: Planning | None = None) -> Unit:
         rewritten = start.rewritten.fresh(has_avx512=target.vector_bits == 512)
-        unit = Unit(
-            rewritten, start.extents, self.shared.options, target, start.leaks, planning.plans if planning else ()
-        )
+        plans = planning.plans if planning else ()
+        unit = Unit(rewritten, start.extents, self.shared.options, target, start.leaks, self.contexts, plans)
         manager.run_passes(unit, self.shared.statistics)
         return unit
 
     def _without_regions(self, target: Target) -> RewriteAttempt:
         function = self.function
-        if all(
+        if self.leaks and all(
             channel == "call" and not triage.may_stand_in(self.contexts, function, at) for at, channel in self._others
         ):
             return RewriteAttempt(Rewritten(function, {}, 0), [])

@@ -14,6 +14,7 @@ from vectbin.passes.linearize.lower import check_features, linearize_regions
 from vectbin.passes.linearize.planning import Planning
 from vectbin.passes.memfuncs.calls import inline_library_calls
 from vectbin.passes.memfuncs.rep_strings import inline_string_instructions
+from vectbin.passes.memory.iterations.lower import batch_iterations
 from vectbin.passes.memory.run_time.row_cache import cache_rows
 from vectbin.passes.memory.run_time.trip_counts import compute_trip_counts
 from vectbin.passes.memory.vectorize.lower import vectorize_lookups
@@ -50,6 +51,7 @@ PASSES = (
     # Stand-ins go before sweeps, since one may park an address in a register that a sweep would borrow.
     Pass("inline-library-calls", inline_library_calls, ("call",)),
     Pass("inline-string-instructions", inline_string_instructions, CHANNELS),
+    Pass("batch-iterations", batch_iterations, ()),
     Pass("vectorize-lookups", vectorize_lookups, ("load",)),
     Pass("cache-rows", cache_rows, ("load",)),
     Pass("sweep-accesses", lambda unit: unit.target.lower_accesses(unit), ("load", "store")),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from vectbin.analysis.bounds.contexts import Contexts
 from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.transfer import Channel
@@ -65,6 +66,7 @@ class Unit:
     options: Options
     target: Target
     leaks: Sequence[Leak]
+    contexts: Contexts
     plans: Sequence[RegionPlan] = ()
     """Of the regions that the function has clones of."""
     outcomes: dict[Leak, Outcome] = field(default_factory=dict)

@@ -46,6 +46,7 @@ ONE_PAGE = (
     "The bytes within a store's reach lie on one page. If not, only the page that it stores to is swept, which shows."
 )
 COMPARED_TABLE = "No other thread or signal handler changes a table between its comparison and the lookups after that."
+BATCHED_LOOP = "No other thread or signal handler changes what a loop reads while eight of its iterations run at once."
 DECLARED_ARRAY = (
     "An owned array is writable and no other thread or signal handler uses it; outside it, the original access runs."
 )

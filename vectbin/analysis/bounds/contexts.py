@@ -1,6 +1,7 @@
 """Run a function again, for the facts that rewriting it needs."""
 
 from collections import defaultdict
+from collections.abc import Set
 from copy import copy
 
 from vectbin.analysis.bounds.set_up import SetUp
@@ -12,6 +13,7 @@ from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import NUMBER
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
+from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.summary import ArgumentFacts, Obstacle, Summary
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.ir.function import Function
@@ -27,6 +29,9 @@ class Contexts:
         self._summaries: dict[int, list[Summary]] = defaultdict(list)
         for summary in analysis.secrets.labels:
             self._summaries[summary.function.address].append(summary)
+        self._leaks: dict[int, set[Channel]] = {at: {"branch"} for at in analysis.dead_checks}
+        for finding in analysis.findings:
+            self._leaks.setdefault(finding.address, set()).add(finding.channel)
 
     def of(self, function: int) -> "Contexts":
         """With the limits that hold for a function."""
@@ -48,6 +53,13 @@ class Contexts:
         tainted = [self._tainted(summary, function) for summary in summaries]
         seeds = self._seeds(function.address)
         return AnalysisRuns(strict, self._rerun(function, seeds) if seeds else tainted[0][0], tainted, self._set_up)
+
+    def leaks_at(self, address: int) -> Set[Channel]:
+        """How an instruction depends on secrets, in any function that has it."""
+        return self._leaks.get(address, frozenset())
+
+    def meets_secrets(self, function: int) -> bool:
+        return any(self.analysis.secrets.labels[summary] for summary in self._summaries[function])
 
     def work(self, function: int) -> int:
         """The steps that it takes to run a function in all its contexts."""

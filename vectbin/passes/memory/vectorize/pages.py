@@ -86,7 +86,9 @@ def _needed_pages(code: VectorBuilder, offsets: Vector, sizes: Sequence[int], ta
     ones = apply("vmovdqa32", constants.lanes(0x01010101 * bool(size) for size in sizes))
     bits = apply("vpord", *(apply("vpsllvd", ones, apply("vpsrld", at, _PAGE_BITS)) for at in (start, end)))
     for distance in (distance for distance in (8, 4, 2, 1) if distance < len(sizes)):
-        if distance > 2:
+        if distance > 2 and code.is_narrow:
+            moved = apply("vperm2i128", bits, bits, 1)
+        elif distance > 2:
             moved = apply("valignd", bits, bits, distance)
         else:
             moved = apply("vpshufd", bits, 0x4E if distance == 2 else 0xB1)

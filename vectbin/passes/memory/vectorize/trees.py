@@ -15,7 +15,7 @@ def is_untouched(rewritten: Rewritten, block: Block, others: Collection[int]) ->
     """Whether no other pass has a say in a block. `others` are the sites that are left to those."""
     if not block.operations or block.address in rewritten.predicated or block.address in rewritten.regions:
         return False
-    if block.may_trap:
+    if block.may_trap or any((block.address, to) in rewritten.on_edges for to in block.edges):
         return False
     return block.ending is not Ending.UNDECODABLE and not any(
         op.address in others

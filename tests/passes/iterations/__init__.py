@@ -1,0 +1,1 @@
+"""Lookups that are computed together in vector registers."""

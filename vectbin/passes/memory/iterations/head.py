@@ -1,0 +1,48 @@
+"""What the analysis knows at the head of a loop. A batch relies on it for secrecy, but tests what it says of values."""
+
+from vectbin.analysis.bounds.terms import AnalysisRuns
+from vectbin.analysis.domain.intervals import Range
+from vectbin.analysis.domain.labels import either
+from vectbin.analysis.domain.roots import NUMBER, Kind, Root
+from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.fixpoint import Interpreter
+from vectbin.ir.registers import GENERAL, RSP
+from vectbin.passes.memory.iterations.terms import Address, Term, Terms, Unsuitable
+
+
+class Head:
+    def __init__(self, views: AnalysisRuns, block: int, terms: Terms, live: int) -> None:
+        """Raises Unsuitable."""
+        self._views, self._block, self._terms = views, block, terms
+        self._tainted = [(run, labels) for run, labels in views.tainted if block in run.entering]
+        if block not in views.likely.entering or not self._tainted:
+            raise Unsuitable
+        self._anchors: dict[Root, Address] = {NUMBER: Address(terms.constant(0), 0)}
+        """Where each root is."""
+        for location in (RSP, *(location for location in GENERAL if live >> location & 1)):
+            self.guess(terms.register(location))
+
+    def guess(self, term: Term) -> Term:
+        """A constant, an address in the file, or an offset from another register or slot. Or else the term itself."""
+        value = self._value(self._views.likely, term)
+        if value is None or value.place is None or not self.is_public(term):
+            return term
+        root, offset = value.place
+        if root.kind in (Kind.IMAGE, Kind.FIXED):
+            return self._terms.at(Address(self._terms.file, root.key + offset))
+        return self._terms.at(self._anchors.setdefault(root, Address(term, -offset)).moved(offset))
+
+    def is_public(self, term: Term) -> bool:
+        """Whether it is a general register or a slot of the stack that holds no secret."""
+        found = ((self._value(run, term), labels) for run, labels in self._tainted)
+        is_top = term is self._terms.register(RSP)
+        return is_top or all(value is not None and not either(value.labels) & labels for value, labels in found)
+
+    def _value(self, run: Interpreter, term: Term) -> Value | None:
+        state = run.entering[self._block]
+        if term.kind == "register" and term.value in GENERAL:
+            return run.machine.get(state, term.value)
+        is_slot = term.kind == "load" and term.width == 64 and term.args[0] is self._terms.register(RSP)
+        if not is_slot or (top := run.machine.get(state, RSP).place) is None:
+            return None
+        return run.machine.memory.read(state.objects, top[0], Range(top[1] + term.value, top[1] + term.value, 0), 8)

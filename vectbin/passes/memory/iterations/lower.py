@@ -1,0 +1,103 @@
+"""The pass that puts a batch on the way into each loop that can have one."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from vectbin.analysis.bounds.contexts import Contexts
+from vectbin.codegen.outcomes import Outcome
+from vectbin.codegen.reasons import Refusal
+from vectbin.ir import registers
+from vectbin.ir.function import Ending, Function
+from vectbin.ir.structure import Loop
+from vectbin.options import Options
+from vectbin.passes.memory.avx2_sse2.builder import Abilities
+from vectbin.passes.memory.iterations.code import BatchCode
+from vectbin.passes.memory.iterations.head import Head
+from vectbin.passes.memory.iterations.path import Access
+from vectbin.passes.memory.iterations.recurrence import Recurrence
+from vectbin.passes.memory.iterations.terms import Term, Unsuitable
+from vectbin.passes.memory.iterations.trace import Tracer
+from vectbin.passes.memory.vectorize.bytewise import layouts
+from vectbin.passes.unit import Unit
+
+_LOOKUPS = range(4, 200)
+"""In one iteration. Each takes about 300 bytes of code."""
+_CALL_DEPTH = 2
+
+
+def functions_to_batch(contexts: Contexts, options: Options) -> Iterator[int]:
+    """Those that may get a batch, and so a copy even if they have no site."""
+    for function in dict.fromkeys(summary.function for summary in contexts.analysis.secrets.labels):
+        is_analysed = contexts.program.image.is_own(function.address) and contexts.meets_secrets(function.address)
+        if is_analysed and any(_candidates(contexts, options, function)):
+            yield function.address
+
+
+def _candidates(contexts: Contexts, options: Options, function: Function) -> Iterator[Loop]:
+    """The loops that have lookups, themselves or in their callees. The second scan of a large run knows too little."""
+
+    def lookups(owner: Function, blocks: frozenset[int] | None, depth: int) -> int:
+        found = Counter[str]()
+        for block in (block for at, block in owner.blocks.items() if blocks is None or at in blocks):
+            found.update(channel for x in block.operations for channel in contexts.leaks_at(x.address))
+            callee = block.callee and block.callee.address
+            if depth and callee and contexts.work(callee):
+                found["load"] += lookups(contexts.program.function(callee), None, depth - 1)
+        return found["load"] if found.total() == found["load"] else 0
+
+    if options.batch and options.strategy == "auto" and not (options.channels or contexts.limits.bottom_up):
+        yield from (x for x in function.structure.loops() if lookups(function, x.blocks, _CALL_DEPTH) >= _LOOKUPS[0])
+
+
+def batch_iterations(unit: Unit) -> dict[int, Outcome]:
+    """It settles no site."""
+    abilities = Abilities.of(unit)
+    if abilities.macros == "avx2" and not unit.plans:
+        for loop in _candidates(unit.contexts, unit.options, unit.rewritten.function):
+            with suppress(Unsuitable, Refusal):
+                _batch(unit, loop, abilities.settles)
+    return {}
+
+
+def _batch(unit: Unit, loop: Loop, settles: bool) -> None:
+    rewritten, function = unit.rewritten, unit.rewritten.function
+    sources = [function.blocks[at] for at in function.structure.predecessors[loop.head] if at not in loop.blocks]
+    is_plain = all(x.ending in (Ending.LOCAL, Ending.CALL) and x.landing_pad is None for x in sources)
+    # No stack scope and no vector network may span the way in, and a block with lookups is better off in one.
+    has_sites = any(unit.contexts.leaks_at(operation.address) for x in sources for operation in x.operations)
+    if len(sources) != 1 or not is_plain or has_sites or rewritten.live[loop.head] & registers.FLAGS:
+        raise Unsuitable
+    tracer = Tracer(unit.contexts, unit.extents.views, loop, rewritten.live[loop.head])
+    path = tracer.run()
+    if len(path.lookups) not in _LOOKUPS:
+        raise Unsuitable
+    recurrence = Recurrence(path, unit.extents.image)
+    if not all(_suits(unit, recurrence, tracer.head, table) for table in set(path.lookups)):
+        raise Unsuitable
+    bound = {f".Lbatched_{function.address:x}_{slot.slot:x}": slot for slot in path.bindings}
+    code = BatchCode(recurrence, rewritten.live[loop.head])
+    stub = code.stub({label: path.bindings[slot] for label, slot in bound.items()}, settles)
+    rewritten.on_edges[sources[0].address, loop.head] = stub
+    rewritten.imports |= bound
+
+
+def _suits(unit: Unit, recurrence: Recurrence, head: Head, table: Access) -> bool:
+    """Whether a table is at a public address, and is not better computed, as one that the file fills may be too."""
+    (base, offset), terms, image = table.address, recurrence.terms, unit.extents.image
+    if base is terms.file:
+        if not recurrence.is_constant(table):
+            return False
+        planes = tuple(image.read(offset, table.size)[byte::4] for byte in range(4))
+        if len(planes[0]).bit_count() > 1:
+            return True
+        chosen, _ = layouts.choose((layouts.Table(planes, planes),), True)
+        return not any(layout.is_computed for layout in chosen.values())
+
+    def is_public(term: Term) -> bool:
+        return head.is_public(term) or (
+            term.kind == "load" and term.args[0] is terms.file and term.value in image.relocations
+        )
+
+    used = any(access.address.base is base and access.kind != "lookup" for access in recurrence.path.accesses)
+    return used or all(map(is_public, terms.summands(base)))

@@ -1,0 +1,155 @@
+"""How one iteration leads to the next, and which memory must be apart for several to run at once."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import combinations
+from typing import NamedTuple
+
+from vectbin.elf.headers import PAGE
+from vectbin.elf.image import Image
+from vectbin.ir.registers import GENERAL, RSP
+from vectbin.passes.memory.iterations.path import Access, Path
+from vectbin.passes.memory.iterations.terms import Address, Term, Unsuitable
+from vectbin.support.grouping import grouped
+
+LANES = 8
+MAX_SCALAR = 64
+"""The size of the largest term that is computed for each iteration apart."""
+
+
+class Area(NamedTuple):
+    """The bytes that a batch touches from one base."""
+
+    start: Address
+    stride: int
+    """How far it moves in an iteration."""
+    window: int
+    """The bytes of one iteration."""
+    first_store: int | None
+    """Its position among all accesses."""
+    last_access: int
+
+    @property
+    def size(self) -> int:
+        return self.window + self.stride * (LANES - 1)
+
+
+class Apart(NamedTuple):
+    """Two areas that must not overlap."""
+
+    written: Area
+    other: Area
+
+    @property
+    def may_coincide(self) -> bool:
+        """Whether they may be the very same, since each iteration reads its own bytes before it writes them."""
+        written, other = self
+        is_alike = written.stride == other.stride >= other.window
+        return is_alike and other.first_store is None and other.last_access < (written.first_store or 0)
+
+
+class Recurrence:
+    def __init__(self, path: Path, image: Image) -> None:
+        """Raises Unsuitable."""
+        self.path, self.terms, self._image = path, path.terms, image
+        self._next = cache(self._in_next)
+        self._top = self.terms.register(RSP)
+        if path.get(RSP) is not self._top:
+            raise Unsuitable
+        variable = ((at, access) for at, access in enumerate(path.accesses) if not self.is_constant(access))
+        self._areas = [self._area(x) for x in grouped(variable, lambda pair: pair[1].address.base).values()]
+
+    def is_constant(self, access: Access) -> bool:
+        base, offset = access.address
+        is_read = base is self.terms.file and access.kind != "store"
+        return is_read and self._image.is_read_only(offset, offset + access.size)
+
+    def is_readable(self, table: Access) -> bool:
+        """Whether all of a table is: bytes are if no whole page fits between two that the program touches."""
+        start, stop = table.address.offset, table.address.offset + table.size
+        near = [x for x in set(self.path.accesses) if x.address.base is table.address.base and x != table]
+        spans = [(x.address.offset, x.address.offset + x.size) for x in near]
+        has_below = any(stop - PAGE <= first and last <= start for first, last in spans)
+        return self.is_constant(table) or (has_below and any(stop <= x and last <= start + PAGE for x, last in spans))
+
+    def later(self, term: Term, iterations: int) -> Term:
+        """What a term comes to so many iterations on. Raises Unsuitable if that takes a lookup of an earlier one."""
+        for _ in range(iterations):
+            term = self._next(term)
+        if term.size > MAX_SCALAR:
+            raise Unsuitable
+        return term
+
+    def stride(self, base: Term) -> int:
+        """Raises Unsuitable."""
+        terms = self.terms
+        rest, stride = terms.address(terms.summands(terms.apply("sub", self.later(base, 1), base)))
+        if rest.kind != "constant" or not 0 <= stride < 1 << 16:
+            raise Unsuitable
+        return stride
+
+    def stores(self) -> list[tuple[Address, Term]]:
+        """Those that another thread may be waiting for, in their order: all but those to the stack."""
+        return [(x.address, x.data) for x in self.path.accesses if x.data and x.address.base is not self._top]
+
+    def check_early(self, tested: Iterable[Term]) -> None:
+        """Raises Unsuitable unless these can be computed in turn before it is known that the areas are apart.
+
+        A load that moves may not be due yet. One that follows a store may give stale bytes, and so must not lead to
+        another that could fault.
+        """
+        stale, written = set[Address](), set[Term]()
+        for access in self.path.accesses:
+            if access.data:
+                written.add(access.address.base)
+            elif access.kind == "load" and written - {access.address.base}:
+                stale.update(access.places)
+        is_sure = True
+        for load in dict.fromkeys(load for term in tested for load in _loads(term)):
+            access = Access(Address(load.args[0], load.value), load.width // 8, "load")
+            if self.stride(load.args[0]) or not (is_sure or load.args[0] in (self._top, self.terms.file)):
+                raise Unsuitable
+            is_sure &= stale.isdisjoint(access.places)
+
+    def apart(self) -> Iterator[Apart]:
+        for first, second in combinations(self._areas, 2):
+            if first.first_store is not None or second.first_store is not None:
+                yield Apart(second, first) if first.first_store is None else Apart(first, second)
+
+    def _in_next(self, term: Term) -> Term:
+        if term.size > MAX_SCALAR or term.kind == "thread":
+            raise Unsuitable
+        if term.kind == "register":
+            if term.value not in GENERAL:
+                raise Unsuitable
+            return self.path.registers.get(term.value, term)
+        if term.kind == "load":
+            address = Address(term.args[0], term.value)
+            if address.base is self._top and address.offset < self.path.lowest:
+                raise Unsuitable
+            if stride := self.stride(address.base):
+                return self.terms.load(address.moved(stride), term.width // 8)
+            return self.path.read(address, term.width // 8)
+        return self.terms.rebuilt(term, list(map(self._next, term.args))) if term.args else term
+
+    def _area(self, accesses: list[tuple[int, Access]]) -> Area:
+        base, stride = accesses[0][1].address.base, self.stride(accesses[0][1].address.base)
+        spans = [(x.kind, x.address.offset, x.address.offset + x.size) for _, x in accesses]
+        low, high = min(span[1] for span in spans), max(span[2] for span in spans)
+        first_store = next((at for at, access in accesses if access.kind == "store"), None)
+        tables, stores = ({span[1:] for span in spans if span[0] == kind} for kind in ("lookup", "store"))
+        changes_table = any(start < last and first < stop for start, stop in tables for first, last in stores)
+        if changes_table or (stride and (tables or (stores and high - low > stride))):
+            raise Unsuitable
+        # A word that is read twice may be the count of a sequence lock.
+        words = [x.address for _, x in accesses if x.kind == "load" and x.address not in self.path.memory]
+        if high - low > 1 << 30 or (not stride and base is not self._top and len(set(words)) < len(words)):
+            raise Unsuitable
+        return Area(Address(base, low), stride, high - low, first_store, accesses[-1][0])
+
+
+def _loads(term: Term) -> Iterator[Term]:
+    """Each after those of its address."""
+    for arg in term.args:
+        yield from _loads(arg)
+    yield from [term] * (term.kind == "load")
