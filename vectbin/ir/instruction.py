@@ -96,20 +96,21 @@ class Operation:
 
     @cached_property
     def access(self) -> Access:
-        return self._meaning[0]
+        return self._describe()[0]
 
     @cached_property
     def semantics(self) -> Semantics:
-        return self._meaning[1]
+        return self._describe()[1]
 
-    @cached_property
-    def _meaning(self) -> tuple[Access, Semantics]:
+    def _describe(self) -> tuple[Access, Semantics]:
+        """Whichever of the two is asked for first, both are then kept."""
         meaning = _known.get(self.raw)
         if meaning is None:
             access = describe(self.instruction)
             meaning = access, self._lift(access)
             if not self.instruction.is_ip_rel_memory_operand:
                 _known[self.raw] = meaning
+        self.access, self.semantics = meaning
         return meaning
 
     def _lift(self, access: Access) -> Semantics:

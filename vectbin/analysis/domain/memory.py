@@ -84,6 +84,7 @@ class Memory:
         self._is_variadic = False
         self.saved: set[ValueNumber] = set()
         """The caller's registers that this function put on its stack."""
+        self._inputs: dict[tuple[Root, int, int], Value] = {}
         self._constant_loads: dict[tuple[tuple[Part, ...], int], tuple[Value, bool]] = {}
         """By the address and size of a load from read-only bytes: what it gives, and whether it is a lookup."""
         self._spans: dict[Root, tuple[Contents, dict[tuple[int, int, int], tuple[Value, int]]]] = {}
@@ -394,6 +395,11 @@ class Memory:
         return values.make(Cell, (start, stop, value, _NOBODY, clobber))
 
     def _on_entry(self, root: Root, start: int, stop: int) -> Value:
+        if (key := (root, start, stop)) not in self._inputs:
+            self._inputs[key] = self._input(root, start, stop)
+        return self._inputs[key]
+
+    def _input(self, root: Root, start: int, stop: int) -> Value:
         width = 8 * (stop - start)
         if not self._has_input(root, start):
             return Value(0, width, ())

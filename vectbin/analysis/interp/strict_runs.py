@@ -89,7 +89,7 @@ def _settles(run: StrictRun) -> bool:
 
 def _contents(function: Function) -> list[object]:
     def of(block: Block) -> object:
-        operations = [(x.address, x.instruction.ip, x.raw, x.flow, x.target) for x in block.operations]
+        operations = [(x.address, x.end, x.instruction.ip, x.raw, x.flow, x.target) for x in block.operations]
         return vars(block) | {"operations": operations}
 
     return list(map(of, function.blocks.values()))

@@ -19,6 +19,8 @@ from vectbin.ir import registers
 
 _FROM_CALLER = frozenset((Kind.INPUT, Kind.FRAME))
 _FIRST_BLOCK = 16
+_PIECE = 64
+"""The bits of a set of labels that are looked up together."""
 
 
 class Substitution:
@@ -34,6 +36,7 @@ class Substitution:
         self._asking: set[Root] = set()
         self._bits: dict[int, int] = {}
         self._sets: dict[int, int] = {0: 0}
+        self._pieces: dict[int, int] = {}
         self._stored: dict[int, int] = {}
         self._inputs: dict[int, tuple[int, int]] = {}
         self.kept_apart = 0
@@ -56,8 +59,8 @@ class Substitution:
         mine.computed |= self.labels(theirs.computed)
         mine.altered |= self.labels(theirs.altered)
         mine.mixed |= self.labels(theirs.mixed)
-        for label, other in theirs.against.items():
-            mine.compare(self.labels(label), self.labels(other))
+        for sides in dict.fromkeys((self.labels(label), self.labels(other)) for label, other in theirs.against.items()):
+            mine.compare(*sides)
         for pair in theirs.added:
             mine.add_up(*({root for root, _ in self.of(term).pointers} for term in pair))
         for root, alone in theirs.pointers.items():
@@ -92,14 +95,23 @@ class Substitution:
     def labels(self, theirs: int) -> int:
         mine = self._sets.get(theirs)
         if mine is None:
-            mine = through_control = 0
-            for position in positions(theirs):
-                if position & 1:
-                    through_control |= self._label(position - 1)
-                else:
-                    mine |= self._label(position)
+            mine, rest = 0, theirs
+            while rest:
+                start = rest.bit_length() - 1 & -_PIECE
+                mine |= self._piece(piece := rest >> start << start)
+                rest ^= piece
             self.work += theirs.bit_count()
-            mine = self._sets[theirs] = mine | indirect(through_control)
+            self._sets[theirs] = mine
+        return mine
+
+    def _piece(self, theirs: int) -> int:
+        """The sets in a summary are large and much alike, so they share most of their pieces."""
+        mine = self._pieces.get(theirs)
+        if mine is None:
+            found = [0, 0]
+            for position in positions(theirs):
+                found[position & 1] |= self._label(position & ~1)
+            mine = self._pieces[theirs] = found[0] | indirect(found[1])
         return mine
 
     def value(self, value: Value) -> Value:
