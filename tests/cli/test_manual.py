@@ -44,7 +44,10 @@ def run(language, code, folder):
     prologue = f'set -e; vectbin() {{ {python} -m vectbin "$@"; }}\n'
     command = [sys.executable, "-c", code] if language == "python" else ["bash", "-c", prologue + code]
     environment = os.environ | {"PYTHONPATH": str(Path(vectbin.__file__).parents[1])}
+    environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if result.returncode and "NewConnectionError" in result.stderr:
+        pytest.skip("the example downloads a package, and there is no network")
     assert result.returncode == ("# status 1" in code), f"{code}{result.stdout}{result.stderr}"
     return result.stdout
 

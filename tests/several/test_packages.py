@@ -168,7 +168,9 @@ def test_another_kind_is_named_and_its_recipe_works(files, tmp_path, kind):
     tool, make, unpack = RECIPES[kind]
     if not shutil.which(tool):
         pytest.skip(f"{tool} is not installed")
-    recipe = [text for language, text in blocks(GUIDE / "packages.md") if language == "sh"][1:][[*RECIPES].index(kind)]
+    recipe = [text for language, text in blocks(GUIDE / "packages.md") if language == "sh"][-len(RECIPES) :][
+        [*RECIPES].index(kind)
+    ]
     inner = re.search(r"harden (?:tree/)?(\S+)", recipe)[1]
     for name, data in {inner: files["demo.libs/libcore-1a2b.so"], "DEBIAN/control": _CONTROL.encode()}.items():
         (tmp_path / "old" / name).parent.mkdir(parents=True)

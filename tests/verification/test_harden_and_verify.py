@@ -76,11 +76,10 @@ def test_each_command_is_learned_from_and_then_checked(harden, library, tmp_path
     """The host opens the original by its own path, and adds a random salt."""
     host = program(tmp_path / "host", HOST, flags=["-O2", "-rdynamic"])
     commands = [f"{host} {library} {ways} two_lookups" for ways in "-r"]
-    assert harden('secret = ["two_lookups:arg0[0:2]"]', *(f"--command={x}" for x in commands)) == (
-        0,
-        "PASS: 2 checks held.",
-    )
+    options = (f"--command={command}" for command in commands)
+    assert harden('secret = ["two_lookups:arg0[0:2]"]', *options) == (0, "PASS: 2 checks held.")
     assert [check["subject"] for check in json.loads(Path("r.json").read_text())["verification"]["checks"]] == commands
+    assert "rests on what a command showed" in Path("r.html").read_text()
 
 
 def test_a_site_that_no_check_reached_is_named(harden):

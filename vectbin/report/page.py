@@ -59,12 +59,14 @@ def _summary(report: Report) -> Iterator[str]:
 
 
 def _policy(report: Report) -> Iterator[str]:
-    entries = report.policy.lines
+    given = report.policy.lines
     yield '<h2 id="policy">Policy</h2>'
-    if entries:
-        yield folded("The result rests on each of these lines.", lines(entries), len(entries) <= _MOST_OPEN_LINES)
+    if given:
+        yield folded("The result rests on each of these lines.", lines(given), len(given) <= _MOST_OPEN_LINES)
     else:
         yield "<p>None was given, so every entry point's secrets were inferred.</p>"
+    if "\nlearned = " in report.policy.text:
+        yield '<p>It also rests on what a command showed, which is in <a href="#files">the policy in force</a>.</p>'
 
 
 def _exports(report: Report) -> Iterator[str]:
@@ -95,6 +97,9 @@ def _scope(report: Report) -> Iterator[str]:
     yield folded(count(len(report.entry_points), "entry point"), lines(report.entry_points))
     if exports := report.exports_not_analysed:
         yield folded(f"{count(len(exports), 'export')} about which this report says nothing", lines(exports))
+    if missed := report.not_exercised:
+        places = (f"{x.function} {x.address:#x}: {x.instruction}" + f" ({x.reason})" * bool(x.reason) for x in missed)
+        yield folded(f"{count(len(missed), 'place')} not exercised by the command, and left unchanged", lines(places))
     if escapes := report.escapes:
         yield folded(
             f"{count(len(escapes), 'secret')} left in a caller's memory", lines(left.secret for left in escapes)
