@@ -87,7 +87,7 @@ def test_the_examples_print_what_is_shown(page, tutorial, tmp_path):
 
 
 def test_the_commands_that_are_not_run_are_valid():
-    scripts = [text for page in PAGES for language, text in blocks(page) if language == "sh"]
+    scripts = [text.replace("\\\n", "") for page in PAGES for language, text in blocks(page) if language == "sh"]
     lines = [line for text in scripts for line in re.findall(r"^vectbin (.+?)(?: 2>&1| \|.*)?$", text, re.MULTILINE)]
     subcommands = {_parser().parse_args(shlex.split(line, comments=True)).subcommand for line in lines}
     assert subcommands == {"scan", "harden", "policy", "verify", "regress", "probe"}

@@ -45,7 +45,8 @@ def harden(library, best_target, tmp_path, monkeypatch, capsys):
             Path("r.sarif").read_text(),
         )
         assert check_json(Path("r.json").read_text())["exit_status"] == status == last.startswith("FAIL")
-        assert re.findall(r'"verdict (\w*)">(.*?)<', page)[0] == ("remaining" if status else "hardened", last)
+        grade = "remaining" if status else "partial" if "not checked" in last else "hardened"
+        assert re.findall(r'"verdict (\w*)">(.*?)<', page)[0] == (grade, last)
         assert ("verdict hardened" in page, not json.loads(log)["runs"][0]["results"]) == (not status, not status)
         assert github_refusals(log) == []
         return status, last

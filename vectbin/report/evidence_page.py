@@ -13,12 +13,14 @@ _MOST_OPEN = 4
 
 def to_html(report: VerifyReport) -> str:
     names = dict.fromkeys(Path(pair.hardened).name for pair in report.files or [report])
-    body = [verdict(evidence.conclusion(report), report.exit_status), *outcome(report), *checks(report)]
+    body = [verdict(evidence.conclusion(report), report.exit_status, report), *outcome(report), *checks(report)]
     return page(f"vectbin verify: {', '.join(names)}", [*body, *_hashes(report)])
 
 
-def verdict(sentence: str, status: int) -> str:
-    return f'<p class="verdict {"remaining" if status else "hardened"}">{text(sentence)}</p>'
+def verdict(sentence: str, status: int, report: VerifyReport) -> str:
+    """A pass is green only if it covers every hardened site in every variant."""
+    grade = "remaining" if status else "partial" if report.unreached or report.targets_not_run else "hardened"
+    return f'<p class="verdict {grade}">{text(sentence)}</p>'
 
 
 def outcome(report: VerifyReport) -> Iterator[str]:

@@ -45,7 +45,7 @@ def _summary(report: Report) -> Iterator[str]:
     is_done = report.hardened or (report.rescan and report.rescan.confirmed)
     grade = "remaining" if report.remaining else "hardened" if is_done and not report.exit_status else ""
     if report.verification:
-        yield evidence_page.verdict(evidence.sign_off(report), report.exit_status)
+        yield evidence_page.verdict(evidence.sign_off(report), report.exit_status, report.verification)
     yield f'<p class="verdict {grade}">{text(headlines.verdict(report))}</p>'
     if report.output is not None:
         targets = f" for {', '.join(report.targets)}" * bool(report.targets)
