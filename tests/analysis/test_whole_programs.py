@@ -103,6 +103,12 @@ def test_a_whole_file_run_leaves_a_sweep_of_a_large_buffer(tmp_path: Path) -> No
     assert vectbin.harden(library, tmp_path / "b.so", functions=["in_buffer"]).remaining == ()
 
 
+@pytest.mark.parametrize(("mask", "left"), [(0x7FFF, 0), (0xFFFF, 1)])
+def test_it_leaves_a_smaller_one_that_may_not_be_mapped(tmp_path: Path, mask: int, left: int) -> None:
+    source = f"int f(const unsigned short *k, const char *ring) {{ return ring[*k & {mask}]; }}"
+    assert len(vectbin.harden(shared_library(tmp_path / "a.so", source), targets=["avx2"]).remaining) == left
+
+
 def test_a_pointer_that_mempcpy_copies_still_leads_to_its_secret(tmp_path: Path) -> None:
     source = """void *mempcpy(void *, const void *, unsigned long);
     int f(const unsigned char *k) { const unsigned char *copy; mempcpy(&copy, &k, 8); return table[*copy]; }"""

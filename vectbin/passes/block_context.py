@@ -115,7 +115,9 @@ class BlockContext:
     def check_cost(self, reach: Reach, size: int) -> None:
         """Raises Refusal."""
         is_meant = reach.evidence is Readability.CONSTANT or reach.guard is Guard.DECLARED
-        if not is_meant and reach.span + size > self.extents.limits.sweep_bytes:
+        limits = self.extents.limits
+        most = limits.unproven_bytes if reach.evidence is Readability.UNPROVEN else limits.sweep_bytes
+        if not is_meant and reach.span + size > most:
             raise Refusal(Reason.LARGE_SWEEP, size=reach.span + size, function=self.rewritten.function.name)
         if self.terms.block.may_trap and (
             reach.guard or reach.evidence not in (Readability.CONSTANT, Readability.READABLE)

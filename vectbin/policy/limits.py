@@ -59,6 +59,8 @@ class Limits:
     # Sweeps
     sweep_bytes: float = inf
     """The largest table, unless it is constant or declared. A compressor's window looks like one."""
+    unproven_bytes: float = inf
+    """The same for one that is not known to be readable. A masked load from a page that is not mapped is very slow."""
     atomic_steps: float = inf
     """The most compare-and-swaps for one store."""
     asks_writers: bool = True
@@ -81,6 +83,7 @@ WHOLE_FILE = Limits(
     ranked_size=24,
     region_work=2500,
     sweep_bytes=1 << 16,
+    unproven_bytes=1 << 15,
     atomic_steps=256,
 )
 """Much that looks secret in a whole file is not: most of its secret branches are in parsers and printers."""
