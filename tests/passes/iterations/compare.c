@@ -100,9 +100,9 @@ int main(int count, char **words)
     for (int n = 3; n < count; n++) {
         original = dlsym(files[0], words[n]), hardened = dlsym(files[1], words[n]);
         const char *found = fault();
-        struct verdict seven = traced(7), nine = traced(9);
-        printf("%s %s %s ", words[n], found ? found : "ok", nine.steps < seven.steps ? "batched" : "serial");
-        print_verdict(&nine);
+        struct verdict seven = traced(7), eight = traced(8);
+        printf("%s %s %s ", words[n], found ? found : "ok", eight.steps < seven.steps ? "batched" : "serial");
+        print_verdict(&eight);
         putchar('\n');
     }
 }

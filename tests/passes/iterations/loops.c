@@ -102,6 +102,14 @@ BATCHED(with_mode)
     return 0;
 }
 
+BATCHED(run_time_stride)
+{
+    size_t stride = 8 - (uintptr_t)state % 2 * 3;
+    for (; blocks; blocks--, in += stride, out += stride)
+        put(out, cipher(key, get(in)));
+    return *state;
+}
+
 SERIAL(chained_output)
 {
     EACH {

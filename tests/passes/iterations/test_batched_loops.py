@@ -32,7 +32,7 @@ def library(tmp_path_factory):
 
 
 def verdicts(driver, library, folder, names, env=None, **options):
-    """For each loop: what is wrong with it, whether nine blocks take fewer steps than seven, and whether it leaks."""
+    """For each loop: what is wrong with it, whether eight blocks take fewer steps than seven, and whether it leaks."""
     hardened = folder / "hardened.so"
     report = vectbin.harden(library, hardened, functions=names, targets=["avx2"], **options)
     listed = {x.function for x in report.assumptions if x.rule == assumptions.BATCHED_LOOP}
@@ -73,8 +73,8 @@ def test_the_driver_sees_slots_that_are_not_wiped(driver, library, tmp_path, mon
     def macro(self, name, *arguments):
         code.VectorBuilder.macro(self, name, *((*arguments[:-1], 0) if name == "avx2_give_back" else arguments))
 
-    def run(self, whole=code.BatchCode._run):
-        whole(self)
+    def run(self, goes_on, whole=code.BatchCode._run):
+        whole(self, goes_on)
         self._most += 16  # or the last iteration's sweeps would wipe the same bytes
 
     monkeypatch.setattr(code._LaneBuilder, "macro", macro)

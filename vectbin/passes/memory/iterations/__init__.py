@@ -8,7 +8,7 @@ its addresses and tests. `lower` is the pass.
 The batch is a shortcut on the way into the loop. It settles no site: the loop is hardened as any other, and runs
 whatever the batch leaves, which is always its last iteration, and all of them if a test fails.
 
-Invariants: a batch leaves registers and memory as eight iterations would, but for dead bytes below the stack pointer.
+Invariants: a batch leaves registers and memory as so many iterations would, but for dead bytes below the stack pointer.
 Whatever the trace took for granted is tested before each batch, and only public values are tested. An access that is
 not a lookup is made at an address at which the program makes it, and stores outside the stack keep their order.
 """

@@ -7,7 +7,7 @@ most of the registers.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import count
+from itertools import count, product
 
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.constants import lanes
@@ -19,7 +19,7 @@ from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.passes.memory.avx2_sse2.builder import REGISTERS
 from vectbin.passes.memory.iterations.lanes import Lanes
-from vectbin.passes.memory.iterations.path import Access
+from vectbin.passes.memory.iterations.path import Access, Condition
 from vectbin.passes.memory.iterations.recurrence import LANES, MAX_SCALAR, Apart, Recurrence
 from vectbin.passes.memory.iterations.scalars import SCRATCH, Scalars
 from vectbin.passes.memory.iterations.terms import Address, Term, Unsuitable
@@ -51,6 +51,8 @@ class BatchCode:
         changed = ((at, term) for at, term in self._path.registers.items() if term is not self._terms.register(at))
         self._registers = {location: term for location, term in changed if live >> location & 1}
         self._frame = self._path.frame()
+        self._last = [*(term for _, term in self._frame), *self._registers.values()]
+        """What only the last iteration of a batch needs to write."""
         self._lanes, self._code = Lanes(self._terms), _LaneBuilder()
         self._scalars = Scalars(self._code, self._terms, STUB_BYTES)
         self._slots: dict[Term | int, int] = {}
@@ -62,9 +64,9 @@ class BatchCode:
         for location in SCRATCH:
             code.put("mov", self._scalars.home(location), general(location))
         top, over = code.place(), code.label()
-        self._test(bound, over)
+        goes_on = self._test(bound, over)
         code.macro("avx2_keep", kept, len(REGISTERS))
-        self._run()
+        self._run(goes_on)
         size = _SLOTS_AT + _SLOT * self._most
         if settles:
             code.macro("avx2_settle")
@@ -79,25 +81,32 @@ class BatchCode:
         code.hand_over(with_registers(code.insts, assigned), stub)
         return Stub(stub.insts, reserved=registers.EVERYTHING, stack=size, tags=frozenset(("masked", "guard")))
 
-    def _test(self, bound: Mapping[str, int], over: Operand) -> None:
-        """In the program's order, so that nothing is loaded that it would not load."""
-        code, recurrence, conditions = self._code, self._recurrence, self._path.conditions
-        tests = dict.fromkeys(
-            (recurrence.later(left, n), recurrence.later(right, n), condition)
-            for n in range(LANES)
-            for left, right, condition in conditions
-        )
+    def _test(self, bound: Mapping[str, int], over: Operand) -> Condition | None:
+        """In the program's order, so that nothing is loaded that it would not load.
+
+        Returns the test that is left, if the last iteration ends with one. A batch can run whatever comes of that.
+        """
+        code, recurrence, later = self._code, self._recurrence, self._recurrence.later
+        tests: dict[Condition, tuple[int, int]] = {}
+        for n, (test, done) in product(range(LANES), self._path.conditions.items()):
+            tests.setdefault(test._replace(left=later(test.left, n), right=later(test.right, n)), (n, done))
         bases = (area.start.base for pair in recurrence.apart() for area in pair)
         recurrence.check_early([*(side for left, right, _ in tests for side in (left, right)), *bases])
-        for left, right, condition in tests:
-            code.put("cmp", *(self._scalars.value(side).at(side.width) for side in (left, right)))
-            code.put(f"j{CONDITIONS[condition ^ 1]}", over)
+        early = list(tests)
+        last = early.pop() if early and tests[early[-1]] == (LANES - 1, len(self._path.accesses)) else None
+        for condition in early:
+            self._unless(condition, over)
         for label, function in bound.items():
             code.add(*pointer_to(pointer := virtual("general"), function))
             code.put("cmp", pointer, variable(label))
             code.put("jne", over)
         for pair in recurrence.apart():
             self._test_apart(pair, over)
+        return last
+
+    def _unless(self, condition: Condition, label: Operand) -> None:
+        self._code.put("cmp", *(self._scalars.value(side).at(side.width) for side in condition[:2]))
+        self._code.put(f"j{CONDITIONS[condition.code ^ 1]}", label)
 
     def _test_apart(self, pair: Apart, over: Operand) -> None:
         code, (written, other), same = self._code, pair, self._code.label()
@@ -110,13 +119,24 @@ class BatchCode:
         code.put("jb", over)
         code.place(same)
 
-    def _run(self) -> None:
-        """Everything is read before anything is written."""
-        code, recurrence, scalars = self._code, self._recurrence, self._scalars
-        stores, last = recurrence.stores(), [*(term for _, term in self._frame), *self._registers.values()]
-        finals = {term: recurrence.later(term, LANES - 1) for term in last if term.size <= MAX_SCALAR}
-        wide = [*(term for _, term in stores), *(term for term in last if term not in finals)]
+    def _run(self, goes_on: Condition | None) -> None:
+        """If the loop would end with the batch, its last iteration is dropped, and the loop makes it again."""
+        code, short, done = self._code, self._code.label(), self._code.label()
+        wide = [*(term for _, term in self._recurrence.stores()), *(x for x in self._last if x.size > MAX_SCALAR)]
         self._compute([dword for term in wide for dword in self._lanes.dwords(term)])
+        if goes_on:
+            self._unless(goes_on, short)
+        self._commit(LANES)
+        if goes_on:
+            code.put("jmp", done)
+            code.place(short)
+            self._commit(LANES - 1)
+            code.place(done)
+
+    def _commit(self, iterations: int) -> None:
+        """Everything is read before anything is written."""
+        code, recurrence, scalars, stores = self._code, self._recurrence, self._scalars, self._recurrence.stores()
+        finals = {term: recurrence.later(term, iterations - 1) for term in self._last if term.size <= MAX_SCALAR}
         early = dict.fromkeys([*finals.values(), *(at.base for at, _ in stores if at.base.size > 1)])
         words = {term: (self._slot(n // 4) + 8 * (n % 4)).at(64) for n, term in enumerate(early)}
         for term, word in words.items():
@@ -127,9 +147,9 @@ class BatchCode:
             return value
 
         def final(term: Term) -> Operand:
-            return kept(finals[term]) if term in finals else self._from_lane(term, LANES - 1)
+            return kept(finals[term]) if term in finals else self._from_lane(term, iterations - 1)
 
-        for lane in range(LANES):
+        for lane in range(iterations):
             for at, term in stores:
                 moved = at.moved(lane * recurrence.stride(at.base))
                 target = scalars.address(moved, kept(at.base) if at.base.size > 1 else None)

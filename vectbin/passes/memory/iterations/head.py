@@ -17,6 +17,8 @@ class Head:
         self._tainted = [(run, labels) for run, labels in views.tainted if block in run.entering]
         if block not in views.likely.entering or not self._tainted:
             raise Unsuitable
+        self.expected: dict[Term, Term] = {}
+        """Guesses from elsewhere."""
         self._anchors: dict[Root, Address] = {NUMBER: Address(terms.constant(0), 0)}
         """Where each root is."""
         for location in (RSP, *(location for location in GENERAL if live >> location & 1)):
@@ -25,8 +27,8 @@ class Head:
     def guess(self, term: Term) -> Term:
         """A constant, an address in the file, or an offset from another register or slot. Or else the term itself."""
         value = self._value(self._views.likely, term)
-        if value is None or value.place is None or not self.is_public(term):
-            return term
+        if value is None or value.place is None or not self.is_public(term) or term in self.expected:
+            return self.expected.get(term, term)
         root, offset = value.place
         if root.kind in (Kind.IMAGE, Kind.FIXED):
             return self._terms.at(Address(self._terms.file, root.key + offset))

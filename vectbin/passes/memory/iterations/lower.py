@@ -15,7 +15,7 @@ from vectbin.passes.memory.avx2_sse2.builder import Abilities
 from vectbin.passes.memory.iterations.code import BatchCode
 from vectbin.passes.memory.iterations.head import Head
 from vectbin.passes.memory.iterations.path import Access
-from vectbin.passes.memory.iterations.recurrence import Recurrence
+from vectbin.passes.memory.iterations.recurrence import Recurrence, UnknownStride
 from vectbin.passes.memory.iterations.terms import Term, Unsuitable
 from vectbin.passes.memory.iterations.trace import Tracer
 from vectbin.passes.memory.vectorize.bytewise import layouts
@@ -69,11 +69,15 @@ def _batch(unit: Unit, loop: Loop, settles: bool) -> None:
     if len(sources) != 1 or not is_plain or has_sites or rewritten.live[loop.head] & registers.FLAGS:
         raise Unsuitable
     tracer = Tracer(unit.contexts, unit.extents.views, loop, rewritten.live[loop.head])
-    path = tracer.run()
-    if len(path.lookups) not in _LOOKUPS:
-        raise Unsuitable
-    recurrence = Recurrence(path, unit.extents.image)
-    if not all(_suits(unit, recurrence, tracer.head, table) for table in set(path.lookups)):
+    try:
+        recurrence = Recurrence(tracer.run(), unit.extents.image)
+    except UnknownStride as stride:
+        tracer.head.expected[stride.term] = tracer.terms.constant(stride.likely)
+        recurrence = Recurrence(tracer.run(), unit.extents.image)
+    path = recurrence.path
+    if len(path.lookups) not in _LOOKUPS or not all(
+        _suits(unit, recurrence, tracer.head, table) for table in set(path.lookups)
+    ):
         raise Unsuitable
     bound = {f".Lbatched_{function.address:x}_{slot.slot:x}": slot for slot in path.bindings}
     code = BatchCode(recurrence, rewritten.live[loop.head])

@@ -56,8 +56,8 @@ class Path:
     memory: dict[Address, tuple[Term, int]] = field(default_factory=dict)
     """For each byte that was written, which byte of what it holds."""
     accesses: list[Access] = field(default_factory=list)
-    conditions: dict[Condition, None] = field(default_factory=dict)
-    """In the order in which the program tests them."""
+    conditions: dict[Condition, int] = field(default_factory=dict)
+    """In the order in which the program tests them, each with the number of accesses before it, or -1 for a guess."""
     compared: tuple[Term, Term, bool] | None = None
     """What the flags are from, and whether only the zero and sign flags are."""
     branches: frozenset[int] = frozenset()
@@ -149,7 +149,7 @@ class Path:
 
     def _guessed(self, term: Term) -> Term:
         if (guess := self.guess(term)) is not term:
-            self.conditions[Condition(term, guess, EQUAL)] = None
+            self.conditions.setdefault(Condition(term, guess, EQUAL), -1)
         return guess
 
     def _look_up(self, pointer: Term, size: int) -> Term:

@@ -17,6 +17,13 @@ MAX_SCALAR = 64
 """The size of the largest term that is computed for each iteration apart."""
 
 
+class UnknownStride(Unsuitable):
+    """A pointer moves by a term, which is public since the address is, and probably as far as it is used."""
+
+    def __init__(self, term: Term, likely: int) -> None:
+        self.term, self.likely = term, likely
+
+
 class Area(NamedTuple):
     """The bytes that a batch touches from one base."""
 
@@ -84,6 +91,9 @@ class Recurrence:
         """Raises Unsuitable."""
         terms = self.terms
         rest, stride = terms.address(terms.summands(terms.apply("sub", self.later(base, 1), base)))
+        if rest.kind in ("register", "load") and not stride:
+            used = [place.offset for x in self.path.accesses if x.address.base is base for place in x.places]
+            raise UnknownStride(rest, max(used, default=0) + 1 - min(used, default=0))
         if rest.kind != "constant" or not 0 <= stride < 1 << 16:
             raise Unsuitable
         return stride

@@ -32,6 +32,7 @@ class Tracer:
 
     def run(self) -> Path:
         """Raises Unsuitable."""
+        self._steps = 0
         pending, finished = [(Path(self.terms, self.head.guess), (self._function, self._loop.head))], []
         while pending:
             path, (function, at) = pending.pop()
@@ -85,7 +86,7 @@ class Tracer:
         path.branches |= {jump.address}
         for way, to in ways.items():
             other = path.fork()
-            other.conditions[way] = None
+            other.conditions[way] = len(path.accesses)
             yield other, to
 
     def _call(self, path: Path, function: Function, block: Block) -> Iterator[Function]:
