@@ -48,3 +48,7 @@ def test_a_reader_of_a_copied_key_is_found_though_it_calls_an_import(tmp_path):
         build.shared_library(tmp_path / "libf.so", source, flags=["-Os"]), secrets=["setup:arg1[0:32]"]
     )
     assert ("other", "branch") in {(site.function, site.kind) for site in report.sites}
+
+
+def test_a_length_is_not_taken_from_an_argument_that_was_popped(judge, tmp_path):
+    assert not judge.judge(prepare(334, generate(334, plain=False), tmp_path, "avx2")).verdict.is_fault

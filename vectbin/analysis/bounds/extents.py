@@ -12,10 +12,10 @@ from vectbin.analysis.bounds.objects import Object, Objects
 from vectbin.analysis.bounds.ownership import Owner, Ownership
 from vectbin.analysis.bounds.run_time.extent import Needs, RunTimeExtent, RunTimeExtents
 from vectbin.analysis.bounds.run_time.growth import Growth
+from vectbin.analysis.bounds.spills import spills
 from vectbin.analysis.bounds.terms import AnalysisRuns, BlockTerms, Term
 from vectbin.analysis.bounds.vector_lanes import StoredLanes
 from vectbin.analysis.domain import intervals, roots, values
-from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.values import Value
@@ -23,7 +23,7 @@ from vectbin.analysis.interp.declared import owned_extents
 from vectbin.elf.headers import PAGE
 from vectbin.ir.function import Block
 from vectbin.ir.instruction import Operation
-from vectbin.ir.registers import EVERYTHING, RED_ZONE, RSP
+from vectbin.ir.registers import EVERYTHING, RSP
 from vectbin.ir.semantics import signed
 from vectbin.ir.x86 import LINE
 from vectbin.policy.limits import Limits
@@ -195,7 +195,7 @@ class Extents:
         top = self.views.strict.machine.get(state, RSP).place
         if top is None:
             return None
-        for cell in state.objects.get(top[0], EMPTY).cells(top[1] - RED_ZONE, roots.FAR):
+        for cell in spills(self.views.strict, state):
             if (place := cell.value.place) and place[0] == root and terms.is_public_slot(top[0], cell.start, position):
                 return cell.start - top[1], place[1]
         return None

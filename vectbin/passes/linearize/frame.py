@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from vectbin.analysis.bounds.spills import spills
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import either
@@ -67,8 +68,7 @@ class Anchors:
             if place and live >> location & 1 and not any(labels):
                 yield place[0], (general(location), place[1])
         root = self.frame.root
-        contents = facts.decoy_states[start].objects.get(root)
-        for cell in contents.cells(self.frame.start - registers.RED_ZONE, roots.FAR) if contents else ():
+        for cell in spills(facts.decoy, facts.decoy_states[start]):
             if (place := cell.value.place) and cell.value.width == 64 and place[0] is not roots.NUMBER:
                 slot = Range(cell.start, cell.start, 0)
                 held = ((run.machine.memory.read(state.objects, root, slot, 8), x) for run, state, x in contexts)

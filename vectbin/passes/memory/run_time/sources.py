@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from vectbin.analysis.bounds.run_time.forms import Moment
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial, Symbol
-from vectbin.analysis.domain.cells import EMPTY
-from vectbin.analysis.domain.roots import FAR, FRAME, Root
+from vectbin.analysis.bounds.spills import spills
+from vectbin.analysis.domain.roots import FRAME, Root
 from vectbin.analysis.domain.values import Value, ValueNumber
 from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
@@ -16,7 +16,6 @@ from vectbin.codegen.inst import Operand, general, in_file
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.ir.instruction import Flow, Operation
-from vectbin.ir.registers import RED_ZONE
 from vectbin.ir.semantics import Expr
 from vectbin.ir.structure import ancestors
 from vectbin.passes.memory.run_time.outer_frame import FrameUser
@@ -112,7 +111,7 @@ class Sources:
                 yield Source(general(location, name.width), excess)
         top = self._run.machine.get(state, registers.RSP).place
         if top and top[0] == FRAME and moment is self._site and moment.block not in self._rewritten.regions:
-            for cell in state.objects.get(FRAME, EMPTY).cells(top[1] - RED_ZONE, FAR):
+            for cell in spills(self._run, state):
                 excess = _excess(name, cell.value) if cell.value.width >= name.width else None
                 if excess is not None and not self._forms.held(moment.states, (FRAME, *cell[:2])).is_secret:
                     yield Source((self._frame.at(moment.operation) + cell.start).at(name.width), excess)
