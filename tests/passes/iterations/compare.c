@@ -1,4 +1,4 @@
-/* compare ORIGINAL HARDENED LOOP...: prints, for each loop, the first way in which the hardened one is wrong, or "ok". */
+/* compare ORIGINAL HARDENED LOOP...: prints the first way in which each hardened loop is wrong, or "ok". */
 #define _GNU_SOURCE
 #include "trace.h"
 #include <dlfcn.h>
@@ -26,7 +26,12 @@ static void fill(unsigned secret)
 }
 
 static void prepare(void) { memcpy(arena, contents, ARENA); }
-static void run(void) { result = running(arena + call.key, arena + call.state, arena + call.in, arena + call.out, call.blocks); }
+
+static void run(void)
+{
+    result = running(arena + call.key, arena + call.state, arena + call.in, arena + call.out, call.blocks);
+}
+
 static void choose(unsigned secret) { fill(secret), prepare(); }
 
 static bool agrees(struct call wanted)
@@ -80,8 +85,10 @@ static const char *fault(void)
             return "key";
     }
     for (long apart = -170; apart <= 170; apart++)
-        if (!agrees((struct call){PAGE, 0, 512, 512 + apart, 19}) || !agrees((struct call){PAGE, 512 + apart, 8, 512, 19}) ||
-            !agrees((struct call){PAGE, 512 + apart, 512, 8, 19}) || !agrees((struct call){PAGE, 0, 512, PAGE + 7 * apart, 19}))
+        if (!agrees((struct call){PAGE, 0, 512, 512 + apart, 19}) ||
+            !agrees((struct call){PAGE, 512 + apart, 8, 512, 19}) ||
+            !agrees((struct call){PAGE, 512 + apart, 512, 8, 19}) ||
+            !agrees((struct call){PAGE, 0, 512, PAGE + 7 * apart, 19}))
             return "overlap";
     long touched[2], secret[2];
     call = (struct call){PAGE, 0, 64, 512, 19};

@@ -16,6 +16,7 @@ struct key { uint32_t words[8], boxes[2][256]; };
 #define TABLE(m) {SIXTEEN(m, 0u), SIXTEEN(m, 1u), SIXTEEN(m, 2u), SIXTEEN(m, 3u)}
 #define LINEAR(n) ((n) * 0x01010101u)
 static const uint32_t fixed[64] = TABLE(ENTRY), linear[64] = TABLE(LINEAR);
+const uint32_t exported_linear[64] = TABLE(LINEAR);
 
 INLINE uint64_t get(const uint8_t *bytes)
 {
@@ -156,5 +157,11 @@ SERIAL(with_fence)
 SERIAL(computed_table)
 {
     EACH put(out, by_table(linear, get(in)));
+    return 0;
+}
+
+SERIAL(computed_through_pointer)
+{
+    EACH put(out, by_table(exported_linear, get(in)));
     return 0;
 }

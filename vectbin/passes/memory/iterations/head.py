@@ -26,13 +26,17 @@ class Head:
 
     def guess(self, term: Term) -> Term:
         """A constant, an address in the file, or an offset from another register or slot. Or else the term itself."""
-        value = self._value(self._views.likely, term)
+        value = self.likely(term)
         if value is None or value.place is None or not self.is_public(term) or term in self.expected:
             return self.expected.get(term, term)
         root, offset = value.place
         if root.kind in (Kind.IMAGE, Kind.FIXED):
             return self._terms.at(Address(self._terms.file, root.key + offset))
         return self._terms.at(self._anchors.setdefault(root, Address(term, -offset)).moved(offset))
+
+    def likely(self, term: Term) -> Value | None:
+        """Of a general register or a slot of the stack, in the analysed calls."""
+        return self._value(self._views.likely, term)
 
     def is_public(self, term: Term) -> bool:
         """Whether it is a general register or a slot of the stack that holds no secret."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from vectbin.analysis.bounds.contexts import Contexts
 from vectbin.codegen.outcomes import Outcome
 from vectbin.codegen.reasons import Refusal
+from vectbin.elf.image import Image, Relocation
 from vectbin.ir import registers
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.structure import Loop
@@ -19,6 +20,7 @@ from vectbin.passes.memory.iterations.recurrence import Recurrence, UnknownStrid
 from vectbin.passes.memory.iterations.terms import Term, Unsuitable
 from vectbin.passes.memory.iterations.trace import Tracer
 from vectbin.passes.memory.vectorize.bytewise import layouts
+from vectbin.passes.memory.vectorize.table_speculation import from_callers
 from vectbin.passes.unit import Unit
 
 _LOOKUPS = range(4, 200)
@@ -89,19 +91,25 @@ def _batch(unit: Unit, loop: Loop, settles: bool) -> None:
 def _suits(unit: Unit, recurrence: Recurrence, head: Head, table: Access) -> bool:
     """Whether a table is at a public address, and is not better computed, as one that the file fills may be too."""
     (base, offset), terms, image = table.address, recurrence.terms, unit.extents.image
-    if base is terms.file:
-        if not recurrence.is_constant(table):
-            return False
-        planes = tuple(image.read(offset, table.size)[byte::4] for byte in range(4))
-        if len(planes[0]).bit_count() > 1:
-            return True
-        chosen, _ = layouts.choose((layouts.Table(planes, planes),), True)
-        return not any(layout.is_computed for layout in chosen.values())
 
-    def is_public(term: Term) -> bool:
-        return head.is_public(term) or (
-            term.kind == "load" and term.args[0] is terms.file and term.value in image.relocations
-        )
+    def slot_of(term: Term) -> Relocation | None:
+        return image.relocations.get(term.value) if term.kind == "load" and term.args[0] is terms.file else None
 
-    used = any(access.address.base is base and access.kind != "lookup" for access in recurrence.path.accesses)
-    return used or all(map(is_public, terms.summands(base)))
+    is_used = any(access.address.base is base and access.kind != "lookup" for access in recurrence.path.accesses)
+    if not (is_used or base is terms.file or all(head.is_public(x) or slot_of(x) for x in terms.summands(base))):
+        return False
+    if slot := slot_of(base):
+        origin = slot.target
+    elif value := head.likely(base):
+        origin = value.file_address or from_callers(unit.extents, value)
+    else:
+        origin = 0 if base is terms.file else None
+    return origin is None or _has_no_structure(image, origin + offset, table.size)
+
+
+def _has_no_structure(image: Image, start: int, size: int) -> bool:
+    if not image.is_read_only(start, start + size):
+        return False
+    planes = tuple(image.read(start, size)[byte::4] for byte in range(4))
+    chosen = layouts.choose((layouts.Table(planes, planes),), True)[0] if size.bit_count() == 1 else {}
+    return not any(layout.is_computed for layout in chosen.values())

@@ -4,6 +4,7 @@ from iced_x86 import Decoder, Mnemonic
 
 from vectbin.analysis.bounds.extents import Extents, Reach
 from vectbin.analysis.domain.roots import Kind
+from vectbin.analysis.domain.values import Value
 from vectbin.ir import registers
 
 _MAX_CALLER_BYTES = 2048
@@ -11,7 +12,7 @@ _MAX_CALLER_BYTES = 2048
 
 def constant_start(extents: Extents, reach: Reach, size: int) -> int | None:
     """The address in the file at which the table probably starts, if the bytes there can never change."""
-    start = _from_analysis(extents, reach) or _from_callers(extents, reach)
+    start = _from_analysis(extents, reach) or from_callers(extents, reach.place)
     if start is None:
         return None
     image, stop = extents.image, start + reach.span + size
@@ -26,9 +27,9 @@ def _from_analysis(extents: Extents, reach: Reach) -> int | None:
     return place[0].key + place[1] + reach.start.constant if place and place[0].in_file else None
 
 
-def _from_callers(extents: Extents, reach: Reach) -> int | None:
+def from_callers(extents: Extents, pointer: Value) -> int | None:
     """Hand-written code passes a table in any register, which the caller sets with `lea`."""
-    place, run = reach.place.place, extents.views.strict
+    place, run = pointer.place, extents.views.strict
     if place is None or place[0].kind is not Kind.INPUT or place[0].parent:
         return None
     survey = run.jumps.program.xrefs
