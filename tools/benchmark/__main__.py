@@ -14,7 +14,7 @@ from tools.benchmark.ciphers import avx2
 from tools.benchmark.ciphers import command as ciphers
 from tools.benchmark.harness import Harness, choose_machine, note
 from tools.benchmark.microbenchmark import command as microbenchmark
-from tools.benchmark.scale import copies, files, openssl, targets
+from tools.benchmark.scale import copies, files, learning, openssl, targets
 from tools.benchmark.sodium import command as sodium
 from tools.corpus.model import CorpusError
 from tools.corpus.workspace import Workspace
@@ -32,6 +32,7 @@ SUBCOMMANDS = {
     "copies": copies,
     "targets": targets,
     "openssl": openssl,
+    "learning": learning,
     "costs": costs,
 }
 _PROGRAM = "python -m tools.benchmark"

@@ -13,14 +13,16 @@ from vectbin.analysis.taint.assertions import apply_assertions
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.authoring import counterparts
 from vectbin.authoring.builds import Build
+from vectbin.authoring.carry_facts import FactCarrier
 from vectbin.authoring.edits import Edits
 from vectbin.authoring.model import CarriedPolicy
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
-from vectbin.policy import grammar, pins
-from vectbin.policy.model import Argument, Filled, Global, OwnedArray, Policy, ValueRange
+from vectbin.policy import grammar, homes, pins
+from vectbin.policy.facts import Fact, Learned
+from vectbin.policy.model import About, Argument, Filled, Global, OwnedArray, Policy, ValueRange
 from vectbin.policy.request import ParsedPolicy, parse_entry
-from vectbin.policy.resolve import resolve
+from vectbin.policy.resolve import resolve, resolved_fact
 from vectbin.policy.source import Route, TomlTable
 from vectbin.policy.write import spell
 from vectbin.support.arguments import Progress
@@ -47,6 +49,7 @@ class _Carrier:
             self.items |= {(key, n): item for n, item in found if not isinstance(item, Filled)}
         self.items |= {("main",): self.policy.main} if request.main else {}
         self.moved: dict[Route, Any] = {}
+        self.facts: list[Fact[About]] = []
 
     def run(self) -> CarriedPolicy:
         before = self.old.analyse(self.policy)
@@ -55,6 +58,7 @@ class _Carrier:
         for route, item in self.items.items():
             if not isinstance(item, Global):
                 self._move_function(route, item)
+        self._move_facts()
         after = self.new.analyse(self._so_far())
         variables = {route: item for route, item in self.items.items() if isinstance(item, Global)}
         for route, item in variables.items():
@@ -94,6 +98,7 @@ class _Carrier:
             globals=listed("secret", Global),
             public_globals=listed("public", Global),
             imports=self.policy.imports,
+            learned=Learned(tuple(self.facts)),
             inputs=self.policy.inputs,
             main=self.moved.get(("main",), bare.main if self.policy.whole_file else None),
         )
@@ -110,6 +115,17 @@ class _Carrier:
         self.moved[route] = to if isinstance(item, int) else _with_function(item, to)
         name = named if not _ADDRESS.fullmatch(named.strip()) and self.new.find(named) == to else self.new.name(to)
         self.edits.put(route, [name + text[len(named) :]], found.doubt)
+
+    def _move_facts(self) -> None:
+        carrier = FactCarrier(self.old, self.new, self.function)
+        placed = homes.placed(ParsedPolicy(learned=self.request.learned), self.old.image.members).learned
+        for n, fact in enumerate(resolved_fact(entry, self.old.image) for entry in placed):
+            moved, doubt = carrier.carry(fact)
+            self.facts += [moved] if moved else []
+            lost = [spell(fact, lambda _: MISSING, lambda _: MISSING)] * (fact.kind == "secret")
+            self.edits.put(
+                ("learned", n), [spell(moved, self.new.name, self.new.image.spelled)] if moved else lost, doubt
+            )
 
     def _move_variable(self, route: Route, item: Global, before: Analysis, after: Analysis) -> None:
         try:

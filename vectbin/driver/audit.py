@@ -35,6 +35,7 @@ _ACCESSES = ("load", "store")
 
 def audit(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
     """`policy`, if there is one, takes the place of the record's."""
+    policy = policy and policy.in_scope_of(record.policy)
     entries, record = record.entry_points, replace(record, variants=(joined_record(image) or record).variants)
     if policy is not None and not policy.whole_file:
         entries = entry_points(Program(image), policy)
@@ -57,6 +58,7 @@ def audit(image: Image, record: Record, policy: Policy | None, options: Options,
         reached.update(_origins(analysis, output))
         broken.update(violation.leak[0] for violation in violations)
 
+    reached.update(address for address, _ in record.unexercised)
     recorded = [site for site in record.sites if policy is None or site.address in reached]
     # A policy line would name an address of the output, which no policy can.
     unexpected = (replace(site, remedy=_REMEDY, policy_lines=()) for report in reports for site in report.sites)

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from vectbin.analysis.taint.entry_points import check_named
@@ -28,7 +29,9 @@ from vectbin.verification.tracer.supervisor import Supervisor
 _RUN_SECONDS = 120
 """How long a run may take without `--time-limit`."""
 _LEAST_SECONDS = 5
-"""And at least, for one that checks a result when the time is up."""
+"""And at least, when the time is nearly up."""
+_SLOWDOWN = 20
+"""How many times longer than a traced run one on the output may take, whatever the time limit."""
 
 
 class Lesson:
@@ -95,6 +98,7 @@ class Lesson:
         hardened = self._image.with_members(members)
         for number, (command, before) in enumerate(zip(self._commands, self._runs.results, strict=True)):
             self._progress("running the command on the output", number, len(self._commands))
+            command = command._replace(seconds=partial(max, _RUN_SECONDS, _SLOWDOWN * self._runs.slowest))
             try:
                 after = command.run(hardened, Supervisor(hardened, ()))
             except Failed as failure:

@@ -11,7 +11,7 @@ from iced_x86 import ConditionCode, Instruction, Mnemonic, OpKind, Register, Reg
 
 from vectbin.cfg.recover import Program
 from vectbin.learning.places import address_of, register_name, register_of
-from vectbin.learning.tracing import Call
+from vectbin.learning.watch import Call
 from vectbin.policy.model import Argument, Policy
 from vectbin.verification.tracer.ptrace import Registers
 

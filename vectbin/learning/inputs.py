@@ -20,8 +20,8 @@ from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.arity import doubtful
 from vectbin.learning import shadow
 from vectbin.learning.places import register_name
-from vectbin.learning.tracing import Call
 from vectbin.learning.translate import ARGUMENTS
+from vectbin.learning.watch import Call
 from vectbin.policy.grammar import MOST_LEARNED_HOPS
 from vectbin.policy.model import Argument, Global
 from vectbin.support.grouping import grouped

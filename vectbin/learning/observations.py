@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.trace import LogReader, Trace
 
+_BLOCK_STEPS = 10
+"""What it costs to go from one block to the next, in instructions."""
+_LEAVES_LOADER = b"\x41\xff\xe3"
+"""`jmp r11`, by which glibc goes on with a call that it has just bound."""
+
 Locate = Callable[[int], int | None]
 """The image's address for one in a process."""
 
@@ -30,8 +35,10 @@ class Observations:
     busy: set[int] = field(default_factory=set)
     """The calls during which a secret was met."""
     has_met_secret: bool = False
+    is_whole: bool = True
+    """False if a part of a run went natively, since it only repeated itself."""
     offsets: dict[int, int] = field(default_factory=lambda: defaultdict(int))
-    """For each access with a secret address, the bits that were ever set in the secret part of that."""
+    """For each access with a secret address that ran often, the bits that were ever set in its index."""
     repeats: Counter[int] = field(default_factory=Counter)
     """For each branch that showed a secret, how often it went the same way in a row, at most."""
 
@@ -45,11 +52,19 @@ class Path(Trace):
         self._locate, self._imports, self._seen = locate, imports, seen
         self._last: int | None = None
         self._steps: set[int] = set()
+        self._sizes = np.zeros(0)
+
+    def cut(self) -> None:
+        """The next block does not follow from the last."""
+        self._last = None
 
     def add(self, block_log: bytes, word_log: bytes) -> None:
         numbers = np.frombuffer(block_log, np.uint32).astype(np.int64) >> agent.WORD_BITS
         if not len(numbers):
             return
+        blocks = self.reader.translator.blocks
+        self._sizes = np.append(self._sizes, [len(x.addresses) + _BLOCK_STEPS for x in blocks[len(self._sizes) :]])
+        self.steps += int(self._sizes[numbers].sum())
         numbers = numbers if self._last is None else np.concatenate(([self._last], numbers))
         self._note(None, int(numbers[0]))
         self._last = int(numbers[-1])
@@ -67,8 +82,12 @@ class Path(Trace):
             seen.started.add(target)
         if source is not None:
             seen.went[source].add(self._imports.get(start) if target is None else target)
-        elif before is not None and target is not None:
+        elif before is not None and target is not None and not self._leaves_loader(before):
             seen.called_from_outside.add(target)
+
+    def _leaves_loader(self, block: int) -> bool:
+        translator = self.reader.translator
+        return translator.instructions[translator.blocks[block].addresses[-1]] == _LEAVES_LOADER
 
     def _count_repeats(self, numbers: NDArray[np.int64], present: set[int]) -> None:
         blocks, seen = self.reader.translator.blocks, self._seen

@@ -8,8 +8,8 @@ from iced_x86 import RegisterExt
 from vectbin.analysis.domain.places import stack_offset
 from vectbin.ir import registers
 from vectbin.learning import shadow
-from vectbin.learning.tracing import Call
 from vectbin.learning.translate import ARGUMENTS
+from vectbin.learning.watch import Call
 from vectbin.policy.model import RESULT, Argument
 
 _LONGEST = 1 << 20

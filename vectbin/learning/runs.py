@@ -12,8 +12,9 @@ from vectbin.learning.command import Command, Failed, Result
 from vectbin.learning.confirm import SiteTraces
 from vectbin.learning.inputs import Inputs
 from vectbin.learning.observations import Observations
-from vectbin.learning.tracing import Call, Learner, Probe, Watch
+from vectbin.learning.tracing import Learner
 from vectbin.learning.translate import Hooks, Mark
+from vectbin.learning.watch import Call, Probe, Watch
 from vectbin.policy.model import Policy
 from vectbin.support.arguments import Progress
 
@@ -26,7 +27,8 @@ class Runs:
 
     def __init__(self, program: Program, policy: Policy, commands: Sequence[Command], progress: Progress) -> None:
         self._program, self._policy, self._commands, self._progress = program, policy, commands, progress
-        self._slowest = 1.0
+        self.slowest = 1.0
+        """In seconds."""
         self.results: list[list[Result]] = [[] for _ in commands]
         """Of each run of each command."""
 
@@ -58,7 +60,7 @@ class Runs:
         found: dict[int, str] = {}
         for number, command in enumerate(self._commands):
             self._progress("confirming what remains", number, len(self._commands))
-            limited = command._replace(seconds=partial(min, command.seconds(), _PATIENCE * self._slowest))
+            limited = command._replace(seconds=partial(min, command.seconds(), _PATIENCE * self.slowest))
             # The command's own secret comes last, so that what it leaves behind is what it always does.
             other, own = (SiteTraces(self._program, self._policy, sites, flips) for flips in (True, False))
             for traces in (other, own):
@@ -76,7 +78,7 @@ class Runs:
         for number, command in enumerate(self._commands):
             self._progress(stage, number, len(self._commands))
             self.results[number].append(command.run(self._program.image, learner := Learner(watch)))
-            self._slowest = max(self._slowest, learner.seconds)
+            self.slowest = max(self.slowest, learner.seconds)
 
     def _watch(self, probe: Probe | None, probed: Collection[int]) -> Watch:
         policy, xrefs = self._policy, self._program.xrefs

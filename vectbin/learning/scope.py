@@ -70,7 +70,8 @@ class Scope:
 
     def follows(self, at: int, callee: int) -> bool:
         """Code that met no secret is followed too if it only computes, as another routine for the same job does."""
-        is_needed = at in self._busy if at in self._seen.went else callee in self._on_the_way
+        was_made = at in self._seen.went and not self._is_jump(at)
+        is_needed = at in self._busy or (callee in self._on_the_way and not was_made)
         return is_needed or not is_large(self._program.image.file_at(callee)) or self._is_plain(callee)
 
     def _only_computes(self, function: int) -> bool:

@@ -74,7 +74,8 @@ class Study:
             self._probe(more)
             analysis = self._analyse(entries := entries | more)
         inputs = (x for x in self._about_entries(entries) if x.kind != "apart" or x.subject in analysis.entries)
-        return sorted({*inputs, *self._skips(analysis), *self._about_code(analysis)}, key=_order)
+        sampled: list[Line] = [Line("sampled", function) for function in self._policy.named if not self._seen.is_whole]
+        return sorted({*inputs, *sampled, *self._skips(analysis), *self._about_code(analysis)}, key=_order)
 
     def _probe(self, functions: Iterable[int]) -> None:
         new, summaries = sorted(set(functions) - self._inputs.keys()), dict[int, Summary]()
@@ -169,8 +170,9 @@ class Study:
             yield Line("reached", at)
             if seen.repeats[at] > 1 and any(_leaves_loop(function, at) for function in functions):
                 yield Line("loop", at, None, str(1 << seen.repeats[at].bit_length()))
-            elif 0 < seen.offsets[at] < _LARGEST_RANGE:
-                yield Line("range", at, None, str(1 << seen.offsets[at].bit_length()))
+            elif 0 < (bits := seen.offsets[at]) < _LARGEST_RANGE and (bits + (bits & -bits)).bit_count() == 1:
+                # With a gap among its bits, the index did not vary enough for the bound to be the table's.
+                yield Line("range", at, None, str(1 << bits.bit_length()))
 
 
 def _is_lost(finding: Finding) -> bool:

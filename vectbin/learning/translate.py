@@ -19,9 +19,10 @@ from vectbin.verification.tracer.translate import Translator
 
 STATE = agent.WORDS
 """A thread's state takes the place of its log of observations, which stays empty."""
-COMPUTED, SHOWED, INDEX_BITS, WAS_BUSY, _SLOT_BYTES = range(0, 40, 8)
+COMPUTED, SHOWED, INDEX_BITS, TIMES, WAS_BUSY, _SLOT_BYTES = range(0, 48, 8)
 """In the slot of each instruction of the files: whether it computed with a secret; whether it showed one, itself or in
-other code that it called; the bits that were set in its index; and whether a secret was met before its call returned.
+other code that it called; the bits that were set in its index, and how often it ran; and whether a secret was met
+before its call returned.
 """
 ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
 _RAX, _RCX, _RDX, _RSI, _RDI = 0, 1, 2, 6, 7
@@ -122,6 +123,7 @@ class TaintTranslator(Translator):
         self._pending += _smaller_part(instruction.memory_index_scale) + _at_state(
             b"\x48\x09\x86", self._slot(at) + INDEX_BITS
         )
+        self._pending += _at_state(b"\x48\xff\x86", self._slot(at) + TIMES)  # inc qword ptr [rsi + slot]
 
     def _slot(self, at: int) -> int:
         if at not in self.slots:

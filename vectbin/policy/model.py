@@ -143,6 +143,11 @@ class Policy:
             globals=tuple(dict.fromkeys((*self.globals, *(x for x in places if isinstance(x, Global))))),
         )
 
+    def in_scope_of(self, recorded: "Policy") -> "Policy":
+        """With what an output's run had learned, if this one names the same secrets and has learned nothing."""
+        is_same = ({*self.secrets}, {*self.inferred}) == ({*recorded.secrets}, {*recorded.inferred})
+        return replace(self, learned=recorded.learned) if is_same and not (self.learned or self.whole_file) else self
+
     def blame(self, key: str, item: object) -> str:
         """The start of a message about an item."""
         return f"{self.origins[key, item]}: " if (key, item) in self.origins else ""

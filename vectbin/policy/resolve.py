@@ -62,6 +62,9 @@ def resolve(request: ParsedPolicy, image: Image | None) -> Policy:
         origins=origins,
     )
     _check_agreement(policy)
+    for entry in () if policy.learned.subjects("secret") else request.learned:
+        if entry.value.kind == "relay":
+            raise InputError(f"{entry.origin}: no 'secret' line says where it passed the secret on to")
     if image:  # the policy in an output's record was accepted when it was written
         _check_public(policy)
     for file in image.files if image and policy.whole_file and not policy.main else ():

@@ -20,9 +20,9 @@ from vectbin.verification.tracer.staging import fill
 T = TypeVar("T")
 
 VERSION = 1
-_FILE_KEYS = """name path build policy functions secrets owned strategy batch targets doit doit_revision
-    silent_stores comp_simp verify command secret_bytes timing timeout check must_run max_remaining track
-    slowdown_tolerance size_tolerance"""
+_FILE_KEYS = """name path build policy functions secrets owned learn time_limit strategy batch targets doit
+    doit_revision silent_stores comp_simp verify command secret_bytes timing timeout check must_run max_remaining
+    track slowdown_tolerance size_tolerance"""
 _NAME = re.compile(r"\w[\w.+@-]{0,99}")
 _NOUNS = {str: "a string", bool: "true or false", int: "a whole number", float: "a number", list: "a list"}
 
@@ -52,6 +52,8 @@ class FileSpec:
     verify: dict[str, Any] | None
     """The keywords of each alone, but for the command. None if it is not to be verified."""
     command: list[str] | None
+    learn: list[list[str]]
+    """The commands that `harden` learns from."""
     timeout: float
     checks: list[CheckCommand]
     must_run: bool
@@ -142,6 +144,13 @@ class _Values:
         with blame(self.holder(key).where(key)):
             return split_command(self.holder(key).value[key]) if key in self.holder(key).value else None
 
+    def commands(self, key: str) -> list[list[str]]:
+        """One command, or a list of several that are each a list of words."""
+        listed = self.holder(key).value.get(key, [])
+        are_several = isinstance(listed, list) and all(isinstance(item, list) for item in listed)
+        with blame(self.holder(key).where(key)):
+            return list(map(split_command, listed if are_several else [listed]))
+
     def tables(self, key: str) -> list[TomlTable]:
         holder = self.holder(key)
         if isinstance(holder.value.get(key), dict):
@@ -177,11 +186,13 @@ def _entry(values: _Values, folder: Path) -> FileSpec:
         },
         harden={
             "strategy": values.get("strategy", str, lambda name: Options(name or "auto")) or "auto",
+            "time_limit": values.number("time_limit", 0, 0.001) or None,
             "batch": values.get("batch", bool) is not False,
             "targets": values.strings("targets", ordered_targets) or DEFAULT_TARGETS,
         },
         verify=None if values.get("verify", bool) is False else verify | {"timeout": timeout},
         command=values.command("command"),
+        learn=values.commands("learn"),
         timeout=timeout,
         checks=list(map(_check, values.tables("check"))),
         must_run=values.get("must_run", bool) is True,

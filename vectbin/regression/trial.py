@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import chdir
+from contextlib import chdir, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -67,7 +67,10 @@ class _Trial:
         output = folder if files[1:] else folder / files[0].name
         policy = entry.locate(entry.policy, self._work) if entry.policy else None
         yield from _unreviewed(policy) if policy else ()
-        self.report = report = harden(files, output, policy=policy, **entry.shared, **entry.harden)
+        commands = [fill(words, values) for words in entry.learn]
+        with chdir(entry.folder) if commands else nullcontext():
+            report = harden(files, output, policy=policy, commands=commands, **entry.shared, **entry.harden)
+        self.report = report
         yield self._hardened(report)
 
         sides = Sides.load(list(map(str, files)), [str(folder / file.name) for file in files], self._scratch)

@@ -1,11 +1,11 @@
 """The user's time limit, and signs of life until then. Workers are forks, and so have the same limit."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from math import inf
+from time import monotonic
 
 from vectbin.errors import InputError
 from vectbin.support.arguments import Progress
@@ -24,7 +24,7 @@ class _Heartbeat:
         self._progress, self._process, self._last, self.due = progress, os.getpid(), ("", 0, 0), inf
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        self._last, self.due = (stage, done, total), time.monotonic() + _BEAT_SECONDS
+        self._last, self.due = (stage, done, total), monotonic() + _BEAT_SECONDS
         self._progress(stage, done, total)
 
     def repeat(self) -> None:
@@ -44,7 +44,7 @@ def time_limit(seconds: float | None, progress: Progress) -> Iterator[Progress]:
     if seconds is not None and not (type(seconds) in (int, float) and 0 < seconds < inf):
         raise InputError(f"the time limit must be a number of seconds above 0, not {seconds!r}")
     heartbeat = _Heartbeat(progress)
-    end, beat = _END.set(inf if seconds is None else time.monotonic() + seconds), _HEARTBEAT.set(heartbeat)
+    end, beat = _END.set(inf if seconds is None else monotonic() + seconds), _HEARTBEAT.set(heartbeat)
     try:
         yield heartbeat
     finally:
@@ -55,7 +55,7 @@ def time_limit(seconds: float | None, progress: Progress) -> Iterator[Progress]:
 @contextmanager
 def share(part: float) -> Iterator[None]:
     """Let a stage take only that part of the time that is left, or with infinity, any time."""
-    now = time.monotonic()
+    now = monotonic()
     before = _END.set(inf if part == inf else now + part * (_END.get() - now))
     try:
         yield
@@ -65,7 +65,7 @@ def share(part: float) -> Iterator[None]:
 
 def has_passed() -> bool:
     """To be asked often."""
-    now, heartbeat = time.monotonic(), _HEARTBEAT.get()
+    now, heartbeat = monotonic(), _HEARTBEAT.get()
     if heartbeat and now > heartbeat.due:
         heartbeat.repeat()
     return now > _END.get()
@@ -73,4 +73,4 @@ def has_passed() -> bool:
 
 def seconds_left(default: float) -> float:
     """The default is for a run without a limit."""
-    return default if _END.get() == inf else _END.get() - time.monotonic()
+    return default if _END.get() == inf else _END.get() - monotonic()

@@ -45,6 +45,7 @@ class FilePair:
         """One for all the files if a command runs them. Otherwise one for each, with those that it is linked with."""
         is_run = commands or (request.verify and "command" in request.verify.value)
         is_run = is_run or any(one.image.is_program for one in sides.originals)
+        is_run = is_run or any((x := read_record(one.image)) and x.policy.learned for one in sides.outputs)
         images = [sides.together()[0]] if is_run else views.linked(sides.originals, request=request)
         found = [(view, sides.hardened(view.image)) for view in views.views(images, request)]
         if not homes.entries(request):  # then only the records say what was asked for
@@ -81,6 +82,8 @@ class FilePair:
                 recorded != policy
             )
             policy = recorded
+        elif record and record.policy.learned and not policy.learned:
+            policy = policy.in_scope_of(resolve(views.recorded_request(new), old) if old.label else record.policy)
         policy = policy.with_learned_secrets()
         if record and (missing := _missing_flags(record.options.channels, channels)):
             notes.append(f"The file was hardened with {missing}. Give verify the same to observe those channels.")

@@ -40,6 +40,8 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
             analysis.assumptions.add(
                 Assumption(assumptions.UNREACHED, program.name(policy.main), f"{left_out} functions")
             )
+    for function in (x for x in policy.learned.subjects("sampled") if isinstance(x, int)):
+        analysis.assumptions.add(Assumption(assumptions.SAMPLED_RUN, program.name(function)))
     _add_reached(analysis, policy)
     _waive(analysis, policy)
 
