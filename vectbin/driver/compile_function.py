@@ -15,7 +15,7 @@ from vectbin.ir.function import Ending
 from vectbin.passes import manager
 from vectbin.passes.attempts import FunctionRewriter, RewriteAttempt, RewriteContext
 from vectbin.passes.unit import Target
-from vectbin.support.deadline import OutOfTime
+from vectbin.support.deadline import OutOfTime, has_passed
 
 
 @dataclass
@@ -44,6 +44,8 @@ class FunctionCompiler:
     def compile(self, target: Target, calls: Collection[int] = ()) -> CompiledFunction:
         """`calls` are inlined where that settles sites."""
         try:
+            if has_passed():
+                raise OutOfTime
             rewriter = self._rewriter = self._rewriter or FunctionRewriter(self._shared, self._address, self._leaks)
             if target not in self._first:
                 self._first[target] = rewriter.first_attempt(target)
