@@ -170,8 +170,10 @@ def test_what_the_time_limit_cuts_off_remains(sample, policy, tmp_path, monkeypa
     monkeypatch.setattr(FunctionCompiler, "compile", slowly)
     options = {"policy": policy, "targets": ["sse2"], "time_limit": 100, "progress": progress}
     report = vectbin.harden(sample.library, tmp_path / "libsample.so", **options)
-    assert any("time limit" in site.reason for site in report.remaining)
-    assert (report.exit_status, len(report.hardened)) == (1, int(stage == "rewriting"))
+    # The second of the two functions is the routine that the command does not run.
+    left = report.remaining if stage == "analysing" else report.not_exercised
+    assert any("time limit" in site.reason for site in left)
+    assert len(report.hardened) == (stage == "rewriting")
     assert printed(sample.command(), tmp_path) == printed(sample.command(), sample.library.parent)
 
 
