@@ -50,5 +50,6 @@ def test_a_reader_of_a_copied_key_is_found_though_it_calls_an_import(tmp_path):
     assert ("other", "branch") in {(site.function, site.kind) for site in report.sites}
 
 
-def test_a_length_is_not_taken_from_an_argument_that_was_popped(judge, tmp_path):
-    assert not judge.judge(prepare(334, generate(334, plain=False), tmp_path, "avx2")).verdict.is_fault
+@pytest.mark.parametrize("seed", [334, 475], ids=["a length in a popped argument", "an allocation across an import"])
+def test_no_fault_under_hazards(seed, judge, tmp_path):
+    assert not judge.judge(prepare(seed, generate(seed, plain=False), tmp_path, "avx2")).verdict.is_fault

@@ -161,13 +161,22 @@ class Extents:
         extent = self.run_time.of(operation, size, needs) if self.limits.run_time_lengths else None
         if extent is None:
             return None
-        if needs != "masks":
-            block = extent.moment.block
-            if not self.ownership.sure_blocks.are_quiet(self.run_time.witnesses.between(extent.witnesses, block)):
-                return None
+        if needs != "masks" and not self._lasts(extent):
+            return None
         anywhere = values.pointer(0, roots.UNKNOWN, roots.EVERYWHERE)
         evidence = Readability.UNPROVEN if needs == "masks" else Readability.READABLE
         return Reach(Sum({}), None, 0, extent.step, None, anywhere, evidence, Guard.LENGTH, run_time=extent)
+
+    def _lasts(self, extent: RunTimeExtent) -> bool:
+        """Whether what its witnesses showed still holds at the site.
+
+        No call can protect an allocation whose address has not escaped, and a real access shows that none has freed it.
+        """
+        block, ownership = extent.moment.block, self.ownership
+        if ownership.sure_blocks.are_quiet(self.run_time.witnesses.between(extent.witnesses, block)):
+            return True
+        owners = (x.root and ownership.local_owner(block, x.root) for x in extent.witnesses)
+        return block not in ownership.decoys and all(owner is Owner.FUNCTION for owner in owners)
 
     def as_called(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
         """The bytes of the file that a load can reach in the analysed calls, if those pass it no other table."""
