@@ -12,12 +12,15 @@ from vectbin.learning.command import Command, Failed, Result
 from vectbin.learning.confirm import SiteTraces
 from vectbin.learning.inputs import Inputs
 from vectbin.learning.observations import Observations
+from vectbin.learning.steering import steered
 from vectbin.learning.tracing import Learner
 from vectbin.learning.translate import Hooks, Mark
 from vectbin.learning.watch import Call, Probe, Watch
 from vectbin.policy.model import Policy
 from vectbin.support.arguments import Progress
 
+_MOST_RUNS = 3
+"""That look for the secrets. Each further one knows more of what secret branches decide."""
 _PATIENCE = 5
 """How many times longer a run may take under a secret that the command did not choose."""
 
@@ -27,14 +30,18 @@ class Runs:
 
     def __init__(self, program: Program, policy: Policy, commands: Sequence[Command], progress: Progress) -> None:
         self._program, self._policy, self._commands, self._progress = program, policy, commands, progress
+        self._steered: set[int] = set()
         self.slowest = 1.0
         """In seconds."""
         self.results: list[list[Result]] = [[] for _ in commands]
         """Of each run of each command."""
 
     def observe(self) -> Observations:
-        watch = self._watch(None, ())
-        self._run("following the secrets", watch)
+        for _ in range(_MOST_RUNS):
+            self._run("following the secrets", watch := self._watch(None, ()))
+            if not (more := steered(self._program, watch.seen.showing) - self._steered):
+                break
+            self._steered |= more
         policy, image = self._policy, self._program.image
         missing = sorted(policy.named - watch.seen.started)
         for function in missing:
@@ -83,6 +90,7 @@ class Runs:
     def _watch(self, probe: Probe | None, probed: Collection[int]) -> Watch:
         policy, xrefs = self._policy, self._program.xrefs
         hooks = dict.fromkeys((*probed, *(x.function for x in policy.declassified)), Hooks(is_probed=True))
+        hooks |= {at: hooks.get(at, Hooks())._replace(is_steered=True) for at in self._steered}
         for mark in (*(Mark(x, True) for x in policy.secrets), *(Mark(x, False) for x in policy.public)):
             old = hooks.get(mark.place.function, Hooks())
             hooks[mark.place.function] = old._replace(marks=(*old.marks, mark))

@@ -2,7 +2,7 @@
 
 Each byte has a shadow byte. It holds `SECRET` if the byte was computed from a secret, and the first byte of a pointer
 holds `POINTER` if all that it points to is secret, which is how a secret of unknown length is followed. A move copies
-its bytes' shadows, and any other instruction makes all its results secret if one input is. Branches spread nothing.
+its bytes' shadows, and any other instruction makes all its results secret if one input is. A branch spreads nothing.
 
 The code runs before its instruction. It finds the thread's state at `rsi`, and the instruction's addresses in `rdx` and
 `rdi`. It may change those two, `rax`, `rcx` and the flags.
@@ -187,11 +187,11 @@ class Effect(NamedTuple):
     """Whether it leaves in `STEERS` if an observer saw a secret."""
 
 
-def effect_of(instruction: Instruction, notes_reads: bool) -> Effect:
-    """With `notes_reads`, it keeps `READ`."""
+def effect_of(instruction: Instruction, notes_reads: bool, is_steered: bool) -> Effect:
+    """With `notes_reads`, it keeps `READ`. If it `is_steered`, its results are secret whatever its inputs."""
     if instruction.mnemonic in _IGNORED or instruction.is_save_restore_instruction:
         return Effect((), b"", False, False)
-    return _Operands(instruction, INFO.info(instruction)).effect(notes_reads)
+    return _Operands(instruction, INFO.info(instruction)).effect(notes_reads, is_steered)
 
 
 def _at_return_address(offset: int) -> Writer:
@@ -267,7 +267,7 @@ class _Operands:
         elif instruction.op_count == 2 and instruction.op1_kind == OpKind.REGISTER and not instruction.op_mask:
             self._sources = list(filter(None, [of_register(instruction.op1_register)]))
 
-    def effect(self, notes_reads: bool) -> Effect:
+    def effect(self, notes_reads: bool, is_steered: bool) -> Effect:
         instruction, out = self._instruction, self._out
         for names, _ in zip(_ADDRESS_REGISTERS, self._addresses, strict=False):
             out.to_shadow(*names)
@@ -290,6 +290,7 @@ class _Operands:
                 out.read(Code.IMUL_R64_RM64, Register.RCX, state(SECRET_MASK))
                 out.registers(Code.OR_R64_RM64, Register.RAX, Register.RCX)
             out.fill(extra := [state(ADDRESS)])
+        extra += [state(SECRET_MASK)] * is_steered
         computes = False
         if is_transfer:
             out.gather(())

@@ -10,10 +10,10 @@ from vectbin.analysis.interproc.summary import Summary
 from vectbin.analysis.taint.entry_points import entry_points
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
-from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
 from vectbin.learning.runs import Runs
 from vectbin.learning.scope import Scope
+from vectbin.learning.steering import leaves_loop
 from vectbin.policy.facts import IMPORT, KINDS, OUTSIDE, Fact, Learned
 from vectbin.policy.model import About, Argument, Global, Policy
 from vectbin.policy.write import spell
@@ -168,7 +168,7 @@ class Study:
                     yield Line("branch", at, target)
         for at in (at for at in seen.showing if self._is_site(at) or at in sites):
             yield Line("reached", at)
-            if seen.repeats[at] > 1 and any(_leaves_loop(function, at) for function in functions):
+            if seen.repeats[at] > 1 and any(leaves_loop(function, at) for function in functions):
                 yield Line("loop", at, None, str(1 << seen.repeats[at].bit_length()))
             elif 0 < (bits := seen.offsets[at]) < _LARGEST_RANGE and (bits + (bits & -bits)).bit_count() == 1:
                 # With a gap among its bits, the index did not vary enough for the bound to be the table's.
@@ -177,11 +177,6 @@ class Study:
 
 def _is_lost(finding: Finding) -> bool:
     return finding.witness is not None and finding.witness[1] == finding.witness[0].labels.unidentified
-
-
-def _leaves_loop(function: Function, branch: int) -> bool:
-    block = function.block_of.get(branch)
-    return block is not None and any((block.address, to) in function.structure.cycles_left for to in block.successors)
 
 
 def _order(fact: Line) -> tuple[int, int, str, int, str]:

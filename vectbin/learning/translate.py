@@ -41,15 +41,16 @@ class Mark(NamedTuple):
 
 
 class Hooks(NamedTuple):
-    """What is to be done when a function of the files is entered or left."""
+    """What is to be done at an instruction of the files, which is mostly a function's first."""
 
     marks: tuple[Mark, ...] = ()
     is_probed: bool = False
+    is_steered: bool = False
 
 
 @lru_cache(maxsize=1 << 16)
-def _effect(raw: bytes, notes_reads: bool) -> Effect:
-    return shadow.effect_of(Decoder(64, raw).decode(), notes_reads)
+def _effect(raw: bytes, notes_reads: bool, is_steered: bool) -> Effect:
+    return shadow.effect_of(Decoder(64, raw).decode(), notes_reads, is_steered)
 
 
 class TaintTranslator(Translator):
@@ -72,12 +73,13 @@ class TaintTranslator(Translator):
 
     def _observe(self, instruction: Instruction, first_word: int) -> list[tuple[Observable, int]]:
         at, raw = self._locate(instruction.ip), self.instructions[instruction.ip]
-        if at is not None and (hooks := self._hooks.get(at)):
+        hooks = Hooks() if at is None else self._hooks.get(at, Hooks())
+        if at is not None and (hooks.marks or hooks.is_probed):
             self._flush()
             self._enter(at, hooks)
         if instruction.is_string_instruction:
             raw = raw.translate(None, b"\xf2\xf3")
-        effect = _effect(raw, self._notes_reads)
+        effect = _effect(raw, self._notes_reads, hooks.is_steered)
         if at is not None and effect.shows and effect.addresses and instruction.memory_index:
             self._note_index(instruction, at)
         self._pending += effect.code

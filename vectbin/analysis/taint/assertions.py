@@ -42,6 +42,10 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
             )
     for function in (x for x in policy.learned.subjects("sampled") if isinstance(x, int)):
         analysis.assumptions.add(Assumption(assumptions.SAMPLED_RUN, program.name(function)))
+    for finding in (
+        x for x in analysis.findings if x.channel == "branch" and policy.learned.about("reached", x.address)
+    ):
+        analysis.assumptions.add(Assumption(assumptions.ONLY_DECIDED, program.name(finding.function)))
     _add_reached(analysis, policy)
     _waive(analysis, policy)
 
