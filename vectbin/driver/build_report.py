@@ -170,8 +170,10 @@ def _base(program: Program, reach: Reach) -> str:
 
 
 def _rewriting_assumptions(program: Program, plan: Plan) -> Iterator[Assumption]:
-    for function, head in ((copy.function, head) for copy in plan.copies for head in copy.batched):
-        yield Assumption(assumptions.BATCHED_LOOP, program.name(function), f"the loop at {head:#x}")
+    for copy, head in ((each, head) for each in plan.copies for head in each.batched):
+        yield Assumption(assumptions.BATCHED_LOOP, program.name(copy.function), f"the loop at {head:#x}")
+        if any(mark.origin == head and "masked" in mark.tags for mark in copy.marks):
+            yield Assumption(assumptions.RESIDENT_PAGES, program.name(copy.function))
     for function, (_, site, _), outcome in ((host, *pair) for host, pairs in plan.results.items() for pair in pairs):
         if isinstance(outcome, Swept | Replaced):
             yield from (Assumption(rule, program.name(function), detail) for rule, detail in outcome.assumed)

@@ -38,6 +38,8 @@ def verdicts(driver, library, folder, names, env=None, **options):
     listed = {x.function for x in report.assumptions if x.rule == assumptions.BATCHED_LOOP}
     assert not report.remaining
     assert listed == {name for name in names if KINDS[name] == "batched" and options.get("batch", True)}
+    resident = {x.function for x in report.assumptions if x.rule == assumptions.RESIDENT_PAGES}
+    assert listed - resident <= {"constant_table"}
     result = run_native([driver, library, hardened, *names], env=env)
     assert result.returncode == 0, result.stderr
     return {name: tuple(rest[:3]) for name, *rest in map(str.split, result.stdout.splitlines())}

@@ -24,6 +24,7 @@ from vectbin.passes.memory.iterations.recurrence import LANES, MAX_SCALAR, Apart
 from vectbin.passes.memory.iterations.scalars import SCRATCH, Scalars
 from vectbin.passes.memory.iterations.terms import Address, Term, Unsuitable
 from vectbin.passes.memory.vectorize import pages
+from vectbin.passes.memory.vectorize.borrowing import SETTLE
 from vectbin.passes.memory.vectorize.builder import Vector, VectorBuilder
 from vectbin.support.graphs import walk
 
@@ -69,7 +70,8 @@ class BatchCode:
         self._run(goes_on)
         size = _SLOTS_AT + _SLOT * self._most
         if settles:
-            code.macro("avx2_settle")
+            code.macro(SETTLE)
+            code.tags.add("guard")
         code.macro("avx2_give_back", kept, len(REGISTERS), size - _KEPT_AT)
         code.put("jmp", top)
         code.place(over)
@@ -79,7 +81,7 @@ class BatchCode:
         stub = Builder()
         assigned = linear_scan(code.insts, {}, (), lambda x: REGISTERS if x.kind == "vector" else SCRATCH)
         code.hand_over(with_registers(code.insts, assigned), stub)
-        return Stub(stub.insts, reserved=registers.EVERYTHING, stack=size, tags=frozenset(("masked", "guard")))
+        return Stub(stub.insts, reserved=registers.EVERYTHING, stack=size, tags=frozenset(code.tags))
 
     def _test(self, bound: Mapping[str, int], over: Operand) -> Condition | None:
         """In the program's order, so that nothing is loaded that it would not load.
@@ -252,6 +254,7 @@ class BatchCode:
 
         if self._recurrence.is_readable(Access(start, size, "lookup")):
             return fetch(None)
+        code.tags.add("masked")
         offsets = partial(code.make, "vpslld", _BITS, index, 2)
         return pages.sweep(code, table + 0, size // _SLOT, offsets, [4] * LANES, fetch)
 
