@@ -10,7 +10,7 @@ from pathlib import Path
 from tools.benchmark import costs
 from tools.benchmark.arrays import command as arrays
 from tools.benchmark.branches import command as branches
-from tools.benchmark.ciphers import avx2
+from tools.benchmark.ciphers import applications, avx2
 from tools.benchmark.ciphers import command as ciphers
 from tools.benchmark.harness import Harness, choose_machine, note
 from tools.benchmark.microbenchmark import command as microbenchmark
@@ -24,6 +24,7 @@ from vectbin.errors import VectbinError
 SUBCOMMANDS = {
     "ciphers": ciphers,
     "avx2": avx2,
+    "applications": applications,
     "microbenchmark": microbenchmark,
     "arrays": arrays,
     "branches": branches,

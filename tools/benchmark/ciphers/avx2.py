@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import NamedTuple
 
 from tools.benchmark import arguments
-from tools.benchmark.ciphers import measure
+from tools.benchmark.ciphers import measure, modes
 from tools.benchmark.ciphers.results import Cipher, Results
 from tools.benchmark.harness import Hardened, Harness
 from tools.benchmark.page import Goal, number, table
@@ -32,7 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace, harness: Harness) -> bool:
-    ciphers = measure.select(manifest.load(), options.ciphers)
+    ciphers = list(map(modes.with_modes, measure.select(manifest.load(), options.ciphers)))
     with harness.page("Ciphers hardened for AVX2") as page:
         files = harness.harden_all({x: measure.hardenings(harness.workspace, x)[_TARGET] for x in ciphers})
         rows = [_row(harness, cipher, hardened) for cipher, hardened in files.items()]
@@ -48,7 +48,12 @@ def run(options: Namespace, harness: Harness) -> bool:
         sweeping = results.over_tables(lambda cipher: cipher.ratio(_SWEEPING) or cipher.ratio(_TARGET))
         means = ["Geometric mean", "", "", number(results.mean(_TARGET)), number(sweeping)]
         page.add(table(_HEADER, [*(_cells(results, row) for row in rows), means], 2))
-        return page.judge(goals(results))
+        whole = {cipher: x.file for cipher, x in files.items() if not x.report.remaining}
+        uses = {(x.name, x.cases[0].name): modes.measure(harness, x, whole[x]) if x in whole else {} for x in files}
+        page.add(modes.section(uses))
+        for cipher in (cipher for cipher in whole if (cipher.name, cipher.cases[0].name) == measure.RIVALS[:2]):
+            page.add(modes.against_hand_written(harness, cipher, whole[cipher]))
+        return page.judge([*goals(results), *modes.goals(uses)])
 
 
 def goals(results: Results) -> list[Goal]:

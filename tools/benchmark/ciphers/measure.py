@@ -19,7 +19,7 @@ from tools.native import run_native
 
 _HERE = Path(__file__).parent
 _WAYS = VARIANTS | OLDER
-_RIVALS = ("bearssl", "aes_big", "aes_ct64")
+RIVALS = ("bearssl", "aes_big", "aes_ct64")
 
 
 def select(targets: Mapping[str, Target], names: Sequence[str]) -> list[Target]:
@@ -49,7 +49,7 @@ def measure(harness: Harness, ciphers: Sequence[Target]) -> Results:
         # A partly hardened file would flatter the figures.
         files = {way: hardened[cipher, way].file for way in _WAYS if not hardened[cipher, way].report.remaining}
         rows.append(measure_cipher(harness, cipher, files))
-        if (cipher.name, cipher.cases[0].name) == _RIVALS[:2]:
+        if (cipher.name, cipher.cases[0].name) == RIVALS[:2]:
             rivalry = _rivalry(harness, cipher)
     return Results(rows, harness.time_of_line(), rivalry)
 
@@ -83,7 +83,7 @@ def _added_bytes(hardened: Path) -> int:
 
 
 def _rivalry(harness: Harness, cipher: Target) -> Rivalry:
-    _, tables, by_hand = _RIVALS
+    _, tables, by_hand = RIVALS
     note(f"timing {tables} against {by_hand}")
     # The hand-written code is analysed too; otherwise nothing could have changed it.
     (case,), original = cipher.cases, harness.workspace.original(cipher)
