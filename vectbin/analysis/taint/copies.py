@@ -16,6 +16,7 @@ from vectbin.analysis.taint.classes import ObjectClasses
 from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.layouts import ObjectLayout
 from vectbin.analysis.taint.propagate import left_by
+from vectbin.analysis.taint.resemblance import other_data
 from vectbin.ir.registers import RAX, RDX, VECTOR_ARGUMENTS
 
 _IN_REGISTERS = 16
@@ -28,14 +29,15 @@ Reads = Iterator[tuple[Summary, dict[int, Passed]]]
 
 
 def of_result(classes: ObjectClasses, writer: Summary, secret: int, is_shown: bool) -> Reads:
-    """A function with no site, by which the secret `is_shown`, was named for what it gives, so any export fits."""
-    if not (labels := _returned(writer, _SMALLEST_KEY if is_shown else _BYTE) & secret):
+    """Any export fits a result that has no other data in it, unless the secret `is_shown` by a site of the writer's."""
+    is_key = not (is_shown or _returned(writer, _BYTE) & other_data(writer) & ~secret)
+    if not (labels := _returned(writer, _BYTE if is_key else _SMALLEST_KEY) & secret):
         return
     stored = either(union(value.labels for root, _, _, value in writer.stores() if root != FRAME))
-    if stored & secret and (is_shown or not writer.uses.returns_a_value):
+    if stored & secret and not (is_key and writer.uses.returns_a_value):
         return
     by = left_by(writer, labels)
-    for reader in _candidates(classes, writer, any_name=not is_shown):
+    for reader in _candidates(classes, writer, any_name=is_key):
         views = classes.relatives.layouts(reader).values()
         small = {view.root for view in views if all(not path and x.stop <= _IN_REGISTERS for path, x in view.reads)}
         behind = sum(bit for bit, source in reader.labels.items() if argument_root(source.root) in small)

@@ -124,11 +124,15 @@ def is_derived_key(layout: ObjectLayout, secret: int, is_shown: bool) -> bool:
     One that `is_shown`, by sites of its own, must fill an array as long as a schedule, and only at public offsets.
     """
     summary = layout.summary
-    data = summary.labels.where(lambda x: x.kind in IN_MEMORY and argument_root(x.root) not in (None, layout.root))
-    if either(union(value.labels for _, value, _ in layout.writes)) & data & ~secret:
+    if either(union(value.labels for _, value, _ in layout.writes)) & other_data(summary, layout.root) & ~secret:
         return False
     scatters = any(channel == "store" and either(labels) & secret for (_, channel), labels in summary.observed.items())
     return not is_shown or (layout.size >= _SMALLEST_SCHEDULE and not (scatters or _is_open(layout)))
+
+
+def other_data(summary: Summary, own: Root | None = None) -> int:
+    """The labels of what lies behind its arguments, but for one."""
+    return summary.labels.where(lambda x: x.kind in IN_MEMORY and argument_root(x.root) not in (None, own))
 
 
 def is_block(view: ObjectLayout) -> bool:
