@@ -87,7 +87,8 @@ class Handles:
         for summary, secret in secrets.entries.items():
             for layout in self._classes.views(summary):
                 if left := dict(self._left(layout, secret, declared[summary])):
-                    is_key = resemblance.is_derived_key(layout, secret, secrets.is_shown_by(summary))
+                    is_key = self._is_source(summary)
+                    is_key = is_key and resemblance.is_derived_key(layout, secret, secrets.is_shown_by(summary))
                     for handle, path in self._handles_of(layout, left, declared[summary], is_key):
                         handle.add(path, left)
         found, targets = set[int](), set[int]()
@@ -99,7 +100,7 @@ class Handles:
                 passed = descriptors.handed(secrets, caller, at, callee, self._joined.get(function, ()))
                 self._reads[callee] = passed | self._reads[callee]
                 targets.add(function)
-        for taker, reads in self._copies(secrets, declared):
+        for taker, reads in self._copies(secrets):
             if sum(reads) & self._telling(taker) and (callee := self._entry(taker.function.address)):
                 bits = ((callee.labels.existing(taker.labels.source(bit)), by) for bit, by in reads.items())
                 self._reads[callee] = {bit: by for bit, by in bits if bit} | self._reads[callee]
@@ -116,10 +117,14 @@ class Handles:
                 found.update([function] if is_new or (reader not in declared and self._keeps_one(reader)) else ())
         return found
 
-    def _copies(self, secrets: Secrets, declared: Mapping[Summary, EntrySecrets]) -> copies.Reads:
-        """Under `functions` none is followed. An object that is read in place is not taken to be copied too."""
+    def _is_source(self, summary: Summary) -> bool:
+        """Whether the policy says that a secret enters there, and does not make it the scope by `functions`."""
+        return summary.function.address in self.summarizer.policy.named - self._named
+
+    def _copies(self, secrets: Secrets) -> copies.Reads:
+        """An object that is read in place is not taken to be copied too."""
         for summary, secret in secrets.entries.items():
-            if not declared[summary].inferred:
+            if self._is_source(summary):
                 yield from copies.of_result(self._classes, summary, secret, secrets.is_shown_by(summary))
         for handle in filter(None, self._handles.values()):
             if handle.is_followed and handle.left and (handle.is_anyones or not handle.has_readers):
@@ -187,7 +192,7 @@ class Handles:
         joined = self._joined.get(function, {})
         if key not in self._handles and layout.root not in joined:
             handle = self._new_handle(layout, left, bool(declared.inferred), bool(joined))
-            if is_key and not (declared.inferred or joined or (handle and handle.has_readers)):
+            if is_key and not (joined or (handle and handle.has_readers)):
                 handle = self._for_anyone(layout, left) or handle
             self._handles[key] = handle
             if handle and handle.is_followed:
