@@ -28,9 +28,10 @@ Reads = Iterator[tuple[Summary, dict[int, Passed]]]
 """Functions, each with the labels that may get the secret."""
 
 
-def of_result(classes: ObjectClasses, writer: Summary, secret: int, is_shown: bool) -> Reads:
-    """Any export fits a result that has no other data in it, unless the secret `is_shown` by a site of the writer's."""
-    is_key = not (is_shown or _returned(writer, _BYTE) & other_data(writer) & ~secret)
+def of_result(classes: ObjectClasses, writer: Summary, secret: int, shown: bool) -> Reads:
+    """Any export fits a result that is made from secret bytes alone, unless a site of the writer's has `shown` them."""
+    loaded = _returned(writer, _BYTE) & other_data(writer)
+    is_key = bool(loaded) and not (shown or loaded & ~secret)
     if not (labels := _returned(writer, _BYTE if is_key else _SMALLEST_KEY) & secret):
         return
     stored = either(union(value.labels for root, _, _, value in writer.stores() if root != FRAME))
