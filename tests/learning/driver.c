@@ -19,7 +19,7 @@ int main(int count, char **words) {
     if (IS("unloaded"))
         return puts("nothing to do") < 0;
     library = dlopen("libsample.so", RTLD_LAZY);
-    void *setkey = dlsym(library, IS("bitwise") ? "bitwise_setkey" : "box_setkey");
+    void *setkey = dlsym(library, strstr(how, "_setkey") ? how : "box_setkey");
     handle = CALL(void *, "open_handle", CALL(int, "choose", 1, setkey, dlsym(library, words[2])));
     if (IS("keyless"))
         return 0;

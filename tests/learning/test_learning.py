@@ -111,8 +111,9 @@ def test_new_code_is_followed_again_after_a_run_has_gone_on_natively(sample, mon
     assert {"sampled set_key", STATE, "secret look_up:arg0[0:1]"} <= set(sample.learned(sample.command("often")))
 
 
-def test_a_key_is_followed_through_the_branches_that_copy_it(sample):
-    assert STATE in sample.learned(sample.command("bitwise"))
+@pytest.mark.parametrize("how", ["bitwise", "lengthy", "calling", "counting"])
+def test_a_key_is_followed_through_the_branches_that_copy_it(sample, how):
+    assert STATE in sample.learned(sample.command(f"{how}_setkey"))
 
 
 def test_what_is_declassified_is_not_followed(sample, tmp_path):
