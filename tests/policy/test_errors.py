@@ -80,7 +80,7 @@ def test_every_key_is_written_and_read_back(file):
     waive = ["0x40?: \\"caf\u00e9\\"\\n\\u001b"]
     """
     policy = resolve(parse_policy(text, "p"), load(file))
-    assert all(vars(policy).values())
+    assert [key for key, value in vars(policy).items() if not value] == ["learned"]  # not with whole_file
     assert from_toml(to_toml(policy), "p") == policy
 
 

@@ -9,6 +9,8 @@ from tests.support import build
 from tests.support.macros import break_macro
 from tests.support.objects import Case, build_driver, failures, in_c, remaining
 from tests.support.run import run_native
+from vectbin.emit import startup
+from vectbin.emit.assembler import stub_source
 
 _APART = '__asm__ volatile("" ::: "memory");'
 _COUNT = f"void count(unsigned *a, int s) {{ a[s & 255]++; {_APART} a[0]++, a[255]++; }}"
@@ -58,6 +60,8 @@ def runner(request, target):
 @pytest.mark.parametrize("target", ["avx512", "avx2"])
 @pytest.mark.parametrize(("aborts", "printed"), [(True, "39 41"), (False, "39 1")])
 def test_a_handler_between_load_and_store_loses_nothing(aborts, printed, target, runner, tmp_path, monkeypatch):
+    # The handler needs mprotect, and to import that counts as sharing memory, for which the lock is taken instead.
+    monkeypatch.setattr(startup, "stub_source", lambda *names: stub_source(*names).replace("0x6d70726f, ", ""))
     if not aborts:
         _never_abort(monkeypatch)
     library = build.shared_library(tmp_path / "in" / "libcount.so", _COUNT)
