@@ -22,10 +22,9 @@ def test_leaks_are_found(compiler: str, level: str, tmp_path: Path) -> None:
     wrong = []
     for name, address in subjects.items():
         policy = Policy(secrets=(Argument(address, 0, pointee=True),))
-        analysis = analyse(Summarizer(program), policy, (address,), lambda done, total: None)
-        # Another export may be taken to read a wide result, and its sites are not this one's.
-        is_found = any(x.function == address or x.function not in analysis.entries for x in analysis.findings)
-        if is_found != name.startswith("leak_"):
+        # With the entry points fixed, or other exports would be taken to read a wide result.
+        analysis = analyse(Summarizer(program), policy, (address,), lambda done, total: None, decided={})
+        if bool(analysis.findings) != name.startswith("leak_"):
             wrong.append(name)
     assert subjects
     assert not wrong, " ".join(sorted(wrong))

@@ -21,8 +21,8 @@ from tools.corpus.workspace import Workspace
 def test_table_ciphers(name: str, chosen: list[str], tmp_path: Path, runners: dict[str, Runner]) -> None:
     workspace, target = Workspace(tmp_path), manifest.load(CORPUS / "assembly.toml")[name]
     target = replace(target, cases=tuple(case for case in target.cases if case.name in chosen))
-    policy = policy_file(workspace, target)
-    assert not vectbin.harden(workspace.original(target), workspace.hardened_path(target), policy=policy).remaining
+    policy, output = policy_file(workspace, target), workspace.hardened_path(target)
+    assert not vectbin.harden(workspace.original(target), output, policy=policy, targets=list(runners)).remaining
     digests, traces = [digest_command(case) for case in target.cases], [trace_command(case, 2) for case in target.cases]
     before = ask(run_native, workspace.driver(target), workspace.original(target), digests + traces)
     for variant, run in runners.items():
