@@ -13,6 +13,7 @@ _ONCE_LEFT = {
     "a sweep of a caller's local": 1000,
     "a store by the high half of a product": 1098,
     "a count of rows that is only a divisor": 1141,
+    "a loop to the high half of a product whose secret factor is a sum": 2300,
 }
 
 

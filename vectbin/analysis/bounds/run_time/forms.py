@@ -286,8 +286,11 @@ class Forms:
                 # A signed division by two adds the sign first. That of an index is zero.
                 whole = whole.given(dict.fromkeys(self._signs, Polynomial.of(0))) if expr.op == "sar" else whole
                 unit = Fraction(1, 1 << int(count.constant))
-                yield from (result + 1 - length for length in _scaled_lengths(whole) if count.constant == 32)
-                yield from (result - whole * unit, whole * unit + unit - 1 - result)
+                if count.constant == 32 and (lengths := list(_scaled_lengths(whole))):
+                    # The secret factor is spread over all 32 bits, so a sum in it wraps and bounds nothing.
+                    yield from (result + 1 - length for length in lengths)
+                else:
+                    yield from (result - whole * unit, whole * unit + unit - 1 - result)
         elif expr.op == "mix" and expr.width >= 32 and (divisor := _divisor(moment.operation)):
             count = self.of(moment, divisor)  # of a quotient, whose dividend is taken to fit in one register
             if count.is_constant and 0 < count.constant < _MAX_FACTOR:
@@ -367,6 +370,9 @@ def _scaled_lengths(product: Polynomial) -> Iterator[Polynomial]:
     length = product.factor_of(secret[0]) if len(secret) == 1 else None
     if length and not length.is_constant and length * Polynomial.of(secret[0]) == product:
         yield length
+    elif secret:
+        factors = ((Polynomial.of(x), product.factor_of(x)) for x in product.symbols() if x.name)
+        yield from (length for length, other in factors if other and other * length == product)
 
 
 def _equal(left: Polynomial, right: Polynomial) -> list[Polynomial]:
