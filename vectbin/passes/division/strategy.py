@@ -22,7 +22,6 @@ _EXTENSIONS = {16: Mnemonic.CWD, 32: Mnemonic.CDQ, 64: Mnemonic.CQO}
 
 
 class Method(Enum):
-    PLAIN = "a division of public operands that cannot fault on a decoy path"
     CONSTANT = "multiplication by a constant"
     RECIPROCAL = "multiplication by the reciprocal of the public divisor"
     NEWTON = "multiplication by a reciprocal found in a fixed number of steps"
@@ -40,8 +39,8 @@ class Shape:
     """The dividend is the extension of its low half."""
     dividend: Range
     divisor: Range
-    secret_dividend: bool
     secret_divisor: bool
+    """The dividend always counts as secret, since a decoy's store may have gone into it."""
 
     @property
     def has_signs(self) -> bool:
@@ -80,8 +79,6 @@ class Shape:
             return Method.WIDE_SERIAL if hidden else Method.WIDE_RECIPROCAL
         if hidden:
             return Method.NEWTON
-        if not self.secret_dividend:
-            return Method.PLAIN
         return Method.CONSTANT if self.divisor.exact and self.divisor.low else Method.RECIPROCAL
 
     @property
@@ -115,10 +112,7 @@ def shape_of(views: AnalysisRuns, block: Block, position: int) -> Shape:
     wanted = (*map(register, halves), register(field) if field else Expr("load", width))
 
     high, low, divisor = (value.number for value in _evaluate(views.strict, block, position, wanted))
-    secret = [False] * len(wanted)
-    for run, labels in views.tainted:
-        found = _evaluate(run, block, position, wanted)
-        secret = [known or bool(either(value.labels) & labels) for known, value in zip(secret, found, strict=True)]
+    secret = any(either(_evaluate(run, block, position, wanted)[-1].labels) & labels for run, labels in views.tainted)
 
     view = intervals.signed if signed else intervals.unsigned
     high = view(high, width)
@@ -130,7 +124,7 @@ def shape_of(views: AnalysisRuns, block: Block, position: int) -> Shape:
     else:
         low = intervals.unsigned(low, width)
         dividend = Range((high.low << width) + low.low, (high.high << width) + low.high, 1)
-    return Shape(width, signed, halved, dividend, view(divisor, width), any(secret[:2]), secret[2])
+    return Shape(width, signed, halved, dividend, view(divisor, width), secret)
 
 
 def _evaluate(run: Interpreter, block: Block, position: int, wanted: tuple[Expr, ...]) -> list[Value]:

@@ -75,7 +75,7 @@ class _Divider(Builder):
         elif not shape.smallest_divisor:
             self.put("test", self.divisor, self.divisor)
             self.macro("divide_check", "z", self.spare, PREDICATE)
-        divides = shape.method in (Method.PLAIN, Method.RECIPROCAL, Method.WIDE_RECIPROCAL)
+        divides = shape.method in (Method.RECIPROCAL, Method.WIDE_RECIPROCAL)
         if divides and not (shape.divisor.exact and shape.divisor.low):
             with self.when(predicated=True):  # a decoy's zero becomes one
                 self.put("cmp", self.divisor, 1)
@@ -84,10 +84,6 @@ class _Divider(Builder):
     def core(self) -> None:
         shape, wide = self.shape, (self.high, self.low, self.divisor, self.spare)
         match shape.method:
-            case Method.PLAIN:
-                self.put("mov", RAX, self.low)
-                self.put("mov", RDX.at(32), 0)
-                self.put("div", self.divisor)
             case Method.WIDE_RECIPROCAL:
                 self.macro("divide_wide_public", *wide, self.general("wide"), self.general("rest"))
             case Method.WIDE_SERIAL:
