@@ -21,6 +21,7 @@ from vectbin.passes.linearize.reshape import join_calls
 
 _PATCHED = 9
 """A trampoline may overwrite this many bytes of a function, counting its `endbr64`."""
+_MAX_PEELED = 4
 
 _JUMP, _RETURN, _TRAP, _CALL = b"\xeb\0", b"\xc3", b"\x0f\x0b", b"\xe8\0\0\0\0"
 _JUMP_UNLESS_ZERO = b"\x75\0"
@@ -35,8 +36,8 @@ class _Instance(NamedTuple):
     resume: int | None
     """The block that it returns to, or None if it returns for the host."""
     stack: tuple[int, ...]
-    fork: "tuple[Fork, _Instance] | None" = None
-    """For one path of a fork, the fork and the instance that it rejoins."""
+    fork: "tuple[Callable[[int], bool], _Instance] | None" = None
+    """For a path with blocks of its own: whether it ends at a block, and the instance that it then rejoins."""
 
     @property
     def is_host(self) -> bool:
@@ -123,11 +124,13 @@ class Inliner:
         self._region.ends[block.address] = block
         return block.address
 
-    def _visit(self, instance: _Instance, address: int) -> int:
+    def _visit(self, instance: _Instance, address: int, source: int | None = None) -> int:
         if instance.is_host and address == self._end:
             return self._region.landing
-        while instance.fork and address in (instance.fork[0].start, instance.fork[0].end):
+        while instance.fork and instance.fork[0](address):
             instance = instance.fork[1]
+        if peeled := _side_entries(instance.function).get((source, address)):
+            instance = self._apart(instance, lambda at: at not in peeled)
         if instance.is_host and (fork := self.forks.get(address)) and fork.start != address:
             instance = self._forked(instance, fork)
         if address in instance.function.structure.no_return:
@@ -139,8 +142,11 @@ class Inliner:
         return key
 
     def _forked(self, instance: _Instance, fork: Fork) -> _Instance:
-        self.owners.append(self.host.address)
-        return instance._replace(number=len(self.owners) - 1, fork=(fork, instance))
+        return self._apart(instance, lambda at: at in (fork.start, fork.end))
+
+    def _apart(self, instance: _Instance, ends_at: Callable[[int], bool]) -> _Instance:
+        self.owners.append(instance.function.address)
+        return instance._replace(number=len(self.owners) - 1, fork=(ends_at, instance))
 
     def _as_branch(self, instance: _Instance, block: Block, old: Block) -> None:
         """A conditional move becomes a jump to a plain one, and a load from a list a jump between its entries."""
@@ -182,7 +188,7 @@ class Inliner:
             self._as_branch(instance, block, old)
             return
         if old.ending is Ending.LOCAL:
-            block.successors = tuple(self._visit(instance, successor) for successor in old.successors)
+            block.successors = tuple(self._visit(instance, to, old.address) for to in old.successors)
             return
         if old.ending is Ending.INDIRECT_JUMP and old.successors:
             ways = {to: self._visit(instance, to) for to in old.successors}
@@ -299,6 +305,20 @@ def _saves(function: Function) -> set[int]:
         if operation.instruction.code == Code.PUSH_R64:
             first.setdefault(registers.fields(operation.instruction.op0_register)[0].location, operation.address)
     return {address for location, address in first.items() if location in registers.CALLEE_SAVED}
+
+
+@lru_cache(maxsize=256)
+def _side_entries(function: Function) -> dict[tuple[int | None, int], frozenset[int]]:
+    """The edges into the middle of a small loop, each with the blocks to peel so that the loop has one way in."""
+    structure = function.structure
+    return {
+        (source, at): loop.blocks - {loop.head}
+        for loop in structure.loops()
+        if len(loop.blocks) <= _MAX_PEELED
+        for at in loop.blocks - {loop.head}
+        for source in structure.predecessors[at]
+        if source not in loop.blocks
+    }
 
 
 def on_stack(offset: int) -> MemoryOperand:
