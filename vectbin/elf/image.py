@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from vectbin.elf.headers import PAGE, PT_GNU_RELRO, Headers, align
+from vectbin.elf.headers import PAGE, PT_GNU_RELRO, SHF_ALLOC, SHF_WRITE, Headers, align
 from vectbin.elf.unwind.reader import FrameTable
 from vectbin.support.demangle import readable, squeezed, without_arguments
 from vectbin.support.grouping import grouped
@@ -182,6 +182,14 @@ class Image:
         if segment is None or not segment.writable or end > align(segment.end) or self.may_protect:
             return False
         return relro is None or relro.address + relro.size <= start
+
+    def is_always_writable(self, start: int, end: int) -> bool:
+        """As `stays_writable`, and no other module can protect them, since no variable starts or fills their pages."""
+        sections = [x for x in self.headers.sections if x.flags & SHF_WRITE and x.flags & SHF_ALLOC]
+        if not self.stays_writable(start, end) or not sections or any(x.alignment >= PAGE for x in sections):
+            return False
+        pages = range(start & -PAGE, end, PAGE)
+        return not any(x.address <= page and page + PAGE <= x.address + x.size for x in sections for page in pages)
 
     def has_relocation(self, start: int, end: int) -> bool:
         """Whether the loader writes any byte of the range."""

@@ -7,7 +7,7 @@ import pytest
 import vectbin
 from tests.support import build
 from tests.support.macros import break_macro
-from tests.support.objects import Case, build_driver, failures, in_assembly
+from tests.support.objects import Case, build_driver, failures, harden, in_assembly, in_c, remaining
 from tests.support.run import run_native
 from vectbin.emit.descriptor import limited
 from vectbin.passes.linearize import wipe
@@ -123,3 +123,30 @@ def test_a_decoy_reads_the_stack_where_the_real_path_does(tmp_path):
     report = vectbin.harden(original, tmp_path / "hardened.so", secrets=[f"f_{name}:arg2" for name in cases])
     assert report.exit_status == 0
     assert failures(build_driver(tmp_path), original, cases) == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "status"),
+    [
+        ("counts[4]", "hardened"),
+        ("counts[4] __attribute__((aligned(4096)))", "remaining"),
+        ("counts[4096]", "remaining"),
+    ],
+)
+def test_a_variable_that_only_a_secret_path_writes_must_share_its_page(variable, status, tmp_path):
+    """Or else a caller that was handed its address could protect it."""
+    source = f"""static volatile int {variable}; volatile int *all(void) {{ return counts; }}
+    void f(int s) {{ if (s & 1) counts[sizeof counts / 8] += s; }}"""
+    original = build.shared_library(tmp_path / "libf.so", source, flags=["-O2"])
+    report = vectbin.harden(original, tmp_path / "hardened.so", secrets=["f:arg0"], targets=["avx2"])
+    assert [site.status for site in report.sites] == [status]
+
+
+def test_an_index_of_unknown_range_misses_the_slots_of_unoptimised_code(tmp_path):
+    body = """uint32_t local[8] = {p}; memset(local, p, 32);
+    if (s & 1) for (uint32_t i = 0; i < 2 && (p & 7) < 6; i++) ((uint32_t *)a)[i] ^= s;
+    return local[1];"""
+    cases = {"slots": Case(body)}
+    original = in_c(tmp_path, cases, "clang -O0")
+    assert remaining(harden(original, cases, targets=["avx2"])) == []
+    assert failures(build_driver(tmp_path, traces=3), original, cases) == []

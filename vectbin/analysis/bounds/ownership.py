@@ -76,8 +76,10 @@ class Ownership:
         root, start, stop = normalised(root, start, stop)
         if covered_until(self.declared_spans(root), start) >= stop:
             return Owner.DECLARED
-        local = self.run.machine.memory.constants.thread_data.bytes_of(root)
-        if start in local and stop <= local.stop:
+        constants = self.run.machine.memory.constants
+        local = constants.thread_data.bytes_of(root)
+        is_global = root == GLOBALS and constants.image.is_always_writable(start, stop)
+        if is_global or (start in local and stop <= local.stop):
             return Owner.ANYONE
         written = [access[1:3] for access in self.always(block, root) if access.writes]
         loops = () if quick or root.kind is Kind.HEAP else self._followed(block, root, writes=True)
