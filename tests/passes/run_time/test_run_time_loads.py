@@ -111,6 +111,50 @@ def test_results_and_traces(build, target, comparer, run, tmp_path):
     assert failures(comparer, original, CASES, run=run) == []
 
 
+_AS_COMPILED = """
+APART long short_row(const uint32_t *t, size_t count, size_t width, uint16_t s) {
+    long sum = 0;
+    for (size_t i = 0, row = s & ((uint32_t)count - 1); i < width; i++) sum ^= t[row * width + i];
+    return sum;
+}
+APART long clamped_row(const uint32_t *t, uint32_t count, size_t width, uint32_t s) {
+    long sum = 0;
+    for (size_t i = 0, row = (s & 63) < count ? s & 63 : count - 1; i < width; i++) sum ^= t[row * width + i];
+    return sum;
+}
+APART long entered_sideways(const uint32_t *t, uint32_t n, uint32_t s) {
+    uint32_t sum = 0;
+    for (size_t i = 0, end = (uint64_t)s * n >> 32; i < end; i++) sum ^= t[i] + i;
+    return sum;
+}
+APART long after_a_fill(const uint8_t *t, int n, unsigned s) {
+    volatile char local[n + 1];
+    memset((char *)local, 0, n + 1);
+    long sum = 0;
+    for (int at = 0; at < n; at = 2 * at + 1 + ((t[at] ^ s) & 1)) sum += t[at];
+    return sum + local[0];
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "build"),
+    [
+        ("short_row", "(void *)a, 1 << p % 3, p % 7, s", "gcc -O1"),
+        ("clamped_row", "(void *)a, 1 + p % 4, p % 7, s", "gcc -O1"),
+        ("entered_sideways", "(void *)a, p % 12, s", "clang -O2"),
+        ("after_a_fill", "a, p % 31, s", "gcc -Os"),
+    ],
+)
+def test_the_forms_that_compilers_give(name, call, build, comparer, tmp_path):
+    cases = calling({name: call})
+    original, report = hardened(tmp_path, cases, _AS_COMPILED, build, "avx2")
+    assert remaining(report) == []
+    rows = {site.extent.length for site in report.sites if site.function.endswith("row") and site.extent}
+    assert rows <= {"4*arg1*arg2", "4*arg2*arg1"}
+    assert failures(comparer, original, cases) == []
+
+
 _MISLEADING = """
 APART long negative(const int16_t *t, int n, int s) { return t[s % n]; }
 APART long endless(const uint8_t *t, size_t n, size_t s) { return t[s % n]; }

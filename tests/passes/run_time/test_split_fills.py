@@ -25,6 +25,31 @@ APART long beside_a_local(uint16_t *t, int n, unsigned s) {
     t[s % n] = (s & 31) < 8 ? local[s & 31] : 0;
     return 0;
 }
+APART long first_apart(uint16_t *t, int n, unsigned s) {
+    t[0] = 7;
+    for (int i = 1; i < n; i++) t[i] = t[i - 1] * i ^ 5;
+    t[s % n] ^= 1;
+    return 0;
+}
+APART long ends_apart(uint16_t *t, int n, unsigned s) {
+    t[0] = 7;
+    for (int i = 1; i < n - 1; i++) t[i] = t[i - 1] * i ^ 5;
+    t[n - 1] = 1;
+    t[s] ^= 1;
+    return 0;
+}
+struct vector { uint16_t *items; size_t length; };
+APART long reloaded(struct vector *v, unsigned s) {
+    memset(v->items, 1, v->length * 2);
+    v->items[(s & 2047) < (unsigned)v->length ? s & 2047 : (unsigned)v->length - 1] += s;
+    for (int i = 0, end = s & ((unsigned)v->length - 1); i < end; i++) v->items[i] ^= i;
+    return 0;
+}
+APART long but_the_first(uint16_t *t, int n, unsigned s) {
+    for (int i = 1; i < n; i++) t[i] = i * i ^ 5;
+    t[s % n] ^= 1;
+    return 0;
+}
 APART long one_short(uint16_t *t, int n, unsigned s) { FILL(n - 1); t[s % n] ^= 1; return 0; }
 APART long protected(uint16_t *t, int n, unsigned s) {
     int mprotect(void *, size_t, int);
@@ -41,7 +66,7 @@ APART long nearly_always(uint16_t *t, int n, unsigned s, int mode) {
 """
 _WHOLE = dict.fromkeys(("numbered", "by_int", "clamped", "beside_a_local"), "(void *)a, 1 + p % 32, s")
 _PARTLY = dict.fromkeys(("another_length", "nearly_always"), "(void *)a, p, s, p >> 32")
-_PARTLY |= dict.fromkeys(("one_short", "protected"), "(void *)a, p, s")
+_PARTLY |= dict.fromkeys(("one_short", "but_the_first", "protected"), "(void *)a, p, s")
 
 
 @pytest.mark.parametrize("build", ["gcc -O3", "clang -O0", "clang -O2"])
@@ -56,6 +81,16 @@ def test_so_does_a_string_instruction(comparer, tmp_path):
     cases = calling({"by_int": _WHOLE["by_int"]})
     original, report = hardened(tmp_path, cases, _SOURCE, "gcc -Os", "avx2")
     assert [site.status for site in report.sites if site.kind == "store"] == ["hardened"]
+    assert failures(comparer, original, cases) == []
+
+
+@pytest.mark.parametrize("build", ["gcc -O1", "gcc -Os"])
+def test_elements_that_are_set_apart_are_swept_too(build, comparer, tmp_path):
+    """In arrays so short that the secrets reach both ends."""
+    calls = {"first_apart": "(void *)a, 2, s", "ends_apart": "(void *)a, 4, s % 4"}
+    cases = calling(calls | {"reloaded": "&(struct vector){(void *)a, 8}, s"})
+    original, report = hardened(tmp_path, cases, _SOURCE, build, "avx2")
+    assert [site for site in remaining(report) if site[0] in cases] == []
     assert failures(comparer, original, cases) == []
 
 

@@ -89,6 +89,8 @@ def run_string_instruction(executor: Executor, operation: Operation, state: Stat
     for field in access.results:
         if field.location in start:
             value = values.apply("add", start[field.location], length)._replace(vn=None)
+        elif field.location == RCX and not stops_early:
+            value = values.constant(0)  # gcc -Os goes on to use it as that
         else:
             value = values.unknown(data if field.location == RAX else 0, field.width)
         executor.write(state, at, field, value.tainted(indirect(steering)))

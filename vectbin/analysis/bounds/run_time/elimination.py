@@ -136,10 +136,12 @@ class Eliminator:
         def covers(bound: Polynomial, own: Polynomial, form: Polynomial, facts: list[Polynomial]) -> bool:
             """A test may have given a choice a bound that the others cannot be compared with."""
             with suppress(*[_Pending] * is_partial):
-                if is_implied(own - bound, facts):
+                if is_implied(own - bound, facts) or _is_last_element(own, bound):
                     return True
                 untested = self._upper(form, scope, (), guesses=False)
-                return untested is not None and is_implied(untested - bound, facts)
+                if untested is not None and is_implied(untested - bound, facts):
+                    return True
+                return is_implied(own - bound, self._public_consequences(facts, scope))
             return False
 
         for bound in (bound + more for more in range(3) for bound, *_ in reversed(found)):
@@ -148,6 +150,11 @@ class Eliminator:
         # Two that pull different ways, such as two objects, have no useful bound in common.
         joined = reduce(lambda a, b: a.combined(b, max), (bound for bound, *_ in found))
         return joined if any(bound.variable == joined.variable for bound, *_ in found) else None
+
+    def _public_consequences(self, facts: Sequence[Polynomial], scope: _Scope) -> list[Polynomial]:
+        """Of the nearest tests. An index that is above zero shows that its array is longer than one."""
+        tests = (fact for fact in facts[:2] if not any(symbol.choices for symbol in fact.symbols()))
+        return [-bound for fact in tests if (bound := self._upper(-fact, scope, (), guesses=False))]
 
     def _upper(
         self, form: Polynomial, scope: _Scope, facts: Sequence[Polynomial], guesses: bool = True
@@ -214,6 +221,12 @@ def is_implied(claim: Polynomial, facts: Sequence[Polynomial]) -> bool:
     """Whether it is at most zero, by one of the facts or by none."""
     shares = ((fact, claim.at(x) / by) for fact in facts for x, by in fact.terms.items() if x)
     return claim.is_at_most_zero or any(by > 0 and (claim - fact * by).is_at_most_zero for fact, by in shares)
+
+
+def _is_last_element(own: Polynomial, bound: Polynomial) -> bool:
+    """Whether `bound` is above `own` unless an array is empty: its last element or row is not below its first."""
+    lengths = {symbol: Polynomial.of(symbol) + 1 for symbol in set(own.symbols()) - set(bound.symbols())}
+    return (own - bound).given(lengths).is_at_most_zero
 
 
 def _rounded_up(bound: Polynomial) -> Polynomial:

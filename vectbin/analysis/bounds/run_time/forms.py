@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from fractions import Fraction
 from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
@@ -133,13 +134,29 @@ class Forms:
         return self._defined[definition, known] + delta
 
     def _narrow(self, name: ValueNumber, is_secret: bool) -> Symbol:
-        """The low bits of an index are no more than all of it."""
+        """The low bits of an index are no more than all of it. If a length bounds that, it beats their type's range."""
         is_new, blank = name not in self._symbols, values.unknown(0, name.width)
         symbol = self._leaf(name, Reading(blank, is_secret))
+        ranged = symbol.facts
+
+        def facts() -> list[Polynomial]:
+            whole = self._named(Reading(values.unknown(0, 32).numbered(name.definition), is_secret), 32)
+            below = Polynomial.of(symbol) - whole
+            limits = (other for x in whole.symbols() for form in x.related() for other in form.symbols())
+            return [below, *ranged()] if any(other.name for other in limits) else [*ranged(), below]
+
         if is_new and is_secret and not name.delta:
-            ranged, whole = symbol.facts, Reading(values.unknown(0, 32).numbered(name.definition), is_secret)
-            symbol.facts = cache(lambda: [*ranged(), Polynomial.of(symbol) - self._named(whole, 32)])
+            symbol.facts = cache(facts)
         return symbol
+
+    def with_whole_fields(self, form: Polynomial) -> Polynomial:
+        """A length in an argument's field may be read once as a qword, and once as a dword."""
+        whole = {}
+        for symbol in form.symbols():
+            match symbol.name:
+                case ValueNumber((None, (Root() as root, int(start), _)), 32):
+                    whole[symbol] = Polynomial.of(self._symbols.get((None, (root, start, start + 8)), symbol))
+        return form.given(whole)
 
     def _definition(self, definition: tuple[int | None, Hashable], width: int) -> Polynomial | None:
         at, which = definition
@@ -366,13 +383,10 @@ def _is_cheap(form: Polynomial) -> bool:
 
 def _scaled_lengths(product: Polynomial) -> Iterator[Polynomial]:
     """The public factor, if the other is secret. The high half of their product picks an element without a division."""
-    secret = [symbol for symbol in product.symbols() if not symbol.name]
-    length = product.factor_of(secret[0]) if len(secret) == 1 else None
-    if length and not length.is_constant and length * Polynomial.of(secret[0]) == product:
-        yield length
-    elif secret:
-        factors = ((Polynomial.of(x), product.factor_of(x)) for x in product.symbols() if x.name)
-        yield from (length for length, other in factors if other and other * length == product)
+    factors = ((Polynomial.of(x), rest) for x in product.symbols() if (rest := product.factor_of(x)))
+    for pair in (pair for pair in factors if pair[0] * pair[1] == product):
+        public = [factor for factor in pair if all(symbol.name for symbol in factor.symbols())]
+        yield from (factor for factor in public if len(public) == 1 and not factor.is_constant)
 
 
 def _equal(left: Polynomial, right: Polynomial) -> list[Polynomial]:
@@ -408,14 +422,23 @@ def _within_range(symbol: Symbol, value: Value) -> Iterator[Polynomial]:
     known, form = value.number, Polynomial.of(symbol)
     if not value.pointers and known.span < 1 << 32:
         yield form - known.high
-        yield from () if known.span >> 31 else [-form + known.low]  # a whole dword may be signed
+        # A whole dword may be signed. What a merge is made of tells more than a range that an empty array has widened.
+        is_loose = known.span >> 31 or (known.low < 0 and symbol.is_merge and not symbol.is_carried)
+        yield from () if is_loose else [-form + known.low]
 
 
 def _short_of_end(difference: Polynomial) -> list[Polynomial]:
     """A counter that is not yet at the value which ends its loop is at least a step short of it."""
     for symbol in sorted(difference.symbols(), key=lambda symbol: symbol.rank, reverse=True):
-        for choice in symbol.choices() if symbol.is_merge and symbol.choices else ():
-            step = choice.form - Polynomial.of(symbol)
-            if step.is_constant and (by := step.constant * difference.at((symbol,))):
-                return [(difference if by > 0 else -difference) + abs(by)]
+        own = Polynomial.of(symbol)
+        for form in _merged(symbol):
+            # A loop that is entered in its middle has a second merge.
+            again = (form.given({other: x}) for other in form.symbols() if other is not symbol for x in _merged(other))
+            for step in (x - own for x in chain([form], again)):
+                if step.is_constant and (by := step.constant * difference.at((symbol,))):
+                    return [(difference if by > 0 else -difference) + abs(by)]
     return []
+
+
+def _merged(symbol: Symbol) -> list[Polynomial]:
+    return [choice.form for choice in symbol.choices()] if symbol.is_merge and symbol.choices else []

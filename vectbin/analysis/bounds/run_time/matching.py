@@ -41,7 +41,8 @@ class WitnessMatcher:
             """Of two bounds, such as a mask and a length that it is clamped to, `stop` has only one."""
             prover = Prover(self._eliminator, self._forms.function.blocks, _MAX_STEPS)
             with suppress(OverBudget):
-                return stop is not None and (is_implied(stop - end, facts) or prover.holds(last - end, facts))
+                is_below = stop is not None and is_implied(self._forms.with_whole_fields(stop - end), facts)
+                return is_below or (stop is not None and prover.holds(last - end, facts))
             return False
 
         fitting = (x for x in known if _covers(x, start, stays_below if stop else None, size))
@@ -50,16 +51,24 @@ class WitnessMatcher:
             parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
             found = [first] if first.is_whole else [x for x in parts if block not in self._loop_of(x)]
             is_empty = partial(self._shows_empty, first.stop - first.start)
-            if first.array or first.kind == "alloca" or self._precede(found, block, is_empty):
+            is_in_block = first.moment.block == block and first.moment.position < site.position
+            if not (first.array or first.kind == "alloca" or is_in_block or self._precede(found, block, is_empty)):
+                continue
+            if stop is not None or first.is_whole:
+                return found
+            # Nothing bounds the index, so it may reach the elements that were set apart from the rest.
+            found += [x for root in objects for x in self._witnesses.beside(first, site, root, writes)]
+            if any((x.start - start).is_at_most_zero or not x.start.constant for x in found):
                 return found
         is_array = stop is not None and len(objects) == 1 and not (stop - start).is_constant
-        return self._in_pieces(block, objects[0], start, stop, writes) if stop and is_array else []
+        return self._in_pieces(site, objects[0], start, stop, writes) if stop and is_array else []
 
-    def _in_pieces(self, block: int, root: Root, start: Polynomial, stop: Polynomial, writes: bool) -> list[Witness]:
+    def _in_pieces(self, site: Moment, root: Root, start: Polynomial, stop: Polynomial, writes: bool) -> list[Witness]:
         """Accesses that samples show to cover the array together. Those at fixed offsets may be of other fields."""
-        key = block, root, frozenset(start.terms.items()), frozenset(stop.terms.items()), writes
+        block, pieces = site.block, list(self._witnesses.accesses_before(site, root, start, stop, writes))
+        key = block, len(pieces), root, frozenset(start.terms.items()), frozenset(stop.terms.items()), writes
         if key not in self._pieces:
-            self._pieces[key], pieces = [], list(self._witnesses.accesses_before(block, root, start, stop, writes))
+            self._pieces[key] = []
             walking = [witness for witness, is_fixed in pieces if not is_fixed]
             for found in (walking, *[[x for x, _ in pieces]] * (len(walking) < len(pieces))) if walking else ():
                 accesses = {witness.moment.operation.address for witness in found}
@@ -109,4 +118,4 @@ def _covers(witness: Witness, start: Polynomial, stays_below: Callable[[Polynomi
         return False
     if stays_below is None:
         return skew.is_constant and abs(skew.constant) <= size
-    return (-skew - size).is_at_most_zero and stays_below(witness.stop)
+    return (-skew).is_at_most_zero and stays_below(witness.stop)

@@ -37,6 +37,10 @@ class Symbol:
     is_carried: bool = False
     """Whether it is a merge at the head of a loop."""
 
+    def related(self) -> list["Polynomial"]:
+        """Its facts, and the values that it may be given."""
+        return [*self.facts(), *(choice.form for choice in (self.choices or tuple)())]
+
 
 Monomial = tuple[Symbol, ...]
 

@@ -104,8 +104,7 @@ class _Ranker:
         seen = dict.fromkeys(tested)
         for symbol in tested:
             if symbol.block in self.loop.blocks and len(seen) < 8 * _MAX_VARIABLES:
-                forms = [*symbol.facts(), *(choice.form for choice in (symbol.choices or tuple)())]
-                fresh = [other for form in forms for other in form.symbols() if other not in seen]
+                fresh = [other for form in symbol.related() for other in form.symbols() if other not in seen]
                 seen |= dict.fromkeys(fresh)
                 tested += fresh
         return [symbol for symbol in seen if symbol.is_merge and symbol.block == self.loop.head][:_MAX_VARIABLES]

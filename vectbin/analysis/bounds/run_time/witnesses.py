@@ -5,7 +5,7 @@ Added code notes the bytes that each such *witness* really covers, and a sweep g
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -56,14 +56,15 @@ class Witnesses:
         self._eliminator, self._forms, self._structure = eliminator, eliminator.forms, eliminator.forms.structure
 
     def accesses_before(
-        self, block: int, root: Root, start: Polynomial, stop: Polynomial, writes: bool
+        self, site: Moment, root: Root, start: Polynomial, stop: Polynomial, writes: bool
     ) -> Iterator[tuple[Witness, bool]]:
         """The public ones of an object that no secret decides on, and whether each is at a fixed offset."""
         forms, structure = self._forms, self._structure
-        earlier = reachable([block], structure.predecessors) - reachable([block], structure.successors)
+        later = reachable(structure.successors[site.block], structure.successors)
+        earlier = reachable([site.block], structure.predecessors) - later
         for at in sorted(x for x in earlier if not any(map(forms.is_secret_branch, structure.controllers.get(x, ())))):
             callee = forms.function.blocks[at].callee
-            for moment in forms.moments(at).values():
+            for moment in takewhile(lambda moment: moment is not site, forms.moments(at).values()):
                 operation, uses = moment.operation, moment.operation.access.memory
                 is_call = operation.flow is Flow.CALL and callee and callee.address is None and callee.name in FILLERS
                 is_fill = is_call or (operation.is_repeat and not forms.function.sets_direction)
@@ -73,6 +74,16 @@ class Witnesses:
                 if not is_secret and [other for other, _ in value.parts] == [root]:
                     kind: WitnessKind = "fill" if is_fill else "store" if uses[0].writes else "load"
                     yield Witness(kind, moment, at, start, stop), bool(value.place) and not is_fill
+
+    def beside(self, walk: Witness, site: Moment, root: Root, writes: bool) -> Iterator[Witness]:
+        """The single accesses before a site, outside any loop, that seem to be of the same array as a walk."""
+        in_loops = {at for loop in self._structure.loops() for at in loop.blocks}
+        for witness, _ in self.accesses_before(site, root, walk.start, walk.stop, writes):
+            if witness.kind != "fill" and witness.passed not in in_loops:
+                use = witness.moment.operation.access.memory[0]
+                address = self._forms.of(witness.moment, use.address)
+                if abs((address - walk.start).constant) <= GAP:
+                    yield witness._replace(start=address, stop=address + use.size)
 
     @cached_property
     def single(self) -> list[Witness]:
