@@ -38,7 +38,7 @@ def _function(rewritten: Rewritten) -> Iterator[str]:
                 yield from _stubs([instead] if instead else ())
             for to in (to for to in block.edges if (address, to) in rewritten.on_edges):
                 yield f"{_name(address)}:  # on the way to {_name(to)}"
-                yield from _stubs([rewritten.on_edges[address, to]])
+                yield from _stubs(rewritten.on_edges[address, to])
 
 
 def _region(function: Function, region: LinearizedRegion) -> Iterator[str]:

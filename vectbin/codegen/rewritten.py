@@ -27,7 +27,7 @@ class Rewritten:
     """AVX-512 registers that neither the function nor its callers use."""
     before: dict[int, list[Stub]] = field(default_factory=dict)
     instead: dict[int, Stub] = field(default_factory=dict)
-    on_edges: dict[tuple[int, int], Stub] = field(default_factory=dict)
+    on_edges: dict[tuple[int, int], list[Stub]] = field(default_factory=dict)
     """Code for the way from one block to another. The first is in no stack scope, and passes on no vector."""
     predicated: frozenset[int] = frozenset()
     """The blocks that also run on decoy paths. Their stubs are given a predicate."""

@@ -1,4 +1,4 @@
-"""The forms in which the second scan lets a store to shared bytes branch on a secret, or reach a secret address.
+"""The forms in which the second scan lets code on shared bytes branch on a secret, or reach a secret address.
 
 A tag says only where to look. Each form is matched against the decoded instructions, operands and all.
 """
@@ -29,6 +29,8 @@ _RACE = _form(
     r"!jne \w+",
 )
 """A swap of the word that was just read, which fails only if another has written that meanwhile."""
+_CHANGED = _form(rf"(?:mov|movzx) \w+,{_MEMORY}", r"xor \w+,\[rsp.*(?:\n\w+ or \w+,\w+)?", r"!jne \w+")
+"""The end of a comparison of words with their copies in the stack, which differ only if another has written them."""
 _RETRY = _form(rf"lock cmpxchg {_MEMORY},{_RCX}", "mov ecx,0", r"cmovne rcx,\w+", r"!jrcxz \w+")
 """It goes on, unless a swap has failed."""
 _PAGE = _form(r"(?:or|xor) rcx,rax", rf"(?:and rcx,{_MEMORY}\n\w+ )?shr rcx,0xc", r"!jne \w+")
@@ -55,19 +57,40 @@ _RESTARTABLE = _form(
     r"mov fs:\[rcx\+8\],0(?=\n(?P<cleared>\w+) )",
 )
 """The uses of the thread's `rseq` area, which is found from a variable and gets only an address in the stack."""
+_WATCH = (
+    _form(r"lea rcx,\[rax-0x53053053\]", r"mov \[rsp.*,rcx"),
+    _form(
+        r"cmp fs:\[rcx\+4\],0",
+        r"jl \w+",
+        r"mov fs:\[rcx\+8\],rax",
+        r"add rcx,fs:\[0\]",
+        r"add rcx,0xffffffffacfacfb5",
+        r"mov \[rsp.*,rcx",
+    ),
+    _form(r"mov (?P<at>\w+),\[rsp.*", r"lea (?P<own>\w+),\[rsp.*", r"cmp \[(?P=at)\+0x53053053\],(?P=own)", r"jne \w+"),
+    _form(r"mov (?P<at>\w+),\[rsp.*", r"mov \[(?P=at)\+0x53053053\],0"),
+)
+"""The same for a watch: the two ways in which it starts, its test and its end."""
 
 
 def upkeep(code: bytes, address: int) -> Iterator[tuple[int, int]]:
     """The start and end of each use of the `rseq` area. To the scan, that could be any of the program's own data."""
-    for match in _RESTARTABLE.finditer(_listing(code, address)):
+    listing = _listing(code, address)
+    for match in (match for form in _WATCH for match in form.finditer(listing)):
+        yield (
+            int(match[0].split()[0], 16),
+            int(listing[match.end() :].split(" ", 1)[0] or f"{address + len(code):x}", 16),
+        )
+    for match in _RESTARTABLE.finditer(listing):
         for start, end in (("test", "tested"), ("set", "start"), ("clear", "cleared")):
             yield int(match[start], 16), int(match[end], 16)
 
 
 def races(code: bytes, address: int) -> Iterator[int]:
     """The branches of a stretch that are taken only when another thread or a handler comes between."""
-    found = _RACE.finditer(_listing(code, address))
-    return (int(match["branch"], 16) for match in found if not re.search("r[ac]x", match["word"]))
+    listing = _listing(code, address)
+    yield from (int(x["branch"], 16) for x in _RACE.finditer(listing) if not re.search("r[ac]x", x["word"]))
+    yield from (int(match["branch"], 16) for match in _CHANGED.finditer(listing))
 
 
 def findings(code: bytes, address: int, tags: Set[Tag]) -> Iterator[Leak]:

@@ -21,6 +21,7 @@ Tag = Literal[
     "scatter",
     "aes",
     "alone",
+    "recheck",
     "replaced",
     "replacement start",
     "blinding",
@@ -33,6 +34,7 @@ the test that a compare-and-swap met no other store; a shared store's guards of 
 with a secret mask; a gather and a scatter with secret indices. Their masks must still be public. Then AES-NI, behind a
 test for it. `guard_forms` has the form of that and of the second, and `swap_forms` those of the fourth and the fifth.
 "alone" declares nothing: the stub asks whether the process has one thread, which must then be found out at load.
+"recheck" has the tests that nothing else has run or written meanwhile, in the forms of `swap_forms`.
 
 The others are for the instruction-level channels: what takes an instruction's place, and its first stretch; the part
 of that which only blinds; a block operation whose work was done by blinded stores; an instruction shown to be safe;

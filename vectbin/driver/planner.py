@@ -89,7 +89,7 @@ class _Planner:
         for finding in self._analysis.findings:
             if finding.channel in CHANNELS and self._program.image.is_own(finding.function):
                 self._leaks[finding.function].append((finding.address, finding.channel))
-        if "avx2" in self._variants:
+        if self._variants.keys() - {"sse2"}:
             self._leaks |= {x: [] for x in functions_to_batch(shared.contexts, shared.options) if x not in self._leaks}
         self._compilers: dict[int, FunctionCompiler] = {}
         self._ahead: dict[tuple[int, TargetName], CompiledFunction] = {}

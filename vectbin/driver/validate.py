@@ -225,9 +225,9 @@ def _check_added_code(hardened: Image, output: Output) -> None:
 
 
 def _swapping(hardened: Image, output: Output) -> Iterator[tuple[bytes, int, Set[Tag]]]:
-    """The code, address and tags of each stretch that stores to shared bytes."""
+    """The code, address and tags of each stretch that stores to shared bytes, or reads them early."""
     for start, end, _, mark in output.marks:
-        if "retry" in mark.tags:
+        if mark.tags & {"retry", "recheck"}:
             yield hardened.read(start, end - start), start, mark.tags
 
 

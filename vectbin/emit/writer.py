@@ -147,9 +147,9 @@ class _Writer:
                 self.copy.lines.append(f"{self._route(block, target)}:")
                 self._cross(block.operations[-1], tail, self._live_at(target), inwards=False)
                 self.copy.mark(block.operations[-1], "original", onwards, has_run=True)
-            elif stub := self.rewritten.on_edges.get((block.address, target)):
+            elif stubs := self.rewritten.on_edges.get((block.address, target)):
                 self.copy.lines.append(f"{self._route(block, target)}:")
-                point = Point(f".L{self.function.address:x}_edge_{len(self.copy.marks)}", [stub])
+                point = Point(f".L{self.function.address:x}_edge_{len(self.copy.marks)}", stubs)
                 for piece in (*next(self.allocator.expand([point])), onwards):
                     self.copy.mark(self.function.blocks[target].operations[0], "added", piece)
 

@@ -101,3 +101,8 @@ def general_register(location: int, width: int = 64) -> int:
 def general_name(location: int, width: int = 64) -> str:
     name: str = _NAMES[general_register(location, width)]
     return name[:-1] + "b" if width == 8 and location >= R8 else name
+
+
+def has_avx512_scratch(free: int) -> bool:
+    """Whether these locations have all of zmm16-31 and k1-k7."""
+    return not AVX512_ONLY & ~(1 << mask_register(0)) & ~free

@@ -45,8 +45,10 @@ DECLARED_EXTENT = (
 ONE_PAGE = (
     "The bytes within a store's reach lie on one page. If not, only the page that it stores to is swept, which shows."
 )
-COMPARED_TABLE = "No other thread or signal handler changes a table between its comparison and the lookups after that."
-BATCHED_LOOP = "No other thread or signal handler changes what a loop reads while eight of its iterations run at once."
+BATCHED_LOOP = (
+    "Within one iteration of a batched loop, no signal handler and no second mapping carries a store over to a later "
+    "load, and no second mapping changes its tables."
+)
 DECLARED_ARRAY = (
     "An owned array is writable and no other thread or signal handler uses it; outside it, the original access runs."
 )

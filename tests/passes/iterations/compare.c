@@ -3,20 +3,27 @@
 #include "trace.h"
 #include <dlfcn.h>
 #include <err.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/rseq.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
+#include <unistd.h>
 
-enum { PAGE = 4096, ARENA = 3 * PAGE, KEY = 32 + 2048, STACK = 4 * PAGE, MOST_ADDED = 2048 };
+enum { PAGE = 4096, ARENA = 3 * PAGE, MIRROR = ARENA + PAGE, KEY = 32 + 2048, STACK = 4 * PAGE, MOST_ADDED = 2048 };
 typedef uint64_t loop(void *key, void *state, const void *in, void *out, size_t blocks);
-struct call { long key, state, in, out, blocks; }; /* offsets in the arena, which has a guard page at each end */
+/* Offsets in the arena, which has a guard page at each end, and is mapped again at MIRROR. */
+struct call { long key, state, in, out, blocks; };
 
 static uint8_t *arena, contents[ARENA], stack[STACK];
 static loop *original, *hardened, *running;
 static struct call call;
 static uint64_t result;
+static void (*meddle)(void); /* what a signal handler does when a store first reaches the arena's last page */
 
 static void fill(unsigned secret)
 {
@@ -25,7 +32,31 @@ static void fill(unsigned secret)
         contents[i] = random();
 }
 
-static void prepare(void) { memcpy(arena, contents, ARENA); }
+static void prepare(void)
+{
+    memcpy(arena, contents, ARENA);
+    if (meddle)
+        mprotect(arena + 2 * PAGE, PAGE, PROT_READ);
+}
+
+static void on_fault(int number)
+{
+    if (!meddle)
+        signal(number, SIG_DFL);
+    else
+        mprotect(arena + 2 * PAGE, PAGE, PROT_READ | PROT_WRITE), meddle();
+}
+
+static void invert(uint8_t *bytes, int size)
+{
+    while (size--)
+        bytes[size] ^= 255;
+}
+
+static void change_state(void) { invert(arena + call.state, 8); }
+static void change_words(void) { invert(arena + call.key, 32); }
+static void change_tables(void) { invert(arena + call.key + 32, KEY - 32); }
+static void change_input(void) { invert(arena + call.in, 8 * call.blocks); }
 
 static void run(void)
 {
@@ -65,11 +96,33 @@ static void depths(loop *function, long *touched, long *secret)
         --*secret;
 }
 
+/* Each step is a signal, so the kernel is told to leave the thread's `rseq` area alone meanwhile. */
 static struct verdict traced(long blocks)
 {
+    struct rseq *area = (struct rseq *)((char *)__builtin_thread_pointer() + __rseq_offset);
     call = (struct call){PAGE - 700, 8, 64, 512, blocks}, running = hardened;
-    return trace(choose, run, 2);
+    syscall(SYS_rseq, area, sizeof *area, RSEQ_FLAG_UNREGISTER, RSEQ_SIG);
+    area->cpu_id = 0;
+    struct verdict verdict = trace(choose, run, 2);
+    if (area->rseq_cs)
+        errx(2, "a watch was not ended");
+    syscall(SYS_rseq, area, sizeof *area, 0, RSEQ_SIG);
+    return verdict;
 }
+
+static bool agrees_under_signals(void)
+{
+    bool all = true;
+    for (int n = 0; n < 4 * 10; n++) {
+        meddle = (void (*[])(void)){change_state, change_words, change_tables, change_input}[n % 4];
+        all &= agrees((struct call){PAGE, 0, 512, 2 * PAGE - 8 * (n / 4), 27});
+        mprotect(arena, ARENA, PROT_READ | PROT_WRITE);
+    }
+    meddle = NULL;
+    return all;
+}
+
+static void *idle(void *nothing) { return nothing; }
 
 static const char *fault(void)
 {
@@ -90,6 +143,12 @@ static const char *fault(void)
             !agrees((struct call){PAGE, 512 + apart, 512, 8, 19}) ||
             !agrees((struct call){PAGE, 0, 512, PAGE + 7 * apart, 19}))
             return "overlap";
+    for (long apart = -70; apart <= 70; apart++)
+        if (!agrees((struct call){PAGE, 0, 512, MIRROR + 512 + apart, 19}) ||
+            !agrees((struct call){PAGE, MIRROR + 600 + apart, 512, 8, 19}))
+            return "mirror";
+    if (!agrees_under_signals())
+        return "signal";
     long touched[2], secret[2];
     call = (struct call){PAGE, 0, 64, 512, 19};
     depths(original, &touched[0], &secret[0]), depths(hardened, &touched[1], &secret[1]);
@@ -101,9 +160,13 @@ static const char *fault(void)
 int main(int count, char **words)
 {
     void *files[] = {dlopen(words[1], RTLD_NOW), dlopen(words[2], RTLD_NOW)};
-    arena = (uint8_t *)mmap(NULL, ARENA + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + PAGE;
-    if (!files[0] || !files[1] || mprotect(arena, ARENA, PROT_READ | PROT_WRITE))
+    arena = (uint8_t *)mmap(NULL, 2 * MIRROR + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + PAGE;
+    mmap(arena, ARENA, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    if (!files[0] || !files[1] || mremap(arena, 0, ARENA, MREMAP_MAYMOVE | MREMAP_FIXED, arena + MIRROR) == MAP_FAILED)
         errx(2, "cannot start: %s", dlerror());
+    signal(SIGSEGV, on_fault);
+    if (getenv("WITH_THREAD"))
+        pthread_create(&(pthread_t){0}, NULL, idle, NULL);
     for (int n = 3; n < count; n++) {
         original = dlsym(files[0], words[n]), hardened = dlsym(files[1], words[n]);
         const char *found = fault();

@@ -111,6 +111,39 @@ BATCHED(run_time_stride)
     return *state;
 }
 
+BATCHED(volatile_word)
+{
+    EACH put(out, by_table(fixed, get(in)) ^ *(volatile uint64_t *)state);
+    return 0;
+}
+
+static void one_way(const struct key *key, const uint8_t *in, uint8_t *out) { put(out, cipher(key, get(in))); }
+
+static void other_way(const struct key *key, const uint8_t *in, uint8_t *out)
+{
+    put(out, by_table(fixed, get(in) ^ key->words[2]));
+}
+
+BATCHED(through_pointer)
+{
+    void (*block)(const struct key *, const uint8_t *, uint8_t *) = (uintptr_t)state % 2 ? other_way : one_way;
+    EACH block(key, in, out);
+    return *state;
+}
+
+static volatile int stop;
+void set_stop(void) { stop = 1; }
+
+SERIAL(stops_on_flag)
+{
+    EACH {
+        *(volatile uint64_t *)out = cipher(key, get(in));
+        if (stop)
+            break;
+    }
+    return blocks;
+}
+
 SERIAL(chained_output)
 {
     EACH {

@@ -30,9 +30,19 @@ void set_key(unsigned char key) {{ keyed[7] = key; }}
         return x;                                                                                    \\
     }}
 ROUNDS(given, ) ROUNDS(filled, ) ROUNDS(keyed, ) ROUNDS(changing, changing[3] ^= 1)
+
+static volatile unsigned char swapped[256] = {{{_BOX}}};
+void swap(void) {{ for (int i = 0; i < 256; i++) swapped[i] ^= 0x55; }}
+unsigned with_swapped(unsigned x, int rounds, const volatile unsigned *keys) {{
+    for (int i = 0; i < rounds; i++)
+        x ^= keys[i], x = swapped[x & 255] ^ swapped[x >> 8 & 255] << 8 ^ swapped[x >> 24] << 24 ^ x >> 3;
+    return x;
+}}
 """
 PROGRAM = """
+#include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 void fill(void), change(unsigned char), set_key(unsigned char);
 unsigned with_given(unsigned, int), with_filled(unsigned, int), with_keyed(unsigned, int), with_changing(unsigned, int);
 static void show(void) {
@@ -43,12 +53,19 @@ static void show(void) {
         printf("%x ", total);
     }
 }
+/* A handler changes the table in the third round. */
+void swap(void);
+unsigned with_swapped(unsigned, int, const unsigned *);
+static _Alignas(4096) unsigned keys[2048];
+static void on_fault(int number) { mprotect(keys + 1024, 4096, PROT_READ), swap(); }
 int main(void) {
+    signal(SIGSEGV, on_fault), mprotect(keys + 1024, 4096, PROT_NONE);
+    printf("%x ", with_swapped(12345, 9, keys + 1022));
     show(), fill(), show(), set_key(9);
     for (int at = 0; at < 256; at += 15) change(at), show(), change(at);
 }
 """
-NAMES = ("given", "filled", "keyed", "changing")
+NAMES = ("given", "filled", "keyed", "changing", "swapped")
 
 
 @pytest.fixture(scope="module")
@@ -71,14 +88,17 @@ def is_the_same(original, folder):
 def test_which_are_computed(original, tmp_path):
     report = harden(original, tmp_path)
     found = {name: {site.strategy for site in report.sites if site.function == f"with_{name}"} for name in NAMES}
-    assert found == {"given": {"computed"}, "filled": {"computed"}, "keyed": {"select"}, "changing": {"select"}}
-    assert not report.remaining and any("its comparison" in each.rule for each in report.assumptions)
-    assert is_the_same(original, tmp_path)
+    assert found == {name: {"select" if name in ("keyed", "changing") else "computed"} for name in NAMES}
+    assert not report.remaining and is_the_same(original, tmp_path)
 
 
 @pytest.mark.parametrize(
     ("target", "broken"),
-    [("comparison._joined", lambda _: []), ("borrowing._stores_only_to_stack", lambda *_: True)],
+    [
+        ("comparison._joined", lambda _: []),
+        ("comparison.watch.unless_undisturbed", lambda *_: None),
+        ("borrowing._stores_only_to_stack", lambda *_: True),
+    ],
 )
 def test_a_broken_rule_is_caught(target, broken, original, tmp_path, monkeypatch):
     monkeypatch.setattr(f"vectbin.passes.memory.vectorize.{target}", broken)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic, Register, RegisterExt
 
+from vectbin.codegen import watch
 from vectbin.ir.instruction import MAX_LENGTH
 from vectbin.options import Channels
 from vectbin.verification.tracer import agent
@@ -131,7 +132,9 @@ class Translator:
             self._out.observe(source, to)
 
     def _copy(self, instruction: Instruction, raw: bytes) -> None:
-        if not instruction.is_ip_rel_memory_operand:
+        if watch.is_test(instruction):
+            self.code += b"\x39\xc0"  # cmp eax, eax, or the trace would show when the thread was preempted
+        elif not instruction.is_ip_rel_memory_operand:
             self.code += raw
         elif instruction.code == Code.LEA_R64_M:
             target, number = instruction.ip_rel_memory_address, RegisterExt.number(instruction.op0_register)

@@ -1,22 +1,30 @@
 """What the analysis knows at the head of a loop. A batch relies on it for secrecy, but tests what it says of values."""
 
-from vectbin.analysis.bounds.terms import AnalysisRuns
+from vectbin.analysis.bounds.extents import Extents
+from vectbin.analysis.bounds.ownership import Owner
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import either
-from vectbin.analysis.domain.roots import NUMBER, Kind, Root
+from vectbin.analysis.domain.roots import FRAME, NUMBER, Kind, Root
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.ir.registers import GENERAL, RSP
+from vectbin.ir.structure import Loop
 from vectbin.passes.memory.iterations.terms import Address, Term, Terms, Unsuitable
 
 
 class Head:
-    def __init__(self, views: AnalysisRuns, block: int, terms: Terms, live: int) -> None:
+    def __init__(self, extents: Extents, loop: Loop, terms: Terms, live: int) -> None:
         """Raises Unsuitable."""
+        views, block = extents.views, loop.head
         self._views, self._block, self._terms = views, block, terms
         self._tainted = [(run, labels) for run, labels in views.tainted if block in run.entering]
         if block not in views.likely.entering or not self._tainted:
             raise Unsuitable
+        top = views.strict.machine.get(views.strict.entering[block], RSP) if block in views.strict.entering else None
+        frames = {FRAME, *(root for root, _ in top.parts)} if top else {}
+        owners = {extents.ownership.local_owner(at, root) for at in loop.blocks for root in frames}
+        self.has_private_frame = owners == {Owner.FUNCTION}
+        """Whether no other thread and no signal handler has its address."""
         self.expected: dict[Term, Term] = {}
         """Guesses from elsewhere."""
         self._anchors: dict[Root, Address] = {NUMBER: Address(terms.constant(0), 0)}

@@ -12,13 +12,13 @@ from vectbin.ir import registers
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.structure import Loop
 from vectbin.options import Options
-from vectbin.passes.memory.avx2_sse2.builder import Abilities
 from vectbin.passes.memory.iterations.code import BatchCode
 from vectbin.passes.memory.iterations.head import Head
+from vectbin.passes.memory.iterations.machines import machine_for
 from vectbin.passes.memory.iterations.path import Access
 from vectbin.passes.memory.iterations.recurrence import Recurrence, UnknownStride
 from vectbin.passes.memory.iterations.terms import Term, Unsuitable
-from vectbin.passes.memory.iterations.trace import Tracer
+from vectbin.passes.memory.iterations.trace import Tracer, callees
 from vectbin.passes.memory.vectorize.bytewise import layouts
 from vectbin.passes.memory.vectorize.table_speculation import from_callers
 from vectbin.passes.unit import Unit
@@ -26,6 +26,8 @@ from vectbin.passes.unit import Unit
 _LOOKUPS = range(4, 200)
 """In one iteration. Each takes about 300 bytes of code."""
 _CALL_DEPTH = 2
+_MAX_BATCHES = 4
+"""Of one loop, each for a function that it calls through a pointer."""
 
 
 def functions_to_batch(contexts: Contexts, options: Options) -> Iterator[int]:
@@ -38,53 +40,62 @@ def functions_to_batch(contexts: Contexts, options: Options) -> Iterator[int]:
 
 def _candidates(contexts: Contexts, options: Options, function: Function) -> Iterator[Loop]:
     """The loops that have lookups, themselves or in their callees. The second scan of a large run knows too little."""
-
-    def lookups(owner: Function, blocks: frozenset[int] | None, depth: int) -> int:
-        found = Counter[str]()
-        for block in (block for at, block in owner.blocks.items() if blocks is None or at in blocks):
-            found.update(channel for x in block.operations for channel in contexts.leaks_at(x.address))
-            callee = block.callee and block.callee.address
-            if depth and callee and contexts.work(callee):
-                found["load"] += lookups(contexts.program.function(callee), None, depth - 1)
-        return found["load"] if found.total() == found["load"] else 0
-
     if options.batch and options.strategy == "auto" and not (options.channels or contexts.limits.bottom_up):
-        yield from (x for x in function.structure.loops() if lookups(function, x.blocks, _CALL_DEPTH) >= _LOOKUPS[0])
+        loops = function.structure.loops()
+        yield from (x for x in loops if _lookups(contexts, function, x.blocks, _CALL_DEPTH) >= _LOOKUPS[0])
+
+
+def _lookups(contexts: Contexts, function: Function, blocks: frozenset[int] | None, depth: int) -> int:
+    """In some blocks and what they call. None count beside another kind of site."""
+    found = Counter[str]()
+    for block in (block for at, block in function.blocks.items() if blocks is None or at in blocks):
+        found.update(channel for x in block.operations for channel in contexts.leaks_at(x.address))
+        called = (
+            contexts.program.function(x) for x in callees(contexts, function, block) if depth and contexts.work(x)
+        )
+        found["load"] += max((_lookups(contexts, callee, None, depth - 1) for callee in called), default=0)
+    return found["load"] if found.total() == found["load"] else 0
 
 
 def batch_iterations(unit: Unit) -> dict[int, Outcome]:
     """It settles no site."""
-    abilities = Abilities.of(unit)
-    if abilities.macros == "avx2" and not unit.plans:
-        for loop in _candidates(unit.contexts, unit.options, unit.rewritten.function):
+    function = unit.rewritten.function
+    for loop in _candidates(unit.contexts, unit.options, function) if not unit.plans and machine_for(unit) else ():
+        choices = (callees(unit.contexts, function, function.blocks[at]) for at in sorted(loop.blocks))
+        several = dict.fromkeys(callee for found in choices if found[1:] for callee in found)
+        ciphers = [x for x in several if _lookups(unit.contexts, unit.contexts.program.function(x), None, 1)]
+        batches = 0
+        for chosen in ciphers or (None,):
             with suppress(Unsuitable, Refusal):
-                _batch(unit, loop, abilities.settles)
+                if batches < _MAX_BATCHES:
+                    _batch(unit, loop, chosen)
+                    batches += 1
     return {}
 
 
-def _batch(unit: Unit, loop: Loop, settles: bool) -> None:
-    rewritten, function = unit.rewritten, unit.rewritten.function
+def _batch(unit: Unit, loop: Loop, chosen: int | None) -> None:
+    rewritten, function, code = unit.rewritten, unit.rewritten.function, machine_for(unit)
     sources = [function.blocks[at] for at in function.structure.predecessors[loop.head] if at not in loop.blocks]
     is_plain = all(x.ending in (Ending.LOCAL, Ending.CALL) and x.landing_pad is None for x in sources)
     # No stack scope and no vector network may span the way in, and a block with lookups is better off in one.
     has_sites = any(unit.contexts.leaks_at(operation.address) for x in sources for operation in x.operations)
-    if len(sources) != 1 or not is_plain or has_sites or rewritten.live[loop.head] & registers.FLAGS:
+    if not code or len(sources) != 1 or not is_plain or has_sites or rewritten.live[loop.head] & registers.FLAGS:
         raise Unsuitable
-    tracer = Tracer(unit.contexts, unit.extents.views, loop, rewritten.live[loop.head])
+    tracer = Tracer(unit.contexts, unit.extents, loop, rewritten.live[loop.head], chosen)
     try:
-        recurrence = Recurrence(tracer.run(), unit.extents.image)
+        recurrence = Recurrence(tracer.run(), unit.extents.image, tracer.head)
     except UnknownStride as stride:
-        tracer.head.expected[stride.term] = tracer.terms.constant(stride.likely)
-        recurrence = Recurrence(tracer.run(), unit.extents.image)
+        tracer.head.expected[stride.term] = tracer.terms.constant(stride.likely, stride.term.width)
+        recurrence = Recurrence(tracer.run(), unit.extents.image, tracer.head)
     path = recurrence.path
-    if len(path.lookups) not in _LOOKUPS or not all(
-        _suits(unit, recurrence, tracer.head, table) for table in set(path.lookups)
-    ):
+    if tracer.is_partial or len(path.lookups) not in _LOOKUPS or sum(x.size for x in path.lookups) < code.least_bytes:
+        raise Unsuitable
+    if not all(_suits(unit, recurrence, tracer.head, table) for table in set(path.lookups)):
         raise Unsuitable
     bound = {f".Lbatched_{function.address:x}_{slot.slot:x}": slot for slot in path.bindings}
-    code = BatchCode(recurrence, rewritten.live[loop.head])
-    stub = code.stub({label: path.bindings[slot] for label, slot in bound.items()}, settles)
-    rewritten.on_edges[sources[0].address, loop.head] = stub
+    batch = BatchCode(code, recurrence, rewritten.live[loop.head])
+    stub = batch.stub({label: path.bindings[slot] for label, slot in bound.items()})
+    rewritten.on_edges.setdefault((sources[0].address, loop.head), []).append(stub)
     rewritten.imports |= bound
 
 

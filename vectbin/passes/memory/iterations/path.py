@@ -13,7 +13,7 @@ from vectbin.ir.function import Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.registers import RED_ZONE, RSP
 from vectbin.ir.semantics import Expr, Semantics, Write
-from vectbin.passes.memory.iterations.terms import Address, Term, Terms, Unsuitable, mask
+from vectbin.passes.memory.iterations.terms import Address, Term, Terms, Unsuitable, mask, words_of
 
 EQUAL = 4
 """The x86 condition code."""
@@ -57,7 +57,7 @@ class Path:
     """For each byte that was written, which byte of what it holds."""
     accesses: list[Access] = field(default_factory=list)
     conditions: dict[Condition, int] = field(default_factory=dict)
-    """In the order in which the program tests them, each with the number of accesses before it, or -1 for a guess."""
+    """In the order in which the program tests them, each with the number of accesses before it."""
     compared: tuple[Term, Term, bool] | None = None
     """What the flags are from, and whether only the zero and sign flags are."""
     branches: frozenset[int] = frozenset()
@@ -106,6 +106,17 @@ class Path:
         if meaning.comparison and meaning.comparison.afterwards:
             self._compare(meaning.comparison, loaded)
 
+    def expect(self, term: Term, value: Term) -> None:
+        if term is not value:
+            self.conditions.setdefault(Condition(term, value, EQUAL), len(self.accesses))
+
+    def target(self, operation: Operation) -> Term:
+        """Of a call through a pointer. Raises Unsuitable."""
+        meaning = operation.semantics
+        if meaning.control is None:
+            raise Unsuitable
+        return self._value(meaning.control, [self.load(self._value(x.address, []), x.size) for x in meaning.loads])
+
     def load(self, pointer: Term, size: int) -> Term:
         address = self.terms.address(self.terms.summands(pointer))
         if address.base.kind == "thread" and address.offset == _CANARY:
@@ -136,20 +147,14 @@ class Path:
     def _runs(self, base: Term, offsets: range | list[int]) -> Iterator[tuple[Address, int]]:
         """Words of 1, 2, 4 or 8 bytes, each from one store or from none."""
 
-        def source(numbered: tuple[int, int]) -> tuple[Term | None, int, int]:
-            data, byte = self.memory.get(Address(base, numbered[1])) or (None, numbered[1])
-            return data, numbered[1] - byte, numbered[1] - numbered[0]
+        def source(offset: int) -> tuple[Term | None, int]:
+            data, byte = self.memory.get(Address(base, offset)) or (None, offset)
+            return data, offset - byte
 
-        for _, members in groupby(enumerate(offsets), source):
-            run = [offset for _, offset in members]
-            while run:
-                length = 1 << len(run).bit_length() - 1
-                yield Address(base, run[0]), length
-                del run[:length]
+        return ((Address(base, at), length) for _, run in groupby(offsets, source) for at, length in words_of(run))
 
     def _guessed(self, term: Term) -> Term:
-        if (guess := self.guess(term)) is not term:
-            self.conditions.setdefault(Condition(term, guess, EQUAL), -1)
+        self.expect(term, guess := self.guess(term))
         return guess
 
     def _look_up(self, pointer: Term, size: int) -> Term:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from vectbin.elf.headers import PAGE
 from vectbin.elf.image import Image
 from vectbin.ir.registers import GENERAL, RSP
-from vectbin.passes.memory.iterations.path import Access, Path
-from vectbin.passes.memory.iterations.terms import Address, Term, Unsuitable
+from vectbin.passes.memory.iterations.head import Head
+from vectbin.passes.memory.iterations.path import Access, Condition, Path
+from vectbin.passes.memory.iterations.terms import Address, Term, Unsuitable, parts_of
 from vectbin.support.grouping import grouped
 
 LANES = 8
@@ -32,8 +33,9 @@ class Area(NamedTuple):
     """How far it moves in an iteration."""
     window: int
     """The bytes of one iteration."""
-    first_store: int | None
+    first_access: int
     """Its position among all accesses."""
+    first_store: int | None
     last_access: int
 
     @property
@@ -48,6 +50,11 @@ class Apart(NamedTuple):
     other: Area
 
     @property
+    def position(self) -> int:
+        """That of the access from which on both are in use."""
+        return max(self.written.first_access, self.other.first_access)
+
+    @property
     def may_coincide(self) -> bool:
         """Whether they may be the very same, since each iteration reads its own bytes before it writes them."""
         written, other = self
@@ -56,15 +63,19 @@ class Apart(NamedTuple):
 
 
 class Recurrence:
-    def __init__(self, path: Path, image: Image) -> None:
+    def __init__(self, path: Path, image: Image, head: Head) -> None:
         """Raises Unsuitable."""
-        self.path, self.terms, self._image = path, path.terms, image
+        self.path, self.terms, self._image, self._head = path, path.terms, image, head
         self._next = cache(self._in_next)
         self._top = self.terms.register(RSP)
         if path.get(RSP) is not self._top:
             raise Unsuitable
+        self._private = self._top if head.has_private_frame else None
+        tests = [test for test in path.conditions if test.left not in head.expected]
+        self._keep_indices()
         variable = ((at, access) for at, access in enumerate(path.accesses) if not self.is_constant(access))
         self._areas = [self._area(x) for x in grouped(variable, lambda pair: pair[1].address.base).values()]
+        self._check_tested(tests)
 
     def is_constant(self, access: Access) -> bool:
         base, offset = access.address
@@ -91,6 +102,7 @@ class Recurrence:
         """Raises Unsuitable."""
         terms = self.terms
         rest, stride = terms.address(terms.summands(terms.apply("sub", self.later(base, 1), base)))
+        rest = rest.args[0] if rest.kind in ("zero_extend", "sign_extend") else rest
         if rest.kind in ("register", "load") and not stride:
             used = [place.offset for x in self.path.accesses if x.address.base is base for place in x.places]
             raise UnknownStride(rest, max(used, default=0) + 1 - min(used, default=0))
@@ -102,29 +114,47 @@ class Recurrence:
         """Those that another thread may be waiting for, in their order: all but those to the stack."""
         return [(x.address, x.data) for x in self.path.accesses if x.data and x.address.base is not self._top]
 
-    def check_early(self, tested: Iterable[Term]) -> None:
-        """Raises Unsuitable unless these can be computed in turn before it is known that the areas are apart.
-
-        A load that moves may not be due yet. One that follows a store may give stale bytes, and so must not lead to
-        another that could fault.
-        """
-        stale, written = set[Address](), set[Term]()
+    def shared_reads(self) -> Iterator[tuple[list[Address], bool]]:
+        """For each load, the bytes that others could have changed, and whether they could have seen a store by then."""
+        written = set[Address]()
         for access in self.path.accesses:
+            if access.address.base is self._private or self.is_constant(access):
+                continue
             if access.data:
-                written.add(access.address.base)
-            elif access.kind == "load" and written - {access.address.base}:
-                stale.update(access.places)
-        is_sure = True
-        for load in dict.fromkeys(load for term in tested for load in _loads(term)):
-            access = Access(Address(load.args[0], load.value), load.width // 8, "load")
-            if self.stride(load.args[0]) or not (is_sure or load.args[0] in (self._top, self.terms.file)):
-                raise Unsuitable
-            is_sure &= stale.isdisjoint(access.places)
+                written.update(access.places)
+            elif access.kind == "load" and (places := [place for place in access.places if place not in written]):
+                yield places, any(base is not self._top or offset >= self.path.lowest for base, offset in written)
 
     def apart(self) -> Iterator[Apart]:
         for first, second in combinations(self._areas, 2):
             if first.first_store is not None or second.first_store is not None:
                 yield Apart(second, first) if first.first_store is None else Apart(first, second)
+
+    def _keep_indices(self) -> None:
+        """A register that an address needs, and that each iteration fetches anew, is expected to stay the same."""
+        path, register = self.path, self.terms.register
+        changed = {register(at) for at, term in path.registers.items() if term is not register(at)}
+        bases = {x.address.base for x in path.accesses if x.address.base.size <= MAX_SCALAR}
+        for used in sorted(changed.intersection(x for base in bases for x in parts_of(base)), key=lambda x: x.serial):
+            if (term := path.registers[used.value]).size <= MAX_SCALAR and changed.isdisjoint(parts_of(term)):
+                path.expect(term, used)
+                path.registers[used.value] = used
+
+    def _check_tested(self, branches: Iterable[Condition]) -> None:
+        """A batch makes its tests first. Raises Unsuitable if that is too early for some load.
+
+        One that moves may not be due yet. One that follows a store may be of a flag that answers it.
+        """
+        late = {place for places, is_late in self.shared_reads() if is_late for place in places}
+        sides = (side for left, right, _ in self.path.conditions for side in (left, right))
+        tested = self._loads([*sides, *(area.start.base for area in self._areas)])
+        polled = self._loads(side for left, right, _ in branches for side in (left, right))
+        if any(self.stride(x.address.base) for x in tested) or any(not late.isdisjoint(x.places) for x in polled):
+            raise Unsuitable
+
+    def _loads(self, terms: Iterable[Term]) -> Iterator[Access]:
+        loads = (part for term in terms for part in parts_of(self.later(term, 0)) if part.kind == "load")
+        return (Access(Address(load.args[0], load.value), load.width // 8, "load") for load in loads)
 
     def _in_next(self, term: Term) -> Term:
         if term.size > MAX_SCALAR or term.kind == "thread":
@@ -152,14 +182,8 @@ class Recurrence:
         if changes_table or (stride and (tables or (stores and high - low > stride))):
             raise Unsuitable
         # A word that is read twice may be the count of a sequence lock.
-        words = [x.address for _, x in accesses if x.kind == "load" and x.address not in self.path.memory]
+        loads = (x for _, x in accesses if x.kind == "load" and x.address not in self.path.memory)
+        words = [x.address for x in loads if self.terms.load(x.address, x.size) not in self._head.expected]
         if high - low > 1 << 30 or (not stride and base is not self._top and len(set(words)) < len(words)):
             raise Unsuitable
-        return Area(Address(base, low), stride, high - low, first_store, accesses[-1][0])
-
-
-def _loads(term: Term) -> Iterator[Term]:
-    """Each after those of its address."""
-    for arg in term.args:
-        yield from _loads(arg)
-    yield from [term] * (term.kind == "load")
+        return Area(Address(base, low), stride, high - low, accesses[0][0], first_store, accesses[-1][0])

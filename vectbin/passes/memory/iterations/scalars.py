@@ -32,6 +32,10 @@ class Scalars:
             return general(base.value) + offset
         return (holder or self.value(base)) + offset
 
+    def source(self, address: Address, size: int) -> Operand:
+        """Where to read what the program would read at an address."""
+        return self.address(address).at(8 * size)
+
     def pointer(self, term: Term) -> Operand:
         return self.address(self._terms.address(self._terms.summands(term)))
 
@@ -49,7 +53,7 @@ class Scalars:
         elif term.kind == "register" and term.value in registers.GENERAL:
             code.put("mov", result, self.home(term.value))
         elif term.kind == "load":
-            code.fetch(result, self.address(Address(first, term.value)).at(term.width))
+            code.fetch(result, self.source(Address(first, term.value), term.width // 8))
         elif term.kind in ("zero_extend", "truncate"):
             result = self.value(first)
         elif term.kind == "sign_extend":

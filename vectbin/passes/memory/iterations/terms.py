@@ -1,6 +1,8 @@
 """Values as terms over the state at the head of a loop. Equal terms are one object."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 from vectbin.ir import semantics
@@ -40,6 +42,23 @@ class Address(NamedTuple):
 
 def mask(width: int) -> int:
     return (1 << width) - 1
+
+
+def words_of(offsets: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """Bytes in rising order, as the offsets and sizes of words of 1, 2, 4 or 8."""
+    for _, members in groupby(enumerate(offsets), lambda numbered: numbered[1] - numbered[0]):
+        run = [offset for _, offset in members]
+        while run:
+            length = min(1 << len(run).bit_length() - 1, 8)
+            yield run[0], length
+            del run[:length]
+
+
+def parts_of(term: Term) -> Iterator[Term]:
+    """Of a small term, and itself."""
+    for arg in term.args:
+        yield from parts_of(arg)
+    yield term
 
 
 class Terms:

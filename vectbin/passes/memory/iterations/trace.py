@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vectbin.analysis.bounds.contexts import Contexts
-from vectbin.analysis.bounds.terms import AnalysisRuns
+from vectbin.analysis.bounds.extents import Extents
 from vectbin.elf import bindings
 from vectbin.ir import semantics
 from vectbin.ir.function import Block, Ending, Function
@@ -12,6 +12,7 @@ from vectbin.ir.registers import RSP
 from vectbin.ir.structure import Loop
 from vectbin.passes.memory.iterations.head import Head
 from vectbin.passes.memory.iterations.path import EQUAL, Condition, Path
+from vectbin.passes.memory.iterations.recurrence import MAX_SCALAR
 from vectbin.passes.memory.iterations.terms import Address, Term, Terms, Unsuitable
 
 _MAX_STEPS = 6000
@@ -24,15 +25,18 @@ _Place = tuple[Function, int]
 
 
 class Tracer:
-    def __init__(self, contexts: Contexts, views: AnalysisRuns, loop: Loop, live: int) -> None:
-        self._contexts, self._program, self._function = contexts, contexts.program, views.strict.function
-        self._loop, self._steps = loop, 0
+    def __init__(self, contexts: Contexts, extents: Extents, loop: Loop, live: int, chosen: int | None) -> None:
+        """A call through a pointer that may lead to several functions is followed to the `chosen` one."""
+        self._contexts, self._program, self._function = contexts, contexts.program, extents.views.strict.function
+        self._loop, self._chosen, self._steps = loop, chosen, 0
+        self.is_partial = False
+        """Whether the last run has left out the further rounds of an inner loop, whose length it did not know."""
         self.terms = Terms(self._program.image.fixed_address)
-        self.head = Head(views, loop.head, self.terms, live)
+        self.head = Head(extents, loop, self.terms, live)
 
     def run(self) -> Path:
         """Raises Unsuitable."""
-        self._steps = 0
+        self._steps, self.is_partial = 0, False
         pending, finished = [(Path(self.terms, self.head.guess), (self._function, self._loop.head))], []
         while pending:
             path, (function, at) = pending.pop()
@@ -80,26 +84,36 @@ class Tracer:
         if known := [to for way, to in ways.items() if way in path.conditions or _holds(self.terms, way)]:
             yield path, known[0]
             return
-        # An inner loop must have a fixed length. A branch to an abort is no site, even if it is secret.
-        if jump.address in path.branches or not function.structure.no_return.isdisjoint(block.successors):
-            raise Unsuitable
+        ways = {way: to for way, to in ways.items() if to not in function.structure.no_return}
+        if len(ways) < 2 and not (self._is_public(left) and self._is_public(right)):
+            raise Unsuitable  # a branch to an abort is no site, even if it is secret
+        if jump.address in path.branches:
+            self.is_partial = True
+            return
         path.branches |= {jump.address}
         for way, to in ways.items():
             other = path.fork()
             other.conditions[way] = len(path.accesses)
             yield other, to
 
+    def _is_public(self, term: Term) -> bool:
+        if term.kind in ("register", "load", "lookup"):
+            return self.head.is_public(term)
+        return term.size <= MAX_SCALAR and all(map(self._is_public, term.args))
+
     def _call(self, path: Path, function: Function, block: Block) -> Iterator[Function]:
         """Nothing if it cannot be followed."""
         image, terms, callee = self._program.image, self.terms, block.callee
-        if not callee or callee.address is None or not image.is_own(callee.address) or len(path.returns) == _MAX_DEPTH:
+        found = callees(self._contexts, function, block)
+        address = self._chosen if self._chosen in found else found[0] if len(found) == 1 else None
+        if address is None or len(path.returns) == _MAX_DEPTH:
             return
-        if not callee.is_fixed and callee.address != (
-            block.operations[-1].target if block.operations else block.address
-        ):
-            if not (slots := bindings.slots_of(image, callee.address, as_call=True)):
+        if not callee or callee.address is None:
+            path.expect(path.target(block.operations[-1]), terms.at(Address(terms.file, address)))
+        elif not callee.is_fixed and address != (block.operations[-1].target if block.operations else block.address):
+            if not (slots := bindings.slots_of(image, address, as_call=True)):
                 return
-            path.bindings |= dict.fromkeys(slots, callee.address)
+            path.bindings |= dict.fromkeys(slots, address)
         if block.ending is Ending.CALL:
             if not block.successors:
                 return
@@ -107,7 +121,7 @@ class Tracer:
             path.registers[RSP] = terms.apply("sub", path.get(RSP), 8)
             path.store(path.get(RSP), back)
             path.returns, path.lowest = (*path.returns, (function, block.successors[0], back)), 0
-        yield self._program.function(callee.address)
+        yield self._program.function(address)
 
     def _return(self, path: Path, block: Block) -> _Place:
         (function, at, back), path.returns = path.returns[-1], path.returns[:-1]
@@ -115,6 +129,17 @@ class Tracer:
             raise Unsuitable
         path.registers[RSP] = self.terms.apply("add", path.get(RSP), 8)
         return function, at
+
+
+def callees(contexts: Contexts, function: Function, block: Block) -> list[int]:
+    """Those in the file that a block's call leads to, or was found to if it goes through a pointer."""
+    if block.callee and block.callee.address is not None:
+        found = {block.callee.address}
+    elif block.ending is Ending.CALL and not (block.callee and block.callee.name):
+        found = contexts.callees(function.address, block.operations[-1].address)
+    else:
+        found = set()
+    return sorted(filter(contexts.program.image.is_own, found))
 
 
 def _holds(terms: Terms, condition: Condition) -> bool:

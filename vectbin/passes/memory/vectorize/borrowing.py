@@ -25,6 +25,7 @@ from vectbin.ir.instruction import Operation
 from vectbin.ir.semantics import signed
 from vectbin.passes.memory.aliases import orders_memory
 from vectbin.passes.memory.avx2_sse2.builder import BORROWED, REGISTERS, NarrowBuilder
+from vectbin.passes.memory.flags import keeping_flags
 from vectbin.passes.memory.vectorize import comparison
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, is_handed_over
 from vectbin.passes.memory.vectorize.held import slot_at
@@ -34,7 +35,7 @@ from vectbin.support.graphs import walk
 
 SETTLE = "avx2_settle"
 _VECTORS = sum(map(registers.vector_bits, range(16)))
-_SPILLS_AT = comparison.DIFFERENCE.number + 16
+_SPILLS_AT = comparison.END
 _LEAST_SHARING = 3
 """The batches that a comparison must serve, unless one is in a loop."""
 _MAX_SPILLED = _MAX_RAISED = 512
@@ -117,13 +118,16 @@ class Borrowing:
             code = NarrowBuilder("avx2", live)
             code.either("keep", SCOPE_BYTES, count)
             if tables:
-                comparison.compare(code, tables, has_flags=not live & registers.FLAGS)
+                with keeping_flags(code, live):
+                    comparison.compare(code, tables)
             if tables and self._has_wide:
                 code.settle()
             return code.finish()
 
-        def leave(live: int) -> Stub:
+        def leave(tables: set[tuple[int, bytes]], live: int) -> Stub:
             code = NarrowBuilder("avx2", live)
+            if tables:
+                comparison.finish(code)
             if self._has_wide:
                 code.settle()
             code.either("give_back", SCOPE_BYTES, count, size)
@@ -132,9 +136,9 @@ class Borrowing:
         for heights in self._scopes:
             raised = {operation.address: height for operation, height in heights.items()}
             blocks = frozenset(rewritten.function.block_of[address].address for address in raised)
-            entering = partial(enter, {table for operation in heights for table in self._compared.get(operation, ())})
-            lowered = size + registers.RED_ZONE
-            rewritten.scopes.append(StackScope(frozenset(raised), blocks, lowered, entering, leave, raised))
+            tables = {table for operation in heights for table in self._compared.get(operation, ())}
+            ways = partial(enter, tables), partial(leave, tables)
+            rewritten.scopes.append(StackScope(frozenset(raised), blocks, size + registers.RED_ZONE, *ways, raised))
         rewritten.instead |= {operation.address: _as_move(operation) for operation, by in self._moves.items() if by}
 
 

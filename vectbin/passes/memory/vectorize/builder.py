@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from vectbin.codegen import watch
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import HAS_AES, Inst, Operand, RegisterKind, as_operands, symbol, virtual
 from vectbin.codegen.linear_scan import Assignment, linear_scan
@@ -118,6 +119,8 @@ class VectorBuilder(Builder):
         stub.add(*(inst._replace(name=names.get(inst.name, inst.name)) for inst in insts if inst.name != USE))
         if any(HAS_AES in inst.operands for inst in insts):
             stub.tags.add("aes")
+        if any(inst.name == watch.TEST for inst in insts):
+            stub.tags.add("recheck")
 
 
 class TreeBuilder(VectorBuilder):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from vectbin.codegen.inst import HAS_AES, Operand, in_file
+from vectbin.passes.memory.vectorize import comparison
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, VectorBuilder
-from vectbin.passes.memory.vectorize.comparison import DIFFERENCE
 from vectbin.passes.memory.vectorize.words import Element
 
 
@@ -13,8 +13,7 @@ def unless_guessed(code: TreeBuilder, elements: Iterable[Element], wrong: Operan
     candidates = [element.candidate for element in elements]
     if compared := {(each.lookup.start, each.expected) for each in candidates if each.expected}:
         code.compared[code.step] |= compared
-        code.put("cmp", DIFFERENCE, 0)
-        code.put("jne", wrong)
+        comparison.unless_same(code, wrong)
     for candidate in {(each.pointer, each.guessed_pointer): each for each in candidates if not each.expected}.values():
         base = candidate.base_at(code.step.position)
         assert base is not None and base.anchor is not None and candidate.copied_from is not None

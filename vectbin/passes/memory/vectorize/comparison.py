@@ -1,23 +1,31 @@
-"""Compare writable tables with what they were guessed to hold, once for all the batches of a stack scope."""
+"""Compare writable tables with what they were guessed to hold, once for all the batches of a stack scope.
+
+That stands for as long as nothing else runs, so each batch also tests a watch.
+"""
 
 from collections.abc import Collection
 
+from vectbin.codegen import watch
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.constants import data
-from vectbin.codegen.inst import SCOPE_BYTES, in_file, ymm
+from vectbin.codegen.inst import SCOPE_BYTES, Operand, in_file, ymm
 
-DIFFERENCE = (SCOPE_BYTES + 128).at(64)
+_DIFFERENCE = (SCOPE_BYTES + 128).at(64)
 """It is zero if they are all the same. It lies after the borrowed registers."""
+_WATCH = SCOPE_BYTES + 144
+END = _WATCH.number + watch.BYTES
+"""Of what it takes of the scope's bytes."""
 _VECTOR, _GROUP = 32, 128
 _TOTAL, _SPARE = ymm(8), ymm(9)
 
 
-def compare(code: Builder, tables: Collection[tuple[int, bytes]], has_flags: bool) -> None:
-    """Each has its address and its contents. It changes ymm8 and ymm9."""
+def compare(code: Builder, tables: Collection[tuple[int, bytes]]) -> None:
+    """Each has its address and its contents. It changes ymm8, ymm9 and the flags."""
+    watch.start(code, _WATCH)
     found, wanted, counter = code.general("found"), code.general("wanted"), code.general("counter")
     code.put("vpxor", *[_TOTAL.xmm] * 3)
     for start, contents in _joined(tables):
-        is_looped = has_flags and len(contents) % _GROUP == 0
+        is_looped = len(contents) % _GROUP == 0
         code.put("lea", found, in_file(start))
         code.put("lea", wanted, data(contents))
         code.put("mov", counter.at(32), 0)
@@ -34,7 +42,18 @@ def compare(code: Builder, tables: Collection[tuple[int, bytes]], has_flags: boo
     code.put("vpor", _TOTAL.xmm, _TOTAL.xmm, _SPARE.xmm)
     code.put("vpshufd", _SPARE.xmm, _TOTAL.xmm, 0x4E)
     code.put("vpor", _TOTAL.xmm, _TOTAL.xmm, _SPARE.xmm)
-    code.put("vmovq", DIFFERENCE, _TOTAL.xmm)
+    code.put("vmovq", _DIFFERENCE, _TOTAL.xmm)
+
+
+def unless_same(code: Builder, otherwise: Operand) -> None:
+    code.put("cmp", _DIFFERENCE, 0)
+    code.put("jne", otherwise)
+    watch.unless_undisturbed(code, _WATCH, otherwise, code.general("first"), code.general("second"))
+
+
+def finish(code: Builder) -> None:
+    """On every way out of the scope."""
+    watch.end(code, _WATCH)
 
 
 def _joined(tables: Collection[tuple[int, bytes]]) -> list[tuple[int, bytes]]:

@@ -31,7 +31,6 @@ from vectbin.passes.memory.vectorize.trees import Forest, is_untouched, live_wit
 from vectbin.passes.memory.vectorize.words import TreeStep
 from vectbin.passes.memory.vectorize.writable_tables import expected_contents
 from vectbin.passes.unit import Unit
-from vectbin.results import assumptions
 
 _MAX_ATTEMPTS = 3
 
@@ -85,8 +84,7 @@ def vectorize_lookups(unit: Unit) -> dict[int, Outcome]:
 def _machine(unit: Unit) -> _Machine | None:
     """None if the function or its callers have a use for the registers."""
     if unit.target.vector_bits == 512:
-        needed = registers.AVX512_ONLY & ~(1 << registers.mask_register(0))
-        return None if needed & ~unit.rewritten.free else _AVX512
+        return _AVX512 if registers.has_avx512_scratch(unit.rewritten.free) else None
     abilities = Abilities.of(unit)
     return _Machine(ByteBatch, REGISTERS, xmm(REGISTERS.start), abilities) if abilities.macros == "avx2" else None
 
@@ -113,12 +111,7 @@ def _with_guesses(unit: Unit, candidates: Mapping[Block, list[Candidate]]) -> di
 def _outcome(candidate: Candidate, method: Method) -> Swept:
     is_compared = method.copied and bool(candidate.expected)
     swept = method.outcome(candidate.lookup, is_compared)
-    swept = replace(swept, method=f"{swept.method}, in a vector network", owner=candidate.owner)
-    assumed = (
-        assumptions.COMPARED_TABLE,
-        f"{candidate.lookup.extent} bytes at {candidate.lookup.start:#x}" if is_compared else "",
-    )
-    return replace(swept, assumed=(assumed,)) if is_compared else swept
+    return replace(swept, method=f"{swept.method}, in a vector network", owner=candidate.owner)
 
 
 class _Attempt:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from vectbin.passes.memory.vectorize import routing, xor_forms
 from vectbin.passes.memory.vectorize.batch import Method, SumBatch
 from vectbin.passes.memory.vectorize.builder import Vector
-from vectbin.passes.memory.vectorize.dwordwise.fetch import Fetcher
 from vectbin.passes.memory.vectorize.dwordwise.lanes import LookupLane
 from vectbin.passes.memory.vectorize.dwordwise.sweeping import Sweeps
 from vectbin.passes.memory.vectorize.sums import XorSum
@@ -40,7 +39,7 @@ class DwordBatch(SumBatch):
             yield element, Method("tree", "permute tree over", count, copied)
 
     def run(self, supply: Supply, index: Vector) -> None:
-        values = self.sweeps.run(Fetcher(supply.code, index, len(self.indices)))
+        values = self.sweeps.run(supply.code, index)
         for number, lane in self.sweeps.lanes.items():
             values[number] = xor_forms.rotated(values[number], lane.left)
         supply.order += xor_forms.owners(*values)

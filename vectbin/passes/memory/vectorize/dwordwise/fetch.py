@@ -6,7 +6,7 @@ from copy import copy
 from vectbin.codegen.constants import lanes
 from vectbin.codegen.inst import Operand, RegisterKind
 from vectbin.ir.x86 import LINE
-from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
+from vectbin.passes.memory.vectorize.builder import Vector, VectorBuilder, width_for
 from vectbin.passes.memory.vectorize.dwordwise.layouts import Nibbles, Packed, TableLayout
 from vectbin.passes.memory.vectorize.pages import Loads
 
@@ -18,7 +18,7 @@ def lines_at(address: Operand) -> Loads:
 class Fetcher:
     """For one vector of indices. Trees share its masks, and ignore the bits of an index above those they need."""
 
-    def __init__(self, code: TreeBuilder, index: Vector, lanes: int) -> None:
+    def __init__(self, code: VectorBuilder, index: Vector, lanes: int) -> None:
         self.code, self.index, self.lanes, self.width = code, index, lanes, width_for(lanes)
         self._made: dict[tuple[str, Vector, Operand | int], Vector] = {}
 

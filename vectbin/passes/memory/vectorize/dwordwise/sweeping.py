@@ -9,7 +9,7 @@ from vectbin.ir.x86 import LINE
 from vectbin.passes.costs import loads as costs
 from vectbin.passes.memory.table_base import TableBase
 from vectbin.passes.memory.vectorize import choices, pages, routing, xor_forms
-from vectbin.passes.memory.vectorize.builder import Vector
+from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector
 from vectbin.passes.memory.vectorize.candidates import hosts_of
 from vectbin.passes.memory.vectorize.dwordwise import aligned, layouts
 from vectbin.passes.memory.vectorize.dwordwise.fetch import Fetcher, lines_at
@@ -56,10 +56,12 @@ class Sweeps:
             elements = dict.fromkeys(lane.element for lane in part.values())
             yield from ((element, len(elements), part.keys() <= self.copied) for element in elements)
 
-    def run(self, fetcher: Fetcher) -> list[Form]:
+    def run(self, code: TreeBuilder, index: Vector) -> list[Form]:
+        fetcher = Fetcher(code, index, self.count)
+
         def sweeps() -> Iterator[Contribution]:
             yield from _from_copy(fetcher, self.constant)
-            yield from (self._if_guessed(fetcher, part) for part in self.guessed)
+            yield from (self._if_guessed(code, fetcher, part) for part in self.guessed)
             yield from self._in_place(fetcher, {n: lane for n, lane in self.lanes.items() if n not in self.copied})
 
         return self._added(fetcher, sweeps())
@@ -97,8 +99,8 @@ class Sweeps:
             else:
                 yield fetcher.in_place(lines_at(base.address), first.host.lines, first.is_narrow)
 
-    def _if_guessed(self, fetcher: Fetcher, lanes: Lanes) -> Contribution:
-        code, wrong = fetcher.code, fetcher.code.label()
+    def _if_guessed(self, code: TreeBuilder, fetcher: Fetcher, lanes: Lanes) -> Contribution:
+        wrong = code.label()
         cares = [(1 << lanes[n].element.width) - 1 & DWORD if n in lanes else 0 for n in range(self.count)]
 
         def from_copy() -> Vector:
