@@ -24,7 +24,12 @@ def returned_flags(xrefs: Xrefs, function: int) -> int:
 def handed_flags(xrefs: Xrefs, function: Function) -> int:
     """Those that a function of the file, which it calls or jumps to, reads on entry."""
     callees = {block.callee.address for block in function.blocks.values() if block.callee}
-    return reduce(or_, (_read_after(xrefs, callee) for callee in callees if callee), 0)
+    return reduce(or_, (flags_on_entry(xrefs, callee) for callee in callees if callee), 0)
+
+
+def flags_on_entry(xrefs: Xrefs, function: int) -> int:
+    """Those that it reads before it sets them."""
+    return _read_after(xrefs, function)
 
 
 def _read_after(xrefs: Xrefs, call: int) -> int:

@@ -44,7 +44,13 @@ class Resume(NamedTuple):
     block: int
 
 
-RegionStep = Text | Stubs | Lowered | KeepFramePointer | Resume
+class CallClone(NamedTuple):
+    origin: int
+    clone: int
+    """The key of its copy."""
+
+
+RegionStep = Text | Stubs | CallClone | Lowered | KeepFramePointer | Resume
 
 
 @dataclass
@@ -57,3 +63,5 @@ class LinearizedRegion:
     """The labels of zeroed, writable qwords that the code needs."""
     needs_target: bool = False
     """Whether a decoy runs an instruction that only the start-up check shows the CPU to have."""
+    stack: int = 0
+    """How far below the stack pointer at its start it may go, with its stubs and the clones that it calls."""

@@ -132,7 +132,24 @@ class Reason(Enum):
     INTERPOSABLE = "it calls {name} through the PLT, where another module may replace it"
     CALLEE_TIED = "{name}, which is called at {at:#x}, {tie}"
     CALLEE_READS_RETURN = "a callee reads its own return address"
-    CALL_IN_REGION = "the call at {at:#x} has no stand-in, and a region makes no calls"
+    CALL_IN_REGION = "the call at {at:#x} has no stand-in, and a region calls only clones"
+
+    # Clones
+    NO_CLONE = (
+        "its paths, with their callees, have more than {limit} instructions, and {name} has no predicated clone, as "
+        "{cause}"
+    )
+    DECOY_CLONE = "the call of {name} at {at:#x} cannot be a decoy: {cause}"
+    CLONE_UNWRITABLE = (
+        "nothing shows that the bytes that the call of {name} at {at:#x} would rewrite as a decoy are writable",
+        remedies.own,
+    )
+    CLONE_STORE = "the store at {at:#x} is not within a fixed distance of an argument"
+    CLONE_STACK = "the access at {at:#x} may reach its caller's stack"
+    CLONE_RECURSIVE = "it is recursive"
+    CLONE_UNANALYSED = "it was not analysed"
+    CLONE_ASSERTED = "the policy asserts something of its arguments, which need not hold for a decoy"
+    CLONE_FLAGS = "it takes or returns a value in the flags"
 
     # Loops
     UNBOUNDED_LOOP = "no bound was found for the loop that the branch at {at:#x} ends", remedies.bound_loop

@@ -8,6 +8,7 @@ from operator import or_
 from vectbin.cfg.recover import Program
 from vectbin.cfg.returned_flags import handed_flags, returned_flags
 from vectbin.codegen.linearized import LinearizedRegion
+from vectbin.codegen.outcomes import Assumed, Outcome, SiteKey
 from vectbin.codegen.outer_frame import OuterFrame
 from vectbin.codegen.stack_scope import StackScope
 from vectbin.codegen.stub import Stub
@@ -15,6 +16,7 @@ from vectbin.elf.bindings import Binding
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.function import Function
 from vectbin.ir.liveness import live_before
+from vectbin.support.graphs import walk
 
 
 @dataclass
@@ -49,6 +51,18 @@ class Rewritten:
     """The definitions of the public values that stubs compute extents from. No decoy may mask the load of one."""
     trip_counts: dict[int, Stub] = field(default_factory=dict)
     """The stubs that compute the bounds of loops in regions, by each loop's head."""
+    clones: "dict[int, Clone]" = field(default_factory=dict)
+    """What each call in a region leads to, unless it has a stand-in."""
+    number: int = 0
+    """For a clone, what tells it from the function's other copies."""
+
+    @property
+    def key(self) -> int:
+        return clone_ids.key(self.function.address, self.number)
+
+    def clones_below(self) -> "list[Clone]":
+        """Those that it calls, and theirs, once each."""
+        return list(walk(self.clones.values(), lambda clone: clone.rewritten.clones.values()))
 
     @classmethod
     def of(cls, program: Program, function: Function) -> "Rewritten":
@@ -77,4 +91,23 @@ class Rewritten:
             outer_frame=None,
             lengths=set(),
             trip_counts={},
+            clones={},
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Clone:
+    """A callee that runs under its caller's predicate."""
+
+    rewritten: Rewritten
+    outcomes: list[tuple[SiteKey, Outcome]]
+    """Of its sites, and those of the functions inlined in it."""
+    assumed: tuple[Assumed, ...]
+    """What its decoys rest on."""
+    slots: dict[Binding, int]
+    """Its callers must check that each is bound to the function that was inlined or cloned for it."""
+
+    @property
+    def stack(self) -> int:
+        """The bytes that a call of it may take."""
+        return 8 + max(region.stack for region in self.rewritten.regions.values() if region)

@@ -79,9 +79,12 @@ class FunctionCompiler:
             return CompiledFunction(attempt.outcomes)
         with self._shared.statistics.measure(manager.LAY_OUT) as counts:
             copies = [lay_out(rewritten, program.image.frames, attempt.slots, self._shared.policy.ranges)]
-            copies[0].variables += rewritten.imports
-            copies[0].bindings |= rewritten.imports
-            copies[0].batched += (head for _, head in rewritten.on_edges)
+            clones = [clone.rewritten for clone in rewritten.clones_below()]
+            copies += (lay_out(clone, program.image.frames) for clone in clones)
+            for copy, source in zip(copies, (rewritten, *clones), strict=True):
+                copy.variables += source.imports
+                copy.bindings |= source.imports
+                copy.batched += (head for _, head in source.on_edges)
             copies += [unchanged_copy(program, self._address, FALLBACK)] if attempt.slots else []
             counts["copies"] += len(copies)
         manager.dump(manager.LAY_OUT, f"{rewritten.function.name} for {target.name}", copies[0].lines)

@@ -26,6 +26,7 @@ from vectbin.driver.seal import Hardened, seal
 from vectbin.driver.trials import with_tried_advice
 from vectbin.driver.validate import validate
 from vectbin.elf.image import Image
+from vectbin.emit.entry_checks import FALLBACK
 from vectbin.emit.link import Output, Variant, link_variants
 from vectbin.errors import InputError
 from vectbin.ir import clone_ids, registers
@@ -147,12 +148,14 @@ def _link(program: Program, plans: Mapping[TargetName, Plan]) -> list[Output]:
     }
     clones = {copy.function for plan in plans.values() for copy in plan.copies}
     names = {
-        clone: program.name(clone_ids.address_of(clone))
-        + (".unchanged" if clone_ids.instance_of(clone) else ".hardened")
-        for clone in clones
+        clone: program.name(clone_ids.address_of(clone)) + _suffix(clone_ids.instance_of(clone)) for clone in clones
     }
     variants = [Variant(target, plan.copies, without_flags) for target, plan in plans.items()]
     return link_variants(program.image.own, variants, trampolines, names)
+
+
+def _suffix(number: int) -> str:
+    return {0: ".hardened", FALLBACK: ".unchanged"}.get(number, f".predicated{number}")
 
 
 @contextmanager

@@ -24,6 +24,12 @@ class Plan:
     """Functions that the entry points now reach only as inlined code."""
     copies: list[Copy] = field(default_factory=list)
     trampolines: dict[int, Trampoline] = field(default_factory=dict)
+    users: dict[int, list[int]] = field(default_factory=dict)
+    """For each copy, the functions whose results rest on it. A clone can have several."""
+
+    def add(self, copy: Copy, user: int) -> None:
+        self.copies += [copy] * (copy.function not in self.users)
+        self.users.setdefault(copy.function, []).append(user)
 
     def outcomes(self, findings: list[Finding]) -> dict[SiteKey, Outcome | None]:
         """For each finding, the worst that became of it in any copy."""

@@ -15,6 +15,7 @@ from vectbin.emit.trampolines import Trampoline, Trampolines
 from vectbin.emit.writer import unchanged_copy
 from vectbin.options import Options
 from vectbin.passes.attempts import RewriteContext
+from vectbin.passes.clones.compile import with_clones
 from vectbin.passes.manager import CHANNELS
 from vectbin.passes.memory.iterations.lower import functions_to_batch
 from vectbin.passes.targets import TARGETS
@@ -34,7 +35,7 @@ def make_plans(
 ) -> dict[TargetName, Plan]:
     """The best target first."""
     found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
-    shared = RewriteContext(Contexts(analysis), policy, options, found, statistics)
+    shared = with_clones(RewriteContext(Contexts(analysis), policy, options, found, statistics))
     planner, limits = _Planner(shared), shared.contexts.limits
     if limits.bottom_up:
         planner.compile_ahead(progress)
@@ -157,7 +158,8 @@ class _Planner:
             plan = plans[target] = Plan(results, variant.unused, [], trampolines)
             for address in trampolines:
                 own = variant.compiled[address].copies if address in variant.compiled else []
-                plan.copies += own or [unchanged_copy(self._program, address)]
+                for copy in own or [unchanged_copy(self._program, address)]:
+                    plan.add(copy, address)
         return plans
 
     def _compile(self, address: int, target: TargetName, calls: set[int]) -> CompiledFunction:

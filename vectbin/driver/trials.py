@@ -24,6 +24,7 @@ from vectbin.driver.several import qualified
 from vectbin.errors import InputError
 from vectbin.options import Options
 from vectbin.passes.attempts import RewriteContext
+from vectbin.passes.clones.compile import with_clones
 from vectbin.passes.manager import CHANNELS
 from vectbin.passes.targets import TARGETS
 from vectbin.policy.file import VERSION, parse_policy
@@ -72,7 +73,7 @@ def with_tried_advice(
 class _Trials:
     def __init__(self, analysis: Analysis, policy: Policy, options: Options) -> None:
         found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
-        self._shared = RewriteContext(Contexts(analysis), policy, options, found, Statistics())
+        self._shared = with_clones(RewriteContext(Contexts(analysis), policy, options, found, Statistics()))
         self._leaks: dict[int, list[Leak]] = defaultdict(list)
         for function, address, channel in sorted(site for site in found if site[2] in CHANNELS):
             self._leaks[function].append((address, channel))

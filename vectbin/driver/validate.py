@@ -194,10 +194,10 @@ def _validate(
         if leak in remaining and not (added and finding.channel in ("load", "store")):
             continue
         if not added and leak not in settled:
-            function = function if mark or function in first.functions else leak[0]
+            function = clone_ids.address_of(function) if mark or function in first.functions else leak[0]
             news[leak] = Finding(function, *leak, finding.note or _UNCONFIRMED, obstacle=finding.obstacle)
         elif mark and (function in uncertain or (added and is_large_run)):
-            doubted.setdefault(function, leak)
+            doubted = dict.fromkeys(plan.users.get(function, [function]), leak) | doubted
         else:
             where = f"the code added for {leak[0]:#x}" if added else f"the hardened site at {leak[0]:#x}"
             text = second.summarizer.program.operation(finding.address).text

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from vectbin.codegen.inst import Inst, general, inst
-from vectbin.codegen.linearized import KeepFramePointer, LinearizedRegion, Lowered, Resume, Stubs, Text
+from vectbin.codegen.linearized import CallClone, KeepFramePointer, LinearizedRegion, Lowered, Resume, Stubs, Text
 from vectbin.codegen.regalloc import Allocator, Piece, Point
 from vectbin.codegen.relocate import jump
 from vectbin.codegen.tags import Role
 from vectbin.elf.unwind.reader import FrameTable
 from vectbin.elf.unwind.row import ENTRY_STATE, RETURN_ADDRESS, RSP, RegisterRule, UnwindState
-from vectbin.emit.copy import Copy
+from vectbin.emit.copy import Copy, entry_label
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.function import Block
 
@@ -44,6 +44,8 @@ def write_region(copy: Copy, allocator: Allocator, frames: FrameTable, block: Bl
                 case Stubs():
                     for piece in next(expanded):
                         add(step.origin, "added", piece)
+                case CallClone():
+                    add(step.origin, "added", Piece([jump(entry_label(step.clone), "call")]))
                 case Lowered():
                     lowered = step.size
                 case KeepFramePointer():

@@ -36,7 +36,7 @@ def lay_out(
     rewritten: Rewritten, frames: FrameTable, slots: Mapping[Binding, int] = {}, ranges: Iterable[ValueRange] = ()
 ) -> Copy:
     """The copy starts by checking the `slots` and `ranges`. Raises Refusal."""
-    copy = Copy.start(rewritten.function.address)
+    copy = Copy.start(rewritten.key)
     check_entry(copy, slots, ranges)
     if rewritten.outer_frame:
         call_body(copy, rewritten.outer_frame)

@@ -8,6 +8,7 @@ from functools import cached_property
 from iced_x86 import Mnemonic
 
 from vectbin.ir import clone_ids
+from vectbin.ir.contract import Contract
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import EXIT, Structure
 
@@ -44,6 +45,8 @@ class Callee:
     name: str | None = None
     is_fixed: bool = field(default=False, compare=False)
     """It is reached through a slot, but one that no other module can fill."""
+    contract: Contract | None = None
+    """In a function whose regions call clones, what the call does, if that was found."""
 
 
 @dataclass(eq=False)
@@ -65,6 +68,10 @@ class Block:
     def may_trap(self) -> bool:
         """Whether it is an instruction other than a call that has a handler."""
         return self.landing_pad is not None and self.ending is not Ending.CALL
+
+    @property
+    def contract(self) -> Contract | None:
+        return self.callee.contract if self.callee else None
 
     may_leave: bool = False
     """Only an abort follows its call, but the callee may leave by `longjmp` or an exception instead."""

@@ -1,6 +1,6 @@
 """Rewrite one function: try regions until some can be linearized, and keep the attempt that leaves the fewest sites."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +18,7 @@ from vectbin.ir.instruction import Flow, Operation
 from vectbin.options import Options
 from vectbin.passes import manager, triage
 from vectbin.passes.linearize.facts import Found
+from vectbin.passes.linearize.grants import Grants, number_of
 from vectbin.passes.linearize.live_through import passing_uppers
 from vectbin.passes.linearize.plan import RegionsRefused
 from vectbin.passes.linearize.planning import Planning
@@ -25,12 +26,14 @@ from vectbin.passes.linearize.pointer_splits import Choice, choices, list_loads
 from vectbin.passes.linearize.readability import DecoyExtents
 from vectbin.passes.linearize.select_regions import Chooser, InlineHints
 from vectbin.passes.linearize.shared_sweeps import keeps_public
-from vectbin.passes.unit import Target, Unit
+from vectbin.passes.unit import Clones, Target, Unit
 from vectbin.policy.model import Policy
 from vectbin.support.statistics import Statistics
 
 _CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
 _NEED_WIDTH = (Reason.DECOY_STORE, Reason.STEERING_LOAD, Reason.READS_BACK)
+"""They may be settled by what the code before or after a branch does."""
+_NEED_CLONES = (Reason.LARGE_REGION, Reason.PATHS_OVER_BUDGET, Reason.MANY_STATES)
 _TAIL_RUNS = 8
 """How often a loop's tail is taken to run."""
 _UNSETTLED: Outcome = Refusal(Reason.NOT_HARDENED)
@@ -45,6 +48,7 @@ class RewriteContext:
     options: Options
     found: Found
     statistics: Statistics
+    clones: Clones | None = None
 
 
 @dataclass
@@ -105,7 +109,24 @@ class FunctionRewriter:
         """`calls` are inlined, or followed for the pointers that they pass, to settle sites in their callees."""
         if not self.contexts.limits.inlines_to_settle or not (calls or first.refusals):
             return first
-        best, hints = first, InlineHints(calls, self._choices(calls))
+        hints = InlineHints(calls, self._choices(calls))
+        best = self._best_of(target, first, hints)
+        is_cramped = self._remaining_for(best, _NEED_WIDTH) and any(x.overflowed for x in self._choosers.values())
+        if self.shared.clones is None or not (is_cramped or self._remaining_for(best, _NEED_CLONES)):
+            return best
+        plain = InlineHints(contracts=self.shared.clones.contract)
+        cloned = self._best_of(target, self._attempt(target, plain), hints._replace(contracts=plain.contracts))
+        return cloned if cloned.refusals < best.refusals else _explained_by(best, cloned)
+
+    def as_clone(self, target: Target, planning: Planning, grants: Grants) -> RewriteAttempt:
+        """The function under a predicate, as `planning` has it. Raises RegionsRefused or OverBudget."""
+        start = self._input_of(planning, grants)
+        start.rewritten.number = number_of(grants)
+        return self._with_regions(target, planning, start)
+
+    def _best_of(self, target: Target, best: RewriteAttempt, hints: InlineHints) -> RewriteAttempt:
+        """An attempt, or a better one with wider regions."""
+        calls = hints.calls
         if calls or hints.choices:
             wider = self._attempt(target, hints)
             best = wider if wider.refusals <= best.refusals else best
@@ -118,14 +139,14 @@ class FunctionRewriter:
         if left(best):
             whole = self._attempt(target, hints._replace(whole=True))
             best = whole if left(whole) < left(best) else best
-        if narrow := self._too_narrow(best):
+        if narrow := self._remaining_for(best, _NEED_WIDTH):
             wider = self._attempt(target, hints._replace(widened=narrow))
             best = wider if wider.refusals < best.refusals else best
         return best
 
-    def _too_narrow(self, attempt: RewriteAttempt) -> tuple[int, ...]:
-        """The branches that remain for want of what the code before or after them does."""
-        refused = (site for site, why in attempt.outcomes if isinstance(why, Refusal) and why.reason in _NEED_WIDTH)
+    def _remaining_for(self, attempt: RewriteAttempt, reasons: Container[Reason]) -> tuple[int, ...]:
+        """The function's branches that remain for one of these."""
+        refused = (site for site, why in attempt.outcomes if isinstance(why, Refusal) and why.reason in reasons)
         return tuple(sorted(self._jumps.intersection(at for _, at, _ in refused)))
 
     def _choices(self, calls: Collection[int]) -> tuple[Choice, ...]:
@@ -186,7 +207,7 @@ class FunctionRewriter:
         extents = Extents(self.contexts.views(self.function.address), self.shared.policy, self.contexts.limits)
         return _Input(Rewritten.of(self.contexts.program, self.function), extents, self._others)
 
-    def _input_of(self, planning: Planning) -> _Input:
+    def _input_of(self, planning: Planning, grants: Grants | None = None) -> _Input:
         function, host, regions = planning.function, planning.chooser.host, planning.regions.values()
         rewritten = Rewritten.of(self.contexts.program, function)
         for at, uppers in passing_uppers(function).items():
@@ -198,14 +219,14 @@ class FunctionRewriter:
         outside = (at for at in function.blocks if at in host.blocks and at not in rewritten.regions)
         own = {at for block in outside for at in (block, *(op.address for op in host.blocks[block].operations))}
         leaks = sorted(planning.facts.leaks.union(leak for leak in self.leaks if leak[0] in own))
-        return _Input(
-            rewritten, DecoyExtents(planning.facts, planning.plans, self.shared.policy, rewritten.live), leaks
-        )
+        extents = DecoyExtents(planning.facts, planning.plans, self.shared.policy, rewritten.live, grants or {})
+        return _Input(rewritten, extents, leaks)
 
     def _run_passes(self, target: Target, start: _Input, planning: Planning | None = None) -> Unit:
         rewritten = start.rewritten.fresh(has_avx512=target.vector_bits == 512)
         plans = planning.plans if planning else ()
-        unit = Unit(rewritten, start.extents, self.shared.options, target, start.leaks, self.contexts, plans)
+        shared = self.shared
+        unit = Unit(rewritten, start.extents, shared.options, target, start.leaks, self.contexts, plans, shared.clones)
         manager.run_passes(unit, self.shared.statistics)
         return unit
 
@@ -257,10 +278,20 @@ class FunctionRewriter:
                     outcomes[at, "load"] = _of_both_arms(unit.outcomes.get((load, "load"), _UNSETTLED))
         sites = [((*chooser.inliner.origin(at), channel), outcome) for (at, channel), outcome in outcomes.items()]
         slots = {slot: to for plan in planning.plans for slot, to in plan.slots.items()}
+        for clone in dict.fromkeys(unit.rewritten.clones.values()):
+            sites += [pair for pair in clone.outcomes if pair not in sites]
+            slots |= clone.slots
         function = unit.rewritten.function
         sweeps = ((function.block_of[at].address, x) for (at, _), x in unit.outcomes.items() if isinstance(x, Swept))
         swept = sum((x.reach.span + x.size) * (_TAIL_RUNS if at in function.tails else 1) for at, x in sweeps)
         return RewriteAttempt(unit.rewritten, sites, slots, swept)
+
+
+def _explained_by(attempt: RewriteAttempt, cloned: RewriteAttempt) -> RewriteAttempt:
+    """Where a region was too large, with what stood in the way of clones."""
+    better = {site: why for site, why in cloned.outcomes if isinstance(why, Refusal)}
+    large = {site for site, why in attempt.outcomes if isinstance(why, Refusal) and why.reason in _NEED_CLONES}
+    return replace(attempt, outcomes=[(x, better.get(x, why) if x in large else why) for x, why in attempt.outcomes])
 
 
 def _of_both_arms(outcome: Outcome) -> Outcome:

@@ -12,10 +12,12 @@ from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import Operand
 from vectbin.codegen.outcomes import Leak, Outcome
 from vectbin.codegen.reasons import Refusal
-from vectbin.codegen.rewritten import Rewritten
+from vectbin.codegen.rewritten import Clone, Rewritten
 from vectbin.codegen.stub import Stub
+from vectbin.ir.contract import Contract
 from vectbin.ir.instruction import Operation
 from vectbin.options import Options
+from vectbin.passes.linearize.grants import Grants
 from vectbin.passes.linearize.plan import RegionPlan
 from vectbin.passes.memory.run_time.masks import MaskedLoads
 from vectbin.support import cpu
@@ -50,13 +52,22 @@ class Target(Protocol):
         """Fetch a load's operand to the region's stage, on the real path only. Raises Refusal."""
 
     def decoy_room(self, unit: "Unit") -> int:
-        """The bytes that each region must set aside for that."""
+        """The bytes that a region must set aside for that."""
 
     def row_builder(self, unit: "Unit", live: int) -> Builder | None:
         """One for `row_masks`, if the function can have masked loads."""
 
     def row_masks(self, unit: "Unit", code: Builder, more: Operand, window: Operand) -> MaskedLoads:
         """Fetch a vector to the address `window`. The dword at `more` has how many of its bytes count, less one."""
+
+
+class Clones(Protocol):
+    """`clones/compile.py` makes them."""
+
+    def contract(self, function: int) -> Contract | Refusal: ...
+
+    def clone(self, function: int, grants: Grants, target: Target) -> Clone | Refusal:
+        """Of a function that has a contract."""
 
 
 @dataclass
@@ -69,6 +80,7 @@ class Unit:
     contexts: Contexts
     plans: Sequence[RegionPlan] = ()
     """Of the regions that the function has clones of."""
+    clones: Clones | None = None
     outcomes: dict[Leak, Outcome] = field(default_factory=dict)
 
     def pending(self, *channels: Channel) -> list[int]:

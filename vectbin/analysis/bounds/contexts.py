@@ -18,6 +18,7 @@ from vectbin.analysis.interproc.summary import ArgumentFacts, Obstacle, Summary
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.ir.function import Function
 from vectbin.ir.registers import ARGUMENTS
+from vectbin.policy.limits import Limits
 
 _MAX_CALLER_DEPTH = 4
 
@@ -38,9 +39,14 @@ class Contexts:
         summarizer = self.analysis.summarizer
         if (limits := summarizer.limits_for(function)) == self.limits:
             return self
-        its = copy(self)
-        its.limits, its._set_up = limits, self._set_up or SetUp(summarizer, self.analysis.entries)
+        its = self.within(limits)
+        its._set_up = self._set_up or SetUp(summarizer, self.analysis.entries)
         return its
+
+    def within(self, limits: Limits) -> "Contexts":
+        other = copy(self)
+        other.limits = limits
+        return other
 
     def views(self, function: int) -> AnalysisRuns:
         """Raises OverBudget."""
@@ -49,7 +55,8 @@ class Contexts:
     def views_beside(self, strict: Interpreter) -> AnalysisRuns:
         """The same for the function of a strict run, which may have been changed. Raises OverBudget."""
         function, labels = strict.function, self.analysis.secrets.labels
-        summaries = (summary for summary in self._summaries[function.address] if labels[summary])
+        every = self._summaries[function.address]
+        summaries = [summary for summary in every if labels[summary]] or every[:1]
         tainted = [self._tainted(summary, function) for summary in summaries]
         seeds = self._seeds(function.address)
         return AnalysisRuns(strict, self._rerun(function, seeds) if seeds else tainted[0][0], tainted, self._set_up)
@@ -57,6 +64,9 @@ class Contexts:
     def leaks_at(self, address: int) -> Set[Channel]:
         """How an instruction depends on secrets, in any function that has it."""
         return self._leaks.get(address, frozenset())
+
+    def is_analysed(self, function: int) -> bool:
+        return bool(self._summaries[function])
 
     def meets_secrets(self, function: int) -> bool:
         return any(self.analysis.secrets.labels[summary] for summary in self._summaries[function])

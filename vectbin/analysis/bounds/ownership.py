@@ -18,6 +18,7 @@ from vectbin.analysis.domain.roots import FRAME, GLOBALS, Kind, Root, is_bounded
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.strict_memory import is_exposed
 from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.contracts import touched
 from vectbin.analysis.interp.declared import OwnedSpans, owned_spans
 from vectbin.analysis.models.imports import ALLOCATED_SIZES, FILLERS
 from vectbin.elf.headers import PAGE, align
@@ -104,7 +105,7 @@ class Ownership:
 
         Nothing lies before an argument's start. An index of unknown sign goes down if it starts at their last element.
         """
-        spans = _joined(access[1:3] for access in self.always(block, root) if access.writes)
+        spans = joined(access[1:3] for access in self.always(block, root) if access.writes)
         if root.kind is not Kind.INPUT or not spans or spans[0][0] != 0 or (stop := spans[0][1]) < _SMALLEST_BUFFER:
             return None
         is_down = offsets.low < 0 and stop // 2 <= offsets.high <= stop - size
@@ -142,7 +143,7 @@ class Ownership:
 
     def declared_spans(self, root: Root) -> list[tuple[int, int]]:
         """The declared bytes of an object, in order, with extents that touch made one."""
-        return _joined(owned_spans(self.declared, root))
+        return joined(owned_spans(self.declared, root))
 
     def in_frame(self, state: State, root: Root, start: int, stop: int) -> bool:
         floor = self.frame_floor(state)
@@ -162,6 +163,11 @@ class Ownership:
     def highest_in_loops(self, block: int, root: Root) -> int:
         """The same for the loops that accompany `block`, each followed for as long as its path is certain."""
         return max((spans[-1][1] for spans in self._followed(block, root, writes=False) if spans), default=0)
+
+    def sure_spans(self, block: int, root: Root, writes: bool) -> Spans:
+        """What is written, or else accessed, on every returning path through `block`."""
+        fixed = (access[1:3] for access in self.always(block, root) if access.writes >= writes)
+        return joined(chain(fixed, *self._followed(block, root, writes)))
 
     def _allocated(self, root: Root) -> int:
         """The least that the call which made `root` asks for."""
@@ -191,7 +197,7 @@ class Ownership:
 
     def _reached(self, steps: Iterable[tuple[Block, Operation, State]], root: Root, writes: bool) -> Spans:
         uses = (step for step in steps if any(use.writes >= writes for use in step[1].access.memory))
-        return _joined(a[1:3] for step in uses for a in self._fixed(*step) if a.writes >= writes and a.root == root)
+        return joined(a[1:3] for step in uses for a in self._fixed(*step) if a.writes >= writes and a.root == root)
 
     def always(self, block: int, root: Root) -> Iterator[FixedAccess]:
         """The fixed accesses to an object that show what a block may access."""
@@ -216,6 +222,8 @@ class Ownership:
         uses: list[tuple[Value, int, bool]] = []
         if operation.flow is Flow.CALL and block.callee and block.callee.name in FILLERS:
             uses.append((get(state, RDI), _least(get(state, RDX)), True))
+        elif operation.flow is Flow.CALL and block.contract:
+            uses += touched(self.run.machine, state, block.contract.must)
         elif instruction.is_string_instruction:
             fills = any(use.writes for use in operation.access.memory) and instruction.has_rep_prefix
             if fills and not self.run.function.sets_direction:
@@ -244,8 +252,8 @@ def _on_same_pages(spans: Spans, root: Root) -> Spans:
     """With the bytes that share a page with one of them, wherever the object lies. A gap too short to hold one does."""
     if root == GLOBALS:
         return [(start & -PAGE, align(stop)) for start, stop in spans]
-    joined = _joined(spans)
-    return joined + [(stop, start) for (_, stop), (start, _) in pairwise(joined) if start - stop < PAGE]
+    whole = joined(spans)
+    return whole + [(stop, start) for (_, stop), (start, _) in pairwise(whole) if start - stop < PAGE]
 
 
 def covered_until(spans: Iterable[tuple[int, int]], start: int) -> int:
@@ -256,14 +264,14 @@ def covered_until(spans: Iterable[tuple[int, int]], start: int) -> int:
     return start
 
 
-def _joined(spans: Iterable[tuple[int, int]]) -> Spans:
-    joined: Spans = []
+def joined(spans: Iterable[tuple[int, int]]) -> Spans:
+    found: Spans = []
     for start, stop in sorted(spans):
-        if joined and start <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(joined[-1][1], stop)
+        if found and start <= found[-1][1]:
+            found[-1] = found[-1][0], max(found[-1][1], stop)
         else:
-            joined.append((start, stop))
-    return joined
+            found.append((start, stop))
+    return found
 
 
 def _common(first: Spans, second: Spans) -> Spans:

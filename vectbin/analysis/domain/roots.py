@@ -10,7 +10,7 @@ from vectbin.analysis.domain.intervals import CACHED, Range
 FAR = 1 << 62
 """An offset without a bound."""
 _NEAR = 1 << 40
-_BOUNDED_SPAN = 1 << 20
+BOUNDED_SPAN = 1 << 20
 _MAX_DEPTH = 4
 ANYWHERE = FAR
 """In place of a field's offset: any element of an array of pointers."""
@@ -142,7 +142,7 @@ def spread(a: Range, b: Range) -> Range:
 
 
 def is_bounded(reach: Range) -> bool:
-    return reach.high - reach.low <= _BOUNDED_SPAN
+    return reach.high - reach.low <= BOUNDED_SPAN
 
 
 def is_slot(root: Root, offset: int) -> bool:

@@ -10,6 +10,7 @@ from vectbin.analysis.domain.roots import FRAME, Kind, Root
 from vectbin.analysis.domain.state import State, merger
 from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp import block_moves
+from vectbin.analysis.interp.contracts import touched
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.constructors import chosen_at_load
 from vectbin.analysis.interproc.instantiate import Substitution
@@ -361,7 +362,11 @@ class Caller:
             strict.expose(state.objects, values.pointer(0, FRAME))
         target = self.executor.machine.get(state, ARGUMENTS[0])
         is_tame = callee.name in imports.STAND_INS or (callee.address is None and callee.name in _ALLOCATORS)
-        if not is_tame or (isinstance(model, StringFunction) and model.action == "copy"):
+        if callee.contract:
+            for address, size, writes in list(touched(self.executor.machine, state, callee.contract.may)):
+                if writes:
+                    block_moves.forget(self.executor, state, address, values.constant(size))
+        elif not is_tame or (isinstance(model, StringFunction) and model.action == "copy"):
             strict.forget(state.objects)
         elif isinstance(model, BlockFunction) and model.action != "compare":
             block_moves.forget(self.executor, state, target, self.executor.machine.get(state, model.count))
@@ -369,7 +374,10 @@ class Caller:
         if callee.address is not None:
             summary = self.summaries.attempt(callee.address)
             changed.update(summary.exit.registers if summary else registers.CALLEE_SAVED)
-        for location in changed | state.registers.keys() - {RSP, *registers.CALLEE_SAVED}:
+        changed |= state.registers.keys() - {RSP, *registers.CALLEE_SAVED}
+        if callee.contract:
+            changed &= set(registers.members(callee.contract.changes))
+        for location in changed:
             state.registers[location] = values.unknown(0, 64).numbered((at, location))
         if callee.address is None and isinstance(model, Allocate) and model.size:
             state.registers[registers.RAX] = values.pointer(0, Root(Kind.HEAP, at)).numbered((at, registers.RAX))

@@ -22,7 +22,7 @@ from vectbin.passes.unit import Unit
 
 PREDICATE, EDGES, FLAGS, BORROWED, VECTORS, STAGE = 0, (8, 16), 24, 32, 64, 96
 """Offsets from the lowered stack pointer. Stubs expect the predicate first. An operand passes through the stage."""
-CALLERS_FRAME, FLOAT_STATE = 160, 176
+_CALLERS_FRAME, FLOAT_STATE = 160, 176
 ROOM = 192
 """Where the fixed bytes end and `Rewritten.room` starts."""
 _MAX_KEPT = 2048
@@ -85,6 +85,11 @@ class Area:
         rewritten = unit.rewritten
         self._schedule, self._slots, self._rewritten, self._target = schedule, slots, rewritten, unit.target
         self.shadows, qwords = shadows, count(ROOM + rewritten.room, 8)
+        self.transient = ROOM + rewritten.room
+        """Below this, only the predicate is kept from one block to the next. A clone may have the other bytes."""
+        calls_clones = bool(schedule.region.clone_calls())
+        self.parked_predicate = next(qwords) if calls_clones else PREDICATE
+        self.callers_frame = min(islice(qwords, 2)) if calls_clones else _CALLERS_FRAME
         self.counters = {head: next(qwords) for head in loops}
         self.homes = {field: next(qwords) for field in shadows.fields}
         """Of the shadows."""
@@ -125,11 +130,16 @@ class Area:
     def live(self, node: int) -> int:
         return self._rewritten.live[block_of(node)]
 
+    def _needs(self, node: int) -> int:
+        """After a decoy, the caller of a clone restores what the callee was free to change."""
+        region = self._schedule.region
+        return self.live(node) & ~(registers.CALLER_SAVED * (region.is_clone and node == region.landing))
+
     def held(self, waiting: Iterable[int]) -> int:
         """The locations in which waiting blocks have left values."""
         held = 0
         for node in waiting:
-            held |= self.live(node) & ~self.kept[node].locations
+            held |= self._needs(node) & ~self.kept[node].locations
         return held
 
     def _find_kept(self) -> None:
@@ -146,7 +156,7 @@ class Area:
                 slots |= changes[other][1] | restored.slots
                 block = self._schedule.region.blocks.get(other)
                 shadows |= restored.shadows.union(self.shadows.changed_by(block) if block else ())
-            locations &= self.live(node) & ~(1 << registers.RSP)
+            locations &= self._needs(node) & ~(1 << registers.RSP)
             for parts in (registers.vector_parts(number) for number in range(32)):
                 locations |= registers.bits(parts[:2]) * bool(locations & registers.bits(parts))
             shadows = frozenset() if node == self._schedule.region.landing else shadows
@@ -159,7 +169,9 @@ class Area:
         if block is None:
             return 0, 0
         locations = registers.FLAGS
-        if block.ending is Ending.CALL:
+        if block.contract:
+            locations |= block.contract.changes
+        elif block.ending is Ending.CALL:
             call = block.operations[-1].address
             if call not in self._rewritten.instead:
                 raise Refusal(Reason.CALL_IN_REGION, at=call)

@@ -64,6 +64,10 @@ class Decoy:
     beside: DecoyWindow | None = None
     """Or bytes that every path stores to, to whose page a guard holds it."""
 
+    @property
+    def is_masked(self) -> bool:
+        return not (self.use.writes or self.window or self.outright)
+
 
 class Decoys:
     def __init__(self, plan: RegionPlan, slots: Slots, extents: Extents, anchors: Anchors, unit: Unit) -> None:
@@ -98,7 +102,7 @@ class Decoys:
     def can_fetch(self, field: Field) -> bool:
         """Whether it can be read when the region starts."""
         entry, offsets = self.region.blocks[self.region.entry], Range(field.start, field.start, 0)
-        return self._is_readable(entry, field.root, offsets, field.size) and self._can_locate(field.root)
+        return self.is_readable(entry, field.root, offsets, field.size) and self._can_locate(field.root)
 
     def _is_harmless(self, block: Block, operation: Operation, use: MemoryUse) -> bool:
         if use.writes or self.slots.is_fixed(operation, use):
@@ -108,14 +112,14 @@ class Decoys:
             return True
         if size is None or operation.instruction.is_vsib:
             return False
-        readable = bool(address.parts) and all(self._is_readable(block, *part, size) for part in address.parts)
+        readable = bool(address.parts) and all(self.is_readable(block, *part, size) for part in address.parts)
         return readable or self._key(address, size) in self._always(False)
 
     def _load(self, block: Block, operation: Operation, use: MemoryUse) -> Decoy:
         address = self.facts.address(operation, use, real=True)
         if len(address.parts) == 1:
             root, offsets = address.parts[0]
-            window = self._exactly(root, offsets) if self._is_readable(block, root, offsets, use.size) else None
+            window = self._exactly(root, offsets) if self.is_readable(block, root, offsets, use.size) else None
             window = window or self._whole(operation, root, offsets, use.size)
             if window and self._can_locate(window.root):
                 return Decoy(use, window)
@@ -146,12 +150,12 @@ class Decoys:
             is_local = window and self.slots.end_of_locals(operation, window.high)
             if window and is_local and not self.slots.is_needed(block, window.low, window.high + use.size):
                 return Decoy(use, window, outright=True)
-        owners = {self._owner(block, operation, *part, use.size) for part in anywhere.parts}
+        owners = {self.owner(block, operation, *part, use.size) for part in anywhere.parts}
         if owners and None not in owners:
             return Decoy(use, shared=Owner.ANYONE in owners)
         if len(address.parts) == 1:
             root, offsets = address.parts[0]
-            owner = self._owner(block, operation, root, offsets, use.size)
+            owner = self.owner(block, operation, root, offsets, use.size)
             window, shared = self._exactly(root, offsets) if owner else None, owner is Owner.ANYONE
             if not window and root.is_local and (window := self._whole(operation, root, offsets, use.size)):
                 shared = self.extents.ownership.local_owner(block.address, root) is Owner.ANYONE
@@ -170,7 +174,7 @@ class Decoys:
         raise Refusal(Reason.DECOY_STORE, at=operation.address, bytes=self._stored(operation, use))
 
     def _by_page(self, block: Block, use: MemoryUse, anywhere: Value, address: Value) -> Decoy | None:
-        """One in the file is left out: its page is known, and `_owner` has found no store to it."""
+        """One in the file is left out: its page is known, and `owner` has found no store to it."""
         if len(address.parts) != 1 or address.parts[0][0].kind in (Kind.IMAGE, Kind.FIXED):
             return None
         root, offsets = address.parts[0]
@@ -207,15 +211,19 @@ class Decoys:
     def _stored(self, operation: Operation, use: MemoryUse) -> OwnedBytes | None:
         address = self.facts.address(operation, use, real=True)
         # A strict run follows a pointer from memory only once it is declared.
-        likely = address.pointers or self.facts.likely_address(operation, use).pointers
-        if len(address.parts) != 1 or len(likely) != 1 or self.extents.ownership.declared_spans(likely[0][0]):
+        likely = address if address.pointers else self.facts.likely_address(operation, use)
+        return self.to_own(likely, 0, use.size) if len(address.parts) == 1 else None
+
+    def to_own(self, pointer: Value, start: int, stop: int) -> OwnedBytes | None:
+        """What the policy would have to declare for the bytes at these offsets from a pointer."""
+        if len(pointer.pointers) != 1 or self.extents.ownership.declared_spans(pointer.pointers[0][0]):
             return None
-        root, offsets = likely[0]
-        known = roots.is_bounded(offsets) and offsets.low >= 0
-        extent = (offsets.low, offsets.high + use.size) if known else (0, None)
+        root, offsets = pointer.pointers[0]
+        known = roots.is_bounded(offsets) and offsets.low + start >= 0
+        extent = (offsets.low + start, offsets.high + stop) if known else (0, None)
         return OwnedBytes(self.facts.function.name, root, *extent)
 
-    def _is_readable(self, block: Block, root: Root, offsets: Range, size: int) -> bool:
+    def is_readable(self, block: Block, root: Root, offsets: Range, size: int) -> bool:
         low, high, ownership = offsets.low, offsets.high + size, self.extents.ownership
         if not roots.is_bounded(offsets):
             return False
@@ -230,7 +238,7 @@ class Decoys:
             self.assumed.add((assumptions.READABLE_ARGUMENT, describe_object(root)))
         return evidence is not None
 
-    def _owner(self, block: Block, operation: Operation, root: Root, offsets: Range, size: int) -> Owner | None:
+    def owner(self, block: Block, operation: Operation, root: Root, offsets: Range, size: int) -> Owner | None:
         if not roots.is_bounded(offsets) or root.is_many or root.kind is Kind.NUMBER:
             return None
         state, ownership = self.facts.decoy_states[operation.address], self.extents.ownership

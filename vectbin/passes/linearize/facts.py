@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from vectbin.analysis.bounds.contexts import Contexts
 from vectbin.analysis.bounds.remainders import run_with_remainders
 from vectbin.analysis.bounds.run_time.extent import RunTimeExtents
-from vectbin.analysis.domain.labels import Labels, Source, either
+from vectbin.analysis.domain.labels import Labels, Source, either, union
 from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import Root
 from vectbin.analysis.domain.state import State
@@ -19,7 +19,7 @@ from vectbin.codegen.outcomes import Leak
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
 from vectbin.ir.effects import MemoryUse
-from vectbin.ir.function import Block, Ending, Function
+from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Operation
 from vectbin.passes.division.strategy import is_integer_division
 from vectbin.passes.linearize.inline import Inliner
@@ -58,7 +58,7 @@ class Facts:
         self.function, self.starts = function, [region.start for region in regions]
         self.calls = {call for region in regions for call in region.calls}
         summarizer = contexts.analysis.summarizer
-        self.limits = contexts.limits
+        self.limits, self._secrets = contexts.limits, contexts.analysis.secrets
         self._likely_states: dict[int, State] = {}
         saves = {push for region in regions for push in region.saves}
         self._settle = partial(summarizer.strict_runs.settled, function, saves)
@@ -135,6 +135,10 @@ class Facts:
             may_abort = at in function.block_of and function.structure.no_return & {*function.block_of[at].successors}
             if channel in _STEERED and not any(seen) and not (channel == "branch" and may_abort):
                 steering |= either(labels)
+        for call in probe.caller.calls.values():
+            if call.address in function.block_of and function.block_of[call.address].contract:
+                secret = self._secrets.labels.get(call.callee, 0)
+                steering |= either(union(mine for bit, mine in call.passed.items() if not bit & secret))
         return {at for at, mark in marks.items() if mark & steering}
 
     def register(self, at: int, location: int) -> Value:
@@ -173,8 +177,9 @@ class Facts:
                     yield at, channel
         for block in region.blocks.values():
             yield from ((op.address, "division") for op in block.operations if is_integer_division(op))
-            if block.ending is Ending.CALL:
-                yield block.operations[-1].address, "call"
+        yield from ((block.operations[-1].address, "call") for block in region.stand_ins())
+        if region.is_clone:
+            yield region.entry, "branch"
 
 
 class _States(Mapping[int, State]):

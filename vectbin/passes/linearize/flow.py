@@ -42,7 +42,7 @@ class Flows:
         self.live, self.bounds = rewritten.live, {head: bound for head, bound in bounds.items() if bound.enforced}
         spans = (decoy.span for decoy in chosen.values() if decoy.span)
         self.space = Area(schedule, self.slots, unit, self.bounds, decoys.anchors, shadows, spans)
-        prefix = f".Lregion_{rewritten.function.address:x}_{self.region.entry:x}"
+        prefix = f".Lregion_{rewritten.key:x}_{self.region.entry:x}"
         reads_parity = any(op.instruction.rflags_read & _ODD_FLAGS for op in rewritten.function.operations())
         self.code = RegionBuilder(prefix, reads_parity)
         self.instructions = Instructions(self.code, unit, self.space, decoys, chosen)
@@ -50,7 +50,10 @@ class Flows:
         self.lowered = self.slots.start - self.space.bottom
         self._rewritten, self._chosen = rewritten, chosen
         stubs = max(rewritten.instead.get(operation.address, Stub()).stack for operation in self.region.operations())
-        if (extra := decoys.anchors.frame.shallowest() - self.space.bottom + stubs) > MAX_STACK:
+        calls = (block.operations[-1].address for block in self.region.clone_calls())
+        self._below = max([stubs, *(rewritten.clones[at].stack - self.instructions.rise(at) for at in calls)])
+        extra = decoys.anchors.frame.shallowest() - self.space.bottom + self._below
+        if extra > MAX_STACK and not self.region.is_clone:  # a clone's stack counts where it is called
             raise Refusal(Reason.DEEP_PATHS, size=extra)
 
     def write(self) -> LinearizedRegion:
@@ -68,7 +71,8 @@ class Flows:
         self.code.drop_idle_jumps()
         variables = [self.edges.variable(head) for head, bound in self.bounds.items() if bound.kind == "learned"]
         stretches = [*self.code.stretches, self.code.rare]
-        return LinearizedRegion(stretches, -self.slots.start if self.slots.root == FRAME else None, variables)
+        depth = -self.slots.start if self.slots.root == FRAME else None
+        return LinearizedRegion(stretches, depth, variables, stack=self.lowered + self._below)
 
     def _enter(self) -> None:
         code, entry = self.code, self.region.entry
@@ -80,7 +84,7 @@ class Flows:
             code.step(Lowered(done + step))
             code.put("mov", code.predicate, -1)
         if any(operation.access.writes >> registers.RBP & 1 for operation in self.region.operations()):
-            code.step(KeepFramePointer(entry, area.CALLERS_FRAME))
+            code.step(KeepFramePointer(entry, self.space.callers_frame))
         for number, (pointer, _) in enumerate(self.decoys.anchors.taken.values(), 1):
             with code.borrow(self.live[entry], pointer.locations if pointer.is_register else 0) as spare:
                 code.put("mov", spare, pointer.lowered(self.lowered))

@@ -7,9 +7,12 @@ from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import either
 from vectbin.analysis.domain.roots import Root
+from vectbin.analysis.domain.strict_memory import is_off_stack
 from vectbin.codegen.inst import RSP, Operand, general
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
+from vectbin.ir.function import Block
+from vectbin.ir.registers import RED_ZONE
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.region import Region
 from vectbin.support.graphs import settle
@@ -28,19 +31,41 @@ class Frame:
         self.stack = {at: facts.stack(at, self.root)[1] for at in points}
         places = (facts.address(op, use).place for op in operations for use in op.access.memory)
         fixed = (place[1] for place in places if place and place[0] == self.root)
-        self.floor = min((min(self.stack.values()) - registers.RED_ZONE, *fixed)) & -8
+        lowest = min(self.stack.values()) - RED_ZONE
+        if region.is_clone or region.clone_calls():
+            lowest = max(lowest, self._lowest_access(facts))
+        self.floor = min((lowest, *self.stack.values(), *fixed)) & -8
         """No instruction of the region reaches below it."""
         if self.start - self.floor > MAX_BYTES:
             raise Refusal(Reason.DEEP_CALLEES)
-        self._region = region
+        self._facts, self._region = facts, region
 
-    def shallowest(self) -> int:
-        """The least stack that any path through the region takes: how far down its stack pointer goes."""
+    def _lowest_access(self, facts: Facts) -> int:
+        """In the whole function. Clones nest, so they do without a red zone that nothing stores to."""
+        lowest = 0
+        for operation in (op for op in facts.function.operations() if op.address in facts.decoy_states):
+            for use in operation.access.memory:
+                for root, offsets in facts.address(operation, use).parts or ((roots.UNKNOWN, roots.EVERYWHERE),):
+                    if root == self.root or (use.writes and not is_off_stack(root, offsets)):
+                        lowest = min(lowest, offsets.low if root == self.root else -roots.FAR)
+        return lowest
+
+    def shallowest(self, start: int | None = None) -> int:
+        """The least stack that any path through the region takes, from some block on: how far down it goes."""
         blocks = self._region.blocks
         own = {at: min(self.stack[op.address] for op in block.operations) for at, block in blocks.items()}
+        own |= {block.address: min(own[block.address], self._below(block)) for block in self._region.clone_calls()}
         reached = dict.fromkeys((*blocks, *self._region.ends), -roots.FAR) | {self._region.landing: self.start}
         settle(reached, blocks, lambda at: min(own[at], max(reached[to] for to in blocks[at].successors)))
-        return reached[self._region.entry]
+        function = self._facts.function
+        beside = (function.blocks.get(at) for at in function.structure.accompanies(self._region.start))
+        return min([reached[start or self._region.entry], *(self._below(x) for x in beside if x and x.contract)])
+
+    def _below(self, call: Block) -> int:
+        """How far down a callee with a contract is sure to go."""
+        at = call.operations[-1].address
+        place = self._facts.register(at, registers.RSP).place if at in self._facts.decoy_states else None
+        return place[1] - call.contract.stack if call.contract and place and place[0] == self.root else self.start
 
 
 class Anchors:

@@ -1,5 +1,6 @@
-"""Give a region a private clone of its blocks, with every callee inlined, so that it has one way in and no calls."""
+"""Give a region a private clone of its blocks, with its callees inlined or predicated, so that it has one way in."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from vectbin.cfg.recover import Program
 from vectbin.cfg.return_address import tie_to_place
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids, registers
+from vectbin.ir.contract import Contract
 from vectbin.ir.encode import displaced, encode, halves
 from vectbin.ir.function import Block, Callee, CallResult, Ending, Function
 from vectbin.ir.instruction import Operation
@@ -24,10 +26,14 @@ _PATCHED = 9
 _MAX_PEELED = 4
 
 _JUMP, _RETURN, _TRAP, _CALL = b"\xeb\0", b"\xc3", b"\x0f\x0b", b"\xe8\0\0\0\0"
-_JUMP_UNLESS_ZERO = b"\x75\0"
+_JUMP_IF_ZERO, _JUMP_UNLESS_ZERO = b"\x74\0", b"\x75\0"
 _ENTER, _LEAVE = bytes.fromhex("488d6424f8"), bytes.fromhex("488d642408")  # lea rsp, [rsp - 8] and [rsp + 8]
 _SPILL, _TARGET = -144, -152
 """Below the red zone: where a register waits, and where it puts the target of a jump through memory."""
+CLONE_TOP = -16
+"""The stack pointer at which a clone enters its callee, which so keeps its alignment."""
+
+Contracts = Callable[[int], Contract | Refusal]
 
 
 class _Instance(NamedTuple):
@@ -62,6 +68,8 @@ class Inliner:
         """Whether the host's jumps through a table go on in the old code if they match none of its known entries."""
         self.is_secret_store: Callable[[int, int], bool] = lambda function, address: False
         """One of 16 bytes is cloned as two, which sweeps can take."""
+        self.contracts: Contracts | None = None
+        """If it is set, a callee that has one and is not small is called as a predicated clone."""
         self.owners = [host.address]
         """The function of each instance."""
 
@@ -71,21 +79,45 @@ class Inliner:
 
     def clone(self, start: int, end: int, depth: int) -> Region:
         """From block `start` up to `end`. A function is entered `depth` times at most on one path. Raises Refusal."""
+        self._begin(start, end, depth)
+        self._region.entry = self._visit(self._top, start)
+        return self._finish()
+
+    def predicated(self) -> Region:
+        """The whole host as a callee, which is skipped if the zero flag is set. Raises Refusal."""
+        at = self.host.address
+        self._begin(at, EXIT, 1)
+        region, top = self._region, self._top._replace(stack=(0,))
+        done = self._add([self._made(top, at, _LEAVE)], region.landing)
+        body = self._add([self._made(top, at, _ENTER)], self._inline(top, at, self.host, done))
+        region.entry, region.is_clone = self._add([self._made(top, at, _JUMP_IF_ZERO)], region.landing, body), True
+        return self._finish()
+
+    def _begin(self, start: int, end: int, depth: int) -> None:
         self._region, self._end, self._depth = Region(start), end, depth
+        self._without_clones: dict[Function, Refusal] = {}
         self._pending: list[tuple[_Instance, Block]] = []
         self._seen: set[int] = set()
         self._top = self._instance(self.host, None, ())
         self._region.landing = self._landing(end)
-        self._region.entry = self._visit(self._top, start)
+
+    def _finish(self) -> Region:
         size = 0
         while self._pending:
             instance, block = self._pending.pop()
             size += len(block.operations) + 1
             if size > self._limit:
-                raise Refusal(Reason.LARGE_REGION, limit=self._limit)
+                raise self._too_large()
             self._clone(instance, block)
         join_calls(self._region)
         return self._region
+
+    def _too_large(self) -> Refusal:
+        if not self._without_clones:
+            return Refusal(Reason.LARGE_REGION, limit=self._limit)
+        sizes = Counter(self.origin(operation.address)[0] for operation in self._region.operations())
+        largest = max(self._without_clones, key=lambda function: sizes[function.address])
+        return Refusal(Reason.NO_CLONE, limit=self._limit, name=largest.name, cause=self._without_clones[largest])
 
     def trap_for(self, region: Region, block: int) -> int:
         """A trap to take the place of one of a region's blocks."""
@@ -107,9 +139,9 @@ class Inliner:
         self.owners.append(instance.function.address)
         return clone_ids.rekeyed(Operation(address, code), len(self.owners) - 1)
 
-    def _add(self, operations: list[Operation], successor: int) -> int:
+    def _add(self, operations: list[Operation], *successors: int) -> int:
         address = operations[0].address
-        self._region.blocks[address] = Block(address, operations, Ending.LOCAL, (successor,))
+        self._region.blocks[address] = Block(address, operations, Ending.LOCAL, successors)
         return address
 
     def _landing(self, end: int) -> int:
@@ -210,9 +242,7 @@ class Inliner:
         if old.callee is None:
             following = self._return(instance, at)
         else:
-            direct = old.operations[-1].target if operations else old.address
-            if old.callee.address not in (None, direct) and not old.callee.is_fixed:
-                self._region.interposable.add(old.callee.address or 0)
+            self._region.interposable |= interposable(old)
             following = self._call(instance, at, old.callee, resume)
         operations[-1:] = [clone_ids.rekeyed(Operation(at, NOP), instance.number)]
         block.successors = (following,)
@@ -253,10 +283,7 @@ class Inliner:
         if callee.address is None:
             if callee.name not in STAND_INS:
                 raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)
-            call = self._made(instance, at, _CALL)
-            following = self._return(instance, at) if resume is None else resume
-            self._region.blocks[call.address] = Block(call.address, [call], Ending.CALL, (following,), callee)
-            return call.address
+            return self._keep_call(instance, at, callee, self._return(instance, at) if resume is None else resume)
         if not self.program.image.is_own(callee.address):
             raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)
         function = self.program.function(callee.address)
@@ -268,6 +295,27 @@ class Inliner:
             trap = self._abort(instance, at, runs=False)
             self._region.too_deep.add(trap)
             return trap
+        contract = self.contracts(function.address) if self.contracts else None
+        if isinstance(contract, Refusal):
+            self._without_clones[function] = contract
+        elif contract and not contract.is_small:
+            return self._call_clone(instance, at, Callee(function.address, contract=contract), resume)
+        return self._inline(instance, at, function, resume)
+
+    def _keep_call(self, instance: _Instance, at: int, callee: Callee, following: int) -> int:
+        call = self._made(instance, at, _CALL)
+        self._region.blocks[call.address] = Block(call.address, [call], Ending.CALL, (following,), callee)
+        return call.address
+
+    def _call_clone(self, instance: _Instance, at: int, callee: Callee, resume: int | None) -> int:
+        """A tail call becomes a call with the same alignment."""
+        self._region.interposable |= callee.contract.interposable if callee.contract else set()
+        if resume is not None:
+            return self._keep_call(instance, at, callee, resume)
+        following = self._add([self._made(instance, at, _LEAVE)], self._return(instance, at))
+        return self._add([self._made(instance, at, _ENTER)], self._keep_call(instance, at, callee, following))
+
+    def _inline(self, instance: _Instance, at: int, function: Function, resume: int | None) -> int:
         inner = self._instance(function, instance.resume if resume is None else resume, instance.stack)
         entering = self._made(instance, at, NOP if resume is None else _ENTER)
         if resume is not None:
@@ -295,6 +343,12 @@ class Inliner:
         if callee is None:
             return "a pointer"
         return callee.name or "" if callee.address is None else self.program.name(callee.address)
+
+
+def interposable(block: Block) -> set[int]:
+    """The function of the file that a block calls, if another module may replace it."""
+    callee, direct = block.callee, block.operations[-1].target if block.operations else block.address
+    return {callee.address} if callee and callee.address and callee.address != direct and not callee.is_fixed else set()
 
 
 @lru_cache(maxsize=256)

@@ -11,9 +11,10 @@ from vectbin.codegen import operands
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.decode import address_of, operand_of
 from vectbin.codegen.inst import PREDICATE, RSP, SCOPE_BYTES, Operand, in_file, own, xmm
-from vectbin.codegen.linearized import Stubs
+from vectbin.codegen.linearized import CallClone, Lowered, Stubs
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.codegen.regalloc import borrow_order
+from vectbin.codegen.rewritten import Clone
 from vectbin.codegen.stub import Stub
 from vectbin.ir import registers
 from vectbin.ir.instruction import Operation
@@ -53,6 +54,8 @@ class Instructions:
             stubs = [replace(stub, dead=stub.dead & ~held) for stub in stubs]
             code.touched.update(range(area.ROOM, area.ROOM + max(stub.room for stub in stubs), 8))
             code.step(Stubs(at, stubs, self.shift(at), bool(waiting)))
+        if clone := rewritten.clones.get(at):
+            self._call(clone, bool(waiting))
         if at in rewritten.instead or operation.semantics.control or operation.instruction.mnemonic == Mnemonic.NOP:
             return
         if operation.target is not None:
@@ -73,6 +76,32 @@ class Instructions:
                 code.add(*reencode.shifted(operation, self.shift(at), live_after, stand_in), role="original")
             else:
                 self._decoy(decoy, stand_in)
+
+    def rise(self, call: int) -> int:
+        """How much of the area a clone gets, with the alignment that its callee had."""
+        return self.space.transient - (self.space.transient - self.shift(call)) % 16
+
+    def _call(self, clone: Clone, is_predicated: bool) -> None:
+        code, at = self.code, self.code.origin
+        lowered, rise = self.decoys.slots.start - self.space.bottom, self.rise(at)
+        parked = code.slot(self.space.parked_predicate)
+        if is_predicated:
+            self._move(parked, code.predicate)
+        code.put("cmp", code.predicate if is_predicated else RSP, 0)
+        code.put("lea", RSP, RSP + rise)
+        code.step(Lowered(lowered - rise))
+        code.step(CallClone(at, clone.rewritten.key))
+        code.put("lea", RSP, RSP + -rise)
+        code.step(Lowered(lowered))
+        if is_predicated:
+            self._move(code.predicate, parked)
+        else:
+            code.put("mov", code.predicate, -1)
+
+    def _move(self, target: Operand, source: Operand) -> None:
+        with self.code.borrow(registers.EVERYTHING) as spare:
+            self.code.put("mov", spare, source)
+            self.code.put("mov", target, spare)
 
     @contextmanager
     def _stack_pointer(self) -> Iterator[Operand | None]:

@@ -11,6 +11,7 @@ from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Flow, Operation
 from vectbin.passes.division.strategy import is_integer_division
 from vectbin.passes.linearize import if_convert
+from vectbin.passes.linearize.calls import clone_for
 from vectbin.passes.linearize.cpu_features import needs_target
 from vectbin.passes.linearize.decoys import Decoy, Decoys
 from vectbin.passes.linearize.flow import Flows
@@ -30,8 +31,6 @@ def check_features(unit: Unit) -> dict[int, Outcome]:
 
 def linearize_regions(unit: Unit) -> dict[int, Outcome]:
     """Raises RegionsRefused."""
-    if unit.plans:
-        unit.rewritten.room = max(unit.rewritten.room, unit.target.decoy_room(unit))
     found = each_region({plan.region.start: plan for plan in unit.plans}, lambda plan: _linearize(unit, plan))
     return {at: outcome for outcomes in found for at, outcome in outcomes.items()}
 
@@ -54,7 +53,9 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
             stubbed = at in rewritten.instead or at in rewritten.before
             if stubbed and operands.uses_stack_pointer(operation) and operation.flow is not Flow.CALL:
                 raise Refusal(Reason.DECOY_INSTRUCTION, at=at)
-            if not (at in settled and at in rewritten.instead) and (decoy := decoys.of(block, operation)):
+            if operation.flow is Flow.CALL and block.contract:
+                rewritten.clones[at] = clone_for(unit, decoys, block)
+            elif not (at in settled and at in rewritten.instead) and (decoy := decoys.of(block, operation)):
                 if stubbed:
                     raise Refusal(Reason.DECOY_INSTRUCTION, at=at)
                 chosen[at] = decoy
@@ -69,9 +70,12 @@ def _linearize(unit: Unit, plan: RegionPlan) -> Mapping[int, Outcome]:
         raise Refusal(Reason.READS_BACK, at=min(replaced))
     if shadows.fields:
         decoys.assumed.add((assumptions.SHADOWED_FIELD, ""))
+    if any(decoy.is_masked for decoy in chosen.values()):
+        rewritten.room = max(rewritten.room, unit.target.decoy_room(unit))
     code = Flows(unit, plan, decoys, chosen, shadows).write()
     rewritten.regions[region.start] = replace(code, needs_target=needs_target(plan, unit.target.features))
-    return plan.outcomes("every path runs, under a predicate", decoys.assumed, rewritten.trip_counts)
+    method = "every path runs, under a predicate" + ", with predicated clones of callees" * bool(region.clone_calls())
+    return plan.outcomes(method, decoys.assumed, rewritten.trip_counts)
 
 
 def _settled(unit: Unit, plan: RegionPlan) -> set[int]:

@@ -74,7 +74,7 @@ class RegionPlan:
             self.slots |= dict.fromkeys(slots, function)
         self.frame = Frame(facts, region)
         self.schedule = Schedule(region, facts.secret)
-        # No real call can be made under the region's stack pointer, so each must have its stand-in.
+        # The callee itself cannot be called under the region's stack pointer, only a stand-in or a clone.
         calls = {at for at, block in region.blocks.items() if block.ending is Ending.CALL}
         self.predicated = self.schedule.predicated | calls
         self.operations = [operation for at in sorted(self.predicated) for operation in region.blocks[at].operations]

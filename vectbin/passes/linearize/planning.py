@@ -1,6 +1,6 @@
 """One choice of regions for a function, and all that is worked out about them for every target alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.codegen.reasons import Reason, Refusal
@@ -26,6 +26,8 @@ class Planning:
         self.causes: dict[int, list[int]] = {}
         """The blocks whose branches each region was made for. Both are by a region's start."""
         self.plans: list[RegionPlan] = []
+        self.check: Callable[[], None] = lambda: None
+        """It runs once there are facts, and may raise."""
 
     def with_fewer_sweeps(self, live: Mapping[int, int]) -> "Planning | None":
         """Another choice, yet to be planned: arms share their sweeps, or else loops lose their futile tails."""
@@ -47,6 +49,7 @@ class Planning:
         self.facts = Facts(
             self.function, self.regions.values(), chooser.contexts, chooser.inliner, chooser.found, self._vet
         )
+        self.check()
 
     def schedule(self) -> None:
         invariants = Invariants(dict(self.facts.real.invariants), dict(self.facts.decoy.invariants))

@@ -8,11 +8,13 @@ from vectbin.analysis.bounds.extents import Extents, Reach, Readability
 from vectbin.analysis.bounds.ownership import FixedAccess, Owner, Ownership, covered_until
 from vectbin.analysis.bounds.terms import BlockTerms
 from vectbin.analysis.domain.roots import UNKNOWN, Kind, Root, is_in_locale
+from vectbin.analysis.domain.state import State
 from vectbin.ir.effects import MemoryUse
 from vectbin.ir.function import Block
 from vectbin.ir.instruction import Operation
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.frame import Anchors
+from vectbin.passes.linearize.grants import Grants
 from vectbin.passes.linearize.plan import RegionPlan
 from vectbin.passes.linearize.region import Region
 from vectbin.policy.model import Policy
@@ -38,10 +40,15 @@ def on_every_path(region: Region, makes: Callable[[Block], Iterable[T]]) -> set[
 class _Ownership(Ownership):
     """Within a region, only what accompanies the region as a whole is sure to happen."""
 
-    def __init__(self, plain: Ownership, regions: Mapping[int, Region]) -> None:
+    def __init__(self, plain: Ownership, regions: Mapping[int, Region], grants: Grants) -> None:
         super().__init__(plain.views, plain.declared)
-        self._regions = regions
+        self._regions, self._grants = regions, grants
         self._throughout: dict[int, list[FixedAccess]] = {}
+
+    def owner(self, block: int, state: State, root: Root, start: int, stop: int, quick: bool = False) -> Owner | None:
+        if (grant := self._grants.get(root)) and covered_until(grant.writable, start) >= stop:
+            return grant.owner
+        return super().owner(block, state, root, start, stop, quick)
 
     def always(self, block: int, root: Root) -> Iterator[FixedAccess]:
         region = self._regions.get(block)
@@ -66,19 +73,27 @@ class _Ownership(Ownership):
 class DecoyExtents(Extents):
     """A table's start is the same on a decoy path, but a range that a secret branch gave it does not hold there."""
 
-    def __init__(self, facts: Facts, plans: Collection[RegionPlan], policy: Policy, live: Mapping[int, int]) -> None:
+    def __init__(
+        self, facts: Facts, plans: Collection[RegionPlan], policy: Policy, live: Mapping[int, int], grants: Grants
+    ) -> None:
+        """`grants` are those of a clone's caller."""
         super().__init__(facts.views, policy, facts.limits)
-        self._facts, self.run_time = facts, facts.run_time
+        self._facts, self.run_time, self._grants = facts, facts.run_time, grants
         self._regions = {block: plan.region for plan in plans for block in plan.region.blocks}
         self.anchors = {x.region.entry: Anchors(facts, x.region, x.frame, live[x.region.start]) for x in plans}
         """By each region's entry."""
-        self.ownership = _Ownership(self.ownership, self._regions)
+        self.ownership = _Ownership(self.ownership, self._regions, grants)
         self.ownership.decoys = frozenset(self._regions)
 
     def drop_anchors(self) -> None:
         """Each target's code takes its own."""
         for anchors in self.anchors.values():
             anchors.taken.clear()
+
+    def readable(self, block: int, root: Root, low: int, high: int) -> Readability | None:
+        if (grant := self._grants.get(root)) and covered_until((*grant.readable, *grant.writable), low) >= high:
+            return Readability.READABLE
+        return super().readable(block, root, low, high)
 
     def reaches(self, terms: BlockTerms, position: int, size: int) -> Iterator[Reach]:
         for reach in super().reaches(terms, position, size):

@@ -41,12 +41,20 @@ class Region:
     """The jumps that stand for conditional moves."""
     tails: dict[int, int] = field(default_factory=dict)
     """Blocks past a loop's exit that run within its iterations, with the loop's head."""
-
+    is_clone: bool = False
+    """Whether it is a whole callee, whose first block branches on its caller's predicate."""
     swept_with: dict[int, int] = field(default_factory=dict)
     """For all that stands for the loads of two arms, the one load that is made."""
 
     def operations(self) -> Iterator[Operation]:
         return (operation for block in self.blocks.values() for operation in block.operations)
+
+    def clone_calls(self) -> list[Block]:
+        return [block for block in self.blocks.values() if block.contract]
+
+    def stand_ins(self) -> list[Block]:
+        """The blocks that end in a call of an import."""
+        return [block for block in self.blocks.values() if block.ending is Ending.CALL and not block.contract]
 
     def edges(self) -> dict[int, tuple[int, ...]]:
         """Without those that abort."""

@@ -1,6 +1,7 @@
 """Choose the regions of a function: from each outermost secret branch to the block where its paths meet for good."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -12,10 +13,11 @@ from vectbin.analysis.bounds.remainders import run_with_remainders
 from vectbin.codegen.outcomes import Replaced
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
+from vectbin.ir.contract import Contract
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.structure import EXIT, ancestors
 from vectbin.passes.linearize.facts import Found
-from vectbin.passes.linearize.inline import Inliner
+from vectbin.passes.linearize.inline import Contracts, Inliner, interposable
 from vectbin.passes.linearize.loop_tails import keep_tails
 from vectbin.passes.linearize.pointer_splits import Choice, fork_of
 from vectbin.passes.linearize.region import Region, expanded, split_before
@@ -38,6 +40,8 @@ class InlineHints(NamedTuple):
     """The whole function is one region, which keeps its arguments at hand and forgets nothing at a call."""
     widened: tuple[int, ...] = ()
     """Branches whose regions take in as much of the code around them as can be inlined."""
+    contracts: Contracts | None = None
+    """With these, callees become predicated clones where they can."""
 
 
 class Chooser:
@@ -57,8 +61,10 @@ class Chooser:
         cuts = _cuts(function, (*jumps, *hints.calls), hints.choices) | (
             {body} if hints.whole or hints.widened else set()
         )
-        host = self.host = split_before(function, cuts) if cuts else function
+        host = split_before(function, cuts) if cuts else function
+        host = self.host = _with_contracts(host, hints.contracts, contexts) if hints.contracts else host
         self.inliner = Inliner(contexts.program, host, contexts.callees, contexts.limits.region_size)
+        self.inliner.contracts = hints.contracts
         self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in hints.choices)}
         self.inliner.guards_switches = contexts.assumes(function.address, assumptions.SWITCH_RANGE)
         self.inliner.is_secret_store = lambda function, at: (function, at, "store") in found
@@ -91,6 +97,11 @@ class Chooser:
             pending += set(following) - seen
             seen.update(following)
 
+    @property
+    def overflowed(self) -> bool:
+        """Whether a region that it tried was too large."""
+        return any(isinstance(x, Refusal) and x.reason is Reason.LARGE_REGION for x in self._made.values())
+
     def _causes(self, start: int, refused: Mapping[int, Refusal]) -> list[int]:
         """The branches whose region begins at a block, the widest first. A loop's exit takes in the whole loop."""
         regions, loop = self.host.structure.regions, self._loops.get(start)
@@ -117,7 +128,7 @@ class Chooser:
 
         def imports(first: int, last: int) -> int | None:
             region = self._region(first, last)
-            return sum(x.ending is Ending.CALL for x in region.blocks.values()) if isinstance(region, Region) else None
+            return len(region.stand_ins()) if isinstance(region, Region) else None
 
         if (needed := imports(start, end)) is None:
             return start, end
@@ -144,8 +155,12 @@ class Chooser:
     def _clone(self, start: int, end: int) -> Region:
         region = self.inliner.clone(start, end, 1)
         region = self._recursive(region, end) if region.too_deep else region
-        has_import = any(block.ending is Ending.CALL for block in region.blocks.values())
-        if region.calls and (region.targets or has_import) and not region.recursive:
+        for block in self.host.blocks.values():
+            region.interposable |= block.contract.interposable | interposable(block) if block.contract else set()
+        return self._tidied(region)
+
+    def _tidied(self, region: Region) -> Region:
+        if region.calls and (region.targets or region.stand_ins()) and not region.recursive:
             # An argument can put a callee's jump table out of reach, or the path on which a length would be too long.
             self._prune(region)
         keep_tails(region, lambda at, channel: (*self.inliner.origin(at), channel) in self.found)
@@ -198,6 +213,37 @@ def _distance(post_dominators: Mapping[int, int], block: int) -> int:
     while block != EXIT:
         block, steps = post_dominators.get(block, EXIT), steps + 1
     return steps
+
+
+class CloneChooser(Chooser):
+    """Its one region is the whole function, as a predicated clone."""
+
+    def __init__(
+        self, function: Function, contexts: Contexts, policy: Policy, found: Found, contracts: Contracts
+    ) -> None:
+        size = sum(len(block.operations) + 1 for block in function.blocks.values())
+        limits = replace(contexts.limits, region_size=contexts.limits.region_size + size)
+        super().__init__(function, (), InlineHints(), contexts.within(limits), policy, found)
+        self.inliner.contracts = contracts
+
+    def choose(self, refused: dict[int, Refusal]) -> Iterator[tuple[Region, list[int]]]:
+        """Raises Refusal."""
+        region = self.inliner.predicated()
+        if region.too_deep:
+            raise Refusal(Reason.CLONE_RECURSIVE)
+        yield self._tidied(region), [region.start]
+
+
+def _with_contracts(function: Function, contracts: Contracts, contexts: Contexts) -> Function:
+    """Outside regions too, a call then forgets less, and shows what can be read and written."""
+    blocks = dict(function.blocks)
+    for at, block in function.blocks.items():
+        callee = block.callee if block.ending is Ending.CALL and block.successors else None
+        if callee and callee.address is not None and contexts.program.image.is_own(callee.address):
+            contract = contracts(callee.address)
+            if isinstance(contract, Contract):
+                blocks[at] = replace(block, callee=replace(callee, contract=contract))
+    return Function(function.address, function.name, blocks)
 
 
 def _cuts(function: Function, starts: Collection[int], choices: Collection[Choice]) -> set[int]:

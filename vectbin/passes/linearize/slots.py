@@ -16,9 +16,11 @@ from iced_x86 import MemorySizeExt
 
 from vectbin.analysis.domain import roots
 from vectbin.analysis.domain.cells import EMPTY
+from vectbin.analysis.domain.labels import union
 from vectbin.analysis.domain.roots import FRAME, Root
 from vectbin.analysis.domain.strict_memory import is_exposed, is_off_stack
 from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.contracts import touched
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
 from vectbin.ir.effects import MemoryUse
@@ -123,10 +125,10 @@ class Slots:
         return changed
 
     def written_by(self, block: Block) -> int:
-        """What it stores to even as a decoy, not counting stores within a window."""
+        """What it stores to even as a decoy, not counting stores within a window. In a clone, all that it stores to."""
         written = 0
         for at, use in ((operation.address, self._uses[operation.address]) for operation in block.operations):
-            written |= use.writes_fixed | use.may_write * (at in self._whole_arrays)
+            written |= use.writes_fixed | use.may_write * (at in self._whole_arrays or self._region.is_clone)
         return written
 
     def of_host(self) -> int:
@@ -232,13 +234,20 @@ class Slots:
             else:
                 may_write |= reach * use.writes
         if operation.flow in (Flow.CALL, Flow.SYSTEM_CALL):
-            may_write |= self._reach(operation, self.facts.register(operation.address, RDI), None)
+            may_write |= self._written_by_callee(operation)
             reads |= self._above_stack(operation.address, RED_ZONE * (operation.flow is Flow.SYSTEM_CALL))
         if operation.address in self.facts.calls and (top := self.facts.register(operation.address, RSP).place):
             return _Use(undefines=self.bytes(self.floor, top[1]) if top[0] == self.root else 0)
         if operation.address in self._replaced and operation.access.memory:
             reads |= may_write  # a sweep writes back what it read
         return _Use(reads, reads_fixed, writes_fixed, may_write)
+
+    def _written_by_callee(self, call: Operation) -> int:
+        facts, contract = self.facts, self.facts.function.block_of[call.address].contract
+        if contract is None or call.flow is not Flow.CALL:
+            return self._reach(call, facts.register(call.address, RDI), None)
+        accesses = touched(facts.decoy.machine, facts.decoy_states[call.address], contract.may)
+        return union(self._reach(call, address, size) for address, size, writes in accesses if writes)
 
     def _above_stack(self, at: int, below: int = 0) -> int:
         place = self.facts.register(at, RSP).place

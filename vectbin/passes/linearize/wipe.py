@@ -2,6 +2,9 @@
 
 What is still needed has been put back as the real path left it. All else that they wrote is dead, and may hold a
 secret that the original never put there. Registers need no wipe: all are live at a call or a return.
+
+A clone clears what its real path wrote too. Its frame lies deeper than the callee's did, where the program's own wipe
+of the stack may not reach.
 """
 
 from collections.abc import Iterator, Mapping
@@ -36,7 +39,7 @@ def wipe(
         if decoy.outright and decoy.window:
             written |= slots.bytes(decoy.window.low, decoy.window.high + decoy.use.size)
     live = rewritten.live[region.landing]
-    dead = written & slots.dead_after()
+    dead = slots.bytes(-FAR, 0) & written if region.is_clone else written & slots.dead_after()
     for root in slots.roots_of(dead):
         for start, stop in _runs(dead & slots.bytes(-FAR, FAR, root)):
             with code.on_stack(space, start + slots.floor - space.bottom, stop - start, live) as address:

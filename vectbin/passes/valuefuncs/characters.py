@@ -53,6 +53,6 @@ def _bound(context: BlockContext, name: str) -> Operand:
     binding = bindings.slot_of_import(context.extents.image, name)
     if binding is None:
         raise Refusal(Reason.NO_BINDING)
-    label = f".Limport_{context.rewritten.function.address:x}_{binding.slot:x}"
+    label = f".Limport_{context.rewritten.key:x}_{binding.slot:x}"
     context.rewritten.imports[label] = binding
     return variable(label)
