@@ -13,7 +13,7 @@ static const u8 table[256] = {1, 2, 3, [200] = 4};
 #define APART __attribute__((noinline))
 APART int first(const u8 *k) { return table[k[0]]; }
 APART int second(const u8 *k) { return table[k[1]] + 1; }
-APART int unused(const u8 *k) { return table[k[2]] + 2; }
+APART int unused(const u8 *k) { return table[k[20]] + 2; }
 """
 BUILDS = [("gcc", "-O2"), ("clang", "-O2"), ("gcc", "-O0")]
 CALLS = {
@@ -65,3 +65,23 @@ def test_a_pointer_that_the_caller_knows_only_on_one_path_remains(tmp_path):
     int f(const u8 *k, step *theirs) { struct job j = {theirs ? theirs : first}; return inner(&j, k); }"""
     functions, others = leaking(tmp_path, source)
     assert (functions, others[0]) == ({"first"}, "a secret reaches a call through an unknown pointer")
+
+
+_OPERATIONS = """static const unsigned char box[256] = {1, 2, [200] = 4};
+static int quiet(const unsigned char *k) { return *k; }
+static struct ops { long size; int (*run)(const unsigned char *); } ops[2] = {{1, quiet}, {1, quiet}};
+int run(const unsigned char *k) { return ops[0].run(k); }"""
+SETTERS = {
+    "by a helper": """static int leaky(const unsigned char *k) { return box[*k]; }
+        __attribute__((noipa)) static void pick(struct ops *o) { o->run = leaky; } void init(void) { pick(ops); }""",
+    "assigned whole": "void set(const struct ops *o) { ops[0] = *o; }",
+    "by index": "void set(int i, void *f) { ops[i].run = f; }",
+    "handed out": "struct ops *get(void) { return ops; }",
+}
+
+
+@pytest.mark.parametrize("setter", SETTERS)
+def test_a_global_pointer_may_be_set_through_the_structure_around_it(tmp_path, setter):
+    file = shared_library(tmp_path / "a.so", _OPERATIONS + SETTERS[setter], flags=["-O2"])
+    (site,) = vectbin.scan(file, secrets=["run:arg0[:]"], targets=["avx2"]).sites
+    assert site.kind == ("load" if setter == "by a helper" else "call")

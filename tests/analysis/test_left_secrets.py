@@ -5,6 +5,7 @@ import pytest
 import vectbin
 from tests.support.build import program, shared_library
 from vectbin.analysis.taint import classes, readers
+from vectbin.policy import limits
 
 HEAD = """#include <stdlib.h>
 #include <string.h>
@@ -217,3 +218,48 @@ def test_a_key_that_no_export_fits_goes_to_each_that_shows_its_data(tmp_path, sh
 def test_what_is_mixed_with_other_data_is_no_key(tmp_path):
     source = f"void mask(const u8 *k, const u8 *in, u8 *to, size_t n) {{ EACH(n) to[i] = in[i] ^ k[i & 15]; }} {_WALK}"
     assert not vectbin.scan(build(tmp_path, source), secrets=["mask:arg0[:]"]).sites
+
+
+_MIX = "unsigned long h = 0; EACH(8) h = h << 8 | table[k[i]];"
+_BYTES = "int use(const u8 *k, int x) { return table[(u8)(k[5] ^ x)]; }"
+LEAKY_MAKERS = {
+    "a result": f"long make(const u8 *k, long salt) {{ {_MIX} return h ^ salt; }} {_WHOLE}",
+    "a callee's result": f"""static __attribute__((noinline)) long mix(const u8 *k) {{ {_MIX} return h; }}
+        long make(const u8 *k) {{ return mix(k); }} {_WHOLE}""",
+    "beside a flag": f"{_PAIR} key make(const u8 *k) {{ {_MIX} return (key){{1, h}}; }} {_WHOLE}",
+    "a word": f"void make(const u8 *k, long *out) {{ {_MIX} *out = h; }} {_WHOLE}",
+    "32 bytes": f"void make(const u8 *k, u8 *out) {{ EACH(32) out[i] = table[k[i]]; }} {_BYTES}",
+}
+
+
+@pytest.mark.parametrize("shape", LEAKY_MAKERS)
+def test_a_short_key_is_followed_from_a_maker_with_sites_or_else_remains(tmp_path, monkeypatch, shape):
+    file, options = build(tmp_path, LEAKY_MAKERS[shape]), {"secrets": ["make:arg0[:]"], "targets": ["avx2"]}
+    assert {site.reason for site in vectbin.scan(file, **options).sites if site.function == "use"} == {None}
+    monkeypatch.setattr(limits, "LARGE_CODE", 0)
+    monkeypatch.setattr(classes, "_FEW_EXPORTS", 0)
+    (site,) = (site for site in vectbin.scan(file, **options).sites if site.reason)
+    assert (site.function, site.kind) == ("make", "unanalysed")
+    (policy := tmp_path / "policy.toml").write_text(f"version = 1\n{site.policy_lines[0]}")
+    for remedy in ({"functions": ["use"]}, {"policy": policy}):
+        assert not any(site.reason for site in vectbin.scan(file, **options, **remedy).sites)
+
+
+_MESSAGE = "struct m { int magic; unsigned size; u8 body[56]; };"
+_SUM = "int x = 0; EACH(m->size) x += m->body[i]; return x;"
+HEADERS = {
+    "in the same call": f"""{_MESSAGE} int use(const u8 *k, const u8 *in, size_t n, struct m *m) {{
+        EACH(n) ((u8 *)m)[i] = in[i] ^ k[i & 15]; {_SUM} }}""",
+    "in a later call": f"""{_MESSAGE} void use(const u8 *k, size_t n, struct m *m) {{ memcpy(m, k, n); }}
+        int use_later(struct m *m) {{ {_SUM} }}""",
+}
+
+
+@pytest.mark.parametrize("shape", HEADERS)
+def test_a_store_of_unknown_extent_reaches_a_length_that_has_no_other_writer(tmp_path, shape):
+    def kinds(source):
+        sites = vectbin.scan(build(tmp_path, source, level="-O1"), secrets=["use:arg0[:]"], targets=["avx2"]).sites
+        return {site.kind for site in sites}
+
+    assert "branch" in kinds(HEADERS[shape])
+    assert not kinds(HEADERS[shape] + "void use_init(struct m *m, unsigned n) { m->size = n; m->magic = 1; }")

@@ -258,15 +258,11 @@ def test_a_mode_that_only_sets_its_iv_has_no_key_of_its_own(tmp_path):
     assert scan(build(tmp_path, source), "box_start:arg1[:]") == (1, [])
 
 
-_ELSEWHERE = "int run(int x, int n, const u8 *key) { while (n--) x = table[(x ^ *key++) & 255]; return x; }"
 _BEHIND = "struct job { long at; const u8 *key; }; int run(struct job *job) { return table[job->key[job->at & 31]]; }"
 
 
-@pytest.mark.parametrize(
-    ("made", "reader"), [("table[k[i & 15]]", _ELSEWHERE), ("k[i & 15] + i", _BEHIND)], ids=["elsewhere", "behind"]
-)
-def test_a_key_that_no_export_fits_remains(made, reader, tmp_path):
-    source = f"void expand(u8 *c, const u8 *k) {{ for (int i = 0; i < 32; i++) c[i] = {made}; }} {reader}"
+def test_a_key_that_no_export_fits_remains(tmp_path):
+    source = "void expand(u8 *c, const u8 *k) { for (int i = 0; i < 32; i++) c[i] = k[i & 15] + i; }" + _BEHIND
     report = vectbin.scan(build(tmp_path, source), secrets=["expand:arg1[:]"], targets=["avx2"])
     (reason,) = (site.reason for site in report.sites if site.reason)
     assert reason == "the secret that it leaves in arg0 is not followed into run"

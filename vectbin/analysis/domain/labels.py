@@ -126,6 +126,8 @@ class InputUses:
     copied: int = 0
     """What a block copy of unknown length puts on the stack, where it may fill a structure."""
     returns_a_value: bool = False
+    result_registers: set[int] = field(default_factory=set)
+    """The general ones that may hold its result, even if that is a callee's."""
 
     def measure(self, labels: int, span: int) -> None:
         """Note a length, given how far its values lie apart."""

@@ -1,5 +1,7 @@
 """Make a summary of a finished run: what outlives it, with each may-clobber label settled."""
 
+from collections.abc import Container
+
 from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import values
@@ -15,7 +17,7 @@ from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.constructors import configuration
 from vectbin.analysis.interproc.summary import ArgumentFacts, ConditionalAssumption, Summary
 from vectbin.ir.function import Ending, Function
-from vectbin.ir.registers import RAX, RSP
+from vectbin.ir.registers import RAX, RDX, RSP
 from vectbin.results.assumptions import (
     ABORTING_PATHS,
     CONFIGURATION,
@@ -32,8 +34,11 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
     memory = executor.memory
     labels, uses = memory.labels, memory.uses
     outside = _outliving(leaving or State(), function, memory)
-    uses.returns_a_value = RAX in outside.registers and _returns_a_value(function)
+    uses.returns_a_value = RAX in outside.registers and _is_result(function, RAX)
     result = outside.registers[RAX].labels if uses.returns_a_value else 0
+    for location in outside.registers.keys() & {RAX, RDX}:
+        giving = {call.address for call in caller.calls.values() if location in call.callee.uses.result_registers}
+        uses.result_registers |= {location} if _is_result(function, location, giving) else set()
     uses.output, uses.results = result | _outputs(outside, labels), result | _array_data(outside)
     executor.use_tracker.finish(function, run.arriving, executor.observed, executor.carried, _walking(run))
     uses.lengths |= _fill_levels(outside, labels) & uses.index & ~(uses.table_index | uses.mixed)
@@ -174,20 +179,25 @@ def _outputs(state: State, labels: Labels) -> int:
     return found
 
 
-def _returns_a_value(function: Function) -> bool:
-    """Whether `rax` is set for the caller's sake. A value that the function itself uses last is a leftover."""
+def _is_result(function: Function, location: int, giving: Container[int] = ()) -> bool:
+    """Whether a register is set for the caller's sake, by the function or by one of the `giving` calls.
+
+    A value that the function itself uses last is a leftover.
+    """
     pending = [at for at, block in function.blocks.items() if block.ending in (Ending.RETURN, Ending.TAIL_CALL)]
     seen = set(pending)
     while pending:
         block = function.blocks[pending.pop()]
-        touches = (op.access for op in reversed(block.operations) if (op.access.reads | op.access.writes) >> RAX & 1)
-        last = next(touches, None)
+        accesses = (op.access for op in reversed(block.operations))
+        last = next((access for access in accesses if (access.reads | access.writes) >> location & 1), None)
         if block.ending in (Ending.CALL, Ending.TAIL_CALL):
+            if (block.operations[-1] if block.operations else block).address in giving:
+                return True
             continue
         # Without optimisation, clang compares by subtracting.
         tested = block.operations[-2] if len(block.successors) > 1 and len(block.operations) > 1 else None
         is_test = tested is not None and tested.access is last and tested.instruction.mnemonic == Mnemonic.SUB
-        if last is not None and last.writes >> RAX & 1 and not is_test:
+        if last is not None and last.writes >> location & 1 and not is_test:
             return True
         if last is None:
             earlier = set(function.structure.predecessors[block.address]) - seen

@@ -9,13 +9,9 @@ from math import inf
 
 from iced_x86 import Mnemonic, Register
 
-from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import EMPTY
 from vectbin.analysis.domain.constants import Constants
-from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import Labels, OverBudget
 from vectbin.analysis.domain.memory import Memory
-from vectbin.analysis.domain.roots import GLOBALS
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.strict_memory import StrictMemory
 from vectbin.analysis.domain.values import Value
@@ -24,6 +20,7 @@ from vectbin.analysis.interp.strict_runs import StrictRuns
 from vectbin.analysis.interproc.call_graph import CallGraph, Edge
 from vectbin.analysis.interproc.condense import condensed
 from vectbin.analysis.interproc.extract import extract_summary
+from vectbin.analysis.interproc.global_pointers import held_in
 from vectbin.analysis.interproc.io_branches import IoBranches
 from vectbin.analysis.interproc.pointers import Targets, one_of
 from vectbin.analysis.interproc.recursion import Recursion
@@ -236,12 +233,7 @@ class Summarizer:
         raise OverBudget
 
     def stored_in(self, slot: int) -> Value:
-        """What a global pointer starts as, or what any code that names it stores there."""
-        xrefs, held = self.program.xrefs, self.constants.entries(Range(slot, slot, 0), 8)
-        for writer in sorted({xrefs.start_before(at) or at for at in xrefs.writers.get(slot, ())}):
-            for cell in self.of(writer).exit.objects.get(GLOBALS, EMPTY).cells(slot, slot + 8):
-                held = values.join(held, cell.value if cell.value.width == 64 else values.unknown(0, 64))
-        return held
+        return held_in(slot, self.constants, self.graph, self.of)
 
     def shortcuts(self) -> Shortcuts | None:
         if not self.limits.bottom_up:

@@ -17,7 +17,7 @@ from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.layouts import ObjectLayout
 from vectbin.analysis.taint.propagate import left_by
 from vectbin.analysis.taint.resemblance import other_data
-from vectbin.ir.registers import RAX, RDX, VECTOR_ARGUMENTS
+from vectbin.ir.registers import VECTOR_ARGUMENTS
 
 _IN_REGISTERS = 16
 """The bytes of the largest structure that is passed or returned there."""
@@ -28,17 +28,32 @@ Reads = Iterator[tuple[Summary, dict[int, Passed]]]
 """Functions, each with the labels that may get the secret."""
 
 
-def of_result(classes: ObjectClasses, writer: Summary, secret: int, shown: bool) -> Reads:
-    """Any export fits a result that is made from secret bytes alone, unless a site of the writer's has `shown` them."""
-    loaded = _returned(writer, _BYTE) & other_data(writer)
-    is_key = bool(loaded) and not (shown or loaded & ~secret)
+def returns_key(writer: Summary, secret: int, is_shown: bool) -> bool:
+    """Whether its result is made from the secret and no other data. Beside secret bytes, a value is only a salt.
+
+    A function that `is_shown`, by sites of its own, may be the one that uses the key. It must then mix the secret into
+    a whole word, and not carry a state forward. So must one that is given no bytes.
+    """
+    labels, uses = _returned(writer, _SMALLEST_KEY if is_shown else _BYTE), writer.uses
+    loaded = labels & other_data(writer)
+    data = loaded or labels & _in_registers(writer) & ~claims_of(writer).public
+    state = (writer.labels.existing(Source("field", *store[:3])) for store in writer.stores())
+    if (is_shown or not loaded) and (not data & (uses.mixed | uses.table_index) or data & union(state)):
+        return False
+    return bool(data) and not data & ~secret and (uses.returns_a_value or not _stored(writer) & secret)
+
+
+def of_result(classes: ObjectClasses, writer: Summary, secret: int, is_shown: bool) -> Reads:
+    """Any export fits a key. Another wide result may be one to the writer's own family."""
+    is_key = returns_key(writer, secret, is_shown)
     if not (labels := _returned(writer, _BYTE if is_key else _SMALLEST_KEY) & secret):
         return
-    stored = either(union(value.labels for root, _, _, value in writer.stores() if root != FRAME))
-    if stored & secret and not (is_key and writer.uses.returns_a_value):
+    if _stored(writer) & secret and not is_key:
         return
     by = left_by(writer, labels)
     for reader in _candidates(classes, writer, any_name=is_key):
+        if is_shown and reader.open_calls:
+            continue  # whatever it is given may go to its callback, so every result would fit
         views = classes.relatives.layouts(reader).values()
         small = {view.root for view in views if all(not path and x.stop <= _IN_REGISTERS for path, x in view.reads)}
         behind = sum(bit for bit, source in reader.labels.items() if argument_root(source.root) in small)
@@ -59,11 +74,19 @@ def of_object(classes: ObjectClasses, writer: ObjectLayout, by: Passed, any_name
 
 
 def _returned(summary: Summary, span: int) -> int:
-    """The labels of what it leaves in the registers that hold results, if that is wide enough for a key."""
-    places = [RAX, RDX] if summary.uses.returns_a_value else [VECTOR_ARGUMENTS[0]]
+    """The labels of what it leaves in the registers that hold results, if that is wide enough for a key.
+
+    What only branches decide is a verdict or a count.
+    """
+    places = {*summary.uses.result_registers, *VECTOR_ARGUMENTS[: not summary.uses.returns_a_value]}
     results = (value for at in places if (value := summary.exit.registers.get(at)))
     numbers = (x for x in results if all(root.kind is Kind.INPUT for root, _ in x.pointers))
-    return union(direct(x.labels) for x in numbers if x.number.span >= span)
+    labels = union(x.labels for x in numbers if (x.low or x).number.span >= span)
+    return direct(labels) | either(labels) & summary.uses.table_index
+
+
+def _stored(summary: Summary) -> int:
+    return either(union(value.labels for root, _, _, value in summary.stores() if root != FRAME))
 
 
 def _candidates(classes: ObjectClasses, writer: Summary, any_name: bool) -> Iterator[Summary]:

@@ -21,7 +21,7 @@ from vectbin.analysis.taint.entry_points import is_inferred, runs_last, stands_a
 from vectbin.analysis.taint.exercised import exercised, is_steered
 from vectbin.analysis.taint.handles import Handles
 from vectbin.analysis.taint.inference import Decided, entry_secrets, is_command_line
-from vectbin.analysis.taint.layouts import Relatives
+from vectbin.analysis.taint.layouts import ObjectLayout, Relatives
 from vectbin.analysis.taint.left import recalled
 from vectbin.analysis.taint.propagate import Secrets
 from vectbin.analysis.taint.readers import global_readers, trace_globals
@@ -134,6 +134,8 @@ def analyse(
         trace_globals(secrets, declared)
     for finding in _unfollowed(summarizer.program, policy, handles):
         add(finding)
+    for maker, holder in handles.unread_keys(secrets) if decided is None else ():
+        add(_unread_key(maker, holder))
 
     decisions = {x.function.address: found.inferred | handles.decided(x, found) for x, found in declared.items()}
     analysis = Analysis(summarizer, entries, decisions, secrets, [])
@@ -234,12 +236,25 @@ def _unfollowed(program: Program, policy: Policy, handles: Handles) -> Iterator[
             yield Finding(function, at, "unanalysed", note, None, _ALL if policy.whole_file else advice, place)
 
     for writer, readers in handles.unfollowed():
-        function, is_returned = writer.summary.function, argument_index(writer.root) is None
-        holder = "its result" if is_returned else f"arg{writer.position}"
-        place = f"{function.name}:{'return' if is_returned else holder + '[:]'}"
+        function, (holder, place) = writer.summary.function, _holder(writer.summary, writer)
         yield from site(function.address, function.address, f"the secret that it leaves in {holder}", readers, place)
     for (caller, at), targets in handles.undispatched.items():
         yield from site(caller, at, "the secret that it passes", targets, None)
+
+
+def _unread_key(maker: Summary, layout: ObjectLayout | None) -> Finding:
+    address, (holder, place) = maker.function.address, _holder(maker, layout)
+    note = f"{holder} may be a key, and the file is too large to look for its readers in every export"
+    line = policy_line("declassify", place)
+    text = f"name a function that gets it with --function, or if none does, add to the policy: {line}"
+    return Finding(address, address, "unanalysed", note, None, Advice(text, (line,)), place)
+
+
+def _holder(writer: Summary, layout: ObjectLayout | None) -> tuple[str, str]:
+    """Where a secret is left: in words, and as a place."""
+    if layout is None or argument_index(layout.root) is None:
+        return "its result", f"{writer.function.name}:return"
+    return f"arg{layout.position}", f"{writer.function.name}:arg{layout.position}[:]"
 
 
 def _takes_no_secret(program: Program, policy: Policy, reached: Iterable[Summary]) -> bool:

@@ -18,11 +18,12 @@ from vectbin.analysis.taint import copies, descriptors, resemblance
 from vectbin.analysis.taint.classes import Link, Member, ObjectClasses, pointer_fields
 from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.layouts import ObjectLayout, Path, Span
-from vectbin.analysis.taint.left import Left, clashes, hits, overlap, stored_in
+from vectbin.analysis.taint.left import Left, clashes, hits, is_unwritten, overlap, overrun, stored_in
 from vectbin.analysis.taint.propagate import Secrets
+from vectbin.policy.model import RESULT
 from vectbin.results.assumptions import MISSED_SLOTS, READERS
 
-_LONGEST_PATH = 3
+_LONGEST_PATH, _MOST_MAKERS = 3, 3
 
 
 @dataclass(eq=False)
@@ -71,6 +72,8 @@ class Handles:
         """`entry` gives the summary that a function has as an entry point, and `named` are those under `functions`."""
         self.summarizer, self._classes, self._named, self._entry = classes.summarizer, classes, named, entry
         self._handles: dict[tuple[Summary, Root], _Handle | None] = {}
+        self._keys: dict[ObjectLayout, None] = {}
+        """The objects that get a key where the secret enters."""
         self.undispatched: dict[tuple[int, int], dict[int, None]] = defaultdict(dict)
         """By function and call, the targets in descriptors that were left out."""
         self._reads: dict[Summary, dict[int, Passed]] = defaultdict(dict)
@@ -87,8 +90,9 @@ class Handles:
         for summary, secret in secrets.entries.items():
             for layout in self._classes.views(summary):
                 if left := dict(self._left(layout, secret, declared[summary])):
-                    is_key = self._is_source(summary)
+                    is_key = self._may_make_key(summary, secrets)
                     is_key = is_key and resemblance.is_derived_key(layout, secret, secrets.is_shown_by(summary))
+                    self._keys |= {layout: None} if is_key and resemblance.is_fresh(layout) else {}
                     for handle, path in self._handles_of(layout, left, declared[summary], is_key):
                         handle.add(path, left)
         found, targets = set[int](), set[int]()
@@ -105,6 +109,10 @@ class Handles:
                 bits = ((callee.labels.existing(taker.labels.source(bit)), by) for bit, by in reads.items())
                 self._reads[callee] = {bit: by for bit, by in bits if bit} | self._reads[callee]
                 targets.add(taker.function.address)
+        for summary, secret in secrets.entries.items():
+            if not declared[summary].inferred and (reads := dict(self._overrun(summary, secret))):
+                self._reads[summary] = reads | self._reads[summary]
+                targets.add(summary.function.address)
         # A caller may call what an object holds, so no such function may live on only inside the file's own callers.
         reached = {summary.function.address for summary, secret in secrets.labels.items() if secret}
         held = (x for handle in self._handles.values() if handle and handle.is_followed for x in handle.held)
@@ -117,14 +125,30 @@ class Handles:
                 found.update([function] if is_new or (reader not in declared and self._keeps_one(reader)) else ())
         return found
 
+    def _overrun(self, summary: Summary, secret: int) -> Iterator[tuple[int, Passed]]:
+        """Under inference, a field with no writer is secret anyway."""
+        classes, function = self._classes, summary.function.address
+        for layout in classes.relatives.layouts(summary).values():
+            for path, source, by in overrun(layout, secret):
+                kin = (x for x in classes.candidates(function) if classes.relatives.are_one_family(function, x))
+                named = (view for other in filter(None, map(classes.summary, kin)) for view in classes.views(other))
+                views = [((), x) for x in (layout, *named)] + [(x.path, x.layout) for x in classes.members(layout)]
+                if is_unwritten(summary, path, source, views):
+                    yield summary.labels.existing(source), by
+
     def _is_source(self, summary: Summary) -> bool:
         """Whether the policy says that a secret enters there, and does not make it the scope by `functions`."""
         return summary.function.address in self.summarizer.policy.named - self._named
 
+    def _may_make_key(self, summary: Summary, secrets: Secrets) -> bool:
+        """Among many functions that a policy names, one with sites is where a key is used, and not where it is made."""
+        is_listed = len(self.summarizer.policy.named) > _MOST_MAKERS
+        return self._is_source(summary) and not (is_listed and secrets.is_shown_by(summary))
+
     def _copies(self, secrets: Secrets) -> copies.Reads:
         """An object that is read in place is not taken to be copied too."""
         for summary, secret in secrets.entries.items():
-            if self._is_source(summary):
+            if self._may_make_key(summary, secrets):
                 yield from copies.of_result(self._classes, summary, secret, secrets.is_shown_by(summary))
         for handle in filter(None, self._handles.values()):
             if handle.is_followed and handle.left and (handle.is_anyones or not handle.has_readers):
@@ -162,6 +186,26 @@ class Handles:
             readers = (*leaking, *self._classes.too_large(handle.writer), *self._strangers(handle))
             if readers:
                 yield handle.writer, list(dict.fromkeys(readers))
+
+    def unread_keys(self, secrets: Secrets) -> Iterator[tuple[Summary, ObjectLayout | None]]:
+        """In a large file, those that an export of any name may read: each maker, and the object or None for a result.
+
+        Nothing confirms a reader by value, so only one that the policy names will do for a result.
+        """
+        if self._classes.compares_all:
+            return
+        sources = (x for x in secrets.entries if self._may_make_key(x, secrets))
+        makers = (x for x in sources if copies.returns_key(x, secrets.entries[x], secrets.is_shown_by(x)))
+        found: list[tuple[Summary, ObjectLayout | None]] = [(summary, None) for summary in makers]
+        for layout in self._keys:
+            is_joined = layout.root in self._joined.get(layout.summary.function.address, ())
+            handle = self._handles.get((layout.summary, layout.root))
+            found += [] if (handle.has_readers if handle else is_joined) else [(layout.summary, layout)]
+        policy = self.summarizer.policy
+        cleared = {x.function for x in policy.declassified if x.index == RESULT}
+        for maker, view in found if policy.named <= {summary.function.address for summary, _ in found} else ():
+            if maker.function.address not in cleared or (view and view.root.kind is Kind.INPUT):
+                yield maker, view
 
     def _strangers(self, handle: _Handle) -> Iterator[int]:
         """Those that may read what only looks as a key, if no export fits it."""
@@ -286,7 +330,10 @@ class Handles:
             for path, source in layouts[root].reads if news and root in layouts else ():
                 bit = summary.labels.existing(source)
                 for span, left in (x for x in news if overlap(path, source, x[0])) if bit not in found else ():
-                    if hits(summary, source, span, left):
+                    may_fill = span[1] <= 0 and not left.is_vague
+                    if hits(summary, source, span, left) or (
+                        may_fill and _is_unwritten(summary, path, source, handles)
+                    ):
                         found[bit] = left.by  # the first writer is the nearest to where the secret enters
                         break
                     self._missed[summary] |= bit
@@ -306,6 +353,13 @@ class Handles:
         joined = self._joined.get(summary.function.address, {})
         stores = (value for root, _, _, value in summary.stores() if argument_root(root) not in joined)
         return any((root, ZERO) in value.pointers for value in stores for root in joined)
+
+
+def _is_unwritten(reader: Summary, path: Path, source: Source, handles: list[tuple[_Handle, Path]]) -> bool:
+    return all(
+        is_unwritten(reader, (*way, *path), source, ((x.path, x.layout) for x in handle.members))
+        for handle, way in handles
+    )
 
 
 def _within(handles: list[tuple[_Handle, Path]]) -> list[tuple[Span, Left]]:

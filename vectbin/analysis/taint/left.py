@@ -1,11 +1,11 @@
 """The secret bytes that a function leaves in an object, and the inputs of another function that they reach."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, partial
 from operator import and_, itemgetter
 from typing import NamedTuple
 
-from vectbin.analysis.domain.labels import Source, direct, either
+from vectbin.analysis.domain.labels import Source, direct, either, union
 from vectbin.analysis.domain.memory import KNOWN_EXTENT
 from vectbin.analysis.domain.roots import FAR, FOREIGN, ZERO, Kind
 from vectbin.analysis.interproc.summary import Passed, Summary, is_bookkeeping
@@ -91,6 +91,37 @@ def hits(reader: Summary, source: Source, span: Span, left: Left) -> bool:
     if source[2:] in left.missed:
         return not (label & uses.lengths or uses.is_bookkeeping(label, source.pointees))
     return not (_is_wide(span) and is_bookkeeping(reader, source))
+
+
+def is_unwritten(reader: Summary, path: Path, source: Source, views: Iterable[tuple[Path, ObjectLayout]]) -> bool:
+    """Whether a length or mode has no writer among the views of its object, each of what lies behind a path.
+
+    Only a store of unknown extent can then have filled it, as when a message is decrypted with its header.
+    """
+    if source.kind != "field" or reader.uses.is_pointer(source.pointees):
+        return False
+    for way, view in views:
+        arrays = view.summary.labels.where(lambda x: x.kind in ("span", "reach"))
+        data = arrays | view.summary.uses.mixed & ~view.summary.uses.lengths
+        plain = (span for span, value, is_fixed in view.writes if is_fixed and not direct(value.labels) & data)
+        if any(overlap(path, source, ((*way, *where), start, stop)) for where, start, stop in plain):
+            return False
+    return True
+
+
+def overrun(layout: ObjectLayout, secret: int) -> Iterator[tuple[Path, Source, Passed]]:
+    """The fields that steer a function, and that its own stores of a secret were taken to miss.
+
+    One that says how far such a store goes lies outside it.
+    """
+    summary = layout.summary
+    known = ((span, x) for span, x, is_fixed in layout.writes if not (is_fixed or FOREIGN in dict(x.pointers)))
+    wide = [(span, x.labels) for span, x in known if either(x.labels) & secret]
+    for path, source in layout.reads if wide else ():
+        label = summary.labels.existing(source)
+        stored = union(labels for span, labels in wide if span[1] <= 0 and overlap(path, source, span))
+        if stored and label & summary.relevant & ~secret & ~either(stored):
+            yield path, source, left_by(summary, either(stored) & secret)
 
 
 def clashes(reader: ObjectLayout, way: Path, left: dict[Span, Left]) -> bool:

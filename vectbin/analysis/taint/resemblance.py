@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Set
 
-from vectbin.analysis.domain.labels import direct, either, union
+from vectbin.analysis.domain.labels import direct, either, indirect, union
 from vectbin.analysis.domain.place_names import argument_root, by_value
 from vectbin.analysis.domain.roots import FOREIGN, ZERO, Kind, Root
 from vectbin.analysis.interproc.call_graph import callers_first
@@ -121,13 +121,26 @@ def is_schedule(layout: ObjectLayout) -> bool:
 def is_derived_key(layout: ObjectLayout, secret: int, is_shown: bool) -> bool:
     """Whether it is filled from a secret and no other data, by a function that does nothing else of note.
 
-    One that `is_shown`, by sites of its own, must fill an array as long as a schedule, and only at public offsets.
+    One that `is_shown`, by sites of its own, must fill an array, and only at public offsets. Unless that is a
+    schedule, it must do more than pick some of its input, or scale it by an argument.
     """
-    summary = layout.summary
-    if either(union(value.labels for _, value, _ in layout.writes)) & other_data(summary, layout.root) & ~secret:
+    summary, uses = layout.summary, layout.summary.uses
+    stored = union(value.labels for _, value, _ in layout.writes)
+    if either(stored) & other_data(summary, layout.root) & ~secret:
         return False
-    scatters = any(channel == "store" and either(labels) & secret for (_, channel), labels in summary.observed.items())
-    return not is_shown or (layout.size >= _SMALLEST_SCHEDULE and not (scatters or _is_open(layout)))
+    scatters = bool(stored & indirect(secret & uses.index & ~uses.table_index))
+    is_computed = bool((direct(stored) & (uses.computed | uses.control) | either(stored) & uses.table_index) & secret)
+    divided = union(labels for (_, channel), labels in summary.observed.items() if channel == "division")
+    is_scaled = bool(direct(stored & divided) & ~secret)
+    is_derived = is_computed and not is_scaled and _only_fills(layout)
+    return not is_shown or (
+        (is_derived or (layout.size >= _SMALLEST_SCHEDULE and not _is_open(layout))) and not scatters
+    )
+
+
+def is_fresh(layout: ObjectLayout) -> bool:
+    """Whether it has a fixed size that would do for a key, and the function has no use for what it held."""
+    return layout.size >= _SMALLEST_KEY and _only_fills(layout) and not _is_open(layout)
 
 
 def other_data(summary: Summary, own: Root | None = None) -> int:
