@@ -31,25 +31,6 @@ void bitwise_setkey(void *to, const byte *key) {
             state->keys[i / 8] |= 1 << i % 8;
 }
 
-/* The same in an arm that is long, and in a function that the arm calls. */
-#define TEN(x) x x x x x x x x x x
-void lengthy_setkey(void *to, const byte *key) {
-    volatile struct state *state = to;
-    state->rounds = 2;
-    for (int i = 0; i < 64; i++)
-        if (key[i / 8] >> i % 8 & 1) {
-            TEN(TEN(state->keys[i / 8] |= 1 << i % 8;))
-        }
-}
-
-__attribute__((noipa)) static void set_bit(struct state *state, int i) { state->keys[i / 8] |= 1 << i % 8; }
-void calling_setkey(void *to, const byte *key) {
-    ((struct state *)to)->rounds = 2;
-    for (int i = 0; i < 64; i++)
-        if (key[i / 8] >> i % 8 & 1)
-            set_bit(to, i);
-}
-
 /* Each byte only decides when a loop ends. */
 void counting_setkey(void *to, const byte *key) {
     struct state *state = to;

@@ -8,13 +8,14 @@ from iced_x86 import Decoder, FlowControl
 
 from vectbin.elf.image import Image
 from vectbin.learning import shadow
+from vectbin.learning.allocator import allocator_in
 from vectbin.learning.watch import Started
 from vectbin.verification.tracer import agent, ptrace
 from vectbin.verification.tracer.address_map import AddressMap
 from vectbin.verification.tracer.ptrace import MapsEntry, Tracee
 
 _SHADOW_BYTES = (1 << shadow.ADDRESS_BITS) + mmap.PAGESIZE * 32
-_BREAKPOINT = 0xCC
+_BREAKPOINT, _CODE_SEGMENT_64 = 0xCC, 0x33
 _CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
 
 
@@ -40,17 +41,27 @@ class Breakpoints:
         self._set: dict[tuple[str, int], frozenset[int]] = {}
         """By each file's label and bias. It is replaced and never changed."""
 
-    def after_loading(self, thread: Tracee) -> None:
+    def after_loading(self, thread: Tracee) -> list[MapsEntry]:
+        """Returns the code that has been unloaded."""
         mappings = thread.mappings()
         if (code := [mapping for mapping in mappings if mapping.executable]) == self._code:
-            return
+            return []
+        gone = [mapping for mapping in self._code if mapping.is_file and mapping not in code]
+        # Early, since a garbage-collected runtime scatters its own mappings at random.
+        if not any(mapping.start == agent.CODE for mapping in code) and thread.registers().cs == _CODE_SEGMENT_64:
+            agent.install(thread)
+            for start in (shadow.MEMORY, shadow.READ):
+                agent.reserve(thread, start, _SHADOW_BYTES)
         self._code, self._started.places = code, AddressMap(self._watch.image, mappings)
         known, self._set = self._set, {}
         for file, bias in self._loaded():
             self._watch.seen.loaded.add(file.label)
             if (file.label, bias) not in known:
-                self._prepare(thread, file, bias)
+                self._mark_variables(thread, file, bias)
             self._set[file.label, bias] = known.get((file.label, bias)) or self._write(thread, file, bias, frozenset())
+        if self._set:
+            self._started.translator.allocator = allocator_in(mappings)
+        return gone
 
     def enter(self, phase: Phase, thread: Tracee) -> None:
         self.phase, old = phase, self._set
@@ -64,11 +75,7 @@ class Breakpoints:
             if ends and ends[0] is not None and all(at and ptrace.is_code(self._code, at) for at in ends):
                 yield file, ends[0] - file.code_ranges[0][0]
 
-    def _prepare(self, thread: Tracee, file: Image, bias: int) -> None:
-        if not any(mapping.start == agent.CODE for mapping in thread.mappings()):
-            agent.install(thread)
-            for start in (shadow.MEMORY, shadow.READ):
-                agent.reserve(thread, start, _SHADOW_BYTES)
+    def _mark_variables(self, thread: Tracee, file: Image, bias: int) -> None:
         for address, size in self._watch.variables:
             if file.segment_at(address):
                 thread.write(shadow.of_address(bias + address), bytes([shadow.SECRET]) * size)
@@ -91,9 +98,11 @@ class Breakpoints:
     def _wanted(self) -> set[int]:
         watch = self._watch
         if self.phase in (Phase.WAITING, Phase.FOLLOWING):
-            return set(watch.named if self.phase is Phase.WAITING else watch.starts)
+            return set(watch.named if self.phase is Phase.WAITING else watch.plan.starts)
         ran = self._started.places.in_file(self._started.translator.starts)
-        return {*watch.starts, *self._next_steps()} - ran | set(watch.named if self.phase is Phase.COASTING else ())
+        return {*watch.plan.starts, *self._next_steps()} - ran | set(
+            watch.named if self.phase is Phase.COASTING else ()
+        )
 
     def _next_steps(self) -> Iterator[int]:
         """Where the branches that have run may lead, and where the calls return to."""

@@ -11,7 +11,7 @@ from iced_x86 import ConditionCode, Instruction, Mnemonic, OpKind, Register, Reg
 
 from vectbin.cfg.recover import Program
 from vectbin.learning.places import address_of, register_name, register_of
-from vectbin.learning.watch import Call
+from vectbin.learning.watch import NEVER_AGAIN, Call
 from vectbin.policy.model import Argument, Policy
 from vectbin.verification.tracer.ptrace import Registers
 
@@ -19,7 +19,6 @@ Seen = str | int
 """The way that a branch went, or an address or an operand."""
 
 _MOST_TIMES, _MOST_BYTES, _SHOWN = 64, 64, 4
-_NEVER_AGAIN = 1 << 62
 _FLIPPED = 0x35
 _CF, _PF, _ZF, _SF, _OF = (1 << bit for bit in (0, 2, 6, 7, 11))
 _CONDITIONS: dict[int, Callable[[int], object]] = {
@@ -52,7 +51,7 @@ class SiteTraces:
         secrets = [secret for secret in self._secrets if secret.function == at]
         changed = [change for secret in secrets for change in _flip(secret, call)]
         is_done = self._times[at] >= _MOST_TIMES
-        return _NEVER_AGAIN * is_done, partial(_restore, call, changed) if changed else None
+        return NEVER_AGAIN * is_done, partial(_restore, call, changed) if changed else None
 
     def differences(self, other: "SiteTraces") -> dict[int, str]:
         """For each site at which the two runs differ, a few steps of each from there on."""

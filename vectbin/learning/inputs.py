@@ -16,12 +16,12 @@ from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.place_names import argument_index, argument_root, by_value
 from vectbin.analysis.domain.places import stack_offset
 from vectbin.analysis.domain.roots import ANYWHERE, GLOBALS, Root
-from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.interproc.summary import Summary, is_bookkeeping
 from vectbin.analysis.taint.arity import doubtful
 from vectbin.learning import shadow
 from vectbin.learning.places import register_name
 from vectbin.learning.translate import ARGUMENTS
-from vectbin.learning.watch import Call
+from vectbin.learning.watch import Call, thinned
 from vectbin.policy.grammar import MOST_LEARNED_HOPS
 from vectbin.policy.model import Argument, Global
 from vectbin.support.grouping import grouped
@@ -46,6 +46,7 @@ class Inputs:
         self._windows = {function: list(_windows(summary)) for function, summary in summaries.items()}
         self._values = {function: _values(summary) for function, summary in summaries.items()}
         self._stored = {function: _written(summary) for function, summary in summaries.items()}
+        self._kept = {function: _bookkeeping(summary) for function, summary in summaries.items()}
         self._calls = Counter[int]()
         self._overlapping: set[int] = set()
         self._secret_values: set[Argument] = set()
@@ -54,7 +55,7 @@ class Inputs:
 
     def __call__(self, function: int, call: Call) -> tuple[int, Callable[[], None] | None]:
         self._calls[function] += 1
-        view = _View(call)
+        view = View(call)
         secret = (index for index in self._values[function] if view.argument(index)[1] & shadow.SECRET_WORD)
         self._secret_values.update(Argument(function, index) for index in secret)
         found = {window: origin for window in self._windows[function] if (origin := view.origin(window))}
@@ -71,39 +72,51 @@ class Inputs:
             start = max([start, *(base for x in bases if start <= x < base and not window.is_exact)])
             if is_marked:
                 spans.add(None)
-            elif held := _runs(view.shadow(shadow.MEMORY, start, stop - start), start - base):
+            elif held := self._held(
+                function, window.root, view.shadow(shadow.MEMORY, start, stop - start), start - base
+            ):
                 if window.is_exact:
                     spans.update(held)
                 else:
                     call.thread.write(shadow.of_address(start, shadow.READ), bytes(stop - start))
                     unsure.append((spans, base, held))
-        passing = max(self._calls[function] - _EVERY_CALL, 0) ** 3 // 64
-        return passing, partial(self._confirm, view, unsure) if unsure else None
+        return thinned(self._calls[function], _EVERY_CALL), partial(self._confirm, view, unsure) if unsure else None
+
+    def _held(self, function: int, root: Root, shadows: bytes, first: int) -> list[Span]:
+        """The secret bytes, and those in doubt that are not the function's pointers, lengths or modes."""
+        bits = np.frombuffer(shadows, np.uint8)
+        doubts = bits & shadow.DOUBT != 0
+        for field in self._kept[function].get(root, ()):
+            doubts[max(field.start - first, 0) : max(field.stop - first, 0)] = False
+        return runs((bits | doubts).tobytes(), first)
 
     @staticmethod
-    def _confirm(view: "_View", unsure: list[tuple[set[Span | None], int, list[Span]]]) -> None:
+    def _confirm(view: "View", unsure: list[tuple[set[Span | None], int, list[Span]]]) -> None:
         for spans, base, held in unsure:
-            spans.update(x for x in held if _runs(view.shadow(shadow.READ, base + x[0], x[1] - x[0]), 0))
+            spans.update(x for x in held if runs(view.shadow(shadow.READ, base + x[0], x[1] - x[0]), 0))
 
     def apart(self) -> set[int]:
         """The functions that were called, and never with one buffer for an output and an input."""
         return self._calls.keys() - self._overlapping
 
-    def secrets(self) -> set[Argument | Global]:
-        found = set[Argument | Global](self._secret_values)
+    def secrets(self) -> dict[int, set[Argument | Global]]:
+        """By the function that reads them."""
+        found = defaultdict[int, set[Argument | Global]](set)
+        for value in self._secret_values:
+            found[value.function].add(value)
         for (function, root), spans in self._spans.items():
             ahead = _joined((max(span[0], 0), span[1]) for span in spans if span and span[1] > 0)
             if root != GLOBALS and (None in spans or (spans and not ahead)):
-                found.add(_place(function, root, 0, None))
+                found[function].add(_place(function, root, 0, None))
             else:
                 is_scattered = len(ahead) > _MOST_SPANS and root != GLOBALS
-                found.update(
+                found[function].update(
                     _place(function, root, *x) for x in ([(ahead[0][0], ahead[-1][1])] if is_scattered else ahead)
                 )
         return found
 
 
-class _View:
+class View:
     """The memory of a thread that has stopped at a function's first instruction."""
 
     def __init__(self, call: Call) -> None:
@@ -149,11 +162,15 @@ def _values(summary: Summary) -> set[int]:
 
 
 def _written(summary: Summary) -> set[Root]:
-    return {root for root, *_ in summary.stores() if argument_root(root) and _can_be_named(Source("reach", root))}
+    return {root for root, *_ in summary.stores() if argument_root(root) and can_be_named(root)}
+
+
+def _bookkeeping(summary: Summary) -> dict[Root, list[Source]]:
+    return grouped((x for x in summary.labels.sources if is_bookkeeping(summary, x)), lambda x: x.root)
 
 
 def _windows(summary: Summary) -> Iterator[_Window]:
-    sources = (x for x in summary.labels.sources if x.kind in ("field", "span", "reach") and _can_be_named(x))
+    sources = (x for x in summary.labels.sources if x.kind in ("field", "span", "reach") and can_be_named(x.root))
     for (root, is_exact), alike in grouped(sources, lambda x: (x.root, x.kind == "field")).items():
         if root == GLOBALS:
             spans = [(x.start, min(x.stop, x.start + _FURTHEST)) for x in alike if x.start > 0]
@@ -164,9 +181,8 @@ def _windows(summary: Summary) -> Iterator[_Window]:
         yield from (_Window(root, *span, is_exact) for span in (_joined(spans) if is_exact else set(spans)))
 
 
-def _can_be_named(source: Source) -> bool:
-    links = source.root.lineage()
-    first = argument_root(source.root) or GLOBALS
+def can_be_named(root: Root) -> bool:
+    links, first = root.lineage(), argument_root(root) or GLOBALS
     hops = links[links.index(first) + 1 :] if first in links else None
     if hops is None or (first == GLOBALS and hops and hops[0].is_many) or (argument_index(first) or 0) < 0:
         return False
@@ -181,7 +197,7 @@ def _place(function: int, root: Root, start: int, stop: int | None) -> Argument 
     return Global(path[0] or 0, start, stop, (0, *path[1:])) if path else Global(start, 0, stop and stop - start)
 
 
-def _runs(shadows: bytes, first: int) -> list[Span]:
+def runs(shadows: bytes, first: int) -> list[Span]:
     """The stretches of secret bytes, if the first byte is at that offset."""
     edges = np.flatnonzero(np.diff(np.frombuffer(b"\0" + shadows + b"\0", np.uint8) & shadow.SECRET)) + first
     return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))

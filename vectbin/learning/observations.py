@@ -1,7 +1,7 @@
 """What the runs of the commands showed, by the image's addresses."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,8 +15,8 @@ _BLOCK_STEPS = 10
 _LEAVES_LOADER = b"\x41\xff\xe3"
 """`jmp r11`, by which glibc goes on with a call that it has just bound."""
 
-Locate = Callable[[int], int | None]
-"""The image's address for one in a process."""
+Ends = Sequence[tuple[int | None, int | None]]
+"""The image's addresses of each block's first and last instruction."""
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Observations:
     """Those that showed one to an observer, or that called other code which did."""
     busy: set[int] = field(default_factory=set)
     """The calls during which a secret was met."""
+    doubting: set[int] = field(default_factory=set)
+    """The loads that found `shadow.DOUBT`, and left it."""
     has_met_secret: bool = False
     is_whole: bool = True
     """False if a part of a run went natively, since it only repeated itself."""
@@ -46,13 +48,15 @@ class Observations:
 class Path(Trace):
     """One thread's way through the blocks, of which only the distinct steps are kept."""
 
-    def __init__(self, reader: LogReader, locate: Locate, imports: dict[int, str], seen: Observations) -> None:
+    def __init__(self, reader: LogReader, ends: Ends, imports: dict[int, str], seen: Observations) -> None:
         """`imports` are by their addresses in the process."""
         super().__init__(reader, None, compared=False)
-        self._locate, self._imports, self._seen = locate, imports, seen
+        self._ends, self._imports, self._seen = ends, imports, seen
         self._last: int | None = None
         self._steps: set[int] = set()
-        self._sizes = np.zeros(0)
+        self._sizes, self._is_own = np.zeros(0), np.zeros(0, bool)
+        self.steps_outside = 0
+        """Since it was last in the files, roughly."""
 
     def cut(self) -> None:
         """The next block does not follow from the last."""
@@ -63,8 +67,11 @@ class Path(Trace):
         if not len(numbers):
             return
         blocks = self.reader.translator.blocks
-        self._sizes = np.append(self._sizes, [len(x.addresses) + _BLOCK_STEPS for x in blocks[len(self._sizes) :]])
-        self.steps += int(self._sizes[numbers].sum())
+        new = blocks[len(self._sizes) :]
+        self._sizes = np.append(self._sizes, [len(x.addresses) + _BLOCK_STEPS for x in new])
+        self._is_own = np.append(self._is_own, [first is not None for first, _ in self._ends[len(self._is_own) :]])
+        self.steps += (steps_here := int(self._sizes[numbers].sum()))
+        self.steps_outside = 0 if self._is_own[numbers].any() else self.steps_outside + steps_here
         numbers = numbers if self._last is None else np.concatenate(([self._last], numbers))
         self._note(None, int(numbers[0]))
         self._last = int(numbers[-1])
@@ -76,9 +83,9 @@ class Path(Trace):
 
     def _note(self, before: int | None, after: int) -> None:
         blocks, seen = self.reader.translator.blocks, self._seen
-        source = None if before is None else self._locate(blocks[before].addresses[-1])
+        source = None if before is None else self._ends[before][1]
         start = blocks[after].addresses[0]
-        if (target := self._locate(start)) is not None:
+        if (target := self._ends[after][0]) is not None:
             seen.started.add(target)
         if source is not None:
             seen.went[source].add(self._imports.get(start) if target is None else target)
@@ -90,10 +97,9 @@ class Path(Trace):
         return translator.instructions[translator.blocks[block].addresses[-1]] == _LEAVES_LOADER
 
     def _count_repeats(self, numbers: NDArray[np.int64], present: set[int]) -> None:
-        blocks, seen = self.reader.translator.blocks, self._seen
-        endings = defaultdict(list)
+        seen, endings = self._seen, defaultdict(list)
         for number in present:
-            if (at := self._locate(blocks[number].addresses[-1])) in seen.showing and at is not None:
+            if (at := self._ends[number][1]) in seen.showing and at is not None:
                 endings[at].append(number)
         for at, ending_there in endings.items():
             following = numbers[1:][np.isin(numbers[:-1], ending_there)]

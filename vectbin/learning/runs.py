@@ -10,17 +10,15 @@ from vectbin.errors import InputError
 from vectbin.learning import places
 from vectbin.learning.command import Command, Failed, Result
 from vectbin.learning.confirm import SiteTraces
+from vectbin.learning.implicit import Leavings, Marker
 from vectbin.learning.inputs import Inputs
 from vectbin.learning.observations import Observations
-from vectbin.learning.steering import steered
 from vectbin.learning.tracing import Learner
-from vectbin.learning.translate import Hooks, Mark
+from vectbin.learning.translate import Hooks, Mark, Plan
 from vectbin.learning.watch import Call, Probe, Watch
 from vectbin.policy.model import Policy
 from vectbin.support.arguments import Progress
 
-_MOST_RUNS = 3
-"""That look for the secrets. Each further one knows more of what secret branches decide."""
 _PATIENCE = 5
 """How many times longer a run may take under a secret that the command did not choose."""
 
@@ -30,18 +28,21 @@ class Runs:
 
     def __init__(self, program: Program, policy: Policy, commands: Sequence[Command], progress: Progress) -> None:
         self._program, self._policy, self._commands, self._progress = program, policy, commands, progress
-        self._steered: set[int] = set()
+        self.implicit: dict[int, Leavings] = {}
+        """What further runs are to mark when these functions return."""
+        self.most_calls: dict[int, int] = {}
+        """For how many calls of each."""
+        self.data_loads: set[int] = set()
+        """Where they are to take bytes in doubt for secret."""
+        self.marker = Marker({}, {})
+        """That of the last run."""
         self.slowest = 1.0
         """In seconds."""
         self.results: list[list[Result]] = [[] for _ in commands]
         """Of each run of each command."""
 
     def observe(self) -> Observations:
-        for _ in range(_MOST_RUNS):
-            self._run("following the secrets", watch := self._watch(None, ()))
-            if not (more := steered(self._program, watch.seen.showing) - self._steered):
-                break
-            self._steered |= more
+        self._run("following the secrets", watch := self._watch())
         policy, image = self._policy, self._program.image
         missing = sorted(policy.named - watch.seen.started)
         for function in missing:
@@ -87,22 +88,28 @@ class Runs:
             self.results[number].append(command.run(self._program.image, learner := Learner(watch)))
             self.slowest = max(self.slowest, learner.seconds)
 
-    def _watch(self, probe: Probe | None, probed: Collection[int]) -> Watch:
+    def _watch(self, probe: Probe | None = None, probed: Collection[int] = ()) -> Watch:
         policy, xrefs = self._policy, self._program.xrefs
-        hooks = dict.fromkeys((*probed, *(x.function for x in policy.declassified)), Hooks(is_probed=True))
-        hooks |= {at: hooks.get(at, Hooks())._replace(is_steered=True) for at in self._steered}
+        self.marker = Marker(self.implicit, self.most_calls)
+        # When a function returns they act in the opposite order, so what is declassified ends up public.
+        probes: list[tuple[Collection[int], Probe]] = [
+            ({place.function for place in policy.declassified}, self._declassify),
+            (self.implicit, self.marker),
+            *([(probed, probe)] if probe else []),
+        ]
+        hooks = {at: Hooks(is_probed=True) for addresses, _ in probes for at in addresses}
+        hooks |= {at: hooks.get(at, Hooks())._replace(takes_data=True) for at in self.data_loads}
         for mark in (*(Mark(x, True) for x in policy.secrets), *(Mark(x, False) for x in policy.public)):
             old = hooks.get(mark.place.function, Hooks())
             hooks[mark.place.function] = old._replace(marks=(*old.marks, mark))
-
-        def both(at: int, call: Call) -> tuple[int, Callable[[], None] | None]:
-            passing, then = probe(at, call) if probe and at in probed else (0, None)
-            results = [places.declassifier(place, call) for place in policy.declassified if place.function == at]
-            return (0, partial(_each, [*filter(None, [then]), *results])) if results else (passing, then)
-
         variables = [(x.address + x.start, x.stop - x.start) for x in policy.globals if x.stop and not x.path]
         starts = {*filter(xrefs.is_code, xrefs.declared), *policy.named}
-        return Watch(self._program.image, policy.named, starts, hooks, both, variables, isinstance(probe, Inputs))
+        plan = Plan(starts, hooks, isinstance(probe, Inputs), any(x.has_doubts for x in self.implicit.values()))
+        return Watch(self._program.image, policy.named, plan, probes, variables)
+
+    def _declassify(self, function: int, call: Call) -> tuple[int, Callable[[], None]]:
+        results = [places.declassifier(x, call) for x in self._policy.declassified if x.function == function]
+        return 0, partial(_each, results)
 
 
 def _each(actions: Sequence[Callable[[], None]]) -> None:

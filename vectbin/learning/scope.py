@@ -16,6 +16,7 @@ from vectbin.ir.function import Block, CallResult, Ending
 from vectbin.ir.instruction import Flow
 from vectbin.learning.observations import Observations
 from vectbin.policy.limits import is_large
+from vectbin.policy.model import Policy
 from vectbin.support.graphs import walk
 
 _LEVELS = 2
@@ -25,17 +26,21 @@ _LARGEST_UNSEEN = 6000
 
 
 class Scope:
-    def __init__(self, graph: CallGraph, seen: Observations, named: Collection[int], inferred: Collection[int]) -> None:
-        """The runs know no secrets of the `inferred` functions, so every call below those counts as having met one."""
-        self._graph, self._program, self._seen, self._named = graph, graph.program, seen, named
+    def __init__(self, graph: CallGraph, seen: Observations, policy: Policy, handed: Collection[int]) -> None:
+        """The runs know no secrets of the inferred functions, nor the implicit ones that the `handed` calls get.
+
+        So every call below those counts as having met one.
+        """
+        self._graph, self._program, self._seen, self._named = graph, graph.program, seen, policy.named
         self._callers: dict[int, set[int]] = defaultdict(set)
         self._callees: dict[int, set[int]] = defaultdict(set)
         """Both have only the jumps, and the calls in which a secret was met."""
         calls, made = list(self._calls()), defaultdict[int, set[int]](set)
         for _, caller, callee in calls:
             made[caller].add(callee)
-        whole = set(walk(inferred, made.__getitem__))
+        whole = set(walk([*policy.inferred, *(callee for at, _, callee in calls if at in handed)], made.__getitem__))
         self._busy = {at for at, caller, _ in calls if at in seen.busy or caller in whole or self._is_jump(at)}
+        self._busy.update(handed)
         for _, caller, callee in (call for call in calls if call[0] in self._busy):
             self._callers[callee].add(caller)
             self._callees[caller].add(callee)
@@ -56,6 +61,9 @@ class Scope:
     def next_below(self, function: int) -> set[int]:
         parts = [function, *(x for x in self._callees[function] if not self._program.is_function_start(x))]
         return self._whole(x for part in parts for x in self._callees[part] & self._on_the_way) - {function}
+
+    def callers(self, function: int) -> set[int]:
+        return self._whole(self._callers[function])
 
     def entries(self) -> set[int]:
         chosen = set(self.workers)

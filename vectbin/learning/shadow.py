@@ -3,6 +3,7 @@
 Each byte has a shadow byte. It holds `SECRET` if the byte was computed from a secret, and the first byte of a pointer
 holds `POINTER` if all that it points to is secret, which is how a secret of unknown length is followed. A move copies
 its bytes' shadows, and any other instruction makes all its results secret if one input is. A branch spreads nothing.
+`DOUBT` is for the bytes that a secret store of unknown extent may have hit. A load of data makes those `SECRET`.
 
 The code runs before its instruction. It finds the thread's state at `rsi`, and the instruction's addresses in `rdx` and
 `rdi`. It may change those two, `rax`, `rcx` and the flags.
@@ -31,8 +32,9 @@ from iced_x86 import (
 from vectbin.support import cpu
 from vectbin.verification.tracer.instrument import HIGH_BYTES, EffectiveAddress
 from vectbin.verification.tracer.observer import INFO
+from vectbin.verification.tracer.ptrace import Tracee
 
-SECRET, POINTER = 1, 2
+SECRET, POINTER, DOUBT = 1, 2, 4
 SECRET_WORD = int.from_bytes(bytes([SECRET]) * 8, "little")
 
 _SHADOW_BIT, _READ_BIT, ADDRESS_BITS = 44, 43, 32
@@ -43,8 +45,10 @@ READ = MEMORY | 1 << _READ_BIT
 
 # Offsets in a thread's state. All before REGISTERS_END is public when it is zero.
 _GENERAL, _FLAGS, _OTHERS, _VECTORS, REGISTERS_END = 0, 0x80, 0x100, 0x200, 0xA00
-SECRET_MASK, STEERS, ADDRESS, CALLER, MET, UNUSED, SLOTS = range(REGISTERS_END, REGISTERS_END + 56, 8)
-"""`MET` changes whenever a secret is loaded or computed with."""
+SECRET_MASK, STEERS, ADDRESS, CALLER, ARRIVALS, DEPTH, MET, UNUSED, SLOTS = range(REGISTERS_END, REGISTERS_END + 72, 8)
+"""`CALLER` is for the last transfer in the files, `DEPTH` the stack pointer there, and `ARRIVALS` how many calls from
+outside to let pass. `MET` changes whenever a secret is loaded or computed with.
+"""
 
 _WORD = 8
 _LARGEST_OPERAND = 64
@@ -97,6 +101,16 @@ def of_address(address: int, plane: int = MEMORY) -> int:
     return plane + address % (1 << ADDRESS_BITS)
 
 
+def add(thread: Tracee, addresses: range, bit: int) -> None:
+    held = thread.read(at := of_address(addresses.start), len(addresses))
+    thread.write(at, held.translate(_with_bit(bit)))
+
+
+@cache
+def _with_bit(bit: int) -> bytes:
+    return bytes(byte | bit for byte in range(256))
+
+
 def state(offset: int, size: int = _WORD) -> Bytes:
     return Bytes(Register.RSI, offset, size)
 
@@ -145,6 +159,12 @@ class Writer:
         for piece in (piece for place in places for piece in place.pieces()):
             self.write(_STORES[piece.size], piece, _RAX[piece.size])
 
+    def add_secrets(self, places: Iterable[Bytes], register: dict[int, int] = _RAX) -> None:
+        """Those of a register."""
+        self.read(Code.AND_R64_RM64, register[_WORD], state(SECRET_MASK))
+        for piece in (piece for place in places for piece in place.pieces()):
+            self.write(_ORS[piece.size], piece, register[piece.size])
+
     def gather(self, places: Iterable[Bytes]) -> None:
         """Leave in `rax` the shadow of a secret word if any of these has a secret byte, and else zero."""
         self.registers(Code.XOR_R32_RM32, Register.EAX, Register.EAX)
@@ -185,13 +205,38 @@ class Effect(NamedTuple):
     """Whether it leaves in `rax` if a secret went into a computation."""
     shows: bool
     """Whether it leaves in `STEERS` if an observer saw a secret."""
+    loaded: tuple[Bytes, ...] = ()
 
 
-def effect_of(instruction: Instruction, notes_reads: bool, is_steered: bool) -> Effect:
-    """With `notes_reads`, it keeps `READ`. If it `is_steered`, its results are secret whatever its inputs."""
+def effect_of(instruction: Instruction, notes_reads: bool, is_own: bool) -> Effect:
+    """With `notes_reads`, it keeps `READ`. It `is_own` if it is in the files."""
     if instruction.mnemonic in _IGNORED or instruction.is_save_restore_instruction:
         return Effect((), b"", False, False)
-    return _Operands(instruction, INFO.info(instruction)).effect(notes_reads, is_steered)
+    return _Operands(instruction, INFO.info(instruction)).effect(notes_reads, is_own)
+
+
+def on_doubt(loaded: Iterable[Bytes], flag: int | None) -> bytes:
+    """Code that adds the shadows of what is loaded to the word at `flag` in the state, or else ends their doubt."""
+    out = Writer()
+    for piece in (piece for place in loaded for piece in place.pieces()):
+        out.to_shadow(piece.base, dict(_ADDRESS_REGISTERS)[piece.base])
+        out.load(_RAX, piece)
+        if flag is None:
+            out.number(Code.SHR_RM64_IMM8, Register.RAX, DOUBT.bit_length() - 1)
+            out.add_secrets([piece])
+        else:
+            out.write(Code.OR_RM64_R64, state(flag), Register.RAX)
+    return out.take()
+
+
+def swallow(registers: Iterable[int]) -> bytes:
+    """Code that leaves in `STEERS` if one of the registers is secret, and makes them public."""
+    out, places = Writer(), list(filter(None, map(of_register, registers)))
+    out.gather(places)
+    out.fill([state(STEERS)])
+    out.gather(())
+    out.fill(places)
+    return out.take()
 
 
 def _at_return_address(offset: int) -> Writer:
@@ -222,6 +267,17 @@ def before_return() -> bytes:
     out.read(Code.SUB_R32_RM32, Register.EAX, state(MET, 4))
     out.registers(Code.ADD_R64_RM64, Register.RCX, Register.RSI)
     out.write(Code.OR_RM32_R32, Bytes(Register.RCX, UNUSED, 4), Register.EAX)
+    return out.take()
+
+
+@cache
+def before_outer_return() -> bytes:
+    """For code outside the files, which ends a call of theirs if they have jumped to it."""
+    out = Writer()
+    out.number(Code.MOV_R32_IMM32, Register.EAX, UNUSED)
+    out.read(Code.CMP_R64_RM64, Register.RSP, state(DEPTH))
+    out.read(Code.CMOVB_R32_RM32, Register.EAX, state(CALLER))
+    out.fill([state(CALLER, 4)])
     return out.take()
 
 
@@ -267,7 +323,7 @@ class _Operands:
         elif instruction.op_count == 2 and instruction.op1_kind == OpKind.REGISTER and not instruction.op_mask:
             self._sources = list(filter(None, [of_register(instruction.op1_register)]))
 
-    def effect(self, notes_reads: bool, is_steered: bool) -> Effect:
+    def effect(self, notes_reads: bool, is_own: bool) -> Effect:
         instruction, out = self._instruction, self._out
         for names, _ in zip(_ADDRESS_REGISTERS, self._addresses, strict=False):
             out.to_shadow(*names)
@@ -289,15 +345,25 @@ class _Operands:
                 out.put(Instruction.create_reg_i32(Code.SHR_RM32_IMM8, Register.ECX, 1))
                 out.read(Code.IMUL_R64_RM64, Register.RCX, state(SECRET_MASK))
                 out.registers(Code.OR_R64_RM64, Register.RAX, Register.RCX)
+                # The bytes stay secret for whoever is handed them next.
+                out.add_secrets(loaded * (is_own or self._is_exact_copy(loaded)), _RCX)
+            if not is_own and MemorySizeExt.size(instruction.memory_size) == _WORD:
+                # In the host it is mostly an interpreter's pointer, by which all of its heap would become secret.
+                out.load(_RCX, state(CALLER, 4))
+                out.number(Code.SUB_RM32_IMM32, Register.ECX, UNUSED)
+                out.registers(Code.CMOVE_R64_RM64, Register.RAX, Register.RCX)
             out.fill(extra := [state(ADDRESS)])
-        extra += [state(SECRET_MASK)] * is_steered
         computes = False
         if is_transfer:
             out.gather(())
             out.fill(self._results + [x for x in [of_register(Register.RAX)] if x and not instruction.op_count])
         elif not self._copy(extra):
             computes = self._compute(self._sources + flags + extra)
-        return Effect(tuple(self._addresses), out.take(), computes, shows)
+        return Effect(tuple(self._addresses), out.take(), computes, shows, tuple(loaded))
+
+    def _is_exact_copy(self, loaded: list[Bytes]) -> bool:
+        """The C library's wider loads read past the end of a string."""
+        return self._instruction.mnemonic in _MOVES and loaded[0].size <= 2 * _WORD
 
     def _copy(self, extra: list[Bytes]) -> bool:
         """Whether it is a move. `extra` is what its address adds to each byte."""

@@ -1,4 +1,7 @@
-"""Analyse what the runs have reached, until that accounts for all that they showed, and give the facts."""
+"""Analyse what the runs have reached, until that accounts for all that they showed, and give the facts.
+
+The analysis may in turn know of secrets that the runs could not see. Then they are repeated with those.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -6,14 +9,16 @@ from functools import partial
 
 from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.scans import summarizer_for
-from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.interproc.summarize import Summarizer
+from vectbin.analysis.interproc.summary import Obstacle, Summary
 from vectbin.analysis.taint.entry_points import entry_points
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
+from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
+from vectbin.learning import implicit
 from vectbin.learning.runs import Runs
 from vectbin.learning.scope import Scope
-from vectbin.learning.steering import leaves_loop
 from vectbin.policy.facts import IMPORT, KINDS, OUTSIDE, Fact, Learned
 from vectbin.policy.model import About, Argument, Global, Policy
 from vectbin.policy.write import spell
@@ -26,6 +31,10 @@ Line = Fact[About]
 _MOST_ROUNDS = 3
 _TIME_SHARE = 0.3
 _LARGEST_RANGE = 1 << 32
+_IMPLICIT = ("branch", "store", "call")
+"""The sites from which a secret may flow on unseen."""
+_MOST_INNER_CALLS, _MOST_CALLS = 200, 5000
+"""Whose implicit flows are marked. Past the first, the function's callers stand in for it, if all are analysed."""
 
 
 @dataclass(frozen=True)
@@ -49,16 +58,37 @@ class Study:
     def __init__(self, program: Program, policy: Policy, runs: Runs, progress: Progress) -> None:
         """Raises InputError, as does `facts`."""
         self._program, self._policy, self._runs, self._progress = program, policy, runs, progress
-        self._seen = runs.observe()
-        self._summarizer = summarizer_for(program, policy)
-        self._scope = Scope(self._summarizer.graph, self._seen, policy.named, policy.inferred)
-        self._deciding = _Deciding(tuple(self._calls()), self._scope)
-        self._summarizer.policy = replace(policy, learned=self._deciding)
+        self._handed: set[int] = set()
+        """The calls that met no secret in a run, and to which the analysis passes an implicit one."""
+        self._summarizer: Summarizer = summarizer_for(program, policy)
+        self._deciding = _Deciding()
+        self._observe()
+
+    def facts(self) -> list[Line]:
+        while self._tell_runs(analysis := self._account()):
+            self._observe()
+        inputs = (x for x in self._about_entries(self._entries) if x.kind != "apart" or x.subject in analysis.entries)
+        sampled = {x for x in self._runs.marker.given_up() if self._runs.most_calls[x] == _MOST_CALLS}
+        gaps: list[Line] = [Line("sampled", x) for x in (sampled if self._seen.is_whole else self._policy.named)]
+        gaps += [Line("lost", function) for function, left in self._runs.implicit.items() if not left.is_whole]
+        return sorted({*inputs, *gaps, *self._skips(analysis), *self._about_code(analysis)}, key=_order)
+
+    def _observe(self) -> None:
+        """Summaries are kept if the new run leads to the same calls."""
+        self._seen, old = self._runs.observe(), self._deciding
+        scope = self._scope = Scope(self._summarizer.graph, self._seen, self._policy, self._handed)
+        self._deciding = _Deciding(tuple(sorted(self._calls(), key=_order)), scope, old.skipped)
+        is_same = old.facts == self._deciding.facts and all(x != scope.follows(*at) for at, x in old.skipped.items())
+        if old.scope and not is_same:
+            self._summarizer = summarizer_for(self._program, self._policy)
+            self._deciding.skipped.clear()
+        self._summarizer.policy = replace(self._policy, learned=self._deciding)
         self._inputs: dict[int, list[Line]] = {}
         """The facts about each function that has been probed."""
         self._variables: set[Line] = set()
 
-    def facts(self) -> list[Line]:
+    def _account(self) -> Analysis:
+        """Choose entry points from which the analysis finds what the last run showed."""
         scope, entries = self._scope, self._scope.entries() | self._policy.named
         self._probe(walk(entries, lambda function: () if function in scope.workers else scope.next_below(function)))
         analysis = self._analyse(entries)
@@ -73,9 +103,35 @@ class Study:
                 break
             self._probe(more)
             analysis = self._analyse(entries := entries | more)
-        inputs = (x for x in self._about_entries(entries) if x.kind != "apart" or x.subject in analysis.entries)
-        sampled: list[Line] = [Line("sampled", function) for function in self._policy.named if not self._seen.is_whole]
-        return sorted({*inputs, *sampled, *self._skips(analysis), *self._about_code(analysis)}, key=_order)
+        self._entries = entries
+        return analysis
+
+    def _tell_runs(self, analysis: Analysis) -> bool:
+        """Of the implicit flows that the analysis has found. Returns whether there is news."""
+        runs, seen, secrets = self._runs, self._seen, analysis.secrets.labels
+        before = dict(runs.implicit), len(runs.data_loads), len(self._handed)
+        shown = [x for x in analysis.findings if x.channel in _IMPLICIT and x.address in seen.showing]
+        frequent = (x for x in runs.marker.given_up() if runs.most_calls[x] == _MOST_INNER_CALLS)
+        holders = {x.function for x in shown}.union(*map(self._scope.callers, frequent))
+        skipped = {at for (at, _), is_skipped in self._deciding.skipped.items() if is_skipped}
+        summaries = [summary for summary in secrets if summary.function.address in holders]
+        for summary in summaries:
+            function, below = summary.function.address, {x.function.address for x in callers_first([summary])}
+            has_library_site = any(x.channel == "call" and x.function in below for x in shown)
+            left = implicit.leavings(summary, secrets[summary], skipped, has_library_site)
+            if left != implicit.Leavings():
+                runs.implicit[function] = runs.implicit.get(function, implicit.Leavings()).joined(left)
+                callers = self._scope.callers(function) if function not in seen.called_from_outside else set()
+                is_inner = bool(callers) and callers <= analysis.functions - {function}
+                runs.most_calls[function] = _MOST_INNER_CALLS if is_inner else _MOST_CALLS
+            unfollowed = (x for x in analysis.left_out if x.obstacle is Obstacle.NOT_EXERCISED and x.function in below)
+            self._handed.update(x.address for x in unfollowed if x.address in skipped and x.address in seen.went)
+        runs.data_loads.update(filter(self._takes_data, seen.doubting))
+        return before != (runs.implicit, len(runs.data_loads), len(self._handed))
+
+    def _takes_data(self, load: int) -> bool:
+        summaries = map(self._summarizer.attempt, self._scope.holding([load]))
+        return any(summary is None or implicit.takes_data(summary, load) for summary in summaries)
 
     def _probe(self, functions: Iterable[int]) -> None:
         new, summaries = sorted(set(functions) - self._inputs.keys()), dict[int, Summary]()
@@ -85,11 +141,13 @@ class Study:
                 summaries |= {function: summary} if (summary := self._summarizer.attempt(function)) else {}
         inputs = self._runs.inputs(summaries)
         self._inputs |= {function: [Line("apart", function)] * (function in inputs.apart()) for function in new}
-        for place in inputs.secrets() - {*self._policy.secrets, *self._policy.globals}:
-            if isinstance(place, Argument):
-                self._inputs[place.function].append(Line("secret", place))
-            elif self._is_variable(place):
-                self._variables.add(Line("secret", place))
+        for function, places in inputs.secrets().items():
+            arguments = {place for place in places if isinstance(place, Argument)}
+            variables = {place for place in places if isinstance(place, Global) and self._is_variable(place)}
+            self._inputs[function] += [Line("secret", place) for place in arguments - {*self._policy.secrets}]
+            self._variables.update(Line("secret", place) for place in variables - {*self._policy.globals})
+            if variables and not arguments and function not in self._policy.named:
+                self._inputs[function].append(Line("entry", function))
 
     def _about_entries(self, entries: Collection[int]) -> list[Line]:
         named: list[Line] = [Line("entry" if x in entries else "relay", x) for x in self._policy.named]
@@ -115,7 +173,7 @@ class Study:
         for summary in analysis.secrets.entries:
             entry, reached = summary.function.address, {x.function.address for x in callers_first([summary])}
             lower = scope.below([entry]) - {entry}
-            has_heirs = any(fact.kind == "secret" for function in lower for fact in self._inputs.get(function, ()))
+            has_heirs = any(fact.kind != "apart" for function in lower for fact in self._inputs.get(function, ()))
             if entry in entries and entry not in (*scope.workers, *self._policy.inferred) and has_heirs:
                 is_exact = steered.isdisjoint(reached)
                 loose.update(entry for x in doubted if x.function in reached and (is_exact or _is_lost(x)))
@@ -168,11 +226,16 @@ class Study:
                     yield Line("branch", at, target)
         for at in (at for at in seen.showing if self._is_site(at) or at in sites):
             yield Line("reached", at)
-            if seen.repeats[at] > 1 and any(leaves_loop(function, at) for function in functions):
+            if seen.repeats[at] > 1 and any(_leaves_loop(function, at) for function in functions):
                 yield Line("loop", at, None, str(1 << seen.repeats[at].bit_length()))
             elif 0 < (bits := seen.offsets[at]) < _LARGEST_RANGE and (bits + (bits & -bits)).bit_count() == 1:
                 # With a gap among its bits, the index did not vary enough for the bound to be the table's.
                 yield Line("range", at, None, str(1 << bits.bit_length()))
+
+
+def _leaves_loop(function: Function, branch: int) -> bool:
+    block = function.block_of.get(branch)
+    return block is not None and any((block.address, to) in function.structure.cycles_left for to in block.successors)
 
 
 def _is_lost(finding: Finding) -> bool:

@@ -1,8 +1,9 @@
 """Run a command, and follow its secrets from where they enter.
 
-Until a named function is called, all code runs natively. From then on each call into the files runs in translation
-until it returns. A thread that makes very many such calls stays in translation between them, for as long as it keeps to
-code that it has run before. A long run that only repeats itself goes on natively, until it comes to new code.
+Until a named function is called, all code runs natively. From then on a thread that calls into the files runs in
+translation, and stays there after the call, so that its own copies of a secret are followed. If it strays into too much
+other code it goes on natively, and `copies` stands in. Each call then runs in translation until it returns, and only
+after very many does the thread stay again. A long run that only repeats itself goes natively up to new code.
 """
 
 import struct
@@ -15,16 +16,18 @@ import numpy as np
 
 from vectbin.learning import shadow
 from vectbin.learning.breakpoints import Breakpoints, Phase
+from vectbin.learning.copies import Copies
 from vectbin.learning.observations import Path
-from vectbin.learning.translate import COMPUTED, INDEX_BITS, SHOWED, STATE, TIMES, WAS_BUSY
-from vectbin.learning.watch import Call, Started, Watch
+from vectbin.learning.translate import COMPUTED, INDEX_BITS, LOADED, SHOWED, STATE, TIMES, WAS_BUSY
+from vectbin.learning.watch import Call, Started, Watch, thinned
 from vectbin.verification.tracer import agent
-from vectbin.verification.tracer.failure import Failure
 from vectbin.verification.tracer.ptrace import Registers, Tracee
 from vectbin.verification.tracer.recorder import Recorder, Recorders
 from vectbin.verification.tracer.supervisor import Supervisor
 
-_MANY_CALLS, _MOST_NEW_BLOCKS = 500, 400
+_MANY_CALLS, _EVERY_ARRIVAL = 500, 64
+_MOST_BLOCKS, _MOST_NEW_BLOCKS, _MOST_STEPS_OUTSIDE = 12_000, 400, 50_000_000
+"""How far a thread may stray: until the process has so many blocks and it has added so many, or for so long."""
 _WHOLE_STEPS, _STALE_STEPS = 400_000_000, 20_000_000
 """How much of a thread is followed in any case, and past that, how much that brings nothing new."""
 _MOST_NAMED_CALLS = 2000
@@ -39,19 +42,23 @@ _NO_STOP = bytes(16)
 class _Thread(Recorder):
     trace: Path
     process: "_Process"
-    _calls, _news, _steps_at_news = 0, 0, 0
+    interrupted: "_Thread | None" = None
+    """For a signal handler's call, what the thread was in."""
+    _calls, _news, _steps_at_news = _MANY_CALLS, 0, 0
 
     def start(self, registers: Registers, stop: bytes | None = None) -> None:
         """Without a `stop`, it is at a breakpoint."""
         started, is_following = self.process.started, self.process.breakpoints.phase is Phase.FOLLOWING
         self._calls += 1
         self._returns: list[tuple[bytes, Callable[[], None]]] = []
-        self._new_blocks = 0
-        is_call = started.locate(registers.rip) in started.watch.starts
+        self._new_blocks = self._arrivals = self.trace.steps_outside = 0
+        is_call = started.locate(registers.rip) in started.watch.plan.starts
         is_outer = is_call and started.locate(self.tracee.word(registers.rsp)) is None
-        stop = stop or (None if is_outer and (self._calls <= _MANY_CALLS or not is_following) else _NO_STOP)
+        stop = stop or (
+            None if is_outer and (self._calls <= _MANY_CALLS or self.interrupted or not is_following) else _NO_STOP
+        )
         self._stays = stop == _NO_STOP
-        state = bytes(shadow.REGISTERS_END) + struct.pack("<4Q", shadow.SECRET_WORD, 0, 0, shadow.UNUSED)
+        state = bytes(shadow.REGISTERS_END) + struct.pack("<5Q", shadow.SECRET_WORD, 0, 0, shadow.UNUSED, 0)
         self.tracee.write(STATE + self.shift, state)
         super().start(registers, stop)
 
@@ -76,6 +83,9 @@ class _Thread(Recorder):
             super().serve(request)
             if request == "finished":
                 self._forget_stack()
+                self.process.end_interruption(self)
+            elif request == "full" and self.trace.steps_outside > _MOST_STEPS_OUTSIDE and self._may_leave(address):
+                self._leave_at(address)
             elif request == "full" and self._is_stale():
                 self._coast(address)
 
@@ -89,19 +99,28 @@ class _Thread(Recorder):
             seen.computing.update(addresses[words[slots + COMPUTED // 8] & secret != 0].tolist())
             seen.showing.update(addresses[shows := words[slots + SHOWED // 8] & secret != 0].tolist())
             seen.busy.update(addresses[words[slots + WAS_BUSY // 8] != 0].tolist())
+            seen.doubting.update(addresses[words[slots + LOADED // 8] & secret * np.uint64(shadow.DOUBT) != 0].tolist())
             seen.has_met_secret |= bool(words[shadow.MET // 8] or seen.showing)
             shows &= words[slots + TIMES // 8] >= _ENOUGH_INDICES
             indices = words[slots[shows] + INDEX_BITS // 8]
             for address, bits in zip(addresses[shows].tolist(), indices.tolist(), strict=True):
                 seen.offsets[address] |= bits
         super().drain()
+        if self.interrupted:
+            self.interrupted.drain()
 
     def _probe(self) -> None:
         started, registers = self.process.started, self.tracee.registers()
         at, countdown = started.translator.probes[registers.rip - self.shift]
-        passing, then = started.watch.probe(at, Call(self.tracee, registers, STATE + self.shift, started.places))
-        self.tracee.write(STATE + self.shift + countdown, struct.pack("<Q", passing))
-        if then:
+        call = Call(self.tracee, registers, STATE + self.shift, started.places)
+        answers: list[tuple[int, Callable[[], None] | None]]
+        if countdown == shadow.ARRIVALS:
+            self._arrivals += 1
+            answers = [(thinned(self._arrivals, _EVERY_ARRIVAL), self.process.copies.on_call(self.tracee, registers))]
+        else:
+            answers = [probe(at, call) for places, probe in started.watch.probes if at in places]
+        self.tracee.write(call.state + countdown, struct.pack("<Q", min(passing for passing, _ in answers)))
+        for then in (then for _, then in answers if then):
             self._returns.append((self.stop(), then))
             self._stop_at(self.tracee.word(registers.rsp), registers.rsp)
 
@@ -137,11 +156,15 @@ class _Thread(Recorder):
     def _has_strayed(self, address: int) -> bool:
         """Whether a thread that stays in translation has left the files behind, and should run natively again."""
         started = self.process.started
-        if not self._stays or self._returns or started.locate(address) is not None:
-            return False
-        self._new_blocks += 1
+        self._new_blocks += not self._returns and started.locate(address) is None
+        is_large = self._new_blocks > _MOST_NEW_BLOCKS and len(started.translator.blocks) > _MOST_BLOCKS
         is_generated = not any(x.start <= address < x.end and x.path for x in self.trace.mappings)
-        if self._new_blocks <= _MOST_NEW_BLOCKS and not is_generated:
+        return (is_large or is_generated) and self._may_leave(address)
+
+    def _may_leave(self, address: int) -> bool:
+        """Whether it is in no call of the files."""
+        started = self.process.started
+        if not self._stays or self._returns or started.locate(address) is not None:
             return False
         stack = self.tracee.read(self.tracee.registers().rsp, _STACK_BYTES)
         held = started.places.in_file(np.frombuffer(stack, np.uint64, len(stack) // 8).tolist())
@@ -156,23 +179,36 @@ class _Thread(Recorder):
 
 
 def _new_path(started: Started, _: Tracee) -> Path:
-    return Path(started.reader, started.locate, started.imports, started.watch.seen)
+    return Path(started.reader, started.translator.ends, started.imports, started.watch.seen)
 
 
 class _Process(Recorders):
     recorder_type = _Thread
 
-    def __init__(self, watch: Watch) -> None:
-        self.started = Started(watch)
+    def __init__(self, watch: Watch, copies: Copies) -> None:
+        self.started, self.copies = Started(watch), copies
         super().__init__(partial(_new_path, self.started))
         self.breakpoints = Breakpoints(self.started, self.hidden)
         self._named_calls = 0
 
-    def of(self, thread: Tracee) -> Recorder:
+    def of(self, thread: Tracee) -> _Thread:
         recorder = super().of(thread)
         assert isinstance(recorder, _Thread)
         recorder.process = self
         return recorder
+
+    def for_call(self, thread: Tracee) -> _Thread:
+        """A signal handler runs natively, so its call needs a recorder beside the one that it has interrupted."""
+        if (old := self.of(thread)).is_running:
+            del self.by_thread[thread.pid]
+            self.of(thread).interrupted = old
+        return self.of(thread)
+
+    def end_interruption(self, recorder: _Thread) -> None:
+        if recorder.interrupted:
+            recorder.drain()
+            self.release(recorder.tracee.pid)
+            self.by_thread[recorder.tracee.pid] = recorder.interrupted
 
     def forked(self) -> Self:
         child = super().forked()
@@ -199,22 +235,21 @@ class Learner(Supervisor):
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch.image, watch.named)
-        self._watch = watch
+        self._watch, self._copies = watch, Copies()
 
     def _new_recorders(self) -> Recorders:
-        return _Process(self._watch)
+        return _Process(self._watch, self._copies)
 
     def _on_loading(self, thread: Tracee, recorders: Recorders) -> None:
         assert isinstance(recorders, _Process)
-        recorders.breakpoints.after_loading(thread)
+        for mapping in recorders.breakpoints.after_loading(thread):
+            recorders.forget(thread, recorders.started.translator, range(mapping.start, mapping.end))
 
     def _on_entry(self, thread: Tracee, recorders: Recorders) -> None:
         assert isinstance(recorders, _Process)
         registers = thread.registers()
         registers.rip -= 1
-        if recorders.of(thread).is_running:
-            raise Failure("called into the file from a signal handler, which cannot be followed")
         recorders.at_breakpoint(thread, registers.rip)
         if (function := recorders.started.locate(registers.rip)) is not None:
             self._watch.seen.called_from_outside.add(function)
-        recorders.of(thread).start(registers)
+        recorders.for_call(thread).start(registers)

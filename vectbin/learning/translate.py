@@ -1,14 +1,16 @@
 """Copy each block with code that follows secrets through it, and notes in place which instructions met one."""
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic, Register, RegisterExt
 
+from vectbin.analysis.domain.memory import SMALLEST_FIELD
 from vectbin.analysis.domain.places import stack_offset
 from vectbin.learning import shadow
+from vectbin.learning.allocator import Sizes
 from vectbin.learning.shadow import Bytes, Effect, Writer, state
 from vectbin.options import Channels
 from vectbin.policy.model import Argument
@@ -19,17 +21,16 @@ from vectbin.verification.tracer.translate import Translator
 
 STATE = agent.WORDS
 """A thread's state takes the place of its log of observations, which stays empty."""
-COMPUTED, SHOWED, INDEX_BITS, TIMES, WAS_BUSY, _SLOT_BYTES = range(0, 48, 8)
+COMPUTED, SHOWED, INDEX_BITS, TIMES, WAS_BUSY, LOADED, _SLOT_BYTES = range(0, 56, 8)
 """In the slot of each instruction of the files: whether it computed with a secret; whether it showed one, itself or in
-other code that it called; the bits that were set in its index, and how often it ran; and whether a secret was met
-before its call returned.
+other code that it called; the bits that were set in its index, and how often it ran; whether a secret was met before
+its call returned; and in a run with doubts, the shadows that it loaded.
 """
 ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
 _RAX, _RCX, _RDX, _RSI, _RDI = 0, 1, 2, 6, 7
 _BORROWED = {number: agent.RECORD + 8 * number for number in (_RAX, _RCX, _RDX, _RSI, _RDI)}
 _SAVED_FLAGS = agent.RECORD + 64
 _PARTS = agent.RECORD + 72
-_CALLS = (FlowControl.CALL, FlowControl.INDIRECT_CALL)
 _LONGEST_MARK = 1 << 16
 _GUESSED_LENGTH = 256
 """Of a secret that starts within an object and has no end."""
@@ -45,47 +46,67 @@ class Hooks(NamedTuple):
 
     marks: tuple[Mark, ...] = ()
     is_probed: bool = False
-    is_steered: bool = False
+    takes_data: bool = False
+    """Whether it is a load that ends the doubt of its bytes."""
+
+
+class Plan(NamedTuple):
+    """What the blocks of a run do besides following secrets. The addresses are the image's."""
+
+    starts: Collection[int]
+    """Those of all functions."""
+    hooks: Mapping[int, Hooks]
+    notes_reads: bool
+    """Whether they keep `shadow.READ`. If not, they note which calls meet a secret."""
+    has_doubts: bool
 
 
 @lru_cache(maxsize=1 << 16)
-def _effect(raw: bytes, notes_reads: bool, is_steered: bool) -> Effect:
-    return shadow.effect_of(Decoder(64, raw).decode(), notes_reads, is_steered)
+def _effect(raw: bytes, notes_reads: bool, is_own: bool) -> Effect:
+    return shadow.effect_of(Decoder(64, raw).decode(), notes_reads, is_own)
 
 
 class TaintTranslator(Translator):
-    def __init__(self, locate: Callable[[int], int | None], hooks: Mapping[int, Hooks], notes_reads: bool) -> None:
-        """`locate` gives the image's address for one in the process. `hooks` are by the image's addresses.
-
-        With `notes_reads` it keeps `shadow.READ`, and else it notes which calls meet a secret.
-        """
+    def __init__(self, locate: Callable[[int], int | None], plan: Plan) -> None:
+        """`locate` gives the image's address for one in the process."""
         super().__init__(Channels())
-        self._locate, self._hooks = locate, hooks
-        self._notes_reads = notes_reads
+        self._locate, self._plan, self._notes_reads = locate, plan, plan.notes_reads
         self._pending = bytearray()
         """The code for instructions that have no address. It need not run before the next one that has."""
         self._is_first = True
         self.slots: dict[int, int] = {}
         """By an instruction's address in the image, its offset in the state."""
+        self.allocator: Mapping[int, Sizes] = {}
+        """By addresses in the process."""
+        self.ends: list[tuple[int | None, int | None]] = []
+        """The image's addresses of each block's first and last instruction, which outlast the file's unloading."""
         self.end = shadow.SLOTS
         self.probes: dict[int, tuple[int, int]] = {}
-        """By the address after its trap: the function, and the offset of its countdown."""
+        """By the address after its trap: the instruction, and the offset of its countdown, which may be `ARRIVALS`."""
 
     def _observe(self, instruction: Instruction, first_word: int) -> list[tuple[Observable, int]]:
         at, raw = self._locate(instruction.ip), self.instructions[instruction.ip]
-        hooks = Hooks() if at is None else self._hooks.get(at, Hooks())
-        if at is not None and (hooks.marks or hooks.is_probed):
+        hooks = Hooks() if at is None else self._plan.hooks.get(at, Hooks())
+        if at is not None and (hooks.marks or hooks.is_probed or at in self._plan.starts):
             self._flush()
             self._enter(at, hooks)
+        if sizes := self.allocator.get(instruction.ip):
+            self._pending += shadow.swallow(sizes) + _SHOW_FOR_CALLER
         if instruction.is_string_instruction:
             raw = raw.translate(None, b"\xf2\xf3")
-        effect = _effect(raw, self._notes_reads, hooks.is_steered)
+        effect = _effect(raw, self._notes_reads, at is not None)
+        if self._plan.has_doubts and effect.loaded and not instruction.is_stack_instruction:
+            if hooks.takes_data or effect.loaded[0].size < SMALLEST_FIELD:
+                self._pending += shadow.on_doubt(effect.loaded, None)
+            elif at is not None:
+                self._pending += shadow.on_doubt(effect.loaded, self._slot(at) + LOADED)
         if at is not None and effect.shows and effect.addresses and instruction.memory_index:
             self._note_index(instruction, at)
         self._pending += effect.code
         if at is None:
             # What other code shows is put down to the last call out of the files.
             self._pending += _SHOW_FOR_CALLER * effect.shows
+            self._pending += shadow.before_outer_return() * (instruction.mnemonic == Mnemonic.RET)
         else:
             self._note(instruction, at, effect)
         if not self._notes_reads and (instruction.is_call_near or instruction.is_call_near_indirect):
@@ -111,9 +132,10 @@ class TaintTranslator(Translator):
             blamed = (
                 shadow.UNUSED
                 if flow == FlowControl.RETURN
-                else slot + (SHOWED if flow in _CALLS or instruction.is_jmp_near_indirect else COMPUTED)
+                else slot + (COMPUTED if flow == FlowControl.CONDITIONAL_BRANCH else SHOWED)
             )
             self._pending += _at_state(b"\xc7\x86", shadow.CALLER) + struct.pack("<I", blamed)
+            self._pending += _at_state(b"\x48\x89\xa6", shadow.DEPTH)  # mov [rsi + DEPTH], rsp
 
     def _note_index(self, instruction: Instruction, at: int) -> None:
         """Either of its two registers may be the index, so add up the bits of the smaller."""
@@ -141,6 +163,7 @@ class TaintTranslator(Translator):
     def _number(self, addresses: list[int], first_word: int) -> int:
         self._flush()
         self._is_first = True
+        self.ends.append((self._locate(addresses[0]), self._locate(addresses[-1])))
         return super()._number(addresses, first_word)
 
     def _flush(self, addresses: tuple[EffectiveAddress, ...] = (), instruction: Instruction | None = None) -> None:
@@ -182,18 +205,34 @@ class TaintTranslator(Translator):
     def _enter(self, function: int, hooks: Hooks) -> None:
         for mark in hooks.marks:
             self._mark(mark)
+        if function in self._plan.starts:
+            self._trap_arrival(function)
         if hooks.is_probed:
-            countdown = self._reserve(_SLOT_BYTES)
-            # Without touching the flags: trap if the count is 0, and else lower it.
-            self._out.store(agent.BORROWED, _RCX)
-            self._out.load(_RCX, STATE + countdown)
-            self.code += b"\xe3\x02\xeb\x0a"  # jrcxz, over a jump over the trap
-            self._out.load(_RCX, agent.BORROWED)
-            self.code += b"\xcc"
-            self.probes[agent.CODE + len(self.code)] = function, countdown
-            self.code += b"\xeb\x12\x48\x8d\x49\xff"  # jmp over the rest; lea rcx, [rcx - 1]
-            self._out.store(STATE + countdown, _RCX)
-            self._out.load(_RCX, agent.BORROWED)
+            self._trap(function, self._reserve(_SLOT_BYTES))
+
+    def _trap_arrival(self, function: int) -> None:
+        """Only if the files have returned since their last transfer, so that this call comes from outside."""
+        self._out.store(agent.BORROWED, _RCX)
+        self._out.load(_RCX, STATE + shadow.CALLER)
+        self.code += _at_state(b"\x8d\x89", -shadow.UNUSED) + b"\xe3\x09"  # lea ecx, [rcx - UNUSED]; jrcxz
+        self._out.load(_RCX, agent.BORROWED)
+        self.code += b"\xeb\x00"  # jmp over the rest
+        start = len(self.code)
+        self._out.load(_RCX, agent.BORROWED)
+        self._trap(function, shadow.ARRIVALS)
+        self.code[start - 1] = len(self.code) - start
+
+    def _trap(self, at: int, countdown: int) -> None:
+        """Without touching the flags: trap if the count is 0, and else lower it."""
+        self._out.store(agent.BORROWED, _RCX)
+        self._out.load(_RCX, STATE + countdown)
+        self.code += b"\xe3\x02\xeb\x0a"  # jrcxz, over a jump over the trap
+        self._out.load(_RCX, agent.BORROWED)
+        self.code += b"\xcc"
+        self.probes[agent.CODE + len(self.code)] = at, countdown
+        self.code += b"\xeb\x12\x48\x8d\x49\xff"  # jmp over the rest; lea rcx, [rcx - 1]
+        self._out.store(STATE + countdown, _RCX)
+        self._out.load(_RCX, agent.BORROWED)
 
     def _mark(self, mark: Mark) -> None:
         """The argument's value is in `rdx`, and its shadow's address in `rdi`, while the code of `_marking` runs."""

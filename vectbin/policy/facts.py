@@ -13,9 +13,11 @@ from vectbin.support.grouping import grouped
 
 Subject = TypeVar("Subject")
 
-FactKind = Literal["entry", "relay", "sampled", "secret", "apart", "call", "branch", "skip", "reached", "range", "loop"]
+FactKind = Literal[
+    "entry", "relay", "sampled", "lost", "secret", "apart", "call", "branch", "skip", "reached", "range", "loop"
+]
 KINDS: tuple[FactKind, ...] = get_args(FactKind)
-OF_FUNCTIONS: tuple[FactKind, ...] = ("entry", "relay", "sampled", "apart", "skip")
+OF_FUNCTIONS: tuple[FactKind, ...] = ("entry", "relay", "sampled", "lost", "apart", "skip")
 """The kinds whose subject may be a symbol."""
 OUTSIDE = "outside"
 """In place of a call's target: code of another file."""

@@ -130,7 +130,8 @@ class Policy:
     @property
     def named(self) -> set[int]:
         """The functions that are entry points by name."""
-        return {*self.inferred, *(secret.function for secret in self.with_learned_secrets().secrets)}
+        readers = (function for function in self.learned.subjects("entry") if isinstance(function, int))
+        return {*self.inferred, *readers, *(secret.function for secret in self.with_learned_secrets().secrets)}
 
     def with_learned_secrets(self) -> "Policy":
         """With the places in which a run found a secret among those that are declared, and in place of a relay's."""
@@ -175,7 +176,7 @@ class Policy:
             subject = move((fact.subject,), entries)[0] if isinstance(fact.subject, Argument) else fact.subject
             subject = (
                 entries.get(subject, subject)
-                if fact.kind in ("apart", "relay") and isinstance(subject, int)
+                if fact.kind in ("entry", "apart", "relay") and isinstance(subject, int)
                 else subject
             )
             return fact._replace(subject=subject, target=fact.target and entries.get(fact.target, fact.target))

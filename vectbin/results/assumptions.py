@@ -86,9 +86,6 @@ PUBLIC_COMMAND_LINE = "A program's arguments and environment are public."
 UNREACHED = "A function whose address only the program's data holds gets secrets only through calls that are listed."
 BUFFERS_APART = "An output buffer is not also an input, as it never was in the command's run."
 SAMPLED_RUN = "While the command's long run only repeated itself, it took its secrets to no new place."
-ONLY_DECIDED = (
-    "No other entry point reads what a secret branch here decides in a long arm outside a loop, or two calls down."
-)
 WAIVED_SITE = "The user asserts that this site may stay as it is. It was not hardened."
 DECLARED_PUBLIC = "The user asserts that this input is public. No site that depends only on it is listed."
 DECLASSIFIED = "The user asserts that this result is public once the function has returned."

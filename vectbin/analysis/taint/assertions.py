@@ -15,6 +15,7 @@ from vectbin.results import assumptions
 from vectbin.results.model import Assumption
 
 _ONLY_SEEN = "a run showed a secret here, by a way that the analysis does not follow"
+_LOST = "it leaves what a secret decided in an object that a run cannot find, so its readers are not known"
 
 
 def apply_assertions(analysis: Analysis, policy: Policy) -> None:
@@ -42,10 +43,6 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
             )
     for function in (x for x in policy.learned.subjects("sampled") if isinstance(x, int)):
         analysis.assumptions.add(Assumption(assumptions.SAMPLED_RUN, program.name(function)))
-    for finding in (
-        x for x in analysis.findings if x.channel == "branch" and policy.learned.about("reached", x.address)
-    ):
-        analysis.assumptions.add(Assumption(assumptions.ONLY_DECIDED, program.name(finding.function)))
     _add_reached(analysis, policy)
     _waive(analysis, policy)
 
@@ -66,11 +63,14 @@ def essential(policy: Policy, analysis: Analysis) -> Policy:
 
 
 def _add_reached(analysis: Analysis, policy: Policy) -> None:
-    """A leak that a run showed is a site, whether or not the analysis found its way there."""
+    """A leak that a run showed is a site, whether or not the analysis found its way there. So is a lost secret."""
     program, found = analysis.summarizer.program, {*analysis.dead_checks, *(x.address for x in analysis.findings)}
-    for at in (at for at in policy.learned.subjects("reached") if isinstance(at, int) and program.image.is_own(at)):
-        if at not in found:
-            analysis.findings.append(Finding(program.xrefs.start_before(at) or at, at, "unanalysed", _ONLY_SEEN))
+    seen = dict.fromkeys(policy.learned.subjects("reached"), _ONLY_SEEN)
+    for at, note in (seen | dict.fromkeys(policy.learned.subjects("lost"), _LOST)).items():
+        if not (isinstance(at, int) and program.image.is_own(at)):
+            continue
+        if at not in found or note is _LOST:
+            analysis.findings.append(Finding(program.xrefs.start_before(at) or at, at, "unanalysed", note))
         if analysis.exercised is not None:
             analysis.exercised.add(at)
 

@@ -78,10 +78,16 @@ def install(tracee: Tracee) -> None:
     reserve(tracee, DATA, _DATA_END - DATA)
 
 
-def install_copy(tracee: Tracee, shift: int) -> None:
+def install_copy(tracee: Tracee, last: int) -> int:
+    """At the first free place after the copy with that shift. Returns its own."""
+    shift = last + SPACING
+    for mapping in tracee.mappings():
+        while mapping.start < CODE + shift + SPACING and CODE + shift < mapping.end:
+            shift += SPACING
     system_call(tracee, _MMAP, CODE + shift, CODE_SIZE, mmap.PROT_READ | mmap.PROT_EXEC, _FLAGS, -1, 0)
     tracee.write(CODE + shift, assembled().code)
     reserve(tracee, DATA + shift, _DATA_END - DATA)
+    return shift
 
 
 def system_call(tracee: Tracee, number: int, *arguments: int) -> int:

@@ -59,6 +59,11 @@ class MapsEntry(NamedTuple):
     executable: bool
     path: str
     shared: bool = False
+    writable: bool = False
+
+    @property
+    def is_file(self) -> bool:
+        return self.path.startswith("/")
 
 
 def is_code(mappings: Sequence[MapsEntry], address: int) -> bool:
@@ -192,7 +197,7 @@ class Tracee:
             for line in lines:
                 span, rights, _, _, _, *path = line.rstrip("\n").split(None, 5)
                 start, end = (int(number, 16) for number in span.split("-"))
-                found.append(MapsEntry(start, end, "x" in rights, "".join(path), "s" in rights))
+                found.append(MapsEntry(start, end, "x" in rights, "".join(path), "s" in rights, "w" in rights))
         return found
 
     def program(self) -> str:

@@ -1,15 +1,17 @@
 """The recorder's half in the tracer: answers the agent's requests in one process."""
 
+import re
 import struct
 from collections.abc import Callable, Mapping
 from copy import copy
+from itertools import product
 from typing import Self
 
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.failure import TooLong
 from vectbin.verification.tracer.ptrace import Registers, Tracee, is_code
 from vectbin.verification.tracer.trace import Trace
-from vectbin.verification.tracer.translate import WINDOW, Translator
+from vectbin.verification.tracer.translate import NO_ADDRESS, WINDOW, Translator
 
 LARGEST_TRACE = 1 << 30
 _SLOTS_WORTH_A_TABLE = 400
@@ -94,10 +96,9 @@ class Recorder:
             self.trace.mappings = self.tracee.mappings()
             if not is_code(self.trace.mappings, address):
                 return b""
-        window = bytearray(self.tracee.read(address, WINDOW))
-        for position, byte in enumerate(window if self._hidden else b""):
-            if byte == 0xCC:
-                window[position] = self._hidden.get(address + position, byte)
+        window = bytearray(held := self.tracee.read(address, WINDOW))
+        for position in (found.start() for found in re.finditer(b"\xcc", held)):
+            window[position] = self._hidden.get(address + position, held[position])
         return bytes(window)
 
 
@@ -111,13 +112,14 @@ class Recorders:
         self.hidden: dict[int, int] = {}
         """The program's bytes under the tracer's breakpoints."""
         self._new_trace, self._known, self._largest = new_trace, known, largest
-        self._copies, self._free = 1, [0]
+        self._copies: tuple[int, ...] = (0,)
+        self._free = [0]
 
     def of(self, thread: Tracee) -> Recorder:
         if thread.pid not in self.by_thread:
             if not self._free:
-                agent.install_copy(thread, self._copies * agent.SPACING)
-                self._free, self._copies = [self._copies * agent.SPACING], self._copies + 1
+                self._copies = (*self._copies, agent.install_copy(thread, self._copies[-1]))
+                self._free = [self._copies[-1]]
             shift, trace = self._free.pop(), self._new_trace(thread)
             known = 0 if shift else self._known
             self.by_thread[thread.pid] = self.recorder_type(thread, trace, shift, known, self._largest, self.hidden)
@@ -134,8 +136,13 @@ class Recorders:
         if recorder := self.by_thread.pop(number, None):
             self._free.append(recorder.shift)
 
+    def forget(self, thread: Tracee, translator: Translator, addresses: range) -> None:
+        """The code there has been unloaded."""
+        for offset, shift in product(translator.forget(addresses), self._copies):
+            thread.write(agent.CODE + shift + offset, NO_ADDRESS)
+
     def forked(self) -> Self:
         child = copy(self)
         child.by_thread, child._known = {}, 0
-        child._free = [number * agent.SPACING for number in range(self._copies)]
+        child._free = list(self._copies)
         return child

@@ -22,6 +22,7 @@ from vectbin.verification.tracer.observer import INFO, Observation, address_oper
 
 WINDOW = 512
 """Bytes of the program that a block is taken from."""
+NO_ADDRESS = b"\xff" * 8
 _ENOUGH_WORDS = agent.MOST_WORDS - 128
 _MOST_BLOCKS = 1 << agent.TABLE_BITS - 1
 _EXIT_BYTES = 35
@@ -105,6 +106,15 @@ class Translator:
         # Let it fault where it is.
         self._stands_for(address)
         return self._out.relative(b"\xff\x25", agent.NEXT)
+
+    def forget(self, addresses: range) -> list[int]:
+        """Other code may come there. Returns the offsets of the words by which their translations were found."""
+        gone = {address for address in self.starts if address in addresses}
+        self.starts -= gone
+        offsets = [at for _, at in (self.filled if gone else ()) if struct.unpack_from("<Q", self.code, at)[0] in gone]
+        for offset in offsets:
+            self.code[offset : offset + len(NO_ADDRESS)] = NO_ADDRESS
+        return offsets
 
     def _stands_for(self, address: int) -> None:
         self._offsets.append(len(self.code))
