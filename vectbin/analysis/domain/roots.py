@@ -40,10 +40,12 @@ class Kind(IntEnum):
     """The file's thread-local block; or if `key` is an offset in that, the symbol there or what interposes it."""
     THREAD_DISTANCE = 11
     """How far that lies from the thread pointer."""
-    HEAP = 12
+    SHIFTED = 12
+    """An address in an array of variable length, shifted down. `key` has its root, its offset and the count."""
+    HEAP = 13
     """What the call at `key` returned."""
-    UNKNOWN = 13
-    INPUT = 14
+    UNKNOWN = 14
+    INPUT = 15
     """The value on entry of register `key`, or with a parent, of the parent's field at offset `key`."""
 
 

@@ -240,6 +240,10 @@ def _applied(
 
 
 def _pointer_arithmetic(op: Operator, a: Value, b: Value) -> tuple[Part, ...] | None:
+    if op == "add" and a == b and (doubled := _shifted_address("shl", a, 1)):
+        return doubled
+    if op in ("shr", "shl") and b.number.exact:
+        return _shifted_address(op, a, b.number.low)
     if op == "add":
         return gather((part for x in _set(a) for y in _set(b) for part in add_parts(x, y)), 64)
     if op == "sub":
@@ -249,6 +253,17 @@ def _pointer_arithmetic(op: Operator, a: Value, b: Value) -> tuple[Part, ...] | 
         return _moved(a, Range(mask.low + 1, 0, 1))
     if op == "or" and mask.exact and 0 <= mask.low < 4096:
         return _moved(a, Range(0, mask.low, 1))
+    return None
+
+
+def _shifted_address(op: Operator, value: Value, count: int) -> tuple[Part, ...] | None:
+    """gcc aligns an array of variable length by shifting its address down, and scaling that where it is used."""
+    root, offset = value.place or (NUMBER, 0)
+    if op == "shr" and root.kind is Kind.ALLOCA and offset >= 0 and 0 < count < 12:
+        return ((Root(Kind.SHIFTED, (root, offset, count)), roots.ZERO),)
+    if op == "shl" and root.kind is Kind.SHIFTED and root.key[2] == count:
+        start = root.key[1] + (offset << count)
+        return ((root.key[0], roots.offsets(start + 1 - (1 << count), start, 1)),)
     return None
 
 

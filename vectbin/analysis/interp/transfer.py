@@ -22,12 +22,9 @@ from vectbin.ir.semantics import BINARY, Comparison, Expr
 Channel = Literal["load", "store", "mask", "branch", "division", "call", "unanalysed"]
 _MASKING = ("and", "or", "xor")
 _OBJECTS = (Kind.FRAME, Kind.STACK, Kind.ALLOCA, Kind.IMAGE, Kind.BOUND, Kind.THREAD, Kind.THREAD_DATA, Kind.HEAP)
-_ROUNDING = ("and", "shr", "shl")
 
 _Masked = tuple[int, tuple[values.ValueNumber | None, Expr], values.ValueNumber]
 """The address after a mask, its operands, and the value number of its result."""
-_Shifted = tuple[int, tuple[Expr, ...], Value]
-"""The same for a shift of the address of an array of variable length, with that address."""
 
 
 class _Step(NamedTuple):
@@ -39,7 +36,6 @@ class _Step(NamedTuple):
     compared: Compared | None
     carried: int
     masked: _Masked | None
-    shifted: _Shifted | None
 
 
 class Executor:
@@ -58,7 +54,6 @@ class Executor:
         self.control = 0
         """The labels of the branches that decide whether the current block runs."""
         self._masked: _Masked | None = None
-        self._shifted: _Shifted | None = None
         """If the last instruction was one."""
         self._steps: dict[int, _Step] = {}
         self._addressed: dict[int, tuple[list[object], list[Value]]] = {}
@@ -159,7 +154,7 @@ class Executor:
         """Apply an instruction to `state`, and return what it loaded."""
         semantics, at, held = operation.semantics, operation.address, state.registers
         loaded = self.load(operation, state, forced) if semantics.loads else []
-        locations, before = dependencies(operation).operands, self._masked or self._shifted
+        locations, before = dependencies(operation).operands, self._masked
         if locations is None or (before and before[0] == at):
             self._steps.pop(at, None)
             self._execute(operation, state, loaded)
@@ -171,12 +166,12 @@ class Executor:
         else:
             flags = self._execute(operation, state, loaded)
             results = [(field.location, held[field.location]) for field, _ in semantics.writes]
-            step = operands, results, flags, state.compared, self.carried[at], self._masked, self._shifted
+            step = operands, results, flags, state.compared, self.carried[at], self._masked
             self._steps[at] = values.make(_Step, step)
         return loaded
 
     def _repeat(self, at: int, step: _Step, state: State) -> None:
-        _, results, flags, compared, self.carried[at], self._masked, self._shifted = step
+        _, results, flags, compared, self.carried[at], self._masked = step
         for location, value in results:
             self._hold(state, location, value)
         if flags:
@@ -191,10 +186,10 @@ class Executor:
         for _, data in semantics.writes:  # the parts of a vector register share one expression
             results.append(value := results[-1] if data is last else self.evaluate(data, state, loaded))
             last, made = data, made | value.labels
-        masked, shifted, self._masked, self._shifted = self._masked, self._shifted, None, None
-        if semantics.flags and last and len(results) == 1 and not loaded and _unextended(last).op in _ROUNDING:
+        masked, self._masked = self._masked, None
+        if semantics.flags and last and len(results) == 1 and not loaded and _unextended(last).op == "and":
             self._note_alignment(operation, state, results[0])
-            results[0] = self._shared(operation, state, self._rounded(operation, state, results[0], shifted), masked)
+            results[0] = self._shared(operation, state, results[0], masked)
             made = results[0].labels
         inputs = 0
         if semantics.flags or semantics.divides:
@@ -232,17 +227,6 @@ class Executor:
             place = result.pointers and self.evaluate(data.args[0], state).place
             is_fixed = place and place[0].kind in (Kind.FRAME, Kind.STACK)
             (self._aligned.add if is_fixed else self._aligned.discard)((operation.address, field.location))
-
-    def _rounded(self, operation: Operation, state: State, result: Value, previous: _Shifted | None) -> Value:
-        """Unoptimised, gcc aligns an array of variable length by shifting its address down and up again."""
-        data = operation.semantics.writes[0].data
-        if data.op not in ("shr", "shl") or data.args[1].op != "constant":
-            return result
-        if data.op == "shr" and (whole := self.evaluate(data.args[0], state)).slot is None and whole.place:
-            self._shifted = (operation.end, data.args, whole) if whole.place[0].is_local else None
-        elif data.op == "shl" and previous and previous[:2] == (operation.address, data.args):
-            return values.apply("and", previous[2], values.constant(-1 << data.args[1].value))
-        return result
 
     def _shared(self, operation: Operation, state: State, result: Value, previous: _Masked | None) -> Value:
         """gcc masks two copies of a value in a row, to test one and use the other. Both get one value number."""

@@ -35,6 +35,8 @@ class WitnessMatcher:
         usable = [x for x in self._witnesses.single if x.kind != "load" * writes]
         known = [x for x in usable if [x.root] == objects]
         known += [x for x in usable if any(x.start.at((pointer,)) == 1 for pointer in pointers)]
+        # One that a secret decides on can note nothing once that branch is linearized.
+        known = [x for x in known if not self._witnesses.is_under_secret(x.passed)] or known
         facts, last = self._eliminator.facts_at(block), self._forms.of(site, operand) + size
 
         def stays_below(end: Polynomial) -> bool:

@@ -55,6 +55,9 @@ class Witnesses:
         self._declared = declared
         self._eliminator, self._forms, self._structure = eliminator, eliminator.forms, eliminator.forms.structure
 
+    def is_under_secret(self, block: int) -> bool:
+        return any(map(self._forms.is_secret_branch, self._structure.controllers.get(block, ())))
+
     def accesses_before(
         self, site: Moment, root: Root, start: Polynomial, stop: Polynomial, writes: bool
     ) -> Iterator[tuple[Witness, bool]]:
@@ -62,7 +65,7 @@ class Witnesses:
         forms, structure = self._forms, self._structure
         later = reachable(structure.successors[site.block], structure.successors)
         earlier = reachable([site.block], structure.predecessors) - later
-        for at in sorted(x for x in earlier if not any(map(forms.is_secret_branch, structure.controllers.get(x, ())))):
+        for at in sorted(x for x in earlier if not self.is_under_secret(x)):
             callee = forms.function.blocks[at].callee
             for moment in takewhile(lambda moment: moment is not site, forms.moments(at).values()):
                 operation, uses = moment.operation, moment.operation.access.memory
