@@ -229,6 +229,8 @@ def _by_page(
     extents, terms = context.extents, context.terms
 
     def candidates() -> Iterator[Reach | None]:
+        if proven and any(root.is_local for root, _ in proven.place.parts):  # its type can reach past the frame
+            yield extents.within_object(terms, position, size)
         yield proven
         guarded = (reach for reach in extents.reaches(terms, position, size) if reach.guard)
         yield next(guarded, None) or extents.within_object(terms, position, size)

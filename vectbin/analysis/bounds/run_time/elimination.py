@@ -50,8 +50,18 @@ class Eliminator:
     def is_public(self, symbol: Symbol, block: int) -> bool:
         return self._stays(symbol, _Scope(block))
 
-    def upper(self, form: Polynomial, block: int) -> Polynomial | None:
-        return self._settled(lambda: self._upper(form, _Scope(block), self.facts_at(block)))
+    def upper(self, form: Polynomial, block: int, known_by: int | None = None) -> Polynomial | None:
+        """At a block. With `known_by`, in the values that were there by the end of that earlier one."""
+        return self._settled(lambda: self._upper(form, _Scope(known_by or block), self.facts_at(block)))
+
+    def ends(self, form: Polynomial, block: int) -> tuple[Polynomial, Polynomial] | None:
+        """The lowest and the highest value. Where choices have no bound in common, they may have one outside a loop."""
+        structure = self.forms.structure
+        around = sorted((x for x in structure.loops() if block in x.blocks), key=lambda x: len(x.blocks))
+        for known_by in (block, *(structure.immediate_dominators.get(loop.head) for loop in around[-1:])):
+            if (high := self.upper(form, block, known_by)) and (low := self.upper(-form, block, known_by)):
+                return -low, high
+        return None
 
     def upper_on(self, ways: Sequence[tuple[Polynomial, list[Polynomial]]], block: int) -> Polynomial | None:
         """One bound for what several ways into a block bring, each with its facts."""
@@ -117,8 +127,17 @@ class Eliminator:
 
     def _of_merge(self, symbol: Symbol, sign: int) -> Polynomial | None:
         assert symbol.choices and symbol.block is not None
-        ways = [(choice.form * sign, self.facts_on(choice.block, symbol.block)) for choice in symbol.choices()]
+        first = self._starts_short(symbol)
+        ways = [(x.form * sign, [*self.facts_on(x.block, symbol.block), *first]) for x in symbol.choices()]
         return self._of_any(ways, _Scope(symbol.block, at_start=True), is_partial=True)
+
+    def _starts_short(self, counter: Symbol) -> list[Polynomial]:
+        """One that runs until it equals its end starts short of that, or the loop would never stop."""
+        match counter.block, *self._ways_of(counter):
+            case int(head), Polynomial() as start, [Choice(form, int(source))] if self.forms.is_unequal(source, head):
+                step, facts = form - Polynomial.of(counter), self.forms.tested(source, head)
+                return [x.given({counter: start - step}) for x in facts if step.is_constant and x.at((counter,))]
+        return []
 
     def _of_any(
         self, ways: Sequence[tuple[Polynomial, list[Polynomial]]], scope: _Scope, is_partial: bool = False
@@ -136,7 +155,8 @@ class Eliminator:
         def covers(bound: Polynomial, own: Polynomial, form: Polynomial, facts: list[Polynomial]) -> bool:
             """A test may have given a choice a bound that the others cannot be compared with."""
             with suppress(*[_Pending] * is_partial):
-                if is_implied(own - bound, facts) or _is_last_element(own, bound):
+                ranges = (fact for symbol in (own - bound).symbols() for fact in symbol.facts())
+                if is_implied(own - bound, [*facts, *ranges]) or _is_last_element(own, bound):
                     return True
                 untested = self._upper(form, scope, (), guesses=False)
                 if untested is not None and is_implied(untested - bound, facts):
@@ -189,11 +209,34 @@ class Eliminator:
             if (symbol, sign) not in self._bounds:
                 self._wanted.setdefault((symbol, sign), 0)
                 raise _Pending
-            if (bound := self._bounds[symbol, sign]) is not None:
+            if (bound := self._bounds[symbol, sign]) is not None or (bound := self._by_pace(symbol, sign)) is not None:
                 yield Polynomial.of(symbol) * sign - bound, False
         yield from ((fact, False) for fact in symbol.facts())
         if guesses and not symbol.choices:
             yield -Polynomial.of(symbol), False
+
+    def _by_pace(self, symbol: Symbol, sign: int) -> Polynomial | None:
+        """A position that moves in only some iterations keeps behind a public counter of the same loop."""
+        head = symbol.block
+        start, back = self._ways_of(symbol)
+        if head is None or start is None or not back:
+            return None
+        tested = (other for fact in self.facts_on(back[0].block, head) for other in fact.symbols())
+        for counter in (x for x in tested if x.name and x.is_carried and x.block == head):
+            first, again = self._ways_of(counter)
+            step, *others = (way.form - Polynomial.of(counter) for way in again)
+            if first is not None and step.is_constant and step.constant and all(x == step for x in others):
+                moves = ((way.form - Polynomial.of(symbol)) * sign for way in back)
+                pace = self._of_any([(x, []) for x in moves], _Scope(head, at_start=True, head=head))
+                rounds = (Polynomial.of(counter) - first) * (1 / step.constant)
+                return start * sign + rounds * pace if pace and pace.is_constant and pace.constant >= 0 else None
+        return None
+
+    def _ways_of(self, symbol: Symbol) -> tuple[Polynomial | None, list[Choice]]:
+        """What a loop's variable starts as, if that is one value, and what it gets on each way back."""
+        ways = list(symbol.choices() if symbol.choices else ())
+        back = [x for x in ways if x.block is not None and symbol.block in self.forms.dominators(x.block)]
+        return next(x.form for x in ways if x not in back) if len(ways) == len(back) + 1 else None, back
 
     def _stays(self, symbol: Symbol, scope: _Scope) -> bool:
         """What a loop computes is secret once a secret has ended the loop."""

@@ -135,11 +135,10 @@ class RunTimeExtents:
         else:
             secret = {x: by / step for x, by in address.terms.items() if any(symbol in secrets for symbol in x)}
             part, scale = Polynomial(secret), Polynomial.of(step)
-        high = eliminator.upper(part, block)
-        low = high and eliminator.upper(-part, block)
-        if high is None or low is None:
+        if (ends := eliminator.ends(part, block)) is None:
             return None
-        start, span = address - (part + low) * scale, (high + low) * scale
+        low, high = ends
+        start, span = address - (part - low) * scale, (high - low) * scale
         if not (_has_pointer(start) and _has_pointer(start + span)) or span.is_at_most_zero:
             return None
         if any(factor.denominator != 1 for factor in low.terms.values()):

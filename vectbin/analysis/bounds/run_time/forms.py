@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
 from vectbin.analysis.bounds.terms import AnalysisRuns
-from vectbin.analysis.domain import values
+from vectbin.analysis.domain import intervals, values
+from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import OverBudget, either
 from vectbin.analysis.domain.roots import Kind, Root
 from vectbin.analysis.domain.state import State
@@ -120,8 +121,10 @@ class Forms:
         if value.vn is None:
             return Polynomial.of(self._symbol(object(), (0,), None, None, value))
         definition, known, delta = value.vn
-        if known < 32:  # a narrow sum may well wrap round
-            return Polynomial.of(self._narrow(value.vn, reading.is_secret))
+        if known < 32:
+            is_plain = self._made_range(definition, known).high + delta < 1 << known and delta > 0
+            apart = delta * is_plain  # a narrow sum may well wrap round
+            return Polynomial.of(self._narrow(ValueNumber(definition, known, delta - apart), reading.is_secret)) + apart
         if (definition, known) not in self._defined:
             self._depth += 1
             try:
@@ -136,7 +139,8 @@ class Forms:
     def _narrow(self, name: ValueNumber, is_secret: bool) -> Symbol:
         """The low bits of an index are no more than all of it. If a length bounds that, it beats their type's range."""
         is_new, blank = name not in self._symbols, values.unknown(0, name.width)
-        symbol = self._leaf(name, Reading(blank, is_secret))
+        made = blank if name.delta else values.number(0, name.width, self._made_range(name.definition, name.width))
+        symbol = self._leaf(name, Reading(made, is_secret))
         ranged = symbol.facts
 
         def facts() -> list[Polynomial]:
@@ -164,20 +168,36 @@ class Forms:
             return None
         if isinstance(which, tuple) and which[0] == "merge":
             return self._merge(definition, at, which[1], width)
-        moment = self.moments(self.function.block_of[at].address).get(at)
-        semantics = moment.operation.semantics if moment else None
-        made = [data for field, data in semantics.writes if field[:2] == (which, 0)] if semantics else []
-        made += [store.data for n, store in enumerate(semantics.stores) if which == ("store", n)] if semantics else []
-        if moment is None or not made:
+        if (made := self._made(definition)) is None:
             return None
-        reading, data = self.read(moment, made[0]), made[0]
+        (moment, data), reading = made, self.read(*made)
         is_opened = reading.is_secret or _is_plain(data, width)
         form = self.of(moment, data, width) if is_opened else self._scaled(moment, data)
         if form and (reading.is_secret or _is_cheap(form)):
             return form
+        is_new = definition not in self._symbols
         symbol = self._leaf(ValueNumber(definition, _natural(reading.value, width)), reading)
+        if is_new and not form:  # such as the part of a length that an unrolled loop takes
+            self._define(symbol, moment, data.args[0] if data.op in _RESIZES else data)
         self._dear |= {symbol: form.given(self._dear)} if form else {}
         return Polynomial.of(symbol)
+
+    def _made(self, definition: tuple[int | None, Hashable]) -> tuple[Moment, Expr] | None:
+        """The instruction that computes a value, and how."""
+        at, which = definition
+        moment = self.moments(self.function.block_of[at].address).get(at) if at in self.function.block_of else None
+        if moment is None:
+            return None
+        semantics = moment.operation.semantics
+        made = [data for field, data in semantics.writes if field[:2] == (which, 0)]
+        made += [store.data for number, store in enumerate(semantics.stores) if which == ("store", number)]
+        return (moment, made[0]) if made else None
+
+    def _made_range(self, definition: tuple[int | None, Hashable], width: int) -> Range:
+        """Of a value's low bits where it is computed, and so wherever it is used."""
+        made = self._made(definition)
+        value = self.read(*made).value if made and made[1].width >= width else values.unknown(0, width)
+        return intervals.unsigned(values.truncate(value, width).number, width)
 
     def _scaled(self, moment: Moment, expr: Expr) -> Polynomial | None:
         """clang extends the sign of an int and scales it by shifting it up, and then less far down."""
@@ -283,7 +303,6 @@ class Forms:
         if key not in self._symbols:
             rank = self._rank(moment.block, 1, moment.operation.address)
             symbol = self._symbol(key, rank, moment.block, None, value)
-            ranged, form = symbol.facts, Polynomial.of(symbol)
             if expr.op == "remainder" and expr.value and not negated:
                 self._remainders[symbol] = moment, expr
             if expr.op == "shr" and _takes_sign(expr):
@@ -291,8 +310,12 @@ class Forms:
             if expr.op == "select":
                 symbol.facts, symbol.choices = tuple, cache(partial(self._selected, moment, expr))
             else:
-                symbol.facts = cache(lambda: [*self._defining(moment, expr, form), *ranged()])
+                self._define(symbol, moment, expr)
         return self._symbols[key]
+
+    def _define(self, symbol: Symbol, moment: Moment, expr: Expr) -> None:
+        ranged = symbol.facts
+        symbol.facts = cache(lambda: [*self._defining(moment, expr, Polynomial.of(symbol)), *ranged()])
 
     def _defining(self, moment: Moment, expr: Expr, result: Polynomial) -> Iterator[Polynomial]:
         if expr.op == "remainder":  # a signed one is taken to stay in the object that it indexes
@@ -341,14 +364,19 @@ class Forms:
 
     def _tested(self, source: int, target: int) -> list[Polynomial]:
         """What holds on an edge."""
+        states, condition = [run.arriving(target).get(source) for run in self._runs], self._condition(source, target)
+        return self._compared(tuple(filter(None, states)), condition) if condition is not None and all(states) else []
+
+    def is_unequal(self, source: int, target: int) -> bool:
+        """Whether an edge is taken if two values differ."""
+        return (condition := self._condition(source, target)) in RELATIONS and RELATIONS[condition][0] == "!="
+
+    def _condition(self, source: int, target: int) -> int | None:
         block = self.function.blocks[source]
         control = block.operations[-1].semantics.control if block.operations else None
-        states = [run.arriving(target).get(source) for run in self._runs]
-        if control is None or control.op != "condition" or len(set(block.successors)) != 2 or not all(states):
-            return []
-        if target not in block.successors:
-            return []
-        return self._compared(tuple(filter(None, states)), control.value ^ block.successors.index(target))
+        if control is None or control.op != "condition" or len(set(block.successors)) != 2:
+            return None
+        return control.value ^ block.successors.index(target) if target in block.successors else None
 
     def _compared(self, states: tuple[State, ...], condition: int) -> list[Polynomial]:
         compared = [state.compared for state in states if state.compared]

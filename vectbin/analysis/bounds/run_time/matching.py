@@ -39,12 +39,17 @@ class WitnessMatcher:
         known = [x for x in known if not self._witnesses.is_under_secret(x.passed)] or known
         facts, last = self._eliminator.facts_at(block), self._forms.of(site, operand) + size
 
-        def stays_below(end: Polynomial) -> bool:
+        def stays_below(witness: Witness) -> bool:
             """Of two bounds, such as a mask and a length that it is clamped to, `stop` has only one."""
+
+            def fits(end: Polynomial | None) -> bool:
+                return end is not None and is_implied(self._forms.with_whole_fields(end - witness.stop), facts)
+
             prover = Prover(self._eliminator, self._forms.function.blocks, _MAX_STEPS)
             with suppress(OverBudget):
-                is_below = stop is not None and is_implied(self._forms.with_whole_fields(stop - end), facts)
-                return is_below or (stop is not None and prover.holds(last - end, facts))
+                if fits(stop) or fits(stop and self._eliminator.upper(stop, block, known_by=witness.passed)):
+                    return True
+                return prover.holds(last - witness.stop, facts)
             return False
 
         fitting = (x for x in known if _covers(x, start, stays_below if stop else None, size))
@@ -107,10 +112,10 @@ class WitnessMatcher:
         return next((x.blocks for x in self._structure.loops() if is_walk and x.head == witness.passed), frozenset())
 
 
-def _covers(witness: Witness, start: Polynomial, stays_below: Callable[[Polynomial], bool] | None, size: int) -> bool:
+def _covers(witness: Witness, start: Polynomial, stays_below: Callable[[Witness], bool] | None, size: int) -> bool:
     """An access stays in the object that it starts in. Less than that must be seen to hold all of it."""
     if witness.array and witness.array.count is None:
-        return stays_below is not None and (witness.start - start).is_at_most_zero and stays_below(witness.stop)
+        return stays_below is not None and (witness.start - start).is_at_most_zero and stays_below(witness)
     if witness.is_whole:
         return True
     if (witness.stop - witness.start).is_constant:
@@ -120,4 +125,4 @@ def _covers(witness: Witness, start: Polynomial, stays_below: Callable[[Polynomi
         return False
     if stays_below is None:
         return skew.is_constant and abs(skew.constant) <= size
-    return (-skew).is_at_most_zero and stays_below(witness.stop)
+    return (-skew).is_at_most_zero and stays_below(witness)

@@ -84,9 +84,10 @@ class _Ranker:
                 yield from ((bound * Fraction(1, 2), True) for bound in self._at_most(rank, self.back))
 
     def _counted(self, rank: Polynomial) -> Iterator[tuple[Polynomial, bool]]:
-        varying = [symbol for symbol in rank.symbols() if symbol.block in self.loop.blocks]
-        if not varying or not set(varying) <= set(self.variables):
+        varying = {symbol for symbol in rank.symbols() if symbol.block in self.loop.blocks}
+        if varying.isdisjoint(self.variables):
             return
+        rank = rank.given(dict.fromkeys(varying - set(self.variables), Polynomial.of(0)))  # such as a varying step
         falls = [rank - rank.given(way.values) for way in self.back]
         step = max(min(fall.constant if fall.is_constant else 1 for fall in falls), 1)
         claims = ((claim, way) for fall, way in zip(falls, self.back, strict=True) for claim in (-rank, -fall + step))
