@@ -122,6 +122,7 @@ APART long clamped_row(const uint32_t *t, uint32_t count, size_t width, uint32_t
     for (size_t i = 0, row = (s & 63) < count ? s & 63 : count - 1; i < width; i++) sum ^= t[row * width + i];
     return sum;
 }
+APART long centred(const int16_t *t, int n, int s) { return t[n + s % n]; }
 APART long entered_sideways(const uint32_t *t, uint32_t n, uint32_t s) {
     uint32_t sum = 0;
     for (size_t i = 0, end = (uint64_t)s * n >> 32; i < end; i++) sum ^= t[i] + i;
@@ -142,6 +143,7 @@ APART long after_a_fill(const uint8_t *t, int n, unsigned s) {
     [
         ("short_row", "(void *)a, 1 << p % 3, p % 7, s", "gcc -O1"),
         ("clamped_row", "(void *)a, 1 + p % 4, p % 7, s", "gcc -O1"),
+        ("centred", "(void *)a, 1 + p % 176, s", "gcc -O2"),
         ("entered_sideways", "(void *)a, p % 12, s", "clang -O2"),
         ("after_a_fill", "a, p % 31, s", "gcc -Os"),
     ],
@@ -149,9 +151,9 @@ APART long after_a_fill(const uint8_t *t, int n, unsigned s) {
 def test_the_forms_that_compilers_give(name, call, build, comparer, tmp_path):
     cases = calling({name: call})
     original, report = hardened(tmp_path, cases, _AS_COMPILED, build, "avx2")
-    assert remaining(report) == []
-    rows = {site.extent.length for site in report.sites if site.function.endswith("row") and site.extent}
-    assert rows <= {"4*arg1*arg2", "4*arg2*arg1"}
+    assert [site for site in remaining(report) if name in site[0]] == []
+    lengths = {site.extent.length for site in report.sites if site.function == name and site.extent}
+    assert not name.endswith("row") or lengths in ({"4*arg1*arg2"}, {"4*arg2*arg1"})
     assert failures(comparer, original, cases) == []
 
 

@@ -38,6 +38,16 @@ APART long ends_apart(uint16_t *t, int n, unsigned s) {
     t[s] ^= 1;
     return 0;
 }
+APART long in_halves(uint16_t *t, int n, unsigned s) {
+    memset(t, 0, 2 * n), memset(t + n, 1, 2 * n);
+    t[s] ^= 1;
+    return 0;
+}
+APART long other_field(uint16_t (*t)[2], int n, unsigned s) {
+    _Pragma("clang loop unroll(disable)") for (int i = 0; i < n; i++) t[i][0] = i;
+    t[s][1] ^= 1;
+    return 0;
+}
 struct vector { uint16_t *items; size_t length; };
 APART long reloaded(struct vector *v, unsigned s) {
     memset(v->items, 1, v->length * 2);
@@ -66,7 +76,7 @@ APART long nearly_always(uint16_t *t, int n, unsigned s, int mode) {
 """
 _WHOLE = dict.fromkeys(("numbered", "by_int", "clamped", "beside_a_local"), "(void *)a, 1 + p % 32, s")
 _PARTLY = dict.fromkeys(("another_length", "nearly_always"), "(void *)a, p, s, p >> 32")
-_PARTLY |= dict.fromkeys(("one_short", "but_the_first", "protected"), "(void *)a, p, s")
+_PARTLY |= dict.fromkeys(("one_short", "but_the_first", "other_field", "protected"), "(void *)a, p, s")
 
 
 @pytest.mark.parametrize("build", ["gcc -O3", "clang -O0", "clang -O2"])
@@ -88,7 +98,7 @@ def test_so_does_a_string_instruction(comparer, tmp_path):
 def test_elements_that_are_set_apart_are_swept_too(build, comparer, tmp_path):
     """In arrays so short that the secrets reach both ends."""
     calls = {"first_apart": "(void *)a, 2, s", "ends_apart": "(void *)a, 4, s % 4"}
-    cases = calling(calls | {"reloaded": "&(struct vector){(void *)a, 8}, s"})
+    cases = calling(calls | {"in_halves": "(void *)a, 2, s % 4", "reloaded": "&(struct vector){(void *)a, 8}, s"})
     original, report = hardened(tmp_path, cases, _SOURCE, build, "avx2")
     assert [site for site in remaining(report) if site[0] in cases] == []
     assert failures(comparer, original, cases) == []

@@ -138,6 +138,10 @@ class RunTimeExtents:
         if (ends := eliminator.ends(part, block)) is None:
             return None
         low, high = ends
+        offset = address - part * scale
+        is_centred = any(by > 0 and x and not x[0].is_pointer for x, by in offset.terms.items() if x in high.terms)
+        if is_centred and all(map(self.forms.may_be_negative, secrets)):  # as in `t[n + x % n]`
+            low = -high
         start, span = address - (part - low) * scale, (high - low) * scale
         if not (_has_pointer(start) and _has_pointer(start + span)) or span.is_at_most_zero:
             return None

@@ -104,6 +104,10 @@ class Forms:
                 return left * (1 << int(right.constant))
         return Polynomial.of(self._operated(moment, expr, reading.value))
 
+    def may_be_negative(self, symbol: Symbol) -> bool:
+        """Whether it is a signed remainder. Its facts take it to be no less than zero, as an index mostly is."""
+        return symbol in self._remainders
+
     def on_entry(self, location: int, width: int) -> Polynomial:
         return self._named(self.held([State()] * len(self._runs), location), width)
 

@@ -52,11 +52,14 @@ class WitnessMatcher:
                 return prover.holds(last - witness.stop, facts)
             return False
 
-        fitting = (x for x in known if _covers(x, start, stays_below if stop else None, size))
-        for first in (x for x in fitting if block not in self._loop_of(x)):
+        known = [x for x in known if block not in self._loop_of(x)]
+        moves = last - size - start
+        for first in known:
+            if not (_holds(first, start, size, stays_below) if stop else _starts(first, start, moves, size)):
+                continue
             ends = first.start.variable, first.stop.variable
             parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
-            found = [first] if first.is_whole else [x for x in parts if block not in self._loop_of(x)]
+            found = [first] if first.is_whole else list(parts)
             is_empty = partial(self._shows_empty, first.stop - first.start)
             is_in_block = first.moment.block == block and first.moment.position < site.position
             if not (first.array or first.kind == "alloca" or is_in_block or self._precede(found, block, is_empty)):
@@ -64,7 +67,8 @@ class WitnessMatcher:
             if stop is not None or first.is_whole:
                 return found
             # Nothing bounds the index, so it may reach the elements that were set apart from the rest.
-            found += [x for root in objects for x in self._witnesses.beside(first, site, root, writes)]
+            single = (x for root in objects for x in self._witnesses.outside_loops(site, root, writes))
+            found += [x for x in (*known, *single) if x.is_near(first) and not x.is_whole and x not in found]
             if any((x.start - start).is_at_most_zero or not x.start.constant for x in found):
                 return found
         is_array = stop is not None and len(objects) == 1 and not (stop - start).is_constant
@@ -112,17 +116,22 @@ class WitnessMatcher:
         return next((x.blocks for x in self._structure.loops() if is_walk and x.head == witness.passed), frozenset())
 
 
-def _covers(witness: Witness, start: Polynomial, stays_below: Callable[[Witness], bool] | None, size: int) -> bool:
+def _holds(witness: Witness, start: Polynomial, size: int, stays_below: Callable[[Witness], bool]) -> bool:
     """An access stays in the object that it starts in. Less than that must be seen to hold all of it."""
-    if witness.array and witness.array.count is None:
-        return stays_below is not None and (witness.start - start).is_at_most_zero and stays_below(witness)
-    if witness.is_whole:
+    if witness.is_whole and not witness.has_fixed_length:
         return True
-    if (witness.stop - witness.start).is_constant:
+    skew = witness.start - start
+    is_misaligned = any(factor % size for factor in skew.terms.values())
+    if not witness.is_whole and (is_misaligned or (witness.stop - witness.start).is_constant):
         return False
+    return skew.is_at_most_zero and stays_below(witness)
+
+
+def _starts(witness: Witness, start: Polynomial, moves: Polynomial, size: int) -> bool:
+    """Whether it is of the array that an index with no bound looks into, which `moves` the address from `start`."""
+    if witness.is_whole or (witness.stop - witness.start).is_constant:
+        return witness.is_whole and not witness.has_fixed_length
     skew = start - witness.start
-    if any(factor % size for factor in skew.terms.values()):
-        return False
-    if stays_below is None:
-        return skew.is_constant and abs(skew.constant) <= size
-    return (-skew).is_at_most_zero and stays_below(witness)
+    if witness.stride:
+        return not skew.terms and not any(factor % witness.stride for factor in moves.terms.values())
+    return skew.is_constant and skew.constant in (-size, 0, size)

@@ -41,11 +41,22 @@ class Witness(NamedTuple):
     """What the policy declares."""
     root: Root | None = None
     """What an allocation makes, unless it may have made an earlier object that is still in use."""
+    stride: int | None = None
+    """Of a walk that leaves gaps, as over one field of each element."""
+
+    def is_near(self, other: "Witness") -> bool:
+        """Whether two of one object seem to be of one array in it."""
+        return abs((self.start - other.start).constant) <= GAP
 
     @property
     def is_whole(self) -> bool:
         """Whether it covers all of its object."""
         return self.kind in ("declared", "allocation", "alloca")
+
+    @property
+    def has_fixed_length(self) -> bool:
+        """Whether it is bytes that the policy declares, which may be only some of an argument's."""
+        return self.array is not None and self.array.count is None
 
 
 class Witnesses:
@@ -78,15 +89,14 @@ class Witnesses:
                     kind: WitnessKind = "fill" if is_fill else "store" if uses[0].writes else "load"
                     yield Witness(kind, moment, at, start, stop), bool(value.place) and not is_fill
 
-    def beside(self, walk: Witness, site: Moment, root: Root, writes: bool) -> Iterator[Witness]:
-        """The single accesses before a site, outside any loop, that seem to be of the same array as a walk."""
-        in_loops = {at for loop in self._structure.loops() for at in loop.blocks}
-        for witness, _ in self.accesses_before(site, root, walk.start, walk.stop, writes):
+    def outside_loops(self, site: Moment, root: Root, writes: bool) -> Iterator[Witness]:
+        """The single accesses to an object before a site."""
+        in_loops, unset = {at for loop in self._structure.loops() for at in loop.blocks}, Polynomial.of(0)
+        for witness, _ in self.accesses_before(site, root, unset, unset, writes):
             if witness.kind != "fill" and witness.passed not in in_loops:
                 use = witness.moment.operation.access.memory[0]
                 address = self._forms.of(witness.moment, use.address)
-                if abs((address - walk.start).constant) <= GAP:
-                    yield witness._replace(start=address, stop=address + use.size)
+                yield witness._replace(start=address, stop=address + use.size)
 
     @cached_property
     def single(self) -> list[Witness]:
@@ -165,7 +175,9 @@ class Witnesses:
         if all(step.is_constant and 0 < abs(step.constant) <= GAP for step in steps):
             low, high = self._eliminator.over_loop(address, moment.block, loop.head)
             if high and low:
-                yield Witness("store" if use.writes else "load", moment, loop.head, low, high + use.size)
+                stride = int(max(abs(step.constant) for step in steps))
+                walk = Witness("store" if use.writes else "load", moment, loop.head, low, high + use.size)
+                yield walk._replace(stride=stride) if stride > use.size else walk
 
 
 def _is_plain(operation: Operation) -> bool:
