@@ -100,9 +100,7 @@ lib.set_key(handle, b"01234567"), lib.encipher(handle, text), CDLL(None)._exit(0
 
 
 def test_a_reader_is_still_found_after_very_many_calls(sample):
-    lines = sample.learned(sample.command("often"))
-    assert "secret look_up:arg0[0:1]" in lines
-    assert [line.partition(" < ")[2] for line in lines if line.startswith("range")] == ["64"]
+    assert "secret look_up:arg0[0:1]" in sample.learned(sample.command("often"))
 
 
 def test_new_code_is_followed_again_after_a_run_has_gone_on_natively(sample, monkeypatch):

@@ -36,7 +36,7 @@ _PUBLIC = """
 # If it is secret after all, move it to `secret`. If something called secret below is not, add it.
 """
 _LEARNED = """
-# What the command showed. These lines choose the code that is analysed; none can change what the output computes.
+# What the command showed. These lines choose what is analysed, and bound it; none can change what the output computes.
 """
 _HINTS = {
     "secret": ('"F:argN", "F:argN[LO:HI]", "F:argN[8]->[:]", "global:NAME"', "a value, or bytes"),

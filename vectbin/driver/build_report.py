@@ -39,6 +39,7 @@ _GUARDS = {
     Guard.WRITERS: assumptions.WRITTEN_RANGE,
     Guard.FILLED: assumptions.FILLED_RANGE,
     Guard.DECLARED: assumptions.DECLARED_TABLE,
+    Guard.LEARNED: assumptions.LEARNED_RANGE,
     Guard.LOCALE: assumptions.CHARACTER_RANGE,
     Guard.LENGTH: assumptions.RUN_TIME_RANGE,
     Guard.GROWTH: assumptions.GROWING_RANGE,

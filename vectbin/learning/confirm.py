@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from iced_x86 import ConditionCode, Instruction, Mnemonic, OpKind, Register, RegisterExt
+from iced_x86 import ConditionCode, Instruction, Mnemonic, OpKind
 
 from vectbin.cfg.recover import Program
-from vectbin.learning.places import address_of, register_name, register_of
+from vectbin.learning.places import accessed_by, address_of, register_of, value_of
 from vectbin.learning.watch import NEVER_AGAIN, Call
 from vectbin.policy.model import Argument, Policy
 from vectbin.verification.tracer.ptrace import Registers
@@ -75,17 +75,11 @@ def _observed(instruction: Instruction, state: Registers) -> list[Seen]:
         )
         return ["taken" if holds else "not taken"]
     if instruction.mnemonic in (Mnemonic.DIV, Mnemonic.IDIV):
-        divisor = f" by {_value(instruction.op0_register, state):#x}" * (instruction.op0_kind == OpKind.REGISTER)
+        divisor = f" by {value_of(instruction.op0_register, state):#x}" * (instruction.op0_kind == OpKind.REGISTER)
         return [f"{state.rax:#x}{divisor}"]
     if instruction.is_jmp_near_indirect and instruction.op0_register:
-        return [_value(instruction.op0_register, state)]
-    offset = _value(instruction.memory_index, state) * instruction.memory_index_scale + instruction.memory_displacement
-    return [(_value(instruction.memory_base, state) + offset) % (1 << 64)]
-
-
-def _value(register: int, state: Registers) -> int:
-    is_general = register != Register.NONE and RegisterExt.is_gpr(register)
-    return int(getattr(state, register_name(register)) % (1 << 8 * RegisterExt.size(register))) if is_general else 0
+        return [value_of(instruction.op0_register, state)]
+    return [accessed_by(instruction, state)]
 
 
 def _flip(secret: Argument, call: Call) -> Iterator[tuple[int, bytes, bytes]]:

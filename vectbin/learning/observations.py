@@ -41,8 +41,8 @@ class Observations:
     """False if a part of a run went natively, since it only repeated itself."""
     offsets: dict[int, int] = field(default_factory=lambda: defaultdict(int))
     """For each access with a secret address that ran often, the bits that were ever set in its index."""
-    repeats: Counter[int] = field(default_factory=Counter)
-    """For each branch that showed a secret, how often it went the same way in a row, at most."""
+    repeats: Counter[tuple[int, int | None]] = field(default_factory=Counter)
+    """For each branch that showed a secret and each of its targets, how often it went there in a row, at most."""
 
 
 class Path(Trace):
@@ -104,4 +104,7 @@ class Path(Trace):
         for at, ending_there in endings.items():
             following = numbers[1:][np.isin(numbers[:-1], ending_there)]
             turns = np.concatenate(([-1], np.flatnonzero(np.diff(following)), [len(following) - 1]))
-            seen.repeats[at] = max(seen.repeats[at], int(np.diff(turns).max()))
+            lengths, targets = np.diff(turns), following[turns[1:]]
+            for target in np.unique(targets).tolist() if len(following) else ():
+                way = at, self._ends[target][0]
+                seen.repeats[way] = max(seen.repeats[way], int(lengths[targets == target].max()))

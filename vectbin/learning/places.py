@@ -1,9 +1,9 @@
-"""Where the places of a policy lie, in a thread that has stopped at a function's first instruction."""
+"""Where the places of a policy and the operands of an instruction lie, in a thread that has stopped."""
 
 from collections.abc import Callable
 from functools import partial
 
-from iced_x86 import RegisterExt
+from iced_x86 import Instruction, Register, RegisterExt
 
 from vectbin.analysis.domain.places import stack_offset
 from vectbin.ir import registers
@@ -11,6 +11,7 @@ from vectbin.learning import shadow
 from vectbin.learning.translate import ARGUMENTS
 from vectbin.learning.watch import Call
 from vectbin.policy.model import RESULT, Argument
+from vectbin.verification.tracer.ptrace import Registers
 
 _LONGEST = 1 << 20
 
@@ -18,6 +19,16 @@ _LONGEST = 1 << 20
 def register_name(register: int) -> str:
     """As ptrace has it."""
     return registers.general_name(RegisterExt.number(RegisterExt.full_register(register)))
+
+
+def value_of(register: int, state: Registers) -> int:
+    is_general = register != Register.NONE and RegisterExt.is_gpr(register)
+    return int(getattr(state, register_name(register)) % (1 << 8 * RegisterExt.size(register))) if is_general else 0
+
+
+def accessed_by(instruction: Instruction, state: Registers) -> int:
+    index = value_of(instruction.memory_index, state) * instruction.memory_index_scale
+    return int(value_of(instruction.memory_base, state) + index + instruction.memory_displacement) % (1 << 64)
 
 
 def register_of(index: int) -> str | None:

@@ -8,6 +8,7 @@ from vectbin.analysis.interproc.summary import Summary
 from vectbin.cfg.recover import Program
 from vectbin.errors import InputError
 from vectbin.learning import places
+from vectbin.learning.bounds import ObjectSizes
 from vectbin.learning.command import Command, Failed, Result
 from vectbin.learning.confirm import SiteTraces
 from vectbin.learning.implicit import Leavings, Marker
@@ -62,6 +63,12 @@ class Runs:
         if summaries:
             self._run("finding where they lie", self._watch(inputs, summaries))
         return inputs
+
+    def object_sizes(self, sites: set[int]) -> dict[int, int | None]:
+        objects = ObjectSizes(self._program, sites)
+        if sites:
+            self._run("measuring their tables", self._watch(objects, sites))
+        return objects.sizes
 
     def differences(self, sites: set[int]) -> dict[int, str]:
         """The traces of those sites at which two secrets give different ones."""

@@ -14,9 +14,8 @@ from vectbin.analysis.interproc.summary import Obstacle, Summary
 from vectbin.analysis.taint.entry_points import entry_points
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
-from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
-from vectbin.learning import implicit
+from vectbin.learning import bounds, implicit
 from vectbin.learning.runs import Runs
 from vectbin.learning.scope import Scope
 from vectbin.policy.facts import IMPORT, KINDS, OUTSIDE, Fact, Learned
@@ -30,7 +29,6 @@ Line = Fact[About]
 
 _MOST_ROUNDS = 3
 _TIME_SHARE = 0.3
-_LARGEST_RANGE = 1 << 32
 _IMPLICIT = ("branch", "store", "call")
 """The sites from which a secret may flow on unseen."""
 _MOST_INNER_CALLS, _MOST_CALLS = 200, 5000
@@ -226,16 +224,10 @@ class Study:
                     yield Line("branch", at, target)
         for at in (at for at in seen.showing if self._is_site(at) or at in sites):
             yield Line("reached", at)
-            if seen.repeats[at] > 1 and any(_leaves_loop(function, at) for function in functions):
-                yield Line("loop", at, None, str(1 << seen.repeats[at].bit_length()))
-            elif 0 < (bits := seen.offsets[at]) < _LARGEST_RANGE and (bits + (bits & -bits)).bit_count() == 1:
-                # With a gap among its bits, the index did not vary enough for the bound to be the table's.
-                yield Line("range", at, None, str(1 << bits.bit_length()))
-
-
-def _leaves_loop(function: Function, branch: int) -> bool:
-    block = function.block_of.get(branch)
-    return block is not None and any((block.address, to) in function.structure.cycles_left for to in block.successors)
+        for function in functions:
+            yield from bounds.of_loops(function, seen)
+        for at, size in self._runs.object_sizes(bounds.unbounded(analysis, seen)).items():
+            yield from bounds.of_access(at, size, seen)
 
 
 def _is_lost(finding: Finding) -> bool:

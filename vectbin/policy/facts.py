@@ -1,6 +1,6 @@
 """What a run of the user's command showed: the lines under `learned`.
 
-They choose what is analysed, and say more of what remains. No rewrite rests on one, so none can change a result.
+They choose what is analysed, and bound what the code does not. Each bound is guarded, so none can change a result.
 """
 
 import re
@@ -14,18 +14,32 @@ from vectbin.support.grouping import grouped
 Subject = TypeVar("Subject")
 
 FactKind = Literal[
-    "entry", "relay", "sampled", "lost", "secret", "apart", "call", "branch", "skip", "reached", "range", "loop"
+    "entry",
+    "relay",
+    "sampled",
+    "lost",
+    "secret",
+    "apart",
+    "call",
+    "branch",
+    "skip",
+    "reached",
+    "object",
+    "range",
+    "loop",
 ]
 KINDS: tuple[FactKind, ...] = get_args(FactKind)
 OF_FUNCTIONS: tuple[FactKind, ...] = ("entry", "relay", "sampled", "lost", "apart", "skip")
 """The kinds whose subject may be a symbol."""
+_BOUNDS = ("object", "range", "loop")
 OUTSIDE = "outside"
 """In place of a call's target: code of another file."""
 IMPORT = "import "
-_SIGNS: dict[FactKind, str] = {"call": "->", "branch": "->", "range": "<", "loop": "<="}
+_SIGNS: dict[FactKind, str] = {"call": "->", "branch": "->", "object": "<=", "range": "<", "loop": "<="}
 _EXAMPLES: dict[FactKind, str] = {
     "call": "0x1a2b -> 0x3c40",
     "branch": "0x1a2b -> 0x1a40",
+    "object": "0x1a2b <= 4104",
     "range": "0x1a2b < 1024",
     "loop": "0x1a2b <= 64",
 }
@@ -51,7 +65,7 @@ def split(line: str) -> tuple[FactKind, str, str]:
     if kind not in _SIGNS:
         return kind, match["rest"], ""
     subject, _, rest = (part.strip() for part in match["rest"].partition(f" {_SIGNS[kind]} "))
-    if not rest or (kind in ("range", "loop") and not re.fullmatch(r"[0-9]{1,20}", rest)):
+    if not rest or (kind in _BOUNDS and not re.fullmatch(r"[0-9]{1,20}", rest)):
         raise InputError(f"expected a line like '{kind} {_EXAMPLES[kind]}'")
     return kind, subject, rest
 
@@ -72,6 +86,10 @@ class Learned(Generic[Subject]):
 
     def about(self, kind: FactKind, subject: Subject) -> list[Fact[Subject]]:
         return self._index.get((kind, subject), [])
+
+    def bound(self, at: Subject, *kinds: FactKind) -> int | None:
+        """The largest that lines of these kinds give an instruction."""
+        return max((int(fact.detail) for kind in kinds for fact in self.about(kind, at)), default=None)
 
     def skips(self, at: Subject, callee: Subject) -> bool:
         """Whether a call is left out of the analysis."""

@@ -28,6 +28,7 @@ FRAME_RANGE = "An index into an array on the stack stays within the frame; outsi
 THREAD_RANGE = "An index stays within the file's thread-local data; outside it, the original access runs."
 ALLOCATED_RANGE = "An index stays within what the file allocates or points to; outside it, the original access runs."
 WRITTEN_RANGE = "An object is as the file's own functions set it up; past what they show, the original access runs."
+LEARNED_RANGE = "A table is no larger than the command's run showed; past that, the original access runs."
 FILLED_RANGE = "A walk down a buffer that the function has filled stays within it; if not, that shows."
 CHARACTER_RANGE = "An index into a table of ctype.h is a character or EOF; outside that, the original load runs."
 OBJECT_RANGE = (

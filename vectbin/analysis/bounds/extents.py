@@ -78,6 +78,7 @@ class Extents:
     def __init__(self, views: AnalysisRuns, policy: Policy, limits: Limits) -> None:
         self.views = views
         self.declared, self.limits = dict(policy.tables), limits
+        self._learned = policy.learned
         self.ownership = Ownership(views, owned_extents(policy, views.strict.function.address))
         self.objects = Objects(views)
         self.constants = views.strict.machine.memory.constants
@@ -188,6 +189,12 @@ class Extents:
         place = values.pointer(0, root, Range(offsets.low, offsets.low, 0))
         evidence = self._evidence(terms, position, place, offsets.span + size, copyable=False)
         return Reach(start, None, offsets.span, 1, None, place, evidence, Guard.CALLS)
+
+    def as_learned(self, terms: BlockTerms, position: int, size: int) -> Reach | None:
+        """A table as large as a command's run showed. Another caller's may be smaller, or larger."""
+        table = self._learned.bound(terms.block.operations[position].instruction.ip, "object", "range")
+        reach = next(self._sized(terms, position, size, max(table, size)), None) if table else None
+        return reach and replace(reach, guard=Guard.LEARNED)
 
     def origin(self, terms: BlockTerms, position: int) -> Value:
         """What is known of an address when its secret part is zero."""

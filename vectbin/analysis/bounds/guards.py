@@ -26,6 +26,8 @@ class Guard(Enum):
     """The user's word."""
     OBJECT = auto()
     """The declared bytes in which the table starts."""
+    LEARNED = auto()
+    """The object or the offsets that a command's run showed."""
     LOCALE = auto()
     """The size of ctype.h's tables."""
     LENGTH = auto()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from vectbin.codegen.inst import Operand, inst, variable
+from vectbin.codegen.inst import Operand, inst, memory, variable
 from vectbin.ir import registers
 from vectbin.passes.linearize import area
 from vectbin.passes.linearize.area import Area
@@ -110,6 +110,8 @@ class Edges:
             )
             with code.borrow(self.busy(following.waiting, following.node)) as spare:
                 code.put("mov", spare, count)
+                if bound.least:
+                    code.put("lea", spare, memory(spare, bound.least))
                 code.put("mov", counter, spare)
         code.put("jmp", self.labels[following])
 

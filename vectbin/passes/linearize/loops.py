@@ -49,6 +49,8 @@ class LoopBound:
     residue: Refusal | None = None
     computed: TripCount | None = None
     """A better bound, wherever it can be computed."""
+    least: int = 0
+    """What a learned bound starts from."""
 
     def as_computed(self) -> "LoopBound":
         return LoopBound("computed", None, exits=self.exits, assumed=((assumptions.COMPUTED_BOUND, ""),))
@@ -153,8 +155,11 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         return LoopBound(
             "declared", count, exits=exits, assumed=((assumptions.DECLARED_BOUND, f"{count} at {named:#x}"),)
         )
+    seen = (policy.learned.bound(clone_ids.address_of(at), "loop") for at in exits)
+    least = min(min(filter(None, seen), default=0), PATIENCE)
     if named is not None:
-        return LoopBound("learned", None, exits=exits, assumed=((assumptions.LEARNED_BOUND, f"at {named:#x}"),))
+        assumed = ((assumptions.LEARNED_BOUND, f"at {named:#x}"),)
+        return LoopBound("learned", None, exits=exits, assumed=assumed, least=least)
     if proof.walk is not None:
         return LoopBound("array", proof.walk, exits=exits, assumed=((assumptions.ARRAY_BOUND, ""),))
     if public:
@@ -162,7 +167,7 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
     if not policy.secrets and not computed:
         raise Refusal(Reason.UNBOUNDED_LOOP, at=exits[0])
     residue = Refusal(Reason.LEARNED_BOUND, at=exits[0])
-    return LoopBound("learned", None, exits=exits, residue=residue, computed=computed)
+    return LoopBound("learned", None, exits=exits, residue=residue, computed=computed, least=least)
 
 
 def _has_unbounded(facts: Facts, loop: Loop, matters: _Matters, real: bool) -> bool:

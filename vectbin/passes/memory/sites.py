@@ -151,6 +151,9 @@ def _whole_lookup(context: BlockContext, position: int) -> Lookup:
             return Lookup(operation, position, size, reach, context.extents.image)
     except Refusal as refusal:
         unbounded = refusal
+    if fixed is None and (reach := context.extents.as_learned(context.terms, position, size)):
+        context.check_cost(reach, size)
+        return Lookup(operation, position, size, reach, context.extents.image)
     if fixed is None:
         raise unbounded
     return fixed
@@ -234,6 +237,7 @@ def _by_page(
         yield proven
         guarded = (reach for reach in extents.reaches(terms, position, size) if reach.guard)
         yield next(guarded, None) or extents.within_object(terms, position, size)
+        yield extents.as_learned(terms, position, size)
 
     reason = Reason.UNBOUNDED
     for reach in filter(None, candidates()):
