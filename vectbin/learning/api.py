@@ -23,7 +23,7 @@ from vectbin.results.model import Report, Site
 from vectbin.support import deadline
 from vectbin.support.arguments import Commands, Progress
 from vectbin.verification.inputs.settings import split_command
-from vectbin.verification.tracer.staging import Stage
+from vectbin.verification.tracer.staging import Stage, check_found
 from vectbin.verification.tracer.supervisor import Supervisor
 
 _RUN_SECONDS = 120
@@ -55,8 +55,8 @@ class Lesson:
             raise InputError("--command follows a secret from the function that takes it; name that with --secret")
         stage = Stage(self._image, folder, inputs)
         self._commands = [Command(words, stage, _seconds) for words in commands]
-        for command in self._commands:
-            command.check_found()
+        for words in commands:
+            check_found(words)
         with tuned_interpreter():
             progress("reading the file", 0, 0)
             check_named(program := Program(self._image), policy)

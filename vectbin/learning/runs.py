@@ -9,7 +9,7 @@ from vectbin.cfg.recover import Program
 from vectbin.errors import InputError
 from vectbin.learning import places
 from vectbin.learning.bounds import ObjectSizes
-from vectbin.learning.command import Command, Failed, Result
+from vectbin.learning.command import Command, Failed
 from vectbin.learning.confirm import SiteTraces
 from vectbin.learning.implicit import Leavings, Marker
 from vectbin.learning.inputs import Inputs
@@ -19,6 +19,7 @@ from vectbin.learning.translate import Hooks, Mark, Plan
 from vectbin.learning.watch import Call, Probe, Watch
 from vectbin.policy.model import Policy
 from vectbin.support.arguments import Progress
+from vectbin.verification.tracer.staging import Result
 
 _PATIENCE = 5
 """How many times longer a run may take under a secret that the command did not choose."""

@@ -112,6 +112,12 @@ def lifted(limits: Limits) -> Limits:
     return replace(NAMED, **{name: getattr(limits, name) for name in kept})
 
 
+def unexercised(limits: Limits) -> Limits:
+    """For a function of a large file whose sites no command led to. Its secret branches are mostly false."""
+    quick = ("inlines_to_settle", "region_attempts", "region_size", "region_steps", "searches_bounds", "ranked_size")
+    return replace(limits, **{name: getattr(WHOLE_FILE, name) for name in quick})
+
+
 def is_large(image: Image) -> bool:
     return sum(end - start for start, end in image.code_ranges) >= LARGE_CODE
 

@@ -18,7 +18,7 @@ from vectbin.analysis.interproc.summary import ArgumentFacts, Obstacle, Summary
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.ir.function import Function
 from vectbin.ir.registers import ARGUMENTS
-from vectbin.policy.limits import Limits
+from vectbin.policy.limits import Limits, is_large, unexercised
 
 _MAX_CALLER_DEPTH = 4
 
@@ -33,10 +33,16 @@ class Contexts:
         self._leaks: dict[int, set[Channel]] = {at: {"branch"} for at in analysis.dead_checks}
         for finding in analysis.findings:
             self._leaks.setdefault(finding.address, set()).add(finding.channel)
+        self._unexercised = set[int]()
+        if analysis.exercised is not None and is_large(self.program.image):
+            run = {finding.function for finding in analysis.findings if finding.address in analysis.exercised}
+            self._unexercised = {finding.function for finding in analysis.findings} - run
 
     def of(self, function: int) -> "Contexts":
         """With the limits that hold for a function."""
         summarizer = self.analysis.summarizer
+        if function in self._unexercised:
+            return self.within(unexercised(self.limits))
         if (limits := summarizer.limits_for(function)) == self.limits:
             return self
         its = self.within(limits)

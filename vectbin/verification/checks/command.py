@@ -2,13 +2,11 @@
 
 import random
 import re
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from vectbin.elf.image import Image
-from vectbin.errors import InputError
 from vectbin.options import Channels
 from vectbin.results.evidence import Check
 from vectbin.support.text import quote
@@ -20,7 +18,7 @@ from vectbin.verification.tracer.clocks import FixedClock, FixedProcessIds, read
 from vectbin.verification.tracer.failure import Failure
 from vectbin.verification.tracer.interception import Interceptor
 from vectbin.verification.tracer.randomness import FixedRandomness
-from vectbin.verification.tracer.staging import Stage
+from vectbin.verification.tracer.staging import Result, Stage, check_found
 from vectbin.verification.tracer.supervisor import NewTrace, Supervisor
 from vectbin.verification.tracer.trace import LogReader, Recording
 
@@ -29,18 +27,6 @@ _PLAIN = re.compile(r"[^\s'\"\\]+")
 """A word that needs no quotes in a command."""
 _SECRETS = 8
 _BUDGET = TraceBudget(fewest=3, most=_SECRETS, steps=200_000_000)
-
-
-@dataclass(frozen=True)
-class _Run:
-    """Two are equal if their results are."""
-
-    status: int
-    stdout: bytes
-    output: bytes | None
-    seconds: float = field(compare=False)
-    message: str = field(compare=False)
-    """The last line of its standard error."""
 
 
 @dataclass
@@ -54,7 +40,7 @@ class Side:
     channels: Channels
     called: set[int] = field(default_factory=set)
     search: LeakSearch | None = None
-    results: dict[int, _Run] = field(default_factory=dict)
+    results: dict[int, Result] = field(default_factory=dict)
     """By secret. The original's traces and results serve for every target."""
     _readers: dict[str, LogReader] = field(default_factory=dict)
 
@@ -79,8 +65,7 @@ class Command:
     """How it was seen to."""
 
     def __post_init__(self) -> None:
-        if "{file}" not in self.words[0] and shutil.which(self.words[0]) is None:
-            raise InputError(f"the command's program '{self.words[0]}' was not found, or is not executable")
+        check_found(self.words)
 
     def check(self, old: Side, new: Side, target: str | None, timed: bool) -> Finished:
         check = Check(" ".join(word if _PLAIN.fullmatch(word) else quote(word) for word in self.words), target)
@@ -109,9 +94,10 @@ class Command:
         return finished(check, before, after)
 
     def _seconds(self, side: Side, secret: int) -> float:
-        return self._supervised(Supervisor(side.image, ()), side, secret, timed=True).seconds
+        self._supervised(supervisor := Supervisor(side.image, ()), side, secret, timed=True)
+        return supervisor.seconds
 
-    def _run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> _Run:
+    def _run(self, side: Side, secret: int, new_trace: NewTrace | None = None) -> Result:
         seed = secret * self.has_secret_randomness
         # The host's own random bytes decide where its objects lie, so they stay the same between traces.
         interceptors: list[Interceptor] = [FixedRandomness(0 if new_trace else seed, seed)]
@@ -121,21 +107,19 @@ class Command:
         )
         return self._supervised(supervisor, side, secret)
 
-    def _supervised(self, supervisor: Supervisor, side: Side, secret: int, timed: bool = False) -> _Run:
+    def _supervised(self, supervisor: Supervisor, side: Side, secret: int, timed: bool = False) -> Result:
         public = random.Random(0).randbytes(self.size)
         data = secret_bytes(secret, random.Random(f"secret {secret}"), public)
         try:
-            status = self.stage.run(side.image, self.words, data, supervisor, self.seconds, timed)
+            result = self.stage.run(side.image, self.words, data, supervisor, self.seconds, timed)
         except Failure as failure:
             raise failed(side.is_hardened, failure, f"{failure}, with {secret_name(secret)}") from None
-        stdout, stderr, output = self.stage.written()
-        message = stderr[-1000:].decode(errors="replace").strip().rpartition("\n")[2]
         side.called |= supervisor.called
         if not supervisor.started:
-            raise Stop(problem=f"the command could not be started: {message}")
-        return _Run(status, stdout, output, supervisor.seconds, message)
+            raise Stop(problem=f"the command could not be started: {result.complaint}")
+        return result
 
-    def _same_result(self, old: Side, new: Side, secret: int) -> _Run:
+    def _same_result(self, old: Side, new: Side, secret: int) -> Result:
         expected = old.results[secret] = old.results.get(secret) or self._run(old, secret)
         found = self._run(new, secret)
         if found == expected:
@@ -164,7 +148,7 @@ class Command:
         return search
 
 
-def _why_not(image: Image, run: _Run) -> str:
+def _why_not(image: Image, run: Result) -> str:
     if run.status:
-        return f"it ended with status {run.status}{f': {run.message}' if run.message else ''}"
+        return f"it ended with status {run.status}{f': {run.complaint}' if run.complaint else ''}"
     return "run it as {file}" if image.is_program else "it must load the file, and call one of them"

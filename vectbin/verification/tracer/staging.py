@@ -2,16 +2,17 @@
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from vectbin.driver.inputs import Input
 from vectbin.elf.image import Image
 from vectbin.elf.scope import names_of
 from vectbin.emit import descriptor
+from vectbin.errors import InputError
 from vectbin.options import TARGETS
 from vectbin.support.cpu import TargetName
 from vectbin.verification.tracer.loader import environment_for
@@ -22,12 +23,29 @@ Variants = dict[str | None, Image]
 """The key is a target's name, which may go on with what it does without. It is None for a file with no choice."""
 
 _LONGEST_NAME = 255
+_LAST_BYTES, _LAST_LINES = 400, 3
 
 
-class Written(NamedTuple):
+@dataclass(frozen=True)
+class Result:
+    """Of a run of a command. Two are equal if what it computed is."""
+
+    status: int | None
+    """None if it did not end by itself."""
     stdout: bytes
-    stderr: bytes
     output: bytes | None
+    stderr: bytes = field(compare=False)
+
+    @property
+    def last_words(self) -> str:
+        """As one line."""
+        lines = os.fsdecode((self.stderr.strip() or self.stdout.strip())[-_LAST_BYTES:]).splitlines()
+        return " | ".join(line.strip() for line in lines[-_LAST_LINES:])
+
+    @property
+    def complaint(self) -> str:
+        """The last line of its standard error."""
+        return self.stderr[-1000:].decode(errors="replace").strip().rpartition("\n")[2]
 
 
 class Stage:
@@ -72,8 +90,8 @@ class Stage:
         supervisor: Supervisor,
         seconds: float,
         timed: bool = False,
-    ) -> int:
-        """Run a command on a file and a secret, and give its status. Raises Failure."""
+    ) -> Result:
+        """Run a command on a file and a secret. Raises Failure."""
         files = {name: self.folder / name for name in ("secret", "stdout", "stderr", "output")}
         files["secret"].write_bytes(secret)
         files["output"].unlink(missing_ok=True)
@@ -88,12 +106,21 @@ class Stage:
             files["stdout"].open("wb") as out,
             files["stderr"].open("wb") as errors,
         ):
-            return supervisor.run(self.command(image, words, values), self.environment, (given, out, errors), seconds)
+            status = supervisor.run(self.command(image, words, values), self.environment, (given, out, errors), seconds)
+        return self.result(status)
 
-    def written(self) -> Written:
-        """By the last run."""
+    def result(self, status: int | None = None) -> Result:
+        """Of the last run."""
         stdout, stderr, output = (self.folder / name for name in ("stdout", "stderr", "output"))
-        return Written(stdout.read_bytes(), stderr.read_bytes(), output.read_bytes() if output.is_file() else None)
+        return Result(
+            status, stdout.read_bytes(), output.read_bytes() if output.is_file() else None, stderr.read_bytes()
+        )
+
+
+def check_found(words: Sequence[str]) -> None:
+    """Raises InputError."""
+    if "{file}" not in words[0] and shutil.which(words[0]) is None:
+        raise InputError(f"the command's program '{words[0]}' was not found, or is not executable")
 
 
 def _names(file: Image) -> set[str]:
