@@ -99,22 +99,37 @@
     pop rax
 .endm
 
-# Note whether to compute tables with AES-NI, which is in no target. Code that runs earlier sweeps them.
-#   in:       the byte at \allowed
-#   out:      the byte at \has_aes becomes 1 if that is not 0, and the CPU has the instructions
-#   clobbers: the flags, and 32 bytes below rsp
-.macro note_aes has_aes, allowed
-  .irp register, rax, rbx, rcx, rdx
+# Note what to compute tables with. Neither AES-NI nor GFNI is in a target, and code that runs earlier sweeps them.
+#   in:       the bytes at \aes and \gfni, which are 0 if that may not be used
+#   out:      the byte at \has_aes becomes 1 for AES-NI, and 2 for GFNI as well
+#   clobbers: the flags, and 40 bytes below rsp
+.macro note_aes has_aes, aes, gfni
+  .irp register, rax, rbx, rcx, rdx, rsi
     push \register
   .endr
     mov eax, 1
     cpuid
     shr ecx, 25
-    cmp byte ptr [rip + \allowed], 0
+    cmp byte ptr [rip + \aes], 0
     setne al
     and al, cl
-    mov byte ptr [rip + \has_aes], al
-  .irp register, rdx, rcx, rbx, rax
+    mov esi, eax
+
+    xor eax, eax
+    cpuid
+    cmp eax, 7                          # the highest leaf
+    jb .Lnoted\@
+    cmp byte ptr [rip + \gfni], 0
+    je .Lnoted\@
+    mov eax, 7
+    xor ecx, ecx
+    cpuid
+    test ch, 1                          # GFNI (8)
+    setnz cl
+    shl esi, cl
+.Lnoted\@:
+    mov byte ptr [rip + \has_aes], sil
+  .irp register, rsi, rdx, rcx, rbx, rax
     pop \register
   .endr
 .endm

@@ -7,11 +7,16 @@
 # of restartable.s, which makes the test an instruction that a tracer can tell from any other.
 
 # Where there are threads, or there is no area, the address is that of the first qword, and so every test fails.
-#   in:       as for unless_alone and find_rseq
+#   in:       as for unless_alone and find_rseq; \abort, an address that follows the signature, and is never jumped to
 #   out:      40 bytes at \at
 #   clobbers: rax, rcx, the flags
-.macro start_watch at
-    describe_rseq \at, .Lwatching\@, .Lwatching\@, .Lwatching\@
+.macro start_watch at, abort
+    lea rax, [\abort]
+    mov qword ptr [\at], 0              # the version and the flags
+    mov qword ptr [\at + 8], rax
+    mov qword ptr [\at + 16], 0         # the length
+    mov qword ptr [\at + 24], rax
+    lea rax, [\at]
     lea rcx, [rax - 0x53053053]
     mov qword ptr [\at + 32], rcx
     unless_alone .Lwatching\@, single_threaded
@@ -20,7 +25,6 @@
     add rcx, qword ptr fs:[0]
     add rcx, 8 - 0x53053053
     mov qword ptr [\at + 32], rcx
-    rseq_signature
 .Lwatching\@:
 .endm
 

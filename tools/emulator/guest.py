@@ -20,9 +20,12 @@ from .mirror import Manifest, plan_update
 _BOOT_TIMEOUT_S = 600
 _CANCEL_TIMEOUT_S = 20
 _POLL_INTERVAL_S = 0.01
+_LATER = "avx512vbmi,avx512vbmi2,avx512ifma52,avx512vpopcnt,avx512vnni,avx512bitalg,vaes_vpclmulqdq"
+_CPU = f'model=corei7_icelake_u, exclude_features="{_LATER}"'
+"""It has GFNI, and no more of AVX-512 than the target needs."""
 _CONFIG = """\
 # for {bochs}
-cpu: model=corei7_skylake_x, count=1, ips={ips}, reset_on_triple_fault=0, ignore_bad_msrs=1
+cpu: {cpu}, count=1, ips={ips}, reset_on_triple_fault=0, ignore_bad_msrs=1
 memory: guest=1024, host=1024
 clock: sync=none, time0=utc
 romimage: file=/usr/share/bochs/BIOS-bochs-latest, options=fastboot
@@ -93,7 +96,7 @@ class Guest:
 
     def _is_current(self) -> bool:
         config = self._config.read_text()
-        return BUILD_NAME in config and recipe_digest() in config
+        return all(part in config for part in (BUILD_NAME, recipe_digest(), _CPU))
 
     def _conclude(self, manifest: Manifest) -> Reply | None:
         """Collect the reply, killing the program if need be, and the guest if that fails."""
@@ -107,7 +110,9 @@ class Guest:
 
     def _launch(self, bochs: Path, cd: Path) -> None:
         geometry = f"cylinders={CYLINDERS}, heads={HEADS}, spt={SECTORS_PER_TRACK}"
-        config = _CONFIG.format(bochs=bochs.name, cd=cd.name, geometry=geometry, ips=INSTRUCTIONS_PER_GUEST_SECOND)
+        config = _CONFIG.format(
+            bochs=bochs.name, cpu=_CPU, cd=cd.name, geometry=geometry, ips=INSTRUCTIONS_PER_GUEST_SECOND
+        )
         self._config.write_text(config)
         self._channel.reset()
         (self._folder / "console.log").write_text("")

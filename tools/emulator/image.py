@@ -17,8 +17,9 @@ _AGENT_SOURCE = Path(__file__).with_name("agent.c")
 _BOOT_LOADER = ("/usr/lib/ISOLINUX/isolinux.bin", "/usr/lib/syslinux/modules/bios/ldlinux.c32")
 _KERNEL_OPTIONS = (
     f"rdinit={GUEST_HOME}/agent console=ttyS0,115200 quiet",
-    # With SMAP, Bochs walks the page tables for every word of a signal frame.
-    "clearcpuid=smap",
+    # With SMAP, Bochs walks the page tables for every word of a signal frame. Its CPU starts with fast strings
+    # off, and with FSRM the kernel's memmove then hangs.
+    "clearcpuid=smap,fsrm",
     # CPUID claims 3.5 GHz, whatever the rate of the emulated clock.
     f"tsc_early_khz={INSTRUCTIONS_PER_GUEST_SECOND // 1000}",
     "mitigations=off nopti nokaslr nosmp audit=0 nowatchdog tsc=reliable no_timer_check",

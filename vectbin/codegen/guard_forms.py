@@ -5,7 +5,7 @@ jump to the fallback. Nothing else may lead there, and only there may a load hav
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise, takewhile
+from itertools import pairwise, takewhile
 
 from iced_x86 import Code, CpuidFeature, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register, RegisterExt
 
@@ -17,7 +17,7 @@ _FALLBACKS = (Mnemonic.VMOVDQU8, Mnemonic.MOVZX)
 """The second is for where there is no AVX-512."""
 _SHIFTS, _MASK_TESTS = (Mnemonic.PSRLQ, Mnemonic.VPSRLQ), (Mnemonic.VPCMPUQ, Mnemonic.VPTESTMQ)
 _SIGN = 63
-_VECTOR_MOVES = (Mnemonic.VMOVDQU, Mnemonic.VMOVDQA64)
+_CPU_TESTS = {(0, Mnemonic.JNE): CpuidFeature.AES, (1, Mnemonic.JA): CpuidFeature.GFNI}
 
 
 def findings(code: bytes, address: int, is_as_written: bool = True) -> Iterator[Leak]:
@@ -40,13 +40,16 @@ def findings(code: bytes, address: int, is_as_written: bool = True) -> Iterator[
 
 
 def aes_tests(code: bytes, address: int) -> Iterator[Leak]:
-    """The branches on what the CPU has: each compares a byte of the file with zero, and leads straight to AES-NI."""
+    """The branches on what the CPU has: each tests a byte of the file, and leads straight to AES-NI or to GFNI."""
     listing = list(Decoder(64, code, ip=address))
     for test, branch in pairwise(listing):
-        is_test = test.code == Code.CMP_RM8_IMM8 and test.is_ip_rel_memory_operand and not test.immediate8
-        if is_test and branch.mnemonic == Mnemonic.JNE:
-            arm = (x for x in listing if x.ip >= branch.near_branch_target and x.mnemonic not in _VECTOR_MOVES)
-            yield from ((branch.ip, "branch") for x in islice(arm, 1) if CpuidFeature.AES in x.cpuid_features())
+        is_test = test.code == Code.CMP_RM8_IMM8 and test.is_ip_rel_memory_operand
+        if is_test and (feature := _CPU_TESTS.get((test.immediate8, branch.mnemonic))):
+            onwards = (x for x in listing if x.ip >= branch.near_branch_target)
+            if any(
+                feature in x.cpuid_features() for x in takewhile(lambda x: x.flow_control == FlowControl.NEXT, onwards)
+            ):
+                yield branch.ip, "branch"
 
 
 def _skipped(listing: Sequence[Instruction]) -> Iterator[list[Instruction]]:

@@ -176,7 +176,7 @@ The predicate is all ones on the real path and zero on a decoy path. A decoy's s
 what a real run would, but never traps or changes memory. Where the path is sure to be real, a macro gets a blank.
 """
 HAS_AES = variable("has_aes").at(8)
-"""It is 0 until the start-up routine has found AES-NI."""
+"""It is 0 until the start-up routine has found AES-NI. Then it is 1, or 2 if there is GFNI as well."""
 
 
 class Inst(NamedTuple):

@@ -20,6 +20,7 @@ Tag = Literal[
     "gather",
     "scatter",
     "aes",
+    "gfni",
     "alone",
     "recheck",
     "replaced",
@@ -31,8 +32,8 @@ Tag = Literal[
 ]
 """A load with a secret mask; a guard's branch and its fallback load; the test that a path past a limit is a decoy;
 the test that a compare-and-swap met no other store; a shared store's guards of its range and its page; a packed store
-with a secret mask; a gather and a scatter with secret indices. Their masks must still be public. Then AES-NI, behind a
-test for it. `guard_forms` has the form of that and of the second, and `swap_forms` those of the fourth and the fifth.
+with a secret mask; a gather and a scatter with secret indices. Their masks must still be public. Then AES-NI and GFNI,
+behind tests. `guard_forms` has the form of those and of the second, and `swap_forms` those of the fourth and the fifth.
 "alone" declares nothing: the stub asks whether the process has one thread, which must then be found out at load.
 "recheck" has the tests that nothing else has run or written meanwhile, in the forms of `swap_forms`.
 

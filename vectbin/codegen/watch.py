@@ -3,6 +3,7 @@
 from iced_x86 import Code, Instruction
 
 from vectbin.codegen.builder import Builder
+from vectbin.codegen.constants import literal
 from vectbin.codegen.inst import RAX, RCX, Operand, virtual
 
 BYTES = 48
@@ -16,7 +17,7 @@ def start(code: Builder, at: Operand) -> None:
     code.tags |= {"alone", "recheck"}
     code.claim(RAX)
     code.claim(RCX)
-    code.macro("start_watch", at)
+    code.macro("start_watch", at, literal(_SIGNATURE, 8) + 4)
 
 
 def unless_undisturbed(code: Builder, at: Operand, otherwise: Operand, *scratch: Operand) -> None:

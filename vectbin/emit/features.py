@@ -13,17 +13,20 @@ from vectbin.ir.instruction import MAX_LENGTH
 from vectbin.ir.x86 import BASELINE
 from vectbin.passes.unit import Target
 
+_OPTIONAL = {"aes": CpuidFeature.AES, "gfni": CpuidFeature.GFNI}
+"""By the tags of the stubs that test for them."""
+
 
 def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]]) -> bool:
     """Whether a variant's added code uses what only its target has. Raises InternalError if it uses more than that."""
     if target.vector_bits == 512:
-        return any(_is_avx512(instruction) for code, _ in added for instruction in Decoder(64, code))
+        return any("aes" in mark.tags or any(map(_is_avx512, Decoder(64, code))) for code, mark in added)
     needed = False
     for code, mark in added:
         for instruction in Decoder(64, code):
             if not (features := _features(instruction.code) - BASELINE):
                 continue
-            if features.issubset((*target.features, *[CpuidFeature.AES] * ("aes" in mark.tags))):
+            if features.issubset((*target.features, *(x for tag, x in _OPTIONAL.items() if tag in mark.tags))):
                 needed = True
             elif mark.tags & {"replaced", "tidying"}:
                 continue  # a replacement keeps to the extensions of the instruction that it stands for

@@ -111,7 +111,10 @@ def _link(
     at = align(first + selector.SIZE * len(selectors), _ALIGNMENT)
     tags = {tag for variant in variants for copy in variant.copies for mark in copy.marks for tag in mark.tags}
     shared = image if tags & {"retry", "alone"} else None
-    aes = [x.target for x in variants if any("aes" in mark.tags for copy in x.copies for mark in copy.marks)]
+    aes, gfni = (
+        [x.target for x in variants if any(tag in mark.tags for copy in x.copies for mark in copy.marks)]
+        for tag in ("aes", "gfni")
+    )
     data_size = SHARED_DATA * bool(is_mixed or shared or aes or notes_zmm(instruction_sets))
     for target, copies, _ in variants:
         labels = (label for copy in copies for label in copy.variables)
@@ -136,7 +139,7 @@ def _link(
         selector.selector(at, places(at), layout.data_address, at not in variants[0].without_flags) for at in selectors
     ]
     head = _part(assemble, image, first, [], selecting, []) if is_mixed else _Part(first, "", b"", {})
-    code = descriptor.describe(targets, aes)
+    code = descriptor.describe(targets, aes, gfni)
     for part in (head, *parts.values()):
         code = code.ljust(part.address - layout.code_address, b"\xcc") + part.code
     entries = selectors or {function: places(function)[targets[0]] for function in trampolines}

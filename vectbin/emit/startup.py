@@ -7,7 +7,7 @@ from vectbin.elf.layout import SegmentLayout
 from vectbin.elf.system_calls import makes_system_calls
 from vectbin.elf.weak_imports import can_import
 from vectbin.emit.assembler import stub_source
-from vectbin.emit.descriptor import AES_AT, LEVELS, LIMIT_AT
+from vectbin.emit.descriptor import AES_AT, GFNI_AT, LEVELS, LIMIT_AT
 from vectbin.passes.unit import Target
 
 _NO_ZMM_AT, _HAS_AES_AT = 1, 2
@@ -71,7 +71,7 @@ startup:
 unchecked:
     endbr64
     {note}
-    {f"note_aes has_aes, origin+{AES_AT}" * aes}
+    {f"note_aes has_aes, origin+{AES_AT}, origin+{GFNI_AT}" * aes}
     {f"note_sharing {makes_system_calls(shared):d}" if shared else ""}
     {choice}
     {chain}

@@ -48,7 +48,7 @@ _ALL: tuple[Target, ...] = (
         "AVX-512",
         512,
         features("AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL BMI2"),
-        ("scalar", "avx", "avx512"),
+        ("scalar", "avx", "avx2", "avx512"),
     ),
     _Narrow("avx2", "AVX2", 256, features("AVX AVX2"), ("scalar", "sse2", "avx", "avx2")),
     _Narrow("sse2", "SSE2", 128, (), ("scalar", "sse2")),

@@ -17,6 +17,10 @@ def supports(target: TargetName) -> bool:
     return _NEEDS[target].issubset(_cpuinfo("flags").split())
 
 
+def has_gfni() -> bool:
+    return "gfni" in _cpuinfo("flags").split()
+
+
 def vector_bytes() -> int:
     """The size of the widest vector register."""
     flags = _cpuinfo("flags").split()

@@ -30,8 +30,6 @@ OWN = [
     rounds("in_a_region", "[rip+fixed_forward]", start=_SECRETLY, end="9: nop"),
     rounds("in_place_in_a_region", "[rip+open_forward]", start=_SECRETLY, end="9: nop"),
     rounds("no_round", "[rip+fixed_forward]", columns=(0, 1, 2, 2)),
-    rounds("other_box", "[rip+fixed_inverted_words]"),
-    rounds("writable", "[rip+open_forward]"),
     rounds("callers", "[rsi+64]", start="mov cl, [rsi+4200]"),
     rounds("beside_sse", "[rsi+64]", middle="movd xmm1, r8d; paddd xmm2, xmm1"),
     rounds("pushes", "[rip+fixed_forward]", middle=_MOVING, end=_UNTIDY),
@@ -61,7 +59,7 @@ def test_so_do_the_sweeps_that_stand_in_for_aes_ni(library, comparer, tmp_path):
 
 
 def test_a_cpu_without_aes_ni_gets_a_sweep(library, comparer, tmp_path):
-    few = replace(library, cases=[CASES[name] for name in ("forward", "backward", "no_round", "other_box")])
+    few = replace(library, cases=[CASES[name] for name in ("forward", "backward", "no_round", "box")])
     assert set(few.compare(comparer, under_qemu("max,-aes")).values()) == {"ok"}
     # With `or al, 1` for `and al, cl`, the start-up routine finds it on any CPU.
     data, found = library.path.read_bytes(), bytes.fromhex("0f95c020c8")
@@ -71,14 +69,30 @@ def test_a_cpu_without_aes_ni_gets_a_sweep(library, comparer, tmp_path):
     assert set(verdicts.values()) == {"index 0: signal 4 in the hardened code"}
 
 
+def test_a_cpu_without_gfni_gets_aes_ni(library, comparer, tmp_path):
+    one = replace(library, cases=[CASES["box"]])
+    assert one.compare(comparer, under_qemu("max,-gfni")) == {"box": "ok"}
+    # With `setz` for `setnz`, the start-up routine finds it there.
+    data, found = library.path.read_bytes(), bytes.fromhex("f6c5010f95c1")
+    assert data.count(found) == 1
+    (tmp_path / "rash.so").write_bytes(data.replace(found, bytes.fromhex("f6c5010f94c1")))
+    verdicts = replace(one, path=tmp_path / "rash.so").compare(comparer, under_qemu("max,-gfni"))
+    assert verdicts == {"box": "index 0: signal 4 in the hardened code"}
+
+
+def test_they_compute_the_same_with_gfni(library, comparer, run_avx512):
+    computed = [case for case in CASES.values() if any("GFNI" in str(x.method) for x in library.sites(case, "load"))]
+    assert set(replace(library, cases=computed).compare(comparer, run_avx512).values()) == {"ok"}
+
+
 @pytest.mark.parametrize(
     ("name", "strategy", "instructions"),
     [
         ("forward", "computed", {"vaesenc": 1, "vaesenclast": 0, "to_scalar": 4}),
         ("backward", "computed", {"vaesdec": 1}),
         ("no_round", "computed", {"vaesenc": 0, "vaesenclast": 1}),
-        ("other_box", "computed", {"vaesenc": 0, "vaesenclast": 1}),
-        ("writable", "computed", {"vaesenc": 1}),
+        ("box", "computed", {"vaesenc": 0, "vaesenclast": 1, "vgf2p8affineqb": 1}),
+        ("compared", "computed", {"vaesenc": 1}),
         ("callers", "select", {"vaesenc": 0, "vaesenclast": 0}),
         ("beside_sse", "select", {"vzeroupper": 2}),
         ("pushes", "computed", {"vaesenc": 1, "push": 0, "pop": 0}),
@@ -110,5 +124,6 @@ def test_verify_runs_both_ways(doit, tmp_path):
     report = vectbin.harden(original, output, secrets=["f:arg0"], targets=["avx2"], doit=doit)
     assert not report.remaining and {site.strategy for site in report.sites if site.kind == "load"} == {"computed"}
     checks = vectbin.verify(original, output).checks
-    assert [(x.target, x.verdict) for x in checks] == [("avx2", "holds"), ("avx2 without AES-NI", "holds")]
-    assert checks[0].steps < checks[1].steps
+    ways = ["avx2", *["avx2 without GFNI"] * cpu.has_gfni(), "avx2 without AES-NI"]
+    assert [(x.target, x.verdict) for x in checks] == [(way, "holds") for way in ways]
+    assert checks[0].steps < checks[-1].steps

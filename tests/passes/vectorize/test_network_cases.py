@@ -17,9 +17,12 @@ from tests.passes.vectorize import tables
 from tests.passes.vectorize.programs import rounds
 from tests.stubs import harness
 from tests.stubs.harness import AREA, Case
+from tests.support.run import run_native
 from vectbin.elf.read import load
 from vectbin.emit.descriptor import limited
 from vectbin.passes import manager
+from vectbin.passes.memory.vectorize.bytewise import galois
+from vectbin.support import cpu
 
 TEXTS = {path.stem: path.read_text() for path in sorted(Path(__file__).with_name("cases").glob("*.s"))}
 FILES = {name: Case(name, re.sub("#.*", "", text)) for name, text in TEXTS.items()}
@@ -71,7 +74,14 @@ def whole_rounds():
     yield Case("misguessed", "lea rdx, [rip+fixed_backward]; jmp guessed_helper", analysed=False)
 
 
-CASES = FILES | {x.name: x for x in (*passed_tables(), *unproven_tables(), *skewed_tables(), *whole_rounds())}
+def computed_tables():
+    for name, table in (("box", "fixed_inverted_words"), ("back", "fixed_backward"), ("compared", "open_forward")):
+        case = rounds(name, f"[rip+{table}]", columns=(0, 1, 2, 2 if name == "back" else 3))
+        yield replace(case, method="it holds what it was found to" if name == "compared" else "by AES-NI or GFNI")
+
+
+_MADE = *passed_tables(), *unproven_tables(), *skewed_tables(), *whole_rounds(), *computed_tables()
+CASES = FILES | {x.name: x for x in _MADE}
 
 
 @pytest.fixture(scope="module")
@@ -129,10 +139,24 @@ def test_computes_the_same(name, verdicts):
     assert verdicts[name] == "ok"
 
 
-def test_rounds_are_swept_without_aes_ni(run_avx512, library, comparer, tmp_path):
-    sweeping = replace(library, cases=list(whole_rounds()), path=tmp_path / "sweeping.so")
-    sweeping.path.write_bytes(limited(library.path.read_bytes(), "avx512", aes=False))
+@pytest.mark.parametrize("lacking", ["aes", "gfni"])
+def test_computed_tables_are_right_on_a_lesser_cpu(lacking, run_avx512, library, comparer, tmp_path):
+    sweeping = replace(library, cases=[*whole_rounds(), *computed_tables()], path=tmp_path / "sweeping.so")
+    sweeping.path.write_bytes(limited(library.path.read_bytes(), "avx512", **{lacking: False}))
     assert set(sweeping.compare(comparer, run_avx512).values()) == {"ok"}
+
+
+@pytest.mark.emulator_sample
+def test_a_cpu_with_gfni_uses_it(run_avx512, comparer, tmp_path, monkeypatch):
+    if run_avx512 is run_native and not cpu.has_gfni():
+        pytest.skip("this CPU lacks GFNI")
+
+    def verdict():
+        return harness.harden(tmp_path, [CASES["box"]], tables.assembly()).compare(comparer, run_avx512)["box"]
+
+    assert verdict() == "ok"
+    monkeypatch.setattr(galois, "_matrix", lambda function, right=galois._matrix: right(function[:128]))
+    assert "differs" in verdict()
 
 
 def test_single_sweeps_miss_the_expectations(tmp_path, monkeypatch):

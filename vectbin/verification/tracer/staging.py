@@ -14,6 +14,7 @@ from vectbin.elf.scope import names_of
 from vectbin.emit import descriptor
 from vectbin.errors import InputError
 from vectbin.options import TARGETS
+from vectbin.support import cpu
 from vectbin.support.cpu import TargetName
 from vectbin.verification.tracer.loader import environment_for
 from vectbin.verification.tracer.substitution import Substitution
@@ -142,16 +143,21 @@ def targets_in(hardened: Image) -> tuple[TargetName, ...]:
 def runnable_variants(hardened: Image, parent: Path) -> Variants:
     """A file for each way in which this CPU can run it. The first is the file itself, which would choose that one."""
 
-    def limited(file: Image, target: TargetName, aes: bool) -> Image:
+    def limited(file: Image, target: TargetName, allowed: dict[str, bool]) -> Image:
         path, has_choice = Path(tempfile.mkdtemp(dir=parent), file.path.name), descriptor.targets_of(file.data)
-        path.write_bytes(descriptor.limited(file.data, target, aes) if has_choice else file.data)
+        path.write_bytes(descriptor.limited(file.data, target, **allowed) if has_choice else file.data)
         path.chmod(0o700)
         return replace(file, path=path)
 
     targets, variants = targets_in(hardened), Variants()
     for target in (target for target in targets if target in descriptor.supported()):
-        for aes in (True, False) if any(descriptor.uses_aes(x.data, target) for x in hardened.files) else (True,):
-            variants[target if aes else f"{target} without AES-NI"] = hardened.with_members(
-                [limited(x, target, aes) if variants else replace(x) for x in hardened.members.values()]
+        ways: dict[str, dict[str, bool]] = {target: {}}
+        if cpu.has_gfni() and any(descriptor.uses_gfni(x.data, target) for x in hardened.files):
+            ways[f"{target} without GFNI"] = {"gfni": False}
+        if any(descriptor.uses_aes(x.data, target) for x in hardened.files):
+            ways[f"{target} without AES-NI"] = {"aes": False}
+        for name, allowed in ways.items():
+            variants[name] = hardened.with_members(
+                [limited(x, target, allowed) if variants else replace(x) for x in hardened.members.values()]
             )
     return variants if targets else {None: hardened}

@@ -122,5 +122,4 @@ def _has_no_structure(image: Image, start: int, size: int) -> bool:
     if not image.is_read_only(start, start + size):
         return False
     planes = tuple(image.read(start, size)[byte::4] for byte in range(4))
-    chosen = layouts.choose((layouts.Table(planes, planes),), True)[0] if size.bit_count() == 1 else {}
-    return not any(layout.is_computed for layout in chosen.values())
+    return size.bit_count() != 1 or not layouts.computed(planes)

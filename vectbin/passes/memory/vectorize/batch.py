@@ -16,6 +16,7 @@ from vectbin.passes.memory.vectorize.xor_forms import Form
 from vectbin.results.model import Layout
 
 BY_AES = "computed by AES-NI (or swept, on a CPU without it) in place of"
+BY_GFNI = "computed by AES-NI or GFNI (or swept, on a CPU without AES-NI) in place of"
 
 
 class Method(NamedTuple):

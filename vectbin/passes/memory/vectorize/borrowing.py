@@ -3,6 +3,9 @@
 A scope has all that a network spans, and whatever lies between two such stretches and does not mind where the stack
 pointer is, so that a loop is not left in every round. Compilers put pushes and pops among the first and last lookups.
 Those become moves, and the stack pointer stays where it is.
+
+With AVX-512, one that needs AES-NI borrows them too, but keeps them in xmm16-23. One that runs in free registers has a
+scope only to hold the comparison of its writable tables.
 """
 
 from collections import defaultdict
@@ -14,8 +17,9 @@ from iced_x86 import EncodingKind, Mnemonic, OpKind, Register
 
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.codegen.decode import operand_of
-from vectbin.codegen.inst import RCX, RSP, SCOPE_BYTES, Inst, inst
+from vectbin.codegen.inst import RCX, RSP, SCOPE_BYTES, Inst, inst, xmm
 from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.codegen.regalloc import wipe
 from vectbin.codegen.rewritten import Rewritten
 from vectbin.codegen.stack_scope import StackScope
 from vectbin.codegen.stub import Stub
@@ -24,7 +28,7 @@ from vectbin.ir.function import Block, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.semantics import signed
 from vectbin.passes.memory.aliases import orders_memory
-from vectbin.passes.memory.avx2_sse2.builder import BORROWED, REGISTERS, NarrowBuilder
+from vectbin.passes.memory.avx2_sse2.builder import BORROWED, REGISTERS, Abilities, NarrowBuilder
 from vectbin.passes.memory.flags import keeping_flags
 from vectbin.passes.memory.vectorize import comparison
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, is_handed_over
@@ -36,6 +40,9 @@ from vectbin.support.graphs import walk
 SETTLE = "avx2_settle"
 _VECTORS = sum(map(registers.vector_bits, range(16)))
 _SPILLS_AT = comparison.END
+_HOMES = {xmm(number): xmm(number + len(REGISTERS)) for number in REGISTERS}
+_SPARE = 30
+"""The first of two registers that a network in free ones leaves alone."""
 _LEAST_SHARING = 3
 """The batches that a comparison must serve, unless one is in a loop."""
 _MAX_SPILLED = _MAX_RAISED = 512
@@ -45,9 +52,13 @@ _Edges = Mapping[Operation, list[Operation]]
 
 
 class Borrowing:
-    def __init__(self, rewritten: Rewritten, settles: bool) -> None:
-        """With `settles`, upper halves may be cleared after use."""
-        self._rewritten, self._settles, self._spilled = rewritten, settles, 0
+    def __init__(self, rewritten: Rewritten, borrowed: Abilities | None) -> None:
+        """`borrowed` is None for a network in free registers."""
+        self._rewritten, self._borrows, self._spilled = rewritten, borrowed is not None, 0
+        self._settles = borrowed is not None and borrowed.settles
+        self._homes = _HOMES if self._borrows and registers.has_avx512_scratch(rewritten.free) else {}
+        self.holds = sum(home.locations for home in self._homes.values())
+        """What no stub in a scope may change."""
         self._moves: dict[Operation, int] = {}
         """The instructions that must be in the scope, and how far each raises the stack pointer."""
         self._compared: dict[Operation, set[tuple[int, bytes]]] = {}
@@ -63,7 +74,7 @@ class Borrowing:
         if self._settles and any(map(_is_wide, code.before.values())):
             self._has_wide = True
             _settle_before_sse(code, steps, is_entered)
-        spilled = spill(code, count, _SPILLS_AT)
+        spilled = spill(code, count, _SPILLS_AT) if self._borrows else 0
         # Neither the scope nor a block of it ends just after a move.
         moves = {x.previous.operation: _move(x.previous.operation, x.live) for x in steps if x.position and x.previous}
         if spilled > _MAX_SPILLED or not all(moves.get(step.operation) or _is_calm(step.operation) for step in steps):
@@ -113,13 +124,17 @@ class Borrowing:
             return
         count = max(max(register.number for register in used) + 1 - REGISTERS.start, 2)  # a scope's own code needs two
         size, rewritten = _SPILLS_AT + self._spilled if self._spilled or self._compared else 16 * count, self._rewritten
+        homes = list(self._homes.items())[:count]
 
         def enter(tables: set[tuple[int, bytes]], live: int) -> Stub:
             code = NarrowBuilder("avx2", live)
-            code.either("keep", SCOPE_BYTES, count)
+            if self._homes:
+                code.add(*(inst("vmovdqa64", home, register) for register, home in homes))
+            elif self._borrows:
+                code.either("keep", SCOPE_BYTES, count)
             if tables:
                 with keeping_flags(code, live):
-                    comparison.compare(code, tables)
+                    comparison.compare(code, tables, REGISTERS.start if self._borrows else _SPARE)
             if tables and self._has_wide:
                 code.settle()
             return code.finish()
@@ -130,7 +145,10 @@ class Borrowing:
                 comparison.finish(code)
             if self._has_wide:
                 code.settle()
-            code.either("give_back", SCOPE_BYTES, count, size)
+            if self._homes:
+                code.add(*(inst("vmovdqa64", *pair) for pair in homes), *wipe(SCOPE_BYTES + _SPILLS_AT, self._spilled))
+            elif self._borrows:
+                code.either("give_back", SCOPE_BYTES, count, size)
             return code.finish()
 
         for heights in self._scopes:

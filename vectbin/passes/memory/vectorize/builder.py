@@ -119,6 +119,8 @@ class VectorBuilder(Builder):
         stub.add(*(inst._replace(name=names.get(inst.name, inst.name)) for inst in insts if inst.name != USE))
         if any(HAS_AES in inst.operands for inst in insts):
             stub.tags.add("aes")
+        if any(inst.name.startswith("vgf2p8") for inst in insts):
+            stub.tags.add("gfni")
         if any(inst.name == watch.TEST for inst in insts):
             stub.tags.add("recheck")
 

@@ -25,3 +25,8 @@ def unless_guessed(code: TreeBuilder, elements: Iterable[Element], wrong: Operan
 def if_aes(code: VectorBuilder, present: Operand) -> None:
     code.put("cmp", HAS_AES, 0)
     code.put("jne", present)
+
+
+def if_gfni(code: VectorBuilder, present: Operand) -> None:
+    code.put("cmp", HAS_AES, 1)
+    code.put("ja", present)

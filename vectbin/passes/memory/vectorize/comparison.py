@@ -16,14 +16,15 @@ _WATCH = SCOPE_BYTES + 144
 END = _WATCH.number + watch.BYTES
 """Of what it takes of the scope's bytes."""
 _VECTOR, _GROUP = 32, 128
-_TOTAL, _SPARE = ymm(8), ymm(9)
 
 
-def compare(code: Builder, tables: Collection[tuple[int, bytes]]) -> None:
-    """Each has its address and its contents. It changes ymm8, ymm9 and the flags."""
+def compare(code: Builder, tables: Collection[tuple[int, bytes]], spare: int) -> None:
+    """Each has its address and its contents. It changes the flags, the vector register `spare` and the next."""
     watch.start(code, _WATCH)
     found, wanted, counter = code.general("found"), code.general("wanted"), code.general("counter")
-    code.put("vpxor", *[_TOTAL.xmm] * 3)
+    total, part, is_evex = ymm(spare), ymm(spare + 1), spare >= 16
+    load, either, differ = "vmovdqu" + "32" * is_evex, "vpor" + "d" * is_evex, "vpxor" + "d" * is_evex
+    code.put(differ, *[total.xmm] * 3)
     for start, contents in _joined(tables):
         is_looped = len(contents) % _GROUP == 0
         code.put("lea", found, in_file(start))
@@ -31,18 +32,18 @@ def compare(code: Builder, tables: Collection[tuple[int, bytes]]) -> None:
         code.put("mov", counter.at(32), 0)
         top = code.place()
         for at in range(0, _GROUP if is_looped else len(contents), _VECTOR):
-            code.put("vmovdqu", _SPARE, found + counter + at)
-            code.put("vpxor", _SPARE, _SPARE, wanted + counter + at)
-            code.put("vpor", _TOTAL, _TOTAL, _SPARE)
+            code.put(load, part, found + counter + at)
+            code.put(differ, part, part, wanted + counter + at)
+            code.put(either, total, total, part)
         if is_looped:
             code.put("add", counter.at(32), _GROUP)
             code.put("cmp", counter.at(32), len(contents))
             code.put("jb", top)
-    code.put("vextracti128", _SPARE.xmm, _TOTAL, 1)
-    code.put("vpor", _TOTAL.xmm, _TOTAL.xmm, _SPARE.xmm)
-    code.put("vpshufd", _SPARE.xmm, _TOTAL.xmm, 0x4E)
-    code.put("vpor", _TOTAL.xmm, _TOTAL.xmm, _SPARE.xmm)
-    code.put("vmovq", _DIFFERENCE, _TOTAL.xmm)
+    code.put("vextracti32x4" if is_evex else "vextracti128", part.xmm, total, 1)
+    code.put(either, total.xmm, total.xmm, part.xmm)
+    code.put("vpshufd", part.xmm, total.xmm, 0x4E)
+    code.put(either, total.xmm, total.xmm, part.xmm)
+    code.put("vmovq", _DIFFERENCE, total.xmm)
 
 
 def unless_same(code: Builder, otherwise: Operand) -> None:

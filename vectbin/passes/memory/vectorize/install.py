@@ -37,8 +37,8 @@ def prune(rewritten: Rewritten, trees: Sequence[TreeCode]) -> set[TreeStep]:
     return dropped
 
 
-def before(code: TreeBuilder, assigned: Mapping[Block, Assignment], carried: int) -> Iterator[tuple[int, Stub]]:
-    """`carried` has the register that passes between trees, if there is one."""
+def before(code: TreeBuilder, assigned: Mapping[Block, Assignment], held: int) -> Iterator[tuple[int, Stub]]:
+    """`held` has the registers that pass between trees."""
     for block, steps in code.tree.steps.items():
         holds = xor_forms.union(x.locations for x in assigned[block].values() if not x.is_virtual)
         # Even a block with no code of its own must keep the values that pass through it.
@@ -50,7 +50,7 @@ def before(code: TreeBuilder, assigned: Mapping[Block, Assignment], carried: int
             if any(inst.name == SETTLE for inst in insts):
                 stub.claim(RCX)
                 stub.tags.add("guard")
-            yield step.operation.address, replace(stub.stub(step.live), holds=holds | carried)
+            yield step.operation.address, replace(stub.stub(step.live), holds=holds | held)
 
 
 def instead(

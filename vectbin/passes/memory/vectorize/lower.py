@@ -1,7 +1,7 @@
 """The pass that takes the lookups of every block in which a network can answer all of them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,11 +15,12 @@ from vectbin.ir import registers
 from vectbin.ir.function import Block
 from vectbin.ir.structure import Loop
 from vectbin.passes.block_context import BlockContext
-from vectbin.passes.memory.avx2_sse2.builder import REGISTERS, Abilities
+from vectbin.passes.memory.avx2_sse2.builder import BORROWED, REGISTERS, Abilities
 from vectbin.passes.memory.sites import describe_load
 from vectbin.passes.memory.vectorize import install
-from vectbin.passes.memory.vectorize.batch import Method, SumBatch
+from vectbin.passes.memory.vectorize.batch import BY_GFNI, Method, SumBatch
 from vectbin.passes.memory.vectorize.borrowing import Borrowing
+from vectbin.passes.memory.vectorize.bytewise import layouts
 from vectbin.passes.memory.vectorize.bytewise.batch import ByteBatch
 from vectbin.passes.memory.vectorize.candidates import Candidate, candidates_of
 from vectbin.passes.memory.vectorize.carry import Carry, find_carry
@@ -28,7 +29,7 @@ from vectbin.passes.memory.vectorize.flow import Tree
 from vectbin.passes.memory.vectorize.schedule import TreeCode, batches_of
 from vectbin.passes.memory.vectorize.supply import Unavailable
 from vectbin.passes.memory.vectorize.trees import Forest, is_untouched, live_with_flags
-from vectbin.passes.memory.vectorize.words import TreeStep
+from vectbin.passes.memory.vectorize.words import Element, TreeStep
 from vectbin.passes.memory.vectorize.writable_tables import expected_contents
 from vectbin.passes.unit import Unit
 
@@ -68,7 +69,11 @@ def vectorize_lookups(unit: Unit) -> dict[int, Outcome]:
             candidates[block] = found
         else:
             usable.remove(block)
-    if machine.borrowed and (hopeful := _with_guesses(unit, candidates)):
+    if not machine.borrowed and _are_computed(unit, candidates):
+        attempt = _Attempt(_borrowing(Abilities("avx2", False, False)), rewritten, extents, live, usable, candidates)
+        if not attempt.failed and attempt.gains_by_bytes:
+            return attempt.commit()
+    if hopeful := _with_guesses(unit, candidates):
         attempt = _Attempt(machine, rewritten, extents, live, usable, hopeful)
         if not attempt.failed:
             return attempt.commit()
@@ -86,7 +91,21 @@ def _machine(unit: Unit) -> _Machine | None:
     if unit.target.vector_bits == 512:
         return _AVX512 if registers.has_avx512_scratch(unit.rewritten.free) else None
     abilities = Abilities.of(unit)
-    return _Machine(ByteBatch, REGISTERS, xmm(REGISTERS.start), abilities) if abilities.macros == "avx2" else None
+    return _borrowing(abilities) if abilities.macros == "avx2" else None
+
+
+def _borrowing(abilities: Abilities) -> _Machine:
+    return _Machine(ByteBatch, REGISTERS, xmm(REGISTERS.start), abilities)
+
+
+def _are_computed(unit: Unit, candidates: Mapping[Block, list[Candidate]]) -> bool:
+    """Whether AVX-512 may do better by AVX2's network, since no table needs a sweep and AES-NI needs its registers."""
+    every = [candidate for found in candidates.values() for candidate in found]
+    is_known = all(ByteBatch.takes(x, False) and (x.lookup.is_constant or x.copied_from is not None) for x in every)
+    if not is_known or any(live & registers.UPPER_HALVES & BORROWED for live in unit.rewritten.live.values()):
+        return False
+    found = [layouts.computed(planes) for planes in dict.fromkeys(candidate.planes for candidate in every)]
+    return all(found) and any(layout and layout.key.box for layout in found)
 
 
 def _candidates(context: BlockContext, sites: Collection[int], live: Mapping[int, int]) -> list[Candidate] | None:
@@ -150,7 +169,8 @@ class _Attempt:
         dropped = install.prune(rewritten, trees)
         self._before: dict[int, Stub] = {}
         self._instead: dict[int, Stub] = {}
-        self._borrowing = Borrowing(rewritten, machine.borrowed.settles) if machine.borrowed else None
+        has_scopes = machine.borrowed or any(written.code.compared for written in trees)
+        self._borrowing = Borrowing(rewritten, machine.borrowed) if has_scopes else None
         for written in trees:
             try:
                 self._allocate(machine, written, dropped)
@@ -168,7 +188,8 @@ class _Attempt:
         if self._borrowing:
             self._borrowing.fit(written.code, len(vectors), written.is_entered)
         assigned = written.code.allocate({"vector": vectors, "mask": range(1, 8)})
-        self._before.update(install.before(written.code, assigned, carried))
+        held = carried | (self._borrowing.holds if self._borrowing else 0)
+        self._before.update(install.before(written.code, assigned, held))
         self._instead.update(install.instead(written, assigned, dropped))
 
     def _tree_of(self, block: Block) -> Tree:
@@ -186,10 +207,18 @@ class _Attempt:
             self._passed |= dict.fromkeys(leading, carry)
         return carry
 
+    @property
+    def gains_by_bytes(self) -> bool:
+        """Whether all is computed, and not only whole rounds, for which AVX-512 has no need to borrow."""
+        methods = [method for _, method in self._methods()]
+        return all(x.strategy == "computed" for x in methods) and any(x.words == BY_GFNI for x in methods)
+
+    def _methods(self) -> Iterator[tuple[Element, Method]]:
+        return (each for batches in self._batches.values() for batch in batches for each in batch.methods())
+
     def commit(self) -> dict[int, Outcome]:
         self.rewritten.before |= {address: [stub] for address, stub in self._before.items()}
         self.rewritten.instead |= self._instead
         if self._borrowing:
             self._borrowing.install(self._before.values())
-        methods = (each for batches in self._batches.values() for batch in batches for each in batch.methods())
-        return {element.step.operation.address: _outcome(element.candidate, method) for element, method in methods}
+        return {x.step.operation.address: _outcome(x.candidate, method) for x, method in self._methods()}

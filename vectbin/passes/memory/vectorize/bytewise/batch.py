@@ -57,14 +57,16 @@ class ByteBatch(SumBatch):
     def methods(self) -> Iterator[tuple[Element, Method]]:
         elements = {at: element for element, at in self._positions.items()}
         for copied in (self._constant, self._guessed):
-            yield from ((elements[at], method) for at, method in self._copies(copied, self._may_branch).methods())
+            has_gfni = not self._round and (copied is self._guessed or not self._in_place)
+            methods = self._copies(copied, self._may_branch).methods(has_gfni)
+            yield from ((elements[at], method) for at, method in methods)
         for alike in self._by_host(self._in_place).values():
             yield from ((element, fetch.by_blends(len(alike), False)) for element in alike)
 
     def run(self, supply: Supply, index: Vector) -> None:
         code, totals = supply.code, {each: Form() for each in self.sums}
         found = [self._if_guessed(code, index)] if self._guessed else []
-        if self._round and self._constant:
+        if self._constant and (self._round or (not self._in_place and self._may_use_gfni(self._constant))):
             packing = self._packing(self._constant)
             found.append(packing.sums(self._packed_copies(code, index, self._constant, packing)))
         elif others := self._constant + self._in_place:
@@ -99,7 +101,18 @@ class ByteBatch(SumBatch):
         def by_planes() -> list[Vector]:
             return packing.pack(code, self._terms(self._copies(elements, not self._round).fetch(code, index)))
 
-        return [with_aes(code, self._round.box.whole, index, by_planes)] if self._round else by_planes()
+        def by_gfni() -> list[Vector]:
+            return packing.pack(code, self._terms(self._copies(elements, True).fetch_by_gfni(code, index)))
+
+        if self._round:
+            return [with_aes(code, self._round.box.whole, index, by_planes)]
+        if not self._may_use_gfni(elements):
+            return by_planes()
+        choices.if_gfni(code, present := code.label())
+        return code.arms(by_planes, present, by_gfni)
+
+    def _may_use_gfni(self, elements: Sequence[Element]) -> bool:
+        return self._copies(elements, self._may_branch).gains_by_gfni
 
     def _copies(self, elements: Sequence[Element], has_boxes: bool) -> fetch.Copies:
         return fetch.Copies({self._positions[element]: self._table(element) for element in elements}, has_boxes)

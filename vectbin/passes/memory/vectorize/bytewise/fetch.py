@@ -8,9 +8,9 @@ from typing import NamedTuple
 from vectbin.codegen.constants import data
 from vectbin.ir.x86 import LINE
 from vectbin.passes.memory.vectorize import xor_forms
-from vectbin.passes.memory.vectorize.batch import BY_AES, Method
+from vectbin.passes.memory.vectorize.batch import BY_AES, BY_GFNI, Method
 from vectbin.passes.memory.vectorize.builder import Deferred, Vector, VectorBuilder
-from vectbin.passes.memory.vectorize.bytewise import layouts
+from vectbin.passes.memory.vectorize.bytewise import galois, layouts
 from vectbin.passes.memory.vectorize.bytewise.forms import BYTES, byte_in, joined, repeating
 from vectbin.passes.memory.vectorize.bytewise.layouts import Table
 from vectbin.passes.memory.vectorize.bytewise.planes import Shuffler
@@ -37,13 +37,23 @@ class Copies:
         self._layouts = {at: chosen[table] for at, table in tables.items() if table in chosen}
         self._by_rows = grouped((at for at in tables if at not in self._layouts), lambda at: tables[at].whole)
 
-    def methods(self) -> Iterator[tuple[int, Method]]:
+    def methods(self, has_gfni: bool = False) -> Iterator[tuple[int, Method]]:
+        """`has_gfni` is whether that is used where it gains."""
+        by_box = BY_GFNI if has_gfni and self.gains_by_gfni else BY_AES
         for at, layout in self._layouts.items():
-            strategy, words = "computed", BY_AES if layout.key.box else "computed as an affine map in place of"
+            strategy, words = "computed", by_box if layout.key.box else "computed as an affine map in place of"
             if not layout.is_computed:
                 strategy, words = "shuffle", "byte shuffles over"
             yield at, Method(strategy, words, len(self._layouts), True)
         yield from ((at, by_blends(len(alike), True)) for alike in self._by_rows.values() for at in alike)
+
+    @property
+    def gains_by_gfni(self) -> bool:
+        chosen = self._layouts.values()
+        return not self._by_rows and all(x.is_computed for x in chosen) and any(x.key.box for x in chosen)
+
+    def fetch_by_gfni(self, code: VectorBuilder, index: Vector) -> dict[int, Form]:
+        return galois.elements(code, index, self._layouts)
 
     def fetch(self, code: VectorBuilder, index: Vector) -> dict[int, Form]:
         copies = {planes: b"".join(map(bytes, zip(*planes, strict=True))) for planes in sorted(self._by_rows)}

@@ -10,16 +10,19 @@ A table that has no layout is cheaper to sweep row by row.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from vectbin.errors import InternalError
 from vectbin.passes.costs import bytewise as costs
 from vectbin.passes.memory.planes import coordinates
+from vectbin.passes.memory.vectorize import xor_forms
 from vectbin.passes.memory.vectorize.bytewise import algebra
-from vectbin.passes.memory.vectorize.bytewise.algebra import BOXES, IDENTITY, Box, affine_map
+from vectbin.passes.memory.vectorize.bytewise.algebra import BOXES, IDENTITY, INVERSE, Box, affine_map
+from vectbin.passes.memory.vectorize.bytewise.forms import joined
 from vectbin.passes.memory.vectorize.carriers import SHARINGS, Planes, entries_of, find_carriers
+from vectbin.passes.memory.vectorize.xor_forms import Form
 from vectbin.support.grouping import grouped
 
 
@@ -49,6 +52,11 @@ class TableLayout(NamedTuple):
     def is_computed(self) -> bool:
         return all(map(algebra.is_affine, (self.key.before, *(table for table, _ in self.parts if table))))
 
+    def element(self, value: Callable[[bytes], Form]) -> Form:
+        """From what each function gives, as a byte."""
+        parts = (xor_forms.masked(value(x), mask) if x else xor_forms.constant(mask) for x, mask in self.parts)
+        return joined(enumerate(parts))
+
 
 Layouts = Mapping[Table, TableLayout]
 
@@ -72,7 +80,15 @@ def choose(tables: tuple[Table, ...], has_boxes: bool) -> tuple[Layouts, float]:
         best, cost = min([*((each, _cost(each)) for each in options), ({}, by_rows)], key=lambda option: option[1])
         chosen, total = {**chosen, **best}, total + cost
     check(chosen)
+    check({table: by_inversion(layout) for table, layout in chosen.items() if layout.key.box})
     return chosen, total
+
+
+def computed(planes: Planes) -> TableLayout | None:
+    """The layout of a table whose lookups come in batches, if it then needs no sweep."""
+    table = Table(planes, planes)
+    layout = choose((table,) * 4, True)[0].get(table)
+    return layout if layout and layout.is_computed else None
 
 
 def check(layouts: Layouts) -> None:
@@ -83,6 +99,17 @@ def check(layouts: Layouts) -> None:
             for index, key in enumerate(keys):
                 if plane[index] != (function[key] & mask if function else mask):
                     raise InternalError(f"entry {index} of a computed table differs from the original")
+
+
+@lru_cache(maxsize=1024)
+def by_inversion(layout: TableLayout) -> TableLayout:
+    """The same table, with plain inversion for its box. The affine map within the box joins the one on its side."""
+    assert layout.key.box
+    table = layout.key.box.table
+    after = affine_map(INVERSE, table)
+    before = layout.key.before if after else layout.key.before.translate(table).translate(INVERSE)
+    parts = tuple((after.translate(x) if x and after else x, mask) for x, mask in layout.parts)
+    return TableLayout(Key(before, layout.key.box._replace(table=INVERSE)), parts)
 
 
 @lru_cache(maxsize=1024)

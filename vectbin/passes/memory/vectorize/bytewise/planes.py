@@ -6,13 +6,14 @@ rows up to its own. The rows are therefore stored as differences. The two halves
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from vectbin.codegen.constants import data, lanes
 from vectbin.codegen.inst import Operand
-from vectbin.passes.memory.vectorize import choices, routing, xor_forms
+from vectbin.passes.memory.vectorize import choices, routing
 from vectbin.passes.memory.vectorize.builder import Deferred, Vector, VectorBuilder
 from vectbin.passes.memory.vectorize.bytewise.algebra import IDENTITY, Box, is_affine
-from vectbin.passes.memory.vectorize.bytewise.forms import BYTES, as_dwords, byte_in, joined
+from vectbin.passes.memory.vectorize.bytewise.forms import BYTES, as_dwords, byte_in
 from vectbin.passes.memory.vectorize.bytewise.layouts import TableLayout
 from vectbin.passes.memory.vectorize.xor_forms import Form
 
@@ -44,14 +45,11 @@ class Shuffler:
             inputs = {at: byte_in(keys[at], at) for at, layout in layouts.items() if layout.key.box == box}
             boxed[box] = self._boxed(box, routing.combine(self._code, *as_dwords(inputs)))
 
-        def part(at: int, box: Box | None, function: bytes, mask: int) -> Form:
+        def part(at: int, box: Box | None, function: bytes) -> Form:
             key, position = (boxed[box], box.sources.index(at)) if box else (keys[at], at)
-            return xor_forms.masked(byte_in(self.apply(function, key), position), mask)
+            return byte_in(self.apply(function, key), position)
 
-        return {
-            at: joined(enumerate(part(at, key.box, x, mask) if x else xor_forms.constant(mask) for x, mask in parts))
-            for at, (key, parts) in layouts.items()
-        }
+        return {at: layout.element(partial(part, at, layout.key.box)) for at, layout in layouts.items()}
 
     def apply(self, function: bytes, source: Vector) -> Vector:
         """A byte that is past the function's table gives anything."""

@@ -32,7 +32,7 @@ class RoundBatch(SumBatch):
     def of(cls, step: TreeStep, sums: Sequence[XorSum]) -> SumBatch:
         """One that sweeps, unless the sums are a round."""
         candidates = [member.candidate for each in sums for member in each.members]
-        is_known = all(each.lookup.is_constant or each.copied_from is not None for each in candidates)
+        is_known = all(each.lookup.is_constant or each.copied_from is not None or each.expected for each in candidates)
         needed = registers.FLAGS | registers.UPPER_HALVES & _LENT.locations
         found = find_round(sums) if is_known and not step.live & needed else None
         return cls(step, sums, found) if found else DwordBatch(step, sums)
