@@ -25,7 +25,7 @@ int cipher_box(const u8 *key) { return box[key[0] ^ key[1]]; }
 void report_digit(const u8 *text) { if (text[0] == '7') write(1, "y", 1); }
 struct buffer { u8 bytes[80]; unsigned long size; };
 void buffer_clear(struct buffer *b, volatile u8 *out) { for (unsigned long i = 0; i < b->size; i++) out[i] = 0; }
-void hand_over(void (*use)(const u8 *), const u8 *key) { use(key); }
+void hand_over(void (*use)(int), const u8 *key) { use(*key); }
 int add(int a, int b) { return a + b; }"""
 
 

@@ -27,10 +27,16 @@ class _Registers(NamedTuple):
     unread: int = 0
 
 
+class ArgumentCount(NamedTuple):
+    least: int
+    """Up to the last register that was set for no other use."""
+    most: int
+
+
 def argument_counts(
     function: Function, callee_at: Callable[[int], Function], original: Callable[[Operation], Operation]
-) -> dict[int, int]:
-    """The most registers that each call passes, by its address. `original` gives what an instruction stands for."""
+) -> dict[int, ArgumentCount]:
+    """How many registers each call passes, by its address. `original` gives what an instruction stands for."""
 
     def before_call(block: Block) -> _Registers:
         spoiled = unread = 0
@@ -56,8 +62,8 @@ def argument_counts(
         if block.ending is not Ending.LOCAL and block.operations:
             spoiled, unread = before_call(block)
             count = next((n for n, location in enumerate(ARGUMENTS) if spoiled >> location & 1), len(ARGUMENTS))
-            if not unread & registers.bits(ARGUMENTS[count:]):
-                counts[block.operations[-1].address] = count
+            least = max((n + 1 for n, location in enumerate(ARGUMENTS) if unread >> location & 1), default=0)
+            counts[block.operations[-1].address] = ArgumentCount(least, count if least <= count else len(ARGUMENTS))
     return counts
 
 

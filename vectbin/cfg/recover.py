@@ -12,7 +12,7 @@ from vectbin.cfg.data_in_code import is_data
 from vectbin.cfg.data_objects import DataObjects
 from vectbin.cfg.find_main import find_main
 from vectbin.cfg.jump_tables import JumpTables
-from vectbin.cfg.leftovers import argument_counts
+from vectbin.cfg.leftovers import ArgumentCount, argument_counts
 from vectbin.cfg.pointer_tables import PointerTables
 from vectbin.cfg.retpolines import plain_form
 from vectbin.cfg.return_address import drops_return_address, saves_context
@@ -125,7 +125,10 @@ class Program:
 
     def passed_in(self, function: Function, call: int) -> tuple[int, ...]:
         """The general registers that may hold the arguments of a call."""
-        return ARGUMENTS[: self._argument_counts(function).get(call)]
+        return ARGUMENTS[: self.argument_count(function, call).most]
+
+    def argument_count(self, function: Function, call: int) -> ArgumentCount:
+        return self._argument_counts(function).get(call, ArgumentCount(0, len(ARGUMENTS)))
 
     def _original(self, operation: Operation) -> Operation:
         origin = self.origin(operation.address)

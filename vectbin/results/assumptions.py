@@ -8,6 +8,7 @@ FUNCTION_POINTERS = (
 CONFIGURATION = "The environment is public to a constructor that only chooses among the file's functions by it."
 READERS = "A function gets a handle only if the file shows that, or if it is an export whose name or layout fits."
 STORED_POINTERS = "A function pointer in an object holds what the file's code stores in objects of that kind."
+CALLBACKS = "A function that the caller supplies is one of the entry points, or else the caller's own concern."
 BLOCK_MOVES = "memcpy, memmove and memset with public addresses and length only move secrets."
 LOST_STORE = "A secret stored through a pointer that could not be followed is read back only through such pointers."
 KNOWN_TARGETS = "A pointer that could be followed only in part points into the objects that were found for it."

@@ -21,6 +21,7 @@ from vectbin.analysis.interproc.pointers import (
     OTHER_LEARNED_TARGETS,
     Pointers,
     Variables,
+    is_supplied,
     with_learned,
 )
 from vectbin.analysis.interproc.recursion import Recursion, with_moved_pointers
@@ -79,6 +80,7 @@ class Caller:
         self.program = summaries.program
         self.calls: dict[tuple[int, int], FollowedCall] = {}
         self.unknown_calls: dict[int, UnknownCall] = {}
+        self.callbacks: dict[int, tuple[int, int]] = {}
         self.notes: dict[int, Note] = {}
         self.assumptions: dict[tuple[str, str], int | None] = {}
         self.pointers = Pointers(summaries, lambda *guess: self.assumptions.update({guess: None}))
@@ -165,6 +167,12 @@ class Caller:
         if Callee() in callees and (inputs := tuple(root for root, _ in target.pointers if root.parent)):
             passed = ((call.get(x).labels, call.reached((x,), only=True)[0]) for x in self._passed(call))
             self.unknown_calls[at] = UnknownCall(inputs, tuple(passed))
+        self.callbacks.pop(at, None)
+        if callees == [Callee()] and is_supplied(target):
+            # Past those that were set for the call, what the function has computed and used is taken for scratch.
+            least, most = self.program.argument_count(self._graph, at)
+            inherited = (x for x in call.args[least:most] if x.vn and x.vn.definition[0] is None)
+            self.callbacks[at] = target.labels, values.labels_of((*call.args[:least], *inherited))
         if OTHER_CALLEE in callees:
             callees.remove(OTHER_CALLEE)
             self._show(at, call.reached(self._passed(call))[0], _OTHER_TARGETS)

@@ -41,7 +41,7 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
         uses.result_registers |= {location} if _is_result(function, location, giving) else set()
     uses.output, uses.results = result | _outputs(outside, labels), result | _array_data(outside)
     executor.use_tracker.finish(function, run.arriving, executor.observed, executor.carried, _walking(run))
-    uses.lengths |= _fill_levels(outside, labels) & uses.index & ~(uses.table_index | uses.mixed)
+    uses.lengths |= _fill_levels(outside, labels, uses.mixed) & uses.index & ~uses.table_index
 
     missed = labels.settle(uses, memory.defaults)
     spills = memory.missed_spills | union(stored for source, stored in missed if source in labels.slots)
@@ -85,6 +85,7 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
         open_calls=frozenset(caller.pointers.open),
         unknown_calls=caller.unknown_calls,
         work=run.work,
+        callbacks=caller.callbacks,
         after_checks=_after_checks(run),
         dead_checks=tuple(function.blocks[at].operations[-1].address for at in run.checks.failing.keys() - run.failing),
     ).settled()
@@ -114,9 +115,13 @@ def _walking(interpreter: Interpreter) -> set[int]:
     return calls - {call.address for call in followed if all(x.place or not x.pointers for x in call.arguments)}
 
 
-def _fill_levels(state: State, labels: Labels) -> int:
-    """The may-clobber labels of the fields that are read and stored back, as a count of a buffer's bytes is."""
-    return union(labels.existing(Source("clobber", root, *span)) & x.labels for root, *span, x in state.stores())
+def _fill_levels(state: State, labels: Labels, mixed: int) -> int:
+    """The may-clobber labels of the fields that are read and stored back, as a count of a buffer's bytes is.
+
+    A read of that buffer may run over the count, which then looks `mixed`. It is not, if nothing else goes into it.
+    """
+    stored = ((labels.existing(Source("clobber", root, *span)), x.labels) for root, *span, x in state.stores())
+    return union(own for own, held in stored if own & held & ~mixed or own == direct(held))
 
 
 def _array_data(state: State) -> int:

@@ -18,7 +18,7 @@ from vectbin.analysis.models.external import stack_arguments
 from vectbin.ir import registers
 
 _FROM_CALLER = frozenset((Kind.INPUT, Kind.FRAME))
-_FIRST_BLOCK = 16
+_FIRST_BLOCK, _UNROLLED = 16, 128
 _PIECE = 64
 """The bits of a set of labels that are looked up together."""
 
@@ -291,6 +291,8 @@ class Substitution:
         return self.memory.labels.of(source)
 
     def _weak_update(self, state: State, root: Root, start: int, stop: int, value: Value, bounded: bool) -> None:
+        if self._is_unrolled(root, start):
+            start, stop, bounded = 0, roots.FAR, False
         sure = self._array_within(root, start, stop) if bounded else range(start, stop)
         for first, last in ((start, sure.start), (sure.stop, stop)):
             for mine, reach in self._targets(root, roots.offsets(first, last - 1, 1)) if first < last else ():
@@ -300,6 +302,12 @@ class Substitution:
                     self._weak_update_at(state, mine, reach, value, bounded)
         for mine, reach in self._targets(root, roots.offsets(sure.start, sure.stop - 1, 1)) if sure else ():
             self._weak_update_at(state, mine, reach, value, bounded)
+
+    def _is_unrolled(self, root: Root, start: int) -> bool:
+        """Whether a store is a later one of a loop that fills a buffer from its start, several blocks at a time."""
+        updates = self.callee.exit.objects[root].weak_updates
+        is_walked = (start, False) in updates and (0, False) in updates
+        return root.kind is Kind.INPUT and _FIRST_BLOCK <= start < _UNROLLED and is_walked
 
     def _array_within(self, root: Root, start: int, stop: int) -> range:
         """The part of a store of known extent that is taken to lie in its array. The rest is of unknown extent.

@@ -57,6 +57,13 @@ def targets_of(fact: Value) -> list[Target]:
     return [ANY_CODE if root is UNKNOWN else root.key for root, _ in fact.parts]
 
 
+def is_supplied(pointer: Value) -> bool:
+    """Whether it is one of the function's inputs, or lies behind one."""
+    return (
+        bool(pointer.pointers) and not may_be_lost(pointer) and all(x.kind is Kind.INPUT for x, _ in pointer.pointers)
+    )
+
+
 def with_learned(learned: Learned[About], at: int, shown: list[Callee]) -> tuple[list[Callee], bool]:
     """The callees that a run saw, and those that the code shows if they are few. Also whether there can be no other."""
     facts = learned.about("call", at)

@@ -147,6 +147,8 @@ class Summary:
     unknown_calls: dict[int, UnknownCall]
     work: int
     """The steps that its run took."""
+    callbacks: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """For each call through an input that may be any function, the labels of that and of the arguments, unsettled."""
     after_checks: dict[int, int] = field(default_factory=dict)
     """For each instruction on the way to a throw, the labels of the checks that lead there."""
     dead_checks: tuple[int, ...] = ()

@@ -131,6 +131,8 @@ class Allocate(ImportModel):
 
     def apply(self, call: ExternalCall) -> int:
         args, result = call.args[: self.arity], values.pointer(0, call.heap)
+        if self.resizes:
+            call.memory.note_use(args[0]._replace(labels=0))
         for size in args[self.resizes :]:
             call.memory.uses.measure(size.labels, size.number.span)
         call.memory.uses.control |= values.labels_of(args)

@@ -16,6 +16,7 @@ from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import ConditionalAssumption, EntrySecrets, NoSummary, Obstacle, Summary
 from vectbin.analysis.models import streams, syscalls
 from vectbin.analysis.taint.advice import Advice, policy_line, use_function
+from vectbin.analysis.taint.callbacks import handed_back
 from vectbin.analysis.taint.classes import ObjectClasses
 from vectbin.analysis.taint.entry_points import is_inferred, runs_last, stands_alone
 from vectbin.analysis.taint.exercised import exercised, is_steered
@@ -29,7 +30,7 @@ from vectbin.analysis.taint.secret_lengths import SecretLengths
 from vectbin.analysis.taint.stored_functions import entry_targets
 from vectbin.cfg.recover import Program
 from vectbin.policy.model import Policy
-from vectbin.results.assumptions import BUFFERS_APART, STORED_POINTERS
+from vectbin.results.assumptions import BUFFERS_APART, CALLBACKS, STORED_POINTERS
 from vectbin.results.model import Assumption, Escape
 from vectbin.support.text import quote
 
@@ -139,6 +140,10 @@ def analyse(
 
     decisions = {x.function.address: found.inferred | handles.decided(x, found) for x, found in declared.items()}
     analysis = Analysis(summarizer, entries, decisions, secrets, [])
+    for summary, at in handed_back(summarizer.program, policy, secrets, is_first=decided is None):
+        secrets.handed_back[summary].add(at)
+        if secrets.among(summary, summary.observed.get((at, "call"), 0)):
+            analysis.assumptions.add(Assumption(CALLBACKS, summary.function.name, f"the call at {at:#x}"))
     for summary in secrets.labels:
         function = summary.function
         for (address, channel), labels in secrets.observed(summary).items():

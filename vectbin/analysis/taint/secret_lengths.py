@@ -25,4 +25,6 @@ class SecretLengths:
         callee = self._origin(call.callee.function.address)
         if not (public := self._public.get(callee)) or callee == self._origin(caller.function.address):
             return 0
-        return union(mine for bit, mine in call.passed.items() if call.callee.labels.source(bit) in public)
+        uses, source = call.callee.uses, call.callee.labels.source
+        steering = uses.control | uses.index | uses.lengths  # and not a context that it only passes on
+        return union(mine for bit, mine in call.passed.items() if bit & steering and source(bit) in public)
