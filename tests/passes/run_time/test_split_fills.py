@@ -48,6 +48,17 @@ APART long other_field(uint16_t (*t)[2], int n, unsigned s) {
     t[s][1] ^= 1;
     return 0;
 }
+APART long unaligned(uint8_t *t, unsigned n, unsigned s) {
+    memset(t, 1, n);
+    memcpy(t + s % (n - 3), &s, 4);
+    return 0;
+}
+APART long behind_a_tag(struct { uint8_t kind, tag; uint16_t items[]; } *t, int n, unsigned s) {
+    t->tag = 1;
+    memset(t->items, 1, 2 * n);
+    t->items[s] ^= 1;
+    return 0;
+}
 struct vector { uint16_t *items; size_t length; };
 APART long reloaded(struct vector *v, unsigned s) {
     memset(v->items, 1, v->length * 2);
@@ -98,7 +109,8 @@ def test_so_does_a_string_instruction(comparer, tmp_path):
 def test_elements_that_are_set_apart_are_swept_too(build, comparer, tmp_path):
     """In arrays so short that the secrets reach both ends."""
     calls = {"first_apart": "(void *)a, 2, s", "ends_apart": "(void *)a, 4, s % 4"}
-    cases = calling(calls | {"in_halves": "(void *)a, 2, s % 4", "reloaded": "&(struct vector){(void *)a, 8}, s"})
+    calls |= {"in_halves": "(void *)a, 2, s % 4", "behind_a_tag": "(void *)a, 2, s % 2", "unaligned": "a, 9, s"}
+    cases = calling(calls | {"reloaded": "&(struct vector){(void *)a, 8}, s"})
     original, report = hardened(tmp_path, cases, _SOURCE, build, "avx2")
     assert [site for site in remaining(report) if site[0] in cases] == []
     assert failures(comparer, original, cases) == []

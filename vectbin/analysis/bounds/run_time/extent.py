@@ -40,7 +40,7 @@ class RunTimeExtent:
     stride: Polynomial | None
     """For the rows of a matrix, of which only one element each is wanted: how far apart they are."""
     witnesses: tuple[Witness, ...] = ()
-    """If there are any, the extent is what they cover, in steps of one element. The polynomials only describe that."""
+    """If there are any, the extent is what they cover. The polynomials only describe that."""
 
     @property
     def is_declared(self) -> bool:
@@ -111,8 +111,8 @@ class RunTimeExtents:
         found = self.witnesses.of(moment, start, stop, size, needs == "writable")
         if not found:
             return None
-        first = found[0]
-        return RunTimeExtent(moment, first.start, first.stop - first.start - size, size, None, tuple(found))
+        first, step = found[0], gcd(size, *((address - witness.start).common_divisor() for witness in found))
+        return RunTimeExtent(moment, first.start, first.stop - first.start - size, step, None, tuple(found))
 
     def _over_loop(self, block: int, address: Polynomial, size: int) -> tuple[Polynomial, Polynomial]:
         """The bytes of a public access, in all iterations of the innermost loop that moves it."""

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from fractions import Fraction
 from functools import cache, partial
 from itertools import chain
+from math import gcd
 from typing import NamedTuple
 
 from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
@@ -222,7 +223,7 @@ class Forms:
     ) -> Symbol:
         if key not in self._symbols:
             symbol = self._symbols[key] = Symbol((*rank, len(self._symbols)), block, name, bool(value.pointers))
-            symbol.facts = partial(_within_range, symbol, value)
+            symbol.facts, symbol.step = partial(_within_range, symbol, value), gcd(value.number.low, value.number.step)
         symbol = self._symbols[key]
         if isinstance(symbol.name, ValueNumber) and isinstance(name, ValueNumber) and name.width > symbol.name.width:
             symbol.name = name  # the program uses all of it, and a length is the same in its low half

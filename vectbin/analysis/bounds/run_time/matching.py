@@ -55,7 +55,7 @@ class WitnessMatcher:
         known = [x for x in known if block not in self._loop_of(x)]
         moves = last - size - start
         for first in known:
-            if not (_holds(first, start, size, stays_below) if stop else _starts(first, start, moves, size)):
+            if not (_holds(first, start, stays_below) if stop else _starts(first, start, moves, size)):
                 continue
             ends = first.start.variable, first.stop.variable
             parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
@@ -76,7 +76,7 @@ class WitnessMatcher:
 
     def _in_pieces(self, site: Moment, root: Root, start: Polynomial, stop: Polynomial, writes: bool) -> list[Witness]:
         """Accesses that samples show to cover the array together. Those at fixed offsets may be of other fields."""
-        block, pieces = site.block, list(self._witnesses.accesses_before(site, root, start, stop, writes))
+        block, pieces = site.block, list(self._witnesses.accesses_before(site, root, writes))
         key = block, len(pieces), root, frozenset(start.terms.items()), frozenset(stop.terms.items()), writes
         if key not in self._pieces:
             self._pieces[key] = []
@@ -85,7 +85,7 @@ class WitnessMatcher:
                 accesses = {witness.moment.operation.address for witness in found}
                 taken = covering_edges(self._forms, accesses, root, block, (start, stop))
                 if taken is not None and self._precede(found, block, taken.__contains__):
-                    self._pieces[key] = found
+                    self._pieces[key] = [found[0]._replace(start=start, stop=stop), *found[1:]]
                     break
         return self._pieces[key]
 
@@ -116,15 +116,13 @@ class WitnessMatcher:
         return next((x.blocks for x in self._structure.loops() if is_walk and x.head == witness.passed), frozenset())
 
 
-def _holds(witness: Witness, start: Polynomial, size: int, stays_below: Callable[[Witness], bool]) -> bool:
+def _holds(witness: Witness, start: Polynomial, stays_below: Callable[[Witness], bool]) -> bool:
     """An access stays in the object that it starts in. Less than that must be seen to hold all of it."""
     if witness.is_whole and not witness.has_fixed_length:
         return True
-    skew = witness.start - start
-    is_misaligned = any(factor % size for factor in skew.terms.values())
-    if not witness.is_whole and (is_misaligned or (witness.stop - witness.start).is_constant):
+    if not witness.is_whole and (witness.stop - witness.start).is_constant:
         return False
-    return skew.is_at_most_zero and stays_below(witness)
+    return (witness.start - start).is_at_most_zero and stays_below(witness)
 
 
 def _starts(witness: Witness, start: Polynomial, moves: Polynomial, size: int) -> bool:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from vectbin.analysis.domain.roots import Root
 from vectbin.analysis.domain.values import ValueNumber
+
+_MAX_MERGES = 4
 
 
 class Choice(NamedTuple):
@@ -36,6 +38,8 @@ class Symbol:
     is_merge: bool = False
     is_carried: bool = False
     """Whether it is a merge at the head of a loop."""
+    step: int = 1
+    """It divides each of its values."""
 
     def related(self) -> list["Polynomial"]:
         """Its facts, and the values that it may be given."""
@@ -115,6 +119,20 @@ class Polynomial:
 
     def symbols(self) -> Iterator[Symbol]:
         return iter({symbol: None for monomial in self.terms for symbol in monomial})
+
+    def common_divisor(self, merges: frozenset[Symbol] = frozenset()) -> int:
+        """Of all that it can add to the pointers in it. It is itself a choice of each of the `merges`."""
+
+        def of(symbol: Symbol) -> int:
+            if symbol in merges:
+                return 0
+            if symbol.choices and len(merges) < _MAX_MERGES:
+                return gcd(*(choice.form.common_divisor(merges | {symbol}) for choice in symbol.choices()))
+            return 0 if symbol.is_pointer and not symbol.choices else symbol.step
+
+        # An argument counts as a pointer until it is scaled.
+        scaled = (int(by) if abs(by) != 1 or len(x) != 1 else of(x[0]) for x, by in self.terms.items())
+        return gcd(*scaled)
 
     def factor_of(self, symbol: Symbol) -> "Polynomial | None":
         """None unless it is linear in the symbol."""

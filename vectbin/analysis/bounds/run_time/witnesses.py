@@ -69,9 +69,7 @@ class Witnesses:
     def is_under_secret(self, block: int) -> bool:
         return any(map(self._forms.is_secret_branch, self._structure.controllers.get(block, ())))
 
-    def accesses_before(
-        self, site: Moment, root: Root, start: Polynomial, stop: Polynomial, writes: bool
-    ) -> Iterator[tuple[Witness, bool]]:
+    def accesses_before(self, site: Moment, root: Root, writes: bool) -> Iterator[tuple[Witness, bool]]:
         """The public ones of an object that no secret decides on, and whether each is at a fixed offset."""
         forms, structure = self._forms, self._structure
         later = reachable(structure.successors[site.block], structure.successors)
@@ -84,19 +82,18 @@ class Witnesses:
                 is_fill = is_call or (operation.is_repeat and not forms.function.sets_direction)
                 if not is_fill and not (_is_plain(operation) and uses[0].writes >= writes):
                     continue
-                value, is_secret = forms.read(moment, Expr("register", 64, value=RDI) if is_fill else uses[0].address)
+                address = Expr("register", 64, value=RDI) if is_fill else uses[0].address
+                value, is_secret = forms.read(moment, address)
                 if not is_secret and [other for other, _ in value.parts] == [root]:
                     kind: WitnessKind = "fill" if is_fill else "store" if uses[0].writes else "load"
-                    yield Witness(kind, moment, at, start, stop), bool(value.place) and not is_fill
+                    start = forms.of(moment, address)
+                    yield Witness(kind, moment, at, start, start), bool(value.place) and not is_fill
 
     def outside_loops(self, site: Moment, root: Root, writes: bool) -> Iterator[Witness]:
         """The single accesses to an object before a site."""
-        in_loops, unset = {at for loop in self._structure.loops() for at in loop.blocks}, Polynomial.of(0)
-        for witness, _ in self.accesses_before(site, root, unset, unset, writes):
-            if witness.kind != "fill" and witness.passed not in in_loops:
-                use = witness.moment.operation.access.memory[0]
-                address = self._forms.of(witness.moment, use.address)
-                yield witness._replace(start=address, stop=address + use.size)
+        in_loops = {at for loop in self._structure.loops() for at in loop.blocks}
+        found = (witness for witness, _ in self.accesses_before(site, root, writes))
+        return (witness for witness in found if witness.kind != "fill" and witness.passed not in in_loops)
 
     @cached_property
     def single(self) -> list[Witness]:

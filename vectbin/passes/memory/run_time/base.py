@@ -59,7 +59,7 @@ class RunTimeBase(TableBase):
             code.put("mov", table, self.found)
             code.put("mov", span, self.found + 8)
             code.put("sub", span, table)
-            code.put("sub", span, self.reach.step)
+            code.put("sub", span, self.operation.access.memory[0].size)
             code.put("and", span, -self.reach.step)
             _limit(code, span, 0)
             code.put("cmova", table, offset)

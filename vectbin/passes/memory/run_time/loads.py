@@ -34,7 +34,7 @@ def fetch(code: Builder, size: int, base: RunTimeBase, way: MaskedLoads | Groups
         elif isinstance(way, Groups):
             _guarded_groups(code, size, way)
         else:
-            _one_by_one(code, size, way)
+            _one_by_one(code, size, min(size, base.reach.step), way)
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def _guarded_groups(code: Builder, size: int, groups: Groups) -> None:
     by_groups(code, groups, span + size)
 
 
-def _one_by_one(code: Builder, size: int, result: Operand) -> None:
+def _one_by_one(code: Builder, size: int, step: int, result: Operand) -> None:
     address, table, element, left, found = map(code.general, ("address", "table", "offset", "span", "row"))
     done, zero = code.label(), code.general("stride")
     code.put("mov", RCX.at(32), 1)
@@ -100,8 +100,8 @@ def _one_by_one(code: Builder, size: int, result: Operand) -> None:
     code.put("cmp", table, address)
     code.put("cmove", found, element)
     code.put("cmove", RCX, zero)
-    code.put("add", table, size)
-    code.put("sub", left, size)
+    code.put("add", table, step)
+    code.put("sub", left, step)
     code.put("jae", top)
     code.place(done)
     code.put("mov", result, found)
