@@ -33,6 +33,7 @@ OWN = [
     rounds("callers", "[rsi+64]", start="mov cl, [rsi+4200]"),
     rounds("beside_sse", "[rsi+64]", middle="movd xmm1, r8d; paddd xmm2, xmm1"),
     rounds("pushes", "[rip+fixed_forward]", middle=_MOVING, end=_UNTIDY),
+    Case("frame_pointer", f"mov r8d, [rsi]; mov rbp, rsp; xor edi, r8d; {_FIELDS.format(15, 15)}; xor ebp, ebp"),
     rounds("uses_xmm9", "[rip+fixed_forward]", start="movq xmm9, rdi", middle="paddd xmm9, xmm9"),
 ]
 _MIXED = tables.families() | tables.algebraic()
@@ -95,6 +96,7 @@ def test_they_compute_the_same_with_gfni(library, comparer, run_avx512):
         ("compared", "computed", {"vaesenc": 1}),
         ("callers", "select", {"vaesenc": 0, "vaesenclast": 0}),
         ("beside_sse", "select", {"vzeroupper": 2}),
+        ("frame_pointer", "select", {}),
         ("pushes", "computed", {"vaesenc": 1, "push": 0, "pop": 0}),
         ("linear_table", "computed", {"vaesenclast": 0}),
     ],

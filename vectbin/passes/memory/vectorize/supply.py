@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from vectbin.codegen import constants
 from vectbin.codegen.decode import address_of
 from vectbin.codegen.inst import Operand, general
 from vectbin.ir import registers
+from vectbin.passes.memory.aliases import orders_memory
 from vectbin.passes.memory.vectorize import routing, xor_forms
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, Vector, width_for
 from vectbin.passes.memory.vectorize.words import Element, TreeStep, Word
@@ -77,7 +78,8 @@ class Supply:
         wanted = xor_forms.masked(word.form, low)
         key = next(iter(wanted))
         # A load straight into a vector is cheaper than a move from a register, and worth a short wait.
-        recent = any(step.loaded is word for step in islice(self.code.step.backwards(), _MAX_WAIT))
+        near = takewhile(self._may_wait_over, islice(self.code.step.backwards(), _MAX_WAIT))
+        recent = any(step.loaded is word for step in near)
         for step in self.code.step.backwards():
             if step.loaded is word:
                 return _Capture(step, word, address_of(step.operation.instruction).at(min(width, word.width)))
@@ -90,6 +92,10 @@ class Supply:
                 ):
                     return _Capture(step, word, general(at, width))
         raise Unavailable
+
+    def _may_wait_over(self, step: TreeStep) -> bool:
+        """Borrowed registers cannot be held over a prologue's `mov rbp, rsp`."""
+        return not (self.code.is_narrow and orders_memory(step.operation))
 
     def _enter(self, captures: list[_Capture], lanes: int) -> dict[Dword, Form]:
         """Put the words into vectors, up to four dwords in each."""
