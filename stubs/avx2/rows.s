@@ -76,7 +76,8 @@
 .endm
 
 # One lookup in each of up to four tables of 256 dwords that follow one another, with four chains. \k has 32 bytes each
-# of: zeros; sevens; and in both halves, a byte for each group of 32 entries with as many high bits set as its number.
+# of: zeros; sevens; in both halves, a byte for each group of 32 entries with as many high bits set as its number; ones;
+# and the dwords from 7 down to 0.
 #   in:       ymm\index, the same in both halves: an index in each of the first \tables bytes
 #             \at, the address of the first table plus \counter
 #             \numbers, if given: the address of each lane's number less some `s`. Then \aligned is \at less `s` dwords,
@@ -84,21 +85,24 @@
 #   out:      xmm\out: the elements in the last \tables dwords, or in all if there is one
 #   clobbers: ymm\index, ymm\a, ymm\b, ymm\c, ymm\d, ymm\mask; \counter, named at 32 bits; the flags
 .macro avx2_bank out, index, a, b, c, d, mask, tables, k, counter, at, aligned, numbers
+    vpsrlw ymm\mask, ymm\index, 5
+    vpand ymm\mask, ymm\mask, ymmword ptr [\k + 32]
+    vmovdqa ymm\b, ymmword ptr [\k + 64]
+    vpshufb ymm\mask, ymm\b, ymm\mask
+    vpunpcklbw ymm\index, ymm\mask, ymm\index       # for each table, its group's byte and then its index
     xor \counter, \counter
 1:
   .ifnb \numbers
     vmovdqu ymm\mask, ymmword ptr [\numbers]
-    vpermd ymm\a, ymm\mask, ymmword ptr [\at]
-    vpermd ymm\b, ymm\mask, ymmword ptr [\at + 992]
-    vpblendvb ymm\a, ymm\a, ymm\b, ymm\mask
+    vpbroadcastd ymm\b, dword ptr [\numbers]
+    vpaddd ymm\b, ymm\b, ymmword ptr [\k + 128]
+    vmovdqu ymm\a, ymmword ptr [\at]
+    vpblendvb ymm\a, ymm\a, ymmword ptr [\at + 992], ymm\b
+    vpermd ymm\a, ymm\mask, ymm\a
   .else
     vmovdqu ymm\a, ymmword ptr [\at]
   .endif
     vpshufb ymm\mask, ymm\index, ymmword ptr [\k]
-    vpsrlw ymm\mask, ymm\mask, 5
-    vpand ymm\mask, ymm\mask, ymmword ptr [\k + 32]
-    vmovdqa ymm\b, ymmword ptr [\k + 64]
-    vpshufb ymm\mask, ymm\b, ymm\mask
     vmovdqu ymm\b, ymmword ptr [\aligned + 32]
     vmovdqu ymm\c, ymmword ptr [\aligned + 64]
     vmovdqu ymm\d, ymmword ptr [\aligned + 96]
@@ -113,19 +117,19 @@
     test \counter, 1023
     jnz 2b
 
-    vpshufb ymm\mask, ymm\index, ymmword ptr [\k]
+    vpshufb ymm\mask, ymm\index, ymmword ptr [\k + 96]
     vpsllw ymm\mask, ymm\mask, 3
     vpblendvb ymm\a, ymm\a, ymm\c, ymm\mask
     vpblendvb ymm\b, ymm\b, ymm\d, ymm\mask
     vpaddb ymm\mask, ymm\mask, ymm\mask
     vpblendvb ymm\a, ymm\a, ymm\b, ymm\mask
-    vpshufb ymm\mask, ymm\index, ymmword ptr [\k]
+    vpsrlw ymm\mask, ymm\mask, 4
   .if \tables == 1
     vpermd ymm\out, ymm\mask, ymm\a
   .else
     vpermd ymm\a, ymm\mask, ymm\a
     vpalignr xmm\out, xmm\a, xmm\out, 4
-    vpsrldq ymm\index, ymm\index, 1
+    vpsrldq ymm\index, ymm\index, 2
     cmp \counter, 1024 * \tables
     jb 1b
   .endif

@@ -34,7 +34,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace, harness: Harness) -> bool:
     ciphers = list(map(modes.with_modes, measure.select(manifest.load(), options.ciphers)))
     with harness.page("Ciphers hardened for AVX2") as page:
-        files = harness.harden_all({x: measure.hardenings(harness.workspace, x)[_TARGET] for x in ciphers})
+        plain = {x: measure.hardenings(harness.workspace, x)[_TARGET] for x in ciphers}
+        files = harness.harden_all({x: modes.following_pointers(harness, x, each) for x, each in plain.items()})
         rows = [_row(harness, cipher, hardened) for cipher, hardened in files.items()]
         results = Results([row.cipher for row in rows], harness.time_of_line(_TARGET), None)
         page.add(

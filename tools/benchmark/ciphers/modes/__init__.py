@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tools.benchmark.ciphers.measure import RIVALS
-from tools.benchmark.harness import Harness, Subject
+from tools.benchmark.harness import Hardening, Harness, Subject
 from tools.benchmark.page import Goal, number, table
 from tools.benchmark.timing import Timing
 from tools.benchmark.variants import ORIGINAL
@@ -32,6 +32,8 @@ _LOOPS = {
     ("openssl", "cast"): "CAST_cbc_encrypt",
 }
 """The modes that call their cipher directly, which a user would name too."""
+_THROUGH_POINTERS = {"tomcrypt": ("ecb_encrypt:arg0[:]", "cbc_decrypt:arg0[:]")}
+"""The messages of the modes that call their cipher through a pointer. A run shows where that leads."""
 _CHECK = Vector("any will do", bytes(range(7, 31)), b"not a block", b"")
 
 Times = Mapping[str, tuple[Timing, Timing]]
@@ -42,6 +44,16 @@ def with_modes(cipher: Target) -> Target:
     (case,) = cipher.cases
     loops = [function for key, function in _LOOPS.items() if key == (cipher.name, case.name)]
     return replace(cipher, cases=(replace(case, functions=(*case.functions, *loops)),))
+
+
+def following_pointers(harness: Harness, cipher: Target, hardening: Hardening) -> Hardening:
+    """With the modes that only a command leads to the cipher from, if that is one that gains by batches."""
+    (case,) = cipher.cases
+    if cipher.name not in _THROUGH_POINTERS or case.name not in (*_UNSTRUCTURED, "twofish"):
+        return hardening
+    calls = (answer_command(replace(case, name=f"{case.name}_{use}"), _CHECK) for use in ("ecb", "cbcdec"))
+    learning = {"secrets": _THROUGH_POINTERS[cipher.name], "commands": [[str(_driver(harness, cipher)), *calls]]}
+    return replace(hardening, arguments={**hardening.arguments, **learning})
 
 
 def measure(harness: Harness, cipher: Target, hardened: Path) -> Times:

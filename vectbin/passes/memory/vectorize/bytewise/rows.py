@@ -5,6 +5,7 @@ side and share that mask, and a low bit of the index then chooses between them. 
 vector that is left at the end. Several take theirs from each vector before it is blended.
 """
 
+import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,8 @@ MAX_STRIDE = BYTES
 VECTOR, _SIGN = 32, 128
 BANKED_BYTES = 4 * 256
 _UNROLLED_VECTORS = 8
-_BANK = bytes(VECTOR) + bytes([7] * VECTOR) + bytes(0xFF00 >> group & 0xFF for group in range(8)) * 4
+_GROUPS = bytes(0xFF00 >> group & 0xFF for group in range(8)) * 4
+_BANK = bytes(VECTOR) + bytes([7] * VECTOR) + _GROUPS + bytes([1] * VECTOR) + struct.pack("<8I", *reversed(range(8)))
 """What `avx2_bank` calls `k`."""
 
 
