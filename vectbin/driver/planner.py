@@ -106,7 +106,7 @@ class _Planner:
             return self._shared.contexts.work(address) + _STEPS_PER_SITE * len(self._leaks[address])
 
         def task(batch: list[int]) -> tuple[dict[tuple[int, TargetName], CompiledFunction], Statistics]:
-            shared = replace(self._shared, statistics=Statistics())
+            shared = replace(self._shared, statistics=Statistics(), fruitless=[])
             compiled: dict[tuple[int, TargetName], CompiledFunction] = {}
             for address in batch:
                 compiler = FunctionCompiler(shared, address, self._leaks[address])

@@ -49,6 +49,7 @@ class RewriteContext:
     found: Found
     statistics: Statistics
     clones: Clones | None = None
+    fruitless: list[int] = field(default_factory=list)
 
 
 @dataclass
@@ -194,7 +195,7 @@ class FunctionRewriter:
         """With what the passes start from; or why they cannot; or None if there is no region."""
         key = chooser, frozenset(refused)
         if key not in self._plannings:
-            planning = Planning(chooser, refused)
+            planning = Planning(chooser, refused, self.shared.fruitless)
             try:
                 manager.plan_regions(planning, self.shared.statistics)
                 self._plannings[key] = planning, self._input_of(planning) if planning.regions else None

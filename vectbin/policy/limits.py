@@ -49,6 +49,8 @@ class Limits:
     """If not, each loop in it needs a bound that is found quickly, or one from the policy."""
     ranked_size: int = 400
     """The most instructions in a loop for which ranking arguments are tried."""
+    fruitless_searches: int = 3
+    """Once so many have bounded nothing in tangled regions, the run's other such regions get only a quick look."""
     region_work: float = inf
     """The most steps of analysis that a function may have taken, unless it looks like a cipher."""
     loop_exits: float = inf

@@ -69,7 +69,7 @@ class _Clones:
         if returned_flags(xrefs, address) | flags_on_entry(xrefs, address):
             raise Refusal(Reason.CLONE_FLAGS)
         chooser = CloneChooser(contexts.program.function(address), contexts, policy, shared.found, self.contract)
-        planning, found = Planning(chooser, {}), []
+        planning, found = Planning(chooser, {}, shared.fruitless), []
         # Most callees have none, which shows before their loops are searched for bounds.
         planning.check = lambda: found.append(contract_of(planning.facts, planning.regions[address]))
         manager.plan_regions(planning, shared.statistics)

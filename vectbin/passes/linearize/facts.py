@@ -50,12 +50,15 @@ class Facts:
         inliner: Inliner,
         found: Found,
         vet: Callable[[StrictRun], None],
+        fruitless: list[int],
     ) -> None:
         """`function` is the host with the regions' clones. Raises OverBudget.
 
         `vet` sees the cheapest run, and may raise before the others are made.
         """
         self.function, self.starts = function, [region.start for region in regions]
+        self.fruitless = fruitless
+        """The loops of tangled regions that this run has searched in vain."""
         self.calls = {call for region in regions for call in region.calls}
         summarizer = contexts.analysis.summarizer
         self.limits, self._secrets = contexts.limits, contexts.analysis.secrets

@@ -33,6 +33,9 @@ PATIENCE = 1 << 24
 _TYPE_BITS = 28
 """A proven bound from here on may well be no more than the width of a type."""
 
+_TANGLED = 12
+"""Secret branches. An unrolled loop over a number of secret length has more, and a search there takes seconds."""
+
 _Matters = Callable[[Facts, Operation, MemoryUse], bool]
 
 
@@ -114,6 +117,9 @@ def _prove(facts: Facts, loop: Loop, invariants: Invariants, must_end: bool, may
         return Proof(min((count for count in counts if count is not None), default=None), walk=best.walk or proof.walk)
 
     facts.strengthen(invariants)
+    is_tangled = limits.searches_bounds and len(facts.secret) >= _TANGLED
+    if is_tangled and len(facts.fruitless) >= limits.fruitless_searches:
+        return add(trip_count.unrolled(facts.real, loop, quick=True))
     best = add(trip_count.unrolled(facts.real, loop, quick=not limits.searches_bounds))
     is_unplaced = any(not trip_count.is_placed(address) for address in _addresses(facts, loop, _is_secret, real=True))
     if (is_unplaced or (best.rounds is None and may_end)) and _is_rankable(facts.real, loop, limits):
@@ -121,6 +127,8 @@ def _prove(facts: Facts, loop: Loop, invariants: Invariants, must_end: bool, may
     is_unended = best.rounds is None and best.walk is None and must_end
     if limits.searches_bounds and (is_unended or _has_unbounded(facts, loop, _is_secret, real=True)):
         best = add(trip_count.explored(facts.real, loop))
+    if is_tangled and best.rounds is best.walk is None and _has_unbounded(facts, loop, _is_secret, real=True):
+        facts.fruitless.append(loop.head)
     return best
 
 

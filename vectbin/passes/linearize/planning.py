@@ -18,7 +18,8 @@ class Planning:
 
     facts: Facts
 
-    def __init__(self, chooser: Chooser, refused: Mapping[int, Refusal]) -> None:
+    def __init__(self, chooser: Chooser, refused: Mapping[int, Refusal], fruitless: list[int]) -> None:
+        self._fruitless = fruitless
         self.chooser, self.function = chooser, chooser.host
         self.refused = dict(refused)
         """The blocks whose branches get no region."""
@@ -31,7 +32,7 @@ class Planning:
 
     def with_fewer_sweeps(self, live: Mapping[int, int]) -> "Planning | None":
         """Another choice, yet to be planned: arms share their sweeps, or else loops lose their futile tails."""
-        other, inliner = Planning(self.chooser, self.refused), self.chooser.inliner
+        other, inliner = Planning(self.chooser, self.refused, self._fruitless), self.chooser.inliner
         other.regions = {at: with_shared_sweeps(x, self.facts, inliner, live) for at, x in self.regions.items()}
         other.causes = self.causes
         if any(region.swept_with for region in other.regions.values()):
@@ -47,7 +48,13 @@ class Planning:
     def analyse(self) -> None:
         chooser = self.chooser
         self.facts = Facts(
-            self.function, self.regions.values(), chooser.contexts, chooser.inliner, chooser.found, self._vet
+            self.function,
+            self.regions.values(),
+            chooser.contexts,
+            chooser.inliner,
+            chooser.found,
+            self._vet,
+            self._fruitless,
         )
         self.check()
 
