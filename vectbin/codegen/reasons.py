@@ -145,10 +145,11 @@ class Reason(Enum):
         remedies.own,
     )
     CLONE_STORE = "the store at {at:#x} is not within a fixed distance of an argument"
-    CLONE_STACK = "the access at {at:#x} may reach its caller's stack"
+    CLONE_STACK = "the access at {at:#x} may reach its caller's stack, or a realigned frame"
     CLONE_RECURSIVE = "it is recursive"
     CLONE_UNANALYSED = "it was not analysed"
     CLONE_ASSERTED = "the policy asserts something of its arguments, which need not hold for a decoy"
+    CLONE_WIDE = "it uses 512-bit registers"
     CLONE_FLAGS = "it takes or returns a value in the flags"
 
     # Loops

@@ -20,7 +20,9 @@ class Contract:
     must: tuple[ArgumentBytes, ...]
     """What it accesses on every path that returns."""
     changes: int
-    """The locations that it may write."""
+    """The locations that its instructions may write, and the flags."""
+    names: int
+    """Those that they read or leave a result in. None is wider than 256 bits."""
     stack: int
     """The bytes of stack that every such path takes, with the return address."""
     interposable: frozenset[int]

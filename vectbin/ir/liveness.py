@@ -6,7 +6,7 @@ from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.semantics import constant
 from vectbin.support.graphs import settle
 
-_SCRATCH_BY_ABI = registers.FLAGS | registers.AVX512_ONLY | registers.UPPER_HALVES
+SCRATCH_BY_ABI = registers.FLAGS | registers.AVX512_ONLY | registers.UPPER_HALVES
 
 
 def live_before(function: Function, kept: int, returned: int = 0, handed: int = 0) -> dict[int, int]:
@@ -16,10 +16,8 @@ def live_before(function: Function, kept: int, returned: int = 0, handed: int = 
     code pass values in any of them. It needs wider state only where the function reads it too or it is in `kept`.
     Flags count as live only where the function itself reads them, or are `returned`, or `handed` to a callee.
     """
-    touched = 0
-    for operation in function.operations():
-        touched |= operation.access.reads | _wide_results(operation)
-    outside = registers.EVERYTHING & ~_SCRATCH_BY_ABI | kept | touched & ~registers.FLAGS
+    touched = named_in(function)
+    outside = registers.EVERYTHING & ~SCRATCH_BY_ABI | kept | touched & ~registers.FLAGS
     live: dict[int, int] = {}
     at_start = dict.fromkeys(function.blocks, 0)
 
@@ -43,6 +41,16 @@ def live_before(function: Function, kept: int, returned: int = 0, handed: int = 
 
     settle(at_start, reversed(function.blocks), entering)
     return live
+
+
+def named_in(function: Function) -> int:
+    """The locations that it reads or leaves a result in, itself or in a callee with a contract."""
+    touched = 0
+    for block in function.blocks.values():
+        touched |= block.contract.names if block.contract else 0
+        for operation in block.operations:
+            touched |= operation.access.reads | _wide_results(operation)
+    return touched
 
 
 def _wide_results(operation: Operation) -> int:

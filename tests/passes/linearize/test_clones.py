@@ -148,6 +148,19 @@ def test_every_instruction_can_be_unwound(tmp_path, cramped):
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
+def test_no_decoy_changes_a_vector_that_only_passes_through_its_caller(tmp_path, cramped):
+    source = build.asm_function("f", "test dil, 1; jz 1f; call doubled; call doubled; 1: ret")
+    source += build.asm_function("doubled", "vpaddq ymm0, ymm0, ymm0;" * 90 + "ret", exported=False)
+    caller = """typedef long lanes __attribute__((vector_size(32))); lanes f(long, lanes);
+        int main(void) { return f(2, (lanes){1, 2, 3, 4})[3]; }"""
+    original = build.shared_library(tmp_path / "libf.so", source, language="asm")
+    (tmp_path / "hardened").mkdir()
+    report = vectbin.harden(original, tmp_path / "hardened" / "libf.so", secrets=["f:arg0"], targets=["avx2"])
+    program = build.program(tmp_path / "caller", caller, flags=["-mavx2"], libraries=[original])
+    assert run_native([program], env={"LD_LIBRARY_PATH": str(tmp_path / "hardened")}).returncode == 4
+    assert "registers that the avx2 target lacks" in report.remaining[0].reason  # they may be of any width
+
+
 def test_a_clone_leaves_nothing_on_the_stack(tmp_path, cramped):
     source = """
         #define SPILL volatile uint64_t kept = x, t[4] = {0}; words to = t, from = t;

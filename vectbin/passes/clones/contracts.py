@@ -20,7 +20,9 @@ from vectbin.ir import registers
 from vectbin.ir.contract import ArgumentBytes, Contract
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow, Operation
+from vectbin.ir.liveness import named_in
 from vectbin.ir.registers import ARGUMENTS, RCX, RDI, RSI
+from vectbin.passes.linearize.area import names_zmm
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.frame import Frame
 from vectbin.passes.linearize.inline import CLONE_TOP
@@ -28,12 +30,12 @@ from vectbin.passes.linearize.region import Region
 
 _SMALL = 80
 """Instructions. The way into a clone and out of it takes about as many."""
-_SCRATCH = registers.FLAGS | registers.UPPER_HALVES | registers.AVX512_ONLY
-"""Stubs may use these without saving them."""
 
 
 def contract_of(facts: Facts, region: Region) -> Contract:
     """Raises Refusal if it may store elsewhere than in its frame or a bounded part of an argument's object."""
+    if names_zmm(facts.function):
+        raise Refusal(Reason.CLONE_WIDE)
     run, body = facts.real, region.blocks[region.entry].successors[-1]
     blocks = [block for block in region.blocks.values() if block.address in run.entering]
     spans: dict[tuple[int, bool], list[tuple[int, int]]] = defaultdict(list)
@@ -55,8 +57,9 @@ def contract_of(facts: Facts, region: Region) -> Contract:
     ]
     is_small = sum(len(block.operations) for block in blocks) <= _SMALL and not region.clone_calls()
     stack = 8 + CLONE_TOP - Frame(facts, region).shallowest(body)
-    changes = reduce(or_, map(_changed_by, region.blocks.values()), _SCRATCH) & ~(1 << registers.RSP)
-    return Contract(tuple(may), tuple(must), changes, stack, frozenset(region.interposable), is_small)
+    changes = reduce(or_, map(_changed_by, region.blocks.values()), registers.FLAGS) & ~(1 << registers.RSP)
+    names = named_in(facts.function)
+    return Contract(tuple(may), tuple(must), changes, names, stack, frozenset(region.interposable), is_small)
 
 
 def _changed_by(block: Block) -> int:

@@ -12,6 +12,7 @@ from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.elf.headers import align
 from vectbin.ir import registers
 from vectbin.ir.function import Ending, Function
+from vectbin.ir.liveness import SCRATCH_BY_ABI
 from vectbin.passes.linearize.frame import Anchors
 from vectbin.passes.linearize.sameness import Arrivals
 from vectbin.passes.linearize.schedule import Schedule, block_of
@@ -94,7 +95,7 @@ class Area:
         self.homes = {field: next(qwords) for field in shadows.fields}
         """Of the shadows."""
         self.spans = {span: min(islice(qwords, 2)) for span in dict.fromkeys(spans)}
-        self._widest = 64 if _names_zmm(rewritten.function) else 32
+        self._widest = 64 if names_zmm(rewritten.function) else 32
         self.kept: dict[int, Kept] = {}
         self._find_kept()
         pieces = {
@@ -170,7 +171,7 @@ class Area:
             return 0, 0
         locations = registers.FLAGS
         if block.contract:
-            locations |= block.contract.changes
+            locations |= block.contract.changes | SCRATCH_BY_ABI  # its stubs may use those
         elif block.ending is Ending.CALL:
             call = block.operations[-1].address
             if call not in self._rewritten.instead:
@@ -219,7 +220,7 @@ class Area:
         return max((high for _, high in spans.values()), default=start) + 15 & -16
 
 
-def _names_zmm(function: Function) -> bool:
+def names_zmm(function: Function) -> bool:
     """Anywhere in it, since any VEX instruction in a region clears the top of the register that it writes."""
     instructions = (operation.instruction for operation in function.operations())
     return any(RegisterExt.is_zmm(each.op_register(n)) for each in instructions for n in range(each.op_count))

@@ -18,6 +18,7 @@ def passing_uppers(function: Function) -> dict[int, int]:
     It has only those that the function clears elsewhere, since a decoy run of that instruction would destroy them.
     """
     cleared = reduce(or_, map(_replaced_in, function.blocks.values()), 0)
+    cleared |= reduce(or_, (x.contract.changes for x in function.blocks.values() if x.contract), 0) & _ARGUMENTS
     if not cleared:
         return {}
     arrived, wanted = _arrived(function), _wanted(function)
@@ -62,7 +63,7 @@ def _wanted(function: Function) -> dict[int, int]:
 def _may_take_vectors(block: Block) -> bool:
     if block.ending not in (Ending.CALL, Ending.TAIL_CALL, Ending.INDIRECT_JUMP) or block.outcome is CallResult.ABORTS:
         return False
-    return not (block.callee and block.callee.name in BLOCK_MOVES)
+    return not block.contract and not (block.callee and block.callee.name in BLOCK_MOVES)
 
 
 def _replaced_in(block: Block) -> int:
