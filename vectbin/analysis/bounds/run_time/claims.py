@@ -1,16 +1,18 @@
 """Show that a polynomial is at most zero, by trying each fact and each choice of its symbols in turn."""
 
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 
-from vectbin.analysis.bounds.run_time.elimination import Eliminator
-from vectbin.analysis.bounds.run_time.polynomials import Polynomial
+from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
 from vectbin.analysis.domain.labels import OverBudget
+
+Cases = Callable[[Symbol, Polynomial, Sequence[Polynomial]], Iterable[tuple[Polynomial, list[Polynomial], Choice]]]
+"""A polynomial and the facts about it, for each value that a symbol may be given."""
 
 
 class Prover:
-    def __init__(self, eliminator: Eliminator, blocks: Container[int | None], steps: int = 6000) -> None:
+    def __init__(self, cases: Cases, blocks: Container[int | None], steps: int = 6000) -> None:
         """It looks into the choices that are made in these `blocks`, and has so many `steps` for all its claims."""
-        self._eliminator, self._blocks, self._steps = eliminator, blocks, steps
+        self._cases, self._blocks, self._steps = cases, blocks, steps
 
     def holds(self, claim: Polynomial, facts: Sequence[Polynomial], cases: Mapping[Hashable, int | None] = {}) -> bool:
         """`cases` has the way that was taken at each choice so far. Raises OverBudget."""
@@ -28,5 +30,5 @@ class Prover:
                     return True
         if not symbol.choices or symbol.is_carried or symbol.block not in self._blocks:
             return False
-        ways = ((form, known, *choice.case) for form, known, choice in self._eliminator.cases(symbol, claim, facts))
+        ways = ((form, known, *choice.case) for form, known, choice in self._cases(symbol, claim, facts))
         return all(self.holds(x, known, {**cases, by: way}) for x, known, by, way in ways if cases.get(by, way) == way)

@@ -8,6 +8,7 @@ from itertools import islice
 from math import ceil, floor
 from typing import NamedTuple
 
+from vectbin.analysis.bounds.run_time.claims import Prover
 from vectbin.analysis.bounds.run_time.forms import Forms
 from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
 from vectbin.analysis.domain.labels import OverBudget
@@ -15,7 +16,7 @@ from vectbin.ir.structure import ancestors
 
 DENOMINATOR = 256
 """Of the coefficients of a bound."""
-_MAX_STEPS, _MAX_ROUNDS, _MAX_TESTS = 4000, 5, 24
+_MAX_STEPS, _MAX_ROUNDS, _MAX_TESTS, _MAX_PROOF = 4000, 5, 24, 40
 _LARGEST = 1 << 24
 """A bound with a larger number in it is that of a type, and not of an object."""
 
@@ -82,7 +83,7 @@ class Eliminator:
     def cases(
         self, symbol: Symbol, form: Polynomial, facts: Sequence[Polynomial]
     ) -> Iterator[tuple[Polynomial, list[Polynomial], Choice]]:
-        """A polynomial and the facts about it, for each value that a symbol may be given."""
+        """As `Cases`."""
         assert symbol.choices and symbol.block is not None
         for choice in symbol.choices():
             known = self.facts_on(choice.block, symbol.block) if symbol.is_merge else choice.facts
@@ -155,13 +156,11 @@ class Eliminator:
         def covers(bound: Polynomial, own: Polynomial, form: Polynomial, facts: list[Polynomial]) -> bool:
             """A test may have given a choice a bound that the others cannot be compared with."""
             with suppress(*[_Pending] * is_partial):
-                ranges = (fact for symbol in (own - bound).symbols() for fact in symbol.facts())
-                if is_implied(own - bound, [*facts, *ranges]) or _is_last_element(own, bound):
+                if is_implied(own - bound, facts) or _is_last_element(own, bound):
                     return True
                 untested = self._upper(form, scope, (), guesses=False)
-                if untested is not None and is_implied(untested - bound, facts):
-                    return True
-                return is_implied(own - bound, self._public_consequences(facts, scope))
+                is_below = untested is not None and is_implied(untested - bound, facts)
+                return is_below or self._follows(own - bound, facts)
             return False
 
         for bound in (bound + more for more in range(3) for bound, *_ in reversed(found)):
@@ -171,10 +170,12 @@ class Eliminator:
         joined = reduce(lambda a, b: a.combined(b, max), (bound for bound, *_ in found))
         return joined if any(bound.variable == joined.variable for bound, *_ in found) else None
 
-    def _public_consequences(self, facts: Sequence[Polynomial], scope: _Scope) -> list[Polynomial]:
-        """Of the nearest tests. An index that is above zero shows that its array is longer than one."""
-        tests = (fact for fact in facts[:2] if not any(symbol.choices for symbol in fact.symbols()))
-        return [-bound for fact in tests if (bound := self._upper(-fact, scope, (), guesses=False))]
+    def _follows(self, claim: Polynomial, facts: Sequence[Polynomial]) -> bool:
+        """By what is known of the values that were tested last. An index above zero shows a length above one."""
+        known = [*facts, *(fact for test in facts[:2] for symbol in test.symbols() for fact in symbol.facts())]
+        with suppress(OverBudget):
+            return Prover(self.cases, (), _MAX_PROOF).holds(claim, known)
+        return False
 
     def _upper(
         self, form: Polynomial, scope: _Scope, facts: Sequence[Polynomial], guesses: bool = True
@@ -268,6 +269,8 @@ def is_implied(claim: Polynomial, facts: Sequence[Polynomial]) -> bool:
 
 def _is_last_element(own: Polynomial, bound: Polynomial) -> bool:
     """Whether `bound` is above `own` unless an array is empty: its last element or row is not below its first."""
+    if any(symbol.is_pointer and own == Polynomial.of(symbol) for symbol in own.symbols()):
+        return (bound - own).variable.sign > 0
     lengths = {symbol: Polynomial.of(symbol) + 1 for symbol in set(own.symbols()) - set(bound.symbols())}
     return (own - bound).given(lengths).is_at_most_zero
 

@@ -183,7 +183,7 @@ class Forms:
         is_new = definition not in self._symbols
         symbol = self._leaf(ValueNumber(definition, _natural(reading.value, width)), reading)
         if is_new and not form:  # such as the part of a length that an unrolled loop takes
-            self._define(symbol, moment, data.args[0] if data.op in _RESIZES else data)
+            self._define(symbol, moment, _unresized(data))
         self._dear |= {symbol: form.given(self._dear)} if form else {}
         return Polynomial.of(symbol)
 
@@ -426,8 +426,12 @@ def _equal(left: Polynomial, right: Polynomial) -> list[Polynomial]:
     return [left - right, right - left]
 
 
+def _unresized(expr: Expr) -> Expr:
+    return _unresized(expr.args[0]) if expr.op in _RESIZES else expr
+
+
 def _divisor(operation: Operation) -> Expr | None:
-    results = (data.args[0] if data.op in _RESIZES else data for _, data in operation.semantics.writes)
+    results = (_unresized(data) for _, data in operation.semantics.writes)
     return next((result.args[1] for result in results if result.op == "remainder"), None)
 
 

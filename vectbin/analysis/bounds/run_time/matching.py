@@ -45,7 +45,7 @@ class WitnessMatcher:
             def fits(end: Polynomial | None) -> bool:
                 return end is not None and is_implied(self._forms.with_whole_fields(end - witness.stop), facts)
 
-            prover = Prover(self._eliminator, self._forms.function.blocks, _MAX_STEPS)
+            prover = Prover(self._eliminator.cases, self._forms.function.blocks, _MAX_STEPS)
             with suppress(OverBudget):
                 if fits(stop) or fits(stop and self._eliminator.upper(stop, block, known_by=witness.passed)):
                     return True

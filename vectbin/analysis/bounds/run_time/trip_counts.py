@@ -49,7 +49,7 @@ def trip_count(eliminator: Eliminator, loop: Loop) -> TripCount | None:
 class _Ranker:
     def __init__(self, eliminator: Eliminator, loop: Loop) -> None:
         self.eliminator, self.forms, self.loop = eliminator, eliminator.forms, loop
-        self._holds = Prover(eliminator, loop.blocks).holds
+        self._holds = Prover(eliminator.cases, loop.blocks).holds
         sources = [at for at in self.forms.structure.predecessors[loop.head] if at not in self.forms.function.tails]
         sources = [at for at in sources if self.forms.moments(at)]
         tests = {source: eliminator.facts_on(source, loop.head) for source in sources}
