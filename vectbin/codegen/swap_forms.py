@@ -58,9 +58,10 @@ _RESTARTABLE = _form(
 )
 """The uses of the thread's `rseq` area, which is found from a variable and gets only an address in the stack."""
 _WATCH = (
-    _form(r"lea rcx,\[rax-0x53053053\]", r"mov \[rsp.*,rcx"),
     _form(
-        r"cmp fs:\[rcx\+4\],0",
+        r"lea rcx,\[rax-0x53053053\]",
+        r"mov \[rsp.*,rcx",
+        r"(?:(?:mov rcx,\[(?:0x\w+|rcx)\]|test rcx,rcx|cmp \[rcx\],0|je \w+)\n\w+ )+cmp fs:\[rcx\+4\],0",
         r"jl \w+",
         r"mov fs:\[rcx\+8\],rax",
         r"add rcx,fs:\[0\]",
@@ -70,7 +71,7 @@ _WATCH = (
     _form(r"mov (?P<at>\w+),\[rsp.*", r"lea (?P<own>\w+),\[rsp.*", r"cmp \[(?P=at)\+0x53053053\],(?P=own)", r"jne \w+"),
     _form(r"mov (?P<at>\w+),\[rsp.*", r"mov \[(?P=at)\+0x53053053\],0"),
 )
-"""The same for a watch: the two ways in which it starts, its test and its end."""
+"""The same for a watch: its start, its test and its end."""
 
 
 def upkeep(code: bytes, address: int) -> Iterator[tuple[int, int]]:

@@ -62,9 +62,11 @@ def test_with_avx512(driver, library, tmp_path, run_avx512):
     assert found == dict.fromkeys(names, ("ok", "batched", "clean"))
 
 
-def test_with_threads_only_constant_tables_are_batched(driver, library, tmp_path):
-    found = verdicts(driver, library, tmp_path, ["plain", "constant_table"], env={"WITH_THREAD": "1"})
-    assert found == {"plain": ("ok", "serial", "clean"), "constant_table": ("ok", "batched", "clean")}
+def test_with_threads_only_constant_and_owned_tables_are_batched(driver, library, tmp_path):
+    names, owned = ["plain", "constant_table", "counter"], ["counter:arg0[0:2080]"]
+    found = verdicts(driver, library, tmp_path, names, env={"WITH_THREAD": "1"}, owned=owned)
+    # The driver's handler changes the tables, and so breaks that assertion.
+    assert [found[name][:2] for name in names] == [("ok", "serial"), ("ok", "batched"), ("signal", "batched")]
 
 
 def test_no_batch_turns_it_off(driver, library, tmp_path):

@@ -31,6 +31,14 @@ void set_key(unsigned char key) {{ keyed[7] = key; }}
     }}
 ROUNDS(given, ) ROUNDS(filled, ) ROUNDS(keyed, ) ROUNDS(changing, changing[3] ^= 1)
 
+/* A handle's bytes stay public, though they are read after the comparison. */
+void with_local(const unsigned char *order, unsigned *block, int rounds) {{
+    unsigned x[4] = {{block[0], block[1], block[2], block[3]}};
+    for (int i = 0; i < rounds; i++)
+        x[i & 3] ^= given[x[order[i] & 3] & 255] ^ given[x[order[i + 1] & 3] >> 24] << 8;
+    *block = x[0];
+}}
+
 static volatile unsigned char swapped[256] = {{{_BOX}}};
 void swap(void) {{ for (int i = 0; i < 256; i++) swapped[i] ^= 0x55; }}
 unsigned with_swapped(unsigned x, int rounds, const volatile unsigned *keys) {{
@@ -74,7 +82,7 @@ def original(tmp_path_factory):
 
 
 def harden(original, folder):
-    secrets = ["set_key:arg0", *(f"with_{name}:arg0" for name in NAMES)]
+    secrets = ["set_key:arg0", "with_local:arg1[0:16]", *(f"with_{name}:arg0" for name in NAMES)]
     return vectbin.harden(original, folder / original.name, secrets=secrets, targets=["avx2"])
 
 
@@ -89,6 +97,7 @@ def test_which_are_computed(original, tmp_path):
     report = harden(original, tmp_path)
     found = {name: {site.strategy for site in report.sites if site.function == f"with_{name}"} for name in NAMES}
     assert found == {name: {"select" if name in ("keyed", "changing") else "computed"} for name in NAMES}
+    assert [site.strategy for site in report.sites if site.function == "with_local"] == ["computed"] * 2
     assert not report.remaining and is_the_same(original, tmp_path)
 
 

@@ -35,7 +35,7 @@ class BatchCode:
         self._locals = self._path.frame()
         self._finals = [*(term for _, term in self._locals), *self._registers.values()]
         """What an iteration leaves in the stack and the registers."""
-        self._is_watched = not all(map(recurrence.is_constant, self._path.lookups))
+        self._is_watched = recurrence.has_shared_tables()
         """A table is too large to copy, and only its contents could tell whether it has changed."""
         self._lanes = Lanes(self._terms)
         self._scalars = Snapshot(code, recurrence, Frame.saved, Frame.snapshot)

@@ -16,7 +16,7 @@ class Head:
     def __init__(self, extents: Extents, loop: Loop, terms: Terms, live: int) -> None:
         """Raises Unsuitable."""
         views, block = extents.views, loop.head
-        self._views, self._block, self._terms = views, block, terms
+        self._views, self._block, self._terms, self._ownership = views, block, terms, extents.ownership
         self._tainted = [(run, labels) for run, labels in views.tainted if block in run.entering]
         if block not in views.likely.entering or not self._tainted:
             raise Unsuitable
@@ -51,6 +51,16 @@ class Head:
         found = ((self._value(run, term), labels) for run, labels in self._tainted)
         is_top = term is self._terms.register(RSP)
         return is_top or all(value is not None and not either(value.labels) & labels for value, labels in found)
+
+    def is_owned(self, start: Address, size: int) -> bool:
+        """Whether no other thread and no signal handler uses some bytes, in any call."""
+        run = self._views.strict
+        value = self._value(run, start.base) if self._block in run.entering else None
+        if value is None or value.place is None:
+            return False
+        root, low = value.place[0], value.place[1] + start.offset
+        owner = self._ownership.owner(self._block, run.entering[self._block], root, low, low + size, True)
+        return owner is Owner.DECLARED
 
     def _value(self, run: Interpreter, term: Term) -> Value | None:
         state = run.entering[self._block]

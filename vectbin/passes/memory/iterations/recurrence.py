@@ -82,6 +82,10 @@ class Recurrence:
         is_read = base is self.terms.file and access.kind != "store"
         return is_read and self._image.is_read_only(offset, offset + access.size)
 
+    def has_shared_tables(self) -> bool:
+        """Whether another thread or a signal handler could change one."""
+        return not all(self.is_constant(x) or self._head.is_owned(x.address, x.size) for x in set(self.path.lookups))
+
     def is_readable(self, table: Access) -> bool:
         """Whether all of a table is: bytes are if no whole page fits between two that the program touches."""
         start, stop = table.address.offset, table.address.offset + table.size

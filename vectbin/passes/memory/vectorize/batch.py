@@ -33,7 +33,9 @@ class Method(NamedTuple):
         is_computed, is_unproven = self.strategy == "computed", lookup.reach.evidence is Readability.UNPROVEN
         table = "the table in place" + ", masked if it spans two pages" * is_unproven
         if self.copied:
-            condition = "it holds what it was found to" if is_compared else "the pointer leads there"
+            condition = (
+                "it holds what it was found to and nothing else runs" if is_compared else "the pointer leads there"
+            )
             otherwise = f" if {condition}, else {'a sweep of ' * is_computed}{table}"
             table = "a packed copy of " * (not is_computed) + "the table" + otherwise * (not lookup.is_constant)
         shared = f", {'at once' if is_computed else 'one sweep'} for {self.sharing} lookups" * (self.sharing > 1)

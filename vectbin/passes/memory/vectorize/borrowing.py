@@ -15,6 +15,8 @@ from itertools import pairwise
 
 from iced_x86 import EncodingKind, Mnemonic, OpKind, Register
 
+from vectbin.analysis.domain.roots import FAR
+from vectbin.analysis.domain.values import Value
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.codegen.decode import operand_of
 from vectbin.codegen.inst import RCX, RSP, SCOPE_BYTES, Inst, inst, xmm
@@ -32,7 +34,6 @@ from vectbin.passes.memory.avx2_sse2.builder import BORROWED, REGISTERS, Abiliti
 from vectbin.passes.memory.flags import keeping_flags
 from vectbin.passes.memory.vectorize import comparison
 from vectbin.passes.memory.vectorize.builder import TreeBuilder, is_handed_over
-from vectbin.passes.memory.vectorize.held import slot_at
 from vectbin.passes.memory.vectorize.spills import spill
 from vectbin.passes.memory.vectorize.words import TreeStep
 from vectbin.support.graphs import walk
@@ -163,12 +164,17 @@ class Borrowing:
 def _stores_only_to_stack(run: Interpreter, operations: Collection[Operation]) -> bool:
     storing = {operation for operation in operations if any(use.writes for use in operation.access.memory)}
     return all(
-        slot_at(run.executor.evaluate(use.address, state))
+        _is_in_stack(run.executor.evaluate(use.address, state))
         for block in {run.function.block_of[operation.address] for operation in storing}
         for operation, state in run.replay(block)
         if operation in storing
         for use in operation.access.memory
     )
+
+
+def _is_in_stack(address: Value) -> bool:
+    """An offset with no lower bound may be the distance to another object."""
+    return bool(address.parts) and all(root.is_local and offsets.low > -FAR for root, offsets in address.parts)
 
 
 def _spanned(code: TreeBuilder, is_entered: bool) -> list[TreeStep]:
