@@ -6,9 +6,16 @@ from itertools import chain
 from typing import NamedTuple
 
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.values import Value
+from vectbin.analysis.domain.roots import THREAD
+from vectbin.analysis.domain.values import Value, ValueNumber, entry_vn
+from vectbin.ir import registers
 
 WORD = 8
+KNOWN_EXTENT = 1 << 16
+"""A longer reach is the range of an index, rather than the extent of an array."""
+_CANARY = ValueNumber((None, (THREAD, 0x28, 0x30)), 64)
+SAVED = frozenset((*map(entry_vn, registers.CALLEE_SAVED), _CANARY))
+"""What a frame holds that is not part of any array."""
 
 
 class StoredBy(Enum):

@@ -1,10 +1,11 @@
 """Values that the file itself fixes: read-only data and relocated pointers."""
 
+from bisect import bisect_left
 from functools import lru_cache
 
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.roots import NUMBER, Kind, Root
+from vectbin.analysis.domain.roots import GLOBALS, NUMBER, Kind, Root
 from vectbin.analysis.domain.thread_data import ThreadData
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.cfg.pointer_tables import PointerTables
@@ -45,6 +46,35 @@ class Constants:
             return addresses
         last = column[min((addresses.high - addresses.low) // column.step, len(column) - 1)]
         return roots.offsets(addresses.low, last, column.step)
+
+    def within_segment(self, anchor: int, reach: Range) -> Range:
+        if roots.is_bounded(reach):
+            return Range(anchor + reach.low, anchor + reach.high, reach.step)
+        segment = self.image.segment_at(anchor)
+        start, end = (segment.start, segment.end) if segment else (anchor, anchor + 8)
+        low = max(start, min(anchor + reach.low, end - 8))
+        if self.is_read_only(anchor, anchor + 1):
+            # Room for the last element, so that a read of it still counts as one of read-only bytes.
+            end = self._read_only_end(anchor, end) - 15
+        else:
+            low = self.past_read_only(low)
+        return Range(low, max(low + 1, min(anchor + reach.high, end - 1)), 1)
+
+    def is_constant(self, root: Root, reach: Range) -> bool:
+        """Whether an address starts in read-only bytes of the file, and cannot run on into writable ones."""
+        if root != GLOBALS or not (segment := self.image.segment_at(reach.low)):
+            return root in roots.LOCALE_BYTES
+        return self.is_read_only(reach.low, min(reach.high + 1, segment.end))
+
+    def past_read_only(self, start: int) -> int:
+        segment = self.image.segment_at(start)
+        read_only = segment and self.is_read_only(start, start + 1)
+        return self._read_only_end(start, segment.end) if segment and read_only else start
+
+    def _read_only_end(self, start: int, end: int) -> int:
+        """Where RELRO gives way to writable data."""
+        stops = range(start + 2, end + 1)
+        return start + 1 + bisect_left(stops, True, key=lambda stop: not self.is_read_only(start, stop))
 
     def _immediate(self, value: int, width: int) -> Value:
         if width == 64 and self.image.fixed_address and self.image.segment_at(value):

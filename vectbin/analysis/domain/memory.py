@@ -16,10 +16,8 @@ These rules can lose a secret only as `results.assumptions` says. No rewrite's c
 `StrictMemory` is for.
 """
 
-from bisect import bisect_left
-
 from vectbin.analysis.domain import roots, thread_data, values
-from vectbin.analysis.domain.cells import EMPTY, WORD, Cell, Contents, StoredBy, WeakUpdate
+from vectbin.analysis.domain.cells import EMPTY, KNOWN_EXTENT, SAVED, WORD, Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
 from vectbin.analysis.domain.labels import (
@@ -32,6 +30,7 @@ from vectbin.analysis.domain.labels import (
     indirect,
 )
 from vectbin.analysis.domain.roots import ANYWHERE, FAR, FRAME, GLOBALS, THREAD, UNKNOWN, Kind, Root
+from vectbin.analysis.domain.span_reads import SpanReads
 from vectbin.analysis.domain.values import Part, Value, ValueNumber
 from vectbin.ir import registers
 
@@ -40,19 +39,9 @@ Objects = dict[Root, Contents]
 FIRST_STACK_ARGUMENT = 8
 SMALLEST_FIELD = 4
 """A store of unknown extent is never taken to miss anything narrower: that is more likely a byte of its buffer."""
-KNOWN_EXTENT = 1 << 16
 _FAR_BEHIND = 256
 _INPUT, _NOBODY = Kind.INPUT, StoredBy.NOBODY
 """Looking up an enum's member is slow."""
-
-
-def entry_vn(location: int) -> ValueNumber:
-    return ValueNumber((None, location), 64)
-
-
-_CANARY = ValueNumber((None, (THREAD, 0x28, 0x30)), 64)
-_SAVED = frozenset((*map(entry_vn, registers.CALLEE_SAVED), _CANARY))
-"""What a frame holds that is not part of any array."""
 
 
 class Memory:
@@ -85,17 +74,16 @@ class Memory:
         self.saved: set[ValueNumber] = set()
         """The caller's registers that this function put on its stack."""
         self._inputs: dict[tuple[Root, int, int], Value] = {}
+        self._spans = SpanReads()
         self._constant_loads: dict[tuple[tuple[Part, ...], int], tuple[Value, bool]] = {}
         """By the address and size of a load from read-only bytes: what it gives, and whether it is a lookup."""
-        self._spans: dict[Root, tuple[Contents, dict[tuple[int, int, int], tuple[Value, int]]]] = {}
-        """For the contents that each object was last read with: what its spans held, and the work that each took."""
 
     def targets(self, address: Value) -> list[Part]:
         """The objects that an address may lie in, with the file as one object."""
         found = []
         for root, reach in address.pointers:
             if root.in_file:
-                root, reach = GLOBALS, self._within_segment(root.key, reach)
+                root, reach = GLOBALS, self.constants.within_segment(root.key, reach)
             elif root.kind in thread_data.KINDS:
                 root, reach = THREAD, self.constants.thread_data.from_pointer(root, reach)
             elif root.is_local and not roots.is_bounded(reach):
@@ -131,7 +119,7 @@ class Memory:
         return found.tainted(indirect(labels)) if labels else found
 
     def _is_read_only(self, parts: tuple[Part, ...], size: int) -> bool:
-        reach = self._within_segment(parts[0][0].key, parts[0][1])
+        reach = self.constants.within_segment(parts[0][0].key, parts[0][1])
         return self.constants.is_read_only(reach.low, reach.high + size)
 
     def _load(self, objects: Objects, address: Value, size: int) -> Value:
@@ -163,12 +151,12 @@ class Memory:
 
     def _before(self, address: Value, root: Root, reach: Range) -> Range | None:
         """What lies before `reach`, if an input went into an index of unknown range, which may then be negative."""
-        if not address.labels or reach.exact or reach.low <= -FAR or self._is_constant(root, reach):
+        if not address.labels or reach.exact or reach.low <= -FAR or self.constants.is_constant(root, reach):
             return None
         if root == GLOBALS:
             if not any(other.in_file and offsets.high >= FAR for other, offsets in address.pointers):
                 return None
-            first = self._within_segment(reach.low, roots.EVERYWHERE).low
+            first = self.constants.within_segment(reach.low, roots.EVERYWHERE).low
         elif reach.high >= FAR:
             first = -FAR
         else:
@@ -271,10 +259,10 @@ class Memory:
         while pending:
             root, reach = pending.pop()
             start = reach.low if root.is_local or root == GLOBALS else -FAR
-            if starts.get(root, FAR) <= start or self._is_constant(root, reach):
+            if starts.get(root, FAR) <= start or self.constants.is_constant(root, reach):
                 continue
-            starts[root] = start = self._past_read_only(start) if root == GLOBALS else start
-            stop = self._within_segment(start, roots.ONWARDS).high + 1 if root == GLOBALS else FAR
+            starts[root] = start = self.constants.past_read_only(start) if root == GLOBALS else start
+            stop = self.constants.within_segment(start, roots.ONWARDS).high + 1 if root == GLOBALS else FAR
             seen[root] = Range(reach.low, stop, 1)
             found = self._stored(objects.get(root, EMPTY), root, start, stop)
             labels |= found.labels
@@ -290,7 +278,7 @@ class Memory:
 
     def store(self, objects: Objects, address: Value, size: int, value: Value, doubt: int | None = None) -> None:
         """`doubt` is None for a store that is sure to happen, else the labels on which that depends."""
-        if value.vn in _SAVED and value.vn and address.parts and address.parts[0][0].is_local:
+        if value.vn in SAVED and value.vn and address.parts and address.parts[0][0].is_local:
             self.saved.add(value.vn)
         targets = self.note_use(address)
         place = address.place
@@ -326,7 +314,7 @@ class Memory:
         for root, reach in targets:
             if root == UNKNOWN:
                 self.lost |= value.labels
-            elif self._is_constant(root, reach):
+            elif self.constants.is_constant(root, reach):
                 continue
             elif reach.exact and size <= 8:
                 old = self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size)
@@ -351,7 +339,7 @@ class Memory:
         stored = values.shuffle(value.labels, [value])
 
         def hit(cell: Cell) -> Cell:
-            if cell.stop <= start or stop <= cell.start or (root.is_local and cell.value.vn in _SAVED):
+            if cell.stop <= start or stop <= cell.start or (root.is_local and cell.value.vn in SAVED):
                 return cell
             if not bounded or self._counts(root, cell.start, cell.stop, value):
                 clobber = (cell.may_clobber or 0) | value.labels
@@ -380,7 +368,7 @@ class Memory:
         stop = start
         for cell in objects.get(root, EMPTY).cells(start, FAR) if root.is_local else ():
             is_input = any(target.kind is Kind.INPUT for target, _ in cell.value.pointers)
-            if cell.start != stop or not is_input or cell.value.vn in _SAVED:
+            if cell.start != stop or not is_input or cell.value.vn in SAVED:
                 break
             stop = cell.stop
         self.mark_array(objects, values.pointer(0, root, Range(start, start, 0)), stop - start)
@@ -418,37 +406,9 @@ class Memory:
         return Value(labels, 64, parts) if size == 8 else values.unknown(labels, min(8 * size, 64))
 
     def _stored(self, contents: Contents, root: Root, start: int, stop: int, size: int = 8) -> Value:
-        """All that this function and its callees may have put in these bytes, for reads of `size` bytes each."""
-        last = self._spans.get(root)
-        if last is None or last[0] is not contents:
-            last = self._spans[root] = contents, {}
-        if (key := (start, stop, size)) not in last[1]:
-            last[1][key] = self._gathered(contents, root, start, stop, size)
-        value, work = last[1][key]
+        value, work = self._spans.of(contents, root, start, stop, size)
         self.work += work
         return value
-
-    @staticmethod
-    def _gathered(contents: Contents, root: Root, start: int, stop: int, size: int) -> tuple[Value, int]:
-        """With the number of stores that it comes from."""
-        if root == FRAME and start < 0:
-            stop = min(stop, 0)
-        found = [stored for stored, _ in contents.weakly_stored(start, stop)]
-        labels, array_end = values.labels_of(found), start
-        is_open, is_local = root.kind is Kind.INPUT and stop - start > KNOWN_EXTENT, root.is_local
-        for first, last, value, writer, clobber in contents.cells(start, stop):
-            if writer is _NOBODY or (is_local and value.vn in _SAVED):
-                continue
-            found.append(value)
-            array_end = last if first <= array_end or first <= 0 else array_end
-            # A wider number that lies apart from the array still taints the read, but not as data that it uses.
-            is_apart = is_open and first > array_end and value.width > 8 * size and not value.pointers
-            labels |= (indirect(value.labels) if is_apart else value.labels) | (clobber or 0)
-        anything = values.unknown(labels, 64)
-        distinct = {id(value.parts): value for value in found}.values() if size == 8 else ()
-        if parts := {part for value in distinct for part in value.pointers}:
-            anything = anything._replace(parts=values.gather([*anything.parts, *parts], 64))
-        return anything, len(found)
 
     def _label(self, kind: SourceKind, root: Root, start: int, stop: int) -> int:
         source = UNIDENTIFIED if root == UNKNOWN else values.make(Source, (kind, root, start, min(stop, FAR)))
@@ -458,35 +418,6 @@ class Memory:
     def _has_input(root: Root, start: int) -> bool:
         """Whether the bytes had a value before the function was called."""
         return start >= FIRST_STACK_ARGUMENT if root == FRAME else not (root.is_local or root.kind is Kind.HEAP)
-
-    def _within_segment(self, anchor: int, reach: Range) -> Range:
-        if roots.is_bounded(reach):
-            return Range(anchor + reach.low, anchor + reach.high, reach.step)
-        segment = self.image.segment_at(anchor)
-        start, end = (segment.start, segment.end) if segment else (anchor, anchor + 8)
-        low = max(start, min(anchor + reach.low, end - 8))
-        if self.constants.is_read_only(anchor, anchor + 1):
-            # Room for the last element, so that a read of it still counts as one of read-only bytes.
-            end = self._read_only_end(anchor, end) - 15
-        else:
-            low = self._past_read_only(low)
-        return Range(low, max(low + 1, min(anchor + reach.high, end - 1)), 1)
-
-    def _is_constant(self, root: Root, reach: Range) -> bool:
-        """Whether an address starts in read-only bytes of the file, and cannot run on into writable ones."""
-        if root != GLOBALS or not (segment := self.image.segment_at(reach.low)):
-            return root in roots.LOCALE_BYTES
-        return self.constants.is_read_only(reach.low, min(reach.high + 1, segment.end))
-
-    def _past_read_only(self, start: int) -> int:
-        segment = self.image.segment_at(start)
-        read_only = segment and self.constants.is_read_only(start, start + 1)
-        return self._read_only_end(start, segment.end) if segment and read_only else start
-
-    def _read_only_end(self, start: int, end: int) -> int:
-        """Where RELRO gives way to writable data."""
-        stops = range(start + 2, end + 1)
-        return start + 1 + bisect_left(stops, True, key=lambda stop: not self.constants.is_read_only(start, stop))
 
 
 def of_locale(root: Root, reach: Range, size: int) -> Value:

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakUpdate
 from vectbin.analysis.domain.labels import Source
-from vectbin.analysis.domain.memory import Memory, Objects, either_clobber, entry_vn
+from vectbin.analysis.domain.memory import Memory, Objects, either_clobber
 from vectbin.analysis.domain.roots import FAR, FRAME, Kind, Root
-from vectbin.analysis.domain.values import Value
+from vectbin.analysis.domain.values import Value, entry_vn
 from vectbin.ir import registers
 
 Key = TypeVar("Key")

@@ -267,6 +267,10 @@ def _shifted_address(op: Operator, value: Value, count: int) -> tuple[Part, ...]
     return None
 
 
+def entry_vn(location: int) -> ValueNumber:
+    return ValueNumber((None, location), 64)
+
+
 def _set(value: Value) -> tuple[Part, ...]:
     return value.parts or _anything(64)
 

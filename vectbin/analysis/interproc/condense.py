@@ -10,9 +10,8 @@ from functools import reduce
 from typing import TypeVar
 
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import Contents, WeakUpdate
+from vectbin.analysis.domain.cells import KNOWN_EXTENT, Contents, WeakUpdate
 from vectbin.analysis.domain.labels import Source
-from vectbin.analysis.domain.memory import KNOWN_EXTENT
 from vectbin.analysis.domain.roots import FAR, FRAME
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.interproc.summary import Summary

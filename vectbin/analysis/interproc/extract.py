@@ -7,10 +7,11 @@ from iced_x86 import Mnemonic
 from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY, Contents, StoredBy
 from vectbin.analysis.domain.labels import Labels, Source, direct, union
-from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT, Memory, entry_vn
+from vectbin.analysis.domain.memory import FIRST_STACK_ARGUMENT, Memory
 from vectbin.analysis.domain.place_names import describe_bytes
 from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.domain.state import State
+from vectbin.analysis.domain.values import entry_vn
 from vectbin.analysis.interp import declared
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.transfer import Channel

@@ -12,9 +12,9 @@ from functools import cache
 from typing import NamedTuple
 
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.cells import EMPTY, WORD
+from vectbin.analysis.domain.cells import EMPTY, KNOWN_EXTENT, WORD
 from vectbin.analysis.domain.labels import Source, direct, either, indirect, positions
-from vectbin.analysis.domain.memory import KNOWN_EXTENT, SMALLEST_FIELD
+from vectbin.analysis.domain.memory import SMALLEST_FIELD
 from vectbin.analysis.domain.place_names import argument_index, argument_root, by_value
 from vectbin.analysis.domain.roots import GLOBALS, Kind, Root
 from vectbin.analysis.domain.values import Value

@@ -5,8 +5,8 @@ from functools import cache, partial
 from operator import and_, itemgetter
 from typing import NamedTuple
 
+from vectbin.analysis.domain.cells import KNOWN_EXTENT
 from vectbin.analysis.domain.labels import Source, direct, either, union
-from vectbin.analysis.domain.memory import KNOWN_EXTENT
 from vectbin.analysis.domain.roots import FAR, FOREIGN, ZERO, Kind
 from vectbin.analysis.interproc.summary import Passed, Summary, is_bookkeeping
 from vectbin.analysis.taint.layouts import IN_MEMORY, ObjectLayout, Path, Span
