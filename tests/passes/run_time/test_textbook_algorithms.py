@@ -43,6 +43,20 @@ APART long union_find(const uint8_t *edges) {
     }
     return parent[7] + 8 * parent[6];
 }
+APART long partition(const uint32_t *from, uint32_t *v, int n) {
+    memcpy(v, from, 4 * n);
+    uint32_t pivot = v[n - 1], held;
+    int below = 0;
+    for (int j = 0; j < n - 1; j++)
+        if (v[j] < pivot) held = v[below], v[below++] = v[j], v[j] = held;
+    v[n - 1] = v[below], v[below] = pivot;
+    return below;
+}
+APART long ring_buffer(const uint8_t *t, unsigned n, unsigned head, unsigned s) {
+    unsigned at = head + s % n;
+    return t[at >= n ? at - n : at];
+}
+APART long bucket(const uint8_t *t, unsigned n, unsigned width, unsigned s) { return t[s % n / width]; }
 APART long first_of_variable(unsigned s, unsigned n) {
     uint32_t local[n];
     memset(local, 1, sizeof local);
@@ -57,6 +71,9 @@ _CALLS = {
     "characters": "a, 1 + p % 9",
     "consume": "a, s, 1 + p % 9",
     "union_find": "a",
+    "partition": "(void *)a, (void *)b, 2 + p % 4",
+    "ring_buffer": "a, 9, p % 9, s",
+    "bucket": "a, 1 + p % 99, 1 + p % 3, s",
     "first_of_variable": "s, 1 + p % 9",
 }
 

@@ -168,7 +168,8 @@ class Eliminator:
                 return bound
         # Two that pull different ways, such as two objects, have no useful bound in common.
         joined = reduce(lambda a, b: a.combined(b, max), (bound for bound, *_ in found))
-        return joined if any(bound.variable == joined.variable for bound, *_ in found) else None
+        has_pointers = any(symbol.is_pointer for bound, *_ in found for symbol in (joined - bound).symbols())
+        return joined if not has_pointers or any(bound.variable == joined.variable for bound, *_ in found) else None
 
     def _follows(self, claim: Polynomial, facts: Sequence[Polynomial]) -> bool:
         """By what is known of the values that were tested last. An index above zero shows a length above one."""

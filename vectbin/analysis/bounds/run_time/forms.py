@@ -7,6 +7,8 @@ from itertools import chain
 from math import gcd
 from typing import NamedTuple
 
+from iced_x86 import Mnemonic
+
 from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain import intervals, values
@@ -338,8 +340,11 @@ class Forms:
                     yield from (result - whole * unit, whole * unit + unit - 1 - result)
         elif expr.op == "mix" and expr.width >= 32 and (divisor := _divisor(moment.operation)):
             count = self.of(moment, divisor)  # of a quotient, whose dividend is taken to fit in one register
-            if count.is_constant and 0 < count.constant < _MAX_FACTOR:
-                whole, unit = self.of(moment, Expr("register", expr.width, value=registers.RAX)), 1 / count.constant
+            whole = self.of(moment, Expr("register", expr.width, value=registers.RAX))
+            if not count.is_constant:
+                yield from (result - whole, -result) if moment.operation.instruction.mnemonic == Mnemonic.DIV else ()
+            elif 0 < count.constant < _MAX_FACTOR:
+                unit = 1 / count.constant
                 yield from (result - whole * unit, whole * unit + unit - 1 - result)
         elif expr.op == "and":
             first, second = sorted(expr.args, key=lambda arg: self.read(moment, arg).is_secret)
