@@ -144,6 +144,7 @@ class Reason(Enum):
         "nothing shows that the bytes that the call of {name} at {at:#x} would rewrite as a decoy are writable",
         remedies.own,
     )
+    UNLISTED_SITE = "the address at {at:#x} would depend on whether a clone is a decoy, and its reach is not proven"
     CLONE_STORE = "the store at {at:#x} is not within a fixed distance of an argument"
     CLONE_STACK = "the access at {at:#x} may reach its caller's stack, or a realigned frame"
     CLONE_RECURSIVE = "it is recursive"

@@ -47,6 +47,8 @@ class Callee:
     """It is reached through a slot, but one that no other module can fill."""
     contract: Contract | None = None
     """In a function whose regions call clones, what the call does, if that was found."""
+    is_predicated: bool = False
+    """Whether the call is of its clone."""
 
 
 @dataclass(eq=False)

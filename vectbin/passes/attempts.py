@@ -18,7 +18,7 @@ from vectbin.ir.instruction import Flow, Operation
 from vectbin.options import Options
 from vectbin.passes import manager, triage
 from vectbin.passes.linearize.facts import Found
-from vectbin.passes.linearize.grants import Grants, number_of
+from vectbin.passes.linearize.grants import Grants
 from vectbin.passes.linearize.live_through import passing_uppers
 from vectbin.passes.linearize.plan import RegionsRefused
 from vectbin.passes.linearize.planning import Planning
@@ -119,10 +119,10 @@ class FunctionRewriter:
         cloned = self._best_of(target, self._attempt(target, plain), hints._replace(contracts=plain.contracts))
         return cloned if cloned.refusals < best.refusals else _explained_by(best, cloned)
 
-    def as_clone(self, target: Target, planning: Planning, grants: Grants) -> RewriteAttempt:
+    def as_clone(self, target: Target, planning: Planning, grants: Grants, number: int) -> RewriteAttempt:
         """The function under a predicate, as `planning` has it. Raises RegionsRefused or OverBudget."""
         start = self._input_of(planning, grants)
-        start.rewritten.number = number_of(grants)
+        start.rewritten.number = number
         return self._with_regions(target, planning, start)
 
     def _best_of(self, target: Target, best: RewriteAttempt, hints: InlineHints) -> RewriteAttempt:

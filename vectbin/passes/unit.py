@@ -7,6 +7,7 @@ from typing import Protocol
 from vectbin.analysis.bounds.contexts import Contexts
 from vectbin.analysis.bounds.extents import Extents
 from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.contracts import Signature
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.codegen.builder import Builder
 from vectbin.codegen.inst import Operand
@@ -66,7 +67,7 @@ class Clones(Protocol):
 
     def contract(self, function: int) -> Contract | Refusal: ...
 
-    def clone(self, function: int, grants: Grants, target: Target) -> Clone | Refusal:
+    def clone(self, function: int, signature: Signature, grants: Grants, target: Target) -> Clone | Refusal:
         """Of a function that has a contract."""
 
 

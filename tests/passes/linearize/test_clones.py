@@ -12,6 +12,7 @@ from tests.emit.test_emit_unwinding import STEPPER
 from tests.support import build
 from tests.support.objects import Case, build_driver, failures, in_c, remaining
 from tests.support.run import run_native
+from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.instructions import Instructions
 from vectbin.policy import limits
 
@@ -35,7 +36,13 @@ APART void counted(words to, words from, uint64_t x) { STEPS for (int i = 0; i <
 APART void spread(words to, words from, uint64_t x, long n) { STEPS while (n--) to[n] = x; }
 APART void seventh(words to, words from, uint64_t x, long d, long e, long f, long g) { STEPS to[0] += d * e * f * g; }
 APART void lengthen(words to, words from, uint64_t x, volatile long *used) { STEPS *used = 3; }
+APART uint64_t by_length(words to, words from, uint64_t x, volatile long *used) {
+    STEPS
+    if (*used == 3) to[0] = box[*used & 63];
+    return x;
+}
 """
+READ_BACK = "LOCAL long used = 1; if (s & 1) {{ lengthen(t, t, s, &used), lengthen(t, t, s, &used); {} }} return t[0];"
 HARDENED = {
     "in_frame": "LOCAL TWICE(p = mix(t, t, p))",
     "nested": "LOCAL TWICE(p += outer(t, s))",
@@ -44,16 +51,15 @@ HARDENED = {
     # No secret is 77, and the bytes are not mapped.
     "unreadable": "LOCAL if (s == 77) mix(t, y + 512, mix(t, y + 512, s)); return t[0];",
     "written_before": "LOCAL mix(x, y, s); TWICE(mix(x, y, s))",
+    # Public in the original, but not once a decoy may have left it as it was.
+    "tested_by_caller": READ_BACK.format("if (used == 3) t[0] = mix(t, t, s);"),
+    "tested_by_callee": READ_BACK.format("t[0] = by_length(t, t, s, &used);"),
 }
 REFUSED = {
     "secret_path_only": ("LOCAL TWICE(mix(x, t, s))", "the call of .* would rewrite as a decoy are writable"),
     "any_length": ("LOCAL TWICE(spread(x, t, s, p & 0xffffffff))", "has no predicated clone, as the store at"),
     "stack_argument": ("LOCAL TWICE(seventh(t, t, s, p, s, p, s))", "may reach its caller's stack"),
-    "length_read_back": (
-        "LOCAL long used = 1; if (s & 1) { lengthen(t, t, s, &used), lengthen(t, t, s, &used);"
-        "for (long i = 0; i < used; i++) t[0] = t[0] * t[0] + 1; } return t[0];",
-        "second scan",
-    ),
+    "length_read_back": (READ_BACK.format("for (long i = 0; i < used; i++) t[0] = t[0] * t[0] + 1;"), "no bound"),
 }
 
 
@@ -91,14 +97,12 @@ def test_results_and_traces(driver, tmp_path, cramped, build_words, first):
     assert failures(driver, original, cases) == []
 
 
-def test_what_cannot_be_proven_remains_with_the_reason(driver, tmp_path, cramped):
-    original, cases, report = _harden(tmp_path, {name: body for name, (body, _) in REFUSED.items()})
+def test_what_cannot_be_proven_remains_with_the_reason(tmp_path, cramped):
+    _, _, report = _harden(tmp_path, {name: body for name, (body, _) in REFUSED.items()})
     reasons = {function: reason for function, _, reason in remaining(report)}
     for name, (_, why) in REFUSED.items():
         assert re.search(why, reasons[f"f_{name}"])
     assert "f_secret_path_only:arg0[0:32]" in next(x for x in report.remaining if "path_only" in x.function).remedy
-    cases = {"length_read_back": cases["length_read_back"]}
-    assert not any("results" in line for line in failures(driver, original, cases))
 
 
 def test_owned_bytes_are_granted(driver, tmp_path, cramped):
@@ -107,6 +111,12 @@ def test_owned_bytes_are_granted(driver, tmp_path, cramped):
     assert (remaining(report), _with_clones(report)) == ([], {"f_owned"})
     assert failures(driver, original, cases) == []
     assert vectbin.scan(tmp_path / "hardened.so").exit_status == 0
+
+
+def test_the_second_scan_follows_the_predicate_into_a_clone(tmp_path, cramped, monkeypatch):
+    monkeypatch.setattr(Facts, "signature", lambda *_: frozenset())
+    _, _, report = _harden(tmp_path, {"unsigned": HARDENED["tested_by_callee"]})
+    assert report.exit_status == 1 and all("second scan" in site.reason for site in report.remaining)
 
 
 def test_a_broken_predicate_is_caught(tmp_path, cramped, monkeypatch):

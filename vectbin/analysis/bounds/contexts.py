@@ -8,10 +8,11 @@ from vectbin.analysis.bounds.set_up import SetUp
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.labels import Labels, either
+from vectbin.analysis.domain.labels import Labels, either, union
 from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import NUMBER
 from vectbin.analysis.domain.values import Value
+from vectbin.analysis.interp.contracts import PREDICATE, Signature
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.summary import ArgumentFacts, Obstacle, Summary
@@ -27,6 +28,7 @@ class Contexts:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis, self.program, self.limits = analysis, analysis.summarizer.program, analysis.summarizer.limits
         self._set_up = SetUp(analysis.summarizer, analysis.entries) if self.limits.asks_writers else None
+        self._signature: Signature = frozenset()
         self._summaries: dict[int, list[Summary]] = defaultdict(list)
         for summary in analysis.secrets.labels:
             self._summaries[summary.function.address].append(summary)
@@ -53,6 +55,16 @@ class Contexts:
         other = copy(self)
         other.limits = limits
         return other
+
+    def with_signature(self, signature: Signature) -> "Contexts":
+        """For a clone."""
+        other = copy(self)
+        other._signature = signature
+        return other
+
+    def by_predicates(self, run: Interpreter) -> int:
+        """The labels of a run that are secret because of clones."""
+        return either(union(map(run.machine.memory.labels.existing, (PREDICATE, *self._signature))))
 
     def views(self, function: int) -> AnalysisRuns:
         """Raises OverBudget."""
@@ -109,7 +121,7 @@ class Contexts:
         sources = enumerate(run.machine.memory.labels.sources)
         # An input that the summary lacks is taken as secret; the second scan checks the result either way.
         public = (n for n, source in sources if (bit := old.existing(source)) and not either(old.settled(bit)) & secret)
-        return run, ~sum(1 << 2 * number for number in public)
+        return run, ~sum(1 << 2 * number for number in public) | self.by_predicates(run)
 
     def _run(self, function: int, seeds: ArgumentFacts, strict: bool = False) -> Interpreter:
         return self.analysis.summarizer.interpret(function, seeds, strict)[0]

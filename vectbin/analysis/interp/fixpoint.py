@@ -13,7 +13,7 @@ from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import FRAME, Root
 from vectbin.analysis.domain.state import AbstractMachine, State, merger
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.interp import block_moves, declared, landing_pads
+from vectbin.analysis.interp import block_moves, contracts, declared, landing_pads
 from vectbin.analysis.interp.jumps import JumpChecker
 from vectbin.analysis.interp.transfer import Executor
 from vectbin.analysis.interproc.calls import Caller, Summaries
@@ -240,6 +240,8 @@ class Interpreter:
                 target = block.callee or control
                 assert target is not None
                 after, returns = self.caller.call(at, state, target, tail=block.ending is Ending.TAIL_CALL)
+                if block.callee and block.callee.is_predicated and not self.executor.strict:
+                    after = contracts.under_predicate(self.machine, state, after)
                 for successor in block.successors:
                     self._follow(block, successor, after)
                 self._unwind(block, after)

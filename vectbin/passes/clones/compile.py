@@ -1,8 +1,12 @@
 """Make each clone once, whoever calls it."""
 
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 from vectbin.analysis.domain.labels import OverBudget
+from vectbin.analysis.interp.contracts import Signature
 from vectbin.analysis.interp.declared import followed
 from vectbin.cfg.returned_flags import flags_on_entry, returned_flags
 from vectbin.codegen.outcomes import Replaced
@@ -12,11 +16,22 @@ from vectbin.ir.contract import Contract
 from vectbin.passes import manager
 from vectbin.passes.attempts import FunctionRewriter, RewriteContext
 from vectbin.passes.clones.contracts import contract_of
-from vectbin.passes.linearize.grants import Grants, number_of
+from vectbin.passes.linearize.grants import Grants
 from vectbin.passes.linearize.plan import RegionsRefused
 from vectbin.passes.linearize.planning import Planning
 from vectbin.passes.linearize.select_regions import CloneChooser
 from vectbin.passes.unit import Target
+from vectbin.support.deadline import OutOfTime
+
+_FIRST_NUMBER = 2
+"""Those below are a function's own copies."""
+
+T = TypeVar("T")
+
+
+class _Planned(NamedTuple):
+    planning: Planning
+    contract: Contract
 
 
 def with_clones(shared: RewriteContext) -> RewriteContext:
@@ -33,52 +48,52 @@ class _Clones:
         contexts = shared.contexts.within(replace(shared.contexts.limits, run_time_lengths=False))
         policy = replace(shared.policy, owned=())  # a decoy may be handed other objects than any real call
         self._shared = replace(shared, contexts=contexts, policy=policy, clones=self)
-        self._planned: dict[int, tuple[Planning, Contract] | Refusal] = {}
+        self._planned: dict[tuple[int, Signature], _Planned | Refusal] = {}
+        self._numbers: dict[int, dict[Hashable, int]] = defaultdict(dict)
         self._made: dict[tuple[int, int, Target], Clone | Refusal] = {}
 
     def contract(self, function: int) -> Contract | Refusal:
-        if function not in self._planned:
-            self._planned[function] = Refusal(Reason.CLONE_RECURSIVE)
-            try:
-                self._planned[function] = self._plan(function)
-            except (Refusal, RegionsRefused, OverBudget) as error:
-                self._planned[function] = _refusal(error)
-            except BaseException:
-                del self._planned[function]
-                raise
-        planned = self._planned[function]
-        return planned if isinstance(planned, Refusal) else planned[1]
+        planned = self._planned_for(function, frozenset())
+        return planned if isinstance(planned, Refusal) else planned.contract
 
-    def clone(self, function: int, grants: Grants, target: Target) -> Clone | Refusal:
-        key = function, number_of(grants), target
-        if key not in self._made:
-            try:
-                self._made[key] = self._make(function, grants, target)
-            except (Refusal, RegionsRefused, OverBudget) as error:
-                self._made[key] = _refusal(error)
+    def clone(self, function: int, signature: Signature, grants: Grants, target: Target) -> Clone | Refusal:
+        numbers = self._numbers[function]
+        number = numbers.setdefault((signature, tuple(grants.items())), _FIRST_NUMBER + len(numbers))
+        if isinstance(planned := self._planned_for(function, signature), Refusal):
+            return planned
+        if (key := (function, number, target)) not in self._made:
+            self._made[key] = _or_refusal(lambda: self._make(planned.planning, grants, number, target))
         return self._made[key]
 
-    def _plan(self, address: int) -> tuple[Planning, Contract]:
-        shared = self._shared
-        contexts, policy, xrefs = shared.contexts, shared.policy, shared.contexts.program.xrefs
+    def _planned_for(self, function: int, signature: Signature) -> _Planned | Refusal:
+        if (key := (function, signature)) not in self._planned:
+            self._planned[key] = Refusal(Reason.CLONE_RECURSIVE)
+            try:
+                self._planned[key] = _or_refusal(lambda: self._plan(function, signature))
+            except OutOfTime:
+                del self._planned[key]
+                raise
+        return self._planned[key]
+
+    def _plan(self, address: int, signature: Signature) -> _Planned:
+        shared, contexts = self._shared, self._shared.contexts.with_signature(signature)
+        program, told = contexts.program, contexts.analysis.summarizer.policy
         if not contexts.is_analysed(address):
             raise Refusal(Reason.CLONE_UNANALYSED)
-        told = contexts.analysis.summarizer.policy
         if followed(told, address) or any(item.function == address for item in told.ranges):
             raise Refusal(Reason.CLONE_ASSERTED)
-        if returned_flags(xrefs, address) | flags_on_entry(xrefs, address):
+        if returned_flags(program.xrefs, address) | flags_on_entry(program.xrefs, address):
             raise Refusal(Reason.CLONE_FLAGS)
-        chooser = CloneChooser(contexts.program.function(address), contexts, policy, shared.found, self.contract)
+        chooser = CloneChooser(program.function(address), contexts, shared.policy, shared.found, self.contract)
         planning, found = Planning(chooser, {}, shared.fruitless), []
         # Most callees have none, which shows before their loops are searched for bounds.
         planning.check = lambda: found.append(contract_of(planning.facts, planning.regions[address]))
         manager.plan_regions(planning, shared.statistics)
-        return planning, found[0]
+        return _Planned(planning, found[0])
 
-    def _make(self, address: int, grants: Grants, target: Target) -> Clone:
-        planned = self._planned[address]
-        assert not isinstance(planned, Refusal)
-        attempt = FunctionRewriter(self._shared, address, ()).as_clone(target, planned[0], grants)
+    def _make(self, planning: Planning, grants: Grants, number: int, target: Target) -> Clone:
+        address = planning.function.address
+        attempt = FunctionRewriter(self._shared, address, ()).as_clone(target, planning, grants, number)
         outcomes = list(attempt.outcomes)
         entry = next(pair for pair in outcomes if pair[0] == (address, address, "branch"))
         outcomes.remove(entry)
@@ -86,7 +101,12 @@ class _Clones:
         return Clone(attempt.rewritten, outcomes, entry[1].assumed, attempt.slots)
 
 
-def _refusal(error: Refusal | RegionsRefused | OverBudget) -> Refusal:
-    if isinstance(error, RegionsRefused):
+def _or_refusal(make: Callable[[], T]) -> T | Refusal:
+    try:
+        return make()
+    except Refusal as refusal:
+        return refusal
+    except RegionsRefused as error:
         return next(iter(error.refusals.values()))
-    return error if isinstance(error, Refusal) else Refusal(Reason.OVER_BUDGET)
+    except OverBudget:
+        return Refusal(Reason.OVER_BUDGET)

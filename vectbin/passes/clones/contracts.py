@@ -20,7 +20,7 @@ from vectbin.ir import registers
 from vectbin.ir.contract import ArgumentBytes, Contract
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow, Operation
-from vectbin.ir.liveness import named_in
+from vectbin.ir.liveness import SCRATCH_BY_ABI, named_in
 from vectbin.ir.registers import ARGUMENTS, RCX, RDI, RSI
 from vectbin.passes.linearize.area import names_zmm
 from vectbin.passes.linearize.facts import Facts
@@ -30,6 +30,7 @@ from vectbin.passes.linearize.region import Region
 
 _SMALL = 80
 """Instructions. The way into a clone and out of it takes about as many."""
+_BY_STAND_IN = registers.CALLER_SAVED & ~SCRATCH_BY_ABI
 
 
 def contract_of(facts: Facts, region: Region) -> Contract:
@@ -63,7 +64,7 @@ def contract_of(facts: Facts, region: Region) -> Contract:
 
 
 def _changed_by(block: Block) -> int:
-    called = block.contract.changes if block.contract else registers.CALLER_SAVED * (block.ending is Ending.CALL)
+    called = block.contract.changes if block.contract else _BY_STAND_IN * (block.ending is Ending.CALL)
     return reduce(or_, (operation.access.writes for operation in block.operations), called)
 
 

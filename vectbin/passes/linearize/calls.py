@@ -22,7 +22,9 @@ def clone_for(unit: Unit, decoys: Decoys, block: Block) -> Clone:
     call, function = _Call(unit, decoys, block), block.callee.address
     by_register = grouped(block.contract.may, lambda access: access.register)
     grants = {Root(Kind.INPUT, register): call.grant(accesses) for register, accesses in by_register.items()}
-    clone = unit.clones.clone(function, grants, unit.target)
+    read = {Root(Kind.INPUT, access.register) for access in block.contract.may if not access.writes}
+    signature = decoys.facts.signature(call.operation.address, {root for root in read if not grants[root].readable})
+    clone = unit.clones.clone(function, signature, grants, unit.target)
     if isinstance(clone, Refusal):
         raise Refusal(Reason.DECOY_CLONE, name=call.name, at=call.operation.address, cause=clone)
     decoys.assumed.update(clone.assumed)
@@ -39,13 +41,13 @@ class _Call:
         facts = self._decoys.facts
         here = list(touched(facts.decoy.machine, facts.decoy_states[self.operation.address], accesses))
         owners = {self._owner(*part) for access in here if access.writes for part in _bytes(access)}
-        written = [(access.start, access.stop) for access in accesses if access.writes]
+        written = tuple((access.start, access.stop) for access in accesses if access.writes)
         if None in owners:
             pointer = facts.likely_register(self.operation, accesses[0].register)
             stored = self._decoys.to_own(pointer, written[0][0], written[-1][1])
             raise Refusal(Reason.CLONE_UNWRITABLE, name=self.name, at=self.operation.address, bytes=stored)
         is_readable = all(self._is_readable(*part) for access in here if not access.writes for part in _bytes(access))
-        read = [(access.start, access.stop) for access in accesses if is_readable and not access.writes]
+        read = tuple((access.start, access.stop) for access in accesses if is_readable and not access.writes)
         return Grant(read, written, Owner.ANYONE if Owner.ANYONE in owners else Owner.FUNCTION)
 
     def _owner(self, root: Root, offsets: Range) -> Owner | None:

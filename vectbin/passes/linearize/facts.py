@@ -12,9 +12,11 @@ from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Part, Value
+from vectbin.analysis.interp.contracts import Signature
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.analysis.interp.transfer import Channel
+from vectbin.analysis.interproc.summary import FollowedCall
 from vectbin.codegen.outcomes import Leak
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import registers
@@ -61,7 +63,7 @@ class Facts:
         """The loops of tangled regions that this run has searched in vain."""
         self.calls = {call for region in regions for call in region.calls}
         summarizer = contexts.analysis.summarizer
-        self.limits, self._secrets = contexts.limits, contexts.analysis.secrets
+        self.limits, self._contexts = contexts.limits, contexts
         self._likely_states: dict[int, State] = {}
         saves = {push for region in regions for push in region.saves}
         self._settle = partial(summarizer.strict_runs.settled, function, saves)
@@ -77,6 +79,8 @@ class Facts:
             leak for leak in places if (*inliner.origin(leak[0]), leak[1]) in found and leak not in self.leaks
         ]
         """Sites of the original that are public in their clones."""
+        self.unlisted = {at for at, channel in self.leaks if (*inliner.origin(at), channel) not in found}
+        """The instructions among those that are no sites of the original, so that no report names them."""
         self.secret = {block.address for _, block in blocks if (block.operations[-1].address, "branch") in self.leaks}
         """The blocks that end in a secret branch."""
         aborting = {block.address for region, block in blocks if region.aborts.keys() & block.successors}
@@ -140,9 +144,23 @@ class Facts:
                 steering |= either(labels)
         for call in probe.caller.calls.values():
             if call.address in function.block_of and function.block_of[call.address].contract:
-                secret = self._secrets.labels.get(call.callee, 0)
-                steering |= either(union(mine for bit, mine in call.passed.items() if not bit & secret))
+                steering |= either(union(mine for _, mine in self._public_inputs(call)))
         return {at for at, mark in marks.items() if mark & steering}
+
+    def signature(self, at: int, masked: Container[Root]) -> Signature:
+        """For the clone that is called there. It loads from the `masked` arguments only on the real path."""
+        calls = ((run, call) for run, _ in self.views.tainted for call in run.caller.calls.values())
+        return frozenset(
+            source
+            for run, call in calls
+            for source, mine in (self._public_inputs(call) if call.address == at else ())
+            if source.root in masked or either(mine) & self._contexts.by_predicates(run)
+        )
+
+    def _public_inputs(self, call: FollowedCall) -> Iterator[tuple[Source, int]]:
+        """Those that the callee's original shows to an observer, with the labels that it is passed there."""
+        public = call.callee.relevant & ~self._contexts.analysis.secrets.labels.get(call.callee, 0)
+        return ((source, call.passed.get(bit, 0)) for bit, source in call.callee.labels.among(public))
 
     def register(self, at: int, location: int) -> Value:
         return self.decoy.machine.get(self.decoy_states[at], location)
@@ -170,13 +188,14 @@ class Facts:
         return known and self.register(repeat.address, registers.RCX).number.exact
 
     def _leaks(self, region: Region, inliner: Inliner, found: Found) -> Iterator[Leak]:
-        """Both analyses err on the side of secrecy, but only this one has followed a recursion."""
+        """Both analyses err on the side of secrecy, but only this one has followed a recursion, or knows of clones."""
         inside = {operation.address for operation in region.operations()}
         for run, secret in self.views.tainted:
             for (at, channel), labels in run.executor.observed.items():
                 if at not in inside or not either(labels) & secret or channel == "call":
                     continue
-                if region.recursive or at in region.choices or (*inliner.origin(at), channel) in found:
+                is_new = either(labels) & self._contexts.by_predicates(run)
+                if is_new or region.recursive or at in region.choices or (*inliner.origin(at), channel) in found:
                     yield at, channel
         for block in region.blocks.values():
             yield from ((op.address, "division") for op in block.operations if is_integer_division(op))

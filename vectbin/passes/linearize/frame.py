@@ -32,7 +32,7 @@ class Frame:
         places = (facts.address(op, use).place for op in operations for use in op.access.memory)
         fixed = (place[1] for place in places if place and place[0] == self.root)
         lowest = min(self.stack.values()) - RED_ZONE
-        if region.is_clone or region.clone_calls():
+        if region.meets_clones:
             lowest = max(lowest, self._lowest_access(facts))
         self.floor = min((lowest, *self.stack.values(), *fixed)) & -8
         """No instruction of the region reaches below it."""

@@ -299,7 +299,7 @@ class Inliner:
         if isinstance(contract, Refusal):
             self._without_clones[function] = contract
         elif contract and not contract.is_small:
-            return self._call_clone(instance, at, Callee(function.address, contract=contract), resume)
+            return self._call_clone(instance, at, function, contract, resume)
         return self._inline(instance, at, function, resume)
 
     def _keep_call(self, instance: _Instance, at: int, callee: Callee, following: int) -> int:
@@ -307,9 +307,12 @@ class Inliner:
         self._region.blocks[call.address] = Block(call.address, [call], Ending.CALL, (following,), callee)
         return call.address
 
-    def _call_clone(self, instance: _Instance, at: int, callee: Callee, resume: int | None) -> int:
+    def _call_clone(
+        self, instance: _Instance, at: int, function: Function, contract: Contract, resume: int | None
+    ) -> int:
         """A tail call becomes a call with the same alignment."""
-        self._region.interposable |= callee.contract.interposable if callee.contract else set()
+        callee = Callee(function.address, contract=contract, is_predicated=True)
+        self._region.interposable |= contract.interposable
         if resume is not None:
             return self._keep_call(instance, at, callee, resume)
         following = self._add([self._made(instance, at, _LEAVE)], self._return(instance, at))

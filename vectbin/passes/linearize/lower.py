@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from vectbin.analysis.bounds.extents import Readability
 from vectbin.analysis.bounds.ownership import Owner
 from vectbin.codegen import operands
-from vectbin.codegen.outcomes import Assumed, Outcome
+from vectbin.codegen.outcomes import Assumed, Outcome, Swept
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids
 from vectbin.ir.instruction import Flow, Operation
@@ -86,7 +87,16 @@ def _settled(unit: Unit, plan: RegionPlan) -> set[int]:
         outcome = unit.outcomes.get((at, channel), Refusal(Reason.ODD_KIND))
         if isinstance(outcome, Refusal) and not _may_remain(inside[at], channel):
             raise Refusal(Reason.DECOY_SITE, channel=channel, at=at, cause=outcome)
+        if plan.region.meets_clones and at in plan.facts.unlisted and _rests_on_assumptions(outcome):
+            raise Refusal(Reason.UNLISTED_SITE, at=at)
     return {at for at, channel in leaks if channel != "division"}
+
+
+def _rests_on_assumptions(outcome: Outcome) -> bool:
+    sure = (Readability.CONSTANT, Readability.READABLE)
+    return isinstance(outcome, Swept) and bool(
+        outcome.assumed or outcome.reach.guard or outcome.reach.evidence not in sure
+    )
 
 
 def _may_remain(operation: Operation, channel: str) -> bool:

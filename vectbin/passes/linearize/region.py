@@ -52,6 +52,11 @@ class Region:
     def clone_calls(self) -> list[Block]:
         return [block for block in self.blocks.values() if block.contract]
 
+    @property
+    def meets_clones(self) -> bool:
+        """Whether it is one or calls one."""
+        return self.is_clone or bool(self.clone_calls())
+
     def stand_ins(self) -> list[Block]:
         """The blocks that end in a call of an import."""
         return [block for block in self.blocks.values() if block.ending is Ending.CALL and not block.contract]
