@@ -46,8 +46,9 @@ def test_the_readers_of_a_global_become_entry_points(tmp_path, compiler, level):
     assert list(dict.fromkeys(step.function for step in later.path)) == ["set", "derive", "later"]
 
 
-def test_too_many_readers_of_a_global_remain(tmp_path, monkeypatch):
-    monkeypatch.setattr(readers, "_MOST_CANDIDATES", 2)
+@pytest.mark.parametrize("limit", ["_MOST_CANDIDATES", "_MOST_INSTRUCTIONS"])
+def test_too_many_readers_of_a_global_remain(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(readers, limit, 2)
     (site,) = vectbin.scan(build(tmp_path, GLOBALS), secrets=["set:arg0[0:16]"]).sites
     assert (site.function, site.kind, site.policy_lines[0]) == ("set", "unanalysed", "whole_file = true")
 

@@ -266,3 +266,21 @@ def test_a_key_that_no_export_fits_remains(tmp_path):
     report = vectbin.scan(build(tmp_path, source), secrets=["expand:arg1[:]"], targets=["avx2"])
     (reason,) = (site.reason for site in report.sites if site.reason)
     assert reason == "the secret that it leaves in arg0 is not followed into run"
+
+
+def test_a_sibling_with_an_object_of_another_size_has_readers_of_its_own(tmp_path):
+    source = "".join(
+        f"""void mac_{name}_start(u8 *c, const u8 *k) {{ for (int i = 0; i < {size}; i++) c[i] = k[i & 15] + i; }}
+        int mac_{name}_run(const u8 *c) {{ return table[c[70]]; }}"""
+        for name, size in (("short", 96), ("twin", 96), ("long", 192))
+    )
+    sites = vectbin.scan(build(tmp_path, source), secrets=["mac_short_start:arg1[:]"], targets=["avx2"]).sites
+    assert {site.function for site in sites} == {"mac_short_run", "mac_twin_run"}
+
+
+def test_the_buffer_that_the_secret_comes_in_is_no_handle(tmp_path):
+    """What lies behind so many pointers is unidentified memory, which counts as secret."""
+    source = """void pw_hash(u8 *word, size_t n, u8 ******deep) { memcpy(word, *****deep, n); word[100] = 0; }
+    int pw_check(u8 *word, size_t n) { int x = word[100]; while (n--) x += table[word[n]]; return x; }"""
+    report = vectbin.scan(build(tmp_path, source), secrets=["pw_hash:arg0[:]"], targets=["avx2"])
+    assert report.entry_points == ("pw_hash",)

@@ -27,6 +27,7 @@ from vectbin.analysis.domain.labels import (
     Source,
     SourceKind,
     direct,
+    either,
     indirect,
 )
 from vectbin.analysis.domain.roots import ANYWHERE, FAR, FRAME, GLOBALS, THREAD, UNKNOWN, Kind, Root
@@ -215,7 +216,8 @@ class Memory:
     def _read_slot(self, source: Source, value: Value, stored: int) -> Value:
         """A spill slot looks like a member of a local structure, so its uses decide unless it surely is a pointer."""
         held = tuple(root for root, _ in value.parts)
-        self.labels.mark_slot(source, value.labels)
+        # A guard that shows a value to be zero leaves only indirect labels of where it came from.
+        self.labels.mark_slot(source, value.labels | (either(value.labels) & self.uses.lengths) * value.is_null)
         if self.uses.is_pointer(held):
             self.missed_spills |= stored
             return value
@@ -318,8 +320,8 @@ class Memory:
                 continue
             elif reach.exact and size <= 8:
                 old = self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size)
-                either = values.join(old.value, value)._replace(vn=None)
-                self.put(objects, root, old._replace(value=either, writer=StoredBy.CALLEE))
+                joined = values.join(old.value, value)._replace(vn=None)
+                self.put(objects, root, old._replace(value=joined, writer=StoredBy.CALLEE))
             else:
                 if root.kind is Kind.INPUT and reach.low < -_FAR_BEHIND and reach.high > 0:
                     reach = roots.EVERYWHERE  # the range of the index, rather than the extent of any array

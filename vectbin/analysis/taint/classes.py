@@ -100,7 +100,10 @@ class ObjectClasses:
         """Each view once, under its best link. The layout's own function is left out."""
         listed, function = list(self._listed(layout)), layout.summary.function.address
         is_private = listed and function not in self.program.exports  # its callers get it from that table
-        alike = [*self._passed(layout), *listed, *(() if is_private else self.fitting(layout))]
+        alike = [*self._passed(layout), *listed]
+        is_shown = not self.compares_all and layout.size > LARGE and any(x.layout.reads for x in alike)
+        fitting = () if is_private else self.fitting(layout)
+        alike += [x for x in fitting if not (is_shown and resemblance.is_lent_text(x.layout))]
         found: dict[tuple[int, Root, Path], Member] = {}
         for member in (*self._beside(layout, [layout, *(x.layout for x in alike)]), *alike):
             if member.function != function:

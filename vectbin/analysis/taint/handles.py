@@ -215,6 +215,8 @@ class Handles:
     def _left(self, layout: ObjectLayout, secret: int, declared: EntrySecrets) -> Iterator[tuple[Span, Left]]:
         summary = layout.summary
         joined = self._joined.get(summary.function.address, {})
+        if not joined and self._is_only_source(layout):
+            return
         if layout.root not in joined:  # what is only rearranged in place was as secret before the call
             secret &= ~sum(summary.labels.existing(source) for _, source in layout.reads)
         yield from stored_in(layout, secret)
@@ -227,6 +229,14 @@ class Handles:
             elif other not in joined and argument_index(other) in declared.pointers:
                 lent = Passed(summary, summary.function.address, 0, Source("reach", root, 0, FAR))
                 yield (path, 0, FAR), Left(lent, is_data=False)
+
+    def _is_only_source(self, layout: ObjectLayout) -> bool:
+        """Whether it is a plain buffer from which all secrets come, so that nothing can make it more secret."""
+        policy, place = self.summarizer.policy, (layout.summary.function.address, argument_index(layout.root))
+        is_alone = {(x.function, x.index) for x in policy.secrets} == {place} and not (
+            policy.globals or policy.inferred
+        )
+        return is_alone and resemblance.is_text(layout)
 
     def _handles_of(
         self, layout: ObjectLayout, left: dict[Span, Left], declared: EntrySecrets, is_key: bool

@@ -144,6 +144,15 @@ class Relatives:
         """The words of its name but the last, which is likely to say what it does rather than to what."""
         return frozenset(self._words[function][:-1])
 
+    def differing_words(self, a: int, b: int) -> tuple[str, str] | None:
+        """Of two names that differ in just one."""
+        mine, theirs = self._words[a], self._words[b]
+        pairs = [(x, y) for x, y in zip(mine, theirs, strict=True) if x != y] if len(mine) == len(theirs) else []
+        return pairs[0] if len(pairs) == 1 else None
+
+    def has_word(self, function: int, word: str) -> bool:
+        return word in self._words[function]
+
     def _kinship(self, a: int, b: int) -> int:
         shared = self.shared_words(a, b)
         return bool(shared) + len(shared & self.stem(a))

@@ -1,6 +1,7 @@
 """The functions that must become entry points because one leaves a secret in a global that they read."""
 
 from collections.abc import Collection, Mapping
+from itertools import accumulate
 
 from vectbin.analysis.domain import values
 from vectbin.analysis.domain.labels import either
@@ -10,8 +11,9 @@ from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import EntrySecrets, Summary
 from vectbin.analysis.taint.propagate import Secrets, left_by
 from vectbin.analysis.taint.variables import VariableUsers
+from vectbin.support.graphs import walk
 
-_MOST_CANDIDATES = 200
+_MOST_CANDIDATES, _MOST_INSTRUCTIONS = 200, 40_000
 _LONGEST_ARRAY = 1 << 16
 
 
@@ -37,7 +39,8 @@ def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection
             candidates = (above & program.exports).union(taken)
         candidates -= {*entries, *readers}
         # Outside a whole-file run, a linked C library is followed like any other code, which takes many minutes.
-        if len(candidates) > _MOST_CANDIDATES or (candidates and candidates & users.above(summarizer.linked.library)):
+        is_slow = len(candidates) > _MOST_CANDIDATES or not _are_small(summarizer, candidates)
+        if is_slow or (candidates and candidates & users.above(summarizer.linked.library)):
             unread.add(summary.function.address)
             continue
         for function in sorted(candidates):
@@ -45,6 +48,12 @@ def global_readers(summarizer: Summarizer, secrets: Secrets, entries: Collection
             if other is None or any(left.has(other, source) for source in other.labels.sources):
                 readers.add(function)
     return readers, unread
+
+
+def _are_small(summarizer: Summarizer, functions: Collection[int]) -> bool:
+    """Whether little is left to summarise for all of them."""
+    sizes = map(summarizer.graph.size, walk(functions, summarizer.callees_left))
+    return all(total <= _MOST_INSTRUCTIONS for total in accumulate(sizes))
 
 
 def trace_globals(secrets: Secrets, declared: Mapping[Summary, EntrySecrets]) -> None:

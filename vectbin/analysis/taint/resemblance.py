@@ -1,6 +1,7 @@
 """Whether two functions look as if they got one kind of object: the last resort, where the file does not show it."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import partial
 
 from vectbin.analysis.domain.labels import direct, either, indirect, union
 from vectbin.analysis.domain.place_names import argument_root, by_value
@@ -37,6 +38,8 @@ def resembling(relatives: Relatives, writer: ObjectLayout, views: Sequence[Objec
     # A pointer to a length shares its one field with many a structure.
     large = {view.summary for view in found if min(view.size, writer.size) > LARGE}
     found = [x for x in found if x.summary not in large or x.size > _SMALLEST_KEY or _is_open(x)]
+    foreign = list(_of_other_variants(relatives, writer, found))
+    found = [view for view in found if view not in foreign]
     roles = _roles(relatives, writer)
     shown = {x.summary for x in found if roles & _roles(relatives, x)}
     found = [view for view in found if view.summary not in shown or roles & _roles(relatives, view)]
@@ -48,6 +51,22 @@ def resembling(relatives: Relatives, writer: ObjectLayout, views: Sequence[Objec
     own = {x.function.address for x in callers_first([writer.summary, *(view.summary for view in family)])}
     apart = [x for some in others.values() if _keep_to_themselves(some, writer, views, relatives, own) for x in some]
     return [view for view in found if view not in apart] if any(view.reads for view in family) else found
+
+
+def _of_other_variants(relatives: Relatives, writer: ObjectLayout, views: list[ObjectLayout]) -> Iterator[ObjectLayout]:
+    """Those named after a twin of the writer that sets up an object of another size, as another hash's MAC does.
+
+    The writer must have a reader that is named after itself.
+    """
+
+    def named(word: str, other: str) -> list[ObjectLayout]:
+        has = ((x, partial(relatives.has_word, x.summary.function.address)) for x in views)
+        return [view for view, has_word in has if has_word(word) and not has_word(other)]
+
+    for twin in (x for x in views if x.writes and x.position == writer.position and x.size != writer.size):
+        words = relatives.differing_words(writer.summary.function.address, twin.summary.function.address)
+        if words and any(view.reads for view in named(*words)):
+            yield from named(*reversed(words))
 
 
 def _roles(relatives: Relatives, view: ObjectLayout) -> set[tuple[int, Root]]:
@@ -64,6 +83,11 @@ def _roles(relatives: Relatives, view: ObjectLayout) -> set[tuple[int, Root]]:
 
 def is_text(view: ObjectLayout) -> bool:
     return _is_open(view) and _is_buffer(view)
+
+
+def is_lent_text(view: ObjectLayout) -> bool:
+    """Whether it is a short buffer that is gone through, and that unknown code may then reach."""
+    return is_text(view) and view.size <= LARGE and {x.kind for _, x in view.reads} >= {"span", "reach"}
 
 
 def _is_buffer(view: ObjectLayout) -> bool:
