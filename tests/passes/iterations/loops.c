@@ -131,6 +131,18 @@ BATCHED(through_pointer)
     return *state;
 }
 
+BATCHED(run_time_length)
+{
+    volatile uint32_t length = 8 - (uintptr_t)state % 2 * 4;
+    for (; blocks; blocks--, in += length, out += length) {
+        uint32_t halves[2];
+        put((uint8_t *)halves, cipher(key, get(in)));
+        for (size_t at = 0; at < length; at += 4)
+            memcpy(out + at, &halves[at / 4], 4);
+    }
+    return *state;
+}
+
 static volatile int stop;
 void set_stop(void) { stop = 1; }
 

@@ -74,7 +74,9 @@ class Recurrence:
         tests = [test for test in path.conditions if test.left not in head.expected]
         self._keep_indices()
         variable = ((at, access) for at, access in enumerate(path.accesses) if not self.is_constant(access))
-        self._areas = [self._area(x) for x in grouped(variable, lambda pair: pair[1].address.base).values()]
+        by_base = grouped(variable, lambda pair: pair[1].address.base)
+        strides = {base: self.stride(base) for base in by_base}  # first, since a guess at one changes the accesses
+        self._areas = [self._area(base, strides[base], accesses) for base, accesses in by_base.items()]
         self._check_tested(tests)
 
     def is_constant(self, access: Access) -> bool:
@@ -176,8 +178,7 @@ class Recurrence:
             return self.path.read(address, term.width // 8)
         return self.terms.rebuilt(term, list(map(self._next, term.args))) if term.args else term
 
-    def _area(self, accesses: list[tuple[int, Access]]) -> Area:
-        base, stride = accesses[0][1].address.base, self.stride(accesses[0][1].address.base)
+    def _area(self, base: Term, stride: int, accesses: list[tuple[int, Access]]) -> Area:
         spans = [(x.kind, x.address.offset, x.address.offset + x.size) for _, x in accesses]
         low, high = min(span[1] for span in spans), max(span[2] for span in spans)
         first_store = next((at for at, access in accesses if access.kind == "store"), None)

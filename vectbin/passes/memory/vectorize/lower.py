@@ -18,7 +18,7 @@ from vectbin.passes.block_context import BlockContext
 from vectbin.passes.memory.avx2_sse2.builder import BORROWED, REGISTERS, Abilities
 from vectbin.passes.memory.sites import describe_load
 from vectbin.passes.memory.vectorize import install
-from vectbin.passes.memory.vectorize.batch import BY_GFNI, Method, SumBatch
+from vectbin.passes.memory.vectorize.batch import Method, SumBatch
 from vectbin.passes.memory.vectorize.borrowing import Borrowing
 from vectbin.passes.memory.vectorize.bytewise import layouts
 from vectbin.passes.memory.vectorize.bytewise.batch import ByteBatch
@@ -210,8 +210,9 @@ class _Attempt:
     @property
     def gains_by_bytes(self) -> bool:
         """Whether all is computed, and not only whole rounds, for which AVX-512 has no need to borrow."""
-        methods = [method for _, method in self._methods()]
-        return all(x.strategy == "computed" for x in methods) and any(x.words == BY_GFNI for x in methods)
+        batches = (batch for batches in self._batches.values() for batch in batches)
+        has_boxes = any(isinstance(batch, ByteBatch) and not batch.is_round for batch in batches)
+        return has_boxes and all(method.strategy == "computed" for _, method in self._methods())
 
     def _methods(self) -> Iterator[tuple[Element, Method]]:
         return (each for batches in self._batches.values() for batch in batches for each in batch.methods())

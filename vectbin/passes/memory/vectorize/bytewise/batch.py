@@ -54,11 +54,14 @@ class ByteBatch(SumBatch):
     def lanes_for(each: XorSum) -> int:
         return len(each.members)
 
+    @property
+    def is_round(self) -> bool:
+        return self._round is not None
+
     def methods(self) -> Iterator[tuple[Element, Method]]:
         elements = {at: element for element, at in self._positions.items()}
         for copied in (self._constant, self._guessed):
-            has_gfni = not self._round and (copied is self._guessed or not self._in_place)
-            methods = self._copies(copied, self._may_branch).methods(has_gfni)
+            methods = self._copies(copied, self._may_branch).methods(self._may_use_gfni(copied))
             yield from ((elements[at], method) for at, method in methods)
         for alike in self._by_host(self._in_place).values():
             yield from ((element, fetch.by_blends(len(alike), False)) for element in alike)
@@ -66,7 +69,7 @@ class ByteBatch(SumBatch):
     def run(self, supply: Supply, index: Vector) -> None:
         code, totals = supply.code, {each: Form() for each in self.sums}
         found = [self._if_guessed(code, index)] if self._guessed else []
-        if self._constant and (self._round or (not self._in_place and self._may_use_gfni(self._constant))):
+        if self._constant and (self._round or self._may_use_gfni(self._constant)):
             packing = self._packing(self._constant)
             found.append(packing.sums(self._packed_copies(code, index, self._constant, packing)))
         elif others := self._constant + self._in_place:
@@ -112,7 +115,9 @@ class ByteBatch(SumBatch):
         return code.arms(by_planes, present, by_gfni)
 
     def _may_use_gfni(self, elements: Sequence[Element]) -> bool:
-        return self._copies(elements, self._may_branch).gains_by_gfni
+        """Both arms must pack their results, which is a loss unless there are sums to make or a guess has arms too."""
+        is_packed = elements is self._guessed or (not self._in_place and len(self.sums) < len(self._used))
+        return is_packed and not self._round and self._copies(elements, self._may_branch).gains_by_gfni
 
     def _copies(self, elements: Sequence[Element], has_boxes: bool) -> fetch.Copies:
         return fetch.Copies({self._positions[element]: self._table(element) for element in elements}, has_boxes)

@@ -38,8 +38,7 @@ class Copies:
         self._by_rows = grouped((at for at in tables if at not in self._layouts), lambda at: tables[at].whole)
 
     def methods(self, has_gfni: bool = False) -> Iterator[tuple[int, Method]]:
-        """`has_gfni` is whether that is used where it gains."""
-        by_box = BY_GFNI if has_gfni and self.gains_by_gfni else BY_AES
+        by_box = BY_GFNI if has_gfni else BY_AES
         for at, layout in self._layouts.items():
             strategy, words = "computed", by_box if layout.key.box else "computed as an affine map in place of"
             if not layout.is_computed:
