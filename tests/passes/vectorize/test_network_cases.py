@@ -165,10 +165,9 @@ def test_single_sweeps_miss_the_expectations(tmp_path, monkeypatch):
     assert "4 to_scalar" in unmet(library, "sum")
 
 
-def test_without_batching_there_is_no_network(library, tmp_path):
-    report = vectbin.harden(
-        library.original, tmp_path / "out.so", secrets=["sum:arg0"], batch=False, targets=["avx512"]
-    )
+def test_without_batching_there_is_no_network(tmp_path):
+    original = harness.harden(tmp_path, [FILES["sum"]], tables.assembly()).original
+    report = vectbin.harden(original, tmp_path / "out.so", secrets=["sum:arg0"], batch=False, targets=["avx512"])
     assert [site.method for site in report.sites] == ["permute tree over a packed copy of the table"] * 4
 
 
