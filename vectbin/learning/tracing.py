@@ -1,9 +1,10 @@
 """Run a command, and follow its secrets from where they enter.
 
 Until a named function is called, all code runs natively. From then on a thread that calls into the files runs in
-translation, and stays there after the call, so that its own copies of a secret are followed. If it strays into too much
-other code it goes on natively, and `copies` stands in. Each call then runs in translation until it returns, and only
-after very many does the thread stay again. A long run that only repeats itself goes natively up to new code.
+translation, and stays there after the call, so that its own copies of a secret are followed. If it strays too far it
+goes on natively, and `copies` stands in. In a host that is too large or generates code, each call then runs in
+translation until it returns, unless there are very many. A long run that only repeats itself goes on natively, until it
+comes to new code.
 """
 
 import struct
@@ -26,8 +27,10 @@ from vectbin.verification.tracer.recorder import Recorder, Recorders
 from vectbin.verification.tracer.supervisor import Supervisor
 
 _MANY_CALLS, _EVERY_ARRIVAL = 500, 64
-_MOST_BLOCKS, _MOST_NEW_BLOCKS, _MOST_STEPS_OUTSIDE = 12_000, 400, 50_000_000
-"""How far a thread may stray: until the process has so many blocks and it has added so many, or for so long."""
+_MOST_BLOCKS, _MOST_NEW_BLOCKS = 12_000, 400
+"""Once the process has so many, a thread may add only so many more outside the files."""
+_MOST_IDLE_BLOCKS, _MOST_STEPS_OUTSIDE = 2500, 50_000_000
+"""It also leaves after so many new blocks that meet no secret, or so many steps, but only until its next call."""
 _WHOLE_STEPS, _STALE_STEPS = 400_000_000, 20_000_000
 """How much of a thread is followed in any case, and past that, how much that brings nothing new."""
 _MOST_NAMED_CALLS = 2000
@@ -44,14 +47,14 @@ class _Thread(Recorder):
     process: "_Process"
     interrupted: "_Thread | None" = None
     """For a signal handler's call, what the thread was in."""
-    _calls, _news, _steps_at_news = _MANY_CALLS, 0, 0
+    _calls, _news, _steps_at_news, _met = _MANY_CALLS, 0, 0, 0
 
     def start(self, registers: Registers, stop: bytes | None = None) -> None:
         """Without a `stop`, it is at a breakpoint."""
         started, is_following = self.process.started, self.process.breakpoints.phase is Phase.FOLLOWING
         self._calls += 1
         self._returns: list[tuple[bytes, Callable[[], None]]] = []
-        self._new_blocks = self._arrivals = self.trace.steps_outside = 0
+        self._new_blocks = self._idle_blocks = self._arrivals = self.trace.steps_outside = 0
         is_call = started.locate(registers.rip) in started.watch.plan.starts
         is_outer = is_call and started.locate(self.tracee.word(registers.rsp)) is None
         stop = stop or (
@@ -76,7 +79,8 @@ class _Thread(Recorder):
             registers.rip = address
             super().start(registers, stop)
         elif request == "missing" and self._has_strayed(address):
-            self._leave_at(address)
+            self._calls *= self._idle_blocks > _MOST_IDLE_BLOCKS
+            self._stop_at(address, 0)
         else:
             if request == "missing" and self.process.started.locate(address) is not None:
                 self.process.wake(self.tracee, address)
@@ -85,7 +89,7 @@ class _Thread(Recorder):
                 self._forget_stack()
                 self.process.end_interruption(self)
             elif request == "full" and self.trace.steps_outside > _MOST_STEPS_OUTSIDE and self._may_leave(address):
-                self._leave_at(address)
+                self._stop_at(address, 0)
             elif request == "full" and self._is_stale():
                 self._coast(address)
 
@@ -127,10 +131,6 @@ class _Thread(Recorder):
     def _stop_at(self, address: int, above: int) -> None:
         self.tracee.write(agent.STOP + self.shift, struct.pack("<QQ", address, above))
 
-    def _leave_at(self, address: int) -> None:
-        self._calls = 0
-        self._stop_at(address, 0)
-
     def _is_stale(self) -> bool:
         started, steps = self.process.started, self.trace.steps
         news = len(started.translator.blocks) + len(started.watch.seen.computing) + len(started.watch.seen.showing)
@@ -151,15 +151,19 @@ class _Thread(Recorder):
         if self.process.breakpoints.phase is Phase.FOLLOWING:
             self.process.breakpoints.enter(Phase.COASTING, self.tracee)
         self.trace.cut()
-        self._leave_at(address)
+        self._calls = 0
+        self._stop_at(address, 0)
 
     def _has_strayed(self, address: int) -> bool:
         """Whether a thread that stays in translation has left the files behind, and should run natively again."""
-        started = self.process.started
-        self._new_blocks += not self._returns and started.locate(address) is None
+        started, before = self.process.started, self._met
+        self._met = self.tracee.word(STATE + self.shift + shadow.MET)
+        is_hosts = not self._returns and started.locate(address) is None
+        self._new_blocks += is_hosts
+        self._idle_blocks = (self._idle_blocks + is_hosts) * (self._met == before)
         is_large = self._new_blocks > _MOST_NEW_BLOCKS and len(started.translator.blocks) > _MOST_BLOCKS
         is_generated = not any(x.start <= address < x.end and x.path for x in self.trace.mappings)
-        return (is_large or is_generated) and self._may_leave(address)
+        return (is_large or is_generated or self._idle_blocks > _MOST_IDLE_BLOCKS) and self._may_leave(address)
 
     def _may_leave(self, address: int) -> bool:
         """Whether it is in no call of the files."""
