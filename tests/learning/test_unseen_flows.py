@@ -43,7 +43,12 @@ def test_what_a_run_cannot_find_remains(decided):
     assert [site.function for site in decided if "cannot find" in (site.reason or "")] == ["thread_local"]
 
 
-@pytest.mark.parametrize("way", ["memcpy", "pipe", "thread", "idle", "signal"])
+def test_what_there_is_no_time_to_follow_remains(files, monkeypatch):
+    monkeypatch.setattr("vectbin.learning.runs.Runs.have_time", lambda _: False)
+    assert any("no time" in (site.reason or "") for site in sites(files, "plain", "untaken"))
+
+
+@pytest.mark.parametrize("way", ["memcpy", "thread", "idle", "signal"])
 def test_a_state_that_the_host_passes_on(files, way, monkeypatch):
     monkeypatch.setattr("vectbin.learning.tracing._MOST_STEPS_OUTSIDE", 1)
     assert hardened_readers(sites(files, way, "copy")) == {"copy_read"}

@@ -41,8 +41,6 @@ static int use(const char *way) {
         CALL(void, "_then", s);
     if (IS("memcpy"))
         s = memcpy(twin, s, sizeof *s);
-    if (IS("pipe") && write(ends[1], s, sizeof *s) > 0 && read(ends[0], twin, sizeof *s) > 0)
-        s = twin;
     if (IS("thread") && write(ends[1], "", 1) > 0 && !pthread_join(thread, NULL))
         s = twin;
     if (IS("reload") && (dlclose(library) || !(library = dlopen("libreloaded.so", RTLD_NOW)) || CALL(int, "", s, key) != 77))

@@ -3,8 +3,9 @@
 `tracing` runs the command under the tracer of `verification`, with blocks that `translate` and `shadow` have made to
 follow secrets byte by byte. The first run shows which instructions meet one, and where calls and branches lead. From
 that, `scope` picks entry points, and a second run lets `inputs` see which of their inputs are secret. `study` repeats
-that while the analysis misses a leak that a run showed, and gives the facts, which become lines of a policy.
+that while the analysis misses a leak that a run showed, or knows of `implicit` flows that the runs have not marked.
+`bounds` measures what the code leaves open. The facts become lines of a policy.
 
-Facts only steer the taint analysis. A rewrite rests on strict runs, which never read them, so a wrong or stale fact
+Facts steer the taint analysis, and give bounds that are guarded. Strict runs never read them, so a wrong or stale fact
 cannot change what an output computes. Within the code that is analysed, a run clears no site.
 """

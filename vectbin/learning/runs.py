@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from math import inf
 
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.cfg.recover import Program
@@ -18,9 +19,11 @@ from vectbin.learning.tracing import Learner
 from vectbin.learning.translate import Hooks, Mark, Plan
 from vectbin.learning.watch import Call, Probe, Watch
 from vectbin.policy.model import Policy
+from vectbin.support import deadline
 from vectbin.support.arguments import Progress
 from vectbin.verification.tracer.staging import Result
 
+_RUNS_IN_A_ROUND = 4
 _PATIENCE = 5
 """How many times longer a run may take under a secret that the command did not choose."""
 
@@ -42,6 +45,10 @@ class Runs:
         """In seconds."""
         self.results: list[list[Result]] = [[] for _ in commands]
         """Of each run of each command."""
+
+    def have_time(self) -> bool:
+        """Whether the time limit leaves room for another round of them."""
+        return deadline.seconds_left(inf) > _RUNS_IN_A_ROUND * self.slowest * len(self._commands)
 
     def observe(self) -> Observations:
         self._run("following the secrets", watch := self._watch())

@@ -63,12 +63,14 @@ class Study:
         self._observe()
 
     def facts(self) -> list[Line]:
-        while self._tell_runs(analysis := self._account()):
+        while (has_news := self._tell_runs(analysis := self._account())) and self._runs.have_time():
             self._observe()
+        lost = {function for function, left in self._runs.implicit.items() if has_news or not left.is_whole}
+        lost.update(x.function for x in analysis.findings if x.obstacle is Obstacle.OUT_OF_TIME)
         inputs = (x for x in self._about_entries(self._entries) if x.kind != "apart" or x.subject in analysis.entries)
         sampled = {x for x in self._runs.marker.given_up() if self._runs.most_calls[x] == _MOST_CALLS}
         gaps: list[Line] = [Line("sampled", x) for x in (sampled if self._seen.is_whole else self._policy.named)]
-        gaps += [Line("lost", function) for function, left in self._runs.implicit.items() if not left.is_whole]
+        gaps += [Line("lost", function) for function in lost]
         return sorted({*inputs, *gaps, *self._skips(analysis), *self._about_code(analysis)}, key=_order)
 
     def _observe(self) -> None:
@@ -109,6 +111,9 @@ class Study:
         runs, seen, secrets = self._runs, self._seen, analysis.secrets.labels
         before = dict(runs.implicit), len(runs.data_loads), len(self._handed)
         shown = [x for x in analysis.findings if x.channel in _IMPLICIT and x.address in seen.showing]
+        # The finding of a tail call is at its target.
+        jumping = self._scope.holding(at for at in seen.showing if not self._is_site(at))
+        shown += [x for x in analysis.findings if x.channel == "call" and x.function in jumping]
         frequent = (x for x in runs.marker.given_up() if runs.most_calls[x] == _MOST_INNER_CALLS)
         holders = {x.function for x in shown}.union(*map(self._scope.callers, frequent))
         skipped = {at for (at, _), is_skipped in self._deciding.skipped.items() if is_skipped}
@@ -226,7 +231,8 @@ class Study:
             yield Line("reached", at)
         for function in functions:
             yield from bounds.of_loops(function, seen)
-        for at, size in self._runs.object_sizes(bounds.unbounded(analysis, seen)).items():
+        open_sites = bounds.unbounded(analysis, seen) if self._runs.have_time() else set()
+        for at, size in self._runs.object_sizes(open_sites).items():
             yield from bounds.of_access(at, size, seen)
 
 

@@ -15,7 +15,7 @@ from vectbin.results import assumptions
 from vectbin.results.model import Assumption
 
 _ONLY_SEEN = "a run showed a secret here, by a way that the analysis does not follow"
-_LOST = "it leaves what a secret decided in an object that a run cannot find, so its readers are not known"
+_LOST = "it may leave a secret where the runs cannot find it, or had no time to, so its readers are not known"
 
 
 def apply_assertions(analysis: Analysis, policy: Policy) -> None:
