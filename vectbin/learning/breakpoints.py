@@ -99,7 +99,7 @@ class Breakpoints:
         watch = self._watch
         if self.phase in (Phase.WAITING, Phase.FOLLOWING):
             return set(watch.named if self.phase is Phase.WAITING else watch.plan.starts)
-        ran = self._started.places.in_file(self._started.translator.starts)
+        ran = self._started.places.in_file(self._started.translator.instructions)
         return {*watch.plan.starts, *self._next_steps()} - ran | set(
             watch.named if self.phase is Phase.COASTING else ()
         )

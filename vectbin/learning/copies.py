@@ -4,6 +4,7 @@ That code is a large interpreter, a thread that has not called into the files, o
 searches what its arguments lead to for the secrets that earlier ones left there.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
@@ -16,6 +17,8 @@ from vectbin.learning.inputs import runs
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.ptrace import Registers, Tracee
 
+_EVERY_CALL = 64
+"""After so many calls of a function, only one in so many is searched."""
 _TILE = 1024
 _FIRST_TILES, _MOST_TILES = 5, 96
 """Those after each argument, and those in all."""
@@ -87,9 +90,13 @@ class Copies:
     def __init__(self) -> None:
         self._words = np.zeros(1 << _TABLE_BITS, np.uint64)
         self._widths = set[int]()
+        self._calls = Counter[int]()
 
-    def on_call(self, thread: Tracee, registers: Registers) -> Callable[[], None]:
+    def on_call(self, function: int, thread: Tracee, registers: Registers) -> Callable[[], None] | None:
         """Marks the copies. Returns what to do once the call has returned."""
+        self._calls[function] += 1
+        if self._calls[function] > _EVERY_CALL and self._calls[function] % _EVERY_CALL:
+            return None
         arguments = [getattr(registers, name) for name in ("rdi", "rsi", "rdx", "rcx", "r8", "r9", "rsp")]
         memory = _Memory(thread, arguments)
         for _ in range(_MOST_GROWTH):

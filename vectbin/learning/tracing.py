@@ -120,7 +120,9 @@ class _Thread(Recorder):
         answers: list[tuple[int, Callable[[], None] | None]]
         if countdown == shadow.ARRIVALS:
             self._arrivals += 1
-            answers = [(thinned(self._arrivals, _EVERY_ARRIVAL), self.process.copies.on_call(self.tracee, registers))]
+            answers = [
+                (thinned(self._arrivals, _EVERY_ARRIVAL), self.process.copies.on_call(at, self.tracee, registers))
+            ]
         else:
             answers = [probe(at, call) for places, probe in started.watch.probes if at in places]
         self.tracee.write(call.state + countdown, struct.pack("<Q", min(passing for passing, _ in answers)))
@@ -221,7 +223,7 @@ class _Process(Recorders):
 
     def wake(self, thread: Tracee, address: int) -> None:
         """The thread is about to run code of the files there."""
-        if self.breakpoints.phase is not Phase.FOLLOWING and address not in self.started.translator.starts:
+        if self.breakpoints.phase is not Phase.FOLLOWING and address not in self.started.translator.instructions:
             self.breakpoints.enter(Phase.FOLLOWING, thread)
 
     def at_breakpoint(self, thread: Tracee, address: int) -> None:
