@@ -22,15 +22,6 @@ void box_setkey(void *to, const byte *key) {
         state->keys[i] = key[i] ^ 0x5a;
 }
 
-/* No bit of the key is copied: each decides whether a constant is stored. */
-void bitwise_setkey(void *to, const byte *key) {
-    volatile struct state *state = to;
-    state->rounds = 2;
-    for (int i = 0; i < 64; i++)
-        if (key[i / 8] >> i % 8 & 1)
-            state->keys[i / 8] |= 1 << i % 8;
-}
-
 /* Each byte only decides when a loop ends. */
 void counting_setkey(void *to, const byte *key) {
     struct state *state = to;

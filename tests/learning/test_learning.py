@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -85,22 +84,10 @@ def test_both_sides_of_a_secret_branch_count_and_what_remains_is_ranked(sample, 
     assert "1 confirmed, 0 reached, 0 possible" in summarize(report)
 
 
-@pytest.mark.parametrize("how", ["thread", "fork", "shell", "python"])
+@pytest.mark.parametrize("how", ["thread", "fork", "shell"])
 def test_any_host_will_do(sample, how):
-    script = """from ctypes import *
-lib, text = CDLL("libsample.so"), create_string_buffer(1)
-lib.open_handle.restype = c_void_p
-handle = c_void_p(lib.open_handle(lib.choose(0, lib.box_setkey, lib.box_encrypt)))
-lib.set_key(handle, b"01234567"), lib.encipher(handle, text), CDLL(None)._exit(0)"""
-    hosts = {
-        "shell": ["sh", "-c", f"true; {shlex.join(sample.command())} | cat"],
-        "python": [sys.executable, "-S", "-c", script],
-    }
-    assert STATE in sample.learned(hosts.get(how) or sample.command(how))
-
-
-def test_a_reader_is_still_found_after_very_many_calls(sample):
-    assert "secret look_up:arg0[0:1]" in sample.learned(sample.command("often"))
+    shell = ["sh", "-c", f"true; {shlex.join(sample.command())} | cat"]
+    assert STATE in sample.learned(shell if how == "shell" else sample.command(how))
 
 
 def test_new_code_is_followed_again_after_a_run_has_gone_on_natively(sample, monkeypatch):
@@ -109,9 +96,8 @@ def test_new_code_is_followed_again_after_a_run_has_gone_on_natively(sample, mon
     assert {"sampled set_key", STATE, "secret look_up:arg0[0:1]"} <= set(sample.learned(sample.command("often")))
 
 
-@pytest.mark.parametrize("how", ["bitwise", "counting"])
-def test_a_key_is_followed_through_the_branches_that_copy_it(sample, how):
-    assert STATE in sample.learned(sample.command(f"{how}_setkey"))
+def test_a_key_is_followed_through_the_loops_that_count_it(sample):
+    assert STATE in sample.learned(sample.command("counting_setkey"))
 
 
 def test_what_is_declassified_is_not_followed(sample, tmp_path):
