@@ -23,6 +23,10 @@ class Contract:
     """The locations that its instructions may write, and the flags."""
     names: int
     """Those that they read or leave a result in. None is wider than 256 bits."""
+    reads: int
+    """The locations whose values on entry it needs."""
+    keeps: int
+    """Those whose values on entry may still be there when it returns."""
     stack: int
     """The bytes of stack that every such path takes, with the return address."""
     interposable: frozenset[int]

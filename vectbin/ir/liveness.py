@@ -9,12 +9,15 @@ from vectbin.support.graphs import settle
 SCRATCH_BY_ABI = registers.FLAGS | registers.AVX512_ONLY | registers.UPPER_HALVES
 
 
-def live_before(function: Function, kept: int, returned: int = 0, handed: int = 0) -> dict[int, int]:
+def live_before(
+    function: Function, kept: int, returned: int = 0, handed: int = 0, on_return: int | None = None
+) -> dict[int, int]:
     """The live locations before each operation, by its address.
 
     Code outside the function is taken to need every general and SSE register, since compilers and hand-written
     code pass values in any of them. It needs wider state only where the function reads it too or it is in `kept`.
     Flags count as live only where the function itself reads them, or are `returned`, or `handed` to a callee.
+    A callee with a contract needs only what that says, and `on_return` can say the same for the caller.
     """
     touched = named_in(function)
     outside = registers.EVERYTHING & ~SCRATCH_BY_ABI | kept | touched & ~registers.FLAGS
@@ -28,6 +31,10 @@ def live_before(function: Function, kept: int, returned: int = 0, handed: int = 
         current |= handed if block.ending in (Ending.CALL, Ending.TAIL_CALL) else 0
         for successor in block.edges:
             current |= at_start[successor]
+        if block.ending is Ending.RETURN and on_return is not None:
+            current = on_return
+        elif block.contract and block.landing_pad is None:
+            current = at_start[block.successors[0]] & block.contract.keeps | block.contract.reads
         for operation in reversed(block.operations):
             if operation.flow is Flow.SYSTEM_CALL:
                 current |= outside

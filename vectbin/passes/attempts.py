@@ -1,6 +1,6 @@
 """Rewrite one function: try regions until some can be linearized, and keep the attempt that leaves the fewest sites."""
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -71,6 +71,11 @@ class RewriteAttempt:
     def refusals(self) -> int:
         return len({site for site, outcome in self.outcomes if isinstance(outcome, Refusal)})
 
+    def left(self, calls: Iterable[int]) -> int:
+        """One of the `calls` that is still made leaves the callee's sites, which `refusals` does not count."""
+        kept = self.rewritten.function.block_of.keys() - self.rewritten.regions.keys()
+        return self.refusals + (not kept.isdisjoint(calls))
+
 
 class _Input(NamedTuple):
     """What the passes start from, on any target."""
@@ -112,12 +117,13 @@ class FunctionRewriter:
             return first
         hints = InlineHints(calls, self._choices(calls))
         best = self._best_of(target, first, hints)
-        is_cramped = self._remaining_for(best, _NEED_WIDTH) and any(x.overflowed for x in self._choosers.values())
+        wants_room = self._remaining_for(best, _NEED_WIDTH) or best.left(calls) > best.refusals
+        is_cramped = wants_room and any(chooser.overflowed for chooser in self._choosers.values())
         if self.shared.clones is None or not (is_cramped or self._remaining_for(best, _NEED_CLONES)):
             return best
         plain = InlineHints(contracts=self.shared.clones.contract)
         cloned = self._best_of(target, self._attempt(target, plain), hints._replace(contracts=plain.contracts))
-        return cloned if cloned.refusals < best.refusals else _explained_by(best, cloned)
+        return cloned if cloned.left(calls) < best.left(calls) else _explained_by(best, cloned)
 
     def as_clone(self, target: Target, planning: Planning, grants: Grants, number: int) -> RewriteAttempt:
         """The function under a predicate, as `planning` has it. Raises RegionsRefused or OverBudget."""
@@ -131,15 +137,9 @@ class FunctionRewriter:
         if calls or hints.choices:
             wider = self._attempt(target, hints)
             best = wider if wider.refusals <= best.refusals else best
-
-        def left(attempt: RewriteAttempt) -> int:
-            """A call that is not inlined leaves the callee's sites, which the attempt does not count."""
-            kept = attempt.rewritten.function.block_of.keys() - attempt.rewritten.regions.keys()
-            return attempt.refusals + (not kept.isdisjoint(calls))
-
-        if left(best):
+        if best.left(calls):
             whole = self._attempt(target, hints._replace(whole=True))
-            best = whole if left(whole) < left(best) else best
+            best = whole if whole.left(calls) < best.left(calls) else best
         if narrow := self._remaining_for(best, _NEED_WIDTH):
             wider = self._attempt(target, hints._replace(widened=narrow))
             best = wider if wider.refusals < best.refusals else best

@@ -30,6 +30,7 @@ APART uint64_t outer(words to, uint64_t x) {
     to[0] += own[1];
     return mix(to, to, x);
 }
+APART uint64_t add(words to, words from, uint64_t x) { return mix(to, to, mix(to, to, mix(to, from, x))) + 1; }
 static const uint8_t box[64] = {9, 1, 7, [40] = 3, [63] = 8};
 APART void sites(words to, words from, uint64_t x) { STEPS to[0] += box[x & 63] + x / (to[1] | 1); }
 APART void counted(words to, words from, uint64_t x) { STEPS for (int i = 0; i < 4; i++) to[i] += x; }
@@ -103,6 +104,15 @@ def test_what_cannot_be_proven_remains_with_the_reason(tmp_path, cramped):
     for name, (_, why) in REFUSED.items():
         assert re.search(why, reasons[f"f_{name}"])
     assert "f_secret_path_only:arg0[0:32]" in next(x for x in report.remaining if "path_only" in x.function).remedy
+
+
+def test_a_secret_pointer_is_followed_inline_and_the_other_calls_are_cloned(driver, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "NAMED", replace(limits.NAMED, region_size=250))
+    body = "LOCAL static const uint64_t table[4][4] = {{1, 2}, {3, 4, 5}, {6}, {7, 8, 9, 1}};"
+    original, cases, report = _harden(tmp_path, {"window": body + "return add(t, (words)table[s & 3], p) ^ t[0];"})
+    assert (remaining(report), {site.kind for site in report.hardened}) == ([], {"load"})
+    assert b".predicated" in (tmp_path / "hardened.so").read_bytes()
+    assert failures(driver, original, cases) == []
 
 
 def test_owned_bytes_are_granted(driver, tmp_path, cramped):

@@ -1,18 +1,18 @@
 """Run a function again, for the facts that rewriting it needs."""
 
 from collections import defaultdict
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from copy import copy
 
 from vectbin.analysis.bounds.set_up import SetUp
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain import roots, values
 from vectbin.analysis.domain.intervals import Range
-from vectbin.analysis.domain.labels import Labels, either, union
+from vectbin.analysis.domain.labels import Labels, Source, either, union
 from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import NUMBER
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.interp.contracts import PREDICATE, Signature
+from vectbin.analysis.interp.contracts import PREDICATE, SecretLabels, Signature
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.transfer import Channel
 from vectbin.analysis.interproc.summary import ArgumentFacts, Obstacle, Summary
@@ -29,6 +29,7 @@ class Contexts:
         self.analysis, self.program, self.limits = analysis, analysis.summarizer.program, analysis.summarizer.limits
         self._set_up = SetUp(analysis.summarizer, analysis.entries) if self.limits.asks_writers else None
         self._signature: Signature = frozenset()
+        self._public: frozenset[Source] = frozenset()
         self._summaries: dict[int, list[Summary]] = defaultdict(list)
         for summary in analysis.secrets.labels:
             self._summaries[summary.function.address].append(summary)
@@ -56,11 +57,17 @@ class Contexts:
         other.limits = limits
         return other
 
-    def with_signature(self, signature: Signature) -> "Contexts":
-        """For a clone."""
+    def for_clone(self, signature: Signature, pointers: Iterable[Source]) -> "Contexts":
+        """Its callers show the `pointers` to be public, unless they are in the `signature`."""
         other = copy(self)
-        other._signature = signature
+        other._signature, other._public = signature, frozenset(pointers)
         return other
+
+    def secrets_in(self, function: int) -> SecretLabels:
+        """With nothing secret in any of its summaries, it has one of them."""
+        labels, every = self.analysis.secrets.labels, self._summaries[function]
+        found = [summary for summary in every if labels[summary]] or every[:1]
+        return {x: labels[x] & ~either(union(map(x.labels.existing, self._public))) for x in found}
 
     def by_predicates(self, run: Interpreter) -> int:
         """The labels of a run that are secret because of clones."""
@@ -72,10 +79,8 @@ class Contexts:
 
     def views_beside(self, strict: Interpreter) -> AnalysisRuns:
         """The same for the function of a strict run, which may have been changed. Raises OverBudget."""
-        function, labels = strict.function, self.analysis.secrets.labels
-        every = self._summaries[function.address]
-        summaries = [summary for summary in every if labels[summary]] or every[:1]
-        tainted = [self._tainted(summary, function) for summary in summaries]
+        function = strict.function
+        tainted = [self._tainted(*pair, function) for pair in self.secrets_in(function.address).items()]
         seeds = self._seeds(function.address)
         return AnalysisRuns(strict, self._rerun(function, seeds) if seeds else tainted[0][0], tainted, self._set_up)
 
@@ -114,10 +119,10 @@ class Contexts:
         run.run()
         return run
 
-    def _tainted(self, summary: Summary, function: Function) -> tuple[Interpreter, int]:
+    def _tainted(self, summary: Summary, secret: int, function: Function) -> tuple[Interpreter, int]:
         """A run like the one that was summarised, and which of its labels are secret."""
         run = self._rerun(function, summary.facts)
-        secret, old = self.analysis.secrets.labels[summary], summary.labels
+        old = summary.labels
         sources = enumerate(run.machine.memory.labels.sources)
         # An input that the summary lacks is taken as secret; the second scan checks the result either way.
         public = (n for n, source in sources if (bit := old.existing(source)) and not either(old.settled(bit)) & secret)

@@ -1,19 +1,22 @@
 """What a callee's contract means at one call."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from vectbin.analysis.domain import values
 from vectbin.analysis.domain.cells import EMPTY, Cell, Contents
-from vectbin.analysis.domain.labels import Source, indirect
+from vectbin.analysis.domain.labels import Source, either, indirect, union
 from vectbin.analysis.domain.state import AbstractMachine, State
 from vectbin.analysis.domain.values import Value
-from vectbin.ir.contract import ArgumentBytes
+from vectbin.analysis.interproc.summary import Summary
+from vectbin.ir.contract import ArgumentBytes, Contract
 
 PREDICATE = Source("stream", stop=-1)
 """Whether a clone is called as a decoy. No summary has this label, so it is secret."""
 Signature = frozenset[Source]
 """The inputs of a clone that depend on a predicate, although they are public in the original."""
+SecretLabels = Mapping[Summary, int]
+"""For each summary of one function."""
 
 
 class Touched(NamedTuple):
@@ -27,6 +30,24 @@ def touched(machine: AbstractMachine, state: State, accesses: Iterable[ArgumentB
     for register, start, stop, writes in accesses:
         address = values.apply("add", machine.get(state, register), values.constant(start % (1 << 64)))
         yield Touched(address, stop - start, writes)
+
+
+def pointers_of(contract: Contract) -> set[Source]:
+    return {Source("register", start=access.register) for access in contract.may}
+
+
+def passed_on(secrets: SecretLabels, at: int, callee: int) -> SecretLabels:
+    """What one call passes, as opposed to all the calls of its callee."""
+    found: dict[Summary, int] = {}
+    for summary, secret in secrets.items():
+        for call in (x for x in summary.all_calls if (x.address, x.callee.function.address) == (at, callee)):
+            passed = union(bit for bit, mine in call.passed.items() if either(mine) & secret)
+            found[call.callee] = found.get(call.callee, 0) | passed
+    return found
+
+
+def has_secret_pointer(contract: Contract, secrets: SecretLabels) -> bool:
+    return any(x.labels.existing(source) & secrets[x] for x in secrets for source in pointers_of(contract))
 
 
 def under_predicate(machine: AbstractMachine, before: State, after: State) -> State:

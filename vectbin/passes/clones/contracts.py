@@ -20,7 +20,7 @@ from vectbin.ir import registers
 from vectbin.ir.contract import ArgumentBytes, Contract
 from vectbin.ir.function import Block, Ending
 from vectbin.ir.instruction import Flow, Operation
-from vectbin.ir.liveness import SCRATCH_BY_ABI, named_in
+from vectbin.ir.liveness import SCRATCH_BY_ABI, live_before, named_in
 from vectbin.ir.registers import ARGUMENTS, RCX, RDI, RSI
 from vectbin.passes.linearize.area import names_zmm
 from vectbin.passes.linearize.facts import Facts
@@ -60,7 +60,10 @@ def contract_of(facts: Facts, region: Region) -> Contract:
     stack = 8 + CLONE_TOP - Frame(facts, region).shallowest(body)
     changes = reduce(or_, map(_changed_by, region.blocks.values()), registers.FLAGS) & ~(1 << registers.RSP)
     names = named_in(facts.function)
-    return Contract(tuple(may), tuple(must), changes, names, stack, frozenset(region.interposable), is_small)
+    reads, keeps = (live_before(facts.function, 0, on_return=live)[body] for live in (0, registers.EVERYTHING))
+    return Contract(
+        tuple(may), tuple(must), changes, names, reads, keeps, stack, frozenset(region.interposable), is_small
+    )
 
 
 def _changed_by(block: Block) -> int:

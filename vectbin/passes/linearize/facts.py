@@ -12,7 +12,7 @@ from vectbin.analysis.domain.memory import Memory
 from vectbin.analysis.domain.roots import Root
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Part, Value
-from vectbin.analysis.interp.contracts import Signature
+from vectbin.analysis.interp.contracts import Signature, pointers_of
 from vectbin.analysis.interp.fixpoint import Interpreter
 from vectbin.analysis.interp.strict import StrictRun
 from vectbin.analysis.interp.transfer import Channel
@@ -149,17 +149,24 @@ class Facts:
 
     def signature(self, at: int, masked: Container[Root]) -> Signature:
         """For the clone that is called there. It loads from the `masked` arguments only on the real path."""
-        calls = ((run, call) for run, _ in self.views.tainted for call in run.caller.calls.values())
+        pointers = self._pointers(at)
+        calls = ((run, secret, call) for run, secret in self.views.tainted for call in run.caller.calls.values())
         return frozenset(
             source
-            for run, call in calls
+            for run, secret, call in calls
             for source, mine in (self._public_inputs(call) if call.address == at else ())
-            if source.root in masked or either(mine) & self._contexts.by_predicates(run)
+            if source.root in masked
+            or either(mine) & (secret if source in pointers else self._contexts.by_predicates(run))
         )
 
+    def _pointers(self, call: int) -> set[Source]:
+        contract = self.function.block_of[call].contract
+        return pointers_of(contract) if contract else set()
+
     def _public_inputs(self, call: FollowedCall) -> Iterator[tuple[Source, int]]:
-        """Those that the callee's original shows to an observer, with the labels that it is passed there."""
+        """Those that a clone takes for public and shows to an observer, with the labels that it is passed there."""
         public = call.callee.relevant & ~self._contexts.analysis.secrets.labels.get(call.callee, 0)
+        public |= call.callee.relevant & union(map(call.callee.labels.existing, self._pointers(call.address)))
         return ((source, call.passed.get(bit, 0)) for bit, source in call.callee.labels.among(public))
 
     def register(self, at: int, location: int) -> Value:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register
 
+from vectbin.analysis.interp.contracts import SecretLabels, has_secret_pointer, passed_on
 from vectbin.analysis.models.imports import STAND_INS
 from vectbin.cfg.recover import Program
 from vectbin.cfg.return_address import tie_to_place
@@ -42,6 +43,8 @@ class _Instance(NamedTuple):
     resume: int | None
     """The block that it returns to, or None if it returns for the host."""
     stack: tuple[int, ...]
+    secrets: SecretLabels
+    """In this call, if clones are wanted."""
     fork: "tuple[Callable[[int], bool], _Instance] | None" = None
     """For a path with blocks of its own: whether it ends at a block, and the instance that it then rejoins."""
 
@@ -70,6 +73,8 @@ class Inliner:
         """One of 16 bytes is cloned as two, which sweeps can take."""
         self.contracts: Contracts | None = None
         """If it is set, a callee that has one and is not small is called as a predicated clone."""
+        self.secrets: SecretLabels = {}
+        """The host's. A callee that is handed a secret pointer is inlined, since only its caller knows the table."""
         self.owners = [host.address]
         """The function of each instance."""
 
@@ -89,7 +94,7 @@ class Inliner:
         self._begin(at, EXIT, 1)
         region, top = self._region, self._top._replace(stack=(0,))
         done = self._add([self._made(top, at, _LEAVE)], region.landing)
-        body = self._add([self._made(top, at, _ENTER)], self._inline(top, at, self.host, done))
+        body = self._add([self._made(top, at, _ENTER)], self._inline(top, at, self.host, done, self.secrets))
         region.entry, region.is_clone = self._add([self._made(top, at, _JUMP_IF_ZERO)], region.landing, body), True
         return self._finish()
 
@@ -98,7 +103,7 @@ class Inliner:
         self._without_clones: dict[Function, Refusal] = {}
         self._pending: list[tuple[_Instance, Block]] = []
         self._seen: set[int] = set()
-        self._top = self._instance(self.host, None, ())
+        self._top = self._instance(self.host, None, (), self.secrets)
         self._region.landing = self._landing(end)
 
     def _finish(self) -> Region:
@@ -130,9 +135,11 @@ class Inliner:
         self.owners.append(function)
         return clone_ids.rekeyed(Operation(address, code), len(self.owners) - 1)
 
-    def _instance(self, function: Function, resume: int | None, stack: tuple[int, ...]) -> _Instance:
+    def _instance(
+        self, function: Function, resume: int | None, stack: tuple[int, ...], secrets: SecretLabels
+    ) -> _Instance:
         self.owners.append(function.address)
-        return _Instance(len(self.owners) - 1, function, resume, (*stack, function.address))
+        return _Instance(len(self.owners) - 1, function, resume, (*stack, function.address), secrets)
 
     def _made(self, instance: _Instance, address: int, code: bytes) -> Operation:
         """A new instruction, which stands for the one at `address`."""
@@ -296,11 +303,12 @@ class Inliner:
             self._region.too_deep.add(trap)
             return trap
         contract = self.contracts(function.address) if self.contracts else None
+        secrets = passed_on(instance.secrets, at, function.address)
         if isinstance(contract, Refusal):
             self._without_clones[function] = contract
-        elif contract and not contract.is_small:
+        elif contract and not contract.is_small and not has_secret_pointer(contract, secrets):
             return self._call_clone(instance, at, function, contract, resume)
-        return self._inline(instance, at, function, resume)
+        return self._inline(instance, at, function, resume, secrets)
 
     def _keep_call(self, instance: _Instance, at: int, callee: Callee, following: int) -> int:
         call = self._made(instance, at, _CALL)
@@ -318,8 +326,10 @@ class Inliner:
         following = self._add([self._made(instance, at, _LEAVE)], self._return(instance, at))
         return self._add([self._made(instance, at, _ENTER)], self._keep_call(instance, at, callee, following))
 
-    def _inline(self, instance: _Instance, at: int, function: Function, resume: int | None) -> int:
-        inner = self._instance(function, instance.resume if resume is None else resume, instance.stack)
+    def _inline(
+        self, instance: _Instance, at: int, function: Function, resume: int | None, secrets: SecretLabels
+    ) -> int:
+        inner = self._instance(function, instance.resume if resume is None else resume, instance.stack, secrets)
         entering = self._made(instance, at, NOP if resume is None else _ENTER)
         if resume is not None:
             self._region.calls[entering.address] = inner.number

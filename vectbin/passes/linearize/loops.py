@@ -35,6 +35,8 @@ _TYPE_BITS = 28
 
 _TANGLED = 12
 """Secret branches. An unrolled loop over a number of secret length has more, and a search there takes seconds."""
+_SHORT = 8
+"""Iterations. What earlier loops show could hardly better such a bound."""
 
 _Matters = Callable[[Facts, Operation, MemoryUse], bool]
 
@@ -116,13 +118,18 @@ def _prove(facts: Facts, loop: Loop, invariants: Invariants, must_end: bool, may
         counts = (best.rounds, proof.rounds, trip_count.counted(facts.real, loop))
         return Proof(min((count for count in counts if count is not None), default=None), walk=best.walk or proof.walk)
 
-    facts.strengthen(invariants)
     is_tangled = limits.searches_bounds and len(facts.secret) >= _TANGLED
+    if is_tangled and not _has_unplaced(facts, loop):
+        # A run of the whole function for each of many short loops would take quadratic time.
+        short = trip_count.unrolled(facts.real, loop, quick=True)
+        if short.rounds is not None and short.rounds <= _SHORT:
+            invariants.real |= short.states or {}
+            return Proof(short.rounds)
+    facts.strengthen(invariants)
     if is_tangled and len(facts.fruitless) >= limits.fruitless_searches:
         return add(trip_count.unrolled(facts.real, loop, quick=True))
     best = add(trip_count.unrolled(facts.real, loop, quick=not limits.searches_bounds))
-    is_unplaced = any(not trip_count.is_placed(address) for address in _addresses(facts, loop, _is_secret, real=True))
-    if (is_unplaced or (best.rounds is None and may_end)) and _is_rankable(facts.real, loop, limits):
+    if (_has_unplaced(facts, loop) or (best.rounds is None and may_end)) and _is_rankable(facts.real, loop, limits):
         best = add(_ranking().ranked(facts.real, loop, quick=not limits.searches_bounds))
     is_unended = best.rounds is None and best.walk is None and must_end
     if limits.searches_bounds and (is_unended or _has_unbounded(facts, loop, _is_secret, real=True)):
@@ -176,6 +183,10 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         raise Refusal(Reason.UNBOUNDED_LOOP, at=exits[0])
     residue = Refusal(Reason.LEARNED_BOUND, at=exits[0])
     return LoopBound("learned", None, exits=exits, residue=residue, computed=computed, least=least)
+
+
+def _has_unplaced(facts: Facts, loop: Loop) -> bool:
+    return any(not trip_count.is_placed(address) for address in _addresses(facts, loop, _is_secret, real=True))
 
 
 def _has_unbounded(facts: Facts, loop: Loop, matters: _Matters, real: bool) -> bool:

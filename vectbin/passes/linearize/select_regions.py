@@ -64,7 +64,8 @@ class Chooser:
         host = split_before(function, cuts) if cuts else function
         host = self.host = _with_contracts(host, hints.contracts, contexts) if hints.contracts else host
         self.inliner = Inliner(contexts.program, host, contexts.callees, contexts.limits.region_size)
-        self.inliner.contracts = hints.contracts
+        if hints.contracts:
+            self._call_clones(hints.contracts)
         self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in hints.choices)}
         self.inliner.guards_switches = contexts.assumes(function.address, assumptions.SWITCH_RANGE)
         self.inliner.is_secret_store = lambda function, at: (function, at, "store") in found
@@ -96,6 +97,9 @@ class Chooser:
                 refused |= dict.fromkeys(causes, region)
             pending += set(following) - seen
             seen.update(following)
+
+    def _call_clones(self, contracts: Contracts) -> None:
+        self.inliner.contracts, self.inliner.secrets = contracts, self.contexts.secrets_in(self.host.address)
 
     @property
     def overflowed(self) -> bool:
@@ -224,7 +228,7 @@ class CloneChooser(Chooser):
         size = sum(len(block.operations) + 1 for block in function.blocks.values())
         limits = replace(contexts.limits, region_size=contexts.limits.region_size + size)
         super().__init__(function, (), InlineHints(), contexts.within(limits), policy, found)
-        self.inliner.contracts = contracts
+        self._call_clones(contracts)
 
     def choose(self, refused: dict[int, Refusal]) -> Iterator[tuple[Region, list[int]]]:
         """Raises Refusal."""
