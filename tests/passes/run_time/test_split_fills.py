@@ -64,6 +64,7 @@ APART long reloaded(struct vector *v, unsigned s) {
     memset(v->items, 1, v->length * 2);
     v->items[(s & 2047) < (unsigned)v->length ? s & 2047 : (unsigned)v->length - 1] += s;
     for (int i = 0, end = s & ((unsigned)v->length - 1); i < end; i++) v->items[i] ^= i;
+    if (s & 64) *(volatile uint16_t *)&v->items[v->length - 1] = 3;
     return 0;
 }
 APART long but_the_first(uint16_t *t, int n, unsigned s) {

@@ -156,7 +156,7 @@ class Eliminator:
         def covers(bound: Polynomial, own: Polynomial, form: Polynomial, facts: list[Polynomial]) -> bool:
             """A test may have given a choice a bound that the others cannot be compared with."""
             with suppress(*[_Pending] * is_partial):
-                if is_implied(own - bound, facts) or _is_last_element(own, bound):
+                if is_implied(own - bound, facts) or is_last_element(own, bound):
                     return True
                 untested = self._upper(form, scope, (), guesses=False)
                 is_below = untested is not None and is_implied(untested - bound, facts)
@@ -268,7 +268,7 @@ def is_implied(claim: Polynomial, facts: Sequence[Polynomial]) -> bool:
     return claim.is_at_most_zero or any(by > 0 and (claim - fact * by).is_at_most_zero for fact, by in shares)
 
 
-def _is_last_element(own: Polynomial, bound: Polynomial) -> bool:
+def is_last_element(own: Polynomial, bound: Polynomial) -> bool:
     """Whether `bound` is above `own` unless an array is empty: its last element or row is not below its first."""
     if any(symbol.is_pointer and own == Polynomial.of(symbol) for symbol in own.symbols()):
         return (bound - own).variable.sign > 0

@@ -356,6 +356,8 @@ class Forms:
                 yield from (-result, result - mask)
                 if not mask.is_constant and self.read(moment, first).is_secret:
                     yield result - self.of(moment, second)
+        elif expr.op == "sub" and expr.width >= 32:  # a public one that was not taken apart
+            yield from _equal(result, self.of(moment, expr))
         elif expr.op in ("or", "xor"):
             left, right = (self.of(moment, arg) for arg in expr.args)
             if not any(side.is_constant and side.constant < 0 for side in (left, right)):

@@ -6,7 +6,7 @@ from functools import partial
 
 from vectbin.analysis.bounds.run_time.claims import Prover
 from vectbin.analysis.bounds.run_time.coverage import covering_edges
-from vectbin.analysis.bounds.run_time.elimination import Eliminator, is_implied
+from vectbin.analysis.bounds.run_time.elimination import Eliminator, is_implied, is_last_element
 from vectbin.analysis.bounds.run_time.forms import Moment
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial
 from vectbin.analysis.bounds.run_time.witnesses import Witness, Witnesses
@@ -122,7 +122,7 @@ def _holds(witness: Witness, start: Polynomial, stays_below: Callable[[Witness],
         return True
     if not witness.is_whole and (witness.stop - witness.start).is_constant:
         return False
-    return (witness.start - start).is_at_most_zero and stays_below(witness)
+    return (is_last_element(witness.start, start) or (witness.start - start).is_at_most_zero) and stays_below(witness)
 
 
 def _starts(witness: Witness, start: Polynomial, moves: Polynomial, size: int) -> bool:
