@@ -48,9 +48,11 @@ def main(name: str) -> None:
     work = bcrypt() if name == "bcrypt" else brotli() if name == "brotli" else cipher(*name.split(" ", 1))
     digest, times = hashlib.sha256(repr(work()).encode()).hexdigest(), list[int]()
     stop = time.perf_counter_ns() + _LEAST_NS
-    while (start := time.perf_counter_ns()) < stop or len(times) < _LEAST_CALLS:
+    while time.perf_counter_ns() < stop or len(times) < _LEAST_CALLS:
+        # The thread's clock is slower to read, but a long call is sure to be preempted on a busy machine.
+        used, start = time.thread_time_ns(), time.perf_counter_ns()
         work()
-        times.append(time.perf_counter_ns() - start)
+        times.append(min(time.perf_counter_ns() - start, time.thread_time_ns() - used))
     print(digest, min(times))
 
 
