@@ -20,6 +20,7 @@ from vectbin.passes import manager, triage
 from vectbin.passes.linearize.facts import Found
 from vectbin.passes.linearize.grants import Grants
 from vectbin.passes.linearize.live_through import passing_uppers
+from vectbin.passes.linearize.loops import TANGLED
 from vectbin.passes.linearize.plan import RegionsRefused
 from vectbin.passes.linearize.planning import Planning
 from vectbin.passes.linearize.pointer_splits import Choice, choices, list_loads
@@ -27,6 +28,7 @@ from vectbin.passes.linearize.readability import DecoyExtents
 from vectbin.passes.linearize.select_regions import Chooser, InlineHints
 from vectbin.passes.linearize.shared_sweeps import keeps_public
 from vectbin.passes.unit import Clones, Target, Unit
+from vectbin.policy.limits import hasty
 from vectbin.policy.model import Policy
 from vectbin.support.statistics import Statistics
 
@@ -93,6 +95,9 @@ class FunctionRewriter:
         self.function = self.contexts.program.function(address)
         self._jumps = {at for at, channel in leaks if channel == "branch" and _is_jump(self.function, at)}
         self._others = [leak for leak in leaks if leak[0] not in self._jumps or leak[1] != "branch"]
+        limits = self.contexts.limits
+        if len(self._jumps) >= TANGLED and len(shared.fruitless) >= limits.fruitless_searches:
+            self.contexts = self.contexts.within(hasty(limits))
         self._choosers: dict[InlineHints, Chooser] = {}
         self._plannings: dict[tuple[Chooser, frozenset[int]], tuple[Planning, _Input | Exception | None]] = {}
         self._sharing: dict[Planning, tuple[Planning, _Input] | None] = {}

@@ -120,6 +120,11 @@ def unexercised(limits: Limits) -> Limits:
     return replace(limits, **{name: getattr(WHOLE_FILE, name) for name in quick})
 
 
+def hasty(limits: Limits) -> Limits:
+    """For a tangled function, in a run that has made its `fruitless_searches`."""
+    return replace(limits, inlines_to_settle=False, region_attempts=2)
+
+
 def is_large(image: Image) -> bool:
     return sum(end - start for start, end in image.code_ranges) >= LARGE_CODE
 

@@ -16,7 +16,7 @@ from vectbin.ir.contract import Contract
 from vectbin.ir.registers import ARGUMENTS
 from vectbin.passes import manager
 from vectbin.passes.attempts import FunctionRewriter, RewriteContext
-from vectbin.passes.clones.contracts import contract_of
+from vectbin.passes.clones.contracts import contract_of, may_access
 from vectbin.passes.linearize.grants import Grants
 from vectbin.passes.linearize.plan import RegionsRefused
 from vectbin.passes.linearize.planning import Planning
@@ -79,11 +79,11 @@ class _Clones:
             raise Refusal(Reason.CLONE_FLAGS)
         # Which arguments are pointers is still to be found, so for now none is secret.
         arguments = [Source("register", start=register) for register in ARGUMENTS]
-        planning, found = self._planning(address, frozenset(), arguments), []
+        planning = self._planning(address, frozenset(), arguments)
         # Most callees have none, which shows before their loops are searched for bounds.
-        planning.check = lambda: found.append(contract_of(planning.facts, planning.regions[address]))
+        planning.check = lambda real: may_access(real, planning.regions[address])
         manager.plan_regions(planning, self._shared.statistics)
-        return found[0]
+        return contract_of(planning.facts, planning.regions[address])
 
     def _planned(self, address: int, signature: Signature) -> Planning:
         if (address, signature) not in self._plannings:

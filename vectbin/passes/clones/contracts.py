@@ -33,30 +33,33 @@ _SMALL = 80
 _BY_STAND_IN = registers.CALLER_SAVED & ~SCRATCH_BY_ABI
 
 
-def contract_of(facts: Facts, region: Region) -> Contract:
+def may_access(run: StrictRun, region: Region) -> list[ArgumentBytes]:
     """Raises Refusal if it may store elsewhere than in its frame or a bounded part of an argument's object."""
-    if names_zmm(facts.function):
-        raise Refusal(Reason.CLONE_WIDE)
-    run, body = facts.real, region.blocks[region.entry].successors[-1]
-    blocks = [block for block in region.blocks.values() if block.address in run.entering]
     spans: dict[tuple[int, bool], list[tuple[int, int]]] = defaultdict(list)
-    for block in blocks:
+    for block in (block for block in region.blocks.values() if block.address in run.entering):
         for operation, state in run.replay(block):
             for access in _accesses(run, block, operation, state):
                 for register, start, stop, writes in _in_arguments(access, operation.address):
                     spans[register, writes].append((start, stop))
-    may = [
+    return [
         ArgumentBytes(register, *span, writes)
         for (register, writes), found in sorted(spans.items())
         for span in (joined(found) if writes else [(min(found)[0], max(stop for _, stop in found))])
     ]
+
+
+def contract_of(facts: Facts, region: Region) -> Contract:
+    """Raises Refusal."""
+    if names_zmm(facts.function):
+        raise Refusal(Reason.CLONE_WIDE)
+    body, may = region.blocks[region.entry].successors[-1], may_access(facts.real, region)
     ownership = Ownership(facts.views, {})
     must = [
         ArgumentBytes(register, *span, writes)
-        for register, writes in sorted(spans)
+        for register, writes in dict.fromkeys((access.register, access.writes) for access in may)
         for span in ownership.sure_spans(body, Root(Kind.INPUT, register), writes)
     ]
-    is_small = sum(len(block.operations) for block in blocks) <= _SMALL and not region.clone_calls()
+    is_small = sum(len(block.operations) for block in region.blocks.values()) <= _SMALL and not region.clone_calls()
     stack = 8 + CLONE_TOP - Frame(facts, region).shallowest(body)
     changes = reduce(or_, map(_changed_by, region.blocks.values()), registers.FLAGS) & ~(1 << registers.RSP)
     names = named_in(facts.function)

@@ -52,8 +52,8 @@ class _Call:
 
     def _owner(self, root: Root, offsets: Range) -> Owner | None:
         if root.is_local:
-            ownership = self._decoys.extents.ownership
-            return ownership.local_owner(self._block.address, root) if self._is_in_frame(root, offsets) else None
+            after = self._block.successors[0]  # the callee itself may give the address away
+            return self._decoys.extents.ownership.local_owner(after, root) if self._is_in_frame(root, offsets) else None
         return self._decoys.owner(self._block, self.operation, root, offsets, 1)
 
     def _is_readable(self, root: Root, offsets: Range) -> bool:

@@ -33,7 +33,7 @@ PATIENCE = 1 << 24
 _TYPE_BITS = 28
 """A proven bound from here on may well be no more than the width of a type."""
 
-_TANGLED = 12
+TANGLED = 12
 """Secret branches. An unrolled loop over a number of secret length has more, and a search there takes seconds."""
 _SHORT = 8
 """Iterations. What earlier loops show could hardly better such a bound."""
@@ -118,7 +118,7 @@ def _prove(facts: Facts, loop: Loop, invariants: Invariants, must_end: bool, may
         counts = (best.rounds, proof.rounds, trip_count.counted(facts.real, loop))
         return Proof(min((count for count in counts if count is not None), default=None), walk=best.walk or proof.walk)
 
-    is_tangled = limits.searches_bounds and len(facts.secret) >= _TANGLED
+    is_tangled = limits.searches_bounds and len(facts.secret) >= TANGLED
     if is_tangled and not _has_unplaced(facts, loop):
         # A run of the whole function for each of many short loops would take quadratic time.
         short = trip_count.unrolled(facts.real, loop, quick=True)

@@ -27,8 +27,8 @@ class Planning:
         self.causes: dict[int, list[int]] = {}
         """The blocks whose branches each region was made for. Both are by a region's start."""
         self.plans: list[RegionPlan] = []
-        self.check: Callable[[], None] = lambda: None
-        """It runs once there are facts, and may raise."""
+        self.check: Callable[[StrictRun], object] = lambda real: None
+        """It sees the first run of the analysis, and may raise before the others are made."""
 
     def with_fewer_sweeps(self, live: Mapping[int, int]) -> "Planning | None":
         """Another choice, yet to be planned: arms share their sweeps, or else loops lose their futile tails."""
@@ -56,7 +56,6 @@ class Planning:
             self._vet,
             self._fruitless,
         )
-        self.check()
 
     def schedule(self) -> None:
         invariants = Invariants(dict(self.facts.real.invariants), dict(self.facts.decoy.invariants))
@@ -70,5 +69,6 @@ class Planning:
             if not has_quick_bounds(real, region, self.chooser.contexts.limits):
                 raise Refusal(Reason.NO_QUICK_BOUND, function=self.function.name)
 
+        self.check(real)
         if not self.chooser.contexts.limits.searches_bounds and not self.chooser.policy.loops:
             each_region(self.regions, check)
