@@ -1,4 +1,4 @@
-"""A whole-file run does not count a call that only hands the caller's data to the caller's own function."""
+"""A whole-file run has one site for the calls that only hand the caller's data to the caller's own functions."""
 
 import pytest
 
@@ -27,10 +27,12 @@ def calling(tmp_path, source="", **options):
 
 
 @pytest.mark.parametrize("large", [1 << 30, 0], ids=["small", "large"])
-def test_only_a_secret_length_or_choice_of_callback_remains(tmp_path, monkeypatch, large):
+def test_only_a_secret_length_or_choice_of_callback_is_a_site_of_its_own(tmp_path, monkeypatch, large):
     monkeypatch.setattr(limits, "LARGE_CODE", large)
     remaining, report = calling(tmp_path)
-    assert remaining == {"trimmed", "chosen"}
+    assert remaining == {"chain", "trimmed", "chosen"}
+    assert any("the caller supplies, here and in 1 other call" in str(site.reason) for site in report.sites)
+    assert {export.name for export in report.exports if export.status == "leaking"} == EVERY_CALLER
     assert {x.function for x in report.assumptions if x.rule == CALLBACKS} == {"chain", "described"}
     assert [site.reason for site in report.sites if site.function == "encrypt"] == [None]
 

@@ -86,7 +86,7 @@ def test_counts_are_public_on_their_writers_evidence(tmp_path, compiler, level):
         "secret_power",
         "secret_position",
     }
-    assert {name for name, channel in found if channel == "call"} <= {"chain"}
+    assert {name for name, channel in found if channel == "call"} - {"tag"} == {"chain"}  # one site may stand for both
 
 
 @pytest.mark.parametrize(("besides", "leaks"), [("", False), ("kept = text[1];", True), ("saved = text;", True)])

@@ -29,7 +29,10 @@ def with_exports(report: Report, analysis: Analysis) -> Report:
     left = [site for site in report.sites if is_left(report, site)]
     lost = {site.address for site in left if site.concern == "not followed" and site.kind in ("call", "unanalysed")}
     shown = _reaching(analysis, [site for site in left if site.address not in lost])
-    unfollowed = _reaching(analysis, [site for site in left if site.address in lost])
+    calls = [site for site in left if site.address in lost]
+    for site in [site for site in calls if site.address in analysis.callbacks]:
+        calls += [replace(site, function=program.name(x.function), address=at) for at, x in analysis.callbacks.items()]
+    unfollowed = _reaching(analysis, calls)
     hardened = _reaching(analysis, [site for site in report.sites if not is_left(report, site)])
     summaries = {summary.function.address: summary for summary in secrets.entries}
 
@@ -55,6 +58,7 @@ def with_exports(report: Report, analysis: Analysis) -> Report:
 
 def _reaching(analysis: Analysis, sites: Collection[Site]) -> dict[Summary, _Reach]:
     traced = {x.address for x in analysis.findings if x.witness and x.channel != "unanalysed"}
+    traced |= analysis.callbacks.keys()
     by_function = grouped(sites, lambda site: site.function)
     found = dict.fromkeys(reversed(callers_first(analysis.secrets.entries)), _Reach(0, False))
 

@@ -1,8 +1,8 @@
 """In a whole-file run on a library, the calls that only hand a caller's data back to a function that it supplied.
 
-Such a function is the caller's own code, which is as much out of scope as what it does with a result. Or it is one of
-the file's, and then an entry point whose data is secret anyway. The call is still a site if the pointer is secret, or
-if a value that the file made from secret data is passed, since that entry point may take it for a length.
+Such a function is one of the file's, and then an entry point whose data is secret anyway. Or it is the caller's own
+code, for which one site remains. A call is a site of its own if the pointer is secret, or if a value that the file made
+from secret data is passed, since that entry point may take it for a length.
 """
 
 from collections.abc import Iterator

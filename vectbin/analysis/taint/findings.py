@@ -1,9 +1,9 @@
 """Analyse a file under a policy."""
 
 from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import filterfalse
+from itertools import filterfalse, islice
 
 from vectbin.analysis.domain.labels import Source, either
 from vectbin.analysis.domain.place_names import argument_index, describe_bytes
@@ -32,7 +32,7 @@ from vectbin.cfg.recover import Program
 from vectbin.policy.model import Policy
 from vectbin.results.assumptions import BUFFERS_APART, CALLBACKS, STORED_POINTERS
 from vectbin.results.model import Assumption, Escape
-from vectbin.support.text import quote
+from vectbin.support.text import count, quote
 
 _UNREACHED_READ = "a system call that reads input, in code that the analysis did not reach from an entry point"
 _MANY_READERS = "it leaves a secret in a global that too much other code may read to analyse it all"
@@ -72,6 +72,8 @@ class Analysis:
     escapes: set[Escape] = field(default_factory=set)
     left_out: list[Finding] = field(default_factory=list)
     """Where a secret may go on into code that no run of the command led it to."""
+    callbacks: dict[int, Finding] = field(default_factory=dict)
+    """By address, the calls of the caller's own functions. The first is among the findings, and stands for all."""
     exercised: set[int] | None = None
     """With a command, the instructions that are in its scope."""
 
@@ -140,10 +142,7 @@ def analyse(
 
     decisions = {x.function.address: found.inferred | handles.decided(x, found) for x, found in declared.items()}
     analysis = Analysis(summarizer, entries, decisions, secrets, [])
-    for summary, at in handed_back(summarizer.program, policy, secrets, is_first=decided is None):
-        secrets.handed_back[summary].add(at)
-        if secrets.among(summary, summary.observed.get((at, "call"), 0)):
-            analysis.assumptions.add(Assumption(CALLBACKS, summary.function.name, f"the call at {at:#x}"))
+    to_caller = set(handed_back(summarizer.program, policy, secrets, is_first=decided is None))
     for summary in secrets.labels:
         function = summary.function
         for (address, channel), labels in secrets.observed(summary).items():
@@ -154,13 +153,19 @@ def analyse(
                 if channel == "call" and (stopped := secrets.stopped.get(summary, {}).get(address)):
                     note = Obstacle.SECRET_LENGTH.note_on(stopped[0].callee.function.name)
                 text, obstacle = note or (None, None)
-                add(Finding(function.address, address, channel, text, (summary, bit), obstacle=obstacle))
+                finding = Finding(function.address, address, channel, text, (summary, bit), obstacle=obstacle)
+                if channel == "call" and (summary, address) in to_caller:
+                    analysis.callbacks.setdefault(address, finding)
+                else:
+                    add(finding)
         for rule, detail, shown in (
             *summary.assumptions,
             *(declared[summary].assumptions if summary in declared else ()),
         ):
             if shown is None or secrets.among(summary, shown):
                 analysis.assumptions.add(Assumption(rule, function.name, detail))
+    for finding in _as_one_site(analysis, findings) if decided is None else ():
+        add(finding)
     for summary, secret in secrets.entries.items():
         analysis.escapes.update(_escapes(summary, secret, handles.followed(summary)))
     findings |= {(x.function, x.address, x.channel): x for x in _unreached_reads(analysis, policy)}
@@ -168,6 +173,18 @@ def analyse(
     if policy.learned:
         _narrow(analysis, policy, is_first=decided is None)
     return analysis
+
+
+def _as_one_site(analysis: Analysis, others: Container[tuple[int, int, Channel]]) -> Iterator[Finding]:
+    """The first call of a function that the caller supplied. The caller's code is one thing to review, not many."""
+    calls = analysis.callbacks = {
+        at: x for at, x in sorted(analysis.callbacks.items()) if (x.function, at, x.channel) not in others
+    }
+    name = analysis.summarizer.program.name
+    analysis.assumptions |= {Assumption(CALLBACKS, name(x.function), f"the call at {at:#x}") for at, x in calls.items()}
+    for first in islice(calls.values(), 1):
+        more = f", here and in {count(len(calls) - 1, 'other call')}" * (len(calls) > 1)
+        yield replace(first, note=f"a function that the caller supplies{more}")
 
 
 def _narrow(analysis: Analysis, policy: Policy, is_first: bool) -> None:

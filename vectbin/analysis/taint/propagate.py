@@ -39,8 +39,6 @@ class Secrets:
         self._lengths = lengths
         self.stopped: dict[Summary, dict[int, tuple[FollowedCall, int]]] = defaultdict(dict)
         """By address, the calls that are not followed for their secret lengths, and the labels of those."""
-        self.handed_back: dict[Summary, set[int]] = defaultdict(set)
-        """The calls that are no sites, since they go to a function that the caller supplied."""
         order = callers_first(self.entries)
         for summary in order:
             self.labels[summary] = self.labels.get(summary, 0) | (0 if has_none else summary.labels.unidentified)
@@ -70,8 +68,6 @@ class Secrets:
     def observed(self, summary: Summary) -> dict[tuple[int, Channel], int]:
         """The function's own, and what it hands to the calls that were stopped."""
         found = summary.observed
-        if exempt := self.handed_back.get(summary):
-            found = {(at, channel): x for (at, channel), x in found.items() if channel != "call" or at not in exempt}
         for at, (_, labels) in self.stopped.get(summary, {}).items():
             found = found | {(at, "call"): found.get((at, "call"), 0) | labels}
         return found
