@@ -150,3 +150,17 @@ def test_an_index_of_unknown_range_misses_the_slots_of_unoptimised_code(tmp_path
     original = in_c(tmp_path, cases, "clang -O0")
     assert remaining(harden(original, cases, targets=["avx2"])) == []
     assert failures(build_driver(tmp_path, traces=3), original, cases) == []
+
+
+def test_an_offset_of_unknown_sign_may_lead_from_another_object_to_the_frame(tmp_path):
+    """As it does where a mask selects one of two pointers."""
+    body = """static const uint32_t table[256] = {1, 2, 3, 4, [100] = 5, [255] = 6};
+    volatile uint32_t local[2] = {0, 3}; {};
+    uintptr_t start = (uintptr_t)other, distance = ((uintptr_t)local - start) & -(p >> 3 & 1);
+    ((volatile uint32_t *)(start + distance))[1] = 255;
+    return table[s & local[1] & 255];"""
+    others = {"static": "static uint32_t other[2]", "variable": "uint32_t other[2 + p % 4]"}
+    cases = {name: Case(body.replace("{}", other)) for name, other in others.items()}
+    original = in_c(tmp_path, cases)
+    assert remaining(harden(original, cases, targets=["avx2"])) == []
+    assert failures(build_driver(tmp_path, traces=2), original, cases) == []

@@ -23,12 +23,13 @@ _ABOVE_ARRAYS = (FRAME, SAVED_REGISTERS)
 
 
 def is_off_stack(root: Root, reach: Range) -> bool:
-    """Whether an address surely lies outside the function's own stack. Strict runs know only allocators' heap.
+    """Whether an address surely lies outside the function's own stack. Strict runs know only allocators' heap."""
+    return (root.in_file or root.kind in (Kind.INPUT, Kind.THREAD_DATA, Kind.HEAP)) and _is_index(reach)
 
-    An offset that may be negative or is over 32 bits may be the distance to another object, but an index is not.
-    """
-    is_index = roots.is_bounded(reach) or (reach.low >= 0 and reach.span < max(reach.step, 1) << 32)
-    return root.in_file or (root.kind in (Kind.INPUT, Kind.THREAD_DATA, Kind.HEAP) and is_index)
+
+def _is_index(reach: Range) -> bool:
+    """An offset that may be negative or is over 32 bits may instead be the distance to another object."""
+    return roots.is_bounded(reach) or (reach.low >= 0 and reach.span < max(reach.step, 1) << 32)
 
 
 def is_exposed(objects: Objects) -> bool:
@@ -69,7 +70,7 @@ class StrictMemory(Memory):
         for root, reach in address.parts or ((UNKNOWN, roots.EVERYWHERE),):
             if root.is_local and roots.is_bounded(reach):
                 objects[root] = objects.get(root, EMPTY).without(reach.low, reach.high + size)
-            elif root.kind is Kind.ALLOCA:  # it stays in its array, below the frame
+            elif root.kind is Kind.ALLOCA and _is_index(reach):  # it stays in its array, below the frame
                 objects |= {other: EMPTY for other in objects if other.is_local and other not in _ABOVE_ARRAYS}
             elif root.is_local:
                 objects[_EXPOSED] = EMPTY
