@@ -152,8 +152,8 @@ def test_one_clone_serves_many_calls_and_threads(tmp_path):
     assert found == [results(original, 0), results(original, 5000)]
 
 
-def _library(folder, source):
-    original = build.shared_library(folder / "libf.so", "#include <stdint.h>\n" + PROLOGUE + source)
+def _library(folder, source, flags=("-O2",)):
+    original = build.shared_library(folder / "libf.so", "#include <stdint.h>\n" + PROLOGUE + source, flags=flags)
     output = folder / "hardened" / original.name
     output.parent.mkdir()
     report = vectbin.harden(original, output, secrets=["f:arg0"], targets=["avx2"])
@@ -179,6 +179,22 @@ def test_no_decoy_changes_a_vector_that_only_passes_through_its_caller(tmp_path,
     program = build.program(tmp_path / "caller", caller, flags=["-mavx2"], libraries=[original])
     assert run_native([program], env={"LD_LIBRARY_PATH": str(tmp_path / "hardened")}).returncode == 4
     assert "registers that the avx2 target lacks" in report.remaining[0].reason  # they may be of any width
+
+
+def test_no_pointer_is_taken_from_a_register_that_lazy_binding_changes(tmp_path, cramped):
+    source = """
+        long doubled(long x) { return 2 * x; }
+        long f(long s, words out) {
+            register words dead __asm__("r11") = out;
+            __asm__ volatile("" :: "r"(dead));
+            uint64_t t[4] = {doubled(s)};
+            out[0] = out[1] = out[2] = out[3] = 1;
+            if (s & 1) mix(t, t, s), mix(t, t, s), *(s & 2 ? out : out + 1) = 7, out[s >> 3 & 3] += 0;
+            return 0;
+        }"""
+    original, env = _library(tmp_path, source, ["-O2", "-ffixed-rbx", "-ffixed-rbp", "-Wl,-z,lazy"])
+    caller = "long f(long, long *); int main(void) { long out[4]; f(3, out); return out[0]; }"
+    assert run_native([build.program(tmp_path / "caller", caller, libraries=[original])], env=env).returncode == 7
 
 
 def test_a_clone_leaves_nothing_on_the_stack(tmp_path, cramped):

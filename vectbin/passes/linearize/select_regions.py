@@ -12,7 +12,7 @@ from vectbin.analysis.bounds.contexts import Contexts
 from vectbin.analysis.bounds.remainders import run_with_remainders
 from vectbin.codegen.outcomes import Replaced
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.ir import clone_ids
+from vectbin.ir import clone_ids, registers
 from vectbin.ir.contract import Contract
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.structure import EXIT, ancestors
@@ -28,6 +28,8 @@ from vectbin.results import assumptions
 _DEPTHS = (4, 10, 18, 35, 67)
 """Each leaves a little room above a width, since a recursion often takes one bit a level."""
 _MAX_WIDENING = 12
+_BY_LAZY_BINDING = registers.bits((registers.R10, registers.R11))
+"""The loader changes these on the first call through a slot of the PLT."""
 
 
 class InlineHints(NamedTuple):
@@ -246,6 +248,8 @@ def _with_contracts(function: Function, contracts: Contracts, contexts: Contexts
         if callee and callee.address is not None and contexts.program.image.is_own(callee.address):
             contract = contracts(callee.address)
             if isinstance(contract, Contract):
+                if contract.interposable or interposable(block):
+                    contract = replace(contract, changes=contract.changes | _BY_LAZY_BINDING)
                 blocks[at] = replace(block, callee=replace(callee, contract=contract))
     return Function(function.address, function.name, blocks)
 
