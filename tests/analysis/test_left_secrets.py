@@ -264,3 +264,10 @@ def test_a_store_of_unknown_extent_reaches_a_length_that_has_no_other_writer(tmp
 
     assert "branch" in kinds(HEADERS[shape])
     assert not kinds(HEADERS[shape] + "void use_init(struct m *m, unsigned n) { m->size = n; m->magic = 1; }")
+
+
+@pytest.mark.parametrize(("result", "made", "is_followed"), [("long", "h", False), ("key", "(key){h, h * s}", True)])
+def test_a_value_made_from_a_value_is_a_key_only_if_it_has_two_words(tmp_path, result, made, is_followed):
+    source = f"{_PAIR} {result} make(long s) {{ long h = table[s & 255] * s; return {made}; }} {_WHOLE}"
+    report = vectbin.scan(build(tmp_path, source), secrets=["make:arg0"], targets=["avx2"])
+    assert any(site.function == "use" for site in report.sites) == is_followed
