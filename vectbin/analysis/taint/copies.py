@@ -17,7 +17,7 @@ from vectbin.analysis.taint.evidence import claims_of
 from vectbin.analysis.taint.layouts import ObjectLayout
 from vectbin.analysis.taint.propagate import left_by
 from vectbin.analysis.taint.resemblance import other_data
-from vectbin.ir.registers import VECTOR_ARGUMENTS
+from vectbin.ir.registers import RDX, VECTOR_ARGUMENTS
 
 _IN_REGISTERS = 16
 """The bytes of the largest structure that is passed or returned there."""
@@ -37,7 +37,7 @@ def returns_key(writer: Summary, secret: int, is_shown: bool) -> bool:
     """
     labels, uses = _returned(writer, _SMALLEST_KEY if is_shown else _BYTE), writer.uses
     loaded = labels & other_data(writer)
-    if not loaded and len(uses.result_registers) < 2:
+    if not loaded and RDX not in uses.result_registers:
         return False
     data = loaded or labels & _in_registers(writer) & ~claims_of(writer).public
     state = (writer.labels.existing(Source("field", *store[:3])) for store in writer.stores())
