@@ -3,12 +3,10 @@
 from collections.abc import Hashable, Iterator, Sequence
 from fractions import Fraction
 from functools import cache, partial
-from itertools import chain
 from math import gcd
 from typing import NamedTuple
 
-from iced_x86 import Mnemonic
-
+from vectbin.analysis.bounds.run_time import relations
 from vectbin.analysis.bounds.run_time.polynomials import Choice, Polynomial, Symbol
 from vectbin.analysis.bounds.terms import AnalysisRuns
 from vectbin.analysis.domain import intervals, values
@@ -26,7 +24,6 @@ _MAX_REPLAYED, _MAX_DEPTH = 4000, 30
 _MAX_FACTOR, _MAX_MONOMIALS = 1 << 16, 4
 """A public value that takes more than these is a symbol, since it is cheaper to keep than to compute again."""
 _PLACED = (Kind.IMAGE, Kind.FIXED, Kind.FRAME)
-_RESIZES = ("truncate", "zero_extend", "sign_extend")
 
 
 class Reading(NamedTuple):
@@ -94,7 +91,7 @@ class Forms:
         reading, width = self.read(moment, expr), min(width, expr.width)
         if not expr.args or (reading.value.place and not reading.value.pointers):
             return self._named(reading, width)
-        if expr.op in _RESIZES and width >= 32 and (expr.args[0].width >= 32 or expr.op == "zero_extend"):
+        if expr.op in relations.RESIZES and width >= 32 and (expr.args[0].width >= 32 or expr.op == "zero_extend"):
             return self.of(moment, expr.args[0], width)
         if expr.op in ("add", "sub", "mul", "shl") and width >= 32:
             left, right = (self.of(moment, arg, width) for arg in expr.args)
@@ -185,7 +182,7 @@ class Forms:
         is_new = definition not in self._symbols
         symbol = self._leaf(ValueNumber(definition, _natural(reading.value, width)), reading)
         if is_new and not form:  # such as the part of a length that an unrolled loop takes
-            self._define(symbol, moment, _unresized(data))
+            self._define(symbol, moment, relations.unresized(data))
         self._dear |= {symbol: form.given(self._dear)} if form else {}
         return Polynomial.of(symbol)
 
@@ -287,7 +284,7 @@ class Forms:
         tested = {side.vn.definition for x in ways_back if x.compared for side in x.compared[:2] if side.vn}
         others = [other for other in registers.GENERAL if (block, ("merge", other)) in tested]
         found = self._by_counter(block, slot, own, others[0]) if others and slot not in others else None
-        return _equal(form, found) if found else []
+        return relations.equal(form, found) if found else []
 
     def _by_counter(self, block: int, slot: Hashable, own: _Counter, other: int) -> Polynomial | None:
         starting = [state for run in self._runs if (state := run.arriving(block).get(own.way_in))]
@@ -312,7 +309,7 @@ class Forms:
             symbol = self._symbol(key, rank, moment.block, None, value)
             if expr.op == "remainder" and expr.value and not negated:
                 self._remainders[symbol] = moment, expr
-            if expr.op == "shr" and _takes_sign(expr):
+            if expr.op == "shr" and relations.takes_sign(expr):
                 self._signs.add(symbol)
             if expr.op == "select":
                 symbol.facts, symbol.choices = tuple, cache(partial(self._selected, moment, expr))
@@ -321,47 +318,11 @@ class Forms:
         return self._symbols[key]
 
     def _define(self, symbol: Symbol, moment: Moment, expr: Expr) -> None:
-        ranged = symbol.facts
-        symbol.facts = cache(lambda: [*self._defining(moment, expr, Polynomial.of(symbol)), *ranged()])
-
-    def _defining(self, moment: Moment, expr: Expr, result: Polynomial) -> Iterator[Polynomial]:
-        if expr.op == "remainder":  # a signed one is taken to stay in the object that it indexes
-            yield from (-result, result + 1 - self.of(moment, expr.args[1]))
-        elif expr.op in ("shr", "sar"):
-            whole, count = (self.of(moment, arg) for arg in expr.args)
-            if count.is_constant and 0 <= count.constant < expr.width and not _takes_sign(expr):
-                # A signed division by two adds the sign first. That of an index is zero.
-                whole = whole.given(dict.fromkeys(self._signs, Polynomial.of(0))) if expr.op == "sar" else whole
-                unit = Fraction(1, 1 << int(count.constant))
-                if count.constant == 32 and (lengths := list(_scaled_lengths(whole))):
-                    # The secret factor is spread over all 32 bits, so a sum in it wraps and bounds nothing.
-                    yield from (result + 1 - length for length in lengths)
-                else:
-                    yield from (result - whole * unit, whole * unit + unit - 1 - result)
-        elif expr.op == "mix" and expr.width >= 32 and (divisor := _divisor(moment.operation)):
-            count = self.of(moment, divisor)  # of a quotient, whose dividend is taken to fit in one register
-            whole = self.of(moment, Expr("register", expr.width, value=registers.RAX))
-            if not count.is_constant:
-                yield from (result - whole, -result) if moment.operation.instruction.mnemonic == Mnemonic.DIV else ()
-            elif 0 < count.constant < _MAX_FACTOR:
-                unit = 1 / count.constant
-                yield from (result - whole * unit, whole * unit + unit - 1 - result)
-        elif expr.op == "and":
-            first, second = sorted(expr.args, key=lambda arg: self.read(moment, arg).is_secret)
-            mask = self.of(moment, first)
-            if mask.is_constant and mask.constant < 0:
-                whole = self.of(moment, second)
-                yield from (result - whole, whole + mask + 1 - result)
-            elif mask.variable.sign >= 0:
-                yield from (-result, result - mask)
-                if not mask.is_constant and self.read(moment, first).is_secret:
-                    yield result - self.of(moment, second)
-        elif expr.op == "sub" and expr.width >= 32:  # a public one that was not taken apart
-            yield from _equal(result, self.of(moment, expr))
-        elif expr.op in ("or", "xor"):
-            left, right = (self.of(moment, arg) for arg in expr.args)
-            if not any(side.is_constant and side.constant < 0 for side in (left, right)):
-                yield from (-result, result - left - right)
+        ranged, result = symbol.facts, Polynomial.of(symbol)
+        ways = partial(self.of, moment), lambda arg: self.read(moment, arg).is_secret
+        symbol.facts = cache(
+            lambda: [*relations.of_operator(result, moment.operation, expr, *ways, self._signs), *ranged()]
+        )
 
     def _selected(self, moment: Moment, expr: Expr) -> list[Choice]:
         condition, *arms = expr.args
@@ -400,20 +361,7 @@ class Forms:
             return []
         sides = [x.left for x in compared], [x.right for x in compared]
         left, right = (self._named(self._reading(side), 64) for side in sides)
-        if relation == "!=" and not right.terms and left.sign > 0 and all(symbol.name for symbol in left.symbols()):
-            return [-left + 1]
-        if not is_order:
-            return _equal(left, right) if relation == "==" else _short_of_end(left - right)
-        low, high = (left, right) if relation[0] == "<" else (right, left)
-        order = low - high + int(len(relation) == 1)
-        if is_signed:
-            return [order]
-        # Compared as unsigned, a difference that is negative counts as large.
-        is_public = all(symbol.name for symbol in high.symbols())
-        may_wrap = high.constant < 0 if high.is_constant else not is_public and high.sign <= 0
-        own = (fact for symbol in high.symbols() if not symbol.name for fact in symbol.facts())
-        may_wrap = may_wrap and not any((-high - fact).is_at_most_zero for fact in own)
-        return [] if may_wrap else [order, -low]
+        return relations.of_comparison(left, relation, right, is_signed)
 
 
 def _is_cheap(form: Polynomial) -> bool:
@@ -421,38 +369,12 @@ def _is_cheap(form: Polynomial) -> bool:
     return is_small and all(symbol.name for symbol in form.symbols())
 
 
-def _scaled_lengths(product: Polynomial) -> Iterator[Polynomial]:
-    """The public factor, if the other is secret. The high half of their product picks an element without a division."""
-    factors = ((Polynomial.of(x), rest) for x in product.symbols() if (rest := product.factor_of(x)))
-    for pair in (pair for pair in factors if pair[0] * pair[1] == product):
-        public = [factor for factor in pair if all(symbol.name for symbol in factor.symbols())]
-        yield from (factor for factor in public if len(public) == 1 and not factor.is_constant)
-
-
-def _equal(left: Polynomial, right: Polynomial) -> list[Polynomial]:
-    return [left - right, right - left]
-
-
-def _unresized(expr: Expr) -> Expr:
-    return _unresized(expr.args[0]) if expr.op in _RESIZES else expr
-
-
-def _divisor(operation: Operation) -> Expr | None:
-    results = (_unresized(data) for _, data in operation.semantics.writes)
-    return next((result.args[1] for result in results if result.op == "remainder"), None)
-
-
-def _takes_sign(shift: Expr) -> bool:
-    whole, count = shift.args
-    return count.op == "constant" and count.value + 1 == (whole.args[0] if whole.op in _RESIZES else whole).width
-
-
 def _is_plain(expr: Expr, width: int) -> bool:
     """Whether a public value is worth taking apart. The low half of a difference may be that of two pointers."""
     width = min(width, expr.width)
     if expr.op == "sub" and width < 64 and expr.args[1].op != "constant":
         return False
-    is_linear = expr.op in (*_RESIZES, "add", "sub", "mul", "shl", "register", "load", "constant", "address")
+    is_linear = expr.op in (*relations.RESIZES, "add", "sub", "mul", "shl", "register", "load", "constant", "address")
     return is_linear and all(_is_plain(arg, width) for arg in expr.args)
 
 
@@ -469,20 +391,3 @@ def _within_range(symbol: Symbol, value: Value) -> Iterator[Polynomial]:
         # A whole dword may be signed. What a merge is made of tells more than a range that an empty array has widened.
         is_loose = known.span >> 31 or (known.low < 0 and symbol.is_merge and not symbol.is_carried)
         yield from () if is_loose else [-form + known.low]
-
-
-def _short_of_end(difference: Polynomial) -> list[Polynomial]:
-    """A counter that is not yet at the value which ends its loop is at least a step short of it."""
-    for symbol in sorted(difference.symbols(), key=lambda symbol: symbol.rank, reverse=True):
-        own = Polynomial.of(symbol)
-        for form in _merged(symbol):
-            # A loop that is entered in its middle has a second merge.
-            again = (form.given({other: x}) for other in form.symbols() if other is not symbol for x in _merged(other))
-            for step in (x - own for x in chain([form], again)):
-                if step.is_constant and (by := step.constant * difference.at((symbol,))):
-                    return [(difference if by > 0 else -difference) + abs(by)]
-    return []
-
-
-def _merged(symbol: Symbol) -> list[Polynomial]:
-    return [choice.form for choice in symbol.choices()] if symbol.is_merge and symbol.choices else []
