@@ -224,9 +224,9 @@ def test_what_is_mixed_with_other_data_is_no_key(tmp_path):
 _MIX = "unsigned long h = 0; EACH(8) h = h << 8 | table[k[i]];"
 _BYTES = "int use(const u8 *k, int x) { return table[(u8)(k[5] ^ x)]; }"
 LEAKY_MAKERS = {
-    "a result": f"long make(const u8 *k, long salt) {{ {_MIX} return h ^ salt; }} {_WHOLE}",
-    "a callee's result": f"""static __attribute__((noinline)) long mix(const u8 *k) {{ {_MIX} return h; }}
-        long make(const u8 *k) {{ return mix(k); }} {_WHOLE}""",
+    "a result": f"{_PAIR} key make(const u8 *k, long salt) {{ {_MIX} return (key){{h ^ salt, ~h}}; }} {_WHOLE}",
+    "a callee's result": f"""{_PAIR} static __attribute__((noinline)) key mix(const u8 *k) {{
+        {_MIX} return (key){{1, h}}; }} key make(const u8 *k) {{ return mix(k); }} {_WHOLE}""",
     "beside a flag": f"{_PAIR} key make(const u8 *k) {{ {_MIX} return (key){{1, h}}; }} {_WHOLE}",
     "a word": f"void make(const u8 *k, long *out) {{ {_MIX} *out = h; }} {_WHOLE}",
     "32 bytes": f"void make(const u8 *k, u8 *out) {{ EACH(32) out[i] = table[k[i]]; }} {_BYTES}",

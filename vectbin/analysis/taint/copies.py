@@ -32,16 +32,15 @@ def returns_key(writer: Summary, secret: int, is_shown: bool) -> bool:
     """Whether its result is made from the secret and no other data. Beside secret bytes, a value is only a salt.
 
     A function that `is_shown`, by sites of its own, may be the one that uses the key. It must then mix the secret into
-    a whole word, and not carry a state forward. So must one that is given no bytes, and into two words: one
-    word made from another is plain arithmetic.
+    a result of two words, since one is a checksum or plain arithmetic, and not carry a state forward. So must one that
+    is given no bytes.
     """
     labels, uses = _returned(writer, _SMALLEST_KEY if is_shown else _BYTE), writer.uses
     loaded = labels & other_data(writer)
-    if not loaded and RDX not in uses.result_registers:
-        return False
     data = loaded or labels & _in_registers(writer) & ~claims_of(writer).public
     state = (writer.labels.existing(Source("field", *store[:3])) for store in writer.stores())
-    if (is_shown or not loaded) and (not data & (uses.mixed | uses.table_index) or data & union(state)):
+    is_derived = RDX in uses.result_registers and data & (uses.mixed | uses.table_index) and not data & union(state)
+    if (is_shown or not loaded) and not is_derived:
         return False
     return bool(data) and not data & ~secret and (uses.returns_a_value or not _stored(writer) & secret)
 
