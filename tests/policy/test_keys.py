@@ -86,7 +86,8 @@ STORES = {
         "f(1, 0, 0, 0, 0, 0, bytes + 1); f(INDEX, 0, 0, 0, 0, 0, bytes);",
     ),
     "global": (
-        "static unsigned char to[16]; void f(int s) { if (s == 9) to[9] = 7; } void get(char *p) { p[9] = to[9]; }",
+        "_Alignas(4096) static unsigned char to[16]; void f(int s) { if (s == 9) to[9] = 7; }"
+        "void get(char *p) { p[9] = to[9]; }",
         None,
         "f(INDEX); get(bytes);",
     ),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
-from vectbin.cli.terminal import progress_line
+from vectbin.cli.terminal import progress_line, show
 from vectbin.errors import InputError
 from vectbin.options import DOIT_REVISIONS
 
@@ -38,6 +38,9 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, **keywords: Any) -> None:
         # Abbreviations are off: each new option would break the scripts that rely on one.
         super().__init__(prog, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **keywords)
+
+    def print_help(self, file: object = None) -> None:
+        show(self.format_help())
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see '{self.prog} --help')")

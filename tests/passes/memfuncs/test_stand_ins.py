@@ -137,7 +137,7 @@ def test_an_overrun_traps(driver, tmp_path, case):
         ("memcpy(a, b + (s & 63), 20);", "f_site:arg1[0:83]"),
         ("memset(a + 4, 0, s & 15);", "f_site:arg0[4:19]"),
         ("return memcmp(a, b, s);", "f_site:arg0[0:END]"),
-        ("static uint8_t shared[16]; memcpy(shared, b, s & 15);", None),
+        ("_Alignas(4096) static uint8_t shared[16]; memcpy(shared, b, s & 15);", None),
     ],
 )
 def test_bytes_without_evidence_are_refused(tmp_path, body, remedy):

@@ -8,7 +8,7 @@ import pytest
 
 import vectbin
 from tests.support import build
-from vectbin.results.assumptions import ONE_PAGE
+from vectbin.results.assumptions import FRAME_RANGE, ONE_PAGE
 from vectbin.results.model import Report, Site
 
 STORE = "and edi, 31; mov [rsi+rdi], al"
@@ -140,6 +140,8 @@ def test_is_not_known_to_be_writable(name: str, tmp_path: Path) -> None:
         assert site.status == "remaining" and "are writable" in str(site.reason)
     elif name == "short_allocation":  # only what was allocated is swept
         assert site.extent and site.extent.length and not by_page(report)
+    elif name in ("return_address", "below_red_zone"):  # only the frame is swept
+        assert {assumption.rule for assumption in report.assumptions} >= {FRAME_RANGE} and not by_page(report)
     else:
         assert site.status == "hardened" and by_page(report)
 

@@ -9,7 +9,7 @@ _STAGED = """uint32_t at[16];
     for (int i = 0; i < 16; i++) at[i] = {};
     __asm__("" : : "r"(at) : "memory");
     _Pragma("GCC unroll 1") for (int i = 0; i < 16; i++) a[at[i]] = i;"""
-_HEAP = """static uint16_t heap[3000];
+_HEAP = """_Alignas(4096) static uint16_t heap[3000];
     int at = 0;
     for (int child = 1; child < 2999; at = child, child = 2 * child + 1) {
         child += heap[child + 1] < (heap[child] ^ (uint16_t)s);

@@ -63,7 +63,8 @@ class ObjectClasses:
         """The other functions through which a caller may hand in or get the same object, the likeliest first."""
         relatives = self.relatives
         family = (other for other in self._exports if self.compares_all or relatives.are_one_family(function, other))
-        return [other for other in dict.fromkeys((*relatives.of(function), *family)) if other != function]
+        start = self.program.image.entry if self.program.image.is_program else None  # nobody calls that
+        return [other for other in dict.fromkeys((*relatives.of(function), *family)) if other not in (function, start)]
 
     def unexamined(self, function: int) -> list[int]:
         """The candidates that have no summary, so that nothing is known of their arguments."""
