@@ -57,7 +57,7 @@ def _vectbin(subcommand: str, *lines: Sequence[str | Path]) -> str:
 
 def _findings(report: dict[str, Any]) -> Iterator[str]:
     """Of a report in which every check held."""
-    row = "{:<24}{:<8}{:<20}{:<28}{}".format
+    row = "{:<24}{:<21}{:<20}{:<28}{}".format
     yield row("Function", "Target", "Original", "Hardened", "Slowdown")
     for check in report["checks"]:
         before = f"leaks at {len(check['original_leaks'])} places"
