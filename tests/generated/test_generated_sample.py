@@ -29,5 +29,10 @@ def test_outputs_without_avx512_are_right_and_do_not_leak(claims, tmp_path):
     assert _faults(tmp_path, [trial for trial in claims if trial.needs != "avx512"]) == []
 
 
+def test_a_length_that_both_arms_load_is_kept_after_they_meet(tmp_path):
+    trial = prepare(4412, generate(4412, plain=True), tmp_path / "4412", "avx2")
+    assert Judge(tmp_path, None).judge(trial).verdict is Verdict.HARDENED
+
+
 def test_outputs_with_avx512_are_right_and_do_not_leak(run_avx512, claims, tmp_path):
     assert _faults(tmp_path, [trial for trial in claims if trial.needs == "avx512"], run_avx512) == []

@@ -58,8 +58,9 @@ class FrameUser:
         return found
 
     def takes_stubs(self, block: int) -> bool:
-        """The start of a region does not, since the region takes its place."""
-        is_replaced = block in self.rewritten.regions and block not in self.extents.ownership.decoys
+        """The start of a region and its landing do not, since the region takes their place."""
+        is_end = block in self.rewritten.regions or clone_ids.instance_of(block) != 0
+        is_replaced = is_end and block not in self.extents.ownership.decoys
         return not is_replaced and not self.rewritten.function.blocks[block].may_trap
 
     def takes_stub(self, moment: Moment) -> bool:
