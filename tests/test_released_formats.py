@@ -18,12 +18,14 @@ import pytest
 
 import vectbin
 from tools import cpu
+from vectbin.analysis.domain.roots import Kind
 from vectbin.elf.layout import MAX_DATA_SIZE, Addition, plan_layout
 from vectbin.elf.read import load
 from vectbin.elf.record import embed
 from vectbin.elf.write import build
 from vectbin.emit import descriptor
 from vectbin.record.read import read_record
+from vectbin.record.schema import ROOT_KINDS
 from vectbin.regression.baseline import read_baseline
 
 RELEASE = "b31c4e5"
@@ -90,3 +92,9 @@ def test_a_file_that_the_release_itself_hardens():
     words = ["harden", "subject.so", "-o", "hardened.so", "--policy", "policy.toml", "--target", "avx512,avx2"]
     subprocess.run([sys.executable, "-c", script, *words], env=os.environ | {"PYTHONPATH": "release"}, check=True)
     check_opens("hardened.so")
+
+
+def test_the_numbers_of_a_record_keep_their_meaning():
+    released = "NUMBER FRAME STACK IMAGE FIXED BOUND RESOLVED IMPORT THREAD HEAP UNKNOWN INPUT"
+    assert " ".join(kind.name for kind in ROOT_KINDS[:12]) == released
+    assert sorted(ROOT_KINDS) == list(Kind)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import msgspec
 
 from vectbin.analysis.domain.labels import Source
-from vectbin.analysis.domain.roots import Kind, Root
+from vectbin.analysis.domain.roots import Root
 from vectbin.analysis.interproc.pointers import Targets
 from vectbin.analysis.interproc.summary import Shortcuts
 from vectbin.codegen.tags import Role, Tag
@@ -18,7 +18,7 @@ from vectbin.options import Channels, Options, ordered_targets
 from vectbin.policy.request import blame
 from vectbin.policy.write import from_toml
 from vectbin.record.model import Record, RecordedVariant, Stretch
-from vectbin.record.schema import VERSION, StoredRecord, StoredVariant
+from vectbin.record.schema import ROOT_KINDS, VERSION, StoredRecord, StoredVariant
 from vectbin.results.model import Assumption, Function, Site
 
 _MAX_SIZE = 128 << 20
@@ -90,10 +90,10 @@ def _entry_targets(stored: StoredRecord) -> dict[int, Targets]:
     return found
 
 
-def _root(lineage: list[tuple[Kind, int | str]]) -> Root:
-    root = Root(*lineage[0])
+def _root(lineage: list[tuple[int, int | str]]) -> Root:
+    root = Root(ROOT_KINDS[lineage[0][0]], lineage[0][1])
     for kind, key in lineage[1:]:
-        root = Root(kind, key, root)
+        root = Root(ROOT_KINDS[kind], key, root)
     return root
 
 

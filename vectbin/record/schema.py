@@ -15,7 +15,14 @@ VERSION = 1
 
 _Natural = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 _Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-_Lineage = Annotated[list[tuple[RootKind, int | str]], Meta(min_length=1, max_length=64)]
+_KIND_NAMES = (
+    "NUMBER FRAME STACK IMAGE FIXED BOUND RESOLVED IMPORT THREAD HEAP UNKNOWN INPUT "
+    "ALLOCA THREAD_DATA THREAD_DISTANCE SHIFTED"
+)
+ROOT_KINDS = [RootKind[name] for name in _KIND_NAMES.split()]
+"""By the number that a record stores, so a new kind goes last. The analysis orders them in its own way."""
+_RootKind = Annotated[int, Meta(ge=0, lt=len(ROOT_KINDS))]
+_Lineage = Annotated[list[tuple[_RootKind, int | str]], Meta(min_length=1, max_length=64)]
 
 
 class StoredOptions(Struct):

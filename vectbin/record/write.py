@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import msgspec
 
-from vectbin.analysis.domain.roots import Kind, Root
+from vectbin.analysis.domain.roots import Root
 from vectbin.policy.write import to_toml
 from vectbin.record.model import Record, RecordedVariant
-from vectbin.record.schema import VERSION, StoredOptions, StoredRecord, StoredShortcuts, StoredVariant
+from vectbin.record.schema import ROOT_KINDS, VERSION, StoredOptions, StoredRecord, StoredShortcuts, StoredVariant
 
 
 def encode(record: Record) -> bytes:
@@ -45,8 +45,8 @@ def encode(record: Record) -> bytes:
     return zlib.compress(json.dumps(msgspec.to_builtins(stored), separators=(",", ":")).encode(), 9)
 
 
-def _lineage(root: Root) -> list[tuple[Kind, int | str]]:
-    return [(link.kind, link.key) for link in root.lineage()]
+def _lineage(root: Root) -> list[tuple[int, int | str]]:
+    return [(ROOT_KINDS.index(link.kind), link.key) for link in root.lineage()]
 
 
 def _variant(variant: RecordedVariant) -> StoredVariant:
