@@ -18,7 +18,7 @@ from vectbin.cfg.retpolines import plain_form
 from vectbin.cfg.return_address import drops_return_address, saves_context
 from vectbin.cfg.switches import Switches
 from vectbin.cfg.traps import trap_handler
-from vectbin.cfg.xrefs import Xrefs
+from vectbin.cfg.xrefs import xrefs_of
 from vectbin.elf.image import Image
 from vectbin.ir.function import Block, Callee, CallResult, Ending, Function
 from vectbin.ir.instruction import MAX_LENGTH, Flow, Operation
@@ -54,7 +54,7 @@ class Program:
         self._dead_ends = dead_ends
         self.skips: dict[int, int] = {}
         """The starts and ends of added code that is to be read as a `nop`."""
-        self.xrefs = Xrefs(image)
+        self.xrefs = xrefs_of(image)
         self.data_objects = DataObjects(self.xrefs)
         self.pointer_tables = PointerTables(self.xrefs, self.data_objects, self.is_function_start)
         self.proposals = proposals or JumpTables(image)

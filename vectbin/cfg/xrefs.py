@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 
 from iced_x86 import Decoder, EncodingKind, Instruction, Mnemonic, OpKind, RegisterExt
@@ -40,8 +40,10 @@ class Xrefs:
         """Those with an encoding that can name the state which AVX added."""
 
         self.declared = declared_functions(image)
-        for instruction in decode_all(image, self.declared):
-            self._note(instruction)
+        is_fixed, legacy = image.fixed_address, EncodingKind.LEGACY
+        for x in decode_all(image, self.declared):
+            if is_fixed or x.near_branch_target or x.is_ip_rel_memory_operand or x.encoding != legacy:
+                self._note(x)
         self.computed = set(self.takers)
         self.stored = {slot.target for slot in image.relocations.values() if slot.target is not None}
         """Addresses that the file's data holds."""
@@ -52,7 +54,7 @@ class Xrefs:
         self.starts = sorted(filter(self.is_code, self.declared | self.calls.keys()))
 
     def is_code(self, address: int) -> bool:
-        return any(start <= address < end for start, end in self.image.code_ranges)
+        return self.image.in_code(address)
 
     def start_before(self, address: int) -> int | None:
         """The nearest function start at or below `address`."""
@@ -159,6 +161,12 @@ class Xrefs:
                     kept[callee] |= used[caller] | kept[caller]
                     pending.append(callee)
         return kept
+
+
+@lru_cache(maxsize=1)
+def xrefs_of(image: Image) -> Xrefs:
+    """The scans of an output's variants share them."""
+    return Xrefs(image)
 
 
 def _wide_state(instruction: Instruction) -> int:

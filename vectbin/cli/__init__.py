@@ -19,7 +19,7 @@ def main(argv: "Sequence[str] | None" = None) -> int:
         with clean_interrupts(is_last=argv is None):
             from vectbin.support.collector import seldom_collecting
 
-            with seldom_collecting():
+            with seldom_collecting(is_last=argv is None):
                 from vectbin.cli.commands import run
 
                 return run(argv)

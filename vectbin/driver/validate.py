@@ -12,6 +12,7 @@ from vectbin.analysis.interproc.scans import successor, summarizer_for
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
+from vectbin.cfg.xrefs import xrefs_of
 from vectbin.codegen import guard_forms, swap_forms
 from vectbin.codegen.outcomes import Leak, Outcome, Replaced, SiteKey, Swept
 from vectbin.codegen.reasons import Reason, Refusal
@@ -152,6 +153,7 @@ def validate(
 
     if first.summarizer.limits.bottom_up or len(outputs) == 1:
         return [scan(output, progress) for output in outputs]
+    xrefs_of(hardened)  # or else each worker would find them again
     done = count(1)
     progress(0, len(outputs))
     return workers.run_all(scan, outputs, lambda _: progress(next(done), len(outputs)))

@@ -148,7 +148,10 @@ class Image:
         return found
 
     def in_code(self, address: int) -> bool:
-        return any(start <= address < end for start, end in self.code_ranges)
+        for start, end in self.code_ranges:  # noqa: SIM110  (a generator is slow)
+            if start <= address < end:
+                return True
+        return False
 
     def segment_at(self, address: int) -> Segment | None:
         for segment in self.segments:

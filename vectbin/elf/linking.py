@@ -26,6 +26,8 @@ _VISIBLE = (lief.ELF.Symbol.VISIBILITY.DEFAULT, lief.ELF.Symbol.VISIBILITY.PROTE
 _SHN_LORESERVE = 0xFF00
 _HIDDEN_VERSION = 0x8000
 
+lief.disable_leak_warning()  # the command line ends without collecting LIEF's classes
+
 
 class Definition(NamedTuple):
     """An export, as the loader sees it."""

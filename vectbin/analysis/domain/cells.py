@@ -1,6 +1,6 @@
 """The known contents of one object in memory. Every change makes a new `Contents`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from enum import Enum, auto
 from itertools import chain
 from typing import NamedTuple
@@ -83,9 +83,9 @@ class Contents(NamedTuple):
                 yield update.value, bounded
 
     def put(self, cell: Cell) -> "Contents":
-        words = self.words.copy()
-        for index in range(cell.start // WORD, (cell.stop - 1) // WORD + 1):
-            piece = cell.cut(index * WORD, (index + 1) * WORD)
+        words, first, last = self.words.copy(), cell.start // WORD, (cell.stop - 1) // WORD
+        for index in range(first, last + 1):
+            piece = cell if first == last else cell.cut(index * WORD, (index + 1) * WORD)
             old = words.get(index)
             if not old or (piece.start <= old[0].start and old[-1].stop <= piece.stop):
                 words[index] = (piece,)
@@ -110,13 +110,16 @@ class Contents(NamedTuple):
                 words[index] = updated
         return Contents(self.words | words, self.weak_updates) if words else self
 
-    def with_values(self, change: Callable[[Value], Value]) -> "Contents":
-        """As `changed`, for a change that gives back most values themselves."""
+    def with_values(self, change: Callable[[Value], Value], definition: Hashable = None) -> "Contents":
+        """As `changed`, for a change that gives back most values themselves. `definition` is as in `State.changed`."""
         words: dict[int, tuple[Cell, ...]] = {}
         for index, cells in self.words.items():
             for cell in cells:
-                if (value := change(cell.value)) is not cell.value and value != cell.value:
-                    new = values.make(Cell, (*cell[:2], value, *cell[3:]))
+                old = cell.value
+                if definition and not (old.low or (old.vn and old.vn.definition == definition)):
+                    continue
+                if (value := change(old)) is not old and value != old:
+                    new = values.make(Cell, (cell.start, cell.stop, value, cell.writer, cell.may_clobber))
                     words[index] = tuple([new if other is cell else other for other in words.get(index, cells)])
         return Contents(self.words | words, self.weak_updates) if words else self
 

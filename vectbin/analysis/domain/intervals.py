@@ -133,6 +133,7 @@ def join(a: Range, b: Range, width: int) -> Range:
     return make(min(a.low, b.low), max(a.high, b.high), gcd(a.step, b.step, a.low - b.low), width, a.ones | b.ones)
 
 
+@lru_cache(maxsize=CACHED)
 def clip(value: Range, low: int, high: int) -> Range | None:
     """The members from `low` to `high`, or None if there are none."""
     step = value.step or 1

@@ -41,8 +41,10 @@ FIRST_STACK_ARGUMENT = 8
 SMALLEST_FIELD = 4
 """A store of unknown extent is never taken to miss anything narrower: that is more likely a byte of its buffer."""
 _FAR_BEHIND = 256
-_INPUT, _NOBODY = Kind.INPUT, StoredBy.NOBODY
+_INPUT, _SELF, _NOBODY = Kind.INPUT, StoredBy.SELF, StoredBy.NOBODY
 """Looking up an enum's member is slow."""
+_PLAIN = frozenset((Kind.FRAME, Kind.STACK, Kind.ALLOCA, Kind.INPUT))
+"""The kinds of root that stand for an object of their own, of which no byte is known beforehand."""
 
 
 class Memory:
@@ -95,8 +97,12 @@ class Memory:
 
     def note_use(self, address: Value, alone: bool = True) -> list[Part]:
         """The targets of an address that is dereferenced."""
-        pointers = address.pointers
         self.uses.index |= address.labels
+        if _is_plain(parts := address.parts):
+            if parts[0][0].kind is _INPUT:
+                self.uses.pointers[parts[0][0]] = alone or self.uses.pointers.get(parts[0][0], False)
+            return [parts[0]]
+        pointers = address.pointers
         if len(pointers) > 1 and all(root.kind is Kind.INPUT for root, _ in pointers):
             self.uses.sums.add(frozenset(root for root, _ in pointers))
         self.partly_followed |= alone and bool(pointers) and may_be_lost(address)
@@ -109,7 +115,10 @@ class Memory:
 
     def load(self, objects: Objects, address: Value, size: int) -> Value:
         labels, key = address.labels, (address.parts, size)
-        if known := self._constant_loads.get(key):
+        if _is_plain(address.parts):
+            root, reach = self.note_use(address)[0]
+            found = self.read(objects, root, reach, size)
+        elif known := self._constant_loads.get(key):
             found, is_lookup = known
             self.uses.index |= labels
             self.uses.table_index |= labels if is_lookup else 0
@@ -138,17 +147,11 @@ class Memory:
 
     def read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
         value = self._read(objects, root, reach, size)
-        if root.kind is _INPUT and value.labels & ~self.uses.late:
+        if root.kind is _INPUT and value.labels & ~self.uses.late and _has_other_input(objects, root):
             # A span has a label of its own. What was stored in it was read earlier, and cannot change any more.
             own = self.labels.existing(Source("span", root, reach.low, min(reach.high + size, FAR)))
-            self._note_read(objects, root, own & value.labels or value.labels)
+            self.uses.late |= own & value.labels or value.labels
         return value
-
-    def _note_read(self, objects: Objects, root: Root, labels: int) -> None:
-        for other in objects if root.kind is _INPUT and labels & ~self.uses.late else ():
-            if other.kind is _INPUT and other != root:
-                self.uses.late |= labels
-                return
 
     def _before(self, address: Value, root: Root, reach: Range) -> Range | None:
         """What lies before `reach`, if an input went into an index of unknown range, which may then be negative."""
@@ -185,7 +188,8 @@ class Memory:
         found -= {UNKNOWN, *(root for root, _ in address.pointers)}
         return self.targets(Value(0, 64, tuple((root, roots.EVERYWHERE) for root in sorted(found))))
 
-    def _read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
+    def _fixed(self, root: Root, reach: Range, size: int) -> Value | None:
+        """What no store can change."""
         if root == GLOBALS and self.constants.is_read_only(reach.low, reach.high + size):
             within = self.constants.dispatched(reach) if size == 8 and not reach.exact else reach
             self.stays_in_table |= within != reach
@@ -194,8 +198,13 @@ class Memory:
             return of_locale(root, reach, size)
         if (root, reach, size) == (THREAD, roots.ZERO, 8):
             return values.pointer(0, THREAD)  # the ABI keeps the thread pointer there, just past the last variable
+        return None
+
+    def _read(self, objects: Objects, root: Root, reach: Range, size: int) -> Value:
+        if root.kind not in _PLAIN and (fixed := self._fixed(root, reach, size)):
+            return fixed
         contents = objects.get(root, EMPTY)
-        if not reach.exact or size > 8:
+        if reach.low != reach.high or size > 8:
             return self._read_span(contents, root, reach.low, reach.high + size, size)
         cell = self.cell(contents, root, reach.low, reach.low + size)
         value = cell.value
@@ -270,7 +279,7 @@ class Memory:
             labels |= found.labels
             if self._has_input(root, start):
                 labels |= (own := self._label("reach", root, start, stop))
-                self._note_read(objects, root, own)
+                self.uses.late |= own if root.kind is _INPUT and _has_other_input(objects, root) else 0
             pending += self.targets(found)
         return labels, list(seen.items())
 
@@ -292,7 +301,7 @@ class Memory:
                 self.uses.stepped |= earlier & self.labels.existing(
                     Source("clobber", root, reach.low, reach.low + size)
                 )
-            self.put(objects, root, Cell(reach.low, reach.low + size, value, StoredBy.SELF))
+            self.put(objects, root, values.make(Cell, (reach.low, reach.low + size, value, _SELF, None)))
         else:
             value = value.tainted((doubt or 0) | indirect(address.labels))
             self.scatter(objects, targets + self._behind_number(address), size, value)
@@ -385,9 +394,9 @@ class Memory:
         return values.make(Cell, (start, stop, value, _NOBODY, clobber))
 
     def _on_entry(self, root: Root, start: int, stop: int) -> Value:
-        if (key := (root, start, stop)) not in self._inputs:
-            self._inputs[key] = self._input(root, start, stop)
-        return self._inputs[key]
+        if (value := self._inputs.get(key := (root, start, stop))) is None:
+            value = self._inputs[key] = self._input(root, start, stop)
+        return value
 
     def _input(self, root: Root, start: int, stop: int) -> Value:
         width = 8 * (stop - start)
@@ -405,7 +414,9 @@ class Memory:
         if self._has_input(root, start):
             labels |= self._label("span", root, start, stop)
             parts = values.union(parts, (root.pointee(ANYWHERE),), 64) if size == 8 else parts
-        return Value(labels, 64, parts) if size == 8 else values.unknown(labels, min(8 * size, 64))
+        if size == 8:
+            return values.make(Value, (labels, 64, parts, None, None))
+        return values.unknown(labels, min(8 * size, 64))
 
     def _stored(self, contents: Contents, root: Root, start: int, stop: int, size: int = 8) -> Value:
         value, work = self._spans.of(contents, root, start, stop, size)
@@ -420,6 +431,18 @@ class Memory:
     def _has_input(root: Root, start: int) -> bool:
         """Whether the bytes had a value before the function was called."""
         return start >= FIRST_STACK_ARGUMENT if root == FRAME else not (root.is_local or root.kind is Kind.HEAP)
+
+
+def _is_plain(parts: tuple[Part, ...]) -> bool:
+    """Whether an address is a fixed offset in the stack or in an input, as most are."""
+    return len(parts) == 1 and parts[0][0].kind in _PLAIN and parts[0][1].low == parts[0][1].high
+
+
+def _has_other_input(objects: Objects, root: Root) -> bool:
+    for other in objects:  # noqa: SIM110  (a generator is slow)
+        if other.kind is _INPUT and other != root:
+            return True
+    return False
 
 
 def of_locale(root: Root, reach: Range, size: int) -> Value:

@@ -71,8 +71,8 @@ class Root(NamedTuple):
     @property
     def is_many(self) -> bool:
         """Whether it stands for several objects, so that a store to one leaves the others as they were."""
-        kind, key, parent = self
-        return kind in _MANY or (kind is _INPUT and (key == ANYWHERE or (bool(parent) and parent.is_many)))
+        kind, parent = self.kind, self.parent
+        return kind in _MANY or (kind is _INPUT and (self.key == ANYWHERE or (bool(parent) and parent.is_many)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Two roots are told by identity, so they must come back from a worker process as themselves."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import compress, pairwise
-from operator import is_not, ne
+from operator import attrgetter, is_not, ne
 from typing import NamedTuple, TypeVar
 
 from vectbin.analysis.domain import values
@@ -11,11 +11,13 @@ from vectbin.analysis.domain.cells import EMPTY, Cell, Contents, StoredBy, WeakU
 from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.domain.memory import Memory, Objects, either_clobber
 from vectbin.analysis.domain.roots import FAR, FRAME, Kind, Root
-from vectbin.analysis.domain.values import Value, entry_vn
+from vectbin.analysis.domain.values import Value
 from vectbin.ir import registers
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
+_Word = tuple[Cell, ...]
+_EXTENT = attrgetter("start", "stop")
 
 
 class Compared(NamedTuple):
@@ -36,17 +38,18 @@ class State:
     def copy(self) -> "State":
         return State(self.registers.copy(), self.objects.copy(), self.compared)
 
-    def changed(self, change: Callable[[Value], Value]) -> "State":
-        return State(
-            dict(zip(self.registers, map(change, self.registers.values()), strict=True)),
-            {root: contents.with_values(change) for root, contents in self.objects.items()},
-            self.compared,
-        )
+    def changed(self, change: Callable[[Value], Value], definition: Hashable = None) -> "State":
+        """With a `definition`, the change is one that leaves a value alone unless it or its low bits come from that."""
+        held = self.registers.copy()
+        for location, old in self.registers.items():
+            if not definition or old.low or (old.vn and old.vn.definition == definition):
+                held[location] = change(old)
+        return State(held, {root: x.with_values(change, definition) for root, x in self.objects.items()}, self.compared)
 
     def relabelled(self, change: Callable[[int], int]) -> "State":
         def cell(old: Cell) -> Cell:
             clobber = old.may_clobber and change(old.may_clobber)
-            return old._replace(value=old.value.relabelled(change), may_clobber=clobber)
+            return values.make(Cell, (old.start, old.stop, old.value.relabelled(change), old.writer, clobber))
 
         def contents(old: Contents) -> Contents:
             updates = {key: WeakUpdate(stop, x.relabelled(change)) for key, (stop, x) in old.weak_updates.items()}
@@ -93,7 +96,7 @@ class AbstractMachine:
                 label = self.memory.labels.of(Source("register", start=location))
                 general = location in registers.GENERAL
                 value = values.pointer(label, Root(Kind.INPUT, location)) if general else values.unknown(label, 64)
-            self._on_entry[location] = value._replace(vn=entry_vn(location))
+            self._on_entry[location] = value.numbered((None, location))
         return self._on_entry[location]
 
     def combine(self, a: State, b: State, merge: Merge) -> State:
@@ -108,19 +111,26 @@ class AbstractMachine:
         return State(held, objects, a.compared if a.compared == b.compared else None)
 
     def _combine_contents(self, root: Root, a: Contents, b: Contents, merge: Merge) -> Contents:
-        words, cell = a.words | b.words, self.memory.cell
+        words = a.words | b.words
         for index, first, second in _differing(words, a.words, b.words, ne) if a.words is not b.words else ():
             cells = []
-            for start, stop in _pieces(first or (), second or ()):
-                x, y = cell(a, root, start, stop), cell(b, root, start, stop)
+            for x, y in self._paired(root, a, b, first or (), second or ()):
+                start, stop = x.start, x.stop
                 value = x.value if x.value == y.value else merge(x.value, y.value, (root, start, stop))
                 writer = x.writer if x.writer is y.writer else _either_writer(x.writer, y.writer)
                 cells.append(
                     values.make(Cell, (start, stop, value, writer, either_clobber(x.may_clobber, y.may_clobber)))
                 )
             words[index] = tuple(cells)
-        merged = Contents(words, a.weak_updates)
+        merged = values.make(Contents, (words, a.weak_updates))
         return merged if a.weak_updates == b.weak_updates else merged.with_weak_updates(b.weak_updates)
+
+    def _paired(self, root: Root, a: Contents, b: Contents, first: _Word, second: _Word) -> Iterable[tuple[Cell, Cell]]:
+        """The bytes that two versions of a word cover, cut at the edges of the cells of both."""
+        if list(map(_EXTENT, first)) == list(map(_EXTENT, second)):
+            return zip(first, second)  # noqa: B905  (the keyword is slow)
+        cell = self.memory.cell
+        return [(cell(a, root, start, stop), cell(b, root, start, stop)) for start, stop in _pieces(first + second)]
 
 
 def _differing(
@@ -131,13 +141,11 @@ def _differing(
     return compress(zip(keys, left, right), map(differ, left, right))  # noqa: B905  (the keyword is slow)
 
 
-def _pieces(first: tuple[Cell, ...], second: tuple[Cell, ...]) -> list[tuple[int, int]]:
-    """The bytes that two versions of a word cover, cut at the edges of the cells of both."""
-    both = first + second
-    if len(both) <= 2 and both[0][:2] == both[-1][:2]:
-        return [both[0][:2]]
-    pieces = pairwise(sorted({edge for cell in both for edge in cell[:2]}))
-    return [(start, stop) for start, stop in pieces if any(cell.start <= start < cell.stop for cell in both)]
+def _pieces(cells: _Word) -> list[tuple[int, int]]:
+    if len(cells) == 1:
+        return [_EXTENT(cells[0])]
+    pieces = pairwise(sorted({edge for cell in cells for edge in cell[:2]}))
+    return [(start, stop) for start, stop in pieces if any(cell.start <= start < cell.stop for cell in cells)]
 
 
 def _either_writer(a: StoredBy, b: StoredBy) -> StoredBy:

@@ -13,6 +13,8 @@ from vectbin.ir.semantics import Operator
 _MAX_INPUT_PARTS = 6
 _MAX_PARTS = 48
 _NUMERIC = (Kind.NUMBER, Kind.FIXED)
+_FIRST_OF_MANY = Kind.HEAP
+"""No root of an earlier kind stands for several objects."""
 
 Part = tuple[Root, Range]
 
@@ -60,10 +62,12 @@ class Value(NamedTuple):
     @property
     def place(self) -> tuple[Root, int] | None:
         """The root and offset, if it is known to be exactly that."""
-        if len(self.parts) != 1:
+        parts = self.parts
+        if len(parts) != 1:
             return None
-        ((root, reach),) = self.parts
-        return (root, reach.low) if reach.low == reach.high and (root is NUMBER or not root.is_many) else None
+        root, reach = parts[0]
+        is_exact = reach.low == reach.high and (root.kind < _FIRST_OF_MANY or not root.is_many)
+        return (root, reach.low) if is_exact else None
 
     @property
     def slot(self) -> tuple[Root, int] | None:
@@ -88,19 +92,21 @@ class Value(NamedTuple):
         return self.place == (NUMBER, 0)
 
     def tainted(self, labels: int) -> "Value":
-        mine, width, parts, vn, low = self
+        mine, low = self.labels, self.low
         if low is None and mine | labels == mine:
             return self
-        return make(Value, (mine | labels, width, parts, vn, low and low.tainted(labels)))
+        return make(Value, (mine | labels, self.width, self.parts, self.vn, low and low.tainted(labels)))
 
     def relabelled(self, change: Callable[[int], int]) -> "Value":
         """With other labels, and no value number."""
-        return Value(change(self.labels), self.width, self.parts, None, self.low and self.low.relabelled(change))
+        low = self.low and self.low.relabelled(change)
+        return make(Value, (change(self.labels), self.width, self.parts, None, low))
 
     def numbered(self, definition: tuple[int | None, Hashable]) -> "Value":
-        labels, width, parts, _, low = self
-        low = low and make(Value, (*low[:3], make(ValueNumber, (definition, low.width, 0)), None))
-        return make(Value, (labels, width, parts, make(ValueNumber, (definition, width, 0)), low))
+        width, low = self.width, self.low
+        if low is not None:
+            low = make(Value, (low.labels, low.width, low.parts, make(ValueNumber, (definition, low.width, 0)), None))
+        return make(Value, (self.labels, width, self.parts, make(ValueNumber, (definition, width, 0)), low))
 
 
 @cache
@@ -157,9 +163,8 @@ def join(a: Value, b: Value) -> Value:
 
 
 def _joined(a: Value, b: Value, low: Value | None) -> Value:
-    (labels, width, parts, vn, _), (more, _, others, name, _) = a, b
-    parts = parts if parts == others else union(parts, others, width)
-    return make(Value, (labels | more, width, parts, vn if vn == name else None, low))
+    parts = a.parts if a.parts == b.parts else union(a.parts, b.parts, a.width)
+    return make(Value, (a.labels | b.labels, a.width, parts, a.vn if a.vn == b.vn else None, low))
 
 
 @lru_cache(maxsize=intervals.CACHED)
@@ -168,14 +173,14 @@ def union(a: tuple[Part, ...], b: tuple[Part, ...], width: int) -> tuple[Part, .
 
 
 def truncate(value: Value, width: int) -> Value:
-    labels, old, parts, vn, low = value
+    old, vn, low = value.width, value.vn, value.low
     if old == width:
         return value
     if low and width <= low.width:
         return truncate(low, width)
     if vn and vn.width > width:
         vn = make(ValueNumber, (vn.definition, width, vn.delta and semantics.signed(vn.delta, width)))
-    return make(Value, (labels, width, _truncated(parts, old, width), vn, low))
+    return make(Value, (value.labels, width, _truncated(value.parts, old, width), vn, low))
 
 
 @lru_cache(maxsize=intervals.CACHED)
@@ -184,9 +189,8 @@ def _truncated(parts: tuple[Part, ...], old: int, width: int) -> tuple[Part, ...
 
 
 def zero_extend(value: Value, width: int) -> Value:
-    labels, old, parts, vn, low = value
-    parts, is_negative = _extended(parts, old, width)
-    return make(Value, (labels, width, parts, vn, value if is_negative else low))
+    parts, is_negative = _extended(value.parts, value.width, width)
+    return make(Value, (value.labels, width, parts, value.vn, value if is_negative else value.low))
 
 
 @lru_cache(maxsize=intervals.CACHED)
@@ -198,7 +202,7 @@ def _extended(parts: tuple[Part, ...], old: int, width: int) -> tuple[tuple[Part
 
 def sign_extend(value: Value, width: int) -> Value:
     reach = intervals.sign_extend(value.number, value.width, width)
-    return Value(value.labels, width, ((NUMBER, reach),), value.vn if reach.low >= 0 else None, value)
+    return make(Value, (value.labels, width, ((NUMBER, reach),), value.vn if reach.low >= 0 else None, value))
 
 
 def insert(whole: Value, offset: int, piece: Value) -> Value:
@@ -219,10 +223,10 @@ def apply(op: Operator, a: Value, b: Value) -> Value:
         a = zero_extend(a.low, width).tainted(a.labels)
     parts, added = _applied(op, a.parts, width, b.parts, b.width)
     vn = None
-    if added is not None and a.vn:
-        (root, reach), (definition, known, delta) = parts[0], a.vn
+    if added is not None and (old := a.vn):
+        (root, reach), known = parts[0], old.width
         if known == width or (root is NUMBER and reach.low >= 0 and reach.high >> known == 0):
-            vn = make(ValueNumber, (definition, known, semantics.signed(delta + added, known)))
+            vn = make(ValueNumber, (old.definition, known, semantics.signed(old.delta + added, known)))
     return make(Value, (a.labels | b.labels, width, parts, vn, None))
 
 

@@ -41,6 +41,8 @@ def resumer(head: int) -> Merge:
 
 
 def _widen(old: Value, new: Value, limits: Collection[int]) -> Value:
+    if new.parts == old.parts and not new.low:
+        return new
     before = dict(old.parts)
     parts = tuple(
         (root, _stretch(before.get(root, reach), reach, limits, new.width if root is NUMBER else None))
@@ -57,8 +59,8 @@ def _stretch(old: Range, new: Range, limits: Collection[int], width: int | None)
     low, high, step = new.low, new.high, new.step or 1
     last = [FAR] if width is None else [(1 << min(width, 32)) - 1, (1 << width) - 1, 1 << width + 1]
     if high > old.high:
-        stops = (*limits, *(limit + step for limit in limits), *last)
-        high = min((stop for stop in stops if stop >= high), default=high)
+        stops = (*limits, *[limit + step for limit in limits], *last)
+        high = min([stop for stop in stops if stop >= high], default=high)
         high -= (high - low) % step
     if low < old.low:
         stops = (*limits, *(limit - step for limit in limits), -FAR if width is None else -1 << width)

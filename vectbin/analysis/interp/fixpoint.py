@@ -331,9 +331,10 @@ class Interpreter:
 
     def _follow(self, block: Block, successor: int, state: State) -> None:
         """Pass a state along an edge. What a loop computed depends, once it is left, on when it was left."""
-        for cycle, branches in self._cycles_left.get((block.address, successor), {}).items():
-            if labels := self._labels(branches):
-                state = self._after_cycle(state, cycle, labels)
+        if cycles := self._cycles_left.get((block.address, successor)):
+            for cycle, branches in cycles.items():
+                if labels := self._labels(branches):
+                    state = self._after_cycle(state, cycle, labels)
         self._edges[successor][block.address] = state
 
     def _after_cycle(self, state: State, cycle: frozenset[int], labels: int) -> State:

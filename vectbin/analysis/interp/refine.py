@@ -35,7 +35,7 @@ class Guards:
         """The state in which `condition` holds. An impossible condition teaches nothing: no path is ever dropped."""
         for known in self._learn(state.compared, condition):
             assert known.vn is not None
-            state = self._with_input(state, known.vn).changed(_narrower(known))
+            state = self._with_input(state, known.vn).changed(_narrower(known), known.vn.definition)
         return state
 
     def refine_value(self, state: State, value: Value, condition: int) -> Value:
@@ -48,7 +48,7 @@ class Guards:
         if value.vn is None:
             return state
         known = Value(value.labels, value.width, ((NUMBER, intervals.exactly(number, value.width)),), value.vn)
-        return state.changed(_narrower(known))
+        return state.changed(_narrower(known), value.vn.definition)
 
     def excludes(self, state: State, condition: int) -> bool:
         """Whether `condition` cannot hold."""
@@ -172,7 +172,7 @@ def _narrower(known: Value) -> Callable[[Value], Value]:
             if vn.width < 64 or len(value.parts) != 1 or value.parts[0][0] != root:
                 return value
             reach = intervals.clip(value.parts[0][1], bound.low + apart, min(bound.high + apart, FAR))
-            return value._replace(parts=((root, reach),)) if reach else value
+            return values.make(Value, (value.labels, value.width, ((root, reach),), vn, value.low)) if reach else value
         width = min(vn.width, known_width)
         cut = intervals.truncate(intervals.unsigned(bound, known.width) if known.width > known_width else bound, width)
         moved = intervals.apply("add", cut, intervals.exactly(apart, width), width)
@@ -180,7 +180,7 @@ def _narrower(known: Value) -> Callable[[Value], Value]:
         reach = intervals.meet(piece.number, moved, width)
         # Compilers use a register that was found to be zero in place of that constant.
         labels = indirect(piece.labels) if reach[:2] == (0, 0) else piece.labels
-        piece = Value(labels, width, ((NUMBER, reach),), piece.vn, piece.low)
+        piece = values.make(Value, (labels, width, ((NUMBER, reach),), piece.vn, piece.low))
         return piece if width == value.width else _with_low(value, piece)
 
     return narrow

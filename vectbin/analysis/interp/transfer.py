@@ -7,7 +7,7 @@ from iced_x86 import Mnemonic
 
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.labels import indirect
-from vectbin.analysis.domain.roots import FRAME, THREAD, Kind, Root
+from vectbin.analysis.domain.roots import FRAME, NUMBER, THREAD, Kind, Root
 from vectbin.analysis.domain.state import AbstractMachine, Compared, State
 from vectbin.analysis.domain.strict_memory import StrictMemory
 from vectbin.analysis.domain.values import Value
@@ -31,8 +31,8 @@ class _Step(NamedTuple):
     """An instruction's last. All that it noted still stands, so with the same operands it need not be taken again."""
 
     operands: list[object]
-    results: list[tuple[int, Value]]
-    flags: dict[int, Value]
+    results: dict[int, Value]
+    """With the flags."""
     compared: Compared | None
     carried: int
     masked: _Masked | None
@@ -43,6 +43,7 @@ class Executor:
         self.machine = machine
         self.memory = machine.memory
         self.strict = self.memory if isinstance(self.memory, StrictMemory) else None
+        self._immediate = self.memory.constants.immediate
         self.guards = Guards(machine)
         self.use_tracker = UseTracker(machine)
         self.observed: dict[tuple[int, Channel], int] = {}
@@ -64,12 +65,13 @@ class Executor:
         """Whether a condition that the ranges settle has that value."""
 
     def evaluate(self, expr: Expr, state: State, loaded: Sequence[Value] = ()) -> Value:
-        op, width, args, number = expr
+        op, width = expr.op, expr.width
         if op == "register":
-            value = state.registers.get(number) or self.machine.on_entry(number)
+            value = state.registers.get(expr.value) or self.machine.on_entry(expr.value)
             return value if width == value.width else values.truncate(value, width)
         if op == "constant":
-            return self.memory.constants.immediate(number, width)
+            return self._immediate(expr.value, width)
+        args, number = expr.args, expr.value
         if op in BINARY:
             left, right = self.evaluate(args[0], state, loaded), self.evaluate(args[1], state, loaded)
             value = values.apply(op, left, right)
@@ -115,16 +117,16 @@ class Executor:
     def _labels_of(self, sources: Sequence[Expr], state: State, loaded: Sequence[Value]) -> int:
         labels, held = 0, state.registers.get
         for source in sources:
-            op, width, _, location = source
-            value = held(location) if op == "register" else None
-            if value is None or (value.low and width < 64):
+            value = held(source.value) if source.op == "register" else None
+            if value is None or (value.low and source.width < 64):
                 value = self.evaluate(source, state, loaded)
             labels |= value.labels
         return labels
 
     def load(self, operation: Operation, state: State, forced: Value | None = None) -> list[Value]:
         """The values of an instruction's loads. `forced` replaces the address of the first."""
-        at, memory, loaded, labels = operation.address, self.memory, list[Value](), 0
+        loaded: list[Value]
+        at, memory, loaded, labels = operation.address, self.memory, [], 0
         addresses = self._load_addresses(operation, state, forced)
         for load, address in zip(operation.semantics.loads, addresses):  # noqa: B905  (the keyword is slow)
             labels |= address.labels
@@ -132,7 +134,8 @@ class Executor:
             if at in memory.input_loads:
                 value = value.tainted(memory.input_loads[at])
             loaded.append(value if value.vn else value.numbered((at, ("load", len(loaded)))))
-        self.observe(operation, "load", labels)
+        if labels:
+            self.observed[at, "load"] = labels
         return loaded
 
     def _load_addresses(self, operation: Operation, state: State, forced: Value | None) -> list[Value]:
@@ -162,30 +165,31 @@ class Executor:
         operands: list[object] = [semantics, loaded, self.memory.labels.of_slots, *map(held.get, locations)]
         last = self._steps.get(at)
         if last and last.operands == operands:
-            self._repeat(at, last, state)
+            self._repeat(operation, last, state)
         else:
-            flags = self._execute(operation, state, loaded)
-            results = [(field.location, held[field.location]) for field, _ in semantics.writes]
-            step = operands, results, flags, state.compared, self.carried[at], self._masked
-            self._steps[at] = values.make(_Step, step)
+            results = self._execute(operation, state, loaded)
+            self._steps[at] = values.make(_Step, (operands, results, state.compared, self.carried[at], self._masked))
         return loaded
 
-    def _repeat(self, at: int, step: _Step, state: State) -> None:
-        _, results, flags, compared, self.carried[at], self._masked = step
-        for location, value in results:
-            self._hold(state, location, value)
-        if flags:
-            state.registers.update(flags)
-            state.compared = compared
+    def _repeat(self, operation: Operation, step: _Step, state: State) -> None:
+        self.carried[operation.address], self._masked = step.carried, step.masked
+        if self.strict:
+            for location, value in step.results.items():
+                self._expose(state, location, value)
+        state.registers.update(step.results)
+        if operation.semantics.flags:
+            state.compared = step.compared
 
     def _execute(self, operation: Operation, state: State, loaded: Sequence[Value]) -> dict[int, Value]:
-        """Returns the flags that it wrote."""
+        """Returns what it left in the registers and flags."""
         semantics, at = operation.semantics, operation.address
         results: list[Value] = []
         last, made = None, 0
-        for _, data in semantics.writes:  # the parts of a vector register share one expression
-            results.append(value := results[-1] if data is last else self.evaluate(data, state, loaded))
-            last, made = data, made | value.labels
+        for write in semantics.writes:
+            if write.data is not last:  # the parts of a vector register share one expression
+                value = self.evaluate(last := write.data, state, loaded)
+                made |= value.labels
+            results.append(value)
         masked, self._masked = self._masked, None
         if semantics.flags and last and len(results) == 1 and not loaded and _unextended(last).op == "and":
             self._note_alignment(operation, state, results[0])
@@ -206,19 +210,20 @@ class Executor:
         if semantics.flags:
             early = comparison if comparison and not comparison.afterwards else None
             state.compared = early and self._compare(at, early, state, loaded)
-        if (results or inputs) and not self.strict:
+        if (inputs or made or (semantics.divides and results)) and not self.strict:
             self.use_tracker.computes(operation, inputs | made, state, loaded)
         stored = self._store(operation, state, loaded) if semantics.stores else 0
+        written = {}
         for write, value in zip(semantics.writes, results):  # noqa: B905
-            self.write(state, at, write.field, value)
-        flags = {}
+            written[write.field.location] = self.write(state, at, write.field, value)
         if semantics.flags:
-            flags = dict.fromkeys(semantics.flags, values.unknown(inputs, 64, (at, "flags")))
-            state.registers.update(flags)
+            value = values.unknown(inputs, 64, (at, "flags"))
+            for flag in semantics.flags:
+                state.registers[flag] = written[flag] = value
         if comparison and comparison.afterwards:
             state.compared = self._compare(at, comparison, state, loaded)
         self.carried[at] = inputs | made | stored
-        return flags
+        return written
 
     def _note_alignment(self, operation: Operation, state: State, result: Value) -> None:
         """The range of the result would not tell: an aligned array of bounded length can have the same."""
@@ -246,19 +251,24 @@ class Executor:
             labels |= self.machine.get(state, FP_STATUS).labels
             state.registers[FP_STATUS] = values.unknown(labels, 64).numbered((at, FP_STATUS))
 
-    def write(self, state: State, at: int, field: registers.Field, value: Value) -> None:
+    def write(self, state: State, at: int, field: registers.Field, value: Value) -> Value:
+        """Returns the new value of the whole location."""
         location = field.location
         if value.vn is None:
             value = value.numbered((at, location))
         if field.width < 64:
             value = values.insert(self.machine.get(state, location), field.offset, value)
             value = value if value.vn else value._replace(vn=values.ValueNumber((at, ("whole", location)), 64))
-        self._hold(state, location, self._moved_stack(state, at, value) if location == RSP else value)
-
-    def _hold(self, state: State, location: int, value: Value) -> None:
-        if self.strict and location not in (RSP, RBP):
-            self.strict.expose(state.objects, value)
+        if location == RSP:
+            value = self._moved_stack(state, at, value)
+        elif self.strict:
+            self._expose(state, location, value)
         state.registers[location] = value
+        return value
+
+    def _expose(self, state: State, location: int, value: Value) -> None:
+        if not (len(value.parts) == 1 and value.parts[0][0] is NUMBER) and location not in (RSP, RBP):
+            StrictMemory.expose(state.objects, value)
 
     def _moved_stack(self, state: State, at: int, value: Value) -> Value:
         moved = self.stack_pointer(value, at)

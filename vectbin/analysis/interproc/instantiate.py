@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Container
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import chain, starmap
 
 from vectbin.analysis.domain import intervals, roots, values
 from vectbin.analysis.domain.cells import Cell, StoredBy
@@ -37,6 +38,7 @@ class Substitution:
         self._bits: dict[int, int] = {}
         self._sets: dict[int, int] = {0: 0}
         self._pieces: dict[int, int] = {}
+        self._alternatives: dict[tuple[Part, ...], tuple[Part, ...]] = {}
         self._stored: dict[int, int] = {}
         self._inputs: dict[int, tuple[int, int]] = {}
         self.kept_apart = 0
@@ -108,9 +110,12 @@ class Substitution:
         """The sets in a summary are large and much alike, so they share most of their pieces."""
         mine = self._pieces.get(theirs)
         if mine is None:
-            found = [0, 0]
-            for position in positions(theirs):
-                found[position & 1] |= self._label(position & ~1)
+            found, rest, bits = [0, 0], theirs, self._bits
+            while rest:
+                position = rest.bit_length() - 1
+                label = bits.get(position & ~1)
+                found[position & 1] |= self._label(position & ~1) if label is None else label
+                rest ^= 1 << position
             mine = self._pieces[theirs] = found[0] | indirect(found[1])
         return mine
 
@@ -118,17 +123,16 @@ class Substitution:
         parts = value.parts
         if value.pointers:
             self.work += 4 * len(parts)
-            parts = values.gather((part for root, reach in parts for part in self._parts(root, reach)), 64)
-        return Value(self.labels(value.labels), value.width, parts, None, value.low and self.value(value.low))
+            if (mine := self._alternatives.get(parts)) is None:
+                mine = self._alternatives[parts] = values.gather(chain(*starmap(self._parts, parts)), 64)
+            parts = mine
+        labels = self.labels(value.labels)
+        return values.make(Value, (labels, value.width, parts, None, value.low and self.value(value.low)))
 
     def _parts(self, root: Root, reach: Range) -> tuple[Part, ...]:
         if root.kind not in _FROM_CALLER:
             return () if root.is_local else ((Root(Kind.HEAP, self.at) if root in self._fresh else root, reach),)
-        offset = intervals.truncate(reach, 64) if roots.is_bounded(reach) else intervals.anything(64)
-        return tuple(
-            (mine, intervals.apply("add", base, offset, 64) if mine is NUMBER else roots.shifted(base, reach))
-            for mine, base in self.of(root).parts
-        )
+        return _shifted(self.of(root).parts, reach)
 
     @cached_property
     def _fresh(self) -> set[Root]:
@@ -153,9 +157,9 @@ class Substitution:
         return self._roots[root]
 
     def _targets(self, root: Root, reach: Range) -> list[Part]:
-        if (root, reach) not in self._found:
-            self._found[root, reach] = self._find(root, reach)
-        return self._found[root, reach]
+        if (found := self._found.get(key := (root, reach))) is None:
+            found = self._found[key] = self._find(root, reach)
+        return found
 
     def _find(self, root: Root, reach: Range) -> list[Part]:
         if root == GLOBALS:
@@ -225,6 +229,8 @@ class Substitution:
 
     def _is_redirected(self, root: Root) -> bool:
         """Whether the callee may have changed a pointer on the way to an object, through another of its inputs."""
+        if not root.parent:
+            return False
         fields = (link for link in root.lineage() if link.parent and self.callee.uses.pointers.get(link))
         return any(value.pointers for link in fields for value in self._aliased(link.parent, link.key, link.key + 8)[0])
 
@@ -340,3 +346,12 @@ class Substitution:
             self.memory.scatter(state.objects, targets, size, value.tainted(self.executor.control | chosen_by))
         self.work += 4
         return value.labels
+
+
+@lru_cache(maxsize=intervals.CACHED)
+def _shifted(parts: tuple[Part, ...], reach: Range) -> tuple[Part, ...]:
+    offset = intervals.truncate(reach, 64) if roots.is_bounded(reach) else intervals.anything(64)
+    return tuple(
+        (root, intervals.apply("add", base, offset, 64) if root is NUMBER else roots.shifted(base, reach))
+        for root, base in parts
+    )
