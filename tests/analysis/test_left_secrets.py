@@ -271,3 +271,13 @@ def test_a_value_made_from_a_value_is_a_key_only_if_it_has_two_words(tmp_path, r
     source = f"{_PAIR} {result} make(long s) {{ long h = table[s & 255] * s; return {made}; }} {_WHOLE}"
     report = vectbin.scan(build(tmp_path, source), secrets=["make:arg0"], targets=["avx2"])
     assert any(site.function == "use" for site in report.sites) == is_followed
+
+
+@pytest.mark.parametrize(
+    ("result", "start", "is_followed"), [("long", "1", True), ("long", "h", False), ("int", "1", False)]
+)
+def test_a_whole_word_made_from_secret_bytes_alone_is_a_key(tmp_path, result, start, is_followed):
+    body = f"unsigned {result} x = {start}; EACH(12) x = (x ^ table[k[i]]) * 0x1000193; return x;"
+    source = f"{_PAIR} unsigned {result} make(const u8 *k, unsigned long h) {{ {body} }} {_WHOLE}"
+    report = vectbin.scan(build(tmp_path, source), secrets=["make:arg0[:]"], targets=["avx2"])
+    assert any(site.function == "use" for site in report.sites) == is_followed

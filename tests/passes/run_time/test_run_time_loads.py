@@ -123,6 +123,7 @@ APART long clamped_row(const uint32_t *t, uint32_t count, size_t width, uint32_t
     return sum;
 }
 APART long centred(const int16_t *t, int n, int s) { return t[n + s % n]; }
+APART long from_middle(const int16_t *middle, int n, int s) { return middle[s % n] + middle[(long)s * n >> 32]; }
 APART long entered_sideways(const uint32_t *t, uint32_t n, uint32_t s) {
     uint32_t sum = 0;
     for (size_t i = 0, end = (uint64_t)s * n >> 32; i < end; i++) sum ^= t[i] + i;
@@ -144,6 +145,7 @@ APART long after_a_fill(const uint8_t *t, int n, unsigned s) {
         ("short_row", "(void *)a, 1 << p % 3, p % 7, s", "gcc -O1"),
         ("clamped_row", "(void *)a, 1 + p % 4, p % 7, s", "gcc -O1"),
         ("centred", "(void *)a, 1 + p % 176, s", "gcc -O2"),
+        ("from_middle", "(void *)(a + 352), 1 + p % 176, s", "gcc -O2"),
         ("entered_sideways", "(void *)a, p % 12, s", "clang -O2"),
         ("after_a_fill", "a, p % 31, s", "gcc -Os"),
     ],
@@ -158,7 +160,6 @@ def test_the_forms_that_compilers_give(name, call, build, comparer, tmp_path):
 
 
 _MISLEADING = """
-APART long negative(const int16_t *t, int n, int s) { return t[s % n]; }
 APART long endless(const uint8_t *t, size_t n, size_t s) { return t[s % n]; }
 APART long wrapping(const uint8_t *t, unsigned mask, unsigned width, unsigned s) { return t[(s & mask) * width]; }
 """
@@ -166,12 +167,18 @@ APART long wrapping(const uint8_t *t, unsigned mask, unsigned width, unsigned s)
 
 @pytest.mark.parametrize(("build", "target"), [("gcc -O2", "avx2"), WIDE])
 def test_an_index_outside_its_extent_gets_the_original_load(build, target, comparer, run, tmp_path):
-    calls = {"negative": "(void *)(a + 352), 1 + p % 176, s", "wrapping": "a, p & 30, 0x80000003 + (p >> 8 & 7), s"}
-    calls |= {"endless": "a, p | 1L << 40, s % 704"}
+    calls = {"wrapping": "a, p & 30, 0x80000003 + (p >> 8 & 7), s", "endless": "a, p | 1L << 40, s % 704"}
     cases = calling(calls)
     original, report = hardened(tmp_path, cases, _MISLEADING, build, target)
     assert {site.function for site in report.hardened if site.extent and site.extent.length} == cases.keys()
     assert all(" traces differ " in line for line in failures(comparer, original, cases, run=run))
+
+
+@pytest.mark.parametrize("index", ["s < n ? s : 0", "s > n ? n : s"])
+def test_a_signed_index_that_is_tested_only_from_above_remains(index, tmp_path):
+    source = f"APART long above(const int16_t *middle, int n, int s) {{ return middle[{index}]; }}"
+    _, report = hardened(tmp_path, calling({"above": "(void *)(a + 352), p % 99, s"}), source, "gcc -O2", "avx2")
+    assert "load" in {site.kind for site in report.remaining}
 
 
 def test_the_comparison_sees_a_wrong_sweep(comparer, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ from vectbin.ir.registers import RDX, VECTOR_ARGUMENTS
 
 _IN_REGISTERS = 16
 """The bytes of the largest structure that is passed or returned there."""
-_SMALLEST_KEY, _BYTE = 1 << 31, 255
+_WHOLE_WORD, _SMALLEST_KEY, _BYTE = 1 << 62, 1 << 31, 255
 """How far apart the values of a result must lie. Those of a verdict are closer."""
 
 Reads = Iterator[tuple[Summary, dict[int, Passed]]]
@@ -32,14 +32,16 @@ def returns_key(writer: Summary, secret: int, is_shown: bool) -> bool:
     """Whether its result is made from the secret and no other data. Beside secret bytes, a value is only a salt.
 
     A function that `is_shown`, by sites of its own, may be the one that uses the key. It must then mix the secret into
-    a result of two words, since one is a checksum or plain arithmetic, and not carry a state forward. So must one that
-    is given no bytes.
+    a wide result, and not carry a state forward. So must one that is given no bytes. A single word is wide only if it
+    is a full one that secret bytes alone make: else it is a checksum, a block or plain arithmetic.
     """
     labels, uses = _returned(writer, _SMALLEST_KEY if is_shown else _BYTE), writer.uses
     loaded = labels & other_data(writer)
     data = loaded or labels & _in_registers(writer) & ~claims_of(writer).public
     state = (writer.labels.existing(Source("field", *store[:3])) for store in writer.stores())
-    is_derived = RDX in uses.result_registers and data & (uses.mixed | uses.table_index) and not data & union(state)
+    is_word = loaded & _returned(writer, _WHOLE_WORD) and not labels & _in_registers(writer) & uses.mixed
+    is_wide = is_word or RDX in uses.result_registers
+    is_derived = is_wide and data & (uses.mixed | uses.table_index) and not data & union(state)
     if (is_shown or not loaded) and not is_derived:
         return False
     return bool(data) and not data & ~secret and (uses.returns_a_value or not _stored(writer) & secret)

@@ -181,7 +181,7 @@ class Eliminator:
     def _upper(
         self, form: Polynomial, scope: _Scope, facts: Sequence[Polynomial], guesses: bool = True
     ) -> Polynomial | None:
-        """With `guesses`, a secret that nothing bounds from below counts from zero, as an index does."""
+        """With `guesses`, an unsigned secret that nothing bounds from below counts from zero."""
         self._steps += 1
         if self._steps > _MAX_STEPS:
             raise OverBudget
@@ -214,7 +214,7 @@ class Eliminator:
             if (bound := self._bounds[symbol, sign]) is not None or (bound := self._by_pace(symbol, sign)) is not None:
                 yield Polynomial.of(symbol) * sign - bound, False
         yield from ((fact, False) for fact in symbol.facts())
-        if guesses and not symbol.choices:
+        if guesses and not (symbol.choices or symbol.is_signed):
             yield -Polynomial.of(symbol), False
 
     def _by_pace(self, symbol: Symbol, sign: int) -> Polynomial | None:

@@ -48,10 +48,12 @@ class RunTimeExtent:
 
     def as_array(self, size: int) -> tuple[int, int, int] | None:
         """If it lies in an array that one argument points to and another counts: those two, and an element's size."""
-        if len(self.start.variable.terms) != 1 or floor((self.start + self.span).constant) + size > 0:
+        last = self.start + self.span
+        if floor(last.constant) + size > 0:
             return None  # it goes on past that count, as with a mask
-        pointers = [_argument(symbol) for symbol in (self.start + self.span).symbols() if self.start.at((symbol,)) == 1]
-        match pointers, list(self.span.variable.terms.items()):
+        pointers = [symbol for symbol in last.symbols() if self.start.at((symbol,)) == 1]
+        counts = [(x, factor) for x, factor in last.variable.terms.items() if x[0] not in pointers]
+        match list(map(_argument, pointers)), counts:
             case [int(pointer)], [((length,), element)] if element >= 1:
                 return None if (count := _argument(length)) is None else (pointer, count, ceil(element / size) * size)
         return None
@@ -102,17 +104,26 @@ class RunTimeExtents:
         bounded = self._by_index(moment, address)
         if (bounded and needs == "masks") or size & size - 1:
             return bounded if needs == "masks" else None
-        if bounded:
-            start, stop = bounded.start, bounded.start + bounded.span + size
-        elif secrets := [symbol for symbol in address.symbols() if not self.eliminator.is_public(symbol, block)]:
-            start, stop = address.given(dict.fromkeys(secrets, Polynomial.of(0))), None
-        else:
-            start, stop = self._over_loop(block, address, size)
-        found = self.witnesses.of(moment, start, stop, size, needs == "writable")
-        if not found:
+        ranges = self._ranges(block, address, size, bounded)
+        matches = (self.witnesses.of(moment, start, stop, size, needs == "writable") for start, stop in ranges)
+        if not (found := next(filter(None, matches), None)):
             return None
         first, step = found[0], gcd(size, *((address - witness.start).common_divisor() for witness in found))
         return RunTimeExtent(moment, first.start, first.stop - first.start - size, step, None, tuple(found))
+
+    def _ranges(
+        self, block: int, address: Polynomial, size: int, bounded: RunTimeExtent | None
+    ) -> Iterator[tuple[Polynomial, Polynomial | None]]:
+        """The bytes that a witness should have. A signed index stays in the array that one shows it to start."""
+        secrets = [symbol for symbol in address.symbols() if not self.eliminator.is_public(symbol, block)]
+        origin = address.given(dict.fromkeys(secrets, Polynomial.of(0)))
+        if bounded:
+            stop = bounded.start + bounded.span + size
+            yield bounded.start, stop
+            if (bounded.start - origin).variable.sign < 0 < (stop - origin).variable.sign:
+                yield origin, stop
+        else:
+            yield (origin, None) if secrets else self._over_loop(block, address, size)
 
     def _over_loop(self, block: int, address: Polynomial, size: int) -> tuple[Polynomial, Polynomial]:
         """The bytes of a public access, in all iterations of the innermost loop that moves it."""
@@ -138,10 +149,6 @@ class RunTimeExtents:
         if (ends := eliminator.ends(part, block)) is None:
             return None
         low, high = ends
-        offset = address - part * scale
-        is_centred = any(by > 0 and x and not x[0].is_pointer for x, by in offset.terms.items() if x in high.terms)
-        if is_centred and all(map(self.forms.may_be_negative, secrets)):  # as in `t[n + x % n]`
-            low = -high
         start, span = address - (part - low) * scale, (high - low) * scale
         if not (_has_pointer(start) and _has_pointer(start + span)) or span.is_at_most_zero:
             return None

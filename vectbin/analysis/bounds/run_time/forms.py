@@ -58,8 +58,6 @@ class Forms:
         self._symbols: dict[Hashable, Symbol] = {}
         self._defined: dict[tuple[Hashable, int], Polynomial] = {}
         self._heads = {loop.head for loop in self.structure.loops()}
-        self._remainders: dict[Symbol, tuple[Moment, Expr]] = {}
-        """The signed ones."""
         self._signs: set[Symbol] = set()
         self._dear: dict[Symbol, Polynomial] = {}
         """The public values that are symbols only because they cost too much to compute again."""
@@ -95,18 +93,11 @@ class Forms:
             return self.of(moment, expr.args[0], width)
         if expr.op in ("add", "sub", "mul", "shl") and width >= 32:
             left, right = (self.of(moment, arg, width) for arg in expr.args)
-            negated = (x for x in right.symbols() if expr.op == "sub" and not left.terms and right == Polynomial.of(x))
-            if made := next(filter(None, map(self._remainders.get, negated)), None):
-                return Polynomial.of(self._operated(*made, reading.value, negated=True))
             if expr.op != "shl":
                 return left * right if expr.op == "mul" else left + right if expr.op == "add" else left - right
             if right.is_constant and 0 <= right.constant < width:
                 return left * (1 << int(right.constant))
         return Polynomial.of(self._operated(moment, expr, reading.value))
-
-    def may_be_negative(self, symbol: Symbol) -> bool:
-        """Whether it is a signed remainder. Its facts take it to be no less than zero, as an index mostly is."""
-        return symbol in self._remainders
 
     def on_entry(self, location: int, width: int) -> Polynomial:
         return self._named(self.held([State()] * len(self._runs), location), width)
@@ -299,16 +290,15 @@ class Forms:
         """`slot` is a register, or an object with the bytes of a cell."""
         return self._reading([run.machine.held(state, slot) for run, state in zip(self._runs, states, strict=True)])
 
-    def _operated(self, moment: Moment, expr: Expr, value: Value, negated: bool = False) -> Symbol:
-        """The result of an operator that is not linear. A `negated` remainder is taken to have been negative."""
-        key: Hashable = moment.operation.address, expr, negated
+    def _operated(self, moment: Moment, expr: Expr, value: Value) -> Symbol:
+        """The result of an operator that is not linear."""
+        key: Hashable = moment.operation.address, expr
         if expr.op == "and" and expr.args[1].op == "constant" and (masked := self.read(moment, expr.args[0]).value.vn):
             key = masked, expr.args[1]  # unoptimised code masks a value once to test it, and again to use it
         if key not in self._symbols:
             rank = self._rank(moment.block, 1, moment.operation.address)
             symbol = self._symbol(key, rank, moment.block, None, value)
-            if expr.op == "remainder" and expr.value and not negated:
-                self._remainders[symbol] = moment, expr
+            symbol.is_signed = self._may_be_negative(moment, expr)
             if expr.op == "shr" and relations.takes_sign(expr):
                 self._signs.add(symbol)
             if expr.op == "select":
@@ -317,11 +307,17 @@ class Forms:
                 self._define(symbol, moment, expr)
         return self._symbols[key]
 
+    def _may_be_negative(self, moment: Moment, expr: Expr) -> bool:
+        if expr.op != "sar" and not (expr.op in ("remainder", "mix") and relations.divides_signed(moment.operation)):
+            return False
+        whole = expr.args[0] if expr.op == "sar" else Expr("register", max(expr.width, 16), value=registers.RAX)
+        return intervals.signed(self.read(moment, whole).value.number, whole.width).low < 0
+
     def _define(self, symbol: Symbol, moment: Moment, expr: Expr) -> None:
-        ranged, result = symbol.facts, Polynomial.of(symbol)
+        ranged = symbol.facts
         ways = partial(self.of, moment), lambda arg: self.read(moment, arg).is_secret
         symbol.facts = cache(
-            lambda: [*relations.of_operator(result, moment.operation, expr, *ways, self._signs), *ranged()]
+            lambda: [*relations.of_operator(symbol, moment.operation, expr, *ways, self._signs), *ranged()]
         )
 
     def _selected(self, moment: Moment, expr: Expr) -> list[Choice]:
@@ -361,6 +357,8 @@ class Forms:
             return []
         sides = [x.left for x in compared], [x.right for x in compared]
         left, right = (self._named(self._reading(side), 64) for side in sides)
+        for symbol in (left - right).symbols() if is_signed and is_order else ():
+            symbol.is_signed |= symbol.name is None
         return relations.of_comparison(left, relation, right, is_signed)
 
 

@@ -35,6 +35,8 @@ class Symbol:
     is_pointer: bool = False
     facts: Callable[[], Iterable["Polynomial"]] = tuple
     choices: Callable[[], Iterable[Choice]] | None = None
+    is_signed: bool = False
+    """Whether the code compares, divides or shifts it as a number that may be negative."""
     is_merge: bool = False
     is_carried: bool = False
     """Whether it is a merge at the head of a loop."""

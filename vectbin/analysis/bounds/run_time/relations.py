@@ -16,7 +16,7 @@ _MAX_DIVISOR = 1 << 16
 
 
 def of_operator(
-    result: Polynomial,
+    symbol: Symbol,
     operation: Operation,
     expr: Expr,
     form_of: Callable[[Expr], Polynomial],
@@ -24,8 +24,13 @@ def of_operator(
     signs: Iterable[Symbol],
 ) -> Iterator[Polynomial]:
     """`signs` are the symbols that are some value's sign bit."""
-    if expr.op == "remainder":  # a signed one is taken to stay in the object that it indexes
-        yield from (-result, result + 1 - form_of(expr.args[1]))
+    result = Polynomial.of(symbol)
+
+    def below(limit: Polynomial) -> tuple[Polynomial, Polynomial]:
+        return -result + 1 - limit if symbol.is_signed else -result, result + 1 - limit
+
+    if expr.op == "remainder":
+        yield from below(form_of(expr.args[1]))
     elif expr.op in ("shr", "sar"):
         whole, count = (form_of(arg) for arg in expr.args)
         if count.is_constant and 0 <= count.constant < expr.width and not takes_sign(expr):
@@ -34,7 +39,7 @@ def of_operator(
             unit = Fraction(1, 1 << int(count.constant))
             if count.constant == 32 and (lengths := list(_scaled_lengths(whole))):
                 # The secret factor is spread over all 32 bits, so a sum in it wraps and bounds nothing.
-                yield from (result + 1 - length for length in lengths)
+                yield from (fact for length in lengths for fact in below(length))
             else:
                 yield from (result - whole * unit, whole * unit + unit - 1 - result)
     elif expr.op == "mix" and expr.width >= 32 and (divisor := _divisor(operation)):
@@ -99,6 +104,10 @@ def unresized(expr: Expr) -> Expr:
 def _divisor(operation: Operation) -> Expr | None:
     results = (unresized(data) for _, data in operation.semantics.writes)
     return next((result.args[1] for result in results if result.op == "remainder"), None)
+
+
+def divides_signed(operation: Operation) -> bool:
+    return bool(operation.instruction.mnemonic == Mnemonic.IDIV)
 
 
 def takes_sign(shift: Expr) -> bool:
