@@ -162,7 +162,7 @@ class Memory:
                 return None
             first = self.constants.within_segment(reach.low, roots.EVERYWHERE).low
         elif reach.high >= FAR:
-            first = -FAR
+            first = 0 if root.kind is Kind.ALLOCA and reach.low >= 0 else -FAR
         else:
             return None
         index = direct(address.labels) & ~(self._own_labels(root) | self.labels.of_slots)

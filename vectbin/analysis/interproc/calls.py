@@ -105,13 +105,20 @@ class Caller:
             # A stub that fills its own slot and jumps through it again does nothing new the second time.
             callees = [callee for callee in callees if callee.address != self.function]
         slot = self._slot(target) if isinstance(target, Value) else None
+        chosen_by = indirect(target.labels) if isinstance(target, Value) and len(callees) > 1 else 0
+        control, self.executor.control = self.executor.control, self.executor.control | chosen_by
         outcomes = [self._call_one(at, state, callee, tail, slot) for callee in callees]
+        self.executor.control = control
         returning = [after for after, returns in outcomes if returns]
         after, *others = returning or [after for after, _ in outcomes]
-        merge = merger(at, indirect(target.labels) if isinstance(target, Value) else 0)
         for other in others:
-            after = self.executor.machine.combine(after, other, merge)
-        return after, bool(returning)
+            after = self.executor.machine.combine(after, other, merger(at, chosen_by))
+
+        def mark(value: Value) -> Value:
+            """The results of all callees have one name, so a merge takes them for equal."""
+            return value.tainted(chosen_by) if value.vn and value.vn.definition[0] == at and not value.place else value
+
+        return after.changed(mark) if chosen_by else after, bool(returning)
 
     def system_call(self, at: int, state: State) -> None:
         before, call = state.registers.copy(), ExternalCall(self.executor, at, state)
