@@ -2,10 +2,8 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 
-import keystone
 from iced_x86 import Mnemonic
 
 from vectbin.cfg.recover import Program
@@ -13,6 +11,7 @@ from vectbin.cfg.return_address import tie_to_place
 from vectbin.cfg.runtimes import Runtimes
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.errors import InternalError
+from vectbin.ir.encode import assembled
 from vectbin.ir.function import Ending, Function
 from vectbin.ir.instruction import Flow, Operation
 
@@ -144,13 +143,8 @@ class Trampolines:
         return operations
 
 
-@cache
-def _assembler() -> keystone.Ks:
-    return keystone.Ks(keystone.KS_ARCH_X86, keystone.KS_MODE_64)
-
-
 def _jump(at: int, target: int, size: int) -> bytes:
-    code = bytes(_assembler().asm(f"jmp {target:#x}", at)[0])
+    code = assembled(f"jmp {target:#x}", at)
     if len(code) > size or Operation(at, code).target != target:
         raise InternalError(f"the jump from {at:#x} to {target:#x} was assembled wrongly")
     return code

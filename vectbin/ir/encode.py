@@ -1,5 +1,8 @@
-"""Change one of the program's instructions, and give its machine code."""
+"""The machine code of one instruction, which may be one of the program's, changed."""
 
+from functools import cache
+
+import keystone
 from iced_x86 import Code, Encoder, Instruction, OpKind, Register
 
 from vectbin.ir import registers
@@ -29,6 +32,16 @@ def encode(instruction: Instruction, address: int = 0) -> bytes:
     encoder = Encoder(64)
     encoder.encode(instruction, address)
     return bytes(encoder.take_buffer())
+
+
+def assembled(text: str, address: int = 0) -> bytes:
+    """Only for plain scalar instructions: Keystone gets some vector forms wrong."""
+    return bytes(_assembler().asm(text, address)[0])
+
+
+@cache
+def _assembler() -> keystone.Ks:
+    return keystone.Ks(keystone.KS_ARCH_X86, keystone.KS_MODE_64)
 
 
 def with_register(instruction: Instruction, register: int) -> Instruction:

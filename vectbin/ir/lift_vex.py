@@ -188,7 +188,7 @@ def _convert(kind: str, width: int, args: list[Expr]) -> Expr:
         return sign_extend(value, width)
     if kind == "HL":
         return binary("or", binary("shl", resize(value, width), constant(value.width, 8)), resize(args[1], width))
-    if value.op == "remainder" and value.width == 2 * width:
+    if value.op == "remainder" and value.args[0].width == value.width == 2 * width:
         # VEX packs the remainder above the quotient.
         return value._replace(width=width) if kind == "HI" else Expr("mix", width, leaves(value))
     if kind == "HI":

@@ -1,5 +1,6 @@
 """Rewrite one function: try regions until some can be linearized, and keep the attempt that leaves the fewest sites."""
 
+from collections import ChainMap
 from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,12 +22,13 @@ from vectbin.passes.linearize.facts import Found
 from vectbin.passes.linearize.grants import Grants
 from vectbin.passes.linearize.live_through import passing_uppers
 from vectbin.passes.linearize.loops import TANGLED
-from vectbin.passes.linearize.plan import RegionsRefused
+from vectbin.passes.linearize.plan import RegionsRefused, each_region
 from vectbin.passes.linearize.planning import Planning
 from vectbin.passes.linearize.pointer_splits import Choice, choices, list_loads
 from vectbin.passes.linearize.readability import DecoyExtents
 from vectbin.passes.linearize.select_regions import Chooser, InlineHints
 from vectbin.passes.linearize.shared_sweeps import keeps_public
+from vectbin.passes.memfuncs import byte_loops
 from vectbin.passes.unit import Clones, Target, Unit
 from vectbin.policy.limits import hasty
 from vectbin.policy.model import Policy
@@ -36,6 +38,7 @@ _CLEARED: Outcome = Replaced("no secret reaches it in the linearized code")
 _NEED_WIDTH = (Reason.DECOY_STORE, Reason.STEERING_LOAD, Reason.READS_BACK)
 """They may be settled by what the code before or after a branch does."""
 _NEED_CLONES = (Reason.LARGE_REGION, Reason.PATHS_OVER_BUDGET, Reason.MANY_STATES)
+_MOST_LOOPED = 3
 _TAIL_RUNS = 8
 """How often a loop's tail is taken to run."""
 _UNSETTLED: Outcome = Refusal(Reason.NOT_HARDENED)
@@ -121,7 +124,7 @@ class FunctionRewriter:
         if not self.contexts.limits.inlines_to_settle or not (calls or first.refusals):
             return first
         hints = InlineHints(calls, self._choices(calls))
-        best = self._best_of(target, first, hints)
+        best = self._with_byte_loops(target, self._best_of(target, first, hints), hints)
         wants_room = self._remaining_for(best, _NEED_WIDTH) or best.left(calls) > best.refusals
         is_cramped = wants_room and any(chooser.overflowed for chooser in self._choosers.values())
         if self.shared.clones is None or not (is_cramped or self._remaining_for(best, _NEED_CLONES)):
@@ -148,6 +151,18 @@ class FunctionRewriter:
         if narrow := self._remaining_for(best, _NEED_WIDTH):
             wider = self._attempt(target, hints._replace(widened=narrow))
             best = wider if wider.refusals < best.refusals else best
+        return best
+
+    def _with_byte_loops(self, target: Target, best: RewriteAttempt, hints: InlineHints) -> RewriteAttempt:
+        """Where calls have no stand-in. A region tells of one such call at a time."""
+        latest = best
+        for _ in range(_MOST_LOOPED):
+            lacking = {byte_loops.without_stand_in(outcome, at) for (_, at, _), outcome in latest.outcomes}
+            if not (more := sorted(at for at in lacking if at is not None and at not in hints.looped)):
+                break
+            hints = hints._replace(looped=(*hints.looped, *more))
+            latest = self._attempt(target, hints)
+            best = latest if latest.left(hints.calls) < best.left(hints.calls) else best
         return best
 
     def _remaining_for(self, attempt: RewriteAttempt, reasons: Container[Reason]) -> tuple[int, ...]:
@@ -268,6 +283,14 @@ class FunctionRewriter:
             return shared
         return shared if shared and shared.cost <= apart.cost else apart
 
+    def _pruned(self, planning: Planning) -> list[SiteKey]:
+        """The function's own sites that lie on no real path, and so are left out of its regions."""
+        kept = {planning.chooser.inliner.origin(operation.address) for operation in planning.function.operations()}
+        function = self.function
+        returning = (block for at, block in function.blocks.items() if at not in function.structure.no_return)
+        gone = {op.address for x in returning for op in x.operations if (function.address, op.address) not in kept}
+        return [(function.address, *leak) for leak in self.leaks if leak[0] in gone]
+
     def _with_regions(self, target: Target, planning: Planning, start: _Input) -> RewriteAttempt:
         """Raises RegionsRefused or OverBudget."""
         chooser, facts = planning.chooser, planning.facts
@@ -282,7 +305,10 @@ class FunctionRewriter:
             for at, load in region.swept_with.items():
                 if (at, "load") in outcomes:
                     outcomes[at, "load"] = _of_both_arms(unit.outcomes.get((load, "load"), _UNSETTLED))
+        looped = each_region(planning.regions, lambda region: byte_loops.call_outcomes(region.byte_loops, outcomes))
+        outcomes |= ChainMap(*looped)
         sites = [((*chooser.inliner.origin(at), channel), outcome) for (at, channel), outcome in outcomes.items()]
+        sites += [(site, _CLEARED) for site in self._pruned(planning)]
         slots = {slot: to for plan in planning.plans for slot, to in plan.slots.items()}
         for clone in dict.fromkeys(unit.rewritten.clones.values()):
             sites += [pair for pair in clone.outcomes if pair not in sites]

@@ -65,6 +65,7 @@ DECLARED_READABLE = "Declared bytes can be read, whichever way the secret branch
 DECOY_LOOP = (
     "A loop on a decoy path reaches its public exit within 2^24 iterations; if not, it is cut short, which shows."
 )
+COPY_APART = "The blocks of a memcpy do not overlap; if they do, the original code runs."
 WITNESSED_PAGES = "A decoy stays in the pages that its call has just used; if not, it is skipped, which shows."
 DECOY_IN_ARRAY = (
     "An access under a secret branch stays in the array that its call allocated, filled or walked; if not, that shows."

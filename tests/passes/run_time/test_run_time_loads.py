@@ -124,6 +124,11 @@ APART long clamped_row(const uint32_t *t, uint32_t count, size_t width, uint32_t
 }
 APART long centred(const int16_t *t, int n, int s) { return t[n + s % n]; }
 APART long from_middle(const int16_t *middle, int n, int s) { return middle[s % n] + middle[(long)s * n >> 32]; }
+APART long short_division(const uint8_t *t, uint8_t s) {
+    long sum = 0;
+    for (size_t i = 0, end = 99 - s % 100; i < end; i++) sum = 3 * sum + t[i];
+    return sum;
+}
 APART long entered_sideways(const uint32_t *t, uint32_t n, uint32_t s) {
     uint32_t sum = 0;
     for (size_t i = 0, end = (uint64_t)s * n >> 32; i < end; i++) sum ^= t[i] + i;
@@ -146,6 +151,7 @@ APART long after_a_fill(const uint8_t *t, int n, unsigned s) {
         ("clamped_row", "(void *)a, 1 + p % 4, p % 7, s", "gcc -O1"),
         ("centred", "(void *)a, 1 + p % 176, s", "gcc -O2"),
         ("from_middle", "(void *)(a + 352), 1 + p % 176, s", "gcc -O2"),
+        ("short_division", "a, s", "gcc -Os"),
         ("entered_sideways", "(void *)a, p % 12, s", "clang -O2"),
         ("after_a_fill", "a, p % 31, s", "gcc -Os"),
     ],

@@ -201,7 +201,7 @@ class Facts:
             for (at, channel), labels in run.executor.observed.items():
                 if at not in inside or not either(labels) & secret or channel == "call":
                     continue
-                is_new = either(labels) & self._contexts.by_predicates(run)
+                is_new = either(labels) & self._contexts.by_predicates(run) or at in region.byte_loops
                 if is_new or region.recursive or at in region.choices or (*inliner.origin(at), channel) in found:
                     yield at, channel
         for block in region.blocks.values():

@@ -9,6 +9,7 @@ from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Registe
 
 from vectbin.analysis.interp.contracts import SecretLabels, has_secret_pointer, passed_on
 from vectbin.analysis.models.imports import STAND_INS
+from vectbin.analysis.models.libc import BlockFunction
 from vectbin.cfg.recover import Program
 from vectbin.cfg.return_address import tie_to_place
 from vectbin.codegen.reasons import Reason, Refusal
@@ -21,6 +22,7 @@ from vectbin.ir.structure import EXIT
 from vectbin.passes.linearize.pointer_splits import Fork
 from vectbin.passes.linearize.region import NOP, OTHERWISE, Region
 from vectbin.passes.linearize.reshape import join_calls
+from vectbin.passes.memfuncs import byte_loops
 
 _PATCHED = 9
 """A trampoline may overwrite this many bytes of a function, counting its `endbr64`."""
@@ -71,6 +73,8 @@ class Inliner:
         """Whether the host's jumps through a table go on in the old code if they match none of its known entries."""
         self.is_secret_store: Callable[[int, int], bool] = lambda function, address: False
         """One of 16 bytes is cloned as two, which sweeps can take."""
+        self.looped: Collection[int] = ()
+        """The calls of block functions that become loops."""
         self.contracts: Contracts | None = None
         """If it is set, a callee that has one and is not small is called as a predicated clone."""
         self.secrets: SecretLabels = {}
@@ -290,7 +294,10 @@ class Inliner:
         if callee.address is None:
             if callee.name not in STAND_INS:
                 raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)
-            return self._keep_call(instance, at, callee, self._return(instance, at) if resume is None else resume)
+            following = self._return(instance, at) if resume is None else resume
+            if at in self.looped and isinstance(model := STAND_INS[callee.name], BlockFunction):
+                return self._byte_loop(instance, at, callee.name, model, following)
+            return self._keep_call(instance, at, callee, following)
         if not self.program.image.is_own(callee.address):
             raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)
         function = self.program.function(callee.address)
@@ -309,6 +316,17 @@ class Inliner:
         elif contract and not contract.is_small and not has_secret_pointer(contract, secrets):
             return self._call_clone(instance, at, function, contract, resume)
         return self._inline(instance, at, function, resume, secrets)
+
+    def _byte_loop(self, instance: _Instance, at: int, name: str, model: BlockFunction, following: int) -> int:
+        """Only the host's own code can be gone on in."""
+        steps = byte_loops.loop_of(model, may_overlap=byte_loops.is_for_overlaps(name) or not instance.is_host)
+        made = {label: [self._made(instance, at, code) for code in step.code] for label, step in steps.items()}
+        places = {label: operations[0].address for label, operations in made.items()} | {byte_loops.RETURN: following}
+        for way in sorted({to for step in steps.values() for to in step.successors} - places.keys()):
+            places[way] = self._abort(instance, at, runs=way == byte_loops.ORIGINAL)
+        self._region.byte_loops |= {operation.address: name for operations in made.values() for operation in operations}
+        entry, *_ = (self._add(made[label], *(places[to] for to in step.successors)) for label, step in steps.items())
+        return entry
 
     def _keep_call(self, instance: _Instance, at: int, callee: Callee, following: int) -> int:
         call = self._made(instance, at, _CALL)

@@ -39,6 +39,8 @@ class Region:
     """Inlined functions that another module may replace."""
     choices: set[int] = field(default_factory=set)
     """The jumps that stand for conditional moves."""
+    byte_loops: dict[int, str] = field(default_factory=dict)
+    """The instructions that stand for calls of block functions, each with the import's name."""
     tails: dict[int, int] = field(default_factory=dict)
     """Blocks past a loop's exit that run within its iterations, with the loop's head."""
     is_clone: bool = False

@@ -42,6 +42,8 @@ class InlineHints(NamedTuple):
     """The whole function is one region, which keeps its arguments at hand and forgets nothing at a call."""
     widened: tuple[int, ...] = ()
     """Branches whose regions take in as much of the code around them as can be inlined."""
+    looped: tuple[int, ...] = ()
+    """Calls of block functions that have no stand-in, here or in a callee, and are to become loops."""
     contracts: Contracts | None = None
     """With these, callees become predicated clones where they can."""
 
@@ -60,9 +62,8 @@ class Chooser:
         self.contexts, self.policy, self.found = contexts, policy, found
         first = function.blocks[function.address].operations[0]
         body = first.end if first.instruction.mnemonic == Mnemonic.ENDBR64 else first.address
-        cuts = _cuts(function, (*jumps, *hints.calls), hints.choices) | (
-            {body} if hints.whole or hints.widened else set()
-        )
+        starts = (*jumps, *hints.calls, *(at for at in hints.looped if (function.address, at, "call") in found))
+        cuts = _cuts(function, starts, hints.choices) | ({body} if hints.whole or hints.widened else set())
         host = split_before(function, cuts) if cuts else function
         host = self.host = _with_contracts(host, hints.contracts, contexts) if hints.contracts else host
         self.inliner = Inliner(contexts.program, host, contexts.callees, contexts.limits.region_size)
@@ -70,9 +71,10 @@ class Chooser:
             self._call_clones(hints.contracts)
         self.inliner.forks = {fork.block: fork for fork in (fork_of(host, choice) for choice in hints.choices)}
         self.inliner.guards_switches = contexts.assumes(function.address, assumptions.SWITCH_RANGE)
+        self.inliner.looped = hints.looped
         self.inliner.is_secret_store = lambda function, at: (function, at, "store") in found
         self._whole = body if hints.whole else None
-        self.wanted = {host.block_of[at].address for at in (*jumps, *hints.calls, *[body] * hints.whole)}
+        self.wanted = {host.block_of[at].address for at in (*starts, *[body] * hints.whole)}
         """The blocks at which a region should begin, or before."""
         self.wanted |= {fork.start for fork in self.inliner.forks.values()}
         self.recursions: dict[int, Replaced] = {}

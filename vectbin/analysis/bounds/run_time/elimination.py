@@ -83,12 +83,13 @@ class Eliminator:
     def cases(
         self, symbol: Symbol, form: Polynomial, facts: Sequence[Polynomial]
     ) -> Iterator[tuple[Polynomial, list[Polynomial], Choice]]:
-        """As `Cases`."""
+        """As `Cases`. A compiler that threads jumps leaves some that the facts rule out, such as an empty array."""
         assert symbol.choices and symbol.block is not None
         for choice in symbol.choices():
             known = self.facts_on(choice.block, symbol.block) if symbol.is_merge else choice.facts
             older = (x.given({symbol: choice.form}) if x.terms.get((symbol,)) else x for x in facts)
-            yield form.given({symbol: choice.form}), [*known, *(x for x in older if x not in known)], choice
+            if not any(_contradict(one, other) for one in known for other in facts if not symbol.is_carried):
+                yield form.given({symbol: choice.form}), [*known, *(x for x in older if x not in known)], choice
 
     def _settled(self, ask: Callable[[], Polynomial | None]) -> Polynomial | None:
         self._steps = 0
@@ -199,7 +200,8 @@ class Eliminator:
                 if (bound := self._upper(lessened, scope, rest, guesses and not is_tested)) is not None:
                     return bound
         if symbol.choices and not symbol.is_carried:
-            return self._of_any([(x, known) for x, known, _ in self.cases(symbol, form, facts)], scope)
+            ways = [(x, known) for x, known, _ in self.cases(symbol, form, facts)]
+            return self._of_any(ways, scope) if ways else None
         return None
 
     def _candidates(
@@ -266,6 +268,12 @@ def is_implied(claim: Polynomial, facts: Sequence[Polynomial]) -> bool:
     """Whether it is at most zero, by one of the facts or by none."""
     shares = ((fact, claim.at(x) / by) for fact in facts for x, by in fact.terms.items() if x)
     return claim.is_at_most_zero or any(by > 0 and (claim - fact * by).is_at_most_zero for fact, by in shares)
+
+
+def _contradict(one: Polynomial, other: Polynomial) -> bool:
+    """Only facts about inputs are sure to speak of the same values."""
+    is_of_inputs = all(symbol.block is None for symbol in one.symbols())
+    return is_of_inputs and not one.is_constant and (total := one + other).is_constant and total.constant > 0
 
 
 def is_last_element(own: Polynomial, bound: Polynomial) -> bool:

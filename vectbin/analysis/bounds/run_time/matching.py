@@ -39,23 +39,30 @@ class WitnessMatcher:
         known = [x for x in known if not self._witnesses.is_under_secret(x.passed)] or known
         facts, last = self._eliminator.facts_at(block), self._forms.of(site, operand) + size
 
+        def is_proven(claim: Polynomial) -> bool:
+            with suppress(OverBudget):
+                return Prover(self._eliminator.cases, self._forms.function.blocks, _MAX_STEPS).holds(claim, facts)
+            return False
+
+        def stays_within(witness: Witness) -> bool:
+            is_above = is_last_element(witness.start, start) or (witness.start - start).is_at_most_zero
+            return (is_above or is_proven(witness.start - last + size)) and stays_below(witness)
+
         def stays_below(witness: Witness) -> bool:
             """Of two bounds, such as a mask and a length that it is clamped to, `stop` has only one."""
 
             def fits(end: Polynomial | None) -> bool:
                 return end is not None and is_implied(self._forms.with_whole_fields(end - witness.stop), facts)
 
-            prover = Prover(self._eliminator.cases, self._forms.function.blocks, _MAX_STEPS)
             with suppress(OverBudget):
                 if fits(stop) or fits(stop and self._eliminator.upper(stop, block, known_by=witness.passed)):
                     return True
-                return prover.holds(last - witness.stop, facts)
-            return False
+            return is_proven(last - witness.stop)
 
         known = [x for x in known if block not in self._loop_of(x)]
         moves = last - size - start
         for first in known:
-            if not (_holds(first, start, stays_below) if stop else _starts(first, start, moves, size)):
+            if not (_holds(first, stays_within) if stop else _starts(first, start, moves, size)):
                 continue
             ends = first.start.variable, first.stop.variable
             parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
@@ -116,13 +123,11 @@ class WitnessMatcher:
         return next((x.blocks for x in self._structure.loops() if is_walk and x.head == witness.passed), frozenset())
 
 
-def _holds(witness: Witness, start: Polynomial, stays_below: Callable[[Witness], bool]) -> bool:
+def _holds(witness: Witness, stays_within: Callable[[Witness], bool]) -> bool:
     """An access stays in the object that it starts in. Less than that must be seen to hold all of it."""
     if witness.is_whole and not witness.has_fixed_length:
         return True
-    if not witness.is_whole and (witness.stop - witness.start).is_constant:
-        return False
-    return (is_last_element(witness.start, start) or (witness.start - start).is_at_most_zero) and stays_below(witness)
+    return (witness.is_whole or not (witness.stop - witness.start).is_constant) and stays_within(witness)
 
 
 def _starts(witness: Witness, start: Polynomial, moves: Polynomial, size: int) -> bool:

@@ -84,6 +84,7 @@ class Witnesses:
                     continue
                 address = Expr("register", 64, value=RDI) if is_fill else uses[0].address
                 value, is_secret = forms.read(moment, address)
+                is_secret = is_secret or bool(is_call and self._is_secret(moment, RDX))
                 if not is_secret and [other for other, _ in value.parts] == [root]:
                     kind: WitnessKind = "fill" if is_fill else "store" if uses[0].writes else "load"
                     start = forms.of(moment, address)
@@ -105,6 +106,9 @@ class Witnesses:
         found += self._of_allocas()
         return found + [witness for loop in self._structure.loops() for witness in self._of_loop(loop)]
 
+    def _is_secret(self, moment: Moment, location: int) -> bool:
+        return self._forms.read(moment, Expr("register", 64, value=location)).is_secret
+
     def _of_array(self, array: OwnedArray) -> Iterator[Witness]:
         start = self._forms.on_entry(ARGUMENTS[array.index], 64)
         count = Polynomial.of(1) if array.count is None else self._forms.on_entry(ARGUMENTS[array.count], 32)
@@ -121,7 +125,8 @@ class Witnesses:
             return forms.of(at, Expr("register", 64, value=location))
 
         if name in FILLERS:
-            yield Witness("fill", moment, block.address, held(RDI), held(RDI) + held(RDX))
+            if not (self._is_secret(moment, RDI) or self._is_secret(moment, RDX)):
+                yield Witness("fill", moment, block.address, held(RDI), held(RDI) + held(RDX))
         elif len(block.successors) == 1 and self._structure.predecessors[block.successors[0]] == [block.address]:
             length = prod(map(held, ALLOCATED_SIZES[name]), start=Polynomial.of(1))
             for after in list(forms.moments(block.successors[0]).values())[:1]:
