@@ -13,6 +13,10 @@ _ONCE_LEFT = {
     "a sweep of a caller's local": 1000,
     "a store by the high half of a product": 1098,
     "a count of rows that is only a divisor": 1141,
+    "a spill below an array whose index may be negative": 4567,
+    "a secret choice of callee, whose result a later branch tests": 4584,
+    "a branch that no real path reaches": 4275,
+    "a length less one, on a path on which it is zero": 4352,
     "a loop to the high half of a product whose secret factor is a sum": 2300,
 }
 

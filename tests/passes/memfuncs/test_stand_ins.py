@@ -134,7 +134,7 @@ def test_an_overrun_traps(driver, tmp_path, case):
 @pytest.mark.parametrize(
     ("body", "remedy"),
     [
-        ("memcpy(a, b + (s & 63), 20);", "f_site:arg1[0:83]"),
+        ("memcpy(a + (s & 63), b, 20);", "f_site:arg0[0:83]"),
         ("memset(a + 4, 0, s & 15);", "f_site:arg0[4:19]"),
         ("return memcmp(a, b, s);", "f_site:arg0[0:END]"),
         ("_Alignas(4096) static uint8_t shared[16]; memcpy(shared, b, s & 15);", None),
