@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = """
     errors
     support
+    cache
     options
     results
     elf

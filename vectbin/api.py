@@ -22,6 +22,7 @@ from vectbin.support.arguments import Commands, Progress, StrPath, paths, quiet
 from vectbin.support.output_files import Parcel, write_all
 
 if TYPE_CHECKING:
+    from vectbin.cache.results import Cache
     from vectbin.driver.seal import Hardened
     from vectbin.learning.api import Lesson
 
@@ -37,6 +38,7 @@ def scan(
     policy: StrPath | None = None,
     commands: Commands = (),
     time_limit: float | None = None,
+    cache: bool = True,
     strategy: Strategy = "auto",
     batch: bool = True,
     targets: Iterable[str] = DEFAULT_TARGETS,
@@ -51,8 +53,8 @@ def scan(
     """Find the secret-dependent sites of an ELF file, and change nothing. On an output, repeat its second scan.
 
     `file` may be a list, a wheel or a jar; calls between files are followed. Each keyword is the command line's option
-    of that name, and `batch=False` is `--no-batch`. `progress` is called with a stage's name, the work done and its
-    total. Raises InputError or InternalError, and then writes nothing.
+    of that name, with False for `--no-batch` and `--no-cache`. `progress` is called with a stage's name, the work done
+    and its total. Raises InputError or InternalError, and then writes nothing.
     """
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
     options = Options(strategy, batch, ordered_targets(targets), channels)
@@ -65,9 +67,9 @@ def scan(
     from vectbin.driver.several import merged
     from vectbin.report.listings import Listings
 
-    with _prepared(files, jobs, commands, time_limit, progress) as (jobs, lesson, shown):
+    with _prepared(files, jobs, commands, time_limit, cache, progress) as (jobs, lesson, kept, shown):
         are_outputs = any(job.image.hardened for job in jobs)
-        reports = _in_turn(jobs, lambda job: _scanned(job, are_outputs, _labelled(shown, job)))
+        reports = _in_turn(jobs, lambda job: _scanned(job, are_outputs, kept, _labelled(shown, job)))
         result = with_packages(merged(reports, [job.image for job in jobs]), [job.source for job in jobs], {})
         result = lesson.confirmed(result) if lesson else result
     write_all(delivery.reports(result, Listings.joined({job.image.label: Listings(job.image.data) for job in jobs})))
@@ -76,17 +78,25 @@ def scan(
 
 @contextmanager
 def _prepared(
-    files: list[str], jobs: list[Invocation], commands: Commands, time_limit: float | None, progress: Progress | None
-) -> Iterator[tuple[list[Invocation], Lesson | None, Progress]]:
-    """Start the clock, and learn from the commands if there are any."""
-    with deadline.time_limit(time_limit, progress or quiet) as shown:
+    files: list[str],
+    jobs: list[Invocation],
+    commands: Commands,
+    time_limit: float | None,
+    cache: bool,
+    progress: Progress | None,
+) -> Iterator[tuple[list[Invocation], Lesson | None, Cache, Progress]]:
+    """Start the clock, open the cache, and learn from the commands if there are any."""
+    from vectbin.cache.results import users_cache
+
+    # What a time limit cuts short does not follow from its premises.
+    with deadline.time_limit(time_limit, progress or quiet) as shown, users_cache(cache and time_limit is None) as kept:
         if not commands:
-            yield jobs, None, shown
+            yield jobs, None, kept, shown
             return
         from vectbin.learning.api import lesson
 
         with lesson(files, jobs[0].parsed, commands, shown) as learned:
-            yield Invocation.under(jobs, learned.request), learned, shown
+            yield Invocation.under(jobs, learned.request), learned, kept, shown
 
 
 def _in_turn(jobs: list[Invocation], work: Callable[[Invocation], T]) -> list[T]:
@@ -98,7 +108,7 @@ def _in_turn(jobs: list[Invocation], work: Callable[[Invocation], T]) -> list[T]
     return results
 
 
-def _scanned(job: Invocation, among_outputs: bool, progress: Progress) -> Report:
+def _scanned(job: Invocation, among_outputs: bool, cache: Cache, progress: Progress) -> Report:
     from vectbin.driver.pipeline import rescan_image, scan_image
     from vectbin.driver.views import recorded_policy
     from vectbin.record.joined import joined_record
@@ -111,7 +121,7 @@ def _scanned(job: Invocation, among_outputs: bool, progress: Progress) -> Report
         job = replace(job, policy=given)  # no record says what was asked of it
     if job.policy and (record := read_record(job.image.own)):
         return job.signed(rescan_image(job.image, record, given, job.options, progress))
-    return job.signed(scan_image(job.image, job.policy, job.options, progress))
+    return job.signed(scan_image(job.image, job.policy, job.options, cache, progress))
 
 
 def harden(
@@ -124,6 +134,7 @@ def harden(
     policy: StrPath | None = None,
     commands: Commands = (),
     time_limit: float | None = None,
+    cache: bool = True,
     strategy: Strategy = "auto",
     batch: bool = True,
     targets: Iterable[str] = DEFAULT_TARGETS,
@@ -169,8 +180,8 @@ def harden(
         from vectbin.report.assembly import joined_assembly, to_assembly
         from vectbin.report.listings import Listings
 
-        with _prepared(files, jobs, commands, time_limit, progress) as (jobs, lesson, shown):
-            pairs = _in_turn(jobs, lambda job: (job.image, _hardened(job, names[job.source.name], shown)))
+        with _prepared(files, jobs, commands, time_limit, cache, progress) as (jobs, lesson, kept, shown):
+            pairs = _in_turn(jobs, lambda job: (job.image, _hardened(job, names[job.source.name], kept, shown)))
             result = merged([done.report for _, done in pairs], [job.image for job in jobs])
             if lesson:
                 result = lesson.checked(lesson.confirmed(result), {image.label: done.data for image, done in pairs})
@@ -191,11 +202,11 @@ def harden(
     return result
 
 
-def _hardened(job: Invocation, output: str, progress: Progress) -> Hardened:
+def _hardened(job: Invocation, output: str, cache: Cache, progress: Progress) -> Hardened:
     from vectbin.driver.pipeline import harden_image
     from vectbin.report.provenance import describe
 
-    done = harden_image(job.image, job.policy, job.options, _labelled(progress, job))
+    done = harden_image(job.image, job.policy, job.options, cache, _labelled(progress, job))
     return done._replace(report=replace(job.signed(done.report), output=output, output_file=describe(done.data)))
 
 

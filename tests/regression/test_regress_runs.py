@@ -125,10 +125,10 @@ def test_growth_is_a_change():
 
 
 def test_broken_stub_fails_and_is_never_accepted(tmp_path, monkeypatch):
-    stubs = shutil.copytree(assembler._STUBS, tmp_path / "stubs")
+    stubs = shutil.copytree(assembler.STUBS, tmp_path / "stubs")
     for stub in (stubs / "sse2").glob("*.s"):
         stub.write_text(stub.read_text().replace("pcmpeq", "pcmpgt"))
-    monkeypatch.setattr(assembler, "_STUBS", stubs)
+    monkeypatch.setattr(assembler, "STUBS", stubs)
     before = Path("m.baseline.json").read_bytes()
     failed = {name for name, item in not_passed(update=True).items() if "wrong output" in item.message}
     assert failed == {"verify two_lookups [sse2]", "check known <answer> [sse2]"}

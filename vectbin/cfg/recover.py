@@ -65,6 +65,8 @@ class Program:
         self.taken_for_data: set[int] = set()
         """Addresses that `may_be_function` turned down on a guess."""
         self._jump_targets: dict[int, set[int]] = defaultdict(set)
+        self.revision = 0
+        """How often a function was recovered again, with targets that the analysis proved."""
         self._switches = Switches(self.xrefs, self.is_function_start)
         self._saves_context = cache(partial(saves_context, self.operation))
         self._is_cold_part = cache(self._jumps_back)
@@ -111,6 +113,7 @@ class Program:
     def add_jump_targets(self, function: Function, jump: int, targets: Iterable[int]) -> Function:
         """Recover `function` again with more targets for one of its indirect jumps."""
         self._jump_targets[jump].update(targets)
+        self.revision += 1
         self._functions.pop(function.address, None)
         return self.function(function.address)
 

@@ -39,6 +39,7 @@ def register(commands: parsing.Commands) -> None:
             add("--verify", action="store_true", help=_VERIFY)
             add("--timing", action="store_true", help="with --verify, add a t-test and measure the time")
         add("--debug-file", metavar="FILE", help="where the source lines are, if not where gdb would look")
+        add("--no-cache", dest="cache", action="store_false", help="neither use nor keep the work of other runs")
         add("-v", dest="verbose", action="store_true", help="log each stage and pass, with its time and counts")
         add("--dump-after", action="append", default=[], metavar="PASS", help=_DUMP)
 

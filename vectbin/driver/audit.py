@@ -108,8 +108,8 @@ class _Claims:
         kinds = _ACCESSES if channel in (*_ACCESSES, "mask") else (channel,)
         if any((address, kind) in self._remaining for kind in kinds):
             return True
-        is_added = violation.mark is not None and violation.mark.role == "added"
-        return is_added and address not in self._hardened and program.name(violation.function) in self._given_up
+        is_given_up = address not in self._hardened and program.name(violation.function) in self._given_up
+        return violation.is_added and is_given_up
 
     def explained(self, violation: Violation, target: str) -> Finding:
         finding, origin = violation.finding, violation.leak[0]

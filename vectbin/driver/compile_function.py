@@ -10,7 +10,6 @@ from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.emit.copy import Copy
 from vectbin.emit.entry_checks import FALLBACK
 from vectbin.emit.writer import lay_out, unchanged_copy
-from vectbin.errors import InputError
 from vectbin.ir.function import Ending
 from vectbin.passes import manager
 from vectbin.passes.attempts import FunctionRewriter, RewriteAttempt, RewriteContext
@@ -20,7 +19,7 @@ from vectbin.support.deadline import OutOfTime, has_passed
 
 @dataclass
 class CompiledFunction:
-    """For one target."""
+    """For one target. Nothing in it leads back into the analysis."""
 
     outcomes: list[tuple[SiteKey, Outcome]]
     copies: list[Copy] = field(default_factory=list)
@@ -35,8 +34,8 @@ class CompiledFunction:
 
 class FunctionCompiler:
     def __init__(self, shared: RewriteContext, address: int, leaks: Collection[Leak]) -> None:
-        self._shared = replace(shared, contexts=shared.contexts.of(address))
-        self._address, self._leaks = address, leaks
+        """`shared` has the function's own limits."""
+        self._shared, self._address, self._leaks = shared, address, leaks
         self._first: dict[Target, RewriteAttempt] = {}
         """A function may be compiled a second time, to inline its calls."""
         self._rewriter: FunctionRewriter | None = None
@@ -62,21 +61,11 @@ class FunctionCompiler:
         """Free what the targets have shared."""
         self._rewriter = None
 
-    def compile_in_worker(self, target: Target) -> CompiledFunction:
-        """With nothing that leads back into the analysis. A function on which vectbin fails is left as it is."""
-        try:
-            compiled = self.compile(target)
-        except (MemoryError, InputError):
-            raise
-        except Exception as error:
-            failure = Refusal(Reason.FAILED, error=f"{type(error).__name__}: {error}")
-            return CompiledFunction.refused(self._address, self._leaks, failure)
-        return replace(compiled, outcomes=[(site, _portable(outcome)) for site, outcome in compiled.outcomes])
-
     def _lay_out(self, attempt: RewriteAttempt, target: Target) -> CompiledFunction:
         rewritten, program = attempt.rewritten, self._shared.contexts.program
+        outcomes = [(site, _portable(outcome)) for site, outcome in attempt.outcomes]
         if not (rewritten.instead or rewritten.regions or rewritten.on_edges):
-            return CompiledFunction(attempt.outcomes)
+            return CompiledFunction(outcomes)
         with self._shared.statistics.measure(manager.LAY_OUT) as counts:
             copies = [lay_out(rewritten, program.image.frames, attempt.slots, self._shared.policy.ranges)]
             clones = [clone.rewritten for clone in rewritten.clones_below()]
@@ -91,10 +80,10 @@ class FunctionCompiler:
         blocks = (block for at, block in rewritten.function.blocks.items() if at not in rewritten.regions)
         leaving = (block for block in blocks if block.ending is not Ending.LOCAL)
         calls = {block.operations[-1].address if block.operations else block.address for block in leaving}
-        return CompiledFunction(attempt.outcomes, copies, calls)
+        return CompiledFunction(outcomes, copies, calls)
 
 
 def _portable(outcome: Outcome) -> Outcome:
     if isinstance(outcome, Swept):
-        return replace(outcome, reach=replace(outcome.reach, start=Sum({}), index=None, run_time=None))
+        return replace(outcome, reach=replace(outcome.reach, start=Sum({}), index=None, run_time=None, growth=None))
     return outcome

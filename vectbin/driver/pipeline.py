@@ -13,9 +13,11 @@ from vectbin.analysis.interproc.summary import Obstacle
 from vectbin.analysis.taint.assertions import apply_assertions
 from vectbin.analysis.taint.entry_points import check_named, entry_points
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
+from vectbin.cache.results import Cache
 from vectbin.cfg.recover import Program
 from vectbin.cfg.runtimes import check_whole_file
 from vectbin.codegen.rewritten import Rewritten
+from vectbin.driver import reuse
 from vectbin.driver.audit import audit
 from vectbin.driver.build_report import build_report
 from vectbin.driver.export_status import with_exports
@@ -48,11 +50,11 @@ _RECURSION_LIMIT = 10_000
 """The analysis follows calls by recursion, to a depth that it limits itself."""
 
 
-def scan_image(image: Image, policy: Policy | None, options: Options, progress: Progress) -> Report:
+def scan_image(image: Image, policy: Policy | None, options: Options, cache: Cache, progress: Progress) -> Report:
     if policy is None:
         return _unreached("scan", image)
     with tuned_interpreter():
-        analysis, plans, sites = _plan(image, policy, options, Statistics(), progress)
+        analysis, plans, sites = _plan(image, policy, options, cache, Statistics(), progress)
         report = sites.merged_into(build_report("scan", analysis, plans))
         return with_tried_advice(with_exports(report, analysis), analysis, plans, policy, options)
 
@@ -63,12 +65,12 @@ def rescan_image(image: Image, record: Record, policy: Policy | None, options: O
         return audit(image, record, policy, options, progress)
 
 
-def harden_image(image: Image, policy: Policy | None, options: Options, progress: Progress) -> Hardened:
+def harden_image(image: Image, policy: Policy | None, options: Options, cache: Cache, progress: Progress) -> Hardened:
     if policy is None:
         return Hardened(image.data, _unreached("harden", image))
     with tuned_interpreter():
         statistics = Statistics()
-        analysis, plans, sites = _plan(image, policy, options, statistics, progress)
+        analysis, plans, sites = _plan(image, policy, options, cache, statistics, progress)
         if not any(plan.copies for plan in plans.values()):
             # With nothing to change, a CPU check would only keep the file from running.
             report = sites.merged_into(build_report("harden", analysis, plans))
@@ -105,19 +107,19 @@ def _unreached(command: Literal["scan", "harden"], image: Image) -> Report:
 
 
 def _plan(
-    image: Image, policy: Policy, options: Options, statistics: Statistics, progress: Progress
+    image: Image, policy: Policy, options: Options, cache: Cache, statistics: Statistics, progress: Progress
 ) -> tuple[Analysis, dict[TargetName, Plan], ChannelSites]:
     """All that `scan` and `harden` share. The last part is the sites of the instruction-level channels."""
     with statistics.stage("analyse") as counts, deadline.share(_ANALYSIS_SHARE):
-        analysis = _analyse(image, policy, progress)
+        analysis = _analyse(image, policy, cache, progress)
         counts.update(functions=len(analysis.functions), findings=len(analysis.findings))
-    with statistics.stage("rewrite", manager.NAMES), deadline.share(_REWRITING_SHARE):
+    with statistics.stage("rewrite", (reuse.STATISTICS, *manager.NAMES)), deadline.share(_REWRITING_SHARE):
         plans = make_plans(analysis, policy, options, statistics, partial(progress, "rewriting"))
     with statistics.stage("close-channels") if options.channels else nullcontext(), deadline.share(inf):
         return analysis, *close_channels(policy, options.channels, analysis, plans, progress)
 
 
-def _analyse(image: Image, policy: Policy, progress: Progress) -> Analysis:
+def _analyse(image: Image, policy: Policy, cache: Cache, progress: Progress) -> Analysis:
     if policy.whole_file:
         check_whole_file(image.own)
     program = Program(image)
@@ -125,12 +127,15 @@ def _analyse(image: Image, policy: Policy, progress: Progress) -> Analysis:
     if not entries:
         raise InputError(f"{image.path}: no exported or address-taken function was found; name one with --function")
     check_named(program, policy)
-    analysis = analyse(summarizer_for(program, policy), policy, entries, partial(progress, "analysing"))
+    summarizer = summarizer_for(program, policy)
+    summarizer.cache = reuse.for_files(cache, image)
+    analysis = analyse(summarizer, policy, entries, partial(progress, "analysing"))
     apply_assertions(analysis, policy.with_sites_in(image.is_own))
     waived = {waiver.address for waiver in policy.waived}
     findings = (x for x in analysis.findings if image.is_own(x.address) or not image.file_at(x.address).hardened)
     analysis.findings = [x for x in findings if image.is_own(x.address) or _is_dead_end(x, waived)]
     analysis.left_out = [finding for finding in analysis.left_out if image.is_own(finding.address)]
+    summarizer.cache = reuse.for_summaries(analysis)
     return analysis
 
 

@@ -9,8 +9,9 @@ from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.codegen.outcomes import Leak, Outcome, SiteKey
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.driver.compile_function import CompiledFunction, FunctionCompiler
+from vectbin.driver.compile_function import CompiledFunction
 from vectbin.driver.plan import Plan
+from vectbin.driver.reuse import CachedCompiler, Compilers
 from vectbin.emit.trampolines import Trampoline, Trampolines
 from vectbin.emit.writer import unchanged_copy
 from vectbin.options import Options
@@ -18,7 +19,6 @@ from vectbin.passes.attempts import RewriteContext
 from vectbin.passes.clones.compile import with_clones
 from vectbin.passes.manager import CHANNELS
 from vectbin.passes.memory.iterations.lower import functions_to_batch
-from vectbin.passes.targets import TARGETS
 from vectbin.policy.model import Policy
 from vectbin.support import deadline, workers
 from vectbin.support.cpu import TargetName
@@ -36,7 +36,7 @@ def make_plans(
     """The best target first."""
     found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
     shared = with_clones(RewriteContext(Contexts(analysis), policy, options, found, statistics))
-    planner, limits = _Planner(shared), shared.contexts.limits
+    planner, limits = _Planner(shared, Compilers(analysis, found)), shared.contexts.limits
     if limits.bottom_up:
         planner.compile_ahead(progress)
     planner.run(progress)
@@ -83,7 +83,7 @@ def _caller_may_help(site: SiteKey, outcome: Outcome) -> bool:
 
 
 class _Planner:
-    def __init__(self, shared: RewriteContext) -> None:
+    def __init__(self, shared: RewriteContext, compilers: Compilers) -> None:
         self._shared, self._program, self._analysis = shared, shared.contexts.program, shared.contexts.analysis
         self._variants = {target: _Variant(self._analysis) for target in shared.options.targets}
         self._leaks: dict[int, list[Leak]] = defaultdict(list)
@@ -92,7 +92,8 @@ class _Planner:
                 self._leaks[finding.function].append((finding.address, finding.channel))
         if self._variants.keys() - {"sse2"}:
             self._leaks |= {x: [] for x in functions_to_batch(shared.contexts, shared.options) if x not in self._leaks}
-        self._compilers: dict[int, FunctionCompiler] = {}
+        self._compiler_of = compilers.of
+        self._compilers: dict[int, CachedCompiler] = {}
         self._ahead: dict[tuple[int, TargetName], CompiledFunction] = {}
         self._trampolines = Trampolines(self._program)
         self._entries: dict[int, Trampoline] = {}
@@ -109,8 +110,8 @@ class _Planner:
             shared = replace(self._shared, statistics=Statistics(), fruitless=[])
             compiled: dict[tuple[int, TargetName], CompiledFunction] = {}
             for address in batch:
-                compiler = FunctionCompiler(shared, address, self._leaks[address])
-                compiled |= {(address, name): compiler.compile_in_worker(TARGETS[name]) for name in self._variants}
+                compiler = self._compiler_of(shared, address, self._leaks[address])
+                compiled |= {(address, name): compiler.compile_or_refuse(name) for name in self._variants}
             return compiled, shared.statistics
 
         def finished(batch: list[int]) -> None:
@@ -164,8 +165,10 @@ class _Planner:
 
     def _compile(self, address: int, target: TargetName, calls: set[int]) -> CompiledFunction:
         leaks = self._leaks.get(address, [])
-        compiler = self._compilers.setdefault(address, FunctionCompiler(self._shared, address, leaks))
-        compiled = self._ahead.get((address, target)) or compiler.compile(TARGETS[target], calls)
+        if (compiled := self._ahead.get((address, target))) is None:
+            if address not in self._compilers:
+                self._compilers[address] = self._compiler_of(self._shared, address, leaks)
+            compiled = self._compilers[address].compile(target, calls)
         try:
             if compiled.copies and address not in self._entries:
                 self._entries[address] = self._trampolines.plan(self._program.function(address))

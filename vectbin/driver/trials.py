@@ -18,15 +18,14 @@ from vectbin.analysis.taint.advice import Advice, policy_line
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.codegen.outcomes import Leak, Outcome, Replaced, SiteKey
 from vectbin.codegen.reasons import Refusal
-from vectbin.driver.compile_function import FunctionCompiler
 from vectbin.driver.plan import Plan
+from vectbin.driver.reuse import Compilers
 from vectbin.driver.several import qualified
 from vectbin.errors import InputError
 from vectbin.options import Options
 from vectbin.passes.attempts import RewriteContext
 from vectbin.passes.clones.compile import with_clones
 from vectbin.passes.manager import CHANNELS
-from vectbin.passes.targets import TARGETS
 from vectbin.policy.file import VERSION, parse_policy
 from vectbin.policy.model import Policy
 from vectbin.policy.resolve import resolve
@@ -74,6 +73,7 @@ class _Trials:
     def __init__(self, analysis: Analysis, policy: Policy, options: Options) -> None:
         found = {(finding.function, finding.address, finding.channel) for finding in analysis.findings}
         self._shared = with_clones(RewriteContext(Contexts(analysis), policy, options, found, Statistics()))
+        self._compilers = Compilers(analysis, found)
         self._leaks: dict[int, list[Leak]] = defaultdict(list)
         for function, address, channel in sorted(site for site in found if site[2] in CHANNELS):
             self._leaks[function].append((address, channel))
@@ -116,8 +116,8 @@ class _Trials:
         self._left -= self.cost(host)
         if self._left >= 0 and (policy := self._asserting(advice, size)):
             with self._under(policy) as shared:
-                compiler = FunctionCompiler(shared, host, self._leaks[host])
-                for site, outcome in compiler.compile_in_worker(TARGETS[shared.options.targets[-1]]).outcomes:
+                compiler = self._compilers.of(shared, host, self._leaks[host])
+                for site, outcome in compiler.compile_or_refuse(shared.options.targets[-1]).outcomes:
                     outcomes[site].append(outcome)
         return {} if deadline.has_passed() else outcomes
 

@@ -4,13 +4,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, S
 from dataclasses import replace
 from functools import partial
 from itertools import count, groupby
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from vectbin.analysis.domain.labels import Source
 from vectbin.analysis.interproc.pointers import Targets
 from vectbin.analysis.interproc.scans import successor, summarizer_for
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
+from vectbin.cache.results import OFF, Cache
 from vectbin.cfg.recover import Program
 from vectbin.cfg.xrefs import xrefs_of
 from vectbin.codegen import guard_forms, swap_forms
@@ -29,7 +30,7 @@ from vectbin.ir.instruction import Flow, Operation
 from vectbin.options import Channels
 from vectbin.policy.model import Policy
 from vectbin.postlink.check import blinding, unsafe_findings
-from vectbin.postlink.exposure import Exposure, kinds_of, take_exposures
+from vectbin.postlink.exposure import ChannelKind, Exposure, kinds_of, take_exposures
 from vectbin.postlink.watch import Watcher
 from vectbin.support import workers
 from vectbin.support.cpu import TargetName
@@ -50,6 +51,10 @@ class Violation(NamedTuple):
     leak: Leak
     """By its old address."""
 
+    @property
+    def is_added(self) -> bool:
+        return self.mark is not None and self.mark.role == "added"
+
 
 def analyse_output(
     hardened: Image,
@@ -60,8 +65,12 @@ def analyse_output(
     progress: Callable[[int, int], None],
     earlier: tuple[Summarizer, Collection[int]] | None,
     channels: Channels,
+    cache: Cache = OFF,
 ) -> tuple[Analysis, dict[int, Exposure]]:
-    """Analyse an output as its original was. `earlier` is the first scan and the functions that changed since."""
+    """Analyse an output as its original was. `earlier` is the first scan and the functions that changed since.
+
+    Those, the entry points and the output must be among the premises of the `cache`.
+    """
     barriers = {at for start, end, _, mark in output.marks if mark.role == "barrier" for at in range(start, end)}
     barriers |= {at for code, start, _ in _swapping(hardened, output) for at in swap_forms.races(code, start)}
     proposals = earlier[0].program.proposals if earlier else None
@@ -77,7 +86,7 @@ def analyse_output(
     else:
         summarizer = summarizer_for(program, policy)
     summarizer.entry_targets = _moved(earlier[0].entry_targets, output.entries) if earlier else {}
-    summarizer.watch = Watcher(channels) if channels else None
+    summarizer.watch, summarizer.cache = Watcher(channels) if channels else None, cache
     copies = {function: start for start, _, function, _ in reversed(output.marks)}
     analysis = analyse(summarizer, policy.moved(output.entries, copies), entries, progress, decided)
     return analysis, take_exposures(analysis, channels, partial(_origin, output)) if channels else {}
@@ -92,12 +101,13 @@ def scan_again(
     progress: Callable[[int, int], None],
     earlier: tuple[Summarizer, Collection[int]] | None = None,
     channels: Channels = _NO_CHANNELS,
+    cache: Cache = OFF,
 ) -> tuple[Analysis, list[Violation]]:
     """A violation for one of the `channels` has the kind of its site in place of a channel."""
-    second, exposures = analyse_output(hardened, policy, entries, decided, output, progress, earlier, channels)
+    second, exposures = analyse_output(hardened, policy, entries, decided, output, progress, earlier, channels, cache)
     program = second.summarizer.program
     unsafe = unsafe_findings(second, list(exposures.values()), output, channels) if channels else ()
-    violations, waived = [], {waiver.address for waiver in policy.waived}
+    violations = []
     meant = {leak for stretch in _swapping(hardened, output) for leak in swap_forms.findings(*stretch)}
     meant |= {leak for stub in _guarding(hardened, output) for leak in guard_forms.findings(*stub)}
     for start, end, _, _ in (stretch for stretch in output.marks if "aes" in stretch[3].tags):
@@ -107,11 +117,15 @@ def scan_again(
         function, mark = output.mark_at(finding.address) or (finding.function, None)
         leak = (clone_ids.address_of(mark.origin) if mark else finding.address, finding.channel)
         operation = program.operation(finding.address)
-        if leak[0] in waived and finding not in unsafe and not (mark and mark.role == "added"):
-            continue
         if not (mark and (is_declared(mark.tags, finding.channel, operation) or _is_never_taken(mark, operation))):
             violations.append(Violation(finding, function, mark, leak))
-    return second, violations
+    return second, _unwaived(violations, policy)
+
+
+def _unwaived(violations: list[Violation], policy: Policy) -> list[Violation]:
+    """A waiver covers neither added code nor an instruction-level channel."""
+    waived = {waiver.address for waiver in policy.waived}
+    return [x for x in violations if x.leak[0] not in waived or x.is_added or x.leak[1] in get_args(ChannelKind)]
 
 
 class ValidationResult(NamedTuple):
@@ -173,9 +187,7 @@ def _validate(
     In a function that leaks anyway or has linearized regions, doubt about added code only withdraws its claims. So it
     does in a large run, whose second scan takes more of a copy's inputs for secret than the first did.
     """
-    _check_added_code(hardened, output)
-    earlier = (first.summarizer, plan.trampolines)
-    second, violations = scan_again(hardened, policy, first.entries, first.decided, output, progress, earlier, channels)
+    violations = _violations(hardened, policy, first, set(plan.trampolines), output, progress, channels)
     kinds: Collection[str] = kinds_of(channels)
     instructions = {
         (clone_ids.address_of(x.function), x.leak[0], str(x.leak[1])) for x in violations if x.leak[1] in kinds
@@ -191,8 +203,8 @@ def _validate(
     is_large_run = first.summarizer.limits.bottom_up
     news: dict[Leak, Finding] = {}
     doubted: dict[int, Leak] = {}
-    for finding, function, mark, leak in (violation for violation in violations if violation.leak[1] not in kinds):
-        added = mark is not None and mark.role == "added"
+    for violation in (violation for violation in violations if violation.leak[1] not in kinds):
+        (finding, function, mark, leak), added = violation, violation.is_added
         if leak in remaining and not (added and finding.channel in ("load", "store")):
             continue
         if not added and leak not in settled:
@@ -202,12 +214,34 @@ def _validate(
             doubted = dict.fromkeys(plan.users.get(function, [function]), leak) | doubted
         else:
             where = f"the code added for {leak[0]:#x}" if added else f"the hardened site at {leak[0]:#x}"
-            text = second.summarizer.program.operation(finding.address).text
+            text = Program(hardened).operation(finding.address).text
             raise InternalError(f"the second scan found a secret {finding.channel} in {where}: {text}")
     withdrawn = {
         function: Refusal(Reason.UNCONFIRMED, channel=channel, at=at) for function, (at, channel) in doubted.items()
     }
     return ValidationResult(list(news.values()), withdrawn, instructions)
+
+
+def _violations(
+    hardened: Image,
+    policy: Policy,
+    first: Analysis,
+    changed: Set[int],
+    output: Output,
+    progress: Callable[[int, int], None],
+    channels: Channels,
+) -> list[Violation]:
+    """The cache has them only for the very same bytes, scanned for the same secrets."""
+    told = replace(policy, waived=first.summarizer.premises.waived, origins={})
+    code = replace(output, assembly={}, labels={})
+    of_code = first.summarizer.cache.under("second scan", changed, code, channels)
+    cache = of_code.under(told, first.decided)
+    if (found := cache.get()) is None:
+        _check_added_code(hardened, code)
+        earlier = (first.summarizer, changed)
+        _, found = scan_again(hardened, told, first.entries, first.decided, code, progress, earlier, channels, of_code)
+        found = cache.put([x._replace(finding=replace(x.finding, witness=None)) for x in found])
+    return _unwaived(found, policy)
 
 
 def _moved(known: Mapping[int, Targets], entries: Mapping[int, int]) -> dict[int, Targets]:

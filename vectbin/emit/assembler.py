@@ -12,11 +12,10 @@ from elftools.elf.elffile import ELFFile
 
 from vectbin.elf.headers import SHF_ALLOC, SYMBOL
 from vectbin.errors import InternalError
+from vectbin.support.installation import STUBS
 from vectbin.support.workers.scripts import running_script
 
 _HERE = Path(__file__).resolve().parent
-# A wheel holds the stubs inside the package, and a checkout beside it.
-_STUBS = (_HERE.parent if (_HERE.parent / "stubs").is_dir() else _HERE.parent.parent) / "stubs"
 
 
 @dataclass(frozen=True)
@@ -68,14 +67,14 @@ def _assemble(worker: subprocess.Popen[bytes], text: str) -> Assembled:
 def stub_source(*names: str) -> str:
     """The text of files under stubs/, such as "avx512/tree.s", joined in order."""
     try:
-        return "".join((_STUBS / name).read_text(encoding="utf-8") + "\n" for name in names)
+        return "".join((STUBS / name).read_text(encoding="utf-8") + "\n" for name in names)
     except FileNotFoundError as error:
         raise InternalError(f"{error.filename} is missing from this installation") from None
 
 
 def macro_source(*folders: str) -> str:
     """The text of every file in these folders under stubs/."""
-    return stub_source(*(f"{name}/{path.name}" for name in folders for path in sorted((_STUBS / name).glob("*.s"))))
+    return stub_source(*(f"{name}/{path.name}" for name in folders for path in sorted((STUBS / name).glob("*.s"))))
 
 
 def _run_llvm(worker: subprocess.Popen[bytes], text: str) -> bytes:

@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 from functools import cached_property
+from typing import TypeVar
 
 from iced_x86 import Decoder, FlowControl, Formatter, FormatterSyntax, Instruction, Mnemonic
 
@@ -21,8 +22,10 @@ _FORMATTER.branch_leading_zeros = _FORMATTER.show_branch_size = False
 _NOT_FOR_VEX = {Mnemonic.BT, Mnemonic.BTS, Mnemonic.BTR, Mnemonic.BTC, Mnemonic.XLATB, *lift_generic.KEEP_UPPER_HALF}
 _SCALAR = registers.bits(registers.GENERAL) | registers.FLAGS
 
-_known: dict[bytes, tuple[Access, Semantics]] = {}
-"""Instructions that mean the same at every address."""
+Meaning = TypeVar("Meaning")
+_accesses: dict[bytes, Access] = {}
+_semantics: dict[bytes, Semantics] = {}
+"""Both are of instructions that mean the same at every address."""
 
 
 def text_of(instruction: Instruction) -> str:
@@ -96,21 +99,16 @@ class Operation:
 
     @cached_property
     def access(self) -> Access:
-        return self._describe()[0]
+        return _accesses.get(self.raw) or self._kept(_accesses, describe(self.instruction))
 
     @cached_property
     def semantics(self) -> Semantics:
-        return self._describe()[1]
+        access = self.access
+        return _semantics.get(self.raw) or self._kept(_semantics, self._lift(access))
 
-    def _describe(self) -> tuple[Access, Semantics]:
-        """Whichever of the two is asked for first, both are then kept."""
-        meaning = _known.get(self.raw)
-        if meaning is None:
-            access = describe(self.instruction)
-            meaning = access, self._lift(access)
-            if not self.instruction.is_ip_rel_memory_operand:
-                _known[self.raw] = meaning
-        self.access, self.semantics = meaning
+    def _kept(self, known: dict[bytes, Meaning], meaning: Meaning) -> Meaning:
+        if not self.instruction.is_ip_rel_memory_operand:
+            known[self.raw] = meaning
         return meaning
 
     def _lift(self, access: Access) -> Semantics:

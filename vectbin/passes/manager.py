@@ -94,6 +94,10 @@ def dump_logger(name: str) -> logging.Logger:
     return logging.getLogger(f"vectbin.dump.{name}")
 
 
+def is_dumping() -> bool:
+    return any(dump_logger(name).isEnabledFor(logging.DEBUG) for name in NAMES)
+
+
 def dump(name: str, subject: str, lines: Iterable[str]) -> None:
     if (logger := dump_logger(name)).isEnabledFor(logging.DEBUG):
         logger.debug("\n".join([f"# {printable(subject)}, after {name}", *lines, ""]))

@@ -81,6 +81,8 @@ class Waiver(NamedTuple):
 
 About = int | Argument | Global
 """What a learned fact is about."""
+_SOME_SECRET, _SOME_LOOP = Argument(-1, 0), (-1, None)
+"""They are about no code, and stand for the lines that were left out where it matters only whether there are any."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,36 @@ class Policy:
             self,
             secrets=tuple(dict.fromkeys((*kept, *(x for x in places if isinstance(x, Argument))))),
             globals=tuple(dict.fromkeys((*self.globals, *(x for x in places if isinstance(x, Global))))),
+        )
+
+    def for_summaries(self) -> "Policy":
+        """All that the interpreter is told. A summary holds for any secrets, and rests on no assertion."""
+        return replace(
+            self,
+            secrets=(_SOME_SECRET,) * bool(self.secrets),
+            public=(),
+            globals=(),
+            public_globals=(),
+            tables=(),
+            loops=(),
+            owned=(),
+            owned_globals=(),
+            owned_arrays=(),
+            ranges=(),
+            waived=self.waived if self.main else (),
+            origins={},
+        )
+
+    def for_rewriting(self, is_reached: Callable[[int], bool]) -> "Policy":
+        """That, and the assertions about the functions and instructions that one function leads to."""
+        return replace(
+            self.for_summaries(),
+            tables=tuple(table for table in self.tables if is_reached(table[0])),
+            loops=(_SOME_LOOP,) * bool(self.loops) + tuple(loop for loop in self.loops if is_reached(loop[0])),
+            owned=tuple(place for place in self.owned if is_reached(place.function)),
+            owned_globals=self.owned_globals,
+            owned_arrays=tuple(array for array in self.owned_arrays if is_reached(array.function)),
+            ranges=tuple(bound for bound in self.ranges if is_reached(bound.function)),
         )
 
     def in_scope_of(self, recorded: "Policy") -> "Policy":

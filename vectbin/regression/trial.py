@@ -69,7 +69,9 @@ class _Trial:
         yield from _unreviewed(policy) if policy else ()
         commands = [fill(words, values) for words in entry.learn]
         with chdir(entry.folder) if commands else nullcontext():
-            report = harden(files, output, policy=policy, commands=commands, **entry.shared, **entry.harden)
+            report = harden(
+                files, output, policy=policy, commands=commands, cache=False, **entry.shared, **entry.harden
+            )
         self.report = report
         yield self._hardened(report)
 

@@ -1,7 +1,7 @@
 """Run a function again, for the facts that rewriting it needs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from copy import copy
 
 from vectbin.analysis.bounds.set_up import SetUp
@@ -33,9 +33,10 @@ class Contexts:
         self._summaries: dict[int, list[Summary]] = defaultdict(list)
         for summary in analysis.secrets.labels:
             self._summaries[summary.function.address].append(summary)
-        self._leaks: dict[int, set[Channel]] = {at: {"branch"} for at in analysis.dead_checks}
+        leaks: dict[int, set[Channel]] = {at: {"branch"} for at in analysis.dead_checks}
         for finding in analysis.findings:
-            self._leaks.setdefault(finding.address, set()).add(finding.channel)
+            leaks.setdefault(finding.address, set()).add(finding.channel)
+        self.leaks: Mapping[int, Set[Channel]] = leaks
         self._unexercised = set[int]()
         if analysis.exercised is not None and is_large(self.program.image):
             run = {finding.function for finding in analysis.findings if finding.address in analysis.exercised}
@@ -55,6 +56,13 @@ class Contexts:
     def within(self, limits: Limits) -> "Contexts":
         other = copy(self)
         other.limits = limits
+        return other
+
+    def reading(self, labels: Mapping[Summary, int], leaks: Mapping[int, Set[Channel]]) -> "Contexts":
+        """One that knows what is secret only from these, which stand for its own."""
+        other, old = copy(self), self.analysis
+        other.analysis = Analysis(old.summarizer, old.entries, {}, old.secrets.only(labels), [])
+        other.leaks, other._unexercised = leaks, set()
         return other
 
     def for_clone(self, signature: Signature, pointers: Iterable[Source]) -> "Contexts":
@@ -86,7 +94,7 @@ class Contexts:
 
     def leaks_at(self, address: int) -> Set[Channel]:
         """How an instruction depends on secrets, in any function that has it."""
-        return self._leaks.get(address, frozenset())
+        return self.leaks.get(address, frozenset())
 
     def is_analysed(self, function: int) -> bool:
         return bool(self._summaries[function])

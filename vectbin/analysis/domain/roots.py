@@ -1,5 +1,6 @@
 """What a pointer is an offset from, and the arithmetic of those offsets."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 from math import gcd
@@ -75,8 +76,13 @@ class Root(NamedTuple):
         return kind in _MANY or (kind is _INPUT and (self.key == ANYWHERE or (bool(parent) and parent.is_many)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Two roots are told by identity, so they must come back from a worker process as themselves."""
-        return _restored, tuple(self)
+        return Root.restored, (tuple(self),)
+
+    @staticmethod
+    def restored(items: Iterable[Any]) -> "Root":
+        """Two roots are told by identity, so they must come back from a worker or the cache as themselves."""
+        root = Root(*items)
+        return _SINGLE.get(root, root)
 
     def lineage(self) -> list["Root"]:
         """From the outermost object to this one."""
@@ -119,11 +125,6 @@ def _pointee(root: Root, offset: int) -> tuple[Root, Range]:
     if root.kind is Kind.UNKNOWN or len(root.lineage()) >= _MAX_DEPTH:
         return UNKNOWN, EVERYWHERE
     return Root(Kind.INPUT, offset, root), ZERO
-
-
-def _restored(kind: Kind, key: Any, parent: Any) -> Root:
-    root = Root(kind, key, parent)
-    return _SINGLE.get(root, root)
 
 
 @lru_cache(maxsize=CACHED)

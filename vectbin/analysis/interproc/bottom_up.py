@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from vectbin.analysis.interproc.call_graph import Edge, levels
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import FollowedCall, Note, Obstacle, Summary, SummaryKey, summaries_among
+from vectbin.cache.results import OFF, Cache
 from vectbin.cfg.recover import Program
 from vectbin.ir.function import Ending
 from vectbin.ir.structure import reachable
@@ -44,8 +45,9 @@ def summarize_bottom_up(summarizer: Summarizer, entries: Iterable[int], progress
     Each round summarises the functions that the last one's calls through pointers turned out to reach.
     """
     found, pending = set(entries), list(entries)
+    cache = summarizer.cache.under("summaries", summarizer.limits, summarizer.premises, pending)
     while pending:
-        summarize_levels(summarizer, pending, summarizer.callees_left, progress)
+        summarize_levels(summarizer, pending, summarizer.callees_left, progress, cache)
         followed, cut = _calls(summarizer)
         reached = reachable(found, {caller: followed[caller] | cut[caller] for caller in followed.keys() | cut})
         found.update(*(cut[caller] - {caller} for caller in reached))
@@ -69,7 +71,11 @@ def _calls(summarizer: Summarizer) -> tuple[dict[int, set[int]], dict[int, set[i
 
 
 def summarize_levels(
-    summarizer: Summarizer, roots: Iterable[int], callees: Callable[[int], Iterable[int]], progress: Counted
+    summarizer: Summarizer,
+    roots: Iterable[int],
+    callees: Callable[[int], Iterable[int]],
+    progress: Counted,
+    cache: Cache = OFF,
 ) -> None:
     program, size = summarizer.program, summarizer.graph.size
 
@@ -96,7 +102,8 @@ def summarize_levels(
         wanted = [address for address in level if (address, ()) not in summarizer.done]
         finished(set(level).difference(wanted))
         limit = min(max(sum(map(size, wanted)) // _BATCHES, smallest), _LARGEST_BATCH)
-        for summaries, unfollowed in workers.run_all(task, workers.batches(wanted, size, limit), finished):
+        batches = workers.batches(wanted, size, limit)
+        for summaries, unfollowed in cache.under(summarizer.revision).run_all(task, batches, finished):
             receive(summarizer, summaries)
             summarizer.unfollowed |= unfollowed
 

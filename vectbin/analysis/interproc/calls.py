@@ -59,11 +59,16 @@ _NO_TABLE = (Register.RSP, Register.RBP, Register.RIP)
 
 
 class Summaries(Variables, Protocol):
-    policy: Policy
+    premises: Policy
+    """All of the policy that a taint run may see."""
     linked: LinkedLibc
     io_branches: IoBranches
     recursion: Recursion
     throws: Throws
+
+    @property
+    def policy(self) -> Policy:
+        """With the assertions, for a strict run."""
 
     def attempt(self, address: int) -> Summary | None: ...
 
@@ -137,7 +142,7 @@ class Caller:
         state = state.copy()
         if not self.executor.strict and not self._jumps_to_null(at, state):
             everything = tuple({*registers.GENERAL, *state.registers})
-            reads = self.summaries.linked.may_read_through(0, self.summaries.policy)
+            reads = self.summaries.linked.may_read_through(0, self.summaries.premises)
             shown = ExternalCall(self.executor, at, state).run_unknown_code(everything, in_file=True, reads=reads)
             self._show(at, shown, Note("a jump whose targets are not all known"))
         return state
@@ -155,10 +160,10 @@ class Caller:
 
     def is_io_branch(self, function: Function, block: int, labels: int) -> bool:
         """Whether, in a program, a block's branch is sure to remain, so that its outcome makes nothing secret."""
-        if not (labels and self.summaries.policy.main):
+        if not (labels and self.summaries.premises.main):
             return False
         if self._io_branches is None:
-            waived = {function.block_of.get(waiver.address) for waiver in self.summaries.policy.waived}
+            waived = {function.block_of.get(waiver.address) for waiver in self.summaries.premises.waived}
             branches = self.summaries.io_branches.branches(function)
             self._io_branches = {at for at in branches if function.blocks[at] not in waived}
         return block in self._io_branches
@@ -167,8 +172,8 @@ class Caller:
         self.executor.memory.note_use(target)
         callees = self.pointers.callees(target)
         call = ExternalCall(self.executor, at, state)
-        if self.summaries.policy.learned:
-            callees, is_whole = with_learned(self.summaries.policy.learned, self.program.origin(at), callees)
+        if self.summaries.premises.learned:
+            callees, is_whole = with_learned(self.summaries.premises.learned, self.program.origin(at), callees)
             if not is_whole and callees and all(callee.address for callee in callees):
                 self._show(at, call.reached(self._passed(call))[0], OTHER_LEARNED_TARGETS)
         if Callee() in callees and (inputs := tuple(root for root, _ in target.pointers if root.parent)):
@@ -230,9 +235,9 @@ class Caller:
             callee = Callee(name=linked.models[callee.address])
         if callee.address is None:
             why = Note(f"the import {callee.name}", Obstacle.IMPORT) if callee.name else _UNKNOWN_POINTER
-        elif linked.hides(callee.address, self.summaries.policy):
+        elif linked.hides(callee.address, self.summaries.premises):
             why = Note(f"the C library's function at {callee.address:#x}", Obstacle.C_LIBRARY)
-        elif self.summaries.policy.learned.skips(self.program.origin(at), self.program.origin(callee.address)):
+        elif self.summaries.premises.learned.skips(self.program.origin(at), self.program.origin(callee.address)):
             return self._leave_out(at, state, Obstacle.NOT_EXERCISED.note_on(self.program.name(callee.address))), True
         else:
             try:
@@ -262,7 +267,7 @@ class Caller:
 
     def _call_external(self, at: int, state: State, callee: Callee, why: Note, slot: int | None) -> State:
         """Apply the model of an import, or else let unknown code run."""
-        executor, linked, policy = self.executor, self.summaries.linked, self.summaries.policy
+        executor, linked, policy = self.executor, self.summaries.linked, self.summaries.premises
         name, model = callee.name or "", imports.model_of(callee.name)
         call = ExternalCall(executor, at, state.copy(), name)
         handed = set() if model.keeps_apart else self._handed(call)
@@ -299,7 +304,7 @@ class Caller:
     def _call_back(self, call: ExternalCall, model: ImportModel, handed: set[int]) -> int:
         """Let the function that an import runs fill what is passed on to it. Returns the labels that this shows."""
         linked, before = self.summaries.linked, call.state.registers.copy()
-        reads = bool(handed & linked.readers) if handed else linked.may_read_through(0, self.summaries.policy)
+        reads = bool(handed & linked.readers) if handed else linked.may_read_through(0, self.summaries.premises)
         learned = call.run_unknown_code(model.passes_on, in_file=True, reads=reads, only=True)
         call.state.registers = before
         return learned if model.awaits else 0

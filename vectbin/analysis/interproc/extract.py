@@ -67,7 +67,7 @@ def extract_summary(run: Interpreter, leaving: State | None, facts: ArgumentFact
             assumed += [(ABORTING_PATHS, "", mine) for mine in set(call.passed.values()) if mine]
         elif not _is_dead(run, call.address):
             calls.append(call)
-    policy = caller.summaries.policy
+    policy = caller.summaries.premises
     if function.address in memory.image.initializers and (chosen_by := configuration(outside, memory, policy)):
         labels.replace(chosen_by, 0)
         assumed.append((CONFIGURATION, "", None))

@@ -24,19 +24,22 @@ def check_copies(summarizer: Summarizer, first: FirstScan, entries: tuple[int, .
     summarizer.reuses_originals = True
     proxies = _take_over(summarizer, first, {first.origin(entry): entry for entry in entries})
 
-    def task(batch: list[Summary]) -> tuple[list[PackedSummary], list[PackedSummary]]:
+    def task(batch: list[int]) -> tuple[list[PackedSummary], list[PackedSummary]]:
         start, checked = len(summarizer.done), []
-        for key in ((proxy.function.address, proxy.facts) for proxy in batch):
+        for key in ((proxies[number].function.address, proxies[number].facts) for number in batch):
             checked.append(pack(key, summarizer.summarize(*key)))
             summarizer.kept_runs.clear()
         return take_back(summarizer, start), checked
 
     finished = counter(progress, len(proxies))
-    batches = workers.batches(proxies, lambda proxy: proxy.work, _BATCH_STEPS)
-    for batch, (others, checked) in zip(batches, workers.run_all(task, batches, finished), strict=True):
+    batches = workers.batches(range(len(proxies)), lambda number: proxies[number].work, _BATCH_STEPS)
+    results = summarizer.cache.under("copies", summarizer.premises, summarizer.revision).run_all(
+        task, batches, finished
+    )
+    for batch, (others, checked) in zip(batches, results, strict=True):
         own = receive(summarizer, others)
-        for proxy, packed in zip(batch, checked, strict=True):
-            _lead_to(proxy, unpack(summarizer, packed, own), first.image)
+        for number, packed in zip(batch, checked, strict=True):
+            _lead_to(proxies[number], unpack(summarizer, packed, own), first.image)
 
 
 def _take_over(summarizer: Summarizer, first: FirstScan, moved: dict[int, int]) -> list[Summary]:

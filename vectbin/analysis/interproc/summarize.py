@@ -34,6 +34,7 @@ from vectbin.analysis.interproc.summary import (
     SummaryKey,
 )
 from vectbin.analysis.models.static_libc import LinkedLibc
+from vectbin.cache.results import OFF
 from vectbin.cfg.recover import Program
 from vectbin.cfg.throws import Throws
 from vectbin.elf.image import Image
@@ -84,6 +85,8 @@ class Summarizer:
         self.program, self.limits, self.first = program, limits, first
         program.proposals.is_enabled &= limits.asks_angr
         self.policy = Policy()
+        self.cache = OFF
+        """Under the premises that all further work on this summarizer shares."""
         self.constants = Constants(program.image, program.pointer_tables)
         self.linked = LinkedLibc(program)
         self.io_branches, self.throws = IoBranches(program), Throws(program)
@@ -108,6 +111,20 @@ class Summarizer:
         self._active: dict[int, ArgumentFacts] = {}
         self._shallow: set[int] = set()
 
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        self._policy, self.premises = policy, policy.for_summaries()
+
+    @property
+    def revision(self) -> object:
+        """It changes with all that may change what a later summary says, or the `shortcuts`."""
+        cut = (len(self.unfollowed), len(self.done)) if self.limits.bottom_up else None
+        return self.specialisations.total(), len(self.recursion.edges), self.program.revision, cut
+
     @cached_property
     def graph(self) -> CallGraph:
         return CallGraph(self.program, lambda at: at in self.linked.library or self.throws.is_panic(at))
@@ -115,7 +132,7 @@ class Summarizer:
     @cached_property
     def _in_full(self) -> set[int]:
         """In a whole-file run, what the policy names under `functions`, and all that those call."""
-        return set(walk(self.policy.inferred, self.graph.callees)) if self.policy.whole_file else set()
+        return set(walk(self.premises.inferred, self.graph.callees)) if self.premises.whole_file else set()
 
     def limits_for(self, function: int) -> Limits:
         return lifted(self.limits) if function in self._in_full else self.limits

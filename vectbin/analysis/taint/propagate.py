@@ -1,7 +1,8 @@
 """Spread the entry points' secrets through globals and down the calls."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import cast
 
 from vectbin.analysis.domain.constants import Constants
 from vectbin.analysis.domain.intervals import Range
@@ -65,6 +66,12 @@ class Secrets:
             self.labels[call.callee] = known
         return is_news
 
+    def only(self, labels: Mapping[Summary, int]) -> "Secrets":
+        """With the same calls, these labels, and nothing else."""
+        part = Secrets({}, self._pointers.constants, self._lengths)
+        part.labels, part.callers = cast(dict[Summary, int], labels), self.callers
+        return part
+
     def observed(self, summary: Summary) -> dict[tuple[int, Channel], int]:
         """The function's own, and what it hands to the calls that were stopped."""
         found = summary.observed
@@ -116,7 +123,7 @@ class _GlobalPointers:
     """The variables and allocations that each global pointer starts at, or that an entry point aims it at."""
 
     def __init__(self, entries: Iterable[Summary], constants: Constants) -> None:
-        self._constants = constants
+        self.constants = constants
         self._stored: dict[int, set[Part]] = defaultdict(set)
         for summary in entries:
             for root, start, _, value in summary.stores():
@@ -130,7 +137,7 @@ class _GlobalPointers:
 
     def is_configured(self, summary: Summary, value: Value, secret: int) -> bool:
         """Whether it is one of the file's functions, and the only secret in the choice is the environment."""
-        code = self._constants.image.code_ranges
+        code = self.constants.image.code_ranges
         is_code = (root.in_file and start <= root.key < end for root, _ in value.pointers for start, end in code)
         if direct(value.labels) & secret or not any(is_code):
             return False
@@ -146,9 +153,9 @@ class _GlobalPointers:
 
     def _other_names(self, pointer: int) -> Iterator[tuple[Root, int, int]]:
         """For what the global at `pointer` points to, each with the least and the most that offsets move by."""
-        initial = self._constants.entries(Range(pointer, pointer, 0), 8)
+        initial = self.constants.entries(Range(pointer, pointer, 0), 8)
         for target, reach in (*initial.pointers, *self._stored.get(pointer, ())):
-            if target.in_file and not self._constants.image.is_read_only(target.key, target.key + 1):
+            if target.in_file and not self.constants.image.is_read_only(target.key, target.key + 1):
                 yield GLOBALS, target.key + reach.low, target.key + reach.high
             elif target.kind is Kind.HEAP:
                 for slot, there in self._aimed_at.get(target, ()):
