@@ -21,10 +21,14 @@ void count(state *s, unsigned char *seen) { seen[s->index[2]] += 1; }
 int steps(state *s) { int n = 0; for (unsigned x = s->index[3]; x >> 27 != 9; n++) x = x * 69069 + 1; return n; }
 """
 HOST = """
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 void set_key(), count();
 int on_heap(), on_stack(), downwards(), steps();
+static volatile int instructions;
+static void on_step(int number) { instructions++; }
+#define TOGGLE_TRAP_FLAG __asm__ volatile("pushfq; xorq $256, (%%rsp); popfq" ::: "memory")
 int main(int given, char **words) {
     unsigned size = atoi(words[1]), key[64], state[64], seed = 0;
     int *heap = malloc(4 * size), stack[size];
@@ -34,7 +38,13 @@ int main(int given, char **words) {
     for (int i = 0; i < 64; i++) key[i] = (seed = seed * 69069 + 1) / 65536 % size;
     set_key(state, key), count(state, seen);
     printf("%d %d %d\\n", on_heap(state, heap), on_stack(state, stack), seen[key[2]]);
-    if (given > 3)
+    if (given > 4) {
+        signal(SIGTRAP, on_step);
+        TOGGLE_TRAP_FLAG;
+        int rounds = steps(state);
+        TOGGLE_TRAP_FLAG;
+        printf("%d %d\\n", rounds, instructions);
+    } else if (given > 3)
         printf("%d %d\\n", downwards(state, heap + size - 1), steps(state));
 }
 """
@@ -61,6 +71,17 @@ def test_they_bound_what_they_can(case):
     assert {site.function for site in report.hardened if site.kind != "branch"} == {"on_heap", "on_stack", "count"}
     assert {site.function for site in report.remaining} == {"downwards", "steps"}
     assert {x.function for x in report.assumptions if "run showed" in x.rule} == {"on_heap", "on_stack", "count"}
+
+
+def test_a_loop_runs_to_its_line_from_the_first_call_on(case):
+    host, library, report = case
+    bound = int(re.search(r'"loop 0x\w+ <= (\d+)"', report.policy.text)[1])
+    runs = (printed([host, "100", key, "count", "steps"], library.parent / "out").split()[-2:] for key in "abcdefgh")
+    instructions = {int(rounds): int(count) for rounds, count in runs}
+    within = [count for rounds, count in instructions.items() if rounds < bound]
+    assert len(within) > 2
+    assert {*within} == {within[0]}
+    assert instructions[max(instructions)] > within[0]
 
 
 @pytest.mark.parametrize("size", ["3", "100", "50000"])

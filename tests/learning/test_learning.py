@@ -92,8 +92,9 @@ def test_any_host_will_do(sample, how):
 
 def test_new_code_is_followed_again_after_a_run_has_gone_on_natively(sample, monkeypatch):
     monkeypatch.setattr("vectbin.learning.tracing._WHOLE_STEPS", 1)
+    monkeypatch.setattr("vectbin.learning.tracing._FEWER_STEPS", 1)
     monkeypatch.setattr("vectbin.learning.tracing._STALE_STEPS", 1)
-    assert {"sampled set_key", STATE, "secret look_up:arg0[0:1]"} <= set(sample.learned(sample.command("often")))
+    assert {"unseen encipher", STATE, "secret look_up:arg0[0:1]"} <= set(sample.learned(sample.command("often")))
 
 
 def test_a_key_is_followed_through_the_loops_that_count_it(sample):

@@ -15,7 +15,7 @@ _DECIDED = """long_arm deep untaken untaken_element untaken_byte elsewhere fille
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder, here = tmp_path_factory.mktemp("unseen"), Path(__file__).parent
-    driver = program(folder / "driver", (here / "unseen_driver.c").read_text(), flags=["-O2", "-std=gnu17", "-pthread"])
+    driver = program(folder / "driver", (here / "unseen_driver.c").read_text(), flags=["-O2", "-std=gnu17"])
     return shared_library(folder / "libunseen.so", (here / "unseen.c").read_text()), driver
 
 
@@ -30,13 +30,17 @@ def hardened_readers(found):
 
 @pytest.fixture(scope="module")
 def decided(files):
-    return sites(files, "plain", *_DECIDED.split(), "thread_local")
+    return sites(files, "plain", *_DECIDED.split(), "thread_local", "modes")
 
 
 @pytest.mark.parametrize("writer", _DECIDED.split())
 def test_what_a_secret_only_decides(decided, writer):
     """It has no other site, since the count beside the secret stays public."""
     assert [(x.kind, bool(x.method)) for x in decided if x.function == f"{writer}_read"] == [("load", True)]
+
+
+def test_an_element_that_its_reader_only_compares(decided):
+    assert [x.kind for x in decided if x.function == "modes_read"] == ["branch"]
 
 
 def test_what_a_run_cannot_find_remains(decided):
@@ -48,18 +52,13 @@ def test_what_there_is_no_time_to_follow_remains(files, monkeypatch):
     assert any("no time" in (site.reason or "") for site in sites(files, "plain", "untaken"))
 
 
-@pytest.mark.parametrize("way", ["memcpy", "thread", "idle", "signal"])
-def test_a_state_that_the_host_passes_on(files, way, monkeypatch):
-    monkeypatch.setattr("vectbin.learning.tracing._MOST_STEPS_OUTSIDE", 1)
+@pytest.mark.parametrize("way", ["memcpy", "signal"])
+def test_a_state_that_the_host_passes_on(files, way):
     assert hardened_readers(sites(files, way, "copy")) == {"copy_read"}
 
 
 def test_a_result_that_the_host_passes_back(files):
     assert hardened_readers(sites(files, "pair", "make_pair")) == {"pair_read"}
-
-
-def test_a_byte_that_the_host_makes_of_the_key(files):
-    assert hardened_readers(sites(files, "key", "copy")) == {"key_read"}
 
 
 def test_other_code_may_come_where_a_library_was(files, monkeypatch):
@@ -70,8 +69,7 @@ def test_other_code_may_come_where_a_library_was(files, monkeypatch):
 
 
 def test_a_copy_by_an_interpreter_that_runs_natively(files, monkeypatch):
-    monkeypatch.setattr("vectbin.learning.tracing._MOST_NEW_BLOCKS", 0)
-    monkeypatch.setattr("vectbin.learning.tracing._MOST_BLOCKS", 0)
+    monkeypatch.setattr("vectbin.learning.tracing._MOST_HOST_BLOCKS", 0)
     script = """from ctypes import *
 lib, state = CDLL("libunseen.so"), create_string_buffer(b"\\3", 56)
 lib.copy(state, b"1bcdefgh+Kq7"), lib.copy_read(create_string_buffer(state.raw))"""

@@ -23,6 +23,9 @@ READER(untaken, s->flag)
 void untaken_element(volatile state *s, const byte *key) { if (key[0] & 2) s->flags[s->count] = 1; }
 READER(untaken_element, s->count > 2 ? s->flags[3] : 0)
 
+void modes(volatile state *s, const byte *key) { for (int i = 0; i < s->count; i++) if (key[i] & 1) s->flags[i] = 1; }
+void modes_read(volatile state *s) { if (s->count == 3 && s->flags[1] == 1) s->flag = 7; }
+
 void untaken_byte(state *s, const byte *key) { if (key[0] & 2) s->bytes[s->count] = 1; }
 READER(untaken_byte, s->bytes[s->count])
 
@@ -78,7 +81,6 @@ void copy(state *s, const byte *key) { memcpy(s->flags, key, s->count * 4); }
 READER(copy, s->flags[1])
 pair make_pair(int rounds, const byte *key) { return (pair){key[0], rounds}; }
 int pair_read(pair p) { return table[p.key & 15] + p.rounds; }
-int key_read(const byte *key) { return table[key[0] & 15]; }
 
 /* So that it counts as a large file, of which only the code that a run leads to is analysed. */
 __asm__(".pushsection .text; .skip 70000, 0xcc; .popsection");

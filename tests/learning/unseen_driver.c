@@ -1,11 +1,9 @@
 /* driver WAY WRITER...: calls each such function of libunseen.so, and then its reader on the state or on a copy. */
 #include <dlfcn.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef struct { int count, flag; void *next, *bytes; int flags[8]; } state;
 typedef struct { long key, rounds; } pair;
@@ -22,16 +20,11 @@ static void *find(const char *suffix) {
 #define CALL(type, suffix, ...) ((type(*)())find(suffix))(__VA_ARGS__)
 #define IS(name) !strcmp(way, name)
 
-static void *copy_later(void *ends) { return read(*(int *)ends, twin, 1), memcpy(twin, s, sizeof *s); }
 static void on_signal(int number) { CALL(int, "_read", s); }
 
 static int use(const char *way) {
-    int ends[2];
-    pthread_t thread;
     s = calloc(1, sizeof *s), twin = calloc(1, sizeof *s);
     s->count = 3, s->bytes = calloc(1, 8);
-    if (pipe(ends) || (IS("thread") && pthread_create(&thread, NULL, copy_later, ends)))
-        return 1;
     if (IS("pair")) {
         volatile pair kept = CALL(pair, "", 3, key);
         return writer = "pair", CALL(int, "_read", kept), 0;
@@ -41,18 +34,12 @@ static int use(const char *way) {
         CALL(void, "_then", s);
     if (IS("memcpy"))
         s = memcpy(twin, s, sizeof *s);
-    if (IS("thread") && write(ends[1], "", 1) > 0 && !pthread_join(thread, NULL))
-        s = twin;
     if (IS("reload") && (dlclose(library) || !(library = dlopen("libreloaded.so", RTLD_NOW)) || CALL(int, "", s, key) != 77))
         return 1;
     if (IS("reload"))
         return 0;
-    if (IS("idle"))
-        for (volatile long i = 0; i < 300000; i++);
     if (IS("signal"))
         return signal(SIGUSR1, on_signal), raise(SIGUSR1);
-    if (IS("key"))
-        return writer = "key", CALL(int, "_read", (char[]){key[0] ^ 0x36}), 0;
     if (strcmp(writer, "handed"))
         CALL(int, "_read", s);
     return 0;

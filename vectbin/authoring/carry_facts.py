@@ -30,7 +30,7 @@ class FactCarrier:
         places = [subject.function if isinstance(subject, Argument) else subject, *filter(None, [fact.target])]
         found = [self._find(place) for place in places]
         doubt = next((f"{x.doubt}; {_LEARN_AGAIN}" for x in found if x.doubt), None)
-        sets_scope = fact.kind in ("entry", "relay", "lost", "secret", "call")
+        sets_scope = fact.kind in ("entry", "relay", "inferred", "unseen", "lost", "secret", "call")
         if not all(x.addresses for x in found) or (doubt and fact.kind in ("apart", "branch", "skip")):
             return None, doubt if sets_scope or fact.kind == "reached" else None
         at, *target = (x.addresses[0] for x in found)

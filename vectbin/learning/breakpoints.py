@@ -8,7 +8,7 @@ from iced_x86 import Decoder, FlowControl
 
 from vectbin.elf.image import Image
 from vectbin.learning import shadow
-from vectbin.learning.allocator import allocator_in
+from vectbin.learning.modules import Modules
 from vectbin.learning.watch import Started
 from vectbin.verification.tracer import agent, ptrace
 from vectbin.verification.tracer.address_map import AddressMap
@@ -59,12 +59,14 @@ class Breakpoints:
             if (file.label, bias) not in known:
                 self._mark_variables(thread, file, bias)
             self._set[file.label, bias] = known.get((file.label, bias)) or self._write(thread, file, bias, frozenset())
-        if self._set:
-            self._started.translator.allocator = allocator_in(mappings)
+        if self._set or self.phase is not Phase.WAITING:
+            self._started.translator.modules = Modules(mappings)
         return gone
 
     def enter(self, phase: Phase, thread: Tracee) -> None:
         self.phase, old = phase, self._set
+        if not old:
+            self._started.translator.modules = Modules(thread.mappings())
         self._set = {(x.label, bias): self._write(thread, x, bias, old[x.label, bias]) for x, bias in self._loaded()}
 
     def _loaded(self) -> Iterator[tuple[Image, int]]:

@@ -5,10 +5,11 @@ function with a secret branch, store or library call returns, the run marks all 
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 from iced_x86 import Register
 
 from vectbin.analysis.domain.labels import direct, either
@@ -21,7 +22,10 @@ from vectbin.learning.inputs import View, can_be_named
 from vectbin.learning.objects import allocation_at
 from vectbin.learning.translate import ARGUMENTS
 from vectbin.learning.watch import NEVER_AGAIN, Call
+from vectbin.verification.tracer.ptrace import Tracee
 
+MOST_INNER_CALLS, MOST_CALLS = 200, 5000
+"""Whose flows are marked. Past the first, a function's callers stand in for it, if all are analysed."""
 _RESULTS = {RAX: Register.RAX, RDX: Register.RDX, vector_parts(0)[0]: Register.XMM0, vector_parts(1)[0]: Register.XMM1}
 _LONGEST_SURE = 1024
 """A store with a longer reach is more likely bounded by its index's type than by its array."""
@@ -32,6 +36,10 @@ class Store(NamedTuple):
     root: Root
     start: int
     stop: int
+
+    @property
+    def is_sure(self) -> bool:
+        return self.stop - self.start <= _LONGEST_SURE
 
 
 _ERRNO = Store(THREAD, 0, 4)
@@ -54,16 +62,17 @@ class Leavings(NamedTuple):
     """Each needs only those before it."""
     is_whole: bool = True
     """False if it also stores to an object that a run cannot find."""
+    fields: frozenset[Store] = frozenset()
+    """Its stores of known extent to the same objects, whatever they hold."""
 
     def joined(self, other: "Leavings") -> "Leavings":
         routes = tuple(dict.fromkeys(self.routes + other.routes))
-        return Leavings(
-            self.stores | other.stores, self.results | other.results, routes, self.is_whole and other.is_whole
+        stores, results, is_whole = (
+            self.stores | other.stores,
+            self.results | other.results,
+            self.is_whole and other.is_whole,
         )
-
-    @property
-    def has_doubts(self) -> bool:
-        return any(store.stop - store.start > _LONGEST_SURE for store in self.stores)
+        return Leavings(stores, results, routes, is_whole, self.fields | other.fields)
 
 
 def leavings(summary: Summary, secret: int, skipped: Container[int], has_library_site: bool) -> Leavings:
@@ -83,7 +92,9 @@ def leavings(summary: Summary, secret: int, skipped: Container[int], has_library
     lost = (x.root for x in stores - found if x.root.kind is not Kind.HEAP or not x.root.key or x.root.key in skipped)
     held = summary.exit.registers
     results = frozenset(name for at, name in _RESULTS.items() if at in held and is_decided(held[at]))
-    return Leavings(found, results, routes if found else (), not any(lost))
+    open_ended = {store.root for store in found if not store.is_sure}
+    fields = (Store(root, start, stop) for root, start, stop, _ in summary.stores() if root in open_ended)
+    return Leavings(found, results, routes if found else (), not any(lost), frozenset(x for x in fields if x.is_sure))
 
 
 def takes_data(summary: Summary, load: int) -> bool:
@@ -118,7 +129,7 @@ class Marker:
     """For one run. It follows only so many calls of each function."""
 
     def __init__(self, functions: Mapping[int, Leavings], most_calls: Mapping[int, int]) -> None:
-        self.functions, self._most_calls = functions, most_calls
+        self._functions, self._most_calls = functions, most_calls
         self._calls = Counter[int]()
         self._allocations: dict[int, range | None] = {}
 
@@ -129,16 +140,27 @@ class Marker:
         self._calls[function] += 1
         if self._calls[function] > self._most_calls[function]:
             return NEVER_AGAIN, None
-        left, view = self.functions[function], View(call)
+        left, view = self._functions[function], View(call)
         roots = {store.root for store in (*left.stores, *(route.field for route in left.routes if route.field))}
         bases = {root: _base(root, view, call, function) for root in roots if _is_known_on_entry(root)}
         arguments = [view.argument(index) for index in range(len(ARGUMENTS))]
         is_handed_one = any(shadows & shadow.SECRET_WORD for _, shadows in arguments)
         met = None if is_handed_one else call.thread.word(call.state + shadow.MET)
-        return 0, partial(self._mark, left, call, bases, [value for value, _ in arguments], met)
+        others = [value for value, _ in arguments]
+        reaches = (
+            self._doubtful(call, base, x, others) for x in left.stores if (base := bases.get(x.root)) and not x.is_sure
+        )
+        before = {reach: call.thread.read(reach.start, len(reach)) for reach in reaches}
+        return 0, partial(self._mark, left, call, bases, others, met, before)
 
     def _mark(
-        self, left: Leavings, call: Call, known: Mapping[Root, int | None], others: Collection[int], met: int | None
+        self,
+        left: Leavings,
+        call: Call,
+        known: Mapping[Root, int | None],
+        others: Collection[int],
+        met: int | None,
+        before: Mapping[range, bytes],
     ) -> None:
         thread = call.thread
         if thread.word(call.state + shadow.MET) == met:
@@ -148,17 +170,20 @@ class Marker:
             found = [thread.word(x + field.start) for x in bases.get(field.root, ())] if field else []
             found += [thread.registers().rax] * (not field)
             bases.setdefault(root, set()).update(x - offset for x in found if thread.read(x, 1))
-        for root, start, stop in left.stores:
-            for base in bases.get(root, ()):
-                if stop - start <= _LONGEST_SURE:
-                    shadow.add(thread, range(base + start, base + stop), shadow.SECRET)
+        fields = [range(base + x.start, base + x.stop) for x in left.fields for base in bases.get(x.root, ())]
+        for store in left.stores:
+            for base in bases.get(store.root, ()):
+                if store.is_sure:
+                    shadow.add(thread, range(base + store.start, base + store.stop), shadow.SECRET)
                 else:
-                    shadow.add(thread, self._doubtful(call, base, start, stop, others), shadow.DOUBT)
+                    shadow.add(thread, reach := self._doubtful(call, base, store, others), shadow.DOUBT)
+                    _mark_changes(thread, reach, before.get(reach, b""), fields)
         for part in filter(None, map(shadow.of_register, left.results)):
             thread.write(call.state + part.offset, bytes([shadow.SECRET]) * part.size)
 
-    def _doubtful(self, call: Call, base: int, start: int, stop: int, others: Collection[int]) -> range:
+    def _doubtful(self, call: Call, base: int, store: Store, others: Collection[int]) -> range:
         """The bytes of a store of unknown extent. They end with its object, or where another argument's starts."""
+        _, start, stop = store
         inside = base + max(start, 0)
         if inside not in self._allocations:
             self._allocations[inside] = allocation_at(call.thread, inside)
@@ -167,6 +192,19 @@ class Marker:
         return range(
             max(base + start, around.start, inside - _LONGEST), min(base + stop, around.stop, inside + _LONGEST, *ends)
         )
+
+
+def _mark_changes(thread: Tracee, reach: range, before: bytes, fields: Iterable[range]) -> None:
+    """Where a call has changed what is no field of its own, the store has hit, and a mode there is none."""
+    now = np.frombuffer(thread.read(reach.start, len(before)), np.uint8)
+    is_array = np.ones(len(now), bool)
+    for field in fields:
+        is_array[max(field.start - reach.start, 0) : max(field.stop - reach.start, 0)] = False
+    if len(changed := np.flatnonzero((now != np.frombuffer(before, np.uint8, len(now))) & is_array)):
+        for start, stop in shadow.stretches(
+            is_array[changed[0] : changed[-1] + 1].tobytes(), reach.start + int(changed[0])
+        ):
+            shadow.add(thread, range(start, stop), shadow.SECRET)
 
 
 def _base(root: Root, view: View, call: Call, function: int) -> int | None:

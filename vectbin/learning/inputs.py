@@ -20,15 +20,15 @@ from vectbin.analysis.interproc.summary import Summary, is_bookkeeping
 from vectbin.analysis.taint.arity import doubtful
 from vectbin.learning import shadow
 from vectbin.learning.places import register_name
+from vectbin.learning.shadow import Span, stretches
 from vectbin.learning.translate import ARGUMENTS
 from vectbin.learning.watch import Call, thinned
 from vectbin.policy.grammar import MOST_LEARNED_HOPS
 from vectbin.policy.model import Argument, Global
 from vectbin.support.grouping import grouped
 
-Span = tuple[int, int]
-_EVERY_CALL = 32
-"""After so many calls of a function, ever fewer are looked at."""
+_EVERY_CALL, _MOST_PUBLIC_CALLS = 32, 500
+"""After so many calls of a function, ever fewer are looked at. So many do not count, as long as none had a secret."""
 _FURTHEST, _BEHIND = 1 << 14, 256
 """How far a read of unknown extent is looked for."""
 _MOST_SPANS = 12
@@ -47,7 +47,7 @@ class Inputs:
         self._values = {function: _values(summary) for function, summary in summaries.items()}
         self._stored = {function: _written(summary) for function, summary in summaries.items()}
         self._kept = {function: _bookkeeping(summary) for function, summary in summaries.items()}
-        self._calls = Counter[int]()
+        self._calls, self._public_calls = Counter[int](), Counter[int]()
         self._overlapping: set[int] = set()
         self._secret_values: set[Argument] = set()
         self._spans: dict[tuple[int, Root], set[Span | None]] = defaultdict(set)
@@ -56,7 +56,7 @@ class Inputs:
     def __call__(self, function: int, call: Call) -> tuple[int, Callable[[], None] | None]:
         self._calls[function] += 1
         view = View(call)
-        secret = (index for index in self._values[function] if view.argument(index)[1] & shadow.SECRET_WORD)
+        secret = [index for index in self._values[function] if view.argument(index)[1] & shadow.SECRET_WORD]
         self._secret_values.update(Argument(function, index) for index in secret)
         found = {window: origin for window in self._windows[function] if (origin := view.origin(window))}
         bases = {base + window.start * (window.root == GLOBALS) for window, (base, _) in found.items()}
@@ -80,7 +80,10 @@ class Inputs:
                 else:
                     call.thread.write(shadow.of_address(start, shadow.READ), bytes(stop - start))
                     unsure.append((spans, base, held))
-        return thinned(self._calls[function], _EVERY_CALL), partial(self._confirm, view, unsure) if unsure else None
+        if not (secret or any(self._spans[function, window.root] for window in found)):
+            self._public_calls[function] = min(self._public_calls[function] + 1, _MOST_PUBLIC_CALLS)
+        passing = thinned(self._calls[function], _EVERY_CALL + self._public_calls[function])
+        return passing, partial(self._confirm, view, unsure) if unsure else None
 
     def _held(self, function: int, root: Root, shadows: bytes, first: int) -> list[Span]:
         """The secret bytes, and those in doubt that are not the function's pointers, lengths or modes."""
@@ -88,12 +91,12 @@ class Inputs:
         doubts = bits & shadow.DOUBT != 0
         for field in self._kept[function].get(root, ()):
             doubts[max(field.start - first, 0) : max(field.stop - first, 0)] = False
-        return runs((bits | doubts).tobytes(), first)
+        return stretches((bits | doubts).tobytes(), first)
 
     @staticmethod
     def _confirm(view: "View", unsure: list[tuple[set[Span | None], int, list[Span]]]) -> None:
         for spans, base, held in unsure:
-            spans.update(x for x in held if runs(view.shadow(shadow.READ, base + x[0], x[1] - x[0]), 0))
+            spans.update(x for x in held if stretches(view.shadow(shadow.READ, base + x[0], x[1] - x[0])))
 
     def apart(self) -> set[int]:
         """The functions that were called, and never with one buffer for an output and an input."""
@@ -195,12 +198,6 @@ def _place(function: int, root: Root, start: int, stop: int | None) -> Argument 
     if (index := argument_index(first)) is not None:
         return Argument(function, index, True, start, stop, path)
     return Global(path[0] or 0, start, stop, (0, *path[1:])) if path else Global(start, 0, stop and stop - start)
-
-
-def runs(shadows: bytes, first: int) -> list[Span]:
-    """The stretches of secret bytes, if the first byte is at that offset."""
-    edges = np.flatnonzero(np.diff(np.frombuffer(b"\0" + shadows + b"\0", np.uint8) & shadow.SECRET)) + first
-    return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
 
 
 def _joined(spans: Iterable[Span]) -> list[Span]:

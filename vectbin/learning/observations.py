@@ -37,12 +37,19 @@ class Observations:
     doubting: set[int] = field(default_factory=set)
     """The loads that found `shadow.DOUBT`, and left it."""
     has_met_secret: bool = False
+    called_unseen: set[int] = field(default_factory=set)
+    """Those of `called_from_outside` that may have been handed a secret which the run had lost sight of."""
     is_whole: bool = True
-    """False if a part of a run went natively, since it only repeated itself."""
+    """False if the files ran natively for a part of a run, since it only repeated itself."""
     offsets: dict[int, int] = field(default_factory=lambda: defaultdict(int))
     """For each access with a secret address that ran often, the bits that were ever set in its index."""
     repeats: Counter[tuple[int, int | None]] = field(default_factory=Counter)
     """For each branch that showed a secret and each of its targets, how often it went there in a row, at most."""
+
+    def note_call(self, function: int, is_unseen: bool) -> None:
+        self.called_from_outside.add(function)
+        if is_unseen:
+            self.called_unseen.add(function)
 
 
 class Path(Trace):
@@ -57,6 +64,8 @@ class Path(Trace):
         self._sizes, self._is_own = np.zeros(0), np.zeros(0, bool)
         self.steps_outside = 0
         """Since it was last in the files, roughly."""
+        self.is_blind = False
+        """Whether the run has lost sight of the secret in its process."""
 
     def cut(self) -> None:
         """The next block does not follow from the last."""
@@ -76,7 +85,7 @@ class Path(Trace):
         self._note(None, int(numbers[0]))
         self._last = int(numbers[-1])
         steps = set(np.unique(numbers[:-1] << 32 | numbers[1:]).tolist())
-        for step in steps - self._steps:
+        for step in steps if self.is_blind else steps - self._steps:
             self._note(*divmod(step, 1 << 32))
         self._steps |= steps
         self._count_repeats(numbers, {step >> 32 for step in steps})
@@ -90,7 +99,7 @@ class Path(Trace):
         if source is not None:
             seen.went[source].add(self._imports.get(start) if target is None else target)
         elif before is not None and target is not None and not self._leaves_loader(before):
-            seen.called_from_outside.add(target)
+            seen.note_call(target, self.is_blind)
 
     def _leaves_loader(self, block: int) -> bool:
         translator = self.reader.translator

@@ -8,14 +8,15 @@ from math import inf
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.cfg.recover import Program
 from vectbin.errors import InputError
-from vectbin.learning import places
+from vectbin.learning import implicit, places
 from vectbin.learning.bounds import ObjectSizes
 from vectbin.learning.command import Command, Failed
 from vectbin.learning.confirm import SiteTraces
+from vectbin.learning.copies import EarlierCopies
 from vectbin.learning.implicit import Leavings, Marker
 from vectbin.learning.inputs import Inputs
+from vectbin.learning.learner import Learner
 from vectbin.learning.observations import Observations
-from vectbin.learning.tracing import Learner
 from vectbin.learning.translate import Hooks, Mark, Plan
 from vectbin.learning.watch import Call, Probe, Watch
 from vectbin.policy.model import Policy
@@ -41,6 +42,7 @@ class Runs:
         """Where they are to take bytes in doubt for secret."""
         self.marker = Marker({}, {})
         """That of the last run."""
+        self._is_patient = True
         self.slowest = 1.0
         """In seconds."""
         self.results: list[list[Result]] = [[] for _ in commands]
@@ -64,6 +66,9 @@ class Runs:
             raise self._refusal(
                 policy.blame_function(min(policy.named)), "passed no secret there that the code then read"
             )
+        self._is_patient = watch.seen.is_whole
+        if not watch.seen.is_whole or implicit.MOST_CALLS in map(self.most_calls.get, self.marker.given_up()):
+            watch.seen.called_unseen |= watch.seen.called_from_outside
         return watch.seen
 
     def inputs(self, summaries: Mapping[int, Summary]) -> Inputs:
@@ -105,10 +110,11 @@ class Runs:
 
     def _watch(self, probe: Probe | None = None, probed: Collection[int] = ()) -> Watch:
         policy, xrefs = self._policy, self._program.xrefs
-        self.marker = Marker(self.implicit, self.most_calls)
+        self.marker, copies = Marker(self.implicit, self.most_calls), EarlierCopies(policy.secrets)
         # When a function returns they act in the opposite order, so what is declassified ends up public.
         probes: list[tuple[Collection[int], Probe]] = [
             ({place.function for place in policy.declassified}, self._declassify),
+            (copies.functions, copies),
             (self.implicit, self.marker),
             *([(probed, probe)] if probe else []),
         ]
@@ -119,8 +125,8 @@ class Runs:
             hooks[mark.place.function] = old._replace(marks=(*old.marks, mark))
         variables = [(x.address + x.start, x.stop - x.start) for x in policy.globals if x.stop and not x.path]
         starts = {*filter(xrefs.is_code, xrefs.declared), *policy.named}
-        plan = Plan(starts, hooks, isinstance(probe, Inputs), any(x.has_doubts for x in self.implicit.values()))
-        return Watch(self._program.image, policy.named, plan, probes, variables)
+        plan = Plan(starts, hooks, isinstance(probe, Inputs))
+        return Watch(self._program.image, policy.named, plan, probes, variables, self._is_patient)
 
     def _declassify(self, function: int, call: Call) -> tuple[int, Callable[[], None]]:
         results = [places.declassifier(x, call) for x in self._policy.declassified if x.function == function]

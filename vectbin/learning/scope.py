@@ -6,7 +6,7 @@ another routine for the same job. A call through a pointer ends that: what else 
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 
 from vectbin.analysis.interproc.call_graph import CallGraph
@@ -48,7 +48,7 @@ class Scope:
         self.workers = self._whole(working)
         """The functions that computed with a secret, or showed one."""
         self._on_the_way = set(walk(working, self._callers.__getitem__))
-        self._is_plain = cache(self._only_computes)
+        self._is_plain = cache(partial(is_plain, graph))
 
     def function_of(self, at: int) -> int | None:
         start = self._program.xrefs.start_before(at)
@@ -80,13 +80,7 @@ class Scope:
         """Code that met no secret is followed too if it only computes, as another routine for the same job does."""
         was_made = at in self._seen.went and not self._is_jump(at)
         is_needed = at in self._busy or (callee in self._on_the_way and not was_made)
-        return is_needed or not is_large(self._program.image.file_at(callee)) or self._is_plain(callee)
-
-    def _only_computes(self, function: int) -> bool:
-        if not self._graph.is_within(_LARGEST_UNSEEN, function):
-            return False
-        functions = map(self._program.function, walk([function], self._graph.callees))
-        return not any(_calls_out(block) for function in functions for block in function.blocks.values())
+        return is_needed or self._is_plain(callee)
 
     def _whole(self, parts: Iterable[int]) -> set[int]:
         """The functions whose calls were seen. A cold part stands for the function that jumps to it."""
@@ -112,6 +106,16 @@ class Scope:
                 callee = program.callee_at(target).address if isinstance(target, int) else None
                 if callee is not None and callee != caller and program.xrefs.start_before(callee) == callee:
                     yield at, caller, callee
+
+
+def is_plain(graph: CallGraph, function: int) -> bool:
+    """Whether it can be analysed whole without a run's help, since its file is small or it only computes."""
+    if not is_large(graph.program.image.file_at(function)):
+        return True
+    if not graph.is_within(_LARGEST_UNSEEN, function):
+        return False
+    functions = map(graph.program.function, walk([function], graph.callees))
+    return not any(_calls_out(block) for function in functions for block in function.blocks.values())
 
 
 def _calls_out(block: Block) -> bool:

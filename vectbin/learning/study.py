@@ -11,13 +11,13 @@ from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.interproc.scans import summarizer_for
 from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import Obstacle, Summary
-from vectbin.analysis.taint.entry_points import entry_points
+from vectbin.analysis.taint.entry_points import entry_points, runs_last
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
 from vectbin.ir.instruction import Flow
 from vectbin.learning import bounds, implicit
 from vectbin.learning.runs import Runs
-from vectbin.learning.scope import Scope
+from vectbin.learning.scope import Scope, is_plain
 from vectbin.policy.facts import IMPORT, KINDS, OUTSIDE, Fact, Learned
 from vectbin.policy.model import About, Argument, Global, Policy
 from vectbin.policy.write import spell
@@ -31,8 +31,6 @@ _MOST_ROUNDS = 3
 _TIME_SHARE = 0.3
 _IMPLICIT = ("branch", "store", "call")
 """The sites from which a secret may flow on unseen."""
-_MOST_INNER_CALLS, _MOST_CALLS = 200, 5000
-"""Whose implicit flows are marked. Past the first, the function's callers stand in for it, if all are analysed."""
 
 
 @dataclass(frozen=True)
@@ -68,15 +66,17 @@ class Study:
         lost = {function for function, left in self._runs.implicit.items() if has_news or not left.is_whole}
         lost.update(x.function for x in analysis.findings if x.obstacle is Obstacle.OUT_OF_TIME)
         inputs = (x for x in self._about_entries(self._entries) if x.kind != "apart" or x.subject in analysis.entries)
-        sampled = {x for x in self._runs.marker.given_up() if self._runs.most_calls[x] == _MOST_CALLS}
-        gaps: list[Line] = [Line("sampled", x) for x in (sampled if self._seen.is_whole else self._policy.named)]
-        gaps += [Line("lost", function) for function in lost]
+        gaps: list[Line] = [Line("lost", function) for function in lost]
+        gaps += [Line("unseen", function) for function in self._unseen - self._inferred]
         return sorted({*inputs, *gaps, *self._skips(analysis), *self._about_code(analysis)}, key=_order)
 
     def _observe(self) -> None:
         """Summaries are kept if the new run leads to the same calls."""
         self._seen, old = self._runs.observe(), self._deciding
-        scope = self._scope = Scope(self._summarizer.graph, self._seen, self._policy, self._handed)
+        graph, self._unseen = self._summarizer.graph, set(filter(self._may_get_secret, self._seen.called_unseen))
+        self._inferred = {function for function in self._unseen if is_plain(graph, function)}
+        policy = replace(self._policy, inferred=(*self._policy.inferred, *self._inferred))
+        scope = self._scope = Scope(graph, self._seen, policy, self._handed)
         self._deciding = _Deciding(tuple(sorted(self._calls(), key=_order)), scope, old.skipped)
         is_same = old.facts == self._deciding.facts and all(x != scope.follows(*at) for at, x in old.skipped.items())
         if old.scope and not is_same:
@@ -87,9 +87,16 @@ class Study:
         """The facts about each function that has been probed."""
         self._variables: set[Line] = set()
 
+    def _may_get_secret(self, function: int) -> bool:
+        """From the host, in a way that the policy does not yet allow for. A return from an import is no call."""
+        program = self._program
+        is_automatic = function in program.image.initializers or runs_last(program, function)
+        is_function = program.is_function_start(function) and program.callee_at(function).address == function
+        return is_function and not is_automatic and function not in self._policy.inferred
+
     def _account(self) -> Analysis:
         """Choose entry points from which the analysis finds what the last run showed."""
-        scope, entries = self._scope, self._scope.entries() | self._policy.named
+        scope, entries = self._scope, self._scope.entries() | self._policy.named | self._inferred
         self._probe(walk(entries, lambda function: () if function in scope.workers else scope.next_below(function)))
         analysis = self._analyse(entries)
         relays = set[int]()
@@ -114,7 +121,7 @@ class Study:
         # The finding of a tail call is at its target.
         jumping = self._scope.holding(at for at in seen.showing if not self._is_site(at))
         shown += [x for x in analysis.findings if x.channel == "call" and x.function in jumping]
-        frequent = (x for x in runs.marker.given_up() if runs.most_calls[x] == _MOST_INNER_CALLS)
+        frequent = (x for x in runs.marker.given_up() if runs.most_calls[x] == implicit.MOST_INNER_CALLS)
         holders = {x.function for x in shown}.union(*map(self._scope.callers, frequent))
         skipped = {at for (at, _), is_skipped in self._deciding.skipped.items() if is_skipped}
         summaries = [summary for summary in secrets if summary.function.address in holders]
@@ -126,7 +133,7 @@ class Study:
                 runs.implicit[function] = runs.implicit.get(function, implicit.Leavings()).joined(left)
                 callers = self._scope.callers(function) if function not in seen.called_from_outside else set()
                 is_inner = bool(callers) and callers <= analysis.functions - {function}
-                runs.most_calls[function] = _MOST_INNER_CALLS if is_inner else _MOST_CALLS
+                runs.most_calls[function] = implicit.MOST_INNER_CALLS if is_inner else implicit.MOST_CALLS
             unfollowed = (x for x in analysis.left_out if x.obstacle is Obstacle.NOT_EXERCISED and x.function in below)
             self._handed.update(x.address for x in unfollowed if x.address in skipped and x.address in seen.went)
         runs.data_loads.update(filter(self._takes_data, seen.doubting))
@@ -154,6 +161,7 @@ class Study:
 
     def _about_entries(self, entries: Collection[int]) -> list[Line]:
         named: list[Line] = [Line("entry" if x in entries else "relay", x) for x in self._policy.named]
+        named += [Line("inferred", function) for function in self._inferred]
         return sorted((*named, *self._variables, *(x for entry in entries for x in self._inputs[entry])), key=_order)
 
     def _analyse(self, entries: Collection[int]) -> Analysis:
@@ -177,7 +185,11 @@ class Study:
             entry, reached = summary.function.address, {x.function.address for x in callers_first([summary])}
             lower = scope.below([entry]) - {entry}
             has_heirs = any(fact.kind != "apart" for function in lower for fact in self._inputs.get(function, ()))
-            if entry in entries and entry not in (*scope.workers, *self._policy.inferred) and has_heirs:
+            if (
+                entry in entries
+                and entry not in (*scope.workers, *self._policy.inferred, *self._inferred)
+                and has_heirs
+            ):
                 is_exact = steered.isdisjoint(reached)
                 loose.update(entry for x in doubted if x.function in reached and (is_exact or _is_lost(x)))
         return loose

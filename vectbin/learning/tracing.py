@@ -1,12 +1,14 @@
-"""Run a command, and follow its secrets from where they enter.
+"""Follow the threads of a process, from where a secret enters it.
 
-Until a named function is called, all code runs natively. From then on a thread that calls into the files runs in
-translation, and stays there after the call, so that its own copies of a secret are followed. If it strays too far it
-goes on natively, and `copies` stands in. In a host that is too large or generates code, each call then runs in
-translation until it returns, unless there are very many. A long run that only repeats itself goes on natively, until it
-comes to new code.
+A process runs natively until a named function is called in it, or it reads a secret that another has written. From then
+on all its threads run in translation, the host's own code too.
+
+The run *loses sight* of the secret if a thread goes on natively: in a host that is too large or generates code, and in
+a long run that only repeats itself. It notes the functions that are called after that. Each call still runs in
+translation until it returns, unless there are very many, and a long run is taken up again when it comes to new code.
 """
 
+import ctypes
 import struct
 from collections.abc import Callable
 from copy import copy
@@ -22,17 +24,14 @@ from vectbin.learning.observations import Path
 from vectbin.learning.translate import COMPUTED, INDEX_BITS, LOADED, SHOWED, STATE, TIMES, WAS_BUSY
 from vectbin.learning.watch import Call, Started, Watch, thinned
 from vectbin.verification.tracer import agent
-from vectbin.verification.tracer.ptrace import Registers, Tracee
+from vectbin.verification.tracer.ptrace import Registers, Tracee, is_code
 from vectbin.verification.tracer.recorder import Recorder, Recorders
-from vectbin.verification.tracer.supervisor import Supervisor
 
 _MANY_CALLS, _EVERY_ARRIVAL = 500, 64
-_MOST_BLOCKS, _MOST_NEW_BLOCKS = 12_000, 400
-"""Once the process has so many, a thread may add only so many more outside the files."""
-_MOST_IDLE_BLOCKS, _MOST_STEPS_OUTSIDE = 2500, 50_000_000
-"""It also leaves after so many new blocks that meet no secret, or so many steps, but only until its next call."""
-_WHOLE_STEPS, _STALE_STEPS = 400_000_000, 20_000_000
-"""How much of a thread is followed in any case, and past that, how much that brings nothing new."""
+_MOST_HOST_BLOCKS, _MOST_BLIND_BLOCKS = 30_000, 400
+"""How many new ones a thread may run outside the files, and how many once sight is lost."""
+_WHOLE_STEPS, _FEWER_STEPS, _STALE_STEPS = 1_000_000_000, 200_000_000, 20_000_000
+"""How much of a thread is followed in any case, or if that was too little before, and then while nothing is new."""
 _MOST_NAMED_CALLS = 2000
 """That are followed while it coasts."""
 _ENOUGH_INDICES = 64
@@ -40,21 +39,25 @@ _ENOUGH_INDICES = 64
 _STACK_BYTES = 1 << 15
 """How much of the stack is taken to be in use, or to have been."""
 _NO_STOP = bytes(16)
+_RESTARTS = range(-516, -511)
+"""What the kernel leaves in `rax` when it will make a system call again."""
+_SHARED = ("/dev/zero", "/dev/shm/", "/SYSV", "/memfd:")
+"""How the names start of the memory that processes share."""
 
 
 class _Thread(Recorder):
     trace: Path
-    process: "_Process"
+    process: "Process"
     interrupted: "_Thread | None" = None
     """For a signal handler's call, what the thread was in."""
-    _calls, _news, _steps_at_news, _met = _MANY_CALLS, 0, 0, 0
+    _calls, _news, _steps_at_news = _MANY_CALLS, 0, 0
 
     def start(self, registers: Registers, stop: bytes | None = None) -> None:
         """Without a `stop`, it is at a breakpoint."""
         started, is_following = self.process.started, self.process.breakpoints.phase is Phase.FOLLOWING
         self._calls += 1
         self._returns: list[tuple[bytes, Callable[[], None]]] = []
-        self._new_blocks = self._idle_blocks = self._arrivals = self.trace.steps_outside = 0
+        self._new_blocks = self._arrivals = self.trace.steps_outside = 0
         is_call = started.locate(registers.rip) in started.watch.plan.starts
         is_outer = is_call and started.locate(self.tracee.word(registers.rsp)) is None
         stop = stop or (
@@ -79,7 +82,7 @@ class _Thread(Recorder):
             registers.rip = address
             super().start(registers, stop)
         elif request == "missing" and self._has_strayed(address):
-            self._calls *= self._idle_blocks > _MOST_IDLE_BLOCKS
+            self._calls = 0
             self._stop_at(address, 0)
         else:
             if request == "missing" and self.process.started.locate(address) is not None:
@@ -87,11 +90,13 @@ class _Thread(Recorder):
             super().serve(request)
             if request == "finished":
                 self._forget_stack()
+                self.process.lose_sight(self.tracee)
                 self.process.end_interruption(self)
-            elif request == "full" and self.trace.steps_outside > _MOST_STEPS_OUTSIDE and self._may_leave(address):
-                self._stop_at(address, 0)
             elif request == "full" and self._is_stale():
-                self._coast(address)
+                if self.trace.steps_outside > _STALE_STEPS // 2 and self._may_leave(address):
+                    self._stop_at(address, 0)
+                else:
+                    self._coast(address)
 
     def drain(self) -> None:
         translator, seen = self.process.started.translator, self.process.started.watch.seen
@@ -138,7 +143,8 @@ class _Thread(Recorder):
         news = len(started.translator.blocks) + len(started.watch.seen.computing) + len(started.watch.seen.showing)
         if news != self._news:
             self._news, self._steps_at_news = news, steps
-        return steps > max(_WHOLE_STEPS, self._steps_at_news + _STALE_STEPS)
+        least = _WHOLE_STEPS if started.watch.is_patient and not self.process.is_blind else _FEWER_STEPS
+        return steps > max(least, self._steps_at_news + _STALE_STEPS)
 
     def _coast(self, address: int) -> None:
         """The calls that it is in will return unseen, so they count as having met a secret."""
@@ -158,14 +164,14 @@ class _Thread(Recorder):
 
     def _has_strayed(self, address: int) -> bool:
         """Whether a thread that stays in translation has left the files behind, and should run natively again."""
-        started, before = self.process.started, self._met
-        self._met = self.tracee.word(STATE + self.shift + shadow.MET)
-        is_hosts = not self._returns and started.locate(address) is None
-        self._new_blocks += is_hosts
-        self._idle_blocks = (self._idle_blocks + is_hosts) * (self._met == before)
-        is_large = self._new_blocks > _MOST_NEW_BLOCKS and len(started.translator.blocks) > _MOST_BLOCKS
-        is_generated = not any(x.start <= address < x.end and x.path for x in self.trace.mappings)
-        return (is_large or is_generated or self._idle_blocks > _MOST_IDLE_BLOCKS) and self._may_leave(address)
+        self._new_blocks += self.process.started.locate(address) is None
+        is_large = self._new_blocks > (_MOST_BLIND_BLOCKS if self.process.is_blind else _MOST_HOST_BLOCKS)
+        return (is_large or self._is_generated(address)) and self._may_leave(address)
+
+    def _is_generated(self, address: int) -> bool:
+        if not is_code(self.trace.mappings, address):
+            self.trace.mappings = self.tracee.mappings()
+        return not any(x.start <= address < x.end and x.path for x in self.trace.mappings)
 
     def _may_leave(self, address: int) -> bool:
         """Whether it is in no call of the files."""
@@ -188,24 +194,26 @@ def _new_path(started: Started, _: Tracee) -> Path:
     return Path(started.reader, started.translator.ends, started.imports, started.watch.seen)
 
 
-class _Process(Recorders):
+class Process(Recorders):
     recorder_type = _Thread
 
-    def __init__(self, watch: Watch, copies: Copies) -> None:
-        self.started, self.copies = Started(watch), copies
+    def __init__(self, watch: Watch, copies: Copies, interrupt_others: Callable[[Tracee], None]) -> None:
+        self.started, self.copies, self._interrupt_others = Started(watch), copies, interrupt_others
         super().__init__(partial(_new_path, self.started))
         self.breakpoints = Breakpoints(self.started, self.hidden)
+        self.has_begun = self.is_blind = False
         self._named_calls = 0
 
     def of(self, thread: Tracee) -> _Thread:
         recorder = super().of(thread)
         assert isinstance(recorder, _Thread)
-        recorder.process = self
+        recorder.process, recorder.trace.is_blind = self, self.is_blind
         return recorder
 
     def for_call(self, thread: Tracee) -> _Thread:
         """A signal handler runs natively, so its call needs a recorder beside the one that it has interrupted."""
         if (old := self.of(thread)).is_running:
+            self.lose_sight(thread)
             del self.by_thread[thread.pid]
             self.of(thread).interrupted = old
         return self.of(thread)
@@ -221,6 +229,41 @@ class _Process(Recorders):
         child.breakpoints = copy(self.breakpoints)
         return child
 
+    def begin(self, thread: Tracee) -> None:
+        """A secret has entered. The other threads are taken up where they next stop."""
+        if self.has_begun:
+            return
+        self.has_begun = True
+        self.breakpoints.enter(Phase.FOLLOWING, thread)
+        self.check_memory(thread)
+        self._interrupt_others(thread)
+
+    def check_memory(self, thread: Tracee) -> None:
+        """Each process has its own shadow. One of 32 bits has none."""
+        mappings = thread.mappings()
+        is_shared = any(x.shared and x.writable and x.path.startswith(_SHARED) for x in mappings)
+        if is_shared or not is_code(mappings, agent.CODE):
+            self.lose_sight(thread)
+
+    def lose_sight(self, thread: Tracee) -> None:
+        if self.is_blind:
+            return
+        if recorder := self.by_thread.get(thread.pid):
+            recorder.drain()
+        self.is_blind = True
+        for recorder in self.by_thread.values():
+            assert isinstance(recorder, _Thread)
+            recorder.trace.is_blind = True
+        self.begin(thread)
+
+    def take_up(self, thread: Tracee) -> None:
+        """If it runs natively where it should not. It has stopped, and not on its way into a system call."""
+        recorder = self.by_thread.get(thread.pid)
+        if self.has_begun and not (self.is_blind or (recorder and recorder.is_running)):
+            registers = thread.registers()
+            if registers.orig_rax >> 63 or ctypes.c_int64(registers.rax).value not in _RESTARTS:
+                self.of(thread).start(registers, _NO_STOP)
+
     def wake(self, thread: Tracee, address: int) -> None:
         """The thread is about to run code of the files there."""
         if self.breakpoints.phase is not Phase.FOLLOWING and address not in self.started.translator.instructions:
@@ -228,34 +271,8 @@ class _Process(Recorders):
 
     def at_breakpoint(self, thread: Tracee, address: int) -> None:
         self._named_calls += self.breakpoints.phase is Phase.COASTING
-        if self.breakpoints.phase is Phase.WAITING:
-            self.breakpoints.enter(Phase.FOLLOWING, thread)
-        elif self._named_calls > _MOST_NAMED_CALLS:
+        self.begin(thread)
+        if self._named_calls > _MOST_NAMED_CALLS:
             self._named_calls = 0
             self.breakpoints.enter(Phase.COASTING_FREELY, thread)
         self.wake(thread, address)
-
-
-class Learner(Supervisor):
-    """For one run, whose results go to `watch.seen`."""
-
-    def __init__(self, watch: Watch) -> None:
-        super().__init__(watch.image, watch.named)
-        self._watch, self._copies = watch, Copies()
-
-    def _new_recorders(self) -> Recorders:
-        return _Process(self._watch, self._copies)
-
-    def _on_loading(self, thread: Tracee, recorders: Recorders) -> None:
-        assert isinstance(recorders, _Process)
-        for mapping in recorders.breakpoints.after_loading(thread):
-            recorders.forget(thread, recorders.started.translator, range(mapping.start, mapping.end))
-
-    def _on_entry(self, thread: Tracee, recorders: Recorders) -> None:
-        assert isinstance(recorders, _Process)
-        registers = thread.registers()
-        registers.rip -= 1
-        recorders.at_breakpoint(thread, registers.rip)
-        if (function := recorders.started.locate(registers.rip)) is not None:
-            self._watch.seen.called_from_outside.add(function)
-        recorders.for_call(thread).start(registers)

@@ -9,9 +9,10 @@ from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic, Register
 
 from vectbin.analysis.domain.memory import SMALLEST_FIELD
 from vectbin.analysis.domain.places import stack_offset
-from vectbin.learning import shadow
-from vectbin.learning.allocator import Sizes
-from vectbin.learning.shadow import Bytes, Effect, Writer, state
+from vectbin.learning import doubts, returns, shadow
+from vectbin.learning.effects import Effect, effect_of
+from vectbin.learning.modules import Modules, swallow
+from vectbin.learning.shadow import Bytes, Writer, state
 from vectbin.options import Channels
 from vectbin.policy.model import Argument
 from vectbin.verification.tracer import agent
@@ -24,7 +25,7 @@ STATE = agent.WORDS
 COMPUTED, SHOWED, INDEX_BITS, TIMES, WAS_BUSY, LOADED, _SLOT_BYTES = range(0, 56, 8)
 """In the slot of each instruction of the files: whether it computed with a secret; whether it showed one, itself or in
 other code that it called; the bits that were set in its index, and how often it ran; whether a secret was met before
-its call returned; and in a run with doubts, the shadows that it loaded.
+its call returned; and the shadows that it loaded.
 """
 ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
 _RAX, _RCX, _RDX, _RSI, _RDI = 0, 1, 2, 6, 7
@@ -58,12 +59,11 @@ class Plan(NamedTuple):
     hooks: Mapping[int, Hooks]
     notes_reads: bool
     """Whether they keep `shadow.READ`. If not, they note which calls meet a secret."""
-    has_doubts: bool
 
 
 @lru_cache(maxsize=1 << 16)
 def _effect(raw: bytes, notes_reads: bool, is_own: bool) -> Effect:
-    return shadow.effect_of(Decoder(64, raw).decode(), notes_reads, is_own)
+    return effect_of(Decoder(64, raw).decode(), notes_reads, is_own)
 
 
 class TaintTranslator(Translator):
@@ -76,8 +76,7 @@ class TaintTranslator(Translator):
         self._is_first = True
         self.slots: dict[int, int] = {}
         """By an instruction's address in the image, its offset in the state."""
-        self.allocator: Mapping[int, Sizes] = {}
-        """By addresses in the process."""
+        self.modules = Modules()
         self.ends: list[tuple[int | None, int | None]] = []
         """The image's addresses of each block's first and last instruction, which outlast the file's unloading."""
         self.end = shadow.SLOTS
@@ -90,33 +89,43 @@ class TaintTranslator(Translator):
         if at is not None and (hooks.marks or hooks.is_probed or at in self._plan.starts):
             self._flush()
             self._enter(at, hooks)
-        if sizes := self.allocator.get(instruction.ip):
-            self._pending += shadow.swallow(sizes) + _SHOW_FOR_CALLER
+        if sizes := self.modules.allocator.get(instruction.ip):
+            self._pending += swallow(sizes) + _SHOW_FOR_CALLER
         if instruction.is_string_instruction:
             raw = raw.translate(None, b"\xf2\xf3")
         effect = _effect(raw, self._notes_reads, at is not None)
-        if self._plan.has_doubts and effect.loaded and not instruction.is_stack_instruction:
+        if effect.loaded and not instruction.is_stack_instruction:
             if hooks.takes_data or effect.loaded[0].size < SMALLEST_FIELD:
-                self._pending += shadow.on_doubt(effect.loaded, None)
+                self._pending += doubts.end(effect.loaded, at is not None)
             elif at is not None:
-                self._pending += shadow.on_doubt(effect.loaded, self._slot(at) + LOADED)
+                self._pending += doubts.note(effect.loaded, self._slot(at) + LOADED)
         if at is not None and effect.shows and effect.addresses and instruction.memory_index:
             self._note_index(instruction, at)
         self._pending += effect.code
         if at is None:
-            # What other code shows is put down to the last call out of the files.
-            self._pending += _SHOW_FOR_CALLER * effect.shows
-            self._pending += shadow.before_outer_return() * (instruction.mnemonic == Mnemonic.RET)
+            self._note_outside(instruction, effect)
         else:
             self._note(instruction, at, effect)
         if not self._notes_reads and (instruction.is_call_near or instruction.is_call_near_indirect):
-            self._pending += shadow.before_call(shadow.UNUSED if at is None else self._slot(at) + WAS_BUSY)
+            self._pending += returns.before_call(shadow.UNUSED if at is None else self._slot(at) + WAS_BUSY)
         elif not self._notes_reads and instruction.mnemonic == Mnemonic.RET:
-            self._pending += shadow.before_return()
+            self._pending += returns.before_return()
         if effect.addresses:
             self._flush(effect.addresses, instruction)
         self._is_first &= instruction.mnemonic == Mnemonic.ENDBR64
         return []
+
+    def _note_outside(self, instruction: Instruction, effect: Effect) -> None:
+        """What other code shows is put down to the last call out of the files."""
+        self._pending += _SHOW_FOR_CALLER * effect.shows
+        self._pending += returns.before_outer_return() * (instruction.mnemonic == Mnemonic.RET)
+        if effect.decides and not self.modules.is_c_library(instruction.ip):
+            self._pending += doubts.on_decision(instruction.flow_control != FlowControl.NEXT)
+        elif effect.stored:
+            code, register = doubts.on_store(instruction, effect.stored)
+            self._pending += code
+            if register is not None:
+                self._out.store(STATE + shadow.STORED, register)
 
     def _note(self, instruction: Instruction, at: int, effect: Effect) -> None:
         flow = instruction.flow_control
@@ -207,6 +216,7 @@ class TaintTranslator(Translator):
             self._mark(mark)
         if function in self._plan.starts:
             self._trap_arrival(function)
+            self._pending += doubts.on_call()
         if hooks.is_probed:
             self._trap(function, self._reserve(_SLOT_BYTES))
 

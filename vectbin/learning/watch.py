@@ -47,6 +47,8 @@ class Watch:
     """Each with the places that it looks at."""
     variables: Sequence[tuple[int, int]] = ()
     """The address and size of each secret global."""
+    is_patient: bool = True
+    """False if an earlier run was too long to follow."""
     seen: Observations = field(default_factory=Observations)
 
 

@@ -16,7 +16,8 @@ Subject = TypeVar("Subject")
 FactKind = Literal[
     "entry",
     "relay",
-    "sampled",
+    "inferred",
+    "unseen",
     "lost",
     "secret",
     "apart",
@@ -29,7 +30,7 @@ FactKind = Literal[
     "loop",
 ]
 KINDS: tuple[FactKind, ...] = get_args(FactKind)
-OF_FUNCTIONS: tuple[FactKind, ...] = ("entry", "relay", "sampled", "lost", "apart", "skip")
+OF_FUNCTIONS: tuple[FactKind, ...] = ("entry", "relay", "inferred", "unseen", "lost", "apart", "skip")
 """The kinds whose subject may be a symbol."""
 _BOUNDS = ("object", "range", "loop")
 OUTSIDE = "outside"
@@ -83,6 +84,9 @@ class Learned(Generic[Subject]):
 
     def subjects(self, kind: FactKind) -> list[Subject]:
         return list(dict.fromkeys(fact.subject for fact in self.facts if fact.kind == kind))
+
+    def addresses(self, kind: FactKind) -> list[int]:
+        return [subject for subject in self.subjects(kind) if isinstance(subject, int)]
 
     def about(self, kind: FactKind, subject: Subject) -> list[Fact[Subject]]:
         return self._index.get((kind, subject), [])

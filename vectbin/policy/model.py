@@ -132,16 +132,26 @@ class Policy:
     @property
     def named(self) -> set[int]:
         """The functions that are entry points by name."""
-        readers = (function for function in self.learned.subjects("entry") if isinstance(function, int))
-        return {*self.inferred, *readers, *(secret.function for secret in self.with_learned_secrets().secrets)}
+        policy = self.with_learned_secrets()
+        return {*policy.inferred, *self.learned.addresses("entry"), *(secret.function for secret in policy.secrets)}
+
+    @property
+    def knows_readers(self) -> bool:
+        """Whether a run has shown every function that gets a secret. It cannot follow those that the user infers."""
+        return bool(self.learned) and {*self.inferred} <= {*self.learned.addresses("inferred")}
 
     def with_learned_secrets(self) -> "Policy":
-        """With the places in which a run found a secret among those that are declared, and in place of a relay's."""
-        if not (places := self.learned.subjects("secret")):
+        """With the places in which a run found a secret among those that are declared, and in place of a relay's.
+
+        Secrets are inferred where it could not tell.
+        """
+        places, inferred = self.learned.subjects("secret"), self.learned.addresses("inferred")
+        if not (places or inferred):
             return self
         kept = (secret for secret in self.secrets if not self.learned.about("relay", secret.function))
         return replace(
             self,
+            inferred=tuple(dict.fromkeys((*self.inferred, *inferred))),
             secrets=tuple(dict.fromkeys((*kept, *(x for x in places if isinstance(x, Argument))))),
             globals=tuple(dict.fromkeys((*self.globals, *(x for x in places if isinstance(x, Global))))),
         )

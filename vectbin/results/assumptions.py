@@ -88,7 +88,6 @@ READ_INPUT = "Reading input only moves secrets. How many bytes arrive, and where
 PUBLIC_COMMAND_LINE = "A program's arguments and environment are public."
 UNREACHED = "A function whose address only the program's data holds gets secrets only through calls that are listed."
 BUFFERS_APART = "An output buffer is not also an input, as it never was in the command's run."
-SAMPLED_RUN = "While the command's long run only repeated itself, it took its secrets to no new place."
 WAIVED_SITE = "The user asserts that this site may stay as it is. It was not hardened."
 DECLARED_PUBLIC = "The user asserts that this input is public. No site that depends only on it is listed."
 DECLASSIFIED = "The user asserts that this result is public once the function has returned."

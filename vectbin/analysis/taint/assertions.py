@@ -6,16 +6,21 @@ from vectbin.analysis.domain import places
 from vectbin.analysis.domain.roots import FRAME
 from vectbin.analysis.interp import declared
 from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.taint.advice import Advice, policy_line
 from vectbin.analysis.taint.entry_points import is_inferred
 from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.errors import InputError
+from vectbin.policy.facts import FactKind
 from vectbin.policy.model import Argument, Policy
 from vectbin.policy.write import spell
 from vectbin.results import assumptions
 from vectbin.results.model import Assumption
+from vectbin.support.text import quote
 
 _ONLY_SEEN = "a run showed a secret here, by a way that the analysis does not follow"
 _LOST = "it may leave a secret where the runs cannot find it, or had no time to, so its readers are not known"
+_UNSEEN = "the run had lost sight of the secret when this was called, so what it is handed may be secret"
+_NOTES: dict[FactKind, str] = {"reached": _ONLY_SEEN, "lost": _LOST, "unseen": _UNSEEN}
 
 
 def apply_assertions(analysis: Analysis, policy: Policy) -> None:
@@ -41,8 +46,6 @@ def apply_assertions(analysis: Analysis, policy: Policy) -> None:
             analysis.assumptions.add(
                 Assumption(assumptions.UNREACHED, program.name(policy.main), f"{left_out} functions")
             )
-    for function in (x for x in policy.learned.subjects("sampled") if isinstance(x, int)):
-        analysis.assumptions.add(Assumption(assumptions.SAMPLED_RUN, program.name(function)))
     _add_reached(analysis, policy)
     _waive(analysis, policy)
 
@@ -65,14 +68,22 @@ def essential(policy: Policy, analysis: Analysis) -> Policy:
 def _add_reached(analysis: Analysis, policy: Policy) -> None:
     """A leak that a run showed is a site, whether or not the analysis found its way there. So is a lost secret."""
     program, found = analysis.summarizer.program, {*analysis.dead_checks, *(x.address for x in analysis.findings)}
-    seen = dict.fromkeys(policy.learned.subjects("reached"), _ONLY_SEEN)
-    for at, note in (seen | dict.fromkeys(policy.learned.subjects("lost"), _LOST)).items():
-        if not (isinstance(at, int) and program.image.is_own(at)):
+    notes = {at: note for kind, note in _NOTES.items() for at in policy.learned.addresses(kind)}
+    for at, note in notes.items():
+        if not program.image.is_own(at):
             continue
-        if at not in found or note is _LOST:
-            analysis.findings.append(Finding(program.xrefs.start_before(at) or at, at, "unanalysed", note))
+        if at not in found or note is not _ONLY_SEEN:
+            remedy = _see_more(program.name(at)) if note is _UNSEEN else None
+            analysis.findings.append(
+                Finding(program.xrefs.start_before(at) or at, at, "unanalysed", note, remedy=remedy)
+            )
         if analysis.exercised is not None:
             analysis.exercised.add(at)
+
+
+def _see_more(function: str) -> Advice:
+    shorter = "learn from a command that does little after it passes the secret, in a host that generates no code"
+    return Advice(f"{shorter}; or add --function {quote(function)}", (policy_line("functions", function),))
 
 
 def _check_sites(analysis: Analysis, policy: Policy) -> None:

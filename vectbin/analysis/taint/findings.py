@@ -196,17 +196,17 @@ def _narrow(analysis: Analysis, policy: Policy, is_first: bool) -> None:
         if finding.obstacle is Obstacle.NOT_EXERCISED:
             return not is_steered(functions[finding.function], finding.address, branches)
         # These are about possible readers, and a run that followed every secret has shown the real ones.
-        return finding.channel == "unanalysed" and finding.remedy is not None and not policy.inferred
+        return finding.channel == "unanalysed" and finding.remedy is not None and policy.knows_readers
 
     left_out = list(filter(is_left_out, analysis.findings))
     analysis.findings = list(filterfalse(is_left_out, analysis.findings))
     if is_first:
         analysis.exercised = exercised(analysis.secrets.labels, policy, branches)
-        calls = (at for at in policy.learned.subjects("call") if isinstance(at, int))
+        calls = policy.learned.addresses("call")
         outer = (at for at in calls if not any(at in function.block_of for function in functions.values()))
         note, why = OTHER_LEARNED_TARGETS
         left_out += [Finding(program.xrefs.start_before(at) or at, at, "call", note, obstacle=why) for at in outer]
-        relays = (at for at in policy.learned.subjects("relay") if isinstance(at, int))
+        relays = policy.learned.addresses("relay")
         analysis.left_out = left_out + [Finding(at, at, "unanalysed", _RELAY) for at in relays]
 
 
@@ -241,7 +241,7 @@ def _secrets(
 
 def _probed(policy: Policy) -> set[int]:
     """The entry points for which a run has shown what their handles hold, which is better than a guess."""
-    return policy.named if policy.learned and not policy.inferred else set()
+    return policy.named - {*policy.inferred} if policy.knows_readers else set()
 
 
 def _stored_pointers(summary: Summary) -> list[ConditionalAssumption]:

@@ -29,14 +29,15 @@ ON_ENTRY = (1 << 64) - errno.ENOSYS
 """rax, until a system call has run."""
 ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 """Of a system call."""
-_LONGEST_STRING = 4096
+_LONGEST_STRING, _TKILL, _ARGUMENTS_FIELD = 4096, 200, 45
 
 _REGISTERS = """r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss
     fs_base gs_base ds es fs gs"""
 
 _HOST = (sys.executable, "-I", "-S", str(Path(__file__).with_name("host.py")))
 
-_ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+_libc = ctypes.CDLL(None, use_errno=True)
+_ptrace = _libc.ptrace
 _ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
 _ptrace.restype = ctypes.c_long
 
@@ -124,6 +125,10 @@ class Tracee:
     def resume(self, how: int = CONTINUE, deliver: int = 0) -> None:
         self._request(how, deliver)
 
+    def interrupt(self) -> None:
+        """Have a thread that is running stop with SIGSTOP, if it is still there."""
+        _libc.syscall(_TKILL, self.pid, signal.SIGSTOP)
+
     def wait(self) -> int:
         return os.waitpid(self.pid, ALL_CHILDREN)[1]
 
@@ -199,6 +204,10 @@ class Tracee:
                 start, end = (int(number, 16) for number in span.split("-"))
                 found.append(MapsEntry(start, end, "x" in rights, "".join(path), "s" in rights, "w" in rights))
         return found
+
+    def first_word(self) -> int:
+        """The address of its arguments' text, which that of the environment follows."""
+        return int(Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()[_ARGUMENTS_FIELD])
 
     def program(self) -> str:
         with _allowed():
