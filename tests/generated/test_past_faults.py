@@ -17,6 +17,7 @@ _ONCE_LEFT = {
     "a secret choice of callee, whose result a later branch tests": 4584,
     "a branch that no real path reaches": 4275,
     "a length less one, on a path on which it is zero": 4352,
+    "an array that one arm stores to, and the other tests": 2709,
     "a loop to the high half of a product whose secret factor is a sum": 2300,
 }
 

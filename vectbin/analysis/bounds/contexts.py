@@ -1,7 +1,7 @@
 """Run a function again, for the facts that rewriting it needs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from copy import copy
 
 from vectbin.analysis.bounds.set_up import SetUp
@@ -78,17 +78,20 @@ class Contexts:
         return {x: labels[x] & ~either(union(map(x.labels.existing, self._public))) for x in found}
 
     def by_predicates(self, run: Interpreter) -> int:
-        """The labels of a run that are secret because of clones."""
+        """The labels of a run that are secret only because of predicates."""
         return either(union(map(run.machine.memory.labels.existing, (PREDICATE, *self._signature))))
 
     def views(self, function: int) -> AnalysisRuns:
         """Raises OverBudget."""
         return self.views_beside(self._run(function, (), strict=True))
 
-    def views_beside(self, strict: Interpreter) -> AnalysisRuns:
-        """The same for the function of a strict run, which may have been changed. Raises OverBudget."""
+    def views_beside(self, strict: Interpreter, decided: Collection[int] = ()) -> AnalysisRuns:
+        """The same for the function of a strict run, which may have been changed. Raises OverBudget.
+
+        What the loads at `decided` find depends on a predicate.
+        """
         function = strict.function
-        tainted = [self._tainted(*pair, function) for pair in self.secrets_in(function.address).items()]
+        tainted = [self._tainted(*pair, function, decided) for pair in self.secrets_in(function.address).items()]
         seeds = self._seeds(function.address)
         return AnalysisRuns(strict, self._rerun(function, seeds) if seeds else tainted[0][0], tainted, self._set_up)
 
@@ -119,17 +122,21 @@ class Contexts:
         notes = (summary.notes.get(at) for summary in self._summaries[function])
         return any(note is None or note.obstacle is Obstacle.IMPORT for note in notes)
 
-    def _rerun(self, function: Function, seeds: ArgumentFacts) -> Interpreter:
+    def _rerun(self, function: Function, seeds: ArgumentFacts, decided: Collection[int] = ()) -> Interpreter:
         summarizer = self.analysis.summarizer
         if function is summarizer.program.function(function.address):
             return summarizer.kept_runs.get((function.address, seeds)) or self._run(function.address, seeds)
         run = Interpreter(function, Memory(summarizer.constants, Labels()), summarizer, seeds)
+        memory = run.machine.memory
+        memory.input_loads |= {at: memory.labels.of(PREDICATE) for at in decided}
         run.run()
         return run
 
-    def _tainted(self, summary: Summary, secret: int, function: Function) -> tuple[Interpreter, int]:
+    def _tainted(
+        self, summary: Summary, secret: int, function: Function, decided: Collection[int]
+    ) -> tuple[Interpreter, int]:
         """A run like the one that was summarised, and which of its labels are secret."""
-        run = self._rerun(function, summary.facts)
+        run = self._rerun(function, summary.facts, decided)
         old = summary.labels
         sources = enumerate(run.machine.memory.labels.sources)
         # An input that the summary lacks is taken as secret; the second scan checks the result either way.

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from vectbin.analysis.domain import values
-from vectbin.analysis.domain.roots import THREAD
+from vectbin.analysis.domain.roots import EVERYWHERE, THREAD
 from vectbin.analysis.domain.values import Value, ValueNumber, entry_vn
 from vectbin.ir import registers
 
@@ -127,10 +127,19 @@ class Contents(NamedTuple):
         news = {}
         for key, update in updates.items():
             if (old := self.weak_updates.get(key)) and old is not update:
-                update = WeakUpdate(max(old.stop, update.stop), values.join(old.value, update.value))
+                update = WeakUpdate(max(old.stop, update.stop), _widened(old.value, update.value))
             if update != old:
                 news[key] = update
         return Contents(self.words, self.weak_updates | news) if news else self
 
 
 EMPTY = Contents({}, {})
+
+
+def _widened(old: Value, other: Value) -> Value:
+    """Any word of an array may be a pointer, so a loop that subtracts from them would lower its offsets for ever."""
+    joined, lows = values.join(old, other), {root: reach.low for root, reach in old.pointers if reach.low < 0}
+    if not lows:
+        return joined
+    parts = ((root, EVERYWHERE if reach.low < lows.get(root, reach.low) else reach) for root, reach in joined.parts)
+    return joined._replace(parts=tuple(parts))

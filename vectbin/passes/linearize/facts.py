@@ -9,7 +9,7 @@ from vectbin.analysis.bounds.remainders import run_with_remainders
 from vectbin.analysis.bounds.run_time.extent import RunTimeExtents
 from vectbin.analysis.domain.labels import Labels, Source, either, union
 from vectbin.analysis.domain.memory import Memory
-from vectbin.analysis.domain.roots import Root
+from vectbin.analysis.domain.roots import Root, is_bounded
 from vectbin.analysis.domain.state import State
 from vectbin.analysis.domain.values import Part, Value
 from vectbin.analysis.interp.contracts import Signature, pointers_of
@@ -70,6 +70,12 @@ class Facts:
         self.real = run_with_remainders(self._settle)
         vet(self.real)
         self.views = contexts.views_beside(self.real)
+        self.reread = {at for region in regions for at in self._reread(region)}
+        """The loads that would be public, but for a store on another path. It happens or not, as a secret decides."""
+        if self.reread:
+            self.views = contexts.views_beside(self.real, self.reread)
+            self._likely_states.clear()
+            del self.steering_loads
         self.run_time = RunTimeExtents(self.views, summarizer.policy)
         self.leaks = {leak for region in regions for leak in self._leaks(region, inliner, found)}
         """In the regions. A division or a call needs a stub there even if it is public, so that it cannot fault."""
@@ -81,6 +87,8 @@ class Facts:
         """Sites of the original that are public in their clones."""
         self.unlisted = {at for at, channel in self.leaks if (*inliner.origin(at), channel) not in found}
         """The instructions among those that are no sites of the original, so that no report names them."""
+        self.has_new_secrets = bool(self.reread) or any(region.meets_clones for region in regions)
+        """Whether such sites may have been made by predicates."""
         self.secret = {block.address for _, block in blocks if (block.operations[-1].address, "branch") in self.leaks}
         """The blocks that end in a secret branch."""
         aborting = {block.address for region, block in blocks if region.aborts.keys() & block.successors}
@@ -187,6 +195,26 @@ class Facts:
                 if any(either(value.labels) & secret for value in run.loaded(operation, state)):
                     found.discard(operation.address)
         return found
+
+    def _reread(self, region: Region) -> Iterator[int]:
+        """A store at a fixed place gets a shadow instead, and one to the stack is undone for the other paths."""
+        uses = [(op, use) for op in region.operations() for use in op.access.memory]
+        stores = [(op, use) for op, use in uses if use.writes and not self.likely_address(op, use).place]
+        targets = ((op, *part, use.size) for op, use in stores for part in self.likely_targets(op, use))
+        stored = [(op, root, at, size) for op, root, at, size in targets if is_bounded(at) and not root.is_local]
+        structure, block_of = self.function.structure, self.function.block_of
+        for load, use in ((op, use) for op, use in uses if use.reads and stored):
+            block = block_of[load.address]
+            is_hit = any(
+                root == other
+                and reach.low < offsets.high + use.size
+                and offsets.low < reach.high + size
+                and block.address not in structure.dominators(block_of[store.address].address)
+                for other, offsets in self.likely_targets(load, use)
+                for store, root, reach, size in stored
+            )
+            if is_hit and load.address in self.public_loads(block) and load.address in self.steering_loads:
+                yield load.address
 
     def _is_fixed(self, repeat: Operation) -> bool:
         """Whether a string instruction always fills the same bytes of the stack, from the stack or from the file."""

@@ -179,7 +179,7 @@ def _bound(facts: Facts, schedule: Schedule, loop: Loop, policy: Policy, invaria
         return LoopBound("array", proof.walk, exits=exits, assumed=((assumptions.ARRAY_BOUND, ""),))
     if public:
         return LoopBound("public", None, exits=exits, assumed=((assumptions.DECOY_LOOP, ""),))
-    if (not policy.secrets and not computed) or (schedule.region.meets_clones and facts.unlisted.issuperset(exits)):
+    if (not policy.secrets and not computed) or (facts.has_new_secrets and facts.unlisted.issuperset(exits)):
         raise Refusal(Reason.UNBOUNDED_LOOP, at=exits[0])
     residue = Refusal(Reason.LEARNED_BOUND, at=exits[0])
     return LoopBound("learned", None, exits=exits, residue=residue, computed=computed, least=least)

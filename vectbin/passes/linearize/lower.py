@@ -87,7 +87,7 @@ def _settled(unit: Unit, plan: RegionPlan) -> set[int]:
         outcome = unit.outcomes.get((at, channel), Refusal(Reason.ODD_KIND))
         if isinstance(outcome, Refusal) and not _may_remain(inside[at], channel):
             raise Refusal(Reason.DECOY_SITE, channel=channel, at=at, cause=outcome)
-        if plan.region.meets_clones and at in plan.facts.unlisted and _rests_on_assumptions(outcome):
+        if plan.facts.has_new_secrets and at in plan.facts.unlisted and _rests_on_assumptions(outcome):
             raise Refusal(Reason.UNLISTED_SITE, at=at)
     return {at for at, channel in leaks if channel != "division"}
 
