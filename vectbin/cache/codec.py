@@ -6,7 +6,7 @@ The classes are the built-in containers and vectbin's own, whose objects are reb
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from functools import cached_property, partial
 from itertools import chain
@@ -60,7 +60,7 @@ class _Encoder:
     def __init__(self, is_canonical: bool) -> None:
         self._is_canonical = is_canonical
         self._classes: dict[type, tuple[int, Callable[[Any], Iterable[Any]]]] = {}
-        self._seen: dict[int, list[int]] = {}
+        self._seen: dict[int, Sequence[Any]] = {}
         self._kept: list[object] = []
         """So that no identity is used again."""
 
@@ -71,22 +71,22 @@ class _Encoder:
             raise Unsupported("it holds itself") from None
         return msgspec.msgpack.encode([[(x.__module__, x.__qualname__) for x in self._classes], tree])
 
-    def _node(self, value: object) -> list[Any]:
-        if earlier := self._seen.get(id(value)):
-            return earlier
+    def _node(self, value: object) -> Sequence[Any]:
         kind: type = type(value)
         if kind not in self._classes:
             self._classes[kind] = len(self._classes), _form(kind).split
         number, split = self._classes[kind]
         items = split(value)
         node: list[Any] = [number]
+        earlier = self._seen.get
         for x in sorted(items, key=digest) if self._is_canonical and kind in (set, frozenset) else items:
             of = type(x)
             is_scalar = -_LARGEST <= x <= _LARGEST if of is int else x.isascii() if of is str else of in _SCALARS
-            node.append(x if is_scalar else self._node(x))
-        self._seen[id(value)] = node if self._is_canonical else [_AGAIN, len(self._kept)]
+            node.append(x if is_scalar else earlier(id(x)) or self._node(x))
+        done = tuple(node)  # the collector of cycles stops visiting a tuple of scalars
+        self._seen[id(value)] = done if self._is_canonical else (_AGAIN, len(self._kept))
         self._kept.append(value)
-        return node
+        return done
 
 
 def _pairs(items: list[Any]) -> Iterable[tuple[Any, Any]]:

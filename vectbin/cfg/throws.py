@@ -92,7 +92,7 @@ class Throws:
 
     @cached_property
     def _rust_files(self) -> set[int]:
-        return {id(file) for file in self._program.image.files if _RUST.search(file.data)}
+        return {id(file) for file in self._program.image.files if b"rustc" in file.data and _RUST.search(file.data)}
 
     def _mentioned(self, address: int) -> Iterator[int]:
         """What a function calls or names, or what the data at an address points to. It may say too much."""

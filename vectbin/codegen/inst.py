@@ -12,6 +12,7 @@ from vectbin.ir.x86 import SIZE_NAMES
 
 FIRST_VIRTUAL = 100
 """Virtual registers and local labels have numbers from here on. No two have the same."""
+_REGISTER_KINDS = frozenset(("general", "high byte", "vector", "mask"))
 _NUMBERS = itertools.count(FIRST_VIRTUAL)
 _VECTORS = {128: "xmm", 256: "ymm", 512: "zmm"}
 
@@ -40,7 +41,7 @@ class Operand(NamedTuple):
     """How many lanes the memory is broadcast to."""
 
     def at(self, width: int) -> "Operand":
-        return self._replace(width=width)
+        return self if width == self.width else tuple.__new__(Operand, (self.kind, width, *self[2:]))
 
     @property
     def xmm(self) -> "Operand":
@@ -61,7 +62,7 @@ class Operand(NamedTuple):
 
     @property
     def is_register(self) -> bool:
-        return self.kind in ("general", "high byte", "vector", "mask")
+        return self.kind in _REGISTER_KINDS
 
     @property
     def is_virtual(self) -> bool:
@@ -74,8 +75,10 @@ class Operand(NamedTuple):
             return registers.vector_bits(self.number)
         return 1 << (registers.mask_register(self.number) if self.kind == "mask" else self.number)
 
-    def registers(self) -> Iterator["Operand"]:
-        yield from (part for part in (self, self.base, self.scaled) if part and part.is_register)
+    def registers(self) -> list["Operand"]:
+        if self.base is None and self.scaled is None:
+            return [self] if self.kind in _REGISTER_KINDS else []
+        return [part for part in (self, self.base, self.scaled) if part and part.is_register]
 
     def changed(self, change: Callable[["Operand"], "Operand"]) -> "Operand":
         """With each register in it replaced."""

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
+from itertools import chain, repeat
 from math import gcd, prod
-from operator import or_
+from operator import mod, or_, sub
 from typing import NamedTuple, cast
 
 from vectbin.analysis.bounds.terms import Division, Term
@@ -48,16 +49,18 @@ def _bound(term: Term, known: Range, evaluation: "_Evaluation") -> Range | None:
         return None
     period = 1
     for each in inputs:
-        given = [value % (1 << each.width) for value in range_of(each).values()]
-        evaluation.given[each] = [value for value in given for _ in range(period)] * (cases // period // len(given))
+        given = list(map(mod, range_of(each).values(), repeat(1 << each.width)))
+        repeated = list(chain.from_iterable(map(repeat, given, repeat(period)))) if period > 1 else given
+        evaluation.given[each] = repeated * (cases // period // len(given))
         period *= len(given)
-    results = set(evaluation.column(whole, cases))
-    members = {(result - known.low) % (1 << term.width) + known.low for result in results}
-    members = {member for member in members if member <= known.high}  # the others come from inputs that cannot meet
+    results, modulus = set(evaluation.column(whole, cases)), 1 << term.width
+    first, span = known.low, known.span
+    # The others come from inputs that cannot meet.
+    members = [offset + first for result in results if (offset := (result - first) % modulus) <= span]
     if not members:
         return None
     low = min(members)
-    return Range(low, max(members), gcd(*(member - low for member in members)), known.ones & reduce(or_, results))
+    return Range(low, max(members), gcd(*map(sub, members, repeat(low))), known.ones & reduce(or_, results))
 
 
 class _Evaluation:

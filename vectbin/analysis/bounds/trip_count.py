@@ -247,7 +247,7 @@ class _Follower(StrictRun):
             name, low = value.vn, value.low and rename(value.low)
             if name and name.definition[0] not in (None, -1):
                 name = ValueNumber((-1, (self._ages, name.definition)), name.width, name.delta)
-            return value if name is value.vn and low is value.low else Value(*value[:3], name, low)
+            return value if name is value.vn and low is value.low else value.named(name, low)
 
         aged = state.changed(rename)
         aged.compared = state.compared and state.compared._replace(
@@ -276,4 +276,4 @@ def _is_unchanged(state: State, back: State) -> bool:
 
 
 def _nameless(value: Value) -> Value:
-    return Value(*value[:3], None, value.low and _nameless(value.low))
+    return value.named(None, value.low and _nameless(value.low))

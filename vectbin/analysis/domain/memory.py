@@ -41,7 +41,7 @@ FIRST_STACK_ARGUMENT = 8
 SMALLEST_FIELD = 4
 """A store of unknown extent is never taken to miss anything narrower: that is more likely a byte of its buffer."""
 _FAR_BEHIND = 256
-_INPUT, _SELF, _NOBODY = Kind.INPUT, StoredBy.SELF, StoredBy.NOBODY
+_INPUT, _SELF, _CALLEE, _NOBODY = Kind.INPUT, StoredBy.SELF, StoredBy.CALLEE, StoredBy.NOBODY
 """Looking up an enum's member is slow."""
 _PLAIN = frozenset((Kind.FRAME, Kind.STACK, Kind.ALLOCA, Kind.INPUT))
 """The kinds of root that stand for an object of their own, of which no byte is known beforehand."""
@@ -329,8 +329,8 @@ class Memory:
                 continue
             elif reach.exact and size <= 8:
                 old = self.cell(objects.get(root, EMPTY), root, reach.low, reach.low + size)
-                joined = values.join(old.value, value)._replace(vn=None)
-                self.put(objects, root, old._replace(value=joined, writer=StoredBy.CALLEE))
+                joined = values.join(old.value, value)
+                self.put(objects, root, Cell(*old[:2], joined.named(None, joined.low), _CALLEE, old.may_clobber))
             else:
                 if root.kind is Kind.INPUT and reach.low < -_FAR_BEHIND and reach.high > 0:
                     reach = roots.EVERYWHERE  # the range of the index, rather than the extent of any array
@@ -354,8 +354,8 @@ class Memory:
                 return cell
             if not bounded or self._counts(root, cell.start, cell.stop, value):
                 clobber = (cell.may_clobber or 0) | value.labels
-                return cell if clobber == cell.may_clobber else cell._replace(may_clobber=clobber)
-            return cell._replace(value=_with_stored(cell.value, stored), writer=StoredBy.CALLEE)
+                return cell if clobber == cell.may_clobber else values.make(Cell, (*cell[:4], clobber))
+            return values.make(Cell, (*cell[:2], _with_stored(cell.value, stored), _CALLEE, cell.may_clobber))
 
         contents, update = objects.get(root, EMPTY), {(start, bounded): WeakUpdate(stop, stored)}
         self.work += len(contents.words)

@@ -156,8 +156,10 @@ def merger(block: int, labels: int = 0) -> Merge:
     """Merge at the start of `block`. A value that depends on the path taken also gets `labels`."""
 
     def merge(a: Value, b: Value, slot: Hashable) -> Value:
-        either = values.join(a, b)
-        if either.vn:
+        # Most differ only in their value numbers or labels, and need no join.
+        is_alike = a.vn != b.vn and a.parts == b.parts and not (a.low or b.low or b.labels & ~a.labels)
+        either = a if is_alike else values.join(a, b)
+        if either.vn and not is_alike:
             return either
         numbered = either.numbered((block, ("merge", slot)))
         return numbered.tainted(labels) if labels and not either.place else numbered

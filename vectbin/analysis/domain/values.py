@@ -102,6 +102,9 @@ class Value(NamedTuple):
         low = self.low and self.low.relabelled(change)
         return make(Value, (change(self.labels), self.width, self.parts, None, low))
 
+    def named(self, vn: ValueNumber | None, low: "Value | None") -> "Value":
+        return make(Value, (self.labels, self.width, self.parts, vn, low))
+
     def numbered(self, definition: tuple[int | None, Hashable]) -> "Value":
         width, low = self.width, self.low
         if low is not None:

@@ -23,13 +23,13 @@ def dependencies(operation: Operation) -> Dependencies:
         semantics = operation.semantics
         results = {id(data): data for _, data in semantics.writes}.values()  # a vector's parts share one
         tested = (*(semantics.comparison or ())[:2], *filter(None, [semantics.mask]))
-        read = _locations(*results, *semantics.inputs, *tested)
         kept = (field.location for field, _ in semantics.writes if field.width < 64)
         moves_stack = any(field.location == RSP for field, _ in semantics.writes)
         decides = operation.access.flags_read and any(map(_has_condition, results))
         is_closed = not (moves_stack or semantics.stores or semantics.raises or decides)
-        addressing = _locations(*[load.address for load in semantics.loads])
-        found = _known[operation.raw] = Dependencies(addressing, tuple({*read, *kept}) if is_closed else None)
+        addressing = _locations(*[load.address for load in semantics.loads]) if semantics.loads else ()
+        operands = tuple({*_locations(*results, *semantics.inputs, *tested), *kept}) if is_closed else None
+        found = _known[operation.raw] = Dependencies(addressing, operands)
     return found
 
 
