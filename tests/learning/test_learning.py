@@ -82,6 +82,7 @@ def test_both_sides_of_a_secret_branch_count_and_what_remains_is_ranked(sample, 
     assert sites["branch"]["rank"] == "confirmed"
     assert {"taken", "not taken"} == {x.partition("gave ")[2] for x in sites["branch"]["observed"].split("; ")}
     assert "1 confirmed, 0 reached, 0 possible" in summarize(report)
+    assert "a policy can declassify it" in summarize(report)
 
 
 @pytest.mark.parametrize("how", ["thread", "fork", "shell"])

@@ -19,8 +19,8 @@ from vectbin.analysis.interproc.summary import Summary, is_bookkeeping
 from vectbin.ir.registers import RAX, RDX, vector_parts
 from vectbin.learning import shadow
 from vectbin.learning.inputs import View, can_be_named
+from vectbin.learning.marks import ARGUMENTS
 from vectbin.learning.objects import allocation_at
-from vectbin.learning.translate import ARGUMENTS
 from vectbin.learning.watch import NEVER_AGAIN, Call
 from vectbin.verification.tracer.ptrace import Tracee
 

@@ -19,9 +19,9 @@ from vectbin.analysis.domain.roots import ANYWHERE, GLOBALS, Root
 from vectbin.analysis.interproc.summary import Summary, is_bookkeeping
 from vectbin.analysis.taint.arity import doubtful
 from vectbin.learning import shadow
+from vectbin.learning.marks import ARGUMENTS
 from vectbin.learning.places import register_name
 from vectbin.learning.shadow import Span, stretches
-from vectbin.learning.translate import ARGUMENTS
 from vectbin.learning.watch import Call, thinned
 from vectbin.policy.grammar import MOST_LEARNED_HOPS
 from vectbin.policy.model import Argument, Global

@@ -8,7 +8,7 @@ from iced_x86 import Instruction, Register, RegisterExt
 from vectbin.analysis.domain.places import stack_offset
 from vectbin.ir import registers
 from vectbin.learning import shadow
-from vectbin.learning.translate import ARGUMENTS
+from vectbin.learning.marks import ARGUMENTS
 from vectbin.learning.watch import Call
 from vectbin.policy.model import RESULT, Argument
 from vectbin.verification.tracer.ptrace import Registers

@@ -16,8 +16,9 @@ from vectbin.learning.copies import EarlierCopies
 from vectbin.learning.implicit import Leavings, Marker
 from vectbin.learning.inputs import Inputs
 from vectbin.learning.learner import Learner
+from vectbin.learning.marks import Mark
 from vectbin.learning.observations import Observations
-from vectbin.learning.translate import Hooks, Mark, Plan
+from vectbin.learning.translate import Hooks, Plan
 from vectbin.learning.watch import Call, Probe, Watch
 from vectbin.policy.model import Policy
 from vectbin.support import deadline

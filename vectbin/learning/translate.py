@@ -8,13 +8,12 @@ from typing import NamedTuple
 from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic, Register, RegisterExt
 
 from vectbin.analysis.domain.memory import SMALLEST_FIELD
-from vectbin.analysis.domain.places import stack_offset
 from vectbin.learning import doubts, returns, shadow
 from vectbin.learning.effects import Effect, effect_of
+from vectbin.learning.marks import ARGUMENTS, Mark, marking
 from vectbin.learning.modules import Modules, swallow
-from vectbin.learning.shadow import Bytes, Writer, state
+from vectbin.learning.shadow import Writer, state
 from vectbin.options import Channels
-from vectbin.policy.model import Argument
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.failure import TooLong
 from vectbin.verification.tracer.instrument import EffectiveAddress, Observable
@@ -27,19 +26,10 @@ COMPUTED, SHOWED, INDEX_BITS, TIMES, WAS_BUSY, LOADED, _SLOT_BYTES = range(0, 56
 other code that it called; the bits that were set in its index, and how often it ran; whether a secret was met before
 its call returned; and the shadows that it loaded.
 """
-ARGUMENTS = (Register.RDI, Register.RSI, Register.RDX, Register.RCX, Register.R8, Register.R9)
 _RAX, _RCX, _RDX, _RSI, _RDI = 0, 1, 2, 6, 7
 _BORROWED = {number: agent.RECORD + 8 * number for number in (_RAX, _RCX, _RDX, _RSI, _RDI)}
 _SAVED_FLAGS = agent.RECORD + 64
 _PARTS = agent.RECORD + 72
-_LONGEST_MARK = 1 << 16
-_GUESSED_LENGTH = 256
-"""Of a secret that starts within an object and has no end."""
-
-
-class Mark(NamedTuple):
-    place: Argument
-    is_secret: bool
 
 
 class Hooks(NamedTuple):
@@ -245,43 +235,14 @@ class TaintTranslator(Translator):
         self._out.load(_RCX, agent.BORROWED)
 
     def _mark(self, mark: Mark) -> None:
-        """The argument's value is in `rdx`, and its shadow's address in `rdi`, while the code of `_marking` runs."""
         out, index = self._out, mark.place.index
         for number, saved in _BORROWED.items():
             out.store(saved, number)
         if index < len(ARGUMENTS):
             out.encode(Instruction.create_reg_reg(Code.MOV_R64_RM64, Register.RDX, ARGUMENTS[index]))
         self._save_flags()
-        writer = Writer()
-        if index < len(ARGUMENTS):
-            writer.read(Code.LEA_R64_M, Register.RDI, state(8 * RegisterExt.number(ARGUMENTS[index])))
-        else:
-            _follow(writer, Bytes(Register.RSP, stack_offset(index), 8))
-        self.code += writer.take() + _marking(mark)
+        self.code += marking(mark)
         self._restore(list(_BORROWED))
-
-
-def _marking(mark: Mark) -> bytes:
-    """Of an array of pointers, only the first is followed. A null pointer ends it."""
-    place, writer = mark.place, Writer()
-    is_open = place.stop is None and not place.start
-    if not place.pointee or (is_open and mark.is_secret):
-        word = shadow.POINTER if place.pointee else shadow.SECRET_WORD * mark.is_secret
-        writer.put(Instruction.create_reg_u64(Code.MOV_R64_IMM64, Register.RAX, word))
-        writer.fill([Bytes(Register.RDI, 0, 8)])
-        code = writer.take()
-    else:
-        stop = place.start + _GUESSED_LENGTH if place.stop is None else place.stop
-        writer.put(Instruction.create_reg_u64(Code.MOV_R64_IMM64, Register.RDI, place.start))
-        writer.registers(Code.ADD_R64_RM64, Register.RDI, Register.RDX)
-        writer.to_shadow(Register.RDI, Register.EDI)
-        writer.number(Code.MOV_R32_IMM32, Register.ECX, min(stop - place.start, _LONGEST_MARK))
-        writer.number(Code.MOV_R32_IMM32, Register.EAX, shadow.SECRET * mark.is_secret)
-        code = _unless_null(writer.take() + b"\xf3\xaa")  # rep stosb
-    for offset in reversed(place.path):
-        _follow(writer, Bytes(Register.RDX, min(offset or 0, (1 << 31) - 1), 8))
-        code = _unless_null(writer.take() + code)
-    return code
 
 
 @cache
@@ -294,16 +255,6 @@ def _smaller_part(scale: int) -> bytes:
     writer.registers(Code.CMP_R64_RM64, Register.RCX, Register.RAX)
     writer.registers(Code.CMOVB_R64_RM64, Register.RAX, Register.RCX)
     return writer.take()
-
-
-def _follow(writer: Writer, field: Bytes) -> None:
-    writer.read(Code.LEA_R64_M, Register.RDI, field)
-    writer.read(Code.MOV_R64_RM64, Register.RDX, Bytes(Register.RDI, 0, 8))
-    writer.to_shadow(Register.RDI, Register.EDI)
-
-
-def _unless_null(code: bytes) -> bytes:
-    return b"\x48\x85\xd2\x0f\x84" + struct.pack("<i", len(code)) + code  # test rdx, rdx; jz
 
 
 def _at_state(head: bytes, offset: int) -> bytes:

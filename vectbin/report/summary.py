@@ -195,6 +195,8 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     steps += _remedies(left)
     if left:
         steps.append("  Treat each remaining site as a leak until you have ruled it out.")
+    if any(site.rank in ("reached", "confirmed") for site in left):
+        steps.append("  What a cipher puts out is secret too. Where it need not be, a policy can declassify it.")
     if left and "main" in report.entry_points and _is_whole_file(report) and not report.rescan:
         steps.append(
             '  All input and arguments were taken for secret. To narrow that, a policy can say inputs = ["stdin"].'

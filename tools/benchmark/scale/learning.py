@@ -35,6 +35,9 @@ def run(options: Namespace, harness: Harness) -> bool:
         page.add([f"The client encrypts with {options.cipher}, and the secret is `{_SECRET}`."])
         figures = [f"{cost.wall_seconds:.1f}", f"{cost.cpu_seconds:.1f}", str(cost.hardened), str(cost.remaining)]
         page.add(table(("Job", "Wall s", "CPU s", "Hardened", "Remaining"), [["`harden`, two targets", *figures]], 1))
+        page.add(
+            ["Each command below is too long to follow to its end, so the functions that it calls remain as `unseen`."]
+        )
         rows = (
             [name, str(calls), f"{native:.2f}", f"{learned:.1f}"] for name, (calls, native, learned) in runs.items()
         )
