@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from vectbin.driver.request import Invocation
 from vectbin.errors import InputError
-from vectbin.options import DEFAULT_TARGETS, Channels, Options, Strategy, ordered_targets
+from vectbin.options import DEFAULT_TARGETS, Adaptivity, Channels, Options, Strategy, ordered_targets
 from vectbin.report.delivery import Delivery
 from vectbin.results.model import Report
 from vectbin.support import deadline, output_files
@@ -41,6 +41,7 @@ def scan(
     cache: bool = True,
     strategy: Strategy = "auto",
     batch: bool = True,
+    adaptive: Adaptivity = "auto",
     targets: Iterable[str] = DEFAULT_TARGETS,
     doit: bool = False,
     doit_revision: int | None = None,
@@ -57,7 +58,7 @@ def scan(
     and its total. Raises InputError or InternalError, and then writes nothing.
     """
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
-    options = Options(strategy, batch, ordered_targets(targets), channels)
+    options = Options(strategy, batch, ordered_targets(targets), channels, adaptive)
     files = paths("input", file)
     jobs = Invocation.load(files, functions, secrets, owned, policy, options, debug_file, takes_outputs=True)
     delivery = Delivery(files, {"policy": policy, "debug file": debug_file})
@@ -137,6 +138,7 @@ def harden(
     cache: bool = True,
     strategy: Strategy = "auto",
     batch: bool = True,
+    adaptive: Adaptivity = "auto",
     targets: Iterable[str] = DEFAULT_TARGETS,
     doit: bool = False,
     doit_revision: int | None = None,
@@ -159,7 +161,7 @@ def harden(
         raise InputError("--timing has no effect without --verify")
     commands = commands if isinstance(commands, str) else list(commands)  # they are used twice
     channels = Channels.of(doit, doit_revision, silent_stores, comp_simp)
-    options = Options(strategy, batch, ordered_targets(targets), channels)
+    options = Options(strategy, batch, ordered_targets(targets), channels, adaptive)
     files = paths("input", file)
     jobs = Invocation.load(files, functions, secrets, owned, policy, options, debug_file)
     inputs = [job.source for job in jobs]

@@ -10,6 +10,8 @@ from vectbin.support.cpu import TargetName
 
 Strategy = Literal["auto", "packed", "gather"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
+Adaptivity = Literal["auto", "always", "never"]
+ADAPTIVITIES: tuple[Adaptivity, ...] = get_args(Adaptivity)
 TARGETS: tuple[TargetName, ...] = get_args(TargetName)
 """The best first."""
 DEFAULT_TARGETS: tuple[TargetName, ...] = ("avx512", "avx2")
@@ -54,7 +56,11 @@ class Options:
     targets: tuple[TargetName, ...] = DEFAULT_TARGETS
     """The best first."""
     channels: Channels = field(default_factory=Channels)
+    adaptive: Adaptivity = "auto"
+    """Which entry points with secret branches get adaptive clones."""
 
     def __post_init__(self) -> None:
         if self.strategy not in STRATEGIES:
             raise InputError(f"unknown strategy '{self.strategy}'; choose from {', '.join(STRATEGIES)}")
+        if self.adaptive not in ADAPTIVITIES:
+            raise InputError(f"unknown value '{self.adaptive}' for adaptive; choose from {', '.join(ADAPTIVITIES)}")

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import vectbin
 from vectbin.cli import logs, parsing
 from vectbin.cli.terminal import show
-from vectbin.options import DEFAULT_TARGETS, STRATEGIES, TARGETS
+from vectbin.options import ADAPTIVITIES, DEFAULT_TARGETS, STRATEGIES, TARGETS
 
 STATUSES = parsing.statuses("no site remains in the code analysed", "sites remain (harden still writes its output)")
 _FILE = "an x86-64 ELF library or executable, which is never changed; calls between several are followed"
 _OUTPUT = "for several files, a folder; default: libfoo.hardened.so.1 beside libfoo.so.1"
 _TARGETS = f"any of {','.join(TARGETS)}; default {','.join(DEFAULT_TARGETS)}"
+_ADAPTIVE = "when to learn paths and lengths at run time instead of proving them; auto does so for big numbers"
 _REPORT = "write every site and assumption to FILE.json, FILE.sarif or FILE.html; repeatable"
 _VERIFY = "RUN THE CODE of the input and the output as verify does; status 0 then needs a hardened site and a pass"
 _DUMP = "print each function as a pass left it, to standard error; -v names the passes; repeatable"
@@ -31,6 +32,7 @@ def register(commands: parsing.Commands) -> None:
         parsing.add_learning_options(command)
         add("--strategy", choices=STRATEGIES, default="auto", help="how to sweep; packed and gather are VeCT's")
         add("--no-batch", dest="batch", action="store_false", help="give every access a sweep of its own")
+        add("--adaptive", choices=ADAPTIVITIES, default="auto", help=_ADAPTIVE)
         add("--target", dest="targets", type=_split, default=[*DEFAULT_TARGETS], metavar="LIST", help=_TARGETS)
         parsing.add_channel_options(command, "remove" if name == "harden" else "find")
         add("--report", action="append", default=[], metavar="FILE", help=_REPORT)
@@ -67,6 +69,7 @@ def _repeated_options(arguments: argparse.Namespace) -> Iterator[str]:
         for value in values:
             yield from [f"{option}={value}"] if value.startswith("-") else [option, value]
     yield from ["--strategy", arguments.strategy] * (arguments.strategy != "auto")
+    yield from ["--adaptive", arguments.adaptive] * (arguments.adaptive != "auto")
     yield from ["--target", ",".join(arguments.targets)] * (arguments.targets != [*DEFAULT_TARGETS])
     for name in ("doit", "doit_revision", "silent_stores", "comp_simp"):
         flag, value = f"--{name.replace('_', '-')}", getattr(arguments, name)

@@ -187,6 +187,14 @@ class Reason(Enum):
         remedies.own_to_read,
     )
 
+    # Adaptive clones
+    LEARNED_SCHEDULE = "it follows a schedule learned at run time, so each new path or address shows once"
+    ONLY_FOR_REAL = "it cannot be a decoy, so each time it shows its operands and whether the real path is here"
+    ENDS_SCHEDULE = "it may let another thread act, so if it runs, nothing is hidden for the rest of the call"
+    ADAPTIVE_STACK = "the height of the stack at {at:#x} is not constant"
+    ADAPTIVE_HANDLER = "an exception or a `longjmp` may lead back to the code at {at:#x}"
+    ADAPTIVE_INSTRUCTION = "the instruction at {at:#x} has no adaptive form"
+
     # Instruction-level channels
     OUTSIDE_COPY = "it runs outside the function's copy"
     ATOMIC = "it is atomic"

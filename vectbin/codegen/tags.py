@@ -9,7 +9,8 @@ from vectbin.analysis.interp.transfer import Channel
 from vectbin.ir.instruction import Operation
 
 Role = Literal["original", "added", "barrier"]
-"""A barrier is a jump that is taken only if a proof or a listed assumption fails, as when no known target matched."""
+"""A barrier is a jump that is taken only if a proof or a listed assumption fails, as when no known target matched.
+So is the way into adaptive clones, which the second scan does not follow."""
 Tag = Literal[
     "masked",
     "guard",
@@ -29,6 +30,7 @@ Tag = Literal[
     "emptied",
     "pruned",
     "tidying",
+    "adaptive",
 ]
 """A load with a secret mask; a guard's branch and its fallback load; the test that a path past a limit is a decoy;
 the test that a compare-and-swap met no other store; a shared store's guards of its range and its page; a packed store
@@ -36,6 +38,7 @@ with a secret mask; a gather and a scatter with secret indices. Their masks must
 behind tests. `guard_forms` has the form of those and of the second, and `swap_forms` those of the fourth and the fifth.
 "alone" declares nothing: the stub asks whether the process has one thread, which must then be found out at load.
 "recheck" has the tests that nothing else has run or written meanwhile, in the forms of `swap_forms`.
+"adaptive" declares nothing either: it is all the code of the adaptive clones, on which no claim rests.
 
 The others are for the instruction-level channels: what takes an instruction's place, and its first stretch; the part
 of that which only blinds; a block operation whose work was done by blinded stores; an instruction shown to be safe;

@@ -10,6 +10,8 @@ from vectbin.analysis.taint.findings import Analysis
 from vectbin.codegen.outcomes import Leak, Outcome, SiteKey
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.driver.compile_function import CompiledFunction
+from vectbin.driver.adaptive import choose_adaptive
+from vectbin.driver.compile_function import CompiledFunction, FunctionCompiler
 from vectbin.driver.plan import Plan
 from vectbin.driver.reuse import CachedCompiler, Compilers
 from vectbin.emit.trampolines import Trampoline, Trampolines
@@ -86,6 +88,8 @@ class _Planner:
     def __init__(self, shared: RewriteContext, compilers: Compilers) -> None:
         self._shared, self._program, self._analysis = shared, shared.contexts.program, shared.contexts.analysis
         self._variants = {target: _Variant(self._analysis) for target in shared.options.targets}
+        self._trampolines = Trampolines(self._program)
+        self._adaptive = choose_adaptive(self._analysis, shared.policy, shared.options, self._trampolines)
         self._leaks: dict[int, list[Leak]] = defaultdict(list)
         for finding in self._analysis.findings:
             if finding.channel in CHANNELS and self._program.image.is_own(finding.function):
@@ -94,8 +98,10 @@ class _Planner:
             self._leaks |= {x: [] for x in functions_to_batch(shared.contexts, shared.options) if x not in self._leaks}
         self._compiler_of = compilers.of
         self._compilers: dict[int, CachedCompiler] = {}
+            batched = functions_to_batch(shared.contexts, shared.options, self._adaptive.covered)
+            self._leaks |= {x: [] for x in batched if x not in self._leaks}
+        self._compilers: dict[int, FunctionCompiler] = {}
         self._ahead: dict[tuple[int, TargetName], CompiledFunction] = {}
-        self._trampolines = Trampolines(self._program)
         self._entries: dict[int, Trampoline] = {}
 
     def compile_ahead(self, progress: Callable[[int, int], None]) -> None:
@@ -127,7 +133,7 @@ class _Planner:
         """Callers go first, since a function that they have all inlined needs no copy."""
         summaries = callers_first(self._analysis.secrets.entries)
         functions = dict.fromkeys(summary.function.address for summary in summaries)
-        order = list(filter(self._program.image.is_own, functions))
+        order = [x for x in functions if self._program.image.is_own(x) and x not in self._adaptive.covered]
         for done, address in enumerate(order):
             if not self._ahead:
                 progress(done, len(order))
@@ -161,6 +167,7 @@ class _Planner:
                 own = variant.compiled[address].copies if address in variant.compiled else []
                 for copy in own or [unchanged_copy(self._program, address)]:
                     plan.add(copy, address)
+        self._adaptive.add_to(plans)
         return plans
 
     def _compile(self, address: int, target: TargetName, calls: set[int]) -> CompiledFunction:

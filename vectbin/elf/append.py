@@ -49,6 +49,12 @@ class Appender:
         contents = contents.ljust(align(len(contents), 8), b"\xcc" if flags & elf.PF_X else b"\0")
         self._cover(name, elf.SHT_PROGBITS, self._load(address, flags, contents), 64)
 
+    def add_zeros(self, name: str, stop: int) -> None:
+        """Lengthen the last segment in memory alone, up to an address."""
+        load = self._loads[-1]
+        self._cover(name, elf.SHT_NOBITS, _part(load, elf.PT_LOAD, load.size, stop - load.address - load.size), 8)
+        load.size = stop - load.address
+
     def add_unwind_tables(self, address: int, tables: UnwindTables) -> None:
         load = self._load(address, elf.PF_R, tables.data)
         self._programs = [program for program in self._programs if program.type != elf.PT_GNU_EH_FRAME]

@@ -1,6 +1,6 @@
 """Where added segments go: above everything that the file has, so that no address in it changes.
 
-data_address     rw-  zeros, if any are asked for
+data_address     rw-  zeros, if any are asked for; then the reserved ones, which the file does not hold
 code_address     r-x  the added code
 after the code   r--  unwind tables, the dynamic tables that moved, and the notes that mark the file
 """
@@ -26,6 +26,10 @@ class SegmentLayout:
     code_address: int
     old_startup: int | None  # what the startup routine must jump to: the old entry point or DT_INIT
     name: str  # what to call the file in a message at run time
+
+    @property
+    def reserved(self) -> range:
+        return range(self.data_address + MAX_DATA_SIZE, self.code_address)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Addition:
     imports: Mapping[int, str] = field(default_factory=dict)  # added variable -> a symbol to import weakly into it
 
 
-def plan_layout(image: Image) -> SegmentLayout:
+def plan_layout(image: Image, reserved: int = 0) -> SegmentLayout:
     headers = image.headers
     if image.hardened:
         raise InputError(f"{image.path}: already hardened by vectbin; give the original file")
@@ -63,7 +67,7 @@ def plan_layout(image: Image) -> SegmentLayout:
     old_startup = image.entry if image.is_program else dynamic.get(elf.DT_INIT)
     if old_startup is not None and not any(s.executable and s.start <= old_startup < s.end for s in image.segments):
         raise InputError(f"{image.path}: corrupt headers: it starts at {old_startup:#x}, where there is no code")
-    return SegmentLayout(data_address, data_address + MAX_DATA_SIZE, old_startup, _name(image, dynamic))
+    return SegmentLayout(data_address, data_address + MAX_DATA_SIZE + reserved, old_startup, _name(image, dynamic))
 
 
 def _name(image: Image, dynamic: dict[int, int]) -> str:

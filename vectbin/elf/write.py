@@ -17,7 +17,7 @@ from vectbin.errors import InputError, InternalError
 def build(image: Image, layout: SegmentLayout, addition: Addition) -> bytes:
     _check(image, layout, addition)
     sections = len(image.headers.sections)
-    code_section = sections + bool(addition.data_size) if sections else None
+    code_section = sections + bool(addition.data_size) + bool(layout.reserved) if sections else None
     edited, code = elf.Headers(edit(image, addition, code_section)), addition.code
     appender = Appender(edited)
     if addition.bindings or addition.imports:
@@ -27,6 +27,8 @@ def build(image: Image, layout: SegmentLayout, addition: Addition) -> bytes:
             appender.replace_table(tag, contents)
     if addition.data_size:
         appender.add_segment(".vectbin.data", layout.data_address, elf.PF_R | elf.PF_W, bytes(addition.data_size))
+    if layout.reserved:
+        appender.add_zeros(".vectbin.bss", layout.reserved.stop)
     appender.add_segment(".vectbin.text", layout.code_address, elf.PF_R | elf.PF_X, code)
     if addition.frames:
         address = elf.align(layout.code_address + len(code))

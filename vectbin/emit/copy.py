@@ -29,6 +29,8 @@ class Copy:
     """Those among them that the loader fills, each as it does one of the file's slots."""
     batched: list[int] = field(default_factory=list)
     """The heads of the loops whose iterations it batches."""
+    schedule: int = 0
+    """The zeroed bytes that it needs at the label `schedule`. They take no room in the file."""
     needs_target: bool = False
     """Whether it needs the start-up check, whatever its added code uses."""
 

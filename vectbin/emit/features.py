@@ -23,6 +23,8 @@ def needs_check(target: Target, image: Image, added: Iterable[tuple[bytes, Mark]
         return any("aes" in mark.tags or any(map(_is_avx512, Decoder(64, code))) for code, mark in added)
     needed = False
     for code, mark in added:
+        if "adaptive" in mark.tags:
+            continue  # it holds the program's instructions, and its copy says what the rest needs
         for instruction in Decoder(64, code):
             if not (features := _features(instruction.code) - BASELINE):
                 continue

@@ -97,11 +97,13 @@ def _link(
     trampolines: Mapping[int, Trampoline],
     names: Mapping[int, str],
 ) -> list[Output]:
-    layout, targets, is_mixed = plan_layout(image), [variant.target for variant in variants], len(variants) > 1
+    layout = plan_layout(image, max(copy.schedule for variant in variants for copy in variant.copies))
+    targets, is_mixed = [variant.target for variant in variants], len(variants) > 1
     first = layout.code_address + descriptor.SIZE
     selectors = {at: first + selector.SIZE * number for number, at in enumerate(sorted(trampolines)) if is_mixed}
     redirected = [function for function, way in trampolines.items() if way.patch is None]
     common, instruction_sets = startup_symbols(layout), [TARGETS[target] for target in targets]
+    common += [f".set schedule, file + {layout.reserved.start:#x}"] * bool(layout.reserved)
     for function in redirected:
         entry = f"file + {selectors[function]:#x}" if is_mixed else entry_label(function)
         common += [f".set redirected_{function:x}, 1", f".set entry_{function:x}, {entry}"]
@@ -115,7 +117,7 @@ def _link(
         [x.target for x in variants if any(tag in mark.tags for copy in x.copies for mark in copy.marks)]
         for tag in ("aes", "gfni")
     )
-    data_size = SHARED_DATA * bool(is_mixed or shared or aes or notes_zmm(instruction_sets))
+    data_size = SHARED_DATA * bool(is_mixed or shared or aes or layout.reserved or notes_zmm(instruction_sets))
     for target, copies, _ in variants:
         labels = (label for copy in copies for label in copy.variables)
         variables = {label: layout.data_address + data_size + 8 * number for number, label in enumerate(labels)}

@@ -79,6 +79,7 @@ COMPUTED_BOUND = (
 )
 DECLARED_BOUND = "A loop or recursion stays within its declared bound; past it, it traps."
 LEARNED_BOUND = "The policy accepts that a loop shows each new maximum of its trip count, once."
+ENDS_OF_HIDING = "An adaptive call does not get to these steps, since it hides nothing after one."
 NOT_INTERPOSED = (
     "No other module replaces a function that is called under a secret branch; if one does, the original code runs."
 )

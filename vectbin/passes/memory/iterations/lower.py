@@ -1,7 +1,7 @@
 """The pass that puts a batch on the way into each loop that can have one."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 from vectbin.analysis.bounds.contexts import Contexts
@@ -30,11 +30,11 @@ _MAX_BATCHES = 4
 """Of one loop, each for a function that it calls through a pointer."""
 
 
-def functions_to_batch(contexts: Contexts, options: Options) -> Iterator[int]:
+def functions_to_batch(contexts: Contexts, options: Options, skipped: Container[int]) -> Iterator[int]:
     """Those that may get a batch, and so a copy even if they have no site."""
     for function in dict.fromkeys(summary.function for summary in contexts.analysis.secrets.labels):
         is_analysed = contexts.program.image.is_own(function.address) and contexts.meets_secrets(function.address)
-        if is_analysed and any(_candidates(contexts, options, function)):
+        if is_analysed and function.address not in skipped and any(_candidates(contexts, options, function)):
             yield function.address
 
 

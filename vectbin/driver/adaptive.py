@@ -1,0 +1,151 @@
+"""Choose the entry points that get adaptive clones, and say what becomes of the sites below them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.taint.findings import Analysis, Finding
+from vectbin.cfg.recover import Program
+from vectbin.cfg.returned_flags import flags_on_entry, returned_flags
+from vectbin.codegen.outcomes import Outcome, SiteKey
+from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.driver.plan import Plan
+from vectbin.emit.adaptive import Clones, root_copy
+from vectbin.emit.entry_checks import FALLBACK
+from vectbin.emit.trampolines import Trampoline, Trampolines
+from vectbin.emit.writer import unchanged_copy
+from vectbin.options import Options
+from vectbin.passes.adaptive.function import runs_only_for_real
+from vectbin.passes.adaptive.graph import Call, Step
+from vectbin.passes.adaptive.steps import can_be_decoy, synchronises
+from vectbin.passes.adaptive.tree import Tree
+from vectbin.passes.targets import TARGETS
+from vectbin.policy.model import Policy
+from vectbin.results import assumptions
+from vectbin.results.model import Assumption
+from vectbin.support.cpu import TargetName
+from vectbin.support.graphs import walk
+
+_MANY_BRANCHES, _MANY_LOOPING = 100, 4
+"""With so many secret branches, and so many functions in which one decides a loop, proofs take long and then fail."""
+_MOST_ARGUMENTS = 256
+
+
+@dataclass
+class Adaptive:
+    analysis: Analysis
+    tree: Tree
+    roots: dict[int, Trampoline] = field(default_factory=dict)
+    covered: set[int] = field(default_factory=set)
+    """The functions that secrets reach only through a root. They need no other copy."""
+
+    def add_to(self, plans: dict[TargetName, Plan]) -> None:
+        if not self.roots:
+            return
+        program, outcomes = self.analysis.summarizer.program, list(self._outcomes())
+        self.analysis.assumptions.update(self._assumptions())
+        clones = Clones(program, self.tree, list(self.roots))
+        for target, plan in plans.items():
+            plan.trampolines |= self.roots
+            plan.add(clones.copy(TARGETS[target].vector_bits > 128), next(iter(self.roots)))
+            for root in self.roots:
+                plan.add(root_copy(self.tree, root), root)
+                plan.add(unchanged_copy(program, root, FALLBACK), root)
+            for site, outcome in outcomes:
+                plan.results.setdefault(site[0], []).append((site, outcome))
+
+    def _outcomes(self) -> Iterator[tuple[SiteKey, Outcome]]:
+        cloned = self.tree.below(self.roots)
+        shown = {at: why for function in cloned for at, why, _ in self._shown(function)}
+        for x in (x for x in self.analysis.findings if x.function in cloned and x.channel != "unanalysed"):
+            yield (x.function, x.address, x.channel), Refusal(shown.get(x.address, Reason.LEARNED_SCHEDULE))
+
+    def _assumptions(self) -> Iterator[Assumption]:
+        """Such a step need not be a site itself."""
+        program = self.analysis.summarizer.program
+        for root in self.roots:
+            bound = self.tree.slots(root).values()
+            yield from (Assumption(assumptions.NOT_INTERPOSED, program.name(root), program.name(x)) for x in bound)
+        for function in self.tree.below(self.roots):
+            for at, why, step in self._shown(function):
+                if why is Reason.ENDS_SCHEDULE:
+                    what = self._describe(step) if isinstance(step, Call) else step.operation.text
+                    yield Assumption(assumptions.ENDS_OF_HIDING, program.name(function), f"at {at:#x}, {what}")
+
+    def _describe(self, call: Call) -> str:
+        if call.function is None:
+            return f"a call of {call.name or 'unknown code'}"
+        name = self.analysis.summarizer.program.name(call.function)
+        return f"a call of {name}, in which {self.tree.refused[call.function]}"
+
+    def _shown(self, function: int) -> Iterator[tuple[int, Reason, Step]]:
+        """The steps that are branched around."""
+        tree, graph = self.tree, self.tree.graphs[function]
+        for step in (step for part in graph.parts.values() for step in part.steps):
+            if isinstance(step, Call) and runs_only_for_real(tree, graph, step):
+                is_known = tree.is_cloned(step) or step.model
+                yield step.at, Reason.ONLY_FOR_REAL if is_known else Reason.ENDS_SCHEDULE, step
+            elif not isinstance(step, Call) and not can_be_decoy(step, graph.heights.frame):
+                why = Reason.ENDS_SCHEDULE if synchronises(step.operation) else Reason.ONLY_FOR_REAL
+                yield step.operation.address, why, step
+
+
+def choose_adaptive(analysis: Analysis, policy: Policy, options: Options, trampolines: Trampolines) -> Adaptive:
+    program = analysis.summarizer.program
+    below = {entry.function.address: _functions_below(entry) for entry in analysis.secrets.entries}
+    is_allowed = options.adaptive != "never" and not policy.whole_file and not options.channels
+    branches = [finding for finding in analysis.findings if finding.channel == "branch"]
+    wanted = [
+        entry
+        for entry, functions in below.items()
+        if is_allowed and program.image.is_own(entry) and _can_be_root(program, entry)
+        if _is_worthwhile(program, [x for x in branches if x.function in functions], options)
+    ]
+    tree = Tree(program, wanted, _targets(analysis, policy))
+    chosen = Adaptive(analysis, tree)
+    for root in (x for x in wanted if tree.arguments.get(x, _MOST_ARGUMENTS) < _MOST_ARGUMENTS):
+        try:
+            unchanged_copy(program, root, FALLBACK)
+            chosen.roots[root] = trampolines.plan(program.function(root))
+        except Refusal:
+            continue
+    cloned = set(tree.below(chosen.roots))
+    named = {*policy.inferred, *(secret.function for secret in policy.secrets)}
+    others = (x for x in below if x not in chosen.roots and (x in named or x not in cloned))
+    chosen.covered = cloned.difference(*map(below.__getitem__, others)).union(chosen.roots)
+    return chosen
+
+
+def _functions_below(entry: Summary) -> set[int]:
+    return {x.function.address for x in walk([entry], lambda summary: (call.callee for call in summary.all_calls))}
+
+
+def _is_worthwhile(program: Program, branches: list[Finding], options: Options) -> bool:
+    if options.adaptive == "always":
+        return bool(branches)
+    if len(branches) < _MANY_BRANCHES:
+        return False
+
+    def decides_loop(branch: Finding) -> bool:
+        function = program.function(branch.function)
+        block = function.block_of.get(branch.address)
+        return bool(block and (region := function.structure.regions.get(block.address)) and region.cycle)
+
+    return len({branch.function for branch in branches if decides_loop(branch)}) >= _MANY_LOOPING
+
+
+def _can_be_root(program: Program, entry: int) -> bool:
+    xrefs = program.xrefs
+    return not (xrefs.wide_state_kept_for(entry) or returned_flags(xrefs, entry) or flags_on_entry(xrefs, entry))
+
+
+def _targets(analysis: Analysis, policy: Policy) -> dict[int, Iterable[int]]:
+    """Of each call, as the analysis or a run found them."""
+    found: dict[int, set[int]] = defaultdict(set)
+    for call in (call for summary in analysis.secrets.labels for call in summary.all_calls):
+        found[call.address].add(call.callee.function.address)
+    for fact in policy.learned.facts:
+        if fact.kind == "call" and fact.target and isinstance(fact.subject, int):
+            found[fact.subject].add(fact.target)
+    return dict(found)

@@ -1,0 +1,81 @@
+"""The order in which a function's parts run, and the number by which the real path asks for each."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from vectbin.ir import structure
+from vectbin.ir.structure import EXIT, Structure
+from vectbin.passes.adaptive.graph import Graph, Part
+
+FIRST_ROUND_BIT = 20
+"""A number with one of the bits from here on set is wanted in the next iteration of the loop at that depth."""
+_DEEPEST = 10
+
+
+@dataclass(frozen=True)
+class Loop:
+    items: tuple["Item", ...]
+    bit: int
+    is_counted: bool
+    """Its iterations share one node, since it makes calls. The others have one each, and so sweep no moving index."""
+
+
+Item = int | Loop
+
+
+def keys_of(item: Item) -> Iterator[int]:
+    if isinstance(item, Loop):
+        yield from (key for inner in item.items for key in keys_of(inner))
+    else:
+        yield item
+
+
+class Order:
+    def __init__(self, graph: Graph, calls: Callable[[Part], bool]) -> None:
+        self._parts, self._calls = graph.parts, calls
+        self._around: dict[int, tuple[Loop, ...]] = defaultdict(tuple)
+        nested = Structure(graph.address, {key: part.exits for key, part in graph.parts.items()}).order
+        self.items = tuple(self._arranged(nested, 0))
+        keys = [*(key for item in self.items for key in keys_of(item)), EXIT]
+        self.numbers = {key: number for number, key in enumerate(keys)}
+        self._sources: dict[int, set[int]] = defaultdict(set, {graph.address: {EXIT}})
+        for key, part in graph.parts.items():
+            for to in part.exits:
+                self._sources[to].add(key)
+
+    def request(self, source: int, target: int) -> int:
+        """What the real path asks for as it takes an edge."""
+        if (number := self.numbers[target]) > self.numbers[source]:
+            return number
+        common = next(loop for loop in self._around[source] if any(loop is other for other in self._around[target]))
+        return number | 1 << common.bit
+
+    def stop(self, item: Item) -> int:
+        """The number after its last."""
+        return self.stop(item.items[-1]) if isinstance(item, Loop) else self.numbers[item] + 1
+
+    def dependents(self, items: tuple[Item, ...], position: int) -> int:
+        """Where the run of items ends to which only this one leads."""
+        inside = set(keys_of(items[position]))
+        for end in range(position + 1, len(items)):
+            keys = list(keys_of(items[end]))
+            inside.update(keys)
+            if not all(self._sources[key] <= inside for key in keys):
+                return end
+        return len(items)
+
+    def _arranged(self, items: Iterable[int | structure.Loop], depth: int) -> Iterator[Item]:
+        """An inner loop with calls becomes part of the outermost, so that their bounds add up and do not multiply."""
+        for item in items:
+            if not isinstance(item, structure.Loop):
+                yield item
+                continue
+            calls = any(self._calls(self._parts[key]) for key in item.blocks)
+            if (calls and depth) or depth == _DEEPEST:
+                yield from self._arranged((item.head, *item.body), depth)
+                continue
+            loop = Loop(tuple(self._arranged((item.head, *item.body), depth + 1)), FIRST_ROUND_BIT + depth, calls)
+            for key in item.blocks:
+                self._around[key] += (loop,)
+            yield loop
