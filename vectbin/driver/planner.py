@@ -9,9 +9,8 @@ from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.taint.findings import Analysis
 from vectbin.codegen.outcomes import Leak, Outcome, SiteKey
 from vectbin.codegen.reasons import Reason, Refusal
-from vectbin.driver.compile_function import CompiledFunction
 from vectbin.driver.adaptive import choose_adaptive
-from vectbin.driver.compile_function import CompiledFunction, FunctionCompiler
+from vectbin.driver.compile_function import CompiledFunction
 from vectbin.driver.plan import Plan
 from vectbin.driver.reuse import CachedCompiler, Compilers
 from vectbin.emit.trampolines import Trampoline, Trampolines
@@ -95,12 +94,10 @@ class _Planner:
             if finding.channel in CHANNELS and self._program.image.is_own(finding.function):
                 self._leaks[finding.function].append((finding.address, finding.channel))
         if self._variants.keys() - {"sse2"}:
-            self._leaks |= {x: [] for x in functions_to_batch(shared.contexts, shared.options) if x not in self._leaks}
-        self._compiler_of = compilers.of
-        self._compilers: dict[int, CachedCompiler] = {}
             batched = functions_to_batch(shared.contexts, shared.options, self._adaptive.covered)
             self._leaks |= {x: [] for x in batched if x not in self._leaks}
-        self._compilers: dict[int, FunctionCompiler] = {}
+        self._compiler_of = compilers.of
+        self._compilers: dict[int, CachedCompiler] = {}
         self._ahead: dict[tuple[int, TargetName], CompiledFunction] = {}
         self._entries: dict[int, Trampoline] = {}
 
