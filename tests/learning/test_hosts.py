@@ -51,6 +51,7 @@ def test_a_call_after_the_run_has_lost_sight(scan, way, monkeypatch):
     report = scan(way, "masked=only_computes")
     assert way in unseen(report)
     assert "only_computes" in hardened(report) - unseen(report)
+    assert "some secrets were inferred" in report.warnings[0]
 
 
 def test_the_advice_for_such_a_call(scan):

@@ -7,6 +7,11 @@ from vectbin.policy.model import Policy
 from vectbin.report.groups import is_left
 from vectbin.results.model import Report, Site
 
+_INFERRED = (
+    "the command's run lost sight of the secret, so some secrets were inferred; "
+    "a shorter command or a smaller host may leave fewer sites"
+)
+
 
 def ranked(report: Report, policy: Policy, unexercised: Container[tuple[int, str]]) -> Report:
     """`unexercised` has the address and kind of each site that is outside the command's scope."""
@@ -25,8 +30,11 @@ def ranked(report: Report, policy: Policy, unexercised: Container[tuple[int, str
     def is_outside(site: Site) -> bool:
         return is_left(report, site) and (site.address, site.kind) in unexercised
 
+    sites = tuple(with_rank(site) for site in report.sites if not is_outside(site))
+    may_be_guessed = bool(policy.learned.subjects("inferred")) and any(site.rank for site in sites)
     return replace(
         report,
-        sites=tuple(with_rank(site) for site in report.sites if not is_outside(site)),
+        sites=sites,
+        warnings=(*report.warnings, *[_INFERRED] * may_be_guessed),
         not_exercised=tuple(filter(is_outside, report.sites)),
     )
