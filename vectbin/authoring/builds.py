@@ -11,7 +11,6 @@ from vectbin.analysis.taint.findings import Analysis, analyse
 from vectbin.cfg.recover import Program
 from vectbin.driver import views
 from vectbin.driver.inputs import load_inputs
-from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.match.fingerprints import Fingerprints
@@ -20,6 +19,7 @@ from vectbin.policy.model import Policy
 from vectbin.policy.request import Entry, ParsedPolicy, naming
 from vectbin.policy.resolve import resolve, resolved_in
 from vectbin.support.arguments import Progress
+from vectbin.support.tuning import tuned
 
 
 def load_originals(files: Sequence[str], as_one: bool = False, request: ParsedPolicy | None = None) -> list[Image]:
@@ -42,13 +42,13 @@ class Build:
     def prints(self) -> Fingerprints:
         return Fingerprints(self.program)
 
+    @tuned
     def analyse(self, policy: Policy) -> Analysis:
         """With the waived sites still among the findings."""
         program = self.program
         check_named(program, policy)
-        with tuned_interpreter():
-            summarizer, stage = summarizer_for(program, policy), f"analysing {self.image.path.name}"
-            return analyse(summarizer, policy, entry_points(program, policy), partial(self._progress, stage))
+        summarizer, stage = summarizer_for(program, policy), f"analysing {self.image.path.name}"
+        return analyse(summarizer, policy, entry_points(program, policy), partial(self._progress, stage))
 
     def find(self, function: str) -> int | None:
         with suppress(InputError):

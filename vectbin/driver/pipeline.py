@@ -1,8 +1,7 @@
 """File -> program -> findings -> rewritten functions -> file -> second scan -> report."""
 
-import sys
-from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Container, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -40,65 +39,60 @@ from vectbin.record.model import Record
 from vectbin.results.model import Report
 from vectbin.support import deadline
 from vectbin.support.arguments import Progress
-from vectbin.support.collector import seldom_collecting
 from vectbin.support.cpu import TargetName
 from vectbin.support.statistics import Statistics
+from vectbin.support.tuning import tuned
 
 _ANALYSIS_SHARE, _REWRITING_SHARE = 0.5, 0.7
 """Of the time that is left. What is written is always linked and scanned again, however long that takes."""
-_RECURSION_LIMIT = 10_000
-"""The analysis follows calls by recursion, to a depth that it limits itself."""
 
 
+@tuned
 def scan_image(image: Image, policy: Policy | None, options: Options, cache: Cache, progress: Progress) -> Report:
     if policy is None:
         return _unreached("scan", image)
-    with tuned_interpreter():
-        analysis, plans, sites = _plan(image, policy, options, cache, Statistics(), progress)
-        report = sites.merged_into(build_report("scan", analysis, plans))
-        return with_tried_advice(with_exports(report, analysis), analysis, plans, policy, options)
+    analysis, plans, sites = _plan(image, policy, options, cache, Statistics(), progress)
+    report = sites.merged_into(build_report("scan", analysis, plans))
+    return with_tried_advice(with_exports(report, analysis), analysis, plans, policy, options)
 
 
+@tuned
 def rescan_image(image: Image, record: Record, policy: Policy | None, options: Options, progress: Progress) -> Report:
-    with tuned_interpreter(), Statistics().stage("second-scan") as counts, deadline.share(inf):
+    with Statistics().stage("second-scan") as counts, deadline.share(inf):
         counts["variants"] += len(record.variants)
         return audit(image, record, policy, options, progress)
 
 
+@tuned
 def harden_image(image: Image, policy: Policy | None, options: Options, cache: Cache, progress: Progress) -> Hardened:
     if policy is None:
         return Hardened(image.data, _unreached("harden", image))
-    with tuned_interpreter():
-        statistics = Statistics()
-        analysis, plans, sites = _plan(image, policy, options, cache, statistics, progress)
-        if not any(plan.copies for plan in plans.values()):
-            # With nothing to change, a CPU check would only keep the file from running.
-            report = sites.merged_into(build_report("harden", analysis, plans))
-            return Hardened(
-                image.data, with_tried_advice(with_exports(report, analysis), analysis, plans, policy, options)
-            )
+    statistics = Statistics()
+    analysis, plans, sites = _plan(image, policy, options, cache, statistics, progress)
+    if not any(plan.copies for plan in plans.values()):
+        # With nothing to change, a CPU check would only keep the file from running.
+        report = sites.merged_into(build_report("harden", analysis, plans))
+        return Hardened(image.data, with_tried_advice(with_exports(report, analysis), analysis, plans, policy, options))
 
-        with statistics.stage("link") as counts:
-            progress("writing", 0, 1)
-            outputs = _link(analysis.summarizer.program, plans)
-            counts["added bytes"] += len(outputs[0].data) - len(image.data)
+    with statistics.stage("link") as counts:
+        progress("writing", 0, 1)
+        outputs = _link(analysis.summarizer.program, plans)
+        counts["added bytes"] += len(outputs[0].data) - len(image.data)
 
-        with statistics.stage("second-scan") as counts, deadline.share(inf):
-            results = validate(
-                image, policy, analysis, plans, outputs, partial(progress, "second scan"), options.channels
-            )
-            for output, result in zip(outputs, results, strict=True):
-                sites.doubt(result.instructions)
-                plans[output.target] = result.applied_to(plans[output.target])
-                counts.update({"variants": 1, "functions withdrawn": len(result.withdrawn)})
-            later = {(finding.address, finding.channel): finding for result in results for finding in result.later}
-            counts["new sites"] += len(later)
+    with statistics.stage("second-scan") as counts, deadline.share(inf):
+        results = validate(image, policy, analysis, plans, outputs, partial(progress, "second scan"), options.channels)
+        for output, result in zip(outputs, results, strict=True):
+            sites.doubt(result.instructions)
+            plans[output.target] = result.applied_to(plans[output.target])
+            counts.update({"variants": 1, "functions withdrawn": len(result.withdrawn)})
+        later = {(finding.address, finding.channel): finding for result in results for finding in result.later}
+        counts["new sites"] += len(later)
 
-        with statistics.stage("report"):
-            report = sites.merged_into(build_report("harden", analysis, plans, list(later.values())))
-            report = replace(report, needs_avx512=outputs[0].needs == "avx512", needs_avx2=outputs[0].needs == "avx2")
-            done = seal(image, policy, options, analysis, outputs, with_exports(report, analysis))
-            return done._replace(report=with_tried_advice(done.report, analysis, plans, policy, options))
+    with statistics.stage("report"):
+        report = sites.merged_into(build_report("harden", analysis, plans, list(later.values())))
+        report = replace(report, needs_avx512=outputs[0].needs == "avx512", needs_avx2=outputs[0].needs == "avx2")
+        done = seal(image, policy, options, analysis, outputs, with_exports(report, analysis))
+        return done._replace(report=with_tried_advice(done.report, analysis, plans, policy, options))
 
 
 def _unreached(command: Literal["scan", "harden"], image: Image) -> Report:
@@ -161,14 +155,3 @@ def _link(program: Program, plans: Mapping[TargetName, Plan]) -> list[Output]:
 
 def _suffix(number: int) -> str:
     return {0: ".hardened", FALLBACK: ".unchanged"}.get(number, f".predicated{number}")
-
-
-@contextmanager
-def tuned_interpreter() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    try:
-        with seldom_collecting():
-            yield
-    finally:
-        sys.setrecursionlimit(limit)

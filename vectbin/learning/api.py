@@ -11,7 +11,6 @@ from vectbin.analysis.taint.entry_points import check_named
 from vectbin.cfg.recover import Program
 from vectbin.driver import views
 from vectbin.driver.inputs import load_inputs
-from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.emit import descriptor
 from vectbin.errors import InputError, InternalError
 from vectbin.learning.command import Command, Failed
@@ -22,6 +21,7 @@ from vectbin.policy.write import spell
 from vectbin.results.model import Report, Site
 from vectbin.support import deadline
 from vectbin.support.arguments import Commands, Progress
+from vectbin.support.tuning import tuned
 from vectbin.verification.inputs.settings import split_command
 from vectbin.verification.tracer.staging import Stage, check_found
 from vectbin.verification.tracer.supervisor import Supervisor
@@ -37,6 +37,7 @@ _SLOWDOWN = 20
 class Lesson:
     """The commands, and the files that they run on."""
 
+    @tuned
     def __init__(
         self,
         files: Sequence[str],
@@ -57,11 +58,10 @@ class Lesson:
         self._commands = [Command(words, stage, _seconds) for words in commands]
         for words in commands:
             check_found(words)
-        with tuned_interpreter():
-            progress("reading the file", 0, 0)
-            check_named(program := Program(self._image), policy)
-            self._runs = Runs(program, policy, self._commands, progress)
-            facts = Study(program, policy, self._runs, progress).facts()
+        progress("reading the file", 0, 0)
+        check_named(program := Program(self._image), policy)
+        self._runs = Runs(program, policy, self._commands, progress)
+        facts = Study(program, policy, self._runs, progress).facts()
         lines = [spell(fact, self._image.spelled, self._image.spelled) for fact in facts]
         self.request = replace(request, learned=tuple(parse_fact(line, f"learned '{line}'") for line in lines))
         """With these facts in place of any older ones."""

@@ -13,7 +13,6 @@ from vectbin.analysis.taint.assertions import apply_assertions
 from vectbin.analysis.taint.entry_points import entry_points
 from vectbin.analysis.taint.findings import analyse
 from vectbin.cfg.recover import Program
-from vectbin.driver.pipeline import tuned_interpreter
 from vectbin.elf.image import Image
 from vectbin.errors import InputError
 from vectbin.ir import clone_ids
@@ -21,6 +20,7 @@ from vectbin.results.evidence import Check, SeenLeak, Unreached, VerifyReport
 from vectbin.support import cpu
 from vectbin.support.arguments import Progress
 from vectbin.support.text import count
+from vectbin.support.tuning import tuned
 from vectbin.verification.checks.calls import EntryCall, check_call
 from vectbin.verification.checks.command import SECRET_BYTES, Command, Side
 from vectbin.verification.checks.endings import Finished
@@ -166,21 +166,19 @@ class Session:
             what = count(len(uncalled), "entry point")
             self._notes.append(f"Not tested: {what} with no site, for which no input was found, as {uncalled[0]}.")
 
+    @tuned
     def _shapes(self) -> list[tuple[int, CallShape]]:
         policy, calls = self._pair.policy, self._pair.settings.calls
-        with tuned_interpreter():
-            entries = entry_points(self._program, policy)
-            analysis = analyse(
-                summarizer_for(self._program, policy), policy, entries, partial(self._progress, "analysing")
-            )
-            # Only for its errors: a waived site is still one that the inputs should reach.
-            apply_assertions(replace(analysis, assumptions=set()), policy)
-            return [
-                (function, shape_of(analysis, policy, function, given))
-                for function in self._entries
-                if function in analysis.entries or function not in self._readers
-                for given in calls.get(function, [Inputs()])
-            ]
+        entries = entry_points(self._program, policy)
+        analysis = analyse(summarizer_for(self._program, policy), policy, entries, partial(self._progress, "analysing"))
+        # Only for its errors: a waived site is still one that the inputs should reach.
+        apply_assertions(replace(analysis, assumptions=set()), policy)
+        return [
+            (function, shape_of(analysis, policy, function, given))
+            for function in self._entries
+            if function in analysis.entries or function not in self._readers
+            for given in calls.get(function, [Inputs()])
+        ]
 
     def _coverage(self, variants: Variants, finished: list[Finished]) -> tuple[int | None, tuple[Unreached, ...]]:
         record = self._pair.record
