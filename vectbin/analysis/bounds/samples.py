@@ -4,6 +4,7 @@ It shows what ordinary calls access, whatever the compiler has made of their loo
 """
 
 from collections.abc import Callable
+from functools import partial
 from random import Random
 
 from vectbin.analysis.domain import values
@@ -40,9 +41,9 @@ class _Samples(Memory):
 class SampleRun(Interpreter):
     """Its methods raise OverBudget."""
 
-    def __init__(self, model: Interpreter, draw: Random, number: int | None = None) -> None:
-        """`model` is a settled run, which tells pointers from numbers. With a `number`, every input is that one."""
-        samples = _Samples(model.machine.memory, lambda: draw.choice(NUMBERS) if number is None else number)
+    def __init__(self, model: Interpreter, draw: Random, number: Callable[[], int] | None = None) -> None:
+        """`model` is a settled run, which tells pointers from numbers. `number` gives each input, if it is set."""
+        samples = _Samples(model.machine.memory, number or partial(draw.choice, NUMBERS))
         super().__init__(model.function, samples, model.caller.summaries)
         self.executor.decides = self.executor.guards.inputs_are_pointers = True
         self.taken: set[tuple[int, int]] = set()

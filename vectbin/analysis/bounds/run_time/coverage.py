@@ -3,8 +3,9 @@
 The function is run on sample lengths, and what the accesses cover is noted as their added code would note it.
 """
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from random import Random
 
 from iced_x86 import MemorySizeExt
@@ -46,8 +47,8 @@ def covering_edges(
     """
     taken, checked = Edges(), 0
     makers = {x.name.definition[0] for end in ends for x in end.symbols() if isinstance(x.name, ValueNumber)}
-    for seed, number in enumerate((*_ALIKE, *[None] * _MIXED)):
-        run = _CoverageRun(forms.likely, Random(seed), number, accesses, root, makers)
+    for seed, number in enumerate((*(partial(int, x) for x in _ALIKE), *[None] * _MIXED)):
+        run = CoverageRun(forms.likely, Random(seed), number, accesses, root, makers)
         with suppress(OverBudget):
             if state := run.approach(site, forms.is_secret_branch):
                 run.ways(site, state)
@@ -59,12 +60,12 @@ def covering_edges(
     return taken if checked >= _FEWEST else None
 
 
-class _CoverageRun(SampleRun):
+class CoverageRun(SampleRun):
     def __init__(
         self,
         model: Interpreter,
         draw: Random,
-        number: int | None,
+        number: Callable[[], int] | None,
         accesses: Container[int],
         root: Root,
         makers: Container[int | None],

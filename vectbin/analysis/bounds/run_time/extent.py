@@ -106,7 +106,8 @@ class RunTimeExtents:
             return bounded if needs == "masks" else None
         ranges = self._ranges(block, address, size, bounded)
         matches = (self.witnesses.of(moment, start, stop, size, needs == "writable") for start, stop in ranges)
-        if not (found := next(filter(None, matches), None)):
+        found = next(filter(None, matches), None) or self.witnesses.by_samples(moment, needs == "writable")
+        if not found:
             return None
         first, step = found[0], gcd(size, *((address - witness.start).common_divisor() for witness in found))
         return RunTimeExtent(moment, first.start, first.stop - first.start - size, step, None, tuple(found))

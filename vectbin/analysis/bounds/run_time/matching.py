@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 
 from vectbin.analysis.bounds.run_time.claims import Prover
-from vectbin.analysis.bounds.run_time.coverage import covering_edges
+from vectbin.analysis.bounds.run_time.containment import contained
+from vectbin.analysis.bounds.run_time.coverage import covering_edges, filled_length
 from vectbin.analysis.bounds.run_time.elimination import Eliminator, is_implied, is_last_element
 from vectbin.analysis.bounds.run_time.forms import Moment
 from vectbin.analysis.bounds.run_time.polynomials import Polynomial
@@ -13,10 +15,12 @@ from vectbin.analysis.bounds.run_time.witnesses import Witness, Witnesses
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.analysis.domain.roots import Root
 from vectbin.ir.instruction import Flow
+from vectbin.ir.registers import RDI
+from vectbin.ir.semantics import Expr
 from vectbin.ir.structure import reachable
 from vectbin.policy.model import OwnedArray
 
-_MAX_STEPS = 300
+_MAX_STEPS, _MOST_SAMPLED = 300, 4
 
 
 class WitnessMatcher:
@@ -26,17 +30,15 @@ class WitnessMatcher:
         self._eliminator, self._forms, self._structure = eliminator, eliminator.forms, eliminator.forms.structure
         self._witnesses = Witnesses(eliminator, declared)
         self._pieces: dict[Hashable, list[Witness]] = {}
+        self._contained = cache(partial(contained, self._forms.likely))
 
     def of(self, site: Moment, start: Polynomial, stop: Polynomial | None, size: int, writes: bool) -> list[Witness]:
         """Those of an access from `start` up to `stop`, if that is known, such that it comes after one of them."""
         block, operand = site.block, site.operation.access.memory[0].address
-        objects = [root for root, _ in self._forms.read(site, operand).value.parts]
-        pointers = {x for x in start.symbols() if x.is_pointer and start.at((x,)) == 1}
-        usable = [x for x in self._witnesses.single if x.kind != "load" * writes]
-        known = [x for x in usable if [x.root] == objects]
-        known += [x for x in usable if any(x.start.at((pointer,)) == 1 for pointer in pointers)]
-        # One that a secret decides on can note nothing once that branch is linearized.
-        known = [x for x in known if not self._witnesses.is_under_secret(x.passed)] or known
+        objects, pointers = self._objects(site), {x for x in start.symbols() if x.is_pointer and start.at((x,)) == 1}
+        known = [x for x in self._witnesses.single if [x.root] == objects]
+        known += [x for x in self._witnesses.single if any(x.start.at((pointer,)) == 1 for pointer in pointers)]
+        known = self._usable(site, known, writes)
         facts, last = self._eliminator.facts_at(block), self._forms.of(site, operand) + size
 
         def is_proven(claim: Polynomial) -> bool:
@@ -59,17 +61,11 @@ class WitnessMatcher:
                     return True
             return is_proven(last - witness.stop)
 
-        known = [x for x in known if block not in self._loop_of(x)]
         moves = last - size - start
         for first in known:
             if not (_holds(first, stays_within) if stop else _starts(first, start, moves, size)):
                 continue
-            ends = first.start.variable, first.stop.variable
-            parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
-            found = [first] if first.is_whole else list(parts)
-            is_empty = partial(self._shows_empty, first.stop - first.start)
-            is_in_block = first.moment.block == block and first.moment.position < site.position
-            if not (first.array or first.kind == "alloca" or is_in_block or self._precede(found, block, is_empty)):
+            if not (found := self._with_its_parts(site, first, known)):
                 continue
             if stop is not None or first.is_whole:
                 return found
@@ -80,6 +76,41 @@ class WitnessMatcher:
                 return found
         is_array = stop is not None and len(objects) == 1 and not (stop - start).is_constant
         return self._in_pieces(site, objects[0], start, stop, writes) if stop and is_array else []
+
+    def by_samples(self, site: Moment, writes: bool) -> list[Witness]:
+        """Those within which runs on samples show an access to stay."""
+        walks = [x for x in self._witnesses.single if not (x.is_whole or (x.stop - x.start).is_constant)]
+        for root in self._objects(site):
+            known = self._usable(site, [x for x in walks if self._objects(x.moment) == [root]], writes)[:_MOST_SAMPLED]
+            whole = (self._with_its_parts(site, first, known) for first in known)
+            split = (self._in_pieces(site, root, known[0].start, x.stop, writes) for x in reversed(known))
+            for found in filter(None, chain(whole, split)):
+                accesses = frozenset(witness.moment.operation.address for witness in found)
+                if site.operation.address in self._contained(accesses, root):
+                    return found
+        return []
+
+    def _objects(self, moment: Moment) -> list[Root]:
+        """Those that an access may be to, or a fill."""
+        operation, target = moment.operation, Expr("register", 64, value=RDI)
+        address = target if filled_length(operation) else operation.access.memory[0].address
+        return [root for root, _ in self._forms.read(moment, address).value.parts]
+
+    def _usable(self, site: Moment, known: list[Witness], writes: bool) -> list[Witness]:
+        known = [x for x in known if x.kind != "load" * writes]
+        # One that a secret decides on can note nothing once that branch is linearized.
+        known = [x for x in known if not self._witnesses.is_under_secret(x.passed)] or known
+        return [x for x in known if site.block not in self._loop_of(x)]
+
+    def _with_its_parts(self, site: Moment, first: Witness, known: list[Witness]) -> list[Witness]:
+        """It and those that share an end with it, if the site comes after one of them."""
+        ends = first.start.variable, first.stop.variable
+        parts = (x for x in known if not x.is_whole and (x.start.variable == ends[0] or x.stop.variable == ends[1]))
+        found = [first] if first.is_whole else list(parts)
+        is_empty = partial(self._shows_empty, first.stop - first.start)
+        is_in_block = first.moment.block == site.block and first.moment.position < site.position
+        is_sure = first.array or first.kind == "alloca" or is_in_block
+        return found if is_sure or self._precede(found, site.block, is_empty) else []
 
     def _in_pieces(self, site: Moment, root: Root, start: Polynomial, stop: Polynomial, writes: bool) -> list[Witness]:
         """Accesses that samples show to cover the array together. Those at fixed offsets may be of other fields."""
