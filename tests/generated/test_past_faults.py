@@ -18,6 +18,7 @@ _ONCE_LEFT = {
     "a branch that no real path reaches": 4275,
     "a length less one, on a path on which it is zero": 4352,
     "an array that one arm stores to, and the other tests": 2709,
+    "a return under a secret branch, past an array of variable length": 4332,
     "a loop to the high half of a product whose secret factor is a sum": 2300,
 }
 

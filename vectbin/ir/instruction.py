@@ -4,7 +4,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TypeVar
 
-from iced_x86 import Decoder, FlowControl, Formatter, FormatterSyntax, Instruction, Mnemonic
+from iced_x86 import Decoder, FlowControl, Formatter, FormatterSyntax, Instruction, Mnemonic, OpKind, Register
 
 from vectbin.ir import lift_generic, lift_vex, registers
 from vectbin.ir.effects import Access, describe
@@ -89,6 +89,13 @@ class Operation:
     @property
     def is_fence(self) -> bool:
         return self.instruction.mnemonic in (Mnemonic.MFENCE, Mnemonic.LFENCE, Mnemonic.SFENCE, Mnemonic.CPUID)
+
+    @property
+    def may_allocate(self) -> bool:
+        """Whether it sets the stack pointer by another register, as `alloca` does."""
+        instruction = self.instruction
+        is_by_register = instruction.op0_register == Register.RSP and instruction.op1_kind == OpKind.REGISTER
+        return bool(is_by_register and instruction.mnemonic in (Mnemonic.SUB, Mnemonic.MOV))
 
     @property
     def is_repeat(self) -> bool:

@@ -1,11 +1,11 @@
 """Give a region a private clone of its blocks, with its callees inlined or predicated, so that it has one way in."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from iced_x86 import Code, Instruction, MemoryOperand, Mnemonic, OpKind, Register
+from iced_x86 import Code, Mnemonic, OpKind
 
 from vectbin.analysis.interp.contracts import SecretLabels, has_secret_pointer, passed_on
 from vectbin.analysis.models.imports import STAND_INS
@@ -15,24 +15,22 @@ from vectbin.cfg.return_address import tie_to_place
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.ir import clone_ids, registers
 from vectbin.ir.contract import Contract
-from vectbin.ir.encode import displaced, encode, halves
+from vectbin.ir.encode import encode, halves
 from vectbin.ir.function import Block, Callee, CallResult, Ending, Function
 from vectbin.ir.instruction import Operation
 from vectbin.ir.structure import EXIT
+from vectbin.passes.linearize import substitutes
+from vectbin.passes.linearize.epilogues import shared_epilogue
 from vectbin.passes.linearize.pointer_splits import Fork
 from vectbin.passes.linearize.region import NOP, OTHERWISE, Region
 from vectbin.passes.linearize.reshape import join_calls
+from vectbin.passes.linearize.substitutes import CALL, ENTER, JUMP, JUMP_IF_ZERO, LEAVE, RETURN, TRAP
 from vectbin.passes.memfuncs import byte_loops
 
 _PATCHED = 9
 """A trampoline may overwrite this many bytes of a function, counting its `endbr64`."""
 _MAX_PEELED = 4
 
-_JUMP, _RETURN, _TRAP, _CALL = b"\xeb\0", b"\xc3", b"\x0f\x0b", b"\xe8\0\0\0\0"
-_JUMP_IF_ZERO, _JUMP_UNLESS_ZERO = b"\x74\0", b"\x75\0"
-_ENTER, _LEAVE = bytes.fromhex("488d6424f8"), bytes.fromhex("488d642408")  # lea rsp, [rsp - 8] and [rsp + 8]
-_SPILL, _TARGET = -144, -152
-"""Below the red zone: where a register waits, and where it puts the target of a jump through memory."""
 CLONE_TOP = -16
 """The stack pointer at which a clone enters its callee, which so keeps its alignment."""
 
@@ -97,9 +95,9 @@ class Inliner:
         at = self.host.address
         self._begin(at, EXIT, 1)
         region, top = self._region, self._top._replace(stack=(0,))
-        done = self._add([self._made(top, at, _LEAVE)], region.landing)
-        body = self._add([self._made(top, at, _ENTER)], self._inline(top, at, self.host, done, self.secrets))
-        region.entry, region.is_clone = self._add([self._made(top, at, _JUMP_IF_ZERO)], region.landing, body), True
+        done = self._add([self._made(top, at, LEAVE)], region.landing)
+        body = self._add([self._made(top, at, ENTER)], self._inline(top, at, self.host, done, self.secrets))
+        region.entry, region.is_clone = self._add([self._made(top, at, JUMP_IF_ZERO)], region.landing, body), True
         return self._finish()
 
     def _begin(self, start: int, end: int, depth: int) -> None:
@@ -108,6 +106,7 @@ class Inliner:
         self._pending: list[tuple[_Instance, Block]] = []
         self._seen: set[int] = set()
         self._top = self._instance(self.host, None, (), self.secrets)
+        self._epilogue = shared_epilogue(self.host, start) if end == EXIT else None
         self._region.landing = self._landing(end)
 
     def _finish(self) -> Region:
@@ -157,11 +156,14 @@ class Inliner:
 
     def _landing(self, end: int) -> int:
         blocks = self.host.blocks
-        if end == EXIT:
-            last = self._made(self._top, self.host.address, _RETURN)
+        if self._epilogue:
+            tail = [self._made(self._top, operation.address, operation.raw) for operation in self._epilogue.tail]
+            block = Block(tail[0].address, tail, Ending.RETURN)
+        elif end == EXIT:
+            last = self._made(self._top, self.host.address, RETURN)
             block = Block(last.address, [last], Ending.RETURN)
         else:
-            last = self._made(self._top, end if blocks[end].operations else self.host.address, _JUMP)
+            last = self._made(self._top, end if blocks[end].operations else self.host.address, JUMP)
             last.target = end
             block = Block(last.address, [last], Ending.LOCAL, (end,))
         self._region.ends[block.address] = block
@@ -192,26 +194,16 @@ class Inliner:
         return instance._replace(number=len(self.owners) - 1, fork=(ends_at, instance))
 
     def _as_branch(self, instance: _Instance, block: Block, old: Block) -> None:
-        """A conditional move becomes a jump to a plain one, and a load from a list a jump between its entries."""
-        at, fork, move = old.address, self.forks[old.address], old.operations[0].instruction.copy()
+        at, fork = old.address, self.forks[old.address]
+        code = substitutes.as_branch(old.operations[0].instruction, fork)
         taken, other = (self._visit(self._forked(instance, fork), old.successors[0]) for _ in range(2))
-        if fork.second:
-            test = Instruction.create_reg_reg(Code.TEST_RM64_R64, move.memory_index, move.memory_index)
-            first, rest = encode(test), [self._made(instance, at, _JUMP_UNLESS_ZERO)]
-            distance = fork.second * move.memory_index_scale
-            move.memory_index, move.memory_index_scale = Register.NONE, 1
-            other = self._add([self._made(instance, at, encode(move, at))], other)
-            move = displaced(move, distance)
-        else:
-            first, rest = bytes((0x70 + move.condition_code - 1, 0)), []
-            move.code = Code.MOV_R64_RM64
-        taken = self._add([self._made(instance, at, encode(move, at))], taken)
-        block.operations = [clone_ids.rekeyed(Operation(at, first), instance.number), *rest]
-        block.successors = taken, other
+        block.operations = self._in_place(instance, at, code.test)
+        other = self._add([self._made(instance, at, code.otherwise)], other) if code.otherwise else other
+        block.successors = self._add([self._made(instance, at, code.taken)], taken), other
         self._region.choices.add(block.operations[-1].address)
 
     def _abort(self, instance: _Instance, address: int, runs: bool = True) -> int:
-        trap = self._made(instance, address, _TRAP)
+        trap = self._made(instance, address, TRAP)
         if runs and self.program.operation(address).instruction.mnemonic == Mnemonic.UD2:
             runs = False
         if runs and 0 < address - instance.function.address < _PATCHED:
@@ -255,39 +247,31 @@ class Inliner:
         else:
             self._region.interposable |= interposable(old)
             following = self._call(instance, at, old.callee, resume)
-        operations[-1:] = [clone_ids.rekeyed(Operation(at, NOP), instance.number)]
+        operations[-1:] = self._in_place(instance, at, [NOP])
         block.successors = (following,)
 
     def _cloned(self, instance: _Instance, operation: Operation) -> list[Operation]:
-        instruction = operation.instruction
+        instruction, at = operation.instruction, operation.address
+        if instance.is_host and self._epilogue and at in self._epilogue.substitutes:
+            return self._in_place(instance, at, [self._epilogue.substitutes[at]])
         if instruction.code == Code.PUSH_RM64 and instruction.op0_kind == OpKind.MEMORY:
-            push = Instruction.create_reg(Code.PUSH_R64, Register.R11)
-            return self._through_register(instance, operation, push, _SPILL + 8)
-        if self.is_secret_store(instance.function.address, at := operation.address) and (two := halves(instruction)):
-            low, high = (encode(half, at) for half in two)
-            return [clone_ids.rekeyed(Operation(at, low), instance.number), self._made(instance, at, high)]
+            return self._in_place(instance, at, substitutes.for_push(instruction))
+        if self.is_secret_store(instance.function.address, at) and (two := halves(instruction)):
+            return self._in_place(instance, at, [encode(half, at) for half in two])
         clone = clone_ids.rekeyed(operation, instance.number)
         if not instance.is_host and operation.address in _saves(instance.function):
             self._region.saves.add(clone.address)
         return [clone]
 
-    def _through_register(self, instance: _Instance, old: Operation, use: Instruction, spill: int) -> list[Operation]:
-        """Load a memory operand into r11 by a plain move, which a sweep or a decoy can stand for, and `use` it.
-
-        `spill` is where r11's own value lies after that.
-        """
-        at, load = old.instruction.ip, old.instruction.copy()
-        load.code, load.op1_kind, load.op0_kind = Code.MOV_R64_RM64, OpKind.MEMORY, OpKind.REGISTER
-        load.op0_register = Register.R11
-        save = Instruction.create_mem_reg(Code.MOV_RM64_R64, on_stack(_SPILL), Register.R11)
-        restore = Instruction.create_reg_mem(Code.MOV_R64_RM64, Register.R11, on_stack(spill))
-        made = (self._made(instance, at, encode(instruction, at)) for instruction in (save, load, use, restore))
-        return [clone_ids.rekeyed(Operation(at, NOP), instance.number), *made]
+    def _in_place(self, instance: _Instance, at: int, code: Sequence[bytes]) -> list[Operation]:
+        """The first has the key of the instruction that they stand for."""
+        first = clone_ids.rekeyed(Operation(at, code[0]), instance.number)
+        return [first, *(self._made(instance, at, other) for other in code[1:])]
 
     def _return(self, instance: _Instance, at: int) -> int:
         if instance.resume is None:
             return self._region.landing
-        return self._add([self._made(instance, at, _LEAVE)], instance.resume)
+        return self._add([self._made(instance, at, LEAVE)], instance.resume)
 
     def _call(self, instance: _Instance, at: int, callee: Callee, resume: int | None) -> int:
         """`resume` is None for a tail call."""
@@ -329,7 +313,7 @@ class Inliner:
         return entry
 
     def _keep_call(self, instance: _Instance, at: int, callee: Callee, following: int) -> int:
-        call = self._made(instance, at, _CALL)
+        call = self._made(instance, at, CALL)
         self._region.blocks[call.address] = Block(call.address, [call], Ending.CALL, (following,), callee)
         return call.address
 
@@ -341,14 +325,14 @@ class Inliner:
         self._region.interposable |= contract.interposable
         if resume is not None:
             return self._keep_call(instance, at, callee, resume)
-        following = self._add([self._made(instance, at, _LEAVE)], self._return(instance, at))
-        return self._add([self._made(instance, at, _ENTER)], self._keep_call(instance, at, callee, following))
+        following = self._add([self._made(instance, at, LEAVE)], self._return(instance, at))
+        return self._add([self._made(instance, at, ENTER)], self._keep_call(instance, at, callee, following))
 
     def _inline(
         self, instance: _Instance, at: int, function: Function, resume: int | None, secrets: SecretLabels
     ) -> int:
         inner = self._instance(function, instance.resume if resume is None else resume, instance.stack, secrets)
-        entering = self._made(instance, at, NOP if resume is None else _ENTER)
+        entering = self._made(instance, at, NOP if resume is None else ENTER)
         if resume is not None:
             self._region.calls[entering.address] = inner.number
         if function.address in instance.stack:
@@ -356,17 +340,8 @@ class Inliner:
         return self._add([entering], self._visit(inner, function.address))
 
     def _dispatch(self, instance: _Instance, block: Block, targets: dict[int, int]) -> None:
-        """End `block` in a jump through a register or a stack slot."""
-        last = block.operations[-1]
-        at, old = last.instruction.ip, last.instruction
-        if old.op0_kind == OpKind.REGISTER:
-            jump = encode(Instruction.create_reg(Code.JMP_RM64, old.op0_register), at)
-            block.operations[-1] = clone_ids.rekeyed(Operation(at, jump), instance.number)
-        else:
-            keep = Instruction.create_mem_reg(Code.MOV_RM64_R64, on_stack(_TARGET), Register.R11)
-            jump = encode(Instruction.create_mem(Code.JMP_RM64, on_stack(_TARGET)), at)
-            loading = self._through_register(instance, last, keep, _SPILL)
-            block.operations[-1:] = [*loading, self._made(instance, at, jump)]
+        old = block.operations[-1].instruction
+        block.operations[-1:] = self._in_place(instance, old.ip, substitutes.for_transfer(old))
         block.ending, block.successors = Ending.INDIRECT_JUMP, tuple(targets.values())
         self._region.targets[block.address] = targets
 
@@ -404,7 +379,3 @@ def _side_entries(function: Function) -> dict[tuple[int | None, int], frozenset[
         for source in structure.predecessors[at]
         if source not in loop.blocks
     }
-
-
-def on_stack(offset: int) -> MemoryOperand:
-    return MemoryOperand(Register.RSP, displ=offset, displ_size=8)

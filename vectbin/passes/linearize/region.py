@@ -19,7 +19,7 @@ class Region:
     """The block of the function that it replaces."""
     entry: int = 0
     landing: int = 0
-    """The block that all paths meet in. It holds only a jump or a return, and is not among `blocks`."""
+    """The block that all paths meet in. It only jumps or returns, and is not among `blocks`."""
     blocks: dict[int, Block] = field(default_factory=dict)
     ends: dict[int, Block] = field(default_factory=dict)
     """The landing, and the stand-ins for code that only aborts."""

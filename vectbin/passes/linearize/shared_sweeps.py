@@ -21,8 +21,9 @@ from vectbin.ir.semantics import signed
 from vectbin.ir.structure import EXIT
 from vectbin.passes.linearize import reencode
 from vectbin.passes.linearize.facts import Facts
-from vectbin.passes.linearize.inline import Inliner, on_stack
+from vectbin.passes.linearize.inline import Inliner
 from vectbin.passes.linearize.region import NOP, Region
+from vectbin.passes.linearize.substitutes import on_stack
 
 _SPILL, _VALUE = -160, -168
 """Below the red zone and the inliner's slots. Until it is loaded, the value's slot tells the arms apart."""

@@ -9,8 +9,6 @@ from itertools import pairwise, takewhile
 from math import prod
 from typing import Literal, NamedTuple
 
-from iced_x86 import Mnemonic, OpKind, Register
-
 from vectbin.analysis.bounds.run_time.coverage import GAP, filled_length
 from vectbin.analysis.bounds.run_time.elimination import Eliminator
 from vectbin.analysis.bounds.run_time.forms import Moment
@@ -145,8 +143,8 @@ class Witnesses:
         """An array that is made in several steps, to align it or to probe the stack, has none."""
         forms, stack, whole = self._forms, Expr("register", 64, value=RSP), set[Root]()
         for _, block in sorted(forms.function.blocks.items()):
-            moments = forms.moments(block.address).values() if any(map(_may_allocate, block.operations)) else ()
-            for moment, after in (pair for pair in pairwise(moments) if _may_allocate(pair[0].operation)):
+            moments = forms.moments(block.address).values() if any(x.may_allocate for x in block.operations) else ()
+            for moment, after in (pair for pair in pairwise(moments) if pair[0].operation.may_allocate):
                 root = Root(Kind.ALLOCA, moment.operation.address)
                 old, new = (forms.read(x, stack).value.place for x in (moment, after))
                 if old and new == (root, 0) and (old[0].kind is not Kind.ALLOCA or old[0] in whole):
@@ -187,9 +185,3 @@ def _is_plain(operation: Operation) -> bool:
     uses = operation.access.memory
     is_simple = operation.flow is Flow.NEXT and not operation.instruction.is_string_instruction
     return is_simple and len(uses) == 1 and uses[0].certain and not operation.semantics.mask
-
-
-def _may_allocate(operation: Operation) -> bool:
-    instruction = operation.instruction
-    is_by_register = instruction.op0_register == Register.RSP and instruction.op1_kind == OpKind.REGISTER
-    return is_by_register and instruction.mnemonic in (Mnemonic.SUB, Mnemonic.MOV)
