@@ -115,3 +115,15 @@ def test_the_advice_for_an_array_settles_its_stores(build, target, comparer, run
     assert [site.reason for site in report.remaining if site.kind != "unanalysed"] == []
     assert assumptions.DECLARED_ARRAY in {assumption.rule for assumption in report.assumptions}
     assert failures(comparer, original, cases, run=run) == []
+
+
+@pytest.mark.parametrize("end", ["arg2", "32"])
+def test_a_secret_pointer_stays_in_the_declared_bytes_that_it_starts_in(end, comparer, tmp_path):
+    source = """APART long words(uint8_t *to, const uint8_t *from, int n) {
+        for (int i = 0; i < n / 4; i++) *to = from[i], to += from[i] % (1 + i % 3);
+        return 0;
+    }"""
+    cases = {"words": calling({"words": "b, a, 16 + p % 9"})["words"]._replace(b=704)}
+    original, report = hardened(tmp_path, cases, source, "gcc -O1", "avx2", owned=[f"words:arg0[0:{end}]"])
+    assert not report.remaining
+    assert failures(comparer, original, cases) == []

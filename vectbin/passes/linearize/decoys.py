@@ -216,12 +216,14 @@ class Decoys:
 
     def to_own(self, pointer: Value, start: int, stop: int) -> OwnedBytes | None:
         """What the policy would have to declare for the bytes at these offsets from a pointer."""
-        if len(pointer.pointers) != 1 or self.extents.ownership.declared_spans(pointer.pointers[0][0]):
+        if len(pointer.pointers) != 1:
             return None
         root, offsets = pointer.pointers[0]
         known = roots.is_bounded(offsets) and offsets.low + start >= 0
-        extent = (offsets.low + start, offsets.high + stop) if known else (0, None)
-        return OwnedBytes(self.facts.function.name, root, *extent)
+        low, high = (offsets.low + start, offsets.high + stop) if known else (0, None)
+        declared = self.extents.ownership.declared_spans(root)
+        is_new = not declared or (high is not None and covered_until(declared, low) < high)
+        return OwnedBytes(self.facts.function.name, root, low, high) if is_new else None
 
     def is_readable(self, block: Block, root: Root, offsets: Range, size: int) -> bool:
         low, high, ownership = offsets.low, offsets.high + size, self.extents.ownership

@@ -289,8 +289,11 @@ def _fixed_lookup(context: BlockContext, position: int, size: int) -> Lookup:
         if reach.index is None or batches.sources(context.terms, lookup, position, context.live[position]):
             context.check_cost(reach, size)
             return lookup
-    has_table = extents.has_table(context.terms, position)
-    raise Refusal(Reason.UNBOUNDED, table=operation.instruction.ip if has_table else None)
+    if extents.has_table(context.terms, position):
+        raise Refusal(Reason.UNBOUNDED, table=operation.instruction.ip)
+    objects = [root for root, _ in context.terms.addresses[position].likely.parts]
+    named = OwnedBytes(context.rewritten.function.name, objects[0], 0, None) if len(objects) == 1 else None
+    raise Refusal(Reason.UNBOUNDED, bytes=named and named.of_argument())
 
 
 def _loaded_size(operation: Operation) -> int:

@@ -61,9 +61,15 @@ class WitnessMatcher:
                     return True
             return is_proven(last - witness.stop)
 
+        def is_walked(witness: Witness) -> bool:
+            """By a secret pointer, from the start of declared bytes."""
+            offsets = dict(self._forms.read(site, operand).value.parts).get(witness.root) if witness.root else None
+            length = (witness.stop - witness.start).constant
+            return bool(witness.has_fixed_length and offsets and not pointers and 0 <= offsets.low < length)
+
         moves = last - size - start
         for first in known:
-            if not (_holds(first, stays_within) if stop else _starts(first, start, moves, size)):
+            if not (_holds(first, stays_within) if stop else _starts(first, start, moves, size) or is_walked(first)):
                 continue
             if not (found := self._with_its_parts(site, first, known)):
                 continue

@@ -38,7 +38,7 @@ class Witness(NamedTuple):
     array: OwnedArray | None = None
     """What the policy declares."""
     root: Root | None = None
-    """What an allocation makes, unless it may have made an earlier object that is still in use."""
+    """What is declared, or what an allocation makes, unless it may have made an earlier object that is still in use."""
     stride: int | None = None
     """Of a walk that leaves gaps, as over one field of each element."""
 
@@ -111,7 +111,8 @@ class Witnesses:
         start = self._forms.on_entry(ARGUMENTS[array.index], 64)
         count = Polynomial.of(1) if array.count is None else self._forms.on_entry(ARGUMENTS[array.count], 32)
         for moment in list(self._forms.moments(self._structure.entry).values())[:1]:
-            yield Witness("declared", moment, moment.block, start, start + count * array.element, array=array)
+            stop, root = start + count * array.element, Root(Kind.INPUT, ARGUMENTS[array.index])
+            yield Witness("declared", moment, moment.block, start, stop, array=array, root=root)
 
     def _of_call(self, block: Block) -> Iterator[Witness]:
         name, forms = (block.callee and block.callee.name) or "", self._forms
