@@ -1,4 +1,4 @@
-# memset of a known length clears taint; a secret length remains.
+# memset of a known length clears taint; a secret length is a site.
 # secret: f:arg0[:]
 
 function f
@@ -15,7 +15,7 @@ function f
     mov rdi, rsp
     xor esi, esi
     mov rdx, [rsp + 8]
-    call memset@PLT                         #! call memset
+    call memset@PLT                         #! call
     add rsp, 24
     ret
 endf
