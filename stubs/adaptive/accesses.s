@@ -148,6 +148,7 @@ adaptive_\name\size:
     cmp r8d, FIRST_SHARED
     jae .Lshared\@
   .endif
+.Lplain\@:
     visit_run \size, \stores, 0
 .Lnext\@:
     mov eax, dword ptr [r10 + LINK]
@@ -174,6 +175,17 @@ adaptive_\name\size:
 .Lunsure\@:
     test r8d, r8d
     jz .Lnext\@
+    imul eax, ecx, 2 * \size
+    add eax, 2 * \size + \stores
+    call adaptive_may_use
+    jnc .Leach\@
+    add r9, qword ptr [r15 + r8 + BASE]
+  .if \stores
+    jmp .Lshared\@
+  .else
+    jmp .Lplain\@
+  .endif
+.Leach\@:
     watch_value \size, \stores
 3:  mov eax, 2 * \size + \stores
     call adaptive_may_use

@@ -54,7 +54,8 @@ adaptive_first_anchors:
   .endr
     ret
 
-# After an allocator has returned REQUEST bytes. If no anchor is free, the last sixteen are reused in turn.
+# After an allocator has returned REQUEST bytes. It takes the first anchor that is free or has escaped, and failing
+# that, each of the last sixteen in turn.
 #   clobbers: rax, rcx, rdx
 adaptive_note_allocation:
     mov rax, qword ptr [r15 + REGISTERS]
@@ -67,12 +68,12 @@ adaptive_note_allocation:
 1:  add ecx, 16
     cmp ecx, FIRST_SHARED
     je 3f
-    cmp qword ptr [r15 + rcx + BASE], 0
+    cmp dword ptr [r15 + rcx + WRITABLE], 0
     jne 1b
 4:  mov qword ptr [r15 + rcx + BASE], rax
     mov dword ptr [r15 + rcx + READABLE], edx
     mov dword ptr [r15 + rcx + WRITABLE], edx
-    add rdx, rax
+    lea rdx, [rax + rdx + 1]
     cmp rax, qword ptr [r15 + OWN_START]
     cmova rax, qword ptr [r15 + OWN_START]
     mov qword ptr [r15 + OWN_START], rax

@@ -1,10 +1,41 @@
 # A plain store can hand an object to another thread or a signal handler. So whatever the real path stores to shared
-# bytes is watched. If it points among the allocations, all of those become shared, since each may lead to the others.
-# If it points to the stack, or one of those does, the call gives up.
+# bytes is watched. An allocation that it points into becomes shared, and so does all that this one points into. If any
+# of those pointers is to the stack, the call gives up.
+
+.set ESCAPING, 1                # in place of an allocation's writable bytes, until its contents have been watched
 
 #   in:       rax, the value, or zero as a decoy
 #   clobbers: rax
 adaptive_watch:
+    call adaptive_mark_escape
+    jc 1f
+    ret
+1:  push r10
+    push r9
+2:  mov r10d, dword ptr [r15 + ALLOCATED]
+3:  sub r10d, 16
+    cmp r10d, FIRST_ALLOCATION
+    jb 5f
+    cmp dword ptr [r15 + r10 + WRITABLE], ESCAPING
+    jne 3b
+    mov dword ptr [r15 + r10 + WRITABLE], 0
+    mov r9d, dword ptr [r15 + r10 + READABLE]
+    and r9d, -8
+4:  sub r9d, 8
+    jb 2b
+    mov rax, qword ptr [r15 + r10 + BASE]
+    mov rax, qword ptr [rax + r9]
+    call adaptive_mark_escape
+    jmp 4b
+5:  pop r9
+    pop r10
+    ret
+
+# Its branches go the same way for all values that are no such pointer.
+#   in:       rax
+#   out:      the carry, if an allocation was marked
+#   clobbers: rax
+adaptive_mark_escape:
     mov qword ptr [r15 + WATCHED], rax
     cmp rax, rsp
     cmovb rax, r15
@@ -16,31 +47,27 @@ adaptive_watch:
     cmp rax, qword ptr [r15 + OWN_STOP]
     jb 1f
     ret
-1:  mov qword ptr [r15 + OWN_START], -1
-    mov qword ptr [r15 + OWN_STOP], 0
-    mov qword ptr [r15 + WATCHED], rcx
-    push r10
+1:  push r10
     mov r10d, dword ptr [r15 + ALLOCATED]
 2:  sub r10d, 16
-    cmp r10d, FIRST_ALLOCATION
-    jb 4f
-    mov ecx, dword ptr [r15 + r10 + WRITABLE]
-    mov dword ptr [r15 + r10 + WRITABLE], 0
-    and ecx, -8
-3:  sub ecx, 8
+    cmp r10d, STACK
+    je 3f
+    mov eax, dword ptr [r15 + r10 + WRITABLE]
+    add rax, qword ptr [r15 + r10 + BASE]
+    sub rax, qword ptr [r15 + WATCHED]
+    push r9
+    mov r9d, dword ptr [r15 + r10 + WRITABLE]
+    cmp r9, rax
+    pop r9
     jb 2b
-    mov rax, qword ptr [r15 + r10 + BASE]
-    mov rax, qword ptr [rax + rcx]
-    cmp rax, rsp
-    cmovb rax, r15
-    cmp rax, r15
-    jae 3b
-    call adaptive_give_up
-4:  pop r10
-    mov rcx, qword ptr [r15 + WATCHED]
+    cmp dword ptr [r15 + r10 + WRITABLE], 0
+    je 2b
+    mov dword ptr [r15 + r10 + WRITABLE], ESCAPING
+    stc
+3:  pop r10
     ret
 
-# The same for the source of a copy.
+# The same as `adaptive_watch` for the source of a copy.
 #   in:       r12, the source; rbp, the bytes that may be read; rcx, those that are really copied
 #   clobbers: rax, rbx
 adaptive_watch_all:

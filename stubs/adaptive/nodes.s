@@ -206,3 +206,41 @@ adaptive_run_original:
     jmp \top
 1:
 .endm
+
+# Each iteration of some loops makes one call: the first that is warm, after that of the last iteration.
+.set HAS_CALLED, 128            # in TURN
+
+# Start the turn of the calls numbered before `stop`. If it is not theirs, the real path waits with `bit`.
+#   out:      r13d, zero if the real path wants one of them
+.macro begin_turn turn, stop, bit, past
+    cmp dword ptr [r15 + TURN], \turn
+    jbe 1f
+    cmp r13d, \stop
+    sbb eax, eax
+    and eax, 1 << \bit
+    or r13d, eax
+    jmp \past
+1:  mov rdx, qword ptr [r15 + DEPTH]
+    mov dword ptr [r15 + rdx + CALLERS], r13d
+    add qword ptr [r15 + DEPTH], 8
+    cmp r13d, \stop
+    sbb r13d, r13d
+    add r13d, 1
+.endm
+
+#   out:      r13d and ecx, what the real path wanted before
+.macro end_turn turn
+    mov dword ptr [r15 + TURN], HAS_CALLED + \turn + 1
+    sub qword ptr [r15 + DEPTH], 8
+    mov rdx, qword ptr [r15 + DEPTH]
+    mov r13d, dword ptr [r15 + rdx + CALLERS]
+    mov ecx, r13d
+.endm
+
+.macro next_turn
+    xor ecx, ecx
+    mov eax, dword ptr [r15 + TURN]
+    sub eax, HAS_CALLED
+    cmovb eax, ecx
+    mov dword ptr [r15 + TURN], eax
+.endm

@@ -27,12 +27,13 @@
 .set SPARE, 224                 # four qwords for a routine
 .set VECTORS, 256               # the program's xmm0-15
 .set HELD, 512                  # twelve registers, on the slow paths
-.set OWN_START, 608             # the span of the allocations that have not escaped
+.set OWN_START, 608             # the span of the allocations
 .set OWN_STOP, 616
 .set BORROWED, 624              # two vectors and a result
 .set WATCHED, 672
-.set PAGES, 680                 # those that real accesses have used, plus one if they stored
-.set MOST_PAGES, 51
+.set TURN, 680                  # the first of a loop's calls that may run in this iteration
+.set PAGES, 688                 # those that real accesses have used, plus one if they stored
+.set MOST_PAGES, 50
 .set ANCHORS, 1088
 .set CALLERS, 2880              # for each open call: the caller's r13d and ROUNDS
 .set CALLERS_BYTES, 384
@@ -132,7 +133,7 @@ adaptive_to_stranger:
     wipe_places 40, 120
     wipe_places SCRATCH, HELD_NO_CARRY
     wipe_places SPARE, OWN_START
-    wipe_places BORROWED, PAGES
+    wipe_places BORROWED, TURN
     ret
 
 # The reverse, with the flags.

@@ -85,12 +85,16 @@ APART long passed_on(long a, long b, long c, long d, long e, long f, long g, lon
     return ninth(b, a, c, d, e, f, g + 1, h, i);
 }
 APART long depth(long n) { return n ? 3 * depth(n - 1) ^ n : 1; }
+APART void square(long *x) { *x = *x * *x + 1; }
+APART void triple(long *x) { *x = 3 * *x ^ 5; }
 APART long left(long x) { return x + 1; }
 APART long right(long x) { return x * 5; }
 """
 IN_C = {
     "stack_arguments": "return s & 1 ? passed_on(s, p, s, p, s, p, s, p, s) : ninth(p, s, p, s, p, s, p, s, p);",
     "recursion": "return depth(s & 3);",
+    "turns": "long x = p; for (s &= 15; s; s >>= 2) { square(&x); if (s & 1) square(&x), square(&x), triple(&x);"
+    " else if (s & 2) triple(&x); } return x;",
     "pointer": "long (*volatile f)(long) = s & 1 ? left : right; return s & 2 ? f(s) + 1 : 0;",
     "switch": "switch (s & 7) { case 0: return p; case 1: return a[1]; case 2: return 9; case 3: return s >> 9;"
     " case 4: return b[7]; case 6: return -p; } return *a;",

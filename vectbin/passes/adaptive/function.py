@@ -14,7 +14,7 @@ from vectbin.passes.adaptive.cache import Cache, home
 from vectbin.passes.adaptive.graph import TARGET, Call, Graph, Instruction, Part, Step
 from vectbin.passes.adaptive.imports import Import
 from vectbin.passes.adaptive.liveness import Liveness, reads_of
-from vectbin.passes.adaptive.order import Item, Loop, Order
+from vectbin.passes.adaptive.order import Item, Loop, Order, Turn
 from vectbin.passes.adaptive.steps import Place, Steps, place_of
 from vectbin.passes.adaptive.tree import Tree
 
@@ -64,7 +64,7 @@ class FunctionWriter:
         self.lines += [f"leave_function {self._frame}", f"enter_cold_function {entering}", *self._cold]
 
     def _has_calls(self, part: Part) -> bool:
-        return any(isinstance(step, Call) and self._tree.is_cloned(step) for step in part.steps)
+        return any(map(self._tree.is_cloned, part.steps))
 
     def _label(self) -> str:
         return f".La{self._graph.address:x}_{next(self._numbers)}"
@@ -86,15 +86,32 @@ class FunctionWriter:
             else:
                 flag = node.flag()
                 lines += [f"cmp byte ptr [r14 + {flag}], 0", f"je {cold}", f"{warm}:"]
-                lines += self._counted(item, node) if isinstance(item, Loop) else self._part(item, node)
+                lines += self._body(item, node)
                 warming = f"warm_up {flag}, {warm}"
             self._cold += [f"{cold}:", f"unless_wanted {skipping}", warming]
         return [*lines, f"{starts[-1]}:"]
 
+    def _body(self, item: Item, node: _Node) -> list[str]:
+        if isinstance(item, int):
+            return self._part(item, node)
+        return self._counted(item, node) if isinstance(item, Loop) else self._turn(item, node)
+
     def _counted(self, loop: Loop, node: _Node) -> list[str]:
-        top = self._label()
-        body = self._items(loop.items, node)
-        return ["mov dword ptr [r15 + ROUNDS], 0", f"{top}:", *body, f"next_round {loop.bit}, {node.slot()}, {top}"]
+        top, has_turns = self._label(), isinstance(loop.items[-1], Turn)
+        lines = ["mov dword ptr [r15 + ROUNDS], 0", "mov dword ptr [r15 + TURN], 0" * has_turns, f"{top}:"]
+        lines += [*self._items(loop.items, node), "next_turn" * has_turns]
+        return [*lines, f"next_round {loop.bit}, {node.slot()}, {top}"]
+
+    def _turn(self, turn: Turn, node: _Node) -> list[str]:
+        order, parts, past = self._order, self._graph.parts, self._label()
+        [call] = parts[turn.items[0]].steps
+        assert isinstance(call, Call)
+        lines = [f"begin_turn {turn.number}, {order.stop(turn)}, {turn.bit}, {past}", *self._call(call, node)]
+        lines.append(f"end_turn {turn.number}")
+        for key in turn.items:
+            request = order.request(key, parts[key].exits[0])
+            lines += [f"cmp ecx, {order.numbers[key]}", f"mov eax, {request}", "cmove r13d, eax"]
+        return [*lines, f"{past}:"]
 
     def _uses(self, step: Step | None) -> tuple[int, bool]:
         if not isinstance(step, Instruction):
@@ -111,7 +128,10 @@ class FunctionWriter:
             if isinstance(step, Call):
                 cache.flush(live[position])
                 cache.free_flags()
-                self._call(step, cache, steps, node, live[position + 1])
+                if step.model and step.model.block:
+                    self._block(step, step.model, cache, steps, live[position + 1])
+                else:
+                    lines += self._call(step, node)
             else:
                 steps.write(step, live[position + 1])
         cache.begin(len(part.steps), live[-2], live[-1])
@@ -145,30 +165,21 @@ class FunctionWriter:
             put(f"cmp rax, rdx\nmov eax, {request}\ncmove ecx, eax")
         return "ecx"
 
-    def _call(self, call: Call, cache: Cache, steps: Steps, node: _Node, live_after: int) -> None:
-        put, tree, model, past = cache.put, self._tree, call.model, self._label()
-        if model and model.block:
-            self._block(call, model, cache, steps)
-            put(f"mov {name(cache.host(RAX, is_read=False))}, {home(RDI)}")
-            cache.wrote(1 << RAX, live_after)
-            return
-        if runs_only_for_real(tree, self._graph, call):
-            put(f"test r13d, r13d\njnz {past}")
+    def _call(self, call: Call, node: _Node) -> list[str]:
         # A callee finds its stack arguments only if it is called from where the original was.
-        is_exact = bool(tree.passed_by(call))
-        rise = self._frame + call.stack_pointer if is_exact else -((self._frame + call.stack_pointer) % 16)
-        if holds_return := is_exact and call.stack_pointer > 0:
-            put(f"hold_return {self._frame}")
-        if call.function and tree.is_cloned(call):
-            put(f"lea r10, [r14 + {node.slot()}]")
-            put(_call_from(rise, clone_label(call.function)))
+        is_exact, height = bool(self._tree.passed_by(call)), self._frame + call.stack_pointer
+        rise = height if is_exact else -(height % 16)
+        if call.function and self._tree.is_cloned(call):
+            lines = [f"lea r10, [r14 + {node.slot()}]", _call_from(rise, clone_label(call.function))]
         else:
-            put("\n".join(_native_call(call, rise)))
-        if holds_return:
-            put(f"release_return {self._frame}")
-        put(f"{past}:")
+            lines = _native_call(call, rise)
+        if is_exact and call.stack_pointer > 0:
+            lines = [f"hold_return {self._frame}", *lines, f"release_return {self._frame}"]
+        if runs_only_for_real(self._tree, self._graph, call):
+            lines = ["test r13d, r13d", "jnz 1f", *lines, "1:"]
+        return lines
 
-    def _block(self, call: Call, model: Import, cache: Cache, steps: Steps) -> None:
+    def _block(self, call: Call, model: Import, cache: Cache, steps: Steps, live_after: int) -> None:
         cache.put(f"mov rdi, {home(RDI)}\nmov rsi, {home(RSI)}\nmov rdx, {home(RDX)}")
         if model.is_checked:
             fails = self._label()
@@ -177,6 +188,8 @@ class FunctionWriter:
         if model.block == "fill":
             steps.repeat_pattern(1)
         steps.routine(str(model.block))
+        cache.put(f"mov {name(cache.host(RAX, is_read=False))}, {home(RDI)}")
+        cache.wrote(1 << RAX, live_after)
 
 
 def _call_from(rise: int, callee: str) -> str:

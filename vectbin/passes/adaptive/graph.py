@@ -17,8 +17,8 @@ from vectbin.elf import bindings
 from vectbin.ir import registers
 from vectbin.ir.function import Block, Ending, Function
 from vectbin.ir.instruction import Flow, Operation
-from vectbin.ir.registers import RSP
-from vectbin.ir.structure import EXIT
+from vectbin.ir.registers import RDI, RSP
+from vectbin.ir.structure import EXIT, Structure
 from vectbin.passes.adaptive.heights import Heights, Known, heights_of
 from vectbin.passes.adaptive.imports import IMPORTS, RETURNS_TWICE, Import
 
@@ -35,6 +35,8 @@ class Call(NamedTuple):
     stack_pointer: int
     """It is 8 for a tail call."""
     function: int | None = None
+    first_argument: int | str | None = None
+    """A guess at what tells it apart: where it points in the frame, or else the instruction that sets it."""
     name: str | None = None
     """That of an import."""
     slots: tuple[bindings.Binding, ...] = ()
@@ -70,6 +72,11 @@ class Graph:
     heights: Heights
     parts: dict[int, Part] = field(default_factory=dict)
     """A part that is no block has a key below EXIT."""
+    turns: list[tuple[int, ...]] = field(default_factory=list)
+    """Parts that are only the same call, and that one call serves."""
+
+    def structure(self) -> Structure:
+        return Structure(self.address, {key: part.exits for key, part in self.parts.items()})
 
     @property
     def calls(self) -> list[Call]:
@@ -135,21 +142,26 @@ class _Builder:
 
     def _call(self, block: Block, part: Part, last: Instruction | None) -> None:
         at, callee = last.operation.address if last else block.address, block.callee
-        stack_pointer = (last.known if last else self._graph.heights.at_block[at])[RSP]
+        known = last.known if last else self._graph.heights.at_block[at]
+        setters = (x.text for x in reversed(block.operations[:-1]) if x.access.writes >> RDI & 1)
+        stack_pointer, first = known[RSP], known.get(RDI, next(setters, None))
         if block.ending is not Ending.CALL:
             if stack_pointer:
                 raise Refusal(Reason.ADAPTIVE_STACK, at=at)
             part.exits, stack_pointer = (EXIT,), 8
         if callee is None:
             cases = tuple(sorted(filter(self._is_own, self._targets.get(at, ()))))
-            calls = [*(Call(at, BY_TARGET, stack_pointer, case) for case in cases), Call(at, BY_TARGET, stack_pointer)]
+            calls = [
+                *(Call(at, BY_TARGET, stack_pointer, case, first) for case in cases),
+                Call(at, BY_TARGET, stack_pointer),
+            ]
             part.exits = tuple(self._add(Part([call], part.exits)) for call in calls)
             part.choice, part.cases = last, cases
             return
         target = last.operation.target if last else at
         slot = last.operation.instruction.ip_rel_memory_address if last else 0
         way = old_address(target) if target else f"qword ptr [rip + {old_address(slot)}]"
-        call = Call(at, way, stack_pointer, name=callee.name)
+        call = Call(at, way, stack_pointer, first_argument=first, name=callee.name)
         if callee.address is not None and self._is_own(callee.address):
             is_bound = callee.is_fixed or callee.address == target
             slots = () if is_bound else tuple(bindings.slots_of(self._program.image, callee.address, as_call=True))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from vectbin.ir import structure
-from vectbin.ir.structure import EXIT, Structure
+from vectbin.ir.structure import EXIT
 from vectbin.passes.adaptive.graph import Graph, Part
 
 FIRST_ROUND_BIT = 20
@@ -21,22 +21,31 @@ class Loop:
     """Its iterations share one node, since it makes calls. The others have one each, and so sweep no moving index."""
 
 
-Item = int | Loop
+@dataclass(frozen=True)
+class Turn:
+    """Parts that are the same call. They come last in their loop."""
+
+    items: tuple[int, ...]
+    number: int
+    bit: int
+
+
+Item = int | Loop | Turn
 
 
 def keys_of(item: Item) -> Iterator[int]:
-    if isinstance(item, Loop):
-        yield from (key for inner in item.items for key in keys_of(inner))
-    else:
+    if isinstance(item, int):
         yield item
+    else:
+        yield from (key for inner in item.items for key in keys_of(inner))
 
 
 class Order:
     def __init__(self, graph: Graph, calls: Callable[[Part], bool]) -> None:
         self._parts, self._calls = graph.parts, calls
         self._around: dict[int, tuple[Loop, ...]] = defaultdict(tuple)
-        nested = Structure(graph.address, {key: part.exits for key, part in graph.parts.items()}).order
-        self.items = tuple(self._arranged(nested, 0))
+        self._turns, self._in_turns = graph.turns, {key for keys in graph.turns for key in keys}
+        self.items = tuple(self._arranged(graph.structure().order, 0))
         keys = [*(key for item in self.items for key in keys_of(item)), EXIT]
         self.numbers = {key: number for number, key in enumerate(keys)}
         self._sources: dict[int, set[int]] = defaultdict(set, {graph.address: {EXIT}})
@@ -46,14 +55,14 @@ class Order:
 
     def request(self, source: int, target: int) -> int:
         """What the real path asks for as it takes an edge."""
-        if (number := self.numbers[target]) > self.numbers[source]:
-            return number
-        common = next(loop for loop in self._around[source] if any(loop is other for other in self._around[target]))
-        return number | 1 << common.bit
+        number = self.numbers[target]
+        common = [loop for loop in self._around[source] if any(loop is other for other in self._around[target])]
+        is_later = number > self.numbers[source] and not (common and source in self._in_turns)
+        return number if is_later else number | 1 << common[0].bit
 
     def stop(self, item: Item) -> int:
         """The number after its last."""
-        return self.stop(item.items[-1]) if isinstance(item, Loop) else self.numbers[item] + 1
+        return self.numbers[item] + 1 if isinstance(item, int) else self.stop(item.items[-1])
 
     def dependents(self, items: tuple[Item, ...], position: int) -> int:
         """Where the run of items ends to which only this one leads."""
@@ -69,13 +78,15 @@ class Order:
         """An inner loop with calls becomes part of the outermost, so that their bounds add up and do not multiply."""
         for item in items:
             if not isinstance(item, structure.Loop):
-                yield item
+                yield from [item] * (item not in self._in_turns)
                 continue
             calls = any(self._calls(self._parts[key]) for key in item.blocks)
             if (calls and depth) or depth == _DEEPEST:
                 yield from self._arranged((item.head, *item.body), depth)
                 continue
-            loop = Loop(tuple(self._arranged((item.head, *item.body), depth + 1)), FIRST_ROUND_BIT + depth, calls)
+            bit, groups = FIRST_ROUND_BIT + depth, (keys for keys in self._turns if keys[0] in item.blocks)
+            turns = (Turn(keys, number, bit) for number, keys in enumerate(groups))
+            loop = Loop((*self._arranged((item.head, *item.body), depth + 1), *turns), bit, calls)
             for key in item.blocks:
                 self._around[key] += (loop,)
             yield loop

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from vectbin.cfg.recover import Program
 from vectbin.codegen.reasons import Reason, Refusal
 from vectbin.elf.bindings import Binding
-from vectbin.passes.adaptive.graph import Call, Graph, graph_of
+from vectbin.passes.adaptive.graph import Call, Graph, Step, graph_of
 from vectbin.passes.adaptive.heights import ANY_ARGUMENTS
+from vectbin.passes.adaptive.turns import take_turns
 from vectbin.support.graphs import settle, walk
 
 _MOST_INSTRUCTIONS = 300_000
@@ -32,9 +33,12 @@ class Tree:
         self.arguments = dict.fromkeys(self.graphs, 0)
         """For each function, the bytes of its caller's stack that it may use."""
         settle(self.arguments, self.graphs, self._arguments_of)
+        for graph in self.graphs.values():
+            take_turns(graph, self.is_cloned, lambda call: bool(self.passed_by(call)))
 
-    def is_cloned(self, call: Call) -> bool:
-        return call.function in self.graphs
+    def is_cloned(self, step: Step) -> bool:
+        """Whether it is a call of a clone."""
+        return isinstance(step, Call) and step.function in self.graphs
 
     def passed_by(self, call: Call) -> int:
         """The bytes on the stack."""
