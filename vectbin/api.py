@@ -96,7 +96,7 @@ def _prepared(
             return
         from vectbin.learning.api import lesson
 
-        with lesson(files, jobs[0].parsed, commands, shown) as learned:
+        with lesson(files, jobs[0].parsed, commands, jobs[0].options, shown) as learned:
             yield Invocation.under(jobs, learned.request), learned, kept, shown
 
 

@@ -57,7 +57,7 @@ class Options:
     """The best first."""
     channels: Channels = field(default_factory=Channels)
     adaptive: Adaptivity = "auto"
-    """Which entry points with secret branches get adaptive clones."""
+    """Which entry points get adaptive clones."""
 
     def __post_init__(self) -> None:
         if self.strategy not in STRATEGIES:

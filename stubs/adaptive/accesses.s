@@ -1,14 +1,19 @@
 # A load or store goes through every address that the real path has ever used for it in this node.
 #
-# Its slot is the first of a list of runs. A run has the offset of its last byte, its anchor, how many elements come
-# before the last, and the distance to the next run. The first three are one qword, and its anchor never changes.
+# Its slot is the first of a list of runs. A run is one qword: the offset of its last byte, its stride, a sixteenth of its
+# anchor, which never changes, and how many elements come before the last. Then comes the distance to the next run.
 
-.set RUN_ANCHOR, 4
-.set RUN_MORE, 6
+.set RUN_ANCHOR, 6
+.set RUN_MORE, 7
 .set LINK, 8
+.set ONLY_ANCHOR, 12            # in a slot: the anchor, as long as there is one element and it needs no lock
 .set IS_MASKED, 14              # in a slot: a byte
 .set MOST_LINKS, 512
-.set WIDEST_GAP, 64             # a run grows over this many bytes, so that a table is covered before each entry is seen
+
+# A run grows over elements that were not seen, so that a table is covered early: this many, or this many bytes of them.
+.set MOST_FILLED, 32
+.set MOST_FILLED_BYTES, 128
+.set SPARSE, 64                 # the stride from which the first limit holds
 
 .macro fetch register, size, place
   .if \size == 8
@@ -47,7 +52,7 @@
     jne 7b
 .endm
 
-# One element, whose last byte is at r9. If that is r12, r12 becomes rdx.
+# One element, whose last byte is at r9. If that is r12, r12 becomes all ones.
 #   clobbers: rax, r8
 .macro visit size, stores, is_shared
   .if \stores && \is_shared
@@ -76,7 +81,7 @@
     cmp r9, r12
     cmove r11, r8
   .endif
-    cmove r12, rdx
+    cmove r12, qword ptr [r15 + NOWHERE]
 .endm
 
 # Before a store that may be to shared bytes.
@@ -84,16 +89,17 @@
 .macro watch_value size, stores
   .if \stores && \size == 8
     xor eax, eax
-    cmp r12, rdx
+    cmp r12, -1
     cmovne rax, r11
     call adaptive_watch
   .endif
 .endm
 
+#   in:       r9, the last byte; rdx, the stride; the top byte of ecx, how many elements come before
 .macro visit_run size, stores, is_shared
 4:  visit \size, \stores, \is_shared
-    sub r9, \size
-    sub ecx, 1
+    sub r9, rdx
+    sub ecx, 1 << 24
     jae 4b
 .endm
 
@@ -103,16 +109,10 @@
 .macro access name, size, stores
 .p2align 4
 adaptive_\name\size:
-    movzx r8d, word ptr [r10 + RUN_ANCHOR]
+    movzx r8d, word ptr [r10 + ONLY_ANCHOR]
     mov r9d, dword ptr [r10]
     cmp r9d, dword ptr [r15 + r8 + READABLE + 4 * \stores]
     jae .Lsweep\@
-    cmp qword ptr [r10 + RUN_MORE], 0
-    jne .Lsweep\@
-  .if \stores
-    cmp r8d, FIRST_SHARED
-    jae .Lsweep\@
-  .endif
     add r9, qword ptr [r15 + r8 + BASE]
     test r13d, r13d
     cmovnz r12, r9
@@ -132,15 +132,15 @@ adaptive_\name\size:
     mov qword ptr [r15 + SPARE + 8], rcx
     mov qword ptr [r15 + SPARE + 16], rdx
     mov qword ptr [r15 + SPARE + 24], r10
-    mov rdx, -1
     test r13d, r13d
-    cmovnz r12, rdx
+    cmovnz r12, qword ptr [r15 + NOWHERE]
 .Lrun\@:
+    movzx r8d, byte ptr [r10 + RUN_ANCHOR]
+    shl r8d, 4
     mov rcx, qword ptr [r10]
     mov r9d, ecx
     shr rcx, 32
-    movzx r8d, cx
-    shr ecx, 16
+    movzx edx, cx
     cmp r9d, dword ptr [r15 + r8 + READABLE + 4 * \stores]
     jae .Lunsure\@
     add r9, qword ptr [r15 + r8 + BASE]
@@ -156,7 +156,7 @@ adaptive_\name\size:
     test eax, eax
     jnz .Lrun\@
 .Lend\@:
-    cmp r12, rdx
+    cmp r12, -1
     jne .Lmissed\@
 .Ldone\@:
     mov rax, qword ptr [r15 + SPARE]
@@ -175,8 +175,10 @@ adaptive_\name\size:
 .Lunsure\@:
     test r8d, r8d
     jz .Lnext\@
-    imul eax, ecx, 2 * \size
-    add eax, 2 * \size + \stores
+    mov eax, ecx
+    shr eax, 24
+    imul eax, edx
+    lea eax, [2 * rax + 2 * \size + \stores]
     call adaptive_may_use
     jnc .Leach\@
     add r9, qword ptr [r15 + r8 + BASE]
@@ -203,8 +205,8 @@ adaptive_\name\size:
     visit \size, \stores, 1
     pop r9
     pop r8
-1:  sub r9d, \size
-    sub ecx, 1
+1:  sub r9d, edx
+    sub ecx, 1 << 24
     jae 3b
   .if \stores
     jmp .Lwatched\@
@@ -266,7 +268,7 @@ adaptive_load_masked:
     vpmaskmovd xmm0, xmm0, xmmword ptr [rsi]
     vmovaps xmmword ptr [r15 + BORROWED + 32], xmm0
     cmove r11, qword ptr [r15 + rcx + BORROWED + 32]
-    cmove r12, rdx
+    cmove r12, qword ptr [r15 + NOWHERE]
     movaps xmm0, xmmword ptr [r15 + BORROWED]
     movaps xmm1, xmmword ptr [r15 + BORROWED + 16]
     mov qword ptr [r15 + HELD + 8 * 10], r11
@@ -300,59 +302,99 @@ adaptive_missed:
 2:  call adaptive_locate
     jnc 5f
     lea ebx, [r11 + r9 - 1]
-    mov rdx, r8
-    shl rdx, 32
-    or rdx, rbx                 # a run of this element alone
+    mov r12, r8
+    shl r12, 48 - 4
+    or r12, rbx                 # a run of this element alone
+    mov r9, r10
     xor eax, eax
-    lock cmpxchg qword ptr [r10], rdx
-    je 5f
-    mov ebp, MOST_LINKS
-1:  mov rsi, qword ptr [r10]
-    cmp r8w, word ptr [r10 + RUN_ANCHOR]
-    jne 3f
-    mov eax, esi
+    lock cmpxchg qword ptr [r9], r12
+    jne 1f
+    imul ebp, r8d
+    cmp ebp, FIRST_SHARED
+    jae 5f
+    xchg word ptr [r9 + ONLY_ANCHOR], r8w
+    jmp 4f
+1:  mov ebp, MOST_LINKS
+2:  call adaptive_extend_run
+    jc 4f
+    mov eax, dword ptr [r10 + LINK]
+    add r10, rax
+    sub ebp, 1
+    jz 5f
+    test eax, eax
+    jnz 2b
+    mov r11d, 16
+    call adaptive_take
+    jnc 5f
+    mov qword ptr [rax], r12
+    sub rax, r10
+    mov dword ptr [r10 + LINK], eax
+4:  movzx eax, byte ptr [r9 + RUN_MORE]
+    or eax, dword ptr [r9 + LINK]
+    jz 5f
+    mov word ptr [r9 + ONLY_ANCHOR], 0
+5:  clc
+    jmp adaptive_release
+
+# Make a run cover one more element, if that adds few others.
+#   in:       r10, the run; r8, the anchor; ebx, the offset of the element's last byte
+#   out:      the carry, if it does
+#   clobbers: rax, rcx, rdx, rsi, rdi, r11
+adaptive_extend_run:
+    movzx eax, byte ptr [r10 + RUN_ANCHOR]
+    shl eax, 4
+    cmp eax, r8d
+    jne 4f
+    mov r11, qword ptr [r10]
+    mov edi, r11d               # the offset of its last element, and in esi that of its first
+    shr r11, 32
+    movzx ecx, r11w
+    shr r11d, 24
+    mov eax, r11d
+    imul eax, ecx
+    mov esi, edi
+    sub esi, eax
+    mov eax, edi
     sub eax, ebx
-    lea ecx, [r9 - 1]
-    test eax, ecx
-    jnz 3f
-    mov edi, esi                # the last byte of its last element, and in esi that of its first
-    shr rsi, 48
-    imul esi, r9d
-    neg esi
-    add esi, edi
-    lea eax, [rdi + WIDEST_GAP]
-    cmp ebx, eax
-    ja 3f
-    lea eax, [rbx + WIDEST_GAP]
-    cmp eax, esi
-    jb 3f
+    jz 3f
+1:  neg eax
+    js 1b
+2:  jecxz 5f                    # Euclid's algorithm gives the new stride
+    xor edx, edx
+    div ecx
+    mov eax, ecx
+    mov ecx, edx
+    jmp 2b
+5:  mov ecx, eax
     cmp ebx, edi
     cmova edi, ebx
     cmp ebx, esi
     cmovb esi, ebx
     mov eax, edi
     sub eax, esi
-    bsf ecx, r9d
-    shr eax, cl
-    cmp eax, 0xffff
-    ja 3f
-    shl eax, 16
-    or eax, r8d
+    xor edx, edx
+    div ecx
+    cmp eax, 0xff
+    ja 4f
+    cmp ecx, 0xffff
+    ja 4f
+    mov edx, eax
+    sub edx, r11d
+    mov esi, MOST_FILLED
+    cmp ecx, SPARSE
+    jae 6f
+    imul edx, ecx
+    mov esi, MOST_FILLED_BYTES
+6:  cmp edx, esi
+    ja 4f
+    shl eax, 24
+    or eax, ecx
+    imul ecx, r8d, 4096
+    or eax, ecx
     shl rax, 32
     or rax, rdi
     mov qword ptr [r10], rax
-    jmp 5f
-3:  mov eax, dword ptr [r10 + LINK]
-    add r10, rax
-    sub ebp, 1
-    jz 5f
-    test eax, eax
-    jnz 1b
-    mov r11d, 16
-    call adaptive_take
-    jnc 5f
-    mov qword ptr [rax], rdx
-    sub rax, r10
-    mov dword ptr [r10 + LINK], eax
-5:  clc
-    jmp adaptive_release
+3:  stc
+    ret
+4:  clc
+    ret

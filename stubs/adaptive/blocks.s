@@ -2,7 +2,7 @@
 # seen there, and changes only the bytes of the real one.
 #
 # Its slot links to a list of forms. A form has a target, a LINK, a length and a source. The target and the source are
-# each an offset and an anchor, and never change.
+# each a dword of offset and a word of anchor, and never change.
 
 .set FORM_LENGTH, 12
 .set FORM_SOURCE, 16
@@ -13,7 +13,7 @@
 #   out:      \into; r8, which is below FIRST_SHARED if they are private
 #   clobbers: rax, r9
 .macro resolve into, place, stores, otherwise
-    movzx r8d, word ptr [r10 + \place + RUN_ANCHOR]
+    movzx r8d, word ptr [r10 + \place + 4]
     mov \into\()d, dword ptr [r10 + \place]
     lea r9d, [\into + rbp - 1]
     cmp r9d, dword ptr [r15 + r8 + READABLE + 4 * \stores]

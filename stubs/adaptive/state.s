@@ -32,8 +32,9 @@
 .set BORROWED, 624              # two vectors and a result
 .set WATCHED, 672
 .set TURN, 680                  # the first of a loop's calls that may run in this iteration
-.set PAGES, 688                 # those that real accesses have used, plus one if they stored
-.set MOST_PAGES, 50
+.set NOWHERE, 688               # all ones: the address that a decoy wants
+.set PAGES, 696                 # those that real accesses have used, plus one if they stored
+.set MOST_PAGES, 49
 .set ANCHORS, 1088
 .set CALLERS, 2880              # for each open call: the caller's r13d and ROUNDS
 .set CALLERS_BYTES, 384
@@ -156,6 +157,7 @@ adaptive_begin:
     mov qword ptr [r15 + ROOT], rdi
     mov byte ptr [r15 + LEARNING], 1
     mov qword ptr [r15 + DEPTH], 0
+    mov qword ptr [r15 + NOWHERE], -1
     mov dword ptr [r15 + PAGE_COUNT], 0
     mov qword ptr [r15 + FLOOR], r15
     mov qword ptr [r15 + LOWEST], r15

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from vectbin.authoring.model import CarriedPolicy
+from vectbin.options import Options
 from vectbin.policy import source
 from vectbin.policy.file import parse_policy, read_policy
 from vectbin.policy.request import from_options
@@ -41,7 +42,7 @@ def infer_policy(
         if commands:
             from vectbin.learning.api import lesson
 
-            with lesson(files, request, commands, shown) as learned:
+            with lesson(files, request, commands, Options(), shown) as learned:
                 request = learned.request
         text = describe(load_originals(files, request=request), request, shown)
     _write(destination, text)

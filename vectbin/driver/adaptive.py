@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from vectbin.analysis.interproc.summary import Summary
+from vectbin.analysis.interproc.call_graph import callers_first
 from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
 from vectbin.cfg.returned_flags import flags_on_entry, returned_flags
@@ -25,7 +25,6 @@ from vectbin.policy.model import Policy
 from vectbin.results import assumptions
 from vectbin.results.model import Assumption
 from vectbin.support.cpu import TargetName
-from vectbin.support.graphs import walk
 
 _MANY_BRANCHES, _MANY_LOOPING = 100, 4
 """With so many secret branches, and so many functions in which one decides a loop, proofs take long and then fail."""
@@ -58,7 +57,9 @@ class Adaptive:
     def _outcomes(self) -> Iterator[tuple[SiteKey, Outcome]]:
         cloned = self.tree.below(self.roots)
         shown = {at: why for function in cloned for at, why, _ in self._shown(function)}
-        for x in (x for x in self.analysis.findings if x.function in cloned and x.channel != "unanalysed"):
+        for x in (x for x in self.analysis.findings if x.function in cloned):
+            if x.channel == "unanalysed" and x.address == x.function:
+                continue  # it is about what the function leaves behind, too
             yield (x.function, x.address, x.channel), Refusal(shown.get(x.address, Reason.LEARNED_SCHEDULE))
 
     def _assumptions(self) -> Iterator[Assumption]:
@@ -91,17 +92,22 @@ class Adaptive:
                 yield step.operation.address, why, step
 
 
-def choose_adaptive(analysis: Analysis, policy: Policy, options: Options, trampolines: Trampolines) -> Adaptive:
+def adaptive_entries(analysis: Analysis, options: Options) -> list[int]:
+    """Those for which the clones are wanted."""
     program = analysis.summarizer.program
-    below = {entry.function.address: _functions_below(entry) for entry in analysis.secrets.entries}
-    is_allowed = options.adaptive != "never" and not policy.whole_file and not options.channels
-    branches = [finding for finding in analysis.findings if finding.channel == "branch"]
-    wanted = [
+    if options.adaptive == "never" or options.channels or analysis.summarizer.policy.whole_file:
+        return []
+    return [
         entry
-        for entry, functions in below.items()
-        if is_allowed and program.image.is_own(entry) and _can_be_root(program, entry)
-        if _is_worthwhile(program, [x for x in branches if x.function in functions], options)
+        for entry, functions in _functions_below(analysis).items()
+        if program.image.is_own(entry)
+        and _is_worthwhile(program, [x for x in analysis.findings if x.function in functions], options)
+        and _can_be_root(program, entry)
     ]
+
+
+def choose_adaptive(analysis: Analysis, policy: Policy, options: Options, trampolines: Trampolines) -> Adaptive:
+    program, wanted = analysis.summarizer.program, adaptive_entries(analysis, options)
     tree = Tree(program, wanted, _targets(analysis, policy))
     chosen = Adaptive(analysis, tree)
     for root in (x for x in wanted if tree.arguments.get(x, _MOST_ARGUMENTS) < _MOST_ARGUMENTS):
@@ -110,20 +116,22 @@ def choose_adaptive(analysis: Analysis, policy: Policy, options: Options, trampo
             chosen.roots[root] = trampolines.plan(program.function(root))
         except Refusal:
             continue
-    cloned = set(tree.below(chosen.roots))
+    cloned, below = set(tree.below(chosen.roots)), _functions_below(analysis) if chosen.roots else {}
     named = {*policy.inferred, *(secret.function for secret in policy.secrets)}
     others = (x for x in below if x not in chosen.roots and (x in named or x not in cloned))
     chosen.covered = cloned.difference(*map(below.__getitem__, others)).union(chosen.roots)
     return chosen
 
 
-def _functions_below(entry: Summary) -> set[int]:
-    return {x.function.address for x in walk([entry], lambda summary: (call.callee for call in summary.all_calls))}
+def _functions_below(analysis: Analysis) -> dict[int, set[int]]:
+    """For each entry point."""
+    return {x.function.address: {y.function.address for y in callers_first([x])} for x in analysis.secrets.entries}
 
 
-def _is_worthwhile(program: Program, branches: list[Finding], options: Options) -> bool:
+def _is_worthwhile(program: Program, findings: list[Finding], options: Options) -> bool:
     if options.adaptive == "always":
-        return bool(branches)
+        return bool(findings)
+    branches = [finding for finding in findings if finding.channel == "branch"]
     if len(branches) < _MANY_BRANCHES:
         return False
 

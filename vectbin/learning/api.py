@@ -16,6 +16,7 @@ from vectbin.errors import InputError, InternalError
 from vectbin.learning.command import Command, Failed
 from vectbin.learning.runs import Runs
 from vectbin.learning.study import Study
+from vectbin.options import Options
 from vectbin.policy.request import ParsedPolicy, parse_fact
 from vectbin.policy.write import spell
 from vectbin.results.model import Report, Site
@@ -43,6 +44,7 @@ class Lesson:
         files: Sequence[str],
         request: ParsedPolicy,
         commands: Sequence[Sequence[str]],
+        options: Options,
         folder: Path,
         progress: Progress,
     ) -> None:
@@ -61,7 +63,7 @@ class Lesson:
         progress("reading the file", 0, 0)
         check_named(program := Program(self._image), policy)
         self._runs = Runs(program, policy, self._commands, progress)
-        facts = Study(program, policy, self._runs, progress).facts()
+        facts = Study(program, policy, self._runs, options, progress).facts()
         lines = [spell(fact, self._image.spelled, self._image.spelled) for fact in facts]
         self.request = replace(request, learned=tuple(parse_fact(line, f"learned '{line}'") for line in lines))
         """With these facts in place of any older ones."""
@@ -120,10 +122,12 @@ def _seconds() -> float:
 
 
 @contextmanager
-def lesson(files: Sequence[str], request: ParsedPolicy, commands: Commands, progress: Progress) -> Iterator[Lesson]:
+def lesson(
+    files: Sequence[str], request: ParsedPolicy, commands: Commands, options: Options, progress: Progress
+) -> Iterator[Lesson]:
     """Raises InputError."""
     if isinstance(commands, str):
         raise InputError("'commands' takes a list of commands; put this one in a list")
     words = [split_command(command) for command in commands]
     with tempfile.TemporaryDirectory(prefix="vectbin-") as folder:
-        yield Lesson(files, request, words, Path(folder), progress)
+        yield Lesson(files, request, words, options, Path(folder), progress)

@@ -14,10 +14,12 @@ from vectbin.analysis.interproc.summary import Obstacle, Summary
 from vectbin.analysis.taint.entry_points import entry_points, runs_last
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
 from vectbin.cfg.recover import Program
+from vectbin.driver.adaptive import adaptive_entries
 from vectbin.ir.instruction import Flow
 from vectbin.learning import bounds, implicit
 from vectbin.learning.runs import Runs
 from vectbin.learning.scope import Scope, is_plain
+from vectbin.options import Options
 from vectbin.policy.facts import IMPORT, KINDS, OUTSIDE, Fact, Learned
 from vectbin.policy.model import About, Argument, Global, Policy
 from vectbin.policy.write import spell
@@ -51,9 +53,10 @@ class _Deciding(Learned[About]):
 
 
 class Study:
-    def __init__(self, program: Program, policy: Policy, runs: Runs, progress: Progress) -> None:
+    def __init__(self, program: Program, policy: Policy, runs: Runs, options: Options, progress: Progress) -> None:
         """Raises InputError, as does `facts`."""
         self._program, self._policy, self._runs, self._progress = program, policy, runs, progress
+        self._options = options
         self._handed: set[int] = set()
         """The calls that met no secret in a run, and to which the analysis passes an implicit one."""
         self._summarizer: Summarizer = summarizer_for(program, policy)
@@ -61,7 +64,12 @@ class Study:
         self._observe()
 
     def facts(self) -> list[Line]:
-        while (has_news := self._tell_runs(analysis := self._account())) and self._runs.have_time():
+        while True:
+            if adaptive := self._if_adaptive():
+                return self._without_bounds(adaptive)
+            has_news = self._tell_runs(analysis := self._account())
+            if not (has_news and self._runs.have_time()):
+                break
             self._observe()
         lost = {function for function, left in self._runs.implicit.items() if has_news or not left.is_whole}
         lost.update(x.function for x in analysis.findings if x.obstacle is Obstacle.OUT_OF_TIME)
@@ -69,6 +77,22 @@ class Study:
         gaps: list[Line] = [Line("lost", function) for function in lost]
         gaps += [Line("unseen", function) for function in self._unseen - self._inferred]
         return sorted({*inputs, *gaps, *self._skips(analysis), *self._about_code(analysis)}, key=_order)
+
+    def _if_adaptive(self) -> Analysis | None:
+        """The analysis of the named functions, if they all get adaptive clones."""
+        named = self._policy.named
+        if not any(self._program.operation(at).flow is Flow.BRANCH for at in self._seen.showing):
+            return None
+        analysis = self._analyse(named)
+        return analysis if named.issubset(adaptive_entries(analysis, self._options)) else None
+
+    def _without_bounds(self, analysis: Analysis) -> list[Line]:
+        """Adaptive clones take every value for secret and learn their own bounds, so further runs would gain little."""
+        named = self._policy.named
+        gaps = [*(Line("lost", x) for x in named), *(Line("unseen", x) for x in self._unseen - self._inferred)]
+        found = {*self._about_entries(named), *gaps, *self._skips(analysis)}
+        found.update(x for x in self._about_paths(analysis) if x.kind != "branch")  # both sides are cloned
+        return sorted(found, key=_order)
 
     def _observe(self) -> None:
         """Summaries are kept if the new run leads to the same calls."""
@@ -162,7 +186,9 @@ class Study:
     def _about_entries(self, entries: Collection[int]) -> list[Line]:
         named: list[Line] = [Line("entry" if x in entries else "relay", x) for x in self._policy.named]
         named += [Line("inferred", function) for function in self._inferred]
-        return sorted((*named, *self._variables, *(x for entry in entries for x in self._inputs[entry])), key=_order)
+        return sorted(
+            (*named, *self._variables, *(x for entry in entries for x in self._inputs.get(entry, ()))), key=_order
+        )
 
     def _analyse(self, entries: Collection[int]) -> Analysis:
         learned = replace(self._deciding, facts=(*self._deciding.facts, *self._about_entries(entries)))
@@ -223,7 +249,7 @@ class Study:
         followed = {callee for (_, callee), is_skipped in made.items() if not is_skipped}
         return (Line("skip", at if to in followed else to) for (at, to), is_skipped in made.items() if is_skipped)
 
-    def _about_code(self, analysis: Analysis) -> Iterator[Line]:
+    def _about_paths(self, analysis: Analysis) -> Iterator[Line]:
         seen, program = self._seen, self._program
         functions = {summary.function for summary in analysis.secrets.labels}
         endings = {x.operations[-1].address: x for f in functions for x in f.blocks.values() if x.operations}
@@ -241,7 +267,11 @@ class Study:
                     yield Line("branch", at, target)
         for at in (at for at in seen.showing if self._is_site(at) or at in sites):
             yield Line("reached", at)
-        for function in functions:
+
+    def _about_code(self, analysis: Analysis) -> Iterator[Line]:
+        seen = self._seen
+        yield from self._about_paths(analysis)
+        for function in {summary.function for summary in analysis.secrets.labels}:
             yield from bounds.of_loops(function, seen)
         open_sites = bounds.unbounded(analysis, seen) if self._runs.have_time() else set()
         for at, size in self._runs.object_sizes(open_sites).items():

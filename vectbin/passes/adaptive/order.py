@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+import networkx
+
 from vectbin.ir import structure
 from vectbin.ir.structure import EXIT
-from vectbin.passes.adaptive.graph import Graph, Part
+from vectbin.passes.adaptive.graph import Call, Graph, Part, Step
+from vectbin.passes.adaptive.heights import in_frame
 
 FIRST_ROUND_BIT = 20
 """A number with one of the bits from here on set is wanted in the next iteration of the loop at that depth."""
@@ -40,12 +43,21 @@ def keys_of(item: Item) -> Iterator[int]:
         yield from (key for inner in item.items for key in keys_of(inner))
 
 
+def _leaves_frame(step: Step) -> bool:
+    if isinstance(step, Call):
+        return True
+    instruction = step.operation.instruction
+    return bool(
+        step.operation.access.memory and (instruction.memory_index or in_frame(instruction, step.known) is None)
+    )
+
+
 class Order:
     def __init__(self, graph: Graph, calls: Callable[[Part], bool]) -> None:
         self._parts, self._calls = graph.parts, calls
         self._around: dict[int, tuple[Loop, ...]] = defaultdict(tuple)
         self._turns, self._in_turns = graph.turns, {key for keys in graph.turns for key in keys}
-        self.items = tuple(self._arranged(graph.structure().order, 0))
+        self.items = tuple(self._arranged(graph.structure().order, 0, False))
         keys = [*(key for item in self.items for key in keys_of(item)), EXIT]
         self.numbers = {key: number for number, key in enumerate(keys)}
         self._sources: dict[int, set[int]] = defaultdict(set, {graph.address: {EXIT}})
@@ -74,19 +86,28 @@ class Order:
                 return end
         return len(items)
 
-    def _arranged(self, items: Iterable[int | structure.Loop], depth: int) -> Iterator[Item]:
-        """An inner loop with calls becomes part of the outermost, so that their bounds add up and do not multiply."""
+    def _walks(self, loop: structure.Loop) -> bool:
+        """Whether each of its iterations accesses memory outside the frame."""
+        idle = {key for key in loop.blocks if not any(map(_leaves_frame, self._parts[key].steps))}
+        edges = {key: [to for to in self._parts[key].exits if to in idle] for key in idle}
+        return bool(networkx.is_directed_acyclic_graph(networkx.DiGraph(edges)))
+
+    def _arranged(self, items: Iterable[int | structure.Loop], depth: int, has_turns: bool) -> Iterator[Item]:
+        """An inner loop with calls becomes part of the outermost, so that their bounds add up and do not multiply.
+
+        So does one that only decides which call comes next.
+        """
         for item in items:
             if not isinstance(item, structure.Loop):
                 yield from [item] * (item not in self._in_turns)
                 continue
             calls = any(self._calls(self._parts[key]) for key in item.blocks)
-            if (calls and depth) or depth == _DEEPEST:
-                yield from self._arranged((item.head, *item.body), depth)
+            if (calls and depth) or depth == _DEEPEST or (has_turns and not self._walks(item)):
+                yield from self._arranged((item.head, *item.body), depth, has_turns)
                 continue
             bit, groups = FIRST_ROUND_BIT + depth, (keys for keys in self._turns if keys[0] in item.blocks)
-            turns = (Turn(keys, number, bit) for number, keys in enumerate(groups))
-            loop = Loop((*self._arranged((item.head, *item.body), depth + 1), *turns), bit, calls)
+            turns = [Turn(keys, number, bit) for number, keys in enumerate(groups)]
+            loop = Loop((*self._arranged((item.head, *item.body), depth + 1, bool(turns)), *turns), bit, calls)
             for key in item.blocks:
                 self._around[key] += (loop,)
             yield loop

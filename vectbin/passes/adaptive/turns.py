@@ -11,7 +11,8 @@ from vectbin.ir.structure import EXIT, Loop
 from vectbin.passes.adaptive.graph import Call, Graph, Part, Step
 from vectbin.support.grouping import grouped
 
-_MOST_TURNS = 8
+_MOST_KINDS = 4
+"""The real path may have to wait for all the others before each call."""
 
 
 def take_turns(graph: Graph, is_cloned: Callable[[Step], bool], has_stack_arguments: Callable[[Call], bool]) -> None:
@@ -20,8 +21,8 @@ def take_turns(graph: Graph, is_cloned: Callable[[Step], bool], has_stack_argume
     for loop in (item for item in graph.structure().order if isinstance(item, Loop)):
         steps = (step for key in loop.blocks for step in graph.parts[key].steps)
         calls = [step for step in steps if isinstance(step, Call) and is_cloned(step)]
-        kinds = len(set(map(_kind, calls)))
-        if not 0 < kinds <= min(_MOST_TURNS, len(calls) / 2):
+        kinds = len({(call.way, call.first_argument) for call in calls})  # one for all targets of a pointer
+        if not 0 < kinds <= min(_MOST_KINDS, len({call.at for call in calls}) / 2):
             continue
         if any(call.first_argument is None or has_stack_arguments(call) for call in calls):
             continue
@@ -42,7 +43,8 @@ def _isolate(
     whole = graph.parts[key]
     pieces = [Part([], ())] if key == graph.address else []
     for are_calls, steps in groupby(whole.steps, is_cloned):
-        pieces += [Part([step], ()) for step in steps] if are_calls else [Part(list(steps), ())]
+        run = list(steps)
+        pieces += [Part([step], ()) for step in run] if are_calls else [Part(run, ())]
     if not pieces or (whole.choice and any(map(is_cloned, pieces[-1].steps))):
         pieces.append(Part([], ()))
     pieces[-1] = Part(pieces[-1].steps, whole.exits, whole.choice, whole.cases)
