@@ -46,7 +46,9 @@
     mov rax, r8
 7:  mov r8, rax
     cmp \left, \right
+  .ifeq ONLY_TOUCHES
     cmov\condition r8, \value
+  .endif
     lock
     sized cmpxchg, \size, \place, r8
     jne 7b
@@ -74,7 +76,9 @@
   .elseif \stores
     fetch r8, \size, r9+1-\size
     cmp r9, r12
-    cmove r8, r11
+    .ifeq ONLY_TOUCHES
+      cmove r8, r11
+    .endif
     sized mov, \size, r9+1-\size, r8
   .else
     fetch r8, \size, r9+1-\size
@@ -118,7 +122,8 @@ adaptive_\name\size:
     cmovnz r12, r9
     cmp r12, r9
     jne .Lsweep\@
-  .if \stores
+  .if ONLY_TOUCHES
+  .elseif \stores
     fetch r8, \size, r9+1-\size
     test r13d, r13d
     cmovz r8, r11
@@ -218,7 +223,8 @@ adaptive_\name\size:
     mov eax, 2 * \size + \stores
     call adaptive_missed
     jc .Lrun\@
-  .if \stores
+  .if ONLY_TOUCHES
+  .elseif \stores
     sized mov, \size, r12+1-\size, r11
   .else
     fetch r11, \size, r12+1-\size
@@ -226,6 +232,10 @@ adaptive_\name\size:
     jmp .Ldone\@
 .endm
 
+# A touch is a store that changes nothing.
+.set ONLY_TOUCHES, 1
+    access touch, 1, 1
+.set ONLY_TOUCHES, 0
 .irp size, 1, 2, 4, 8
     access load, \size, 0
     access store, \size, 1

@@ -89,7 +89,10 @@ class Study:
     def _without_bounds(self, analysis: Analysis) -> list[Line]:
         """Adaptive clones take every value for secret and learn their own bounds, so further runs would gain little."""
         named = self._policy.named
-        gaps = [*(Line("lost", x) for x in named), *(Line("unseen", x) for x in self._unseen - self._inferred)]
+        gaps: list[Line] = [
+            *(Line("lost", x) for x in named),
+            *(Line("unseen", x) for x in self._unseen - self._inferred),
+        ]
         found = {*self._about_entries(named), *gaps, *self._skips(analysis)}
         found.update(x for x in self._about_paths(analysis) if x.kind != "branch")  # both sides are cloned
         return sorted(found, key=_order)

@@ -101,6 +101,7 @@ IN_C = {
     "signed": "return s & 1 ? (long)s / (int8_t)(a[0] | 1) + (int)p % (int)(s >> 40 | 1) : *a;",
     "unsigned": "return s & 1 ? p % (s >> 9 | 1) : (unsigned)s / (*a | 1u);",
     "moved": "volatile uint8_t *v = a; *v += 1; if (s & 4) memmove(a + (s & 3), a + 2, 1 + (s >> 8 & 3));",
+    "first_store": "volatile uint8_t *v = a; if (s & 1) v[9] = 1; else v[5] = 2, v[6] = 3; v[0] = 4;",
     "filled": "uint8_t t[48] = {}; if (s & 1) memset(t + 3, s >> 8, 33 + (s >> 1 & 3)); return t[34] + t[38];",
     "unaligned": "*(volatile uint8_t *)a = 1; if (s & 1) *(uint64_t *)(a + 1) = s, *(uint16_t *)(a + 11) += s;",
 }

@@ -16,6 +16,7 @@ from vectbin.passes.adaptive.imports import Import
 from vectbin.passes.adaptive.liveness import Liveness, reads_of
 from vectbin.passes.adaptive.order import Item, Loop, Order, Turn
 from vectbin.passes.adaptive.steps import Place, Steps, place_of
+from vectbin.passes.adaptive.sure_stores import early_touches
 from vectbin.passes.adaptive.tree import Tree
 
 
@@ -53,6 +54,7 @@ class FunctionWriter:
         self._tree, self._liveness, self._graph = tree, liveness, tree.graphs[address]
         self._frame, self._numbers = self._graph.heights.frame, count()
         self._order = Order(self._graph, self._has_calls)
+        self._touches = early_touches(self._graph, self._order)
         self._cold: list[str] = []
         self.largest_node = 0
         node = _Node()
@@ -123,6 +125,9 @@ class FunctionWriter:
         lines, live = [f"sub r13d, {number}"], self._liveness.along(self._graph.address, part)
         cache = Cache(lines, [self._uses(step) for step in (*part.steps, part.choice)])
         steps = Steps(cache, self._frame, node.slot)
+        for base, offset in self._touches.get(key, ()):
+            cache.begin(0, live[0], live[0])
+            steps.touch(base, offset)
         for position, step in enumerate(part.steps):
             cache.begin(position, live[position], live[position + 1])
             if isinstance(step, Call):

@@ -12,7 +12,7 @@ from vectbin.ir import registers
 from vectbin.ir.effects import memory_operand
 from vectbin.ir.encode import encode, with_address, with_register
 from vectbin.ir.instruction import Operation
-from vectbin.ir.registers import FLAGS, R8, R10, R11, R12, R15, RAX, RBP, RCX, RDI, RDX, RSI, RSP
+from vectbin.ir.registers import FLAGS, R8, R9, R10, R11, R12, R15, RAX, RBP, RCX, RDI, RDX, RSI, RSP
 from vectbin.ir.registers import general_name as name
 from vectbin.ir.semantics import signed
 from vectbin.ir.x86 import BASELINE, STRING_COPIES, STRING_FILLS, features, mnemonic_of
@@ -133,6 +133,10 @@ class Steps:
             self._put(f"mov {name(spare)}, {name(cache.host(location))}")
         return spare
 
+    def touch(self, base: int, offset: int) -> None:
+        """Make a page known on which the real path is sure to store."""
+        self._sweep("touch1", f"{name(self._cache.host(base))} + {offset}")
+
     def repeat_pattern(self, size: int) -> None:
         """Fill rsi with its low bytes."""
         self._put({1: "movzx esi, sil", 2: "movzx esi, si", 4: "mov esi, esi", 8: ""}[size])
@@ -236,7 +240,7 @@ class Steps:
     def _load(self, offset: int, size: int) -> int:
         """Part of the memory operand, in a spare register."""
         if place_of(self._step, self._frame) is Place.LEARNED:
-            self._sweep("load", offset, size)
+            self._sweep(f"load{size}", self._address(offset + size - 1))
             return R11
         spare, instruction = self._cache.spare(), self._step.operation.instruction
         segment = {Register.FS: "fs:", Register.GS: "gs:"}.get(instruction.memory_segment, "")
@@ -246,19 +250,18 @@ class Steps:
 
     def _store(self, offset: int, size: int, value: int) -> None:
         if place_of(self._step, self._frame) is Place.LEARNED:
-            self._sweep("store", offset, size)
+            self._sweep(f"store{size}", self._address(offset + size - 1))
         else:
             self._cache.store(self._address(offset), value, size)
         self._cache.unlock(value)
 
-    def _sweep(self, kind: str, offset: int, size: int) -> None:
+    def _sweep(self, routine: str, address: str) -> None:
         cache = self._cache
-        address = self._address(offset + size - 1)
         cache.take(*OF_ROUTINES)
         cache.free_flags()
         self._put(f"lea r12, [{address}]")
-        self.routine(f"{kind}{size}")
-        cache.unlock(R8, R8 + 1, R10, R12)
+        self.routine(routine)
+        cache.unlock(R8, R9, R10, R12)
 
     def _address(self, more: int) -> str:
         instruction, cache = self._step.operation.instruction, self._cache
