@@ -14,6 +14,7 @@ from tools.benchmark.ciphers import applications, avx2
 from tools.benchmark.ciphers import command as ciphers
 from tools.benchmark.harness import Harness, choose_machine, note
 from tools.benchmark.microbenchmark import command as microbenchmark
+from tools.benchmark.numbers import command as numbers
 from tools.benchmark.scale import copies, files, learning, openssl, targets
 from tools.benchmark.sodium import command as sodium
 from tools.corpus.model import CorpusError
@@ -29,6 +30,7 @@ SUBCOMMANDS = {
     "arrays": arrays,
     "branches": branches,
     "sodium": sodium,
+    "numbers": numbers,
     "files": files,
     "copies": copies,
     "targets": targets,

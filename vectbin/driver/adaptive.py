@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from vectbin.analysis.interproc.call_graph import callers_first
+from vectbin.analysis.interproc.summary import Obstacle
 from vectbin.analysis.taint.findings import Analysis, Finding
 from vectbin.cfg.recover import Program
 from vectbin.cfg.returned_flags import flags_on_entry, returned_flags
@@ -15,16 +16,19 @@ from vectbin.emit.adaptive import Clones, root_copy
 from vectbin.emit.entry_checks import FALLBACK
 from vectbin.emit.trampolines import Trampoline, Trampolines
 from vectbin.emit.writer import unchanged_copy
+from vectbin.ir.function import Function
+from vectbin.ir.instruction import Flow
 from vectbin.options import Options
 from vectbin.passes.adaptive.function import runs_only_for_real
 from vectbin.passes.adaptive.graph import Call, Step
 from vectbin.passes.adaptive.steps import can_be_decoy, synchronises
-from vectbin.passes.adaptive.tree import Tree
+from vectbin.passes.adaptive.tree import MOST_INSTRUCTIONS, Tree
 from vectbin.passes.targets import TARGETS
 from vectbin.policy.model import Policy
 from vectbin.results import assumptions
 from vectbin.results.model import Assumption
 from vectbin.support.cpu import TargetName
+from vectbin.support.graphs import walk
 
 _MANY_BRANCHES, _MANY_LOOPING = 100, 4
 """With so many secret branches, and so many functions in which one decides a loop, proofs take long and then fail."""
@@ -101,7 +105,7 @@ def adaptive_entries(analysis: Analysis, options: Options) -> list[int]:
         entry
         for entry, functions in _functions_below(analysis).items()
         if program.image.is_own(entry)
-        and _is_worthwhile(program, [x for x in analysis.findings if x.function in functions], options)
+        and _is_worthwhile(analysis, [x for x in analysis.findings if x.function in functions], options)
         and _can_be_root(program, entry)
     ]
 
@@ -125,22 +129,43 @@ def choose_adaptive(analysis: Analysis, policy: Policy, options: Options, trampo
 
 def _functions_below(analysis: Analysis) -> dict[int, set[int]]:
     """For each entry point."""
-    return {x.function.address: {y.function.address for y in callers_first([x])} for x in analysis.secrets.entries}
+    below = {x.function.address: {y.function.address for y in callers_first([x])} for x in analysis.secrets.entries}
+    return {entry: below.get(entry, {entry}) for entry in analysis.entries}
 
 
-def _is_worthwhile(program: Program, findings: list[Finding], options: Options) -> bool:
+def _is_worthwhile(analysis: Analysis, findings: list[Finding], options: Options) -> bool:
     if options.adaptive == "always":
         return bool(findings)
-    branches = [finding for finding in findings if finding.channel == "branch"]
+    program, graph = analysis.summarizer.program, analysis.summarizer.graph
+    branches = {(x.function, x.address) for x in findings if x.channel == "branch"}
+    for function in walk(_past_budget(analysis, findings), graph.callees):
+        branches.update((function, at) for at in _branches(program.function(function)))
     if len(branches) < _MANY_BRANCHES:
         return False
 
-    def decides_loop(branch: Finding) -> bool:
-        function = program.function(branch.function)
-        block = function.block_of.get(branch.address)
+    def decides_loop(function: Function, branch: int) -> bool:
+        block = function.block_of.get(branch)
         return bool(block and (region := function.structure.regions.get(block.address)) and region.cycle)
 
-    return len({branch.function for branch in branches if decides_loop(branch)}) >= _MANY_LOOPING
+    return len({x for x, at in branches if decides_loop(program.function(x), at)}) >= _MANY_LOOPING
+
+
+def _past_budget(analysis: Analysis, findings: list[Finding]) -> Iterator[int]:
+    """The functions that get a secret, and below which any branch may depend on it. A run must have seen one do so."""
+    program, learned = analysis.summarizer.program, analysis.summarizer.policy.learned
+    for finding in (x for x in findings if x.obstacle is Obstacle.PAST_BUDGET):
+        block = program.function(finding.function).block_of.get(finding.address)
+        address = (
+            finding.function if finding.channel == "unanalysed" else block and block.callee and block.callee.address
+        )
+        if not address or not analysis.summarizer.graph.is_within(MOST_INSTRUCTIONS, address):
+            continue
+        if not learned or any(learned.about("reached", at) for at in _branches(program.function(address))):
+            yield address
+
+
+def _branches(function: Function) -> Iterator[int]:
+    return (operation.address for operation in function.operations() if operation.flow is Flow.BRANCH)
 
 
 def _can_be_root(program: Program, entry: int) -> bool:

@@ -81,20 +81,24 @@ class Study:
     def _if_adaptive(self) -> Analysis | None:
         """The analysis of the named functions, if they all get adaptive clones."""
         named = self._policy.named
-        if not any(self._program.operation(at).flow is Flow.BRANCH for at in self._seen.showing):
+        shown: list[Line] = [
+            Line("reached", at) for at in self._seen.showing if self._program.operation(at).flow is Flow.BRANCH
+        ]
+        if not shown:
             return None
-        analysis = self._analyse(named)
+        analysis = self._analyse(named, shown)
         return analysis if named.issubset(adaptive_entries(analysis, self._options)) else None
 
     def _without_bounds(self, analysis: Analysis) -> list[Line]:
         """Adaptive clones take every value for secret and learn their own bounds, so further runs would gain little."""
         named = self._policy.named
-        gaps: list[Line] = [
-            *(Line("lost", x) for x in named),
-            *(Line("unseen", x) for x in self._unseen - self._inferred),
-        ]
+        gaps: list[Line] = [Line("lost", function) for function in named]
+        gaps += [Line("unseen", function) for function in self._unseen - self._inferred]
         found = {*self._about_entries(named), *gaps, *self._skips(analysis)}
         found.update(x for x in self._about_paths(analysis) if x.kind != "branch")  # both sides are cloned
+        found.update(
+            x for x in self._deciding.facts if isinstance(x.subject, int) and self._scope.function_of(x.subject)
+        )
         return sorted(found, key=_order)
 
     def _observe(self) -> None:
@@ -193,8 +197,8 @@ class Study:
             (*named, *self._variables, *(x for entry in entries for x in self._inputs.get(entry, ()))), key=_order
         )
 
-    def _analyse(self, entries: Collection[int]) -> Analysis:
-        learned = replace(self._deciding, facts=(*self._deciding.facts, *self._about_entries(entries)))
+    def _analyse(self, entries: Collection[int], more: Iterable[Line] = ()) -> Analysis:
+        learned = replace(self._deciding, facts=(*self._deciding.facts, *self._about_entries(entries), *more))
         policy, progress = replace(self._policy, learned=learned), partial(self._progress, "learning")
         with deadline.share(_TIME_SHARE):
             return analyse(self._summarizer, policy, entry_points(self._program, policy), progress)

@@ -7,8 +7,8 @@ next. What runs is the *schedule*: the blocks, trip counts, addresses and length
 has needed. When it needs more, a guard fails, which shows, and the schedule grows. So no site counts as hardened.
 
 `tree` gathers the functions, as `graph` describes each with the heights of `heights`, and `liveness` spans all of them.
-`order` arranges one's blocks, `function` writes them, and `steps` each instruction, with the registers of `cache`.
-The schedule itself is the work of `stubs/adaptive/`.
+`order` and `turns` arrange one's blocks, `function` writes them, and `steps` each instruction, with the registers of
+`cache`. The schedule itself is the work of `stubs/adaptive/`.
 
 Invariants: the program's registers live in the call's state, where only the real path changes them. A decoy runs only
 instructions that a real path has run in this process, and touches only the call's own frames and allocations, the

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -150,7 +151,7 @@ class _Builder:
                 raise Refusal(Reason.ADAPTIVE_STACK, at=at)
             part.exits, stack_pointer = (EXIT,), 8
         if callee is None:
-            cases = tuple(sorted(filter(self._is_own, self._targets.get(at, ()))))
+            cases = tuple(sorted(filter(self._is_own, self._targets.get(at) or self._named)))
             calls = [
                 *(Call(at, BY_TARGET, stack_pointer, case, first) for case in cases),
                 Call(at, BY_TARGET, stack_pointer),
@@ -167,6 +168,17 @@ class _Builder:
             slots = () if is_bound else tuple(bindings.slots_of(self._program.image, callee.address, as_call=True))
             call = call._replace(function=callee.address, slots=slots) if is_bound or slots else call
         part.steps.append(call)
+
+    @cached_property
+    def _named(self) -> set[int]:
+        """The functions whose addresses this one takes, as a guess at where its pointers lead."""
+        program, found = self._program, set[int | None]()
+        for instruction in (x.instruction for x in program.function(self._graph.address).operations()):
+            if instruction.is_ip_rel_memory_operand and instruction.mnemonic in (Mnemonic.LEA, Mnemonic.MOV):
+                at = instruction.ip_rel_memory_address
+                slot = program.image.relocations.get(at)
+                found.add(at if instruction.mnemonic == Mnemonic.LEA else slot and slot.target)
+        return {at for at in found if at and program.xrefs.is_code(at) and program.is_function_start(at)}
 
     def _is_own(self, function: int) -> bool:
         return self._program.image.is_own(function)

@@ -10,7 +10,7 @@ from vectbin.passes.adaptive.heights import ANY_ARGUMENTS
 from vectbin.passes.adaptive.turns import take_turns
 from vectbin.support.graphs import settle, walk
 
-_MOST_INSTRUCTIONS = 300_000
+MOST_INSTRUCTIONS = 300_000
 
 
 class Tree:
@@ -22,7 +22,7 @@ class Tree:
         reached, size = list(roots), 0
         for address in reached:  # the nearest first
             try:
-                if size > _MOST_INSTRUCTIONS:
+                if size > MOST_INSTRUCTIONS:
                     raise Refusal(Reason.OVER_BUDGET)
                 graph = self.graphs[address] = graph_of(program, address, targets)
             except Refusal as refusal:

@@ -1,0 +1,1 @@
+"""What the instruction-level channels cost on libsodium."""
