@@ -177,7 +177,7 @@ class _Builder:
             if instruction.is_ip_rel_memory_operand and instruction.mnemonic in (Mnemonic.LEA, Mnemonic.MOV):
                 at = instruction.ip_rel_memory_address
                 slot = program.image.relocations.get(at)
-                found.add(at if instruction.mnemonic == Mnemonic.LEA else slot and slot.target)
+                found.add(at if instruction.mnemonic == Mnemonic.LEA else slot.target if slot else None)
         return {at for at in found if at and program.xrefs.is_code(at) and program.is_function_start(at)}
 
     def _is_own(self, function: int) -> bool:
