@@ -152,8 +152,8 @@ def test_a_call_spoils_only_the_slots_that_it_may_write(tmp_path, length, known)
     body = f"""push rdx; sub rsp, 32; mov [rsp+16], rdi; mov rdi, rsp; mov edx, {length}; call memset@PLT
         mov rdi, [rsp+16]; add rsp, 32; pop rdx; and edx, 15; jmp memset@PLT"""
     cases = {"spilled": Case(body)}
-    reasons = [reason for *_, reason in remaining(harden(in_assembly(tmp_path, cases), cases))]
-    assert not reasons if known else "is not known" in reasons[0]
+    (site,) = harden(in_assembly(tmp_path, cases), cases).sites
+    assert (site.method == "a constant-time memset in line") == known
 
 
 def test_the_comparison_catches_the_original(driver, tmp_path):
