@@ -12,7 +12,10 @@ void set_bit(volatile byte *state, const byte *key) { if (key[0] & 1) state[1] =
 #define READER(name) int name(const byte *data) { return table[data[1] & 15] + (getenv("NONE") != 0); }
 READER(checked) READER(masked) READER(summed) READER(busy) READER(pooled) READER(spun) READER(piped) READER(filed)
 READER(spawned) READER(backup) READER(branched) READER(shifted) READER(indexed)
+READER(socketed) READER(once) READER(counted)
+READER(written) READER(preforked) READER(watched) READER(sought) READER(asked) READER(dropped)
 READER(generated) READER(stretched) READER(shared) READER(mapped) READER(often)
+int by_value(int pin) { return table[pin & 15] + (getenv("NONE") != 0); }
 int only_computes(const byte *data) { return table[data[1] & 15]; }
 
 /* So that it counts as a large file, of which only the code that a run leads to is analysed. */

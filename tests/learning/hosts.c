@@ -1,5 +1,6 @@
 /* hosts WAY[=READER]...: each way sets a key, makes something of it, and hands that to a function of libhosted.so. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <spawn.h>
@@ -7,28 +8,29 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 typedef unsigned char byte;
 void set_key(byte *state, const byte *key, int size), set_bit(byte *state, const byte *key);
+int by_value(int pin);
 static byte state[32], *key, *made;
 static int (*reader)(const byte *);
 static char *program;
 #define WAY(name) void by_##name(void)
-#define TEN(x) x x x x x x x x x x
 
 static void begin(void) { set_key(state, key, 32); }
 static void mask(byte *to, const byte *from) { for (int i = 0; i < 32; i++) to[i] = from[i] ^ 0x36; }
 static void hex(char *to) { for (int i = 0; i < 8; i++) sprintf(to + 2 * i, "%02x", key[i]); }
 static void from_hex(const char *text) { for (int i = 0; i < 8; i++) sscanf(text + 2 * i, "%2hhx", made + i); }
 
-/* What it hands on is public, though it has printed and checked the secret. */
-WAY(checked) {
+/* What it hands on is public, though it has printed the secret. */
+WAY(printed) {
     char text[17];
     begin(), hex(text);
-    if (!memcmp(state, key, 32))
-        for (int i = 0; i < 32; i++) made[i] = i;
+    for (int i = 0; i < 32; i++) made[i] = i;
 }
 
 WAY(masked) { begin(), mask(made, key); }
@@ -62,6 +64,18 @@ WAY(piped) {
 WAY(filed) {
     FILE *file = tmpfile();
     begin(), fprintf(file, "%d\n", key[0]), rewind(file), fscanf(file, "%hhd", made + 1);
+}
+
+WAY(socketed) {
+    int ends[2];
+    socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+    if (!fork()) {
+        recv(ends[1], made, 2, MSG_WAITALL), mask(made, made), send(ends[1], made, 32, 0);
+        _exit(0);
+    }
+    struct iovec parts[] = {{"?", 1}, {state, 1}};
+    begin(), sendmsg(ends[0], &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
+    recv(ends[0], made, 32, MSG_WAITALL), wait(NULL);
 }
 
 WAY(spawned) {
@@ -102,6 +116,25 @@ WAY(indexed) {
     }
 }
 
+WAY(once) {
+    begin();
+    if (key[0] != 1) *(volatile int *)made = 0x300;
+}
+
+WAY(counted) {
+    long count = (begin(), 0);
+    for (; count < 3 && key[count]; count++) __asm__ volatile("");
+    *(volatile long *)made = count << 8;
+}
+
+#define DIGIT(n) case '0' + n: __asm__ volatile("lea " #n "(%0, %0, 4), %0" : "+r"(pin)); break;
+WAY(switched) {
+    long pin = (memcpy(key, "27", 2), begin(), 0);
+    for (int i = 0; i < 2; i++)
+        switch (key[i]) { DIGIT(0) DIGIT(1) DIGIT(2) DIGIT(3) DIGIT(4) DIGIT(5) DIGIT(6) DIGIT(7) DIGIT(8) DIGIT(9) }
+    by_value(pin);
+}
+
 /* No run can follow the rest. */
 
 WAY(generated) {
@@ -130,6 +163,46 @@ WAY(mapped) {
     begin(), mask(made, state), fwrite(made, 1, 32, file), fflush(file);
     made = mmap(NULL, 32, PROT_READ, MAP_PRIVATE, fileno(file), 0);
 }
+
+static byte *map(int file, int rights) { return ftruncate(file, 32), mmap(NULL, 32, rights, MAP_SHARED, file, 0); }
+
+WAY(written) {
+    int file = fileno(tmpfile());
+    begin(), mask(map(file, PROT_READ | PROT_WRITE), state), read(file, made, 32);
+}
+
+WAY(watched) {
+    int file = fileno(tmpfile());
+    byte *view = map(file, PROT_READ);
+    begin(), mask(made, state), write(file, made, 32), made = view;
+}
+
+WAY(preforked) {
+    volatile byte *page = map(fileno(tmpfile()), PROT_READ | PROT_WRITE);
+    if (!fork()) {
+        while (!page[0]);
+        reader((byte *)page), _exit(0);
+    }
+    begin(), page[1] = state[0] ^ 0x36, page[0] = 1, wait(NULL), reader = NULL;
+}
+
+/* The byte that it reads back is also in the public header. */
+WAY(sought) {
+    int file = fileno(tmpfile());
+    byte header[256];
+    for (int i = 0; i < 256; i++) header[i] = i;
+    begin(), write(file, header, 256), write(file, state, 32), pread(file, made + 1, 1, 256);
+}
+
+/* A server outside the command answers these two. */
+static void ask(const char *reply) {
+    int file = open("request", O_WRONLY);
+    begin(), write(file, state, 32), close(file);
+    while (read(open(reply, O_RDONLY), made, 32) < 32) usleep(1000);
+    unlink(reply);
+}
+WAY(asked) { mkfifo("reply", 0600), ask("reply"); }
+WAY(dropped) { ask("reply"); }
 
 WAY(often) {
     for (int i = 0; i < CALLS; i++) set_bit(state, key);

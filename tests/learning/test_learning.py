@@ -74,6 +74,12 @@ def test_a_leak_that_the_run_showed_remains_if_the_facts_no_longer_lead_to_it(sa
     assert (site.function, site.method, site.rank) == ("box_rounds", None, "reached")
 
 
+def test_an_older_policy_whose_run_was_sampled_opens_and_leaves_a_site(sample, policy, tmp_path):
+    (tmp_path / "p.toml").write_text(policy.read_text().replace("learned = [", 'learned = ["sampled set_key",'))
+    sites = vectbin.scan(sample.library, policy=tmp_path / "p.toml", targets=["sse2"]).sites
+    assert [site.function for site in sites if "lost sight" in (site.reason or "")] == ["set_key"]
+
+
 def test_both_sides_of_a_secret_branch_count_and_what_remains_is_ranked(sample, tmp_path):
     report = sample.harden(tmp_path / "out.so", sample.command("once", "noisy_encrypt"), report=tmp_path / "r.json")
     sites = {site["kind"]: site for site in json.loads((tmp_path / "r.json").read_text())["sites"]}
@@ -92,8 +98,8 @@ def test_any_host_will_do(sample, how):
 
 
 def test_new_code_is_followed_again_after_a_run_has_gone_on_natively(sample, monkeypatch):
-    monkeypatch.setattr("vectbin.learning.tracing._WHOLE_STEPS", 1)
-    monkeypatch.setattr("vectbin.learning.tracing._FEWER_STEPS", 1)
+    monkeypatch.setattr("vectbin.learning.runs._WHOLE_SECONDS", 0)
+    monkeypatch.setattr("vectbin.learning.tracing._LEAST_STEPS", 1)
     monkeypatch.setattr("vectbin.learning.tracing._STALE_STEPS", 1)
     assert {"unseen encipher", STATE, "secret look_up:arg0[0:1]"} <= set(sample.learned(sample.command("often")))
 

@@ -30,7 +30,7 @@ def hardened_readers(found):
 
 @pytest.fixture(scope="module")
 def decided(files):
-    return sites(files, "plain", *_DECIDED.split(), "thread_local", "modes")
+    return sites(files, "plain", *_DECIDED.split(), "thread_local", "modes", "spared")
 
 
 @pytest.mark.parametrize("writer", _DECIDED.split())
@@ -39,8 +39,10 @@ def test_what_a_secret_only_decides(decided, writer):
     assert [(x.kind, bool(x.method)) for x in decided if x.function == f"{writer}_read"] == [("load", True)]
 
 
-def test_an_element_that_its_reader_only_compares(decided):
-    assert [x.kind for x in decided if x.function == "modes_read"] == ["branch"]
+@pytest.mark.parametrize("reader", ["modes_read", "spared_read"])
+def test_an_element_that_its_reader_only_compares(decided, reader):
+    """The key changes no element of the second."""
+    assert [x.kind for x in decided if x.function == reader] == ["branch"]
 
 
 def test_what_a_run_cannot_find_remains(decided):

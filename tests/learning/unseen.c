@@ -20,11 +20,15 @@ READER(deep, s->flag)
 void untaken(volatile state *s, const byte *key) { if (key[0] & 2) s->flag = 1; }
 READER(untaken, s->flag)
 
+void untaken_element_init(volatile state *s) { s->count = 3, s->flags[3] = 0; }
 void untaken_element(volatile state *s, const byte *key) { if (key[0] & 2) s->flags[s->count] = 1; }
 READER(untaken_element, s->count > 2 ? s->flags[3] : 0)
 
 void modes(volatile state *s, const byte *key) { for (int i = 0; i < s->count; i++) if (key[i] & 1) s->flags[i] = 1; }
 void modes_read(volatile state *s) { if (s->count == 3 && s->flags[1] == 1) s->flag = 7; }
+
+void spared(volatile state *s, const byte *key) { for (int i = 0; i < s->count; i++) if (key[i] & 4) s->flags[i] = 1; }
+void spared_read(volatile state *s) { if (s->count == 3 && s->flags[2] == 1) s->flag = 7; }
 
 void untaken_byte(state *s, const byte *key) { if (key[0] & 2) s->bytes[s->count] = 1; }
 READER(untaken_byte, s->bytes[s->count])

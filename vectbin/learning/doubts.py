@@ -1,8 +1,9 @@
 """Machine code for the bytes that a secret may have decided, though none was copied there.
 
 Those are the bytes that a secret store of unknown extent may have hit, and all the data that the host stores once it
-has branched on enough of a secret to build a key that way. A load of data makes them secret. A load of a pointer, a
-length or a mode does not, and only the analysis can tell which it is, so a wide load in the files is first noted.
+has branched on a secret. A load of data makes them secret. A load of a pointer, a length or a mode does not, and only
+the analysis can tell which it is, so a wide load in the files is first noted. So is a call by such a host, for the sake
+of the values that it passes.
 """
 
 from collections.abc import Iterable
@@ -10,12 +11,10 @@ from functools import cache
 
 from iced_x86 import Code, Instruction, Mnemonic, OpKind, Register, RegisterExt
 
-from vectbin.analysis.domain.memory import SMALLEST_FIELD
 from vectbin.learning import shadow
-from vectbin.learning.shadow import DECISIONS, DOUBT, HOSTS_DOUBT, RAX, RCX, STEERS, STORED, Bytes, Writer, state
+from vectbin.learning.shadow import DOUBT, HOSTS_DOUBT, RAX, RCX, STEERS, STORED, WORD, Bytes, Writer, state
 
-_ENOUGH_BRANCHES = 4
-"""Between two calls of the files. Fewer are how a program checks a result."""
+_LOWEST_ADDRESS, _ADDRESS_BITS = 1 << 22, 47
 _MIXERS = (Mnemonic.OR, Mnemonic.XOR, Mnemonic.BTS)
 
 
@@ -49,24 +48,18 @@ def _shadows(out: Writer, loaded: Iterable[Bytes]) -> Iterable[Bytes]:
         yield piece
 
 
+def on_call(flag: int) -> bytes:
+    """Sets the word at that offset in the state, if the caller is a host whose stores are in doubt."""
+    return _put_in_doubt(state(flag), False)
+
+
 @cache
-def on_call() -> bytes:
+def on_decision() -> bytes:
+    """For an instruction of the host whose effect `decides`."""
     out = Writer()
-    out.put(Instruction.create_mem_i32(Code.MOV_RM64_IMM32, state(DECISIONS).operand, 0))
-    return out.take()
-
-
-@cache
-def on_decision(is_branch: bool) -> bytes:
-    """For an instruction of the host whose effect `decides`. One load is enough."""
-    out, enough = Writer(), _ENOUGH_BRANCHES if is_branch else 1
-    out.load(RAX, state(STEERS, 1))
+    out.load(RAX, state(STEERS))
     out.clear_rax_if(is_in_files=True)
-    out.write(Code.ADD_RM64_R64, state(DECISIONS), Register.RAX)
     out.number(Code.SHL_RM64_IMM8, Register.RAX, DOUBT.bit_length() - 1)
-    out.read(Code.IMUL_R64_RM64, Register.RAX, state(shadow.SECRET_MASK))
-    out.put(Instruction.create_mem_i32(Code.CMP_RM64_IMM8, state(DECISIONS).operand, enough))
-    out.registers(Code.CMOVB_R64_RM64, Register.RAX, Register.RCX)
     out.add_bits([state(HOSTS_DOUBT)])
     return out.take()
 
@@ -75,7 +68,8 @@ def on_store(instruction: Instruction, stored: tuple[Bytes, ...]) -> tuple[bytes
     """For the host. Also gives the number of a register, if that has to be at `STORED`."""
     if instruction.is_stack_instruction or instruction.is_string_instruction:
         return b"", None
-    if stored[0].size < SMALLEST_FIELD or instruction.mnemonic in _MIXERS:
+    is_number = instruction.op1_kind == OpKind.IMMEDIATE32TO64 and 0 != instruction.immediate32to64 < _LOWEST_ADDRESS
+    if stored[0].size < WORD or is_number or instruction.mnemonic in _MIXERS:
         return _put_in_doubt(stored[0], False), None
     source = instruction.op1_register if instruction.op1_kind == OpKind.REGISTER else Register.NONE
     if instruction.mnemonic in (Mnemonic.MOV, Mnemonic.MOVBE) and RegisterExt.is_gpr(source):
@@ -84,15 +78,16 @@ def on_store(instruction: Instruction, stored: tuple[Bytes, ...]) -> tuple[bytes
 
 
 @cache
-def _put_in_doubt(place: Bytes, if_large: bool) -> bytes:
-    """The top byte of a pointer, a length or a mode is 0 or -1."""
-    out = Writer()
+def _put_in_doubt(place: Bytes, unless_pointer: bool) -> bytes:
+    """A pointer may be null. It is spared, since a function that only passes it on does not show what it is."""
+    out, value = Writer(), state(STORED).operand
     out.load(RAX, state(HOSTS_DOUBT))
     out.clear_rax_if(is_in_files=True)
-    if if_large:
-        top = state(STORED + place.size - 1, 1).operand
-        out.put(Instruction.create_mem(Code.INC_RM8, top))
-        out.put(Instruction.create_mem_i32(Code.CMP_RM8_IMM8, top, 2))
-        out.registers(Code.CMOVB_R64_RM64, Register.RAX, Register.RCX)
+    if unless_pointer:
+        out.put(Instruction.create_mem_i32(Code.CMP_RM64_IMM8, value, 0))
+        out.registers(Code.CMOVE_R64_RM64, Register.RAX, Register.RCX)
+        out.put(Instruction.create_mem_i32(Code.SUB_RM64_IMM32, value, _LOWEST_ADDRESS))
+        out.put(Instruction.create_mem_i32(Code.SHR_RM64_IMM8, value, _ADDRESS_BITS))
+        out.registers(Code.CMOVE_R64_RM64, Register.RAX, Register.RCX)
     out.add_bits([place])
     return out.take()

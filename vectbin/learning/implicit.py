@@ -15,7 +15,7 @@ from iced_x86 import Register
 from vectbin.analysis.domain.labels import direct, either
 from vectbin.analysis.domain.roots import FRAME, GLOBALS, THREAD, Kind, Root
 from vectbin.analysis.domain.values import Value
-from vectbin.analysis.interproc.summary import Summary, is_bookkeeping
+from vectbin.analysis.interproc.summary import Summary
 from vectbin.ir.registers import RAX, RDX, vector_parts
 from vectbin.learning import shadow
 from vectbin.learning.inputs import View, can_be_named
@@ -95,12 +95,6 @@ def leavings(summary: Summary, secret: int, skipped: Container[int], has_library
     open_ended = {store.root for store in found if not store.is_sure}
     fields = (Store(root, start, stop) for root, start, stop, _ in summary.stores() if root in open_ended)
     return Leavings(found, results, routes if found else (), not any(lost), frozenset(x for x in fields if x.is_sure))
-
-
-def takes_data(summary: Summary, load: int) -> bool:
-    """Whether a store of unknown extent may be what a load reads. It misses a pointer, a length or a mode."""
-    sources = (source for _, source in summary.labels.among(either(summary.carried.get(load, 0))))
-    return any(x.kind in ("field", "span", "reach") and not is_bookkeeping(summary, x) for x in sources)
 
 
 def _is_known_on_entry(root: Root) -> bool:

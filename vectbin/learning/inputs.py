@@ -72,26 +72,27 @@ class Inputs:
             start = max([start, *(base for x in bases if start <= x < base and not window.is_exact)])
             if is_marked:
                 spans.add(None)
-            elif held := self._held(
-                function, window.root, view.shadow(shadow.MEMORY, start, stop - start), start - base
-            ):
-                if window.is_exact:
-                    spans.update(held)
-                else:
-                    call.thread.write(shadow.of_address(start, shadow.READ), bytes(stop - start))
-                    unsure.append((spans, base, held))
+                continue
+            shadows = view.shadow(shadow.MEMORY, start, stop - start)
+            held, if_read = self._held(function, window.root, shadows, start - base)
+            spans.update(held if window.is_exact else ())
+            if if_read := if_read + held * (not window.is_exact):
+                call.thread.write(shadow.of_address(start, shadow.READ), bytes(stop - start))
+                unsure.append((spans, base, if_read))
         if not (secret or any(self._spans[function, window.root] for window in found)):
             self._public_calls[function] = min(self._public_calls[function] + 1, _MOST_PUBLIC_CALLS)
         passing = thinned(self._calls[function], _EVERY_CALL + self._public_calls[function])
         return passing, partial(self._confirm, view, unsure) if unsure else None
 
-    def _held(self, function: int, root: Root, shadows: bytes, first: int) -> list[Span]:
-        """The secret bytes, and those in doubt that are not the function's pointers, lengths or modes."""
-        bits = np.frombuffer(shadows, np.uint8)
+    def _held(self, function: int, root: Root, shadows: bytes, first: int) -> tuple[list[Span], list[Span]]:
+        """The secret bytes with the data in doubt, and the pointers, lengths and modes in doubt."""
+        bits, fields = np.frombuffer(shadows, np.uint8), list[Span]()
         doubts = bits & shadow.DOUBT != 0
         for field in self._kept[function].get(root, ()):
-            doubts[max(field.start - first, 0) : max(field.stop - first, 0)] = False
-        return stretches((bits | doubts).tobytes(), first)
+            if (inside := doubts[max(field.start - first, 0) : max(field.stop - first, 0)]).any():
+                fields.append((field.start, field.stop))
+                inside[:] = False
+        return stretches((bits | doubts).tobytes(), first), fields
 
     @staticmethod
     def _confirm(view: "View", unsure: list[tuple[set[Span | None], int, list[Span]]]) -> None:

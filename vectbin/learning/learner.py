@@ -3,10 +3,10 @@
 import signal
 
 from vectbin.learning.copies import Copies
+from vectbin.learning.sharing import Host, Sharing
 from vectbin.learning.streams import Streams
 from vectbin.learning.tracing import Process
 from vectbin.learning.watch import Watch
-from vectbin.verification.tracer import ptrace
 from vectbin.verification.tracer.ptrace import Tracee
 from vectbin.verification.tracer.recorder import Recorders
 from vectbin.verification.tracer.supervisor import Supervisor
@@ -16,29 +16,31 @@ class Learner(Supervisor):
     """For one run, whose results go to `watch.seen`."""
 
     def __init__(self, watch: Watch) -> None:
-        self._watch, self._copies, self._streams = watch, Copies(), Streams(self._process_of)
+        self._watch, self._copies, self._sharing = watch, Copies(), Sharing(self._hosts)
+        self._streams = Streams(self._process_of, self._sharing)
         super().__init__(watch.image, watch.named, interceptors=[self._streams])
 
     def _new_recorders(self) -> Recorders:
-        return Process(self._watch, self._copies, self._interrupt_others)
+        return Process(self._watch, self._copies, self._on_secret)
 
     def _process_of(self, thread: Tracee) -> Process:
         process = self._threads[thread.pid][1]
         assert isinstance(process, Process)
         return process
 
-    def _interrupt_others(self, thread: Tracee) -> None:
-        """One in a system call will stop by itself."""
+    def _hosts(self, stopped: Tracee) -> dict[Host, Tracee]:
+        return {self._process_of(x): x for x in (*(thread for thread, _ in self._threads.values()), stopped)}
+
+    def _on_secret(self, thread: Tracee) -> None:
+        """It has entered this thread's process. Another that is in a system call will stop by itself."""
+        self._sharing.check(thread)
         for number, (other, _) in self._threads.items():
             if other != thread and number not in self._calls and self._processes[number] == self._processes[thread.pid]:
                 other.interrupt()
 
     def _on_stop(self, thread: Tracee, recorders: Recorders, status: int) -> None:
-        process = self._process_of(thread)
         if status >> 8 == signal.SIGSTOP:
-            process.take_up(thread)
-        elif status >> 16 == ptrace.FORK and process.has_begun:
-            process.check_memory(thread)
+            self._process_of(thread).take_up(thread)
         super()._on_stop(thread, recorders, status)
 
     def _on_system_call(self, thread: Tracee, recorders: Recorders) -> bool:

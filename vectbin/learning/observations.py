@@ -23,8 +23,10 @@ Ends = Sequence[tuple[int | None, int | None]]
 class Observations:
     loaded: set[str] = field(default_factory=set)
     """The labels of the files."""
-    started: set[int] = field(default_factory=set)
-    """The blocks that ran."""
+    started: dict[int, int] = field(default_factory=dict)
+    """The blocks that ran, and within how many steps of a thread each first did."""
+    last_news: int = 0
+    """The same for the last instruction that came to meet a secret."""
     went: dict[int, set[int | str | None]] = field(default_factory=lambda: defaultdict(set))
     """Where each block's last instruction led: into the files, to an import, or with None to other code."""
     called_from_outside: set[int] = field(default_factory=set)
@@ -36,6 +38,8 @@ class Observations:
     """The calls during which a secret was met."""
     doubting: set[int] = field(default_factory=set)
     """The loads that found `shadow.DOUBT`, and left it."""
+    called_in_doubt: set[int] = field(default_factory=set)
+    """The functions that the host called after a secret had decided something in it."""
     has_met_secret: bool = False
     called_unseen: set[int] = field(default_factory=set)
     """Those of `called_from_outside` that may have been handed a secret which the run had lost sight of."""
@@ -95,7 +99,7 @@ class Path(Trace):
         source = None if before is None else self._ends[before][1]
         start = blocks[after].addresses[0]
         if (target := self._ends[after][0]) is not None:
-            seen.started.add(target)
+            seen.started.setdefault(target, self.steps)
         if source is not None:
             seen.went[source].add(self._imports.get(start) if target is None else target)
         elif before is not None and target is not None and not self._leaves_loader(before):

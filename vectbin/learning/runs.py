@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from math import inf
+from time import monotonic
 
 from vectbin.analysis.interproc.summary import Summary
 from vectbin.cfg.recover import Program
@@ -20,7 +22,7 @@ from vectbin.learning.marks import Mark
 from vectbin.learning.observations import Observations
 from vectbin.learning.translate import Hooks, Plan
 from vectbin.learning.watch import Call, Probe, Watch
-from vectbin.policy.model import Policy
+from vectbin.policy.model import Argument, Policy
 from vectbin.support import deadline
 from vectbin.support.arguments import Progress
 from vectbin.verification.tracer.staging import Result
@@ -28,6 +30,8 @@ from vectbin.verification.tracer.staging import Result
 _RUNS_IN_A_ROUND = 4
 _PATIENCE = 5
 """How many times longer a run may take under a secret that the command did not choose."""
+_WHOLE_SECONDS, _WHOLE_SHARE = 80, 5
+"""For how long the commands are followed to their end, and under a time limit, for which part of what is left."""
 
 
 class Runs:
@@ -41,9 +45,12 @@ class Runs:
         """For how many calls of each."""
         self.data_loads: set[int] = set()
         """Where they are to take bytes in doubt for secret."""
+        self.decided: set[Argument] = set()
+        """The values that they are to take for secret, since the host's branches may have made them."""
         self.marker = Marker({}, {})
         """That of the last run."""
-        self._is_patient = True
+        self._seen = Observations()
+        """By the last run that looked at everything."""
         self.slowest = 1.0
         """In seconds."""
         self.results: list[list[Result]] = [[] for _ in commands]
@@ -54,9 +61,10 @@ class Runs:
         return deadline.seconds_left(inf) > _RUNS_IN_A_ROUND * self.slowest * len(self._commands)
 
     def observe(self) -> Observations:
-        self._run("following the secrets", watch := self._watch())
+        patience = deadline.seconds_left(_WHOLE_SECONDS * _WHOLE_SHARE) / _WHOLE_SHARE * self._seen.is_whole
+        self._run("following the secrets", watch := replace(self._watch(), patient_until=monotonic() + patience))
         policy, image = self._policy, self._program.image
-        missing = sorted(policy.named - watch.seen.started)
+        missing = sorted(policy.named - watch.seen.started.keys())
         for function in missing:
             file, problem = image.file_at(function), f"never called {self._program.name(function)}"
             if file.label not in watch.seen.loaded:
@@ -67,7 +75,7 @@ class Runs:
             raise self._refusal(
                 policy.blame_function(min(policy.named)), "passed no secret there that the code then read"
             )
-        self._is_patient = watch.seen.is_whole
+        self._seen = watch.seen
         if not watch.seen.is_whole or implicit.MOST_CALLS in map(self.most_calls.get, self.marker.given_up()):
             watch.seen.called_unseen |= watch.seen.called_from_outside
         return watch.seen
@@ -121,13 +129,17 @@ class Runs:
         ]
         hooks = {at: Hooks(is_probed=True) for addresses, _ in probes for at in addresses}
         hooks |= {at: hooks.get(at, Hooks())._replace(takes_data=True) for at in self.data_loads}
-        for mark in (*(Mark(x, True) for x in policy.secrets), *(Mark(x, False) for x in policy.public)):
+        for mark in (
+            *(Mark(x, True) for x in (*policy.secrets, *sorted(self.decided, key=str))),
+            *(Mark(x, False) for x in policy.public),
+        ):
             old = hooks.get(mark.place.function, Hooks())
             hooks[mark.place.function] = old._replace(marks=(*old.marks, mark))
         variables = [(x.address + x.start, x.stop - x.start) for x in policy.globals if x.stop and not x.path]
         starts = {*filter(xrefs.is_code, xrefs.declared), *policy.named}
         plan = Plan(starts, hooks, isinstance(probe, Inputs))
-        return Watch(self._program.image, policy.named, plan, probes, variables, self._is_patient)
+        needed = max([self._seen.last_news, *(self._seen.started.get(at, 0) for at in probed)]) * self._seen.is_whole
+        return Watch(self._program.image, policy.named, plan, probes, variables, needed_steps=needed)
 
     def _declassify(self, function: int, call: Call) -> tuple[int, Callable[[], None]]:
         results = [places.declassifier(x, call) for x in self._policy.declassified if x.function == function]

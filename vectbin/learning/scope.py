@@ -69,7 +69,7 @@ class Scope:
         chosen = set(self.workers)
         for _ in range(_LEVELS):
             chosen |= self._whole(x for callee in chosen for x in self._callers[callee] if self._is_direct(x, callee))
-        inside = self.below({*chosen, *self._named} & self._seen.started)
+        inside = self.below({*chosen, *self._named} & self._seen.started.keys())
         outer = self._seen.called_from_outside
         return {x for x in self._whole(inside) if x in outer or not self._callers[x] <= inside}
 
@@ -86,7 +86,7 @@ class Scope:
         """The functions whose calls were seen. A cold part stands for the function that jumps to it."""
         is_start = self._program.is_function_start
         found = chain.from_iterable([part] if is_start(part) else self._callers[part] for part in parts)
-        return set(filter(is_start, found)) & self._seen.started
+        return set(filter(is_start, found)) & self._seen.started.keys()
 
     def _is_direct(self, caller: int, callee: int) -> bool:
         return any(callee in self._graph.callees(function) for function in self._whole([caller]))

@@ -43,8 +43,8 @@ SECRET_MASK, STEERS, ADDRESS, CALLER, ARRIVALS, DEPTH, MET = range(REGISTERS_END
 """`CALLER` is for the last transfer in the files, `DEPTH` the stack pointer there, and `ARRIVALS` how many calls from
 outside to let pass. `MET` changes whenever a secret is loaded or computed with.
 """
-DECISIONS, HOSTS_DOUBT, STORED, UNUSED, SLOTS = range(MET + 8, MET + 48, 8)
-"""The first three are for `doubts`."""
+HOSTS_DOUBT, STORED, UNUSED, SLOTS = range(MET + 8, MET + 40, 8)
+"""The first two are for `doubts`."""
 
 WORD = 8
 LARGEST_OPERAND = 64

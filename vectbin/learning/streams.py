@@ -1,45 +1,44 @@
 """Follow a secret through the kernel: into a file, a pipe or a socket and out again, and into a new program's words.
 
 All that the command writes to each is kept with its shadow. A read is looked up there, and gets the shadow of the bytes
-that it matches. If that cannot be done, the run has lost sight of the secret in the process that reads.
+that it matches. If that cannot be done, the run has lost sight of the secret in the process that reads. So it has if a
+secret has been written, and a process outside the command may have answered.
 """
 
+import mmap
 import stat
 import struct
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, takewhile
+from math import inf
 from pathlib import Path
-from typing import Protocol
 
 from vectbin.learning import shadow
+from vectbin.learning.sharing import Host, Sharing
 from vectbin.verification.tracer.interception import Interceptor, SystemCall
 from vectbin.verification.tracer.ptrace import Tracee
 
-_WRITES, _READS = {1, 18, 44, 20, 296, 328, 278, 46}, {0, 17, 45, 19, 295, 327, 47}
+_WRITES, _READS = {1, 18, 44, 20, 296, 328, 278, 46, 242}, {0, 17, 45, 19, 295, 327, 47, 243}
 _VECTORED, _MESSAGES = {20, 296, 328, 278, 19, 295, 327}, {46, 47}
 """Of those, the ones that take an array of `iovec`, and a `msghdr`."""
 _TRANSFERS = {40: (1, 0), 275: (0, 2), 276: (0, 1), 326: (0, 2)}
 """Where sendfile, splice, tee and copy_file_range have their source and their destination."""
 _EXECS = {59: 1, 322: 2}
 """Where they have the arguments. The environment follows."""
-_MMAP, _MAPPED_FILE = 9, 4
+_OTHER_WRITES, _OTHER_READS = {69, 307}, {70, 299}
+"""msgsnd and sendmmsg, and their counterparts. Their bytes are not followed."""
+_SHMAT, _MMAP, _MAP_FLAGS, _MAPPED_FILE = 30, 9, 3, 4
+_FILE_CLOCK = 5
+"""CLOCK_REALTIME_COARSE, by which files are stamped."""
+_TELLING_BYTES = 8
+"""Fewer may be found anywhere by chance."""
 _MOST_BYTES, _MOST_VECTORS, _STACK_BYTES = 1 << 24, 1024, 1 << 21
+_SOCKETS = "sockets"
 _WITHOUT_POINTERS = bytes(byte & ~shadow.POINTER for byte in range(256))
-
-
-class Host(Protocol):
-    """A process."""
-
-    has_begun: bool
-    """Whether a secret has entered it."""
-    is_blind: bool
-
-    def begin(self, thread: Tracee) -> None: ...
-
-    def lose_sight(self, thread: Tracee) -> None: ...
 
 
 @dataclass
@@ -50,9 +49,15 @@ class _Stream:
     """Where the last read ended."""
     has_secret: bool = False
     is_whole: bool = True
+    is_written: bool = False
+    """By the command."""
+    inode: int = 0
+    changed: float = 0
+    """When a process outside the command may last have written to it."""
 
     def shadows_of(self, data: bytes) -> bytes | None:
-        found = (self.data.find(data, start) for start in (self.position, 0) if self.is_whole)
+        is_telling, starts = len(data) >= _TELLING_BYTES, (self.position, 0) * self.is_whole
+        found = (self.data.find(data, start, None if is_telling else start + len(data)) for start in starts)
         if (start := next((start for start in found if start >= 0), None)) is None:
             return None
         self.position = start + len(data)
@@ -62,8 +67,10 @@ class _Stream:
 class Streams(Interceptor):
     """For one run."""
 
-    def __init__(self, host_of: Callable[[Tracee], Host]) -> None:
-        self._host_of = host_of
+    def __init__(self, host_of: Callable[[Tracee], Host], sharing: Sharing) -> None:
+        self._host_of, self._sharing = host_of, sharing
+        self._first_secret = inf
+        """When one was first written."""
         self._streams = defaultdict[object, _Stream](_Stream)
         self._passed: dict[int, dict[bytes, bytes] | None] = {}
         """For each process that is starting a program, its secret words with their shadows, if those are known."""
@@ -76,10 +83,15 @@ class Streams(Interceptor):
             call.then(partial(self._read, call, host))
         elif number in _TRANSFERS:
             source, destination = (self._stream(call, position) for position in _TRANSFERS[number])
-            destination.has_secret |= source.has_secret
+            self._on_write(call.thread, destination, self._may_have_secret(source))
             destination.is_whole = False
-        elif number == _MMAP and self._stream(call, _MAPPED_FILE).has_secret:
+        elif number in _OTHER_WRITES:
+            self._on_write(call.thread, self._streams[_SOCKETS], host.has_begun)
+            self._streams[_SOCKETS].is_whole = False
+        elif number in _OTHER_READS and self._first_secret < inf:
             host.lose_sight(call.thread)
+        elif number == _SHMAT or (number == _MMAP and self._may_share(call)):
+            call.then(lambda _: self._sharing.check(call.thread))
         elif number in _EXECS and host.has_begun:
             self._passed[call.process] = None if host.is_blind else dict(_secret_words(call))
             call.then(partial(self._on_failed_exec, call.process))
@@ -99,14 +111,28 @@ class Streams(Interceptor):
     def _on_failed_exec(self, process: int, _: int) -> None:
         self._passed.pop(process, None)
 
+    def _may_share(self, call: SystemCall) -> bool:
+        return bool(call.arguments[_MAP_FLAGS] & mmap.MAP_SHARED) or self._stream(call, _MAPPED_FILE).has_secret
+
+    def _may_have_secret(self, stream: _Stream) -> bool:
+        return stream.has_secret or (self._first_secret < inf and stream.changed >= self._first_secret)
+
+    def _on_write(self, thread: Tracee, stream: _Stream, is_secret: bool) -> None:
+        stream.is_written = True
+        if is_secret:
+            stream.has_secret, self._first_secret = True, min(self._first_secret, time.clock_gettime(_FILE_CLOCK))
+            if stream.inode:
+                self._sharing.on_secret_write(thread, stream.inode)
+
     def _write(self, call: SystemCall, host: Host) -> None:
         stream = self._stream(call, 0)
-        stream.has_secret |= host.is_blind
+        self._on_write(call.thread, stream, host.is_blind)
         stream.is_whole &= not host.is_blind
         for part in _buffers(call) if stream.is_whole or not stream.has_secret else ():
             data = call.thread.read(part.start, min(len(part), _MOST_BYTES))
             shadows = _shadows(call.thread, part.start, len(data)) if host.has_begun else bytes(len(data))
-            stream.has_secret |= shadows.count(0) < len(shadows)
+            is_secret = shadows.count(0) < len(shadows) or (host.has_begun and len(part) > _MOST_BYTES)
+            self._on_write(call.thread, stream, is_secret)
             stream.is_whole &= len(stream.data) + len(part) <= _MOST_BYTES
             stream.data += data * stream.is_whole
             stream.shadows += shadows * stream.is_whole
@@ -115,8 +141,9 @@ class Streams(Interceptor):
         if size <= 0 or host.is_blind:
             return
         thread, stream, parts = call.thread, self._stream(call, 0), list(_first(_buffers(call), size))
-        if not stream.has_secret:
+        if not self._may_have_secret(stream):
             _put(thread, parts * host.has_begun, bytes(size))
+            stream.position += size * (not stream.inode)
         elif (shadows := stream.shadows_of(b"".join(thread.read(x.start, len(x)) for x in parts))) is None:
             host.lose_sight(thread)
         else:
@@ -131,9 +158,23 @@ class Streams(Interceptor):
         except OSError:
             return _Stream()
         if stat.S_ISSOCK(found.st_mode):
-            return self._streams["socket"]
-        is_kept = stat.S_ISREG(found.st_mode) or stat.S_ISFIFO(found.st_mode)
-        return self._streams[found.st_dev, found.st_ino] if is_kept else _Stream()
+            stream = self._streams[_SOCKETS]
+            stream.changed = inf
+        elif stat.S_ISFIFO(found.st_mode):
+            stream = self._streams[found.st_dev, found.st_ino]
+            stream.changed = 0 if stream.is_written else inf
+        elif stat.S_ISREG(found.st_mode):
+            stream = self._streams[found.st_dev, found.st_ino]
+            # Those of /proc and /sys have no blocks, and are always new.
+            stream.inode, stream.changed = (
+                found.st_ino,
+                found.st_mtime * (found.st_blocks > 0 and not stream.is_written),
+            )
+            if stream.inode in self._sharing.mapped:
+                stream.has_secret, stream.is_whole = True, False
+        else:
+            stream = _Stream()
+        return stream
 
 
 def _buffers(call: SystemCall) -> list[range]:

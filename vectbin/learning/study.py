@@ -13,10 +13,12 @@ from vectbin.analysis.interproc.summarize import Summarizer
 from vectbin.analysis.interproc.summary import Obstacle, Summary
 from vectbin.analysis.taint.entry_points import entry_points, runs_last
 from vectbin.analysis.taint.findings import Analysis, Finding, analyse
+from vectbin.analysis.taint.layouts import Relatives
+from vectbin.analysis.taint.writers import Writers
 from vectbin.cfg.recover import Program
 from vectbin.driver.adaptive import adaptive_entries
 from vectbin.ir.instruction import Flow
-from vectbin.learning import bounds, implicit
+from vectbin.learning import bounds, data, implicit
 from vectbin.learning.runs import Runs
 from vectbin.learning.scope import Scope, is_plain
 from vectbin.options import Options
@@ -147,7 +149,7 @@ class Study:
     def _tell_runs(self, analysis: Analysis) -> bool:
         """Of the implicit flows that the analysis has found. Returns whether there is news."""
         runs, seen, secrets = self._runs, self._seen, analysis.secrets.labels
-        before = dict(runs.implicit), len(runs.data_loads), len(self._handed)
+        before = self._told()
         shown = [x for x in analysis.findings if x.channel in _IMPLICIT and x.address in seen.showing]
         # The finding of a tail call is at its target.
         jumping = self._scope.holding(at for at in seen.showing if not self._is_site(at))
@@ -167,12 +169,20 @@ class Study:
                 runs.most_calls[function] = implicit.MOST_INNER_CALLS if is_inner else implicit.MOST_CALLS
             unfollowed = (x for x in analysis.left_out if x.obstacle is Obstacle.NOT_EXERCISED and x.function in below)
             self._handed.update(x.address for x in unfollowed if x.address in skipped and x.address in seen.went)
-        runs.data_loads.update(filter(self._takes_data, seen.doubting))
-        return before != (runs.implicit, len(runs.data_loads), len(self._handed))
+        self._settle_doubts()
+        return before != self._told()
 
-    def _takes_data(self, load: int) -> bool:
-        summaries = map(self._summarizer.attempt, self._scope.holding([load]))
-        return any(summary is None or implicit.takes_data(summary, load) for summary in summaries)
+    def _told(self) -> object:
+        return dict(self._runs.implicit), len(self._runs.data_loads), len(self._runs.decided), len(self._handed)
+
+    def _settle_doubts(self) -> None:
+        runs, writers = self._runs, Writers(Relatives(self._summarizer, self._entries))
+        for load in self._seen.doubting:
+            summaries = map(self._summarizer.attempt, self._scope.holding([load]))
+            if any(summary is None or data.takes_data(summary, load, writers) for summary in summaries):
+                runs.data_loads.add(load)
+        for summary in map(self._summarizer.attempt, filter(self._may_get_secret, sorted(self._seen.called_in_doubt))):
+            runs.decided.update(data.data_arguments(summary) if summary else ())
 
     def _probe(self, functions: Iterable[int]) -> None:
         new, summaries = sorted(set(functions) - self._inputs.keys()), dict[int, Summary]()

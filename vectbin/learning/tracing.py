@@ -4,8 +4,8 @@ A process runs natively until a named function is called in it, or it reads a se
 on all its threads run in translation, the host's own code too.
 
 The run *loses sight* of the secret if a thread goes on natively: in a host that is too large or generates code, and in
-a long run that only repeats itself. It notes the functions that are called after that. Each call still runs in
-translation until it returns, unless there are very many, and a long run is taken up again when it comes to new code.
+a run that only repeats itself once its time is up. It notes the functions that are called after that. Each call still
+runs in translation until it returns, unless there are very many, and a long run is taken up again at new code.
 """
 
 import ctypes
@@ -13,6 +13,7 @@ import struct
 from collections.abc import Callable
 from copy import copy
 from functools import partial
+from time import monotonic
 from typing import Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from vectbin.learning import shadow
 from vectbin.learning.breakpoints import Breakpoints, Phase
 from vectbin.learning.copies import Copies
 from vectbin.learning.observations import Path
-from vectbin.learning.translate import COMPUTED, INDEX_BITS, LOADED, SHOWED, STATE, TIMES, WAS_BUSY
+from vectbin.learning.translate import CALLED_IN_DOUBT, COMPUTED, INDEX_BITS, LOADED, SHOWED, STATE, TIMES, WAS_BUSY
 from vectbin.learning.watch import Call, Started, Watch, thinned
 from vectbin.verification.tracer import agent
 from vectbin.verification.tracer.ptrace import Registers, Tracee, is_code
@@ -30,8 +31,8 @@ from vectbin.verification.tracer.recorder import Recorder, Recorders
 _MANY_CALLS, _EVERY_ARRIVAL = 500, 64
 _MOST_HOST_BLOCKS, _MOST_BLIND_BLOCKS = 30_000, 400
 """How many new ones a thread may run outside the files, and how many once sight is lost."""
-_WHOLE_STEPS, _FEWER_STEPS, _STALE_STEPS = 1_000_000_000, 200_000_000, 20_000_000
-"""How much of a thread is followed in any case, or if that was too little before, and then while nothing is new."""
+_LEAST_STEPS, _STALE_STEPS = 200_000_000, 20_000_000
+"""How much of a thread is followed in any case, and then while nothing is new."""
 _MOST_NAMED_CALLS = 2000
 """That are followed while it coasts."""
 _ENOUGH_INDICES = 64
@@ -41,8 +42,6 @@ _STACK_BYTES = 1 << 15
 _NO_STOP = bytes(16)
 _RESTARTS = range(-516, -511)
 """What the kernel leaves in `rax` when it will make a system call again."""
-_SHARED = ("/dev/zero", "/dev/shm/", "/SYSV", "/memfd:")
-"""How the names start of the memory that processes share."""
 
 
 class _Thread(Recorder):
@@ -100,6 +99,7 @@ class _Thread(Recorder):
 
     def drain(self) -> None:
         translator, seen = self.process.started.translator, self.process.started.watch.seen
+        known = len(seen.computing) + len(seen.showing)
         words = np.frombuffer(self.tracee.read(STATE + self.shift, translator.end), np.uint64)
         if len(words) * 8 == translator.end:
             addresses = np.fromiter(translator.slots, np.int64, len(translator.slots))
@@ -109,12 +109,15 @@ class _Thread(Recorder):
             seen.showing.update(addresses[shows := words[slots + SHOWED // 8] & secret != 0].tolist())
             seen.busy.update(addresses[words[slots + WAS_BUSY // 8] != 0].tolist())
             seen.doubting.update(addresses[words[slots + LOADED // 8] & secret * np.uint64(shadow.DOUBT) != 0].tolist())
+            seen.called_in_doubt.update(addresses[words[slots + CALLED_IN_DOUBT // 8] != 0].tolist())
             seen.has_met_secret |= bool(words[shadow.MET // 8] or seen.showing)
             shows &= words[slots + TIMES // 8] >= _ENOUGH_INDICES
             indices = words[slots[shows] + INDEX_BITS // 8]
             for address, bits in zip(addresses[shows].tolist(), indices.tolist(), strict=True):
                 seen.offsets[address] |= bits
         super().drain()
+        if len(seen.computing) + len(seen.showing) > known:
+            seen.last_news = max(seen.last_news, self.trace.steps)
         if self.interrupted:
             self.interrupted.drain()
 
@@ -143,8 +146,9 @@ class _Thread(Recorder):
         news = len(started.translator.blocks) + len(started.watch.seen.computing) + len(started.watch.seen.showing)
         if news != self._news:
             self._news, self._steps_at_news = news, steps
-        least = _WHOLE_STEPS if started.watch.is_patient and not self.process.is_blind else _FEWER_STEPS
-        return steps > max(least, self._steps_at_news + _STALE_STEPS)
+        if monotonic() < started.watch.patient_until and not self.process.is_blind:
+            return False
+        return steps > max(_LEAST_STEPS, max(started.watch.needed_steps, self._steps_at_news) + _STALE_STEPS)
 
     def _coast(self, address: int) -> None:
         """The calls that it is in will return unseen, so they count as having met a secret."""
@@ -197,8 +201,8 @@ def _new_path(started: Started, _: Tracee) -> Path:
 class Process(Recorders):
     recorder_type = _Thread
 
-    def __init__(self, watch: Watch, copies: Copies, interrupt_others: Callable[[Tracee], None]) -> None:
-        self.started, self.copies, self._interrupt_others = Started(watch), copies, interrupt_others
+    def __init__(self, watch: Watch, copies: Copies, on_secret: Callable[[Tracee], None]) -> None:
+        self.started, self.copies, self._on_secret = Started(watch), copies, on_secret
         super().__init__(partial(_new_path, self.started))
         self.breakpoints = Breakpoints(self.started, self.hidden)
         self.has_begun = self.is_blind = False
@@ -235,20 +239,14 @@ class Process(Recorders):
             return
         self.has_begun = True
         self.breakpoints.enter(Phase.FOLLOWING, thread)
-        self.check_memory(thread)
-        self._interrupt_others(thread)
-
-    def check_memory(self, thread: Tracee) -> None:
-        """Each process has its own shadow. One of 32 bits has none."""
-        mappings = thread.mappings()
-        is_shared = any(x.shared and x.writable and x.path.startswith(_SHARED) for x in mappings)
-        if is_shared or not is_code(mappings, agent.CODE):
+        if not is_code(thread.mappings(), agent.CODE):  # a process of 32 bits has no shadow
             self.lose_sight(thread)
+        self._on_secret(thread)
 
-    def lose_sight(self, thread: Tracee) -> None:
+    def lose_sight(self, thread: Tracee, is_stopped: bool = True) -> None:
         if self.is_blind:
             return
-        if recorder := self.by_thread.get(thread.pid):
+        if is_stopped and (recorder := self.by_thread.get(thread.pid)):
             recorder.drain()
         self.is_blind = True
         for recorder in self.by_thread.values():

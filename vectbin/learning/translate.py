@@ -21,10 +21,10 @@ from vectbin.verification.tracer.translate import Translator
 
 STATE = agent.WORDS
 """A thread's state takes the place of its log of observations, which stays empty."""
-COMPUTED, SHOWED, INDEX_BITS, TIMES, WAS_BUSY, LOADED, _SLOT_BYTES = range(0, 56, 8)
+COMPUTED, SHOWED, INDEX_BITS, TIMES, WAS_BUSY, LOADED, CALLED_IN_DOUBT, _SLOT_BYTES = range(0, 64, 8)
 """In the slot of each instruction of the files: whether it computed with a secret; whether it showed one, itself or in
 other code that it called; the bits that were set in its index, and how often it ran; whether a secret was met before
-its call returned; and the shadows that it loaded.
+its call returned; the shadows that it loaded; and for a function's first, whether a host in doubt called it.
 """
 _RAX, _RCX, _RDX, _RSI, _RDI = 0, 1, 2, 6, 7
 _BORROWED = {number: agent.RECORD + 8 * number for number in (_RAX, _RCX, _RDX, _RSI, _RDI)}
@@ -110,7 +110,7 @@ class TaintTranslator(Translator):
         self._pending += _SHOW_FOR_CALLER * effect.shows
         self._pending += returns.before_outer_return() * (instruction.mnemonic == Mnemonic.RET)
         if effect.decides and not self.modules.is_c_library(instruction.ip):
-            self._pending += doubts.on_decision(instruction.flow_control != FlowControl.NEXT)
+            self._pending += doubts.on_decision()
         elif effect.stored:
             code, register = doubts.on_store(instruction, effect.stored)
             self._pending += code
@@ -206,7 +206,7 @@ class TaintTranslator(Translator):
             self._mark(mark)
         if function in self._plan.starts:
             self._trap_arrival(function)
-            self._pending += doubts.on_call()
+            self._pending += doubts.on_call(self._slot(function) + CALLED_IN_DOUBT)
         if hooks.is_probed:
             self._trap(function, self._reserve(_SLOT_BYTES))
 

@@ -47,8 +47,10 @@ class Watch:
     """Each with the places that it looks at."""
     variables: Sequence[tuple[int, int]] = ()
     """The address and size of each secret global."""
-    is_patient: bool = True
-    """False if an earlier run was too long to follow."""
+    patient_until: float = 0
+    """Until this reading of the monotonic clock, it follows even a thread that only repeats itself."""
+    needed_steps: int = 0
+    """And for so many steps, within which an earlier run saw all that this one looks for."""
     seen: Observations = field(default_factory=Observations)
 
 

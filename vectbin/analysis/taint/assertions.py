@@ -15,11 +15,14 @@ from vectbin.policy.model import Argument, Policy
 from vectbin.policy.write import spell
 from vectbin.results import assumptions
 from vectbin.results.model import Assumption
-from vectbin.support.text import quote
 
 _ONLY_SEEN = "a run showed a secret here, by a way that the analysis does not follow"
 _LOST = "it may leave a secret where the runs cannot find it, or had no time to, so its readers are not known"
 _UNSEEN = "the run had lost sight of the secret when this was called, so what it is handed may be secret"
+_SEE_MORE = (
+    "learn from a shorter command, in a small host that generates no code, shares no memory and waits for no server; "
+    "or name each function with --function"
+)
 _NOTES: dict[FactKind, str] = {"reached": _ONLY_SEEN, "lost": _LOST, "unseen": _UNSEEN}
 
 
@@ -82,8 +85,7 @@ def _add_reached(analysis: Analysis, policy: Policy) -> None:
 
 
 def _see_more(function: str) -> Advice:
-    shorter = "learn from a command that does little after it passes the secret, in a host that generates no code"
-    return Advice(f"{shorter}; or add --function {quote(function)}", (policy_line("functions", function),))
+    return Advice(_SEE_MORE, (policy_line("functions", function),))
 
 
 def _check_sites(analysis: Analysis, policy: Policy) -> None:

@@ -61,6 +61,7 @@ class MapsEntry(NamedTuple):
     path: str
     shared: bool = False
     writable: bool = False
+    inode: int = 0
 
     @property
     def is_file(self) -> bool:
@@ -126,7 +127,10 @@ class Tracee:
         self._request(how, deliver)
 
     def interrupt(self) -> None:
-        """Have a thread that is running stop with SIGSTOP, if it is still there."""
+        """Have a thread stop with SIGSTOP, unless it has stopped at a system call, which might then fail with EINTR."""
+        with suppress(ProcessLookupError):
+            if (registers := self.registers()).rax == ON_ENTRY and registers.orig_rax != NO_SYSTEM_CALL:
+                return
         _libc.syscall(_TKILL, self.pid, signal.SIGSTOP)
 
     def wait(self) -> int:
@@ -200,9 +204,11 @@ class Tracee:
         found = []
         with _allowed(), open(f"/proc/{self.pid}/maps", errors="surrogateescape") as lines:  # noqa: PTH123
             for line in lines:
-                span, rights, _, _, _, *path = line.rstrip("\n").split(None, 5)
+                span, rights, _, _, inode, *path = line.rstrip("\n").split(None, 5)
                 start, end = (int(number, 16) for number in span.split("-"))
-                found.append(MapsEntry(start, end, "x" in rights, "".join(path), "s" in rights, "w" in rights))
+                found.append(
+                    MapsEntry(start, end, "x" in rights, "".join(path), "s" in rights, "w" in rights, int(inode))
+                )
         return found
 
     def first_word(self) -> int:
