@@ -34,9 +34,9 @@ BYTES(unwritten) { return !memmove(to, from + s % n, n - s % n); }
 _CALL = "b, a, 6 + p % 5, s"
 
 
-def _harden(folder, names, build):
+def _harden(folder, names, build, head=""):
     cases = {name: case._replace(b=704) for name, case in calling(dict.fromkeys(names, _CALL)).items()}
-    return cases, *hardened(folder, cases, _SOURCE, build, "avx2")
+    return cases, *hardened(folder, cases, head + _SOURCE, build, "avx2")
 
 
 @pytest.mark.parametrize(("build", "names"), [("gcc -O2", ["strip_zeros", "check_mac"]), ("clang -O2", ["pad_left"])])
@@ -53,6 +53,12 @@ def test_a_copy_that_overlaps_is_still_right(comparer, tmp_path):
     assert all(" traces differ " in line for line in failures(comparer, original, cases))
 
 
+def test_the_old_memcpy_may_overlap(comparer, tmp_path):
+    cases, original, report = _harden(tmp_path, ["overlapping"], "gcc -O2", 'asm(".symver memcpy,memcpy@GLIBC_2.2.5");')
+    assert [site for site in remaining(report) if site[0] == "overlapping"] == []
+    assert failures(comparer, original, cases) == []
+
+
 def test_a_block_that_may_not_be_writable_remains(tmp_path):
     *_, report = _harden(tmp_path, ["unwritten"], "gcc -O2")
     assert [site.kind for site in report.remaining if site.function == "unwritten"] == ["call"]
@@ -60,5 +66,5 @@ def test_a_block_that_may_not_be_writable_remains(tmp_path):
 
 def test_the_comparison_sees_a_move_in_the_wrong_direction(comparer, tmp_path, monkeypatch):
     monkeypatch.setattr(byte_loops, "_STARTS_WITHIN", "cmp rdx, 0; jb 0")
-    cases, original, _ = _harden(tmp_path, ["pad_left"], "gcc -O2")
+    cases, original, _ = _harden(tmp_path, ["overlapping"], "gcc -O2")
     assert failures(comparer, original, cases) != []

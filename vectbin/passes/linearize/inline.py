@@ -280,7 +280,8 @@ class Inliner:
                 raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)
             following = self._return(instance, at) if resume is None else resume
             if at in self.looped and isinstance(model := STAND_INS[callee.name], BlockFunction):
-                return self._byte_loop(instance, at, callee.name, model, following)
+                name = byte_loops.meant_by(self.program.image.own, callee.name)
+                return self._byte_loop(instance, at, name, model, following)
             return self._keep_call(instance, at, callee, following)
         if not self.program.image.is_own(callee.address):
             raise Refusal(Reason.DECOY_CALL, name=self._name(callee), at=at)

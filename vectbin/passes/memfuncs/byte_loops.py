@@ -5,11 +5,14 @@ each access at a secret address sweeps an extent of run-time length. So its time
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from vectbin.analysis.models.libc import BlockFunction
 from vectbin.codegen.outcomes import Leak, Outcome, Replaced
 from vectbin.codegen.reasons import Reason, Refusal
+from vectbin.elf import linking
+from vectbin.elf.image import Image
 from vectbin.ir import clone_ids
 from vectbin.ir.encode import assembled
 from vectbin.ir.registers import general_name
@@ -73,6 +76,13 @@ def call_outcomes(loops: Mapping[int, str], outcomes: Mapping[Leak, Outcome]) ->
         if at in loops and (cause := _shortfall(outcome)):
             raise Refusal(Reason.NO_STAND_IN, name=loops[at], cause=cause)
     return {(at, "call"): _replaced(name) for at, name in loops.items()}
+
+
+@lru_cache(maxsize=8)
+def meant_by(image: Image, name: str) -> str:
+    """The version of `memcpy` from before glibc 2.14 is `memmove`."""
+    imports = linking.read_references(linking.parse(image.data)).values() if name == "memcpy" else ()
+    return "memmove" if any(x[:2] == (name, "GLIBC_2.2.5") for x in imports) else name
 
 
 def is_for_overlaps(name: str) -> bool:
