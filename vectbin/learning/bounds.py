@@ -68,9 +68,8 @@ def _needs_bound(extents: Extents, at: int) -> bool:
     return reach is None or reach.span > PAGE
 
 
-def of_access(at: int, size: int | None, seen: Observations) -> Iterator[Fact[About]]:
+def of_access(at: int, size: int | None, bits: int) -> Iterator[Fact[About]]:
     """An object holds every index, and a range only those that the run's secrets gave."""
-    bits = seen.offsets[at]
     if size and bits // 2 < size <= MAX_BYTES:
         yield Fact("object", at, None, str(size))
     elif 0 < bits < MAX_BYTES and (bits + (bits & -bits)).bit_count() == 1:

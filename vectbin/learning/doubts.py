@@ -11,7 +11,6 @@ from functools import cache
 
 from iced_x86 import Code, Instruction, Mnemonic, OpKind, Register, RegisterExt
 
-from vectbin.learning import shadow
 from vectbin.learning.shadow import DOUBT, HOSTS_DOUBT, RAX, RCX, STEERS, STORED, WORD, Bytes, Writer, state
 
 _LOWEST_ADDRESS, _ADDRESS_BITS = 1 << 22, 47
@@ -43,7 +42,6 @@ def note(loaded: Iterable[Bytes], flag: int) -> bytes:
 def _shadows(out: Writer, loaded: Iterable[Bytes]) -> Iterable[Bytes]:
     """Has the shadow of each piece in `rax` in its turn."""
     for piece in (piece for place in loaded for piece in place.pieces()):
-        out.to_shadow(piece.base, dict(shadow.ADDRESS_REGISTERS)[piece.base])
         out.load(RAX, piece)
         yield piece
 

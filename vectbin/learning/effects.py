@@ -125,8 +125,6 @@ class _Operands:
 
     def effect(self, notes_reads: bool, is_own: bool) -> Effect:
         instruction, out = self._instruction, self._out
-        for names, _ in zip(ADDRESS_REGISTERS, self._addresses, strict=False):
-            out.to_shadow(*names)
         loaded = [place for place in self._sources if place.base != Register.RSI]
         for piece in (piece for place in loaded for piece in place.pieces()) if notes_reads else ():
             out.load(RAX, piece)

@@ -46,7 +46,7 @@ class Observations:
     is_whole: bool = True
     """False if the files ran natively for a part of a run, since it only repeated itself."""
     offsets: dict[int, int] = field(default_factory=lambda: defaultdict(int))
-    """For each access with a secret address that ran often, the bits that were ever set in its index."""
+    """For each probed access with a secret address that ran often, the bits that were ever set in its index."""
     repeats: Counter[tuple[int, int | None]] = field(default_factory=Counter)
     """For each branch that showed a secret and each of its targets, how often it went there in a row, at most."""
 
@@ -88,7 +88,8 @@ class Path(Trace):
         numbers = numbers if self._last is None else np.concatenate(([self._last], numbers))
         self._note(None, int(numbers[0]))
         self._last = int(numbers[-1])
-        steps = set(np.unique(numbers[:-1] << 32 | numbers[1:]).tolist())
+        ordered = np.sort(numbers[:-1] << 32 | numbers[1:])  # three times as fast as np.unique
+        steps = set(ordered[np.diff(ordered, prepend=-1) != 0].tolist())
         for step in steps if self.is_blind else steps - self._steps:
             self._note(*divmod(step, 1 << 32))
         self._steps |= steps

@@ -8,13 +8,26 @@ from iced_x86 import (
     Register,
 )
 
-from vectbin.learning.shadow import CALLER, DEPTH, MET, RAX, READ_BIT, SHADOW_BIT, UNUSED, WORD, Bytes, Writer, state
+from vectbin.learning.shadow import (
+    CALLER,
+    DEPTH,
+    MET,
+    RAX,
+    READ_BIT,
+    SHADOW_BIT,
+    SKEW,
+    UNUSED,
+    WORD,
+    Bytes,
+    Writer,
+    state,
+)
 
 
 def _at_return_address(offset: int) -> Writer:
     """Code that points `rcx` to the word of `READ` for a slot of the stack."""
     out = Writer()
-    out.read(Code.LEA_R32_M, Register.ECX, Bytes(Register.RSP, offset, WORD))
+    out.read(Code.LEA_R32_M, Register.ECX, Bytes(Register.RSP, offset + SKEW, WORD))
     out.number(Code.BTS_RM64_IMM8, Register.RCX, SHADOW_BIT)
     out.number(Code.BTS_RM64_IMM8, Register.RCX, READ_BIT)
     return out

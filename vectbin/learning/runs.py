@@ -86,11 +86,12 @@ class Runs:
             self._run("finding where they lie", self._watch(inputs, summaries))
         return inputs
 
-    def object_sizes(self, sites: set[int]) -> dict[int, int | None]:
-        objects = ObjectSizes(self._program, sites)
+    def tables(self, sites: set[int]) -> list[tuple[int, int | None, int]]:
+        """Each site with the size of its largest object, and the bits of its offsets."""
+        watch = self._watch(objects := ObjectSizes(self._program, sites), sites)
         if sites:
-            self._run("measuring their tables", self._watch(objects, sites))
-        return objects.sizes
+            self._run("measuring their tables", watch)
+        return [(at, size, watch.seen.offsets[at]) for at, size in objects.sizes.items()]
 
     def differences(self, sites: set[int]) -> dict[int, str]:
         """The traces of those sites at which two secrets give different ones."""

@@ -4,8 +4,8 @@ Each byte has a shadow byte. It holds `SECRET` if the byte was computed from a s
 holds `POINTER` if all that it points to is secret, which is how a secret of unknown length is followed. `DOUBT` is for
 the bytes that a secret may have decided, as `doubts` explains.
 
-The code runs before its instruction. It finds the thread's state at `rsi`, and the instruction's addresses in `rdx` and
-`rdi`. It may change those two, `rax`, `rcx` and the flags.
+The code runs before its instruction. It finds the thread's state at `rsi`, and the shadows of the instruction's
+addresses in `rdx` and `rdi`. It may change those two, `rax`, `rcx` and the flags.
 """
 
 from collections.abc import Iterable, Iterator
@@ -34,6 +34,8 @@ SECRET_WORD = int.from_bytes(bytes([SECRET]) * 8, "little")
 SHADOW_BIT, READ_BIT, ADDRESS_BITS = 44, 43, 32
 MEMORY = 1 << SHADOW_BIT
 """The shadow of all memory, by the low half of an address."""
+SKEW = -0x5840
+"""Added to that half. Addresses that differ only in their high bits evict each other from AMD's first cache."""
 READ = MEMORY | 1 << READ_BIT
 """The same again, where each read adds the shadow that it found."""
 
@@ -74,7 +76,7 @@ class Bytes(NamedTuple):
 
 
 def of_address(address: int, plane: int = MEMORY) -> int:
-    return plane + address % (1 << ADDRESS_BITS)
+    return plane + (address + SKEW) % (1 << ADDRESS_BITS)
 
 
 def add(thread: Tracee, addresses: range, bit: int) -> None:
@@ -180,7 +182,7 @@ class Writer:
         self.registers(Code.CMOVNE_R64_RM64 if is_in_files else Code.CMOVE_R64_RM64, Register.RAX, Register.RCX)
 
     def to_shadow(self, wide: int, narrow: int) -> None:
-        self.registers(Code.MOV_R32_RM32, narrow, narrow)
+        self.read(Code.LEA_R32_M, narrow, Bytes(wide, SKEW, WORD))
         self.number(Code.BTS_RM64_IMM8, wide, SHADOW_BIT)
 
     def note_read(self, place: Bytes) -> None:

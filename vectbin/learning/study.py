@@ -291,8 +291,8 @@ class Study:
         for function in {summary.function for summary in analysis.secrets.labels}:
             yield from bounds.of_loops(function, seen)
         open_sites = bounds.unbounded(analysis, seen) if self._runs.have_time() else set()
-        for at, size in self._runs.object_sizes(open_sites).items():
-            yield from bounds.of_access(at, size, seen)
+        for at, size, bits in self._runs.tables(open_sites):
+            yield from bounds.of_access(at, size, bits)
 
 
 def _is_lost(finding: Finding) -> bool:

@@ -1,7 +1,7 @@
 """Copy each block with code that follows secrets through it, and notes in place which instructions met one."""
 
 import struct
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -23,13 +23,15 @@ STATE = agent.WORDS
 """A thread's state takes the place of its log of observations, which stays empty."""
 COMPUTED, SHOWED, INDEX_BITS, TIMES, WAS_BUSY, LOADED, CALLED_IN_DOUBT, _SLOT_BYTES = range(0, 64, 8)
 """In the slot of each instruction of the files: whether it computed with a secret; whether it showed one, itself or in
-other code that it called; the bits that were set in its index, and how often it ran; whether a secret was met before
-its call returned; the shadows that it loaded; and for a function's first, whether a host in doubt called it.
+other code that it called; if it is probed, the bits that were set in its index, and how often it ran; whether a
+secret was met before its call returned; the shadows that it loaded; and for a function's first, whether a host in doubt
+called it.
 """
 _RAX, _RCX, _RDX, _RSI, _RDI = 0, 1, 2, 6, 7
 _BORROWED = {number: agent.RECORD + 8 * number for number in (_RAX, _RCX, _RDX, _RSI, _RDI)}
 _SAVED_FLAGS = agent.RECORD + 64
 _PARTS = agent.RECORD + 72
+_SET_ALL_FLAGS = {Mnemonic.ADD, Mnemonic.SUB, Mnemonic.CMP, Mnemonic.AND, Mnemonic.OR, Mnemonic.XOR, Mnemonic.TEST}
 
 
 class Hooks(NamedTuple):
@@ -64,6 +66,8 @@ class TaintTranslator(Translator):
         self._pending = bytearray()
         """The code for instructions that have no address. It need not run before the next one that has."""
         self._is_first = True
+        self._flags_are_dead: set[int] = set()
+        """Before these instructions of the block in hand."""
         self.slots: dict[int, int] = {}
         """By an instruction's address in the image, its offset in the state."""
         self.modules = Modules()
@@ -72,6 +76,10 @@ class TaintTranslator(Translator):
         self.end = shadow.SLOTS
         self.probes: dict[int, tuple[int, int]] = {}
         """By the address after its trap: the instruction, and the offset of its countdown, which may be `ARRIVALS`."""
+
+    def translate(self, address: int, window: bytes) -> None:
+        self._flags_are_dead = set(_with_dead_flags(Decoder(64, window, ip=address)))
+        super().translate(address, window)
 
     def _observe(self, instruction: Instruction, first_word: int) -> list[tuple[Observable, int]]:
         at, raw = self._locate(instruction.ip), self.instructions[instruction.ip]
@@ -89,7 +97,7 @@ class TaintTranslator(Translator):
                 self._pending += doubts.end(effect.loaded, at is not None)
             elif at is not None:
                 self._pending += doubts.note(effect.loaded, self._slot(at) + LOADED)
-        if at is not None and effect.shows and effect.addresses and instruction.memory_index:
+        if at is not None and hooks.is_probed and effect.shows and effect.addresses and instruction.memory_index:
             self._note_index(instruction, at)
         self._pending += effect.code
         if at is None:
@@ -182,22 +190,25 @@ class TaintTranslator(Translator):
             self.code += b"\x48\x89\xc7" if addresses[1:] else b"\x48\x89\xc2"  # mov rdi or rdx, rax
         if addresses[1:]:
             out.load(_RDX, agent.KEPT_ADDRESS)
-        self._save_flags()
+        keeps_flags = not (instruction and instruction.ip in self._flags_are_dead)
+        self._prepare(keeps_flags)
         for modrm, address in zip(b"\x14\x3c", addresses, strict=False):
             if address.segment == Register.FS:
                 self.code += b"\x64\x48\x03" + bytes([modrm, 0x25]) + bytes(4)  # add rdx or rdi, fs:[0]
-        self.code += self._pending
+        self.code += _to_shadows(len(addresses)) + self._pending
         self._pending.clear()
-        self._restore(borrowed)
+        self._restore(borrowed, keeps_flags)
 
-    def _save_flags(self) -> None:
-        self.code += b"\x9f\x0f\x90\xc0"  # lahf; seto al
-        self._out.store(_SAVED_FLAGS, _RAX)
+    def _prepare(self, keeps_flags: bool = True) -> None:
+        if keeps_flags:
+            self.code += b"\x9f\x0f\x90\xc0"  # lahf; seto al
+            self._out.store(_SAVED_FLAGS, _RAX)
         self._out.relative(b"\x48\x8d\x35", STATE)  # lea rsi
 
-    def _restore(self, borrowed: list[int]) -> None:
-        self._out.load(_RAX, _SAVED_FLAGS)
-        self.code += b"\x04\x7f\x9e"  # add al, 0x7f; sahf
+    def _restore(self, borrowed: list[int], keeps_flags: bool = True) -> None:
+        if keeps_flags:
+            self._out.load(_RAX, _SAVED_FLAGS)
+            self.code += b"\x04\x7f\x9e"  # add al, 0x7f; sahf
         for number in borrowed:
             self._out.load(number, _BORROWED[number])
 
@@ -240,9 +251,29 @@ class TaintTranslator(Translator):
             out.store(saved, number)
         if index < len(ARGUMENTS):
             out.encode(Instruction.create_reg_reg(Code.MOV_R64_RM64, Register.RDX, ARGUMENTS[index]))
-        self._save_flags()
+        self._prepare()
         self.code += marking(mark)
         self._restore(list(_BORROWED))
+
+
+def _with_dead_flags(code: Iterable[Instruction]) -> Iterator[int]:
+    """The instructions, up to the first transfer, from which on the flags are set before they are read."""
+    waiting: list[int] = []
+    for instruction in code:
+        if instruction.flow_control != FlowControl.NEXT:
+            return
+        waiting = [] if instruction.rflags_read else [*waiting, instruction.ip]
+        if instruction.mnemonic in _SET_ALL_FLAGS:
+            yield from waiting
+            waiting = []
+
+
+@cache
+def _to_shadows(addresses: int) -> bytes:
+    writer = Writer()
+    for names in shadow.ADDRESS_REGISTERS[:addresses]:
+        writer.to_shadow(*names)
+    return writer.take()
 
 
 @cache

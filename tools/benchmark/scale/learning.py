@@ -35,13 +35,11 @@ def run(options: Namespace, harness: Harness) -> bool:
         page.add([f"The client encrypts with {options.cipher}, and the secret is `{_SECRET}`."])
         figures = [f"{cost.wall_seconds:.1f}", f"{cost.cpu_seconds:.1f}", str(cost.hardened), str(cost.remaining)]
         page.add(table(("Job", "Wall s", "CPU s", "Hardened", "Remaining"), [["`harden`, two targets", *figures]], 1))
-        page.add(
-            ["Each command below is too long to follow to its end, so the functions that it calls remain as `unseen`."]
-        )
         rows = (
-            [name, str(calls), f"{native:.2f}", f"{learned:.1f}"] for name, (calls, native, learned) in runs.items()
+            [name, str(calls), f"{native:.2f}", f"{learned:.1f}", str(unseen)]
+            for name, (calls, native, learned, unseen) in runs.items()
         )
-        page.add(table(("Command", "Calls", "Native s", "`policy --command` s"), rows, 1))
+        page.add(table(("Command", "Calls", "Native s", "`policy --command` s", "`unseen` lines"), rows, 1))
         goals = [
             Goal("harden: seconds", cost.wall_seconds, _MOST_TO_HARDEN),
             Goal("harden: sites left", cost.remaining, 0),
@@ -49,8 +47,8 @@ def run(options: Namespace, harness: Harness) -> bool:
         return page.judge(goals + [Goal(f"{name}: seconds", x[2], _MOST_TO_LEARN) for name, x in runs.items()])
 
 
-def _learning(client: list[str], size: int, rekeys: int) -> tuple[int, float, float]:
-    """The calls that take a second of CPU time, their native time, and that of learning from them."""
+def _learning(client: list[str], size: int, rekeys: int) -> tuple[int, float, float, int]:
+    """The calls that take a second of CPU time, their native time, that of learning, and the unseen functions."""
 
     def words(calls: int) -> list[str]:
         return [*client, str(calls), str(size), str(rekeys)]
@@ -61,6 +59,6 @@ def _learning(client: list[str], size: int, rekeys: int) -> tuple[int, float, fl
     trial = _TRIAL_BYTES // size
     calls = round(trial / native(trial))
     start = time.monotonic()
-    vectbin.infer_policy(_LIBRARY, secrets=[_SECRET], commands=[words(calls)], time_limit=20 * _MOST_TO_LEARN)
+    text = vectbin.infer_policy(_LIBRARY, secrets=[_SECRET], commands=[words(calls)], time_limit=20 * _MOST_TO_LEARN)
     seconds = time.monotonic() - start
-    return calls, native(calls), seconds
+    return calls, native(calls), seconds, text.count('"unseen ')
