@@ -187,6 +187,12 @@ def test_a_signed_index_that_is_tested_only_from_above_remains(index, tmp_path):
     assert "load" in {site.kind for site in report.remaining}
 
 
+def test_the_range_of_a_type_is_no_length(tmp_path):
+    source = "APART long wide(const long *t, unsigned p, unsigned s) { return t[(s >> 8 ^ p) & (unsigned)t[0]]; }"
+    _, report = hardened(tmp_path, calling({"wide": "(void *)a, p, s"}), source, "gcc -O2", "avx2")
+    assert [site.kind for site in report.remaining] == ["load"]
+
+
 def test_the_comparison_sees_a_wrong_sweep(comparer, tmp_path, monkeypatch):
     break_macro(monkeypatch, "vmovd xmm14, \\bytes", "vpxor xmm14, xmm14, xmm14")
     cases = {"rows": CASES["rows"]}

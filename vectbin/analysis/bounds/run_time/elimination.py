@@ -17,7 +17,7 @@ from vectbin.ir.structure import ancestors
 DENOMINATOR = 256
 """Of the coefficients of a bound."""
 _MAX_STEPS, _MAX_ROUNDS, _MAX_TESTS, _MAX_PROOF = 4000, 5, 24, 40
-_LARGEST = 1 << 24
+_LARGEST = 1 << 17
 """A bound with a larger number in it is that of a type, and not of an object."""
 
 
