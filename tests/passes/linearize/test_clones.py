@@ -98,6 +98,14 @@ def test_results_and_traces(driver, tmp_path, cramped, build_words, first):
     assert failures(driver, original, cases) == []
 
 
+@pytest.mark.emulator_sample
+def test_results_and_traces_with_avx512(driver, tmp_path, cramped, run_avx512):
+    bodies = {name: HARDENED[name] for name in ("nested", "with_sites", "unreadable")}
+    original, cases, report = _harden(tmp_path, bodies, targets=["avx512"])
+    assert (remaining(report), _with_clones(report) >= {f"f_{name}" for name in cases}) == ([], True)
+    assert failures(driver, original, cases, run=run_avx512) == []
+
+
 def test_what_cannot_be_proven_remains_with_the_reason(tmp_path, cramped):
     _, _, report = _harden(tmp_path, {name: body for name, (body, _) in REFUSED.items()})
     reasons = {function: reason for function, _, reason in remaining(report)}

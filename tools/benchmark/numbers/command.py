@@ -1,6 +1,7 @@
 """Big numbers of a secret length, by adaptive clones, checked against the originals on edge cases and random ones."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -18,14 +19,14 @@ class Library(NamedTuple):
     secrets: tuple[str, ...]
     """The first is in the function that is timed."""
     bits: tuple[str, ...]
+    learns: bool = False
+    """Whether a command is given, to keep the analysis short."""
 
 
 LIBRARIES = {
     "tfm": Library("libtfm-dev", "libtfm.so", ("fp_exptmod:arg1[0:256]", "fp_mulmod:arg0[0:256]"), ("256", "2048")),
-    "wolfssl": Library("libwolfssl-dev", "libwolfssl.so", ("wc_ecc_mulmod:arg0[40:72]",), ("256",)),
-    "tommath": Library(
-        "libtommath-dev", "libtommath.so", ("mp_exptmod:arg1[16]->[:]", "mp_mulmod:arg0[16]->[:]"), ("256", "2048")
-    ),
+    "wolfssl": Library("libwolfssl-dev", "libwolfssl.so", ("wc_ecc_mulmod:arg0[40:72]",), ("256",), True),
+    "tommath": Library("libtommath-dev", "libtommath.so", ("mp_exptmod:arg1[16]->[:]",), ("256", "2048"), True),
 }
 ON_STACK, STACK_LIMIT, HEAP_LIMIT, HARDENING_LIMIT_S = ("tfm", "wolfssl"), 6, 12.7, 300
 
@@ -43,8 +44,11 @@ def run(options: Namespace, harness: Harness) -> bool:
             if not (LIBRARY_FOLDER / library.file).exists():
                 raise CorpusError(f"{name} needs the Debian package {library.package}")
             original = harness.install(f"original-{name}", LIBRARY_FOLDER / library.file)
-            hardened = harness.harden(Hardening(name, original, {"secrets": library.secrets, "targets": ["avx2"]}))
-            slowdowns = _slowdowns(harness, name, original, hardened.file)
+            driver = harness.workspace.link_driver(Path(__file__).with_name(f"{name}.c"), [original])
+            commands = [[str(driver), "answer:256::"]] * library.learns
+            settings = {"secrets": library.secrets, "targets": ["avx2"], "commands": commands}
+            hardened = harness.harden(Hardening(name, original, settings))
+            slowdowns = _slowdowns(harness, driver, library.bits, original, hardened.file)
             function, growth = (
                 library.secrets[0].partition(":")[0],
                 hardened.file.stat().st_size - original.stat().st_size,
@@ -52,7 +56,7 @@ def run(options: Namespace, harness: Harness) -> bool:
             rows.append([f"`{function}`", f"{hardened.seconds:.0f}", str(growth >> 10), *map(number, slowdowns)])
             goals.append(Goal(f"{name}: seconds to harden", hardened.seconds, HARDENING_LIMIT_S))
             ratios[name] = slowdowns[0]
-        page.add(["Time over the original's for `avx2`, after twelve calls with random secrets. All sites remain."])
+        page.add(["Time over the original's for `avx2`, after a few calls with random secrets. All sites remain."])
         page.add(table(["Function", "Seconds to harden", "KiB added", "256 bits", "2048 bits"], rows, 1))
         if ratios.keys() >= set(ON_STACK):
             mean = geometric_mean(ratios[name] for name in ON_STACK)
@@ -61,10 +65,8 @@ def run(options: Namespace, harness: Harness) -> bool:
         return page.judge(goals)
 
 
-def _slowdowns(harness: Harness, name: str, original: Path, hardened: Path) -> list[float]:
+def _slowdowns(harness: Harness, driver: Path, sizes: Sequence[str], original: Path, hardened: Path) -> list[float]:
     """Raises OtherResults."""
-    sizes = LIBRARIES[name].bits
-    driver = harness.workspace.link_driver(Path(__file__).with_name(f"{name}.c"), [original])
     harness.check(driver, original, {"adaptive": hardened}, ["answer:check::"])
     times = harness.time({(bits, file): Subject(driver, file, bits) for bits in sizes for file in (original, hardened)})
     return [times[bits, hardened].best / times[bits, original].best for bits in sizes]

@@ -4,7 +4,7 @@
 #include "driver.h"
 #include <string.h>
 
-enum { MOST = 256, PRODUCTS = 10000, POWERS = 200, WARM_UP = 12 };
+enum { MOST = 256, PRODUCTS = 10000, POWERS = 200 };
 static number a, b, modulus, result;
 static uint64_t seed = 1;
 
@@ -43,15 +43,15 @@ static void check(uint8_t *out, const uint8_t *in, size_t size)
     (void)in, (void)size, put_big_endian(out, hash, 8);
 }
 
-static void warm_up(size_t size)
+static void warm_up(size_t size, unsigned calls)
 {
     choose(size, 5, 5);
-    for (unsigned run = 0; run < WARM_UP; run++)
+    for (unsigned run = 0; run < calls; run++)
         operand(&b, NULL, size, 5), exponentiate(&a, &b, &modulus, &result);
 }
 
-SET_KEY(short_key, (void)key, warm_up(32))
-SET_KEY(long_key, (void)key, warm_up(MOST))
+SET_KEY(short_key, (void)key, warm_up(32, 12))
+SET_KEY(long_key, (void)key, warm_up(MOST, 2))
 TRANSFORM(power, exponentiate(&a, &b, &modulus, &result))
 
 const struct subject subjects[] = {
