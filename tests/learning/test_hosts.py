@@ -1,6 +1,7 @@
 """Whatever the host makes of a secret, the function that gets the result is hardened or remains."""
 
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -76,11 +77,11 @@ def test_an_answer_from_outside_the_command(scan, folder, way):
     """Through a pipe, and in a file."""
     os.mkfifo(folder / "request")
     script = "while key=$(od -An -tx1 <request); do echo $key >reply; done"
-    with subprocess.Popen(["sh", "-c", script], cwd=folder) as server:
+    with subprocess.Popen(["sh", "-c", script], cwd=folder, start_new_session=True) as server:
         try:
             assert unseen(scan(way)) == {way}
         finally:
-            server.kill()
+            os.killpg(server.pid, signal.SIGKILL)
             (folder / "request").unlink()
 
 
