@@ -110,6 +110,10 @@ IN_ASSEMBLY = {
     "carries": "mov rax, [rdi]; add rax, rdx; mov [rdi], rax; inc rcx; adc rax, [rdi+8]; jo 1f; js 1f; not rax; 1: ret",
     "vectors": "movups xmm3, [rdi]; test dl, 1; jz 1f; paddq xmm3, xmm3; 1: movups [rdi], xmm3; xor eax, eax; ret",
     "string": "mov byte ptr [rdi], 1; mov eax, edx; mov ecx, edx; and ecx, 3; jz 1f; rep stosd; 1: mov eax, edi; ret",
+    "displaced_base": "push rbp; mov ebp, 1; mov r10, rdi; mov rax, [r10]; test dl, 1; jz 1f; "
+    + "add rax, [r10]; " * 26
+    + "add rax, [r10+rbp*8]; 1: pop rbp; ret",
+    "narrow_source": "pxor xmm0, xmm0; mov al, [rdi]; test dl, 1; jz 1f; pinsrw xmm0, [rdi], 1; 1: movq rax, xmm0; ret",
     "red_zone": "mov [rsp-8], rcx; test dl, 1; jz 1f; add [rsp-8], dl; 1: mov rax, [rsp-8]; ret",
 }
 

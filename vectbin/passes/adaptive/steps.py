@@ -92,6 +92,12 @@ def can_be_decoy(step: Instruction, frame: int) -> bool:
     )
 
 
+def _takes_register(operation: Operation) -> bool:
+    """In place of its memory operand, and of the same size."""
+    stand_in = operands.general_stand_in(operation)
+    return stand_in is not None and stand_in == stand_in.at(8 * operation.access.memory[0].size)
+
+
 def _divisor_width(instruction: iced_x86.Instruction) -> int:
     is_register = instruction.op0_kind == OpKind.REGISTER
     size = RegisterExt.size(instruction.op0_register) if is_register else MemorySizeExt.size(instruction.memory_size)
@@ -165,7 +171,7 @@ class Steps:
         use = operation.access.memory[0] if operation.access.memory else None
         if use is None or place in (Place.NONE, Place.FIXED) or (place is Place.FRAME and not use.writes):
             self._run(self._renamed(instruction))
-        elif operands.general_stand_in(operation) and not operands.has_high_byte(operation):
+        elif _takes_register(operation) and not operands.has_high_byte(operation):
             if use.reads:
                 value = self._load(0, use.size)
             elif place is Place.LEARNED:
@@ -268,6 +274,8 @@ class Steps:
         if instruction.is_ip_rel_memory_operand:
             return f"rip + {old_address(instruction.ip_rel_memory_address + more)}"
         base, index, at = whole(instruction.memory_base), whole(instruction.memory_index), self._base_in_frame()
+        if index is not None and index < R8:
+            cache.host(index)  # first, since the base may be kept in that register until then
         terms = ["rsp"] if at is not None else [] if base is None else [name(cache.host(base))]
         terms += [] if index is None else [f"{instruction.memory_index_scale} * {name(cache.host(index))}"]
         return " + ".join([*terms, str(more + (signed(instruction.memory_displacement, 64) if at is None else at))])
