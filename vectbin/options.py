@@ -56,8 +56,8 @@ class Options:
     targets: tuple[TargetName, ...] = DEFAULT_TARGETS
     """The best first."""
     channels: Channels = field(default_factory=Channels)
-    adaptive: Adaptivity = "auto"
-    """Which entry points get adaptive clones."""
+    adaptive: Adaptivity = "never"
+    """Which entry points get adaptive clones. Their schedule keeps a trace of the secret, so they must be asked for."""
 
     def __post_init__(self) -> None:
         if self.strategy not in STRATEGIES:

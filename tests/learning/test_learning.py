@@ -74,8 +74,8 @@ def test_a_leak_that_the_run_showed_remains_if_the_facts_no_longer_lead_to_it(sa
     assert (site.function, site.method, site.rank) == ("box_rounds", None, "reached")
 
 
-def test_an_older_policy_whose_run_was_sampled_opens_and_leaves_a_site(sample, policy, tmp_path):
-    (tmp_path / "p.toml").write_text(policy.read_text().replace("learned = [", 'learned = ["sampled set_key",'))
+def test_a_function_that_a_run_did_not_see_leaves_a_site(sample, policy, tmp_path):
+    (tmp_path / "p.toml").write_text(policy.read_text().replace("learned = [", 'learned = ["unseen set_key",'))
     sites = vectbin.scan(sample.library, policy=tmp_path / "p.toml", targets=["sse2"]).sites
     assert [site.function for site in sites if "lost sight" in (site.reason or "")] == ["set_key"]
 

@@ -32,7 +32,7 @@ def register(commands: parsing.Commands) -> None:
         parsing.add_learning_options(command)
         add("--strategy", choices=STRATEGIES, default="auto", help="how to sweep; packed and gather are VeCT's")
         add("--no-batch", dest="batch", action="store_false", help="give every access a sweep of its own")
-        add("--adaptive", choices=ADAPTIVITIES, default="auto", help=_ADAPTIVE)
+        add("--adaptive", choices=ADAPTIVITIES, default="never", help=_ADAPTIVE)
         add("--target", dest="targets", type=_split, default=[*DEFAULT_TARGETS], metavar="LIST", help=_TARGETS)
         parsing.add_channel_options(command, "remove" if name == "harden" else "find")
         add("--report", action="append", default=[], metavar="FILE", help=_REPORT)
@@ -69,7 +69,7 @@ def _repeated_options(arguments: argparse.Namespace) -> Iterator[str]:
         for value in values:
             yield from [f"{option}={value}"] if value.startswith("-") else [option, value]
     yield from ["--strategy", arguments.strategy] * (arguments.strategy != "auto")
-    yield from ["--adaptive", arguments.adaptive] * (arguments.adaptive != "auto")
+    yield from ["--adaptive", arguments.adaptive] * (arguments.adaptive != "never")
     yield from ["--target", ",".join(arguments.targets)] * (arguments.targets != [*DEFAULT_TARGETS])
     for name in ("doit", "doit_revision", "silent_stores", "comp_simp"):
         flag, value = f"--{name.replace('_', '-')}", getattr(arguments, name)

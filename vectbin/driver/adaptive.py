@@ -18,6 +18,7 @@ from vectbin.emit.trampolines import Trampoline, Trampolines
 from vectbin.emit.writer import unchanged_copy
 from vectbin.ir.function import Function
 from vectbin.ir.instruction import Flow
+from vectbin.ir.registers import R15
 from vectbin.options import Options
 from vectbin.passes.adaptive.function import runs_only_for_real
 from vectbin.passes.adaptive.graph import Call, Step
@@ -115,6 +116,9 @@ def choose_adaptive(analysis: Analysis, policy: Policy, options: Options, trampo
     tree = Tree(program, wanted, _targets(analysis, policy))
     chosen = Adaptive(analysis, tree)
     for root in (x for x in wanted if tree.arguments.get(x, _MOST_ARGUMENTS) < _MOST_ARGUMENTS):
+        callees = {call.function for at in tree.below([root]) for call in tree.graphs[at].calls if call.function}
+        if not all(_can_run_as_it_was(program, callee) for callee in callees):
+            continue
         try:
             unchanged_copy(program, root, FALLBACK)
             chosen.roots[root] = trampolines.plan(program.function(root))
@@ -171,6 +175,13 @@ def _branches(function: Function) -> Iterator[int]:
 def _can_be_root(program: Program, entry: int) -> bool:
     xrefs = program.xrefs
     return not (xrefs.wide_state_kept_for(entry) or returned_flags(xrefs, entry) or flags_on_entry(xrefs, entry))
+
+
+def _can_run_as_it_was(program: Program, callee: int) -> bool:
+    """It then gets neither the program's r15, which holds the state, nor its flags."""
+    users = [op for op in program.function(callee).operations() if (op.access.reads | op.access.writes) >> R15 & 1]
+    is_saved = any(op.access.reads >> R15 & 1 and op.semantics.stores and not op.semantics.loads for op in users)
+    return (is_saved or not users) and not flags_on_entry(program.xrefs, callee)
 
 
 def _targets(analysis: Analysis, policy: Policy) -> dict[int, Iterable[int]]:

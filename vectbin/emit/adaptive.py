@@ -110,6 +110,8 @@ class Clones:
         for at in range(0, arguments, 8):
             yield from (f"mov rax, [rsi + {at}]", f"mov [rsp + {at}], rax")
         yield f"call {clone_label(root)}"
+        for at in range(0, arguments, 8):  # it may have wiped them
+            yield from (f"mov rax, [rsp + {at}]", f"mov [r15 + {_FRAME + 8 + at}], rax")
         yield from ("wipe_frames r15", "call adaptive_to_program")
         unused = PROGRAM_STATE & ~self._results[root]
         yield from (f"mov {general_name(x, 32)}, 0" for x in registers.GENERAL if unused >> x & 1)

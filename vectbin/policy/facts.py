@@ -44,7 +44,6 @@ _EXAMPLES: dict[FactKind, str] = {
     "range": "0x1a2b < 1024",
     "loop": "0x1a2b <= 64",
 }
-_OLD_NAMES = {"sampled": "unseen"}
 _LINE = re.compile(r"(?P<kind>\w+)\s+(?P<rest>\S.*)", re.DOTALL)
 
 
@@ -61,7 +60,7 @@ class Fact(NamedTuple, Generic[Subject]):
 def split(line: str) -> tuple[FactKind, str, str]:
     """The kind, and what stands before and after its sign."""
     match = _LINE.fullmatch(line.strip())
-    kind = next((kind for kind in KINDS if match and _OLD_NAMES.get(match["kind"], match["kind"]) == kind), None)
+    kind = next((kind for kind in KINDS if match and match["kind"] == kind), None)
     if match is None or kind is None:
         raise InputError(f"expected one of {', '.join(KINDS)}, and then what it is about")
     if kind not in _SIGNS:

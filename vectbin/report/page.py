@@ -110,7 +110,7 @@ def _provenance(report: Report) -> Iterator[str]:
     options, channels, policy = report.options, report.options.channels, report.policy
     flags = [f"--strategy {options.strategy}", f"--target {','.join(options.targets)}"]
     flags += ["--no-batch"] * (not options.batch) + [f"--doit --doit-revision {channels.doit}"] * bool(channels.doit)
-    flags += [f"--adaptive {options.adaptive}"] * (options.adaptive != "auto")
+    flags += [f"--adaptive {options.adaptive}"] * (options.adaptive != "never")
     flags += ["--silent-stores"] * channels.silent_stores + ["--comp-simp"] * channels.comp_simp
     rows = [("vectbin", report.tool_version), ("Options", " ".join(flags))]
     rows += [("--function", function) for function in policy.functions]

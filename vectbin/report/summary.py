@@ -30,6 +30,7 @@ _REMEDY_ROWS = 5
 _SHARES = {"table cipher": 4, "cipher-like": 1, "lookups": 1, "other": 1}
 _FEW_FUNCTIONS = 6
 """Up to so many, the list of functions shows their causes, and needs no headings."""
+_MANY_BRANCHES = 100
 
 
 def summarize(report: Report, *, options: Sequence[str] = (), saved_as: str | None = None) -> str:
@@ -195,6 +196,8 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     steps += _remedies(left)
     if left:
         steps.append("  Treat each remaining site as a leak until you have ruled it out.")
+    if _may_be_big_numbers(report, left):
+        steps.append("  If this is arithmetic on big numbers, see what --adaptive auto can hide, and at what price.")
     if any(site.rank in ("reached", "confirmed") for site in left):
         steps.append("  What a cipher puts out is secret too. Where it need not be, a policy can declassify it.")
     if left and "main" in report.entry_points and _is_whole_file(report) and not report.rescan:
@@ -225,6 +228,11 @@ def _next_steps(report: Report, options: Sequence[str], saved_as: str | None) ->
     else:
         steps.append(clip(f"  Every site, remedy and assumption is in {saved_as}", COLUMNS))
     return steps
+
+
+def _may_be_big_numbers(report: Report, left: Sequence[Site]) -> bool:
+    is_adaptive = any("schedule" in (site.reason or "") for site in left)
+    return sum(site.kind == "branch" for site in left) >= _MANY_BRANCHES and not (is_adaptive or _is_whole_file(report))
 
 
 def _remedies(left: Sequence[Site]) -> Iterator[str]:

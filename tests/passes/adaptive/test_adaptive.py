@@ -60,6 +60,20 @@ def test_they_are_chosen_for_many_secret_loops_and_a_later_scan_agrees(tmp_path,
     assert [(x.address, x.reason) for x in again.remaining] == [(x.address, x.reason) for x in report.remaining]
 
 
+def test_they_must_be_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(adaptive, "_MANY_BRANCHES", 0)
+    monkeypatch.setattr(adaptive, "_MANY_LOOPING", 0)
+    original = build.shared_library(tmp_path / "libf.so", CALLS_EXPORT, flags=["-O2"])
+    assert not vectbin.harden(original, tmp_path / "hardened.so", secrets=["f:arg0"]).remaining
+
+
+def test_a_callee_that_takes_r15_keeps_them_out(tmp_path):
+    body = "push r15; mov r15, rdi; test dil, 1; jz 1f; call 2f; 1: mov rax, r15; pop r15; ret"
+    source = build.asm_function("f", body) + "2: add r15, 5; ret\n"
+    original = build.shared_library(tmp_path / "libf.so", source, language="asm")
+    assert not vectbin.harden(original, tmp_path / "hardened.so", secrets=["f:arg0"], adaptive="always").remaining
+
+
 def test_a_full_schedule_costs_no_result(caller, tmp_path, monkeypatch):
     monkeypatch.setattr(emitted, "SCHEDULE_BYTES", 4096)
     original, _ = _numbers(tmp_path, targets=["sse2"])

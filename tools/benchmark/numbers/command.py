@@ -46,7 +46,7 @@ def run(options: Namespace, harness: Harness) -> bool:
             original = harness.install(f"original-{name}", LIBRARY_FOLDER / library.file)
             driver = harness.workspace.link_driver(Path(__file__).with_name(f"{name}.c"), [original])
             commands = [[str(driver), "answer:256::"]] * library.learns
-            settings = {"secrets": library.secrets, "targets": ["avx2"], "commands": commands}
+            settings = {"secrets": library.secrets, "targets": ["avx2"], "commands": commands, "adaptive": "auto"}
             hardened = harness.harden(Hardening(name, original, settings))
             slowdowns = _slowdowns(harness, driver, library.bits, original, hardened.file)
             function, growth = (
