@@ -57,6 +57,8 @@ def test_a_reader_of_a_copied_key_is_found_though_it_calls_an_import(tmp_path):
     assert ("other", "branch") in {(site.function, site.kind) for site in report.sites}
 
 
-@pytest.mark.parametrize("seed", [334, 475], ids=["a length in a popped argument", "an allocation across an import"])
+@pytest.mark.parametrize(
+    "seed", [334, 475, 209], ids=["a popped length", "a block across an import", "a callee's array"]
+)
 def test_no_fault_under_hazards(seed, judge, tmp_path):
     assert not judge.judge(prepare(seed, generate(seed, plain=False), tmp_path, "avx2")).verdict.is_fault

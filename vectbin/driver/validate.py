@@ -199,6 +199,9 @@ def _validate(
     # Linearization makes more values depend on secrets than the first scan could know of.
     uncertain = {site[0] for site in outcomes if site[1:] in remaining}
     uncertain |= {function for _, _, function, mark in output.marks if clone_ids.instance_of(mark.origin)}
+    # A secret may size an `alloca`, and so decide where a stub spills.
+    copied = (first.summarizer.program.function(x) for x in plan.trampolines)
+    uncertain |= {x.address for x in copied if any(operation.may_allocate for operation in x.operations())}
     remaining |= {(address, "branch") for address in first.dead_checks}
     is_large_run = first.summarizer.limits.bottom_up
     news: dict[Leak, Finding] = {}

@@ -29,6 +29,10 @@ BYTES(overlapping) {
     memcpy(to, from, n);
     return (uint8_t *)memcpy(to + s % n, to, n - s % n) - to;
 }
+BYTES(beside_a_store) {
+    *(volatile uint8_t *)to = 1;
+    return s & 1 && !memset(to + 8, 2, n < 200 ? n : 200);
+}
 BYTES(unwritten) { return !memmove(to, from + s % n, n - s % n); }
 """
 _CALL = "b, a, 6 + p % 5, s"
@@ -59,9 +63,10 @@ def test_the_old_memcpy_may_overlap(comparer, tmp_path):
     assert failures(comparer, original, cases) == []
 
 
-def test_a_block_that_may_not_be_writable_remains(tmp_path):
-    *_, report = _harden(tmp_path, ["unwritten"], "gcc -O2")
-    assert [site.kind for site in report.remaining if site.function == "unwritten"] == ["call"]
+@pytest.mark.parametrize(("name", "kind"), [("unwritten", "call"), ("beside_a_store", "branch")])
+def test_a_block_that_may_not_be_writable_remains(name, kind, tmp_path):
+    *_, report = _harden(tmp_path, [name], "clang -O2")
+    assert [site.kind for site in report.remaining if site.function == name] == [kind]
 
 
 def test_the_comparison_sees_a_move_in_the_wrong_direction(comparer, tmp_path, monkeypatch):

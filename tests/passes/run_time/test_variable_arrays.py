@@ -87,3 +87,9 @@ def test_an_aligned_one_of_bounded_length_is_no_realigned_frame(tmp_path):
     assert remaining(report) == []
     program = build.program(tmp_path / "main", _EVERY_LENGTH, libraries=[library])
     assert run_native([program], env={"LD_LIBRARY_PATH": str(tmp_path)}).stdout == run_native([program]).stdout
+
+
+def test_one_of_secret_length_remains(tmp_path):
+    source = "APART long sized(long n) { volatile char t[n]; t[n - 1] = 2; return t[n - 1]; }"
+    _, report = hardened(tmp_path, calling({"sized": "1 + s % 64"}), source, "gcc -O2", "avx2")
+    assert report.remaining and not report.hardened

@@ -169,7 +169,7 @@ class Decoys:
             return Decoy(use, shared=True)
         if span := self._in_array(operation, use) or self._witnessed(operation):
             return Decoy(use, shared=True, span=span)
-        if decoy := self._by_page(block, use, anywhere, address):
+        if operation.address not in self.region.byte_loops and (decoy := self._by_page(block, use, anywhere, address)):
             return decoy
         raise Refusal(Reason.DECOY_STORE, at=operation.address, bytes=self._stored(operation, use))
 

@@ -21,6 +21,7 @@ from vectbin.ir.structure import reachable
 from vectbin.policy.model import OwnedArray
 
 _MAX_STEPS, _MOST_SAMPLED = 300, 4
+_RETURN_ADDRESS = 8
 
 
 class WitnessMatcher:
@@ -38,7 +39,7 @@ class WitnessMatcher:
         objects, pointers = self._objects(site), {x for x in start.symbols() if x.is_pointer and start.at((x,)) == 1}
         known = [x for x in self._witnesses.single if [x.root] == objects]
         known += [x for x in self._witnesses.single if any(x.start.at((pointer,)) == 1 for pointer in pointers)]
-        known = self._usable(site, known, writes)
+        known = self._usable(site, [x for x in known if not _lies_below(x, start)], writes)
         facts, last = self._eliminator.facts_at(block), self._forms.of(site, operand) + size
 
         def is_proven(claim: Polynomial) -> bool:
@@ -158,6 +159,12 @@ class WitnessMatcher:
     def _loop_of(self, witness: Witness) -> frozenset[int]:
         is_walk = witness.kind in ("store", "load")
         return next((x.blocks for x in self._structure.loops() if is_walk and x.head == witness.passed), frozenset())
+
+
+def _lies_below(witness: Witness, start: Polynomial) -> bool:
+    """An inlined callee's frame counts from the same address as the array that `alloca` made last."""
+    distance = start - witness.start
+    return witness.kind == "alloca" and distance.is_constant and distance.constant < -_RETURN_ADDRESS
 
 
 def _holds(witness: Witness, stays_within: Callable[[Witness], bool]) -> bool:
