@@ -42,7 +42,7 @@ def contained(model: Interpreter, accesses: Container[int], root: Root) -> set[i
 
 def _number(draw: Random) -> int:
     """A short length, a longer one or a secret."""
-    return draw.randrange(1, draw.choice((12, 80, 300, 300, 1 << 31)))
+    return draw.randrange(1, draw.choice((4, 12, 80, 300, 300, 1 << 31)))
 
 
 class _ContainmentRun(CoverageRun):

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import chain
+
+from iced_x86 import Mnemonic
 
 from vectbin.analysis.bounds.run_time.claims import Prover
 from vectbin.analysis.bounds.run_time.containment import contained
@@ -14,7 +16,7 @@ from vectbin.analysis.bounds.run_time.polynomials import Polynomial
 from vectbin.analysis.bounds.run_time.witnesses import Witness, Witnesses
 from vectbin.analysis.domain.labels import OverBudget
 from vectbin.analysis.domain.roots import Root
-from vectbin.ir.instruction import Flow
+from vectbin.ir.instruction import Flow, Operation
 from vectbin.ir.registers import RDI
 from vectbin.ir.semantics import Expr
 from vectbin.ir.structure import reachable
@@ -22,6 +24,8 @@ from vectbin.policy.model import OwnedArray
 
 _MAX_STEPS, _MOST_SAMPLED = 300, 4
 _RETURN_ADDRESS = 8
+_UPPER_HALF = (Mnemonic.MOVHPS, Mnemonic.VMOVHPS)
+"""A region makes a secret store of 16 bytes in two halves."""
 
 
 class WitnessMatcher:
@@ -85,9 +89,10 @@ class WitnessMatcher:
         return self._in_pieces(site, objects[0], start, stop, writes) if stop and is_array else []
 
     def by_samples(self, site: Moment, writes: bool) -> list[Witness]:
-        """Those within which runs on samples show an access to stay."""
+        """Those within which runs on samples show an access to stay. Those can miss a rare step outside."""
         walks = [x for x in self._witnesses.single if not (x.is_whole or (x.stop - x.start).is_constant)]
-        for root in self._objects(site):
+        may_be_split = walks and self._witnesses.is_under_secret(site.block)
+        for root in (root for root in self._objects(site) if may_be_split and root in self._vectorized):
             known = self._usable(site, [x for x in walks if self._objects(x.moment) == [root]], writes)[:_MOST_SAMPLED]
             whole = (self._with_its_parts(site, first, known) for first in known)
             split = (self._in_pieces(site, root, known[0].start, x.stop, writes) for x in reversed(known))
@@ -96,6 +101,13 @@ class WitnessMatcher:
                 if site.operation.address in self._contained(accesses, root):
                     return found
         return []
+
+    @cached_property
+    def _vectorized(self) -> set[Root]:
+        """The objects that vector code goes through, as far as a secret decides."""
+        blocks = (at for at in self._forms.function.blocks if self._witnesses.is_under_secret(at))
+        moments = (x for at in blocks for x in self._forms.moments(at).values() if _is_vector_access(x.operation))
+        return {root for moment in moments for root in self._objects(moment)}
 
     def _objects(self, moment: Moment) -> list[Root]:
         """Those that an access may be to, or a fill."""
@@ -159,6 +171,11 @@ class WitnessMatcher:
     def _loop_of(self, witness: Witness) -> frozenset[int]:
         is_walk = witness.kind in ("store", "load")
         return next((x.blocks for x in self._structure.loops() if is_walk and x.head == witness.passed), frozenset())
+
+
+def _is_vector_access(operation: Operation) -> bool:
+    uses = operation.access.memory
+    return len(uses) == 1 and (uses[0].size >= 16 or operation.instruction.mnemonic in _UPPER_HALF)
 
 
 def _lies_below(witness: Witness, start: Polynomial) -> bool:
