@@ -187,6 +187,14 @@ def test_a_signed_index_that_is_tested_only_from_above_remains(index, tmp_path):
     assert "load" in {site.kind for site in report.remaining}
 
 
+def test_a_signed_test_does_not_bound_an_unsigned_use(comparer, tmp_path):
+    loop = "for (size_t i = 0, end = s / 0x7000000; i < end; i++) sum = 3 * sum + *(volatile uint8_t *)t;"
+    source = f"APART long both(uint8_t *t, int n, unsigned s) {{ long sum = *t; if ((int)s < n) {loop} return sum; }}"
+    cases = calling({"both": "a, p % 9, s"})
+    original, report = hardened(tmp_path, cases, source, "gcc -O2", "avx2")
+    assert report.remaining or failures(comparer, original, cases) == []
+
+
 def test_the_range_of_a_type_is_no_length(tmp_path):
     source = "APART long wide(const long *t, unsigned p, unsigned s) { return t[(s >> 8 ^ p) & (unsigned)t[0]]; }"
     _, report = hardened(tmp_path, calling({"wide": "(void *)a, p, s"}), source, "gcc -O2", "avx2")

@@ -208,7 +208,8 @@ class Eliminator:
         self, symbol: Symbol, sign: int, facts: Sequence[Polynomial], guesses: bool
     ) -> Iterator[tuple[Polynomial, bool]]:
         """Facts that may bound a symbol, best first, and whether each is from a test."""
-        yield from ((fact, True) for fact in facts if (symbol,) in fact.terms)
+        if not (symbol.is_signed and symbol.is_unsigned):
+            yield from ((fact, True) for fact in facts if (symbol,) in fact.terms)
         if symbol.is_carried:
             if (symbol, sign) not in self._bounds:
                 self._wanted.setdefault((symbol, sign), 0)

@@ -87,6 +87,13 @@ class Forms:
     def of(self, moment: Moment, expr: Expr, width: int = 64) -> Polynomial:
         """Only the low `width` bits of the expression matter."""
         reading, width = self.read(moment, expr), min(width, expr.width)
+        form, known = self._of(moment, expr, reading, width), reading.value.number
+        if width == 64 and reading.is_secret and known.low >= 0 and known.high.bit_length() == 32:
+            for symbol in (x for x in form.symbols() if form == Polynomial.of(x) and not x.choices):
+                symbol.is_unsigned = True
+        return form
+
+    def _of(self, moment: Moment, expr: Expr, reading: Reading, width: int) -> Polynomial:
         if not expr.args or (reading.value.place and not reading.value.pointers):
             return self._named(reading, width)
         if expr.op in relations.RESIZES and width >= 32 and (expr.args[0].width >= 32 or expr.op == "zero_extend"):

@@ -37,6 +37,8 @@ class Symbol:
     choices: Callable[[], Iterable[Choice]] | None = None
     is_signed: bool = False
     """Whether the code compares, divides or shifts it as a number that may be negative."""
+    is_unsigned: bool = False
+    """Whether the code extends it with zeros where it may be negative. A signed test then says nothing of it."""
     is_merge: bool = False
     is_carried: bool = False
     """Whether it is a merge at the head of a loop."""
