@@ -120,3 +120,20 @@ def test_elements_that_are_set_apart_are_swept_too(build, comparer, tmp_path):
 def test_not_if_they_may_leave_some_of_it_out(tmp_path):
     _, report = hardened(tmp_path, calling(_PARTLY), _SOURCE, "clang -O2", "avx2")
     assert {site.function for site in report.remaining if site.kind == "store"} == _PARTLY.keys()
+
+
+def test_a_decoy_finds_the_first_element_whichever_piece_has_set_it(comparer, tmp_path):
+    source = """
+    struct row { uint32_t *items; size_t length; };
+    APART long first(struct row *row, unsigned s, unsigned p) {
+        uint32_t *t = row->items;
+        size_t n = row->length;
+        if (!n) return 0;
+        for (size_t i = 0; i < n; i++) t[i] = i;
+        for (unsigned i = 0; i < (s >> 5 & 3); i++) if (p & 2) t[0] -= (t[0] | p) % 3329;
+        return 0;
+    }"""
+    cases = calling({"first": "&(struct row){(void *)a, 1 + p % 100}, s, p | 2"})
+    original, report = hardened(tmp_path, cases, source, "clang -O2", "avx2")
+    assert [site for site in remaining(report) if site[0] in cases] == []
+    assert failures(comparer, original, cases) == []

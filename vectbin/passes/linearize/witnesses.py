@@ -14,6 +14,7 @@ from typing import NamedTuple
 from vectbin.analysis.domain.roots import UNKNOWN, Root
 from vectbin.codegen.inst import Operand
 from vectbin.ir.instruction import Operation
+from vectbin.ir.structure import reachable
 from vectbin.passes.linearize import reencode
 from vectbin.passes.linearize.facts import Facts
 from vectbin.passes.linearize.sample_runs import sample_runs
@@ -60,7 +61,17 @@ class Witnesses:
         if not found or not self._passes_in_samples(operation.address):
             return None
         # A field gets a span of its own, since it may lie far from the others.
-        return Span(frozenset([at for at in found if self._uses[at].covers(use)] or found))
+        covering = [at for at in found if self._uses[at].covers(use)]
+        if covering and self._can_bypass(covering, operation.address):
+            covering += [at for at in found if self._uses[at].offset is None]
+        return Span(frozenset(covering or found))
+
+    def _can_bypass(self, witnesses: list[int], decoy: int) -> bool:
+        """A vectorized loop has its first store on its own only where the array is short."""
+        structure, block_of = self._facts.function.structure, self._facts.function.block_of
+        blocks = {block_of[at].address for at in witnesses}
+        edges = {at: targets for at, targets in structure.successors.items() if at not in blocks}
+        return block_of[decoy].address in reachable([structure.entry], edges) - blocks
 
     def _passes_in_samples(self, at: int) -> bool:
         """One that no sample run came to, such as part of an unrolled loop, is judged by the others of its object."""
