@@ -56,7 +56,7 @@ def run(options: Namespace, harness: Harness) -> bool:
             rows.append([f"`{function}`", f"{hardened.seconds:.0f}", str(growth >> 10), *map(number, slowdowns)])
             goals.append(Goal(f"{name}: seconds to harden", hardened.seconds, HARDENING_LIMIT_S))
             ratios[name] = slowdowns[0]
-        page.add(["Time over the original's for `avx2`, after a few calls with random secrets. All sites remain."])
+        page.add(["Time over the original's for `avx2` and `--adaptive auto`, after a warm-up. All sites remain."])
         page.add(table(["Function", "Seconds to harden", "KiB added", "256 bits", "2048 bits"], rows, 1))
         if ratios.keys() >= set(ON_STACK):
             mean = geometric_mean(ratios[name] for name in ON_STACK)
