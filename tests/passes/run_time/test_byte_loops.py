@@ -58,8 +58,9 @@ def test_a_copy_that_overlaps_is_still_right(comparer, tmp_path):
 
 
 def test_the_old_memcpy_may_overlap(comparer, tmp_path):
-    cases, original, report = _harden(tmp_path, ["overlapping"], "gcc -O2", 'asm(".symver memcpy,memcpy@GLIBC_2.2.5");')
-    assert [site for site in remaining(report) if site[0] == "overlapping"] == []
+    head = '#define memmove memcpy\nasm(".symver memcpy,memcpy@GLIBC_2.2.5");'
+    cases, original, report = _harden(tmp_path, ["pad_left"], "clang -O2", head)
+    assert [site for site in remaining(report) if site[0] == "pad_left"] == []
     assert failures(comparer, original, cases) == []
 
 
